@@ -196,6 +196,10 @@ def sort_key(value: Scalar) -> tuple[Any, ...]:
     return value.key if isinstance(value, Expr) else (0, "", value)
 
 
+def size_of(value: object) -> int:
+    return value.size if isinstance(value, Expr) else 0
+
+
 def variables_of(value: object) -> frozenset[Variable]:
     return value.variables if isinstance(value, Expr) else frozenset()
 

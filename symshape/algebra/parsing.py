@@ -18,10 +18,9 @@ _SYNTAX: dict[type[ast.AST], str] = {
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
     ast.And: "and", ast.Or: "or", ast.BitAnd: "and", ast.BitOr: "or",
 }  # fmt: skip
-_FUNCTIONS = {
-    name: name
-    for name in ("min", "max", "abs", "round", "floor", "ceil", "trunc", "sqrt", "float32", "broadcast")
-} | {"Min": "min", "Max": "max", "Abs": "abs", "ceiling": "ceil", "Mod": "mod"}  # fmt: skip
+_OURS = ("min", "max", "abs", "round", "floor", "ceil", "trunc", "sqrt", "float32", "broadcast")
+_SYMPYS = {"Min": "min", "Max": "max", "Abs": "abs", "ceiling": "ceil", "Mod": "mod"}
+_FUNCTIONS = {name: name for name in _OURS} | _SYMPYS
 _MAX_BITS = 4096
 
 
@@ -85,5 +84,5 @@ def _read(tree: ast.expr, lookup: Callable[[str], Any]) -> Any:
         ):
             return apply(_FUNCTIONS[name], *args)
     raise TypeError(
-        "only arithmetic, comparisons and " + ", ".join(list(_FUNCTIONS)[:10]) + " are allowed"
+        "only arithmetic, comparisons and " + ", ".join(_OURS) + " are allowed"
     )

@@ -124,3 +124,9 @@ def linear_in(value: Dim, atom: Int) -> tuple[int, Dim] | None:
     if not coefficient or any(atom in monomial for monomial in terms):
         return None
     return coefficient, from_terms(terms.items())
+
+
+def cofactor(value: Dim, atom: Int) -> Dim:
+    """The `c` with `value == c*atom + rest`, where `atom` is a factor of no term of `rest`."""
+    parts = ((without(monomial, (atom,)), c) for monomial, c in terms_of(value))
+    return from_terms((monomial, c) for monomial, c in parts if monomial is not None)

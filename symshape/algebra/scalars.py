@@ -26,7 +26,7 @@ def as_number(value: Any) -> Any:
 
 def as_truth(value: Any) -> Truth:
     """Whether a scalar is not zero."""
-    return value if is_truth(value) else conditions.negate(OPERATORS["eq"](value, 0))  # type: ignore[no-any-return]
+    return value if is_truth(value) else conditions.negate(OPERATORS["eq"](value, 0))
 
 
 def where(condition: Truth, then: Any, otherwise: Any) -> Scalar:

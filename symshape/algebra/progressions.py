@@ -1,0 +1,131 @@
+"""Sets of integers given by an interval and a congruence, and arithmetic on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import gcd, inf
+from typing import Any, NamedTuple, TypeAlias
+
+# An int, or else -inf or inf. The two never meet in arithmetic, where a huge int would overflow.
+Bound: TypeAlias = Any
+
+
+class Progression(NamedTuple):
+    """The integers from `low` to `high` that leave `remainder` when divided by `step`.
+
+    Finite ends are members. A single integer has step 0 and is its own remainder. The result of
+    an operation holds every result on members, and may hold more.
+    """
+
+    low: Bound
+    high: Bound
+    step: int = 1
+    remainder: int = 0
+
+    def has(self, value: int) -> bool:
+        low, high, step, remainder = self
+        return bool(low <= value <= high) and (step < 2 or value % step == remainder)
+
+    def nearest(self, value: int) -> int:
+        """The first member from `value` up, or else the last."""
+        if self.step > 1:
+            value += (self.remainder - value) % self.step
+        member: int = min(max(value, self.low), self.high)
+        return member
+
+    def plus(self, other: Progression, scale: int = 1) -> Progression:
+        """`self + scale*other`, for a scale that is not 0."""
+        low, high, step, remainder = other
+        if scale < 0:
+            low, high = high, low
+        low = -inf if type(low) is float or self.low == -inf else self.low + scale * low
+        high = inf if type(high) is float or self.high == inf else self.high + scale * high
+        step, remainder = gcd(self.step, scale * step), self.remainder + scale * remainder
+        return Progression(low, high, step, remainder % step if step else remainder)
+
+    def times(self, other: Progression) -> Progression:
+        (a, b, m, r), (c, d, n, s) = self, other
+        step = gcd(m * n, m * s, n * r)  # (m*i + r)*(n*j + s) == m*n*i*j + m*s*i + n*r*j + r*s
+        if a >= 0 and c >= 0:
+            return spanning(a * c, _times(b, d), step, r * s)
+        corners = _times(a, c), _times(a, d), _times(b, c), _times(b, d)
+        return spanning(min(corners), max(corners), step, r * s)
+
+    def over(self, divisor: Progression) -> Progression:
+        """`self // divisor`, where dividing by zero gives 0."""
+        low, high, step, remainder = self
+        if divisor.step == 0 and (d := divisor.low) > 0:
+            lattice = (step // d, remainder // d) if step % d == 0 else (1, 0)
+            return spanning(_over(low, d), _over(high, d), *lattice)
+        corners = [0] if divisor.has(0) else []
+        if divisor.high > 0:
+            corners += [_over(x, d) for x in (low, high) for d in (max(divisor.low, 1), divisor.high)]
+        if divisor.low < 0:  # x//d == (-x)//(-d)
+            ends = (max(-divisor.high, 1), -divisor.low)
+            corners += [_over(-x, d) for x in (low, high) for d in ends]
+        return spanning(min(corners), max(corners))
+
+    def modulo(self, divisor: int) -> Progression:
+        """`self % divisor`, for a positive divisor."""
+        return spanning(0, divisor - 1, gcd(self.step, divisor), self.remainder)
+
+    def unscaled(self, scale: int) -> Progression | None:
+        """The integers `x` with `scale*x` in this set, if there are any."""
+        multiples = self.meet(Progression(-inf, inf, abs(scale)))
+        if multiples is None:
+            return None
+        return (multiples if scale > 0 else ZERO.plus(multiples, -1)).over(single(abs(scale)))
+
+    def meet(self, other: Progression) -> Progression | None:
+        """The common members, if there are any."""
+        (_, _, m, r), (_, _, n, s) = self, other
+        if not m or not n:
+            point, rest = (other, self) if m else (self, other)
+            return point if rest.has(point.low) else None
+        g = gcd(m, n)
+        if (s - r) % g:
+            return None
+        if n > g:  # the Chinese remainder theorem
+            r += m * ((s - r) // g * pow(m // g, -1, n // g))
+        both = spanning(max(self.low, other.low), min(self.high, other.high), m * n // g, r)
+        return both if both.low <= both.high else None
+
+
+def single(value: int) -> Progression:
+    return Progression(value, value, 0, value)
+
+
+def spanning(low: Bound, high: Bound, step: int = 1, remainder: int = 0) -> Progression:
+    """The progression in normal form; `low > high` if it is empty."""
+    if step == 0:
+        return single(remainder)
+    if step > 1:
+        if low != -inf:
+            low += (remainder - low) % step
+        if high != inf:
+            high -= (high - remainder) % step
+    return single(low) if low == high else Progression(low, high, step, remainder % step)
+
+
+def union(parts: Iterable[Progression]) -> Progression:
+    lows, highs, steps, remainders = zip(*parts, strict=True)
+    step = gcd(*steps, *(remainder - remainders[0] for remainder in remainders))
+    return spanning(min(lows), max(highs), step, remainders[0])
+
+
+def _times(a: Bound, b: Bound) -> Bound:
+    if type(a) is float or type(b) is float:
+        return 0 if a == 0 or b == 0 else inf if (a > 0) == (b > 0) else -inf
+    return a * b
+
+
+def _over(x: Bound, d: Bound) -> Bound:
+    """`x // d` for `d > 0`, or its limit."""
+    if type(x) is float:
+        return x
+    return x // d if d != inf else 0 if x >= 0 else -1
+
+
+ZERO = single(0)
+INTEGERS = Progression(-inf, inf)
+NATURALS = Progression(0, inf)
