@@ -20,12 +20,17 @@ from symshape.algebra.integers import (
 )
 from symshape.algebra.parsing import parse
 from symshape.algebra.printing import text
+from symshape.algebra.second_opinion import counterexample, z3_prove
+from symshape.algebra.sympy_bridge import from_sympy, latex, to_sympy
+from symshape.algebra.tidying import clashing, tidy
+from symshape.algebra.unifying import unify
 from symshape.algebra.walking import evaluate, parts_of, substitute
 
 __all__ = [
     "Cond", "Dim", "Expr", "Facts", "Int", "LimitError", "Number", "Real", "RealVar", "Role",
     "Scalar", "ShapeError", "Truth", "UndecidedError", "Var", "Variable", "all_of", "any_of",
-    "broadcast", "ceildiv", "choose", "clamp", "conjuncts", "eq", "evaluate", "floordiv", "implies",
-    "maximum", "minimum", "ne", "negate", "parse", "parts_of", "prod", "select", "substitute",
-    "text", "truncdiv", "variables_of",
+    "broadcast", "ceildiv", "choose", "clamp", "clashing", "conjuncts", "counterexample", "eq",
+    "evaluate", "floordiv", "from_sympy", "implies", "latex", "maximum", "minimum", "ne", "negate",
+    "parse", "parts_of", "prod", "select", "substitute", "text", "tidy", "to_sympy", "truncdiv",
+    "unify", "variables_of", "z3_prove",
 ]  # fmt: skip

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from math import inf
 
 from symshape.algebra.expr import Cond, Dim, Int, Truth, node, sort_key
 from symshape.algebra.polynomials import content, from_terms, linear_in, split_constant
+from symshape.algebra.progressions import Progression
 
 
 def nonnegative(value: Dim) -> Truth:
@@ -115,3 +117,12 @@ def conjuncts(condition: Truth) -> tuple[Truth, ...]:
     if isinstance(condition, Cond) and condition.op == "and":
         return condition.args
     return () if condition is True else (condition,)
+
+
+def membership(value: Dim, values: Progression) -> Truth:
+    """The condition that an integer is one of these."""
+    low, high, step, remainder = values
+    if not step:
+        return eq(value, low)
+    in_step = step == 1 or eq(value % step, remainder)
+    return all_of((low == -inf or value >= low, high == inf or value <= high, in_step))

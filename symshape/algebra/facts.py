@@ -5,23 +5,23 @@ Every answer holds at each point where the facts are true and the formula asked 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from math import inf
 from typing import Any
 
-from symshape.algebra.conditions import all_of, conjuncts, eq, negate
+from symshape.algebra.conditions import conjuncts, membership, negate
 from symshape.algebra.elimination import definition_from
 from symshape.algebra.errors import ShapeError
-from symshape.algebra.expr import Cond, Dim, Expr, Truth, Var, Variable, variables_of
+from symshape.algebra.expr import Cond, Dim, Expr, Truth, Var, variables_of
 from symshape.algebra.linear import GaveUp
-from symshape.algebra.progressions import INTEGERS, Progression, spanning
+from symshape.algebra.progressions import Progression, spanning
 from symshape.algebra.ranges import Ranges
 from symshape.algebra.simplifier import Simplifier
 from symshape.algebra.walking import substitute
 from symshape.algebra.witnesses import Relations, Witness
 
-# Where the witnesses start: the smallest sizes, large unrelated ones, and 1.
-_STARTS = ((0, 0), (1000, 9000), (1, 0))
+# Where the witnesses start: at large unrelated sizes, at the smallest, and at 1.
+_STARTS = ((1000, 9000), (0, 0), (1, 0))
 _MAX_REVISITS = 8
 
 
@@ -84,7 +84,7 @@ class Facts:
             return
         self._stated.append(condition)
         self.version += 1
-        queue = [condition]
+        queue: list[Truth] = [condition]
         while queue:
             fact = self._resolve(queue.pop())
             if isinstance(fact, Cond):
@@ -171,13 +171,14 @@ class Facts:
         for witness in self._witnesses:
             if witness.value(claim) is outcome:
                 return True
-        if self._witnesses[1].can_reach(claim, outcome):
+        large, smallest, _ = self._witnesses
+        if large.can_reach(claim, outcome):
             return True
         goal = claim if outcome else negate(claim)
         if not isinstance(goal, Cond):
             return goal
         try:
-            return self._witnesses[0].search(goal) is not None
+            return smallest.search(goal) is not None
         except GaveUp:
             return True
 
@@ -216,12 +217,3 @@ class Facts:
         for fact in facts:
             self._relations.remove(fact)
         return [*facts, membership(formula, self.ranges.of(var))]
-
-
-def membership(value: Dim, values: Progression) -> Truth:
-    """The condition that an integer is one of these."""
-    low, high, step, remainder = values
-    if not step:
-        return eq(value, low)
-    in_step = step == 1 or eq(value % step, remainder)
-    return all_of((low == -inf or value >= low, high == inf or value <= high, in_step))

@@ -83,6 +83,4 @@ def _read(tree: ast.expr, lookup: Callable[[str], Any]) -> Any:
             name in _FUNCTIONS
         ):
             return apply(_FUNCTIONS[name], *args)
-    raise TypeError(
-        "only arithmetic, comparisons and " + ", ".join(_OURS) + " are allowed"
-    )
+    raise TypeError("only arithmetic, comparisons and " + ", ".join(_OURS) + " are allowed")

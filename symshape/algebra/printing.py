@@ -8,13 +8,7 @@ from itertools import groupby
 from typing import Any, TypeAlias
 
 from symshape.algebra.expr import Dim, Expr, Int, RealVar, Sum, Var
-from symshape.algebra.polynomials import (
-    exact_quotient,
-    from_terms,
-    split_constant,
-    terms_of,
-    without,
-)
+from symshape.algebra.polynomials import cofactor, exact_quotient, split_constant, terms_of
 
 SELECT, OR, AND, NOT, COMPARE, ADD, DIVIDE, MULTIPLY, POWER, ATOM = range(10)
 
@@ -90,8 +84,7 @@ def _remainders(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
         if atom.op != "floordiv":
             continue
         x, d = atom.args
-        factors = ((without(monomial, (atom,)), c) for monomial, c in terms_of(value))
-        scale = exact_quotient(-from_terms((m, c) for m, c in factors if m is not None), d)
+        scale = exact_quotient(-cofactor(value, atom), d)
         if scale is None or scale == 0:
             continue
         spellings = [(scale, x, d)]
@@ -157,6 +150,8 @@ def _comparison(op: str, value: Int) -> Printed:
         return (flag.name, ATOM) if constant else (f"not {flag.name}", NOT)
     added, subtracted = _signed_terms(value)
     sign = {"ge": ">=", "eq": "==", "ne": "!="}[op]
+    if op == "ge" and len(subtracted) > 1 and subtracted[-1][0] == "1":  # a >= b + 1
+        sign, subtracted = ">", subtracted[:-1]
     # Variables go on the left, and a lone one before a sum.
     if all(term[0].isdigit() for term in added) or (
         op != "ge" and len(subtracted) == 1 < len(added) and not subtracted[0][0].isdigit()

@@ -59,7 +59,9 @@ class Progression(NamedTuple):
             return spanning(_over(low, d), _over(high, d), *lattice)
         corners = [0] if divisor.has(0) else []
         if divisor.high > 0:
-            corners += [_over(x, d) for x in (low, high) for d in (max(divisor.low, 1), divisor.high)]
+            corners += [
+                _over(x, d) for x in (low, high) for d in (max(divisor.low, 1), divisor.high)
+            ]
         if divisor.low < 0:  # x//d == (-x)//(-d)
             ends = (max(-divisor.high, 1), -divisor.low)
             corners += [_over(-x, d) for x in (low, high) for d in ends]

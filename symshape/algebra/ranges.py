@@ -220,6 +220,8 @@ class Ranges:
             x = atom.args[0]  # x == d*(x//d) + x % d
             self._confine(x, self.of(x).modulo(d).plus(after, d), shrunk)
         elif atom.op in ("min", "max"):
-            side = Progression(after.low, inf) if atom.op == "min" else Progression(-inf, after.high)
+            side = (
+                Progression(after.low, inf) if atom.op == "min" else Progression(-inf, after.high)
+            )
             for arg in atom.args:
                 self._confine(arg, side, shrunk)

@@ -99,7 +99,7 @@ class _Branch:
 
     def _introduce(self, atom: Int) -> None:
         self.atoms[atom] = None
-        values, alone = self.ranges.of(atom), {(atom,): 1}
+        values = self.ranges.of(atom)
         for bound in bound_rows((atom,), values):
             self.at_least_zero(bound)
         if atom.op == "var" and values.step > 1:
@@ -113,7 +113,7 @@ class _Branch:
             if atom.op in ("min", "max"):
                 sign = 1 if atom.op == "min" else -1
                 for arg in atom.args:
-                    self.at_least_zero(combine(self.row(arg), sign, alone, -sign))
+                    self.at_least_zero(combine(self.row(arg), sign, {(atom,): 1}, -sign))
             self.open.append(atom)
 
     def atom_values(self, model: Model) -> Values:

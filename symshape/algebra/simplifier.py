@@ -23,9 +23,13 @@ _MAX_GUESSES = 8
 
 
 def always_defined(facts: Facts, value: Any) -> bool:
-    """Whether no divisor can be zero. Only then may a formula leave the branch that guards it."""
-    divisors = (part.args[1] for part in parts_of([value]) if part.op == "floordiv")
-    return all(facts.holds(ne(divisor, 0)) for divisor in divisors)
+    """Whether it can neither divide by zero nor round a NaN, and so may leave its guard."""
+    return not any(
+        not facts.holds(ne(part.args[1], 0))
+        if part.op == "floordiv"
+        else part.op in reals.ROUNDINGS and facts.ranges.of_real(part.args[0]).nan
+        for part in parts_of([value])
+    )
 
 
 class Simplifier:

@@ -11,7 +11,7 @@ from symshape.algebra import conditions, integers, reals
 from symshape.algebra.expr import Expr, Int, Sum
 from symshape.algebra.polynomials import Polynomial, from_terms, terms_of
 
-_BUILDERS: dict[str, Callable[..., Any]] = {
+BUILDERS: dict[str, Callable[..., Any]] = {
     "floordiv": integers.floordiv,
     "min": integers.minimum,
     "max": integers.maximum,
@@ -62,7 +62,7 @@ def rebuild(expr: Expr, args: Sequence[Any]) -> Any:
         return 0
     if isinstance(expr, Int) and isinstance(args[0], float) and not math.isfinite(args[0]):
         return 0
-    return _BUILDERS[expr.op](*args)
+    return BUILDERS[expr.op](*args)
 
 
 def substitute(value: Any, replacements: Mapping[Any, Any]) -> Any:

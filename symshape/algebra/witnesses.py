@@ -146,7 +146,9 @@ class Witness:
             facts = self._relations.touching(v for v in moved if point[v] != self._values.get(v))
             return [fact for fact in (*facts, *unmet) if not evaluate(fact, known)]
 
-        near = [f for f in self._relations.touching(goal.variables) if f.variables <= goal.variables]
+        near = [
+            f for f in self._relations.touching(goal.variables) if f.variables <= goal.variables
+        ]
         return Search(self._ranges, self._values, broken).run(goal, near[:_FACTS_TO_BEGIN_WITH])
 
     def _nudged(self, condition: Cond, outcome: bool) -> Values | None:
