@@ -1,0 +1,33 @@
+"""AddN: the sum of tensors of one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symshape.algebra import ShapeError, eq
+from symshape.engine.context import Context
+from symshape.engine.registry import rule
+from symshape.engine.types import TensorType, shape_text
+
+
+@rule
+def addn(op: Context, tensors: Sequence[TensorType]) -> TensorType:
+    """Add tensors of equal shapes. Nothing broadcasts, except that `()` goes with `(1,)`."""
+    if not isinstance(tensors, list | tuple) or not all(isinstance(t, TensorType) for t in tensors):
+        raise TypeError("addn takes one list or tuple of tensors")
+    if not tensors:
+        raise ShapeError("addn needs at least one tensor")
+    op.attrs["n"] = len(tensors)
+    dtype = op.same_dtype(tensors)
+    if dtype is not None and dtype.kind in "OSTUMm":
+        raise ShapeError(f"addn takes numbers or bools, not {dtype}")
+    first = tensors[0].shape
+    for index, tensor in enumerate(tensors):
+        mismatch = (
+            f"input {index} is {shape_text(tensor.shape)}, but input 0 is {shape_text(first)}"
+        )
+        ours, theirs = first or (1,), tensor.shape or (1,)
+        op.require(len(ours) == len(theirs), mismatch)
+        for a, b in zip(ours, theirs, strict=True):
+            op.require(eq(a, b), mismatch)
+    return TensorType(first, dtype)

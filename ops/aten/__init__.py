@@ -1,0 +1,1 @@
+"""Adapters from ATen operators to the rules."""

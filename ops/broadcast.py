@@ -1,0 +1,115 @@
+"""Broadcasting, as NumPy does it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from symshape.algebra import Dim, ShapeError, broadcast, eq, negate, select
+from symshape.engine.context import Context
+from symshape.engine.registry import rule
+from symshape.engine.types import Dims, TensorType, is_small, shape_text
+from symshape.ops.spans import spans_of
+
+
+def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
+    """Neither `max`, as 0 with 1 gives 0, nor "they are equal"."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    op.require(eq(a, b) | eq(a, 1) | eq(b, 1), f"sizes {a} and {b} do not broadcast")
+    size: Dim = (
+        a if isinstance(a, int) else b if isinstance(b, int) else op.simplify(broadcast(a, b))
+    )
+    return size
+
+
+@rule
+def pad_with_ones(op: Context, shape: Sequence[Dim], rank: int) -> Dims:
+    """A shape with ones put in front, up to a rank."""
+    if len(shape) > rank:
+        raise ShapeError(f"{shape_text(shape)} has more than {rank} axes")
+    return (1,) * (rank - len(shape)) + tuple(shape)
+
+
+@rule
+def broadcast_shapes(op: Context, *shapes: Sequence[Dim]) -> Dims:
+    """The shape that all of these broadcast to."""
+    result = [1] * max(map(len, shapes), default=0)  # type: list[Dim]
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            result[axis] = broadcast_dims(op, result[axis], size)
+    return tuple(result)
+
+
+def require_broadcasts_to(op: Context, shape: Sequence[Dim], target: Sequence[Dim]) -> None:
+    """One way only: the target does not grow."""
+    for size, wanted in zip(pad_with_ones(op, shape, len(target)), target, strict=True):
+        if size != 1 and size != wanted:
+            op.require(
+                eq(size, wanted) | eq(size, 1), f"size {size} does not broadcast to {wanted}"
+            )
+
+
+def require_sizes(op: Context, shape: Sequence[Dim]) -> None:
+    for size in shape:
+        op.require(size >= 0, "a size cannot be negative")
+
+
+@rule
+def broadcast_to(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
+    """Repeat a tensor up to exactly this shape."""
+    require_sizes(op, shape)
+    require_broadcasts_to(op, tensor.shape, shape)
+    return _repeated(op, tensor, shape)
+
+
+@rule
+def expand(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
+    """Broadcast a tensor against a shape, which may grow too."""
+    require_sizes(op, shape)
+    return _repeated(op, tensor, broadcast_shapes(op, tensor.shape, shape))
+
+
+def _repeated(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
+    shape = [op.simplify(size) for size in shape]
+    if tensor.values is not None and is_small(shape):
+        return TensorType.of(np.broadcast_to(tensor.elements, shape), tensor.dtype)  # type: ignore[arg-type]
+    return TensorType(shape, tensor.dtype, spans=spans_of(tensor))
+
+
+@rule
+def tile(op: Context, tensor: TensorType, repeats: Sequence[Dim]) -> TensorType:
+    """Repeat a tensor along each axis. The shorter of shape and repeats is padded with ones."""
+    require_sizes(op, repeats)
+    rank = max(tensor.rank, len(repeats))
+    pairs = zip(
+        pad_with_ones(op, tensor.shape, rank), pad_with_ones(op, repeats, rank), strict=True
+    )
+    shape = [size * count for size, count in pairs]
+    if tensor.values and is_small(shape):
+        return TensorType.of(np.tile(tensor.elements, repeats), tensor.dtype)  # type: ignore[arg-type]
+    spans = spans_of(tensor)
+    kept = (spans[0]._replace(step=None),) if spans and len(spans) == 1 else None
+    return TensorType(shape, tensor.dtype, spans=kept)
+
+
+@rule
+def tile_multiples(op: Context, shape: Sequence[Dim], target: Sequence[Dim]) -> Dims:
+    """The repeats with which `tile` does what broadcasting `shape` to `target` does."""
+    require_broadcasts_to(op, shape, target)
+    pairs = zip(pad_with_ones(op, shape, len(target)), target, strict=True)
+    return tuple(op.simplify(select(eq(size, wanted), 1, wanted)) for size, wanted in pairs)
+
+
+@rule
+def broadcast_axes(op: Context, shape: Sequence[Dim], target: Sequence[Dim]) -> tuple[int, ...]:
+    """The axes of `target` to reduce in order to undo a broadcast from `shape`."""
+    require_broadcasts_to(op, shape, target)
+    added = len(target) - len(shape)
+    pairs = zip(shape, target[added:], strict=True)
+    # Reducing an axis of size 1 is harmless, so one that is known to be 1 needs no decision.
+    grew = op.constants(size == 1 != wanted or negate(eq(size, wanted)) for size, wanted in pairs)
+    return (*range(added), *(axis for axis, grown in enumerate(grew, added) if grown))

@@ -1,0 +1,67 @@
+"""Tensors made from sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symshape.algebra import Dim, Scalar, ceildiv, maximum, ne, prod
+from symshape.algebra.reals import arithmetic
+from symshape.algebra.scalars import is_real
+from symshape.engine.context import Context
+from symshape.engine.registry import rule
+from symshape.engine.types import Span, TensorType, is_small
+from symshape.ops.broadcast import require_sizes
+from symshape.ops.rounding import round_to_int
+from symshape.ops.spans import ramp
+
+
+@rule
+def full(
+    op: Context, shape: Sequence[Dim], dtype: DTypeLike | None, fill: Any = None
+) -> TensorType:
+    """A tensor of this shape. `fill`, if given, is its every element, already of that dtype."""
+    require_sizes(op, shape)
+    shape = [op.simplify(size) for size in shape]
+    if fill is None or dtype is None:
+        return TensorType(shape, dtype)
+    if is_small(shape):
+        return TensorType(shape, dtype, [fill] * prod(shape))  # type: ignore[operator]
+    return TensorType(
+        shape, dtype, spans=(Span(fill, fill),) if np.dtype(dtype).kind == "i" else None
+    )
+
+
+@rule
+def arange(op: Context, start: Any, stop: Any, step: Any, dtype: DTypeLike | None) -> TensorType:
+    """From `start` up to but not including `stop`. Floats are counted in double precision."""
+    if any(map(is_real, (start, stop, step))):
+        op.require(step != 0, "the step cannot be zero")
+        steps = arithmetic("fdiv", arithmetic("fsub", stop, start) if start != 0 else stop, step)
+        return TensorType([maximum(round_to_int(op, "ceil", steps), 0)], dtype)
+    op.require(ne(step, 0), "the step cannot be zero")
+    count = op.simplify(maximum(ceildiv(stop - start, step), 0))
+    if dtype is None or np.dtype(dtype).kind not in "iu":
+        return TensorType([count], dtype)
+    if is_small([count]):
+        return TensorType([count], dtype, [start + step * i for i in range(count)])
+    # Spans only speak of a tensor that is not empty, so the count needs no clamping in them.
+    spans = ramp(start, step, ceildiv(stop - start, step)) if isinstance(step, int) else None
+    return TensorType([count], dtype, spans=spans)
+
+
+@rule
+def shape_tensor(op: Context, tensor: TensorType, axes: slice = slice(None)) -> TensorType:
+    """Some of a tensor's sizes, as a vector."""
+    if tensor.dims is None:
+        return TensorType(op.unknown_dims(1), "int64")
+    sizes = tensor.shape[axes]
+    return TensorType([len(sizes)], "int64", sizes)
+
+
+def scalar(value: Scalar | None, dtype: DTypeLike | None = "int64") -> TensorType:
+    """A tensor of rank 0, with its element if that is known."""
+    return TensorType((), dtype, None if value is None else (value,))

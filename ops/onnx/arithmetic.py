@@ -1,0 +1,160 @@
+"""Elementwise operators, reductions and matrix products."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from symshape.algebra import ShapeError
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops.creation import scalar
+from symshape.ops.einsum import einsum
+from symshape.ops.elementwise import cast, clip, elementwise
+from symshape.ops.matmul import gemm, matmul
+from symshape.ops.onnx.decoding import Ints, adapter, dtype_of, ints, single
+from symshape.ops.reduce import along_axis, cumsum, reduce, top_k
+
+_ARITHMETIC = {
+    "Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Neg": "neg",
+    "Abs": "abs", "Min": "min", "Max": "max", "Sqrt": "sqrt", "Reciprocal": "reciprocal",
+    "Floor": "floor", "Ceil": "ceil", "Round": "round", "Sign": "sign",
+    "And": "and", "Or": "or", "Xor": "xor", "Not": "not",
+    "Mean": "", "BitShift": "", "BitwiseAnd": "", "BitwiseOr": "", "BitwiseXor": "",
+}  # fmt: skip
+_COMPARISONS = {
+    "Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge",
+}  # fmt: skip
+_REDUCTIONS = {
+    "ReduceSum": "add", "ReduceProd": "mul", "ReduceMin": "min", "ReduceMax": "max",
+    "ReduceMean": "", "ReduceL1": "", "ReduceL2": "", "ReduceLogSum": "", "ReduceLogSumExp": "",
+    "ReduceSumSquare": "",
+}  # fmt: skip
+
+
+def _register(name: str, operator: str, dtype: str | None) -> None:
+    @adapter(name)
+    def apply(op: Context, *tensors: TensorType) -> TensorType:
+        shared = op.same_dtype(tensors)
+        return elementwise(op, operator, tensors, dtype or shared)
+
+
+def _reduction(
+    operator: str,
+    op: Context,
+    data: TensorType,
+    axes: Ints | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> TensorType:
+    chosen = ints(op, axes) or (() if noop_with_empty_axes else None)
+    if keepdims and chosen and not all(isinstance(axis, int) for axis in chosen):
+        op.retry_when_known(axis for axis in chosen if not isinstance(axis, int))
+        return TensorType(op.unknown_dims(data.rank, "the axes are not constant"), data.dtype)
+    return reduce(op, data, chosen, bool(keepdims), operator)
+
+
+for _name, _operator in (_ARITHMETIC | _COMPARISONS).items():
+    _register(_name, _operator, "bool" if _name in _COMPARISONS else None)
+for _name, _operator in _REDUCTIONS.items():
+    adapter(_name)(partial(_reduction, _operator))
+
+
+@adapter(
+    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu HardSigmoid "
+    "HardSwish LeakyRelu Log Log1p Mish Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan "
+    "Tanh ThresholdedRelu"
+)
+def unary(op: Context, x: TensorType) -> TensorType:
+    return x.like()
+
+
+@adapter("IsInf IsNaN")
+def predicate(op: Context, x: TensorType) -> TensorType:
+    return x.like("bool")
+
+
+@adapter("Relu")
+def relu(op: Context, x: TensorType) -> TensorType:
+    return x.like() if x.values is None else clip(op, x, scalar(0, x.dtype), None)
+
+
+@adapter("Pow")
+def power(op: Context, base: TensorType, exponent: TensorType) -> TensorType:
+    return elementwise(op, "pow", [base, exponent], base.dtype)
+
+
+@adapter("Mod")
+def mod(op: Context, a: TensorType, b: TensorType, *, fmod: int = 0) -> TensorType:
+    return elementwise(op, "fmod" if fmod else "mod", [a, b], op.same_dtype([a, b]))
+
+
+@adapter("Where")
+def where(op: Context, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
+    return elementwise(op, "select", [condition, x, y], op.same_dtype([x, y]))
+
+
+@adapter("Clip")
+def clip_(op: Context, x: TensorType, min: Any = None, max: Any = None) -> TensorType:
+    if x.values is None and x.spans is None:
+        return x.like()
+    low, high = (b if b is None else scalar(single(op, b), x.dtype) for b in (min, max))
+    return clip(op, x, low, high)
+
+
+@adapter("Cast")
+def cast_(op: Context, x: TensorType, *, to: int) -> TensorType:
+    if not to:
+        raise ShapeError("the attribute 'to' names no element type")
+    return cast(op, x, dtype_of(to))
+
+
+@adapter("CastLike")
+def cast_like(op: Context, x: TensorType, target: TensorType) -> TensorType:
+    return cast(op, x, target.dtype)
+
+
+@adapter("ArgMax ArgMin")
+def arg_extreme(op: Context, data: TensorType, *, axis: int = 0, keepdims: int = 1) -> TensorType:
+    return reduce(op, data, [axis], bool(keepdims), dtype="int64")
+
+
+@adapter("Softmax LogSoftmax Hardmax")
+def softmax(op: Context, x: TensorType, *, axis: int = -1) -> TensorType:
+    return along_axis(op, x, axis)
+
+
+@adapter("CumSum")
+def cumsum_(
+    op: Context, x: TensorType, axis: TensorType, *, exclusive: int = 0, reverse: int = 0
+) -> TensorType:
+    return (along_axis if exclusive or reverse else cumsum)(op, x, single(op, axis))
+
+
+@adapter("TopK")
+def top_k_(op: Context, x: TensorType, k: TensorType | int, *, axis: int = -1) -> list[TensorType]:
+    return top_k(op, x, single(op, k), axis)
+
+
+@adapter("MatMul")
+def matmul_(op: Context, a: TensorType, b: TensorType) -> TensorType:
+    return matmul(op, a, b)
+
+
+@adapter("Gemm")
+def gemm_(
+    op: Context,
+    a: TensorType,
+    b: TensorType,
+    c: TensorType | None = None,
+    *,
+    transA: int = 0,
+    transB: int = 0,
+) -> TensorType:
+    return gemm(op, a, b, c, bool(transA), bool(transB))
+
+
+@adapter("Einsum")
+def einsum_(op: Context, *tensors: TensorType, equation: str) -> TensorType:
+    return einsum(op, equation, tensors)

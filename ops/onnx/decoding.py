@@ -1,0 +1,62 @@
+"""What the adapters share: registration, and reading arguments in either of their forms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, overload
+
+from onnx import helper
+
+from symshape.algebra import Dim, ShapeError
+from symshape.engine.context import Context
+from symshape.engine.registry import Function, rule
+from symshape.engine.types import DType, TensorType, shape_text
+
+# Many operators took as an attribute what later versions take as an input.
+Ints: TypeAlias = TensorType | Sequence[int]
+
+
+def adapter(names: str, since: int = 0, domain: str = "ai.onnx") -> Callable[[Function], Function]:
+    """Register a function for each of these operators, from version `since` of their domain."""
+
+    def register(function: Function) -> Function:
+        for name in names.split():
+            rule(f"{domain}::{name}", since=since)(function)
+        return function
+
+    return register
+
+
+def dtype_of(code: int | None, default: Any = None) -> DType | None:
+    """The dtype for an ONNX element type; `default` where none is set."""
+    if not code:
+        found: DType | None = default
+        return found
+    try:
+        return helper.tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        raise ShapeError(f"{code} is no ONNX element type") from None
+
+
+@overload
+def ints(op: Context, argument: Ints) -> Sequence[Dim]: ...
+@overload
+def ints(op: Context, argument: Ints | None) -> Sequence[Dim] | None: ...
+def ints(op: Context, argument: Ints | None) -> Sequence[Dim] | None:
+    if not isinstance(argument, TensorType):
+        return argument
+    if argument.dtype is not None and argument.dtype.kind not in "iu":
+        raise ShapeError(f"expected a tensor of integers, got {argument!r}")
+    return op.ints(argument)
+
+
+def single(op: Context, argument: Any) -> Any:
+    """The one element of a tensor, or an attribute as it is. None for an unknown float."""
+    if not isinstance(argument, TensorType):
+        return argument
+    if argument.dims is not None and any(isinstance(n, int) and n != 1 for n in argument.dims):
+        raise ShapeError(f"expected one element, got a tensor of shape {shape_text(argument.dims)}")
+    values = op.values(argument)
+    if values is None and argument.dtype is not None and argument.dtype.kind in "iu":
+        return op.fresh("value", None)
+    return values[0] if values else None

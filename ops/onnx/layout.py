@@ -1,0 +1,219 @@
+"""Operators that make, rearrange, join and index tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symshape.algebra import ShapeError, eq
+from symshape.algebra.scalars import is_real
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops.broadcast import expand, tile
+from symshape.ops.concat import concat, split, split_evenly
+from symshape.ops.creation import arange, full, scalar, shape_tensor
+from symshape.ops.gather import (
+    gather,
+    gather_elements,
+    gather_nd,
+    one_hot,
+    scatter_elements,
+    scatter_nd,
+)
+from symshape.ops.onnx.decoding import Ints, adapter, ints, single
+from symshape.ops.pad import pad
+from symshape.ops.reshape import as_matrix, reshape, squeeze, transpose, unsqueeze
+from symshape.ops.rounding import round_to_int
+from symshape.ops.selection import nonzero
+from symshape.ops.slicing import slice_axes
+
+_CONSTANT_DTYPES = {"int": "int64", "float": "float32", "string": "object"}
+
+
+@adapter("Identity")
+def identity(op: Context, value: Any) -> Any:
+    return value
+
+
+@adapter("Constant")
+def constant(op: Context, *, outputs: int, opset: int, **attributes: Any) -> TensorType:
+    if len(attributes) != 1:
+        raise ShapeError(f"a constant has one value, not {sorted(attributes)}")
+    ((name, value),) = attributes.items()
+    if isinstance(value, TensorType):
+        return value
+    dtype = _CONSTANT_DTYPES[name.removeprefix("value_").removesuffix("s")]
+    shape = [len(value)] if isinstance(value, tuple) else []
+    return TensorType(shape, dtype) if dtype == "object" else TensorType.of(value, dtype)
+
+
+@adapter("ConstantOfShape")
+def constant_of_shape(
+    op: Context, shape: TensorType, *, value: TensorType | None = None
+) -> TensorType:
+    value = value or scalar(0.0, "float32")
+    return full(op, ints(op, shape), value.dtype, value.values[0] if value.values else None)
+
+
+@adapter("Range")
+def range_(op: Context, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:
+    dtype = op.same_dtype([start, limit, delta])
+    ends = [single(op, end) for end in (start, limit, delta)]
+    return TensorType([op.fresh("range")], dtype) if None in ends else arange(op, *ends, dtype)  # type: ignore[call-arg, arg-type]
+
+
+@adapter("Shape")
+def shape_(op: Context, data: TensorType, *, start: int = 0, end: int | None = None) -> TensorType:
+    return shape_tensor(op, data, slice(start, end))
+
+
+@adapter("Size")
+def size(op: Context, data: TensorType) -> TensorType:
+    return scalar(None if data.dims is None else data.size)
+
+
+@adapter("Reshape")
+def reshape_(op: Context, data: TensorType, shape: Ints, *, allowzero: int = 0) -> TensorType:
+    return reshape(op, data, ints(op, shape), copy_zeros=not allowzero)
+
+
+@adapter("Flatten")
+def flatten(op: Context, x: TensorType, *, axis: int = 1) -> TensorType:
+    return as_matrix(op, x, axis)
+
+
+@adapter("Squeeze")
+def squeeze_(op: Context, data: TensorType, axes: Ints | None = None) -> TensorType:
+    return squeeze(op, data, ints(op, axes) or None)
+
+
+@adapter("Unsqueeze")
+def unsqueeze_(op: Context, data: TensorType, axes: Ints) -> TensorType:
+    return unsqueeze(op, data, ints(op, axes))
+
+
+@adapter("Transpose")
+def transpose_(op: Context, data: TensorType, *, perm: tuple[int, ...] | None = None) -> TensorType:
+    return transpose(op, data, perm)
+
+
+@adapter("Expand")
+def expand_(op: Context, x: TensorType, shape: TensorType) -> TensorType:
+    return expand(op, x, ints(op, shape))
+
+
+@adapter("Tile")
+def tile_(op: Context, x: TensorType, repeats: TensorType) -> TensorType:
+    op.require(eq(repeats.size, x.rank), "there must be one repeat for each axis")
+    return tile(op, x, ints(op, repeats))
+
+
+@adapter("Concat")
+def concat_(op: Context, *tensors: TensorType, axis: int) -> TensorType:
+    return concat(op, tensors, axis)
+
+
+@adapter("Split")
+def split_(
+    op: Context,
+    x: TensorType,
+    sizes: TensorType | None = None,
+    *,
+    outputs: int,
+    axis: int = 0,
+    num_outputs: int | None = None,
+    **attributes: Any,
+) -> list[TensorType]:
+    given = sizes or attributes.get("split")
+    if given is None:
+        return split_evenly(op, x, num_outputs or outputs, axis, short_last=bool(num_outputs))
+    return split(op, x, ints(op, given), axis)
+
+
+@adapter("Slice")
+def slice_(
+    op: Context,
+    data: TensorType,
+    starts: Ints,
+    ends: Ints,
+    axes: Ints | None = None,
+    steps: TensorType | None = None,
+) -> TensorType:
+    firsts, lasts = ints(op, starts), ints(op, ends)
+    chosen, strides = ints(op, axes) or range(len(firsts)), ints(op, steps) or [1] * len(firsts)
+    if not len(firsts) == len(lasts) == len(chosen) == len(strides):
+        raise ShapeError("starts, ends, axes and steps must have one length")
+    return slice_axes(op, data, chosen, [*map(slice, firsts, lasts, strides)], clamp_start=True)
+
+
+@adapter("Pad")
+def pad_(
+    op: Context,
+    data: TensorType,
+    pads: Ints,
+    value: Any = None,
+    axes: TensorType | None = None,
+    *,
+    mode: str = "constant",
+) -> TensorType:
+    amounts = ints(op, pads)
+    half, odd = divmod(len(amounts), 2)
+    op.require(not odd, "pads come in pairs")
+    fill = None
+    if mode == "constant" and data.values is not None and data.dtype == "int64":
+        fill = 0 if value is None else single(op, value)
+    pairs = list(zip(amounts[:half], amounts[half:], strict=True))
+    return pad(op, data, pairs, ints(op, axes), mode != "constant", fill)
+
+
+@adapter("Gather")
+def gather_(op: Context, data: TensorType, indices: TensorType, *, axis: int = 0) -> TensorType:
+    return gather(op, data, indices, axis)
+
+
+@adapter("GatherElements")
+def gather_elements_(
+    op: Context, data: TensorType, indices: TensorType, *, axis: int = 0
+) -> TensorType:
+    return gather_elements(op, data, indices, axis)
+
+
+@adapter("GatherND")
+def gather_nd_(
+    op: Context, data: TensorType, indices: TensorType, *, batch_dims: int = 0
+) -> TensorType:
+    return gather_nd(op, data, indices, batch_dims)
+
+
+@adapter("Scatter ScatterElements")
+def scatter_elements_(
+    op: Context, data: TensorType, indices: TensorType, updates: TensorType, *, axis: int = 0
+) -> TensorType:
+    return scatter_elements(op, data, indices, updates, axis)
+
+
+@adapter("ScatterND")
+def scatter_nd_(
+    op: Context, data: TensorType, indices: TensorType, updates: TensorType
+) -> TensorType:
+    return scatter_nd(op, data, indices, updates)
+
+
+@adapter("OneHot")
+def one_hot_(
+    op: Context, indices: TensorType, depth: TensorType, values: TensorType, *, axis: int = -1
+) -> TensorType:
+    classes = single(op, depth)
+    if classes is None or is_real(classes):
+        classes = op.fresh("depth") if classes is None else round_to_int(op, "trunc", classes)
+    return one_hot(op, indices, classes, axis, values.dtype)
+
+
+@adapter("NonZero")
+def nonzero_(op: Context, x: TensorType) -> TensorType:
+    return nonzero(op, x)
+
+
+@adapter("Trilu")
+def trilu(op: Context, x: TensorType, k: TensorType | None = None) -> TensorType:
+    op.require(x.rank >= 2, "the input must be a matrix, or a batch of them")
+    return x.like()

@@ -1,0 +1,44 @@
+"""Padding, and cropping by negative amounts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symshape.algebra import Dim, eq
+from symshape.engine.context import Context
+from symshape.engine.registry import rule
+from symshape.engine.types import TensorType, is_small
+
+
+@rule
+def pad(
+    op: Context,
+    tensor: TensorType,
+    amounts: Sequence[tuple[Dim, Dim]],
+    axes: Sequence[Dim] | None = None,
+    copies_edge: bool = False,
+    fill: Any = None,
+) -> TensorType:
+    """Add `(before, after)` to each of `axes`, by default to all.
+
+    Padding that `copies_edge` needs an element to copy. Given `fill`, elements are followed.
+    """
+    chosen = op.axes(range(tensor.rank) if axes is None else axes, tensor.rank)
+    op.require(len(amounts) == len(chosen), f"{len(amounts)} pairs of pads for {len(chosen)} axes")
+    shape = list(tensor.shape)
+    for axis, (before, after) in zip(chosen, amounts, strict=True):
+        shape[axis] = size = shape[axis] + before + after
+        op.require(size >= 0, f"the pads crop more than axis {axis} has")
+        if copies_edge:
+            op.require((tensor.shape[axis] >= 1) | eq(size, 0), "an empty axis has no edge to copy")
+    widths = [amount for pair in amounts for amount in pair]
+    grows = all(isinstance(amount, int) and amount >= 0 for amount in widths)
+    if tensor.values is None or fill is None or axes is not None or not (grows and is_small(shape)):
+        return TensorType(shape, tensor.dtype)
+    padded = np.full(shape, fill, object)  # type: ignore[type-var]
+    inside = (slice(a, a + size) for (a, _), size in zip(amounts, tensor.shape, strict=True))
+    padded[(*inside, ...)] = tensor.elements
+    return TensorType.of(padded, tensor.dtype)

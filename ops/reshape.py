@@ -1,0 +1,149 @@
+"""The same elements under another shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symshape.algebra import Dim, ShapeError, any_of, eq, implies, ne, prod, select
+from symshape.engine.context import Context
+from symshape.engine.registry import rule
+from symshape.engine.types import TensorType, shape_text
+from symshape.ops.spans import moved, reshaped
+
+
+def with_shape(tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
+    """For a shape that is known to have as many elements."""
+    values = tensor.values if all(isinstance(size, int) for size in shape) else None
+    return TensorType(shape, tensor.dtype, values, reshaped(tensor, shape))
+
+
+@rule
+def reshape(
+    op: Context, tensor: TensorType, target: Sequence[Dim], copy_zeros: bool = False
+) -> TensorType:
+    """One entry of `target` may be -1. With `copy_zeros`, 0 stands for the input's size there."""
+    shape = [op.simplify(size) for size in target]
+    if tensor.dims is None:
+        plain = [op.holds(size >= (1 if copy_zeros else 0)) for size in shape]
+        sizes = [
+            s if known else op.unknown_dims(1)[0] for s, known in zip(shape, plain, strict=True)
+        ]
+        return TensorType(sizes, tensor.dtype)
+    if copy_zeros:
+        shape = [_copy_zero(op, size, tensor.shape, axis) for axis, size in enumerate(shape)]
+    mismatch = f"cannot reshape {shape_text(tensor.shape)} to {shape_text(target)}"
+    open_axes = [axis for axis, size in enumerate(shape) if not op.holds(size >= 0)]
+    if not open_axes:
+        _require_same_count(op, tensor.shape, shape, mismatch)
+    elif len(open_axes) == 1 and shape[open_axes[0]] == -1:
+        others = [size for size in shape if size != -1]
+        shape[open_axes[0]] = _missing_size(op, tensor.shape, others, mismatch)
+    else:
+        shape = _resolve_by_cases(op, tensor.size, shape, mismatch)
+    return with_shape(tensor, [op.simplify(size) for size in shape])
+
+
+def _copy_zero(op: Context, size: Dim, source: Sequence[Dim], axis: int) -> Dim:
+    if isinstance(size, int) and size:
+        return size
+    if axis >= len(source):
+        op.require(ne(size, 0), f"entry {axis} is 0, but the input has no such axis to copy")
+        return size
+    if size == 0 or size is source[axis]:
+        return source[axis]
+    if op.holds(ne(size, 0)) or op.holds(implies(eq(size, 0), eq(source[axis], 0))):
+        return size
+    return size if op.assume(ne(size, 0)) else select(eq(size, 0), source[axis], size)
+
+
+def _cancel(source: Sequence[Dim], target: Sequence[Dim]) -> tuple[list[Dim], Dim, Dim]:
+    """The sizes that both shapes have, and the product of the rest of each."""
+    rest, shared, others = list(source), [], []
+    for size in target:
+        if size in rest:
+            rest.remove(size)
+            shared.append(size)
+        else:
+            others.append(size)
+    return shared, prod(rest), prod(others)
+
+
+def _require_same_count(
+    op: Context, source: Sequence[Dim], target: Sequence[Dim], mismatch: str
+) -> None:
+    shared, before, after = _cancel(source, target)
+    if not op.holds(eq(before, after)):
+        empty = any_of(eq(size, 0) for size in shared if not op.assume(size >= 1))
+        op.require(empty | eq(before, after), mismatch)
+
+
+def _missing_size(op: Context, source: Sequence[Dim], others: Sequence[Dim], mismatch: str) -> Dim:
+    for size in others:
+        op.require(size >= 1, f"{mismatch}: beside a size of 0, -1 could be anything")
+    _, before, after = _cancel(source, others)
+    op.require(eq(before % after, 0), mismatch)
+    return before // after
+
+
+def _resolve_by_cases(op: Context, count: Dim, shape: Sequence[Dim], mismatch: str) -> list[Dim]:
+    """For entries that may or may not be -1."""
+    for size in shape:
+        op.require(size >= -1, mismatch)
+    missing = [op.simplify(eq(size, -1)) for size in shape]
+    op.require(sum(select(flag, 1, 0) for flag in missing) <= 1, "only one size may be -1")
+    rest = op.simplify(prod(select(flag, 1, s) for flag, s in zip(missing, shape, strict=True)))
+    divides = False if rest == 0 else (rest >= 1) & eq(count % rest, 0)
+    op.require(implies(any_of(missing), divides), mismatch)
+    op.require(any_of(missing) | eq(count, rest), mismatch)
+    quotient = 0 if rest == 0 else count // rest
+    return [select(flag, quotient, size) for flag, size in zip(missing, shape, strict=True)]
+
+
+@rule
+def flatten(op: Context, tensor: TensorType, first: int = 0, last: int = -1) -> TensorType:
+    """Merge the axes from `first` to `last`, both included."""
+    shape = tensor.shape or (1,)
+    first, last = op.axis(first, len(shape)), op.axis(last, len(shape))
+    op.require(first <= last, f"axis {first} comes after axis {last}")
+    return with_shape(tensor, [*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]])
+
+
+@rule
+def as_matrix(op: Context, tensor: TensorType, axis: int) -> TensorType:
+    """Merge the axes before `axis` into rows, and the rest into columns."""
+    axis = axis if axis == tensor.rank else op.axis(axis, tensor.rank)
+    return with_shape(tensor, [prod(tensor.shape[:axis]), prod(tensor.shape[axis:])])
+
+
+@rule
+def squeeze(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None) -> TensorType:
+    """Drop these axes, which have size 1; by default all that have."""
+    if axes is None:
+        ones = op.constants(eq(size, 1) for size in tensor.shape)
+        axes = [axis for axis, is_one in enumerate(ones) if is_one]
+    dropped = op.axes(axes, tensor.rank)
+    for axis in dropped:
+        op.require(eq(tensor.shape[axis], 1), f"axis {axis} must have size 1 to be squeezed")
+    return with_shape(tensor, [s for axis, s in enumerate(tensor.shape) if axis not in dropped])
+
+
+@rule
+def unsqueeze(op: Context, tensor: TensorType, axes: Sequence[Dim]) -> TensorType:
+    """Insert axes of size 1, at these positions of the result."""
+    shape = list(tensor.shape)
+    for axis in sorted(op.axes(axes, tensor.rank + len(axes))):
+        shape.insert(axis, 1)
+    return with_shape(tensor, shape)
+
+
+@rule
+def transpose(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None) -> TensorType:
+    """Reorder the axes; by default reverse them."""
+    rank = tensor.rank
+    order = op.axes(range(rank)[::-1] if axes is None else axes, rank)
+    if len(order) != rank:
+        raise ShapeError(f"{order} is no permutation of {rank} axes")
+    if (elements := tensor.elements) is not None:
+        return TensorType.of(elements.transpose(order), tensor.dtype)
+    spans = moved(tensor, {old - rank: new - rank for new, old in enumerate(order)})
+    return TensorType([tensor.shape[axis] for axis in order], tensor.dtype, spans=spans)

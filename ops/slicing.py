@@ -1,0 +1,91 @@
+"""Slices, clamped exactly for either sign of step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symshape.algebra import Dim, ceildiv, maximum, minimum, ne, select
+from symshape.engine.context import Context
+from symshape.engine.registry import rule
+from symshape.engine.types import TensorType
+from symshape.ops.spans import sliced
+
+_INT32_MAX, _BEYOND_ANY_SIZE = 2**31 - 1, 2**62
+
+
+class Slice(NamedTuple):
+    """A slice with its ends inside the axis, as `slice.indices` gives them, and its length."""
+
+    start: Dim
+    stop: Dim
+    step: Dim
+    length: Dim
+
+
+def _position(op: Context, index: Dim, size: Dim) -> Dim:
+    """An index counted from the front. Far out, it is just past that end."""
+    far = abs(index) if isinstance(index, int) else 0
+    if far >= _BEYOND_ANY_SIZE or (far >= _INT32_MAX and op.assume(size < _INT32_MAX)):
+        return size if index > 0 else -1
+    position: Dim = op.simplify(select(index < 0, index + size, index))
+    return position
+
+
+def normalise_slice(op: Context, index: slice, size: Dim, clamp_start: bool = False) -> Slice:
+    """With `clamp_start`, a backward slice that starts before the axis starts at 0 instead."""
+    step = 1 if index.step is None else op.simplify(index.step)
+    op.require(ne(step, 0), "a slice's step cannot be zero")
+    start, stop = (i if i is None else _position(op, i, size) for i in (index.start, index.stop))
+    forward = op.prove(step > 0)
+    cases = []
+    if forward is not False:
+        firsts, ends = _present(0, start), _present(size, stop)
+        length = _length(op, firsts, ends, step)
+        clamped = minimum(maximum(*firsts), size), maximum(minimum(*ends), 0)
+        cases.append(Slice(*clamped, step, length))
+    if forward is not True:
+        first = maximum(start, 0) if clamp_start and start is not None else start
+        firsts, ends = _present(size - 1, first), _present(-1, stop)
+        length = _length(op, ends, firsts, -step)
+        clamped = maximum(minimum(*firsts), -1), minimum(maximum(*ends), size - 1)
+        cases.append(Slice(*clamped, step, length))
+    if len(cases) == 1:
+        return cases[0]
+    return Slice(*(select(step > 0, ahead, back) for ahead, back in zip(*cases, strict=True)))
+
+
+def _present(*limits: Dim | None) -> list[Dim]:
+    return [limit for limit in limits if limit is not None]
+
+
+def _length(op: Context, lows: Sequence[Dim], highs: Sequence[Dim], stride: Dim) -> Dim:
+    # min(highs) - max(lows) is the least of the differences, which is the shorter spelling.
+    extent = op.simplify(minimum(*(high - low for high in highs for low in lows)))
+    length: Dim = op.simplify(maximum(ceildiv(extent, stride), 0))
+    return length
+
+
+def take_range(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> TensorType:
+    """`count` positions along one axis, all known to lie inside it."""
+    if tensor.values is not None and all(isinstance(n, int) for n in (start, step, count)):
+        positions = [start + step * i for i in range(count)]  # type: ignore[arg-type]
+        return TensorType.of(tensor.elements.take(positions, axis), tensor.dtype)  # type: ignore[union-attr, arg-type]
+    shape = [*tensor.shape[:axis], count, *tensor.shape[axis + 1 :]]
+    return TensorType(shape, tensor.dtype, spans=sliced(tensor, axis, start, step, count))
+
+
+@rule
+def slice_axes(
+    op: Context,
+    tensor: TensorType,
+    axes: Sequence[Dim],
+    slices: Sequence[slice],
+    clamp_start: bool = False,
+) -> TensorType:
+    """Apply one slice to each of these axes."""
+    for axis, index in zip(op.axes(axes, tensor.rank), slices, strict=True):
+        start, _, step, length = normalise_slice(op, index, tensor.shape[axis], clamp_start)
+        followed = tensor.values is not None or tensor.spans is not None
+        tensor = take_range(tensor, axis, op.simplify(start) if followed else start, step, length)
+    return tensor

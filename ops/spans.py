@@ -1,0 +1,136 @@
+"""Following the lowest and highest element of large integer tensors.
+
+A span's ends may become constraints, so each function here either keeps both attained or gives
+None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from symshape.algebra import Dim, eq, maximum, minimum
+from symshape.engine.context import Context
+from symshape.engine.types import Span, TensorType
+
+Spans: TypeAlias = tuple[Span, ...] | None
+
+_MAX_COLUMNS = 8
+
+
+def _long_axes(shape: Sequence[Dim]) -> list[int]:
+    return [axis for axis, size in enumerate(shape, -len(shape)) if size != 1]
+
+
+def spans_of(tensor: TensorType) -> Spans:
+    """The spans that a tensor carries, or those of its known elements."""
+    if not tensor.values or tensor.dtype is None or tensor.dtype.kind not in "iu":
+        return tensor.spans
+    distinct = set(tensor.values)
+    axes = frozenset(_long_axes(tensor.shape) if len(distinct) > 1 else ())
+    steps = {b - a for a, b in zip(tensor.values, tensor.values[1:], strict=False)}
+    step = steps.pop() if len(axes) == 1 == len(steps) else None
+    if all(isinstance(value, int) for value in distinct):
+        return (Span(min(distinct), max(distinct), axes, step),)
+    return (Span(minimum(*distinct), maximum(*distinct), axes),) if len(distinct) < 5 else None
+
+
+def whole_span(tensor: TensorType) -> Span | None:
+    """One span for all elements."""
+    spans = spans_of(tensor)
+    if not spans or len(spans) == 1:
+        return spans[0] if spans else None
+    axes = frozenset({-1}).union(*(span.axes for span in spans))
+    return Span(minimum(*(s.low for s in spans)), maximum(*(s.high for s in spans)), axes)
+
+
+def ramp(first: Dim, step: int, count: Dim, axis: int = -1) -> Spans:
+    last = first + step * (count - 1)
+    return (Span(*((first, last) if step > 0 else (last, first)), frozenset({axis}), step),)
+
+
+def moved(tensor: TensorType, axes: Mapping[int, int]) -> Spans:
+    """After the axes, counted from the end, have changed places."""
+    span = whole_span(tensor)
+    return span and (span._replace(axes=frozenset(axes[a] for a in span.axes if a in axes)),)
+
+
+def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
+    if tensor.spans is None:
+        return None
+    before, after = _long_axes(tensor.shape), _long_axes(shape)
+    if [tensor.shape[axis] for axis in before] == [shape[axis] for axis in after]:
+        return moved(tensor, dict(zip(before, after, strict=True)))
+    span = whole_span(tensor)
+    if span is None or not span.axes:
+        return span and (span,)
+    # A ramp that fills its tensor stays one, if only one axis is long afterwards too.
+    step = span.step if len(before) == 1 == len(after) else None
+    return (Span(span.low, span.high, frozenset(after), step),)
+
+
+def sliced(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> Spans:
+    if tensor.spans is None and isinstance(count, int):
+        return None
+    span, axis = whole_span(tensor), axis - tensor.rank
+    if span is None or axis not in span.axes:
+        return spans_of(tensor)
+    if span.step is None or not isinstance(step, int):
+        return None
+    first = span.low if span.step > 0 else span.high
+    return ramp(first + span.step * start, span.step * step, count, axis)
+
+
+def joined(tensors: Sequence[TensorType], axis: int) -> Spans:
+    """Columns put side by side keep a span each: they are coordinates."""
+    rank = tensors[0].rank
+    if axis != rank - 1 or len(tensors) > _MAX_COLUMNS or any(t.shape[-1] != 1 for t in tensors):
+        return None
+    spans = [span for span in map(whole_span, tensors) if span]
+    if len(spans) < len(tensors):
+        return None
+    return tuple(span._replace(axes=span.axes - {-1}) for span in spans)
+
+
+def combined(op: Context, operator: str, left: TensorType, right: TensorType) -> Spans:
+    """For an elementwise operator on two tensors."""
+    a, b = whole_span(left), whole_span(right)
+    # Along different axes, each element of one meets each of the other, the extremes included.
+    if a is None or b is None or not a.axes.isdisjoint(b.axes):
+        return None
+    axes = a.axes | b.axes
+    if operator == "sub":
+        operator, b = "add", Span(-b.high, -b.low, b.axes, b.step and -b.step)
+    if operator == "add":
+        step = None if a.axes and b.axes else a.step or b.step
+        return (Span(a.low + b.low, a.high + b.high, axes, step),)
+    if operator in ("min", "max"):
+        pick = minimum if operator == "min" else maximum
+        return (Span(pick(a.low, b.low), pick(a.high, b.high), axes),)
+    if operator == "mul" and not a.axes:
+        a, b = b, a
+    if b.axes or not op.holds(eq(b.low, b.high)):
+        return None
+    factor = b.low
+    if operator == "mul":
+        step = a.step * factor or None if a.step and isinstance(factor, int) else None
+        if op.holds(factor >= 0):
+            return (Span(a.low * factor, a.high * factor, axes, step),)
+        if op.holds(factor <= 0):
+            return (Span(a.high * factor, a.low * factor, axes, step),)
+    if operator == "floordiv" and op.holds(factor >= 1):
+        return (Span(a.low // factor, a.high // factor, axes),)
+    return None
+
+
+def require_in_range(op: Context, span: Span | None, shape: Sequence[Dim], size: Dim) -> None:
+    """Indices with this span, in a tensor of this shape, select from an axis of this size."""
+    if span is None:
+        return
+    fits = (span.low >= -size) & (span.high < size)
+    if op.holds(fits):
+        return
+    for count in shape:
+        if not op.assume(count >= 1):
+            fits = fits | eq(count, 0)
+    op.require(fits, f"indices from {span.low} to {span.high} exceed an axis of size {size}")

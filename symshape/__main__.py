@@ -1,0 +1,5 @@
+"""`python -m symshape`."""
+
+from symshape.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""What follows from the shapes: memory and floating-point operations."""

@@ -1,0 +1,130 @@
+"""`Program`: every shape of a graph for one request, in microseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+from symshape.algebra import Var
+from symshape.engine.binding import Binding
+from symshape.engine.caches import BoundedCache
+from symshape.engine.solver import Solver
+from symshape.engine.types import TensorType
+from symshape.engine.variant import Variant
+
+ConcreteShape: TypeAlias = tuple[int | None, ...] | None
+Shortcut: TypeAlias = Callable[..., tuple[Any, ...] | None]
+
+_INT, _TUPLE = {int}, {tuple}
+
+
+class Shapes(Mapping[str, ConcreteShape]):
+    """Each tensor's shape by name. None stands for a size or a rank that is not known yet."""
+
+    __slots__ = ("_shapes", "_variant")
+
+    def __init__(self, variant: Variant, shapes: tuple[ConcreteShape, ...]) -> None:
+        self._variant, self._shapes = variant, shapes
+
+    def __getitem__(self, name: str) -> ConcreteShape:
+        slot = self._variant.slots.get(self._variant.values[name])
+        if slot is None:
+            raise KeyError(name)
+        return self._shapes[slot]
+
+    def __iter__(self) -> Iterator[str]:
+        slots = self._variant.slots
+        return (name for name, value in self._variant.values.items() if value in slots)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self)) if len(self) <= 12 else f"<shapes of {len(self)} tensors>"
+
+
+class Program:
+    """A graph's shape function, made by `SymbolEngine.compile`.
+
+    It is pure: safe in threads, picklable, and independent of later changes to the engine.
+    """
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver, self._root = solver, solver.root
+        self._by_dims: BoundedCache[tuple[str, ...], Shortcut] = BoundedCache(16)
+        self._by_shapes: BoundedCache[tuple[str, ...], Shortcut] = BoundedCache(16)
+        # Generate the usual function now, so that the first request is as fast as the rest.
+        dims = [name for name, v in self._root.variables.items() if v.role == "dim"]
+        self._by_dims.get(tuple(dims), self._dims_shortcut)
+
+    def __call__(self, inputs: Mapping[str, Any] | None = None, /, **dims: Any) -> Shapes:
+        """The shapes for these dims, or for these inputs' shapes or arrays.
+
+        The mapping may also name dims, and tensors whose data-dependent shape is now known.
+        Raises ShapeError if the graph cannot run at these sizes.
+        """
+        shapes = None
+        if inputs is None:
+            names = tuple(dims)
+            run = self._by_dims.peek(names) or self._by_dims.get(names, self._dims_shortcut)
+            if {*map(type, dims.values())} <= _INT:
+                shapes = run(*dims.values())
+        elif not dims:
+            shapes = self._by_shapes.get(tuple(inputs), self._shapes_shortcut)([*inputs.values()])
+        if shapes is not None:
+            return Shapes(self._root, shapes)
+        root = self._root
+        binding = Binding.read({**(inputs or {}), **dims}, root.variables, root.values, root.inputs)
+        solution = self._solver.solve(binding)
+        return Shapes(solution.variant, solution.shapes)
+
+    def __repr__(self) -> str:
+        dims = [name for name, v in self._root.variables.items() if v.role == "dim"]
+        return f"<Program of {', '.join(dims) or 'no dims'}: {len(self._root.shapes)} shapes>"
+
+    def _dims_shortcut(self, names: tuple[str, ...]) -> Shortcut:
+        variables: list[Any] = [self._root.variables.get(name) for name in names]
+        if not all(isinstance(variable, Var) for variable in variables):
+            return _no_shortcut
+        if len(variables) < 2:
+            return self._root.entry(tuple(variables)).run
+        # One function serves every order of the keywords.
+        ordered = sorted(variables, key=lambda variable: variable.key)
+        run = self._root.entry(tuple(ordered)).run
+        if ordered == variables:
+            return run
+        reorder = itemgetter(*map(variables.index, ordered))
+        return lambda *sizes: run(*reorder(sizes))
+
+    def _shapes_shortcut(self, names: tuple[str, ...]) -> Shortcut:
+        """Inputs that are declared alike are compared as whole tuples, and only one is read."""
+        types: list[Any] = [self._root.inputs.get(name) for name in names]
+        if not types or not all(isinstance(t, TensorType) and t.dims is not None for t in types):
+            return _no_shortcut
+        leaders: dict[Any, int] = {}
+        followed = [leaders.setdefault(tensor.dims, index) for index, tensor in enumerate(types)]
+        ranks = [len(dims) for dims in leaders]
+        run = self._root.entry(tuple(chain.from_iterable(leaders))).run
+        reads_contents = any(t.values for t in types) or not self._root.wanted.isdisjoint(names)
+
+        def shortcut(shapes: list[Any]) -> tuple[Any, ...] | None:
+            if {*map(type, shapes)} != _TUPLE:
+                if reads_contents:
+                    return None
+                try:
+                    shapes = [tuple(getattr(shape, "shape", shape)) for shape in shapes]
+                except TypeError:
+                    return None
+            read = [shapes[index] for index in leaders.values()]
+            sizes = [*chain.from_iterable(read)]
+            if [*map(shapes.__getitem__, followed)] != shapes or [*map(len, read)] != ranks:
+                return None
+            return run(*sizes) if {*map(type, sizes)} <= _INT else None
+
+        return shortcut
+
+
+def _no_shortcut(*_: object) -> None:
+    return None

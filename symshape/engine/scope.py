@@ -1,0 +1,136 @@
+"""`Scope`: the facts in force on one path through a graph, and applying kernels under them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from symshape.algebra import Cond, Dim, Expr, Facts, LimitError, Role, ShapeError, Truth, implies
+from symshape.engine.context import Context
+from symshape.engine.steps import Call, Kernel, Need, NeedKind, describe
+from symshape.engine.types import Composite, Span, TensorType, Unknown
+
+if TYPE_CHECKING:
+    from symshape.engine.graph import Graph
+
+MAX_NAMED_ELEMENTS = 8  # unknown elements of a tensor up to this size each get a variable
+
+
+class Scope:
+    def __init__(
+        self,
+        graph: Graph,
+        facts: Facts,
+        parent: Scope | None = None,
+        condition: Truth = True,
+        detached: bool = False,
+    ) -> None:
+        self.graph, self.facts, self.parent = graph, facts, parent
+        self.condition, self.detached = condition, detached
+        # More facts never make a result wrong, so the memo outlives them.
+        self.memo: dict[tuple[Any, ...], Call] = {}
+
+    def branch(self, condition: Truth, detached: bool = False) -> Scope:
+        return Scope(self.graph, self.facts.given(condition), self, condition, detached)
+
+    def learn(self, condition: Cond, kind: NeedKind) -> list[Need]:
+        """Take an undecided condition as a fact, here and in the scopes around."""
+        self.facts.add(condition)
+        if self.parent is None:
+            return [self.graph.record(condition, kind)]
+        if kind == "assumption":
+            outer: Truth = condition
+        else:
+            outer = True if self.detached else implies(self.condition, condition)
+        if isinstance(outer, Cond) and not self.parent.facts.holds(outer):
+            return self.parent.learn(outer, kind)
+        return []
+
+    def fresh(
+        self, label: str, hint: str, role: Role, low: int | None, boolean: bool = False
+    ) -> Dim:
+        variable = self.graph.fresh(label, hint, role, low, boolean)
+        scope: Scope | None = self
+        while scope is not None and scope.parent is not None and isinstance(variable, Expr):
+            scope.facts.declare(variable, low, 1 if boolean else None)
+            scope = scope.parent
+        return variable
+
+    def call(self, kernel: Kernel, inputs: Sequence[Any], label: str, within: str = "") -> Call:
+        """Apply a kernel, or recall having done so."""
+        key = (kernel, *inputs)
+        known = self.memo.get(key)
+        if known is not None:
+            return known
+        op = Context(self, f"{within}/{label}" if within else label)
+        variables = self.graph.fresh_count
+        try:
+            try:
+                outputs = self._adopt_all(op, kernel.infer(op, *inputs))
+            except (Unknown, LimitError) as reason:
+                if reason.args:
+                    op.note("limit" if isinstance(reason, LimitError) else "unknown", str(reason))
+                outputs = self._adopt_all(op, kernel.fallback(op, *inputs))
+        except ShapeError as error:
+            error.args = (f"{error}\n  in {describe(kernel, label, inputs)}",)
+            raise
+        call = Call(outputs, op.needs, op.flops, op.notes, op.attrs)
+        if self.graph.fresh_count == variables:  # equal types need not have equal contents
+            self.memo[key] = call
+        return call
+
+    def _adopt_all(self, op: Context, result: Any) -> list[Any]:
+        if isinstance(result, list):
+            return [self.adopt(op, output) for output in result]
+        return [self.adopt(op, result)]
+
+    def adopt(self, op: Context, value: Any, role: Role = "data") -> Any:
+        """A rule's output, simplified and interned."""
+        if isinstance(value, TensorType):
+            return self._adopt_tensor(op, value, role)
+        if isinstance(value, Composite):
+            return value.map(lambda part: self._adopt_part(op, part))
+        if isinstance(value, tuple):
+            return tuple([self.adopt(op, item) for item in value])
+        return value
+
+    def _adopt_part(self, op: Context, part: Any) -> Any:
+        if isinstance(part, tuple):
+            return tuple([self._adopt_part(op, item) for item in part])
+        if isinstance(part, TensorType):  # It may stand for many tensors: name no element.
+            return self._adopt_tensor(op, part, None)
+        return op.simplify(self.adopt(op, part))
+
+    def _adopt_tensor(self, op: Context, tensor: TensorType, role: Role | None) -> TensorType:
+        simplify = self.facts.simplify
+        dims, values, spans = tensor.dims, tensor.values, tensor.spans
+        if dims:
+            dims = tuple([simplify(d) if isinstance(d, Expr) else operator.index(d) for d in dims])
+        if values:
+            values = tuple([simplify(v) if isinstance(v, Expr) else v for v in values])
+        elif values is None and role and has_few_integers(dims, tensor.dtype):
+            values, spans = self._name_elements(op, TensorType(dims, tensor.dtype), role), None
+        if spans:
+            spans = tuple([Span(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in spans])
+        return self.graph.intern(dims, tensor.dtype, values, spans)
+
+    def _name_elements(self, op: Context, tensor: TensorType, role: Role) -> tuple[Any, ...]:
+        """Variables for unknown elements, so that each use of one agrees with the others."""
+        count = tensor.size
+        assert isinstance(count, int)
+        hints = ["value"] * count
+        if role == "value":
+            hints = [op.label] if count == 1 else [f"{op.label}_{i}" for i in range(count)]
+        if tensor.dtype == bool:
+            return tuple([op.fresh_flag(hint, role) for hint in hints])
+        return tuple([op.fresh(hint, None, role=role) for hint in hints])
+
+
+def has_few_integers(dims: Sequence[Dim] | None, dtype: Any) -> bool:
+    """Whether a tensor looks like a size, a list of sizes, or a flag."""
+    if dims is None or dtype is None or not (dtype.kind == "b" or dtype.str[1:] in ("i4", "i8")):
+        return False
+    if len(dims) == 1:
+        return isinstance(dims[0], int) and dims[0] <= MAX_NAMED_ELEMENTS
+    return all(dim == 1 for dim in dims)

@@ -1,0 +1,64 @@
+"""The records that a graph is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+from symshape.algebra import Cond, Dim
+from symshape.engine.types import TensorType, shape_text
+
+if TYPE_CHECKING:
+    from symshape.engine.context import Context
+
+
+class Kernel:
+    """An operator with its attributes fixed. Picklable; results are memoised on its identity."""
+
+    __slots__ = ()
+
+    name: str
+    attrs: Mapping[str, Any]
+
+    def infer(self, op: Context, *inputs: Any) -> Any:
+        """The output, or a list of several."""
+        raise NotImplementedError
+
+    def fallback(self, op: Context, *inputs: Any) -> Any:
+        """What can still be said after `infer` raised `Unknown`."""
+        raise NotImplementedError
+
+
+# A kernel, the names of its inputs and of its outputs, and a label. "" names an absent value.
+Step: TypeAlias = tuple[Kernel, Sequence[str], Sequence[str], str]
+
+# declared: by the user. constraint: by a rule. bound: of a data-dependent size.
+NeedKind: TypeAlias = Literal["declared", "constraint", "assumption", "bound"]
+
+
+class Need(NamedTuple):
+    """A condition to check at run time, and the index of the step that first stated it."""
+
+    condition: Cond
+    kind: NeedKind
+    step: int
+
+
+class Call(NamedTuple):
+    """What applying a kernel gave, shared by all steps that apply it to the same types."""
+
+    outputs: Sequence[Any]
+    needs: Sequence[Need] = ()
+    flops: Sequence[tuple[Dim, ...]] = ()  # products to add up
+    notes: Sequence[tuple[str, str]] = ()  # (kind, message), see `Diagnostic`
+    attrs: Mapping[str, Any] = {}  # what the rule worked out, beside the kernel's own
+
+
+def describe(kernel: Kernel, label: str, inputs: Sequence[Any]) -> str:
+    """For errors: Concat 'join', whose inputs are [n, 3] and [n, 4]."""
+    tensors = [value for value in inputs if isinstance(value, TensorType)]
+    shapes = [shape_text(tensor.dims) for tensor in tensors[:6]] + ["more"] * (len(tensors) > 6)
+    title = f"{kernel.name} {label!r}" if label else kernel.name
+    if len(shapes) < 2:
+        return f"{title}, whose input is {shapes[0]}" if shapes else title
+    return f"{title}, whose inputs are {', '.join(shapes[:-1])} and {shapes[-1]}"

@@ -1,0 +1,144 @@
+"""What rules read and return: the types of tensors, and of values built from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from symshape.algebra import Dim, prod, text
+
+MAX_ELEMENTS = 256  # a larger tensor never carries its elements
+
+DType: TypeAlias = np.dtype[Any]
+Dims: TypeAlias = tuple[Dim, ...]
+
+
+class Unknown(Exception):
+    """A rule cannot go on. The engine makes its outputs unknown, and reports a reason if given."""
+
+
+class Span(NamedTuple):
+    """The lowest and highest element of an integer tensor, both attained unless it is empty.
+
+    The elements vary only along `axes`, counted from the end. With a `step` they vary along one
+    axis, by that much from each to the next.
+    """
+
+    low: Dim
+    high: Dim
+    axes: frozenset[int] = frozenset()
+    step: int | None = None
+
+
+class TensorType:
+    """What is known about a tensor. Immutable.
+
+    `shape` holds integers and formulas. Reading it for a tensor of unknown rank ends the rule and
+    leaves its outputs unknown, so rules need no check; `dims` is the same, or None.
+    `values` are a small tensor's elements in row-major order. `spans` are a large integer
+    tensor's extremes: one for all of it, or one for each position on its last axis.
+    """
+
+    __slots__ = ("dims", "dtype", "shape", "spans", "values")
+
+    shape: Dims
+
+    def __init__(
+        self,
+        shape: Iterable[Dim] | None,
+        dtype: DTypeLike | None,
+        values: Iterable[Any] | None = None,
+        spans: tuple[Span, ...] | None = None,
+    ) -> None:
+        self.dims = None if shape is None else tuple(shape)
+        if self.dims is not None:
+            self.shape = self.dims
+        self.dtype: DType | None = None if dtype is None else np.dtype(dtype)
+        self.values = None if values is None else tuple(values)
+        self.spans = spans
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name == "shape":
+            raise Unknown
+        raise AttributeError(f"TensorType has no attribute {name!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorType, (self.dims, self.dtype, self.values, self.spans)
+
+    def __repr__(self) -> str:
+        return f"{'?' if self.dtype is None else self.dtype}{shape_text(self.dims)}"
+
+    @classmethod
+    def of(cls, array: Any, dtype: DTypeLike | None = None) -> TensorType:
+        """The type of a constant array, or of an object array of formulas with this dtype."""
+        array = np.asarray(array)
+        small = array.size <= MAX_ELEMENTS and array.dtype.kind in "biufO"
+        values = array.ravel().tolist() if small else None
+        return cls(array.shape, array.dtype if dtype is None else dtype, values)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return prod(self.shape)
+
+    @property
+    def elements(self) -> NDArray[Any] | None:
+        """`values` as an object array, on which NumPy's indexing and joining work."""
+        if self.values is None:
+            return None
+        array = np.empty(len(self.values), object)
+        array[:] = self.values
+        return array.reshape(self.shape)  # type: ignore[arg-type]
+
+    def like(self, dtype: DTypeLike | None = None) -> TensorType:
+        """A tensor of this shape, known or not, with other contents."""
+        return TensorType(self.dims, self.dtype if dtype is None else dtype)
+
+
+class Composite:
+    """A hashable value with types and formulas inside it, such as a sequence of tensors."""
+
+    __slots__ = ()
+
+    def map(self, function: Callable[[Any], Any]) -> Self:
+        """A copy with `function` applied to each type, formula, or tuple of them."""
+        raise NotImplementedError
+
+
+def is_small(shape: Iterable[Dim]) -> bool:
+    """Whether a tensor of this shape may carry its elements."""
+    count = 1
+    for dim in shape:
+        if not isinstance(dim, int) or dim > MAX_ELEMENTS:
+            return False
+        count *= dim
+    return count <= MAX_ELEMENTS
+
+
+def shape_text(dims: Iterable[Dim | None] | None) -> str:
+    if dims is None:
+        return "[...]"
+    return f"[{', '.join('?' if dim is None else text(dim) for dim in dims)}]"
+
+
+def map_formulas(value: Any, function: Callable[[Any], Any]) -> Any:
+    """A value of any kind with `function` applied to each scalar inside it."""
+    if isinstance(value, TensorType):
+        return TensorType(
+            value.dims and map(function, value.dims),
+            value.dtype,
+            value.values and map(function, value.values),
+            value.spans
+            and tuple(Span(function(s.low), function(s.high), *s[2:]) for s in value.spans),
+        )
+    if isinstance(value, Composite):
+        return value.map(lambda part: map_formulas(part, function))
+    if isinstance(value, tuple):
+        return tuple(map_formulas(item, function) for item in value)
+    return function(value)

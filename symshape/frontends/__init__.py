@@ -1,0 +1,1 @@
+"""Reading graphs from ONNX and torch.export, and writing shapes back."""

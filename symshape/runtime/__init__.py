@@ -1,0 +1,1 @@
+"""Formulas and constraints to straight-line Python or C."""

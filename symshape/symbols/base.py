@@ -1,0 +1,206 @@
+"""`Symbol`: what all kinds of symbol share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symshape.algebra import Expr, ShapeError, UndecidedError, text
+from symshape.symbols.host import ANY, Host, Kind, Operand, Pending, Ref, host_for, host_of
+
+S = TypeVar("S", bound="Symbol")
+
+_CONSTANT = Ref("")
+
+
+class Symbol(Operand):
+    """A constant, a variable that `update` gives a value, or the result of an `Operation`."""
+
+    __slots__ = ("_constant",)
+
+    _kind: ClassVar[Kind]
+    _classes: ClassVar[dict[str, type[Symbol]]] = {}
+    _constant: Any
+
+    def __init_subclass__(cls) -> None:
+        if "_kind" in vars(cls):
+            Symbol._classes[cls._kind] = cls
+
+    def __init__(self, value: Any = None, *, name: str | None = None, engine: Any = None) -> None:
+        """A constant, or without a value a variable of `engine` (by default a shared one)."""
+        if not hasattr(self, "_kind"):
+            raise TypeError(f"{type(self).__name__} is abstract; use IntSymbol or another kind")
+        if value is None:
+            self._host = host_for(engine)
+            self._ref = self._host.variable(self._kind, name)
+        else:
+            self._host, self._ref, self._constant = None, _CONSTANT, self._accept(value)
+
+    @classmethod
+    def _at(cls, host: Host, ref: Ref) -> Self:
+        symbol = cls.__new__(cls)
+        symbol._host, symbol._ref = host, ref
+        return symbol
+
+    @classmethod
+    def _accept(cls, value: Any) -> Any:
+        """`value` as plain Python data of this kind."""
+        data = plain(value)
+        if cls._kind == "float" and kind_of(data) == "int":
+            return float(data)
+        if cls._kind not in ("any", kind_of(data)):
+            raise TypeError(f"{cls.__name__} holds {cls._kind} values, not {value!r}")
+        return data
+
+    def _formula(self) -> Any:
+        return self._host.formula(self._ref) if self._host else self._constant
+
+    def _settled(self) -> Any:
+        return self._host.settled(self._ref) if self._host else self._constant
+
+    def _read(self) -> Any:
+        return self._host.read(self._ref) if self._host else self._constant
+
+    @property
+    def has_data(self) -> bool:
+        """Whether the value is known now."""
+        return self._read() is not ANY
+
+    @property
+    def can_update(self) -> bool:
+        """Whether the value can change; False for a constant."""
+        return isinstance(self._settled(), Expr | Pending)
+
+    @property
+    def value(self) -> Any:
+        """The current value. Raises UndecidedError until the variables behind it are updated."""
+        value = self.to_value()
+        if not is_complete(value):
+            raise UndecidedError(
+                f"{self} has no value yet; update its variables first, or use to_value()"
+            )
+        return value
+
+    def to_value(self, dtype: DTypeLike | None = None) -> Any:
+        """The current value, with ANY for what is not known; NumPy scalars if given a dtype."""
+        return _convert(self._read(), dtype)
+
+    def update(self, value: Any) -> None:
+        """Give a variable a value: Python or NumPy data, or another symbol's current value."""
+        if value is None or value is self:
+            return
+        assignments = list(self._assignments(self._accept(value)))
+        host = host_of([symbol for symbol, _ in assignments])
+        if host is not None:
+            host.assign([(symbol._ref, data) for symbol, data in assignments])
+
+    def _assignments(self, data: Any) -> Iterator[tuple[Symbol, Any]]:
+        if not isinstance(self._formula(), Expr | Pending):
+            raise ShapeError(f"{self!r} is a constant and cannot be updated; use a variable")
+        yield self, data
+
+    def equals(self, other: Any) -> bool:
+        """Whether the two are proven equal, whatever the current values are."""
+        theirs = as_symbol(other)._transparent()
+        return self._transparent()._equals(theirs)
+
+    def _equals(self, other: Symbol) -> bool:
+        host_of((self, other))
+        if self._host and (self._host, self._ref) == (other._host, other._ref):
+            return True
+        mine, theirs = self._formula(), other._formula()
+        return isinstance(mine, str) and mine == theirs
+
+    def _transparent(self) -> Symbol:
+        return self
+
+    def is_(self, cls: type[Symbol]) -> bool:
+        """Whether this is a symbol of that class."""
+        return self.as_optional(cls) is not None
+
+    def as_optional(self, cls: type[S]) -> S | None:
+        """This as a symbol of that class, or None."""
+        return next((s for s in (self._transparent(), self) if isinstance(s, cls)), None)
+
+    def as_(self, cls: type[S]) -> S:
+        """This as a symbol of that class. Raises TypeError if it is none."""
+        symbol = self.as_optional(cls)
+        if symbol is None:
+            raise TypeError(f"{self!r} is no {cls.__name__}")
+        return symbol
+
+    def __str__(self) -> str:
+        value = self._settled()
+        if isinstance(value, Pending):
+            return ".".join(map(str, (self._ref.name, *self._ref.path)))
+        return value if isinstance(value, str) else text(value)
+
+    def _facts(self) -> list[str]:
+        return []
+
+    def __repr__(self) -> str:
+        if not self.can_update:
+            return f"{type(self).__name__}({self._read()!r})"
+        try:
+            now = [f"now {self._read()!r}"] if self.has_data else []
+        except ShapeError:
+            now = ["the last update breaks a newer constraint"]
+        return f"{type(self).__name__}({', '.join([str(self), *self._facts(), *now])})"
+
+
+def kind_of(value: Any) -> Kind:
+    """The kind of symbol for plain data or a formula."""
+    if isinstance(value, Pending):
+        return value.kind
+    for cls in type(value).__mro__:
+        if cls.__name__ in _KINDS:
+            return _KINDS[cls.__name__]
+    raise TypeError(f"a symbol holds an int, bool, float, str or a list of them, not {value!r}")
+
+
+_KINDS: dict[str, Kind] = {
+    "int": "int", "Int": "int", "bool": "bool", "Cond": "bool", "float": "float", "Real": "float",
+    "str": "str", "tuple": "list",
+}  # fmt: skip
+
+
+def symbol_at(host: Host, ref: Ref, value: Any) -> Symbol:
+    kind = kind_of(value)
+    return Symbol._classes["list" if kind == "shape" else kind]._at(host, ref)
+
+
+def plain(value: Any) -> Any:
+    """Python data for a NumPy value, a sequence, or a symbol's current value."""
+    if isinstance(value, Symbol):
+        return value.value
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
+        return tuple(map(plain, value))
+    kind_of(value)
+    return value
+
+
+def as_symbol(value: Any) -> Symbol:
+    """A symbol as it is; data as a constant; a sequence of either as a list."""
+    if isinstance(value, Symbol):
+        return value
+    if isinstance(value, list | tuple):
+        return Symbol._classes["list"](value)
+    data = plain(value)
+    return Symbol._classes[kind_of(data)](data)
+
+
+def is_complete(value: Any) -> bool:
+    return all(map(is_complete, value)) if isinstance(value, tuple) else value is not ANY
+
+
+def _convert(value: Any, dtype: DTypeLike | None) -> Any:
+    if dtype is None or value is ANY:
+        return value
+    if isinstance(value, tuple):
+        return tuple(_convert(item, dtype) for item in value)
+    return np.dtype(dtype).type(value)

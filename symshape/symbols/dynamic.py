@@ -1,0 +1,31 @@
+"""`DynamicSymbol`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symshape.symbols.base import Symbol, as_symbol
+
+
+class DynamicSymbol(Symbol):
+    """A variable that has no kind until it is updated, and may change kind at each update.
+
+    `is_`, `as_`, `equals` and printing see through it to the value that it holds now.
+    """
+
+    __slots__ = ()
+    _kind = "any"
+
+    def __init__(self, value: Any = None, *, name: str | None = None, engine: Any = None) -> None:
+        data = None if value is None else self._accept(value)
+        super().__init__(name=name, engine=engine)
+        self.update(data)
+
+    def _transparent(self) -> Symbol:
+        return as_symbol(self.value) if self.has_data else self
+
+    def __str__(self) -> str:
+        return str(self._transparent()) if self.has_data else super().__str__()
+
+    def __repr__(self) -> str:
+        return f"DynamicSymbol({self._transparent()!r})" if self.has_data else super().__repr__()

@@ -1,0 +1,122 @@
+"""What a symbol needs from the engine that it belongs to."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from attrs import frozen
+
+from symshape.algebra import Facts, ShapeError
+
+if TYPE_CHECKING:
+    from symshape.symbols.operation import Operation
+
+
+class _Any(enum.Enum):
+    ANY = "ANY"
+
+    def __repr__(self) -> str:
+        return "ANY"
+
+    __str__ = __repr__
+
+
+ANY = _Any.ANY
+"""What `Symbol.to_value` gives for a value that is not known yet."""
+
+Kind: TypeAlias = Literal["int", "bool", "float", "str", "list", "shape", "any"]
+
+
+@frozen
+class Pending:
+    """A value that no formula can stand for. It is known once an update has pinned it."""
+
+    kind: Kind
+
+
+class Ref(NamedTuple):
+    """A value in a graph, or a part of one: `("x", ("shape", 0))` is the first dim of `x`."""
+
+    name: str
+    path: tuple[str | int, ...] = ()
+
+
+class Host(Protocol):
+    @property
+    def facts(self) -> Facts: ...
+
+    def variable(self, kind: Kind, name: str | None, declared: tuple[Any, ...] = ()) -> Ref: ...
+
+    def formula(self, ref: Ref) -> Any:
+        """The value as it was built."""
+
+    def settled(self, ref: Ref) -> Any:
+        """The value under all that has been learned since."""
+
+    def read(self, ref: Ref) -> Any:
+        """The value after the last update, with ANY for what is not known."""
+
+    def assign(self, values: Iterable[tuple[Ref, Any]]) -> None:
+        """Update variables, all or none."""
+
+    def wrap(self, ref: Ref) -> Any:
+        """The symbol or tensor for a value."""
+
+    def call(self, rule: str, *args: Any, **kwargs: Any) -> Any:
+        """Build an operation, and give its outputs as symbols or tensors."""
+
+    def operation(self, ref: Ref) -> Operation | None: ...
+
+    def describe(self, index: int) -> tuple[str, str, Mapping[str, Any], list[Ref], list[Ref]]:
+        """A step's name, label, attributes, inputs and outputs."""
+
+    def repeat(self, index: int, inputs: Iterable[Any]) -> Any:
+        """Apply a step's operator to other inputs."""
+
+
+class Operand:
+    """A handle on a value in an engine: a symbol or a tensor. A constant belongs to no engine."""
+
+    __slots__ = ("_host", "_ref")
+
+    _host: Host | None
+    _ref: Ref
+
+    @property
+    def operation(self) -> Operation | None:
+        """The operation that built this; None for a variable, an input or a constant."""
+        return self._host.operation(self._ref) if self._host else None
+
+    def _parts(self) -> Iterable[Any] | None:
+        """The items, if this is only a container of other operands."""
+        return None
+
+
+def host_of(values: Iterable[Any], found: Host | None = None) -> Host | None:
+    """The one engine behind all operands in these values, at any depth."""
+    for value in values:
+        if isinstance(value, Operand):
+            if value._host is None:
+                found = host_of(value._parts() or (), found)
+            elif found is None or found is value._host:
+                found = value._host
+            else:
+                raise ShapeError(
+                    f"{value} belongs to another engine; make all the symbols of one "
+                    "computation with the same SymbolEngine"
+                )
+        elif isinstance(value, tuple | list):
+            found = host_of(value, found)
+        elif isinstance(value, slice):
+            found = host_of((value.start, value.stop, value.step), found)
+    return found
+
+
+# The engine layer fills this in: it maps an engine, or None for the default one, to its host.
+resolvers: list[Callable[[Any], Host]] = []
+
+
+def host_for(engine: Any) -> Host:
+    return resolvers[0](engine)

@@ -1,0 +1,169 @@
+"""`ListSymbol`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from symshape.algebra import Expr, ShapeError, UndecidedError
+from symshape.symbols.base import Symbol, as_symbol, is_complete
+from symshape.symbols.host import ANY, Host, Pending, Ref, host_of
+from symshape.symbols.scalars import BoolSymbol
+
+
+class ListSymbol(Symbol):
+    """A list of symbols, such as a shape. Without items, its length is dynamic too."""
+
+    __slots__ = ("_items",)
+    _kind = "list"
+    _items: tuple[Symbol, ...] | None
+
+    def __init__(
+        self, items: Iterable[Any] | None = None, *, name: str | None = None, engine: Any = None
+    ) -> None:
+        if items is None:
+            super().__init__(name=name, engine=engine)
+            self._items = None
+        elif isinstance(items, str):
+            raise TypeError(f"ListSymbol takes a sequence of symbols or values, not {items!r}")
+        else:
+            self._host, self._ref, self._items = None, Ref(""), tuple(map(as_symbol, items))
+            host_of(self._items)
+
+    @classmethod
+    def _at(cls, host: Host, ref: Ref) -> Self:
+        symbol = super()._at(host, ref)
+        value = host.formula(ref)
+        symbol._items = None
+        if not isinstance(value, Pending):
+            symbol._items = tuple(
+                host.wrap(Ref(ref.name, (*ref.path, i))) for i in range(len(value))
+            )
+        return symbol
+
+    def _parts(self) -> tuple[Symbol, ...] | None:
+        return self._items
+
+    def _formula(self) -> Any:
+        return (
+            super()._formula() if self._items is None else tuple(s._formula() for s in self._items)
+        )
+
+    def _settled(self) -> Any:
+        return (
+            super()._settled() if self._items is None else tuple(s._settled() for s in self._items)
+        )
+
+    def _read(self) -> Any:
+        if self._host is None and self._items is not None:
+            return tuple(item._read() for item in self._items)
+        return super()._read()
+
+    @property
+    def is_dyn_len(self) -> bool:
+        """Whether an update can change the length."""
+        return self._items is None
+
+    @property
+    def all_have_data(self) -> bool:
+        """Whether every item is known now, at any depth. `has_data` asks only for the length."""
+        return is_complete(self._read())
+
+    @property
+    def can_update(self) -> bool:
+        """Whether the length or any item can change."""
+        return self._items is None or any(item.can_update for item in self._items)
+
+    @property
+    def length(self) -> Any:
+        """The length as an `IntSymbol`, which follows updates."""
+        if self._items is None and self._host:
+            return self._host.call("length", self)
+        return as_symbol(len(self))
+
+    def _assignments(self, data: Any) -> Iterator[tuple[Symbol, Any]]:
+        if self._items is None:
+            yield self, data
+            return
+        if len(data) != len(self._items):
+            raise ShapeError(f"{self} has {len(self._items)} items, but was given {list(data)}")
+        for item, value in zip(self._items, data, strict=True):
+            accepted = item._accept(value)
+            if isinstance(item._formula(), Expr | Pending | tuple):
+                yield from item._assignments(accepted)
+            elif accepted != item._formula():
+                raise ShapeError(f"{self} holds the constant {item}, but was given {value!r}")
+
+    def _equals(self, other: Symbol) -> bool:
+        if not isinstance(other, ListSymbol) or self._items is None or other._items is None:
+            return super()._equals(other)
+        return len(self) == len(other) and all(map(Symbol.equals, self._items, other._items))
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, ListSymbol | tuple | list):
+            return NotImplemented
+        theirs = as_symbol(other).as_(ListSymbol)
+        host = host_of((self, theirs))
+        if host and (self._items is None or theirs._items is None):
+            return host.call("same_data", self, theirs)
+        if len(self) != len(theirs):
+            return BoolSymbol(False)
+        return functools.reduce(operator.and_, map(operator.eq, self, theirs), BoolSymbol(True))
+
+    def __ne__(self, other: object) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else ~equal
+
+    def __hash__(self) -> int:
+        return hash((id(self._host), self._ref) if self._items is None else self._items)
+
+    def __len__(self) -> int:
+        """For a dynamic list, the length after the last update."""
+        current = self._read() if self._items is None else self._items
+        if current is ANY:
+            raise UndecidedError(f"the length of {self} is not known yet; use .length, or update")
+        return len(current)
+
+    def __iter__(self) -> Iterator[Any]:
+        """A dynamic list gives its current items, as constants."""
+        if self._items is None:
+            return map(as_symbol, self.value)
+        return iter(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        host = host_of((self, index))
+        if self._items is not None:
+            try:
+                found = self._items[index]
+                return ListSymbol(found) if isinstance(index, slice) else found
+            except UndecidedError:
+                pass  # a symbolic index
+        assert host is not None
+        return host.call("item", self, index)
+
+    def __add__(self, other: Any) -> ListSymbol:
+        if not isinstance(other, ListSymbol | tuple | list):
+            return NotImplemented
+        theirs = as_symbol(other).as_(ListSymbol)
+        host = host_of((self, theirs))
+        if host and (self._items is None or theirs._items is None):
+            joined: ListSymbol = host.call("join", self, theirs)
+            return joined
+        return ListSymbol([*self, *theirs])
+
+    def __radd__(self, other: Any) -> ListSymbol:
+        return ListSymbol(other) + self if isinstance(other, tuple | list) else NotImplemented
+
+    def __str__(self) -> str:
+        return super().__str__() if self._items is None else f"[{', '.join(map(str, self._items))}]"
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.can_update else f"ListSymbol({self})"
+
+    def _repr_latex_(self) -> str | None:
+        parts = [getattr(item, "_repr_latex_", lambda: None)() for item in self._items or ()]
+        if self._items is None or None in parts:
+            return None
+        return r"$\left[" + r",\; ".join(part.strip("$") for part in parts) + r"\right]$"
