@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from math import inf
 
 from symshape.algebra.expr import Cond, Dim, Int, Truth, node, sort_key
-from symshape.algebra.polynomials import content, from_terms, linear_in, split_constant
+from symshape.algebra.polynomials import content, linear_in, split_constant, with_constant
 from symshape.algebra.progressions import Progression
 
 
@@ -17,7 +17,7 @@ def nonnegative(value: Dim) -> Truth:
     terms, constant = split_constant(value)
     g = content(terms)
     if g > 1:
-        value = from_terms([*((m, c // g) for m, c in terms), ((), constant // g)])
+        value = with_constant(tuple([(m, c // g) for m, c in terms]), constant // g)
     divisions = [atom for monomial, _ in terms for atom in monomial if atom.op == "floordiv"]
     if len(divisions) == 1 and isinstance(divisions[0].args[1], int):
         x, d = divisions[0].args
@@ -38,15 +38,16 @@ def is_zero(value: Dim) -> Truth:
     if constant % g:
         return False
     if g != 1:
-        value = from_terms([*((m, c // g) for m, c in terms), ((), constant // g)])
+        value = with_constant(tuple([(m, c // g) for m, c in terms]), constant // g)
     return _compare("eq", value, is_zero)
 
 
 def _compare(op: str, value: Dim, again: Callable[[Dim], Truth]) -> Truth:
+    """A comparison of a choice between two constants is a choice between two truths."""
     terms, constant = split_constant(value)
-    (atom, *factors), scale = terms[0]
-    if len(terms) == 1 and not factors and atom.op == "select":
-        condition, then, otherwise = atom.args
+    monomial, scale = terms[0]
+    if monomial[0].op == "select" and len(terms) == len(monomial) == 1:
+        condition, then, otherwise = monomial[0].args
         if isinstance(then, int) and isinstance(otherwise, int):
             return choose(
                 condition, again(scale * then + constant), again(scale * otherwise + constant)

@@ -17,13 +17,19 @@ from symshape.algebra.polynomials import (
     terms_of,
 )
 from symshape.algebra.progressions import single
+from symshape.algebra.ranges import Ranges
 
 if TYPE_CHECKING:
     from symshape.algebra.facts import Facts
 
+_MAX_UNNESTED_SIZE = 24  # merging multiplies the divisors out
+
 
 def shorter_quotient(facts: Facts, atom: Int) -> Dim:
     x, d = atom.args
+    merged = unnested(facts.ranges, atom)
+    if merged is not None and size_of(merged) <= atom.size + 1:
+        return merged
     if isinstance(d, int):
         for rewrite in (_without_small_terms, _with_plain_constant):
             if (shorter := rewrite(facts, x, d)) is not None:
@@ -35,6 +41,17 @@ def shorter_quotient(facts: Facts, atom: Int) -> Dim:
         return atom
     cancelled = floordiv(a * e, b * c)
     return cancelled if size_of(cancelled) < atom.size else atom
+
+
+def unnested(ranges: Ranges, atom: Int) -> Dim | None:
+    """`(y//e + z)//d == (y + e*z)//(e*d)`, if `d` and `e` are positive."""
+    x, d = atom.args
+    inner = [part for monomial, _ in terms_of(x) for part in monomial if part.op == "floordiv"]
+    if atom.size > _MAX_UNNESTED_SIZE or len(inner) != 1 or cofactor(x, inner[0]) != 1:
+        return None
+    y, e = inner[0].args
+    positive = ranges.of(d).low > 0 and ranges.of(e).low > 0
+    return floordiv(y + e * (x - inner[0]), e * d) if positive else None
 
 
 def _without_small_terms(facts: Facts, x: Dim, d: int) -> Dim | None:

@@ -8,9 +8,10 @@ Constants are plain `int`, `bool` and `float`. Anything else is a node built by 
 from __future__ import annotations
 
 import itertools
+import operator
 import threading
-from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
-from weakref import WeakValueDictionary
+import weakref
+from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, TypeVar
 
 from symshape.algebra.errors import LimitError, UndecidedError
 
@@ -180,9 +181,27 @@ class RealVar(Real):
 
 Node = TypeVar("Node", bound=Expr)
 
+key_of = operator.attrgetter("key")
+
+_NO_VARIABLES: frozenset[Variable] = frozenset()
 _serials = itertools.count()
-_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
-_interning = threading.Lock()
+
+
+class _Entry(weakref.ref[Any]):
+    """A row of the table of living nodes. `WeakValueDictionary` would do, but is slower."""
+
+    __slots__ = ("identity",)
+    identity: Any
+    table: ClassVar[dict[Any, _Entry]] = {}
+    lock: ClassVar = threading.RLock()  # the collector may call `forget` while it is held
+
+    def forget(self) -> None:
+        with self.lock:
+            if self.table.get(self.identity) is self:
+                del self.table[self.identity]
+
+
+_interned = _Entry.table
 
 
 def _make_leaf(variable: Variable) -> None:
@@ -201,44 +220,56 @@ def size_of(value: object) -> int:
 
 
 def variables_of(value: object) -> frozenset[Variable]:
-    return value.variables if isinstance(value, Expr) else frozenset()
+    return value.variables if isinstance(value, Expr) else _NO_VARIABLES
 
 
 def node(kind: type[Node], op: str, args: tuple[Any, ...]) -> Node:
     """The one node `op(*args)`. The caller vouches for the normal form."""
-    found: Node | None = _interned.get((op, args))
+    entry = _interned.get((op, args))
+    found: Node | None = None if entry is None else entry()
     if found is not None:
         return found
-    size = 1 + sum(arg.size if isinstance(arg, Expr) else 1 for arg in args)
-    return _intern(kind(), (op, args), args, (size, op, tuple(map(sort_key, args))))
+    made = kind()
+    made.op, made.args = op, args
+    made.size = 1 + sum([arg.size if isinstance(arg, Expr) else 1 for arg in args])
+    made.key = made.size, op, tuple(map(sort_key, args))
+    return _intern(made, (op, args))
 
 
 def sum_node(terms: Terms) -> Sum:
-    found: Sum | None = _interned.get(("sum", terms))
+    entry = _interned.get(terms)
+    found: Sum | None = None if entry is None else entry()
     if found is not None:
         return found
     made = Sum()
-    made.terms = terms
-    atoms = [atom for monomial, _ in terms for atom in monomial]
-    size = len(terms) + sum(atom.size for atom in atoms)
-    structure = tuple((tuple(atom.key for atom in monomial), c) for monomial, c in terms)
-    return _intern(made, ("sum", terms), tuple(dict.fromkeys(atoms)), (size, "sum", structure))
+    size, atoms = len(terms), {}
+    for monomial, _ in terms:
+        for atom in monomial:
+            size += atom.size
+            atoms[atom] = atom
+    made.op, made.args, made.terms, made.size = "sum", tuple(atoms), terms, size
+    made.key = size, "sum", tuple([(tuple(map(key_of, monomial)), c) for monomial, c in terms])
+    return _intern(made, terms)
 
 
-def _intern(made: Node, identity: Any, args: tuple[Any, ...], key: tuple[Any, ...]) -> Node:
-    children = [arg for arg in args if isinstance(arg, Expr)]
-    made.size, made.op, _ = made.key = key
-    made.args = args
-    made.depth = 1 + max([child.depth for child in children])
+def _intern(made: Node, identity: Any) -> Node:
+    depth, variables = 0, _NO_VARIABLES
+    for arg in made.args:
+        if isinstance(arg, Expr):
+            if arg.depth > depth:
+                depth = arg.depth
+            if not arg.variables <= variables:
+                variables = variables | arg.variables if variables else arg.variables
+    made.depth, made.variables = depth + 1, variables
     if made.size > MAX_SIZE or made.depth > MAX_DEPTH:
         raise LimitError(f"a formula has over {MAX_SIZE} parts or over {MAX_DEPTH} levels")
-    made.variables = children[0].variables
-    for child in children[1:]:
-        if not child.variables <= made.variables:
-            made.variables |= child.variables
-    with _interning:
-        kept: Node = _interned.setdefault(identity, made)
-    return kept
+    entry = _Entry(made, _Entry.forget)
+    entry.identity = identity
+    with _Entry.lock:
+        rival: Node | None = _interned.setdefault(identity, entry)()
+        if rival is None:  # it has died, but is not yet forgotten
+            _interned[identity] = entry
+    return made if rival is None else rival
 
 
 # The operators above need these modules, which need the classes above.

@@ -16,18 +16,21 @@ from symshape.algebra.polynomials import (
     common_factor,
     content,
     exact_quotient,
+    from_sorted,
     from_terms,
     product,
     split_constant,
     terms_of,
+    with_constant,
     without,
 )
 
 
 def add(a: Dim, b: Dim, scale: int = 1) -> Dim:
     """`a + scale*b`."""
-    if b == 0:
-        return a
+    if type(b) is int:
+        terms, constant = split_constant(a)
+        return with_constant(terms, constant + scale * b) if b else a
     total = dict(terms_of(a))
     for monomial, coefficient in terms_of(b):
         total[monomial] = total.get(monomial, 0) + scale * coefficient
@@ -35,7 +38,9 @@ def add(a: Dim, b: Dim, scale: int = 1) -> Dim:
 
 
 def multiply(a: Dim, b: Dim) -> Dim:
-    return a if b == 1 else from_terms(product(terms_of(a), terms_of(b)).items())
+    if type(b) is int and b:
+        return a if b == 1 else from_sorted(tuple([(m, b * c) for m, c in terms_of(a)]))
+    return from_terms(product(terms_of(a), terms_of(b)).items())
 
 
 def prod(factors: Iterable[Dim]) -> Dim:
@@ -78,18 +83,20 @@ def truncdiv(a: Dim, b: Dim) -> Dim:
 
 
 def _divide_by_constant(a: Dim, d: int) -> Dim:
-    """For `d > 0`. Inside the atom, coefficients are below `d` in size and share no factor with
-    it, the first is positive, and the constant lies in `[0, d)`."""
+    """For `d > 0`. Inside the atom, no coefficient is a multiple of `d`, no factor of `d` divides
+    them all, the first is positive, and the constant lies in `[0, d)`.
+
+    `(7*x)//2` stays whole: as `3*x + x//2`, a formula would double with every layer.
+    """
     terms, constant = split_constant(a)
     # (d*q + r)//d == q + r//d
-    whole = from_terms([*((m, _toward_zero(c, d)) for m, c in terms), ((), constant // d)])
-    rest: Terms = tuple((m, c - d * _toward_zero(c, d)) for m, c in terms if c % d)
-    constant %= d
+    whole = with_constant(tuple([(m, c // d) for m, c in terms if c % d == 0]), constant // d)
+    rest: Terms = tuple([(m, c) for m, c in terms if c % d])
     if not rest:
         return whole
     # (g*x + c)//(g*d) == (x + c//g)//d
     g = gcd(content(rest), d)
-    d, inner = d // g, from_terms([*((m, c // g) for m, c in rest), ((), constant // g)])
+    d, inner = d // g, with_constant(tuple([(m, c // g) for m, c in rest]), constant % d // g)
     # (x//e + y)//d == (x + e*y)//(e*d), and -(x//e) == (e - 1 - x)//e
     nested = [(m, c // g) for m, c in rest if any(atom.op == "floordiv" for atom in m)]
     if len(nested) == 1 and len(nested[0][0]) == 1 and abs(nested[0][1]) == 1:
@@ -101,10 +108,6 @@ def _divide_by_constant(a: Dim, d: int) -> Dim:
     if rest[0][1] < 0:  # x//d == -((d - 1 - x)//d)
         return whole - _divide_by_constant(d - 1 - inner, d)
     return whole + node(Int, "floordiv", (inner, d))
-
-
-def _toward_zero(a: int, d: int) -> int:
-    return a // d if a >= 0 else -(-a // d)
 
 
 def _divide_by_formula(a: Dim, b: Int) -> Dim:
@@ -149,7 +152,7 @@ def _extreme(op: str, pick: Callable[[int, int], int], values: Iterable[Dim]) ->
             operands = [split_constant(arg + constant) for arg in terms[0][0][0].args]
         for terms, constant in operands:
             best[terms] = pick(best.get(terms, constant), constant)
-    args = sorted((from_terms([*terms, ((), c)]) for terms, c in best.items()), key=sort_key)
+    args = sorted((with_constant(terms, c) for terms, c in best.items()), key=sort_key)
     return args[0] if len(args) == 1 else node(Int, op, tuple(args))
 
 

@@ -7,12 +7,12 @@ from math import gcd
 from typing import TypeAlias
 
 from symshape.algebra.expr import Monomial
-from symshape.algebra.polynomials import Polynomial
+from symshape.algebra.polynomials import Polynomial, combine
 
 Model: TypeAlias = "dict[Monomial, int]"  # an unknown that is missing is 0, and `()` is 1
 _Rows: TypeAlias = "dict[frozenset[tuple[Monomial, int]], Polynomial]"  # by left-hand side
 
-_MAX_DEPTH = 150
+_MAX_DEPTH = 100
 _MAX_SPLINTERS = 40
 
 
@@ -36,17 +36,6 @@ class Budget:
 
 def value_at(row: Polynomial, model: Model) -> int:
     return sum([c * model.get(unknown, 0) for unknown, c in row.items()])
-
-
-def combine(a: Polynomial, p: int, b: Polynomial, q: int) -> Polynomial:
-    """`p*a + q*b`."""
-    total = a.copy() if p == 1 else {unknown: p * c for unknown, c in a.items()}
-    for unknown, c in b.items():
-        if c := total.get(unknown, 0) + q * c:
-            total[unknown] = c
-        else:
-            total.pop(unknown, None)
-    return total
 
 
 def tightened(row: Polynomial) -> Polynomial:

@@ -77,10 +77,8 @@ class Solutions:
             either = any_of([membership(var, body), *(eq(var, x) for x in points[:count])])
             yield all_of((membership(var, ends), either))
         # A progression but for a few sizes.
-        holes = [
-            run.high + period for run in self.runs if run.high + period <= hull.high != run.high
-        ]
-        holes = [hole for hole in holes if hole != inf]
+        ended = [run.high + period for run in self.runs if run.high < hull.high]
+        holes = [hole for hole in ended if hole < hull.high]
         if len(holes) <= _MAX_EXCEPTIONS:
             yield all_of((membership(var, hull), *(ne(var, hole) for hole in holes)))
 
@@ -88,14 +86,17 @@ class Solutions:
         """The longest runs in the residue class of `at`, from there up."""
         period, high = self._period, self._allowed.high
         first = None
-        while at <= high and at != inf:
+        while at <= high:
             here: dict[Any, Any] = {self._var: at}
             if evaluate(condition, here):
                 first = at if first is None else first
             elif first is not None:
                 yield spanning(first, at - period, period, first)
                 first = None
-            at += period * _steady_steps(turning, here, {self._var: at + period})
+            steps = _steady_steps(turning, here, {self._var: at + period})
+            if steps == inf:
+                break
+            at += period * steps
         if first is not None:
             yield spanning(first, high, period, first)
 

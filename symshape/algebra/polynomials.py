@@ -8,13 +8,11 @@ from math import gcd
 from typing import Any, TypeAlias
 
 from symshape.algebra.errors import LimitError
-from symshape.algebra.expr import MAX_SIZE, Dim, Int, Monomial, Sum, Terms, sum_node
+from symshape.algebra.expr import MAX_SIZE, Dim, Int, Monomial, Sum, Terms, key_of, sum_node
 
 MAX_DEGREE = 64
 
 Polynomial: TypeAlias = "dict[Monomial, int]"
-
-_atom_key = operator.attrgetter("key")
 
 
 def terms_of(value: Dim) -> Terms:
@@ -32,17 +30,27 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     kept = [term for term in terms if term[1]]
     if len(kept) > 1:
         kept.sort(key=_term_order)
-    elif not kept:
-        return 0
-    elif not kept[0][0]:
-        return kept[0][1]
-    elif kept[0][1] == 1 and len(kept[0][0]) == 1:
-        return kept[0][0][0]
-    return sum_node(tuple(kept))
+    return from_sorted(tuple(kept))
 
 
-def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[Any]]:
-    return -len(term[0]), [atom.key for atom in term[0]]
+def from_sorted(terms: Terms) -> Dim:
+    """The integer with these terms, which are in order and not zero."""
+    if len(terms) < 2:
+        monomial, coefficient = terms[0] if terms else ((), 0)
+        if not monomial:
+            return coefficient
+        if coefficient == 1 and len(monomial) == 1:
+            return monomial[0]
+    return sum_node(terms)
+
+
+def with_constant(terms: Terms, constant: int) -> Dim:
+    """The inverse of `split_constant`."""
+    return from_sorted((*terms, ((), constant)) if constant else terms)
+
+
+def _term_order(term: tuple[Monomial, int]) -> tuple[Any, ...]:
+    return -len(term[0]), *map(key_of, term[0])
 
 
 def split_constant(value: Dim) -> tuple[Terms, int]:
@@ -60,7 +68,7 @@ def times(left: Monomial, right: Monomial) -> Monomial:
         return left or right
     if len(left) + len(right) > MAX_DEGREE:
         raise LimitError(f"a formula has a degree over {MAX_DEGREE}")
-    return tuple(sorted(left + right, key=_atom_key))
+    return tuple(sorted(left + right, key=key_of))
 
 
 def product(left: Terms, right: Terms) -> Polynomial:
@@ -72,6 +80,17 @@ def product(left: Terms, right: Terms) -> Polynomial:
             monomial = times(a, b)
             result[monomial] = result.get(monomial, 0) + p * q
     return result
+
+
+def combine(a: Polynomial, p: int, b: Polynomial, q: int) -> Polynomial:
+    """`p*a + q*b`."""
+    total = a.copy() if p == 1 else {monomial: p * c for monomial, c in a.items()}
+    for monomial, c in b.items():
+        if c := total.get(monomial, 0) + q * c:
+            total[monomial] = c
+        else:
+            total.pop(monomial, None)
+    return total
 
 
 def without(monomial: Monomial, factor: Monomial) -> Monomial | None:

@@ -91,11 +91,17 @@ def _remainders(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
         if isinstance(d, int):  # x % d == d - 1 - (d - 1 - x) % d
             spellings.append((-scale, d - 1 - x, d))
         rests = [(value - k * (y % d), (k, y, d)) for k, y, d in spellings]
-        rest, remainder = min(rests, key=lambda option: len(terms_of(option[0])))
+        rest, remainder = min(rests, key=_clutter)
         if len(split_constant(rest)[0]) + 1 < len(split_constant(value)[0]):
             value = rest
             found.append(remainder)
     return found, value
+
+
+def _clutter(option: tuple[Dim, tuple[Dim, Dim, Dim]]) -> tuple[int, bool, bool]:
+    rest, (_, dividend, _) = option
+    terms, constant = split_constant(rest)
+    return len(terms), split_constant(dividend)[1] != 0, constant != 0
 
 
 def _signed_terms(value: Dim) -> tuple[list[Printed], list[Printed]]:
@@ -157,5 +163,7 @@ def _comparison(op: str, value: Int) -> Printed:
         op != "ge" and len(subtracted) == 1 < len(added) and not subtracted[0][0].isdigit()
     ):
         added, subtracted, sign = subtracted, added, sign.replace(">", "<")
+    if constant > 0 and not subtracted and len(added) > 1 and added[-1][0].isdigit():
+        added, subtracted = added[:-1], [(f"-{added[-1][0]}", ADD)]  # a + 3 >= 0 as a >= -3
     left, right = (_bracket(_sum(side, []), ADD) for side in (added, subtracted))
     return f"{left} {sign} {right}", COMPARE

@@ -7,7 +7,7 @@ from math import inf, prod
 
 from symshape.algebra.expr import Int, Monomial
 from symshape.algebra.linear import Budget, Model
-from symshape.algebra.polynomials import Polynomial, product, without
+from symshape.algebra.polynomials import Polynomial, combine, common_factor, product, without
 from symshape.algebra.progressions import Progression, single, spanning
 from symshape.algebra.ranges import Ranges
 
@@ -30,7 +30,9 @@ class Products:
         self._model, self._ranges = model, ranges
         negated = [{monomial: -c for monomial, c in row.items()} for row in equations]
         self._rows_with: dict[Monomial, list[Polynomial]] = {}
-        for row in (*rows, *equations, *negated):
+        self._rows = (*rows, *equations, *negated)
+        self._known_ranges: dict[Monomial, Progression] = {(): single(1)}
+        for row in self._rows:
             for monomial in row:
                 self._rows_with.setdefault(monomial, []).append(row)
         self.wrong = [
@@ -41,9 +43,11 @@ class Products:
 
     def cuts(self, budget: Budget) -> list[Polynomial]:
         """A few products that are `>= 0` in truth but not in the model; the plainest first."""
+        if cancelled := [row for row in self._cancellations() if self._value(row) < 0]:
+            return cancelled
         found: dict[frozenset[tuple[Monomial, int]], tuple[int, Polynomial]] = {}
         for left, right in self._pairs():
-            budget.spend(1)
+            budget.spend(2)
             terms = product(tuple(left.items()), tuple(right.items()))
             row = {monomial: c for monomial, c in terms.items() if c}
             new = [monomial for monomial in row if monomial and monomial not in self._rows_with]
@@ -51,6 +55,17 @@ class Products:
                 found[frozenset(row.items())] = sum(len(monomial) > 1 for monomial in new), row
         ranked = sorted(found.values(), key=lambda cut: (cut[0], len(cut[1])))
         return [row for novelty, row in ranked[:_MAX_CUTS] if novelty == ranked[0][0]]
+
+    def _cancellations(self) -> Iterator[Polynomial]:
+        """From `f*y + c >= 0` and `f >= 0`: `y >= 1` if `c < 0`, else `y >= -c/f` if `f > 0`."""
+        for row in self._rows:
+            terms = tuple(term for term in row.items() if term[0])
+            shared = common_factor(terms)[0] if len(terms) > 1 else ()
+            factor = tuple(atom for atom in shared if self._range((atom,)).low >= 0)
+            least, c = self._range(factor).low, row.get((), 0)
+            if factor and (c < 0 or least > 0):
+                y = {without(monomial, factor) or (): scale for monomial, scale in terms}
+                yield combine(y, 1, {(): -1 if c < 0 else c // least}, 1)
 
     def _pairs(self) -> Iterator[tuple[Polynomial, Polynomial]]:
         for monomial in self.wrong:
@@ -72,17 +87,22 @@ class Products:
         return self._bounds(monomial) + related
 
     def _bounds(self, monomial: Monomial) -> list[Polynomial]:
-        values = single(1)
-        for atom in monomial:
-            values = values.times(self._stated((atom,), self._ranges.of(atom)))
-        return bound_rows(monomial, self._stated(monomial, values))
+        return bound_rows(monomial, self._range(monomial))
 
-    def _stated(self, monomial: Monomial, values: Progression) -> Progression:
+    def _range(self, monomial: Monomial) -> Progression:
+        """By the ranges of its atoms, and by the rows that hold nothing else."""
+        if monomial in self._known_ranges:
+            return self._known_ranges[monomial]
+        if len(monomial) == 1:
+            values = self._ranges.of(monomial[0])
+        else:
+            values = self._range(monomial[:1]).times(self._range(monomial[1:]))
         for row in self._rows_with.get(monomial, ()):
             if len(row) - (() in row) == 1:
                 c, constant = row[monomial], row.get((), 0)
                 side = spanning(-(constant // c), inf) if c > 0 else spanning(-inf, constant // -c)
                 values = values.meet(side) or values
+        self._known_ranges[monomial] = values
         return values
 
     def pivot(self) -> Int:

@@ -73,6 +73,8 @@ class Progression(NamedTuple):
 
     def unscaled(self, scale: int) -> Progression | None:
         """The integers `x` with `scale*x` in this set, if there are any."""
+        if abs(scale) == 1:
+            return self if scale == 1 else ZERO.plus(self, -1)
         multiples = self.meet(Progression(-inf, inf, abs(scale)))
         if multiples is None:
             return None

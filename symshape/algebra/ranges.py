@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import inf
 from typing import Any
 
 from symshape.algebra import real_bounds
 from symshape.algebra.expr import Cond, Dim, Expr, Int, Monomial, Sum, Terms, Truth, Var
-from symshape.algebra.polynomials import cofactor, exact_quotient, split_constant, terms_of
+from symshape.algebra.polynomials import cofactor, combine, exact_quotient, split_constant, terms_of
 from symshape.algebra.progressions import (
     INTEGERS,
     NATURALS,
@@ -20,6 +21,7 @@ from symshape.algebra.progressions import (
 from symshape.algebra.real_bounds import Interval
 from symshape.algebra.reals import COMPARISONS
 
+_ONE = single(1)
 _MAX_RELAXED_SIZE = 80
 _MAX_NARROWED_TERMS = 12
 
@@ -62,7 +64,7 @@ class Ranges:
 
     def of_monomial(self, monomial: Monomial) -> Progression:
         if len(monomial) < 2:
-            return self.of(monomial[0] if monomial else 1)
+            return self.of(monomial[0]) if monomial else _ONE
         result = self.of(monomial[0])
         for atom in monomial[1:]:
             result = result.times(self.of(atom))
@@ -72,36 +74,40 @@ class Ranges:
             result = result.meet(stated) or result
         return result
 
-    def _of_terms(self, terms: Terms) -> Progression:
+    def _of_terms(self, terms: Iterable[tuple[Monomial, int]]) -> Progression:
         total = ZERO
         for monomial, coefficient in terms:
             total = total.plus(self.of_monomial(monomial), coefficient)
         return total
 
     def _of_sum(self, value: Sum) -> Progression:
+        """Term by term, `x - 4*(x//4)` is unbounded. So also try `x - x % d` for `d*(x//d)`."""
         total = self._of_terms(value.terms)
-        if value.depth > 1 and len(value.args) > 1 and value.size <= _MAX_RELAXED_SIZE:
-            for atom in reversed(value.args):
-                if atom.op == "floordiv" and (relaxed := self._by_remainder(value, atom)):
-                    return total.meet(relaxed) or total
-        return total
+        if value.depth == 1 or value.size > _MAX_RELAXED_SIZE:
+            return total
+        if sum([len(atom.variables) for atom in value.args]) == len(value.variables):
+            return total  # no two atoms share a variable, so nothing can cancel
+        relaxed = self._by_constant_remainders(value) or self._by_remainder(value)
+        return (relaxed and total.meet(relaxed)) or total
 
-    def _by_remainder(self, value: Sum, quotient: Int) -> Progression | None:
-        """Term by term, `x - 4*(x//4)` is unbounded. So put `x - x % d` for `d*(x//d)`."""
-        x, d = quotient.args
-        others = [atom for atom in value.args if atom is not quotient]
-        if all(quotient.variables.isdisjoint(atom.variables) for atom in others):
-            return None
-        factor = cofactor(value, quotient)
-        if isinstance(d, int) and isinstance(factor, int):
-            scaled = self.of(d * (value - factor * quotient) + factor * x)
-            return scaled.plus(self.of(x).modulo(d), -factor).unscaled(d)
-        multiple, divisor = exact_quotient(factor, d), self.of(d)
-        if multiple is None or divisor.low <= 0:
-            return None
-        remainder = self.of(x).modulo(d) if isinstance(d, int) else spanning(0, divisor.high - 1)
-        rest = self.of(value - factor * quotient + multiple * x)
-        return rest.plus(self.of(multiple).times(remainder), -1)
+    def _by_constant_remainders(self, value: Sum) -> Progression | None:
+        terms, remainders, scale = dict(value.terms), ZERO, 1
+        for atom in reversed(value.args):
+            if atom.op == "floordiv" and type(atom.args[1]) is int and (atom,) in terms:
+                (x, d), c = atom.args, terms.pop((atom,))
+                terms, scale = combine(terms, d, dict(terms_of(x)), c), scale * d
+                remainders = ZERO.plus(remainders, d).plus(self.of(x).modulo(d), -c)
+        return remainders.plus(self._of_terms(terms.items())).unscaled(scale) if scale > 1 else None
+
+    def _by_remainder(self, value: Sum) -> Progression | None:
+        for atom in reversed(value.args):
+            if atom.op == "floordiv" and (divisor := self.of(atom.args[1])).low > 0:
+                (x, d), factor = atom.args, cofactor(value, atom)
+                if (multiple := exact_quotient(factor, d)) is not None:
+                    remainder = spanning(0, divisor.high - 1)
+                    rest = self.of(value - factor * atom + multiple * x)
+                    return rest.plus(self.of(multiple).times(remainder), -1)
+        return None
 
     def _of_atom(self, atom: Int) -> Progression:
         op, args = atom.op, atom.args

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from symshape.algebra.cases import PIECEWISE, cases_of
-from symshape.algebra.conditions import all_of, any_of, eq, implies, is_zero, ne, negate
+from symshape.algebra.conditions import all_of, any_of, conjuncts, eq, implies, ne
 from symshape.algebra.expr import Cond, Dim, Int, Truth, size_of
 from symshape.algebra.facts import Facts
 from symshape.algebra.polynomials import (
@@ -35,11 +35,12 @@ def rephrased(facts: Facts, original: Truth) -> Truth:
         for rule in (_split_product, _split_extreme, _cancelled):
             if (plainer := rule(facts, condition.op, condition.args[0])) is not None:
                 return rephrased(facts, plainer)
-    guesses = [guess for guess in _guesses(condition) if size_of(guess) < size_of(condition)]
+    limit = size_of(condition)
+    guesses = [x for x in _guesses(condition) if all(size_of(y) < limit for y in conjuncts(x))]
     for guess in guesses[:_MAX_GUESSES]:
         same = facts.holds(implies(guess, condition)) and facts.holds(implies(condition, guess))
         if same and always_defined(facts, condition):
-            return rephrased(facts, guess)
+            return all_of(rephrased(facts, part) for part in conjuncts(guess))
     return condition
 
 
@@ -78,7 +79,7 @@ def _cancelled(facts: Facts, op: str, value: Int) -> Truth | None:
             if op == "ge" and facts.holds(factor > 0):
                 return rest >= offset
             if op != "ge" and facts.holds(ne(factor, 0)):
-                return is_zero(rest) if op == "eq" else negate(is_zero(rest))
+                return eq(rest, 0) if op == "eq" else ne(rest, 0)
     return None
 
 

@@ -7,25 +7,25 @@ what to add next: a case split, a fact that it breaks, or a product of rows.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from math import prod
+from math import gcd, prod
 from typing import Any, TypeAlias
 
 from symshape.algebra.cases import PIECEWISE, cases_of
 from symshape.algebra.conditions import eq, negate
+from symshape.algebra.divisions import unnested
 from symshape.algebra.errors import LimitError
 from symshape.algebra.expr import Cond, Dim, Int, Monomial, Truth, Var
-from symshape.algebra.linear import Budget, GaveUp, Model, combine, solve, tightened
-from symshape.algebra.polynomials import Polynomial, product, terms_of
+from symshape.algebra.linear import Budget, GaveUp, Model, solve, tightened
+from symshape.algebra.polynomials import Polynomial, combine, product, terms_of
 from symshape.algebra.products import Products, bound_rows
 from symshape.algebra.ranges import Ranges
 from symshape.algebra.walking import evaluate
 
 Values: TypeAlias = "dict[Any, Any]"
 
-STEPS = 8_000
 _MAX_SPLITS = 40
 _MAX_PIVOTS = 4
-_MAX_CUT_ROUNDS = 6
+_MAX_CUT_ROUNDS = 3
 _MAX_RESIDUES = 8
 _FACTS_AT_ONCE = 4
 
@@ -85,6 +85,8 @@ class _Branch:
 
     def zero(self, row: Polynomial) -> None:
         row = _replaced(row, self.solved)
+        if (g := gcd(*row.values())) > 1:
+            row = {monomial: c // g for monomial, c in row.items()}
         atoms = [atom for monomial in row for atom in monomial]
         lone = [x for x in atoms if row.get((x,)) in (1, -1) and atoms.count(x) == 1]
         if not lone:
@@ -109,6 +111,8 @@ class _Branch:
             remainder = combine(x, 1, product(tuple(d.items()), terms_of(atom)), -1)
             self.at_least_zero(remainder)
             self.at_least_zero(combine(combine(d, 1, remainder, -1), 1, {(): 1}, -1))
+            if (single := unnested(self.ranges, atom)) is not None:
+                self.zero(self.row(atom - single))
         elif atom.op in PIECEWISE or atom.op == "floordiv":
             if atom.op in ("min", "max"):
                 sign = 1 if atom.op == "min" else -1
@@ -177,10 +181,14 @@ class Search:
     """
 
     def __init__(
-        self, ranges: Ranges, start: Values, broken: Callable[[Values, Iterable[Var]], list[Cond]]
+        self,
+        ranges: Ranges,
+        start: Values,
+        broken: Callable[[Values, Iterable[Var]], list[Cond]],
+        steps: int,
     ) -> None:
         self._ranges, self._start, self._broken = ranges, start, broken
-        self._budget = Budget(STEPS)
+        self._budget = Budget(steps)
 
     def run(self, goal: Truth, facts: Iterable[Cond]) -> Values | None:
         """A point, or None if there is none. Raises `GaveUp`. `facts` are those to begin with."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,8 @@ from symshape.algebra.cases import PIECEWISE
 from symshape.algebra.conditions import all_of, any_of, eq, implies, ne, negate
 from symshape.algebra.errors import LimitError
 from symshape.algebra.expr import Cond, Dim, Expr, Int, Sum, Truth, size_of
-from symshape.algebra.integers import broadcast, maximum, minimum, select
-from symshape.algebra.walking import parts_of, rebuild, substitute
+from symshape.algebra.integers import broadcast, floordiv, maximum, minimum, select
+from symshape.algebra.walking import EVALUATORS, parts_of, rebuild, substitute
 
 if TYPE_CHECKING:
     from symshape.algebra.facts import Facts
@@ -73,7 +73,7 @@ class Simplifier:
         if isinstance(value, Sum):
             return self._sum(value)
         if value.op == "floordiv":
-            return divisions.shorter_quotient(self._facts, value)
+            return self._quotient(value)
         return self._extreme(value) if value.op in PIECEWISE else value
 
     def _constant(self, value: Int) -> int | None:
@@ -90,7 +90,9 @@ class Simplifier:
 
     def _extreme(self, atom: Int) -> Dim:
         """Drop an operand without which the result is the same; the longest first."""
-        for loser in reversed(atom.args if len(atom.args) <= _MAX_OPERANDS else ()):
+        if len(atom.args) > _MAX_OPERANDS:
+            return atom
+        for loser in reversed(self._never_seen_to_win(atom)):
             rest = [arg for arg in atom.args if arg is not loser]
             if atom.op == "broadcast":
                 if self._equal(atom, broadcast(*rest)):
@@ -101,6 +103,15 @@ class Simplifier:
             elif self._facts.holds(any_of(arg >= loser for arg in rest)):
                 return maximum(*rest)
         return atom
+
+    def _never_seen_to_win(self, atom: Int) -> list[Dim]:
+        suspects = list(atom.args)
+        for values in zip(*map(self._facts.samples, atom.args), strict=True):
+            if None not in values and values.count(best := EVALUATORS[atom.op](*values)) == 1:
+                suspects = [arg for arg in suspects if arg is not atom.args[values.index(best)]]
+                if not suspects:
+                    break
+        return suspects
 
     def _select(self, value: Expr) -> Any:
         condition = self.visit(value.args[0])
@@ -135,24 +146,35 @@ class Simplifier:
                 return rest
         return condition
 
+    def _quotient(self, atom: Int) -> Dim:
+        shorter = divisions.shorter_quotient(self._facts, atom)
+        if shorter is not atom or not isinstance(dividend := atom.args[0], Sum):
+            return shorter
+        # Rounding may hide a clamp: (max(n - 1, 0) + 1)//2 == n//2
+        return self._first_equal(atom, (floordiv(x, atom.args[1]) for x in _unclamped(dividend, 1)))
+
     def _sum(self, value: Sum) -> Dim:
         shorter = divisions.multiplied_out(self._facts, value)
         if shorter is not value:
             return shorter
-        for guess in self._guesses(value):
-            if size_of(guess) < value.size and self._equal(value, guess):
-                return guess
-        return value
-
-    def _guesses(self, value: Sum) -> Iterator[Dim]:
-        """What a sum would be if its atoms made up for each other."""
-        pieces = [atom for atom in value.args if atom.op in ("min", "max")]
-        if len(pieces) > 1 and prod(len(atom.args) for atom in pieces) <= _MAX_GUESSES:
-            for operands in product(*(atom.args for atom in pieces)):  # min(k, n) + max(n - k, 0)
-                yield substitute(value, dict(zip(pieces, operands, strict=True)))
-        trend = divisions.trend(value)  # n//2 + (n + 1)//2
+        # Atoms may make up for each other: min(k, n) + max(n - k, 0) == n//2 + (n + 1)//2 == n
+        guesses = list(_unclamped(value, 2))
+        trend = divisions.trend(value)
         if trend is not None and (offset := next(self._facts.samples(value - trend))) is not None:
-            yield trend + offset
+            guesses.append(trend + offset)
+        return self._first_equal(value, guesses)
+
+    def _first_equal(self, value: Int, guesses: Iterable[Dim]) -> Dim:
+        shorter = (guess for guess in guesses if size_of(guess) < value.size)
+        return next((guess for guess in shorter if self._equal(value, guess)), value)
 
     def _equal(self, a: Dim, b: Dim) -> bool:
         return self._facts.holds(eq(a, b))
+
+
+def _unclamped(value: Sum, at_least: int) -> Iterator[Dim]:
+    """The sum with an operand put for each `min` and `max`, if it has that many of them."""
+    pieces = [atom for atom in value.args if atom.op in ("min", "max")]
+    if len(pieces) >= at_least and prod(len(atom.args) for atom in pieces) <= _MAX_GUESSES:
+        for operands in product(*(atom.args for atom in pieces)):
+            yield substitute(value, dict(zip(pieces, operands, strict=True)))

@@ -86,9 +86,12 @@ def _tidy_group(base: Facts, current: Sourced) -> Sourced:
             return {False: current[False]}
         if current.keys() <= solved.keys() | others.keys():
             break
-    if not others and len({variables_of(condition) for condition in current}) == 1:
-        return {c: sources for c, sources in current.items() if not base.holds(c)}
-    kept = set(_independent(base, sorted(current, key=sort_key)))
+    kept: set[Truth] = set()
+    for group in _groups(current):
+        if group.keys() <= solved.keys():  # one variable's ends and step: none implies another
+            kept.update(condition for condition in group if not base.holds(condition))
+        else:
+            kept.update(_independent(base, sorted(group, key=sort_key)))
     return {condition: sources for condition, sources in current.items() if condition in kept}
 
 
@@ -183,9 +186,10 @@ class _OneVariable:
         before, self._allowed = self._allowed, values
         if values.step != before.step:
             self._step |= sources
-        if values.low - max(values.step, 1) >= before.low and values.low != before.low:
+        stride = max(values.step, 1)  # an end that moved by less only followed the step
+        if values.low > before.low and values.low - stride >= before.low:
             self._low = sources
-        if values.high + max(values.step, 1) <= before.high and values.high != before.high:
+        if values.high < before.high and values.high + stride <= before.high:
             self._high = sources
 
     def conditions(self) -> list[tuple[Truth, frozenset[int]]]:

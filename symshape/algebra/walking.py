@@ -28,7 +28,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     **{op: partial(reals.to_int, op) for op in reals.ROUNDINGS},
     **{op: partial(reals.compare, op) for op in reals.COMPARISONS},
 }
-_EVALUATORS: dict[str, Callable[..., Any]] = {
+EVALUATORS: dict[str, Callable[..., Any]] = {
     "floordiv": lambda a, b: a // b if b else None,
     "min": min,
     "max": max,
@@ -110,7 +110,7 @@ def evaluate(value: Any, known: dict[Any, Any]) -> Any:
             absorbing = op == "or"
             result = absorbing if absorbing in args else None if None in args else not absorbing
         else:
-            result = None if None in args else _EVALUATORS[op](*args)
+            result = None if None in args else EVALUATORS[op](*args)
     if result is not None:
         known[value] = result
     return result

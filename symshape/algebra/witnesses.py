@@ -6,6 +6,7 @@ Witnesses only ever lead to "unknown" or suggest what to prove, so no verdict re
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from math import inf
 from typing import Any
 from zlib import crc32
 
@@ -15,6 +16,8 @@ from symshape.algebra.ranges import Ranges
 from symshape.algebra.search import Search, Values
 from symshape.algebra.walking import evaluate
 
+PROOF_STEPS = 4_000
+_REPAIR_STEPS = 500
 _MAX_MOVED = 4
 _FACTS_TO_BEGIN_WITH = 8
 _STRIDE = 5040  # small divisors divide it, so that floor divisions show their true slope
@@ -97,15 +100,23 @@ class Witness:
         """A legal point where the goal holds, or None if there is none. Raises `GaveUp`."""
         self.value(goal)
         self._evaluate(goal)
-        return self._search(goal)
+        return self._search(goal, PROOF_STEPS)
 
     def _evaluate(self, expr: Expr) -> Any:
         for var in expr.variables:
             if var not in self._values:
-                start = self._base + crc32(var.name.encode(errors="replace")) % (self._spread + 1)
-                value = self._ranges.of(var).nearest(start) if type(var) is Var else start + 0.5
-                self._values[var] = self._known[var] = value
+                self._values[var] = self._known[var] = self._start(var)
         return evaluate(expr, self._known)
+
+    def _start(self, var: Variable) -> int | float:
+        start = self._base + crc32(var.name.encode(errors="replace")) % (self._spread + 1)
+        if not isinstance(var, Var):
+            return start + 0.5
+        allowed = self._ranges.of(var)
+        if self._spread and start > allowed.high and allowed.low != -inf:
+            quarter = (allowed.high - allowed.low) // 4  # stay well inside, and leave room for sums
+            start = allowed.low + quarter + start % (quarter + 1)
+        return allowed.nearest(start)
 
     def _move(self, values: Values) -> None:
         self._values, self._known = values, values.copy()
@@ -113,12 +124,10 @@ class Witness:
     def _catch_up(self) -> None:
         news, self.news = self.news, []
         facts = [item for item in news if isinstance(item, Cond) and item in self._relations]
-        for var in news:
-            if type(var) is Var and var in self._values:
-                allowed = self._ranges.of(var)
-                if not allowed.has(self._values[var]):
-                    self._move(self._values | {var: allowed.nearest(self._values[var])})
-                    facts += self._relations.of(var)
+        for var in [item for item in news if isinstance(item, Var) and item in self._values]:
+            if not self._ranges.of(var).has(self._values[var]):
+                self._move(self._values | {var: self._start(var)})
+                facts += self._relations.of(var)
         for fact in [fact for fact in facts if not self._evaluate(fact)]:
             if not self._evaluate(fact) and not self._repair(fact):
                 self._unmet.append(fact)
@@ -131,14 +140,14 @@ class Witness:
         values = self._nudged(fact, True)
         if values is None and self._tainted.isdisjoint(fact.variables):
             try:
-                values = self._search(fact)
+                values = self._search(fact, _REPAIR_STEPS)
             except GaveUp:
                 return False
         if values is not None:
             self._move(values)
         return values is not None
 
-    def _search(self, goal: Cond) -> Values | None:
+    def _search(self, goal: Cond, steps: int) -> Values | None:
         unmet = [] if self._tainted.isdisjoint(goal.variables) else self._unmet
 
         def broken(point: Values, moved: Iterable[Var]) -> list[Cond]:
@@ -149,7 +158,8 @@ class Witness:
         near = [
             f for f in self._relations.touching(goal.variables) if f.variables <= goal.variables
         ]
-        return Search(self._ranges, self._values, broken).run(goal, near[:_FACTS_TO_BEGIN_WITH])
+        search = Search(self._ranges, self._values, broken, steps)
+        return search.run(goal, near[:_FACTS_TO_BEGIN_WITH])
 
     def _nudged(self, condition: Cond, outcome: bool) -> Values | None:
         """A point one move away with this outcome, where every fact that held still does."""
