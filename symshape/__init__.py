@@ -9,6 +9,7 @@ from symshape.engine.engine import SymbolEngine
 from symshape.engine.program import Program
 from symshape.engine.registry import rule
 from symshape.engine.reports import Constraint, Diagnostic
+from symshape.engine.static_shapes import ListShape, NoShape, Shape, TupleShape
 from symshape.engine.tensor import Tensor
 from symshape.engine.types import TensorType
 from symshape.frontends.loading import annotate_onnx, from_onnx
@@ -37,16 +38,20 @@ __all__ = [
     "DynamicSymbol",
     "FloatSymbol",
     "IntSymbol",
+    "ListShape",
     "ListSymbol",
+    "NoShape",
     "Operation",
     "Program",
     "ScalarSymbol",
+    "Shape",
     "ShapeError",
     "StrSymbol",
     "Symbol",
     "SymbolEngine",
     "Tensor",
     "TensorType",
+    "TupleShape",
     "UndecidedError",
     "annotate_onnx",
     "count_flops",
