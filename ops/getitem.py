@@ -1,0 +1,236 @@
+"""NumPy's indexing: basic and advanced, in any mix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from symshape.algebra import Dim, Expr, ShapeError, Truth, all_of, any_of, eq, select
+from symshape.engine.context import Context
+from symshape.engine.registry import rule
+from symshape.engine.types import Dims, TensorType, is_small, shape_text
+from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
+from symshape.ops.gather import gather
+from symshape.ops.reshape import with_shape
+from symshape.ops.selection import count_true
+from symshape.ops.slicing import normalise_slice, take_range
+from symshape.ops.spans import whole_span
+from symshape.ops.values import as_integer, as_tensor, leaves
+
+# An integer or a bool is a tensor of rank 0, and a sequence is a tensor too.
+Entry: TypeAlias = TensorType | slice | EllipsisType | None
+
+
+class IndexingError(ShapeError, IndexError):
+    """An index that does not fit its tensor."""
+
+
+class _Selection(NamedTuple):
+    entries: list[tuple[int, Entry]]  # each with the first axis that it indexes
+    shape: list[Dim]
+    advanced: bool
+
+
+def _entry(op: Context, item: Any) -> Entry:
+    if item is None or item is ...:
+        return item
+    if isinstance(item, slice):
+        parts = (item.start, item.stop, item.step)
+        return slice(*(p if p is None else as_integer(p, "a slice's bound") for p in parts))
+    refusal = f"an index is an integer, slice, ..., None, or integer or bool array, not {item!r}"
+    try:
+        tensor = as_tensor(op, item)
+    except TypeError:
+        raise IndexingError(refusal) from None
+    if not isinstance(item, TensorType) and tensor.size == 0 and tensor.dtype != bool:
+        return TensorType(tensor.shape, "int64", ())
+    if tensor.dtype is None or tensor.dtype.kind not in "biu":
+        raise IndexingError(refusal)
+    return tensor
+
+
+def _is_mask(entry: Entry) -> bool:
+    return isinstance(entry, TensorType) and entry.dtype == bool
+
+
+def _axes_used(entry: Entry) -> int:
+    if isinstance(entry, TensorType):
+        return entry.rank if _is_mask(entry) else 1
+    return int(isinstance(entry, slice))
+
+
+def _placed(op: Context, index: Any, rank: int) -> Iterator[tuple[int, Entry]]:
+    """The entries with their axes. Full slices follow the ellipsis, which itself takes no axis."""
+    entries = [_entry(op, item) for item in (index if isinstance(index, tuple) else (index,))]
+    if entries.count(...) > 1:
+        raise IndexingError("an index can have only one ellipsis")
+    spare = rank - sum(map(_axes_used, entries))
+    if spare < 0:
+        raise IndexingError(f"too many indices: {rank - spare} axes are indexed, of {rank}")
+    gap = entries.index(...) + 1 if ... in entries else len(entries)
+    entries[gap:gap] = [slice(None)] * spare
+    axis = 0
+    for entry in entries:
+        yield axis, entry
+        axis += _axes_used(entry)
+
+
+def _require(op: Context, condition: Truth, message: str) -> None:
+    if op.prove(condition) is False:
+        raise IndexingError(message)
+    op.require(condition, message)
+
+
+def require_within(op: Context, indices: TensorType, size: Dim, unless: Truth = False) -> None:
+    """Each index lies in `[-size, size)`. Whatever they are, an empty axis has room for none."""
+    ends: Sequence[Dim] = ()
+    if indices.values and any(isinstance(value, Expr) for value in indices.values):
+        ends = list(dict.fromkeys(indices.values))
+    elif span := whole_span(indices):
+        ends = [span.low, span.high]
+    for end in ends:
+        fits = (end >= -size) & (end < size)
+        _require(op, unless | fits, f"index {end} is out of range for an axis of size {size}")
+    _require(op, unless | (size >= 1), "an axis of size 0 has nothing to index")
+
+
+def _require_mask_fits(op: Context, mask: TensorType, shape: Sequence[Dim]) -> None:
+    for own, size in zip(mask.shape, shape, strict=False):
+        # NumPy lets a mask's empty axis stand for an axis of any size.
+        if not op.holds(eq(own, size)):
+            fits = eq(own, size) | (not op.assume(own >= 1) and eq(own, 0))
+            _require(op, fits, f"a mask of shape {shape_text(mask.shape)} is on an axis of {size}")
+
+
+def _select(op: Context, shape: Dims, index: Any, counts: Sequence[Dim | None]) -> _Selection:
+    entries = list(_placed(op, index, len(shape)))
+    arrays = {i: (axis, e) for i, (axis, e) in enumerate(entries) if isinstance(e, TensorType)}
+    known = iter(counts)
+    shapes = []
+    for axis, array in arrays.values():
+        if _is_mask(array):
+            _require_mask_fits(op, array, shape[axis:])
+            count = next(known, None)
+            shapes.append((count_true(op, array) if count is None else count,))
+        else:
+            shapes.append(array.shape)  # type: ignore[arg-type]
+    try:
+        points = broadcast_shapes(op, *shapes)
+    except ShapeError as error:
+        raise IndexingError(f"the index arrays do not go together: {error}") from None
+    nothing = any_of(eq(size, 0) for size in points)
+    for axis, array in arrays.values():
+        if not _is_mask(array):
+            require_within(op, array, shape[axis], unless=array.rank > 0 and nothing)
+
+    adjacent = arrays and max(arrays) - min(arrays) == len(arrays) - 1
+    sizes = [] if adjacent else list(points)
+    for position, (axis, entry) in enumerate(entries):
+        if entry is None:
+            sizes.append(1)
+        elif isinstance(entry, slice):
+            whole = entry == slice(None)
+            sizes.append(shape[axis] if whole else normalise_slice(op, entry, shape[axis]).length)
+        elif adjacent and position == min(arrays):
+            sizes += points
+    return _Selection(entries, [op.simplify(size) for size in sizes], bool(points))
+
+
+def _constant_index(entries: Sequence[tuple[int, Entry]]) -> tuple[Any, ...] | None:
+    """The index as NumPy takes it, if it holds no formula and nothing unknown."""
+    index: list[Any] = []
+    for _, entry in entries:
+        parts: Any = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else ()
+        parts = entry.values if isinstance(entry, TensorType) else parts
+        if parts is None or any(isinstance(part, Expr) for part in parts):
+            return None
+        is_array = isinstance(entry, TensorType)
+        index.append(np.array(entry.elements, entry.dtype) if is_array else entry)  # type: ignore[union-attr]
+    return tuple(index)
+
+
+@rule
+def getitem(
+    op: Context, tensor: TensorType, index: Any, counts: Sequence[Dim | None] = ()
+) -> TensorType:
+    """`tensor[index]`. `counts` say how many elements each mask selects, where that is known."""
+    if tensor.dims is None or any(
+        isinstance(x, TensorType) and x.dims is None for x in leaves(index)
+    ):
+        return TensorType(None, tensor.dtype)
+    entries, shape, advanced = _select(op, tensor.shape, index, counts)
+    elements = tensor.elements
+    if elements is not None and is_small(shape) and (constant := _constant_index(entries)):
+        return TensorType.of(np.array(elements[constant], object), tensor.dtype)
+    if advanced or (elements is None and tensor.spans is None):
+        return TensorType(shape, tensor.dtype)
+    for axis, entry in reversed(entries):
+        if isinstance(entry, slice):
+            start, _, step, length = normalise_slice(op, entry, tensor.shape[axis])
+            tensor = take_range(tensor, axis, op.simplify(start), step, length)
+        elif isinstance(entry, TensorType):
+            tensor = gather(op, tensor, entry, axis)
+    return with_shape(tensor, shape)
+
+
+@rule
+def indexed_shape(
+    op: Context, shape: Sequence[Dim], index: Any, counts: Sequence[Dim | None] = ()
+) -> Dims:
+    """The shape that an index selects: that of getitem's result, and of setitem's updates."""
+    return tuple(_select(op, tuple(shape), index, counts).shape)
+
+
+@rule
+def setitem(
+    op: Context, tensor: TensorType, index: Any, value: Any, counts: Sequence[Dim | None] = ()
+) -> TensorType:
+    """The tensor after `tensor[index] = value`. The value broadcasts to the indexed shape."""
+    update = as_tensor(op, value)
+    ranks = [x.dims for x in leaves((tensor, index, update)) if isinstance(x, TensorType)]
+    if None in ranks:  # The checks wait for an update.
+        return tensor.like()
+    entries, shape, advanced = _select(op, tensor.shape, index, counts)
+    mismatch = f"a value of shape {shape_text(update.shape)} does not fit {shape_text(shape)}"
+    extra = max(update.rank - len(shape), 0)
+    leading, trailing = update.shape[:extra], update.shape[extra:]
+    # Leading axes of size 1 are dropped, except on NumPy's paths for one element and for one mask.
+    all_arrays = all(isinstance(entry, TensorType) for _, entry in entries)
+    if extra and all_arrays and (not advanced or (len(entries) == 1 and _is_mask(entries[0][1]))):
+        raise ShapeError(mismatch)
+    empty = advanced and any_of(eq(size, 0) for size in trailing)
+    op.require(empty | all_of(eq(size, 1) for size in leading), mismatch)
+    require_broadcasts_to(op, trailing, shape)
+    return tensor.like()
+
+
+@rule
+def slice_bounds(op: Context, index: slice, size: Dim) -> Dims:
+    """A slice's start, stop, step and length on an axis of this size."""
+    entry = _entry(op, index)
+    if not isinstance(entry, slice):
+        raise TypeError(f"expected a slice, not {index!r}")
+    op.require(as_integer(size) >= 0, "a size cannot be negative")
+    return tuple(map(op.simplify, normalise_slice(op, entry, as_integer(size))))
+
+
+@rule
+def expanded_index(op: Context, shape: Sequence[Dim], index: Any) -> list[Any]:
+    """An entry for each slice, integer or array of an index, the implied slices among them.
+
+    A slice becomes its `slice_bounds`, and an integer counts from the front.
+    """
+    expanded: list[Any] = []
+    for axis, entry in _placed(op, index, len(shape)):
+        if isinstance(entry, slice):
+            expanded.append(slice_bounds(op, entry, shape[axis]))
+        elif isinstance(entry, TensorType) and not (entry.rank or _is_mask(entry)) and entry.values:
+            require_within(op, entry, shape[axis])
+            position = entry.values[0]
+            expanded.append(op.simplify(select(position < 0, position + shape[axis], position)))
+        else:
+            expanded.append("..." if entry is ... else entry)
+    return expanded
