@@ -10,7 +10,7 @@ from symshape.algebra import Dim, ShapeError, broadcast, eq, negate, select
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import Dims, TensorType, is_small, shape_text
-from symshape.ops.spans import spans_of
+from symshape.ops.spans import spans_of, stretched
 
 
 def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
@@ -77,7 +77,7 @@ def _repeated(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorTy
     shape = [op.simplify(size) for size in shape]
     if tensor.values is not None and is_small(shape):
         return TensorType.of(np.broadcast_to(tensor.elements, shape), tensor.dtype)  # type: ignore[arg-type]
-    return TensorType(shape, tensor.dtype, spans=spans_of(tensor))
+    return TensorType(shape, tensor.dtype, spans=stretched(tensor, shape))
 
 
 @rule

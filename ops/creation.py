@@ -13,10 +13,11 @@ from symshape.algebra.reals import arithmetic
 from symshape.algebra.scalars import is_real
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
-from symshape.engine.types import Span, TensorType, is_small
+from symshape.engine.types import TensorType, is_small
 from symshape.ops.broadcast import require_sizes
+from symshape.ops.elements import is_followed
 from symshape.ops.rounding import round_to_int
-from symshape.ops.spans import ramp
+from symshape.ops.spans import filled, ramp
 
 
 @rule
@@ -30,9 +31,7 @@ def full(
         return TensorType(shape, dtype)
     if is_small(shape):
         return TensorType(shape, dtype, [fill] * prod(shape))  # type: ignore[operator]
-    return TensorType(
-        shape, dtype, spans=(Span(fill, fill),) if np.dtype(dtype).kind == "i" else None
-    )
+    return TensorType(shape, dtype, spans=filled(fill) if is_followed(np.dtype(dtype)) else None)
 
 
 @rule

@@ -16,7 +16,7 @@ from symshape.engine.types import DType
 from symshape.ops.rounding import compare_reals, round_to_int
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_ON_INTEGERS: dict[str, Callable[[Any, Any], Any]] = {
+DIVISIONS: dict[str, Callable[[Any, Any], Any]] = {
     "div": truncdiv,
     "truncdiv": truncdiv,
     "floordiv": OPERATORS["floordiv"],
@@ -27,7 +27,7 @@ _DIRECT = {"add", "sub", "mul", "neg", "abs", "min", "max", "sqrt", "truediv"}
 _LOGICAL = {"and", "or", "xor", "not", "select"}
 FOLLOWED = {
     *_COMPARISONS,
-    *_ON_INTEGERS,
+    *DIVISIONS,
     *_DIRECT,
     *_LOGICAL,
     *ROUNDINGS,
@@ -76,12 +76,18 @@ def compute(op: Context, operator: str, operands: tuple[Any, ...], dtype: DType)
     else:
         dividend, divisor = map(as_number, operands)
         op.require(ne(divisor, 0), "an integer is divided by zero")
-        result = _ON_INTEGERS[operator](dividend, divisor)
+        result = DIVISIONS[operator](dividend, divisor)
     return convert(op, result, dtype, overflow_is_undefined=True)
 
 
 def _power(base: Any, exponent: Any) -> Any:
     """Only what every `pow` gives alike: libraries round other powers in their own ways."""
+    if exponent == 0.5:
+        return OPERATORS["sqrt"](base)
+    if isinstance(base, float) and exponent in range(64) and base in range(1024):
+        exact = int(base) ** int(exponent)
+        if exact <= 2**24:
+            return exact
     if isinstance(exponent, Expr) or exponent not in range(3 if is_real(base) else 64):
         raise Unfollowed
     return reduce(OPERATORS["mul"], [base] * int(exponent), 1)

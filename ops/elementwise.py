@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,17 @@ from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import Dims, DType, TensorType, is_small
 from symshape.ops.broadcast import broadcast_shapes
-from symshape.ops.elements import FOLLOWED, Unfollowed, compute, convert, is_followed
-from symshape.ops.spans import Spans, combined, spans_of, whole_span
+from symshape.ops.elements import DIVISIONS, FOLLOWED, Unfollowed, compute, convert, is_followed
+from symshape.ops.spans import (
+    Spans,
+    combined,
+    compared,
+    filled,
+    merged,
+    spans_of,
+    stretched,
+    uniform,
+)
 
 
 @rule
@@ -32,9 +42,7 @@ def elementwise(
         except Unfollowed:
             return result
         return TensorType(shape, dtype, values)
-    if result.dtype.kind != "i":
-        return result
-    return TensorType(shape, dtype, spans=_fitting(op, _spans(op, operator, tensors), result.dtype))
+    return TensorType(shape, dtype, spans=_spans(op, operator, tensors, shape, result.dtype))
 
 
 def _spread(tensor: TensorType, shape: Dims) -> Iterable[Any]:
@@ -44,18 +52,27 @@ def _spread(tensor: TensorType, shape: Dims) -> Iterable[Any]:
     return spread
 
 
-def _spans(op: Context, operator: str, tensors: Sequence[TensorType]) -> Spans:
-    if operator == "neg":
-        return combined(op, "sub", TensorType((), tensors[0].dtype, (0,)), tensors[0])
-    if len(tensors) != 2:
+def _spans(
+    op: Context, operator: str, tensors: Sequence[TensorType], shape: Dims, dtype: DType
+) -> Spans:
+    if not any(tensor.spans or tensor.values for tensor in tensors):
         return None
-    if (
-        operator in ("div", "truncdiv")
-        and (span := whole_span(tensors[0]))
-        and op.holds(span.low >= 0)
-    ):
-        operator = "floordiv"
-    return combined(op, operator, *tensors)
+    fills = tuple(map(uniform, tensors))
+    if operator == "select" and fills[0] is not None:
+        return stretched(tensors[1 if fills[0] else 2], shape)
+    if None not in fills and operator not in DIVISIONS:
+        with suppress(Unfollowed):
+            return filled(compute(op, operator, fills, dtype))
+    if operator == "neg":
+        operator, tensors = "sub", [TensorType((), dtype, (0,)), *tensors]
+    if len(tensors) != 2 or any(t.dtype is None or t.dtype.kind != "i" for t in tensors):
+        return None
+    a, b = (merged(stretched(tensor, shape)) for tensor in tensors)
+    if a is None or b is None:
+        return None
+    if dtype.kind == "b":
+        return compared(op, operator, a, b)
+    return _fitting(op, combined(op, operator, a, b), dtype) if dtype.kind == "i" else None
 
 
 def _fitting(op: Context, spans: Spans, dtype: DType) -> Spans:
@@ -84,7 +101,10 @@ def cast(op: Context, tensor: TensorType, dtype: DTypeLike | None) -> TensorType
         except Unfollowed:
             return result
         return TensorType(tensor.dims, dtype, values)
-    if result.dtype.kind == "i":
+    if (fill := uniform(tensor)) is not None and is_followed(result.dtype):
+        with suppress(Unfollowed):
+            return TensorType(tensor.dims, dtype, spans=filled(convert(op, fill, result.dtype)))
+    elif result.dtype.kind == "i" and tensor.dtype.kind in "iu":
         return TensorType(tensor.dims, dtype, spans=_fitting(op, spans_of(tensor), result.dtype))
     return result
 

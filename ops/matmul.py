@@ -12,7 +12,7 @@ from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
 
 @rule
 def matmul(op: Context, a: TensorType, b: TensorType, dtype: DTypeLike | None = None) -> TensorType:
-    """As `numpy.matmul`: leading axes broadcast, and a vector gains an axis that is then dropped."""
+    """As `numpy.matmul`: leading axes broadcast, and a vector counts as one row or column."""
     op.require(a.rank > 0 and b.rank > 0, "a scalar has no matrix product")
     inner = op.same([a.shape[-1], b.shape[-min(2, b.rank)]], "the inner dims")
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()

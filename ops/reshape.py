@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symshape.algebra import Dim, ShapeError, any_of, eq, implies, ne, prod, select
+from symshape.algebra import Dim, ShapeError, any_of, eq, implies, maximum, ne, prod, select
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import TensorType, shape_text
@@ -19,9 +19,17 @@ def with_shape(tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
 
 @rule
 def reshape(
-    op: Context, tensor: TensorType, target: Sequence[Dim], copy_zeros: bool = False
+    op: Context,
+    tensor: TensorType,
+    target: Sequence[Dim],
+    copy_zeros: bool = False,
+    skip_zeros: bool = False,
 ) -> TensorType:
-    """One entry of `target` may be -1. With `copy_zeros`, 0 stands for the input's size there."""
+    """One entry of `target` may be -1.
+
+    With `copy_zeros`, 0 stands for the input's size on that axis. With `skip_zeros`, a -1 beside
+    a 0 is no error, but is worked out from the sizes that are not 0.
+    """
     shape = [op.simplify(size) for size in target]
     if tensor.dims is None:
         plain = [op.holds(size >= (1 if copy_zeros else 0)) for size in shape]
@@ -32,12 +40,15 @@ def reshape(
     if copy_zeros:
         shape = [_copy_zero(op, size, tensor.shape, axis) for axis, size in enumerate(shape)]
     mismatch = f"cannot reshape {shape_text(tensor.shape)} to {shape_text(target)}"
-    open_axes = [axis for axis, size in enumerate(shape) if not op.holds(size >= 0)]
-    if not open_axes:
-        _require_same_count(op, tensor.shape, shape, mismatch)
-    elif len(open_axes) == 1 and shape[open_axes[0]] == -1:
+    if shape.count(-1) == 1:
         others = [size for size in shape if size != -1]
-        shape[open_axes[0]] = _missing_size(op, tensor.shape, others, mismatch)
+        for size in others:
+            op.require(size >= 0, mismatch)
+        empty = skip_zeros and not all(op.assume(size >= 1) for size in others)
+        solve = _missing_size_beside_zeros if empty else _missing_size
+        shape[shape.index(-1)] = solve(op, tensor.shape, others, mismatch)
+    elif all(op.holds(size >= 0) for size in shape):
+        _require_same_count(op, tensor.shape, shape, mismatch)
     else:
         shape = _resolve_by_cases(op, tensor.size, shape, mismatch)
     return with_shape(tensor, [op.simplify(size) for size in shape])
@@ -83,6 +94,15 @@ def _missing_size(op: Context, source: Sequence[Dim], others: Sequence[Dim], mis
     _, before, after = _cancel(source, others)
     op.require(eq(before % after, 0), mismatch)
     return before // after
+
+
+def _missing_size_beside_zeros(
+    op: Context, source: Sequence[Dim], others: Sequence[Dim], mismatch: str
+) -> Dim:
+    has_zero = any_of(eq(size, 0) for size in others)
+    op.require(implies(has_zero, any_of(eq(size, 0) for size in source)), mismatch)
+    before = [op.simplify(select(has_zero, maximum(size, 1), size)) for size in source]
+    return _missing_size(op, before, [op.simplify(maximum(s, 1)) for s in others], mismatch)
 
 
 def _resolve_by_cases(op: Context, count: Dim, shape: Sequence[Dim], mismatch: str) -> list[Dim]:

@@ -7,9 +7,22 @@ None.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from itertools import pairwise
+from typing import Any, TypeAlias
 
-from symshape.algebra import Dim, eq, maximum, minimum
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Expr,
+    Real,
+    all_of,
+    conjuncts,
+    eq,
+    implies,
+    maximum,
+    minimum,
+    negate,
+)
 from symshape.engine.context import Context
 from symshape.engine.types import Span, TensorType
 
@@ -28,20 +41,45 @@ def spans_of(tensor: TensorType) -> Spans:
         return tensor.spans
     distinct = set(tensor.values)
     axes = frozenset(_long_axes(tensor.shape) if len(distinct) > 1 else ())
-    steps = {b - a for a, b in zip(tensor.values, tensor.values[1:], strict=False)}
-    step = steps.pop() if len(axes) == 1 == len(steps) else None
     if all(isinstance(value, int) for value in distinct):
+        steps = {b - a for a, b in pairwise(tensor.values)}
+        step = steps.pop() if len(axes) == 1 == len(steps) else None
         return (Span(min(distinct), max(distinct), axes, step),)
     return (Span(minimum(*distinct), maximum(*distinct), axes),) if len(distinct) < 5 else None
 
 
-def whole_span(tensor: TensorType) -> Span | None:
-    """One span for all elements."""
-    spans = spans_of(tensor)
+def merged(spans: Spans) -> Span | None:
+    """One span for all columns."""
     if not spans or len(spans) == 1:
         return spans[0] if spans else None
     axes = frozenset({-1}).union(*(span.axes for span in spans))
     return Span(minimum(*(s.low for s in spans)), maximum(*(s.high for s in spans)), axes)
+
+
+def whole_span(tensor: TensorType) -> Span | None:
+    return merged(spans_of(tensor))
+
+
+def filled(element: Any) -> Spans:
+    """For a tensor that holds one element throughout. Only here may it be a float or a bool."""
+    if isinstance(element, Cond | Real) or element != element:
+        return None
+    return (Span(element, element),)
+
+
+def uniform(tensor: TensorType) -> Any:
+    """The constant that a tensor holds throughout, or None."""
+    ends = tensor.values or [end for span in tensor.spans or () for end in span[:2]]
+    return ends[0] if len(set(ends)) == 1 and not isinstance(ends[0], Expr) else None
+
+
+def stretched(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
+    """After broadcasting to a shape. A ramp of one element that is repeated is a ramp no more."""
+    spans = spans_of(tensor)
+    return spans and tuple(
+        span if all(tensor.shape[a] == shape[a] for a in span.axes) else span._replace(step=None)
+        for span in spans
+    )
 
 
 def ramp(first: Dim, step: int, count: Dim, axis: int = -1) -> Spans:
@@ -87,17 +125,30 @@ def joined(tensors: Sequence[TensorType], axis: int) -> Spans:
     if axis != rank - 1 or len(tensors) > _MAX_COLUMNS or any(t.shape[-1] != 1 for t in tensors):
         return None
     spans = [span for span in map(whole_span, tensors) if span]
-    if len(spans) < len(tensors):
+    if len(spans) < len(tensors) or tensors[0].dtype not in ("int32", "int64"):
         return None
     return tuple(span._replace(axes=span.axes - {-1}) for span in spans)
 
 
-def combined(op: Context, operator: str, left: TensorType, right: TensorType) -> Spans:
-    """For an elementwise operator on two tensors."""
-    a, b = whole_span(left), whole_span(right)
-    # Along different axes, each element of one meets each of the other, the extremes included.
-    if a is None or b is None or not a.axes.isdisjoint(b.axes):
+def compared(op: Context, operator: str, a: Span, b: Span) -> Spans:
+    """For a comparison that comes out alike for all elements."""
+    if operator in ("gt", "ge"):
+        operator, a, b = operator.replace("g", "l"), b, a
+    if operator not in ("lt", "le"):
         return None
+    margin = int(operator == "lt")
+    if op.holds(a.high + margin <= b.low):
+        return filled(True)
+    return filled(False) if op.holds(a.low + margin > b.high) else None
+
+
+def combined(op: Context, operator: str, a: Span, b: Span) -> Spans:
+    """For elementwise arithmetic."""
+    # Along different axes, each element of one meets each of the other, the extremes included.
+    if not a.axes.isdisjoint(b.axes):
+        return None
+    if operator in ("div", "truncdiv") and op.holds(a.low >= 0):
+        operator = "floordiv"
     axes = a.axes | b.axes
     if operator == "sub":
         operator, b = "add", Span(-b.high, -b.low, b.axes, b.step and -b.step)
@@ -130,7 +181,8 @@ def require_in_range(op: Context, span: Span | None, shape: Sequence[Dim], size:
     fits = (span.low >= -size) & (span.high < size)
     if op.holds(fits):
         return
-    for count in shape:
-        if not op.assume(count >= 1):
-            fits = fits | eq(count, 0)
+    # If the indices can only fit by there being none, that is no extreme to assume away.
+    some = all_of(count >= 1 for count in shape)
+    if op.holds(implies(some, negate(fits))) or not all(map(op.assume, conjuncts(some))):
+        fits = implies(some, fits)
     op.require(fits, f"indices from {span.low} to {span.high} exceed an axis of size {size}")

@@ -62,6 +62,7 @@ def _spatial(op: Context, tensor: TensorType, axes: Sequence[Window]) -> list[tu
 def positions(op: Context, size: Dim, window: Window) -> Dim:
     """How many places a window that must fit has along an axis."""
     if window.same:
+        op.require(size >= 1, "a window does not fit an empty axis")
         return ceildiv(size, window.stride)
     slack = window.slack(size)
     op.require(slack >= 0, f"a window of {window.reach} does not fit an axis of size {size}")
@@ -126,16 +127,22 @@ def pool(
     ceil_mode: bool = False,
     overhang: bool = False,
 ) -> TensorType:
-    """With `overhang`, a window wider than its axis is no error: the division rounds toward zero."""
+    """With `overhang`, a window may be wider than its axis: the division rounds toward zero."""
     sizes = []
+    require_filled(op, tensor)
     for size, window in _spatial(op, tensor, axes):
-        if not op.holds(size >= 1):
-            no_batch = not op.assume(tensor.shape[0] >= 1) and eq(tensor.shape[0], 0)
-            op.require((size >= 1) | no_batch, "only the batch of a pool's input may be empty")
         count = _pooled(op, size, window, ceil_mode, overhang)
         op.require(count >= (0 if overhang else 1), f"the window is too wide for size {size}")
         sizes.append(count)
     return TensorType([*tensor.shape[:2], *sizes], tensor.dtype)
+
+
+def require_filled(op: Context, tensor: TensorType) -> None:
+    """Only the batch of a pool's input may be empty."""
+    for size in tensor.shape[1:]:
+        if not op.holds(size >= 1):
+            no_batch = not op.assume(tensor.shape[0] >= 1) and eq(tensor.shape[0], 0)
+            op.require((size >= 1) | no_batch, "only the batch of a pool's input may be empty")
 
 
 def _pooled(op: Context, size: Dim, window: Window, ceil_mode: bool, overhang: bool) -> Dim:

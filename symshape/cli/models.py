@@ -57,8 +57,12 @@ def overrides(args: argparse.Namespace) -> dict[str, str]:
     return shapes
 
 
+def is_torch(model: Path) -> bool:
+    return model.suffix.lower() == ".pt2"
+
+
 def load(args: argparse.Namespace) -> SymbolEngine:
-    if args.model.suffix.lower() != ".pt2":
+    if not is_torch(args.model):
         return from_onnx(args.model, inputs=overrides(args), assume=args.assume)
     if args.input:
         raise ShapeError("--input is for ONNX models; a .pt2 file's sizes are fixed by its export")

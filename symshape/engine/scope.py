@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from symshape.algebra import Cond, Dim, Expr, Facts, LimitError, Role, ShapeError, Truth, implies
 from symshape.engine.context import Context
 from symshape.engine.steps import Call, Kernel, Need, NeedKind, describe
-from symshape.engine.types import Composite, Span, TensorType, Unknown
+from symshape.engine.types import Composite, Span, TensorType, Unknown, is_small
 
 if TYPE_CHECKING:
     from symshape.engine.graph import Graph
@@ -107,6 +108,9 @@ class Scope:
         dims, values, spans = tensor.dims, tensor.values, tensor.spans
         if dims:
             dims = tuple([simplify(d) if isinstance(d, Expr) else operator.index(d) for d in dims])
+        if values is None and spans and dims is not None and is_small(dims):
+            values = _elements_of(spans, dims)
+            spans = spans if values is None else None
         if values:
             values = tuple([simplify(v) if isinstance(v, Expr) else v for v in values])
         elif values is None and role and has_few_integers(dims, tensor.dtype):
@@ -125,6 +129,19 @@ class Scope:
         if tensor.dtype == bool:
             return tuple([op.fresh_flag(hint, role) for hint in hints])
         return tuple([op.fresh(hint, None, role=role) for hint in hints])
+
+
+def _elements_of(spans: tuple[Span, ...], dims: Any) -> tuple[Any, ...] | None:
+    """The elements of a small tensor that is uniform, or one ramp."""
+    (span, *columns), count = spans, math.prod(dims)
+    if columns:
+        return None
+    if span.low == span.high:
+        return (span.low,) * count
+    if span.step is None or [dims[axis] for axis in span.axes] != [count]:
+        return None
+    first = span.low if span.step > 0 else span.high
+    return tuple(first + span.step * index for index in range(count))
 
 
 def has_few_integers(dims: Sequence[Dim] | None, dtype: Any) -> bool:

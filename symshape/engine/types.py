@@ -24,7 +24,8 @@ class Span(NamedTuple):
     """The lowest and highest element of an integer tensor, both attained unless it is empty.
 
     The elements vary only along `axes`, counted from the end. With a `step` they vary along one
-    axis, by that much from each to the next.
+    axis, by that much from each to the next. A tensor of floats or bools has a span only if it
+    holds one constant throughout.
     """
 
     low: Dim
