@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from math import inf
 from typing import Any
 
+from symshape.algebra.closed_forms import folded
 from symshape.algebra.conditions import conjuncts, membership, negate
 from symshape.algebra.elimination import definition_from
 from symshape.algebra.errors import ShapeError
@@ -17,7 +18,7 @@ from symshape.algebra.linear import GaveUp
 from symshape.algebra.progressions import Progression, spanning
 from symshape.algebra.ranges import Ranges
 from symshape.algebra.simplifier import Simplifier
-from symshape.algebra.walking import substitute
+from symshape.algebra.walking import rebuild, substitute
 from symshape.algebra.witnesses import Relations, Witness
 
 # Where the witnesses start: at large unrelated sizes, at the smallest, and at 1.
@@ -171,12 +172,13 @@ class Facts:
         for witness in self._witnesses:
             if witness.value(claim) is outcome:
                 return True
-        large, smallest, _ = self._witnesses
-        if large.can_reach(claim, outcome):
+        if any(witness.can_reach(claim, outcome) for witness in self._witnesses):
             return True
-        goal = claim if outcome else negate(claim)
+        plain = rebuild(claim, [folded(self.ranges, arg) for arg in claim.args])
+        goal = plain if outcome else negate(plain)
         if not isinstance(goal, Cond):
             return goal
+        _, smallest, _ = self._witnesses
         try:
             return smallest.search(goal) is not None
         except GaveUp:

@@ -136,6 +136,8 @@ class Ranges:
             return real_bounds.of_integers(self.of(args[0]))
         if op == "fselect":
             return real_bounds.either(*map(self.of_real, args[1:]))
+        if op == "fdiv" and _is_integer(args[1]):
+            return real_bounds.over_size(*map(self.of_real, args))
         operation: Any = real_bounds.of_unary if len(args) == 1 else real_bounds.of_binary
         result: Interval = operation(op, *map(self.of_real, args))
         return result
@@ -231,3 +233,9 @@ class Ranges:
             )
             for arg in atom.args:
                 self._confine(arg, side, shrunk)
+
+
+def _is_integer(real: Any) -> bool:
+    if not isinstance(real, Expr):
+        return False
+    return real.op == "real" or (real.op == "float32" and _is_integer(real.args[0]))

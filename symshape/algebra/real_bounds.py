@@ -56,7 +56,9 @@ def of_binary(op: str, a: Interval, b: Interval) -> Interval:
     nan = a.nan or b.nan
     if op == "fpow":  # libm does not promise a monotone pow, so only the sign is known
         return Interval(0.0, inf, nan) if a.low > 0 else DOUBLES
-    if (op == "fdiv" and b.has_zero) or (op in ("fmin", "fmax") and nan):
+    if op in ("fmin", "fmax") and nan:
+        return either(a, b)
+    if op == "fdiv" and b.has_zero:
         return DOUBLES
     if op == "fmul":  # 0*inf need not lie at a corner
         nan = nan or (a.has_zero and b.has_infinity) or (b.has_zero and a.has_infinity)
@@ -66,6 +68,13 @@ def of_binary(op: str, a: Interval, b: Interval) -> Interval:
             return DOUBLES
         return Interval(0.0, inf, nan=True) if a.low >= 0 and b.low >= 0 else DOUBLES
     return Interval(min(corners), max(corners), nan)
+
+
+def over_size(a: Interval, size: Interval) -> Interval:
+    """`a / size` for an integer size, whose 0 is never -0.0 and so keeps the quotient's sign."""
+    if a.low >= 0 and size.low == 0:
+        return Interval(0.0, inf, a.nan or a.has_zero or a.has_infinity)
+    return of_binary("fdiv", a, size)
 
 
 def rounded(op: str, x: Interval) -> Progression:

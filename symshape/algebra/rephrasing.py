@@ -20,27 +20,28 @@ from symshape.algebra.polynomials import (
 from symshape.algebra.simplifier import always_defined
 from symshape.algebra.walking import parts_of
 
+_MAX_DEPTH = 12
 _MAX_GUESSES = 8
 
 
-def rephrased(facts: Facts, original: Truth) -> Truth:
+def rephrased(facts: Facts, original: Truth, depth: int = 0) -> Truth:
     condition: Truth = facts.simplify(original)
-    if not isinstance(condition, Cond):
+    if not isinstance(condition, Cond) or depth > _MAX_DEPTH:
         return condition
     if condition.op in ("and", "or"):
         join = all_of if condition.op == "and" else any_of
         if always_defined(facts, condition):
-            condition = join(rephrased(facts, part) for part in condition.args)
+            condition = join(rephrased(facts, part, depth + 1) for part in condition.args)
     elif condition.op in ("ge", "eq", "ne"):
         for rule in (_split_product, _split_extreme, _cancelled):
             if (plainer := rule(facts, condition.op, condition.args[0])) is not None:
-                return rephrased(facts, plainer)
+                return rephrased(facts, plainer, depth + 1)
     limit = size_of(condition)
     guesses = [x for x in _guesses(condition) if all(size_of(y) < limit for y in conjuncts(x))]
     for guess in guesses[:_MAX_GUESSES]:
         same = facts.holds(implies(guess, condition)) and facts.holds(implies(condition, guess))
         if same and always_defined(facts, condition):
-            return all_of(rephrased(facts, part) for part in conjuncts(guess))
+            return all_of(rephrased(facts, part, depth + 1) for part in conjuncts(guess))
     return condition
 
 

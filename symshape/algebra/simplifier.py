@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from symshape.algebra import divisions, reals
 from symshape.algebra.cases import PIECEWISE
+from symshape.algebra.closed_forms import folded
 from symshape.algebra.conditions import all_of, any_of, eq, implies, ne, negate
 from symshape.algebra.errors import LimitError
 from symshape.algebra.expr import Cond, Dim, Expr, Int, Sum, Truth, size_of
@@ -70,6 +71,8 @@ class Simplifier:
             return value
         if (constant := self._constant(value)) is not None:
             return constant
+        if (shorter := folded(self._facts.ranges, value)) is not value:
+            return shorter
         if isinstance(value, Sum):
             return self._sum(value)
         if value.op == "floordiv":

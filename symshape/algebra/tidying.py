@@ -81,7 +81,7 @@ def _tidy_group(base: Facts, current: Sourced) -> Sourced:
             plainer = rephrased(facts, condition)
             _include(current, plainer, others[condition])
             if condition is not waiting[-1]:
-                facts = _knowing(facts, [plainer]) if facts is base else _learn(facts, [plainer])
+                _learn(facts, [plainer])
         if False in current:
             return {False: current[False]}
         if current.keys() <= solved.keys() | others.keys():

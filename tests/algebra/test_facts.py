@@ -35,6 +35,8 @@ def test_random_claims():
         ("a >= 1; n <= k", "n//a <= k//a"),
         ("i < a; j < b; k < c", "(i*b + j)*c + k < a*b*c"),
         ("", "min(a, b)*max(a, b) == a*b"),
+        ("", "(h//4 - (h + 4)//8)*(w//4 - (w + 4)//8) == (h//8)*(w//8)"),
+        ("", "floor(float32(h)*(64/float32(min(h, w)))) >= 0"),
         ("", "(n**3 - n) % 3 == 0"),
         ("a == b or a == 1 or b == 1; a >= 2; b >= 2", "a == b"),
         ("n == 0 or a <= b; n >= c; c >= 1", "a < b + c"),

@@ -27,5 +27,5 @@ def test_text_is_python_and_reads_back(generate):
         printed, again = python(text(formula)), world.read(text(formula))
         for point, expected in world.expected(source, most=10):
             assert world.ours(again, point) == expected, (source, point)
-            # The parts of `and` and `or` are sorted, so Python may meet a division before its guard.
+            # `and` and `or` sort their parts, so Python may meet a division before its guard.
             assert printed(point) == expected or " or " in source or " and " in source
