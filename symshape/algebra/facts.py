@@ -178,9 +178,10 @@ class Facts:
         goal = plain if outcome else negate(plain)
         if not isinstance(goal, Cond):
             return goal
-        _, smallest, _ = self._witnesses
+        large, *small = self._witnesses  # a search needs the fewest facts from a legal start
+        start = next((w for w in (*small, large) if w.value(goal) is not None), small[0])
         try:
-            return smallest.search(goal) is not None
+            return start.search(goal) is not None
         except GaveUp:
             return True
 

@@ -209,8 +209,8 @@ class Search:
             atoms = branch.atom_values(model)
             moved = {atom: value for atom, value in atoms.items() if type(atom) is Var}
             point = self._start | moved
-            if part := _first_violated(branch.open, self._start | atoms):
-                return self._explore_all(branch.split(part[0]), depth)
+            if (part := _first_violated(branch.open, self._start | atoms)) is not None:
+                return self._explore_all(branch.split(part), depth)
             broken = self._broken(point, moved)
             if unused := [fact for fact in broken if fact not in branch.assumed]:
                 unused.sort(key=lambda fact: (len(fact.variables.difference(moved)), fact.size))
@@ -251,10 +251,10 @@ class Search:
         return branch.around(pivot, atoms[pivot])
 
 
-def _first_violated(parts: list[Cond | Int], known: Values) -> list[Cond | Int]:
+def _first_violated(parts: list[Cond | Int], known: Values) -> Cond | Int | None:
     """The first part, if any, that does not mean what it should given its arguments' values."""
     for part in parts:
         expected = known.pop(part) if isinstance(part, Int) else True
         if evaluate(part, known) != expected:
-            return [part]
-    return []
+            return part
+    return None

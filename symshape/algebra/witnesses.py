@@ -16,7 +16,7 @@ from symshape.algebra.ranges import Ranges
 from symshape.algebra.search import Search, Values
 from symshape.algebra.walking import evaluate
 
-PROOF_STEPS = 4_000
+_PROOF_STEPS = 4_000
 _REPAIR_STEPS = 500
 _MAX_MOVED = 4
 _FACTS_TO_BEGIN_WITH = 8
@@ -98,9 +98,9 @@ class Witness:
 
     def search(self, goal: Cond) -> Values | None:
         """A legal point where the goal holds, or None if there is none. Raises `GaveUp`."""
-        self.value(goal)
-        self._evaluate(goal)
-        return self._search(goal, PROOF_STEPS)
+        self._catch_up()
+        self._evaluate(goal)  # gives each of its variables a value to start from
+        return self._search(goal, _PROOF_STEPS)
 
     def _evaluate(self, expr: Expr) -> Any:
         for var in expr.variables:
@@ -155,9 +155,9 @@ class Witness:
             facts = self._relations.touching(v for v in moved if point[v] != self._values.get(v))
             return [fact for fact in (*facts, *unmet) if not evaluate(fact, known)]
 
-        near = [
-            f for f in self._relations.touching(goal.variables) if f.variables <= goal.variables
-        ]
+        # Disjunctions multiply the cases, so they wait until a model breaks them.
+        near = [fact for fact in self._relations.touching(goal.variables) if fact.op != "or"]
+        near = sorted((fact for fact in near if fact.variables <= goal.variables), key=sort_key)
         search = Search(self._ranges, self._values, broken, steps)
         return search.run(goal, near[:_FACTS_TO_BEGIN_WITH])
 
