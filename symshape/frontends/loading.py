@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from symshape.engine.engine import SymbolEngine
 
@@ -12,18 +13,36 @@ if TYPE_CHECKING:
 
 
 def from_onnx(
-    model: onnx.ModelProto | str | os.PathLike[str], *, inputs=None, assume=()
+    model: onnx.ModelProto | str | os.PathLike[str],
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    assume: Iterable[str] | str = (),
+    engine: SymbolEngine | None = None,
 ) -> SymbolEngine:
-    """Infer every shape of an ONNX model. Weights are not loaded, and the model is not changed."""
+    """Infer every shape of an ONNX model. Weights are not loaded, and the model is not changed.
+
+    `inputs` declares inputs anew by name, with shapes as `SymbolEngine.tensor` takes them.
+    `assume` holds facts about the dims, such as `"seq <= 512"`. `engine` is an engine to build
+    into, with its own rules and declared dims.
+    """
     from symshape.frontends.onnx.building import build, load
 
-    return build(load(model))
+    return build(load(model), inputs, assume, engine)
 
 
-def annotate_onnx(model: onnx.ModelProto | str | os.PathLike[str]) -> onnx.ModelProto:
-    """A copy of the model with every shape's formulas in `value_info` and the outputs."""
+def annotate_onnx(
+    model: onnx.ModelProto | str | os.PathLike[str],
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    assume: Iterable[str] | str = (),
+    engine: SymbolEngine | None = None,
+) -> onnx.ModelProto:
+    """A copy of the model with every shape's formulas in `value_info` and the outputs.
+
+    The keywords are those of `from_onnx`.
+    """
     from symshape.frontends.onnx.annotating import annotated
     from symshape.frontends.onnx.building import build, load
 
     loaded = load(model)
-    return annotated(loaded, build(loaded))
+    return annotated(loaded, build(loaded, inputs, assume, engine))

@@ -28,3 +28,11 @@ def annotated(model: onnx.ModelProto, engine: SymbolEngine) -> onnx.ModelProto:
             value = outputs.get(name) or copy.graph.value_info.add(name=name)
             value.type.CopyFrom(proto)
     return copy
+
+
+def write_annotated(source_path, engine: SymbolEngine, destination) -> None:
+    """Write the model at `source_path`, with the engine's shapes, to `destination`."""
+    from symshape.frontends.files import write_atomically
+
+    model = onnx.load(source_path, load_external_data=False)
+    write_atomically(destination, annotated(model, engine).SerializeToString())

@@ -22,14 +22,17 @@ def load(model: onnx.ModelProto | str | os.PathLike[str]) -> onnx.ModelProto:
     )
 
 
-def build(model: onnx.ModelProto) -> SymbolEngine:
-    engine = SymbolEngine()
+def build(model, inputs=None, assume=(), engine=None) -> SymbolEngine:
+    engine = engine or SymbolEngine()
     graph = engine._graph
     for tensor in model.graph.initializer:
         graph.add_constant(tensor.name, stored_type(tensor))
-    _declare_inputs(
-        graph, [value for value in model.graph.input if value.name not in graph.constants]
-    )
+    for value in model.graph.input:
+        if inputs and value.name in inputs:
+            engine.tensor(value.name, inputs[value.name], dtype_of(value.type.tensor_type.elem_type))
+        elif value.name not in graph.constants:
+            _declare_inputs(graph, [value])
+    engine.assume(*([assume] if isinstance(assume, str) else assume))
     opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
     graph.extend(NodeReader(opsets, engine._workspace.rules).steps(model.graph.node))
     graph.outputs = [value.name for value in model.graph.output]
