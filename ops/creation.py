@@ -56,7 +56,8 @@ def arange(op: Context, start: Any, stop: Any, step: Any, dtype: DTypeLike | Non
 def shape_tensor(op: Context, tensor: TensorType, axes: slice = slice(None)) -> TensorType:
     """Some of a tensor's sizes, as a vector."""
     if tensor.dims is None:
-        return TensorType(op.unknown_dims(1), "int64")
+        counted = tensor.open_rank is not None and axes.stop is None and not axes.start
+        return TensorType([tensor.open_rank] if counted else op.unknown_dims(1), "int64")  # type: ignore[list-item]
     sizes = tensor.shape[axes]
     return TensorType([len(sizes)], "int64", sizes)
 

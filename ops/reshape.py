@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symshape.algebra import Dim, ShapeError, any_of, eq, implies, maximum, ne, prod, select
+from symshape.algebra import Cond, Dim, ShapeError, any_of, eq, implies, maximum, ne, prod, select
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import TensorType, shape_text
@@ -139,7 +139,11 @@ def as_matrix(op: Context, tensor: TensorType, axis: int) -> TensorType:
 def squeeze(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None) -> TensorType:
     """Drop these axes, which have size 1; by default all that have."""
     if axes is None:
-        ones = op.constants(eq(size, 1) for size in tensor.shape)
+        ones = [op.simplify(eq(size, 1)) for size in tensor.shape]
+        if undecided := [one for one in ones if isinstance(one, Cond)]:
+            op.retry_when_known(undecided)
+            op.note("unknown", "the rank depends on which dims are 1; it is resolved at update")
+            return TensorType(None, tensor.dtype, open_rank=sum(select(one, 0, 1) for one in ones))
         axes = [axis for axis, is_one in enumerate(ones) if is_one]
     dropped = op.axes(axes, tensor.rank)
     for axis in dropped:
@@ -150,6 +154,8 @@ def squeeze(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None) 
 @rule
 def unsqueeze(op: Context, tensor: TensorType, axes: Sequence[Dim]) -> TensorType:
     """Insert axes of size 1, at these positions of the result."""
+    if tensor.open_rank is not None:
+        return TensorType(None, tensor.dtype, open_rank=tensor.open_rank + len(axes))
     shape = list(tensor.shape)
     for axis in sorted(op.axes(axes, tensor.rank + len(axes))):
         shape.insert(axis, 1)

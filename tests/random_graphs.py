@@ -13,6 +13,7 @@ DIMS = ("a", "b", "c")
 SIZES = (0, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 12)
 MAX_ELEMENTS = 20_000
 INT64_MAX = 2**63 - 1
+DISAGREEMENTS = ("wrong", "good refused", "bad accepted")
 
 _OPTIONS = onnxruntime.SessionOptions()
 _OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -211,14 +212,13 @@ def gather(g, x, rank):
     r = g.random
     step = g.constant(r.choice([1, 1, 2, -1]))
     indices = g.node("Range", r.choice([g.scalar, lambda: g.constant(0)])(), g.scalar(), step)
-    for _ in range(r.randint(0, 2)):
-        indices = r.choice(
-            [
-                lambda i: g.node(r.choice(["Add", "Sub", "Mul", "Min"]), i, g.size(1)),
-                lambda i: g.node("Add", g.node("Unsqueeze", i, g.constant([-1])), i),
-                lambda i: g.node("Slice", i, g.size(0), g.size(1), g.constant([0])),
-            ]
-        )(indices)
+    changes = [
+        lambda i: g.node("Slice", i, g.size(0), g.size(1), g.constant([0])),
+        lambda i: g.node(r.choice(["Add", "Sub", "Mul", "Min"]), i, g.size(1)),
+        lambda i: g.node("Add", g.node("Unsqueeze", i, g.constant([-1])), i),
+    ]
+    for change in changes:
+        indices = change(indices) if r.random() < 0.35 else indices
     g.node("Gather", x, indices if r.random() < 0.7 else g.scalar(), axis=g.axis(rank))
 
 
@@ -259,37 +259,60 @@ OPERATORS = [
 ]  # fmt: skip
 
 
-def disagreements(seed, bindings=12):
-    """Each way in which we differ from onnxruntime on one graph, as (kind, description)."""
+def outside_specification(graph, binding, results):
+    """Whether onnxruntime ran something that the specification forbids, as the docs list."""
+    shapes = graph.input_shapes(binding) | {name: array.shape for name, array in results.items()}
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.constants}
+    for node in graph.nodes:
+        if node.op_type == "Concat":
+            axis = node.attribute[0].i
+            if (
+                len({tuple(np.delete(shapes[name], axis)) for name in node.input if name in shapes})
+                > 1
+            ):
+                return True
+        elif node.op_type.startswith("Reduce"):
+            rank, axes = len(shapes[node.input[0]]), constants[node.input[1]]
+            if not rank or len({*axes % rank}) < len(axes):
+                return True
+    return False
+
+
+def outcomes(seed, bindings=12):
+    """How we compare with onnxruntime at each of some bindings, as (kind, description)."""
     graph = Graph(seed)
     if not graph.nodes:
         return
     session, r = graph.session(), graph.random
     try:
-        program = ss.from_onnx(graph.model()).compile()
+        engine = ss.from_onnx(graph.model())
     except ss.ShapeError as error:
-        yield "good refused", f"seed {seed}: {error}"
+        excused = outside_specification(graph, graph.base, graph.run(session, graph.base))
+        yield "documented" if excused else "good refused", f"seed {seed}: {error}"
         return
+    program = engine.compile()
     near = (graph.base | {r.choice(DIMS): r.choice(SIZES)} for _ in range(bindings // 2))
     far = ({dim: r.choice(SIZES) for dim in DIMS} for _ in range(bindings // 2 - 1))
     for binding in (graph.base, *near, *far):
-        where = f"seed {seed} at {binding}"
-        try:
-            shapes, refusal = program(graph.input_shapes(binding)), None
-        except ss.ShapeError as error:
-            shapes, refusal = None, error
-        if shapes and any(np.prod(s, dtype=float) > 1e7 for s in shapes.values() if s and all(s)):
-            continue
-        try:
-            results = graph.run(session, binding)
-        except Exception as error:
-            if refusal is None:
-                yield "bad accepted", f"{where}: {error}"
-            continue
-        if refusal is not None:
-            yield "good refused", f"{where}: {refusal}"
-            continue
-        for name, result in results.items():
-            if shapes[name] != result.shape:
-                yield "wrong", f"{where}: {name} is {result.shape}, not {shapes[name]}"
-                break
+        kind, detail = _compare(graph, session, program, binding)
+        yield kind, f"seed {seed} at {binding}: {detail}"
+
+
+def _compare(graph, session, program, binding):
+    try:
+        shapes, refusal = program(graph.input_shapes(binding)), None
+    except ss.ShapeError as error:
+        shapes, refusal = {}, error
+    if any(np.prod(shape, dtype=float) > 1e7 for shape in shapes.values() if shape and all(shape)):
+        return "too large to run", ""
+    try:
+        results = graph.run(session, binding)
+    except Exception as error:
+        return ("both refused", "") if refusal else ("bad accepted", error)
+    if refusal:
+        excused = outside_specification(graph, binding, results)
+        return "documented" if excused else "good refused", refusal
+    for name, result in results.items():
+        if shapes[name] != result.shape:
+            return "wrong", f"{name} is {result.shape}, not {shapes[name]}"
+    return "agreed", ""

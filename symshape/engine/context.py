@@ -17,7 +17,7 @@ from symshape.algebra import (
     text,
     variables_of,
 )
-from symshape.engine.steps import Need, NeedKind, Step
+from symshape.engine.steps import Call, Need, NeedKind, Step
 from symshape.engine.types import DType, TensorType, Unknown, shape_text
 
 if TYPE_CHECKING:
@@ -27,12 +27,13 @@ if TYPE_CHECKING:
 class Context:
     """Lets a rule ask what is known, state what it needs, and make new variables."""
 
-    __slots__ = ("attrs", "flops", "label", "needs", "notes", "scope")
+    __slots__ = ("attrs", "flops", "label", "needs", "nested", "notes", "scope")
 
     def __init__(self, scope: Scope, label: str) -> None:
         self.scope, self.label = scope, label
         self.attrs: dict[str, Any] = {}  # shown in `Operation.attrs`
         self.needs: list[Need] = []
+        self.nested: list[Call] = []
         self.flops: list[tuple[Dim, ...]] = []
         self.notes: list[tuple[str, str]] = []
 
@@ -202,7 +203,7 @@ class Context:
     def given(self, condition: Truth) -> Context:
         """The context of a branch: it knows the condition, and what it needs holds only then."""
         branch = Context(self.scope.branch(condition), self.label)
-        branch.needs, branch.notes = self.needs, self.notes
+        branch.needs, branch.notes, branch.nested = self.needs, self.notes, self.nested
         return branch
 
     def scratch(self) -> Context:
@@ -215,6 +216,7 @@ class Context:
             arguments = [values[name] if name else None for name in inputs]
             call = self.scope.call(kernel, arguments, label or next(iter(outputs), ""), self.label)
             values.update(zip(outputs, call.outputs, strict=False))
+            self.nested.append(call)
             self.needs += call.needs
             self.flops += call.flops
             self.notes += [(kind, f"in {kernel.name}: {message}") for kind, message in call.notes]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from symshape.algebra import (
     Cond,
+    Dim,
     Expr,
     Facts,
     Role,
@@ -132,12 +133,13 @@ class Graph:
         dtype: DType | None,
         values: tuple[Any, ...] | None = None,
         spans: tuple[Span, ...] | None = None,
+        open_rank: Dim | None = None,
     ) -> TensorType:
         """The graph's one type with these parts, so that the memo can go by identity."""
-        key = (dims, dtype is None, dtype, values, spans)  # NumPy takes None for float64
+        key = (dims, dtype is None, dtype, values, spans, open_rank)  # NumPy takes None for float64
         found = self._types.get(key)
         if found is None:
-            found = self._types[key] = TensorType(dims, dtype, values, spans)
+            found = self._types[key] = TensorType(dims, dtype, values, spans, open_rank)
         return found
 
     def add_input(self, name: str, declared: Any) -> None:
@@ -173,7 +175,7 @@ class Graph:
 
     def apply(self, kernel: Kernel, inputs: Sequence[str]) -> list[str]:
         """Append one step and name its outputs. If it fails, the graph stays as it was."""
-        label = self.unused_name(kernel.name, numbered=True)
+        label = self.unused_name(kernel.name.rpartition("::")[2], numbered=True)
         with self.atomic():
             call = self.scope.call(kernel, [self.values[name] for name in inputs], label)
         count = len(call.outputs)

@@ -76,7 +76,7 @@ class Scope:
         except ShapeError as error:
             error.args = (f"{error}\n  in {describe(kernel, label, inputs)}",)
             raise
-        call = Call(outputs, op.needs, op.flops, op.notes, op.attrs)
+        call = Call(outputs, op.needs, op.flops, op.notes, op.attrs, op.nested)
         if self.graph.fresh_count == variables:  # equal types need not have equal contents
             self.memo[key] = call
         return call
@@ -117,7 +117,7 @@ class Scope:
             values, spans = self._name_elements(op, TensorType(dims, tensor.dtype), role), None
         if spans:
             spans = tuple([Span(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in spans])
-        return self.graph.intern(dims, tensor.dtype, values, spans)
+        return self.graph.intern(dims, tensor.dtype, values, spans, tensor.open_rank)
 
     def _name_elements(self, op: Context, tensor: TensorType, role: Role) -> tuple[Any, ...]:
         """Variables for unknown elements, so that each use of one agrees with the others."""

@@ -52,6 +52,7 @@ class Call(NamedTuple):
     flops: Sequence[tuple[Dim, ...]] = ()  # products to add up
     notes: Sequence[tuple[str, str]] = ()  # (kind, message), see `Diagnostic`
     attrs: Mapping[str, Any] = {}  # what the rule worked out, beside the kernel's own
+    nested: Sequence[Call] = ()  # the calls of the subgraphs that it ran
 
 
 def describe(kernel: Kernel, label: str, inputs: Sequence[Any]) -> str:

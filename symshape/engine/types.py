@@ -41,9 +41,10 @@ class TensorType:
     leaves its outputs unknown, so rules need no check; `dims` is the same, or None.
     `values` are a small tensor's elements in row-major order. `spans` are a large integer
     tensor's extremes: one for all of it, or one for each position on its last axis.
+    `open_rank` is a formula for a rank that varies with the dims.
     """
 
-    __slots__ = ("dims", "dtype", "shape", "spans", "values")
+    __slots__ = ("dims", "dtype", "open_rank", "shape", "spans", "values")
 
     shape: Dims
 
@@ -53,13 +54,14 @@ class TensorType:
         dtype: DTypeLike | None,
         values: Iterable[Any] | None = None,
         spans: tuple[Span, ...] | None = None,
+        open_rank: Dim | None = None,
     ) -> None:
         self.dims = None if shape is None else tuple(shape)
         if self.dims is not None:
             self.shape = self.dims
         self.dtype: DType | None = None if dtype is None else np.dtype(dtype)
         self.values = None if values is None else tuple(values)
-        self.spans = spans
+        self.spans, self.open_rank = spans, open_rank
 
     def __getattr__(self, name: str) -> NoReturn:
         if name == "shape":
@@ -67,7 +69,7 @@ class TensorType:
         raise AttributeError(f"TensorType has no attribute {name!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TensorType, (self.dims, self.dtype, self.values, self.spans)
+        return TensorType, (self.dims, self.dtype, self.values, self.spans, self.open_rank)
 
     def __repr__(self) -> str:
         return f"{'?' if self.dtype is None else self.dtype}{shape_text(self.dims)}"
@@ -99,7 +101,8 @@ class TensorType:
 
     def like(self, dtype: DTypeLike | None = None) -> TensorType:
         """A tensor of this shape, known or not, with other contents."""
-        return TensorType(self.dims, self.dtype if dtype is None else dtype)
+        dtype = self.dtype if dtype is None else dtype
+        return TensorType(self.dims, dtype, open_rank=self.open_rank)
 
 
 class Composite:
@@ -137,6 +140,7 @@ def map_formulas(value: Any, function: Callable[[Any], Any]) -> Any:
             value.values and map(function, value.values),
             value.spans
             and tuple(Span(function(s.low), function(s.high), *s[2:]) for s in value.spans),
+            None if value.open_rank is None else function(value.open_rank),
         )
     if isinstance(value, Composite):
         return value.map(lambda part: map_formulas(part, function))

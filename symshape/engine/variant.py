@@ -35,6 +35,7 @@ class Variant:
         self.values = dict(graph.values)
         self.inputs = dict(graph.inputs)
         self.steps = list(graph.steps)
+        self.calls = list(graph.calls)
         self.ranges = dict(graph.ranges)
         self.variables = dict(graph.variables)
         self.forks = list(graph.forks)

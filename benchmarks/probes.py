@@ -1,0 +1,133 @@
+"""Single measurements for `benchmarks.speed`. Each runs in a fresh process and prints JSON."""
+
+import json
+import logging
+import math
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+
+def prepared(tool: str, path: str) -> Callable[[], Any]:
+    """A tool's inference, ready to run: its imports are done, and the model is in memory."""
+    model = onnx.load(path, load_external_data=False)
+    logging.disable(logging.CRITICAL)
+    if tool == "symshape":
+        import symshape
+        import symshape.frontends.onnx.building
+
+        return lambda: symshape.from_onnx(model).compile()
+    if tool == "onnx":
+        return lambda: onnx.shape_inference.infer_shapes(model, data_prop=True)
+    if tool == "onnx-shape-inference":
+        import onnx_ir
+        import onnx_shape_inference
+
+        return lambda: onnx_shape_inference.infer_symbolic_shapes(onnx_ir.from_proto(model))
+
+    from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+
+    for weight in model.graph.initializer:  # It reads weights that the files leave out.
+        if weight.data_location == weight.EXTERNAL:
+            zeros = np.zeros(weight.dims, onnx.helper.tensor_dtype_to_np_dtype(weight.data_type))
+            weight.CopyFrom(onnx.numpy_helper.from_array(zeros, weight.name))
+
+    def infer() -> onnx.ModelProto:
+        # The steps of infer_shapes(), which would drop a partial result and write a file.
+        inference = SymbolicShapeInference(2**31 - 1, True, False, 0)
+        inference._preprocess(model)
+        while inference.run_:
+            inference._infer_impl()
+        inference._update_output_from_vi()
+        return inference.out_mp_
+
+    return infer
+
+
+def build(tool: str, path: str) -> dict[str, float]:
+    run = prepared(tool, path)
+    start = time.perf_counter()
+    try:
+        run()
+    except Exception:
+        if tool == "symshape":
+            raise
+        return {"seconds": math.inf}  # A peer that crashes is not the faster one.
+    return {"seconds": time.perf_counter() - start}
+
+
+def annotate(tool: str, path: str, output: str) -> dict[str, float]:
+    result = prepared(tool, path)()
+    if tool == "onnx-shape-inference":
+        import onnx_ir
+
+        result = onnx_ir.to_proto(result)
+    onnx.save(result, output)
+    return {}
+
+
+def memory(path: str) -> dict[str, float]:
+    run = prepared("symshape", path)
+    tracemalloc.start()
+    run()
+    return {"bytes": tracemalloc.get_traced_memory()[1]}
+
+
+def _each(run: Callable[[Any], Any], requests: Sequence[Any]) -> float:
+    start = time.perf_counter()
+    for request in requests:
+        run(request)
+    return (time.perf_counter() - start) / len(requests)
+
+
+def updates(large: str, small: str) -> dict[str, float]:
+    """Seconds for one update, the best of seven rounds. No binding comes twice."""
+    import symshape
+
+    model = onnx.load(large, load_external_data=False)
+    engine = symshape.from_onnx(model)
+    program, small_program = engine.compile(), symshape.from_onnx(small).compile()
+    names = [tensor.name for tensor in engine.inputs]
+    watched = engine.outputs[1].shape[2]
+
+    def update_and_read(dims: dict[str, int]) -> int:
+        engine.update(**dims)
+        return watched.value
+
+    def with_sizes(shapes: dict[str, Any]) -> onnx.ModelProto:
+        sized = onnx.ModelProto.FromString(model.SerializeToString())
+        for value in sized.graph.input:
+            for dim, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
+                dim.dim_value = size
+        return sized
+
+    rounds = []
+    for first in range(0, 14_000, 2_000):
+        requests = [
+            {"batch": 1 + i % 7, "seq": 1 + i % 13, "past": i, "total": i + 1 + i % 13}
+            for i in range(first, first + 2_000)
+        ]
+        solved = (program(**dims) for dims in requests[:500])
+        # As from a real caller, equal shapes are separate tuples.
+        shapes = [{name: (*result[name],) for name in names} for result in solved]
+        rerun = onnx.shape_inference.infer_shapes
+        rounds.append(
+            {
+                "dims": _each(lambda dims: program(**dims), requests),
+                "dims, small": _each(lambda dims: small_program(**dims), requests),
+                "shapes": _each(program, shapes),
+                "engine": _each(update_and_read, requests),
+                "onnx": _each(lambda m, f=rerun: f(m, data_prop=True), [with_sizes(shapes[0])]),
+            }
+        )
+    return {key: min(times[key] for times in rounds) for key in rounds[0]}
+
+
+if __name__ == "__main__":
+    probe = {"build": build, "annotate": annotate, "memory": memory, "updates": updates}
+    print(json.dumps(probe[sys.argv[1]](*sys.argv[2:])))
