@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from symshape.algebra import Dim, select
+from symshape.algebra import Dim, maximum, minimum, select
 from symshape.algebra.scalars import as_truth
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import TensorType
+from symshape.ops.operands import require_shape, with_size
+from symshape.ops.spans import ramp, uniform
 
 
 def count_true(op: Context, mask: TensorType, hint: str = "nonzero") -> Dim:
     """How many elements are not zero."""
     if mask.values is not None:
         return sum(select(as_truth(value), 1, 0) for value in mask.values)
+    if (fill := uniform(mask)) is not None:
+        return mask.size if fill else 0
     return op.fresh(hint, 0, mask.size)
 
 
@@ -25,4 +29,50 @@ def nonzero(op: Context, tensor: TensorType) -> TensorType:
         return TensorType([*op.unknown_dims(1), op.fresh("nonzero")], "int64")
     if tensor.rank and tensor.values and all(isinstance(v, int | float) for v in tensor.values):
         return TensorType.of(np.array(np.nonzero(tensor.elements), "int64"))  # type: ignore[arg-type]
+    if tensor.rank == 1 and uniform(tensor):  # This is how exporters write a range.
+        return TensorType([1, tensor.size], "int64", spans=ramp(0, 1, tensor.size))
     return TensorType([tensor.rank, count_true(op, tensor)], "int64")
+
+
+@rule
+def compress(
+    op: Context, tensor: TensorType, mask: TensorType, axis: Dim | None = None
+) -> TensorType:
+    """Keep the slices along an axis, or else the elements, that a vector of flags selects.
+
+    Where the two differ in length, the rest of the longer one is dropped.
+    """
+    if axis is None:
+        tensor = TensorType([tensor.size], tensor.dtype)
+    index = op.axis(axis or 0, tensor.rank)
+    size = tensor.shape[index]
+    if mask.values is None:
+        limit = size if mask.dims is None else minimum(size, mask.size)
+        return with_size(tensor, index, op.fresh("selected", 0, limit))
+    kept = (select(as_truth(flag) & (size > i), 1, 0) for i, flag in enumerate(mask.values))
+    return with_size(tensor, index, sum(kept))
+
+
+@rule
+def unique(op: Context, tensor: TensorType, axis: Dim | None = None) -> TensorType:
+    """The distinct slices along an axis, or else the distinct elements."""
+    if axis is None and tensor.dims is None:
+        return TensorType([op.fresh("unique")], tensor.dtype)
+    if axis is None:
+        tensor = TensorType([tensor.size], tensor.dtype, tensor.values)
+    index = op.axis(axis or 0, tensor.rank)
+    size = tensor.shape[index]
+    if tensor.rank == 1 and tensor.values and all(isinstance(v, int) for v in tensor.values):
+        return with_size(tensor, index, len(set(tensor.values)))
+    return with_size(tensor, index, op.fresh("unique", op.simplify(minimum(size, 1)), size))
+
+
+@rule
+def suppress_boxes(op: Context, boxes: TensorType, scores: TensorType, limit: Dim) -> TensorType:
+    """Non-maximum suppression: (batch, class, box) for up to `limit` boxes of each class."""
+    most = None
+    if scores.dims is not None:
+        batch, classes, count = op.ranked(scores, 3)
+        require_shape(op, boxes, [batch, count, 4], "the boxes")
+        most = op.simplify(batch * classes * minimum(count, maximum(limit, 0)))
+    return TensorType([op.fresh("boxes", 0, most), 3], "int64")

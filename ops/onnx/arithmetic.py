@@ -13,6 +13,7 @@ from symshape.ops.einsum import einsum
 from symshape.ops.elementwise import cast, clip, elementwise
 from symshape.ops.matmul import gemm, matmul
 from symshape.ops.onnx.decoding import Ints, adapter, dtype_of, ints, single
+from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reduce import along_axis, cumsum, reduce, top_k
 
 _ARITHMETIC = {
@@ -21,6 +22,7 @@ _ARITHMETIC = {
     "Floor": "floor", "Ceil": "ceil", "Round": "round", "Sign": "sign",
     "And": "and", "Or": "or", "Xor": "xor", "Not": "not",
     "Mean": "", "BitShift": "", "BitwiseAnd": "", "BitwiseOr": "", "BitwiseXor": "",
+    "StringConcat": "",
 }  # fmt: skip
 _COMPARISONS = {
     "Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge",
@@ -64,13 +66,14 @@ for _name, _operator in _REDUCTIONS.items():
 @adapter(
     "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu HardSigmoid "
     "HardSwish LeakyRelu Log Log1p Mish Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan "
-    "Tanh ThresholdedRelu"
+    "Tanh ThresholdedRelu LRN MeanVarianceNormalization "
+    "Affine ImageScaler ParametricSoftplus Scale ScaledTanh"
 )
 def unary(op: Context, x: TensorType) -> TensorType:
     return x.like()
 
 
-@adapter("IsInf IsNaN")
+@adapter("IsInf IsNaN RegexFullMatch")
 def predicate(op: Context, x: TensorType) -> TensorType:
     return x.like("bool")
 
@@ -110,6 +113,11 @@ def cast_(op: Context, x: TensorType, *, to: int) -> TensorType:
     return cast(op, x, dtype_of(to))
 
 
+@adapter("BitCast")
+def bit_cast(op: Context, x: TensorType, *, to: int) -> TensorType:
+    return TensorType(x.dims, dtype_of(to))
+
+
 @adapter("CastLike")
 def cast_like(op: Context, x: TensorType, target: TensorType) -> TensorType:
     return cast(op, x, target.dtype)
@@ -130,6 +138,11 @@ def cumsum_(
     op: Context, x: TensorType, axis: TensorType, *, exclusive: int = 0, reverse: int = 0
 ) -> TensorType:
     return (along_axis if exclusive or reverse else cumsum)(op, x, single(op, axis))
+
+
+@adapter("CumProd")
+def cumprod(op: Context, x: TensorType, axis: TensorType) -> TensorType:
+    return along_axis(op, x, single(op, axis))
 
 
 @adapter("TopK")
@@ -153,6 +166,54 @@ def gemm_(
     transB: int = 0,
 ) -> TensorType:
     return gemm(op, a, b, c, bool(transA), bool(transB))
+
+
+@adapter("Gemm", since=29)
+def gemm_of_any_rank(
+    op: Context,
+    a: TensorType,
+    b: TensorType,
+    c: TensorType | None = None,
+    *,
+    transA: int = 0,
+    transB: int = 0,
+) -> TensorType:
+    op.ranked(b, 2)
+    product = matmul(op, transposed(a, transA), transposed(b, transB))
+    require_broadcastable(op, c, product.shape)
+    return product
+
+
+def transposed(matrices: TensorType, wanted: int) -> TensorType:
+    """With the last two axes swapped, if wanted. A vector stays as it is."""
+    if not wanted:
+        return matrices
+    return TensorType([*matrices.shape[:-2], *reversed(matrices.shape[-2:])], matrices.dtype)
+
+
+@adapter("GroupedMatMul")
+def grouped_matmul(
+    op: Context,
+    x: TensorType,
+    weights: TensorType,
+    choices: TensorType,
+    bias: TensorType | None = None,
+    *,
+    transB: int = 0,
+) -> TensorType:
+    groups, inner, columns = op.ranked(transposed(weights, transB), 3)
+    rows, chosen = op.ranked(choices, 2)
+    require_shape(op, x, [rows, inner], "the input")
+    require_shape(op, bias, [groups, columns], "the bias")
+    op.count_flops(2, rows, chosen, inner, columns)
+    return TensorType([rows, chosen, columns], x.dtype)
+
+
+@adapter("Det")
+def determinant(op: Context, x: TensorType) -> TensorType:
+    op.require(x.rank >= 2, "the input must be a matrix, or a batch of them")
+    op.same(x.shape[-2:], "the sides of a square matrix")
+    return TensorType(x.shape[:-2], x.dtype)
 
 
 @adapter("Einsum")

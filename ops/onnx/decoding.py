@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias, overload
 
 from onnx import helper
@@ -15,6 +15,8 @@ from symshape.engine.types import DType, TensorType, shape_text
 # Many operators took as an attribute what later versions take as an input.
 Ints: TypeAlias = TensorType | Sequence[int]
 
+UNKNOWN = TensorType(None, None)
+
 
 def adapter(names: str, since: int = 0, domain: str = "ai.onnx") -> Callable[[Function], Function]:
     """Register a function for each of these operators, from version `since` of their domain."""
@@ -25,6 +27,11 @@ def adapter(names: str, since: int = 0, domain: str = "ai.onnx") -> Callable[[Fu
         return function
 
     return register
+
+
+def microsoft(names: str) -> Callable[[Function], Function]:
+    """Register a function for each of these operators of onnxruntime's own domain."""
+    return adapter(names, domain="com.microsoft")
 
 
 def dtype_of(code: int | None, default: Any = None) -> DType | None:
@@ -60,3 +67,15 @@ def single(op: Context, argument: Any) -> Any:
     if values is None and argument.dtype is not None and argument.dtype.kind in "iu":
         return op.fresh("value", None)
     return values[0] if values else None
+
+
+def one_of(name: str, value: str, choices: Collection[str]) -> str:
+    """A string attribute with a few legal values."""
+    if value not in choices:
+        raise ShapeError(f"{name} is {value!r}, not one of {', '.join(choices)}")
+    return value
+
+
+def at(inputs: Sequence[TensorType | None], index: int) -> TensorType | None:
+    """An optional input, which a node may leave empty or leave off."""
+    return inputs[index] if index < len(inputs) else None

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from symshape.algebra import Dim, ShapeError, eq, implies
+from symshape.algebra import Dim, ShapeError, eq, implies, prod
 from symshape.engine.context import Context
 from symshape.engine.types import TensorType
-from symshape.ops.onnx.decoding import adapter, ints
+from symshape.ops.onnx.decoding import adapter, ints, microsoft, one_of
+from symshape.ops.operands import require_shape
+from symshape.ops.pixels import (
+    affine_grid,
+    columns_to_image,
+    depth_to_space,
+    grid_sample,
+    pool_regions,
+    space_to_depth,
+)
 from symshape.ops.resize import rescale, resize, resize_keeping_aspect
 from symshape.ops.window import Window, conv, conv_transpose, pool, pool_to, windows
 
@@ -18,9 +27,7 @@ _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 def window_attributes(
     op: Context, attrs: dict[str, Any], kernel: Sequence[Dim] = ()
 ) -> list[Window]:
-    auto_pad = attrs.get("auto_pad") or "NOTSET"
-    if auto_pad not in _AUTO_PADS:
-        raise ShapeError(f"auto_pad is {auto_pad!r}, not one of {', '.join(_AUTO_PADS)}")
+    auto_pad = one_of("auto_pad", attrs.get("auto_pad") or "NOTSET", _AUTO_PADS)
     return windows(
         op,
         attrs.get("kernel_shape") or kernel,
@@ -29,6 +36,21 @@ def window_attributes(
         attrs.get("pads") if auto_pad == "NOTSET" else None,
         same=auto_pad.startswith("SAME"),
     )
+
+
+def channels_first(x: TensorType) -> TensorType:
+    """From (batch, *spatial, channels)."""
+    return TensorType([*x.shape[:1], *x.shape[1:][-1:], *x.shape[1:-1]], x.dtype)
+
+
+def in_layout(
+    x: TensorType, channels_last: int | None, apply: Callable[[TensorType], TensorType]
+) -> TensorType:
+    """Apply a rule that takes the channels first to an image that may have them last."""
+    if not channels_last:
+        return apply(x)
+    result = apply(channels_first(x))
+    return TensorType([result.shape[0], *result.shape[2:], result.shape[1]], result.dtype)
 
 
 @adapter("Conv")
@@ -47,6 +69,26 @@ def conv_transpose_(
     return conv_transpose(op, x, w, axes, attrs.get("group", 1), attrs.get("output_padding"), sizes)
 
 
+@adapter("DeformConv")
+def deform_conv(
+    op: Context,
+    x: TensorType,
+    w: TensorType,
+    offsets: TensorType,
+    b: TensorType | None = None,
+    mask: TensorType | None = None,
+    *,
+    offset_group: int = 1,
+    **attrs: Any,
+) -> TensorType:
+    result = conv_(op, x, w, b, **attrs)
+    batch, _, *sizes = result.shape
+    points = offset_group * prod(w.shape[2:])
+    require_shape(op, offsets, [batch, points * len(sizes), *sizes], "the offsets")
+    require_shape(op, mask, [batch, points, *sizes], "the mask")
+    return result
+
+
 @adapter("AveragePool LpPool MaxPool")
 def pool_(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
     # The specification's formula for VALID is the same in both rounding modes.
@@ -58,6 +100,80 @@ def pool_(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
 @adapter("GlobalAveragePool GlobalLpPool GlobalMaxPool")
 def global_pool(op: Context, x: TensorType) -> TensorType:
     return pool_to(op, x, [1] * (x.rank - 2))
+
+
+@adapter("MaxUnpool")
+def max_unpool(
+    op: Context, x: TensorType, indices: TensorType, shape: TensorType | None = None, **attrs: Any
+) -> TensorType:
+    require_shape(op, indices, x.shape, "the indices")
+    if shape is not None:
+        return resize(op, x, ints(op, shape))
+    axes = window_attributes(op, attrs)
+    spatial = zip(op.ranked(x, len(axes) + 2)[2:], axes, strict=True)
+    sizes = [(n - 1) * w.stride + w.kernel - w.before - w.after for n, w in spatial]
+    return resize(op, x, sizes, range(2, x.rank))
+
+
+@adapter("RoiAlign")
+def roi_align(
+    op: Context,
+    x: TensorType,
+    boxes: TensorType,
+    images: TensorType,
+    *,
+    output_height: int = 1,
+    output_width: int = 1,
+) -> TensorType:
+    result = pool_regions(op, x, boxes, [output_height, output_width])
+    require_shape(op, boxes, [None, 4], "the boxes")
+    require_shape(op, images, result.shape[:1], "batch_indices")
+    return result
+
+
+@adapter("MaxRoiPool")
+def max_roi_pool(
+    op: Context, x: TensorType, boxes: TensorType, *, pooled_shape: tuple[int, ...]
+) -> TensorType:
+    require_shape(op, boxes, [None, 5], "the boxes")
+    return pool_regions(op, x, boxes, pooled_shape)
+
+
+@adapter("DepthToSpace")
+def depth_to_space_(op: Context, x: TensorType, *, blocksize: int) -> TensorType:
+    op.ranked(x, 4)
+    return depth_to_space(op, x, blocksize)
+
+
+@adapter("SpaceToDepth")
+def space_to_depth_(op: Context, x: TensorType, *, blocksize: int) -> TensorType:
+    op.ranked(x, 4)
+    return space_to_depth(op, x, blocksize)
+
+
+@adapter("Col2Im")
+def col2im(
+    op: Context, x: TensorType, image: TensorType, block: TensorType, **attrs: Any
+) -> TensorType:
+    return columns_to_image(op, x, ints(op, image), window_attributes(op, attrs, ints(op, block)))
+
+
+@adapter("GridSample")
+@microsoft("GridSample")
+def grid_sample_(op: Context, x: TensorType, grid: TensorType) -> TensorType:
+    return grid_sample(op, x, grid)
+
+
+@adapter("AffineGrid")
+def affine_grid_(op: Context, theta: TensorType, size: TensorType) -> TensorType:
+    return affine_grid(op, theta, ints(op, size))
+
+
+@adapter("CenterCropPad")
+def center_crop_pad(
+    op: Context, x: TensorType, shape: TensorType, *, axes: tuple[int, ...] | None = None
+) -> TensorType:
+    return resize(op, x, ints(op, shape), axes)
 
 
 @adapter("Upsample Resize")
@@ -75,11 +191,13 @@ def resize_(
     *,
     axes: tuple[int, ...] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
+    coordinate_transformation_mode: str = "half_pixel",
 ) -> TensorType:
     if sizes is None or sizes.dims == (0,):
         if scales is None:
             raise ShapeError("one of scales and sizes must be given")
-        return _by_scales(op, x, scales, axes)
+        cropped = coordinate_transformation_mode == "tf_crop_and_resize"
+        return _by_scales(op, x, scales, axes, roi if cropped else None)
     op.require(
         eq(sizes.size, len(axes) if axes else x.rank), "there must be one size for each axis"
     )
@@ -94,9 +212,30 @@ def resize_(
     return result
 
 
-def _by_scales(op: Context, x: TensorType, scales: Any, axes: Sequence[int] | None) -> TensorType:
+def _by_scales(
+    op: Context,
+    x: TensorType,
+    scales: Any,
+    axes: Sequence[int] | None,
+    roi: TensorType | None = None,
+) -> TensorType:
     factors = op.values(scales) if isinstance(scales, TensorType) else scales
+    if factors is not None and roi is not None and roi.dims != (0,):
+        factors = _within_region(op, factors, roi)
     if factors is None:
         unknown = op.unknown_dims(len(axes) if axes else x.rank, "the scales are not known")
         return resize(op, x, unknown, axes)
     return rescale(op, x, factors, axes)
+
+
+def _within_region(op: Context, scales: Sequence[Any], roi: TensorType) -> list[Any] | None:
+    """Scales that apply to a part of each axis, as scales of the whole."""
+    bounds = op.values(roi)
+    if bounds is None:
+        return None
+    op.require(
+        len(bounds) == 2 * len(scales), "the roi must have a start and an end for each scale"
+    )
+    ends = op.constants(bounds)
+    starts, factors = ends[: len(scales)], op.constants(scales)
+    return [s * (b - a) for s, a, b in zip(factors, starts, ends[len(scales) :], strict=True)]

@@ -19,17 +19,17 @@ from symshape.ops.gather import (
     scatter_elements,
     scatter_nd,
 )
-from symshape.ops.onnx.decoding import Ints, adapter, ints, single
+from symshape.ops.onnx.decoding import Ints, adapter, ints, microsoft, single
+from symshape.ops.operands import require_shape
 from symshape.ops.pad import pad
 from symshape.ops.reshape import as_matrix, reshape, squeeze, transpose, unsqueeze
 from symshape.ops.rounding import round_to_int
-from symshape.ops.selection import nonzero
 from symshape.ops.slicing import slice_axes
 
 _CONSTANT_DTYPES = {"int": "int64", "float": "float32", "string": "object"}
 
 
-@adapter("Identity")
+@adapter("Identity MemcpyFromHost MemcpyToHost")
 def identity(op: Context, value: Any) -> Any:
     return value
 
@@ -73,7 +73,7 @@ def size(op: Context, data: TensorType) -> TensorType:
 
 @adapter("Reshape")
 def reshape_(op: Context, data: TensorType, shape: Ints, *, allowzero: int = 0) -> TensorType:
-    return reshape(op, data, ints(op, shape), copy_zeros=not allowzero)
+    return reshape(op, data, ints(op, shape), copy_zeros=not allowzero, skip_zeros=bool(allowzero))
 
 
 @adapter("Flatten")
@@ -129,7 +129,7 @@ def split_(
     return split(op, x, ints(op, given), axis)
 
 
-@adapter("Slice")
+@adapter("Slice DynamicSlice")
 def slice_(
     op: Context,
     data: TensorType,
@@ -146,6 +146,7 @@ def slice_(
 
 
 @adapter("Pad")
+@microsoft("Pad")
 def pad_(
     op: Context,
     data: TensorType,
@@ -178,6 +179,7 @@ def gather_elements_(
 
 
 @adapter("GatherND")
+@microsoft("GatherND")
 def gather_nd_(
     op: Context, data: TensorType, indices: TensorType, *, batch_dims: int = 0
 ) -> TensorType:
@@ -208,12 +210,17 @@ def one_hot_(
     return one_hot(op, indices, classes, axis, values.dtype)
 
 
-@adapter("NonZero")
-def nonzero_(op: Context, x: TensorType) -> TensorType:
-    return nonzero(op, x)
+@adapter("ReverseSequence")
+def reverse_sequence(
+    op: Context, x: TensorType, lengths: TensorType, *, batch_axis: int = 1, time_axis: int = 0
+) -> TensorType:
+    batch_axis, _ = op.axes([batch_axis, time_axis], x.rank)
+    require_shape(op, lengths, [x.shape[batch_axis]], "sequence_lens")
+    return x.like()
 
 
 @adapter("Trilu")
+@microsoft("Trilu")
 def trilu(op: Context, x: TensorType, k: TensorType | None = None) -> TensorType:
     op.require(x.rank >= 2, "the input must be a matrix, or a batch of them")
     return x.like()

@@ -1,0 +1,48 @@
+"""Attention, on tensors of shape (batch, heads, tokens, head size)."""
+
+from __future__ import annotations
+
+from symshape.algebra import Dim
+from symshape.engine.context import Context
+from symshape.engine.registry import rule
+from symshape.engine.types import TensorType
+from symshape.ops.concat import concat
+from symshape.ops.operands import divided, require_shape, with_size
+
+
+def split_heads(op: Context, tensor: TensorType, heads: Dim) -> TensorType:
+    """From (batch, tokens, heads * head size). A tensor of rank 4 is split already."""
+    batch, tokens, *rest = op.ranked(tensor, 3, 4)
+    if len(rest) == 2:
+        return tensor
+    return TensorType([batch, heads, tokens, divided(op, rest[0], heads, "heads")], tensor.dtype)
+
+
+def merge_heads(tensor: TensorType) -> TensorType:
+    """The reverse of `split_heads`."""
+    batch, heads, tokens, size = tensor.shape
+    return TensorType([batch, tokens, heads * size], tensor.dtype)
+
+
+def extend_cache(op: Context, past: TensorType | None, new: TensorType) -> TensorType:
+    """The past tokens, if there are any, followed by the new ones."""
+    if past is None:
+        return new.like()
+    if past.dims is None:
+        return with_size(new, -2, new.shape[-2] + op.unknown_dims(1)[0])
+    return concat(op, [new.like(), past.like()], -2)
+
+
+@rule
+def attention(
+    op: Context, query: TensorType, key: TensorType, value: TensorType
+) -> list[TensorType]:
+    """The result and the scores. Several heads of the query may share one of key and value."""
+    batch, heads, queries, size = op.ranked(query, 4)
+    _, shared_heads, keys, _ = op.ranked(key, 4)
+    require_shape(op, key, [batch, None, None, size], "the key, split into heads,")
+    require_shape(op, value, [batch, shared_heads, keys, None], "the value, split into heads,")
+    if heads != shared_heads:
+        divided(op, heads, shared_heads, "groups of heads")
+    op.count_flops(2, batch, heads, queries, keys, size + value.shape[3])
+    return [with_size(query, 3, value.shape[3]), with_size(query, 3, keys)]

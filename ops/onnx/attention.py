@@ -1,0 +1,140 @@
+"""Attention, its position encodings and its caches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symshape.algebra import ShapeError, eq
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
+from symshape.ops.gather import require_indices
+from symshape.ops.onnx.decoding import adapter, microsoft
+from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
+
+
+@adapter("Attention")
+def attention_(
+    op: Context,
+    q: TensorType,
+    k: TensorType,
+    v: TensorType,
+    mask: TensorType | None = None,
+    past_key: TensorType | None = None,
+    past_value: TensorType | None = None,
+    lengths: TensorType | None = None,
+    *,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+) -> list[TensorType]:
+    key = extend_cache(op, past_key, split_heads(op, k, kv_num_heads))
+    value = extend_cache(op, past_value, split_heads(op, v, kv_num_heads))
+    result, scores = attention(op, split_heads(op, q, q_num_heads), key, value)
+    if mask is not None and mask.dims:  # A short mask is padded.
+        covered, keys = mask.dims[-1], scores.shape[-1]
+        op.require((covered <= keys) | eq(covered, 1), f"the mask is longer than the {keys} keys")
+        require_broadcastable(op, with_size(mask, -1, 1), scores.shape)
+    require_shape(op, lengths, q.shape[:1], "nonpad_kv_seqlen")
+    return [merge_heads(result) if q.rank == 3 else result, key, value, scores]
+
+
+@adapter("FlexAttention", domain="ai.onnx.preview")
+def flex_attention(op: Context, q: TensorType, k: TensorType, v: TensorType) -> TensorType:
+    return attention(op, q, k, v)[0]
+
+
+@adapter("LinearAttention")
+@microsoft("LinearAttention")
+def linear_attention(
+    op: Context,
+    query: TensorType,
+    key: TensorType,
+    value: TensorType,
+    past: TensorType | None = None,
+    *gates: TensorType | None,
+    q_num_heads: int,
+    kv_num_heads: int,
+    v_num_heads: int = 0,
+    state_window: int = 0,
+) -> list[TensorType]:
+    batch, tokens, width = op.ranked(query, 3)
+    for operand in (key, value, *gates):
+        require_shape(op, operand, [batch, tokens, None], "each input with tokens")
+    heads = v_num_heads or kv_num_heads
+    key_size = divided(op, width, q_num_heads, "heads")
+    value_size = divided(op, value.shape[2], heads, "heads")
+    each = [heads, key_size, value_size]
+    state = [state_window, batch, *each] if state_window else [batch, *each]
+    require_shape(op, past, state, "the past state")
+    read_heads = max(q_num_heads, heads)
+    op.count_flops(2, batch, tokens, heads + read_heads, key_size, value_size)
+    dtype = (past or query).dtype
+    return [
+        with_size(query, 2, read_heads * value_size),
+        TensorType(state, dtype),
+        TensorType([batch, tokens, *each], dtype),
+    ]
+
+
+@adapter("CausalConvWithState")
+def causal_conv(
+    op: Context,
+    x: TensorType,
+    weight: TensorType,
+    bias: TensorType | None = None,
+    past: TensorType | None = None,
+    *,
+    dilation: int = 1,
+) -> list[TensorType]:
+    batch, channels, length = op.ranked(x, 3)
+    require_shape(op, weight, [channels, 1, None], "the weight")
+    require_shape(op, bias, [channels], "the bias")
+    kernel = weight.shape[2]
+    op.require((kernel >= 1) & (dilation >= 1), "the kernel and dilation must be positive")
+    state = with_size(x, 2, (kernel - 1) * dilation)
+    require_shape(op, past, state.shape, "the past state")
+    op.count_flops(2, batch, channels, length, kernel)
+    return [x.like(), state]
+
+
+@adapter("RotaryEmbedding")
+def rotary_embedding(
+    op: Context,
+    x: TensorType,
+    cos: TensorType,
+    sin: TensorType,
+    positions: TensorType | None = None,
+    *,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> TensorType:
+    batch, _, tokens, size = split_heads(op, x, num_heads).shape
+    rotated = rotary_embedding_dim or size
+    op.require(rotated <= size, f"cannot rotate {rotated} elements of a head of {size}")
+    rows: list[Any] = [batch, tokens] if positions is None else [None]
+    for cache in (cos, sin):
+        require_shape(op, cache, [*rows, rotated // 2], "each cache")
+    if positions is not None and positions.dims is not None and cos.dims is not None:
+        require_shape(op, positions, [batch, tokens], "position_ids")
+        require_indices(op, positions, cos.shape[0])
+    return x.like()
+
+
+@adapter("TensorScatter")
+def tensor_scatter(
+    op: Context,
+    cache: TensorType,
+    update: TensorType,
+    starts: TensorType | None = None,
+    *,
+    axis: int = -2,
+) -> TensorType:
+    axis = op.axis(axis, cache.rank)
+    if axis == 0:
+        raise ShapeError("axis 0 is the batch, not the sequence")
+    shape = [None if i == axis else size for i, size in enumerate(cache.shape)]
+    require_shape(op, update, shape, "the update")
+    require_shape(op, starts, cache.shape[:1], "write_indices")
+    if update.dims is not None:
+        op.require(update.shape[axis] <= cache.shape[axis], "the update is longer than the cache")
+    return cache.like()

@@ -1,0 +1,144 @@
+"""Classical machine learning: the domain `ai.onnx.ml`, and counting n-grams."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from symshape.algebra import Dim, ShapeError
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops.creation import full
+from symshape.ops.gather import require_indices
+from symshape.ops.onnx.decoding import adapter, one_of
+
+_ml = partial(adapter, domain="ai.onnx.ml")
+
+_DTYPES = {"strings": "object", "int64s": "int64", "ints": "int64", "floats": "float32"}
+_CASTS = {"TO_FLOAT": "float32", "TO_STRING": "object", "TO_INT64": "int64"}
+
+
+def _listed(attrs: dict[str, Any], prefix: str) -> tuple[int, str]:
+    """The length and dtype of the one list, among `prefix_strings` and its like, that is set."""
+    for suffix, dtype in _DTYPES.items():
+        if entries := attrs.get(f"{prefix}_{suffix}"):
+            return len(entries), dtype
+    raise ShapeError(f"none of the attributes {prefix}_* has an entry")
+
+
+def _samples(op: Context, x: TensorType) -> Dim:
+    """A vector is one sample."""
+    op.require(x.rank >= 1, "the input needs an axis of features")
+    return 1 if x.rank == 1 else x.shape[0]
+
+
+def _rows(op: Context, x: TensorType, width: Dim) -> TensorType:
+    return full(op, [_samples(op, x), width], "float32")
+
+
+def _classified(op: Context, x: TensorType, dtype: str, scores: int) -> list[TensorType]:
+    return [TensorType([_samples(op, x)], dtype), _rows(op, x, scores)]
+
+
+@_ml("Binarizer Imputer")
+def replace_elements(op: Context, x: TensorType) -> TensorType:
+    return x.like()
+
+
+@_ml("Normalizer Scaler")
+def scale_elements(op: Context, x: TensorType) -> TensorType:
+    return x.like("float32")
+
+
+@_ml("CategoryMapper LabelEncoder")
+def map_categories(op: Context, x: TensorType) -> TensorType:
+    return x if x.dtype is None else x.like("int64" if x.dtype.kind == "O" else "object")
+
+
+@_ml("LabelEncoder", since=2)
+def encode_labels(
+    op: Context, x: TensorType, *, values_tensor: TensorType | None = None, **attrs: Any
+) -> TensorType:
+    return TensorType(x.dims, values_tensor.dtype if values_tensor else _listed(attrs, "values")[1])
+
+
+@_ml("OneHotEncoder")
+def encode_one_hot(op: Context, x: TensorType, **attrs: Any) -> TensorType:
+    return TensorType([*x.shape, _listed(attrs, "cats")[0]], "float32")
+
+
+@_ml("ArrayFeatureExtractor")
+def extract_features(op: Context, x: TensorType, indices: TensorType) -> TensorType:
+    rows = x.shape[:-1] or [_samples(op, x)]
+    require_indices(op, indices, x.shape[-1])
+    return TensorType([*rows, indices.size], x.dtype)
+
+
+@_ml("FeatureVectorizer")
+def join_features(
+    op: Context, *tensors: TensorType, inputdimensions: tuple[int, ...]
+) -> TensorType:
+    return _rows(op, tensors[0], sum(inputdimensions))
+
+
+@_ml("DictVectorizer")
+def vectorise_map(op: Context, mapping: Any, **attrs: Any) -> TensorType:
+    vocabulary = attrs.get("string_vocabulary") or attrs.get("int64_vocabulary", ())
+    return TensorType([1, len(vocabulary)], None)
+
+
+@_ml("CastMap")
+def cast_map(
+    op: Context,
+    mapping: Any,
+    *,
+    cast_to: str = "TO_FLOAT",
+    map_form: str = "DENSE",
+    max_map: int = 1,
+) -> TensorType:
+    count = max_map if map_form == "SPARSE" else op.fresh("entries")
+    return full(op, [1, count], _CASTS[one_of("cast_to", cast_to, _CASTS)])
+
+
+@_ml("LinearClassifier")
+def linear_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
+    classes, dtype = _listed(attrs, "classlabels")
+    scores = len(attrs.get("intercepts", ())) or classes
+    op.count_flops(2, _samples(op, x), len(attrs.get("coefficients", ())))
+    # One score decides between two classes, and is given for both.
+    return _classified(op, x, dtype, 2 if (scores, classes) == (1, 2) else scores)
+
+
+@_ml("LinearRegressor")
+def linear_regressor(op: Context, x: TensorType, *, targets: int = 1) -> TensorType:
+    result = _rows(op, x, targets)
+    op.count_flops(2, targets, *x.shape)
+    return result
+
+
+@_ml("SVMClassifier")
+def svm_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
+    classes, dtype = _listed(attrs, "classlabels")
+    by_pairs = sum(attrs.get("vectors_per_class", ())) and not attrs.get("prob_a")
+    return _classified(op, x, dtype, max(classes * (classes - 1) // 2, 2) if by_pairs else classes)
+
+
+@_ml("TreeEnsembleClassifier")
+def tree_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
+    classes, dtype = _listed(attrs, "classlabels")
+    return _classified(op, x, dtype, classes)
+
+
+@_ml("SVMRegressor TreeEnsembleRegressor")
+def regressor(op: Context, x: TensorType, *, n_targets: int = 1) -> TensorType:
+    return _rows(op, x, n_targets)
+
+
+@_ml("TreeEnsemble")
+def tree_ensemble(op: Context, x: TensorType, *, n_targets: int = 1) -> TensorType:
+    return TensorType(_rows(op, x, n_targets).shape, x.dtype)
+
+
+@adapter("TfIdfVectorizer")
+def count_ngrams(op: Context, x: TensorType, *, ngram_indexes: tuple[int, ...]) -> TensorType:
+    return TensorType([*x.shape[:-1], max(ngram_indexes, default=-1) + 1], "float32")

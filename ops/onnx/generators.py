@@ -1,0 +1,92 @@
+"""Random tensors, windows and spectra."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symshape.algebra import ShapeError
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops.creation import full
+from symshape.ops.onnx.decoding import adapter, dtype_of, single
+from symshape.ops.operands import require_shape, with_size
+from symshape.ops.signal import fourier, frames
+
+
+@adapter("RandomNormal RandomUniform")
+def random(op: Context, *, shape: tuple[int, ...], dtype: int = 1) -> TensorType:
+    return full(op, shape, dtype_of(dtype))
+
+
+@adapter("Bernoulli RandomNormalLike RandomUniformLike")
+def random_like(op: Context, x: TensorType, *, dtype: int = 0) -> TensorType:
+    return x.like(dtype_of(dtype))
+
+
+@adapter("EyeLike")
+def eye_like(op: Context, x: TensorType, *, dtype: int = 0) -> TensorType:
+    require_shape(op, x, [None, None], "the input")
+    return x.like(dtype_of(dtype))
+
+
+@adapter("Multinomial")
+def multinomial(op: Context, x: TensorType, *, sample_size: int = 1, dtype: int = 6) -> TensorType:
+    return full(op, [op.ranked(x, 2)[0], sample_size], dtype_of(dtype))
+
+
+@adapter("BlackmanWindow HammingWindow HannWindow")
+def window_function(op: Context, size: TensorType, *, output_datatype: int = 1) -> TensorType:
+    return full(op, [single(op, size)], dtype_of(output_datatype))
+
+
+@adapter("MelWeightMatrix")
+def mel_weights(
+    op: Context, bins: TensorType, length: TensorType, *_: Any, output_datatype: int = 1
+) -> TensorType:
+    return full(op, [single(op, length) // 2 + 1, single(op, bins)], dtype_of(output_datatype))
+
+
+def _require_parts(op: Context, signal: TensorType) -> None:
+    op.require(signal.rank >= 2, "a signal needs an axis of points and one of their parts")
+    parts = signal.shape[-1]
+    op.require((parts >= 1) & (parts <= 2), "a point has one real part, or two complex ones")
+
+
+@adapter("DFT")
+def dft(
+    op: Context,
+    x: TensorType,
+    length: TensorType | None = None,
+    axis: TensorType | int | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+    opset: int,
+) -> TensorType:
+    _require_parts(op, x)
+    default = -2 if opset >= 20 else 1
+    index = op.axis(default if axis is None else single(op, axis), x.rank)
+    if index == x.rank - 1:
+        raise ShapeError("the last axis holds the parts of each point, and is not transformed")
+    spectrum = fourier(op, x, index, single(op, length), bool(onesided), bool(inverse))
+    return with_size(spectrum, -1, 1 if onesided and inverse else 2)
+
+
+@adapter("STFT")
+def stft(
+    op: Context,
+    signal: TensorType,
+    step: TensorType,
+    window: TensorType | None = None,
+    length: TensorType | None = None,
+    *,
+    onesided: int = 1,
+) -> TensorType:
+    # Exporters leave out a real signal's last axis, and onnxruntime accepts that.
+    batch, points, *parts = op.ranked(signal, 2, 3)
+    if parts:
+        _require_parts(op, signal)
+    lengths = [*(op.ranked(window, 1) if window else ()), *([single(op, length)] if length else ())]
+    size = op.same(lengths or [points], "the lengths of window and frame")
+    framed = frames(op, TensorType([batch, points], signal.dtype), 1, size, single(op, step))
+    return TensorType([*fourier(op, framed, onesided=bool(onesided)).shape, 2], signal.dtype)

@@ -1,0 +1,274 @@
+"""Quantisation, and the operators that compute on quantised tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symshape.algebra import Dim, ShapeError, ceildiv, eq
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops.broadcast import broadcast_shapes, require_sizes
+from symshape.ops.concat import concat
+from symshape.ops.creation import scalar
+from symshape.ops.gather import gather
+from symshape.ops.matmul import gemm, matmul
+from symshape.ops.onnx.decoding import adapter, at, dtype_of, microsoft, single
+from symshape.ops.onnx.images import conv_, global_pool, in_layout, pool_
+from symshape.ops.operands import require_shape, with_size
+from symshape.ops.reduce import reduce
+
+
+def _require_scales(op: Context, x: TensorType, scale: TensorType, axis: int, block: int) -> None:
+    """There is one scale for the tensor, for each position on an axis, or for each block."""
+    if x.dims is None or not scale.dims or (scale.dims == (1,) and not block):
+        return
+    axis = op.axis(axis, x.rank)
+    if block:
+        blocks = with_size(x, axis, ceildiv(x.shape[axis], block))
+        require_shape(op, scale, blocks.shape, "the scale")
+    else:
+        fits = eq(scale.size, x.shape[axis]) | eq(scale.size, 1)
+        op.require(fits, f"{scale.size} scales do not fit an axis of size {x.shape[axis]}")
+
+
+@adapter("QuantizeLinear")
+@microsoft("QuantizeLinear")
+def quantise(
+    op: Context,
+    x: TensorType,
+    scale: TensorType,
+    zero: TensorType | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> TensorType:
+    _require_scales(op, x, scale, axis, block_size)
+    return TensorType(x.dims, dtype_of(output_dtype, "uint8" if zero is None else zero.dtype))
+
+
+@adapter("DequantizeLinear")
+@microsoft("DequantizeLinear")
+def dequantise(
+    op: Context,
+    x: TensorType,
+    scale: TensorType,
+    zero: TensorType | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> TensorType:
+    _require_scales(op, x, scale, axis, block_size)
+    return TensorType(x.dims, dtype_of(output_dtype, scale.dtype))
+
+
+@adapter("DynamicQuantizeLinear")
+def quantise_dynamically(op: Context, x: TensorType) -> list[TensorType]:
+    return [x.like("uint8"), scalar(None, "float32"), scalar(None, "uint8")]
+
+
+@adapter("DequantizePacked")
+def dequantise_packed(
+    op: Context, x: TensorType, *, shape: tuple[int, ...], output_dtype: int = 1
+) -> TensorType:
+    require_sizes(op, shape)
+    return TensorType(shape, dtype_of(output_dtype))
+
+
+def _packed_words(count: Dim, word_bits: int, attrs: dict[str, Any]) -> Dim:
+    """How many words hold `count` codes."""
+    if "bits" in attrs:
+        return ceildiv(count * attrs["bits"], word_bits)
+    radix, group = attrs.get("radix", 0), attrs.get("group_size", 0)
+    if not (2 <= radix <= 256 and 1 <= group < 64):
+        raise ShapeError("give either bits, or a radix from 2 to 256 and a group_size from 1 to 63")
+    return ceildiv(ceildiv(count, group) * (radix**group - 1).bit_length(), word_bits)
+
+
+@adapter("Pack")
+def pack(
+    op: Context, x: TensorType, *, axis: int = -1, output_type: int = 2, **attrs: Any
+) -> TensorType:
+    axis, words = op.axis(axis, x.rank), x.like(dtype_of(output_type))
+    return with_size(words, axis, _packed_words(x.shape[axis], _word_bits(words), attrs))
+
+
+@adapter("Unpack")
+def unpack(
+    op: Context, x: TensorType, count: TensorType, *, axis: int = -1, **attrs: Any
+) -> TensorType:
+    axis, codes = op.axis(axis, x.rank), single(op, count)
+    require_sizes(op, [codes])
+    if x.dtype is not None:
+        words = _packed_words(codes, _word_bits(x), attrs)
+        op.require(eq(x.shape[axis], words), f"{codes} codes take {words} words")
+    return with_size(x, axis, codes).like("uint8")
+
+
+def _word_bits(words: TensorType) -> int:
+    return 32 if words.dtype == "uint32" else 8
+
+
+@adapter("MatMulInteger")
+def matmul_integer(op: Context, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+    return matmul(op, a, b, "int32")
+
+
+@microsoft("MatMulInteger16")
+def matmul_integer_16(op: Context, a: TensorType, b: TensorType) -> TensorType:
+    return matmul(op, a, b, "uint32" if a.dtype == b.dtype == "uint16" else "int32")
+
+
+def _untyped(tensor: TensorType) -> TensorType:
+    """For an operand whose dtype may differ from the others'."""
+    return TensorType(tensor.dims, None)
+
+
+@adapter("QLinearMatMul")
+def qlinear_matmul(op: Context, *inputs: TensorType) -> TensorType:
+    a, _, _, b, _, _, _, zero = inputs
+    return TensorType(matmul(op, a, _untyped(b)).shape, zero.dtype)
+
+
+@microsoft("MatMulIntegerToFloat DynamicQuantizeMatMul")
+def matmul_to_float(
+    op: Context, a: TensorType, b: TensorType, scale: TensorType, *_: Any
+) -> TensorType:
+    return TensorType(matmul(op, a, _untyped(b)).shape, scale.dtype)
+
+
+@microsoft("QGemm")
+def qgemm(op: Context, *inputs: TensorType, transA: int = 0, transB: int = 0) -> TensorType:
+    product = gemm(op, inputs[0], _untyped(inputs[3]), at(inputs, 6), bool(transA), bool(transB))
+    zero = at(inputs, 8)
+    return TensorType(product.shape, "float32" if zero is None else zero.dtype)
+
+
+@microsoft("MatMulNBits MatMulNBitsQLoRA MatMulPacked")
+def matmul_packed(op: Context, a: TensorType, *_: Any, K: int, N: int) -> TensorType:
+    return matmul(op, a, TensorType([K, N], None))
+
+
+@microsoft("MatMulNBitsMlp")
+def gated_projection(op: Context, a: TensorType, *_: Any, K: int, N: int) -> list[TensorType]:
+    return [with_size(matmul_packed(op, a, K=K, N=2 * N), -1, N), a.like()]
+
+
+@microsoft("MatMulNBitsQkv")
+def qkv_projection(
+    op: Context, a: TensorType, *_: Any, K: int, Nq: int, Nkv: int
+) -> list[TensorType]:
+    return [*(matmul_packed(op, a, K=K, N=width) for width in (Nq, Nkv, Nkv)), a.like()]
+
+
+@microsoft("MatMulBlockQuantizedFp8Weight")
+def matmul_float8(op: Context, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+    return matmul(op, a, TensorType(op.ranked(b, 2)[::-1], None))
+
+
+@microsoft("MatMulBlockQuantizedFp4Weight")
+def matmul_float4(op: Context, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+    return matmul_float8(op, a, with_size(b, 1, 2 * op.ranked(b, 2)[1]))
+
+
+@microsoft("QOrderedMatMul")
+def ordered_matmul(
+    op: Context, a: TensorType, scale: TensorType, b: TensorType, *_: Any
+) -> TensorType:
+    return matmul(op, a, b)
+
+
+@microsoft("MatMulBnb4")
+def matmul_bnb4(op: Context, a: TensorType, *_: Any, K: int, N: int, transB: int = 1) -> TensorType:
+    return matmul(op, a, TensorType([K, N] if transB else [N, K], None))
+
+
+@adapter("ConvInteger")
+def conv_integer(op: Context, x: TensorType, w: TensorType, *_: Any, **attrs: Any) -> TensorType:
+    return conv_(op, x, w, **attrs).like("int32")
+
+
+@adapter("QLinearConv")
+@microsoft("QLinearConv")
+def qlinear_conv(op: Context, *inputs: TensorType, **attrs: Any) -> TensorType:
+    x, w, zero, bias = inputs[0], inputs[3], inputs[7], at(inputs, 8)
+    result = in_layout(x, attrs.get("channels_last"), lambda t: conv_(op, t, w, bias, **attrs))
+    return TensorType(result.shape, zero.dtype)
+
+
+@microsoft("QLinearAveragePool")
+def qlinear_pool(op: Context, x: TensorType, *_: Any, **attrs: Any) -> TensorType:
+    return in_layout(x, attrs.get("channels_last"), lambda t: pool_(op, t, **attrs)[0])
+
+
+@microsoft("QLinearGlobalAveragePool")
+def qlinear_global_pool(op: Context, x: TensorType, *_: Any, channels_last: int = 0) -> TensorType:
+    return in_layout(x, channels_last, lambda t: global_pool(op, t))
+
+
+@microsoft("QLinearAdd QLinearMul")
+def qlinear_arithmetic(op: Context, *inputs: TensorType) -> TensorType:
+    return TensorType(broadcast_shapes(op, inputs[0].shape, inputs[3].shape), inputs[0].dtype)
+
+
+@microsoft("MulInteger")
+def mul_integer(op: Context, *inputs: TensorType) -> TensorType:
+    return TensorType(broadcast_shapes(op, inputs[0].shape, inputs[2].shape), "int32")
+
+
+@microsoft("QLinearWhere")
+def qlinear_where(op: Context, condition: TensorType, *inputs: TensorType) -> TensorType:
+    shape = broadcast_shapes(op, condition.shape, inputs[0].shape, inputs[3].shape)
+    return TensorType(shape, inputs[0].dtype)
+
+
+@microsoft("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QOrderedGelu QOrderedLayerNormalization")
+def qlinear_unary(op: Context, x: TensorType, *_: Any) -> TensorType:
+    return x.like()
+
+
+@microsoft("QLinearConcat")
+def qlinear_concat(op: Context, *inputs: TensorType, axis: int) -> TensorType:
+    return concat(op, [tensor.like() for tensor in inputs[2::3]], axis)
+
+
+@microsoft("QLinearReduceMean")
+def qlinear_reduce_mean(
+    op: Context, x: TensorType, *_: Any, axes: tuple[int, ...], keepdims: int
+) -> TensorType:
+    return reduce(op, x, axes or None, bool(keepdims))
+
+
+@microsoft("GatherBlockQuantized")
+def gather_block_quantised(
+    op: Context,
+    table: TensorType,
+    indices: TensorType,
+    scales: TensorType,
+    *_: Any,
+    gather_axis: int = 0,
+    bits: int = 4,
+) -> TensorType:
+    if table.dtype == "uint8":  # Each byte holds several elements of the last axis.
+        op.require(bits in (2, 4, 8), f"bits is {bits}, not 2, 4 or 8")
+        table = with_size(table, -1, table.shape[-1] * (8 // bits))
+    # An index that is out of range reads zeros, so its value constrains nothing.
+    return TensorType(gather(op, table.like(), indices.like(), gather_axis).shape, scales.dtype)
+
+
+@microsoft("GatherPacked")
+def gather_packed(
+    op: Context, table: TensorType, indices: TensorType, *, K: int, output_dtype: int = 16
+) -> TensorType:
+    return TensorType([*indices.shape, K], dtype_of(output_dtype))
+
+
+@microsoft("QuantizeWithOrder")
+def quantise_with_order(op: Context, x: TensorType, scale: TensorType) -> TensorType:
+    return x.like("int8")
+
+
+@microsoft("DequantizeWithOrder")
+def dequantise_with_order(op: Context, x: TensorType, scale: TensorType, *, to: int) -> TensorType:
+    return TensorType(x.dims, dtype_of(to))

@@ -1,0 +1,54 @@
+"""Checks on the operands that do not decide a result's shape: weights, biases and masks.
+
+One that is left out, or of unknown rank, passes, so that the result stays known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symshape.algebra import Dim, ShapeError, eq
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType, shape_text
+from symshape.ops.broadcast import require_broadcasts_to
+
+
+def require_shape(
+    op: Context, tensor: TensorType | None, shape: Sequence[Dim | None], what: str
+) -> None:
+    """The operand has exactly this shape, in which None stands for any size."""
+    if tensor is None or tensor.dims is None:
+        return
+    mismatch = f"{what} must be {shape_text(shape)}, but is {shape_text(tensor.dims)}"
+    if tensor.rank != len(shape):
+        raise ShapeError(mismatch)
+    for size, wanted in zip(tensor.dims, shape, strict=True):
+        if wanted is not None and size != wanted:
+            op.require(eq(size, wanted), mismatch)
+
+
+def require_count(op: Context, tensor: TensorType | None, count: Dim, what: str) -> None:
+    """The operand has this many elements, in any shape."""
+    if tensor is not None and tensor.dims is not None:
+        op.require(eq(tensor.size, count), f"{what} must have {count} elements, not {tensor.size}")
+
+
+def require_broadcastable(op: Context, tensor: TensorType | None, shape: Sequence[Dim]) -> None:
+    """The operand broadcasts to this shape."""
+    if tensor is not None and tensor.dims is not None:
+        require_broadcasts_to(op, tensor.dims, shape)
+
+
+def divided(op: Context, size: Dim, parts: Dim, what: str) -> Dim:
+    """The size of each of some equal parts."""
+    op.require(parts >= 1, f"the number of {what} must be positive")
+    op.require(eq(size % parts, 0), f"{size} does not divide into {parts} {what}")
+    share: Dim = op.simplify(size // parts)
+    return share
+
+
+def with_size(tensor: TensorType, axis: int, size: Dim) -> TensorType:
+    """A tensor like this one but for one size."""
+    shape = list(tensor.shape)
+    shape[axis] = size
+    return TensorType(shape, tensor.dtype)
