@@ -12,6 +12,7 @@ from symshape.algebra.polynomials import Polynomial, combine
 Model: TypeAlias = "dict[Monomial, int]"  # an unknown that is missing is 0, and `()` is 1
 _Rows: TypeAlias = "dict[frozenset[tuple[Monomial, int]], Polynomial]"  # by left-hand side
 
+_MAX_BITS = 4096
 _MAX_DEPTH = 100
 _MAX_SPLINTERS = 40
 
@@ -73,6 +74,8 @@ def _insert(rows: _Rows, row: Polynomial, equations: list[Polynomial]) -> bool:
     """Keep the tightest of parallel rows. False on a contradiction."""
     row = tightened(row)
     constant = row.get((), 0)
+    if constant.bit_length() > _MAX_BITS:  # each elimination may double the digits
+        raise GaveUp
     side = frozenset([term for term in row.items() if term[0]])
     if not side:
         return constant >= 0

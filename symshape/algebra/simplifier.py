@@ -25,12 +25,15 @@ _MAX_GUESSES = 8
 
 def always_defined(facts: Facts, value: Any) -> bool:
     """Whether it can neither divide by zero nor round a NaN, and so may leave its guard."""
-    return not any(
-        not facts.holds(ne(part.args[1], 0))
-        if part.op == "floordiv"
-        else part.op in reals.ROUNDINGS and facts.ranges.of_real(part.args[0]).nan
-        for part in parts_of([value])
-    )
+    return not any(_may_fail(facts, part) for part in parts_of([value]))
+
+
+def _may_fail(facts: Facts, part: Expr) -> bool:
+    if part.op == "floordiv":
+        return not facts.holds(ne(part.args[1], 0))
+    if part.op == "fdiv":
+        return facts.ranges.of_real(part.args[1]).has_zero
+    return part.op in reals.ROUNDINGS and facts.ranges.of_real(part.args[0]).nan
 
 
 class Simplifier:

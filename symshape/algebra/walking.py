@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -38,6 +39,7 @@ EVALUATORS: dict[str, Callable[..., Any]] = {
     "ne": lambda value: value != 0,
     "not": lambda truth: not truth,
     **reals.ARITHMETIC,
+    "real": lambda n: float(n) if abs(n) <= sys.float_info.max else None,
     **reals.COMPARISONS,
     **{
         op: partial(lambda rounding, x: rounding(x) if math.isfinite(x) else None, rounding)

@@ -3,6 +3,7 @@ from math import inf, isnan
 
 import pytest
 
+from symshape.algebra import evaluate
 from symshape.algebra.real_bounds import Interval, of_binary, of_unary
 from symshape.algebra.reals import ARITHMETIC
 from tests.algebra.helpers import knowing, read
@@ -37,3 +38,9 @@ def test_a_resized_dim():
     resized = read("trunc(float32(float32(n)*0.7))")
     assert knowing().bounds(resized) == (0, inf)
     assert knowing("n >= 10; n <= 101").bounds(resized) == (7, 70)
+
+
+def test_a_size_beyond_every_double_has_no_value():
+    n = read("n")
+    assert evaluate(read("floor(n*0.5)"), {n: 10**400}) is None
+    assert knowing().given(n >= 10**400).prove(read("floor(n*0.5) % 2 == 0")) is None
