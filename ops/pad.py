@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symshape.algebra import Dim, eq
+from symshape.algebra import Dim, eq, maximum, minimum
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import TensorType, is_small
@@ -21,10 +21,12 @@ def pad(
     axes: Sequence[Dim] | None = None,
     copies_edge: bool = False,
     fill: Any = None,
+    reflects_once: bool = False,
 ) -> TensorType:
     """Add `(before, after)` to each of `axes`, by default to all.
 
-    Padding that `copies_edge` needs an element to copy. Given `fill`, elements are followed.
+    Padding that `copies_edge` needs an element to copy, and padding that `reflects_once` is
+    shorter than the axis. Given `fill`, elements are followed.
     """
     chosen = op.axes(range(tensor.rank) if axes is None else axes, tensor.rank)
     op.require(len(amounts) == len(chosen), f"{len(amounts)} pairs of pads for {len(chosen)} axes")
@@ -34,6 +36,10 @@ def pad(
         op.require(size >= 0, f"the pads crop more than axis {axis} has")
         if copies_edge:
             op.require((tensor.shape[axis] >= 1) | eq(size, 0), "an empty axis has no edge to copy")
+        if reflects_once:
+            left = tensor.shape[axis] + minimum(before, 0) + minimum(after, 0)
+            fits = (maximum(before, after) < left) | (maximum(before, after) <= 0)
+            op.require(fits, f"axis {axis} is too short to reflect that far")
     widths = [amount for pair in amounts for amount in pair]
     grows = all(isinstance(amount, int) and amount >= 0 for amount in widths)
     if tensor.values is None or fill is None or axes is not None or not (grows and is_small(shape)):

@@ -23,12 +23,14 @@ from symshape.algebra import (
     minimum,
     negate,
 )
+from symshape.algebra.polynomials import split_constant
 from symshape.engine.context import Context
 from symshape.engine.types import Span, TensorType
 
 Spans: TypeAlias = tuple[Span, ...] | None
 
 _MAX_COLUMNS = 8
+_MAX_RIVALS = 4  # formulas of which any may be the extreme
 
 
 def _long_axes(shape: Sequence[Dim]) -> list[int]:
@@ -45,7 +47,9 @@ def spans_of(tensor: TensorType) -> Spans:
         steps = {b - a for a, b in pairwise(tensor.values)}
         step = steps.pop() if len(axes) == 1 == len(steps) else None
         return (Span(min(distinct), max(distinct), axes, step),)
-    return (Span(minimum(*distinct), maximum(*distinct), axes),) if len(distinct) < 5 else None
+    if len({split_constant(value)[0] for value in distinct}) > _MAX_RIVALS:
+        return None
+    return (Span(minimum(*distinct), maximum(*distinct), axes),)
 
 
 def merged(spans: Spans) -> Span | None:

@@ -21,6 +21,7 @@ _COMMANDS = {
     "emit": "write the shape function as standalone Python or C",
     "repl": "open a Python console with the model loaded",
 }
+_EXPECTED = (ShapeError, UndecidedError, TypeError, OSError, ImportError)
 
 
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
@@ -48,8 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     except KeyboardInterrupt:
         return 130
-    except (ShapeError, UndecidedError, OSError, ImportError) as error:
-        lines = map(printable, str(error).split("\n"))
-        print("symshape:", "\n".join(lines), file=sys.stderr)
+    except Exception as error:
+        message = str(error) if isinstance(error, _EXPECTED) else f"internal error: {error!r}"
+        print("symshape:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
         return 1
     return status

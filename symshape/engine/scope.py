@@ -7,7 +7,18 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from symshape.algebra import Cond, Dim, Expr, Facts, LimitError, Role, ShapeError, Truth, implies
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Expr,
+    Facts,
+    LimitError,
+    Role,
+    ShapeError,
+    Truth,
+    Variable,
+    implies,
+)
 from symshape.engine.context import Context
 from symshape.engine.steps import Call, Kernel, Need, NeedKind, describe
 from symshape.engine.types import Composite, Span, TensorType, Unknown, is_small
@@ -29,6 +40,7 @@ class Scope:
     ) -> None:
         self.graph, self.facts, self.parent = graph, facts, parent
         self.condition, self.detached = condition, detached
+        self.made: set[Variable] = set()  # by a branch, or by the branches inside it
         # More facts never make a result wrong, so the memo outlives them.
         self.memo: dict[tuple[Any, ...], Call] = {}
 
@@ -55,6 +67,7 @@ class Scope:
         scope: Scope | None = self
         while scope is not None and scope.parent is not None and isinstance(variable, Expr):
             scope.facts.declare(variable, low, 1 if boolean else None)
+            scope.made.add(variable)
             scope = scope.parent
         return variable
 

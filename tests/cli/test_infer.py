@@ -1,0 +1,107 @@
+"""`symshape infer`, `why` and `sizes`, as typed."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from onnx import helper
+
+from symshape.cli import main
+
+GPT2 = str(Path(__file__).parents[1] / "data" / "models" / "gpt2-ts.onnx")
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*arguments):
+        status = main([*map(str, arguments)])
+        return status, *capsys.readouterr()
+
+    return command
+
+
+def test_the_tables(run):
+    status, out, _ = run("infer", GPT2)
+    assert status == 0
+    assert all(part in out for part in ("[batch, seq, 64]", "past + seq <= 64", "dims are exact."))
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        ["--set", "batch=2,seq=3"],
+        ["--set", "batch=2 seq=3"],
+        ["--set", " batch = 2, seq = 3, "],
+        ["--set", "batch=2", "--set=seq=3"],
+    ],
+)
+def test_sizes_as_people_type_them(run, sizes):
+    assert json.loads(run("infer", GPT2, "--json", *sizes)[1])["outputs"][0]["size"] == [2, 3, 64]
+
+
+def test_facts_and_matching(run):
+    report = json.loads(run("infer", GPT2, "--json", "--assume", "past == 0", "--match", "wpe")[1])
+    assert report["outputs"][1]["shape"] == ["batch", 2, "seq", 12]
+    assert report["tensors"] and all("wpe" in tensor["name"] for tensor in report["tensors"])
+
+
+def test_the_annotated_model_is_written(run, tmp_path):
+    assert run("infer", GPT2, "-o", tmp_path / "out.onnx")[0] == 0
+    written = onnx.load(tmp_path / "out.onnx", load_external_data=False)
+    assert written.graph.output[1].type.tensor_type.shape.dim[2].dim_param == "past + seq"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["infer", "absent.onnx"], "absent.onnx"),
+        (["infer", __file__], "test_infer.py"),
+        (["infer", GPT2, "--set", "seq=seven"], "DIM=SIZE"),
+        (["infer", GPT2, "--set", "seq=1,000"], "DIM=SIZE"),
+        (["infer", GPT2, "--set", "seq=1,seq=2"], "both 1 and 2"),
+        (["infer", GPT2, "--set", "seq=70,past=0"], "past + seq <= 64"),
+        (["infer", GPT2, "--assume", "sq < 5"], "did you mean 'seq'"),
+        (["infer", GPT2, "--assume", "seq"], "condition"),
+        (["infer", GPT2, "--assume", "seq = 5"], "seq = 5"),
+        (["infer", GPT2, "--match", "nothing like it"], "no tensor matches"),
+        (["infer", GPT2, "-o", "absent/out.onnx"], "absent"),
+        (["why", GPT2, "input_idz:0"], "did you mean 'input_ids'"),
+        (["sizes", GPT2, "seq", 70, 80], "no size of seq"),
+    ],
+)
+def test_errors_are_a_few_lines(run, arguments, words):
+    status, out, err = run(*arguments)
+    assert (status, out) == (1, "") and words in err and len(err.splitlines()) <= 4
+
+
+def test_why_and_sizes(run):
+    assert "Concat" in run("why", GPT2, "key_states.4:2")[1]
+    assert run("why", GPT2, "key_states.4", "--dot")[1].startswith("digraph")
+    assert run("sizes", GPT2, "seq", 0, 99, "--set", "past=61")[1] == "1 2 3\n"
+
+
+def test_names_stay_text(run, tmp_path):
+    name = "[bold]x\x1b[2J"
+    x, y = (helper.make_tensor_value_info(n, 1, ["[/red]"]) for n in (name, "y"))
+    graph = helper.make_graph([helper.make_node("Relu", [name], ["y"])], "g", [x], [y])
+    onnx.save(helper.make_model(graph), tmp_path / "odd.onnx")
+    out = run("infer", tmp_path / "odd.onnx")[1]
+    assert "[bold]x\\x1b[2J" in out and "[/red]" in out and "\x1b" not in out
+
+
+def test_a_narrow_terminal(run, monkeypatch):
+    for name, value in {"COLUMNS": "40", "TTY_COMPATIBLE": "1", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    from rich.text import Text
+
+    assert max(len(Text.from_ansi(line)) for line in run("infer", GPT2)[1].splitlines()) <= 40
+
+
+def test_a_pipe_that_closes_early():
+    command = [sys.executable, "-m", "symshape", "infer", GPT2, "--all", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        child.stdout.close()
+        assert child.stderr.read() == b""
