@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from symshape.algebra import Dim, Expr, ShapeError, Truth, all_of, any_of, eq, select
+from symshape.algebra import Dim, Expr, ShapeError, Truth, all_of, any_of, eq, select, variables_of
+from symshape.engine.calling import SCALAR
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import Dims, TensorType, is_small, shape_text
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
-from symshape.ops.gather import gather
+from symshape.ops.gather import coordinates_shape, gather
 from symshape.ops.reshape import with_shape
 from symshape.ops.selection import count_true
 from symshape.ops.slicing import normalise_slice, take_range
@@ -108,15 +110,13 @@ def _require_mask_fits(op: Context, mask: TensorType, shape: Sequence[Dim]) -> N
 def _select(op: Context, shape: Dims, index: Any, counts: Sequence[Dim | None]) -> _Selection:
     entries = list(_placed(op, index, len(shape)))
     arrays = {i: (axis, e) for i, (axis, e) in enumerate(entries) if isinstance(e, TensorType)}
-    known = iter(counts)
-    shapes = []
-    for axis, array in arrays.values():
+    shapes: list[Dims] = []
+    for (axis, array), count in zip_longest(arrays.values(), counts):
         if _is_mask(array):
             _require_mask_fits(op, array, shape[axis:])
-            count = next(known, None)
             shapes.append((count_true(op, array) if count is None else count,))
         else:
-            shapes.append(array.shape)  # type: ignore[arg-type]
+            shapes.append(array.shape)
     try:
         points = broadcast_shapes(op, *shapes)
     except ShapeError as error:
@@ -139,6 +139,10 @@ def _select(op: Context, shape: Dims, index: Any, counts: Sequence[Dim | None]) 
     return _Selection(entries, [op.simplify(size) for size in sizes], bool(points))
 
 
+def _ranks_known(*values: Any) -> bool:
+    return all(x.dims is not None for x in leaves(values) if isinstance(x, TensorType))
+
+
 def _constant_index(entries: Sequence[tuple[int, Entry]]) -> tuple[Any, ...] | None:
     """The index as NumPy takes it, if it holds no formula and nothing unknown."""
     index: list[Any] = []
@@ -152,14 +156,32 @@ def _constant_index(entries: Sequence[tuple[int, Entry]]) -> tuple[Any, ...] | N
     return tuple(index)
 
 
+@rule(tags=(SCALAR,))
+def nonzero_count(op: Context, tensor: TensorType) -> Dim:
+    """How many elements are not zero. Like all scalar operations it is shared, so one mask
+    selects as many elements wherever it is used.
+    """
+    if tensor.dims is None:
+        return op.fresh("nonzero")
+    roles = {variable.role for value in tensor.values or () for variable in variables_of(value)}
+    if roles <= {"dim"}:
+        return count_true(op, tensor)
+    # A variable of its own, since the caller could not update a sum of the elements.
+    if roles <= {"dim", "value"}:
+        op.retry_when_known(value for value in tensor.values or () if isinstance(value, Expr))
+    return count_true(op, tensor.like())
+
+
 @rule
 def getitem(
     op: Context, tensor: TensorType, index: Any, counts: Sequence[Dim | None] = ()
 ) -> TensorType:
-    """`tensor[index]`. `counts` say how many elements each mask selects, where that is known."""
-    if tensor.dims is None or any(
-        isinstance(x, TensorType) and x.dims is None for x in leaves(index)
-    ):
+    """`tensor[index]`.
+
+    `counts` has an item for each integer or array in the index: for a mask, its `nonzero_count`
+    if the caller has it; else None.
+    """
+    if not _ranks_known(tensor, index):
         return TensorType(None, tensor.dtype)
     entries, shape, advanced = _select(op, tensor.shape, index, counts)
     elements = tensor.elements
@@ -176,34 +198,37 @@ def getitem(
     return with_shape(tensor, shape)
 
 
+def _require_value_fits(op: Context, value: Sequence[Dim], selection: _Selection) -> None:
+    entries, shape, advanced = selection
+    mismatch = f"a value of shape {shape_text(value)} does not fit {shape_text(shape)}"
+    extra = max(len(value) - len(shape), 0)
+    # Leading axes of size 1 are dropped, except on NumPy's paths for one element and for one mask.
+    all_arrays = all(isinstance(entry, TensorType) for _, entry in entries)
+    if extra and all_arrays and (not advanced or (len(entries) == 1 and _is_mask(entries[0][1]))):
+        raise ShapeError(mismatch)
+    empty = advanced and any_of(eq(size, 0) for size in value[extra:])
+    op.require(empty | all_of(eq(size, 1) for size in value[:extra]), mismatch)
+    require_broadcasts_to(op, value[extra:], shape)
+
+
 @rule
 def indexed_shape(
-    op: Context, shape: Sequence[Dim], index: Any, counts: Sequence[Dim | None] = ()
+    op: Context, shape: Dims, index: Any, value: Dims = (), counts: Sequence[Dim | None] = ()
 ) -> Dims:
-    """The shape that an index selects: that of getitem's result, and of setitem's updates."""
-    return tuple(_select(op, tuple(shape), index, counts).shape)
+    """The shape that an index selects, to which a value of shape `value` must broadcast."""
+    selection = _select(op, shape, index, counts)
+    _require_value_fits(op, value, selection)
+    return tuple(selection.shape)
 
 
 @rule
 def setitem(
     op: Context, tensor: TensorType, index: Any, value: Any, counts: Sequence[Dim | None] = ()
 ) -> TensorType:
-    """The tensor after `tensor[index] = value`. The value broadcasts to the indexed shape."""
+    """The tensor after `tensor[index] = value`."""
     update = as_tensor(op, value)
-    ranks = [x.dims for x in leaves((tensor, index, update)) if isinstance(x, TensorType)]
-    if None in ranks:  # The checks wait for an update.
-        return tensor.like()
-    entries, shape, advanced = _select(op, tensor.shape, index, counts)
-    mismatch = f"a value of shape {shape_text(update.shape)} does not fit {shape_text(shape)}"
-    extra = max(update.rank - len(shape), 0)
-    leading, trailing = update.shape[:extra], update.shape[extra:]
-    # Leading axes of size 1 are dropped, except on NumPy's paths for one element and for one mask.
-    all_arrays = all(isinstance(entry, TensorType) for _, entry in entries)
-    if extra and all_arrays and (not advanced or (len(entries) == 1 and _is_mask(entries[0][1]))):
-        raise ShapeError(mismatch)
-    empty = advanced and any_of(eq(size, 0) for size in trailing)
-    op.require(empty | all_of(eq(size, 1) for size in leading), mismatch)
-    require_broadcasts_to(op, trailing, shape)
+    if _ranks_known(tensor, index, update):  # If not, the checks wait for an update.
+        indexed_shape(op, tensor.shape, index, update.shape, counts)
     return tensor.like()
 
 
@@ -218,19 +243,35 @@ def slice_bounds(op: Context, index: slice, size: Dim) -> Dims:
 
 
 @rule
-def expanded_index(op: Context, shape: Sequence[Dim], index: Any) -> list[Any]:
-    """An entry for each slice, integer or array of an index, the implied slices among them.
+def expand_index(op: Context, shape: Dims, index: Any) -> list[Any]:
+    """The index with its implied slices, each slice as its bounds, and no negative integer.
 
-    A slice becomes its `slice_bounds`, and an integer counts from the front.
+    An ellipsis stays, as "...", only where it is all that parts two arrays.
     """
+    entries = _select(op, shape, index, ()).entries
+    arrays = {i for i, (_, entry) in enumerate(entries) if isinstance(entry, TensorType)}
+    advanced = any(_is_mask(e) or e.rank for _, e in entries if isinstance(e, TensorType))
     expanded: list[Any] = []
-    for axis, entry in _placed(op, index, len(shape)):
+    for position, (axis, entry) in enumerate(entries):
         if isinstance(entry, slice):
             expanded.append(slice_bounds(op, entry, shape[axis]))
-        elif isinstance(entry, TensorType) and not (entry.rank or _is_mask(entry)) and entry.values:
-            require_within(op, entry, shape[axis])
-            position = entry.values[0]
-            expanded.append(op.simplify(select(position < 0, position + shape[axis], position)))
+        elif entry is ...:
+            expanded += ["..."] * (advanced and {position - 1, position + 1} <= arrays)
+        elif entry is not None and not entry.rank and entry.values and not _is_mask(entry):
+            (at,) = entry.values
+            expanded.append(op.simplify(select(at < 0, at + shape[axis], at)))
         else:
-            expanded.append("..." if entry is ... else entry)
+            expanded.append(entry)
     return expanded
+
+
+@rule
+def overwritten(op: Context, tensor: TensorType) -> TensorType:
+    """A tensor after a write to one of its views."""
+    return tensor.like()
+
+
+@rule
+def updates_shape(op: Context, shape: Dims, coordinates: Dims, batch_axes: int = 0) -> Dims:
+    """The shape that coordinates of this shape gather, or that they scatter."""
+    return tuple(coordinates_shape(op, shape, TensorType(coordinates, "int64"), batch_axes))

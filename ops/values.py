@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Expr, Int, Scalar, ShapeError, Truth, eq
 from symshape.algebra.scalars import as_truth
@@ -88,6 +89,13 @@ def to_int(op: Context, value: Any) -> Dim:
         convert(op, element, np.dtype("int64")) if isinstance(element, Expr) else int(element)
     )
     return integer
+
+
+@rule
+def to_tensor(op: Context, value: Any, dtype: DTypeLike | None = None) -> TensorType:
+    """A tensor of a scalar or of nested sequences, by default in their own dtype."""
+    tensor = as_tensor(op, value)
+    return tensor if dtype is None else cast(op, tensor, dtype)
 
 
 @rule

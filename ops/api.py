@@ -1,0 +1,217 @@
+"""The functions that `symshape.ops` exports. Each applies a rule to symbols and tensors."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symshape.algebra import ShapeError, UndecidedError
+from symshape.engine.calling import map_arguments
+from symshape.engine.context import Context
+from symshape.engine.dispatch import apply_index, operand
+from symshape.engine.tensor import Tensor
+from symshape.engine.types import DType, TensorType
+from symshape.engine.workspace import Workspace
+from symshape.ops.dtypes import promote
+from symshape.ops.values import leaves
+from symshape.symbols import BoolSymbol, IntSymbol, ListSymbol, StrSymbol, Symbol
+from symshape.symbols.base import as_symbol
+from symshape.symbols.host import host_for, host_of
+
+Size: TypeAlias = int | IntSymbol
+ShapeLike: TypeAlias = ListSymbol | Sequence[Size] | Size
+
+
+class NormalisedSlice(NamedTuple):
+    """What `slice.indices` gives, and the number of positions. A backward `stop` may be -1."""
+
+    start: IntSymbol
+    stop: IntSymbol
+    step: IntSymbol
+    length: IntSymbol
+
+
+def _host(*values: Any) -> Workspace:
+    return cast(Workspace, host_of(values) or host_for(None))
+
+
+def _apply(rule: str, *args: Any) -> Any:
+    return _host(*args).call(rule, *map_arguments(args, operand))
+
+
+def _compute(rule: str, *args: Any, index: bool = False) -> Any:
+    """For a rule that gives a symbol. Of constants that is a constant, which suits any engine."""
+    found = cast(Workspace | None, host_of(args))
+    host = found or Workspace()
+    if index:
+        result = apply_index(host, rule, *args)
+    else:
+        result = host.call(rule, *map_arguments(args, operand))
+    return result if found else as_symbol(result.value)
+
+
+def _size(size: Any) -> Size:
+    if isinstance(size, Symbol):
+        return size.as_(IntSymbol)
+    if operator.index(size) < 0:
+        raise ShapeError(f"a size cannot be negative, but one is {size}")
+    return operator.index(size)
+
+
+def _shape(shape: ShapeLike) -> ListSymbol | tuple[Size, ...]:
+    if isinstance(shape, Tensor | str):
+        raise TypeError(f"a shape is a sequence of sizes, such as tensor.shape, not {shape!r}")
+    if isinstance(shape, ListSymbol) and shape.is_dyn_len:
+        return shape
+    return tuple(map(_size, shape if isinstance(shape, Iterable) else [shape]))
+
+
+def addn(tensors: Sequence[Tensor]) -> Tensor:
+    """Add tensors of equal shapes. Nothing broadcasts, except that `()` goes with `(1,)`."""
+    return cast(Tensor, _apply("addn", tensors))
+
+
+# Broadcasting
+
+
+def broadcast_shapes(*shapes: ShapeLike) -> ListSymbol:
+    """The shape that all of these broadcast to."""
+    return cast(ListSymbol, _compute("broadcast_shapes", *map(_shape, shapes)))
+
+
+def broadcast_to(tensor: Tensor, shape: ShapeLike) -> Tensor:
+    """Repeat a tensor up to exactly this shape."""
+    return cast(Tensor, _apply("numpy::broadcast_to", tensor, _shape(shape)))
+
+
+def broadcast_axes(shape: ShapeLike, target: ShapeLike) -> ListSymbol:
+    """The axes of `target` to reduce in order to undo a broadcast from `shape`."""
+    return cast(ListSymbol, _compute("broadcast_axes", _shape(shape), _shape(target)))
+
+
+def tile_multiples(shape: ShapeLike, target: ShapeLike) -> ListSymbol:
+    """The repeats with which `numpy.tile` does what broadcasting `shape` to `target` does."""
+    return cast(ListSymbol, _compute("tile_multiples", _shape(shape), _shape(target)))
+
+
+def pad_with_ones(shape: ShapeLike, rank: Size) -> ListSymbol:
+    """A shape with ones put in front, up to a rank."""
+    return cast(ListSymbol, _compute("pad_with_ones", _shape(shape), _size(rank)))
+
+
+# Indexing
+
+
+def indexed_shape(shape: ShapeLike, index: Any, value_shape: ShapeLike = ()) -> ListSymbol:
+    """The shape of `x[index]`, which is that of the updates in `x[index] = value`.
+
+    The value's shape must broadcast to it.
+    """
+    arguments = _shape(shape), index, _shape(value_shape)
+    return cast(ListSymbol, _compute("indexed_shape", *arguments, index=True))
+
+
+def updates_shape(shape: ShapeLike, coordinates: ShapeLike, batch_axes: int = 0) -> ListSymbol:
+    """The shape that a gather by coordinates reads from `shape`, or that a scatter writes.
+
+    `coordinates` is the shape of a tensor whose last axis holds one coordinate for each axis
+    that is indexed. The first `batch_axes` axes are common to both.
+    """
+    arguments = _shape(shape), _shape(coordinates), batch_axes
+    return cast(ListSymbol, _compute("updates_shape", *arguments))
+
+
+def normalise_slice(index: slice, size: Size) -> NormalisedSlice:
+    """A slice's `start`, `stop`, `step` and `length` on an axis of this size."""
+    return NormalisedSlice(*_compute("slice_bounds", index, _size(size)))
+
+
+def expand_index(shape: ShapeLike, index: Any) -> tuple[Any, ...]:
+    """An index in full, for a compiler to lower.
+
+    Each slice, the implied ones too, is as `normalise_slice` gives it. An integer is an
+    `IntSymbol` counted from the front, a sequence or a bool is a tensor, and None stays. An
+    ellipsis stays only where it is all that parts two arrays, since that moves their axes.
+    """
+    sizes = _shape(shape)
+    ranks = [x.ndim for x in leaves(index) if isinstance(x, Tensor)]
+    if isinstance(sizes, ListSymbol) or any(isinstance(rank, Symbol) for rank in ranks):
+        raise UndecidedError("an index can only be expanded when the ranks are known")
+    entries = _apply("expand_index", sizes, index)
+    return tuple(
+        NormalisedSlice(*e) if isinstance(e, ListSymbol) else ... if isinstance(e, StrSymbol) else e
+        for e in (entries if isinstance(entries, tuple) else [entries])
+    )
+
+
+# Dtypes
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, Symbol):
+        return value._formula()
+    return value.dtype if isinstance(value, Tensor) else value
+
+
+def result_type(*operands: Any) -> DType | None:
+    """NumPy's common dtype of tensors, arrays, dtypes and scalars; None if one is undetermined.
+
+    Symbols are weak, as Python's scalars are: they take the precision of what is beside them.
+    """
+    return promote(map(_type_of, operands))
+
+
+def same_dtype(operands: Iterable[Any], allowed: Iterable[DTypeLike] | None = None) -> DType | None:
+    """The dtype that all share, which must be an allowed one. An undetermined dtype passes."""
+    types = [TensorType(None, result_type(operand)) for operand in operands]
+    choices = None if allowed is None else [np.dtype(dtype) for dtype in allowed]
+    return Context(Workspace().graph.scope, "").same_dtype(types, choices)
+
+
+# Values
+
+
+def to_bool(value: Any) -> BoolSymbol:
+    """Whether a scalar, or a tensor's only element, is not zero."""
+    return cast(BoolSymbol, _compute("to_bool", value))
+
+
+def to_int(value: Any) -> IntSymbol:
+    """A scalar, or a tensor's only element, rounded toward zero."""
+    return cast(IntSymbol, _compute("to_int", value))
+
+
+def to_list(tensor: Any) -> ListSymbol:
+    """A tensor's elements in row-major order."""
+    return cast(ListSymbol, _compute("to_list", tensor))
+
+
+def to_tensor(value: Any, dtype: DTypeLike | None = None, *, engine: Any = None) -> Tensor:
+    """A tensor of a scalar, an array or nested sequences, by default in their own dtype.
+
+    A constant joins `engine`, by default the shared one.
+    """
+    host = _host(value) if engine is None else host_for(engine)
+    return cast(Tensor, host.call("to_tensor", map_arguments(value, operand), dtype))
+
+
+def tensors_of(value: Any) -> list[Any]:
+    """The tensors and arrays in nested tuples, lists and dicts, depth first."""
+    found = []
+    for leaf in leaves(value):
+        if isinstance(leaf, dict):
+            found += tensors_of(list(leaf.values()))
+        elif isinstance(leaf, Tensor | np.ndarray):
+            found.append(leaf)
+    return found
+
+
+def count_leaves(value: Any) -> int:
+    """How many values nested tuples, lists and list symbols hold. None is not counted."""
+    if isinstance(value, ListSymbol | tuple | list):
+        return sum(map(count_leaves, value))
+    return int(value is not None)
