@@ -97,8 +97,8 @@ class Context:
             raise ShapeError(": ".join(filter(None, (message, detail))) or "sizes do not fit")
         if verdict is None:
             self.needs += self.scope.learn(condition, kind)  # type: ignore[arg-type]
-        elif condition in self.scope.graph.needs:
-            self.needs.append(self.scope.graph.needs[condition])  # type: ignore[index]
+        elif isinstance(condition, Cond):
+            self.needs += self.scope.restate(condition, kind)
 
     def assume(self, condition: Truth) -> bool:
         """Try to leave out a legal extreme: a size of zero, or one too large for its dtype.
@@ -184,6 +184,8 @@ class Context:
         if low is not None and high is not None and self.holds(eq(low, high)):
             return low
         variable = self.scope.fresh(self.label, hint, role, low if isinstance(low, int) else None)
+        if high is not None and self.scope.parent is None:
+            self.scope.graph.ceilings[variable] = high
         for bound in (low is None or variable >= low, high is None or variable <= high):
             self.require(bound, f"{hint} is out of its bounds", "bound")
         return variable

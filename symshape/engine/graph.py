@@ -57,6 +57,7 @@ class Graph:
 
         self.variables: dict[str, Variable] = {}
         self.ranges: dict[Var, Range] = {}
+        self.ceilings: dict[Any, Dim] = {}  # the upper bounds of data-dependent sizes
         self.needs: dict[Cond, Need] = {}
         self.scope = Scope(self, Facts())
 
@@ -115,6 +116,7 @@ class Graph:
 
     def want_contents(self) -> None:
         self.wanting_contents.add(len(self.steps))
+        self.fresh_count += 1  # Each such step must be seen, so none may come from the memo.
 
     def declared_facts(self) -> Facts:
         facts = Facts()

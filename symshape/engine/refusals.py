@@ -75,8 +75,7 @@ def _cause(variant: Variant, check: Check, known: dict[Any, Any]) -> str:
     kernel, inputs, outputs, label = variant.steps[next(failing, check.sources[0]).step]
 
     def shown(formula: Any) -> Any:
-        involved = variables_of(formula) & variables_of(check.condition)
-        value = evaluate(formula, known) if involved else None
+        value = evaluate(formula, known)
         return formula if value is None else value
 
     types = [variant.values[name] for name in inputs]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from symshape.algebra import (
@@ -17,10 +17,13 @@ from symshape.algebra import (
     ShapeError,
     Truth,
     Variable,
+    conjuncts,
     implies,
+    variables_of,
 )
+from symshape.algebra.polynomials import linear_in
 from symshape.engine.context import Context
-from symshape.engine.steps import Call, Kernel, Need, NeedKind, describe
+from symshape.engine.steps import Call, Kernel, Need, NeedKind, describe, is_on_dims
 from symshape.engine.types import Composite, Span, TensorType, Unknown, is_small
 
 if TYPE_CHECKING:
@@ -51,7 +54,8 @@ class Scope:
         """Take an undecided condition as a fact, here and in the scopes around."""
         self.facts.add(condition)
         if self.parent is None:
-            return [self.graph.record(condition, kind)]
+            implied = self._whatever_the_data(condition) if kind == "constraint" else ()
+            return [self.graph.record(part, kind) for part in (condition, *implied)]
         if kind == "assumption":
             outer: Truth = condition
         else:
@@ -59,6 +63,30 @@ class Scope:
         if isinstance(outer, Cond) and not self.parent.facts.holds(outer):
             return self.parent.learn(outer, kind)
         return []
+
+    def restate(self, condition: Cond, kind: NeedKind) -> list[Need]:
+        """Note that one more operation needs a condition that is already proven."""
+        graph = self.graph
+        # The proof may rest on the data, which no update checks before that data exists.
+        unchecked = graph.ceilings and kind == "constraint" and self.parent is None
+        if condition in graph.needs or (unchecked and is_on_dims(condition)):
+            return [graph.record(condition, kind)]
+        return []
+
+    def _whatever_the_data(self, condition: Cond) -> Iterator[Cond]:
+        """What a condition on data-dependent sizes needs of the dims: `k <= count <= n`."""
+        for part in () if is_on_dims(condition) else conjuncts(condition):
+            if not isinstance(part, Cond) or part.op not in ("ge", "eq", "ne"):
+                continue
+            (value,) = part.args
+            slacks = {"ge": [value], "eq": [value, -value], "ne": [value - 1]}[part.op]
+            for slack in slacks if part.op != "ne" or self.facts.holds(value >= 0) else ():
+                for variable, ceiling in reversed(self.graph.ceilings.items()):
+                    linear = linear_in(slack, variable) if variable in variables_of(slack) else None
+                    if linear and linear[0] > 0:
+                        slack = linear[0] * ceiling + linear[1]
+                if isinstance(needed := slack >= 0, Cond) and is_on_dims(needed):
+                    yield needed
 
     def fresh(
         self, label: str, hint: str, role: Role, low: int | None, boolean: bool = False

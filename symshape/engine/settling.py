@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from symshape.algebra import Cond, Expr, Truth, tidy, unify
+from symshape.algebra import Expr, Truth, tidy, unify
 from symshape.engine.graph import Graph
-from symshape.engine.steps import Need, NeedKind
+from symshape.engine.steps import Need, NeedKind, is_on_dims
 from symshape.engine.types import Dims, TensorType, map_formulas
 
 
@@ -79,7 +79,3 @@ class Settled:
             *self._tidy(on_dims, [*stated, *self._needs("assumption")]),
             *(Check(n.condition, n.kind, (n,)) for n in [*self._needs("bound"), *on_contents]),
         ]
-
-
-def is_on_dims(condition: Truth) -> bool:
-    return not isinstance(condition, Cond) or all(v.role == "dim" for v in condition.variables)

@@ -13,7 +13,8 @@ from symshape.engine.binding import Binding
 from symshape.engine.caches import BoundedCache
 from symshape.engine.graph import Graph
 from symshape.engine.replay import Pins, Recipe
-from symshape.engine.settling import Settled, is_on_dims
+from symshape.engine.settling import Settled
+from symshape.engine.steps import is_on_dims
 from symshape.engine.types import TensorType
 from symshape.engine.variant import Variant
 from symshape.runtime.lowering import Routine
@@ -46,8 +47,11 @@ class Solver:
 
     def solve(self, binding: Binding, explain: bool = True) -> Solution:
         """Raises ShapeError for an illegal binding; `explain` adds the nearest legal sizes."""
-        pins = self._pins_for(binding)
+        pins = self._pins_for(binding, self.root.wanted)
         variant = self._variant(pins, {}) if pins.ranks or pins.contents else self.root
+        if binding.contents and not variant.wanted <= self.root.wanted:  # seen only at this rank
+            pins = self._pins_for(binding, self.root.wanted | variant.wanted)
+            variant = self._variant(pins, {})
         detours = 0
         while True:
             observations = variant.observe(binding)
@@ -77,7 +81,7 @@ class Solver:
                 pins = everything
             variant = self._variant(pins, known)
 
-    def _pins_for(self, binding: Binding) -> Pins:
+    def _pins_for(self, binding: Binding, wanted: frozenset[str]) -> Pins:
         inputs = self.root.inputs
         ranks = [
             (name, len(shape))
@@ -87,7 +91,7 @@ class Solver:
         contents = [
             (name, repr(value), value)
             for name, value in binding.contents.items()
-            if name in self.root.wanted or not isinstance(inputs[name], TensorType)
+            if name in wanted or not isinstance(inputs[name], TensorType)
         ]
         return Pins(tuple(sorted(ranks)), tuple(sorted(contents)))
 

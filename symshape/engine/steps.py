@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from symshape.algebra import Cond, Dim
+from symshape.algebra import Cond, Dim, Truth
 from symshape.engine.types import TensorType, shape_text
 
 if TYPE_CHECKING:
@@ -53,6 +53,10 @@ class Call(NamedTuple):
     notes: Sequence[tuple[str, str]] = ()  # (kind, message), see `Diagnostic`
     attrs: Mapping[str, Any] = {}  # what the rule worked out, beside the kernel's own
     nested: Sequence[Call] = ()  # the calls of the subgraphs that it ran
+
+
+def is_on_dims(condition: Truth) -> bool:
+    return not isinstance(condition, Cond) or all(v.role == "dim" for v in condition.variables)
 
 
 def describe(kernel: Kernel, label: str, inputs: Sequence[Any]) -> str:

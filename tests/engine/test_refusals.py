@@ -56,3 +56,11 @@ def test_a_constraint_lists_the_operations_that_need_it(gpt2):
     (table,) = (c for c in gpt2.constraints if str(c) == "past + seq <= 64")
     assert table.operation.name == "Gather" and table.operation in table.operations
     assert gpt2.prove(table.condition) is True
+
+
+def test_what_the_data_can_never_give_is_refused_beforehand():
+    engine = ss.SymbolEngine()
+    kept = engine.tensor("x", "n")[engine.tensor("mask", "n", "bool")]
+    engine.apply("top_k", kept, 5)
+    assert [str(constraint) for constraint in engine.constraints] == ["n >= 5"]
+    assert refusal(engine, n=4)[0] == "n = 4 breaks  n >= 5"
