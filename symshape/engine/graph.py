@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -110,6 +110,13 @@ class Graph:
         self.declare(variable, Range(low, 1 if boolean else None))
         value: Var | int = self.pinned.get(variable, variable)
         return value
+
+    def forget(self, local: Set[Variable]) -> None:
+        """Drop a loop body's variables: they have no one value that an update could give."""
+        for variable in local:
+            self.variables.pop(variable.name, None)
+        for fork in [fork for fork in self.forks if not local.isdisjoint(fork.variables)]:
+            del self.forks[fork]
 
     def record(self, condition: Cond, kind: NeedKind) -> Need:
         return self.needs.setdefault(condition, Need(condition, kind, len(self.steps)))

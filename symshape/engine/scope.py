@@ -44,6 +44,7 @@ class Scope:
         self.graph, self.facts, self.parent = graph, facts, parent
         self.condition, self.detached = condition, detached
         self.made: set[Variable] = set()  # by a branch, or by the branches inside it
+        self.learned: list[tuple[Cond, NeedKind]] = []  # likewise
         # More facts never make a result wrong, so the memo outlives them.
         self.memo: dict[tuple[Any, ...], Call] = {}
 
@@ -56,6 +57,7 @@ class Scope:
         if self.parent is None:
             implied = self._whatever_the_data(condition) if kind == "constraint" else ()
             return [self.graph.record(part, kind) for part in (condition, *implied)]
+        self.learned.append((condition, kind))
         if kind == "assumption":
             outer: Truth = condition
         else:
