@@ -29,6 +29,10 @@ from symshape.ops.sequences import OptionalType, Run, SequenceType, is_opaque, s
 Branch: TypeAlias = Callable[[Context], Sequence[Any]]
 
 
+class MalformedError(ShapeError):
+    """An operation that is wrong whatever the sizes, and so also in a branch that is not taken."""
+
+
 def truth_of(op: Context, value: Any) -> Truth:
     """The condition that a scalar, or a tensor of one element, stands for."""
     if not isinstance(value, TensorType):
@@ -51,7 +55,7 @@ def conditional(op: Context, condition: Truth, then: Branch, otherwise: Branch) 
             inside = op.given(taken)
             try:
                 ran.append((taken, inside, branch(inside)))
-            except LimitError:
+            except (LimitError, MalformedError):
                 raise
             except ShapeError:
                 op.require(negate(taken))
@@ -102,12 +106,15 @@ class _Merger:
 
     def _tensor(self, a: TensorType, b: TensorType) -> TensorType:
         dtype = None if is_opaque(a) or is_opaque(b) else self._op.same_dtype([a, b])
-        if a.dims is None and b.dims is None:
-            return TensorType(None, dtype)
         if a.dims is None or b.dims is None or a.rank != b.rank:
+            ranks = [t.open_rank if t.dims is None else t.rank for t in (a, b)]
+            if ranks == [None, None]:
+                return TensorType(None, dtype)
             self._op.note("unknown", f"the rank depends on {self._condition}; resolved at update")
             self._retry()
-            return TensorType(None, dtype)
+            return TensorType(
+                None, dtype, open_rank=None if None in ranks else self._scalar(*ranks)
+            )
         shape = map(self._size, a.dims, b.dims)
         if a.values is None or b.values is None or a.dims != b.dims:
             if a.values is not None and b.values is not None:

@@ -3,33 +3,44 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import onnx
 from attrs import frozen
 
 from symshape.algebra import ShapeError
 from symshape.engine.context import Context
 from symshape.engine.registry import RULES, Rule
 from symshape.engine.steps import Kernel, Step
-from symshape.engine.types import DType, TensorType, Unknown
-from symshape.ops.onnx.decoding import dtype_of
+from symshape.engine.types import TensorType, Unknown
+from symshape.ops.control import MalformedError
+from symshape.ops.onnx.schemas import attribute_fault, find_schema, input_fault, output_dtype
+
+# The annotations of adapters' parameters, and the type of attribute that each takes.
+_ANNOTATED = {
+    "int": int, "float": float, "str": str, "TensorType": TensorType,
+    "Ints": tuple, "Sequence[int]": tuple, "tuple[int, ...]": tuple,
+}  # fmt: skip
 
 
 @frozen(eq=False)
 class Body:
     """A subgraph or a function's body. `captured` names the outer values that it reads."""
 
-    inputs: dict[str, Any]  # each with its declared type
+    inputs: dict[str, int | None]  # each with its declared rank
     constants: dict[str, TensorType]
     steps: list[Step]
     outputs: list[str]
     captured: list[str]
+    size: int  # its nodes, with all functions expanded
+    depth: int
 
     def run(self, op: Context, arguments: Sequence[Any], outer: Mapping[str, Any]) -> list[Any]:
-        values = {**outer, **self.constants, **dict(zip(self.inputs, arguments, strict=False))}
+        if len(arguments) != len(self.inputs):
+            raise MalformedError(f"the body takes {len(self.inputs)} inputs, not {len(arguments)}")
+        values = {**outer, **self.constants, **dict(zip(self.inputs, arguments, strict=True))}
         op.run(self.steps, values)
         return [values[name] if name else None for name in self.outputs]
 
@@ -48,8 +59,6 @@ class Subgraph:
 class NodeKernel(Kernel):
     """A step's inputs are the node's own, then the values in `captured`."""
 
-    __slots__ = ("attrs", "captured", "domain", "name", "opset", "outputs", "rule")
-
     def __init__(
         self,
         domain: str,
@@ -62,8 +71,9 @@ class NodeKernel(Kernel):
         self.domain, self.name, self.opset, self.outputs = domain, name, opset, outputs
         self.attrs = attrs
         self.rule = RULES.find(rule, opset) if isinstance(rule, str) else rule
-        bodies = [value for value in attrs.values() if isinstance(value, Body)]
-        self.captured = list({name: None for body in bodies for name in body.captured})
+        self.bodies = {key: value for key, value in attrs.items() if type(value) is Body}
+        self.captured = list({name: None for b in self.bodies.values() for name in b.captured})
+        self._keywords: dict[str, Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         shared = self.rule and RULES.find(self.rule.name, self.opset) is self.rule
@@ -72,70 +82,94 @@ class NodeKernel(Kernel):
 
     def infer(self, op: Context, *inputs: Any) -> Any:
         if self.rule is None:
-            op.note("no rule", f"no rule for {self.domain}::{self.name}")
+            op.note("no rule", f"no rule for {self.domain}::{self.name} of version {self.opset}")
             raise Unknown
+        keywords = self._keywords
+        if keywords is None:
+            keywords = self._keywords = self._read_keywords(self.rule)
+        if self.bodies:
+            own = len(inputs) - len(self.captured)
+            inputs, outer = inputs[:own], dict(zip(self.captured, inputs[own:], strict=True))
+            subgraphs = {
+                k: Subgraph(body, outer) for k, body in self.bodies.items() if k in keywords
+            }
+            keywords = keywords | subgraphs
+        try:
+            result = self.rule.function(op, *inputs, **keywords)
+        except (ShapeError, Unknown):
+            raise
+        except Exception as error:
+            raise MalformedError(
+                self._fault(inputs) or f"the node cannot be read: {error}"
+            ) from error
+        count = len(result) if type(result) is list else 1
+        if count < self.outputs:
+            raise MalformedError(f"the node names {self.outputs} outputs, but has only {count}")
+        return result
+
+    def _read_keywords(self, rule: Rule) -> dict[str, Any]:
+        """The attributes that the adapter takes. One that looks wrong is checked by the schema."""
+        parameters = _parameters(rule.function)
+        if any(parameters.doubt(name, value, self.attrs) for name, value in self.attrs.items()):
+            schema = find_schema(self.domain, self.name, self.opset)
+            if schema and (fault := attribute_fault(schema, self.attrs)):
+                raise MalformedError(fault)
         given = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
-        wanted = _keywords(self.rule.function)
-        keywords = given if wanted is None else {k: v for k, v in given.items() if k in wanted}
-        own = len(inputs) - len(self.captured)
-        for name, value in keywords.items():
-            if isinstance(value, Body):
-                keywords[name] = Subgraph(
-                    value, dict(zip(self.captured, inputs[own:], strict=True))
-                )
-        return self.rule.function(op, *inputs[:own], **keywords)
+        return {k: v for k, v in given.items() if parameters.open or k in parameters.types}
+
+    def _fault(self, inputs: Sequence[Any]) -> str | None:
+        schema = find_schema(self.domain, self.name, self.opset)
+        return schema and (input_fault(schema, inputs) or attribute_fault(schema, self.attrs))
 
     def fallback(self, op: Context, *inputs: Any) -> list[TensorType]:
-        return [TensorType(None, self._dtype(index, inputs)) for index in range(self.outputs)]
-
-    def _dtype(self, index: int, inputs: Sequence[Any]) -> DType | None:
-        """What the operator's schema says about an output's dtype."""
         schema = find_schema(self.domain, self.name, self.opset)
-        if schema is None or not schema.outputs:
-            return None
-        output = schema.outputs[min(index, len(schema.outputs) - 1)]
-        if len(output.types) == 1 and (only := next(iter(output.types))).startswith("tensor("):
-            return dtype_of(onnx.TensorProto.DataType.Value(only[7:-1].upper()))
-        for formal, actual in zip(schema.inputs, inputs, strict=False):
-            linked = formal.type_str == output.type_str and output.is_homogeneous
-            if linked and isinstance(actual, TensorType):
-                return actual.dtype
-        return None
+        dtypes = (schema and output_dtype(schema, index, inputs) for index in range(self.outputs))
+        return [TensorType(None, dtype) for dtype in dtypes]
 
 
 class FunctionKernel(Kernel):
     """An operator that is defined by a body."""
 
-    __slots__ = ("attrs", "body", "name")
-
     def __init__(self, name: str, attrs: dict[str, Any], body: Body) -> None:
         self.name, self.attrs, self.body = name, attrs, body
 
     def infer(self, op: Context, *inputs: Any) -> Any:
-        missing = len(self.body.inputs) - len(inputs)
-        if missing < 0:
-            raise ShapeError(
-                f"the function takes {len(self.body.inputs)} inputs, not {len(inputs)}"
-            )
-        return self.body.run(op, [*inputs, *[None] * missing], {})
+        left_off = [None] * (len(self.body.inputs) - len(inputs))
+        outputs = self.body.run(op, [*inputs, *left_off], {})
+        # Calls that are recalled repeat their records, which would double with each level.
+        op.needs[:], op.notes[:] = dict.fromkeys(op.needs), dict.fromkeys(op.notes)
+        op.flops[:] = [(count, *factors) for factors, count in Counter(op.flops).items()]
+        return outputs
 
     def fallback(self, op: Context, *inputs: Any) -> list[TensorType]:
         return [TensorType(None, None) for _ in self.body.outputs]
 
 
-def find_schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(name, opset, "" if domain == "ai.onnx" else domain)
-    except onnx.defs.SchemaError:
-        return None
+class _Parameters(NamedTuple):
+    """The names that an adapter takes, each with its type where that is plain."""
+
+    types: dict[str, type]
+    open: bool  # whether it takes any other name too
+
+    def doubt(self, name: str, value: Any, given: Mapping[str, Any]) -> bool:
+        """Whether an attribute has another type than its parameter, or looks misspelt."""
+        if name in self.types:
+            return not isinstance(value, self.types[name])
+        return isinstance(value, int | tuple) and any(
+            len({*name} ^ {*other}) <= 2 and name[0] == other[0] and other not in given
+            for other in self.types
+        )
 
 
 @lru_cache(maxsize=1024)
-def _keywords(function: Callable[..., Any]) -> frozenset[str] | None:
-    """The names that a function takes by keyword; None if it takes any."""
+def _parameters(function: Callable[..., Any]) -> _Parameters:
     code = getattr(function, "__code__", None)
     if code is None or hasattr(function, "__wrapped__"):
         spec = inspect.getfullargspec(inspect.unwrap(function))
-        return None if spec.varkw else frozenset((*spec.args, *spec.kwonlyargs))
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return None if code.co_flags & inspect.CO_VARKEYWORDS else frozenset(names)
+        names, hints, is_open = [*spec.args, *spec.kwonlyargs], spec.annotations, bool(spec.varkw)
+    else:  # the same, many times faster
+        names = list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+        hints, is_open = function.__annotations__, bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    plain = (str(hints.get(name)).removesuffix(" | None") for name in names)
+    types = {name: _ANNOTATED.get(hint, object) for name, hint in zip(names, plain, strict=True)}
+    return _Parameters(types, is_open)

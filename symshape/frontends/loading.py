@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,8 @@ def from_onnx(
     `assume` holds facts about the dims, such as `"seq <= 512"`. `engine` is an engine to build
     into, with its own rules and declared dims.
     """
-    from symshape.frontends.onnx.building import build, load
+    from symshape.frontends.onnx.building import build
+    from symshape.frontends.onnx.storage import load
 
     return build(load(model), inputs, assume, engine)
 
@@ -41,8 +43,12 @@ def annotate_onnx(
 
     The keywords are those of `from_onnx`.
     """
-    from symshape.frontends.onnx.annotating import annotated
-    from symshape.frontends.onnx.building import build, load
+    from symshape.frontends.onnx.annotating import annotate
+    from symshape.frontends.onnx.building import build
+    from symshape.frontends.onnx.storage import load
 
-    loaded = load(model)
-    return annotated(loaded, build(loaded, inputs, assume, engine))
+    source = load(model)
+    built = build(source, inputs, assume, engine)
+    annotated = source.model if source.path else copy.deepcopy(source.model)
+    annotate(annotated, built)
+    return annotated

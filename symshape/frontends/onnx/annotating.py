@@ -2,37 +2,85 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 import onnx
 from onnx import helper
 
 from symshape.algebra import text
 from symshape.engine.engine import SymbolEngine
-from symshape.engine.types import TensorType
+from symshape.engine.types import Dims, DType, TensorType
+from symshape.frontends.onnx.inputs import declare_inputs
+from symshape.frontends.onnx.storage import load, save
+from symshape.frontends.onnx.tensors import graphs_of
 
 
-def annotated(model: onnx.ModelProto, engine: SymbolEngine) -> onnx.ModelProto:
-    """A copy of the model with the engine's formulas as `value_info` and output shapes."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    graph, settled = engine._graph, engine._workspace.state.settled
-    protos: dict[TensorType, onnx.TypeProto] = {}
-    for tensor in settled.tensor_types:
-        code = 0 if tensor.dtype is None else helper.np_dtype_to_tensor_dtype(tensor.dtype)
-        dims = settled.shape(tensor)
-        shape = None if dims is None else [d if isinstance(d, int) else text(d) for d in dims]
-        protos[tensor] = helper.make_tensor_type_proto(code, shape)
-    outputs = {value.name: value for value in copy.graph.output}
-    del copy.graph.value_info[:]
-    for name in (name for step in graph.steps for name in step[2]):
-        if (proto := protos.get(graph.values[name])) is not None:
-            value = outputs.get(name) or copy.graph.value_info.add(name=name)
-            value.type.CopyFrom(proto)
-    return copy
-
-
-def write_annotated(source_path, engine: SymbolEngine, destination) -> None:
+def write_annotated(
+    source_path: str | os.PathLike[str], engine: SymbolEngine, destination: str | os.PathLike[str]
+) -> None:
     """Write the model at `source_path`, with the engine's shapes, to `destination`."""
-    from symshape.frontends.files import write_atomically
+    model = load(source_path).model
+    annotate(model, engine)
+    save(model, Path(source_path).expanduser(), Path(destination).expanduser())
 
-    model = onnx.load(source_path, load_external_data=False)
-    write_atomically(destination, annotated(model, engine).SerializeToString())
+
+def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
+    """Put the engine's formulas into `value_info` and the outputs. All else stays."""
+    graph, settled = engine._graph, engine._workspace.state.settled
+    if _redeclare_inputs(model, engine):
+        _clear_inner_sizes(model)
+    protos = {t: _type_proto(settled.shape(t), t.dtype) for t in settled.tensor_types}
+    described = set()
+    for value in (*model.graph.output, *model.graph.value_info):
+        described.add(value.name)
+        if (proto := protos.get(graph.values.get(value.name))) is not None:  # type: ignore[arg-type]
+            _overwrite(value.type, proto)
+    add = model.graph.value_info.add
+    for name in (name for node in model.graph.node for name in node.output[:]):
+        proto = protos.get(graph.values.get(name))  # type: ignore[arg-type]
+        # Runtimes refuse a tensor without an element type.
+        if proto is not None and name not in described and proto.tensor_type.elem_type:
+            add(name=name).type.CopyFrom(proto)
+
+
+def _type_proto(dims: Dims | None, dtype: DType | None) -> onnx.TypeProto:
+    code = 0 if dtype is None else helper.np_dtype_to_tensor_dtype(dtype)
+    shape = dims and [n if isinstance(n, int) and n < 2**63 else text(n) for n in dims]
+    return helper.make_tensor_type_proto(code, shape)
+
+
+def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto) -> None:
+    """Keeps the denotations, and an element type that inference did not find."""
+    if old.WhichOneof("value") not in ("tensor_type", None):
+        return
+    ours, theirs = new.tensor_type, old.tensor_type
+    denotations = [dim.denotation for dim in theirs.shape.dim]
+    if code := ours.elem_type or theirs.elem_type:
+        theirs.CopyFrom(ours)
+        theirs.elem_type = code
+    if any(denotations) and len(denotations) == len(theirs.shape.dim):
+        for dim, denotation in zip(theirs.shape.dim, denotations, strict=True):
+            dim.denotation = denotation
+
+
+def _redeclare_inputs(model: onnx.ModelProto, engine: SymbolEngine) -> bool:
+    """Write the shapes of the inputs that the user declared anew. False if there is none."""
+    original, changed = SymbolEngine(), False
+    original._graph.constants = engine._graph.constants
+    declare_inputs(original, model.graph, {})
+    for value in model.graph.input:
+        ours = engine._graph.inputs.get(value.name)
+        if isinstance(ours, TensorType) and repr(ours) != repr(original._graph.inputs[value.name]):
+            _overwrite(value.type, _type_proto(ours.dims, ours.dtype))
+            changed = True
+    return changed
+
+
+def _clear_inner_sizes(model: onnx.ModelProto) -> None:
+    """What subgraphs and functions declare was meant for the former inputs."""
+    for graph in graphs_of(model)[1:]:
+        ends = (*graph.input, *graph.output) if isinstance(graph, onnx.GraphProto) else ()
+        for value in (*ends, *graph.value_info):
+            for dim in value.type.tensor_type.shape.dim:
+                dim.ClearField("value")

@@ -2,62 +2,115 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import onnx
 
 import symshape.ops.onnx  # noqa: F401  (registers the adapters)
-from symshape.algebra import Dim, ShapeError, Var, parse
+from symshape.algebra import LimitError, ShapeError
 from symshape.engine.engine import SymbolEngine
 from symshape.engine.graph import Graph
-from symshape.engine.types import TensorType
-from symshape.frontends.onnx.nodes import NodeReader
-from symshape.frontends.onnx.tensors import stored_type
-from symshape.ops.onnx.decoding import dtype_of
+from symshape.engine.steps import Step
+from symshape.frontends.onnx.declared import Annotations, conflicts, snapshot
+from symshape.frontends.onnx.inputs import declare_inputs
+from symshape.frontends.onnx.nodes import Library, NodeReader, opsets_of
+from symshape.frontends.onnx.ordering import in_order, producers
+from symshape.frontends.onnx.storage import Source
+from symshape.frontends.onnx.tensors import stored_types
+from symshape.ops.control import MalformedError
 
 
-def load(model: onnx.ModelProto | str | os.PathLike[str]) -> onnx.ModelProto:
-    return (
-        model if isinstance(model, onnx.ModelProto) else onnx.load(model, load_external_data=False)
-    )
-
-
-def build(model, inputs=None, assume=(), engine=None) -> SymbolEngine:
-    engine = engine or SymbolEngine()
-    graph = engine._graph
-    for tensor in model.graph.initializer:
-        graph.add_constant(tensor.name, stored_type(tensor))
-    for value in model.graph.input:
-        if inputs and value.name in inputs:
-            engine.tensor(value.name, inputs[value.name], dtype_of(value.type.tensor_type.elem_type))
-        elif value.name not in graph.constants:
-            _declare_inputs(graph, [value])
-    engine.assume(*([assume] if isinstance(assume, str) else assume))
-    opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
-    graph.extend(NodeReader(opsets, engine._workspace.rules).steps(model.graph.node))
-    graph.outputs = [value.name for value in model.graph.output]
-    return engine
-
-
-def _declare_inputs(graph: Graph, inputs: list[onnx.ValueInfoProto]) -> None:
-    def named(name: str) -> Dim:
-        if name not in graph.variables:
-            graph.declare(Var(name))
-        return graph.variables[name]  # type: ignore[return-value]
-
-    def read(dim: onnx.TensorShapeProto.Dimension, default: str) -> Dim:
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
-            return dim.dim_value
-        name = dim.dim_param or default
-        if "+" not in name:
-            return named(name)
+def build(
+    source: Source,
+    inputs: Mapping[str, Any] | None = None,
+    assume: Iterable[str] | str = (),
+    engine: SymbolEngine | None = None,
+) -> SymbolEngine:
+    """If the model is refused, an engine that was passed in stays as it was."""
+    if not isinstance(inputs, Mapping | None):
+        raise TypeError(f"inputs maps names to shapes, as {{'x': 'batch, 3'}} does, not {inputs!r}")
+    if not isinstance(engine, SymbolEngine | None):
+        raise TypeError(f"engine is a SymbolEngine, not {engine!r}")
+    builder = _Builder(source, inputs or {}, [assume] if isinstance(assume, str) else [*assume])
+    while True:
+        target = SymbolEngine() if engine is None else engine
         try:
-            return parse(name, named)  # type: ignore[no-any-return]
-        except ShapeError:
-            return named(name)
+            with nullcontext() if engine is None else engine._graph.atomic():
+                builder.fill(target)
+        except ShapeError as error:
+            if isinstance(error, LimitError | MalformedError) or not builder.take_less_on_trust():
+                error.args = (source.about(error),)
+                raise
+        else:
+            return target
 
-    for value in inputs:
-        declared = value.type.tensor_type
-        dims = [read(dim, f"{value.name}_dim{axis}") for axis, dim in enumerate(declared.shape.dim)]
-        shape = dims if declared.HasField("shape") else None
-        graph.add_input(value.name, TensorType(shape, dtype_of(declared.elem_type)))
+
+class _Builder:
+    def __init__(self, source: Source, inputs: Mapping[str, Any], facts: list[str]) -> None:
+        self._source, self._inputs, self._facts = source, inputs, facts
+        self._assuming = True
+        self._believing = not inputs  # The file's annotations were made for its own inputs.
+        self._assumed = self._believed = False
+
+    def take_less_on_trust(self) -> bool:
+        """Give up something that the failure may rest on. False if there is nothing."""
+        if self._assumed and self._assuming:
+            self._assuming = False
+        elif self._believed and self._believing:
+            self._believing = False
+        else:
+            return False
+        return True
+
+    def fill(self, engine: SymbolEngine) -> None:
+        model, graph = self._source.model, engine._graph
+        for name, tensor in stored_types(model.graph, self._source.folder).items():
+            if name in graph.values:
+                raise ShapeError(f"the name of the weight {name!r} is empty or already taken")
+            if name not in self._inputs:
+                graph.add_constant(name, tensor)
+        declare_inputs(engine, model.graph, self._inputs)
+        if self._facts:
+            engine.assume(*self._facts)
+
+        functions = {(f.domain or "ai.onnx", f.name, f.overload): f for f in model.functions}
+        annotations = partial(self._annotations, graph)
+        library = Library(engine._workspace.rules, functions, self._source.folder, annotations)
+        steps = NodeReader(library, opsets_of(model)).steps(model.graph)
+        assuming, graph.assuming = graph.assuming, graph.assuming and self._assuming
+        try:
+            _infer(graph, steps)
+        except ShapeError:
+            self._assumed = any(need.kind == "assumption" for need in graph.needs.values())
+            graph.assuming = assuming
+            raise
+
+        outputs = [value.name for value in model.graph.output]
+        if missing := [name for name in outputs if graph.values.get(name) is None]:
+            raise ShapeError(f"nothing defines the output {missing[0]!r}")
+        graph.outputs = [*(graph.outputs or ()), *outputs]
+        # engine._audits.append(partial(conflicts, snapshot(model.graph)))
+
+    def _annotations(self, graph: Graph, declared: onnx.GraphProto) -> Annotations:
+        self._believed = True
+        dims = {name: v for name, v in graph.variables.items() if v.role == "dim"}
+        return Annotations(declared, dims if self._believing else None)
+
+
+def _infer(graph: Graph, steps: list[Step]) -> None:
+    """Nearly every file is sorted and names each value once, so neither is checked beforehand."""
+    given, earlier = set(graph.values), len(graph.steps)
+    try:
+        try:
+            graph.extend(steps)
+        except KeyError:
+            graph.extend(in_order(steps[len(graph.steps) - earlier :], graph.values))
+    except ShapeError:
+        producers(steps, given)
+        raise
+    if len(graph.values) - len(given) != sum(map(len, map(itemgetter(2), steps))):
+        producers(steps, given)

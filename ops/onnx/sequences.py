@@ -1,0 +1,117 @@
+"""Operators on sequences and optionals."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symshape.algebra import Dim
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops.concat import split
+from symshape.ops.creation import scalar
+from symshape.ops.loops import Trip, loop
+from symshape.ops.onnx.decoding import adapter, dtype_of, single
+from symshape.ops.onnx.kernel import Subgraph
+from symshape.ops.sequences import (
+    OptionalType,
+    Run,
+    SequenceType,
+    as_sequence,
+    chunks,
+    construct,
+    erase,
+    insert,
+    is_opaque,
+    item_at,
+    join,
+    sequence_of,
+    unstack,
+)
+
+
+@adapter("SequenceEmpty")
+def sequence_empty(op: Context, *, dtype: int = 0) -> SequenceType:
+    return SequenceType((), dtype_of(dtype, np.dtype("float32")))
+
+
+@adapter("SequenceConstruct")
+def sequence_construct(op: Context, *tensors: TensorType) -> SequenceType:
+    return construct(op, tensors)
+
+
+@adapter("SequenceLength")
+def sequence_length(op: Context, sequence: Any) -> TensorType:
+    return scalar(op.fresh("length") if is_opaque(sequence) else as_sequence(sequence).length)
+
+
+@adapter("SequenceAt")
+def sequence_at(op: Context, sequence: Any, position: TensorType) -> TensorType:
+    return item_at(op, as_sequence(sequence), single(op, position))
+
+
+@adapter("SequenceInsert")
+def sequence_insert(
+    op: Context, sequence: Any, tensor: TensorType, position: TensorType | None = None
+) -> SequenceType:
+    return insert(op, as_sequence(sequence), tensor, single(op, position))
+
+
+@adapter("SequenceErase")
+def sequence_erase(op: Context, sequence: Any, position: TensorType | None = None) -> SequenceType:
+    return erase(op, as_sequence(sequence), -1 if position is None else single(op, position))
+
+
+@adapter("ConcatFromSequence")
+def concat_from_sequence(op: Context, sequence: Any, *, axis: int, new_axis: int = 0) -> TensorType:
+    return join(op, as_sequence(sequence), axis, bool(new_axis))
+
+
+@adapter("SplitToSequence")
+def split_to_sequence(
+    op: Context, x: TensorType, sizes: TensorType | None = None, *, axis: int = 0, keepdims: int = 1
+) -> SequenceType:
+    if sizes is None:
+        return chunks(op, x, 1, axis) if keepdims else unstack(op, x, axis)
+    if not op.ranked(sizes, 0, 1):
+        return chunks(op, x, single(op, sizes), axis)
+    if (known := op.values(sizes)) is not None:
+        return sequence_of(op, map(Run.of, split(op, x, known, axis)), x.dtype)
+    axis = op.axis(axis, x.rank)
+    dims = tuple([None if i == axis else size for i, size in enumerate(x.shape)])
+    return sequence_of(op, [Run(sizes.shape[0], dims)], x.dtype)
+
+
+@adapter("SequenceMap")
+def sequence_map(op: Context, first: Any, *others: Any, body: Subgraph) -> list[Any]:
+    inputs = [as_sequence(first), *others]
+    lengths = (value.length for value in inputs if isinstance(value, SequenceType))
+
+    def trip(op: Context, index: Dim, results: list[Any]) -> Trip:
+        items = [item_at(op, x, index) if isinstance(x, SequenceType) else x for x in inputs]
+        pairs = zip(results, body(op, *items), strict=True)
+        return Trip(True, [insert(op, as_sequence(result), item) for result, item in pairs])
+
+    empty = [SequenceType((), None) for _ in body.body.outputs]
+    return loop(op, trip, empty, op.same(lengths, "the sequences' lengths"))
+
+
+@adapter("Optional")
+def optional(op: Context, value: Any = None) -> OptionalType:
+    return OptionalType(value is not None, value)
+
+
+@adapter("OptionalHasElement")
+def optional_has_element(op: Context, value: Any = None) -> TensorType:
+    if isinstance(value, OptionalType):
+        return scalar(value.present, "bool")
+    return scalar(None if is_opaque(value) else value is not None, "bool")
+
+
+@adapter("OptionalGetElement")
+def optional_get_element(op: Context, value: Any) -> Any:
+    if not isinstance(value, OptionalType):
+        return value
+    op.require(value.present, "the optional is empty")
+    return value.value

@@ -1,0 +1,57 @@
+"""The function bodies by which ONNX's schemas define some operators."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, helper
+
+from symshape.engine.types import TensorType, Unknown
+from symshape.ops.control import MalformedError
+from symshape.ops.onnx.kernel import NodeKernel
+from symshape.ops.onnx.schemas import attribute_fault, find_schema, input_fault
+
+
+def is_defined_by_body(kernel: NodeKernel) -> bool:
+    if not kernel.domain.startswith("ai.onnx") or kernel.bodies:
+        return False
+    schema: Any = find_schema(kernel.domain, kernel.name, kernel.opset)
+    return bool(schema and schema.all_function_opset_versions)
+
+
+def definition_of(
+    kernel: NodeKernel, given: Mapping[str, AttributeProto], inputs: Sequence[Any]
+) -> tuple[onnx.FunctionProto, dict[str, AttributeProto]]:
+    """The body for one node, and its attributes with their defaults."""
+    schema: Any = find_schema(kernel.domain, kernel.name, kernel.opset)
+    if fault := input_fault(schema, inputs) or attribute_fault(schema, kernel.attrs):
+        raise MalformedError(fault)
+    defaults = {name: formal.default_value for name, formal in schema.attributes.items()}
+    bound = {name: default for name, default in defaults.items() if default.type} | dict(given)
+    versions = sorted(schema.all_function_opset_versions)
+    version = max((v for v in versions if v <= kernel.opset), default=versions[0])
+    if version in schema.function_opset_versions:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version)), bound
+
+    node = onnx.NodeProto(
+        op_type=kernel.name,
+        input=["" if value is None else f"input{i}" for i, value in enumerate(inputs)],
+        output=[f"output{i}" for i in range(kernel.outputs)],
+    )
+    for name, attribute in given.items():
+        node.attribute.append(attribute)
+        node.attribute[-1].name = name
+    types = [_type_of(value).SerializeToString() for value in inputs]
+    build = schema.get_context_dependent_function_with_opset_version
+    return onnx.FunctionProto.FromString(build(version, node.SerializeToString(), types)), bound
+
+
+def _type_of(value: Any) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    if not isinstance(value, TensorType) or value.dtype is None:
+        raise Unknown
+    shape = [size if isinstance(size, int) else None for size in value.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
