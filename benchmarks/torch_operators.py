@@ -1,0 +1,71 @@
+"""The ATen adapters against torch's own table of sample inputs, which needs `expecttest`.
+
+    python -m benchmarks.torch_operators [--count N] [NAME ...]
+
+Each call that a sample makes is inferred with constant sizes and with a dim for every axis.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import random
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+from tests.ops.aten.calls import Call, compare, record
+
+DTYPES = (torch.float32, torch.int32, torch.bool, torch.bfloat16, torch.complex64)
+MAX_SAMPLES = 200
+
+
+def calls_of(info: Any, count: int) -> Iterator[Call]:
+    """The calls of `count` samples in float32, and of a few in each other dtype."""
+    for dtype in (dtype for dtype in DTYPES if info.supports_dtype(dtype, "cpu")):
+        samples = list(itertools.islice(info.sample_inputs("cpu", dtype), MAX_SAMPLES))
+        wanted = count if dtype == torch.float32 else 2
+        for sample in random.Random(0).sample(samples, min(wanted, len(samples))):
+            for whole in (True, False):
+                try:
+                    yield from record(lambda s=sample: info.op(s.input, *s.args, **s.kwargs), whole)
+                except (RuntimeError, TypeError):  # sparse and such, which export refuses too
+                    continue
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help="as torch names them")
+    parser.add_argument("--count", type=int, default=12, help="samples of each operator")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    verdicts: Counter[str] = Counter()
+    seen, failed, without_rule = set(), Counter[Any](), set()
+    for info in (info for info in op_db if not args.names or info.name in args.names):
+        for call in calls_of(info, args.count):
+            if str(call) in seen:
+                continue
+            seen.add(str(call))
+            for symbolic in (False, True):
+                try:
+                    verdict = compare(call, symbolic)
+                except Exception as error:
+                    verdict = "wrong" if isinstance(error, AssertionError) else "refused"
+                    failed[call.target] += 1
+                    if failed[call.target] <= 2:
+                        print(f"{verdict}: {call}: {error!r}"[:420], flush=True)
+                verdicts[verdict] += 1
+                if verdict == "no rule":
+                    without_rule.add(call.target._schema.name.removeprefix("aten::"))
+    print("no rule:", *sorted(without_rule))
+    print(dict(verdicts))
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

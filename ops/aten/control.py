@@ -1,0 +1,102 @@
+"""Higher-order operators. A subgraph arrives as a `Body`, and an operator as an `Operator`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from symshape.engine.context import Context
+from symshape.engine.types import DType, TensorType
+from symshape.ops import loops
+from symshape.ops.aten.decoding import Tensors, adapter
+from symshape.ops.aten.dtypes import at_least_single
+from symshape.ops.aten.indexing import slice_
+from symshape.ops.aten.kernel import Body, Operator
+from symshape.ops.aten.products import scaled_dot_product_attention
+from symshape.ops.control import conditional, truth_of
+
+HIGHER_ORDER = "higher_order"
+
+
+@adapter("cond", HIGHER_ORDER)
+def cond(op: Context, predicate: Any, then: Body, otherwise: Body, operands: Any) -> list[Any]:
+    return conditional(
+        op,
+        truth_of(op, predicate),
+        lambda inside: then(inside, *operands),
+        lambda inside: otherwise(inside, *operands),
+    )
+
+
+@adapter("while_loop", HIGHER_ORDER)
+def while_loop(op: Context, test: Body, body: Body, state: Any, shared: Any) -> list[Any]:
+    def proceeds(inside: Context, current: Sequence[Any]) -> Any:
+        return truth_of(inside, test(inside, *current, *shared)[0])
+
+    def trip(inside: Context, index: Any, current: list[Any]) -> loops.Trip:
+        following = body(inside, *current, *shared)
+        return loops.Trip(proceeds(inside, following), following)
+
+    return loops.loop(op, trip, state, proceed=proceeds(op, state))
+
+
+@adapter("scan", HIGHER_ORDER)
+def scan(op: Context, body: Body, state: Any, tensors: Tensors, shared: Any) -> list[Any]:
+    for tensor in tensors:
+        op.require(tensor.shape[0] >= 1, "there is nothing to scan")
+    return loops.scan(op, lambda inside, *own: body(inside, *own, *shared), state, tensors)
+
+
+adapter("map_impl", HIGHER_ORDER)(
+    lambda op, body, tensors, shared: scan(op, body, (), tensors, shared)
+)
+adapter("associative_scan", HIGHER_ORDER)(lambda op, body, tensors: [t.like() for t in tensors])
+
+
+@adapter("flex_attention", HIGHER_ORDER)
+def flex_attention(op: Context, query: TensorType, key: TensorType, value: TensorType) -> Tensors:
+    result = scaled_dot_product_attention(op, query, key, value, None, enable_gqa=True)
+    return [result, *[TensorType(result.shape[:-1], at_least_single(query.dtype))] * 2]
+
+
+@adapter("out_dtype", HIGHER_ORDER)
+def out_dtype(op: Context, operator: Operator, dtype: DType, *args: Any) -> TensorType:
+    widened = [arg.like(dtype) if isinstance(arg, TensorType) else arg for arg in args]
+    return TensorType(operator(op, widened, {}).dims, dtype)
+
+
+def _results(operator: Operator, result: Any) -> list[Any]:
+    """An operator that returns nothing gives one None."""
+    return list(result) if len(operator.returns) > 1 else [result]
+
+
+@adapter("with_effects", HIGHER_ORDER)
+def with_effects(op: Context, token: Any, operator: Operator, *args: Any, **kwargs: Any) -> Any:
+    return [token, *_results(operator, operator(op, args, kwargs))]
+
+
+@adapter("auto_functionalized auto_functionalized_v2", HIGHER_ORDER)
+def auto_functionalized(op: Context, operator: Operator, /, **kwargs: Any) -> list[Any]:
+    """The operator's results, then each tensor that it has written into."""
+    bases = kwargs.get("_all_bases")
+    for name in operator.written if bases is not None else ():
+        kwargs[name] = _view_of(op, bases, kwargs, f"_{name}")
+    own = {name: value for name, value in kwargs.items() if not name.startswith("_")}
+    written = [own[name] for name in operator.written] if bases is None else bases
+    results = _results(operator, operator(op, (), own))
+    return [*results, *(x.like() if isinstance(x, TensorType) else x for x in written)]
+
+
+def _view_of(op: Context, bases: Tensors, kwargs: dict[str, Any], stem: str) -> Any:
+    """An argument that is written into, from the keywords that say which part of a base it is."""
+    if f"{stem}_length" in kwargs:
+        length = kwargs[f"{stem}_length"]
+        return length and [_view_of(op, bases, kwargs, f"{stem}_{i}") for i in range(length)]
+    index = kwargs[f"{stem}_base_index"]
+    if index is None:
+        return None
+    base = bases[index]
+    if f"{stem}_slice_dim" in kwargs:
+        dim, start, end = (kwargs[f"{stem}_slice_{part}"] for part in ("dim", "start", "end"))
+        return slice_(op, base, dim, start, end, 1)
+    return TensorType(kwargs.get(f"{stem}_size", base.dims), base.dtype)

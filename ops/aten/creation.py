@@ -1,0 +1,102 @@
+"""Tensors made from sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symshape.algebra import Dim
+from symshape.engine.context import Context
+from symshape.engine.types import DType, TensorType
+from symshape.ops import creation
+from symshape.ops.aten.decoding import adapter, chosen
+from symshape.ops.aten.dtypes import INT64, default_float, of_scalar, promote, result_type, to_float
+from symshape.ops.aten.pointwise import as_tensor
+from symshape.symbols import Pending
+
+
+def _filled(op: Context, shape: Sequence[Dim], dtype: DType | None, fill: Any) -> TensorType:
+    known = None if fill is None else as_tensor(op, fill, dtype).values
+    return creation.full(op, shape, dtype, known and known[0])
+
+
+def _from_size(fill: int | None) -> Callable[..., TensorType]:
+    return lambda op, *, size, dtype=None: _filled(
+        op, size, chosen(dtype, default_float.get()), fill
+    )
+
+
+def _from_tensor(fill: int | None) -> Callable[..., TensorType]:
+    def make(
+        op: Context,
+        x: TensorType,
+        *,
+        size: Sequence[Dim] | None = None,
+        fill_value: Any = fill,
+        dtype: DType | None = None,
+    ) -> TensorType:
+        return _filled(op, x.shape if size is None else size, chosen(dtype, x.dtype), fill_value)
+
+    return make
+
+
+adapter("empty empty_strided empty_permuted rand randn randint normal.float_float")(
+    _from_size(None)
+)
+adapter("zeros")(_from_size(0))
+adapter("ones")(_from_size(1))
+adapter("""
+    empty_like rand_like randn_like randint_like full_like new_empty new_empty_strided new_full
+    resize as_strided
+""")(_from_tensor(None))  # fmt: skip
+adapter("zeros_like new_zeros")(_from_tensor(0))
+adapter("ones_like new_ones")(_from_tensor(1))
+adapter("resize_as")(lambda op, x, other: TensorType(other.dims, x.dtype))
+
+
+@adapter("full")
+def full(op: Context, size: Sequence[Dim], fill: Any, *, dtype: DType | None) -> TensorType:
+    return _filled(op, size, chosen(dtype, of_scalar(fill)), fill)
+
+
+@adapter("scalar_tensor")
+def scalar_tensor(op: Context, value: Any, *, dtype: DType | None) -> TensorType:
+    return as_tensor(op, value, chosen(dtype, default_float.get()))
+
+
+@adapter("arange")
+def arange(
+    op: Context, *, start: Any = 0, end: Any, step: Any = 1, dtype: DType | None
+) -> TensorType:
+    limits = (start, end, step)
+    dtype = chosen(dtype, promote(result_type(limits), INT64))
+    if any(isinstance(limit, Pending) for limit in limits):
+        return TensorType([op.fresh("arange")], dtype)
+    if result_type(limits) != INT64 and dtype is not None and dtype.kind in "iu":
+        reason = "how fractions count in a range of integers depends on the device"
+        return TensorType(op.unknown_dims(1, reason), dtype)
+    if result_type(limits) == INT64:
+        op.require((end - start) * step >= 0, "the step leads away from the end")
+    counted = creation.arange(op, start, end, step, dtype)
+    return counted if dtype in ("int32", "int64") else counted.like()
+
+
+@adapter("linspace logspace")
+def linspace(op: Context, start: Any, end: Any, steps: Dim, *, dtype: DType | None) -> TensorType:
+    numbers = [limit for limit in (start, end) if not isinstance(limit, TensorType)]
+    return creation.full(op, [steps], chosen(dtype, result_type([*numbers, 0.0])))
+
+
+@adapter("""
+    randperm hann_window hamming_window blackman_window bartlett_window kaiser_window fft_fftfreq
+""")  # fmt: skip
+def vector(op: Context, length: Dim, *, dtype: DType | None) -> TensorType:
+    return creation.full(op, [length], chosen(dtype, to_float(INT64)))
+
+
+adapter("fft_rfftfreq")(lambda op, n, *, dtype: vector(op, n // 2 + 1, dtype=dtype))
+
+
+@adapter("eye")
+def eye(op: Context, n: Dim, m: Dim | None = None, *, dtype: DType | None) -> TensorType:
+    return creation.full(op, [n, n if m is None else m], chosen(dtype, default_float.get()))

@@ -1,0 +1,170 @@
+"""Convolutions, pools, padding and resampling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symshape.algebra import Dim, ShapeError
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops import pixels, window
+from symshape.ops.aten.decoding import Ints, adapter, batched, each_rank, per_axis, with_indices
+from symshape.ops.broadcast import require_sizes
+from symshape.ops.pad import pad
+from symshape.ops.patches import image_to_columns
+from symshape.ops.resize import rescale, resize
+
+
+def _windows(
+    op: Context, kernel: Sequence[Dim], stride: Ints, padding: Ints | str, dilation: Ints
+) -> list[window.Window]:
+    count = len(kernel)
+    pads = None if isinstance(padding, str) else per_axis(padding, count) * 2
+    strides, dilations = per_axis(stride, count), per_axis(dilation, count)
+    return window.windows(op, kernel, strides, dilations, pads, same=padding == "same")
+
+
+def _convolution(transposes: bool) -> Callable[..., TensorType]:
+    def convolve(
+        op: Context,
+        x: TensorType,
+        weight: TensorType,
+        bias: TensorType | None,
+        *,
+        stride: Ints,
+        padding: Ints | str,
+        dilation: Ints,
+        groups: int,
+        transposed: bool = transposes,
+        output_padding: Ints = 0,
+    ) -> TensorType:
+        axes = _windows(op, weight.shape[2:], stride, padding, dilation)
+
+        def apply(batch: TensorType) -> TensorType:
+            if not transposed:
+                return window.conv(op, batch, weight, axes, groups, bias)
+            extra = per_axis(output_padding, len(axes))
+            return window.conv_transpose(op, batch, weight, axes, groups, extra)
+
+        return batched(op, x, weight.rank, apply)
+
+    return convolve
+
+
+adapter("conv#d convolution _convolution _convolution_mode")(_convolution(False))
+adapter("conv_transpose#d")(_convolution(True))
+
+
+def _pool(count: int) -> Callable[..., TensorType]:
+    def apply(
+        op: Context,
+        x: TensorType,
+        kernel: Ints,
+        stride: Ints,
+        padding: Ints,
+        *,
+        dilation: Ints = 1,
+        ceil_mode: bool,
+    ) -> TensorType:
+        axes = _windows(op, per_axis(kernel, count), stride or kernel, padding, dilation)
+        return batched(op, x, count + 2, lambda batch: window.pool(op, batch, axes, ceil_mode))
+
+    return apply
+
+
+def _pool_with_indices(count: int) -> Callable[..., list[TensorType]]:
+    pool = _pool(count)
+    return lambda op, x, kernel, stride, padding, dilation, ceil_mode: with_indices(
+        pool(op, x, kernel, stride, padding, dilation=dilation, ceil_mode=ceil_mode)
+    )
+
+
+def _pool_to(count: int) -> Callable[..., TensorType]:
+    def apply(op: Context, x: TensorType, *, output_size: Ints) -> TensorType:
+        sizes = per_axis(output_size, count)
+        require_sizes(op, sizes)
+        return window.pool_to(op, x, sizes)
+
+    return apply
+
+
+def _pool_to_with_indices(count: int) -> Callable[..., list[TensorType]]:
+    return lambda op, x, *, output_size: with_indices(
+        _pool_to(count)(op, x, output_size=output_size)
+    )
+
+
+each_rank("avg_pool#d max_pool#d", _pool)
+each_rank("max_pool#d_with_indices", _pool_with_indices)
+each_rank("adaptive_avg_pool#d _adaptive_avg_pool#d max_unpool#d", _pool_to)
+each_rank("adaptive_max_pool#d fractional_max_pool#d", _pool_to_with_indices)
+
+
+@adapter("pad")
+def pad_(op: Context, x: TensorType, amounts: Sequence[Dim], mode: str = "constant") -> TensorType:
+    """The amounts come in pairs, the last axis's first."""
+    if len(amounts) % 2:
+        raise ShapeError(f"pads come in pairs, unlike {list(amounts)}")
+    pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
+    axes = range(-1, -1 - len(pairs), -1)
+    padded = pad(op, x, pairs, axes, copies_edge=mode != "constant")
+    if mode in ("reflect", "circular"):
+        for axis, pair in zip(axes, pairs, strict=True):
+            for amount in pair:
+                room = x.shape[axis] - (mode == "reflect")
+                op.require(amount <= room, f"a pad of {amount} is more than mode {mode!r} can copy")
+    return padded
+
+
+adapter("constant_pad_nd")(lambda op, x, amounts: pad_(op, x, amounts))
+adapter("reflection_pad#d")(lambda op, x, amounts: pad_(op, x, amounts, "reflect"))
+adapter("replication_pad#d")(lambda op, x, amounts: pad_(op, x, amounts, "replicate"))
+adapter("_pad_circular")(lambda op, x, amounts: pad_(op, x, amounts, "circular"))
+
+
+@adapter("""
+    upsample_nearest#d _upsample_nearest_exact#d upsample_linear1d upsample_bilinear2d
+    upsample_bicubic2d upsample_trilinear3d _upsample_bilinear2d_aa _upsample_bicubic2d_aa
+    _upsample_lanczos2d_aa
+""")  # fmt: skip
+def upsample(
+    op: Context, x: TensorType, sizes: Sequence[Dim] | None, *, scale_factors: Any = None
+) -> TensorType:
+    axes = range(2, x.rank)
+    if sizes is None:
+        result = rescale(op, x, scale_factors, axes, single_precision=False)
+    else:
+        result = resize(op, x, sizes, axes)
+    for size in (*x.shape[2:], *result.shape[2:]):
+        op.require(size >= 1, "an image cannot be resampled from or to size 0")
+    return result
+
+
+adapter("pixel_shuffle")(pixels.depth_to_space)
+adapter("pixel_unshuffle")(pixels.space_to_depth)
+adapter("channel_shuffle native_channel_shuffle")(lambda op, x: x.like())
+adapter("grid_sampler grid_sampler_2d grid_sampler_3d")(pixels.grid_sample)
+adapter("affine_grid_generator")(pixels.affine_grid)
+
+
+@adapter("im2col")
+def im2col(
+    op: Context, x: TensorType, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> TensorType:
+    axes = _windows(op, per_axis(kernel, 2), stride, padding, dilation)
+    return batched(op, x, 4, lambda batch: image_to_columns(op, batch, axes))
+
+
+@adapter("col2im")
+def col2im(
+    op: Context,
+    x: TensorType,
+    sizes: Ints,
+    kernel: Ints,
+    dilation: Ints,
+    padding: Ints,
+    stride: Ints,
+) -> TensorType:
+    axes = _windows(op, per_axis(kernel, 2), stride, padding, dilation)
+    return pixels.columns_to_image(op, x, per_axis(sizes, 2), axes)

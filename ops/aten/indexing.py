@@ -1,0 +1,222 @@
+"""Reading and writing by position, and the operators whose sizes depend on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from symshape.algebra import Dim, eq, select
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops import gather as rules
+from symshape.ops import selection
+from symshape.ops.aten.decoding import adapter, as_vector
+from symshape.ops.aten.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to, require_sizes
+from symshape.ops.creation import scalar
+from symshape.ops.diagonals import embed_diagonal, take_diagonal
+from symshape.ops.getitem import getitem, indexed_shape
+from symshape.ops.operands import require_shape, with_size
+from symshape.ops.reshape import flatten
+from symshape.ops.signal import frames
+from symshape.ops.slicing import slice_axes, take_range
+
+# Slices
+
+
+@adapter("slice")
+def slice_(op: Context, x: TensorType, dim: int, start: Any, end: Any, step: Dim) -> TensorType:
+    op.require(step >= 1, "a slice's step must be positive")
+    return slice_axes(op, x, [dim], [slice(start, end, step)])
+
+
+@adapter("select")
+def select_(op: Context, x: TensorType, dim: int, index: Dim) -> TensorType:
+    return rules.gather(op, x, scalar(index), dim)
+
+
+@adapter("narrow")
+def narrow(op: Context, x: TensorType, dim: int, start: Any, length: Dim) -> TensorType:
+    axis = op.axis(dim, x.rank)
+    start, size = op.ints(start)[0] if isinstance(start, TensorType) else start, x.shape[axis]
+    first = op.simplify(select(start < 0, start + size, start))
+    for condition in (first >= 0, length >= 0, first + length <= size):
+        op.require(condition, f"{length} elements from {start} on do not fit size {size}")
+    return take_range(x, axis, first, 1, length)
+
+
+def _written(view: Any) -> Any:
+    def scatter(op: Context, x: TensorType, source: TensorType, *where: Any) -> TensorType:
+        require_shape(op, source, view(op, x.like(), *where).shape, "the source")
+        return x.like()
+
+    return scatter
+
+
+adapter("slice_scatter")(_written(slice_))
+adapter("select_scatter")(_written(select_))
+adapter("diagonal_scatter")(_written(take_diagonal))
+adapter("diagonal")(take_diagonal)
+adapter("linalg_diagonal")(
+    lambda op, x, *, offset, dim1, dim2: take_diagonal(op, x, offset, dim1, dim2)
+)
+adapter("diag_embed")(embed_diagonal)
+adapter("diagflat")(lambda op, x, offset: embed_diagonal(op, flatten(op, x), offset))
+
+
+@adapter("diag")
+def diag(op: Context, x: TensorType, offset: Dim) -> TensorType:
+    return (embed_diagonal if len(op.ranked(x, 1, 2)) == 1 else take_diagonal)(op, x, offset)
+
+
+@adapter("unfold")
+def unfold(op: Context, x: TensorType, dim: int, size: Dim, step: Dim) -> TensorType:
+    framed = frames(op, as_vector(x), dim, size, step)
+    return framed if x.rank else TensorType([size], x.dtype)
+
+
+# Indices
+
+
+def _index(indices: Sequence[TensorType | None]) -> tuple[Any, ...]:
+    masks = (i.like(BOOL) if i is not None and i.dtype == "uint8" else i for i in indices)
+    return tuple(slice(None) if index is None else index for index in masks)
+
+
+adapter("index _unsafe_index")(lambda op, x, indices: getitem(op, x, _index(indices)))
+adapter("_unsafe_masked_index")(
+    lambda op, x, mask, indices: getitem(op, x.like(), _index([i and i.like() for i in indices]))
+)
+adapter("embedding")(lambda op, table, indices: rules.gather(op, table, indices))
+adapter("take")(lambda op, x, indices: rules.gather(op, flatten(op, x), indices))
+adapter("""
+    index_add index_copy index_fill index_reduce put as_strided_scatter embedding_renorm
+    _unsafe_masked_index_put_accumulate
+""")(lambda op, x: x.like())  # fmt: skip
+
+
+@adapter("index_put _unsafe_index_put _index_put_impl")
+def index_put(op: Context, x: TensorType, indices: Any, values: TensorType) -> TensorType:
+    """A mask's count is asked for only if the values could disagree with it."""
+    masked = any(i is not None and i.dtype in ("bool", "uint8") for i in indices)
+    if not masked or values.size != 1:
+        shape = indexed_shape(op, x.shape, _index(indices))
+        require_broadcasts_to(op, values.shape[max(values.rank - len(shape), 0) :], shape)
+    return x.like()
+
+
+@adapter("index_select")
+def index_select(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorType:
+    op.ranked(index, 0, 1)
+    return rules.gather(op, x, as_vector(index), dim) if x.rank else x.like()
+
+
+@adapter("gather")
+def gather(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorType:
+    """Torch checks nothing if there are no indices."""
+    filled = op.holds(index.size >= 1) or all(op.assume(size >= 1) for size in index.shape)
+    if filled:
+        rules.gather_elements(op, as_vector(x), as_vector(index), dim)
+    return TensorType(index.shape, x.dtype)
+
+
+@adapter("scatter scatter_add scatter_reduce")
+def scatter(op: Context, x: TensorType, dim: int, index: TensorType, source: Any) -> TensorType:
+    gather(op, x, dim, index)
+    return x.like()
+
+
+@adapter("take_along_dim")
+def take_along_dim(op: Context, x: TensorType, index: TensorType, dim: int | None) -> TensorType:
+    if dim is None:
+        return TensorType([index.size], x.dtype)
+    axis = op.axis(dim, op.same_rank([x, index]))
+    return TensorType(broadcast_shapes(op, with_size(x, axis, 1).shape, index.shape), x.dtype)
+
+
+@adapter("one_hot")
+def one_hot(op: Context, x: TensorType, classes: Dim) -> TensorType:
+    return rules.one_hot(op, x, op.fresh("classes", 1) if classes == -1 else classes, -1, INT64)
+
+
+def _positions(values: Any, out_int32: bool) -> TensorType:
+    shape = values.dims if isinstance(values, TensorType) else ()
+    return TensorType(shape, "int32" if out_int32 else INT64)
+
+
+adapter("bucketize")(lambda op, x, *, out_int32: _positions(x, out_int32))
+adapter("searchsorted")(lambda op, sequence, x, *, out_int32: _positions(x, out_int32))
+adapter("isin")(lambda op, x: _positions(x, False).like(BOOL))
+adapter("histc")(lambda op, x, bins: TensorType([bins], x.dtype))
+adapter("multinomial")(lambda op, x, count: with_size(x, -1, count).like(INT64))
+
+# Sizes that the data decide
+
+
+adapter("nonzero argwhere")(lambda op, x: TensorType([selection.count_true(op, x), x.rank], INT64))
+adapter("nonzero_static")(lambda op, x, *, size: TensorType([size, x.rank], INT64))
+
+
+@adapter("nonzero_numpy where.default")
+def nonzero_by_axis(op: Context, x: TensorType) -> list[TensorType]:
+    return [TensorType([selection.count_true(op, x)], INT64)] * max(x.rank, 1)
+
+
+@adapter("masked_select")
+def masked_select(op: Context, x: TensorType, mask: TensorType) -> TensorType:
+    spread = TensorType(broadcast_shapes(op, x.shape, mask.shape), BOOL)
+    return TensorType([selection.count_true(op, spread, "selected")], x.dtype)
+
+
+@adapter("_unique _unique2 unique_dim unique_consecutive unique_dim_consecutive")
+def unique(
+    op: Context,
+    x: TensorType,
+    *,
+    dim: int | None = None,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> list[TensorType]:
+    """What a result that was not asked for holds depends on the device."""
+    distinct = selection.unique(op, x.like(), dim)
+    inverse = x.shape if dim is None else [x.shape[dim]]
+    counts = [distinct.shape[dim or 0]]
+    asked = ((inverse, return_inverse), (counts, return_counts))
+    return [distinct, *(TensorType(shape if wanted else None, INT64) for shape, wanted in asked)]
+
+
+@adapter("bincount")
+def bincount(op: Context, x: TensorType, weights: TensorType | None, least: Dim) -> TensorType:
+    size = op.fresh("bins")
+    op.require(size >= least, kind="bound")
+    if weights is None:
+        return TensorType([size], INT64)
+    filled = op.assume(x.size >= 1)  # Without elements, the weights are ignored.
+    dtype = weights.dtype if weights.dtype in (None, FLOAT32) else FLOAT64
+    return TensorType([size], dtype if filled else None)
+
+
+def _total(op: Context, counts: TensorType, declared: Dim | None) -> Dim:
+    if declared is not None:
+        return declared
+    return op.fresh("repeated") if counts.values is None else sum(counts.values)
+
+
+@adapter("repeat_interleave.Tensor")
+def repeat_indices(op: Context, counts: TensorType, *, output_size: Dim | None) -> TensorType:
+    return TensorType([_total(op, counts, output_size)], counts.dtype)
+
+
+@adapter("repeat_interleave")
+def repeat_interleave(
+    op: Context, x: TensorType, counts: Any, dim: int | None, *, output_size: Dim | None
+) -> TensorType:
+    x = flatten(op, x) if dim is None else x
+    axis = op.axis(dim or 0, x.rank)
+    if not isinstance(counts, TensorType):
+        require_sizes(op, [counts])
+        return with_size(x, axis, x.shape[axis] * counts)
+    op.require(eq(counts.size, 1) | eq(counts.size, x.shape[axis]), "each slice needs one count")
+    if counts.values and len(counts.values) == 1:
+        return repeat_interleave(op, x, counts.values[0], axis, output_size=output_size)
+    return with_size(x, axis, _total(op, counts, output_size))

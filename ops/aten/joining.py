@@ -1,0 +1,109 @@
+"""Joining tensors and cutting them apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from symshape.algebra import Dim, ceildiv, eq, maximum
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType
+from symshape.ops import concat as rules
+from symshape.ops.aten.decoding import Ints, Tensors, adapter
+from symshape.ops.aten.dtypes import promote_all
+from symshape.ops.aten.layout import at_least
+from symshape.ops.aten.pointwise import as_tensor
+from symshape.ops.operands import with_size
+from symshape.ops.pieces import balanced_pieces, leading_pieces
+from symshape.ops.reshape import squeeze, with_shape
+from symshape.ops.slicing import slice_axes
+
+
+def _promoted(op: Context, tensors: Tensors) -> list[TensorType]:
+    dtype = promote_all(tensor.dtype for tensor in tensors)
+    return [as_tensor(op, tensor, dtype) for tensor in tensors]
+
+
+@adapter("cat concat concatenate")
+def cat(op: Context, tensors: Tensors, dim: int) -> TensorType:
+    """An empty vector goes with tensors of any rank, and counts only for the dtype."""
+    tensors = _promoted(op, tensors)
+    if any(tensor.rank > 1 for tensor in tensors):
+        for vector in (tensor for tensor in tensors if tensor.rank == 1):
+            op.require(eq(vector.size, 0), "ranks must agree")
+        tensors = [tensor for tensor in tensors if tensor.rank != 1]
+    elif tensors and all(tensor.shape == (0,) for tensor in tensors):
+        return tensors[0]
+    return rules.concat(op, tensors, dim)
+
+
+def _stacking(rank: int, axis: int) -> Callable[..., TensorType]:
+    def join(op: Context, tensors: Tensors) -> TensorType:
+        raised = [at_least(op, tensor, rank) for tensor in tensors]
+        return cat(op, raised, min(axis, raised[0].rank - 1))
+
+    return join
+
+
+adapter("stack")(lambda op, tensors, dim: rules.stack(op, _promoted(op, tensors), dim))
+adapter("hstack")(_stacking(1, 1))
+adapter("vstack row_stack")(_stacking(2, 0))
+adapter("dstack")(_stacking(3, 2))
+adapter("column_stack")(
+    lambda op, tensors: cat(
+        op, [with_shape(t, [t.size, 1]) if t.rank < 2 else t for t in tensors], 1
+    )
+)
+
+
+@adapter("split split_with_sizes unsafe_split unsafe_split_with_sizes")
+def split(op: Context, x: TensorType, sizes: Ints, dim: int, *, outputs: int) -> list[TensorType]:
+    if isinstance(sizes, Sequence):
+        return rules.split(op, x, sizes, dim)
+    return leading_pieces(op, x, sizes, outputs, dim)
+
+
+@adapter("chunk unsafe_chunk")
+def chunk(op: Context, x: TensorType, chunks: int, dim: int, *, outputs: int) -> list[TensorType]:
+    op.require(chunks >= 1, "the number of chunks must be positive")
+    size = op.simplify(ceildiv(x.shape[op.axis(dim, x.rank)], chunks))
+    return leading_pieces(op, x, size, outputs, dim)
+
+
+@adapter("unbind")
+def unbind(op: Context, x: TensorType, dim: int, *, outputs: int) -> list[TensorType]:
+    op.require(x.shape[op.axis(dim, x.rank)] >= outputs, f"there are fewer than {outputs} slices")
+    return [squeeze(op, piece, [dim]) for piece in leading_pieces(op, x, 1, outputs, dim)]
+
+
+@adapter("tensor_split")
+def tensor_split(op: Context, x: TensorType, cuts: Any, dim: int) -> list[TensorType]:
+    if isinstance(cuts, TensorType):
+        cuts = op.ints(cuts) if cuts.rank else op.ints(cuts)[0]
+    if not isinstance(cuts, Sequence):
+        return balanced_pieces(op, x, op.constant(cuts), dim)
+    return [slice_axes(op, x, [dim], [slice(*ends)]) for ends in pairwise([None, *cuts, None])]
+
+
+def _splitting(axis: int) -> Callable[..., list[TensorType]]:
+    def cut(op: Context, x: TensorType, cuts: Any) -> list[TensorType]:
+        dim = 0 if x.rank == 1 == axis else axis
+        if isinstance(cuts, Sequence):
+            return tensor_split(op, x, cuts, dim)
+        return rules.split_evenly(op, x, cuts, dim)
+
+    return cut
+
+
+for _axis, _name in enumerate(["vsplit", "hsplit", "dsplit"]):
+    adapter(_name)(_splitting(_axis))
+
+
+@adapter("diff")
+def diff(op: Context, x: TensorType, n: Dim, dim: int, before: Any, after: Any) -> TensorType:
+    if n == 0:
+        return x.like()
+    joined = cat(op, [part.like() for part in (before, x, after) if part is not None], dim)
+    axis = op.axis(dim, joined.rank)
+    return with_size(joined, axis, maximum(joined.shape[axis] - n, 0))

@@ -1,0 +1,180 @@
+"""Normalisation, recurrent layers, bags of embeddings and losses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symshape.algebra import Dim
+from symshape.engine.context import Context
+from symshape.engine.types import DType, TensorType
+from symshape.ops.aten.decoding import Tensors, adapter
+from symshape.ops.aten.dtypes import at_least_single, promote_all
+from symshape.ops.aten.pointwise import combine
+from symshape.ops.normalisation import channel_norm, layer_norm
+from symshape.ops.operands import divided, require_shape, with_size
+from symshape.ops.recurrent import recurrent
+
+_NO_REDUCTION = 0
+
+
+def _statistic_dtype(x: TensorType, weights: Sequence[Any], device: str) -> DType | None:
+    """On the CPU, halves stay halves unless a weight is wider."""
+    if device != "cpu":
+        return at_least_single(x.dtype)
+    return promote_all(tensor.dtype for tensor in (x, *weights) if tensor is not None)
+
+
+@adapter("native_layer_norm")
+def native_layer_norm(
+    op: Context, x: TensorType, sizes: Sequence[Dim], weight: Any, bias: Any = None, *, device: str
+) -> list[TensorType]:
+    op.same_shape([x.shape[-len(sizes) :], sizes])
+    dtype = _statistic_dtype(x, (weight, bias), device)
+    result, statistic = layer_norm(op, x, -len(sizes), [weight, bias], dtype)
+    return [result, statistic, statistic]
+
+
+@adapter("layer_norm rms_norm")
+def plain_layer_norm(op: Context, x: TensorType, sizes: Sequence[Dim], weight: Any) -> TensorType:
+    return native_layer_norm(op, x, sizes, weight, device="cpu")[0]
+
+
+@adapter("_fused_rms_norm")
+def fused_rms_norm(op: Context, x: TensorType, sizes: Sequence[Dim], weight: Any) -> Tensors:
+    result, statistic, _ = native_layer_norm(op, x, sizes, weight, device="cpu")
+    return [result, statistic.like(at_least_single(x.dtype))]
+
+
+@adapter("batch_norm instance_norm")
+def batch_norm(op: Context, x: TensorType, weight: Any, bias: Any, mean: Any) -> TensorType:
+    return channel_norm(op, x, [weight, bias, mean])
+
+
+@adapter("""
+    native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
+    _native_batch_norm_legit_functional
+""")  # fmt: skip
+def native_batch_norm(
+    op: Context,
+    x: TensorType,
+    weight: Any,
+    bias: Any,
+    *,
+    running_mean: TensorType | None = None,
+    training: bool = False,
+    device: str,
+) -> list[TensorType]:
+    """The result, two statistics of the batch, and the running ones if the variant has them."""
+    result = batch_norm(op, x, weight, bias, running_mean)
+    channels = x.shape[1] if training or device != "cpu" else 0
+    saved = TensorType([channels], _statistic_dtype(x, (weight, bias, running_mean), device))
+    return [result, saved, saved, *([running_mean.like()] * 2 if running_mean else [])]
+
+
+@adapter("group_norm")
+def group_norm(op: Context, x: TensorType, groups: int, weight: Any, bias: Any) -> TensorType:
+    result = channel_norm(op, x, [weight, bias])
+    divided(op, x.shape[1], groups, "groups")
+    return result
+
+
+@adapter("native_group_norm")
+def native_group_norm(
+    op: Context, x: TensorType, weight: Any, bias: Any, batch: Dim, *, group: int, device: str
+) -> list[TensorType]:
+    dtype = _statistic_dtype(x, (weight, bias), device) if device == "cpu" else x.dtype
+    return [group_norm(op, x, group, weight, bias), *[TensorType([batch, group], dtype)] * 2]
+
+
+adapter("_weight_norm prelu _prelu_kernel")(lambda op, x: x.like())
+adapter("_weight_norm_interface")(lambda op, v, g: [v.like(), g.like(at_least_single(g.dtype))])
+
+
+@adapter("glu")
+def glu(op: Context, x: TensorType, dim: int) -> TensorType:
+    axis = op.axis(dim, x.rank)
+    return with_size(x, axis, divided(op, x.shape[axis], 2, "halves"))
+
+
+def _recurrent(gates: int) -> Callable[..., list[TensorType]]:
+    def layers(
+        op: Context,
+        x: TensorType,
+        hx: Any,
+        *,
+        num_layers: int,
+        bidirectional: bool,
+        batch_first: bool,
+    ) -> list[TensorType]:
+        """`hx` is the hidden state, or a list of that and the cell's."""
+        states = [hx] if isinstance(hx, TensorType) else hx
+        directions, (*leading, features) = 1 + bidirectional, op.ranked(x, 3)
+        steps, batch = leading[::-1] if batch_first else leading
+        for state in states:
+            require_shape(op, state, [num_layers * directions, batch, None], "an initial state")
+        for _ in range(num_layers):
+            layer = TensorType([steps, batch, features], x.dtype)
+            recurrent(op, layer, gates, states[-1].shape[2], directions)
+            features = directions * states[0].shape[2]
+        return [with_size(x, 2, features), *(state.like() for state in states)]
+
+    return layers
+
+
+for _name, _gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}.items():
+    adapter(f"{_name}.input")(_recurrent(_gates))
+adapter("lstm_cell")(lambda op, x, states: [state.like() for state in states])
+adapter("gru_cell rnn_tanh_cell rnn_relu_cell")(lambda op, x, state: state.like())
+
+
+@adapter("embedding_bag _embedding_bag _embedding_bag_forward_only")
+def embedding_bag(
+    op: Context,
+    table: TensorType,
+    indices: TensorType,
+    offsets: TensorType,
+    *,
+    include_last_offset: bool,
+) -> list[TensorType]:
+    """The further results serve the backward pass, and differ from kernel to kernel."""
+    bags = op.ranked(offsets, 1)[0] - include_last_offset
+    op.require(bags >= 0, "the last offset is missing")
+    further = TensorType(None, promote_all([indices.dtype, offsets.dtype]))
+    return [TensorType([bags, op.ranked(table, 2)[1]], table.dtype), *[further] * 3]
+
+
+def _reduced(losses: TensorType, reduction: int) -> TensorType:
+    return losses if reduction == _NO_REDUCTION else TensorType((), losses.dtype)
+
+
+@adapter("""
+    mse_loss l1_loss smooth_l1_loss huber_loss kl_div soft_margin_loss binary_cross_entropy
+    binary_cross_entropy_with_logits poisson_nll_loss hinge_embedding_loss
+""")  # fmt: skip
+def pointwise_loss(op: Context, x: TensorType, target: TensorType, *, reduction: int) -> TensorType:
+    losses = combine(op, "", [x, target])
+    return _reduced(
+        losses if x.dtype == target.dtype else TensorType(losses.shape, None), reduction
+    )
+
+
+@adapter("cross_entropy_loss nll_loss nll_loss_nd nll_loss2d")
+def class_loss(op: Context, x: TensorType, target: TensorType, *, reduction: int) -> TensorType:
+    """The target holds a class for each sample, or else each class's probability."""
+    samples = [*x.shape[:1], *x.shape[2:]] if x.rank > 1 else []
+    probabilities = target.rank == x.rank > 1 or (
+        x.rank == 1 and target.dtype not in ("int64", "uint8")
+    )
+    if x.rank > 1:
+        op.same_shape([target.shape, x.shape if probabilities else samples])
+    dtype = promote_all([x.dtype, target.dtype]) if probabilities else x.dtype
+    return _reduced(TensorType(samples, dtype), reduction)
+
+
+adapter("nll_loss_forward nll_loss2d_forward")(
+    lambda op, x, target, *, reduction: [
+        class_loss(op, x, target, reduction=reduction),
+        TensorType((), x.dtype),
+    ]
+)

@@ -1,0 +1,175 @@
+"""Operators that work element by element, by how they choose their dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from symshape.algebra import Cond, Int
+from symshape.engine.context import Context
+from symshape.engine.types import DType, TensorType
+from symshape.ops.aten import dtypes
+from symshape.ops.aten.decoding import adapter
+from symshape.ops.aten.dtypes import BOOL, FLOAT64, result_type, to_complex, to_float, to_real
+from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
+from symshape.ops.creation import scalar
+from symshape.ops.elementwise import cast, elementwise
+
+Policy: TypeAlias = Callable[[DType | None], DType | None]
+
+_FOLLOWED_DTYPES = ("int64", "int32", "bool")
+
+
+def _same(dtype: DType | None) -> DType | None:
+    return dtype
+
+
+def _boolean(dtype: DType | None) -> DType | None:
+    return BOOL
+
+
+def as_tensor(op: Context, operand: Any, dtype: DType | None) -> TensorType:
+    """A tensor or a number in this dtype. Only integers and bools keep their elements."""
+    followed = dtype is not None and dtype.name in _FOLLOWED_DTYPES
+    if not isinstance(operand, TensorType):
+        known = followed and isinstance(operand, int | Int | Cond)
+        operand = scalar(operand if known else None, dtypes.of_scalar(operand))
+    return cast(op, operand, dtype) if followed else TensorType(operand.dims, dtype)
+
+
+def combine(
+    op: Context, operator: str, operands: Sequence[Any], policy: Policy = _same
+) -> TensorType:
+    """Promote tensors and numbers to one dtype, of which `policy` makes the result's."""
+    common = result_type(operands)
+    if operator and common is not None and common.kind in "bi":
+        tensors = [as_tensor(op, operand, common) for operand in operands]
+        return elementwise(op, operator, tensors, policy(common))
+    shapes = [operand.shape for operand in operands if isinstance(operand, TensorType)]
+    return TensorType(broadcast_shapes(op, *shapes), policy(common))
+
+
+def _rows(count: int, policy: Policy, names: str) -> None:
+    """The first `count` arguments are operands. `name=operator` follows integer elements."""
+    for entry in names.split():
+        name, _, operator = entry.partition("=")
+        adapter(name)(_pointwise(count, operator, policy))
+
+
+def _pointwise(count: int, operator: str, policy: Policy) -> Callable[..., TensorType]:
+    if count == 1 and not operator:
+        return lambda op, x: TensorType(x.dims, policy(x.dtype))
+    return lambda op, *args: combine(op, operator, args[:count], policy)
+
+
+_rows(1, _same, """
+    neg=neg negative=neg sign=sign bitwise_not=not ceil floor round trunc fix frac sgn relu relu6
+    gelu silu mish elu selu celu leaky_relu rrelu hardtanh hardsigmoid hardswish hardshrink
+    softshrink softplus log_sigmoid threshold nan_to_num conj_physical _conj_physical conj _conj
+    _neg_view resolve_conj resolve_neg dropout feature_dropout alpha_dropout feature_alpha_dropout
+    bernoulli poisson uniform normal_ normal_functional exponential geometric cauchy log_normal
+    random fill zero tril triu fake_quantize_per_tensor_affine fake_quantize_per_channel_affine
+""")  # fmt: skip
+_rows(1, to_float, """
+    acos acosh asin asinh atan atanh arccos arccosh arcsin arcsinh arctan arctanh cos cosh sin sinh
+    tan tanh sinc exp exp2 expm1 log log2 log10 log1p logit sigmoid sqrt rsqrt reciprocal erf erfc
+    erfinv lgamma mvlgamma digamma i0 deg2rad rad2deg special_expit special_erf special_erfc
+    special_erfinv special_erfcx special_logit special_gammaln special_digamma special_ndtr
+    special_ndtri special_log_ndtr special_entr special_i0 special_i0e special_i1 special_i1e
+    special_expm1 special_exp2 special_log1p special_sinc
+""")  # fmt: skip
+_rows(1, to_real, "abs=abs absolute=abs real imag")
+_rows(1, lambda dtype: to_real(to_float(dtype)), "angle")
+_rows(1, lambda dtype: dtypes.INT64 if dtype == BOOL else dtype, "square")
+_rows(1, _boolean, "logical_not=not isnan isinf isfinite isposinf isneginf isreal signbit")
+_rows(2, _same, """
+    mul=mul multiply=mul maximum=max minimum=min max.other=max min.other=min fmax=max fmin=min
+    clamp_min=max clamp_max=min remainder=mod fmod=fmod floor_divide=floordiv pow=pow
+    bitwise_and=and bitwise_or=or bitwise_xor=xor __and__=and __or__=or __xor__=xor
+    bitwise_left_shift bitwise_right_shift __lshift__ __rshift__ gcd lcm hypot nextafter heaviside
+    logaddexp logaddexp2 igamma igammac normal
+""")  # fmt: skip
+_rows(2, to_float, "true_divide atan2 arctan2 copysign xlogy special_xlogy special_xlog1py")
+_rows(2, to_complex, "complex polar")
+_rows(2, lambda dtype: dtypes.promote(dtype, FLOAT64), "float_power")
+_rows(2, _boolean, """
+    eq=eq ne=ne lt=lt le=le gt=gt ge=ge not_equal=ne less=lt less_equal=le greater=gt
+    greater_equal=ge logical_and=and logical_or=or logical_xor=xor isclose
+""")  # fmt: skip
+_rows(3, _same, "addcmul addcdiv lerp")
+adapter("polygamma")(lambda op, n, x: x.like(to_float(x.dtype)))
+adapter("frexp")(lambda op, x: [x.like(), x.like("int32")])
+adapter("native_dropout")(lambda op, x: [x.like(), x.like(BOOL)])
+adapter("log_sigmoid_forward")(
+    lambda op, x, *, device: [x.like(), x.like() if device == "cpu" else TensorType([0], x.dtype)]
+)
+
+
+@adapter("pointwise", "tag")
+def tagged_pointwise(op: Context, *args: Any) -> TensorType:
+    """Any other operator that torch tags so. Floats keep their dtype; others we cannot tell."""
+    tensors = [arg for arg in args if isinstance(arg, TensorType)]
+    return combine(op, "", tensors, lambda dtype: dtype if dtypes.is_float(dtype) else None)
+
+
+def _scaled(operator: str, swapped: bool = False) -> Callable[..., TensorType]:
+    def apply(op: Context, a: Any, b: Any, *, alpha: Any = 1) -> TensorType:
+        return combine(op, operator if alpha == 1 else "", (b, a) if swapped else (a, b))
+
+    return apply
+
+
+adapter("add")(_scaled("add"))
+adapter("sub subtract")(_scaled("sub"))
+adapter("rsub")(_scaled("sub", swapped=True))
+
+
+@adapter("div divide")
+def div(op: Context, a: Any, b: Any, *, rounding_mode: str | None = None) -> TensorType:
+    if rounding_mode is None:
+        return combine(op, "", (a, b), to_float)
+    return combine(op, f"{rounding_mode}div", (a, b))
+
+
+@adapter("clamp clip")
+def clamp(op: Context, x: TensorType, low: Any, high: Any) -> TensorType:
+    bounds = {name: bound for name, bound in (("max", low), ("min", high)) if bound is not None}
+    x = as_tensor(op, x, result_type([x, *bounds.values()]))
+    for operator, bound in bounds.items():
+        x = elementwise(op, operator, [x, as_tensor(op, bound, x.dtype)], x.dtype)
+    return x
+
+
+@adapter("where")
+def where(op: Context, condition: TensorType, a: Any, b: Any) -> TensorType:
+    dtype = result_type((a, b))
+    operands = [condition, as_tensor(op, a, dtype), as_tensor(op, b, dtype)]
+    return elementwise(op, "select", operands, dtype)
+
+
+@adapter("masked_fill masked_scatter")
+def masked(op: Context, x: TensorType, mask: TensorType) -> TensorType:
+    return TensorType(broadcast_shapes(op, x.shape, mask.shape), x.dtype)
+
+
+@adapter("copy")
+def copy(op: Context, x: TensorType, source: Any) -> TensorType:
+    if isinstance(source, TensorType):
+        require_broadcasts_to(op, source.shape, x.shape)
+    return x.like()
+
+
+@adapter("""
+    alias clone contiguous detach lift lift_fresh positive _to_copy to pin_memory _lazy_clone
+    requires_grad_
+""")  # fmt: skip
+def convert(op: Context, x: TensorType, *, dtype: DType | None = None) -> TensorType:
+    return x if dtype is None or dtype == x.dtype else as_tensor(op, x, dtype)
+
+
+@adapter("type_as to.other")
+def convert_like(op: Context, x: TensorType, other: TensorType) -> TensorType:
+    return as_tensor(op, x, other.dtype)
+
+
+adapter("convert_element_type", "prims")(as_tensor)

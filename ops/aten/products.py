@@ -1,0 +1,175 @@
+"""Matrix products, attention and distances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from string import ascii_letters
+
+from symshape.algebra import ShapeError
+from symshape.engine.context import Context
+from symshape.engine.types import DType, TensorType
+from symshape.ops.aten.decoding import Tensors, adapter, chosen
+from symshape.ops.aten.dtypes import at_least_single, promote_all
+from symshape.ops.aten.pointwise import combine
+from symshape.ops.attention import attention
+from symshape.ops.broadcast import broadcast_shapes, pad_with_ones
+from symshape.ops.einsum import einsum
+from symshape.ops.matmul import matmul
+from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
+
+
+def _swapped(x: TensorType) -> TensorType:
+    return TensorType([*x.shape[:-2], *x.shape[-2:][::-1]], x.dtype)
+
+
+def _product(*ranks: int) -> Callable[..., TensorType]:
+    def multiply(
+        op: Context, a: TensorType, b: TensorType, *, out_dtype: DType | None = None
+    ) -> TensorType:
+        op.same_shape([op.ranked(a, ranks[0])[:-2], op.ranked(b, ranks[1])[:-2]])
+        return matmul(op, a, b, out_dtype)
+
+    return multiply
+
+
+def _added(multiply: Callable[..., TensorType]) -> Callable[..., TensorType]:
+    def add(
+        op: Context, c: TensorType, a: TensorType, b: TensorType, *, out_dtype: DType | None = None
+    ) -> TensorType:
+        product = multiply(op, a, b, out_dtype=out_dtype)
+        require_broadcastable(op, c, product.shape)
+        return product
+
+    return add
+
+
+def _summed_over_batch(op: Context, a: TensorType, b: TensorType, out_dtype: None) -> TensorType:
+    product = _product(3, 3)(op, a, b)
+    return TensorType(product.shape[1:], product.dtype)
+
+
+for _name, _ranks in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot vdot": (1, 1)}.items():
+    adapter(_name)(_product(*_ranks))
+for _name, _ranks in {"addmm": (2, 2), "baddbmm": (3, 3), "addmv": (2, 1)}.items():
+    adapter(_name)(_added(_product(*_ranks)))
+adapter("addbmm")(_added(_summed_over_batch))
+adapter("matmul linalg_matmul")(lambda op, a, b: matmul(op, a, b))
+adapter("_int_mm")(lambda op, a, b: matmul(op, a, b, "int32"))
+adapter("_scaled_mm")(lambda op, a, b, *, out_dtype: matmul(op, a, b, chosen(out_dtype, a.dtype)))
+adapter("einsum")(lambda op, equation, tensors: _einsum(op, equation, tensors))
+adapter("outer ger")(lambda op, a, b: _einsum(op, "i,j->ij", [a, b]))
+adapter("addr")(lambda op, c, a, b: combine(op, "", [c, _einsum(op, "i,j->ij", [a, b])]))
+adapter("cross linalg_cross")(lambda op, a, b: combine(op, "", [a, b]))
+
+
+def _einsum(op: Context, equation: str, tensors: Tensors) -> TensorType:
+    shape = einsum(op, equation, [TensorType(tensor.dims, None) for tensor in tensors]).shape
+    return TensorType(shape, promote_all(tensor.dtype for tensor in tensors))
+
+
+@adapter("linear")
+def linear(op: Context, x: TensorType, weight: TensorType, bias: TensorType | None) -> TensorType:
+    op.ranked(weight, 1, 2)
+    product = matmul(op, x, _swapped(weight))
+    require_broadcastable(op, bias, product.shape)
+    return product
+
+
+@adapter("bilinear")
+def bilinear(op: Context, a: TensorType, b: TensorType, weight: TensorType) -> TensorType:
+    require_shape(op, b, [*a.shape[:-1], None], "the second input")
+    require_shape(op, weight, [None, a.shape[-1], b.shape[-1]], "the weight")
+    return with_size(a, -1, weight.shape[0])
+
+
+@adapter("tensordot")
+def tensordot(
+    op: Context, a: TensorType, b: TensorType, axes_a: Sequence[int], axes_b: Sequence[int]
+) -> TensorType:
+    if len(axes_a) != len(axes_b) or a.rank + b.rank > len(ascii_letters):
+        raise ShapeError(f"cannot contract the axes {list(axes_a)} with {list(axes_b)}")
+    left, right = ascii_letters[: a.rank], list(ascii_letters[a.rank : a.rank + b.rank])
+    for i, j in zip(op.axes(axes_a, a.rank), op.axes(axes_b, b.rank), strict=True):
+        right[j] = left[i]
+    return einsum(op, f"{left},{''.join(right)}", [a, b])
+
+
+@adapter("inner")
+def inner(op: Context, a: TensorType, b: TensorType) -> TensorType:
+    return tensordot(op, a, b, [-1], [-1]) if a.rank and b.rank else combine(op, "", [a, b])
+
+
+@adapter("kron")
+def kron(op: Context, a: TensorType, b: TensorType) -> TensorType:
+    left, right = (pad_with_ones(op, x.shape, max(a.rank, b.rank)) for x in (a, b))
+    shape = [m * n for m, n in zip(left, right, strict=True)]
+    return TensorType(shape, promote_all([a.dtype, b.dtype]))
+
+
+@adapter("_grouped_mm")
+@adapter("grouped_mm_fallback", "transformers")
+def grouped_mm(
+    op: Context,
+    a: TensorType,
+    b: TensorType,
+    offs: TensorType | None,
+    *,
+    out_dtype: DType | None = None,
+) -> TensorType:
+    """`offs` cuts an operand of rank 2 into groups; one of rank 3 has a matrix for each."""
+    matrices = [TensorType(op.ranked(x, 2, 3)[-2:], x.dtype) for x in (a, b)]
+    dtype = chosen(out_dtype, a.dtype)
+    if a.rank == b.rank == 3:
+        return matmul(op, a, b, dtype)
+    product = matmul(op, *matrices, dtype)
+    return TensorType([offs.size, *product.shape], dtype) if offs and a.rank == b.rank else product
+
+
+@adapter("scaled_dot_product_attention")
+def scaled_dot_product_attention(
+    op: Context,
+    query: TensorType,
+    key: TensorType,
+    value: TensorType,
+    mask: TensorType | None,
+    *,
+    enable_gqa: bool,
+) -> TensorType:
+    """Unlike the fused kernels, it has any rank, and its leading axes broadcast."""
+    if enable_gqa:
+        heads = query.shape[op.axis(-3, query.rank)]
+        for shared in (key, value):
+            divided(op, heads, shared.shape[op.axis(-3, shared.rank)], "groups of heads")
+        key, value = with_size(key, -3, heads), with_size(value, -3, heads)
+    scores = matmul(op, query, _swapped(key))
+    require_broadcastable(op, mask, scores.shape)
+    return matmul(op, scores, value)
+
+
+@adapter("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(op: Context, query: TensorType, key: TensorType, value: TensorType) -> Tensors:
+    result, _ = attention(op, query, key, value)
+    return [result, TensorType(query.shape[:-1], at_least_single(query.dtype))]
+
+
+@adapter("""
+    _scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention
+    _scaled_dot_product_cudnn_attention _scaled_dot_product_fused_attention_overrideable
+""")  # fmt: skip
+def fused_attention(op: Context, *operands: TensorType, outputs: int) -> Tensors:
+    """The further results serve the backward pass, and are padded as each kernel likes."""
+    return [attention(op, *operands[:3])[0], *[TensorType(None, None)] * (outputs - 1)]
+
+
+@adapter("cdist _cdist_forward _euclidean_dist")
+def cdist(op: Context, a: TensorType, b: TensorType) -> TensorType:
+    op.require(a.rank >= 2 and b.rank >= 2, "the points are the rows of matrices")
+    op.same([a.shape[-1], b.shape[-1]], "the points' sizes")
+    batch = broadcast_shapes(op, a.shape[:-2], b.shape[:-2])
+    return TensorType([*batch, a.shape[-2], b.shape[-2]], a.dtype)
+
+
+@adapter("pdist _pdist_forward")
+def pdist(op: Context, x: TensorType) -> TensorType:
+    points, _ = op.ranked(x, 2)
+    return TensorType([points * (points - 1) // 2], x.dtype)

@@ -1,0 +1,132 @@
+"""Sizes as numbers: SymInt, SymFloat and SymBool arithmetic, `item`, and assertions."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from typing import Any
+
+from symshape.algebra import Dim, Expr, Real, eq, ne
+from symshape.algebra.reals import ROUNDINGS
+from symshape.algebra.scalars import OPERATORS, as_truth, is_real, is_truth
+from symshape.engine.context import Context
+from symshape.engine.types import TensorType, Unknown
+from symshape.ops.aten.decoding import adapter
+from symshape.ops.aten.dtypes import UNKNOWN_FLOAT, is_float
+from symshape.ops.rounding import compare_reals, round_to_int
+from symshape.symbols import Pending
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_RENAMED = {"sym_max": "max", "sym_min": "min", "sym_float": "float", "sym_ite": "select"}
+_RENAMED |= {"sym_not": "not", "not_": "not", "sym_sqrt": "sqrt", "_sym_sqrt": "sqrt"}
+_RENAMED |= {"sym_int": "trunc", "and_": "and", "or_": "or"}
+_PLAIN = "add sub mul truediv floordiv mod pow neg abs min max sqrt xor"
+
+
+def _calculate(op: Context, operator: str, operands: tuple[Any, ...]) -> Any:
+    if any(isinstance(operand, Pending) for operand in operands):
+        if operator in _COMPARISONS:
+            return op.fresh_flag("comparison")
+        if operator in ROUNDINGS:
+            return op.fresh("rounded", None)
+        return UNKNOWN_FLOAT if UNKNOWN_FLOAT in operands else Pending("any")
+    floats = any(map(is_real, operands))
+    if operator in ROUNDINGS and floats:
+        return round_to_int(op, operator, operands[0])
+    if operator in _COMPARISONS and any(isinstance(operand, Real) for operand in operands):
+        return compare_reals(op, operator, *operands)
+    if operator in ("floordiv", "mod"):
+        if floats:
+            return UNKNOWN_FLOAT
+        op.require(ne(operands[1], 0), "an integer is divided by zero")
+    bitwise = operator in ("and", "or", "xor") and not all(map(is_truth, operands))
+    if bitwise or (operator == "pow" and not floats and isinstance(operands[1], Expr)):
+        return _opaque(op, operator, operands)
+    return op.simplify(OPERATORS[operator](*operands))
+
+
+def _opaque(op: Context, operator: str, operands: tuple[Any, ...]) -> Any:
+    """Integer arithmetic that has no formula. It is worked out once the operands are known."""
+    if formulas := [x for x in map(op.simplify, operands) if isinstance(x, Expr)]:
+        op.retry_when_known(formulas)
+        return op.unknown_dims(1, f"{operator} of sizes has no formula; resolved at update")[0]
+    a, b = map(op.simplify, operands)
+    return getattr(int, f"__{operator}__")(a, b)
+
+
+def _arithmetic(operator: str) -> Callable[..., Any]:
+    return lambda op, *operands: _calculate(op, operator, operands)
+
+
+for _name in (*_PLAIN.split(), *_COMPARISONS, *ROUNDINGS, *_RENAMED):
+    adapter(_name, "python")(_arithmetic(_RENAMED.get(_name, _name)))
+adapter("lshift", "python")(lambda op, a, b: a * _calculate(op, "pow", (2, b)))
+adapter("rshift", "python")(lambda op, a, b: a // _calculate(op, "pow", (2, b)))
+adapter("pos identity", "python")(lambda op, value: value)
+adapter("getitem", "python")(lambda op, items, index: items[index])
+adapter("sym_sum", "python")(lambda op, *terms: builtins.sum(_flat(terms)))
+adapter(" ".join(f"_sym_{f} {f}" for f in ("log2", "sin", "cos", "tan", "tanh")), "python")(
+    lambda op: UNKNOWN_FLOAT
+)
+
+
+def _flat(terms: tuple[Any, ...]) -> Any:
+    return terms[0] if isinstance(terms[0], list | tuple) else terms
+
+
+@adapter("round", "python")
+def round_(op: Context, value: Any, digits: Any = None) -> Any:
+    if digits is None:
+        return _calculate(op, "round", (value,))
+    return (
+        UNKNOWN_FLOAT
+        if is_real(value) or isinstance(value, Pending)
+        else _opaque(op, "round", (value, digits))
+    )
+
+
+@adapter("sym_size size")
+def size(op: Context, x: TensorType, dim: int | None = None) -> Any:
+    return list(x.shape) if dim is None else x.shape[op.axis(dim, x.rank)]
+
+
+adapter("sym_numel numel")(lambda op, x: x.size)
+adapter("dim")(lambda op, x: x.rank)
+
+
+@adapter("sym_stride sym_storage_offset sym_is_contiguous")
+def layout(op: Context) -> None:
+    raise Unknown("strides and offsets are not followed")
+
+
+@adapter("item _local_scalar_dense")
+def item(op: Context, x: TensorType) -> Any:
+    op.require(eq(x.size, 1), "only a tensor of one element is a number")
+    if x.dtype is None or x.dtype.kind not in "biu":
+        return UNKNOWN_FLOAT if is_float(x.dtype) else Pending("any")
+    if x.values:
+        return x.values[0]
+    return op.fresh_flag("item") if x.dtype.kind == "b" else op.fresh("item", None)
+
+
+adapter("is_nonzero equal allclose")(lambda op: op.fresh_flag("flag"))
+
+
+@adapter("_assert_scalar")
+def assert_scalar(op: Context, condition: Any, message: str) -> None:
+    if not isinstance(condition, Pending):
+        op.require(as_truth(condition), message)
+
+
+@adapter("sym_constrain_range")
+def constrain_range(op: Context, value: Dim, *, min: int | None, max: int | None) -> None:
+    for bound in (min is None or value >= min, max is None or value <= max):
+        op.require(bound, "a number is outside its declared range")
+
+
+@adapter("sym_constrain_range_for_size")
+def constrain_size(op: Context, value: Dim, *, min: int | None, max: int | None) -> None:
+    constrain_range(op, value, min=min or 0, max=max)
+
+
+adapter("_assert_async _assert_tensor_metadata _linalg_check_errors _print")(lambda op: None)

@@ -1,0 +1,125 @@
+"""The dims of a program's inputs: their names, their ranges, and how they relate."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from symshape.algebra import Dim, ShapeError, Var, from_sympy, parse
+from symshape.engine.graph import Graph, Range
+from symshape.engine.types import TensorType
+from symshape.frontends.torch.schemas import dtype_of
+from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
+
+# Export traces as if every dynamic size were at least 2, and writes that into its ranges. The
+# program accepts 0 and 1 all the same.
+_TRACING_MINIMUM = 2
+_UNBOUNDED = 2**62
+
+
+class Dims:
+    """Declares a variable for each of torch's symbols, and gives each input its type."""
+
+    def __init__(self, graph: Graph, examples: Mapping[str, Any], program: Any) -> None:
+        self._graph, self._ranges = graph, program.range_constraints
+        self.symbols: dict[str, Dim] = {}  # by torch's name, such as "s27"
+        self._formulas: dict[Any, Dim] = {}
+        sites = [site for name, example in examples.items() for site in _sites(name, example)]
+        names = _users_names(sites[0][1].node.shape_env) if sites else {}
+        dynamic = [(default, size.node.expr) for default, size in sites]
+        for _, expr in dynamic:
+            for symbol in sorted(expr.free_symbols & names.keys(), key=str):
+                self._add_symbol(symbol, names[symbol], named=True)
+        for default, expr in dynamic:
+            if expr.is_Symbol:
+                self._add_symbol(expr, default, named=False)
+        for default, expr in dynamic:
+            if expr not in self._formulas:
+                self._formulas[expr] = self._derived(expr, default)
+        self.inputs = {name: self._type(example) for name, example in examples.items()}
+
+    def _type(self, example: Any) -> Any:
+        if isinstance(example, torch.Tensor):
+            return TensorType(map(self._size, example.shape), dtype_of(example.dtype))
+        if isinstance(example, torch.SymInt):
+            return self._size(example)
+        if isinstance(example, torch.SymFloat):
+            return UNKNOWN_FLOAT
+        return example if isinstance(example, int | float) else None
+
+    def _size(self, size: Any) -> Dim:
+        return size if isinstance(size, int) else self._formulas[size.node.expr]
+
+    def _range(self, expr: Any, named: bool) -> Range:
+        declared = self._ranges.get(expr)
+        if declared is None:
+            return Range()
+        low, high = (float(end) for end in (declared.lower, declared.upper))
+        stated = low > -_UNBOUNDED and (named or low != _TRACING_MINIMUM)
+        return Range(int(declared.lower) if stated else 0, int(high) if high < _UNBOUNDED else None)
+
+    def _declare(self, name: str, declared: Range) -> Var:
+        self._graph.declare(variable := Var(self._graph.unused_name(name)), declared)
+        return variable
+
+    def _add_symbol(self, symbol: Any, name: str, named: bool) -> None:
+        if symbol not in self._formulas:
+            variable = self._declare(name, self._range(symbol, named))
+            self._formulas[symbol] = self.symbols[symbol.name] = variable
+
+    def _derived(self, expr: Any, default: str) -> Dim:
+        """A size such as `2*s + 1`. If nothing else tells `s`, the size itself is the variable."""
+        hidden = [symbol for symbol in expr.free_symbols if symbol.name not in self.symbols]
+        if not hidden:
+            try:
+                formula: Dim = from_sympy(expr, self.symbols.__getitem__)
+            except ShapeError:
+                return self._declare(default, self._range(expr, named=False))
+            return formula
+        offset, term = expr.as_coeff_Add()
+        factor, root = term.as_coeff_Mul()
+        if not root.is_Symbol or factor < 1:
+            return self._declare(default, self._range(expr, named=False))
+        factor, offset = int(factor), int(offset)
+        low, high, *_ = self._range(root, named=False)
+        ends = (
+            max(factor * (low or 0) + offset, 0),
+            None if high is None else factor * high + offset,
+        )
+        size = self._declare(default, Range(*ends, factor, offset % factor))
+        self.symbols[root.name] = (size - offset) // factor
+        return size
+
+
+def _sites(name: str, example: Any) -> list[tuple[str, Any]]:
+    """An input's symbolic sizes, each with the name that it has unless the user gave one."""
+    if not isinstance(example, torch.Tensor):
+        return [(name, example)] if isinstance(example, torch.SymInt) else []
+    sizes = enumerate(example.shape)
+    return [(f"{name}_dim{axis}", size) for axis, size in sizes if not isinstance(size, int)]
+
+
+def _users_names(shape_env: Any) -> dict[Any, str]:
+    """The name of each symbol that stands for a `Dim`. A .pt2 file holds none."""
+    spellings, names = shape_env.source_name_to_debug_name, {}
+    for symbol, sources in shape_env.var_to_sources.items() if spellings else ():
+        spelling = next((spellings[s.name] for s in sources if s.name in spellings), None)
+        expr = shape_env.replace(symbol)
+        if spelling is None or len(expr.free_symbols) != 1:
+            continue
+        # A derived `Dim` is spelled as a formula in its root, which is the one name in it.
+        name = re.search(r"[^\W\d]\w*", spelling)
+        if name and (expr.is_Symbol if spelling == name[0] else _spells(spelling, expr)):
+            names.setdefault(next(iter(expr.free_symbols)), name[0])
+    return names
+
+
+def _spells(spelling: str, expr: Any) -> bool:
+    root = Var("root")
+    try:
+        return bool(parse(spelling, lambda _: root) == from_sympy(expr, lambda _: root))
+    except ShapeError:
+        return False

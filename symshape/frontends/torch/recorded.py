@@ -1,0 +1,56 @@
+"""For an operator without a rule: the types that export recorded in `node.meta`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from symshape.algebra import Dim, ShapeError, Var, from_sympy
+from symshape.engine.calling import Slot
+from symshape.engine.types import TensorType
+from symshape.frontends.torch.schemas import dtype_of
+from symshape.ops.aten.declared import DeclaredKernel
+from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
+from symshape.ops.aten.kernel import CallKernel
+
+
+def declared_kernel(
+    kernel: CallKernel, node: Any, inputs: Sequence[Any], known: Mapping[str, Dim]
+) -> DeclaredKernel:
+    """`inputs` are the nodes that the step reads, and `known` the formulas of torch's symbols."""
+    shown = {
+        size.node.expr.name: Slot(index, path)
+        for index, source in enumerate(inputs)
+        for path, size in _sizes(source.meta.get("val"))
+        if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
+    }
+    holes: dict[Var, Slot | None] = {}
+
+    def hole(name: str) -> Var:
+        holes[variable := Var(f"<{name}>", "unknown")] = shown.get(name)
+        return variable
+
+    def read(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return TensorType(map(read, value.shape), dtype_of(value.dtype))
+        if isinstance(value, list | tuple):
+            return tuple(map(read, value))
+        if isinstance(value, torch.SymInt | torch.SymBool):
+            try:
+                return from_sympy(value.node.expr, lambda n: known[n] if n in known else hole(n))
+            except ShapeError:
+                number = hole(str(value.node.expr))
+                return number if isinstance(value, torch.SymInt) else number >= 1
+        if isinstance(value, torch.SymFloat):
+            return UNKNOWN_FLOAT
+        return value if isinstance(value, int | float) else None
+
+    return DeclaredKernel(kernel, read(node.meta["val"]), holes)
+
+
+def _sizes(value: Any) -> list[tuple[tuple[str | int, ...], Any]]:
+    if isinstance(value, torch.Tensor):
+        return [(("shape", axis), size) for axis, size in enumerate(value.shape)]
+    return [((), value)]

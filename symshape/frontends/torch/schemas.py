@@ -1,0 +1,146 @@
+"""Torch's operators, dtypes and stored tensors in our terms."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from attrs import evolve
+
+from symshape.engine.calling import map_arguments
+from symshape.engine.registry import Registry
+from symshape.engine.types import MAX_ELEMENTS, DType, TensorType
+from symshape.ops.aten.dtypes import named
+from symshape.ops.aten.kernel import Operator, Variant
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_PYTHON_MODULES = ("_operator", "builtins", "math", "torch")
+
+
+class Signature(NamedTuple):
+    """An operator without its rule, where to look for that, and what it does to memory."""
+
+    operator: Operator
+    candidates: tuple[tuple[str, Variant], ...]
+    several: bool = False  # its results are read through `getitem`
+    void: bool = False  # it has none
+    aliases: bool = False  # a result may share elements with an input
+
+    def resolve(self, rules: Registry) -> Operator:
+        for name, variant in self.candidates:
+            if found := rules.find(name):
+                return evolve(self.operator, rule=found, variant=variant)
+        return self.operator
+
+
+@cache
+def dtype_of(dtype: torch.dtype) -> DType | None:
+    return named(str(dtype).removeprefix("torch."))
+
+
+def plain(constant: Any) -> Any:
+    """A constant argument without torch's classes."""
+    if isinstance(constant, torch.dtype):
+        return dtype_of(constant)
+    if isinstance(constant, torch.Tensor):
+        return stored_type(constant, constant)
+    if constant is None or isinstance(constant, int | float | complex | str):
+        return constant
+    return str(constant)
+
+
+def stored_type(example: Any, contents: Any = None) -> TensorType:
+    """A weight or a constant. Only small integer constants are read: they are sizes and indices."""
+    if not isinstance(example, torch.Tensor):  # a token or a custom object
+        return TensorType(None, None)
+    shape, dtype = [int(size) for size in example.shape], dtype_of(example.dtype)
+    wanted = type(contents) is torch.Tensor and dtype is not None and dtype.kind in "biu"
+    if not wanted or contents.is_meta or contents.is_sparse or contents.numel() > MAX_ELEMENTS:
+        return TensorType(shape, dtype)
+    return TensorType(shape, dtype, contents.flatten().tolist())
+
+
+@cache
+def signature_of(target: Any) -> Signature:
+    if isinstance(target, torch._ops.OpOverload):
+        return _from_schema(target)
+    higher_order = isinstance(target, torch._ops.HigherOrderOperator)
+    module = getattr(target, "__module__", None) or ""
+    if higher_order:
+        name = f"higher_order::{target.name()}"
+    else:
+        home = "python" if module in _PYTHON_MODULES else module
+        name = f"{home}::{getattr(target, '__name__', target)}"
+    return Signature(Operator(name, None), ((name, "plain"),), several=higher_order)
+
+
+def _from_schema(target: Any) -> Signature:
+    schema, tags = target._schema, target.tags
+    arguments, returns = schema.arguments, [str(result.type) for result in schema.returns]
+    reshapes = torch.Tag.inplace_view in tags
+    operator = Operator(
+        schema.name,
+        None,
+        tuple(argument.name for argument in arguments if not argument.kwarg_only),
+        {
+            argument.name: _default(argument)
+            for argument in arguments
+            if argument.has_default_value()
+        },
+        tuple(returns),
+        () if reshapes else tuple(argument.name for argument in arguments if argument.is_write),
+    )
+    outs = [argument.name for argument in arguments if argument.is_out]
+    stems: list[tuple[str, Variant]] = [(schema.name, "out" if outs else "plain")]
+    if functional := _functional(schema.name):
+        in_place = bool(arguments and arguments[0].is_write and returns) and not reshapes
+        stems.append((functional, "in place" if in_place else "plain"))
+    overload = schema.overload_name or "default"
+    candidates = [(name, kind) for stem, kind in stems for name in (f"{stem}.{overload}", stem)]
+    if outs and target.namespace == "aten":  # Its overload's name need not be the functional one's.
+        candidates = _for_out_variant(target) if outs == ["out"] else []
+    elif torch.Tag.pointwise in tags and target.namespace == "aten" and returns == ["Tensor"]:
+        candidates.append(("tag::pointwise", stems[-1][1]))
+    several = len(returns) > 1 or any(kind.startswith("List") for kind in returns)
+    # Composite operators may hand back their input without saying so, as dropout does.
+    composite = torch._C._dispatch_has_kernel(target.name()) and target.has_kernel_for_dispatch_key(
+        _COMPOSITE
+    )
+    aliases = composite or any(result.alias_info for result in schema.returns)
+    return Signature(operator, tuple(candidates), several, not returns, aliases)
+
+
+def _for_out_variant(target: Any) -> list[tuple[str, Variant]]:
+    """The candidates of the overload that has the same positional arguments and no `out`."""
+
+    def positional(overload: Any) -> list[str]:
+        return [str(a.type) for a in overload._schema.arguments if not a.kwarg_only]
+
+    packet = target.overloadpacket
+    for overload in (getattr(packet, name) for name in packet.overloads()):
+        functional = not any(argument.is_out for argument in overload._schema.arguments)
+        if functional and positional(overload) == positional(target):
+            return [(name, "out") for name, _ in signature_of(overload).candidates]
+    return []
+
+
+def _functional(name: str) -> str | None:
+    """The operator of which this is the in-place or `_copy` variant."""
+    namespace, _, stem = name.partition("::")
+    if namespace != "aten":
+        return None
+    if stem.startswith("__i") and stem.endswith("__"):
+        return f"aten::__{stem[3:]}"
+    base = stem.removesuffix("_") if not stem.endswith("__") else stem
+    base = base.removesuffix("_copy") if base == stem else base
+    return None if base == stem else f"aten::{base}"
+
+
+def _default(argument: Any) -> Any:
+    value = argument.default_value
+    if "ScalarType" in str(argument.real_type) and isinstance(value, int):
+        return dtype_of(
+            torch.int64
+        )  # A schema holds the enum's number, and `long` is the only one.
+    return map_arguments(value, plain)
