@@ -13,13 +13,20 @@ import numpy as np
 import onnx
 
 
-def prepared(tool: str, path: str) -> Callable[[], Any]:
+# Run first, so that what a tool imports on first use is not timed.
+ONE_NODE = """<ir_version: 8, opset_import: ["" : 17]>
+    g (float[u,v] x) => (float[] y) { y = Concat<axis = 0>(x, x) }"""
+
+
+def load(path: str) -> onnx.ModelProto:
+    return onnx.load(path, load_external_data=False)
+
+
+def prepared(tool: str, model: onnx.ModelProto) -> Callable[[], Any]:
     """A tool's inference, ready to run: its imports are done, and the model is in memory."""
-    model = onnx.load(path, load_external_data=False)
     logging.disable(logging.CRITICAL)
     if tool == "symshape":
         import symshape
-        import symshape.frontends.onnx.building
 
         return lambda: symshape.from_onnx(model).compile()
     if tool == "onnx":
@@ -50,7 +57,8 @@ def prepared(tool: str, path: str) -> Callable[[], Any]:
 
 
 def build(tool: str, path: str) -> dict[str, float]:
-    run = prepared(tool, path)
+    prepared(tool, onnx.parser.parse_model(ONE_NODE))()
+    run = prepared(tool, load(path))
     start = time.perf_counter()
     try:
         run()
@@ -62,7 +70,7 @@ def build(tool: str, path: str) -> dict[str, float]:
 
 
 def annotate(tool: str, path: str, output: str) -> dict[str, float]:
-    result = prepared(tool, path)()
+    result = prepared(tool, load(path))()
     if tool == "onnx-shape-inference":
         import onnx_ir
 
@@ -72,7 +80,8 @@ def annotate(tool: str, path: str, output: str) -> dict[str, float]:
 
 
 def memory(path: str) -> dict[str, float]:
-    run = prepared("symshape", path)
+    prepared("symshape", onnx.parser.parse_model(ONE_NODE))()
+    run = prepared("symshape", load(path))
     tracemalloc.start()
     run()
     return {"bytes": tracemalloc.get_traced_memory()[1]}
@@ -89,7 +98,7 @@ def updates(large: str, small: str) -> dict[str, float]:
     """Seconds for one update, the best of seven rounds. No binding comes twice."""
     import symshape
 
-    model = onnx.load(large, load_external_data=False)
+    model = load(large)
     engine = symshape.from_onnx(model)
     program, small_program = engine.compile(), symshape.from_onnx(small).compile()
     names = [tensor.name for tensor in engine.inputs]

@@ -237,6 +237,8 @@ def window(g, x, rank):
         attributes["dilations"] = [r.randint(1, 2) for _ in range(count)]
     operator = r.choice(["Conv", "ConvTranspose", "MaxPool", "AveragePool"])
     if operator.endswith("Pool"):
+        if "auto_pad" in attributes:  # onnxruntime cannot pad for a stride above the kernel.
+            attributes["strides"] = list(map(min, attributes["strides"], kernel))
         g.node(operator, x, ceil_mode=int("pads" in attributes and r.random() < 0.4), **attributes)
         return
     if operator == "ConvTranspose":
