@@ -83,8 +83,9 @@ def _require_same_count(
     op: Context, source: Sequence[Dim], target: Sequence[Dim], mismatch: str
 ) -> None:
     shared, before, after = _cancel(source, target)
-    if not op.holds(eq(before, after)):
-        empty = any_of(eq(size, 0) for size in shared if not op.assume(size >= 1))
+    same = op.prove(eq(before, after))
+    if not same:  # If the counts never agree, only an empty tensor fits: no extreme to assume away.
+        empty = any_of(eq(size, 0) for size in shared if same is False or not op.assume(size >= 1))
         op.require(empty | eq(before, after), mismatch)
 
 
