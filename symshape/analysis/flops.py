@@ -1,11 +1,106 @@
-"""Floating-point operations."""
+"""`count_flops`: the floating-point operations of the operators that multiply matrices."""
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
+from symshape.algebra import Dim, UndecidedError, evaluate, prod, text
+from symshape.analysis.bounds import UpperBounds
+from symshape.analysis.lifetimes import label_of
+from symshape.analysis.sizing import require_dims, solve
 from symshape.engine.engine import SymbolEngine
+from symshape.engine.steps import Call
+from symshape.engine.types import TensorType
+from symshape.engine.variant import Variant
+from symshape.symbols import IntSymbol, Operation
 
 
-def count_flops(engine: SymbolEngine) -> Any:
-    raise NotImplementedError
+def count_flops(engine: SymbolEngine) -> Flops:
+    """Count the FLOPs of matrix products, convolutions, attention and recurrent layers.
+
+    A multiply-add counts 2. Biases, activations and other elementwise work count nothing.
+    """
+    return Flops(engine)
+
+
+class Flops:
+    """Formulas hold under `engine.assumptions`; `at` is exact outside them too."""
+
+    def __init__(self, engine: SymbolEngine) -> None:
+        self._workspace = engine._workspace
+        self._solver, self._settled = self._workspace.state.solver, self._workspace.state.settled
+
+    @cached_property
+    def by_operation(self) -> Mapping[Operation, IntSymbol]:
+        """A formula for each operation that counts, in graph order."""
+        calls = enumerate(self._solver.root.calls)
+        counted = {index: tuple(call.flops) for index, call in calls if call.flops}
+        symbols = {flops: self._symbol(Counter(flops)) for flops in dict.fromkeys(counted.values())}
+        return {self._workspace.operation_at(i): symbols[flops] for i, flops in counted.items()}
+
+    @cached_property
+    def total(self) -> IntSymbol:
+        """The sum over all operations."""
+        return self._symbol(_products(self._solver.root))
+
+    @cached_property
+    def unknown(self) -> Mapping[Operation, str]:
+        """The operations that could not be followed, and so may be missing from the count."""
+        gaps = _gaps(self._solver.root)
+        return {self._workspace.operation_at(index): reason for index, reason in gaps.items()}
+
+    def at(self, inputs: Mapping[str, Any] | None = None, /, **dims: Any) -> int:
+        """The total for these dims or input shapes, with data-dependent sizes at upper bounds.
+
+        Raises UndecidedError if a size has no bound, or an operation could not be followed.
+        """
+        variant, known = solve(self._solver, {**(inputs or {}), **dims})
+        for index, reason in _gaps(variant).items():
+            label = label_of(variant.steps[index])
+            raise UndecidedError(f"the FLOPs of {label!r} are not known: {reason}")
+        variables = list(known)
+        bounds = UpperBounds(variant, variables)
+
+        def most(factor: Dim) -> int:
+            require_dims([factor], variables)
+            size: int | None = evaluate(bounds.of_size(factor), known)
+            if size is None:
+                raise UndecidedError(f"the FLOPs grow with {text(factor)}, which has no bound")
+            return size
+
+        products = _products(variant).items()
+        return sum(count * math.prod(map(most, factors)) for factors, count in products)
+
+    def _symbol(self, products: Counter[tuple[Dim, ...]]) -> IntSymbol:
+        spelled = self._settled.scalar
+        formula = sum(count * prod(map(spelled, factors)) for factors, count in products.items())
+        symbol: IntSymbol = self._workspace.wrap(self._workspace.ref_of(formula))
+        return symbol
+
+    def __repr__(self) -> str:
+        caveat = f", without {len(self.unknown)} unknown operations" if self.unknown else ""
+        return f"<Flops: {self.total}{caveat}>"
+
+
+def _products(variant: Variant) -> Counter[tuple[Dim, ...]]:
+    return Counter(factors for call in variant.calls for factors in call.flops)
+
+
+def _gaps(variant: Variant) -> dict[int, str]:
+    gaps = {}
+    for index, (step, call) in enumerate(zip(variant.steps, variant.calls, strict=True)):
+        if missing := [message for kind, message in call.notes if kind in ("no rule", "limit")]:
+            gaps[index] = missing[0]
+        elif _has_no_rank([variant.values[name] for name in step[1]], call):
+            gaps[index] = "a rank is unknown"
+    return gaps
+
+
+def _has_no_rank(inputs: list[Any], call: Call) -> bool:
+    """A rule ends at an unknown rank, before it could say whether it counts."""
+    values = (*inputs, *call.outputs, *(value for inner in call.nested for value in inner.outputs))
+    return any(isinstance(value, TensorType) and value.dims is None for value in values)

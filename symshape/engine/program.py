@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -10,9 +10,12 @@ from typing import Any, TypeAlias
 from symshape.algebra import Var
 from symshape.engine.binding import Binding
 from symshape.engine.caches import BoundedCache
+from symshape.engine.emitting import module_of
 from symshape.engine.solver import Solver
 from symshape.engine.types import TensorType
 from symshape.engine.variant import Variant
+from symshape.runtime.c_module import c_source
+from symshape.runtime.python_module import python_source
 
 ConcreteShape: TypeAlias = tuple[int | None, ...] | None
 Shortcut: TypeAlias = Callable[..., tuple[Any, ...] | None]
@@ -79,6 +82,20 @@ class Program:
         binding = Binding.read({**(inputs or {}), **dims}, root.variables, root.values, root.inputs)
         solution = self._solver.solve(binding)
         return Shapes(solution.variant, solution.shapes)
+
+    def to_python(self, *, dims: Iterable[str] | None = None) -> str:
+        """This function as the source of a module that needs only the standard library.
+
+        `dims` names the sizes that its `from_dims` takes: by default, the declared dims.
+        """
+        return python_source(module_of(self._root, dims))
+
+    def to_c(self, prefix: str = "shapes", *, dims: Iterable[str] | None = None) -> str:
+        """This function as one C99 file, each of whose names begins with `prefix`.
+
+        `dims` names the sizes that its `from_dims` takes, in order: by default, the declared dims.
+        """
+        return c_source(module_of(self._root, dims), prefix)
 
     def __repr__(self) -> str:
         dims = [name for name, v in self._root.variables.items() if v.role == "dim"]

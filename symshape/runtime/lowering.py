@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -68,6 +69,13 @@ class Routine:
                     self._known.add(unknown)
                     progress = True
 
+    def define(self, formula: Dim) -> Var:
+        """A variable for a formula, so that what is built on it stays small."""
+        variable = Var(f"defined{len(self.solved)}")
+        self.solved[variable] = formula
+        self._known.add(variable)
+        return variable
+
     def computes(self, value: object) -> bool:
         if not isinstance(value, Expr) or value.variables <= self._known or value in self.solved:
             return True
@@ -88,3 +96,37 @@ class Routine:
         for target, formula in self.solved.items():
             known[target] = evaluate(formula, known)
         return known
+
+
+class Writer(ABC):
+    """Collects the statements of one function body, in a language that a subclass spells.
+
+    Every part is evaluated, taken branch or not, so none may fail: a division by zero, or the
+    rounding of a float that is not finite, gives 0. Where that matters, a constraint refuses.
+    """
+
+    def __init__(self, routine: Routine, parameters: Iterable[str]) -> None:
+        self.lines: list[str] = []
+        self.routine = routine
+        self._names: dict[Expr, str] = dict(zip(routine.parameters, parameters, strict=True))
+        self._done = set(self._names)
+
+    def operand(self, value: Any) -> str:
+        """A name or a literal for a value that the routine computes, after what that takes."""
+        if not isinstance(value, Expr):
+            return self.literal(value)
+        if value not in self._names:
+            for part in self.routine.schedule((value,), self._done):
+                if part in self.routine.solved:
+                    self._names[part] = self.operand(self.routine.solved[part])
+                else:
+                    self._names[part] = f"t{len(self._names)}"
+                    self.assign(self._names[part], part)
+        return self._names[value]
+
+    @abstractmethod
+    def literal(self, number: float) -> str: ...
+
+    @abstractmethod
+    def assign(self, name: str, part: Expr) -> None:
+        """Append the statements that evaluate one part, whose operands have names."""

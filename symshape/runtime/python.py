@@ -7,17 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from symshape.algebra import Expr, Truth
-from symshape.algebra.expr import Sum
-from symshape.runtime.lowering import Routine
+from symshape.algebra.expr import Monomial, Sum
+from symshape.algebra.polynomials import terms_of
+from symshape.runtime.lowering import Routine, Writer
 
-# Every part is evaluated, taken branch or not, so none may raise.
 _TEMPLATES = {
     "floordiv": "{0} // {1} if {1} else 0",
     "select": "{1} if {0} else {2}",
     "fselect": "{1} if {0} else {2}",
-    "ge": "{0} >= 0",
-    "eq": "{0} == 0",
-    "ne": "{0} != 0",
     "not": "not {0}",
     "real": "float({0})",
     "fadd": "{0} + {1}",
@@ -38,6 +35,7 @@ _TEMPLATES = {
     "trunc": "math.trunc({0}) if math.isfinite({0}) else 0",
     "round": "round({0}) if math.isfinite({0}) else 0",
 }
+_COMPARISONS = {"ge": ">=", "eq": "==", "ne": "!="}
 _FOLDS = {
     "min": "{0} if {0} < {1} else {1}",
     "max": "{0} if {0} > {1} else {1}",
@@ -57,51 +55,46 @@ def _power(a, b):
 """
 
 
-class PythonWriter:
-    """Collects the statements of one function body."""
-
+class PythonWriter(Writer):
     def __init__(self, routine: Routine) -> None:
-        self.lines: list[str] = []
-        self._routine = routine
-        self._names: dict[Expr, str] = {p: f"a{i}" for i, p in enumerate(routine.parameters)}
-        self._done = set(self._names)
-        self.parameters = list(self._names.values())
+        self.parameters = [f"a{i}" for i in range(len(routine.parameters))]
+        super().__init__(routine, self.parameters)
 
     def value(self, value: Any) -> str:
         """Source for a formula, None, or a nested tuple of them. What is still open is None."""
         if isinstance(value, tuple):
             return f"({''.join([f'{self.value(item)}, ' for item in value])})"
-        if value not in self._names:
-            if not self._routine.computes(value):
-                return "None"
-            for part in self._routine.schedule((value,), self._done):
-                self._define(part)
-        return self._operand(value)
+        return self.operand(value) if self.routine.computes(value) else "None"
 
-    def all_hold(self, conditions: Iterable[Truth]) -> str:
-        return " and ".join([self.value(condition) for condition in conditions]) or "True"
+    def test(self, condition: Truth) -> str:
+        """Source for a condition that is read once: `a >= b + 1`, with no name for `a - b - 1`."""
+        if not isinstance(condition, Expr) or condition.op not in _COMPARISONS:
+            return self.operand(condition)
+        tested = condition.args[0]
+        terms = (((tested,), 1),) if tested in self.routine.solved else terms_of(tested)
+        left = self._polynomial([(monomial, c) for monomial, c in terms if c > 0])
+        right = self._polynomial([(monomial, -c) for monomial, c in terms if c < 0])
+        return f"{left} {_COMPARISONS[condition.op]} {right}"
 
-    def _operand(self, value: Any) -> str:
-        if isinstance(value, Expr):
-            return self._names[value]
-        infinite = isinstance(value, float) and not math.isfinite(value)
-        return f"float('{value}')" if infinite else repr(value)
+    def definition(self, name: str, results: Any, parameters: Iterable[str] | None = None) -> str:
+        """The whole function, which ends by returning `results`."""
+        returned = self.value(results)
+        header = f"def {name}({', '.join(self.parameters if parameters is None else parameters)}):"
+        return "\n    ".join([header, *self.lines, f"return {returned}"])
 
-    def _define(self, part: Expr) -> None:
-        if part in self._routine.solved:
-            self._names[part] = self._operand(self._routine.solved[part])
-            return
-        name = self._names[part] = f"t{len(self._names)}"
-        operands = [self._operand(arg) for arg in part.args]
+    def literal(self, number: float) -> str:
+        infinite = isinstance(number, float) and not math.isfinite(number)
+        return f"float('{number}')" if infinite else repr(number)
+
+    def assign(self, name: str, part: Expr) -> None:
+        operands = [self.operand(arg) for arg in part.args]
         if isinstance(part, Sum):
-            terms = (
-                [str(c)] * (c != 1 or not monomial) + [self._names[atom] for atom in monomial]
-                for monomial, c in part.terms
-            )
-            sources = [" + ".join(map(" * ".join, terms))]
+            sources = [self._polynomial(part.terms)]
         elif part.op in _FOLDS:
             lefts = [operands[0]] + [name] * (len(operands) - 2)
             sources = list(map(_FOLDS[part.op].format, lefts, operands[1:]))
+        elif part.op in _COMPARISONS:
+            sources = [f"{operands[0]} {_COMPARISONS[part.op]} 0"]
         elif part.op in ("and", "or"):
             sources = [f" {part.op} ".join(operands)]
         elif part.op == "floordiv" and isinstance(part.args[1], int):
@@ -109,6 +102,13 @@ class PythonWriter:
         else:
             sources = [_TEMPLATES[part.op].format(*operands)]
         self.lines += [f"{name} = {source}" for source in sources]
+
+    def _polynomial(self, terms: Iterable[tuple[Monomial, int]]) -> str:
+        products = (
+            [str(c)] * (c != 1 or not monomial) + [self.operand(atom) for atom in monomial]
+            for monomial, c in terms
+        )
+        return " + ".join(map(" * ".join, products)) or "0"
 
 
 _HELPERS: dict[str, Any] = {}
@@ -118,10 +118,8 @@ exec(PRELUDE, _HELPERS)
 def function(routine: Routine, conditions: Sequence[Truth], results: Any) -> Callable[..., Any]:
     """A function of the routine's parameters: `results`, or None unless all `conditions` hold."""
     writer = PythonWriter(routine)
-    passed = writer.all_hold(conditions)
+    passed = " and ".join(map(writer.test, conditions)) or "True"
     writer.lines.append(f"if not ({passed}): return None")
-    returned = writer.value(results)
-    body = "\n    ".join([*writer.lines, f"return {returned}"])
     defined: dict[str, Callable[..., Any]] = {}
-    exec(f"def shapes({', '.join(writer.parameters)}):\n    {body}", _HELPERS, defined)
+    exec(writer.definition("shapes", results), _HELPERS, defined)
     return defined["shapes"]

@@ -1,0 +1,55 @@
+"""`symshape emit`: the shape function as standalone source."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from symshape.algebra import ShapeError
+from symshape.analysis.memory import MemoryPlan, plan_memory
+from symshape.cli import models
+from symshape.engine.program import Program
+from symshape.frontends.files import write_atomically
+
+_LANGUAGES = {".py": "python", ".c": "c", ".h": "c"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    models.add_model(parser)
+    parser.add_argument("-o", "--output", type=models.path, help="the file; by default, stdout")
+    parser.add_argument(
+        "--language",
+        type=str.lower,
+        choices=("python", "c"),
+        help="by default, what the file's suffix says, or else python",
+    )
+    parser.add_argument("--prefix", help="of every name in the C source; by default, shapes")
+    parser.add_argument("--memory", action="store_true", help="include the memory layouts")
+    parser.add_argument(
+        "--layout",
+        action="append",
+        default=[],
+        metavar="DIM=SIZE,...",
+        help="include a layout that is planned at these sizes; repeat it for several",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    suffix = args.output.suffix.lower() if args.output else ""
+    language = args.language or _LANGUAGES.get(suffix, "python" if args.prefix is None else "c")
+    if language != "c" and args.prefix is not None:
+        raise ShapeError("--prefix is for C; a Python module has a namespace of its own")
+    if args.output and args.output.exists() and args.output.samefile(args.model):
+        raise ShapeError(f"{args.output} is the model itself; name another file")
+    layouts = [models.sizes([entry]) for entry in args.layout]
+    engine = models.load(args)
+    compiled: MemoryPlan | Program
+    compiled = plan_memory(engine, layouts) if args.memory or layouts else engine.compile()
+    if language == "c":
+        source = compiled.to_c() if args.prefix is None else compiled.to_c(args.prefix)
+    else:
+        source = compiled.to_python()
+    if args.output:
+        write_atomically(args.output, source.encode())
+    else:
+        sys.stdout.write(source)

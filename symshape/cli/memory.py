@@ -1,0 +1,152 @@
+"""`symshape memory`: memory and FLOPs as formulas and at given sizes, and what fits a budget."""
+
+from __future__ import annotations
+
+import argparse
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from symshape.algebra import LimitError, ShapeError, UndecidedError
+from symshape.analysis.fitting import Fit
+from symshape.analysis.flops import Flops, count_flops
+from symshape.analysis.memory import MemoryPlan, plan_memory
+from symshape.analysis.units import bytes_text, parse_bytes
+from symshape.cli import models
+from symshape.cli.output import say, table
+from symshape.engine.engine import SymbolEngine
+from symshape.frontends.files import write_atomically
+
+_ROWS = 10
+_FORMULA_LENGTH = 600
+_PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    models.add_model(parser)
+    models.add_sizes(parser)
+    parser.add_argument("--budget", help="find the largest size that fits, as in 8GiB or 500mb")
+    parser.add_argument("--plot", type=models.path, metavar="FILE", help="a .png, .svg or .pdf")
+    parser.add_argument(
+        "--dim", help="the dim that --budget and --plot vary; by default, the one that is not set"
+    )
+    parser.add_argument("--up-to", type=int, metavar="SIZE", help="where the plot ends")
+    parser.add_argument(
+        "--all", action="store_true", help="shorten nothing, and list each operation's FLOPs"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    sizes = models.sizes(args.set)
+    budget = None if args.budget is None else parse_bytes(args.budget)
+    varies = budget is not None or args.plot is not None
+    if args.dim and not varies:
+        raise ShapeError("--dim goes with --budget or --plot")
+    if args.up_to is not None and not args.plot:
+        raise ShapeError("--up-to goes with --plot")
+    if args.plot and args.plot.suffix[1:].lower() not in _PLOT_FORMATS:
+        raise ShapeError(f"--plot takes a .png, .svg or .pdf file, not {args.plot.name!r}")
+    engine = models.load(args)
+    plan, flops = plan_memory(engine), count_flops(engine)
+    dim = args.dim or (_open_dim(engine, sizes) if varies else "")
+    fit = None if budget is None else plan.largest(dim, budget, **sizes)
+    if args.plot:
+        image = io.BytesIO()
+        figure = plan.plot(dim, sizes, up_to=args.up_to, budget=budget)
+        figure.savefig(image, format=args.plot.suffix[1:].lower(), dpi=130)
+        write_atomically(args.plot, image.getvalue())
+    at = fit.dims if fit else sizes if (sizes and not varies) or not engine.dims else None
+    unknown = plan.unknown if at is None else plan.at(at).unknown
+
+    _show_formulas(engine, plan, flops, args.all)
+    if at is not None:
+        _show_layout(engine, plan, flops, at, args.all)
+    if unknown:
+        title = "Not counted, so the real need is higher"
+        _table(title, ("what", "why"), unknown.items(), len(unknown), args.all)
+    if fit and budget is not None:
+        _show_fit(fit, budget)
+    if at is None and not varies:
+        say(f"For the tensors at the peak, add --set {'=N,'.join(engine.dims)}=N")
+    say("This is the graph's own need, in graph order, without a runtime's fusion or workspace.")
+
+
+def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int]) -> str:
+    names = [name for name in engine.dims if name not in sizes]
+    if not names:
+        raise ShapeError("no dim is left to vary" if sizes else "this model has no dim to vary")
+    if len(names) > 1:
+        raise ShapeError(f"say with --dim which dim varies: {', '.join(names)}")
+    return names[0]
+
+
+def _show_formulas(engine: SymbolEngine, plan: MemoryPlan, flops: Flops, whole: bool) -> None:
+    def formula(owner: object, name: str) -> str:
+        with suppress(LimitError):
+            text = str(getattr(owner, name))
+            if whole or len(text) <= _FORMULA_LENGTH:
+                return text
+            return f"{text[:_FORMULA_LENGTH]} ... (--all shows the rest)"
+        return "too long to write out"
+
+    rows = [("weights", _amount(plan.weight_bytes))]
+    if plan.folded_bytes:
+        rows.append(("made of weights alone", f"{_amount(plan.folded_bytes)}, not counted"))
+    rows.append(("live peak, bytes", formula(plan, "live_peak")))
+    rows.append(("FLOPs, 2 a multiply-add", formula(flops, "total")))
+    if flops.unknown:
+        names = sorted({operation.name for operation in flops.unknown})
+        rows.append(("FLOPs leave out", f"{len(flops.unknown)} operations: {', '.join(names)}"))
+    if engine.assumptions:
+        rows.append(("assuming", " and ".join(f"({a})" for a in engine.assumptions)))
+    table("For any size", ("what", "amount"), rows)
+    if whole:
+        counted = ((op.label, op.name, count) for op, count in flops.by_operation.items())
+        table("FLOPs by operation", ("node", "operator", "FLOPs"), counted)
+
+
+def _show_layout(
+    engine: SymbolEngine, plan: MemoryPlan, flops: Flops, sizes: Mapping[str, int], whole: bool
+) -> None:
+    layout = plan.at(sizes)
+    try:
+        count = f"{flops.at(sizes):,}"
+    except UndecidedError as reason:
+        count = str(reason)
+    rows = [
+        ("live peak", _amount(layout.live_peak_bytes)),
+        ("arena", _amount(layout.arena_bytes)),
+        ("weights + live peak", _amount(plan.weight_bytes + layout.live_peak_bytes)),
+        ("FLOPs", count),
+    ]
+    given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+    table(f"At {given or 'its one size'}", ("what", "amount"), rows)
+    live = layout.peak_tensors
+    operations = engine.operations[layout.peak_step :][:1]
+    title = "Live at the peak" + "".join(f", during {op.name} {op.label!r}" for op in operations)
+    tensors = ((name, engine.tensors[name].shape, bytes_text(n)) for name, n in live.items())
+    _table(title, ("tensor", "shape", "size"), tensors, len(live), whole)
+
+
+def _show_fit(fit: Fit, budget: int) -> None:
+    within = f"within {bytes_text(budget)}"
+    if fit.size is None:
+        say(f"Any {fit.dim} is {within}: the memory that is counted does not grow with it", "bold")
+    else:
+        say(f"Largest {fit.dim} {within}: {'at most ' * bool(fit.unknown)}{fit.size}", "bold")
+        say(f"  stopped by {fit.stopped_by}")
+    say()
+
+
+def _table(
+    title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], count: int, whole: bool
+) -> None:
+    shown = list(rows if whole else islice(rows, _ROWS))
+    if len(shown) < count:
+        shown.append((f"and {count - len(shown)} more; --all shows them",))
+    table(title, columns, shown)
+
+
+def _amount(count: int) -> str:
+    return bytes_text(count) + f" ({count:,} bytes)" * (count >= 1024)

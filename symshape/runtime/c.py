@@ -1,0 +1,209 @@
+"""A routine as C99, with Python's semantics.
+
+An integer that does not fit is LOST, which spreads as NaN does: through arithmetic, but not out
+of a branch that is not taken. A condition is 0, 1 or LOST. A double has a flag beside it instead.
+`$` stands for the prefix of names, and `@` for that of macros.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from typing import Any
+
+from symshape.algebra import Expr, Real, RealVar
+from symshape.algebra.expr import Sum
+from symshape.runtime.lowering import Routine, Writer
+from symshape.runtime.module import OVERFLOWED, PASSED, Function
+
+_LIMIT = 2**63 - 1
+_BINARY = (
+    "static inline int64_t $_{}(int64_t a, int64_t b) {{\n"
+    "    if (a == @_LOST || b == @_LOST) return @_LOST;\n"
+    "    {}\n"
+    "}}\n"
+)
+_HELPERS = {
+    "add": _BINARY.format(
+        "add", "return (b > 0 ? a > INT64_MAX - b : a < -INT64_MAX - b) ? @_LOST : a + b;"
+    ),
+    "mul": """\
+static inline int64_t $_mul(int64_t a, int64_t b) {
+    if (((uint64_t)a | (uint64_t)b) >> 31 == 0) return a * b;
+    if (a == 0 || b == 0) return 0;
+    if (a == @_LOST || b == @_LOST) return @_LOST;
+    return (a < 0 ? -a : a) > INT64_MAX / (b < 0 ? -b : b) ? @_LOST : a * b;
+}
+""",
+    "floordiv": _BINARY.format(
+        "floordiv", "return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));"
+    ),
+    "min": _BINARY.format("min", "return a < b ? a : b;"),
+    "max": _BINARY.format("max", "return a > b ? a : b;"),
+    "broadcast": _BINARY.format("broadcast", "return a == 1 || (a < b && b != 1) ? b : a;"),
+    "and": """\
+static inline int64_t $_and(int64_t a, int64_t b) {
+    return a == 0 || b == 0 ? 0 : a == 1 ? b : a;
+}
+""",
+    "or": """\
+static inline int64_t $_or(int64_t a, int64_t b) {
+    return a == 1 || b == 1 ? 1 : a == 0 ? b : a;
+}
+""",
+    "integer": """\
+static inline int64_t $_integer(double x) {
+    if (!isfinite(x)) return 0;
+    return fabs(x) < 0x1p63 ? (int64_t)x : @_LOST;
+}
+""",
+    "float32": """\
+static inline double $_float32(double x) {
+    volatile float rounded;
+    if (fabs(x) >= 0x1.ffffffp127) return copysign(INFINITY, x);
+    rounded = (float)(fabs(x) > 0x1.fffffep127 ? copysign(0x1.fffffep127, x) : x);
+    return rounded;
+}
+""",
+}
+_FOLDS = ("floordiv", "min", "max", "broadcast", "and", "or")
+_ON_ONE_INTEGER = {
+    "ge": "{0} >= 0",
+    "eq": "{0} == 0",
+    "ne": "{0} != 0",
+    "not": "!{0}",
+    "select": "{0} ? {1} : {2}",
+}
+_ON_DOUBLES = {
+    "real": "(double){0}",
+    "fselect": "{0} ? {1} : {2}",
+    "fadd": "{0} + {1}",
+    "fsub": "{0} - {1}",
+    "fmul": "{0} * {1}",
+    "fdiv": "{1} != 0 ? {0} / {1} : {0} * copysign(INFINITY, {1})",
+    "fpow": "pow({0}, {1})",
+    "fmin": "{1} < {0} ? {1} : {0}",
+    "fmax": "{1} > {0} ? {1} : {0}",
+    "fabs": "fabs({0})",
+    "sqrt": "{0} >= 0 ? sqrt({0}) : NAN",
+    "float32": "$_float32({0})",
+    "flt": "{0} < {1}",
+    "fle": "{0} <= {1}",
+    "feq": "{0} == {1}",
+    "floor": "$_integer(floor({0}))",
+    "ceil": "$_integer(ceil({0}))",
+    "trunc": "$_integer(trunc({0}))",
+    "round": "$_integer(nearbyint({0}))",
+}
+_MATH = """\
+#include <math.h>
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "these shapes depend on exact float rounding: compile this file without -ffast-math"
+#endif
+"""
+
+
+class CWriter(Writer):
+    """The routine's integer parameters are `a[...]`, and the floats after them `x[...]`."""
+
+    def __init__(self, routine: Routine) -> None:
+        floats = sum(isinstance(parameter, RealVar) for parameter in routine.parameters)
+        integers = [f"a[{i}]" for i in range(len(routine.parameters) - floats)]
+        super().__init__(routine, [*integers, *(f"x[{i}]" for i in range(floats))])
+
+    def literal(self, number: float) -> str:
+        if not isinstance(number, float):
+            return f"INT64_C({int(number)})" if 2**31 <= number <= _LIMIT else self._small(number)
+        if math.isnan(number):
+            return "NAN"
+        magnitude = "INFINITY" if math.isinf(number) else abs(number).hex()
+        return f"(-{magnitude})" if math.copysign(1, number) < 0 else magnitude
+
+    def _small(self, number: int) -> str:
+        if abs(number) > _LIMIT:
+            return "@_LOST"
+        return f"(-{self.literal(-number)})" if number < 0 else str(int(number))
+
+    def assign(self, name: str, part: Expr) -> None:
+        operands = [self.operand(arg) for arg in part.args]
+        if isinstance(part, Sum):
+            source = _fold("add", [self._product(monomial, c) for monomial, c in part.terms])
+        elif part.op in _FOLDS:
+            source = _fold(part.op, operands)
+        elif part.op in _ON_ONE_INTEGER:
+            formula = _ON_ONE_INTEGER[part.op].format(*operands)
+            source = f"{operands[0]} == @_LOST ? @_LOST : {formula}"
+        elif isinstance(part, Real):
+            # Volatile, so that each operation rounds by itself and none is fused with the next.
+            source = _ON_DOUBLES[part.op].format(*map(self._opaque, part.args, operands))
+            self.lines.append(f"const volatile double {name} = {source};")
+            self.lines.append(f"const int {name}_lost = {self._any_lost(part)};")
+            return
+        else:
+            source = f"{self._any_lost(part)} ? @_LOST : {_ON_DOUBLES[part.op].format(*operands)}"
+        self.lines.append(f"const int64_t {name} = {source};")
+
+    def _opaque(self, value: Any, operand: str) -> str:
+        """Compilers warn of a division by a literal zero even where it is not reached."""
+        return f"(volatile double){{{operand}}}" if value == 0 else operand
+
+    def _product(self, monomial: Iterable[Expr], coefficient: int) -> str:
+        factors = [self.operand(atom) for atom in monomial]
+        return _fold(
+            "mul", factors + [self.literal(coefficient)] * (coefficient != 1 or not factors)
+        )
+
+    def _lost(self, value: Any) -> str:
+        if isinstance(value, float | RealVar):
+            return "0"
+        name = self.operand(value)
+        return f"{name}_lost" if isinstance(value, Real) else f"{name} == @_LOST"
+
+    def _any_lost(self, part: Expr) -> str:
+        flags = [self._lost(arg) for arg in part.args]
+        if part.op == "fselect":
+            return f"{flags[0]} || ({self.operand(part.args[0])} ? {flags[1]} : {flags[2]})"
+        return " || ".join([flag for flag in dict.fromkeys(flags) if flag != "0"]) or "0"
+
+
+def _fold(helper: str, operands: Iterable[str]) -> str:
+    return reduce(lambda left, right: f"$_{helper}({left}, {right})", operands)
+
+
+def _leaves(results: tuple[Any, ...]) -> Iterator[Any]:
+    for result in results:
+        if isinstance(result, tuple):
+            yield from _leaves(result)
+        elif result is not None:
+            yield result
+
+
+def definition(name: str, function: Function) -> str:
+    """A function that gives the number of a check, and writes the results only if it is PASSED."""
+    writer = CWriter(function.routine)
+    for condition, check in function.guards:
+        held = writer.operand(condition)
+        writer.lines.append(f"if ({held} != 1) return {held} == 0 ? {check} : {OVERFLOWED};")
+    results = [
+        writer.operand(result) if function.routine.computes(result) else "@_UNKNOWN"
+        for result in _leaves(function.results)
+    ]
+    named = [name for name in dict.fromkeys(results) if re.match(r"t|a|@_LOST", name)]
+    lines = [
+        f"static int $_{name}(const int64_t *a, const double *x, int64_t *out) {{",
+        "(void)a, (void)x, (void)out;",
+        *writer.lines,
+        *(f"if ({result} == INT64_MIN) return {OVERFLOWED};" for result in named),
+        *(f"out[{i}] = {result};" for i, result in enumerate(results)),
+        f"return {PASSED};",
+    ]
+    return "\n    ".join(lines) + "\n}\n"
+
+
+def prelude(code: str) -> str:
+    """The helpers that this code calls."""
+    helpers = [source for name, source in _HELPERS.items() if f"$_{name}(" in code]
+    uses_floats = "volatile double" in code or "$_integer(" in code or "x[" in code
+    return "\n".join([_MATH * uses_floats + "#define @_LOST INT64_MIN\n", *helpers])

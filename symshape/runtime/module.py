@@ -1,0 +1,80 @@
+"""`Module`: what standalone source holds, whatever its language."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from symshape.algebra import Dim, Truth
+from symshape.runtime.lowering import Routine
+
+
+class Status(IntEnum):
+    OK = 0
+    ILLEGAL = 1
+    OUTSIDE_ASSUMPTIONS = 2
+    OTHER_RANK = 3
+    UNDECIDED = 4
+    OVERFLOW = 5
+
+
+MEANINGS = {
+    Status.OK: "the answer is exact",
+    Status.ILLEGAL: "the model cannot run at these sizes",
+    Status.OUTSIDE_ASSUMPTIONS: "the formulas leave out these sizes, legal or not",
+    Status.OTHER_RANK: "an input does not have the rank that was compiled",
+    Status.UNDECIDED: "a rank or a count depends on the sizes, so no one function serves",
+    Status.OVERFLOW: "a size, or a step towards it, does not fit 64 bits",
+}
+
+# Every module's first checks. A function reports the number of the check that fails.
+PASSED, OVERFLOWED = 0, 1
+FIRST_CHECKS = ((Status.OK, ""), (Status.OVERFLOW, MEANINGS[Status.OVERFLOW]))
+
+
+class Function(NamedTuple):
+    """Gives `results`, a nested tuple of formulas and None, unless one of the guards fails."""
+
+    routine: Routine
+    guards: Sequence[tuple[Truth, int]]  # each with the number of its check
+    results: tuple[Any, ...]
+
+
+class Input(NamedTuple):
+    """Of inputs that are declared alike only the leader is read; the others must equal it."""
+
+    name: str
+    rank: int | None
+    leader: int
+    rank_check: int
+    equality_check: int
+
+
+class Arena(NamedTuple):
+    """One layout: a function from the distinct sizes to the distinct offsets, then their end."""
+
+    function: Function
+    slots: Sequence[int]  # for each tensor, that of its offset or -1
+
+
+class Memory(NamedTuple):
+    sizes: Function  # of the dims: the distinct sizes in bytes, then the live peak
+    slots: Sequence[int]  # for each tensor, that of its size or -1
+    arenas: Sequence[Arena]
+    alignment: int
+    unknown: Sequence[str]
+
+
+class Module(NamedTuple):
+    """Both shape functions give `(dims, shapes)`."""
+
+    dims: Sequence[str]
+    floats: Sequence[str]  # the parameters of `from_dims` that follow the dims
+    inputs: Sequence[Input]
+    tensors: dict[str, int]  # each with its place in `shapes`
+    shapes: Sequence[Sequence[Dim] | None]
+    checks: Sequence[tuple[Status, str]]
+    from_dims: Function
+    from_inputs: Function  # of the leaders' sizes
+    memory: Memory | None = None
