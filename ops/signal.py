@@ -18,13 +18,14 @@ def fourier(
     length: Dim | None = None,
     onesided: bool = False,
     inverse: bool = False,
+    allow_empty: bool = False,
 ) -> TensorType:
     """Transform `length` points along an axis. The spectrum of a `onesided` transform is halved."""
     index = op.axis(axis, tensor.rank)
     if length is None:
         size = tensor.shape[index]
         length = 2 * (size - 1) if onesided and inverse else size
-    op.require(length >= 1, "a transform needs at least one point")
+    op.require(length >= (0 if allow_empty else 1), "a transform needs at least one point")
     return with_size(tensor, index, length // 2 + 1 if onesided and not inverse else length)
 
 

@@ -9,8 +9,8 @@ from symshape.engine.context import Context
 from symshape.engine.types import TensorType
 from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.gather import require_indices
-from symshape.ops.onnx.decoding import adapter, microsoft
-from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
+from symshape.ops.onnx.decoding import adapter
+from symshape.ops.operands import require_broadcastable, require_shape, with_size
 
 
 @adapter("Attention")
@@ -41,60 +41,6 @@ def attention_(
 @adapter("FlexAttention", domain="ai.onnx.preview")
 def flex_attention(op: Context, q: TensorType, k: TensorType, v: TensorType) -> TensorType:
     return attention(op, q, k, v)[0]
-
-
-@adapter("LinearAttention")
-@microsoft("LinearAttention")
-def linear_attention(
-    op: Context,
-    query: TensorType,
-    key: TensorType,
-    value: TensorType,
-    past: TensorType | None = None,
-    *gates: TensorType | None,
-    q_num_heads: int,
-    kv_num_heads: int,
-    v_num_heads: int = 0,
-    state_window: int = 0,
-) -> list[TensorType]:
-    batch, tokens, width = op.ranked(query, 3)
-    for operand in (key, value, *gates):
-        require_shape(op, operand, [batch, tokens, None], "each input with tokens")
-    heads = v_num_heads or kv_num_heads
-    key_size = divided(op, width, q_num_heads, "heads")
-    value_size = divided(op, value.shape[2], heads, "heads")
-    each = [heads, key_size, value_size]
-    state = [state_window, batch, *each] if state_window else [batch, *each]
-    require_shape(op, past, state, "the past state")
-    read_heads = max(q_num_heads, heads)
-    op.count_flops(2, batch, tokens, heads + read_heads, key_size, value_size)
-    dtype = (past or query).dtype
-    return [
-        with_size(query, 2, read_heads * value_size),
-        TensorType(state, dtype),
-        TensorType([batch, tokens, *each], dtype),
-    ]
-
-
-@adapter("CausalConvWithState")
-def causal_conv(
-    op: Context,
-    x: TensorType,
-    weight: TensorType,
-    bias: TensorType | None = None,
-    past: TensorType | None = None,
-    *,
-    dilation: int = 1,
-) -> list[TensorType]:
-    batch, channels, length = op.ranked(x, 3)
-    require_shape(op, weight, [channels, 1, None], "the weight")
-    require_shape(op, bias, [channels], "the bias")
-    kernel = weight.shape[2]
-    op.require((kernel >= 1) & (dilation >= 1), "the kernel and dilation must be positive")
-    state = with_size(x, 2, (kernel - 1) * dilation)
-    require_shape(op, past, state.shape, "the past state")
-    op.count_flops(2, batch, channels, length, kernel)
-    return [x.like(), state]
 
 
 @adapter("RotaryEmbedding")

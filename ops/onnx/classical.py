@@ -11,6 +11,7 @@ from symshape.engine.types import TensorType
 from symshape.ops.creation import full
 from symshape.ops.gather import require_indices
 from symshape.ops.onnx.decoding import adapter, one_of
+from symshape.ops.sequences import Run, SequenceType
 
 _ml = partial(adapter, domain="ai.onnx.ml")
 
@@ -78,13 +79,20 @@ def extract_features(op: Context, x: TensorType, indices: TensorType) -> TensorT
 def join_features(
     op: Context, *tensors: TensorType, inputdimensions: tuple[int, ...]
 ) -> TensorType:
-    return _rows(op, tensors[0], sum(inputdimensions))
+    samples = op.same([_samples(op, tensor) for tensor in tensors], "the numbers of samples")
+    return full(op, [samples, sum(inputdimensions)], "float32")
 
 
 @_ml("DictVectorizer")
 def vectorise_map(op: Context, mapping: Any, **attrs: Any) -> TensorType:
     vocabulary = attrs.get("string_vocabulary") or attrs.get("int64_vocabulary", ())
     return TensorType([1, len(vocabulary)], None)
+
+
+@_ml("ZipMap")
+def zip_map(op: Context, x: TensorType) -> SequenceType:
+    """A map for each sample. Maps have no shape."""
+    return SequenceType((Run(_samples(op, x), None),), None)
 
 
 @_ml("CastMap")
@@ -104,14 +112,18 @@ def cast_map(
 def linear_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
     classes, dtype = _listed(attrs, "classlabels")
     scores = len(attrs.get("intercepts", ())) or classes
-    op.count_flops(2, _samples(op, x), len(attrs.get("coefficients", ())))
+    linear_regressor(op, x, targets=scores, coefficients=attrs.get("coefficients", ()))
     # One score decides between two classes, and is given for both.
     return _classified(op, x, dtype, 2 if (scores, classes) == (1, 2) else scores)
 
 
 @_ml("LinearRegressor")
-def linear_regressor(op: Context, x: TensorType, *, targets: int = 1) -> TensorType:
+def linear_regressor(
+    op: Context, x: TensorType, *, targets: int = 1, coefficients: tuple[float, ...] = ()
+) -> TensorType:
     result = _rows(op, x, targets)
+    fits = x.shape[-1] * targets <= len(coefficients)
+    op.require(fits, f"{len(coefficients)} coefficients are too few for {x.shape[-1]} features")
     op.count_flops(2, targets, *x.shape)
     return result
 

@@ -1,4 +1,4 @@
-"""onnxruntime's fused normalisations, activations, matrix products and convolutions."""
+"""onnxruntime's fused normalisations, activations, matrix products and experts."""
 
 from __future__ import annotations
 
@@ -11,22 +11,10 @@ from symshape.ops.gather import gather, require_indices
 from symshape.ops.matmul import gemm, matmul
 from symshape.ops.normalisation import channel_norm, layer_norm
 from symshape.ops.onnx.arithmetic import gemm_, transposed
-from symshape.ops.onnx.decoding import adapter, at, dtype_of, ints, microsoft, single
-from symshape.ops.onnx.images import (
-    channels_first,
-    conv_,
-    conv_transpose_,
-    global_pool,
-    in_layout,
-    pool_,
-    upsample,
-)
+from symshape.ops.onnx.decoding import at, dtype_of, microsoft, single
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
-from symshape.ops.pixels import pool_regions
 from symshape.ops.reshape import unsqueeze
 from symshape.ops.signal import frames
-
-_BLOCKED = "com.microsoft.nchwc"
 
 
 @microsoft(
@@ -74,9 +62,8 @@ def skip_layer_normalization(
     *_, width = op.ranked(x, 2, 3)
     for weight in weights:
         require_shape(op, weight, [width], "a weight")
-    if skip.dims is not None:  # Only its batch broadcasts.
+    if skip.dims is not None:  # It is repeated over the batch.
         require_shape(op, skip, [*[None] * (skip.rank - 2), *x.shape[-2:]], "the skip input")
-        require_broadcastable(op, skip, x.shape)
     result, statistic = layer_norm(op, x, statistic_dtype="float32")
     return [result, statistic, statistic, result]
 
@@ -119,6 +106,29 @@ def group_norm(
     result = channel_norm(op, x, rest[:2], axis)
     divided(op, x.shape[axis], groups, "groups")
     return [result, result]
+
+
+@microsoft("EngramGate")
+def engram_gate(op: Context, key: TensorType, *_: Any) -> list[TensorType]:
+    return [key.like(), key.like()]
+
+
+@microsoft("HyperConnectionPreMix")
+def mix_streams(
+    op: Context, streams: TensorType, gates: TensorType, *, num_branches: int = 0
+) -> TensorType:
+    op.require(streams.rank >= (1 if num_branches else 2), "the streams have too few axes")
+    if num_branches:
+        return with_size(streams, -1, divided(op, streams.shape[-1], num_branches, "branches"))
+    return TensorType([*streams.shape[:-2], streams.shape[-1]], streams.dtype)
+
+
+@microsoft("HyperConnectionLowRankMix")
+def mix_and_gate_streams(
+    op: Context, streams: TensorType, weight: TensorType, *_: Any, num_branches: int
+) -> list[TensorType]:
+    mixed = mix_streams(op, streams, weight, num_branches=num_branches)
+    return [mixed, with_size(streams, -1, num_branches), streams.like()]
 
 
 @microsoft("FusedMatMul FusedMatMulActivation TransposeMatMul")
@@ -203,74 +213,6 @@ def route_and_activate(
     product = matmul(op, x, weight)
     halves = with_size(product, -1, product.shape[-1] - router_size)
     return [with_size(product, -1, router_size), swiglu(op, halves)]
-
-
-@microsoft("FusedConv")
-def fused_conv(op: Context, *inputs: TensorType, **attrs: Any) -> TensorType:
-    result = conv_(op, *inputs[:3], **attrs)
-    require_shape(op, at(inputs, 3), result.shape, "the tensor to add")
-    return result
-
-
-@microsoft("NhwcConv")
-def channels_last_conv(
-    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Any
-) -> TensorType:
-    return in_layout(x, True, lambda image: conv_(op, image, channels_first(w), b, **attrs))
-
-
-@microsoft("NhwcFusedConv")
-def channels_last_fused_conv(
-    op: Context, x: TensorType, *rest: TensorType, **attrs: Any
-) -> TensorType:
-    return in_layout(x, True, lambda image: conv_(op, image, *rest[:2], **attrs))
-
-
-@microsoft("NhwcMaxPool")
-def channels_last_pool(op: Context, x: TensorType, **attrs: Any) -> TensorType:
-    return in_layout(x, True, lambda image: pool_(op, image, **attrs)[0])
-
-
-@microsoft("MaxpoolWithMask")
-def masked_pool(op: Context, x: TensorType, mask: TensorType, **attrs: Any) -> TensorType:
-    return pool_(op, x, **attrs)[0]
-
-
-@microsoft("ConvTransposeWithDynamicPads")
-def conv_transpose_with_pads(
-    op: Context, x: TensorType, w: TensorType, *rest: TensorType | None, **attrs: Any
-) -> TensorType:
-    return conv_transpose_(op, x, w, pads=ints(op, at(rest, 0)), **attrs)
-
-
-# The blocked layout pads channels to a multiple that depends on the processor.
-adapter("Conv", domain=_BLOCKED)(fused_conv)
-adapter("AveragePool MaxPool", domain=_BLOCKED)(pool_)
-adapter("GlobalAveragePool GlobalMaxPool", domain=_BLOCKED)(global_pool)
-adapter("Upsample", domain=_BLOCKED)(upsample)
-
-
-@adapter("ReorderInput", domain=_BLOCKED)
-def to_blocks(op: Context, x: TensorType, *, channels_last: int = 0) -> TensorType:
-    image = channels_first(x) if channels_last else x
-    channels = op.ranked(image, 3, 4, 5)[1]
-    if op.holds(eq(channels % 16, 0)):  # No block is larger.
-        return image.like()
-    return with_size(image, 1, op.fresh("channels", channels, channels + 15))
-
-
-@adapter("ReorderOutput", domain=_BLOCKED)
-def from_blocks(op: Context, x: TensorType, *, channels: int, channels_last: int = 0) -> TensorType:
-    batch, _, *sizes = op.ranked(x, 3, 4, 5)
-    shape = [batch, *sizes, channels] if channels_last else [batch, channels, *sizes]
-    return TensorType(shape, x.dtype)
-
-
-@microsoft("CropAndResize")
-def crop_and_resize(
-    op: Context, x: TensorType, boxes: TensorType, images: TensorType, size: TensorType
-) -> TensorType:
-    return pool_regions(op, x, boxes, ints(op, size))
 
 
 @microsoft("CDist")

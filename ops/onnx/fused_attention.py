@@ -1,21 +1,19 @@
-"""onnxruntime's attention operators, as its optimiser and its GenAI builder emit them."""
+"""onnxruntime's attention operators, as its optimiser emits them."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from symshape.algebra import Dim, ShapeError, eq, maximum
+from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.context import Context
 from symshape.engine.types import TensorType
 from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.creation import full
-from symshape.ops.gather import require_indices
 from symshape.ops.matmul import matmul
-from symshape.ops.onnx.decoding import UNKNOWN, at, dtype_of, microsoft, single
+from symshape.ops.onnx.decoding import at, microsoft, single
 from symshape.ops.operands import (
     divided,
     require_broadcastable,
-    require_count,
     require_shape,
     with_size,
 )
@@ -75,6 +73,7 @@ def self_attention(
     parts = _projected(op, x, weights, qkv_hidden_sizes)
     query, key, value = (split_heads(op, part, num_heads) for part in parts)
     batch, _, tokens, size = key.shape
+    require_shape(op, bias, weights.shape[1:], "the bias")
     require_shape(op, past, [2, batch, num_heads, None, size], "the past")
     present = extend_cache(op, past, TensorType([2, *key.shape], x.dtype))
     keys = present.shape[3]
@@ -143,103 +142,23 @@ def multi_head_attention(
         query, key, value = (split_heads(op, part, num_heads) for part in (q, k, v))
     presents = [extend_cache(op, past_key, key), extend_cache(op, past_value, value)]
     key, value = presents
-    in_place = past_length is not None and past_key is not None and past_value is not None
     if past_length is not None and past_key is not None and past_value is not None:
         keys = _used(op, past_length, query.shape[2], past_key.shape[2])
         presents = [past_key.like(), past_value.like()]
         key, value = with_size(key, 2, keys), with_size(value, 2, keys)
     result, scores = attention(op, query, key, value)
-    if not in_place:
+    if past_length is None:
         _require_mask(op, mask, scores)
         _require_bias(op, score_bias, scores)
-    return [merge_heads(result), *presents, scores]
+    return [merge_heads(result), *presents, TensorType(scores.shape, None)]
 
 
 @microsoft("DecoderMaskedMultiHeadAttention")
 def decoder_step_attention(op: Context, *inputs: TensorType, num_heads: int) -> list[TensorType]:
-    q, k, v, _, _, past_key, past_value, length = (at(inputs, i) for i in range(8))
-    if k is None and past_key is not None and length is None:
-        raise ShapeError("a cache that is written in place needs past_sequence_length")
-    *results, scores = multi_head_attention(
+    k, v, _, _, past_key, past_value, length = (at(inputs, i) for i in range(1, 8))
+    return multi_head_attention(
         op, inputs[0], k, v, None, None, None, past_key, past_value, length, num_heads=num_heads
     )
-    return [*results, TensorType(scores.shape, None)]
-
-
-def _grouped_head_size(op: Context, q: TensorType, packed: bool, heads: int, shared: int) -> Dim:
-    """A packed query holds the heads of key and value as well."""
-    return divided(op, q.shape[-1], heads + 2 * shared if packed else heads, "heads")
-
-
-@microsoft("GroupQueryAttention")
-def group_query_attention(
-    op: Context,
-    q: TensorType,
-    k: TensorType | None,
-    v: TensorType | None,
-    past_key: TensorType | None,
-    past_value: TensorType | None,
-    lengths: TensorType,
-    total_length: TensorType,
-    *rest: TensorType | None,
-    num_heads: int,
-    kv_num_heads: int,
-    sliding_window_cache: int = 0,
-) -> list[TensorType]:
-    batch, tokens, _ = op.ranked(q, 3)
-    size = _grouped_head_size(op, q, k is None, num_heads, kv_num_heads)
-    for part in (k, v):
-        require_shape(op, part, [batch, None, kv_num_heads * size], "each of key and value")
-    total = single(op, total_length)
-    op.require(total >= 1, "total_sequence_length must be positive")
-    key = TensorType([batch, kv_num_heads, total, size], q.dtype)
-    result, scores = attention(op, TensorType([batch, num_heads, tokens, size], q.dtype), key, key)
-    require_count(op, lengths, batch, "seqlens_k")
-    if (cos := at(rest, 0)) is not None and cos.dims:
-        op.require(total <= cos.dims[0], f"the rotary cache has only {cos.dims[0]} positions")
-    presents = []
-    for past in (past_key, past_value):
-        require_shape(op, past, [batch, kv_num_heads, None, None], "each past")
-        if past is None or sliding_window_cache:
-            presents.append((past or key).like())
-        else:  # A past that is long enough already is a buffer, shared with the present.
-            presents.append(with_size(past, 2, maximum(past.shape[2], total)))
-    return [merge_heads(result), *presents, scores]
-
-
-@microsoft("SparseAttention DynamicSparseAttention")
-def sparse_attention(
-    op: Context,
-    q: TensorType,
-    k: TensorType | None,
-    v: TensorType | None,
-    past_key: TensorType | None,
-    past_value: TensorType | None,
-    *_: Any,
-    num_heads: int,
-    kv_num_heads: int,
-    output_bf16: int = 0,
-) -> list[TensorType]:
-    size = _grouped_head_size(op, q, k is None, num_heads, kv_num_heads)
-    result = with_size(q, -1, num_heads * size).like(dtype_of(16) if output_bf16 else None)
-    return [result, *((past or UNKNOWN).like() for past in (past_key, past_value))]
-
-
-@microsoft("PagedAttention SparsePagedAttention")
-def paged_attention(
-    op: Context,
-    q: TensorType,
-    k: TensorType | None,
-    v: TensorType | None,
-    key_cache: TensorType,
-    value_cache: TensorType | None,
-    *_: Any,
-    num_heads: int,
-    kv_num_heads: int,
-    v_head_size: int = 0,
-) -> list[TensorType]:
-    size = v_head_size or _grouped_head_size(op, q, k is None, num_heads, kv_num_heads)
-    return [with_size(q, -1, num_heads * size), key_cache.like(), (value_cache or key_cache).like()]
 
 
 @microsoft("PackedAttention")
@@ -283,24 +202,3 @@ def relative_position_bias(
 def gated_position_bias(op: Context, *inputs: TensorType, num_heads: int) -> TensorType:
     batch, tokens = op.ranked(at(inputs, 6) or inputs[0], 2, 3)[:2]
     return TensorType([batch, num_heads, tokens, tokens], inputs[0].dtype)
-
-
-@microsoft("RotaryEmbedding")
-def rotary_embedding(
-    op: Context, x: TensorType, positions: TensorType, cos: TensorType, sin: TensorType
-) -> TensorType:
-    batch, tokens = op.ranked(x, 3, 4)[0], x.shape[-2]
-    if positions.dims is not None and cos.dims:
-        if positions.rank == 2:
-            require_shape(op, positions, [batch, tokens], "position_ids")
-            require_indices(op, positions, cos.dims[0])
-        else:  # One position, that of the first token.
-            last = single(op, positions) + tokens
-            op.require(last <= cos.dims[0], f"the cache has only {cos.dims[0]} positions")
-    return x.like()
-
-
-@microsoft("GemmaRotaryEmbedding")
-def gemma_rotary_embedding(op: Context, *inputs: TensorType) -> list[TensorType]:
-    _, q, _, k, _ = inputs
-    return [q.like(), k.like()]

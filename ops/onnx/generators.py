@@ -68,7 +68,9 @@ def dft(
     index = op.axis(default if axis is None else single(op, axis), x.rank)
     if index == x.rank - 1:
         raise ShapeError("the last axis holds the parts of each point, and is not transformed")
-    spectrum = fourier(op, x, index, single(op, length), bool(onesided), bool(inverse))
+    spectrum = fourier(
+        op, x, index, single(op, length), bool(onesided), bool(inverse), allow_empty=length is None
+    )
     return with_size(spectrum, -1, 1 if onesided and inverse else 2)
 
 

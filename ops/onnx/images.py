@@ -66,7 +66,11 @@ def conv_transpose_(
 ) -> TensorType:
     axes = window_attributes(op, attrs, w.shape[2:])
     sizes = attrs.get("output_shape", ())[-len(axes) :] or None
-    return conv_transpose(op, x, w, axes, attrs.get("group", 1), attrs.get("output_padding"), sizes)
+    result = conv_transpose(
+        op, x, w, axes, attrs.get("group", 1), attrs.get("output_padding"), sizes
+    )
+    require_shape(op, b, result.shape[1:2], "the bias")
+    return result
 
 
 @adapter("DeformConv")

@@ -55,7 +55,11 @@ def constant_of_shape(
 
 
 @adapter("Range")
-def range_(op: Context, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:
+@microsoft("Range")
+def range_(
+    op: Context, start: TensorType, limit: TensorType, delta: TensorType | None = None
+) -> TensorType:
+    delta = delta or scalar(1, start.dtype)
     dtype = op.same_dtype([start, limit, delta])
     ends = [single(op, end) for end in (start, limit, delta)]
     return TensorType([op.fresh("range")], dtype) if None in ends else arange(op, *ends, dtype)  # type: ignore[call-arg, arg-type]
@@ -123,7 +127,7 @@ def split_(
     num_outputs: int | None = None,
     **attributes: Any,
 ) -> list[TensorType]:
-    given = sizes or attributes.get("split")
+    given = attributes.get("split") if sizes is None or sizes.dims == (0,) else sizes
     if given is None:
         return split_evenly(op, x, num_outputs or outputs, axis, short_last=bool(num_outputs))
     return split(op, x, ints(op, given), axis)
@@ -163,7 +167,9 @@ def pad_(
     if mode == "constant" and data.values is not None and data.dtype == "int64":
         fill = 0 if value is None else single(op, value)
     pairs = list(zip(amounts[:half], amounts[half:], strict=True))
-    return pad(op, data, pairs, ints(op, axes), mode != "constant", fill)
+    return pad(
+        op, data, pairs, ints(op, axes), mode != "constant", fill, reflects_once=mode == "reflect"
+    )
 
 
 @adapter("Gather")

@@ -14,15 +14,18 @@ from symshape.ops.gather import gather
 from symshape.ops.matmul import gemm, matmul
 from symshape.ops.onnx.decoding import adapter, at, dtype_of, microsoft, single
 from symshape.ops.onnx.images import conv_, global_pool, in_layout, pool_
-from symshape.ops.operands import require_shape, with_size
+from symshape.ops.operands import require_count, require_shape, with_size
 from symshape.ops.reduce import reduce
 
 
-def _require_scales(op: Context, x: TensorType, scale: TensorType, axis: int, block: int) -> None:
+def _require_scales(
+    op: Context, x: TensorType, scale: TensorType, zero: TensorType | None, axis: int, block: int
+) -> None:
     """There is one scale for the tensor, for each position on an axis, or for each block."""
     if x.dims is None or not scale.dims or (scale.dims == (1,) and not block):
         return
     axis = op.axis(axis, x.rank)
+    require_count(op, zero, scale.size, "the zero point")
     if block:
         blocks = with_size(x, axis, ceildiv(x.shape[axis], block))
         require_shape(op, scale, blocks.shape, "the scale")
@@ -43,7 +46,7 @@ def quantise(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> TensorType:
-    _require_scales(op, x, scale, axis, block_size)
+    _require_scales(op, x, scale, zero, axis, block_size)
     return TensorType(x.dims, dtype_of(output_dtype, "uint8" if zero is None else zero.dtype))
 
 
@@ -59,7 +62,7 @@ def dequantise(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> TensorType:
-    _require_scales(op, x, scale, axis, block_size)
+    _require_scales(op, x, scale, zero, axis, block_size)
     return TensorType(x.dims, dtype_of(output_dtype, scale.dtype))
 
 
