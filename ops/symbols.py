@@ -2,25 +2,91 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from symshape.algebra import Dim, Expr, ShapeError, Truth, all_of, eq
-from symshape.algebra.scalars import OPERATORS, where
-from symshape.engine.calling import SCALAR
+from symshape.algebra import Cond, Dim, Expr, ShapeError, Truth, all_of, eq, negate
+from symshape.algebra.scalars import OPERATORS, as_number, is_real, where
+from symshape.engine.calling import ON_SYMBOLS, SCALAR
 from symshape.engine.context import Context
-from symshape.engine.registry import rule
+from symshape.engine.registry import Function, rule
 from symshape.symbols import Pending
+from symshape.symbols.arithmetic import ON_INTEGERS, on_constants
 from symshape.symbols.base import kind_of
 
-scalar_rule = rule(tags=(SCALAR,))
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne", "not")
 
 
-def _register(name: str) -> None:
-    rule(name, tags=(SCALAR,))(lambda op, *operands: OPERATORS[name](*operands))
+def scalar_rule(function: Function) -> Function:
+    return rule(ON_SYMBOLS + function.__name__, tags=(SCALAR,))(function)
 
 
-for _name in OPERATORS:
-    _register(_name)
+def _arithmetic(name: str, op: Context, *operands: Any) -> Any:
+    if any(isinstance(operand, Pending) for operand in operands):
+        return op.fresh_flag(name, role="unknown") if name in _COMPARISONS else Pending("any")
+    for operand in operands:
+        if isinstance(operand, str | tuple):
+            raise TypeError(f"{name} takes numbers, not {operand!r}")
+    if not any(isinstance(operand, Expr) for operand in operands):
+        return on_constants(name, *operands)
+    if name not in ON_INTEGERS or any(map(is_real, operands)):
+        return OPERATORS[name](*operands)
+    return _on_integers(op, name, *(op.simplify(as_number(operand)) for operand in operands))
+
+
+def _on_integers(op: Context, name: str, a: Any, b: Any) -> Any:
+    """Powers, shifts and bitwise operators: a formula if the right operand is a constant."""
+    if name.startswith("bit") and isinstance(a, int):
+        a, b = b, a
+    if isinstance(b, Expr):
+        if not name.startswith("bit"):
+            op.require(b >= 0, f"{name} takes no negative {b}")
+        op.retry_when_known([x for x in (a, b) if isinstance(x, Expr)])
+        return op.fresh(name, 0 if op.holds((a >= 0) & (b >= 0)) else None, role="unknown")
+    if isinstance(a, int):
+        return on_constants(name, a, b)
+    return _WITH_CONSTANT[name](a, b)
+
+
+def _masked(value: Dim, mask: int) -> Dim:
+    """`value & mask`, as a sum over the mask's runs of ones."""
+    if mask < 0:
+        return value - _masked(value, ~mask)
+    total: Dim = 0
+    while mask:
+        low = mask & -mask
+        high = (mask + low) & ~mask
+        total += value % high - value % low
+        mask -= high - low
+    return total
+
+
+_WITH_CONSTANT: dict[str, Callable[[Dim, int], Any]] = {
+    "pow": OPERATORS["pow"],
+    "lshift": lambda a, b: a * on_constants("lshift", 1, b),
+    "rshift": lambda a, b: a // on_constants("lshift", 1, b),
+    "bitand": _masked,
+    "bitor": lambda a, b: a + b - _masked(a, b),
+    "bitxor": lambda a, b: a + b - 2 * _masked(a, b),
+}
+
+for _name in (OPERATORS | ON_INTEGERS).keys() - {"select"}:
+    rule(ON_SYMBOLS + _name, tags=(SCALAR,))(partial(_arithmetic, _name))
+
+
+@scalar_rule
+def assume(op: Context, fact: Truth) -> bool:
+    """A step of its own, so that the general path states the fact again."""
+    op.require(fact, kind="declared")
+    return True
+
+
+@scalar_rule
+def divisor(op: Context, is_zero: Cond) -> bool:
+    """A quotient that enters a shape must exist."""
+    op.require(negate(is_zero), "a size is divided by zero")
+    return True
 
 
 @scalar_rule
@@ -32,8 +98,12 @@ def identity(op: Context, value: Any) -> Any:
 def select(op: Context, condition: Truth, then: Any, otherwise: Any) -> Any:
     """`then if condition else otherwise`, for symbols of any kind."""
     kinds = {kind_of(then), kind_of(otherwise)}
+    if isinstance(condition, bool) and kinds != {"int", "float"}:
+        return then if condition else otherwise
     if kinds <= {"int", "bool", "float"}:
         return where(condition, then, otherwise)
+    if isinstance(then, str) and then == otherwise:
+        return then
     if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
         return tuple(select(op, condition, a, b) for a, b in zip(then, otherwise, strict=True))
     if _is_open(op, condition):
@@ -60,6 +130,8 @@ def join(op: Context, a: Any, b: Any) -> Any:
     if isinstance(a, Pending) or isinstance(b, Pending):
         kinds = {"shape" if _holds_integers(part) else kind_of(part) for part in (a, b)}
         return Pending(kinds.pop() if len(kinds) == 1 else "list")
+    if kind_of(a) != kind_of(b):
+        raise TypeError(f"cannot join {a!r} and {b!r}")
     return a + b
 
 
@@ -74,17 +146,20 @@ def item(op: Context, items: tuple[Any, ...] | Pending, index: Dim | slice) -> A
     integers = _holds_integers(items)
     if isinstance(index, slice):
         parts = (index.start, index.stop, index.step)
-        if _is_open(op, *parts) or isinstance(items, Pending):
+        if _is_open(op, *parts) or any(isinstance(x, Pending) for x in (items, *parts)):
             return Pending("shape" if integers else "list")
+        op.require(op.constant(index.step) != 0, "a slice's step cannot be zero")
         return items[slice(*op.constants(parts))]
-    if kind_of(index) != "int":
+    if kind_of(index) not in ("int", "any"):
         raise TypeError(f"a list's index is an integer or a slice, not {index!r}")
-    if isinstance(items, Pending):
+    if isinstance(items, Pending) or isinstance(index, Pending):
         return op.fresh("item", None, role="unknown") if integers else Pending("any")
     count = len(items)
     if not count:
         raise ShapeError("an empty list has no item")
     op.require((index >= -count) & (index < count), f"index {index} is out of range")
+    if isinstance(index, int):
+        return items[index]
     chosen = items[-1]
     for position in reversed(range(count - 1)):
         chosen = select(

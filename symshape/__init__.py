@@ -3,12 +3,16 @@
 from symshape import ops
 from symshape.algebra import ShapeError, UndecidedError
 from symshape.analysis.flops import count_flops
+from symshape.analysis.isomorphism import fingerprint, isomorphic
 from symshape.analysis.memory import plan_memory
 from symshape.engine.context import Context
+from symshape.engine.default import default_engine, dims, from_sympy, reset, tensor
 from symshape.engine.engine import SymbolEngine
 from symshape.engine.program import Program
+from symshape.engine.registry import RULES as rules
 from symshape.engine.registry import rule
 from symshape.engine.reports import Constraint, Diagnostic
+from symshape.engine.sparse import COOTensor, CSRTensor
 from symshape.engine.static_shapes import ListShape, NoShape, Shape, TupleShape
 from symshape.engine.tensor import Tensor
 from symshape.engine.types import TensorType
@@ -25,13 +29,18 @@ from symshape.symbols import (
     ScalarSymbol,
     StrSymbol,
     Symbol,
+    equal,
     maximum,
     minimum,
+    negate,
+    select,
 )
 
 __all__ = [
     "ANY",
     "BoolSymbol",
+    "COOTensor",
+    "CSRTensor",
     "Constraint",
     "Context",
     "Diagnostic",
@@ -55,11 +64,22 @@ __all__ = [
     "UndecidedError",
     "annotate_onnx",
     "count_flops",
+    "default_engine",
+    "dims",
+    "equal",
+    "fingerprint",
     "from_onnx",
+    "from_sympy",
     "from_torch",
+    "isomorphic",
     "maximum",
     "minimum",
+    "negate",
     "ops",
     "plan_memory",
+    "reset",
     "rule",
+    "rules",
+    "select",
+    "tensor",
 ]

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from attrs import frozen
 
-from symshape.algebra import ShapeError
+from symshape.algebra import Expr, ShapeError, Var
 from symshape.engine.context import Context
 from symshape.engine.registry import RULES, Rule
 from symshape.engine.steps import Kernel
-from symshape.engine.types import TensorType, Unknown
+from symshape.engine.types import Composite, TensorType, Unknown
 from symshape.symbols import Pending
 
 SCALAR = "scalar"  # the tag of rules on symbols: they see pending values, and are shared
+ON_SYMBOLS = "symbol::"  # the prefix of the symbols' own operators, so that no rule replaces one
+
 _TRIAL_RANKS = (2, 1, 3, 4, 5)
+_TRIAL_SIZES = (None, 1, 2)  # None: each size is left open
 
 
 @frozen
@@ -31,8 +36,10 @@ def part_of(value: Any, path: Sequence[str | int]) -> Any:
     for key in path:
         if isinstance(key, int):
             value = value[key]
-        else:
+        elif key == "shape":
             value = Pending("shape") if value.dims is None else value.dims
+        else:
+            value = getattr(value, key)
     return value
 
 
@@ -52,19 +59,36 @@ class RuleKernel(Kernel):
     __slots__ = ("args", "kwargs", "name", "rule")
 
     def __init__(self, rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.name, self.rule, self.args, self.kwargs = rule.name, rule, args, kwargs
+        self.name = rule.name.removeprefix(ON_SYMBOLS)
+        self.rule, self.args, self.kwargs = rule, args, kwargs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        shared = RULES.find(self.name) is self.rule  # Those in tables have no name to pickle by.
-        return _unpickle, (self.name if shared else self.rule, self.args, self.kwargs)
+        name = self.rule.name
+        shared = RULES.find(name) is self.rule  # Those in tables have no name to pickle by.
+        return _unpickle, (name if shared else self.rule, self.args, self.kwargs)
+
+    def is_input(self, leaf: Any) -> bool:
+        """To an operator on symbols, a constant is an input too."""
+        constant = isinstance(leaf, int | float | str) and self.rule.name.startswith(ON_SYMBOLS)
+        return constant or type(leaf) is Slot
+
+    def inputs_in(self, argument: Any) -> list[Any]:
+        leaves: list[Any] = []
+        map_arguments(argument, leaves.append)
+        return [leaf for leaf in leaves if self.is_input(leaf)]
 
     @property
-    def attrs(self) -> Mapping[str, Any]:  # type: ignore[override]
-        """The arguments that hold no symbol or tensor, by the rule's parameter names."""
+    def arguments(self) -> dict[str, Any]:
+        """By the rule's parameter names, defaults included."""
         bound = inspect.signature(self.rule.function).bind(None, *self.args, **self.kwargs)
         bound.apply_defaults()
         _, *arguments = bound.arguments.items()
-        return {name: value for name, value in arguments if not _holds_slot(value)}
+        return dict(arguments)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:  # type: ignore[override]
+        """The arguments that hold no input."""
+        return {name: x for name, x in self.arguments.items() if not self.inputs_in(x)}
 
     def infer(self, op: Context, *inputs: Any) -> Any:
         def fill(leaf: Any) -> Any:
@@ -76,24 +100,54 @@ class RuleKernel(Kernel):
             return value
 
         args, kwargs = map_arguments((self.args, self.kwargs), fill)
-        return self.rule.function(op, *args, **kwargs)
+        return _checked(self.rule.function(op, *args, **kwargs), self.name)
 
     def fallback(self, op: Context, *inputs: Any) -> Any:
         """Dtypes and the kinds of output do not depend on sizes, so a trial with any rank tells."""
         if SCALAR in self.rule.tags:
             raise ShapeError(op.notes[-1][1] if op.notes else "the result cannot be expressed")
-        forks = dict(op.scope.graph.forks)
+        forks, known = op.scope.graph.forks, len(op.scope.graph.forks)
+        # A string may name the dtype.
+        typed = not any(value in (Pending("str"), Pending("any")) for value in inputs)
         try:
-            for rank in _TRIAL_RANKS:
-                try:
-                    result = self.infer(op.scratch(), *(_stand_in(x, rank) for x in inputs))
-                except (Unknown, ShapeError, IndexError):
-                    continue
-                return [*map(_forget, result)] if isinstance(result, list) else _forget(result)
+            trials = self._trials(op, inputs)
+            result = next(trials, TensorType(None, None))
+            if not isinstance(result, list):
+                return _forget(result, typed)
+            if any(not isinstance(other, list) or len(other) != len(result) for other in trials):
+                raise ShapeError(
+                    "the number of outputs depends on a size or rank that is not fixed"
+                )
+            return [_forget(output, typed) for output in result]
         finally:
-            for fork in op.scope.graph.forks.keys() - forks:
-                del op.scope.graph.forks[fork]
-        return TensorType(None, None)
+            while len(forks) > known:
+                forks.popitem()
+
+    def _trials(self, op: Context, inputs: Sequence[Any]) -> Iterator[Any]:
+        for size, rank in itertools.product(_TRIAL_SIZES, _TRIAL_RANKS):
+            trial = op.scratch()
+            try:
+                yield self.infer(trial, *(_stand_in(trial, x, rank, size) for x in inputs))
+            except Exception:  # The inputs are made up; what is wrong with real ones shows later.
+                continue
+
+
+def _checked(result: Any, name: str) -> Any:
+    """A rule's result, where a tuple of tensors stands for several outputs as a list does."""
+    if isinstance(result, TensorType | Expr | int):
+        return result
+    if isinstance(result, list) or (
+        isinstance(result, tuple) and any(isinstance(item, TensorType) for item in result)
+    ):
+        return [_checked(output, name) for output in result]
+    if isinstance(result, np.generic):
+        return result.item()
+    if result is None or isinstance(result, float | str | tuple | Pending | Composite):
+        return result
+    raise TypeError(
+        f"the rule {name!r} returned {result!r}; return a TensorType, a dim, a tuple of dims, "
+        "or a list of several outputs"
+    )
 
 
 def _unpickle(rule: Rule | str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RuleKernel:
@@ -103,19 +157,25 @@ def _unpickle(rule: Rule | str, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return RuleKernel(found, args, kwargs)
 
 
-def _holds_slot(argument: Any) -> bool:
-    leaves: list[Any] = []
-    map_arguments(argument, leaves.append)
-    return any(type(leaf) is Slot for leaf in leaves)
+def _stand_in(trial: Context, value: Any, rank: int, size: int | None) -> Any:
+    def dim() -> Any:
+        if size is not None:
+            return size
+        trial.scope.facts.declare(variable := Var("trial", "unknown"))
+        return variable
 
-
-def _stand_in(value: Any, rank: int) -> Any:
     if isinstance(value, TensorType):
-        return TensorType((1,) * (rank if value.dims is None else value.rank), value.dtype)
-    return (1,) * rank if isinstance(value, Pending) else value
+        if size is None and value.dims is not None:
+            return value
+        shape = [dim() for _ in range(rank if value.dims is None else value.rank)]
+        has_elements = size == 1 and value.dtype is not None and value.dtype.kind in "iu"
+        return TensorType(shape, value.dtype, [1] if has_elements else None)
+    if isinstance(value, Pending):
+        return tuple(dim() for _ in range(rank)) if value.kind in ("shape", "list") else dim()
+    return value
 
 
-def _forget(value: Any) -> Any:
+def _forget(value: Any, typed: bool) -> Any:
     if isinstance(value, TensorType):
-        return TensorType(None, value.dtype)
+        return TensorType(None, value.dtype if typed else None)
     return Pending("shape" if isinstance(value, tuple) else "any")

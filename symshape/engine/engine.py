@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, Int, ShapeError, Truth, Var, clashing, text
-from symshape.algebra.scalars import is_truth
+from symshape.algebra import ShapeError, counterexample, from_sympy, z3_prove
 from symshape.engine.binding import Binding, suggestions
-from symshape.engine.calling import SCALAR
-from symshape.engine.context import Context
+from symshape.engine.declaring import declare_sparse, declare_tensor
+from symshape.engine.display import to_html
 from symshape.engine.legal import legal_sizes
 from symshape.engine.program import Program
-from symshape.engine.registry import registering, rule
+from symshape.engine.reasoning import assume, condition_of, own_facts
+from symshape.engine.registry import Needs, Registry, registering
 from symshape.engine.reports import Constraint, Diagnostic
-from symshape.engine.settling import is_on_dims
+from symshape.engine.sparse import COOTensor, CSRTensor
+from symshape.engine.steps import is_on_dims
 from symshape.engine.tensor import Tensor
 from symshape.engine.types import TensorType
 from symshape.engine.why import Story, explain
-from symshape.engine.workspace import Workspace
-from symshape.symbols import BoolSymbol, IntSymbol, ListSymbol, Operation, Ref, Symbol
-from symshape.symbols.host import host_of, resolvers
+from symshape.engine.workspace import Workspace, formula_of
+from symshape.symbols import BoolSymbol, IntSymbol, Operation, Pending, Ref, Symbol
+from symshape.symbols.host import host_of
+
+_SHOWN_DIMS = 8
 
 
 class SymbolEngine:
@@ -34,6 +34,8 @@ class SymbolEngine:
     def __init__(self) -> None:
         self._workspace = Workspace()
         self._graph = self._workspace.graph
+        # Checks that a frontend leaves for later, since they are slow and seldom asked for.
+        self._audits: list[Callable[[SymbolEngine], Iterable[Diagnostic]]] = []
 
     # Building
 
@@ -53,90 +55,109 @@ class SymbolEngine:
     def tensor(self, name: str, shape: Any, dtype: DTypeLike | None = "float32") -> Tensor:
         """Declare an input.
 
-        `shape` is None for an unknown rank, text such as `"batch, 2*seq + 1, 768"`, or a sequence
-        of integers, symbols, formulas as text, and None or -1 for a size without a name.
+        `shape` is None for an unknown rank, text such as `"batch, 2*seq + 1, 768"`, a `Shape`, or a
+        sequence of integers, symbols, formulas as text, and None or -1 for a size without a name.
+        A new name in the text declares a dim.
         """
-        if not isinstance(name, str) or not name:
-            raise TypeError(f"a tensor's name is a string that is not empty, not {name!r}")
-        if name in self._graph.values:
-            raise ShapeError(f"this engine already has a tensor named {name!r}")
-        element = None if dtype is None else np.dtype(dtype)
-        with self._graph.atomic():
-            dims = None if shape is None else self._read_shape(name, shape)
-            for dim in dims or ():
-                if not Context(self._graph.scope, name).holds(dim >= 0):
-                    self.assume(self._workspace.wrap(self._workspace.ref_of(dim >= 0)))
-            self._graph.add_input(name, TensorType(dims, element))
-        return self.tensors[name]
+        declared: Tensor = declare_tensor(self._workspace, name, shape, dtype)
+        return declared
 
-    def _read_shape(self, name: str, shape: Any) -> list[Dim]:
-        if isinstance(shape, str):
-            shape = self._workspace.parse(shape, create=True)
-        if isinstance(shape, ListSymbol) and shape.is_dyn_len:
-            raise TypeError("a list of dynamic length is no declared shape; pass None for any rank")
-        dims = []
-        for axis, dim in enumerate(shape if isinstance(shape, Iterable) else (shape,)):
-            if isinstance(dim, str):
-                dim = self._workspace.parse(dim, create=True)
-            elif isinstance(dim, Symbol):
-                host_of((dim,), self._workspace)
-                dim = dim._formula()
-            if dim is None or (isinstance(dim, int | np.integer) and dim == -1):
-                self._graph.declare(dim := Var(self._graph.unused_name(f"{name}_dim{axis}")))
-            if isinstance(dim, bool) or not isinstance(dim, int | np.integer | Int):
-                raise TypeError(f"axis {axis} of {name!r} must be an integer, not {dim!r}")
-            if not isinstance(dim, Int) and dim < 0:
-                raise ShapeError(f"axis {axis} of {name!r} is {dim}; only -1 may be negative")
-            dims.append(dim if isinstance(dim, Int) else operator.index(dim))
-        return dims
+    def csr_tensor(
+        self,
+        name: str,
+        shape: Any,
+        dtype: DTypeLike | None = "float32",
+        nnz: IntSymbol | int | str | None = None,
+        index_dtype: DTypeLike | None = "int64",
+    ) -> CSRTensor:
+        """Declare a CSR input by its dense shape. Its count of entries is the dim `<name>_nnz`."""
+        declared: CSRTensor = declare_sparse(
+            self._workspace, "csr", name, shape, nnz, (dtype, index_dtype)
+        )
+        return declared
+
+    def coo_tensor(
+        self,
+        name: str,
+        shape: Any,
+        dtype: DTypeLike | None = "float32",
+        nnz: IntSymbol | int | str | None = None,
+        index_dtype: DTypeLike | None = "int64",
+    ) -> COOTensor:
+        """As `csr_tensor`, by coordinates."""
+        declared: COOTensor = declare_sparse(
+            self._workspace, "coo", name, shape, nnz, (dtype, index_dtype)
+        )
+        return declared
 
     def parse(self, formula: str) -> Any:
         """The symbol for a formula over this engine's dims, such as `"past + seq <= 64"`."""
-        value = self._workspace.parse(formula)
-        if isinstance(value, tuple):
-            return ListSymbol([self._workspace.wrap(self._workspace.ref_of(v)) for v in value])
-        return self._workspace.wrap(self._workspace.ref_of(value))
+        return self._workspace.symbol_for(self._workspace.parse(formula))
+
+    def from_sympy(self, expression: Any) -> Any:
+        """The symbol for a SymPy expression or `Tuple`. A new name declares an integer variable."""
+        import sympy
+
+        variables = self._graph.variables
+        with self._graph.atomic():
+            for symbol in sorted(getattr(expression, "free_symbols", ()), key=str):
+                if symbol.name not in variables:
+                    low = 1 if symbol.is_positive else 0 if symbol.is_nonnegative else None
+                    is_float = symbol.is_real and not symbol.is_integer and low is None
+                    self._workspace.variable("float" if is_float else "int", symbol.name, (low,))
+
+            def read(part: Any) -> Any:
+                if isinstance(part, sympy.Tuple):
+                    return tuple(map(read, part))
+                return from_sympy(part, variables.__getitem__)
+
+            return self._workspace.symbol_for(read(expression))
 
     def apply(self, rule: str, /, *args: Any, **kwargs: Any) -> Any:
         """Build an operation from the rule of that name, and give its output or outputs."""
         return self._workspace.call(rule, *args, **kwargs)
 
-    def rule(self, name: Any = None, /, *, since: int = 0, tags: tuple[str, ...] = ()) -> Any:
+    def rule(
+        self, name: Any = None, /, *, since: int = 0, tags: tuple[str, ...] = (), needs: Needs = ()
+    ) -> Any:
         """As `symshape.rule`, for this engine alone."""
-        return registering(self._workspace.rules, name, since, tags)
+        return registering(self._workspace.rules, name, since, tags, needs)
 
     # Reasoning
-
-    def _condition(self, claim: BoolSymbol | bool | str) -> Truth:
-        host_of((claim,), self._workspace)
-        condition: Any = self._workspace.parse(claim) if isinstance(claim, str) else claim
-        condition = condition._formula() if isinstance(condition, Symbol) else condition
-        if not is_truth(condition) and not isinstance(condition, np.bool_):
-            raise TypeError(f"expected a condition such as n >= 1, not {claim!r}")
-        return bool(condition) if isinstance(condition, np.bool_) else condition  # type: ignore[no-any-return]
 
     def assume(self, *facts: BoolSymbol | bool | str) -> None:
         """State facts. They are used from now on, and checked at every update."""
         with self._graph.atomic():
             for fact in facts:
-                condition = self._condition(fact)
-                if self._graph.facts.prove(condition) is False:
-                    raise ShapeError(self._contradiction(condition))
-                self._workspace.call("assume", self.parse(fact) if isinstance(fact, str) else fact)
+                assume(self._workspace, fact)
 
-    def _contradiction(self, condition: Truth) -> str:
-        graph = self._graph
-        known: list[Truth] = [
-            *(c for v, r in graph.ranges.items() for c in r.conditions(v) if c is not True),
-            *graph.needs,
-        ]
-        culprits = [text(known[i]) for i in clashing(type(graph.facts)(), known, condition)]
-        reason = f"contradicts {' and '.join(culprits)}" if culprits else "never holds"
-        return f"{text(condition)} {reason}; drop or correct one of the facts"
+    def prove(
+        self, claim: BoolSymbol | bool | str, solver: Literal["z3"] | None = None
+    ) -> bool | None:
+        """True if the claim holds for all legal sizes, False if for none, else None.
 
-    def prove(self, claim: BoolSymbol | bool | str) -> bool | None:
-        """True if the claim holds for all legal sizes, False if for none, else None."""
-        return self._graph.facts.prove(self._condition(claim))
+        With `solver="z3"`, z3 gets the claims that the built-in prover leaves undecided.
+        """
+        if solver not in (None, "z3"):
+            raise ShapeError(f'solver is "z3" or None, not {solver!r}')
+        condition = condition_of(self._workspace, claim)
+        verdict = self._graph.facts.prove(condition)
+        if verdict is None and solver:
+            return z3_prove(own_facts(self._graph, condition), condition)
+        return verdict
+
+    def counterexample(self, claim: BoolSymbol | bool | str) -> dict[str, int] | None:
+        """Legal sizes, by name, that break the claim; None if it is proven. Needs z3.
+
+        Raises UndecidedError if z3 can say neither.
+        """
+        condition = condition_of(self._workspace, claim)
+        if self._graph.facts.holds(condition):
+            return None
+        point = counterexample(own_facts(self._graph, condition), condition)
+        if point is None:
+            return None
+        return {v.name: bool(size) if v.boolean else size for v, size in point.items()}
 
     def why(self, subject: Any) -> Story:
         """The operations that made a dim, or each dim of a tensor, what it is.
@@ -154,16 +175,34 @@ class SymbolEngine:
 
     # Running
 
-    def update(self, inputs: Mapping[str, Any] | None = None, /, **dims: Any) -> None:
-        """Give values to the dims named, or to inputs by shape or array. Others keep theirs.
+    def update(self, inputs: Mapping[Any, Any] | None = None, /, **dims: Any) -> None:
+        """Give values to the variables named, or to inputs by shape or array. Others keep theirs.
 
-        An illegal update raises ShapeError and changes nothing.
+        The mapping's keys are names, variables or tensors. An illegal update raises ShapeError and
+        changes nothing.
         """
-        graph = self._graph
-        given = {**inputs, **dims} if inputs else dims
-        self._workspace.state.update(
-            Binding.read(given, graph.variables, graph.values, graph.inputs)
-        )
+        if inputs is not None and not isinstance(inputs, Mapping):
+            raise TypeError(f"update takes keywords or a mapping by name, not {inputs!r}")
+        graph, named, contents = self._graph, {}, {}
+        for key, value in (*(inputs or {}).items(), *dims.items()):
+            name = key if type(key) is str else self._name_of(key)
+            data = value.value if isinstance(value, Symbol) else value
+            if isinstance(graph.inputs.get(name), Pending):
+                contents[name] = self._workspace.wrap(Ref(name))._accept(data)
+            else:
+                named[name] = data
+        changes = Binding.read(named, graph.variables, graph.values, graph.inputs)
+        changes.contents.update(contents)
+        self._workspace.state.update(changes)
+
+    def _name_of(self, key: Any) -> Any:
+        host_of((key,), self._workspace)
+        if not isinstance(key, Tensor | Symbol) or key._host is None:
+            return key
+        if isinstance(key, Tensor) or isinstance(self._graph.inputs.get(key._ref.name), Pending):
+            return key._ref.name
+        variable = self._workspace.variable_at(key._ref)
+        return next(name for name, v in self._graph.variables.items() if v is variable)
 
     def compile(self) -> Program:
         """The function from a request's sizes to every tensor's shape."""
@@ -174,8 +213,15 @@ class SymbolEngine:
     @property
     def dims(self) -> dict[str, Any]:
         """The declared variables by name."""
-        names = [name for name, v in self._graph.variables.items() if v.role == "dim"]
-        return {name: self.parse(name) for name in names}
+        workspace, variables = self._workspace, self._graph.variables.items()
+        numbers = {n: workspace.symbol_for(formula_of(v)) for n, v in variables if v.role == "dim"}
+        others = [n for n, value in self._graph.inputs.items() if isinstance(value, Pending)]
+        return numbers | {name: workspace.wrap(Ref(name)) for name in others}
+
+    @property
+    def rules(self) -> Registry:
+        """The rules by name: this engine's own, then `symshape.rules`."""
+        return self._workspace.rules
 
     @property
     def tensors(self) -> Mapping[str, Tensor]:
@@ -219,15 +265,21 @@ class SymbolEngine:
     @property
     def diagnostics(self) -> list[Diagnostic]:
         """What could not be inferred, and why."""
-        return [
+        noted = [
             Diagnostic(kind, self._workspace.operation_at(index), message)
             for index, call in enumerate(self._graph.calls)
             for kind, message in dict.fromkeys(call.notes)
         ]
+        return [*noted, *(found for audit in self._audits for found in audit(self))]
 
     def __repr__(self) -> str:
-        dims = ", ".join(name for name, v in self._graph.variables.items() if v.role == "dim")
-        return f"<SymbolEngine of {dims or 'no dims'}: {len(self.tensors)} tensors>"
+        names = [name for name, v in self._graph.variables.items() if v.role == "dim"]
+        dims = ", ".join(names[:_SHOWN_DIMS]) + ", ..." * (len(names) > _SHOWN_DIMS)
+        count = len(self.tensors)
+        return f"<SymbolEngine of {dims or 'no dims'}: {count} tensor{'s' * (count != 1)}>"
+
+    def _repr_html_(self) -> str:
+        return to_html(self)
 
 
 class _Tensors(Mapping[str, Tensor]):
@@ -253,19 +305,3 @@ class _Tensors(Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         return repr(dict(self)) if len(self) <= 12 else f"<{len(self)} tensors by name>"
-
-
-@rule(tags=(SCALAR,))
-def assume(op: Context, fact: Truth) -> bool:
-    """A step of its own, so that the general path states the fact again."""
-    op.require(fact, kind="declared")
-    return True
-
-
-@cache
-def default_engine() -> SymbolEngine:
-    """The engine of the variables that were made without one."""
-    return SymbolEngine()
-
-
-resolvers.append(lambda engine: (default_engine() if engine is None else engine)._workspace)

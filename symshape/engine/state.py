@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from symshape.algebra import Expr, evaluate, variables_of
+from symshape.algebra import Expr, ShapeError, evaluate, variables_of
 from symshape.engine.binding import Binding
 from symshape.engine.calling import part_of
 from symshape.engine.graph import Graph
@@ -12,6 +13,7 @@ from symshape.engine.settling import Settled
 from symshape.engine.solver import Solution, Solver
 from symshape.engine.types import TensorType
 from symshape.symbols import ANY, Pending, Ref
+from symshape.symbols.arithmetic import DivisionError
 
 
 class State:
@@ -46,6 +48,46 @@ class State:
 
     def update(self, changes: Binding) -> None:
         """Keep what `changes` does not touch. If it is refused, nothing changes."""
+        self.keep(*self.tried(changes))
+
+    def keep(self, binding: Binding, solution: Solution) -> None:
+        self._binding, self._solution = binding, solution
+
+    def tried(self, changes: Binding) -> tuple[Binding, Solution]:
+        """What an update would leave behind. Raises ShapeError if it is illegal."""
+        kept = self._untouched(changes)
+        try:
+            binding = _merged(kept, changes)
+            solution = self.solver.solve(binding)
+        except ShapeError:
+            if not self._is_outdated():
+                raise
+            binding, solution = self._salvaged(kept, changes)
+        # Dims that came with a shape stay when a later update names only some of them.
+        for name in [name for name in changes.shapes if name in self._graph.inputs]:
+            known = solution.environment
+            binding.scalars.update((v, known[v]) for v in self._variables_in(name) if v in known)
+        return binding, solution
+
+    def _is_outdated(self) -> bool:
+        """Whether the current values break something that was built or assumed after them."""
+        try:
+            self._current()
+        except ShapeError:
+            return True
+        return False
+
+    def _salvaged(self, kept: Binding, changes: Binding) -> tuple[Binding, Solution]:
+        """Drop the old values that have become illegal, or they would block every update."""
+        binding, solution = changes, self.solver.solve(changes)
+        for table in ("scalars", "shapes", "contents"):
+            for key, value in getattr(kept, table).items():
+                wider = _merged(Binding(**{table: {key: value}}), binding)
+                with suppress(ShapeError):
+                    binding, solution = wider, self.solver.solve(wider, explain=False)
+        return binding, solution
+
+    def _untouched(self, changes: Binding) -> Binding:
         graph, old = self._graph, self._binding
         touched = set(changes.scalars)
         for name in changes.shapes:
@@ -69,15 +111,7 @@ class State:
             for name, value in old.contents.items()
             if name not in changes.shapes and (name in shapes or name not in old.shapes)
         }
-        binding = Binding(
-            scalars | changes.scalars, shapes | changes.shapes, contents | changes.contents
-        )
-        solution = self.solver.solve(binding)
-        # Dims that came with a shape stay when a later update names only some of them.
-        for name in [name for name in changes.shapes if name in graph.inputs]:
-            known = solution.environment
-            binding.scalars.update((v, known[v]) for v in self._variables_in(name) if v in known)
-        self._binding, self._solution = binding, solution
+        return Binding(scalars, shapes, contents)
 
     def _variables_in(self, name: str) -> set[Any]:
         tensor = self._graph.inputs.get(name) or self._graph.values[name]
@@ -96,10 +130,23 @@ class State:
                 return self._solution
         solver = self.solver
         if self._solution is None:
-            self._solution = solver.solve(binding)
+            try:
+                self._solution = solver.solve(binding)
+            except ShapeError as error:
+                raise ShapeError(
+                    f"{error}\n  this came after the last update; update again"
+                ) from None
         return self._solution
 
+    def known(self, ref: Ref) -> dict[Any, Any]:
+        """The current values of the variables, at least of those behind `ref`."""
+        solution = self._current()
+        return solution.environment if solution else {}
+
     def read(self, ref: Ref) -> Any:
+        built = part_of(self._graph.values[ref.name], ref.path)
+        if isinstance(built, int | float | str):
+            return built
         solution = self._current()
         known = solution.environment if solution else {}
         general = solution and self._solver and solution.variant is not self._solver[1].root
@@ -112,7 +159,13 @@ class State:
                 number = evaluate(value, known)
                 if number is None and not general:
                     number = evaluate(self._graph.facts.simplify(value), known)
+                if number is None and not ref.path and value.variables <= known.keys():
+                    raise DivisionError(f"{value} divides by zero, or rounds what is not finite")
                 return ANY if number is None else number
             return ANY if isinstance(value, Pending | TensorType) else value
 
         return concrete(part_of(values[ref.name], ref.path))
+
+
+def _merged(old: Binding, new: Binding) -> Binding:
+    return Binding(old.scalars | new.scalars, old.shapes | new.shapes, old.contents | new.contents)

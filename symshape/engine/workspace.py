@@ -2,24 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from symshape.algebra import Cond, Expr, Facts, RealVar, ShapeError, Var, parse, text
+from symshape.algebra import (
+    Cond,
+    Expr,
+    Facts,
+    RealVar,
+    ShapeError,
+    Truth,
+    Var,
+    any_of,
+    choose,
+    evaluate,
+    parse,
+    text,
+)
+from symshape.algebra.scalars import OPERATORS
 from symshape.engine.binding import Binding, number_for, suggestions
-from symshape.engine.calling import SCALAR, RuleKernel, Slot, map_arguments, part_of
+from symshape.engine.calling import ON_SYMBOLS, SCALAR, RuleKernel, Slot, map_arguments, part_of
 from symshape.engine.graph import Graph, Range
-from symshape.engine.registry import RULES, Registry
+from symshape.engine.registry import RULES, Registry, Rule
+from symshape.engine.sparse import SparseTensor, SparseType
 from symshape.engine.state import State
+from symshape.engine.steps import Call
 from symshape.engine.tensor import Tensor
 from symshape.engine.types import Composite, TensorType, map_formulas
 from symshape.symbols import Operand, Operation, Pending, Ref, Symbol
-from symshape.symbols.base import symbol_at
+from symshape.symbols.arithmetic import DivisionError, divisor_in
+from symshape.symbols.base import as_symbol, symbol_at
 from symshape.symbols.host import Kind, host_of
 
 _STEMS = {"int": "i", "bool": "flag", "float": "f", "any": "symbol"}
+# These state no need and make no variable, so they go without a context.
+_PURE = {name: OPERATORS[name] for name in OPERATORS.keys() - {"pow", "select"}}
 
 
 class Workspace:
@@ -27,14 +46,16 @@ class Workspace:
         self.graph = Graph()
         self.rules = Registry(RULES)
         self.state = State(self.graph)
-        self._tensors: dict[str, Tensor] = {}
+        self._handles: dict[str, Tensor | SparseTensor] = {}
         self._operations: dict[int, Operation] = {}
         self._shared: dict[Any, list[str]] = {}
         self._slots_of: dict[Any, str] = {}
+        # When a symbol divides by zero. Its formula cannot tell, as `n // n` is spelled 1.
+        self._undefined: dict[str, Cond] = {}
 
     @property
     def facts(self) -> Facts:
-        return self.graph.facts
+        return self.graph.scope.facts
 
     # Variables
 
@@ -45,26 +66,33 @@ class Workspace:
         elif not isinstance(name, str) or not name:
             raise TypeError(f"a variable's name is a string that is not empty, not {name!r}")
         elif name in graph.variables or isinstance(graph.inputs.get(name), Pending):
-            raise ShapeError(f"this engine already has a variable named {name!r}")
+            raise ShapeError(
+                f"this engine already has a variable named {name!r}; "
+                f"choose another name, or get it as engine.dims[{name!r}]"
+            )
         if kind not in ("int", "bool", "float"):
-            slot = self._free_slot(name)
+            slot = self.free_slot(name)
             graph.add_input(slot, Pending(kind))
             return Ref(slot)
         variable = RealVar(name) if kind == "float" else Var(name, boolean=kind == "bool")
         graph.declare(variable, Range(0, 1) if kind == "bool" else Range(*declared))
-        return self.ref_of(
-            variable >= 1 if isinstance(variable, Var) and variable.boolean else variable
-        )
+        return self.ref_of(formula_of(variable))
 
     def ref_of(self, formula: Any) -> Ref:
         """Make a formula over this engine's variables a value that operations can read."""
-        key = (type(formula), formula)
-        if self._slots_of.get(key) not in self.graph.inputs:
-            self._slots_of[key] = self._free_slot(f"<{text(formula)}>")
-            self.graph.add_input(self._slots_of[key], formula)
+        graph, key = self.graph, (type(formula), formula)
+        if self._slots_of.get(key) not in graph.inputs:
+            slot = self._slots_of[key] = self.free_slot(f"<{text(formula)}>")
+            graph.inputs[slot] = graph.values[slot] = formula
         return Ref(self._slots_of[key])
 
-    def _free_slot(self, name: str) -> str:
+    def symbol_for(self, formula: Any) -> Any:
+        """The symbol for a formula, or the list for a tuple of them."""
+        if isinstance(formula, tuple):
+            return as_symbol([self.symbol_for(item) for item in formula])
+        return self.wrap(self.ref_of(formula))
+
+    def free_slot(self, name: str) -> str:
         while name in self.graph.values:
             name += "'"
         return name
@@ -78,96 +106,172 @@ class Workspace:
                 if not create:
                     raise ShapeError(f"no dim is named {name!r}{suggestions(name, variables)}")
                 self.graph.declare(Var(name))
-            variable = variables[name]
-            return variable >= 1 if isinstance(variable, Var) and variable.boolean else variable
+            return formula_of(variables[name])
 
         return parse(source, lookup, variables)
 
     # Values
 
     def formula(self, ref: Ref) -> Any:
-        return part_of(self.graph.values[ref.name], ref.path)
+        value = self.graph.values[ref.name]
+        return part_of(value, ref.path) if ref.path else value
 
     def settled(self, ref: Ref) -> Any:
         value = self.formula(ref)
         if ref.path and self.graph.outputs is not None:  # A finished model: one size, one spelling.
             return self.state.settled.value(value)
-        return map_formulas(value, lambda v: self.facts.simplify(v) if isinstance(v, Expr) else v)
+        return map_formulas(value, self.facts.simplify)
 
     def read(self, ref: Ref) -> Any:
+        undefined = self._undefined.get(ref.name)
+        if undefined is not None and evaluate(undefined, self.state.known(ref)):
+            raise DivisionError(f"{text(undefined)}, so {self._shown(ref)} divides by zero")
         return self.state.read(ref)
 
+    def _shown(self, ref: Ref) -> str:
+        formula = self.formula(ref)
+        return text(formula) if isinstance(formula, Expr) else ref.name
+
     def assign(self, values: Iterable[tuple[Ref, Any]]) -> None:
-        changes = Binding()
+        graph, changes = self.graph, Binding()
         for ref, data in values:
-            formula = self.formula(ref)
-            table: dict[Any, Any] = changes.scalars
-            if isinstance(formula, Pending) and ref.name in self.graph.inputs:
-                table, target = (changes.shapes if ref.path else changes.contents), ref.name
+            table: dict[Any, Any]
+            if ref.path == ("shape",) and isinstance(graph.values[ref.name], TensorType):
+                table, target = changes.shapes, ref.name
+                data = Binding.read({target: data}, {}, graph.values, {}).shapes[target]
+            elif isinstance(graph.inputs.get(ref.name), Pending):
+                table, target = changes.contents, ref.name
             else:
-                target = _variable_behind(formula, self.wrap(ref))
+                table, target = changes.scalars, self.variable_at(ref)
                 data = number_for(target, data)
-            if table.setdefault(target, data) != data:
+            if target in table and table[target] != data:
                 raise ShapeError(f"{target} cannot be both {table[target]} and {data}")
+            table[target] = data
         self.state.update(changes)
+
+    def variable_at(self, ref: Ref) -> Any:
+        formula = self.formula(ref)
+        variables = sorted(getattr(formula, "variables", ()), key=str)
+        if len(variables) == 1 and formula is formula_of(variables[0]):
+            index = self.graph.producer(ref.name)
+            on_symbols = index is not None and is_on_symbols(self.graph.steps[index][0])
+            if not (on_symbols and variables[0].role == "unknown"):
+                return variables[0]
+        sources = ", ".join(v.name for v in variables if v.role != "unknown") or "its inputs"
+        raise ShapeError(f"{self.wrap(ref)} is computed, not a variable; update {sources} instead")
 
     def wrap(self, ref: Ref) -> Any:
         value = self.formula(ref)
-        if isinstance(value, TensorType) and not ref.path:
-            if ref.name not in self._tensors:
-                self._tensors[ref.name] = Tensor._at(self, ref)
-            return self._tensors[ref.name]
-        return (
-            value if value is None or isinstance(value, Composite) else symbol_at(self, ref, value)
-        )
+        if isinstance(value, TensorType | SparseType) and not ref.path:
+            handle = self._handles.get(ref.name)
+            if handle is None or handle._ref != ref:  # `x += y` moves a handle on.
+                cls = Tensor if isinstance(value, TensorType) else SparseTensor.of_layout(value)
+                handle = self._handles[ref.name] = cls._at(self, ref)
+            return handle
+        if value is None or isinstance(value, Composite | TensorType):
+            return value
+        return symbol_at(self, ref, value)
 
-    # Operations
+    # Building operations
 
-    def call(self, rule: str, *args: Any, **kwargs: Any) -> Any:
+    def call(self, rule: str, /, *args: Any, **kwargs: Any) -> Any:
         found = self.rules.find(rule)
         if found is None:
-            names = [known.name for known in self.rules if "::" not in known.name]
-            raise ShapeError(f"no rule is named {rule!r}{suggestions(rule, names)}")
-        host_of((args, *kwargs.values()), self)
-        inputs: dict[str, int] = {}
+            raise ShapeError(self.rules.missing(rule))
+        return self._call(found, args, kwargs)
 
-        def to_slot(leaf: Any) -> Any:
-            if not isinstance(leaf, Operand):
-                if SCALAR in found.tags and isinstance(leaf, np.generic):
-                    return leaf.item()
-                return TensorType.of(leaf) if isinstance(leaf, np.ndarray) else leaf
-            if leaf._host is not None:
-                return Slot(inputs.setdefault(leaf._ref.name, len(inputs)), leaf._ref.path)
-            assert isinstance(leaf, Symbol)
-            parts = leaf._parts()
-            return leaf._formula() if parts is None else tuple(map(to_slot, parts))
+    def compute(self, name: str, operands: Sequence[Any]) -> Any:
+        """As `call`. Arithmetic on numbers takes a short cut, as it is most of what symbols do."""
+        rule, function = RULES[ON_SYMBOLS + name], _PURE.get(name)
+        slots: dict[str, int] = {}
+        args = tuple([self._argument(operand, slots, True) for operand in operands])
+        inputs = list(slots)
+        key = (rule.name, repr(args), *inputs)
+        if (known := self._recall(key)) is not None:
+            return self._wrap_all(known)
+        graph, kernel = self.graph, RuleKernel(rule, args, {})
+        formulas = [
+            self.formula(Ref(inputs[x.index], x.path)) if type(x) is Slot else x for x in args
+        ]
+        divisor = divisor_in(name, formulas)
+        if function is None or Pending in map(type, formulas):
+            outputs = graph.apply(kernel, inputs)
+        else:
+            result, label = function(*formulas), graph.unused_name(name, numbered=True)
+            outputs = [label]
+            graph.values[label] = result
+            graph.steps.append((kernel, inputs, outputs, label))
+            graph.calls.append(Call((result,)))
+        self._shared[key] = outputs
+        if self._undefined or isinstance(divisor, Expr):
+            self._track_division(name, operands, divisor, outputs[0])
+        return self._wrap_all(outputs)
 
-        kernel = RuleKernel(found, *map_arguments((args, kwargs), to_slot))
-        if SCALAR not in found.tags:
-            return self._outputs(self.graph.apply(kernel, list(inputs)))
-        key = (rule, repr(kernel.args), *inputs)
-        if key not in self._shared or self._shared[key][0] not in self.graph.values:
-            self._shared[key] = self.graph.apply(kernel, list(inputs))
-        return self._outputs(self._shared[key])
+    def _track_division(self, name: str, operands: Sequence[Any], divisor: Any, made: str) -> None:
+        parts = [self.undefined_when(operand) for operand in operands]
+        if name == "select":
+            parts[1:] = [choose(operands[0]._formula(), *parts[1:])]
+        if isinstance(divisor, Expr):
+            parts.append(OPERATORS["eq"](divisor, 0))
+        undefined = any_of(parts)
+        if isinstance(undefined, Cond) and self.facts.ranges.decide(undefined) is not False:
+            self._undefined[made] = undefined
 
-    def _outputs(self, names: list[str]) -> Any:
-        outputs = tuple([self.wrap(Ref(name)) for name in names])
-        return outputs[0] if len(outputs) == 1 else outputs
+    def undefined_when(self, operand: Any) -> Truth:
+        """The condition under which any symbol in this divides by zero."""
+        slots: dict[str, int] = {}
+        self._argument(operand, slots, True)
+        return any_of(self._undefined.get(name, False) for name in slots)
 
-    def repeat(self, index: int, inputs: Iterable[Any]) -> Any:
-        def name_of(operand: Any) -> str:
-            if operand is None:
-                return ""
-            if isinstance(operand, Operand) and operand._host and not operand._ref.path:
-                return operand._ref.name
-            name: str = self.call("identity", operand)._ref.name
-            return name
+    def require_defined(self, undefined: Truth) -> None:
+        if self.facts.prove(undefined) is not False:
+            self.graph.apply(
+                RuleKernel(RULES[ON_SYMBOLS + "divisor"], (Slot(0),), {}),
+                [self.ref_of(undefined).name],
+            )
 
-        operands = list(inputs)
-        host_of(operands, self)
-        return self._outputs(
-            self.graph.apply(self.graph.steps[index][0], [*map(name_of, operands)])
-        )
+    def _call(self, rule: Rule, args: Any, kwargs: dict[str, Any]) -> Any:
+        slots: dict[str, int] = {}
+        shared = SCALAR in rule.tags
+        kernel = RuleKernel(rule, *self._argument((args, kwargs), slots, shared))
+        inputs = list(slots)
+        key = (rule, repr((kernel.args, kernel.kwargs)), *inputs) if shared else None
+        outputs = self._recall(key)
+        if outputs is None:
+            with self.graph.atomic():
+                for name in self._undefined.keys() & slots if self._undefined else ():
+                    self.require_defined(self._undefined[name])
+                outputs = self.graph.apply(kernel, inputs)
+            if shared:
+                self._shared[key] = outputs
+        return self._wrap_all(outputs)
+
+    def _recall(self, key: Any) -> list[str] | None:
+        outputs = self._shared.get(key)
+        return outputs if outputs and outputs[0] in self.graph.values else None  # not undone
+
+    def _argument(self, argument: Any, slots: dict[str, int], scalar: bool) -> Any:
+        """With a `Slot` for each operand, whose name is added to `slots`."""
+        if isinstance(argument, Operand):
+            if argument._host is self:
+                name, path = argument._ref
+                return Slot(slots.setdefault(name, len(slots)), path)
+            host_of((argument,), self)
+            assert isinstance(argument, Symbol)
+            parts = argument._parts()
+            return argument._formula() if parts is None else self._argument(parts, slots, scalar)
+        if type(argument) in (tuple, list, slice, dict):
+            return map_arguments(argument, lambda leaf: self._argument(leaf, slots, scalar))
+        if scalar and isinstance(argument, np.generic):
+            return argument.item()
+        return TensorType.of(argument) if isinstance(argument, np.ndarray) else argument
+
+    def _wrap_all(self, names: list[str]) -> Any:
+        if len(names) == 1:
+            return self.wrap(Ref(names[0]))
+        return tuple([self.wrap(Ref(name)) for name in names])
+
+    # Looking at operations
 
     def operation(self, ref: Ref) -> Operation | None:
         index = self.graph.producer(ref.name)
@@ -178,18 +282,51 @@ class Workspace:
             self._operations[index] = Operation(self, index)
         return self._operations[index]
 
-    def describe(self, index: int) -> tuple[str, str, Mapping[str, Any], list[Ref], list[Ref]]:
-        kernel, inputs, outputs, label = self.graph.steps[index]
-        attrs = {**kernel.attrs, **self.graph.calls[index].attrs}
-        label = label or next(iter(outputs), "")
-        return kernel.name, label, attrs, [*map(Ref, inputs)], [*map(Ref, outputs)]
+    def title(self, index: int) -> tuple[str, str]:
+        kernel, _, outputs, label = self.graph.steps[index]
+        return kernel.name, label or next(iter(outputs), "")
+
+    def attributes(self, index: int) -> dict[str, Any]:
+        return {**self.graph.steps[index][0].attrs, **self.graph.calls[index].attrs}
+
+    def inputs(self, index: int) -> tuple[Any, ...]:
+        kernel, names, _, _ = self.graph.steps[index]
+        if not isinstance(kernel, RuleKernel):
+            return tuple(self.wrap(Ref(name)) for name in names)
+        return tuple(
+            self.wrap(Ref(names[leaf.index], leaf.path)) if type(leaf) is Slot else as_symbol(leaf)
+            for leaf in kernel.inputs_in((kernel.args, kernel.kwargs))
+        )
+
+    def outputs(self, index: int) -> tuple[Any, ...]:
+        return tuple(self.wrap(Ref(name)) for name in self.graph.steps[index][2])
+
+    def repeat(self, index: int, inputs: Sequence[Any]) -> Any:
+        kernel = self.graph.steps[index][0]
+        if isinstance(kernel, RuleKernel):
+            given = iter(inputs)
+            args, kwargs = map_arguments(
+                (kernel.args, kernel.kwargs), lambda x: next(given) if kernel.is_input(x) else x
+            )
+            if is_on_symbols(kernel):
+                return self.compute(kernel.name, args)
+            return self._call(kernel.rule, args, kwargs)
+        with self.graph.atomic():
+            names = ["" if x is None else self._name_of(x) for x in inputs]
+            return self._wrap_all(self.graph.apply(kernel, names))
+
+    def _name_of(self, operand: Any) -> str:
+        host_of((operand,), self)
+        if not (isinstance(operand, Operand) and operand._host and not operand._ref.path):
+            operand = self._call(RULES[ON_SYMBOLS + "identity"], (operand,), {})
+        name: str = operand._ref.name
+        return name
 
 
-def _variable_behind(formula: Any, symbol: Symbol) -> Any:
-    if isinstance(formula, Var | RealVar):
-        return formula
-    variables = sorted(getattr(formula, "variables", ()), key=str)
-    if isinstance(formula, Cond) and variables[0].boolean and formula is (variables[0] >= 1):
-        return variables[0]
-    sources = ", ".join(map(str, variables)) or "its inputs"
-    raise ShapeError(f"{symbol} is computed, not a variable; update {sources} instead")
+def formula_of(variable: Any) -> Any:
+    """A bool is carried as an integer that is 0 or 1."""
+    return variable >= 1 if isinstance(variable, Var) and variable.boolean else variable
+
+
+def is_on_symbols(kernel: Any) -> bool:
+    return isinstance(kernel, RuleKernel) and kernel.rule.name.startswith(ON_SYMBOLS)

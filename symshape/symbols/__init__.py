@@ -1,15 +1,16 @@
 """The `Symbol` hierarchy and `Operation`: handles on the values in an engine's graph."""
 
+from symshape.symbols.arithmetic import equal, maximum, minimum, negate, select
 from symshape.symbols.base import Symbol
 from symshape.symbols.dynamic import DynamicSymbol
 from symshape.symbols.host import ANY, Host, Operand, Pending, Ref
 from symshape.symbols.lists import ListSymbol
-from symshape.symbols.numeric import FloatSymbol, IntSymbol, maximum, minimum
+from symshape.symbols.numeric import FloatSymbol, IntSymbol
 from symshape.symbols.operation import Operation
 from symshape.symbols.scalars import BoolSymbol, ScalarSymbol, StrSymbol
 
 __all__ = [
     "ANY", "BoolSymbol", "DynamicSymbol", "FloatSymbol", "Host", "IntSymbol", "ListSymbol",
-    "Operand", "Operation", "Pending", "Ref", "ScalarSymbol", "StrSymbol", "Symbol", "maximum",
-    "minimum",
+    "Operand", "Operation", "Pending", "Ref", "ScalarSymbol", "StrSymbol", "Symbol", "equal",
+    "maximum", "minimum", "negate", "select",
 ]  # fmt: skip

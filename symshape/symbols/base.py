@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Expr, ShapeError, UndecidedError, text
+from symshape.algebra import Cond, Expr, Int, Real, ShapeError, UndecidedError, text
 from symshape.symbols.host import ANY, Host, Kind, Operand, Pending, Ref, host_for, host_of
 
 S = TypeVar("S", bound="Symbol")
@@ -64,10 +64,17 @@ class Symbol(Operand):
     def _read(self) -> Any:
         return self._host.read(self._ref) if self._host else self._constant
 
+    def _peek(self) -> Any:
+        """As `_read`, but a value that the last update makes illegal counts as unknown."""
+        try:
+            return self._read()
+        except ShapeError:
+            return ANY
+
     @property
     def has_data(self) -> bool:
         """Whether the value is known now."""
-        return self._read() is not ANY
+        return self._peek() is not ANY
 
     @property
     def can_update(self) -> bool:
@@ -90,14 +97,21 @@ class Symbol(Operand):
 
     def update(self, value: Any) -> None:
         """Give a variable a value: Python or NumPy data, or another symbol's current value."""
-        if value is None or value is self:
-            return
-        assignments = list(self._assignments(self._accept(value)))
+        assignments = list(self._assignments(value))
         host = host_of([symbol for symbol, _ in assignments])
         if host is not None:
+            host_of((value,), host)
             host.assign([(symbol._ref, data) for symbol, data in assignments])
 
-    def _assignments(self, data: Any) -> Iterator[tuple[Symbol, Any]]:
+    def _ignores(self, value: Any) -> bool:
+        if isinstance(value, Symbol) and self._host:
+            return (value._host, value._ref) == (self._host, self._ref)
+        return value is None or value is ANY or value is self
+
+    def _assignments(self, value: Any) -> Iterator[tuple[Symbol, Any]]:
+        if self._ignores(value):
+            return
+        data = self._accept(value)
         if not isinstance(self._formula(), Expr | Pending):
             raise ShapeError(f"{self!r} is a constant and cannot be updated; use a variable")
         yield self, data
@@ -132,6 +146,13 @@ class Symbol(Operand):
             raise TypeError(f"{self!r} is no {cls.__name__}")
         return symbol
 
+    def __hash__(self) -> int:
+        return hash((id(self._host), self._ref) if self._host else self._constant)
+
+    def __ne__(self, other: object) -> Any:
+        equal: Any = self.__eq__(other)
+        return equal if equal is NotImplemented else ~equal
+
     def __str__(self) -> str:
         value = self._settled()
         if isinstance(value, Pending):
@@ -143,12 +164,19 @@ class Symbol(Operand):
 
     def __repr__(self) -> str:
         if not self.can_update:
-            return f"{type(self).__name__}({self._read()!r})"
+            return f"{type(self).__name__}({self._settled()!r})"
         try:
-            now = [f"now {self._read()!r}"] if self.has_data else []
-        except ShapeError:
-            now = ["the last update breaks a newer constraint"]
+            value = self._read()
+            now = [f"now {value!r}"] if _knows_any(value) else []
+        except ShapeError as error:
+            now = [f"no value: {str(error).splitlines()[0]}"]
         return f"{type(self).__name__}({', '.join([str(self), *self._facts(), *now])})"
+
+
+_KINDS: dict[type, Kind] = {
+    bool: "bool", int: "int", float: "float", str: "str", tuple: "list",
+    Int: "int", Cond: "bool", Real: "float",
+}  # fmt: skip
 
 
 def kind_of(value: Any) -> Kind:
@@ -156,15 +184,14 @@ def kind_of(value: Any) -> Kind:
     if isinstance(value, Pending):
         return value.kind
     for cls in type(value).__mro__:
-        if cls.__name__ in _KINDS:
-            return _KINDS[cls.__name__]
+        if cls in _KINDS:
+            return _KINDS[cls]
     raise TypeError(f"a symbol holds an int, bool, float, str or a list of them, not {value!r}")
 
 
-_KINDS: dict[str, Kind] = {
-    "int": "int", "Int": "int", "bool": "bool", "Cond": "bool", "float": "float", "Real": "float",
-    "str": "str", "tuple": "list",
-}  # fmt: skip
+def is_data(value: Any) -> bool:
+    """Whether it can be compared with a symbol."""
+    return isinstance(value, Symbol | int | float | str | tuple | list | np.generic)
 
 
 def symbol_at(host: Host, ref: Ref, value: Any) -> Symbol:
@@ -180,6 +207,8 @@ def plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple | range):
         return tuple(map(plain, value))
+    if isinstance(value, Expr):
+        raise TypeError(f"{value} is a rule's formula; inside a rule, compute without symbols")
     kind_of(value)
     return value
 
@@ -196,6 +225,12 @@ def as_symbol(value: Any) -> Symbol:
 
 def is_complete(value: Any) -> bool:
     return all(map(is_complete, value)) if isinstance(value, tuple) else value is not ANY
+
+
+def _knows_any(value: Any) -> bool:
+    if isinstance(value, tuple) and value:
+        return any(map(_knows_any, value))
+    return value is not ANY
 
 
 def _convert(value: Any, dtype: DTypeLike | None) -> Any:

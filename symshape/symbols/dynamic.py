@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from symshape.symbols.base import Symbol, as_symbol
+from symshape.symbols.arithmetic import Arithmetic, apply
+from symshape.symbols.base import Symbol, as_symbol, is_data
 
 
-class DynamicSymbol(Symbol):
+class DynamicSymbol(Arithmetic, Symbol):
     """A variable that has no kind until it is updated, and may change kind at each update.
 
-    `is_`, `as_`, `equals` and printing see through it to the value that it holds now.
+    `is_`, `as_`, `equals` and printing see through it to the value that it holds now. Arithmetic
+    on it gives another one, which follows updates.
     """
 
     __slots__ = ()
     _kind = "any"
+    __hash__ = Symbol.__hash__
 
     def __init__(self, value: Any = None, *, name: str | None = None, engine: Any = None) -> None:
         data = None if value is None else self._accept(value)
@@ -23,6 +26,9 @@ class DynamicSymbol(Symbol):
 
     def _transparent(self) -> Symbol:
         return as_symbol(self.value) if self.has_data else self
+
+    def __eq__(self, other: object) -> Any:
+        return apply("same_data", self, other) if is_data(other) else NotImplemented
 
     def __str__(self) -> str:
         return str(self._transparent()) if self.has_data else super().__str__()

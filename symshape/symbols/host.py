@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from attrs import frozen
@@ -67,12 +67,21 @@ class Host(Protocol):
     def call(self, rule: str, *args: Any, **kwargs: Any) -> Any:
         """Build an operation, and give its outputs as symbols or tensors."""
 
+    def compute(self, name: str, operands: Sequence[Any]) -> Any:
+        """Build an operation on symbols, or find the equal one that was built before."""
+
     def operation(self, ref: Ref) -> Operation | None: ...
 
-    def describe(self, index: int) -> tuple[str, str, Mapping[str, Any], list[Ref], list[Ref]]:
-        """A step's name, label, attributes, inputs and outputs."""
+    def title(self, index: int) -> tuple[str, str]:
+        """A step's operator and label."""
 
-    def repeat(self, index: int, inputs: Iterable[Any]) -> Any:
+    def attributes(self, index: int) -> dict[str, Any]: ...
+
+    def inputs(self, index: int) -> tuple[Any, ...]: ...
+
+    def outputs(self, index: int) -> tuple[Any, ...]: ...
+
+    def repeat(self, index: int, inputs: Sequence[Any]) -> Any:
         """Apply a step's operator to other inputs."""
 
 
@@ -104,8 +113,9 @@ def host_of(values: Iterable[Any], found: Host | None = None) -> Host | None:
                 found = value._host
             else:
                 raise ShapeError(
-                    f"{value} belongs to another engine; make all the symbols of one "
-                    "computation with the same SymbolEngine"
+                    f"{value} belongs to another engine; make all the symbols of one computation "
+                    "with the same SymbolEngine (engine.dim, engine.tensor or engine=), "
+                    "or pass its .value"
                 )
         elif isinstance(value, tuple | list):
             found = host_of(value, found)

@@ -7,8 +7,12 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+import numpy as np
+
 from symshape.algebra import Expr, ShapeError, UndecidedError
+from symshape.symbols.arithmetic import apply, is_number
 from symshape.symbols.base import Symbol, as_symbol, is_complete
+from symshape.symbols.dynamic import DynamicSymbol
 from symshape.symbols.host import ANY, Host, Pending, Ref, host_of
 from symshape.symbols.scalars import BoolSymbol
 
@@ -26,7 +30,7 @@ class ListSymbol(Symbol):
         if items is None:
             super().__init__(name=name, engine=engine)
             self._items = None
-        elif isinstance(items, str):
+        elif isinstance(items, str) or not isinstance(items, Iterable):
             raise TypeError(f"ListSymbol takes a sequence of symbols or values, not {items!r}")
         else:
             self._host, self._ref, self._items = None, Ref(""), tuple(map(as_symbol, items))
@@ -62,14 +66,19 @@ class ListSymbol(Symbol):
         return super()._read()
 
     @property
+    def has_data(self) -> bool:
+        """Whether the length is known now. `all_have_data` asks for the items too."""
+        return self._items is not None or super().has_data
+
+    @property
     def is_dyn_len(self) -> bool:
         """Whether an update can change the length."""
         return self._items is None
 
     @property
     def all_have_data(self) -> bool:
-        """Whether every item is known now, at any depth. `has_data` asks only for the length."""
-        return is_complete(self._read())
+        """Whether every item is known now, at any depth."""
+        return is_complete(self._peek())
 
     @property
     def can_update(self) -> bool:
@@ -79,22 +88,28 @@ class ListSymbol(Symbol):
     @property
     def length(self) -> Any:
         """The length as an `IntSymbol`, which follows updates."""
-        if self._items is None and self._host:
-            return self._host.call("length", self)
-        return as_symbol(len(self))
+        return apply("length", self) if self._items is None else as_symbol(len(self))
 
-    def _assignments(self, data: Any) -> Iterator[tuple[Symbol, Any]]:
-        if self._items is None:
-            yield self, data
+    def _assignments(self, value: Any) -> Iterator[tuple[Symbol, Any]]:
+        if self._ignores(value):
             return
-        if len(data) != len(self._items):
-            raise ShapeError(f"{self} has {len(self._items)} items, but was given {list(data)}")
-        for item, value in zip(self._items, data, strict=True):
-            accepted = item._accept(value)
+        if self._items is None:
+            yield self, self._accept(value)
+            return
+        if self._is_declared_shape() and _is_plain_shape(value):
+            yield self, self._accept(value)  # The engine solves for the dims of `2*n + 1`.
+            return
+        given = value if isinstance(value, ListSymbol | list | tuple) else self._accept(value)
+        if len(given) != len(self._items):
+            raise ShapeError(f"{self} has {len(self._items)} items, but was given {len(given)}")
+        for item, new in zip(self._items, given, strict=True):
             if isinstance(item._formula(), Expr | Pending | tuple):
-                yield from item._assignments(accepted)
-            elif accepted != item._formula():
-                raise ShapeError(f"{self} holds the constant {item}, but was given {value!r}")
+                yield from item._assignments(new)
+            elif not item._ignores(new) and item._accept(new) != item._formula():
+                raise ShapeError(f"{self} holds the constant {item}, but was given {new!r}")
+
+    def _is_declared_shape(self) -> bool:
+        return self._ref.path == ("shape",) and self.operation is None
 
     def _equals(self, other: Symbol) -> bool:
         if not isinstance(other, ListSymbol) or self._items is None or other._items is None:
@@ -107,14 +122,12 @@ class ListSymbol(Symbol):
         theirs = as_symbol(other).as_(ListSymbol)
         host = host_of((self, theirs))
         if host and (self._items is None or theirs._items is None):
-            return host.call("same_data", self, theirs)
+            return apply("same_data", self, theirs)
         if len(self) != len(theirs):
             return BoolSymbol(False)
-        return functools.reduce(operator.and_, map(operator.eq, self, theirs), BoolSymbol(True))
-
-    def __ne__(self, other: object) -> Any:
-        equal = self.__eq__(other)
-        return equal if equal is NotImplemented else ~equal
+        # Items of unlike kinds compare as Python's False.
+        pairs = map(as_symbol, map(operator.eq, self, theirs))
+        return functools.reduce(operator.and_, pairs, BoolSymbol(True))
 
     def __hash__(self) -> int:
         return hash((id(self._host), self._ref) if self._items is None else self._items)
@@ -133,15 +146,16 @@ class ListSymbol(Symbol):
         return iter(self._items)
 
     def __getitem__(self, index: Any) -> Any:
-        host = host_of((self, index))
-        if self._items is not None:
+        parts = (index.start, index.stop, index.step) if isinstance(index, slice) else (index,)
+        if index is None or not all(x is None or is_number(x, ("int", "any")) for x in parts):
+            raise TypeError(f"a list's index is an integer or a slice of integers, not {index!r}")
+        if self._items is not None and not any(isinstance(x, DynamicSymbol) for x in parts):
             try:
                 found = self._items[index]
                 return ListSymbol(found) if isinstance(index, slice) else found
             except UndecidedError:
                 pass  # a symbolic index
-        assert host is not None
-        return host.call("item", self, index)
+        return apply("item", self, index)
 
     def __add__(self, other: Any) -> ListSymbol:
         if not isinstance(other, ListSymbol | tuple | list):
@@ -149,7 +163,7 @@ class ListSymbol(Symbol):
         theirs = as_symbol(other).as_(ListSymbol)
         host = host_of((self, theirs))
         if host and (self._items is None or theirs._items is None):
-            joined: ListSymbol = host.call("join", self, theirs)
+            joined: ListSymbol = apply("join", self, theirs)
             return joined
         return ListSymbol([*self, *theirs])
 
@@ -162,8 +176,22 @@ class ListSymbol(Symbol):
     def __repr__(self) -> str:
         return super().__repr__() if self.can_update else f"ListSymbol({self})"
 
+    def to_sympy(self) -> Any:
+        """The items as a SymPy `Tuple`."""
+        import sympy
+
+        if self._items is None:
+            raise TypeError(f"SymPy has no counterpart of {self}, a list of dynamic length")
+        return sympy.Tuple(*(item.to_sympy() for item in self))
+
     def _repr_latex_(self) -> str | None:
         parts = [getattr(item, "_repr_latex_", lambda: None)() for item in self._items or ()]
         if self._items is None or None in parts:
             return None
         return r"$\left[" + r",\; ".join(part.strip("$") for part in parts) + r"\right]$"
+
+
+def _is_plain_shape(value: Any) -> bool:
+    if not isinstance(value, tuple | list | np.ndarray):
+        return False
+    return all(isinstance(size, int | np.integer) for size in value)

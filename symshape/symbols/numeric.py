@@ -2,44 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from symshape.algebra import Facts, ShapeError
+from symshape.symbols.arithmetic import Arithmetic, apply, binary
 from symshape.symbols.host import host_for
-from symshape.symbols.scalars import ScalarSymbol, apply, binary
+from symshape.symbols.scalars import ScalarSymbol
 
 
-class _NumberSymbol(ScalarSymbol):
+class _NumberSymbol(Arithmetic, ScalarSymbol):
     __slots__ = ()
-
-    __add__, __radd__ = binary("add"), binary("add", reflected=True)
-    __sub__, __rsub__ = binary("sub"), binary("sub", reflected=True)
-    __mul__, __rmul__ = binary("mul"), binary("mul", reflected=True)
-    __pow__, __rpow__ = binary("pow"), binary("pow", reflected=True)
-    __truediv__, __rtruediv__ = binary("truediv"), binary("truediv", reflected=True)
-    __lt__, __le__, __gt__, __ge__ = binary("lt"), binary("le"), binary("gt"), binary("ge")
-
-    def __neg__(self) -> Any:
-        return apply("neg", self)
-
-    def __pos__(self) -> Any:
-        return self
-
-    def __abs__(self) -> Any:
-        return apply("abs", self)
-
-    def __floor__(self) -> Any:
-        return apply("floor", self)
-
-    def __ceil__(self) -> Any:
-        return apply("ceil", self)
-
-    def __trunc__(self) -> Any:
-        return apply("trunc", self)
-
-    def __round__(self) -> Any:
-        return apply("round", self)
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -69,8 +41,10 @@ class IntSymbol(_NumberSymbol):
         engine: Any = None,
     ) -> None:
         """A constant, or a variable with `min <= it <= max` and `it % divisor == remainder`."""
-        low, high = (None if bound is None else self._accept(bound) for bound in (min, max))
-        divisor, remainder = self._accept(divisor), self._accept(remainder)
+        low, high = min, max
+        if not {type(low), type(high), type(divisor), type(remainder)} <= {int, type(None)}:
+            low, high = (None if bound is None else self._accept(bound) for bound in (low, high))
+            divisor, remainder = self._accept(divisor), self._accept(remainder)
         if not 0 <= remainder < divisor:
             raise ShapeError(f"need 0 <= remainder < divisor, not {remainder} and {divisor}")
         if value is None:
@@ -84,20 +58,18 @@ class IntSymbol(_NumberSymbol):
         if n % divisor != remainder:
             raise ShapeError(f"{n} % {divisor} is not {remainder}")
 
-    __floordiv__, __rfloordiv__ = binary("floordiv"), binary("floordiv", reflected=True)
-    __mod__, __rmod__ = binary("mod"), binary("mod", reflected=True)
+    __lshift__, __rlshift__ = binary("lshift", "int", "bool")
+    __rshift__, __rrshift__ = binary("rshift", "int", "bool")
+    __and__, __rand__ = binary("bitand", "int", "bool")
+    __or__, __ror__ = binary("bitor", "int", "bool")
+    __xor__, __rxor__ = binary("bitxor", "int", "bool")
 
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return other // self, other % self
-
-    def __lshift__(self, bits: int) -> Any:
-        return self * (1 << bits)
-
-    def __rshift__(self, bits: int) -> Any:
-        return self // (1 << bits)
+    def __round__(self, digits: int = 0) -> Any:
+        if digits >= 0:
+            return self
+        unit = 10**-digits
+        # A half rounds up only from an odd multiple.
+        return (self + unit // 2 - 1 + self // unit % 2) // unit * unit
 
     def __invert__(self) -> Any:
         return -1 - self
@@ -131,7 +103,9 @@ class IntSymbol(_NumberSymbol):
     def _facts(self) -> list[str]:
         facts = {"min": self.min, "max": self.max}
         if self.divisor > 1:
-            facts |= {"divisor": self.divisor, "remainder": self.remainder or math.inf}
+            facts["divisor"] = self.divisor
+            if self.remainder:
+                facts["remainder"] = self.remainder
         return [f"{name}={n}" for name, n in facts.items() if isinstance(n, int)]
 
 
@@ -145,13 +119,3 @@ class FloatSymbol(_NumberSymbol):
         """The nearest float32, as a cast would give."""
         rounded: FloatSymbol = apply("float32", self)
         return rounded
-
-
-def minimum(first: Any, *others: Any) -> Any:
-    """The least of some symbols or numbers. Python's `min` would need to compare them now."""
-    return apply("min", first, *others)
-
-
-def maximum(first: Any, *others: Any) -> Any:
-    """The greatest of some symbols or numbers."""
-    return apply("max", first, *others)

@@ -2,60 +2,33 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from symshape.algebra import UndecidedError
+from symshape.algebra import UndecidedError, latex, to_sympy
 from symshape.algebra.scalars import OPERATORS
-from symshape.algebra.sympy_bridge import latex, to_sympy
+from symshape.symbols.arithmetic import apply, apply_ufunc, binary, is_number
 from symshape.symbols.base import Symbol, as_symbol
-from symshape.symbols.host import Pending, host_of
+from symshape.symbols.host import host_of
 
-
-def apply(operator: str, *operands: Any) -> Any:
-    """Build a scalar operation. On constants alone it needs no engine."""
-    host = host_of(operands)
-    if host is not None:
-        return host.call(operator, *operands)
-    return as_symbol(OPERATORS[operator](*(as_symbol(x)._formula() for x in operands)))
-
-
-def binary(operator: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def method(self: Any, other: Any) -> Any:
-        if not _is_number(other):
-            return NotImplemented
-        return apply(operator, other, self) if reflected else apply(operator, self, other)
-
-    return method
-
-
-def _is_number(value: Any) -> bool:
-    if isinstance(value, Symbol):
-        return value._kind in ("int", "float", "bool")
-    return isinstance(value, numbers.Real | np.bool_)
+_NUMBERS = ("int", "float", "bool")
 
 
 class ScalarSymbol(Symbol):
     """A symbol that holds one integer, bool, float or string."""
 
     __slots__ = ()
-    __array_priority__ = 1  # NumPy scalars defer to our operators
+    __hash__ = Symbol.__hash__
 
-    def __hash__(self) -> int:
-        return hash((id(self._host), self._ref) if self._host else self._constant)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return apply_ufunc(ufunc, method, inputs, keywords)
 
     def __eq__(self, other: object) -> Any:
-        return apply("eq", self, other) if _is_number(other) else NotImplemented
-
-    def __ne__(self, other: object) -> Any:
-        equal = self.__eq__(other)
-        return equal if equal is NotImplemented else ~equal
+        return apply("eq", self, other) if is_number(other, _NUMBERS) else NotImplemented
 
     def _equals(self, other: Symbol) -> bool:
-        if not (_is_number(self) and _is_number(other)):
+        if not (is_number(self, _NUMBERS) and is_number(other, _NUMBERS)):
             return super()._equals(other)
         if (self._kind == "bool") != (other._kind == "bool"):
             return False
@@ -69,17 +42,19 @@ class ScalarSymbol(Symbol):
         """The value if it is the same after every update."""
         if self.can_update:
             raise UndecidedError(
-                f"{self} is not a constant; compute with the symbol itself, "
-                "or read its .value after an update"
+                f"{self} is not a constant, so it cannot stand where Python needs a number, as in "
+                "range(); compute with the symbol itself, or read its .value after an update"
             )
         return self._settled()
 
     def to_sympy(self) -> Any:
-        """The formula as a SymPy expression."""
+        """The formula as a SymPy expression. `from_sympy` is the way back."""
+        if not is_number(self):
+            raise TypeError(f"SymPy has no counterpart of {self!r}")
         return to_sympy(self._settled())
 
     def _repr_latex_(self) -> str | None:
-        return f"${latex(self._settled())}$" if _is_number(self) else None
+        return f"${latex(self._settled())}$" if is_number(self) else None
 
 
 class BoolSymbol(ScalarSymbol):
@@ -88,9 +63,9 @@ class BoolSymbol(ScalarSymbol):
     __slots__ = ()
     _kind = "bool"
 
-    __and__ = __rand__ = binary("and")
-    __or__ = __ror__ = binary("or")
-    __xor__ = __rxor__ = binary("xor")
+    __and__, __rand__ = binary("and", "bool")
+    __or__, __ror__ = binary("or", "bool")
+    __xor__, __rxor__ = binary("xor", "bool")
 
     def __invert__(self) -> BoolSymbol:
         negation: BoolSymbol = apply("not", self)
@@ -100,7 +75,7 @@ class BoolSymbol(ScalarSymbol):
         """The symbol for `then if self else otherwise`."""
         if self._host is None:
             return as_symbol(then if self._constant else otherwise)
-        return apply("select", self, then, otherwise)
+        return apply("select", self, as_symbol(then), as_symbol(otherwise))
 
     def __bool__(self) -> bool:
         verdict = self._host.facts.prove(self._formula()) if self._host else self._constant
@@ -123,17 +98,16 @@ class StrSymbol(ScalarSymbol):
         if not isinstance(other, str | StrSymbol):
             return NotImplemented
         host = host_of((self, other))
-        return host.call("same_data", self, other) if host else BoolSymbol(self.equals(other))
+        return apply("same_data", self, other) if host else BoolSymbol(self.equals(other))
 
     def __add__(self, other: str | StrSymbol) -> StrSymbol:
         if not isinstance(other, str | StrSymbol):
             return NotImplemented
         host = host_of((self, other))
-        return host.call("join", self, other) if host else StrSymbol(f"{self}{other}")
+        return apply("join", self, other) if host else StrSymbol(f"{self}{other}")
 
     def __radd__(self, other: str) -> StrSymbol:
-        return StrSymbol(other) + self
+        return StrSymbol(other) + self if isinstance(other, str) else NotImplemented
 
-    def __str__(self) -> str:
-        value = self._settled()
-        return super().__str__() if isinstance(value, Pending) else str(value)
+    def __bool__(self) -> bool:
+        return bool(self != "")

@@ -1,0 +1,69 @@
+"""`symshape repl`: Python's own console, with a model's dims and tensors at hand."""
+
+from __future__ import annotations
+
+import argparse
+import code
+import keyword
+import rlcompleter
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+import symshape
+from symshape.algebra import ShapeError
+from symshape.cli import models
+from symshape.cli.output import printable
+
+_SHOWN_NAMES = 12
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    models.add_model(parser, optional=True)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.model is None and (args.input or args.assume):
+        raise ShapeError("--input and --assume need a model")
+    engine = symshape.default_engine() if args.model is None else models.load(args)
+    names = _namespace(engine)
+    with suppress(ImportError):  # Windows has no readline.
+        import readline
+
+        readline.set_completer(rlcompleter.Completer(names).complete)
+        is_libedit = "libedit" in (readline.__doc__ or "")
+        readline.parse_and_bind("bind ^I rl_complete" if is_libedit else "tab: complete")
+    _Console(names).interact(_banner(engine, names), exitmsg="")
+
+
+class _Console(code.InteractiveConsole):
+    def showtraceback(self) -> None:
+        """Our own errors say all there is to say."""
+        error = sys.exception()
+        if not isinstance(error, ShapeError | symshape.UndecidedError):
+            super().showtraceback()
+            return
+        lines = f"{type(error).__name__}: {error}".split("\n")
+        self.write("\n".join(map(printable, lines)) + "\n")
+
+
+def _namespace(engine: symshape.SymbolEngine) -> dict[str, Any]:
+    """Dims, inputs and outputs go by their own names, where Python allows those."""
+    tensors = {tensor.name: tensor for tensor in (*engine.inputs, *engine.outputs)}
+    own = {
+        name: value
+        for name, value in (engine.dims | tensors | engine.dims).items()
+        if name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
+    }
+    tools = {"ss": symshape, "np": np, "engine": engine}
+    return tools | own | tools
+
+
+def _banner(engine: symshape.SymbolEngine, names: dict[str, Any]) -> str:
+    listed = ", ".join(list(names)[:_SHOWN_NAMES]) + ", ..." * (len(names) > _SHOWN_NAMES)
+    hint = 'b, s = ss.dims("batch seq"); ss.tensor("x", "batch, seq, 8")[:, ::2]'
+    if engine.outputs:
+        hint = "engine.outputs, engine.constraints, engine.why(engine.outputs[0])"
+    return printable(f"Defined: {listed}") + f"\nTry: {hint}\nTab completes; Ctrl-D leaves."

@@ -1,0 +1,196 @@
+"""Python's and NumPy's operators on symbols, and their like as functions."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symshape.algebra import Expr, LimitError, ShapeError
+from symshape.algebra.scalars import OPERATORS
+from symshape.symbols.base import Symbol, as_symbol
+from symshape.symbols.host import Operand, host_of
+
+MAX_BITS = 100_000  # of a power or a shift
+DIVISIONS = ("floordiv", "mod", "truediv")
+
+# The algebra has no general formula for these, so they are computed once their operands are known.
+ON_INTEGERS: dict[str, Callable[[int, int], Any]] = {
+    "pow": operator.pow,
+    "lshift": operator.lshift,
+    "rshift": operator.rshift,
+    "bitand": operator.and_,
+    "bitor": operator.or_,
+    "bitxor": operator.xor,
+}
+
+
+class DivisionError(ShapeError, ZeroDivisionError):
+    """A symbol is divided by zero."""
+
+
+def divisor_in(name: str, operands: Any) -> Any:
+    """What must not be zero for an operator to have a result, or 1. Raises if that is 0."""
+    if name in DIVISIONS:
+        divisor = operands[1]
+    elif name == "pow" and isinstance(operands[1], int | float) and operands[1] < 0:
+        divisor = operands[0]
+    else:
+        return 1
+    if divisor == 0:
+        raise DivisionError(f"{operands[0]} is divided by zero")
+    return divisor
+
+
+def on_constants(name: str, *operands: Any) -> Any:
+    divisor_in(name, operands)
+    if name not in ON_INTEGERS or not all(isinstance(x, int) for x in operands):
+        return OPERATORS[name](*operands)
+    a, b = operands
+    if name.endswith("shift") and b < 0:
+        raise ShapeError(f"cannot shift by {b} bits")
+    bits = {"pow": (abs(a).bit_length() - 1) * max(b, 0), "lshift": b}.get(name, 0)
+    if bits > MAX_BITS:
+        raise LimitError(f"the result of {name}({a}, {b}) has over {MAX_BITS} bits")
+    return ON_INTEGERS[name](a, b)
+
+
+def apply(name: str, *operands: Any) -> Any:
+    """Build a scalar operation. On constants alone it needs no engine."""
+    host = host_of(operands)
+    if host is not None:
+        return host.compute(name, operands)
+    return as_symbol(on_constants(name, *(as_symbol(x)._formula() for x in operands)))
+
+
+def is_number(value: Any, kinds: tuple[str, ...] = ("int", "float", "bool", "any")) -> bool:
+    if isinstance(value, Symbol):
+        return value._kind in kinds
+    if isinstance(value, bool | np.bool_):
+        return "bool" in kinds
+    if isinstance(value, int | np.integer):
+        return "int" in kinds
+    return "float" in kinds and isinstance(value, numbers.Real)
+
+
+def binary(name: str, *kinds: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    """An operator's method and its reflected twin, for operands of these kinds or any number."""
+    accepted = kinds or ("int", "float", "bool", "any")
+
+    def forward(self: Any, other: Any) -> Any:
+        return apply(name, self, other) if is_number(other, accepted) else NotImplemented
+
+    def reflected(self: Any, other: Any) -> Any:
+        return apply(name, other, self) if is_number(other, accepted) else NotImplemented
+
+    return forward, reflected
+
+
+class Arithmetic:
+    """The operators of the symbols that may hold a number."""
+
+    __slots__ = ()
+
+    __add__, __radd__ = binary("add")
+    __sub__, __rsub__ = binary("sub")
+    __mul__, __rmul__ = binary("mul")
+    __pow__, __rpow__ = binary("pow")
+    __truediv__, __rtruediv__ = binary("truediv")
+    __floordiv__, __rfloordiv__ = binary("floordiv")
+    __mod__, __rmod__ = binary("mod")
+    __lt__, __le__, __gt__, __ge__ = (binary(name)[0] for name in ("lt", "le", "gt", "ge"))
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __neg__(self) -> Any:
+        return apply("neg", self)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return apply("abs", self)
+
+    def __floor__(self) -> Any:
+        return apply("floor", self)
+
+    def __ceil__(self) -> Any:
+        return apply("ceil", self)
+
+    def __trunc__(self) -> Any:
+        return apply("trunc", self)
+
+    def __round__(self) -> Any:
+        return apply("round", self)
+
+
+def _polymorphic(name: str, *operands: Any) -> Any:
+    """A symbol if any operand is one; inside a rule, where dims are formulas, a formula."""
+    for operand in operands:
+        if not is_number(operand) and not isinstance(operand, Expr):
+            raise TypeError(f"expected a number or a symbol that holds one, not {operand!r}")
+    if any(isinstance(operand, Symbol) for operand in operands):
+        return apply(name, *operands)
+    return OPERATORS[name](*(x.item() if isinstance(x, np.generic) else x for x in operands))
+
+
+def minimum(first: Any, *others: Any) -> Any:
+    """The least of some symbols, dims or numbers. Python's `min` would need to compare them now."""
+    return _polymorphic("min", first, *others)
+
+
+def maximum(first: Any, *others: Any) -> Any:
+    """The greatest of some symbols, dims or numbers."""
+    return _polymorphic("max", first, *others)
+
+
+def equal(a: Any, b: Any) -> Any:
+    """The condition that two dims are equal. In a rule, `==` only asks whether they look alike."""
+    return _polymorphic("eq", a, b)
+
+
+def negate(condition: Any) -> Any:
+    """The opposite of a condition, be it a symbol, a rule's condition or a bool."""
+    return _polymorphic("not", condition)
+
+
+def select(condition: Any, then: Any, otherwise: Any) -> Any:
+    """`then if condition else otherwise`, for a condition that need not be decided yet."""
+    if any(isinstance(operand, Symbol) for operand in (condition, then, otherwise)):
+        return as_symbol(negate(negate(condition))).select(then, otherwise)
+    return _polymorphic("select", condition, then, otherwise)
+
+
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
+    "divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod,
+    "divmod": divmod, "power": operator.pow, "negative": operator.neg, "absolute": abs,
+    "minimum": minimum, "maximum": maximum, "equal": operator.eq, "not_equal": operator.ne,
+    "less": operator.lt, "less_equal": operator.le, "greater": operator.gt,
+    "greater_equal": operator.ge, "bitwise_and": operator.and_, "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor, "left_shift": operator.lshift, "right_shift": operator.rshift,
+}  # fmt: skip
+
+
+def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: Any) -> Any:
+    """Python's operators keep giving symbols; the rest of NumPy gives tensors."""
+    if any(isinstance(x, Operand) and not isinstance(x, Symbol) for x in inputs):
+        return NotImplemented
+    scalars = [x[()] if isinstance(x, np.ndarray) and x.ndim == 0 else x for x in inputs]
+    is_call = method == "__call__"
+    if is_call and not keywords and ufunc.__name__ in _UFUNCS and all(map(is_number, scalars)):
+        return _UFUNCS[ufunc.__name__](*map(as_symbol, scalars))
+    if not any(isinstance(x, Symbol) and x.can_update for x in inputs):
+        values = [x.value if isinstance(x, Symbol) else x for x in inputs]
+        return getattr(ufunc, method)(*values, **keywords)
+    host = host_of(inputs)
+    if host is None or not is_call:
+        return NotImplemented
+    return host.call(f"numpy::{ufunc.__name__}", *inputs, **keywords)
