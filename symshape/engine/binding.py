@@ -13,6 +13,8 @@ from attrs import field, frozen
 
 from symshape.algebra import RealVar, ShapeError, Variable
 from symshape.engine.types import TensorType, is_small
+from symshape.symbols import Pending
+from symshape.symbols.base import kind_of, plain
 
 
 @frozen
@@ -38,6 +40,10 @@ class Binding:
                 binding.scalars[variables[name]] = number_for(variables[name], value)
             elif is_tensor:
                 binding._read_tensor(name, value, name in inputs)
+            elif isinstance(pending := inputs.get(name), Pending):
+                binding.contents[name] = data = plain(value)
+                if pending.kind not in ("any", kind_of(data)):
+                    raise TypeError(f"{name} holds {pending.kind} values, not {value!r}")
             else:
                 known = [*variables, *(n for n, v in inputs.items() if isinstance(v, TensorType))]
                 raise ShapeError(f"no dim or tensor is named {name!r}{suggestions(name, known)}")

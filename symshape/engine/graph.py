@@ -24,7 +24,7 @@ from symshape.algebra import (
 from symshape.engine.context import Context
 from symshape.engine.scope import Scope
 from symshape.engine.steps import Call, Kernel, Need, NeedKind, Step
-from symshape.engine.types import Dims, DType, Span, TensorType
+from symshape.engine.types import Composite, Dims, DType, Span, TensorType
 
 
 class Range(NamedTuple):
@@ -226,9 +226,14 @@ class Graph:
         return self._producers.get(name)
 
     def output_names(self) -> list[str]:
-        """A model's outputs; for a graph built by hand, the tensors that nothing reads."""
+        """A model's outputs; for a graph built by hand, the tensors that no other comes from."""
         if self.outputs is not None:
             return self.outputs
-        read = {name for _, inputs, _, _ in self.steps for name in inputs}
+        read = {
+            name
+            for _, inputs, outputs, _ in self.steps
+            if any(isinstance(self.values[output], TensorType | Composite) for output in outputs)
+            for name in inputs
+        }
         made = (name for _, _, outputs, _ in self.steps for name in outputs)
         return [n for n in made if n not in read and isinstance(self.values[n], TensorType)]
