@@ -43,4 +43,4 @@ def test_a_resized_dim():
 def test_a_size_beyond_every_double_has_no_value():
     n = read("n")
     assert evaluate(read("floor(n*0.5)"), {n: 10**400}) is None
-    assert knowing().given(n >= 10**400).prove(read("floor(n*0.5) % 2 == 0")) is None
+    assert knowing().given(n >= 10**400).prove(read("floor(n*0.5) > a")) is None
