@@ -34,8 +34,10 @@ from symshape.ops.recurrences import Pattern
 MAX_UNROLLED = 256  # trips that are followed one by one where no formula covers them all
 MAX_WIDENINGS = 12  # after that many trials, the state keeps nothing but its dtypes
 MAX_PASSES = 2048  # over the bodies of a loop and of all loops inside it
+MAX_DEPTH = 6  # of loops inside each other
 
-_passes: ContextVar[Iterator[int] | None] = ContextVar("passes", default=None)
+# For each loop being inferred, outermost first, the passes that are left.
+_enclosing: ContextVar[tuple[Iterator[int], ...]] = ContextVar("loops", default=())
 
 
 class Trip(NamedTuple):
@@ -69,7 +71,7 @@ def loop(
             op.flops = flops + summary.flops()
             return outputs
         op.flops = flops + op.flops
-        return unrolled
+        return unrolled + outputs[len(unrolled) :]  # Without a trip, it has seen no item.
 
 
 def scan(
@@ -94,7 +96,10 @@ def scan(
 @contextmanager
 def _metered(body: LoopBody) -> Iterator[LoopBody]:
     """Nested loops multiply their trials, so they share one allowance."""
-    allowance = _passes.get() or iter(range(MAX_PASSES))
+    enclosing = _enclosing.get()
+    if len(enclosing) == MAX_DEPTH:
+        raise LimitError(f"loops are nested over {MAX_DEPTH} deep")
+    allowance = enclosing[0] if enclosing else iter(range(MAX_PASSES))
 
     def run(op: Context, index: Dim, state: list[Any]) -> Trip:
         if next(allowance, None) is None:
@@ -104,11 +109,11 @@ def _metered(body: LoopBody) -> Iterator[LoopBody]:
             raise MalformedError(f"the body carries {len(trip.state)} values, not {len(state)}")
         return trip
 
-    token = _passes.set(allowance)
+    token = _enclosing.set((*enclosing, allowance))
     try:
         yield run
     finally:
-        _passes.reset(token)
+        _enclosing.reset(token)
 
 
 def _unroll(
@@ -126,7 +131,7 @@ def _unroll(
             break
         if not verdict:
             stacked = [stack(op, column) for column in zip(*items, strict=True)]
-            return [*state, *stacked] if items else None
+            return [*state, *stacked]
         try:
             proceed, after, made = body(op, index, state)
         except LimitError:
@@ -196,8 +201,9 @@ class _Summary:
         """Whether following the trips one by one may tell more."""
         steered = self._local - {self._index, *self._pattern.starts}
         lost = [*self._lost, *self._pattern.forgotten]
-        too_long = self._op.holds(self._count > MAX_UNROLLED)
-        return not too_long and any(steered.isdisjoint(variables_of(part)) for part in lost)
+        if steered & variables_of(self._trip.proceed) or self._op.holds(self._count > MAX_UNROLLED):
+            return False
+        return any(steered.isdisjoint(variables_of(part)) for part in lost)
 
     def _count_trips(self, trips: Dim | None) -> Dim:
         op, limits, exact = self._op, [] if trips is None else [trips], True

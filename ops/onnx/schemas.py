@@ -1,6 +1,6 @@
 """What ONNX's own schemas say about an operator.
 
-Loading them takes longer than inferring most models, so they are asked only when something is amiss.
+Loading them takes longer than inferring most models, so they are read only when in doubt.
 """
 
 from __future__ import annotations

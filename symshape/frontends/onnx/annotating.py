@@ -29,7 +29,7 @@ def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
     """Put the engine's formulas into `value_info` and the outputs. All else stays."""
     graph, settled = engine._graph, engine._workspace.state.settled
     if _redeclare_inputs(model, engine):
-        _clear_inner_sizes(model)
+        clear_inner_sizes(model)
     protos = {t: _type_proto(settled.shape(t), t.dtype) for t in settled.tensor_types}
     described = set()
     for value in (*model.graph.output, *model.graph.value_info):
@@ -77,8 +77,8 @@ def _redeclare_inputs(model: onnx.ModelProto, engine: SymbolEngine) -> bool:
     return changed
 
 
-def _clear_inner_sizes(model: onnx.ModelProto) -> None:
-    """What subgraphs and functions declare was meant for the former inputs."""
+def clear_inner_sizes(model: onnx.ModelProto) -> None:
+    """Drop the sizes that subgraphs and functions declare, which suit only the file's inputs."""
     for graph in graphs_of(model)[1:]:
         ends = (*graph.input, *graph.output) if isinstance(graph, onnx.GraphProto) else ()
         for value in (*ends, *graph.value_info):

@@ -93,7 +93,7 @@ class _Builder:
         if missing := [name for name in outputs if graph.values.get(name) is None]:
             raise ShapeError(f"nothing defines the output {missing[0]!r}")
         graph.outputs = [*(graph.outputs or ()), *outputs]
-        # engine._audits.append(partial(conflicts, snapshot(model.graph)))
+        engine._audits.append(partial(conflicts, snapshot(model.graph)))
 
     def _annotations(self, graph: Graph, declared: onnx.GraphProto) -> Annotations:
         self._believed = True

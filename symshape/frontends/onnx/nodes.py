@@ -16,9 +16,9 @@ from symshape.engine.registry import RULES, Registry
 from symshape.engine.steps import Kernel, Step
 from symshape.engine.types import TensorType, Unknown
 from symshape.frontends.onnx.declared import Annotations
+from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body
 from symshape.frontends.onnx.ordering import in_order, producers
 from symshape.frontends.onnx.tensors import stored_type, stored_types
-from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body
 from symshape.ops.onnx.kernel import Body, FunctionKernel, NodeKernel
 
 MAX_NESTING = 32  # subgraphs and function calls inside each other

@@ -1,0 +1,162 @@
+"""Real shapes from onnxruntime. It runs in a child process, since some empty inputs kill it."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from symshape.engine.types import DType
+from symshape.frontends.onnx.annotating import clear_inner_sizes
+from symshape.frontends.onnx.storage import load
+from symshape.frontends.onnx.tensors import external_tensors
+
+MAX_SECONDS = 300  # for one run, since a loop may never end
+_MAX_INLINE_BYTES = 1 << 24  # a larger absent weight is fed as zeros, which take no memory
+
+RealShapes = dict[str, tuple[int, ...]]
+
+
+class Feed(NamedTuple):
+    """An input to make up. With `items` it is a sequence of that many."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    elements: tuple[Any, ...] | None = None
+    items: int | None = None
+
+
+class Runtime:
+    """Runs one model file, and tells the shapes of the tensors named."""
+
+    def __init__(self, path: Path, names: tuple[str, ...]) -> None:
+        if find_spec("onnxruntime") is None:
+            raise ImportError("this needs onnxruntime: pip install 'symshape[verify]'")
+        self._path, self._names = path, names
+        self._pool = _child()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def run(self, feeds: dict[str, Feed]) -> RealShapes | str:
+        """The shapes, or why there are none."""
+        try:
+            return self._pool.submit(_run, self._path, self._names, feeds).result()
+        except BrokenProcessPool:
+            self._pool = _child()
+            return "the process died"
+
+
+def _child() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _run(path: Path, names: tuple[str, ...], feeds: dict[str, Feed]) -> RealShapes | str:
+    import onnxruntime
+
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = 4
+    timer = threading.Timer(MAX_SECONDS, setattr, (options, "terminate", True))
+    timer.start()
+    errors = []
+    try:
+        for integer in (1, 0):  # Ones suit masks and divisors; zeros suit any index.
+            try:
+                session, weights = _session(path, names, frozenset(feeds))
+                arrays = {name: _made_up(feed, integer) for name, feed in feeds.items()}
+                sizes = session.run([*map(_probe, names)], weights | arrays, options)
+                return {name: tuple(size.tolist()) for name, size in zip(names, sizes, strict=True)}
+            except Exception as error:  # onnxruntime's errors share no narrower class.
+                errors.append(" ".join(str(error).split()))
+        return errors[0]
+    finally:
+        timer.cancel()
+
+
+def _probe(name: str) -> str:
+    return f"{name}::symshape"
+
+
+@lru_cache(maxsize=1)
+def _session(
+    path: Path, names: tuple[str, ...], fed: frozenset[str]
+) -> tuple[Any, dict[str, NDArray[Any]]]:
+    """Each tensor gets a Shape node, so that none has to stay in memory or suit NumPy."""
+    import onnxruntime
+
+    model = load(path).model
+    graph = model.graph
+    # Only what the nodes compute counts, so the file's annotations go.
+    clear_inner_sizes(model)
+    del graph.value_info[:]
+    for value in (*graph.output, *(value for value in graph.input if value.name in fed)):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    weights = _fill_absent_weights(model, path.parent)
+    graph.node.extend(helper.make_node("Shape", [name], [_probe(name)]) for name in names)
+    graph.output.extend(onnx.ValueInfoProto(name=_probe(name)) for name in names)
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_pattern = options.enable_mem_reuse = False
+    options.log_severity_level = 4
+    folder = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(folder, str(path.parent.resolve()))
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers), weights
+
+
+def _fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, NDArray[Any]]:
+    """Small ones get made-up data. Large ones become inputs, which are returned."""
+    graph, large = model.graph, {}
+    top = {tensor.name for tensor in graph.initializer}
+    for tensor in list(external_tensors(model)):
+        places = (entry.value for entry in tensor.external_data if entry.key == "location")
+        if (folder / next(places, "")).is_file():
+            continue
+        shape, dtype = tuple(tensor.dims), helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        is_large = math.prod(shape) * dtype.itemsize > _MAX_INLINE_BYTES
+        if is_large and tensor.name in top and dtype.isbuiltin == 1:
+            large[tensor.name] = np.zeros(shape, dtype)
+        else:
+            tensor.CopyFrom(numpy_helper.from_array(_weight(shape, dtype), tensor.name))
+    inputs = {value.name for value in graph.input}
+    for index, tensor in reversed(list(enumerate(graph.initializer))):
+        if tensor.name in large:
+            if tensor.name not in inputs:
+                graph.input.append(
+                    helper.make_tensor_value_info(tensor.name, tensor.data_type, None)
+                )
+            del graph.initializer[index]
+    return large
+
+
+def _weight(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    """Small, so that nothing overflows; a vector is positive, since it may hold variances."""
+    noise = np.random.default_rng(0).normal(0, 0.02, shape)
+    return np.asarray(noise if len(shape) > 1 else abs(noise)).astype(dtype)
+
+
+def _made_up(feed: Feed, integer: int) -> Any:
+    shape, dtype, elements, count = feed
+    if elements is not None:
+        return np.array(elements, dtype).reshape(shape)
+    if dtype.kind == "f":
+        array = np.asarray(np.random.default_rng(0).normal(size=shape), dtype)
+    else:
+        array = np.full(shape, "a" if dtype.kind == "O" else integer, dtype)
+    return array if count is None else [array] * count
