@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.version_converter
 import onnxruntime
 from onnxruntime import quantization
 
@@ -56,6 +57,15 @@ def fuse_transformer(original: Path, source: Path, target: Path) -> None:
     optimize_model(str(source), kind, opt_level=0).save_model_to_file(str(target))
 
 
+def prepare_to_quantise(source: Path) -> None:
+    """The quantiser wants constants folded, and an opset that has all its types."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath, options.log_severity_level = str(source), 4
+    model = onnx.version_converter.convert_version(onnx.load(source), 21)
+    onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
 def quantise_dynamically(original: Path, source: Path, target: Path) -> None:
     extra = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     quantization.quantize_dynamic(source, target, extra_options=extra)
@@ -79,6 +89,7 @@ class OneBatch(quantization.CalibrationDataReader):
 
 
 def quantise_statically(form: str, original: Path, source: Path, target: Path) -> None:
+    prepare_to_quantise(source)
     quantization.quantize_static(
         source,
         target,
@@ -94,6 +105,7 @@ def quantise_statically(form: str, original: Path, source: Path, target: Path) -
 def quantise_to_four_bits(original: Path, source: Path, target: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    prepare_to_quantise(source)
     kinds = ("MatMul", "Gather")
     tool = MatMulNBitsQuantizer(onnx.load(source), block_size=16, op_types_to_quantize=kinds)
     tool.process()

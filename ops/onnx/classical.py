@@ -10,7 +10,7 @@ from symshape.engine.context import Context
 from symshape.engine.types import TensorType
 from symshape.ops.creation import full
 from symshape.ops.gather import require_indices
-from symshape.ops.onnx.decoding import adapter, one_of
+from symshape.ops.onnx.decoding import adapter, microsoft, one_of
 from symshape.ops.sequences import Run, SequenceType
 
 _ml = partial(adapter, domain="ai.onnx.ml")
@@ -154,3 +154,8 @@ def tree_ensemble(op: Context, x: TensorType, *, n_targets: int = 1) -> TensorTy
 @adapter("TfIdfVectorizer")
 def count_ngrams(op: Context, x: TensorType, *, ngram_indexes: tuple[int, ...]) -> TensorType:
     return TensorType([*x.shape[:-1], max(ngram_indexes, default=-1) + 1], "float32")
+
+
+@microsoft("MurmurHash3")
+def murmur_hash(op: Context, x: TensorType, *, positive: int = 1) -> TensorType:
+    return x.like("uint32" if positive else "int32")

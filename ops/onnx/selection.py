@@ -67,3 +67,14 @@ def normalise_strings(op: Context, x: TensorType, *, stopwords: tuple[str, ...] 
     op.same([1, *rows], "the rows of the input and 1")
     most = maximum(count, 1)  # Where no word is left, an empty string stands in.
     return with_size(x, -1, op.fresh("words", 1, most) if stopwords else most)
+
+
+@microsoft("Tokenizer")
+def tokenise(op: Context, x: TensorType) -> TensorType:
+    return TensorType([*x.shape, op.fresh("tokens")], x.dtype)
+
+
+@microsoft("DynamicTimeWarping")
+def warping_path(op: Context, costs: TensorType) -> TensorType:
+    rows, columns = op.ranked(costs, 2, 3)[-2:]
+    return TensorType([2, op.fresh("steps", 0, rows + columns)], "int32")

@@ -133,6 +133,11 @@ def hash_ngrams(
     return [hashes, TensorType([batch, history], ids.dtype)]
 
 
+@microsoft("NGramRepeatBlock")
+def block_repeats(op: Context, ids: TensorType, scores: TensorType) -> TensorType:
+    return scores.like()
+
+
 @microsoft("BeamSearch WhisperBeamSearch")
 def beam_search(op: Context, prompt: TensorType, *inputs: TensorType) -> list[TensorType]:
     length, _, _, returned = inputs[:4]
