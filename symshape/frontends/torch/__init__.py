@@ -28,6 +28,7 @@ def from_torch(
         raise ModuleNotFoundError(
             "reading torch.export programs needs torch: pip install 'symshape[torch]'", name="torch"
         )
-    from symshape.frontends.torch.building import build, load
+    from symshape.frontends.torch.archives import load
+    from symshape.frontends.torch.building import build
 
     return build(load(program), SymbolEngine() if engine is None else engine, use_meta)

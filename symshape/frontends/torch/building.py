@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import zipfile
-from pathlib import Path
-from typing import Any
-
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
@@ -18,23 +13,6 @@ from symshape.frontends.torch.dims import Dims
 from symshape.frontends.torch.nodes import NodeReader
 from symshape.frontends.torch.schemas import dtype_of, stored_type
 from symshape.ops.aten.kernel import Setting
-
-
-def load(program: Any) -> ExportedProgram:
-    if isinstance(program, ExportedProgram):
-        return program
-    if not isinstance(program, str | os.PathLike):
-        raise TypeError(
-            "expected what torch.export.export returns, or the path of a .pt2 file, "
-            f"not a {type(program).__name__}"
-        )
-    with Path(program).expanduser().open("rb") as file:
-        if not zipfile.is_zipfile(file):
-            raise ShapeError(f"{program} is no .pt2 file; write one with torch.export.save")
-        try:
-            return torch.export.load(file)
-        except Exception as error:  # Torch raises all kinds for a file that it cannot read.
-            raise ShapeError(f"torch cannot load {program}: {error}") from error
 
 
 def build(program: ExportedProgram, engine: SymbolEngine, use_meta: bool) -> SymbolEngine:

@@ -36,16 +36,17 @@ class Call(NamedTuple):
 
 
 class _Recording(TorchDispatchMode):
-    def __init__(self):
+    def __init__(self, calls):
         super().__init__()
-        self.calls = []
+        self.calls = calls
 
     def __torch_dispatch__(self, target, types, args=(), kwargs=None):
         before = tree_map(_hollow, (args, kwargs or {}))
+        self.calls.append(Call(target, before, [], False))  # kept if it fails
         result = target(*args, **kwargs or {})
         several = isinstance(result, list | tuple)
         results = [_seen(item) for item in (result if several else [result])]
-        self.calls.append(Call(target, before, results, several))
+        self.calls[-1] = Call(target, before, results, several)
         return result
 
 
@@ -59,9 +60,9 @@ def _seen(value):
     return Seen(tuple(value.shape), dtype_of(value.dtype)) if torch.is_tensor(value) else None
 
 
-def record(function, whole=True):
+def record(function, whole=True, calls=None):
     """The calls of a function. Unless `whole`, composite operators show as their parts."""
-    with torch.inference_mode(whole), _Recording() as recording:
+    with torch.inference_mode(whole), _Recording([] if calls is None else calls) as recording:
         function()
     return recording.calls
 

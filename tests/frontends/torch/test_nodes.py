@@ -1,0 +1,144 @@
+"""Arithmetic on sizes, data-dependent sizes, higher-order operators and users' operators."""
+
+import math
+
+import pytest
+import torch
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan, while_loop
+from torch.export import Dim
+
+import symshape as ss
+from tests.frontends.torch.programs import assert_exact, export, spelled
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+ROWS = [{0: Dim("n")}]
+
+
+@torch.library.custom_op("symshape_tests::twice", mutates_args=())
+def twice(x: torch.Tensor, axis: int = 0) -> torch.Tensor:
+    return torch.cat([x, x], axis)
+
+
+@torch.library.custom_op("symshape_tests::count_into", mutates_args=("counter",))
+def count_into(x: torch.Tensor, counter: torch.Tensor) -> torch.Tensor:
+    counter += 1
+    return x.sum(0)
+
+
+twice.register_fake(lambda x, axis=0: torch.cat([x, x], axis))
+count_into.register_fake(lambda x, counter: x.sum(0))
+
+
+def test_arithmetic_on_sizes():
+    def function(x):
+        n = x.shape[0]
+        sizes = n // 2, n % 3, torch.sym_max(n, 5), n**2, math.ceil(n / 3), torch.sym_int(n * 0.7)
+        sizes += torch.sym_ite(n > 4, n, n + 2), round(n / 4), torch.sym_int(torch.sym_sqrt(n))
+        return [torch.zeros(size) for size in sizes], x.long() * (n / 2), x.long() + n
+
+    program = export(function, torch.ones(17))
+    engine = ss.from_torch(program, use_meta=False)
+    for n in (0, 1, 2, 6, 10, 30):
+        assert_exact(engine, program, torch.ones(n))
+
+
+def test_squeezing_a_dynamic_axis():
+    program = export(lambda x: x.squeeze(0) + 1, torch.ones(3, 2))
+    engine = ss.from_torch(program)
+    assert spelled(engine.outputs[0]) == ["x_dim0", "2"]
+    for n in (0, 1, 2):
+        assert_exact(engine, program, torch.ones(n, 2))
+
+
+def test_data_dependent_sizes():
+    def function(x):
+        count = x.sum().long().item()
+        torch._check(count >= 2)
+        torch._check(count <= 9)
+        return x.nonzero(), torch.zeros(count + 1), x * x.sum().item()
+
+    engine = ss.from_torch(export(function, torch.ones(3), dims=ROWS), use_meta=False)
+    found, made, scaled = engine.outputs
+    assert engine.prove(found.shape[0] <= engine.dims["n"])
+    assert engine.prove((made.shape[0] >= 3) & (made.shape[0] <= 10))
+    assert spelled(scaled) == ["n"]
+    engine.update(n=5)
+    found.shape[0].update(2)
+    assert found.shape.value == (2, 1)
+
+
+def test_elements_are_forgotten_once_a_view_is_written():
+    def function(x):
+        sizes = torch.zeros(2, dtype=torch.int64)
+        before = sizes.sum().item()
+        sizes[0] = x.shape[0]
+        return torch.zeros(before), torch.zeros(sizes.sum().item())
+
+    before, after = ss.from_torch(export(function, torch.ones(3))).outputs
+    assert spelled(before) == ["0"] != spelled(after)
+
+
+def test_cond():
+    def function(x):
+        by_size = torch.cond(x.shape[0] > 4, lambda x: x.repeat(2), torch.neg, (x,))
+        return by_size, torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    program = export(function, torch.ones(3), dims=ROWS)
+    engine = ss.from_torch(program, use_meta=False)
+    for n in (2, 4, 5):
+        assert_exact(engine, program, torch.ones(n))
+
+
+def test_loops():
+    def function(x):
+        _, doubled = while_loop(
+            lambda i, y: i < 3, lambda i, y: (i + 1, y * 2), (torch.tensor(0), x)
+        )
+        total, sums = scan(lambda carry, row: (carry + row, row.sum()), torch.zeros(2), x)
+        return doubled, total, sums, map_rows(lambda row: row.repeat(2), x)
+
+    engine = ss.from_torch(export(function, torch.ones(3, 2), dims=ROWS), use_meta=False)
+    assert [*map(spelled, engine.outputs)] == [["n", "2"], ["2"], ["n"], ["n", "4"]]
+
+
+def test_regions_without_gradients_or_with_autocast():
+    def function(x):
+        with torch.no_grad():
+            y = x + 1
+        with torch.autocast("cpu", torch.bfloat16):
+            low = y @ y.T
+            with torch.autocast("cpu", enabled=False):
+                high = y @ y.T
+            return low, high, low + high, low.softmax(0), low.prod(0)
+
+    program = export(function, torch.ones(3, 2))
+    assert_exact(ss.from_torch(program, use_meta=False), program, torch.ones(5, 2))
+
+
+def test_operator_without_a_rule():
+    program = export(lambda x: (twice(x) + 1, twice(x.nonzero())), torch.ones(3), dims=ROWS)
+    engine = ss.from_torch(program)
+    assert spelled(engine.outputs[0]) == ["2*n"]
+    assert engine.outputs[1].shape[0].equals(2 * engine.tensors["nonzero"].shape[0])
+    assert [diagnostic.kind for diagnostic in engine.diagnostics] == ["declared"] * 2
+
+    engine = ss.from_torch(program, use_meta=False)
+    assert engine.outputs[0].shape.is_dyn_len
+    assert "no rule for symshape_tests::twice" in str(engine.diagnostics[0])
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_users_rules(decomposed):
+    program = export(lambda x: count_into(twice(x, 1), torch.zeros(1)), torch.ones(3, 2), dims=ROWS)
+    program = program.run_decompositions() if decomposed else program
+    engine = ss.SymbolEngine()
+
+    @engine.rule("symshape_tests::twice")
+    def _(op, x, axis):
+        return ss.TensorType([n * (1 + (i == axis)) for i, n in enumerate(x.shape)], x.dtype)
+
+    engine.rule("symshape_tests::count_into")(lambda op, x: ss.TensorType(x.shape[1:], x.dtype))
+    assert ss.from_torch(program, engine=engine) is engine
+    assert not engine.diagnostics
+    assert_exact(engine, program, torch.ones(5, 2))
