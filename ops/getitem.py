@@ -88,6 +88,7 @@ def _require(op: Context, condition: Truth, message: str) -> None:
 
 def require_within(op: Context, indices: TensorType, size: Dim, unless: Truth = False) -> None:
     """Each index lies in `[-size, size)`. Whatever they are, an empty axis has room for none."""
+    _require(op, unless | (size >= 1), "an axis of size 0 has nothing to index")
     ends: Sequence[Dim] = ()
     if indices.values and any(isinstance(value, Expr) for value in indices.values):
         ends = list(dict.fromkeys(indices.values))
@@ -96,15 +97,13 @@ def require_within(op: Context, indices: TensorType, size: Dim, unless: Truth = 
     for end in ends:
         fits = (end >= -size) & (end < size)
         _require(op, unless | fits, f"index {end} is out of range for an axis of size {size}")
-    _require(op, unless | (size >= 1), "an axis of size 0 has nothing to index")
 
 
 def _require_mask_fits(op: Context, mask: TensorType, shape: Sequence[Dim]) -> None:
     for own, size in zip(mask.shape, shape, strict=False):
         # NumPy lets a mask's empty axis stand for an axis of any size.
-        if not op.holds(eq(own, size)):
-            fits = eq(own, size) | (not op.assume(own >= 1) and eq(own, 0))
-            _require(op, fits, f"a mask of shape {shape_text(mask.shape)} is on an axis of {size}")
+        fits = eq(own, size) | eq(own, 0)
+        _require(op, fits, f"a mask of shape {shape_text(mask.shape)} is on an axis of size {size}")
 
 
 def _select(op: Context, shape: Dims, index: Any, counts: Sequence[Dim | None]) -> _Selection:

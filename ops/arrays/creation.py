@@ -24,6 +24,7 @@ from symshape.ops.arrays.decoding import (
     table_row,
 )
 from symshape.ops.arrays.layout import broadcast_arrays, broadcast_to, moveaxis
+from symshape.ops.arrays.ufuncs import require_fits
 from symshape.ops.broadcast import broadcast_shapes, pad_with_ones
 from symshape.ops.dtypes import promote
 from symshape.ops.elementwise import cast
@@ -35,13 +36,16 @@ from symshape.ops.values import as_tensor
 def full(
     op: Context,
     shape: Integers,
-    fill_value: Array,
+    fill_value: Operand,
     dtype: DTypeLike | None = None,
     order: str = "C",
     *,
     device: Any = None,
 ) -> TensorType:
-    fill = fill_value if dtype is None else cast(op, fill_value, dtype)
+    fill = as_tensor(op, fill_value)
+    if dtype is not None:
+        require_fits(op, fill_value, np.dtype(dtype))
+        fill = cast(op, fill, dtype)
     return broadcast_to(op, fill, shape)
 
 
@@ -49,7 +53,7 @@ def full(
 def full_like(
     op: Context,
     a: Array,
-    fill_value: Array,
+    fill_value: Operand,
     dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
@@ -57,8 +61,8 @@ def full_like(
     *,
     device: Any = None,
 ) -> TensorType:
-    fill = cast(op, fill_value, a.dtype if dtype is None else dtype)
-    return broadcast_to(op, fill, a.shape if shape is None else shape)
+    sizes, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+    return TensorType(sizes, None) if dtype is None else full(op, sizes, fill_value, dtype)
 
 
 def _filled(

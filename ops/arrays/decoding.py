@@ -100,13 +100,14 @@ def _decoding(function: Callable[..., Any], fixed: int = 0) -> Callable[..., Any
     return decoded
 
 
-def probe(function: Callable[..., Any], *operands: Any, rank: int = 1, **kwargs: Any) -> Any:
-    """The dtype, or dtypes, that NumPy gives for tiny operands; None if one is undetermined."""
+def probe(
+    function: Callable[..., Any], *operands: Any, sizes: Sequence[int] = (1,), **kwargs: Any
+) -> Any:
+    """The dtype, or dtypes, that NumPy gives for tiny arrays; None if one is undetermined."""
     if any(isinstance(x, TensorType) and x.dtype is None for x in operands):
         return None
     samples = [
-        np.ones((1,) * rank, x.dtype) if isinstance(x, TensorType) else weak_scalar(x)
-        for x in operands
+        np.ones(sizes, x.dtype) if isinstance(x, TensorType) else weak_scalar(x) for x in operands
     ]
     with np.errstate(all="ignore"):
         result = function(*samples, **kwargs)

@@ -53,7 +53,7 @@ def size(op: Context, a: Array, axis: Integers | None = None) -> Dim:
 def reshape(
     op: Context, a: Array, /, shape: Integers, order: str = "C", *, copy: bool | None = None
 ) -> TensorType:
-    target = [maximum(size, -1) for size in shape]  # NumPy reads any negative size as -1.
+    target = [op.simplify(maximum(size, -1)) for size in shape]  # Any negative size is -1.
     return reshaping.reshape(op, a if order == "C" else a.like(), target)
 
 

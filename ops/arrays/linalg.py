@@ -36,7 +36,7 @@ _QR_MODES = {"reduced": "(m,least),(least,n)", "complete": "(m,m),(m,n)", "r": "
 def _by_signature(
     function: Callable[..., Any], signature: str, op: Context, a: Array, *args: Any, **options: Any
 ) -> list[TensorType]:
-    found = probe(function, a, *args, rank=2, **options)
+    found = probe(function, a, *args, sizes=[1, 1], **options)
     shapes = core_shapes(op, signature, [a.shape])
     dtypes = found if isinstance(found, list) else [found] * len(shapes)
     return [TensorType(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
@@ -86,7 +86,7 @@ def svd(
 def solve(op: Context, a: Array, b: Array) -> TensorType:
     signature = "(m,m),(m)->(m)" if b.rank == 1 else "(m,m),(m,n)->(m,n)"
     (shape,) = core_shapes(op, signature, [a.shape, b.shape])
-    return TensorType(shape, probe(np.linalg.solve, a, b, rank=2))
+    return TensorType(shape, probe(np.linalg.solve, a, b, sizes=[1, 1]))
 
 
 @adapter("linalg.matrix_power")
@@ -98,7 +98,9 @@ def matrix_power(op: Context, a: Array, n: Integer) -> list[TensorType]:
 
 @adapter("linalg.matrix_rank")
 def matrix_rank(op: Context, A: Array, *args: Any, **options: Any) -> TensorType:
-    probe(np.linalg.matrix_rank, A, rank=min(A.rank, 2))
+    if A.dims is None:
+        return A.like(np.intp)
+    probe(np.linalg.matrix_rank, A, sizes=[1] * min(A.rank, 2))
     return TensorType(A.shape[:-2], np.intp)
 
 
@@ -109,7 +111,9 @@ def norm(
     axes = op.axes(range(x.rank) if axis is None else axis, x.rank)
     flattened = axis is None and ord is None
     rank = 1 if flattened else len(axes)
-    dtype = probe(np.linalg.norm, x, rank=rank, ord=weak_scalar(ord), axis=tuple(range(rank)))
+    dtype = probe(
+        np.linalg.norm, x, sizes=[1] * rank, ord=weak_scalar(ord), axis=tuple(range(rank))
+    )
     # These orders take the least of some numbers, so there must be one.
     least_along = {-math.inf: axes[:1], -1: axes[1:], -2: axes if rank == 2 else []}
     for index in least_along.get(ord, ()):

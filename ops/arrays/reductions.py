@@ -55,7 +55,7 @@ def _total(
     axes = scalar_axes(op, array, axis)
     several = min(array.rank if axes is None else len(axes), 2) or 1
     # NumPy refuses several axes for a ufunc whose order matters.
-    result = probe(ufunc.reduce, array, rank=several, axis=None, dtype=dtype)
+    result = probe(ufunc.reduce, array, sizes=[1] * several, axis=None, dtype=dtype)
     needs_element = ufunc.identity is None and initial is None
     masked = where is not None and (where.rank or where.values != (True,))
     if masked and needs_element:
@@ -63,7 +63,7 @@ def _total(
     require_broadcastable(op, where, array.shape)
     followed = initial is None and not masked and is_integral(array.dtype) and is_integral(result)
     operator = OPERATORS.get(ufunc.__name__, "") if followed else ""
-    if operator in ("and", "or") and result != bool:
+    if operator in ("and", "or") and result.kind != "b":
         operator = ""
     return reduce(op, cast(op, array, result), axes, keepdims, operator, result, needs_element)
 
@@ -268,7 +268,8 @@ def diff(
     append: Array | None = None,
 ) -> TensorType:
     op.require(n >= 0, "the order of a difference cannot be negative")
-    if ((prepend or append or not a.rank) and op.constant(eq(n, 0))) or op.holds(eq(n, 0)):
+    op.require(a.rank > 0 or eq(n, 0), "a scalar has no differences")
+    if op.holds(eq(n, 0)) or ((prepend or append) and op.constant(eq(n, 0))):
         return a
     index = op.axis(axis, a.rank)
     edge = with_size(a, index, 1).shape

@@ -46,7 +46,7 @@ OPERATORS = {
 
 def require_fits(op: Context, value: Any, dtype: DType | None) -> None:
     """NumPy refuses a Python integer that an integer dtype cannot hold."""
-    if isinstance(value, Int) and dtype is not None and dtype.kind in "iu":
+    if isinstance(value, int | Int) and dtype is not None and dtype.kind in "iu":
         limits = np.iinfo(dtype)
         wide = dtype.itemsize == 8  # No size that fits in memory comes near.
         for bound in (
@@ -73,7 +73,7 @@ def _call(
         raise TypeError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(inputs)}")
     operands = [as_operand(op, value) for value in inputs]
     tensors = [as_tensor(op, operand) for operand in operands]
-    found = probe(ufunc, *operands, **options)
+    found = probe(ufunc, *operands, sizes=[0], **options)
     dtypes = found if isinstance(found, list) else [found] * ufunc.nout
     for operand in operands:
         require_fits(op, operand, dtypes[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import namedtuple
 from collections.abc import Callable
 from functools import cache, partial
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -156,7 +157,7 @@ class Namespace:
         if name.startswith("_") and not name.startswith("__array_"):
             raise AttributeError(name)
         found = getattr(self._module, name)
-        if name in ("linalg", "fft"):
+        if isinstance(found, ModuleType):
             return Namespace(self._host, found)
         is_class = isinstance(found, type) and name not in _ON_DTYPES
         if is_class or not callable(found) or name in _SELF_CONTAINED or name.startswith("_"):

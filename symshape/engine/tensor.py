@@ -246,6 +246,11 @@ class Tensor(Operand):
 
     # Operators
 
+    def __pow__(self, exponent: Any) -> Any:
+        if type(exponent) is int and exponent == 2:  # As NumPy does; for bools the dtype differs.
+            return dispatch.apply(self._host, "square", self)
+        return _binary("power")[0](self, exponent)
+
     __add__, __radd__, __iadd__ = _binary("add")
     __sub__, __rsub__, __isub__ = _binary("subtract")
     __mul__, __rmul__, __imul__ = _binary("multiply")
@@ -254,7 +259,7 @@ class Tensor(Operand):
     __floordiv__, __rfloordiv__, __ifloordiv__ = _binary("floor_divide")
     __mod__, __rmod__, __imod__ = _binary("remainder")
     __divmod__, __rdivmod__ = _binary("divmod")[:2]
-    __pow__, __rpow__, __ipow__ = _binary("power")
+    __rpow__, __ipow__ = _binary("power")[1:]
     __lshift__, __rlshift__, __ilshift__ = _binary("left_shift")
     __rshift__, __rrshift__, __irshift__ = _binary("right_shift")
     __and__, __rand__, __iand__ = _binary("bitwise_and")
