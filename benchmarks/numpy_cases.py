@@ -22,7 +22,7 @@ setitem(x, np.s_[{index}], {operand})
 x {operator} {operand}
 x {operator} {operand}
 {operand} {operator} x
-operator.{in_place}(x.copy(), {operand})
+operator.{in_place}(np.atleast_1d(x).copy(), {operand})
 np.{unary}(x)
 np.{binary}(x, {operand})
 np.{binary}(x, {operand}, out=T(x.shape, {dtype}))

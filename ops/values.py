@@ -34,7 +34,7 @@ def as_tensor(op: Context, value: Any) -> TensorType:
     if isinstance(value, TensorType):
         return value
     if isinstance(value, Expr):
-        return scalar(value, promote([value]))  # type: ignore[arg-type]
+        return scalar(value, promote([value]))
     if any(isinstance(leaf, TensorType | Expr) for leaf in leaves(value)):
         rows = [as_tensor(op, row) for row in value]
         dtype = promote(rows)

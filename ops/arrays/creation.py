@@ -79,7 +79,7 @@ def _filled_like(
     shape: Integers | None = None,
     **options: Any,
 ) -> TensorType:
-    return full_like(op, a, creation.scalar(fill), *args, shape=shape, **options)
+    return full_like(op, a, creation.scalar(fill), *args, **{**options, "shape": shape})
 
 
 for _name, _fill in (("zeros", 0), ("ones", 1), ("empty", None)):
@@ -87,7 +87,8 @@ for _name, _fill in (("zeros", 0), ("ones", 1), ("empty", None)):
     table_row(f"{_name}_like", _filled_like, _fill)
 
 
-@adapter("array", "asarray", "asanyarray", "ascontiguousarray", "from_dlpack", tags=(VIEW,))
+@adapter("array")
+@adapter("asarray", "asanyarray", "from_dlpack", tags=(VIEW,))
 def asarray(
     op: Context,
     a: Array,
@@ -101,6 +102,11 @@ def asarray(
     if ndmin and a.rank < ndmin:
         a = with_shape(a, pad_with_ones(op, a.shape, ndmin))
     return a if dtype is None else cast(op, a, dtype)
+
+
+@adapter(tags=(VIEW,))
+def ascontiguousarray(op: Context, a: Array, dtype: DTypeLike | None = None) -> TensorType:
+    return asarray(op, a, dtype, ndmin=1)
 
 
 @adapter()
@@ -120,9 +126,9 @@ def arange(
     bounds = [start or creation.scalar(0), stop, step or creation.scalar(1)]
     if any(bound.rank for bound in bounds):
         raise TypeError("the bounds and the step of arange are scalars")
-    dtype = promote(bounds) if dtype is None else dtype
+    own = promote([np.intp, *bounds])
     first, last, stride = (as_number(op.ints(bound)[0]) for bound in bounds)
-    return creation.arange(op, first, last, stride, dtype)
+    return cast(op, creation.arange(op, first, last, stride, own), own if dtype is None else dtype)
 
 
 @adapter()

@@ -45,12 +45,14 @@ def _transform_axes(
     out: Out = None,
 ) -> TensorType:
     """The last axis gets the transform of this name, the others a complex one."""
+    halved, from_half = _TRANSFORMS[name]
+    if a.dims is None and not (halved or default or s or axes) and a.dtype != probe(np.fft.fft, a):
+        return TensorType(None, None)  # Without an axis to transform, a scalar would stay real.
     if axes is None:
         axes = default or range(-(a.rank if s is None else len(s)), 0)
     indices = [op.axis(axis, a.rank) for axis in axes]
     if s is not None and len(s) != len(indices):
         raise ShapeError(f"{len(s)} lengths do not go with {len(indices)} axes")
-    halved, from_half = _TRANSFORMS[name]
     op.require(bool(indices) or not halved, "a real transform needs an axis")
     steps = []
     for position, index in enumerate(indices):

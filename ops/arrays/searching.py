@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from symshape.algebra import Dim, ShapeError, any_of, eq
+from symshape.algebra import Dim, ShapeError, any_of, eq, select
 from symshape.engine.context import Context
-from symshape.engine.dispatch import COUNTS, RECORD, TUPLE
+from symshape.engine.dispatch import COUNTS, RECORD, TUPLE, WRITES
 from symshape.engine.types import TensorType
 from symshape.ops import selection
 from symshape.ops.arrays.decoding import (
@@ -28,8 +28,9 @@ from symshape.ops.arrays.ufuncs import choose
 from symshape.ops.broadcast import broadcast_dims
 from symshape.ops.elementwise import cast
 from symshape.ops.getitem import IndexingError, getitem, require_within
-from symshape.ops.operands import require_shape
+from symshape.ops.operands import require_broadcastable, require_shape, with_size
 from symshape.ops.reduce import along_axis
+from symshape.ops.values import as_tensor
 
 
 @adapter()
@@ -69,6 +70,34 @@ def take_along_axis(
     shape = [own if i == index else broadcast_dims(op, size, own) for i, (size, own) in pairs]
     require_within(op, indices, arr.shape[index], unless=any_of(eq(size, 0) for size in shape))
     return TensorType(shape, arr.dtype)
+
+
+@adapter(tags=(WRITES,))
+def put_along_axis(
+    op: Context, arr: Array, indices: Array, values: Array, axis: Integer | None
+) -> TensorType:
+    require_broadcastable(op, values, take_along_axis(op, arr, indices, axis).shape)
+    return arr.like()
+
+
+@adapter()
+def delete(op: Context, arr: Array, obj: Any, axis: Integer | None = None) -> TensorType:
+    arr, index = along(op, arr, axis)
+    size = arr.shape[index]
+    if not isinstance(obj, slice):
+        obj = flat(as_tensor(op, obj)) if obj != [] else slice(0)
+    gone = getitem(op, TensorType([size], np.intp), obj).size
+    if isinstance(obj, TensorType) and obj.dtype != bool and gone != 1:  # An index may repeat.
+        positions = obj.values and [select(i < 0, i + size, i) for i in obj.values]
+        gone = _distinct_count(op, TensorType([gone], np.intp, positions))
+    return with_size(arr, index, size - gone)
+
+
+def _distinct_count(op: Context, vector: TensorType) -> Dim:
+    if vector.values is None:
+        return selection.unique(op, vector).size
+    seen = vector.values
+    return sum(select(any_of(eq(v, w) for w in seen[:i]), 0, 1) for i, v in enumerate(seen))
 
 
 def _count(op: Context, array: TensorType, count: Dim | None) -> Dim:

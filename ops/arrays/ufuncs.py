@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Int, ShapeError, all_of, any_of, eq
+from symshape.algebra import Int, all_of, any_of, eq
 from symshape.algebra.scalars import as_truth
 from symshape.engine.context import Context
-from symshape.engine.dispatch import VIEW
+from symshape.engine.dispatch import STRETCHES, WRITES
 from symshape.engine.types import DType, TensorType
 from symshape.ops.arrays.decoding import (
     Array,
@@ -26,8 +26,11 @@ from symshape.ops.arrays.decoding import (
     table_row,
 )
 from symshape.ops.broadcast import broadcast_shapes, broadcast_to
+from symshape.ops.dtypes import is_weak, promote
 from symshape.ops.elementwise import cast, elementwise
+from symshape.ops.getitem import getitem, setitem
 from symshape.ops.matmul import matmul
+from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reshape import with_shape
 from symshape.ops.signatures import core_shapes
 from symshape.ops.spans import whole_span
@@ -85,7 +88,7 @@ def _call(
     return results
 
 
-@adapter()
+@adapter(tags=(STRETCHES,))
 def ufunc(op: Context, function: np.ufunc, *inputs: Any, **options: Any) -> Any:
     """Another library's, such as `scipy.special.erf`."""
     if function.signature:
@@ -95,7 +98,7 @@ def ufunc(op: Context, function: np.ufunc, *inputs: Any, **options: Any) -> Any:
 
 for _ufunc in {value for value in vars(np).values() if isinstance(value, np.ufunc)}:
     if not _ufunc.signature:
-        table_row(_ufunc.__name__, _call, _ufunc)
+        table_row(_ufunc.__name__, _call, _ufunc, tags=(STRETCHES,))
 
 
 @adapter("ufunc.outer")
@@ -137,15 +140,32 @@ def vecdot(
 
 
 @adapter()
-def store(op: Context, dst: Array, src: Array, casting: str = "same_kind") -> TensorType:
+def store(op: Context, out: Array, result: Array, casting: str, stretches: bool) -> TensorType:
     """What `out=` holds afterwards."""
-    require_castable(src.dtype, dst.dtype, casting)
-    if dst.dims is None or src.dims is None:
-        return dst.like()
-    return broadcast_to(op, cast(op, src, dst.dtype), dst.shape)
+    require_castable(result.dtype, out.dtype, casting)
+    if out.dims is None or result.dims is None:
+        return out.like()
+    if not stretches:
+        require_shape(op, out, result.shape, "`out`")
+    return broadcast_to(op, cast(op, result, out.dtype), out.shape)
 
 
-@adapter(tags=(VIEW,))
+@adapter(tags=(WRITES,))
+def copyto(
+    op: Context, dst: Array, src: Operand, casting: str = "same_kind", where: Array | None = None
+) -> TensorType:
+    require_castable(promote([dst, src]) if is_weak(src) else src.dtype, dst.dtype, casting)
+    require_broadcastable(op, where, dst.shape)
+    return setitem(op, dst, ..., src)
+
+
+@adapter("ufunc.at", tags=(WRITES,))
+def at(op: Context, function: np.ufunc, a: Array, index: Any, b: Array | None = None) -> TensorType:
+    require_broadcastable(op, b, getitem(op, a, index).shape)
+    return a.like()
+
+
+@adapter()
 def astype(
     op: Context,
     x: Array,
@@ -172,7 +192,7 @@ def choose(op: Context, condition: TensorType, x: Operand, y: Operand) -> Tensor
     return elementwise(op, "select", [cast(op, condition, bool), *choices], dtype)
 
 
-@adapter()
+@adapter(tags=(STRETCHES,))
 def clip(
     op: Context,
     a: Array,
@@ -207,7 +227,7 @@ def isclose(
 
 def _same_shape(name: str, op: Context, x: Array, /, *args: Any, **options: Any) -> TensorType:
     if any(isinstance(option, TensorType) for option in (*args, *options.values())):
-        raise ShapeError(f"the options of numpy.{name} must be scalars")
+        raise TypeError(f"the options of numpy.{name} must be scalars")
     return TensorType(x.dims, probe(getattr(np, name), x, *args, **options))
 
 

@@ -23,6 +23,8 @@ PREFIX = "numpy::"
 
 # Tags of the dialect's rules
 VIEW = "view"  # the result may share memory with an argument
+WRITES = "writes"  # gives the new value of its first tensor, and the call gives None
+STRETCHES = "stretches"  # the result may broadcast to `out`
 COUNTS = "counts"  # takes `count=`, the `nonzero_count` of its first argument
 TUPLE, LIST = "tuple", "list"  # gives a sequence, even of one tensor
 RECORD = "record:"  # gives a named tuple; its class's name and its fields follow
@@ -57,6 +59,8 @@ def apply(host: Workspace, name: str, /, *args: Any, **kwargs: Any) -> Any:
         )
     out = kwargs.pop("out", None)
     targets = out if isinstance(out, tuple) else () if out is None else (out,)
+    if WRITES in rule.tags:
+        targets = (args[isinstance(args[0], np.ufunc)],)
     if not all(map(is_tensor, targets)):
         raise TypeError(
             f"numpy.{name} cannot write a symbolic result into a real array; "
@@ -68,15 +72,16 @@ def apply(host: Workspace, name: str, /, *args: Any, **kwargs: Any) -> Any:
             kwargs["count"] = host.call("nonzero_count", args[0])
         result = host.call(rule.name, *args, **kwargs)
         results = result if isinstance(result, tuple) else (result,)
-        casting = kwargs.get("casting", "same_kind")
+        options = kwargs.get("casting", "same_kind"), STRETCHES in rule.tags
         pairs = zip(targets, results, strict=bool(targets))
-        written = [host.call(PREFIX + "store", *pair, casting) for pair in pairs]
+        written = [host.call(PREFIX + "store", *pair, *options) for pair in pairs]
     for target, value in zip(targets, written, strict=True):
         target._overwrite(value)
-    if VIEW in rule.tags and args and is_tensor(args[0]):
+    copy = kwargs.get("copy")
+    if (VIEW in rule.tags if copy is None else not copy) and args and is_tensor(args[0]):
         for view in results:
             view._share_memory(args[0])
-    return _packed(rule, targets or results)
+    return None if WRITES in rule.tags else _packed(rule, targets or results)
 
 
 def apply_ufunc(host: Workspace, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:

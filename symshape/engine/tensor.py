@@ -44,10 +44,14 @@ def _binary(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
             return NotImplemented
         return dispatch.apply(self._host, name, *operands, **kwargs)
 
+    def in_place(self: Tensor, other: Any) -> Any:
+        # A result of rank 0 is a scalar in NumPy, and scalars never change.
+        return build(self, self, other, out=None if self._type.dims == () else self)
+
     return (
         lambda self, other: build(self, self, other),
         lambda self, other: build(self, other, self),
-        lambda self, other: build(self, self, other, out=self),
+        in_place,
     )
 
 
@@ -182,9 +186,11 @@ class Tensor(Operand):
     # Indexing
 
     def __getitem__(self, index: Any) -> Any:
-        view = dispatch.apply_index(self._host, "getitem", self, index)
-        view._share_memory(self)
-        return view
+        result = dispatch.apply_index(self._host, "getitem", self, index)
+        items = index if isinstance(index, tuple) else (index,)
+        if not any(isinstance(item, list | tuple | np.ndarray | Tensor) for item in items):
+            result._share_memory(self)
+        return result
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._overwrite(dispatch.apply_index(self._host, "setitem", self, index, value))
@@ -219,6 +225,17 @@ class Tensor(Operand):
         sizes = shape[0] if len(shape) == 1 else shape
         return dispatch.apply(self._host, "reshape", self, sizes, **kwargs)
 
+    def flatten(self, order: str = "C") -> Any:
+        """A copy with one axis."""
+        return self.reshape(-1, order=order, copy=True)
+
+    def item(self) -> Any:
+        """The only element: a symbol for an integer or a bool, else a tensor of rank 0."""
+        kind = None if self.dtype is None else self.dtype.kind
+        if kind not in ("b", "i", "u"):
+            return self.reshape((), copy=True)
+        return self._host.call("to_bool" if kind == "b" else "to_int", self._current())
+
     def transpose(self, *axes: Any) -> Any:
         """As `numpy.transpose`; the axes may be separate arguments."""
         order = axes[0] if len(axes) == 1 else axes or None
@@ -238,8 +255,7 @@ class Tensor(Operand):
     mean, std, var, cumsum, cumprod = map(_method, ("mean", "std", "var", "cumsum", "cumprod"))
     astype, copy, clip, round = map(_method, ("astype", "copy", "clip", "round"))
     conj = conjugate = _method("conjugate")
-    ravel = flatten = _method("ravel")
-    squeeze, swapaxes, repeat = map(_method, ("squeeze", "swapaxes", "repeat"))
+    ravel, squeeze, swapaxes, repeat = map(_method, ("ravel", "squeeze", "swapaxes", "repeat"))
     dot, diagonal, trace = map(_method, ("dot", "diagonal", "trace"))
     take, nonzero, searchsorted = map(_method, ("take", "nonzero", "searchsorted"))
     argsort, argpartition = map(_method, ("argsort", "argpartition"))

@@ -67,6 +67,18 @@ def test_in_place_operators_keep_shape_and_dtype(engine, x):
     assert len(engine.operations) == operations
 
 
+def test_a_scalar_result_never_changes(x):
+    total = before = ss.ops.to_tensor(x.shape).sum()
+    total += 0.5
+    assert total.dtype == np.float64 and before.item().equals(x.shape[0] + 3)
+
+
+def test_a_write_to_a_copy_leaves_the_original(x):
+    for copy in (x.copy(), x.flatten(), x.astype("f4"), x[:, [0]], np.array(x, like=x)):
+        copy[...] = 0
+    assert (x + 1).operation.inputs[0].name == "x"
+
+
 def test_other_objects_are_no_operands(x):
     assert x not in (None, "x") and {x: 1}[x] == 1
     with pytest.raises(TypeError):

@@ -40,7 +40,12 @@ CALLS = [
     "xp.fft.rfftfreq(n, d=0.5)", "xp.fft.rfftn(x, s=(4, n), axes=(1, 0))", "xp.matvec(x, x[0])",
     "xp.vecmat(i, x)", "np.ones((n, 2), like=x)", "np.arange(n, like=x)", "np.identity(n, like=x)",
     "np.einsum(x, [0, 1], x, [2, 1], [2, 0])", "np.pad(x, ((0, n), (1, 2)))",
-    "np.digitize(x, x[0])",
+    "np.digitize(x, x[0])", "np.delete(x, -1, 0)", "np.delete(x, [0, -1], 0)", "x.flatten()",
+    "np.delete(x, slice(1, None, 2))", "xp.ascontiguousarray(x.sum())", "np.delete(x, [], 0)",
+    "np.add.at(x, (i, [1]), 2) or x", "np.copyto(x, x[:2]) or x", "np.sum(x, 0, out=x[:, 0])",
+    "np.put_along_axis(x, i[:, None], 1, 1) or x", "xp.arange(np.float32(3))",
+    "xp.zeros(xp.asarray([n, 1]).sum().item())", "np.modf(x, out=(x + 1, x + 2))",
+
     "np.average(x, 0, i + 1)", "x / np.sqrt(x.shape[1])", "x * np.sqrt(n)", "np.ones(3) * n + x",
     "x.reshape(np.prod(x.shape))", "np.percentile(x, 50, axis=1)",
 ]  # fmt: skip
