@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, eq, prod
+from symshape.algebra import Dim
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import TensorType
@@ -23,10 +23,8 @@ def layer_norm(
 ) -> list[TensorType]:
     """Normalise over `axis` and all after it. Gives the result, and the type of each statistic."""
     first = op.axis(axis, tensor.rank)
-    count = prod(tensor.shape[first:])
     for weight in weights:
-        if weight is not None and weight.dims is not None and not op.holds(eq(weight.size, count)):
-            require_broadcastable(op, weight, tensor.shape)
+        require_broadcastable(op, weight, tensor.shape)
     statistic = [*tensor.shape[:first], *[1] * (tensor.rank - first)]
     return [tensor.like(), TensorType(statistic, statistic_dtype)]
 

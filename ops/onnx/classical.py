@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from functools import partial
 from typing import Any
 
-from symshape.algebra import Dim, ShapeError
+from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.context import Context
 from symshape.engine.types import TensorType
 from symshape.ops.creation import full
@@ -41,13 +42,41 @@ def _classified(op: Context, x: TensorType, dtype: str, scores: int) -> list[Ten
     return [TensorType([_samples(op, x)], dtype), _rows(op, x, scores)]
 
 
+def _require_features(op: Context, x: TensorType, entries: Sized, per_feature: int = 1) -> None:
+    """An attribute holds so many entries for each feature."""
+    if x.dims:
+        fits = eq(x.dims[-1] * per_feature, len(entries))
+        op.require(fits, f"the model's {len(entries)} numbers do not fit {x.dims[-1]} features")
+
+
+def _require_support(
+    op: Context, x: TensorType, vectors: int, rows: int, attrs: dict[str, Any]
+) -> None:
+    """A machine without support vectors is linear, and has `rows` of coefficients."""
+    entries = attrs.get("support_vectors" if vectors else "coefficients", ())
+    _require_features(op, x, entries, vectors or rows)
+
+
+def _require_tested(op: Context, x: TensorType, attrs: dict[str, Any]) -> None:
+    """The features that the branches of the trees test are there."""
+    features, modes = attrs.get("nodes_featureids", ()), attrs.get("nodes_modes")
+    if isinstance(modes, tuple):
+        features = [
+            feature for feature, mode in zip(features, modes, strict=True) if mode != "LEAF"
+        ]
+    if x.dims and features:
+        op.require(x.dims[-1] > max(features), f"the trees test feature {max(features)}")
+
+
 @_ml("Binarizer Imputer")
 def replace_elements(op: Context, x: TensorType) -> TensorType:
     return x.like()
 
 
 @_ml("Normalizer Scaler")
-def scale_elements(op: Context, x: TensorType) -> TensorType:
+def scale_elements(op: Context, x: TensorType, *, scale: tuple[float, ...] = ()) -> TensorType:
+    if len(scale) > 1 and x.rank <= 2:
+        _require_features(op, x, scale)
     return x.like("float32")
 
 
@@ -131,24 +160,34 @@ def linear_regressor(
 @_ml("SVMClassifier")
 def svm_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
     classes, dtype = _listed(attrs, "classlabels")
-    by_pairs = sum(attrs.get("vectors_per_class", ())) and not attrs.get("prob_a")
+    vectors = sum(attrs.get("vectors_per_class", ()))
+    _require_support(op, x, vectors, classes, attrs)
+    by_pairs = vectors and not attrs.get("prob_a")
     return _classified(op, x, dtype, max(classes * (classes - 1) // 2, 2) if by_pairs else classes)
 
 
 @_ml("TreeEnsembleClassifier")
 def tree_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
     classes, dtype = _listed(attrs, "classlabels")
+    _require_tested(op, x, attrs)
     return _classified(op, x, dtype, classes)
 
 
-@_ml("SVMRegressor TreeEnsembleRegressor")
-def regressor(op: Context, x: TensorType, *, n_targets: int = 1) -> TensorType:
+@_ml("SVMRegressor")
+def svm_regressor(op: Context, x: TensorType, *, n_supports: int = 0, **attrs: Any) -> TensorType:
+    _require_support(op, x, n_supports, 1, attrs)
+    return _rows(op, x, 1)
+
+
+@_ml("TreeEnsembleRegressor")
+def tree_regressor(op: Context, x: TensorType, *, n_targets: int = 1, **attrs: Any) -> TensorType:
+    _require_tested(op, x, attrs)
     return _rows(op, x, n_targets)
 
 
 @_ml("TreeEnsemble")
-def tree_ensemble(op: Context, x: TensorType, *, n_targets: int = 1) -> TensorType:
-    return TensorType(_rows(op, x, n_targets).shape, x.dtype)
+def tree_ensemble(op: Context, x: TensorType, **attrs: Any) -> TensorType:
+    return TensorType(tree_regressor(op, x, **attrs).shape, x.dtype)
 
 
 @adapter("TfIdfVectorizer")

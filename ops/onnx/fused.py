@@ -196,7 +196,7 @@ def quantised_experts(
 
 @microsoft("MoEPacked")
 def packed_experts(op: Context, x: TensorType, router: TensorType, *_: Any) -> TensorType:
-    require_shape(op, router, [prod(op.ranked(x, 2, 3)[:-1]), None], "router_probs")
+    require_shape(op, router, [prod(x.shape[:-1]), None], "router_probs")
     return x.like()
 
 

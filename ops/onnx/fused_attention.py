@@ -72,7 +72,7 @@ def self_attention(
     op.ranked(x, 3)
     parts = _projected(op, x, weights, qkv_hidden_sizes)
     query, key, value = (split_heads(op, part, num_heads) for part in parts)
-    batch, _, tokens, size = key.shape
+    batch, _heads, tokens, size = key.shape
     require_shape(op, bias, weights.shape[1:], "the bias")
     require_shape(op, past, [2, batch, num_heads, None, size], "the past")
     present = extend_cache(op, past, TensorType([2, *key.shape], x.dtype))
@@ -174,7 +174,7 @@ def packed_multi_head_attention(
 ) -> TensorType:
     if v is not None:
         return TensorType([q.shape[0], op.ranked(v, 2)[1]], q.dtype)
-    tokens, heads, _, size = op.ranked(q, 4)
+    tokens, heads, _parts, size = op.ranked(q, 4)
     return TensorType([tokens, heads * size], q.dtype)
 
 

@@ -52,6 +52,7 @@ def group_query_attention(
     op.require(eq(added, tokens) | shares_keys, "query and key must have one length")
     require_count(op, lengths, batch, "seqlens_k")
     total = single(op, total_length)
+    padded = at(rest, 9) is not None  # With query_seqlens, the total is only an upper bound.
     op.require(total >= 1, "total_sequence_length must be positive")
     key = TensorType([batch, kv_num_heads, total, size], q.dtype)
     result, scores = attention(op, TensorType([batch, num_heads, tokens, size], q.dtype), key, key)
@@ -60,10 +61,11 @@ def group_query_attention(
     require_shape(
         op,
         at(rest, 3),
-        [None, None, tokens, total if at(rest, 9) is None else None],
+        [None, None, tokens, None if padded else total],
         "the attention bias",
     )
     if past_key is None:
+        op.require(padded or eq(total, added), "total_sequence_length must count the tokens")
         return [merge_heads(result), key, key, scores]
     if past_key.dims is None:
         return [merge_heads(result), past_key, past_key, scores]
@@ -72,7 +74,7 @@ def group_query_attention(
     for past in (past_key, past_value):
         require_shape(op, past, [batch, kv_num_heads, held, stored], "each past")
     # A past that is long enough already is a buffer, which the present shares.
-    if not sliding_window_cache and at(rest, 9) is None:
+    if not (sliding_window_cache or padded):
         fits = eq(total, held + added) | (total <= held)
         op.require(fits, "total_sequence_length must count past and new tokens, or fit the past")
     present = with_size(past_key, 2, held if sliding_window_cache else maximum(held, total))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from symshape.algebra import ShapeError
 from symshape.engine.context import Context
 from symshape.engine.types import TensorType
+from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.normalisation import channel_norm, layer_norm
 from symshape.ops.onnx.decoding import adapter, at, dtype_of, microsoft, one_of
-from symshape.ops.operands import divided, require_broadcastable, require_shape
+from symshape.ops.operands import divided, require_shape
 from symshape.ops.recurrent import recurrent
 from symshape.ops.reduce import along_axis
 
@@ -65,8 +66,7 @@ def normalization_along_axis(op: Context, x: TensorType, *, axis: int = -1) -> T
 
 @adapter("PRelu")
 def parametric_relu(op: Context, x: TensorType, slope: TensorType) -> TensorType:
-    require_broadcastable(op, slope, x.shape)
-    return x.like()
+    return TensorType(broadcast_shapes(op, x.shape, slope.shape), x.dtype)
 
 
 @adapter("GeGLU SwiGLU")

@@ -62,7 +62,7 @@ def range_(
     delta = delta or scalar(1, start.dtype)
     dtype = op.same_dtype([start, limit, delta])
     ends = [single(op, end) for end in (start, limit, delta)]
-    return TensorType([op.fresh("range")], dtype) if None in ends else arange(op, *ends, dtype)  # type: ignore[call-arg, arg-type]
+    return TensorType([op.fresh("range")], dtype) if None in ends else arange(op, *ends, dtype)  # type: ignore[call-arg]
 
 
 @adapter("Shape")

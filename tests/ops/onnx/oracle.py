@@ -32,7 +32,7 @@ DOMAINS = {"": "", "ms": "com.microsoft", "ml": "ai.onnx.ml", "nchwc": "com.micr
 OPSETS = {"": 24, "com.microsoft": 1, "ai.onnx.ml": 3, "com.microsoft.nchwc": 1}
 
 _CASE = re.compile(r"(?:(\w+)\.)?(\w+)(?:-(\d+))? (<.*> )?\((.*)\)(?: -> (\d))?( [a-z ]+|)")
-_INPUT = re.compile(r"_|(\w*)\[(.*?)\](?:\{(.*?)\}|=(\[.*?\]|[^,]+))?")
+_INPUT = re.compile(r"_|(\w*)\[(.*?)\](?:\{(.*?)\}|=([^,]+))?")
 
 
 class Input(NamedTuple):

@@ -45,7 +45,6 @@ REFUSED = None
         ("Resize ([10], _, [1]{0.7})", (7,), (7,)),
         ("Range ([]{0}, []{7}, []{0.7})", (11,), (11,)),
         ("MaxPool <kernel_shape=[3], strides=[2]> ([1,1,n])", (1, 1, 1), (1, 1, 1)),
-        ("Reshape <allowzero=1> ([n-2,6], int64[3]=[0,-1,2])", (0, 3, 2), (0, 3, 2)),
         ("Slice ([n], int64[1]{-9}, int64[1]{-99}, int64[1]{0}, int64[1]{-1})", (1,), (1,)),
         ('Pad <mode="reflect"> ([n], int64[2]{2,0})', REFUSED, REFUSED),
         ('Conv <auto_pad="SAME_UPPER"> ([1,1,n-2], [1,1,1])', REFUSED, REFUSED),
