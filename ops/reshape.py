@@ -4,7 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symshape.algebra import Cond, Dim, ShapeError, any_of, eq, implies, maximum, ne, prod, select
+from symshape.algebra import (
+    Cond,
+    Dim,
+    LimitError,
+    ShapeError,
+    any_of,
+    eq,
+    implies,
+    maximum,
+    ne,
+    negate,
+    prod,
+    select,
+)
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import TensorType, shape_text
@@ -50,7 +63,7 @@ def reshape(
     elif all(op.holds(size >= 0) for size in shape):
         _require_same_count(op, tensor.shape, shape, mismatch)
     else:
-        shape = _resolve_by_cases(op, tensor.size, shape, mismatch)
+        shape = _resolve_by_cases(op, tensor.shape, shape, skip_zeros, mismatch)
     return with_shape(tensor, [op.simplify(size) for size in shape])
 
 
@@ -106,17 +119,26 @@ def _missing_size_beside_zeros(
     return _missing_size(op, before, [op.simplify(maximum(s, 1)) for s in others], mismatch)
 
 
-def _resolve_by_cases(op: Context, count: Dim, shape: Sequence[Dim], mismatch: str) -> list[Dim]:
+def _resolve_by_cases(
+    op: Context, source: Sequence[Dim], shape: Sequence[Dim], skip_zeros: bool, mismatch: str
+) -> list[Dim]:
     """For entries that may or may not be -1."""
     for size in shape:
         op.require(size >= -1, mismatch)
     missing = [op.simplify(eq(size, -1)) for size in shape]
     op.require(sum(select(flag, 1, 0) for flag in missing) <= 1, "only one size may be -1")
-    rest = op.simplify(prod(select(flag, 1, s) for flag, s in zip(missing, shape, strict=True)))
-    divides = False if rest == 0 else (rest >= 1) & eq(count % rest, 0)
-    op.require(implies(any_of(missing), divides), mismatch)
-    op.require(any_of(missing) | eq(count, rest), mismatch)
-    quotient = 0 if rest == 0 else count // rest
+    others = [op.simplify(select(flag, 1, s)) for flag, s in zip(missing, shape, strict=True)]
+    op.require(any_of(missing) | eq(prod(source), prod(others)), mismatch)
+    if op.holds(negate(any_of(missing))):
+        return list(shape)
+    try:
+        solve = _missing_size_beside_zeros if skip_zeros else _missing_size
+        quotient = solve(op.given(any_of(missing)), source, others, mismatch)
+    except LimitError:
+        raise
+    except ShapeError:
+        op.require(negate(any_of(missing)), mismatch)
+        return list(shape)
     return [select(flag, quotient, size) for flag, size in zip(missing, shape, strict=True)]
 
 

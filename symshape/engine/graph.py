@@ -99,7 +99,7 @@ class Graph:
 
     def fresh(self, label: str, hint: str, role: Role, low: int | None, boolean: bool) -> Var | int:
         self.fresh_count += 1
-        site = (label, hint, role, low, boolean)
+        site = (label, hint, role, boolean)
         self._ordinals[site] += 1
         key = (*site, self._ordinals[site])
         if key not in self.made:

@@ -176,3 +176,12 @@ def test_dropped_engines_let_go_of_everything():
     while gc.collect():  # An expression's key holds its operands, so each pass frees a level.
         pass
     assert graph() is None and len(expr._interned) <= before
+
+
+def test_minus_one_beside_a_zero_in_a_target_that_is_an_input():
+    text = "(float[n,6] x, int64[3] t) => (float[] y) { y = Reshape<allowzero = 1>(x, t) }"
+    program = ss.from_onnx(model(text)).compile()
+    assert program({"x": (0, 6), "t": np.array([0, -1, 2])})["y"] == (0, 3, 2)  # as onnxruntime
+    assert program({"x": (2, 6), "t": np.array([1, -1, 2])})["y"] == (1, 6, 2)
+    with pytest.raises(ss.ShapeError):
+        program({"x": (2, 6), "t": np.array([0, -1, 2])})
