@@ -18,6 +18,7 @@ from symshape.ops.creation import scalar
 from symshape.ops.dtypes import promote
 from symshape.ops.elements import convert
 from symshape.ops.elementwise import cast
+from symshape.symbols import Pending
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -99,6 +100,7 @@ def to_tensor(op: Context, value: Any, dtype: DTypeLike | None = None) -> Tensor
 
 
 @rule
-def to_list(op: Context, value: Any) -> tuple[Scalar, ...]:
-    """A tensor's elements in row-major order."""
-    return tuple(op.ints(as_tensor(op, value)))
+def to_list(op: Context, value: Any) -> tuple[Scalar, ...] | Pending:
+    """A tensor's elements in row-major order. If they are not known, an update may tell."""
+    elements = op.values(as_tensor(op, value))
+    return Pending("list") if elements is None else tuple(elements)

@@ -158,7 +158,7 @@ def output_count(op: Context, count: Dim | None, what: str) -> int:
     """The length of a Python sequence of results, which cannot wait for an update."""
     count = op.simplify(count)
     if not isinstance(count, int):
-        raise UndecidedError(f"the number of results is {what}, so that must be a constant")
+        raise UndecidedError(f"{what} decides the number of results, so it must be a constant")
     return count
 
 

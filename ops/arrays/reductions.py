@@ -52,6 +52,8 @@ def _total(
     initial: Any = None,
     where: Array | None = None,
 ) -> TensorType:
+    if array.dims is None and axis is None and not keepdims:
+        return TensorType((), probe(ufunc.reduce, array, dtype=dtype))
     axes = scalar_axes(op, array, axis)
     several = min(array.rank if axes is None else len(axes), 2) or 1
     # NumPy refuses several axes for a ufunc whose order matters.
@@ -110,8 +112,11 @@ def _mean(
     *,
     where: Array | None = None,
 ) -> TensorType:
+    result = probe(function, a, dtype=dtype)
+    if a.dims is None and axis is None and not keepdims:
+        return TensorType((), result)
     require_broadcastable(op, where, a.shape)
-    return reduce(op, a, axis, keepdims, dtype=probe(function, a, dtype=dtype))
+    return reduce(op, a, axis, keepdims, dtype=result)
 
 
 def _spread(
@@ -195,7 +200,7 @@ def _cumulative(
 for _adapter, _names in (
     (_mean, "mean nanmean"),
     (_spread, "std var nanstd nanvar"),
-    (_median, "median"),
+    (_median, "median nanmedian"),
     (_quantile, "quantile percentile"),
     (_running, "cumsum cumprod nancumsum nancumprod"),
     (_cumulative, "cumulative_sum cumulative_prod"),

@@ -77,6 +77,8 @@ def _call(
     operands = [as_operand(op, value) for value in inputs]
     tensors = [as_tensor(op, operand) for operand in operands]
     found = probe(ufunc, *operands, sizes=[0], **options)
+    if found is None and {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}:
+        found = np.dtype(bool)  # A test gives bools for every dtype.
     dtypes = found if isinstance(found, list) else [found] * ufunc.nout
     for operand in operands:
         require_fits(op, operand, dtypes[0])

@@ -95,7 +95,7 @@ def test_unknown_rank(engine):
     x = engine.tensor("x", None, "int8")
     parts = np.split(np.concatenate([x, np.ones((3, 6), "f4")]), 3, axis=-1)
     y, rank, size = (parts[2].T @ parts[0]).mean(0), x.ndim, x.size
-    assert y.dtype == np.float32
+    assert y.dtype == np.float32 and x.max().ndim == x.mean().ndim == 0
     engine.update({"x": (4, 6)})
     assert (y.shape.value, rank.value, size.value) == ((2,), 2, 24)
     with pytest.raises(ss.ShapeError):

@@ -33,6 +33,7 @@ def test_promotion_is_numpys(engine):
 def test_an_undetermined_dtype_spreads(engine):
     x = engine.tensor("x", (2,), None)
     assert ss.ops.result_type(x, 1) is None and (x + 1).sum().dtype is None
+    assert (x > 0).dtype == bool
 
 
 def test_same_dtype(engine):
@@ -74,6 +75,7 @@ def test_the_elements_of_an_input_come_with_an_update(engine):
     count = ss.ops.to_int(engine.tensor("count", (), "int32"))
     flag = ss.ops.to_bool(engine.tensor("scale", (1,), "float32"))
     items = ss.ops.to_list(engine.tensor("sizes", "n", "int64"))
+    assert items.is_dyn_len
     engine.update(count=np.int32(7), scale=np.array([0.5]), sizes=np.array([3, 0]))
     assert (count.value, flag.value, items.value) == (7, True, (3, 0))
 
