@@ -96,10 +96,8 @@ def _require_same_count(
     op: Context, source: Sequence[Dim], target: Sequence[Dim], mismatch: str
 ) -> None:
     shared, before, after = _cancel(source, target)
-    same = op.prove(eq(before, after))
-    if not same:  # If the counts never agree, only an empty tensor fits: no extreme to assume away.
-        empty = any_of(eq(size, 0) for size in shared if same is False or not op.assume(size >= 1))
-        op.require(empty | eq(before, after), mismatch)
+    if not op.holds(eq(before, after)):
+        op.require_unless_empty(eq(before, after), shared, mismatch)
 
 
 def _missing_size(op: Context, source: Sequence[Dim], others: Sequence[Dim], mismatch: str) -> Dim:

@@ -15,13 +15,9 @@ from symshape.algebra import (
     Dim,
     Expr,
     Real,
-    all_of,
-    conjuncts,
     eq,
-    implies,
     maximum,
     minimum,
-    negate,
 )
 from symshape.algebra.polynomials import split_constant
 from symshape.engine.context import Context
@@ -183,10 +179,6 @@ def require_in_range(op: Context, span: Span | None, shape: Sequence[Dim], size:
     if span is None:
         return
     fits = (span.low >= -size) & (span.high < size)
-    if op.holds(fits):
-        return
-    # If the indices can only fit by there being none, that is no extreme to assume away.
-    some = all_of(count >= 1 for count in shape)
-    if op.holds(implies(some, negate(fits))) or not all(map(op.assume, conjuncts(some))):
-        fits = implies(some, fits)
-    op.require(fits, f"indices from {span.low} to {span.high} exceed an axis of size {size}")
+    if not op.holds(fits):
+        message = f"indices from {span.low} to {span.high} exceed an axis of size {size}"
+        op.require_unless_empty(fits, shape, message)

@@ -13,7 +13,11 @@ from symshape.algebra import (
     Role,
     ShapeError,
     Truth,
+    all_of,
+    conjuncts,
     eq,
+    implies,
+    negate,
     text,
     variables_of,
 )
@@ -99,6 +103,18 @@ class Context:
             self.needs += self.scope.learn(condition, kind)  # type: ignore[arg-type]
         elif isinstance(condition, Cond):
             self.needs += self.scope.restate(condition, kind)
+
+    def require_unless_empty(
+        self, condition: Truth, shape: Sequence[Dim], message: str = ""
+    ) -> None:
+        """As `require`, for what a tensor of this shape needs only if it has an element."""
+        filled = all_of(size >= 1 for size in shape)
+        # If only an empty tensor can run, that is no extreme to assume away.
+        if self.holds(implies(filled, negate(condition))) or not all(
+            map(self.assume, conjuncts(filled))
+        ):
+            condition = implies(filled, condition)
+        self.require(condition, message)
 
     def assume(self, condition: Truth) -> bool:
         """Try to leave out a legal extreme: a size of zero, or one too large for its dtype.
