@@ -39,7 +39,7 @@ def _on_integers(op: Context, name: str, a: Any, b: Any) -> Any:
     """Powers, shifts and bitwise operators: a formula if the right operand is a constant."""
     if name.startswith("bit") and isinstance(a, int):
         a, b = b, a
-    if isinstance(b, Expr):
+    if not isinstance(b, int):
         if not name.startswith("bit"):
             op.require(b >= 0, f"{name} takes no negative {b}")
         op.retry_when_known([x for x in (a, b) if isinstance(x, Expr)])
@@ -146,7 +146,7 @@ def item(op: Context, items: tuple[Any, ...] | Pending, index: Dim | slice) -> A
     integers = _holds_integers(items)
     if isinstance(index, slice):
         parts = (index.start, index.stop, index.step)
-        if _is_open(op, *parts) or any(isinstance(x, Pending) for x in (items, *parts)):
+        if _is_open(op, *parts) or isinstance(items, Pending) or Pending in map(type, parts):
             return Pending("shape" if integers else "list")
         op.require(op.constant(index.step) != 0, "a slice's step cannot be zero")
         return items[slice(*op.constants(parts))]

@@ -78,7 +78,7 @@ class _Description:
     def _facts_on_contents(self) -> list[str]:
         """A fact such as `layout == "nchw"` has no formula, so its steps must tell what it is."""
         reached = {*self._wiring.sources, *self._wiring.made}
-        found = []
+        found: list[str] = []
         for (kernel, inputs, outputs, _), call in zip(
             self._graph.steps, self._graph.calls, strict=True
         ):

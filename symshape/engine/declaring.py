@@ -21,7 +21,7 @@ from symshape.symbols.host import host_of
 
 _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*)\)")
 _UNNAMED = re.compile(r"\?|\bNone\b")
-_GAP = re.compile(r"(?<=[\w)?])\s+(?=[\w?]|-1\b)|(?<=[\d)])\s+(?=\()")
+_GAP = re.compile(r"(?<=[\w)?])\s+(?=[\w?])|(?<=[\d)])\s+(?=\()")
 
 
 def declare_tensor(workspace: Workspace, name: str, shape: Any, dtype: DTypeLike | None) -> Any:
@@ -105,6 +105,8 @@ def _parse_shape(workspace: Workspace, source: str) -> Any:
         return None
     if "," not in source and not any(map(keyword.iskeyword, _UNNAMED.sub("", source).split())):
         source = _GAP.sub(",", source)
+        if "," in source:  # Alone, `n -1` is a difference.
+            source = re.sub(r"(?<=[\w)?])\s+(?=-1\b)", ",", source)
     if not any(map(_UNNAMED.search, workspace.graph.variables)):
         source = _UNNAMED.sub("-1", source)
     return workspace.parse(source, create=True)

@@ -42,7 +42,8 @@ class _DefaultEngine(SymbolEngine):
             same: IntSymbol = self._workspace.symbol_for(old)
             return same
         SymbolEngine().dim(name, *declared)  # A bad range must not cost the old dim its name.
-        graph.variables[graph.unused_name(name)] = graph.variables.pop(name)
+        retired = graph.unused_name(name)
+        graph.variables[retired] = graph.variables.pop(name)
         return super().dim(name, *declared)
 
     def tensor(self, name: str, shape: Any, dtype: DTypeLike | None = "float32") -> Tensor:

@@ -183,16 +183,11 @@ class SymbolEngine:
         """
         if inputs is not None and not isinstance(inputs, Mapping):
             raise TypeError(f"update takes keywords or a mapping by name, not {inputs!r}")
-        graph, named, contents = self._graph, {}, {}
-        for key, value in (*(inputs or {}).items(), *dims.items()):
+        graph, given = self._graph, {}
+        for key, value in {**(inputs or {}), **dims}.items():
             name = key if type(key) is str else self._name_of(key)
-            data = value.value if isinstance(value, Symbol) else value
-            if isinstance(graph.inputs.get(name), Pending):
-                contents[name] = self._workspace.wrap(Ref(name))._accept(data)
-            else:
-                named[name] = data
-        changes = Binding.read(named, graph.variables, graph.values, graph.inputs)
-        changes.contents.update(contents)
+            given[name] = value.value if isinstance(value, Symbol) else value
+        changes = Binding.read(given, graph.variables, graph.values, graph.inputs)
         self._workspace.state.update(changes)
 
     def _name_of(self, key: Any) -> Any:

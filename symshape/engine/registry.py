@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar, overload
+from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar, overload
 
 from attrs import frozen
 
@@ -82,6 +82,9 @@ class Registry:
         for rules in self._rules.values():
             yield from rules
         yield from self._parent or ()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return "RULES" if self is RULES else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"<{len(self._names())} rules by name>"

@@ -12,6 +12,8 @@ from symshape.engine.tensor import Tensor
 from symshape.engine.types import Composite, Dims, DType, TensorType, shape_text
 from symshape.symbols import Host, IntSymbol, ListSymbol, Operand, Ref
 
+_MAKERS = ("make_csr", "make_coo")
+
 
 @frozen(repr=False)
 class SparseType(Composite):
@@ -61,15 +63,12 @@ class SparseTensor(Operand):
 
     def _part(self, name: str) -> Tensor:
         """A getter. Right after the operation that made this, it gives the tensor that went in."""
-        maker = self.operation
-        if maker is not None and maker.name in ("make_csr", "make_coo"):
-            count = len(self._host.formula(self._ref).parts)
-            given = maker.inputs[:count]
-            if len(given) == count and all(isinstance(part, Tensor) for part in given):
-                found: Tensor = given[{"values": -1, "indices": -2, "indptr": -3}[name]]
-                return found
-        found = self._apply(f"sparse_{name}")
-        return found
+        parts = self._host.formula(self._ref).parts
+        maker, position = self.operation, len(parts) - ("values", "indices", "indptr").index(name)
+        given = maker.inputs if maker and maker.name in _MAKERS else ()
+        is_direct = len(given) >= len(parts) and all(type(x) is Tensor for x in given[: len(parts)])
+        part: Tensor = given[position - 1] if is_direct else self._apply(f"sparse_{name}")
+        return part
 
     @property
     def shape(self) -> ListSymbol:

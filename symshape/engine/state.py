@@ -26,8 +26,8 @@ class State:
 
     def _knowledge(self) -> tuple[Any, ...]:
         graph = self._graph
-        lengths = map(len, (graph.variables, graph.needs, graph.forks, graph.wanting_contents))
-        return (*lengths, len(graph.inputs))
+        tables = graph.variables, graph.needs, graph.forks, graph.wanting_contents, graph.inputs
+        return (*[len(table) for table in tables], graph.facts)  # An undo replaces the facts.
 
     def _version(self) -> tuple[Any, ...]:
         return self._knowledge(), len(self._graph.values)
@@ -144,9 +144,6 @@ class State:
         return solution.environment if solution else {}
 
     def read(self, ref: Ref) -> Any:
-        built = part_of(self._graph.values[ref.name], ref.path)
-        if isinstance(built, int | float | str):
-            return built
         solution = self._current()
         known = solution.environment if solution else {}
         general = solution and self._solver and solution.variant is not self._solver[1].root

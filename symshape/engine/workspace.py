@@ -135,7 +135,8 @@ class Workspace:
     def assign(self, values: Iterable[tuple[Ref, Any]]) -> None:
         graph, changes = self.graph, Binding()
         for ref, data in values:
-            table: dict[Any, Any]
+            table: Any
+            target: Any
             if ref.path == ("shape",) and isinstance(graph.values[ref.name], TensorType):
                 table, target = changes.shapes, ref.name
                 data = Binding.read({target: data}, {}, graph.values, {}).shapes[target]
@@ -182,16 +183,15 @@ class Workspace:
 
     def compute(self, name: str, operands: Sequence[Any]) -> Any:
         """As `call`. Arithmetic on numbers takes a short cut, as it is most of what symbols do."""
-        rule, function = RULES[ON_SYMBOLS + name], _PURE.get(name)
-        slots: dict[str, int] = {}
-        args = tuple([self._argument(operand, slots, True) for operand in operands])
-        inputs = list(slots)
-        key = (rule.name, repr(args), *inputs)
+        key = (name, *[_identity(operand) for operand in operands])
         if (known := self._recall(key)) is not None:
             return self._wrap_all(known)
-        graph, kernel = self.graph, RuleKernel(rule, args, {})
+        slots: dict[str, int] = {}
+        args = tuple([self._argument(operand, slots, True) for operand in operands])
+        graph, inputs, function = self.graph, list(slots), _PURE.get(name)
+        kernel = RuleKernel(RULES[ON_SYMBOLS + name], args, {})
         formulas = [
-            self.formula(Ref(inputs[x.index], x.path)) if type(x) is Slot else x for x in args
+            part_of(graph.values[inputs[x.index]], x.path) if type(x) is Slot else x for x in args
         ]
         divisor = divisor_in(name, formulas)
         if function is None or Pending in map(type, formulas):
@@ -235,7 +235,7 @@ class Workspace:
         shared = SCALAR in rule.tags
         kernel = RuleKernel(rule, *self._argument((args, kwargs), slots, shared))
         inputs = list(slots)
-        key = (rule, repr((kernel.args, kernel.kwargs)), *inputs) if shared else None
+        key = (rule.name, repr((kernel.args, kernel.kwargs)), *inputs) if shared else None
         outputs = self._recall(key)
         if outputs is None:
             with self.graph.atomic():
@@ -260,6 +260,8 @@ class Workspace:
             assert isinstance(argument, Symbol)
             parts = argument._parts()
             return argument._formula() if parts is None else self._argument(parts, slots, scalar)
+        if type(argument) is int:
+            return argument
         if type(argument) in (tuple, list, slice, dict):
             return map_arguments(argument, lambda leaf: self._argument(leaf, slots, scalar))
         if scalar and isinstance(argument, np.generic):
@@ -321,6 +323,22 @@ class Workspace:
             operand = self._call(RULES[ON_SYMBOLS + "identity"], (operand,), {})
         name: str = operand._ref.name
         return name
+
+
+def _identity(operand: Any) -> Any:
+    """Equal for two operands of a scalar operation only if one can stand for the other."""
+    if isinstance(operand, Symbol):
+        if operand._host is not None:
+            return operand._host, operand._ref
+        parts = operand._parts()
+        return _identity(operand._formula() if parts is None else parts)
+    if type(operand) is int:
+        return operand
+    if isinstance(operand, tuple | list):
+        return tuple(map(_identity, operand))
+    if isinstance(operand, slice):
+        return slice, *map(_identity, (operand.start, operand.stop, operand.step))
+    return repr(operand)  # 1, 1.0 and True are three operands, as are 0.0 and -0.0
 
 
 def formula_of(variable: Any) -> Any:

@@ -15,7 +15,8 @@ from symshape.symbols.base import Symbol, as_symbol
 from symshape.symbols.host import Operand, host_of
 
 MAX_BITS = 100_000  # of a power or a shift
-DIVISIONS = ("floordiv", "mod", "truediv")
+_DIVISIONS = ("floordiv", "mod", "truediv")
+_BOOLS, _INTEGERS = (bool, np.bool_), (int, np.integer)
 
 # The algebra has no general formula for these, so they are computed once their operands are known.
 ON_INTEGERS: dict[str, Callable[[int, int], Any]] = {
@@ -34,7 +35,7 @@ class DivisionError(ShapeError, ZeroDivisionError):
 
 def divisor_in(name: str, operands: Any) -> Any:
     """What must not be zero for an operator to have a result, or 1. Raises if that is 0."""
-    if name in DIVISIONS:
+    if name in _DIVISIONS:
         divisor = operands[1]
     elif name == "pow" and isinstance(operands[1], int | float) and operands[1] < 0:
         divisor = operands[0]
@@ -69,9 +70,9 @@ def apply(name: str, *operands: Any) -> Any:
 def is_number(value: Any, kinds: tuple[str, ...] = ("int", "float", "bool", "any")) -> bool:
     if isinstance(value, Symbol):
         return value._kind in kinds
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, _BOOLS):
         return "bool" in kinds
-    if isinstance(value, int | np.integer):
+    if isinstance(value, _INTEGERS):
         return "int" in kinds
     return "float" in kinds and isinstance(value, numbers.Real)
 
@@ -164,7 +165,8 @@ def negate(condition: Any) -> Any:
 def select(condition: Any, then: Any, otherwise: Any) -> Any:
     """`then if condition else otherwise`, for a condition that need not be decided yet."""
     if any(isinstance(operand, Symbol) for operand in (condition, then, otherwise)):
-        return as_symbol(negate(negate(condition))).select(then, otherwise)
+        truth: Any = as_symbol(negate(negate(condition)))
+        return truth.select(then, otherwise)
     return _polymorphic("select", condition, then, otherwise)
 
 

@@ -97,10 +97,9 @@ class Symbol(Operand):
 
     def update(self, value: Any) -> None:
         """Give a variable a value: Python or NumPy data, or another symbol's current value."""
+        host = host_of((self, value))
         assignments = list(self._assignments(value))
-        host = host_of([symbol for symbol, _ in assignments])
-        if host is not None:
-            host_of((value,), host)
+        if host is not None and assignments:
             host.assign([(symbol._ref, data) for symbol, data in assignments])
 
     def _ignores(self, value: Any) -> bool:
@@ -181,11 +180,11 @@ _KINDS: dict[type, Kind] = {
 
 def kind_of(value: Any) -> Kind:
     """The kind of symbol for plain data or a formula."""
-    if isinstance(value, Pending):
-        return value.kind
     for cls in type(value).__mro__:
         if cls in _KINDS:
             return _KINDS[cls]
+    if isinstance(value, Pending):
+        return value.kind
     raise TypeError(f"a symbol holds an int, bool, float, str or a list of them, not {value!r}")
 
 

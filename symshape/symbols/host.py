@@ -64,7 +64,7 @@ class Host(Protocol):
     def wrap(self, ref: Ref) -> Any:
         """The symbol or tensor for a value."""
 
-    def call(self, rule: str, *args: Any, **kwargs: Any) -> Any:
+    def call(self, rule: str, /, *args: Any, **kwargs: Any) -> Any:
         """Build an operation, and give its outputs as symbols or tensors."""
 
     def compute(self, name: str, operands: Sequence[Any]) -> Any:
@@ -117,7 +117,7 @@ def host_of(values: Iterable[Any], found: Host | None = None) -> Host | None:
                     "with the same SymbolEngine (engine.dim, engine.tensor or engine=), "
                     "or pass its .value"
                 )
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)):
             found = host_of(value, found)
         elif isinstance(value, slice):
             found = host_of((value.start, value.stop, value.step), found)

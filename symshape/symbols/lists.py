@@ -185,7 +185,9 @@ class ListSymbol(Symbol):
         return sympy.Tuple(*(item.to_sympy() for item in self))
 
     def _repr_latex_(self) -> str | None:
-        parts = [getattr(item, "_repr_latex_", lambda: None)() for item in self._items or ()]
+        parts: list[Any] = [
+            getattr(item, "_repr_latex_", lambda: None)() for item in self._items or ()
+        ]
         if self._items is None or None in parts:
             return None
         return r"$\left[" + r",\; ".join(part.strip("$") for part in parts) + r"\right]$"
