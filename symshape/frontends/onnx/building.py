@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+import gc
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -39,7 +40,7 @@ def build(
     while True:
         target = SymbolEngine() if engine is None else engine
         try:
-            with nullcontext() if engine is None else engine._graph.atomic():
+            with _collector_paused(), nullcontext() if engine is None else engine._graph.atomic():
                 builder.fill(target)
         except ShapeError as error:
             if isinstance(error, LimitError | MalformedError) or not builder.take_less_on_trust():
@@ -47,6 +48,18 @@ def build(
                 raise
         else:
             return target
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A build makes many objects and keeps them; looking for garbage would take a third longer."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Builder:

@@ -90,7 +90,8 @@ class TestAsTheyCome:
         assert len(symshape.from_onnx(proto, inputs={"last": [1]}).inputs) == 2
 
     def test_unsorted_nodes_also_in_subgraphs(self):
-        nodes = """y = If(yes) <then_branch = a () => (float[] p) { p = Neg(q) q = Transpose(late) },
+        nodes = """y = If(yes) <
+            then_branch = a () => (float[] p) { p = Neg(q) q = Transpose(late) },
             else_branch = b () => (float[] r) { r = Relu(x) }> late = Concat<axis=0>(x, x)"""
         assert formulas(symshape.from_onnx(model(X, nodes))) == ["3", "2*n"]
 

@@ -106,7 +106,7 @@ class TestLoop:
             "next = Concat<axis=0>(s, s)",
             "next = Transpose(s)",
             "next = Unsqueeze(s, zeros)",
-            "k = Unsqueeze(i, zeros) part = Slice(x, zeros, k, zeros) next = Concat<axis=0>(s, part)",
+            "k = Unsqueeze(i, zeros) p = Slice(x, zeros, k, zeros) next = Concat<axis=0>(s, p)",
         ],
     )
     def test_state_without_a_formula_is_resolved_at_update(self, body):
