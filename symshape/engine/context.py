@@ -226,7 +226,9 @@ class Context:
 
     def scratch(self) -> Context:
         """A context for a trial: what it needs and notes goes nowhere."""
-        return Context(self.scope.branch(True, detached=True), self.label)
+        trial = Context(self.scope.branch(True, detached=True), self.label)
+        trial.nested = self.nested
+        return trial
 
     def run(self, steps: Iterable[Step], values: dict[str, Any]) -> None:
         """Infer a subgraph, adding its steps' outputs to `values`."""
