@@ -143,6 +143,7 @@ def autoencoder() -> Case:
         Calling(model, lambda model, pixels: model(pixels)[0]),
         lambda batch, n: (torch.randn(batch, 3, n + 4, n + 9),),
         ({0: AUTO, 2: AUTO, 3: AUTO},),
+        ((2, 7), (3, 12), (5, 4), (4, 21)),  # In Core ATen, torch cannot run a batch of 1.
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from symshape.algebra import Dim
 from symshape.engine.context import Context
 from symshape.engine.types import DType, TensorType
 from symshape.ops import loops
@@ -78,7 +79,7 @@ def with_effects(op: Context, token: Any, operator: Operator, *args: Any, **kwar
 @adapter("auto_functionalized auto_functionalized_v2", HIGHER_ORDER)
 def auto_functionalized(op: Context, operator: Operator, /, **kwargs: Any) -> list[Any]:
     """The operator's results, then each tensor that it has written into."""
-    bases = kwargs.get("_all_bases")
+    bases: Any = kwargs.get("_all_bases")
     for name in operator.written if bases is not None else ():
         kwargs[name] = _view_of(op, bases, kwargs, f"_{name}")
     own = {name: value for name, value in kwargs.items() if not name.startswith("_")}
@@ -100,3 +101,22 @@ def _view_of(op: Context, bases: Tensors, kwargs: dict[str, Any], stem: str) -> 
         dim, start, end = (kwargs[f"{stem}_slice_{part}"] for part in ("dim", "start", "end"))
         return slice_(op, base, dim, start, end, 1)
     return TensorType(kwargs.get(f"{stem}_size", base.dims), base.dtype)
+
+
+# Inside `vmap`, a tensor has the shape of one item of the batch.
+_VMAP = "torch._functorch.predispatch"
+adapter("lazy_load_decompositions _vmap_increment_nesting _vmap_decrement_nesting", _VMAP)(
+    lambda op: None
+)
+
+
+@adapter("_add_batch_dim", _VMAP)
+def enter_batch(op: Context, x: TensorType, dim: int) -> TensorType:
+    axis = op.axis(dim, x.rank)
+    return TensorType([*x.shape[:axis], *x.shape[axis + 1 :]], x.dtype)
+
+
+@adapter("_remove_batch_dim", _VMAP)
+def leave_batch(op: Context, x: TensorType, level: Any, size: Dim, dim: int) -> TensorType:
+    axis = op.axis(dim, x.rank + 1)
+    return TensorType([*x.shape[:axis], size, *x.shape[axis:]], x.dtype)

@@ -100,7 +100,7 @@ def promote(a: DType | None, b: DType | None) -> DType | None:
 
 
 def promote_all(dtypes: Iterable[DType | None]) -> DType | None:
-    return reduce(promote, dtypes, BOOL)
+    return reduce(promote, [BOOL, *dtypes])
 
 
 def result_type(operands: Iterable[Any]) -> DType | None:

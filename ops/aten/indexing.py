@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from symshape.algebra import Dim, eq, select
 from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.types import TensorType, Unknown
 from symshape.ops import gather as rules
 from symshape.ops import selection
 from symshape.ops.aten.decoding import adapter, as_vector
@@ -79,6 +80,8 @@ def unfold(op: Context, x: TensorType, dim: int, size: Dim, step: Dim) -> Tensor
 
 
 def _index(indices: Sequence[TensorType | None]) -> tuple[Any, ...]:
+    if any(index is not None and index.dtype is None for index in indices):
+        raise Unknown
     masks = (i.like(BOOL) if i is not None and i.dtype == "uint8" else i for i in indices)
     return tuple(slice(None) if index is None else index for index in masks)
 
@@ -99,9 +102,10 @@ adapter("""
 def index_put(op: Context, x: TensorType, indices: Any, values: TensorType) -> TensorType:
     """A mask's count is asked for only if the values could disagree with it."""
     masked = any(i is not None and i.dtype in ("bool", "uint8") for i in indices)
-    if not masked or values.size != 1:
-        shape = indexed_shape(op, x.shape, _index(indices))
-        require_broadcasts_to(op, values.shape[max(values.rank - len(shape), 0) :], shape)
+    with suppress(Unknown):
+        if not masked or values.size != 1:
+            shape = indexed_shape(op, x.shape, _index(indices))
+            require_broadcasts_to(op, values.shape[max(values.rank - len(shape), 0) :], shape)
     return x.like()
 
 
@@ -122,7 +126,8 @@ def gather(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorTyp
 
 @adapter("scatter scatter_add scatter_reduce")
 def scatter(op: Context, x: TensorType, dim: int, index: TensorType, source: Any) -> TensorType:
-    gather(op, x, dim, index)
+    with suppress(Unknown):
+        gather(op, x, dim, index)
     return x.like()
 
 

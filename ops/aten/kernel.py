@@ -159,6 +159,8 @@ class CallKernel(Kernel):
         return value.like() if self.stale else value
 
     def fallback(self, op: Context, *inputs: Any) -> list[Any]:
+        if self.operator.variant == "in place":
+            return [inputs[0].like()]
         kinds = self.operator.returns
         count = 1 if self.outputs is None else self.outputs
         return [unknown(op, kinds[min(index, len(kinds) - 1)]) for index in range(count)]

@@ -117,11 +117,11 @@ def grouped_mm(
     out_dtype: DType | None = None,
 ) -> TensorType:
     """`offs` cuts an operand of rank 2 into groups; one of rank 3 has a matrix for each."""
-    matrices = [TensorType(op.ranked(x, 2, 3)[-2:], x.dtype) for x in (a, b)]
+    left, right = (TensorType(op.ranked(x, 2, 3)[-2:], x.dtype) for x in (a, b))
     dtype = chosen(out_dtype, a.dtype)
     if a.rank == b.rank == 3:
         return matmul(op, a, b, dtype)
-    product = matmul(op, *matrices, dtype)
+    product = matmul(op, left, right, dtype)
     return TensorType([offs.size, *product.shape], dtype) if offs and a.rank == b.rank else product
 
 

@@ -14,7 +14,8 @@ _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _LOWERED = """
     conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d convolution
     _convolution mm bmm mv addmm addmv addr addbmm baddbmm matmul linear einsum linalg_vecdot prelu
-    scaled_dot_product_attention lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell
+    scaled_dot_product_attention _scaled_dot_product_flash_attention lstm_cell gru_cell
+    rnn_tanh_cell rnn_relu_cell
 """.split()  # noqa: SIM905
 _PROMOTING = "cat stack index_copy addcdiv addcmul atan2 cross index_put scatter_add".split()  # noqa: SIM905
 # These call operators that are cast, or not, as the sizes and the device have it.

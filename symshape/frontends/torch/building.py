@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
@@ -34,9 +35,10 @@ def build(program: ExportedProgram, engine: SymbolEngine, use_meta: bool) -> Sym
                 constant = spec.kind == InputKind.CONSTANT_TENSOR
                 contents = program.constants.get(spec.target) if constant else None
                 graph.add_constant(node.name, stored_type(examples[node], contents))
+        engine.assume(*(str(limit) for limit in dims.limits if not graph.facts.holds(limit)))
         tensors = (x for x in examples.values() if isinstance(x, torch.Tensor))
         device = next((x.device.type for x in tensors if x.device.type != "cpu"), "cpu")
-        setting = Setting(device, dtype_of(torch.get_default_dtype()))
+        setting = Setting(device, np.dtype(dtype_of(torch.get_default_dtype())))
         reader = NodeReader(engine._workspace.rules, setting, dims if use_meta else None)
         body = reader.body(program.graph)
         graph.extend(body.steps)

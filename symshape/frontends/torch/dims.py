@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import sympy
 import torch
+from torch.utils._sympy.functions import FloorDiv, PythonMod
 
-from symshape.algebra import Dim, ShapeError, Var, from_sympy, parse
+from symshape.algebra import Cond, Dim, ShapeError, Var, from_sympy, parse
 from symshape.engine.graph import Graph, Range
 from symshape.engine.types import TensorType
 from symshape.frontends.torch.schemas import dtype_of
@@ -26,6 +28,7 @@ class Dims:
     def __init__(self, graph: Graph, examples: Mapping[str, Any], program: Any) -> None:
         self._graph, self._ranges = graph, program.range_constraints
         self.symbols: dict[str, Dim] = {}  # by torch's name, such as "s27"
+        self.limits: list[Cond] = []  # on the sizes that are formulas
         self._formulas: dict[Any, Dim] = {}
         sites = [site for name, example in examples.items() for site in _sites(name, example)]
         names = _users_names(sites[0][1].node.shape_env) if sites else {}
@@ -75,9 +78,12 @@ class Dims:
         hidden = [symbol for symbol in expr.free_symbols if symbol.name not in self.symbols]
         if not hidden:
             try:
-                formula: Dim = from_sympy(expr, self.symbols.__getitem__)
+                formula: Dim = formula_of(expr, self.symbols.__getitem__)
             except ShapeError:
                 return self._declare(default, self._range(expr, named=False))
+            high = self._range(expr, named=False).high
+            if high is not None and isinstance(limit := formula <= high, Cond):
+                self.limits.append(limit)
             return formula
         offset, term = expr.as_coeff_Add()
         factor, root = term.as_coeff_Mul()
@@ -94,6 +100,12 @@ class Dims:
         return size
 
 
+def formula_of(expr: Any, lookup: Callable[[str], Any]) -> Any:
+    """One of torch's expressions, which spell `//` and `%` in their own way, as ours."""
+    floored = expr.replace(FloorDiv, lambda a, b: sympy.floor(a / b, evaluate=False))
+    return from_sympy(floored.replace(PythonMod, sympy.Mod), lookup)
+
+
 def _sites(name: str, example: Any) -> list[tuple[str, Any]]:
     """An input's symbolic sizes, each with the name that it has unless the user gave one."""
     if not isinstance(example, torch.Tensor):
@@ -104,7 +116,8 @@ def _sites(name: str, example: Any) -> list[tuple[str, Any]]:
 
 def _users_names(shape_env: Any) -> dict[Any, str]:
     """The name of each symbol that stands for a `Dim`. A .pt2 file holds none."""
-    spellings, names = shape_env.source_name_to_debug_name, {}
+    spellings = shape_env.source_name_to_debug_name
+    names: dict[Any, str] = {}
     for symbol, sources in shape_env.var_to_sources.items() if spellings else ():
         spelling = next((spellings[s.name] for s in sources if s.name in spellings), None)
         expr = shape_env.replace(symbol)

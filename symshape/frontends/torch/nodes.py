@@ -46,7 +46,7 @@ class NodeReader:
         self._steps: list[Step] = []
         self._autocast: DType | None = None
         # Elements that were inferred are void once something writes to the same memory.
-        self._bases: dict[str, list[str]] = {}
+        self._bases: dict[str, str] = {}
         self._written: set[str] = set()
 
     def body(self, graph: Graph) -> Body:
@@ -112,7 +112,7 @@ class NodeReader:
             key += kwargs
             _digest(kwargs.values(), key, sources)
         inputs = [names[source] for source in sources]
-        stale = bool(self._written) and not self._written.isdisjoint(self._memory(inputs))
+        stale = bool(self._written) and not self._written.isdisjoint(map(self._base, inputs))
         kernel = self._kernels.get(whole := (stale, *key))
         if kernel is None:
             kernel = self._kernels[whole] = self._kernel(node, signature, count, stale)
@@ -121,22 +121,24 @@ class NodeReader:
             chosen = declared_kernel(kernel, node, sources, self._dims.symbols)
         self._steps.append((chosen, inputs, outputs, label))
 
-        if signature.aliases:
-            self._bases.update(dict.fromkeys(outputs, inputs))
         if signature.operator.written:
-            given = dict(zip(signature.operator.positional, node.args, strict=False)) | kwargs
-            targets = _flat(given.get(name) for name in signature.operator.written)
-            self._written.update(self._memory(names[t] for t in targets if type(t) is Node))
+            self._note_writes(node, signature.operator, outputs)
+        elif signature.aliases and inputs:
+            # `meshgrid` and its like give a view of each input, and all others views of the first.
+            each = count and isinstance(node.args[0], list)
+            viewed = inputs if each else inputs[:1] * len(outputs)
+            self._bases.update(zip(outputs, map(self._base, viewed), strict=False))
         return None
 
-    def _memory(self, names: Iterable[str]) -> set[str]:
-        """These values, and all of which they may be views."""
-        found, pending = set(), list(names)
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                pending += self._bases.get(name, ())
-        return found
+    def _base(self, name: str) -> str:
+        """The value that owns the memory of which this one may be a view."""
+        return self._bases.get(name, name)
+
+    def _note_writes(self, node: Node, called: Operator, outputs: list[str]) -> None:
+        given = dict(zip(called.positional, node.args, strict=False)) | node.kwargs
+        targets = _flat(given.get(name) for name in called.written)
+        self._written.update(self._base(self._names[t]) for t in targets if type(t) is Node)
+        self._written.update(outputs)
 
     def _outputs(self, node: Node, prefix: str, taken: set[Node]) -> list[str]:
         """Several results go by the names of the `getitem` nodes that read them."""
@@ -164,7 +166,7 @@ class NodeReader:
         kernel = CallKernel(self._identity(), (Slot(0),), {}, None, self._setting)
         for result, output in zip(results, outputs, strict=False):
             self._steps.append((kernel, [result], [output], output))
-            self._bases[output] = [result]
+            self._bases[output] = self._base(result)
 
     def _kernel(
         self, node: Node, signature: Signature, count: int | None, stale: bool

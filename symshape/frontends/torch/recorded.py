@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from symshape.algebra import Dim, ShapeError, Var, from_sympy
+from symshape.algebra import Dim, ShapeError, Var
 from symshape.engine.calling import Slot
 from symshape.engine.types import TensorType
+from symshape.frontends.torch.dims import formula_of
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.declared import DeclaredKernel
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
@@ -39,7 +40,7 @@ def declared_kernel(
             return tuple(map(read, value))
         if isinstance(value, torch.SymInt | torch.SymBool):
             try:
-                return from_sympy(value.node.expr, lambda n: known[n] if n in known else hole(n))
+                return formula_of(value.node.expr, lambda n: known[n] if n in known else hole(n))
             except ShapeError:
                 number = hole(str(value.node.expr))
                 return number if isinstance(value, torch.SymInt) else number >= 1

@@ -160,3 +160,13 @@ def test_file_with_an_operator_that_is_not_defined(tmp_path):
             new.writestr(name, old.read(name).replace(b"ops.aten.tanh", b"ops.absent.gate"))
     with pytest.raises(ss.ShapeError, match=r"absent\.gate.*import the module"):
         ss.from_torch(changed)
+
+
+def test_sizes_that_export_has_related():
+    inputs = torch.ones(3), torch.ones(4), torch.ones(7)
+    dims = {0: DYNAMIC}, {0: DYNAMIC}, {0: DYNAMIC(max=20)}
+    engine = ss.from_torch(export(lambda x, y, z: torch.cat([x, y]) + z, *inputs, dims=dims))
+    assert engine.compile()({"x": (1,), "y": (0,), "z": (1,)})["add"] == (1,)
+    for sizes in [(2, 2, 5), (11, 10, 21)]:
+        with pytest.raises(ss.ShapeError):
+            engine.update({name: (size,) for name, size in zip("xyz", sizes, strict=True)})

@@ -7,6 +7,7 @@ import torch
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
+from torch.nn.attention.flex_attention import flex_attention
 
 import symshape as ss
 from tests.frontends.torch.programs import assert_exact, export, spelled
@@ -26,6 +27,16 @@ def count_into(x: torch.Tensor, counter: torch.Tensor) -> torch.Tensor:
     return x.sum(0)
 
 
+@torch.library.custom_op("symshape_tests::halve", mutates_args=())
+def halve(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return x[: len(x) // 2].clone(), x[x > 0]
+
+
+@halve.register_fake
+def _(x):
+    return x.new_empty(x.shape[0] // 2), x.new_empty(torch.library.get_ctx().new_dynamic_size())
+
+
 twice.register_fake(lambda x, axis=0: torch.cat([x, x], axis))
 count_into.register_fake(lambda x, counter: x.sum(0))
 
@@ -39,7 +50,7 @@ def test_arithmetic_on_sizes():
 
     program = export(function, torch.ones(17))
     engine = ss.from_torch(program, use_meta=False)
-    for n in (0, 1, 2, 6, 10, 30):
+    for n in (4, 5, 6, 10, 30):
         assert_exact(engine, program, torch.ones(n))
 
 
@@ -142,3 +153,20 @@ def test_users_rules(decomposed):
     assert ss.from_torch(program, engine=engine) is engine
     assert not engine.diagnostics
     assert_exact(engine, program, torch.ones(5, 2))
+
+
+def test_recorded_results_with_a_division_and_a_size_of_their_own():
+    half, kept = ss.from_torch(export(lambda x: halve(x), torch.ones(8))).outputs
+    assert spelled(half) == ["x_dim0//2"]
+    assert kept.shape[0].can_update and not kept.shape[0].equals(half.shape[0])
+
+
+def test_flex_attention():
+    dims = [{0: Dim("batch")}]
+    program = export(lambda x: flex_attention(x, x, x[..., :4]), torch.ones(2, 2, 3, 8), dims=dims)
+    assert spelled(ss.from_torch(program, use_meta=False).outputs[0]) == ["batch", "2", "3", "4"]
+
+
+def test_vmap():
+    program = export(lambda x: torch.vmap(torch.outer, out_dims=1)(x, x), torch.ones(3, 2))
+    assert_exact(ss.from_torch(program, use_meta=False), program, torch.ones(5, 2))
