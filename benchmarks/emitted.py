@@ -28,7 +28,8 @@ int main(void) {
             shapes_result result;
             const clock_t start = clock();
             for (int i = 0; i < 50000; i++)
-                if (by_inputs ? shapes_from_inputs(inputs, &result) : shapes_from_dims(dims, &result))
+                if (by_inputs ? shapes_from_inputs(inputs, &result)
+                              : shapes_from_dims(dims, &result))
                     return 1;
             const double seconds = (double)(clock() - start) / CLOCKS_PER_SEC / 50000;
             if (seconds < best) best = seconds;

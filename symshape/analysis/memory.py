@@ -10,12 +10,12 @@ from typing import Any
 
 from attrs import frozen
 
-from symshape.algebra import ShapeError, Var, Variable
+from symshape.algebra import ShapeError, Var, Variable, maximum
 from symshape.analysis import plotting
 from symshape.analysis.fitting import Fit, Sweep
 from symshape.analysis.layouts import Layout
 from symshape.analysis.lifetimes import Lifetimes
-from symshape.analysis.peak import peak_formula
+from symshape.analysis.peak import peak_terms
 from symshape.analysis.region import Region
 from symshape.analysis.sizing import Sizing, solve
 from symshape.analysis.stacking import TIGHT, Stacking
@@ -108,8 +108,17 @@ class MemoryPlan:
     @cached_property
     def live_peak(self) -> IntSymbol:
         """The most bytes that are live at one step, as a formula."""
+        return self._symbol(maximum(*self._peak_terms))
+
+    @cached_property
+    def peak_terms(self) -> tuple[IntSymbol, ...]:
+        """The formulas whose maximum is the live peak, the largest at large sizes first."""
+        return tuple(map(self._symbol, self._peak_terms))
+
+    @cached_property
+    def _peak_terms(self) -> list[Any]:
         sizing = self._usual.sizing
-        return self._symbol(peak_formula(sizing.contenders, sizing.sizes, sizing.facts))
+        return peak_terms(sizing.contenders, sizing.sizes, sizing.facts)
 
     def _symbol(self, formula: Any) -> IntSymbol:
         symbol: IntSymbol = self._workspace.wrap(self._workspace.ref_of(formula))

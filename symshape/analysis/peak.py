@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import permutations
+from fractions import Fraction
+from itertools import combinations_with_replacement, permutations
+from math import inf
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from symshape.algebra import Dim, Facts, maximum, prod
-from symshape.algebra.polynomials import terms_of
+from symshape.algebra import Dim, Facts, Int, Var, prod, substitute
+from symshape.algebra.polynomials import Polynomial, terms_of
 
-MAX_PROOFS = 200  # after that many, a term stays even if another always exceeds it
+# Past these efforts, a term stays even if it never is the largest.
+MAX_PROOFS = 100
+MAX_MIXED = 40
 
 
 def contenders(counts: NDArray[Any], sizes: Sequence[Dim], facts: Facts) -> NDArray[Any]:
     """The rows of `counts` that may give the most bytes. A row counts the buffers of each size."""
-    counts = counts[_undominated(counts)]
-    monomials = list({monomial: None for size in sizes for monomial, _ in terms_of(size)})
     polynomials = [dict(terms_of(size)) for size in sizes]
+    largest = max((abs(c) for terms in polynomials for c in terms.values()), default=0)
+    dtype = np.int64 if largest < 2**36 else object
     columns = []
-    for monomial in monomials:
-        coefficients = np.array([terms.get(monomial, 0) for terms in polynomials], object)
+    for monomial in {monomial: None for terms in polynomials for monomial in terms}:
+        coefficients = np.array([terms.get(monomial, 0) for terms in polynomials], dtype)
         used = coefficients.nonzero()[0]
         column = counts[:, used] @ coefficients[used]
         # More of a monomial is more bytes only if it cannot be negative.
@@ -46,32 +50,68 @@ def _undominated(rows: NDArray[Any]) -> list[int]:
 
 def _corners(rows: NDArray[Any]) -> list[int]:
     """Layers repeat, so rows change by equal steps. One midway between two others never wins."""
-    present = {tuple(row) for row in rows}
+    present = {tuple(row) for row in rows.tolist()}
 
     def is_midway(i: int) -> bool:
-        nearby = (j for j in range(max(i - 16, 0), i))
-        return any(tuple(2 * rows[i] - rows[j]) in present for j in nearby)
+        mirrored = 2 * rows[i] - rows[max(i - 16, 0) : i]
+        return not present.isdisjoint(map(tuple, mirrored.tolist()))
 
     return [i for i in range(len(rows)) if not is_midway(i)]
 
 
-def peak_formula(counts: NDArray[Any], sizes: Sequence[Dim], facts: Facts) -> Dim:
-    """The maximum of the contenders, without those that are proven never to exceed another."""
+def peak_terms(counts: NDArray[Any], sizes: Sequence[Dim], facts: Facts) -> list[Dim]:
+    """The contenders' bytes, without those that are proven never to exceed all the others."""
     terms = list({weighted_sum(row, sizes): None for row in counts})
     samples = {term: list(facts.samples(term)) for term in terms}
+    terms.sort(key=lambda term: samples[term][0] or 0)
+    kept = dict.fromkeys(_unmixed(terms, facts))
     proofs = 0
-    for low, high in permutations(sorted(terms, key=lambda term: samples[term][0] or 0), 2):
-        if proofs == MAX_PROOFS:
-            break
-        if low in samples and high in samples and not _exceeds(samples[low], samples[high]):
-            proofs += 1
+    for low, high in permutations(list(kept), 2):
+        if low in kept and high in kept and not _exceeds(samples[low], samples[high]):
             if facts.holds(high >= low):
-                del samples[low]
-    return maximum(*samples)
+                del kept[low]
+            if (proofs := proofs + 1) == MAX_PROOFS:
+                break
+    return list(reversed(kept))
 
 
 def _exceeds(these: list[Any], those: list[Any]) -> bool:
     return any(a is not None and b is not None and a > b for a, b in zip(these, those, strict=True))
+
+
+def _unmixed(terms: list[Dim], facts: Facts) -> list[Dim]:
+    """Without the terms that lie under a weighted mean of two others.
+
+    Each atom is written as its least value plus an excess, so that coefficients tell more.
+    """
+    atoms = {atom for term in terms for monomial, _ in terms_of(term) for atom in monomial}
+    lows = {atom: facts.bounds(atom)[0] for atom in atoms}
+    if -inf in lows.values():
+        return terms
+    shift: dict[Int, Dim] = {atom: Var("excess") + int(low) for atom, low in lows.items()}
+    kept = {term: dict(terms_of(substitute(term, shift))) for term in terms}
+    for term in terms:
+        others = [kept[other] for other in reversed(kept) if other != term][:MAX_MIXED]
+        if any(_is_under(kept[term], *pair) for pair in combinations_with_replacement(others, 2)):
+            del kept[term]
+    return list(kept)
+
+
+def _is_under(term: Polynomial, one: Polynomial, other: Polynomial) -> bool:
+    """Whether some `w` in [0, 1] gives `w*one + (1 - w)*other` coefficients as large as these."""
+    least, most = Fraction(0), Fraction(1)
+    for monomial in term | one | other:
+        slope = one.get(monomial, 0) - other.get(monomial, 0)
+        gap = term.get(monomial, 0) - other.get(monomial, 0)
+        if gap > max(slope, 0):
+            return False
+        if gap > 0:
+            least = max(least, Fraction(gap, slope))
+        elif gap > slope:
+            most = min(most, Fraction(gap, slope))
+        if least > most:
+            return False
+    return True
 
 
 def weighted_sum(counts: NDArray[Any], sizes: Sequence[Dim]) -> Dim:

@@ -27,8 +27,10 @@ def plot(sweep: Sweep, weight_bytes: int, unknown: int, end: int | None, budget:
     if widest is None:
         raise ShapeError(f"the smallest legal {variable.name} is {start}, which is above {end}")
     limits = {start + (widest[variable] - start) * i // _SAMPLES for i in range(_SAMPLES + 1)}
-    points = [sweep.last(limit) or sweep.first for limit in sorted(limits)]
-    sizes, needs = [point[variable] for point in points], [sweep.need(point) for point in points]
+    found = (sweep.last(limit) or sweep.first for limit in sorted(limits))
+    by_size = {point[variable]: point for point in found}
+    sizes, points = list(by_size), list(by_size.values())
+    needs = [sweep.need(point) for point in points]
     unit, unit_name = unit_for(max(needs))
 
     figure = Figure(figsize=(7, 4), layout="constrained")
@@ -36,7 +38,7 @@ def plot(sweep: Sweep, weight_bytes: int, unknown: int, end: int | None, budget:
     weights, totals = weight_bytes / unit, [need / unit for need in needs]
     axes.fill_between(sizes, weights, totals, color="#a6c8ea", lw=0, label="live peak")
     axes.fill_between(sizes, weights, color="#b8b8b8", lw=0, label="weights")
-    axes.plot(sizes, totals, color="#1f5f9f", marker="." if len(set(sizes)) < 20 else "")
+    axes.plot(sizes, totals, color="#1f5f9f", marker="." if len(sizes) < 20 else "")
     if budget is not None and budget <= 4 * max(needs):
         axes.axhline(budget / unit, color="#c0392b", ls="--", label=f"budget, {bytes_text(budget)}")
     if fit and fit.size is not None and fit.size <= end:
@@ -54,5 +56,5 @@ def plot(sweep: Sweep, weight_bytes: int, unknown: int, end: int | None, budget:
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="center left")
+    figure.legend(frameon=False, loc="outside lower center", ncols=4, fontsize=9)
     return figure

@@ -10,9 +10,7 @@ import numpy as np
 from symshape.algebra import (
     Dim,
     LimitError,
-    RealVar,
     ShapeError,
-    Var,
     Variable,
     maximum,
     text,
@@ -40,6 +38,7 @@ class Sizing:
         self._bounds = UpperBounds(variant, known)
         self.facts = self._bounds.facts
         self.unknown = dict(lifetimes.unknown)
+        require_dims([dim for shape in variant.shapes for dim in shape or ()], known)
         values = [variant.values[name] for name in lifetimes.names]
         found = {value: self._bytes(value) for value in dict.fromkeys(values)}
         self.sizes = list({size: None for size in found.values() if not isinstance(size, str)})
@@ -71,9 +70,7 @@ class Sizing:
             if 0 in bounds:
                 return 0
             if None in bounds:
-                require_dims(shape, self.known)
                 return f"{text(shape[bounds.index(None)])} has no upper bound"
-            require_dims(shape, self.known)
             return bytes_of(bounds, bits)
         except LimitError:
             return "its formula is too long"
@@ -90,5 +87,4 @@ def solve(solver: Solver, given: Mapping[str, Any]) -> tuple[Variant, dict[Varia
     root = solver.root
     solution = solver.solve(Binding.read(given, root.variables, root.values, root.inputs))
     variant, known = solution.variant, solution.environment
-    variables = (v for v in variant.variables.values() if isinstance(v, Var | RealVar))
-    return variant, {variable: known[variable] for variable in variables if variable in known}
+    return variant, {v: known[v] for v in variant.variables.values() if v in known}

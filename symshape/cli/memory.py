@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 import io
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 
 from symshape.algebra import LimitError, ShapeError, UndecidedError
@@ -19,7 +18,7 @@ from symshape.engine.engine import SymbolEngine
 from symshape.frontends.files import write_atomically
 
 _ROWS = 10
-_FORMULA_LENGTH = 600
+_FORMULA_LENGTH = 400
 _PLOT_FORMATS = ("png", "svg", "pdf")
 
 
@@ -82,28 +81,45 @@ def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int]) -> str:
 
 
 def _show_formulas(engine: SymbolEngine, plan: MemoryPlan, flops: Flops, whole: bool) -> None:
-    def formula(owner: object, name: str) -> str:
-        with suppress(LimitError):
-            text = str(getattr(owner, name))
-            if whole or len(text) <= _FORMULA_LENGTH:
-                return text
-            return f"{text[:_FORMULA_LENGTH]} ... (--all shows the rest)"
-        return "too long to write out"
-
-    rows = [("weights", _amount(plan.weight_bytes))]
+    say(f"Weights: {_amount(plan.weight_bytes)}", "bold")
     if plan.folded_bytes:
-        rows.append(("made of weights alone", f"{_amount(plan.folded_bytes)}, not counted"))
-    rows.append(("live peak, bytes", formula(plan, "live_peak")))
-    rows.append(("FLOPs, 2 a multiply-add", formula(flops, "total")))
+        say(f"  not counted: {_amount(plan.folded_bytes)} that is computed from weights alone")
+    _formulas("Live peak in bytes", lambda: plan.peak_terms, whole)
+    _formulas("FLOPs, at 2 for a multiply-add", lambda: [flops.total], whole)
     if flops.unknown:
-        names = sorted({operation.name for operation in flops.unknown})
-        rows.append(("FLOPs leave out", f"{len(flops.unknown)} operations: {', '.join(names)}"))
+        names = ", ".join(sorted({operation.name for operation in flops.unknown}))
+        say(f"  not counted: {len(flops.unknown)} that could not be followed, of {names}")
     if engine.assumptions:
-        rows.append(("assuming", " and ".join(f"({a})" for a in engine.assumptions)))
-    table("For any size", ("what", "amount"), rows)
+        say("The formulas assume", "bold")
+        for assumption in engine.assumptions:
+            say(f"  {_shortened(assumption, whole)}")
+    say()
     if whole:
         counted = ((op.label, op.name, count) for op, count in flops.by_operation.items())
         table("FLOPs by operation", ("node", "operator", "FLOPs"), counted)
+
+
+def _formulas(title: str, make: Callable[[], Sequence[object]], whole: bool) -> None:
+    try:
+        formulas = make()
+    except LimitError:
+        formulas = ["too long to write out"]
+    say(title + ": the largest of" * (len(formulas) > 1), "bold")
+    for formula in formulas if whole else formulas[:_ROWS]:
+        say(f"  {_shortened(formula, whole)}")
+    if not whole and len(formulas) > _ROWS:
+        say(f"  {_more(len(formulas) - _ROWS)}")
+
+
+def _shortened(formula: object, whole: bool) -> str:
+    text = str(formula)
+    if whole or len(text) <= _FORMULA_LENGTH:
+        return text
+    return f"{text[:_FORMULA_LENGTH]} ... (--all shows the rest)"
+
+
+def _more(count: int) -> str:
+    return f"and {count} more; --all shows them"
 
 
 def _show_layout(
@@ -144,7 +160,7 @@ def _table(
 ) -> None:
     shown = list(rows if whole else islice(rows, _ROWS))
     if len(shown) < count:
-        shown.append((f"and {count - len(shown)} more; --all shows them",))
+        shown.append((_more(count - len(shown)),))
     table(title, columns, shown)
 
 

@@ -43,6 +43,9 @@ def module_of(variant: Variant, names: Iterable[str] | None = None) -> Module:
     ]
     results = (dims, variant.shapes)
     from_dims = checks.function(parameters, [v.name for v in parameters], results)
+    for assumption in variant.assumptions:
+        if not from_dims.routine.computes(assumption.condition):
+            raise ShapeError(f"these dims are too few to check {in_words(variant, assumption)}")
     from_inputs = checks.function([*chain.from_iterable(leaders)], places, results)
     return Module(
         dims=[variable.name for variable in dims],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
-from operator import itemgetter
 from typing import Any, TypeAlias
 
 from symshape.algebra import Var
@@ -14,13 +13,12 @@ from symshape.engine.emitting import module_of
 from symshape.engine.solver import Solver
 from symshape.engine.types import TensorType
 from symshape.engine.variant import Variant
+from symshape.runtime import unpacking
 from symshape.runtime.c_module import c_source
 from symshape.runtime.python_module import python_source
 
 ConcreteShape: TypeAlias = tuple[int | None, ...] | None
 Shortcut: TypeAlias = Callable[..., tuple[Any, ...] | None]
-
-_INT, _TUPLE = {int}, {tuple}
 
 
 class Shapes(Mapping[str, ConcreteShape]):
@@ -68,14 +66,14 @@ class Program:
         The mapping may also name dims, and tensors whose data-dependent shape is now known.
         Raises ShapeError if the graph cannot run at these sizes.
         """
-        shapes = None
         if inputs is None:
             names = tuple(dims)
             run = self._by_dims.peek(names) or self._by_dims.get(names, self._dims_shortcut)
-            if {*map(type, dims.values())} <= _INT:
-                shapes = run(*dims.values())
-        elif not dims:
-            shapes = self._by_shapes.get(tuple(inputs), self._shapes_shortcut)([*inputs.values()])
+            shapes = run(dims.values())
+        else:
+            names = tuple(inputs)
+            run = self._by_shapes.peek(names) or self._by_shapes.get(names, self._shapes_shortcut)
+            shapes = None if dims else run(inputs.values())
         if shapes is not None:
             return Shapes(self._root, shapes)
         root = self._root
@@ -105,15 +103,10 @@ class Program:
         variables: list[Any] = [self._root.variables.get(name) for name in names]
         if not all(isinstance(variable, Var) for variable in variables):
             return _no_shortcut
-        if len(variables) < 2:
-            return self._root.entry(tuple(variables)).run
         # One function serves every order of the keywords.
-        ordered = sorted(variables, key=lambda variable: variable.key)
-        run = self._root.entry(tuple(ordered)).run
-        if ordered == variables:
-            return run
-        reorder = itemgetter(*map(variables.index, ordered))
-        return lambda *sizes: run(*reorder(sizes))
+        order = sorted(range(len(names)), key=lambda i: variables[i].key)
+        run = self._root.entry(tuple([variables[i] for i in order])).run
+        return unpacking.of_sizes(run, order)
 
     def _shapes_shortcut(self, names: tuple[str, ...]) -> Shortcut:
         """Inputs that are declared alike are compared as whole tuples, and only one is read."""
@@ -122,25 +115,22 @@ class Program:
             return _no_shortcut
         leaders: dict[Any, int] = {}
         followed = [leaders.setdefault(tensor.dims, index) for index, tensor in enumerate(types)]
-        ranks = [len(dims) for dims in leaders]
-        run = self._root.entry(tuple(chain.from_iterable(leaders))).run
-        reads_contents = any(t.values for t in types) or not self._root.wanted.isdisjoint(names)
+        routine, run = self._root.entry(tuple(chain.from_iterable(leaders)))
+        if any(formula.args for formula in routine.solved):
+            return _no_shortcut  # Only a variable's range would refuse a negative size.
+        of_tuples = unpacking.of_shapes(run, [tensor.rank for tensor in types], followed)
+        if any(tensor.values for tensor in types) or not self._root.wanted.isdisjoint(names):
+            return of_tuples  # An array's contents matter.
 
-        def shortcut(shapes: list[Any]) -> tuple[Any, ...] | None:
-            if {*map(type, shapes)} != _TUPLE:
-                if reads_contents:
-                    return None
-                try:
-                    shapes = [tuple(getattr(shape, "shape", shape)) for shape in shapes]
-                except TypeError:
-                    return None
-            read = [shapes[index] for index in leaders.values()]
-            sizes = [*chain.from_iterable(read)]
-            if [*map(shapes.__getitem__, followed)] != shapes or [*map(len, read)] != ranks:
+        def of_anything(given: Iterable[Any]) -> tuple[Any, ...] | None:
+            try:
+                shapes = [tuple(getattr(shape, "shape", shape)) for shape in given]
+            except TypeError:
                 return None
-            return run(*sizes) if {*map(type, sizes)} <= _INT else None
+            found: tuple[Any, ...] | None = of_tuples(shapes)
+            return found
 
-        return shortcut
+        return lambda given: of_tuples(given) or of_anything(given)
 
 
 def _no_shortcut(*_: object) -> None:

@@ -137,17 +137,13 @@ class CWriter(Writer):
             source = f"{operands[0]} == @_LOST ? @_LOST : {formula}"
         elif isinstance(part, Real):
             # Volatile, so that each operation rounds by itself and none is fused with the next.
-            source = _ON_DOUBLES[part.op].format(*map(self._opaque, part.args, operands))
+            source = _ON_DOUBLES[part.op].format(*operands)
             self.lines.append(f"const volatile double {name} = {source};")
             self.lines.append(f"const int {name}_lost = {self._any_lost(part)};")
             return
         else:
             source = f"{self._any_lost(part)} ? @_LOST : {_ON_DOUBLES[part.op].format(*operands)}"
         self.lines.append(f"const int64_t {name} = {source};")
-
-    def _opaque(self, value: Any, operand: str) -> str:
-        """Compilers warn of a division by a literal zero even where it is not reached."""
-        return f"(volatile double){{{operand}}}" if value == 0 else operand
 
     def _product(self, monomial: Iterable[Expr], coefficient: int) -> str:
         factors = [self.operand(atom) for atom in monomial]

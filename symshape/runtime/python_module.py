@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable
 
@@ -138,13 +139,17 @@ def python_source(module: Module) -> str:
         for status, meaning in MEANINGS.items()
         if status not in (Status.OK, Status.OVERFLOW)
     ]
-    sections = [
-        _HEAD + PRELUDE,
-        "\n".join(tables),
-        _API.replace("{statuses}", "\n".join(statuses)),
+    code = [
         _definition("_by_dims", module.from_dims),
         _definition("_by_inputs", module.from_inputs),
         *(_memory(module.memory) if module.memory else ()),
+    ]
+    uses_floats = re.search(r"\b(math\.|ctypes\.|_power\()", "".join(code))
+    sections = [
+        _HEAD + PRELUDE if uses_floats else _HEAD,
+        "\n".join(tables),
+        _API.replace("{statuses}", "\n".join(statuses)),
+        *code,
     ]
     return "\n\n\n".join(section.rstrip() for section in sections) + "\n"
 

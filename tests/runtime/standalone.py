@@ -62,7 +62,8 @@ int main(void) {
             continue;
         }
 #endif
-        status = kind == 'i' ? shapes_from_inputs(inputs, &result) : shapes_from_dims(DIMS, &result);
+        if (kind == 'i') status = shapes_from_inputs(inputs, &result);
+        else status = shapes_from_dims(DIMS, &result);
         printf("[%d, %d, [", (int)status, result.check);
         for (int i = 0; i < SHAPES_TENSOR_COUNT; i++) {
             const shapes_shape shape = shapes_shape_of(&result, i);

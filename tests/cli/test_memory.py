@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import pytest
+
+from symshape.cli import main
+
+DATA = Path(__file__).parents[1] / "data"
+UNET = str(DATA / "models/unet2d-dynamo.onnx")
+
+
+def test_formulas_and_the_tensors_at_the_peak(capsys):
+    assert main(["memory", UNET, "--set", "batch=1,height=64,width=64", "--all"]) == 0
+    out = capsys.readouterr().out
+    for words in ("Live peak", "batch*height*width", "arena", "Live at the peak", "Conv", "fusion"):
+        assert words in out
+
+
+def test_budget_and_plot(capsys, tmp_path):
+    plot = tmp_path / "memory.png"
+    options = ["--set", "batch=1,width=64", "--budget", "8 MB", "--plot", str(plot)]
+    assert main(["memory", UNET, *options]) == 0
+    assert "stopped by the budget" in capsys.readouterr().out
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_what_is_not_counted_is_listed(capsys):
+    assert main(["memory", str(DATA / "reports/loop_growing_state.onnxtxt")]) == 0
+    assert "subgraph" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--budget", "lots"], "8GiB"),
+        (["--budget", "1GB"], "--dim"),
+        (["--budget", "1kB", "--dim", "batch"], "nothing fits"),
+        (["--dim", "batch"], "--budget"),
+        (["--plot", "memory.txt"], ".png"),
+        (["--set", "batch=1"], "give a size for height and width"),
+        (["--set", "batch=1,height=30,width=8"], "height % 4 == 0"),
+    ],
+)
+def test_errors(capsys, options, words):
+    assert main(["memory", UNET, *options]) == 1
+    captured = capsys.readouterr()
+    assert words in captured.err and not captured.out
