@@ -95,7 +95,7 @@ class RuleKernel(Kernel):
             if type(leaf) is not Slot:
                 return leaf
             value = part_of(inputs[leaf.index], leaf.path)
-            if type(value) is Pending and SCALAR not in self.rule.tags:
+            if _is_pending(value) and SCALAR not in self.rule.tags:
                 raise Unknown
             return value
 
@@ -130,6 +130,10 @@ class RuleKernel(Kernel):
                 yield self.infer(trial, *(_stand_in(trial, x, rank, size) for x in inputs))
             except Exception:  # The inputs are made up; what is wrong with real ones shows later.
                 continue
+
+
+def _is_pending(value: Any) -> bool:
+    return any(map(_is_pending, value)) if type(value) is tuple else type(value) is Pending
 
 
 def _checked(result: Any, name: str) -> Any:
@@ -170,6 +174,8 @@ def _stand_in(trial: Context, value: Any, rank: int, size: int | None) -> Any:
         shape = [dim() for _ in range(rank if value.dims is None else value.rank)]
         has_elements = size == 1 and value.dtype is not None and value.dtype.kind in "iu"
         return TensorType(shape, value.dtype, [1] if has_elements else None)
+    if isinstance(value, tuple):
+        return tuple(_stand_in(trial, item, rank, size) for item in value)
     if isinstance(value, Pending):
         return tuple(dim() for _ in range(rank)) if value.kind in ("shape", "list") else dim()
     return value

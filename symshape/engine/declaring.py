@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy names such as "bfloat16")
@@ -20,6 +20,7 @@ from symshape.symbols import ListSymbol, Ref, Symbol
 from symshape.symbols.host import host_of
 
 _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*)\)")
+_KEYWORDS = frozenset(keyword.kwlist) - {"None", "True", "False"}
 _UNNAMED = re.compile(r"\?|\bNone\b")
 _GAP = re.compile(r"(?<=[\w)?])\s+(?=[\w?])|(?<=[\d)])\s+(?=\()")
 
@@ -79,6 +80,8 @@ def read_shape(workspace: Workspace, name: str, shape: Any) -> list[Dim] | None:
         return None
     if isinstance(shape, ListSymbol) and shape.is_dyn_len:
         raise TypeError("a list of dynamic length is no declared shape; pass None for any rank")
+    if isinstance(shape, Set | Mapping):
+        raise TypeError(f"a shape is a sequence of sizes or text, not {shape!r}")
     entries = shape if isinstance(shape, Iterable) else (shape,)
     dims = [_read_dim(workspace, name, axis, entry) for axis, entry in enumerate(entries)]
     for dim in dims:
@@ -103,10 +106,13 @@ def _parse_shape(workspace: Workspace, source: str) -> Any:
         source = (bracketed[1] or bracketed[2] or "").strip()
     if source == "...":
         return None
-    if "," not in source and not any(map(keyword.iskeyword, _UNNAMED.sub("", source).split())):
+    if "," not in source and "if" not in source.split():
         source = _GAP.sub(",", source)
         if "," in source:  # Alone, `n -1` is a difference.
             source = re.sub(r"(?<=[\w)?])\s+(?=-1\b)", ",", source)
+    for word in map(str.strip, source.split(",")):  # Python cannot read `in` until it is a name.
+        if word in _KEYWORDS and word not in workspace.graph.variables:
+            workspace.variable("int", word)
     if not any(map(_UNNAMED.search, workspace.graph.variables)):
         source = _UNNAMED.sub("-1", source)
     return workspace.parse(source, create=True)

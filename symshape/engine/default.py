@@ -93,8 +93,8 @@ def dims(
     The same declaration gives the same dim again; another gives a new dim under that name.
     """
     listed = names.replace(",", " ").split() if isinstance(names, str) else list(names)
-    if not listed:
-        raise ShapeError('dims takes at least one name, as in dims("batch seq")')
+    if not listed or (isinstance(names, str) and not all(map(str.isidentifier, listed))):
+        raise ShapeError(f'dims takes names, as in dims("batch seq"), not {names!r}')
     found = tuple(default_engine().dim(name, min, max, divisor, remainder) for name in listed)
     return found[0] if names == listed[0] else found
 

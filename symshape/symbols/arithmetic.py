@@ -98,11 +98,15 @@ class Arithmetic:
     __add__, __radd__ = binary("add")
     __sub__, __rsub__ = binary("sub")
     __mul__, __rmul__ = binary("mul")
-    __pow__, __rpow__ = binary("pow")
+    _power, __rpow__ = binary("pow")
     __truediv__, __rtruediv__ = binary("truediv")
     __floordiv__, __rfloordiv__ = binary("floordiv")
     __mod__, __rmod__ = binary("mod")
     __lt__, __le__, __gt__, __ge__ = (binary(name)[0] for name in ("lt", "le", "gt", "ge"))
+
+    def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
+        power = self._power(exponent)
+        return power if modulus is None or power is NotImplemented else power % modulus
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -128,7 +132,9 @@ class Arithmetic:
     def __trunc__(self) -> Any:
         return apply("trunc", self)
 
-    def __round__(self) -> Any:
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is not None:
+            raise TypeError("only an IntSymbol rounds to digits; write round(x * 100) / 100")
         return apply("round", self)
 
 

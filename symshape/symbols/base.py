@@ -117,6 +117,8 @@ class Symbol(Operand):
 
     def equals(self, other: Any) -> bool:
         """Whether the two are proven equal, whatever the current values are."""
+        if not is_data(other):
+            return False
         theirs = as_symbol(other)._transparent()
         return self._transparent()._equals(theirs)
 
@@ -158,6 +160,9 @@ class Symbol(Operand):
             return ".".join(map(str, (self._ref.name, *self._ref.path)))
         return value if isinstance(value, str) else text(value)
 
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
     def _facts(self) -> list[str]:
         return []
 
@@ -190,7 +195,7 @@ def kind_of(value: Any) -> Kind:
 
 def is_data(value: Any) -> bool:
     """Whether it can be compared with a symbol."""
-    return isinstance(value, Symbol | int | float | str | tuple | list | np.generic)
+    return isinstance(value, Symbol | int | float | str | tuple | list | np.generic | np.ndarray)
 
 
 def symbol_at(host: Host, ref: Ref, value: Any) -> Symbol:

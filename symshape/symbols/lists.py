@@ -11,7 +11,7 @@ import numpy as np
 
 from symshape.algebra import Expr, ShapeError, UndecidedError
 from symshape.symbols.arithmetic import apply, is_number
-from symshape.symbols.base import Symbol, as_symbol, is_complete
+from symshape.symbols.base import Symbol, as_symbol, is_complete, plain
 from symshape.symbols.dynamic import DynamicSymbol
 from symshape.symbols.host import ANY, Host, Pending, Ref, host_of
 from symshape.symbols.scalars import BoolSymbol
@@ -94,7 +94,10 @@ class ListSymbol(Symbol):
         if self._ignores(value):
             return
         if self._items is None:
-            yield self, self._accept(value)
+            has_items = isinstance(value, list | tuple) or (
+                isinstance(value, ListSymbol) and value.has_data
+            )
+            yield self, _with_holes(value) if has_items else self._accept(value)
             return
         if self._is_declared_shape() and _is_plain_shape(value):
             yield self, self._accept(value)  # The engine solves for the dims of `2*n + 1`.
@@ -140,10 +143,11 @@ class ListSymbol(Symbol):
         return len(current)
 
     def __iter__(self) -> Iterator[Any]:
-        """A dynamic list gives its current items, as constants."""
-        if self._items is None:
-            return map(as_symbol, self.value)
-        return iter(self._items)
+        """A dynamic list gives its current items, as constants where they are known."""
+        if self._items is not None:
+            return iter(self._items)
+        current = self._read() if self.has_data else self.value
+        return (as_symbol(x) if is_complete(x) else self[i] for i, x in enumerate(current))
 
     def __getitem__(self, index: Any) -> Any:
         parts = (index.start, index.stop, index.step) if isinstance(index, slice) else (index,)
@@ -174,7 +178,7 @@ class ListSymbol(Symbol):
         return super().__str__() if self._items is None else f"[{', '.join(map(str, self._items))}]"
 
     def __repr__(self) -> str:
-        return super().__repr__() if self.can_update else f"ListSymbol({self})"
+        return super().__repr__() if self.can_update else f"ListSymbol({list(self._settled())})"
 
     def to_sympy(self) -> Any:
         """The items as a SymPy `Tuple`."""
@@ -191,6 +195,15 @@ class ListSymbol(Symbol):
         if self._items is None or None in parts:
             return None
         return r"$\left[" + r",\; ".join(part.strip("$") for part in parts) + r"\right]$"
+
+
+def _with_holes(value: Any) -> Any:
+    """Plain data, in which an item that has no value yet stays unknown."""
+    if value is ANY or (isinstance(value, Symbol) and not value.has_data):
+        return Pending("any")
+    if isinstance(value, ListSymbol | list | tuple):
+        return tuple(map(_with_holes, value))
+    return plain(value)
 
 
 def _is_plain_shape(value: Any) -> bool:

@@ -41,10 +41,8 @@ class IntSymbol(_NumberSymbol):
         engine: Any = None,
     ) -> None:
         """A constant, or a variable with `min <= it <= max` and `it % divisor == remainder`."""
-        low, high = min, max
-        if not {type(low), type(high), type(divisor), type(remainder)} <= {int, type(None)}:
-            low, high = (None if bound is None else self._accept(bound) for bound in (low, high))
-            divisor, remainder = self._accept(divisor), self._accept(remainder)
+        low, high = (None if bound is None else self._integer(bound) for bound in (min, max))
+        divisor, remainder = self._integer(divisor), self._integer(remainder)
         if not 0 <= remainder < divisor:
             raise ShapeError(f"need 0 <= remainder < divisor, not {remainder} and {divisor}")
         if value is None:
@@ -58,14 +56,18 @@ class IntSymbol(_NumberSymbol):
         if n % divisor != remainder:
             raise ShapeError(f"{n} % {divisor} is not {remainder}")
 
+    @classmethod
+    def _integer(cls, value: Any) -> int:
+        return value if type(value) is int else int(cls._accept(value))
+
     __lshift__, __rlshift__ = binary("lshift", "int", "bool")
     __rshift__, __rrshift__ = binary("rshift", "int", "bool")
     __and__, __rand__ = binary("bitand", "int", "bool")
     __or__, __ror__ = binary("bitor", "int", "bool")
     __xor__, __rxor__ = binary("bitxor", "int", "bool")
 
-    def __round__(self, digits: int = 0) -> Any:
-        if digits >= 0:
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None or digits >= 0:
             return self
         unit = 10**-digits
         # A half rounds up only from an odd multiple.

@@ -81,8 +81,9 @@ class BoolSymbol(ScalarSymbol):
         verdict = self._host.facts.prove(self._formula()) if self._host else self._constant
         if verdict is None:
             raise UndecidedError(
-                f"{self} is not proven either way; use engine.prove(), engine.assume(), "
-                ".select(a, b), & and | in place of `and` and `or`, or .value after an update"
+                f"{self} is not proven either way; use ss.select for `if`, & and | for `and` and "
+                "`or`, ss.minimum and ss.maximum for min and max, engine.prove() or "
+                "engine.assume(), or .value after an update"
             )
         return bool(verdict)
 

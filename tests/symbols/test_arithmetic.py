@@ -55,6 +55,7 @@ def test_binary_operators(function):
         lambda n: round(n * 5, -1), lambda n: n**3, lambda n: divmod(n, -4)[1], lambda n: n & -8,
         lambda n: n & 0b101101, lambda n: math.ceil(n / 4), lambda n: round(n * 0.5),
         lambda n: n**-1, lambda n: 2 ** abs(n), lambda n: n ** abs(n), lambda n: n + (n > 0),
+        lambda n: pow(n, 2, 5),
     ],
 )  # fmt: skip
 def test_functions_of_one_integer(function):

@@ -63,7 +63,7 @@ class TestScalars:
     def test_equality_follows_updates(self, cls, value, numpy_value, wrong):
         variable = cls()
         same, different = variable == value, variable != value
-        assert variable.equals(variable) and cls(value).equals(value)
+        assert variable.equals(variable) and cls(value).equals(value) and not variable.equals(None)
         for given in (value, numpy_value):
             variable.update(given)
             assert (same.value, different.value) == (given == value, given != value)
@@ -164,6 +164,14 @@ class TestLists:
             free.update(())
         with pytest.raises(ss.ShapeError, match="computed"):
             free.length.update(2)
+
+    def test_a_dynamic_list_may_know_only_its_length(self):
+        free = ss.ListSymbol()
+        count, first, shape = free.length, free[0], ss.ops.broadcast_shapes(free, (3, 1))
+        free.update([1, ss.IntSymbol()])
+        assert free.has_data and not free.all_have_data and free.to_value() == (1, ss.ANY)
+        assert (count.value, first.value, shape.to_value()) == (2, 1, ss.ANY)
+        assert [item.has_data for item in free] == [True, False]
 
     def test_a_dynamic_list_nests(self):
         inner = ss.ListSymbol()
