@@ -19,9 +19,10 @@ from symshape.ops.reduce import reduce
 
 
 def _require_scales(
-    op: Context, x: TensorType, scale: TensorType, zero: TensorType | None, axis: int, block: int
+    op: Context, x: TensorType, scale: TensorType, zero: TensorType | None, attrs: dict[str, Any]
 ) -> None:
     """There is one scale for the tensor, for each position on an axis, or for each block."""
+    axis, block = attrs.get("axis", 1), attrs.get("block_size", 0)
     if x.dims is None or not scale.dims or (scale.dims == (1,) and not block):
         return
     axis = op.axis(axis, x.rank)
@@ -37,33 +38,20 @@ def _require_scales(
 @adapter("QuantizeLinear")
 @microsoft("QuantizeLinear")
 def quantise(
-    op: Context,
-    x: TensorType,
-    scale: TensorType,
-    zero: TensorType | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
+    op: Context, x: TensorType, scale: TensorType, zero: TensorType | None = None, **attrs: Any
 ) -> TensorType:
-    _require_scales(op, x, scale, zero, axis, block_size)
-    return TensorType(x.dims, dtype_of(output_dtype, "uint8" if zero is None else zero.dtype))
+    _require_scales(op, x, scale, zero, attrs)
+    default = "uint8" if zero is None else zero.dtype
+    return TensorType(x.dims, dtype_of(attrs.get("output_dtype"), default))
 
 
 @adapter("DequantizeLinear")
 @microsoft("DequantizeLinear")
 def dequantise(
-    op: Context,
-    x: TensorType,
-    scale: TensorType,
-    zero: TensorType | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
+    op: Context, x: TensorType, scale: TensorType, zero: TensorType | None = None, **attrs: Any
 ) -> TensorType:
-    _require_scales(op, x, scale, zero, axis, block_size)
-    return TensorType(x.dims, dtype_of(output_dtype, scale.dtype))
+    _require_scales(op, x, scale, zero, attrs)
+    return TensorType(x.dims, dtype_of(attrs.get("output_dtype"), scale.dtype))
 
 
 @adapter("DynamicQuantizeLinear")
