@@ -94,12 +94,10 @@ class Pattern:
         if held == seen and all(run.length not in self.starts for run in held.runs):
             return held
         kept = 0
-        for ours, theirs in zip(held.runs, seen.runs, strict=False):
-            if ours != theirs or ours.length in self.starts:
+        for before, after in zip(held.runs, seen.runs, strict=False):
+            if before != after or before.length in self.starts:
                 break
             kept += 1
-        if kept == len(held.runs) == len(seen.runs):  # a hole that no longer changes
-            return held
         ours, theirs = held.runs[kept:], seen.runs[kept:]
         start = sum(self.starts.get(run.length, run.length) for run in ours)
         shared = self._invariant(blend(self._trial, [*ours, *theirs]))

@@ -119,12 +119,16 @@ class NodeKernel(Kernel):
 
     def _fault(self, inputs: Sequence[Any]) -> str | None:
         schema = find_schema(self.domain, self.name, self.opset)
-        return schema and (input_fault(schema, inputs) or attribute_fault(schema, self.attrs))
+        if schema is None:
+            return None
+        return input_fault(schema, inputs) or attribute_fault(schema, self.attrs)
 
     def fallback(self, op: Context, *inputs: Any) -> list[TensorType]:
         schema = find_schema(self.domain, self.name, self.opset)
-        dtypes = (schema and output_dtype(schema, index, inputs) for index in range(self.outputs))
-        return [TensorType(None, dtype) for dtype in dtypes]
+        return [
+            TensorType(None, output_dtype(schema, index, inputs) if schema else None)
+            for index in range(self.outputs)
+        ]
 
 
 class FunctionKernel(Kernel):

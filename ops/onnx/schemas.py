@@ -38,7 +38,7 @@ def output_dtype(schema: onnx.defs.OpSchema, index: int, inputs: Sequence[Any]) 
 
 def attribute_fault(schema: onnx.defs.OpSchema, attrs: Mapping[str, Any]) -> str | None:
     """What is wrong with a node's attributes, if anything."""
-    formals = schema.attributes
+    formals: Mapping[str, Any] = schema.attributes
     for name, value in attrs.items():
         if name not in formals:
             return f"{schema.name} has no attribute {name!r}{suggestions(name, formals)}"
@@ -66,7 +66,7 @@ def input_fault(schema: onnx.defs.OpSchema, inputs: Sequence[Any]) -> str | None
         )
     for index, actual in enumerate(inputs):
         formal = schema.inputs[min(index, len(schema.inputs) - 1)]
-        if actual is None and formal.option.name != "Optional":
+        if actual is None and formal.option != schema.FormalParameterOption.Optional:
             return f"the input {formal.name!r} is missing"
         takes_tensors = all(kind.startswith("tensor") for kind in formal.types)
         if takes_tensors and not isinstance(actual, TensorType | None):

@@ -46,8 +46,8 @@ def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
 
 def _type_proto(dims: Dims | None, dtype: DType | None) -> onnx.TypeProto:
     code = 0 if dtype is None else helper.np_dtype_to_tensor_dtype(dtype)
-    shape = dims and [n if isinstance(n, int) and n < 2**63 else text(n) for n in dims]
-    return helper.make_tensor_type_proto(code, shape)
+    shape = [n if isinstance(n, int) and n < 2**63 else text(n) for n in dims or ()]
+    return helper.make_tensor_type_proto(code, None if dims is None else shape)
 
 
 def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto) -> None:

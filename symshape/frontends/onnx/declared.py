@@ -93,7 +93,9 @@ class DeclaredKernel(Kernel):
 
 def snapshot(graph: onnx.GraphProto) -> bytes:
     """A graph's annotations, apart from the model, which its owner may change."""
-    return onnx.GraphProto(output=graph.output, value_info=graph.value_info).SerializeToString()
+    return bytes(
+        onnx.GraphProto(output=graph.output, value_info=graph.value_info).SerializeToString()
+    )
 
 
 def conflicts(annotations: bytes, engine: SymbolEngine) -> Iterator[Diagnostic]:

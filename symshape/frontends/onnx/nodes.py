@@ -85,7 +85,7 @@ class NodeReader:
             if isinstance(kernel, NodeKernel):
                 inputs += kernel.captured
                 if kernel.rule is None and self._library.annotations and self._bound is None:
-                    annotations = annotations or self._library.annotations(graph)  # type: ignore[arg-type]
+                    annotations = annotations or self._library.annotations(graph)
                     kernel = annotations.standing_in(kernel, outputs)
             add((kernel, inputs, outputs, node.name))
         return steps

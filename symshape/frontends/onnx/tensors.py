@@ -30,12 +30,14 @@ def stored_type(
     if shape and min(shape) < 0:
         raise ShapeError(f"the stored tensor {tensor.name!r} has the shape {shape}")
     dtype, count = dtype_of(tensor.data_type), math.prod(shape)
-    if count > MAX_ELEMENTS or dtype is None or dtype.kind not in "biuf":
+    if count > MAX_ELEMENTS or dtype is None:
         return TensorType(shape, dtype)
-    if dtype.kind == "f" and (count > _MAX_FLOATS or len(shape) > 1):
-        return TensorType(shape, dtype)
+    if dtype.kind not in "biu":
+        is_float = dtype.kind == "f" or tensor.data_type == tensor.BFLOAT16
+        if not is_float or count > _MAX_FLOATS or len(shape) > 1:
+            return TensorType(shape, dtype)
     if tensor.data_location == _EXTERNAL:
-        return TensorType(shape, dtype, folder and _external_elements(tensor, folder))
+        return TensorType(shape, dtype, _external_elements(tensor, folder) if folder else None)
     return TensorType(shape, dtype, _elements(tensor, dtype, count))
 
 
