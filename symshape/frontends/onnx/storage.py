@@ -66,7 +66,8 @@ def _read(path: Path) -> onnx.ModelProto:
     except Exception as error:  # Each form has a parser of its own, and they share no error.
         detail = error.args[0] if error.args else type(error).__name__
         detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
-        cause = f"this is no ONNX model, or it is cut short or nested too deeply ({' '.join(detail.split()):.200})"
+        detail = " ".join(detail.split())[:200]
+        cause = f"this is no ONNX model, or it is cut short or nested too deeply ({detail})"
         if data.startswith(b"version https://git-lfs"):
             cause = "this is a Git LFS pointer; fetch the model with `git lfs pull`"
         raise ShapeError(f"{path}: {cause}") from None
