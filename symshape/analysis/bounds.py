@@ -23,6 +23,8 @@ from symshape.algebra.expr import Sum
 from symshape.algebra.polynomials import linear_in
 from symshape.engine.variant import Variant
 
+BEYOND = 2**62  # No size is larger. Exporters write such a number for "no limit".
+
 
 class UpperBounds:
     """Bounds in terms of the `known` variables. They hold wherever the variant serves."""
@@ -77,7 +79,7 @@ class UpperBounds:
         return self._found[value]
 
     def _least(self, bounds: list[Dim | None]) -> Dim | None:
-        existing = [bound for bound in bounds if bound is not None]
+        existing = [b for b in bounds if b is not None and self.facts.bounds(b)[0] < BEYOND]
         return self.facts.simplify(minimum(*existing)) if existing else None
 
     def _stated(self, value: Int) -> Iterator[Dim | None]:

@@ -10,7 +10,8 @@ from attrs import frozen
 
 from symshape.algebra import ShapeError, Var, Variable, eq, substitute
 from symshape.algebra.ranges import Ranges
-from symshape.analysis.region import BEYOND, Point, Region
+from symshape.analysis.bounds import BEYOND
+from symshape.analysis.region import Point, Region
 from symshape.analysis.sizing import Sizing
 from symshape.analysis.units import bytes_text
 
@@ -72,6 +73,7 @@ class Sweep:
     def last(self, limit: int = BEYOND, budget: int | None = None) -> Point | None:
         """The point with the largest size up to a limit. Memory need not grow with the size."""
         region, variable = self._region, self.variable
+        region.steps = 0
         ranges = region.narrowed(self._ranges, variable <= limit)
         for part in region.sizes(
             ranges, variable, True, lambda r: budget is None or self._least_need(r) <= budget

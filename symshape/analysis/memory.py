@@ -250,7 +250,8 @@ class _Planner:
     def typical(self) -> list[Stacking]:
         """Layouts for small, middling and large legal sizes."""
         region = Region(self.sizing.variant, {})
-        ranges, found = region.narrowed(region.whole), {}
+        ranges = region.narrowed(region.whole)
+        found: dict[tuple[int, ...], None] = {}
         for least in _TYPICAL_SIZES:
             ranges = ranges and region.preferring(ranges, region.open, least)
             point = region.smallest(ranges) or {}

@@ -115,4 +115,4 @@ def _is_under(term: Polynomial, one: Polynomial, other: Polynomial) -> bool:
 
 
 def weighted_sum(counts: NDArray[Any], sizes: Sequence[Dim]) -> Dim:
-    return sum(int(counts[i]) * sizes[i] for i in counts.nonzero()[0])
+    return sum(count * size for count, size in zip(counts.tolist(), sizes, strict=True) if count)

@@ -20,11 +20,11 @@ from symshape.algebra import (
 )
 from symshape.algebra.progressions import spanning
 from symshape.algebra.ranges import Ranges
+from symshape.analysis.bounds import BEYOND
 from symshape.engine.emitting import in_words
 from symshape.engine.variant import Variant
 
-BEYOND = 2**62  # no size is larger
-_MAX_STEPS = 20_000
+_MAX_STEPS = 4000  # of one search
 _ROUNDS = 2  # of narrowing
 
 Point = dict[Variable, Any]
@@ -55,14 +55,14 @@ class Region:
         self.whole = Ranges()
         for variable in self.open:
             self.whole.declare(variable, spanning(-BEYOND, BEYOND))
-        self._steps = 0
+        self.steps = 0
 
     def narrowed(
         self, ranges: Ranges, *more: Truth, conditions: Iterable[Cond] | None = None
     ) -> Ranges | None:
         """What is left of the ranges under the conditions and these; None if surely nothing."""
-        self._steps += 1
-        if self._steps > _MAX_STEPS:
+        self.steps += 1
+        if self.steps > _MAX_STEPS:
             raise LimitError("the search for legal sizes gave up; give sizes to more of the dims")
         ranges = ranges.copy()
         needed = [*more, *(self.conditions if conditions is None else conditions)]
@@ -99,7 +99,7 @@ class Region:
         middle = (low + high) // 2 if low < 0 or high < 4 * low else isqrt(low * high)
         halves = [variable <= middle, variable > middle]
         if not descending and low < middle:  # The lowest is usually legal.
-            halves[:1] = [variable <= low, (variable > low) & (variable <= middle)]  # type: ignore[operator]
+            halves[:1] = [variable <= low, (variable > low) & (variable <= middle)]
         for half in reversed(halves) if descending else halves:
             part = self.narrowed(ranges, *conjuncts(half))
             yield from self.sizes(part, variable, descending, admits)

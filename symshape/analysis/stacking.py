@@ -124,6 +124,6 @@ def _first_fit(lifetimes: Lifetimes, amounts: NDArray[Any], order: NDArray[Any])
                 (roomy,) = (ceilings[1:] - floors[:-1] >= sizes[i]).nonzero()
                 starts[i] = floors[roomy[0] if len(roomy) else -1]
                 ends[i] += starts[i]
-    offsets = np.empty_like(starts)
+    offsets: NDArray[Any] = np.empty_like(starts)
     offsets[order] = starts
     return offsets

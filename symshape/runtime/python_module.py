@@ -26,6 +26,8 @@ _API = '''\
 _TENSOR_INDEX = {name: index for index, name in enumerate(TENSORS)}
 _PARAMETERS = dict.fromkeys(DIMS, operator.index) | dict.fromkeys(FLOATS, float)
 _INPUT_NAMES = dict.fromkeys(INPUTS)
+_LEADERS = [leader for _, leader, _, _ in _DECLARED]
+_LEADER_RANKS = {leader: rank for rank, leader, _, _ in _DECLARED}
 
 
 class Refusal(ValueError):
@@ -92,20 +94,21 @@ def from_dims(**dims):
 
 def from_inputs(inputs):
     """The shapes for these inputs' shapes or arrays. Raises Refusal as `from_dims` does."""
-    _expect(inputs, _INPUT_NAMES)
-    shapes = [inputs[name] for name in INPUTS]
+    if tuple(inputs) == INPUTS:
+        shapes = [*inputs.values()]
+    else:
+        _expect(inputs, _INPUT_NAMES)
+        shapes = [inputs[name] for name in INPUTS]
     shapes = [s if type(s) is tuple else tuple(getattr(s, "shape", s)) for s in shapes]
-    sizes = []
     # Of inputs that are declared alike only the leader is read; the others must equal it.
-    for index, (rank, leader, rank_check, equality_check) in enumerate(_DECLARED):
-        shape = shapes[index]
-        if len(shape) != rank:
-            raise Refusal(rank_check)
-        if leader == index:
-            sizes += map(operator.index, shape)
-        elif shape != shapes[leader]:
-            raise Refusal(equality_check)
-    return Shapes(_by_inputs(*sizes))
+    read = [shapes[leader] for leader in _LEADER_RANKS]
+    if [shapes[i] for i in _LEADERS] != shapes or [*map(len, read)] != [*_LEADER_RANKS.values()]:
+        for shape, (rank, leader, rank_check, equality_check) in zip(shapes, _DECLARED):
+            if len(shape) != rank:
+                raise Refusal(rank_check)
+            if shape != shapes[leader]:
+                raise Refusal(equality_check)
+    return Shapes(_by_inputs(*[operator.index(size) for shape in read for size in shape]))
 '''
 _MEMORY_API = '''\
 class Layout:

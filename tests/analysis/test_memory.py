@@ -115,6 +115,17 @@ def test_data_dependent_sizes_count_at_their_bounds(engine):
     assert plan.at({kept.name: (2, 8)}, n=10).sizes[again.name] == 16
 
 
+def test_a_size_without_a_real_bound_is_unknown(engine):
+    @engine.rule
+    def generate(op, x):
+        return ss.TensorType([op.fresh("trips", 0, 2**63 - 1), *x.shape], x.dtype)
+
+    y = engine.apply("generate", engine.tensor("x", "n"))
+    plan = ss.plan_memory(engine)
+    assert "no upper bound" in plan.at(n=2).unknown[y.name]
+    assert plan.largest("n", 400).unknown == plan.unknown
+
+
 def test_what_is_unknown_is_reported(engine):
     engine.tensor("free", None)[..., None]
     engine.tensor("words", "n", object)
