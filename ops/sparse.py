@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symshape.algebra import Dim, ShapeError, prod
+from symshape.algebra import Dim, Expr, Real, ShapeError, prod
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.sparse import SparseType
@@ -144,6 +144,8 @@ def csr_reduce_sum(op: Context, tensor: SparseType, axis: int = 1) -> TensorType
 def _scaled(op: Context, tensor: SparseType, dense: Any) -> SparseType:
     """The same pattern, with values that a dense tensor or a number has scaled."""
     *pattern, values = _sparse(tensor, "csr").parts
+    if isinstance(dense, Expr):  # A symbol promotes as the Python number that it holds.
+        dense = 1.0 if isinstance(dense, Real) else 1
     if not isinstance(dense, int | float | complex | np.number):
         op.same_dtype([values, _dense(dense)])
         if dense.dims is not None:

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from symshape.algebra import ShapeError, counterexample, from_sympy, z3_prove
 from symshape.engine.binding import Binding, suggestions
+from symshape.engine.calling import map_arguments
 from symshape.engine.declaring import declare_sparse, declare_tensor
 from symshape.engine.display import to_html
 from symshape.engine.legal import legal_sizes
@@ -115,6 +116,7 @@ class SymbolEngine:
 
     def apply(self, rule: str, /, *args: Any, **kwargs: Any) -> Any:
         """Build an operation from the rule of that name, and give its output or outputs."""
+        args, kwargs = map_arguments((args, kwargs), _as_operand)
         return self._workspace.call(rule, *args, **kwargs)
 
     def rule(
@@ -275,6 +277,10 @@ class SymbolEngine:
 
     def _repr_html_(self) -> str:
         return to_html(self)
+
+
+def _as_operand(argument: Any) -> Any:
+    return argument._current() if isinstance(argument, Tensor) else argument
 
 
 class _Tensors(Mapping[str, Tensor]):

@@ -17,7 +17,7 @@ def test_shapes_agree_with_torch(engine):
     csr = engine.csr_tensor("a", "r, c")
     coo = csr.to_coo()
     right, left = engine.tensor("right", "c, m"), engine.tensor("left", "m, r")
-    back, scaled = coo.to_csr(), csr * engine.tensor("row", "c") / 2
+    back, scaled = coo.to_csr(), csr * engine.tensor("row", "c") / 2 * csr.nnz
     built = [
         *csr.lower()[:3], coo.indices, coo.values, *back.lower()[:3], scaled.values, csr @ right,
         coo.matmul(left, adjoint=True, adjoint_dense=True), csr @ right.sum(axis=1),
