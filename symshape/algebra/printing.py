@@ -7,8 +7,15 @@ import re
 from itertools import groupby
 from typing import Any, TypeAlias
 
-from symshape.algebra.expr import Dim, Expr, Int, RealVar, Sum, Var
-from symshape.algebra.polynomials import cofactor, exact_quotient, split_constant, terms_of
+from symshape.algebra.expr import Dim, Expr, Int, RealVar, Sum, Var, sort_key
+from symshape.algebra.polynomials import (
+    cofactor,
+    common_factor,
+    exact_quotient,
+    from_terms,
+    split_constant,
+    terms_of,
+)
 
 SELECT, OR, AND, NOT, COMPARE, ADD, DIVIDE, MULTIPLY, POWER, ATOM = range(10)
 
@@ -25,6 +32,7 @@ _INFIX = {
     "feq": (" == ", COMPARE),
 }
 _FUNCTIONS = {"fmin": "min", "fmax": "max", "fabs": "abs"}
+_MAX_FACTORED_TERMS = 32
 _LOOKS_LIKE_ARITHMETIC = re.compile(r"[-+*/%<>=]")
 
 
@@ -113,7 +121,8 @@ def _signed_terms(value: Dim) -> tuple[list[Printed], list[Printed]]:
         negative = terms_of(k)[0][1] < 0
         scale = [] if k in (1, -1) else [_print(-k if negative else k)]
         (subtracted if negative else added).append(_product([*scale, _division(x, " % ", d)]))
-    for monomial, c in terms_of(value):
+    # `seq + 2*past`: in `2*past + seq`, a reader may see the name of a dim `past + seq`.
+    for monomial, c in sorted(terms_of(value), key=lambda term: (-len(term[0]), term[1] != 1)):
         factors = [_print(abs(c))] if abs(c) != 1 or not monomial else []
         factors += [_repeated(atom, len(list(run))) for atom, run in groupby(monomial)]
         (added if c > 0 else subtracted).append(_product(factors))
@@ -146,7 +155,27 @@ def _polynomial(value: Sum) -> Printed:
         x, d = atom.args
         if isinstance(d, int) and split_constant(x)[1]:  # (h + 1)//2 - 1 reads better as (h - 1)//2
             return _division(x + constant * d, "//", d)
-    return _sum(*_signed_terms(value))
+    expanded = _sum(*_signed_terms(value))
+    factors = _factors(value)
+    if len(factors) < 2:
+        return expanded
+    factored = _product([_print(factor) for factor in factors])
+    return factored if len(factored[0]) < len(expanded[0]) else expanded
+
+
+def _factors(value: Sum) -> list[Dim]:
+    """`b*h*w + b*h + b*w + b` as `b`, `h + 1` and `w + 1`, as far as cofactors show them."""
+    if not 1 < len(value.terms) <= _MAX_FACTORED_TERMS or len(value.terms[0][0]) < 2:
+        return [value]
+    monomial, scale = common_factor(value.terms)
+    divisors = [from_terms([(monomial, scale)]), *(cofactor(value, atom) for atom in value.args)]
+    for divisor in divisors:
+        quotient = None if divisor in (0, 1, -1) else exact_quotient(value, divisor)
+        if isinstance(quotient, Int) and terms_of(divisor)[0][1] > 0:
+            parts = (_factors(p) if isinstance(p, Sum) else [p] for p in (divisor, quotient))
+            found = [factor for part in parts for factor in part]
+            return sorted(found, key=lambda factor: (len(terms_of(factor)) > 1, sort_key(factor)))
+    return [value]
 
 
 def _comparison(op: str, value: Int) -> Printed:

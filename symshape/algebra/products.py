@@ -47,7 +47,7 @@ class Products:
             return cancelled
         found: dict[frozenset[tuple[Monomial, int]], tuple[int, Polynomial]] = {}
         for left, right in self._pairs():
-            budget.spend(2)
+            budget.spend(max(2, len(left) * len(right) // 2))
             terms = product(tuple(left.items()), tuple(right.items()))
             row = {monomial: c for monomial, c in terms.items() if c}
             new = [monomial for monomial in row if monomial and monomial not in self._rows_with]

@@ -14,6 +14,7 @@ from symshape.algebra.conditions import all_of, any_of, eq, implies, ne, negate
 from symshape.algebra.errors import LimitError
 from symshape.algebra.expr import Cond, Dim, Expr, Int, Sum, Truth, size_of
 from symshape.algebra.integers import broadcast, floordiv, maximum, minimum, select
+from symshape.algebra.polynomials import split_constant
 from symshape.algebra.walking import EVALUATORS, parts_of, rebuild, substitute
 
 if TYPE_CHECKING:
@@ -154,8 +155,19 @@ class Simplifier:
 
     def _quotient(self, atom: Int) -> Dim:
         shorter = divisions.shorter_quotient(self._facts, atom)
-        if shorter is not atom or not isinstance(dividend := atom.args[0], Sum):
+        if shorter is not atom:
             return shorter
+        dividend, divisor = atom.args
+        constant = split_constant(dividend)[1]
+        clamp = dividend - constant
+        if isinstance(divisor, int) and isinstance(clamp, Int) and clamp.op in ("min", "max"):
+            # Rounding keeps the order: max(h//2, 1)//2 == max(h//4, 0)
+            parts = [floordiv(arg + constant, divisor) for arg in clamp.args]
+            inside: Dim = self.visit((minimum if clamp.op == "min" else maximum)(*parts))
+            if size_of(inside) < atom.size:
+                return inside
+        if not isinstance(dividend, Sum):
+            return atom
         # Rounding may hide a clamp: (max(n - 1, 0) + 1)//2 == n//2
         return self._first_equal(atom, (floordiv(x, atom.args[1]) for x in _unclamped(dividend, 1)))
 

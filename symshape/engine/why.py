@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from symshape.algebra import Expr, ShapeError, text, variables_of
+from symshape.algebra import ShapeError, text, variables_of
 from symshape.engine.binding import suggestions
 from symshape.engine.types import TensorType, shape_text
 from symshape.engine.workspace import Workspace
@@ -31,8 +31,15 @@ class Link(NamedTuple):
     sources: tuple[int, ...]  # positions of earlier links
 
     def __str__(self) -> str:
-        maker = f"{self.operation.name} {self.operation.label!r}" if self.operation else ""
-        return f"{self.formula}  from {maker or f'{self.tensor!r}'}{self.detail}"
+        if self.operation:
+            return (
+                f"{self.formula}  from {self.operation.name} {self.operation.label!r}{self.detail}"
+            )
+        return (
+            f"{self.formula}  from {self.tensor!r}{self.detail}"
+            if self.tensor
+            else f"{self.formula}  as declared"
+        )
 
 
 class Story:
@@ -87,7 +94,7 @@ def explain(workspace: Workspace, subject: Any) -> Story:
         return Story(f"{name!r} has an unknown rank", tracer.links([_Place(name, None)]))
     if axis is None:
         title = f"{name!r} is {shape_text(workspace.state.settled.shape(value))}"
-        dims = [dim for dim in value.dims if isinstance(dim, Expr)] or list(value.dims)
+        dims = [*filter(variables_of, value.dims)] or value.dims
         return Story(title, tracer.links([_Place(name, dim) for dim in dims]))
     if not -value.rank <= axis < value.rank:
         raise ShapeError(f"{name!r} has rank {value.rank}, so it has no axis {axis}")
@@ -121,6 +128,9 @@ class _Tracer:
 
     def spell(self, formula: Any) -> str:
         return "an unknown rank" if formula is None else text(self._settle(formula))
+
+    def _is_tensor(self, name: str) -> bool:
+        return isinstance(self._graph.values[name], TensorType)
 
     def _formulas(self, name: str) -> list[Any]:
         value = self._graph.values[name]
@@ -183,7 +193,7 @@ class _Tracer:
         positions = {formula: position for position, formula in enumerate(order)}
         return [
             Link(
-                place.name,
+                place.name if index >= 0 or self._is_tensor(place.name) else "",
                 self.spell(place.formula),
                 self._workspace.operation_at(index) if index >= 0 else None,
                 self._detail(place, index, sources),

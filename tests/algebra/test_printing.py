@@ -29,3 +29,10 @@ def test_text_is_python_and_reads_back(generate):
             assert world.ours(again, point) == expected, (source, point)
             # `and` and `or` sort their parts, so Python may meet a division before its guard.
             assert printed(point) == expected or " or " in source or " and " in source
+
+
+@pytest.mark.parametrize(
+    "source", ["b*(p + s)", "b*(h//12 + 1)*(w//12 + 1)", "3*(a + 1)*(b + 2)", "s + 2*p", "a*b + c"]
+)
+def test_products_are_printed_factored(source):
+    assert text(read(source)) == source

@@ -57,3 +57,8 @@ def test_values_are_kept(generate):
             shorter = world.facts.simplify(formula)
             for point, expected in world.expected(text, most=25):
                 assert world.ours(shorter, point) == expected, (seed, text, point)
+
+
+def test_division_moves_into_a_clamp():
+    pooled = read("max(max(max(h//2, 1)//2, 1)//2, 1)")
+    assert knowing("h >= 1").simplify(pooled) is read("max(h//8, 1)")
