@@ -98,7 +98,7 @@ class TestLoop:
     def test_state_with_a_formula(self, body, rows):
         engine = check(model(XS, loop(body)))
         assert not engine._graph.forks
-        assert rows in (None, formulas(engine)[0])
+        assert rows is None or engine.tensors["y"].shape[0].equals(engine.parse(rows))
 
     @pytest.mark.parametrize(
         "body",
@@ -177,7 +177,8 @@ class TestLoop:
             body = b (int64 i, bool go, int64 s) => (bool more, int64 next) {{
                 next = Add(s, height) more = Identity(go) }}>
             size = Unsqueeze(total, zeros) y = ConstantOfShape(size)"""
-        assert formulas(check(model(XS, nodes))) == ["m*n + 1"]
+        engine = check(model(XS, nodes))
+        assert engine.tensors["y"].shape[0].equals(engine.parse("m*n + 1"))
 
     def test_nested_loops(self):
         inner = """next = Loop(count, yes, s) <body = c (int64 j, bool on, float[] u)
