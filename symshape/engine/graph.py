@@ -199,11 +199,13 @@ class Graph:
         """Undo what the block added if it raises."""
         tables: list[dict[Any, Any]] = [self.needs, self.forks, self.variables, self.ranges]
         tables += [self.values, self.inputs, self.constants, self.made, self.scope.memo]
-        lengths, steps = list(map(len, tables)), len(self.steps)
+        lengths, steps, made = list(map(len, tables)), len(self.steps), len(self.made)
         try:
             yield
         except BaseException:
             learned = len(self.needs) > lengths[0] or len(self.ranges) > lengths[3]
+            for key in list(self.made)[made:]:
+                self._ordinals[key[:-1]] -= 1
             for table, length in zip(tables, lengths, strict=True):
                 while len(table) > length:
                     table.popitem()

@@ -32,7 +32,7 @@ def test_text_is_python_and_reads_back(generate):
 
 
 @pytest.mark.parametrize(
-    "source", ["b*(p + s)", "b*(h//12 + 1)*(w//12 + 1)", "3*(a + 1)*(b + 2)", "s + 2*p", "a*b + c"]
+    "source", ["b*(h + w)", "b*(h//12 + 1)*(w//12 + 1)", "3*(a + 1)*(b + 2)", "w + 2*h", "a*b + c"]
 )
 def test_products_are_printed_factored(source):
     assert text(read(source)) == source
