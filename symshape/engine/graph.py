@@ -105,7 +105,7 @@ class Graph:
         if key not in self.made:
             stem = re.sub(r"\W", "_", hint)
             name = self.unused_name(stem, numbered=role in ("data", "unknown"))
-            self.made[key] = Var(name, role, boolean)
+            self.made.setdefault(key, Var(name, role, boolean))
         variable = self.made[key]
         self.declare(variable, Range(low, 1 if boolean else None))
         value: Var | int = self.pinned.get(variable, variable)

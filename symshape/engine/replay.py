@@ -51,7 +51,8 @@ class Recipe:
 
     def replay(self, pins: Pins) -> Graph:
         graph = Graph(self.assuming)
-        graph.made, graph.pinned, graph.outputs = dict(self.made), dict(pins.values), self.outputs
+        graph.made = self.made  # shared, since pins may name a variable that a replay made
+        graph.pinned, graph.outputs = dict(pins.values), self.outputs
         for variable in self.variables.values():
             graph.declare(variable, self.ranges.get(variable))  # type: ignore[arg-type]
         graph.constants = self.constants

@@ -71,7 +71,7 @@ class Solver:
             outcomes = dict.fromkeys(broken, False) or decided
             detours += 1
             if detours > 2 * MAX_DETOURS or not outcomes or None in outcomes.values():
-                raise ShapeError(f"{refusals.values_text(known)} makes a formula divide by zero")
+                raise ShapeError(f"{refusals.values_text(known)} leaves a formula without a value")
             everything = _pin_values(
                 pins, [v for v in variant.variables.values() if v in known], known
             )

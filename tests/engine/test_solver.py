@@ -185,3 +185,9 @@ def test_minus_one_beside_a_zero_in_a_target_that_is_an_input():
     assert program({"x": (2, 6), "t": np.array([1, -1, 2])})["y"] == (1, 6, 2)
     with pytest.raises(ss.ShapeError):
         program({"x": (2, 6), "t": np.array([0, -1, 2])})
+
+
+def test_a_new_rank_and_a_size_that_decides_a_rank_together():
+    program = ss.from_onnx(model("(float[] x) => (float[] y) { y = Squeeze(x) }")).compile()
+    for shape in [(3,), (1,), (1, 0, 2), (4, 1, 1), ()]:
+        assert program({"x": shape})["y"] == np.empty(shape).squeeze().shape
