@@ -14,6 +14,8 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -31,11 +33,11 @@ def calls_of(info: Any, count: int) -> Iterator[Call]:
         samples = list(itertools.islice(info.sample_inputs("cpu", dtype), MAX_SAMPLES))
         wanted = count if dtype == torch.float32 else 2
         for sample in random.Random(0).sample(samples, min(wanted, len(samples))):
+            run = partial(info.op, sample.input, *sample.args, **sample.kwargs)
             for whole in (True, False):
-                try:
-                    yield from record(lambda s=sample: info.op(s.input, *s.args, **s.kwargs), whole)
-                except (RuntimeError, TypeError):  # sparse and such, which export refuses too
-                    continue
+                # Some need a GPU, or tensors that are not dense.
+                with suppress(RuntimeError, TypeError, AssertionError):
+                    yield from record(run, whole)
 
 
 def main() -> int:

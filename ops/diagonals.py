@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from symshape.algebra import Dim, maximum, minimum
+from symshape.algebra import Dim, clamp, maximum, minimum
 from symshape.engine.context import Context
 from symshape.engine.registry import rule
 from symshape.engine.types import TensorType
@@ -30,3 +30,13 @@ def embed_diagonal(
     for axis in sorted(op.axes([rows, columns], tensor.rank + 1)):
         shape.insert(axis, length + abs(offset))
     return TensorType(shape, tensor.dtype)
+
+
+def lower_triangle(rows: Dim, columns: Dim, offset: Dim) -> Dim:
+    """How many elements of a matrix lie on or below a diagonal."""
+
+    def staircase(height: Dim) -> Dim:  # rows of 1, 2, ... elements, and none wider than the matrix
+        rising = clamp(height, 0, columns)
+        return rising * (rising + 1) // 2 + maximum(height - columns, 0) * columns
+
+    return staircase(rows + offset) - staircase(offset)

@@ -12,6 +12,7 @@ from symshape.ops import creation
 from symshape.ops.aten.decoding import adapter, chosen
 from symshape.ops.aten.dtypes import INT64, default_float, of_scalar, promote, result_type, to_float
 from symshape.ops.aten.pointwise import as_tensor
+from symshape.ops.diagonals import lower_triangle
 from symshape.symbols import Pending
 
 
@@ -100,3 +101,13 @@ adapter("fft_rfftfreq")(lambda op, n, *, dtype: vector(op, n // 2 + 1, dtype=dty
 @adapter("eye")
 def eye(op: Context, n: Dim, m: Dim | None = None, *, dtype: DType | None) -> TensorType:
     return creation.full(op, [n, n if m is None else m], chosen(dtype, default_float.get()))
+
+
+@adapter("tril_indices")
+def tril_indices(op: Context, rows: Dim, columns: Dim, offset: Dim, *, dtype: Any) -> TensorType:
+    return TensorType([2, lower_triangle(rows, columns, offset)], chosen(dtype, INT64))
+
+
+@adapter("triu_indices")
+def triu_indices(op: Context, rows: Dim, columns: Dim, offset: Dim, *, dtype: Any) -> TensorType:
+    return tril_indices(op, columns, rows, -offset, dtype=dtype)

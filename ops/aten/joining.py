@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from symshape.algebra import Dim, ceildiv, eq, maximum
+from symshape.algebra import Dim, ceildiv, eq, maximum, prod
 from symshape.engine.context import Context
 from symshape.engine.types import TensorType
 from symshape.ops import concat as rules
@@ -107,3 +107,23 @@ def diff(op: Context, x: TensorType, n: Dim, dim: int, before: Any, after: Any) 
     joined = cat(op, [part.like() for part in (before, x, after) if part is not None], dim)
     axis = op.axis(dim, joined.rank)
     return with_size(joined, axis, maximum(joined.shape[axis] - n, 0))
+
+
+@adapter("block_diag")
+def block_diag(op: Context, tensors: Tensors) -> TensorType:
+    blocks = [at_least(op, tensor, 2) for tensor in _promoted(op, tensors)]
+    sizes = zip(*(op.ranked(block, 2) for block in blocks), strict=True)
+    return TensorType(map(sum, sizes), blocks[0].dtype)
+
+
+@adapter("cartesian_prod")
+def cartesian_prod(op: Context, tensors: Tensors) -> TensorType:
+    rows = prod(op.ranked(tensor, 1)[0] for tensor in tensors)
+    return TensorType([rows, len(tensors)] if len(tensors) > 1 else [rows], op.same_dtype(tensors))
+
+
+@adapter("pad_sequence")
+def pad_sequence(op: Context, tensors: Tensors, batch_first: bool) -> TensorType:
+    leading = [maximum(*(tensor.shape[0] for tensor in tensors)), len(tensors)]
+    shape = [*(leading[::-1] if batch_first else leading), *tensors[0].shape[1:]]
+    return TensorType(shape, tensors[0].dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symshape.algebra import Dim
+from symshape.algebra import Dim, eq
 from symshape.engine.context import Context
 from symshape.engine.types import DType, TensorType
 from symshape.ops.aten.decoding import Tensors, adapter
@@ -48,6 +48,9 @@ def fused_rms_norm(op: Context, x: TensorType, sizes: Sequence[Dim], weight: Any
 
 @adapter("batch_norm instance_norm")
 def batch_norm(op: Context, x: TensorType, weight: Any, bias: Any, mean: Any) -> TensorType:
+    if x.rank == 1:  # Torch lets an empty vector pass.
+        op.require(eq(x.size, 0), "the input needs a batch and channels")
+        return x.like()
     return channel_norm(op, x, [weight, bias, mean])
 
 

@@ -9,7 +9,7 @@ from symshape.algebra import ShapeError
 from symshape.engine.context import Context
 from symshape.engine.types import DType, TensorType
 from symshape.ops.aten.decoding import Tensors, adapter, chosen
-from symshape.ops.aten.dtypes import at_least_single, promote_all
+from symshape.ops.aten.dtypes import at_least_single, promote_all, to_long
 from symshape.ops.aten.pointwise import combine
 from symshape.ops.attention import attention
 from symshape.ops.broadcast import broadcast_shapes, pad_with_ones
@@ -64,7 +64,11 @@ adapter("cross linalg_cross")(lambda op, a, b: combine(op, "", [a, b]))
 
 def _einsum(op: Context, equation: str, tensors: Tensors) -> TensorType:
     shape = einsum(op, equation, [TensorType(tensor.dims, None) for tensor in tensors]).shape
-    return TensorType(shape, promote_all(tensor.dtype for tensor in tensors))
+    dtype = promote_all(tensor.dtype for tensor in tensors)
+    operands, _, kept = equation.partition("->")
+    # A sum widens integers and a product of matrices does not; the sizes decide which is used.
+    certain = dtype == to_long(dtype) or set(operands) <= {*kept, ",", " "}
+    return TensorType(shape, dtype if certain else None)
 
 
 @adapter("linear")

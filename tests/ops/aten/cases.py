@@ -46,6 +46,7 @@ FAMILIES = {
         each(i(2), "new_zeros new_ones new_empty", (n,)), i().new_full((n,), 2.5, dtype=torch.half)
         torch.full((n,), True), torch.full((n,), 1), torch.full((n,), 1.0), torch.scalar_tensor(1)
         torch.arange(n), torch.arange(n, -2, -2), torch.arange(0, n, 0.7), torch.linspace(0, 1, n)
+        [each(torch, "tril_indices triu_indices", n, m, k) for m in (0, 2, 5) for k in (-4, -1, 0, 1, 6)]
         torch.hann_window(n), torch.empty_strided((n, 2), (2, 1)), f(9).as_strided((n, 2), (1, 1))
     """,
     "layout": """
@@ -63,6 +64,7 @@ FAMILIES = {
         torch.cat([i(n, 2), h(1, 2), d(0)]), torch.stack([i(n), f(n)], -1), torch.cat([f(n), f(2)])
         each(torch, "hstack vstack dstack column_stack", [f(n), f(n)])
         f(n + 4).split(2), f(n).split(2), f(n + 1).split([1, n]), f(n).chunk(2), f(2, n).unbind()
+        torch.block_diag(f(n, 2), i(2)), torch.cartesian_prod(l(n), l(2)), aten.pad_sequence([f(n, 2), f(2, 2)])
         f(n).tensor_split(2), f(n).tensor_split([1, 5]), f(n, 4).hsplit(2), f(n).diff(prepend=f(1))
     """,
     "indexing": """
