@@ -160,7 +160,7 @@ def _polynomial(value: Sum) -> Printed:
     if len(factors) < 2:
         return expanded
     factored = _product([_print(factor) for factor in factors])
-    return factored if len(factored[0]) < len(expanded[0]) else expanded
+    return factored if len(factored[0]) <= len(expanded[0]) else expanded
 
 
 def _factors(value: Sum) -> list[Dim]:

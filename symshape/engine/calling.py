@@ -91,6 +91,9 @@ class RuleKernel(Kernel):
         return {name: x for name, x in self.arguments.items() if not self.inputs_in(x)}
 
     def infer(self, op: Context, *inputs: Any) -> Any:
+        # A graph built by hand is never built anew, so no later step may clash with an assumption.
+        op.assuming = False
+
         def fill(leaf: Any) -> Any:
             if type(leaf) is not Slot:
                 return leaf

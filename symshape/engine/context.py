@@ -31,10 +31,11 @@ if TYPE_CHECKING:
 class Context:
     """Lets a rule ask what is known, state what it needs, and make new variables."""
 
-    __slots__ = ("attrs", "flops", "label", "needs", "nested", "notes", "scope")
+    __slots__ = ("assuming", "attrs", "flops", "label", "needs", "nested", "notes", "scope")
 
     def __init__(self, scope: Scope, label: str) -> None:
         self.scope, self.label = scope, label
+        self.assuming = scope.graph.assuming
         self.attrs: dict[str, Any] = {}  # shown in `Operation.attrs`
         self.needs: list[Need] = []
         self.nested: list[Call] = []
@@ -125,7 +126,7 @@ class Context:
         if verdict is not None:
             return verdict
         # Only the inputs are known before the shapes are handed out, so only they can be checked.
-        if any(v.role != "dim" for v in variables_of(condition)) or not self.scope.graph.assuming:
+        if any(v.role != "dim" for v in variables_of(condition)) or not self.assuming:
             return False
         self.scope.learn(condition, "assumption")  # type: ignore[arg-type]
         return True
@@ -222,12 +223,13 @@ class Context:
         """The context of a branch: it knows the condition, and what it needs holds only then."""
         branch = Context(self.scope.branch(condition), self.label)
         branch.needs, branch.notes, branch.nested = self.needs, self.notes, self.nested
+        branch.assuming = self.assuming
         return branch
 
     def scratch(self) -> Context:
         """A context for a trial: what it needs and notes goes nowhere."""
         trial = Context(self.scope.branch(True, detached=True), self.label)
-        trial.nested = self.nested
+        trial.nested, trial.assuming = self.nested, self.assuming
         return trial
 
     def run(self, steps: Iterable[Step], values: dict[str, Any]) -> None:
