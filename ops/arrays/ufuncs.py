@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Int, all_of, any_of, eq
+from symshape.algebra import Int, all_of, any_of, eq, maximum, minimum
 from symshape.algebra.scalars import as_truth
 from symshape.engine.context import Context
 from symshape.engine.dispatch import STRETCHES, WRITES
@@ -208,6 +208,10 @@ def clip(
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     dtype = probe(np.clip, a, low, high)
     for operator, bound in (("max", low), ("min", high)):
+        if isinstance(bound, Int) and dtype is not None and dtype.kind in "iu":
+            limits = np.iinfo(dtype)  # NumPy ignores a bound beyond these on its own side.
+            inner = maximum(bound, limits.min) if operator == "max" else minimum(bound, limits.max)
+            require_fits(op, op.simplify(inner), dtype)
         if bound is not None:
             operands = [a, as_tensor(op, bound)]
             a = elementwise(op, operator if is_integral(dtype) else "", operands, dtype)

@@ -14,7 +14,7 @@ from attrs import frozen
 from symshape.engine.calling import map_arguments
 from symshape.engine.registry import Rule
 from symshape.engine.types import MAX_ELEMENTS, Span, TensorType
-from symshape.symbols import Operand, ScalarSymbol, Symbol
+from symshape.symbols import Operand, ScalarSymbol
 
 if TYPE_CHECKING:
     from symshape.engine.workspace import Workspace
@@ -111,7 +111,8 @@ def _count_of(host: Workspace, mask: Any) -> Any:
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, Operand) and not isinstance(value, Symbol)
+    """Whether it is a dense `Tensor`, whose module imports this one."""
+    return isinstance(value, Operand) and hasattr(type(value), "__array_namespace__")
 
 
 def operand(leaf: Any) -> Any:

@@ -33,7 +33,7 @@ def _property(name: str) -> Any:
 
 def _is_operand(value: Any) -> bool:
     kinds = (Operand, np.ndarray, np.generic, int, float, complex, list, tuple, range)
-    return isinstance(value, kinds)
+    return isinstance(value, kinds) and getattr(value, "__array_ufunc__", True) is not None
 
 
 def _binary(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
