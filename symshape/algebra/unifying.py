@@ -31,7 +31,8 @@ def _shortest(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
     final: dict[Dim, Dim] = {}
     for dim in sorted({dim for dim in dims if isinstance(dim, Int)}, key=sort_key):
         rivals = spellings.setdefault(next(facts.samples(dim)), [])
-        candidates = (r for r in rivals[:_MAX_RIVALS] if not _only_coincide(facts, dim, r))
+        tried = rivals[: _MAX_RIVALS * bool(dim.args)]  # Equal variables are one already.
+        candidates = (r for r in tried if not _only_coincide(facts, dim, r))
         equal = (rival for rival in candidates if facts.holds(eq(dim, rival)))
         final[dim] = next((rival for rival in equal if always_defined(facts, rival)), dim)
         if final[dim] is dim:
