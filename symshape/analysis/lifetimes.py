@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,6 +22,8 @@ def bits_of(dtype: DType | None) -> int | None:
     if dtype is None or dtype.kind in "OT" or not dtype.itemsize:
         return None
     if dtype.itemsize == 1 and dtype.type.__module__.startswith("ml_dtypes"):
+        import ml_dtypes  # Already loaded, since this dtype exists.
+
         info: Any = ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo
         return int(info(dtype).bits)
     return 8 * dtype.itemsize
