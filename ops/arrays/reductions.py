@@ -273,7 +273,8 @@ def diff(
     append: Array | None = None,
 ) -> TensorType:
     op.require(n >= 0, "the order of a difference cannot be negative")
-    op.require(a.rank > 0 or eq(n, 0), "a scalar has no differences")
+    has_axis = -a.rank <= op.constant(axis) < a.rank
+    op.require(has_axis or eq(n, 0), f"axis {axis} is out of range for rank {a.rank}")
     if op.holds(eq(n, 0)) or ((prepend or append) and op.constant(eq(n, 0))):
         return a
     index = op.axis(axis, a.rank)
