@@ -9,7 +9,7 @@ from symshape.algebra import Dim, eq
 from symshape.engine.context import Context
 from symshape.engine.types import DType, TensorType
 from symshape.ops.aten.decoding import Tensors, adapter
-from symshape.ops.aten.dtypes import at_least_single, promote_all
+from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all
 from symshape.ops.aten.pointwise import combine
 from symshape.ops.normalisation import channel_norm, layer_norm
 from symshape.ops.operands import divided, require_shape, with_size
@@ -157,9 +157,8 @@ def _reduced(losses: TensorType, reduction: int) -> TensorType:
 """)  # fmt: skip
 def pointwise_loss(op: Context, x: TensorType, target: TensorType, *, reduction: int) -> TensorType:
     losses = combine(op, "", [x, target])
-    return _reduced(
-        losses if x.dtype == target.dtype else TensorType(losses.shape, None), reduction
-    )
+    certain = x.dtype == target.dtype and is_float(x.dtype)  # Each loss promotes in its own way.
+    return _reduced(losses if certain else TensorType(losses.shape, None), reduction)
 
 
 @adapter("cross_entropy_loss nll_loss nll_loss_nd nll_loss2d")

@@ -71,12 +71,7 @@ adapter("var_mean std_mean")(_several(_plain, lambda x, mean: [mean.like(to_real
 
 @adapter("norm linalg_norm linalg_vector_norm linalg_matrix_norm frobenius_norm linalg__powsum")
 def norm(
-    op: Context,
-    x: TensorType,
-    *,
-    dim: Ints | None = None,
-    keepdim: bool = False,
-    dtype: DType | None = None,
+    op: Context, x: TensorType, *, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> TensorType:
     return _plain(op, x, dim=dim, keepdim=keepdim, dtype=to_real(chosen(dtype, x.dtype)))
 

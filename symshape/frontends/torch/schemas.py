@@ -54,7 +54,9 @@ def stored_type(example: Any, contents: Any = None) -> TensorType:
     """A weight or a constant. Only small integer constants are read: they are sizes and indices."""
     if not isinstance(example, torch.Tensor):  # a token or a custom object
         return TensorType(None, None)
-    shape, dtype = [int(size) for size in example.shape], dtype_of(example.dtype)
+    shape, dtype = example.shape, dtype_of(example.dtype)
+    if not all(isinstance(size, int) for size in shape):  # left over from tracing
+        return TensorType(None, dtype)
     wanted = type(contents) is torch.Tensor and dtype is not None and dtype.kind in "biu"
     if not wanted or contents.is_meta or contents.is_sparse or contents.numel() > MAX_ELEMENTS:
         return TensorType(shape, dtype)

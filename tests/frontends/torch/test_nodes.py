@@ -168,5 +168,6 @@ def test_flex_attention():
 
 
 def test_vmap():
-    program = export(lambda x: torch.vmap(torch.outer, out_dims=1)(x, x), torch.ones(3, 2))
+    sums = torch.vmap(lambda row: row[:, None] + row, out_dims=1)
+    program = export(lambda x: sums(x), torch.ones(3, 2), strict=True)
     assert_exact(ss.from_torch(program, use_meta=False), program, torch.ones(5, 2))
