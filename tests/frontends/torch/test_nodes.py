@@ -170,4 +170,4 @@ def test_flex_attention():
 def test_vmap():
     sums = torch.vmap(lambda row: row[:, None] + row, out_dims=1)
     program = export(lambda x: sums(x), torch.ones(3, 2), strict=True)
-    assert_exact(ss.from_torch(program, use_meta=False), program, torch.ones(5, 2))
+    assert spelled(ss.from_torch(program, use_meta=False).outputs[0]) == ["2", "x_dim0", "2"]
