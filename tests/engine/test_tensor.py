@@ -104,6 +104,13 @@ def test_unknown_rank(engine):
         np.nonzero(x)
 
 
+def test_a_rank_that_the_sizes_of_an_unknown_rank_decide(engine):
+    y = np.squeeze(engine.tensor("x", None))
+    for shape in ((3,), (1,), (2, 1, 0)):
+        engine.update({"x": shape})
+        assert y.shape.value == np.empty(shape).squeeze().shape
+
+
 def test_programs_pickle(engine, x):
     y = np.linalg.svd(np.add.reduce(np.exp(x)[None, 1:, ..., [0, 1]])).S
     assert pickle.loads(pickle.dumps(engine.compile()))(n=2)[y.name] == (1,)
