@@ -70,6 +70,7 @@ class Graph:
         self.made: dict[tuple[Any, ...], Var] = {}
         self.pinned: dict[Any, Any] = {}
         self.fresh_count = 0
+        self.nested_count = 0  # calls inferred inside subgraphs and functions
         self._ordinals: Counter[Any] = Counter()
         self._suffixes: Counter[str] = Counter()
         self._types: dict[tuple[Any, ...], TensorType] = {}

@@ -29,6 +29,7 @@ from symshape.engine.types import Composite, Span, TensorType, Unknown, is_small
 if TYPE_CHECKING:
     from symshape.engine.graph import Graph
 
+MAX_NESTED_CALLS = 25_000  # those that the memo recalls do not count
 MAX_NAMED_ELEMENTS = 8  # unknown elements of a tensor up to this size each get a variable
 
 
@@ -111,6 +112,9 @@ class Scope:
         variables = self.graph.fresh_count
         try:
             try:
+                self.graph.nested_count += bool(within)
+                if within and self.graph.nested_count > MAX_NESTED_CALLS:
+                    raise LimitError(f"over {MAX_NESTED_CALLS:,} nested nodes need inferring")
                 outputs = self._adopt_all(op, kernel.infer(op, *inputs))
             except (Unknown, LimitError) as reason:
                 if reason.args:
