@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -42,9 +42,14 @@ def pad(
             op.require(fits, f"axis {axis} is too short to reflect that far")
     widths = [amount for pair in amounts for amount in pair]
     grows = all(isinstance(amount, int) and amount >= 0 for amount in widths)
-    if tensor.values is None or fill is None or axes is not None or not (grows and is_small(shape)):
+    if (
+        not (tensor.values and widths)
+        or fill is None
+        or axes is not None
+        or not (grows and is_small(shape))
+    ):
         return TensorType(shape, tensor.dtype)
-    padded = np.full(shape, fill, object)  # type: ignore[type-var]
+    padded: Any = np.full(cast(Any, shape), fill, object)
     inside = (slice(a, a + size) for (a, _), size in zip(amounts, tensor.shape, strict=True))
-    padded[(*inside, ...)] = tensor.elements
+    padded[tuple(inside)] = tensor.elements
     return TensorType.of(padded, tensor.dtype)

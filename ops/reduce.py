@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -38,7 +39,8 @@ def reduce(
     if operator not in _FOLDS or result.dtype is None or result.dtype != tensor.dtype:
         return result
     if tensor.values and (result.dtype.kind in "biu" or operator in ("min", "max")):
-        rows = tensor.elements.transpose(kept + reduced).reshape(prod(shape), -1)  # type: ignore[union-attr, call-overload]
+        elements: Any = tensor.elements
+        rows = elements.transpose(kept + reduced).reshape(prod(shape), -1)
         values = [compute(op, operator, tuple(row), result.dtype) for row in rows.tolist()]
         return TensorType(shape, result.dtype, values)
     span = whole_span(tensor) if operator in ("min", "max") and not kept else None
