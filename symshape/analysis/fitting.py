@@ -54,6 +54,7 @@ class Sweep:
         # Those that nothing ties to it stay as they are, which makes the bounds tight.
         tied = region.tied_to(variable)
         held = [eq(other, self.first[other]) for other in others if other not in tied]
+        self._followers = [other for other in others if other in tied]
         assert ranges is not None
         self._ranges = region.narrowed(ranges, *held) or ranges
 
@@ -75,9 +76,16 @@ class Sweep:
         region, variable = self._region, self.variable
         region.steps = 0
         ranges = region.narrowed(self._ranges, variable <= limit)
-        for part in region.sizes(
-            ranges, variable, True, lambda r: budget is None or self._least_need(r) <= budget
-        ):
+
+        def is_affordable(part: Ranges) -> bool:
+            return budget is None or self._least_need(part) <= budget
+
+        def may_fit(part: Ranges) -> bool:
+            """Intervals miss how a dim that follows must grow, so each is halved as well."""
+            found = (region.sizes(part, other, admits=is_affordable) for other in self._followers)
+            return is_affordable(part) and all(next(sizes, None) is not None for sizes in found)
+
+        for part in region.sizes(ranges, variable, descending=True, admits=may_fit):
             point = region.smallest(part)
             if point is not None and (budget is None or self.need(point) <= budget):
                 return point

@@ -11,7 +11,7 @@ from typing import Any
 from symshape.algebra import Dim, UndecidedError, evaluate, prod, text
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.lifetimes import label_of
-from symshape.analysis.sizing import require_dims, solve
+from symshape.analysis.sizing import require_dims, solve, workspace_of
 from symshape.engine.engine import SymbolEngine
 from symshape.engine.steps import Call
 from symshape.engine.types import TensorType
@@ -31,7 +31,7 @@ class Flops:
     """Formulas hold under `engine.assumptions`; `at` is exact outside them too."""
 
     def __init__(self, engine: SymbolEngine) -> None:
-        self._workspace = engine._workspace
+        self._workspace = workspace_of(engine)
         self._solver, self._settled = self._workspace.state.solver, self._workspace.state.settled
 
     @cached_property

@@ -66,7 +66,7 @@ class Lifetimes:
             if isinstance(kernel, RuleKernel):
                 self._add_arrays(label_of(step), kernel)
             if call.nested:
-                self.unknown[f"inside {label_of(step)}"] = "the tensors of a subgraph"
+                self.unknown[f"inside {label_of(step)}"] = "the tensors of a subgraph or a function"
         last.update({name: self.steps - 1 for name in graph.output_names() if name in first})
 
         self.names = [name for name in first if _holds_tensors(values[name])]

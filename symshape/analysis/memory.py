@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 from attrs import frozen
 
@@ -16,9 +15,8 @@ from symshape.analysis.fitting import Fit, Sweep
 from symshape.analysis.layouts import Layout
 from symshape.analysis.lifetimes import Lifetimes
 from symshape.analysis.peak import peak_terms
-from symshape.analysis.region import Region
-from symshape.analysis.sizing import Sizing, solve
-from symshape.analysis.stacking import TIGHT, Stacking
+from symshape.analysis.planner import MAX_LAYOUTS, Planner
+from symshape.analysis.sizing import Sizing, solve, workspace_of
 from symshape.analysis.units import bytes_text, parse_bytes
 from symshape.engine.caches import BoundedCache
 from symshape.engine.emitting import module_of, parameters_named
@@ -29,8 +27,6 @@ from symshape.runtime.module import Arena, Memory, Module
 from symshape.runtime.python_module import python_source
 from symshape.symbols import IntSymbol
 
-MAX_LAYOUTS = 16
-_TYPICAL_SIZES = (1, 16, 256)  # for source, where no sizes are named
 _INT = {int}
 
 
@@ -68,10 +64,10 @@ class MemoryPlan:
             raise ShapeError(f"the alignment is a positive number of bytes, not {alignment}")
         if len(sizes) > MAX_LAYOUTS:
             raise ShapeError(f"a plan keeps at most {MAX_LAYOUTS} layouts, not {len(sizes)}")
-        self._workspace, self._alignment = engine._workspace, operator.index(alignment)
+        self._workspace, self._alignment = workspace_of(engine), operator.index(alignment)
         self._solver = self._workspace.state.solver
         self._lifetimes = Lifetimes(self._workspace.graph)
-        self._planners: BoundedCache[tuple[Variant, tuple[Variable, ...]], _Planner]
+        self._planners: BoundedCache[tuple[Variant, tuple[Variable, ...]], Planner]
         self._planners = BoundedCache(8)
         root = self._solver.root
         dims = tuple(parameters_named(root, None))
@@ -136,19 +132,19 @@ class MemoryPlan:
         planner, numbers = self._planner_for({**(inputs or {}), **dims})
         return planner.at(numbers)
 
-    def _planner_for(self, given: Mapping[str, Any]) -> tuple[_Planner, list[Any]]:
+    def _planner_for(self, given: Mapping[str, Any]) -> tuple[Planner, list[Any]]:
         variant, known = solve(self._solver, given)
         planner = self._planner(variant, known)
         return planner, [known[variable] for variable in planner.sizing.known]
 
-    def _planner(self, variant: Variant, known: Iterable[Variable]) -> _Planner:
+    def _planner(self, variant: Variant, known: Iterable[Variable]) -> Planner:
         usual, variables = self._usual.sizing, tuple(known)
         if variant is usual.variant and {*variables} == {*usual.known}:
             return self._usual
         return self._planners.get((variant, variables), self._new_planner)
 
-    def _new_planner(self, key: tuple[Variant, tuple[Variable, ...]]) -> _Planner:
-        return _Planner(Sizing(*key, self._lifetimes), self._lifetimes, self._alignment)
+    def _new_planner(self, key: tuple[Variant, tuple[Variable, ...]]) -> Planner:
+        return Planner(Sizing(*key, self._lifetimes), self._lifetimes, self._alignment)
 
     def largest(self, dim: IntSymbol | str, budget: int | str, /, **others: Any) -> Fit:
         """The largest legal size of a dim at which the weights and the live peak fit a budget.
@@ -173,7 +169,7 @@ class MemoryPlan:
 
     def _sweep(self, dim: IntSymbol | str, others: Mapping[str, Any]) -> Sweep:
         (variable,) = parameters_named(self._solver.root, [str(dim)])
-        if not isinstance(variable, Var) or variable.role != "dim":
+        if not _is_dim(variable):
             raise ShapeError(f"{variable.name} is no dim of the inputs")
         variant, fixed = solve(self._solver, others)
         if variable in fixed:
@@ -191,7 +187,7 @@ class MemoryPlan:
 
     def _module(self) -> Module:
         sizing, index = self._usual.sizing, self._lifetimes.index
-        module = module_of(sizing.variant)
+        module = module_of(self._solver)
 
         def by_tensor(slots: Sequence[int]) -> list[int]:
             return [slots[index[name]] if name in index else -1 for name in module.tensors]
@@ -212,48 +208,5 @@ class MemoryPlan:
         return f"<MemoryPlan: {len(self._lifetimes.names)} buffers, weights {weights}{caveat}>"
 
 
-def _is_dim(variable: Variable) -> bool:
+def _is_dim(variable: Variable) -> TypeGuard[Var]:
     return isinstance(variable, Var) and variable.role == "dim"
-
-
-class _Planner:
-    """Keeps a bounded few layouts for one sizing. A bucket is a power of two for each dim."""
-
-    def __init__(self, sizing: Sizing, lifetimes: Lifetimes, alignment: int) -> None:
-        self.sizing, self._lifetimes, self._alignment = sizing, lifetimes, alignment
-        self.named: list[Stacking] = []
-        self._recent: deque[Stacking] = deque(maxlen=MAX_LAYOUTS)
-        self._buckets: BoundedCache[tuple[int, ...], Stacking] = BoundedCache(4 * MAX_LAYOUTS)
-
-    def plan(self, sizes: Sequence[int]) -> Stacking:
-        return Stacking(self._lifetimes, self.sizing.slots, sizes[:-1], self._alignment)
-
-    def at(self, numbers: Sequence[Any]) -> Layout:
-        lifetimes, sizing = self._lifetimes, self.sizing
-        sizes = sizing.run(*numbers)
-        if self.named:
-            layouts = [Layout(lifetimes, sizing, stacking, sizes) for stacking in self.named]
-            return min(layouts, key=lambda layout: layout.arena_bytes)
-        bucket = tuple([int(number).bit_length() for number in numbers])
-        return Layout(
-            lifetimes, sizing, self._buckets.get(bucket, lambda _: self._for(sizes)), sizes
-        )
-
-    def _for(self, sizes: Sequence[int]) -> Stacking:
-        for stacking in reversed(self._recent):
-            if stacking.run(*sizes[:-1])[-1] // TIGHT <= sizes[-1]:
-                return stacking
-        self._recent.append(self.plan(sizes))
-        return self._recent[-1]
-
-    @cached_property
-    def typical(self) -> list[Stacking]:
-        """Layouts for small, middling and large legal sizes."""
-        region = Region(self.sizing.variant, {})
-        ranges = region.narrowed(region.whole)
-        found: dict[tuple[int, ...], None] = {}
-        for least in _TYPICAL_SIZES:
-            ranges = ranges and region.preferring(ranges, region.open, least)
-            point = region.smallest(ranges) or {}
-            found[self.sizing.run(*[point.get(v, 1) for v in self.sizing.known])] = None
-        return list(map(self.plan, found))

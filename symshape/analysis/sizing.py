@@ -20,9 +20,11 @@ from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.lifetimes import Lifetimes, bits_of, bytes_of
 from symshape.analysis.peak import contenders, weighted_sum
 from symshape.engine.binding import Binding
+from symshape.engine.engine import SymbolEngine
 from symshape.engine.solver import Solver
 from symshape.engine.types import TensorType
 from symshape.engine.variant import Variant
+from symshape.engine.workspace import Workspace
 from symshape.runtime.lowering import Routine
 from symshape.runtime.python import function
 
@@ -76,10 +78,17 @@ class Sizing:
             return "its formula is too long"
 
 
+def workspace_of(engine: SymbolEngine) -> Workspace:
+    if not isinstance(engine, SymbolEngine):
+        raise TypeError(f"expected a SymbolEngine, as from_onnx gives, not {type(engine).__name__}")
+    return engine._workspace
+
+
 def require_dims(formulas: Sequence[Any], known: Sequence[Variable]) -> None:
     needed = {v for formula in formulas for v in variables_of(formula) if v.role == "dim"}
     if missing := sorted(variable.name for variable in needed.difference(known)):
-        raise ShapeError(f"give a size for {' and '.join(missing)} too")
+        listed = " and ".join(filter(None, (", ".join(missing[:-1]), missing[-1])))
+        raise ShapeError(f"give a size for {listed} too")
 
 
 def solve(solver: Solver, given: Mapping[str, Any]) -> tuple[Variant, dict[Variable, Any]]:

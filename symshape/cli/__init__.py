@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
+from typing import Any
 
 from symshape.algebra import ShapeError, UndecidedError
-from symshape.cli.output import printable
+from symshape.cli.output import printable_lines
 
 _COMMANDS = {
     "infer": "show every shape as a formula, and the legal input sizes",
@@ -24,13 +25,24 @@ _COMMANDS = {
 _EXPECTED = (ShapeError, UndecidedError, TypeError, OSError, ImportError)
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when asked, since a checkout that is not installed has none."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(version("symshape"))
+        parser.exit()
+
+
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="symshape", description="Symbolic shapes of models.")
-    if "--version" in arguments:
-        parser.add_argument("--version", action="version", version=version("symshape"))
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        # Without abbreviations, a new flag cannot break a command line that works.
+        command = commands.add_parser(name, help=summary, description=sentence, allow_abbrev=False)
         if name in arguments[:1]:  # Only the chosen command's imports are paid for.
             module = importlib.import_module(f"{__name__}.{name}")
             module.configure(command)
@@ -39,9 +51,12 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and give its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot spell.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = _parser(arguments).parse_args(arguments)
+        args = _parser(arguments).parse_args(arguments or ["--help"])
         status: int = args.run(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
@@ -50,7 +65,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        message = str(error) if isinstance(error, _EXPECTED) else f"internal error: {error!r}"
-        print("symshape:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+        print("symshape:", printable_lines(_message(error)), file=sys.stderr)
         return 1
     return status
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) if isinstance(error, _EXPECTED) else f"internal error: {error!r}"

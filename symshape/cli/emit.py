@@ -11,19 +11,23 @@ from symshape.cli import models
 from symshape.engine.program import Program
 from symshape.frontends.files import write_atomically
 
-_LANGUAGES = {".py": "python", ".c": "c", ".h": "c"}
+_LANGUAGES = {".py": "python"} | dict.fromkeys((".c", ".h", ".cc", ".cpp", ".hpp"), "c")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
-    parser.add_argument("-o", "--output", type=models.path, help="the file; by default, stdout")
+    parser.add_argument(
+        "-o", "--output", type=models.path, metavar="FILE", help="the file; by default, stdout"
+    )
     parser.add_argument(
         "--language",
         type=str.lower,
         choices=("python", "c"),
         help="by default, what the file's suffix says, or else python",
     )
-    parser.add_argument("--prefix", help="of every name in the C source; by default, shapes")
+    parser.add_argument(
+        "--prefix", metavar="NAME", help="begins every name in the C source; by default, shapes"
+    )
     parser.add_argument("--memory", action="store_true", help="include the memory layouts")
     parser.add_argument(
         "--layout",
@@ -41,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         raise ShapeError("--prefix is for C; a Python module has a namespace of its own")
     if args.output and args.output.exists() and args.output.samefile(args.model):
         raise ShapeError(f"{args.output} is the model itself; name another file")
-    layouts = [models.sizes([entry]) for entry in args.layout]
+    layouts = [models.sizes([entry], "--layout") for entry in args.layout]
     engine = models.load(args)
     compiled: MemoryPlan | Program
     compiled = plan_memory(engine, layouts) if args.memory or layouts else engine.compile()

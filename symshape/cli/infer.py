@@ -12,7 +12,7 @@ from typing import Any
 from symshape.algebra import ShapeError
 from symshape.analysis.coverage import Coverage, coverage
 from symshape.cli import models
-from symshape.cli.output import say, table
+from symshape.cli.output import say, shape_of, table
 from symshape.engine.binding import suggestions
 from symshape.engine.engine import SymbolEngine
 from symshape.engine.reports import Constraint
@@ -87,7 +87,7 @@ def _tensor_table(
         [
             tensor.name,
             "?" if tensor.dtype is None else tensor.dtype,
-            "[...]" if tensor.shape.is_dyn_len else tensor.shape,
+            shape_of(tensor),
             *([] if sizes is None else [shape_text(sizes.get(tensor.name))]),
         ]
         for tensor in shown

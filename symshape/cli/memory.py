@@ -13,7 +13,7 @@ from symshape.analysis.flops import Flops, count_flops
 from symshape.analysis.memory import MemoryPlan, plan_memory
 from symshape.analysis.units import bytes_text, parse_bytes
 from symshape.cli import models
-from symshape.cli.output import say, table
+from symshape.cli.output import say, shape_of, table
 from symshape.engine.engine import SymbolEngine
 from symshape.frontends.files import write_atomically
 
@@ -25,10 +25,19 @@ _PLOT_FORMATS = ("png", "svg", "pdf")
 def configure(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
     models.add_sizes(parser)
-    parser.add_argument("--budget", help="find the largest size that fits, as in 8GiB or 500mb")
-    parser.add_argument("--plot", type=models.path, metavar="FILE", help="a .png, .svg or .pdf")
     parser.add_argument(
-        "--dim", help="the dim that --budget and --plot vary; by default, the one that is not set"
+        "--budget", metavar="AMOUNT", help="find the largest size that fits, as in 8GiB or 500mb"
+    )
+    parser.add_argument(
+        "--plot",
+        type=models.path,
+        metavar="FILE",
+        help="plot memory against a dim, as a .png, .svg or .pdf",
+    )
+    parser.add_argument(
+        "--dim",
+        metavar="NAME",
+        help="the dim that --budget and --plot vary; by default, the one that is not set",
     )
     parser.add_argument("--up-to", type=int, metavar="SIZE", help="where the plot ends")
     parser.add_argument(
@@ -64,10 +73,12 @@ def run(args: argparse.Namespace) -> None:
     if unknown:
         title = "Not counted, so the real need is higher"
         _table(title, ("what", "why"), unknown.items(), len(unknown), args.all)
-    if fit and budget is not None:
-        _show_fit(fit, budget)
+    if fit:
+        _show_fit(fit, args.budget)
     if at is None and not varies:
         say(f"For the tensors at the peak, add --set {'=N,'.join(engine.dims)}=N")
+    if args.plot:
+        say(f"Wrote {args.plot}")
     say("This is the graph's own need, in graph order, without a runtime's fusion or workspace.")
 
 
@@ -108,7 +119,7 @@ def _formulas(title: str, make: Callable[[], Sequence[object]], whole: bool) -> 
     for formula in formulas if whole else formulas[:_ROWS]:
         say(f"  {_shortened(formula, whole)}")
     if not whole and len(formulas) > _ROWS:
-        say(f"  {_more(len(formulas) - _ROWS)}")
+        say(f"  and {len(formulas) - _ROWS} more; --all shows them")
 
 
 def _shortened(formula: object, whole: bool) -> str:
@@ -116,10 +127,6 @@ def _shortened(formula: object, whole: bool) -> str:
     if whole or len(text) <= _FORMULA_LENGTH:
         return text
     return f"{text[:_FORMULA_LENGTH]} ... (--all shows the rest)"
-
-
-def _more(count: int) -> str:
-    return f"and {count} more; --all shows them"
 
 
 def _show_layout(
@@ -141,12 +148,12 @@ def _show_layout(
     live = layout.peak_tensors
     operations = engine.operations[layout.peak_step :][:1]
     title = "Live at the peak" + "".join(f", during {op.name} {op.label!r}" for op in operations)
-    tensors = ((name, engine.tensors[name].shape, bytes_text(n)) for name, n in live.items())
+    tensors = ((name, shape_of(engine.tensors[name]), bytes_text(n)) for name, n in live.items())
     _table(title, ("tensor", "shape", "size"), tensors, len(live), whole)
 
 
-def _show_fit(fit: Fit, budget: int) -> None:
-    within = f"within {bytes_text(budget)}"
+def _show_fit(fit: Fit, budget: str) -> None:
+    within = f"within {budget.strip()} ({parse_bytes(budget):,} bytes)"
     if fit.size is None:
         say(f"Any {fit.dim} is {within}: the memory that is counted does not grow with it", "bold")
     else:
@@ -160,7 +167,7 @@ def _table(
 ) -> None:
     shown = list(rows if whole else islice(rows, _ROWS))
     if len(shown) < count:
-        shown.append((_more(count - len(shown)),))
+        title += f" ({len(shown)} of {count:,}; --all lists the rest)"
     table(title, columns, shown)
 
 

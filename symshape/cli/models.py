@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from symshape.algebra import ShapeError
@@ -12,15 +12,19 @@ from symshape.engine.engine import SymbolEngine
 from symshape.frontends.loading import from_onnx
 from symshape.frontends.torch import from_torch
 
+_PAIR = re.compile(r"""\s*(["']?)([^=]+?)\1\s*=\s*([-+]?\d+(?:_\d+)*)(?:\s*[,;]|\s+|$)\s*""")
+
 
 def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
-    parser.add_argument(
-        "model", type=path, nargs="?" if optional else None, help="an ONNX model or a .pt2 file"
-    )
+def add_model(
+    parser: argparse.ArgumentParser,
+    optional: bool = False,
+    kinds: str = "an ONNX model or a .pt2 file",
+) -> None:
+    parser.add_argument("model", type=path, nargs="?" if optional else None, help=kinds)
     parser.add_argument(
         "--input",
         action="append",
@@ -47,14 +51,28 @@ def add_sizes(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def overrides(args: argparse.Namespace) -> dict[str, str]:
+def _overrides(entries: Iterable[str]) -> dict[str, str]:
     shapes = {}
-    for entry in args.input:
-        name, equals, shape = entry.rpartition("=")
+    for entry in entries:
+        name, equals, shape = entry.rpartition("=" if "=" in entry else ":")
         if not equals:
             raise ShapeError(f"--input takes NAME=SHAPE, as in 'x=batch,3', not {entry!r}")
-        shapes[name.strip()] = shape
+        is_product = re.fullmatch(r"\s*\d+(x\d+)+\s*", shape)  # 1x3x224x224, as TensorRT has it
+        shapes[name.strip()] = shape.replace("x", ",") if is_product else shape
     return shapes
+
+
+def _facts(entries: Iterable[str]) -> Iterator[str]:
+    """The values of `--assume`. A comma after a whole comparison begins another fact."""
+    for entry in entries:
+        fact, *parts = entry.rstrip(", ").split(",")
+        for part in parts:
+            if re.search("[<>=]", fact) and fact.count("(") == fact.count(")"):
+                yield fact
+                fact = part
+            else:
+                fact += f",{part}"
+        yield fact
 
 
 def is_torch(model: Path) -> bool:
@@ -63,24 +81,24 @@ def is_torch(model: Path) -> bool:
 
 def load(args: argparse.Namespace) -> SymbolEngine:
     if not is_torch(args.model):
-        return from_onnx(args.model, inputs=overrides(args), assume=args.assume)
+        return from_onnx(args.model, inputs=_overrides(args.input), assume=_facts(args.assume))
     if args.input:
         raise ShapeError("--input is for ONNX models; a .pt2 file's sizes are fixed by its export")
     engine = from_torch(args.model)
-    engine.assume(*args.assume)
+    engine.assume(*_facts(args.assume))
     return engine
 
 
-def sizes(entries: Iterable[str]) -> dict[str, int]:
+def sizes(entries: Iterable[str], flag: str = "--set") -> dict[str, int]:
     """The values of `--set`. Commas or spaces may part the pairs."""
     found: dict[str, int] = {}
     for entry in entries:
-        pairs = list(re.finditer(r"\s*([^=,]+?)\s*=\s*([-+]?\d+(?:_\d+)*)(?:\s*,|\s+|$)\s*", entry))
+        pairs = list(_PAIR.finditer(entry))
         if "".join(pair[0] for pair in pairs) != entry or not pairs:
             raise ShapeError(
-                f"--set takes DIM=SIZE with a whole number, as in seq=7, not {entry!r}"
+                f"{flag} takes DIM=SIZE with a whole number, as in seq=7, not {entry!r}"
             )
-        for name, size in (pair.groups() for pair in pairs):
+        for _, name, size in (pair.groups() for pair in pairs):
             if found.setdefault(name, int(size)) != int(size):
                 raise ShapeError(f"{name} is set to both {found[name]} and {size}")
     return found

@@ -6,41 +6,74 @@ import errno
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-_PIPE_WIDTH = 10_000  # A pipe gets one line for each row, for grep's sake.
+from symshape.engine.tensor import Tensor
+
+_GAP = "   "  # between columns, as in a folded table
 
 
 class _Console(Console):
+    def __init__(self) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False)
+
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError(errno.EPIPE, "the reader has gone")
 
 
 def printable(value: object) -> str:
     """With control characters escaped, so that no name can steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _console() -> Console:
-    console = _Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _PIPE_WIDTH
-    return console
+def printable_lines(message: str) -> str:
+    return "\n".join(map(printable, message.split("\n")))
+
+
+def shape_of(tensor: Tensor) -> str:
+    return "[...]" if tensor.shape.is_dyn_len else str(tensor.shape)
 
 
 def say(line: object = "", style: str = "") -> None:
-    _console().print(Text(printable(line), style))
+    """One line. A pipe gets it unfolded, for grep's sake."""
+    console, text = _Console(), printable(line)
+    if console.is_terminal and text.startswith("  "):
+        console.print(Padding.indent(Text(text[2:], style), 2))
+    else:
+        console.print(Text(text, style), soft_wrap=not console.is_terminal)
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A titled table that folds to the terminal's width, and a blank line."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column in columns:
-        grid.add_column(Text(printable(column)), overflow="fold")
-    for row in rows:
-        grid.add_row(*(Text(printable(cell)) for cell in row))
+    lines = [[*map(printable, row)] for row in (columns, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    width, console = sum(widths) + len(_GAP) * (len(widths) - 1), _Console()
     say(title, "bold")
-    _console().print(grid)
+    if console.is_terminal and width > console.width:
+        console.print(_folded(*lines))
+    else:  # Many times faster, which a model's thousands of tensors need.
+        header, *body = (_aligned(line, widths) for line in lines)
+        say(header, "bold")
+        print(("-" if console.options.ascii_only else "─") * width, *body, sep="\n")
     say()
+
+
+def _aligned(cells: Sequence[str], widths: Sequence[int]) -> str:
+    pairs = zip(cells, widths, strict=True)
+    return _GAP.join(cell + " " * (width - cell_len(cell)) for cell, width in pairs).rstrip()
+
+
+def _folded(header: Sequence[str], *rows: Sequence[str]) -> Table:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in header:
+        grid.add_column(Text(column), overflow="fold")
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    return grid

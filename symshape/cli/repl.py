@@ -15,7 +15,7 @@ import numpy as np
 import symshape
 from symshape.algebra import ShapeError
 from symshape.cli import models
-from symshape.cli.output import printable
+from symshape.cli.output import printable, printable_lines
 
 _SHOWN_NAMES = 12
 
@@ -45,8 +45,7 @@ class _Console(code.InteractiveConsole):
         if not isinstance(error, ShapeError | symshape.UndecidedError):
             super().showtraceback()
             return
-        lines = f"{type(error).__name__}: {error}".split("\n")
-        self.write("\n".join(map(printable, lines)) + "\n")
+        self.write(printable_lines(f"{type(error).__name__}: {error}\n"))
 
 
 def _namespace(engine: symshape.SymbolEngine) -> dict[str, Any]:

@@ -13,7 +13,7 @@ _SHOWN = 8  # mismatches of one run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser)
+    models.add_model(parser, kinds="an ONNX model")
     models.add_sizes(parser)
 
 

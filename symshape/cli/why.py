@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 
 from symshape.cli import models
 from symshape.cli.output import say
@@ -19,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     story = models.load(args).why(args.tensor)
     if args.dot:
-        print(story.to_dot(), end="")
+        sys.stdout.buffer.write(story.to_dot().encode())  # Graphviz reads UTF-8 in any locale.
         return
     say(story.title, "bold")
     for link in story.links:

@@ -1,19 +1,32 @@
-"""A variant as a `Module`: its checks in words, and its functions by dims and by inputs."""
+"""A graph as a `Module`: its checks in words, and its functions by dims and by inputs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
-from symshape.algebra import Expr, RealVar, ShapeError, Truth, Variable, text
+from symshape.algebra import (
+    Int,
+    RealVar,
+    ShapeError,
+    Truth,
+    Variable,
+    implies,
+    negate,
+    text,
+)
 from symshape.engine.binding import suggestions
+from symshape.engine.forks import Tree, tree_of
 from symshape.engine.settling import Check
+from symshape.engine.solver import Solver
 from symshape.engine.steps import describe
 from symshape.engine.types import Dims, TensorType, shape_text
 from symshape.engine.variant import Variant
 from symshape.runtime.lowering import Routine
-from symshape.runtime.module import FIRST_CHECKS, PASSED, Function, Input, Module, Status
+from symshape.runtime.module import FIRST_CHECKS, PASSED, Function, Input, Module, Shape, Status
+
+Reason: TypeAlias = tuple[Truth, Status, str]  # what must hold, and what is said if it does not
 
 
 def parameters_named(variant: Variant, names: Iterable[str] | None) -> list[Variable]:
@@ -33,30 +46,41 @@ def parameters_named(variant: Variant, names: Iterable[str] | None) -> list[Vari
     return sorted(found, key=lambda variable: isinstance(variable, RealVar))
 
 
-def module_of(variant: Variant, names: Iterable[str] | None = None) -> Module:
+def module_of(solver: Solver, names: Iterable[str] | None = None) -> Module:
+    variant = solver.root
     parameters = parameters_named(variant, names)
     dims = tuple(variable for variable in parameters if not isinstance(variable, RealVar))
     checks = _Checks(variant)
     inputs, leaders = checks.inputs()
+    sizes = [*chain.from_iterable(leaders)]
     places = [
         f"axis {axis} of {name!r}" for shape, name in leaders.items() for axis in range(len(shape))
     ]
-    results = (dims, variant.shapes)
-    from_dims = checks.function(parameters, [v.name for v in parameters], results)
-    for assumption in variant.assumptions:
-        if not from_dims.routine.computes(assumption.condition):
-            raise ShapeError(f"these dims are too few to check {in_words(variant, assumption)}")
-    from_inputs = checks.function([*chain.from_iterable(leaders)], places, results)
+    by_dims, by_inputs = variant.routine(parameters), variant.routine(sizes)
+    tree = tree_of(variant, solver.recipe, lambda c: by_dims.computes(c) and by_inputs.computes(c))
+    for each in tree.variants():
+        for assumption in each.assumptions:
+            if not by_dims.computes(assumption.condition):
+                raise ShapeError(f"these dims are too few to check {in_words(each, assumption)}")
+    slots: dict[Shape, int] = {}
+    tensors = {
+        name: slots.setdefault(tree.shape(name), len(slots))
+        for name, value in variant.values.items()
+        if isinstance(value, TensorType)
+    }
+
+    def function(routine: Routine, observed: Sequence[Any], places: Sequence[str]) -> Function:
+        reasons = chain(_on_sizes(variant, routine, observed, places), _on_graph(tree, routine))
+        return Function(routine, checks.guards(routine, reasons), (dims, tuple(slots)))
+
+    from_dims = function(by_dims, parameters, [variable.name for variable in parameters])
+    from_inputs = function(by_inputs, sizes, places)
     return Module(
         dims=[variable.name for variable in dims],
         floats=[variable.name for variable in parameters[len(dims) :]],
         inputs=inputs,
-        tensors={
-            name: variant.slots[value]
-            for name, value in variant.values.items()
-            if isinstance(value, TensorType)
-        },
-        shapes=variant.shapes,
+        tensors=tensors,
+        shapes=list(slots),
         checks=list(checks.numbers),
         from_dims=from_dims,
         from_inputs=from_inputs,
@@ -95,35 +119,45 @@ class _Checks:
             )
         return inputs, {dims: inputs[leader].name for dims, leader in leaders.items()}
 
-    def function(
-        self, observed: Sequence[Any], places: Sequence[str], results: tuple[Any, ...]
-    ) -> Function:
-        routine = self._variant.routine(observed)
+    def guards(self, routine: Routine, reasons: Iterable[Reason]) -> list[tuple[Truth, int]]:
         guards: dict[Truth, int] = {}
-        for condition, status, message in self._reasons(routine, observed, places):
+        for condition, status, message in reasons:
             if condition is not True and condition not in guards and routine.computes(condition):
                 guards[condition] = self._number(status, message)
-        return Function(routine, list(guards.items()), results)
+        return list(guards.items())
 
-    def _reasons(
-        self, routine: Routine, observed: Sequence[Any], places: Sequence[str]
-    ) -> Iterator[tuple[Truth, Status, str]]:
-        """In the solver's order: a constraint may rest on an assumption, and a fork on both."""
-        variant = self._variant
-        for position, agreement in routine.agreements:
-            yield agreement, Status.ILLEGAL, f"{places[position]} is {text(observed[position])}"
-        for variable, condition in variant.range_conditions(routine):
-            yield condition, Status.ILLEGAL, f"{text(condition)}, declared for {variable.name}"
-        for formula, parameter, place in zip(observed, routine.parameters, places, strict=True):
-            if isinstance(formula, Expr) and routine.solved.get(formula) is parameter:
-                yield parameter >= 0, Status.ILLEGAL, f"{place} is not negative"  # type: ignore[operator]
-        for check in variant.assumptions:
-            yield check.condition, Status.OUTSIDE_ASSUMPTIONS, in_words(variant, check)
-        for check in variant.checks:
-            yield check.condition, Status.ILLEGAL, in_words(variant, check)
+
+def _on_sizes(
+    variant: Variant, routine: Routine, observed: Sequence[Any], places: Sequence[str]
+) -> Iterator[Reason]:
+    """What the declarations ask of the sizes that are passed."""
+    for position, agreement in routine.agreements:
+        yield agreement, Status.ILLEGAL, f"{places[position]} is {text(observed[position])}"
+    for variable, condition in variant.range_conditions(routine):
+        yield condition, Status.ILLEGAL, f"{text(condition)}, declared for {variable.name}"
+    for formula, parameter, place in zip(observed, routine.parameters, places, strict=True):
+        if isinstance(parameter, Int) and routine.solved.get(formula) is parameter:
+            yield parameter >= 0, Status.ILLEGAL, f"{place} is not negative"
+
+
+def _on_graph(tree: Tree | str, routine: Routine) -> Iterator[Reason]:
+    """In the solver's order: a constraint may rest on an assumption, and a fork on both."""
+    if isinstance(tree, str):  # The failure may rest on an assumption, so it is not ILLEGAL.
+        yield False, Status.OUTSIDE_ASSUMPTIONS, f"this case has no formulas: {tree}"
+        return
+    variant = tree.variant
+    for check in variant.assumptions:
+        yield check.condition, Status.OUTSIDE_ASSUMPTIONS, in_words(variant, check)
+    for check in variant.checks:
+        yield check.condition, Status.ILLEGAL, in_words(variant, check)
+    if tree.fork is None:
         for fork in filter(routine.computes, variant.forks):
             advice = "fix it with a stated fact, and emit again"
             yield False, Status.UNDECIDED, f"a rank or a count depends on {text(fork)}; {advice}"
+        return
+    for taken, branch in zip((tree.fork, negate(tree.fork)), tree.branches, strict=True):
+        for condition, status, message in _on_graph(branch, routine):
+            yield implies(taken, condition), status, f"where {text(taken)}: {message}"
 
 
 def in_words(variant: Variant, check: Check) -> str:

@@ -24,11 +24,13 @@ def legal_sizes(
     if not isinstance(variable, Var):
         raise ShapeError(f"no dim is named {str(dim)!r}{suggestions(dim, graph.variables)}")
     fixed = Binding.read(others, graph.variables, {}, {}).scalars
+    if variable in fixed:
+        raise ShapeError(f"{variable.name} is the dim to vary, so it cannot be given a size")
     solver.solve(Binding(fixed))
     least, most, _, _ = graph.ranges[variable]
     low, high = max(low, low if least is None else least), min(high, high if most is None else most)
     if high - low >= MAX_CANDIDATES:
-        raise LimitError(f"the range holds over {MAX_CANDIDATES} sizes; narrow it")
+        raise LimitError(f"the range holds over {MAX_CANDIDATES:,} sizes; narrow it")
     legal = []
     for size in range(low, high + 1):
         try:

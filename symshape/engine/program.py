@@ -71,9 +71,12 @@ class Program:
             run = self._by_dims.peek(names) or self._by_dims.get(names, self._dims_shortcut)
             shapes = run(dims.values())
         else:
-            names = tuple(inputs)
+            try:
+                names, given = tuple(inputs), inputs.values()
+            except (TypeError, AttributeError):
+                raise TypeError(f"expected keywords or a mapping by name, not {inputs!r}") from None
             run = self._by_shapes.peek(names) or self._by_shapes.get(names, self._shapes_shortcut)
-            shapes = None if dims else run(inputs.values())
+            shapes = None if dims else run(given)
         if shapes is not None:
             return Shapes(self._root, shapes)
         root = self._root
@@ -86,14 +89,14 @@ class Program:
 
         `dims` names the sizes that its `from_dims` takes: by default, the declared dims.
         """
-        return python_source(module_of(self._root, dims))
+        return python_source(module_of(self._solver, dims))
 
     def to_c(self, prefix: str = "shapes", *, dims: Iterable[str] | None = None) -> str:
         """This function as one C99 file, each of whose names begins with `prefix`.
 
         `dims` names the sizes that its `from_dims` takes, in order: by default, the declared dims.
         """
-        return c_source(module_of(self._root, dims), prefix)
+        return c_source(module_of(self._solver, dims), prefix)
 
     def __repr__(self) -> str:
         dims = [name for name, v in self._root.variables.items() if v.role == "dim"]

@@ -32,14 +32,12 @@ class Link(NamedTuple):
 
     def __str__(self) -> str:
         if self.operation:
-            return (
-                f"{self.formula}  from {self.operation.name} {self.operation.label!r}{self.detail}"
-            )
-        return (
-            f"{self.formula}  from {self.tensor!r}{self.detail}"
-            if self.tensor
-            else f"{self.formula}  as declared"
-        )
+            maker = f"{self.operation.name} {self.operation.label!r}"
+        elif self.tensor:
+            maker = repr(self.tensor)
+        else:
+            return f"{self.formula}  as declared"
+        return f"{self.formula}  from {maker}{self.detail}"
 
 
 class Story:
@@ -105,8 +103,10 @@ def explain(workspace: Workspace, subject: Any) -> Story:
 def _locate(workspace: Workspace, subject: Any) -> tuple[str, int | None]:
     if isinstance(subject, Operand) and subject._host:
         host_of((subject,), workspace)
-        name, path = subject._ref
-        return name, path[1] if len(path) == 2 and path[0] == "shape" else None  # type: ignore[return-value]
+        match subject._ref.path:
+            case ("shape", int(index)):
+                return subject._ref.name, index
+        return subject._ref.name, None
     if not isinstance(subject, str):
         raise TypeError(f"why takes a dim, a tensor or a tensor's name, not {subject!r}")
     values = workspace.graph.values
@@ -206,9 +206,8 @@ class _Tracer:
         if index < 0:
             if place.name in self._graph.constants:
                 return ", a constant"
-            return ", an input" + "; declare its shape, or give it at update" * (
-                place.formula is None
-            )
+            remedy = "; declare its shape, or give it at update" if place.formula is None else ""
+            return f", an input{remedy}"
         inherited = frozenset().union(*(variables_of(source.formula) for source in sources))
         new = variables_of(place.formula) - inherited
         notes = self._graph.calls[index].notes

@@ -5,19 +5,32 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    target = Path(path).resolve()
+def write_atomically(path: Path, data: bytes) -> None:
+    if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
+        path.write_bytes(data)
+        return
+    with replacing(path) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the file's place if the block succeeds."""
+    target = path.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
-    if target.exists() and not target.is_file():  # A device or a pipe cannot be replaced.
-        Path(path).write_bytes(data)
-        return
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".symshape-") as folder:
-        draft = Path(folder, target.name)
-        draft.write_bytes(data)
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"cannot write {path}: it is read-only")
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".symshape-") as folder:
+            yield (draft := Path(folder, target.name))
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:  # Its own message names the draft.
+        raise type(error)(f"cannot write {path}: {error.strerror or error}") from None

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
 from symshape.algebra import Expr, Real, RealVar
 from symshape.algebra.expr import Sum
 from symshape.runtime.lowering import Routine, Writer
-from symshape.runtime.module import OVERFLOWED, PASSED, Function
+from symshape.runtime.module import OVERFLOWED, PASSED, Choice, Function, Shape
 
 _LIMIT = 2**63 - 1
 _BINARY = (
@@ -168,12 +168,40 @@ def _fold(helper: str, operands: Iterable[str]) -> str:
     return reduce(lambda left, right: f"$_{helper}({left}, {right})", operands)
 
 
-def _leaves(results: tuple[Any, ...]) -> Iterator[Any]:
-    for result in results:
-        if isinstance(result, tuple):
-            yield from _leaves(result)
-        elif result is not None:
-            yield result
+def width(result: Any) -> int:
+    """How many numbers a result takes. A choice takes one for its rank, then its widest shape."""
+    if isinstance(result, Choice):
+        return 1 + max(len(shape or ()) for shape in _options(result))
+    return sum(map(width, result)) if isinstance(result, tuple) else int(result is not None)
+
+
+def _options(shape: Shape) -> list[Any]:
+    return (
+        _options(shape.then) + _options(shape.otherwise) if isinstance(shape, Choice) else [shape]
+    )
+
+
+def _numbers(writer: CWriter, result: Any) -> list[str]:
+    """Source for each of the numbers that a result takes."""
+    if isinstance(result, Choice):
+        return _chosen(writer, result, width(result))
+    if isinstance(result, tuple):
+        return [number for item in result for number in _numbers(writer, item)]
+    if result is None:
+        return []
+    return [writer.operand(result) if writer.routine.computes(result) else "@_UNKNOWN"]
+
+
+def _chosen(writer: CWriter, shape: Shape, count: int) -> list[str]:
+    if isinstance(shape, Choice):
+        held = writer.operand(shape.condition)
+        then, otherwise = (_chosen(writer, side, count) for side in (shape.then, shape.otherwise))
+        pairs = zip(then, otherwise, strict=True)
+        return [
+            a if a == b else f"({held} == 1 ? {a} : {held} == 0 ? {b} : @_LOST)" for a, b in pairs
+        ]
+    numbers = ["@_UNKNOWN" if shape is None else str(len(shape)), *_numbers(writer, shape)]
+    return numbers + ["0"] * (count - len(numbers))
 
 
 def definition(name: str, function: Function) -> str:
@@ -182,11 +210,8 @@ def definition(name: str, function: Function) -> str:
     for condition, check in function.guards:
         held = writer.operand(condition)
         writer.lines.append(f"if ({held} != 1) return {held} == 0 ? {check} : {OVERFLOWED};")
-    results = [
-        writer.operand(result) if function.routine.computes(result) else "@_UNKNOWN"
-        for result in _leaves(function.results)
-    ]
-    named = [name for name in dict.fromkeys(results) if re.match(r"t|a|@_LOST", name)]
+    results = _numbers(writer, function.results)
+    named = [name for name in dict.fromkeys(results) if re.search(r"\bt\d|a\[|@_LOST", name)]
     lines = [
         f"static int $_{name}(const int64_t *a, const double *x, int64_t *out) {{",
         "(void)a, (void)x, (void)out;",

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from symshape.algebra import ShapeError
-from symshape.runtime.c import definition, prelude
-from symshape.runtime.module import MEANINGS, Memory, Module
+from symshape.runtime.c import definition, prelude, width
+from symshape.runtime.module import MEANINGS, Choice, Memory, Module, Shape
 
 _MAX_LITERAL = 4095  # the longest string that C99 promises
+_CHOSEN_RANK = -2  # in the table of ranks: the rank stands before the sizes
 
 # In the templates, `$` is the prefix, `@` the prefix in capitals, and `#name#` a part to fill in.
 _FILE = """\
@@ -125,6 +126,7 @@ $_shape $_shape_of(const $_result *result, int tensor) {
     if (result->check == 0 && tensor >= 0 && tensor < @_TENSOR_COUNT) {
         shape.rank = $_ranks[$_slots[tensor]];
         shape.dims = result->values + $_starts[$_slots[tensor]];
+        if (shape.rank < @_UNKNOWN) shape.rank = (int)*shape.dims++; /* It depends on the sizes. */
     }
     return shape;
 }
@@ -194,8 +196,7 @@ def c_source(module: Module, prefix: str) -> str:
     if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix):
         raise ShapeError(f"a prefix is a letter, then letters, digits or '_', not {prefix!r}")
     inputs = module.inputs
-    ranks = [-1 if shape is None else len(shape) for shape in module.shapes]
-    starts = [*accumulate((max(rank, 0) for rank in ranks), initial=len(module.dims))]
+    starts = [*accumulate(map(width, module.shapes), initial=len(module.dims))]
     names = {
         "dim": module.dims,
         "float": module.floats,
@@ -212,7 +213,7 @@ def c_source(module: Module, prefix: str) -> str:
         _numbers("rank_checks", [entry.rank_check for entry in inputs]),
         _numbers("equality_checks", [entry.equality_check for entry in inputs]),
         _numbers("slots", module.tensors.values()),
-        _numbers("ranks", ranks),
+        _numbers("ranks", map(_rank, module.shapes)),
         _numbers("starts", starts[:-1]),
     ]
     functions = [
@@ -237,6 +238,10 @@ def c_source(module: Module, prefix: str) -> str:
     code = "\n".join(functions)
     source = _fill(_FILE, **parts, prelude=prelude(code), tables="\n".join(tables), functions=code)
     return source.replace("$", prefix).replace("@", prefix.upper())
+
+
+def _rank(shape: Shape) -> int:
+    return _CHOSEN_RANK if isinstance(shape, Choice) else -1 if shape is None else len(shape)
 
 
 def _add_memory(

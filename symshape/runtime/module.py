@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from symshape.algebra import Dim, Truth
+from attrs import frozen
+
+from symshape.algebra import Cond, Dim, Truth
 from symshape.runtime.lowering import Routine
 
 
@@ -24,7 +26,7 @@ MEANINGS = {
     Status.ILLEGAL: "the model cannot run at these sizes",
     Status.OUTSIDE_ASSUMPTIONS: "the formulas leave out these sizes, legal or not",
     Status.OTHER_RANK: "an input does not have the rank that was compiled",
-    Status.UNDECIDED: "a rank or a count depends on the sizes, so no one function serves",
+    Status.UNDECIDED: "a rank or a count depends on the sizes in too many ways to list",
     Status.OVERFLOW: "a size, or a step towards it, does not fit 64 bits",
 }
 
@@ -33,8 +35,20 @@ PASSED, OVERFLOWED = 0, 1
 FIRST_CHECKS = ((Status.OK, ""), (Status.OVERFLOW, MEANINGS[Status.OVERFLOW]))
 
 
+@frozen
+class Choice:
+    """One of two shapes, which may differ in rank."""
+
+    condition: Cond
+    then: Shape
+    otherwise: Shape
+
+
+Shape: TypeAlias = tuple[Dim, ...] | Choice | None
+
+
 class Function(NamedTuple):
-    """Gives `results`, a nested tuple of formulas and None, unless one of the guards fails."""
+    """Gives `results`, a nested tuple of formulas and shapes, unless one of the guards fails."""
 
     routine: Routine
     guards: Sequence[tuple[Truth, int]]  # each with the number of its check
@@ -73,7 +87,7 @@ class Module(NamedTuple):
     floats: Sequence[str]  # the parameters of `from_dims` that follow the dims
     inputs: Sequence[Input]
     tensors: dict[str, int]  # each with its place in `shapes`
-    shapes: Sequence[Sequence[Dim] | None]
+    shapes: Sequence[Shape]
     checks: Sequence[tuple[Status, str]]
     from_dims: Function
     from_inputs: Function  # of the leaders' sizes

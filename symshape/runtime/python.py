@@ -10,6 +10,7 @@ from symshape.algebra import Expr, Truth
 from symshape.algebra.expr import Monomial, Sum
 from symshape.algebra.polynomials import terms_of
 from symshape.runtime.lowering import Routine, Writer
+from symshape.runtime.module import Choice
 
 _TEMPLATES = {
     "floordiv": "{0} // {1} if {1} else 0",
@@ -61,9 +62,12 @@ class PythonWriter(Writer):
         super().__init__(routine, self.parameters)
 
     def value(self, value: Any) -> str:
-        """Source for a formula, None, or a nested tuple of them. What is still open is None."""
+        """Source for a formula, a shape, or a nested tuple of them. What is still open is None."""
         if isinstance(value, tuple):
             return f"({''.join([f'{self.value(item)}, ' for item in value])})"
+        if isinstance(value, Choice):
+            then, otherwise = self.value(value.then), self.value(value.otherwise)
+            return f"({then} if {self.operand(value.condition)} else {otherwise})"
         return self.operand(value) if self.routine.computes(value) else "None"
 
     def test(self, condition: Truth) -> str:

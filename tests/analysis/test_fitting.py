@@ -52,6 +52,14 @@ def test_constraints_stop_it_and_open_dims_follow():
         plan.largest("seqq", "8GiB")
 
 
+def test_an_open_dim_that_must_grow_with_it():
+    plan = plan_of("fasterrcnn-ts")  # Its float32 resize bounds the ratio of the sides.
+    fit = plan.largest("height", "20MB")
+    width = fit.dims["width"]
+    assert width > 1 and fit.size == plan.largest("height", "20MB", width=width).size
+    assert plan.largest("height", "20MB", width=width + 1).size < fit.size
+
+
 def test_a_dim_that_costs_nothing_has_no_limit():
     engine = ss.SymbolEngine()
     engine.tensor("x", "n, m")

@@ -6,10 +6,12 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from onnx.inliner import inline_local_functions
 
 import symshape as ss
 from symshape.analysis.memory import MAX_LAYOUTS
 from tests.analysis.checks import check_layout
+from tests.frontends.onnx.models import function, model
 from tests.runtime.standalone import Standalone, inputs_of, truth_of
 
 DATA = Path(__file__).parents[1] / "data"
@@ -175,3 +177,19 @@ def test_emitted_layouts(gpt2, tmp_path):
 def test_an_empty_graph(engine):
     layout = ss.plan_memory(engine).at()
     assert (layout.arena_bytes, layout.live_peak_bytes, layout.peak_tensors) == (0, 0, {})
+
+
+def test_arguments_of_the_wrong_kind():
+    for analyse in (ss.plan_memory, ss.count_flops):
+        with pytest.raises(TypeError, match="from_onnx"):
+            analyse("model.onnx")
+    with pytest.raises(TypeError, match="mapping by name"):
+        ss.SymbolEngine().compile()((2, 3))
+
+
+def test_functions_count_once_they_are_inlined():
+    body = function("F (v) => (r)", "wide = Concat<axis=0>(v, v) r = ReduceSum(wide)")
+    proto = model("float[n] x", "y = local.F(x)", functions=body)
+    assert ss.plan_memory(ss.from_onnx(proto)).unknown.keys() == {"inside y"}
+    layout = ss.plan_memory(ss.from_onnx(inline_local_functions(proto))).at(n=10)
+    assert (layout.live_peak_bytes, layout.unknown) == (120, {})

@@ -1,5 +1,6 @@
 """`symshape infer`, `why` and `sizes`, as typed."""
 
+import io
 import json
 import subprocess
 import sys
@@ -36,6 +37,10 @@ def test_the_tables(run):
         ["--set", "batch=2 seq=3"],
         ["--set", " batch = 2, seq = 3, "],
         ["--set", "batch=2", "--set=seq=3"],
+        ["--set", "'batch'=2; \"seq\"=3"],
+        ["--set", "batch=2", "--assume", "seq >= min(3, max(3, 4)), seq < 4,"],
+        ["--set", "past=0", "--input", "input_ids=2x3"],
+        ["--set", "past=0", "--input", "input_ids:2x3"],
     ],
 )
 def test_sizes_as_people_type_them(run, sizes):
@@ -57,8 +62,11 @@ def test_the_annotated_model_is_written(run, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["infer", "absent.onnx"], "absent.onnx"),
-        (["infer", __file__], "test_infer.py"),
+        (["infer", "absent.onnx"], "symshape: absent.onnx: No such file"),
+        (["infer", __file__], "test_infer.py: this is no whole binary ONNX model"),
+        (["infer", Path(GPT2).parent], "is a folder; name a model file: bert-dynamo.onnx"),
+        (["emit", GPT2, "--layout", "big"], "--layout takes"),
+        (["sizes", GPT2, "seq", 1, 9, "--set", "seq=3"], "the dim to vary"),
         (["infer", GPT2, "--set", "seq=seven"], "DIM=SIZE"),
         (["infer", GPT2, "--set", "seq=1,000"], "DIM=SIZE"),
         (["infer", GPT2, "--set", "seq=1,seq=2"], "both 1 and 2"),
@@ -90,6 +98,33 @@ def test_names_stay_text(run, tmp_path):
     onnx.save(helper.make_model(graph), tmp_path / "odd.onnx")
     out = run("infer", tmp_path / "odd.onnx")[1]
     assert "[bold]x\\x1b[2J" in out and "[/red]" in out and "\x1b" not in out
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_odd_names_in_any_encoding_and_locale(monkeypatch, tmp_path, encoding):
+    path = tmp_path / "my model.ONNXTXT"
+    text = '<opset_import: ["": 21]>\r\ng (float["高さ", "a,b"] x) => (float[] y) {y = Neg(x)}\r\n'
+    path.write_text(text, encoding)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii"))
+    assert main(["infer", str(path), "--set", "a,b=3,高さ=2", "--assume", "a,b < 9"]) == 0
+    assert main(["why", str(path), "y", "--dot"]) == 0
+    assert all(part in written.getvalue().decode() for part in ("\\u9ad8", "[2, 3]", "高さ"))
+
+
+def test_a_pipe_gets_long_lines_whole(run):
+    assert run("sizes", GPT2, "batch", 1, 5000)[1].count("\n") == 1
+
+
+def test_the_help(capsys):
+    for arguments, words in (([], "--version"), (["memory", "-h"], "Show memory and FLOPs")):
+        with pytest.raises(SystemExit):
+            main(arguments)
+        assert words in capsys.readouterr().out
+
+
+def test_writing_to_a_pipe():
+    command = [sys.executable, "-m", "symshape", "emit", GPT2, "-o", "/dev/stdout"]
+    assert b"def from_dims" in subprocess.run(command, capture_output=True, check=True).stdout
 
 
 def test_a_narrow_terminal(run, monkeypatch):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import symshape as ss
+from tests.frontends.onnx.models import model
 from tests.runtime.standalone import (
     GCC,
     Standalone,
@@ -72,24 +73,43 @@ def test_each_refusal_has_its_status_and_text(engine, tmp_path):
 
 
 def test_a_broken_assumption_never_gives_a_shape(tmp_path):
-    program = ss.from_onnx(DATA / "reports/reshape_runtime_zero.onnxtxt").compile()
-    standalone = Standalone(program, tmp_path)
-    names = standalone.python.DIMS
-    grid = [
-        dict(zip(names, p, strict=True)) for p in itertools.product(range(3), repeat=len(names))
-    ]
-    assert compare_with_program(program, standalone, "d", grid)["OUTSIDE_ASSUMPTIONS, legal"]
+    path = DATA / "reports/reshape_runtime_zero.onnxtxt"
+    assert tally_on_a_grid(path, tmp_path)["OUTSIDE_ASSUMPTIONS, legal"]
     with pytest.raises(ss.ShapeError, match="too few"):
-        program.to_c(dims=[])
+        ss.from_onnx(path).compile().to_c(dims=[])
 
 
-def test_a_rank_that_depends_on_a_size_is_undecided_until_a_fact_fixes_it():
-    path = DATA / "reports/if_branch_on_dim.onnxtxt"
-    module = load_python(ss.from_onnx(path).compile().to_python())
-    with pytest.raises(module.Refusal, match=r"UNDECIDED.*b == 1"):
-        module.from_dims(b=2, n=3)
-    module = load_python(ss.from_onnx(path, assume=["b >= 2"]).compile().to_python())
-    assert module.from_dims(b=2, n=3)["fitted"] == (2, 6)
+def tally_on_a_grid(source, folder, **options):
+    program = ss.from_onnx(source, **options).compile()
+    standalone = Standalone(program, folder)
+    names = standalone.python.DIMS
+    points = itertools.product(range(4), repeat=len(names))
+    grid = [dict(zip(names, point, strict=True)) for point in points]
+    return compare_with_program(program, standalone, "d", grid)
+
+
+def test_a_branch_on_a_dim_is_emitted_with_both_its_cases(tmp_path):
+    by_inputs, _ = compare_on_recorded_runs(DATA / "reports/if_branch_on_dim.onnxtxt", tmp_path)
+    assert by_inputs["OK, legal"] and "UNDECIDED, legal" not in by_inputs
+
+
+@pytest.mark.parametrize(
+    ("nodes", "statuses"),
+    [
+        ("y = Squeeze(x)", {"OK, legal"}),
+        ("s = Squeeze(x) y = Add(s, z)", {"OK, legal", "ILLEGAL, refused"}),
+        ("s = Squeeze(x) y = Concat<axis=0>(s, z)", {"OK, legal", "OUTSIDE_ASSUMPTIONS, refused"}),
+    ],
+)
+def test_ranks_and_constraints_that_differ_by_case(nodes, statuses, tmp_path):
+    assert tally_on_a_grid(model("float[n,m] x, float[k] z", nodes), tmp_path).keys() == statuses
+
+
+def test_too_many_cases_are_undecided_until_a_fact_fixes_one(tmp_path):
+    squeezed = model("float[a,b,c,d,e] x", "y = Squeeze(x)")
+    assert tally_on_a_grid(squeezed, tmp_path).keys() == {"UNDECIDED, legal"}
+    tally = tally_on_a_grid(squeezed, tmp_path, assume="e >= 2")
+    assert tally.keys() == {"OK, legal", "ILLEGAL, refused"}
 
 
 def test_unknown_sizes_and_ranks_are_marked(engine, tmp_path):

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import helper
 
-from symshape.algebra import text
+from symshape.algebra import Dim, text
 from symshape.engine.engine import SymbolEngine
-from symshape.engine.types import Dims, DType, TensorType
+from symshape.engine.types import DType, TensorType
 from symshape.frontends.onnx.inputs import declare_inputs
 from symshape.frontends.onnx.storage import load, save
 from symshape.frontends.onnx.tensors import graphs_of
+from symshape.ops.sequences import SequenceType
 
 
 def write_annotated(
@@ -30,24 +33,38 @@ def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
     graph, settled = engine._graph, engine._workspace.state.settled
     if _redeclare_inputs(model, engine):
         clear_inner_sizes(model)
+    protos: dict[Any, onnx.TypeProto]
     protos = {t: _type_proto(settled.shape(t), t.dtype) for t in settled.tensor_types}
     described = set()
     for value in (*model.graph.output, *model.graph.value_info):
         described.add(value.name)
-        if (proto := protos.get(graph.values.get(value.name))) is not None:  # type: ignore[arg-type]
+        if (proto := protos.get(graph.values.get(value.name))) is not None:
             _overwrite(value.type, proto)
     add = model.graph.value_info.add
     for name in (name for node in model.graph.node for name in node.output[:]):
-        proto = protos.get(graph.values.get(name))  # type: ignore[arg-type]
-        # Runtimes refuse a tensor without an element type.
-        if proto is not None and name not in described and proto.tensor_type.elem_type:
-            add(name=name).type.CopyFrom(proto)
+        inferred = graph.values.get(name)
+        # Runtimes refuse a type without an element type.
+        if name in described or getattr(inferred, "dtype", None) is None:
+            continue
+        if isinstance(inferred, SequenceType):
+            add(name=name).type.CopyFrom(_sequence_proto(settled.value(inferred)))
+        elif inferred in protos:
+            add(name=name).type.CopyFrom(protos[inferred])
 
 
-def _type_proto(dims: Dims | None, dtype: DType | None) -> onnx.TypeProto:
+def _type_proto(dims: Sequence[Dim | None] | None, dtype: DType | None) -> onnx.TypeProto:
     code = 0 if dtype is None else helper.np_dtype_to_tensor_dtype(dtype)
-    shape = [n if isinstance(n, int) and n < 2**63 else text(n) for n in dims or ()]
+    shape = [n if n is None or (isinstance(n, int) and n < 2**63) else text(n) for n in dims or ()]
     return helper.make_tensor_type_proto(code, None if dims is None else shape)
+
+
+def _sequence_proto(sequence: SequenceType) -> onnx.TypeProto:
+    """With the sizes that all items share."""
+    shapes, shared = [run.dims for run in sequence.runs], None
+    ranked = [shape for shape in shapes if shape is not None]
+    if len(ranked) == len(shapes) and len({*map(len, ranked)}) == 1:
+        shared = [sizes[0] if len({*sizes}) == 1 else None for sizes in zip(*ranked, strict=True)]
+    return helper.make_sequence_type_proto(_type_proto(shared, sequence.dtype))
 
 
 def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import filecmp
 import itertools
+import json
 import os
 import shutil
-import tempfile
 import warnings
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -15,7 +15,7 @@ import onnx
 from google.protobuf.message import EncodeError
 
 from symshape.algebra import LimitError, ShapeError
-from symshape.frontends.files import write_atomically
+from symshape.frontends.files import replacing, write_atomically
 from symshape.frontends.onnx.tensors import external_tensors
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit; larger weights are external
@@ -56,21 +56,31 @@ def _format(path: Path) -> str:
 
 
 def _read(path: Path) -> onnx.ModelProto:
+    if path.is_dir():
+        inside = ", ".join(sorted(found.name for found in path.glob("*.onnx"))[:8])
+        raise IsADirectoryError(f"{path} is a folder; name a model file{inside and f': {inside}'}")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise LimitError(f"{path}: no ONNX file is over 2 GB; larger weights are external data")
     data, form = path.read_bytes(), _format(path)
     try:
         with warnings.catch_warnings(action="ignore"):  # One text form is "experimental".
-            content = data if form == "protobuf" else data.decode("utf-8-sig")
+            content = data if form == "protobuf" else data.decode(json.detect_encoding(data))
             return onnx.load_model_from_string(content, form)
     except Exception as error:  # Each form has a parser of its own, and they share no error.
-        detail = error.args[0] if error.args else type(error).__name__
-        detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
-        detail = " ".join(detail.split())[:200]
-        cause = f"this is no ONNX model, or it is cut short or nested too deeply ({detail})"
-        if data.startswith(b"version https://git-lfs"):
-            cause = "this is a Git LFS pointer; fetch the model with `git lfs pull`"
-        raise ShapeError(f"{path}: {cause}") from None
+        raise ShapeError(f"{path}: {_fault(path, data, error)}") from None
+
+
+def _fault(path: Path, data: bytes, error: Exception) -> str:
+    if data.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer; fetch the model with `git lfs pull`"
+    if _format(path) == "protobuf" and path.suffix.lower() != ".onnx":
+        return (
+            "this is no whole binary ONNX model; one in text ends in .onnxtxt, .textproto or .json"
+        )
+    detail = error.args[0] if len(error.args) == 1 else error
+    detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
+    detail = " ".join(detail.split())[:200]
+    return f"this is no ONNX model, or it is cut short or nested too deeply ({detail})"
 
 
 def save(model: onnx.ModelProto, source: Path, destination: Path) -> None:
@@ -107,8 +117,8 @@ def _bring_weights(model: onnx.ModelProto, folder: Path, destination: Path) -> l
         target = _place_for(original, destination)
         moved[location] = target.name
         if not target.exists():
-            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".symshape-") as drafts:
-                Path(shutil.copyfile(original, Path(drafts, target.name))).replace(target)
+            with replacing(target) as draft:
+                shutil.copyfile(original, draft)
             copies.append(target)
     for entry in entries:
         entry.value = moved.get(entry.value, entry.value)

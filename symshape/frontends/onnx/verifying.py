@@ -40,7 +40,6 @@ def verify(path: Path, engine: SymbolEngine, given: Mapping[str, int]) -> Iterat
     names = [n for n, t in types.items() if isinstance(t, TensorType) and t.dtype is not None]
     with Runtime(path, tuple(names)) as runtime:
         for binding in bindings:
-            sizes = {variable.name: size for variable, size in binding.items()}
             feeds = {
                 name: _feed(name, declared, dict(binding))
                 for name, declared in graph.inputs.items()
@@ -48,9 +47,9 @@ def verify(path: Path, engine: SymbolEngine, given: Mapping[str, int]) -> Iterat
             }
             real = runtime.run(feeds)
             if isinstance(real, str):
-                yield Comparison(sizes, failure=real)
+                yield Comparison(_named(binding), failure=real)
             else:
-                yield _compare(program, sizes, real, _sources(engine, names))
+                yield _compare(program, binding, real, _sources(engine, names))
 
 
 def _legal_bindings(
@@ -72,7 +71,7 @@ def _legal_bindings(
             if facts.prove(eq(variable, size)) is None:
                 facts.add(eq(variable, size))
         try:
-            program({v.name: bool(size) if v.boolean else size for v, size in binding.items()})
+            program(_request(binding))
         except ShapeError:
             continue
         if binding not in found:
@@ -80,6 +79,14 @@ def _legal_bindings(
     if not found:
         raise ShapeError("found no legal sizes to run the model at; give some with --set")
     return found[:RUNS]
+
+
+def _named(binding: dict[Var, int]) -> dict[str, int]:
+    return {variable.name: size for variable, size in binding.items()}
+
+
+def _request(binding: dict[Var, int]) -> dict[str, Any]:
+    return {v.name: bool(size) if v.boolean else size for v, size in binding.items()}
 
 
 def _size_near(facts: Facts, variable: Var, steps: int) -> int:
@@ -120,11 +127,10 @@ def _sources(engine: SymbolEngine, names: list[str]) -> list[str]:
 
 
 def _compare(
-    program: Program, sizes: dict[str, int], real: RealShapes, sources: list[str]
+    program: Program, binding: dict[Var, int], real: RealShapes, sources: list[str]
 ) -> Comparison:
     """The sizes that the data decided are passed in, so that what follows from them is checked."""
-    variables = program._root.variables
-    given: dict[str, Any] = {n: bool(v) if variables[n].boolean else v for n, v in sizes.items()}  # type: ignore[union-attr]
+    given = _request(binding)
     shapes = program(given)
     mismatches = _mismatches(shapes, real)
     if sources and not mismatches:
@@ -134,7 +140,9 @@ def _compare(
         except ShapeError as error:
             mismatches = [f"the sizes that the data gave are refused: {error}"]
     unknown = sum(shape is None or None in shape for shape in map(shapes.get, real))
-    return Comparison(sizes, len(real) - unknown - len(mismatches), unknown, tuple(mismatches))
+    return Comparison(
+        _named(binding), len(real) - unknown - len(mismatches), unknown, tuple(mismatches)
+    )
 
 
 def _mismatches(shapes: Shapes, real: RealShapes) -> list[str]:

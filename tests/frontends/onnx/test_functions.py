@@ -85,6 +85,12 @@ def test_limits_on_expansion_and_nesting():
         symshape.from_onnx(tower(2000, "r = G(v)"))
 
 
+def test_calls_that_cannot_be_recalled_end_at_a_limit(monkeypatch):
+    monkeypatch.setattr("symshape.engine.scope.MAX_NESTED_CALLS", 500)
+    engine = symshape.from_onnx(tower(17, "k = NonZero(v) a = G(v) r = G(a)"))
+    assert "limit" in {found.kind for found in engine.diagnostics}
+
+
 @pytest.mark.parametrize(
     ("name", "nodes"),
     [

@@ -139,3 +139,14 @@ def test_weights_are_never_overwritten_or_fetched_from_outside(tmp_path):
     with pytest.raises(ShapeError, match="outside the model's folder"):
         write(source, tmp_path / "copy.onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["here"]
+
+
+def test_sequences_are_annotated_with_what_their_items_share():
+    nodes = "s = SequenceConstruct(x, z) y = ConcatFromSequence<axis=0>(s)"
+    annotated = symshape.annotate_onnx(model("float[n,3] x, float[m,3] z", nodes))
+    (value,) = annotated.graph.value_info
+    assert value.type == helper.make_sequence_type_proto(
+        helper.make_tensor_type_proto(1, [None, 3])
+    )
+    feeds = {"x": np.ones((1, 3), "float32"), "z": np.ones((2, 3), "float32")}
+    assert session(annotated).run(None, feeds)[0].shape == (3, 3)
