@@ -1,5 +1,6 @@
 """Single measurements for `benchmarks.speed`. Each runs in a fresh process and prints JSON."""
 
+import gc
 import json
 import logging
 import math
@@ -137,6 +138,32 @@ def updates(large: str, small: str) -> dict[str, float]:
     return {key: min(times[key] for times in rounds) for key in rounds[0]}
 
 
+def growth(path: str) -> dict[str, float]:
+    """Python's allocated blocks, gained over a million updates and over a thousand engines."""
+    import symshape
+
+    model = load(path)
+    program = symshape.from_onnx(model).compile()
+
+    def blocks_after(work: Callable[[int], Any], count: int) -> int:
+        for index in range(count):
+            work(index)
+        while gc.collect():
+            pass
+        return sys.getallocatedblocks()
+
+    def update(i: int) -> None:
+        program(batch=1 + i % 7, seq=1, past=i, total=i + 1)
+
+    def engine(_: int) -> None:
+        symshape.from_onnx(model).compile()
+
+    return {
+        name: -blocks_after(work, 50) + blocks_after(work, count)
+        for name, work, count in (("updates", update, 1_000_000), ("engines", engine, 1_000))
+    }
+
+
 if __name__ == "__main__":
-    probe = {"build": build, "annotate": annotate, "memory": memory, "updates": updates}
+    probe = {function.__name__: function for function in (build, annotate, memory, updates, growth)}
     print(json.dumps(probe[sys.argv[1]](*sys.argv[2:])))

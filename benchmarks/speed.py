@@ -72,6 +72,7 @@ def report(ratios: dict[str, float], repeats: int) -> str:
     small = cold_builds(SMALL, repeats + 2, ("symshape",))
     updates = probe("updates", LARGE, SMALL)
     memory = [probe("memory", model)["bytes"] for model in (LARGE, SMALL)]
+    growth = probe("growth", ROOT / "examples" / "decoder.onnx")
     best, rerun = min(PEERS, key=large.get), "`onnx.shape_inference` rerun"
     mean = math.exp(sum(map(math.log, ratios.values())) / len(ratios))
     slowest = min(ratios, key=ratios.get)
@@ -91,6 +92,9 @@ def report(ratios: dict[str, float], repeats: int) -> str:
         f"80 layers against 8 cost {large['symshape'] / small['symshape']:.1f} times the build "
         f"time, {memory[0] / memory[1]:.1f} times the memory, and "
         f"{updates['dims'] / updates['dims, small']:.2f} times the update by dims.",
+        "",
+        f"On the example decoder, a million updates leave {growth['updates']} more blocks "
+        f"allocated, and a thousand dropped engines {growth['engines']}.",
         "",
         "| Whole command, writing the annotated `llama-80l-ts` | Wall time | Peak memory |",
         "|---|---|---|",

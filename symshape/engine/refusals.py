@@ -76,7 +76,7 @@ def _cause(variant: Variant, check: Check, known: dict[Any, Any]) -> str:
 
     def shown(formula: Any) -> Any:
         value = evaluate(formula, known)
-        return formula if value is None else value
+        return formula if value is None or value < 0 else value  # An earlier node fails too.
 
     types = [variant.values[name] for name in inputs]
     tensors = [map_formulas(t.like(), shown) for t in types if isinstance(t, TensorType)]
