@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import onnx
 
-
 # Run first, so that what a tool imports on first use is not timed.
 ONE_NODE = """<ir_version: 8, opset_import: ["" : 17]>
     g (float[u,v] x) => (float[] y) { y = Concat<axis = 0>(x, x) }"""
