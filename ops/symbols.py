@@ -6,16 +6,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from symshape.algebra import Cond, Dim, Expr, ShapeError, Truth, all_of, eq, negate
+from symshape.algebra import Cond, Dim, Expr, LimitError, ShapeError, Truth, all_of, eq, negate
+from symshape.algebra.reals import ROUNDINGS
 from symshape.algebra.scalars import OPERATORS, as_number, is_real, where
 from symshape.engine.calling import ON_SYMBOLS, SCALAR
 from symshape.engine.context import Context
+from symshape.engine.reasoning import variables_in
 from symshape.engine.registry import Function, rule
 from symshape.symbols import Pending
-from symshape.symbols.arithmetic import ON_INTEGERS, on_constants
+from symshape.symbols.arithmetic import ON_INTEGERS, DivisionError, divisor_in, on_constants
 from symshape.symbols.base import kind_of
 
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne", "not")
+_CONDITIONS = ("lt", "le", "gt", "ge", "eq", "ne", "not", "and", "or", "xor")
+_TO_FLOAT = ("truediv", "sqrt", "float", "float32")
 
 
 def scalar_rule(function: Function) -> Function:
@@ -24,15 +27,44 @@ def scalar_rule(function: Function) -> Function:
 
 def _arithmetic(name: str, op: Context, *operands: Any) -> Any:
     if any(isinstance(operand, Pending) for operand in operands):
-        return op.fresh_flag(name, role="unknown") if name in _COMPARISONS else Pending("any")
+        return _unknown(op, name, operands)
     for operand in operands:
         if isinstance(operand, str | tuple):
-            raise TypeError(f"{name} takes numbers, not {operand!r}")
+            return Pending("any", f"{name} takes numbers, not {operand!r}")
+    try:
+        divisor_in(name, operands)
+    except DivisionError as error:  # Only an update's values can have made it a constant.
+        return Pending("any", str(error))
     if not any(isinstance(operand, Expr) for operand in operands):
         return on_constants(name, *operands)
     if name not in ON_INTEGERS or any(map(is_real, operands)):
-        return OPERATORS[name](*operands)
+        try:
+            return OPERATORS[name](*operands)
+        except LimitError:
+            return _too_long(op, name, operands)
     return _on_integers(op, name, *(op.simplify(as_number(operand)) for operand in operands))
+
+
+def _too_long(op: Context, name: str, operands: tuple[Any, ...]) -> Any:
+    """A result whose formula is past the algebra's limits is computed at each update."""
+    values = [op.simplify(operand) for operand in operands]
+    variables = variables_in(tuple(values))
+    if not variables:
+        return on_constants(name, *values)
+    op.retry_when_known(variables)
+    return _unknown(op, name, operands)
+
+
+def _unknown(op: Context, name: str, operands: tuple[Any, ...]) -> Any:
+    """A result without a formula, of the kind that the operands tell."""
+    kinds = set(map(kind_of, operands))
+    if name in _CONDITIONS:
+        return op.fresh_flag(name, role="unknown")
+    if not kinds <= {"int", "bool", "float"}:
+        return Pending("any")
+    if name in ROUNDINGS or not ("float" in kinds or name in _TO_FLOAT):
+        return op.fresh(name, None, role="unknown")
+    return Pending("float")
 
 
 def _on_integers(op: Context, name: str, a: Any, b: Any) -> Any:
@@ -78,7 +110,7 @@ for _name in (OPERATORS | ON_INTEGERS).keys() - {"select"}:
 @scalar_rule
 def assume(op: Context, fact: Truth) -> bool:
     """A step of its own, so that the general path states the fact again."""
-    op.require(fact, kind="declared")
+    op.require(fact, "a stated fact is broken", "declared")
     return True
 
 
@@ -143,6 +175,8 @@ def length(op: Context, items: tuple[Any, ...] | Pending) -> Dim:
 @scalar_rule
 def item(op: Context, items: tuple[Any, ...] | Pending, index: Dim | slice) -> Any:
     """One item or a slice of a list."""
+    if kind_of(items) not in ("list", "shape", "any"):
+        return Pending("any", f"only a list has items, not {items!r}")
     integers = _holds_integers(items)
     if isinstance(index, slice):
         parts = (index.start, index.stop, index.step)
@@ -155,6 +189,8 @@ def item(op: Context, items: tuple[Any, ...] | Pending, index: Dim | slice) -> A
     if isinstance(items, Pending) or isinstance(index, Pending):
         return op.fresh("item", None, role="unknown") if integers else Pending("any")
     count = len(items)
+    if isinstance(index, int) and not -count <= index < count:
+        return Pending("any", f"index {index} is out of range for {count} items")
     if not count:
         raise ShapeError("an empty list has no item")
     op.require((index >= -count) & (index < count), f"index {index} is out of range")

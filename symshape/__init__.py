@@ -8,11 +8,8 @@ from symshape.analysis.memory import plan_memory
 from symshape.engine.context import Context
 from symshape.engine.default import default_engine, dims, from_sympy, reset, tensor
 from symshape.engine.engine import SymbolEngine
-from symshape.engine.program import Program
 from symshape.engine.registry import RULES as rules
 from symshape.engine.registry import rule
-from symshape.engine.reports import Constraint, Diagnostic
-from symshape.engine.sparse import COOTensor, CSRTensor
 from symshape.engine.static_shapes import ListShape, NoShape, Shape, TupleShape
 from symshape.engine.tensor import Tensor
 from symshape.engine.types import TensorType
@@ -39,11 +36,7 @@ from symshape.symbols import (
 __all__ = [
     "ANY",
     "BoolSymbol",
-    "COOTensor",
-    "CSRTensor",
-    "Constraint",
     "Context",
-    "Diagnostic",
     "DynamicSymbol",
     "FloatSymbol",
     "IntSymbol",
@@ -51,7 +44,6 @@ __all__ = [
     "ListSymbol",
     "NoShape",
     "Operation",
-    "Program",
     "ScalarSymbol",
     "Shape",
     "ShapeError",

@@ -67,9 +67,8 @@ class Speller:
 
     def __init__(self) -> None:
         self.variables: dict[Variable, Variable] = {}
-        self._spelled: dict[
-            int, tuple[Any, str]
-        ] = {}  # The object is kept, so its id stays its own.
+        # Each object is kept, so that its id stays its own.
+        self._spelled: dict[int, tuple[Any, str]] = {}
 
     def number(self, variables: Iterable[Variable]) -> None:
         for variable in variables:

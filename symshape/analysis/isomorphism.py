@@ -109,7 +109,10 @@ class _Description:
 
         steps = wiring.described(self._outputs, source, spell)
         facts = self._facts()
-        ranges = [(spell(v), v.role, graph.ranges.get(v)) for v in self._speller.variables]  # type: ignore[arg-type]
+        ranges = [
+            (spell(v), v.role, graph.ranges.get(v) if isinstance(v, Var) else None)
+            for v in self._speller.variables
+        ]
         return digest((layout, [*map(spell, inputs.values())], steps, facts, ranges))
 
     def _number_variables(self, inputs: Mapping[str, Any]) -> None:

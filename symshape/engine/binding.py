@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from attrs import field, frozen
 
-from symshape.algebra import RealVar, ShapeError, Variable
+from symshape.algebra import RealVar, ShapeError, Var, Variable
 from symshape.engine.types import TensorType, is_small
 from symshape.symbols import Pending
 from symshape.symbols.base import kind_of, plain
@@ -67,7 +67,9 @@ class Binding:
 
 def number_for(variable: Variable, value: Any) -> Any:
     """`value` as the Python number that the variable holds."""
-    if type(value) is int and not isinstance(variable, RealVar):
+    # An element of a bool tensor may be given as 0 or 1, as an array's would be.
+    is_flag = isinstance(variable, Var) and variable.boolean and variable.role == "dim"
+    if type(value) is int and isinstance(variable, Var) and not is_flag:
         return value
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item()

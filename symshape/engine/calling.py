@@ -93,6 +93,12 @@ class RuleKernel(Kernel):
     def infer(self, op: Context, *inputs: Any) -> Any:
         # A graph built by hand is never built anew, so no later step may clash with an assumption.
         op.assuming = False
+        for value in inputs:
+            if type(value) is Pending and value.fault:
+                if self.name == "assume" or not self.rule.name.startswith(ON_SYMBOLS):
+                    raise ShapeError(value.fault)
+                if self.name != "select" or value is inputs[0]:  # It may take the other branch.
+                    return value
 
         def fill(leaf: Any) -> Any:
             if type(leaf) is not Slot:

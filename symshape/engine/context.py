@@ -141,12 +141,14 @@ class Context:
         return first
 
     def same_shape(self, shapes: Iterable[Sequence[Dim]]) -> list[Dim]:
+        """Require that all are equal, and give that shape."""
         first, *others = shapes
         if any(len(other) != len(first) for other in others):
             raise ShapeError(f"ranks must agree: {', '.join(map(shape_text, [first, *others]))}")
         return [self.same(dims) for dims in zip(first, *others, strict=True)]
 
     def same_rank(self, tensors: Iterable[TensorType]) -> int:
+        """The rank that all must share."""
         ranks = {tensor.rank for tensor in tensors}
         if len(ranks) != 1:
             raise ShapeError(f"ranks must agree, but are {sorted(ranks)}" if ranks else "no input")
@@ -179,6 +181,7 @@ class Context:
         return index % rank
 
     def axes(self, axes: Iterable[Dim], rank: int) -> list[int]:
+        """As `axis`, for several that must differ."""
         indices = [self.axis(axis, rank) for axis in self.constants(axes)]
         if len(set(indices)) < len(indices):
             raise ShapeError(f"axes {indices} name one axis twice")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Int, ShapeError, Var
+from symshape.engine.quotients import undefined_when
 from symshape.engine.static_shapes import Shape
 from symshape.engine.types import TensorType
 from symshape.engine.workspace import Workspace
@@ -85,7 +86,7 @@ def read_shape(workspace: Workspace, name: str, shape: Any) -> list[Dim] | None:
     entries = shape if isinstance(shape, Iterable) else (shape,)
     dims = [_read_dim(workspace, name, axis, entry) for axis, entry in enumerate(entries)]
     for dim in dims:
-        if not workspace.facts.holds(dim >= 0):
+        if isinstance(dim, Int) and not workspace.cases.prove(dim >= 0):
             workspace.compute("assume", [workspace.symbol_for(dim >= 0)])
     return dims
 
@@ -126,6 +127,7 @@ def _read_dim(workspace: Workspace, name: str, axis: int, dim: Any) -> Dim:
         workspace.require_defined(workspace.undefined_when(dim))
         dim = dim._formula()
     if isinstance(dim, Int):
+        workspace.require_defined(undefined_when(dim))
         return dim
     if dim is not None and (isinstance(dim, bool) or not isinstance(dim, int | np.integer)):
         raise TypeError(f"axis {axis} of {name!r} must be an integer, not {dim!r}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -64,10 +64,10 @@ class _DefaultEngine(SymbolEngine):
             return [self._spelling(dim) for dim in shape]
         return shape._formula() if isinstance(shape, Symbol) else repr(shape)
 
-    def update(self, inputs: Mapping[Any, Any] | None = None, /, **dims: Any) -> None:
-        given = {**(inputs or {}), **dims}
-        renamed = {name: self._latest[name][1] for name in given if name in self._latest}
-        super().update({renamed.get(name, name): value for name, value in given.items()})
+    def _name_of(self, key: Any) -> Any:
+        if isinstance(key, str) and key in self._latest:
+            return self._latest[key][1]
+        return super()._name_of(key)
 
 
 @cache

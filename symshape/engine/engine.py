@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from symshape.algebra import ShapeError, counterexample, from_sympy, z3_prove
+from symshape.algebra import ShapeError, from_sympy
 from symshape.engine.binding import Binding, suggestions
 from symshape.engine.calling import map_arguments
 from symshape.engine.declaring import declare_sparse, declare_tensor
 from symshape.engine.display import to_html
 from symshape.engine.legal import legal_sizes
 from symshape.engine.program import Program
-from symshape.engine.reasoning import assume, condition_of, own_facts
+from symshape.engine.reasoning import assume, prove, refute
 from symshape.engine.registry import Needs, Registry, registering
 from symshape.engine.reports import Constraint, Diagnostic
 from symshape.engine.sparse import COOTensor, CSRTensor
@@ -138,28 +138,19 @@ class SymbolEngine:
     ) -> bool | None:
         """True if the claim holds for all legal sizes, False if for none, else None.
 
+        `assumptions` are no premises: a size of zero counts wherever it is legal.
         With `solver="z3"`, z3 gets the claims that the built-in prover leaves undecided.
         """
         if solver not in (None, "z3"):
             raise ShapeError(f'solver is "z3" or None, not {solver!r}')
-        condition = condition_of(self._workspace, claim)
-        verdict = self._graph.facts.prove(condition)
-        if verdict is None and solver:
-            return z3_prove(own_facts(self._graph, condition), condition)
-        return verdict
+        return prove(self._workspace, claim, with_z3=solver is not None)
 
     def counterexample(self, claim: BoolSymbol | bool | str) -> dict[str, int] | None:
         """Legal sizes, by name, that break the claim; None if it is proven. Needs z3.
 
         Raises UndecidedError if z3 can say neither.
         """
-        condition = condition_of(self._workspace, claim)
-        if self._graph.facts.holds(condition):
-            return None
-        point = counterexample(own_facts(self._graph, condition), condition)
-        if point is None:
-            return None
-        return {v.name: bool(size) if v.boolean else size for v, size in point.items()}
+        return refute(self._workspace, claim)
 
     def why(self, subject: Any) -> Story:
         """The operations that made a dim, or each dim of a tensor, what it is.
@@ -180,19 +171,25 @@ class SymbolEngine:
     def update(self, inputs: Mapping[Any, Any] | None = None, /, **dims: Any) -> None:
         """Give values to the variables named, or to inputs by shape or array. Others keep theirs.
 
-        The mapping's keys are names, variables or tensors. An illegal update raises ShapeError and
-        changes nothing.
+        The mapping's keys are names, variables or tensors. None leaves a value as it is. An illegal
+        update raises ShapeError and changes nothing.
         """
         if inputs is not None and not isinstance(inputs, Mapping):
             raise TypeError(f"update takes keywords or a mapping by name, not {inputs!r}")
         graph, given = self._graph, {}
         for key, value in {**(inputs or {}), **dims}.items():
-            name = key if type(key) is str else self._name_of(key)
-            given[name] = value.value if isinstance(value, Symbol) else value
+            name = self._name_of(key)
+            if isinstance(value, Symbol):
+                host_of((value,), self._workspace)
+                value = value.value
+            if value is not None or not (name in graph.variables or name in graph.inputs):
+                given[name] = value
         changes = Binding.read(given, graph.variables, graph.values, graph.inputs)
         self._workspace.state.update(changes)
 
     def _name_of(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return key
         host_of((key,), self._workspace)
         if not isinstance(key, Tensor | Symbol) or key._host is None:
             return key

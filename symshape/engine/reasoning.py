@@ -1,4 +1,4 @@
-"""Stating facts, and asking z3 about claims."""
+"""Stating facts, and asking about claims."""
 
 from __future__ import annotations
 
@@ -12,12 +12,16 @@ from symshape.algebra import (
     Facts,
     ShapeError,
     Truth,
+    UndecidedError,
     Var,
     Variable,
     clashing,
+    counterexample,
     text,
     variables_of,
+    z3_prove,
 )
+from symshape.engine.extremes import Case
 from symshape.engine.graph import Graph
 from symshape.engine.types import map_formulas
 from symshape.engine.workspace import Workspace
@@ -41,6 +45,29 @@ def condition_of(workspace: Workspace, claim: Any) -> Truth:
     return bool(condition)
 
 
+def prove(workspace: Workspace, claim: Any, with_z3: bool) -> bool | None:
+    condition = condition_of(workspace, claim)
+    subject = claim if isinstance(claim, Symbol) else condition
+    return workspace.cases.prove(subject, _ask_z3 if with_z3 else None)
+
+
+def _ask_z3(case: Case, condition: Truth) -> bool | None:
+    return z3_prove(_own_facts(case, condition), condition)
+
+
+def refute(workspace: Workspace, claim: Any) -> dict[str, int] | None:
+    """Legal values that break a claim, or None if it is proven."""
+    condition = condition_of(workspace, claim)
+    for case in workspace.cases:
+        here = case.formula(claim if isinstance(claim, Symbol) else condition)
+        if not isinstance(here, Cond | bool):
+            raise UndecidedError(f"{claim} has no formula where a size is zero")
+        point = None if case.facts.holds(here) else counterexample(_own_facts(case, here), here)
+        if point is not None:
+            return {v.name: bool(size) if v.boolean else size for v, size in point.items()}
+    return None
+
+
 def assume(workspace: Workspace, fact: Any) -> None:
     condition = condition_of(workspace, fact)
     if workspace.facts.prove(condition) is False:
@@ -57,27 +84,32 @@ def _contradiction(workspace: Workspace, condition: Truth) -> str:
         if need is None or need.kind == "declared":
             return text(fact)
         name, label = workspace.title(need.step)
-        return f"{text(fact)} (from {name} {label!r})"
+        origin = "assumed by" if need.kind == "assumption" else "from"
+        return f"{text(fact)} ({origin} {name} {label!r})"
 
-    known = facts_about(graph, condition)
-    culprits = [with_cause(known[index]) for index in clashing(Facts(), known, condition)]
+    known = _facts_about(graph, graph.needs, variables_of(condition))
+    culprits = [known[index] for index in clashing(Facts(), known, condition)]
     if not culprits:
         return f"{text(condition) if isinstance(condition, Cond) else 'this fact'} never holds"
-    return f"{text(condition)} contradicts {' and '.join(culprits)}; drop or correct one of them"
+    advice = "drop or correct one of them"
+    if any(fact in workspace.cases.assumed for fact in culprits):
+        advice = "the formulas rest on that, so only an update may break it"
+    return f"{text(condition)} contradicts {' and '.join(map(with_cause, culprits))}; {advice}"
 
 
-def facts_about(graph: Graph, condition: Truth) -> list[Truth]:
-    """The declared ranges and the needs that bear on a condition, even through others."""
-    needs, variables = linked(graph.needs, variables_of(condition))
+def _facts_about(graph: Graph, stated: Iterable[Cond], seeds: Iterable[Variable]) -> list[Truth]:
+    """The declared ranges and the conditions that bear on some variables, even through others."""
+    needs, variables = linked(stated, seeds)
     declared = [v for v in variables_in(tuple(variables)) if isinstance(v, Var)]
     ranges = [fact for v in declared for fact in graph.ranges[v].conditions(v) if fact is not True]
     return [*ranges, *needs]
 
 
-def own_facts(graph: Graph, condition: Truth) -> Facts:
-    """As `facts_about`, for z3."""
+def _own_facts(case: Case, condition: Truth) -> Facts:
+    """Only what bears on a condition, for z3."""
+    seeds = variables_of(condition).union(*map(variables_of, case.broken))
     facts = Facts()
-    for fact in facts_about(graph, condition):
+    for fact in _facts_about(case.graph, case.premises, seeds):
         facts.add(fact)
     return facts
 

@@ -6,7 +6,7 @@ So the default engine is cut into regions that share no variable, each with a st
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -72,9 +72,9 @@ class SplitState(State):
         for region, outcome in zip(parts, outcomes, strict=True):
             region.keep(*outcome)
 
-    def read(self, ref: Ref) -> Any:
+    def read(self, ref: Ref, simplify: Callable[[Any], Any]) -> Any:
         self._catch_up()
-        return self._region(ref.name).read(ref)
+        return self._region(ref.name).read(ref, simplify)
 
     def known(self, ref: Ref) -> dict[Any, Any]:
         self._catch_up()

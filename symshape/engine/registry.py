@@ -67,13 +67,9 @@ class Registry:
     def __getitem__(self, name: str) -> Rule:
         found = self.find(name)
         if found is None:
-            raise KeyError(self.missing(name))
+            names = [known for known in self._names() if ("::" in known) == ("::" in str(name))]
+            raise KeyError(f"no rule is named {name!r}{suggestions(name, names)}")
         return found
-
-    def missing(self, name: str) -> str:
-        """What to tell about a name that no rule has."""
-        names = [known for known in self._names() if ("::" in known) == ("::" in str(name))]
-        return f"no rule is named {name!r}{suggestions(name, names)}"
 
     def __contains__(self, name: str) -> bool:
         return self.find(name) is not None

@@ -97,7 +97,7 @@ class SparseTensor(Operand):
         return self._part("values")
 
     def lower(self) -> tuple[Any, ...]:
-        """`(indices, values, shape)`, with `indptr` in front for CSR."""
+        """`(indices, values, shape)`."""
         return self.indices, self.values, self.shape
 
     def matmul(self, dense: Any, adjoint: bool = False, adjoint_dense: bool = False) -> Tensor:
@@ -131,6 +131,7 @@ class CSRTensor(SparseTensor):
         return self._part("indptr")
 
     def lower(self) -> tuple[Any, ...]:
+        """`(indptr, indices, values, shape)`."""
         return self.indptr, *super().lower()
 
     def sum(self, axis: int = 1) -> Tensor:

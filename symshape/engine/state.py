@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,9 @@ from symshape.engine.solver import Solution, Solver
 from symshape.engine.types import TensorType
 from symshape.symbols import ANY, Pending, Ref
 from symshape.symbols.arithmetic import DivisionError
+
+# A step may find that a dynamic symbol holds the wrong kind.
+_REFUSALS = (ShapeError, TypeError)
 
 
 class State:
@@ -59,7 +63,7 @@ class State:
         try:
             binding = _merged(kept, changes)
             solution = self.solver.solve(binding)
-        except ShapeError:
+        except _REFUSALS:
             if not self._is_outdated():
                 raise
             binding, solution = self._salvaged(kept, changes)
@@ -83,7 +87,7 @@ class State:
         for table in ("scalars", "shapes", "contents"):
             for key, value in getattr(kept, table).items():
                 wider = _merged(Binding(**{table: {key: value}}), binding)
-                with suppress(ShapeError):
+                with suppress(*_REFUSALS):
                     binding, solution = wider, self.solver.solve(wider, explain=False)
         return binding, solution
 
@@ -132,7 +136,7 @@ class State:
         if self._solution is None:
             try:
                 self._solution = solver.solve(binding)
-            except ShapeError as error:
+            except _REFUSALS as error:
                 raise ShapeError(
                     f"{error}\n  this came after the last update; update again"
                 ) from None
@@ -143,7 +147,8 @@ class State:
         solution = self._current()
         return solution.environment if solution else {}
 
-    def read(self, ref: Ref) -> Any:
+    def read(self, ref: Ref, simplify: Callable[[Any], Any]) -> Any:
+        """`simplify` may rid a formula of the variables that have no value."""
         solution = self._current()
         known = solution.environment if solution else {}
         general = solution and self._solver and solution.variant is not self._solver[1].root
@@ -155,10 +160,12 @@ class State:
             if isinstance(value, Expr):
                 number = evaluate(value, known)
                 if number is None and not general:
-                    number = evaluate(self._graph.facts.simplify(value), known)
+                    number = evaluate(simplify(value), known)
                 if number is None and not ref.path and value.variables <= known.keys():
                     raise DivisionError(f"{value} divides by zero, or rounds what is not finite")
                 return ANY if number is None else number
+            if isinstance(value, Pending) and value.fault:
+                raise ShapeError(value.fault)
             return ANY if isinstance(value, Pending | TensorType) else value
 
         return concrete(part_of(values[ref.name], ref.path))

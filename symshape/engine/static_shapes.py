@@ -111,12 +111,14 @@ class Shape(BaseShape):
 
     @property
     def is_dynamic(self) -> bool:
+        """Whether any size, or the rank, is unknown."""
         return self.dims is None or UNKNOWN in self.dims
 
     def _ranges(self) -> Iterator[tuple[int, int | None]]:
         return zip(self.min_shape or (), self.max_shape or (), strict=True)
 
     def broaden(self) -> Shape:
+        """The same rank, with every size and bound forgotten."""
         return Shape(self.dims and [UNKNOWN] * len(self.dims))
 
     def join(self, other: Shape) -> Shape:
@@ -130,6 +132,7 @@ class Shape(BaseShape):
         return Shape([UNKNOWN] * self.rank, lows, highs)
 
     def to_symbol(self, engine: SymbolEngine | None = None) -> ListSymbol:
+        """A list with a new variable, within its bounds, for each unknown size."""
         if self.dims is None:
             return ListSymbol(engine=engine)
         return ListSymbol(
@@ -138,6 +141,7 @@ class Shape(BaseShape):
         )
 
     def dump_text(self) -> str:
+        """The sizes in square brackets."""
         return f"[{str(self)[1:-1]}]"
 
     def __str__(self) -> str:
@@ -190,21 +194,26 @@ class _SequenceShape(BaseShape):
 
     @property
     def is_dynamic(self) -> bool:
+        """Whether any size or rank in it is unknown."""
         return any(shape.is_dynamic for shape in self)
 
     def broaden(self) -> Self:
+        """Each item broadened."""
         return type(self)(shape.broaden() for shape in self)
 
     def join(self, other: Self) -> Self:
+        """Item by item. Raises ShapeError if the kinds or lengths differ."""
         super().join(other)
         if len(self) != len(other):
             raise ShapeError(f"{self} and {other} differ in length and cannot be joined")
         return type(self)(mine.join(theirs) for mine, theirs in zip(self, other, strict=True))
 
     def to_symbol(self, engine: SymbolEngine | None = None) -> ListSymbol:
+        """A list of the items' symbols."""
         return ListSymbol(shape.to_symbol(engine) for shape in self)
 
     def dump_text(self) -> str:
+        """As `str`, with each `Shape` in square brackets."""
         return self._brackets.format(", ".join(shape.dump_text() for shape in self))
 
     def __len__(self) -> int:

@@ -84,10 +84,12 @@ class TensorType:
 
     @property
     def rank(self) -> int:
+        """The number of dims."""
         return len(self.shape)
 
     @property
     def size(self) -> Dim:
+        """The number of elements."""
         return prod(self.shape)
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ from symshape.algebra import (
     Cond,
     Expr,
     Facts,
+    LimitError,
     RealVar,
     ShapeError,
     Truth,
     Var,
     any_of,
-    choose,
     evaluate,
     parse,
     text,
@@ -24,16 +25,18 @@ from symshape.algebra import (
 from symshape.algebra.scalars import OPERATORS
 from symshape.engine.binding import Binding, number_for, suggestions
 from symshape.engine.calling import ON_SYMBOLS, SCALAR, RuleKernel, Slot, map_arguments, part_of
+from symshape.engine.extremes import Cases
 from symshape.engine.graph import Graph, Range
+from symshape.engine.quotients import undefined_after, undefined_when
 from symshape.engine.registry import RULES, Registry, Rule
 from symshape.engine.sparse import SparseTensor, SparseType
 from symshape.engine.state import State
 from symshape.engine.steps import Call
 from symshape.engine.tensor import Tensor
 from symshape.engine.types import Composite, TensorType, map_formulas
-from symshape.symbols import Operand, Operation, Pending, Ref, Symbol
+from symshape.symbols import ANY, Operand, Operation, Pending, Ref, Symbol
 from symshape.symbols.arithmetic import DivisionError, divisor_in
-from symshape.symbols.base import as_symbol, symbol_at
+from symshape.symbols.base import as_symbol, kind_of, symbol_at
 from symshape.symbols.host import Kind, host_of
 
 _STEMS = {"int": "i", "bool": "flag", "float": "f", "any": "symbol"}
@@ -46,6 +49,7 @@ class Workspace:
         self.graph = Graph()
         self.rules = Registry(RULES)
         self.state = State(self.graph)
+        self.cases = Cases(self.graph)
         self._handles: dict[str, Tensor | SparseTensor] = {}
         self._operations: dict[int, Operation] = {}
         self._shared: dict[Any, list[str]] = {}
@@ -84,6 +88,8 @@ class Workspace:
         if self._slots_of.get(key) not in graph.inputs:
             slot = self._slots_of[key] = self.free_slot(f"<{text(formula)}>")
             graph.inputs[slot] = graph.values[slot] = formula
+            if isinstance(formula, Expr) and formula.args:
+                self._note_undefined(slot, undefined_when(formula))
         return Ref(self._slots_of[key])
 
     def symbol_for(self, formula: Any) -> Any:
@@ -120,13 +126,33 @@ class Workspace:
         value = self.formula(ref)
         if ref.path and self.graph.outputs is not None:  # A finished model: one size, one spelling.
             return self.state.settled.value(value)
-        return map_formulas(value, self.facts.simplify)
+        short = map_formulas(value, self.facts.simplify if ref.path else self.cases.simplified)
+        if isinstance(short, int | float) and self.cases.assumed and self._is_in_doubt(ref):
+            return Pending(kind_of(short))
+        return short
+
+    def _is_in_doubt(self, ref: Ref) -> bool:
+        """Whether a computed scalar may be other than its formula where a size is zero."""
+        formula = self.formula(ref)
+        is_scalar = not ref.path and isinstance(formula, Expr | int | float)
+        return is_scalar and not self.cases.are_equal(ref, formula)
+
+    def key(self, ref: Ref) -> Any:
+        value = self.formula(ref)
+        # Under an assumption, two results that are spelled alike may still differ.
+        may_differ = self.cases.assumed and self.graph.producer(ref.name) is not None
+        return (id(self), ref) if may_differ or isinstance(value, Pending) else value
 
     def read(self, ref: Ref) -> Any:
         undefined = self._undefined.get(ref.name)
         if undefined is not None and evaluate(undefined, self.state.known(ref)):
             raise DivisionError(f"{text(undefined)}, so {self._shown(ref)} divides by zero")
-        return self.state.read(ref)
+        if not ref.path and self.cases.assumed:
+            known = self.state.known(ref)
+            is_open = any(evaluate(assumption, known) is None for assumption in self.cases.assumed)
+            if is_open and self._is_in_doubt(ref):
+                return ANY
+        return self.state.read(ref, self.facts.simplify if ref.path else self.cases.simplified)
 
     def _shown(self, ref: Ref) -> str:
         formula = self.formula(ref)
@@ -176,9 +202,10 @@ class Workspace:
     # Building operations
 
     def call(self, rule: str, /, *args: Any, **kwargs: Any) -> Any:
-        found = self.rules.find(rule)
-        if found is None:
-            raise ShapeError(self.rules.missing(rule))
+        try:
+            found = self.rules[rule]
+        except KeyError as error:
+            raise ShapeError(*error.args) from None
         return self._call(found, args, kwargs)
 
     def compute(self, name: str, operands: Sequence[Any]) -> Any:
@@ -194,28 +221,28 @@ class Workspace:
             part_of(graph.values[inputs[x.index]], x.path) if type(x) is Slot else x for x in args
         ]
         divisor = divisor_in(name, formulas)
-        if function is None or Pending in map(type, formulas):
+        result = None
+        if function is not None and Pending not in map(type, formulas):
+            with suppress(LimitError):  # The rule knows what to do then.
+                result = function(*formulas)
+        if result is None:
             outputs = graph.apply(kernel, inputs)
         else:
-            result, label = function(*formulas), graph.unused_name(name, numbered=True)
-            outputs = [label]
+            outputs = [label := graph.unused_name(name, numbered=True)]
             graph.values[label] = result
             graph.steps.append((kernel, inputs, outputs, label))
             graph.calls.append(Call((result,)))
         self._shared[key] = outputs
         if self._undefined or isinstance(divisor, Expr):
-            self._track_division(name, operands, divisor, outputs[0])
+            parts = [self.undefined_when(operand) for operand in operands]
+            self._note_undefined(outputs[0], undefined_after(name, formulas, parts, divisor))
         return self._wrap_all(outputs)
 
-    def _track_division(self, name: str, operands: Sequence[Any], divisor: Any, made: str) -> None:
-        parts = [self.undefined_when(operand) for operand in operands]
-        if name == "select":
-            parts[1:] = [choose(operands[0]._formula(), *parts[1:])]
-        if isinstance(divisor, Expr):
-            parts.append(OPERATORS["eq"](divisor, 0))
-        undefined = any_of(parts)
-        if isinstance(undefined, Cond) and self.facts.ranges.decide(undefined) is not False:
-            self._undefined[made] = undefined
+    def _note_undefined(self, name: str, undefined: Truth) -> None:
+        if isinstance(undefined, Cond) and (
+            self.facts.ranges.decide(undefined) is not False or self.cases.assumed
+        ):
+            self._undefined[name] = undefined
 
     def undefined_when(self, operand: Any) -> Truth:
         """The condition under which any symbol in this divides by zero."""
@@ -224,7 +251,7 @@ class Workspace:
         return any_of(self._undefined.get(name, False) for name in slots)
 
     def require_defined(self, undefined: Truth) -> None:
-        if self.facts.prove(undefined) is not False:
+        if undefined is not False and self.cases.prove(undefined) is not False:
             self.graph.apply(
                 RuleKernel(RULES[ON_SYMBOLS + "divisor"], (Slot(0),), {}),
                 [self.ref_of(undefined).name],

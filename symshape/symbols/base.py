@@ -148,7 +148,7 @@ class Symbol(Operand):
         return symbol
 
     def __hash__(self) -> int:
-        return hash((id(self._host), self._ref) if self._host else self._constant)
+        return hash(self._host.key(self._ref) if self._host else self._constant)
 
     def __ne__(self, other: object) -> Any:
         equal: Any = self.__eq__(other)
@@ -195,7 +195,9 @@ def kind_of(value: Any) -> Kind:
 
 def is_data(value: Any) -> bool:
     """Whether it can be compared with a symbol."""
-    return isinstance(value, Symbol | int | float | str | tuple | list | np.generic | np.ndarray)
+    if isinstance(value, tuple | list):
+        return all(map(is_data, value))
+    return isinstance(value, Symbol | int | float | str | np.generic | np.ndarray)
 
 
 def symbol_at(host: Host, ref: Ref, value: Any) -> Symbol:

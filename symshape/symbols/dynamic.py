@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from symshape.algebra import UndecidedError
 from symshape.symbols.arithmetic import Arithmetic, apply
 from symshape.symbols.base import Symbol, as_symbol, is_data
 
@@ -12,12 +13,13 @@ class DynamicSymbol(Arithmetic, Symbol):
     """A variable that has no kind until it is updated, and may change kind at each update.
 
     `is_`, `as_`, `equals` and printing see through it to the value that it holds now. Arithmetic
-    on it gives another one, which follows updates.
+    and indexing give another one, which follows updates.
     """
 
     __slots__ = ()
     _kind = "any"
     __hash__ = Symbol.__hash__
+    __iter__ = None  # Python would index it without end.
 
     def __init__(self, value: Any = None, *, name: str | None = None, engine: Any = None) -> None:
         data = None if value is None else self._accept(value)
@@ -29,6 +31,12 @@ class DynamicSymbol(Arithmetic, Symbol):
 
     def __eq__(self, other: object) -> Any:
         return apply("same_data", self, other) if is_data(other) else NotImplemented
+
+    def __bool__(self) -> bool:
+        raise UndecidedError(f"{self} may change at any update; test its .value, or use ss.select")
+
+    def __getitem__(self, index: Any) -> Any:
+        return apply("item", self, index)
 
     def __str__(self) -> str:
         return str(self._transparent()) if self.has_data else super().__str__()

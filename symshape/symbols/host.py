@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Facts, ShapeError
+from symshape.algebra import ShapeError
 
 if TYPE_CHECKING:
     from symshape.symbols.operation import Operation
 
 
 class _Any(enum.Enum):
+    """What `Symbol.to_value` gives for a value that is not known yet."""
+
     ANY = "ANY"
 
     def __repr__(self) -> str:
@@ -24,16 +26,20 @@ class _Any(enum.Enum):
 
 
 ANY = _Any.ANY
-"""What `Symbol.to_value` gives for a value that is not known yet."""
 
 Kind: TypeAlias = Literal["int", "bool", "float", "str", "list", "shape", "any"]
 
 
 @frozen
 class Pending:
-    """A value that no formula can stand for. It is known once an update has pinned it."""
+    """A value that no formula can stand for. It is known once an update has pinned it.
+
+    A `fault` says why this update leaves it without one, as for an item past a list's end. That is
+    an error only for whoever reads it, so that a look at an item binds no later update.
+    """
 
     kind: Kind
+    fault: str = ""
 
 
 class Ref(NamedTuple):
@@ -43,9 +49,23 @@ class Ref(NamedTuple):
     path: tuple[str | int, ...] = ()
 
 
+# The least and the greatest of some integers, and their divisor and remainder.
+Progression: TypeAlias = tuple[int | float, int | float, int, int]
+
+
+class Reasoner(Protocol):
+    """Answers that hold for all legal sizes."""
+
+    def prove(self, claim: Any) -> bool | None: ...
+
+    def are_equal(self, first: Any, second: Any) -> bool: ...
+
+    def progression(self, ref: Ref) -> Progression: ...
+
+
 class Host(Protocol):
     @property
-    def facts(self) -> Facts: ...
+    def cases(self) -> Reasoner: ...
 
     def variable(self, kind: Kind, name: str | None, declared: tuple[Any, ...] = ()) -> Ref: ...
 
@@ -54,6 +74,9 @@ class Host(Protocol):
 
     def settled(self, ref: Ref) -> Any:
         """The value under all that has been learned since."""
+
+    def key(self, ref: Ref) -> Any:
+        """What a symbol hashes by: equal only for values that are proven equal."""
 
     def read(self, ref: Ref) -> Any:
         """The value after the last update, with ANY for what is not known."""

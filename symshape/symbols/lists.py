@@ -11,7 +11,7 @@ import numpy as np
 
 from symshape.algebra import Expr, ShapeError, UndecidedError
 from symshape.symbols.arithmetic import apply, is_number
-from symshape.symbols.base import Symbol, as_symbol, is_complete, plain
+from symshape.symbols.base import Symbol, as_symbol, is_complete, is_data, plain
 from symshape.symbols.dynamic import DynamicSymbol
 from symshape.symbols.host import ANY, Host, Pending, Ref, host_of
 from symshape.symbols.scalars import BoolSymbol
@@ -120,7 +120,7 @@ class ListSymbol(Symbol):
         return len(self) == len(other) and all(map(Symbol.equals, self._items, other._items))
 
     def __eq__(self, other: object) -> Any:
-        if not isinstance(other, ListSymbol | tuple | list):
+        if not isinstance(other, ListSymbol | tuple | list) or not is_data(other):
             return NotImplemented
         theirs = as_symbol(other).as_(ListSymbol)
         host = host_of((self, theirs))
@@ -157,6 +157,8 @@ class ListSymbol(Symbol):
             try:
                 found = self._items[index]
                 return ListSymbol(found) if isinstance(index, slice) else found
+            except IndexError:
+                raise IndexError(f"index {index} is out of range for {self}") from None
             except UndecidedError:
                 pass  # a symbolic index
         return apply("item", self, index)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from symshape.algebra import Facts, ShapeError
+from symshape.algebra import ShapeError
 from symshape.symbols.arithmetic import Arithmetic, apply, binary
-from symshape.symbols.host import host_for
+from symshape.symbols.base import Symbol
+from symshape.symbols.host import Progression, host_for
 from symshape.symbols.scalars import ScalarSymbol
 
 
@@ -34,14 +36,14 @@ class IntSymbol(_NumberSymbol):
         value: Any = None,
         *,
         name: str | None = None,
-        min: int | None = None,
-        max: int | None = None,
+        min: float | None = None,
+        max: float | None = None,
         divisor: int = 1,
         remainder: int = 0,
         engine: Any = None,
     ) -> None:
         """A constant, or a variable with `min <= it <= max` and `it % divisor == remainder`."""
-        low, high = (None if bound is None else self._integer(bound) for bound in (min, max))
+        low, high = self._bound(min, -math.inf), self._bound(max, math.inf)
         divisor, remainder = self._integer(divisor), self._integer(remainder)
         if not 0 <= remainder < divisor:
             raise ShapeError(f"need 0 <= remainder < divisor, not {remainder} and {divisor}")
@@ -57,8 +59,20 @@ class IntSymbol(_NumberSymbol):
             raise ShapeError(f"{n} % {divisor} is not {remainder}")
 
     @classmethod
+    def _bound(cls, value: Any, endless: float) -> int | None:
+        is_open = value is None or (isinstance(value, float) and value == endless)
+        return None if is_open else cls._integer(value)
+
+    @classmethod
     def _integer(cls, value: Any) -> int:
-        return value if type(value) is int else int(cls._accept(value))
+        if type(value) is int:
+            return value
+        if isinstance(value, Symbol) and value.can_update:
+            raise TypeError(
+                f"min, max, divisor and remainder are numbers, not {value}; "
+                "relate two symbols with engine.assume, as in assume(a <= b)"
+            )
+        return int(cls._accept(value))
 
     __lshift__, __rlshift__ = binary("lshift", "int", "bool")
     __rshift__, __rrshift__ = binary("rshift", "int", "bool")
@@ -79,35 +93,38 @@ class IntSymbol(_NumberSymbol):
     def __index__(self) -> int:
         return int(self._proven())
 
-    def _known(self) -> Facts:
-        return self._host.facts if self._host else Facts()
+    def _progression(self) -> Progression:
+        if self._host is None:
+            return self._constant, self._constant, 0, self._constant
+        return self._host.cases.progression(self._ref)
 
     @property
     def min(self) -> int | float:
         """The best lower bound known, or `-math.inf`."""
-        return self._known().bounds(self._settled())[0]
+        return self._progression()[0]
 
     @property
     def max(self) -> int | float:
         """The best upper bound known, or `math.inf`."""
-        return self._known().bounds(self._settled())[1]
+        return self._progression()[1]
 
     @property
     def divisor(self) -> int:
         """With `remainder`: `self % divisor == remainder` always. It is 0 for a constant."""
-        return self._known().congruence(self._settled())[0]
+        return self._progression()[2]
 
     @property
     def remainder(self) -> int:
         """See `divisor`."""
-        return self._known().congruence(self._settled())[1]
+        return self._progression()[3]
 
     def _facts(self) -> list[str]:
-        facts = {"min": self.min, "max": self.max}
-        if self.divisor > 1:
-            facts["divisor"] = self.divisor
-            if self.remainder:
-                facts["remainder"] = self.remainder
+        low, high, divisor, remainder = self._progression()
+        facts = {"min": low, "max": high}
+        if divisor > 1:
+            facts["divisor"] = divisor
+            if remainder:
+                facts["remainder"] = remainder
         return [f"{name}={n}" for name, n in facts.items() if isinstance(n, int)]
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from symshape.algebra import UndecidedError, latex, to_sympy
-from symshape.algebra.scalars import OPERATORS
 from symshape.symbols.arithmetic import apply, apply_ufunc, binary, is_number
 from symshape.symbols.base import Symbol, as_symbol
 from symshape.symbols.host import host_of
@@ -32,11 +31,10 @@ class ScalarSymbol(Symbol):
             return super()._equals(other)
         if (self._kind == "bool") != (other._kind == "bool"):
             return False
-        host, mine, theirs = host_of((self, other)), self._formula(), other._formula()
-        if mine is theirs:
-            return True
-        equal = OPERATORS["eq"](mine, theirs)
-        return host.facts.holds(equal) if host else bool(equal)
+        host = host_of((self, other))
+        if host is None:
+            return bool(self._constant == other._constant)
+        return super()._equals(other) or host.cases.are_equal(self, other)
 
     def _proven(self) -> Any:
         """The value if it is the same after every update."""
@@ -78,7 +76,7 @@ class BoolSymbol(ScalarSymbol):
         return apply("select", self, as_symbol(then), as_symbol(otherwise))
 
     def __bool__(self) -> bool:
-        verdict = self._host.facts.prove(self._formula()) if self._host else self._constant
+        verdict = self._host.cases.prove(self) if self._host else self._constant
         if verdict is None:
             raise UndecidedError(
                 f"{self} is not proven either way; use ss.select for `if`, & and | for `and` and "

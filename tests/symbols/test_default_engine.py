@@ -26,8 +26,8 @@ def test_one_broken_computation_leaves_the_others_alone():
     third = free[2]
     with pytest.raises(ss.ShapeError):
         ss.ops.broadcast_shapes((2, other), (3, 1))
-    for broken in (n, third):
-        with pytest.raises(ss.ShapeError, match="update again"):
+    for broken, message in ((n, "update again"), (third, "out of range")):
+        with pytest.raises(ss.ShapeError, match=message):
             _ = broken.value
     other.update(2)
     assert other.value == 2

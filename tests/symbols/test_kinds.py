@@ -160,8 +160,6 @@ class TestLists:
             expected = [len(data), data[-1], data[1:], (0, *data, *data), data == (4,), data[0] * 2]
             assert [symbol.value for symbol in built] == expected
             assert len(free) == len(data) and tuple(item.value for item in free) == data
-        with pytest.raises(ss.ShapeError):
-            free.update(())
         with pytest.raises(ss.ShapeError, match="computed"):
             free.length.update(2)
 
@@ -198,9 +196,9 @@ class TestDynamicSymbol:
         for value in (3, 7.0):
             symbol.update(value)
             assert (half.value, small.value) == (value // 2 + 1, value < 5)
-        with pytest.raises(TypeError):
-            symbol.update("text")
-        assert symbol.value == 7.0
+        symbol.update("text")
+        with pytest.raises(ss.ShapeError, match="takes numbers"):
+            half.to_value()
 
 
 class TestOperation:
