@@ -76,7 +76,7 @@ def expand(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
 def _repeated(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
     shape = [op.simplify(size) for size in shape]
     if tensor.values is not None and is_small(shape):
-        return TensorType.of(np.broadcast_to(tensor.elements, shape), tensor.dtype)  # type: ignore[arg-type]
+        return TensorType.of(np.broadcast_to(tensor.elements, shape), tensor.dtype)
     return TensorType(shape, tensor.dtype, spans=stretched(tensor, shape))
 
 

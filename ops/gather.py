@@ -35,7 +35,7 @@ def gather(op: Context, tensor: TensorType, indices: TensorType, axis: int = 0) 
         if all(isinstance(position, int) for position in positions):
             if tensor.rank == 1:
                 return TensorType(shape, tensor.dtype, [table[i] for i in positions])
-            taken = tensor.elements.take(np.array(positions, int), axis)  # type: ignore[union-attr]
+            taken = tensor.elements.take(np.array(positions, int), axis)
             return TensorType(shape, tensor.dtype, taken.ravel().tolist())
         if tensor.rank == 1 and len(table) <= _MAX_CASES:
             return TensorType(shape, tensor.dtype, [_entry(table, i) for i in positions])

@@ -40,16 +40,21 @@ def pad(
             left = tensor.shape[axis] + minimum(before, 0) + minimum(after, 0)
             fits = (maximum(before, after) < left) | (maximum(before, after) <= 0)
             op.require(fits, f"axis {axis} is too short to reflect that far")
-    widths = [amount for pair in amounts for amount in pair]
-    grows = all(isinstance(amount, int) and amount >= 0 for amount in widths)
-    if (
-        not (tensor.values and widths)
-        or fill is None
-        or axes is not None
-        or not (grows and is_small(shape))
-    ):
-        return TensorType(shape, tensor.dtype)
-    padded: Any = np.full(cast(Any, shape), fill, object)
+    result = TensorType(shape, tensor.dtype)
+    return (
+        result
+        if fill is None or axes is not None
+        else _with_elements(result, tensor, amounts, fill)
+    )
+
+
+def _with_elements(
+    result: TensorType, tensor: TensorType, amounts: Sequence[tuple[Dim, Dim]], fill: Any
+) -> TensorType:
+    grows = all(isinstance(amount, int) and amount >= 0 for pair in amounts for amount in pair)
+    if not (tensor.values and amounts and grows and is_small(result.shape)):
+        return result
+    padded: Any = np.full(cast(Any, result.shape), fill, object)
     inside = (slice(a, a + size) for (a, _), size in zip(amounts, tensor.shape, strict=True))
     padded[tuple(inside)] = tensor.elements
     return TensorType.of(padded, tensor.dtype)

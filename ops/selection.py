@@ -28,7 +28,7 @@ def nonzero(op: Context, tensor: TensorType) -> TensorType:
     if tensor.dims is None:
         return TensorType([*op.unknown_dims(1), op.fresh("nonzero")], "int64")
     if tensor.rank and tensor.values and all(isinstance(v, int | float) for v in tensor.values):
-        return TensorType.of(np.array(np.nonzero(tensor.elements), "int64"))  # type: ignore[arg-type]
+        return TensorType.of(np.array(np.nonzero(tensor.elements), "int64"))
     if tensor.rank == 1 and uniform(tensor):  # This is how exporters write a range.
         return TensorType([1, tensor.size], "int64", spans=ramp(0, 1, tensor.size))
     return TensorType([tensor.rank, count_true(op, tensor)], "int64")

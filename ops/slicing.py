@@ -70,7 +70,7 @@ def take_range(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim)
     """`count` positions along one axis, all known to lie inside it."""
     if tensor.values is not None and all(isinstance(n, int) for n in (start, step, count)):
         positions = [start + step * i for i in range(count)]  # type: ignore[arg-type]
-        return TensorType.of(tensor.elements.take(positions, axis), tensor.dtype)  # type: ignore[union-attr, arg-type]
+        return TensorType.of(tensor.elements.take(positions, axis), tensor.dtype)
     shape = [*tensor.shape[:axis], count, *tensor.shape[axis + 1 :]]
     return TensorType(shape, tensor.dtype, spans=sliced(tensor, axis, start, step, count))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, prod, text
 
@@ -93,13 +93,13 @@ class TensorType:
         return prod(self.shape)
 
     @property
-    def elements(self) -> NDArray[Any] | None:
-        """`values` as an object array, on which NumPy's indexing and joining work."""
+    def elements(self) -> Any:
+        """`values` as an object array, on which NumPy's indexing and joining work; or None."""
         if self.values is None:
             return None
-        array = np.empty(len(self.values), object)
+        array: Any = np.empty(len(self.values), object)
         array[:] = self.values
-        return array.reshape(self.shape)  # type: ignore[arg-type]
+        return array.reshape(self.shape)
 
     def like(self, dtype: DTypeLike | None = None) -> TensorType:
         """A tensor of this shape, known or not, with other contents."""
