@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 
 import symshape as ss
+from benchmarks.score_shapes import fill_weights
 
 MODELS = Path(__file__).parents[1] / "tests" / "data" / "models"
 CACHE = {
@@ -29,13 +30,9 @@ GRIDS = {
 
 
 def session_for(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    for weight in model.graph.initializer:
-        if weight.data_location == weight.EXTERNAL:
-            zeros = np.zeros(weight.dims, onnx.helper.tensor_dtype_to_np_dtype(weight.data_type))
-            weight.CopyFrom(onnx.numpy_helper.from_array(zeros, weight.name))
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(fill_weights(model).SerializeToString(), options)
 
 
 def sweep(name: str) -> Counter[str]:

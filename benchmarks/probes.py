@@ -10,8 +10,9 @@ import tracemalloc
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
+
+from benchmarks.score_shapes import fill_weights, with_onnxruntime
 
 # Run first, so that what a tool imports on first use is not timed.
 ONE_NODE = """<ir_version: 8, opset_import: ["" : 17]>
@@ -36,24 +37,8 @@ def prepared(tool: str, model: onnx.ModelProto) -> Callable[[], Any]:
         import onnx_shape_inference
 
         return lambda: onnx_shape_inference.infer_symbolic_shapes(onnx_ir.from_proto(model))
-
-    from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
-
-    for weight in model.graph.initializer:  # It reads weights that the files leave out.
-        if weight.data_location == weight.EXTERNAL:
-            zeros = np.zeros(weight.dims, onnx.helper.tensor_dtype_to_np_dtype(weight.data_type))
-            weight.CopyFrom(onnx.numpy_helper.from_array(zeros, weight.name))
-
-    def infer() -> onnx.ModelProto:
-        # The steps of infer_shapes(), which would drop a partial result and write a file.
-        inference = SymbolicShapeInference(2**31 - 1, True, False, 0)
-        inference._preprocess(model)
-        while inference.run_:
-            inference._infer_impl()
-        inference._update_output_from_vi()
-        return inference.out_mp_
-
-    return infer
+    fill_weights(model)
+    return lambda: with_onnxruntime(model)
 
 
 def build(tool: str, path: str) -> dict[str, float]:
