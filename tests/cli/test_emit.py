@@ -3,7 +3,7 @@ import subprocess
 from pathlib import Path
 
 from symshape.cli import main
-from tests.runtime.standalone import GCC, load_python
+from tests.runtime.standalone import gcc, load_python
 
 MODEL = str(Path(__file__).parents[1] / "data/models/bert-dynamo.onnx")
 
@@ -20,7 +20,7 @@ def test_the_suffix_chooses_c(tmp_path):
     options = ["-o", str(source), "--prefix", "bert", "--layout", "batch=1,seq=8"]
     assert main(["emit", MODEL, *options]) == 0
     assert "bert_layout_at" in source.read_text()
-    subprocess.run([*GCC, "-fsyntax-only", source], check=True)
+    subprocess.run([*gcc(), "-fsyntax-only", source], check=True)
 
 
 def test_a_refusal_writes_nothing(tmp_path, capsys):

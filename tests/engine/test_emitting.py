@@ -9,10 +9,10 @@ import pytest
 import symshape as ss
 from tests.frontends.onnx.models import model
 from tests.runtime.standalone import (
-    GCC,
     Standalone,
     compare_on_recorded_runs,
     compare_with_program,
+    gcc,
     load_python,
 )
 
@@ -164,7 +164,7 @@ def test_two_models_link_and_an_empty_one_compiles(engine, tmp_path):
             return Fixed_shape_of(&fixed, Fixed_find_tensor("x")).dims[1] - 3;
         }
     """)
-    subprocess.run([*GCC, "-O2", "main.c", "fixed.c", "-o", "main"], cwd=tmp_path, check=True)
+    subprocess.run([*gcc(), "-O2", "main.c", "fixed.c", "-o", "main"], cwd=tmp_path, check=True)
     subprocess.run(tmp_path / "main", check=True)
 
 

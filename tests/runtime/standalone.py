@@ -2,13 +2,15 @@
 
 import gzip
 import json
+import shutil
 import subprocess
 import types
 from collections import Counter
 
+import pytest
+
 import symshape as ss
 
-GCC = ["gcc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 SANITISE = ["-fsanitize=undefined,float-cast-overflow,float-divide-by-zero"]
 SANITISE += ["-fno-sanitize-recover=all"]
 STATUSES = ["OK", "ILLEGAL", "OUTSIDE_ASSUMPTIONS", "OTHER_RANK", "UNDECIDED", "OVERFLOW"]
@@ -96,10 +98,17 @@ def load_python(source):
     return module
 
 
+def gcc():
+    """The compiler with strict flags. A test that asks for it is skipped where there is none."""
+    if shutil.which("gcc") is None:
+        pytest.skip("needs gcc")
+    return ["gcc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+
+
 def build(folder, source, driver, flags):
     (folder / "shapes.c").write_text(source)
     (folder / "main.c").write_text(driver)
-    subprocess.run([*GCC, *flags, "main.c", "-o", "main", "-lm"], cwd=folder, check=True)
+    subprocess.run([*gcc(), *flags, "main.c", "-o", "main", "-lm"], cwd=folder, check=True)
     return folder / "main"
 
 

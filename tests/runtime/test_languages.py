@@ -13,7 +13,7 @@ from symshape.runtime.c_module import c_source
 from symshape.runtime.lowering import Routine
 from symshape.runtime.module import FIRST_CHECKS, Function, Module
 from symshape.runtime.python_module import python_source
-from tests.runtime.standalone import SANITISE, Standalone
+from tests.runtime.standalone import SANITISE, Standalone, gcc
 
 A, B, X = Var("a"), Var("b"), RealVar("x")
 MAX = 2**63 - 1
@@ -101,6 +101,6 @@ def test_a_product_is_not_fused_with_a_sum(tmp_path):
 
 
 def test_fast_math_is_refused():
-    command = ["gcc", "-ffast-math", "-fsyntax-only", "-xc", "-"]
+    command = [*gcc(), "-ffast-math", "-fsyntax-only", "-xc", "-"]
     ran = subprocess.run(command, input=Formula("ceil(a*x)").to_c(), capture_output=True, text=True)
     assert ran.returncode and "exact float rounding" in ran.stderr
