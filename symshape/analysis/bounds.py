@@ -9,7 +9,6 @@ from typing import Any
 from symshape.algebra import (
     Cond,
     Dim,
-    Facts,
     Int,
     Variable,
     conjuncts,
@@ -21,6 +20,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.expr import Sum
 from symshape.algebra.polynomials import linear_in
+from symshape.engine.graph import facts_of
 from symshape.engine.variant import Variant
 
 BEYOND = 2**62  # No size is larger. Exporters write such a number for "no limit".
@@ -34,9 +34,8 @@ class UpperBounds:
         self._nonnegative: dict[Variable, list[Dim]] = {}  # what is stated about each open one
         self._found: dict[Int, Dim | None] = {}
         self._pending: set[Int] = set()
-        self.facts = Facts()  # only what a request is checked for, so nothing about the data
-        for variable, declared in variant.ranges.items():
-            self.facts.declare(variable, *declared)
+        # Only what a request is checked for, so nothing about the data.
+        self.facts = facts_of(variant.ranges)
         for check in (*variant.assumptions, *variant.checks):
             for part in conjuncts(check.condition):
                 if isinstance(part, Cond):

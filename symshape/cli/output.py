@@ -12,6 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from symshape.engine.escaping import printable
 from symshape.engine.tensor import Tensor
 
 _GAP = "   "  # between columns, as in a folded table
@@ -23,14 +24,6 @@ class _Console(Console):
 
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError(errno.EPIPE, "the reader has gone")
-
-
-def printable(value: object) -> str:
-    """With control characters escaped, so that no name can steer the terminal."""
-    text = str(value)
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def printable_lines(message: str) -> str:

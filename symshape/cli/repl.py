@@ -15,7 +15,8 @@ import numpy as np
 import symshape
 from symshape.algebra import ShapeError
 from symshape.cli import models
-from symshape.cli.output import printable, printable_lines
+from symshape.cli.output import printable_lines
+from symshape.engine.escaping import printable
 
 _SHOWN_NAMES = 12
 

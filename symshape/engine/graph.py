@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -18,7 +18,6 @@ from symshape.algebra import (
     Truth,
     Var,
     Variable,
-    all_of,
     eq,
 )
 from symshape.engine.context import Context
@@ -41,6 +40,13 @@ class Range(NamedTuple):
             self.high is None or variable <= self.high,
             self.divisor == 1 or eq(variable % self.divisor, self.remainder),
         ]
+
+
+def facts_of(ranges: Mapping[Var, Range]) -> Facts:
+    facts = Facts()
+    for variable, declared in ranges.items():
+        facts.declare(variable, *declared)
+    return facts
 
 
 class Graph:
@@ -127,13 +133,7 @@ class Graph:
         self.fresh_count += 1  # Each such step must be seen, so none may come from the memo.
 
     def declared_facts(self) -> Facts:
-        facts = Facts()
-        for variable, declared in self.ranges.items():
-            facts.declare(variable, *declared)
-        return facts
-
-    def declared_condition(self, variable: Var) -> Truth:
-        return all_of(self.ranges[variable].conditions(variable))
+        return facts_of(self.ranges)
 
     # Values
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from symshape.algebra import Facts, LimitError, ShapeError, Var, substitute
+from symshape.algebra import LimitError, ShapeError, Var, substitute
 from symshape.engine.binding import Binding, suggestions
+from symshape.engine.graph import facts_of
 from symshape.engine.solver import Solution
 from symshape.engine.workspace import Workspace
 from symshape.symbols import Symbol
@@ -48,9 +49,7 @@ def _dooms_the_rest(solution: Solution) -> bool:
     pending = [c.condition for c in variant.checks if not solution.routine.computes(c.condition)]
     if not pending:
         return False
-    facts = Facts()
-    for variable, declared in variant.ranges.items():
-        facts.declare(variable, *declared)
+    facts = facts_of(variant.ranges)
     for condition in (substitute(condition, known) for condition in pending):
         if facts.prove(condition) is False:
             return True

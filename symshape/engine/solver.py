@@ -72,13 +72,13 @@ class Solver:
             detours += 1
             if detours > 2 * MAX_DETOURS or not outcomes or None in outcomes.values():
                 raise ShapeError(f"{refusals.values_text(known)} leaves a formula without a value")
-            everything = _pin_values(
-                pins, [v for v in variant.variables.values() if v in known], known
-            )
-            pins = _pin_outcomes(pins, outcomes, known) if detours < MAX_DETOURS else everything
+            fewest = _pin_outcomes(pins, outcomes, known) if detours < MAX_DETOURS else None
             # A failed replay may rest on an assumption of its own, so only real sizes can refuse.
-            if isinstance(self._variants.get(pins, self._replay), str):
-                pins = everything
+            if fewest is None or isinstance(self._variants.get(fewest, self._replay), str):
+                bound = [variable for variable in variant.variables.values() if variable in known]
+                pins = _pin_values(pins, bound, known)
+            else:
+                pins = fewest
             variant = self._variant(pins, known)
 
     def _pins_for(self, binding: Binding, wanted: frozenset[str]) -> Pins:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from symshape.algebra import ShapeError, text, variables_of
 from symshape.engine.binding import suggestions
+from symshape.engine.escaping import printable
 from symshape.engine.types import TensorType, shape_text
 from symshape.engine.workspace import Workspace
 from symshape.symbols import Operand, Operation
@@ -69,7 +70,7 @@ class Story:
 
 
 def _quoted(*lines: str) -> str:
-    shown = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+    shown = map(printable, lines)
     escaped = (s.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for s in shown)
     return '"' + "\\n".join(escaped) + '"'
 
