@@ -20,7 +20,7 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
-from benchmarks.score_shapes import TOOLS, score_folders, summary
+from tests.oracles.recorded_shapes import TOOLS, score_folders, summary
 
 DATA_DEPENDENT = {
     "NonZero", "Unique", "Compress", "NonMaxSuppression", "StringSplit", "StringNormalizer",

@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import symshape as ss
-from tests.runtime import standalone
+from tests.oracles import standalone
 
 # The shape function is compiled apart from the loop that calls it, so nothing is hoisted.
 _TIMER = r"""

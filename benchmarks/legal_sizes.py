@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 
 import symshape as ss
-from benchmarks.score_shapes import fill_weights
+from tests.oracles.recorded_shapes import fill_weights
 
 MODELS = Path(__file__).parents[1] / "tests" / "data" / "models"
 CACHE = {

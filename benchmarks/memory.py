@@ -8,8 +8,8 @@ import timeit
 from pathlib import Path
 
 import symshape as ss
-from tests.analysis.checks import check_layout
-from tests.runtime.standalone import cases_in, inputs_of, truth_of
+from tests.oracles.layouts import check_layout
+from tests.oracles.standalone import cases_in, inputs_of, truth_of
 
 
 def main() -> None:

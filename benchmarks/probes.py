@@ -12,7 +12,7 @@ from typing import Any
 
 import onnx
 
-from benchmarks.score_shapes import fill_weights, with_onnxruntime
+from tests.oracles.recorded_shapes import fill_weights, with_onnxruntime
 
 # Run first, so that what a tool imports on first use is not timed.
 ONE_NODE = """<ir_version: 8, opset_import: ["" : 17]>

@@ -3,7 +3,7 @@
 import argparse
 from collections import Counter
 
-from tests.random_graphs import DISAGREEMENTS, outcomes
+from tests.oracles.random_graphs import DISAGREEMENTS, outcomes
 
 
 def main() -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 from collections import Counter
 
-from tests.algebra.oracle import judge
+from tests.oracles.claims import judge
 
 
 def main() -> int:

@@ -24,7 +24,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, Stateles
 
 import symshape as ss
 from benchmarks.torch_models import CASES, Case
-from benchmarks.torch_oracle import arguments, score
+from tests.oracles.eager_torch import arguments, score
 
 
 def programs(name: str, case: Case, cache: Path | None) -> Iterator[tuple[str, Any]]:

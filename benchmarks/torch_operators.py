@@ -21,7 +21,7 @@ from typing import Any
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from tests.ops.aten.calls import Call, compare, record
+from tests.oracles.aten_calls import Call, compare, record
 
 DTYPES = (torch.float32, torch.int32, torch.bool, torch.bfloat16, torch.complex64)
 MAX_SAMPLES = 200

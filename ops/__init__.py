@@ -5,7 +5,7 @@ import pkgutil
 
 # Importing a family registers its rules. The other dialects load with their frontends.
 for _family in pkgutil.iter_modules(__path__):
-    if not _family.ispkg or _family.name == "arrays":
+    if _family.name not in ("aten", "onnx"):
         importlib.import_module(f"{__name__}.{_family.name}")
 
 # After the families, so that the function `addn` takes that name from its module.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symshape.algebra import ShapeError, eq
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType, shape_text
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType, shape_text
 
 
 @rule

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import ShapeError, UndecidedError
-from symshape.engine.calling import map_arguments
-from symshape.engine.context import Context
-from symshape.engine.dispatch import apply_index, operand
-from symshape.engine.tensor import Tensor
-from symshape.engine.types import DType, TensorType
-from symshape.engine.workspace import Workspace
+from symshape.engine.handles.numpy_dispatch import apply_index, operand
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.rule_kernel import map_arguments
+from symshape.engine.ir.types import DType, TensorType
+from symshape.ops.conversions import leaves
 from symshape.ops.dtypes import promote
-from symshape.ops.values import leaves
 from symshape.symbols import BoolSymbol, IntSymbol, ListSymbol, StrSymbol, Symbol
 from symshape.symbols.base import as_symbol
 from symshape.symbols.host import host_for, host_of

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from symshape.algebra import Dim
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType
 from symshape.ops.concat import concat
 from symshape.ops.operands import divided, require_shape, with_size
 

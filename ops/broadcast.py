@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from symshape.algebra import Dim, ShapeError, broadcast, eq, negate, select
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import Dims, TensorType, is_small, shape_text
-from symshape.ops.spans import spans_of, stretched
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
+from symshape.ops.contents.spans import spans_of, stretched
 
 
 def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Scalar, ceildiv, maximum, ne, prod
-from symshape.algebra.reals import arithmetic
-from symshape.algebra.scalars import is_real
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType, is_small
+from symshape.algebra.expressions.operators import is_real
+from symshape.algebra.expressions.reals import arithmetic
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType, is_small
 from symshape.ops.broadcast import require_sizes
-from symshape.ops.elements import is_followed
-from symshape.ops.rounding import round_to_int
-from symshape.ops.spans import filled, ramp
+from symshape.ops.contents.arithmetic import is_followed
+from symshape.ops.contents.rounding import round_to_int
+from symshape.ops.contents.spans import filled, ramp
 
 
 @rule

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symshape.algebra import Cond, Int, Real
-from symshape.engine.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType
 
 
 def weak_scalar(value: Any) -> Any:

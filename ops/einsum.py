@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, ShapeError
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import broadcast_dims
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import Dims, DType, TensorType, is_small
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import Dims, DType, TensorType, is_small
 from symshape.ops.broadcast import broadcast_shapes
-from symshape.ops.elements import DIVISIONS, FOLLOWED, Unfollowed, compute, convert, is_followed
-from symshape.ops.spans import (
+from symshape.ops.contents.arithmetic import (
+    DIVISIONS,
+    FOLLOWED,
+    Unfollowed,
+    compute,
+    convert,
+    is_followed,
+)
+from symshape.ops.contents.spans import (
     Spans,
     combined,
     compared,

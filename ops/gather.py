@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from symshape.algebra import Dim, ShapeError, eq
-from symshape.algebra.scalars import where
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType, is_small
-from symshape.ops.spans import require_in_range, spans_of, whole_span
+from symshape.algebra.expressions.operators import where
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType, is_small
+from symshape.ops.contents.spans import require_in_range, spans_of, whole_span
 
 _MAX_CASES = 16  # a symbolic index into a longer table gives no formula
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symshape.algebra import Dim, ShapeError, eq
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType, shape_text
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType, shape_text
 from symshape.ops.broadcast import require_broadcasts_to
 
 

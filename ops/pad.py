@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 
 from symshape.algebra import Dim, eq, maximum, minimum
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType, is_small
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType, is_small
 
 
 @rule

@@ -9,11 +9,11 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, prod
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType
-from symshape.ops.elements import compute
-from symshape.ops.spans import whole_span
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType
+from symshape.ops.contents.arithmetic import compute
+from symshape.ops.contents.spans import whole_span
 
 _FOLDS = ("add", "mul", "min", "max", "and", "or")
 

@@ -18,10 +18,10 @@ from symshape.algebra import (
     prod,
     select,
 )
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType, shape_text
-from symshape.ops.spans import moved, reshaped
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType, shape_text
+from symshape.ops.contents.spans import moved, reshaped
 
 
 def with_shape(tensor: TensorType, shape: Sequence[Dim]) -> TensorType:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import reduce
 
 from symshape.algebra import Dim, Scalar
-from symshape.algebra.reals import arithmetic, float32
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType
+from symshape.algebra.expressions.reals import arithmetic, float32
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import require_sizes
-from symshape.ops.rounding import round_to_int
+from symshape.ops.contents.rounding import round_to_int
 
 
 def _chosen(op: Context, tensor: TensorType, axes: Sequence[Dim] | None, count: int) -> list[int]:

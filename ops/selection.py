@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from symshape.algebra import Dim, maximum, minimum, select
-from symshape.algebra.scalars import as_truth
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType
+from symshape.algebra.expressions.operators import as_truth
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType
+from symshape.ops.contents.spans import ramp, uniform
 from symshape.ops.operands import require_shape, with_size
-from symshape.ops.spans import ramp, uniform
 
 
 def count_true(op: Context, mask: TensorType, hint: str = "nonzero") -> Dim:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from symshape.algebra import Dim, ceildiv, maximum, minimum, ne, select
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType
-from symshape.ops.spans import sliced
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType
+from symshape.ops.contents.spans import sliced
 
 _INT32_MAX, _BEYOND_ANY_SIZE = 2**31 - 1, 2**62
 
@@ -26,7 +26,7 @@ class Slice(NamedTuple):
 def _position(op: Context, index: Dim, size: Dim) -> Dim:
     """An index counted from the front. Far out, it is just past that end."""
     far = abs(index) if isinstance(index, int) else 0
-    if far >= _BEYOND_ANY_SIZE or (far >= _INT32_MAX and op.assume(size < _INT32_MAX)):
+    if far >= _BEYOND_ANY_SIZE or (far >= _INT32_MAX and op.assume(size < _INT32_MAX, "limit")):
         return size if index > 0 else -1
     position: Dim = op.simplify(select(index < 0, index + size, index))
     return position

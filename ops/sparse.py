@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from symshape.algebra import Dim, Expr, Real, ShapeError, prod
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.sparse import SparseType
-from symshape.engine.types import Dims, TensorType, shape_text
+from symshape.engine.handles.sparse import SparseType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import Dims, TensorType, shape_text
 from symshape.ops.broadcast import require_broadcasts_to, require_sizes
 
 makes = rule(tags=("makes sparse",))

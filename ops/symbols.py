@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from symshape.algebra import Cond, Dim, Expr, LimitError, ShapeError, Truth, all_of, eq, negate
-from symshape.algebra.reals import ROUNDINGS
-from symshape.algebra.scalars import OPERATORS, as_number, is_real, where
-from symshape.engine.calling import ON_SYMBOLS, SCALAR
-from symshape.engine.context import Context
-from symshape.engine.reasoning import variables_in
-from symshape.engine.registry import Function, rule
+from symshape.algebra.expressions.operators import OPERATORS, as_number, is_real, where
+from symshape.algebra.expressions.reals import ROUNDINGS
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import Function, rule
+from symshape.engine.ir.rule_kernel import ON_SYMBOLS, SCALAR
+from symshape.engine.queries.claims import variables_in
 from symshape.symbols import Pending
 from symshape.symbols.arithmetic import ON_INTEGERS, DivisionError, divisor_in, on_constants
 from symshape.symbols.base import kind_of

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, minimum
-from symshape.engine.context import Context
-from symshape.engine.registry import rule
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType
 
 
 class Window(NamedTuple):

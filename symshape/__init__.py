@@ -4,15 +4,15 @@ from symshape import ops
 from symshape.algebra import ShapeError, UndecidedError
 from symshape.analysis.flops import count_flops
 from symshape.analysis.isomorphism import fingerprint, isomorphic
-from symshape.analysis.memory import plan_memory
-from symshape.engine.context import Context
+from symshape.analysis.memory.plan import plan_memory
 from symshape.engine.default import default_engine, dims, from_sympy, reset, tensor
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.registry import RULES as rules
-from symshape.engine.registry import rule
-from symshape.engine.static_shapes import ListShape, NoShape, Shape, TupleShape
-from symshape.engine.tensor import Tensor
-from symshape.engine.types import TensorType
+from symshape.engine.handles.static_shapes import ListShape, NoShape, Shape, TupleShape
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import RULES as rules
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType
+from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.loading import annotate_onnx, from_onnx
 from symshape.frontends.torch import from_torch
 from symshape.symbols import (

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.random_graphs import DISAGREEMENTS, outcomes
+from tests.oracles.random_graphs import DISAGREEMENTS, outcomes
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))

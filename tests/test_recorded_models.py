@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import symshape as ss
-from benchmarks.score_shapes import score
+from tests.oracles.recorded_shapes import score
 
 DATA = Path(__file__).parent / "data"
 CASES = sorted([*DATA.glob("models/*.onnx"), *DATA.glob("reports/*.onnxtxt")])

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from symshape.algebra import Dim
-from symshape.engine.context import Context
-from symshape.engine.types import DType, TensorType
-from symshape.ops import loops
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten.decoding import Tensors, adapter
 from symshape.ops.aten.dtypes import at_least_single
 from symshape.ops.aten.indexing import slice_
-from symshape.ops.aten.kernel import Body, Operator
+from symshape.ops.aten.kernels import Body, Operator
 from symshape.ops.aten.products import scaled_dot_product_attention
-from symshape.ops.control import conditional, truth_of
+from symshape.ops.control import loop
+from symshape.ops.control.branch import conditional, truth_of
 
 HIGHER_ORDER = "higher_order"
 
@@ -34,18 +34,18 @@ def while_loop(op: Context, test: Body, body: Body, state: Any, shared: Any) -> 
     def proceeds(inside: Context, current: Sequence[Any]) -> Any:
         return truth_of(inside, test(inside, *current, *shared)[0])
 
-    def trip(inside: Context, index: Any, current: list[Any]) -> loops.Trip:
+    def trip(inside: Context, index: Any, current: list[Any]) -> loop.Trip:
         following = body(inside, *current, *shared)
-        return loops.Trip(proceeds(inside, following), following)
+        return loop.Trip(proceeds(inside, following), following)
 
-    return loops.loop(op, trip, state, proceed=proceeds(op, state))
+    return loop.loop(op, trip, state, proceed=proceeds(op, state))
 
 
 @adapter("scan", HIGHER_ORDER)
 def scan(op: Context, body: Body, state: Any, tensors: Tensors, shared: Any) -> list[Any]:
     for tensor in tensors:
         op.require(tensor.shape[0] >= 1, "there is nothing to scan")
-    return loops.scan(op, lambda inside, *own: body(inside, *own, *shared), state, tensors)
+    return loop.scan(op, lambda inside, *own: body(inside, *own, *shared), state, tensors)
 
 
 adapter("map_impl", HIGHER_ORDER)(

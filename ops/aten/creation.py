@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symshape.algebra import Dim
-from symshape.engine.context import Context
-from symshape.engine.types import DType, TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops import creation
 from symshape.ops.aten.decoding import adapter, chosen
 from symshape.ops.aten.dtypes import INT64, default_float, of_scalar, promote, result_type, to_float
 from symshape.ops.aten.pointwise import as_tensor
-from symshape.ops.diagonals import lower_triangle
+from symshape.ops.linalg import lower_triangle
 from symshape.symbols import Pending
 
 

@@ -8,11 +8,11 @@ from typing import Any
 from attrs import frozen
 
 from symshape.algebra import Expr, Var, substitute
-from symshape.engine.calling import Slot
-from symshape.engine.context import Context
-from symshape.engine.steps import Kernel
-from symshape.engine.types import TensorType, map_formulas
-from symshape.ops.aten.kernel import CallKernel
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.rule_kernel import Slot
+from symshape.engine.ir.steps import Kernel
+from symshape.engine.ir.types import TensorType, map_formulas
+from symshape.ops.aten.kernels import CallKernel
 
 
 @frozen(eq=False)

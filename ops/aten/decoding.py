@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from symshape.algebra import Dim, ShapeError
-from symshape.engine.context import Context
-from symshape.engine.registry import Function, rule
-from symshape.engine.types import DType, TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import Function, rule
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.reshape import with_shape
 
 Ints: TypeAlias = "Dim | Sequence[Dim]"

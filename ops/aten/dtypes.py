@@ -10,8 +10,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from symshape.algebra.scalars import is_real, is_truth
-from symshape.engine.types import DType, TensorType
+from symshape.algebra.expressions.operators import is_real, is_truth
+from symshape.engine.ir.types import DType, TensorType
 from symshape.symbols import Pending
 
 BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int64", "float32", "float64"))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.aten.decoding import adapter
 
 adapter("""

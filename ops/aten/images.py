@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symshape.algebra import Dim, ShapeError
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
-from symshape.ops import pixels, window
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops import images, window
 from symshape.ops.aten.decoding import Ints, adapter, batched, each_rank, per_axis, with_indices
 from symshape.ops.broadcast import require_sizes
+from symshape.ops.images import image_to_columns
 from symshape.ops.pad import pad
-from symshape.ops.patches import image_to_columns
 from symshape.ops.resize import rescale, resize
 
 
@@ -141,11 +141,11 @@ def upsample(
     return result
 
 
-adapter("pixel_shuffle")(pixels.depth_to_space)
-adapter("pixel_unshuffle")(pixels.space_to_depth)
+adapter("pixel_shuffle")(images.depth_to_space)
+adapter("pixel_unshuffle")(images.space_to_depth)
 adapter("channel_shuffle native_channel_shuffle")(lambda op, x: x.like())
-adapter("grid_sampler grid_sampler_2d grid_sampler_3d")(pixels.grid_sample)
-adapter("affine_grid_generator")(pixels.affine_grid)
+adapter("grid_sampler grid_sampler_2d grid_sampler_3d")(images.grid_sample)
+adapter("affine_grid_generator")(images.affine_grid)
 
 
 @adapter("im2col")
@@ -167,4 +167,4 @@ def col2im(
     stride: Ints,
 ) -> TensorType:
     axes = _windows(op, per_axis(kernel, 2), stride, padding, dilation)
-    return pixels.columns_to_image(op, x, per_axis(sizes, 2), axes)
+    return images.columns_to_image(op, x, per_axis(sizes, 2), axes)

@@ -7,16 +7,16 @@ from contextlib import suppress
 from typing import Any
 
 from symshape.algebra import Dim, eq, select
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType, Unknown
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType, Unknown
 from symshape.ops import gather as rules
 from symshape.ops import selection
 from symshape.ops.aten.decoding import adapter, as_vector
 from symshape.ops.aten.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to, require_sizes
 from symshape.ops.creation import scalar
-from symshape.ops.diagonals import embed_diagonal, take_diagonal
 from symshape.ops.getitem import getitem, indexed_shape
+from symshape.ops.linalg import embed_diagonal, take_diagonal
 from symshape.ops.operands import require_shape, with_size
 from symshape.ops.reshape import flatten
 from symshape.ops.signal import frames

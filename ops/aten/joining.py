@@ -7,15 +7,15 @@ from itertools import pairwise
 from typing import Any
 
 from symshape.algebra import Dim, ceildiv, eq, maximum, prod
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops import concat as rules
 from symshape.ops.aten.decoding import Ints, Tensors, adapter
 from symshape.ops.aten.dtypes import promote_all
 from symshape.ops.aten.layout import at_least
 from symshape.ops.aten.pointwise import as_tensor
+from symshape.ops.concat import balanced_pieces, leading_pieces
 from symshape.ops.operands import with_size
-from symshape.ops.pieces import balanced_pieces, leading_pieces
 from symshape.ops.reshape import squeeze, with_shape
 from symshape.ops.slicing import slice_axes
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symshape.algebra import Dim, eq
-from symshape.engine.context import Context
-from symshape.engine.types import DType, TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten.decoding import Tensors, adapter
 from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all
 from symshape.ops.aten.pointwise import combine
 from symshape.ops.normalisation import channel_norm, layer_norm
 from symshape.ops.operands import divided, require_shape, with_size
-from symshape.ops.recurrent import recurrent
+from symshape.ops.rnn import recurrent
 
 _NO_REDUCTION = 0
 

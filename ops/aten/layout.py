@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from symshape.algebra import Dim, ShapeError, eq, ne
-from symshape.engine.context import Context
-from symshape.engine.types import DType, TensorType, Unknown
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import DType, TensorType, Unknown
 from symshape.ops import broadcast
 from symshape.ops import reshape as rules
 from symshape.ops.aten.decoding import Ints, adapter, axes_of, listed

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from symshape.algebra import Dim, minimum
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.aten.decoding import Tensors, adapter
 from symshape.ops.aten.dtypes import to_real
 from symshape.ops.broadcast import broadcast_shapes

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from symshape.algebra import Cond, Int
-from symshape.engine.context import Context
-from symshape.engine.types import DType, TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten import dtypes
 from symshape.ops.aten.decoding import adapter
 from symshape.ops.aten.dtypes import BOOL, FLOAT64, result_type, to_complex, to_float, to_real

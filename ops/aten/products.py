@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from string import ascii_letters
 
 from symshape.algebra import ShapeError
-from symshape.engine.context import Context
-from symshape.engine.types import DType, TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten.decoding import Tensors, adapter, chosen
 from symshape.ops.aten.dtypes import at_least_single, promote_all, to_long
 from symshape.ops.aten.pointwise import combine

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symshape.algebra import Dim
-from symshape.engine.context import Context
-from symshape.engine.types import DType, TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops import reduce as rules
 from symshape.ops.aten.decoding import Ints, adapter, axes_of, chosen, listed, with_indices
 from symshape.ops.aten.dtypes import BOOL, INT64, to_float, to_long, to_real

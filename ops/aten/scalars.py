@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from symshape.algebra import Dim, Expr, Real, eq, ne
-from symshape.algebra.reals import ROUNDINGS
-from symshape.algebra.scalars import OPERATORS, as_truth, is_real, is_truth
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType, Unknown
+from symshape.algebra.expressions.operators import OPERATORS, as_truth, is_real, is_truth
+from symshape.algebra.expressions.reals import ROUNDINGS
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType, Unknown
 from symshape.ops.aten.decoding import adapter
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT, is_float
-from symshape.ops.rounding import compare_reals, round_to_int
+from symshape.ops.contents.rounding import compare_reals, round_to_int
 from symshape.symbols import Pending
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")

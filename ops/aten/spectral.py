@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symshape.algebra import Dim
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.aten.decoding import Ints, adapter, listed
 from symshape.ops.aten.dtypes import is_complex, to_complex, to_real
 from symshape.ops.operands import with_size

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from symshape.algebra import ShapeError
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.creation import scalar
 from symshape.ops.einsum import einsum
 from symshape.ops.elementwise import cast, clip, elementwise

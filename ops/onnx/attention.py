@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from symshape.algebra import ShapeError, eq
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.gather import require_indices
 from symshape.ops.onnx.decoding import adapter

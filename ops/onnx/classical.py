@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from symshape.algebra import Dim, ShapeError, eq
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops.control.sequences import Run, SequenceType
 from symshape.ops.creation import full
 from symshape.ops.gather import require_indices
 from symshape.ops.onnx.decoding import adapter, microsoft, one_of
-from symshape.ops.sequences import Run, SequenceType
 
 _ml = partial(adapter, domain="ai.onnx.ml")
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from symshape.algebra import Dim, any_of
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
-from symshape.ops.control import MalformedError, conditional, truth_of
-from symshape.ops.loops import Trip, loop, scan
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops.control.branch import MalformedError, conditional, truth_of
+from symshape.ops.control.loop import Trip, loop, scan
 from symshape.ops.onnx.decoding import adapter, single
-from symshape.ops.onnx.kernel import Subgraph
+from symshape.ops.onnx.kernels import Subgraph
 
 
 @adapter("If")

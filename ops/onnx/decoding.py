@@ -8,9 +8,9 @@ from typing import Any, TypeAlias, overload
 from onnx import helper
 
 from symshape.algebra import Dim, ShapeError
-from symshape.engine.context import Context
-from symshape.engine.registry import Function, rule
-from symshape.engine.types import DType, TensorType, shape_text
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import Function, rule
+from symshape.engine.ir.types import DType, TensorType, shape_text
 
 # Many operators took as an attribute what later versions take as an input.
 Ints: TypeAlias = TensorType | Sequence[int]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from symshape.algebra import ShapeError
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.creation import full
 from symshape.ops.onnx.decoding import adapter, dtype_of, single
 from symshape.ops.operands import require_shape, with_size

@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symshape.algebra import Dim, ShapeError, eq, implies, prod
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
-from symshape.ops.onnx.decoding import adapter, ints, microsoft, one_of
-from symshape.ops.operands import require_shape
-from symshape.ops.pixels import (
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops.images import (
     affine_grid,
     columns_to_image,
     depth_to_space,
@@ -18,6 +16,8 @@ from symshape.ops.pixels import (
     pool_regions,
     space_to_depth,
 )
+from symshape.ops.onnx.decoding import adapter, ints, microsoft, one_of
+from symshape.ops.operands import require_shape
 from symshape.ops.resize import rescale, resize, resize_keeping_aspect
 from symshape.ops.window import Window, conv, conv_transpose, pool, pool_to, windows
 

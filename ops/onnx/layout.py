@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from symshape.algebra import ShapeError, eq
-from symshape.algebra.scalars import is_real
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.algebra.expressions.operators import is_real
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import expand, tile
 from symshape.ops.concat import concat, split, split_evenly
+from symshape.ops.contents.rounding import round_to_int
 from symshape.ops.creation import arange, full, scalar, shape_tensor
 from symshape.ops.gather import (
     gather,
@@ -23,7 +24,6 @@ from symshape.ops.onnx.decoding import Ints, adapter, ints, microsoft, single
 from symshape.ops.operands import require_shape
 from symshape.ops.pad import pad
 from symshape.ops.reshape import as_matrix, reshape, squeeze, transpose, unsqueeze
-from symshape.ops.rounding import round_to_int
 from symshape.ops.slicing import slice_axes
 
 _CONSTANT_DTYPES = {"int": "int64", "float": "float32", "string": "object"}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from symshape.algebra import Dim, ShapeError, ceildiv, eq
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import broadcast_shapes, require_sizes
 from symshape.ops.concat import concat
 from symshape.ops.creation import scalar

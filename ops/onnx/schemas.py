@@ -10,8 +10,8 @@ from typing import Any
 
 import onnx
 
-from symshape.engine.binding import suggestions
-from symshape.engine.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.messages import suggestions
 from symshape.ops.onnx.decoding import dtype_of
 
 _PYTHON_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "TENSOR": TensorType}

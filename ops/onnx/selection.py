@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from symshape.algebra import maximum
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.onnx.decoding import adapter, microsoft, one_of, single
 from symshape.ops.operands import with_size
 from symshape.ops.selection import compress, nonzero, suppress_boxes, unique

@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 
 from symshape.algebra import Dim
-from symshape.engine.context import Context
-from symshape.engine.types import TensorType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
 from symshape.ops.concat import split
-from symshape.ops.creation import scalar
-from symshape.ops.loops import Trip, loop
-from symshape.ops.onnx.decoding import adapter, dtype_of, single
-from symshape.ops.onnx.kernel import Subgraph
-from symshape.ops.sequences import (
+from symshape.ops.control.loop import Trip, loop
+from symshape.ops.control.sequences import (
     OptionalType,
     Run,
     SequenceType,
@@ -29,6 +26,9 @@ from symshape.ops.sequences import (
     sequence_of,
     unstack,
 )
+from symshape.ops.creation import scalar
+from symshape.ops.onnx.decoding import adapter, dtype_of, single
+from symshape.ops.onnx.kernels import Subgraph
 
 
 @adapter("SequenceEmpty")

@@ -1,13 +1,23 @@
 """Immutable expressions, facts, the prover, and text in and out. Knows no tensor."""
 
-# `expr` comes first: it loads the modules that its operators need.
-from symshape.algebra.expr import (  # isort: skip
+# `nodes` comes first: it loads the modules that its operators need.
+from symshape.algebra.expressions.nodes import (  # isort: skip
     Cond, Dim, Expr, Int, Number, Real, RealVar, Role, Scalar, Truth, Var, Variable, variables_of,
 )  # fmt: skip
-from symshape.algebra.conditions import all_of, any_of, choose, conjuncts, eq, implies, ne, negate
+from symshape.algebra.constraints.minimise import clashing, tidy
+from symshape.algebra.constraints.spellings import unify
 from symshape.algebra.errors import LimitError, ShapeError, UndecidedError
-from symshape.algebra.facts import Facts
-from symshape.algebra.integers import (
+from symshape.algebra.expressions.conditions import (
+    all_of,
+    any_of,
+    choose,
+    conjuncts,
+    eq,
+    implies,
+    ne,
+    negate,
+)
+from symshape.algebra.expressions.integers import (
     broadcast,
     ceildiv,
     clamp,
@@ -18,13 +28,12 @@ from symshape.algebra.integers import (
     select,
     truncdiv,
 )
-from symshape.algebra.parsing import parse
-from symshape.algebra.printing import text
-from symshape.algebra.second_opinion import counterexample, z3_prove
-from symshape.algebra.sympy_bridge import from_sympy, latex, to_sympy
-from symshape.algebra.tidying import clashing, tidy
-from symshape.algebra.unifying import unify
-from symshape.algebra.walking import evaluate, parts_of, substitute
+from symshape.algebra.expressions.printing import text
+from symshape.algebra.expressions.walking import evaluate, parts_of, substitute
+from symshape.algebra.facts import Facts
+from symshape.algebra.interop.parsing import parse
+from symshape.algebra.interop.sympy_io import from_sympy, latex, to_sympy
+from symshape.algebra.interop.z3_check import counterexample, z3_prove
 
 __all__ = [
     "Cond", "Dim", "Expr", "Facts", "Int", "LimitError", "Number", "Real", "RealVar", "Role",

@@ -9,17 +9,17 @@ from collections.abc import Iterator
 from math import inf
 from typing import Any
 
-from symshape.algebra.closed_forms import folded
-from symshape.algebra.conditions import conjuncts, membership, negate
-from symshape.algebra.elimination import definition_from
 from symshape.algebra.errors import ShapeError
-from symshape.algebra.expr import Cond, Dim, Expr, Truth, Var, variables_of
-from symshape.algebra.linear import GaveUp
-from symshape.algebra.progressions import Progression, spanning
-from symshape.algebra.ranges import Ranges
-from symshape.algebra.simplifier import Simplifier
-from symshape.algebra.walking import rebuild, substitute
-from symshape.algebra.witnesses import Relations, Witness
+from symshape.algebra.expressions.conditions import conjuncts, membership, negate
+from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Truth, Var, variables_of
+from symshape.algebra.expressions.progressions import Progression, spanning
+from symshape.algebra.expressions.walking import rebuild, substitute
+from symshape.algebra.prover.definitions import definition_from
+from symshape.algebra.prover.omega import GaveUp
+from symshape.algebra.prover.ranges import Ranges
+from symshape.algebra.prover.witnesses import Relations, Witness
+from symshape.algebra.simplify.closed_forms import folded
+from symshape.algebra.simplify.simplifier import Simplifier
 
 # Where the witnesses start: at large unrelated sizes, at the smallest, and at 1.
 _STARTS = ((1000, 9000), (0, 0), (1, 0))

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from symshape.algebra import Expr, RealVar, Var, Variable, substitute, text
-from symshape.engine.calling import RuleKernel
-from symshape.engine.reasoning import variables_in
-from symshape.engine.registry import RULES
-from symshape.engine.steps import Step
+from symshape.engine.ir.registry import RULES
+from symshape.engine.ir.rule_kernel import RuleKernel
+from symshape.engine.ir.steps import Step
+from symshape.engine.queries.claims import variables_in
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), np.generic, np.dtype)
 

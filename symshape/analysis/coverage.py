@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from symshape.algebra import variables_of
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.types import TensorType
+from symshape.engine.ir.types import TensorType
+from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operation
 
 
@@ -27,7 +27,7 @@ class Coverage(NamedTuple):
 
 def coverage(engine: SymbolEngine) -> Coverage:
     workspace = engine._workspace
-    graph, settled = workspace.graph, workspace.state.settled
+    graph, settled = workspace.graph, workspace.state.summary
     uses: Counter[TensorType] = Counter()
     first_maker: dict[TensorType, int] = {}
     for index, (_, _, outputs, _) in enumerate(graph.steps):

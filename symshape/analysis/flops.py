@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from symshape.algebra import Dim, UndecidedError, evaluate, prod, text
-from symshape.analysis.bounds import UpperBounds
-from symshape.analysis.lifetimes import label_of
-from symshape.analysis.sizing import require_dims, solve, workspace_of
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.steps import Call
-from symshape.engine.types import TensorType
-from symshape.engine.variant import Variant
+from symshape.analysis.memory.bounds import UpperBounds
+from symshape.analysis.memory.lifetimes import label_of
+from symshape.analysis.memory.sizing import require_dims, solve, workspace_of
+from symshape.engine.ir.steps import Call
+from symshape.engine.ir.types import TensorType
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.engine.update.variant import Variant
 from symshape.symbols import IntSymbol, Operation
 
 
@@ -32,12 +32,15 @@ class Flops:
 
     def __init__(self, engine: SymbolEngine) -> None:
         self._workspace = workspace_of(engine)
-        self._solver, self._settled = self._workspace.state.solver, self._workspace.state.settled
+        self._dispatcher, self._summary = (
+            self._workspace.state.dispatcher,
+            self._workspace.state.summary,
+        )
 
     @cached_property
     def by_operation(self) -> Mapping[Operation, IntSymbol]:
         """A formula for each operation that counts, in graph order."""
-        calls = enumerate(self._solver.root.calls)
+        calls = enumerate(self._dispatcher.root.calls)
         counted = {index: tuple(call.flops) for index, call in calls if call.flops}
         symbols = {flops: self._symbol(Counter(flops)) for flops in dict.fromkeys(counted.values())}
         return {self._workspace.operation_at(i): symbols[flops] for i, flops in counted.items()}
@@ -45,12 +48,12 @@ class Flops:
     @cached_property
     def total(self) -> IntSymbol:
         """The sum over all operations."""
-        return self._symbol(_products(self._solver.root))
+        return self._symbol(_products(self._dispatcher.root))
 
     @cached_property
     def unknown(self) -> Mapping[Operation, str]:
         """The operations that could not be followed, and so may be missing from the count."""
-        gaps = _gaps(self._solver.root)
+        gaps = _gaps(self._dispatcher.root)
         return {self._workspace.operation_at(index): reason for index, reason in gaps.items()}
 
     def at(self, inputs: Mapping[str, Any] | None = None, /, **dims: Any) -> int:
@@ -58,7 +61,7 @@ class Flops:
 
         Raises UndecidedError if a size has no bound, or an operation could not be followed.
         """
-        variant, known = solve(self._solver, {**(inputs or {}), **dims})
+        variant, known = solve(self._dispatcher, {**(inputs or {}), **dims})
         for index, reason in _gaps(variant).items():
             label = label_of(variant.steps[index])
             raise UndecidedError(f"the FLOPs of {label!r} are not known: {reason}")
@@ -76,7 +79,7 @@ class Flops:
         return sum(count * math.prod(map(most, factors)) for factors, count in products)
 
     def _symbol(self, products: Counter[tuple[Dim, ...]]) -> IntSymbol:
-        spelled = self._settled.scalar
+        spelled = self._summary.scalar
         formula = sum(count * prod(map(spelled, factors)) for factors, count in products.items())
         symbol: IntSymbol = self._workspace.wrap(self._workspace.ref_of(formula))
         return symbol

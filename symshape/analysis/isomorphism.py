@@ -11,12 +11,12 @@ from typing import Any
 
 from symshape.algebra import Expr, Var, variables_of
 from symshape.analysis.canonical import Speller, Wiring, digest
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.graph import Graph
-from symshape.engine.reasoning import linked, variables_in
-from symshape.engine.steps import is_on_dims
-from symshape.engine.types import TensorType
-from symshape.engine.workspace import Workspace, is_on_symbols
+from symshape.engine.handles.workspace import Workspace, is_on_symbols
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.steps import is_on_dims
+from symshape.engine.ir.types import TensorType
+from symshape.engine.queries.claims import linked, variables_in
+from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operand, Pending, Symbol
 from symshape.symbols.host import host_of
 
@@ -138,7 +138,7 @@ class _Description:
         implied = {need for index in own for need in graph.calls[index].needs}
         conditions = [
             need.condition
-            for need in graph.needs.values()
+            for need in graph.requirements.values()
             if need.kind == "declared"
             or (need.kind == "constraint" and need not in implied and need.step not in own)
         ]
@@ -149,7 +149,7 @@ class _Description:
         sizes = {v for c in conditions for v in variables_of(c) if v.role != "dim"}
         conditions += [
             need.condition
-            for need in graph.needs.values()
+            for need in graph.requirements.values()
             if need.kind == "bound" and need.step not in own and sizes & need.condition.variables
         ]
         return sorted(map(speller.spell, conditions))

@@ -6,9 +6,9 @@ import argparse
 import sys
 
 from symshape.algebra import ShapeError
-from symshape.analysis.memory import MemoryPlan, plan_memory
+from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.cli import models
-from symshape.engine.program import Program
+from symshape.engine.update.program import Program
 from symshape.frontends.files import write_atomically
 
 _LANGUAGES = {".py": "python"} | dict.fromkeys((".c", ".h", ".cc", ".cpp", ".hpp"), "c")

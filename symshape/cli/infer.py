@@ -13,11 +13,11 @@ from symshape.algebra import ShapeError
 from symshape.analysis.coverage import Coverage, coverage
 from symshape.cli import models
 from symshape.cli.output import say, shape_of, table
-from symshape.engine.binding import suggestions
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.reports import Constraint
-from symshape.engine.tensor import Tensor
-from symshape.engine.types import shape_text
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.types import shape_text
+from symshape.engine.messages import suggestions
+from symshape.engine.queries.reports import Constraint
+from symshape.engine.symbol_engine import SymbolEngine
 
 _SHOWN = 12  # inputs, outputs or causes, unless all are asked for
 

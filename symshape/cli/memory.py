@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 
 from symshape.algebra import LimitError, ShapeError, UndecidedError
-from symshape.analysis.fitting import Fit
 from symshape.analysis.flops import Flops, count_flops
-from symshape.analysis.memory import MemoryPlan, plan_memory
-from symshape.analysis.units import bytes_text, parse_bytes
+from symshape.analysis.memory.fitting import Fit
+from symshape.analysis.memory.plan import MemoryPlan, plan_memory
+from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.cli import models
 from symshape.cli.output import say, shape_of, table
-from symshape.engine.engine import SymbolEngine
+from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.files import write_atomically
 
 _ROWS = 10

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from symshape.algebra import ShapeError
-from symshape.engine.engine import SymbolEngine
+from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.loading import from_onnx
 from symshape.frontends.torch import from_torch
 

@@ -12,8 +12,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from symshape.engine.escaping import printable
-from symshape.engine.tensor import Tensor
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.messages import printable
 
 _GAP = "   "  # between columns, as in a folded table
 

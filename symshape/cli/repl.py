@@ -16,7 +16,7 @@ import symshape
 from symshape.algebra import ShapeError
 from symshape.cli import models
 from symshape.cli.output import printable_lines
-from symshape.engine.escaping import printable
+from symshape.engine.messages import printable
 
 _SHOWN_NAMES = 12
 

@@ -9,11 +9,11 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from symshape.algebra import ShapeError
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.graph import Range
-from symshape.engine.regions import SplitState
-from symshape.engine.tensor import Tensor
-from symshape.engine.workspace import Workspace
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir.graph import Range
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.engine.update.components import SplitState
 from symshape.symbols import IntSymbol, ListSymbol, Symbol
 from symshape.symbols.host import host_of, resolvers
 

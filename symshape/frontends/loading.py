@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from symshape.engine.engine import SymbolEngine
+from symshape.engine.symbol_engine import SymbolEngine
 
 if TYPE_CHECKING:
     import onnx

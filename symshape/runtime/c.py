@@ -14,7 +14,7 @@ from functools import reduce
 from typing import Any
 
 from symshape.algebra import Expr, Real, RealVar
-from symshape.algebra.expr import Sum
+from symshape.algebra.expressions.nodes import Sum
 from symshape.runtime.lowering import Routine, Writer
 from symshape.runtime.module import OVERFLOWED, PASSED, Choice, Function, Shape
 

@@ -20,7 +20,7 @@ from symshape.algebra import (
     evaluate,
     variables_of,
 )
-from symshape.algebra.polynomials import linear_in
+from symshape.algebra.expressions.polynomials import linear_in
 
 
 class Routine:

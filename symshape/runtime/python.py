@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from symshape.algebra import Expr, Truth
-from symshape.algebra.expr import Monomial, Sum
-from symshape.algebra.polynomials import terms_of
+from symshape.algebra.expressions.nodes import Monomial, Sum
+from symshape.algebra.expressions.polynomials import terms_of
 from symshape.runtime.lowering import Routine, Writer
 from symshape.runtime.module import Choice
 

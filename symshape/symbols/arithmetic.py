@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symshape.algebra import Expr, LimitError, ShapeError
-from symshape.algebra.scalars import OPERATORS
+from symshape.algebra.expressions.operators import OPERATORS
 from symshape.symbols.base import Symbol, as_symbol
 from symshape.symbols.host import Operand, host_of
 

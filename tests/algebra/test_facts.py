@@ -6,10 +6,10 @@ from math import inf
 
 import pytest
 
-from benchmarks.claims import CLAIMS, ask_symshape
 from symshape.algebra import Facts, ShapeError, Var, eq
 from tests.algebra.helpers import knowing, read
-from tests.algebra.oracle import UNDEFINED, World, judge, random_integer
+from tests.oracles.claims import UNDEFINED, World, judge, random_integer
+from tests.oracles.recorded_claims import CLAIMS, ask_symshape
 
 
 def test_the_claims_file():

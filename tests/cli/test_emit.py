@@ -3,7 +3,7 @@ import subprocess
 from pathlib import Path
 
 from symshape.cli import main
-from tests.runtime.standalone import gcc, load_python
+from tests.oracles.standalone import gcc, load_python
 
 MODEL = str(Path(__file__).parents[1] / "data/models/bert-dynamo.onnx")
 

@@ -7,7 +7,7 @@ import pytest
 
 import symshape
 from symshape.cli import main
-from symshape.engine.registry import RULES, Rule
+from symshape.engine.ir.registry import RULES, Rule
 from tests.frontends.onnx.models import model
 
 DATA = Path(__file__).parents[1] / "data"

@@ -8,12 +8,12 @@ import subprocess
 import pytest
 
 from symshape.algebra import RealVar, Var, evaluate, parse, parts_of
-from symshape.algebra.expr import Int
+from symshape.algebra.expressions.nodes import Int
 from symshape.runtime.c_module import c_source
 from symshape.runtime.lowering import Routine
 from symshape.runtime.module import FIRST_CHECKS, Function, Module
 from symshape.runtime.python_module import python_source
-from tests.runtime.standalone import SANITISE, Standalone, gcc
+from tests.oracles.standalone import SANITISE, Standalone, gcc
 
 A, B, X = Var("a"), Var("b"), RealVar("x")
 MAX = 2**63 - 1

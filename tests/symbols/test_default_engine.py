@@ -3,16 +3,16 @@
 import pytest
 
 import symshape as ss
-from symshape.engine import state
+from symshape.engine.update import state
 
 
 def test_an_update_solves_only_what_it_touches(monkeypatch):
     for size in range(300):
         (n := ss.IntSymbol()).update(size)
         assert (n + 1).value == size + 1
-    solved, solver = [], state.Solver
+    solved, solver = [], state.Dispatcher
     monkeypatch.setattr(
-        state, "Solver", lambda graph, settled: solved.append(graph) or solver(graph, settled)
+        state, "Dispatcher", lambda graph, settled: solved.append(graph) or solver(graph, settled)
     )
     (m := ss.IntSymbol()).update(2)
     assert (n * m).value == 598

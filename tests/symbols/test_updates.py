@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symshape as ss
-from symshape.engine.solver import MAX_VARIANTS
+from symshape.engine.update.dispatcher import MAX_VARIANTS
 
 
 def test_keywords_change_only_the_dims_named(engine):
@@ -47,7 +47,7 @@ def test_unknown_ranks_are_resolved_by_a_bounded_cache(engine):
     for count in range(1, MAX_VARIANTS + 5):
         x.shape.update((3,) * count)
         assert y.shape.value == (6, *(3,) * (count - 1), 1) and rank.value == count
-    assert len(engine._workspace.state.solver._variants._entries) == MAX_VARIANTS
+    assert len(engine._workspace.state.dispatcher._variants._entries) == MAX_VARIANTS
     with pytest.raises(ss.ShapeError):
         engine.update(x=())
 

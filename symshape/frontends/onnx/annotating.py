@@ -11,12 +11,12 @@ import onnx
 from onnx import helper
 
 from symshape.algebra import Dim, text
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.inputs import declare_inputs
 from symshape.frontends.onnx.storage import load, save
 from symshape.frontends.onnx.tensors import graphs_of
-from symshape.ops.sequences import SequenceType
+from symshape.ops.control.sequences import SequenceType
 
 
 def write_annotated(
@@ -30,7 +30,7 @@ def write_annotated(
 
 def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
     """Put the engine's formulas into `value_info` and the outputs. All else stays."""
-    graph, settled = engine._graph, engine._workspace.state.settled
+    graph, settled = engine._graph, engine._workspace.state.summary
     if _redeclare_inputs(model, engine):
         clear_inner_sizes(model)
     protos: dict[Any, onnx.TypeProto]

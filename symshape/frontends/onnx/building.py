@@ -13,16 +13,16 @@ import onnx
 
 import symshape.ops.onnx  # noqa: F401  (registers the adapters)
 from symshape.algebra import LimitError, ShapeError
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.graph import Graph
-from symshape.engine.steps import Step
-from symshape.frontends.onnx.declared import Annotations, conflicts, snapshot
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.steps import ASSUMPTIONS, Step
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.frontends.onnx.annotations import Annotations, conflicts, snapshot
 from symshape.frontends.onnx.inputs import declare_inputs
-from symshape.frontends.onnx.nodes import Library, NodeReader, opsets_of
 from symshape.frontends.onnx.ordering import in_order, producers
+from symshape.frontends.onnx.reader import Library, NodeReader, opsets_of
 from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.tensors import stored_types
-from symshape.ops.control import MalformedError
+from symshape.ops.control.branch import MalformedError
 
 
 def build(
@@ -98,7 +98,7 @@ class _Builder:
         try:
             _infer(graph, steps)
         except ShapeError:
-            self._assumed = any(need.kind == "assumption" for need in graph.needs.values())
+            self._assumed = any(need.kind in ASSUMPTIONS for need in graph.requirements.values())
             graph.assuming = assuming
             raise
 

@@ -8,9 +8,9 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, helper
 
-from symshape.engine.types import TensorType, Unknown
-from symshape.ops.control import MalformedError
-from symshape.ops.onnx.kernel import NodeKernel
+from symshape.engine.ir.types import TensorType, Unknown
+from symshape.ops.control.branch import MalformedError
+from symshape.ops.onnx.kernels import NodeKernel
 from symshape.ops.onnx.schemas import attribute_fault, find_schema, input_fault
 
 

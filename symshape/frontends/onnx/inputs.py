@@ -10,12 +10,12 @@ from typing import Any
 import onnx
 
 from symshape.algebra import Dim, Int, ShapeError, Var, parse
-from symshape.engine.binding import suggestions
-from symshape.engine.context import Context
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.types import TensorType
-from symshape.frontends.onnx.declared import Declared
-from symshape.ops.sequences import OptionalType, Run, SequenceType
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.engine.messages import suggestions
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.frontends.onnx.annotations import Declared
+from symshape.ops.control.sequences import OptionalType, Run, SequenceType
 from symshape.runtime.lowering import Routine
 
 # Words for "some size". Two dims that are both called so need not be equal.

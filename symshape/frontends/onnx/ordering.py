@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 
 from symshape.algebra import ShapeError
-from symshape.engine.steps import Step
+from symshape.engine.ir.steps import Step
 
 
 def title(step: Step) -> str:

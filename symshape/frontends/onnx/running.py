@@ -17,7 +17,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from symshape.engine.types import DType
+from symshape.engine.ir.types import DType
 from symshape.frontends.onnx.annotating import clear_inner_sizes
 from symshape.frontends.onnx.storage import load
 from symshape.frontends.onnx.tensors import external_tensors

@@ -12,7 +12,7 @@ import onnx
 from onnx import external_data_helper, numpy_helper
 
 from symshape.algebra import ShapeError
-from symshape.engine.types import MAX_ELEMENTS, DType, TensorType
+from symshape.engine.ir.types import MAX_ELEMENTS, DType, TensorType
 from symshape.ops.onnx.decoding import dtype_of
 
 # Small integer tensors are sizes and indices. Of floats, only scales and such scalars matter.

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symshape.algebra import Facts, ShapeError, Var, eq, evaluate
-from symshape.engine.engine import SymbolEngine
-from symshape.engine.program import Program, Shapes
-from symshape.engine.types import TensorType, shape_text
+from symshape.engine.ir.types import TensorType, shape_text
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.engine.update.program import Program, Shapes
 from symshape.frontends.onnx.running import Feed, RealShapes, Runtime
-from symshape.ops.sequences import OptionalType, SequenceType
+from symshape.ops.control.sequences import OptionalType, SequenceType
 
 RUNS = 4
 _ATTEMPTS = 16  # at finding that many legal bindings

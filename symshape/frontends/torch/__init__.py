@@ -6,7 +6,7 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING
 
-from symshape.engine.engine import SymbolEngine
+from symshape.engine.symbol_engine import SymbolEngine
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from symshape.engine.types import DType
+from symshape.engine.ir.types import DType
 from symshape.ops.aten.dtypes import FLOAT32
-from symshape.ops.aten.kernel import Autocast
+from symshape.ops.aten.kernels import Autocast
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _LOWERED = """

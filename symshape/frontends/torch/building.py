@@ -9,11 +9,11 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 import symshape.ops.aten  # noqa: F401  (registers the adapters)
 from symshape.algebra import ShapeError
-from symshape.engine.engine import SymbolEngine
+from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.torch.dims import Dims
-from symshape.frontends.torch.nodes import NodeReader
+from symshape.frontends.torch.reader import NodeReader
 from symshape.frontends.torch.schemas import dtype_of, stored_type
-from symshape.ops.aten.kernel import Setting
+from symshape.ops.aten.kernels import Setting
 
 
 def build(program: ExportedProgram, engine: SymbolEngine, use_meta: bool) -> SymbolEngine:

@@ -11,8 +11,8 @@ import torch
 from torch.utils._sympy.functions import FloorDiv, PythonMod
 
 from symshape.algebra import Cond, Dim, ShapeError, Var, from_sympy, parse
-from symshape.engine.graph import Graph, Range
-from symshape.engine.types import TensorType
+from symshape.engine.ir.graph import Graph, Range
+from symshape.engine.ir.types import TensorType
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
 

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from symshape.algebra import Dim, ShapeError, Var
-from symshape.engine.calling import Slot
-from symshape.engine.types import TensorType
+from symshape.engine.ir.rule_kernel import Slot
+from symshape.engine.ir.types import TensorType
 from symshape.frontends.torch.dims import formula_of
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.declared import DeclaredKernel
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
-from symshape.ops.aten.kernel import CallKernel
+from symshape.ops.aten.kernels import CallKernel
 
 
 def declared_kernel(

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from attrs import evolve
 
-from symshape.engine.calling import map_arguments
-from symshape.engine.registry import Registry
-from symshape.engine.types import MAX_ELEMENTS, DType, TensorType
+from symshape.engine.ir.registry import Registry
+from symshape.engine.ir.rule_kernel import map_arguments
+from symshape.engine.ir.types import MAX_ELEMENTS, DType, TensorType
 from symshape.ops.aten.dtypes import named
-from symshape.ops.aten.kernel import Operator, Variant
+from symshape.ops.aten.kernels import Operator, Variant
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PYTHON_MODULES = ("_operator", "builtins", "math", "torch")

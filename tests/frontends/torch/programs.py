@@ -2,7 +2,7 @@
 
 import torch
 
-from benchmarks.torch_oracle import score
+from tests.oracles.eager_torch import score
 
 DYNAMIC = torch.export.Dim.DYNAMIC
 

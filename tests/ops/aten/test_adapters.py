@@ -9,11 +9,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import symshape as ss
-from symshape.engine.registry import RULES
+from symshape.engine.ir.registry import RULES
 from symshape.frontends.torch.schemas import dtype_of, signature_of
 from symshape.ops.aten.dtypes import result_type
-from tests.ops.aten.calls import compare, infer, record
 from tests.ops.aten.cases import FAMILIES, NAMES
+from tests.oracles.aten_calls import compare, infer, record
 
 DTYPES = [
     getattr(torch, name)

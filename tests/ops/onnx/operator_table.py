@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import symshape.ops.onnx  # noqa: F401  Importing it registers the rules.
-from symshape.engine.registry import RULES
+from symshape.engine.ir.registry import RULES
 
 PAGE = Path(__file__).parents[3] / "docs" / "operators.md"
 DOMAINS = (

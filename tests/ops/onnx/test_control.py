@@ -97,7 +97,7 @@ class TestLoop:
     )
     def test_state_with_a_formula(self, body, rows):
         engine = check(model(XS, loop(body)))
-        assert not engine._graph.forks
+        assert not engine._graph.awaited
         assert rows is None or engine.tensors["y"].shape[0].equals(engine.parse(rows))
 
     @pytest.mark.parametrize(

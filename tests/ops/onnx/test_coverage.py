@@ -4,9 +4,9 @@ import onnx
 import pytest
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
-from benchmarks.optimised_models import MODELS, check
-from symshape.engine.registry import RULES
+from symshape.engine.ir.registry import RULES
 from tests.ops.onnx.operator_table import DOMAINS, PAGE, current_page
+from tests.oracles.optimised_models import MODELS, check
 
 
 def qualified(schema):

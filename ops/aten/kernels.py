@@ -1,0 +1,181 @@
+"""`CallKernel`: an operator of an FX graph with its constant arguments. Holds no torch object."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from attrs import frozen
+
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import RULES, Rule
+from symshape.engine.ir.rule_kernel import Slot, map_arguments
+from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.types import DType, TensorType, Unknown
+from symshape.ops.aten.dtypes import FLOAT64, UNKNOWN_FLOAT, default_float, is_float
+from symshape.symbols import Pending
+
+Variant: TypeAlias = Literal["plain", "in place", "out"]
+
+
+class Setting(NamedTuple):
+    """What an operator's result depends on beside its arguments."""
+
+    device: str
+    default_float: DType
+
+
+@frozen(eq=False)
+class Operator:
+    """What a schema says. Called with the arguments of a node, it applies the rule."""
+
+    name: str
+    rule: Rule | None
+    positional: tuple[str, ...] = ()
+    defaults: Mapping[str, Any] = {}
+    returns: tuple[str, ...] = ("Tensor",)  # as the schema language names them
+    written: tuple[str, ...] = ()  # the arguments whose elements it changes
+    variant: Variant = "plain"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shared = self.rule and RULES.find(self.rule.name) is self.rule
+        rule = self.rule.name if self.rule and shared else self.rule
+        return _unpickle, (
+            self.name,
+            rule,
+            self.positional,
+            self.defaults,
+            self.returns,
+            self.written,
+            self.variant,
+        )
+
+    @property
+    def lacks_rule(self) -> bool:
+        """One that returns nothing needs none."""
+        return self.rule is None and bool(self.returns)
+
+    def __call__(self, op: Context, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.lacks_rule:
+            op.note("no rule", f"no rule for {self.name}")
+            raise Unknown
+        if self.rule is None:
+            return None
+        given = {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
+        room, names = _parameters(self.rule.function)
+        leading = [*args, *(given[name] for name in self.positional[len(args) :])][:room]
+        if names is None:
+            names = given.keys() - {*self.positional[:room], "outputs", "device"}
+        else:
+            names = names[len(leading) if room is None else min(room, len(leading)) :]
+        result = self.rule.function(op, *leading, **{n: given[n] for n in names if n in given})
+        if self.variant == "in place":
+            op.same_shape([args[0].shape, result.shape])
+            return args[0].like()
+        return result.like(given["out"].dtype) if self.variant == "out" else result
+
+
+def _unpickle(name: str, rule: Rule | str | None, *rest: Any) -> Operator:
+    return Operator(name, RULES.find(rule) if isinstance(rule, str) else rule, *rest)
+
+
+@lru_cache(maxsize=1024)
+def _parameters(function: Callable[..., Any]) -> tuple[int | None, Any]:
+    """How many arguments a rule takes by position, and all their names. None sets no limit."""
+    spec = inspect.getfullargspec(inspect.unwrap(function))
+    names = None if spec.varkw else (*spec.args[1:], *spec.kwonlyargs)
+    return None if spec.varargs else len(spec.args) - 1, names
+
+
+@frozen(eq=False)
+class Body:
+    """The subgraph of a higher-order operator: call it to infer its outputs."""
+
+    inputs: list[str]
+    steps: list[Step]
+    outputs: list[str]
+
+    def __call__(self, op: Context, *arguments: Any) -> list[Any]:
+        values = {"": None, **dict(zip(self.inputs, arguments, strict=True))}
+        op.run(self.steps, values)
+        return [values[name] for name in self.outputs]
+
+
+class Autocast(NamedTuple):
+    """The dtype to which floats are cast before the operator runs; None if we cannot tell."""
+
+    dtype: DType | None
+
+
+@frozen(eq=False)
+class CallKernel(Kernel):
+    """A step's inputs fill the `Slot`s in the arguments.
+
+    `outputs` is None for a single result. With `stale`, something has written into an input since
+    its elements were inferred.
+    """
+
+    operator: Operator
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    outputs: int | None
+    setting: Setting
+    stale: bool = False
+    autocast: Autocast | None = None
+    lacks_rule: bool = False  # its operator does, or one among its arguments
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.operator.name
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:  # type: ignore[override]
+        """The arguments that hold no value of the graph, by their names in the schema."""
+        names = self.operator.positional or [f"arg{index}" for index in range(len(self.args))]
+        given = {**self.operator.defaults, **dict(zip(names, self.args, strict=False))}
+        return {name: _shown(value) for name, value in (given | self.kwargs).items()}
+
+    def infer(self, op: Context, *inputs: Any) -> Any:
+        if self.stale or self.autocast:
+            inputs = tuple(map(self._as_read, inputs))
+        args, kwargs = map_arguments(
+            (self.args, self.kwargs),
+            lambda leaf: inputs[leaf.index] if type(leaf) is Slot else leaf,
+        )
+        kwargs |= {"outputs": self.outputs, "device": self.setting.device}
+        default_float.set(self.setting.default_float)
+        result = self.operator(op, args, kwargs)
+        if self.outputs is None:
+            return result
+        return list(result) if isinstance(result, list | tuple) else [result]
+
+    def _as_read(self, value: Any) -> Any:
+        if not isinstance(value, TensorType):
+            return value
+        if self.autocast and is_float(value.dtype) and value.dtype != FLOAT64:
+            return TensorType(value.dims, self.autocast.dtype)
+        return value.like() if self.stale else value
+
+    def fallback(self, op: Context, *inputs: Any) -> list[Any]:
+        if self.operator.variant == "in place":
+            return [inputs[0].like()]
+        kinds = self.operator.returns
+        count = 1 if self.outputs is None else self.outputs
+        return [unknown(op, kinds[min(index, len(kinds) - 1)]) for index in range(count)]
+
+
+def _shown(argument: Any) -> Any:
+    return map_arguments(argument, lambda leaf: ... if type(leaf) is Slot else leaf)
+
+
+def unknown(op: Context, kind: str) -> Any:
+    """A result of which only the kind is known."""
+    if "Tensor" in kind:
+        return TensorType(None, None)
+    if kind == "int":
+        return op.fresh("unknown", None, role="unknown")
+    if kind == "bool":
+        return op.fresh_flag("unknown", "unknown")
+    return UNKNOWN_FLOAT if kind == "float" else Pending("any")

@@ -1,0 +1,1 @@
+"""Following a tensor's contents: single elements, float rounding, and extremes."""

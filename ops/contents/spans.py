@@ -1,0 +1,184 @@
+"""Following the lowest and highest element of large integer tensors.
+
+A span's ends may become constraints, so each function here either keeps both attained or gives
+None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Expr,
+    Real,
+    eq,
+    maximum,
+    minimum,
+)
+from symshape.algebra.expressions.polynomials import split_constant
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import Span, TensorType
+
+Spans: TypeAlias = tuple[Span, ...] | None
+
+_MAX_COLUMNS = 8
+_MAX_RIVALS = 4  # formulas of which any may be the extreme
+
+
+def _long_axes(shape: Sequence[Dim]) -> list[int]:
+    return [axis for axis, size in enumerate(shape, -len(shape)) if size != 1]
+
+
+def spans_of(tensor: TensorType) -> Spans:
+    """The spans that a tensor carries, or those of its known elements."""
+    if not tensor.values or tensor.dtype is None or tensor.dtype.kind not in "iu":
+        return tensor.spans
+    distinct = set(tensor.values)
+    axes = frozenset(_long_axes(tensor.shape) if len(distinct) > 1 else ())
+    if all(isinstance(value, int) for value in distinct):
+        steps = {b - a for a, b in pairwise(tensor.values)}
+        step = steps.pop() if len(axes) == 1 == len(steps) else None
+        return (Span(min(distinct), max(distinct), axes, step),)
+    if len({split_constant(value)[0] for value in distinct}) > _MAX_RIVALS:
+        return None
+    return (Span(minimum(*distinct), maximum(*distinct), axes),)
+
+
+def merged(spans: Spans) -> Span | None:
+    """One span for all columns."""
+    if not spans or len(spans) == 1:
+        return spans[0] if spans else None
+    axes = frozenset({-1}).union(*(span.axes for span in spans))
+    return Span(minimum(*(s.low for s in spans)), maximum(*(s.high for s in spans)), axes)
+
+
+def whole_span(tensor: TensorType) -> Span | None:
+    return merged(spans_of(tensor))
+
+
+def filled(element: Any) -> Spans:
+    """For a tensor that holds one element throughout. Only here may it be a float or a bool."""
+    if isinstance(element, Cond | Real) or element != element:
+        return None
+    return (Span(element, element),)
+
+
+def uniform(tensor: TensorType) -> Any:
+    """The constant that a tensor holds throughout, or None."""
+    ends = tensor.values or [end for span in tensor.spans or () for end in span[:2]]
+    return ends[0] if len(set(ends)) == 1 and not isinstance(ends[0], Expr) else None
+
+
+def stretched(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
+    """After broadcasting to a shape. A ramp of one element that is repeated is a ramp no more."""
+    spans = spans_of(tensor)
+    return spans and tuple(
+        span if all(tensor.shape[a] == shape[a] for a in span.axes) else span._replace(step=None)
+        for span in spans
+    )
+
+
+def ramp(first: Dim, step: int, count: Dim, axis: int = -1) -> Spans:
+    last = first + step * (count - 1)
+    return (Span(*((first, last) if step > 0 else (last, first)), frozenset({axis}), step),)
+
+
+def moved(tensor: TensorType, axes: Mapping[int, int]) -> Spans:
+    """After the axes, counted from the end, have changed places."""
+    span = whole_span(tensor)
+    return span and (span._replace(axes=frozenset(axes[a] for a in span.axes if a in axes)),)
+
+
+def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
+    if tensor.spans is None:
+        return None
+    before, after = _long_axes(tensor.shape), _long_axes(shape)
+    if [tensor.shape[axis] for axis in before] == [shape[axis] for axis in after]:
+        return moved(tensor, dict(zip(before, after, strict=True)))
+    span = whole_span(tensor)
+    if span is None or not span.axes:
+        return span and (span,)
+    # A ramp that fills its tensor stays one, if only one axis is long afterwards too.
+    step = span.step if len(before) == 1 == len(after) else None
+    return (Span(span.low, span.high, frozenset(after), step),)
+
+
+def sliced(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> Spans:
+    if tensor.spans is None and isinstance(count, int):
+        return None
+    span, axis = whole_span(tensor), axis - tensor.rank
+    if span is None or axis not in span.axes:
+        return spans_of(tensor)
+    if span.step is None or not isinstance(step, int):
+        return None
+    first = span.low if span.step > 0 else span.high
+    return ramp(first + span.step * start, span.step * step, count, axis)
+
+
+def joined(tensors: Sequence[TensorType], axis: int) -> Spans:
+    """Columns put side by side keep a span each: they are coordinates."""
+    rank = tensors[0].rank
+    if axis != rank - 1 or len(tensors) > _MAX_COLUMNS or any(t.shape[-1] != 1 for t in tensors):
+        return None
+    spans = [span for span in map(whole_span, tensors) if span]
+    if len(spans) < len(tensors) or tensors[0].dtype not in ("int32", "int64"):
+        return None
+    return tuple(span._replace(axes=span.axes - {-1}) for span in spans)
+
+
+def compared(op: Context, operator: str, a: Span, b: Span) -> Spans:
+    """For a comparison that comes out alike for all elements."""
+    if operator in ("gt", "ge"):
+        operator, a, b = operator.replace("g", "l"), b, a
+    if operator not in ("lt", "le"):
+        return None
+    margin = int(operator == "lt")
+    if op.holds(a.high + margin <= b.low):
+        return filled(True)
+    return filled(False) if op.holds(a.low + margin > b.high) else None
+
+
+def combined(op: Context, operator: str, a: Span, b: Span) -> Spans:
+    """For elementwise arithmetic."""
+    # Along different axes, each element of one meets each of the other, the extremes included.
+    if not a.axes.isdisjoint(b.axes):
+        return None
+    if operator in ("div", "truncdiv") and op.holds(a.low >= 0):
+        operator = "floordiv"
+    axes = a.axes | b.axes
+    if operator == "sub":
+        operator, b = "add", Span(-b.high, -b.low, b.axes, b.step and -b.step)
+    if operator == "add":
+        step = None if a.axes and b.axes else a.step or b.step
+        return (Span(a.low + b.low, a.high + b.high, axes, step),)
+    if operator in ("min", "max"):
+        pick = minimum if operator == "min" else maximum
+        return (Span(pick(a.low, b.low), pick(a.high, b.high), axes),)
+    if operator == "mul" and not a.axes:
+        a, b = b, a
+    if b.axes or not op.holds(eq(b.low, b.high)):
+        return None
+    factor = b.low
+    if operator == "mul":
+        step = a.step * factor or None if a.step and isinstance(factor, int) else None
+        if op.holds(factor >= 0):
+            return (Span(a.low * factor, a.high * factor, axes, step),)
+        if op.holds(factor <= 0):
+            return (Span(a.high * factor, a.low * factor, axes, step),)
+    if operator == "floordiv" and op.holds(factor >= 1):
+        return (Span(a.low // factor, a.high // factor, axes),)
+    return None
+
+
+def require_in_range(op: Context, span: Span | None, shape: Sequence[Dim], size: Dim) -> None:
+    """Indices with this span, in a tensor of this shape, select from an axis of this size."""
+    if span is None:
+        return
+    fits = (span.low >= -size) & (span.high < size)
+    if not op.holds(fits):
+        message = f"indices from {span.low} to {span.high} exceed an axis of size {size}"
+        op.require_unless_empty(fits, shape, message)

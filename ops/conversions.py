@@ -1,0 +1,106 @@
+"""Conversions between scalars, nested sequences and tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symshape.algebra import Dim, Expr, Int, Scalar, ShapeError, Truth, eq
+from symshape.algebra.expressions.operators import as_truth
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType, shape_text
+from symshape.ops.concat import stack
+from symshape.ops.contents.arithmetic import convert
+from symshape.ops.creation import scalar
+from symshape.ops.dtypes import promote
+from symshape.ops.elementwise import cast
+from symshape.symbols import Pending
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What nested lists and tuples hold, depth first."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def as_tensor(op: Context, value: Any) -> TensorType:
+    """As `numpy.asarray`: a tensor, a scalar, or nested sequences of either."""
+    if isinstance(value, TensorType):
+        return value
+    if isinstance(value, Expr):
+        return scalar(value, promote([value]))
+    if any(isinstance(leaf, TensorType | Expr) for leaf in leaves(value)):
+        rows = [as_tensor(op, row) for row in value]
+        dtype = promote(rows)
+        return stack(op, [cast(op, row, dtype) for row in rows])
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ShapeError(f"the rows of {value!r} differ in length") from error
+    if array.dtype.kind == "O":
+        raise TypeError(f"{value!r} is no tensor, number, or sequence of them")
+    return TensorType.of(array)
+
+
+def as_integer(value: Any, what: str = "a size") -> Dim:
+    """As `operator.index`, for formulas and integer tensors of rank 0 too."""
+    if isinstance(value, TensorType) and value.shape == () and value.values is not None:
+        value = value.values[0]
+    if isinstance(value, Int):
+        return value
+    if not isinstance(value, int | np.integer):
+        raise TypeError(f"{what} must be an integer, not {value!r}")
+    return int(value)
+
+
+def _only_element(op: Context, value: Any) -> tuple[TensorType, Any]:
+    """A tensor of one element, and that element if it is known."""
+    tensor = as_tensor(op, value)
+    if tensor.dtype is not None and tensor.dtype.kind in "SU":
+        raise TypeError(f"{value!r} is text, not a number")
+    for size in tensor.dims or ():
+        op.require(eq(size, 1), f"a tensor of shape {shape_text(tensor.dims)} is no single value")
+    known = op.values(tensor)
+    return tensor, known[0] if known else None
+
+
+@rule
+def to_bool(op: Context, value: Any) -> Truth:
+    """Whether a scalar, or a tensor's only element, is not zero."""
+    _, element = _only_element(op, value)
+    return op.fresh_flag("truth") if element is None else as_truth(element)
+
+
+@rule
+def to_int(op: Context, value: Any) -> Dim:
+    """A scalar, or a tensor's only element, rounded toward zero."""
+    tensor, element = _only_element(op, value)
+    if tensor.dtype is not None and tensor.dtype.kind == "c":
+        raise TypeError("a complex number is no integer; take its real part first")
+    if element is None:
+        return op.fresh("value", None)
+    integer: Dim = (
+        convert(op, element, np.dtype("int64")) if isinstance(element, Expr) else int(element)
+    )
+    return integer
+
+
+@rule
+def to_tensor(op: Context, value: Any, dtype: DTypeLike | None = None) -> TensorType:
+    """A tensor of a scalar or of nested sequences, by default in their own dtype."""
+    tensor = as_tensor(op, value)
+    return tensor if dtype is None else cast(op, tensor, dtype)
+
+
+@rule
+def to_list(op: Context, value: Any) -> tuple[Scalar, ...] | Pending:
+    """A tensor's elements in row-major order. If they are not known, an update may tell."""
+    elements = op.values(as_tensor(op, value))
+    return Pending("list") if elements is None else tuple(elements)

@@ -1,0 +1,71 @@
+"""Operators on a few last axes, described by a signature such as `(m,n),(n)->(m)`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from symshape.algebra import Dim, ShapeError, clamp, maximum, minimum
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import Dims, TensorType, shape_text
+from symshape.ops.broadcast import broadcast_shapes
+
+
+def _groups(text: str) -> list[list[str]]:
+    return [re.findall(r"\w+", group) for group in re.findall(r"\((.*?)\)", text)]
+
+
+def core_shapes(op: Context, signature: str, shapes: Sequence[Dims]) -> list[Dims]:
+    """The outputs' shapes. Dims of one name agree, and the axes before them broadcast.
+
+    In an output, the name `least` stands for the smallest of the named dims.
+    """
+    inputs, outputs = map(_groups, signature.split("->"))
+    sizes: dict[str, Dim] = {}
+    batches = []
+    for names, shape in zip(inputs, shapes, strict=True):
+        split = len(shape) - len(names)
+        if split < 0:
+            raise ShapeError(f"expected at least {len(names)} axes, got {shape_text(shape)}")
+        batches.append(shape[:split])
+        for name, size in zip(names, shape[split:], strict=True):
+            wanted = int(name) if name.isdigit() else sizes.get(name, size)
+            sizes[name] = op.same([wanted, size], f"the dims {name} of {signature}")
+    batch = broadcast_shapes(op, *batches)
+    sizes["least"] = minimum(*sizes.values())
+    return [(*batch, *(sizes[name] for name in names)) for names in outputs]
+
+
+@rule
+def take_diagonal(
+    op: Context, tensor: TensorType, offset: Dim = 0, rows: int = 0, columns: int = 1
+) -> TensorType:
+    """Replace two axes by a last one along their diagonal; a positive offset lies above it."""
+    axes = op.axes([rows, columns], tensor.rank)
+    height, width = (tensor.shape[axis] for axis in axes)
+    length = maximum(minimum(height + minimum(offset, 0), width - maximum(offset, 0)), 0)
+    others = [size for axis, size in enumerate(tensor.shape) if axis not in axes]
+    return TensorType([*others, length], tensor.dtype)
+
+
+@rule
+def embed_diagonal(
+    op: Context, tensor: TensorType, offset: Dim = 0, rows: int = -2, columns: int = -1
+) -> TensorType:
+    """The reverse: lay the last axis along a diagonal of two new axes."""
+    op.require(tensor.rank >= 1, "a scalar has no axis to lay along a diagonal")
+    *shape, length = tensor.shape
+    for axis in sorted(op.axes([rows, columns], tensor.rank + 1)):
+        shape.insert(axis, length + abs(offset))
+    return TensorType(shape, tensor.dtype)
+
+
+def lower_triangle(rows: Dim, columns: Dim, offset: Dim) -> Dim:
+    """How many elements of a matrix lie on or below a diagonal."""
+
+    def staircase(height: Dim) -> Dim:  # rows of 1, 2, ... elements, and none wider than the matrix
+        rising = clamp(height, 0, columns)
+        return rising * (rising + 1) // 2 + maximum(height - columns, 0) * columns
+
+    return staircase(rows + offset) - staircase(offset)

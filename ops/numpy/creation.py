@@ -1,0 +1,185 @@
+"""Arrays made from sizes. NumPy hands these over for `like=`, and the namespace always does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symshape.algebra import ShapeError
+from symshape.algebra.expressions.operators import as_number
+from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops import creation
+from symshape.ops.broadcast import broadcast_shapes, pad_with_ones
+from symshape.ops.conversions import as_tensor
+from symshape.ops.dtypes import promote
+from symshape.ops.elementwise import cast
+from symshape.ops.numpy.decoding import (
+    Array,
+    Integer,
+    Integers,
+    Operand,
+    adapter,
+    flat,
+    probe,
+    table_row,
+)
+from symshape.ops.numpy.layout import broadcast_arrays, broadcast_to, moveaxis
+from symshape.ops.numpy.ufuncs import require_fits
+from symshape.ops.reshape import with_shape
+
+
+@adapter()
+def full(
+    op: Context,
+    shape: Integers,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+) -> TensorType:
+    fill = as_tensor(op, fill_value)
+    if dtype is not None:
+        require_fits(op, fill_value, np.dtype(dtype))
+        fill = cast(op, fill, dtype)
+    return broadcast_to(op, fill, shape)
+
+
+@adapter()
+def full_like(
+    op: Context,
+    a: Array,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Integers | None = None,
+    *,
+    device: Any = None,
+) -> TensorType:
+    sizes, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+    return TensorType(sizes, None) if dtype is None else full(op, sizes, fill_value, dtype)
+
+
+def _filled(
+    fill: int | None, op: Context, shape: Integers, dtype: Any = None, *args: Any, **options: Any
+) -> TensorType:
+    return full(op, shape, creation.scalar(fill), np.dtype(dtype), *args, **options)
+
+
+def _filled_like(
+    fill: int | None,
+    op: Context,
+    a: Array,
+    *args: Any,
+    shape: Integers | None = None,
+    **options: Any,
+) -> TensorType:
+    return full_like(op, a, creation.scalar(fill), *args, **{**options, "shape": shape})
+
+
+for _name, _fill in (("zeros", 0), ("ones", 1), ("empty", None)):
+    table_row(_name, _filled, _fill)
+    table_row(f"{_name}_like", _filled_like, _fill)
+
+
+@adapter("array")
+@adapter("asarray", "asanyarray", "from_dlpack", tags=(VIEW,))
+def asarray(
+    op: Context,
+    a: Array,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    ndmin: int = 0,
+) -> TensorType:
+    if ndmin and a.rank < ndmin:
+        a = with_shape(a, pad_with_ones(op, a.shape, ndmin))
+    return a if dtype is None else cast(op, a, dtype)
+
+
+@adapter(tags=(VIEW,))
+def ascontiguousarray(op: Context, a: Array, dtype: DTypeLike | None = None) -> TensorType:
+    return asarray(op, a, dtype, ndmin=1)
+
+
+@adapter()
+def arange(
+    op: Context,
+    start: Array | None = None,
+    stop: Array | None = None,
+    step: Array | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Any = None,
+) -> TensorType:
+    if stop is None:
+        start, stop = None, start
+    if stop is None:
+        raise TypeError("arange needs a stop")
+    bounds = [start or creation.scalar(0), stop, step or creation.scalar(1)]
+    if any(bound.rank for bound in bounds):
+        raise TypeError("the bounds and the step of arange are scalars")
+    own = promote([np.intp, *bounds])
+    first, last, stride = (as_number(op.ints(bound)[0]) for bound in bounds)
+    return cast(op, creation.arange(op, first, last, stride, own), own if dtype is None else dtype)
+
+
+@adapter()
+def linspace(
+    op: Context,
+    start: Operand,
+    stop: Operand,
+    num: Integer = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: Integer = 0,
+    *,
+    device: Any = None,
+) -> list[TensorType]:
+    ends = broadcast_shapes(op, as_tensor(op, start).shape, as_tensor(op, stop).shape)
+    exact = probe(np.linspace, start, stop, num=2)
+    points = creation.full(op, [num, *ends], exact if dtype is None else dtype)
+    return [moveaxis(op, points, [0], [axis]), *[TensorType(ends, exact)] * retstep]
+
+
+@adapter("eye", "tri")
+def eye(
+    op: Context,
+    N: Integer,
+    M: Integer | None = None,
+    k: Integer = 0,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+) -> TensorType:
+    return creation.full(op, [N, N if M is None else M], np.dtype(dtype))
+
+
+@adapter()
+def identity(op: Context, n: Integer, dtype: Any = None) -> TensorType:
+    return eye(op, n, dtype=dtype)
+
+
+@adapter(tags=(TUPLE,))
+def meshgrid(
+    op: Context, *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> list[TensorType]:
+    if indexing not in ("xy", "ij"):
+        raise ShapeError(f"indexing is 'xy' or 'ij', not {indexing!r}")
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    grids = []
+    for axis, coordinates in zip(axes, xi, strict=True):
+        vector = flat(as_tensor(op, coordinates))
+        grids.append(with_shape(vector, [vector.size if i == axis else 1 for i in range(len(xi))]))
+    return grids if sparse else broadcast_arrays(op, *grids)

@@ -1,0 +1,265 @@
+"""Functions that rearrange, repeat or pad one array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symshape.algebra import Dim, ShapeError, eq, maximum, minimum, prod, select
+from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops import broadcast
+from symshape.ops import pad as padding
+from symshape.ops import reshape as reshaping
+from symshape.ops.contents.spans import whole_span
+from symshape.ops.conversions import as_integer, as_tensor
+from symshape.ops.elementwise import cast
+from symshape.ops.numpy.decoding import (
+    Array,
+    Integer,
+    Integers,
+    Out,
+    adapter,
+    along,
+    as_integers,
+    is_integral,
+    probe,
+    scalar_axes,
+    table_row,
+)
+from symshape.ops.operands import with_size
+from symshape.ops.signal import frames
+from symshape.ops.slicing import slice_axes
+
+view = adapter(tags=(VIEW,))
+
+_PADS_FROM_EDGE = {
+    "edge", "linear_ramp", "maximum", "mean", "median", "minimum", "reflect", "symmetric", "wrap",
+}  # fmt: skip
+
+
+@adapter()
+def size(op: Context, a: Array, axis: Integers | None = None) -> Dim:
+    if a.dims is None:
+        return op.unknown_dims(1)[0]
+    axes = op.axes(range(a.rank) if axis is None else axis, a.rank)
+    return prod(a.shape[index] for index in axes)
+
+
+@view
+def reshape(
+    op: Context, a: Array, /, shape: Integers, order: str = "C", *, copy: bool | None = None
+) -> TensorType:
+    target = [op.simplify(maximum(size, -1)) for size in shape]  # Any negative size is -1.
+    return reshaping.reshape(op, a if order == "C" else a.like(), target)
+
+
+@view
+def ravel(op: Context, a: Array, order: str = "C") -> TensorType:
+    return reshape(op, a, [-1], order)
+
+
+@view
+def transpose(op: Context, a: Array, axes: Integers | None = None) -> TensorType:
+    return reshaping.transpose(op, a, axes)
+
+
+@view
+def swapaxes(op: Context, a: Array, axis1: Integer, axis2: Integer) -> TensorType:
+    order = list(range(a.rank))
+    first, second = op.axis(axis1, a.rank), op.axis(axis2, a.rank)
+    order[first], order[second] = second, first
+    return transpose(op, a, order)
+
+
+@adapter("matrix_transpose", "linalg.matrix_transpose", tags=(VIEW,))
+def matrix_transpose(op: Context, x: Array, /) -> TensorType:
+    return swapaxes(op, x, -1, -2)
+
+
+@view
+def moveaxis(op: Context, a: Array, source: Integers, destination: Integers) -> TensorType:
+    if len(source) != len(destination):
+        raise ShapeError("`source` and `destination` must name as many axes")
+    moved = dict(zip(op.axes(destination, a.rank), op.axes(source, a.rank), strict=True))
+    others = (axis for axis in range(a.rank) if axis not in moved.values())
+    return transpose(op, a, [moved[i] if i in moved else next(others) for i in range(a.rank)])
+
+
+@view
+def squeeze(op: Context, a: Array, axis: Any = None) -> TensorType:
+    return reshaping.squeeze(op, a, scalar_axes(op, a, axis))
+
+
+@view
+def expand_dims(op: Context, a: Array, axis: Integers) -> TensorType:
+    return reshaping.unsqueeze(op, a, axis)
+
+
+def at_least(rank: int, array: TensorType) -> TensorType:
+    """As `numpy.atleast_1d`, `atleast_2d` and `atleast_3d`."""
+    if array.rank >= rank:
+        return array
+    shape = [*[1] * (min(rank, 2) - array.rank), *array.shape]
+    return reshaping.with_shape(array, [*shape, 1][:rank])
+
+
+def _all_at_least(rank: int, op: Context, *arrays: Any) -> list[TensorType]:
+    return [at_least(rank, as_tensor(op, array)) for array in arrays]
+
+
+for _rank in (1, 2, 3):
+    table_row(f"atleast_{_rank}d", _all_at_least, _rank, tags=(VIEW,))
+
+
+@view
+def broadcast_to(op: Context, array: Array, shape: Integers, subok: bool = False) -> TensorType:
+    if array.dims is None:
+        broadcast.require_sizes(op, shape)
+        return TensorType(shape, array.dtype)
+    return broadcast.broadcast_to(op, array, shape)
+
+
+@adapter(tags=(TUPLE,))
+def broadcast_arrays(op: Context, *arrays: Any, subok: bool = False) -> list[TensorType]:
+    tensors = [as_tensor(op, array) for array in arrays]
+    shape = broadcast.broadcast_shapes(op, *[tensor.shape for tensor in tensors])
+    return [broadcast.broadcast_to(op, tensor, shape) for tensor in tensors]
+
+
+@adapter()
+def broadcast_shapes(op: Context, *shapes: Any) -> tuple[Dim, ...]:
+    return broadcast.broadcast_shapes(op, *[as_integers(op, shape) for shape in shapes])
+
+
+@view
+def flip(op: Context, m: Array, axis: Integers | None = None) -> TensorType:
+    axes = range(m.rank) if axis is None else axis
+    return slice_axes(op, m, axes, [slice(None, None, -1)] * len(axes))
+
+
+@view
+def flipud(op: Context, m: Array) -> TensorType:
+    return flip(op, m, [0])
+
+
+@view
+def fliplr(op: Context, m: Array) -> TensorType:
+    return flip(op, m, [1])
+
+
+@view
+def rot90(op: Context, m: Array, k: Integer = 1, axes: Integers = (0, 1)) -> TensorType:
+    if len(axes) != 2:
+        raise ShapeError(f"a rotation takes two axes, not {len(axes)}")
+    turned = swapaxes(op, m, *op.axes(axes, m.rank))
+    pairs = zip(m.shape, turned.shape, strict=True)
+    return TensorType([select(eq(k % 2, 0), even, odd) for even, odd in pairs], m.dtype)
+
+
+@adapter()
+def roll(op: Context, a: Array, shift: Integers, axis: Integers | None = None) -> TensorType:
+    for index in axis or ():
+        op.axis(index, a.rank)
+    broadcast.broadcast_dims(op, len(shift), 1 if axis is None else len(axis))
+    return a.like()
+
+
+@adapter()
+def tile(op: Context, A: Array, reps: Integers) -> TensorType:
+    return broadcast.tile(op, A, reps)
+
+
+@adapter()
+def repeat(op: Context, a: Array, repeats: Array, axis: Integer | None = None) -> TensorType:
+    a, index = along(op, a, axis)
+    length = a.shape[index]
+    if not is_integral(repeats.dtype):
+        raise TypeError(f"repeats must be integers, not {repeats.dtype}")
+    broadcast.require_broadcasts_to(op, repeats.shape, [length])
+    counts = cast(op, repeats, np.intp).values
+    if counts is None:
+        return with_size(a, index, op.fresh("repeated"))
+    for count in counts:
+        op.require(eq(length, 0) | (count >= 0), "repeats cannot be negative")
+    total = counts[0] * length if len(counts) == 1 else sum(counts)
+    every_element = len(counts) == 1 and op.holds(counts[0] >= 1)
+    span = whole_span(a) if every_element and is_integral(a.dtype) else None
+    spans = span and (span._replace(step=None),)
+    return TensorType(with_size(a, index, total).shape, a.dtype, spans=spans)
+
+
+@adapter()
+def pad(
+    op: Context, array: Array, pad_width: Any, mode: str = "constant", **options: Any
+) -> TensorType:
+    if mode not in ("constant", "empty", *_PADS_FROM_EDGE):
+        raise ShapeError(f"{mode!r} is no mode of numpy.pad")
+    if isinstance(pad_width, dict):
+        named = {op.axis(axis, array.rank): width for axis, width in pad_width.items()}
+        pad_width = [(*as_integers(op, named.get(axis, 0)),) * 2 for axis in range(array.rank)]
+        pad_width = [widths[:2] for widths in pad_width]
+    widths = as_tensor(op, pad_width)
+    broadcast.require_sizes(op, [as_integer(width, "a pad") for width in op.ints(widths)])
+    amounts = op.ints(broadcast.broadcast_to(op, widths, [array.rank, 2]))
+    pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
+    return padding.pad(op, array, pairs, copies_edge=mode in _PADS_FROM_EDGE)
+
+
+@adapter("lib.stride_tricks.sliding_window_view", tags=(VIEW,))
+def sliding_window_view(
+    op: Context,
+    x: Array,
+    window_shape: Integers,
+    axis: Integers | None = None,
+    *,
+    subok: bool = False,
+    writeable: bool = False,
+) -> TensorType:
+    axes = [op.axis(index, x.rank) for index in (range(x.rank) if axis is None else axis)]
+    if len(axes) != len(window_shape):
+        raise ShapeError(f"{len(window_shape)} window sizes do not go with {len(axes)} axes")
+    for index, length in zip(axes, window_shape, strict=True):
+        x = frames(op, x, index, length, 1)
+    return x
+
+
+@view
+def diagonal(
+    op: Context, a: Array, offset: Integer = 0, axis1: Integer = 0, axis2: Integer = 1
+) -> TensorType:
+    axes = op.axes([axis1, axis2], a.rank)
+    rows, columns = (a.shape[axis] for axis in axes)
+    length = maximum(minimum(rows, columns, rows + offset, columns - offset), 0)
+    others = [size for axis, size in enumerate(a.shape) if axis not in axes]
+    return TensorType([*others, length], a.dtype)
+
+
+@adapter()
+def trace(
+    op: Context,
+    a: Array,
+    offset: Integer = 0,
+    axis1: Integer = 0,
+    axis2: Integer = 1,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+) -> TensorType:
+    shape = diagonal(op, a, offset, axis1, axis2).shape[:-1]
+    return TensorType(shape, probe(np.sum, a, dtype=dtype))
+
+
+@view
+def diag(op: Context, v: Array, k: Integer = 0) -> TensorType:
+    if len(op.ranked(v, 1, 2)) == 2:
+        return diagonal(op, v, k)
+    return TensorType([v.size + abs(k)] * 2, v.dtype)
+
+
+@adapter("tril", "triu")
+def triangle(op: Context, m: Array, k: Integer = 0) -> TensorType:
+    op.require(m.rank >= 1, "a scalar has no triangle")
+    return TensorType(m.shape * 2 if m.rank == 1 else m.shape, m.dtype)

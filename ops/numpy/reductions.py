@@ -1,0 +1,284 @@
+"""Reductions and statistics, and running totals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symshape.algebra import ShapeError, any_of, eq, maximum
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops.broadcast import broadcast_to
+from symshape.ops.concat import concat
+from symshape.ops.conversions import as_tensor
+from symshape.ops.elementwise import cast
+from symshape.ops.numpy.decoding import (
+    Array,
+    Integer,
+    Integers,
+    Out,
+    adapter,
+    along,
+    as_operand,
+    is_integral,
+    probe,
+    promoted,
+    scalar_axes,
+    table_row,
+)
+from symshape.ops.numpy.ufuncs import OPERATORS, isclose
+from symshape.ops.operands import require_broadcastable, with_size
+from symshape.ops.reduce import along_axis, reduce
+
+_ON_UFUNCS = {
+    "sum": np.add, "prod": np.multiply, "nansum": np.add, "nanprod": np.multiply,
+    "min": np.minimum, "amin": np.minimum, "nanmin": np.fmin,
+    "max": np.maximum, "amax": np.maximum, "nanmax": np.fmax,
+    "all": np.logical_and, "any": np.logical_or,
+}  # fmt: skip
+
+
+@adapter("ufunc.reduce")
+def _total(
+    op: Context,
+    ufunc: np.ufunc,
+    array: Array,
+    axis: Any = 0,
+    dtype: DTypeLike | None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Array | None = None,
+) -> TensorType:
+    if array.dims is None and axis is None and not keepdims:
+        return TensorType((), probe(ufunc.reduce, array, dtype=dtype))
+    axes = scalar_axes(op, array, axis)
+    several = min(array.rank if axes is None else len(axes), 2) or 1
+    # NumPy refuses several axes for a ufunc whose order matters.
+    result = probe(ufunc.reduce, array, sizes=[1] * several, axis=None, dtype=dtype)
+    needs_element = ufunc.identity is None and initial is None
+    masked = where is not None and (where.rank or where.values != (True,))
+    if masked and needs_element:
+        raise ShapeError(f"{ufunc.__name__} has no identity, so `where` needs `initial`")
+    require_broadcastable(op, where, array.shape)
+    followed = initial is None and not masked and is_integral(array.dtype) and is_integral(result)
+    operator = OPERATORS.get(ufunc.__name__, "") if followed else ""
+    if operator in ("and", "or") and result.kind != "b":
+        operator = ""
+    return reduce(op, cast(op, array, result), axes, keepdims, operator, result, needs_element)
+
+
+def _sum(
+    ufunc: np.ufunc,
+    op: Context,
+    a: Array,
+    axis: Any = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Array | None = None,
+) -> TensorType:
+    return _total(op, ufunc, a, axis, dtype, keepdims, initial, where)
+
+
+def _extreme(
+    ufunc: np.ufunc,
+    op: Context,
+    a: Array,
+    axis: Any = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Array | None = None,
+) -> TensorType:
+    return _total(op, ufunc, a, axis, None, keepdims, initial, where)
+
+
+for _name, _ufunc in _ON_UFUNCS.items():
+    table_row(_name, _sum if _ufunc in (np.add, np.multiply) else _extreme, _ufunc)
+
+
+def _mean(
+    function: Callable[..., Any],
+    op: Context,
+    a: Array,
+    axis: Integers | None = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    keepdims: bool = False,
+    *,
+    where: Array | None = None,
+) -> TensorType:
+    result = probe(function, a, dtype=dtype)
+    if a.dims is None and axis is None and not keepdims:
+        return TensorType((), result)
+    require_broadcastable(op, where, a.shape)
+    return reduce(op, a, axis, keepdims, dtype=result)
+
+
+def _spread(
+    function: Callable[..., Any],
+    op: Context,
+    a: Array,
+    axis: Integers | None = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    where: Array | None = None,
+    correction: Any = None,
+) -> TensorType:
+    return _mean(function, op, a, axis, dtype, None, keepdims, where=where)
+
+
+def _median(
+    function: Callable[..., Any],
+    op: Context,
+    a: Array,
+    axis: Integers | None = None,
+    out: Out = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> TensorType:
+    return reduce(op, a, axis, keepdims, dtype=probe(function, a))
+
+
+def _quantile(
+    function: Callable[..., Any],
+    op: Context,
+    a: Array,
+    q: Any,
+    axis: Integers | None = None,
+    out: Out = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> TensorType:
+    levels = as_operand(op, q)
+    dtype = probe(function, a, levels, method=method)
+    rest = reduce(op, a, axis, keepdims, needs_element=True).shape
+    return TensorType([*as_tensor(op, levels).shape, *rest], dtype)
+
+
+def _position(
+    op: Context, a: Array, axis: Integer | None = None, out: Out = None, *, keepdims: bool = False
+) -> TensorType:
+    return reduce(op, a, scalar_axes(op, a, axis), keepdims, dtype=np.intp, needs_element=True)
+
+
+def _running(
+    function: Callable[..., Any],
+    op: Context,
+    a: Array,
+    axis: Integer | None = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+) -> TensorType:
+    return along_axis(op, *along(op, a, axis), probe(function, a, dtype=dtype))
+
+
+def _cumulative(
+    function: Callable[..., Any],
+    op: Context,
+    x: Array,
+    /,
+    *,
+    axis: Integer | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> TensorType:
+    if axis is None and x.rank > 1:
+        raise ShapeError(f"a tensor of rank {x.rank} needs an `axis`")
+    totals, index = along(op, _running(function, op, x, axis, dtype), axis)
+    return with_size(totals, index, totals.shape[index] + include_initial)
+
+
+for _adapter, _names in (
+    (_mean, "mean nanmean"),
+    (_spread, "std var nanstd nanvar"),
+    (_median, "median nanmedian"),
+    (_quantile, "quantile percentile"),
+    (_running, "cumsum cumprod nancumsum nancumprod"),
+    (_cumulative, "cumulative_sum cumulative_prod"),
+):
+    for _name in _names.split():
+        table_row(_name, _adapter, getattr(np, _name))
+
+adapter("argmin", "argmax", "nanargmin", "nanargmax")(_position)
+
+
+@adapter("ufunc.accumulate")
+def accumulate(
+    op: Context, ufunc: np.ufunc, array: Array, axis: Integer = 0, dtype: DTypeLike | None = None
+) -> TensorType:
+    return along_axis(op, array, axis, probe(ufunc.accumulate, array, dtype=dtype))
+
+
+@adapter()
+def ptp(
+    op: Context, a: Array, axis: Any = None, out: Out = None, keepdims: bool = False
+) -> TensorType:
+    return reduce(
+        op, a, scalar_axes(op, a, axis), keepdims, dtype=probe(np.ptp, a), needs_element=True
+    )
+
+
+@adapter()
+def count_nonzero(op: Context, a: Array, axis: Any = None, *, keepdims: bool = False) -> TensorType:
+    return _total(op, np.add, cast(op, a, bool), axis, np.intp, keepdims)
+
+
+@adapter()
+def average(
+    op: Context,
+    a: Array,
+    axis: Integers | None = None,
+    weights: Array | None = None,
+    *,
+    keepdims: bool = False,
+) -> TensorType:
+    if weights is None:
+        return _mean(np.mean, op, a, axis, keepdims=keepdims)
+    axes = op.axes(range(a.rank) if axis is None else axis, a.rank)
+    weighted = a.shape if weights.rank == a.rank else [a.shape[i] for i in axes]
+    op.same_shape([weights.shape, weighted])
+    dtype = probe(lambda x, w: np.average(x, weights=w), a, weights)
+    result = reduce(op, a, axis, keepdims, dtype=dtype)
+    no_sums = weights.rank == a.rank and any_of(eq(size, 0) for size in result.shape)
+    op.require(no_sums | (weights.size >= 1), "empty weights sum to zero")
+    return result
+
+
+@adapter()
+def allclose(op: Context, a: Array, b: Array, *args: Any, **kwargs: Any) -> TensorType:
+    return reduce(op, isclose(op, a, b, *args, **kwargs))
+
+
+@adapter()
+def array_equal(op: Context, a1: Array, a2: Array, equal_nan: bool = False) -> TensorType:
+    return TensorType((), bool)
+
+
+@adapter()
+def diff(
+    op: Context,
+    a: Array,
+    n: Integer = 1,
+    axis: Integer = -1,
+    prepend: Array | None = None,
+    append: Array | None = None,
+) -> TensorType:
+    op.require(n >= 0, "the order of a difference cannot be negative")
+    has_axis = -a.rank <= op.constant(axis) < a.rank
+    op.require(has_axis or eq(n, 0), f"axis {axis} is out of range for rank {a.rank}")
+    if op.holds(eq(n, 0)) or ((prepend or append) and op.constant(eq(n, 0))):
+        return a
+    index = op.axis(axis, a.rank)
+    edge = with_size(a, index, 1).shape
+    parts = [p if p.rank else broadcast_to(op, p, edge) for p in (prepend, a, append) if p]
+    joined = concat(op, promoted(op, parts), index)
+    return with_size(joined, index, maximum(joined.shape[index] - n, 0))

@@ -1,0 +1,244 @@
+"""Universal functions, their methods, and the other functions that work element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symshape.algebra import Int, all_of, any_of, eq, maximum, minimum
+from symshape.algebra.expressions.operators import as_truth
+from symshape.engine.handles.numpy_dispatch import STRETCHES, WRITES
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import DType, TensorType
+from symshape.ops.broadcast import broadcast_shapes, broadcast_to
+from symshape.ops.contents.spans import whole_span
+from symshape.ops.conversions import as_tensor
+from symshape.ops.dtypes import is_weak, promote
+from symshape.ops.elementwise import cast, elementwise
+from symshape.ops.getitem import getitem, setitem
+from symshape.ops.linalg import core_shapes
+from symshape.ops.matmul import matmul
+from symshape.ops.numpy.decoding import (
+    Array,
+    Integer,
+    Operand,
+    Out,
+    adapter,
+    as_operand,
+    is_integral,
+    probe,
+    require_castable,
+    table_row,
+)
+from symshape.ops.operands import require_broadcastable, require_shape
+from symshape.ops.reshape import with_shape
+
+# The ufuncs through which integers and bools are followed, and their operators.
+OPERATORS = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "negative": "neg", "absolute": "abs",
+    "floor_divide": "floordiv", "remainder": "mod", "minimum": "min", "maximum": "max",
+    "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt",
+    "greater_equal": "ge", "logical_and": "and", "logical_or": "or", "logical_xor": "xor",
+    "logical_not": "not", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
+    "invert": "not",
+}  # fmt: skip
+
+
+def require_fits(op: Context, value: Any, dtype: DType | None) -> None:
+    """NumPy refuses a Python integer that an integer dtype cannot hold."""
+    if isinstance(value, int | Int) and dtype is not None and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        wide = dtype.itemsize == 8  # No size that fits in memory comes near.
+        for bound in (
+            (wide and limits.min < 0) or value >= limits.min,
+            wide or value <= limits.max,
+        ):
+            op.require(bound, f"{value} is out of bounds for {dtype}")
+
+
+def _operator(op: Context, ufunc: np.ufunc, tensors: Sequence[TensorType]) -> str:
+    operator = OPERATORS.get(ufunc.__name__, "")
+    if not all(is_integral(tensor.dtype) for tensor in tensors):
+        return ""
+    if operator in ("floordiv", "mod"):  # NumPy divides by zero, where the rule would refuse.
+        divisors = tensors[1].values or [0]
+        return operator if op.holds(all_of(map(as_truth, divisors))) else ""
+    return operator
+
+
+def _call(
+    ufunc: np.ufunc, op: Context, *inputs: Any, where: Array | None = None, **options: Any
+) -> Any:
+    if len(inputs) != ufunc.nin:
+        raise TypeError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(inputs)}")
+    operands = [as_operand(op, value) for value in inputs]
+    tensors = [as_tensor(op, operand) for operand in operands]
+    found = probe(ufunc, *operands, sizes=[0], **options)
+    if found is None and {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}:
+        found = np.dtype(bool)  # A test gives bools for every dtype.
+    dtypes = found if isinstance(found, list) else [found] * ufunc.nout
+    for operand in operands:
+        require_fits(op, operand, dtypes[0])
+    operator = "" if options or where is not None else _operator(op, ufunc, tensors)
+    results = [elementwise(op, operator, [*tensors, *filter(None, [where])], d) for d in dtypes]
+    if ufunc is np.power and is_integral(dtypes[0]) and (exponents := whole_span(tensors[1])):
+        empty = any_of(eq(size, 0) for size in results[0].shape)
+        op.require(empty | (exponents.low >= 0), "an integer has no negative integer power")
+    return results
+
+
+@adapter(tags=(STRETCHES,))
+def ufunc(op: Context, function: np.ufunc, *inputs: Any, **options: Any) -> Any:
+    """Another library's, such as `scipy.special.erf`."""
+    if function.signature:
+        raise TypeError(f"the ufunc {function.__name__} is not supported on symbolic tensors")
+    return _call(function, op, *inputs, **options)
+
+
+for _ufunc in {value for value in vars(np).values() if isinstance(value, np.ufunc)}:
+    if not _ufunc.signature:
+        table_row(_ufunc.__name__, _call, _ufunc, tags=(STRETCHES,))
+
+
+@adapter("ufunc.outer")
+def outer(op: Context, function: np.ufunc, a: Array, b: Array, **options: Any) -> Any:
+    return ufunc(op, function, with_shape(a, [*a.shape, *[1] * b.rank]), b, **options)
+
+
+@adapter("matmul", "linalg.matmul")
+def matrix_product(op: Context, a: Array, b: Array, /, **options: Any) -> TensorType:
+    if options.keys() & {"axes", "axis"}:
+        raise TypeError("numpy.matmul with `axes` is not supported on symbolic tensors")
+    return matmul(op, a, b, probe(np.matmul, a, b, **options))
+
+
+def _contract(
+    signature: str, op: Context, a: Array, b: Array, /, *, dtype: DTypeLike | None = None
+) -> TensorType:
+    (shape,) = core_shapes(op, signature, [a.shape, b.shape])
+    op.count_flops(2, a.shape[-1], *shape)
+    return TensorType(shape, probe(np.matmul, a, b, dtype=dtype))
+
+
+table_row("matvec", _contract, "(m,n),(n)->(m)")
+table_row("vecmat", _contract, "(n),(n,m)->(m)")
+
+
+def axis_last(op: Context, array: TensorType, axis: Integer) -> TensorType:
+    shape = list(array.shape)
+    shape.append(shape.pop(op.axis(axis, array.rank)))
+    return TensorType(shape, array.dtype)
+
+
+@adapter("vecdot", "linalg.vecdot")
+def vecdot(
+    op: Context, a: Array, b: Array, /, *, axis: Integer = -1, dtype: DTypeLike | None = None
+) -> TensorType:
+    vectors = axis_last(op, a, axis), axis_last(op, b, axis)
+    return _contract("(n),(n)->()", op, *vectors, dtype=dtype)
+
+
+@adapter()
+def store(op: Context, out: Array, result: Array, casting: str, stretches: bool) -> TensorType:
+    """What `out=` holds afterwards."""
+    require_castable(result.dtype, out.dtype, casting)
+    if out.dims is None or result.dims is None:
+        return out.like()
+    if not stretches:
+        require_shape(op, out, result.shape, "`out`")
+    return broadcast_to(op, cast(op, result, out.dtype), out.shape)
+
+
+@adapter(tags=(WRITES,))
+def copyto(
+    op: Context, dst: Array, src: Operand, casting: str = "same_kind", where: Array | None = None
+) -> TensorType:
+    require_castable(promote([dst, src]) if is_weak(src) else src.dtype, dst.dtype, casting)
+    require_broadcastable(op, where, dst.shape)
+    return setitem(op, dst, ..., src)
+
+
+@adapter("ufunc.at", tags=(WRITES,))
+def at(op: Context, function: np.ufunc, a: Array, index: Any, b: Array | None = None) -> TensorType:
+    require_broadcastable(op, b, getitem(op, a, index).shape)
+    return a.like()
+
+
+@adapter()
+def astype(
+    op: Context,
+    x: Array,
+    dtype: DTypeLike,
+    order: str = "K",
+    casting: str = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+    device: Any = None,
+) -> TensorType:
+    require_castable(x.dtype, np.dtype(dtype), casting)
+    return cast(op, x, np.dtype(dtype))
+
+
+@adapter()
+def copy(op: Context, a: Array, order: str = "K", subok: bool = False) -> TensorType:
+    return a
+
+
+def choose(op: Context, condition: TensorType, x: Operand, y: Operand) -> TensorType:
+    """`numpy.where` with three arguments."""
+    dtype = probe(np.where, condition, x, y)
+    choices = [cast(op, as_tensor(op, choice), dtype) for choice in (x, y)]
+    return elementwise(op, "select", [cast(op, condition, bool), *choices], dtype)
+
+
+@adapter(tags=(STRETCHES,))
+def clip(
+    op: Context,
+    a: Array,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    out: Out = None,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+) -> TensorType:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    dtype = probe(np.clip, a, low, high)
+    for operator, bound in (("max", low), ("min", high)):
+        if isinstance(bound, Int) and dtype is not None and dtype.kind in "iu":
+            limits = np.iinfo(dtype)  # NumPy ignores a bound beyond these on its own side.
+            inner = maximum(bound, limits.min) if operator == "max" else minimum(bound, limits.max)
+            require_fits(op, op.simplify(inner), dtype)
+        if bound is not None:
+            operands = [a, as_tensor(op, bound)]
+            a = elementwise(op, operator if is_integral(dtype) else "", operands, dtype)
+    return a
+
+
+@adapter()
+def isclose(
+    op: Context,
+    a: Array,
+    b: Array,
+    rtol: Any = 1e-05,
+    atol: Any = 1e-08,
+    equal_nan: bool = False,
+) -> TensorType:
+    shapes = [as_tensor(op, operand).shape for operand in (a, b, rtol, atol)]
+    return TensorType(broadcast_shapes(op, *shapes), bool)
+
+
+def _same_shape(name: str, op: Context, x: Array, /, *args: Any, **options: Any) -> TensorType:
+    if any(isinstance(option, TensorType) for option in (*args, *options.values())):
+        raise TypeError(f"the options of numpy.{name} must be scalars")
+    return TensorType(x.dims, probe(getattr(np, name), x, *args, **options))
+
+
+for _name in (
+    "angle", "around", "fix", "i0", "imag", "iscomplex", "isneginf", "isposinf", "isreal",
+    "nan_to_num", "real", "round", "sinc",
+):  # fmt: skip
+    table_row(_name, _same_shape, _name)

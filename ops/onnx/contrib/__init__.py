@@ -1,0 +1,1 @@
+"""Adapters for onnxruntime's own operators, the domain `com.microsoft`."""

@@ -1,0 +1,204 @@
+"""onnxruntime's attention operators, as its optimiser emits them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symshape.algebra import Dim, ShapeError, eq
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
+from symshape.ops.creation import full
+from symshape.ops.matmul import matmul
+from symshape.ops.onnx.decoding import at, microsoft, single
+from symshape.ops.operands import (
+    divided,
+    require_broadcastable,
+    require_shape,
+    with_size,
+)
+
+
+def _projected(
+    op: Context, x: TensorType, weights: TensorType, sizes: tuple[int, ...]
+) -> list[TensorType]:
+    """Query, key and value, from one merged matrix."""
+    merged = matmul(op, x, TensorType(op.ranked(weights, 2), None))
+    if sizes and len(sizes) != 3:
+        raise ShapeError(f"qkv_hidden_sizes has {len(sizes)} entries, not 3")
+    widths = sizes or [divided(op, merged.shape[-1], 3, "projections")] * 3
+    op.same([sum(widths), merged.shape[-1]], "the columns of the weights and the hidden sizes")
+    return [with_size(merged, -1, width) for width in widths]
+
+
+def _require_mask(op: Context, mask: TensorType | None, scores: TensorType) -> None:
+    """A mask holds lengths, or flags for each key, or for each pair of query and key."""
+    if mask is None or mask.dims is None:
+        return
+    batch, _, queries, keys = scores.shape
+    if mask.rank == 1:
+        size = mask.shape[0]
+        forms = eq(size, batch) | eq(size, 2 * batch) | eq(size, 3 * batch + 2)
+        op.require(forms, f"a mask of {size} lengths does not fit a batch of {batch}")
+    elif mask.rank == 2:
+        rows, columns = mask.shape
+        blank = eq(columns, 1) & (eq(rows, 1) | eq(rows, batch))
+        each_key = eq(rows, batch) & eq(columns, keys)
+        op.require(each_key | blank, f"the mask must be [{batch}, {keys}]")
+    elif mask.rank == 3:
+        require_shape(op, mask, [batch, queries, keys], "the mask")
+
+
+def _require_bias(op: Context, bias: TensorType | None, scores: TensorType) -> None:
+    require_shape(op, bias, [None, None, *scores.shape[2:]], "the attention bias")
+    require_broadcastable(op, bias, scores.shape)
+
+
+@microsoft("Attention DecoderMaskedSelfAttention")
+def self_attention(
+    op: Context,
+    x: TensorType,
+    weights: TensorType,
+    bias: TensorType | None = None,
+    mask: TensorType | None = None,
+    past: TensorType | None = None,
+    score_bias: TensorType | None = None,
+    past_length: TensorType | None = None,
+    *_: Any,
+    num_heads: int,
+    qkv_hidden_sizes: tuple[int, ...] = (),
+    past_present_share_buffer: int = 0,
+) -> list[TensorType]:
+    op.ranked(x, 3)
+    parts = _projected(op, x, weights, qkv_hidden_sizes)
+    query, key, value = (split_heads(op, part, num_heads) for part in parts)
+    batch, _heads, tokens, size = key.shape
+    require_shape(op, bias, weights.shape[1:], "the bias")
+    require_shape(op, past, [2, batch, num_heads, None, size], "the past")
+    present = extend_cache(op, past, TensorType([2, *key.shape], x.dtype))
+    keys = present.shape[3]
+    if past_present_share_buffer and past is not None:
+        present, keys = past.like(), _used(op, past_length, tokens, past.shape[3])
+    result, scores = attention(op, query, with_size(key, 2, keys), with_size(value, 2, keys))
+    if not past_present_share_buffer:
+        _require_mask(op, mask, scores)
+        _require_bias(op, score_bias, scores)
+    return [merge_heads(result), present]
+
+
+def _used(op: Context, past_length: TensorType | None, tokens: Dim, capacity: Dim) -> Dim:
+    """How much of a cache that is written in place holds tokens afterwards."""
+    if past_length is None:
+        return capacity
+    used: Dim = single(op, past_length) + tokens
+    return used
+
+
+@microsoft("QAttention")
+def quantised_attention(
+    op: Context, *inputs: TensorType, num_heads: int, past_present_share_buffer: int = 0
+) -> list[TensorType]:
+    x, weights, bias = inputs[:3]
+    return self_attention(
+        op,
+        x.like(bias.dtype),
+        weights,
+        mask=at(inputs, 5),
+        past=at(inputs, 8),
+        num_heads=num_heads,
+        past_present_share_buffer=past_present_share_buffer,
+    )
+
+
+def _unpacked(op: Context, packed: TensorType, count: int, heads: int) -> list[TensorType]:
+    """The parts of (batch, tokens, heads, count, head size), or of (batch, tokens, all those)."""
+    batch, tokens, *rest = op.ranked(packed, 3, 5)
+    if packed.rank == 5:
+        require_shape(op, packed, [None, None, heads, count, None], "a packed input")
+    size = rest[-1] if packed.rank == 5 else divided(op, rest[0], count * heads, "heads")
+    return [TensorType([batch, heads, tokens, size], packed.dtype)] * count
+
+
+@microsoft("MultiHeadAttention")
+def multi_head_attention(
+    op: Context,
+    q: TensorType,
+    k: TensorType | None = None,
+    v: TensorType | None = None,
+    bias: TensorType | None = None,
+    mask: TensorType | None = None,
+    score_bias: TensorType | None = None,
+    past_key: TensorType | None = None,
+    past_value: TensorType | None = None,
+    past_length: TensorType | None = None,
+    *_: Any,
+    num_heads: int,
+) -> list[TensorType]:
+    if k is None:
+        query, key, value = _unpacked(op, q, 3, num_heads)
+    elif v is None:
+        query, key, value = split_heads(op, q, num_heads), *_unpacked(op, k, 2, num_heads)
+    else:
+        query, key, value = (split_heads(op, part, num_heads) for part in (q, k, v))
+    presents = [extend_cache(op, past_key, key), extend_cache(op, past_value, value)]
+    key, value = presents
+    if past_length is not None and past_key is not None and past_value is not None:
+        keys = _used(op, past_length, query.shape[2], past_key.shape[2])
+        presents = [past_key.like(), past_value.like()]
+        key, value = with_size(key, 2, keys), with_size(value, 2, keys)
+    result, scores = attention(op, query, key, value)
+    if past_length is None:
+        _require_mask(op, mask, scores)
+        _require_bias(op, score_bias, scores)
+    return [merge_heads(result), *presents, TensorType(scores.shape, None)]
+
+
+@microsoft("DecoderMaskedMultiHeadAttention")
+def decoder_step_attention(op: Context, *inputs: TensorType, num_heads: int) -> list[TensorType]:
+    k, v, _, _, past_key, past_value, length = (at(inputs, i) for i in range(1, 8))
+    return multi_head_attention(
+        op, inputs[0], k, v, None, None, None, past_key, past_value, length, num_heads=num_heads
+    )
+
+
+@microsoft("PackedAttention")
+def packed_attention(
+    op: Context, x: TensorType, weights: TensorType, *_: Any, qkv_hidden_sizes: tuple[int, ...] = ()
+) -> TensorType:
+    return _projected(op, x, weights, qkv_hidden_sizes)[2]
+
+
+@microsoft("PackedMultiHeadAttention")
+def packed_multi_head_attention(
+    op: Context, q: TensorType, k: TensorType | None, v: TensorType | None, *_: Any
+) -> TensorType:
+    if v is not None:
+        return TensorType([q.shape[0], op.ranked(v, 2)[1]], q.dtype)
+    tokens, heads, _parts, size = op.ranked(q, 4)
+    return TensorType([tokens, heads * size], q.dtype)
+
+
+@microsoft("RemovePadding")
+def remove_padding(op: Context, x: TensorType, lengths: TensorType) -> list[TensorType]:
+    batch, tokens, width = op.ranked(x, 3)
+    require_shape(op, lengths, [batch], "sequence_token_count")
+    packed = TensorType([op.fresh("tokens", 0, batch * tokens), width], x.dtype)
+    return [packed, *(TensorType(shape, "int32") for shape in ([batch, tokens], [batch + 1], [1]))]
+
+
+@microsoft("RestorePadding")
+def restore_padding(op: Context, x: TensorType, offsets: TensorType) -> TensorType:
+    return TensorType([*op.ranked(offsets, 2), op.ranked(x, 2)[1]], x.dtype)
+
+
+@microsoft("RelativePositionBias")
+def relative_position_bias(
+    op: Context, table: TensorType, queries: TensorType, keys: TensorType
+) -> TensorType:
+    return full(op, [1, op.ranked(table, 2)[1], single(op, queries), single(op, keys)], table.dtype)
+
+
+@microsoft("GatedRelativePositionBias")
+def gated_position_bias(op: Context, *inputs: TensorType, num_heads: int) -> TensorType:
+    batch, tokens = op.ranked(at(inputs, 6) or inputs[0], 2, 3)[:2]
+    return TensorType([batch, num_heads, tokens, tokens], inputs[0].dtype)

@@ -1,0 +1,235 @@
+"""onnxruntime's fused normalisations, activations, matrix products and experts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symshape.algebra import ceildiv, eq, prod
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops.gather import gather, require_indices
+from symshape.ops.matmul import gemm, matmul
+from symshape.ops.normalisation import channel_norm, layer_norm
+from symshape.ops.onnx.arithmetic import gemm_, transposed
+from symshape.ops.onnx.decoding import at, dtype_of, microsoft, single
+from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
+from symshape.ops.reshape import unsqueeze
+from symshape.ops.signal import frames
+
+
+@microsoft(
+    "BiasAdd BiasSoftmax BranchwiseRMSNorm GatedAdd GatedRMSNorm Gelu HyperConnectionPostMix "
+    "Inverse LongformerAttention MRotaryEmbedding QOrderedLongformerAttention QuickGelu ScaledSiLU"
+)
+def like_first(op: Context, x: TensorType, *_: Any) -> TensorType:
+    return x.like()
+
+
+@microsoft("BiasGelu FastGelu")
+def bias_gelu(op: Context, x: TensorType, bias: TensorType | None = None) -> TensorType:
+    require_shape(op, bias, x.shape[-1:], "the bias")
+    return x.like()
+
+
+@microsoft("BiasSplitGelu")
+def split_gelu(op: Context, x: TensorType, bias: TensorType) -> TensorType:
+    return swiglu(op, bias_gelu(op, x, bias))
+
+
+@microsoft("SwiGLU")
+def swiglu(op: Context, gate: TensorType, up: TensorType | None = None) -> TensorType:
+    if up is None:
+        op.require(gate.rank >= 1, "a scalar has no halves")
+        return with_size(gate, -1, divided(op, gate.shape[-1], 2, "halves"))
+    require_shape(op, up, gate.shape, "up")
+    return gate.like()
+
+
+@microsoft("BiasDropout")
+def bias_dropout(op: Context, x: TensorType, *_: Any) -> list[TensorType]:
+    return [x.like(), x.like("bool")]
+
+
+@microsoft("BitmaskBiasDropout BitmaskDropout")
+def bitmask_dropout(op: Context, x: TensorType, *_: Any) -> list[TensorType]:
+    return [x.like(), TensorType([ceildiv(x.size, 32)], "uint32")]
+
+
+@microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization")
+def skip_layer_normalization(
+    op: Context, x: TensorType, skip: TensorType, *weights: TensorType | None
+) -> list[TensorType]:
+    *_, width = op.ranked(x, 2, 3)
+    for weight in weights:
+        require_shape(op, weight, [width], "a weight")
+    if skip.dims is not None:  # It is repeated over the batch.
+        require_shape(op, skip, [*[None] * (skip.rank - 2), *x.shape[-2:]], "the skip input")
+    result, statistic = layer_norm(op, x, statistic_dtype="float32")
+    return [result, statistic, statistic, result]
+
+
+def _embedded(op: Context, inputs: tuple[TensorType, ...], ids: TensorType | None) -> TensorType:
+    """The sum of the embeddings of words, positions and segments. `ids` are the positions."""
+    words, segments, word_table, position_table = inputs[:4]
+    batch, tokens = op.ranked(words, 2)
+    require_shape(op, segments, [batch, tokens], "segment_ids")
+    require_shape(op, at(inputs, 7), [batch, tokens], "the mask")
+    require_shape(op, ids, [None, tokens], "position_ids")
+    require_broadcastable(op, ids, [batch, tokens])
+    rows, width = op.ranked(position_table, 2)
+    if ids is None:
+        empty = not op.assume(batch >= 1) and eq(batch, 0)
+        op.require((tokens <= rows) | empty, f"the position table has only {rows} rows")
+    else:
+        require_indices(op, ids, rows)
+    require_shape(op, word_table, [None, width], "the word table")
+    return gather(op, word_table, words)
+
+
+@microsoft("EmbedLayerNormalization")
+def embed_layer_normalization(op: Context, *inputs: TensorType) -> list[TensorType]:
+    result = _embedded(op, inputs, at(inputs, 8))
+    return [result, TensorType(result.shape[:1], "int32"), result]
+
+
+@microsoft("QEmbedLayerNormalization")
+def quantised_embed_layer_normalization(op: Context, *inputs: TensorType) -> list[TensorType]:
+    result = _embedded(op, inputs, None)
+    return [result.like("float32"), TensorType(result.shape[:1], "int32")]
+
+
+@microsoft("GroupNorm SkipGroupNorm")
+def group_norm(
+    op: Context, x: TensorType, *rest: TensorType | None, groups: int, channels_last: int = 1
+) -> list[TensorType]:
+    axis = -1 if channels_last else 1
+    result = channel_norm(op, x, rest[:2], axis)
+    divided(op, x.shape[axis], groups, "groups")
+    return [result, result]
+
+
+@microsoft("EngramGate")
+def engram_gate(op: Context, key: TensorType, *_: Any) -> list[TensorType]:
+    return [key.like(), key.like()]
+
+
+@microsoft("HyperConnectionPreMix")
+def mix_streams(
+    op: Context, streams: TensorType, gates: TensorType, *, num_branches: int = 0
+) -> TensorType:
+    op.require(streams.rank >= (1 if num_branches else 2), "the streams have too few axes")
+    if num_branches:
+        return with_size(streams, -1, divided(op, streams.shape[-1], num_branches, "branches"))
+    return TensorType([*streams.shape[:-2], streams.shape[-1]], streams.dtype)
+
+
+@microsoft("HyperConnectionLowRankMix")
+def mix_and_gate_streams(
+    op: Context, streams: TensorType, weight: TensorType, *_: Any, num_branches: int
+) -> list[TensorType]:
+    mixed = mix_streams(op, streams, weight, num_branches=num_branches)
+    return [mixed, with_size(streams, -1, num_branches), streams.like()]
+
+
+@microsoft("FusedMatMul FusedMatMulActivation TransposeMatMul")
+def fused_matmul(
+    op: Context,
+    a: TensorType,
+    b: TensorType,
+    *,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> TensorType:
+    a, b = (
+        TensorType([*t.shape[1:-1], t.shape[0], t.shape[-1]], t.dtype)
+        if moved and t.rank > 2
+        else t
+        for t, moved in ((a, transBatchA), (b, transBatchB))
+    )
+    return matmul(op, transposed(a, transA), transposed(b, transB))
+
+
+microsoft("FusedGemm")(gemm_)
+
+
+@microsoft("GemmFastGelu")
+def matmul_gelu(op: Context, a: TensorType, b: TensorType, *bias: TensorType | None) -> TensorType:
+    return bias_gelu(op, matmul(op, a, b), *bias)
+
+
+@microsoft("GemmFloat8")
+def gemm_float8(
+    op: Context, *inputs: TensorType, transA: int = 0, transB: int = 0, dtype: int = 1
+) -> TensorType:
+    a, b = (TensorType(operand.dims, None) for operand in inputs[:2])
+    return gemm(op, a, b, at(inputs, 2), bool(transA), bool(transB)).like(dtype_of(dtype))
+
+
+@microsoft("MoE")
+def mixture_of_experts(
+    op: Context, x: TensorType, router: TensorType, *weights: TensorType | None, k: int = 1
+) -> TensorType:
+    for matrices in weights[::2]:
+        if matrices is not None and matrices.dims is not None:
+            op.count_flops(2, k, *x.shape[:-1], *matrices.shape[1:])
+    return packed_experts(op, x, router)
+
+
+@microsoft("QMoE")
+def quantised_experts(
+    op: Context,
+    x: TensorType,
+    router: TensorType,
+    *weights: TensorType | None,
+    k: int = 1,
+    expert_weight_bits: int = 4,
+    **attrs: Any,
+) -> TensorType:
+    for layer, matrices in enumerate(weights[:9:3], 1):
+        bits = attrs.get(f"fc{layer}_expert_weight_bits") or expert_weight_bits
+        if matrices is not None and matrices.dims is not None and bits > 0:
+            op.count_flops(2, k, *x.shape[:-1], prod(matrices.shape[1:]) * 8 // bits)
+    return packed_experts(op, x, router)
+
+
+@microsoft("MoEPacked")
+def packed_experts(op: Context, x: TensorType, router: TensorType, *_: Any) -> TensorType:
+    require_shape(op, router, [prod(x.shape[:-1]), None], "router_probs")
+    return x.like()
+
+
+@microsoft("MoEGroupRouter")
+def route_by_groups(op: Context, x: TensorType, bias: TensorType, *_: Any) -> list[TensorType]:
+    scores = TensorType([prod(x.shape[:-1]), *op.ranked(bias, 1)], x.dtype)
+    return [scores, scores.like("float32"), scores.like("float32")]
+
+
+@microsoft("RouterGateUpProj")
+def route_and_activate(
+    op: Context, x: TensorType, weight: TensorType, *, router_size: int
+) -> list[TensorType]:
+    product = matmul(op, x, weight)
+    halves = with_size(product, -1, product.shape[-1] - router_size)
+    return [with_size(product, -1, router_size), swiglu(op, halves)]
+
+
+@microsoft("CDist")
+def distances(op: Context, a: TensorType, b: TensorType) -> TensorType:
+    return gemm(op, a, b, transpose_b=True)
+
+
+@microsoft("ExpandDims")
+def expand_dims(op: Context, x: TensorType, axis: TensorType) -> TensorType:
+    return unsqueeze(op, x, [single(op, axis)])
+
+
+@microsoft("TorchEmbedding")
+def embedding(op: Context, table: TensorType, indices: TensorType, *_: Any) -> TensorType:
+    return gather(op, table, indices)
+
+
+@microsoft("UnfoldTensor")
+def unfold(op: Context, x: TensorType, *, size: int, dim: int = -1, step: int = 1) -> TensorType:
+    return frames(op, x, dim, size, step)

@@ -1,0 +1,151 @@
+"""Layers that carry a state of fixed size from call to call, and searches over a decoder."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symshape.algebra import Dim, prod
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops.creation import full
+from symshape.ops.onnx.decoding import UNKNOWN, adapter, at, microsoft, single
+from symshape.ops.operands import divided, require_shape, with_size
+
+
+@adapter("LinearAttention")
+@microsoft("LinearAttention")
+def linear_attention(
+    op: Context,
+    query: TensorType,
+    key: TensorType,
+    value: TensorType,
+    past: TensorType | None = None,
+    *gates: TensorType | None,
+    q_num_heads: int,
+    kv_num_heads: int,
+    v_num_heads: int = 0,
+    state_window: int = 0,
+) -> list[TensorType]:
+    batch, tokens, width = op.ranked(query, 3)
+    for operand in (key, value, *gates):
+        require_shape(op, operand, [batch, tokens, None], "each input with tokens")
+    heads = v_num_heads or kv_num_heads
+    key_size = divided(op, width, q_num_heads, "heads")
+    divided(op, key.shape[2], key_size, "elements of a head")
+    value_size = divided(op, value.shape[2], heads, "heads")
+    each = [heads, key_size, value_size]
+    state = [state_window, batch, *each] if state_window else [batch, *each]
+    require_shape(op, past, state, "the past state")
+    read_heads = max(q_num_heads, heads)
+    op.count_flops(2, batch, tokens, heads + read_heads, key_size, value_size)
+    dtype = (past or query).dtype
+    return [
+        with_size(query, 2, read_heads * value_size),
+        TensorType(state, dtype),
+        TensorType([batch, tokens, *each], dtype),
+    ]
+
+
+@microsoft("LinearAttentionGate")
+def linear_attention_gate(op: Context, decay: TensorType, *_: Any) -> list[TensorType]:
+    return [decay.like(), decay.like()]
+
+
+@microsoft("GatedDeltaNet")
+def gated_delta_net(op: Context, *inputs: TensorType) -> list[TensorType]:
+    query, value, starts, past = inputs[0], at(inputs, 2), at(inputs, 3), at(inputs, 6)
+    tokens = query.shape[:-1] if value is None else value.shape[:-2]
+    if past is not None:
+        state = op.ranked(past, 4)
+    else:
+        *_, heads, value_size = op.ranked(value or UNKNOWN, 3, 4)
+        batch = tokens[0] if starts is None else starts.size - 1
+        state = [batch, heads, value_size, query.shape[-1]]
+    op.count_flops(4, *tokens, *state[1:])
+    return [
+        TensorType([*tokens, *state[1:3]], query.dtype),
+        TensorType(state, "float32"),
+        TensorType(None, "float32"),
+    ]
+
+
+def _history(op: Context, weight: TensorType, channels: Dim, dilation: int) -> Dim:
+    """How far back a causal convolution of each channel reads."""
+    require_shape(op, weight, [channels, 1, None], "the weight")
+    kernel = weight.shape[2]
+    op.require((kernel >= 1) & (dilation >= 1), "the kernel and dilation must be positive")
+    return (kernel - 1) * dilation
+
+
+@adapter("CausalConvWithState")
+@microsoft("CausalConvWithState")
+def causal_conv(
+    op: Context,
+    x: TensorType,
+    weight: TensorType,
+    bias: TensorType | None = None,
+    past: TensorType | None = None,
+    **attrs: Any,
+) -> list[TensorType]:
+    if attrs.get("ndim", 1) != 1:
+        return [x.like(), TensorType(None, x.dtype) if past is None else past.like()]
+    last = attrs.get("channels_last", 0)
+    if attrs.get("input_channels"):
+        x = with_size(x, -1, attrs["input_channels"])
+    batch, length, *features = x.shape if last and x.rank >= 3 else _channels_last(op, x)
+    channels = prod(features)
+    history = _history(op, weight, channels, attrs.get("dilation", 1))
+    history = attrs.get("state_length") or history
+    state_last = attrs.get("state_channels_last", -1)
+    slots = [attrs["state_window"]] if attrs.get("state_window") else []
+    each = [history, *features] if (last if state_last < 0 else state_last) else [channels, history]
+    state = [*slots, batch, *each]
+    require_shape(op, bias, [channels], "the bias")
+    require_shape(op, past, state, "the past state")
+    op.count_flops(2, batch, channels, length, weight.shape[2])
+    updates = [batch, attrs.get("state_update_capacity", 0), channels]
+    return [x.like(), TensorType(state, x.dtype), TensorType(updates, x.dtype)]
+
+
+def _channels_last(op: Context, x: TensorType) -> tuple[Dim, ...]:
+    batch, channels, length = op.ranked(x, 3)
+    return batch, length, channels
+
+
+@microsoft("VarlenCausalConvWithState")
+def packed_causal_conv(
+    op: Context, *inputs: TensorType, state_update_capacity: int = 0
+) -> list[TensorType]:
+    x, weight, _, _, past = inputs[:5]
+    batch, channels, _ = op.ranked(past, 3)
+    require_shape(op, x, [None, channels], "the input")
+    op.count_flops(2, *x.shape, op.ranked(weight, 3)[2])
+    return [x.like(), past.like(), TensorType([batch, state_update_capacity, channels], x.dtype)]
+
+
+@microsoft("NGramHashMapping")
+def hash_ngrams(
+    op: Context, ids: TensorType, *_: Any, max_ngram_size: int, n_head_per_ngram: int
+) -> list[TensorType]:
+    batch, tokens = op.ranked(ids, 2)
+    history = max_ngram_size - 1
+    hashes = full(op, [batch, tokens, history * n_head_per_ngram], ids.dtype)
+    return [hashes, TensorType([batch, history], ids.dtype)]
+
+
+@microsoft("NGramRepeatBlock")
+def block_repeats(op: Context, ids: TensorType, scores: TensorType) -> TensorType:
+    return scores.like()
+
+
+@microsoft("BeamSearch WhisperBeamSearch")
+def beam_search(op: Context, prompt: TensorType, *inputs: TensorType) -> list[TensorType]:
+    length, _, _, returned = inputs[:4]
+    found = [op.ranked(prompt, 2, 3)[0], single(op, returned)]
+    sequences = full(op, [*found, single(op, length)], "int32")
+    return [sequences, TensorType(found, None), UNKNOWN, UNKNOWN, UNKNOWN]
+
+
+@microsoft("GreedySearch Sampling")
+def greedy_search(op: Context, prompt: TensorType, length: TensorType, *_: Any) -> list[TensorType]:
+    return [full(op, [op.ranked(prompt, 2)[0], single(op, length)], "int32"), UNKNOWN]

@@ -1,0 +1,1 @@
+"""Constraints and spellings for people to read."""

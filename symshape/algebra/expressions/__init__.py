@@ -1,0 +1,1 @@
+"""Interned expressions in normal form: how they are built, walked and printed."""

@@ -1,0 +1,198 @@
+"""Expressions as Python source over the variables' own names."""
+
+from __future__ import annotations
+
+import math
+import re
+from itertools import groupby
+from typing import Any, TypeAlias
+
+from symshape.algebra.expressions.nodes import Dim, Expr, Int, RealVar, Sum, Var, sort_key
+from symshape.algebra.expressions.polynomials import (
+    cofactor,
+    common_factor,
+    exact_quotient,
+    from_terms,
+    split_constant,
+    terms_of,
+)
+
+SELECT, OR, AND, NOT, COMPARE, ADD, DIVIDE, MULTIPLY, POWER, ATOM = range(10)
+
+Printed: TypeAlias = tuple[str, int]  # text, and how tightly it binds
+
+_INFIX = {
+    "fadd": (" + ", ADD),
+    "fsub": (" - ", ADD),
+    "fmul": ("*", DIVIDE),
+    "fdiv": ("/", DIVIDE),
+    "fpow": ("**", POWER),
+    "flt": (" < ", COMPARE),
+    "fle": (" <= ", COMPARE),
+    "feq": (" == ", COMPARE),
+}
+_FUNCTIONS = {"fmin": "min", "fmax": "max", "fabs": "abs"}
+_MAX_FACTORED_TERMS = 32
+_LOOKS_LIKE_ARITHMETIC = re.compile(r"[-+*/%<>=]")
+
+
+def text(value: Any) -> str:
+    return _print(value)[0]
+
+
+def _operand(value: Any, tightness: int) -> str:
+    return _bracket(_print(value), tightness)
+
+
+def _bracket(printed: Printed, tightness: int) -> str:
+    return printed[0] if printed[1] >= tightness else f"({printed[0]})"
+
+
+def _print(value: Any) -> Printed:
+    if not isinstance(value, Expr):
+        if isinstance(value, float) and not math.isfinite(value):
+            return repr(value).replace("inf", "1e999").replace("nan", "1e999*0"), ADD
+        return repr(value), ADD if value < 0 else ATOM
+    if isinstance(value, Var | RealVar):
+        return value.name, SELECT if _LOOKS_LIKE_ARITHMETIC.search(value.name) else ATOM
+    if isinstance(value, Sum):
+        return _polynomial(value)
+    op, args = value.op, value.args
+    match op:
+        case "floordiv":
+            return _division(args[0], "//", args[1])
+        case "real":
+            return _print(args[0])
+        case "select" | "fselect":
+            condition, then, otherwise = (_operand(arg, OR) for arg in args)
+            return f"{then} if {condition} else {otherwise}", SELECT
+        case "ge" | "eq" | "ne":
+            return _comparison(op, args[0])
+        case "and" | "or":
+            return f" {op} ".join(_operand(arg, NOT) for arg in args), AND if op == "and" else OR
+        case "not":
+            return f"not {_operand(args[0], NOT)}", NOT
+        case "min" | "max" | "broadcast":
+            args = tuple(sorted(args, key=lambda arg: isinstance(arg, int)))
+    if op in _INFIX:
+        sign, level = _INFIX[op]
+        left = _operand(args[0], level + (level in (POWER, COMPARE)))
+        return f"{left}{sign}{_operand(args[1], POWER + 1 if level > ADD else level + 1)}", level
+    return f"{_FUNCTIONS.get(op, op)}({', '.join(map(text, args))})", ATOM
+
+
+def _division(dividend: Dim, sign: str, divisor: Dim) -> Printed:
+    return f"{_operand(dividend, MULTIPLY)}{sign}{_operand(divisor, POWER)}", DIVIDE
+
+
+def _remainders(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
+    """Split off each `k*(x % d)` that makes the text shorter, as `(k, x, d)`."""
+    found = []
+    for atom in value.args if isinstance(value, Sum) else ():
+        if atom.op != "floordiv":
+            continue
+        x, d = atom.args
+        scale = exact_quotient(-cofactor(value, atom), d)
+        if scale is None or scale == 0:
+            continue
+        spellings = [(scale, x, d)]
+        if isinstance(d, int):  # x % d == d - 1 - (d - 1 - x) % d
+            spellings.append((-scale, d - 1 - x, d))
+        rests = [(value - k * (y % d), (k, y, d)) for k, y, d in spellings]
+        rest, remainder = min(rests, key=_clutter)
+        if len(split_constant(rest)[0]) + 1 < len(split_constant(value)[0]):
+            value = rest
+            found.append(remainder)
+    return found, value
+
+
+def _clutter(option: tuple[Dim, tuple[Dim, Dim, Dim]]) -> tuple[int, bool, bool]:
+    rest, (_, dividend, _) = option
+    terms, constant = split_constant(rest)
+    return len(terms), split_constant(dividend)[1] != 0, constant != 0
+
+
+def _signed_terms(value: Dim) -> tuple[list[Printed], list[Printed]]:
+    """The terms that are added, and those that are subtracted."""
+    remainders, value = _remainders(value)
+    added: list[Printed] = []
+    subtracted: list[Printed] = []
+    for k, x, d in remainders:
+        negative = terms_of(k)[0][1] < 0
+        scale = [] if k in (1, -1) else [_print(-k if negative else k)]
+        (subtracted if negative else added).append(_product([*scale, _division(x, " % ", d)]))
+    # `seq + 2*past`: in `2*past + seq`, a reader may see the name of a dim `past + seq`.
+    for monomial, c in sorted(terms_of(value), key=lambda term: (-len(term[0]), term[1] != 1)):
+        factors = [_print(abs(c))] if abs(c) != 1 or not monomial else []
+        factors += [_repeated(atom, len(list(run))) for atom, run in groupby(monomial)]
+        (added if c > 0 else subtracted).append(_product(factors))
+    return added, subtracted
+
+
+def _repeated(atom: Int, count: int) -> Printed:
+    return _print(atom) if count == 1 else (f"{_operand(atom, ATOM)}**{count}", POWER)
+
+
+def _product(factors: list[Printed]) -> Printed:
+    if len(factors) == 1:
+        return factors[0]
+    return "*".join(_bracket(factor, MULTIPLY) for factor in factors), MULTIPLY
+
+
+def _sum(added: list[Printed], subtracted: list[Printed]) -> Printed:
+    if len(added) <= 1 and not subtracted:
+        return added[0] if added else ("0", ATOM)
+    head = " + ".join(_bracket(term, DIVIDE) for term in added)
+    if not added:
+        head, subtracted = f"-{_bracket(subtracted[0], MULTIPLY)}", subtracted[1:]
+    return " - ".join([head, *(_bracket(term, DIVIDE) for term in subtracted)]), ADD
+
+
+def _polynomial(value: Sum) -> Printed:
+    terms, constant = split_constant(value)
+    (atom, *others), scale = terms[0]
+    if len(terms) == 1 and not others and scale == 1 and atom.op == "floordiv":
+        x, d = atom.args
+        if isinstance(d, int) and split_constant(x)[1]:  # (h + 1)//2 - 1 reads better as (h - 1)//2
+            return _division(x + constant * d, "//", d)
+    expanded = _sum(*_signed_terms(value))
+    factors = _factors(value)
+    if len(factors) < 2:
+        return expanded
+    factored = _product([_print(factor) for factor in factors])
+    return factored if len(factored[0]) <= len(expanded[0]) else expanded
+
+
+def _factors(value: Sum) -> list[Dim]:
+    """`b*h*w + b*h + b*w + b` as `b`, `h + 1` and `w + 1`, as far as cofactors show them."""
+    if not 1 < len(value.terms) <= _MAX_FACTORED_TERMS or len(value.terms[0][0]) < 2:
+        return [value]
+    monomial, scale = common_factor(value.terms)
+    divisors = [from_terms([(monomial, scale)]), *(cofactor(value, atom) for atom in value.args)]
+    for divisor in divisors:
+        quotient = None if divisor in (0, 1, -1) else exact_quotient(value, divisor)
+        if isinstance(quotient, Int) and terms_of(divisor)[0][1] > 0:
+            parts = (_factors(p) if isinstance(p, Sum) else [p] for p in (divisor, quotient))
+            found = [factor for part in parts for factor in part]
+            return sorted(found, key=lambda factor: (len(terms_of(factor)) > 1, sort_key(factor)))
+    return [value]
+
+
+def _comparison(op: str, value: Int) -> Printed:
+    terms, constant = split_constant(value)
+    flag = terms[0][0][0]
+    if isinstance(flag, Var) and flag.boolean and op == "ge" and value in (flag - 1, -flag):
+        return (flag.name, ATOM) if constant else (f"not {flag.name}", NOT)
+    added, subtracted = _signed_terms(value)
+    sign = {"ge": ">=", "eq": "==", "ne": "!="}[op]
+    if op == "ge" and len(subtracted) > 1 and subtracted[-1][0] == "1":  # a >= b + 1
+        sign, subtracted = ">", subtracted[:-1]
+    # Variables go on the left, and a lone one before a sum.
+    if all(term[0].isdigit() for term in added) or (
+        op != "ge" and len(subtracted) == 1 < len(added) and not subtracted[0][0].isdigit()
+    ):
+        added, subtracted, sign = subtracted, added, sign.replace(">", "<")
+    if constant > 0 and not subtracted and len(added) > 1 and added[-1][0].isdigit():
+        added, subtracted = added[:-1], [(f"-{added[-1][0]}", ADD)]  # a + 3 >= 0 as a >= -3
+    left, right = (_bracket(_sum(side, []), ADD) for side in (added, subtracted))
+    return f"{left} {sign} {right}", COMPARE

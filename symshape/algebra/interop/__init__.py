@@ -1,0 +1,1 @@
+"""Formulas from text, to and from SymPy, and to z3."""

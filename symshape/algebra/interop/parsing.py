@@ -1,0 +1,86 @@
+"""Text to expressions. Python's parser reads the syntax; nothing is ever executed."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from symshape.algebra.errors import LimitError, ShapeError
+from symshape.algebra.expressions.operators import OPERATORS
+
+MAX_TEXT = 10_000
+
+_SYNTAX: dict[type[ast.AST], str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow",
+    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.USub: "neg", ast.Not: "not", ast.Invert: "not",
+    ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
+    ast.And: "and", ast.Or: "or", ast.BitAnd: "and", ast.BitOr: "or",
+}  # fmt: skip
+_OURS = ("min", "max", "abs", "round", "floor", "ceil", "trunc", "sqrt", "float32", "broadcast")
+_SYMPYS = {"Min": "min", "Max": "max", "Abs": "abs", "ceiling": "ceil", "Mod": "mod"}
+_FUNCTIONS = {name: name for name in _OURS} | _SYMPYS
+_MAX_BITS = 4096
+
+
+def parse(text: str, lookup: Callable[[str], Any], names: Iterable[str] = ()) -> Any:
+    """Read a formula, or a tuple of them if there are commas or square brackets.
+
+    `lookup` gives each name its meaning. `names` may hold some that Python could not read,
+    such as `num frames` or `lambda`.
+    """
+    if len(text) > MAX_TEXT:
+        raise LimitError(f"a formula is longer than {MAX_TEXT} characters")
+    aliases: dict[str, str] = {}
+
+    def alias(match: re.Match[str]) -> str:
+        aliases[key := f"_name{len(aliases)}_"] = match[0]
+        return key
+
+    present = sorted((name for name in names if name and name in text), key=len, reverse=True)
+    source = text.strip()
+    if present:
+        source = re.sub(rf"(?<![\w.])({'|'.join(map(re.escape, present))})(?![\w(])", alias, source)
+    try:
+        tree = ast.parse(f"({source}\n)", mode="eval").body
+        return _read(tree, lambda name: lookup(aliases.get(name, name)))
+    except (SyntaxError, TypeError, ZeroDivisionError, OverflowError) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else error
+        raise ShapeError(f"cannot read {text!r} as a formula: {reason}") from None
+    except (RecursionError, MemoryError):
+        raise LimitError(f"the formula {text[:40]!r}... is nested too deeply") from None
+
+
+def _read(tree: ast.expr, lookup: Callable[[str], Any]) -> Any:
+    def apply(name: str, *operands: ast.expr) -> Any:
+        result = OPERATORS[name](*(_read(operand, lookup) for operand in operands))
+        if isinstance(result, int) and result.bit_length() > _MAX_BITS:
+            raise LimitError(f"a constant has over {_MAX_BITS} bits")
+        return result
+
+    match tree:
+        case ast.Constant(value=int() | float() as value):
+            return value
+        case ast.Name(id=name):
+            return lookup(name)
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            return tuple(_read(item, lookup) for item in items)
+        case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+            return _read(operand, lookup)
+        case ast.UnaryOp(op=op, operand=operand):
+            return apply(_SYNTAX[type(op)], operand)
+        case ast.BinOp(left=left, op=binary, right=right) if type(binary) in _SYNTAX:
+            return apply(_SYNTAX[type(binary)], left, right)
+        case ast.BoolOp(op=joiner, values=values):
+            return apply(_SYNTAX[type(joiner)], *values)
+        case ast.IfExp(test=test, body=then, orelse=otherwise):
+            return apply("select", test, then, otherwise)
+        case ast.Compare(left=left, ops=ops, comparators=rights) if {*map(type, ops)} <= {*_SYNTAX}:
+            links = zip(ops, [left, *rights], rights, strict=False)
+            return OPERATORS["and"](*(apply(_SYNTAX[type(op)], a, b) for op, a, b in links))
+        case ast.Call(func=ast.Name(id=name), args=[_, *_] as args, keywords=[]) if (
+            name in _FUNCTIONS
+        ):
+            return apply(_FUNCTIONS[name], *args)
+    raise TypeError("only arithmetic, comparisons and " + ", ".join(_OURS) + " are allowed")

@@ -1,0 +1,137 @@
+"""Expressions to SymPy and back, and LaTeX. SymPy is imported on first use, and reads no text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache, reduce
+from typing import Any
+
+from symshape.algebra.errors import ShapeError
+from symshape.algebra.expressions import integers, reals
+from symshape.algebra.expressions.nodes import Expr, RealVar, Sum, Var
+from symshape.algebra.expressions.operators import OPERATORS, is_real
+from symshape.algebra.expressions.polynomials import from_terms, terms_of
+from symshape.algebra.expressions.walking import BUILDERS
+
+# SymPy would reassociate float arithmetic, and has no broadcast: these stay functions of our own.
+_OPAQUE = ("broadcast", *reals.ARITHMETIC, *reals.ROUNDINGS, *reals.COMPARISONS)
+_LATEX = {
+    "real": "{}",
+    "fadd": r"\left({} + {}\right)",
+    "fsub": r"\left({} - {}\right)",
+    "fmul": r"\left({} \cdot {}\right)",
+    "fdiv": r"\frac{{{}}}{{{}}}",
+    "fpow": r"\left({}\right)^{{{}}}",
+    "sqrt": r"\sqrt{{{}}}",
+    "floor": r"\left\lfloor {} \right\rfloor",
+    "ceil": r"\left\lceil {} \right\rceil",
+    "flt": r"\left[{} < {}\right]",
+    "fle": r"\left[{} \leq {}\right]",
+    "feq": r"\left[{} = {}\right]",
+}
+_ESCAPES = str.maketrans(
+    {char: "\\" + char for char in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "\n": " "}
+)
+_FROM_SYMPY = {
+    "Min": "min", "Max": "max", "Abs": "abs", "Mod": "mod", "And": "and", "Or": "or", "Not": "not",
+    "Xor": "xor", "ITE": "select", "Equality": "eq", "Unequality": "ne", "LessThan": "le",
+    "StrictLessThan": "lt", "GreaterThan": "ge", "StrictGreaterThan": "gt",
+}  # fmt: skip
+
+
+def to_sympy(value: Any) -> Any:
+    """The same formula over SymPy symbols of the same names, integer or real."""
+    import sympy
+
+    if isinstance(value, bool):
+        return sympy.true if value else sympy.false
+    if not isinstance(value, Expr):
+        return sympy.Float(value) if isinstance(value, float) else sympy.Integer(value)
+    if isinstance(value, Var):
+        return sympy.Symbol(value.name, integer=True)
+    if isinstance(value, RealVar):
+        return sympy.Symbol(value.name, real=True)
+    if isinstance(value, Sum):
+        return sympy.Add(*(sympy.Mul(c, *map(to_sympy, monomial)) for monomial, c in value.terms))
+    op = value.op
+    if op in ("ge", "eq", "ne"):
+        added = from_terms(term for term in terms_of(value.args[0]) if term[1] > 0)
+        relation = {"ge": sympy.Ge, "eq": sympy.Eq, "ne": sympy.Ne}[op]
+        return relation(to_sympy(added), to_sympy(added - value.args[0]))
+    args = [to_sympy(arg) for arg in value.args]
+    if op == "floordiv":
+        return sympy.floor(args[0] / args[1])
+    if op in ("select", "fselect"):
+        return sympy.Piecewise((args[1], args[0]), (args[2], True))
+    if op in reals.COMPARISONS:  # as 0 or 1, since with NaN `not a < b` is not `a >= b`
+        return sympy.Eq(_function(op)(*args), 1)
+    return (_function(op) if op in _OPAQUE else getattr(sympy, op.title()))(*args)
+
+
+def from_sympy(expr: Any, lookup: Callable[[str], Any]) -> Any:
+    """The same formula, where `lookup` gives each symbol's name its meaning."""
+    import sympy
+
+    def read(part: Any) -> Any:
+        if not isinstance(part, sympy.Basic):
+            raise ShapeError(f"{part!r} is no SymPy expression")
+        if part in (sympy.true, sympy.false):
+            return bool(part)
+        if part.is_Symbol:
+            return lookup(part.name)
+        if part.is_Number and (part.is_Integer or not part.is_Rational):
+            return int(part) if part.is_Integer else float(part)
+        kind = type(part).__name__
+        if kind in _OPAQUE and type(part) is _function(kind):
+            return BUILDERS[kind](*map(read, part.args))
+        if kind in _FROM_SYMPY:
+            return OPERATORS[_FROM_SYMPY[kind]](*map(read, part.args))
+        if kind in ("floor", "ceiling"):
+            top, bottom = map(read, sympy.together(part.args[0]).as_numer_denom())
+            if is_real(top) or is_real(bottom):
+                return OPERATORS[kind.removesuffix("ing")](OPERATORS["truediv"](top, bottom))
+            return (integers.floordiv if kind == "floor" else integers.ceildiv)(top, bottom)
+        if kind == "Piecewise" and part.args[-1].cond is sympy.true:
+            result = read(part.args[-1].expr)
+            for branch, condition in reversed(part.args[:-1]):
+                result = OPERATORS["select"](read(condition), read(branch), result)
+            return result
+        if kind in ("Add", "Mul") or (kind == "Pow" and part.exp.is_Integer and part.exp > 0):
+            return reduce(OPERATORS[kind.lower()], map(read, part.args))
+        raise ShapeError(f"{part} has no exact counterpart; put fractions inside floor or ceiling")
+
+    return read(expr)
+
+
+def latex(value: Any) -> str:
+    import sympy
+
+    expr = to_sympy(value)
+    names = {symbol: rf"\text{{{symbol.name.translate(_ESCAPES)}}}" for symbol in expr.free_symbols}
+    return str(sympy.latex(expr, symbol_names=names, mul_symbol="dot"))
+
+
+@cache
+def _function(op: str) -> Any:
+    """A SymPy function that computes as we do once its arguments are numbers."""
+    import sympy
+
+    def compute(cls: type, *args: Any) -> Any:
+        if not all(arg.is_Number for arg in args):
+            return None
+        numbers = [int(arg) if arg.is_Integer else float(arg) for arg in args]
+        if op in reals.ROUNDINGS and not math.isfinite(numbers[0]):
+            return sympy.nan
+        result = BUILDERS[op](*numbers)
+        return to_sympy(int(result) if isinstance(result, bool) else result)
+
+    def typeset(self: Any, printer: Any, exp: str | None = None) -> str:
+        args = [printer.doprint(arg) for arg in self.args]
+        call = rf"\operatorname{{{op}}}\left({', '.join(args)}\right)"
+        body = _LATEX[op].format(*args) if op in _LATEX else call
+        return body if exp is None else rf"\left({body}\right)^{{{exp}}}"
+
+    kind = {"is_extended_real": True} if op in reals.ARITHMETIC else {"is_integer": True}
+    return type(op, (sympy.Function,), {"eval": classmethod(compute), "_latex": typeset, **kind})

@@ -1,0 +1,1 @@
+"""Deciding claims: ranges first, then sample points, then a search."""

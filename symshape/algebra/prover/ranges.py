@@ -1,0 +1,257 @@
+"""The cheap analysis: an interval and a congruence for every integer, from those of its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import inf
+from typing import Any
+
+from symshape.algebra.expressions.nodes import (
+    Cond,
+    Dim,
+    Expr,
+    Int,
+    Monomial,
+    Sum,
+    Terms,
+    Truth,
+    Var,
+)
+from symshape.algebra.expressions.polynomials import (
+    cofactor,
+    combine,
+    exact_quotient,
+    split_constant,
+    terms_of,
+)
+from symshape.algebra.expressions.progressions import (
+    INTEGERS,
+    NATURALS,
+    ZERO,
+    Progression,
+    single,
+    spanning,
+    union,
+)
+from symshape.algebra.expressions.reals import COMPARISONS
+from symshape.algebra.prover import real_bounds
+from symshape.algebra.prover.real_bounds import Interval
+
+_ONE = single(1)
+_MAX_RELAXED_SIZE = 80
+_MAX_NARROWED_TERMS = 12
+
+
+class Ranges:
+    """The ranges that were stated, of variables and of whole sums, and those that follow."""
+
+    __slots__ = ("_cache", "_sums", "_variables")
+
+    def __init__(self) -> None:
+        self._variables: dict[Var, Progression] = {}
+        self._sums: dict[Terms, Progression] = {}  # by their terms, less the constant
+        self._cache: dict[Expr, Any] = {}
+
+    def copy(self) -> Ranges:
+        twin = Ranges()
+        twin._variables, twin._sums = self._variables.copy(), self._sums.copy()
+        return twin
+
+    def knows(self, var: Var) -> bool:
+        return var in self._variables
+
+    def declare(self, var: Var, values: Progression) -> None:
+        self._variables[var] = values
+
+    def of(self, value: Dim) -> Progression:
+        if type(value) is Var:
+            return self._variables.setdefault(value, INTEGERS)
+        if not isinstance(value, Int):
+            return single(value)
+        found: Progression | None = self._cache.get(value)
+        if found is None:
+            found = self._of_sum(value) if type(value) is Sum else self._of_atom(value)
+            if self._sums:
+                terms, constant = split_constant(value)
+                if stated := self._sums.get(terms):
+                    found = found.meet(stated.plus(single(constant))) or found
+            self._cache[value] = found
+        return found
+
+    def of_monomial(self, monomial: Monomial) -> Progression:
+        if len(monomial) < 2:
+            return self.of(monomial[0]) if monomial else _ONE
+        result = self.of(monomial[0])
+        for atom in monomial[1:]:
+            result = result.times(self.of(atom))
+        if result.low < 0 and monomial[::2] == monomial[1::2]:  # a square
+            result = result.meet(NATURALS) or result
+        if self._sums and (stated := self._sums.get(((monomial, 1),))):
+            result = result.meet(stated) or result
+        return result
+
+    def _of_terms(self, terms: Iterable[tuple[Monomial, int]]) -> Progression:
+        total = ZERO
+        for monomial, coefficient in terms:
+            total = total.plus(self.of_monomial(monomial), coefficient)
+        return total
+
+    def _of_sum(self, value: Sum) -> Progression:
+        """Term by term, `x - 4*(x//4)` is unbounded. So also try `x - x % d` for `d*(x//d)`."""
+        total = self._of_terms(value.terms)
+        if value.depth == 1 or value.size > _MAX_RELAXED_SIZE:
+            return total
+        if sum([len(atom.variables) for atom in value.args]) == len(value.variables):
+            return total  # no two atoms share a variable, so nothing can cancel
+        relaxed = self._by_constant_remainders(value) or self._by_remainder(value)
+        return (relaxed and total.meet(relaxed)) or total
+
+    def _by_constant_remainders(self, value: Sum) -> Progression | None:
+        terms, remainders, scale = dict(value.terms), ZERO, 1
+        for atom in reversed(value.args):
+            if atom.op == "floordiv" and type(atom.args[1]) is int and (atom,) in terms:
+                (x, d), c = atom.args, terms.pop((atom,))
+                terms, scale = combine(terms, d, dict(terms_of(x)), c), scale * d
+                remainders = ZERO.plus(remainders, d).plus(self.of(x).modulo(d), -c)
+        return remainders.plus(self._of_terms(terms.items())).unscaled(scale) if scale > 1 else None
+
+    def _by_remainder(self, value: Sum) -> Progression | None:
+        for atom in reversed(value.args):
+            if atom.op == "floordiv" and (divisor := self.of(atom.args[1])).low > 0:
+                (x, d), factor = atom.args, cofactor(value, atom)
+                if (multiple := exact_quotient(factor, d)) is not None:
+                    remainder = spanning(0, divisor.high - 1)
+                    rest = self.of(value - factor * atom + multiple * x)
+                    return rest.plus(self.of(multiple).times(remainder), -1)
+        return None
+
+    def _of_atom(self, atom: Int) -> Progression:
+        op, args = atom.op, atom.args
+        if op == "floordiv":
+            return self.of(args[0]).over(self.of(args[1]))
+        if op == "select":
+            taken = self.decide(args[0])
+            return union(map(self.of, args[1:])) if taken is None else self.of(args[2 - taken])
+        if op not in ("min", "max", "broadcast"):
+            return real_bounds.rounded(op, self.of_real(args[0]))
+        operands = [self.of(arg) for arg in args]
+        low, high, step, remainder = union(operands)
+        if op == "min":
+            high = min(operand.high for operand in operands)
+        else:  # an operand of broadcast that may be 1 may give way to a smaller one
+            low = max([low, *(x.low for x in operands if op == "max" or not x.has(1))])
+        return spanning(low, high, step, remainder)
+
+    def of_real(self, value: Any) -> Interval:
+        if not isinstance(value, Expr):
+            return real_bounds.of_constant(value)
+        op, args = value.op, value.args
+        if op == "var":
+            return real_bounds.DOUBLES
+        if op == "real":
+            return real_bounds.of_integers(self.of(args[0]))
+        if op == "fselect":
+            return real_bounds.either(*map(self.of_real, args[1:]))
+        if op == "fdiv" and _is_integer(args[1]):
+            return real_bounds.over_size(*map(self.of_real, args))
+        operation: Any = real_bounds.of_unary if len(args) == 1 else real_bounds.of_binary
+        result: Interval = operation(op, *map(self.of_real, args))
+        return result
+
+    def decide(self, condition: Truth) -> bool | None:
+        if not isinstance(condition, Cond):
+            return bool(condition)
+        op, args = condition.op, condition.args
+        if op == "ge":
+            values = self.of(args[0])
+            return True if values.low >= 0 else False if values.high < 0 else None
+        if op in ("eq", "ne"):
+            values = self.of(args[0])
+            return op == "ne" if not values.has(0) else None if values.step else op == "eq"
+        if op in COMPARISONS:
+            return real_bounds.compared(op, *map(self.of_real, args))
+        verdicts = [self.decide(arg) for arg in args]
+        if op == "not":
+            return None if verdicts[0] is None else not verdicts[0]
+        absorbing = op == "or"
+        return absorbing if absorbing in verdicts else None if None in verdicts else not absorbing
+
+    def narrow(self, condition: Cond) -> list[Var]:
+        """Shrink the variables' ranges by a condition that holds; return those that shrank."""
+        shrunk: list[Var] = []
+        if values := self._allowed(condition):
+            self._confine(condition.args[0], values, shrunk)
+        return shrunk
+
+    def remember(self, condition: Cond) -> None:
+        """Note what a condition says about a whole sum, which its variables cannot hold."""
+        values = self._allowed(condition)
+        if values is None:
+            return
+        tested = condition.args[0]
+        self._remember(tested, values)
+        if condition.op == "eq":  # y + c*(x//d) == 0 makes y a multiple of c
+            for monomial, c in terms_of(tested):
+                if abs(c) > 1 and [atom.op for atom in monomial] == ["floordiv"]:
+                    self._remember(tested - c * monomial[0], Progression(-inf, inf, abs(c)))
+
+    def _remember(self, value: Dim, values: Progression) -> None:
+        terms, constant = split_constant(value)
+        values = values.plus(single(-constant))
+        for sign in (1, -1):
+            key = tuple((monomial, sign * c) for monomial, c in terms)
+            if both := self._sums.get(key, INTEGERS).meet(ZERO.plus(values, sign)):
+                self._sums[key] = both
+        self._cache.clear()
+
+    def _allowed(self, condition: Cond) -> Progression | None:
+        """The values that a comparison leaves to the integer that it tests."""
+        if condition.op == "ne":
+            low, high, _, _ = self.of(condition.args[0])
+            return Progression(1, inf) if low == 0 else Progression(-inf, -1) if high == 0 else None
+        return NATURALS if condition.op == "ge" else ZERO if condition.op == "eq" else None
+
+    def _confine(self, value: Dim, values: Progression, shrunk: list[Var]) -> None:
+        terms = terms_of(value)
+        for i, (monomial, c) in enumerate(terms if len(terms) <= _MAX_NARROWED_TERMS else ()):
+            if not monomial:
+                continue
+            allowed = values.plus(self._of_terms(terms[:i] + terms[i + 1 :]), -1).unscaled(c)
+            if allowed is None or allowed == INTEGERS:
+                continue
+            if len(monomial) == 1:
+                self._confine_atom(monomial[0], allowed, shrunk)
+            elif all(self.of(atom).low >= 0 for atom in monomial):
+                self._confine_factors(monomial, allowed, shrunk)
+
+    def _confine_factors(self, factors: Monomial, values: Progression, shrunk: list[Var]) -> None:
+        for i, atom in enumerate(factors):
+            least = self.of_monomial(factors[:i] + factors[i + 1 :]).low
+            high = values.high // least if least > 0 and values.high != inf else inf
+            if (low := int(values.low > 0)) <= high:
+                self._confine_atom(atom, spanning(low, high), shrunk)
+
+    def _confine_atom(self, atom: Int, values: Progression, shrunk: list[Var]) -> None:
+        before = self.of(atom)
+        after = before.meet(values)
+        if after is None or after == before:
+            return
+        if type(atom) is Var:
+            self._variables[atom] = after
+            self._cache.clear()
+            shrunk.append(atom)
+        elif atom.op == "floordiv" and isinstance(d := atom.args[1], int):
+            x = atom.args[0]  # x == d*(x//d) + x % d
+            self._confine(x, self.of(x).modulo(d).plus(after, d), shrunk)
+        elif atom.op in ("min", "max"):
+            side = (
+                Progression(after.low, inf) if atom.op == "min" else Progression(-inf, after.high)
+            )
+            for arg in atom.args:
+                self._confine(arg, side, shrunk)
+
+
+def _is_integer(real: Any) -> bool:
+    if not isinstance(real, Expr):
+        return False
+    return real.op == "real" or (real.op == "float32" and _is_integer(real.args[0]))

@@ -1,0 +1,97 @@
+"""Intervals of doubles. Rounding is monotone, so an operation's extremes lie at the corners."""
+
+from __future__ import annotations
+
+import sys
+from math import inf, isfinite, isnan
+from typing import NamedTuple
+
+from symshape.algebra.expressions.progressions import Bound, Progression, spanning
+from symshape.algebra.expressions.reals import ARITHMETIC, COMPARISONS, ROUNDINGS
+
+_LARGEST = sys.float_info.max
+
+
+class Interval(NamedTuple):
+    """The doubles from `low` to `high`, infinite ends included, and perhaps NaN."""
+
+    low: float
+    high: float
+    nan: bool = False
+
+    @property
+    def has_zero(self) -> bool:
+        return self.low <= 0 <= self.high
+
+    @property
+    def has_infinity(self) -> bool:
+        return self.low == -inf or self.high == inf
+
+
+DOUBLES = Interval(-inf, inf, nan=True)
+
+
+def of_constant(value: float) -> Interval:
+    return DOUBLES if isnan(value) else Interval(value, value)
+
+
+def of_integers(values: Progression) -> Interval:
+    low, high = (float(min(max(end, -_LARGEST), _LARGEST)) for end in values[:2])
+    return Interval(low, high)
+
+
+def either(a: Interval, b: Interval) -> Interval:
+    return Interval(min(a.low, b.low), max(a.high, b.high), a.nan or b.nan)
+
+
+def of_unary(op: str, x: Interval) -> Interval:
+    if op == "fabs":
+        return Interval(max(x.low, -x.high, 0.0), max(-x.low, x.high), x.nan)
+    if op == "sqrt":
+        x = Interval(max(x.low, 0.0), max(x.high, 0.0), x.nan or x.low < 0)
+    return Interval(ARITHMETIC[op](x.low), ARITHMETIC[op](x.high), x.nan)
+
+
+def of_binary(op: str, a: Interval, b: Interval) -> Interval:
+    nan = a.nan or b.nan
+    if op == "fpow":  # libm does not promise a monotone pow, so only the sign is known
+        return Interval(0.0, inf, nan) if a.low > 0 else DOUBLES
+    if op in ("fmin", "fmax") and nan:
+        return either(a, b)
+    if op == "fdiv" and b.has_zero:
+        return DOUBLES
+    if op == "fmul":  # 0*inf need not lie at a corner
+        nan = nan or (a.has_zero and b.has_infinity) or (b.has_zero and a.has_infinity)
+    corners = [ARITHMETIC[op](x, y) for x in a[:2] for y in b[:2]]
+    if any(map(isnan, corners)):
+        if op not in ("fmul", "fdiv"):
+            return DOUBLES
+        return Interval(0.0, inf, nan=True) if a.low >= 0 and b.low >= 0 else DOUBLES
+    return Interval(min(corners), max(corners), nan)
+
+
+def over_size(a: Interval, size: Interval) -> Interval:
+    """`a / size` for an integer size, whose 0 is never -0.0 and so keeps the quotient's sign."""
+    if a.low >= 0 and size.low == 0:
+        return Interval(0.0, inf, a.nan or a.has_zero or a.has_infinity)
+    return of_binary("fdiv", a, size)
+
+
+def rounded(op: str, x: Interval) -> Progression:
+    """Where the result is undefined, NaN counts as 0 and an infinity as beyond every double."""
+
+    def end(value: float) -> Bound:
+        return ROUNDINGS[op](value) if isfinite(value) else value
+
+    low, high = end(min(x.low, _LARGEST)), end(max(x.high, -_LARGEST))
+    return spanning(min(low, 0), max(high, 0)) if x.nan else spanning(low, high)
+
+
+def compared(op: str, a: Interval, b: Interval) -> bool | None:
+    holds = COMPARISONS[op]
+    if op == "feq":
+        never = a.high < b.low or b.high < a.low
+        always = a.low == a.high == b.low == b.high
+    else:
+        never, always = not holds(a.low, b.high), holds(a.high, b.low)
+    return False if never else True if always and not (a.nan or b.nan) else None

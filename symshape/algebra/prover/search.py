@@ -1,0 +1,260 @@
+"""Search for a point where a condition and the facts all hold, or show that there is none.
+
+The condition is relaxed to a linear system. A model of that system that is no true solution shows
+what to add next: a case split, a fact that it breaks, or a product of rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from math import gcd, prod
+from typing import Any, TypeAlias
+
+from symshape.algebra.errors import LimitError
+from symshape.algebra.expressions.conditions import eq, negate
+from symshape.algebra.expressions.nodes import Cond, Dim, Int, Monomial, Truth, Var
+from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
+from symshape.algebra.expressions.polynomials import Polynomial, combine, product, terms_of
+from symshape.algebra.expressions.walking import evaluate
+from symshape.algebra.prover.cuts import Products, bound_rows
+from symshape.algebra.prover.omega import Budget, GaveUp, Model, solve, tightened
+from symshape.algebra.prover.ranges import Ranges
+from symshape.algebra.simplify.divisions import unnested
+
+Values: TypeAlias = "dict[Any, Any]"
+
+_MAX_SPLITS = 40
+_MAX_PIVOTS = 4
+_MAX_CUT_ROUNDS = 3
+_MAX_RESIDUES = 8
+_FACTS_AT_ONCE = 4
+
+
+class _Branch:
+    """A linear system that the conditions assumed so far imply, and what it leaves out."""
+
+    def __init__(self, ranges: Ranges) -> None:
+        self.ranges = ranges
+        self.rows: list[Polynomial] = []  # each is >= 0
+        self.equations: list[Polynomial] = []  # each is == 0
+        self.solved: dict[Int, Polynomial] = {}  # these atoms are in no row
+        self.atoms: dict[Int, None] = {}
+        self.assumed: dict[Cond, None] = {}
+        self.open: list[Cond | Int] = []  # disjunctions and piecewise atoms, not yet split
+        self.pivots = 0
+
+    def copy(self) -> _Branch:
+        twin = _Branch(self.ranges)
+        twin.rows, twin.equations, twin.open = self.rows[:], self.equations[:], self.open[:]
+        twin.solved, twin.atoms = self.solved.copy(), self.atoms.copy()
+        twin.assumed, twin.pivots = self.assumed.copy(), self.pivots
+        return twin
+
+    def assume(self, condition: Truth) -> None:
+        if not isinstance(condition, Cond):
+            if not condition:
+                self.rows.append({(): -1})
+            return
+        if condition in self.assumed:
+            return
+        self.assumed[condition] = None
+        match condition.op:
+            case "ge":
+                self.at_least_zero(self.row(condition.args[0]))
+            case "eq":
+                self.zero(self.row(condition.args[0]))
+            case "and":
+                for part in condition.args:
+                    self.assume(part)
+            case "or" | "ne":
+                self.open.append(condition)
+            case _:  # a comparison of reals
+                if negate(condition) in self.assumed or self.ranges.decide(condition) is False:
+                    self.assume(False)
+
+    def row(self, value: Dim) -> Polynomial:
+        terms = terms_of(value)
+        for monomial, _ in terms:
+            for atom in monomial:
+                if atom not in self.atoms:
+                    self._introduce(atom)
+        return dict(terms)
+
+    def at_least_zero(self, row: Polynomial) -> None:
+        self.rows.append(tightened(_replaced(row, self.solved)))
+
+    def zero(self, row: Polynomial) -> None:
+        row = _replaced(row, self.solved)
+        if (g := gcd(*row.values())) > 1:
+            row = {monomial: c // g for monomial, c in row.items()}
+        atoms = [atom for monomial in row for atom in monomial]
+        lone = [x for x in atoms if row.get((x,)) in (1, -1) and atoms.count(x) == 1]
+        if not lone:
+            self.equations.append(row)
+            return
+        # Unlike the linear solver, this also replaces the atom inside of products.
+        atom = max(lone, key=lambda x: x.key)
+        change = {atom: combine({(atom,): 1}, 1, row, -row[atom,])}
+        self.rows = [tightened(_replaced(other, change)) for other in self.rows]
+        self.equations = [_replaced(other, change) for other in self.equations]
+        self.solved = {x: _replaced(other, change) for x, other in self.solved.items()} | change
+
+    def _introduce(self, atom: Int) -> None:
+        self.atoms[atom] = None
+        values = self.ranges.of(atom)
+        for bound in bound_rows((atom,), values):
+            self.at_least_zero(bound)
+        if atom.op == "var" and values.step > 1:
+            self.zero(self.row(atom % values.step - values.remainder))
+        elif atom.op == "floordiv" and self.ranges.of(atom.args[1]).low > 0:
+            x, d = map(self.row, atom.args)  # 0 <= x - d*(x//d) <= d - 1
+            remainder = combine(x, 1, product(tuple(d.items()), terms_of(atom)), -1)
+            self.at_least_zero(remainder)
+            self.at_least_zero(combine(combine(d, 1, remainder, -1), 1, {(): 1}, -1))
+            if (single := unnested(self.ranges, atom)) is not None:
+                self.zero(self.row(atom - single))
+        elif atom.op in PIECEWISE or atom.op == "floordiv":
+            if atom.op in ("min", "max"):
+                sign = 1 if atom.op == "min" else -1
+                for arg in atom.args:
+                    self.at_least_zero(combine(self.row(arg), sign, {(atom,): 1}, -sign))
+            self.open.append(atom)
+
+    def atom_values(self, model: Model) -> Values:
+        def value(monomial: Monomial) -> int:
+            return prod([model.get((atom,), 0) for atom in monomial])
+
+        values = {atom: model.get((atom,), 0) for atom in self.atoms}
+        for atom, row in self.solved.items():
+            values[atom] = sum(c * value(monomial) for monomial, c in row.items())
+        return values
+
+    def split(self, part: Cond | Int) -> Iterator[_Branch]:
+        """The cases of a disjunction or of a piecewise atom."""
+        self.open.remove(part)
+        if isinstance(part, Int):
+            for condition, value in cases_of(part):
+                for case in self.under([condition]):
+                    case.zero(combine(case.row(value), 1, {(part,): 1}, -1))
+                    yield case
+        elif part.op == "ne":
+            yield from self.under([part.args[0] > 0, part.args[0] < 0])
+        else:
+            yield from self.under(part.args)
+
+    def under(self, conditions: Iterable[Truth]) -> Iterator[_Branch]:
+        for condition in conditions:
+            if self.ranges.decide(condition) is not False:
+                case = self.copy()
+                case.assume(condition)
+                yield case
+
+    def around(self, atom: Int, value: int) -> Iterator[_Branch]:
+        """The cases that an atom is at, below and above a value."""
+        for sign in (0, -1, 1):
+            case = self.copy()
+            case.pivots += 1
+            if sign:
+                case.at_least_zero({(atom,): sign, (): -sign * value - 1})
+            else:
+                case.zero({(atom,): 1, (): -value})
+            yield case
+
+
+def _replaced(row: Polynomial, solved: dict[Int, Polynomial]) -> Polynomial:
+    if not solved or not any(atom in solved for monomial in row for atom in monomial):
+        return row
+    total: Polynomial = {}
+    for monomial, c in row.items():
+        term = {tuple([atom for atom in monomial if atom not in solved]): c}
+        for atom in monomial:
+            if atom in solved:
+                term = product(tuple(term.items()), tuple(solved[atom].items()))
+        total = combine(total, 1, term, 1)
+    return total
+
+
+class Search:
+    """One search. Variables that it has not met keep their values in `start`.
+
+    `broken` lists the facts that fail at a point, given the variables that were moved there.
+    """
+
+    def __init__(
+        self,
+        ranges: Ranges,
+        start: Values,
+        broken: Callable[[Values, Iterable[Var]], list[Cond]],
+        steps: int,
+    ) -> None:
+        self._ranges, self._start, self._broken = ranges, start, broken
+        self._budget = Budget(steps)
+
+    def run(self, goal: Truth, facts: Iterable[Cond]) -> Values | None:
+        """A point, or None if there is none. Raises `GaveUp`. `facts` are those to begin with."""
+        self._goal = goal
+        root = _Branch(self._ranges)
+        try:
+            for condition in (goal, *facts):
+                root.assume(condition)
+            return self._explore(root, 0)
+        except LimitError:
+            raise GaveUp from None
+
+    def _explore(self, branch: _Branch, depth: int) -> Values | None:
+        if depth > _MAX_SPLITS:
+            raise GaveUp
+        rounds = 0
+        while (model := solve(branch.rows, branch.equations, self._budget)) is not None:
+            atoms = branch.atom_values(model)
+            moved = {atom: value for atom, value in atoms.items() if type(atom) is Var}
+            point = self._start | moved
+            if (part := _first_violated(branch.open, self._start | atoms)) is not None:
+                return self._explore_all(branch.split(part), depth)
+            broken = self._broken(point, moved)
+            if unused := [fact for fact in broken if fact not in branch.assumed]:
+                unused.sort(key=lambda fact: (len(fact.variables.difference(moved)), fact.size))
+                for fact in unused[:_FACTS_AT_ONCE]:
+                    branch.assume(fact)
+                continue
+            in_range = all(self._ranges.of(var).has(value) for var, value in moved.items())
+            if in_range and not broken and evaluate(self._goal, point.copy()):
+                return point
+            products = Products(branch.rows, branch.equations, model, self._ranges)
+            rounds += 1
+            if rounds > _MAX_CUT_ROUNDS or not (cuts := products.cuts(self._budget)):
+                return self._explore_all(self._last_cases(branch, products, atoms), depth)
+            branch.rows += map(tightened, cuts)
+        return None
+
+    def _explore_all(self, cases: Iterable[_Branch], depth: int) -> Values | None:
+        for case in cases:
+            if (point := self._explore(case, depth + 1)) is not None:
+                return point
+        return None
+
+    def _last_cases(self, branch: _Branch, products: Products, atoms: Values) -> Iterator[_Branch]:
+        """Split a wrong product: by residues if a small constant divides it, else by value."""
+        if branch.pivots >= _MAX_PIVOTS or not products.wrong:
+            if branch.open:
+                return branch.split(branch.open[0])
+            raise GaveUp
+        for quotient in branch.atoms:
+            if quotient.op != "floordiv" or quotient.args[1] not in range(_MAX_RESIDUES + 1):
+                continue
+            x, d = quotient.args
+            for factor in (atom for m, _ in terms_of(x) if len(m) > 1 for atom in m):
+                residues = [eq(factor % d, r) for r in range(d)]
+                if type(factor) is Var and branch.assumed.keys().isdisjoint(residues):
+                    return branch.under(residues)
+        pivot = products.pivot()
+        return branch.around(pivot, atoms[pivot])
+
+
+def _first_violated(parts: list[Cond | Int], known: Values) -> Cond | Int | None:
+    """The first part, if any, that does not mean what it should given its arguments' values."""
+    for part in parts:
+        expected = known.pop(part) if isinstance(part, Int) else True
+        if evaluate(part, known) != expected:
+            return part
+    return None

@@ -1,0 +1,199 @@
+"""Points that satisfy the facts. One counterexample settles a claim faster than any search.
+
+Witnesses only ever lead to "unknown" or suggest what to prove, so no verdict rests on them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from math import inf
+from typing import Any
+from zlib import crc32
+
+from symshape.algebra.expressions.nodes import Cond, Expr, Var, Variable, sort_key
+from symshape.algebra.expressions.walking import evaluate
+from symshape.algebra.prover.omega import GaveUp
+from symshape.algebra.prover.ranges import Ranges
+from symshape.algebra.prover.search import Search, Values
+
+_PROOF_STEPS = 4_000
+_REPAIR_STEPS = 500
+_MAX_MOVED = 4
+_FACTS_TO_BEGIN_WITH = 8
+_STRIDE = 5040  # small divisors divide it, so that floor divisions show their true slope
+
+
+class Relations:
+    """The facts that ranges cannot hold, by variable."""
+
+    __slots__ = ("_by_variable",)
+
+    def __init__(self, by_variable: dict[Variable, tuple[Cond, ...]] | None = None) -> None:
+        self._by_variable = by_variable or {}
+
+    def copy(self) -> Relations:
+        return Relations(self._by_variable.copy())
+
+    def __contains__(self, fact: Cond) -> bool:
+        return fact in min(map(self.of, fact.variables), key=len)
+
+    def of(self, var: Variable) -> tuple[Cond, ...]:
+        return self._by_variable.get(var, ())
+
+    def touching(self, variables: Iterable[Variable]) -> list[Cond]:
+        ordered = sorted(variables, key=sort_key)
+        return list(dict.fromkeys(fact for var in ordered for fact in self.of(var)))
+
+    def add(self, fact: Cond) -> None:
+        for var in fact.variables:
+            self._by_variable[var] = (*self.of(var), fact)
+
+    def remove(self, fact: Cond) -> None:
+        for var in fact.variables:
+            self._by_variable[var] = tuple(other for other in self.of(var) if other is not fact)
+
+    def connected(self, variables: Iterable[Variable]) -> set[Variable]:
+        """These variables, and all that a chain of facts ties to them."""
+        reached = set(variables)
+        frontier = list(reached)
+        while frontier:
+            for fact in self.of(frontier.pop()):
+                frontier += fact.variables - reached
+                reached |= fact.variables
+        return reached
+
+
+class Witness:
+    """A point that follows the facts as they grow, moving only when it is asked for.
+
+    Variables start from `base` to `base + spread`, or as near as their ranges allow.
+    """
+
+    def __init__(self, ranges: Ranges, relations: Relations, base: int, spread: int) -> None:
+        self._ranges, self._relations = ranges, relations
+        self._base, self._spread = base, spread
+        self._values: Values = {}
+        self._known: Values = {}  # the values, and those of formulas met since the last move
+        self._unmet: list[Cond] = []  # facts that no move could satisfy
+        self._tainted: set[Variable] = set()  # the variables tied to those
+        self.news: list[Var | Cond] = []  # narrowed variables and new facts, not yet checked
+
+    def copy(self, ranges: Ranges, relations: Relations) -> Witness:
+        twin = Witness(ranges, relations, self._base, self._spread)
+        twin._values, twin._known = self._values.copy(), self._values.copy()
+        twin._unmet, twin._tainted, twin.news = self._unmet[:], self._tainted, self.news[:]
+        return twin
+
+    def value(self, expr: Expr) -> Any:
+        """The value at this point; None if it is undefined or the point is not legal."""
+        if self.news:
+            self._catch_up()
+        if self._tainted and not self._tainted.isdisjoint(expr.variables):
+            return None
+        return self._evaluate(expr)
+
+    def can_reach(self, condition: Cond, outcome: bool) -> bool:
+        """Whether moving one variable gives a legal point where the condition has this outcome."""
+        return self.value(condition) is not None and self._nudged(condition, outcome) is not None
+
+    def search(self, goal: Cond) -> Values | None:
+        """A legal point where the goal holds, or None if there is none. Raises `GaveUp`."""
+        self._catch_up()
+        self._evaluate(goal)  # gives each of its variables a value to start from
+        return self._search(goal, _PROOF_STEPS)
+
+    def _evaluate(self, expr: Expr) -> Any:
+        for var in expr.variables:
+            if var not in self._values:
+                self._values[var] = self._known[var] = self._start(var)
+        return evaluate(expr, self._known)
+
+    def _start(self, var: Variable) -> int | float:
+        start = self._base + crc32(var.name.encode(errors="replace")) % (self._spread + 1)
+        if not isinstance(var, Var):
+            return start + 0.5
+        allowed = self._ranges.of(var)
+        if self._spread and start > allowed.high and allowed.low != -inf:
+            quarter = (allowed.high - allowed.low) // 4  # stay well inside, and leave room for sums
+            start = allowed.low + quarter + start % (quarter + 1)
+        return allowed.nearest(start)
+
+    def _move(self, values: Values) -> None:
+        self._values, self._known = values, values.copy()
+
+    def _catch_up(self) -> None:
+        news, self.news = self.news, []
+        facts = [item for item in news if isinstance(item, Cond) and item in self._relations]
+        for var in [item for item in news if isinstance(item, Var) and item in self._values]:
+            if not self._ranges.of(var).has(self._values[var]):
+                self._move(self._values | {var: self._start(var)})
+                facts += self._relations.of(var)
+        for fact in [fact for fact in facts if not self._evaluate(fact)]:
+            if not self._evaluate(fact) and not self._repair(fact):
+                self._unmet.append(fact)
+        if self._unmet:
+            unmet = dict.fromkeys(self._unmet)
+            self._unmet = [f for f in unmet if f in self._relations and not self._evaluate(f)]
+            self._tainted = self._relations.connected(v for f in self._unmet for v in f.variables)
+
+    def _repair(self, fact: Cond) -> bool:
+        values = self._nudged(fact, True)
+        if values is None and self._tainted.isdisjoint(fact.variables):
+            try:
+                values = self._search(fact, _REPAIR_STEPS)
+            except GaveUp:
+                return False
+        if values is not None:
+            self._move(values)
+        return values is not None
+
+    def _search(self, goal: Cond, steps: int) -> Values | None:
+        unmet = [] if self._tainted.isdisjoint(goal.variables) else self._unmet
+
+        def broken(point: Values, moved: Iterable[Var]) -> list[Cond]:
+            known = point.copy()
+            facts = self._relations.touching(v for v in moved if point[v] != self._values.get(v))
+            return [fact for fact in (*facts, *unmet) if not evaluate(fact, known)]
+
+        # Disjunctions multiply the cases, so they wait until a model breaks them.
+        near = [fact for fact in self._relations.touching(goal.variables) if fact.op != "or"]
+        near = sorted((fact for fact in near if fact.variables <= goal.variables), key=sort_key)
+        search = Search(self._ranges, self._values, broken, steps)
+        return search.run(goal, near[:_FACTS_TO_BEGIN_WITH])
+
+    def _nudged(self, condition: Cond, outcome: bool) -> Values | None:
+        """A point one move away with this outcome, where every fact that held still does."""
+        movable = [var for var in condition.variables if type(var) is Var]
+        movable.sort(key=lambda var: (len(self._relations.of(var)), -var.serial))
+        here = {var: self._values[var] for var in condition.variables}
+        for var in movable[:_MAX_MOVED]:
+            allowed, tried = self._ranges.of(var), {here[var]}
+            for target in self._targets(condition, var, here):
+                value = allowed.nearest(target)
+                if value in tried:
+                    continue
+                tried.add(value)
+                if evaluate(condition, here | {var: value}) is outcome:
+                    known = self._values | {var: value}
+                    facts = self._relations.of(var)
+                    if all(evaluate(fact, known) or not self._evaluate(fact) for fact in facts):
+                        return self._values | {var: value}
+        return None
+
+    def _targets(self, condition: Cond, var: Var, here: Values) -> Iterator[int]:
+        """Values of a variable at which the condition may turn: next to roots, and next door."""
+        if condition.op in ("and", "or"):
+            for part in condition.args:
+                if var in part.variables:
+                    yield from self._targets(part, var, here)
+            return
+        now, step = here[var], self._ranges.of(var).step
+        if condition.op in ("ge", "eq", "ne"):
+            height = evaluate(condition.args[0], self._known)
+            further = evaluate(condition.args[0], here | {var: now + _STRIDE})
+            if height is not None and further is not None and further != height:
+                root = now - height * _STRIDE // (further - height)
+                yield from (root, root + 1, root - step)
+            elif height is not None:  # perhaps a remainder
+                yield from (now - height, now + height)
+        yield from (now + 1, now - step, 1, now + _STRIDE - now % _STRIDE)

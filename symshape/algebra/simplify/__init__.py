@@ -1,0 +1,1 @@
+"""Shorter spellings of a formula under facts."""

@@ -1,0 +1,199 @@
+"""Shorter spellings under facts. Wherever a formula is defined, so is its new spelling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from symshape.algebra.errors import LimitError
+from symshape.algebra.expressions import reals
+from symshape.algebra.expressions.conditions import all_of, any_of, eq, implies, ne, negate
+from symshape.algebra.expressions.integers import broadcast, floordiv, maximum, minimum, select
+from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Int, Sum, Truth, size_of
+from symshape.algebra.expressions.piecewise import PIECEWISE
+from symshape.algebra.expressions.polynomials import split_constant
+from symshape.algebra.expressions.walking import EVALUATORS, parts_of, rebuild, substitute
+from symshape.algebra.simplify import divisions
+from symshape.algebra.simplify.closed_forms import folded
+
+if TYPE_CHECKING:
+    from symshape.algebra.facts import Facts
+
+_MAX_OPERANDS = 12
+_MAX_GUESSES = 8
+
+
+def always_defined(facts: Facts, value: Any) -> bool:
+    """Whether it can neither divide by zero nor round a NaN, and so may leave its guard."""
+    return not any(_may_fail(facts, part) for part in parts_of([value]))
+
+
+def _may_fail(facts: Facts, part: Expr) -> bool:
+    if part.op == "floordiv":
+        return not facts.holds(ne(part.args[1], 0))
+    if part.op == "fdiv":
+        return facts.ranges.of_real(part.args[1]).has_zero
+    return part.op in reals.ROUNDINGS and facts.ranges.of_real(part.args[0]).nan
+
+
+class Simplifier:
+    """Rewrites from the leaves up, until no rule applies."""
+
+    __slots__ = ("_done", "_facts")
+
+    def __init__(self, facts: Facts, done: dict[Expr, Any]) -> None:
+        self._facts, self._done = facts, done
+
+    def visit(self, value: Any) -> Any:
+        if not isinstance(value, Expr) or not value.args:
+            return value
+        found = self._done.get(value)
+        if found is None:
+            self._done[value] = value  # so that rules cannot go round in circles
+            try:
+                found = self._step(value)
+            except LimitError:  # a rule's working was too large, though the formula is not
+                found = value
+            found = self._done[value] = value if found is value else self.visit(found)
+        return found
+
+    def _step(self, value: Expr) -> Any:
+        if value.depth == 1 and type(value) is Sum:  # a polynomial in plain variables
+            values = self._facts.ranges.of(value)
+            return value if values.step else values.low
+        if isinstance(value, Cond) and (verdict := self._facts.prove(value)) is not None:
+            return verdict
+        if value.op in ("select", "fselect"):
+            return self._select(value)
+        rebuilt = rebuild(value, [self.visit(arg) for arg in value.args])
+        if rebuilt is not value:
+            return rebuilt
+        if value.op in ("and", "or"):
+            return self._junction(value)
+        if not isinstance(value, Int):
+            return value
+        if (constant := self._constant(value)) is not None:
+            return constant
+        if (shorter := folded(self._facts.ranges, value)) is not value:
+            return shorter
+        if isinstance(value, Sum):
+            return self._sum(value)
+        if value.op == "floordiv":
+            return self._quotient(value)
+        return self._extreme(value) if value.op in PIECEWISE else value
+
+    def _constant(self, value: Int) -> int | None:
+        values = self._facts.ranges.of(value)
+        if not values.step:
+            return values.remainder
+        guess: int | None = None
+        for sample in self._facts.samples(value):
+            if guess is None:
+                guess = sample
+            elif sample not in (None, guess):
+                return None
+        return guess if guess is not None and self._facts.holds(eq(value, guess)) else None
+
+    def _extreme(self, atom: Int) -> Dim:
+        """Drop an operand without which the result is the same; the longest first."""
+        if len(atom.args) > _MAX_OPERANDS:
+            return atom
+        for loser in reversed(self._never_seen_to_win(atom)):
+            rest = [arg for arg in atom.args if arg is not loser]
+            if atom.op == "broadcast":
+                if self._equal(atom, broadcast(*rest)):
+                    return broadcast(*rest)
+            elif atom.op == "min":
+                if self._facts.holds(any_of(arg <= loser for arg in rest)):
+                    return minimum(*rest)
+            elif self._facts.holds(any_of(arg >= loser for arg in rest)):
+                return maximum(*rest)
+        return atom
+
+    def _never_seen_to_win(self, atom: Int) -> list[Dim]:
+        suspects = list(atom.args)
+        for values in zip(*map(self._facts.samples, atom.args), strict=True):
+            if None not in values and values.count(best := EVALUATORS[atom.op](*values)) == 1:
+                suspects = [arg for arg in suspects if arg is not atom.args[values.index(best)]]
+                if not suspects:
+                    break
+        return suspects
+
+    def _select(self, value: Expr) -> Any:
+        condition = self.visit(value.args[0])
+        if isinstance(condition, bool):
+            return value.args[1 if condition else 2]
+        sides = (condition, negate(condition))
+        then, otherwise = map(self._under, sides, value.args[1:])
+        if value.op == "fselect":
+            return reals.select_real(condition, then, otherwise)
+        for side, other in zip(sides, (value.args[2], value.args[1]), strict=True):
+            agree = implies(side, eq(value.args[1], value.args[2]))
+            if self._facts.holds(agree) and always_defined(self._facts, other):
+                return other
+        return select(condition, then, otherwise)
+
+    def _under(self, condition: Truth, branch: Any) -> Any:
+        branch = self.visit(branch)
+        if not isinstance(branch, Expr) or not branch.args:
+            return branch
+        shorter = self._facts.given(condition).simplify(branch)
+        return shorter if size_of(shorter) < branch.size else branch
+
+    def _junction(self, condition: Expr) -> Any:
+        """Drop a part that the others make redundant; the longest first."""
+        parts = condition.args
+        if len(parts) > _MAX_OPERANDS or not always_defined(self._facts, condition):
+            return condition
+        conjunction = condition.op == "and"
+        for part in reversed(parts):
+            rest = (all_of if conjunction else any_of)(p for p in parts if p is not part)
+            if self._facts.holds(implies(rest, part) if conjunction else implies(part, rest)):
+                return rest
+        return condition
+
+    def _quotient(self, atom: Int) -> Dim:
+        shorter = divisions.shorter_quotient(self._facts, atom)
+        if shorter is not atom:
+            return shorter
+        dividend, divisor = atom.args
+        constant = split_constant(dividend)[1]
+        clamp = dividend - constant
+        if isinstance(divisor, int) and isinstance(clamp, Int) and clamp.op in ("min", "max"):
+            # Rounding keeps the order: max(h//2, 1)//2 == max(h//4, 0)
+            parts = [floordiv(arg + constant, divisor) for arg in clamp.args]
+            inside: Dim = self.visit((minimum if clamp.op == "min" else maximum)(*parts))
+            if size_of(inside) < atom.size:
+                return inside
+        if not isinstance(dividend, Sum):
+            return atom
+        # Rounding may hide a clamp: (max(n - 1, 0) + 1)//2 == n//2
+        return self._first_equal(atom, (floordiv(x, atom.args[1]) for x in _unclamped(dividend, 1)))
+
+    def _sum(self, value: Sum) -> Dim:
+        shorter = divisions.multiplied_out(self._facts, value)
+        if shorter is not value:
+            return shorter
+        # Atoms may make up for each other: min(k, n) + max(n - k, 0) == n//2 + (n + 1)//2 == n
+        guesses = list(_unclamped(value, 2))
+        trend = divisions.trend(value)
+        if trend is not None and (offset := next(self._facts.samples(value - trend))) is not None:
+            guesses.append(trend + offset)
+        return self._first_equal(value, guesses)
+
+    def _first_equal(self, value: Int, guesses: Iterable[Dim]) -> Dim:
+        shorter = (guess for guess in guesses if size_of(guess) < value.size)
+        return next((guess for guess in shorter if self._equal(value, guess)), value)
+
+    def _equal(self, a: Dim, b: Dim) -> bool:
+        return self._facts.holds(eq(a, b))
+
+
+def _unclamped(value: Sum, at_least: int) -> Iterator[Dim]:
+    """The sum with an operand put for each `min` and `max`, if it has that many of them."""
+    pieces = [atom for atom in value.args if atom.op in ("min", "max")]
+    if len(pieces) >= at_least and prod(len(atom.args) for atom in pieces) <= _MAX_GUESSES:
+        for operands in product(*(atom.args for atom in pieces)):
+            yield substitute(value, dict(zip(pieces, operands, strict=True)))

@@ -1,0 +1,1 @@
+"""Memory plans: lifetimes, the live peak, layouts, and what fits a budget."""

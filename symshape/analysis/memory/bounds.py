@@ -1,0 +1,125 @@
+"""Upper bounds on formulas that hold sizes which only the data decides."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from math import inf
+from typing import Any
+
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Int,
+    Variable,
+    conjuncts,
+    maximum,
+    minimum,
+    prod,
+    select,
+    variables_of,
+)
+from symshape.algebra.expressions.nodes import Sum
+from symshape.algebra.expressions.polynomials import linear_in
+from symshape.engine.ir.graph import facts_of
+from symshape.engine.update.variant import Variant
+
+BEYOND = 2**62  # No size is larger. Exporters write such a number for "no limit".
+
+
+class UpperBounds:
+    """Bounds in terms of the `known` variables. They hold wherever the variant serves."""
+
+    def __init__(self, variant: Variant, known: Collection[Variable]) -> None:
+        self._known = frozenset(known)
+        self._nonnegative: dict[Variable, list[Dim]] = {}  # what is stated about each open one
+        self._found: dict[Int, Dim | None] = {}
+        self._pending: set[Int] = set()
+        # Only what a request is checked for, so nothing about the data.
+        self.facts = facts_of(variant.ranges)
+        for check in (*variant.assumptions, *variant.checks):
+            for part in conjuncts(check.condition):
+                if isinstance(part, Cond):
+                    self._learn(part)
+
+    def _learn(self, fact: Cond) -> None:
+        if self._is_known(fact):
+            self.facts.add(fact)
+        elif fact.op in ("ge", "eq"):
+            (tested,) = fact.args
+            for variable in fact.variables - self._known:
+                stated = self._nonnegative.setdefault(variable, [])
+                stated += [tested, -tested] if fact.op == "eq" else [tested]
+
+    def _is_known(self, value: object) -> bool:
+        return variables_of(value) <= self._known
+
+    def of_size(self, size: Dim) -> Dim | None:
+        """A bound on a value that is never negative; None if it has none."""
+        if self._is_known(size):
+            return size
+        bound = self._upper(size)
+        return None if bound is None else self.facts.simplify(maximum(bound, 0))
+
+    def _upper(self, value: Dim) -> Dim | None:
+        if not isinstance(value, Int) or self._is_known(value):
+            return value
+        if value in self._pending:  # Bounds may refer to each other.
+            return None
+        if value not in self._found:
+            self._pending.add(value)
+            high = self.facts.bounds(value)[1]
+            found = [
+                self._by_parts(value),
+                *self._stated(value),
+                None if high == inf else int(high),
+            ]
+            self._pending.remove(value)
+            self._found[value] = self._least(found)
+        return self._found[value]
+
+    def _least(self, bounds: list[Dim | None]) -> Dim | None:
+        existing = [b for b in bounds if b is not None and self.facts.bounds(b)[0] < BEYOND]
+        return self.facts.simplify(minimum(*existing)) if existing else None
+
+    def _stated(self, value: Int) -> Iterator[Dim | None]:
+        if isinstance(value, Sum):
+            return
+        variable = min(value.variables - self._known, key=lambda v: v.key)
+        for tested in self._nonnegative.get(variable, ()):
+            linear = linear_in(tested, value)  # rest - k*value >= 0
+            if linear and linear[0] < 0 and (rest := self._upper(linear[1])) is not None:
+                yield rest // -linear[0]
+
+    def _by_parts(self, value: Int) -> Dim | None:
+        op, args = value.op, value.args
+        if isinstance(value, Sum):
+            terms = [self._of_term(monomial, c) for monomial, c in value.terms]
+            return None if None in terms else sum(terms)
+        if op == "min":
+            return self._least([self._upper(arg) for arg in args])
+        if op == "floordiv":
+            top, bottom = self._upper(args[0]), self._lower(args[1])
+            if top is None or bottom is None or self.facts.bounds(bottom)[0] < 1:
+                return None
+            return (top if self._is_known(args[1]) else maximum(top, 0)) // bottom
+        if op not in ("max", "broadcast", "select"):
+            return None
+        bounds: list[Any] = [self._upper(arg) for arg in args[op == "select" :]]
+        if None in bounds:
+            return None
+        decided = op == "select" and self._is_known(args[0])
+        return select(args[0], *bounds) if decided else maximum(*bounds)
+
+    def _of_term(self, monomial: tuple[Int, ...], coefficient: int) -> Any:
+        if all(map(self._is_known, monomial)):
+            return coefficient * prod(monomial)
+        if len(monomial) > 1 and any(self.facts.bounds(atom)[0] < 0 for atom in monomial):
+            return None
+        factors: list[Any] = [*map(self._upper if coefficient > 0 else self._lower, monomial)]
+        return None if None in factors else coefficient * prod(factors)
+
+    def _lower(self, value: Dim) -> Dim | None:
+        if self._is_known(value):
+            return value
+        low = self.facts.bounds(value)[0]
+        return None if low == -inf else int(low)

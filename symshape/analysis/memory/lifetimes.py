@@ -1,0 +1,111 @@
+"""Which values need a buffer, and during which steps; the rest are weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symshape.algebra import Dim, Expr, ceildiv, prod
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.rule_kernel import RuleKernel, map_arguments
+from symshape.engine.ir.steps import Step
+from symshape.engine.ir.types import Composite, DType, TensorType
+
+
+@cache
+def bits_of(dtype: DType | None) -> int | None:
+    """The bits that one element takes when packed; None for strings, or if undetermined."""
+    if dtype is None or dtype.kind in "OT" or not dtype.itemsize:
+        return None
+    if dtype.itemsize == 1 and dtype.type.__module__.startswith("ml_dtypes"):
+        import ml_dtypes  # Already loaded, since this dtype exists.
+
+        info: Any = ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo
+        return int(info(dtype).bits)
+    return 8 * dtype.itemsize
+
+
+def bytes_of(dims: Iterable[Dim], bits: int) -> Dim:
+    return ceildiv(prod(dims) * bits, 8)
+
+
+def label_of(step: Step) -> str:
+    return step[3] or next(iter(step[2]), "")
+
+
+class Lifetimes:
+    """Buffer `i` holds `names[i]` from step `first[i]` to step `last[i]`, both included.
+
+    Inputs are there from the first step, and outputs stay to the last. A step's inputs and
+    outputs are live together, so nothing is done in place.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.steps = max(len(graph.steps), 1)
+        self.weight_bytes = self.folded_bytes = 0
+        self.unknown: dict[str, str] = {}  # whatever the sizes
+        values = graph.values
+        first, last = dict.fromkeys(graph.inputs, 0), dict.fromkeys(graph.inputs, 0)
+        for name, tensor in graph.constants.items():
+            self.weight_bytes += self._fixed_bytes(name, tensor)
+        for index, (step, call) in enumerate(zip(graph.steps, graph.calls, strict=True)):
+            kernel, inputs, outputs, _ = step
+            read = [name for name in inputs if name in first]
+            last.update(dict.fromkeys(read, index))
+            for name in filter(None, outputs):
+                if read or _varies(values[name]):
+                    first[name] = last[name] = index
+                elif any(inputs):
+                    self.folded_bytes += self._fixed_bytes(name, values[name])
+                else:
+                    self.weight_bytes += self._fixed_bytes(name, values[name])
+            if isinstance(kernel, RuleKernel):
+                self._add_arrays(label_of(step), kernel)
+            if call.nested:
+                self.unknown[f"inside {label_of(step)}"] = "the tensors of a subgraph or a function"
+        last.update({name: self.steps - 1 for name in graph.output_names() if name in first})
+
+        self.names = [name for name in first if _holds_tensors(values[name])]
+        self.index = {name: i for i, name in enumerate(self.names)}
+        self.first = np.array([first[name] for name in self.names], np.int32)
+        self.last = np.array([last[name] for name in self.names], np.int32)
+
+    def _add_arrays(self, label: str, kernel: RuleKernel) -> None:
+        """In a graph built by hand, the weights are arrays among the arguments."""
+        leaves: list[Any] = []
+        map_arguments((kernel.args, kernel.kwargs), leaves.append)
+        self.weight_bytes += sum(self._fixed_bytes(f"inside {label}", leaf) for leaf in leaves)
+
+    def _fixed_bytes(self, name: str, value: object) -> int:
+        if not isinstance(value, TensorType):
+            return 0
+        bits = bits_of(value.dtype)
+        if bits is None or _varies(value):
+            self.unknown[name] = "a constant whose elements have no known size"
+            return 0
+        size = bytes_of(value.shape, bits)
+        assert isinstance(size, int)
+        return size
+
+    def live(self, amounts: NDArray[Any]) -> NDArray[Any]:
+        """For each step, the sum of the amounts of the buffers that are live."""
+        changes = np.zeros((self.steps + 1, *amounts.shape[1:]), amounts.dtype)
+        np.add.at(changes, self.first, amounts)
+        np.subtract.at(changes, self.last + 1, amounts)
+        return changes[:-1].cumsum(axis=0, dtype=amounts.dtype)
+
+
+def _varies(value: object) -> bool:
+    if not isinstance(value, TensorType):
+        return _holds_tensors(value)
+    return value.dims is None or any(isinstance(dim, Expr) for dim in value.dims)
+
+
+def _holds_tensors(value: object) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_tensors, value))
+    return isinstance(value, TensorType | Composite)

@@ -1,0 +1,212 @@
+"""`plan_memory`: buffers, their lifetimes, the live peak, and layouts for any legal size."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeGuard
+
+from attrs import frozen
+
+from symshape.algebra import ShapeError, Var, Variable, maximum
+from symshape.analysis.memory import plotting
+from symshape.analysis.memory.fitting import Fit, Sweep
+from symshape.analysis.memory.layouts import Layout
+from symshape.analysis.memory.lifetimes import Lifetimes
+from symshape.analysis.memory.peak import peak_terms
+from symshape.analysis.memory.planner import MAX_LAYOUTS, Planner
+from symshape.analysis.memory.sizing import Sizing, solve, workspace_of
+from symshape.analysis.memory.units import bytes_text, parse_bytes
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.engine.update.caches import BoundedCache
+from symshape.engine.update.emitting import module_of, parameters_named
+from symshape.engine.update.variant import Variant
+from symshape.runtime.c_module import c_source
+from symshape.runtime.module import Arena, Memory, Module
+from symshape.runtime.python_module import python_source
+from symshape.symbols import IntSymbol
+
+_INT = {int}
+
+
+def plan_memory(
+    engine: SymbolEngine, sizes: Iterable[Mapping[str, Any]] = (), *, alignment: int = 64
+) -> MemoryPlan:
+    """Plan a buffer for each tensor that depends on an input.
+
+    With `sizes`, such as `[{"batch": 1, "seq": 128}]`, layouts are planned for those now, and
+    each request takes the smallest of them. Without, one is planned when a size first needs it.
+    """
+    return MemoryPlan(engine, [sizes] if isinstance(sizes, Mapping) else list(sizes), alignment)
+
+
+@frozen
+class Buffer:
+    """A tensor's bytes, None if unknown, and its first and last step in `engine.operations`."""
+
+    nbytes: IntSymbol | None
+    first: int
+    last: int
+
+
+class MemoryPlan:
+    """The graph's own need, in graph order, without a runtime's fusion or workspace.
+
+    Data-dependent sizes count at their upper bounds. Formulas hold under `engine.assumptions`;
+    `at` is exact outside them too.
+    """
+
+    def __init__(
+        self, engine: SymbolEngine, sizes: Sequence[Mapping[str, Any]], alignment: int
+    ) -> None:
+        if operator.index(alignment) < 1:
+            raise ShapeError(f"the alignment is a positive number of bytes, not {alignment}")
+        if len(sizes) > MAX_LAYOUTS:
+            raise ShapeError(f"a plan keeps at most {MAX_LAYOUTS} layouts, not {len(sizes)}")
+        self._workspace, self._alignment = workspace_of(engine), operator.index(alignment)
+        self._dispatcher = self._workspace.state.dispatcher
+        self._lifetimes = Lifetimes(self._workspace.graph)
+        self._planners: BoundedCache[tuple[Variant, tuple[Variable, ...]], Planner]
+        self._planners = BoundedCache(8)
+        root = self._dispatcher.root
+        dims = tuple(parameters_named(root, None))
+        self._usual = self._new_planner((root, dims))
+        self._names = {dim.name: None for dim in dims}
+        self._is_usual = root.entry(dims).run
+        for named in sizes:
+            planner, numbers = self._planner_for(named)
+            planner.named.append(planner.plan(planner.sizing.run(*numbers)))
+
+    @property
+    def weight_bytes(self) -> int:
+        """The stored constants. They are not in the arena."""
+        return self._lifetimes.weight_bytes
+
+    @property
+    def folded_bytes(self) -> int:
+        """What is computed from weights alone. A compiler folds it; it is counted nowhere else."""
+        return self._lifetimes.folded_bytes
+
+    @property
+    def unknown(self) -> Mapping[str, str]:
+        """What needs memory but is counted nowhere, each with the reason."""
+        return dict(self._usual.sizing.unknown)
+
+    @cached_property
+    def buffers(self) -> Mapping[str, Buffer]:
+        """The buffer of each tensor that depends on an input, by name."""
+        lifetimes, sizing = self._lifetimes, self._usual.sizing
+        symbols = [*map(self._symbol, sizing.sizes), None]
+        rows = zip(lifetimes.names, sizing.slots, lifetimes.first, lifetimes.last, strict=True)
+        return {name: Buffer(symbols[slot], int(a), int(b)) for name, slot, a, b in rows}
+
+    @cached_property
+    def live_peak(self) -> IntSymbol:
+        """The most bytes that are live at one step, as a formula."""
+        return self._symbol(maximum(*self._peak_terms))
+
+    @cached_property
+    def peak_terms(self) -> tuple[IntSymbol, ...]:
+        """The formulas whose maximum is the live peak, the largest at large sizes first."""
+        return tuple(map(self._symbol, self._peak_terms))
+
+    @cached_property
+    def _peak_terms(self) -> list[Any]:
+        sizing = self._usual.sizing
+        return peak_terms(sizing.contenders, sizing.sizes, sizing.facts)
+
+    def _symbol(self, formula: Any) -> IntSymbol:
+        symbol: IntSymbol = self._workspace.wrap(self._workspace.ref_of(formula))
+        return symbol
+
+    def at(self, inputs: Mapping[str, Any] | None = None, /, **dims: Any) -> Layout:
+        """The layout for these dims or input shapes, given as to a `Program`.
+
+        Raises ShapeError if the graph cannot run at these sizes.
+        """
+        if not inputs and dims.keys() == self._names.keys():
+            numbers = [dims[name] for name in self._names]
+            if {*map(type, numbers)} <= _INT and self._is_usual(*numbers) is not None:
+                return self._usual.at(numbers)
+        planner, numbers = self._planner_for({**(inputs or {}), **dims})
+        return planner.at(numbers)
+
+    def _planner_for(self, given: Mapping[str, Any]) -> tuple[Planner, list[Any]]:
+        variant, known = solve(self._dispatcher, given)
+        planner = self._planner(variant, known)
+        return planner, [known[variable] for variable in planner.sizing.known]
+
+    def _planner(self, variant: Variant, known: Iterable[Variable]) -> Planner:
+        usual, variables = self._usual.sizing, tuple(known)
+        if variant is usual.variant and {*variables} == {*usual.known}:
+            return self._usual
+        return self._planners.get((variant, variables), self._new_planner)
+
+    def _new_planner(self, key: tuple[Variant, tuple[Variable, ...]]) -> Planner:
+        return Planner(Sizing(*key, self._lifetimes), self._lifetimes, self._alignment)
+
+    def largest(self, dim: IntSymbol | str, budget: int | str, /, **others: Any) -> Fit:
+        """The largest legal size of a dim at which the weights and the live peak fit a budget.
+
+        The budget is in bytes, or text such as `"8GiB"`. Dims in `others` are held at those
+        sizes; the rest take their smallest legal ones, above 0 where they may.
+        """
+        return self._sweep(dim, others).fit(parse_bytes(budget))
+
+    def plot(
+        self,
+        dim: IntSymbol | str,
+        others: Mapping[str, Any] | None = None,
+        *,
+        up_to: int | None = None,
+        budget: int | str | None = None,
+    ) -> Any:
+        """A matplotlib figure of memory against a dim, with the others as in `largest`."""
+        sweep = self._sweep(dim, others or {})
+        limit = None if budget is None else parse_bytes(budget)
+        return plotting.plot(sweep, self.weight_bytes, len(self.unknown), up_to, limit)
+
+    def _sweep(self, dim: IntSymbol | str, others: Mapping[str, Any]) -> Sweep:
+        (variable,) = parameters_named(self._dispatcher.root, [str(dim)])
+        if not _is_dim(variable):
+            raise ShapeError(f"{variable.name} is no dim of the inputs")
+        variant, fixed = solve(self._dispatcher, others)
+        if variable in fixed:
+            raise ShapeError(f"the other sizes given leave {dim} no choice but {fixed[variable]}")
+        known = [v for v in variant.variables.values() if v in fixed or _is_dim(v)]
+        return Sweep(self._planner(variant, known).sizing, variable, fixed, self.weight_bytes)
+
+    def to_python(self) -> str:
+        """As `Program.to_python`, with a function `layout_at` for this plan."""
+        return python_source(self._module())
+
+    def to_c(self, prefix: str = "shapes") -> str:
+        """As `Program.to_c`, with a function `<prefix>_layout_at` for this plan."""
+        return c_source(self._module(), prefix)
+
+    def _module(self) -> Module:
+        sizing, index = self._usual.sizing, self._lifetimes.index
+        module = module_of(self._dispatcher)
+
+        def by_tensor(slots: Sequence[int]) -> list[int]:
+            return [slots[index[name]] if name in index else -1 for name in module.tensors]
+
+        stackings = self._usual.named or self._usual.typical
+        memory = Memory(
+            module.from_dims._replace(routine=sizing.routine, results=sizing.results),
+            by_tensor(sizing.slots),
+            [Arena(stacking.function, by_tensor(stacking.slots)) for stacking in stackings],
+            self._alignment,
+            [f"{name}: {reason}" for name, reason in sizing.unknown.items()],
+        )
+        return module._replace(memory=memory)
+
+    def __repr__(self) -> str:
+        weights = bytes_text(self.weight_bytes)
+        caveat = f", {len(self.unknown)} of unknown size" if self.unknown else ""
+        return f"<MemoryPlan: {len(self._lifetimes.names)} buffers, weights {weights}{caveat}>"
+
+
+def _is_dim(variable: Variable) -> TypeGuard[Var]:
+    return isinstance(variable, Var) and variable.role == "dim"

@@ -1,0 +1,144 @@
+"""Inputs as people declare them: shapes as text or as sequences, dense or sparse."""
+
+from __future__ import annotations
+
+import keyword
+import operator
+import re
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy names such as "bfloat16")
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symshape.algebra import Dim, Int, ShapeError, Var
+from symshape.engine.handles.static_shapes import Shape
+from symshape.engine.handles.workspace import Workspace
+from symshape.engine.handles.zero_division import undefined_when
+from symshape.engine.ir.types import TensorType
+from symshape.symbols import ListSymbol, Ref, Symbol
+from symshape.symbols.host import host_of
+
+_BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*)\)")
+_KEYWORDS = frozenset(keyword.kwlist) - {"None", "True", "False"}
+_UNNAMED = re.compile(r"\?|\bNone\b")
+_GAP = re.compile(r"(?<=[\w)?])\s+(?=[\w?])|(?<=[\d)])\s+(?=\()")
+
+
+def declare_tensor(workspace: Workspace, name: str, shape: Any, dtype: DTypeLike | None) -> Any:
+    graph = workspace.graph
+    _check_name(name)
+    if name in graph.values:
+        raise ShapeError(f"this engine already has a value named {name!r}; choose another name")
+    element = None if dtype is None else np.dtype(dtype)
+    with graph.atomic():
+        graph.add_input(name, TensorType(read_shape(workspace, name, shape), element))
+    return workspace.wrap(Ref(name))
+
+
+def declare_sparse(
+    workspace: Workspace,
+    layout: str,
+    name: str,
+    shape: Any,
+    nnz: Any,
+    dtypes: tuple[DTypeLike | None, DTypeLike | None],
+) -> Any:
+    """Declare the parts as inputs named `name.indices` and so on, and join them."""
+    _check_name(name)
+    dtype, index_dtype = dtypes
+    with workspace.graph.atomic():
+        dims = read_shape(workspace, name, shape)
+        if dims is None or (layout == "csr" and len(dims) < 2):
+            needed = "at least 2 dims" if layout == "csr" else "a known rank"
+            raise ShapeError(f"the {layout.upper()} tensor {name!r} needs {needed}")
+        count = _unnamed(workspace, f"{name}_nnz") if nnz is None else nnz
+        parts: dict[str, list[Any]] = {"indices": [count, len(dims)], "values": [count]}
+        if layout == "csr":
+            parts = {"indptr": [dims[0] + 1], "indices": [count], "values": [count, *dims[2:]]}
+        tensors = [
+            declare_tensor(
+                workspace, f"{name}.{part}", sizes, dtype if part == "values" else index_dtype
+            )
+            for part, sizes in parts.items()
+        ]
+        return workspace.call(f"make_{layout}", *tensors, workspace.symbol_for(tuple(dims)))
+
+
+def _check_name(name: Any) -> None:
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"a tensor's name is a string that is not empty, not {name!r}")
+
+
+def read_shape(workspace: Workspace, name: str, shape: Any) -> list[Dim] | None:
+    """The dims, or None for an unknown rank. New names are declared, and no dim is negative."""
+    if isinstance(shape, str):
+        shape = _parse_shape(workspace, shape)
+    if isinstance(shape, Shape):
+        shape = None if shape.dims is None else _bounded(workspace, name, shape)
+    if shape is None:
+        return None
+    if isinstance(shape, ListSymbol) and shape.is_dyn_len:
+        raise TypeError("a list of dynamic length is no declared shape; pass None for any rank")
+    if isinstance(shape, Set | Mapping):
+        raise TypeError(f"a shape is a sequence of sizes or text, not {shape!r}")
+    entries = shape if isinstance(shape, Iterable) else (shape,)
+    dims = [_read_dim(workspace, name, axis, entry) for axis, entry in enumerate(entries)]
+    for dim in dims:
+        if isinstance(dim, Int) and not workspace.cases.prove(dim >= 0):
+            workspace.compute("assume", [workspace.symbol_for(dim >= 0)])
+    return dims
+
+
+def _bounded(workspace: Workspace, name: str, shape: Shape) -> list[Dim]:
+    return [
+        low if low == high else _unnamed(workspace, f"{name}_dim{axis}", low, high)
+        for axis, (low, high) in enumerate(shape._ranges())
+    ]
+
+
+def _parse_shape(workspace: Workspace, source: str) -> Any:
+    """Commas part the dims, or else spaces do. `?` is a size without a name."""
+    source = source.strip()
+    if source in workspace.graph.variables:
+        return workspace.parse(source)
+    if bracketed := _BRACKETED.fullmatch(source):
+        source = (bracketed[1] or bracketed[2] or "").strip()
+    if source == "...":
+        return None
+    if "," not in source and "if" not in source.split():
+        source = _GAP.sub(",", source)
+        if "," in source:  # Alone, `n -1` is a difference.
+            source = re.sub(r"(?<=[\w)?])\s+(?=-1\b)", ",", source)
+    for word in map(str.strip, source.split(",")):  # Python cannot read `in` until it is a name.
+        if word in _KEYWORDS and word not in workspace.graph.variables:
+            workspace.variable("int", word)
+    if not any(map(_UNNAMED.search, workspace.graph.variables)):
+        source = _UNNAMED.sub("-1", source)
+    return workspace.parse(source, create=True)
+
+
+def _read_dim(workspace: Workspace, name: str, axis: int, dim: Any) -> Dim:
+    if isinstance(dim, str):
+        dim = None if _UNNAMED.fullmatch(dim.strip()) else workspace.parse(dim, create=True)
+    elif isinstance(dim, Symbol) and dim._kind == "int":
+        host_of((dim,), workspace)
+        workspace.require_defined(workspace.undefined_when(dim))
+        dim = dim._formula()
+    if isinstance(dim, Int):
+        workspace.require_defined(undefined_when(dim))
+        return dim
+    if dim is not None and (isinstance(dim, bool) or not isinstance(dim, int | np.integer)):
+        raise TypeError(f"axis {axis} of {name!r} must be an integer, not {dim!r}")
+    if dim is None or dim == -1:
+        return _unnamed(workspace, f"{name}_dim{axis}")
+    if dim < 0:
+        raise ShapeError(f"axis {axis} of {name!r} is {dim}; only -1 may be negative")
+    return operator.index(dim)
+
+
+def _unnamed(workspace: Workspace, stem: str, low: int = 0, high: int | None = None) -> Var:
+    ref = workspace.variable("int", workspace.graph.unused_name(stem), (low, high))
+    variable: Var = workspace.formula(ref)
+    return variable

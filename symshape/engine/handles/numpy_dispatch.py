@@ -1,0 +1,174 @@
+"""How a call of NumPy's reaches its rule, `numpy::<name>`, and how the results come back."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from collections.abc import Callable
+from functools import cache, partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from attrs import frozen
+
+from symshape.engine.ir.registry import Rule
+from symshape.engine.ir.rule_kernel import map_arguments
+from symshape.engine.ir.types import MAX_ELEMENTS, Span, TensorType
+from symshape.symbols import Operand, ScalarSymbol
+
+if TYPE_CHECKING:
+    from symshape.engine.handles.workspace import Workspace
+
+PREFIX = "numpy::"
+
+# Tags of the dialect's rules
+VIEW = "view"  # the result may share memory with an argument
+WRITES = "writes"  # gives the new value of its first tensor, and the call gives None
+STRETCHES = "stretches"  # the result may broadcast to `out`
+COUNTS = "counts"  # takes `count=`, the `nonzero_count` of its first argument
+TUPLE, LIST = "tuple", "list"  # gives a sequence, even of one tensor
+RECORD = "record:"  # gives a named tuple; its class's name and its fields follow
+
+_ON_DTYPES = {
+    "can_cast", "common_type", "finfo", "iinfo", "iscomplexobj", "isrealobj", "result_type",
+}  # fmt: skip
+_PROPERTIES = {"shape", "ndim"}
+_SAMPLES = {"int": 1, "float": 1.0, "bool": True}
+_SELF_CONTAINED = {"dtype", "isdtype", "issubdtype", "promote_types", "errstate"}
+
+
+def name_of(function: Any) -> str:
+    """`concatenate`, `linalg.det`: a function's name below `numpy`."""
+    module = "numpy" if isinstance(function, np.ufunc) else function.__module__
+    return f"{module}.{function.__name__}".removeprefix("numpy.")
+
+
+def apply(host: Workspace, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of NumPy's functions by name. If it fails, the engine stays as it was."""
+    if name in _ON_DTYPES:
+        return getattr(np, name)(*map(partial(_dtype_sample, name), args), **kwargs)
+    if name in _PROPERTIES:
+        return getattr(apply(host, "asarray", *args, *kwargs.values()), name)
+    if name == "where" and len(args) == 1:
+        name = "nonzero"
+    rule = host.rules.find(PREFIX + name)
+    if rule is None:
+        raise TypeError(
+            f"numpy.{name} is not supported on symbolic tensors; "
+            f"symshape.rule({PREFIX + name!r}) registers a rule for it"
+        )
+    out = kwargs.pop("out", None)
+    targets = out if isinstance(out, tuple) else () if out is None else (out,)
+    if WRITES in rule.tags:
+        targets = (args[isinstance(args[0], np.ufunc)],)
+    if not all(map(is_tensor, targets)):
+        raise TypeError(
+            f"numpy.{name} cannot write a symbolic result into a real array; "
+            "write `a = a + x` for `a += x`, or make `a` with numpy.zeros_like(x)"
+        )
+    args, kwargs = map_arguments((args, kwargs), operand)
+    with host.graph.atomic():
+        if COUNTS in rule.tags and args and is_tensor(args[0]):
+            kwargs["count"] = host.call("nonzero_count", args[0])
+        result = host.call(rule.name, *args, **kwargs)
+        results = result if isinstance(result, tuple) else (result,)
+        options = kwargs.get("casting", "same_kind"), STRETCHES in rule.tags
+        pairs = zip(targets, results, strict=bool(targets))
+        written = [host.call(PREFIX + "store", *pair, *options) for pair in pairs]
+    for target, value in zip(targets, written, strict=True):
+        target._overwrite(value)
+    copy = kwargs.get("copy")
+    if (VIEW in rule.tags if copy is None else not copy) and args and is_tensor(args[0]):
+        for view in results:
+            view._share_memory(args[0])
+    return None if WRITES in rule.tags else _packed(rule, targets or results)
+
+
+def apply_ufunc(host: Workspace, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    """Call a ufunc, NumPy's or another library's, or one of its methods."""
+    if method == "__call__" and getattr(np, ufunc.__name__, None) is ufunc:
+        return apply(host, ufunc.__name__, *args, **kwargs)
+    name = "ufunc" if method == "__call__" else f"ufunc.{method}"
+    return apply(host, name, ufunc, *args, **kwargs)
+
+
+def apply_index(host: Workspace, rule: str, subject: Any, index: Any, *others: Any) -> Any:
+    """Call a rule that takes an index, with the shared counts of the masks in it."""
+    items = index if isinstance(index, tuple) else (index,)
+    arrays = [x for x in items if not (x is None or x is ... or isinstance(x, slice))]
+    with host.graph.atomic():
+        counts = [_count_of(host, array) for array in arrays]
+        known = {"counts": counts} if any(count is not None for count in counts) else {}
+        return host.call(rule, *map_arguments((subject, index, *others), operand), **known)
+
+
+def _count_of(host: Workspace, mask: Any) -> Any:
+    if isinstance(mask, np.ndarray) and mask.dtype == bool:
+        return int(np.count_nonzero(mask))
+    if is_tensor(mask) and mask.dtype == bool:
+        return host.call("nonzero_count", operand(mask))
+    return None
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether it is a dense `Tensor`, whose module imports this one."""
+    return isinstance(value, Operand) and hasattr(type(value), "__array_namespace__")
+
+
+def operand(leaf: Any) -> Any:
+    """An argument as a rule should get it."""
+    if is_tensor(leaf):
+        return leaf._current()
+    if isinstance(leaf, np.ndarray) and leaf.size > MAX_ELEMENTS and leaf.dtype.kind in "iu":
+        span = Span(int(leaf.min()), int(leaf.max()), frozenset(range(-leaf.ndim, 0)))
+        return TensorType(leaf.shape, leaf.dtype, spans=(span,))
+    return leaf
+
+
+def _dtype_sample(name: str, value: Any) -> Any:
+    if isinstance(value, ScalarSymbol):
+        return _SAMPLES[value._kind]
+    if not is_tensor(value):
+        return value
+    if value.dtype is None:
+        raise TypeError(f"numpy.{name} needs a dtype, but that of {value.name!r} is undetermined")
+    return value.dtype if name.endswith("info") else np.empty(0, value.dtype)
+
+
+def _packed(rule: Rule, results: tuple[Any, ...]) -> Any:
+    if LIST in rule.tags:
+        return list(results)
+    if len(results) == 1 and TUPLE not in rule.tags:
+        return results[0]
+    record = next((tag for tag in rule.tags if tag.startswith(RECORD)), None)
+    return results if record is None else _record_class(record)(*results)
+
+
+@cache
+def _record_class(tag: str) -> Callable[..., tuple[Any, ...]]:
+    name, *fields = tag.removeprefix(RECORD).split()
+    return namedtuple(name, fields)
+
+
+@frozen(repr=False)
+class Namespace:
+    """NumPy's names, with functions that make symbolic tensors of one engine from any arguments."""
+
+    _host: Workspace
+    _module: Any = np
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__name__":
+            return f"symshape.{self._module.__name__}"
+        if name.startswith("_") and not name.startswith("__array_"):
+            raise AttributeError(name)
+        found = getattr(self._module, name)
+        if isinstance(found, ModuleType):
+            return Namespace(self._host, found)
+        is_class = isinstance(found, type) and name not in _ON_DTYPES
+        if is_class or not callable(found) or name in _SELF_CONTAINED or name.startswith("_"):
+            return found
+        return partial(apply, self._host, name_of(found))
+
+    def __repr__(self) -> str:
+        return f"<array namespace {self.__name__}>"

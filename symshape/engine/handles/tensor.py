@@ -1,0 +1,289 @@
+"""`Tensor`: a symbolic array."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from symshape.algebra import Expr, ShapeError, UndecidedError
+from symshape.engine.handles import numpy_dispatch
+from symshape.engine.handles.static_shapes import Shape
+from symshape.engine.ir.types import DType, TensorType, shape_text
+from symshape.symbols import ANY, IntSymbol, ListSymbol, Operand, Ref
+
+if TYPE_CHECKING:
+    from symshape.engine.handles.workspace import Workspace
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return numpy_dispatch.apply(self._host, name, self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"As `numpy.{name}`."
+    return method
+
+
+def _property(name: str) -> Any:
+    return property(_method(name))
+
+
+def _is_operand(value: Any) -> bool:
+    kinds = (Operand, np.ndarray, np.generic, int, float, complex, list, tuple, range)
+    return isinstance(value, kinds) and getattr(value, "__array_ufunc__", True) is not None
+
+
+def _binary(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+    """An operator's methods: plain, reflected and in place."""
+
+    def build(self: Tensor, *operands: Any, **kwargs: Any) -> Any:
+        if not all(map(_is_operand, operands)):
+            return NotImplemented
+        return numpy_dispatch.apply(self._host, name, *operands, **kwargs)
+
+    def in_place(self: Tensor, other: Any) -> Any:
+        # A result of rank 0 is a scalar in NumPy, and scalars never change.
+        return build(self, self, other, out=None if self._type.dims == () else self)
+
+    return (
+        lambda self, other: build(self, self, other),
+        lambda self, other: build(self, other, self),
+        in_place,
+    )
+
+
+class Tensor(Operand):
+    """An array of which only the shape and the dtype are known. Made by `SymbolEngine.tensor`.
+
+    It takes Python's operators, NumPy's indexing, and NumPy's functions.
+    """
+
+    # `_writes` counts the writes to the memory that a tensor shares with its views, in a list of
+    # one item that they share too; `_seen` is that count when this handle was last right.
+    __slots__ = ("_seen", "_writes")
+    _host: Workspace
+    _seen: int
+    _writes: list[int]
+
+    @classmethod
+    def _at(cls, host: Workspace, ref: Ref) -> Self:
+        tensor = cls.__new__(cls)
+        tensor._host, tensor._ref, tensor._writes, tensor._seen = host, ref, [0], 0
+        return tensor
+
+    @property
+    def _type(self) -> TensorType:
+        found: TensorType = self._host.formula(self._ref)
+        return found
+
+    # What it is
+
+    @property
+    def name(self) -> str:
+        """Its key in `engine.tensors` and in a program's result."""
+        return self._ref.name
+
+    @property
+    def shape(self) -> ListSymbol:
+        """Its dims; a list of dynamic length if the rank is unknown."""
+        return ListSymbol._at(self._host, Ref(self._ref.name, ("shape",)))
+
+    @property
+    def static_shape(self) -> Shape:
+        """What holds of its shape after every update."""
+        return Shape.of(self.shape)
+
+    @property
+    def dtype(self) -> DType | None:
+        """Its NumPy dtype, or None if undetermined."""
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int | IntSymbol:
+        """Its rank; a symbol if that is unknown."""
+        rank: int | IntSymbol = self.shape.length if self._type.dims is None else self._type.rank
+        return rank
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        if self.dtype is None:
+            raise UndecidedError(f"the dtype of {self.name!r} is undetermined")
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> IntSymbol:
+        """The bytes of all elements."""
+        count: IntSymbol = self.size * self.itemsize
+        return count
+
+    def __repr__(self) -> str:
+        settled = self._host.settled(self._ref)
+        try:
+            now = self.shape.to_value()
+        except ShapeError:  # The last update breaks a newer constraint.
+            now = ANY
+        dims = None if now is ANY else tuple(None if size is ANY else size for size in now)
+        pairs = zip(dims or (), settled.dims or (), strict=False)
+        tells = any(size is not None and isinstance(dim, Expr) for size, dim in pairs)
+        shown = tells or (settled.dims is None and dims is not None)
+        return f"Tensor({self.name!r}, {settled!r}{f', now {shape_text(dims)}' * shown})"
+
+    # NumPy's protocols
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if not all(map(_is_operand, inputs)):
+            return NotImplemented
+        return numpy_dispatch.apply_ufunc(self._host, ufunc, method, *inputs, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return numpy_dispatch.apply(self._host, numpy_dispatch.name_of(function), *args, **kwargs)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        return numpy_dispatch.Namespace(self._host)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        advice = "use it as it is, or call asarray from its __array_namespace__()"
+        return np.asarray(self._constant("a NumPy array", advice), dtype)
+
+    # Python's protocols
+
+    def _constant(self, wanted: str, advice: str) -> NDArray[Any]:
+        settled: TensorType = self._host.settled(self._current()._ref)
+        if settled.values is None or any(isinstance(value, Expr) for value in settled.values):
+            raise UndecidedError(f"{self!r} has no known elements to make {wanted} of; {advice}")
+        return np.array(settled.elements, settled.dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self._constant("a bool", "use numpy.where, or ops.to_bool for a symbol"))
+
+    def __int__(self) -> int:
+        return int(self._constant("an int", "ops.to_int gives a symbol"))
+
+    def __index__(self) -> int:
+        return operator.index(self._constant("an index", "ops.to_int gives a symbol"))
+
+    def __float__(self) -> float:
+        return float(self._constant("a float", "compute with the tensor itself"))
+
+    def __len__(self) -> int:
+        dims = self._host.settled(self._ref).dims
+        if dims == ():
+            raise TypeError(f"{self!r} has rank 0, and so no length")
+        if dims is None or isinstance(dims[0], Expr):
+            raise UndecidedError(
+                f"the length of {self!r} is no constant; use .shape[0], and indexing for a loop"
+            )
+        return int(dims[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Indexing
+
+    def __getitem__(self, index: Any) -> Any:
+        result = numpy_dispatch.apply_index(self._host, "getitem", self, index)
+        items = index if isinstance(index, tuple) else (index,)
+        if not any(isinstance(item, list | tuple | np.ndarray | Tensor) for item in items):
+            result._share_memory(self)
+        return result
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._overwrite(numpy_dispatch.apply_index(self._host, "setitem", self, index, value))
+
+    # Writing. The values of a graph never change, so a write moves the handle on to a new one.
+
+    def _overwrite(self, value: Tensor) -> None:
+        self._writes[0] += 1
+        self._ref, self._seen = value._ref, self._writes[0]
+
+    def _share_memory(self, base: Tensor) -> None:
+        self._writes, self._seen = base._writes, base._seen
+
+    def _current(self) -> Self:
+        """This, without what it knew of its elements if a view has written to them since."""
+        if self._seen != self._writes[0]:
+            self._ref, self._seen = self._host.call("overwritten", self)._ref, self._writes[0]
+        return self
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        """As `numpy.sort`, in place."""
+        self._overwrite(np.sort(self, *args, **kwargs))  # type: ignore[arg-type]
+
+    def fill(self, value: Any) -> None:
+        """Set every element."""
+        self[...] = value
+
+    # Methods
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        """As `numpy.reshape`; the sizes may be separate arguments."""
+        sizes = shape[0] if len(shape) == 1 else shape
+        return numpy_dispatch.apply(self._host, "reshape", self, sizes, **kwargs)
+
+    def flatten(self, order: str = "C") -> Any:
+        """A copy with one axis."""
+        return self.reshape(-1, order=order, copy=True)
+
+    def item(self) -> Any:
+        """The only element: a symbol for an integer or a bool, else a tensor of rank 0."""
+        kind = None if self.dtype is None else self.dtype.kind
+        if kind not in ("b", "i", "u"):
+            return self.reshape((), copy=True)
+        return self._host.call("to_bool" if kind == "b" else "to_int", self._current())
+
+    def transpose(self, *axes: Any) -> Any:
+        """As `numpy.transpose`; the axes may be separate arguments."""
+        order = axes[0] if len(axes) == 1 else axes or None
+        return numpy_dispatch.apply(self._host, "transpose", self, order)
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Self:
+        """This tensor: as in NumPy, the only device is "cpu"."""
+        np.empty(0).to_device(device, stream=stream)  # type: ignore[arg-type]
+        return self
+
+    device = "cpu"
+    T, mT = _property("transpose"), _property("matrix_transpose")
+    real, imag, size = _property("real"), _property("imag"), _property("size")
+
+    all, any, sum, prod = map(_method, ("all", "any", "sum", "prod"))
+    min, max, argmin, argmax = map(_method, ("min", "max", "argmin", "argmax"))
+    mean, std, var, cumsum, cumprod = map(_method, ("mean", "std", "var", "cumsum", "cumprod"))
+    astype, copy, clip, round = map(_method, ("astype", "copy", "clip", "round"))
+    conj = conjugate = _method("conjugate")
+    ravel, squeeze, swapaxes, repeat = map(_method, ("ravel", "squeeze", "swapaxes", "repeat"))
+    dot, diagonal, trace = map(_method, ("dot", "diagonal", "trace"))
+    take, nonzero, searchsorted = map(_method, ("take", "nonzero", "searchsorted"))
+    argsort, argpartition = map(_method, ("argsort", "argpartition"))
+
+    # Operators
+
+    def __pow__(self, exponent: Any) -> Any:
+        if type(exponent) is int and exponent == 2:  # As NumPy does; for bools the dtype differs.
+            return numpy_dispatch.apply(self._host, "square", self)
+        return _binary("power")[0](self, exponent)
+
+    __add__, __radd__, __iadd__ = _binary("add")
+    __sub__, __rsub__, __isub__ = _binary("subtract")
+    __mul__, __rmul__, __imul__ = _binary("multiply")
+    __matmul__, __rmatmul__, __imatmul__ = _binary("matmul")
+    __truediv__, __rtruediv__, __itruediv__ = _binary("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary("floor_divide")
+    __mod__, __rmod__, __imod__ = _binary("remainder")
+    __divmod__, __rdivmod__ = _binary("divmod")[:2]
+    __rpow__, __ipow__ = _binary("power")[1:]
+    __lshift__, __rlshift__, __ilshift__ = _binary("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _binary("right_shift")
+    __and__, __rand__, __iand__ = _binary("bitwise_and")
+    __or__, __ror__, __ior__ = _binary("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _binary("bitwise_xor")
+    __lt__, __gt__ = _binary("less")[0], _binary("greater")[0]
+    __le__, __ge__ = _binary("less_equal")[0], _binary("greater_equal")[0]
+    __eq__, __ne__ = _binary("equal")[0], _binary("not_equal")[0]
+    __neg__, __pos__, __abs__ = map(_method, ("negative", "positive", "absolute"))
+    __invert__ = _method("invert")
+    __hash__ = Operand.__hash__

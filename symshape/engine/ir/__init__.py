@@ -1,0 +1,1 @@
+"""The graph: types, steps and kernels, and the context in which a rule runs."""

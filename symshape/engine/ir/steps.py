@@ -1,0 +1,76 @@
+"""The records that a graph is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+from symshape.algebra import Cond, Dim, Truth
+from symshape.engine.ir.types import TensorType, shape_text
+
+if TYPE_CHECKING:
+    from symshape.engine.ir.context import Context
+
+
+class Kernel:
+    """An operator with its attributes fixed. Picklable; results are memoised on its identity."""
+
+    __slots__ = ()
+
+    name: str
+    attrs: Mapping[str, Any]
+
+    def infer(self, op: Context, *inputs: Any) -> Any:
+        """The output, or a list of several."""
+        raise NotImplementedError
+
+    def fallback(self, op: Context, *inputs: Any) -> Any:
+        """What can still be said after `infer` raised `Unknown`."""
+        raise NotImplementedError
+
+
+# A kernel, the names of its inputs and of its outputs, and a label. "" names an absent value.
+Step: TypeAlias = tuple[Kernel, Sequence[str], Sequence[str], str]
+
+# declared: a fact that the user stated.
+# constraint: what an operator needs in order to run.
+# bound: the range of a data-dependent size.
+# guard: a condition under which a traced program took the path that was recorded.
+# case: a legal extreme that the formulas leave out, such as a size of zero. No proof rests on it.
+# limit: a size is small enough for float32, int32 or int64. Proofs may rest on it.
+RequirementKind: TypeAlias = Literal["declared", "constraint", "bound", "guard", "case", "limit"]
+AssumptionKind: TypeAlias = Literal["case", "limit"]
+ASSUMPTIONS = ("case", "limit")
+
+
+class Requirement(NamedTuple):
+    """A condition to check at run time, and the index of the step that first stated it."""
+
+    condition: Cond
+    kind: RequirementKind
+    step: int
+
+
+class Call(NamedTuple):
+    """What applying a kernel gave, shared by all steps that apply it to the same types."""
+
+    outputs: Sequence[Any]
+    needs: Sequence[Requirement] = ()
+    flops: Sequence[tuple[Dim, ...]] = ()  # products to add up
+    notes: Sequence[tuple[str, str]] = ()  # (kind, message), see `Diagnostic`
+    attrs: Mapping[str, Any] = {}  # what the rule worked out, beside the kernel's own
+    nested: Sequence[Call] = ()  # the calls of the subgraphs that it ran
+
+
+def is_on_dims(condition: Truth) -> bool:
+    return not isinstance(condition, Cond) or all(v.role == "dim" for v in condition.variables)
+
+
+def describe(kernel: Kernel, label: str, inputs: Sequence[Any]) -> str:
+    """For errors: Concat 'join', whose inputs are [n, 3] and [n, 4]."""
+    tensors = [value for value in inputs if isinstance(value, TensorType)]
+    shapes = [shape_text(tensor.dims) for tensor in tensors[:6]] + ["more"] * (len(tensors) > 6)
+    title = f"{kernel.name} {label!r}" if label else kernel.name
+    if len(shapes) < 2:
+        return f"{title}, whose input is {shapes[0]}" if shapes else title
+    return f"{title}, whose inputs are {', '.join(shapes[:-1])} and {shapes[-1]}"

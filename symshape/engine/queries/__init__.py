@@ -1,0 +1,1 @@
+"""Questions about a graph: claims, legal sizes, constraints and their causes."""

@@ -1,0 +1,312 @@
+"""`SymbolEngine`: the public face of a graph, its facts and its current values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+from numpy.typing import DTypeLike
+
+from symshape.algebra import ShapeError, from_sympy
+from symshape.engine.handles.declaring import declare_sparse, declare_tensor
+from symshape.engine.handles.sparse import COOTensor, CSRTensor
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.handles.workspace import Workspace, formula_of
+from symshape.engine.ir.registry import InputUses, Registry, registering
+from symshape.engine.ir.rule_kernel import map_arguments
+from symshape.engine.ir.steps import is_on_dims
+from symshape.engine.ir.types import TensorType
+from symshape.engine.messages import suggestions
+from symshape.engine.queries.claims import assume, prove, refute
+from symshape.engine.queries.html import to_html
+from symshape.engine.queries.legal_sizes import legal_sizes
+from symshape.engine.queries.reports import Constraint, Diagnostic
+from symshape.engine.queries.why import Story, explain
+from symshape.engine.update.binding import Binding
+from symshape.engine.update.program import Program
+from symshape.symbols import BoolSymbol, IntSymbol, Operation, Pending, Ref, Symbol
+from symshape.symbols.host import host_of
+
+_SHOWN_DIMS = 8
+
+
+class SymbolEngine:
+    """Holds variables, the operations built on them, and the facts that those have taught."""
+
+    def __init__(self) -> None:
+        self._workspace = Workspace()
+        self._graph = self._workspace.graph
+        # Checks that a frontend leaves for later, since they are slow and seldom asked for.
+        self._audits: list[Callable[[SymbolEngine], Iterable[Diagnostic]]] = []
+
+    # Building
+
+    def dim(
+        self,
+        name: str,
+        min: int | None = 0,
+        max: int | None = None,
+        divisor: int = 1,
+        remainder: int = 0,
+    ) -> IntSymbol:
+        """Declare a size, with `min <= size <= max` and `size % divisor == remainder`."""
+        return IntSymbol(
+            name=name, min=min, max=max, divisor=divisor, remainder=remainder, engine=self
+        )
+
+    def tensor(self, name: str, shape: Any, dtype: DTypeLike | None = "float32") -> Tensor:
+        """Declare an input.
+
+        `shape` is None for an unknown rank, text such as `"batch, 2*seq + 1, 768"`, a `Shape`, or a
+        sequence of integers, symbols, formulas as text, and None or -1 for a size without a name.
+        A new name in the text declares a dim.
+        """
+        declared: Tensor = declare_tensor(self._workspace, name, shape, dtype)
+        return declared
+
+    def csr_tensor(
+        self,
+        name: str,
+        shape: Any,
+        dtype: DTypeLike | None = "float32",
+        nnz: IntSymbol | int | str | None = None,
+        index_dtype: DTypeLike | None = "int64",
+    ) -> CSRTensor:
+        """Declare a CSR input by its dense shape. Its count of entries is the dim `<name>_nnz`."""
+        declared: CSRTensor = declare_sparse(
+            self._workspace, "csr", name, shape, nnz, (dtype, index_dtype)
+        )
+        return declared
+
+    def coo_tensor(
+        self,
+        name: str,
+        shape: Any,
+        dtype: DTypeLike | None = "float32",
+        nnz: IntSymbol | int | str | None = None,
+        index_dtype: DTypeLike | None = "int64",
+    ) -> COOTensor:
+        """As `csr_tensor`, by coordinates."""
+        declared: COOTensor = declare_sparse(
+            self._workspace, "coo", name, shape, nnz, (dtype, index_dtype)
+        )
+        return declared
+
+    def parse(self, formula: str) -> Any:
+        """The symbol for a formula over this engine's dims, such as `"past + seq <= 64"`."""
+        return self._workspace.symbol_for(self._workspace.parse(formula))
+
+    def from_sympy(self, expression: Any) -> Any:
+        """The symbol for a SymPy expression or `Tuple`. A new name declares an integer variable."""
+        import sympy
+
+        variables = self._graph.variables
+        with self._graph.atomic():
+            for symbol in sorted(getattr(expression, "free_symbols", ()), key=str):
+                if symbol.name not in variables:
+                    low = 1 if symbol.is_positive else 0 if symbol.is_nonnegative else None
+                    is_float = symbol.is_real and not symbol.is_integer and low is None
+                    self._workspace.variable("float" if is_float else "int", symbol.name, (low,))
+
+            def read(part: Any) -> Any:
+                if isinstance(part, sympy.Tuple):
+                    return tuple(map(read, part))
+                return from_sympy(part, variables.__getitem__)
+
+            return self._workspace.symbol_for(read(expression))
+
+    def apply(self, rule: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Build an operation from the rule of that name, and give its output or outputs."""
+        args, kwargs = map_arguments((args, kwargs), _as_operand)
+        return self._workspace.call(rule, *args, **kwargs)
+
+    def rule(
+        self,
+        name: Any = None,
+        /,
+        *,
+        since: int = 0,
+        tags: tuple[str, ...] = (),
+        needs: InputUses = (),
+    ) -> Any:
+        """As `symshape.rule`, for this engine alone."""
+        return registering(self._workspace.rules, name, since, tags, needs)
+
+    # Reasoning
+
+    def assume(self, *facts: BoolSymbol | bool | str) -> None:
+        """State facts. They are used from now on, and checked at every update."""
+        with self._graph.atomic():
+            for fact in facts:
+                assume(self._workspace, fact)
+
+    def prove(
+        self, claim: BoolSymbol | bool | str, solver: Literal["z3"] | None = None
+    ) -> bool | None:
+        """True if the claim holds for all legal sizes, False if for none, else None.
+
+        `assumptions` are no premises: a size of zero counts wherever it is legal.
+        With `solver="z3"`, z3 gets the claims that the built-in prover leaves undecided.
+        """
+        if solver not in (None, "z3"):
+            raise ShapeError(f'solver is "z3" or None, not {solver!r}')
+        return prove(self._workspace, claim, with_z3=solver is not None)
+
+    def counterexample(self, claim: BoolSymbol | bool | str) -> dict[str, int] | None:
+        """Legal sizes, by name, that break the claim; None if it is proven. Needs z3.
+
+        Raises UndecidedError if z3 can say neither.
+        """
+        return refute(self._workspace, claim)
+
+    def why(self, subject: Any) -> Story:
+        """The operations that made a dim, or each dim of a tensor, what it is.
+
+        `subject` is a symbol, a tensor, or a name such as `"logits"` or `"logits:1"`.
+        """
+        return explain(self._workspace, subject)
+
+    def legal_sizes(self, dim: IntSymbol | str, low: int, high: int, /, **others: int) -> list[int]:
+        """The sizes from `low` to `high`, both included, that a dim may take.
+
+        Dims in `others` are held at those sizes; the rest may take whichever they need.
+        """
+        return legal_sizes(self._workspace, dim, low, high, others)
+
+    # Running
+
+    def update(self, inputs: Mapping[Any, Any] | None = None, /, **dims: Any) -> None:
+        """Give values to the variables named, or to inputs by shape or array. Others keep theirs.
+
+        The mapping's keys are names, variables or tensors. None leaves a value as it is. An illegal
+        update raises ShapeError and changes nothing.
+        """
+        if inputs is not None and not isinstance(inputs, Mapping):
+            raise TypeError(f"update takes keywords or a mapping by name, not {inputs!r}")
+        graph, given = self._graph, {}
+        for key, value in {**(inputs or {}), **dims}.items():
+            name = self._name_of(key)
+            if isinstance(value, Symbol):
+                host_of((value,), self._workspace)
+                value = value.value
+            if value is not None or not (name in graph.variables or name in graph.inputs):
+                given[name] = value
+        changes = Binding.read(given, graph.variables, graph.values, graph.inputs)
+        self._workspace.state.update(changes)
+
+    def _name_of(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return key
+        host_of((key,), self._workspace)
+        if not isinstance(key, Tensor | Symbol) or key._host is None:
+            return key
+        if isinstance(key, Tensor) or isinstance(self._graph.inputs.get(key._ref.name), Pending):
+            return key._ref.name
+        variable = self._workspace.variable_at(key._ref)
+        return next(name for name, v in self._graph.variables.items() if v is variable)
+
+    def compile(self) -> Program:
+        """The function from a request's sizes to every tensor's shape."""
+        return Program(self._workspace.state.dispatcher)
+
+    # Looking
+
+    @property
+    def dims(self) -> dict[str, Any]:
+        """The declared variables by name."""
+        workspace, variables = self._workspace, self._graph.variables.items()
+        numbers = {n: workspace.symbol_for(formula_of(v)) for n, v in variables if v.role == "dim"}
+        others = [n for n, value in self._graph.inputs.items() if isinstance(value, Pending)]
+        return numbers | {name: workspace.wrap(Ref(name)) for name in others}
+
+    @property
+    def rules(self) -> Registry:
+        """The rules by name: this engine's own, then `symshape.rules`."""
+        return self._workspace.rules
+
+    @property
+    def tensors(self) -> Mapping[str, Tensor]:
+        """Every tensor by name."""
+        return _Tensors(self._workspace)
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """The tensors that a request supplies; weights are not among them."""
+        return self._tensors_among(self._graph.inputs)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """A model's outputs; for a graph built by hand, the results that nothing reads."""
+        return self._tensors_among(self._graph.output_names())
+
+    def _tensors_among(self, names: Iterable[str]) -> list[Tensor]:
+        tensors = self.tensors
+        return [tensors[name] for name in names if name in tensors]
+
+    @property
+    def operations(self) -> list[Operation]:
+        """Every operation, in the order of building."""
+        return [self._workspace.operation_at(index) for index in range(len(self._graph.steps))]
+
+    @property
+    def constraints(self) -> list[Constraint]:
+        """What the operations need of the input sizes in order to run."""
+        checks = self._workspace.state.summary.checks
+        return [
+            Constraint(self._workspace, check)
+            for check in checks
+            if check.kind == "constraint" and is_on_dims(check.condition)
+        ]
+
+    @property
+    def assumptions(self) -> list[Constraint]:
+        """Legal extremes that the formulas leave out. Updates still answer them exactly."""
+        return [Constraint(self._workspace, a) for a in self._workspace.state.summary.assumptions]
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """What could not be inferred, and why."""
+        noted = [
+            Diagnostic(kind, self._workspace.operation_at(index), message)
+            for index, call in enumerate(self._graph.calls)
+            for kind, message in dict.fromkeys(call.notes)
+        ]
+        return [*noted, *(found for audit in self._audits for found in audit(self))]
+
+    def __repr__(self) -> str:
+        names = [name for name, v in self._graph.variables.items() if v.role == "dim"]
+        dims = ", ".join(names[:_SHOWN_DIMS]) + ", ..." * (len(names) > _SHOWN_DIMS)
+        count = len(self.tensors)
+        return f"<SymbolEngine of {dims or 'no dims'}: {count} tensor{'s' * (count != 1)}>"
+
+    def _repr_html_(self) -> str:
+        return to_html(self)
+
+
+def _as_operand(argument: Any) -> Any:
+    return argument._current() if isinstance(argument, Tensor) else argument
+
+
+class _Tensors(Mapping[str, Tensor]):
+    """Makes a tensor's handle only when it is asked for."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._values = workspace, workspace.graph.values
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and isinstance(self._values.get(name), TensorType)
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self:
+            raise KeyError(f"no tensor is named {name!r}{suggestions(name, self)}")
+        tensor: Tensor = self._workspace.wrap(Ref(name))
+        return tensor
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([name for name, v in self._values.items() if isinstance(v, TensorType)])
+
+    def __len__(self) -> int:
+        return sum(isinstance(value, TensorType) for value in self._values.values())
+
+    def __repr__(self) -> str:
+        return repr(dict(self)) if len(self) <= 12 else f"<{len(self)} tensors by name>"

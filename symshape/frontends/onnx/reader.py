@@ -1,0 +1,255 @@
+"""`NodeReader`: ONNX nodes as steps. Nodes that are alike share one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+from attrs import define, field
+from onnx import AttributeProto
+
+from symshape.algebra import LimitError, ShapeError
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import RULES, Registry
+from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.types import TensorType, Unknown
+from symshape.frontends.onnx.annotations import Annotations
+from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body
+from symshape.frontends.onnx.ordering import in_order, producers
+from symshape.frontends.onnx.tensors import stored_type, stored_types
+from symshape.ops.onnx.kernels import Body, FunctionKernel, NodeKernel
+
+MAX_NESTING = 32  # subgraphs and function calls inside each other
+MAX_EXPANSION = 1_000_000  # nodes in subgraphs and functions, with every call expanded
+_MAX_KEY_BYTES = 1 << 16  # a longer attribute holds weights, which are not kept as a key
+_NEWEST = 2**31 - 1  # the version of a domain that a model uses without importing it
+
+_ALL = slice(None)
+_serialise = AttributeProto.SerializeToString
+
+FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name, overload
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {entry.domain or "ai.onnx": entry.version for entry in owner.opset_import}
+
+
+@define
+class Library:
+    """What all the readers of one model share."""
+
+    rules: Registry
+    functions: Mapping[FunctionKey, onnx.FunctionProto] = field(factory=dict)
+    folder: Path | None = None
+    annotations: Callable[[onnx.GraphProto], Annotations] | None = None
+    calls: dict[Any, FunctionKernel] = field(factory=dict)
+    nesting: list[FunctionKey | None] = field(factory=list)  # what is being read; None: a subgraph
+    expansion: int = 0
+
+
+class NodeReader:
+    """Reads a graph, or a function's body with the attributes that its caller `bound`."""
+
+    def __init__(
+        self,
+        library: Library,
+        opsets: Mapping[str, int],
+        bound: Mapping[str, AttributeProto] | None = None,
+    ) -> None:
+        self._library, self._opsets, self._bound = library, opsets, bound
+        self._plain: dict[tuple[Any, ...], Kernel] = {}
+        self._others: dict[tuple[Any, ...], Kernel] = {}
+
+    def steps(self, graph: onnx.GraphProto | onnx.FunctionProto) -> list[Step]:
+        """In the file's order. With `Graph.extend`, this loop sets the speed of a build."""
+        steps: list[Step] = []
+        add, recall = steps.append, self._plain.get
+        annotations = None
+        key: tuple[Any, ...]
+        for node in graph.node:
+            outputs, attributes = node.output[_ALL], node.attribute
+            count = len(attributes)  # The usual counts are spelled out, which saves a quarter.
+            if not count:
+                key = (node.op_type, node.domain, len(outputs))
+            elif count == 1:
+                key = (node.op_type, node.domain, len(outputs), _serialise(attributes[0]))
+            else:
+                key = (node.op_type, node.domain, len(outputs), *map(_serialise, attributes[_ALL]))
+            kernel = recall(key)
+            if kernel is not None:
+                add((kernel, node.input[_ALL], outputs, node.name))
+                continue
+            kernel, inputs = self._first_kernel(node, key), node.input[:]
+            if isinstance(kernel, NodeKernel):
+                inputs += kernel.captured
+                if kernel.rule is None and self._library.annotations and self._bound is None:
+                    annotations = annotations or self._library.annotations(graph)
+                    kernel = annotations.standing_in(kernel, outputs)
+            add((kernel, inputs, outputs, node.name))
+        return steps
+
+    def _first_kernel(self, node: onnx.NodeProto, key: tuple[Any, ...]) -> Kernel:
+        """The kernel of a node that is the first of its kind, or needs more than a kernel."""
+        kernel = self._others.get((node.overload, *key))
+        if kernel is None:
+            try:
+                kernel = self._kernel(node)
+            except ShapeError as error:
+                label = node.name or next(iter(node.output), "")
+                error.args = (f"{error}\n  in {node.op_type} {label!r}",)
+                raise
+            if sum(map(len, key[3:])) <= _MAX_KEY_BYTES:
+                if type(kernel) is NodeKernel and kernel.rule and not kernel.bodies:
+                    self._plain[key] = kernel
+                else:
+                    self._others[node.overload, *key] = kernel
+        if not self._library.nesting:
+            self._library.expansion += sum(body.size for body in _bodies(kernel))
+            _check_size(self._library.expansion)
+        return kernel
+
+    def _kernel(self, node: onnx.NodeProto) -> Kernel:
+        domain, name = node.domain or "ai.onnx", node.op_type
+        attributes = self._resolved(node.attribute)
+        if (domain, name, node.overload) in self._library.functions:
+            return self._call((domain, name, node.overload), attributes, len(node.output))
+        if domain == "ai.onnx" and domain not in self._opsets:
+            raise ShapeError("the model imports no version of ai.onnx; is the file cut short?")
+        opset = min(self._opsets.get(domain, _NEWEST), _NEWEST)
+        attrs = {key: self._decode(attribute) for key, attribute in attributes.items()}
+        rule = self._library.rules.find(f"{domain}::{name}", opset)
+        kernel = NodeKernel(domain, name, opset, attrs, len(node.output), rule)
+        if rule is None and is_defined_by_body(kernel):
+            return DefinedKernel(kernel, attributes, self._opsets)
+        return kernel
+
+    def _resolved(self, attributes: Iterable[AttributeProto]) -> dict[str, AttributeProto]:
+        """With references to a function's attributes followed; those not set are left out."""
+        if self._bound is None:
+            return {attribute.name: attribute for attribute in attributes}
+        found = {
+            a.name: self._bound.get(a.ref_attr_name) if a.ref_attr_name else a for a in attributes
+        }
+        return {name: attribute for name, attribute in found.items() if attribute is not None}
+
+    def _decode(self, attribute: AttributeProto) -> Any:
+        if attribute.type not in _FIELDS or attribute.ref_attr_name:
+            raise ShapeError(f"the attribute {attribute.name!r} has no value of any type")
+        value = getattr(attribute, _FIELDS[attribute.type])
+        if attribute.type in _LISTS:
+            return tuple([self._decode_item(item) for item in value])
+        return self._decode_item(value)
+
+    def _decode_item(self, value: Any) -> Any:
+        if isinstance(value, int | float):
+            return value
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            return stored_type(value, self._library.folder)
+        if not isinstance(value, onnx.GraphProto):
+            return value.SerializeToString()
+        constants = stored_types(value, self._library.folder)
+        inputs = {v.name: _declared_rank(v) for v in value.input if v.name not in constants}
+        return self._body(value, inputs, constants, [output.name for output in value.output])
+
+    def _call(self, key: FunctionKey, given: dict[str, AttributeProto], outputs: int) -> Kernel:
+        library, function = self._library, self._library.functions[key]
+        if outputs > len(function.output):
+            raise ShapeError(f"the function has {len(function.output)} outputs, not {outputs}")
+        bound = {default.name: default for default in function.attribute_proto} | given
+        call = (key, *((name, _serialise(attribute)) for name, attribute in bound.items()))
+        if call not in library.calls:
+            if key in library.nesting:
+                raise ShapeError(f"the function {function.name!r} calls itself")
+            reader = NodeReader(library, {**self._opsets, **opsets_of(function)}, bound)
+            attrs = {name: self._decode(attribute) for name, attribute in bound.items()}
+            library.calls[call] = FunctionKernel(key[1], attrs, reader.function(function, key))
+        return library.calls[call]
+
+    def function(self, function: onnx.FunctionProto, key: FunctionKey | None = None) -> Body:
+        body = self._body(function, dict.fromkeys(function.input), {}, function.output[:], key)
+        if body.captured:
+            raise ShapeError(f"the function reads {body.captured[0]!r}, which nothing defines")
+        return body
+
+    def _body(
+        self,
+        graph: onnx.GraphProto | onnx.FunctionProto,
+        inputs: dict[str, int | None],
+        constants: dict[str, TensorType],
+        outputs: list[str],
+        key: FunctionKey | None = None,
+    ) -> Body:
+        nesting = self._library.nesting
+        _check_depth(len(nesting) + 1)
+        nesting.append(key)
+        steps = self.steps(graph)
+        nesting.pop()
+        defined = {"", *constants, *inputs, *producers(steps, {*constants, *inputs})}
+        read = dict.fromkeys([*(name for step in steps for name in step[1]), *outputs])
+        captured = [name for name in read if name not in defined]
+        inner = [body for step in steps for body in _bodies(step[0])]
+        size = _check_size(len(steps) + sum(body.size for body in inner))
+        depth = _check_depth(1 + max((body.depth for body in inner), default=0))
+        return Body(inputs, constants, in_order(steps, read), outputs, captured, size, depth)
+
+
+class DefinedKernel(Kernel):
+    """An operator without a rule, inferred through the body that its schema gives."""
+
+    def __init__(
+        self, plain: NodeKernel, attributes: Mapping[str, AttributeProto], opsets: Mapping[str, int]
+    ) -> None:
+        self.name, self.attrs, self._plain = plain.name, plain.attrs, plain
+        self._attributes = {name: _serialise(attribute) for name, attribute in attributes.items()}
+        self._opsets = dict(opsets)
+
+    def infer(self, op: Context, *inputs: Any) -> Any:
+        given = {name: AttributeProto.FromString(data) for name, data in self._attributes.items()}
+        function, bound = definition_of(self._plain, given, inputs)
+        if not function.node:
+            raise Unknown(f"the schema of {self.name} gives no body for these inputs")
+        reader = NodeReader(Library(RULES), self._opsets | opsets_of(function), bound)
+        return FunctionKernel(self.name, {}, reader.function(function)).infer(op, *inputs)
+
+    def fallback(self, op: Context, *inputs: Any) -> Any:
+        return self._plain.fallback(op, *inputs)
+
+
+def _bodies(kernel: Kernel) -> Iterable[Body]:
+    if isinstance(kernel, FunctionKernel):
+        return [kernel.body]
+    return kernel.bodies.values() if isinstance(kernel, NodeKernel) else ()
+
+
+def _check_size(size: int) -> int:
+    if size > MAX_EXPANSION:
+        raise LimitError(f"functions and subgraphs expand to over {MAX_EXPANSION:,} nodes")
+    return size
+
+
+def _check_depth(depth: int) -> int:
+    if depth > MAX_NESTING:
+        raise LimitError(f"functions and subgraphs are nested over {MAX_NESTING} deep")
+    return depth
+
+
+def _declared_rank(value: onnx.ValueInfoProto) -> int | None:
+    declared = value.type.tensor_type
+    return len(declared.shape.dim) if declared.HasField("shape") else None
+
+
+# An attribute's type, and the field that then holds its value.
+_LISTS = {
+    AttributeProto.INTS: "ints", AttributeProto.FLOATS: "floats", AttributeProto.STRINGS: "strings",
+    AttributeProto.TENSORS: "tensors", AttributeProto.GRAPHS: "graphs",
+    AttributeProto.SPARSE_TENSORS: "sparse_tensors", AttributeProto.TYPE_PROTOS: "type_protos",
+}  # fmt: skip
+_FIELDS = {
+    AttributeProto.INT: "i", AttributeProto.FLOAT: "f", AttributeProto.STRING: "s",
+    AttributeProto.TENSOR: "t", AttributeProto.GRAPH: "g",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor", AttributeProto.TYPE_PROTO: "tp", **_LISTS,
+}  # fmt: skip

@@ -1,0 +1,223 @@
+"""`NodeReader`: FX nodes as steps. Nodes that are alike share one kernel."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Hashable, Iterable
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from symshape.algebra import ShapeError
+from symshape.engine.ir.registry import Registry
+from symshape.engine.ir.rule_kernel import Slot
+from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.types import DType
+from symshape.frontends.torch.autocast import autocast_of
+from symshape.frontends.torch.dims import Dims
+from symshape.frontends.torch.recorded import declared_kernel
+from symshape.frontends.torch.schemas import Signature, dtype_of, plain, signature_of
+from symshape.ops.aten.kernels import Body, CallKernel, Operator, Setting
+from symshape.ops.conversions import leaves
+
+# Operators that just run a subgraph, which is read in their place: where the subgraph stands among
+# the arguments, and where its own begin.
+_WRAPPERS = {
+    "higher_order::wrap_with_set_grad_enabled": (1, 2),
+    "higher_order::wrap_with_autocast": (4, 5),
+    "higher_order::wrap": (0, 1),
+    "higher_order::tag_activation_checkpoint": (0, 1),
+    "higher_order::hints_wrapper": (0, 1),
+    "higher_order::strict_mode": (0, 1),
+    "higher_order::invoke_subgraph": (0, 2),
+}
+
+
+class NodeReader:
+    """With `dims`, an operator without a rule takes the types that export recorded."""
+
+    def __init__(self, rules: Registry, setting: Setting, dims: Dims | None) -> None:
+        self._rules, self._setting, self._dims = rules, setting, dims
+        self._kernels: dict[tuple[Any, ...], CallKernel] = {}
+        self._names: dict[Node, str] = {}
+        self._steps: list[Step] = []
+        self._autocast: DType | None = None
+        # Elements that were inferred are void once something writes to the same memory.
+        self._bases: dict[str, str] = {}
+        self._written: set[str] = set()
+
+    def body(self, graph: Graph) -> Body:
+        inputs = [node.name for node in graph.find_nodes(op="placeholder")]
+        outer = self._steps, self._bases, self._written
+        self._steps, self._bases, self._written = [], {}, set()
+        outputs = self._read(graph, inputs, "")
+        body = Body(inputs, self._steps, outputs)
+        self._steps, self._bases, self._written = outer
+        return body
+
+    def _read(self, graph: Graph, inputs: Iterable[str], prefix: str) -> list[str]:
+        """Append a graph's steps, and give the names of its results."""
+        names, arguments = self._names, iter(inputs)
+        taken: set[Node] = set()  # `getitem` nodes that name an output of the step before them
+        for node in graph.nodes:
+            kind = node.op
+            if kind == "placeholder":
+                names[node] = next(arguments)
+            elif kind == "call_function":
+                if node not in taken:
+                    self._call(node, prefix, taken)
+            elif kind == "get_attr":
+                if not _is_subgraph(node):
+                    names[node] = self._named(_stored(node), prefix + node.name)
+            elif kind == "output":
+                results = enumerate(_flat(node.args))
+                return [self._name(result, f"{prefix}output.{i}") for i, result in results]
+            else:
+                raise ShapeError(f"node {node.name!r} is a {kind}, which export does not emit")
+        return []
+
+    def _name(self, argument: Any, default: str) -> str:
+        if type(argument) is Node:
+            return self._names[argument]
+        return "" if argument is None else self._named(argument, default)
+
+    def _named(self, constant: Any, name: str) -> str:
+        kernel = CallKernel(self._identity(), (plain(constant),), {}, None, self._setting)
+        self._steps.append((kernel, (), (name,), name))
+        return name
+
+    def _identity(self) -> Operator:
+        return Operator("python::identity", self._rules.find("python::identity"))
+
+    def _call(self, node: Node, prefix: str, taken: set[Node]) -> None:
+        """This sets the speed of a build."""
+        names, signature = self._names, signature_of(node.target)
+        label = names[node] = prefix + node.name
+        outputs, count = [label], None
+        if signature.several:
+            outputs = self._outputs(node, prefix, taken)
+            count = len(outputs)
+            if signature.operator.name in _WRAPPERS:
+                return self._inline(node, signature.operator.name, outputs)
+        elif signature.void:
+            outputs, count = [], 0
+
+        sources: list[Node] = []
+        key = [node.target, count, self._autocast is None or self._autocast.name]
+        _digest(node.args, key, sources)
+        if kwargs := node.kwargs:
+            key += kwargs
+            _digest(kwargs.values(), key, sources)
+        inputs = [names[source] for source in sources]
+        stale = bool(self._written) and not self._written.isdisjoint(map(self._base, inputs))
+        kernel = self._kernels.get(whole := (stale, *key))
+        if kernel is None:
+            kernel = self._kernels[whole] = self._kernel(node, signature, count, stale)
+        chosen: Kernel = kernel
+        if kernel.lacks_rule and self._dims and "val" in node.meta:
+            chosen = declared_kernel(kernel, node, sources, self._dims.symbols)
+        self._steps.append((chosen, inputs, outputs, label))
+
+        if signature.operator.written:
+            self._note_writes(node, signature.operator, outputs)
+        elif signature.aliases and inputs:
+            # `meshgrid` and its like give a view of each input, and all others views of the first.
+            each = count and isinstance(node.args[0], list)
+            viewed = inputs if each else inputs[:1] * len(outputs)
+            self._bases.update(zip(outputs, map(self._base, viewed), strict=False))
+        return None
+
+    def _base(self, name: str) -> str:
+        """The value that owns the memory of which this one may be a view."""
+        return self._bases.get(name, name)
+
+    def _note_writes(self, node: Node, called: Operator, outputs: list[str]) -> None:
+        given = dict(zip(called.positional, node.args, strict=False)) | node.kwargs
+        targets = _flat(given.get(name) for name in called.written)
+        self._written.update(self._base(self._names[t]) for t in targets if type(t) is Node)
+        self._written.update(outputs)
+
+    def _outputs(self, node: Node, prefix: str, taken: set[Node]) -> list[str]:
+        """Several results go by the names of the `getitem` nodes that read them."""
+        readers = {user: user.args[1] for user in node.users if user.target is operator.getitem}
+        count = max(readers.values(), default=-1) + 1
+        outputs = [f"{prefix}{node.name}.{index}" for index in range(count)]
+        for user, index in reversed(readers.items()):
+            outputs[index] = prefix + user.name
+        self._names.update({user: outputs[index] for user, index in readers.items()})
+        taken.update(readers)
+        return outputs
+
+    def _inline(self, node: Node, wrapper: str, outputs: list[str]) -> None:
+        position, first = _WRAPPERS[wrapper]
+        label, outside = self._names[node], self._autocast
+        if wrapper.endswith("autocast") and node.args[0] == self._setting.device:
+            device, dtype, enabled = node.args[:3]
+            self._autocast = (
+                dtype_of(dtype or torch.get_autocast_dtype(device)) if enabled else None
+            )
+        arguments = enumerate(_flat(node.args[first:]))
+        inputs = [self._name(argument, f"{label}/input.{i}") for i, argument in arguments]
+        results = self._read(_stored(node.args[position]).graph, inputs, f"{label}/")
+        self._autocast = outside
+        kernel = CallKernel(self._identity(), (Slot(0),), {}, None, self._setting)
+        for result, output in zip(results, outputs, strict=False):
+            self._steps.append((kernel, [result], [output], output))
+            self._bases[output] = self._base(result)
+
+    def _kernel(
+        self, node: Node, signature: Signature, count: int | None, stale: bool
+    ) -> CallKernel:
+        slots = map(Slot, itertools.count())
+
+        def convert(argument: Any) -> Any:
+            if type(argument) is Node:
+                return self.body(_stored(argument).graph) if _is_subgraph(argument) else next(slots)
+            if isinstance(argument, list | tuple):
+                return [convert(item) for item in argument]
+            if isinstance(argument, torch._ops.OpOverload):
+                return signature_of(argument).resolve(self._rules)
+            return plain(argument)
+
+        args = tuple(convert(node.args))
+        kwargs = {name: convert(value) for name, value in node.kwargs.items()}
+        cast = None
+        if self._autocast is not None:
+            cast = autocast_of(node.target, self._setting.device, self._autocast)
+        found = signature.resolve(self._rules)
+        wrapped = [argument for argument in args if isinstance(argument, Operator)]
+        lacks_rule = any(part.lacks_rule for part in (found, *wrapped))
+        return CallKernel(found, args, kwargs, count, self._setting, stale, cast, lacks_rule)
+
+
+def _digest(arguments: Iterable[Any], key: list[Any], sources: list[Node]) -> None:
+    """Sort arguments into what identifies the kernel, and the nodes that are its inputs."""
+    for argument in arguments:
+        kind = type(argument)
+        if kind is Node and (argument.op != "get_attr" or not _is_subgraph(argument)):
+            sources.append(argument)
+            key.append(Node)
+        elif kind is int:
+            key.append(argument)
+        elif isinstance(argument, list | tuple):
+            key.append(list)
+            _digest(argument, key, sources)
+            key.append(tuple)
+        else:  # 1, 1.0 and True are equal, but promote differently.
+            key.append((kind, argument if isinstance(argument, Hashable) else id(argument)))
+
+
+def _stored(node: Node) -> Any:
+    return attrgetter(node.target)(node.graph.owning_module)
+
+
+def _is_subgraph(node: Node) -> bool:
+    return node.op == "get_attr" and isinstance(_stored(node), GraphModule)
+
+
+def _flat(arguments: Iterable[Any]) -> list[Any]:
+    """What nested lists and tuples hold. Keywords, which wrappers never pass on, are left out."""
+    return [leaf for leaf in leaves(tuple(arguments)) if not isinstance(leaf, dict)]

@@ -1,0 +1,60 @@
+import pytest
+
+from symshape.algebra import all_of, clashing, tidy
+from tests.algebra.helpers import knowing, read, read_all
+from tests.oracles.claims import NAMES, UNDEFINED, World, random_condition
+
+
+def clamped(size):
+    return f"min({size}, 64) == {size} or {size} == 1 or min({size}, 64) == 1"
+
+
+@pytest.mark.parametrize(
+    ("conditions", "expected"),
+    [
+        ("2*((h + 3)//4) == (h + 1)//2; 2*((h + 1)//2) == h", {"h % 4 == 0": {0, 1}}),
+        ("samples >= 10; samples//5 >= 4; (samples - 80)//320 >= 1", {"samples >= 400": {2}}),
+        (clamped("seq"), {"seq <= 64": {0}}),
+        (clamped("past + seq") + "; seq <= 64", {"past + seq <= 64": {0}}),
+        ("batch*total - total + past + seq - 1 < batch*total", {"total >= past + seq": {0}}),
+        ("a*b >= 1", {"a >= 1": {0}, "b >= 1": {0}}),
+        ("a*b == a*c; a >= 1", {"b == c": {0}, "a >= 1": {1}}),
+        ("a*b == a*c", {"a*b == a*c": {0}}),
+        ("(past + seq)*a == (past + seq)*b; seq != 0", {"a == b": {0}, "seq >= 1": {1}}),
+        ("2*((h + 31)//32) == (h + 15)//16", {"(h + 15) % 32 <= 15": {0}}),
+        ("2*((h + 1)//2) == h or h == 1", {"h == 1 or h % 2 == 0": {0}}),
+        ("min(a, b + c) >= 2", {"a >= 2": {0}, "b + c >= 2": {0}}),
+        ("a < b; b < c; a < c; a < b", {"b > a": {0, 3}, "c > b": {1}}),
+        ("a <= b; a - b <= 0; 2*a <= 2*b + 1", {"b >= a": {0, 1, 2}}),
+        ("n >= 1; a//n >= 1", {"n >= 1": {0}, "a//n >= 1": {1}}),
+        ("a >= 1; floor((b + 1)/a) <= 3", {"a >= 1": {0}, "floor((b + 1)/a) <= 3": {1}}),
+        ("h >= 5; h <= 3", {"False": {0, 1}}),
+        ("h >= 0; True", {}),
+    ],
+)
+def test_wording_and_sources(conditions, expected):
+    assert {str(c): sources for c, sources in tidy(knowing(), read_all(conditions))} == expected
+
+
+def test_a_window_partition_is_solved_for_both_dims():
+    found = tidy(knowing("b >= 1; h >= 1; w >= 1"), [read("b*h*w == 49*b*(h//7)*(w//7)")])
+    assert {str(condition) for condition, _ in found} == {"h % 7 == 0", "w % 7 == 0"}
+
+
+def test_the_result_is_equivalent():
+    for seed in range(250):
+        world = World.from_seed(seed, most_facts=1)
+        names = NAMES[: 1 + seed % 3]
+        texts = [random_condition(world.rng, 2, names) for _ in range(1 + seed % 4)]
+        conditions = [world.read(text) for text in texts]
+        if UNDEFINED not in conditions:
+            tidied = all_of(condition for condition, _ in tidy(world.facts, conditions))
+            for point, expected in world.expected(" and ".join(texts), most=60):
+                assert world.ours(tidied, point) == expected, (seed, texts, point)
+
+
+def test_clashing_names_only_what_is_needed():
+    conditions = read_all("a < b; h > 3; b < c; w > a; c > 2")
+    assert clashing(knowing(), conditions, read("c < a")) == [0, 2]
+    assert clashing(knowing(), conditions, read("h == 1")) == [1]
+    assert clashing(knowing(), conditions, read("a < 0")) == []

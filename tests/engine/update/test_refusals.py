@@ -1,0 +1,66 @@
+"""Legal sizes, and what a refusal says."""
+
+from pathlib import Path
+
+import pytest
+
+import symshape as ss
+
+MODELS = Path(__file__).parents[2] / "data" / "models"
+
+
+@pytest.fixture(scope="module")
+def unet():
+    return ss.from_onnx(MODELS / "unet2d-ts.onnx")
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    return ss.from_onnx(MODELS / "gpt2-ts.onnx")
+
+
+def refusal(engine, **dims):
+    with pytest.raises(ss.ShapeError) as caught:
+        engine.compile()(**dims)
+    return str(caught.value).splitlines()
+
+
+def test_a_refusal_names_constraint_node_shapes_and_a_way_out(unet):
+    broken, cause, nearest = refusal(unet, batch=1, height=30, width=32)
+    assert broken == "height = 30 breaks  height % 4 == 0"
+    assert "Concat '/net/up_blocks.2/Concat'" in cause and ", 32, " in cause and ", 30, " in cause
+    assert nearest == "  nearest sizes that work: 28, 32"
+
+
+def test_the_nearest_size_may_be_far(gpt2):
+    nearest = refusal(gpt2, batch=1, past=10**9, seq=4, total=2 * 10**9)[-1]
+    assert nearest == "  nearest sizes that work: past = 60"
+
+
+def test_legal_sizes_of_one_dim(unet, gpt2):
+    assert unet.legal_sizes("height", 0, 18) == [4, 8, 12, 16]
+    assert gpt2.legal_sizes("seq", 0, 99, past=60) == [1, 2, 3, 4]
+    assert gpt2.legal_sizes(gpt2.dims["past"], 60, 70) == [60, 61, 62, 63]  # seq is at least 1
+
+
+def test_legal_sizes_refuses_bad_questions(unet):
+    with pytest.raises(ss.ShapeError, match="did you mean 'height'"):
+        unet.legal_sizes("heigth", 0, 9)
+    with pytest.raises(ss.ShapeError, match="width = 5"):
+        unet.legal_sizes("height", 0, 9, width=5)
+    with pytest.raises(ss.ShapeError, match="narrow"):
+        unet.legal_sizes("height", 0, 10**12)
+
+
+def test_a_constraint_lists_the_operations_that_need_it(gpt2):
+    (table,) = (c for c in gpt2.constraints if str(c) == "past + seq <= 64")
+    assert table.operation.name == "Gather" and table.operation in table.operations
+    assert gpt2.prove(table.condition) is True
+
+
+def test_what_the_data_can_never_give_is_refused_beforehand():
+    engine = ss.SymbolEngine()
+    kept = engine.tensor("x", "n")[engine.tensor("mask", "n", "bool")]
+    engine.apply("top_k", kept, 5)
+    assert [str(constraint) for constraint in engine.constraints] == ["n >= 5"]
+    assert refusal(engine, n=4)[0] == "n = 4 breaks  n >= 5"

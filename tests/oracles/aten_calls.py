@@ -1,0 +1,112 @@
+"""Records the ATen calls that eager code makes, and infers each as a graph of one node."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+import symshape as ss
+import symshape.ops.aten
+from symshape.frontends.torch.reader import NodeReader
+from symshape.frontends.torch.schemas import dtype_of
+from symshape.ops.aten.kernels import Setting
+
+
+class Seen(NamedTuple):
+    shape: Any
+    dtype: Any
+
+
+class Call(NamedTuple):
+    target: Any
+    arguments: Any  # (args, kwargs), with a meta tensor for each tensor
+    results: list[Any]
+    several: bool
+
+    def __str__(self):
+        shown = tree_map(
+            lambda x: f"{x.dtype}{list(x.shape)}" if torch.is_tensor(x) else x, self.arguments
+        )
+        return f"{self.target}{shown}".replace("torch.", "").replace("'", "")
+
+
+class _Recording(TorchDispatchMode):
+    def __init__(self, calls):
+        super().__init__()
+        self.calls = calls
+
+    def __torch_dispatch__(self, target, types, args=(), kwargs=None):
+        before = tree_map(_hollow, (args, kwargs or {}))
+        self.calls.append(Call(target, before, [], False))  # kept if it fails
+        result = target(*args, **kwargs or {})
+        several = isinstance(result, list | tuple)
+        results = [_seen(item) for item in (result if several else [result])]
+        self.calls[-1] = Call(target, before, results, several)
+        return result
+
+
+def _hollow(value):
+    if not torch.is_tensor(value):
+        return value
+    return torch.empty(value.shape, dtype=value.dtype, device="meta")
+
+
+def _seen(value):
+    return Seen(tuple(value.shape), dtype_of(value.dtype)) if torch.is_tensor(value) else None
+
+
+def record(function, whole=True, calls=None):
+    """The calls of a function. Unless `whole`, composite operators show as their parts."""
+    with torch.inference_mode(whole), _Recording([] if calls is None else calls) as recording:
+        function()
+    return recording.calls
+
+
+def infer(call, symbolic):
+    """An engine for one call, the names of its results, and the sizes of its dims.
+
+    If `symbolic`, each axis of each input is a dim of its own.
+    """
+    engine, graph, sizes, counter = ss.SymbolEngine(), torch.fx.Graph(), {}, itertools.count()
+
+    def placeholder(value):
+        if not torch.is_tensor(value):
+            return value
+        name = f"x{next(counter)}"
+        dims = {f"{name}_{axis}": size for axis, size in enumerate(value.shape)}
+        sizes.update(dims if symbolic else {})
+        engine.tensor(name, list(dims if symbolic else value.shape), dtype_of(value.dtype))
+        return graph.placeholder(name)
+
+    node = graph.call_function(call.target, *tree_map(placeholder, call.arguments))
+    items = range(len(call.results) * call.several)
+    results = [graph.call_function(operator.getitem, (node, index)) for index in items]
+    graph.output(results if call.several else [node])
+    setting = Setting("cpu", dtype_of(torch.float32))
+    body = NodeReader(engine._workspace.rules, setting, None).body(graph)
+    engine._graph.extend(body.steps)
+    return engine, body.outputs, sizes
+
+
+def compare(call, symbolic):
+    """ "exact", "unknown" or "no rule". A wrong answer raises AssertionError."""
+    engine, names, sizes = infer(call, symbolic)
+    if any(diagnostic.kind == "no rule" for diagnostic in engine.diagnostics):
+        return "no rule"
+    shapes, parts = engine.compile()(**sizes), []
+    for name, truth in zip(names, call.results, strict=True):
+        if truth is not None:
+            shape, dtype = shapes[name], engine.tensors[name].dtype
+            right = shape is None or (
+                len(shape) == len(truth.shape)
+                and all(ours in (None, real) for ours, real in zip(shape, truth.shape, strict=True))
+            )
+            right &= dtype is None or dtype == truth.dtype
+            assert right, f"{call} gives {truth.dtype}{truth.shape}, not {dtype}{shape}"
+            parts += [dtype, *(shape if shape is not None else [None])]
+    return "unknown" if any(part is None for part in tree_leaves(parts)) else "exact"
