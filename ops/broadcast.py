@@ -1,4 +1,4 @@
-"""Broadcasting, as NumPy does it."""
+"""Broadcasting, as NumPy does it, and other ways to repeat elements."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from symshape.algebra import Dim, ShapeError, broadcast, eq, negate, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
-from symshape.ops.contents.spans import spans_of, stretched
+from symshape.ops.contents.spans import spans_of, stretched, uniform, whole_span
+from symshape.ops.reshape import with_shape
 
 
 def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
@@ -37,7 +38,7 @@ def pad_with_ones(op: Context, shape: Sequence[Dim], rank: int) -> Dims:
 @rule
 def broadcast_shapes(op: Context, *shapes: Sequence[Dim]) -> Dims:
     """The shape that all of these broadcast to."""
-    result = [1] * max(map(len, shapes), default=0)  # type: list[Dim]
+    result: list[Dim] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             result[axis] = broadcast_dims(op, result[axis], size)
@@ -73,6 +74,25 @@ def expand(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
     return _repeated(op, tensor, broadcast_shapes(op, tensor.shape, shape))
 
 
+def broadcast_together(op: Context, tensors: Sequence[TensorType]) -> list[TensorType]:
+    """Each tensor in the shape that all broadcast to."""
+    shape = broadcast_shapes(op, *(tensor.shape for tensor in tensors))
+    return [_repeated(op, tensor, shape) for tensor in tensors]
+
+
+def open_grid(vectors: Sequence[TensorType], indexing: str) -> list[TensorType]:
+    """Each vector along an axis of its own. Broadcast together, they are a mesh grid."""
+    if indexing not in ("xy", "ij"):
+        raise ShapeError(f"indexing is 'xy' or 'ij', not {indexing!r}")
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    return [
+        with_shape(vector, [vector.size if axis == own else 1 for axis in range(len(vectors))])
+        for own, vector in zip(axes, vectors, strict=True)
+    ]
+
+
 def _repeated(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
     shape = [op.simplify(size) for size in shape]
     if tensor.values is not None and is_small(shape):
@@ -94,6 +114,32 @@ def tile(op: Context, tensor: TensorType, repeats: Sequence[Dim]) -> TensorType:
     spans = spans_of(tensor)
     kept = (spans[0]._replace(step=None),) if spans and len(spans) == 1 else None
     return TensorType(shape, tensor.dtype, spans=kept)
+
+
+@rule
+def repeat(
+    op: Context, tensor: TensorType, counts: TensorType, axis: Dim, total: Dim | None = None
+) -> TensorType:
+    """Repeat each slice along an axis, by one count for all or by one for each.
+
+    `total` is the resulting size, if the caller declares it.
+    """
+    index = op.axis(axis, tensor.rank)
+    length = tensor.shape[index]
+    require_broadcasts_to(op, counts.shape, [length])
+    common = counts.values[0] if counts.values and len(counts.values) == 1 else uniform(counts)
+    for count in (counts.values or ()) if common is None else [common]:
+        op.require(eq(length, 0) | (count >= 0), "repeats cannot be negative")
+    if common is not None or counts.values is not None:
+        counted = sum(counts.values or ()) if common is None else common * length
+        total = counted if total is None else op.same([total, counted], "the totals")
+    elif total is None:
+        total = op.fresh("repeated")
+    require_sizes(op, [total])
+    shape = [*tensor.shape[:index], total, *tensor.shape[index + 1 :]]
+    keeps_all = common is not None and op.holds(common >= 1)
+    span = whole_span(tensor) if keeps_all else None
+    return TensorType(shape, tensor.dtype, spans=span and (span._replace(step=None),))
 
 
 @rule

@@ -1,22 +1,30 @@
-"""Joining tensors and cutting them apart."""
+"""Joining tensors along an axis, and cutting one axis into parts.
+
+The cuts differ in what is given: each part's size (`split`), the positions (`split_at`), the number
+of parts (`split_evenly`, `balanced_pieces`), or one size for all (`leading_pieces`).
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from symshape.algebra import Dim, ShapeError, ceildiv, eq, minimum
+from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, minimum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType, is_small
 from symshape.ops.broadcast import require_sizes
 from symshape.ops.contents.spans import joined
-from symshape.ops.reshape import unsqueeze
-from symshape.ops.slicing import take_range
+from symshape.ops.operands import with_size
+from symshape.ops.reshape import at_least, unsqueeze, with_shape
+from symshape.ops.slicing import slice_axes, take_range
 
-MAX_PARTS = 100_000
+MAX_PARTS = 100_000  # each is an output, so a count from a damaged file could fill the memory
+
+# vstack, hstack and dstack, and the splits of those letters: the axis, and the least rank
+DIRECTIONS = {"v": (0, 2), "h": (1, 1), "d": (2, 3)}
 
 
 @rule
@@ -37,6 +45,46 @@ def stack(op: Context, tensors: Sequence[TensorType], axis: int = 0) -> TensorTy
     return concat(op, [unsqueeze(op, tensor, [axis]) for tensor in tensors], axis)
 
 
+def stacked_parts(
+    op: Context, tensors: Sequence[TensorType], direction: str
+) -> tuple[list[TensorType], int]:
+    """What to join, and along which axis, for one of `DIRECTIONS` or for "column"."""
+    if direction == "column":
+        return [t if t.rank > 1 else with_shape(t, [t.size, 1]) for t in tensors], 1
+    op.require(len(tensors) > 0, "there is nothing to stack")
+    parts = [at_least(op, tensor, DIRECTIONS[direction][1]) for tensor in tensors]
+    return parts, axis_of_direction(op, parts[0], direction)
+
+
+def axis_of_direction(op: Context, tensor: TensorType, direction: str) -> int:
+    """The axis for one of `DIRECTIONS`. A vector's only axis is horizontal."""
+    axis, rank = DIRECTIONS[direction]
+    op.require(tensor.rank >= rank, f"{direction}split needs at least {rank} axes")
+    return min(axis, tensor.rank - 1)
+
+
+def differences(op: Context, parts: Sequence[TensorType], order: Dim, axis: Dim) -> TensorType:
+    """The differences of this order between neighbours along an axis of the joined parts."""
+    op.require(order >= 0, "the order of a difference cannot be negative")
+    index = op.axis(axis, op.same_rank(parts))
+    whole = concat(op, [part.like() for part in parts], index)
+    return with_size(whole, index, maximum(whole.shape[index] - order, 0))
+
+
+def require_part_count(count: int) -> None:
+    if not 0 < count <= MAX_PARTS:
+        raise ShapeError(f"the number of parts is from 1 to {MAX_PARTS}, not {count}")
+
+
+@rule
+def split_at(
+    op: Context, tensor: TensorType, positions: Sequence[Dim], axis: Dim = 0
+) -> list[TensorType]:
+    """Cut one axis at these positions, which clamp as a slice's ends do."""
+    ends = pairwise([None, *positions, None])
+    return [slice_axes(op, tensor, [axis], [slice(start, stop)]) for start, stop in ends]
+
+
 @rule
 def split(op: Context, tensor: TensorType, sizes: Sequence[Dim], axis: int = 0) -> list[TensorType]:
     """Cut one axis into parts of these sizes, which add up to it."""
@@ -53,8 +101,7 @@ def split_evenly(
     op: Context, tensor: TensorType, count: int, axis: int = 0, short_last: bool = False
 ) -> list[TensorType]:
     """Cut one axis into equal parts. With `short_last`, they round up and the last has the rest."""
-    if not 0 < count <= MAX_PARTS:
-        raise ShapeError(f"the number of parts is from 1 to {MAX_PARTS}, not {count}")
+    require_part_count(count)
     total = tensor.shape[op.axis(axis, tensor.rank)]
     if not short_last:
         op.require(eq(total % count, 0), f"{total} does not split into {count} equal parts")
@@ -80,8 +127,8 @@ def leading_pieces(
 @rule
 def balanced_pieces(op: Context, tensor: TensorType, count: int, axis: int = 0) -> list[TensorType]:
     """`count` pieces whose sizes differ by at most one, the longer ones first."""
-    op.require(count >= 1, "the number of pieces must be positive")
+    require_part_count(count)
     axis = op.axis(axis, tensor.rank)
-    head, total, tail = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
+    total = tensor.shape[axis]
     sizes = [(total + count - 1 - index) // count for index in range(count)]
-    return [TensorType([*head, size, *tail], tensor.dtype) for size in sizes]
+    return [with_size(tensor, axis, size) for size in sizes]

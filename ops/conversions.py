@@ -21,7 +21,7 @@ from symshape.ops.elementwise import cast
 from symshape.symbols import Pending
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def leaves(value: object) -> Iterator[Any]:
     """What nested lists and tuples hold, depth first."""
     if isinstance(value, list | tuple):
         for item in value:
@@ -30,13 +30,14 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def as_tensor(op: Context, value: Any) -> TensorType:
+def as_tensor(op: Context, value: object) -> TensorType:
     """As `numpy.asarray`: a tensor, a scalar, or nested sequences of either."""
     if isinstance(value, TensorType):
         return value
     if isinstance(value, Expr):
         return scalar(value, promote([value]))
-    if any(isinstance(leaf, TensorType | Expr) for leaf in leaves(value)):
+    symbolic = any(isinstance(leaf, TensorType | Expr) for leaf in leaves(value))
+    if symbolic and isinstance(value, list | tuple):
         rows = [as_tensor(op, row) for row in value]
         dtype = promote(rows)
         return stack(op, [cast(op, row, dtype) for row in rows])
@@ -49,7 +50,7 @@ def as_tensor(op: Context, value: Any) -> TensorType:
     return TensorType.of(array)
 
 
-def as_integer(value: Any, what: str = "a size") -> Dim:
+def as_integer(value: object, what: str = "a size") -> Dim:
     """As `operator.index`, for formulas and integer tensors of rank 0 too."""
     if isinstance(value, TensorType) and value.shape == () and value.values is not None:
         value = value.values[0]
@@ -60,7 +61,7 @@ def as_integer(value: Any, what: str = "a size") -> Dim:
     return int(value)
 
 
-def _only_element(op: Context, value: Any) -> tuple[TensorType, Any]:
+def _only_element(op: Context, value: object) -> tuple[TensorType, Scalar | None]:
     """A tensor of one element, and that element if it is known."""
     tensor = as_tensor(op, value)
     if tensor.dtype is not None and tensor.dtype.kind in "SU":
@@ -72,14 +73,14 @@ def _only_element(op: Context, value: Any) -> tuple[TensorType, Any]:
 
 
 @rule
-def to_bool(op: Context, value: Any) -> Truth:
+def to_bool(op: Context, value: object) -> Truth:
     """Whether a scalar, or a tensor's only element, is not zero."""
     _, element = _only_element(op, value)
     return op.fresh_flag("truth") if element is None else as_truth(element)
 
 
 @rule
-def to_int(op: Context, value: Any) -> Dim:
+def to_int(op: Context, value: object) -> Dim:
     """A scalar, or a tensor's only element, rounded toward zero."""
     tensor, element = _only_element(op, value)
     if tensor.dtype is not None and tensor.dtype.kind == "c":
@@ -93,14 +94,14 @@ def to_int(op: Context, value: Any) -> Dim:
 
 
 @rule
-def to_tensor(op: Context, value: Any, dtype: DTypeLike | None = None) -> TensorType:
+def to_tensor(op: Context, value: object, dtype: DTypeLike | None = None) -> TensorType:
     """A tensor of a scalar or of nested sequences, by default in their own dtype."""
     tensor = as_tensor(op, value)
     return tensor if dtype is None else cast(op, tensor, dtype)
 
 
 @rule
-def to_list(op: Context, value: Any) -> tuple[Scalar, ...] | Pending:
+def to_list(op: Context, value: object) -> tuple[Scalar, ...] | Pending:
     """A tensor's elements in row-major order. If they are not known, an update may tell."""
     elements = op.values(as_tensor(op, value))
     return Pending("list") if elements is None else tuple(elements)

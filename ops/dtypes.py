@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from symshape.algebra import Cond, Int, Real
 from symshape.engine.ir.types import DType, TensorType
 
 
-def weak_scalar(value: Any) -> Any:
+def weak_scalar(value: object) -> object:
     """A Python scalar that promotes as this formula does; anything else as it is."""
     if isinstance(value, Cond):
         return True
@@ -20,12 +19,12 @@ def weak_scalar(value: Any) -> Any:
     return value
 
 
-def is_weak(value: Any) -> bool:
+def is_weak(value: object) -> bool:
     """Whether a value is a scalar that takes the precision of the tensors beside it."""
     return type(weak_scalar(value)) in (bool, int, float, complex)
 
 
-def promote(operands: Iterable[Any]) -> DType | None:
+def promote(operands: Iterable[object]) -> DType | None:
     """The common dtype of tensors, dtypes and scalars; None if one is undetermined."""
     kinds = [x.dtype if isinstance(x, TensorType) else weak_scalar(x) for x in operands]
-    return None if any(kind is None for kind in kinds) else np.result_type(*kinds)
+    return None if any(kind is None for kind in kinds) else np.result_type(*kinds)  # type: ignore[arg-type]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from types import EllipsisType
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,12 +31,14 @@ class IndexingError(ShapeError, IndexError):
 
 
 class _Selection(NamedTuple):
+    """What an index selects. It is `advanced` if arrays in it add axes to the `shape`."""
+
     entries: list[tuple[int, Entry]]  # each with the first axis that it indexes
     shape: list[Dim]
     advanced: bool
 
 
-def _entry(op: Context, item: Any) -> Entry:
+def _entry(op: Context, item: object) -> Entry:
     if item is None or item is ...:
         return item
     if isinstance(item, slice):
@@ -64,7 +66,7 @@ def _axes_used(entry: Entry) -> int:
     return int(isinstance(entry, slice))
 
 
-def _placed(op: Context, index: Any, rank: int) -> Iterator[tuple[int, Entry]]:
+def _placed(op: Context, index: object, rank: int) -> Iterator[tuple[int, Entry]]:
     """The entries with their axes. Full slices follow the ellipsis, which itself takes no axis."""
     entries = [_entry(op, item) for item in (index if isinstance(index, tuple) else (index,))]
     if entries.count(...) > 1:
@@ -90,7 +92,7 @@ def require_within(op: Context, indices: TensorType, size: Dim, unless: Truth = 
     """Each index lies in `[-size, size)`. Whatever they are, an empty axis has room for none."""
     _require(op, unless | (size >= 1), "an axis of size 0 has nothing to index")
     ends: Sequence[Dim] = ()
-    if indices.values and any(isinstance(value, Expr) for value in indices.values):
+    if indices.values and _has_formula(indices.values):
         ends = list(dict.fromkeys(indices.values))
     elif span := whole_span(indices):
         ends = [span.low, span.high]
@@ -106,7 +108,7 @@ def _require_mask_fits(op: Context, mask: TensorType, shape: Sequence[Dim]) -> N
         _require(op, fits, f"a mask of shape {shape_text(mask.shape)} is on an axis of size {size}")
 
 
-def _select(op: Context, shape: Dims, index: Any, counts: Sequence[Dim | None]) -> _Selection:
+def _select(op: Context, shape: Dims, index: object, counts: Sequence[Dim | None]) -> _Selection:
     entries = list(_placed(op, index, len(shape)))
     arrays = {i: (axis, e) for i, (axis, e) in enumerate(entries) if isinstance(e, TensorType)}
     shapes: list[Dims] = []
@@ -138,21 +140,27 @@ def _select(op: Context, shape: Dims, index: Any, counts: Sequence[Dim | None]) 
     return _Selection(entries, [op.simplify(size) for size in sizes], bool(points))
 
 
-def _ranks_known(*values: Any) -> bool:
+def _ranks_known(*values: object) -> bool:
     return all(x.dims is not None for x in leaves(values) if isinstance(x, TensorType))
 
 
-def _constant_index(entries: Sequence[tuple[int, Entry]]) -> tuple[Any, ...] | None:
+def _constant_index(entries: Sequence[tuple[int, Entry]]) -> tuple[object, ...] | None:
     """The index as NumPy takes it, if it holds no formula and nothing unknown."""
-    index: list[Any] = []
+    index: list[object] = []
     for _, entry in entries:
-        parts: Any = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else ()
-        parts = entry.values if isinstance(entry, TensorType) else parts
-        if parts is None or any(isinstance(part, Expr) for part in parts):
+        if isinstance(entry, TensorType):
+            if entry.values is None or _has_formula(entry.values):
+                return None
+            index.append(np.array(entry.elements, entry.dtype))
+        elif isinstance(entry, slice) and _has_formula((entry.start, entry.stop, entry.step)):
             return None
-        is_array = isinstance(entry, TensorType)
-        index.append(np.array(entry.elements, entry.dtype) if is_array else entry)  # type: ignore[union-attr]
+        else:
+            index.append(entry)
     return tuple(index)
+
+
+def _has_formula(values: Sequence[object]) -> bool:
+    return any(isinstance(value, Expr) for value in values)
 
 
 @rule(tags=(SCALAR,))
@@ -173,7 +181,7 @@ def nonzero_count(op: Context, tensor: TensorType) -> Dim:
 
 @rule
 def getitem(
-    op: Context, tensor: TensorType, index: Any, counts: Sequence[Dim | None] = ()
+    op: Context, tensor: TensorType, index: object, counts: Sequence[Dim | None] = ()
 ) -> TensorType:
     """`tensor[index]`.
 
@@ -212,7 +220,7 @@ def _require_value_fits(op: Context, value: Sequence[Dim], selection: _Selection
 
 @rule
 def indexed_shape(
-    op: Context, shape: Dims, index: Any, value: Dims = (), counts: Sequence[Dim | None] = ()
+    op: Context, shape: Dims, index: object, value: Dims = (), counts: Sequence[Dim | None] = ()
 ) -> Dims:
     """The shape that an index selects, to which a value of shape `value` must broadcast."""
     selection = _select(op, shape, index, counts)
@@ -222,7 +230,7 @@ def indexed_shape(
 
 @rule
 def setitem(
-    op: Context, tensor: TensorType, index: Any, value: Any, counts: Sequence[Dim | None] = ()
+    op: Context, tensor: TensorType, index: object, value: object, counts: Sequence[Dim | None] = ()
 ) -> TensorType:
     """The tensor after `tensor[index] = value`."""
     update = as_tensor(op, value)
@@ -242,7 +250,7 @@ def slice_bounds(op: Context, index: slice, size: Dim) -> Dims:
 
 
 @rule
-def expand_index(op: Context, shape: Dims, index: Any) -> list[Any]:
+def expand_index(op: Context, shape: Dims, index: object) -> list[object]:
     """The index with its implied slices, each slice as its bounds, and no negative integer.
 
     An ellipsis stays, as "...", only where it is all that parts two arrays.
@@ -250,12 +258,13 @@ def expand_index(op: Context, shape: Dims, index: Any) -> list[Any]:
     entries = _select(op, shape, index, ()).entries
     arrays = {i for i, (_, entry) in enumerate(entries) if isinstance(entry, TensorType)}
     advanced = any(_is_mask(e) or e.rank for _, e in entries if isinstance(e, TensorType))
-    expanded: list[Any] = []
+    expanded: list[object] = []
     for position, (axis, entry) in enumerate(entries):
         if isinstance(entry, slice):
             expanded.append(slice_bounds(op, entry, shape[axis]))
         elif entry is ...:
-            expanded += ["..."] * (advanced and {position - 1, position + 1} <= arrays)
+            if advanced and {position - 1, position + 1} <= arrays:
+                expanded.append("...")
         elif entry is not None and not entry.rank and entry.values and not _is_mask(entry):
             (at,) = entry.values
             expanded.append(op.simplify(select(at < 0, at + shape[axis], at)))

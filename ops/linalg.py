@@ -1,4 +1,8 @@
-"""Operators on a few last axes, described by a signature such as `(m,n),(n)->(m)`."""
+"""Linear algebra on batches of matrices: decompositions, solvers, diagonals and triangles.
+
+A *signature* such as `(m,n),(n)->(m)` names the last axes of each input and output, as NumPy's
+generalised ufuncs do. The axes before them are the batch.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,28 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, TensorType, shape_text
 from symshape.ops.broadcast import broadcast_shapes
+
+# Dialects differ in their dtypes and in how they name the variants, but not in these.
+SIGNATURES = {
+    "square": "(m,m)->(m,m)",  # the inverse, a power, Cholesky's factor
+    "det": "(m,m)->()",
+    "slogdet": "(m,m)->(),()",
+    "eigvals": "(m,m)->(m)",
+    "eig": "(m,m)->(m),(m,m)",
+    "pinv": "(m,n)->(n,m)",
+    "rank": "(m,n)->()",
+    "svdvals": "(m,n)->(least)",
+    "svd reduced": "(m,n)->(m,least),(least),(least,n)",
+    "svd complete": "(m,n)->(m,m),(least),(n,n)",
+    "qr reduced": "(m,n)->(m,least),(least,n)",
+    "qr complete": "(m,n)->(m,m),(m,n)",
+    "qr r": "(m,n)->(least,n)",
+    "lu": "(m,n)->(m,m),(m,least),(least,n)",
+    "lu_factor": "(m,n)->(m,n),(least)",
+    "solve vector": "(m,m),(m)->(m)",
+    "solve left": "(m,m),(m,n)->(m,n)",
+    "solve right": "(m,m),(n,m)->(n,m)",
+}
 
 
 def _groups(text: str) -> list[list[str]]:
@@ -37,9 +63,17 @@ def core_shapes(op: Context, signature: str, shapes: Sequence[Dims]) -> list[Dim
     return [(*batch, *(sizes[name] for name in names)) for names in outputs]
 
 
+def on_matrices(op: Context, function: str, *tensors: TensorType) -> list[Dims]:
+    """The shapes that one of `SIGNATURES` gives."""
+    if function not in SIGNATURES:
+        name, _, mode = function.partition(" ")
+        raise ShapeError(f"{mode!r} is no mode of {name}")
+    return core_shapes(op, SIGNATURES[function], [tensor.shape for tensor in tensors])
+
+
 @rule
 def take_diagonal(
-    op: Context, tensor: TensorType, offset: Dim = 0, rows: int = 0, columns: int = 1
+    op: Context, tensor: TensorType, offset: Dim = 0, rows: Dim = 0, columns: Dim = 1
 ) -> TensorType:
     """Replace two axes by a last one along their diagonal; a positive offset lies above it."""
     axes = op.axes([rows, columns], tensor.rank)
@@ -59,6 +93,12 @@ def embed_diagonal(
     for axis in sorted(op.axes([rows, columns], tensor.rank + 1)):
         shape.insert(axis, length + abs(offset))
     return TensorType(shape, tensor.dtype)
+
+
+def diag(op: Context, tensor: TensorType, offset: Dim = 0) -> TensorType:
+    """A matrix with this vector on a diagonal, or that diagonal of a matrix."""
+    is_vector = len(op.ranked(tensor, 1, 2)) == 1
+    return embed_diagonal(op, tensor, offset) if is_vector else take_diagonal(op, tensor, offset)
 
 
 def lower_triangle(rows: Dim, columns: Dim, offset: Dim) -> Dim:

@@ -1,13 +1,23 @@
-"""Matrix products."""
+"""Products of matrices, vectors and tensors."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from numpy.typing import DTypeLike
 
+from symshape.algebra import Dim, ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
-from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
+from symshape.ops.broadcast import (
+    broadcast_dims,
+    broadcast_shapes,
+    pad_with_ones,
+    require_broadcasts_to,
+)
+from symshape.ops.linalg import core_shapes
+from symshape.ops.reshape import move_axes
 
 
 @rule
@@ -39,3 +49,49 @@ def gemm(
     if addend is not None:
         require_broadcasts_to(op, addend.shape, product.shape)
     return product
+
+
+@rule
+def tensordot(
+    op: Context,
+    a: TensorType,
+    b: TensorType,
+    axes_a: Sequence[Dim],
+    axes_b: Sequence[Dim],
+    broadcasts: bool = False,
+) -> TensorType:
+    """Sum products over pairs of axes. With `broadcasts`, one of a pair may have size 1."""
+    if len(axes_a) != len(axes_b):
+        raise ShapeError(f"cannot contract the axes {list(axes_a)} with {list(axes_b)}")
+    left, right = op.axes(axes_a, a.rank), op.axes(axes_b, b.rank)
+    pairs = [(a.shape[i], b.shape[j]) for i, j in zip(left, right, strict=True)]
+    summed = [
+        broadcast_dims(op, *pair) if broadcasts else op.same(pair, "the contracted dims")
+        for pair in pairs
+    ]
+    shape = [size for axis, size in enumerate(a.shape) if axis not in left]
+    shape += [size for axis, size in enumerate(b.shape) if axis not in right]
+    if summed:
+        op.count_flops(2, *summed, *shape)
+    return TensorType(shape, op.same_dtype([a, b]))
+
+
+def inner(op: Context, a: TensorType, b: TensorType) -> TensorType:
+    """Sum products over the last axes. A scalar only multiplies."""
+    axes = [-1] if a.rank and b.rank else []
+    return tensordot(op, a, b, axes, axes)
+
+
+@rule
+def kron(op: Context, a: TensorType, b: TensorType) -> TensorType:
+    """The Kronecker product: a block like `b` for each element of `a`."""
+    blocks, sizes = (pad_with_ones(op, x.shape, max(a.rank, b.rank)) for x in (a, b))
+    return TensorType([m * n for m, n in zip(blocks, sizes, strict=True)], op.same_dtype([a, b]))
+
+
+@rule
+def cross(op: Context, a: TensorType, b: TensorType, axis: Dim = -1) -> TensorType:
+    """The cross product of vectors that have three components along `axis`."""
+    vectors = [move_axes(op, x.like(), [axis], [-1]).shape for x in (a, b)]
+    (shape,) = core_shapes(op, "(3),(3)->(3)", vectors)
+    return move_axes(op, TensorType(shape, op.same_dtype([a, b])), [-1], [axis])

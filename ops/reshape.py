@@ -1,4 +1,4 @@
-"""The same elements under another shape."""
+"""The same elements under another shape, or with their axes in another order."""
 
 from __future__ import annotations
 
@@ -194,3 +194,44 @@ def transpose(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None
         return TensorType.of(elements.transpose(order), tensor.dtype)
     spans = moved(tensor, {old - rank: new - rank for new, old in enumerate(order)})
     return TensorType([tensor.shape[axis] for axis in order], tensor.dtype, spans=spans)
+
+
+@rule
+def swap_axes(op: Context, tensor: TensorType, first: Dim, second: Dim) -> TensorType:
+    """Exchange two axes, which may be the same."""
+    order = list(range(tensor.rank))
+    a, b = op.axis(first, tensor.rank), op.axis(second, tensor.rank)
+    order[a], order[b] = b, a
+    return transpose(op, tensor, order)
+
+
+@rule
+def move_axes(
+    op: Context, tensor: TensorType, sources: Sequence[Dim], destinations: Sequence[Dim]
+) -> TensorType:
+    """Move each source axis to its destination. The other axes keep their order."""
+    if len(sources) != len(destinations):
+        raise ShapeError(f"{len(sources)} axes cannot move to {len(destinations)} destinations")
+    rank = tensor.rank
+    moved = dict(zip(op.axes(destinations, rank), op.axes(sources, rank), strict=True))
+    others = (axis for axis in range(rank) if axis not in moved.values())
+    return transpose(op, tensor, [moved[i] if i in moved else next(others) for i in range(rank)])
+
+
+@rule
+def rot90(op: Context, tensor: TensorType, turns: Dim, axes: Sequence[Dim]) -> TensorType:
+    """Rotate by quarter turns in the plane of two axes. An odd number exchanges their sizes."""
+    if len(axes) != 2:
+        raise ShapeError(f"a rotation takes two axes, not {len(axes)}")
+    turned = swap_axes(op, tensor.like(), *op.axes(axes, tensor.rank))
+    pairs = zip(tensor.shape, turned.shape, strict=True)
+    return TensorType([select(eq(turns % 2, 0), even, odd) for even, odd in pairs], tensor.dtype)
+
+
+@rule
+def at_least(op: Context, tensor: TensorType, rank: int) -> TensorType:
+    """Add axes of size 1 up to a rank of 1, 2 or 3: in front, except that a third one goes last."""
+    if tensor.rank >= rank:
+        return tensor
+    matrix = [*[1] * (min(rank, 2) - tensor.rank), *tensor.shape]
+    return with_shape(tensor, [*matrix, 1] if rank == 3 else matrix)

@@ -16,7 +16,7 @@ from symshape.ops.linalg import lower_triangle
 from symshape.symbols import Pending
 
 
-def _filled(op: Context, shape: Sequence[Dim], dtype: DType | None, fill: Any) -> TensorType:
+def _filled(op: Context, shape: Sequence[Dim], dtype: DType | None, fill: object) -> TensorType:
     known = None if fill is None else as_tensor(op, fill, dtype).values
     return creation.full(op, shape, dtype, known and known[0])
 
@@ -33,7 +33,7 @@ def _from_tensor(fill: int | None) -> Callable[..., TensorType]:
         x: TensorType,
         *,
         size: Sequence[Dim] | None = None,
-        fill_value: Any = fill,
+        fill_value: object = fill,
         dtype: DType | None = None,
     ) -> TensorType:
         return _filled(op, x.shape if size is None else size, chosen(dtype, x.dtype), fill_value)
@@ -56,12 +56,12 @@ adapter("resize_as")(lambda op, x, other: TensorType(other.dims, x.dtype))
 
 
 @adapter("full")
-def full(op: Context, size: Sequence[Dim], fill: Any, *, dtype: DType | None) -> TensorType:
+def full(op: Context, size: Sequence[Dim], fill: object, *, dtype: DType | None) -> TensorType:
     return _filled(op, size, chosen(dtype, of_scalar(fill)), fill)
 
 
 @adapter("scalar_tensor")
-def scalar_tensor(op: Context, value: Any, *, dtype: DType | None) -> TensorType:
+def scalar_tensor(op: Context, value: object, *, dtype: DType | None) -> TensorType:
     return as_tensor(op, value, chosen(dtype, default_float.get()))
 
 
@@ -83,7 +83,9 @@ def arange(
 
 
 @adapter("linspace logspace")
-def linspace(op: Context, start: Any, end: Any, steps: Dim, *, dtype: DType | None) -> TensorType:
+def linspace(
+    op: Context, start: object, end: object, steps: Dim, *, dtype: DType | None
+) -> TensorType:
     numbers = [limit for limit in (start, end) if not isinstance(limit, TensorType)]
     return creation.full(op, [steps], chosen(dtype, result_type([*numbers, 0.0])))
 
@@ -104,10 +106,14 @@ def eye(op: Context, n: Dim, m: Dim | None = None, *, dtype: DType | None) -> Te
 
 
 @adapter("tril_indices")
-def tril_indices(op: Context, rows: Dim, columns: Dim, offset: Dim, *, dtype: Any) -> TensorType:
+def tril_indices(
+    op: Context, rows: Dim, columns: Dim, offset: Dim, *, dtype: DType | None
+) -> TensorType:
     return TensorType([2, lower_triangle(rows, columns, offset)], chosen(dtype, INT64))
 
 
 @adapter("triu_indices")
-def triu_indices(op: Context, rows: Dim, columns: Dim, offset: Dim, *, dtype: Any) -> TensorType:
+def triu_indices(
+    op: Context, rows: Dim, columns: Dim, offset: Dim, *, dtype: DType | None
+) -> TensorType:
     return tril_indices(op, columns, rows, -offset, dtype=dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from symshape.algebra import Dim, ShapeError
 from symshape.engine.ir.context import Context
@@ -13,6 +13,7 @@ from symshape.ops.reshape import with_shape
 
 Ints: TypeAlias = "Dim | Sequence[Dim]"
 Tensors: TypeAlias = Sequence[TensorType]
+Weight: TypeAlias = TensorType | None  # or a bias, or running statistics: a layer may lack them
 
 
 def adapter(names: str, namespace: str = "aten") -> Callable[[Function], Function]:
@@ -27,7 +28,7 @@ def adapter(names: str, namespace: str = "aten") -> Callable[[Function], Functio
     return register
 
 
-def each_rank(names: str, make: Callable[[int], Callable[..., Any]]) -> None:
+def each_rank(names: str, make: Callable[[int], Callable[..., object]]) -> None:
     """Register `make(n)` for each of these operators, with n from 1 to 3 in place of `#`."""
     for count in (1, 2, 3):
         adapter(names.replace("#", str(count)))(make(count))

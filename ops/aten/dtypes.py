@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import reduce
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +14,7 @@ from symshape.engine.ir.types import DType, TensorType
 from symshape.symbols import Pending
 
 BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int64", "float32", "float64"))
+INT32 = np.dtype("int32")
 UNKNOWN_FLOAT = Pending("float")
 
 # What `torch.get_default_dtype()` said when the program was read.
@@ -72,7 +72,7 @@ def at_least_single(dtype: DType | None) -> DType | None:
     return FLOAT32 if dtype is not None and dtype.itemsize < 4 else dtype
 
 
-def of_scalar(value: Any) -> DType | None:
+def of_scalar(value: object) -> DType | None:
     """The dtype that a Python number, or a formula for one, has as a tensor."""
     if is_truth(value):
         return BOOL
@@ -103,7 +103,7 @@ def promote_all(dtypes: Iterable[DType | None]) -> DType | None:
     return reduce(promote, [BOOL, *dtypes])
 
 
-def result_type(operands: Iterable[Any]) -> DType | None:
+def result_type(operands: Iterable[object]) -> DType | None:
     """As `torch.result_type`: tensors of rank 0, then numbers, count only by their category."""
     tiers: list[list[DType | None]] = [[], [], []]
     for operand in operands:

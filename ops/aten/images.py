@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from symshape.algebra import Dim, ShapeError
 from symshape.engine.ir.context import Context
@@ -129,7 +128,7 @@ adapter("_pad_circular")(lambda op, x, amounts: pad_(op, x, amounts, "circular")
     _upsample_lanczos2d_aa
 """)  # fmt: skip
 def upsample(
-    op: Context, x: TensorType, sizes: Sequence[Dim] | None, *, scale_factors: Any = None
+    op: Context, x: TensorType, sizes: Sequence[Dim] | None, *, scale_factors: Sequence[float] = ()
 ) -> TensorType:
     axes = range(2, x.rank)
     if sizes is None:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
-from symshape.algebra import Dim, eq, select
+from symshape.algebra import Dim, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Unknown
 from symshape.ops import gather as rules
 from symshape.ops import selection
 from symshape.ops.aten.decoding import adapter, as_vector
 from symshape.ops.aten.dtypes import BOOL, FLOAT32, FLOAT64, INT64
-from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to, require_sizes
+from symshape.ops.broadcast import broadcast_shapes, repeat, require_broadcasts_to, require_sizes
 from symshape.ops.creation import scalar
 from symshape.ops.getitem import getitem, indexed_shape
-from symshape.ops.linalg import embed_diagonal, take_diagonal
+from symshape.ops.linalg import diag, embed_diagonal, take_diagonal
 from symshape.ops.operands import require_shape, with_size
 from symshape.ops.reshape import flatten
 from symshape.ops.signal import frames
@@ -26,7 +25,9 @@ from symshape.ops.slicing import slice_axes, take_range
 
 
 @adapter("slice")
-def slice_(op: Context, x: TensorType, dim: int, start: Any, end: Any, step: Dim) -> TensorType:
+def slice_(
+    op: Context, x: TensorType, dim: int, start: Dim | None, end: Dim | None, step: Dim
+) -> TensorType:
     op.require(step >= 1, "a slice's step must be positive")
     return slice_axes(op, x, [dim], [slice(start, end, step)])
 
@@ -37,17 +38,21 @@ def select_(op: Context, x: TensorType, dim: int, index: Dim) -> TensorType:
 
 
 @adapter("narrow")
-def narrow(op: Context, x: TensorType, dim: int, start: Any, length: Dim) -> TensorType:
+def narrow(
+    op: Context, x: TensorType, dim: int, start: Dim | TensorType, length: Dim
+) -> TensorType:
     axis = op.axis(dim, x.rank)
-    start, size = op.ints(start)[0] if isinstance(start, TensorType) else start, x.shape[axis]
+    size = x.shape[axis]
+    if isinstance(start, TensorType):
+        start = op.ints(start)[0]
     first = op.simplify(select(start < 0, start + size, start))
     for condition in (first >= 0, length >= 0, first + length <= size):
         op.require(condition, f"{length} elements from {start} on do not fit size {size}")
     return take_range(x, axis, first, 1, length)
 
 
-def _written(view: Any) -> Any:
-    def scatter(op: Context, x: TensorType, source: TensorType, *where: Any) -> TensorType:
+def _written(view: Callable[..., TensorType]) -> Callable[..., TensorType]:
+    def scatter(op: Context, x: TensorType, source: TensorType, *where: Dim | None) -> TensorType:
         require_shape(op, source, view(op, x.like(), *where).shape, "the source")
         return x.like()
 
@@ -63,11 +68,7 @@ adapter("linalg_diagonal")(
 )
 adapter("diag_embed")(embed_diagonal)
 adapter("diagflat")(lambda op, x, offset: embed_diagonal(op, flatten(op, x), offset))
-
-
-@adapter("diag")
-def diag(op: Context, x: TensorType, offset: Dim) -> TensorType:
-    return (embed_diagonal if len(op.ranked(x, 1, 2)) == 1 else take_diagonal)(op, x, offset)
+adapter("diag")(diag)
 
 
 @adapter("unfold")
@@ -79,7 +80,7 @@ def unfold(op: Context, x: TensorType, dim: int, size: Dim, step: Dim) -> Tensor
 # Indices
 
 
-def _index(indices: Sequence[TensorType | None]) -> tuple[Any, ...]:
+def _index(indices: Sequence[TensorType | None]) -> tuple[TensorType | slice, ...]:
     if any(index is not None and index.dtype is None for index in indices):
         raise Unknown
     masks = (i.like(BOOL) if i is not None and i.dtype == "uint8" else i for i in indices)
@@ -99,7 +100,9 @@ adapter("""
 
 
 @adapter("index_put _unsafe_index_put _index_put_impl")
-def index_put(op: Context, x: TensorType, indices: Any, values: TensorType) -> TensorType:
+def index_put(
+    op: Context, x: TensorType, indices: Sequence[TensorType | None], values: TensorType
+) -> TensorType:
     """A mask's count is asked for only if the values could disagree with it."""
     masked = any(i is not None and i.dtype in ("bool", "uint8") for i in indices)
     with suppress(Unknown):
@@ -125,7 +128,7 @@ def gather(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorTyp
 
 
 @adapter("scatter scatter_add scatter_reduce")
-def scatter(op: Context, x: TensorType, dim: int, index: TensorType, source: Any) -> TensorType:
+def scatter(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorType:
     with suppress(Unknown):
         gather(op, x, dim, index)
     return x.like()
@@ -144,7 +147,7 @@ def one_hot(op: Context, x: TensorType, classes: Dim) -> TensorType:
     return rules.one_hot(op, x, op.fresh("classes", 1) if classes == -1 else classes, -1, INT64)
 
 
-def _positions(values: Any, out_int32: bool) -> TensorType:
+def _positions(values: object, out_int32: bool) -> TensorType:
     shape = values.dims if isinstance(values, TensorType) else ()
     return TensorType(shape, "int32" if out_int32 else INT64)
 
@@ -201,27 +204,21 @@ def bincount(op: Context, x: TensorType, weights: TensorType | None, least: Dim)
     return TensorType([size], dtype if filled else None)
 
 
-def _total(op: Context, counts: TensorType, declared: Dim | None) -> Dim:
-    if declared is not None:
-        return declared
-    return op.fresh("repeated") if counts.values is None else sum(counts.values)
-
-
 @adapter("repeat_interleave.Tensor")
 def repeat_indices(op: Context, counts: TensorType, *, output_size: Dim | None) -> TensorType:
-    return TensorType([_total(op, counts, output_size)], counts.dtype)
+    return repeat(op, TensorType(op.ranked(counts, 1), counts.dtype), counts, 0, output_size)
 
 
 @adapter("repeat_interleave")
 def repeat_interleave(
-    op: Context, x: TensorType, counts: Any, dim: int | None, *, output_size: Dim | None
+    op: Context,
+    x: TensorType,
+    counts: TensorType | Dim,
+    dim: int | None,
+    *,
+    output_size: Dim | None,
 ) -> TensorType:
-    x = flatten(op, x) if dim is None else x
-    axis = op.axis(dim or 0, x.rank)
     if not isinstance(counts, TensorType):
         require_sizes(op, [counts])
-        return with_size(x, axis, x.shape[axis] * counts)
-    op.require(eq(counts.size, 1) | eq(counts.size, x.shape[axis]), "each slice needs one count")
-    if counts.values and len(counts.values) == 1:
-        return repeat_interleave(op, x, counts.values[0], axis, output_size=output_size)
-    return with_size(x, axis, _total(op, counts, output_size))
+        counts = scalar(counts)
+    return repeat(op, flatten(op, x) if dim is None else x, counts, dim or 0, output_size)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
-from typing import Any
 
 from symshape.algebra import Dim, ceildiv, eq, maximum, prod
 from symshape.engine.ir.context import Context
@@ -12,12 +10,9 @@ from symshape.engine.ir.types import TensorType
 from symshape.ops import concat as rules
 from symshape.ops.aten.decoding import Ints, Tensors, adapter
 from symshape.ops.aten.dtypes import promote_all
-from symshape.ops.aten.layout import at_least
 from symshape.ops.aten.pointwise import as_tensor
 from symshape.ops.concat import balanced_pieces, leading_pieces
-from symshape.ops.operands import with_size
-from symshape.ops.reshape import squeeze, with_shape
-from symshape.ops.slicing import slice_axes
+from symshape.ops.reshape import at_least, squeeze
 
 
 def _promoted(op: Context, tensors: Tensors) -> list[TensorType]:
@@ -38,23 +33,15 @@ def cat(op: Context, tensors: Tensors, dim: int) -> TensorType:
     return rules.concat(op, tensors, dim)
 
 
-def _stacking(rank: int, axis: int) -> Callable[..., TensorType]:
-    def join(op: Context, tensors: Tensors) -> TensorType:
-        raised = [at_least(op, tensor, rank) for tensor in tensors]
-        return cat(op, raised, min(axis, raised[0].rank - 1))
-
-    return join
+def _stacking(direction: str) -> Callable[..., TensorType]:
+    return lambda op, tensors: cat(op, *rules.stacked_parts(op, tensors, direction))
 
 
 adapter("stack")(lambda op, tensors, dim: rules.stack(op, _promoted(op, tensors), dim))
-adapter("hstack")(_stacking(1, 1))
-adapter("vstack row_stack")(_stacking(2, 0))
-adapter("dstack")(_stacking(3, 2))
-adapter("column_stack")(
-    lambda op, tensors: cat(
-        op, [with_shape(t, [t.size, 1]) if t.rank < 2 else t for t in tensors], 1
-    )
-)
+adapter("hstack")(_stacking("h"))
+adapter("vstack row_stack")(_stacking("v"))
+adapter("dstack")(_stacking("d"))
+adapter("column_stack")(_stacking("column"))
 
 
 @adapter("split split_with_sizes unsafe_split unsafe_split_with_sizes")
@@ -78,35 +65,42 @@ def unbind(op: Context, x: TensorType, dim: int, *, outputs: int) -> list[Tensor
 
 
 @adapter("tensor_split")
-def tensor_split(op: Context, x: TensorType, cuts: Any, dim: int) -> list[TensorType]:
+def tensor_split(op: Context, x: TensorType, cuts: Ints | TensorType, dim: int) -> list[TensorType]:
     if isinstance(cuts, TensorType):
         cuts = op.ints(cuts) if cuts.rank else op.ints(cuts)[0]
-    if not isinstance(cuts, Sequence):
-        return balanced_pieces(op, x, op.constant(cuts), dim)
-    return [slice_axes(op, x, [dim], [slice(*ends)]) for ends in pairwise([None, *cuts, None])]
+    if isinstance(cuts, Sequence):
+        return rules.split_at(op, x, cuts, dim)
+    return balanced_pieces(op, x, op.constant(cuts), dim)
 
 
-def _splitting(axis: int) -> Callable[..., list[TensorType]]:
-    def cut(op: Context, x: TensorType, cuts: Any) -> list[TensorType]:
-        dim = 0 if x.rank == 1 == axis else axis
+def _splitting(direction: str) -> Callable[..., list[TensorType]]:
+    def cut(op: Context, x: TensorType, cuts: Ints) -> list[TensorType]:
+        axis = rules.axis_of_direction(op, x, direction)
         if isinstance(cuts, Sequence):
-            return tensor_split(op, x, cuts, dim)
-        return rules.split_evenly(op, x, cuts, dim)
+            return rules.split_at(op, x, cuts, axis)
+        return rules.split_evenly(op, x, op.constant(cuts), axis)
 
     return cut
 
 
-for _axis, _name in enumerate(["vsplit", "hsplit", "dsplit"]):
-    adapter(_name)(_splitting(_axis))
+for _direction in rules.DIRECTIONS:
+    adapter(f"{_direction}split")(_splitting(_direction))
 
 
 @adapter("diff")
-def diff(op: Context, x: TensorType, n: Dim, dim: int, before: Any, after: Any) -> TensorType:
-    if n == 0:
-        return x.like()
-    joined = cat(op, [part.like() for part in (before, x, after) if part is not None], dim)
-    axis = op.axis(dim, joined.rank)
-    return with_size(joined, axis, maximum(joined.shape[axis] - n, 0))
+def diff(
+    op: Context,
+    x: TensorType,
+    n: Dim,
+    dim: int,
+    before: TensorType | None,
+    after: TensorType | None,
+) -> TensorType:
+    """Of order 0, the tensors before and after are left out."""
+    parts = [part for part in (before, x, after) if part is not None]
+    if len(parts) > 1 and op.constant(eq(n, 0)):
+        parts = [x]
+    return rules.differences(op, _promoted(op, parts), n, dim)
 
 
 @adapter("block_diag")

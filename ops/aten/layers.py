@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from symshape.algebra import Dim, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
-from symshape.ops.aten.decoding import Tensors, adapter
+from symshape.ops.aten.decoding import Tensors, Weight, adapter
 from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all
 from symshape.ops.aten.pointwise import combine
 from symshape.ops.normalisation import channel_norm, layer_norm
@@ -18,7 +17,7 @@ from symshape.ops.rnn import recurrent
 _NO_REDUCTION = 0
 
 
-def _statistic_dtype(x: TensorType, weights: Sequence[Any], device: str) -> DType | None:
+def _statistic_dtype(x: TensorType, weights: Sequence[Weight], device: str) -> DType | None:
     """On the CPU, halves stay halves unless a weight is wider."""
     if device != "cpu":
         return at_least_single(x.dtype)
@@ -27,7 +26,13 @@ def _statistic_dtype(x: TensorType, weights: Sequence[Any], device: str) -> DTyp
 
 @adapter("native_layer_norm")
 def native_layer_norm(
-    op: Context, x: TensorType, sizes: Sequence[Dim], weight: Any, bias: Any = None, *, device: str
+    op: Context,
+    x: TensorType,
+    sizes: Sequence[Dim],
+    weight: Weight,
+    bias: Weight = None,
+    *,
+    device: str,
 ) -> list[TensorType]:
     op.same_shape([x.shape[-len(sizes) :], sizes])
     dtype = _statistic_dtype(x, (weight, bias), device)
@@ -36,18 +41,22 @@ def native_layer_norm(
 
 
 @adapter("layer_norm rms_norm")
-def plain_layer_norm(op: Context, x: TensorType, sizes: Sequence[Dim], weight: Any) -> TensorType:
+def plain_layer_norm(
+    op: Context, x: TensorType, sizes: Sequence[Dim], weight: Weight
+) -> TensorType:
     return native_layer_norm(op, x, sizes, weight, device="cpu")[0]
 
 
 @adapter("_fused_rms_norm")
-def fused_rms_norm(op: Context, x: TensorType, sizes: Sequence[Dim], weight: Any) -> Tensors:
+def fused_rms_norm(op: Context, x: TensorType, sizes: Sequence[Dim], weight: Weight) -> Tensors:
     result, statistic, _ = native_layer_norm(op, x, sizes, weight, device="cpu")
     return [result, statistic.like(at_least_single(x.dtype))]
 
 
 @adapter("batch_norm instance_norm")
-def batch_norm(op: Context, x: TensorType, weight: Any, bias: Any, mean: Any) -> TensorType:
+def batch_norm(
+    op: Context, x: TensorType, weight: Weight, bias: Weight, mean: Weight
+) -> TensorType:
     if x.rank == 1:  # Torch lets an empty vector pass.
         op.require(eq(x.size, 0), "the input needs a batch and channels")
         return x.like()
@@ -61,8 +70,8 @@ def batch_norm(op: Context, x: TensorType, weight: Any, bias: Any, mean: Any) ->
 def native_batch_norm(
     op: Context,
     x: TensorType,
-    weight: Any,
-    bias: Any,
+    weight: Weight,
+    bias: Weight,
     *,
     running_mean: TensorType | None = None,
     training: bool = False,
@@ -76,7 +85,7 @@ def native_batch_norm(
 
 
 @adapter("group_norm")
-def group_norm(op: Context, x: TensorType, groups: int, weight: Any, bias: Any) -> TensorType:
+def group_norm(op: Context, x: TensorType, groups: int, weight: Weight, bias: Weight) -> TensorType:
     result = channel_norm(op, x, [weight, bias])
     divided(op, x.shape[1], groups, "groups")
     return result
@@ -84,7 +93,7 @@ def group_norm(op: Context, x: TensorType, groups: int, weight: Any, bias: Any) 
 
 @adapter("native_group_norm")
 def native_group_norm(
-    op: Context, x: TensorType, weight: Any, bias: Any, batch: Dim, *, group: int, device: str
+    op: Context, x: TensorType, weight: Weight, bias: Weight, batch: Dim, *, group: int, device: str
 ) -> list[TensorType]:
     dtype = _statistic_dtype(x, (weight, bias), device) if device == "cpu" else x.dtype
     return [group_norm(op, x, group, weight, bias), *[TensorType([batch, group], dtype)] * 2]
@@ -104,7 +113,7 @@ def _recurrent(gates: int) -> Callable[..., list[TensorType]]:
     def layers(
         op: Context,
         x: TensorType,
-        hx: Any,
+        hx: TensorType | Tensors,
         *,
         num_layers: int,
         bidirectional: bool,

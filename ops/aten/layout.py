@@ -9,14 +9,14 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType, Unknown
 from symshape.ops import broadcast
 from symshape.ops import reshape as rules
-from symshape.ops.aten.decoding import Ints, adapter, axes_of, listed
+from symshape.ops.aten.decoding import Ints, adapter, as_vector, axes_of, each_rank, listed
 from symshape.ops.aten.dtypes import to_complex, to_real
 
 adapter("view reshape _unsafe_view _reshape_alias")(lambda op, x, size: rules.reshape(op, x, size))
 adapter("view_as reshape_as")(lambda op, x, other: rules.reshape(op, x, other.shape))
 adapter("flatten ravel")(rules.flatten)
 adapter("unsqueeze")(lambda op, x, dim: rules.unsqueeze(op, x, [dim]))
-adapter("permute t numpy_T matrix_H")(rules.transpose)
+adapter("permute numpy_T")(rules.transpose)
 adapter("tile")(broadcast.tile)
 adapter("expand_as")(lambda op, x, other: broadcast.broadcast_to(op, x, other.shape))
 
@@ -36,25 +36,26 @@ def squeeze(op: Context, x: TensorType, dim: Ints | None = None) -> TensorType:
     return rules.squeeze(op, x, [axis for axis in ones if op.constant(eq(x.shape[axis], 1))])
 
 
-@adapter("transpose swapaxes swapdims mT mH adjoint")
-def transpose(op: Context, x: TensorType, first: int = -2, second: int = -1) -> TensorType:
-    if not x.rank:
-        return x
-    order = list(range(x.rank))
-    a, b = op.axis(first, x.rank), op.axis(second, x.rank)
-    order[a], order[b] = b, a
-    return rules.transpose(op, x, order)
+@adapter("transpose swapaxes swapdims")
+def transpose(op: Context, x: TensorType, first: int, second: int) -> TensorType:
+    swapped = rules.swap_axes(op, as_vector(x), first, second)
+    return swapped if x.rank else x
 
 
 @adapter("movedim moveaxis")
 def movedim(op: Context, x: TensorType, source: Ints, destination: Ints) -> TensorType:
-    op.require(len(listed(source)) == len(listed(destination)), "each axis needs one destination")
-    moves = dict(zip(axes_of(op, x, destination), axes_of(op, x, source), strict=True))
-    others = (axis for axis in range(x.rank) if axis not in moves.values())
-    return rules.transpose(op, x, [moves[i] if i in moves else next(others) for i in range(x.rank)])
+    moved = rules.move_axes(op, as_vector(x), listed(source), listed(destination))
+    return moved if x.rank else x
 
 
-adapter("rot90")(lambda op, x, k, dims: (transpose(op, x, *dims) if k % 2 else x).like())
+adapter("mT mH adjoint")(lambda op, x: rules.swap_axes(op, x, -2, -1) if x.rank else x)
+adapter("rot90")(rules.rot90)
+
+
+@adapter("t matrix_H")
+def transpose_matrix(op: Context, x: TensorType) -> TensorType:
+    op.ranked(x, 0, 1, 2)
+    return rules.transpose(op, x)
 
 
 @adapter("expand broadcast_to")
@@ -64,20 +65,16 @@ def expand(op: Context, x: TensorType, size: Sequence[Dim]) -> TensorType:
     return broadcast.broadcast_to(op, x, shape)
 
 
-@adapter("broadcast_tensors")
-def broadcast_tensors(op: Context, tensors: Sequence[TensorType]) -> list[TensorType]:
-    shape = broadcast.broadcast_shapes(op, *(tensor.shape for tensor in tensors))
-    return [broadcast.broadcast_to(op, tensor, shape) for tensor in tensors]
+adapter("broadcast_tensors")(broadcast.broadcast_together)
 
 
 @adapter("meshgrid")
 def meshgrid(
     op: Context, tensors: Sequence[TensorType], *, indexing: str = "ij"
 ) -> list[TensorType]:
-    shape = [tensor.size for tensor in tensors]
-    if indexing == "xy":
-        shape[:2] = shape[:2][::-1]
-    return [TensorType(shape, tensor.dtype) for tensor in tensors]
+    for tensor in tensors:
+        op.ranked(tensor, 0, 1)
+    return broadcast.broadcast_together(op, broadcast.open_grid(tensors, indexing))
 
 
 @adapter("repeat")
@@ -86,22 +83,16 @@ def repeat(op: Context, x: TensorType, repeats: Sequence[Dim]) -> TensorType:
     return broadcast.tile(op, x, repeats)
 
 
-def at_least(op: Context, x: TensorType, rank: int) -> TensorType:
-    """As `torch.atleast_1d`, `atleast_2d` and `atleast_3d`."""
-    if x.rank >= rank:
-        return x
-    leading = broadcast.pad_with_ones(op, x.shape, min(rank, 2))
-    return rules.with_shape(x, (*leading, 1)[:rank])
-
-
 def _at_least(rank: int) -> Callable[..., TensorType | list[TensorType]]:
-    return lambda op, x: (
-        at_least(op, x, rank) if isinstance(x, TensorType) else [at_least(op, t, rank) for t in x]
-    )
+    def apply(op: Context, x: TensorType | Sequence[TensorType]) -> TensorType | list[TensorType]:
+        if isinstance(x, TensorType):
+            return rules.at_least(op, x, rank)
+        return [rules.at_least(op, tensor, rank) for tensor in x]
+
+    return apply
 
 
-for _rank in (1, 2, 3):
-    adapter(f"atleast_{_rank}d")(_at_least(_rank))
+each_rank("atleast_#d", _at_least)
 
 
 @adapter("view.dtype")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from symshape.algebra import Cond, Int
 from symshape.engine.ir.context import Context
@@ -20,7 +20,7 @@ Policy: TypeAlias = Callable[[DType | None], DType | None]
 _FOLLOWED_DTYPES = ("int64", "int32", "bool")
 
 
-def _same(dtype: DType | None) -> DType | None:
+def same(dtype: DType | None) -> DType | None:
     return dtype
 
 
@@ -28,17 +28,17 @@ def _boolean(dtype: DType | None) -> DType | None:
     return BOOL
 
 
-def as_tensor(op: Context, operand: Any, dtype: DType | None) -> TensorType:
+def as_tensor(op: Context, operand: object, dtype: DType | None) -> TensorType:
     """A tensor or a number in this dtype. Only integers and bools keep their elements."""
     followed = dtype is not None and dtype.name in _FOLLOWED_DTYPES
     if not isinstance(operand, TensorType):
-        known = followed and isinstance(operand, int | Int | Cond)
-        operand = scalar(operand if known else None, dtypes.of_scalar(operand))
+        element = operand if followed and isinstance(operand, int | Int | Cond) else None
+        operand = scalar(element, dtypes.of_scalar(operand))
     return cast(op, operand, dtype) if followed else TensorType(operand.dims, dtype)
 
 
 def combine(
-    op: Context, operator: str, operands: Sequence[Any], policy: Policy = _same
+    op: Context, operator: str, operands: Sequence[object], policy: Policy = same
 ) -> TensorType:
     """Promote tensors and numbers to one dtype, of which `policy` makes the result's."""
     common = result_type(operands)
@@ -62,7 +62,7 @@ def _pointwise(count: int, operator: str, policy: Policy) -> Callable[..., Tenso
     return lambda op, *args: combine(op, operator, args[:count], policy)
 
 
-_rows(1, _same, """
+_rows(1, same, """
     neg=neg negative=neg sign=sign bitwise_not=not ceil floor round trunc fix frac sgn relu relu6
     gelu silu mish elu selu celu leaky_relu rrelu hardtanh hardsigmoid hardswish hardshrink
     softshrink softplus log_sigmoid threshold nan_to_num conj_physical _conj_physical conj _conj
@@ -82,7 +82,7 @@ _rows(1, to_real, "abs=abs absolute=abs real imag")
 _rows(1, lambda dtype: to_real(to_float(dtype)), "angle")
 _rows(1, lambda dtype: dtypes.INT64 if dtype == BOOL else dtype, "square")
 _rows(1, _boolean, "logical_not=not isnan isinf isfinite isposinf isneginf isreal signbit")
-_rows(2, _same, """
+_rows(2, same, """
     mul=mul multiply=mul maximum=max minimum=min max.other=max min.other=min fmax=max fmin=min
     clamp_min=max clamp_max=min remainder=mod fmod=fmod floor_divide=floordiv pow=pow
     bitwise_and=and bitwise_or=or bitwise_xor=xor __and__=and __or__=or __xor__=xor
@@ -96,7 +96,7 @@ _rows(2, _boolean, """
     eq=eq ne=ne lt=lt le=le gt=gt ge=ge not_equal=ne less=lt less_equal=le greater=gt
     greater_equal=ge logical_and=and logical_or=or logical_xor=xor isclose
 """)  # fmt: skip
-_rows(3, _same, "addcmul addcdiv lerp")
+_rows(3, same, "addcmul addcdiv lerp")
 adapter("polygamma")(lambda op, n, x: x.like(to_float(x.dtype)))
 adapter("frexp")(lambda op, x: [x.like(), x.like("int32")])
 adapter("native_dropout")(lambda op, x: [x.like(), x.like(BOOL)])
@@ -106,14 +106,14 @@ adapter("log_sigmoid_forward")(
 
 
 @adapter("pointwise", "tag")
-def tagged_pointwise(op: Context, *args: Any) -> TensorType:
+def tagged_pointwise(op: Context, *args: object) -> TensorType:
     """Any other operator that torch tags so. Floats keep their dtype; others we cannot tell."""
     tensors = [arg for arg in args if isinstance(arg, TensorType)]
     return combine(op, "", tensors, lambda dtype: dtype if dtypes.is_float(dtype) else None)
 
 
 def _scaled(operator: str, swapped: bool = False) -> Callable[..., TensorType]:
-    def apply(op: Context, a: Any, b: Any, *, alpha: Any = 1) -> TensorType:
+    def apply(op: Context, a: object, b: object, *, alpha: object = 1) -> TensorType:
         return combine(op, operator if alpha == 1 else "", (b, a) if swapped else (a, b))
 
     return apply
@@ -125,14 +125,14 @@ adapter("rsub")(_scaled("sub", swapped=True))
 
 
 @adapter("div divide")
-def div(op: Context, a: Any, b: Any, *, rounding_mode: str | None = None) -> TensorType:
+def div(op: Context, a: object, b: object, *, rounding_mode: str | None = None) -> TensorType:
     if rounding_mode is None:
         return combine(op, "", (a, b), to_float)
     return combine(op, f"{rounding_mode}div", (a, b))
 
 
 @adapter("clamp clip")
-def clamp(op: Context, x: TensorType, low: Any, high: Any) -> TensorType:
+def clamp(op: Context, x: TensorType, low: object, high: object) -> TensorType:
     bounds = {name: bound for name, bound in (("max", low), ("min", high)) if bound is not None}
     x = as_tensor(op, x, result_type([x, *bounds.values()]))
     for operator, bound in bounds.items():
@@ -141,7 +141,7 @@ def clamp(op: Context, x: TensorType, low: Any, high: Any) -> TensorType:
 
 
 @adapter("where")
-def where(op: Context, condition: TensorType, a: Any, b: Any) -> TensorType:
+def where(op: Context, condition: TensorType, a: object, b: object) -> TensorType:
     dtype = result_type((a, b))
     operands = [condition, as_tensor(op, a, dtype), as_tensor(op, b, dtype)]
     return elementwise(op, "select", operands, dtype)
@@ -153,7 +153,7 @@ def masked(op: Context, x: TensorType, mask: TensorType) -> TensorType:
 
 
 @adapter("copy")
-def copy(op: Context, x: TensorType, source: Any) -> TensorType:
+def copy(op: Context, x: TensorType, source: object) -> TensorType:
     if isinstance(source, TensorType):
         require_broadcasts_to(op, source.shape, x.shape)
     return x.like()

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from string import ascii_letters
 
-from symshape.algebra import ShapeError
+from symshape.algebra import all_of, any_of, eq, ne
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
+from symshape.ops import matmul as rules
 from symshape.ops.aten.decoding import Tensors, adapter, chosen
 from symshape.ops.aten.dtypes import at_least_single, promote_all, to_long
 from symshape.ops.aten.pointwise import combine
 from symshape.ops.attention import attention
-from symshape.ops.broadcast import broadcast_shapes, pad_with_ones
+from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.einsum import einsum
 from symshape.ops.matmul import matmul
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
@@ -59,7 +59,6 @@ adapter("_scaled_mm")(lambda op, a, b, *, out_dtype: matmul(op, a, b, chosen(out
 adapter("einsum")(lambda op, equation, tensors: _einsum(op, equation, tensors))
 adapter("outer ger")(lambda op, a, b: _einsum(op, "i,j->ij", [a, b]))
 adapter("addr")(lambda op, c, a, b: combine(op, "", [c, _einsum(op, "i,j->ij", [a, b])]))
-adapter("cross linalg_cross")(lambda op, a, b: combine(op, "", [a, b]))
 
 
 def _einsum(op: Context, equation: str, tensors: Tensors) -> TensorType:
@@ -90,24 +89,32 @@ def bilinear(op: Context, a: TensorType, b: TensorType, weight: TensorType) -> T
 def tensordot(
     op: Context, a: TensorType, b: TensorType, axes_a: Sequence[int], axes_b: Sequence[int]
 ) -> TensorType:
-    if len(axes_a) != len(axes_b) or a.rank + b.rank > len(ascii_letters):
-        raise ShapeError(f"cannot contract the axes {list(axes_a)} with {list(axes_b)}")
-    left, right = ascii_letters[: a.rank], list(ascii_letters[a.rank : a.rank + b.rank])
-    for i, j in zip(op.axes(axes_a, a.rank), op.axes(axes_b, b.rank), strict=True):
-        right[j] = left[i]
-    return einsum(op, f"{left},{''.join(right)}", [a, b])
+    return rules.tensordot(op, a, b, axes_a, axes_b, broadcasts=True)
 
 
 @adapter("inner")
 def inner(op: Context, a: TensorType, b: TensorType) -> TensorType:
-    return tensordot(op, a, b, [-1], [-1]) if a.rank and b.rank else combine(op, "", [a, b])
+    return rules.inner(op, a, b) if a.rank and b.rank else combine(op, "", [a, b])
 
 
 @adapter("kron")
 def kron(op: Context, a: TensorType, b: TensorType) -> TensorType:
-    left, right = (pad_with_ones(op, x.shape, max(a.rank, b.rank)) for x in (a, b))
-    shape = [m * n for m, n in zip(left, right, strict=True)]
-    return TensorType(shape, promote_all([a.dtype, b.dtype]))
+    dtype = promote_all([a.dtype, b.dtype])
+    return rules.kron(op, TensorType(a.dims, dtype), TensorType(b.dims, dtype))
+
+
+@adapter("cross linalg_cross")
+def cross(op: Context, a: TensorType, b: TensorType, *, dim: int | None) -> TensorType:
+    """Without `dim`, the vectors lie along the first axis on which `a` has size 3."""
+    rank = op.same_rank([a, b])
+    if dim is not None:
+        return rules.cross(op, a, b, dim)
+    fits = (
+        all_of(ne(size, 3) for size in a.shape[:axis]) & eq(a.shape[axis], 3) & eq(b.shape[axis], 3)
+        for axis in range(rank)
+    )
+    op.require(any_of(fits), "a cross product needs vectors with three components")
+    return combine(op, "", [a, b])
 
 
 @adapter("_grouped_mm")

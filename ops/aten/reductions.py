@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from symshape.algebra import Dim
 from symshape.engine.ir.context import Context
@@ -38,8 +37,8 @@ def _reduction(
 
 
 def _several(
-    reduction: Callable[..., TensorType], results: Callable[[TensorType, TensorType], Any]
-) -> Callable[..., Any]:
+    reduction: Callable[..., TensorType], results: Callable[[TensorType, TensorType], object]
+) -> Callable[..., object]:
     return lambda op, x, *, dim=None, keepdim=False: results(
         x, reduction(op, x, dim=dim, keepdim=keepdim)
     )
@@ -71,18 +70,30 @@ adapter("var_mean std_mean")(_several(_plain, lambda x, mean: [mean.like(to_real
 
 @adapter("norm linalg_norm linalg_vector_norm linalg_matrix_norm frobenius_norm linalg__powsum")
 def norm(
-    op: Context, x: TensorType, *, dim: Any = None, keepdim: bool = False, dtype: Any = None
+    op: Context,
+    x: TensorType,
+    *,
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    dtype: DType | None = None,
 ) -> TensorType:
     return _plain(op, x, dim=dim, keepdim=keepdim, dtype=to_real(chosen(dtype, x.dtype)))
 
 
 @adapter("quantile nanquantile")
-def quantile(op: Context, x: TensorType, q: Any, dim: int | None, keepdim: bool) -> TensorType:
+def quantile(
+    op: Context, x: TensorType, q: TensorType | float, dim: int | None, keepdim: bool
+) -> TensorType:
     levels = q.shape if isinstance(q, TensorType) else ()
     return TensorType([*levels, *_picking(op, x, dim=dim, keepdim=keepdim).shape], x.dtype)
 
 
-adapter("trace")(lambda op, x: TensorType((), to_long(x.dtype)))
+@adapter("trace")
+def trace(op: Context, x: TensorType) -> TensorType:
+    op.ranked(x, 2)
+    return TensorType((), to_long(x.dtype))
+
+
 adapter("dist")(lambda op, a, b: norm(op, combine(op, "", (a, b))))
 adapter("cosine_similarity linalg_vecdot")(
     lambda op, a, b, *, dim: _plain(op, combine(op, "", (a, b)), dim=dim)
@@ -105,7 +116,7 @@ def sum_to_size(op: Context, x: TensorType, size: Sequence[Dim]) -> TensorType:
     logcumsumexp renorm
 """)  # fmt: skip
 def along(
-    op: Context, x: TensorType, *, dim: int, dtype: Any = None, half_to_float: bool = False
+    op: Context, x: TensorType, *, dim: int, dtype: DType | None = None, half_to_float: bool = False
 ) -> TensorType:
     if x.dims is not None:
         axes_of(op, x, dim)

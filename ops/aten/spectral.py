@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from symshape.algebra import Dim
 from symshape.engine.ir.context import Context
@@ -11,38 +10,35 @@ from symshape.engine.ir.types import TensorType
 from symshape.ops.aten.decoding import Ints, adapter, listed
 from symshape.ops.aten.dtypes import is_complex, to_complex, to_real
 from symshape.ops.operands import with_size
-from symshape.ops.signal import fourier, frames
+from symshape.ops.signal import TRANSFORMS, fourier_axes, frames
 
 
 def _transform(onesided: bool, inverse: bool) -> Callable[..., TensorType]:
     """Only the last axis is onesided. Its `inverse` gives real numbers."""
 
     def apply(op: Context, x: TensorType, lengths: Ints | None, dim: Ints | None) -> TensorType:
-        given: Sequence[Any] = () if lengths is None else listed(lengths)
-        axes = range(-(len(given) or x.rank), 0) if dim is None else listed(dim)
-        for index, (axis, length) in enumerate(zip(axes, given or [None] * len(axes), strict=True)):
-            last = index == len(axes) - 1
-            x = fourier(op, x, axis, None if length == -1 else length, onesided and last, inverse)
+        axes = None if dim is None else op.axes(listed(dim), x.rank)
+        sizes = None if lengths is None else listed(lengths)
+        x = fourier_axes(op, x, axes, sizes, onesided, inverse)
         dtype = to_complex(x.dtype)
         return TensorType(x.shape, to_real(dtype) if onesided and inverse else dtype)
 
     return apply
 
 
-for _names, _kind in {
-    "fft ifft": (False, False),
-    "rfft ihfft": (True, False),
-    "irfft hfft": (True, True),
-}.items():
-    adapter(" ".join(f"fft_{name}{axes}" for name in _names.split() for axes in ("", "2", "n")))(
-        _transform(*_kind)
-    )
+for _name, _kind in TRANSFORMS.items():
+    adapter(f"fft_{_name} fft_{_name}2 fft_{_name}n")(_transform(*_kind))
 
 adapter("_fft_c2c")(lambda op, x: x.like())
 adapter("_fft_r2c")(lambda op, x, dim, *, onesided: _transform(onesided, False)(op, x, None, dim))
 adapter("_fft_c2r")(
     lambda op, x, dim, *, last_dim_size: with_size(x, dim[-1], last_dim_size).like(to_real(x.dtype))
 )
+
+
+def _padding(size: Dim, center: bool) -> Dim:
+    """Centred frames have half a window added at each end."""
+    return size // 2 * 2 if center else 0
 
 
 @adapter("stft")
@@ -58,7 +54,7 @@ def stft(
     return_complex: bool | None,
 ) -> TensorType:
     *batch, length = op.ranked(x, 1, 2)
-    signal = TensorType([length + size // 2 * 2 * center], x.dtype)
+    signal = TensorType([length + _padding(size, center)], x.dtype)
     count, _ = frames(op, signal, 0, size, size // 4 if hop is None else hop).shape
     whole = is_complex(x.dtype) or (window is not None and is_complex(window.dtype))
     bins = size // 2 + 1 if (not whole if onesided is None else onesided) else size
@@ -83,5 +79,5 @@ def istft(
 ) -> TensorType:
     *batch, _, count = op.ranked(x, 2, 3)
     if length is None:
-        length = size + (size // 4 if hop is None else hop) * (count - 1) - size // 2 * 2 * center
+        length = size + (size // 4 if hop is None else hop) * (count - 1) - _padding(size, center)
     return TensorType([*batch, length], x.dtype if return_complex else to_real(x.dtype))

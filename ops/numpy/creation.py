@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import ShapeError
 from symshape.algebra.expressions.operators import as_number
 from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import creation
-from symshape.ops.broadcast import broadcast_shapes, pad_with_ones
+from symshape.ops.broadcast import broadcast_shapes, broadcast_together, open_grid, pad_with_ones
 from symshape.ops.conversions import as_tensor
 from symshape.ops.dtypes import promote
 from symshape.ops.elementwise import cast
@@ -23,11 +20,10 @@ from symshape.ops.numpy.decoding import (
     Integers,
     Operand,
     adapter,
-    flat,
     probe,
     table_row,
 )
-from symshape.ops.numpy.layout import broadcast_arrays, broadcast_to, moveaxis
+from symshape.ops.numpy.layout import broadcast_to, moveaxis
 from symshape.ops.numpy.ufuncs import require_fits
 from symshape.ops.reshape import with_shape
 
@@ -40,7 +36,7 @@ def full(
     dtype: DTypeLike | None = None,
     order: str = "C",
     *,
-    device: Any = None,
+    device: object = None,
 ) -> TensorType:
     fill = as_tensor(op, fill_value)
     if dtype is not None:
@@ -59,27 +55,36 @@ def full_like(
     subok: bool = True,
     shape: Integers | None = None,
     *,
-    device: Any = None,
+    device: object = None,
 ) -> TensorType:
     sizes, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
     return TensorType(sizes, None) if dtype is None else full(op, sizes, fill_value, dtype)
 
 
 def _filled(
-    fill: int | None, op: Context, shape: Integers, dtype: Any = None, *args: Any, **options: Any
+    fill: int | None,
+    op: Context,
+    shape: Integers,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
+    device: object = None,
 ) -> TensorType:
-    return full(op, shape, creation.scalar(fill), np.dtype(dtype), *args, **options)
+    return full(op, shape, creation.scalar(fill), np.dtype(dtype))
 
 
 def _filled_like(
     fill: int | None,
     op: Context,
     a: Array,
-    *args: Any,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
     shape: Integers | None = None,
-    **options: Any,
+    *,
+    device: object = None,
 ) -> TensorType:
-    return full_like(op, a, creation.scalar(fill), *args, **{**options, "shape": shape})
+    return full_like(op, a, creation.scalar(fill), dtype, shape=shape)
 
 
 for _name, _fill in (("zeros", 0), ("ones", 1), ("empty", None)):
@@ -95,7 +100,7 @@ def asarray(
     dtype: DTypeLike | None = None,
     order: str | None = None,
     *,
-    device: Any = None,
+    device: object = None,
     copy: bool | None = None,
     ndmin: int = 0,
 ) -> TensorType:
@@ -117,7 +122,7 @@ def arange(
     step: Array | None = None,
     dtype: DTypeLike | None = None,
     *,
-    device: Any = None,
+    device: object = None,
 ) -> TensorType:
     if stop is None:
         start, stop = None, start
@@ -142,12 +147,13 @@ def linspace(
     dtype: DTypeLike | None = None,
     axis: Integer = 0,
     *,
-    device: Any = None,
+    device: object = None,
 ) -> list[TensorType]:
     ends = broadcast_shapes(op, as_tensor(op, start).shape, as_tensor(op, stop).shape)
     exact = probe(np.linspace, start, stop, num=2)
     points = creation.full(op, [num, *ends], exact if dtype is None else dtype)
-    return [moveaxis(op, points, [0], [axis]), *[TensorType(ends, exact)] * retstep]
+    samples = moveaxis(op, points, [0], [axis])
+    return [samples, TensorType(ends, exact)] if retstep else [samples]
 
 
 @adapter("eye", "tri")
@@ -156,30 +162,22 @@ def eye(
     N: Integer,
     M: Integer | None = None,
     k: Integer = 0,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str = "C",
     *,
-    device: Any = None,
+    device: object = None,
 ) -> TensorType:
     return creation.full(op, [N, N if M is None else M], np.dtype(dtype))
 
 
 @adapter()
-def identity(op: Context, n: Integer, dtype: Any = None) -> TensorType:
+def identity(op: Context, n: Integer, dtype: DTypeLike | None = None) -> TensorType:
     return eye(op, n, dtype=dtype)
 
 
 @adapter(tags=(TUPLE,))
 def meshgrid(
-    op: Context, *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+    op: Context, *xi: object, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> list[TensorType]:
-    if indexing not in ("xy", "ij"):
-        raise ShapeError(f"indexing is 'xy' or 'ij', not {indexing!r}")
-    axes = list(range(len(xi)))
-    if indexing == "xy":
-        axes[:2] = reversed(axes[:2])
-    grids = []
-    for axis, coordinates in zip(axes, xi, strict=True):
-        vector = flat(as_tensor(op, coordinates))
-        grids.append(with_shape(vector, [vector.size if i == axis else 1 for i in range(len(xi))]))
-    return grids if sparse else broadcast_arrays(op, *grids)
+    grids = open_grid([as_tensor(op, coordinates) for coordinates in xi], indexing)
+    return grids if sparse else broadcast_together(op, grids)

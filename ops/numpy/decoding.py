@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from types import NoneType
+from typing import Annotated, Any, NoReturn, TypeAlias, get_args, get_origin
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, UndecidedError
+from symshape.algebra import Dim, Expr, Int, UndecidedError
 from symshape.engine.handles.numpy_dispatch import PREFIX
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
@@ -20,22 +22,18 @@ from symshape.ops.elementwise import cast
 from symshape.ops.reshape import with_shape
 from symshape.ops.slicing import take_range
 
-# An adapter's parameter with one of these annotations, or that `| None`, arrives decoded.
-Array: TypeAlias = TensorType  # from anything that `numpy.asarray` takes
-Arrays: TypeAlias = Sequence[TensorType]
-Operand: TypeAlias = Any  # an `Array`, or a weak scalar as it is
-Integer: TypeAlias = Dim
-Integers: TypeAlias = Sequence[Dim]  # from one integer too
-Out: TypeAlias = None  # holds the place of `out`, which only works as a keyword
+NumpyFunction: TypeAlias = Callable[..., object]
+Decoder: TypeAlias = Callable[[Context, object], object]
+WeakScalar: TypeAlias = int | float | complex | Expr
 
 
-def as_integers(op: Context, value: Any) -> Sequence[Dim]:
+def as_integers(op: Context, value: object) -> Sequence[Dim]:
     if isinstance(value, TensorType) and value.rank:
         value = op.ints(value)
     return [*map(as_integer, value if isinstance(value, list | tuple | range) else [value])]
 
 
-def as_arrays(op: Context, value: Any) -> Sequence[TensorType]:
+def as_arrays(op: Context, value: object) -> Sequence[TensorType]:
     if isinstance(value, TensorType):
         return rows_of(op, value)
     if not isinstance(value, list | tuple):
@@ -43,22 +41,21 @@ def as_arrays(op: Context, value: Any) -> Sequence[TensorType]:
     return [as_tensor(op, item) for item in value]
 
 
-def as_operand(op: Context, value: Any) -> Operand:
-    return value if is_weak(value) else as_tensor(op, value)
+def as_operand(op: Context, value: object) -> TensorType | WeakScalar:
+    return value if isinstance(value, WeakScalar) and is_weak(value) else as_tensor(op, value)
 
 
-def _refuse_out(op: Context, value: Any) -> NoReturn:
+def _refuse_out(op: Context, value: object) -> NoReturn:
     raise TypeError("pass `out` as a keyword")
 
 
-_DECODERS: dict[str, Callable[[Context, Any], Any]] = {
-    "Array": as_tensor,
-    "Arrays": as_arrays,
-    "Operand": as_operand,
-    "Integer": lambda op, value: as_integer(value),
-    "Integers": as_integers,
-    "Out": _refuse_out,
-}
+# An adapter's parameter of one of these types, or that `| None`, arrives decoded by its function.
+Array: TypeAlias = Annotated[TensorType, as_tensor]  # from anything that `numpy.asarray` takes
+Arrays: TypeAlias = Annotated[Sequence[TensorType], as_arrays]
+Operand: TypeAlias = Annotated[TensorType | WeakScalar, as_operand]
+Integer: TypeAlias = Annotated[int | Int, lambda op, value: as_integer(value)]
+Integers: TypeAlias = Annotated[Sequence[int | Int], as_integers]  # from one integer too
+Out: TypeAlias = Annotated[None, _refuse_out]  # holds the place of `out`, which is a keyword here
 
 
 def adapter(*names: str, tags: tuple[str, ...] = ()) -> Callable[[Function], Function]:
@@ -73,37 +70,52 @@ def adapter(*names: str, tags: tuple[str, ...] = ()) -> Callable[[Function], Fun
 
 
 def table_row(
-    name: str, function: Callable[..., Any], *fixed: Any, tags: tuple[str, ...] = ()
+    name: str, function: Callable[..., object], *fixed: object, tags: tuple[str, ...] = ()
 ) -> None:
     """Register an adapter that serves many names, with its first arguments fixed for this one."""
     rule(PREFIX + name, tags=tags)(functools.partial(_decoding(function, len(fixed)), *fixed))
 
 
-def _decoding(function: Callable[..., Any], fixed: int = 0) -> Callable[..., Any]:
-    code, annotations = function.__code__, function.__annotations__
-    positional = code.co_varnames[: code.co_argcount]
-
-    def decode(op: Context, name: str, value: Any) -> Any:
-        kind = annotations.get(name, "")
-        if value is None and kind.endswith(("None", "Out")):
-            return None
-        decoder = _DECODERS.get(kind.removesuffix(" | None"))
-        return value if decoder is None else decoder(op, value)
+def _decoding(function: Callable[..., object], fixed: int = 0) -> Callable[..., object]:
+    """The function with its arguments decoded. `op` follows the `fixed` ones."""
 
     @functools.wraps(function)
-    def decoded(*args: Any, **kwargs: Any) -> Any:
-        decode_in = functools.partial(decode, args[fixed])
-        named = map(decode_in, positional, args)
-        keywords = {name: decode_in(name, value) for name, value in kwargs.items()}
-        return function(*named, *args[len(positional) :], **keywords)
+    def decoded(*args: Any, **kwargs: object) -> object:
+        op, (positional, by_name) = args[fixed], decoders_of(function)
+        leading = [decode(op, value) for decode, value in zip(positional, args, strict=False)]
+        keywords = {name: by_name.get(name, _as_it_is)(op, value) for name, value in kwargs.items()}
+        return function(*leading, *args[len(positional) :], **keywords)
 
     return decoded
 
 
-def probe(
-    function: Callable[..., Any], *operands: Any, sizes: Sequence[int] = (1,), **kwargs: Any
-) -> Any:
-    """The dtype, or dtypes, that NumPy gives for tiny arrays; None if one is undetermined."""
+@functools.cache
+def decoders_of(function: Callable[..., object]) -> tuple[list[Decoder], dict[str, Decoder]]:
+    """Those of the positional parameters, and those of all by name. Read at the first call."""
+    parameters = inspect.signature(function, eval_str=True).parameters.values()
+    by_name = {parameter.name: _decoder(parameter.annotation) for parameter in parameters}
+    return [by_name[p.name] for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD], by_name
+
+
+def _decoder(annotation: object) -> Decoder:
+    members = [annotation, *get_args(annotation)]
+    marked = next((member for member in members if get_origin(member) is Annotated), None)
+    if marked is None:
+        return _as_it_is
+    decode: Decoder = get_args(marked)[1]
+    if NoneType not in members:
+        return decode
+    return lambda op, value: None if value is None else decode(op, value)
+
+
+def _as_it_is(op: Context, value: object) -> object:
+    return value
+
+
+def probe_all(
+    function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (1,), **kwargs: object
+) -> list[DType] | None:
+    """The dtypes of what NumPy gives for tiny arrays; None if an operand's is undetermined."""
     if any(isinstance(x, TensorType) and x.dtype is None for x in operands):
         return None
     samples = [
@@ -111,13 +123,19 @@ def probe(
     ]
     with np.errstate(all="ignore"):
         result = function(*samples, **kwargs)
-    if isinstance(result, tuple):
-        return [part.dtype for part in result]
-    return np.asarray(result).dtype
+    return [np.asarray(part).dtype for part in (result if isinstance(result, tuple) else [result])]
+
+
+def probe(
+    function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (1,), **kwargs: object
+) -> DType | None:
+    """As `probe_all`, for one result."""
+    found = probe_all(function, *operands, sizes=sizes, **kwargs)
+    return None if found is None else found[0]
 
 
 def promoted(
-    op: Context, arrays: Arrays, dtype: DTypeLike | None = None, casting: Any = "same_kind"
+    op: Context, arrays: Arrays, dtype: DTypeLike | None = None, casting: str = "same_kind"
 ) -> list[TensorType]:
     """The arrays in one dtype, by default their common one."""
     target = promote(arrays) if dtype is None and arrays else dtype
@@ -126,8 +144,10 @@ def promoted(
     return [cast(op, array, target) for array in arrays]
 
 
-def require_castable(source: DType | None, target: DTypeLike | None, casting: Any) -> None:
-    if source is not None and target is not None and not np.can_cast(source, target, casting):
+def require_castable(source: DType | None, target: DTypeLike | None, casting: str) -> None:
+    if source is None or target is None:
+        return
+    if not np.can_cast(source, target, casting):  # type: ignore[arg-type]
         raise TypeError(f"cannot cast {source} to {np.dtype(target)} under the rule {casting!r}")
 
 
@@ -135,7 +155,7 @@ def is_integral(dtype: DType | None) -> bool:
     return dtype is not None and dtype.kind in "biu"
 
 
-def scalar_axes(op: Context, array: TensorType, axis: Any) -> Integers | None:
+def scalar_axes(op: Context, array: TensorType, axis: object) -> Integers | None:
     """Axes as NumPy's C code reads them, which lets a scalar have one."""
     if axis is None:
         return None

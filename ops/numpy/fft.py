@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from symshape.algebra import ShapeError, eq, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.numpy.decoding import Array, Integer, Integers, Out, adapter, probe, table_row
 from symshape.ops.numpy.layout import roll
-from symshape.ops.signal import fourier
-
-# name: whether the spectrum is halved, and whether the input is that half
-_TRANSFORMS = {
-    "fft": (False, False), "ifft": (False, False),
-    "rfft": (True, False), "ihfft": (True, False),
-    "irfft": (True, True), "hfft": (True, True),
-}  # fmt: skip
+from symshape.ops.signal import TRANSFORMS, fourier, fourier_axes
 
 
 def _transform(
@@ -31,7 +21,7 @@ def _transform(
     out: Out = None,
 ) -> TensorType:
     dtype = probe(getattr(np.fft, name), a, n=2, norm=norm)
-    return TensorType(fourier(op, a, axis, n, *_TRANSFORMS[name]).shape, dtype)
+    return TensorType(fourier(op, a, axis, n, *TRANSFORMS[name]).shape, dtype)
 
 
 def _transform_axes(
@@ -45,26 +35,18 @@ def _transform_axes(
     out: Out = None,
 ) -> TensorType:
     """The last axis gets the transform of this name, the others a complex one."""
-    halved, from_half = _TRANSFORMS[name]
+    halved, from_half = TRANSFORMS[name]
     if a.dims is None and not (halved or default or s or axes) and a.dtype != probe(np.fft.fft, a):
         return TensorType(None, None)  # Without an axis to transform, a scalar would stay real.
-    if axes is None:
-        axes = default or range(-(a.rank if s is None else len(s)), 0)
-    indices = [op.axis(axis, a.rank) for axis in axes]
-    if s is not None and len(s) != len(indices):
-        raise ShapeError(f"{len(s)} lengths do not go with {len(indices)} axes")
-    op.require(bool(indices) or not halved, "a real transform needs an axis")
-    steps = []
-    for position, index in enumerate(indices):
-        size = a.shape[index]
-        length = None if s is None else op.simplify(select(eq(s[position], -1), size, s[position]))
-        steps.append((name if position == len(indices) - 1 else "fft", length, index))
-    for step, length, index in steps if from_half else reversed(steps):
-        a = _transform(step, op, a, length, index, norm)
-    return a
+    axes = default if axes is None else axes
+    shape = fourier_axes(op, a, axes, s, halved, from_half).shape
+    count = len(axes if axes is not None else s if s is not None else shape)
+    sizes = [2] * min(count, 2)  # Each further axis does to the dtype what the second does.
+    function = getattr(np.fft, f"{name}n")
+    return TensorType(shape, probe(function, a, sizes=sizes, norm=norm))
 
 
-for _name in _TRANSFORMS:
+for _name in TRANSFORMS:
     table_row(f"fft.{_name}", _transform, _name)
 for _name in ("fft", "ifft", "rfft", "irfft"):
     table_row(f"fft.{_name}2", _transform_axes, _name, (-2, -1))
@@ -77,7 +59,7 @@ def shift(op: Context, x: Array, axes: Integers | None = None) -> TensorType:
 
 
 def _frequencies(
-    halved: bool, op: Context, n: Integer, d: Any = 1.0, device: Any = None
+    halved: bool, op: Context, n: Integer, d: object = 1.0, device: object = None
 ) -> TensorType:
     return fourier(op, TensorType([n], np.float64), onesided=halved)
 

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, ShapeError, eq, maximum, minimum, prod, select
+from symshape.algebra import Dim, ShapeError, maximum, prod
 from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops import broadcast
+from symshape.ops import broadcast, linalg
 from symshape.ops import pad as padding
 from symshape.ops import reshape as reshaping
-from symshape.ops.contents.spans import whole_span
 from symshape.ops.conversions import as_integer, as_tensor
 from symshape.ops.elementwise import cast
 from symshape.ops.numpy.decoding import (
@@ -30,7 +27,6 @@ from symshape.ops.numpy.decoding import (
     scalar_axes,
     table_row,
 )
-from symshape.ops.operands import with_size
 from symshape.ops.signal import frames
 from symshape.ops.slicing import slice_axes
 
@@ -69,10 +65,7 @@ def transpose(op: Context, a: Array, axes: Integers | None = None) -> TensorType
 
 @view
 def swapaxes(op: Context, a: Array, axis1: Integer, axis2: Integer) -> TensorType:
-    order = list(range(a.rank))
-    first, second = op.axis(axis1, a.rank), op.axis(axis2, a.rank)
-    order[first], order[second] = second, first
-    return transpose(op, a, order)
+    return reshaping.swap_axes(op, a, axis1, axis2)
 
 
 @adapter("matrix_transpose", "linalg.matrix_transpose", tags=(VIEW,))
@@ -82,15 +75,11 @@ def matrix_transpose(op: Context, x: Array, /) -> TensorType:
 
 @view
 def moveaxis(op: Context, a: Array, source: Integers, destination: Integers) -> TensorType:
-    if len(source) != len(destination):
-        raise ShapeError("`source` and `destination` must name as many axes")
-    moved = dict(zip(op.axes(destination, a.rank), op.axes(source, a.rank), strict=True))
-    others = (axis for axis in range(a.rank) if axis not in moved.values())
-    return transpose(op, a, [moved[i] if i in moved else next(others) for i in range(a.rank)])
+    return reshaping.move_axes(op, a, source, destination)
 
 
 @view
-def squeeze(op: Context, a: Array, axis: Any = None) -> TensorType:
+def squeeze(op: Context, a: Array, axis: object = None) -> TensorType:
     return reshaping.squeeze(op, a, scalar_axes(op, a, axis))
 
 
@@ -99,16 +88,8 @@ def expand_dims(op: Context, a: Array, axis: Integers) -> TensorType:
     return reshaping.unsqueeze(op, a, axis)
 
 
-def at_least(rank: int, array: TensorType) -> TensorType:
-    """As `numpy.atleast_1d`, `atleast_2d` and `atleast_3d`."""
-    if array.rank >= rank:
-        return array
-    shape = [*[1] * (min(rank, 2) - array.rank), *array.shape]
-    return reshaping.with_shape(array, [*shape, 1][:rank])
-
-
-def _all_at_least(rank: int, op: Context, *arrays: Any) -> list[TensorType]:
-    return [at_least(rank, as_tensor(op, array)) for array in arrays]
+def _all_at_least(rank: int, op: Context, *arrays: object) -> list[TensorType]:
+    return [reshaping.at_least(op, as_tensor(op, array), rank) for array in arrays]
 
 
 for _rank in (1, 2, 3):
@@ -124,14 +105,12 @@ def broadcast_to(op: Context, array: Array, shape: Integers, subok: bool = False
 
 
 @adapter(tags=(TUPLE,))
-def broadcast_arrays(op: Context, *arrays: Any, subok: bool = False) -> list[TensorType]:
-    tensors = [as_tensor(op, array) for array in arrays]
-    shape = broadcast.broadcast_shapes(op, *[tensor.shape for tensor in tensors])
-    return [broadcast.broadcast_to(op, tensor, shape) for tensor in tensors]
+def broadcast_arrays(op: Context, *arrays: object, subok: bool = False) -> list[TensorType]:
+    return broadcast.broadcast_together(op, [as_tensor(op, array) for array in arrays])
 
 
 @adapter()
-def broadcast_shapes(op: Context, *shapes: Any) -> tuple[Dim, ...]:
+def broadcast_shapes(op: Context, *shapes: object) -> tuple[Dim, ...]:
     return broadcast.broadcast_shapes(op, *[as_integers(op, shape) for shape in shapes])
 
 
@@ -153,11 +132,7 @@ def fliplr(op: Context, m: Array) -> TensorType:
 
 @view
 def rot90(op: Context, m: Array, k: Integer = 1, axes: Integers = (0, 1)) -> TensorType:
-    if len(axes) != 2:
-        raise ShapeError(f"a rotation takes two axes, not {len(axes)}")
-    turned = swapaxes(op, m, *op.axes(axes, m.rank))
-    pairs = zip(m.shape, turned.shape, strict=True)
-    return TensorType([select(eq(k % 2, 0), even, odd) for even, odd in pairs], m.dtype)
+    return reshaping.rot90(op, m, k, axes)
 
 
 @adapter()
@@ -176,25 +151,14 @@ def tile(op: Context, A: Array, reps: Integers) -> TensorType:
 @adapter()
 def repeat(op: Context, a: Array, repeats: Array, axis: Integer | None = None) -> TensorType:
     a, index = along(op, a, axis)
-    length = a.shape[index]
     if not is_integral(repeats.dtype):
         raise TypeError(f"repeats must be integers, not {repeats.dtype}")
-    broadcast.require_broadcasts_to(op, repeats.shape, [length])
-    counts = cast(op, repeats, np.intp).values
-    if counts is None:
-        return with_size(a, index, op.fresh("repeated"))
-    for count in counts:
-        op.require(eq(length, 0) | (count >= 0), "repeats cannot be negative")
-    total = counts[0] * length if len(counts) == 1 else sum(counts)
-    every_element = len(counts) == 1 and op.holds(counts[0] >= 1)
-    span = whole_span(a) if every_element and is_integral(a.dtype) else None
-    spans = span and (span._replace(step=None),)
-    return TensorType(with_size(a, index, total).shape, a.dtype, spans=spans)
+    return broadcast.repeat(op, a, cast(op, repeats, np.intp), index)
 
 
 @adapter()
 def pad(
-    op: Context, array: Array, pad_width: Any, mode: str = "constant", **options: Any
+    op: Context, array: Array, pad_width: object, mode: str = "constant", **options: object
 ) -> TensorType:
     if mode not in ("constant", "empty", *_PADS_FROM_EDGE):
         raise ShapeError(f"{mode!r} is no mode of numpy.pad")
@@ -231,11 +195,7 @@ def sliding_window_view(
 def diagonal(
     op: Context, a: Array, offset: Integer = 0, axis1: Integer = 0, axis2: Integer = 1
 ) -> TensorType:
-    axes = op.axes([axis1, axis2], a.rank)
-    rows, columns = (a.shape[axis] for axis in axes)
-    length = maximum(minimum(rows, columns, rows + offset, columns - offset), 0)
-    others = [size for axis, size in enumerate(a.shape) if axis not in axes]
-    return TensorType([*others, length], a.dtype)
+    return linalg.take_diagonal(op, a, offset, axis1, axis2)
 
 
 @adapter()
@@ -254,9 +214,7 @@ def trace(
 
 @view
 def diag(op: Context, v: Array, k: Integer = 0) -> TensorType:
-    if len(op.ranked(v, 1, 2)) == 2:
-        return diagonal(op, v, k)
-    return TensorType([v.size + abs(k)] * 2, v.dtype)
+    return linalg.diag(op, v, k)
 
 
 @adapter("tril", "triu")

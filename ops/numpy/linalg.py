@@ -3,54 +3,57 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import ShapeError
 from symshape.engine.handles.numpy_dispatch import RECORD, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.dtypes import weak_scalar
-from symshape.ops.linalg import core_shapes
+from symshape.ops.linalg import on_matrices
 from symshape.ops.numpy import layout
-from symshape.ops.numpy.decoding import Array, Integer, Integers, adapter, probe, table_row
+from symshape.ops.numpy.decoding import (
+    Array,
+    Integer,
+    Integers,
+    NumpyFunction,
+    adapter,
+    probe,
+    probe_all,
+    table_row,
+)
 from symshape.ops.reduce import reduce
 
-# name: signature, and the class and fields of the result
+# NumPy's name: the key of its signature, and the class and fields of its result
 _ON_MATRICES = {
-    "cholesky": ("(m,m)->(m,m)", ""),
-    "det": ("(m,m)->()", ""),
-    "eigh": ("(m,m)->(m),(m,m)", "EighResult eigenvalues eigenvectors"),
-    "eigvalsh": ("(m,m)->(m)", ""),
-    "inv": ("(m,m)->(m,m)", ""),
-    "pinv": ("(m,n)->(n,m)", ""),
-    "slogdet": ("(m,m)->(),()", "SlogdetResult sign logabsdet"),
-    "svdvals": ("(m,n)->(least)", ""),
+    "cholesky": ("square", ""),
+    "det": ("det", ""),
+    "eigh": ("eig", "EighResult eigenvalues eigenvectors"),
+    "eigvalsh": ("eigvals", ""),
+    "inv": ("square", ""),
+    "pinv": ("pinv", ""),
+    "slogdet": ("slogdet", "SlogdetResult sign logabsdet"),
 }
-_QR_MODES = {"reduced": "(m,least),(least,n)", "complete": "(m,m),(m,n)", "r": "(least,n)"}
 
 
 def _by_signature(
-    function: Callable[..., Any], signature: str, op: Context, a: Array, *args: Any, **options: Any
+    function: NumpyFunction, key: str, op: Context, a: Array, *args: object, **options: object
 ) -> list[TensorType]:
-    found = probe(function, a, *args, sizes=[1, 1], **options)
-    shapes = core_shapes(op, signature, [a.shape])
-    dtypes = found if isinstance(found, list) else [found] * len(shapes)
-    return [TensorType(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+    dtypes = probe_all(function, a, *args, sizes=[1, 1], **options)
+    shapes = on_matrices(op, key, a)
+    return [TensorType(shape, dtypes[i] if dtypes else None) for i, shape in enumerate(shapes)]
 
 
-for _name, (_signature, _record) in _ON_MATRICES.items():
+for _name, (_key, _record) in _ON_MATRICES.items():
     _function = getattr(np.linalg, _name)
-    table_row(f"linalg.{_name}", _by_signature, _function, _signature, tags=(RECORD + _record,))
+    table_row(f"linalg.{_name}", _by_signature, _function, _key, tags=(RECORD + _record,))
 
 
 @adapter("linalg.eig", tags=(RECORD + "EigResult eigenvalues eigenvectors",))
 def eig(op: Context, a: Array) -> list[TensorType]:
     """For a real matrix, the data decide whether the results are real or complex."""
-    results = _by_signature(np.linalg.eig, "(m,m)->(m),(m,m)", op, a)
+    results = _by_signature(np.linalg.eig, "eig", op, a)
     is_complex = a.dtype is not None and a.dtype.kind == "c"
     return results if is_complex else [TensorType(result.shape, None) for result in results]
 
@@ -62,9 +65,7 @@ def eigvals(op: Context, a: Array) -> TensorType:
 
 @adapter("linalg.qr", tags=(RECORD + "QRResult Q R",))
 def qr(op: Context, a: Array, mode: str = "reduced") -> list[TensorType]:
-    if mode not in _QR_MODES:
-        raise ShapeError(f"the mode is one of {', '.join(_QR_MODES)}, not {mode!r}")
-    return _by_signature(np.linalg.qr, f"(m,n)->{_QR_MODES[mode]}", op, a, mode)
+    return _by_signature(np.linalg.qr, f"qr {mode}", op, a, mode)
 
 
 @adapter("linalg.svd", tags=(RECORD + "SVDResult U S Vh",))
@@ -75,17 +76,20 @@ def svd(
     compute_uv: bool = True,
     hermitian: bool = False,
 ) -> list[TensorType]:
-    factors = "(m,m),(least),(n,n)" if full_matrices else "(m,least),(least),(least,n)"
     if hermitian:
-        core_shapes(op, "(m,m)->", [a.shape])
-    signature = f"(m,n)->{factors if compute_uv else '(least)'}"
-    return _by_signature(np.linalg.svd, signature, op, a, compute_uv=compute_uv)
+        on_matrices(op, "square", a)
+    key = "svd complete" if full_matrices else "svd reduced"
+    return _by_signature(np.linalg.svd, key if compute_uv else "svdvals", op, a, True, compute_uv)
+
+
+@adapter("linalg.svdvals")
+def svdvals(op: Context, x: Array, /) -> list[TensorType]:
+    return svd(op, x, compute_uv=False)
 
 
 @adapter("linalg.solve")
 def solve(op: Context, a: Array, b: Array) -> TensorType:
-    signature = "(m,m),(m)->(m)" if b.rank == 1 else "(m,m),(m,n)->(m,n)"
-    (shape,) = core_shapes(op, signature, [a.shape, b.shape])
+    (shape,) = on_matrices(op, "solve vector" if b.rank == 1 else "solve left", a, b)
     return TensorType(shape, probe(np.linalg.solve, a, b, sizes=[1, 1]))
 
 
@@ -93,11 +97,11 @@ def solve(op: Context, a: Array, b: Array) -> TensorType:
 def matrix_power(op: Context, a: Array, n: Integer) -> list[TensorType]:
     # An inverse is in floating point, so the sign decides the dtype of other matrices.
     inverse = a.dtype is not None and a.dtype.char not in "fdFD" and op.constant(n < 0)
-    return _by_signature(np.linalg.matrix_power, "(m,m)->(m,m)", op, a, -1 if inverse else 1)
+    return _by_signature(np.linalg.matrix_power, "square", op, a, -1 if inverse else 1)
 
 
 @adapter("linalg.matrix_rank")
-def matrix_rank(op: Context, A: Array, *args: Any, **options: Any) -> TensorType:
+def matrix_rank(op: Context, A: Array, *args: object, **options: object) -> TensorType:
     if A.dims is None:
         return A.like(np.intp)
     probe(np.linalg.matrix_rank, A, sizes=[1] * min(A.rank, 2))
@@ -106,7 +110,7 @@ def matrix_rank(op: Context, A: Array, *args: Any, **options: Any) -> TensorType
 
 @adapter("linalg.norm")
 def norm(
-    op: Context, x: Array, ord: Any = None, axis: Integers | None = None, keepdims: bool = False
+    op: Context, x: Array, ord: object = None, axis: Integers | None = None, keepdims: bool = False
 ) -> TensorType:
     axes = op.axes(range(x.rank) if axis is None else axis, x.rank)
     flattened = axis is None and ord is None
@@ -115,7 +119,11 @@ def norm(
         np.linalg.norm, x, sizes=[1] * rank, ord=weak_scalar(ord), axis=tuple(range(rank))
     )
     # These orders take the least of some numbers, so there must be one.
-    least_along = {-math.inf: axes[:1], -1: axes[1:], -2: axes if rank == 2 else []}
+    least_along: dict[object, list[int]] = {
+        -math.inf: axes[:1],
+        -1: axes[1:],
+        -2: axes if rank == 2 else [],
+    }
     for index in least_along.get(ord, ()):
         op.require(x.shape[index] >= 1, f"a norm of order {ord} needs an element on axis {index}")
     return reduce(op, x, axes, keepdims, dtype=dtype)
@@ -123,16 +131,22 @@ def norm(
 
 @adapter("linalg.matrix_norm")
 def matrix_norm(
-    op: Context, x: Array, /, *, keepdims: bool = False, ord: Any = "fro"
+    op: Context, x: Array, /, *, keepdims: bool = False, ord: object = "fro"
 ) -> TensorType:
     return norm(op, x, ord, [-2, -1], keepdims)
 
 
 @adapter("linalg.vector_norm")
 def vector_norm(
-    op: Context, x: Array, /, *, axis: Integers | None = None, keepdims: bool = False, ord: Any = 2
+    op: Context,
+    x: Array,
+    /,
+    *,
+    axis: Integers | None = None,
+    keepdims: bool = False,
+    ord: object = 2,
 ) -> TensorType:
-    dtype = probe(np.linalg.vector_norm, x, ord=weak_scalar(ord))
+    dtype = probe(np.linalg.norm, x, axis=0, ord=weak_scalar(ord))
     return reduce(op, x, axis, keepdims, dtype=dtype, needs_element=ord == -math.inf)
 
 

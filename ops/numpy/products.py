@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import string
+from collections.abc import Iterable
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,8 @@ from symshape.algebra import ShapeError, maximum, minimum, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import einsum as summation
-from symshape.ops.broadcast import pad_with_ones
+from symshape.ops import matmul as products
 from symshape.ops.dtypes import promote
-from symshape.ops.linalg import core_shapes
 from symshape.ops.numpy.decoding import (
     Array,
     Integer,
@@ -26,24 +27,19 @@ from symshape.ops.numpy.decoding import (
     probe,
     promoted,
 )
-from symshape.ops.numpy.layout import moveaxis
-from symshape.ops.numpy.ufuncs import axis_last
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 @adapter("tensordot", "linalg.tensordot")
-def tensordot(op: Context, a: Array, b: Array, axes: Any = 2) -> TensorType:
-    if not isinstance(axes, list | tuple):
+def tensordot(op: Context, a: Array, b: Array, axes: object = 2) -> TensorType:
+    if isinstance(axes, list | tuple):
+        ours, theirs = (as_integers(op, named) for named in axes)
+    else:
         (count,) = op.constants(as_integers(op, axes))
-        axes = range(-count, 0), range(count)
-    ours, theirs = (op.axes(as_integers(op, x), t.rank) for x, t in zip(axes, (a, b), strict=True))
-    summed = op.same_shape([[a.shape[i] for i in ours], [b.shape[i] for i in theirs]])
-    shape = [size for axis, size in enumerate(a.shape) if axis not in ours]
-    shape += [size for axis, size in enumerate(b.shape) if axis not in theirs]
-    if summed:
-        op.count_flops(2, *summed, *shape)
-    return TensorType(shape, promote([a, b]))
+        ours, theirs = range(-count, 0), range(count)
+    a, b = promoted(op, [a, b])
+    return products.tensordot(op, a, b, ours, theirs)
 
 
 @adapter()
@@ -53,7 +49,7 @@ def dot(op: Context, a: Array, b: Array, out: Out = None) -> TensorType:
 
 @adapter()
 def inner(op: Context, a: Array, b: Array, /) -> TensorType:
-    return tensordot(op, a, b, (-1, -1) if a.rank and b.rank else 0)
+    return products.inner(op, *promoted(op, [a, b]))
 
 
 @adapter()
@@ -73,19 +69,20 @@ def vector_outer(op: Context, x1: Array, x2: Array, /) -> TensorType:
 
 @adapter()
 def kron(op: Context, a: Array, b: Array) -> TensorType:
-    ours, theirs = (pad_with_ones(op, x.shape, max(a.rank, b.rank)) for x in (a, b))
-    return TensorType([m * n for m, n in zip(ours, theirs, strict=True)], promote([a, b]))
+    return products.kron(op, *promoted(op, [a, b]))
 
 
 @adapter("cross", "linalg.cross")
 def cross(op: Context, a: Array, b: Array, *, axis: Integer = -1) -> TensorType:
     """Of vectors with three components; NumPy has deprecated those with two."""
-    (shape,) = core_shapes(op, "(3),(3)->(3)", [axis_last(op, x, axis).shape for x in (a, b)])
-    return moveaxis(op, TensorType(shape, probe(np.subtract, a, b)), [-1], [axis])
+    dtype = probe(np.subtract, a, b)
+    return products.cross(op, TensorType(a.dims, dtype), TensorType(b.dims, dtype), axis)
 
 
-def _subscripts(labels: Any) -> str:
-    return "".join("..." if label is ... else _LETTERS[label] for label in labels)
+def _subscripts(labels: Iterable[int | EllipsisType]) -> str:
+    return "".join(
+        "..." if isinstance(label, EllipsisType) else _LETTERS[label] for label in labels
+    )
 
 
 @adapter()
@@ -95,7 +92,7 @@ def einsum(
     dtype: DTypeLike | None = None,
     order: str = "K",
     casting: str = "safe",
-    optimize: Any = False,
+    optimize: object = False,
 ) -> TensorType:
     if operands and isinstance(operands[0], str):
         equation, arrays = operands[0], operands[1:]

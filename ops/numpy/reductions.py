@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import ShapeError, any_of, eq, maximum
+from symshape.algebra import ShapeError, any_of, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import broadcast_to
-from symshape.ops.concat import concat
+from symshape.ops.concat import differences
 from symshape.ops.conversions import as_tensor
 from symshape.ops.elementwise import cast
 from symshape.ops.numpy.decoding import (
     Array,
     Integer,
     Integers,
+    NumpyFunction,
     Out,
     adapter,
     along,
@@ -46,10 +44,10 @@ def _total(
     op: Context,
     ufunc: np.ufunc,
     array: Array,
-    axis: Any = 0,
+    axis: object = 0,
     dtype: DTypeLike | None = None,
     keepdims: bool = False,
-    initial: Any = None,
+    initial: object = None,
     where: Array | None = None,
 ) -> TensorType:
     if array.dims is None and axis is None and not keepdims:
@@ -65,7 +63,7 @@ def _total(
     require_broadcastable(op, where, array.shape)
     followed = initial is None and not masked and is_integral(array.dtype) and is_integral(result)
     operator = OPERATORS.get(ufunc.__name__, "") if followed else ""
-    if operator in ("and", "or") and result.kind != "b":
+    if operator in ("and", "or") and result != np.dtype(bool):
         operator = ""
     return reduce(op, cast(op, array, result), axes, keepdims, operator, result, needs_element)
 
@@ -74,11 +72,11 @@ def _sum(
     ufunc: np.ufunc,
     op: Context,
     a: Array,
-    axis: Any = None,
+    axis: object = None,
     dtype: DTypeLike | None = None,
     out: Out = None,
     keepdims: bool = False,
-    initial: Any = None,
+    initial: object = None,
     where: Array | None = None,
 ) -> TensorType:
     return _total(op, ufunc, a, axis, dtype, keepdims, initial, where)
@@ -88,10 +86,10 @@ def _extreme(
     ufunc: np.ufunc,
     op: Context,
     a: Array,
-    axis: Any = None,
+    axis: object = None,
     out: Out = None,
     keepdims: bool = False,
-    initial: Any = None,
+    initial: object = None,
     where: Array | None = None,
 ) -> TensorType:
     return _total(op, ufunc, a, axis, None, keepdims, initial, where)
@@ -102,7 +100,7 @@ for _name, _ufunc in _ON_UFUNCS.items():
 
 
 def _mean(
-    function: Callable[..., Any],
+    function: NumpyFunction,
     op: Context,
     a: Array,
     axis: Integers | None = None,
@@ -120,23 +118,23 @@ def _mean(
 
 
 def _spread(
-    function: Callable[..., Any],
+    function: NumpyFunction,
     op: Context,
     a: Array,
     axis: Integers | None = None,
     dtype: DTypeLike | None = None,
     out: Out = None,
-    ddof: Any = 0,
+    ddof: object = 0,
     keepdims: bool = False,
     *,
     where: Array | None = None,
-    correction: Any = None,
+    correction: object = None,
 ) -> TensorType:
     return _mean(function, op, a, axis, dtype, None, keepdims, where=where)
 
 
 def _median(
-    function: Callable[..., Any],
+    function: NumpyFunction,
     op: Context,
     a: Array,
     axis: Integers | None = None,
@@ -148,10 +146,10 @@ def _median(
 
 
 def _quantile(
-    function: Callable[..., Any],
+    function: NumpyFunction,
     op: Context,
     a: Array,
-    q: Any,
+    q: object,
     axis: Integers | None = None,
     out: Out = None,
     overwrite_input: bool = False,
@@ -171,7 +169,7 @@ def _position(
 
 
 def _running(
-    function: Callable[..., Any],
+    function: NumpyFunction,
     op: Context,
     a: Array,
     axis: Integer | None = None,
@@ -182,7 +180,7 @@ def _running(
 
 
 def _cumulative(
-    function: Callable[..., Any],
+    function: NumpyFunction,
     op: Context,
     x: Array,
     /,
@@ -220,7 +218,7 @@ def accumulate(
 
 @adapter()
 def ptp(
-    op: Context, a: Array, axis: Any = None, out: Out = None, keepdims: bool = False
+    op: Context, a: Array, axis: object = None, out: Out = None, keepdims: bool = False
 ) -> TensorType:
     return reduce(
         op, a, scalar_axes(op, a, axis), keepdims, dtype=probe(np.ptp, a), needs_element=True
@@ -228,7 +226,9 @@ def ptp(
 
 
 @adapter()
-def count_nonzero(op: Context, a: Array, axis: Any = None, *, keepdims: bool = False) -> TensorType:
+def count_nonzero(
+    op: Context, a: Array, axis: object = None, *, keepdims: bool = False
+) -> TensorType:
     return _total(op, np.add, cast(op, a, bool), axis, np.intp, keepdims)
 
 
@@ -254,8 +254,15 @@ def average(
 
 
 @adapter()
-def allclose(op: Context, a: Array, b: Array, *args: Any, **kwargs: Any) -> TensorType:
-    return reduce(op, isclose(op, a, b, *args, **kwargs))
+def allclose(
+    op: Context,
+    a: Array,
+    b: Array,
+    rtol: object = 1e-05,
+    atol: object = 1e-08,
+    equal_nan: bool = False,
+) -> TensorType:
+    return reduce(op, isclose(op, a, b, rtol, atol))
 
 
 @adapter()
@@ -280,5 +287,4 @@ def diff(
     index = op.axis(axis, a.rank)
     edge = with_size(a, index, 1).shape
     parts = [p if p.rank else broadcast_to(op, p, edge) for p in (prepend, a, append) if p]
-    joined = concat(op, promoted(op, parts), index)
-    return with_size(joined, index, maximum(joined.shape[index] - n, 0))
+    return differences(op, promoted(op, parts), n, index)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from symshape.algebra import Dim, ShapeError, any_of, eq, select
@@ -81,7 +79,7 @@ def put_along_axis(
 
 
 @adapter()
-def delete(op: Context, arr: Array, obj: Any, axis: Integer | None = None) -> TensorType:
+def delete(op: Context, arr: Array, obj: object, axis: Integer | None = None) -> TensorType:
     arr, index = along(op, arr, axis)
     size = arr.shape[index]
     if not isinstance(obj, slice):
@@ -105,19 +103,19 @@ def _count(op: Context, array: TensorType, count: Dim | None) -> Dim:
 
 
 @adapter(tags=(COUNTS, TUPLE))
-def nonzero(op: Context, a: Array, *, count: Dim | None = None) -> list[TensorType]:
+def nonzero(op: Context, a: Array, *, count: Integer | None = None) -> list[TensorType]:
     rank = output_count(op, None if a.dims is None else a.rank, "the rank")
     op.require(rank >= 1, "a scalar has no coordinates; use numpy.atleast_1d")
     return [TensorType([_count(op, a, count)], np.intp)] * rank
 
 
 @adapter(tags=(COUNTS,))
-def flatnonzero(op: Context, a: Array, *, count: Dim | None = None) -> TensorType:
+def flatnonzero(op: Context, a: Array, *, count: Integer | None = None) -> TensorType:
     return TensorType([_count(op, a, count)], np.intp)
 
 
 @adapter(tags=(COUNTS,))
-def argwhere(op: Context, a: Array, *, count: Dim | None = None) -> TensorType:
+def argwhere(op: Context, a: Array, *, count: Integer | None = None) -> TensorType:
     return TensorType([_count(op, a, count), a.rank], np.intp)
 
 
@@ -143,7 +141,8 @@ def unique(
     index = 0 if axis is None else op.axis(axis, ar.rank)
     each = TensorType([values.shape[index]], np.intp)
     inverse = TensorType(ar.dims if axis is None else [ar.shape[index]], np.intp)
-    return [values, *[each] * return_index, *[inverse] * return_inverse, *[each] * return_counts]
+    optional = ((each, return_index), (inverse, return_inverse), (each, return_counts))
+    return [values, *(part for part, wanted in optional if wanted)]
 
 
 def _unique_parts(parts: tuple[bool, ...], op: Context, x: Array, /) -> list[TensorType]:
@@ -176,9 +175,9 @@ def sort(
 
 @adapter()
 def argsort(
-    op: Context, a: Array, axis: Integer | None = -1, *args: Any, **options: Any
+    op: Context, a: Array, axis: Integer | None = -1, *args: object, **options: object
 ) -> TensorType:
-    return sort(op, *along(op, a, axis), *args, **options).like(np.intp)
+    return sort(op, *along(op, a, axis)).like(np.intp)
 
 
 @adapter()
@@ -216,7 +215,7 @@ def digitize(op: Context, x: Array, bins: Array, right: bool = False) -> TensorT
 
 @adapter()
 def isin(
-    op: Context, element: Array, test_elements: Array, *args: Any, **options: Any
+    op: Context, element: Array, test_elements: Array, *args: object, **options: object
 ) -> TensorType:
     return element.like(bool)
 

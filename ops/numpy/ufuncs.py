@@ -16,7 +16,7 @@ from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.broadcast import broadcast_shapes, broadcast_to
 from symshape.ops.contents.spans import whole_span
 from symshape.ops.conversions import as_tensor
-from symshape.ops.dtypes import is_weak, promote
+from symshape.ops.dtypes import promote
 from symshape.ops.elementwise import cast, elementwise
 from symshape.ops.getitem import getitem, setitem
 from symshape.ops.linalg import core_shapes
@@ -30,11 +30,12 @@ from symshape.ops.numpy.decoding import (
     as_operand,
     is_integral,
     probe,
+    probe_all,
     require_castable,
     table_row,
 )
 from symshape.ops.operands import require_broadcastable, require_shape
-from symshape.ops.reshape import with_shape
+from symshape.ops.reshape import move_axes, with_shape
 
 # The ufuncs through which integers and bools are followed, and their operators.
 OPERATORS = {
@@ -47,7 +48,7 @@ OPERATORS = {
 }  # fmt: skip
 
 
-def require_fits(op: Context, value: Any, dtype: DType | None) -> None:
+def require_fits(op: Context, value: object, dtype: DType | None) -> None:
     """NumPy refuses a Python integer that an integer dtype cannot hold."""
     if isinstance(value, int | Int) and dtype is not None and dtype.kind in "iu":
         limits = np.iinfo(dtype)
@@ -70,16 +71,15 @@ def _operator(op: Context, ufunc: np.ufunc, tensors: Sequence[TensorType]) -> st
 
 
 def _call(
-    ufunc: np.ufunc, op: Context, *inputs: Any, where: Array | None = None, **options: Any
-) -> Any:
+    ufunc: np.ufunc, op: Context, *inputs: object, where: Array | None = None, **options: Any
+) -> list[TensorType]:
     if len(inputs) != ufunc.nin:
         raise TypeError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(inputs)}")
     operands = [as_operand(op, value) for value in inputs]
     tensors = [as_tensor(op, operand) for operand in operands]
-    found = probe(ufunc, *operands, sizes=[0], **options)
-    if found is None and {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}:
-        found = np.dtype(bool)  # A test gives bools for every dtype.
-    dtypes = found if isinstance(found, list) else [found] * ufunc.nout
+    is_test = {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}  # It gives bools for every dtype.
+    undetermined = [np.dtype(bool) if is_test else None] * ufunc.nout
+    dtypes = probe_all(ufunc, *operands, sizes=[0], **options) or undetermined
     for operand in operands:
         require_fits(op, operand, dtypes[0])
     operator = "" if options or where is not None else _operator(op, ufunc, tensors)
@@ -91,7 +91,7 @@ def _call(
 
 
 @adapter(tags=(STRETCHES,))
-def ufunc(op: Context, function: np.ufunc, *inputs: Any, **options: Any) -> Any:
+def ufunc(op: Context, function: np.ufunc, *inputs: object, **options: Any) -> list[TensorType]:
     """Another library's, such as `scipy.special.erf`."""
     if function.signature:
         raise TypeError(f"the ufunc {function.__name__} is not supported on symbolic tensors")
@@ -104,7 +104,7 @@ for _ufunc in {value for value in vars(np).values() if isinstance(value, np.ufun
 
 
 @adapter("ufunc.outer")
-def outer(op: Context, function: np.ufunc, a: Array, b: Array, **options: Any) -> Any:
+def outer(op: Context, function: np.ufunc, a: Array, b: Array, **options: Any) -> list[TensorType]:
     return ufunc(op, function, with_shape(a, [*a.shape, *[1] * b.rank]), b, **options)
 
 
@@ -127,18 +127,12 @@ table_row("matvec", _contract, "(m,n),(n)->(m)")
 table_row("vecmat", _contract, "(n),(n,m)->(m)")
 
 
-def axis_last(op: Context, array: TensorType, axis: Integer) -> TensorType:
-    shape = list(array.shape)
-    shape.append(shape.pop(op.axis(axis, array.rank)))
-    return TensorType(shape, array.dtype)
-
-
 @adapter("vecdot", "linalg.vecdot")
 def vecdot(
     op: Context, a: Array, b: Array, /, *, axis: Integer = -1, dtype: DTypeLike | None = None
 ) -> TensorType:
-    vectors = axis_last(op, a, axis), axis_last(op, b, axis)
-    return _contract("(n),(n)->()", op, *vectors, dtype=dtype)
+    a, b = (move_axes(op, vectors.like(), [axis], [-1]) for vectors in (a, b))
+    return _contract("(n),(n)->()", op, a, b, dtype=dtype)
 
 
 @adapter()
@@ -156,13 +150,16 @@ def store(op: Context, out: Array, result: Array, casting: str, stretches: bool)
 def copyto(
     op: Context, dst: Array, src: Operand, casting: str = "same_kind", where: Array | None = None
 ) -> TensorType:
-    require_castable(promote([dst, src]) if is_weak(src) else src.dtype, dst.dtype, casting)
+    source = src.dtype if isinstance(src, TensorType) else promote([dst, src])
+    require_castable(source, dst.dtype, casting)
     require_broadcastable(op, where, dst.shape)
     return setitem(op, dst, ..., src)
 
 
 @adapter("ufunc.at", tags=(WRITES,))
-def at(op: Context, function: np.ufunc, a: Array, index: Any, b: Array | None = None) -> TensorType:
+def at(
+    op: Context, function: np.ufunc, a: Array, index: object, b: Array | None = None
+) -> TensorType:
     require_broadcastable(op, b, getitem(op, a, index).shape)
     return a.like()
 
@@ -176,7 +173,7 @@ def astype(
     casting: str = "unsafe",
     subok: bool = True,
     copy: bool = True,
-    device: Any = None,
+    device: object = None,
 ) -> TensorType:
     require_castable(x.dtype, np.dtype(dtype), casting)
     return cast(op, x, np.dtype(dtype))
@@ -223,15 +220,15 @@ def isclose(
     op: Context,
     a: Array,
     b: Array,
-    rtol: Any = 1e-05,
-    atol: Any = 1e-08,
+    rtol: object = 1e-05,
+    atol: object = 1e-08,
     equal_nan: bool = False,
 ) -> TensorType:
     shapes = [as_tensor(op, operand).shape for operand in (a, b, rtol, atol)]
     return TensorType(broadcast_shapes(op, *shapes), bool)
 
 
-def _same_shape(name: str, op: Context, x: Array, /, *args: Any, **options: Any) -> TensorType:
+def _same_shape(name: str, op: Context, x: Array, /, *args: object, **options: Any) -> TensorType:
     if any(isinstance(option, TensorType) for option in (*args, *options.values())):
         raise TypeError(f"the options of numpy.{name} must be scalars")
     return TensorType(x.dims, probe(getattr(np, name), x, *args, **options))
