@@ -1,0 +1,104 @@
+"""Names for the long parts of formulas, so that people can read them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import count
+from typing import TypeVar, cast
+
+from symshape.algebra.expressions.nodes import Cond, Expr, Real, RealVar, Scalar, Sum, Var
+from symshape.algebra.expressions.polynomials import from_terms
+from symshape.algebra.expressions.printing import text
+from symshape.algebra.expressions.walking import BUILDERS, parts_of, rebuild
+
+Value = TypeVar("Value")
+
+_WORTH_A_NAME = 40  # characters; a shorter part is read faster than it is looked up
+_LONGEST_DEFINITION = 130  # characters, which leaves room for the name in a line of 160
+_ASSOCIATIVE = ("min", "max", "broadcast", "and", "or")
+
+
+class Abbreviations:
+    """Short forms of some formulas that are printed together, and the names that those use.
+
+    A long part gets a name if it recurs, or if its formula would take over `longest` characters.
+    Each definition uses only the variables and earlier names. No name is a variable's or `taken`.
+    """
+
+    def __init__(
+        self, formulas: Iterable[object], taken: Iterable[str] = (), longest: int = 80
+    ) -> None:
+        roots = Counter(formula for formula in formulas if isinstance(formula, Expr))
+        parts = list(parts_of(roots))
+        uses = roots + Counter(arg for part in parts for arg in part.args if isinstance(arg, Expr))
+        self._taken = {*taken, *(part.name for part in parts if isinstance(part, Var | RealVar))}
+        self._definitions: dict[str, Expr] = {}
+        self._names: dict[Expr, Scalar] = {}
+        self._short: dict[Expr, Scalar] = {}
+        for part in parts:
+            short = self._fitted(rebuild(part, [self.short(arg) for arg in part.args]))
+            length = len(text(short))
+            recurs = uses[part] > 1 and length > _WORTH_A_NAME
+            too_long = part in roots and length > longest
+            self._short[part] = self._named(short) if recurs or too_long else short
+
+    def short(self, value: Value) -> Value:
+        """The formula with variables for its named parts. Anything else stays as it is."""
+        return cast(Value, self._short.get(value, value)) if isinstance(value, Expr) else value
+
+    def text(self, value: object) -> str:
+        return text(self.short(value))
+
+    def lines(self) -> list[str]:
+        """One `name = formula` for each name."""
+        return [f"{name} = {formula}" for name, formula in self._definitions.items()]
+
+    def _named(self, value: Scalar) -> Scalar:
+        """The variable that stands for a value, unless that is a constant or a variable."""
+        if not isinstance(value, Expr) or not value.args or text(value) in self._taken:
+            return value
+        if value not in self._names:
+            is_real, is_condition = isinstance(value, Real), isinstance(value, Cond)
+            stem = "scale" if is_real else "case" if is_condition else "size"
+            candidates = (f"{stem}{number}" if number > 1 else stem for number in count(1))
+            name = next(name for name in candidates if name not in self._taken)
+            self._taken.add(name)
+            self._definitions[name] = value
+            variable = RealVar(name) if is_real else Var(name, boolean=is_condition)
+            self._names[value] = cast(Var, variable) >= 1 if is_condition else variable
+        return self._names[value]
+
+    def _fitted(self, value: Scalar) -> Scalar:
+        """The value with enough of its operands named to fit one definition."""
+        while isinstance(value, Expr) and len(text(value)) > _LONGEST_DEFINITION:
+            shorter = self._with_longest_operand_named(value)
+            if shorter is value:
+                shorter = self._with_halves_named(value)
+            if shorter is value:
+                break
+            value = shorter
+        return value
+
+    def _with_longest_operand_named(self, value: Expr) -> Scalar:
+        longest = max(value.args, key=lambda arg: len(text(arg)), default=0)
+        if len(text(longest)) < _WORTH_A_NAME // 2:
+            return value
+        name = self._named(longest)
+        return rebuild(value, [name if arg is longest else arg for arg in value.args])
+
+    def _with_halves_named(self, value: Expr) -> Scalar:
+        """For many short operands, as in the sum of two hundred dims."""
+        halves: list[Scalar]
+        if isinstance(value, Sum) and len(value.terms) > 2:
+            middle = len(value.terms) // 2
+            halves = [from_terms(value.terms[:middle]), from_terms(value.terms[middle:])]
+        elif value.op in _ASSOCIATIVE and len(value.args) > 2:
+            middle = len(value.args) // 2
+            halves = [BUILDERS[value.op](*a) for a in (value.args[:middle], value.args[middle:])]
+        else:
+            return value
+        first, second = (self._named(self._fitted(half)) for half in halves)
+        if isinstance(value, Sum):
+            return cast(Var, first) + cast(Var, second)
+        return cast(Scalar, BUILDERS[value.op](first, second))
