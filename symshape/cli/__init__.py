@@ -1,4 +1,7 @@
-"""The `symshape` command. Each subcommand is a module with `configure(parser)` and `run(args)`."""
+"""The `symshape` command. Each subcommand is a module with `configure(parser)` and `run(args)`.
+
+This module imports only the standard library, so that `--help` is quick.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
-
-from symshape.algebra import ShapeError, UndecidedError
-from symshape.cli.output import printable_lines
+from contextlib import nullcontext
 
 _COMMANDS = {
     "infer": "show every shape as a formula, and the legal input sizes",
@@ -22,13 +22,12 @@ _COMMANDS = {
     "emit": "write the shape function as standalone Python or C",
     "repl": "open a Python console with the model loaded",
 }
-_EXPECTED = (ShapeError, UndecidedError, TypeError, OSError, ImportError)
 
 
 class _Version(argparse.Action):
     """Looks the version up only when asked, since a checkout that is not installed has none."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version
 
         print(version("symshape"))
@@ -57,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = _parser(arguments).parse_args(arguments or ["--help"])
-        status: int = args.run(args) or 0
+        status = _run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -65,12 +64,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        print("symshape:", printable_lines(_message(error)), file=sys.stderr)
+        from symshape.cli.output import report
+
+        report(error)
         return 1
     return status
 
 
-def _message(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename is not None:
-        return f"{error.filename}: {error.strerror}"
-    return str(error) if isinstance(error, _EXPECTED) else f"internal error: {error!r}"
+def _run(args: argparse.Namespace) -> int:
+    from symshape.cli.models import is_torch
+    from symshape.frontends.onnx.storage import blaming_damage
+
+    is_onnx = args.model is not None and not is_torch(args.model)
+    with blaming_damage(args.model) if is_onnx else nullcontext():
+        return args.run(args) or 0

@@ -43,8 +43,7 @@ def run(args: argparse.Namespace) -> None:
     language = args.language or _LANGUAGES.get(suffix, "python" if args.prefix is None else "c")
     if language != "c" and args.prefix is not None:
         raise ShapeError("--prefix is for C; a Python module has a namespace of its own")
-    if args.output and args.output.exists() and args.output.samefile(args.model):
-        raise ShapeError(f"{args.output} is the model itself; name another file")
+    models.protect(args.model, args.output, is_model=False)
     layouts = [models.sizes([entry], "--layout") for entry in args.layout]
     engine = models.load(args)
     compiled: MemoryPlan | Program

@@ -6,7 +6,6 @@ import argparse
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from symshape.algebra import ShapeError
@@ -68,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _matching(engine: SymbolEngine, patterns: Sequence[str]) -> list[Tensor]:
     tensors = engine.tensors
-    names = [n for n in tensors if any(p in n or fnmatchcase(n, f"*{p}*") for p in patterns)]
+    names = [n for n in tensors if any(models.matches(n, f"*{p}*") for p in patterns)]
     if not names and patterns != ["*"]:
         raise ShapeError(f"no tensor matches {patterns[0]!r}{suggestions(patterns[0], tensors)}")
     return [tensors[name] for name in names]

@@ -55,6 +55,7 @@ def run(args: argparse.Namespace) -> None:
         raise ShapeError("--up-to goes with --plot")
     if args.plot and args.plot.suffix[1:].lower() not in _PLOT_FORMATS:
         raise ShapeError(f"--plot takes a .png, .svg or .pdf file, not {args.plot.name!r}")
+    models.protect(args.model, args.plot, is_model=False)
     engine = models.load(args)
     plan, flops = plan_memory(engine), count_flops(engine)
     dim = args.dim or (_open_dim(engine, sizes) if varies else "")

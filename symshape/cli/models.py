@@ -5,11 +5,15 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from symshape.algebra import ShapeError
+from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
+from symshape.frontends.files import is_same_file
 from symshape.frontends.loading import from_onnx
+from symshape.frontends.onnx import storage
 from symshape.frontends.torch import from_torch
 
 _PAIR = re.compile(r"""\s*(["']?)([^=]+?)\1\s*=\s*([-+]?\d+(?:_\d+)*)(?:\s*[,;]|\s+|$)\s*""")
@@ -30,7 +34,8 @@ def add_model(
         action="append",
         default=[],
         metavar="NAME=SHAPE",
-        help="declare an ONNX input's shape anew, as in 'pixels=batch,3,224,224'",
+        help="declare an ONNX input's shape anew, as in 'pixels=batch,3,224,224'; "
+        "* and ? in the name are wildcards",
     )
     parser.add_argument(
         "--assume",
@@ -51,18 +56,37 @@ def add_sizes(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _overrides(entries: Iterable[str]) -> dict[str, str]:
+def overrides(args: argparse.Namespace) -> dict[str, str]:
+    """The values of `--input`, by the name of each input. A later one replaces an earlier one."""
     shapes = {}
-    for entry in entries:
-        name, equals, shape = entry.rpartition("=" if "=" in entry else ":")
+    for entry in args.input:
+        pattern, equals, shape = entry.rpartition("=" if "=" in entry else ":")
         if not equals:
             raise ShapeError(f"--input takes NAME=SHAPE, as in 'x=batch,3', not {entry!r}")
-        is_product = re.fullmatch(r"\s*\d+(x\d+)+\s*", shape)  # 1x3x224x224, as TensorRT has it
-        shapes[name.strip()] = shape.replace("x", ",") if is_product else shape
+        if re.fullmatch(r"\s*\d+(x\d+)+\s*", shape):  # 1x3x224x224, as TensorRT has it
+            shape = shape.replace("x", ",")
+        shapes |= dict.fromkeys(_inputs_matching(args.model, pattern.strip()), shape)
     return shapes
 
 
-def _facts(entries: Iterable[str]) -> Iterator[str]:
+def _inputs_matching(model: Path, pattern: str) -> list[str]:
+    if "*" not in pattern and "?" not in pattern:
+        return [pattern]
+    graph = storage.load(model).model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    names = [value.name for value in graph.input if value.name not in weights]
+    found = [pattern] if pattern in names else [name for name in names if matches(name, pattern)]
+    if not found:
+        raise ShapeError(f"no input matches {pattern!r}{suggestions(pattern, names)}")
+    return found
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Only * and ? are wildcards: brackets are common in names."""
+    return fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
+def facts(entries: Iterable[str]) -> Iterator[str]:
     """The values of `--assume`. A comma after a whole comparison begins another fact."""
     for entry in entries:
         fact, *parts = entry.rstrip(", ").split(",")
@@ -81,12 +105,22 @@ def is_torch(model: Path) -> bool:
 
 def load(args: argparse.Namespace) -> SymbolEngine:
     if not is_torch(args.model):
-        return from_onnx(args.model, inputs=_overrides(args.input), assume=_facts(args.assume))
+        return from_onnx(args.model, inputs=overrides(args), assume=facts(args.assume))
     if args.input:
         raise ShapeError("--input is for ONNX models; a .pt2 file's sizes are fixed by its export")
     engine = from_torch(args.model)
-    engine.assume(*_facts(args.assume))
+    engine.assume(*facts(args.assume))
     return engine
+
+
+def protect(model: Path, output: Path | None, is_model: bool = True) -> None:
+    """Refuse an output that would destroy the model. Only another model may take its place."""
+    if output is None:
+        return
+    if not is_model and is_same_file(output, model):
+        raise ShapeError(f"{output} is the model itself; name another file")
+    if not is_torch(model):
+        storage.spare_weights(storage.load(model), output)
 
 
 def sizes(entries: Iterable[str], flag: str = "--set") -> dict[str, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -12,10 +13,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from symshape.algebra import ShapeError, UndecidedError
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.messages import printable
 
 _GAP = "   "  # between columns, as in a folded table
+_EXPECTED = (ShapeError, UndecidedError, TypeError, OSError, ImportError)
 
 
 class _Console(Console):
@@ -28,6 +31,15 @@ class _Console(Console):
 
 def printable_lines(message: str) -> str:
     return "\n".join(map(printable, message.split("\n")))
+
+
+def report(error: Exception) -> None:
+    """Say on stderr why a command failed."""
+    if isinstance(error, OSError) and error.filename is not None:
+        message = f"{error.filename}: {error.strerror}"
+    else:
+        message = str(error) if isinstance(error, _EXPECTED) else f"internal error: {error!r}"
+    print("symshape:", printable_lines(message), file=sys.stderr)
 
 
 def shape_of(tensor: Tensor) -> str:

@@ -27,9 +27,10 @@ def from_onnx(
     into, with its own rules and declared dims.
     """
     from symshape.frontends.onnx.building import build
-    from symshape.frontends.onnx.storage import load
+    from symshape.frontends.onnx.storage import blaming_damage, load
 
-    return build(load(model), inputs, assume, engine)
+    with blaming_damage(source := load(model)):
+        return build(source, inputs, assume, engine)
 
 
 def annotate_onnx(
@@ -45,10 +46,10 @@ def annotate_onnx(
     """
     from symshape.frontends.onnx.annotating import annotate
     from symshape.frontends.onnx.building import build
-    from symshape.frontends.onnx.storage import load
+    from symshape.frontends.onnx.storage import blaming_damage, load
 
-    source = load(model)
-    built = build(source, inputs, assume, engine)
-    annotated = source.model if source.path else copy.deepcopy(source.model)
-    annotate(annotated, built)
+    with blaming_damage(source := load(model)):
+        built = build(source, inputs, assume, engine)
+        annotated = source.model if source.path else copy.deepcopy(source.model)
+        annotate(annotated, built)
     return annotated

@@ -15,15 +15,6 @@ from symshape.cli import main
 GPT2 = str(Path(__file__).parents[1] / "data" / "models" / "gpt2-ts.onnx")
 
 
-@pytest.fixture
-def run(capsys):
-    def command(*arguments):
-        status = main([*map(str, arguments)])
-        return status, *capsys.readouterr()
-
-    return command
-
-
 def test_the_tables(run):
     status, out, _ = run("infer", GPT2)
     assert status == 0
@@ -41,6 +32,7 @@ def test_the_tables(run):
         ["--set", "batch=2", "--assume", "seq >= min(3, max(3, 4)), seq < 4,"],
         ["--set", "past=0", "--input", "input_ids=2x3"],
         ["--set", "past=0", "--input", "input_ids:2x3"],
+        ["--set", "batch=2", "--input", "input_i?s=2x3", "--input", "*past*=batch,2,0,12"],
     ],
 )
 def test_sizes_as_people_type_them(run, sizes):
@@ -74,6 +66,7 @@ def test_the_annotated_model_is_written(run, tmp_path):
         (["infer", GPT2, "--assume", "sq < 5"], "did you mean 'seq'"),
         (["infer", GPT2, "--assume", "seq"], "condition"),
         (["infer", GPT2, "--assume", "seq = 5"], "seq = 5"),
+        (["infer", GPT2, "--input", "cache*=1,2"], "no input matches 'cache*'"),
         (["infer", GPT2, "--match", "nothing like it"], "no tensor matches"),
         (["infer", GPT2, "-o", "absent/out.onnx"], "absent"),
         (["why", GPT2, "input_idz:0"], "did you mean 'input_ids'"),

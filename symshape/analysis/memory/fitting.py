@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from attrs import frozen
 
 from symshape.algebra import ShapeError, Var, Variable, eq, substitute
@@ -67,9 +66,9 @@ class Sweep:
         peak: int = self._sizing.run(*[point[variable] for variable in self._sizing.known])[-1]
         return self._weight_bytes + peak
 
-    def _least_need(self, ranges: Ranges) -> Any:
-        lows = np.array([max(ranges.of(size).low, 0) for size in self._sizes], object)
-        return self._weight_bytes + max(self._sizing.contenders @ lows)
+    def _least_need(self, ranges: Ranges) -> int:
+        lows = [int(max(ranges.of(size).low, 0)) for size in self._sizes]
+        return self._weight_bytes + self._sizing.contenders.peak(lows)
 
     def last(self, limit: int = BEYOND, budget: int | None = None) -> Point | None:
         """The point with the largest size up to a limit. Memory need not grow with the size."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -50,23 +50,25 @@ class Lifetimes:
         self.unknown: dict[str, str] = {}  # whatever the sizes
         values = graph.values
         first, last = dict.fromkeys(graph.inputs, 0), dict.fromkeys(graph.inputs, 0)
-        for name, tensor in graph.constants.items():
-            self.weight_bytes += self._fixed_bytes(name, tensor)
+        stored, folded = dict(graph.constants), {}
+        varies = cache(_varies)
         for index, (step, call) in enumerate(zip(graph.steps, graph.calls, strict=True)):
             kernel, inputs, outputs, _ = step
-            read = [name for name in inputs if name in first]
-            last.update(dict.fromkeys(read, index))
+            reads_a_buffer = False
+            for name in inputs:
+                if name in last:
+                    last[name], reads_a_buffer = index, True
             for name in filter(None, outputs):
-                if read or _varies(values[name]):
+                if reads_a_buffer or varies(values[name]):
                     first[name] = last[name] = index
-                elif any(inputs):
-                    self.folded_bytes += self._fixed_bytes(name, values[name])
                 else:
-                    self.weight_bytes += self._fixed_bytes(name, values[name])
+                    (folded if any(inputs) else stored)[name] = values[name]
             if isinstance(kernel, RuleKernel):
                 self._add_arrays(label_of(step), kernel)
             if call.nested:
                 self.unknown[f"inside {label_of(step)}"] = "the tensors of a subgraph or a function"
+        self.weight_bytes += self._total_bytes(stored)
+        self.folded_bytes = self._total_bytes(folded)
         last.update({name: self.steps - 1 for name in graph.output_names() if name in first})
 
         self.names = [name for name in first if _holds_tensors(values[name])]
@@ -78,18 +80,17 @@ class Lifetimes:
         """In a graph built by hand, the weights are arrays among the arguments."""
         leaves: list[Any] = []
         map_arguments((kernel.args, kernel.kwargs), leaves.append)
-        self.weight_bytes += sum(self._fixed_bytes(f"inside {label}", leaf) for leaf in leaves)
+        arrays = {f"{label} (argument {i})": leaf for i, leaf in enumerate(leaves)}
+        self.weight_bytes += self._total_bytes(arrays)
 
-    def _fixed_bytes(self, name: str, value: object) -> int:
-        if not isinstance(value, TensorType):
-            return 0
-        bits = bits_of(value.dtype)
-        if bits is None or _varies(value):
-            self.unknown[name] = "a constant whose elements have no known size"
-            return 0
-        size = bytes_of(value.shape, bits)
-        assert isinstance(size, int)
-        return size
+    def _total_bytes(self, constants: Mapping[str, object]) -> int:
+        total, size_of = 0, cache(_fixed_bytes)
+        for name, value in constants.items():
+            if isinstance(value, TensorType):
+                if (size := size_of(value)) is None:
+                    self.unknown[name] = "a constant whose elements have no known size"
+                total += size or 0
+        return total
 
     def live(self, amounts: NDArray[Any]) -> NDArray[Any]:
         """For each step, the sum of the amounts of the buffers that are live."""
@@ -97,6 +98,12 @@ class Lifetimes:
         np.add.at(changes, self.first, amounts)
         np.subtract.at(changes, self.last + 1, amounts)
         return changes[:-1].cumsum(axis=0, dtype=amounts.dtype)
+
+
+def _fixed_bytes(tensor: TensorType) -> int | None:
+    bits = bits_of(tensor.dtype)
+    size = None if bits is None or tensor.dims is None else bytes_of(tensor.dims, bits)
+    return size if isinstance(size, int) else None
 
 
 def _varies(value: object) -> bool:

@@ -1,118 +1,170 @@
-"""The live peak: the few steps at which it can be, and its formula."""
+"""The live peak as a formula: the contenders' bytes, less those that provably never win.
+
+This only shortens the formula, so each step has a budget. Past it, a term stays.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from fractions import Fraction
-from itertools import combinations_with_replacement, permutations
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from math import inf
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from symshape.algebra import Dim, Facts, Int, Var, prod, substitute
-from symshape.algebra.expressions.polynomials import Polynomial, terms_of
+from symshape.algebra import Dim, Facts, Int, parts_of
+from symshape.algebra.expressions.nodes import Monomial, Terms
+from symshape.algebra.expressions.polynomials import (
+    Polynomial,
+    from_terms,
+    split_constant,
+    terms_of,
+)
+from symshape.analysis.memory.contenders import (
+    MAX_COEFFICIENTS,
+    Contenders,
+    exact_matrix,
+    undominated,
+)
 
-# Past these efforts, a term stays even if it never is the largest.
-MAX_PROOFS = 100
-MAX_MIXED = 40
+MAX_RIVALS = 6  # larger terms that one term is compared with, atom by atom
+MAX_MIXED = 64  # terms that are compared with weighted means of two others
+MAX_PAIRS = 20  # pairs of terms whose weighted means one term is compared with
+MAX_PROOFS = 4  # in all; one costs as much as inferring a hundred nodes
+MAX_EXPANSION = 256  # terms of one product, written in excesses
 
-
-def contenders(counts: NDArray[Any], sizes: Sequence[Dim], facts: Facts) -> NDArray[Any]:
-    """The rows of `counts` that may give the most bytes. A row counts the buffers of each size."""
-    polynomials = [dict(terms_of(size)) for size in sizes]
-    largest = max((abs(c) for terms in polynomials for c in terms.values()), default=0)
-    dtype = np.int64 if largest < 2**36 else object
-    columns = []
-    for monomial in {monomial: None for terms in polynomials for monomial in terms}:
-        coefficients = np.array([terms.get(monomial, 0) for terms in polynomials], dtype)
-        used = coefficients.nonzero()[0]
-        column = counts[:, used] @ coefficients[used]
-        # More of a monomial is more bytes only if it cannot be negative.
-        columns += [column] if facts.bounds(prod(monomial))[0] >= 0 else [column, -column]
-    if not columns:
-        return counts[:1]
-    expanded = np.stack(columns, axis=1)
-    kept = _undominated(expanded)
-    return counts[[kept[i] for i in _corners(expanded[kept])]]
+# A polynomial in "excesses", numbers that are never negative. A monomial is one integer with a
+# byte for each excess's exponent, so that monomials multiply by adding.
+Excesses: TypeAlias = dict[int, int]
 
 
-def _undominated(rows: NDArray[Any]) -> list[int]:
-    """The rows that no other reaches in every column; of equal ones, the first."""
-    left = np.argsort(-rows.sum(axis=1), kind="stable")
-    kept = []
-    while len(left):
-        kept.append(int(left[0]))
-        left = left[(rows[left] > rows[left[0]]).any(axis=1)]
-    return sorted(kept)
+def peak_terms(contenders: Contenders, sizes: Sequence[Dim], facts: Facts) -> list[Dim]:
+    """Formulas whose maximum is the live peak, the largest at large sizes first."""
+    terms = [_bytes(counts, sizes) for counts in contenders.counts()]
+    formulas = [from_terms(term.items()) for term in _unmixed(terms, facts)]
+    samples = {formula: list(facts.samples(formula)) for formula in formulas}
+    kept: list[Dim] = []
+    doubtful: list[tuple[Dim, Dim]] = []
+    for low in sorted(samples, key=lambda formula: -(samples[formula][0] or 0)):
+        rivals = (high for high in kept if not _exceeds(samples[low], samples[high]))
+        gaps = [high - low for high in islice(rivals, MAX_RIVALS)]
+        if not any(_is_never_negative(gap, facts) for gap in gaps):
+            kept.append(low)
+            doubtful += [(low, gap) for gap in gaps if _suits_the_prover(gap)]
+    for low, gap in doubtful[:MAX_PROOFS]:
+        if low in kept and facts.holds(gap >= 0):
+            kept.remove(low)
+    return kept
 
 
-def _corners(rows: NDArray[Any]) -> list[int]:
-    """Layers repeat, so rows change by equal steps. One midway between two others never wins."""
-    present = {tuple(row) for row in rows.tolist()}
-
-    def is_midway(i: int) -> bool:
-        mirrored = 2 * rows[i] - rows[max(i - 16, 0) : i]
-        return not present.isdisjoint(map(tuple, mirrored.tolist()))
-
-    return [i for i in range(len(rows)) if not is_midway(i)]
+def _bytes(counts: Mapping[int, int], sizes: Sequence[Dim]) -> Polynomial:
+    total: Polynomial = {}
+    for slot, count in counts.items():
+        for monomial, coefficient in terms_of(sizes[slot]):
+            total[monomial] = total.get(monomial, 0) + count * coefficient
+    return total
 
 
-def peak_terms(counts: NDArray[Any], sizes: Sequence[Dim], facts: Facts) -> list[Dim]:
-    """The contenders' bytes, without those that are proven never to exceed all the others."""
-    terms = list({weighted_sum(row, sizes): None for row in counts})
-    samples = {term: list(facts.samples(term)) for term in terms}
-    terms.sort(key=lambda term: samples[term][0] or 0)
-    kept = dict.fromkeys(_unmixed(terms, facts))
-    proofs = 0
-    for low, high in permutations(list(kept), 2):
-        if low in kept and high in kept and not _exceeds(samples[low], samples[high]):
-            if facts.holds(high >= low):
-                del kept[low]
-            if (proofs := proofs + 1) == MAX_PROOFS:
-                break
-    return list(reversed(kept))
-
-
-def _exceeds(these: list[Any], those: list[Any]) -> bool:
+def _exceeds(these: list[int | None], those: list[int | None]) -> bool:
     return any(a is not None and b is not None and a > b for a, b in zip(these, those, strict=True))
 
 
-def _unmixed(terms: list[Dim], facts: Facts) -> list[Dim]:
-    """Without the terms that lie under a weighted mean of two others.
+def _suits_the_prover(gap: Dim) -> bool:
+    """Products of quotients can take it a tenth of a second each, and seldom end in a proof."""
+    return not any(part.op == "floordiv" for part in parts_of([gap]))
 
-    Each atom is written as its least value plus an excess, so that coefficients tell more.
+
+class _Expansion:
+    """Writes polynomials in excesses. Where no coefficient is then negative, neither is the value.
+
+    An atom is its least value plus an excess. With `chained`, a quotient is a multiple of the next
+    coarser quotient of the same dividend plus an excess, as in `h//2 == 2*(h//4) + excess`.
     """
-    atoms = {atom for term in terms for monomial, _ in terms_of(term) for atom in monomial}
-    lows = {atom: facts.bounds(atom)[0] for atom in atoms}
-    if -inf in lows.values():
+
+    def __init__(self, monomials: Iterable[Monomial], facts: Facts, chained: bool) -> None:
+        atoms = {atom: _as_quotient(atom) for monomial in monomials for atom in monomial}
+        self._known: dict[Monomial, Excesses | None] = {(): {0: 1}}
+        coarser: dict[Terms, Int] = {}
+        coarsest_first = sorted(atoms, key=lambda atom: (-atoms[atom][2], atoms[atom][1]))
+        for index, atom in enumerate(coarsest_first):
+            dividend, offset, divisor = atoms[atom]
+            low = facts.bounds(atom)[0]
+            least = None if low == -inf else {0: int(low)}
+            previous = coarser.get(dividend) if chained else None
+            if previous is not None and (base := self._known[(previous,)]):
+                _, its_offset, its_divisor = atoms[previous]
+                if its_divisor % divisor == 0:
+                    # q == (x + c)//(k*d) gives x >= k*d*q - c, so (x + e)//d >= k*q + (e - c)//d.
+                    least = {m: c * (its_divisor // divisor) for m, c in base.items()}
+                    least[0] += (offset - its_offset) // divisor
+            self._known[(atom,)] = least and least | {1 << 8 * index: 1}
+            coarser[dividend] = atom
+
+    def of(self, terms: Iterable[tuple[Monomial, int]]) -> Excesses | None:
+        """None if an atom has no least value, or the result would be long."""
+        total: Excesses = {}
+        for monomial, coefficient in terms:
+            if (expanded := self._of_monomial(monomial)) is None:
+                return None
+            for product, times in expanded.items():
+                total[product] = total.get(product, 0) + coefficient * times
+        return total
+
+    def _of_monomial(self, monomial: Monomial) -> Excesses | None:
+        if monomial not in self._known:
+            left, right = self._of_monomial(monomial[:-1]), self._known[monomial[-1:]]
+            if left is None or right is None or len(left) * len(right) > MAX_EXPANSION:
+                return None
+            product: Excesses = {}
+            for a, p in left.items():
+                for b, q in right.items():
+                    product[a + b] = product.get(a + b, 0) + p * q
+            self._known[monomial] = product
+        return self._known[monomial]
+
+
+def _as_quotient(atom: Int) -> tuple[Terms, int, int]:
+    """`(x, c, d)` such that the atom is `(x + c)//d`."""
+    if atom.op == "floordiv" and isinstance(atom.args[1], int):
+        return *split_constant(atom.args[0]), atom.args[1]
+    return terms_of(atom), 0, 1
+
+
+def _is_never_negative(value: Dim, facts: Facts) -> bool:
+    terms = terms_of(value)
+    expanded = _Expansion((monomial for monomial, _ in terms), facts, chained=True).of(terms)
+    return expanded is not None and min(expanded.values(), default=0) >= 0
+
+
+def _unmixed(terms: list[Polynomial], facts: Facts) -> list[Polynomial]:
+    """Without the terms that lie under another, or under a weighted mean of two others."""
+    expansion = _Expansion({monomial: None for term in terms for monomial in term}, facts, False)
+    expanded = [found for term in terms if (found := expansion.of(term.items())) is not None]
+    columns = {product: None for term in expanded for product in term}
+    if len(expanded) < len(terms) or len(terms) * len(columns) > MAX_COEFFICIENTS:
         return terms
-    shift: dict[Int, Dim] = {atom: Var("excess") + int(low) for atom, low in lows.items()}
-    kept = {term: dict(terms_of(substitute(term, shift))) for term in terms}
-    for term in terms:
-        others = [kept[other] for other in reversed(kept) if other != term][:MAX_MIXED]
-        if any(_is_under(kept[term], *pair) for pair in combinations_with_replacement(others, 2)):
-            del kept[term]
-    return list(kept)
+    rows = [[term.get(product, 0) for product in columns] for term in expanded]
+    matrix = exact_matrix(rows)
+    kept = undominated(matrix)
+    for index in kept[:MAX_MIXED]:
+        others = [other for other in kept[:MAX_MIXED] if other != index]
+        # Only two rows that nowhere both fall short can cover this one.
+        short = (matrix[others] < matrix[index]).astype(np.float32)
+        pairs = np.argwhere(np.triu(short @ short.T == 0))[:MAX_PAIRS].tolist()
+        if any(_is_under(rows[index], rows[others[a]], rows[others[b]]) for a, b in pairs):
+            kept.remove(index)
+    return [terms[index] for index in kept]
 
 
-def _is_under(term: Polynomial, one: Polynomial, other: Polynomial) -> bool:
-    """Whether some `w` in [0, 1] gives `w*one + (1 - w)*other` coefficients as large as these."""
-    least, most = Fraction(0), Fraction(1)
-    for monomial in term | one | other:
-        slope = one.get(monomial, 0) - other.get(monomial, 0)
-        gap = term.get(monomial, 0) - other.get(monomial, 0)
-        if gap > max(slope, 0):
-            return False
-        if gap > 0:
-            least = max(least, Fraction(gap, slope))
-        elif gap > slope:
-            most = min(most, Fraction(gap, slope))
-        if least > most:
-            return False
-    return True
+def _is_under(term: list[int], one: list[int], other: list[int]) -> bool:
+    """Whether some `w` in [0, 1] gives `w*one + (1 - w)*other` coefficients as large as these.
 
-
-def weighted_sum(counts: NDArray[Any], sizes: Sequence[Dim]) -> Dim:
-    return sum(count * size for count, size in zip(counts.tolist(), sizes, strict=True) if count)
+    In no column may both fall short.
+    """
+    least, most = (0, 1), (1, 1)  # fractions
+    for mine, a, b in zip(term, one, other, strict=True):
+        if mine > b and (mine - b) * least[1] > least[0] * (a - b):
+            least = mine - b, a - b
+        elif mine > a and (b - mine) * most[1] < most[0] * (b - a):
+            most = b - mine, b - a
+    return least[0] * most[1] <= most[0] * least[1]

@@ -194,7 +194,7 @@ class MemoryPlan:
 
         stackings = self._usual.named or self._usual.typical
         memory = Memory(
-            module.from_dims._replace(routine=sizing.routine, results=sizing.results),
+            module.from_dims._replace(results=sizing.define_in(module.from_dims.routine)),
             by_tensor(sizing.slots),
             [Arena(stacking.function, by_tensor(stacking.slots)) for stacking in stackings],
             self._alignment,

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from symshape.algebra import (
     Dim,
@@ -16,9 +15,10 @@ from symshape.algebra import (
     text,
     variables_of,
 )
+from symshape.algebra.expressions.polynomials import from_terms
 from symshape.analysis.memory.bounds import UpperBounds
+from symshape.analysis.memory.contenders import find_contenders
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
-from symshape.analysis.memory.peak import contenders, weighted_sum
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
@@ -50,13 +50,21 @@ class Sizing:
             if isinstance(reason := found[value], str):
                 self.unknown[name] = reason
 
-        each = np.equal.outer(self.slots, np.arange(len(self.sizes))).astype(np.int32)
-        self.contenders = contenders(lifetimes.live(each), self.sizes, self.facts)
-        self.routine = Routine(known)
-        named = [self.routine.define(size) for size in self.sizes]
-        terms = [self.routine.define(weighted_sum(row, named)) for row in self.contenders]
-        self.results = (*named, maximum(*terms))
-        self.run = function(self.routine, (), self.results)
+        self.contenders = find_contenders(lifetimes, self.slots, self.sizes, self.facts)
+
+    @cached_property
+    def run(self) -> Callable[..., tuple[int, ...]]:
+        routine = Routine(self.known)
+        return function(routine, (), self.define_in(routine))
+
+    def define_in(self, routine: Routine) -> tuple[Dim, ...]:
+        """Teach a routine each size and the live peak, and give what stands for them there."""
+        named = [routine.define(size) for size in self.sizes]
+        live: list[Dim] = []
+        for change in self.contenders.changes:
+            added = from_terms(((named[slot],), count) for slot, count in change.items())
+            live.append(routine.define(added + live[-1] if live else added))
+        return (*named, maximum(*live))
 
     def _bytes(self, value: Any) -> Dim | str:
         """A formula, or the reason why there is none."""

@@ -8,20 +8,23 @@ import json
 import os
 import shutil
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePath
-from typing import NamedTuple
 
 import onnx
-from google.protobuf.message import EncodeError
+from attrs import frozen
+from google.protobuf.message import EncodeError, Message
 
 from symshape.algebra import LimitError, ShapeError
-from symshape.frontends.files import replacing, write_atomically
+from symshape.frontends.files import is_same_file, replacing, write_atomically
 from symshape.frontends.onnx.tensors import external_tensors
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit; larger weights are external
 
 
-class Source(NamedTuple):
+@frozen
+class Source:
     """A model, and the file that it came from, if any."""
 
     model: onnx.ModelProto
@@ -47,6 +50,34 @@ def load(model: onnx.ModelProto | str | os.PathLike[str]) -> Source:
     if not source.model.HasField("graph"):
         raise ShapeError(source.about("this is no ONNX model: it holds no graph"))
     return source
+
+
+@contextmanager
+def blaming_damage(model: Source | Path) -> Iterator[None]:
+    """Turn a crash into a ShapeError if the model holds a name that is not UTF-8.
+
+    Protobuf hands such a name on as bytes. Looking for one beforehand would slow every build.
+    """
+    try:
+        yield
+    except (ShapeError, OSError):
+        raise
+    except Exception:
+        source = model if isinstance(model, Source) else load(model)
+        for field, text in _bad_texts(source.model):
+            cause = f"the file is damaged: the {field} {text[:80]!r} is not UTF-8"
+            raise ShapeError(source.about(cause)) from None
+        raise
+
+
+def _bad_texts(message: Message) -> Iterator[tuple[str, bytes]]:
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name != "doc_string":
+            for item in [value] if isinstance(value, str | bytes | Message) else value:
+                if isinstance(item, bytes):
+                    yield field.name, item
+                elif isinstance(item, Message):
+                    yield from _bad_texts(item)
 
 
 def _format(path: Path) -> str:
@@ -85,34 +116,63 @@ def _fault(path: Path, data: bytes, error: Exception) -> str:
 
 def save(model: onnx.ModelProto, source: Path, destination: Path) -> None:
     """Write a model that came from `source`. Its external weights follow it to another folder."""
-    copies = _bring_weights(model, source.parent, destination)
+    spare_weights(Source(model, source), destination)
+    copies: list[Path] = []
     try:
-        with warnings.catch_warnings(action="ignore"):
-            data = onnx.serialization.registry.get(_format(destination)).serialize_proto(model)
-        write_atomically(destination, data)
-    except BaseException as error:
+        _bring_weights(model, source.parent, destination, copies)
+        write_atomically(destination, _serialised(model, destination))
+    except BaseException:
         for copy in copies:
             copy.unlink()
-        if isinstance(error, ValueError | EncodeError):
-            raise LimitError(f"cannot write {destination}: {error}") from None
         raise
 
 
-def _bring_weights(model: onnx.ModelProto, folder: Path, destination: Path) -> list[Path]:
-    """Runtimes follow no path or link out of a model's folder, so the files are copied."""
+def _serialised(model: onnx.ModelProto, destination: Path) -> bytes:
+    serialiser = onnx.serialization.registry.get(_format(destination))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return serialiser.serialize_proto(model)
+    except EncodeError as error:
+        raise LimitError(f"cannot write {destination}: {error}") from None
+    except Exception as error:  # The text forms read every tensor, and share no error.
+        raise ShapeError(f"cannot write {destination}: {error}") from None
+
+
+def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+    """The entries that name a file of weights."""
+    entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
+    return [entry for entry in entries if entry.key == "location" and "\0" not in entry.value]
+
+
+def spare_weights(source: Source, destination: Path) -> None:
+    """Refuse to write where the model keeps weights, even if that file is absent now."""
+    if source.path is None:
+        return
+    # A model may be a link into another folder, with its weights beside either end.
+    folders = {source.path.parent, source.path.resolve().parent}
+    names = {entry.value for entry in _locations(source.model)}
+    if any(is_same_file(destination, folder / name) for folder in folders for name in names):
+        raise ShapeError(f"cannot write {destination}: it holds the model's weights")
+
+
+def _bring_weights(
+    model: onnx.ModelProto, folder: Path, destination: Path, copies: list[Path]
+) -> None:
+    """Runtimes follow no path or link out of a model's folder, so the files are copied.
+
+    Each new file is added to `copies` at once, so that a failure can take it back.
+    """
     if not destination.parent.is_dir() or (destination.exists() and not destination.is_file()):
-        return []
-    entries = [e for t in external_tensors(model) for e in t.external_data if e.key == "location"]
+        return
+    entries = _locations(model)
     originals = {entry.value: folder / entry.value for entry in entries}
     originals = {location: path for location, path in originals.items() if path.is_file()}
-    if destination.exists() and any(map(destination.samefile, originals.values())):
-        raise ShapeError(f"cannot write {destination}: it holds the model's weights")
     if destination.parent.samefile(folder):
-        return []
+        return
     for location in originals:
         if PurePath(location).is_absolute() or ".." in PurePath(location).parts:
             raise ShapeError(f"the weights at {location!r} lie outside the model's folder")
-    copies, moved = [], {}
+    moved = {}
     for location, original in originals.items():
         target = _place_for(original, destination)
         moved[location] = target.name
@@ -122,7 +182,6 @@ def _bring_weights(model: onnx.ModelProto, folder: Path, destination: Path) -> l
             copies.append(target)
     for entry in entries:
         entry.value = moved.get(entry.value, entry.value)
-    return copies
 
 
 def _place_for(original: Path, destination: Path) -> Path:
