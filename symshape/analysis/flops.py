@@ -6,12 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 from symshape.algebra import Dim, UndecidedError, evaluate, prod, text
 from symshape.analysis.memory.bounds import UpperBounds
 from symshape.analysis.memory.lifetimes import label_of
-from symshape.analysis.memory.sizing import require_dims, solve, workspace_of
+from symshape.analysis.memory.sizing import assuming, require_dims, solve, workspace_of
 from symshape.engine.ir.steps import Call
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
@@ -56,7 +55,7 @@ class Flops:
         gaps = _gaps(self._dispatcher.root)
         return {self._workspace.operation_at(index): reason for index, reason in gaps.items()}
 
-    def at(self, inputs: Mapping[str, Any] | None = None, /, **dims: Any) -> int:
+    def at(self, inputs: Mapping[str, object] | None = None, /, **dims: object) -> int:
         """The total for these dims or input shapes, with data-dependent sizes at upper bounds.
 
         Raises UndecidedError if a size has no bound, or an operation could not be followed.
@@ -69,13 +68,13 @@ class Flops:
         bounds = UpperBounds(variant, variables)
 
         def most(factor: Dim) -> int:
-            require_dims([factor], variables)
             size: int | None = evaluate(bounds.of_size(factor), known)
             if size is None:
                 raise UndecidedError(f"the FLOPs grow with {text(factor)}, which has no bound")
             return size
 
         products = _products(variant).items()
+        require_dims(variant, [factor for factors, _ in products for factor in factors], variables)
         return sum(count * math.prod(map(most, factors)) for factors, count in products)
 
     def _symbol(self, products: Counter[tuple[Dim, ...]]) -> IntSymbol:
@@ -86,7 +85,7 @@ class Flops:
 
     def __repr__(self) -> str:
         caveat = f", without {len(self.unknown)} unknown operations" if self.unknown else ""
-        return f"<Flops: {self.total}{caveat}>"
+        return f"<Flops: {self.total}{caveat}{assuming(self._dispatcher.root)}>"
 
 
 def _products(variant: Variant) -> Counter[tuple[Dim, ...]]:
@@ -103,7 +102,7 @@ def _gaps(variant: Variant) -> dict[int, str]:
     return gaps
 
 
-def _has_no_rank(inputs: list[Any], call: Call) -> bool:
+def _has_no_rank(inputs: list[object], call: Call) -> bool:
     """A rule ends at an unknown rank, before it could say whether it counts."""
     values = (*inputs, *call.outputs, *(value for inner in call.nested for value in inner.outputs))
     return any(isinstance(value, TensorType) and value.dims is None for value in values)

@@ -6,6 +6,7 @@ import argparse
 import sys
 
 from symshape.algebra import ShapeError
+from symshape.analysis.memory.lifetimes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.cli import models
 from symshape.engine.update.program import Program
@@ -30,6 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--memory", action="store_true", help="include the memory layouts")
     parser.add_argument(
+        "--mode", choices=MODES, help="what becomes of the inputs in those, as for `memory`"
+    )
+    parser.add_argument(
         "--layout",
         action="append",
         default=[],
@@ -47,7 +51,10 @@ def run(args: argparse.Namespace) -> None:
     layouts = [models.sizes([entry], "--layout") for entry in args.layout]
     engine = models.load(args)
     compiled: MemoryPlan | Program
-    compiled = plan_memory(engine, layouts) if args.memory or layouts else engine.compile()
+    if args.memory or layouts or args.mode:
+        compiled = plan_memory(engine, layouts, mode=args.mode or "graph")
+    else:
+        compiled = engine.compile()
     if language == "c":
         source = compiled.to_c() if args.prefix is None else compiled.to_c(args.prefix)
     else:

@@ -10,6 +10,7 @@ from itertools import islice
 from symshape.algebra import LimitError, ShapeError, UndecidedError
 from symshape.analysis.flops import Flops, count_flops
 from symshape.analysis.memory.fitting import Fit
+from symshape.analysis.memory.lifetimes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.cli import models
@@ -25,6 +26,12 @@ _PLOT_FORMATS = ("png", "svg", "pdf")
 def configure(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
     models.add_sizes(parser)
+    parser.add_argument(
+        "--mode",
+        choices=MODES,
+        default="graph",
+        help="; ".join(f"{mode}: {meaning}" for mode, meaning in MODES.items()),
+    )
     parser.add_argument(
         "--budget", metavar="AMOUNT", help="find the largest size that fits, as in 8GiB or 500mb"
     )
@@ -57,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
         raise ShapeError(f"--plot takes a .png, .svg or .pdf file, not {args.plot.name!r}")
     models.protect(args.model, args.plot, is_model=False)
     engine = models.load(args)
-    plan, flops = plan_memory(engine), count_flops(engine)
+    plan, flops = plan_memory(engine, mode=args.mode), count_flops(engine)
     dim = args.dim or (_open_dim(engine, sizes) if varies else "")
     fit = None if budget is None else plan.largest(dim, budget, **sizes)
     if args.plot:
@@ -80,7 +87,10 @@ def run(args: argparse.Namespace) -> None:
         say(f"For the tensors at the peak, add --set {'=N,'.join(engine.dims)}=N")
     if args.plot:
         say(f"Wrote {args.plot}")
-    say("This is the graph's own need, in graph order, without a runtime's fusion or workspace.")
+    say(f"Mode {plan.mode!r}: {MODES[plan.mode]}.")
+    if plan.mode == "graph":
+        say("A server holds the inputs: see --mode held, and --mode shared for caches.")
+    say("Operations run in graph order, without a runtime's fusion or workspace.")
 
 
 def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int]) -> str:
@@ -160,6 +170,8 @@ def _show_fit(fit: Fit, budget: str) -> None:
     else:
         say(f"Largest {fit.dim} {within}: {'at most ' * bool(fit.unknown)}{fit.size}", "bold")
         say(f"  stopped by {fit.stopped_by}")
+    for doubt in fit.doubts:
+        say(f"  in doubt: {doubt}")
     say()
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from math import inf
-from typing import Any
 
 from symshape.algebra import (
     Cond,
@@ -93,8 +92,8 @@ class UpperBounds:
     def _by_parts(self, value: Int) -> Dim | None:
         op, args = value.op, value.args
         if isinstance(value, Sum):
-            terms = [self._of_term(monomial, c) for monomial, c in value.terms]
-            return None if None in terms else sum(terms)
+            terms = [t for term in value.terms if (t := self._of_term(*term)) is not None]
+            return sum(terms) if len(terms) == len(value.terms) else None
         if op == "min":
             return self._least([self._upper(arg) for arg in args])
         if op == "floordiv":
@@ -104,19 +103,21 @@ class UpperBounds:
             return (top if self._is_known(args[1]) else maximum(top, 0)) // bottom
         if op not in ("max", "broadcast", "select"):
             return None
-        bounds: list[Any] = [self._upper(arg) for arg in args[op == "select" :]]
-        if None in bounds:
+        choices = args[1:] if op == "select" else args
+        bounds = [bound for bound in map(self._upper, choices) if bound is not None]
+        if len(bounds) < len(choices):
             return None
         decided = op == "select" and self._is_known(args[0])
         return select(args[0], *bounds) if decided else maximum(*bounds)
 
-    def _of_term(self, monomial: tuple[Int, ...], coefficient: int) -> Any:
+    def _of_term(self, monomial: tuple[Int, ...], coefficient: int) -> Dim | None:
         if all(map(self._is_known, monomial)):
             return coefficient * prod(monomial)
         if len(monomial) > 1 and any(self.facts.bounds(atom)[0] < 0 for atom in monomial):
             return None
-        factors: list[Any] = [*map(self._upper if coefficient > 0 else self._lower, monomial)]
-        return None if None in factors else coefficient * prod(factors)
+        bounds = map(self._upper if coefficient > 0 else self._lower, monomial)
+        factors = [bound for bound in bounds if bound is not None]
+        return coefficient * prod(factors) if len(factors) == len(monomial) else None
 
     def _lower(self, value: Dim) -> Dim | None:
         if self._is_known(value):

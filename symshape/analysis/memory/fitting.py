@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from attrs import frozen
 
-from symshape.algebra import ShapeError, Var, Variable, eq, substitute
+from symshape.algebra import (
+    Expr,
+    ShapeError,
+    Var,
+    Variable,
+    eq,
+    evaluate,
+    negate,
+    parts_of,
+    substitute,
+    text,
+    variables_of,
+)
 from symshape.algebra.prover.ranges import Ranges
 from symshape.analysis.memory.bounds import BEYOND
 from symshape.analysis.memory.region import Point, Region
@@ -21,6 +32,7 @@ class Fit:
 
     `size` is None if nothing stops it. `dims` has every dim's size there, and `nbytes` is the
     weights plus the live peak. What is in `unknown` is not counted, so less may really fit.
+    `doubts` names each dim that was not given and could change the answer, with what to state.
     """
 
     dim: str
@@ -29,19 +41,21 @@ class Fit:
     nbytes: int
     stopped_by: str
     unknown: Mapping[str, str]
+    doubts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         size = "has no limit" if self.size is None else f"= {self.size}"
         caveat = f", not counting {len(self.unknown)} of unknown size" if self.unknown else ""
         need = bytes_text(self.nbytes)
-        return f"{self.dim} {size} and needs {need}{caveat}; stopped by {self.stopped_by}"
+        answer = f"{self.dim} {size} and needs {need}{caveat}; stopped by {self.stopped_by}"
+        return "\n  ".join([answer, *self.doubts])
 
 
 class Sweep:
     """One dim varies. Another without a size takes its smallest legal one, above 0 if it may."""
 
     def __init__(
-        self, sizing: Sizing, variable: Var, fixed: Mapping[Variable, Any], weight_bytes: int
+        self, sizing: Sizing, variable: Var, fixed: Mapping[Variable, int], weight_bytes: int
     ) -> None:
         self._sizing, self.variable, self._weight_bytes = sizing, variable, weight_bytes
         self._region = region = Region(sizing.variant, fixed)
@@ -106,7 +120,43 @@ class Sweep:
         else:
             cause = " and ".join(region.obstacles(point, variable)) or "the other dims' sizes"
         dims = {dim.name: number for dim, number in point.items()}
-        return Fit(variable.name, size, dims, self.need(point), cause, self._sizing.unknown)
+        doubts = (*self._open_dims(point), *self._cases(point))
+        return Fit(variable.name, size, dims, self.need(point), cause, self._sizing.unknown, doubts)
+
+    def _open_dims(self, point: Point) -> Iterator[str]:
+        """In words, each dim that was not given, and at another legal size needs other memory."""
+        region, need = self._region, self.need(point)
+        region.steps = 0
+        for other in region.open:
+            if other is self.variable:
+                continue
+            taken = f"{other.name} was not given, and is taken as {point[other]}"
+            if (fact := self._usual_relation(other, point)) is not None:
+                yield f"{taken}; if {text(fact)}, state that fact"
+                continue
+            same_size = eq(self.variable, point[self.variable])
+            larger = region.smallest(region.narrowed(region.whole, same_size, other > point[other]))
+            if larger is not None and self.need(larger) != need:
+                yield f"{taken}, its least; a larger one needs other memory, so give its size"
+
+    def _usual_relation(self, other: Var, point: Point) -> Expr | None:
+        """An equation between the two dims that the model allows for, and this point breaks."""
+        conditions = [check.condition for check in self._sizing.variant.checks]
+        for part in parts_of(conditions):
+            relates = part.op == "eq" and {other, self.variable} <= part.variables
+            if relates and evaluate(part, dict(point)) is False:
+                return part
+        return None
+
+    def _cases(self, point: Point) -> Iterator[str]:
+        """In words, the cases that kept the search from larger sizes, which may be legal."""
+        region, larger = self._region, self.variable > point[self.variable]
+        for check in self._sizing.variant.assumptions:
+            if check.kind == "case" and self.variable in variables_of(check.condition):
+                outside = negate(substitute(check.condition, region.fixed))
+                others = [other >= 1 for other in region.open]
+                if region.narrowed(region.whole, larger, *others, outside, conditions=()):
+                    yield f"only sizes with {text(check.condition)} were tried; others may be legal"
 
     def _cost(self, point: Point) -> str:
         return f"{self.variable.name} = {point[self.variable]}, needs {self.need(point):,} bytes"

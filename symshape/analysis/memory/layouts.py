@@ -74,8 +74,11 @@ class Layout:
 
 
 class _ByBuffer(Mapping[str, int]):
+    """A number for each buffer. A tensor that lies in another's buffer is found, but not listed."""
+
     def __init__(self, lifetimes: Lifetimes, slots: Sequence[int], values: Sequence[int]) -> None:
-        self._index, self._slots, self._values = lifetimes.index, slots, values
+        self._names, self._index = lifetimes.names, lifetimes.index
+        self._slots, self._values = slots, values
 
     def __getitem__(self, name: str) -> int:
         slot = self._slots[self._index[name]] if name in self._index else -1
@@ -84,7 +87,7 @@ class _ByBuffer(Mapping[str, int]):
         return self._values[slot]
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name, slot in zip(self._index, self._slots, strict=True) if slot >= 0)
+        return (name for name, slot in zip(self._names, self._slots, strict=True) if slot >= 0)
 
     def __len__(self) -> int:
         return len(self._slots) - self._slots.count(-1)

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symshape.algebra import Dim, Expr, ceildiv, prod
+from symshape.analysis.memory.caches import find_caches
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.rule_kernel import RuleKernel, map_arguments
 from symshape.engine.ir.steps import Step
 from symshape.engine.ir.types import Composite, DType, TensorType
+
+Amount = TypeVar("Amount", bound=np.generic)
+Mode: TypeAlias = Literal["graph", "held", "shared"]
+MODES: dict[Mode, str] = {
+    "graph": "an input's memory is free after its last use",
+    "held": "the caller holds the inputs to the end",
+    "shared": "the caller holds the inputs, and each cache's past and present share a buffer",
+}
 
 
 @cache
@@ -24,8 +33,7 @@ def bits_of(dtype: DType | None) -> int | None:
     if dtype.itemsize == 1 and dtype.type.__module__.startswith("ml_dtypes"):
         import ml_dtypes  # Already loaded, since this dtype exists.
 
-        info: Any = ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo
-        return int(info(dtype).bits)
+        return int((ml_dtypes.iinfo(dtype) if "int" in dtype.name else ml_dtypes.finfo(dtype)).bits)
     return 8 * dtype.itemsize
 
 
@@ -41,10 +49,10 @@ class Lifetimes:
     """Buffer `i` holds `names[i]` from step `first[i]` to step `last[i]`, both included.
 
     Inputs are there from the first step, and outputs stay to the last. A step's inputs and
-    outputs are live together, so nothing is done in place.
+    outputs are live together, so nothing is done in place, but for the caches in `shared`.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, mode: Mode) -> None:
         self.steps = max(len(graph.steps), 1)
         self.weight_bytes = self.folded_bytes = 0
         self.unknown: dict[str, str] = {}  # whatever the sizes
@@ -69,16 +77,22 @@ class Lifetimes:
                 self.unknown[f"inside {label_of(step)}"] = "the tensors of a subgraph or a function"
         self.weight_bytes += self._total_bytes(stored)
         self.folded_bytes = self._total_bytes(folded)
-        last.update({name: self.steps - 1 for name in graph.output_names() if name in first})
+        outputs = graph.output_names()
+        kept = outputs if mode == "graph" else [*outputs, *graph.inputs]
+        last.update({name: self.steps - 1 for name in kept if name in first})
+        self.shared = find_caches(graph) if mode == "shared" else {}  # the output for each input
+        guests = set(self.shared.values())
 
-        self.names = [name for name in first if _holds_tensors(values[name])]
+        holds_tensors = cache(_holds_tensors)
+        self.names = [name for name in first if name not in guests and holds_tensors(values[name])]
         self.index = {name: i for i, name in enumerate(self.names)}
+        self.index |= {present: self.index[past] for past, present in self.shared.items()}
         self.first = np.array([first[name] for name in self.names], np.int32)
         self.last = np.array([last[name] for name in self.names], np.int32)
 
     def _add_arrays(self, label: str, kernel: RuleKernel) -> None:
         """In a graph built by hand, the weights are arrays among the arguments."""
-        leaves: list[Any] = []
+        leaves: list[object] = []
         map_arguments((kernel.args, kernel.kwargs), leaves.append)
         arrays = {f"{label} (argument {i})": leaf for i, leaf in enumerate(leaves)}
         self.weight_bytes += self._total_bytes(arrays)
@@ -92,7 +106,7 @@ class Lifetimes:
                 total += size or 0
         return total
 
-    def live(self, amounts: NDArray[Any]) -> NDArray[Any]:
+    def live(self, amounts: NDArray[Amount]) -> NDArray[Amount]:
         """For each step, the sum of the amounts of the buffers that are live."""
         changes = np.zeros((self.steps + 1, *amounts.shape[1:]), amounts.dtype)
         np.add.at(changes, self.first, amounts)

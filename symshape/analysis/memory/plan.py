@@ -5,18 +5,18 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 from attrs import frozen
 
-from symshape.algebra import ShapeError, Var, Variable, maximum
+from symshape.algebra import Dim, ShapeError, Var, Variable, maximum
 from symshape.analysis.memory import plotting
 from symshape.analysis.memory.fitting import Fit, Sweep
 from symshape.analysis.memory.layouts import Layout
-from symshape.analysis.memory.lifetimes import Lifetimes
+from symshape.analysis.memory.lifetimes import MODES, Lifetimes, Mode
 from symshape.analysis.memory.peak import peak_terms
 from symshape.analysis.memory.planner import MAX_LAYOUTS, Planner
-from symshape.analysis.memory.sizing import Sizing, solve, workspace_of
+from symshape.analysis.memory.sizing import Sizing, assuming, solve, workspace_of
 from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.caches import BoundedCache
@@ -27,18 +27,28 @@ from symshape.runtime.module import Arena, Memory, Module
 from symshape.runtime.python_module import python_source
 from symshape.symbols import IntSymbol
 
-_INT = {int}
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def plan_memory(
-    engine: SymbolEngine, sizes: Iterable[Mapping[str, Any]] = (), *, alignment: int = 64
+    engine: SymbolEngine,
+    sizes: Iterable[Mapping[str, object]] = (),
+    *,
+    alignment: int = 64,
+    mode: Mode = "graph",
 ) -> MemoryPlan:
     """Plan a buffer for each tensor that depends on an input.
 
     With `sizes`, such as `[{"batch": 1, "seq": 128}]`, layouts are planned for those now, and
     each request takes the smallest of them. Without, one is planned when a size first needs it.
+
+    `mode` says what becomes of the inputs. With "graph", their memory is free after their last
+    use. With "held", the caller holds them to the end, as a server does. With "shared", each cache
+    is also updated in place: its past and its present lie in one buffer.
     """
-    return MemoryPlan(engine, [sizes] if isinstance(sizes, Mapping) else list(sizes), alignment)
+    named = [sizes] if isinstance(sizes, Mapping) else list(sizes)
+    return MemoryPlan(engine, named, alignment, mode)
 
 
 @frozen
@@ -58,15 +68,22 @@ class MemoryPlan:
     """
 
     def __init__(
-        self, engine: SymbolEngine, sizes: Sequence[Mapping[str, Any]], alignment: int
+        self,
+        engine: SymbolEngine,
+        sizes: Sequence[Mapping[str, object]],
+        alignment: int,
+        mode: Mode,
     ) -> None:
+        if mode not in MODES:
+            raise ShapeError(f"the mode is 'graph', 'held' or 'shared', not {mode!r}")
         if operator.index(alignment) < 1:
             raise ShapeError(f"the alignment is a positive number of bytes, not {alignment}")
         if len(sizes) > MAX_LAYOUTS:
             raise ShapeError(f"a plan keeps at most {MAX_LAYOUTS} layouts, not {len(sizes)}")
         self._workspace, self._alignment = workspace_of(engine), operator.index(alignment)
         self._dispatcher = self._workspace.state.dispatcher
-        self._lifetimes = Lifetimes(self._workspace.graph)
+        self._lifetimes = Lifetimes(self._workspace.graph, mode)
+        self._mode = mode
         self._planners: BoundedCache[tuple[Variant, tuple[Variable, ...]], Planner]
         self._planners = BoundedCache(8)
         root = self._dispatcher.root
@@ -77,6 +94,16 @@ class MemoryPlan:
         for named in sizes:
             planner, numbers = self._planner_for(named)
             planner.named.append(planner.plan(planner.sizing.run(*numbers)))
+
+    @property
+    def mode(self) -> Mode:
+        """What becomes of the inputs; see `plan_memory`."""
+        return self._mode
+
+    @property
+    def shared(self) -> Mapping[str, str]:
+        """In the mode "shared", the output that lies in each cache input's buffer."""
+        return dict(self._lifetimes.shared)
 
     @property
     def weight_bytes(self) -> int:
@@ -112,27 +139,27 @@ class MemoryPlan:
         return tuple(map(self._symbol, self._peak_terms))
 
     @cached_property
-    def _peak_terms(self) -> list[Any]:
+    def _peak_terms(self) -> list[Dim]:
         sizing = self._usual.sizing
         return peak_terms(sizing.contenders, sizing.sizes, sizing.facts)
 
-    def _symbol(self, formula: Any) -> IntSymbol:
+    def _symbol(self, formula: Dim) -> IntSymbol:
         symbol: IntSymbol = self._workspace.wrap(self._workspace.ref_of(formula))
         return symbol
 
-    def at(self, inputs: Mapping[str, Any] | None = None, /, **dims: Any) -> Layout:
+    def at(self, inputs: Mapping[str, object] | None = None, /, **dims: object) -> Layout:
         """The layout for these dims or input shapes, given as to a `Program`.
 
         Raises ShapeError if the graph cannot run at these sizes.
         """
         if not inputs and dims.keys() == self._names.keys():
-            numbers = [dims[name] for name in self._names]
-            if {*map(type, numbers)} <= _INT and self._is_usual(*numbers) is not None:
-                return self._usual.at(numbers)
+            sizes = [size for name in self._names if type(size := dims[name]) is int]
+            if len(sizes) == len(dims) and self._is_usual(*sizes) is not None:
+                return self._usual.at(sizes)
         planner, numbers = self._planner_for({**(inputs or {}), **dims})
         return planner.at(numbers)
 
-    def _planner_for(self, given: Mapping[str, Any]) -> tuple[Planner, list[Any]]:
+    def _planner_for(self, given: Mapping[str, object]) -> tuple[Planner, list[float]]:
         variant, known = solve(self._dispatcher, given)
         planner = self._planner(variant, known)
         return planner, [known[variable] for variable in planner.sizing.known]
@@ -146,7 +173,7 @@ class MemoryPlan:
     def _new_planner(self, key: tuple[Variant, tuple[Variable, ...]]) -> Planner:
         return Planner(Sizing(*key, self._lifetimes), self._lifetimes, self._alignment)
 
-    def largest(self, dim: IntSymbol | str, budget: int | str, /, **others: Any) -> Fit:
+    def largest(self, dim: IntSymbol | str, budget: int | str, /, **others: object) -> Fit:
         """The largest legal size of a dim at which the weights and the live peak fit a budget.
 
         The budget is in bytes, or text such as `"8GiB"`. Dims in `others` are held at those
@@ -157,17 +184,17 @@ class MemoryPlan:
     def plot(
         self,
         dim: IntSymbol | str,
-        others: Mapping[str, Any] | None = None,
+        others: Mapping[str, object] | None = None,
         *,
         up_to: int | None = None,
         budget: int | str | None = None,
-    ) -> Any:
+    ) -> Figure:
         """A matplotlib figure of memory against a dim, with the others as in `largest`."""
         sweep = self._sweep(dim, others or {})
         limit = None if budget is None else parse_bytes(budget)
         return plotting.plot(sweep, self.weight_bytes, len(self.unknown), up_to, limit)
 
-    def _sweep(self, dim: IntSymbol | str, others: Mapping[str, Any]) -> Sweep:
+    def _sweep(self, dim: IntSymbol | str, others: Mapping[str, object]) -> Sweep:
         (variable,) = parameters_named(self._dispatcher.root, [str(dim)])
         if not _is_dim(variable):
             raise ShapeError(f"{variable.name} is no dim of the inputs")
@@ -205,7 +232,8 @@ class MemoryPlan:
     def __repr__(self) -> str:
         weights = bytes_text(self.weight_bytes)
         caveat = f", {len(self.unknown)} of unknown size" if self.unknown else ""
-        return f"<MemoryPlan: {len(self._lifetimes.names)} buffers, weights {weights}{caveat}>"
+        count, where = len(self._lifetimes.names), assuming(self._dispatcher.root)
+        return f"<MemoryPlan ({self._mode}): {count} buffers, weights {weights}{caveat}{where}>"
 
 
 def _is_dim(variable: Variable) -> TypeGuard[Var]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 from symshape.analysis.memory.layouts import Layout
 from symshape.analysis.memory.lifetimes import Lifetimes
@@ -14,7 +13,7 @@ from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.stacking import TIGHT, Stacking
 from symshape.engine.update.caches import BoundedCache
 
-MAX_LAYOUTS = 16
+MAX_LAYOUTS = 16  # A request tries each of the named ones, and emitted source holds them all.
 _TYPICAL_SIZES = (1, 16, 256)  # for source, where no sizes are named
 
 
@@ -30,7 +29,7 @@ class Planner:
     def plan(self, sizes: Sequence[int]) -> Stacking:
         return Stacking(self._lifetimes, self.sizing.slots, sizes[:-1], self._alignment)
 
-    def at(self, numbers: Sequence[Any]) -> Layout:
+    def at(self, numbers: Sequence[float]) -> Layout:
         lifetimes, sizing = self._lifetimes, self.sizing
         sizes = sizing.run(*numbers)
         if self.named:

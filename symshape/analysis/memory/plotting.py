@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from symshape.algebra import ShapeError
 from symshape.analysis.memory.fitting import Sweep
 from symshape.analysis.memory.units import bytes_text, unit_for
 
-_SAMPLES = 100
-_DEFAULT_END = 1024
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SAMPLES = 100  # points, which look like a curve
+_DEFAULT_END = 1024  # a usual length or side
 
 
-def plot(sweep: Sweep, weight_bytes: int, unknown: int, end: int | None, budget: int | None) -> Any:
+def plot(
+    sweep: Sweep, weight_bytes: int, unknown: int, end: int | None, budget: int | None
+) -> Figure:
     try:
         from matplotlib.figure import Figure
         from matplotlib.ticker import MaxNLocator

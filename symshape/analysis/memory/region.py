@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import isqrt
-from typing import Any
+from typing import TypeAlias
 
 from symshape.algebra import (
     Cond,
@@ -18,22 +18,23 @@ from symshape.algebra import (
     text,
     variables_of,
 )
+from symshape.algebra.components import components
 from symshape.algebra.expressions.progressions import spanning
 from symshape.algebra.prover.ranges import Ranges
 from symshape.analysis.memory.bounds import BEYOND
 from symshape.engine.update.emitting import in_words
 from symshape.engine.update.variant import Variant
 
-_MAX_STEPS = 4000  # of one search
-_ROUNDS = 2  # of narrowing
+_MAX_STEPS = 4000  # of one search: a few seconds, and enough to halve five dims down to one size
+_ROUNDS = 2  # of narrowing; a second lets each condition use what the others found
 
-Point = dict[Variable, Any]
+Point: TypeAlias = dict[Variable, int]
 
 
 class Region:
     """All dims that are not `fixed` are open. The variant's assumptions count as constraints."""
 
-    def __init__(self, variant: Variant, fixed: Mapping[Variable, Any]) -> None:
+    def __init__(self, variant: Variant, fixed: Mapping[Variable, int]) -> None:
         self.fixed = dict(fixed)
         dims = [v for v in variant.variables.values() if isinstance(v, Var) and v.role == "dim"]
         self.open = [variable for variable in dims if variable not in fixed]
@@ -119,11 +120,8 @@ class Region:
 
     def tied_to(self, variable: Var) -> set[Variable]:
         """The variable, and those that a chain of conditions links with it."""
-        tied: set[Variable] = {variable}
-        for condition in [*self.conditions] * len(self.open):
-            if not tied.isdisjoint(variables_of(condition)):
-                tied |= condition.variables
-        return tied
+        groups = components([variable, *self.conditions], variables_of)
+        return {other for member in groups[0] for other in member.variables}
 
     def obstacles(self, point: Point, variable: Var) -> list[str]:
         """In words, the conditions that leave no size above the variable's at this point."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property
 
 from symshape.algebra import (
     Dim,
@@ -19,8 +18,9 @@ from symshape.algebra.expressions.polynomials import from_terms
 from symshape.analysis.memory.bounds import UpperBounds
 from symshape.analysis.memory.contenders import find_contenders
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
+from symshape.analysis.memory.region import Point
 from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import Dims, TensorType
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher
@@ -40,16 +40,15 @@ class Sizing:
         self._bounds = UpperBounds(variant, known)
         self.facts = self._bounds.facts
         self.unknown = dict(lifetimes.unknown)
-        require_dims([dim for shape in variant.shapes for dim in shape or ()], known)
-        values = [variant.values[name] for name in lifetimes.names]
-        found = {value: self._bytes(value) for value in dict.fromkeys(values)}
+        require_dims(variant, [dim for shape in variant.shapes for dim in shape or ()], known)
+        values, size_of = variant.values, cache(self._bytes)
+        found = {name: size_of(values[name]) for name in lifetimes.names}
+        for past, present in lifetimes.shared.items():
+            found[past] = size_of(values[past], values[present])
+        self.unknown |= {name: why for name, why in found.items() if isinstance(why, str)}
         self.sizes = list({size: None for size in found.values() if not isinstance(size, str)})
-        numbers: dict[Any, int] = {size: slot for slot, size in enumerate(self.sizes)}
-        self.slots = [numbers.get(found[value], -1) for value in values]  # for each buffer
-        for name, value in zip(lifetimes.names, values, strict=True):
-            if isinstance(reason := found[value], str):
-                self.unknown[name] = reason
-
+        numbers: dict[Dim | str, int] = {size: slot for slot, size in enumerate(self.sizes)}
+        self.slots = [numbers.get(size, -1) for size in found.values()]  # for each buffer
         self.contenders = find_contenders(lifetimes, self.slots, self.sizes, self.facts)
 
     @cached_property
@@ -66,24 +65,30 @@ class Sizing:
             live.append(routine.define(added + live[-1] if live else added))
         return (*named, maximum(*live))
 
-    def _bytes(self, value: Any) -> Dim | str:
-        """A formula, or the reason why there is none."""
+    def _bytes(self, value: object, guest: object = None) -> Dim | str:
+        """A formula, or the reason why there is none. The buffer must also hold the `guest`."""
         if not isinstance(value, TensorType):
             return "a sequence or another container"
-        shape, bits = self.variant.shapes[self.variant.slots[value]], bits_of(value.dtype)
-        if shape is None:
+        shape, bits = self._shape(value), bits_of(value.dtype)
+        other = self._shape(guest) if isinstance(guest, TensorType) else shape
+        if shape is None or other is None or len(shape) != len(other):
             return "its rank is unknown"
         if bits is None:
             return "its dtype is unknown" if value.dtype is None else "it holds strings"
         try:
-            bounds: list[Any] = [self._bounds.of_size(dim) for dim in shape]
+            if guest is not None:
+                shape = tuple(map(self.facts.simplify, map(maximum, shape, other)))
+            bounds = [self._bounds.of_size(dim) for dim in shape]
             if 0 in bounds:
                 return 0
             if None in bounds:
                 return f"{text(shape[bounds.index(None)])} has no upper bound"
-            return bytes_of(bounds, bits)
+            return bytes_of([bound for bound in bounds if bound is not None], bits)
         except LimitError:
             return "its formula is too long"
+
+    def _shape(self, tensor: TensorType) -> Dims | None:
+        return self.variant.shapes[self.variant.slots[tensor]]
 
 
 def workspace_of(engine: SymbolEngine) -> Workspace:
@@ -92,14 +97,22 @@ def workspace_of(engine: SymbolEngine) -> Workspace:
     return engine._workspace
 
 
-def require_dims(formulas: Sequence[Any], known: Sequence[Variable]) -> None:
-    needed = {v for formula in formulas for v in variables_of(formula) if v.role == "dim"}
+def require_dims(variant: Variant, formulas: Iterable[Dim], known: Sequence[Variable]) -> None:
+    """Refuse to go on without the dims of these formulas, and of the cases that they rest on."""
+    cases = [check.condition for check in variant.assumptions if check.kind == "case"]
+    needed = {v for part in (*formulas, *cases) for v in variables_of(part) if v.role == "dim"}
     if missing := sorted(variable.name for variable in needed.difference(known)):
         listed = " and ".join(filter(None, (", ".join(missing[:-1]), missing[-1])))
         raise ShapeError(f"give a size for {listed} too")
 
 
-def solve(dispatcher: Dispatcher, given: Mapping[str, Any]) -> tuple[Variant, dict[Variable, Any]]:
+def assuming(variant: Variant) -> str:
+    """The end of a repr that shows formulas: the legal sizes that they leave out."""
+    cases = [text(check.condition) for check in variant.assumptions if check.kind == "case"]
+    return f", where {' and '.join(cases)}" if cases else ""
+
+
+def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Variant, Point]:
     """The variant that serves a request, and the values that it gives to variables."""
     root = dispatcher.root
     solution = dispatcher.solve(Binding.read(given, root.variables, root.values, root.inputs))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,11 @@ from symshape.runtime.module import Function
 from symshape.runtime.python import function
 
 TIGHT = 1.02  # an arena within this factor of the live peak is not worth another try
-_MAX_TRIES = 16
+_MAX_TRIES = 16  # Later ones seldom gain anything.
 _MAX_PLACEMENTS = 40_000  # over all tries after the first
 _HUGE = 2**200  # Only the order comes from the floats, so their rounding does no harm.
+
+Bytes: TypeAlias = NDArray[np.float64]  # for each buffer
 
 
 class Stacking:
@@ -84,7 +86,7 @@ class _Levels:
         self._beneath.append(reduce(or_, [self._beneath[part] | 1 << part for part in parts]))
 
 
-def _tightest(lifetimes: Lifetimes, amounts: NDArray[Any]) -> NDArray[Any]:
+def _tightest(lifetimes: Lifetimes, amounts: Bytes) -> Bytes:
     """Offsets at these sizes: the best of a few greedy tries."""
     if not len(amounts):
         return amounts
@@ -98,7 +100,7 @@ def _tightest(lifetimes: Lifetimes, amounts: NDArray[Any]) -> NDArray[Any]:
     return best
 
 
-def _tries(lifetimes: Lifetimes, amounts: NDArray[Any], peak: float) -> Iterator[NDArray[Any]]:
+def _tries(lifetimes: Lifetimes, amounts: Bytes, peak: float) -> Iterator[Bytes]:
     """Largest first, then longest first, then again with what stuck out moved ahead."""
     lengths = lifetimes.last - lifetimes.first + 1
     offsets = _first_fit(lifetimes, amounts, np.lexsort((-lengths, -amounts)))
@@ -111,7 +113,7 @@ def _tries(lifetimes: Lifetimes, amounts: NDArray[Any], peak: float) -> Iterator
         yield offsets
 
 
-def _first_fit(lifetimes: Lifetimes, amounts: NDArray[Any], order: NDArray[Any]) -> NDArray[Any]:
+def _first_fit(lifetimes: Lifetimes, amounts: Bytes, order: NDArray[np.intp]) -> Bytes:
     """Put each buffer in turn into the lowest gap among those that it meets in time."""
     first, last, sizes = lifetimes.first[order], lifetimes.last[order], amounts[order]
     starts, ends = np.zeros_like(sizes), sizes.copy()
@@ -124,6 +126,6 @@ def _first_fit(lifetimes: Lifetimes, amounts: NDArray[Any], order: NDArray[Any])
                 (roomy,) = (ceilings[1:] - floors[:-1] >= sizes[i]).nonzero()
                 starts[i] = floors[roomy[0] if len(roomy) else -1]
                 ends[i] += starts[i]
-    offsets: NDArray[Any] = np.empty_like(starts)
+    offsets: Bytes = np.empty_like(starts)
     offsets[order] = starts
     return offsets
