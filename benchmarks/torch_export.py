@@ -1,10 +1,11 @@
 """Exactness and speed of `from_torch` on architectures from transformers and diffusers.
 
-    python -m benchmarks.torch_export [--cache FOLDER] [NAME ...]
+    python -m benchmarks.torch_export [--cache FOLDER] [--joint] [NAME ...]
 
 Each is exported with dynamic sizes, and read before and after `run_decompositions()` with the
 `meta` fallback off. Every node's shape and dtype is compared with eager execution at four sizes.
-Each time is the best of a few runs, all of which start from new symbols.
+Each time is the best of a few runs, all of which start from new symbols. With `--joint`, the
+graph is that of a training step: the forward pass to a loss, and the backward pass.
 """
 
 from __future__ import annotations
@@ -20,7 +21,9 @@ from typing import Any
 
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.export.experimental import _export_forward_backward
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+from torch.utils._pytree import tree_leaves
 
 import symshape as ss
 from benchmarks.torch_models import CASES, Case
@@ -43,6 +46,27 @@ def programs(name: str, case: Case, cache: Path | None) -> Iterator[tuple[str, A
             if path:
                 torch.export.save(program, path)
         yield label, program
+
+
+class Loss(torch.nn.Module):
+    """A model's first result, read as the logits of a classifier."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        logits = tree_leaves(self.model(*inputs))[0].flatten(0, -2)
+        return torch.nn.functional.cross_entropy(logits, logits.new_zeros(logits.shape[0]).long())
+
+
+def joint_program(name: str, case: Case) -> Iterator[tuple[str, Any]]:
+    module, inputs = Loss(case.module), case.inputs(*case.sizes[0])
+    module(*inputs).backward()
+    for parameter in module.parameters():  # Export refuses one that the loss does not depend on.
+        parameter.requires_grad_(parameter.grad is not None)
+    program = torch.export.export(module, inputs, dynamic_shapes=(case.dynamic,))
+    yield f"{name}-joint", _export_forward_backward(program)
 
 
 def propagate(program: Any, inputs: tuple[Any, ...]) -> float:
@@ -93,6 +117,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
     parser.add_argument("--cache", type=Path, help="a folder that keeps the exported programs")
+    parser.add_argument("--joint", action="store_true", help="export training steps")
     parser.add_argument("--runs", type=int, default=3, help="how often each is timed")
     args = parser.parse_args()
     if unknown := set(args.names) - CASES.keys():
@@ -105,7 +130,8 @@ def main() -> int:
     for name in args.names or CASES:
         torch.manual_seed(0)
         case = CASES[name]()
-        for label, program in programs(name, case, args.cache):
+        made = joint_program(name, case) if args.joint else programs(name, case, args.cache)
+        for label, program in made:
             total += measure(label, program, case, args.runs)
     report("all", total)
     return 1 if total["wrong"] or total["wrong dtype"] else 0

@@ -1,8 +1,9 @@
 """The ATen adapters against torch's own table of sample inputs, which needs `expecttest`.
 
-    python -m benchmarks.torch_operators [--count N] [NAME ...]
+    python -m benchmarks.torch_operators [--count N] [--backward] [NAME ...]
 
 Each call that a sample makes is inferred with constant sizes and with a dim for every axis.
+With `--backward`, the calls are those of autograd's two passes.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from typing import Any
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from tests.oracles.aten_calls import Call, compare, record
+from tests.oracles.aten_calls import Call, backward, compare, record
 
 DTYPES = (torch.float32, torch.int32, torch.bool, torch.bfloat16, torch.complex64)
 MAX_SAMPLES = 200
@@ -40,16 +41,29 @@ def calls_of(info: Any, count: int) -> Iterator[Call]:
                     yield from record(run, whole)
 
 
+def training_calls_of(info: Any, count: int) -> Iterator[Call]:
+    """The calls of the forward and backward passes of `count` samples."""
+    if not (info.supports_autograd and info.supports_dtype(torch.float32, "cpu")):
+        return
+    made = info.sample_inputs("cpu", torch.float32, requires_grad=True)
+    samples = list(itertools.islice(made, MAX_SAMPLES))
+    for sample in random.Random(0).sample(samples, min(count, len(samples))):
+        run = partial(info.op, sample.input, *sample.args, **sample.kwargs)
+        with suppress(RuntimeError, TypeError, AssertionError):
+            yield from record(partial(backward, run), whole=False)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help="as torch names them")
     parser.add_argument("--count", type=int, default=12, help="samples of each operator")
+    parser.add_argument("--backward", action="store_true", help="follow autograd too")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     verdicts: Counter[str] = Counter()
     seen, failed, without_rule = set(), Counter[Any](), set()
     for info in (info for info in op_db if not args.names or info.name in args.names):
-        for call in calls_of(info, args.count):
+        for call in (training_calls_of if args.backward else calls_of)(info, args.count):
             if str(call) in seen:
                 continue
             seen.add(str(call))

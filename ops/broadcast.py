@@ -137,6 +137,8 @@ def repeat(
         total = op.fresh("repeated")
     require_sizes(op, [total])
     shape = [*tensor.shape[:index], total, *tensor.shape[index + 1 :]]
+    if tensor.values and is_small(shape) and isinstance(common, int):
+        return TensorType.of(tensor.elements.repeat(common, index), tensor.dtype)
     keeps_all = common is not None and op.holds(common >= 1)
     span = whole_span(tensor) if keeps_all else None
     return TensorType(shape, tensor.dtype, spans=span and (span._replace(step=None),))

@@ -44,7 +44,7 @@ def _from_tensor(fill: int | None) -> Callable[..., TensorType]:
 adapter("empty empty_strided empty_permuted rand randn randint normal.float_float")(
     _from_size(None)
 )
-adapter("zeros")(_from_size(0))
+adapter("zeros _efficientzerotensor")(_from_size(0))
 adapter("ones")(_from_size(1))
 adapter("""
     empty_like rand_like randn_like randint_like full_like new_empty new_empty_strided new_full

@@ -1,18 +1,18 @@
-"""Normalisation, recurrent layers, bags of embeddings and losses."""
+"""Normalisation, whole transformer layers, bags of embeddings and losses."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from symshape.algebra import Dim, eq
+from symshape.algebra import Dim, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten.decoding import Tensors, Weight, adapter
 from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all
 from symshape.ops.aten.pointwise import combine
+from symshape.ops.attention import attention, split_heads
 from symshape.ops.normalisation import channel_norm, layer_norm
 from symshape.ops.operands import divided, require_shape, with_size
-from symshape.ops.rnn import recurrent
 
 _NO_REDUCTION = 0
 
@@ -84,6 +84,27 @@ def native_batch_norm(
     return [result, saved, saved, *([running_mean.like()] * 2 if running_mean else [])]
 
 
+def _batch_norm_with_reserve(training: bool) -> Callable[..., Tensors]:
+    """These variants give cuDNN's workspace too, after the statistics of the batch."""
+
+    def apply(
+        op: Context, x: TensorType, weight: Weight, bias: Weight, mean: Weight, *, device: str
+    ) -> Tensors:
+        results = native_batch_norm(
+            op, x, weight, bias, running_mean=mean, training=training, device=device
+        )
+        reserve = TensorType([0] if device == "cpu" else None, "uint8")
+        return [*results[:3], reserve, *results[3:]]
+
+    return apply
+
+
+adapter("_batch_norm_no_update")(_batch_norm_with_reserve(False))
+adapter("_batch_norm_with_update _batch_norm_with_update_functional")(
+    _batch_norm_with_reserve(True)
+)
+
+
 @adapter("group_norm")
 def group_norm(op: Context, x: TensorType, groups: int, weight: Weight, bias: Weight) -> TensorType:
     result = channel_norm(op, x, [weight, bias])
@@ -109,35 +130,35 @@ def glu(op: Context, x: TensorType, dim: int) -> TensorType:
     return with_size(x, axis, divided(op, x.shape[axis], 2, "halves"))
 
 
-def _recurrent(gates: int) -> Callable[..., list[TensorType]]:
-    def layers(
-        op: Context,
-        x: TensorType,
-        hx: TensorType | Tensors,
-        *,
-        num_layers: int,
-        bidirectional: bool,
-        batch_first: bool,
-    ) -> list[TensorType]:
-        """`hx` is the hidden state, or a list of that and the cell's."""
-        states = [hx] if isinstance(hx, TensorType) else hx
-        directions, (*leading, features) = 1 + bidirectional, op.ranked(x, 3)
-        steps, batch = leading[::-1] if batch_first else leading
-        for state in states:
-            require_shape(op, state, [num_layers * directions, batch, None], "an initial state")
-        for _ in range(num_layers):
-            layer = TensorType([steps, batch, features], x.dtype)
-            recurrent(op, layer, gates, states[-1].shape[2], directions)
-            features = directions * states[0].shape[2]
-        return [with_size(x, 2, features), *(state.like() for state in states)]
-
-    return layers
+@adapter("_native_multi_head_attention")
+def multi_head_attention(
+    op: Context,
+    query: TensorType,
+    key: TensorType,
+    value: TensorType,
+    features: Dim,
+    heads: Dim,
+    *,
+    need_weights: bool = False,
+    average_attn_weights: bool = True,
+) -> Tensors:
+    """What `nn.MultiheadAttention` calls in evaluation, for three inputs of one shape."""
+    op.same_shape([query.shape, key.shape, value.shape])
+    require_shape(op, query, [None, None, features], "the query")
+    op.count_flops(2, 4, *query.shape, features)  # the projections of the inputs and the result
+    _, scores = attention(op, *[split_heads(op, query, heads)] * 3)
+    batch, _, *pairs = scores.shape
+    weights = TensorType([batch, *pairs], query.dtype) if average_attn_weights else scores
+    return [query.like(), weights if need_weights else TensorType(None, None)]
 
 
-for _name, _gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}.items():
-    adapter(f"{_name}.input")(_recurrent(_gates))
-adapter("lstm_cell")(lambda op, x, states: [state.like() for state in states])
-adapter("gru_cell rnn_tanh_cell rnn_relu_cell")(lambda op, x, state: state.like())
+@adapter("_transformer_encoder_layer_fwd")
+def encoder_layer(
+    op: Context, x: TensorType, features: Dim, heads: Dim, *, ffn_weight_1: TensorType
+) -> TensorType:
+    """What `nn.TransformerEncoderLayer` calls in evaluation."""
+    op.count_flops(2, 2, *x.shape, ffn_weight_1.shape[0])
+    return multi_head_attention(op, x, x, x, features, heads)[0]
 
 
 @adapter("embedding_bag _embedding_bag _embedding_bag_forward_only")
@@ -189,3 +210,22 @@ adapter("nll_loss_forward nll_loss2d_forward")(
         TensorType((), x.dtype),
     ]
 )
+
+
+@adapter("multi_margin_loss multilabel_margin_loss")
+def margin_loss(op: Context, x: TensorType, *, reduction: int) -> TensorType:
+    return _reduced(TensorType(op.ranked(x, 0, 1, 2)[:-1], x.dtype), reduction)
+
+
+adapter("multilabel_margin_loss_forward")(
+    lambda op, x, target, reduction: [margin_loss(op, x, reduction=reduction), target.like(x.dtype)]
+)
+
+
+@adapter("_ctc_loss")
+def ctc_loss(op: Context, x: TensorType, *, target_lengths: Sequence[Dim] | TensorType) -> Tensors:
+    """A loss for each sample, and a table that has room for the longest target with its blanks."""
+    steps, batch, _ = op.ranked(x, 3)
+    lengths = target_lengths.values if isinstance(target_lengths, TensorType) else target_lengths
+    longest = op.fresh("longest") if lengths is None else maximum(0, *lengths)
+    return [TensorType([batch], x.dtype), TensorType([batch, steps, 2 * longest + 1], x.dtype)]

@@ -12,7 +12,9 @@ from symshape.ops import reshape as rules
 from symshape.ops.aten.decoding import Ints, adapter, as_vector, axes_of, each_rank, listed
 from symshape.ops.aten.dtypes import to_complex, to_real
 
-adapter("view reshape _unsafe_view _reshape_alias")(lambda op, x, size: rules.reshape(op, x, size))
+adapter("view reshape _unsafe_view _reshape_alias _reshape_copy")(
+    lambda op, x, size: rules.reshape(op, x, size)
+)
 adapter("view_as reshape_as")(lambda op, x, other: rules.reshape(op, x, other.shape))
 adapter("flatten ravel")(rules.flatten)
 adapter("unsqueeze")(lambda op, x, dim: rules.unsqueeze(op, x, [dim]))

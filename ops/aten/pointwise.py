@@ -69,6 +69,7 @@ _rows(1, same, """
     _neg_view resolve_conj resolve_neg dropout feature_dropout alpha_dropout feature_alpha_dropout
     bernoulli poisson uniform normal_ normal_functional exponential geometric cauchy log_normal
     random fill zero tril triu fake_quantize_per_tensor_affine fake_quantize_per_channel_affine
+    rrelu_with_noise binomial _standard_gamma _sample_dirichlet _masked_softmax
 """)  # fmt: skip
 _rows(1, to_float, """
     acos acosh asin asinh atan atanh arccos arccosh arcsin arcsinh arctan arctanh cos cosh sin sinh
@@ -99,6 +100,7 @@ _rows(2, _boolean, """
 _rows(3, same, "addcmul addcdiv lerp")
 adapter("polygamma")(lambda op, n, x: x.like(to_float(x.dtype)))
 adapter("frexp")(lambda op, x: [x.like(), x.like("int32")])
+adapter("rrelu_with_noise_functional")(lambda op, x, noise: [x.like(), noise.like()])
 adapter("native_dropout")(lambda op, x: [x.like(), x.like(BOOL)])
 adapter("log_sigmoid_forward")(
     lambda op, x, *, device: [x.like(), x.like() if device == "cpu" else TensorType([0], x.dtype)]

@@ -16,6 +16,8 @@ from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.einsum import einsum
 from symshape.ops.matmul import matmul
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
+from symshape.ops.reduce import reduce
+from symshape.ops.reshape import unsqueeze
 
 
 def _swapped(x: TensorType) -> TensorType:
@@ -50,7 +52,11 @@ def _summed_over_batch(op: Context, a: TensorType, b: TensorType, out_dtype: Non
 
 for _name, _ranks in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot vdot": (1, 1)}.items():
     adapter(_name)(_product(*_ranks))
-for _name, _ranks in {"addmm": (2, 2), "baddbmm": (3, 3), "addmv": (2, 1)}.items():
+for _name, _ranks in {
+    "addmm _addmm_activation": (2, 2),
+    "baddbmm": (3, 3),
+    "addmv": (2, 1),
+}.items():
     adapter(_name)(_added(_product(*_ranks)))
 adapter("addbmm")(_added(_summed_over_batch))
 adapter("matmul linalg_matmul")(lambda op, a, b: matmul(op, a, b))
@@ -83,6 +89,23 @@ def bilinear(op: Context, a: TensorType, b: TensorType, weight: TensorType) -> T
     require_shape(op, b, [*a.shape[:-1], None], "the second input")
     require_shape(op, weight, [None, a.shape[-1], b.shape[-1]], "the weight")
     return with_size(a, -1, weight.shape[0])
+
+
+@adapter("_trilinear")
+def trilinear(
+    op: Context,
+    a: TensorType,
+    b: TensorType,
+    c: TensorType,
+    axes_a: Sequence[int],
+    axes_b: Sequence[int],
+    axes_c: Sequence[int],
+    summed: Sequence[int],
+) -> TensorType:
+    """`bilinear` and its gradients: insert axes into each operand, multiply, and sum."""
+    pairs = ((a, axes_a), (b, axes_b), (c, axes_c))
+    product = combine(op, "", [unsqueeze(op, x.like(), axes) for x, axes in pairs])
+    return reduce(op, product, summed)
 
 
 @adapter("tensordot")
@@ -167,9 +190,11 @@ def flash_attention(op: Context, query: TensorType, key: TensorType, value: Tens
     _scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention
     _scaled_dot_product_cudnn_attention _scaled_dot_product_fused_attention_overrideable
 """)  # fmt: skip
-def fused_attention(op: Context, *operands: TensorType, outputs: int) -> Tensors:
+def fused_attention(
+    op: Context, query: TensorType, key: TensorType, value: TensorType, *, outputs: int
+) -> Tensors:
     """The further results serve the backward pass, and are padded as each kernel likes."""
-    return [attention(op, *operands[:3])[0], *[TensorType(None, None)] * (outputs - 1)]
+    return [attention(op, query, key, value)[0], *[TensorType(None, None)] * (outputs - 1)]
 
 
 @adapter("cdist _cdist_forward _euclidean_dist")

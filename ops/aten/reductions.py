@@ -59,8 +59,8 @@ adapter("amax max")(_reduction(operator="max", needs_element=True))
 adapter("amin min")(_reduction(operator="min", needs_element=True))
 adapter("argmax argmin")(_several(_picking, lambda x, reduced: reduced.like(INT64)))
 adapter("count_nonzero")(_several(_plain, lambda x, reduced: reduced.like(INT64)))
-adapter("any")(_reduction(_truth, empty_means_all=False))
-adapter("all")(_reduction(_truth, empty_means_all=False))
+adapter("any _is_any_true")(_reduction(_truth, empty_means_all=False))
+adapter("all _is_all_true")(_reduction(_truth, empty_means_all=False))
 adapter("max.dim min.dim median.dim nanmedian.dim mode kthvalue")(
     _several(_picking, lambda x, reduced: with_indices(reduced))
 )
@@ -113,7 +113,7 @@ def sum_to_size(op: Context, x: TensorType, size: Sequence[Dim]) -> TensorType:
 
 @adapter("""
     softmax log_softmax _softmax _log_softmax _safe_softmax special_softmax special_log_softmax
-    logcumsumexp renorm
+    logcumsumexp _logcumsumexp renorm
 """)  # fmt: skip
 def along(
     op: Context, x: TensorType, *, dim: int, dtype: DType | None = None, half_to_float: bool = False

@@ -12,7 +12,7 @@ from symshape.algebra.expressions.reals import ROUNDINGS
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Unknown
 from symshape.ops.aten.decoding import adapter
-from symshape.ops.aten.dtypes import UNKNOWN_FLOAT, is_float
+from symshape.ops.aten.dtypes import UNKNOWN_FLOAT, default_float, is_float
 from symshape.ops.contents.rounding import compare_reals, round_to_int
 from symshape.symbols import Pending
 
@@ -130,3 +130,15 @@ def constrain_size(op: Context, value: Dim, *, min: int | None, max: int | None)
 
 
 adapter("_assert_async _assert_tensor_metadata _linalg_check_errors _print")(lambda op: None)
+
+# In a functional graph, an assertion hands on a token so that it keeps its place.
+adapter("_make_dep_token")(lambda op: TensorType((), default_float.get()))
+adapter("_functional_assert_async")(lambda op, *, dep_token: dep_token)
+
+
+@adapter("_functional_assert_scalar")
+def assert_with_token(
+    op: Context, condition: object, message: str, token: TensorType
+) -> TensorType:
+    assert_scalar(op, condition, message)
+    return token

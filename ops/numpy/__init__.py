@@ -2,10 +2,12 @@
 
 from symshape.ops.numpy import (
     creation,
+    editing,
     fft,
     joining,
     layout,
     linalg,
+    numerics,
     products,
     reductions,
     searching,
@@ -13,6 +15,6 @@ from symshape.ops.numpy import (
 )
 
 __all__ = [
-    "creation", "fft", "joining", "layout", "linalg", "products", "reductions", "searching",
-    "ufuncs",
+    "creation", "editing", "fft", "joining", "layout", "linalg", "numerics", "products",
+    "reductions", "searching", "ufuncs",
 ]  # fmt: skip

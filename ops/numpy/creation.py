@@ -18,6 +18,7 @@ from symshape.ops.numpy.decoding import (
     Array,
     Integer,
     Integers,
+    NumpyFunction,
     Operand,
     adapter,
     probe,
@@ -154,6 +155,28 @@ def linspace(
     points = creation.full(op, [num, *ends], exact if dtype is None else dtype)
     samples = moveaxis(op, points, [0], [axis])
     return [samples, TensorType(ends, exact)] if retstep else [samples]
+
+
+def _spaced(
+    function: NumpyFunction,
+    op: Context,
+    start: Operand,
+    stop: Operand,
+    num: Integer = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    axis: Integer = 0,
+    **base: float,
+) -> TensorType:
+    if any(isinstance(option, TensorType) for option in base.values()):
+        raise TypeError("on symbolic tensors, the base of numpy.logspace must be a scalar")
+    (points,) = linspace(op, start, stop, num, axis=axis)
+    return TensorType(points.shape, probe(function, start, stop, num=2, dtype=dtype))
+
+
+table_row("logspace", _spaced, np.logspace)
+table_row("geomspace", _spaced, np.geomspace)
 
 
 @adapter("eye", "tri")

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn, TypeAlias, get_args, get_origin
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, Expr, Int, UndecidedError
+from symshape.algebra import Dim, Expr, Int, Truth, UndecidedError
 from symshape.engine.handles.numpy_dispatch import PREFIX
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
@@ -180,6 +180,14 @@ def output_count(op: Context, count: Dim | None, what: str) -> int:
     if not isinstance(count, int):
         raise UndecidedError(f"{what} decides the number of results, so it must be a constant")
     return count
+
+
+def settled(op: Context, condition: Truth) -> bool | None:
+    """Whether a condition holds. If that is open, None, and the rule runs again at update."""
+    verdict = op.prove(condition)
+    if verdict is None and isinstance(condition, Expr):
+        op.retry_when_known([condition])
+    return verdict
 
 
 def rows_of(op: Context, array: TensorType, axis: Dim = 0) -> list[TensorType]:

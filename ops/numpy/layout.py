@@ -47,8 +47,19 @@ def size(op: Context, a: Array, axis: Integers | None = None) -> Dim:
 
 @view
 def reshape(
-    op: Context, a: Array, /, shape: Integers, order: str = "C", *, copy: bool | None = None
+    op: Context,
+    a: Array,
+    /,
+    shape: Integers | None = None,
+    order: str = "C",
+    *,
+    newshape: Integers | None = None,
+    copy: bool | None = None,
 ) -> TensorType:
+    """Before NumPy 2.1, `shape` was called `newshape`."""
+    shape = newshape if shape is None else shape
+    if shape is None:
+        raise TypeError("reshape needs a shape")
     target = [op.simplify(maximum(size, -1)) for size in shape]  # Any negative size is -1.
     return reshaping.reshape(op, a if order == "C" else a.like(), target)
 

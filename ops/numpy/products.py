@@ -27,6 +27,7 @@ from symshape.ops.numpy.decoding import (
     probe,
     promoted,
 )
+from symshape.ops.reshape import move_axes
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
@@ -73,10 +74,22 @@ def kron(op: Context, a: Array, b: Array) -> TensorType:
 
 
 @adapter("cross", "linalg.cross")
-def cross(op: Context, a: Array, b: Array, *, axis: Integer = -1) -> TensorType:
+def cross(
+    op: Context,
+    a: Array,
+    b: Array,
+    axisa: Integer = -1,
+    axisb: Integer = -1,
+    axisc: Integer = -1,
+    axis: Integer | None = None,
+) -> TensorType:
     """Of vectors with three components; NumPy has deprecated those with two."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
     dtype = probe(np.subtract, a, b)
-    return products.cross(op, TensorType(a.dims, dtype), TensorType(b.dims, dtype), axis)
+    a = move_axes(op, TensorType(a.dims, dtype), [axisa], [-1])
+    b = move_axes(op, TensorType(b.dims, dtype), [axisb], [-1])
+    return move_axes(op, products.cross(op, a, b), [-1], [axisc])
 
 
 def _subscripts(labels: Iterable[int | EllipsisType]) -> str:
@@ -118,3 +131,9 @@ def convolve(op: Context, a: Array, v: Array, mode: str = "full") -> TensorType:
     if mode not in sizes:
         raise ShapeError(f"the mode is one of {', '.join(sizes)}, not {mode!r}")
     return TensorType([sizes[mode]], promote([a, v]))
+
+
+@adapter()
+def correlate(op: Context, a: Array, v: Array, mode: str = "valid") -> TensorType:
+    op.require(a.rank == v.rank == 1, "correlate takes two vectors")
+    return convolve(op, a, v, mode)

@@ -10,6 +10,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import broadcast_to
 from symshape.ops.concat import differences
+from symshape.ops.contents.spans import whole_span
 from symshape.ops.conversions import as_tensor
 from symshape.ops.elementwise import cast
 from symshape.ops.numpy.decoding import (
@@ -25,6 +26,7 @@ from symshape.ops.numpy.decoding import (
     probe,
     promoted,
     scalar_axes,
+    settled,
     table_row,
 )
 from symshape.ops.numpy.ufuncs import OPERATORS, isclose
@@ -128,9 +130,13 @@ def _spread(
     keepdims: bool = False,
     *,
     where: Array | None = None,
+    mean: Array | None = None,
     correction: object = None,
 ) -> TensorType:
-    return _mean(function, op, a, axis, dtype, None, keepdims, where=where)
+    if mean is not None:
+        require_broadcastable(op, mean, a.shape)
+    result = _mean(function, op, a, axis, dtype, None, keepdims, where=where)
+    return result if mean is None or mean.dtype == a.dtype else TensorType(result.dims, None)
 
 
 def _median(
@@ -160,6 +166,28 @@ def _quantile(
     dtype = probe(function, a, levels, method=method)
     rest = reduce(op, a, axis, keepdims, needs_element=True).shape
     return TensorType([*as_tensor(op, levels).shape, *rest], dtype)
+
+
+def _nan_quantile(
+    function: NumpyFunction,
+    op: Context,
+    a: Array,
+    q: object,
+    axis: Integers | None = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> TensorType:
+    """Of an empty array, NumPy gives the mean, which has no axes for the levels."""
+    mean = _mean(np.nanmean, op, a, axis, keepdims=keepdims)
+    levels = as_operand(op, q)
+    shape = (*as_tensor(op, levels).shape, *mean.shape)
+    dtype = probe(function, a, levels, method=method)
+    if (shape, dtype) == (mean.shape, mean.dtype) or (empty := settled(op, eq(a.size, 0))):
+        return mean
+    if empty is None:
+        return TensorType(shape if shape == mean.shape else None, None)
+    return TensorType(shape, dtype)
 
 
 def _position(
@@ -192,7 +220,7 @@ def _cumulative(
     if axis is None and x.rank > 1:
         raise ShapeError(f"a tensor of rank {x.rank} needs an `axis`")
     totals, index = along(op, _running(function, op, x, axis, dtype), axis)
-    return with_size(totals, index, totals.shape[index] + include_initial)
+    return with_size(totals, index, totals.shape[index] + (1 if include_initial else 0))
 
 
 for _adapter, _names in (
@@ -200,12 +228,14 @@ for _adapter, _names in (
     (_spread, "std var nanstd nanvar"),
     (_median, "median nanmedian"),
     (_quantile, "quantile percentile"),
+    (_nan_quantile, "nanquantile nanpercentile"),
     (_running, "cumsum cumprod nancumsum nancumprod"),
-    (_cumulative, "cumulative_sum cumulative_prod"),
 ):
     for _name in _names.split():
         table_row(_name, _adapter, getattr(np, _name))
 
+table_row("cumulative_sum", _cumulative, np.cumsum)
+table_row("cumulative_prod", _cumulative, np.cumprod)
 adapter("argmin", "argmax", "nanargmin", "nanargmax")(_position)
 
 
@@ -214,6 +244,23 @@ def accumulate(
     op: Context, ufunc: np.ufunc, array: Array, axis: Integer = 0, dtype: DTypeLike | None = None
 ) -> TensorType:
     return along_axis(op, array, axis, probe(ufunc.accumulate, array, dtype=dtype))
+
+
+@adapter("ufunc.reduceat")
+def reduceat(
+    op: Context,
+    ufunc: np.ufunc,
+    array: Array,
+    indices: Array,
+    axis: Integer = 0,
+    dtype: DTypeLike | None = None,
+) -> TensorType:
+    index, (count,) = op.axis(axis, array.rank), op.ranked(indices, 1)
+    size, span = array.shape[index], whole_span(indices)
+    fits = (span.low >= 0) & (span.high < size) if span else size >= 1
+    op.require_unless_empty(fits, [count], f"an index is outside an axis of size {size}")
+    result = probe(ufunc.reduce, array, dtype=dtype)
+    return TensorType(with_size(array, index, count).shape, result)
 
 
 @adapter()
@@ -238,11 +285,21 @@ def average(
     a: Array,
     axis: Integers | None = None,
     weights: Array | None = None,
+    returned: bool = False,
     *,
     keepdims: bool = False,
-) -> TensorType:
+) -> list[TensorType]:
+    """With `returned`, the sums of the weights follow, in the same shape."""
     if weights is None:
-        return _mean(np.mean, op, a, axis, keepdims=keepdims)
+        result = _mean(np.mean, op, a, axis, keepdims=keepdims)
+    else:
+        result = _weighted_mean(op, a, axis, weights, keepdims)
+    return [result, result] if returned else [result]
+
+
+def _weighted_mean(
+    op: Context, a: TensorType, axis: Integers | None, weights: TensorType, keepdims: bool
+) -> TensorType:
     axes = op.axes(range(a.rank) if axis is None else axis, a.rank)
     weighted = a.shape if weights.rank == a.rank else [a.shape[i] for i in axes]
     op.same_shape([weights.shape, weighted])
@@ -265,7 +322,7 @@ def allclose(
     return reduce(op, isclose(op, a, b, rtol, atol))
 
 
-@adapter()
+@adapter("array_equal", "array_equiv")
 def array_equal(op: Context, a1: Array, a2: Array, equal_nan: bool = False) -> TensorType:
     return TensorType((), bool)
 

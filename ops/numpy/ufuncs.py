@@ -30,10 +30,10 @@ from symshape.ops.numpy.decoding import (
     as_operand,
     is_integral,
     probe,
-    probe_all,
     require_castable,
     table_row,
 )
+from symshape.ops.numpy.promotion import probe_elementwise
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reshape import move_axes, with_shape
 
@@ -79,7 +79,7 @@ def _call(
     tensors = [as_tensor(op, operand) for operand in operands]
     is_test = {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}  # It gives bools for every dtype.
     undetermined = [np.dtype(bool) if is_test else None] * ufunc.nout
-    dtypes = probe_all(ufunc, *operands, sizes=[0], **options) or undetermined
+    dtypes = probe_elementwise(ufunc, *operands, **options) or undetermined
     for operand in operands:
         require_fits(op, operand, dtypes[0])
     operator = "" if options or where is not None else _operator(op, ufunc, tensors)
@@ -186,7 +186,7 @@ def copy(op: Context, a: Array, order: str = "K", subok: bool = False) -> Tensor
 
 def choose(op: Context, condition: TensorType, x: Operand, y: Operand) -> TensorType:
     """`numpy.where` with three arguments."""
-    dtype = probe(np.where, condition, x, y)
+    (dtype,) = probe_elementwise(np.where, condition, x, y) or [None]
     choices = [cast(op, as_tensor(op, choice), dtype) for choice in (x, y)]
     return elementwise(op, "select", [cast(op, condition, bool), *choices], dtype)
 
@@ -201,9 +201,13 @@ def clip(
     *,
     min: Operand | None = None,
     max: Operand | None = None,
+    **options: object,
 ) -> TensorType:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    dtype = probe(np.clip, a, low, high)
+    (dtype,) = probe_elementwise(np.clip, a, low, high, **options) or [None]
+    if options:
+        bounds = [as_tensor(op, bound) for bound in (low, high) if bound is not None]
+        return elementwise(op, "", [a, *bounds], dtype)
     for operator, bound in (("max", low), ("min", high)):
         if isinstance(bound, Int) and dtype is not None and dtype.kind in "iu":
             limits = np.iinfo(dtype)  # NumPy ignores a bound beyond these on its own side.
@@ -228,6 +232,21 @@ def isclose(
     return TensorType(broadcast_shapes(op, *shapes), bool)
 
 
+@adapter()
+def nan_to_num(
+    op: Context,
+    x: Array,
+    copy: bool = True,
+    nan: Array | None = None,
+    posinf: Array | None = None,
+    neginf: Array | None = None,
+) -> TensorType:
+    if x.dims is not None and not is_integral(x.dtype):  # Integers are returned as they are.
+        for replacement in (nan, posinf, neginf):
+            require_broadcastable(op, replacement, x.shape)
+    return x.like()
+
+
 def _same_shape(name: str, op: Context, x: Array, /, *args: object, **options: Any) -> TensorType:
     if any(isinstance(option, TensorType) for option in (*args, *options.values())):
         raise TypeError(f"the options of numpy.{name} must be scalars")
@@ -236,6 +255,6 @@ def _same_shape(name: str, op: Context, x: Array, /, *args: object, **options: A
 
 for _name in (
     "angle", "around", "fix", "i0", "imag", "iscomplex", "isneginf", "isposinf", "isreal",
-    "nan_to_num", "real", "round", "sinc",
+    "real", "round", "sinc",
 ):  # fmt: skip
     table_row(_name, _same_shape, _name)

@@ -61,3 +61,20 @@ def test_unknown_rank_is_checked_at_update():
     assert total.shape.value == (2, 3)
     with pytest.raises(ss.ShapeError):
         engine.update({"x0": (3,)})
+
+
+@pytest.mark.parametrize(
+    ("shapes", "known"),
+    [([None, "p, 3"], "[p, 3]"), ([None, (2,), None], "[2]"), ([(), None], "[]")],
+)
+def test_one_input_tells_the_rank(shapes, known):
+    assert str(ss.ops.addn(tensors(*shapes)[1]).shape) == known
+
+
+@pytest.mark.parametrize("other", [(), (1,), ("p",)])
+def test_a_scalar_and_a_vector_of_one_leave_the_rank_open(other):
+    engine, inputs = tensors(None, other)
+    total = ss.ops.addn(inputs)
+    for first in ((), (1,)):
+        engine.update({"x0": first, "x1": (1,) * len(other)})
+        assert total.shape.value == first

@@ -67,6 +67,12 @@ def record(function, whole=True, calls=None):
     return recording.calls
 
 
+def backward(function):
+    """Run a function, and autograd's backward pass from each result that has a gradient."""
+    results = [x for x in tree_leaves(function()) if torch.is_tensor(x) and x.requires_grad]
+    torch.autograd.backward(results, [torch.ones_like(result) for result in results])
+
+
 def infer(call, symbolic):
     """An engine for one call, the names of its results, and the sizes of its dims.
 

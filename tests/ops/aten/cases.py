@@ -131,6 +131,11 @@ FAMILIES = {
         aten.avg_pool2d_backward(f(n, 1, 2, 2), f(n, 1, 4, 4), [2], [2], [0], False, True, None)
         aten.embedding_dense_backward(f(n, 4), l(n), 5, -1, False)
     """,
+    "linalg": """
+        each(torch.linalg, "inv det slogdet eig eigvals eigvalsh pinv svdvals lu lu_factor matrix_rank", torch.eye(n))
+        torch.linalg.solve(torch.eye(n), f(n)), torch.linalg.solve(torch.eye(n), f(2, n, 4)), torch.linalg.qr(f(n, 2), "r")
+        torch.linalg.solve_triangular(torch.eye(n), f(2, n), upper=True, left=False), f(n, 2).cholesky_solve(torch.eye(n))
+    """,
     "spectral": """
         each(torch.fft, "fft ifft rfft ihfft rfft2 fftn", f(2, n + 1))
         each(torch.fft, "irfft hfft irfft2 irfftn", c(2, n + 2)), torch.fft.rfft(i(2, 4), n + 1, 0)
@@ -138,3 +143,48 @@ FAMILIES = {
         torch.stft(f(2, n + 16), 8, 3, return_complex=True), torch.istft(c(5, n + 2), 8, 2)
     """,
 }
+
+# Each line's results are differentiated. `g(2, 3)` is a float32 tensor that wants a gradient.
+NAMES["g"] = lambda *shape: torch.rand(shape, requires_grad=True)
+NAMES["m"] = lambda *shape: torch.empty(shape, device="meta", requires_grad=True)
+TRAINING = {
+    "activations": """
+        each(F, "softplus elu selu celu leaky_relu hardtanh hardswish hardsigmoid softshrink", g(n, 2))
+        each(F, "hardshrink logsigmoid mish silu gelu relu glu", g(n, 4)), F.prelu(g(n, 2), g(2))
+        F.rrelu(g(n), training=True), g(n, 2).softmax(1), g(n, 2).log_softmax(0), F.dropout(g(n + 1))
+    """,
+    "losses": """
+        each(F, "mse_loss l1_loss smooth_l1_loss huber_loss soft_margin_loss binary_cross_entropy", g(n, 2), f(n, 2))
+        F.cross_entropy(g(n, 4), l(n)), F.nll_loss(g(n, 4, 2, 3), l(n, 2, 3), reduction="none")
+        F.multi_margin_loss(g(n, 4), l(n), reduction="none"), F.multilabel_margin_loss(g(n, 4), l(n, 4))
+        aten._ctc_loss(g(n + 4, 2, 3), l(2, 2) + 1, [4, 4], [2, 1])
+    """,
+    "images": """
+        [F.interpolate(g(n, 2, 3, 4), (5, 2), mode=mode) for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")]
+        F.interpolate(g(n, 2, 3), scale_factor=1.5, mode="linear"), F.interpolate(g(1, 1, n, 2, 2), 3, mode="trilinear")
+        F.interpolate(g(1, 2, n, 4), (2, 2), mode="bilinear", antialias=True), F.conv2d(g(n, 2, 4, 4), g(3, 2, 2, 2), g(3))
+        F.grid_sample(g(n, 2, 4, 5), g(n, 3, 3, 2), align_corners=True), g(n + 2).unfold(0, 2, 1)
+        F.max_pool2d(g(n, 2, 4, 4), 2), F.adaptive_avg_pool2d(g(n, 2, 5, 7), 2), F.pad(g(n, 2, 4), (1, 1), "reflect")
+    """,
+    "layers": """
+        F.scaled_dot_product_attention(g(2, 4, n, 8), g(2, 2, 5, 8), g(2, 2, 5, 8), enable_gqa=True)
+        torch._weight_norm(g(n + 1, 4), g(n + 1, 1)), F.bilinear(g(n, 2), g(n, 3), g(4, 2, 3)), F.embedding(l(n), g(4, 2))
+        F.layer_norm(g(n, 4), [4], g(4), g(4)), F.group_norm(g(n, 4, 2), 2, g(4), g(4)), torch.cdist(g(n, 2), g(3, 2))
+        F.batch_norm(g(n + 2, 4), None, None, g(4), g(4), True), F.embedding_bag(l(n), g(4, 2), l(1))
+    """,
+    "recurrent": """
+        torch.nn.LSTM(2, 4, 2, bidirectional=True)(g(n, 5, 2)), torch.nn.LSTM(2, 4, bias=False, batch_first=True)(g(5, n, 2))
+        torch.nn.GRU(2, 4)(g(2, n, 2)), torch.nn.RNN(2, 4)(g(2, n, 2)), torch.nn.LSTMCell(2, 4)(g(n, 2))
+    """,
+    "kernels of a GPU": """
+        aten._scaled_dot_product_flash_attention(m(2, 4, n, 8), m(2, 4, 5, 8), m(2, 4, 5, 8))[0]
+        aten._scaled_dot_product_efficient_attention(m(2, 4, n, 8), m(2, 4, 5, 8), m(2, 4, 5, 6), m(2, 4, n, 5), True)[0]
+        aten._thnn_fused_lstm_cell(m(n, 8), m(n, 8), m(n, 2), m(8), m(8))[:2]
+        aten._cudnn_rnn(m(n + 1, 5, 2).detach(), [], 4, None, f(2, 5, 4), f(2, 5, 4), 2, 4, 0, 1, False, 0.0, False, True, [], None)
+    """,
+}
+# These give buffers for their own backward pass, whose sizes each library chooses.
+WITH_WORKSPACE = """
+    mkldnn_rnn_layer _cudnn_rnn _embedding_bag _scaled_dot_product_flash_attention
+    _scaled_dot_product_efficient_attention
+"""

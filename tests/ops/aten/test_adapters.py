@@ -3,6 +3,7 @@
 import itertools
 import math
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -12,8 +13,8 @@ import symshape as ss
 from symshape.engine.ir.registry import RULES
 from symshape.frontends.torch.schemas import dtype_of, signature_of
 from symshape.ops.aten.dtypes import result_type
-from tests.ops.aten.cases import FAMILIES, NAMES
-from tests.oracles.aten_calls import compare, infer, record
+from tests.ops.aten.cases import FAMILIES, NAMES, TRAINING, WITH_WORKSPACE
+from tests.oracles.aten_calls import backward, compare, infer, record
 
 DTYPES = [
     getattr(torch, name)
@@ -41,6 +42,21 @@ def test_agrees_with_eager_execution(family):
     for call, symbolic in itertools.product(calls.values(), (False, True)):
         verdict = compare(call, symbolic)
         assert verdict == "exact" or (verdict == "unknown" and family == "data"), call
+
+
+@pytest.mark.parametrize("family", TRAINING)
+def test_agrees_with_autograd(family):
+    calls = {}
+    for source, n in itertools.product(TRAINING[family].strip().splitlines(), (3, 1, 0)):
+        run = partial(eval, source.strip(), {**NAMES, "n": n})
+        try:
+            calls |= {str(call): call for call in record(partial(backward, run), whole=False)}
+        except RuntimeError:
+            assert n == 0
+    assert any("backward" in name for name in calls)
+    for call, symbolic in itertools.product(calls.values(), (False, True)):
+        partly = call.target.overloadpacket.__name__ in WITH_WORKSPACE.split()
+        assert compare(call, symbolic) in ("exact", "unknown" if partly else "exact"), str(call)
 
 
 def test_every_core_operator_has_a_rule():

@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 from collections import Counter
 
@@ -22,12 +21,16 @@ INTEGER_CALLS = """x+y x-y x*y x//y x%y -x abs(x) ~x x&y x^y x<y x==y x+1 x/y x[
     np.where(x,x,y) np.clip(x,y,3) np.repeat(x,2) np.tile(x,2) np.concatenate([x,y]) np.roll(x,1)
     np.full_like(x,7) np.bitwise_or.reduce(x) np.subtract.reduce(x) np.add.outer(x,y) np.sort(x)
     np.take(x,[2,0]) np.count_nonzero(x) np.stack([x,y]).flatten('F') np.diff(x) np.cumsum(x)"""
+# Of the 16 pairs of dtypes, the elements must be known for 11, or else for as many as stated here.
+FLOORS = {"~x": 4, "x&y": 1, "x^y": 1, "np.bitwise_or.reduce(x)": 4}  # those of bools
+UNFOLLOWED = "x/y np.roll(x,1) np.subtract.reduce(x) np.sort(x) np.stack([x,y]).flatten('F')"
+FLOORS |= dict.fromkeys([*UNFOLLOWED.split(), "np.diff(x)", "np.cumsum(x)"], 0)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("call", INTEGER_CALLS.split())
 def test_elements_are_right_or_unknown(call):
-    rng = np.random.default_rng(0)
+    rng, compared = np.random.default_rng(0), 0
     for dtypes in itertools.product(["i1", "u1", "i8", "?"], repeat=2):
         arrays = [rng.choice([-130, -3, 0, 1, 2, 127], 3).astype(dtype) for dtype in dtypes]
         engine = ss.SymbolEngine()
@@ -37,5 +40,10 @@ def test_elements_are_right_or_unknown(call):
             expected = function(*arrays)
         except TypeError:  # such as the negative of a bool
             continue
-        with contextlib.suppress(ss.UndecidedError):
-            np.testing.assert_array_equal(np.asarray(function(*tensors)), expected, strict=True)
+        try:
+            elements = np.asarray(function(*tensors))
+        except ss.UndecidedError:
+            continue
+        np.testing.assert_array_equal(elements, expected, strict=True)
+        compared += 1
+    assert compared >= FLOORS.get(call, 11)

@@ -1,0 +1,108 @@
+"""Lets `einops` work on symbolic tensors, whichever of the two is imported first.
+
+einops looks for a backend among the subclasses of its own base class, so ours can only be defined
+once einops has loaded. Importing this module does not import einops.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from symshape.algebra import Dim, UndecidedError, eq
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.types import TensorType
+from symshape.ops.operands import divided
+from symshape.symbols import IntSymbol
+
+
+@rule("einops::match")
+def match(op: Context, tensor: TensorType, groups: Sequence[tuple[int, Dim, bool]]) -> TensorType:
+    """A tensor that fits the left side of a pattern.
+
+    A group is an axis, the product of the lengths given for it, and whether one is left to infer.
+    """
+    for axis, given, infers in groups:
+        size = tensor.shape[axis]
+        if infers:
+            divided(op, size, given, "parts")
+        else:
+            op.require(eq(size, given), f"the pattern gives axis {axis} size {given}, not {size}")
+    return tensor
+
+
+class _Sizes(tuple[int | IntSymbol, ...]):
+    """A shape without a hash, so that einops caches no symbol for another engine's call."""
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+class _Backend:
+    """What einops needs beyond its NumPy backend, whose calls work on a `Tensor` as they are."""
+
+    framework_name = "symshape"
+
+    def is_appropriate_type(self, tensor: object) -> bool:
+        if isinstance(tensor, Tensor):
+            _check_symbolic_sizes()
+        return isinstance(tensor, Tensor)
+
+    def shape(self, tensor: Tensor) -> _Sizes:
+        if not isinstance(tensor.ndim, int):
+            raise UndecidedError(f"einops needs the rank of {tensor!r}; declare its axes")
+        pairs = zip(tensor.static_shape.dims or (), tensor.shape, strict=True)
+        return _Sizes(constant if constant >= 0 else symbol for constant, symbol in pairs)
+
+    def is_float_type(self, tensor: Tensor) -> bool:
+        return tensor.dtype is None or tensor.dtype.kind == "f" or tensor.dtype.name == "bfloat16"
+
+
+@functools.cache
+def _check_symbolic_sizes() -> None:
+    """einops compares only constant sizes with a pattern, so state the others as constraints."""
+    module: Any = sys.modules["einops.einops"]
+    apply_recipe = module._apply_recipe
+
+    @functools.wraps(apply_recipe)
+    def checked(
+        backend: object, recipe: Any, tensor: object, *args: object, **kwargs: Any
+    ) -> object:
+        if isinstance(tensor, Tensor):
+            lengths = list(recipe.elementary_axes_lengths)
+            for name, length in kwargs["axes_lengths"]:
+                lengths[recipe.axis_name2elementary_axis[name]] = length
+            groups = [
+                (axis, math.prod(lengths[part] for part in given), bool(inferred))
+                for axis, (given, inferred) in enumerate(recipe.input_composition_known_unknown)
+                if given or not inferred
+            ]
+            if groups:
+                tensor = tensor._host.call("einops::match", tensor, groups)
+        return apply_recipe(backend, recipe, tensor, *args, **kwargs)
+
+    module._apply_recipe = checked
+
+
+@functools.cache  # This also keeps the class alive: einops holds it only as a subclass.
+def _define_backend(backends: ModuleType) -> type:
+    return type("SymshapeBackend", (_Backend, backends.NumpyBackend), {})
+
+
+class _ImportWatcher:
+    """An import finder that finds nothing. It only notices when einops loads its last module."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "einops.packing" and "einops._backends" in sys.modules:
+            _define_backend(sys.modules["einops._backends"])
+
+
+if "einops._backends" in sys.modules:
+    _define_backend(sys.modules["einops._backends"])
+else:
+    sys.meta_path.insert(0, _ImportWatcher())
