@@ -21,10 +21,10 @@ from symshape.ops.numpy.decoding import (
     NumpyFunction,
     Operand,
     adapter,
-    probe,
     table_row,
 )
 from symshape.ops.numpy.layout import broadcast_to, moveaxis
+from symshape.ops.numpy.promotion import probe_elementwise
 from symshape.ops.numpy.ufuncs import require_fits
 from symshape.ops.reshape import with_shape
 
@@ -151,7 +151,7 @@ def linspace(
     device: object = None,
 ) -> list[TensorType]:
     ends = broadcast_shapes(op, as_tensor(op, start).shape, as_tensor(op, stop).shape)
-    exact = probe(np.linspace, start, stop, num=2)
+    (exact,) = probe_elementwise(np.linspace, start, stop, sizes=[1], num=2) or [None]
     points = creation.full(op, [num, *ends], exact if dtype is None else dtype)
     samples = moveaxis(op, points, [0], [axis])
     return [samples, TensorType(ends, exact)] if retstep else [samples]
@@ -172,7 +172,8 @@ def _spaced(
     if any(isinstance(option, TensorType) for option in base.values()):
         raise TypeError("on symbolic tensors, the base of numpy.logspace must be a scalar")
     (points,) = linspace(op, start, stop, num, axis=axis)
-    return TensorType(points.shape, probe(function, start, stop, num=2, dtype=dtype))
+    (result,) = probe_elementwise(function, start, stop, sizes=[1], num=2, dtype=dtype) or [None]
+    return TensorType(points.shape, result)
 
 
 table_row("logspace", _spaced, np.logspace)

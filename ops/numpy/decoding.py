@@ -22,6 +22,8 @@ from symshape.ops.elementwise import cast
 from symshape.ops.reshape import with_shape
 from symshape.ops.slicing import take_range
 
+IS_NUMPY_1 = np.__version__.startswith("1.")
+
 NumpyFunction: TypeAlias = Callable[..., object]
 Decoder: TypeAlias = Callable[[Context, object], object]
 WeakScalar: TypeAlias = int | float | complex | Expr

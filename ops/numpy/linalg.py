@@ -14,6 +14,7 @@ from symshape.ops.dtypes import weak_scalar
 from symshape.ops.linalg import on_matrices
 from symshape.ops.numpy import layout
 from symshape.ops.numpy.decoding import (
+    IS_NUMPY_1,
     Array,
     Integer,
     Integers,
@@ -89,7 +90,8 @@ def svdvals(op: Context, x: Array, /) -> list[TensorType]:
 
 @adapter("linalg.solve")
 def solve(op: Context, a: Array, b: Array) -> TensorType:
-    (shape,) = on_matrices(op, "solve vector" if b.rank == 1 else "solve left", a, b)
+    holds_vectors = b.rank == (a.rank - 1 if IS_NUMPY_1 else 1)
+    (shape,) = on_matrices(op, "solve vector" if holds_vectors else "solve left", a, b)
     return TensorType(shape, probe(np.linalg.solve, a, b, sizes=[1, 1]))
 
 

@@ -1,39 +1,43 @@
 """The dtypes of elementwise functions, under the promotion rules of the installed NumPy.
 
 NumPy 1 promotes a scalar, or an array of rank 0, by its value: `int8` with 300 gives `int16`. Where
-the value is not known and could matter, the dtype is undetermined.
+the value is not known and could matter, the dtype is undetermined. A symbol stays weak beside
+floats and beside integers of 32 bits or more, as it is under NumPy 2.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
-from symshape.algebra import Cond, Expr, Int, Real
+from symshape.algebra import Expr, Int
 from symshape.engine.ir.types import DType, TensorType
-from symshape.ops.numpy.decoding import NumpyFunction, probe_all
+from symshape.ops.numpy.decoding import IS_NUMPY_1, NumpyFunction, is_integral, probe_all
 
-_BY_VALUE = np.result_type(np.int8, 300) != np.int8
-_LARGEST_SIZE = 2**63 - 1
+_INT32_MAX = 2**31 - 1
 
 
 def probe_elementwise(
-    function: NumpyFunction, /, *operands: object, **options: object
+    function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (0,), **options: object
 ) -> list[DType] | None:
     """The dtypes of a function's results; None if they are undetermined."""
-    cases = itertools.product(*map(_stand_ins, operands)) if _BY_VALUE else [operands]
-    first, *others = (probe_all(function, *case, sizes=[0], **options) for case in cases)
+    if not IS_NUMPY_1:
+        return probe_all(function, *operands, sizes=sizes, **options)
+    arrays = [x for x in operands if isinstance(x, TensorType) and x.dims != ()]
+    integral = all(is_integral(array.dtype) for array in arrays)
+    cases = list(itertools.product(*(_stand_ins(operand, integral) for operand in operands)))
+    if not arrays:  # Among scalars alone, values do not count.
+        cases = cases[:1]
+    first, *others = (probe_all(function, *case, sizes=sizes, **options) for case in cases)
     return first if all(other == first for other in others) else None
 
 
-def _stand_ins(operand: object) -> list[object]:
+def _stand_ins(operand: object, beside_integers: bool) -> list[object]:
     """Operands that between them promote in every way that this one may."""
-    if isinstance(operand, Cond):
-        return [True]
-    if isinstance(operand, Int | Real):
-        number = int if isinstance(operand, Int) else float
-        return [number(value) for value in (1, _LARGEST_SIZE, -_LARGEST_SIZE)]
+    if isinstance(operand, Int) and beside_integers:
+        return [1, _INT32_MAX, -_INT32_MAX]
     if not isinstance(operand, TensorType) or operand.dims or operand.dtype is None:
         return [operand]
     dtype = operand.dtype

@@ -14,6 +14,7 @@ from symshape.ops.conversions import as_tensor
 from symshape.ops.elementwise import cast
 from symshape.ops.getitem import IndexingError, getitem, require_within
 from symshape.ops.numpy.decoding import (
+    IS_NUMPY_1,
     Array,
     Integer,
     Integers,
@@ -140,7 +141,9 @@ def unique(
     values = selection.unique(op, ar, axis)
     index = 0 if axis is None else op.axis(axis, ar.rank)
     each = TensorType([values.shape[index]], np.intp)
-    inverse = TensorType(ar.dims if axis is None else [ar.shape[index]], np.intp)
+    inverse = ar.like(np.intp) if axis is None else TensorType([ar.shape[index]], np.intp)
+    if IS_NUMPY_1 and return_inverse:
+        inverse = flat(inverse)
     optional = ((each, return_index), (inverse, return_inverse), (each, return_counts))
     return [values, *(part for part, wanted in optional if wanted)]
 

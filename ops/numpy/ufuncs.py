@@ -22,6 +22,7 @@ from symshape.ops.getitem import getitem, setitem
 from symshape.ops.linalg import core_shapes
 from symshape.ops.matmul import matmul
 from symshape.ops.numpy.decoding import (
+    IS_NUMPY_1,
     Array,
     Integer,
     Operand,
@@ -80,7 +81,7 @@ def _call(
     is_test = {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}  # It gives bools for every dtype.
     undetermined = [np.dtype(bool) if is_test else None] * ufunc.nout
     dtypes = probe_elementwise(ufunc, *operands, **options) or undetermined
-    for operand in operands:
+    for operand in () if IS_NUMPY_1 else operands:  # NumPy 1 widens the dtype instead.
         require_fits(op, operand, dtypes[0])
     operator = "" if options or where is not None else _operator(op, ufunc, tensors)
     results = [elementwise(op, operator, [*tensors, *filter(None, [where])], d) for d in dtypes]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import symshape as ss
+from tests.oracles.numpy_cases import NUMPY_1
 
 DTYPES = [bool, "int8", "uint8", "uint64", "float16", "float32", "complex64", ml_dtypes.bfloat16]
 
@@ -14,6 +15,7 @@ def engine():
     return ss.SymbolEngine()
 
 
+@pytest.mark.skipif(NUMPY_1, reason="NumPy 1 promotes scalars by their values")
 def test_promotion_is_numpys(engine):
     n = engine.dim("n", max=9)
     arrays = [np.ones(2, dtype) for dtype in DTYPES]
@@ -28,6 +30,14 @@ def test_promotion_is_numpys(engine):
                 ss.ops.result_type(x, y)
         else:
             assert ss.ops.result_type(x, y) == np.result_type(x, y) == expected
+
+
+@pytest.mark.skipif(not NUMPY_1, reason="NumPy 2 promotes no scalar by its value")
+def test_promotion_by_value(engine):
+    n, x, small = engine.dim("n"), engine.tensor("x", (2,)), engine.tensor("small", (2,), "int8")
+    assert (small + 300).dtype == (np.ones(2, "int8") + 300).dtype == "int16"
+    assert (x * np.float64(2)).dtype == (x / n).dtype == (x / x.sum()).dtype == "float32"
+    assert (small + n).dtype is None and (x * engine.tensor("scale", (), "f8")).dtype is None
 
 
 def test_an_undetermined_dtype_spreads(engine):

@@ -27,7 +27,7 @@ UPDATES = 4
 UNKNOWN_RANK_SHARE = 0.05
 MAX_RANK = 5
 DATA_DEPENDENT = ("nonzero", "flatnonzero", "argwhere", "unique")
-REFUSALS = (ValueError, IndexError, TypeError, ArithmeticError)
+REFUSALS = (ValueError, IndexError, TypeError, ArithmeticError, DeprecationWarning)
 
 compiled = functools.lru_cache(4096)(lambda line: compile(line, "<case>", "eval"))
 
@@ -185,6 +185,9 @@ def disagreement(kind: str, seed: int, tally: Counter[str]) -> str | None:
 
 def disagreements(kind: str, seeds: range, tally: Counter[str]) -> Any:
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        # NumPy 1 only warns of these, and NumPy 2 refuses them.
+        for message in ("Out of bound index", "Conversion of an array with ndim > 0"):
+            warnings.filterwarnings("error", message, DeprecationWarning)
         for seed in seeds:
             try:
                 found = disagreement(kind, seed, tally)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import random
 import re
 
+import numpy as np
+
 DTYPES = ["f4"] * 5 + ["f8", "f8", "i8", "i8", "i4", "i1", "u1", "f2", "c8", "?"]
 SIZES = ["n", "n", "m", "m", "k", "n + 1", "2*m", "0", "1", "2", "3", "4"]
 BOUNDS = ["n", "m", "k", "-n", "-k", "k - 2", "n - 1", "m // 2", "1 - m"]
@@ -156,6 +158,12 @@ WORDS = {
     "step": "1 1 2 -1 -3 k k-2",
 }
 
+# What NumPy 1 lacks, and the norms and ranks, which it refuses for some empty arrays.
+NUMPY_1 = np.__version__.startswith("1.")
+ONLY_IN_NUMPY_2 = re.compile(
+    r"mT|unique_|cumulative_|vecdot|norm|linalg.(cross|trace|diagonal|svdvals|matrix_rank)"
+)
+
 
 class Writer:
     """Writes code for an array of a given rank."""
@@ -164,7 +172,8 @@ class Writer:
         self.rng, self.ndim = rng, rank
 
     def call(self) -> str:
-        return re.sub(r"{(\w+)}", lambda field: self._fill(field[1]), self.rng.choice(CALLS))
+        line = re.sub(r"{(\w+)}", lambda field: self._fill(field[1]), self.rng.choice(CALLS))
+        return self.call() if NUMPY_1 and ONLY_IN_NUMPY_2.search(line) else line
 
     def _fill(self, field: str) -> str:
         return self.rng.choice(WORDS[field].split()) if field in WORDS else getattr(self, field)()

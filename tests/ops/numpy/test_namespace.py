@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 
 import symshape as ss
+from tests.oracles.numpy_cases import NUMPY_1
+
+needs_numpy_2 = pytest.mark.skipif(NUMPY_1, reason="NumPy 1 lacks these names")
+# NumPy 1 refuses the first two, and promotes in the last by a value that is not known.
+OTHERWISE_IN_NUMPY_1 = ("xp.clip(x)", "xp.linalg.matrix_rank(x)", "x * np.sqrt(n)")
 
 UNARY = """abs acos acosh asin asinh atan atanh ceil conj cos cosh exp expm1 floor imag isfinite
     isinf isnan log log1p log2 log10 logical_not negative positive real reciprocal round sign
@@ -78,7 +83,20 @@ def agree(function):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("call", CALLS)
 def test_call(call):
+    if NUMPY_1:
+        skip_unless_in_numpy_1(call)
     agree(eval(f"lambda xp, x, i, n: {call}"))
+
+
+def skip_unless_in_numpy_1(call):
+    if call in OTHERWISE_IN_NUMPY_1:
+        pytest.skip("NumPy 1 does this otherwise")
+    try:
+        eval(call, {"np": np, "xp": np, "x": np.eye(3, dtype="f4"), "i": np.zeros(3, int), "n": 3})
+    except AttributeError as error:
+        pytest.skip(f"this NumPy has no {error.name}")
+    except ValueError:  # This size is refused, and others are tried.
+        pass
 
 
 def test_im2col_by_index_arithmetic():
@@ -101,6 +119,7 @@ def test_im2col_by_assignment():
     agree(im2col)
 
 
+@needs_numpy_2
 def test_sizes_that_depend_on_data():
     engine = ss.SymbolEngine()
     x = engine.tensor("x", "n, 3", "int32")
@@ -117,6 +136,7 @@ def test_sizes_that_depend_on_data():
         count.update(0)
 
 
+@needs_numpy_2
 def test_the_rest_of_the_namespace():
     engine = ss.SymbolEngine()
     x = engine.tensor("x", "n")
