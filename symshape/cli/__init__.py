@@ -10,7 +10,7 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 _COMMANDS = {
@@ -51,12 +51,16 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    words = sys.argv[1:] if arguments is None else arguments
+    return run_command(lambda: _parser(words).parse_args(words or ["--help"]))
+
+
+def run_command(parse: Callable[[], argparse.Namespace]) -> int:
+    """Call the `run` of the parsed arguments. Whatever goes wrong becomes a few lines."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot spell.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = _parser(arguments).parse_args(arguments or ["--help"])
-        status = _run(args)
+        status = _run(parse())
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

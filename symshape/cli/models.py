@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -16,7 +16,8 @@ from symshape.frontends.loading import from_onnx
 from symshape.frontends.onnx import storage
 from symshape.frontends.torch import from_torch
 
-_PAIR = re.compile(r"""\s*(["']?)([^=]+?)\1\s*=\s*([-+]?\d+(?:_\d+)*)(?:\s*[,;]|\s+|$)\s*""")
+_NUMBER = r"(?i:true|false)|[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)"
+_PAIR = re.compile(rf"""\s*(["']?)([^=]+?)\1\s*=\s*({_NUMBER})(?:\s*[,;]|\s+|$)\s*""")
 
 
 def path(text: str) -> Path:
@@ -52,7 +53,7 @@ def add_sizes(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="DIM=SIZE",
-        help="give dims a size, as in 'batch=2,seq=7'",
+        help="give values to dims, flags and scalar inputs, as in 'batch=2,seq=7,use_cache=true'",
     )
 
 
@@ -120,19 +121,36 @@ def protect(model: Path, output: Path | None, is_model: bool = True) -> None:
     if not is_model and is_same_file(output, model):
         raise ShapeError(f"{output} is the model itself; name another file")
     if not is_torch(model):
-        storage.spare_weights(storage.load(model), output)
+        storage.spare(storage.weight_files(storage.load(model)), output)
 
 
-def sizes(entries: Iterable[str], flag: str = "--set") -> dict[str, int]:
-    """The values of `--set`. Commas or spaces may part the pairs."""
-    found: dict[str, int] = {}
+def settings(entries: Iterable[str], flag: str = "--set") -> dict[str, float]:
+    """The values of `--set`: integers, bools and floats. Commas or spaces may part the pairs."""
+    found: dict[str, float] = {}
     for entry in entries:
         pairs = list(_PAIR.finditer(entry))
         if "".join(pair[0] for pair in pairs) != entry or not pairs:
-            raise ShapeError(
-                f"{flag} takes DIM=SIZE with a whole number, as in seq=7, not {entry!r}"
-            )
-        for _, name, size in (pair.groups() for pair in pairs):
-            if found.setdefault(name, int(size)) != int(size):
-                raise ShapeError(f"{name} is set to both {found[name]} and {size}")
+            raise ShapeError(f"{flag} takes DIM=SIZE, as in seq=7 or flag=true, not {entry!r}")
+        for _, name, word in (pair.groups() for pair in pairs):
+            number = _number(word)
+            if found.setdefault(name, number) != number:
+                raise ShapeError(f"{name} is set to both {found[name]} and {word}")
     return found
+
+
+def _number(word: str) -> float:
+    if word.isalpha():
+        return word.lower() == "true"
+    return float(word) if "." in word else int(word)
+
+
+def whole(numbers: Mapping[str, float]) -> dict[str, int]:
+    for name, number in numbers.items():
+        if not isinstance(number, int):
+            raise ShapeError(f"{name} takes a whole number, not {number}")
+    return {name: number for name, number in numbers.items() if isinstance(number, int)}
+
+
+def sizes(entries: Iterable[str], flag: str = "--set") -> dict[str, int]:
+    """The values of `--set`, where only sizes, flags and integer inputs make sense."""
+    return whole(settings(entries, flag))

@@ -1,7 +1,9 @@
 """`symshape verify`, as typed."""
 
+import re
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -45,6 +47,60 @@ def test_a_model_that_onnxruntime_cannot_run(verify, tmp_path):
     status, out = verify(path)
     assert status == 1
     assert "nothing was compared" in out
+
+
+def saved(tmp_path, *parts):
+    onnx.save(model(*parts), path := tmp_path / "m.onnx")
+    return path
+
+
+def sizes_of(name, out):
+    return [int(size) for size in re.findall(rf"\b{name}=(\d+)", out)]
+
+
+def test_the_sizes_move_each_formula_and_take_each_branch(verify, tmp_path):
+    nodes = """rate = Constant<value_int=16000>() fast = Equal(sr, rate)
+        z = If(fast) <then_branch = a () => (float[] p) { p = Neg(x) },
+                      else_branch = b () => (float[] q) { q = Abs(x) }>
+        y = MaxPool<kernel_shape=[400], strides=[160]>(z)"""
+    status, out = verify(saved(tmp_path, "float[1,1,n] x, int64 sr", nodes))
+    assert status == 0
+    assert len({(n - 400) // 160 for n in sizes_of("n", out)}) > 1
+    assert {rate == 16000 for rate in sizes_of("sr", out)} == {True, False}
+
+
+STRETCH = """s = ReduceSum<keepdims=0>(x) scaled = Div(s, speed) whole = Cast<to=7>(scaled)
+    count = Abs(whole) y = ConstantOfShape(count)"""
+
+
+def test_real_inputs_and_values(verify, tmp_path):
+    path = saved(tmp_path, "float[n] x, float[1] speed", STRETCH)
+    np.savez(feed := tmp_path / "feed.npz", x=np.arange(7.0))
+    status, out = verify(path, "--feed", feed, "--set", "speed=0.5")
+    assert (status, out) == (0, "n=7: 5 shapes agree\nNo mismatch in 1 run.\n")
+
+
+@pytest.mark.parametrize(
+    ("feed", "words"),
+    [
+        ("sped=1", "did you mean 'speed'"),
+        ("speed=fast", "takes numbers"),
+        ("speed=[1, 2]", "is [1], but"),
+        (__file__, "no .npz"),
+    ],
+)
+def test_bad_feeds(verify, tmp_path, feed, words):
+    status, out = verify(saved(tmp_path, "float[n] x, float[1] speed", STRETCH), "--feed", feed)
+    assert status == 1 and words in out
+
+
+def test_a_refused_run_is_no_pass(verify, tmp_path, monkeypatch):
+    path = saved(tmp_path, "float[n] x", "y, i = TopK(x, twos)")
+    symshape.from_onnx(path)
+    careless = Rule("ai.onnx::TopK", lambda op, x, k: [symshape.TensorType([2], d) for d in "fq"])
+    monkeypatch.setitem(RULES._rules, careless.name, [careless])
+    status, out = verify(path)
+    assert status == 1 and "refused 1 of 4 runs" in out
 
 
 def test_illegal_sizes(verify):

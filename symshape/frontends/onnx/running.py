@@ -10,10 +10,11 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 import onnx
+from attrs import frozen
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
@@ -22,28 +23,53 @@ from symshape.frontends.onnx.annotating import clear_inner_sizes
 from symshape.frontends.onnx.storage import load
 from symshape.frontends.onnx.tensors import external_tensors
 
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
 MAX_SECONDS = 300  # for one run, since a loop may never end
+_MAX_SETTINGS = 4  # So few floats are speeds or scales, which 1 suits better than noise.
 _MAX_INLINE_BYTES = 1 << 24  # a larger absent weight is fed as zeros, which take no memory
 
-RealShapes = dict[str, tuple[int, ...]]
+Array: TypeAlias = NDArray[np.generic]
+RealShapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
-class Feed(NamedTuple):
-    """An input to make up. With `items` it is a sequence of that many."""
+@frozen
+class Feed:
+    """An input, whose `elements` broadcast to its shape or else are made up.
+
+    With `items` it is a sequence of that many such tensors.
+    """
 
     shape: tuple[int, ...]
     dtype: DType
-    elements: tuple[Any, ...] | None = None
+    elements: Array | None = None
     items: int | None = None
 
 
-class Runtime:
-    """Runs one model file, and tells the shapes of the tensors named."""
+@frozen
+class Probes:
+    """What to look at: the shapes of some tensors, and the elements of some small ones."""
 
-    def __init__(self, path: Path, names: tuple[str, ...]) -> None:
+    shapes: tuple[str, ...]
+    contents: tuple[str, ...] = ()
+
+
+@frozen
+class Seen:
+    """What one run showed of the probes."""
+
+    shapes: RealShapes
+    contents: dict[str, list[int]]
+
+
+class Runtime:
+    """Runs one model file in a child process, which lives as long as the `with` block."""
+
+    def __init__(self, path: Path, probes: Probes) -> None:
         if find_spec("onnxruntime") is None:
             raise ImportError("this needs onnxruntime: pip install 'symshape[verify]'")
-        self._path, self._names = path, names
+        self._path, self._probes = path, probes
         self._pool = _child()
 
     def __enter__(self) -> Self:
@@ -52,10 +78,10 @@ class Runtime:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def run(self, feeds: dict[str, Feed]) -> RealShapes | str:
-        """The shapes, or why there are none."""
+    def run(self, feeds: dict[str, Feed]) -> Seen | str:
+        """What was seen, or why the model did not run."""
         try:
-            return self._pool.submit(_run, self._path, self._names, feeds).result()
+            return self._pool.submit(_run, self._path, self._probes, feeds).result()
         except BrokenProcessPool:
             self._pool = _child()
             return "the process died"
@@ -65,7 +91,7 @@ def _child() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _run(path: Path, names: tuple[str, ...], feeds: dict[str, Feed]) -> RealShapes | str:
+def _run(path: Path, probes: Probes, feeds: dict[str, Feed]) -> Seen | str:
     import onnxruntime
 
     options = onnxruntime.RunOptions()
@@ -74,12 +100,18 @@ def _run(path: Path, names: tuple[str, ...], feeds: dict[str, Feed]) -> RealShap
     timer.start()
     errors = []
     try:
-        for integer in (1, 0):  # Ones suit masks and divisors; zeros suit any index.
+        # Ones suit masks and divisors, zeros suit any index, and the last suits a length.
+        longest = max((size for feed in feeds.values() for size in feed.shape), default=1)
+        for integer in dict.fromkeys((1, 0, longest)):
             try:
-                session, weights = _session(path, names, frozenset(feeds))
+                session, weights = _session(path, probes, frozenset(feeds))
                 arrays = {name: _made_up(feed, integer) for name, feed in feeds.items()}
-                sizes = session.run([*map(_probe, names)], weights | arrays, options)
-                return {name: tuple(size.tolist()) for name, size in zip(names, sizes, strict=True)}
+                wanted = [*map(_probe, probes.shapes), *probes.contents]
+                results = (
+                    a.ravel().tolist() for a in session.run(wanted, weights | arrays, options)
+                )
+                shapes = {name: tuple(next(results)) for name in probes.shapes}
+                return Seen(shapes, dict(zip(probes.contents, results, strict=True)))
             except Exception as error:  # onnxruntime's errors share no narrower class.
                 errors.append(" ".join(str(error).split()))
         return errors[0]
@@ -93,8 +125,8 @@ def _probe(name: str) -> str:
 
 @lru_cache(maxsize=1)
 def _session(
-    path: Path, names: tuple[str, ...], fed: frozenset[str]
-) -> tuple[Any, dict[str, NDArray[Any]]]:
+    path: Path, probes: Probes, fed: frozenset[str]
+) -> tuple[InferenceSession, dict[str, Array]]:
     """Each tensor gets a Shape node, so that none has to stay in memory or suit NumPy."""
     import onnxruntime
 
@@ -107,12 +139,16 @@ def _session(
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.ClearField("shape")
     weights = _fill_absent_weights(model, path.parent)
+    names, outputs = probes.shapes, {value.name for value in graph.output}
+    graph.output.extend(onnx.ValueInfoProto(name=n) for n in probes.contents if n not in outputs)
     graph.node.extend(helper.make_node("Shape", [name], [_probe(name)]) for name in names)
     graph.output.extend(onnx.ValueInfoProto(name=_probe(name)) for name in names)
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_pattern = options.enable_mem_reuse = False
+    # In the default order all Shape nodes run last, and keep every tensor alive till then.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.log_severity_level = 4
     folder = "session.model_external_initializers_file_folder_path"
     options.add_session_config_entry(folder, str(path.parent.resolve()))
@@ -120,7 +156,7 @@ def _session(
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers), weights
 
 
-def _fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, NDArray[Any]]:
+def _fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, Array]:
     """Small ones get made-up data. Large ones become inputs, which are returned."""
     graph, large = model.graph, {}
     top = {tensor.name for tensor in graph.initializer}
@@ -145,18 +181,20 @@ def _fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, NDAr
     return large
 
 
-def _weight(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+def _weight(shape: tuple[int, ...], dtype: DType) -> Array:
     """Small, so that nothing overflows; a vector is positive, since it may hold variances."""
     noise = np.random.default_rng(0).normal(0, 0.02, shape)
     return np.asarray(noise if len(shape) > 1 else abs(noise)).astype(dtype)
 
 
-def _made_up(feed: Feed, integer: int) -> Any:
-    shape, dtype, elements, count = feed
-    if elements is not None:
-        return np.array(elements, dtype).reshape(shape)
-    if dtype.kind == "f":
-        array = np.asarray(np.random.default_rng(0).normal(size=shape), dtype)
+def _made_up(feed: Feed, integer: int) -> Array | list[Array]:
+    shape, dtype = feed.shape, feed.dtype
+    if feed.elements is not None:
+        array = np.broadcast_to(feed.elements, shape).copy()
+    elif dtype.kind != "f":
+        array = np.full(shape, "a" if dtype.kind == "O" else integer).astype(dtype)
+    elif len(shape) <= 1 and math.prod(shape) <= _MAX_SETTINGS:
+        array = np.ones(shape, dtype)
     else:
-        array = np.full(shape, "a" if dtype.kind == "O" else integer, dtype)
-    return array if count is None else [array] * count
+        array = np.asarray(np.random.default_rng(0).normal(size=shape), dtype)
+    return array if feed.items is None else [array] * feed.items

@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
@@ -116,7 +116,7 @@ def _fault(path: Path, data: bytes, error: Exception) -> str:
 
 def save(model: onnx.ModelProto, source: Path, destination: Path) -> None:
     """Write a model that came from `source`. Its external weights follow it to another folder."""
-    spare_weights(Source(model, source), destination)
+    spare(weight_files(Source(model, source)), destination)
     copies: list[Path] = []
     try:
         _bring_weights(model, source.parent, destination, copies)
@@ -125,6 +125,38 @@ def save(model: onnx.ModelProto, source: Path, destination: Path) -> None:
         for copy in copies:
             copy.unlink()
         raise
+
+
+def save_with_new_weights(
+    source: Source, destination: Path, location: str | None, least_bytes: int
+) -> None:
+    """Write a model with its larger tensors in new files: one at `location`, or else one each.
+
+    The model is changed. The files of weights that it came with are not.
+    """
+    model, weights = source.model, weight_files(source)
+    spare(weights, destination)
+    if location is not None and (
+        location == destination.name or PurePath(location).parts != (location,)
+    ):
+        raise ShapeError(f"the weights need a file name of their own, not {location!r}")
+    with replacing(destination) as draft:
+        try:
+            onnx.load_external_data_for_model(model, str(source.folder))
+            onnx.external_data_helper.convert_model_to_external_data(
+                model, location is not None, location, least_bytes
+            )
+            onnx.external_data_helper.write_external_data_tensors(model, str(draft.parent))
+        except (ValueError, onnx.checker.ValidationError) as error:
+            raise ShapeError(f"cannot write {destination}: {error}") from None
+        moves = {file: destination.with_name(file.name) for file in draft.parent.iterdir()}
+        for target in moves.values():
+            spare(weights, target)
+            if source.path and is_same_file(target, source.path):
+                raise ShapeError(f"{target} is the model itself; name another file")
+        draft.write_bytes(_serialised(model, destination))
+        for file, target in moves.items():
+            file.replace(target)
 
 
 def _serialised(model: onnx.ModelProto, destination: Path) -> bytes:
@@ -144,14 +176,19 @@ def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
     return [entry for entry in entries if entry.key == "location" and "\0" not in entry.value]
 
 
-def spare_weights(source: Source, destination: Path) -> None:
-    """Refuse to write where the model keeps weights, even if that file is absent now."""
+def weight_files(source: Source) -> list[Path]:
+    """Where a model keeps its weights, even if those files are absent now."""
     if source.path is None:
-        return
+        return []
     # A model may be a link into another folder, with its weights beside either end.
     folders = {source.path.parent, source.path.resolve().parent}
     names = {entry.value for entry in _locations(source.model)}
-    if any(is_same_file(destination, folder / name) for folder in folders for name in names):
+    return [folder / name for folder in folders for name in names]
+
+
+def spare(weights: Sequence[Path], destination: Path) -> None:
+    """Refuse to write over one of these files."""
+    if any(is_same_file(destination, file) for file in weights):
         raise ShapeError(f"cannot write {destination}: it holds the model's weights")
 
 

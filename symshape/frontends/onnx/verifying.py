@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import MappingProxyType
 
 import numpy as np
+from attrs import evolve, frozen
+from numpy.typing import ArrayLike
 
-from symshape.algebra import Facts, ShapeError, Var, eq, evaluate
-from symshape.engine.ir.types import TensorType, shape_text
+from symshape.algebra import ShapeError, Truth, Var, Variable, evaluate, variables_of
+from symshape.algebra.expressions.operators import as_truth
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.types import Dims, TensorType, shape_text
+from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
+from symshape.engine.update.binding import Binding
 from symshape.engine.update.program import Program, Shapes
-from symshape.frontends.onnx.running import Feed, RealShapes, Runtime
+from symshape.frontends.onnx.running import Array, Feed, Probes, RealShapes, Runtime
+from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
 from symshape.ops.control.sequences import OptionalType, SequenceType
 
-RUNS = 4
-_ATTEMPTS = 16  # at finding that many legal bindings
-_CANDIDATES = 512  # sizes tried for one dim in one attempt
+_ANY_SIZE = 2  # for an axis of a sequence's items that the model says nothing about
 
 
-class Comparison(NamedTuple):
-    """The outcome of one run. `failure` is onnxruntime's reason if it did not run."""
+@frozen
+class Comparison:
+    """The outcome of one run, in counts of tensors. `failure` is why onnxruntime did not run."""
 
     sizes: dict[str, int]
     agreed: int = 0
@@ -31,118 +36,138 @@ class Comparison(NamedTuple):
     failure: str = ""
 
 
-def verify(path: Path, engine: SymbolEngine, given: Mapping[str, int]) -> Iterator[Comparison]:
-    """Run the model at several legal sizes; the dims in `given` keep theirs."""
+def verify(
+    path: Path,
+    engine: SymbolEngine,
+    given: Mapping[str, int],
+    values: Mapping[str, ArrayLike] = MappingProxyType({}),
+) -> Iterator[Comparison]:
+    """Run the model at several legal sizes; the dims in `given` keep theirs.
+
+    `values` holds inputs by name: an array, or one number for all elements. The rest are made up.
+    """
     graph, program = engine._graph, engine.compile()
-    program(given)
-    bindings = _legal_bindings(engine, program, given)
+    fed = {name: _array(graph, name, value) for name, value in values.items()}
+    whole = {name: array for name, array in fed.items() if _is_whole(graph, name, array)}
+    samples = _samples(engine, program, {**given, **whole})
     types = {name: graph.values[name] for step in graph.steps for name in step[2]}
-    names = [n for n, t in types.items() if isinstance(t, TensorType) and t.dtype is not None]
-    with Runtime(path, tuple(names)) as runtime:
-        for binding in bindings:
+    tensors = {n: t for n, t in types.items() if isinstance(t, TensorType) and t.dtype is not None}
+    holders = _holders(tensors)
+    probes = Probes(tuple(tensors), tuple({name: None for name, _ in holders.values()}))
+    with Runtime(path, probes) as runtime:
+        for sample in samples:
             feeds = {
-                name: _feed(name, declared, dict(binding))
+                name: Feed(whole[name].shape, whole[name].dtype, whole[name])
+                if name in whole
+                else _feed(name, declared, sample, fed.get(name))
                 for name, declared in graph.inputs.items()
                 if isinstance(declared, TensorType | SequenceType | OptionalType)
             }
-            real = runtime.run(feeds)
-            if isinstance(real, str):
-                yield Comparison(_named(binding), failure=real)
-            else:
-                yield _compare(program, binding, real, _sources(engine, names))
+            seen, request = runtime.run(feeds), request_of(sample)
+            if isinstance(seen, str):
+                yield Comparison(request, failure=seen)
+                continue
+            elements = {v: seen.contents[name][index] for v, (name, index) in holders.items()}
+            decided = {n: seen.shapes[n] for n in _sources(tensors)} | request_of(elements)
+            found = _compare(program, {**request, **whole}, seen.shapes, decided)
+            yield evolve(found, sizes=request)
 
 
-def _legal_bindings(
-    engine: SymbolEngine, program: Program, given: Mapping[str, int]
-) -> list[dict[Var, int]]:
-    """The least sizes from 1 up, and then ever larger ones that differ from dim to dim."""
-    graph, draw = engine._graph, random.Random(0)
-    variables = [v for v in graph.variables.values() if isinstance(v, Var)]
-    variables = [v for v in variables if v.role in ("dim", "value")]
-    found: list[dict[Var, int]] = []
-    for attempt in range(_ATTEMPTS):
-        facts, binding = graph.facts.copy(), {}
-        for variable in sorted(variables, key=lambda variable: variable.name not in given):
-            size = given.get(variable.name)
-            if size is None:
-                steps = attempt % RUNS
-                size = _size_near(facts, variable, draw.randint(2 * steps, 6 * steps))
-            binding[variable] = size
-            if facts.prove(eq(variable, size)) is None:
-                facts.add(eq(variable, size))
-        try:
-            program(_request(binding))
-        except ShapeError:
-            continue
-        if binding not in found:
-            found.append(binding)
-    if not found:
-        raise ShapeError("found no legal sizes to run the model at; give some with --set")
-    return found[:RUNS]
+def _array(graph: Graph, name: str, value: ArrayLike) -> Array:
+    """A value that the user gave, in the input's dtype."""
+    tensors = {n: t for n, t in graph.inputs.items() if isinstance(t, TensorType)}
+    if name not in tensors:
+        raise ShapeError(f"the model has no input named {name!r}{suggestions(name, tensors)}")
+    array, declared = np.asarray(value), tensors[name]
+    if declared.dtype is None or declared.dtype.kind == "O":
+        return array.astype(declared.dtype or array.dtype)
+    cast = array.astype(declared.dtype) if array.dtype.kind in "biuf" else None
+    if cast is None or (declared.dtype.kind in "biu" and not np.array_equal(cast, array)):
+        raise ShapeError(f"{name!r} holds {declared.dtype}, which these values do not fit")
+    if declared.values is not None and cast.ndim == 0:  # Its elements are variables.
+        return np.full([evaluate(size, {}) for size in declared.shape], cast)
+    return cast
 
 
-def _named(binding: dict[Var, int]) -> dict[str, int]:
-    return {variable.name: size for variable, size in binding.items()}
+def _is_whole(graph: Graph, name: str, array: Array) -> bool:
+    """Whether the array is the input itself, and not one number to fill it with."""
+    return array.ndim > 0 or graph.inputs[name].dims in (None, ())
 
 
-def _request(binding: dict[Var, int]) -> dict[str, Any]:
-    return {v.name: bool(size) if v.boolean else size for v, size in binding.items()}
+def _samples(engine: SymbolEngine, program: Program, given: Mapping[str, object]) -> list[Sample]:
+    graph, dispatcher = engine._graph, engine._workspace.state.dispatcher
+    binding = Binding.read(given, graph.variables, graph.values, graph.inputs)
+    known = dispatcher.solve(binding).environment
+    variables = [
+        v for v in graph.variables.values() if isinstance(v, Var) and v.role in ("dim", "value")
+    ]
+    fixed = {v: int(known[v]) for v in variables if known.get(v) is not None}
+    shapes: list[Dims] = [shape for shape in dispatcher.root.shapes if shape]
+    return Sampler(graph.facts, variables, fixed, program, shapes).samples(_branches(graph))
 
 
-def _size_near(facts: Facts, variable: Var, steps: int) -> int:
-    """A size that may be legal, about so many legal ones above the least."""
-    (low, high), (stride, remainder) = facts.bounds(variable), facts.congruence(variable)
-    if not stride:
-        return remainder
-    if variable.boolean:
-        return 1 - steps % 2
-    least = int(min(max(low, 1), high))
-    least += (remainder - least) % stride
-    wanted = least + stride * (steps if stride < 8 else steps // 4)
-    above = range(wanted, int(min(high + 1, wanted + stride * _CANDIDATES)), stride)
-    below = range(wanted, int(max(low - 1, wanted - stride * _CANDIDATES)), -stride)
-    return next((n for n in (*above, *below) if facts.prove(eq(variable, n)) is not False), least)
+def _branches(graph: Graph) -> Iterator[Truth]:
+    """The condition of each If."""
+    for kernel, inputs, _, _ in graph.steps:
+        if kernel.name == "If" and (elements := graph.values[inputs[0]].values):
+            yield as_truth(elements[0])
 
 
-def _feed(name: str, declared: Any, known: dict[Any, Any]) -> Feed:
-    if isinstance(declared, OptionalType):
-        return _feed(name, declared.value, known)
-    items = evaluate(declared.length, known) if isinstance(declared, SequenceType) else None
-    dims, values = declared.runs[0][1:] if items is not None else (declared.dims, declared.values)
-    if dims is None or declared.dtype is None:
-        raise ShapeError(f"the model does not say what {name!r} is; give its shape with --input")
-    shape = tuple([2 if size is None else evaluate(size, known) for size in dims])
-    elements = values and tuple([evaluate(value, known) for value in values])
-    return Feed(shape, np.dtype(declared.dtype), elements, items)
+def _feed(name: str, declared: object, sample: Sample, filler: Array | None) -> Feed:
+    known = dict(sample)
+    match declared:
+        case OptionalType(value=value):
+            return _feed(name, value, sample, filler)
+        case SequenceType(dtype=dtype, runs=[run, *_]) if (
+            dtype is not None and run.dims is not None
+        ):
+            shape = [_ANY_SIZE if size is None else evaluate(size, known) for size in run.dims]
+            return Feed(tuple(shape), dtype, items=evaluate(declared.length, known))
+        case TensorType(dtype=dtype, dims=dims) if dtype is not None and dims is not None:
+            shape = [evaluate(size, known) for size in dims]
+            if declared.values:
+                elements = [evaluate(element, known) for element in declared.values]
+                filler = np.array(elements, dtype).reshape(shape)
+            return Feed(tuple(shape), dtype, filler)
+    raise ShapeError(f"the model does not say what {name!r} is; give its shape with --input")
 
 
-def _sources(engine: SymbolEngine, names: list[str]) -> list[str]:
+def _sources(tensors: Mapping[str, TensorType]) -> list[str]:
     """The tensors whose shapes first show each size that the data decides."""
-    first: dict[Var, str] = {}
-    for name in names:
-        for size in engine._graph.values[name].dims or ():
-            if isinstance(size, Var) and size.role in ("data", "unknown"):
-                first.setdefault(size, name)
+    first: dict[Variable, str] = {}
+    for name, tensor in tensors.items():
+        for variable in (v for size in tensor.dims or () for v in variables_of(size)):
+            if variable.role in ("data", "unknown"):
+                first.setdefault(variable, name)
     return list(dict.fromkeys(first.values()))
 
 
+def _holders(tensors: Mapping[str, TensorType]) -> dict[Var, tuple[str, int]]:
+    """The tensor and the position of each element that the data decides and a size depends on."""
+    sizes = {size for tensor in tensors.values() for size in tensor.dims or ()}
+    needed = {variable for size in sizes for variable in variables_of(size)}
+    found: dict[Var, tuple[str, int]] = {}
+    for name, tensor in tensors.items():
+        for index, element in enumerate(tensor.values or ()):
+            if isinstance(element, Var) and element.role == "data" and element in needed:
+                found.setdefault(element, (name, index))
+    return found
+
+
 def _compare(
-    program: Program, binding: dict[Var, int], real: RealShapes, sources: list[str]
+    program: Program, given: Mapping[str, object], real: RealShapes, decided: Mapping[str, object]
 ) -> Comparison:
     """The sizes that the data decided are passed in, so that what follows from them is checked."""
-    given = _request(binding)
     shapes = program(given)
     mismatches = _mismatches(shapes, real)
-    if sources and not mismatches:
+    if decided and not mismatches:
         try:
-            shapes = program(given | {name: real[name] for name in sources})
+            shapes = program({**given, **decided})
             mismatches = _mismatches(shapes, real)
         except ShapeError as error:
             mismatches = [f"the sizes that the data gave are refused: {error}"]
     unknown = sum(shape is None or None in shape for shape in map(shapes.get, real))
-    return Comparison(
-        _named(binding), len(real) - unknown - len(mismatches), unknown, tuple(mismatches)
-    )
+    return Comparison({}, len(real) - unknown - len(mismatches), unknown, tuple(mismatches))
 
 
 def _mismatches(shapes: Shapes, real: RealShapes) -> list[str]:
