@@ -3,10 +3,11 @@
 import importlib
 import pkgutil
 
-# Importing a family registers its rules. The other dialects load with their frontends.
+# Importing a family registers its rules. A dialect's load when one of them is first asked for.
 for _family in pkgutil.iter_modules(__path__):
-    if _family.name not in ("aten", "onnx"):
+    if _family.name not in ("aten", "numpy", "onnx"):
         importlib.import_module(f"{__name__}.{_family.name}")
+importlib.import_module(f"{__name__}.control.subgraphs")
 
 # After the families, so that the function `addn` takes that name from its module.
 from symshape.ops.api import (  # noqa: E402
@@ -35,3 +36,7 @@ __all__ = [
     "indexed_shape", "normalise_slice", "pad_with_ones", "result_type", "same_dtype", "tensors_of",
     "tile_multiples", "to_bool", "to_int", "to_list", "to_tensor", "updates_shape",
 ]  # fmt: skip
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

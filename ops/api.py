@@ -195,7 +195,7 @@ def to_tensor(value: Any, dtype: DTypeLike | None = None, *, engine: Any = None)
 
     A constant joins `engine`, by default the shared one.
     """
-    host = _host(value) if engine is None else host_for(engine)
+    host = _host(value) if engine is None else cast(Workspace, host_for(engine))
     return cast(Tensor, host.call("to_tensor", map_arguments(value, operand), dtype))
 
 

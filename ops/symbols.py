@@ -6,15 +6,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from symshape.algebra import Cond, Dim, Expr, LimitError, ShapeError, Truth, all_of, eq, negate
+from symshape.algebra import Cond, Dim, Expr, LimitError, ShapeError, Truth, all_of, eq, ne, negate
 from symshape.algebra.expressions.operators import OPERATORS, as_number, is_real, where
 from symshape.algebra.expressions.reals import ROUNDINGS
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
-from symshape.engine.ir.rule_kernel import ON_SYMBOLS, SCALAR
-from symshape.engine.queries.claims import variables_in
+from symshape.engine.ir.rule_kernel import SCALAR
+from symshape.engine.ir.types import TensorType, variables_in
 from symshape.symbols import Pending
-from symshape.symbols.arithmetic import ON_INTEGERS, DivisionError, divisor_in, on_constants
+from symshape.symbols.arithmetic import (
+    ON_INTEGERS,
+    ON_SYMBOLS,
+    DivisionError,
+    divisor_in,
+    on_constants,
+)
 from symshape.symbols.base import kind_of
 
 _CONDITIONS = ("lt", "le", "gt", "ge", "eq", "ne", "not", "and", "or", "xor")
@@ -115,6 +121,13 @@ def assume(op: Context, fact: Truth) -> bool:
 
 
 @scalar_rule
+def guard(op: Context, condition: Truth) -> bool:
+    """A traced program took its path because this held."""
+    op.require(condition, "a guard of the trace is broken", "guard")
+    return True
+
+
+@scalar_rule
 def divisor(op: Context, is_zero: Cond) -> bool:
     """A quotient that enters a shape must exist."""
     op.require(negate(is_zero), "a size is divided by zero")
@@ -124,6 +137,12 @@ def divisor(op: Context, is_zero: Cond) -> bool:
 @scalar_rule
 def identity(op: Context, value: Any) -> Any:
     return value
+
+
+@rule(tags=("view",))
+def named(op: Context, tensor: TensorType) -> TensorType:
+    """The same tensor under another name."""
+    return tensor
 
 
 @scalar_rule
@@ -182,7 +201,9 @@ def item(op: Context, items: tuple[Any, ...] | Pending, index: Dim | slice) -> A
         parts = (index.start, index.stop, index.step)
         if _is_open(op, *parts) or isinstance(items, Pending) or Pending in map(type, parts):
             return Pending("shape" if integers else "list")
-        op.require(op.constant(index.step) != 0, "a slice's step cannot be zero")
+        op.require(
+            index.step is None or ne(op.constant(index.step), 0), "a slice's step cannot be zero"
+        )
         return items[slice(*op.constants(parts))]
     if kind_of(index) not in ("int", "any"):
         raise TypeError(f"a list's index is an integer or a slice, not {index!r}")

@@ -5,12 +5,12 @@ from symshape.algebra import ShapeError, UndecidedError
 from symshape.analysis.flops import count_flops
 from symshape.analysis.isomorphism import fingerprint, isomorphic
 from symshape.analysis.memory.plan import plan_memory
-from symshape.engine.default import default_engine, dims, from_sympy, reset, tensor
+from symshape.engine.builder import GraphBuilder
+from symshape.engine.default import default_engine, dims, from_sympy, reset, rule, tensor, undo
 from symshape.engine.handles.static_shapes import ListShape, NoShape, Shape, TupleShape
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import RULES as rules
-from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.loading import annotate_onnx, from_onnx
@@ -39,6 +39,7 @@ __all__ = [
     "Context",
     "DynamicSymbol",
     "FloatSymbol",
+    "GraphBuilder",
     "IntSymbol",
     "ListShape",
     "ListSymbol",
@@ -74,4 +75,5 @@ __all__ = [
     "rules",
     "select",
     "tensor",
+    "undo",
 ]

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from attrs import frozen
 
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.kernels import Subgraph, signature_of
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.rule_kernel import Slot, map_arguments
-from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.steps import Kernel
 from symshape.engine.ir.types import DType, TensorType, Unknown
 from symshape.ops.aten.dtypes import FLOAT64, UNKNOWN_FLOAT, default_float, is_float
 from symshape.symbols import Pending
@@ -64,12 +63,14 @@ class Operator:
         if self.rule is None:
             return None
         given = {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
-        room, names = _parameters(self.rule.function)
+        signature = signature_of(self.rule.function)
+        room = None if signature.takes_any_count else len(signature.positional)
         leading = [*args, *(given[name] for name in self.positional[len(args) :])][:room]
-        if names is None:
+        names: Iterable[str]
+        if signature.takes_any_keyword:
             names = given.keys() - {*self.positional[:room], "outputs", "device"}
         else:
-            names = names[len(leading) if room is None else min(room, len(leading)) :]
+            names = signature.names[len(leading) if room is None else min(room, len(leading)) :]
         result = self.rule.function(op, *leading, **{n: given[n] for n in names if n in given})
         if self.variant == "in place":
             op.same_shape([args[0].shape, result.shape])
@@ -81,26 +82,7 @@ def _unpickle(name: str, rule: Rule | str | None, *rest: Any) -> Operator:
     return Operator(name, RULES.find(rule) if isinstance(rule, str) else rule, *rest)
 
 
-@lru_cache(maxsize=1024)
-def _parameters(function: Callable[..., Any]) -> tuple[int | None, Any]:
-    """How many arguments a rule takes by position, and all their names. None sets no limit."""
-    spec = inspect.getfullargspec(inspect.unwrap(function))
-    names = None if spec.varkw else (*spec.args[1:], *spec.kwonlyargs)
-    return None if spec.varargs else len(spec.args) - 1, names
-
-
-@frozen(eq=False)
-class Body:
-    """The subgraph of a higher-order operator: call it to infer its outputs."""
-
-    inputs: list[str]
-    steps: list[Step]
-    outputs: list[str]
-
-    def __call__(self, op: Context, *arguments: Any) -> list[Any]:
-        values = {"": None, **dict(zip(self.inputs, arguments, strict=True))}
-        op.run(self.steps, values)
-        return [values[name] for name in self.outputs]
+Body: TypeAlias = Subgraph
 
 
 class Autocast(NamedTuple):
@@ -127,15 +109,19 @@ class CallKernel(Kernel):
     lacks_rule: bool = False  # its operator does, or one among its arguments
 
     @property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         return self.operator.name
 
     @property
-    def attrs(self) -> Mapping[str, Any]:  # type: ignore[override]
+    def attrs(self) -> Mapping[str, Any]:
         """The arguments that hold no value of the graph, by their names in the schema."""
         names = self.operator.positional or [f"arg{index}" for index in range(len(self.args))]
         given = {**self.operator.defaults, **dict(zip(names, self.args, strict=False))}
         return {name: _shown(value) for name, value in (given | self.kwargs).items()}
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.operator.rule is None or self.operator.rule.is_built_in
 
     def infer(self, op: Context, *inputs: Any) -> Any:
         if self.stale or self.autocast:

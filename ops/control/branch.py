@@ -23,14 +23,11 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.operators import as_truth, where
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.types import TensorType
 from symshape.ops.control.sequences import OptionalType, Run, SequenceType, is_opaque, sequence_of
 
 Branch: TypeAlias = Callable[[Context], Sequence[Any]]
-
-
-class MalformedError(ShapeError):
-    """An operation that is wrong whatever the sizes, and so also in a branch that is not taken."""
 
 
 def truth_of(op: Context, value: Any) -> Truth:

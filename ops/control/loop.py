@@ -26,9 +26,9 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.types import TensorType, map_formulas
 from symshape.ops.concat import stack
-from symshape.ops.control.branch import MalformedError
 from symshape.ops.control.loop_state import Pattern
 
 MAX_UNROLLED = 256  # trips that are followed one by one where no formula covers them all

@@ -7,17 +7,15 @@ from typing import Any
 
 from symshape.algebra import Dim, any_of
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.kernels import Closure, MalformedError
 from symshape.engine.ir.types import TensorType
-from symshape.ops.control.branch import MalformedError, conditional, truth_of
+from symshape.ops.control.branch import conditional, truth_of
 from symshape.ops.control.loop import Trip, loop, scan
 from symshape.ops.onnx.decoding import adapter, single
-from symshape.ops.onnx.kernels import Subgraph
 
 
 @adapter("If")
-def if_(
-    op: Context, cond: TensorType, *, then_branch: Subgraph, else_branch: Subgraph
-) -> list[Any]:
+def if_(op: Context, cond: TensorType, *, then_branch: Closure, else_branch: Closure) -> list[Any]:
     return conditional(op, truth_of(op, cond), then_branch, else_branch)
 
 
@@ -27,7 +25,7 @@ def loop_(
     limit: TensorType | None = None,
     cond: TensorType | None = None,
     *state: Any,
-    body: Subgraph,
+    body: Closure,
     outputs: int,
 ) -> list[Any]:
     ranks = [*body.body.inputs.values(), None, None]  # A body may take its scalars as vectors.
@@ -52,7 +50,7 @@ def loop_(
 def scan_(
     op: Context,
     *inputs: TensorType,
-    body: Subgraph,
+    body: Closure,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
@@ -73,7 +71,7 @@ def batched_scan(
     op: Context,
     lengths: TensorType | None,
     *inputs: TensorType,
-    body: Subgraph,
+    body: Closure,
     num_scan_inputs: int,
 ) -> list[Any]:
     batch = op.same((tensor.shape[0] for tensor in inputs), "the batch axes")

@@ -8,6 +8,7 @@ import numpy as np
 
 from symshape.algebra import Dim
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.kernels import Closure
 from symshape.engine.ir.types import TensorType
 from symshape.ops.concat import split
 from symshape.ops.control.loop import Trip, loop
@@ -28,7 +29,6 @@ from symshape.ops.control.sequences import (
 )
 from symshape.ops.creation import scalar
 from symshape.ops.onnx.decoding import adapter, dtype_of, single
-from symshape.ops.onnx.kernels import Subgraph
 
 
 @adapter("SequenceEmpty")
@@ -84,7 +84,7 @@ def split_to_sequence(
 
 
 @adapter("SequenceMap")
-def sequence_map(op: Context, first: Any, *others: Any, body: Subgraph) -> list[Any]:
+def sequence_map(op: Context, first: Any, *others: Any, body: Closure) -> list[Any]:
     inputs = [as_sequence(first), *others]
     lengths = (value.length for value in inputs if isinstance(value, SequenceType))
 

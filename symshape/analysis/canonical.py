@@ -14,7 +14,7 @@ from symshape.algebra import Expr, RealVar, Var, Variable, substitute, text
 from symshape.engine.ir.registry import RULES
 from symshape.engine.ir.rule_kernel import RuleKernel
 from symshape.engine.ir.steps import Step
-from symshape.engine.queries.claims import variables_in
+from symshape.engine.ir.types import variables_in
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), np.generic, np.dtype)
 
@@ -126,7 +126,7 @@ class Speller:
 
     def _function(self, function: FunctionType) -> Any:
         """One engine's own rule is known by its code and by the plain values that it captures."""
-        if function.__module__.partition(".")[0] in ("symshape", "copyreg", "numpy"):
+        if (function.__module__ or "").partition(".")[0] in ("symshape", "copyreg", "numpy"):
             return function.__module__, function.__qualname__
         captured = [
             value if isinstance(value, (*_PLAIN, tuple, list, dict, FunctionType)) else type(value)

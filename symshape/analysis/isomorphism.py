@@ -11,11 +11,12 @@ from typing import Any
 
 from symshape.algebra import Expr, Var, variables_of
 from symshape.analysis.canonical import Speller, Wiring, digest
-from symshape.engine.handles.workspace import Workspace, is_on_symbols
+from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.rule_kernel import is_on_symbols
 from symshape.engine.ir.steps import is_on_dims
-from symshape.engine.ir.types import TensorType
-from symshape.engine.queries.claims import linked, variables_in
+from symshape.engine.ir.types import Composite, TensorType, variables_in
+from symshape.engine.queries.claims import linked
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operand, Pending, Symbol
 from symshape.symbols.host import host_of
@@ -41,7 +42,7 @@ def fingerprint(subject: Any) -> str:
     names: list[str] = []
     layout = _layout(operands, names)
     host = host_of(operands)
-    graph = host.graph if isinstance(host, Workspace) else Graph()
+    graph = host.graph_with(names) if isinstance(host, Workspace) else Graph()
     return _Description(graph, names, whole=False).digest(layout)
 
 
@@ -71,7 +72,13 @@ class _Description:
 
     def _unread(self) -> list[str]:
         """Results that lead nowhere still have shapes and needs. Asking a question leaves none."""
-        steps = [step for step in self._graph.steps if not is_on_symbols(step[0])]
+        graph = self._graph
+        steps = [
+            step
+            for step, call in zip(graph.steps, graph.calls, strict=True)
+            if not is_on_symbols(step.kernel)
+            and (call.needs or any(isinstance(x, TensorType | Composite) for x in call.outputs))
+        ]
         read = {name for _, inputs, _, _ in steps for name in inputs}
         return [name for _, _, outputs, _ in steps for name in outputs if name not in read]
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, overload
 
 from numpy.typing import DTypeLike
 
 from symshape.algebra import ShapeError
+from symshape.engine.handles.declaring import ShapeLike
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Range
+from symshape.engine.ir.registry import RULES, Function, InputUses, registering
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.components import SplitState
 from symshape.symbols import IntSymbol, ListSymbol, Symbol
@@ -21,9 +24,11 @@ from symshape.symbols.host import host_of, resolvers
 class _DefaultEngine(SymbolEngine):
     """Lines get typed twice, and cells edited and run again, so a name may be declared anew."""
 
+    _state = SplitState
+
     def __init__(self) -> None:
         super().__init__()
-        self._workspace.state = SplitState(self._graph)
+        self._workspace.history.notices.always = True
         self._latest: dict[str, tuple[Any, str]] = {}  # by name: how declared, and under which
 
     def dim(
@@ -37,16 +42,16 @@ class _DefaultEngine(SymbolEngine):
         graph, declared = self._graph, Range(min, max, divisor, remainder)
         old: Any = graph.variables.get(name)
         if old is None:
-            return super().dim(name, *declared)
+            return super().dim(name, min, max, divisor, remainder)
         if graph.ranges.get(old) == declared and old.role == "dim" and not old.boolean:
             same: IntSymbol = self._workspace.symbol_for(old)
             return same
-        SymbolEngine().dim(name, *declared)  # A bad range must not cost the old dim its name.
-        retired = graph.unused_name(name)
-        graph.variables[retired] = graph.variables.pop(name)
-        return super().dim(name, *declared)
+        # A bad range must not cost the old dim its name.
+        SymbolEngine().dim(name, min, max, divisor, remainder)
+        graph.retire(name)
+        return super().dim(name, min, max, divisor, remainder)
 
-    def tensor(self, name: str, shape: Any, dtype: DTypeLike | None = "float32") -> Tensor:
+    def tensor(self, name: str, shape: ShapeLike, dtype: DTypeLike | None = "float32") -> Tensor:
         host_of((shape,), self._workspace)
         declaration = (self._spelling(shape), str(dtype))
         previous, slot = self._latest.get(name, (None, name))
@@ -55,6 +60,15 @@ class _DefaultEngine(SymbolEngine):
             super().tensor(slot, shape, dtype)
             self._latest[name] = (self._spelling(shape), str(dtype)), slot
         return self.tensors[slot]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        latest = dict(self._latest)
+        try:
+            with super().scope():
+                yield
+        finally:
+            self._latest = latest
 
     def _spelling(self, shape: Any) -> Any:
         """A key that is equal for two declarations only if they mean the same."""
@@ -81,6 +95,11 @@ def reset() -> None:
     default_engine.cache_clear()
 
 
+def undo() -> None:
+    """Take back the default engine's last operation or fact; see `SymbolEngine.undo`."""
+    default_engine().undo()
+
+
 def dims(
     names: str | Iterable[str],
     min: int | None = 0,
@@ -99,7 +118,7 @@ def dims(
     return found[0] if names == listed[0] else found
 
 
-def tensor(name: str, shape: Any, dtype: DTypeLike | None = "float32") -> Tensor:
+def tensor(name: str, shape: ShapeLike, dtype: DTypeLike | None = "float32") -> Tensor:
     """An input of the default engine; see `SymbolEngine.tensor`.
 
     The same declaration gives the same tensor again; another gives a new tensor.
@@ -107,12 +126,35 @@ def tensor(name: str, shape: Any, dtype: DTypeLike | None = "float32") -> Tensor
     return default_engine().tensor(name, shape, dtype)
 
 
+@overload
+def rule(name: Function, /) -> Function: ...
+@overload
+def rule(
+    name: str | None = None, /, *, since: int = 0, tags: tuple[str, ...] = (), needs: InputUses = ()
+) -> Callable[[Function], Function]: ...
+def rule(
+    name: str | Function | None = None,
+    /,
+    *,
+    since: int = 0,
+    tags: tuple[str, ...] = (),
+    needs: InputUses = (),
+) -> Function | Callable[[Function], Function]:
+    """Register a rule for all engines, under the function's name or the one given.
+
+    It comes before any rule of that name that symshape has. `needs` says, input by input, whether
+    the rule reads its "shape" or its "value". For a shape it receives the tensor's type; for a
+    value its elements, as one dim or a tuple of them.
+    """
+    return registering(RULES, name, since, tags, needs)
+
+
 def from_sympy(expression: Any) -> Any:
     """A SymPy expression as a symbol of the default engine; see `SymbolEngine.from_sympy`."""
     return default_engine().from_sympy(expression)
 
 
-def _workspace_of(engine: Any) -> Workspace:
+def _workspace_of(engine: object) -> Workspace:
     if engine is not None and not isinstance(engine, SymbolEngine):
         raise TypeError(f"engine is a SymbolEngine, not {engine!r}")
     return (engine or default_engine())._workspace

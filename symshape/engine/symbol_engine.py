@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Literal, TypeAlias, overload
 
 from numpy.typing import DTypeLike
 
-from symshape.algebra import ShapeError, from_sympy
-from symshape.engine.handles.declaring import declare_sparse, declare_tensor
+from symshape.algebra import ShapeError, Truth, from_sympy
+from symshape.engine.handles import rewrites
+from symshape.engine.handles.declaring import ShapeLike, declare_sparse, declare_tensor
 from symshape.engine.handles.sparse import COOTensor, CSRTensor
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace, formula_of
-from symshape.engine.ir.registry import InputUses, Registry, registering
-from symshape.engine.ir.rule_kernel import map_arguments
-from symshape.engine.ir.steps import is_on_dims
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.registry import Function, InputUses, Registry, registering
+from symshape.engine.ir.steps import ASSUMPTIONS, AssumptionKind, is_on_dims
 from symshape.engine.ir.types import TensorType
 from symshape.engine.messages import suggestions
 from symshape.engine.queries.claims import assume, prove, refute
@@ -24,20 +26,31 @@ from symshape.engine.queries.reports import Constraint, Diagnostic
 from symshape.engine.queries.why import Story, explain
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.program import Program
+from symshape.engine.update.state import State
 from symshape.symbols import BoolSymbol, IntSymbol, Operation, Pending, Ref, Symbol
 from symshape.symbols.host import host_of
 
-_SHOWN_DIMS = 8
+_SHOWN_DIMS = 8  # in a repr
+
+Audit: TypeAlias = Callable[["SymbolEngine"], Iterable[Diagnostic]]
 
 
 class SymbolEngine:
-    """Holds variables, the operations built on them, and the facts that those have taught."""
+    """Holds variables, the operations built on them, and the facts that those have taught.
 
-    def __init__(self) -> None:
-        self._workspace = Workspace()
-        self._graph = self._workspace.graph
+    `assumptions` are the kinds of legal extreme that a model built into it may leave out of its
+    formulas, to keep them short: a "case", such as a size of zero, and a dtype's "limit".
+    """
+
+    _state: ClassVar[type[State]] = State
+
+    def __init__(self, *, assumptions: Collection[AssumptionKind] = ASSUMPTIONS) -> None:
+        if isinstance(assumptions, str) or not {*assumptions} <= {*ASSUMPTIONS}:
+            raise TypeError(f'assumptions is a tuple of "case" and "limit", not {assumptions!r}')
+        self._graph = Graph(assumptions)
+        self._workspace = Workspace(self._graph, self._state)
         # Checks that a frontend leaves for later, since they are slow and seldom asked for.
-        self._audits: list[Callable[[SymbolEngine], Iterable[Diagnostic]]] = []
+        self._audits: list[Audit] = []
 
     # Building
 
@@ -54,12 +67,12 @@ class SymbolEngine:
             name=name, min=min, max=max, divisor=divisor, remainder=remainder, engine=self
         )
 
-    def tensor(self, name: str, shape: Any, dtype: DTypeLike | None = "float32") -> Tensor:
+    def tensor(self, name: str, shape: ShapeLike, dtype: DTypeLike | None = "float32") -> Tensor:
         """Declare an input.
 
         `shape` is None for an unknown rank, text such as `"batch, 2*seq + 1, 768"`, a `Shape`, or a
         sequence of integers, symbols, formulas as text, and None or -1 for a size without a name.
-        A new name in the text declares a dim.
+        A new name in the text declares a dim. Text may begin with the dtype: `"int64[batch, seq]"`.
         """
         declared: Tensor = declare_tensor(self._workspace, name, shape, dtype)
         return declared
@@ -67,7 +80,7 @@ class SymbolEngine:
     def csr_tensor(
         self,
         name: str,
-        shape: Any,
+        shape: ShapeLike,
         dtype: DTypeLike | None = "float32",
         nnz: IntSymbol | int | str | None = None,
         index_dtype: DTypeLike | None = "int64",
@@ -81,7 +94,7 @@ class SymbolEngine:
     def coo_tensor(
         self,
         name: str,
-        shape: Any,
+        shape: ShapeLike,
         dtype: DTypeLike | None = "float32",
         nnz: IntSymbol | int | str | None = None,
         index_dtype: DTypeLike | None = "int64",
@@ -115,28 +128,39 @@ class SymbolEngine:
 
             return self._workspace.symbol_for(read(expression))
 
-    def apply(self, rule: str, /, *args: Any, **kwargs: Any) -> Any:
+    def apply(self, rule: str, /, *args: object, **kwargs: object) -> Any:
         """Build an operation from the rule of that name, and give its output or outputs."""
-        args, kwargs = map_arguments((args, kwargs), _as_operand)
         return self._workspace.call(rule, *args, **kwargs)
 
+    @overload
+    def rule(self, name: Function, /) -> Function: ...
+    @overload
     def rule(
         self,
-        name: Any = None,
+        name: str | None = None,
         /,
         *,
         since: int = 0,
         tags: tuple[str, ...] = (),
         needs: InputUses = (),
-    ) -> Any:
+    ) -> Callable[[Function], Function]: ...
+    def rule(
+        self,
+        name: str | Function | None = None,
+        /,
+        *,
+        since: int = 0,
+        tags: tuple[str, ...] = (),
+        needs: InputUses = (),
+    ) -> Function | Callable[[Function], Function]:
         """As `symshape.rule`, for this engine alone."""
         return registering(self._workspace.rules, name, since, tags, needs)
 
     # Reasoning
 
-    def assume(self, *facts: BoolSymbol | bool | str) -> None:
+    def assume(self, *facts: BoolSymbol | Truth | str) -> None:
         """State facts. They are used from now on, and checked at every update."""
-        with self._graph.atomic():
+        with self._workspace.history.operation():
             for fact in facts:
                 assume(self._workspace, fact)
 
@@ -172,6 +196,48 @@ class SymbolEngine:
         Dims in `others` are held at those sizes; the rest may take whichever they need.
         """
         return legal_sizes(self._workspace, dim, low, high, others)
+
+    # Taking back, and rewriting
+
+    def scope(self) -> AbstractContextManager[None]:
+        """A `with` block whose dims, facts, operations, rules and updates are undone at its end.
+
+        Scopes nest. A symbol or tensor that was made inside raises ShapeError afterwards.
+        """
+        return self._workspace.history.scope()
+
+    def undo(self) -> None:
+        """Take back the last operation or fact that was built by hand, with all that it needed."""
+        self._workspace.history.undo()
+
+    def fork(self) -> SymbolEngine:
+        """An independent engine that knows the same. Its handles are in `dims` and `tensors`."""
+        twin = SymbolEngine()
+        twin._graph.become(self._graph.copy())
+        twin._audits = self._audits[:]
+        twin._workspace.take_over(self._workspace)
+        return twin
+
+    def name(self, tensor: Tensor | str, name: str) -> Tensor:
+        """Give a result a name, under which `tensors` and a program's shapes have it."""
+        return rewrites.named(self._workspace, tensor, name)
+
+    def mark_outputs(self, *tensors: Tensor | str) -> None:
+        """Make these the `outputs`, in place of any that were marked before."""
+        names = [rewrites.name_of(self._workspace, tensor) for tensor in tensors]
+        self._graph.mark_outputs(names, only=True)
+
+    def replace(self, old: Tensor | str, new: Tensor | str) -> None:
+        """Let the operations and outputs that read `old` read `new`, and infer all again.
+
+        Those from which `new` itself comes keep reading `old`. If the result cannot run, this
+        raises ShapeError and changes nothing.
+        """
+        rewrites.replace(self._workspace, old, new)
+
+    def prune(self) -> None:
+        """Drop the operations that no marked output needs, and the constraints that they stated."""
+        rewrites.prune(self._workspace)
 
     # Running
 
@@ -245,8 +311,12 @@ class SymbolEngine:
 
     @property
     def operations(self) -> list[Operation]:
-        """Every operation, in the order of building."""
-        return [self._workspace.operation_at(index) for index in range(len(self._graph.steps))]
+        """The graph's operations, in the order of building.
+
+        Arithmetic on symbols is among them once a fact or a tensor reads it. Until then it changes
+        nothing, and comes last if you have taken its `operation`.
+        """
+        return self._workspace.operations.listed()
 
     @property
     def constraints(self) -> list[Constraint]:
@@ -281,10 +351,6 @@ class SymbolEngine:
 
     def _repr_html_(self) -> str:
         return to_html(self)
-
-
-def _as_operand(argument: Any) -> Any:
-    return argument._current() if isinstance(argument, Tensor) else argument
 
 
 class _Tensors(Mapping[str, Tensor]):

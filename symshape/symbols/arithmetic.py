@@ -13,9 +13,11 @@ from symshape.algebra import Expr, LimitError, ShapeError
 from symshape.algebra.expressions.operators import OPERATORS
 from symshape.symbols.base import Symbol, as_symbol
 from symshape.symbols.host import Operand, host_of
+from symshape.symbols.operation import Operation
 
-MAX_BITS = 100_000  # of a power or a shift
-_DIVISIONS = ("floordiv", "mod", "truediv")
+ON_SYMBOLS = "symbol::"  # the prefix of the rules behind these operators
+MAX_BITS = 100_000  # of a power or a shift; beyond that, Python itself takes seconds
+DIVISIONS = ("floordiv", "mod", "truediv")
 _BOOLS, _INTEGERS = (bool, np.bool_), (int, np.integer)
 
 # The algebra has no general formula for these, so they are computed once their operands are known.
@@ -35,7 +37,7 @@ class DivisionError(ShapeError, ZeroDivisionError):
 
 def divisor_in(name: str, operands: Any) -> Any:
     """What must not be zero for an operator to have a result, or 1. Raises if that is 0."""
-    if name in _DIVISIONS:
+    if name in DIVISIONS:
         divisor = operands[1]
     elif name == "pow" and isinstance(operands[1], int | float) and operands[1] < 0:
         divisor = operands[0]
@@ -63,7 +65,7 @@ def apply(name: str, *operands: Any) -> Any:
     """Build a scalar operation. On constants alone it needs no engine."""
     host = host_of(operands)
     if host is not None:
-        return host.compute(name, operands)
+        return Operation.build((host, ON_SYMBOLS + name), *operands).outputs[0]
     return as_symbol(on_constants(name, *(as_symbol(x)._formula() for x in operands)))
 
 
@@ -201,4 +203,4 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords:
     host = host_of(inputs)
     if host is None or not is_call:
         return NotImplemented
-    return host.call(f"numpy::{ufunc.__name__}", *inputs, **keywords)
+    return Operation.build((host, f"numpy::{ufunc.__name__}"), *inputs, **keywords).run()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Cond, Expr, Int, Real, ShapeError, UndecidedError, text
+from symshape.algebra.expressions.nodes import Sum, Var
 from symshape.symbols.host import ANY, Host, Kind, Operand, Pending, Ref, host_for, host_of
 
 S = TypeVar("S", bound="Symbol")
@@ -34,16 +35,15 @@ class Symbol(Operand):
         if not hasattr(self, "_kind"):
             raise TypeError(f"{type(self).__name__} is abstract; use IntSymbol or another kind")
         if value is None:
-            self._host = host_for(engine)
-            self._ref = self._host.variable(self._kind, name)
+            self._declare(engine, name)
         else:
             self._host, self._ref, self._constant = None, _CONSTANT, self._accept(value)
 
-    @classmethod
-    def _at(cls, host: Host, ref: Ref) -> Self:
-        symbol = cls.__new__(cls)
-        symbol._host, symbol._ref = host, ref
-        return symbol
+    def _declare(self, engine: object, name: str | None, declared: tuple[object, ...] = ()) -> None:
+        host = self._host = host_for(engine)
+        self._ref = host.variable(self._kind, name, declared)
+        if host.issued is not None:
+            host.issued.append(self)
 
     @classmethod
     def _accept(cls, value: Any) -> Any:
@@ -59,10 +59,10 @@ class Symbol(Operand):
         return self._host.formula(self._ref) if self._host else self._constant
 
     def _settled(self) -> Any:
-        return self._host.settled(self._ref) if self._host else self._constant
+        return self._host.readings.settled(self._ref) if self._host else self._constant
 
     def _read(self) -> Any:
-        return self._host.read(self._ref) if self._host else self._constant
+        return self._host.readings.read(self._ref) if self._host else self._constant
 
     def _peek(self) -> Any:
         """As `_read`, but a value that the last update makes illegal counts as unknown."""
@@ -100,7 +100,7 @@ class Symbol(Operand):
         host = host_of((self, value))
         assignments = list(self._assignments(value))
         if host is not None and assignments:
-            host.assign([(symbol._ref, data) for symbol, data in assignments])
+            host.readings.assign([(symbol._ref, data) for symbol, data in assignments])
 
     def _ignores(self, value: Any) -> bool:
         if isinstance(value, Symbol) and self._host:
@@ -148,7 +148,7 @@ class Symbol(Operand):
         return symbol
 
     def __hash__(self) -> int:
-        return hash(self._host.key(self._ref) if self._host else self._constant)
+        return hash(self._host.readings.key(self._ref) if self._host else self._constant)
 
     def __ne__(self, other: object) -> Any:
         equal: Any = self.__eq__(other)
@@ -179,7 +179,7 @@ class Symbol(Operand):
 
 _KINDS: dict[type, Kind] = {
     bool: "bool", int: "int", float: "float", str: "str", tuple: "list",
-    Int: "int", Cond: "bool", Real: "float",
+    Var: "int", Sum: "int", Int: "int", Cond: "bool", Real: "float",
 }  # fmt: skip
 
 
@@ -201,7 +201,7 @@ def is_data(value: Any) -> bool:
 
 
 def symbol_at(host: Host, ref: Ref, value: Any) -> Symbol:
-    kind = kind_of(value)
+    kind = _KINDS.get(type(value)) or kind_of(value)
     return Symbol._classes["list" if kind == "shape" else kind]._at(host, ref)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 from attrs import frozen
 
@@ -56,56 +56,58 @@ Progression: TypeAlias = tuple[int | float, int | float, int, int]
 class Reasoner(Protocol):
     """Answers that hold for all legal sizes."""
 
-    def prove(self, claim: Any) -> bool | None: ...
+    def prove(self, claim: object) -> bool | None: ...
 
-    def are_equal(self, first: Any, second: Any) -> bool: ...
+    def are_equal(self, first: object, second: object) -> bool: ...
 
     def progression(self, ref: Ref) -> Progression: ...
 
 
-class Host(Protocol):
-    @property
-    def cases(self) -> Reasoner: ...
-
-    def variable(self, kind: Kind, name: str | None, declared: tuple[Any, ...] = ()) -> Ref: ...
-
-    def formula(self, ref: Ref) -> Any:
-        """The value as it was built."""
+class Reader(Protocol):
+    """Formulas and current values."""
 
     def settled(self, ref: Ref) -> Any:
-        """The value under all that has been learned since."""
+        """The value under all that has been learned since it was built."""
 
-    def key(self, ref: Ref) -> Any:
+    def key(self, ref: Ref) -> Hashable:
         """What a symbol hashes by: equal only for values that are proven equal."""
 
     def read(self, ref: Ref) -> Any:
         """The value after the last update, with ANY for what is not known."""
 
-    def assign(self, values: Iterable[tuple[Ref, Any]]) -> None:
+    def assign(self, values: Iterable[tuple[Ref, object]]) -> None:
         """Update variables, all or none."""
+
+
+class Host(Protocol):
+    """The engine, as its handles see it."""
+
+    issued: list[Operand] | None  # inside a scope, the handles made in it
+
+    @property
+    def cases(self) -> Reasoner: ...
+
+    @property
+    def readings(self) -> Reader: ...
+
+    def variable(self, kind: Kind, name: str | None, declared: Collection[object] = ()) -> Ref: ...
+
+    def formula(self, ref: Ref) -> Any:
+        """The value as it was built."""
+
+    def parse(self, source: str) -> Any:
+        """The formula for some text, or a tuple of them."""
+
+    def symbol_for(self, formula: object) -> Any:
+        """The symbol for a formula, or the list for a tuple of them."""
 
     def wrap(self, ref: Ref) -> Any:
         """The symbol or tensor for a value."""
 
-    def call(self, rule: str, /, *args: Any, **kwargs: Any) -> Any:
-        """Build an operation, and give its outputs as symbols or tensors."""
-
-    def compute(self, name: str, operands: Sequence[Any]) -> Any:
-        """Build an operation on symbols, or find the equal one that was built before."""
+    def build(self, rule: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Operation:
+        """The work behind `Operation.build`."""
 
     def operation(self, ref: Ref) -> Operation | None: ...
-
-    def title(self, index: int) -> tuple[str, str]:
-        """A step's operator and label."""
-
-    def attributes(self, index: int) -> dict[str, Any]: ...
-
-    def inputs(self, index: int) -> tuple[Any, ...]: ...
-
-    def outputs(self, index: int) -> tuple[Any, ...]: ...
-
-    def repeat(self, index: int, inputs: Sequence[Any]) -> Any:
-        """Apply a step's operator to other inputs."""
 
 
 class Operand:
@@ -116,17 +118,29 @@ class Operand:
     _host: Host | None
     _ref: Ref
 
+    @classmethod
+    def _at(cls, host: Host, ref: Ref) -> Self:
+        handle = cls.__new__(cls)
+        handle._host, handle._ref = host, ref
+        if host.issued is not None:
+            host.issued.append(handle)
+        return handle
+
+    def _current(self) -> Self:
+        """This, as an operation should read it now."""
+        return self
+
     @property
     def operation(self) -> Operation | None:
         """The operation that built this; None for a variable, an input or a constant."""
         return self._host.operation(self._ref) if self._host else None
 
-    def _parts(self) -> Iterable[Any] | None:
+    def _parts(self) -> Iterable[Operand] | None:
         """The items, if this is only a container of other operands."""
         return None
 
 
-def host_of(values: Iterable[Any], found: Host | None = None) -> Host | None:
+def host_of(values: Iterable[object], found: Host | None = None) -> Host | None:
     """The one engine behind all operands in these values, at any depth."""
     for value in values:
         if isinstance(value, Operand):
@@ -148,8 +162,8 @@ def host_of(values: Iterable[Any], found: Host | None = None) -> Host | None:
 
 
 # The engine layer fills this in: it maps an engine, or None for the default one, to its host.
-resolvers: list[Callable[[Any], Host]] = []
+resolvers: list[Callable[[object], Host]] = []
 
 
-def host_for(engine: Any) -> Host:
+def host_for(engine: object) -> Host:
     return resolvers[0](engine)

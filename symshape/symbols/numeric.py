@@ -8,7 +8,7 @@ from typing import Any
 from symshape.algebra import ShapeError
 from symshape.symbols.arithmetic import Arithmetic, apply, binary
 from symshape.symbols.base import Symbol
-from symshape.symbols.host import Progression, host_for
+from symshape.symbols.host import Progression
 from symshape.symbols.scalars import ScalarSymbol
 
 
@@ -48,8 +48,7 @@ class IntSymbol(_NumberSymbol):
         if not 0 <= remainder < divisor:
             raise ShapeError(f"need 0 <= remainder < divisor, not {remainder} and {divisor}")
         if value is None:
-            self._host = host_for(engine)
-            self._ref = self._host.variable("int", name, (low, high, divisor, remainder))
+            self._declare(engine, name, (low, high, divisor, remainder))
             return
         super().__init__(value)
         n = self._constant

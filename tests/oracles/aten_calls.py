@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import symshape as ss
 import symshape.ops.aten
-from symshape.frontends.torch.reader import NodeReader
+from symshape.frontends.torch.reader import FxReader
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.kernels import Setting
 
@@ -94,8 +94,8 @@ def infer(call, symbolic):
     results = [graph.call_function(operator.getitem, (node, index)) for index in items]
     graph.output(results if call.several else [node])
     setting = Setting("cpu", dtype_of(torch.float32))
-    body = NodeReader(engine._workspace.rules, setting, None).body(graph)
-    engine._graph.extend(body.steps)
+    body = FxReader(engine.rules, setting, None).body(graph)
+    ss.GraphBuilder(engine).extend(body.steps)
     return engine, body.outputs, sizes
 
 

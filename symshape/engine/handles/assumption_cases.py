@@ -18,6 +18,7 @@ from attrs import evolve
 
 from symshape.algebra import Cond, Facts, Int, ShapeError, negate
 from symshape.algebra.expressions.operators import OPERATORS
+from symshape.engine.handles.derived import DerivedValues
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import Pins, Recipe
 from symshape.engine.ir.rule_kernel import part_of
@@ -27,7 +28,10 @@ from symshape.symbols.host import Progression
 
 
 class Case(NamedTuple):
+    """Some of the legal sizes, with a graph whose formulas and facts are right for them."""
+
     graph: Graph
+    derived: DerivedValues
     facts: Facts
     broken: tuple[Cond, ...] = ()  # the opposite of the assumption that it does without
 
@@ -44,8 +48,10 @@ class Case(NamedTuple):
         if not isinstance(subject, Ref):
             return subject
         try:
-            return part_of(self.graph.values[subject.name], subject.path)
-        except (IndexError, TypeError):  # Here the rank is another, or unknown.
+            return part_of(
+                self.derived.computed_from(self.graph.values, subject.name), subject.path
+            )
+        except (IndexError, TypeError, ShapeError):  # Here the rank is another, or unknown.
             return Pending("any")
 
 
@@ -55,8 +61,8 @@ Prover: TypeAlias = Callable[[Case, Any], bool | None]
 class AssumptionCases:
     """The usual case comes first. The others are built only if a question gets that far."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, derived: DerivedValues) -> None:
+        self._graph, self._derived = graph, derived
         self._version: Any = None
         self._assumed: list[Cond] = []
         self._facts = graph.facts
@@ -66,7 +72,7 @@ class AssumptionCases:
     @property
     def usual(self) -> Case:
         self._refresh()
-        return Case(self._graph, self._facts)
+        return Case(self._graph, self._derived, self._facts)
 
     @property
     def assumed(self) -> list[Cond]:
@@ -86,7 +92,7 @@ class AssumptionCases:
         self._assumed = [c for c, need in graph.requirements.items() if need.kind in ASSUMPTIONS]
         if self._limits():
             self._facts = graph.declared_facts()
-            for condition in Case(graph, self._facts).premises:
+            for condition in Case(graph, self._derived, self._facts).premises:
                 self._facts.add(condition)
 
     def __iter__(self) -> Iterator[Case]:
@@ -148,13 +154,13 @@ class AssumptionCases:
         return tuple(c for c in self._assumed if self._graph.requirements[c].kind == "limit")
 
     def _replayed(self) -> Iterator[Case]:
-        recipe = evolve(Recipe.of(self._graph), assuming=False)
+        recipe = evolve(Recipe.of(self._graph), assuming=frozenset())
         limits = self._limits()
         for assumption in [condition for condition in self._assumed if condition not in limits]:
             broken: Any = negate(assumption)
             with suppress(ShapeError, IndexError):  # Then no such size is legal.
                 graph = recipe.replay(Pins(conditions=(*limits, broken)))
-                yield Case(graph, graph.facts, (broken,))
+                yield Case(graph, self._derived, graph.facts, (broken,))
 
     def _was_undone(self) -> bool:
         """Whether a failed step took back the last value that the cases have seen."""

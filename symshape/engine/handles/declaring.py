@@ -6,9 +6,8 @@ import keyword
 import operator
 import re
 from collections.abc import Iterable, Mapping, Set
-from typing import Any
+from typing import Any, TypeAlias
 
-import ml_dtypes  # noqa: F401  (teaches NumPy names such as "bfloat16")
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -16,39 +15,89 @@ from symshape.algebra import Dim, Int, ShapeError, Var
 from symshape.engine.handles.static_shapes import Shape
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.handles.zero_division import undefined_when
-from symshape.engine.ir.types import TensorType
-from symshape.symbols import ListSymbol, Ref, Symbol
+from symshape.engine.ir.kernels import DeclaredType
+from symshape.engine.ir.types import DType, TensorType, Value
+from symshape.symbols import IntSymbol, ListSymbol, Ref, Symbol
 from symshape.symbols.host import host_of
 
+# None for an unknown rank, text, a `Shape`, or sizes: integers, symbols, text, and None or -1.
+ShapeLike: TypeAlias = "str | Shape | int | IntSymbol | Iterable[object] | None"
+DEFAULT_DTYPE = "float32"
+
+_TYPED = re.compile(r"([A-Za-z][\w.]*)\s*(\[[^\[\]]*\])")
 _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*)\)")
 _KEYWORDS = frozenset(keyword.kwlist) - {"None", "True", "False"}
 _UNNAMED = re.compile(r"\?|\bNone\b")
 _GAP = re.compile(r"(?<=[\w)?])\s+(?=[\w?])|(?<=[\d)])\s+(?=\()")
 
 
-def declare_tensor(workspace: Workspace, name: str, shape: Any, dtype: DTypeLike | None) -> Any:
+def declare_tensor(
+    workspace: Workspace, name: str, shape: ShapeLike, dtype: DTypeLike | None
+) -> Any:
     graph = workspace.graph
     _check_name(name)
     if name in graph.values:
         raise ShapeError(f"this engine already has a value named {name!r}; choose another name")
-    element = None if dtype is None else np.dtype(dtype)
-    with graph.atomic():
+    shape, element = _with_dtype(shape, dtype)
+    with workspace.history.operation(can_undo=False):
         graph.add_input(name, TensorType(read_shape(workspace, name, shape), element))
     return workspace.wrap(Ref(name))
+
+
+def read_dtype(dtype: DTypeLike | None) -> DType | None:
+    """From NumPy's dtypes and their names, those of ml_dtypes, and torch's."""
+    if dtype is None:
+        return None
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401  (slow; it teaches NumPy names such as "bfloat16")
+    return np.dtype(dtype)
+
+
+def _with_dtype(shape: ShapeLike, dtype: DTypeLike | None) -> tuple[ShapeLike, DType | None]:
+    """A dtype before the shape, as in "int64[batch, seq]", takes the place of the default."""
+    typed = _TYPED.fullmatch(shape.strip()) if isinstance(shape, str) else None
+    if typed is None:
+        return shape, read_dtype(dtype)
+    try:
+        prefix = read_dtype(typed[1].removeprefix("torch."))
+    except TypeError:
+        raise ShapeError(f"{typed[1]!r} in {shape!r} is no dtype") from None
+    is_stated = dtype is not None and not (isinstance(dtype, str) and dtype == DEFAULT_DTYPE)
+    if is_stated and read_dtype(dtype) != prefix:
+        raise ShapeError(f"{shape!r} says {prefix}, but the dtype given is {dtype}")
+    return typed[2], prefix
+
+
+def read_type(workspace: Workspace, shape: ShapeLike) -> DeclaredType:
+    """A result's declared type, over the dims that exist. It declares nothing."""
+    shape, dtype = _with_dtype(shape, None)
+    if isinstance(shape, str):
+        source = _listed(workspace, shape)
+        shape = None if source == "..." else workspace.parse(source)
+    if shape is None:
+        return DeclaredType(None, dtype)
+    entries = shape if isinstance(shape, Iterable) else (shape,)
+    sizes: list[Value] = [
+        workspace.parse(size) if isinstance(size, str) else size for size in entries
+    ]
+    sizes = [size._formula() if isinstance(size, Symbol) else size for size in sizes]
+    return DeclaredType(tuple([None if size in (None, -1) else size for size in sizes]), dtype)
 
 
 def declare_sparse(
     workspace: Workspace,
     layout: str,
     name: str,
-    shape: Any,
-    nnz: Any,
+    shape: ShapeLike,
+    nnz: object,
     dtypes: tuple[DTypeLike | None, DTypeLike | None],
 ) -> Any:
     """Declare the parts as inputs named `name.indices` and so on, and join them."""
     _check_name(name)
     dtype, index_dtype = dtypes
-    with workspace.graph.atomic():
+    with workspace.history.operation(can_undo=False):
         dims = read_shape(workspace, name, shape)
         if dims is None or (layout == "csr" and len(dims) < 2):
             needed = "at least 2 dims" if layout == "csr" else "a known rank"
@@ -66,7 +115,7 @@ def declare_sparse(
         return workspace.call(f"make_{layout}", *tensors, workspace.symbol_for(tuple(dims)))
 
 
-def _check_name(name: Any) -> None:
+def _check_name(name: object) -> None:
     if not isinstance(name, str) or not name:
         raise TypeError(f"a tensor's name is a string that is not empty, not {name!r}")
 
@@ -87,7 +136,7 @@ def read_shape(workspace: Workspace, name: str, shape: Any) -> list[Dim] | None:
     dims = [_read_dim(workspace, name, axis, entry) for axis, entry in enumerate(entries)]
     for dim in dims:
         if isinstance(dim, Int) and not workspace.cases.prove(dim >= 0):
-            workspace.compute("assume", [workspace.symbol_for(dim >= 0)])
+            workspace.call("symbol::assume", workspace.symbol_for(dim >= 0))
     return dims
 
 
@@ -99,24 +148,29 @@ def _bounded(workspace: Workspace, name: str, shape: Shape) -> list[Dim]:
 
 
 def _parse_shape(workspace: Workspace, source: str) -> Any:
-    """Commas part the dims, or else spaces do. `?` is a size without a name."""
-    source = source.strip()
-    if source in workspace.graph.variables:
-        return workspace.parse(source)
-    if bracketed := _BRACKETED.fullmatch(source):
-        source = (bracketed[1] or bracketed[2] or "").strip()
+    source = _listed(workspace, source)
     if source == "...":
         return None
+    for word in map(str.strip, source.split(",")):  # Python cannot read `in` until it is a name.
+        if word in _KEYWORDS and word not in workspace.graph.variables:
+            workspace.variable("int", word)
+    return workspace.parse(source, create=True)
+
+
+def _listed(workspace: Workspace, source: str) -> str:
+    """With commas between the dims, where spaces may part them, and -1 for each `?`."""
+    source = source.strip()
+    if source in workspace.graph.variables:
+        return source
+    if bracketed := _BRACKETED.fullmatch(source):
+        source = (bracketed[1] or bracketed[2] or "").strip()
     if "," not in source and "if" not in source.split():
         source = _GAP.sub(",", source)
         if "," in source:  # Alone, `n -1` is a difference.
             source = re.sub(r"(?<=[\w)?])\s+(?=-1\b)", ",", source)
-    for word in map(str.strip, source.split(",")):  # Python cannot read `in` until it is a name.
-        if word in _KEYWORDS and word not in workspace.graph.variables:
-            workspace.variable("int", word)
     if not any(map(_UNNAMED.search, workspace.graph.variables)):
         source = _UNNAMED.sub("-1", source)
-    return workspace.parse(source, create=True)
+    return source
 
 
 def _read_dim(workspace: Workspace, name: str, axis: int, dim: Any) -> Dim:
@@ -124,10 +178,10 @@ def _read_dim(workspace: Workspace, name: str, axis: int, dim: Any) -> Dim:
         dim = None if _UNNAMED.fullmatch(dim.strip()) else workspace.parse(dim, create=True)
     elif isinstance(dim, Symbol) and dim._kind == "int":
         host_of((dim,), workspace)
-        workspace.require_defined(workspace.undefined_when(dim))
+        workspace.operations.require_defined(workspace.operations.undefined_when(dim))
         dim = dim._formula()
     if isinstance(dim, Int):
-        workspace.require_defined(undefined_when(dim))
+        workspace.operations.require_defined(undefined_when(dim))
         return dim
     if dim is not None and (isinstance(dim, bool) or not isinstance(dim, int | np.integer)):
         raise TypeError(f"axis {axis} of {name!r} must be an integer, not {dim!r}")

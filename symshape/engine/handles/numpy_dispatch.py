@@ -67,7 +67,7 @@ def apply(host: Workspace, name: str, /, *args: Any, **kwargs: Any) -> Any:
             "write `a = a + x` for `a += x`, or make `a` with numpy.zeros_like(x)"
         )
     args, kwargs = map_arguments((args, kwargs), operand)
-    with host.graph.atomic():
+    with host.history.operation():
         if COUNTS in rule.tags and args and is_tensor(args[0]):
             kwargs["count"] = host.call("nonzero_count", args[0])
         result = host.call(rule.name, *args, **kwargs)
@@ -96,7 +96,7 @@ def apply_index(host: Workspace, rule: str, subject: Any, index: Any, *others: A
     """Call a rule that takes an index, with the shared counts of the masks in it."""
     items = index if isinstance(index, tuple) else (index,)
     arrays = [x for x in items if not (x is None or x is ... or isinstance(x, slice))]
-    with host.graph.atomic():
+    with host.history.operation():
         counts = [_count_of(host, array) for array in arrays]
         known = {"counts": counts} if any(count is not None for count in counts) else {}
         return host.call(rule, *map_arguments((subject, index, *others), operand), **known)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from attrs import frozen
 
 from symshape.algebra import Dim, text
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.types import Composite, Dims, DType, TensorType, shape_text
-from symshape.symbols import Host, IntSymbol, ListSymbol, Operand, Ref
+from symshape.symbols import Host, IntSymbol, ListSymbol, Operand, Operation, Ref
 
 _MAKERS = ("make_csr", "make_coo")
 
@@ -52,14 +52,8 @@ class SparseTensor(Operand):
     def of_layout(value: SparseType) -> type[SparseTensor]:
         return CSRTensor if value.layout == "csr" else COOTensor
 
-    @classmethod
-    def _at(cls, host: Host, ref: Ref) -> Self:
-        tensor = cls.__new__(cls)
-        tensor._host, tensor._ref = host, ref
-        return tensor
-
     def _apply(self, rule: str, *args: Any) -> Any:
-        return self._host.call(rule, self, *args)
+        return Operation.build(rule, self, *args).run()
 
     def _part(self, name: str) -> Tensor:
         """A getter. Right after the operation that made this, it gives the tensor that went in."""
@@ -114,7 +108,7 @@ class SparseTensor(Operand):
         return dense
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._host.settled(self._ref)!r})"
+        return f"{type(self).__name__}({self._host.readings.settled(self._ref)!r})"
 
 
 class CSRTensor(SparseTensor):

@@ -13,7 +13,7 @@ from symshape.algebra import Expr, ShapeError, UndecidedError
 from symshape.engine.handles import numpy_dispatch
 from symshape.engine.handles.static_shapes import Shape
 from symshape.engine.ir.types import DType, TensorType, shape_text
-from symshape.symbols import ANY, IntSymbol, ListSymbol, Operand, Ref
+from symshape.symbols import ANY, Host, IntSymbol, ListSymbol, Operand, Ref
 
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace
@@ -69,9 +69,9 @@ class Tensor(Operand):
     _writes: list[int]
 
     @classmethod
-    def _at(cls, host: Workspace, ref: Ref) -> Self:
-        tensor = cls.__new__(cls)
-        tensor._host, tensor._ref, tensor._writes, tensor._seen = host, ref, [0], 0
+    def _at(cls, host: Host, ref: Ref) -> Self:
+        tensor = super()._at(host, ref)
+        tensor._writes, tensor._seen = [0], 0
         return tensor
 
     @property
@@ -108,6 +108,21 @@ class Tensor(Operand):
         return rank
 
     @property
+    def elements(self) -> tuple[Any, ...] | None:
+        """A small tensor's elements as symbols, in row-major order; None if not followed."""
+        values = self._current()._type.values
+        if values is None:
+            return None
+        name = self._ref.name
+        return tuple(self._host.wrap(Ref(name, ("values", i))) for i in range(len(values)))
+
+    @property
+    def type(self) -> TensorType:
+        """As rules see it. Like a printed shape, its formulas rest on the engine's assumptions."""
+        found: TensorType = self._host.state.summary.value(self._current()._type)
+        return found
+
+    @property
     def itemsize(self) -> int:
         """The bytes of one element."""
         if self.dtype is None:
@@ -121,7 +136,7 @@ class Tensor(Operand):
         return count
 
     def __repr__(self) -> str:
-        settled = self._host.settled(self._ref)
+        settled = self._host.readings.settled(self._ref)
         try:
             now = self.shape.to_value()
         except ShapeError:  # The last update breaks a newer constraint.
@@ -153,7 +168,7 @@ class Tensor(Operand):
     # Python's protocols
 
     def _constant(self, wanted: str, advice: str) -> NDArray[Any]:
-        settled: TensorType = self._host.settled(self._current()._ref)
+        settled: TensorType = self._host.readings.settled(self._current()._ref)
         if settled.values is None or any(isinstance(value, Expr) for value in settled.values):
             raise UndecidedError(f"{self!r} has no known elements to make {wanted} of; {advice}")
         return np.array(settled.elements, settled.dtype)
@@ -171,7 +186,7 @@ class Tensor(Operand):
         return float(self._constant("a float", "compute with the tensor itself"))
 
     def __len__(self) -> int:
-        dims = self._host.settled(self._ref).dims
+        dims = self._host.readings.settled(self._ref).dims
         if dims == ():
             raise TypeError(f"{self!r} has rank 0, and so no length")
         if dims is None or isinstance(dims[0], Expr):
@@ -198,6 +213,7 @@ class Tensor(Operand):
     # Writing. The values of a graph never change, so a write moves the handle on to a new one.
 
     def _overwrite(self, value: Tensor) -> None:
+        self._host.history.note_write(self)
         self._writes[0] += 1
         self._ref, self._seen = value._ref, self._writes[0]
 
@@ -207,7 +223,11 @@ class Tensor(Operand):
     def _current(self) -> Self:
         """This, without what it knew of its elements if a view has written to them since."""
         if self._seen != self._writes[0]:
-            self._ref, self._seen = self._host.call("overwritten", self)._ref, self._writes[0]
+            self._seen = self._writes[0]
+            with self._host.history.operation(can_undo=False):
+                forgetful = self._host.call("overwritten", self)
+            self._host.history.note_write(self, is_undone=False)
+            self._ref = forgetful._ref
         return self
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
@@ -263,7 +283,9 @@ class Tensor(Operand):
     # Operators
 
     def __pow__(self, exponent: Any) -> Any:
-        if type(exponent) is int and exponent == 2:  # As NumPy does; for bools the dtype differs.
+        if (
+            exponent.__class__ is int and exponent == 2
+        ):  # As NumPy does; for bools the dtype differs.
             return numpy_dispatch.apply(self._host, "square", self)
         return _binary("power")[0](self, exponent)
 

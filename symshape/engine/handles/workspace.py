@@ -1,77 +1,63 @@
-"""`Workspace`: the side of an engine that its symbols and tensors talk to."""
+"""`Workspace`: the parts of one engine, and the way from a handle to its value and back."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from symshape.algebra import (
-    Cond,
-    Expr,
-    Facts,
-    LimitError,
-    RealVar,
-    ShapeError,
-    Truth,
-    Var,
-    any_of,
-    evaluate,
-    parse,
-    text,
-)
-from symshape.algebra.expressions.operators import OPERATORS
+from symshape.algebra import Facts, RealVar, ShapeError, Var, Variable, parse, variables_of
 from symshape.engine.handles.assumption_cases import AssumptionCases
+from symshape.engine.handles.derived import DerivedValues
+from symshape.engine.handles.history import History
+from symshape.engine.handles.operations import Operations
+from symshape.engine.handles.readings import Readings
 from symshape.engine.handles.sparse import SparseTensor, SparseType
 from symshape.engine.handles.tensor import Tensor
-from symshape.engine.handles.zero_division import undefined_after, undefined_when
 from symshape.engine.ir.graph import Graph, Range
-from symshape.engine.ir.registry import RULES, Registry, Rule
-from symshape.engine.ir.rule_kernel import (
-    ON_SYMBOLS,
-    SCALAR,
-    RuleKernel,
-    Slot,
-    map_arguments,
-    part_of,
-)
-from symshape.engine.ir.steps import Call
-from symshape.engine.ir.types import Composite, TensorType, map_formulas
+from symshape.engine.ir.registry import RULES, Registry
+from symshape.engine.ir.rule_kernel import is_on_symbols, part_of
+from symshape.engine.ir.types import Composite, TensorType, Value, variables_in
 from symshape.engine.messages import suggestions
-from symshape.engine.update.binding import Binding, number_for
 from symshape.engine.update.state import State
-from symshape.symbols import ANY, Operand, Operation, Pending, Ref, Symbol
-from symshape.symbols.arithmetic import DivisionError, divisor_in
-from symshape.symbols.base import as_symbol, kind_of, symbol_at
-from symshape.symbols.host import Kind, host_of
+from symshape.symbols import Operand, Operation, Pending, Ref
+from symshape.symbols.base import as_symbol, symbol_at
+from symshape.symbols.host import Kind
 
 _STEMS = {"int": "i", "bool": "flag", "float": "f", "any": "symbol"}
-# These state no need and make no variable, so they go without a context.
-_PURE = {name: OPERATORS[name] for name in OPERATORS.keys() - {"pow", "select"}}
 
 
 class Workspace:
-    def __init__(self) -> None:
-        self.graph = Graph()
+    """What an engine's symbols and tensors talk to. Each names a value of its graph or derived."""
+
+    def __init__(self, graph: Graph | None = None, state: type[State] = State) -> None:
+        self.graph = graph or Graph()
+        self.derived = DerivedValues(self.graph)
         self.rules = Registry(RULES)
-        self.state = State(self.graph)
-        self.cases = AssumptionCases(self.graph)
-        self._handles: dict[str, Tensor | SparseTensor] = {}
-        self._operations: dict[int, Operation] = {}
-        self._shared: dict[Any, list[str]] = {}
-        self._slots_of: dict[Any, str] = {}
-        # When a symbol divides by zero. Its formula cannot tell, as `n // n` is spelled 1.
-        self._undefined: dict[str, Cond] = {}
+        self.state = state(self.graph)
+        self.cases = AssumptionCases(self.graph, self.derived)
+        self.operations = Operations(self)
+        self.readings = Readings(self)
+        self.history = History(self)
+        self.tensors: dict[str, Tensor | SparseTensor] = {}  # the handles made so far
+        self.issued: list[Operand] | None = None  # inside a scope, the handles made in it
 
     @property
     def facts(self) -> Facts:
         return self.graph.scope.facts
 
-    # Variables
+    def take_over(self, other: Workspace) -> None:
+        """With a copy of another's graph, take its rules, its values and its divisions too."""
+        self.rules._restore(other.rules._saved())
+        self.state = type(self.state)(self.graph)
+        self.state._adopt(other.state.binding)
+        conditions = other.operations.divisions.conditions.items()
+        self.operations.divisions.conditions = {
+            n: c for n, c in conditions if n in self.graph.values
+        }
 
-    def variable(self, kind: Kind, name: str | None, declared: tuple[Any, ...] = ()) -> Ref:
+    # Variables and formulas
+
+    def variable(self, kind: Kind, name: str | None, declared: Collection[Any] = ()) -> Ref:
         graph = self.graph
         if name is None:
             name = graph.unused_name(_STEMS.get(kind, kind), numbered=True)
@@ -83,39 +69,45 @@ class Workspace:
                 f"choose another name, or get it as engine.dims[{name!r}]"
             )
         if kind not in ("int", "bool", "float"):
-            slot = self.free_slot(name)
-            graph.add_input(slot, Pending(kind))
-            return Ref(slot)
+            while name in graph.values:
+                name += "'"
+            graph.add_input(name, Pending(kind))
+            return Ref(name)
         variable = RealVar(name) if kind == "float" else Var(name, boolean=kind == "bool")
         graph.declare(variable, Range(0, 1) if kind == "bool" else Range(*declared))
         return self.ref_of(formula_of(variable))
 
-    def ref_of(self, formula: Any) -> Ref:
-        """Make a formula over this engine's variables a value that operations can read."""
-        graph, key = self.graph, (type(formula), formula)
-        if self._slots_of.get(key) not in graph.inputs:
-            slot = self._slots_of[key] = self.free_slot(f"<{text(formula)}>")
-            graph.inputs[slot] = graph.values[slot] = formula
-            if isinstance(formula, Expr) and formula.args:
-                self._note_undefined(slot, undefined_when(formula))
-        return Ref(self._slots_of[key])
+    def variable_at(self, ref: Ref) -> Variable:
+        """The variable that a symbol is. Raises ShapeError if it is computed."""
+        formula = self.formula(ref)
+        variables = sorted(variables_of(formula), key=str)
+        if len(variables) == 1 and formula is formula_of(variables[0]):
+            index = self.graph.producer(ref.name)
+            on_symbols = index is not None and is_on_symbols(self.graph.steps[index].kernel)
+            if not (
+                (on_symbols or ref.name in self.derived.makers) and variables[0].role == "unknown"
+            ):
+                return variables[0]
+        sources = ", ".join(v.name for v in variables if v.role != "unknown") or "its inputs"
+        raise ShapeError(f"{self.wrap(ref)} is computed, not a variable; update {sources} instead")
 
-    def symbol_for(self, formula: Any) -> Any:
+    def ref_of(self, formula: Value) -> Ref:
+        """Make a formula over this engine's variables a value that operations can read."""
+        name = self.derived.name_of(formula)
+        self.operations.divisions.note_formula(name, formula)
+        return Ref(name)
+
+    def symbol_for(self, formula: Value) -> Any:
         """The symbol for a formula, or the list for a tuple of them."""
         if isinstance(formula, tuple):
             return as_symbol([self.symbol_for(item) for item in formula])
         return self.wrap(self.ref_of(formula))
 
-    def free_slot(self, name: str) -> str:
-        while name in self.graph.values:
-            name += "'"
-        return name
-
-    def parse(self, source: str, create: bool = False) -> Any:
+    def parse(self, source: str, create: bool = False) -> Value:
         """A formula, or a tuple of them. With `create`, a new name declares a dim."""
         variables = self.graph.variables
 
-        def lookup(name: str) -> Any:
+        def lookup(name: str) -> Value:
             if name not in variables:
                 if not create:
                     raise ShapeError(f"no dim is named {name!r}{suggestions(name, variables)}")
@@ -124,262 +116,66 @@ class Workspace:
 
         return parse(source, lookup, variables)
 
-    # Values
+    # Handles
 
-    def formula(self, ref: Ref) -> Any:
-        value = self.graph.values[ref.name]
-        return part_of(value, ref.path) if ref.path else value
+    def formula(self, ref: Ref) -> Value:
+        """A value as it was built."""
+        name, path = ref
+        value = self.derived.values.get(name)
+        if value is None:
+            try:
+                value = self.graph.values[name]
+            except KeyError:
+                raise ShapeError(
+                    f"{name!r} was taken back, and is no longer in its engine"
+                ) from None
+        return part_of(value, path) if path else value
 
-    def settled(self, ref: Ref) -> Any:
-        value = self.formula(ref)
-        if ref.path and self.graph.outputs is not None:  # A finished model: one size, one spelling.
-            return self.state.summary.value(value)
-        short = map_formulas(value, self.facts.simplify if ref.path else self.cases.simplified)
-        if isinstance(short, int | float) and self.cases.assumed and self._is_in_doubt(ref):
-            return Pending(kind_of(short))
-        return short
+    def sources(self, name: str) -> list[str | Variable]:
+        """The graph's values and the variables whose current state a value shows."""
+        found: list[str | Variable] = []
+        for source in self.derived.sources(name):
+            is_plain = source in self.derived.values and source not in self.derived.makers
+            found += variables_in(self.derived.values[source]) if is_plain else [source]
+        return found
 
-    def _is_in_doubt(self, ref: Ref) -> bool:
-        """Whether a computed scalar may be other than its formula where a size is zero."""
-        formula = self.formula(ref)
-        is_scalar = not ref.path and isinstance(formula, Expr | int | float)
-        return is_scalar and not self.cases.are_equal(ref, formula)
-
-    def key(self, ref: Ref) -> Any:
-        value = self.formula(ref)
-        # Under an assumption, two results that are spelled alike may still differ.
-        may_differ = self.cases.assumed and self.graph.producer(ref.name) is not None
-        return (id(self), ref) if may_differ or isinstance(value, Pending) else value
-
-    def read(self, ref: Ref) -> Any:
-        undefined = self._undefined.get(ref.name)
-        if undefined is not None and evaluate(undefined, self.state.known(ref)):
-            raise DivisionError(f"{text(undefined)}, so {self._shown(ref)} divides by zero")
-        if not ref.path and self.cases.assumed:
-            known = self.state.known(ref)
-            is_open = any(evaluate(assumption, known) is None for assumption in self.cases.assumed)
-            if is_open and self._is_in_doubt(ref):
-                return ANY
-        return self.state.read(ref, self.facts.simplify if ref.path else self.cases.simplified)
-
-    def _shown(self, ref: Ref) -> str:
-        formula = self.formula(ref)
-        return text(formula) if isinstance(formula, Expr) else ref.name
-
-    def assign(self, values: Iterable[tuple[Ref, Any]]) -> None:
-        graph, changes = self.graph, Binding()
-        for ref, data in values:
-            table: Any
-            target: Any
-            if ref.path == ("shape",) and isinstance(graph.values[ref.name], TensorType):
-                table, target = changes.shapes, ref.name
-                data = Binding.read({target: data}, {}, graph.values, {}).shapes[target]
-            elif isinstance(graph.inputs.get(ref.name), Pending):
-                table, target = changes.contents, ref.name
-            else:
-                table, target = changes.scalars, self.variable_at(ref)
-                data = number_for(target, data)
-            if target in table and table[target] != data:
-                raise ShapeError(f"{target} cannot be both {table[target]} and {data}")
-            table[target] = data
-        self.state.update(changes)
-
-    def variable_at(self, ref: Ref) -> Any:
-        formula = self.formula(ref)
-        variables = sorted(getattr(formula, "variables", ()), key=str)
-        if len(variables) == 1 and formula is formula_of(variables[0]):
-            index = self.graph.producer(ref.name)
-            on_symbols = index is not None and is_on_symbols(self.graph.steps[index][0])
-            if not (on_symbols and variables[0].role == "unknown"):
-                return variables[0]
-        sources = ", ".join(v.name for v in variables if v.role != "unknown") or "its inputs"
-        raise ShapeError(f"{self.wrap(ref)} is computed, not a variable; update {sources} instead")
+    def graph_with(self, names: Sequence[str]) -> Graph:
+        """The graph, or if some of these values are derived, a copy that holds them too."""
+        if all(name in self.graph.values for name in names):
+            return self.graph
+        graph = self.graph.copy()
+        self.derived.record(names, graph)
+        return graph
 
     def wrap(self, ref: Ref) -> Any:
+        """The symbol or tensor for a value."""
         value = self.formula(ref)
         if isinstance(value, TensorType | SparseType) and not ref.path:
-            handle = self._handles.get(ref.name)
+            handle = self.tensors.get(ref.name)
             if handle is None or handle._ref != ref:  # `x += y` moves a handle on.
                 cls = Tensor if isinstance(value, TensorType) else SparseTensor.of_layout(value)
-                handle = self._handles[ref.name] = cls._at(self, ref)
+                handle = self.tensors[ref.name] = cls._at(self, ref)
             return handle
         if value is None or isinstance(value, Composite | TensorType):
             return value
         return symbol_at(self, ref, value)
 
-    # Building operations
+    # Operations
 
-    def call(self, rule: str, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            found = self.rules[rule]
-        except KeyError as error:
-            raise ShapeError(*error.args) from None
-        return self._call(found, args, kwargs)
+    def build(self, rule: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Operation:
+        return self.operations.build(rule, args, kwargs)
 
-    def compute(self, name: str, operands: Sequence[Any]) -> Any:
-        """As `call`. Arithmetic on numbers takes a short cut, as it is most of what symbols do."""
-        key = (name, *[_identity(operand) for operand in operands])
-        if (known := self._recall(key)) is not None:
-            return self._wrap_all(known)
-        slots: dict[str, int] = {}
-        args = tuple([self._argument(operand, slots, True) for operand in operands])
-        graph, inputs, function = self.graph, list(slots), _PURE.get(name)
-        kernel = RuleKernel(RULES[ON_SYMBOLS + name], args, {})
-        formulas = [
-            part_of(graph.values[inputs[x.index]], x.path) if type(x) is Slot else x for x in args
-        ]
-        divisor = divisor_in(name, formulas)
-        result = None
-        if function is not None and Pending not in map(type, formulas):
-            with suppress(LimitError):  # The rule knows what to do then.
-                result = function(*formulas)
-        if result is None:
-            outputs = graph.apply(kernel, inputs)
-        else:
-            outputs = [label := graph.unused_name(name, numbered=True)]
-            graph.values[label] = result
-            graph.steps.append((kernel, inputs, outputs, label))
-            graph.calls.append(Call((result,)))
-        self._shared[key] = outputs
-        if self._undefined or isinstance(divisor, Expr):
-            parts = [self.undefined_when(operand) for operand in operands]
-            self._note_undefined(outputs[0], undefined_after(name, formulas, parts, divisor))
-        return self._wrap_all(outputs)
-
-    def _note_undefined(self, name: str, undefined: Truth) -> None:
-        if isinstance(undefined, Cond) and (
-            self.facts.ranges.decide(undefined) is not False or self.cases.assumed
-        ):
-            self._undefined[name] = undefined
-
-    def undefined_when(self, operand: Any) -> Truth:
-        """The condition under which any symbol in this divides by zero."""
-        slots: dict[str, int] = {}
-        self._argument(operand, slots, True)
-        return any_of(self._undefined.get(name, False) for name in slots)
-
-    def require_defined(self, undefined: Truth) -> None:
-        if undefined is not False and self.cases.prove(undefined) is not False:
-            self.graph.apply(
-                RuleKernel(RULES[ON_SYMBOLS + "divisor"], (Slot(0),), {}),
-                [self.ref_of(undefined).name],
-            )
-
-    def _call(self, rule: Rule, args: Any, kwargs: dict[str, Any]) -> Any:
-        slots: dict[str, int] = {}
-        shared = SCALAR in rule.tags
-        kernel = RuleKernel(rule, *self._argument((args, kwargs), slots, shared))
-        inputs = list(slots)
-        key = (rule.name, repr((kernel.args, kernel.kwargs)), *inputs) if shared else None
-        outputs = self._recall(key)
-        if outputs is None:
-            with self.graph.atomic():
-                for name in self._undefined.keys() & slots if self._undefined else ():
-                    self.require_defined(self._undefined[name])
-                outputs = self.graph.apply(kernel, inputs)
-            if shared:
-                self._shared[key] = outputs
-        return self._wrap_all(outputs)
-
-    def _recall(self, key: Any) -> list[str] | None:
-        outputs = self._shared.get(key)
-        return outputs if outputs and outputs[0] in self.graph.values else None  # not undone
-
-    def _argument(self, argument: Any, slots: dict[str, int], scalar: bool) -> Any:
-        """With a `Slot` for each operand, whose name is added to `slots`."""
-        if isinstance(argument, Operand):
-            if argument._host is self:
-                name, path = argument._ref
-                return Slot(slots.setdefault(name, len(slots)), path)
-            host_of((argument,), self)
-            assert isinstance(argument, Symbol)
-            parts = argument._parts()
-            return argument._formula() if parts is None else self._argument(parts, slots, scalar)
-        if type(argument) is int:
-            return argument
-        if type(argument) in (tuple, list, slice, dict):
-            return map_arguments(argument, lambda leaf: self._argument(leaf, slots, scalar))
-        if scalar and isinstance(argument, np.generic):
-            return argument.item()
-        return TensorType.of(argument) if isinstance(argument, np.ndarray) else argument
-
-    def _wrap_all(self, names: list[str]) -> Any:
-        if len(names) == 1:
-            return self.wrap(Ref(names[0]))
-        return tuple([self.wrap(Ref(name)) for name in names])
-
-    # Looking at operations
+    def call(self, rule: str, /, *args: object, **kwargs: object) -> Any:
+        """The output or outputs of a new operation in this engine."""
+        return Operation.build((self, rule), *args, **kwargs).run()
 
     def operation(self, ref: Ref) -> Operation | None:
-        index = self.graph.producer(ref.name)
-        return None if index is None else self.operation_at(index)
+        return self.operations.maker_of(ref.name)
 
     def operation_at(self, index: int) -> Operation:
-        if index not in self._operations:
-            self._operations[index] = Operation(self, index)
-        return self._operations[index]
-
-    def title(self, index: int) -> tuple[str, str]:
-        kernel, _, outputs, label = self.graph.steps[index]
-        return kernel.name, label or next(iter(outputs), "")
-
-    def attributes(self, index: int) -> dict[str, Any]:
-        return {**self.graph.steps[index][0].attrs, **self.graph.calls[index].attrs}
-
-    def inputs(self, index: int) -> tuple[Any, ...]:
-        kernel, names, _, _ = self.graph.steps[index]
-        if not isinstance(kernel, RuleKernel):
-            return tuple(self.wrap(Ref(name)) for name in names)
-        return tuple(
-            self.wrap(Ref(names[leaf.index], leaf.path)) if type(leaf) is Slot else as_symbol(leaf)
-            for leaf in kernel.inputs_in((kernel.args, kernel.kwargs))
-        )
-
-    def outputs(self, index: int) -> tuple[Any, ...]:
-        return tuple(self.wrap(Ref(name)) for name in self.graph.steps[index][2])
-
-    def repeat(self, index: int, inputs: Sequence[Any]) -> Any:
-        kernel = self.graph.steps[index][0]
-        if isinstance(kernel, RuleKernel):
-            given = iter(inputs)
-            args, kwargs = map_arguments(
-                (kernel.args, kernel.kwargs), lambda x: next(given) if kernel.is_input(x) else x
-            )
-            if is_on_symbols(kernel):
-                return self.compute(kernel.name, args)
-            return self._call(kernel.rule, args, kwargs)
-        with self.graph.atomic():
-            names = ["" if x is None else self._name_of(x) for x in inputs]
-            return self._wrap_all(self.graph.apply(kernel, names))
-
-    def _name_of(self, operand: Any) -> str:
-        host_of((operand,), self)
-        if not (isinstance(operand, Operand) and operand._host and not operand._ref.path):
-            operand = self._call(RULES[ON_SYMBOLS + "identity"], (operand,), {})
-        name: str = operand._ref.name
-        return name
+        return self.operations.at(index)
 
 
-def _identity(operand: Any) -> Any:
-    """Equal for two operands of a scalar operation only if one can stand for the other."""
-    if isinstance(operand, Symbol):
-        if operand._host is not None:
-            return operand._host, operand._ref
-        parts = operand._parts()
-        return _identity(operand._formula() if parts is None else parts)
-    if type(operand) is int:
-        return operand
-    if isinstance(operand, tuple | list):
-        return tuple(map(_identity, operand))
-    if isinstance(operand, slice):
-        return slice, *map(_identity, (operand.start, operand.stop, operand.step))
-    return repr(operand)  # 1, 1.0 and True are three operands, as are 0.0 and -0.0
-
-
-def formula_of(variable: Any) -> Any:
+def formula_of(variable: Variable) -> Value:
     """A bool is carried as an integer that is 0 or 1."""
     return variable >= 1 if isinstance(variable, Var) and variable.boolean else variable
-
-
-def is_on_symbols(kernel: Any) -> bool:
-    return isinstance(kernel, RuleKernel) and kernel.rule.name.startswith(ON_SYMBOLS)

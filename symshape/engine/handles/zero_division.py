@@ -1,14 +1,40 @@
-"""When a symbol divides by zero."""
+"""When a symbol divides by zero. Its formula cannot tell, as `n // n` is spelled 1."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
 
-from symshape.algebra import Expr, Truth, all_of, any_of, choose, negate, parts_of
+from symshape.algebra import Cond, Expr, Truth, all_of, any_of, choose, negate, parts_of
 from symshape.algebra.expressions.operators import OPERATORS
+from symshape.engine.ir.types import Value
 
 
-def undefined_after(operator: str, operands: list[Any], parts: list[Truth], divisor: Any) -> Truth:
+class ZeroDivisions:
+    """For each symbol that may divide by zero, by name, the condition under which it does."""
+
+    def __init__(self) -> None:
+        self.conditions: dict[str, Cond] = {}
+
+    def any_of(self, names: Iterable[str]) -> Truth:
+        return any_of(self.conditions.get(name, False) for name in names)
+
+    def note_formula(self, name: str, formula: Value) -> None:
+        if isinstance(formula, Expr) and formula.args:
+            self._note(name, undefined_when(formula))
+
+    def note_operator(
+        self, name: str, operator: str, operands: list[Value], parts: list[Truth], divisor: Value
+    ) -> None:
+        self._note(name, _undefined_after(operator, operands, parts, divisor))
+
+    def _note(self, name: str, undefined: Truth) -> None:
+        if isinstance(undefined, Cond):
+            self.conditions[name] = undefined
+
+
+def _undefined_after(
+    operator: str, operands: list[Value], parts: list[Truth], divisor: Value
+) -> Truth:
     """When an operator's result divides by zero, given in `parts` when each operand does."""
     if operator in ("select", "fselect"):
         parts = [parts[0], choose(operands[0], *parts[1:])]
@@ -17,13 +43,13 @@ def undefined_after(operator: str, operands: list[Any], parts: list[Truth], divi
     return any_of([*parts, isinstance(divisor, Expr) and OPERATORS["eq"](divisor, 0)])
 
 
-def undefined_when(formula: Any) -> Truth:
+def undefined_when(formula: Value) -> Truth:
     """For a formula that came whole, as from text. `and` and `or` guard as they do in Python."""
-    found: dict[Any, Truth] = {}
+    found: dict[object, Truth] = {}
     for node in parts_of([formula]):
         parts = [found.get(arg, False) for arg in node.args]
         divisor = node.args[1] if node.op in ("floordiv", "fdiv") else 1
-        found[node] = undefined_after(node.op, list(node.args), parts, divisor)
+        found[node] = _undefined_after(node.op, list(node.args), parts, divisor)
         if node.op in ("and", "or"):
             guards = [arg for arg, part in zip(node.args, parts, strict=True) if part is False]
             found[node] &= all_of(guards if node.op == "and" else map(negate, guards))

@@ -35,7 +35,7 @@ class Context:
 
     def __init__(self, scope: Scope, label: str) -> None:
         self.scope, self.label = scope, label
-        self.assuming = scope.graph.assuming
+        self.assuming = bool(scope.graph.assuming)
         self.attrs: dict[str, Any] = {}  # shown in `Operation.attrs`
         self.needs: list[Requirement] = []
         self.nested: list[Call] = []
@@ -74,7 +74,7 @@ class Context:
 
     def retry_when_known(self, values: Iterable[Expr]) -> None:
         """Go on, but run the rule again at an update that gives these formulas a value."""
-        self.scope.graph.awaited.update(dict.fromkeys(values))
+        self.scope.graph.await_values(values)
 
     def values(self, tensor: TensorType) -> Sequence[Any] | None:
         """A tensor's elements, if known. If not, the rule runs again at an update that tells."""
@@ -128,8 +128,10 @@ class Context:
         verdict = self.prove(condition)
         if verdict is not None:
             return verdict
+        if not self.assuming or kind not in self.scope.graph.assuming:
+            return False
         # Only the inputs are known before the shapes are handed out, so only they can be checked.
-        if any(v.role != "dim" for v in variables_of(condition)) or not self.assuming:
+        if any(v.role != "dim" for v in variables_of(condition)):
             return False
         self.scope.learn(condition, kind)  # type: ignore[arg-type]
         return True
@@ -208,7 +210,7 @@ class Context:
             return low
         variable = self.scope.fresh(self.label, hint, role, low if isinstance(low, int) else None)
         if high is not None and self.scope.parent is None:
-            self.scope.graph.ceilings[variable] = high
+            self.scope.graph.note_ceiling(variable, high)
         for bound in (low is None or variable >= low, high is None or variable <= high):
             self.require(bound, f"{hint} is out of its bounds", "bound")
         return variable
@@ -240,10 +242,13 @@ class Context:
 
     def run(self, steps: Iterable[Step], values: dict[str, Any]) -> None:
         """Infer a subgraph, adding its steps' outputs to `values`."""
-        for kernel, inputs, outputs, label in steps:
-            arguments = [values[name] if name else None for name in inputs]
-            call = self.scope.call(kernel, arguments, label or next(iter(outputs), ""), self.label)
-            values.update(zip(outputs, call.outputs, strict=False))
+        for step in steps:
+            kernel, arguments = (
+                step.kernel,
+                [values[name] if name else None for name in step.inputs],
+            )
+            call = self.scope.call(kernel, arguments, step.title, self.label)
+            values.update(zip(step.outputs, call.outputs, strict=False))
             self.nested.append(call)
             self.needs += call.needs
             self.flops += call.flops

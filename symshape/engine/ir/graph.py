@@ -2,37 +2,48 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from symshape.algebra import (
-    Cond,
-    Dim,
-    Expr,
-    Facts,
-    Role,
-    ShapeError,
-    Truth,
-    Var,
-    Variable,
-    eq,
-)
+from attrs import frozen
+
+from symshape.algebra import Cond, Dim, Expr, Facts, Role, ShapeError, Truth, Var, Variable, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.scope import Scope
-from symshape.engine.ir.steps import Call, Kernel, Requirement, RequirementKind, Step
-from symshape.engine.ir.types import Composite, Dims, DType, Span, TensorType
+from symshape.engine.ir.steps import (
+    ASSUMPTIONS,
+    AssumptionKind,
+    Call,
+    Kernel,
+    Requirement,
+    RequirementKind,
+    Step,
+)
+from symshape.engine.ir.types import Composite, Dims, DType, Element, Span, TensorType, Value
+
+# Where a rule made a variable: the step's label, the hint, the role, whether it is a flag, and
+# how many such variables that step had made before.
+Site: TypeAlias = tuple[str, str, Role, bool, int]
 
 
-class Range(NamedTuple):
-    """What is declared about an integer variable."""
+@frozen
+class Range:
+    """What is declared about an integer variable. None stands for no bound."""
 
     low: int | None = 0
     high: int | None = None
     divisor: int = 1
     remainder: int = 0
+
+    def __iter__(self) -> Iterator[int | None]:
+        return iter((self.low, self.high, self.divisor, self.remainder))
+
+    def declare(self, facts: Facts, variable: Var) -> None:
+        facts.declare(variable, self.low, self.high, self.divisor, self.remainder)
 
     def conditions(self, variable: Var) -> list[Truth]:
         return [
@@ -45,25 +56,59 @@ class Range(NamedTuple):
 def facts_of(ranges: Mapping[Var, Range]) -> Facts:
     facts = Facts()
     for variable, declared in ranges.items():
-        facts.declare(variable, *declared)
+        declared.declare(facts, variable)
     return facts
 
 
-class Graph:
-    """Flat and name-based, so that a step costs one lookup and nothing recurses over its length."""
+class Mark(NamedTuple):
+    """How long a graph's tables were at some moment. One is taken for each rule that runs."""
 
-    def __init__(self, assuming: bool = True) -> None:
-        self.assuming = assuming
-        self.values: dict[str, Any] = {"": None}
-        self.inputs: dict[str, Any] = {}  # as declared, whatever is learned later
-        self.constants: dict[str, Any] = {}
-        self.outputs: list[str] | None = None
+    requirements: int
+    ranges: int
+    variables: int
+    awaited: int
+    made: int
+    ceilings: int
+    values: int
+    inputs: int
+    constants: int
+    memo: int
+    steps: int
+
+
+@frozen
+class Checkpoint:
+    """A moment to which a graph can return, even if it has been built anew since."""
+
+    tables: dict[str, object]
+    mark: Mark
+    facts: Facts | None  # None: they are worked out again, if any was learned since
+
+
+class Graph:
+    """Flat and name-based, so that a step costs one lookup and nothing recurses over its length.
+
+    Only its own methods write its tables, and they only append. So undoing is cutting the tables
+    to their earlier lengths, and any other change builds new tables (`become`).
+    """
+
+    def __init__(
+        self,
+        assuming: Collection[AssumptionKind] = ASSUMPTIONS,
+        made: dict[Site, Var] | None = None,
+        pinned: Mapping[Variable, float] | None = None,
+    ) -> None:
+        self.assuming = frozenset(assuming)  # the kinds of assumption that rules may make
+        self.values: dict[str, Value] = {"": None}
+        self.inputs: dict[str, Value] = {}  # as declared, whatever is learned later
+        self.constants: dict[str, Value] = {}
+        self.outputs: list[str] | None = None  # None until some are marked
         self.steps: list[Step] = []
-        self.calls: list[Call] = []
+        self.calls: list[Call] = []  # one for each step
 
         self.variables: dict[str, Variable] = {}
         self.ranges: dict[Var, Range] = {}
-        self.ceilings: dict[Any, Dim] = {}  # the upper bounds of data-dependent sizes
+        self.ceilings: dict[Dim, Dim] = {}  # the upper bounds of data-dependent sizes
         self.requirements: dict[Cond, Requirement] = {}
         self.scope = Scope(self, Facts())
 
@@ -73,13 +118,14 @@ class Graph:
         self.wanting_contents: set[int] = set()
 
         # A replay makes the same variables as the first run did, or takes their pinned values.
-        self.made: dict[tuple[Any, ...], Var] = {}
-        self.pinned: dict[Any, Any] = {}
+        self.made = {} if made is None else made
+        self.pinned = dict(pinned or {})
+        self._reserved = {variable.name for variable in self.made.values()}
         self.fresh_count = 0
         self.nested_count = 0  # calls inferred inside subgraphs and functions
-        self._ordinals: Counter[Any] = Counter()
+        self._ordinals: Counter[tuple[str, str, Role, bool]] = Counter()
         self._suffixes: Counter[str] = Counter()
-        self._types: dict[tuple[Any, ...], TensorType] = {}
+        self._types: dict[tuple[object, ...], TensorType] = {}
         self._producers: dict[str, int] = {}
         self._indexed_steps = 0
 
@@ -89,12 +135,17 @@ class Graph:
 
     # Variables and facts
 
-    def declare(self, variable: Variable, declared: Range | None = None) -> None:
+    def declare(self, variable: Variable, declared: Range | None = None, name: str = "") -> None:
         if isinstance(variable, Var):
             declared = declared or Range()
-            self.facts.declare(variable, *declared)
+            declared.declare(self.facts, variable)
             self.ranges[variable] = declared
-        self.variables[variable.name] = variable
+        self.variables[name or variable.name] = variable
+
+    def retire(self, name: str) -> None:
+        """Free a variable's name for a new declaration. The variable lives on under another."""
+        other = self.unused_name(name)
+        self.variables = {other if key == name else key: v for key, v in self.variables.items()}
 
     def unused_name(self, stem: str, numbered: bool = False) -> str:
         """A name that no variable has; if `numbered`, nor any value."""
@@ -106,17 +157,22 @@ class Graph:
 
     def fresh(self, label: str, hint: str, role: Role, low: int | None, boolean: bool) -> Var | int:
         self.fresh_count += 1
-        site = (label, hint, role, boolean)
-        self._ordinals[site] += 1
-        key = (*site, self._ordinals[site])
-        if key not in self.made:
+        place = (label, hint, role, boolean)
+        self._ordinals[place] += 1
+        site = (*place, self._ordinals[place])
+        if site not in self.made:
             stem = re.sub(r"\W", "_", hint)
             name = self.unused_name(stem, numbered=role in ("data", "unknown"))
-            self.made.setdefault(key, Var(name, role, boolean))
-        variable = self.made[key]
+            while name in self._reserved:  # The step that makes that one may be yet to come.
+                name = self.unused_name(stem, numbered=True)
+            self.made.setdefault(site, Var(name, role, boolean))
+        variable = self.made[site]
         self.declare(variable, Range(low, 1 if boolean else None))
-        value: Var | int = self.pinned.get(variable, variable)
-        return value
+        return int(self.pinned[variable]) if variable in self.pinned else variable
+
+    def drop_unused_sites(self) -> None:
+        """After a replay of fewer steps: forget the variables that none of them made again."""
+        self.made = {site: v for site, v in self.made.items() if v in self.ranges}
 
     def forget(self, local: Set[Variable]) -> None:
         """Drop a loop body's variables: they have no one value that an update could give."""
@@ -126,16 +182,39 @@ class Graph:
             del self.awaited[formula]
 
     def record(self, condition: Cond, kind: RequirementKind) -> Requirement:
-        return self.requirements.setdefault(
-            condition, Requirement(condition, kind, len(self.steps))
-        )
+        stated = Requirement(condition, kind, len(self.steps))
+        return self.requirements.setdefault(condition, stated)
+
+    def note_ceiling(self, size: Dim, ceiling: Dim) -> None:
+        self.ceilings[size] = ceiling
+
+    def await_values(self, formulas: Iterable[Expr]) -> None:
+        self.awaited.update(dict.fromkeys(formulas))
+
+    @contextmanager
+    def awaiting_nothing(self) -> Iterator[None]:
+        """For a trial: no update needs to give what its rules wait for."""
+        count = len(self.awaited)
+        try:
+            yield
+        finally:
+            while len(self.awaited) > count:
+                self.awaited.popitem()
 
     def want_contents(self) -> None:
         self.wanting_contents.add(len(self.steps))
         self.fresh_count += 1  # Each such step must be seen, so none may come from the memo.
 
+    def count_nested_call(self) -> int:
+        self.nested_count += 1
+        return self.nested_count
+
     def declared_facts(self) -> Facts:
         return facts_of(self.ranges)
+
+    @property
+    def has_assumptions(self) -> bool:
+        return any(stated.kind in ASSUMPTIONS for stated in self.requirements.values())
 
     # Values
 
@@ -143,107 +222,189 @@ class Graph:
         self,
         dims: Dims | None,
         dtype: DType | None,
-        values: tuple[Any, ...] | None = None,
+        values: tuple[Element, ...] | None = None,
         spans: tuple[Span, ...] | None = None,
         open_rank: Dim | None = None,
     ) -> TensorType:
         """The graph's one type with these parts, so that the memo can go by identity."""
-        key = (dims, dtype is None, dtype, values, spans, open_rank)  # NumPy takes None for float64
+        # NumPy takes None for float64, and Python takes -0.0 for 0.0.
+        signs = repr(values) if values and dtype and dtype.kind == "f" and 0 in values else ""
+        key = (dims, dtype is None, dtype, values, signs, spans, open_rank)
         found = self._types.get(key)
         if found is None:
             found = self._types[key] = TensorType(dims, dtype, values, spans, open_rank)
         return found
 
-    def add_input(self, name: str, declared: Any) -> None:
+    def add_input(self, name: str, declared: Value) -> None:
         adopted = self.scope.adopt(Context(self.scope, name), declared, "value")
         if isinstance(declared, TensorType) and declared.values is None:
             declared = TensorType(declared.dims, declared.dtype, adopted.values)
         self.inputs[name], self.values[name] = declared, adopted
 
-    def add_constant(self, name: str, tensor: TensorType) -> None:
-        interned = self.intern(tensor.dims, tensor.dtype, tensor.values, tensor.spans)
-        self.constants[name] = self.values[name] = interned
+    def pin_input(self, name: str, value: Value) -> None:
+        """In a replay, before any step: what one request makes of an input."""
+        self.values[name] = value
+
+    def order_inputs(self, names: Sequence[str]) -> None:
+        """Put the newest inputs, which are these, into this order."""
+        for name in names:
+            self.inputs[name] = self.inputs.pop(name)
+
+    def add_constant(self, name: str, value: Value) -> None:
+        if isinstance(value, TensorType):
+            value = self.intern(value.dims, value.dtype, value.values, value.spans)
+        self.constants[name] = self.values[name] = value
+
+    def mark_outputs(self, names: Iterable[str], only: bool = False) -> None:
+        self.outputs = [*names] if only else [*(self.outputs or ()), *names]
 
     # Steps
 
     def extend(self, steps: Iterable[Step]) -> None:
-        """Infer and append steps whose inputs exist. This loop sets the speed of a build."""
-        values, recall, apply = self.values, self.scope.memo.get, self.scope.call
+        """Infer and append steps whose inputs exist. This loop sets the speed of a build.
+
+        A step that fails leaves no trace; those before it stay.
+        """
+        values, recall, infer = self.values, self.scope.memo.get, self._infer
         lookup, add_step, add_call = values.__getitem__, self.steps.append, self.calls.append
         for step in steps:
-            kernel, inputs, outputs, label = step
+            kernel, inputs, outputs, _ = step
             key = (kernel, *map(lookup, inputs))
-            call = recall(key) or apply(kernel, key[1:], label or next(iter(outputs), ""))
-            results = call[0]
-            if len(outputs) == 1 and outputs[0]:
+            call = recall(key) or infer(kernel, key[1:], step.title)
+            results = call.outputs
+            if len(outputs) == 1 and outputs[0] and results:
                 values[outputs[0]] = results[0]
             else:
                 if len(results) < len(outputs):
-                    raise ShapeError(f"{kernel.name} {label!r} has only {len(results)} outputs")
+                    raise ShapeError(
+                        f"{kernel.name} {step.title!r} has only {len(results)} outputs"
+                    )
                 values.update(zip(outputs, results, strict=False))
                 values[""] = None
             add_step(step)
             add_call(call)
 
-    def apply(self, kernel: Kernel, inputs: Sequence[str]) -> list[str]:
-        """Append one step and name its outputs. If it fails, the graph stays as it was."""
-        label = self.unused_name(kernel.name.rpartition("::")[2], numbered=True)
-        with self.atomic():
-            call = self.scope.call(kernel, [self.values[name] for name in inputs], label)
+    def apply(self, kernel: Kernel, inputs: Sequence[str]) -> Step:
+        """Infer and append one step, and name its outputs."""
+        stem = kernel.name.rpartition("::")[2]
+        suffix = self._suffixes[stem]
+        label = self.unused_name(stem, numbered=True)
+        try:
+            call = self._infer(kernel, [self.values[name] for name in inputs], label)
+        except BaseException:
+            self._suffixes[stem] = suffix
+            raise
         count = len(call.outputs)
         outputs = [label] if count == 1 else [f"{label}.{i}" for i in range(count)]
-        self.values.update(zip(outputs, call.outputs, strict=True))
-        self.steps.append((kernel, inputs, outputs, label))
+        self.append(step := Step(kernel, inputs, outputs, label), call)
+        return step
+
+    def append(self, step: Step, call: Call) -> None:
+        """Add a step that has been inferred."""
+        self.values.update(zip(step.outputs, call.outputs, strict=True))
+        self.steps.append(step)
         self.calls.append(call)
-        return outputs
+
+    def _infer(self, kernel: Kernel, inputs: Sequence[Value], label: str) -> Call:
+        mark = self.mark()
+        try:
+            return self.scope.call(kernel, inputs, label)
+        except BaseException:
+            self._cut(mark, None)
+            raise
+
+    # Undoing
+
+    def mark(self) -> Mark:
+        return Mark._make(map(len, self._tables()))
+
+    def effects(self) -> tuple[int, ...]:
+        """Changes whenever a rule states something, waits for something or makes a variable."""
+        return len(self.requirements), len(self.awaited), self.fresh_count
+
+    def _tables(self) -> tuple[Collection[object], ...]:
+        """In the order of `Mark`."""
+        return (
+            self.requirements, self.ranges, self.variables, self.awaited, self.made, self.ceilings,
+            self.values, self.inputs, self.constants, self.scope.memo, self.steps,
+        )  # fmt: skip
+
+    def checkpoint(self, copy_facts: bool = False) -> Checkpoint:
+        """With `copy_facts`, returning is cheap whatever is learned; without, this call is."""
+        saved = Checkpoint(dict(vars(self)), self.mark(), self.facts if copy_facts else None)
+        self._suffixes = self._suffixes.copy()
+        if copy_facts:
+            self.scope.facts = self.facts.copy()
+        return saved
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        vars(self).update(checkpoint.tables)
+        self._cut(checkpoint.mark, checkpoint.facts)
+
+    def _cut(self, mark: Mark, facts: Facts | None) -> None:
+        learned = len(self.requirements) > mark.requirements or len(self.ranges) > mark.ranges
+        while len(self.made) > mark.made:
+            site, _ = self.made.popitem()
+            self._ordinals[site[:-1]] -= 1
+        for table, length in zip(self._tables(), mark, strict=True):
+            while isinstance(table, dict) and len(table) > length:
+                table.popitem()
+        for index in range(mark.steps, len(self.steps) + 1):
+            self.wanting_contents.discard(index)
+        for step in self.steps[mark.steps :]:
+            for name in step.outputs:
+                self._producers.pop(name, None)
+        self._indexed_steps = min(self._indexed_steps, mark.steps)
+        del self.steps[mark.steps :], self.calls[mark.steps :]
+        if facts is not None:
+            self.scope.facts = facts
+        elif learned:
+            self.scope.facts = self.declared_facts()
+            for condition in self.requirements:
+                self.facts.add(condition)
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
-        """Undo what the block added if it raises."""
-        tables: list[dict[Any, Any]] = [
-            self.requirements,
-            self.awaited,
-            self.variables,
-            self.ranges,
-        ]
-        tables += [self.values, self.inputs, self.constants, self.made, self.scope.memo]
-        lengths, steps, made = list(map(len, tables)), len(self.steps), len(self.made)
+        """Undo what the block did if it raises."""
+        checkpoint = self.checkpoint()
         try:
             yield
         except BaseException:
-            learned = len(self.requirements) > lengths[0] or len(self.ranges) > lengths[3]
-            for key in list(self.made)[made:]:
-                self._ordinals[key[:-1]] -= 1
-            for table, length in zip(tables, lengths, strict=True):
-                while len(table) > length:
-                    table.popitem()
-            del self.steps[steps:], self.calls[steps:]
-            self.wanting_contents = {index for index in self.wanting_contents if index < steps}
-            self._producers, self._indexed_steps = {}, 0
-            if learned:
-                self.scope.facts = self.declared_facts()
-                for condition in self.requirements:
-                    self.facts.add(condition)
+            self.restore(checkpoint)
             raise
+
+    def become(self, other: Graph) -> None:
+        """Take over the tables of a graph that nobody else uses. No name is handed out twice."""
+        suffixes = self._suffixes | other._suffixes
+        vars(self).update(vars(other))
+        self.scope.graph, self._suffixes = self, suffixes
+
+    def copy(self) -> Graph:
+        """A graph that knows the same, and changes independently."""
+        twin = Graph()
+        vars(twin).update({name: copy.copy(table) for name, table in vars(self).items()})
+        twin.scope = Scope(twin, self.facts.copy())
+        twin.scope.memo.update(self.scope.memo)
+        return twin
 
     # Structure
 
     def producer(self, name: str) -> int | None:
         """The index of the step that makes a value."""
         for index in range(self._indexed_steps, len(self.steps)):
-            self._producers.update(dict.fromkeys(filter(None, self.steps[index][2]), index))
+            self._producers.update(dict.fromkeys(filter(None, self.steps[index].outputs), index))
         self._indexed_steps = len(self.steps)
         return self._producers.get(name)
 
     def output_names(self) -> list[str]:
-        """A model's outputs; for a graph built by hand, the tensors that no other comes from."""
+        """The marked outputs; failing those, the tensors that no other comes from."""
         if self.outputs is not None:
             return self.outputs
         read = {
             name
-            for _, inputs, outputs, _ in self.steps
-            if any(isinstance(self.values[output], TensorType | Composite) for output in outputs)
-            for name in inputs
+            for step in self.steps
+            if any(isinstance(self.values[made], TensorType | Composite) for made in step.outputs)
+            for name in step.inputs
         }
-        made = (name for _, _, outputs, _ in self.steps for name in outputs)
+        made = (name for step in self.steps for name in step.outputs)
         return [n for n in made if n not in read and isinstance(self.values[n], TensorType)]

@@ -1,22 +1,31 @@
-"""Where rules are found by name: for all engines, or for one."""
+"""Where rules are found by name: an engine's own, then those for all engines, then the built-in."""
 
 from __future__ import annotations
 
 import functools
+import importlib
+import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar, overload
+from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias, TypeVar, overload
 
-from attrs import frozen
+from attrs import field, frozen
 
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.messages import suggestions
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Value])
 InputUses: TypeAlias = Sequence[Literal["shape", "value"]]
 
+# The package whose import registers the rules of each prefix. Any other is a domain of ONNX.
+_SHARED, _ONNX, _ATEN = "symshape.ops", "symshape.ops.onnx", "symshape.ops.aten"
+_PACKAGES = {
+    "": _SHARED, "symbol": _SHARED, "numpy": "symshape.ops.numpy",
+    "aten": _ATEN, "prims": _ATEN, "python": _ATEN, "higher_order": _ATEN,
+}  # fmt: skip
 
-@frozen
+
+@frozen(slots=False, repr=False)
 class Rule:
     """A function `(op, *arguments)` that gives the type of an output, or a list of several.
 
@@ -25,21 +34,36 @@ class Rule:
     """
 
     name: str
-    function: Callable[..., Any]
+    function: Callable[..., Value]
     since: int = 0
     tags: frozenset[str] = frozenset()
     needs: InputUses = ()
+    is_built_in: bool = field(default=False, kw_only=True)
 
-    def __call__(self, op: Context, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, op: Context, /, *args: object, **kwargs: object) -> Value:
         if not isinstance(op, Context):
             raise TypeError(
                 f"a rule takes `op` first; outside a rule, write engine.apply({self.name!r}, ...)"
             )
         return self.function(op, *args, **kwargs)
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def __repr__(self) -> str:
+        bare = [p.replace(annotation=p.empty) for p in self.__signature__.parameters.values()]
+        return f"<rule {self.name}{inspect.Signature(bare)}>"
+
+    def _documented(self) -> Rule:
+        """With its own text, which is what `help` shows of an instance."""
+        text = inspect.getdoc(getattr(self.function, "func", self.function)) or ""
+        vars(self)["__doc__"] = f"{self.name}{self.__signature__}\n\n{text}".replace("'", "")
+        return self
+
 
 class Registry:
-    """Rules by name. An engine's own come before those of all engines."""
+    """Rules by name. One that it holds itself comes before any of its parent's."""
 
     def __init__(self, parent: Registry | None = None) -> None:
         self._parent = parent
@@ -57,58 +81,91 @@ class Registry:
                 return found
         return None if self._parent is None else self._parent.find(name, version)
 
+    def _saved(self) -> dict[str, list[Rule]]:
+        return dict(self._rules)
+
+    def _restore(self, saved: dict[str, list[Rule]]) -> None:
+        self._rules = dict(saved)
+
     def tagged(self, tag: str) -> list[str]:
         """The names of the rules with a tag, such as "makes sparse"."""
         return [name for name in self._names() if tag in self[name].tags]
 
+    def why_missing(self, name: str) -> str:
+        """The message for a name that no rule has."""
+        names = [known for known in self._names() if ("::" in known) == ("::" in str(name))]
+        return f"no rule is named {name!r}{suggestions(name, names)}"
+
     def _names(self) -> list[str]:
         return sorted({found.name for found in self})
 
+    def _own(self) -> list[Rule]:
+        return [found for rules in self._rules.values() for found in rules]
+
     def __getitem__(self, name: str) -> Rule:
-        found = self.find(name)
+        found = self.find(name) if isinstance(name, str) else None
         if found is None:
-            names = [known for known in self._names() if ("::" in known) == ("::" in str(name))]
-            raise KeyError(f"no rule is named {name!r}{suggestions(name, names)}")
-        return found
+            raise KeyError(self.why_missing(name))
+        return found if "__doc__" in vars(found) else found._documented()
 
     def __contains__(self, name: str) -> bool:
-        return self.find(name) is not None
+        return isinstance(name, str) and self.find(name) is not None
 
     def __iter__(self) -> Iterator[Rule]:
-        for rules in self._rules.values():
-            yield from rules
+        yield from self._own()
         yield from self._parent or ()
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         return "RULES" if self is RULES else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"<{len(self._names())} rules by name>"
 
 
-RULES = Registry()
+class _BuiltInRules(Registry):
+    """The rules that come with symshape. A dialect's are loaded when one is first asked for."""
+
+    def find(self, name: str, version: float = float("inf")) -> Rule | None:
+        _load(_PACKAGES.get(name.rpartition("::")[0], _ONNX))
+        return super().find(name, version)
+
+    def __iter__(self) -> Iterator[Rule]:
+        for package in (*_PACKAGES.values(), _ONNX):
+            _load(package)
+        return super().__iter__()
 
 
-@overload
-def rule(name: Function, /) -> Function: ...
-@overload
-def rule(
-    name: str | None = None, /, *, since: int = 0, tags: tuple[str, ...] = (), needs: InputUses = ()
-) -> Callable[[Function], Function]: ...
-def rule(
-    name: Any = None, /, *, since: int = 0, tags: tuple[str, ...] = (), needs: InputUses = ()
-) -> Any:
-    """Register a rule for all engines, under the function's name or the one given.
+_load = functools.cache(importlib.import_module)
 
-    `needs` says, input by input, whether the rule reads its "shape" or its "value". For a shape it
-    receives the tensor's type; for a value its elements, as one dim or a tuple of them.
-    """
-    return registering(RULES, name, since, tags, needs)
+BUILT_IN = _BuiltInRules()
+RULES = Registry(BUILT_IN)
+
+
+class RuleDecorator(Protocol):
+    """Written bare, or with a name and options."""
+
+    @overload
+    def __call__(self, name: Function, /) -> Function: ...
+    @overload
+    def __call__(
+        self,
+        name: str | None = None,
+        /,
+        *,
+        since: int = 0,
+        tags: tuple[str, ...] = (),
+        needs: InputUses = (),
+    ) -> Callable[[Function], Function]: ...
 
 
 def registering(
-    registry: Registry, name: Any, since: int, tags: tuple[str, ...], needs: InputUses = ()
-) -> Any:
+    registry: Registry,
+    name: str | Function | None = None,
+    /,
+    since: int = 0,
+    tags: tuple[str, ...] = (),
+    needs: InputUses = (),
+) -> Function | Callable[[Function], Function]:
     if not (name is None or isinstance(name, str) or callable(name)):
         raise TypeError(f"a rule's name is a string, not {name!r}")
     if isinstance(needs, str) or not {*needs} <= {"shape", "value"}:
@@ -117,26 +174,31 @@ def registering(
 
     def register(function: Function) -> Function:
         chosen = name if isinstance(name, str) else function.__name__
-        fed = _Fed(function, needs) if needs else function
-        registry.add(Rule(chosen, fed, since, labels, tuple(needs)))
+        fed = FedFunction(function, needs) if needs else function
+        is_built_in = registry is BUILT_IN
+        registry.add(Rule(chosen, fed, since, labels, tuple(needs), is_built_in=is_built_in))
         return function
 
     return register(name) if callable(name) else register
 
 
-class _Fed:
-    """A function that gets of each input what it needs. A class, so that programs pickle."""
+# For the rules that come with symshape. Users register theirs with `symshape.rule`.
+rule: RuleDecorator = functools.partial(registering, BUILT_IN)  # type: ignore[assignment]
 
-    def __init__(self, function: Callable[..., Any], needs: InputUses) -> None:
+
+class FedFunction:
+    """A function that gets of each input only what it says that it needs."""
+
+    def __init__(self, function: Callable[..., Value], needs: InputUses) -> None:
         functools.update_wrapper(self, function)
         self._function, self._needs = function, tuple(needs)
 
-    def __call__(self, op: Context, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, op: Context, /, *args: Value, **kwargs: Value) -> Value:
         fed = [_part_needed(op, *pair) for pair in zip(args, self._needs, strict=False)]
         return self._function(op, *fed, *args[len(fed) :], **kwargs)
 
 
-def _part_needed(op: Context, argument: Any, need: str) -> Any:
+def _part_needed(op: Context, argument: Value, need: str) -> Value:
     if not isinstance(argument, TensorType):
         return argument
     if need == "shape":

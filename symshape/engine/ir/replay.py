@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from symshape.algebra import Cond, ShapeError, Var, Variable, eq, substitute
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.graph import Graph, Range
-from symshape.engine.ir.steps import Step
+from symshape.engine.ir.graph import Graph, Range, Site
+from symshape.engine.ir.steps import AssumptionKind, Step
 from symshape.engine.ir.types import Dims, TensorType, map_formulas
 
 
@@ -29,12 +30,12 @@ class Recipe:
 
     variables: dict[str, Variable]
     ranges: dict[Var, Range]
-    made: dict[tuple[Any, ...], Var]
+    made: dict[Site, Var]
     inputs: dict[str, Any]
     constants: dict[str, Any]
     steps: list[Step]
     outputs: list[str] | None
-    assuming: bool
+    assuming: frozenset[AssumptionKind]
 
     @classmethod
     def of(cls, graph: Graph) -> Recipe:
@@ -50,20 +51,25 @@ class Recipe:
         )
 
     def replay(self, pins: Pins) -> Graph:
-        graph = Graph(self.assuming)
-        graph.made = self.made  # shared, since pins may name a variable that a replay made
-        graph.pinned, graph.outputs = dict(pins.values), self.outputs
-        for variable in self.variables.values():
-            graph.declare(variable, self.ranges.get(variable))  # type: ignore[arg-type]
-        graph.constants = self.constants
-        graph.values.update(self.constants)
+        # `made` is shared, since pins may name a variable that an earlier replay made.
+        graph = Graph(self.assuming, self.made, dict(pins.values))
+        if self.outputs is not None:
+            graph.mark_outputs(self.outputs)
+        for name, variable in self.variables.items():
+            graph.declare(variable, self.ranges.get(variable), name)  # type: ignore[arg-type]
+        for name, constant in self.constants.items():
+            graph.add_constant(name, constant)
 
         inputs = dict(self.inputs)
         for name, rank in pins.ranks:
             op = Context(graph.scope, name)
             dims = [op.fresh(f"{name}_dim{axis}", role="dim") for axis in range(rank)]
             inputs[name] = TensorType(dims, inputs[name].dtype)
-        equalities = [eq(v, n) for v, n in graph.pinned.items() if v in graph.ranges]
+        equalities = [
+            eq(v, int(n))
+            for v, n in graph.pinned.items()
+            if isinstance(v, Var) and v in graph.ranges
+        ]
         for condition in (*pins.conditions, *equalities):
             if graph.facts.prove(condition) is False:
                 raise ShapeError(f"{condition} cannot hold")
@@ -73,12 +79,22 @@ class Recipe:
         for name, declared in inputs.items():
             graph.add_input(name, declared)
             if name in contents:
-                graph.values[name] = _filled(graph, declared, contents[name])
+                graph.pin_input(name, _filled(graph, declared, contents[name]))
             elif graph.pinned:
                 pinned = map_formulas(graph.values[name], lambda f: substitute(f, graph.pinned))
-                graph.values[name] = pinned
+                graph.pin_input(name, pinned)
         graph.extend(self.steps)
         return graph
+
+    def rebuilt(self) -> Graph:
+        """A graph of its own, which has only the variables that these steps still make."""
+        by_rules = {v for site, v in self.made.items() if site[0] not in self.inputs}
+        graph = evolve(self, made=dict(self.made), variables=self._without(by_rules)).replay(Pins())
+        graph.drop_unused_sites()
+        return graph
+
+    def _without(self, variables: Set[Variable]) -> dict[str, Variable]:
+        return {name: v for name, v in self.variables.items() if v not in variables}
 
 
 def _filled(graph: Graph, declared: Any, contents: Any) -> Any:

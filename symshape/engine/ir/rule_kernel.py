@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,15 @@ from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.steps import Kernel
 from symshape.engine.ir.types import Composite, TensorType, Unknown
 from symshape.symbols import Pending
+from symshape.symbols.arithmetic import ON_SYMBOLS
 
 SCALAR = "scalar"  # the tag of rules on symbols: they see pending values, and are shared
-ON_SYMBOLS = "symbol::"  # the prefix of the symbols' own operators, so that no rule replaces one
 
 _TRIAL_RANKS = (2, 1, 3, 4, 5)
 _TRIAL_SIZES = (None, 1, 2)  # None: each size is left open
 
 
-@frozen
+@frozen(cache_hash=True)
 class Slot:
     """Stands in a kernel's arguments for one of the step's inputs, or for a part of it."""
 
@@ -55,17 +55,53 @@ def map_arguments(argument: Any, function: Callable[[Any], Any]) -> Any:
     return function(argument)
 
 
-class RuleKernel(Kernel):
-    __slots__ = ("args", "kwargs", "name", "rule")
+def sharing_key(argument: object) -> Hashable:
+    """Equal for two arguments only if one can stand for the other."""
+    if type(argument) in (int, str, Slot) or argument is None:
+        return argument
+    if type(argument) is tuple or type(argument) is list:
+        return type(argument), *map(sharing_key, argument)
+    if type(argument) is dict:
+        return dict, *map(sharing_key, argument.items())
+    if type(argument) is slice:
+        return slice, *map(sharing_key, (argument.start, argument.stop, argument.step))
+    if isinstance(argument, int | float | complex | np.generic | np.dtype):
+        return type(argument).__name__, repr(
+            argument
+        )  # 1, 1.0 and True differ, as do 0.0 and -0.0.
+    return object, id(argument)  # The kernel keeps it alive.
 
-    def __init__(self, rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.name = rule.name.removeprefix(ON_SYMBOLS)
-        self.rule, self.args, self.kwargs = rule, args, kwargs
+
+class RuleKernel(Kernel):
+    """A rule and its arguments, in which a `Slot` stands for each value of the graph.
+
+    Only one that is `assuming` may make assumptions. A `GraphBuilder` can take them back if a later
+    step clashes with one, whereas operations built by hand have handed out their symbols.
+    """
+
+    __slots__ = ("args", "assuming", "kwargs", "rule")
+
+    def __init__(
+        self,
+        rule: Rule,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        assuming: bool = False,
+    ) -> None:
+        self.rule, self.args, self.kwargs, self.assuming = rule, args, kwargs, assuming
+
+    @property
+    def name(self) -> str:
+        return self.rule.name.removeprefix(ON_SYMBOLS)
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.rule.is_built_in
 
     def __reduce__(self) -> tuple[Any, ...]:
         name = self.rule.name
         shared = RULES.find(name) is self.rule  # Those in tables have no name to pickle by.
-        return _unpickle, (name if shared else self.rule, self.args, self.kwargs)
+        return _unpickle, (name if shared else self.rule, self.args, self.kwargs, self.assuming)
 
     def is_input(self, leaf: Any) -> bool:
         """To an operator on symbols, a constant is an input too."""
@@ -86,16 +122,15 @@ class RuleKernel(Kernel):
         return dict(arguments)
 
     @property
-    def attrs(self) -> Mapping[str, Any]:  # type: ignore[override]
+    def attrs(self) -> Mapping[str, Any]:
         """The arguments that hold no input."""
         return {name: x for name, x in self.arguments.items() if not self.inputs_in(x)}
 
     def infer(self, op: Context, *inputs: Any) -> Any:
-        # A graph built by hand is never built anew, so no later step may clash with an assumption.
-        op.assuming = False
+        op.assuming &= self.assuming
         for value in inputs:
             if type(value) is Pending and value.fault:
-                if self.name == "assume" or not self.rule.name.startswith(ON_SYMBOLS):
+                if self.name in ("assume", "guard") or not self.rule.name.startswith(ON_SYMBOLS):
                     raise ShapeError(value.fault)
                 if self.name != "select" or value is inputs[0]:  # It may take the other branch.
                     return value
@@ -115,10 +150,9 @@ class RuleKernel(Kernel):
         """Dtypes and the kinds of output do not depend on sizes, so a trial with any rank tells."""
         if SCALAR in self.rule.tags:
             raise ShapeError(op.notes[-1][1] if op.notes else "the result cannot be expressed")
-        forks, known = op.scope.graph.awaited, len(op.scope.graph.awaited)
         # A string may name the dtype.
         typed = not any(value in (Pending("str"), Pending("any")) for value in inputs)
-        try:
+        with op.scope.graph.awaiting_nothing():
             trials = self._trials(op, inputs)
             result = next(trials, TensorType(None, None))
             if not isinstance(result, list):
@@ -128,9 +162,6 @@ class RuleKernel(Kernel):
                     "the number of outputs depends on a size or rank that is not fixed"
                 )
             return [_forget(output, typed) for output in result]
-        finally:
-            while len(forks) > known:
-                forks.popitem()
 
     def _trials(self, op: Context, inputs: Sequence[Any]) -> Iterator[Any]:
         for size, rank in itertools.product(_TRIAL_SIZES, _TRIAL_RANKS):
@@ -139,6 +170,11 @@ class RuleKernel(Kernel):
                 yield self.infer(trial, *(_stand_in(trial, x, rank, size) for x in inputs))
             except Exception:  # The inputs are made up; what is wrong with real ones shows later.
                 continue
+
+
+def is_on_symbols(kernel: Kernel) -> bool:
+    """Whether it is one of the symbols' own operators."""
+    return isinstance(kernel, RuleKernel) and kernel.rule.name.startswith(ON_SYMBOLS)
 
 
 def _is_pending(value: Any) -> bool:
@@ -163,11 +199,11 @@ def _checked(result: Any, name: str) -> Any:
     )
 
 
-def _unpickle(rule: Rule | str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RuleKernel:
+def _unpickle(rule: Rule | str, *rest: Any) -> RuleKernel:
     found = RULES.find(rule) if isinstance(rule, str) else rule
     if found is None:
         raise ShapeError(f"this program needs the rule {rule!r}; register it before loading")
-    return RuleKernel(found, args, kwargs)
+    return RuleKernel(found, *rest)
 
 
 def _stand_in(trial: Context, value: Any, rank: int, size: int | None) -> Any:

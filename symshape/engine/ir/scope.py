@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from symshape.algebra import (
     Cond,
@@ -39,9 +39,13 @@ if TYPE_CHECKING:
 
 MAX_NESTED_CALLS = 25_000  # those that the memo recalls do not count
 MAX_NAMED_ELEMENTS = 8  # unknown elements of a tensor up to this size each get a variable
+MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at each step
+MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each step
 
 
 class Scope:
+    """The facts and the memo of one path. A branch's scope tells its parent what it needs."""
+
     def __init__(
         self,
         graph: Graph,
@@ -120,14 +124,15 @@ class Scope:
         variables = self.graph.fresh_count
         try:
             try:
-                self.graph.nested_count += bool(within)
-                if within and self.graph.nested_count > MAX_NESTED_CALLS:
+                if within and self.graph.count_nested_call() > MAX_NESTED_CALLS:
                     raise LimitError(f"over {MAX_NESTED_CALLS:,} nested nodes need inferring")
                 outputs = self._adopt_all(op, kernel.infer(op, *inputs))
             except (Unknown, LimitError) as reason:
                 if reason.args:
                     op.note("limit" if isinstance(reason, LimitError) else "unknown", str(reason))
                 outputs = self._adopt_all(op, kernel.fallback(op, *inputs))
+            if not kernel.is_trusted:
+                _require_sizes(op, outputs)
         except ShapeError as error:
             error.args = (f"{error}\n  in {describe(kernel, label, inputs)}",)
             raise
@@ -162,7 +167,9 @@ class Scope:
         simplify = self.facts.simplify
         dims, values, spans = tensor.dims, tensor.values, tensor.spans
         if dims:
-            dims = tuple([simplify(d) if isinstance(d, Expr) else operator.index(d) for d in dims])
+            if len(dims) > MAX_RANK:
+                raise LimitError(f"a tensor has over {MAX_RANK} dims")
+            dims = tuple([simplify(d) if isinstance(d, Expr) else _static_size(d) for d in dims])
         if values is None and spans and dims is not None and is_small(dims):
             values = _elements_of(spans, dims)
             spans = spans if values is None else None
@@ -184,6 +191,21 @@ class Scope:
         if tensor.dtype == bool:
             return tuple([op.fresh_flag(hint, role) for hint in hints])
         return tuple([op.fresh(hint, None, role=role) for hint in hints])
+
+
+def _static_size(given: SupportsIndex) -> int:
+    size = operator.index(given)
+    if size < 0:
+        raise ShapeError(f"a size cannot be negative, but one is {size}")
+    if size.bit_length() > MAX_SIZE_BITS:
+        raise LimitError(f"a size has over {MAX_SIZE_BITS} bits")
+    return size
+
+
+def _require_sizes(op: Context, outputs: Sequence[object]) -> None:
+    for output in outputs:
+        for size in (output.dims or ()) if isinstance(output, TensorType) else ():
+            op.require(size >= 0, "a size cannot be negative")
 
 
 def _elements_of(spans: tuple[Span, ...], dims: Any) -> tuple[Any, ...] | None:

@@ -3,34 +3,58 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from symshape.algebra import Cond, Dim, Truth
-from symshape.engine.ir.types import TensorType, shape_text
+from symshape.engine.ir.types import TensorType, Value, shape_text
 
 if TYPE_CHECKING:
     from symshape.engine.ir.context import Context
 
 
 class Kernel:
-    """An operator with its attributes fixed. Picklable; results are memoised on its identity."""
+    """An operator with its attributes fixed. It never changes: the memo goes by its identity."""
 
     __slots__ = ()
 
-    name: str
-    attrs: Mapping[str, Any]
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
 
-    def infer(self, op: Context, *inputs: Any) -> Any:
+    @property
+    def attrs(self) -> Mapping[str, object]:
+        raise NotImplementedError
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether it is known to give no negative size. The sizes of any other are checked."""
+        return True
+
+    def infer(self, op: Context, *inputs: Value) -> Value:
         """The output, or a list of several."""
         raise NotImplementedError
 
-    def fallback(self, op: Context, *inputs: Any) -> Any:
+    def fallback(self, op: Context, *inputs: Value) -> Value:
         """What can still be said after `infer` raised `Unknown`."""
         raise NotImplementedError
 
 
-# A kernel, the names of its inputs and of its outputs, and a label. "" names an absent value.
-Step: TypeAlias = tuple[Kernel, Sequence[str], Sequence[str], str]
+class Step(NamedTuple):
+    """A kernel, and the names of the values that it reads and writes. "" names an absent value.
+
+    A tuple, since `Graph.extend` unpacks one for each node of a model.
+    """
+
+    kernel: Kernel
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    label: str = ""
+
+    @property
+    def title(self) -> str:
+        """What messages call it: its label, or else its first output."""
+        return self.label or next(iter(self.outputs), "")
+
 
 # declared: a fact that the user stated.
 # constraint: what an operator needs in order to run.
@@ -40,7 +64,7 @@ Step: TypeAlias = tuple[Kernel, Sequence[str], Sequence[str], str]
 # limit: a size is small enough for float32, int32 or int64. Proofs may rest on it.
 RequirementKind: TypeAlias = Literal["declared", "constraint", "bound", "guard", "case", "limit"]
 AssumptionKind: TypeAlias = Literal["case", "limit"]
-ASSUMPTIONS = ("case", "limit")
+ASSUMPTIONS: tuple[AssumptionKind, ...] = ("case", "limit")
 
 
 class Requirement(NamedTuple):
@@ -54,19 +78,20 @@ class Requirement(NamedTuple):
 class Call(NamedTuple):
     """What applying a kernel gave, shared by all steps that apply it to the same types."""
 
-    outputs: Sequence[Any]
+    outputs: Sequence[Value]
     needs: Sequence[Requirement] = ()
     flops: Sequence[tuple[Dim, ...]] = ()  # products to add up
     notes: Sequence[tuple[str, str]] = ()  # (kind, message), see `Diagnostic`
-    attrs: Mapping[str, Any] = {}  # what the rule worked out, beside the kernel's own
+    attrs: Mapping[str, object] = {}  # what the rule worked out, beside the kernel's own
     nested: Sequence[Call] = ()  # the calls of the subgraphs that it ran
 
 
 def is_on_dims(condition: Truth) -> bool:
+    """Whether a request's sizes decide it, without any tensor's contents."""
     return not isinstance(condition, Cond) or all(v.role == "dim" for v in condition.variables)
 
 
-def describe(kernel: Kernel, label: str, inputs: Sequence[Any]) -> str:
+def describe(kernel: Kernel, label: str, inputs: Sequence[Value]) -> str:
     """For errors: Concat 'join', whose inputs are [n, 3] and [n, 4]."""
     tensors = [value for value in inputs if isinstance(value, TensorType)]
     shapes = [shape_text(tensor.dims) for tensor in tensors[:6]] + ["more"] * (len(tensors) > 6)

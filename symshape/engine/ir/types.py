@@ -8,12 +8,17 @@ from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, prod, text
+from symshape.algebra import Dim, Variable, prod, text, variables_of
 
-MAX_ELEMENTS = 256  # a larger tensor never carries its elements
+MAX_ELEMENTS = 256  # Shape arithmetic uses far fewer; a larger tensor never carries its elements.
 
 DType: TypeAlias = np.dtype[Any]
 Dims: TypeAlias = tuple[Dim, ...]
+# What a step reads or writes: a `TensorType`, a formula or a constant, a tuple of those, a
+# `Composite`, a `Pending`, or None for an absent value. Each rule knows which it gets.
+Value: TypeAlias = Any
+# One element of a small tensor: a formula or a constant of the kind that its dtype tells.
+Element: TypeAlias = Any
 
 
 class Unknown(Exception):
@@ -35,7 +40,7 @@ class Span(NamedTuple):
 
 
 class TensorType:
-    """What is known about a tensor. Immutable.
+    """What is known about a tensor. Never changed once made: graphs share types by identity.
 
     `shape` holds integers and formulas. Reading it for a tensor of unknown rank ends the rule and
     leaves its outputs unknown, so rules need no check; `dims` is the same, or None.
@@ -44,6 +49,7 @@ class TensorType:
     `open_rank` is a formula for a rank that varies with the dims.
     """
 
+    # No attrs class: rules make one for each result, and freezing would double the cost.
     __slots__ = ("dims", "dtype", "open_rank", "shape", "spans", "values")
 
     shape: Dims
@@ -52,7 +58,7 @@ class TensorType:
         self,
         shape: Iterable[Dim] | None,
         dtype: DTypeLike | None,
-        values: Iterable[Any] | None = None,
+        values: Iterable[Element] | None = None,
         spans: tuple[Span, ...] | None = None,
         open_rank: Dim | None = None,
     ) -> None:
@@ -112,7 +118,7 @@ class Composite:
 
     __slots__ = ()
 
-    def map(self, function: Callable[[Any], Any]) -> Self:
+    def map(self, function: Callable[[Value], Value]) -> Self:
         """A copy with `function` applied to each type, formula, or tuple of them."""
         raise NotImplementedError
 
@@ -133,7 +139,7 @@ def shape_text(dims: Iterable[Dim | None] | None) -> str:
     return f"[{', '.join('?' if dim is None else text(dim) for dim in dims)}]"
 
 
-def map_formulas(value: Any, function: Callable[[Any], Any]) -> Any:
+def map_formulas(value: Value, function: Callable[[Element], Element]) -> Value:
     """A value of any kind with `function` applied to each scalar inside it."""
     if isinstance(value, TensorType):
         return TensorType(
@@ -149,3 +155,15 @@ def map_formulas(value: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(value, tuple):
         return tuple(map_formulas(item, function) for item in value)
     return function(value)
+
+
+def variables_in(value: Value) -> list[Variable]:
+    """Those of a formula, a type or a tuple of them, in the order of their making."""
+    found: set[Variable] = set()
+
+    def collect(formula: Element) -> Element:
+        found.update(variables_of(formula))
+        return formula
+
+    map_formulas(value, collect)
+    return sorted(found, key=lambda variable: variable.serial)

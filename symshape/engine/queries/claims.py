@@ -25,7 +25,7 @@ from symshape.engine.handles.assumption_cases import Case
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.steps import ASSUMPTIONS
-from symshape.engine.ir.types import map_formulas
+from symshape.engine.ir.types import variables_in
 from symshape.symbols import Symbol
 from symshape.symbols.host import host_of
 
@@ -74,7 +74,7 @@ def assume(workspace: Workspace, fact: Any) -> None:
     if workspace.facts.prove(condition) is False:
         raise ShapeError(_contradiction(workspace, condition))
     symbol = fact if isinstance(fact, Symbol) else workspace.symbol_for(condition)
-    workspace.compute("assume", [symbol])
+    workspace.call("symbol::assume", symbol)
 
 
 def _contradiction(workspace: Workspace, condition: Truth) -> str:
@@ -84,9 +84,9 @@ def _contradiction(workspace: Workspace, condition: Truth) -> str:
         need = graph.requirements.get(fact)
         if need is None or need.kind == "declared":
             return text(fact)
-        name, label = workspace.title(need.step)
+        step = graph.steps[need.step]
         origin = "assumed by" if need.kind in ASSUMPTIONS else "from"
-        return f"{text(fact)} ({origin} {name} {label!r})"
+        return f"{text(fact)} ({origin} {step.kernel.name} {step.title!r})"
 
     known = _facts_about(graph, graph.requirements, variables_of(condition))
     culprits = [known[index] for index in clashing(Facts(), known, condition)]
@@ -113,18 +113,6 @@ def _own_facts(case: Case, condition: Truth) -> Facts:
     for fact in _facts_about(case.graph, case.premises, seeds):
         facts.add(fact)
     return facts
-
-
-def variables_in(value: Any) -> list[Variable]:
-    """Those of a formula, a type or a tuple of them, in the order of their making."""
-    found: set[Variable] = set()
-
-    def collect(formula: Any) -> Any:
-        found.update(variables_of(formula))
-        return formula
-
-    map_formulas(value, collect)
-    return sorted(found, key=lambda variable: variable.serial)
 
 
 def linked(

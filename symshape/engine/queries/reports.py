@@ -19,6 +19,11 @@ class Constraint:
         self._workspace, self._check = workspace, check
 
     @property
+    def kind(self) -> str:
+        """ "constraint"; or for an assumption "case" (such as a size of zero) or "limit"."""
+        return self._check.kind
+
+    @property
     def condition(self) -> BoolSymbol:
         """The condition as a symbol."""
         symbol: BoolSymbol = self._workspace.wrap(self._workspace.ref_of(self._check.condition))

@@ -6,17 +6,18 @@ So the default engine is cut into regions that share no variable, each with a st
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from itertools import islice
 from typing import Any
 
 from symshape.algebra import Expr
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.steps import Requirement
-from symshape.engine.queries.claims import variables_in
+from symshape.engine.ir.types import Value, variables_in
 from symshape.engine.update.binding import Binding
-from symshape.engine.update.state import State
-from symshape.symbols import Ref
+from symshape.engine.update.state import Sources, State, _merged, _within
 
 
 class _Region(State):
@@ -74,13 +75,37 @@ class SplitState(State):
         for region, outcome in zip(parts, outcomes, strict=True):
             region.keep(*outcome)
 
-    def read(self, ref: Ref, simplify: Callable[[Any], Any]) -> Any:
-        self._catch_up()
-        return self._region(ref.name).read(ref, simplify)
+    @property
+    def binding(self) -> Binding:
+        regions = dict.fromkeys(self._regions.values())
+        return reduce(_merged, (region.binding for region in regions), Binding())
 
-    def known(self, ref: Ref) -> dict[Any, Any]:
+    def saved(self) -> dict[str, Any]:
+        return {"binding": self.binding}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._regions, self._steps, self._needs, self._forks = {}, 0, 0, 0
+        self._adopt(saved["binding"])
+
+    def _adopt(self, binding: Binding) -> None:
         self._catch_up()
-        return self._region(ref.name).known(ref)
+        for table in ("scalars", "shapes", "contents"):
+            for key, value in getattr(_within(binding, self._graph), table).items():
+                getattr(self._region(key).binding, table)[key] = value
+
+    def current(self, sources: Sources) -> tuple[Mapping[str, Value], dict[Any, Any]]:
+        self._catch_up()
+        keys = list(sources())
+        for key in keys:  # Placing one may merge the regions of others.
+            self._region(key)
+        known: dict[Any, Any] = {}
+        replayed: list[Any] = []
+        for region in dict.fromkeys(map(self._regions.__getitem__, keys)):
+            values, numbers = region.current(sources)
+            known |= numbers
+            if values is not region.graph.values:
+                replayed.append(values)
+        return ChainMap(*replayed, self._graph.values) if replayed else self._graph.values, known
 
     def _catch_up(self) -> None:
         whole = self._graph

@@ -109,7 +109,7 @@ def nearest(variant: Variant, variable: Var, known: dict[Any, Any]) -> list[int]
     fixed = (substitute(c, others) for c in checks if variable in variables_of(c))
     conditions = [part for c in fixed for part in conjuncts(c) if variables_of(part) <= {variable}]
     facts = Facts()
-    facts.declare(variable, *variant.ranges[variable])
+    variant.ranges[variable].declare(facts, variable)
     for condition in conditions:
         if facts.prove(condition) is False:
             return []

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self, TypeAlias
 
-from symshape.algebra import Expr, ShapeError, evaluate, variables_of
+from symshape.algebra import ShapeError, Variable, variables_of
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.rule_kernel import part_of
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import Value
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher, Solution
 from symshape.engine.update.summary import Summary
-from symshape.symbols import ANY, Pending, Ref
-from symshape.symbols.arithmetic import DivisionError
 
 # A step may find that a dynamic symbol holds the wrong kind.
 _REFUSALS = (ShapeError, TypeError)
+Sources: TypeAlias = Callable[[], Iterable["str | Variable"]]
 
 
 class State:
@@ -58,6 +56,27 @@ class State:
                 None,
             )
         return self._dispatcher[1]
+
+    @property
+    def binding(self) -> Binding:
+        """All that updates have given."""
+        return self._binding
+
+    def saved(self) -> dict[str, Any]:
+        """For `restore`, once the graph is again as it is now."""
+        return dict(vars(self))
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+
+    def moved_to(self, graph: Graph) -> Self:
+        """A state for a graph that was copied or built anew, with the values that still apply."""
+        moved = type(self)(graph)
+        moved._adopt(self.binding)
+        return moved
+
+    def _adopt(self, binding: Binding) -> None:
+        self._binding = _within(binding, self._graph)
 
     def update(self, changes: Binding) -> None:
         """Keep what `changes` does not touch. If it is refused, nothing changes."""
@@ -151,33 +170,25 @@ class State:
                 ) from None
         return self._solution
 
-    def known(self, ref: Ref) -> dict[Any, Any]:
-        """The current values of the variables, at least of those behind `ref`."""
+    def current(self, sources: Sources) -> tuple[Mapping[str, Value], dict[Any, Any]]:
+        """The graph's values as the last update's variant has them, and its variables' numbers.
+
+        Both are right at least for the values and variables that `sources` gives.
+        """
         solution = self._current()
-        return solution.environment if solution else {}
+        if solution is None or self._dispatcher is None:
+            return self._graph.values, {}
+        is_usual = solution.variant is self._dispatcher[1].root
+        return self._graph.values if is_usual else solution.variant.values, solution.environment
 
-    def read(self, ref: Ref, simplify: Callable[[Any], Any]) -> Any:
-        """`simplify` may rid a formula of the variables that have no value."""
-        solution = self._current()
-        known = solution.environment if solution else {}
-        general = solution and self._dispatcher and solution.variant is not self._dispatcher[1].root
-        values = solution.variant.values if solution and general else self._graph.values
 
-        def concrete(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return tuple(map(concrete, value))
-            if isinstance(value, Expr):
-                number = evaluate(value, known)
-                if number is None and not general:
-                    number = evaluate(simplify(value), known)
-                if number is None and not ref.path and value.variables <= known.keys():
-                    raise DivisionError(f"{value} divides by zero, or rounds what is not finite")
-                return ANY if number is None else number
-            if isinstance(value, Pending) and value.fault:
-                raise ShapeError(value.fault)
-            return ANY if isinstance(value, Pending | TensorType) else value
-
-        return concrete(part_of(values[ref.name], ref.path))
+def _within(binding: Binding, graph: Graph) -> Binding:
+    variables = set(graph.variables.values())
+    return Binding(
+        {variable: number for variable, number in binding.scalars.items() if variable in variables},
+        {name: shape for name, shape in binding.shapes.items() if name in graph.values},
+        {name: data for name, data in binding.contents.items() if name in graph.values},
+    )
 
 
 def _merged(old: Binding, new: Binding) -> Binding:

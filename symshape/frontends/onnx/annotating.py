@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx
 from onnx import helper
 
 from symshape.algebra import Dim, text
+from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.types import DType, TensorType
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.inputs import declare_inputs
@@ -30,26 +30,36 @@ def write_annotated(
 
 def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
     """Put the engine's formulas into `value_info` and the outputs. All else stays."""
-    graph, settled = engine._graph, engine._workspace.state.summary
     if _redeclare_inputs(model, engine):
         clear_inner_sizes(model)
-    protos: dict[Any, onnx.TypeProto]
-    protos = {t: _type_proto(settled.shape(t), t.dtype) for t in settled.tensor_types}
+    view = GraphBuilder(engine)
+    protos: dict[object, onnx.TypeProto | None] = {}
+
+    def proto_of(name: str) -> onnx.TypeProto | None:
+        inferred = view.values.get(name)
+        if inferred not in protos:  # Many tensors share a type.
+            protos[inferred] = _proto(view.settled(inferred))
+        return protos[inferred]
+
     described = set()
     for value in (*model.graph.output, *model.graph.value_info):
         described.add(value.name)
-        if (proto := protos.get(graph.values.get(value.name))) is not None:
+        proto = proto_of(value.name)
+        if proto is not None and proto.HasField("tensor_type"):
             _overwrite(value.type, proto)
     add = model.graph.value_info.add
     for name in (name for node in model.graph.node for name in node.output[:]):
-        inferred = graph.values.get(name)
         # Runtimes refuse a type without an element type.
-        if name in described or getattr(inferred, "dtype", None) is None:
+        if name in described or getattr(view.values.get(name), "dtype", None) is None:
             continue
-        if isinstance(inferred, SequenceType):
-            add(name=name).type.CopyFrom(_sequence_proto(settled.value(inferred)))
-        elif inferred in protos:
-            add(name=name).type.CopyFrom(protos[inferred])
+        if (proto := proto_of(name)) is not None:
+            add(name=name).type.CopyFrom(proto)
+
+
+def _proto(inferred: object) -> onnx.TypeProto | None:
+    if isinstance(inferred, TensorType):
+        return _type_proto(inferred.dims, inferred.dtype)
+    return _sequence_proto(inferred) if isinstance(inferred, SequenceType) else None
 
 
 def _type_proto(dims: Sequence[Dim | None] | None, dtype: DType | None) -> onnx.TypeProto:
@@ -83,12 +93,12 @@ def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto) -> None:
 
 def _redeclare_inputs(model: onnx.ModelProto, engine: SymbolEngine) -> bool:
     """Write the shapes of the inputs that the user declared anew. False if there is none."""
-    original, changed = SymbolEngine(), False
-    original._graph.constants = engine._graph.constants
-    declare_inputs(original, model.graph, {})
+    original, built, changed = GraphBuilder(), GraphBuilder(engine), False
+    weights = {value.name for value in model.graph.input} - built.inputs.keys()
+    declare_inputs(original, model.graph, {}, weights)
     for value in model.graph.input:
-        ours = engine._graph.inputs.get(value.name)
-        if isinstance(ours, TensorType) and repr(ours) != repr(original._graph.inputs[value.name]):
+        ours = built.inputs.get(value.name)
+        if isinstance(ours, TensorType) and repr(ours) != repr(original.inputs[value.name]):
             _overwrite(value.type, _type_proto(ours.dims, ours.dtype))
             changed = True
     return changed

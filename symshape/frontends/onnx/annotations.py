@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx
+from attrs import frozen
 
 from symshape.algebra import Dim, Facts, Int, ShapeError, Variable, eq, parse, variables_of
-from symshape.engine.ir.context import Context
+from symshape.engine.builder import GraphBuilder
+from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType
 from symshape.engine.ir.steps import Kernel
 from symshape.engine.ir.types import DType, TensorType
 from symshape.engine.queries.reports import Diagnostic
@@ -31,10 +33,10 @@ class Declared(NamedTuple):
         dims = tuple(map(_size, tensor.shape.dim)) if tensor.HasField("shape") else None
         return cls(dims, dtype_of(tensor.elem_type))
 
-    def over(self, variables: Mapping[str, Variable]) -> Declared:
+    def over(self, variables: Mapping[str, Variable]) -> DeclaredType:
         """With formulas in the model's dims for the names, and None for any other name."""
         dims = self.dims and tuple([_formula(size, variables) for size in self.dims])
-        return Declared(dims, self.dtype)
+        return DeclaredType(dims, self.dtype)
 
     def __str__(self) -> str:
         sizes = ["..."] if self.dims is None else ["?" if n is None else str(n) for n in self.dims]
@@ -69,69 +71,54 @@ class Annotations:
         """The kernel of an operator without a rule, with the declared types of its outputs."""
         types = [Declared.of(self._types.get(name, onnx.TypeProto())) for name in outputs]
         if self._variables is None:
-            return DeclaredKernel(kernel, [Declared(None, declared.dtype) for declared in types])
-        return DeclaredKernel(kernel, [declared.over(self._variables) for declared in types])
+            return DeclaredKernel(kernel, tuple(DeclaredType(None, t.dtype) for t in types))
+        return DeclaredKernel(kernel, tuple(t.over(self._variables) for t in types))
 
 
-class DeclaredKernel(Kernel):
-    def __init__(self, plain: NodeKernel, types: Sequence[Declared]) -> None:
-        self.name, self.attrs, self._plain, self._types = plain.name, plain.attrs, plain, types
+@frozen
+class AnnotationAudit:
+    """Finds where annotations disagree with inference. It keeps them apart from the model, which
+    its owner may change."""
 
-    def infer(self, op: Context, *inputs: Any) -> Any:
-        return self._plain.infer(op, *inputs)
+    annotations: bytes
 
-    def fallback(self, op: Context, *inputs: Any) -> list[TensorType]:
-        outputs = []
-        for declared, known in zip(self._types, self._plain.fallback(op, *inputs), strict=True):
-            dims = declared.dims
-            if dims is not None:
-                op.note("declared", f"the model's annotation {declared} stands in")
-                dims = tuple([op.unknown_dims(1)[0] if size is None else size for size in dims])
-            outputs.append(TensorType(dims, declared.dtype if known.dtype is None else known.dtype))
-        return outputs
+    @classmethod
+    def of(cls, graph: onnx.GraphProto) -> AnnotationAudit:
+        kept = onnx.GraphProto(output=graph.output, value_info=graph.value_info)
+        return cls(kept.SerializeToString())
 
-
-def snapshot(graph: onnx.GraphProto) -> bytes:
-    """A graph's annotations, apart from the model, which its owner may change."""
-    return bytes(
-        onnx.GraphProto(output=graph.output, value_info=graph.value_info).SerializeToString()
-    )
-
-
-def conflicts(annotations: bytes, engine: SymbolEngine) -> Iterator[Diagnostic]:
-    """Where the annotations in a snapshot disagree with inference."""
-    graph, declared_graph = engine._graph, onnx.GraphProto.FromString(annotations)
-    dims = {name: variable for name, variable in graph.variables.items() if variable.role == "dim"}
-    verdicts: dict[Any, str] = {}
-    reported: set[str] = set()
-    for value in (*declared_graph.output, *declared_graph.value_info):
-        inferred, index = graph.values.get(value.name), graph.producer(value.name)
-        if index is None or not isinstance(inferred, TensorType) or value.name in reported:
-            continue
-        key = (inferred, value.type.SerializeToString())
-        if key not in verdicts:
-            verdicts[key] = _conflict(engine, dims, value.type, inferred)
-        if verdicts[key]:
-            reported.add(value.name)
-            operation = engine._workspace.operation_at(index)
-            yield Diagnostic("conflict", operation, f"{value.name!r} {verdicts[key]}")
+    def __call__(self, engine: SymbolEngine) -> Iterator[Diagnostic]:
+        view, graph = GraphBuilder(engine), onnx.GraphProto.FromString(self.annotations)
+        verdicts: dict[tuple[TensorType, bytes], str] = {}
+        reported: set[str] = set()
+        for value in (*graph.output, *graph.value_info):
+            inferred = view.values.get(value.name)
+            if not isinstance(inferred, TensorType) or value.name in reported:
+                continue
+            key = (inferred, value.type.SerializeToString())
+            if key not in verdicts:
+                verdicts[key] = _conflict(view, value)
+            if verdicts[key] and (operation := engine.tensors[value.name].operation):
+                reported.add(value.name)
+                yield Diagnostic("conflict", operation, f"{value.name!r} {verdicts[key]}")
 
 
-def _conflict(
-    engine: SymbolEngine, dims: Mapping[str, Variable], proto: onnx.TypeProto, inferred: TensorType
-) -> str:
+def _conflict(view: GraphBuilder, value: onnx.ValueInfoProto) -> str:
     try:
-        declared = Declared.of(proto)
+        declared = Declared.of(value.type)
     except ShapeError as error:
         return f"is declared wrongly: {error}"
+    dims = {name: variable for name, variable in view.variables.items() if variable.role == "dim"}
+    inferred = view.values[value.name]
     sizes, dtypes = declared.over(dims).dims, (declared.dtype, inferred.dtype)
     clash = all(dtype is not None for dtype in dtypes) and dtypes[0] != dtypes[1]
     if sizes is not None and inferred.dims is not None:
         pairs = zip(sizes, inferred.dims, strict=False)
         clash |= len(sizes) != inferred.rank
-        clash |= any(_differ(engine._graph.facts, a, b) for a, b in pairs if a is not None)
-    settled = engine._workspace.state.summary.value(inferred)
-    return f"is declared as {declared}, but is {settled!r}" if clash else ""
+        clash |= any(_differ(view.facts, a, b) for a, b in pairs if a is not None)
+    if not clash:
+        return ""
+    return f"is declared as {declared}, but is {view.engine.tensors[value.name].type!r}"
 
 
 def _differ(facts: Facts, declared: Dim, inferred: Dim) -> bool:

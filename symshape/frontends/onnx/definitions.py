@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, helper
 
+from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.types import TensorType, Unknown
-from symshape.ops.control.branch import MalformedError
 from symshape.ops.onnx.kernels import NodeKernel
 from symshape.ops.onnx.schemas import attribute_fault, find_schema, input_fault
 

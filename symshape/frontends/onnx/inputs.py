@@ -10,10 +10,9 @@ from typing import Any
 import onnx
 
 from symshape.algebra import Dim, Int, ShapeError, Var, parse
-from symshape.engine.ir.context import Context
+from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.types import TensorType
 from symshape.engine.messages import suggestions
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.annotations import Declared
 from symshape.ops.control.sequences import OptionalType, Run, SequenceType
 from symshape.runtime.lowering import Routine
@@ -24,32 +23,32 @@ _OPERATORS = frozenset("+-*/%(")
 
 
 def declare_inputs(
-    engine: SymbolEngine, graph: onnx.GraphProto, overrides: Mapping[str, Any]
+    builder: GraphBuilder,
+    graph: onnx.GraphProto,
+    overrides: Mapping[str, Any],
+    weights: Collection[str],
 ) -> None:
     """Declare the inputs that are no weights. Those in `overrides` take their shapes from it."""
-    known = engine._graph
     protos: dict[str, onnx.TypeProto] = {}
     for value in graph.input:
         name = value.name
-        if name in protos or not name or (name in known.values and name not in known.constants):
+        if name in protos or not name or (name in builder.values and name not in weights):
             raise ShapeError(f"the name of the input {name!r} is empty or already taken")
-        if name not in known.constants:
+        if name not in weights:
             protos[name] = value.type
     for name, shape in overrides.items():
         if name not in protos:
             raise ShapeError(f"the model has no input named {name!r}{suggestions(name, protos)}")
-        engine.tensor(name, shape, Declared.of(protos[name]).dtype)
+        builder.input(name, shape, Declared.of(protos[name]).dtype)
 
     types = {name: _declared(proto) for name, proto in protos.items() if name not in overrides}
-    reader = _InputReader(engine, types.values())
-    for name, proto in protos.items():
-        if name in overrides:
-            known.inputs[name] = known.inputs.pop(name)  # to keep the model's order
-        else:
-            known.add_input(name, reader.read(name, proto, types[name]))
+    reader = _InputReader(builder, types.values())
+    for name, declared in types.items():
+        builder.typed_input(name, reader.read(name, protos[name], declared))
+    builder.order_inputs([*protos])
     for formula in reader.formulas.values():
-        if not known.facts.holds(formula >= 0):
-            engine.assume(engine._workspace.wrap(engine._workspace.ref_of(formula >= 0)))
+        if not builder.facts.holds(formula >= 0):
+            builder.assume(formula >= 0)
 
 
 def _declared(proto: onnx.TypeProto) -> Declared:
@@ -57,17 +56,17 @@ def _declared(proto: onnx.TypeProto) -> Declared:
 
 
 class _InputReader:
-    def __init__(self, engine: SymbolEngine, types: Collection[Declared]) -> None:
-        self._graph = engine._graph
+    def __init__(self, builder: GraphBuilder, types: Collection[Declared]) -> None:
+        self._builder = builder
         uses = Counter(n for declared in types for n in declared.dims or () if isinstance(n, str))
         self._names = {name for name, count in uses.items() if _is_a_name(name, count)}
-        self._solvable = _solvable(self._names, self._graph.variables.keys())
+        self._solvable = _solvable(self._names, self._builder.variables.keys())
         self.formulas: dict[str, Dim] = {}
 
     def read(self, name: str, proto: onnx.TypeProto, declared: Declared) -> Any:
         match proto.WhichOneof("value"):
             case "optional_type":
-                op = Context(self._graph.scope, name)
+                op = self._builder.context(name)
                 value = self.read(name, proto.optional_type.elem_type, declared)
                 return OptionalType(op.fresh_flag(f"{name}_present", "value"), value)
             case "sequence_type":
@@ -92,9 +91,9 @@ class _InputReader:
         return self.formulas[size]
 
     def _named(self, name: str) -> Dim:
-        if name not in self._graph.variables:
-            self._graph.declare(Var(name))
-        variable = self._graph.variables[name]
+        if name not in self._builder.variables:
+            self._builder.dim(name)
+        variable = self._builder.variables[name]
         if not isinstance(variable, Var) or variable.role != "dim":
             raise ShapeError(f"{name!r} names both a dim and something else")
         return variable

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import onnx
@@ -12,6 +13,7 @@ from onnx import AttributeProto
 
 from symshape.algebra import LimitError, ShapeError
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.kernels import Subgraph
 from symshape.engine.ir.registry import RULES, Registry
 from symshape.engine.ir.steps import Kernel, Step
 from symshape.engine.ir.types import TensorType, Unknown
@@ -19,7 +21,7 @@ from symshape.frontends.onnx.annotations import Annotations
 from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body
 from symshape.frontends.onnx.ordering import in_order, producers
 from symshape.frontends.onnx.tensors import stored_type, stored_types
-from symshape.ops.onnx.kernels import Body, FunctionKernel, NodeKernel
+from symshape.ops.onnx.kernels import FunctionKernel, NodeKernel
 
 MAX_NESTING = 32  # subgraphs and function calls inside each other
 MAX_EXPANSION = 1_000_000  # nodes in subgraphs and functions, with every call expanded
@@ -27,6 +29,7 @@ _MAX_KEY_BYTES = 1 << 16  # a longer attribute holds weights, which are not kept
 _NEWEST = 2**31 - 1  # the version of a domain that a model uses without importing it
 
 _ALL = slice(None)
+_new = tuple.__new__  # makes a `Step` in half the time that its constructor takes
 _serialise = AttributeProto.SerializeToString
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name, overload
@@ -79,7 +82,7 @@ class NodeReader:
                 key = (node.op_type, node.domain, len(outputs), *map(_serialise, attributes[_ALL]))
             kernel = recall(key)
             if kernel is not None:
-                add((kernel, node.input[_ALL], outputs, node.name))
+                add(_new(Step, (kernel, node.input[_ALL], outputs, node.name)))
                 continue
             kernel, inputs = self._first_kernel(node, key), node.input[:]
             if isinstance(kernel, NodeKernel):
@@ -87,7 +90,7 @@ class NodeReader:
                 if kernel.rule is None and self._library.annotations and self._bound is None:
                     annotations = annotations or self._library.annotations(graph)
                     kernel = annotations.standing_in(kernel, outputs)
-            add((kernel, inputs, outputs, node.name))
+            add(Step(kernel, inputs, outputs, node.name))
         return steps
 
     def _first_kernel(self, node: onnx.NodeProto, key: tuple[Any, ...]) -> Kernel:
@@ -169,7 +172,7 @@ class NodeReader:
             library.calls[call] = FunctionKernel(key[1], attrs, reader.function(function, key))
         return library.calls[call]
 
-    def function(self, function: onnx.FunctionProto, key: FunctionKey | None = None) -> Body:
+    def function(self, function: onnx.FunctionProto, key: FunctionKey | None = None) -> Subgraph:
         body = self._body(function, dict.fromkeys(function.input), {}, function.output[:], key)
         if body.captured:
             raise ShapeError(f"the function reads {body.captured[0]!r}, which nothing defines")
@@ -182,23 +185,26 @@ class NodeReader:
         constants: dict[str, TensorType],
         outputs: list[str],
         key: FunctionKey | None = None,
-    ) -> Body:
+    ) -> Subgraph:
         nesting = self._library.nesting
         _check_depth(len(nesting) + 1)
         nesting.append(key)
         steps = self.steps(graph)
         nesting.pop()
         defined = {"", *constants, *inputs, *producers(steps, {*constants, *inputs})}
-        read = dict.fromkeys([*(name for step in steps for name in step[1]), *outputs])
+        read = dict.fromkeys([*(name for step in steps for name in step.inputs), *outputs])
         captured = [name for name in read if name not in defined]
-        inner = [body for step in steps for body in _bodies(step[0])]
+        inner = [body for step in steps for body in _bodies(step.kernel)]
         size = _check_size(len(steps) + sum(body.size for body in inner))
         depth = _check_depth(1 + max((body.depth for body in inner), default=0))
-        return Body(inputs, constants, in_order(steps, read), outputs, captured, size, depth)
+        return Subgraph(inputs, constants, in_order(steps, read), outputs, captured, size, depth)
 
 
 class DefinedKernel(Kernel):
     """An operator without a rule, inferred through the body that its schema gives."""
+
+    name = ""
+    attrs: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self, plain: NodeKernel, attributes: Mapping[str, AttributeProto], opsets: Mapping[str, int]
@@ -219,7 +225,7 @@ class DefinedKernel(Kernel):
         return self._plain.fallback(op, *inputs)
 
 
-def _bodies(kernel: Kernel) -> Iterable[Body]:
+def _bodies(kernel: Kernel) -> Iterable[Subgraph]:
     if isinstance(kernel, FunctionKernel):
         return [kernel.body]
     return kernel.bodies.values() if isinstance(kernel, NodeKernel) else ()

@@ -31,4 +31,4 @@ def from_torch(
     from symshape.frontends.torch.archives import load
     from symshape.frontends.torch.building import build
 
-    return build(load(program), SymbolEngine() if engine is None else engine, use_meta)
+    return build(load(program), engine, use_meta)

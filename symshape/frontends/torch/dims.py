@@ -11,7 +11,8 @@ import torch
 from torch.utils._sympy.functions import FloorDiv, PythonMod
 
 from symshape.algebra import Cond, Dim, ShapeError, Var, from_sympy, parse
-from symshape.engine.ir.graph import Graph, Range
+from symshape.engine.builder import GraphBuilder
+from symshape.engine.ir.graph import Range
 from symshape.engine.ir.types import TensorType
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
@@ -25,8 +26,8 @@ _UNBOUNDED = 2**62
 class Dims:
     """Declares a variable for each of torch's symbols, and gives each input its type."""
 
-    def __init__(self, graph: Graph, examples: Mapping[str, Any], program: Any) -> None:
-        self._graph, self._ranges = graph, program.range_constraints
+    def __init__(self, builder: GraphBuilder, examples: Mapping[str, Any], program: Any) -> None:
+        self._builder, self._ranges = builder, program.range_constraints
         self.symbols: dict[str, Dim] = {}  # by torch's name, such as "s27"
         self.limits: list[Cond] = []  # on the sizes that are formulas
         self._formulas: dict[Any, Dim] = {}
@@ -65,8 +66,8 @@ class Dims:
         return Range(int(declared.lower) if stated else 0, int(high) if high < _UNBOUNDED else None)
 
     def _declare(self, name: str, declared: Range) -> Var:
-        self._graph.declare(variable := Var(self._graph.unused_name(name)), declared)
-        return variable
+        low, high = declared.low, declared.high
+        return self._builder.dim(name, low, high, declared.divisor, declared.remainder)
 
     def _add_symbol(self, symbol: Any, name: str, named: bool) -> None:
         if symbol not in self._formulas:

@@ -1,4 +1,4 @@
-"""`NodeReader`: FX nodes as steps. Nodes that are alike share one kernel."""
+"""`FxReader`: FX nodes as steps. Nodes that are alike share one kernel."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from symshape.algebra import ShapeError
+from symshape.engine.ir.kernels import Subgraph
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_kernel import Slot
 from symshape.engine.ir.steps import Kernel, Step
@@ -20,7 +21,7 @@ from symshape.frontends.torch.autocast import autocast_of
 from symshape.frontends.torch.dims import Dims
 from symshape.frontends.torch.recorded import declared_kernel
 from symshape.frontends.torch.schemas import Signature, dtype_of, plain, signature_of
-from symshape.ops.aten.kernels import Body, CallKernel, Operator, Setting
+from symshape.ops.aten.kernels import CallKernel, Operator, Setting
 from symshape.ops.conversions import leaves
 
 # Operators that just run a subgraph, which is read in their place: where the subgraph stands among
@@ -36,7 +37,7 @@ _WRAPPERS = {
 }
 
 
-class NodeReader:
+class FxReader:
     """With `dims`, an operator without a rule takes the types that export recorded."""
 
     def __init__(self, rules: Registry, setting: Setting, dims: Dims | None) -> None:
@@ -49,12 +50,12 @@ class NodeReader:
         self._bases: dict[str, str] = {}
         self._written: set[str] = set()
 
-    def body(self, graph: Graph) -> Body:
+    def body(self, graph: Graph) -> Subgraph:
         inputs = [node.name for node in graph.find_nodes(op="placeholder")]
         outer = self._steps, self._bases, self._written
         self._steps, self._bases, self._written = [], {}, set()
         outputs = self._read(graph, inputs, "")
-        body = Body(inputs, self._steps, outputs)
+        body = Subgraph(dict.fromkeys(inputs), {}, self._steps, outputs)
         self._steps, self._bases, self._written = outer
         return body
 
@@ -86,7 +87,7 @@ class NodeReader:
 
     def _named(self, constant: Any, name: str) -> str:
         kernel = CallKernel(self._identity(), (plain(constant),), {}, None, self._setting)
-        self._steps.append((kernel, (), (name,), name))
+        self._steps.append(Step(kernel, (), (name,), name))
         return name
 
     def _identity(self) -> Operator:
@@ -119,7 +120,7 @@ class NodeReader:
         chosen: Kernel = kernel
         if kernel.lacks_rule and self._dims and "val" in node.meta:
             chosen = declared_kernel(kernel, node, sources, self._dims.symbols)
-        self._steps.append((chosen, inputs, outputs, label))
+        self._steps.append(Step(chosen, inputs, outputs, label))
 
         if signature.operator.written:
             self._note_writes(node, signature.operator, outputs)
@@ -165,7 +166,7 @@ class NodeReader:
         self._autocast = outside
         kernel = CallKernel(self._identity(), (Slot(0),), {}, None, self._setting)
         for result, output in zip(results, outputs, strict=False):
-            self._steps.append((kernel, [result], [output], output))
+            self._steps.append(Step(kernel, [result], [output], output))
             self._bases[output] = self._base(result)
 
     def _kernel(

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from symshape.algebra import Dim, ShapeError, Var
+from symshape.engine.ir.kernels import DeclaredKernel
 from symshape.engine.ir.rule_kernel import Slot
 from symshape.engine.ir.types import TensorType
 from symshape.frontends.torch.dims import formula_of
 from symshape.frontends.torch.schemas import dtype_of
-from symshape.ops.aten.declared import DeclaredKernel
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
 from symshape.ops.aten.kernels import CallKernel
 
@@ -48,7 +48,10 @@ def declared_kernel(
             return UNKNOWN_FLOAT
         return value if isinstance(value, int | float) else None
 
-    return DeclaredKernel(kernel, read(node.meta["val"]), holes)
+    recorded = read(node.meta["val"])
+    is_several = kernel.outputs is not None and isinstance(recorded, tuple)
+    note = "there is no rule; the shapes are those that export recorded"
+    return DeclaredKernel(kernel, recorded if is_several else (recorded,), holes, note)
 
 
 def _sizes(value: Any) -> list[tuple[tuple[str | int, ...], Any]]:

@@ -6,7 +6,7 @@ import pytest
 
 import symshape
 from symshape.algebra import LimitError
-from symshape.engine.ir.registry import RULES
+from symshape.engine.ir.registry import BUILT_IN
 from tests.frontends.onnx.models import check, formulas, function, model
 
 X = "float[n,m] x"
@@ -103,7 +103,7 @@ def test_calls_that_cannot_be_recalled_end_at_a_limit(monkeypatch):
 )
 def test_an_operator_without_a_rule_goes_through_its_body(monkeypatch, name, nodes):
     symshape.from_onnx(model(X, nodes))  # This loads the rule that is then taken away.
-    monkeypatch.delitem(RULES._rules, f"ai.onnx::{name}", raising=False)
+    monkeypatch.delitem(BUILT_IN._rules, f"ai.onnx::{name}", raising=False)
     engine = check(model(X, nodes), sizes=(1, 3, 6))
     assert not engine.diagnostics
     assert pickle.loads(pickle.dumps(engine.compile()))(n=2, m=4)["y"][0] == 2

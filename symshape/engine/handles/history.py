@@ -1,0 +1,208 @@
+"""`History`: taking back what was done to an engine, by the operation or by the scope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+from attrs import evolve, field, frozen
+
+from symshape.algebra import ShapeError
+from symshape.engine.handles.pinning import PinNotices
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.graph import Checkpoint
+from symshape.engine.ir.replay import Recipe
+from symshape.engine.ir.steps import Step
+from symshape.engine.ir.types import TensorType, variables_in
+from symshape.symbols import Host, Operand, Ref
+
+if TYPE_CHECKING:
+    from symshape.engine.handles.workspace import Workspace
+
+
+class Expired:
+    """Stands for the engine of a handle that outlived its scope. Any use of it says so."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise ShapeError(
+            "this was made inside `with engine.scope():`, which has ended and undone it; "
+            "keep what you need as a number or as text before the scope ends"
+        )
+
+
+@frozen
+class _Snapshot:
+    """A graph's checkpoint, and the workspace's own tables with the lengths that they had."""
+
+    checkpoint: Checkpoint
+    tables: Sequence[tuple[object, str, dict[Any, Any], int]]  # owner, attribute, table, length
+
+
+@frozen
+class _Done:
+    """One operation as the user saw it: its steps, and the handles that it moved by writing."""
+
+    steps: Sequence[Step]
+    writes: list[tuple[Tensor, Ref]] = field(factory=list)
+
+
+class History:
+    """Knows where each operation and each scope began. One operation may take several steps."""
+
+    def __init__(self, host: Workspace) -> None:
+        self._host = host
+        self._is_building = False
+        self._done: list[_Done] = []
+        self._writes: list[tuple[Tensor, Ref]] | None = None  # those made inside a scope
+        self.notices = PinNotices(host.graph)
+
+    # Operations
+
+    @contextmanager
+    def operation(self, can_undo: bool = True) -> Iterator[None]:
+        """All that the block builds is one operation: if it raises, none of it stays."""
+        if self._is_building:
+            yield
+            return
+        graph, snapshot = self._host.graph, self._snapshot(copy_facts=False)
+        mark, self._is_building = snapshot.checkpoint.mark, True
+        try:
+            yield
+            if len(graph.requirements) > mark.requirements:
+                self.notices.tell(mark.requirements)
+        except BaseException:
+            self._restore(snapshot)
+            raise
+        finally:
+            self._is_building = False
+        if can_undo and len(graph.steps) > mark.steps:
+            self._done.append(_Done(graph.steps[mark.steps :]))
+
+    def note_write(self, tensor: Tensor, is_undone: bool = True) -> None:
+        """This handle is about to move on; with `is_undone`, to the last operation's result."""
+        if self._done and is_undone:
+            self._done[-1].writes.append((tensor, tensor._ref))
+        if self._writes is not None:
+            self._writes.append((tensor, tensor._ref))
+
+    def undo(self) -> None:
+        graph = self._host.graph
+        if not self._done:
+            raise ShapeError("there is no operation to undo")
+        last = self._done[-1]
+        undone = set(map(id, last.steps))
+        made = {name for step in last.steps for name in step.outputs}
+        kept = [step for step in graph.steps if id(step) not in undone]
+        for step in kept:
+            if not made.isdisjoint(step.inputs):
+                raise ShapeError(f"cannot undo what {step.kernel.name} {step.title!r} reads")
+        outputs = graph.outputs and [name for name in graph.outputs if name not in made]
+        self.rebuild(evolve(Recipe.of(graph), steps=kept, outputs=outputs))
+        self._done = self._done[:-1]
+        for tensor, ref in reversed(last.writes):
+            if self._writes is not None:
+                self._writes.append((tensor, tensor._ref))
+            tensor._ref = ref
+
+    def rebuild(self, recipe: Recipe) -> None:
+        """Infer other steps in the graph's place. If they fail, nothing changes."""
+        host = self._host
+        rebuilt = recipe.rebuilt()
+        for name, declared in recipe.inputs.items():
+            lost = [
+                v for v in variables_in(declared) if v.role == "data" and v not in rebuilt.ranges
+            ]
+            if lost and isinstance(declared, TensorType):
+                raise ShapeError(f"the input {name!r} has the size {lost[0]}, which would be gone")
+        host.graph.become(rebuilt)
+        host.derived.recompute()
+        host.state = host.state.moved_to(host.graph)
+
+    def forget_operations(self) -> None:
+        """After a rewrite, the earlier operations are no longer what was built."""
+        self._done = []
+
+    # Scopes
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        host = self._host
+        snapshot, state = self._snapshot(copy_facts=True), host.state
+        values, rules = state.saved(), host.rules._saved()
+        outer = self._done, self._writes, host.issued
+        writes: list[tuple[Tensor, Ref]] = []
+        issued: list[Operand] = []
+        self._done, self._writes, host.issued = [], writes, issued
+        try:
+            yield
+        finally:
+            self._done, self._writes, host.issued = outer
+            for tensor, ref in reversed(writes):
+                tensor._ref = ref
+            self._close(snapshot, issued)
+            host.state = state
+            state.restore(values)
+            host.rules._restore(rules)
+
+    def _close(self, snapshot: _Snapshot, issued: list[Operand]) -> None:
+        """Return to where a scope began, and let the handles on what it made say so."""
+        host = self._host
+        derived = host.derived
+        formulas = {
+            name: derived.values[name]
+            for name in {handle._ref.name for handle in issued}
+            if name in derived.values and name not in derived.makers
+        }
+        operations = [
+            operation
+            for _, name, table, length in snapshot.tables
+            if name in ("shared", "by_step")
+            for operation in islice(reversed(table.values()), len(table) - length)
+        ]
+        self._restore(snapshot)
+        graph = host.graph
+        for name, formula in formulas.items():  # `engine.dims["n"]` is as old as `n` itself.
+            if all(
+                v in graph.ranges or v in graph.variables.values() for v in variables_in(formula)
+            ):
+                derived.values[name] = formula
+        for handle in issued:
+            name = handle._ref.name
+            if name in graph.values or name in derived.values:
+                if isinstance(handle, Tensor):
+                    host.tensors.setdefault(name, handle)
+                if host.issued is not None:
+                    host.issued.append(handle)
+            else:
+                handle._host = cast(Host, Expired())
+        for operation in operations:
+            if host.operations.is_live(operation):  # It was only looked at in the scope.
+                host.operations.by_step[id(operation.step)] = operation
+            else:
+                operation._host = Expired()
+
+    # Snapshots
+
+    def _snapshot(self, copy_facts: bool) -> _Snapshot:
+        host = self._host
+        derived, operations = host.derived, host.operations
+        places = (
+            (derived, "values"), (derived, "makers"), (operations, "shared"),
+            (operations, "by_step"), (operations, "taken"), (operations.divisions, "conditions"),
+            (host, "tensors"),
+        )  # fmt: skip
+        tables = [
+            (owner, name, table := getattr(owner, name), len(table)) for owner, name in places
+        ]
+        return _Snapshot(host.graph.checkpoint(copy_facts), tables)
+
+    def _restore(self, snapshot: _Snapshot) -> None:
+        self._host.graph.restore(snapshot.checkpoint)
+        for owner, name, table, length in snapshot.tables:
+            setattr(owner, name, table)
+            while len(table) > length:
+                table.popitem()
