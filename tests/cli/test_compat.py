@@ -17,7 +17,7 @@ X = np.random.default_rng(0).normal(size=(5, 64)).astype("f4")
 @pytest.fixture
 def path(tmp_path):
     """A model with shape arithmetic and external weights."""
-    nodes = """rows = Shape<end=1>(x) kept = Min(rows, end) head = Slice(x, zeros, kept)
+    nodes = """rows = Shape<end=1>(x) head = Slice(x, zeros, rows)
         both = Concat<axis=0>(head, x) y = MatMul(both, w)"""
     proto = model("float[n,64] x", nodes, "float[?,?] y")
     weight = np.random.default_rng(1).normal(size=(64, 64)).astype("f4")
