@@ -275,6 +275,12 @@ class GraphBuilder(_Nodes):
         is_array = isinstance(value, np.ndarray | np.generic | list)
         self._graph.add_constant(name, TensorType.of(value) if is_array else value)
 
+    def default(self, name: str, value: TensorType) -> None:
+        """Say what an input or a constant holds unless a request gives it other contents."""
+        if not isinstance(self._graph.values.get(name), TensorType):
+            raise ShapeError(f"no tensor is named {name!r}; declare it before its default")
+        self._graph.add_default(name, value)
+
     def output(self, *names: str) -> None:
         """Mark the model's results, in order."""
         for name in names:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, Type
 
 from attrs import frozen
 
-from symshape.algebra import ShapeError
+from symshape.algebra import ShapeError, Truth
 
 if TYPE_CHECKING:
     from symshape.symbols.operation import Operation
@@ -40,6 +40,8 @@ class Pending:
 
     kind: Kind
     fault: str = ""
+    # For a list whose possible items are known: each is an item if its condition holds.
+    candidates: tuple[tuple[int, Truth], ...] = ()
 
 
 class Ref(NamedTuple):

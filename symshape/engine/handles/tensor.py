@@ -18,6 +18,8 @@ from symshape.symbols import ANY, Host, IntSymbol, ListSymbol, Operand, Ref
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace
 
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
 
 def _method(name: str) -> Callable[..., Any]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -158,7 +160,8 @@ class Tensor(Operand):
         return numpy_dispatch.apply(self._host, numpy_dispatch.name_of(function), *args, **kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        if api_version not in (None, *_API_VERSIONS):
+            raise ValueError(f"version {api_version!r} of the array API is not supported")
         return numpy_dispatch.Namespace(self._host)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -263,7 +266,8 @@ class Tensor(Operand):
 
     def to_device(self, device: str, /, *, stream: None = None) -> Self:
         """This tensor: as in NumPy, the only device is "cpu"."""
-        np.empty(0).to_device(device, stream=stream)  # type: ignore[arg-type]
+        if device != "cpu" or stream is not None:
+            raise ValueError(f'the only device is "cpu", without streams, not {device!r}')
         return self
 
     device = "cpu"

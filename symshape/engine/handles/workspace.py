@@ -63,7 +63,7 @@ class Workspace:
             name = graph.unused_name(_STEMS.get(kind, kind), numbered=True)
         elif not isinstance(name, str) or not name:
             raise TypeError(f"a variable's name is a string that is not empty, not {name!r}")
-        elif name in graph.variables or isinstance(graph.inputs.get(name), Pending):
+        elif graph.variable_named(name) is not None or isinstance(graph.inputs.get(name), Pending):
             raise ShapeError(
                 f"this engine already has a variable named {name!r}; "
                 f"choose another name, or get it as engine.dims[{name!r}]"
@@ -108,6 +108,7 @@ class Workspace:
         variables = self.graph.variables
 
         def lookup(name: str) -> Value:
+            name = self.graph.aliases.get(name, name)
             if name not in variables:
                 if not create:
                     raise ShapeError(f"no dim is named {name!r}{suggestions(name, variables)}")

@@ -48,7 +48,7 @@ def undefined_when(formula: Value) -> Truth:
     found: dict[object, Truth] = {}
     for node in parts_of([formula]):
         parts = [found.get(arg, False) for arg in node.args]
-        divisor = node.args[1] if node.op in ("floordiv", "fdiv") else 1
+        divisor = node.args[1] if node.op in ("floordiv", "fdiv", "ratio") else 1
         found[node] = _undefined_after(node.op, list(node.args), parts, divisor)
         if node.op in ("and", "or"):
             guards = [arg for arg, part in zip(node.args, parts, strict=True) if part is False]

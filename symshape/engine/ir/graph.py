@@ -29,6 +29,8 @@ from symshape.engine.ir.types import Composite, Dims, DType, Element, Span, Tens
 # how many such variables that step had made before.
 Site: TypeAlias = tuple[str, str, Role, bool, int]
 
+_SOURCE_WORDS = 3  # of a node's name in a variable's: "/dp/flows.0/Cast_2" ends in "0_Cast_2"
+
 
 @frozen
 class Range:
@@ -69,6 +71,9 @@ class Mark(NamedTuple):
     awaited: int
     made: int
     ceilings: int
+    magnitudes: int
+    aliases: int
+    defaults: int
     values: int
     inputs: int
     constants: int
@@ -102,13 +107,17 @@ class Graph:
         self.values: dict[str, Value] = {"": None}
         self.inputs: dict[str, Value] = {}  # as declared, whatever is learned later
         self.constants: dict[str, Value] = {}
+        self.defaults: dict[str, TensorType] = {}  # what an input holds unless a request gives it
         self.outputs: list[str] | None = None  # None until some are marked
         self.steps: list[Step] = []
         self.calls: list[Call] = []  # one for each step
 
         self.variables: dict[str, Variable] = {}
+        self.aliases: dict[str, str] = {}  # other names under which a variable is found
         self.ranges: dict[Var, Range] = {}
         self.ceilings: dict[Dim, Dim] = {}  # the upper bounds of data-dependent sizes
+        # Followed elements that were taken not to overflow, each with a bound on its magnitude.
+        self.magnitudes: dict[Expr, int] = {}
         self.requirements: dict[Cond, Requirement] = {}
         self.scope = Scope(self, Facts())
 
@@ -126,6 +135,7 @@ class Graph:
         self._ordinals: Counter[tuple[str, str, Role, bool]] = Counter()
         self._suffixes: Counter[str] = Counter()
         self._types: dict[tuple[object, ...], TensorType] = {}
+        self._invented = ""  # the last label that `apply` made up, which names no source
         self._producers: dict[str, int] = {}
         self._indexed_steps = 0
 
@@ -150,7 +160,11 @@ class Graph:
     def unused_name(self, stem: str, numbered: bool = False) -> str:
         """A name that no variable has; if `numbered`, nor any value."""
         name = stem
-        while name in self.variables or (numbered and (name == stem or name in self.values)):
+        while (
+            name in self.variables
+            or name in self.aliases
+            or (numbered and (name == stem or name in self.values))
+        ):
             name = f"{stem}_{self._suffixes[stem]}"
             self._suffixes[stem] += 1
         return name
@@ -161,14 +175,39 @@ class Graph:
         self._ordinals[place] += 1
         site = (*place, self._ordinals[place])
         if site not in self.made:
-            stem = re.sub(r"\W", "_", hint)
-            name = self.unused_name(stem, numbered=role in ("data", "unknown"))
-            while name in self._reserved:  # The step that makes that one may be yet to come.
-                name = self.unused_name(stem, numbered=True)
-            self.made.setdefault(site, Var(name, role, boolean))
+            self.made.setdefault(site, Var(self._name_for(label, hint, role), role, boolean))
         variable = self.made[site]
         self.declare(variable, Range(low, 1 if boolean else None))
         return int(self.pinned[variable]) if variable in self.pinned else variable
+
+    def _name_for(self, label: str, hint: str, role: Role) -> str:
+        """A data-dependent size is named after its source, and found by its number too."""
+        stem = re.sub(r"\W", "_", hint)
+        numbered = self._unreserved(stem, numbered=role in ("data", "unknown"))
+        source = "_".join(re.findall(r"[A-Za-z0-9]+", label)[-_SOURCE_WORDS:])
+        if role != "data" or label == self._invented or not source:
+            return numbered
+        name = self._unreserved(source if source.lower().startswith(stem) else f"{stem}_{source}")
+        if name[0].isdigit() or name in self.values or name == label:
+            return numbered
+        if name != numbered:
+            self.aliases[numbered] = name
+        return name
+
+    def _unreserved(self, stem: str, numbered: bool = False) -> str:
+        name = self.unused_name(stem, numbered)
+        while name in self._reserved:  # In a replay, the step that makes it may be yet to come.
+            name = self.unused_name(stem, numbered=True)
+        return name
+
+    def add_alias(self, alias: str, name: str) -> None:
+        self.aliases[alias] = name
+
+    def variable_named(self, name: str) -> Variable | None:
+        return self.variables.get(self.aliases.get(name, name))
+
+    def note_magnitude(self, element: Expr, bound: int) -> None:
+        self.magnitudes[element] = min(bound, self.magnitudes.get(element, bound))
 
     def drop_unused_sites(self) -> None:
         """After a replay of fewer steps: forget the variables that none of them made again."""
@@ -255,6 +294,9 @@ class Graph:
             value = self.intern(value.dims, value.dtype, value.values, value.spans)
         self.constants[name] = self.values[name] = value
 
+    def add_default(self, name: str, tensor: TensorType) -> None:
+        self.defaults[name] = tensor
+
     def mark_outputs(self, names: Iterable[str], only: bool = False) -> None:
         self.outputs = [*names] if only else [*(self.outputs or ()), *names]
 
@@ -288,7 +330,7 @@ class Graph:
         """Infer and append one step, and name its outputs."""
         stem = kernel.name.rpartition("::")[2]
         suffix = self._suffixes[stem]
-        label = self.unused_name(stem, numbered=True)
+        label = self._invented = self.unused_name(stem, numbered=True)
         try:
             call = self._infer(kernel, [self.values[name] for name in inputs], label)
         except BaseException:
@@ -326,6 +368,7 @@ class Graph:
         """In the order of `Mark`."""
         return (
             self.requirements, self.ranges, self.variables, self.awaited, self.made, self.ceilings,
+            self.magnitudes, self.aliases, self.defaults,
             self.values, self.inputs, self.constants, self.scope.memo, self.steps,
         )  # fmt: skip
 
@@ -395,6 +438,10 @@ class Graph:
             self._producers.update(dict.fromkeys(filter(None, self.steps[index].outputs), index))
         self._indexed_steps = len(self.steps)
         return self._producers.get(name)
+
+    def made_by(self, name: str) -> tuple[Step, Call] | None:
+        index = self.producer(name)
+        return None if index is None else (self.steps[index], self.calls[index])
 
     def output_names(self) -> list[str]:
         """The marked outputs; failing those, the tensors that no other comes from."""

@@ -19,6 +19,7 @@ from symshape.symbols import Pending
 from symshape.symbols.arithmetic import ON_SYMBOLS
 
 SCALAR = "scalar"  # the tag of rules on symbols: they see pending values, and are shared
+CANDIDATES = "candidates"  # the tag of rules that take a pending list with known candidates
 
 _TRIAL_RANKS = (2, 1, 3, 4, 5)
 _TRIAL_SIZES = (None, 1, 2)  # None: each size is left open
@@ -139,12 +140,16 @@ class RuleKernel(Kernel):
             if type(leaf) is not Slot:
                 return leaf
             value = part_of(inputs[leaf.index], leaf.path)
-            if _is_pending(value) and SCALAR not in self.rule.tags:
+            if _is_pending(value) and not self._can_read(value):
                 raise Unknown
             return value
 
         args, kwargs = map_arguments((self.args, self.kwargs), fill)
         return _checked(self.rule.function(op, *args, **kwargs), self.name)
+
+    def _can_read(self, pending: object) -> bool:
+        has_candidates = type(pending) is Pending and bool(pending.candidates)
+        return SCALAR in self.rule.tags or (has_candidates and CANDIDATES in self.rule.tags)
 
     def fallback(self, op: Context, *inputs: Any) -> Any:
         """Dtypes and the kinds of output do not depend on sizes, so a trial with any rank tells."""
