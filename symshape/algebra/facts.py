@@ -7,23 +7,35 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import inf
-from typing import Any
+from typing import Any, TypeAlias
 
 from symshape.algebra.errors import ShapeError
-from symshape.algebra.expressions.conditions import conjuncts, membership, negate
-from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Truth, Var, variables_of
+from symshape.algebra.expressions.conditions import conjuncts, meant, membership, negate
+from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Scalar, Truth, Var, variables_of
 from symshape.algebra.expressions.progressions import Progression, spanning
 from symshape.algebra.expressions.walking import rebuild, substitute
 from symshape.algebra.prover.definitions import definition_from
-from symshape.algebra.prover.omega import GaveUp
+from symshape.algebra.prover.omega import Budget, GaveUp
 from symshape.algebra.prover.ranges import Ranges
-from symshape.algebra.prover.witnesses import Relations, Witness
+from symshape.algebra.prover.relations import Relations
+from symshape.algebra.prover.witnesses import Witness
 from symshape.algebra.simplify.closed_forms import folded
+from symshape.algebra.simplify.periodic import Solutions
 from symshape.algebra.simplify.simplifier import Simplifier
 
 # Where the witnesses start: at large unrelated sizes, at the smallest, and at 1.
 _STARTS = ((1000, 9000), (0, 0), (1, 0))
-_MAX_REVISITS = 8
+_DISTANT_START = (2**100, 2**32)
+_MAX_REVISITS = 8  # older facts that may narrow further after a new one; all would be quadratic
+_MAX_LEARNED_CLASSES = 2  # solving a new fact for its variable walks through each residue class
+
+_PROOF_STEPS = 4_000  # for one search: some tens of milliseconds
+# Simplifying draws on one reserve for all formulas, and each new formula adds a little to it. So
+# its cost grows no faster than the graph, however hard the formulas are.
+_RESERVE_STEPS = 20_000
+_STEPS_EARNED = 50
+
+Stated: TypeAlias = "Truth | tuple[Var, Progression]"
 
 
 class Facts:
@@ -38,22 +50,38 @@ class Facts:
         self.ranges = Ranges()
         self._relations = Relations()
         self._definitions: dict[Var, Dim] = {}  # no formula here holds a defined variable
-        self._stated: list[Truth | tuple[Var, Progression]] = []
+        self._stated: list[Stated] = []
         self._witnesses = [Witness(self.ranges, self._relations, *start) for start in _STARTS]
         self._verdicts: dict[Cond, bool] = {}  # these outlive new facts; the rest does not
         self._possible: set[tuple[Cond, bool]] = set()
-        self._resolved: dict[Expr, Any] = {}
-        self._simplified: dict[Expr, Any] = {}
+        self._resolved: dict[Expr, Scalar] = {}
+        self._simplified: dict[Expr, Scalar] = {}
+        self._reserve = Budget(_RESERVE_STEPS)
+        self._is_rationed = False  # whether every proof draws on the reserve
 
     def copy(self) -> Facts:
-        """An independent copy; cheap."""
+        """An independent copy. It copies a few flat tables, and reasons about nothing."""
         twin = Facts.__new__(Facts)
         twin.version, twin._stated = self.version, self._stated[:]
         twin.ranges, twin._relations = self.ranges.copy(), self._relations.copy()
         twin._definitions, twin._verdicts = self._definitions.copy(), self._verdicts.copy()
         twin._witnesses = [point.copy(twin.ranges, twin._relations) for point in self._witnesses]
         twin._possible, twin._resolved, twin._simplified = set(), {}, {}
+        twin._is_rationed = self._is_rationed
+        twin._reserve = self._reserve if self._is_rationed else Budget(self._reserve.left)
         return twin
+
+    def rationed(self, steps: int) -> Facts:
+        """A copy whose proofs, with those of its own copies, take only so many steps in all."""
+        twin = self.copy()
+        twin._reserve, twin._is_rationed = Budget(steps), True
+        twin._simplified = self._simplified.copy()
+        return twin
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether no steps are left for reasoning that only beautifies."""
+        return self._reserve.left <= 0
 
     def declare(
         self,
@@ -73,7 +101,10 @@ class Facts:
             raise ShapeError(f"no integer {var} lies from {low} to {high}{congruence}")
         if self.ranges.knows(var) or var in self._definitions:
             self.add(membership(var, values))
-            return
+        else:
+            self._declare(var, values)
+
+    def _declare(self, var: Var, values: Progression) -> None:
         self._stated.append((var, values))
         self.ranges.declare(var, values)
         if not values.step:
@@ -83,6 +114,7 @@ class Facts:
         """Learn a condition. The caller has checked that `prove` does not refute it."""
         if condition is True:
             return
+        condition = meant(condition)
         self._stated.append(condition)
         self.version += 1
         queue: list[Truth] = [condition]
@@ -97,30 +129,45 @@ class Facts:
     def given(self, condition: Truth) -> Facts:
         """A copy that knows one more condition."""
         twin = self.copy()
+        twin._reserve = self._reserve
         twin.add(condition)
         return twin
 
     def prove(self, condition: Truth) -> bool | None:
         """True if it always holds, False if it never does, else None."""
         if not isinstance(condition, Cond):
-            return bool(condition)
-        if self._always(condition, True):
+            condition = meant(condition)
+            return self.prove(condition) if isinstance(condition, Cond) else condition
+        if self._always(condition, True, self._is_rationed):
             return True
-        return False if self._always(condition, False) else None
+        return False if self._always(condition, False, self._is_rationed) else None
 
     def holds(self, condition: Truth) -> bool:
         """`prove(condition) is True`, without trying to refute."""
-        return self._always(condition, True) if isinstance(condition, Cond) else bool(condition)
+        if not isinstance(condition, Cond):
+            condition = meant(condition)
+            return self.holds(condition) if isinstance(condition, Cond) else condition
+        return self._always(condition, True, self._is_rationed)
+
+    def shows(self, condition: Truth) -> bool:
+        """As `holds`, for what is merely nice to know: the proof draws on the reserve."""
+        return self._always(condition, True, True) if isinstance(condition, Cond) else condition
 
     def simplify(self, value: Any) -> Any:
         """The shortest spelling found of an integer, real or condition, under these facts."""
-        if not isinstance(value, Expr):
+        if not isinstance(value, Expr) or not (value.args or value in self._definitions):
             return value
         found = self._simplified.get(value)
         if found is None:
+            if not self._is_rationed and self._reserve.left < _RESERVE_STEPS:
+                self._reserve.left += _STEPS_EARNED
             found = Simplifier(self, self._simplified).visit(self._resolve(value))
             self._simplified[value] = found
         return found
+
+    def is_related(self, value: Expr) -> bool:
+        """Whether more is known about a formula's variables than each one's range."""
+        return self._relations.mention(value.variables)
 
     def bounds(self, value: Dim) -> tuple[int | float, int | float]:
         """Constant bounds, with `-math.inf` and `math.inf` where there is none."""
@@ -132,27 +179,45 @@ class Facts:
         values = self.ranges.of(self._resolve(value))
         return values.step, values.remainder
 
-    def samples(self, value: Any) -> Iterator[Any]:
+    def samples(self, value: Scalar) -> Iterator[Any]:
         """The value at each of a few legal points, or None where that is not known."""
         value = self._resolve(value)
         for witness in self._witnesses:
             yield witness.value(value) if isinstance(value, Expr) else value
 
+    def distant_point(self) -> Witness:
+        """A point with huge sizes, at which formulas differ that the samples cannot tell apart."""
+        witness = Witness(self.ranges, self._relations, *_DISTANT_START)
+        witness.news += self._relations
+        return witness
+
+    def declared(self) -> tuple[Facts, list[Truth]]:
+        """The variables' declared ranges alone, and the conditions that were added to them."""
+        bare = Facts()
+        conditions: list[Truth] = []
+        for item in self._stated:
+            if isinstance(item, tuple):
+                bare._declare(*item)
+            else:
+                conditions.append(item)
+        return bare, conditions
+
     def stated(self) -> list[Truth]:
         """Everything declared or added, as it was given."""
         return [membership(*item) if isinstance(item, tuple) else item for item in self._stated]
 
-    def _resolve(self, value: Any) -> Any:
+    def _resolve(self, value: Scalar) -> Any:
         """Put each definition for its variable."""
         definitions = self._definitions
-        if not definitions or definitions.keys().isdisjoint(variables_of(value)):
+        if not isinstance(value, Expr) or definitions.keys().isdisjoint(value.variables):
             return value
         if value not in self._resolved:
             used = {var: definitions[var] for var in value.variables if var in definitions}
             self._resolved[value] = substitute(value, used)
         return self._resolved[value]
 
-    def _always(self, condition: Cond, outcome: bool) -> bool:
+    def _always(self, condition: Cond, outcome: bool, is_rationed: bool) -> bool:
+        """Whether the condition is proven to have this outcome at every legal point."""
         verdict = self._verdicts.get(condition)
         if verdict is None:
             if (condition, not outcome) in self._possible:
@@ -160,20 +225,29 @@ class Facts:
             claim = self._resolve(condition)
             verdict = self.ranges.decide(claim)
             if verdict is None:
-                if self._may_be(claim, not outcome):
-                    self._possible.add((condition, not outcome))
+                steps = min(_PROOF_STEPS, self._reserve.left) if is_rationed else _PROOF_STEPS
+                if steps <= 0:
+                    return False
+                budget = Budget(steps)
+                is_possible = self._may_be(claim, not outcome, budget)
+                if is_rationed:  # The witnesses take about a step for each part.
+                    self._reserve.left -= steps - budget.left + claim.size
+                if is_possible:
+                    if budget.left >= 0 or steps == _PROOF_STEPS:  # more steps would not help
+                        self._possible.add((condition, not outcome))
                     return False
                 verdict = outcome
             self._verdicts[condition] = verdict
         return verdict is outcome
 
-    def _may_be(self, claim: Cond, outcome: bool) -> bool:
+    def _may_be(self, claim: Cond, outcome: bool, budget: Budget) -> bool:
         """False only if no legal point gives the claim this outcome."""
         for witness in self._witnesses:
             if witness.value(claim) is outcome:
                 return True
-        if any(witness.can_reach(claim, outcome) for witness in self._witnesses):
-            return True
+        for witness in self._witnesses:
+            if witness.can_reach(claim, outcome):
+                return True
         plain = rebuild(claim, [folded(self.ranges, arg) for arg in claim.args])
         goal = plain if outcome else negate(plain)
         if not isinstance(goal, Cond):
@@ -181,7 +255,7 @@ class Facts:
         large, *small = self._witnesses  # a search needs the fewest facts from a legal start
         start = next((w for w in (*small, large) if w.value(goal) is not None), small[0])
         try:
-            return start.search(goal) is not None
+            return start.search(goal, budget) is not None
         except GaveUp:
             return True
 
@@ -193,6 +267,8 @@ class Facts:
             live = [part for part in fact.args if self.ranges.decide(part) is not False]
             if len(live) == 1:
                 return live
+            if (solved := self._solved(fact)) is not None:
+                return [solved]
         if fact.op == "eq" and (definition := definition_from(fact.args[0])):
             return self._define(*definition)
         narrowed = self.ranges.narrow(fact)
@@ -208,6 +284,16 @@ class Facts:
             witness.news += (*narrowed, *news)
         pinned = [var for var in dict.fromkeys(narrowed) if not self.ranges.of(var).step]
         return [then for var in pinned for then in self._define(var, self.ranges.of(var).low)]
+
+    def _solved(self, fact: Cond) -> Truth | None:
+        """The range that a fact in one variable comes down to, if that is quick to find."""
+        var, *others = fact.variables
+        if others or not isinstance(var, Var):
+            return None
+        solutions = Solutions.of(fact, var, self.ranges.of(var), _MAX_LEARNED_CLASSES)
+        if solutions is None or not solutions.runs or not solutions.fill(solutions.hull()):
+            return None
+        return membership(var, solutions.hull())
 
     def _define(self, var: Var, formula: Dim) -> list[Truth]:
         """Replace a variable. What was known of it must be learned again of the formula."""

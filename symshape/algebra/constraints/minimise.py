@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from math import inf
-from typing import TypeAlias
 
+from symshape.algebra.components import components
+from symshape.algebra.constraints.guards import guarded
 from symshape.algebra.constraints.rewrite import rephrased
-from symshape.algebra.expressions.conditions import all_of, conjuncts, eq, membership, negate
-from symshape.algebra.expressions.nodes import Cond, Truth, Var, size_of, sort_key, variables_of
-from symshape.algebra.expressions.progressions import Progression
+from symshape.algebra.constraints.solving import Sourced, include, solve_singles
+from symshape.algebra.expressions.conditions import all_of, implies, negate
+from symshape.algebra.expressions.nodes import Truth, size_of, sort_key, variables_of
 from symshape.algebra.facts import Facts
-from symshape.algebra.prover.ranges import Ranges
-from symshape.algebra.simplify.periodic import Solutions, period_of
 from symshape.algebra.simplify.simplifier import always_defined
 
-Sourced: TypeAlias = "dict[Truth, frozenset[int]]"  # conditions, with the indices they came from
-
-_MAX_ROUNDS = 4
+_MAX_ROUNDS = 4  # a rewritten condition may be solved, and then help to rewrite another
+_STEPS = 30_000  # for all proofs together, and a few more for each condition
+_STEPS_PER_CONDITION = 200
 
 
 def tidy(base: Facts, conditions: Sequence[Truth]) -> list[tuple[Truth, frozenset[int]]]:
     """Plain conditions that together say what these do, each with the indices it came from.
 
-    Every step swaps some conditions for others that are equivalent given those that stay.
+    Every step swaps some conditions for others that are equivalent given those that stay. When the
+    steps run out, the rest stay as they are.
     """
+    base = base.rationed(_STEPS + _STEPS_PER_CONDITION * len(conditions))
     current: Sourced = {}
     for index, condition in enumerate(conditions):
-        _include(current, condition, frozenset((index,)))
-    result = [item for group in _groups(current) for item in _tidy_group(base, group).items()]
+        include(current, condition, frozenset((index,)))
+    result = list(_tidy_all(base, _tidy_under_flags(base, current)).items())
     return sorted(result, key=lambda item: (size_of(item[0]) > 0, len(variables_of(item[0])) > 1))
+
+
+def sharpened(facts: Facts) -> Facts:
+    """A copy whose ranges also hold what `tidy` solves the facts for, such as `h % 16 == 0`."""
+    sharper = facts.copy()
+    for condition, _ in tidy(*facts.declared()):
+        if len(variables_of(condition)) == 1 and always_defined(facts, condition):
+            sharper.add(condition)
+    return sharper
 
 
 def clashing(base: Facts, conditions: Sequence[Truth], new: Truth) -> list[int]:
@@ -48,39 +57,49 @@ def clashing(base: Facts, conditions: Sequence[Truth], new: Truth) -> list[int]:
     return needed(base, range(len(conditions)))
 
 
-def _include(into: Sourced, condition: Truth, sources: frozenset[int]) -> None:
-    for part in conjuncts(condition):
-        into[part] = into.get(part, sources) | sources
-
-
 def _groups(conditions: Sourced) -> list[Sourced]:
     """Conditions that share no variable, even through others, are tidied apart."""
-    leader: dict[object, object] = {}
+    return [{c: conditions[c] for c in group} for group in components(conditions, variables_of)]
 
-    def find(key: object) -> object:
-        while (above := leader.setdefault(key, key)) is not key:
-            leader[key], key = leader[above], above
-        return key
 
-    for condition in conditions:
-        for var in variables_of(condition):
-            leader[find(var)] = find(condition)
-    groups: dict[object, Sourced] = {}
+def _tidy_all(base: Facts, conditions: Sourced) -> Sourced:
+    groups = _groups(conditions)
+    for index in sorted(range(len(groups)), key=lambda i: sum(map(size_of, groups[i]))):
+        groups[index] = _tidy_group(base, groups[index])  # A hard group must not starve easy ones.
+    tidied: Sourced = {}
+    for group in groups:
+        for condition, sources in group.items():
+            include(tidied, condition, sources)
+    return tidied
+
+
+def _tidy_under_flags(base: Facts, conditions: Sourced) -> Sourced:
+    """Tidy what stands under one flag together. What holds with it and without holds outright."""
+    by_premise: dict[Truth, Sourced] = {}
     for condition, sources in conditions.items():
-        groups.setdefault(find(condition), {})[condition] = sources
-    return list(groups.values())
+        premise, rest = guarded(condition)
+        include(by_premise.setdefault(premise, {}), rest, sources)
+    result = by_premise.pop(True, {})
+    for premise, needs in by_premise.items():
+        if base.prove(premise) is not False:
+            by_premise[premise] = _tidy_all(base.given(premise), needs)
+    for premise, needs in by_premise.items():
+        otherwise = by_premise.get(negate(premise), {})
+        for need, sources in needs.items():
+            include(result, need if need in otherwise else implies(premise, need), sources)
+    return result
 
 
 def _tidy_group(base: Facts, current: Sourced) -> Sourced:
     for _ in range(_MAX_ROUNDS):
-        solved, others = _solve_singles(base, current)
+        solved, others = solve_singles(base, current)
         current = solved.copy()
         facts = _knowing(base, solved) if others else base
         waiting = sorted(others, key=sort_key)
         for condition in waiting:
             plainer = rephrased(facts, condition)
-            _include(current, plainer, others[condition])
-            if condition is not waiting[-1]:
+            include(current, plainer, others[condition])
+            if condition is not waiting[-1] and not facts.is_exhausted:
                 _learn(facts, [plainer])
         if False in current:
             return {False: current[False]}
@@ -108,99 +127,8 @@ def _learn(facts: Facts, conditions: Iterable[Truth]) -> Facts:
 
 def _independent(facts: Facts, conditions: list[Truth]) -> list[Truth]:
     """Drop each that the facts and the others still kept imply, the last first."""
-    if len(conditions) <= 1:
+    if len(conditions) <= 1 or facts.is_exhausted:
         return [condition for condition in conditions if not facts.holds(condition)]
     early, late = conditions[: len(conditions) // 2], conditions[len(conditions) // 2 :]
     late = _independent(_knowing(facts, early), late)
     return _independent(_knowing(facts, late) if late else facts, early) + late
-
-
-def _solve_singles(base: Facts, conditions: Sourced) -> tuple[Sourced, Sourced]:
-    """Ranges and congruences from the conditions in one variable, and the other conditions."""
-    by_variable: dict[Var, Sourced] = {}
-    solved: Sourced = {}
-    others: Sourced = {}
-    for condition, sources in conditions.items():
-        var, *more = variables_of(condition) or [None]
-        if isinstance(var, Var) and not more:
-            by_variable.setdefault(var, {})[condition] = sources
-        else:
-            others[condition] = sources
-    for var, own in by_variable.items():
-        solver = _OneVariable(base, var)
-        for condition, sources in solver.absorb(own).items():
-            _include(others, condition, sources)
-        for condition, sources in solver.conditions():
-            _include(solved, condition, sources)
-    return solved, others
-
-
-class _OneVariable:
-    """The values left to a variable, and which conditions set its two ends and its step."""
-
-    def __init__(self, base: Facts, var: Var) -> None:
-        self._var = var
-        self._start = self._allowed = Progression(*base.bounds(var), *base.congruence(var))
-        self._low = self._high = self._step = frozenset[int]()
-
-    def absorb(self, conditions: Sourced) -> Sourced:
-        """Narrow the values, and return what that does not express."""
-        left = dict(sorted(conditions.items(), key=lambda item: sort_key(item[0])))
-        before = None
-        while left and before != self._allowed:
-            before = self._allowed
-            left = {c: sources for c, sources in left.items() if not self._absorb(c, sources)}
-        sources = frozenset[int]().union(*left.values())
-        solutions = Solutions.of(all_of(left), self._var, self._allowed) if left else None
-        if solutions is None:
-            return left
-        if not solutions.runs:
-            return {False: sources | self._low | self._high | self._step}
-        hull = solutions.hull()
-        described = True if solutions.fill(hull) else solutions.description()
-        if described is None:
-            return left
-        self._narrow(hull, sources)
-        return {described: sources}
-
-    def _absorb(self, condition: Truth, sources: frozenset[int]) -> bool:
-        values = self._outright(condition)
-        if values is None:
-            solutions = Solutions.of(condition, self._var, self._allowed)
-            if solutions is None or not solutions.runs or not solutions.fill(solutions.hull()):
-                return False
-            values = solutions.hull()
-        self._narrow(values, sources)
-        return True
-
-    def _outright(self, condition: Truth) -> Progression | None:
-        """The values left, if ranges alone can tell: that needs no walk through a period."""
-        ranges = Ranges()
-        ranges.declare(self._var, self._allowed)
-        if isinstance(condition, Cond) and ranges.decide(condition) is None:
-            ranges.narrow(condition)
-        exact = ranges.decide(condition) and period_of(condition) is not None
-        return ranges.of(self._var) if exact else None
-
-    def _narrow(self, values: Progression, sources: frozenset[int]) -> None:
-        before, self._allowed = self._allowed, values
-        if values.step != before.step:
-            self._step |= sources
-        stride = max(values.step, 1)  # an end that moved by less only followed the step
-        if values.low > before.low and values.low - stride >= before.low:
-            self._low = sources
-        if values.high < before.high and values.high + stride <= before.high:
-            self._high = sources
-
-    def conditions(self) -> list[tuple[Truth, frozenset[int]]]:
-        var, start, (low, high, step, remainder) = self._var, self._start, self._allowed
-        everything = self._low | self._high | self._step
-        if not step:
-            return [(eq(var, low), everything)] if start.step else []
-        lattice = Progression(-inf, inf, step, remainder)
-        implied = start.meet(lattice) or start
-        return [
-            (low == implied.low or var >= low, self._low or everything),
-            (high == implied.high or var <= high, self._high or everything),
-            (step == start.step or membership(var, lattice), self._step),
-        ]

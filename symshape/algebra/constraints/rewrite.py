@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from symshape.algebra.expressions.conditions import all_of, any_of, conjuncts, eq, implies, ne
-from symshape.algebra.expressions.nodes import Cond, Dim, Int, Truth, size_of
+from symshape.algebra.expressions.conditions import (
+    all_of,
+    any_of,
+    conjuncts,
+    eq,
+    implies,
+    ne,
+    negate,
+)
+from symshape.algebra.expressions.nodes import Cond, Dim, Int, Real, Truth, size_of
 from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
 from symshape.algebra.expressions.polynomials import (
     cofactor,
@@ -20,15 +28,21 @@ from symshape.algebra.expressions.walking import parts_of
 from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined
 
-_MAX_DEPTH = 12
-_MAX_GUESSES = 8
+_MAX_DEPTH = 12  # rewrites of rewrites; nothing else shows that they come to an end
+_MAX_GUESSES = 8  # each takes two proofs
+_MAX_CASES = 4  # of an atom to guess from; spelling them out is quadratic
 
 
 def rephrased(facts: Facts, original: Truth, depth: int = 0) -> Truth:
+    """The plainest condition found that holds just where the original does, given the facts."""
+    if facts.is_exhausted:
+        return original
     condition: Truth = facts.simplify(original)
     if not isinstance(condition, Cond) or depth > _MAX_DEPTH:
         return condition
     if condition.op in ("and", "or"):
+        if condition.op == "or" and _holds_by_cases(facts, condition):
+            return True
         join = all_of if condition.op == "and" else any_of
         if always_defined(facts, condition):
             condition = join(rephrased(facts, part, depth + 1) for part in condition.args)
@@ -43,6 +57,14 @@ def rephrased(facts: Facts, original: Truth, depth: int = 0) -> Truth:
         if same and always_defined(facts, condition):
             return all_of(rephrased(facts, part, depth + 1) for part in conjuncts(guess))
     return condition
+
+
+def _holds_by_cases(facts: Facts, either: Cond) -> bool:
+    """A search knows float arithmetic only by its bounds, which a case such as `n == 0` narrows."""
+    simplest, *others = either.args
+    if simplest.depth > 2 or not any(isinstance(part, Real) for part in parts_of(others)):
+        return False
+    return facts.given(negate(simplest)).holds(any_of(others))
 
 
 def _split_product(facts: Facts, op: str, value: Int) -> Truth | None:
@@ -103,7 +125,7 @@ def _guesses(condition: Truth) -> Iterator[Truth]:
     """What a condition often comes down to: one case of an atom, or that divisions are exact."""
     exact = []
     for part in parts_of([condition]):
-        if isinstance(part, Int) and part.op in PIECEWISE:
+        if isinstance(part, Int) and part.op in PIECEWISE and len(part.args) <= _MAX_CASES:
             yield from (case for case, _ in cases_of(part))
         elif part.op == "floordiv":
             exact.append(eq(part.args[0] % part.args[1], 0))

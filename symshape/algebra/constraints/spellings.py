@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from symshape.algebra.expressions.conditions import eq
 from symshape.algebra.expressions.nodes import Dim, Int, Sum, sort_key
@@ -11,33 +11,53 @@ from symshape.algebra.expressions.walking import rebuild
 from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined
 
-_MAX_RIVALS = 8
+_MAX_RIVALS = 8  # spellings tried for one dim; all pairs would be quadratic
+_STEPS = 10_000  # for all proofs together, and a few more for each dim
+_STEPS_PER_DIM = 50
 
 
 def unify(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
     """Each dim's final spelling: the shortest among those that are provably equal to it."""
     simplified = {dim: facts.simplify(dim) for dim in dict.fromkeys(dims)}
+    facts = facts.rationed(_STEPS + _STEPS_PER_DIM * len(simplified))
     # Factors first: products of equal factors then agree with no proof at all.
     sums = [dim for dim in simplified.values() if isinstance(dim, Sum)]
     atoms = _shortest(facts, [atom for dim in sums for atom in dim.args])
-    rebuilt = {dim: rebuild(dim, [atoms[atom] for atom in dim.args]) for dim in sums}
+    rebuilt = {dim: rebuild(dim, [atoms.get(atom, atom) for atom in dim.args]) for dim in sums}
     simplified = {dim: rebuilt.get(short, short) for dim, short in simplified.items()}
     final = _shortest(facts, simplified.values())
     return {dim: final.get(short, short) for dim, short in simplified.items()}
 
 
 def _shortest(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
-    spellings: dict[int | None, list[Int]] = {}  # by value at one legal point
+    formulas = sorted({dim for dim in dims if isinstance(dim, Int)}, key=sort_key)
     final: dict[Dim, Dim] = {}
-    for dim in sorted({dim for dim in dims if isinstance(dim, Int)}, key=sort_key):
-        rivals = spellings.setdefault(next(facts.samples(dim)), [])
-        tried = rivals[: _MAX_RIVALS * bool(dim.args)]  # Equal variables are one already.
-        candidates = (r for r in tried if not _only_coincide(facts, dim, r))
-        equal = (rival for rival in candidates if facts.holds(eq(dim, rival)))
-        final[dim] = next((rival for rival in equal if always_defined(facts, rival)), dim)
-        if final[dim] is dim:
-            rivals.append(dim)
+    groups = _alike(formulas, lambda dim: next(facts.samples(dim)))
+    distant = facts.distant_point() if groups else None
+    for group in groups:
+        for lookalikes in _alike(group, distant.value) if distant and len(group) > 2 else [group]:
+            rivals: list[Int] = []
+            for dim in lookalikes:
+                final[dim] = _first_equal(facts, dim, rivals[:_MAX_RIVALS])
+                if final[dim] is dim:
+                    rivals.append(dim)
     return final
+
+
+def _alike(dims: list[Int], value_of: Callable[[Int], object]) -> list[list[Int]]:
+    """The groups of two or more that have one value at a legal point. Only they can be equal."""
+    groups: dict[object, list[Int]] = {}
+    for dim in dims:
+        groups.setdefault(value_of(dim), []).append(dim)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _first_equal(facts: Facts, dim: Int, rivals: list[Int]) -> Int:
+    if not dim.args or facts.is_exhausted:  # Equal variables are one already.
+        return dim
+    candidates = (rival for rival in rivals if not _only_coincide(facts, dim, rival))
+    equal = (rival for rival in candidates if facts.holds(eq(dim, rival)))
+    return next((rival for rival in equal if always_defined(facts, rival)), dim)
 
 
 def _only_coincide(facts: Facts, a: Int, b: Int) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable
 from math import inf
 
-from symshape.algebra.expressions.nodes import Cond, Dim, Int, Truth, node, sort_key
+from symshape.algebra.expressions.nodes import Cond, Dim, Int, Spelled, Truth, key_of, node
 from symshape.algebra.expressions.polynomials import (
     content,
     linear_in,
@@ -15,14 +16,32 @@ from symshape.algebra.expressions.polynomials import (
 from symshape.algebra.expressions.progressions import Progression
 
 
+def meant(value: object) -> Truth:
+    """A value that was passed as a condition. `d != 1` is read as `ne(d, 1)`, with a warning."""
+    if type(value) is not Spelled:
+        return value if isinstance(value, Cond) else bool(value)
+    a, b = value.operands
+    sign, builder = ("!=", ne) if value else ("==", eq)
+    warnings.warn(
+        f"`{a} {sign} {b}` compares spellings inside a rule. It is taken for the condition "
+        f"{builder.__name__}({a}, {b}), but `and`, `or`, `not` and `if` do not see that: "
+        "build conditions with eq, ne, all_of and any_of from symshape.algebra",
+        stacklevel=3,
+    )
+    return builder(a, b)
+
+
 def nonnegative(value: Dim) -> Truth:
     """`value >= 0`, with coprime coefficients and a lone floor division solved for."""
     if not isinstance(value, Int):
         return bool(value >= 0)
+    is_plain = value.op == "var" or (value.op == "sum" and value.depth == 1)
     terms, constant = split_constant(value)
     g = content(terms)
     if g > 1:
         value = with_constant(tuple([(m, c // g) for m, c in terms]), constant // g)
+    if is_plain:
+        return node(Cond, "ge", (value,))
     divisions = [atom for monomial, _ in terms for atom in monomial if atom.op == "floordiv"]
     if len(divisions) == 1 and isinstance(divisions[0].args[1], int):
         x, d = divisions[0].args
@@ -70,7 +89,8 @@ def ne(a: Dim, b: Dim) -> Truth:
 
 def negate(condition: Truth) -> Truth:
     if not isinstance(condition, Cond):
-        return not condition
+        condition = meant(condition)
+        return negate(condition) if isinstance(condition, Cond) else not condition
     match condition.op:
         case "ge":
             return nonnegative(-1 - condition.args[0])
@@ -99,13 +119,18 @@ def any_of(conditions: Iterable[Truth]) -> Truth:
 def _join(op: str, conditions: Iterable[Truth], absorbing: bool) -> Truth:
     parts: set[Cond] = set()
     for condition in conditions:
-        if isinstance(condition, Cond):
-            parts.update(condition.args if condition.op == op else (condition,))
-        elif bool(condition) is absorbing:
-            return absorbing
+        if type(condition) is Spelled:
+            condition = meant(condition)
+        if not isinstance(condition, Cond):
+            if bool(condition) is absorbing:
+                return absorbing
+        elif condition.op == op:
+            parts.update(condition.args)
+        else:
+            parts.add(condition)
     if len(parts) < 2:
         return parts.pop() if parts else not absorbing
-    return node(Cond, op, tuple(sorted(parts, key=sort_key)))
+    return node(Cond, op, tuple(sorted(parts, key=key_of)))
 
 
 def implies(premise: Truth, conclusion: Truth) -> Truth:
@@ -116,6 +141,7 @@ def choose(condition: Truth, then: Truth, otherwise: Truth) -> Truth:
     """`then if condition else otherwise`."""
     if then is otherwise:
         return then
+    condition = meant(condition)
     return any_of((all_of((condition, then)), all_of((negate(condition), otherwise))))
 
 

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import itertools
 import operator
-import threading
 import weakref
-from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, TypeVar
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
 from symshape.algebra.errors import LimitError, UndecidedError
 
-MAX_SIZE = 20_000
-MAX_DEPTH = 100
+MAX_SIZE = 20_000  # parts, counted as printed: a formula that keeps doubling stops here
+MAX_DEPTH = 100  # levels: the walks recurse, and must stay within Python's stack
 
 Dim: TypeAlias = "int | Int"
 Truth: TypeAlias = "bool | Cond"
@@ -25,6 +25,7 @@ Scalar: TypeAlias = "int | float | Expr"
 Monomial: TypeAlias = "tuple[Int, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 Variable: TypeAlias = "Var | RealVar"
+Key: TypeAlias = "tuple[int, str, object]"  # a node's size, its operator, and its operands' keys
 
 # dim: declared by the user or the model. value: an element of an input tensor.
 # data: decided by tensor contents. unknown: lost by an operator that we cannot follow.
@@ -32,17 +33,21 @@ Role: TypeAlias = Literal["dim", "value", "data", "unknown"]
 
 
 class Expr:
-    """A node `op(*args)`. `key` orders nodes by structure, alike in every process."""
+    """A node `op(*args)`, in normal form and never changed once it is built.
 
-    __slots__ = ("__weakref__", "args", "depth", "key", "op", "size", "variables")
+    `key` orders nodes by structure, alike in every process. `size` counts the parts as printed.
+    """
+
+    __slots__ = ("__weakref__", "args", "depth", "key", "op", "printed", "size", "variables")
     __array_ufunc__ = None  # NumPy scalars defer to our operators
 
     op: str
     args: tuple[Any, ...]
-    key: tuple[Any, ...]
+    key: Key
     size: int
     depth: int
     variables: frozenset[Variable]
+    printed: printing.Printed  # unset until the node is first printed
 
     def __repr__(self) -> str:
         return printing.text(self)
@@ -50,8 +55,35 @@ class Expr:
     def __bool__(self) -> NoReturn:
         raise UndecidedError(f"{self} has no truth value of its own; ask the prover")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return node, (type(self), self.op, self.args)
+
+
+class Spelled(int):
+    """What `==` or `!=` gives for integers that are spelled differently: a bool in all but type.
+
+    It keeps its operands, so that a rule that takes it for a condition can be set right.
+    """
+
+    operands: tuple[Dim, Dim]
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return bool, (int(self),)
+
+    # The result of `&` or `|` is one of the operands, as with `and` and `or`, so it still warns.
+
+    def __and__(self, other: int) -> int:
+        if not isinstance(other, bool | Spelled):
+            return super().__and__(other)
+        return self if bool(self) <= bool(other) else other
+
+    def __or__(self, other: int) -> int:
+        if not isinstance(other, bool | Spelled):
+            return super().__or__(other)
+        return self if bool(self) >= bool(other) else other
 
 
 class Int(Expr):
@@ -63,6 +95,21 @@ class Int(Expr):
     """
 
     __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or not isinstance(other, _INTEGERS):
+            return self is other
+        unequal = Spelled(0)
+        unequal.operands = self, other
+        return unequal  # type: ignore[return-value]
+
+    def __ne__(self, other: object) -> bool:
+        if self is other or not isinstance(other, _INTEGERS):
+            return self is not other
+        unequal = Spelled(1)
+        unequal.operands = self, other
+        return unequal  # type: ignore[return-value]
 
     def __add__(self, other: Dim) -> Dim:
         return integers.add(self, other)
@@ -95,22 +142,22 @@ class Int(Expr):
         return integers.floordiv(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
-        return self - other * (self // other)
+        return integers.add(self, other * integers.floordiv(self, other), -1)
 
     def __rmod__(self, other: Dim) -> Dim:
         return other - self * (other // self)
 
     def __ge__(self, other: Dim) -> Truth:
-        return conditions.nonnegative(self - other)
+        return conditions.nonnegative(integers.add(self, other, -1))
 
     def __le__(self, other: Dim) -> Truth:
-        return conditions.nonnegative(other - self)
+        return conditions.nonnegative(integers.add(other, self, -1))
 
     def __gt__(self, other: Dim) -> Truth:
-        return conditions.nonnegative(self - (other + 1))
+        return conditions.nonnegative(integers.add(self, other + 1, -1))
 
     def __lt__(self, other: Dim) -> Truth:
-        return conditions.nonnegative((other - 1) - self)
+        return conditions.nonnegative(integers.add(other - 1, self, -1))
 
 
 class Sum(Int):
@@ -123,7 +170,7 @@ class Sum(Int):
     __slots__ = ("terms",)
     terms: Terms
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return sum_node, (self.terms,)
 
 
@@ -161,7 +208,7 @@ class Var(Int):
         self.serial = next(_serials) if serial is None else serial
         _make_leaf(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Var, (self.name, self.role, self.boolean, self.serial)
 
 
@@ -175,7 +222,7 @@ class RealVar(Real):
         self.serial = next(_serials) if serial is None else serial
         _make_leaf(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return RealVar, (self.name, self.role, self.serial)
 
 
@@ -183,25 +230,29 @@ Node = TypeVar("Node", bound=Expr)
 
 key_of = operator.attrgetter("key")
 
+_INTEGERS = (int, Int)
+# The operators that can have a float constant among their operands.
+_ON_FLOATS = frozenset(
+    ("fadd", "fsub", "fmul", "fdiv", "fpow", "fmin", "fmax", "fselect", "flt", "fle", "feq")
+)
 _NO_VARIABLES: frozenset[Variable] = frozenset()
 _serials = itertools.count()
 
 
 class _Entry(weakref.ref[Any]):
-    """A row of the table of living nodes. `WeakValueDictionary` would do, but is slower."""
+    """A row of the table of living nodes. `WeakValueDictionary` would do, at twice the cost."""
 
     __slots__ = ("identity",)
-    identity: Any
-    table: ClassVar[dict[Any, _Entry]] = {}
-    lock: ClassVar = threading.RLock()  # the collector may call `forget` while it is held
-
-    def forget(self) -> None:
-        with self.lock:
-            if self.table.get(self.identity) is self:
-                del self.table[self.identity]
+    identity: object
 
 
-_interned = _Entry.table
+# No lock guards this: `setdefault` and `_remove_dead_weakref` are each atomic.
+_interned: dict[object, _Entry] = {}
+
+
+def _forget(entry: _Entry, table: object = _interned, remove: Any = _remove_dead_weakref) -> None:
+    """The defaults outlive the module's globals, which are gone when the last nodes die."""
+    remove(table, entry.identity)
 
 
 def _make_leaf(variable: Variable) -> None:
@@ -210,7 +261,7 @@ def _make_leaf(variable: Variable) -> None:
     variable.variables = frozenset((variable,))
 
 
-def sort_key(value: Scalar) -> tuple[Any, ...]:
+def sort_key(value: Scalar) -> Key:
     """Constants first, then smaller expressions before larger ones."""
     return value.key if isinstance(value, Expr) else (0, "", value)
 
@@ -223,53 +274,85 @@ def variables_of(value: object) -> frozenset[Variable]:
     return value.variables if isinstance(value, Expr) else _NO_VARIABLES
 
 
-def node(kind: type[Node], op: str, args: tuple[Any, ...]) -> Node:
+def node(kind: type[Node], op: str, args: tuple[Scalar, ...]) -> Node:
     """The one node `op(*args)`. The caller vouches for the normal form."""
-    entry = _interned.get((op, args))
-    found: Node | None = None if entry is None else entry()
-    if found is not None:
-        return found
+    identity: object = op, args
+    if op in _ON_FLOATS:  # as keys, 0.0 equals -0.0, and NaN not even itself
+        identity = op, *[arg.hex() if isinstance(arg, float) else arg for arg in args]
+    entry = _interned.get(identity)
+    if entry is not None:
+        found: Node | None = entry()
+        if found is not None:
+            return found
+    size, depth, variables, keys = 1, 0, _NO_VARIABLES, []
+    for arg in args:
+        if isinstance(arg, Expr):
+            size += arg.size
+            keys.append(arg.key)
+            if arg.depth > depth:
+                depth = arg.depth
+            if not variables:
+                variables = arg.variables
+            elif not arg.variables <= variables:
+                variables = _variables_in(args)
+        else:
+            size += 1
+            keys.append((0, "", arg))
     made = kind()
-    made.op, made.args = op, args
-    made.size = 1 + sum([arg.size if isinstance(arg, Expr) else 1 for arg in args])
-    made.key = made.size, op, tuple(map(sort_key, args))
-    return _intern(made, (op, args))
+    made.op, made.args, made.size = op, args, size
+    made.key, made.depth, made.variables = (size, op, tuple(keys)), depth + 1, variables
+    return _intern(made, identity)
 
 
 def sum_node(terms: Terms) -> Sum:
+    """The one sum with these terms. The caller vouches for the normal form."""
     entry = _interned.get(terms)
-    found: Sum | None = None if entry is None else entry()
-    if found is not None:
-        return found
-    made = Sum()
-    size, atoms = len(terms), {}
-    for monomial, _ in terms:
+    if entry is not None:
+        found: Sum | None = entry()
+        if found is not None:
+            return found
+    size, depth = len(terms), 0
+    atoms: dict[Int, None] = {}
+    keys = []
+    for monomial, coefficient in terms:
+        factors: tuple[Key, ...] = ()
         for atom in monomial:
+            atoms[atom] = None
             size += atom.size
-            atoms[atom] = atom
-    made.op, made.args, made.terms, made.size = "sum", tuple(atoms), terms, size
-    made.key = size, "sum", tuple([(tuple(map(key_of, monomial)), c) for monomial, c in terms])
+            factors += (atom.key,)
+            if atom.depth > depth:
+                depth = atom.depth
+        keys.append((factors, coefficient))
+    args = tuple(atoms)
+    variables = args[0].variables
+    if len(args) == 2:
+        if not args[1].variables <= variables:
+            variables = variables | args[1].variables
+    elif len(args) > 2:
+        variables = _variables_in(args)
+    made = Sum()
+    made.op, made.args, made.terms = "sum", args, terms
+    made.key, made.depth, made.variables = (size, "sum", tuple(keys)), depth + 1, variables
+    made.size = size
     return _intern(made, terms)
 
 
-def _intern(made: Node, identity: Any) -> Node:
-    depth, variables = 0, _NO_VARIABLES
-    for arg in made.args:
-        if isinstance(arg, Expr):
-            if arg.depth > depth:
-                depth = arg.depth
-            if not arg.variables <= variables:
-                variables = variables | arg.variables if variables else arg.variables
-    made.depth, made.variables = depth + 1, variables
+def _variables_in(args: tuple[Scalar, ...]) -> frozenset[Variable]:
+    return _NO_VARIABLES.union(*[arg.variables for arg in args if isinstance(arg, Expr)])
+
+
+def _intern(made: Node, identity: object) -> Node:
+    """Enter a new node, unless another thread has just entered its twin."""
     if made.size > MAX_SIZE or made.depth > MAX_DEPTH:
         raise LimitError(f"a formula has over {MAX_SIZE} parts or over {MAX_DEPTH} levels")
-    entry = _Entry(made, _Entry.forget)
+    entry = _Entry(made, _forget)
     entry.identity = identity
-    with _Entry.lock:
-        rival: Node | None = _interned.setdefault(identity, entry)()
-        if rival is None:  # it has died, but is not yet forgotten
-            _interned[identity] = entry
-    return made if rival is None else rival
+    while (first := _interned.setdefault(identity, entry)) is not entry:
+        twin: Node | None = first()
+        if twin is not None:
+            return twin
+        _forget(first)  # It has died, but its callback has not run yet.
+    return made
 
 
 # The operators above need these modules, which need the classes above.

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 from symshape.algebra.expressions import conditions, integers, reals
-from symshape.algebra.expressions.nodes import Cond, Real, Scalar, Truth
+from symshape.algebra.expressions.nodes import Cond, Dim, Int, Real, Scalar, Spelled, Truth
+
+# What an operator takes and gives depends on its name and on the kinds of its operands.
+Operator: TypeAlias = Callable[..., Any]
 
 
 def is_real(value: object) -> bool:
@@ -16,7 +20,7 @@ def is_real(value: object) -> bool:
 
 
 def is_truth(value: object) -> bool:
-    return isinstance(value, bool | Cond)
+    return isinstance(value, bool | Cond | Spelled)
 
 
 def as_number(value: Any) -> Any:
@@ -24,9 +28,11 @@ def as_number(value: Any) -> Any:
     return integers.select(value, 1, 0) if is_truth(value) else value
 
 
-def as_truth(value: Any) -> Truth:
+def as_truth(value: Scalar) -> Truth:
     """Whether a scalar is not zero."""
-    return value if is_truth(value) else conditions.negate(OPERATORS["eq"](value, 0))
+    return (
+        conditions.meant(value) if is_truth(value) else conditions.negate(OPERATORS["eq"](value, 0))
+    )
 
 
 def where(condition: Truth, then: Any, otherwise: Any) -> Scalar:
@@ -37,15 +43,20 @@ def where(condition: Truth, then: Any, otherwise: Any) -> Scalar:
     return integers.select(condition, as_number(then), as_number(otherwise))
 
 
-def _by_kind(on_integers: Callable[..., Any], on_reals: Callable[..., Any]) -> Callable[..., Any]:
-    def apply(*operands: Any) -> Any:
+def _by_kind(on_integers: Operator, on_reals: Operator) -> Operator:
+    def apply(*operands: Scalar) -> object:
+        for operand in operands:
+            if type(operand) is not int and not isinstance(operand, Int):
+                break
+        else:  # the usual case
+            return on_integers(*operands)
         numbers = [as_number(operand) for operand in operands]
         return (on_reals if any(map(is_real, numbers)) else on_integers)(*numbers)
 
     return apply
 
 
-def _real(op: str) -> Callable[..., Any]:
+def _real(op: str) -> Operator:
     return partial(reals.arithmetic, op)
 
 
@@ -55,11 +66,11 @@ def _floor_quotient(a: Scalar, b: Scalar) -> Scalar:
     raise TypeError("// and % take integers; for floats, write floor(a / b)")
 
 
-def _remainder(a: Any, b: Any) -> Any:
+def _remainder(a: Dim, b: Dim) -> Dim:
     return a - b * integers.floordiv(a, b)
 
 
-def _power(base: Any, exponent: Any) -> Scalar:
+def _power(base: Dim, exponent: Dim) -> Scalar:
     if isinstance(exponent, int) and exponent >= 0:
         return integers.power(base, exponent)
     if isinstance(exponent, int):
@@ -67,11 +78,24 @@ def _power(base: Any, exponent: Any) -> Scalar:
     raise TypeError(f"an integer's exponent must be a constant, not {exponent}; use a float base")
 
 
-_less = _by_kind(operator.lt, partial(reals.compare, "flt"))
-_at_most = _by_kind(operator.le, partial(reals.compare, "fle"))
-_equal = _by_kind(conditions.eq, partial(reals.compare, "feq"))
+def _compare_mixed(op: str, a: Scalar, b: Scalar) -> Truth:
+    """Python compares an integer with a float exactly, without rounding the integer first."""
+    if isinstance(a, int | float) and isinstance(b, int | float):
+        return reals.COMPARISONS[op](a, b)
+    if isinstance(a, Int) and isinstance(b, float) and math.isfinite(b):
+        if op == "feq":
+            return b.is_integer() and conditions.eq(a, int(b))
+        return a < math.ceil(b) if op == "flt" else a <= math.floor(b)
+    if isinstance(b, Int) and isinstance(a, float) and math.isfinite(a):
+        return _compare_mixed(op, -b, -a)
+    return reals.compare(op, a, b)
 
-OPERATORS: dict[str, Callable[..., Any]] = {
+
+_less = _by_kind(operator.lt, partial(_compare_mixed, "flt"))
+_at_most = _by_kind(operator.le, partial(_compare_mixed, "fle"))
+_equal = _by_kind(conditions.eq, partial(_compare_mixed, "feq"))
+
+OPERATORS: dict[str, Operator] = {
     "add": _by_kind(operator.add, _real("fadd")),
     "sub": _by_kind(operator.sub, _real("fsub")),
     "mul": _by_kind(operator.mul, _real("fmul")),

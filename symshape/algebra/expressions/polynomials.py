@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+from bisect import insort
 from collections.abc import Iterable
 from math import gcd
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from symshape.algebra.errors import LimitError
 from symshape.algebra.expressions.nodes import (
@@ -19,7 +20,7 @@ from symshape.algebra.expressions.nodes import (
     sum_node,
 )
 
-MAX_DEGREE = 64
+MAX_DEGREE = 64  # NumPy's highest rank, so that the size of any array fits
 
 Polynomial: TypeAlias = "dict[Monomial, int]"
 
@@ -44,32 +45,75 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:
 
 def from_sorted(terms: Terms) -> Dim:
     """The integer with these terms, which are in order and not zero."""
-    if len(terms) < 2:
-        monomial, coefficient = terms[0] if terms else ((), 0)
-        if not monomial:
-            return coefficient
-        if coefficient == 1 and len(monomial) == 1:
-            return monomial[0]
-    return sum_node(terms)
+    if len(terms) > 1:
+        return sum_node(terms)
+    if not terms:
+        return 0
+    monomial, coefficient = terms[0]
+    if not monomial:
+        return coefficient
+    return monomial[0] if coefficient == 1 and len(monomial) == 1 else sum_node(terms)
 
 
 def with_constant(terms: Terms, constant: int) -> Dim:
     """The inverse of `split_constant`."""
-    return from_sorted((*terms, ((), constant)) if constant else terms)
+    if not terms:
+        return constant
+    return sum_node(terms + (((), constant),)) if constant else from_sorted(terms)  # noqa: RUF005
 
 
-def _term_order(term: tuple[Monomial, int]) -> tuple[Any, ...]:
-    return -len(term[0]), *map(key_of, term[0])
+def _term_order(term: tuple[Monomial, int]) -> tuple[object, ...]:
+    monomial = term[0]
+    if len(monomial) == 1:
+        return -1, monomial[0].key
+    return -len(monomial), *map(key_of, monomial)
 
 
 def split_constant(value: Dim) -> tuple[Terms, int]:
-    terms = terms_of(value)
-    return (terms[:-1], terms[-1][1]) if terms and not terms[-1][0] else (terms, 0)
+    """The terms that hold an atom, and the constant."""
+    if type(value) is Sum:
+        terms = value.terms
+        monomial, coefficient = terms[-1]
+        return (terms, 0) if monomial else (terms[:-1], coefficient)
+    if isinstance(value, Int):
+        return (((value,), 1),), 0
+    return (), operator.index(value)
+
+
+def scaled(terms: Terms, scale: int) -> Terms:
+    """Each coefficient times a scale that is not 0."""
+    if len(terms) == 1:
+        return ((terms[0][0], terms[0][1] * scale),)
+    return tuple([(monomial, c * scale) for monomial, c in terms])
+
+
+def merged(left: Terms, right: Terms, scale: int) -> Terms:
+    """The terms of `left + scale*right`, in order."""
+    total, new = dict(left), []
+    for monomial, c in right:
+        if monomial not in total:
+            new.append((monomial, scale * c))
+        elif c := total[monomial] + scale * c:
+            total[monomial] = c
+        else:
+            del total[monomial]
+    terms = list(total.items())
+    for term in new:
+        if term[0]:
+            insort(terms, term, key=_term_order)
+        else:
+            terms.append(term)
+    return tuple(terms)
 
 
 def content(terms: Terms) -> int:
     """The greatest common divisor of the coefficients."""
-    return gcd(*[coefficient for _, coefficient in terms])
+    divisor = 0
+    for _, coefficient in terms:
+        divisor = gcd(divisor, coefficient)
+        if divisor == 1:
+            break
+    return divisor
 
 
 def times(left: Monomial, right: Monomial) -> Monomial:
@@ -77,6 +121,10 @@ def times(left: Monomial, right: Monomial) -> Monomial:
         return left or right
     if len(left) + len(right) > MAX_DEGREE:
         raise LimitError(f"a formula has a degree over {MAX_DEGREE}")
+    if left[-1].key <= right[0].key:
+        return left + right
+    if right[-1].key <= left[0].key:
+        return right + left
     return tuple(sorted(left + right, key=key_of))
 
 
@@ -104,24 +152,28 @@ def combine(a: Polynomial, p: int, b: Polynomial, q: int) -> Polynomial:
 
 def without(monomial: Monomial, factor: Monomial) -> Monomial | None:
     """`monomial / factor`, or None if it does not divide."""
-    rest = list(monomial)
-    for atom in factor:
-        if atom not in rest:
-            return None
-        rest.remove(atom)
-    return tuple(rest)
+    # Both are sorted, so the factor's atoms come up in their own order.
+    rest, found = [], 0
+    for atom in monomial:
+        if found < len(factor) and atom is factor[found]:
+            found += 1
+        else:
+            rest.append(atom)
+    return tuple(rest) if found == len(factor) else None
 
 
 def common_factor(terms: Terms) -> tuple[Monomial, int]:
     """The largest term that divides all of these."""
-    shared = terms[0][0]
-    for monomial, _ in terms[1:]:
-        available, kept = list(monomial), []
+    shared = terms[-1][0]
+    for monomial, _ in terms[:-1]:
+        kept = []
         for atom in shared:
-            if atom in available:
-                available.remove(atom)
+            if (rest := without(monomial, (atom,))) is not None:
+                monomial = rest
                 kept.append(atom)
         shared = tuple(kept)
+        if not shared:
+            break
     return shared, content(terms)
 
 
@@ -129,8 +181,15 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """The polynomial `q` with `q*divisor == dividend`, if there is one."""
     by = terms_of(divisor)
     lead, lead_coefficient = by[0]
-    rest = dict(terms_of(dividend))
     quotient: Polynomial = {}
+    if len(by) == 1:  # Dividing by one term keeps the order of the terms.
+        for monomial, coefficient in terms_of(dividend):
+            factor = without(monomial, lead)
+            if factor is None or coefficient % lead_coefficient:
+                return None
+            quotient[factor] = coefficient // lead_coefficient
+        return from_sorted(tuple(quotient.items()))
+    rest = dict(terms_of(dividend))
     while rest:
         monomial, coefficient = min(rest.items(), key=_term_order)
         factor = without(monomial, lead)
@@ -149,9 +208,9 @@ def linear_in(value: Dim, atom: Int) -> tuple[int, Dim] | None:
     """`(k, rest)` with `value == k*atom + rest`, if the atom is a factor of no other term."""
     terms = dict(terms_of(value))
     coefficient = terms.pop((atom,), 0)
-    if not coefficient or any(atom in monomial for monomial in terms):
+    if not coefficient or any(other is atom for monomial in terms for other in monomial):
         return None
-    return coefficient, from_terms(terms.items())
+    return coefficient, from_sorted(tuple(terms.items()))
 
 
 def cofactor(value: Dim, atom: Int) -> Dim:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import re
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from symshape.algebra.expressions.nodes import Dim, Expr, Int, RealVar, Sum, Var, sort_key
+from symshape.algebra.expressions.nodes import Dim, Expr, Int, RealVar, Scalar, Sum, Var, sort_key
 from symshape.algebra.expressions.polynomials import (
     cofactor,
     common_factor,
@@ -26,21 +26,25 @@ _INFIX = {
     "fsub": (" - ", ADD),
     "fmul": ("*", DIVIDE),
     "fdiv": ("/", DIVIDE),
+    "ratio": ("/", DIVIDE),
     "fpow": ("**", POWER),
     "flt": (" < ", COMPARE),
     "fle": (" <= ", COMPARE),
     "feq": (" == ", COMPARE),
 }
 _FUNCTIONS = {"fmin": "min", "fmax": "max", "fabs": "abs"}
-_MAX_FACTORED_TERMS = 32
+_CONVERTING = ("float32", "sqrt", "fdiv")
+_MAX_FACTORED_TERMS = 32  # factoring tries a division for each atom
+_MAX_KEPT_LENGTH = 1000  # or a deep formula would hold its text once for each level
 _LOOKS_LIKE_ARITHMETIC = re.compile(r"[-+*/%<>=]")
 
 
-def text(value: Any) -> str:
-    return _print(value)[0]
+def text(value: object) -> str:
+    """Source that Python evaluates to the same value, and that `parse` reads back."""
+    return _print(value)[0] if isinstance(value, Expr | int | float) else repr(value)
 
 
-def _operand(value: Any, tightness: int) -> str:
+def _operand(value: Scalar, tightness: int) -> str:
     return _bracket(_print(value), tightness)
 
 
@@ -48,11 +52,20 @@ def _bracket(printed: Printed, tightness: int) -> str:
     return printed[0] if printed[1] >= tightness else f"({printed[0]})"
 
 
-def _print(value: Any) -> Printed:
+def _print(value: Scalar) -> Printed:
     if not isinstance(value, Expr):
         if isinstance(value, float) and not math.isfinite(value):
             return repr(value).replace("inf", "1e999").replace("nan", "1e999*0"), ADD
         return repr(value), ADD if value < 0 else ATOM
+    printed: Printed | None = getattr(value, "printed", None)
+    if printed is None:
+        printed = _print_node(value)
+        if len(printed[0]) <= _MAX_KEPT_LENGTH:
+            value.printed = printed
+    return printed
+
+
+def _print_node(value: Expr) -> Printed:
     if isinstance(value, Var | RealVar):
         return value.name, SELECT if _LOOKS_LIKE_ARITHMETIC.search(value.name) else ATOM
     if isinstance(value, Sum):
@@ -69,16 +82,35 @@ def _print(value: Any) -> Printed:
         case "ge" | "eq" | "ne":
             return _comparison(op, args[0])
         case "and" | "or":
+            if (listed := _listed(value)) is not None:
+                return listed
             return f" {op} ".join(_operand(arg, NOT) for arg in args), AND if op == "and" else OR
         case "not":
             return f"not {_operand(args[0], NOT)}", NOT
         case "min" | "max" | "broadcast":
             args = tuple(sorted(args, key=lambda arg: isinstance(arg, int)))
+    operands = [_print(arg) for arg in args]
+    # An integer prints bare where Python would convert it. Beside other integers it would not.
+    if op not in _CONVERTING and all(isinstance(arg, Expr) and arg.op == "real" for arg in args):
+        operands[0] = f"1.0*{_bracket(operands[0], POWER)}", DIVIDE
     if op in _INFIX:
         sign, level = _INFIX[op]
-        left = _operand(args[0], level + (level in (POWER, COMPARE)))
-        return f"{left}{sign}{_operand(args[1], POWER + 1 if level > ADD else level + 1)}", level
-    return f"{_FUNCTIONS.get(op, op)}({', '.join(map(text, args))})", ATOM
+        left = _bracket(operands[0], level + 1 if level in (POWER, COMPARE) else level)
+        right = _bracket(operands[1], POWER + 1 if level > ADD else level + 1)
+        return f"{left}{sign}{right}", level
+    return f"{_FUNCTIONS.get(op, op)}({', '.join([source for source, _ in operands])})", ATOM
+
+
+def _listed(junction: Expr) -> Printed | None:
+    """`n == 1 or n == 128` as `n in (1, 128)`, and its negation with `not in`."""
+    wanted, sign = ("eq", "in") if junction.op == "or" else ("ne", "not in")
+    if any(part.op != wanted for part in junction.args):
+        return None
+    tested = [split_constant(part.args[0]) for part in junction.args]
+    if len({terms for terms, _ in tested}) > 1 or any(c < 0 for _, c in tested[0][0]):
+        return None
+    members = tuple(sorted(-constant for _, constant in tested))
+    return f"{_operand(from_terms(tested[0][0]), ADD)} {sign} {members}", COMPARE
 
 
 def _division(dividend: Dim, sign: str, divisor: Dim) -> Printed:
@@ -88,7 +120,7 @@ def _division(dividend: Dim, sign: str, divisor: Dim) -> Printed:
 def _remainders(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
     """Split off each `k*(x % d)` that makes the text shorter, as `(k, x, d)`."""
     found = []
-    for atom in value.args if isinstance(value, Sum) else ():
+    for atom in value.args if isinstance(value, Sum) and len(value.args) > 1 else ():
         if atom.op != "floordiv":
             continue
         x, d = atom.args

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from math import gcd, inf
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,7 +31,7 @@ class Progression(NamedTuple):
         """The first member from `value` up, or else the last."""
         if self.step > 1:
             value += (self.remainder - value) % self.step
-        member: int = min(max(value, self.low), self.high)
+        member: int = self.low if value < self.low else self.high if value > self.high else value
         return member
 
     def plus(self, other: Progression, scale: int = 1) -> Progression:
@@ -41,7 +42,7 @@ class Progression(NamedTuple):
         low = -inf if type(low) is float or self.low == -inf else self.low + scale * low
         high = inf if type(high) is float or self.high == inf else self.high + scale * high
         step, remainder = gcd(self.step, scale * step), self.remainder + scale * remainder
-        return Progression(low, high, step, remainder % step if step else remainder)
+        return from_fields((low, high, step, remainder % step if step else remainder))
 
     def times(self, other: Progression) -> Progression:
         (a, b, m, r), (c, d, n, s) = self, other
@@ -83,6 +84,9 @@ class Progression(NamedTuple):
     def meet(self, other: Progression) -> Progression | None:
         """The common members, if there are any."""
         (_, _, m, r), (_, _, n, s) = self, other
+        if m == n == 1:
+            low, high = max(self.low, other.low), min(self.high, other.high)
+            return spanning(low, high) if low <= high else None
         if not m or not n:
             point, rest = (other, self) if m else (self, other)
             return point if rest.has(point.low) else None
@@ -95,8 +99,12 @@ class Progression(NamedTuple):
         return both if both.low <= both.high else None
 
 
+# Twice as fast as the constructor, which is a Python function.
+from_fields: partial[Progression] = partial(tuple.__new__, Progression)
+
+
 def single(value: int) -> Progression:
-    return Progression(value, value, 0, value)
+    return from_fields((value, value, 0, value))
 
 
 def spanning(low: Bound, high: Bound, step: int = 1, remainder: int = 0) -> Progression:
@@ -108,7 +116,7 @@ def spanning(low: Bound, high: Bound, step: int = 1, remainder: int = 0) -> Prog
             low += (remainder - low) % step
         if high != inf:
             high -= (high - remainder) % step
-    return single(low) if low == high else Progression(low, high, step, remainder % step)
+    return single(low) if low == high else from_fields((low, high, step, remainder % step))
 
 
 def union(parts: Iterable[Progression]) -> Progression:

@@ -6,9 +6,9 @@ import math
 import operator
 from collections.abc import Callable
 from ctypes import c_float
-from typing import Any
 
 from symshape.algebra.errors import ShapeError
+from symshape.algebra.expressions.conditions import meant
 from symshape.algebra.expressions.nodes import (
     Cond,
     Dim,
@@ -20,6 +20,8 @@ from symshape.algebra.expressions.nodes import (
     Truth,
     node,
 )
+
+EXACT_IN_A_DOUBLE = 2**53  # a double holds every integer up to this magnitude
 
 
 def _divide(a: float, b: float) -> float:
@@ -41,7 +43,7 @@ ARITHMETIC: dict[str, Callable[..., float]] = {
     "fmul": operator.mul,
     "fdiv": _divide,
     "fpow": _power,
-    "fmin": min,
+    "fmin": min,  # as in Python, a NaN wins only as the first operand
     "fmax": max,
     "fabs": abs,
     "sqrt": lambda x: math.sqrt(x) if x >= 0 else math.nan,
@@ -64,7 +66,30 @@ def real(value: Scalar) -> Number:
     """Any integer or real as a double."""
     if isinstance(value, Real):
         return value
-    return node(Real, "real", (value,)) if isinstance(value, Expr) else float(value)
+    if isinstance(value, Expr):
+        return node(Real, "real", (value,))
+    try:
+        return float(value)
+    except OverflowError:
+        raise ShapeError("an integer is too large for a float") from None
+
+
+def ratio(a: Dim, b: Dim) -> Number:
+    """Python's `a / b` of integers, which rounds once, where a division of doubles may thrice."""
+    if isinstance(a, Int) or isinstance(b, Int):
+        return node(Real, "ratio", (a, b))
+    quotient = integer_ratio(a, b)
+    if quotient is None:
+        raise ShapeError("a quotient is too large for a float")
+    return quotient
+
+
+def integer_ratio(a: int, b: int) -> float | None:
+    """None if no double is that large. A divisor of 0 gives an infinity or NaN, as in `fdiv`."""
+    try:
+        return a / b if b else a * math.inf
+    except OverflowError:
+        return None
 
 
 def arithmetic(op: str, *operands: Scalar) -> Number:
@@ -86,11 +111,12 @@ def float32(value: Scalar) -> Number:
 
 
 def to_int(rounding: str, value: Scalar) -> Dim:
-    """One of `ROUNDINGS`."""
-    if isinstance(value, Int):
-        return value
+    """One of `ROUNDINGS`. Even `real(n)` stays a node: only a small enough `n` comes back."""
+    if isinstance(value, Int | int):
+        return value if isinstance(value, Int) else int(value)
     if isinstance(value, Expr):
-        return value.args[0] if value.op == "real" else node(Int, rounding, (value,))
+        came_from_a_double = value.op == "real" and value.args[0].op in ROUNDINGS
+        return value.args[0] if came_from_a_double else node(Int, rounding, (value,))
     if not math.isfinite(value):
         raise ShapeError(f"{value} has no integer value")
     return ROUNDINGS[rounding](value)
@@ -98,13 +124,14 @@ def to_int(rounding: str, value: Scalar) -> Dim:
 
 def compare(op: str, a: Scalar, b: Scalar) -> Truth:
     """One of `COMPARISONS`."""
-    args: tuple[Any, Any] = (real(a), real(b))
-    if isinstance(args[0], Real) or isinstance(args[1], Real):
-        return node(Cond, op, args)
-    return COMPARISONS[op](*args)
+    left, right = real(a), real(b)
+    if isinstance(left, Real) or isinstance(right, Real):
+        return node(Cond, op, (left, right))
+    return COMPARISONS[op](left, right)
 
 
 def select_real(condition: Truth, then: Scalar, otherwise: Scalar) -> Number:
+    condition = meant(condition)
     if isinstance(condition, bool) or then is otherwise:
         return real(otherwise if condition is False else then)
     return node(Real, "fselect", (condition, real(then), real(otherwise)))

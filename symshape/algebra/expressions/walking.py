@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from symshape.algebra.expressions import conditions, integers, reals
-from symshape.algebra.expressions.nodes import Expr, Int, Sum
+from symshape.algebra.expressions.nodes import Expr, Int, Scalar, Sum
+from symshape.algebra.expressions.operators import Operator
 from symshape.algebra.expressions.polynomials import Polynomial, from_terms, terms_of
 
-BUILDERS: dict[str, Callable[..., Any]] = {
+# Numbers by variable, and by formula once it is evaluated. Each is of its key's kind.
+Values: TypeAlias = "dict[Any, Any]"
+
+BUILDERS: dict[str, Operator] = {
     "floordiv": integers.floordiv,
     "min": integers.minimum,
     "max": integers.maximum,
     "broadcast": integers.broadcast,
     "select": integers.select,
     "fselect": reals.select_real,
+    "ratio": reals.ratio,
     "ge": conditions.nonnegative,
     "eq": conditions.is_zero,
     "ne": lambda value: conditions.ne(value, 0),
@@ -29,7 +35,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     **{op: partial(reals.to_int, op) for op in reals.ROUNDINGS},
     **{op: partial(reals.compare, op) for op in reals.COMPARISONS},
 }
-EVALUATORS: dict[str, Callable[..., Any]] = {
+EVALUATORS: dict[str, Operator] = {
     "floordiv": lambda a, b: a // b if b else None,
     "min": min,
     "max": max,
@@ -40,6 +46,7 @@ EVALUATORS: dict[str, Callable[..., Any]] = {
     "not": lambda truth: not truth,
     **reals.ARITHMETIC,
     "real": lambda n: float(n) if abs(n) <= sys.float_info.max else None,
+    "ratio": reals.integer_ratio,
     **reals.COMPARISONS,
     **{
         op: partial(lambda rounding, x: rounding(x) if math.isfinite(x) else None, rounding)
@@ -48,30 +55,30 @@ EVALUATORS: dict[str, Callable[..., Any]] = {
 }
 
 
-def rebuild(expr: Expr, args: Sequence[Any]) -> Any:
+def rebuild(expr: Expr, args: Sequence[Scalar]) -> Any:
     """The same operation on other arguments, in normal form."""
-    if all(new is old for new, old in zip(args, expr.args, strict=True)):
+    if all(map(operator.is_, args, expr.args)):
         return expr
     if isinstance(expr, Sum):
-        replaced = dict(zip(expr.args, args, strict=True))
+        replaced: Values = dict(zip(expr.args, args, strict=True))
         total: Polynomial = {}
         for monomial, scale in expr.terms:
             for part, c in terms_of(integers.prod([replaced[atom] for atom in monomial])):
                 total[part] = total.get(part, 0) + scale * c
         return from_terms(total.items())
     # Such a node sits in a branch that is never taken, or a constraint refuses it: any value does.
-    if expr.op == "floordiv" and args[1] == 0:
+    if expr.op == "floordiv" and not isinstance(args[1], Expr) and args[1] == 0:
         return 0
     if isinstance(expr, Int) and isinstance(args[0], float) and not math.isfinite(args[0]):
         return 0
     return BUILDERS[expr.op](*args)
 
 
-def substitute(value: Any, replacements: Mapping[Any, Any]) -> Any:
+def substitute(value: object, replacements: Mapping[Any, object]) -> Any:
     """Replace variables or whole atoms, all at once."""
     done = dict(replacements)
 
-    def visit(part: Any) -> Any:
+    def visit(part: object) -> Any:
         if not isinstance(part, Expr):
             return part
         if part not in done:
@@ -81,7 +88,7 @@ def substitute(value: Any, replacements: Mapping[Any, Any]) -> Any:
     return visit(value)
 
 
-def evaluate(value: Any, known: dict[Any, Any]) -> Any:
+def evaluate(value: object, known: Values) -> Any:
     """The value given those of the variables; None if it needs another, or divides by zero.
 
     Every part's result is added to `known`, which so serves as a cache for later calls.
@@ -90,44 +97,59 @@ def evaluate(value: Any, known: dict[Any, Any]) -> Any:
         return value
     if value in known:
         return known[value]
-    result: Any
     op = value.op
-    if op == "var":
-        return None
     if type(value) is Sum:
         result = 0
         for monomial, term in value.terms:
             for atom in monomial:
-                factor = evaluate(atom, known)
-                if factor is None:
+                factor = known.get(atom)
+                if factor is None and (factor := evaluate(atom, known)) is None:
                     return None
                 term *= factor
             result += term
+    elif op == "var":
+        return None
     elif op in ("select", "fselect"):
         taken = evaluate(value.args[0], known)
-        result = None if taken is None else evaluate(value.args[1 if taken else 2], known)
+        if taken is None:
+            return None
+        result = evaluate(value.args[1 if taken else 2], known)
+    elif op in ("and", "or"):
+        # One part can settle it, even if another is undefined.
+        settling = op == "or"
+        result, is_defined = not settling, True
+        for part in value.args:
+            truth = evaluate(part, known)
+            if truth is None:
+                is_defined = False
+            elif truth == settling:
+                result, is_defined = settling, True
+                break
+        if not is_defined:
+            return None
     else:
-        args = [evaluate(arg, known) for arg in value.args]
-        if op in ("and", "or"):
-            absorbing = op == "or"
-            result = absorbing if absorbing in args else None if None in args else not absorbing
-        else:
-            result = None if None in args else EVALUATORS[op](*args)
+        operands = []
+        for arg in value.args:
+            operand = known.get(arg) if isinstance(arg, Expr) else arg
+            if operand is None and (operand := evaluate(arg, known)) is None:
+                return None
+            operands.append(operand)
+        result = EVALUATORS[op](*operands)
     if result is not None:
         known[value] = result
     return result
 
 
-def parts_of(values: Iterable[Any]) -> Iterator[Expr]:
+def parts_of(values: Iterable[object]) -> Iterator[Expr]:
     """Each distinct node of these values, arguments before what uses them."""
-    seen: set[Expr] = set()
+    found: dict[Expr, None] = {}
+    _collect(values, found)
+    return iter(found)
 
-    def visit(part: Any) -> Iterator[Expr]:
-        if isinstance(part, Expr) and part not in seen:
-            seen.add(part)
-            for arg in part.args:
-                yield from visit(arg)
-            yield part
 
+def _collect(values: Iterable[object], found: dict[Expr, None]) -> None:
     for value in values:
-        yield from visit(value)
+        if isinstance(value, Expr) and value not in found:
+            if value.args:
+                _collect(value.args, found)
+            found[value] = None

@@ -10,7 +10,7 @@ from typing import Any
 from symshape.algebra.errors import LimitError, ShapeError
 from symshape.algebra.expressions.operators import OPERATORS
 
-MAX_TEXT = 10_000
+MAX_TEXT = 10_000  # characters; the text may come from a file that nobody has checked
 
 _SYNTAX: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow",
@@ -21,10 +21,10 @@ _SYNTAX: dict[type[ast.AST], str] = {
 _OURS = ("min", "max", "abs", "round", "floor", "ceil", "trunc", "sqrt", "float32", "broadcast")
 _SYMPYS = {"Min": "min", "Max": "max", "Abs": "abs", "ceiling": "ceil", "Mod": "mod"}
 _FUNCTIONS = {name: name for name in _OURS} | _SYMPYS
-_MAX_BITS = 4096
+_MAX_BITS = 4096  # or a few nested powers would fill the memory
 
 
-def parse(text: str, lookup: Callable[[str], Any], names: Iterable[str] = ()) -> Any:
+def parse(text: str, lookup: Callable[[str], object], names: Iterable[str] = ()) -> Any:
     """Read a formula, or a tuple of them if there are commas or square brackets.
 
     `lookup` gives each name its meaning. `names` may hold some that Python could not read,
@@ -52,8 +52,8 @@ def parse(text: str, lookup: Callable[[str], Any], names: Iterable[str] = ()) ->
         raise LimitError(f"the formula {text[:40]!r}... is nested too deeply") from None
 
 
-def _read(tree: ast.expr, lookup: Callable[[str], Any]) -> Any:
-    def apply(name: str, *operands: ast.expr) -> Any:
+def _read(tree: ast.expr, lookup: Callable[[str], object]) -> object:
+    def apply(name: str, *operands: ast.expr) -> object:
         result = OPERATORS[name](*(_read(operand, lookup) for operand in operands))
         if isinstance(result, int) and result.bit_length() > _MAX_BITS:
             raise LimitError(f"a constant has over {_MAX_BITS} bits")
@@ -76,6 +76,13 @@ def _read(tree: ast.expr, lookup: Callable[[str], Any]) -> Any:
             return apply(_SYNTAX[type(joiner)], *values)
         case ast.IfExp(test=test, body=then, orelse=otherwise):
             return apply("select", test, then, otherwise)
+        case ast.Compare(
+            left=left,
+            ops=[ast.In() | ast.NotIn() as test],
+            comparators=[ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items)],
+        ):
+            is_member = OPERATORS["or"](*(apply("eq", left, item) for item in items))
+            return is_member if isinstance(test, ast.In) else OPERATORS["not"](is_member)
         case ast.Compare(left=left, ops=ops, comparators=rights) if {*map(type, ops)} <= {*_SYNTAX}:
             links = zip(ops, [left, *rights], rights, strict=False)
             return OPERATORS["and"](*(apply(_SYNTAX[type(op)], a, b) for op, a, b in links))

@@ -5,23 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 from symshape.algebra.errors import ShapeError
 from symshape.algebra.expressions import integers, reals
-from symshape.algebra.expressions.nodes import Expr, RealVar, Sum, Var
+from symshape.algebra.expressions.nodes import Expr, RealVar, Scalar, Sum, Var
 from symshape.algebra.expressions.operators import OPERATORS, is_real
 from symshape.algebra.expressions.polynomials import from_terms, terms_of
 from symshape.algebra.expressions.walking import BUILDERS
 
+SymPy: TypeAlias = Any  # an object of SymPy, which has no type annotations
+
 # SymPy would reassociate float arithmetic, and has no broadcast: these stay functions of our own.
-_OPAQUE = ("broadcast", *reals.ARITHMETIC, *reals.ROUNDINGS, *reals.COMPARISONS)
+_OPAQUE = ("broadcast", "ratio", *reals.ARITHMETIC, *reals.ROUNDINGS, *reals.COMPARISONS)
 _LATEX = {
     "real": "{}",
     "fadd": r"\left({} + {}\right)",
     "fsub": r"\left({} - {}\right)",
     "fmul": r"\left({} \cdot {}\right)",
     "fdiv": r"\frac{{{}}}{{{}}}",
+    "ratio": r"\frac{{{}}}{{{}}}",
     "fpow": r"\left({}\right)^{{{}}}",
     "sqrt": r"\sqrt{{{}}}",
     "floor": r"\left\lfloor {} \right\rfloor",
@@ -41,7 +44,7 @@ _FROM_SYMPY = {
 }  # fmt: skip
 
 
-def to_sympy(value: Any) -> Any:
+def to_sympy(value: Scalar) -> SymPy:
     """The same formula over SymPy symbols of the same names, integer or real."""
     import sympy
 
@@ -70,11 +73,11 @@ def to_sympy(value: Any) -> Any:
     return (_function(op) if op in _OPAQUE else getattr(sympy, op.title()))(*args)
 
 
-def from_sympy(expr: Any, lookup: Callable[[str], Any]) -> Any:
+def from_sympy(expr: SymPy, lookup: Callable[[str], object]) -> Any:
     """The same formula, where `lookup` gives each symbol's name its meaning."""
     import sympy
 
-    def read(part: Any) -> Any:
+    def read(part: SymPy) -> Any:
         if not isinstance(part, sympy.Basic):
             raise ShapeError(f"{part!r} is no SymPy expression")
         if part in (sympy.true, sympy.false):
@@ -105,7 +108,7 @@ def from_sympy(expr: Any, lookup: Callable[[str], Any]) -> Any:
     return read(expr)
 
 
-def latex(value: Any) -> str:
+def latex(value: Scalar) -> str:
     import sympy
 
     expr = to_sympy(value)
@@ -114,11 +117,11 @@ def latex(value: Any) -> str:
 
 
 @cache
-def _function(op: str) -> Any:
+def _function(op: str) -> SymPy:
     """A SymPy function that computes as we do once its arguments are numbers."""
     import sympy
 
-    def compute(cls: type, *args: Any) -> Any:
+    def compute(cls: type, *args: SymPy) -> SymPy:
         if not all(arg.is_Number for arg in args):
             return None
         numbers = [int(arg) if arg.is_Integer else float(arg) for arg in args]
@@ -127,11 +130,12 @@ def _function(op: str) -> Any:
         result = BUILDERS[op](*numbers)
         return to_sympy(int(result) if isinstance(result, bool) else result)
 
-    def typeset(self: Any, printer: Any, exp: str | None = None) -> str:
+    def typeset(self: SymPy, printer: SymPy, exp: str | None = None) -> str:
         args = [printer.doprint(arg) for arg in self.args]
         call = rf"\operatorname{{{op}}}\left({', '.join(args)}\right)"
         body = _LATEX[op].format(*args) if op in _LATEX else call
         return body if exp is None else rf"\left({body}\right)^{{{exp}}}"
 
-    kind = {"is_extended_real": True} if op in reals.ARITHMETIC else {"is_integer": True}
+    gives_real = op in reals.ARITHMETIC or op == "ratio"
+    kind = {"is_extended_real": True} if gives_real else {"is_integer": True}
     return type(op, (sympy.Function,), {"eval": classmethod(compute), "_latex": typeset, **kind})

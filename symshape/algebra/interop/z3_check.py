@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 from symshape.algebra.errors import UndecidedError
 from symshape.algebra.expressions.conditions import all_of, eq, membership, negate
@@ -13,18 +13,21 @@ from symshape.algebra.expressions.nodes import (
     Expr,
     Int,
     Real,
+    Scalar,
     Sum,
     Truth,
     Var,
     sort_key,
     variables_of,
 )
-from symshape.algebra.expressions.walking import evaluate
+from symshape.algebra.expressions.walking import Values, evaluate
 from symshape.algebra.facts import Facts
 from symshape.algebra.prover.ranges import Ranges
 
+Term: TypeAlias = Any  # an expression of z3, which has no type annotations
+
 RESOURCE_LIMIT = 2_000_000  # z3's own count of steps, so that no answer depends on the clock
-_MAX_ATTEMPTS = 64
+_MAX_ATTEMPTS = 64  # z3 only guesses at floats, and each attempt corrects one point
 _COMPARISONS = {"ge": operator.ge, "eq": operator.eq, "ne": operator.ne}
 
 
@@ -77,10 +80,10 @@ class _Encoder:
         self.solver = z3.Solver(ctx=self._context)
         self.solver.set(rlimit=RESOURCE_LIMIT)
         self._true = z3.BoolVal(True, self._context)
-        self._done: dict[Expr, tuple[Any, Any]] = {}
+        self._done: dict[Expr, tuple[Term, Term]] = {}
         self._guessed: list[Expr] = []
 
-    def encode(self, value: Any) -> tuple[Any, Any]:
+    def encode(self, value: Scalar) -> tuple[Term, Term]:
         if not isinstance(value, Expr):
             constant = self.z3.BoolVal if isinstance(value, bool) else self.z3.IntVal
             return constant(value, self._context), self._true
@@ -101,7 +104,7 @@ class _Encoder:
         if value.args and isinstance(value, Int):
             self.solver.add(self.encode(membership(value, self._ranges.of(value)))[0])
 
-    def correct_guesses(self, point: dict[Any, Any]) -> bool:
+    def correct_guesses(self, point: Values) -> bool:
         """Tell z3 what float arithmetic really gives at a point. False if that is not known."""
         for part in self._guessed:
             actual = evaluate(part, point)
@@ -112,10 +115,10 @@ class _Encoder:
             self.solver.add(self.z3.Implies(premise, guess == truth))
         return True
 
-    def _broadcast(self, a: Any, b: Any) -> Any:
+    def _broadcast(self, a: Term, b: Term) -> Term:
         return self.z3.If(self.z3.Or(b == 1, self.z3.And(a != 1, a >= b)), a, b)
 
-    def _apply(self, expr: Expr) -> tuple[Any, Any]:
+    def _apply(self, expr: Expr) -> tuple[Term, Term]:
         z3, op = self.z3, expr.op
         args, defined = zip(*map(self.encode, expr.args), strict=True)
         everywhere = z3.And(*defined)

@@ -17,14 +17,18 @@ from symshape.algebra.expressions.progressions import Progression, single, spann
 from symshape.algebra.prover.omega import Budget, Model
 from symshape.algebra.prover.ranges import Ranges
 
-_MAX_CUTS = 4
-_MAX_NEW_MONOMIALS = 2
-_MAX_FACTOR_TERMS = 5
+_MAX_CUTS = 4  # in one round; each row slows every later elimination
+_MAX_NEW_MONOMIALS = 2  # a cut with more unknowns of its own is too loose to help
+_MAX_FACTOR_TERMS = 5  # products of longer rows nearly always break that limit
 
 
 def bound_rows(monomial: Monomial, values: Progression) -> list[Polynomial]:
     rows = [] if values.low == -inf else [{monomial: 1, (): -values.low}]
     return rows if values.high == inf else [*rows, {monomial: -1, (): values.high}]
+
+
+def _unknowns_in(row: Polynomial) -> int:
+    return len(row) - 1 if () in row else len(row)
 
 
 class Products:
@@ -89,7 +93,7 @@ class Products:
     def _factors(self, monomial: Monomial) -> list[Polynomial]:
         """Rows that hold this monomial. Of those that merely bound it, only the tightest."""
         rows = self._rows_with.get(monomial, ())
-        related = [row for row in rows if 1 < len(row) - (() in row) <= _MAX_FACTOR_TERMS]
+        related = [row for row in rows if 1 < _unknowns_in(row) <= _MAX_FACTOR_TERMS]
         return self._bounds(monomial) + related
 
     def _bounds(self, monomial: Monomial) -> list[Polynomial]:
@@ -104,7 +108,7 @@ class Products:
         else:
             values = self._range(monomial[:1]).times(self._range(monomial[1:]))
         for row in self._rows_with.get(monomial, ()):
-            if len(row) - (() in row) == 1:
+            if _unknowns_in(row) == 1:
                 c, constant = row[monomial], row.get((), 0)
                 side = spanning(-(constant // c), inf) if c > 0 else spanning(-inf, constant // -c)
                 values = values.meet(side) or values

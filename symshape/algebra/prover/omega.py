@@ -12,9 +12,9 @@ from symshape.algebra.expressions.polynomials import Polynomial, combine
 Model: TypeAlias = "dict[Monomial, int]"  # an unknown that is missing is 0, and `()` is 1
 _Rows: TypeAlias = "dict[frozenset[tuple[Monomial, int]], Polynomial]"  # by left-hand side
 
-_MAX_BITS = 4096
-_MAX_DEPTH = 100
-_MAX_SPLINTERS = 40
+_MAX_BITS = 4096  # each elimination may double the digits, which no count of steps would show
+_MAX_DEPTH = 100  # eliminations recurse, and must stay within Python's stack
+_MAX_SPLINTERS = 40  # there are as many planes to try as the coefficients are large
 
 
 class GaveUp(Exception):
@@ -41,7 +41,10 @@ def value_at(row: Polynomial, model: Model) -> int:
 
 def tightened(row: Polynomial) -> Polynomial:
     """`row >= 0` with coprime coefficients: `g*x + c >= 0` iff `x + c//g >= 0`."""
-    g = gcd(*[c for unknown, c in row.items() if unknown])
+    g = 0
+    for unknown, c in row.items():
+        if unknown and (g := gcd(g, c)) == 1:
+            return row
     return {unknown: c // g for unknown, c in row.items()} if g > 1 else row
 
 
@@ -74,7 +77,7 @@ def _insert(rows: _Rows, row: Polynomial, equations: list[Polynomial]) -> bool:
     """Keep the tightest of parallel rows. False on a contradiction."""
     row = tightened(row)
     constant = row.get((), 0)
-    if constant.bit_length() > _MAX_BITS:  # each elimination may double the digits
+    if constant.bit_length() > _MAX_BITS:
         raise GaveUp
     side = frozenset([term for term in row.items() if term[0]])
     if not side:
@@ -160,7 +163,7 @@ def _cheapest(rows: _Rows) -> Monomial:
         for unknown, c in row.items():
             if unknown:
                 tally = tallies.get(unknown) or tallies.setdefault(unknown, [0, 0, 1, 1])
-                tally[c < 0] += 1
+                tally[0 if c > 0 else 1] += 1
                 if c > tally[2]:
                     tally[2] = c
                 elif -c > tally[3]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import inf
-from typing import Any
+from math import gcd, inf
 
 from symshape.algebra.expressions.nodes import (
     Cond,
@@ -12,6 +11,7 @@ from symshape.algebra.expressions.nodes import (
     Expr,
     Int,
     Monomial,
+    Number,
     Sum,
     Terms,
     Truth,
@@ -29,6 +29,7 @@ from symshape.algebra.expressions.progressions import (
     NATURALS,
     ZERO,
     Progression,
+    from_fields,
     single,
     spanning,
     union,
@@ -38,19 +39,22 @@ from symshape.algebra.prover import real_bounds
 from symshape.algebra.prover.real_bounds import Interval
 
 _ONE = single(1)
-_MAX_RELAXED_SIZE = 80
-_MAX_NARROWED_TERMS = 12
+_MAX_RELAXED_SIZE = 80  # relaxing a sum multiplies its divisions out, at every level anew
+_MAX_NARROWED_TERMS = 12  # narrowing sums all other terms for each term: quadratic
 
 
 class Ranges:
-    """The ranges that were stated, of variables and of whole sums, and those that follow."""
+    """The ranges that were stated, of variables and of whole sums, and those that follow.
+
+    A range holds every value that its formula can take, and may hold more.
+    """
 
     __slots__ = ("_cache", "_sums", "_variables")
 
     def __init__(self) -> None:
         self._variables: dict[Var, Progression] = {}
         self._sums: dict[Terms, Progression] = {}  # by their terms, less the constant
-        self._cache: dict[Expr, Any] = {}
+        self._cache: dict[Expr, Progression] = {}
 
     def copy(self) -> Ranges:
         twin = Ranges()
@@ -68,7 +72,7 @@ class Ranges:
             return self._variables.setdefault(value, INTEGERS)
         if not isinstance(value, Int):
             return single(value)
-        found: Progression | None = self._cache.get(value)
+        found = self._cache.get(value)
         if found is None:
             found = self._of_sum(value) if type(value) is Sum else self._of_atom(value)
             if self._sums:
@@ -91,18 +95,36 @@ class Ranges:
         return result
 
     def _of_terms(self, terms: Iterable[tuple[Monomial, int]]) -> Progression:
-        total = ZERO
-        for monomial, coefficient in terms:
-            total = total.plus(self.of_monomial(monomial), coefficient)
-        return total
+        # `Progression.plus`, written out: no loop of the algebra is hotter.
+        low = high = step = remainder = 0
+        has_low = has_high = True
+        for monomial, c in terms:
+            if not monomial:
+                low, high, remainder = low + c, high + c, remainder + c
+                continue
+            values = self.of(monomial[0]) if len(monomial) == 1 else self.of_monomial(monomial)
+            least, most, stride, offset = values
+            if c < 0:
+                least, most = most, least
+            if type(least) is float:
+                has_low = False
+            else:
+                low += c * least
+            if type(most) is float:
+                has_high = False
+            else:
+                high += c * most
+            step, remainder = gcd(step, c * stride), remainder + c * offset
+        remainder = remainder % step if step else remainder
+        return from_fields((low if has_low else -inf, high if has_high else inf, step, remainder))
 
     def _of_sum(self, value: Sum) -> Progression:
         """Term by term, `x - 4*(x//4)` is unbounded. So also try `x - x % d` for `d*(x//d)`."""
         total = self._of_terms(value.terms)
         if value.depth == 1 or value.size > _MAX_RELAXED_SIZE:
             return total
-        if sum([len(atom.variables) for atom in value.args]) == len(value.variables):
-            return total  # no two atoms share a variable, so nothing can cancel
+        if not shares_variables(value):  # then nothing can cancel
+            return total
         relaxed = self._by_constant_remainders(value) or self._by_remainder(value)
         return (relaxed and total.meet(relaxed)) or total
 
@@ -131,18 +153,22 @@ class Ranges:
             return self.of(args[0]).over(self.of(args[1]))
         if op == "select":
             taken = self.decide(args[0])
-            return union(map(self.of, args[1:])) if taken is None else self.of(args[2 - taken])
+            if taken is None:
+                return union(map(self.of, args[1:]))
+            return self.of(args[1] if taken else args[2])
         if op not in ("min", "max", "broadcast"):
             return real_bounds.rounded(op, self.of_real(args[0]))
         operands = [self.of(arg) for arg in args]
         low, high, step, remainder = union(operands)
         if op == "min":
             high = min(operand.high for operand in operands)
-        else:  # an operand of broadcast that may be 1 may give way to a smaller one
-            low = max([low, *(x.low for x in operands if op == "max" or not x.has(1))])
+        elif op == "max":
+            low = max(operand.low for operand in operands)
+        else:  # an operand that may be 1 may give way to a smaller one
+            low = max([operand.low for operand in operands if not operand.has(1)], default=low)
         return spanning(low, high, step, remainder)
 
-    def of_real(self, value: Any) -> Interval:
+    def of_real(self, value: Number) -> Interval:
         if not isinstance(value, Expr):
             return real_bounds.of_constant(value)
         op, args = value.op, value.args
@@ -150,13 +176,15 @@ class Ranges:
             return real_bounds.DOUBLES
         if op == "real":
             return real_bounds.of_integers(self.of(args[0]))
+        if op == "ratio":
+            return real_bounds.of_ratio(*map(self.of, args))
         if op == "fselect":
             return real_bounds.either(*map(self.of_real, args[1:]))
-        if op == "fdiv" and _is_integer(args[1]):
+        if op == "fdiv" and _is_never_minus_zero(args[1]):
             return real_bounds.over_size(*map(self.of_real, args))
-        operation: Any = real_bounds.of_unary if len(args) == 1 else real_bounds.of_binary
-        result: Interval = operation(op, *map(self.of_real, args))
-        return result
+        if len(args) == 1:
+            return real_bounds.of_unary(op, self.of_real(args[0]))
+        return real_bounds.of_binary(op, *map(self.of_real, args))
 
     def decide(self, condition: Truth) -> bool | None:
         if not isinstance(condition, Cond):
@@ -167,14 +195,20 @@ class Ranges:
             return True if values.low >= 0 else False if values.high < 0 else None
         if op in ("eq", "ne"):
             values = self.of(args[0])
-            return op == "ne" if not values.has(0) else None if values.step else op == "eq"
+            if not values.has(0):
+                return op == "ne"
+            return None if values.step else op == "eq"
         if op in COMPARISONS:
+            if args[0] is args[1] and not self.of_real(args[0]).nan:
+                return op != "flt"
             return real_bounds.compared(op, *map(self.of_real, args))
         verdicts = [self.decide(arg) for arg in args]
         if op == "not":
             return None if verdicts[0] is None else not verdicts[0]
-        absorbing = op == "or"
-        return absorbing if absorbing in verdicts else None if None in verdicts else not absorbing
+        settling = op == "or"
+        if settling in verdicts:
+            return settling
+        return None if None in verdicts else not settling
 
     def narrow(self, condition: Cond) -> list[Var]:
         """Shrink the variables' ranges by a condition that holds; return those that shrank."""
@@ -208,8 +242,10 @@ class Ranges:
         """The values that a comparison leaves to the integer that it tests."""
         if condition.op == "ne":
             low, high, _, _ = self.of(condition.args[0])
-            return Progression(1, inf) if low == 0 else Progression(-inf, -1) if high == 0 else None
-        return NATURALS if condition.op == "ge" else ZERO if condition.op == "eq" else None
+            if low == 0:
+                return Progression(1, inf)
+            return Progression(-inf, -1) if high == 0 else None
+        return {"ge": NATURALS, "eq": ZERO}.get(condition.op)
 
     def _confine(self, value: Dim, values: Progression, shrunk: list[Var]) -> None:
         terms = terms_of(value)
@@ -251,7 +287,16 @@ class Ranges:
                 self._confine(arg, side, shrunk)
 
 
-def _is_integer(real: Any) -> bool:
+def shares_variables(value: Expr) -> bool:
+    """Whether some variable occurs in two of a node's operands."""
+    counts = [len(arg.variables) for arg in value.args if isinstance(arg, Expr)]
+    return sum(counts) > len(value.variables)
+
+
+def _is_never_minus_zero(real: Number) -> bool:
+    """Whether it comes from integers and constants from 1 up by choosing and rounding alone."""
     if not isinstance(real, Expr):
-        return False
-    return real.op == "real" or (real.op == "float32" and _is_integer(real.args[0]))
+        return real >= 1
+    if real.op in ("float32", "fmin", "fmax"):
+        return all(map(_is_never_minus_zero, real.args))
+    return real.op == "real"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from math import inf, isfinite, isnan
+from math import inf, isfinite, isnan, nextafter
 from typing import NamedTuple
 
 from symshape.algebra.expressions.progressions import Bound, Progression, spanning
-from symshape.algebra.expressions.reals import ARITHMETIC, COMPARISONS, ROUNDINGS
+from symshape.algebra.expressions.reals import ARITHMETIC, COMPARISONS, EXACT_IN_A_DOUBLE, ROUNDINGS
 
 _LARGEST = sys.float_info.max
 
@@ -62,6 +62,8 @@ def of_binary(op: str, a: Interval, b: Interval) -> Interval:
         return DOUBLES
     if op == "fmul":  # 0*inf need not lie at a corner
         nan = nan or (a.has_zero and b.has_infinity) or (b.has_zero and a.has_infinity)
+        if a.low == a.high == 0 or b.low == b.high == 0:
+            return Interval(0.0, 0.0, nan)
     corners = [ARITHMETIC[op](x, y) for x in a[:2] for y in b[:2]]
     if any(map(isnan, corners)):
         if op not in ("fmul", "fdiv"):
@@ -75,6 +77,20 @@ def over_size(a: Interval, size: Interval) -> Interval:
     if a.low >= 0 and size.low == 0:
         return Interval(0.0, inf, a.nan or a.has_zero or a.has_infinity)
     return of_binary("fdiv", a, size)
+
+
+def of_ratio(a: Progression, b: Progression) -> Interval:
+    """`a / b` for integers. An end that no double holds is first moved outward to one."""
+    quotient = over_size(_enclosing(a), _enclosing(b))
+    return quotient._replace(nan=a.has(0) and b.has(0))
+
+
+def _enclosing(values: Progression) -> Interval:
+    low, high, _ = of_integers(values)
+    return Interval(
+        low if abs(values.low) <= EXACT_IN_A_DOUBLE else nextafter(low, -inf),
+        high if abs(values.high) <= EXACT_IN_A_DOUBLE else nextafter(high, inf),
+    )
 
 
 def rounded(op: str, x: Interval) -> Progression:

@@ -8,26 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from math import gcd, prod
-from typing import Any, TypeAlias
 
 from symshape.algebra.errors import LimitError
 from symshape.algebra.expressions.conditions import eq, negate
 from symshape.algebra.expressions.nodes import Cond, Dim, Int, Monomial, Truth, Var
 from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
 from symshape.algebra.expressions.polynomials import Polynomial, combine, product, terms_of
-from symshape.algebra.expressions.walking import evaluate
+from symshape.algebra.expressions.walking import Values, evaluate
 from symshape.algebra.prover.cuts import Products, bound_rows
 from symshape.algebra.prover.omega import Budget, GaveUp, Model, solve, tightened
 from symshape.algebra.prover.ranges import Ranges
-from symshape.algebra.simplify.divisions import unnested
+from symshape.algebra.prover.unnesting import unnested
 
-Values: TypeAlias = "dict[Any, Any]"
-
-_MAX_SPLITS = 40
-_MAX_PIVOTS = 4
-_MAX_CUT_ROUNDS = 3
-_MAX_RESIDUES = 8
-_FACTS_AT_ONCE = 4
+_MAX_SPLITS = 40  # nested case splits; each takes a few frames of Python's stack
+_MAX_PIVOTS = 4  # splits on a factor's value need not end, and triple the cases each time
+_MAX_CUT_ROUNDS = 3  # products of rows can creep toward a bound for ever
+_MAX_RESIDUES = 8  # a split by residues makes as many cases as the divisor says
+_FACTS_AT_ONCE = 4  # a model may break many facts, of which a proof needs few
 
 
 class _Branch:
@@ -185,10 +182,10 @@ class Search:
         ranges: Ranges,
         start: Values,
         broken: Callable[[Values, Iterable[Var]], list[Cond]],
-        steps: int,
+        budget: Budget,
     ) -> None:
         self._ranges, self._start, self._broken = ranges, start, broken
-        self._budget = Budget(steps)
+        self._budget = budget
 
     def run(self, goal: Truth, facts: Iterable[Cond]) -> Values | None:
         """A point, or None if there is none. Raises `GaveUp`. `facts` are those to begin with."""

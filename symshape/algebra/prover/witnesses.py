@@ -1,66 +1,28 @@
 """Points that satisfy the facts. One counterexample settles a claim faster than any search.
 
-Witnesses only ever lead to "unknown" or suggest what to prove, so no verdict rests on them.
+A point can only show that a claim is not proven, suggest what to prove, or give a search its start.
+No verdict rests on a point being legal.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from math import inf
 from typing import Any
 from zlib import crc32
 
 from symshape.algebra.expressions.nodes import Cond, Expr, Var, Variable, sort_key
-from symshape.algebra.expressions.walking import evaluate
-from symshape.algebra.prover.omega import GaveUp
+from symshape.algebra.expressions.walking import Values, evaluate
+from symshape.algebra.prover.omega import Budget, GaveUp
 from symshape.algebra.prover.ranges import Ranges
-from symshape.algebra.prover.search import Search, Values
+from symshape.algebra.prover.relations import Relations
+from symshape.algebra.prover.search import Search
 
-_PROOF_STEPS = 4_000
-_REPAIR_STEPS = 500
-_MAX_MOVED = 4
-_FACTS_TO_BEGIN_WITH = 8
+_REPAIR_STEPS = 500  # a point that stays illegal costs only speed, so it is worth little effort
+_MAX_MOVED = 4  # variables tried for one move; each try evaluates all the facts on it
+_FACTS_TO_BEGIN_WITH = 8  # a search takes up the others when a model breaks them
 _STRIDE = 5040  # small divisors divide it, so that floor divisions show their true slope
-
-
-class Relations:
-    """The facts that ranges cannot hold, by variable."""
-
-    __slots__ = ("_by_variable",)
-
-    def __init__(self, by_variable: dict[Variable, tuple[Cond, ...]] | None = None) -> None:
-        self._by_variable = by_variable or {}
-
-    def copy(self) -> Relations:
-        return Relations(self._by_variable.copy())
-
-    def __contains__(self, fact: Cond) -> bool:
-        return fact in min(map(self.of, fact.variables), key=len)
-
-    def of(self, var: Variable) -> tuple[Cond, ...]:
-        return self._by_variable.get(var, ())
-
-    def touching(self, variables: Iterable[Variable]) -> list[Cond]:
-        ordered = sorted(variables, key=sort_key)
-        return list(dict.fromkeys(fact for var in ordered for fact in self.of(var)))
-
-    def add(self, fact: Cond) -> None:
-        for var in fact.variables:
-            self._by_variable[var] = (*self.of(var), fact)
-
-    def remove(self, fact: Cond) -> None:
-        for var in fact.variables:
-            self._by_variable[var] = tuple(other for other in self.of(var) if other is not fact)
-
-    def connected(self, variables: Iterable[Variable]) -> set[Variable]:
-        """These variables, and all that a chain of facts ties to them."""
-        reached = set(variables)
-        frontier = list(reached)
-        while frontier:
-            for fact in self.of(frontier.pop()):
-                frontier += fact.variables - reached
-                reached |= fact.variables
-        return reached
+_FAR = _STRIDE << 64  # where formulas still differ after dozens of halvings
 
 
 class Witness:
@@ -96,15 +58,15 @@ class Witness:
         """Whether moving one variable gives a legal point where the condition has this outcome."""
         return self.value(condition) is not None and self._nudged(condition, outcome) is not None
 
-    def search(self, goal: Cond) -> Values | None:
+    def search(self, goal: Cond, budget: Budget) -> Values | None:
         """A legal point where the goal holds, or None if there is none. Raises `GaveUp`."""
         self._catch_up()
         self._evaluate(goal)  # gives each of its variables a value to start from
-        return self._search(goal, _PROOF_STEPS)
+        return self._search(goal, budget)
 
     def _evaluate(self, expr: Expr) -> Any:
-        for var in expr.variables:
-            if var not in self._values:
+        if not self._values.keys() >= expr.variables:
+            for var in expr.variables.difference(self._values):
                 self._values[var] = self._known[var] = self._start(var)
         return evaluate(expr, self._known)
 
@@ -128,26 +90,30 @@ class Witness:
             if not self._ranges.of(var).has(self._values[var]):
                 self._move(self._values | {var: self._start(var)})
                 facts += self._relations.of(var)
-        for fact in [fact for fact in facts if not self._evaluate(fact)]:
-            if not self._evaluate(fact) and not self._repair(fact):
+        broken = [fact for fact in facts if not self._evaluate(fact)]
+        waiting = set(broken)
+        for fact in broken:
+            waiting.discard(fact)
+            if not self._evaluate(fact) and not self._repair(fact, waiting):
                 self._unmet.append(fact)
         if self._unmet:
             unmet = dict.fromkeys(self._unmet)
             self._unmet = [f for f in unmet if f in self._relations and not self._evaluate(f)]
             self._tainted = self._relations.connected(v for f in self._unmet for v in f.variables)
 
-    def _repair(self, fact: Cond) -> bool:
-        values = self._nudged(fact, True)
+    def _repair(self, fact: Cond, waiting: Set[Cond]) -> bool:
+        """Move to where a fact holds. Those that are `waiting` for their turn may stay broken."""
+        values = self._nudged(fact, True, waiting)
         if values is None and self._tainted.isdisjoint(fact.variables):
             try:
-                values = self._search(fact, _REPAIR_STEPS)
+                values = self._search(fact, Budget(_REPAIR_STEPS))
             except GaveUp:
                 return False
         if values is not None:
             self._move(values)
         return values is not None
 
-    def _search(self, goal: Cond, steps: int) -> Values | None:
+    def _search(self, goal: Cond, budget: Budget) -> Values | None:
         unmet = [] if self._tainted.isdisjoint(goal.variables) else self._unmet
 
         def broken(point: Values, moved: Iterable[Var]) -> list[Cond]:
@@ -158,13 +124,19 @@ class Witness:
         # Disjunctions multiply the cases, so they wait until a model breaks them.
         near = [fact for fact in self._relations.touching(goal.variables) if fact.op != "or"]
         near = sorted((fact for fact in near if fact.variables <= goal.variables), key=sort_key)
-        search = Search(self._ranges, self._values, broken, steps)
+        search = Search(self._ranges, self._values, broken, budget)
         return search.run(goal, near[:_FACTS_TO_BEGIN_WITH])
 
-    def _nudged(self, condition: Cond, outcome: bool) -> Values | None:
+    def _nudged(
+        self, condition: Cond, outcome: bool, waiting: Set[Cond] = frozenset()
+    ) -> Values | None:
         """A point one move away with this outcome, where every fact that held still does."""
         movable = [var for var in condition.variables if type(var) is Var]
         movable.sort(key=lambda var: (len(self._relations.of(var)), -var.serial))
+        if len(movable) > _MAX_MOVED and condition.op in ("ge", "eq", "ne"):
+            # A variable that is in only one of two like terms is the likeliest to part them.
+            atoms = [atom for atom in condition.args[0].args if isinstance(atom, Expr)]
+            movable.sort(key=lambda var: sum([var in atom.variables for atom in atoms]))
         here = {var: self._values[var] for var in condition.variables}
         for var in movable[:_MAX_MOVED]:
             allowed, tried = self._ranges.of(var), {here[var]}
@@ -175,7 +147,7 @@ class Witness:
                 tried.add(value)
                 if evaluate(condition, here | {var: value}) is outcome:
                     known = self._values | {var: value}
-                    facts = self._relations.of(var)
+                    facts = (fact for fact in self._relations.of(var) if fact not in waiting)
                     if all(evaluate(fact, known) or not self._evaluate(fact) for fact in facts):
                         return self._values | {var: value}
         return None
@@ -196,4 +168,4 @@ class Witness:
                 yield from (root, root + 1, root - step)
             elif height is not None:  # perhaps a remainder
                 yield from (now - height, now + height)
-        yield from (now + 1, now - step, 1, now + _STRIDE - now % _STRIDE)
+        yield from (now + 1, now - step, 1, now + _STRIDE - now % _STRIDE, _FAR)

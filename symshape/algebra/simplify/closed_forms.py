@@ -5,19 +5,20 @@ from __future__ import annotations
 from math import gcd, lcm
 
 from symshape.algebra.expressions.integers import floordiv, prod
-from symshape.algebra.expressions.nodes import Dim, Int, Monomial, Var, size_of, sort_key
-from symshape.algebra.expressions.polynomials import from_terms, terms_of
-from symshape.algebra.expressions.walking import evaluate, parts_of
-from symshape.algebra.prover.ranges import Ranges
+from symshape.algebra.expressions.nodes import Dim, Int, Monomial, Sum, Var, size_of, sort_key
+from symshape.algebra.expressions.polynomials import from_terms, split_constant, terms_of, without
+from symshape.algebra.prover.ranges import Ranges, shares_variables
 from symshape.algebra.simplify.periodic import period_of
 
-_MAX_CLASSES = 128
+_MAX_CLASSES = 128  # a formula is evaluated once for each residue class
 
 
 def folded(ranges: Ranges, value: Dim) -> Dim:
     """Read the value as a sum of `factor*f(var)`, and put each `f` in closed form if shorter."""
     if not isinstance(value, Int):
         return value
+    if value.depth <= (3 if value.op == "sum" else 2) and not shares_variables(value):
+        return value  # It has no two divisions in one variable, side by side or nested.
     atoms = value.args if value.op == "sum" else (value,)
     periodic = [atom for atom in atoms if len(atom.variables) == 1 and _only_divides(atom)]
     for var in sorted({var for atom in periodic for var in atom.variables}, key=sort_key):
@@ -33,17 +34,35 @@ def _length(value: Dim) -> tuple[int, int]:
     return size_of(value), len(terms_of(value))
 
 
-def _only_divides(atom: Int) -> bool:
-    plain = all(part.op in ("var", "sum", "floordiv") for part in parts_of([atom]))
-    return plain and period_of(atom) is not None
+def _only_divides(value: Dim) -> bool:
+    """Whether it is linear, but for divisions by constants."""
+    if not isinstance(value, Int) or value.op == "var":
+        return True
+    if isinstance(value, Sum):
+        return len(value.terms[0][0]) == 1 and all(map(_only_divides, value.args))
+    is_division = value.op == "floordiv" and isinstance(value.args[1], int)
+    return is_division and _only_divides(value.args[0])
+
+
+def _heights(value: Int, points: range) -> list[int]:
+    """The values at these points of a formula in one variable that only divides."""
+    if isinstance(value, Sum):
+        terms, constant = split_constant(value)
+        heights = [constant] * len(points)
+        for (atom,), c in terms:
+            heights = [y + c * x for y, x in zip(heights, _heights(atom, points), strict=True)]
+        return heights
+    if value.op == "var":
+        return list(points)
+    dividend, divisor = value.args
+    return [x // divisor for x in _heights(dividend, points)]
 
 
 def _folded_in(ranges: Ranges, value: Int, var: Var, own: set[Int]) -> Dim:
     by_factor: dict[Monomial, list[tuple[Monomial, int]]] = {}
     for monomial, c in terms_of(value):
         inside = next(((atom,) for atom in monomial if atom in own), ())
-        at = monomial.index(inside[0]) if inside else len(monomial)
-        by_factor.setdefault(monomial[:at] + monomial[at + 1 :], []).append((inside, c))
+        by_factor.setdefault(without(monomial, inside) or (), []).append((inside, c))
     result: Dim = value
     for factor, terms in by_factor.items():
         part = from_terms(terms)
@@ -59,13 +78,13 @@ def _closed_form(ranges: Ranges, value: Int, var: Var) -> Dim | None:
     period = lcm(period_of(value) or 0, step)
     if not 0 < period <= _MAX_CLASSES * step:
         return None
-    heights = {x: evaluate(value, {var: x}) for x in range(first, first + period + 1, step)}
-    g = gcd(*(height - heights[first] for height in heights.values()))
+    points = range(first, first + period + 1, step)
+    heights = _heights(value, points)
+    g = gcd(*[height - heights[0] for height in heights])
     if not g:
-        return int(heights[first])
-    rise = (heights[first + period] - heights[first]) // g
+        return heights[0]
+    rise = (heights[-1] - heights[0]) // g
     p, q = rise // gcd(rise, period), period // gcd(rise, period)
-    gaps = [q * (height // g) - p * x for x, height in heights.items()]
-    c: int = max(gaps)  # (p*x + c)//q == y iff q*y - p*x <= c < q*y - p*x + q
-    r: int = heights[first] % g
-    return g * floordiv(p * var + c, q) + r if c < min(gaps) + q else None
+    gaps = [q * (height // g) - p * x for x, height in zip(points, heights, strict=True)]
+    c = max(gaps)  # (p*x + c)//q == y iff q*y - p*x <= c < q*y - p*x + q
+    return g * floordiv(p * var + c, q) + heights[0] % g if c < min(gaps) + q else None

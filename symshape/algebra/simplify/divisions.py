@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from math import gcd, lcm
-from typing import TYPE_CHECKING
 
 from symshape.algebra.expressions.conditions import eq
 from symshape.algebra.expressions.integers import floordiv, prod
@@ -17,15 +16,12 @@ from symshape.algebra.expressions.polynomials import (
     terms_of,
 )
 from symshape.algebra.expressions.progressions import single
-from symshape.algebra.prover.ranges import Ranges
-
-if TYPE_CHECKING:
-    from symshape.algebra.facts import Facts
-
-_MAX_UNNESTED_SIZE = 24  # merging multiplies the divisors out
+from symshape.algebra.prover.unnesting import unnested
+from symshape.algebra.simplify.knowledge import Knowledge
 
 
-def shorter_quotient(facts: Facts, atom: Int) -> Dim:
+def shorter_quotient(facts: Knowledge, atom: Int) -> Dim:
+    """The atom `x//d`, or a shorter spelling of it."""
     x, d = atom.args
     merged = unnested(facts.ranges, atom)
     if merged is not None and size_of(merged) <= atom.size + 1:
@@ -43,18 +39,7 @@ def shorter_quotient(facts: Facts, atom: Int) -> Dim:
     return cancelled if size_of(cancelled) < atom.size else atom
 
 
-def unnested(ranges: Ranges, atom: Int) -> Dim | None:
-    """`(y//e + z)//d == (y + e*z)//(e*d)`, if `d` and `e` are positive."""
-    x, d = atom.args
-    inner = [part for monomial, _ in terms_of(x) for part in monomial if part.op == "floordiv"]
-    if atom.size > _MAX_UNNESTED_SIZE or len(inner) != 1 or cofactor(x, inner[0]) != 1:
-        return None
-    y, e = inner[0].args
-    positive = ranges.of(d).low > 0 and ranges.of(e).low > 0
-    return floordiv(y + e * (x - inner[0]), e * d) if positive else None
-
-
-def _without_small_terms(facts: Facts, x: Dim, d: int) -> Dim | None:
+def _without_small_terms(facts: Knowledge, x: Dim, d: int) -> Dim | None:
     """`(g*y + z)//(g*e) == (y + z//g)//e`, which is shorter if `z//g` is a constant."""
     terms = terms_of(x)
     for g in sorted({gcd(c, d) for monomial, c in terms if monomial} - {1}, reverse=True):
@@ -66,7 +51,7 @@ def _without_small_terms(facts: Facts, x: Dim, d: int) -> Dim | None:
     return None
 
 
-def _with_plain_constant(facts: Facts, x: Dim, d: int) -> Dim | None:
+def _with_plain_constant(facts: Knowledge, x: Dim, d: int) -> Dim | None:
     """If `x % g` is known and `g` divides `d`, then `g` constants give the same quotient.
 
     Take a multiple of `d` if there is one among them, and otherwise the least.
@@ -79,7 +64,7 @@ def _with_plain_constant(facts: Facts, x: Dim, d: int) -> Dim | None:
     return None if best == constant else floordiv(x + (best - constant), d)
 
 
-def _remainder(facts: Facts, atom: Int) -> int | None:
+def _remainder(facts: Knowledge, atom: Int) -> int | None:
     """`x % d` of the atom `x//d`, if it is known."""
     x, d = atom.args
     if isinstance(d, int):
@@ -89,10 +74,10 @@ def _remainder(facts: Facts, atom: Int) -> int | None:
         if len(atom.variables) == 1:  # then its range holds what is known
             return None
     remainder = x - d * atom
-    return 0 if not any(facts.samples(remainder)) and facts.holds(eq(remainder, 0)) else None
+    return 0 if not any(facts.samples(remainder)) and facts.shows(eq(remainder, 0)) else None
 
 
-def _fraction(facts: Facts, value: Dim) -> tuple[Dim, Dim]:
+def _fraction(facts: Knowledge, value: Dim) -> tuple[Dim, Dim]:
     """A numerator and a denominator, with each division whose remainder is known undone."""
     top: Dim = 0
     bottom: Dim = 1
@@ -110,12 +95,14 @@ def _fraction(facts: Facts, value: Dim) -> tuple[Dim, Dim]:
     return top, bottom
 
 
-def multiplied_out(facts: Facts, value: Sum) -> Dim:
+def multiplied_out(facts: Knowledge, value: Sum) -> Dim:
     """`g*(x//d) == (x - x % d)//(d/g)` for a `g` that divides `d`, if `x % d` is known."""
     for atom in value.args:
         if atom.op != "floordiv":
             continue
         x, d = atom.args
+        if isinstance(d, int) and all(gcd(c, d) == 1 for monomial, c in value.terms if monomial):
+            continue
         factor = cofactor(value, atom)
         for part in dict.fromkeys([factor, *(from_terms([term]) for term in terms_of(factor))]):
             g = gcd(content(terms_of(part)), d) if isinstance(d, int) else d

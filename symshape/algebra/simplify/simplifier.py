@@ -5,34 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import product
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from symshape.algebra.errors import LimitError
 from symshape.algebra.expressions import reals
 from symshape.algebra.expressions.conditions import all_of, any_of, eq, implies, ne, negate
 from symshape.algebra.expressions.integers import broadcast, floordiv, maximum, minimum, select
-from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Int, Sum, Truth, size_of
-from symshape.algebra.expressions.piecewise import PIECEWISE
+from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Int, Scalar, Sum, Truth, size_of
 from symshape.algebra.expressions.polynomials import split_constant
 from symshape.algebra.expressions.walking import EVALUATORS, parts_of, rebuild, substitute
+from symshape.algebra.prover.ranges import shares_variables
 from symshape.algebra.simplify import divisions
+from symshape.algebra.simplify.clamps import CLAMPS, as_hinges, saturated
 from symshape.algebra.simplify.closed_forms import folded
+from symshape.algebra.simplify.knowledge import Knowledge
 
-if TYPE_CHECKING:
-    from symshape.algebra.facts import Facts
-
-_MAX_OPERANDS = 12
-_MAX_GUESSES = 8
+_MAX_OPERANDS = 8  # each operand takes a proof about all the others
+_MAX_GUESSES = 8  # they are every choice of one operand from each clamp: exponential
 
 
-def always_defined(facts: Facts, value: Any) -> bool:
+def always_defined(facts: Knowledge, value: Scalar) -> bool:
     """Whether it can neither divide by zero nor round a NaN, and so may leave its guard."""
     return not any(_may_fail(facts, part) for part in parts_of([value]))
 
 
-def _may_fail(facts: Facts, part: Expr) -> bool:
-    if part.op == "floordiv":
-        return not facts.holds(ne(part.args[1], 0))
+def _may_fail(facts: Knowledge, part: Expr) -> bool:
+    if part.op in ("floordiv", "ratio"):
+        return not facts.shows(ne(part.args[1], 0))
     if part.op == "fdiv":
         return facts.ranges.of_real(part.args[1]).has_zero
     return part.op in reals.ROUNDINGS and facts.ranges.of_real(part.args[0]).nan
@@ -43,10 +42,10 @@ class Simplifier:
 
     __slots__ = ("_done", "_facts")
 
-    def __init__(self, facts: Facts, done: dict[Expr, Any]) -> None:
+    def __init__(self, facts: Knowledge, done: dict[Expr, Scalar]) -> None:
         self._facts, self._done = facts, done
 
-    def visit(self, value: Any) -> Any:
+    def visit(self, value: Scalar) -> Any:
         if not isinstance(value, Expr) or not value.args:
             return value
         found = self._done.get(value)
@@ -59,46 +58,92 @@ class Simplifier:
             found = self._done[value] = value if found is value else self.visit(found)
         return found
 
-    def _step(self, value: Expr) -> Any:
+    def _step(self, value: Expr) -> Scalar:
+        """One rewrite, or the value itself if none applies."""
+        ranges = self._facts.ranges
         if value.depth == 1 and type(value) is Sum:  # a polynomial in plain variables
-            values = self._facts.ranges.of(value)
-            return value if values.step else values.low
-        if isinstance(value, Cond) and (verdict := self._facts.prove(value)) is not None:
+            values = ranges.of(value)
+            return value if values.step else values.remainder
+        if isinstance(value, Cond) and (verdict := self._verdict(value)) is not None:
             return verdict
         if value.op in ("select", "fselect"):
             return self._select(value)
-        rebuilt = rebuild(value, [self.visit(arg) for arg in value.args])
+        rebuilt: Scalar = rebuild(value, [self.visit(arg) for arg in value.args])
         if rebuilt is not value:
             return rebuilt
         if value.op in ("and", "or"):
             return self._junction(value)
         if not isinstance(value, Int):
             return value
+        if value.op in ("min", "max") and (shorter := self._without_outranged(value)) is not value:
+            return shorter
         if (constant := self._constant(value)) is not None:
             return constant
-        if (shorter := folded(self._facts.ranges, value)) is not value:
+        if (shorter := folded(ranges, value)) is not value:
             return shorter
         if isinstance(value, Sum):
             return self._sum(value)
         if value.op == "floordiv":
             return self._quotient(value)
-        return self._extreme(value) if value.op in PIECEWISE else value
+        return self._extreme(value) if value.op in CLAMPS else self._rounding(value)
+
+    def _verdict(self, condition: Cond) -> bool | None:
+        if self._facts.shows(condition):
+            return True
+        return False if self._facts.shows(negate(condition)) else None
+
+    def _is_unentangled(self, value: Expr) -> bool:
+        """Whether its operands vary freely, so that their ranges tell all there is to know."""
+        if shares_variables(value) or self._facts.is_related(value):
+            return False
+        if isinstance(value, Sum):
+            return True
+        return all(_is_linear(arg) for arg in value.args)
+
+    def _rounding(self, atom: Int) -> Dim:
+        """An integer comes back from a double as it was, if it is small enough."""
+        if atom.args[0].op == "real":
+            integer: Int = atom.args[0].args[0]
+            if self._facts.shows(abs(integer) <= reals.EXACT_IN_A_DOUBLE):
+                return integer
+        return atom
+
+    def _without_outranged(self, atom: Int) -> Dim:
+        """Drop the operands of a `min` or `max` that another beats by its range alone."""
+        ranges = [(self._facts.ranges.of(arg), arg) for arg in atom.args]
+        if atom.op == "min":
+            bound, best = min(ranges, key=lambda pair: (pair[0].high, pair[0].low))
+            kept = [arg for values, arg in ranges if arg is best or values.low < bound.high]
+        else:
+            bound, best = max(ranges, key=lambda pair: (pair[0].low, pair[0].high))
+            kept = [arg for values, arg in ranges if arg is best or values.high > bound.low]
+        if len(kept) == 1:
+            return kept[0]
+        if len(kept) == len(ranges):
+            return atom
+        return minimum(*kept) if atom.op == "min" else maximum(*kept)
 
     def _constant(self, value: Int) -> int | None:
         values = self._facts.ranges.of(value)
         if not values.step:
             return values.remainder
+        if self._is_unentangled(value):
+            return None
         guess: int | None = None
         for sample in self._facts.samples(value):
             if guess is None:
                 guess = sample
             elif sample not in (None, guess):
                 return None
-        return guess if guess is not None and self._facts.holds(eq(value, guess)) else None
+        return guess if guess is not None and self._facts.shows(eq(value, guess)) else None
 
     def _extreme(self, atom: Int) -> Dim:
         """Drop an operand without which the result is the same; the longest first."""
         if len(atom.args) > _MAX_OPERANDS:
+            return atom
+        if (shorter := self._saturated(atom)) is not atom:
+            return shorter
+        if atom.op != "broadcast" and self._is_unentangled(atom):
             return atom
         for loser in reversed(self._never_seen_to_win(atom)):
             rest = [arg for arg in atom.args if arg is not loser]
@@ -106,11 +151,23 @@ class Simplifier:
                 if self._equal(atom, broadcast(*rest)):
                     return broadcast(*rest)
             elif atom.op == "min":
-                if self._facts.holds(any_of(arg <= loser for arg in rest)):
+                if self._facts.shows(any_of(arg <= loser for arg in rest)):
                     return minimum(*rest)
-            elif self._facts.holds(any_of(arg >= loser for arg in rest)):
+            elif self._facts.shows(any_of(arg >= loser for arg in rest)):
                 return maximum(*rest)
-        return atom
+        is_nested = any(part.op in CLAMPS for part in parts_of(atom.args))
+        return self._as_hinges(atom) if is_nested else atom
+
+    def _saturated(self, atom: Int) -> Dim:
+        cap, *others = atom.args
+        if atom.op != "min" or not isinstance(cap, int) or cap < 1:
+            return atom
+        shorter = minimum(cap, *(saturated(self._facts.ranges, arg, cap) for arg in others))
+        return shorter if size_of(shorter) <= atom.size else atom
+
+    def _as_hinges(self, value: Int) -> Dim:
+        hinges = as_hinges(self._facts.ranges, value)
+        return hinges if hinges is not None and size_of(hinges) < value.size else value
 
     def _never_seen_to_win(self, atom: Int) -> list[Dim]:
         suspects = list(atom.args)
@@ -121,28 +178,29 @@ class Simplifier:
                     break
         return suspects
 
-    def _select(self, value: Expr) -> Any:
+    def _select(self, value: Expr) -> Scalar:
         condition = self.visit(value.args[0])
         if isinstance(condition, bool):
-            return value.args[1 if condition else 2]
+            taken: Scalar = value.args[1 if condition else 2]
+            return taken
         sides = (condition, negate(condition))
         then, otherwise = map(self._under, sides, value.args[1:])
         if value.op == "fselect":
             return reals.select_real(condition, then, otherwise)
         for side, other in zip(sides, (value.args[2], value.args[1]), strict=True):
             agree = implies(side, eq(value.args[1], value.args[2]))
-            if self._facts.holds(agree) and always_defined(self._facts, other):
-                return other
+            if self._facts.shows(agree) and always_defined(self._facts, other):
+                return cast(Dim, other)
         return select(condition, then, otherwise)
 
-    def _under(self, condition: Truth, branch: Any) -> Any:
+    def _under(self, condition: Truth, branch: Scalar) -> Any:
         branch = self.visit(branch)
         if not isinstance(branch, Expr) or not branch.args:
             return branch
         shorter = self._facts.given(condition).simplify(branch)
         return shorter if size_of(shorter) < branch.size else branch
 
-    def _junction(self, condition: Expr) -> Any:
+    def _junction(self, condition: Expr) -> Scalar:
         """Drop a part that the others make redundant; the longest first."""
         parts = condition.args
         if len(parts) > _MAX_OPERANDS or not always_defined(self._facts, condition):
@@ -150,7 +208,7 @@ class Simplifier:
         conjunction = condition.op == "and"
         for part in reversed(parts):
             rest = (all_of if conjunction else any_of)(p for p in parts if p is not part)
-            if self._facts.holds(implies(rest, part) if conjunction else implies(part, rest)):
+            if self._facts.shows(implies(rest, part) if conjunction else implies(part, rest)):
                 return rest
         return condition
 
@@ -167,14 +225,17 @@ class Simplifier:
             inside: Dim = self.visit((minimum if clamp.op == "min" else maximum)(*parts))
             if size_of(inside) < atom.size:
                 return inside
-        if not isinstance(dividend, Sum):
+        if not isinstance(dividend, Sum) or dividend.depth == 1:
             return atom
         # Rounding may hide a clamp: (max(n - 1, 0) + 1)//2 == n//2
         return self._first_equal(atom, (floordiv(x, atom.args[1]) for x in _unclamped(dividend, 1)))
 
     def _sum(self, value: Sum) -> Dim:
         shorter = divisions.multiplied_out(self._facts, value)
-        if shorter is not value:
+        if shorter is not value or self._is_unentangled(value):
+            return shorter
+        has_clamps = sum(atom.op in CLAMPS for atom in value.args) > 1
+        if has_clamps and (shorter := self._as_hinges(value)) is not value:
             return shorter
         # Atoms may make up for each other: min(k, n) + max(n - k, 0) == n//2 + (n + 1)//2 == n
         guesses = list(_unclamped(value, 2))
@@ -188,7 +249,14 @@ class Simplifier:
         return next((guess for guess in shorter if self._equal(value, guess)), value)
 
     def _equal(self, a: Dim, b: Dim) -> bool:
-        return self._facts.holds(eq(a, b))
+        return self._facts.shows(eq(a, b))
+
+
+def _is_linear(value: Scalar) -> bool:
+    """Whether it is a constant, a variable, or a sum of multiples of variables."""
+    if isinstance(value, Sum):
+        return value.depth == 1 and len(value.terms[0][0]) == 1
+    return not isinstance(value, Expr) or value.op == "var"
 
 
 def _unclamped(value: Sum, at_least: int) -> Iterator[Dim]:

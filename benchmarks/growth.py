@@ -1,0 +1,168 @@
+"""How time and memory grow with the size of a graph. Ten times the size may cost 15 times as much.
+
+python -m benchmarks.growth [--memory] [family ...]
+"""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+
+import onnx
+
+import symshape as ss
+
+ALLOWED_GROWTH = 15
+IMAGE = "float[b,1,h,w] x0"
+
+
+def model(inputs: str, lines: list[str], output: str, constants: str = "") -> onnx.ModelProto:
+    header = '<ir_version: 10, opset_import: ["": 21]>'
+    body = "\n".join(lines)
+    stored = f"<{constants}>" if constants else ""
+    return onnx.parser.parse_model(
+        f"{header} g ({inputs}) => (float[] {output}) {stored} {{{body}}}"
+    )
+
+
+def chain(size: int, step: str, constants: str = "") -> onnx.ModelProto:
+    """`step` applied again and again. In it, @ is the tensor before, and $ the one after."""
+    lines = [step.replace("@", f"x{i}").replace("$", f"x{i + 1}") for i in range(size)]
+    return model(IMAGE, lines, f"x{size}", constants)
+
+
+def pyramid(size: int) -> onnx.ModelProto:
+    """A U-Net: each level is joined with the one below it, scaled up."""
+    lines = [f"x{i + 1} = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x{i})" for i in range(size)]
+    lines.append(f"u{size} = Identity(x{size})")
+    for i in reversed(range(size)):
+        lines += [f'r{i} = Resize(u{i + 1}, "", twice)', f"u{i} = Concat<axis=1>(r{i}, x{i})"]
+    return model(IMAGE, lines, "u0", "float[4] twice={1,1,2,2}")
+
+
+def many_inputs(size: int) -> str:
+    return ", ".join(["float[b,4] x0", *(f"float[d{i},4] x{i}" for i in range(1, size))])
+
+
+def broadcasts(size: int) -> onnx.ModelProto:
+    """A sum of inputs that each have a dim of their own."""
+    lines = ["s0 = Identity(x0)", *(f"s{i} = Add(s{i - 1}, x{i})" for i in range(1, size))]
+    return model(many_inputs(size), lines, f"s{size - 1}")
+
+
+def dims(size: int) -> onnx.ModelProto:
+    """Inputs that each have a dim of their own, reshaped and joined."""
+    step = "s# = Shape<end=1>(x#)\n t# = Concat<axis=0>(s#, k)\n r# = Reshape(x#, t#)"
+    lines = [step.replace("#", str(i)) for i in range(size)]
+    lines.append(f"y = Concat<axis=0>({', '.join(f'r{i}' for i in range(size))})")
+    return model(many_inputs(size), lines, "y", "int64[2] k={2,2}")
+
+
+def branches(size: int) -> onnx.ModelProto:
+    """Ifs inside one another. Each drops a row if there are more than a few."""
+    inner = f"y{size} = Identity(x{size})"
+    for i in reversed(range(size)):
+        then = f"t{i} () => (float[] y{i + 1}) {{x{i + 1} = Slice(x{i}, one, far, axis)\n{inner}}}"
+        otherwise = f"e{i} () => (float[] z{i}) {{z{i} = Identity(x{i})}}"
+        inner = f"""s{i} = Shape<start=2, end=3>(x{i})
+            c{i} = Greater(s{i}, axis)
+            y{i} = If<then_branch = {then}, else_branch = {otherwise}>(c{i})"""
+    return model(IMAGE, [inner], "y0", ENDS)
+
+
+ENDS = """int64[1] zero={0}, int64[1] one={1}, int64[1] last={-1}, int64[1] axis={2},
+    int64[1] far={9223372036854775807}, int64[8] pads={0,0,1,0,0,0,1,0}"""
+CEIL_POOL = "$ = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(@)"
+CROP_AND_PAD = "c$ = Slice(@, one, last, axis)\n $ = Pad(c$, pads)"
+REPEAT_A_ROW = "c$ = Slice(@, zero, one, axis)\n $ = Concat<axis=2>(@, c$)"
+DOWN_AND_UP = 'c$ = Resize(@, "", half)\n $ = Resize(c$, "", twice)'
+SCALES = "float[4] half={1,1,0.5,0.5}, float[4] twice={1,1,2,2}, float[4] odd={1,1,1.1,0.9}"
+
+# Each family with its smaller size. The larger is ten times that.
+FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int]] = {
+    "pyramid": (pyramid, 2),
+    "dims": (dims, 20),
+    "broadcasts": (broadcasts, 5),
+    "pools": (lambda size: chain(size, CEIL_POOL), 3),
+    "slices": (lambda size: chain(size, "$ = Slice(@, one, last, axis)", ENDS), 10),
+    "pads": (lambda size: chain(size, CROP_AND_PAD, ENDS), 10),
+    "appends": (lambda size: chain(size, REPEAT_A_ROW, ENDS), 10),
+    "resizes": (lambda size: chain(size, DOWN_AND_UP, SCALES), 10),
+    "rescales": (lambda size: chain(size, '$ = Resize(@, "", odd)', SCALES), 2),
+    "branches": (branches, 2),
+}
+
+
+def stages(source: onnx.ModelProto) -> Iterator[str]:
+    """Do one stage after another, and name each when it is done."""
+    engine = ss.from_onnx(source)
+    yield "build"
+    program = engine.compile()
+    yield "compile"
+    # An empty batch breaks an assumption where one was made, and then the graph is replayed.
+    sizes = dict.fromkeys(engine.dims, 1) | {"b": 0, "h": 2**20, "w": 2**20}
+    program(**{name: sizes[name] for name in engine.dims})
+    yield "replay"
+    [str(constraint) for constraint in engine.constraints]
+    yield "constraints"
+    ss.plan_memory(engine).peak_terms  # noqa: B018
+    yield "plan"
+    if hasattr(ss, "simplify_onnx"):
+        ss.simplify_onnx(source)
+        yield "simplify"
+
+
+def seconds(source: onnx.ModelProto) -> dict[str, float]:
+    costs, start = {}, time.process_time()
+    for stage in stages(source):
+        costs[stage], start = time.process_time() - start, time.process_time()
+    return costs
+
+
+def peak_bytes(source: onnx.ModelProto) -> dict[str, float]:
+    tracemalloc.start()
+    costs: dict[str, float] = {}
+    for stage in stages(source):
+        costs[stage] = tracemalloc.get_traced_memory()[1]
+        tracemalloc.reset_peak()
+    tracemalloc.stop()
+    return costs
+
+
+def least(
+    measure: Callable[[onnx.ModelProto], dict[str, float]], source: onnx.ModelProto, repeats: int
+) -> dict[str, float]:
+    runs = []
+    for _ in range(repeats):
+        gc.collect()
+        runs.append(measure(source))
+    return {stage: min(run[stage] for run in runs) for stage in runs[0]}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("families", nargs="*", default=list(FAMILIES), help=", ".join(FAMILIES))
+    parser.add_argument("--memory", action="store_true", help="peak kB instead of CPU ms")
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+    measure, unit = (peak_bytes, 1e-3) if args.memory else (seconds, 1e3)
+    names = list(seconds(pyramid(1)))  # This also does the imports.
+    gc.freeze()  # or a collection would charge a stage for every module's objects
+    print(f"| Family | Sizes | {' | '.join(names)} |\n|{'---|' * (len(names) + 2)}")
+    misses = 0
+    for family in args.families:
+        make, size = FAMILIES[family]
+        small, large = (least(measure, make(n), args.repeats) for n in (size, 10 * size))
+        growth = {stage: large[stage] / small[stage] for stage in names}
+        misses += sum(ratio > ALLOWED_GROWTH for ratio in growth.values())
+        cells = [f"{large[stage] * unit:.1f} (x{growth[stage]:.0f})" for stage in names]
+        print(f"| {family} | {size}, {10 * size} | {' | '.join(cells)} |", flush=True)
+    print(f"\nEach cell: the larger size's cost, and its growth. Over {ALLOWED_GROWTH}: {misses}.")
+    return 1 if misses else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,114 @@
+"""Conditions in one variable, solved for it: its ends, its step, and what else is left."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TypeAlias
+
+from symshape.algebra.constraints.describing import description
+from symshape.algebra.expressions.conditions import all_of, any_of, conjuncts, eq, membership
+from symshape.algebra.expressions.nodes import Cond, Truth, Var, sort_key, variables_of
+from symshape.algebra.expressions.progressions import Progression
+from symshape.algebra.facts import Facts
+from symshape.algebra.prover.ranges import Ranges
+from symshape.algebra.simplify.periodic import Solutions, period_of
+
+Sourced: TypeAlias = "dict[Truth, frozenset[int]]"  # conditions, with the indices they came from
+
+
+def include(into: Sourced, condition: Truth, sources: frozenset[int]) -> None:
+    for part in conjuncts(condition):
+        into[part] = into.get(part, sources) | sources
+
+
+def solve_singles(base: Facts, conditions: Sourced) -> tuple[Sourced, Sourced]:
+    """Ranges and congruences from the conditions in one variable, and the other conditions."""
+    by_variable: dict[Var, Sourced] = {}
+    solved: Sourced = {}
+    others: Sourced = {}
+    for condition, sources in conditions.items():
+        var, *more = variables_of(condition) or [None]
+        if isinstance(var, Var) and not more:
+            by_variable.setdefault(var, {})[condition] = sources
+        else:
+            others[condition] = sources
+    for var, own in by_variable.items():
+        solver = _OneVariable(base, var)
+        for condition, sources in solver.absorb(own).items():
+            include(others, condition, sources)
+        for condition, sources in solver.conditions():
+            include(solved, condition, sources)
+    return solved, others
+
+
+class _OneVariable:
+    """The values left to a variable, and which conditions set its two ends and its step."""
+
+    def __init__(self, base: Facts, var: Var) -> None:
+        self._var = var
+        self._start = self._allowed = Progression(*base.bounds(var), *base.congruence(var))
+        self._low = self._high = self._step = frozenset[int]()
+
+    def absorb(self, conditions: Sourced) -> Sourced:
+        """Narrow the values, and return what that does not express."""
+        left = dict(sorted(conditions.items(), key=lambda item: sort_key(item[0])))
+        before = None
+        while left and before != self._allowed:
+            before = self._allowed
+            left = {c: sources for c, sources in left.items() if not self._absorb(c, sources)}
+        sources = frozenset[int]().union(*left.values())
+        solutions = Solutions.of(all_of(left), self._var, self._allowed) if left else None
+        if solutions is None:
+            return left
+        if not solutions.runs:
+            return {False: sources | self._low | self._high | self._step}
+        hull = solutions.hull()
+        described = True if solutions.fill(hull) else description(solutions)
+        if described is None:
+            return left
+        self._narrow(hull, sources)
+        return {described: sources}
+
+    def _absorb(self, condition: Truth, sources: frozenset[int]) -> bool:
+        values = self._outright(condition)
+        if values is None:
+            solutions = Solutions.of(condition, self._var, self._allowed)
+            if solutions is None or not solutions.runs or not solutions.fill(solutions.hull()):
+                return False
+            values = solutions.hull()
+        self._narrow(values, sources)
+        return True
+
+    def _outright(self, condition: Truth) -> Progression | None:
+        """The values left, if ranges alone can tell: that needs no walk through a period."""
+        ranges = Ranges()
+        ranges.declare(self._var, self._allowed)
+        if isinstance(condition, Cond) and ranges.decide(condition) is None:
+            ranges.narrow(condition)
+        exact = ranges.decide(condition) and period_of(condition) is not None
+        return ranges.of(self._var) if exact else None
+
+    def _narrow(self, values: Progression, sources: frozenset[int]) -> None:
+        before, self._allowed = self._allowed, values
+        if values.step != before.step:
+            self._step |= sources
+        stride = max(values.step, 1)  # an end that moved by less only followed the step
+        if values.low > before.low and values.low - stride >= before.low:
+            self._low = sources
+        if values.high < before.high and values.high + stride <= before.high:
+            self._high = sources
+
+    def conditions(self) -> list[tuple[Truth, frozenset[int]]]:
+        var, start, (low, high, step, remainder) = self._var, self._start, self._allowed
+        everything = self._low | self._high | self._step
+        if not step:
+            return [(eq(var, low), everything)] if start.step else []
+        if step > 1 and high == low + step and self._allowed != start:  # two sizes: name them
+            return [(any_of((eq(var, low), eq(var, high))), everything)]
+        lattice = Progression(-inf, inf, step, remainder)
+        implied = start.meet(lattice) or start
+        return [
+            (low == implied.low or var >= low, self._low or everything),
+            (high == implied.high or var <= high, self._high or everything),
+            (step == start.step or membership(var, lattice), self._step),
+        ]
