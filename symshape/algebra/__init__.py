@@ -28,6 +28,7 @@ from symshape.algebra.expressions.integers import (
     select,
     truncdiv,
 )
+from symshape.algebra.expressions.polynomials import exact_quotient, terms_of
 from symshape.algebra.expressions.printing import text
 from symshape.algebra.expressions.walking import evaluate, parts_of, substitute
 from symshape.algebra.facts import Facts
@@ -39,7 +40,7 @@ __all__ = [
     "Cond", "Dim", "Expr", "Facts", "Int", "LimitError", "Number", "Real", "RealVar", "Role",
     "Scalar", "ShapeError", "Truth", "UndecidedError", "Var", "Variable", "all_of", "any_of",
     "broadcast", "ceildiv", "choose", "clamp", "clashing", "conjuncts", "counterexample", "eq",
-    "evaluate", "floordiv", "from_sympy", "implies", "latex", "maximum", "minimum", "ne", "negate",
-    "parse", "parts_of", "prod", "select", "substitute", "text", "tidy", "to_sympy", "truncdiv",
-    "unify", "variables_of", "z3_prove",
+    "evaluate", "exact_quotient", "floordiv", "from_sympy", "implies", "latex", "maximum",
+    "minimum", "ne", "negate", "parse", "parts_of", "prod", "select", "substitute", "terms_of",
+    "text", "tidy", "to_sympy", "truncdiv", "unify", "variables_of", "z3_prove",
 ]  # fmt: skip
