@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Any, NamedTuple
 
-from symshape.algebra import variables_of
+from attrs import frozen
+
+from symshape.algebra import Variable, variables_of
+from symshape.analysis.access import workspace_of
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operation
 
 
-class Coverage(NamedTuple):
+@frozen
+class Coverage:
     """Counts of the dims of all tensors that operations make."""
 
     exact: int
     data_dependent: int
     unknown: int
     unranked: int  # tensors, whose dims cannot be counted
-    data_sources: dict[str, list[Operation]]  # by operator: where such sizes first appear
+    # By operator: where sizes that the data decides first appear, and their names.
+    data_sources: dict[str, list[tuple[Operation, str]]]
 
     @property
     def total(self) -> int:
@@ -26,7 +30,7 @@ class Coverage(NamedTuple):
 
 
 def coverage(engine: SymbolEngine) -> Coverage:
-    workspace = engine._workspace
+    workspace = workspace_of(engine)
     graph, settled = workspace.graph, workspace.state.summary
     uses: Counter[TensorType] = Counter()
     first_maker: dict[TensorType, int] = {}
@@ -36,17 +40,17 @@ def coverage(engine: SymbolEngine) -> Coverage:
                 uses[value] += 1
                 first_maker.setdefault(value, index)
     counts: Counter[str] = Counter()
-    sources: dict[str, list[Operation]] = defaultdict(list)
-    seen: set[Any] = set()
+    sources: dict[str, list[tuple[Operation, str]]] = defaultdict(list)
+    seen: set[Variable] = set()
     for tensor, count in uses.items():
         shape = settled.shape(tensor)
         counts["unranked"] += count * (shape is None)
         for dim in shape or ():
-            roles = {variable.role for variable in variables_of(dim)} - {"dim"}
+            roles = {variable.role for variable in variables_of(dim)} - {"dim", "value"}
             counts["unknown" if "unknown" in roles else "data" if roles else "exact"] += count
-        new = {v for dim in shape or () for v in variables_of(dim) if v.role in ("data", "value")}
-        if new - seen:
+        used = {v for dim in shape or () for v in variables_of(dim) if v.role == "data"}
+        if new := used - seen:
             seen |= new
             operation = workspace.operation_at(first_maker[tensor])
-            sources[operation.name].append(operation)
+            sources[operation.name].append((operation, ", ".join(sorted(v.name for v in new))))
     return Coverage(counts["exact"], counts["data"], counts["unknown"], counts["unranked"], sources)

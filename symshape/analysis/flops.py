@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from symshape.algebra import Dim, UndecidedError, evaluate, prod, text
+from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.memory.bounds import UpperBounds
-from symshape.analysis.memory.lifetimes import label_of
-from symshape.analysis.memory.sizing import assuming, require_dims, solve, workspace_of
+from symshape.analysis.memory.sizing import assuming, require_dims
 from symshape.engine.ir.steps import Call
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
@@ -62,7 +62,7 @@ class Flops:
         """
         variant, known = solve(self._dispatcher, {**(inputs or {}), **dims})
         for index, reason in _gaps(variant).items():
-            label = label_of(variant.steps[index])
+            label = variant.steps[index].title
             raise UndecidedError(f"the FLOPs of {label!r} are not known: {reason}")
         variables = list(known)
         bounds = UpperBounds(variant, variables)
@@ -80,8 +80,7 @@ class Flops:
     def _symbol(self, products: Counter[tuple[Dim, ...]]) -> IntSymbol:
         spelled = self._summary.scalar
         formula = sum(count * prod(map(spelled, factors)) for factors, count in products.items())
-        symbol: IntSymbol = self._workspace.wrap(self._workspace.ref_of(formula))
-        return symbol
+        return symbol_of(self._workspace, formula)
 
     def __repr__(self) -> str:
         caveat = f", without {len(self.unknown)} unknown operations" if self.unknown else ""
@@ -97,7 +96,7 @@ def _gaps(variant: Variant) -> dict[int, str]:
     for index, (step, call) in enumerate(zip(variant.steps, variant.calls, strict=True)):
         if missing := [message for kind, message in call.notes if kind in ("no rule", "limit")]:
             gaps[index] = missing[0]
-        elif _has_no_rank([variant.values[name] for name in step[1]], call):
+        elif _has_no_rank([variant.values[name] for name in step.inputs], call):
             gaps[index] = "a rank is unknown"
     return gaps
 

@@ -7,19 +7,22 @@ import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 
-from symshape.algebra import LimitError, ShapeError, UndecidedError
+from symshape.algebra import LimitError, Scalar, ShapeError, UndecidedError
+from symshape.analysis.access import condition_of, formula_of
 from symshape.analysis.flops import Flops, count_flops
 from symshape.analysis.memory.fitting import Fit
 from symshape.analysis.memory.lifetimes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.cli import models
-from symshape.cli.output import say, shape_of, table
+from symshape.cli.output import say, show_legend, table
+from symshape.engine.ir.types import shape_text
+from symshape.engine.queries.legend import Legend
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.files import write_atomically
+from symshape.symbols import Symbol
 
-_ROWS = 10
-_FORMULA_LENGTH = 400
+_ROWS = 10  # of a list, unless all are asked for
 _PLOT_FORMATS = ("png", "svg", "pdf")
 
 
@@ -106,38 +109,39 @@ def _show_formulas(engine: SymbolEngine, plan: MemoryPlan, flops: Flops, whole: 
     say(f"Weights: {_amount(plan.weight_bytes)}", "bold")
     if plan.folded_bytes:
         say(f"  not counted: {_amount(plan.folded_bytes)} that is computed from weights alone")
-    _formulas("Live peak in bytes", lambda: plan.peak_terms, whole)
-    _formulas("FLOPs, at 2 for a multiply-add", lambda: [flops.total], whole)
+    terms, total = _formulas(lambda: plan.peak_terms), _formulas(lambda: [flops.total])
+    assumed = [condition_of(assumption) for assumption in engine.assumptions]
+    shown = terms if whole else terms[:_ROWS]
+    counts = {op: formula_of(count) for op, count in flops.by_operation.items()} if whole else {}
+    legend = Legend((), [*shown, *total, *assumed, *counts.values()], engine.dims)
+
+    def section(title: str, formulas: Sequence[Scalar]) -> None:
+        say(title, "bold")
+        for line in [*map(legend.formula, formulas)] or ["too long to write out"]:
+            say(f"  {line}")
+
+    section("Live peak in bytes: the largest of" if terms[1:] else "Live peak in bytes", shown)
+    if len(shown) < len(terms):
+        say(f"  and {len(terms) - len(shown)} more; --all shows them")
+    section("FLOPs, at 2 for a multiply-add", total)
     if flops.unknown:
         names = ", ".join(sorted({operation.name for operation in flops.unknown}))
         say(f"  not counted: {len(flops.unknown)} that could not be followed, of {names}")
-    if engine.assumptions:
-        say("The formulas assume", "bold")
-        for assumption in engine.assumptions:
-            say(f"  {_shortened(assumption, whole)}")
+    if assumed:
+        section("The formulas assume", assumed)
     say()
     if whole:
-        counted = ((op.label, op.name, count) for op, count in flops.by_operation.items())
-        table("FLOPs by operation", ("node", "operator", "FLOPs"), counted)
+        rows = ((op.label, op.name, legend.formula(count)) for op, count in counts.items())
+        table("FLOPs by operation", ("node", "operator", "FLOPs"), rows)
+    show_legend(legend)
 
 
-def _formulas(title: str, make: Callable[[], Sequence[object]], whole: bool) -> None:
+def _formulas(make: Callable[[], Sequence[Symbol]]) -> list[Scalar]:
+    """None of them, if they are past the limit on a formula's size."""
     try:
-        formulas = make()
+        return [*map(formula_of, make())]
     except LimitError:
-        formulas = ["too long to write out"]
-    say(title + ": the largest of" * (len(formulas) > 1), "bold")
-    for formula in formulas if whole else formulas[:_ROWS]:
-        say(f"  {_shortened(formula, whole)}")
-    if not whole and len(formulas) > _ROWS:
-        say(f"  and {len(formulas) - _ROWS} more; --all shows them")
-
-
-def _shortened(formula: object, whole: bool) -> str:
-    text = str(formula)
-    if whole or len(text) <= _FORMULA_LENGTH:
-        return text
-    return f"{text[:_FORMULA_LENGTH]} ... (--all shows the rest)"
+        return []
 
 
 def _show_layout(
@@ -159,7 +163,8 @@ def _show_layout(
     live = layout.peak_tensors
     operations = engine.operations[layout.peak_step :][:1]
     title = "Live at the peak" + "".join(f", during {op.name} {op.label!r}" for op in operations)
-    tensors = ((name, shape_of(engine.tensors[name]), bytes_text(n)) for name, n in live.items())
+    real = engine.compile()(sizes)
+    tensors = ((name, shape_text(real.get(name)), bytes_text(n)) for name, n in live.items())
     _table(title, ("tensor", "shape", "size"), tensors, len(live), whole)
 
 
@@ -168,7 +173,8 @@ def _show_fit(fit: Fit, budget: str) -> None:
     if fit.size is None:
         say(f"Any {fit.dim} is {within}: the memory that is counted does not grow with it", "bold")
     else:
-        say(f"Largest {fit.dim} {within}: {'at most ' * bool(fit.unknown)}{fit.size}", "bold")
+        size = f"at most {fit.size}" if fit.unknown else fit.size
+        say(f"Largest {fit.dim} {within}: {size}", "bold")
         say(f"  stopped by {fit.stopped_by}")
     for doubt in fit.doubts:
         say(f"  in doubt: {doubt}")
@@ -185,4 +191,4 @@ def _table(
 
 
 def _amount(count: int) -> str:
-    return bytes_text(count) + f" ({count:,} bytes)" * (count >= 1024)
+    return f"{bytes_text(count)} ({count:,} bytes)" if count >= 1024 else bytes_text(count)

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from attrs import frozen
+
 from symshape.algebra import ShapeError
 from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
@@ -112,6 +114,19 @@ def load(args: argparse.Namespace) -> SymbolEngine:
     engine = from_torch(args.model)
     engine.assume(*facts(args.assume))
     return engine
+
+
+@frozen
+class Broken:
+    """A model with a node that cannot run: what was built before it, and the tensors it reads."""
+
+    engine: SymbolEngine
+    operands: list[str]
+
+    @staticmethod
+    def of(error: ShapeError) -> Broken | None:
+        engine, operands = getattr(error, "engine", None), getattr(error, "operands", None)
+        return Broken(engine, [*dict.fromkeys(operands)]) if engine and operands else None
 
 
 def protect(model: Path, output: Path | None, is_model: bool = True) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import errno
 import sys
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.cells import cell_len
@@ -14,23 +15,28 @@ from rich.table import Table
 from rich.text import Text
 
 from symshape.algebra import ShapeError, UndecidedError
-from symshape.engine.handles.tensor import Tensor
 from symshape.engine.messages import printable
+from symshape.engine.queries.legend import Legend
 
+MAX_LINE = 160  # characters, also in a pipe: a wide terminal, or a log viewer without scrolling
 _GAP = "   "  # between columns, as in a folded table
+_HANGING = "      "  # before the rest of a line that was too long
 _EXPECTED = (ShapeError, UndecidedError, TypeError, OSError, ImportError)
 
 
 class _Console(Console):
+    """Takes no markup, is at most `MAX_LINE` wide, and lets the caller see a closed pipe."""
+
     def __init__(self) -> None:
         super().__init__(markup=False, highlight=False, emoji=False)
+        self.width = min(self.width, MAX_LINE)
 
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError(errno.EPIPE, "the reader has gone")
 
 
 def printable_lines(message: str) -> str:
-    return "\n".join(map(printable, message.split("\n")))
+    return "\n".join(part for line in message.split("\n") for part in _wrapped(printable(line)))
 
 
 def report(error: Exception) -> None:
@@ -39,40 +45,77 @@ def report(error: Exception) -> None:
         message = f"{error.filename}: {error.strerror}"
     else:
         message = str(error) if isinstance(error, _EXPECTED) else f"internal error: {error!r}"
-    print("symshape:", printable_lines(message), file=sys.stderr)
-
-
-def shape_of(tensor: Tensor) -> str:
-    return "[...]" if tensor.shape.is_dyn_len else str(tensor.shape)
+    print(printable_lines(f"symshape: {message}"), file=sys.stderr)
 
 
 def say(line: object = "", style: str = "") -> None:
-    """One line. A pipe gets it unfolded, for grep's sake."""
+    """One line, or several if it is too long."""
     console, text = _Console(), printable(line)
-    if console.is_terminal and text.startswith("  "):
+    if not console.is_terminal:
+        print(*_wrapped(text), sep="\n")
+    elif text.startswith("  "):
         console.print(Padding.indent(Text(text[2:], style), 2))
     else:
-        console.print(Text(text, style), soft_wrap=not console.is_terminal)
+        console.print(Text(text, style))
+
+
+def show_legend(legend: Legend) -> None:
+    """Define the names that the tables above have used."""
+    if lines := legend.lines():
+        say("Where", "bold")
+        for line in lines:
+            say(f"  {line}")
+        say()
+
+
+def _wrapped(line: str) -> list[str]:
+    if len(line) <= MAX_LINE:
+        return [line]
+    return textwrap.wrap(line, MAX_LINE, subsequent_indent=_HANGING, break_on_hyphens=False)
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A titled table that folds to the terminal's width, and a blank line."""
     lines = [[*map(printable, row)] for row in (columns, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    width, console = sum(widths) + len(_GAP) * (len(widths) - 1), _Console()
+    lengths = [sorted(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    console = _Console()
     say(title, "bold")
-    if console.is_terminal and width > console.width:
+    if console.is_terminal and _width([column[-1] for column in lengths]) > console.width:
         console.print(_folded(*lines))
     else:  # Many times faster, which a model's thousands of tensors need.
-        header, *body = (_aligned(line, widths) for line in lines)
+        widths = _column_widths(lengths)
+        header, *body = (part for line in lines for part in _aligned(line, widths))
         say(header, "bold")
-        print(("-" if console.options.ascii_only else "─") * width, *body, sep="\n")
+        rule = ("-" if console.options.ascii_only else "─") * min(_width(widths), MAX_LINE)
+        print(rule, *body, sep="\n")
     say()
 
 
-def _aligned(cells: Sequence[str], widths: Sequence[int]) -> str:
-    pairs = zip(cells, widths, strict=True)
-    return _GAP.join(cell + " " * (width - cell_len(cell)) for cell, width in pairs).rstrip()
+def _width(widths: Sequence[int]) -> int:
+    return sum(widths) + len(_GAP) * (len(widths) - 1)
+
+
+def _column_widths(lengths: list[list[int]]) -> list[int]:
+    """Those of the longest cells, or if that is too wide, of all but the longest few."""
+    for percent in (100, 95, 75, 50):
+        widths = [column[(len(column) - 1) * percent // 100] for column in lengths]
+        if _width(widths) <= MAX_LINE:
+            break
+    return [min(width, MAX_LINE // 2) for width in widths] if _width(widths) > MAX_LINE else widths
+
+
+def _aligned(cells: Sequence[str], widths: Sequence[int]) -> Iterator[str]:
+    """A row. A cell that does not fit goes to the next line whole, so that grep finds a name."""
+    line, start = cells[0], 0
+    for cell, previous_width in zip(cells[1:], widths, strict=False):
+        start += previous_width + len(_GAP)
+        room = MAX_LINE - len(line + _GAP + cell)
+        padded = line + _GAP + " " * min(start - cell_len(line + _GAP), room)
+        if len(padded + cell) > MAX_LINE:
+            yield from _wrapped(line.rstrip())
+            padded = _HANGING
+        line = padded + cell
+    yield from _wrapped(line.rstrip())
 
 
 def _folded(header: Sequence[str], *rows: Sequence[str]) -> Table:

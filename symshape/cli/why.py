@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import sys
 
+from symshape.algebra import ShapeError
 from symshape.cli import models
-from symshape.cli.output import say
+from symshape.cli.output import report, say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,10 +19,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    story = models.load(args).why(args.tensor)
+    try:
+        engine = models.load(args)
+    except ShapeError as error:
+        if (broken := models.Broken.of(error)) is None:
+            raise
+        report(error)  # What came before the failure can still be explained.
+        engine = broken.engine
+    story = engine.why(args.tensor)
     if args.dot:
         sys.stdout.buffer.write(story.to_dot().encode())  # Graphviz reads UTF-8 in any locale.
         return
-    say(story.title, "bold")
-    for link in story.links:
-        say(f"  {link}")
+    title, *lines = story.lines()
+    say(title, "bold")
+    for line in lines:
+        say(line)

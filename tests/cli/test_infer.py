@@ -105,7 +105,7 @@ def test_odd_names_in_any_encoding_and_locale(monkeypatch, tmp_path, encoding):
 
 
 def test_a_pipe_gets_long_lines_whole(run):
-    assert run("sizes", GPT2, "batch", 1, 5000)[1].count("\n") == 1
+    assert run("sizes", GPT2, "batch", 1, 5000, "--list")[1].count("\n") == 1
 
 
 def test_the_help(capsys):

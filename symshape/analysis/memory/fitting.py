@@ -20,8 +20,9 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.prover.ranges import Ranges
+from symshape.analysis.access import Point
 from symshape.analysis.memory.bounds import BEYOND
-from symshape.analysis.memory.region import Point, Region
+from symshape.analysis.memory.region import Region
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.units import bytes_text
 

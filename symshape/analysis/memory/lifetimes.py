@@ -13,7 +13,6 @@ from symshape.algebra import Dim, Expr, ceildiv, prod
 from symshape.analysis.memory.caches import find_caches
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.rule_kernel import RuleKernel, map_arguments
-from symshape.engine.ir.steps import Step
 from symshape.engine.ir.types import Composite, DType, TensorType
 
 Amount = TypeVar("Amount", bound=np.generic)
@@ -39,10 +38,6 @@ def bits_of(dtype: DType | None) -> int | None:
 
 def bytes_of(dims: Iterable[Dim], bits: int) -> Dim:
     return ceildiv(prod(dims) * bits, 8)
-
-
-def label_of(step: Step) -> str:
-    return step[3] or next(iter(step[2]), "")
 
 
 class Lifetimes:
@@ -72,9 +67,9 @@ class Lifetimes:
                 else:
                     (folded if any(inputs) else stored)[name] = values[name]
             if isinstance(kernel, RuleKernel):
-                self._add_arrays(label_of(step), kernel)
+                self._add_arrays(step.title, kernel)
             if call.nested:
-                self.unknown[f"inside {label_of(step)}"] = "the tensors of a subgraph or a function"
+                self.unknown[f"inside {step.title}"] = "the tensors of a subgraph or a function"
         self.weight_bytes += self._total_bytes(stored)
         self.folded_bytes = self._total_bytes(folded)
         outputs = graph.output_names()

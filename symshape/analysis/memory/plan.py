@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, TypeGuard
 from attrs import frozen
 
 from symshape.algebra import Dim, ShapeError, Var, Variable, maximum
+from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.memory import plotting
 from symshape.analysis.memory.fitting import Fit, Sweep
 from symshape.analysis.memory.layouts import Layout
 from symshape.analysis.memory.lifetimes import MODES, Lifetimes, Mode
 from symshape.analysis.memory.peak import peak_terms
 from symshape.analysis.memory.planner import MAX_LAYOUTS, Planner
-from symshape.analysis.memory.sizing import Sizing, assuming, solve, workspace_of
+from symshape.analysis.memory.sizing import Sizing, assuming
 from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.caches import BoundedCache
@@ -144,8 +145,7 @@ class MemoryPlan:
         return peak_terms(sizing.contenders, sizing.sizes, sizing.facts)
 
     def _symbol(self, formula: Dim) -> IntSymbol:
-        symbol: IntSymbol = self._workspace.wrap(self._workspace.ref_of(formula))
-        return symbol
+        return symbol_of(self._workspace, formula)
 
     def at(self, inputs: Mapping[str, object] | None = None, /, **dims: object) -> Layout:
         """The layout for these dims or input shapes, given as to a `Program`.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import isqrt
-from typing import TypeAlias
 
 from symshape.algebra import (
     Cond,
@@ -21,14 +20,13 @@ from symshape.algebra import (
 from symshape.algebra.components import components
 from symshape.algebra.expressions.progressions import spanning
 from symshape.algebra.prover.ranges import Ranges
+from symshape.analysis.access import Point
 from symshape.analysis.memory.bounds import BEYOND
 from symshape.engine.update.emitting import in_words
 from symshape.engine.update.variant import Variant
 
 _MAX_STEPS = 4000  # of one search: a few seconds, and enough to halve five dims down to one size
 _ROUNDS = 2  # of narrowing; a second lets each condition use what the others found
-
-Point: TypeAlias = dict[Variable, int]
 
 
 class Region:

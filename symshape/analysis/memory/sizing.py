@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 
 from symshape.algebra import (
@@ -18,12 +18,7 @@ from symshape.algebra.expressions.polynomials import from_terms
 from symshape.analysis.memory.bounds import UpperBounds
 from symshape.analysis.memory.contenders import find_contenders
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
-from symshape.analysis.memory.region import Point
-from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.types import Dims, TensorType
-from symshape.engine.symbol_engine import SymbolEngine
-from symshape.engine.update.binding import Binding
-from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.variant import Variant
 from symshape.runtime.lowering import Routine
 from symshape.runtime.python import function
@@ -91,12 +86,6 @@ class Sizing:
         return self.variant.shapes[self.variant.slots[tensor]]
 
 
-def workspace_of(engine: SymbolEngine) -> Workspace:
-    if not isinstance(engine, SymbolEngine):
-        raise TypeError(f"expected a SymbolEngine, as from_onnx gives, not {type(engine).__name__}")
-    return engine._workspace
-
-
 def require_dims(variant: Variant, formulas: Iterable[Dim], known: Sequence[Variable]) -> None:
     """Refuse to go on without the dims of these formulas, and of the cases that they rest on."""
     cases = [check.condition for check in variant.assumptions if check.kind == "case"]
@@ -110,11 +99,3 @@ def assuming(variant: Variant) -> str:
     """The end of a repr that shows formulas: the legal sizes that they leave out."""
     cases = [text(check.condition) for check in variant.assumptions if check.kind == "case"]
     return f", where {' and '.join(cases)}" if cases else ""
-
-
-def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Variant, Point]:
-    """The variant that serves a request, and the values that it gives to variables."""
-    root = dispatcher.root
-    solution = dispatcher.solve(Binding.read(given, root.variables, root.values, root.inputs))
-    variant, known = solution.variant, solution.environment
-    return variant, {v: known[v] for v in variant.variables.values() if v in known}

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from symshape.engine.handles.tensor import Tensor
-from symshape.engine.ir.types import shape_text
+from symshape.engine.ir.types import Dims
+from symshape.engine.queries.legend import Legend
 from symshape.symbols import ANY, Symbol
 
 if TYPE_CHECKING:
     from symshape.engine.symbol_engine import SymbolEngine
 
-MAX_ROWS = 40
+MAX_ROWS = 40  # of one table: about a screen of a notebook
 
 
 def to_html(engine: SymbolEngine) -> str:
@@ -23,19 +24,28 @@ def to_html(engine: SymbolEngine) -> str:
     dim_rows = [
         (name, ", ".join(dim._facts()), _now(dim)) for name, dim in list(dims.items())[:MAX_ROWS]
     ]
-    constraint_rows = [(c, c.operation.name, c.operation.label) for c in constraints[:MAX_ROWS]]
+    shapes = {tensor.name: _dims(tensor) for tensor in shown[:MAX_ROWS]}
+    conditions = {c: c.condition._formula() for c in constraints[:MAX_ROWS]}
+    legend = Legend(shapes.values(), conditions.values(), dims)
+    constraint_rows = [
+        (legend.formula(formula), c.operation.name, c.operation.label)
+        for c, formula in conditions.items()
+    ]
+    tensor_rows = [
+        (name, tensors[name].dtype or "?", legend.shape(shape), _now(tensors[name].shape))
+        for name, shape in shapes.items()
+    ]
     tables = (
         _table(("Dim", "Facts", "Now"), dim_rows, len(dims)),
         _table(("Constraint", "Operator", "Label"), constraint_rows, len(constraints)),
-        _table(("Tensor", "Dtype", "Shape", "Now"), [*map(_row, shown[:MAX_ROWS])], len(tensors)),
+        _table(("Tensor", "Dtype", "Shape", "Now"), tensor_rows, len(tensors)),
+        _table(("Where",), [(line,) for line in legend.lines()], 0),
     )
     return "".join(tables) or escape(repr(engine))
 
 
-def _row(tensor: Tensor) -> tuple[Any, ...]:
-    shape = tensor.shape
-    formulas = shape_text(None) if shape.is_dyn_len else shape
-    return tensor.name, tensor.dtype or "?", formulas, _now(shape)
+def _dims(tensor: Tensor) -> Dims | None:
+    return None if tensor.shape.is_dyn_len else tuple(tensor.shape._settled())
 
 
 def _now(symbol: Symbol) -> str:
@@ -45,8 +55,8 @@ def _now(symbol: Symbol) -> str:
     return "" if value is ANY else str(value)
 
 
-def _table(columns: Sequence[str], rows: Sequence[Sequence[Any]], total: int) -> str:
-    def line(tag: str, cells: Sequence[Any]) -> str:
+def _table(columns: Sequence[str], rows: Sequence[Sequence[object]], total: int) -> str:
+    def line(tag: str, cells: Sequence[object]) -> str:
         opening = f'<{tag} style="text-align: left">'
         return f"<tr>{''.join(f'{opening}{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from attrs import frozen
 
 from symshape.algebra import ShapeError, text, variables_of
+from symshape.algebra.components import reachable
 from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir.types import TensorType, shape_text
+from symshape.engine.ir.types import TensorType, Value, shape_text
 from symshape.engine.messages import printable, suggestions
+from symshape.engine.queries.legend import Legend
 from symshape.symbols import Operand, Operation
 from symshape.symbols.host import host_of
 
@@ -41,13 +45,24 @@ class Link(NamedTuple):
 
 
 class Story:
-    """The links that lead to a dim, earliest first. Print it, or draw `to_dot()` with Graphviz."""
+    """The links that lead to a dim, earliest first. Print it, or draw `to_dot()` with Graphviz.
 
-    def __init__(self, title: str, links: list[Link]) -> None:
+    `title` and `links` hold whole formulas. In print, long parts have names, which come last.
+    """
+
+    def __init__(
+        self, title: str, links: list[Link], short: Story | None = None, names: Sequence[str] = ()
+    ) -> None:
         self.title, self.links = title, links
+        self._short, self._names = short or self, names
+
+    def lines(self) -> list[str]:
+        """The story as it prints."""
+        where = ["where", *(f"  {name}" for name in self._names)] if self._names else []
+        return [self._short.title, *(f"  {link}" for link in self._short.links), *where]
 
     def __str__(self) -> str:
-        return "\n  ".join([self.title, *map(str, self.links)])
+        return "\n".join(self.lines())
 
     __repr__ = __str__
 
@@ -55,10 +70,10 @@ class Story:
         """The story in Graphviz's language."""
         lines = [
             "digraph why {",
-            f"  label={_quoted(self.title)}; labelloc=t;",
+            f"  label={_quoted(self._short.title, *self._names)}; labelloc=t;",
             "  node [shape=box];",
         ]
-        for index, link in enumerate(self.links):
+        for index, link in enumerate(self._short.links):
             maker = (
                 f"{link.operation.name} {link.operation.label}" if link.operation else link.tensor
             )
@@ -78,29 +93,37 @@ class _Place(NamedTuple):
     """A formula as one value of the graph holds it. None stands for its unknown rank."""
 
     name: str
-    formula: Any
+    formula: Value
 
 
-def explain(workspace: Workspace, subject: Any) -> Story:
+@frozen
+class _Origin:
+    """Where a formula is first made: by the step at `index`, or -1, from the `sources`."""
+
+    place: _Place
+    index: int
+    sources: list[_Place]
+
+
+def explain(workspace: Workspace, subject: object) -> Story:
     name, axis = _locate(workspace, subject)
-    tracer = _Tracer(workspace)
-    value = workspace.graph.values[name]
+    tracer = _Tracer(workspace, name)
+    value = tracer.graph.values[name]
     if not isinstance(value, TensorType):
         formula = workspace.formula(subject._ref) if isinstance(subject, Operand) else value
-        return Story(tracer.spell(formula), tracer.links([_Place(name, formula)]))
+        return tracer.story("", formula, [_Place(name, formula)])
     if value.dims is None:
-        return Story(f"{name!r} has an unknown rank", tracer.links([_Place(name, None)]))
+        return tracer.story(f"{name!r} has ", None, [_Place(name, None)])
     if axis is None:
-        title = f"{name!r} is {shape_text(workspace.state.summary.shape(value))}"
         dims = [*filter(variables_of, value.dims)] or value.dims
-        return Story(title, tracer.links([_Place(name, dim) for dim in dims]))
+        return tracer.story(f"{name!r} is ", value, [_Place(name, dim) for dim in dims])
     if not -value.rank <= axis < value.rank:
         raise ShapeError(f"{name!r} has rank {value.rank}, so it has no axis {axis}")
-    title = f"axis {axis} of {name!r} is {tracer.spell(value.shape[axis])}"
-    return Story(title, tracer.links([_Place(name, value.shape[axis])]))
+    dim = value.shape[axis]
+    return tracer.story(f"axis {axis} of {name!r} is ", dim, [_Place(name, dim)])
 
 
-def _locate(workspace: Workspace, subject: Any) -> tuple[str, int | None]:
+def _locate(workspace: Workspace, subject: object) -> tuple[str, int | None]:
     if isinstance(subject, Operand) and subject._host:
         host_of((subject,), workspace)
         match subject._ref.path:
@@ -122,30 +145,45 @@ def _locate(workspace: Workspace, subject: Any) -> tuple[str, int | None]:
 
 
 class _Tracer:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._graph = workspace, workspace.graph
-        self._settle = workspace.state.summary.scalar
+    """Walks back from one value, through a graph that also holds the arithmetic behind it."""
 
-    def spell(self, formula: Any) -> str:
-        return "an unknown rank" if formula is None else text(self._settle(formula))
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self._workspace, self.graph = workspace, workspace.graph_with([name])
+        self._summary = workspace.state.summary
+        self._settle = self._summary.scalar
+
+    def story(self, opening: str, subject: Value, starts: list[_Place]) -> Story:
+        """Its title is the opening and then the subject: a formula, or a tensor's shape."""
+        origins = self._ordered(self._trace(starts), starts)
+        shape = self._summary.shape(subject) if isinstance(subject, TensorType) else None
+        made = [origin.place.formula for origin in origins]
+        read = [source.formula for origin in origins for source in origin.sources]
+        legend = Legend([shape], [*made, *read], self.graph.variables)
+        if shape is None:
+            formula = self._settle(subject)
+            title, short_title = _spelled(formula), _spelled(formula, legend.formula)
+        else:
+            title, short_title = shape_text(shape), legend.shape(shape)
+        short = Story(opening + short_title, self._links(origins, legend.formula))
+        return Story(opening + title, self._links(origins, text), short, legend.lines())
 
     def _is_tensor(self, name: str) -> bool:
-        return isinstance(self._graph.values[name], TensorType)
+        return isinstance(self.graph.values[name], TensorType)
 
-    def _formulas(self, name: str) -> list[Any]:
-        value = self._graph.values[name]
-        if not isinstance(value, TensorType):
-            return list(value) if isinstance(value, tuple) else [value] * bool(name)
-        return [None] if value.dims is None else [*value.dims, *(value.values or ())]
+    def _formulas(self, name: str) -> Sequence[Value]:
+        value = self.graph.values[name]
+        if isinstance(value, TensorType):
+            return [None] if value.dims is None else [*value.dims, *(value.values or ())]
+        return value if isinstance(value, tuple) else [value]
 
     def _candidates(self, index: int) -> Iterator[_Place]:
-        for name in self._graph.steps[index][1]:
+        for name in filter(None, self.graph.steps[index].inputs):
             yield from (_Place(name, formula) for formula in self._formulas(name))
 
-    def _origin(self, place: _Place) -> _Place:
+    def _first_place(self, place: _Place) -> _Place:
         """Go back past the operations that only hand the formula on."""
         wanted = self._settle(place.formula)
-        while (index := self._graph.producer(place.name)) is not None:
+        while (index := self.graph.producer(place.name)) is not None:
             same = (c for c in self._candidates(index) if self._settle(c.formula) == wanted)
             earlier = next(same, None)
             if earlier is None:
@@ -158,62 +196,67 @@ class _Tracer:
         related = (
             c for c in self._candidates(index) if wanted & variables_of(self._settle(c.formula))
         )
-        return list({self._settle(c.formula): self._origin(c) for c in related}.values())
+        return list({self._settle(c.formula): self._first_place(c) for c in related}.values())
 
-    def links(self, starts: list[_Place]) -> list[Link]:
-        # Latest first, and each formula once: layers repeat, and their stories do too.
-        found: dict[Any, tuple[_Place, int, list[_Place]]] = {}
+    def _trace(self, starts: list[_Place]) -> dict[Value, _Origin]:
+        """Latest first, and each formula once: layers repeat, and their stories do too."""
+        found: dict[Value, _Origin] = {}
         queue: list[tuple[int, int, _Place]] = []
-        pushed = 0
-
-        def push(places: list[_Place]) -> None:
-            nonlocal pushed
-            for place in places:
-                index = self._graph.producer(place.name)
-                heapq.heappush(queue, (1 if index is None else -index, pushed := pushed + 1, place))
-
-        push([self._origin(start) for start in starts])
         seen: set[_Place] = set()
+
+        def push(places: Iterable[_Place]) -> None:
+            for place in places:
+                if place not in seen:
+                    seen.add(place)
+                    index = self.graph.producer(place.name)
+                    heapq.heappush(queue, (1 if index is None else -index, len(seen), place))
+
+        push(map(self._first_place, starts))
         while queue:
             order, _, place = heapq.heappop(queue)
-            if place not in seen:
-                seen.add(place)
-                sources = self._sources(place, -order) if order <= 0 else []
-                found[place.formula] = place, -order, sources  # The earliest maker stays.
-                push(sources)
-        return self._ordered(found, [self._settle(start.formula) for start in starts])
+            sources = self._sources(place, -order) if order <= 0 else []
+            found[place.formula] = _Origin(place, -order, sources)  # The earliest maker stays.
+            push(sources)
+        return found
 
-    def _ordered(self, found: dict[Any, Any], wanted: list[Any]) -> list[Link]:
-        needed: dict[Any, None] = {}
-        while wanted:
-            if (formula := wanted.pop()) not in needed:
-                needed[formula] = None
-                wanted += [source.formula for source in found[formula][2]]
-        order = sorted(needed, key=lambda formula: (found[formula][1], self.spell(formula)))
-        positions = {formula: position for position, formula in enumerate(order)}
-        return [
-            Link(
-                place.name if index >= 0 or self._is_tensor(place.name) else "",
-                self.spell(place.formula),
-                self._workspace.operation_at(index) if index >= 0 else None,
-                self._detail(place, index, sources),
-                tuple(positions[source.formula] for source in sources),
+    def _ordered(self, found: dict[Value, _Origin], starts: list[_Place]) -> list[_Origin]:
+        needed = reachable(
+            [self._settle(start.formula) for start in starts],
+            lambda formula: [source.formula for source in found[formula].sources],
+        )
+        return [found[f] for f in sorted(needed, key=lambda f: (found[f].index, _spelled(f)))]
+
+    def _links(self, origins: list[_Origin], spell: Callable[[Value], str]) -> list[Link]:
+        positions = {origin.place.formula: position for position, origin in enumerate(origins)}
+        links = []
+        for origin in origins:
+            (name, formula), is_made = origin.place, origin.index >= 0
+            link = Link(
+                name if is_made or self._is_tensor(name) else "",
+                _spelled(formula, spell),
+                self._workspace.operations.maker_of(name) if is_made else None,
+                self._detail(origin, spell),
+                tuple(positions[source.formula] for source in origin.sources),
             )
-            for place, index, sources in map(found.__getitem__, order)
-        ]
+            links.append(link)
+        return links
 
-    def _detail(self, place: _Place, index: int, sources: list[_Place]) -> str:
-        if index < 0:
-            if place.name in self._graph.constants:
+    def _detail(self, origin: _Origin, spell: Callable[[Value], str]) -> str:
+        place, sources = origin.place, [source.formula for source in origin.sources]
+        if origin.index < 0:
+            if place.name in self.graph.constants:
                 return ", a constant"
             remedy = "; declare its shape, or give it at update" if place.formula is None else ""
             return f", an input{remedy}"
-        inherited = frozenset().union(*(variables_of(source.formula) for source in sources))
-        new = variables_of(place.formula) - inherited
-        notes = self._graph.calls[index].notes
+        new = variables_of(place.formula).difference(*map(variables_of, sources))
+        notes = self.graph.calls[origin.index].notes
         if notes and (place.formula is None or new):
             kind, message = notes[0]
             return f": {message}; to recover it, {_REMEDIES.get(kind, _REMEDIES['unknown'])}"
         if any(variable.role == "data" for variable in new):
             return ": the data decides it; update it once it is known"
-        return f" of {' and '.join(self.spell(s.formula) for s in sources)}" if sources else ""
+        return f" of {' and '.join(map(spell, sources))}" if sources else ""
+
+
+def _spelled(formula: Value, spell: Callable[[Value], str] = text) -> str:
+    return "an unknown rank" if formula is None else spell(formula)

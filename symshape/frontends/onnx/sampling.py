@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeAlias
 
@@ -39,24 +39,19 @@ Sample: TypeAlias = dict[Var, int]
 class Sampler:
     """Finds samples: sizes for the dims, and values for the flags and the scalar inputs.
 
-    Those in `given` keep theirs. Every sample is one that `program` accepts.
+    Every sample meets the `facts`, and is one that `program` accepts.
     """
 
     def __init__(
         self,
         facts: Facts,
         variables: Sequence[Var],
-        given: Mapping[Var, int],
         program: Program,
         shapes: Iterable[Dims],
     ) -> None:
-        self._facts, self._program, self._given = facts.copy(), program, given
-        self._variables = [variable for variable in variables if variable not in given]
+        self._facts, self._variables, self._program = facts, variables, program
         self._draw, self._shapes = random.Random(0), list(shapes)
         self._found: list[Sample] = []
-        for variable, size in given.items():
-            if self._facts.prove(eq(variable, size)) is None:
-                self._facts.add(eq(variable, size))
 
     def samples(self, branches: Iterable[Truth]) -> list[Sample]:
         """Ever larger sizes, and then those that take each branch and move each formula."""
@@ -73,7 +68,7 @@ class Sampler:
 
     def _aims(self, branches: Iterable[Truth]) -> Iterator[Truth]:
         """Conditions that no sample meets yet. Each is looked at only when its turn comes."""
-        steerable = {*self._variables, *self._given}
+        steerable = set(self._variables)
         sizes = {size: None for shape in self._shapes for size in shape if isinstance(size, Int)}
         parts = [part for part in parts_of(sizes) if part.variables <= steerable]
         choices = [*branches, *(part.args[0] for part in parts if part.op == "select")]
@@ -106,7 +101,7 @@ class Sampler:
         return False
 
     def _sample(self, facts: Facts, scale: int) -> Sample:
-        sample = dict(self._given)
+        sample: Sample = {}
         for variable in self._variables:
             steps = self._draw.randint(2 * scale, 6 * scale)
             # Equal sizes would hide two dims that are mixed up, or a dim taken for a constant.

@@ -10,13 +10,13 @@ import numpy as np
 from attrs import evolve, frozen
 from numpy.typing import ArrayLike
 
-from symshape.algebra import ShapeError, Truth, Var, Variable, evaluate, variables_of
+from symshape.algebra import Int, ShapeError, Truth, Var, Variable, eq, evaluate, variables_of
 from symshape.algebra.expressions.operators import as_truth
-from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.types import Dims, TensorType, shape_text
+from symshape.engine.builder import GraphBuilder
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.types import TensorType, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.engine.update.binding import Binding
 from symshape.engine.update.program import Program, Shapes
 from symshape.frontends.onnx.running import Array, Feed, Probes, RealShapes, Runtime
 from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
@@ -46,11 +46,12 @@ def verify(
 
     `values` holds inputs by name: an array, or one number for all elements. The rest are made up.
     """
-    graph, program = engine._graph, engine.compile()
+    graph, program = GraphBuilder(engine), engine.compile()
     fed = {name: _array(graph, name, value) for name, value in values.items()}
     whole = {name: array for name, array in fed.items() if _is_whole(graph, name, array)}
-    samples = _samples(engine, program, {**given, **whole})
-    types = {name: graph.values[name] for step in graph.steps for name in step[2]}
+    samples = _samples(graph, program, given, whole)
+    made = (y for op in engine.operations for y in op.outputs if isinstance(y, Tensor))
+    types = {tensor.name: graph.values[tensor.name] for tensor in made}
     tensors = {n: t for n, t in types.items() if isinstance(t, TensorType) and t.dtype is not None}
     holders = _holders(tensors)
     probes = Probes(tuple(tensors), tuple({name: None for name, _ in holders.values()}))
@@ -73,7 +74,7 @@ def verify(
             yield evolve(found, sizes=request)
 
 
-def _array(graph: Graph, name: str, value: ArrayLike) -> Array:
+def _array(graph: GraphBuilder, name: str, value: ArrayLike) -> Array:
     """A value that the user gave, in the input's dtype."""
     tensors = {n: t for n, t in graph.inputs.items() if isinstance(t, TensorType)}
     if name not in tensors:
@@ -89,27 +90,43 @@ def _array(graph: Graph, name: str, value: ArrayLike) -> Array:
     return cast
 
 
-def _is_whole(graph: Graph, name: str, array: Array) -> bool:
+def _is_whole(graph: GraphBuilder, name: str, array: Array) -> bool:
     """Whether the array is the input itself, and not one number to fill it with."""
     return array.ndim > 0 or graph.inputs[name].dims in (None, ())
 
 
-def _samples(engine: SymbolEngine, program: Program, given: Mapping[str, object]) -> list[Sample]:
-    graph, dispatcher = engine._graph, engine._workspace.state.dispatcher
-    binding = Binding.read(given, graph.variables, graph.values, graph.inputs)
-    known = dispatcher.solve(binding).environment
+def _samples(
+    graph: GraphBuilder, program: Program, given: Mapping[str, int], arrays: Mapping[str, Array]
+) -> list[Sample]:
+    program({**given, **arrays})
+    facts = graph.facts.copy()
+    for size, number in _settled_by(graph, given, arrays):
+        if isinstance(size, Int) and facts.prove(eq(size, number)) is None:
+            facts.add(eq(size, number))
     variables = [
         v for v in graph.variables.values() if isinstance(v, Var) and v.role in ("dim", "value")
     ]
-    fixed = {v: int(known[v]) for v in variables if known.get(v) is not None}
-    shapes: list[Dims] = [shape for shape in dispatcher.root.shapes if shape]
-    return Sampler(graph.facts, variables, fixed, program, shapes).samples(_branches(graph))
+    tensors = {value: None for value in graph.values.values() if isinstance(value, TensorType)}
+    shapes = {tuple(map(graph.settled, tensor.dims)): None for tensor in tensors if tensor.dims}
+    return Sampler(facts, variables, program, shapes).samples(_branches(graph))
 
 
-def _branches(graph: Graph) -> Iterator[Truth]:
+def _settled_by(
+    graph: GraphBuilder, given: Mapping[str, int], arrays: Mapping[str, Array]
+) -> Iterator[tuple[object, int]]:
+    """The formulas to which the user's sizes and arrays give a value, each with that value."""
+    yield from ((graph.variables.get(name), int(size)) for name, size in given.items())
+    for name, array in arrays.items():
+        declared = graph.inputs[name]
+        yield from zip(declared.dims or (), array.shape, strict=False)
+        for element, number in zip(declared.values or (), array.flat, strict=False):
+            yield from ((variable, int(number)) for variable in variables_of(element))
+
+
+def _branches(graph: GraphBuilder) -> Iterator[Truth]:
     """The condition of each If."""
-    for kernel, inputs, _, _ in graph.steps:
-        if kernel.name == "If" and (elements := graph.values[inputs[0]].values):
+    for operation in graph.engine.operations:
+        if operation.name == "If" and (elements := graph.values[operation.inputs[0].name].values):
             yield as_truth(elements[0])
 
 

@@ -58,3 +58,23 @@ def test_names_stay_text_in_the_picture():
     lines = engine.why(np.concatenate([x, x])).to_dot().splitlines()
     assert '  n0 [label="a\\"]; b -> c [label=\\"\\\\\\nn", style=rounded];' in lines
     assert "  n0 -> n1;" in lines
+
+
+def test_arithmetic_on_symbols_has_a_story_and_changes_nothing():
+    engine = ss.SymbolEngine()
+    half = engine.tensor("x", "n")[::2].shape[0]
+    before = ss.fingerprint(engine)
+    assert [link.formula for link in engine.why(half + 1).links][:2] == ["n", "(n + 1)//2"]
+    assert engine.why(half + 1).title == str(half + 1)
+    assert [link.formula for link in engine.why(engine.dims["n"]).links] == ["n"]
+    assert ss.fingerprint(engine) == before
+
+
+def test_long_parts_get_a_name_in_print_only():
+    engine = ss.SymbolEngine()
+    x = engine.tensor("x", "a_rather_long_name_for_the_height, a_rather_long_name_for_the_width")
+    flat = x[::2, ::3].reshape(-1)
+    story = engine.why(flat[5:][::7])
+    assert "\nwhere\n  size" in str(story) and max(map(len, str(story).splitlines())) <= 160
+    assert str(flat.shape[0]) in [link.formula for link in story.links]
+    assert "Where" in engine._repr_html_()

@@ -1,0 +1,56 @@
+"""The one place where analyses and commands look behind the engine's public face."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from symshape.algebra import Dim, Scalar, Truth, Variable
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir.types import Dims
+from symshape.engine.queries.reports import Constraint
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.engine.update.binding import Binding
+from symshape.engine.update.dispatcher import Dispatcher
+from symshape.engine.update.variant import Variant
+from symshape.symbols import IntSymbol, Symbol
+
+Point: TypeAlias = dict[Variable, int]
+
+
+def workspace_of(engine: SymbolEngine) -> Workspace:
+    if not isinstance(engine, SymbolEngine):
+        raise TypeError(f"expected a SymbolEngine, as from_onnx gives, not {type(engine).__name__}")
+    return engine._workspace
+
+
+def formula_of(symbol: Symbol) -> Scalar:
+    """A scalar's formula, as it prints."""
+    formula: Scalar = symbol._settled()
+    return formula
+
+
+def condition_of(constraint: Constraint) -> Truth:
+    """What a constraint demands. Its symbol prints as True, as the engine knows that it holds."""
+    condition: Truth = constraint.condition._formula()
+    return condition
+
+
+def dims_of(tensor: Tensor) -> Dims | None:
+    """A tensor's formulas, as they print; None if its rank is unknown."""
+    return None if tensor.shape.is_dyn_len else tuple(tensor.shape._settled())
+
+
+def symbol_of(workspace: Workspace, formula: Dim) -> IntSymbol:
+    """The symbol for a formula that was made from tensors' dims."""
+    symbol: IntSymbol = workspace.symbol_for(formula)
+    return symbol
+
+
+def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Variant, Point]:
+    """The variant that serves a request, and the values that it gives to variables."""
+    root = dispatcher.root
+    solution = dispatcher.solve(Binding.read(given, root.variables, root.values, root.inputs))
+    variant, known = solution.variant, solution.environment
+    return variant, {v: known[v] for v in variant.variables.values() if v in known}
