@@ -1,17 +1,17 @@
-"""Higher-order operators. A subgraph arrives as a `Body`, and an operator as an `Operator`."""
+"""Higher-order operators. A subgraph arrives as a `Subgraph`, and an operator as an `Operator`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from symshape.algebra import Dim
+from symshape.algebra import Dim, Truth
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.ir.kernels import Subgraph
+from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.ops.aten.decoding import Tensors, adapter
 from symshape.ops.aten.dtypes import at_least_single
 from symshape.ops.aten.indexing import slice_
-from symshape.ops.aten.kernels import Body, Operator
+from symshape.ops.aten.kernels import Operator
 from symshape.ops.aten.products import scaled_dot_product_attention
 from symshape.ops.control import loop
 from symshape.ops.control.branch import conditional, truth_of
@@ -20,7 +20,9 @@ HIGHER_ORDER = "higher_order"
 
 
 @adapter("cond", HIGHER_ORDER)
-def cond(op: Context, predicate: Any, then: Body, otherwise: Body, operands: Any) -> list[Any]:
+def cond(
+    op: Context, predicate: Value, then: Subgraph, otherwise: Subgraph, operands: Sequence[Value]
+) -> list[Value]:
     return conditional(
         op,
         truth_of(op, predicate),
@@ -30,11 +32,13 @@ def cond(op: Context, predicate: Any, then: Body, otherwise: Body, operands: Any
 
 
 @adapter("while_loop", HIGHER_ORDER)
-def while_loop(op: Context, test: Body, body: Body, state: Any, shared: Any) -> list[Any]:
-    def proceeds(inside: Context, current: Sequence[Any]) -> Any:
+def while_loop(
+    op: Context, test: Subgraph, body: Subgraph, state: Sequence[Value], shared: Sequence[Value]
+) -> list[Value]:
+    def proceeds(inside: Context, current: Sequence[Value]) -> Truth:
         return truth_of(inside, test(inside, *current, *shared)[0])
 
-    def trip(inside: Context, index: Any, current: list[Any]) -> loop.Trip:
+    def trip(inside: Context, index: Dim, current: list[Value]) -> loop.Trip:
         following = body(inside, *current, *shared)
         return loop.Trip(proceeds(inside, following), following)
 
@@ -42,7 +46,9 @@ def while_loop(op: Context, test: Body, body: Body, state: Any, shared: Any) -> 
 
 
 @adapter("scan", HIGHER_ORDER)
-def scan(op: Context, body: Body, state: Any, tensors: Tensors, shared: Any) -> list[Any]:
+def scan(
+    op: Context, body: Subgraph, state: Sequence[Value], tensors: Tensors, shared: Sequence[Value]
+) -> list[Value]:
     for tensor in tensors:
         op.require(tensor.shape[0] >= 1, "there is nothing to scan")
     return loop.scan(op, lambda inside, *own: body(inside, *own, *shared), state, tensors)
@@ -61,25 +67,27 @@ def flex_attention(op: Context, query: TensorType, key: TensorType, value: Tenso
 
 
 @adapter("out_dtype", HIGHER_ORDER)
-def out_dtype(op: Context, operator: Operator, dtype: DType, *args: Any) -> TensorType:
+def out_dtype(op: Context, operator: Operator, dtype: DType, *args: Value) -> TensorType:
     widened = [arg.like(dtype) if isinstance(arg, TensorType) else arg for arg in args]
     return TensorType(operator(op, widened, {}).dims, dtype)
 
 
-def _results(operator: Operator, result: Any) -> list[Any]:
+def _results(operator: Operator, result: Value) -> list[Value]:
     """An operator that returns nothing gives one None."""
     return list(result) if len(operator.returns) > 1 else [result]
 
 
 @adapter("with_effects", HIGHER_ORDER)
-def with_effects(op: Context, token: Any, operator: Operator, *args: Any, **kwargs: Any) -> Any:
+def with_effects(
+    op: Context, token: Value, operator: Operator, *args: Value, **kwargs: Value
+) -> Value:
     return [token, *_results(operator, operator(op, args, kwargs))]
 
 
 @adapter("auto_functionalized auto_functionalized_v2", HIGHER_ORDER)
-def auto_functionalized(op: Context, operator: Operator, /, **kwargs: Any) -> list[Any]:
+def auto_functionalized(op: Context, operator: Operator, /, **kwargs: Value) -> list[Value]:
     """The operator's results, then each tensor that it has written into."""
-    bases: Any = kwargs.get("_all_bases")
+    bases = kwargs.get("_all_bases")
     for name in operator.written if bases is not None else ():
         kwargs[name] = _view_of(op, bases, kwargs, f"_{name}")
     own = {name: value for name, value in kwargs.items() if not name.startswith("_")}
@@ -88,7 +96,7 @@ def auto_functionalized(op: Context, operator: Operator, /, **kwargs: Any) -> li
     return [*results, *(x.like() if isinstance(x, TensorType) else x for x in written)]
 
 
-def _view_of(op: Context, bases: Tensors, kwargs: dict[str, Any], stem: str) -> Any:
+def _view_of(op: Context, bases: Tensors, kwargs: dict[str, Value], stem: str) -> Value:
     """An argument that is written into, from the keywords that say which part of a base it is."""
     if f"{stem}_length" in kwargs:
         length = kwargs[f"{stem}_length"]
@@ -117,6 +125,6 @@ def enter_batch(op: Context, x: TensorType, dim: int) -> TensorType:
 
 
 @adapter("_remove_batch_dim", _VMAP)
-def leave_batch(op: Context, x: TensorType, level: Any, size: Dim, dim: int) -> TensorType:
+def leave_batch(op: Context, x: TensorType, level: int, size: Dim, dim: int) -> TensorType:
     axis = op.axis(dim, x.rank + 1)
     return TensorType([*x.shape[:axis], size, *x.shape[axis:]], x.dtype)

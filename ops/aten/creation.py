@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from symshape.algebra import Dim
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.ops import creation
 from symshape.ops.aten.decoding import adapter, chosen
 from symshape.ops.aten.dtypes import INT64, default_float, of_scalar, promote, result_type, to_float
@@ -67,7 +66,7 @@ def scalar_tensor(op: Context, value: object, *, dtype: DType | None) -> TensorT
 
 @adapter("arange")
 def arange(
-    op: Context, *, start: Any = 0, end: Any, step: Any = 1, dtype: DType | None
+    op: Context, *, start: Value = 0, end: Value, step: Value = 1, dtype: DType | None
 ) -> TensorType:
     limits = (start, end, step)
     dtype = chosen(dtype, promote(result_type(limits), INT64))

@@ -13,6 +13,7 @@ from symshape.ops import selection
 from symshape.ops.aten.decoding import adapter, as_vector
 from symshape.ops.aten.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from symshape.ops.broadcast import broadcast_shapes, repeat, require_broadcasts_to, require_sizes
+from symshape.ops.contents.spans import require_in_range, whole_span
 from symshape.ops.creation import scalar
 from symshape.ops.getitem import getitem, indexed_shape
 from symshape.ops.linalg import diag, embed_diagonal, take_diagonal
@@ -91,12 +92,59 @@ adapter("index _unsafe_index")(lambda op, x, indices: getitem(op, x, _index(indi
 adapter("_unsafe_masked_index")(
     lambda op, x, mask, indices: getitem(op, x.like(), _index([i and i.like() for i in indices]))
 )
-adapter("embedding")(lambda op, table, indices: rules.gather(op, table, indices))
 adapter("take")(lambda op, x, indices: rules.gather(op, flatten(op, x), indices))
 adapter("""
-    index_add index_copy index_fill index_reduce put as_strided_scatter embedding_renorm
-    _unsafe_masked_index_put_accumulate
+    as_strided_scatter embedding_renorm _unsafe_masked_index_put_accumulate
 """)(lambda op, x: x.like())  # fmt: skip
+
+
+def require_positions(
+    op: Context, index: TensorType, size: Dim, others: Sequence[Dim] = ()
+) -> None:
+    """Each index lies in `[0, size)`: unlike Python's, these do not count from the end.
+
+    No index is read if one of the `others` is 0.
+    """
+    if index.dims is not None:
+        span = whole_span(index)
+        fits = (span.low >= 0) & (span.high < size) if span else size >= 1
+        if not op.holds(fits):
+            message = f"an index must be at least 0, and below the size {size}"
+            op.require_unless_empty(fits, [*index.shape, *others], message)
+
+
+@adapter("embedding")
+def embedding(op: Context, table: TensorType, indices: TensorType) -> TensorType:
+    require_positions(op, indices, op.ranked(table, 2)[0])
+    return rules.gather(op, table, indices)
+
+
+@adapter("index_add index_copy index_reduce")
+def write_slices(
+    op: Context, x: TensorType, dim: int, index: TensorType, source: TensorType
+) -> TensorType:
+    with suppress(Unknown):
+        picked = index_select(op, x.like(), dim, index)
+        if x.rank and source.rank:
+            require_shape(op, source, picked.shape, "the source")
+    return x.like()
+
+
+@adapter("index_fill")
+def fill_slices(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorType:
+    with suppress(Unknown):
+        shape = as_vector(x).shape
+        size = shape[op.axis(dim, len(shape))]
+        require_in_range(op, whole_span(index), [*index.shape, *shape], size)
+    return x.like()
+
+
+@adapter("put")
+def put(op: Context, x: TensorType, index: TensorType, source: TensorType) -> TensorType:
+    with suppress(Unknown):
+        op.same([index.size, source.size], "the numbers of indices and values")
+        rules.require_indices(op, index, x.size)
+    return x.like()
 
 
 @adapter("index_put _unsafe_index_put _index_put_impl")
@@ -115,7 +163,11 @@ def index_put(
 @adapter("index_select")
 def index_select(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorType:
     op.ranked(index, 0, 1)
-    return rules.gather(op, x, as_vector(index), dim) if x.rank else x.like()
+    if not x.rank:
+        return x.like()
+    axis = op.axis(dim, x.rank)
+    require_positions(op, index, x.shape[axis], with_size(x, axis, 1).shape)
+    return rules.gather(op, x, as_vector(index) if x.values else as_vector(index.like()), dim)
 
 
 @adapter("gather")
@@ -124,6 +176,9 @@ def gather(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorTyp
     filled = op.holds(index.size >= 1) or all(op.assume(size >= 1) for size in index.shape)
     if filled:
         rules.gather_elements(op, as_vector(x), as_vector(index), dim)
+    with suppress(Unknown):
+        shape = as_vector(x).shape
+        require_positions(op, index, shape[op.axis(dim, len(shape))])
     return TensorType(index.shape, x.dtype)
 
 
@@ -144,7 +199,12 @@ def take_along_dim(op: Context, x: TensorType, index: TensorType, dim: int | Non
 
 @adapter("one_hot")
 def one_hot(op: Context, x: TensorType, classes: Dim) -> TensorType:
-    return rules.one_hot(op, x, op.fresh("classes", 1) if classes == -1 else classes, -1, INT64)
+    if classes == -1:
+        span = whole_span(x)
+        op.require(x.size >= 1, "the number of classes cannot be told from no element")
+        classes = span.high + 1 if span else op.fresh("classes", 1)
+    require_positions(op, x, classes)
+    return rules.one_hot(op, x, classes, -1, INT64)
 
 
 def _positions(values: object, out_int32: bool) -> TensorType:
@@ -195,6 +255,10 @@ def unique(
 
 @adapter("bincount")
 def bincount(op: Context, x: TensorType, weights: TensorType | None, least: Dim) -> TensorType:
+    op.ranked(x, 1)
+    require_sizes(op, [least])
+    if span := whole_span(x):
+        op.require_unless_empty(span.low >= 0, x.shape, "only numbers from 0 on can be counted")
     size = op.fresh("bins")
     op.require(size >= least, kind="bound")
     if weights is None:

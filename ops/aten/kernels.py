@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from attrs import frozen
 
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import Subgraph, signature_of
+from symshape.engine.ir.kernels import signature_of
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.rule_kernel import Slot, map_arguments
 from symshape.engine.ir.steps import Kernel
-from symshape.engine.ir.types import DType, TensorType, Unknown
-from symshape.ops.aten.dtypes import FLOAT64, UNKNOWN_FLOAT, default_float, is_float
+from symshape.engine.ir.types import DType, TensorType, Unknown, Value
+from symshape.ops.aten.dtypes import FLOAT32, FLOAT64, UNKNOWN_FLOAT, default_float, is_float
 from symshape.symbols import Pending
 
 Variant: TypeAlias = Literal["plain", "in place", "out"]
@@ -33,12 +33,12 @@ class Operator:
     name: str
     rule: Rule | None
     positional: tuple[str, ...] = ()
-    defaults: Mapping[str, Any] = {}
+    defaults: Mapping[str, object] = {}
     returns: tuple[str, ...] = ("Tensor",)  # as the schema language names them
     written: tuple[str, ...] = ()  # the arguments whose elements it changes
     variant: Variant = "plain"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         shared = self.rule and RULES.find(self.rule.name) is self.rule
         rule = self.rule.name if self.rule and shared else self.rule
         return _unpickle, (
@@ -56,7 +56,7 @@ class Operator:
         """One that returns nothing needs none."""
         return self.rule is None and bool(self.returns)
 
-    def __call__(self, op: Context, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def __call__(self, op: Context, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
         if self.lacks_rule:
             op.note("no rule", f"no rule for {self.name}")
             raise Unknown
@@ -70,7 +70,7 @@ class Operator:
         if signature.takes_any_keyword:
             names = given.keys() - {*self.positional[:room], "outputs", "device"}
         else:
-            names = signature.names[len(leading) if room is None else min(room, len(leading)) :]
+            names = signature.names[min(len(signature.positional), len(leading)) :]
         result = self.rule.function(op, *leading, **{n: given[n] for n in names if n in given})
         if self.variant == "in place":
             op.same_shape([args[0].shape, result.shape])
@@ -82,13 +82,34 @@ def _unpickle(name: str, rule: Rule | str | None, *rest: Any) -> Operator:
     return Operator(name, RULES.find(rule) if isinstance(rule, str) else rule, *rest)
 
 
-Body: TypeAlias = Subgraph
-
-
 class Autocast(NamedTuple):
-    """The dtype to which floats are cast before the operator runs; None if we cannot tell."""
+    """The dtype to which floats are cast before the operator runs; None if we cannot tell.
+
+    With `widest`, that is single precision instead if any of them has it.
+    """
 
     dtype: DType | None
+    widest: bool = False
+
+    def apply(self, inputs: Sequence[Value]) -> list[Value]:
+        """The inputs as the operator gets them. Doubles are left alone."""
+        floats = [x for x in inputs if isinstance(x, TensorType) and _may_be_cast(x.dtype)]
+        dtypes = [tensor.dtype for tensor in floats]
+        dtype = self.dtype
+        if self.widest and any(found is None for found in dtypes):
+            dtype = None
+        elif self.widest and FLOAT32 in dtypes:
+            dtype = FLOAT32
+        return [
+            TensorType(x.dims, None if x.dtype is None else dtype)
+            if any(x is cast for cast in floats)
+            else x
+            for x in inputs
+        ]
+
+
+def _may_be_cast(dtype: DType | None) -> bool:
+    return dtype is None or (is_float(dtype) and dtype != FLOAT64)
 
 
 @frozen(eq=False)
@@ -100,8 +121,8 @@ class CallKernel(Kernel):
     """
 
     operator: Operator
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
     outputs: int | None
     setting: Setting
     stale: bool = False
@@ -113,7 +134,7 @@ class CallKernel(Kernel):
         return self.operator.name
 
     @property
-    def attrs(self) -> Mapping[str, Any]:
+    def attrs(self) -> Mapping[str, object]:
         """The arguments that hold no value of the graph, by their names in the schema."""
         names = self.operator.positional or [f"arg{index}" for index in range(len(self.args))]
         given = {**self.operator.defaults, **dict(zip(names, self.args, strict=False))}
@@ -123,9 +144,11 @@ class CallKernel(Kernel):
     def is_trusted(self) -> bool:
         return self.operator.rule is None or self.operator.rule.is_built_in
 
-    def infer(self, op: Context, *inputs: Any) -> Any:
-        if self.stale or self.autocast:
-            inputs = tuple(map(self._as_read, inputs))
+    def infer(self, op: Context, *inputs: Value) -> Value:
+        if self.stale:
+            inputs = tuple(x.like() if isinstance(x, TensorType) else x for x in inputs)
+        if self.autocast:
+            inputs = tuple(self.autocast.apply(inputs))
         args, kwargs = map_arguments(
             (self.args, self.kwargs),
             lambda leaf: inputs[leaf.index] if type(leaf) is Slot else leaf,
@@ -137,14 +160,7 @@ class CallKernel(Kernel):
             return result
         return list(result) if isinstance(result, list | tuple) else [result]
 
-    def _as_read(self, value: Any) -> Any:
-        if not isinstance(value, TensorType):
-            return value
-        if self.autocast and is_float(value.dtype) and value.dtype != FLOAT64:
-            return TensorType(value.dims, self.autocast.dtype)
-        return value.like() if self.stale else value
-
-    def fallback(self, op: Context, *inputs: Any) -> list[Any]:
+    def fallback(self, op: Context, *inputs: Value) -> list[Value]:
         if self.operator.variant == "in place":
             return [inputs[0].like()]
         kinds = self.operator.returns
@@ -152,11 +168,11 @@ class CallKernel(Kernel):
         return [unknown(op, kinds[min(index, len(kinds) - 1)]) for index in range(count)]
 
 
-def _shown(argument: Any) -> Any:
+def _shown(argument: object) -> object:
     return map_arguments(argument, lambda leaf: ... if type(leaf) is Slot else leaf)
 
 
-def unknown(op: Context, kind: str) -> Any:
+def unknown(op: Context, kind: str) -> Value:
     """A result of which only the kind is known."""
     if "Tensor" in kind:
         return TensorType(None, None)

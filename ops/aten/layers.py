@@ -9,8 +9,10 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten.decoding import Tensors, Weight, adapter
 from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all
+from symshape.ops.aten.indexing import require_positions
 from symshape.ops.aten.pointwise import combine
 from symshape.ops.attention import attention, split_heads
+from symshape.ops.contents.spans import whole_span
 from symshape.ops.normalisation import channel_norm, layer_norm
 from symshape.ops.operands import divided, require_shape, with_size
 
@@ -173,6 +175,7 @@ def embedding_bag(
     """The further results serve the backward pass, and differ from kernel to kernel."""
     bags = op.ranked(offsets, 1)[0] - include_last_offset
     op.require(bags >= 0, "the last offset is missing")
+    require_positions(op, indices, op.ranked(table, 2)[0], [bags, table.shape[1]])
     further = TensorType(None, promote_all([indices.dtype, offsets.dtype]))
     return [TensorType([bags, op.ranked(table, 2)[1]], table.dtype), *[further] * 3]
 
@@ -192,7 +195,9 @@ def pointwise_loss(op: Context, x: TensorType, target: TensorType, *, reduction:
 
 
 @adapter("cross_entropy_loss nll_loss nll_loss_nd nll_loss2d")
-def class_loss(op: Context, x: TensorType, target: TensorType, *, reduction: int) -> TensorType:
+def class_loss(
+    op: Context, x: TensorType, target: TensorType, *, reduction: int, ignore_index: Dim
+) -> TensorType:
     """The target holds a class for each sample, or else each class's probability."""
     samples = [*x.shape[:1], *x.shape[2:]] if x.rank > 1 else []
     probabilities = target.rank == x.rank > 1 or (
@@ -200,13 +205,18 @@ def class_loss(op: Context, x: TensorType, target: TensorType, *, reduction: int
     )
     if x.rank > 1:
         op.same_shape([target.shape, x.shape if probabilities else samples])
+    if not probabilities and x.rank and (span := whole_span(target)):
+        classes = x.shape[min(x.rank - 1, 1)]
+        for label in (span.low, span.high):
+            fits = ((label >= 0) & (label < classes)) | eq(label, ignore_index)
+            op.require_unless_empty(fits, target.shape, f"{label} is none of {classes} classes")
     dtype = promote_all([x.dtype, target.dtype]) if probabilities else x.dtype
     return _reduced(TensorType(samples, dtype), reduction)
 
 
 adapter("nll_loss_forward nll_loss2d_forward")(
-    lambda op, x, target, *, reduction: [
-        class_loss(op, x, target, reduction=reduction),
+    lambda op, x, target, *, reduction, ignore_index: [
+        class_loss(op, x, target, reduction=reduction, ignore_index=ignore_index),
         TensorType((), x.dtype),
     ]
 )

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable
-from typing import Any
 
 from symshape.algebra import Dim, Expr, Real, eq, ne
 from symshape.algebra.expressions.operators import OPERATORS, as_truth, is_real, is_truth
 from symshape.algebra.expressions.reals import ROUNDINGS
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType, Unknown
+from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.ops.aten.decoding import adapter
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT, default_float, is_float
 from symshape.ops.contents.rounding import compare_reals, round_to_int
@@ -23,7 +22,7 @@ _RENAMED |= {"sym_int": "trunc", "and_": "and", "or_": "or"}
 _PLAIN = "add sub mul truediv floordiv mod pow neg abs min max sqrt xor"
 
 
-def _calculate(op: Context, operator: str, operands: tuple[Any, ...]) -> Any:
+def _calculate(op: Context, operator: str, operands: tuple[Value, ...]) -> Value:
     if any(isinstance(operand, Pending) for operand in operands):
         if operator in _COMPARISONS:
             return op.fresh_flag("comparison")
@@ -45,7 +44,7 @@ def _calculate(op: Context, operator: str, operands: tuple[Any, ...]) -> Any:
     return op.simplify(OPERATORS[operator](*operands))
 
 
-def _opaque(op: Context, operator: str, operands: tuple[Any, ...]) -> Any:
+def _opaque(op: Context, operator: str, operands: tuple[Value, ...]) -> Value:
     """Integer arithmetic that has no formula. It is worked out once the operands are known."""
     if formulas := [x for x in map(op.simplify, operands) if isinstance(x, Expr)]:
         op.retry_when_known(formulas)
@@ -54,7 +53,7 @@ def _opaque(op: Context, operator: str, operands: tuple[Any, ...]) -> Any:
     return getattr(int, f"__{operator}__")(a, b)
 
 
-def _arithmetic(operator: str) -> Callable[..., Any]:
+def _arithmetic(operator: str) -> Callable[..., Value]:
     return lambda op, *operands: _calculate(op, operator, operands)
 
 
@@ -63,6 +62,7 @@ for _name in (*_PLAIN.split(), *_COMPARISONS, *ROUNDINGS, *_RENAMED):
 adapter("lshift", "python")(lambda op, a, b: a * _calculate(op, "pow", (2, b)))
 adapter("rshift", "python")(lambda op, a, b: a // _calculate(op, "pow", (2, b)))
 adapter("pos identity", "python")(lambda op, value: value)
+adapter("unread_guard", "python")(lambda op, message: op.note("unknown", message))
 adapter("getitem", "python")(lambda op, items, index: items[index])
 adapter("sym_sum", "python")(lambda op, *terms: builtins.sum(_flat(terms)))
 adapter(" ".join(f"_sym_{f} {f}" for f in ("log2", "sin", "cos", "tan", "tanh")), "python")(
@@ -70,12 +70,12 @@ adapter(" ".join(f"_sym_{f} {f}" for f in ("log2", "sin", "cos", "tan", "tanh"))
 )
 
 
-def _flat(terms: tuple[Any, ...]) -> Any:
+def _flat(terms: tuple[Value, ...]) -> Value:
     return terms[0] if isinstance(terms[0], list | tuple) else terms
 
 
 @adapter("round", "python")
-def round_(op: Context, value: Any, digits: Any = None) -> Any:
+def round_(op: Context, value: Value, digits: Value = None) -> Value:
     if digits is None:
         return _calculate(op, "round", (value,))
     return (
@@ -85,8 +85,17 @@ def round_(op: Context, value: Any, digits: Any = None) -> Any:
     )
 
 
+@adapter("either", "python")
+def either(op: Context, a: TensorType, b: TensorType) -> TensorType:
+    """A tensor that an in-place view may or may not have changed from `a` to `b`."""
+    if a.dims is not None and a.dims == b.dims:
+        return a.like()
+    op.note("unknown", "an in-place view has changed a tensor that may be this one")
+    return TensorType(None, a.dtype)
+
+
 @adapter("sym_size size")
-def size(op: Context, x: TensorType, dim: int | None = None) -> Any:
+def size(op: Context, x: TensorType, dim: int | None = None) -> Value:
     return list(x.shape) if dim is None else x.shape[op.axis(dim, x.rank)]
 
 
@@ -100,7 +109,7 @@ def layout(op: Context) -> None:
 
 
 @adapter("item _local_scalar_dense")
-def item(op: Context, x: TensorType) -> Any:
+def item(op: Context, x: TensorType) -> Value:
     op.require(eq(x.size, 1), "only a tensor of one element is a number")
     if x.dtype is None or x.dtype.kind not in "biu":
         return UNKNOWN_FLOAT if is_float(x.dtype) else Pending("any")
@@ -113,7 +122,7 @@ adapter("is_nonzero equal allclose")(lambda op: op.fresh_flag("flag"))
 
 
 @adapter("_assert_scalar")
-def assert_scalar(op: Context, condition: Any, message: str) -> None:
+def assert_scalar(op: Context, condition: Value, message: str) -> None:
     if not isinstance(condition, Pending):
         op.require(as_truth(condition), message)
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import operator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 import symshape as ss
 import symshape.ops.aten
@@ -27,6 +29,7 @@ class Call(NamedTuple):
     arguments: Any  # (args, kwargs), with a meta tensor for each tensor
     results: list[Any]
     several: bool
+    autocast: str | None = None  # the device, if it ran under autocast to bfloat16
 
     def __str__(self):
         shown = tree_map(
@@ -67,6 +70,51 @@ def record(function, whole=True, calls=None):
     return recording.calls
 
 
+def under_autocast(call, device):
+    """The call again under autocast, with its floats in single and half precision and mixed.
+
+    Tensors on a GPU are fake, so none is needed.
+    """
+    leaves, structure = tree_flatten(call.arguments)
+    floats = [i for i, x in enumerate(leaves) if torch.is_tensor(x) and x.is_floating_point()]
+    for halves in {(), (*floats,), (*floats[:1],), (*floats[1:],)} if floats else ():
+        dtypes = {i: torch.bfloat16 if i in halves else torch.float32 for i in floats}
+        try:
+            with _autocasting(device):
+                made = [_filled(x, dtypes.get(i), device) for i, x in enumerate(leaves)]
+                args, kwargs = tree_unflatten(made, structure)
+                result = call.target(*args, **kwargs)
+        except Exception:  # These dtypes or elements do not suit it.
+            continue
+        hollow = [_filled(x, dtypes.get(i), "meta") for i, x in enumerate(leaves)]
+        results = [_seen(item) for item in (result if call.several else [result])]
+        yield Call(call.target, tree_unflatten(hollow, structure), results, call.several, device)
+
+
+def _filled(like, dtype, device):
+    """Matrices are regular, and indices are 0."""
+    if not torch.is_tensor(like):
+        return like
+    tensor = torch.zeros(like.shape, dtype=dtype or like.dtype, device=device)
+    if dtype and like.ndim > 1 and device == "cpu":
+        tensor.diagonal(0, -2, -1).fill_(1)
+    return tensor
+
+
+@contextmanager
+def _autocasting(device):
+    """As `torch.autocast`, which would switch itself off for a GPU that is not there."""
+    before = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
+    torch.set_autocast_enabled(device, True)
+    torch.set_autocast_dtype(device, torch.bfloat16)
+    try:
+        with nullcontext() if device == "cpu" else FakeTensorMode():
+            yield
+    finally:
+        torch.set_autocast_enabled(device, before[0])
+        torch.set_autocast_dtype(device, before[1])
+
+
 def backward(function):
     """Run a function, and autograd's backward pass from each result that has a gradient."""
     results = [x for x in tree_leaves(function()) if torch.is_tensor(x) and x.requires_grad]
@@ -93,8 +141,9 @@ def infer(call, symbolic):
     items = range(len(call.results) * call.several)
     results = [graph.call_function(operator.getitem, (node, index)) for index in items]
     graph.output(results if call.several else [node])
-    setting = Setting("cpu", dtype_of(torch.float32))
-    body = FxReader(engine.rules, setting, None).body(graph)
+    lower = dtype_of(torch.bfloat16) if call.autocast else None
+    setting = Setting(call.autocast or "cpu", dtype_of(torch.float32))
+    body = FxReader(engine.rules, setting, None, lower).body(graph)
     ss.GraphBuilder(engine).extend(body.steps)
     return engine, body.outputs, sizes
 

@@ -7,7 +7,6 @@ import os
 import re
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -17,7 +16,7 @@ from symshape.algebra import ShapeError
 _MAX_REASON = 300
 
 
-def load(program: Any) -> ExportedProgram:
+def load(program: object) -> ExportedProgram:
     if isinstance(program, ExportedProgram):
         return program
     if not isinstance(program, str | os.PathLike):

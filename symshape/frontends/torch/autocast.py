@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 
 from symshape.engine.ir.types import DType
@@ -26,7 +24,7 @@ _UNCERTAIN = """
 """.split()  # noqa: SIM905
 
 
-def autocast_of(target: Any, device: str, dtype: DType | None) -> Autocast | None:
+def autocast_of(target: object, device: str, dtype: DType | None) -> Autocast | None:
     """None if the region leaves this operator alone."""
     if not isinstance(target, torch._ops.OpOverload):
         return None
@@ -38,6 +36,6 @@ def autocast_of(target: Any, device: str, dtype: DType | None) -> Autocast | Non
     if name in _LOWERED:
         return Autocast(dtype)
     if name in _PROMOTING:
-        return None
+        return Autocast(dtype, widest=True)
     certain = target.namespace == "aten" and (device == "cpu" or name not in _UNCERTAIN)
     return Autocast(FLOAT32 if certain else None)

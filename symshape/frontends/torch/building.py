@@ -9,8 +9,10 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from symshape.algebra import ShapeError
 from symshape.engine.builder import GraphBuilder
+from symshape.engine.ir.types import Value
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.torch.dims import Dims
+from symshape.frontends.torch.guards import inputs_by_path, read_guard
 from symshape.frontends.torch.reader import FxReader
 from symshape.frontends.torch.schemas import dtype_of, stored_type
 from symshape.ops.aten.kernels import Setting
@@ -42,8 +44,27 @@ def build(program: ExportedProgram, engine: SymbolEngine | None, use_meta: bool)
         reader = FxReader(builder.engine.rules, setting, dims if use_meta else None)
         body = reader.body(program.graph)
         builder.extend(body.steps)
+        # After the graph, so that what an operator needs is reported as its constraint.
+        _state_guards(builder, program, list(dims.inputs.values()), reader)
         results = zip(body.outputs, signature.output_specs, strict=True)
         kinds = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
         names = [name for name, spec in results if spec.kind in kinds]
         builder.output(*(name for name in names if builder.values[name] is not None))
     return builder.engine
+
+
+def _state_guards(
+    builder: GraphBuilder, program: ExportedProgram, inputs: list[Value], reader: FxReader
+) -> None:
+    sources = dict.fromkeys(program._guards_code)
+    paths = inputs_by_path(program, inputs) if sources else {}
+    for index, source in enumerate(sources):
+        label = f"torch.export:{index}"
+        try:
+            condition = read_guard(source, paths)
+        except ShapeError as error:
+            message = f"cannot read export's guard {source!r}, so it is not checked: {error}"
+            builder.extend([reader.unread_guard(message, label)])
+        else:
+            if condition is not True:
+                builder.guard(condition, label)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import sympy
 import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.functions import FloorDiv, PythonMod
 
 from symshape.algebra import Cond, Dim, ShapeError, Var, from_sympy, parse
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.graph import Range
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
 
@@ -26,26 +28,29 @@ _UNBOUNDED = 2**62
 class Dims:
     """Declares a variable for each of torch's symbols, and gives each input its type."""
 
-    def __init__(self, builder: GraphBuilder, examples: Mapping[str, Any], program: Any) -> None:
+    def __init__(
+        self, builder: GraphBuilder, examples: Mapping[str, object], program: ExportedProgram
+    ) -> None:
         self._builder, self._ranges = builder, program.range_constraints
         self.symbols: dict[str, Dim] = {}  # by torch's name, such as "s27"
         self.limits: list[Cond] = []  # on the sizes that are formulas
-        self._formulas: dict[Any, Dim] = {}
+        self._formulas: dict[sympy.Expr, Dim] = {}
         sites = [site for name, example in examples.items() for site in _sites(name, example)]
         names = _users_names(sites[0][1].node.shape_env) if sites else {}
         dynamic = [(default, size.node.expr) for default, size in sites]
+        self._sizes = {expr for _, expr in dynamic}
         for _, expr in dynamic:
             for symbol in sorted(expr.free_symbols & names.keys(), key=str):
-                self._add_symbol(symbol, names[symbol], named=True)
+                self._add_symbol(symbol, names[symbol], self._range_of_root(symbol, expr, True))
         for default, expr in dynamic:
             if expr.is_Symbol:
-                self._add_symbol(expr, default, named=False)
+                self._add_symbol(expr, default, self._range(expr, named=False))
         for default, expr in dynamic:
             if expr not in self._formulas:
                 self._formulas[expr] = self._derived(expr, default)
         self.inputs = {name: self._type(example) for name, example in examples.items()}
 
-    def _type(self, example: Any) -> Any:
+    def _type(self, example: object) -> Value:
         if isinstance(example, torch.Tensor):
             return TensorType(map(self._size, example.shape), dtype_of(example.dtype))
         if isinstance(example, torch.SymInt):
@@ -54,10 +59,10 @@ class Dims:
             return UNKNOWN_FLOAT
         return example if isinstance(example, int | float) else None
 
-    def _size(self, size: Any) -> Dim:
+    def _size(self, size: int | torch.SymInt) -> Dim:
         return size if isinstance(size, int) else self._formulas[size.node.expr]
 
-    def _range(self, expr: Any, named: bool) -> Range:
+    def _range(self, expr: sympy.Expr, named: bool) -> Range:
         declared = self._ranges.get(expr)
         if declared is None:
             return Range()
@@ -65,16 +70,27 @@ class Dims:
         stated = low > -_UNBOUNDED and (named or low != _TRACING_MINIMUM)
         return Range(int(declared.lower) if stated else 0, int(high) if high < _UNBOUNDED else None)
 
+    def _range_of_root(self, root: sympy.Symbol, size: sympy.Expr, named: bool) -> Range:
+        """Export gives the root of `4*k` the minimum of its tracing; the size has the real one."""
+        own = self._range(root, named)
+        offset, term = size.as_coeff_Add()
+        factor, rest = term.as_coeff_Mul()
+        if root in self._sizes or rest != root or factor < 1 or size not in self._ranges:
+            return own
+        least = max(math.ceil(((self._range(size, named).low or 0) - offset) / factor), 0)
+        traced = self._range(root, named=True).low == _TRACING_MINIMUM
+        return Range(least, own.high) if traced and least <= _TRACING_MINIMUM else own
+
     def _declare(self, name: str, declared: Range) -> Var:
         low, high = declared.low, declared.high
         return self._builder.dim(name, low, high, declared.divisor, declared.remainder)
 
-    def _add_symbol(self, symbol: Any, name: str, named: bool) -> None:
+    def _add_symbol(self, symbol: sympy.Symbol, name: str, declared: Range) -> None:
         if symbol not in self._formulas:
-            variable = self._declare(name, self._range(symbol, named))
+            variable = self._declare(name, declared)
             self._formulas[symbol] = self.symbols[symbol.name] = variable
 
-    def _derived(self, expr: Any, default: str) -> Dim:
+    def _derived(self, expr: sympy.Expr, default: str) -> Dim:
         """A size such as `2*s + 1`. If nothing else tells `s`, the size itself is the variable."""
         hidden = [symbol for symbol in expr.free_symbols if symbol.name not in self.symbols]
         if not hidden:
@@ -91,7 +107,8 @@ class Dims:
         if not root.is_Symbol or factor < 1:
             return self._declare(default, self._range(expr, named=False))
         factor, offset = int(factor), int(offset)
-        low, high, *_ = self._range(root, named=False)
+        declared = self._range_of_root(root, expr, named=False)
+        low, high = declared.low, declared.high
         ends = (
             max(factor * (low or 0) + offset, 0),
             None if high is None else factor * high + offset,
@@ -101,13 +118,13 @@ class Dims:
         return size
 
 
-def formula_of(expr: Any, lookup: Callable[[str], Any]) -> Any:
+def formula_of(expr: sympy.Expr, lookup: Callable[[str], Dim]) -> Value:
     """One of torch's expressions, which spell `//` and `%` in their own way, as ours."""
     floored = expr.replace(FloorDiv, lambda a, b: sympy.floor(a / b, evaluate=False))
     return from_sympy(floored.replace(PythonMod, sympy.Mod), lookup)
 
 
-def _sites(name: str, example: Any) -> list[tuple[str, Any]]:
+def _sites(name: str, example: object) -> list[tuple[str, torch.SymInt]]:
     """An input's symbolic sizes, each with the name that it has unless the user gave one."""
     if not isinstance(example, torch.Tensor):
         return [(name, example)] if isinstance(example, torch.SymInt) else []
@@ -115,10 +132,10 @@ def _sites(name: str, example: Any) -> list[tuple[str, Any]]:
     return [(f"{name}_dim{axis}", size) for axis, size in sizes if not isinstance(size, int)]
 
 
-def _users_names(shape_env: Any) -> dict[Any, str]:
+def _users_names(shape_env: ShapeEnv) -> dict[sympy.Symbol, str]:
     """The name of each symbol that stands for a `Dim`. A .pt2 file holds none."""
     spellings = shape_env.source_name_to_debug_name
-    names: dict[Any, str] = {}
+    names: dict[sympy.Symbol, str] = {}
     for symbol, sources in shape_env.var_to_sources.items() if spellings else ():
         spelling = next((spellings[s.name] for s in sources if s.name in spellings), None)
         expr = shape_env.replace(symbol)
@@ -131,7 +148,7 @@ def _users_names(shape_env: Any) -> dict[Any, str]:
     return names
 
 
-def _spells(spelling: str, expr: Any) -> bool:
+def _spells(spelling: str, expr: sympy.Expr) -> bool:
     root = Var("root")
     try:
         return bool(parse(spelling, lambda _: root) == from_sympy(expr, lambda _: root))

@@ -6,10 +6,10 @@ import itertools
 import operator
 from collections.abc import Hashable, Iterable
 from operator import attrgetter
-from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import Argument
 
 from symshape.algebra import ShapeError
 from symshape.engine.ir.kernels import Subgraph
@@ -19,6 +19,7 @@ from symshape.engine.ir.steps import Kernel, Step
 from symshape.engine.ir.types import DType
 from symshape.frontends.torch.autocast import autocast_of
 from symshape.frontends.torch.dims import Dims
+from symshape.frontends.torch.identity import Identities, surely_returns_input
 from symshape.frontends.torch.recorded import declared_kernel
 from symshape.frontends.torch.schemas import Signature, dtype_of, plain, signature_of
 from symshape.ops.aten.kernels import CallKernel, Operator, Setting
@@ -40,23 +41,27 @@ _WRAPPERS = {
 class FxReader:
     """With `dims`, an operator without a rule takes the types that export recorded."""
 
-    def __init__(self, rules: Registry, setting: Setting, dims: Dims | None) -> None:
+    def __init__(
+        self, rules: Registry, setting: Setting, dims: Dims | None, autocast: DType | None = None
+    ) -> None:
         self._rules, self._setting, self._dims = rules, setting, dims
-        self._kernels: dict[tuple[Any, ...], CallKernel] = {}
+        self._kernels: dict[tuple[Hashable, ...], CallKernel] = {}
         self._names: dict[Node, str] = {}
         self._steps: list[Step] = []
-        self._autocast: DType | None = None
+        self._autocast = autocast  # the lower precision, inside a region of `torch.autocast`
+        self._identities = Identities()
         # Elements that were inferred are void once something writes to the same memory.
         self._bases: dict[str, str] = {}
         self._written: set[str] = set()
 
     def body(self, graph: Graph) -> Subgraph:
         inputs = [node.name for node in graph.find_nodes(op="placeholder")]
-        outer = self._steps, self._bases, self._written
+        outer = self._steps, self._bases, self._written, self._names, self._identities
         self._steps, self._bases, self._written = [], {}, set()
+        self._names, self._identities = {}, Identities()
         outputs = self._read(graph, inputs, "")
         body = Subgraph(dict.fromkeys(inputs), {}, self._steps, outputs)
-        self._steps, self._bases, self._written = outer
+        self._steps, self._bases, self._written, self._names, self._identities = outer
         return body
 
     def _read(self, graph: Graph, inputs: Iterable[str], prefix: str) -> list[str]:
@@ -80,18 +85,24 @@ class FxReader:
                 raise ShapeError(f"node {node.name!r} is a {kind}, which export does not emit")
         return []
 
-    def _name(self, argument: Any, default: str) -> str:
+    def _name(self, argument: Argument, default: str) -> str:
         if type(argument) is Node:
             return self._names[argument]
         return "" if argument is None else self._named(argument, default)
 
-    def _named(self, constant: Any, name: str) -> str:
-        kernel = CallKernel(self._identity(), (plain(constant),), {}, None, self._setting)
+    def _named(self, constant: object, name: str) -> str:
+        kernel = self._helper("identity", plain(constant))
         self._steps.append(Step(kernel, (), (name,), name))
         return name
 
-    def _identity(self) -> Operator:
-        return Operator("python::identity", self._rules.find("python::identity"))
+    def _helper(self, name: str, *args: object) -> CallKernel:
+        """The kernel of one of our own operators, which stand for no node of the graph."""
+        called = Operator(f"python::{name}", self._rules.find(f"python::{name}"))
+        return CallKernel(called, args, {}, None, self._setting)
+
+    def unread_guard(self, message: str, label: str) -> Step:
+        """A step that only gives a diagnostic."""
+        return Step(self._helper("unread_guard", message), (), (), label)
 
     def _call(self, node: Node, prefix: str, taken: set[Node]) -> None:
         """This sets the speed of a build."""
@@ -129,7 +140,26 @@ class FxReader:
             each = count and isinstance(node.args[0], list)
             viewed = inputs if each else inputs[:1] * len(outputs)
             self._bases.update(zip(outputs, map(self._base, viewed), strict=False))
+        if signature.returns_input and inputs and outputs:
+            self._identities.link(outputs[0], inputs[0], surely_returns_input(node))
+            if signature.reshapes:
+                self._rename_after_view(outputs[0])
         return None
+
+    def _rename_after_view(self, view: str) -> None:
+        """From here on, each node that holds the tensor which `view` changed stands for it."""
+        renamed = dict.fromkeys(self._identities.reached(view, surely=True), view)
+        # Only a node that is still to be read needs a value of its own.
+        held = {
+            name for node, name in self._names.items() if node.users.keys() - self._names.keys()
+        }
+        for name in sorted((self._identities.reached(view, surely=False) - renamed.keys()) & held):
+            renamed[name] = new = f"{view}/{name}"
+            kernel = self._helper("either", Slot(0), Slot(1))
+            self._steps.append(Step(kernel, [name, view], [new], new))
+            self._identities.link(new, name, sure=True)
+            self._bases[new] = self._base(name)
+        self._names.update({node: renamed[n] for node, n in self._names.items() if n in renamed})
 
     def _base(self, name: str) -> str:
         """The value that owns the memory of which this one may be a view."""
@@ -164,17 +194,18 @@ class FxReader:
         inputs = [self._name(argument, f"{label}/input.{i}") for i, argument in arguments]
         results = self._read(_stored(node.args[position]).graph, inputs, f"{label}/")
         self._autocast = outside
-        kernel = CallKernel(self._identity(), (Slot(0),), {}, None, self._setting)
+        kernel = self._helper("identity", Slot(0))
         for result, output in zip(results, outputs, strict=False):
             self._steps.append(Step(kernel, [result], [output], output))
             self._bases[output] = self._base(result)
+            self._identities.link(output, result, sure=True)
 
     def _kernel(
         self, node: Node, signature: Signature, count: int | None, stale: bool
     ) -> CallKernel:
         slots = map(Slot, itertools.count())
 
-        def convert(argument: Any) -> Any:
+        def convert(argument: object) -> object:
             if type(argument) is Node:
                 return self.body(_stored(argument).graph) if _is_subgraph(argument) else next(slots)
             if isinstance(argument, list | tuple):
@@ -194,7 +225,7 @@ class FxReader:
         return CallKernel(found, args, kwargs, count, self._setting, stale, cast, lacks_rule)
 
 
-def _digest(arguments: Iterable[Any], key: list[Any], sources: list[Node]) -> None:
+def _digest(arguments: Iterable[Argument], key: list[Hashable], sources: list[Node]) -> None:
     """Sort arguments into what identifies the kernel, and the nodes that are its inputs."""
     for argument in arguments:
         kind = type(argument)
@@ -211,7 +242,7 @@ def _digest(arguments: Iterable[Any], key: list[Any], sources: list[Node]) -> No
             key.append((kind, argument if isinstance(argument, Hashable) else id(argument)))
 
 
-def _stored(node: Node) -> Any:
+def _stored(node: Node) -> GraphModule | torch.Tensor:
     return attrgetter(node.target)(node.graph.owning_module)
 
 
@@ -219,6 +250,6 @@ def _is_subgraph(node: Node) -> bool:
     return node.op == "get_attr" and isinstance(_stored(node), GraphModule)
 
 
-def _flat(arguments: Iterable[Any]) -> list[Any]:
+def _flat(arguments: Iterable[Argument]) -> list[Argument]:
     """What nested lists and tuples hold. Keywords, which wrappers never pass on, are left out."""
     return [leaf for leaf in leaves(tuple(arguments)) if not isinstance(leaf, dict)]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
+from torch.fx import Node
 
 from symshape.algebra import Dim, ShapeError, Var
 from symshape.engine.ir.kernels import DeclaredKernel
 from symshape.engine.ir.rule_kernel import Slot
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.torch.dims import formula_of
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
@@ -18,7 +18,7 @@ from symshape.ops.aten.kernels import CallKernel
 
 
 def declared_kernel(
-    kernel: CallKernel, node: Any, inputs: Sequence[Any], known: Mapping[str, Dim]
+    kernel: CallKernel, node: Node, inputs: Sequence[Node], known: Mapping[str, Dim]
 ) -> DeclaredKernel:
     """`inputs` are the nodes that the step reads, and `known` the formulas of torch's symbols."""
     shown = {
@@ -33,7 +33,7 @@ def declared_kernel(
         holes[variable := Var(f"<{name}>", "unknown")] = shown.get(name)
         return variable
 
-    def read(value: Any) -> Any:
+    def read(value: object) -> Value:
         if isinstance(value, torch.Tensor):
             return TensorType(map(read, value.shape), dtype_of(value.dtype))
         if isinstance(value, list | tuple):
@@ -54,7 +54,7 @@ def declared_kernel(
     return DeclaredKernel(kernel, recorded if is_several else (recorded,), holes, note)
 
 
-def _sizes(value: Any) -> list[tuple[tuple[str | int, ...], Any]]:
+def _sizes(value: object) -> list[tuple[tuple[str | int, ...], object]]:
     if isinstance(value, torch.Tensor):
         return [(("shape", axis), size) for axis, size in enumerate(value.shape)]
     return [((), value)]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from attrs import evolve
+from torch._ops import OpOverload
+from torch.fx.node import Target
 
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_kernel import map_arguments
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, TensorType
+from symshape.frontends.torch.identity import MAY_RETURN_INPUT
 from symshape.ops.aten.dtypes import named
 from symshape.ops.aten.kernels import Operator, Variant
 
@@ -26,6 +29,8 @@ class Signature(NamedTuple):
     several: bool = False  # its results are read through `getitem`
     void: bool = False  # it has none
     aliases: bool = False  # a result may share elements with an input
+    reshapes: bool = False  # it is an in-place view, such as `unsqueeze_`
+    returns_input: bool = False  # its result may be its first argument itself, not just a view
 
     def resolve(self, rules: Registry) -> Operator:
         for name, variant in self.candidates:
@@ -39,7 +44,7 @@ def dtype_of(dtype: torch.dtype) -> DType | None:
     return named(str(dtype).removeprefix("torch."))
 
 
-def plain(constant: Any) -> Any:
+def plain(constant: object) -> object:
     """A constant argument without torch's classes."""
     if isinstance(constant, torch.dtype):
         return dtype_of(constant)
@@ -50,22 +55,23 @@ def plain(constant: Any) -> Any:
     return str(constant)
 
 
-def stored_type(example: Any, contents: Any = None) -> TensorType:
+def stored_type(example: object, contents: torch.Tensor | None = None) -> TensorType:
     """A weight or a constant. Only small integer constants are read: they are sizes and indices."""
     if not isinstance(example, torch.Tensor):  # a token or a custom object
         return TensorType(None, None)
     shape, dtype = example.shape, dtype_of(example.dtype)
     if not all(isinstance(size, int) for size in shape):  # left over from tracing
         return TensorType(None, dtype)
-    wanted = type(contents) is torch.Tensor and dtype is not None and dtype.kind in "biu"
-    if not wanted or contents.is_meta or contents.is_sparse or contents.numel() > MAX_ELEMENTS:
+    if type(contents) is not torch.Tensor or dtype is None or dtype.kind not in "biu":
+        return TensorType(shape, dtype)
+    if contents.is_meta or contents.is_sparse or contents.numel() > MAX_ELEMENTS:
         return TensorType(shape, dtype)
     return TensorType(shape, dtype, contents.flatten().tolist())
 
 
 @cache
-def signature_of(target: Any) -> Signature:
-    if isinstance(target, torch._ops.OpOverload):
+def signature_of(target: Target) -> Signature:
+    if isinstance(target, OpOverload):
         return _from_schema(target)
     higher_order = isinstance(target, torch._ops.HigherOrderOperator)
     module = getattr(target, "__module__", None) or ""
@@ -77,7 +83,7 @@ def signature_of(target: Any) -> Signature:
     return Signature(Operator(name, None), ((name, "plain"),), several=higher_order)
 
 
-def _from_schema(target: Any) -> Signature:
+def _from_schema(target: OpOverload) -> Signature:
     schema, tags = target._schema, target.tags
     arguments, returns = schema.arguments, [str(result.type) for result in schema.returns]
     reshapes = torch.Tag.inplace_view in tags
@@ -110,13 +116,17 @@ def _from_schema(target: Any) -> Signature:
         _COMPOSITE
     )
     aliases = composite or any(result.alias_info for result in schema.returns)
-    return Signature(operator, tuple(candidates), several, not returns, aliases)
+    writes_first = bool(arguments and arguments[0].is_write) and returns == ["Tensor"]
+    returns_input = writes_first or schema.name.removeprefix("aten::") in MAY_RETURN_INPUT
+    return Signature(
+        operator, tuple(candidates), several, not returns, aliases, reshapes, returns_input
+    )
 
 
-def _for_out_variant(target: Any) -> list[tuple[str, Variant]]:
+def _for_out_variant(target: OpOverload) -> list[tuple[str, Variant]]:
     """The candidates of the overload that has the same positional arguments and no `out`."""
 
-    def positional(overload: Any) -> list[str]:
+    def positional(overload: OpOverload) -> list[str]:
         return [str(a.type) for a in overload._schema.arguments if not a.kwarg_only]
 
     packet = target.overloadpacket
@@ -139,10 +149,9 @@ def _functional(name: str) -> str | None:
     return None if base == stem else f"aten::{base}"
 
 
-def _default(argument: Any) -> Any:
+def _default(argument: torch.Argument) -> object:
     value = argument.default_value
     if "ScalarType" in str(argument.real_type) and isinstance(value, int):
-        return dtype_of(
-            torch.int64
-        )  # A schema holds the enum's number, and `long` is the only one.
+        # A schema holds the enum's number, and `long` is the only such default.
+        return dtype_of(torch.int64)
     return map_arguments(value, plain)

@@ -20,6 +20,12 @@ def export(function, *inputs, dims=None, **options):
     return torch.export.export(module, inputs, dynamic_shapes=dims, **options)
 
 
+def without_guards(program):
+    """For a test of the graph at sizes that export's guards would turn away."""
+    program._guards_code = []
+    return program
+
+
 def assert_exact(engine, program, *inputs):
     _, misses = score(engine, program, inputs)
     assert not misses

@@ -10,7 +10,7 @@ from torch.export import Dim
 
 import symshape as ss
 from symshape.cli import main
-from tests.frontends.torch.programs import DYNAMIC, assert_exact, export, spelled
+from tests.frontends.torch.programs import DYNAMIC, assert_exact, export, spelled, without_guards
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -66,7 +66,7 @@ def test_convolutional_network(decomposed):
     model = nn.Sequential(*layers, nn.Upsample(scale_factor=1.5), nn.ConvTranspose2d(4, 2, 2, 2))
     program = export(model.eval(), torch.ones(2, 3, 17, 21), dims=[{0: DYNAMIC, 2: DYNAMIC}])
     program = program.run_decompositions() if decomposed else program
-    engine = ss.from_torch(program, use_meta=False)
+    engine = ss.from_torch(without_guards(program), use_meta=False)
     assert list(engine.dims) == ["input_dim0", "input_dim2"]
     for batch, height in [(1, 3), (0, 8), (3, 30)]:
         assert_exact(engine, program, torch.ones(batch, 3, height, 21))
@@ -127,10 +127,31 @@ def test_derived_dims_keep_their_names(strict):
 
 
 def test_derived_dim_without_a_name_is_the_axis_itself(tmp_path):
-    program = export(lambda x: x.view(-1, 2), torch.ones(6), dims=[{0: 2 * Dim("n", max=9)}])
+    program = export(lambda x: x + 1, torch.ones(6), dims=[{0: 2 * Dim("n", max=9)}])
     torch.export.save(program, tmp_path / "even.pt2")
     engine = ss.from_torch(tmp_path / "even.pt2")
     assert engine.legal_sizes("x_dim0", 1, 30) == list(range(2, 19, 2))
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize(
+    ("factor", "offset", "least"),
+    [(4, 0, 1), (2, 0, 0), (2, 1, 0), (3, 1, 2), (2, 3, 3), (1, 3, 0)],
+)
+def test_the_root_of_a_derived_dim_has_the_declared_range(factor, offset, least, saved, tmp_path):
+    dim = Dim("k", min=least, max=9)
+    dim = (factor * dim if factor > 1 else dim) + offset
+    program = export(lambda x: x + 1, torch.ones(4 * factor + offset), dims=[{0: dim}])
+    if saved:
+        torch.export.save(program, tmp_path / "derived.pt2")
+    shapes = ss.from_torch(tmp_path / "derived.pt2" if saved else program).compile()
+    for k in range(11):
+        size = factor * k + offset
+        if least <= k <= 9:
+            assert shapes({"x": (size,)})["add"] == program.module()(torch.ones(size)).shape
+        elif size > 2:  # Torch checks no minimum up to 2.
+            with pytest.raises(ss.ShapeError):
+                shapes({"x": (size,)})
 
 
 def test_numbers_as_inputs_and_outputs():

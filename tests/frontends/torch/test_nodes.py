@@ -1,5 +1,6 @@
 """Arithmetic on sizes, data-dependent sizes, higher-order operators and users' operators."""
 
+import itertools
 import math
 
 import pytest
@@ -10,7 +11,8 @@ from torch.export import Dim
 from torch.nn.attention.flex_attention import flex_attention
 
 import symshape as ss
-from tests.frontends.torch.programs import assert_exact, export, spelled
+from tests.frontends.torch.programs import assert_exact, export, spelled, without_guards
+from tests.oracles.eager_torch import score
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 ROWS = [{0: Dim("n")}]
@@ -48,7 +50,7 @@ def test_arithmetic_on_sizes():
         sizes += torch.sym_ite(n > 4, n, n + 2), round(n / 4), torch.sym_int(torch.sym_sqrt(n))
         return [torch.zeros(size) for size in sizes], x.long() * (n / 2), x.long() + n
 
-    program = export(function, torch.ones(17))
+    program = without_guards(export(function, torch.ones(17)))
     engine = ss.from_torch(program, use_meta=False)
     for n in (4, 5, 6, 10, 30):
         assert_exact(engine, program, torch.ones(n))
@@ -125,6 +127,69 @@ def test_regions_without_gradients_or_with_autocast():
 
     program = export(function, torch.ones(3, 2))
     assert_exact(ss.from_torch(program, use_meta=False), program, torch.ones(5, 2))
+
+
+def _viewed_through(same, view):
+    def function(x):
+        y = x.clone()
+        other = same(y)
+        view(other)
+        return y * 2, other * 2
+
+    return function
+
+
+@pytest.mark.parametrize("view", [lambda x: x.unsqueeze_(0), lambda x: x.t_()])
+@pytest.mark.parametrize(
+    ("same", "certain"),
+    [
+        (lambda y: torch.nn.functional.dropout(y, training=False), True),
+        (lambda y: torch.nn.functional.dropout2d(y[None], 0.0).add_(1)[0], True),
+        (lambda y: torch.nn.functional.alpha_dropout(y.relu_()).mul_(2), True),
+        (lambda y: y.view(y.shape), True),
+        (lambda y: torch.nn.functional.dropout(y, training=True), False),
+        (lambda y: y.contiguous(), False),
+        (lambda y: y.to(torch.float32).flatten(1), False),
+    ],
+)
+def test_an_in_place_view_changes_every_name_of_its_tensor(same, certain, view):
+    program = export(_viewed_through(same, view), torch.ones(4, 3))
+    counts, _ = score(ss.from_torch(program), program, (torch.ones(5, 3),))
+    assert not counts["wrong"] and not (certain and counts["unknown"])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "torch.nn.functional.embedding(i, table)",
+        "torch.nn.functional.embedding_bag(i, table, torch.tensor([0]))[:0].sum()",
+        "table.index_select(0, i)",
+        "table.gather(0, i[:, None])",
+        "table.scatter(0, i[:, None], 1.0)",
+        "table.index_add(0, i, x[:, None].expand(-1, 2))",
+        "table.index_copy(0, i, x[:, None].expand(-1, 2))",
+        "table.index_fill(0, i, 1.0)",
+        "table[:, 0].put(i, x)",
+        "table[i]",
+        "torch.nn.functional.one_hot(i, 5)",
+        "torch.nn.functional.nll_loss(x[:, None].expand(-1, 5), i)",
+    ],
+)
+def test_indices_are_refused_as_in_eager_execution(call):
+    def function(x, y):
+        i = torch.arange(x.shape[0]) + (y.shape[0] - 6)
+        return eval(call, {"torch": torch, "table": torch.ones(5, 2), "i": i, "x": x})
+
+    shapes = ss.from_torch(export(function, torch.ones(3), torch.ones(6))).compile()
+    for count, start in itertools.product((1, 3, 5, 6), (-6, -5, -1, 0, 2)):
+        request = {"x": (count,), "y": (start + 6,)}
+        try:
+            function(*map(torch.ones, request.values()))
+        except (IndexError, RuntimeError):
+            with pytest.raises(ss.ShapeError):
+                shapes(request)
+        else:
+            shapes(request)
 
 
 def test_operator_without_a_rule():
