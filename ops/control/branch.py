@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from symshape.algebra import (
     Cond,
@@ -13,24 +13,45 @@ from symshape.algebra import (
     ShapeError,
     Truth,
     Var,
+    all_of,
+    any_of,
     choose,
+    conjuncts,
     eq,
     maximum,
     minimum,
     negate,
-    select,
     variables_of,
 )
 from symshape.algebra.expressions.operators import as_truth, where
-from symshape.engine.ir.context import Context
+from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.kernels import MalformedError
-from symshape.engine.ir.types import TensorType
-from symshape.ops.control.sequences import OptionalType, Run, SequenceType, is_opaque, sequence_of
+from symshape.engine.ir.steps import Fork, Kernel, is_on_dims, is_on_inputs
+from symshape.engine.ir.types import Element, TensorType, Unknown, Value
+from symshape.ops.control.sequences import (
+    OptionalType,
+    Run,
+    SequenceType,
+    is_opaque,
+    role_of,
+    sequence_of,
+)
 
-Branch: TypeAlias = Callable[[Context], Sequence[Any]]
+MAX_FORKS = 4  # conditions on one operation's inputs; each doubles the cost of inferring it
+MAX_ALTERNATIVES = 8  # constraints of each branch in "those of one or the other hold"
+
+Branch: TypeAlias = Callable[[Trial], Sequence[Value]]
 
 
-def truth_of(op: Context, value: Any) -> Truth:
+class _Side(NamedTuple):
+    """A branch that can run: where it is taken, what was found in it, and what it gives."""
+
+    taken: Truth
+    inside: Trial
+    outputs: Sequence[Value]
+
+
+def truth_of(op: Context, value: Value) -> Truth:
     """The condition that a scalar, or a tensor of one element, stands for."""
     if not isinstance(value, TensorType):
         return as_truth(value)
@@ -39,48 +60,123 @@ def truth_of(op: Context, value: Any) -> Truth:
     return as_truth(value.values[0]) if value.values else op.fresh_flag("condition")
 
 
-def conditional(op: Context, condition: Truth, then: Branch, otherwise: Branch) -> list[Any]:
+def conditional(
+    op: Context,
+    condition: Truth,
+    then: Callable[[Context], Sequence[Value]],
+    otherwise: Callable[[Context], Sequence[Value]],
+) -> list[Value]:
     """The outputs of `then` where the condition holds, and of `otherwise` elsewhere.
 
-    What a branch needs is needed only when it is taken. One that cannot run is never taken.
+    What one branch needs is needed only where it is taken, and what both need is needed outright.
+    A branch that cannot run is never taken.
     """
     condition = op.simplify(condition)
-    ran: list[tuple[Truth, Context, Sequence[Any]]] = []
+    verdict = op.prove(condition)
+    if verdict is not None:
+        return list(then(op) if verdict else otherwise(op))
+    outputs = _either(op, condition, then, otherwise)
+    if any(isinstance(output, Fork) and output.dims is None for output in outputs):
+        op.note("unknown", f"the rank depends on {condition}; resolved at update")
+    return outputs
+
+
+def _either(op: Context, condition: Truth, then: Branch, otherwise: Branch) -> list[Value]:
+    sides: list[_Side] = []
+    failures: list[str] = []
     for taken, branch in ((condition, then), (negate(condition), otherwise)):
-        verdict = op.prove(taken)  # asked anew, since the first branch may have taught it
-        if verdict is None:
-            inside = op.given(taken)
-            try:
-                ran.append((taken, inside, branch(inside)))
-            except (LimitError, MalformedError):
-                raise
-            except ShapeError:
-                op.require(negate(taken))
-        elif verdict:
-            return list(branch(op))
-    if not ran:
-        raise ShapeError("neither branch can run")
-    for taken, inside, _ in ran:
-        for factors in inside.flops:
-            op.count_flops(select(taken, 1, 0), *factors)
-    if len(ran) == 1:
-        return list(ran[0][2])
-    (_, left, first), (_, right, second) = ran
-    if len(first) != len(second):
-        raise ShapeError(f"the branches give {len(first)} and {len(second)} outputs")
-    return list(map(_Merger(op, condition, left, right).merge, first, second))
+        if op.prove(taken) is False:  # The first branch may have made an assumption.
+            continue
+        inside = op.scratch(taken)
+        try:
+            sides.append(_Side(taken, inside, branch(inside)))
+        except (LimitError, MalformedError):
+            raise
+        except ShapeError as error:
+            failures.append(f"if {taken}: {error}")
+            inside.forget_variables()
+    if not sides:
+        raise ShapeError("\n  ".join(["neither branch can run", *failures]))
+    if len(sides) == 1:
+        taken, inside, outputs = sides[0]
+        op.require(taken, "".join(failures))
+        inside.report_to(op, True)
+        return list(outputs)
+    first, second = sides
+    if len(first.outputs) != len(second.outputs):
+        counts = f"{len(first.outputs)} and {len(second.outputs)}"
+        raise ShapeError(f"the branches give {counts} outputs")
+    _require_outright(op, first, second)
+    for taken, inside, _ in sides:
+        inside.report_to(op, taken)
+    merger = _Merger(op, condition, first.inside, second.inside)
+    return list(map(merger.merge, first.outputs, second.outputs))
+
+
+def _require_outright(op: Context, first: _Side, second: _Side) -> None:
+    """State what holds whichever branch is taken, so that it is checked without the condition."""
+    alternatives: list[Truth] = []
+    for side, other in ((first, second), (second, first)):
+        own: list[Truth] = []
+        stated = side.inside.learned("constraint")
+        for part in (part for constraint in stated for part in conjuncts(constraint)):
+            if not side.inside.made.isdisjoint(variables_of(part)):
+                continue
+            if other.inside.holds(part):
+                op.require(part, "no branch can run")
+            elif is_on_dims(part):
+                own.append(part)
+        alternatives.append(all_of(own[-MAX_ALTERNATIVES:]))
+    if not is_on_dims(first.taken):  # Otherwise the sizes tell which constraints to check.
+        op.require(any_of(alternatives), "no branch can run")
+
+
+class _Fork(Fork):
+    """Follows an operation into both sides as if it stood in both branches."""
+
+    __slots__ = ()
+
+    def follow(self, op: Context, kernel: Kernel, inputs: Sequence[Value]) -> Value:
+        if len({*_conditions(inputs)}) > MAX_FORKS:
+            return kernel.infer(op, *map(_shared, inputs))
+
+        def side(taken: bool) -> Branch:
+            chosen = [_side_of(value, self.condition, taken) for value in inputs]
+            return lambda inside: inside.apply(kernel, chosen, "then" if taken else "else")
+
+        try:
+            return _either(op, self.condition, side(True), side(False))
+        except MalformedError:  # At one of the ranks, which a request need not have.
+            raise Unknown from None
+
+
+def _conditions(values: Iterable[Value]) -> Iterator[Cond]:
+    for value in values:
+        if isinstance(value, Fork):
+            yield value.condition
+            yield from _conditions((value.then, value.otherwise))
+
+
+def _side_of(value: Value, condition: Cond, taken: bool) -> Value:
+    if isinstance(value, Fork) and value.condition == condition:
+        return value.then if taken else value.otherwise
+    return value
+
+
+def _shared(value: Value) -> Value:
+    return value.like() if isinstance(value, Fork) else value
 
 
 class _Merger:
     """Makes one value of what each of two branches gives."""
 
-    def __init__(self, op: Context, condition: Truth, then: Context, otherwise: Context) -> None:
+    def __init__(self, op: Context, condition: Truth, then: Trial, otherwise: Trial) -> None:
         self._op, self._condition = op, condition
         self._then, self._otherwise = then, otherwise
-        self._made = then.scope.made | otherwise.scope.made
+        self._made = then.made | otherwise.made
         self._sizes: dict[tuple[Dim, Dim], Dim] = {}
 
-    def merge(self, a: Any, b: Any) -> Any:
+    def merge(self, a: Value, b: Value) -> Value:
         if a is b:
             return a
         match a, b:
@@ -107,17 +203,21 @@ class _Merger:
             ranks = [t.open_rank if t.dims is None else t.rank for t in (a, b)]
             if ranks == [None, None]:
                 return TensorType(None, dtype)
-            self._op.note("unknown", f"the rank depends on {self._condition}; resolved at update")
-            self._retry()
-            return TensorType(
-                None, dtype, open_rank=None if None in ranks else self._scalar(*ranks)
-            )
+            rank = None if None in ranks else self._scalar(*ranks)
+            return self._forked(TensorType(None, dtype, open_rank=rank), a, b)
         shape = map(self._size, a.dims, b.dims)
-        if a.values is None or b.values is None or a.dims != b.dims:
-            if a.values is not None and b.values is not None:
-                self._retry()
-            return TensorType(shape, dtype, spans=a.spans if a.spans == b.spans else None)
-        return TensorType(shape, dtype, map(self._scalar, a.values, b.values))
+        if a.values is not None and b.values is not None and a.dims == b.dims:
+            return TensorType(shape, dtype, map(self._scalar, a.values, b.values))
+        shared = TensorType(shape, dtype, spans=a.spans if a.spans == b.spans else None)
+        followed = all(side.values is not None or isinstance(side, Fork) for side in (a, b))
+        return self._forked(shared, a, b) if followed else shared
+
+    def _forked(self, shared: TensorType, a: TensorType, b: TensorType) -> TensorType:
+        """Keep both sides, where no one type holds what is known of each."""
+        self._retry()
+        if not isinstance(self._condition, Cond) or len({*_conditions((a, b))}) >= MAX_FORKS:
+            return shared
+        return _Fork(shared, self._condition, a, b)
 
     def _sequence(self, a: SequenceType, b: SequenceType) -> SequenceType:
         """The runs of both, where those of the branch not taken are empty."""
@@ -127,7 +227,7 @@ class _Merger:
         ]
         return a if a == b else sequence_of(self._op, runs, b.dtype if a.dtype is None else a.dtype)
 
-    def _scalar(self, a: Any, b: Any) -> Any:
+    def _scalar(self, a: Element, b: Element) -> Element:
         # Each is spelled for its own branch, so one of the spellings may serve both.
         if a == b or self._otherwise.simplify(a) == b:
             return a
@@ -144,8 +244,9 @@ class _Merger:
         if isinstance(size, Var) or not (made_inside or flagged):
             return size
         if (a, b) not in self._sizes:
-            self._sizes[a, b] = self._op.fresh("size", 0, size if made_inside else maximum(a, b))
+            most = size if made_inside else maximum(a, b)
+            self._sizes[a, b] = self._op.fresh("size", 0, most, role_of([size]))
             self._op.require(self._sizes[a, b] >= minimum(a, b), kind="bound")
-            if all(v.role in ("dim", "value") for v in variables_of(self._condition)):
+            if is_on_inputs(self._condition):
                 self._retry()
         return self._sizes[a, b]

@@ -8,9 +8,28 @@ from typing import Any, NamedTuple, Self
 
 from attrs import evolve, frozen
 
-from symshape.algebra import Dim, Expr, ShapeError, Truth, clamp, eq, implies, minimum, select
+from symshape.algebra import (
+    Dim,
+    Expr,
+    Role,
+    ShapeError,
+    Truth,
+    clamp,
+    eq,
+    implies,
+    minimum,
+    select,
+    variables_of,
+)
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import Composite, DType, TensorType, Unknown, shape_text
+from symshape.engine.ir.types import (
+    Composite,
+    DType,
+    Element,
+    TensorType,
+    Unknown,
+    shape_text,
+)
 from symshape.ops.concat import concat, stack
 
 MAX_RUNS = 1024  # past this, a sequence keeps only what all its items share
@@ -238,3 +257,11 @@ def as_sequence(value: Any) -> SequenceType:
 def is_opaque(value: Any) -> bool:
     """Whether nothing is known about a value, not even that it is a tensor."""
     return isinstance(value, TensorType) and value.dims is None and value.dtype is None
+
+
+def role_of(formulas: Iterable[Element]) -> Role:
+    """For a size that these decide: "data" if tensor contents have a part in one, or may have."""
+    for formula in formulas:
+        if formula is None or any(variable.role == "data" for variable in variables_of(formula)):
+            return "data"
+    return "unknown"

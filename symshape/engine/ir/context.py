@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Sequence, Set
+from typing import TYPE_CHECKING, Literal
 
 from symshape.algebra import (
     Cond,
@@ -13,16 +13,28 @@ from symshape.algebra import (
     Role,
     ShapeError,
     Truth,
+    Variable,
     all_of,
     conjuncts,
     eq,
     implies,
     negate,
+    select,
     text,
-    variables_of,
 )
-from symshape.engine.ir.steps import AssumptionKind, Call, Requirement, RequirementKind, Step
-from symshape.engine.ir.types import DType, TensorType, Unknown, shape_text
+from symshape.algebra.expressions.conditions import meant
+from symshape.engine.ir.steps import (
+    ASSUMPTIONS,
+    AssumptionKind,
+    BodyRun,
+    Call,
+    Kernel,
+    Requirement,
+    RequirementKind,
+    Step,
+    Wiring,
+)
+from symshape.engine.ir.types import DType, Element, TensorType, Unknown, Value, shape_text
 
 if TYPE_CHECKING:
     from symshape.engine.ir.scope import Scope
@@ -31,14 +43,20 @@ if TYPE_CHECKING:
 class Context:
     """Lets a rule ask what is known, state what it needs, and make new variables."""
 
-    __slots__ = ("assuming", "attrs", "flops", "label", "needs", "nested", "notes", "scope")
+    __slots__ = (
+        "assuming", "attrs", "flops", "inputs", "label", "needs", "nested", "notes", "runs",
+        "scope", "wiring",
+    )  # fmt: skip
 
-    def __init__(self, scope: Scope, label: str) -> None:
-        self.scope, self.label = scope, label
+    def __init__(
+        self, scope: Scope, label: str, inputs: Sequence[object] = (), wiring: Wiring | None = None
+    ) -> None:
+        self.scope, self.label, self.inputs, self.wiring = scope, label, inputs, wiring
         self.assuming = bool(scope.graph.assuming)
-        self.attrs: dict[str, Any] = {}  # shown in `Operation.attrs`
+        self.attrs: dict[str, object] = {}  # shown in `Operation.attrs`
         self.needs: list[Requirement] = []
         self.nested: list[Call] = []
+        self.runs: list[BodyRun] = []
         self.flops: list[tuple[Dim, ...]] = []
         self.notes: list[tuple[str, str]] = []
 
@@ -46,17 +64,17 @@ class Context:
 
     def prove(self, condition: Truth) -> bool | None:
         """True if the condition always holds, False if it never does, else None."""
-        return self.scope.facts.prove(condition) if isinstance(condition, Cond) else bool(condition)
+        return condition if type(condition) is bool else self.scope.facts.prove(condition)
 
     def holds(self, condition: Truth) -> bool:
         """Whether the condition is proven."""
-        return self.scope.facts.holds(condition) if isinstance(condition, Cond) else bool(condition)
+        return condition if type(condition) is bool else self.scope.facts.holds(condition)
 
-    def simplify(self, value: Any) -> Any:
+    def simplify(self, value: Element) -> Element:
         """A formula's shortest spelling under the facts. Outputs get this unasked."""
         return self.scope.facts.simplify(value) if isinstance(value, Expr) else value
 
-    def constants(self, values: Iterable[Any]) -> list[Any]:
+    def constants(self, values: Iterable[Element]) -> list[Element]:
         """Numbers or bools that the rule cannot do without, such as those that decide a rank.
 
         If one is still a formula, the rule ends with unknown outputs, and runs again at update.
@@ -68,7 +86,7 @@ class Context:
             raise Unknown(f"depends on {', '.join(map(text, undecided))}; resolved at update")
         return simplified
 
-    def constant(self, value: Any) -> Any:
+    def constant(self, value: Element) -> Element:
         """As `constants`, for one."""
         return self.constants([value])[0] if isinstance(value, Expr) else value
 
@@ -76,7 +94,7 @@ class Context:
         """Go on, but run the rule again at an update that gives these formulas a value."""
         self.scope.graph.await_values(values)
 
-    def values(self, tensor: TensorType) -> Sequence[Any] | None:
+    def values(self, tensor: TensorType) -> Sequence[Element] | None:
         """A tensor's elements, if known. If not, the rule runs again at an update that tells."""
         if tensor.values is None:
             self.scope.graph.want_contents()
@@ -93,24 +111,29 @@ class Context:
     # Stating
 
     def require(
-        self, condition: Truth, message: str = "", kind: RequirementKind = "constraint"
+        self,
+        condition: Truth,
+        message: str = "",
+        kind: RequirementKind | Literal["assumption"] = "constraint",
     ) -> None:
         """State what must hold for the operator to run; `message` says what is wrong if not."""
         if condition is True:
             return
+        if not isinstance(condition, Cond):
+            condition = meant(condition)
         verdict = self.prove(condition)
         if verdict is False:
             detail = f"{text(condition)} cannot hold" if isinstance(condition, Cond) else ""
             raise ShapeError(": ".join(filter(None, (message, detail))) or "sizes do not fit")
-        if verdict is None:
-            self.needs += self.scope.learn(condition, kind)  # type: ignore[arg-type]
-        elif isinstance(condition, Cond):
-            self.needs += self.scope.restate(condition, kind)
+        if isinstance(condition, Cond):
+            state = self.scope.restate if verdict else self.scope.learn
+            self.needs += state(condition, "case" if kind == "assumption" else kind)
 
     def require_unless_empty(
         self, condition: Truth, shape: Sequence[Dim], message: str = ""
     ) -> None:
         """As `require`, for what a tensor of this shape needs only if it has an element."""
+        condition = meant(condition)
         filled = all_of(size >= 1 for size in shape)
         # If only an empty tensor can run, that is no extreme to assume away.
         if self.holds(implies(filled, negate(condition))) or not all(
@@ -125,15 +148,16 @@ class Context:
         A "case" is one such as a size of zero. A "limit" says that a size fits a dtype.
         If this returns False, the rule must cover that case itself.
         """
-        verdict = self.prove(condition)
+        if not isinstance(condition, Cond):
+            condition = meant(condition)
+        if not isinstance(condition, Cond):
+            return condition
+        verdict = self.scope.facts.prove(condition)
         if verdict is not None:
             return verdict
-        if not self.assuming or kind not in self.scope.graph.assuming:
+        if not self.assuming or not self.scope.may_assume(condition, kind):
             return False
-        # Only the inputs are known before the shapes are handed out, so only they can be checked.
-        if any(v.role != "dim" for v in variables_of(condition)):
-            return False
-        self.scope.learn(condition, kind)  # type: ignore[arg-type]
+        self.scope.learn(condition, kind)
         return True
 
     def same(self, dims: Iterable[Dim], what: str = "dims") -> Dim:
@@ -229,27 +253,84 @@ class Context:
 
     def given(self, condition: Truth) -> Context:
         """The context of a branch: it knows the condition, and what it needs holds only then."""
-        branch = Context(self.scope.branch(condition), self.label)
+        branch = Context(self.scope.branch(meant(condition)), self.label)
         branch.needs, branch.notes, branch.nested = self.needs, self.notes, self.nested
         branch.assuming = self.assuming
         return branch
 
-    def scratch(self) -> Context:
-        """A context for a trial: what it needs and notes goes nowhere."""
-        trial = Context(self.scope.branch(True, detached=True), self.label)
+    def scratch(self, condition: Truth = True) -> Trial:
+        """A context that knows the condition, and keeps what it needs and notes to itself."""
+        trial = Trial(self.scope.branch(meant(condition), detached=True), self.label)
         trial.nested, trial.assuming = self.nested, self.assuming
         return trial
 
-    def run(self, steps: Iterable[Step], values: dict[str, Any]) -> None:
-        """Infer a subgraph, adding its steps' outputs to `values`."""
+    def run(self, steps: Iterable[Step], values: dict[str, Value]) -> list[Call]:
+        """Infer a subgraph, adding its steps' outputs to `values`. Gives each step's call."""
+        calls: list[Call] = []
+        made: dict[str, tuple[Step, Call]] = {}
         for step in steps:
-            kernel, arguments = (
-                step.kernel,
-                [values[name] if name else None for name in step.inputs],
-            )
-            call = self.scope.call(kernel, arguments, step.title, self.label)
-            values.update(zip(step.outputs, call.outputs, strict=False))
-            self.nested.append(call)
+            kernel, inputs, outputs, _ = step
+            arguments = [values[name] if name else None for name in inputs]
+            wiring = Wiring(inputs, made.get)
+            call = self.scope.call(kernel, arguments, step.title, self.label, wiring)
+            for name, output in zip(outputs, call.outputs, strict=False):
+                values[name], made[name] = output, (step, call)
+            calls.append(call)
             self.needs += call.needs
             self.flops += call.flops
-            self.notes += [(kind, f"in {kernel.name}: {message}") for kind, message in call.notes]
+            if call.notes:
+                self.notes += [(kind, f"in {kernel.name}: {note}") for kind, note in call.notes]
+        self.nested += calls
+        return calls
+
+
+class Trial(Context):
+    """The context of a branch or of a loop's body, whose rule decides what becomes of its findings.
+
+    Only its assumptions reach the operation unasked.
+    """
+
+    __slots__ = ()
+
+    @property
+    def made(self) -> Set[Variable]:
+        """The variables made in it, so far and from now on."""
+        return self.scope.made
+
+    def learned(self, *kinds: RequirementKind) -> list[Cond]:
+        """What was required or assumed in it beyond what it knew: all, or that of these kinds."""
+        return [fact for fact, kind in self.scope.learned if not kinds or kind in kinds]
+
+    def apply(self, kernel: Kernel, inputs: Sequence[Value], label: str) -> Sequence[Value]:
+        """Infer a kernel as a part of this operation, under a label that tells it apart."""
+        call = self.scope.call(kernel, inputs, label, self.label)
+        self.needs += call.needs
+        self.flops += call.flops
+        self.notes += call.notes
+        self.nested += call.nested
+        self.runs += call.runs
+        self.attrs.update(call.attrs)
+        return call.outputs
+
+    def allow_limits_on(self, counters: Iterable[Dim]) -> None:
+        """Let rules assume limits on these variables of a loop. The caller must vouch for them."""
+        self.scope.counters = frozenset(c for c in counters if isinstance(c, Expr))
+
+    def forget_variables(self) -> None:
+        """Unlist the variables made in it, which have no one value that an update could give."""
+        self.scope.graph.forget(self.scope.made)
+
+    def report_to(self, op: Context, taken: Truth) -> None:
+        """Make its findings those of `op`, for where it is `taken`."""
+        for fact, kind in self.scope.learned:
+            needed = True if kind in ASSUMPTIONS else implies(taken, fact)
+            if isinstance(needed, Cond) and not op.holds(needed):
+                op.needs += op.scope.learn(needed, kind)
+        share = () if taken is True else (select(taken, 1, 0),)
+        op.flops += [(*share, *factors) for factors in self.flops]
+        op.notes += self.notes
+        facts = self.learned()
+        op.runs += [
+            run._replace(condition=all_of([taken, run.condition]), facts=[*facts, *run.facts])
+            for run in self.runs
+        ]

@@ -18,10 +18,12 @@ from symshape.engine.ir.steps import (
     ASSUMPTIONS,
     AssumptionKind,
     Call,
+    Fork,
     Kernel,
     Requirement,
     RequirementKind,
     Step,
+    Wiring,
 )
 from symshape.engine.ir.types import Composite, Dims, DType, Element, Span, TensorType, Value
 
@@ -74,6 +76,8 @@ class Mark(NamedTuple):
     magnitudes: int
     aliases: int
     defaults: int
+    forks: int
+    settled: int
     values: int
     inputs: int
     constants: int
@@ -111,6 +115,10 @@ class Graph:
         self.outputs: list[str] | None = None  # None until some are marked
         self.steps: list[Step] = []
         self.calls: list[Call] = []  # one for each step
+
+        self.forks: dict[Fork, None] = {}
+        # The forks that facts have since decided, with the names that now hold one of their sides.
+        self._settled: dict[Fork, list[str]] = {}
 
         self.variables: dict[str, Variable] = {}
         self.aliases: dict[str, str] = {}  # other names under which a variable is found
@@ -312,7 +320,7 @@ class Graph:
         for step in steps:
             kernel, inputs, outputs, _ = step
             key = (kernel, *map(lookup, inputs))
-            call = recall(key) or infer(kernel, key[1:], step.title)
+            call = recall(key) or infer(kernel, key[1:], step.title, inputs)
             results = call.outputs
             if len(outputs) == 1 and outputs[0] and results:
                 values[outputs[0]] = results[0]
@@ -325,6 +333,7 @@ class Graph:
                 values[""] = None
             add_step(step)
             add_call(call)
+        self._settle_forks()
 
     def apply(self, kernel: Kernel, inputs: Sequence[str]) -> Step:
         """Infer and append one step, and name its outputs."""
@@ -332,7 +341,7 @@ class Graph:
         suffix = self._suffixes[stem]
         label = self._invented = self.unused_name(stem, numbered=True)
         try:
-            call = self._infer(kernel, [self.values[name] for name in inputs], label)
+            call = self._infer(kernel, [self.values[name] for name in inputs], label, inputs)
         except BaseException:
             self._suffixes[stem] = suffix
             raise
@@ -346,11 +355,31 @@ class Graph:
         self.values.update(zip(step.outputs, call.outputs, strict=True))
         self.steps.append(step)
         self.calls.append(call)
+        self._settle_forks()
 
-    def _infer(self, kernel: Kernel, inputs: Sequence[Value], label: str) -> Call:
+    def note_fork(self, fork: Fork) -> None:
+        self.forks[fork] = None
+
+    def _settle_forks(self) -> None:
+        """Where later steps have ruled out one side of a fork, let its names hold the other."""
+        if not self.forks:
+            return
+        sides = {fork: fork.under(self.facts) for fork in self.forks if fork not in self._settled}
+        decided = {fork: side for fork, side in sides.items() if side is not fork}
+        if not decided:
+            return
+        self._settled.update({fork: [] for fork in decided})
+        for name, value in self.values.items():
+            if isinstance(value, Fork) and value in decided:
+                self._settled[value].append(name)
+                self.values[name] = decided[value]
+
+    def _infer(
+        self, kernel: Kernel, inputs: Sequence[Value], label: str, names: Sequence[str]
+    ) -> Call:
         mark = self.mark()
         try:
-            return self.scope.call(kernel, inputs, label)
+            return self.scope.call(kernel, inputs, label, "", Wiring(names, self.made_by))
         except BaseException:
             self._cut(mark, None)
             raise
@@ -368,7 +397,7 @@ class Graph:
         """In the order of `Mark`."""
         return (
             self.requirements, self.ranges, self.variables, self.awaited, self.made, self.ceilings,
-            self.magnitudes, self.aliases, self.defaults,
+            self.magnitudes, self.aliases, self.defaults, self.forks, self._settled,
             self.values, self.inputs, self.constants, self.scope.memo, self.steps,
         )  # fmt: skip
 
@@ -389,6 +418,9 @@ class Graph:
         while len(self.made) > mark.made:
             site, _ = self.made.popitem()
             self._ordinals[site[:-1]] -= 1
+        while len(self._settled) > mark.settled:
+            fork, names = self._settled.popitem()
+            self.values.update(dict.fromkeys(names, fork))
         for table, length in zip(self._tables(), mark, strict=True):
             while isinstance(table, dict) and len(table) > length:
                 table.popitem()

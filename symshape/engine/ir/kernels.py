@@ -11,7 +11,7 @@ from attrs import field, frozen
 from symshape.algebra import Dim, ShapeError, Var, substitute
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.rule_kernel import Slot, part_of
-from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.steps import BodyRun, Kernel, Step
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas, shape_text
 
 
@@ -41,7 +41,7 @@ class Subgraph:
         if len(arguments) != len(self.inputs):
             raise MalformedError(f"the body takes {len(self.inputs)} inputs, not {len(arguments)}")
         values = {**outer, **self.constants, **dict(zip(self.inputs, arguments, strict=True))}
-        op.run(self.steps, values)
+        op.runs.append(BodyRun(self, values, op.run(self.steps, values)))
         return [values[name] if name else None for name in self.outputs]
 
     def __call__(self, op: Context, *arguments: Value) -> list[Value]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, SupportsIndex
 
 from symshape.algebra import (
     Cond,
@@ -25,26 +25,43 @@ from symshape.algebra.expressions.polynomials import linear_in
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.steps import (
     ASSUMPTIONS,
+    AssumptionKind,
     Call,
+    Fork,
     Kernel,
     Requirement,
     RequirementKind,
+    Wiring,
     describe,
     is_on_dims,
 )
-from symshape.engine.ir.types import Composite, Span, TensorType, Unknown, is_small
+from symshape.engine.ir.types import (
+    Composite,
+    Dims,
+    DType,
+    Element,
+    Span,
+    TensorType,
+    Unknown,
+    Value,
+    is_small,
+)
 
 if TYPE_CHECKING:
     from symshape.engine.ir.graph import Graph
 
-MAX_NESTED_CALLS = 25_000  # those that the memo recalls do not count
+MAX_NESTED_CALLS = 25_000  # some seconds of inference; those that the memo recalls do not count
 MAX_NAMED_ELEMENTS = 8  # unknown elements of a tensor up to this size each get a variable
 MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at each step
 MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each step
 
 
 class Scope:
-    """The facts and the memo of one path. A branch's scope tells its parent what it needs."""
+    """The facts and the memo of one path: the whole graph's, or a branch's inside its parent.
+
+    A branch knows all that its parent knew when it began, and its `condition`. What it learns
+    holds in the parent where the condition does; a `detached` one tells only its assumptions.
+    """
 
     def __init__(
         self,
@@ -58,8 +75,10 @@ class Scope:
         self.condition, self.detached = condition, detached
         self.made: set[Variable] = set()  # by a branch, or by the branches inside it
         self.learned: list[tuple[Cond, RequirementKind]] = []  # likewise
+        # A loop's variables. Limits on them end here, for the loop to check on every trip.
+        self.counters: frozenset[Expr] = frozenset()
         # More facts never make a result wrong, so the memo outlives them.
-        self.memo: dict[tuple[Any, ...], Call] = {}
+        self.memo: dict[tuple[Hashable, ...], Call] = {}
 
     def branch(self, condition: Truth, detached: bool = False) -> Scope:
         return Scope(self.graph, self.facts.given(condition), self, condition, detached)
@@ -68,16 +87,31 @@ class Scope:
         """Take an undecided condition as a fact, here and in the scopes around."""
         self.facts.add(condition)
         if self.parent is None:
-            implied = self._whatever_the_data(condition) if kind == "constraint" else ()
+            implied = self._implied_for_dims(condition) if kind == "constraint" else ()
             return [self.graph.record(part, kind) for part in (condition, *implied)]
         self.learned.append((condition, kind))
         if kind in ASSUMPTIONS:
-            outer: Truth = condition
+            outer: Truth = condition if self.counters.isdisjoint(condition.variables) else True
         else:
             outer = True if self.detached else implies(self.condition, condition)
         if isinstance(outer, Cond) and not self.parent.facts.holds(outer):
             return self.parent.learn(outer, kind)
         return []
+
+    def may_assume(self, condition: Cond, kind: AssumptionKind) -> bool:
+        """Whether such an assumption is allowed, and something will be able to check it."""
+        if kind not in self.graph.assuming:
+            return False
+        on_contents: set[Expr] = {v for v in condition.variables if v.role != "dim"}
+        if on_contents and kind != "limit":
+            return False  # Shapes are handed out before the contents are known.
+        scope = self
+        while on_contents and scope.parent is not None:
+            on_contents -= scope.counters
+            if not on_contents.isdisjoint(scope.made):
+                return False  # No update can give a variable of a body.
+            scope = scope.parent
+        return True
 
     def restate(self, condition: Cond, kind: RequirementKind) -> list[Requirement]:
         """Note that one more operation needs a condition that is already proven."""
@@ -88,20 +122,34 @@ class Scope:
             return [graph.record(condition, kind)]
         return []
 
-    def _whatever_the_data(self, condition: Cond) -> Iterator[Cond]:
-        """What a condition on data-dependent sizes needs of the dims: `k <= count <= n`."""
+    def _implied_for_dims(self, condition: Cond) -> Iterator[Cond]:
+        """What a condition on data-dependent sizes needs of the dims, whatever the data.
+
+        If `count <= n`, then `count >= k` needs `n >= k`.
+        """
         for part in () if is_on_dims(condition) else conjuncts(condition):
-            if not isinstance(part, Cond) or part.op not in ("ge", "eq", "ne"):
-                continue
-            (value,) = part.args
-            slacks = {"ge": [value], "eq": [value, -value], "ne": [value - 1]}[part.op]
-            for slack in slacks if part.op != "ne" or self.facts.holds(value >= 0) else ():
-                for variable, ceiling in reversed(self.graph.ceilings.items()):
-                    linear = linear_in(slack, variable) if variable in variables_of(slack) else None
-                    if linear and linear[0] > 0:
-                        slack = linear[0] * ceiling + linear[1]
-                if isinstance(needed := slack >= 0, Cond) and is_on_dims(needed):
+            for slack in self._slacks(part):
+                needed = self._at_ceilings(slack) >= 0
+                if isinstance(needed, Cond) and is_on_dims(needed):
                     yield needed
+
+    def _slacks(self, condition: Truth) -> list[Dim]:
+        """Formulas that are not negative where a comparison holds."""
+        if not isinstance(condition, Cond) or condition.op not in ("ge", "eq", "ne"):
+            return []
+        (value,) = condition.args
+        if condition.op == "ne":
+            return [value - 1] if self.facts.holds(value >= 0) else []
+        return [value] if condition.op == "ge" else [value, -value]
+
+    def _at_ceilings(self, formula: Dim) -> Dim:
+        """An upper bound: each data-dependent size that adds to it is as large as it can be."""
+        for variable, ceiling in reversed(self.graph.ceilings.items()):
+            linear = linear_in(formula, variable) if variable in variables_of(formula) else None
+            if linear is not None:
+                factor, rest = linear
+                formula = factor * ceiling + rest if factor > 0 else formula
+        return formula
 
     def fresh(
         self, label: str, hint: str, role: Role, low: int | None, boolean: bool = False
@@ -114,40 +162,57 @@ class Scope:
             scope = scope.parent
         return variable
 
-    def call(self, kernel: Kernel, inputs: Sequence[Any], label: str, within: str = "") -> Call:
-        """Apply a kernel, or recall having done so."""
+    def call(
+        self,
+        kernel: Kernel,
+        inputs: Sequence[Value],
+        label: str,
+        within: str = "",
+        wiring: Wiring | None = None,
+    ) -> Call:
+        """Apply a kernel, or recall having done so. `within` is the label of the step around."""
         key = (kernel, *inputs)
         known = self.memo.get(key)
         if known is not None:
             return known
-        op = Context(self, f"{within}/{label}" if within else label)
-        variables = self.graph.fresh_count
+        graph = self.graph
+        op = Context(self, f"{within}/{label}" if within else label, inputs, wiring)
+        variables = graph.fresh_count
         try:
             try:
-                if within and self.graph.count_nested_call() > MAX_NESTED_CALLS:
+                if within and graph.count_nested_call() > MAX_NESTED_CALLS:
                     raise LimitError(f"over {MAX_NESTED_CALLS:,} nested nodes need inferring")
-                outputs = self._adopt_all(op, kernel.infer(op, *inputs))
+                fork = _first_fork(inputs) if graph.forks else None
+                returned = fork.follow(op, kernel, inputs) if fork else kernel.infer(op, *inputs)
+                outputs = self._adopt_all(op, returned)
             except (Unknown, LimitError) as reason:
                 if reason.args:
                     op.note("limit" if isinstance(reason, LimitError) else "unknown", str(reason))
-                outputs = self._adopt_all(op, kernel.fallback(op, *inputs))
+                returned, outputs = None, self._adopt_all(op, kernel.fallback(op, *inputs))
             if not kernel.is_trusted:
                 _require_sizes(op, outputs)
         except ShapeError as error:
             error.args = (f"{error}\n  in {describe(kernel, label, inputs)}",)
             raise
-        call = Call(outputs, op.needs, op.flops, op.notes, op.attrs, op.nested)
-        if self.graph.fresh_count == variables:  # equal types need not have equal contents
+        call = Call(
+            outputs, op.needs, op.flops, op.notes, op.attrs, op.nested, op.runs, inputs, returned
+        )
+        if graph.fresh_count == variables:  # Equal types need not have equal contents.
             self.memo[key] = call
         return call
 
-    def _adopt_all(self, op: Context, result: Any) -> list[Any]:
+    def _adopt_all(self, op: Context, result: Value) -> list[Value]:
+        if type(result) is TensorType:
+            return [self._adopt_tensor(op, result, "data")]
         if isinstance(result, list):
             return [self.adopt(op, output) for output in result]
         return [self.adopt(op, result)]
 
-    def adopt(self, op: Context, value: Any, role: Role = "data") -> Any:
+    def adopt(self, op: Context, value: Value, role: Role = "data") -> Value:
         """A rule's output, simplified and interned."""
+        if isinstance(value, Fork):  # Its sides were adopted where they were made.
+            self.graph.note_fork(value)
+            return value
         if isinstance(value, TensorType):
             return self._adopt_tensor(op, value, role)
         if isinstance(value, Composite):
@@ -156,10 +221,11 @@ class Scope:
             return tuple([self.adopt(op, item) for item in value])
         return value
 
-    def _adopt_part(self, op: Context, part: Any) -> Any:
+    def _adopt_part(self, op: Context, part: Value) -> Value:
         if isinstance(part, tuple):
             return tuple([self._adopt_part(op, item) for item in part])
-        if isinstance(part, TensorType):  # It may stand for many tensors: name no element.
+        if isinstance(part, TensorType):
+            # One type may describe many tensors there, so no variable can stand for an element.
             return self._adopt_tensor(op, part, None)
         return op.simplify(self.adopt(op, part))
 
@@ -181,7 +247,7 @@ class Scope:
             spans = tuple([Span(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in spans])
         return self.graph.intern(dims, tensor.dtype, values, spans, tensor.open_rank)
 
-    def _name_elements(self, op: Context, tensor: TensorType, role: Role) -> tuple[Any, ...]:
+    def _name_elements(self, op: Context, tensor: TensorType, role: Role) -> tuple[Element, ...]:
         """Variables for unknown elements, so that each use of one agrees with the others."""
         count = tensor.size
         assert isinstance(count, int)
@@ -191,6 +257,10 @@ class Scope:
         if tensor.dtype == bool:
             return tuple([op.fresh_flag(hint, role) for hint in hints])
         return tuple([op.fresh(hint, None, role=role) for hint in hints])
+
+
+def _first_fork(inputs: Sequence[Value]) -> Fork | None:
+    return next((value for value in inputs if isinstance(value, Fork)), None)
 
 
 def _static_size(given: SupportsIndex) -> int:
@@ -208,11 +278,11 @@ def _require_sizes(op: Context, outputs: Sequence[object]) -> None:
             op.require(size >= 0, "a size cannot be negative")
 
 
-def _elements_of(spans: tuple[Span, ...], dims: Any) -> tuple[Any, ...] | None:
+def _elements_of(spans: tuple[Span, ...], dims: Dims) -> tuple[Element, ...] | None:
     """The elements of a small tensor that is uniform, or one ramp."""
-    (span, *columns), count = spans, math.prod(dims)
-    if columns:
+    if len(spans) > 1:
         return None
+    span, count = spans[0], math.prod(map(_static_size, dims))  # type: ignore[arg-type]
     if span.low == span.high:
         return (span.low,) * count
     if span.step is None or [dims[axis] for axis in span.axes] != [count]:
@@ -221,7 +291,7 @@ def _elements_of(spans: tuple[Span, ...], dims: Any) -> tuple[Any, ...] | None:
     return tuple(first + span.step * index for index in range(count))
 
 
-def has_few_integers(dims: Sequence[Dim] | None, dtype: Any) -> bool:
+def has_few_integers(dims: Sequence[Dim] | None, dtype: DType | None) -> bool:
     """Whether a tensor looks like a size, a list of sizes, or a flag."""
     if dims is None or dtype is None or not (dtype.kind == "b" or dtype.str[1:] in ("i4", "i8")):
         return False

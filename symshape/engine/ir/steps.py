@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
-from symshape.algebra import Cond, Dim, Truth
+from symshape.algebra import Cond, Dim, Facts, Truth
 from symshape.engine.ir.types import TensorType, Value, shape_text
 
 if TYPE_CHECKING:
     from symshape.engine.ir.context import Context
+    from symshape.engine.ir.kernels import Subgraph
 
 
 class Kernel:
@@ -83,12 +84,72 @@ class Call(NamedTuple):
     flops: Sequence[tuple[Dim, ...]] = ()  # products to add up
     notes: Sequence[tuple[str, str]] = ()  # (kind, message), see `Diagnostic`
     attrs: Mapping[str, object] = {}  # what the rule worked out, beside the kernel's own
-    nested: Sequence[Call] = ()  # the calls of the subgraphs that it ran
+    nested: Sequence[Call] = ()  # all calls that it made in subgraphs, those of trials included
+    runs: Sequence[BodyRun] = ()  # the subgraphs that run when it does
+    inputs: Sequence[object] = ()  # the types that it was applied to
+    returned: object = None  # the rule's result as it gave it, before interning
+
+
+class BodyRun(NamedTuple):
+    """A subgraph as one call inferred it. Its formulas hold only where `condition` does.
+
+    One run may stand for all trips of a loop. Its formulas then have variables that differ from
+    trip to trip: `definitions` gives those that have a formula in the trip's index.
+    """
+
+    body: Subgraph
+    values: Mapping[str, Value]
+    calls: Sequence[Call]  # one for each of the body's steps
+    condition: Truth = True
+    facts: Sequence[Truth] = ()  # what else holds inside, such as the bounds of its variables
+    definitions: Mapping[Dim, Dim] = {}
+
+
+class Wiring(NamedTuple):
+    """Where a step stands: the names of its inputs, and a way to find what made a name there."""
+
+    inputs: Sequence[str]
+    made_by: Callable[[str], tuple[Step, Call] | None]
+
+
+class Fork(TensorType):
+    """A tensor that is `then` where `condition` holds, and `otherwise` elsewhere.
+
+    As a `TensorType` it is what the two share, which may be no rank. An operation that reads it
+    is inferred once for each side, so nothing is lost if the sides agree again later.
+    """
+
+    __slots__ = ("condition", "otherwise", "then")
+
+    def __init__(
+        self, shared: TensorType, condition: Cond, then: TensorType, otherwise: TensorType
+    ) -> None:
+        super().__init__(shared.dims, shared.dtype, shared.values, shared.spans, shared.open_rank)
+        self.condition, self.then, self.otherwise = condition, then, otherwise
+
+    def follow(self, op: Context, kernel: Kernel, inputs: Sequence[Value]) -> Value:
+        """The outputs of a kernel among whose inputs this is."""
+        raise NotImplementedError
+
+    def under(self, facts: Facts) -> TensorType:
+        """The side that these facts leave, or else itself."""
+        verdict = facts.prove(self.condition)
+        if verdict is None:
+            return self
+        side = self.then if verdict else self.otherwise
+        return side.under(facts) if isinstance(side, Fork) else side
 
 
 def is_on_dims(condition: Truth) -> bool:
     """Whether a request's sizes decide it, without any tensor's contents."""
     return not isinstance(condition, Cond) or all(v.role == "dim" for v in condition.variables)
+
+
+def is_on_inputs(condition: Truth) -> bool:
+    """Whether a request decides it: its sizes, its flags and its scalar inputs."""
+    if not isinstance(condition, Cond):
+        return True
+    return all(variable.role in ("dim", "value") for variable in condition.variables)
 
 
 def describe(kernel: Kernel, label: str, inputs: Sequence[Value]) -> str:

@@ -1,0 +1,154 @@
+"""Looking into the subgraphs that steps ran: their tensors, and when each of them runs."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from attrs import frozen
+
+from symshape.algebra import Cond, Dim, Expr, Facts, Truth, all_of, any_of, substitute, unify
+from symshape.engine.ir.kernels import Subgraph
+from symshape.engine.ir.steps import BodyRun, Call, Fork, Kernel, Step
+from symshape.engine.ir.types import Element, TensorType, Value, map_formulas
+
+
+@frozen(eq=False, slots=False)
+class Frame:
+    """One run of a subgraph, with all that the runs around it add.
+
+    `prefix + name` is the full name of one of its values, as in "if/then_branch/y". Frames of one
+    subgraph have the same prefix: a loop that was followed trip by trip has one for each trip.
+    """
+
+    run: BodyRun
+    prefix: str
+    condition: Truth  # under which it runs
+    facts: Sequence[Truth]  # what else holds in it, such as the range of a loop's index
+    definitions: Mapping[Dim, Dim]
+
+    @property
+    def body(self) -> Subgraph:
+        return self.run.body
+
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        """Its inputs, constants and results by name, without the values that it captures."""
+        body, found = self.body, self.run.values
+        made = (name for step in body.steps for name in step.outputs)
+        own = {n: found[n] for n in (*body.inputs, *body.constants, *made) if n and n in found}
+        if not self.definitions:
+            return own
+        return {name: map_formulas(value, self._defined) for name, value in own.items()}
+
+    def _defined(self, formula: Element) -> Element:
+        return substitute(formula, self.definitions)
+
+    def inner(self, index: int) -> list[Frame]:
+        """The frames of the body's step at this index."""
+        return frames_of(self.body.steps[index], self.run.calls[index], self)
+
+    def settled(self, outside: Facts) -> dict[str, Value]:
+        """`values`, spelled under the graph's facts and its own. Nothing, if it cannot run."""
+        facts = outside.copy()
+        for fact in (self.condition, *self.facts):
+            verdict = facts.prove(fact)
+            if verdict is False:
+                return {}
+            if verdict is None:
+                facts.add(fact)
+        values = {n: v.under(facts) if isinstance(v, Fork) else v for n, v in self.values.items()}
+        tensors = [v for v in dict.fromkeys(values.values()) if isinstance(v, TensorType)]
+        sizes = {size: None for t in tensors for size in t.dims or () if isinstance(size, Expr)}
+        spellings = unify(facts, [*sizes])
+
+        def spelled(formula: Element) -> Element:
+            known = isinstance(formula, Expr) and formula in spellings
+            return spellings[formula] if known else facts.simplify(formula)
+
+        types = {value: map_formulas(value, spelled) for value in dict.fromkeys(values.values())}
+        return {name: types[value] for name, value in values.items()}
+
+
+def subgraphs_of(kernel: Kernel) -> dict[str, Subgraph]:
+    """Those among its attributes, by name. A function's body is none of them."""
+    return {name: value for name, value in kernel.attrs.items() if isinstance(value, Subgraph)}
+
+
+def frames_of(step: Step, call: Call, around: Frame | None = None) -> list[Frame]:
+    """The subgraphs that a step runs itself. `around` is the frame that the step is in."""
+    if not call.runs:
+        return []
+    bodies = list(dict.fromkeys(run.body for run in call.runs))
+    folders = {body: f"{index}/" if len(bodies) > 1 else "" for index, body in enumerate(bodies)}
+    folders |= {body: f"{name}/" for name, body in subgraphs_of(step.kernel).items()}
+    frames = []
+    for run in call.runs:
+        outer = around.definitions if around else {}
+        definitions = {**outer, **{v: substitute(f, outer) for v, f in run.definitions.items()}}
+        condition = substitute(run.condition, definitions)
+        facts = [substitute(fact, definitions) for fact in run.facts] if definitions else run.facts
+        prefix = f"{step.title}/{folders[run.body]}"
+        if around is not None:
+            prefix, facts = around.prefix + prefix, [*around.facts, *facts]
+            condition = all_of([around.condition, condition])
+        frames.append(Frame(run, prefix, condition, facts, definitions))
+    return frames
+
+
+def all_frames(steps: Sequence[Step], calls: Sequence[Call]) -> Iterator[tuple[int, Frame]]:
+    """Every frame at any depth, outer ones first, with the index of the step that it is under."""
+    for index, call in enumerate(calls):
+        pending = frames_of(steps[index], call)[::-1]
+        while pending:
+            frame = pending.pop()
+            yield index, frame
+            nesting = [i for i, inner in enumerate(frame.run.calls) if inner.runs]
+            pending += reversed([inner for i in nesting for inner in frame.inner(i)])
+
+
+def branch_conditions(calls: Sequence[Call]) -> list[Cond]:
+    """The condition of each branch and loop, without those of the ones around it."""
+    found: dict[Cond, None] = {}
+    seen: set[int] = set()
+    pending = [call for call in reversed(calls) if call.runs]
+    while pending:
+        call = pending.pop()
+        if id(call) not in seen:
+            seen.add(id(call))
+            for run in call.runs:
+                if isinstance(run.condition, Cond):
+                    found[run.condition] = None
+                pending += [inner for inner in run.calls if inner.runs]
+    return [*found]
+
+
+def read_conditions(
+    steps: Sequence[Step], calls: Sequence[Call], outputs: Sequence[str]
+) -> dict[str, Truth]:
+    """For each value that only subgraphs read, the condition under which one of them does."""
+    reads = _reads(steps, calls, outputs)
+    return {name: condition for name, condition in reads.items() if condition is not True}
+
+
+def _reads(
+    steps: Sequence[Step], calls: Sequence[Call], outputs: Sequence[str]
+) -> dict[str, Truth]:
+    conditions: dict[str, list[Truth]] = defaultdict(list)
+    always = set(outputs)
+    for step, call in zip(steps, calls, strict=True):
+        if not call.runs:
+            always.update(step.inputs)
+            continue
+        captured = {name for body in subgraphs_of(step.kernel).values() for name in body.captured}
+        for name, count in Counter(step.inputs).items():
+            if count > 1 or name not in captured:  # It is an input of the node itself.
+                always.add(name)
+            else:
+                conditions[name].append(False)
+        for run in call.runs:
+            inside = _reads(run.body.steps, run.calls, run.body.outputs) if captured else {}
+            for name in captured.intersection(run.body.captured):
+                conditions[name].append(all_of([run.condition, inside[name]]))
+    return {name: any_of(parts) for name, parts in conditions.items()} | dict.fromkeys(always, True)
