@@ -11,7 +11,16 @@ from typing import Any, TypeAlias
 
 from symshape.algebra.errors import ShapeError
 from symshape.algebra.expressions.conditions import conjuncts, meant, membership, negate
-from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Scalar, Truth, Var, variables_of
+from symshape.algebra.expressions.nodes import (
+    Cond,
+    Dim,
+    Expr,
+    Scalar,
+    Truth,
+    Var,
+    Variable,
+    variables_of,
+)
 from symshape.algebra.expressions.progressions import Progression, spanning
 from symshape.algebra.expressions.walking import rebuild, substitute
 from symshape.algebra.prover.definitions import definition_from
@@ -49,7 +58,7 @@ class Facts:
         self.version = 0  # changes whenever a fact is added
         self.ranges = Ranges()
         self._relations = Relations()
-        self._definitions: dict[Var, Dim] = {}  # no formula here holds a defined variable
+        self._definitions: dict[Variable, Dim] = {}  # no formula here holds a defined variable
         self._stated: list[Stated] = []
         self._witnesses = [Witness(self.ranges, self._relations, *start) for start in _STARTS]
         self._verdicts: dict[Cond, bool] = {}  # these outlive new facts; the rest does not

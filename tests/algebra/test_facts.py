@@ -72,6 +72,7 @@ def test_bounds_and_congruences_hold_at_every_point():
         ("past + seq <= 64", "past + seq + 1", (1, 65), (1, 0)),
         ("n <= seq; seq <= 64", "n", (0, 64), (1, 0)),
         ("", "h % 8", (0, 7), (1, 0)),
+        ("min(seq, 64) == seq or seq == 1", "seq", (0, 64), (1, 0)),
         ("n == 5", "2*n", (10, 10), (0, 10)),
     ],
 )
@@ -124,3 +125,12 @@ def test_pickling():
     facts.prove(read("a == 1"))
     copy, claim = pickle.loads(pickle.dumps((facts, read("a + 2 <= c and total >= seq"))))
     assert copy.prove(claim) is True
+
+
+def test_rationed_facts_and_their_copies_give_up_together():
+    facts = knowing("i < a; j < b; k < c")
+    easy, hard = read("a + b >= 2"), read("(i*b + j)*c + k < a*b*c")
+    rationed = facts.rationed(5)
+    assert rationed.copy().prove(hard) is None and rationed.is_exhausted
+    assert rationed.prove(easy) is True
+    assert facts.prove(hard) is True

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from math import inf
 
 from symshape.algebra.expressions.conditions import all_of, any_of, eq, membership, ne
-from symshape.algebra.expressions.nodes import Truth, Var
+from symshape.algebra.expressions.nodes import Dim, Truth, Var
 from symshape.algebra.expressions.progressions import Progression, spanning, union
 from symshape.algebra.simplify.periodic import Solutions, period_of
 
@@ -41,7 +41,7 @@ def _guesses(solutions: Solutions) -> Iterator[Truth]:
     early = [run for run in runs if run not in lasting]
     ends = membership(var, spanning(hull.low, hull.high))
     for rule in _rules(var, lasting, period) if early else ():
-        for exceptions in _exceptions(var, early, hull):
+        for exceptions in _exceptions(var, early):
             yield all_of((ends, any_of((rule, exceptions))))
     if len(holes) <= _MAX_EXCEPTIONS:
         yield but_for_holes
@@ -62,7 +62,8 @@ def _window(var: Var, runs: list[Progression], period: int) -> Truth | None:
     firsts = [r for r in residues if (r - step) % period not in residues]
     if len(firsts) != 1:
         return None
-    return (var + -firsts[0] % period) % period <= (len(residues) - 1) * step
+    position: Dim = (var + -firsts[0] % period) % period
+    return position <= (len(residues) - 1) * step
 
 
 def _rules(var: Var, runs: list[Progression], period: int) -> Iterator[Truth]:
@@ -76,8 +77,9 @@ def _rules(var: Var, runs: list[Progression], period: int) -> Iterator[Truth]:
             yield all_of((lattice, window))
 
 
-def _exceptions(var: Var, runs: list[Progression], whole: Progression) -> Iterator[Truth]:
+def _exceptions(var: Var, runs: list[Progression]) -> Iterator[Truth]:
     if (listed := _listed(var, runs, _MAX_EXCEPTIONS)) is not None:
         yield listed
     low, high, _, _ = union(runs)
-    yield membership(var, Progression(-inf if low == whole.low else low, high))
+    yield var <= high
+    yield membership(var, Progression(low, high))

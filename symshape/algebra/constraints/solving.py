@@ -66,6 +66,8 @@ class _OneVariable:
         described = True if solutions.fill(hull) else description(solutions)
         if described is None:
             return left
+        if period_of(described) == 1 and described is not True:  # a list, which the ends cut short
+            sources |= self._high
         self._narrow(hull, sources)
         return {described: sources}
 

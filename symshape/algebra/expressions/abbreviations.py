@@ -85,7 +85,7 @@ class Abbreviations:
         if len(text(longest)) < _WORTH_A_NAME // 2:
             return value
         name = self._named(longest)
-        return rebuild(value, [name if arg is longest else arg for arg in value.args])
+        return cast(Scalar, rebuild(value, [name if x is longest else x for x in value.args]))
 
     def _with_halves_named(self, value: Expr) -> Scalar:
         """For many short operands, as in the sum of two hundred dims."""

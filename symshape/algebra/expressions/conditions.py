@@ -119,10 +119,10 @@ def any_of(conditions: Iterable[Truth]) -> Truth:
 def _join(op: str, conditions: Iterable[Truth], absorbing: bool) -> Truth:
     parts: set[Cond] = set()
     for condition in conditions:
-        if type(condition) is Spelled:
+        if not isinstance(condition, Cond):
             condition = meant(condition)
         if not isinstance(condition, Cond):
-            if bool(condition) is absorbing:
+            if condition is absorbing:
                 return absorbing
         elif condition.op == op:
             parts.update(condition.args)

@@ -16,6 +16,7 @@ from symshape.algebra.expressions.polynomials import (
     split_constant,
     terms_of,
 )
+from symshape.algebra.expressions.reals import COMPARISONS, EXACT_IN_A_DOUBLE
 
 SELECT, OR, AND, NOT, COMPARE, ADD, DIVIDE, MULTIPLY, POWER, ATOM = range(10)
 
@@ -88,17 +89,26 @@ def _print_node(value: Expr) -> Printed:
         case "not":
             return f"not {_operand(args[0], NOT)}", NOT
         case "min" | "max" | "broadcast":
-            args = tuple(sorted(args, key=lambda arg: isinstance(arg, int)))
+            args = tuple(sorted(args, key=lambda arg: isinstance(arg, int)))  # the constant last
     operands = [_print(arg) for arg in args]
-    # An integer prints bare where Python would convert it. Beside other integers it would not.
-    if op not in _CONVERTING and all(isinstance(arg, Expr) and arg.op == "real" for arg in args):
-        operands[0] = f"1.0*{_bracket(operands[0], POWER)}", DIVIDE
+    for position in _unconverted(value):
+        operands[position] = f"1.0*{_bracket(operands[position], POWER)}", DIVIDE
     if op in _INFIX:
         sign, level = _INFIX[op]
         left = _bracket(operands[0], level + 1 if level in (POWER, COMPARE) else level)
         right = _bracket(operands[1], POWER + 1 if level > ADD else level + 1)
         return f"{left}{sign}{right}", level
     return f"{_FUNCTIONS.get(op, op)}({', '.join([source for source, _ in operands])})", ATOM
+
+
+def _unconverted(value: Expr) -> list[int]:
+    """The positions of integers that must be marked as doubles, as Python would not round them."""
+    args = value.args
+    integers = [i for i, arg in enumerate(args) if isinstance(arg, Expr) and arg.op == "real"]
+    if value.op in COMPARISONS:  # Python compares exactly, which a small constant cannot tell.
+        is_small = [isinstance(arg, float) and abs(arg) < EXACT_IN_A_DOUBLE for arg in args]
+        return [] if any(is_small) else integers
+    return [0] if len(integers) == len(args) and value.op not in _CONVERTING else []
 
 
 def _listed(junction: Expr) -> Printed | None:

@@ -14,6 +14,7 @@ from symshape.algebra.expressions.conditions import eq, negate
 from symshape.algebra.expressions.nodes import Cond, Dim, Int, Monomial, Truth, Var
 from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
 from symshape.algebra.expressions.polynomials import Polynomial, combine, product, terms_of
+from symshape.algebra.expressions.reals import EXACT_IN_A_DOUBLE, ROUNDINGS
 from symshape.algebra.expressions.walking import Values, evaluate
 from symshape.algebra.prover.cuts import Products, bound_rows
 from symshape.algebra.prover.omega import Budget, GaveUp, Model, solve, tightened
@@ -116,6 +117,11 @@ class _Branch:
                 for arg in atom.args:
                     self.at_least_zero(combine(self.row(arg), sign, {(atom,): 1}, -sign))
             self.open.append(atom)
+        elif atom.op in ROUNDINGS and atom.args[0].op == "real":
+            (integer,) = atom.args[0].args
+            low, high, _, _ = self.ranges.of(integer)
+            if max(-low, high) <= EXACT_IN_A_DOUBLE:
+                self.zero(self.row(atom - integer))
 
     def atom_values(self, model: Model) -> Values:
         def value(monomial: Monomial) -> int:

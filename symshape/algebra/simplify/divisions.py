@@ -33,7 +33,7 @@ def shorter_quotient(facts: Knowledge, atom: Int) -> Dim:
         return atom
     # (a/b) // (c/e) == (a*e) // (b*c), where common factors cancel
     (a, b), (c, e) = _fraction(facts, x), _fraction(facts, d)
-    if b == e == 1:
+    if b == 1 and e == 1:
         return atom
     cancelled = floordiv(a * e, b * c)
     return cancelled if size_of(cancelled) < atom.size else atom

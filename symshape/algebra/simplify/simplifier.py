@@ -104,7 +104,8 @@ class Simplifier:
         """An integer comes back from a double as it was, if it is small enough."""
         if atom.args[0].op == "real":
             integer: Int = atom.args[0].args[0]
-            if self._facts.shows(abs(integer) <= reals.EXACT_IN_A_DOUBLE):
+            bound = reals.EXACT_IN_A_DOUBLE
+            if self._facts.shows(all_of((integer >= -bound, integer <= bound))):
                 return integer
         return atom
 
@@ -141,8 +142,10 @@ class Simplifier:
         """Drop an operand without which the result is the same; the longest first."""
         if len(atom.args) > _MAX_OPERANDS:
             return atom
-        if (shorter := self._saturated(atom)) is not atom:
-            return shorter
+        if any(part.op in CLAMPS for part in parts_of(atom.args)):
+            for rewrite in (self._as_hinges, self._saturated):
+                if (shorter := rewrite(atom)) is not atom:
+                    return shorter
         if atom.op != "broadcast" and self._is_unentangled(atom):
             return atom
         for loser in reversed(self._never_seen_to_win(atom)):
@@ -155,8 +158,7 @@ class Simplifier:
                     return minimum(*rest)
             elif self._facts.shows(any_of(arg >= loser for arg in rest)):
                 return maximum(*rest)
-        is_nested = any(part.op in CLAMPS for part in parts_of(atom.args))
-        return self._as_hinges(atom) if is_nested else atom
+        return atom
 
     def _saturated(self, atom: Int) -> Dim:
         cap, *others = atom.args

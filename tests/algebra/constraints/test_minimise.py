@@ -1,6 +1,10 @@
+import random
+
 import pytest
 
-from symshape.algebra import all_of, clashing, tidy
+from symshape.algebra import Var, all_of, clashing, evaluate, implies, negate, tidy
+from symshape.algebra.constraints.guards import guarded
+from symshape.algebra.constraints.minimise import sharpened
 from tests.algebra.helpers import knowing, read, read_all
 from tests.oracles.claims import NAMES, UNDEFINED, World, random_condition
 
@@ -30,6 +34,11 @@ def clamped(size):
         ("a >= 1; floor((b + 1)/a) <= 3", {"a >= 1": {0}, "floor((b + 1)/a) <= 3": {1}}),
         ("h >= 5; h <= 3", {"False": {0, 1}}),
         ("h >= 0; True", {}),
+        ("(h + 3)//4 <= 1 or (h + 3)//4 == 8*((h + 31)//32)", {"h <= 4 or (h + 3) % 32 <= 3": {0}}),
+        ("seq == 128 or seq == 1 or 128 == 1", {"seq in (1, 128)": {0}}),
+        ("seq in (1, 2, 128, 256); seq <= 200", {"seq in (1, 2, 128)": {0, 1}}),
+        ("h < 10 or h % 8 == 0", {"h <= 9 or h % 8 == 0": {0}}),
+        ("h >= 1 or floor(h*(40.0/w)) <= 0", {}),
     ],
 )
 def test_wording_and_sources(conditions, expected):
@@ -58,3 +67,40 @@ def test_clashing_names_only_what_is_needed():
     assert clashing(knowing(), conditions, read("c < a")) == [0, 2]
     assert clashing(knowing(), conditions, read("h == 1")) == [1]
     assert clashing(knowing(), conditions, read("a < 0")) == []
+
+
+def test_what_stands_under_a_flag_is_tidied_together():
+    facts, flag = knowing(), Var("cached", "value", boolean=True)
+    facts.declare(flag, 0, 1)
+    on, off = flag >= 1, negate(flag >= 1)
+    needs = [(on, "a <= 9"), (on, "a//2 <= 3"), (on, "b >= 1"), (off, "b != 0"), (off, "c >= 2")]
+    found = tidy(facts, [implies(premise, read(text)) for premise, text in needs])
+    assert {tuple(map(str, guarded(condition))): sources for condition, sources in found} == {
+        ("cached", "a <= 7"): {1},
+        ("True", "b >= 1"): {2, 3},
+        ("not cached", "c >= 2"): {4},
+    }
+
+
+def test_a_branch_s_condition_is_read_back_as_the_premise():
+    branch, need = read("a > 3 and b == 1"), read("c <= 4 or c == 8")
+    assert guarded(implies(branch, need), [branch]) == (branch, need)
+    assert guarded(implies(negate(branch), need), [branch]) == (negate(branch), need)
+    assert guarded(need, [branch]) == (True, need)
+
+
+def test_sharpened_facts_know_the_solved_constraints():
+    facts = knowing("h >= 1; w >= 1; h*w == 256*(h//16)*(w//16)")
+    assert sharpened(facts).congruence(read("h")) == (16, 0)
+    assert sharpened(facts).bounds(read("w"))[0] == 16
+
+
+def test_conditions_in_one_variable_keep_their_solutions():
+    forms = ["h <= {}", "h >= {}", "h == {}", "h % 4 == {} % 4", "(h + {}) % 8 <= 2", "h != {}"]
+    rng, h = random.Random(0), read("h")
+    for _ in range(300):
+        a, b, c = (rng.choice(forms).format(rng.randrange(20)) for _ in range(3))
+        text = rng.choice([f"{a} or {b} or {c}", f"({a} or {b}) and {c}", f"{a} or {b} and {c}"])
+        tidied = all_of(condition for condition, _ in tidy(knowing(), [read(text)]))
+        for size in range(50):
+            assert evaluate(tidied, {h: size}) == eval(text, {"h": size}), (text, tidied)

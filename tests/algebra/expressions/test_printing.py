@@ -10,7 +10,8 @@ from tests.oracles.claims import UNDEFINED, World, python, random_condition, ran
     [
         "total >= past + seq", "past + seq <= 64", "h % 4 == 0", "samples >= 400", "a > b",
         "a >= -3", "a % 2 == 1", "(-h) % 8", "(h - 1)//2", "(h + 7) % 32 <= 7", "max(n - 5, 0)",
-        "e % h == 0", "trunc(float32(float32(h)*0.7))",
+        "e % h == 0", "trunc(float32(float32(h)*0.7))", "floor(1.0*n)", "seq in (1, 128)",
+        "past + seq not in (0, 2, 5)",
     ],
 )  # fmt: skip
 def test_prints_as_written(source):
