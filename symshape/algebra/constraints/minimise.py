@@ -14,6 +14,7 @@ from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined
 
 _MAX_ROUNDS = 4  # a rewritten condition may be solved, and then help to rewrite another
+_MAX_VARIABLES = 12  # in one condition; with more, no rewording makes it readable
 _STEPS = 30_000  # for all proofs together, and a few more for each condition
 _STEPS_PER_CONDITION = 200
 
@@ -28,7 +29,8 @@ def tidy(base: Facts, conditions: Sequence[Truth]) -> list[tuple[Truth, frozense
     current: Sourced = {}
     for index, condition in enumerate(conditions):
         include(current, condition, frozenset((index,)))
-    result = list(_tidy_all(base, _tidy_under_flags(base, current)).items())
+    wide = {c: current.pop(c) for c in list(current) if len(variables_of(c)) > _MAX_VARIABLES}
+    result = [*_tidy_all(base, _tidy_under_flags(base, current)).items(), *wide.items()]
     return sorted(result, key=lambda item: (size_of(item[0]) > 0, len(variables_of(item[0])) > 1))
 
 

@@ -127,7 +127,7 @@ def _division(dividend: Dim, sign: str, divisor: Dim) -> Printed:
     return f"{_operand(dividend, MULTIPLY)}{sign}{_operand(divisor, POWER)}", DIVIDE
 
 
-def _remainders(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
+def remainders(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
     """Split off each `k*(x % d)` that makes the text shorter, as `(k, x, d)`."""
     found = []
     for atom in value.args if isinstance(value, Sum) and len(value.args) > 1 else ():
@@ -156,10 +156,10 @@ def _clutter(option: tuple[Dim, tuple[Dim, Dim, Dim]]) -> tuple[int, bool, bool]
 
 def _signed_terms(value: Dim) -> tuple[list[Printed], list[Printed]]:
     """The terms that are added, and those that are subtracted."""
-    remainders, value = _remainders(value)
+    found, value = remainders(value)
     added: list[Printed] = []
     subtracted: list[Printed] = []
-    for k, x, d in remainders:
+    for k, x, d in found:
         negative = terms_of(k)[0][1] < 0
         scale = [] if k in (1, -1) else [_print(-k if negative else k)]
         (subtracted if negative else added).append(_product([*scale, _division(x, " % ", d)]))

@@ -285,6 +285,10 @@ class Ranges:
             )
             for arg in atom.args:
                 self._confine(arg, side, shrunk)
+            # The result is one of the operands. If only one of them can be, it is that one.
+            candidates = [arg for arg in atom.args if self.of(arg).meet(after)]
+            if len(candidates) == 1:
+                self._confine(candidates[0], after, shrunk)
 
 
 def shares_variables(value: Expr) -> bool:
