@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import accumulate
+from math import inf
 from typing import TypeAlias
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from symshape.algebra import Dim, Facts
+from symshape.algebra import Dim, Facts, prod
 from symshape.algebra.expressions.nodes import Monomial
-from symshape.algebra.expressions.polynomials import terms_of
+from symshape.algebra.expressions.polynomials import split_constant
 from symshape.analysis.memory.lifetimes import Lifetimes
 
 # Comparing every step with every other is quadratic. Past this many coefficients in all, only
 # neighbours are compared, and a few more steps stay in the running.
-MAX_COEFFICIENTS = 200_000
+MAX_COEFFICIENTS = 20_000
 _MIDWAY_REACH = 16  # rows to look back for the same step of the layer before
 
 Row: TypeAlias = list[tuple[int, int]]  # (column, coefficient), for those that are not zero
@@ -37,10 +39,6 @@ class Contenders:
 
     def __len__(self) -> int:
         return len(self.changes)
-
-    def counts(self) -> Iterator[Counter[int]]:
-        """For each step, the number of live buffers of each size."""
-        return accumulate(self.changes)
 
     def peak(self, sizes: Sequence[int]) -> int:
         """The most that is live, with a number for each size."""
@@ -61,7 +59,7 @@ def find_contenders(
             events[last + 1].append((slot, -1))
     rows, width = _coefficients(sizes, facts)
     steps = _above_their_neighbours(events[:-1], rows)
-    if len(steps) * (width + len(sizes)) <= MAX_COEFFICIENTS:
+    if len(steps) * width <= MAX_COEFFICIENTS:
         live = _dense(_changes(events, steps), rows, width)
         kept = undominated(live)
         steps = [steps[kept[i]] for i in _corners(live[kept])]
@@ -70,16 +68,20 @@ def find_contenders(
 
 def _coefficients(sizes: Sequence[Dim], facts: Facts) -> tuple[list[Row], int]:
     """Each size as a row in which more in every column is more bytes, and the rows' width."""
-    columns: dict[tuple[Monomial, int], int] = {}
+    columns: dict[tuple[Monomial, int], int] = {((), 1): 0}
+    least = cache(lambda monomial: facts.bounds(prod(monomial))[0])
     rows = []
     for size in sizes:
+        terms, constant = split_constant(size)
         row = []
-        for monomial, coefficient in terms_of(size):
-            # More of a monomial that may be negative is neither better nor worse.
-            may_be_negative = any(facts.bounds(atom)[0] < 0 for atom in monomial)
-            for sign in (1, -1) if may_be_negative else (1,):
+        for monomial, coefficient in terms:
+            # A column counts a monomial's excess over its least value. Of one that has none, more
+            # is neither better nor worse, so it gets a column of each sign.
+            is_bounded = least(monomial) > -inf
+            constant += coefficient * int(least(monomial)) if is_bounded else 0
+            for sign in (1,) if is_bounded else (1, -1):
                 row.append((columns.setdefault((monomial, sign), len(columns)), sign * coefficient))
-        rows.append(row)
+        rows.append([*row, (0, constant)])
     return rows, len(columns)
 
 

@@ -6,16 +6,17 @@ This only shortens the formula, so each step has a budget. Past it, a term stays
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from math import inf
 from typing import TypeAlias
 
 import numpy as np
 
-from symshape.algebra import Dim, Facts, Int, parts_of
+from symshape.algebra import Dim, Facts, Int, maximum, parts_of
 from symshape.algebra.expressions.nodes import Monomial, Terms
 from symshape.algebra.expressions.polynomials import (
     Polynomial,
+    combine,
     from_terms,
     split_constant,
     terms_of,
@@ -27,10 +28,13 @@ from symshape.analysis.memory.contenders import (
     undominated,
 )
 
+MAX_REPEATED_TERMS = 16  # More than a few inputs with dims of their own fill a line.
 MAX_RIVALS = 6  # larger terms that one term is compared with, atom by atom
+MAX_COMPARED_TERMS = 400  # in all those comparisons: about a small model's build
 MAX_MIXED = 64  # terms that are compared with weighted means of two others
 MAX_PAIRS = 20  # pairs of terms whose weighted means one term is compared with
 MAX_PROOFS = 4  # in all; one costs as much as inferring a hundred nodes
+PROOF_STEPS = 2000  # that those proofs share
 MAX_EXPANSION = 256  # terms of one product, written in excesses
 
 # A polynomial in "excesses", numbers that are never negative. A monomial is one integer with a
@@ -40,19 +44,37 @@ Excesses: TypeAlias = dict[int, int]
 
 def peak_terms(contenders: Contenders, sizes: Sequence[Dim], facts: Facts) -> list[Dim]:
     """Formulas whose maximum is the live peak, the largest at large sizes first."""
-    terms = [_bytes(counts, sizes) for counts in contenders.counts()]
+    first, *changes = [_bytes(change, sizes) for change in contenders.changes]
+    if len(first) <= MAX_REPEATED_TERMS:
+        return _winners([*accumulate(changes, _plus, initial=first)], facts)
+    # Each of n formulas would repeat the sizes of n inputs, so those stand once, outside.
+    gains = _winners([*accumulate(changes, _plus, initial={})], facts)
+    return [from_terms(first.items()) + maximum(*gains)]
+
+
+def _plus(one: Polynomial, other: Polynomial) -> Polynomial:
+    return combine(one, 1, other, 1)
+
+
+def _winners(terms: list[Polynomial], facts: Facts) -> list[Dim]:
     formulas = [from_terms(term.items()) for term in _unmixed(terms, facts)]
     samples = {formula: list(facts.samples(formula)) for formula in formulas}
     kept: list[Dim] = []
     doubtful: list[tuple[Dim, Dim]] = []
+    effort = 0
     for low in sorted(samples, key=lambda formula: -(samples[formula][0] or 0)):
         rivals = (high for high in kept if not _exceeds(samples[low], samples[high]))
-        gaps = [high - low for high in islice(rivals, MAX_RIVALS)]
-        if not any(_is_never_negative(gap, facts) for gap in gaps):
+        for high in islice(rivals, MAX_RIVALS if effort < MAX_COMPARED_TERMS else 0):
+            effort += len(terms_of(high)) + len(terms_of(low))
+            if _is_never_negative(gap := high - low, facts):
+                break
+            if _suits_the_prover(gap):
+                doubtful.append((low, gap))
+        else:
             kept.append(low)
-            doubtful += [(low, gap) for gap in gaps if _suits_the_prover(gap)]
-    for low, gap in doubtful[:MAX_PROOFS]:
-        if low in kept and facts.holds(gap >= 0):
+    prover = facts.rationed(PROOF_STEPS)
+    for low, gap in [pair for pair in doubtful if pair[0] in kept][:MAX_PROOFS]:
+        if low in kept and prover.holds(gap >= 0):
             kept.remove(low)
     return kept
 

@@ -193,3 +193,26 @@ def test_functions_count_once_they_are_inlined():
     assert ss.plan_memory(ss.from_onnx(proto)).unknown.keys() == {"inside y"}
     layout = ss.plan_memory(ss.from_onnx(inline_local_functions(proto))).at(n=10)
     assert (layout.live_peak_bytes, layout.unknown) == (120, {})
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_peak_of_strided_chains_is_the_largest_step(engine, seed):
+    """Quotients of one dim are compared without the prover, so check that no winner is dropped."""
+    rng = random.Random(seed)
+    x = engine.tensor("x", [engine.dim(name, min=rng.choice([0, 1, 9])) for name in "hw"], "int8")
+    for _ in range(5):
+        wide = np.stack([x] * rng.randint(1, 6))
+        x = np.concatenate([wide[0], x[:1]])[rng.randint(0, 2) :: rng.randint(1, 3), ::2]
+    plan = ss.plan_memory(engine)
+    formula = compile(str(plan.live_peak), "peak", "eval")
+    for h, w in itertools.product(*(engine.legal_sizes(name, 0, 20) for name in "hw")):
+        assert eval(formula, {"h": h, "w": w}) == plan.at(h=h, w=w).live_peak_bytes
+
+
+def test_many_inputs_stand_once_in_the_peak(engine):
+    sizes = {f"d{i}": i * 7 % 11 for i in range(40)}
+    for x in [engine.tensor(f"x{name}", name, "int8") for name in sizes]:
+        np.stack([x, x]).sum(0, dtype="int8")
+    plan = ss.plan_memory(engine)
+    assert len(str(plan.live_peak)) < 1500
+    assert eval(str(plan.live_peak), dict(sizes)) == plan.at(**sizes).live_peak_bytes
