@@ -1,0 +1,76 @@
+"""The tensors inside branches, loops and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from attrs import field, frozen
+
+from symshape.algebra import Dim, Truth, any_of, text
+from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir.nesting import all_frames
+from symshape.engine.ir.types import DType, TensorType, shape_text
+from symshape.symbols import BoolSymbol, Operation
+
+
+@frozen(repr=False)
+class InnerTensor:
+    """A tensor inside a branch, a loop or a function. Its formulas hold wherever it exists.
+
+    `name` is its path, such as "if/then_branch/y". `dims` is None for an unknown rank, and has None
+    for a size that differs between trips by no known law. `made_by` names its operator, and is ""
+    for an input or a constant of its subgraph.
+    """
+
+    name: str
+    dims: tuple[Dim | None, ...] | None
+    dtype: DType | None
+    made_by: str
+    _condition: Truth
+    _step: int
+    _workspace: Workspace = field(eq=False)
+
+    @property
+    def condition(self) -> BoolSymbol:
+        """Where it exists: where its branch is taken, or its loop runs."""
+        symbol: BoolSymbol = self._workspace.symbol_for(self._condition)
+        return symbol
+
+    @property
+    def operation(self) -> Operation:
+        """The operation of the main graph that it is inside."""
+        return self._workspace.operation_at(self._step)
+
+    def __repr__(self) -> str:
+        where = "" if self._condition is True else f" if {text(self._condition)}"
+        dtype = "?" if self.dtype is None else self.dtype
+        return f"<{self.name}: {dtype}{shape_text(self.dims)}{where}>"
+
+
+def shared_dims(tensors: Iterable[TensorType]) -> tuple[Dim | None, ...] | None:
+    """What several runs of a subgraph agree on about one of its tensors."""
+    shapes = {tensor.dims for tensor in tensors}
+    ranked = [shape for shape in shapes if shape is not None]
+    if len(ranked) < len(shapes) or len({*map(len, ranked)}) != 1:
+        return None
+    return tuple(sizes[0] if len({*sizes}) == 1 else None for sizes in zip(*ranked, strict=True))
+
+
+def inner_tensors(workspace: Workspace) -> dict[str, InnerTensor]:
+    graph = workspace.graph
+    found: dict[tuple[int, str], list[tuple[TensorType, Truth, str]]] = {}
+    for index, frame in all_frames(graph.steps, graph.calls):
+        makers = {name: step.kernel.name for step in frame.body.steps for name in step.outputs}
+        for name, value in frame.settled(graph.facts).items():
+            if isinstance(value, TensorType):
+                sighting = (value, frame.condition, makers.get(name, ""))
+                found.setdefault((index, frame.prefix + name), []).append(sighting)
+    listed: dict[str, InnerTensor] = {}
+    for (index, path), sightings in found.items():
+        types, conditions, operators = zip(*sightings, strict=True)
+        name = f"{path}#{index}" if path in listed else path  # Nodes may share a name.
+        condition = graph.facts.simplify(any_of(conditions))
+        listed[name] = InnerTensor(
+            name, shared_dims(types), types[0].dtype, operators[0], condition, index, workspace
+        )
+    return listed
