@@ -14,7 +14,7 @@ from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined
 
 _MAX_ROUNDS = 4  # a rewritten condition may be solved, and then help to rewrite another
-_MAX_VARIABLES = 12  # in one condition; with more, no rewording makes it readable
+_MAX_VARIABLES = 6  # in one condition; with more, no rewording makes it readable
 _STEPS = 30_000  # for all proofs together, and a few more for each condition
 _STEPS_PER_CONDITION = 200
 

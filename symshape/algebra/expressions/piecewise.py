@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from symshape.algebra.expressions.conditions import all_of, any_of, eq, ne, negate
 from symshape.algebra.expressions.nodes import Dim, Int, Truth
 
 PIECEWISE = frozenset(("min", "max", "broadcast", "select"))
 
 
-def cases_of(atom: Int) -> list[tuple[Truth, Dim]]:
+def cases_of(atom: Int) -> Iterable[tuple[Truth, Dim]]:
     """Conditions of which one always holds, each with the value that the atom then has."""
     args = atom.args
     if atom.op == "select":
@@ -21,7 +23,7 @@ def cases_of(atom: Int) -> list[tuple[Truth, Dim]]:
             (all_of((d < 0, remainder <= 0, remainder > d)), atom),
             (eq(d, 0), 0),  # undefined, so any value does, as long as it is always the same
         ]
-    return [(all_of(_beats(atom.op, a, b) for b in args if b is not a), a) for a in args]
+    return ((all_of(_beats(atom.op, a, b) for b in args if b is not a), a) for a in args)
 
 
 def _beats(op: str, a: Dim, b: Dim) -> Truth:
