@@ -1,9 +1,10 @@
 """The ATen adapters against torch's own table of sample inputs, which needs `expecttest`.
 
-    python -m benchmarks.torch_operators [--count N] [--backward] [NAME ...]
+    python -m benchmarks.torch_operators [--count N] [--backward | --autocast] [NAME ...]
 
 Each call that a sample makes is inferred with constant sizes and with a dim for every axis.
-With `--backward`, the calls are those of autograd's two passes.
+With `--backward`, the calls are those of autograd's two passes. With `--autocast`, they run under
+autocast on the CPU, in mixed precisions.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from typing import Any
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from tests.oracles.aten_calls import Call, backward, compare, record
+from tests.oracles.aten_calls import Call, backward, compare, record, under_autocast
 
 DTYPES = (torch.float32, torch.int32, torch.bool, torch.bfloat16, torch.complex64)
 MAX_SAMPLES = 200
@@ -53,17 +54,24 @@ def training_calls_of(info: Any, count: int) -> Iterator[Call]:
             yield from record(partial(backward, run), whole=False)
 
 
+def autocast_calls_of(info: Any, count: int) -> Iterator[Call]:
+    for call in calls_of(info, count):
+        yield from under_autocast(call, "cpu")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help="as torch names them")
     parser.add_argument("--count", type=int, default=12, help="samples of each operator")
-    parser.add_argument("--backward", action="store_true", help="follow autograd too")
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--backward", dest="calls", action="store_const", const=training_calls_of)
+    modes.add_argument("--autocast", dest="calls", action="store_const", const=autocast_calls_of)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     verdicts: Counter[str] = Counter()
     seen, failed, without_rule = set(), Counter[Any](), set()
     for info in (info for info in op_db if not args.names or info.name in args.names):
-        for call in (training_calls_of if args.backward else calls_of)(info, args.count):
+        for call in (args.calls or calls_of)(info, args.count):
             if str(call) in seen:
                 continue
             seen.add(str(call))

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symshape.algebra import Dim, ShapeError, broadcast, eq, negate, select
+from symshape.algebra import Cond, Dim, ShapeError, Truth, broadcast, eq, ne, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
 from symshape.ops.contents.spans import spans_of, stretched, uniform, whole_span
 from symshape.ops.reshape import with_shape
+from symshape.symbols import Pending
 
 
 def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
@@ -153,11 +154,21 @@ def tile_multiples(op: Context, shape: Sequence[Dim], target: Sequence[Dim]) -> 
 
 
 @rule
-def broadcast_axes(op: Context, shape: Sequence[Dim], target: Sequence[Dim]) -> tuple[int, ...]:
-    """The axes of `target` to reduce in order to undo a broadcast from `shape`."""
+def broadcast_axes(
+    op: Context, shape: Sequence[Dim], target: Sequence[Dim]
+) -> tuple[int, ...] | Pending:
+    """The axes of `target` to reduce in order to undo a broadcast from `shape`.
+
+    Where the sizes decide, the list is known at update, and until then by its candidates.
+    """
     require_broadcasts_to(op, shape, target)
     added = len(target) - len(shape)
-    pairs = zip(shape, target[added:], strict=True)
-    # Reducing an axis of size 1 is harmless, so one that is known to be 1 needs no decision.
-    grew = op.constants(size == 1 != wanted or negate(eq(size, wanted)) for size, wanted in pairs)
-    return (*range(added), *(axis for axis, grown in enumerate(grew, added) if grown))
+    grew: dict[int, Truth] = dict.fromkeys(range(added), True)
+    for axis, (size, wanted) in enumerate(zip(shape, target[added:], strict=True), added):
+        # Reducing an axis of size 1 is harmless, so one that is known to be 1 needs no decision.
+        grew[axis] = wanted != 1 if size == 1 else op.simplify(ne(size, wanted))
+    candidates = tuple((axis, grown) for axis, grown in grew.items() if grown is not False)
+    if undecided := [grown for _, grown in candidates if isinstance(grown, Cond)]:
+        op.retry_when_known(undecided)
+        return Pending("shape", candidates=candidates)
+    return tuple(axis for axis, _ in candidates)

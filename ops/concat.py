@@ -12,6 +12,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, minimum
+from symshape.algebra.expressions.integers import total as total_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType, is_small
@@ -32,7 +33,7 @@ def concat(op: Context, tensors: Sequence[TensorType], axis: int = 0) -> TensorT
     """Join tensors along one axis; all their other dims agree."""
     axis = op.axis(axis, op.same_rank(tensors))
     columns = zip(*(tensor.shape for tensor in tensors), strict=True)
-    shape = [sum(dims) if i == axis else op.same(dims) for i, dims in enumerate(columns)]
+    shape = [total_of(dims) if i == axis else op.same(dims) for i, dims in enumerate(columns)]
     dtype = op.same_dtype(tensors)
     if is_small(shape) and all(tensor.values is not None for tensor in tensors):
         return TensorType.of(np.concatenate([t.elements for t in tensors], axis), dtype)

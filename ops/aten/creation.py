@@ -9,14 +9,24 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.ops import creation
 from symshape.ops.aten.decoding import adapter, chosen
-from symshape.ops.aten.dtypes import INT64, default_float, of_scalar, promote, result_type, to_float
+from symshape.ops.aten.dtypes import (
+    INT64,
+    default_float,
+    is_float,
+    of_scalar,
+    promote,
+    result_type,
+    to_float,
+)
 from symshape.ops.aten.pointwise import as_tensor
 from symshape.ops.linalg import lower_triangle
 from symshape.symbols import Pending
 
 
 def _filled(op: Context, shape: Sequence[Dim], dtype: DType | None, fill: object) -> TensorType:
-    known = None if fill is None else as_tensor(op, fill, dtype).values
+    # Floats are followed as sizes on their way to a rounding, which come one at a time.
+    wanted = fill is not None and not (is_float(dtype) and any(size != 1 for size in shape))
+    known = as_tensor(op, fill, dtype).values if wanted else None
     return creation.full(op, shape, dtype, known and known[0])
 
 

@@ -101,7 +101,7 @@ adapter("_linalg_slogdet")(
 @adapter("linalg_solve_triangular")
 def solve_matrix(op: Context, a: TensorType, b: TensorType, *, left: bool) -> TensorType:
     (shape,) = on_matrices(op, "solve left" if left else "solve right", a, b)
-    return TensorType(shape, b.dtype)
+    return TensorType(shape, b.dtype if a.dtype == b.dtype else None)
 
 
 adapter("cholesky_solve")(lambda op, b, a: solve_matrix(op, a, b, left=True))

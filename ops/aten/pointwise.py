@@ -5,19 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from symshape.algebra import Cond, Int
+from symshape.algebra import Cond, Expr, Int, Real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten import dtypes
 from symshape.ops.aten.decoding import adapter
-from symshape.ops.aten.dtypes import BOOL, FLOAT64, result_type, to_complex, to_float, to_real
+from symshape.ops.aten.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    result_type,
+    to_complex,
+    to_float,
+    to_real,
+)
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, elementwise
 
 Policy: TypeAlias = Callable[[DType | None], DType | None]
 
-_FOLLOWED_DTYPES = ("int64", "int32", "bool")
+_FOLLOWED_DTYPES = {INT64, INT32, BOOL}
+_FOLLOWED_FLOATS = {FLOAT32, FLOAT64}
+_MAX_FLOATS = 8  # A few floats may be sizes on their way to a rounding. More are data.
 
 
 def same(dtype: DType | None) -> DType | None:
@@ -28,13 +40,31 @@ def _boolean(dtype: DType | None) -> DType | None:
     return BOOL
 
 
+def _is_known(operand: object) -> bool:
+    """Whether it is a number, or a tensor of a few known elements."""
+    if isinstance(operand, TensorType):
+        return operand.values is not None and len(operand.values) <= _MAX_FLOATS
+    return isinstance(operand, int | float | Expr)
+
+
+def _is_followed(dtype: DType | None, *operands: object) -> bool:
+    if dtype is None:
+        return False
+    return dtype in _FOLLOWED_DTYPES or (
+        dtype in _FOLLOWED_FLOATS and all(map(_is_known, operands))
+    )
+
+
 def as_tensor(op: Context, operand: object, dtype: DType | None) -> TensorType:
-    """A tensor or a number in this dtype. Only integers and bools keep their elements."""
-    followed = dtype is not None and dtype.name in _FOLLOWED_DTYPES
-    if not isinstance(operand, TensorType):
-        element = operand if followed and isinstance(operand, int | Int | Cond) else None
+    """A tensor or a number in this dtype. Integers, bools and a few floats keep their elements."""
+    if not _is_followed(dtype, operand):
+        return TensorType(operand.dims if isinstance(operand, TensorType) else (), dtype)
+    if isinstance(operand, float | Real):
+        operand = scalar(operand, FLOAT64)
+    elif not isinstance(operand, TensorType):
+        element = operand if isinstance(operand, int | Int | Cond) else None
         operand = scalar(element, dtypes.of_scalar(operand))
-    return cast(op, operand, dtype) if followed else TensorType(operand.dims, dtype)
+    return cast(op, operand, dtype)
 
 
 def combine(
@@ -42,7 +72,7 @@ def combine(
 ) -> TensorType:
     """Promote tensors and numbers to one dtype, of which `policy` makes the result's."""
     common = result_type(operands)
-    if operator and common is not None and common.kind in "bi":
+    if operator and _is_followed(common, *operands):
         tensors = [as_tensor(op, operand, common) for operand in operands]
         return elementwise(op, operator, tensors, policy(common))
     shapes = [operand.shape for operand in operands if isinstance(operand, TensorType)]
@@ -50,20 +80,27 @@ def combine(
 
 
 def _rows(count: int, policy: Policy, names: str) -> None:
-    """The first `count` arguments are operands. `name=operator` follows integer elements."""
+    """The first `count` arguments are operands. `name=operator` follows known elements."""
     for entry in names.split():
         name, _, operator = entry.partition("=")
         adapter(name)(_pointwise(count, operator, policy))
 
 
 def _pointwise(count: int, operator: str, policy: Policy) -> Callable[..., TensorType]:
-    if count == 1 and not operator:
-        return lambda op, x: TensorType(x.dims, policy(x.dtype))
+    def unary(op: Context, x: TensorType) -> TensorType:
+        followed = operator and x.dims is not None
+        return (
+            combine(op, operator, [x], policy) if followed else TensorType(x.dims, policy(x.dtype))
+        )
+
+    if count == 1:
+        return unary
     return lambda op, *args: combine(op, operator, args[:count], policy)
 
 
 _rows(1, same, """
-    neg=neg negative=neg sign=sign bitwise_not=not ceil floor round trunc fix frac sgn relu relu6
+    neg=neg negative=neg sign=sign bitwise_not=not ceil=ceil floor=floor trunc=trunc fix=trunc
+    round.default=round round frac sgn relu relu6
     gelu silu mish elu selu celu leaky_relu rrelu hardtanh hardsigmoid hardswish hardshrink
     softshrink softplus log_sigmoid threshold nan_to_num conj_physical _conj_physical conj _conj
     _neg_view resolve_conj resolve_neg dropout feature_dropout alpha_dropout feature_alpha_dropout
@@ -88,9 +125,9 @@ _rows(2, same, """
     clamp_min=max clamp_max=min remainder=mod fmod=fmod floor_divide=floordiv pow=pow
     bitwise_and=and bitwise_or=or bitwise_xor=xor __and__=and __or__=or __xor__=xor
     bitwise_left_shift bitwise_right_shift __lshift__ __rshift__ gcd lcm hypot nextafter heaviside
-    logaddexp logaddexp2 igamma igammac normal
+    logaddexp logaddexp2 igamma igammac
 """)  # fmt: skip
-_rows(2, to_float, "true_divide atan2 arctan2 copysign xlogy special_xlogy special_xlog1py")
+_rows(2, to_float, "atan2 arctan2 copysign xlogy special_xlogy special_xlog1py")
 _rows(2, to_complex, "complex polar")
 _rows(2, lambda dtype: dtypes.promote(dtype, FLOAT64), "float_power")
 _rows(2, _boolean, """
@@ -105,6 +142,13 @@ adapter("native_dropout")(lambda op, x: [x.like(), x.like(BOOL)])
 adapter("log_sigmoid_forward")(
     lambda op, x, *, device: [x.like(), x.like() if device == "cpu" else TensorType([0], x.dtype)]
 )
+
+
+@adapter("normal")
+def normal(op: Context, mean: object, deviation: object) -> TensorType:
+    """The result has the dtype of the first tensor."""
+    tensors = [x for x in (mean, deviation) if isinstance(x, TensorType)]
+    return TensorType(combine(op, "", tensors).shape, tensors[0].dtype)
 
 
 @adapter("pointwise", "tag")
@@ -126,9 +170,15 @@ adapter("sub subtract")(_scaled("sub"))
 adapter("rsub")(_scaled("sub", swapped=True))
 
 
-@adapter("div divide")
-def div(op: Context, a: object, b: object, *, rounding_mode: str | None = None) -> TensorType:
+@adapter("div divide true_divide")
+def div(
+    op: Context, a: object, b: object, *, rounding_mode: str | None = None, device: str = "cpu"
+) -> TensorType:
     if rounding_mode is None:
+        dtype = to_float(result_type((a, b)))
+        # A GPU may multiply by the reciprocal, which rounds differently.
+        if device in ("cpu", "meta") and _is_followed(dtype, a, b):
+            return elementwise(op, "truediv", [as_tensor(op, x, dtype) for x in (a, b)], dtype)
         return combine(op, "", (a, b), to_float)
     return combine(op, f"{rounding_mode}div", (a, b))
 

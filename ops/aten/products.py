@@ -64,7 +64,6 @@ adapter("_int_mm")(lambda op, a, b: matmul(op, a, b, "int32"))
 adapter("_scaled_mm")(lambda op, a, b, *, out_dtype: matmul(op, a, b, chosen(out_dtype, a.dtype)))
 adapter("einsum")(lambda op, equation, tensors: _einsum(op, equation, tensors))
 adapter("outer ger")(lambda op, a, b: _einsum(op, "i,j->ij", [a, b]))
-adapter("addr")(lambda op, c, a, b: combine(op, "", [c, _einsum(op, "i,j->ij", [a, b])]))
 
 
 def _einsum(op: Context, equation: str, tensors: Tensors) -> TensorType:
@@ -74,6 +73,13 @@ def _einsum(op: Context, equation: str, tensors: Tensors) -> TensorType:
     # A sum widens integers and a product of matrices does not; the sizes decide which is used.
     certain = dtype == to_long(dtype) or set(operands) <= {*kept, ",", " "}
     return TensorType(shape, dtype if certain else None)
+
+
+@adapter("addr")
+def add_outer(op: Context, c: TensorType, a: TensorType, b: TensorType) -> TensorType:
+    product = _einsum(op, "i,j->ij", [a, b])
+    require_broadcastable(op, c, product.shape)
+    return TensorType(product.shape, promote_all([c.dtype, product.dtype]))
 
 
 @adapter("linear")

@@ -111,10 +111,10 @@ def layout(op: Context) -> None:
 @adapter("item _local_scalar_dense")
 def item(op: Context, x: TensorType) -> Value:
     op.require(eq(x.size, 1), "only a tensor of one element is a number")
+    if x.values and x.dtype is not None:
+        return x.values[0]
     if x.dtype is None or x.dtype.kind not in "biu":
         return UNKNOWN_FLOAT if is_float(x.dtype) else Pending("any")
-    if x.values:
-        return x.values[0]
     return op.fresh_flag("item") if x.dtype.kind == "b" else op.fresh("item", None)
 
 

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from symshape.algebra import Dim, Expr, Int, Truth, UndecidedError
 from symshape.engine.handles.numpy_dispatch import PREFIX
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.kernels import signature_of
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.conversions import as_integer, as_tensor
@@ -65,7 +66,7 @@ def adapter(*names: str, tags: tuple[str, ...] = ()) -> Callable[[Function], Fun
 
     def register(function: Function) -> Function:
         for name in names or [function.__name__]:
-            rule(PREFIX + name, tags=tags)(_decoding(function))
+            rule(PREFIX + name, tags=tags)(_decoding(name, function))
         return function
 
     return register
@@ -75,17 +76,20 @@ def table_row(
     name: str, function: Callable[..., object], *fixed: object, tags: tuple[str, ...] = ()
 ) -> None:
     """Register an adapter that serves many names, with its first arguments fixed for this one."""
-    rule(PREFIX + name, tags=tags)(functools.partial(_decoding(function, len(fixed)), *fixed))
+    rule(PREFIX + name, tags=tags)(functools.partial(_decoding(name, function, len(fixed)), *fixed))
 
 
-def _decoding(function: Callable[..., object], fixed: int = 0) -> Callable[..., object]:
+def _decoding(name: str, function: Callable[..., object], fixed: int = 0) -> Callable[..., object]:
     """The function with its arguments decoded. `op` follows the `fixed` ones."""
 
     @functools.wraps(function)
     def decoded(*args: Any, **kwargs: object) -> object:
         op, (positional, by_name) = args[fixed], decoders_of(function)
+        if not kwargs.keys() <= by_name.keys() and not signature_of(function).takes_any_keyword:
+            keyword = min(kwargs.keys() - by_name.keys())
+            raise TypeError(f"on symbolic tensors, numpy.{name} takes no argument {keyword!r}")
         leading = [decode(op, value) for decode, value in zip(positional, args, strict=False)]
-        keywords = {name: by_name.get(name, _as_it_is)(op, value) for name, value in kwargs.items()}
+        keywords = {key: by_name.get(key, _as_it_is)(op, value) for key, value in kwargs.items()}
         return function(*leading, *args[len(positional) :], **keywords)
 
     return decoded

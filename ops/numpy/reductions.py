@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import ShapeError, any_of, eq
+from symshape.algebra import Int, ShapeError, any_of, eq, implies, parts_of, select
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.rule_kernel import CANDIDATES
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.broadcast import broadcast_to
 from symshape.ops.concat import differences
 from symshape.ops.contents.spans import whole_span
@@ -32,6 +33,7 @@ from symshape.ops.numpy.decoding import (
 from symshape.ops.numpy.ufuncs import OPERATORS, isclose
 from symshape.ops.operands import require_broadcastable, with_size
 from symshape.ops.reduce import along_axis, reduce
+from symshape.symbols import Pending
 
 _ON_UFUNCS = {
     "sum": np.add, "prod": np.multiply, "nansum": np.add, "nanprod": np.multiply,
@@ -39,6 +41,28 @@ _ON_UFUNCS = {
     "max": np.maximum, "amax": np.maximum, "nanmax": np.fmax,
     "all": np.logical_and, "any": np.logical_or,
 }  # fmt: skip
+
+
+def _over_candidates(
+    op: Context,
+    array: TensorType,
+    axes: Pending,
+    keepdims: bool,
+    dtype: DType | None,
+    needs_element: bool = False,
+) -> TensorType:
+    """A reduction over axes that the sizes choose, as `broadcast_axes` gives them."""
+    if not keepdims or any(axis >= array.rank for axis, _ in axes.candidates):
+        return TensorType(None, dtype)
+    shape = list(array.shape)
+    for axis, chosen in axes.candidates:
+        if needs_element:
+            op.require(implies(chosen, shape[axis] >= 1), f"axis {axis} is empty")
+        reduced = select(chosen, 1, shape[axis])
+        # Undoing a broadcast gives the operand's size, which is the shortest spelling.
+        operands = (part for part in parts_of([reduced]) if isinstance(part, Int))
+        shape[axis] = next((size for size in operands if op.holds(eq(size, reduced))), reduced)
+    return TensorType(shape, dtype)
 
 
 @adapter("ufunc.reduce")
@@ -54,6 +78,11 @@ def _total(
 ) -> TensorType:
     if array.dims is None and axis is None and not keepdims:
         return TensorType((), probe(ufunc.reduce, array, dtype=dtype))
+    if isinstance(axis, Pending):
+        require_broadcastable(op, where, array.shape)
+        needs_element = ufunc.identity is None and initial is None
+        result = probe(ufunc.reduce, array, dtype=dtype)
+        return _over_candidates(op, array, axis, keepdims, result, needs_element)
     axes = scalar_axes(op, array, axis)
     several = min(array.rank if axes is None else len(axes), 2) or 1
     # NumPy refuses several axes for a ufunc whose order matters.
@@ -98,7 +127,9 @@ def _extreme(
 
 
 for _name, _ufunc in _ON_UFUNCS.items():
-    table_row(_name, _sum if _ufunc in (np.add, np.multiply) else _extreme, _ufunc)
+    table_row(
+        _name, _sum if _ufunc in (np.add, np.multiply) else _extreme, _ufunc, tags=(CANDIDATES,)
+    )
 
 
 def _mean(

@@ -52,6 +52,29 @@ def test_one_way_and_back(engine, dims):
         assert expected.sum(axes.value, keepdims=True).shape == (1, *source.shape)
 
 
+@pytest.mark.parametrize("reduction", [np.sum, np.max])
+def test_the_gradient_of_a_broadcast_has_the_operands_shape(engine, dims, reduction):
+    a, b, c = dims
+    x, y = engine.tensor("x", (a, 1, c)), engine.tensor("y", (b, c + 1, c))
+    total = x + y
+    gradients = []
+    for operand in (x, y):
+        axes = ss.ops.broadcast_axes(operand.shape, total.shape)
+        gradients.append(reduction(total, axis=axes, keepdims=True))
+        assert str(gradients[-1].shape) == str(operand.shape)
+    dropped = reduction(total, axis=axes)
+
+    def reference(a, b, c):
+        shapes = (a, 1, c), (b, c + 1, c)
+        whole = np.ones(np.broadcast_shapes(*shapes))
+        grew = [tuple(np.flatnonzero(np.not_equal(shape, whole.shape))) for shape in shapes]
+        return [reduction(whole, axes) for axes in grew][1].shape, shapes
+
+    for rest, shapes in legal(engine, reference):
+        assert tuple(gradient.shape.value for gradient in gradients) == shapes
+        assert dropped.shape.value == rest
+
+
 def test_constants_suit_any_engine(engine):
     shape = ss.ops.broadcast_shapes([np.int64(0), 1], np.array([1, 3]), 3, ss.ListSymbol([1]))
     assert shape.value == (0, 3) and not shape.can_update

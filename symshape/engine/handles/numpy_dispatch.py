@@ -6,7 +6,7 @@ from collections import namedtuple
 from collections.abc import Callable
 from functools import cache, partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 from attrs import frozen
@@ -17,6 +17,7 @@ from symshape.engine.ir.types import MAX_ELEMENTS, Span, TensorType
 from symshape.symbols import Operand, ScalarSymbol
 
 if TYPE_CHECKING:
+    from symshape.engine.handles.tensor import Tensor
     from symshape.engine.handles.workspace import Workspace
 
 PREFIX = "numpy::"
@@ -35,9 +36,16 @@ _ON_DTYPES = {
 _PROPERTIES = {"shape", "ndim"}
 _SAMPLES = {"int": 1, "float": 1.0, "bool": True}
 _SELF_CONTAINED = {"dtype", "isdtype", "issubdtype", "promote_types", "errstate"}
+# The array API standard's names, which NumPy 2 added as aliases of these.
+_STANDARD_NAMES = {
+    "concat": "concatenate", "permute_dims": "transpose", "pow": "power", "atan2": "arctan2",
+    "acos": "arccos", "acosh": "arccosh", "asin": "arcsin", "asinh": "arcsinh", "atan": "arctan",
+    "atanh": "arctanh", "bitwise_invert": "invert", "bitwise_left_shift": "left_shift",
+    "bitwise_right_shift": "right_shift",
+}  # fmt: skip
 
 
-def name_of(function: Any) -> str:
+def name_of(function: Callable[..., object]) -> str:
     """`concatenate`, `linalg.det`: a function's name below `numpy`."""
     module = "numpy" if isinstance(function, np.ufunc) else function.__module__
     return f"{module}.{function.__name__}".removeprefix("numpy.")
@@ -60,7 +68,7 @@ def apply(host: Workspace, name: str, /, *args: Any, **kwargs: Any) -> Any:
     out = kwargs.pop("out", None)
     targets = out if isinstance(out, tuple) else () if out is None else (out,)
     if WRITES in rule.tags:
-        targets = (args[isinstance(args[0], np.ufunc)],)
+        targets = (args[1] if isinstance(args[0], np.ufunc) else args[0],)  # as in `add.at(a, ...)`
     if not all(map(is_tensor, targets)):
         raise TypeError(
             f"numpy.{name} cannot write a symbolic result into a real array; "
@@ -84,7 +92,9 @@ def apply(host: Workspace, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return None if WRITES in rule.tags else _packed(rule, targets or results)
 
 
-def apply_ufunc(host: Workspace, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+def apply_ufunc(
+    host: Workspace, ufunc: np.ufunc, method: str, *args: object, **kwargs: object
+) -> Any:
     """Call a ufunc, NumPy's or another library's, or one of its methods."""
     if method == "__call__" and getattr(np, ufunc.__name__, None) is ufunc:
         return apply(host, ufunc.__name__, *args, **kwargs)
@@ -92,7 +102,7 @@ def apply_ufunc(host: Workspace, ufunc: np.ufunc, method: str, *args: Any, **kwa
     return apply(host, name, ufunc, *args, **kwargs)
 
 
-def apply_index(host: Workspace, rule: str, subject: Any, index: Any, *others: Any) -> Any:
+def apply_index(host: Workspace, rule: str, subject: object, index: object, *others: object) -> Any:
     """Call a rule that takes an index, with the shared counts of the masks in it."""
     items = index if isinstance(index, tuple) else (index,)
     arrays = [x for x in items if not (x is None or x is ... or isinstance(x, slice))]
@@ -102,7 +112,7 @@ def apply_index(host: Workspace, rule: str, subject: Any, index: Any, *others: A
         return host.call(rule, *map_arguments((subject, index, *others), operand), **known)
 
 
-def _count_of(host: Workspace, mask: Any) -> Any:
+def _count_of(host: Workspace, mask: object) -> object:
     if isinstance(mask, np.ndarray) and mask.dtype == bool:
         return int(np.count_nonzero(mask))
     if is_tensor(mask) and mask.dtype == bool:
@@ -110,12 +120,12 @@ def _count_of(host: Workspace, mask: Any) -> Any:
     return None
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> TypeGuard[Tensor]:
     """Whether it is a dense `Tensor`, whose module imports this one."""
     return isinstance(value, Operand) and hasattr(type(value), "__array_namespace__")
 
 
-def operand(leaf: Any) -> Any:
+def operand(leaf: object) -> object:
     """An argument as a rule should get it."""
     if is_tensor(leaf):
         return leaf._current()
@@ -125,7 +135,7 @@ def operand(leaf: Any) -> Any:
     return leaf
 
 
-def _dtype_sample(name: str, value: Any) -> Any:
+def _dtype_sample(name: str, value: object) -> object:
     if isinstance(value, ScalarSymbol):
         return _SAMPLES[value._kind]
     if not is_tensor(value):
@@ -135,7 +145,7 @@ def _dtype_sample(name: str, value: Any) -> Any:
     return value.dtype if name.endswith("info") else np.empty(0, value.dtype)
 
 
-def _packed(rule: Rule, results: tuple[Any, ...]) -> Any:
+def _packed(rule: Rule, results: tuple[object, ...]) -> object:
     if LIST in rule.tags:
         return list(results)
     if len(results) == 1 and TUPLE not in rule.tags:
@@ -145,7 +155,7 @@ def _packed(rule: Rule, results: tuple[Any, ...]) -> Any:
 
 
 @cache
-def _record_class(tag: str) -> Callable[..., tuple[Any, ...]]:
+def _record_class(tag: str) -> Callable[..., tuple[object, ...]]:
     name, *fields = tag.removeprefix(RECORD).split()
     return namedtuple(name, fields)
 
@@ -155,13 +165,19 @@ class Namespace:
     """NumPy's names, with functions that make symbolic tensors of one engine from any arguments."""
 
     _host: Workspace
-    _module: Any = np
+    _module: ModuleType = np
 
     def __getattr__(self, name: str) -> Any:
         if name == "__name__":
             return f"symshape.{self._module.__name__}"
         if name.startswith("_") and not name.startswith("__array_"):
             raise AttributeError(name)
+        path = f"{self._module.__name__}.{name}".removeprefix("numpy.")
+        if name not in vars(self._module):  # An older NumPy may lack it.
+            if PREFIX + (own := _STANDARD_NAMES.get(path, path)) in self._host.rules:
+                return partial(apply, self._host, own)
+            if path == "bool":
+                return np.bool_
         found = getattr(self._module, name)
         if isinstance(found, ModuleType):
             return Namespace(self._host, found)

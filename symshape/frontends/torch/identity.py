@@ -11,7 +11,7 @@ _DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropo
 MAY_RETURN_INPUT = _DROPOUTS | {
     "atleast_1d", "atleast_2d", "atleast_3d", "conj", "conj_physical", "contiguous", "flatten",
     "lift_fresh", "pin_memory", "positive", "real", "resolve_conj", "resolve_neg", "sum_to_size",
-    "to", "type_as", "cartesian_prod", "to_dense", "ravel",
+    "to", "type_as", "cartesian_prod", "to_dense", "ravel", "broadcast_tensors",
 }  # fmt: skip
 
 

@@ -218,7 +218,9 @@ class FxReader:
         kwargs = {name: convert(value) for name, value in node.kwargs.items()}
         cast = None
         if self._autocast is not None:
-            cast = autocast_of(node.target, self._setting.device, self._autocast)
+            cast = autocast_of(
+                node.target, self._setting.device, self._autocast, () if kwargs else args
+            )
         found = signature.resolve(self._rules)
         wrapped = [argument for argument in args if isinstance(argument, Operator)]
         lacks_rule = any(part.lacks_rule for part in (found, *wrapped))

@@ -56,6 +56,28 @@ def test_arithmetic_on_sizes():
         assert_exact(engine, program, torch.ones(n))
 
 
+@pytest.mark.parametrize(
+    "size",
+    [
+        "torch.ceil((n - 7 + 3) / 5 + 1).long() + 1",
+        "(n * 0.7).floor().long()",
+        "(n.double() * 0.7).long()",
+        "torch.round(n / 4).to(torch.int32)",
+        "(torch.full((1,), 0.1) * n > 0.3).long() + n",
+        "(n.float().clamp(2.5, 9) / torch.scalar_tensor(0.3)).trunc().long()",
+        "n * 6364136223846793005 % 7",
+    ],
+)
+def test_sizes_computed_in_small_tensors(size):
+    def function(x):
+        return x.new_zeros(eval(size, {"torch": torch, "n": torch.full((), x.shape[0])}).item())
+
+    engine = ss.from_torch(export(function, torch.ones(12)), use_meta=False)
+    shapes = engine.compile()
+    for n in range(2, 42):
+        assert shapes({"x": (n,)})[engine.outputs[0].name] == function(torch.ones(n)).shape, n
+
+
 def test_squeezing_a_dynamic_axis():
     program = export(lambda x: x.squeeze(0) + 1, torch.ones(3, 2))
     engine = ss.from_torch(program)
@@ -123,7 +145,8 @@ def test_regions_without_gradients_or_with_autocast():
             low = y @ y.T
             with torch.autocast("cpu", enabled=False):
                 high = y @ y.T
-            return low, high, low + high, low.softmax(0), low.prod(0)
+            copied = low.index_copy(0, torch.tensor([0]), high[:1])
+            return low, high, low + high, low.softmax(0), low.prod(0), copied
 
     program = export(function, torch.ones(3, 2))
     assert_exact(ss.from_torch(program, use_meta=False), program, torch.ones(5, 2))

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import re
 import warnings
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -14,7 +16,7 @@ from symshape.engine.ir.registry import RULES
 from symshape.frontends.torch.schemas import dtype_of, signature_of
 from symshape.ops.aten.dtypes import result_type
 from tests.ops.aten.cases import FAMILIES, NAMES, TRAINING, WITH_WORKSPACE
-from tests.oracles.aten_calls import backward, compare, infer, record
+from tests.oracles.aten_calls import backward, compare, infer, record, under_autocast
 
 DTYPES = [
     getattr(torch, name)
@@ -57,6 +59,19 @@ def test_agrees_with_autograd(family):
     for call, symbolic in itertools.product(calls.values(), (False, True)):
         partly = call.target.overloadpacket.__name__ in WITH_WORKSPACE.split()
         assert compare(call, symbolic) in ("exact", "unknown" if partly else "exact"), str(call)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_dtypes_under_autocast(device):
+    """Fake tensors stand in for a GPU's. They do not check dtypes as a real kernel would."""
+    lines = [line.strip() for lines in FAMILIES.values() for line in lines.strip().splitlines()]
+    calls = {call.target: call for line in lines for call in calls_of(line, 3).values()}
+    verdicts = Counter()
+    for target, call in calls.items():
+        if device == "cpu" or not re.search("backward|_functional", str(target)):
+            verdicts.update(compare(variant, False) for variant in under_autocast(call, device))
+    assert verdicts["exact"] > 10 * verdicts["unknown"] and verdicts["exact"] > 500
 
 
 def test_every_core_operator_has_a_rule():

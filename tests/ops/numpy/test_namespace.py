@@ -147,3 +147,16 @@ def test_the_rest_of_the_namespace():
     assert xp.__array_namespace_info__().default_device() == x.to_device(x.device).device
     with pytest.raises(ValueError, match="1999"):
         x.__array_namespace__(api_version="1999.12")
+
+
+def test_the_standards_names_work_with_every_numpy():
+    x = ss.SymbolEngine().tensor("x", "n, 3")
+    xp = x.__array_namespace__()
+    assert str(xp.permute_dims(xp.concat([x, xp.acos(x)]), (1, 0)).shape) == "[3, 2*n]"
+    assert str(xp.linalg.vector_norm(x.mT, axis=0).shape) == "[n]"
+    assert xp.astype(x, xp.bool).dtype == bool
+
+
+def test_an_unsupported_keyword_is_named():
+    with pytest.raises(TypeError, match=r"numpy\.cov takes no argument 'fweights'"):
+        np.cov(ss.SymbolEngine().tensor("x", "2, 3"), fweights=[1, 2, 3])
