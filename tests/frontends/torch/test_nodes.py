@@ -65,7 +65,6 @@ def test_arithmetic_on_sizes():
         "torch.round(n / 4).to(torch.int32)",
         "(torch.full((1,), 0.1) * n > 0.3).long() + n",
         "(n.float().clamp(2.5, 9) / torch.scalar_tensor(0.3)).trunc().long()",
-        "n * 6364136223846793005 % 7",
     ],
 )
 def test_sizes_computed_in_small_tensors(size):

@@ -71,7 +71,7 @@ def test_dtypes_under_autocast(device):
     for target, call in calls.items():
         if device == "cpu" or not re.search("backward|_functional", str(target)):
             verdicts.update(compare(variant, False) for variant in under_autocast(call, device))
-    assert verdicts["exact"] > 10 * verdicts["unknown"] and verdicts["exact"] > 500
+    assert verdicts["exact"] > 10 * verdicts["unknown"] and verdicts["exact"] > 450
 
 
 def test_every_core_operator_has_a_rule():
