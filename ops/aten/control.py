@@ -87,7 +87,7 @@ def with_effects(
 @adapter("auto_functionalized auto_functionalized_v2", HIGHER_ORDER)
 def auto_functionalized(op: Context, operator: Operator, /, **kwargs: Value) -> list[Value]:
     """The operator's results, then each tensor that it has written into."""
-    bases = kwargs.get("_all_bases")
+    bases: Value = kwargs.get("_all_bases")
     for name in operator.written if bases is not None else ():
         kwargs[name] = _view_of(op, bases, kwargs, f"_{name}")
     own = {name: value for name, value in kwargs.items() if not name.startswith("_")}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -24,7 +26,7 @@ from symshape.ops.numpy.decoding import (
     table_row,
 )
 from symshape.ops.numpy.layout import broadcast_to, moveaxis
-from symshape.ops.numpy.promotion import probe_elementwise
+from symshape.ops.numpy.promotion import elementwise_dtype
 from symshape.ops.numpy.ufuncs import require_fits
 from symshape.ops.reshape import with_shape
 
@@ -151,7 +153,7 @@ def linspace(
     device: object = None,
 ) -> list[TensorType]:
     ends = broadcast_shapes(op, as_tensor(op, start).shape, as_tensor(op, stop).shape)
-    (exact,) = probe_elementwise(np.linspace, start, stop, sizes=[1], num=2) or [None]
+    exact = elementwise_dtype(partial(np.linspace, num=2), start, stop, sizes=[1])
     points = creation.full(op, [num, *ends], exact if dtype is None else dtype)
     samples = moveaxis(op, points, [0], [axis])
     return [samples, TensorType(ends, exact)] if retstep else [samples]
@@ -172,7 +174,7 @@ def _spaced(
     if any(isinstance(option, TensorType) for option in base.values()):
         raise TypeError("on symbolic tensors, the base of numpy.logspace must be a scalar")
     (points,) = linspace(op, start, stop, num, axis=axis)
-    (result,) = probe_elementwise(function, start, stop, sizes=[1], num=2, dtype=dtype) or [None]
+    result = elementwise_dtype(partial(function, num=2, dtype=dtype), start, stop, sizes=[1])
     return TensorType(points.shape, result)
 
 

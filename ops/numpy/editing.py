@@ -129,7 +129,7 @@ def select_(op: Context, condlist: Arrays, choicelist: object, default: Operand 
     choices = [*(as_operand(op, choice) for choice in choicelist), default]
     shape = broadcast_shapes(op, *(as_tensor(op, x).shape for x in (*condlist, *choices)))
 
-    def sample(*samples: np.ndarray) -> object:  # type: ignore[type-arg]
+    def sample(*samples: np.ndarray) -> object:
         return np.select([np.ones(1, bool)] * len(condlist), samples[:-1], samples[-1])
 
     return TensorType(shape, probe(sample, *choices))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, ShapeError, eq, maximum, minimum
 from symshape.engine.handles.numpy_dispatch import TUPLE
@@ -78,7 +79,7 @@ def histogram(
         op.require(count >= 1, "a histogram needs a bin")
         edge_dtype = probe(np.histogram_bin_edges, a, bins=1) if range is None else None
         edges = TensorType([count + 1], edge_dtype)
-    count_dtype = np.intp if weights is None else weights.dtype
+    count_dtype: DTypeLike | None = np.intp if weights is None else weights.dtype
     if density:
         count_dtype = np.float64 if weights is None else None
     return [TensorType([count], count_dtype), edges]
@@ -108,7 +109,7 @@ def trapezoid(
     def intervals(points: TensorType, index: int) -> TensorType:
         return with_size(points, index, maximum(points.shape[index] - 1, 0))
 
-    def area(heights: np.ndarray, widths: np.ndarray) -> object:  # type: ignore[type-arg]
+    def area(heights: np.ndarray, widths: np.ndarray) -> object:
         return (widths * (heights + heights) / 2.0).sum()
 
     index = op.axis(axis, y.rank)

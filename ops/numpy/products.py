@@ -27,7 +27,7 @@ from symshape.ops.numpy.decoding import (
     probe,
     promoted,
 )
-from symshape.ops.numpy.promotion import probe_elementwise
+from symshape.ops.numpy.promotion import elementwise_dtype
 from symshape.ops.reshape import move_axes
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -71,7 +71,7 @@ def vector_outer(op: Context, x1: Array, x2: Array, /) -> TensorType:
 
 @adapter()
 def kron(op: Context, a: Array, b: Array) -> TensorType:
-    (dtype,) = probe_elementwise(np.multiply, a, b) or [None]
+    dtype = elementwise_dtype(np.multiply, a, b)
     return products.kron(op, TensorType(a.dims, dtype), TensorType(b.dims, dtype))
 
 

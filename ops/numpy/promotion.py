@@ -19,7 +19,7 @@ from symshape.ops.numpy.decoding import IS_NUMPY_1, NumpyFunction, is_integral, 
 _INT32_MAX = 2**31 - 1
 
 
-def probe_elementwise(
+def elementwise_dtypes(
     function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (0,), **options: object
 ) -> list[DType] | None:
     """The dtypes of a function's results; None if they are undetermined."""
@@ -32,6 +32,14 @@ def probe_elementwise(
         cases = cases[:1]
     first, *others = (probe_all(function, *case, sizes=sizes, **options) for case in cases)
     return first if all(other == first for other in others) else None
+
+
+def elementwise_dtype(
+    function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (0,)
+) -> DType | None:
+    """As `elementwise_dtypes`, for one result."""
+    found = elementwise_dtypes(function, *operands, sizes=sizes)
+    return None if found is None else found[0]
 
 
 def _stand_ins(operand: object, beside_integers: bool) -> list[object]:

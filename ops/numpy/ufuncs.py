@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ from symshape.ops.numpy.decoding import (
     require_castable,
     table_row,
 )
-from symshape.ops.numpy.promotion import probe_elementwise
+from symshape.ops.numpy.promotion import elementwise_dtype, elementwise_dtypes
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reshape import move_axes, with_shape
 
@@ -80,7 +81,7 @@ def _call(
     tensors = [as_tensor(op, operand) for operand in operands]
     is_test = {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}  # It gives bools for every dtype.
     undetermined = [np.dtype(bool) if is_test else None] * ufunc.nout
-    dtypes = probe_elementwise(ufunc, *operands, **options) or undetermined
+    dtypes = elementwise_dtypes(ufunc, *operands, **options) or undetermined
     for operand in () if IS_NUMPY_1 else operands:  # NumPy 1 widens the dtype instead.
         require_fits(op, operand, dtypes[0])
     operator = "" if options or where is not None else _operator(op, ufunc, tensors)
@@ -187,7 +188,7 @@ def copy(op: Context, a: Array, order: str = "K", subok: bool = False) -> Tensor
 
 def choose(op: Context, condition: TensorType, x: Operand, y: Operand) -> TensorType:
     """`numpy.where` with three arguments."""
-    (dtype,) = probe_elementwise(np.where, condition, x, y) or [None]
+    dtype = elementwise_dtype(np.where, condition, x, y)
     choices = [cast(op, as_tensor(op, choice), dtype) for choice in (x, y)]
     return elementwise(op, "select", [cast(op, condition, bool), *choices], dtype)
 
@@ -202,10 +203,10 @@ def clip(
     *,
     min: Operand | None = None,
     max: Operand | None = None,
-    **options: object,
+    **options: Any,
 ) -> TensorType:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    (dtype,) = probe_elementwise(np.clip, a, low, high, **options) or [None]
+    dtype = elementwise_dtype(partial(np.clip, **options), a, low, high)
     if options:
         bounds = [as_tensor(op, bound) for bound in (low, high) if bound is not None]
         return elementwise(op, "", [a, *bounds], dtype)

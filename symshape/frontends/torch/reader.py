@@ -214,7 +214,7 @@ class FxReader:
                 return signature_of(argument).resolve(self._rules)
             return plain(argument)
 
-        args = tuple(convert(node.args))
+        args = tuple(map(convert, node.args))
         kwargs = {name: convert(value) for name, value in node.kwargs.items()}
         cast = None
         if self._autocast is not None:
@@ -227,7 +227,7 @@ class FxReader:
         return CallKernel(found, args, kwargs, count, self._setting, stale, cast, lacks_rule)
 
 
-def _digest(arguments: Iterable[Argument], key: list[Hashable], sources: list[Node]) -> None:
+def _digest(arguments: Iterable[Argument], key: list[object], sources: list[Node]) -> None:
     """Sort arguments into what identifies the kernel, and the nodes that are its inputs."""
     for argument in arguments:
         kind = type(argument)

@@ -62,9 +62,10 @@ def stored_type(example: object, contents: torch.Tensor | None = None) -> Tensor
     shape, dtype = example.shape, dtype_of(example.dtype)
     if not all(isinstance(size, int) for size in shape):  # left over from tracing
         return TensorType(None, dtype)
-    if type(contents) is not torch.Tensor or dtype is None or dtype.kind not in "biu":
+    if contents is None or dtype is None or dtype.kind not in "biu":
         return TensorType(shape, dtype)
-    if contents.is_meta or contents.is_sparse or contents.numel() > MAX_ELEMENTS:
+    dense = type(contents) is torch.Tensor and not (contents.is_meta or contents.is_sparse)
+    if not dense or contents.numel() > MAX_ELEMENTS:
         return TensorType(shape, dtype)
     return TensorType(shape, dtype, contents.flatten().tolist())
 
