@@ -21,6 +21,7 @@ from symshape.algebra.expressions.nodes import (
     Variable,
     variables_of,
 )
+from symshape.algebra.expressions.polynomials import is_linear
 from symshape.algebra.expressions.progressions import Progression, spanning
 from symshape.algebra.expressions.walking import rebuild, substitute
 from symshape.algebra.prover.definitions import definition_from
@@ -131,7 +132,9 @@ class Facts:
             fact = self._resolve(queue.pop())
             if isinstance(fact, Cond):
                 queue += reversed(fact.args) if fact.op == "and" else self._learn(fact)
-        self._verdicts.update((c, True) for c in conjuncts(condition) if isinstance(c, Cond))
+        for part in conjuncts(condition):
+            if isinstance(part, Cond):
+                self._verdicts[part] = True
         self._possible.clear()
         self._simplified.clear()
 
@@ -251,9 +254,13 @@ class Facts:
 
     def _may_be(self, claim: Cond, outcome: bool, budget: Budget) -> bool:
         """False only if no legal point gives the claim this outcome."""
+        if claim.op == "ge" and is_linear(claim.args[0]) and not self.is_related(claim):
+            return True  # Its range is exact, and did not decide it.
         for witness in self._witnesses:
             if witness.value(claim) is outcome:
                 return True
+        if not outcome and claim.op == "or" and self._holds_where_pinned(claim):
+            return False
         for witness in self._witnesses:
             if witness.can_reach(claim, outcome):
                 return True
@@ -267,6 +274,17 @@ class Facts:
             return start.search(goal, budget) is not None
         except GaveUp:
             return True
+
+    def _holds_where_pinned(self, either: Cond) -> bool:
+        """`n != 0 or c` holds if `c` does with 0 put for `n`, which ranges often show."""
+        for part in either.args:
+            if part.op == "ne" and (definition := definition_from(part.args[0])):
+                var, formula = definition
+                if isinstance(formula, int) and self.ranges.decide(
+                    substitute(either, {var: formula})
+                ):
+                    return True
+        return False
 
     def _learn(self, fact: Cond) -> list[Truth]:
         """Store one fact, and return those that must be learned as a result."""
@@ -286,9 +304,10 @@ class Facts:
             self._relations.add(fact)
             self.ranges.remember(fact)
             news.append(fact)
-        for other in self._relations.touching(narrowed)[-_MAX_REVISITS:]:
-            if other is not fact:
-                narrowed += self.ranges.narrow(other)
+        if self._relations.mention(narrowed):
+            for other in self._relations.touching(narrowed)[-_MAX_REVISITS:]:
+                if other is not fact:
+                    narrowed += self.ranges.narrow(other)
         for witness in self._witnesses:
             witness.news += (*narrowed, *news)
         pinned = [var for var in dict.fromkeys(narrowed) if not self.ranges.of(var).step]

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from math import inf
 
-from symshape.algebra.expressions.nodes import Cond, Dim, Int, Spelled, Truth, key_of, node
+from symshape.algebra.expressions.nodes import Cond, Dim, Int, Spelled, Sum, Truth, key_of, node
 from symshape.algebra.expressions.polynomials import (
     content,
     linear_in,
@@ -36,12 +36,12 @@ def nonnegative(value: Dim) -> Truth:
     if not isinstance(value, Int):
         return bool(value >= 0)
     is_plain = value.op == "var" or (value.op == "sum" and value.depth == 1)
+    if is_plain and (type(value) is not Sum or value.terms[0][1] in (1, -1)):
+        return node(Cond, "ge", (value,))  # the usual case, with nothing to divide or solve
     terms, constant = split_constant(value)
     g = content(terms)
     if g > 1:
         value = with_constant(tuple([(m, c // g) for m, c in terms]), constant // g)
-    if is_plain:
-        return node(Cond, "ge", (value,))
     divisions = [atom for monomial, _ in terms for atom in monomial if atom.op == "floordiv"]
     if len(divisions) == 1 and isinstance(divisions[0].args[1], int):
         x, d = divisions[0].args

@@ -56,7 +56,9 @@ def add(a: Dim, b: Dim, scale: int = 1) -> Dim:
         if scale != 1:
             terms = scaled(terms, scale)
         return with_constant(terms, index(a) + scale * constant)
-    return from_sorted(merged(terms_of(a), terms_of(b), scale))
+    left = a.terms if type(a) is Sum else (((a,), 1),)
+    right = b.terms if type(b) is Sum else (((b,), 1),)
+    return from_sorted(merged(left, right, scale))
 
 
 def total(values: Iterable[Dim]) -> Dim:

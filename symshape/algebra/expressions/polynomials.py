@@ -80,6 +80,13 @@ def split_constant(value: Dim) -> tuple[Terms, int]:
     return (), operator.index(value)
 
 
+def is_linear(value: Dim) -> bool:
+    """Whether it is a constant, a variable, or a sum of multiples of variables."""
+    if type(value) is Sum:
+        return value.depth == 1 and len(value.terms[0][0]) == 1
+    return not isinstance(value, Int) or value.op == "var"
+
+
 def scaled(terms: Terms, scale: int) -> Terms:
     """Each coefficient times a scale that is not 0."""
     if len(terms) == 1:

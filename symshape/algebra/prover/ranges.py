@@ -248,6 +248,12 @@ class Ranges:
         return {"ge": NATURALS, "eq": ZERO}.get(condition.op)
 
     def _confine(self, value: Dim, values: Progression, shrunk: list[Var]) -> None:
+        terms, constant = split_constant(value)
+        if len(terms) == 1 and len(terms[0][0]) == 1:  # the usual case, without the sums below
+            allowed = values.plus(single(constant), -1).unscaled(terms[0][1])
+            if allowed is not None:
+                self._confine_atom(terms[0][0][0], allowed, shrunk)
+            return
         terms = terms_of(value)
         for i, (monomial, c) in enumerate(terms if len(terms) <= _MAX_NARROWED_TERMS else ()):
             if not monomial:

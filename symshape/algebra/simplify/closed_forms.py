@@ -30,6 +30,16 @@ def folded(ranges: Ranges, value: Dim) -> Dim:
     return value
 
 
+def spans_a_period(ranges: Ranges, value: Int) -> bool:
+    """Whether it only divides one variable, whose range holds a whole period that can be folded."""
+    var, *others = value.variables
+    if others or not isinstance(var, Var) or not _only_divides(value):
+        return False
+    low, high, step, _ = ranges.of(var)
+    period = lcm(period_of(value) or 0, step)
+    return 0 < period <= _MAX_CLASSES * step and high >= low + period
+
+
 def _length(value: Dim) -> tuple[int, int]:
     return size_of(value), len(terms_of(value))
 

@@ -12,12 +12,12 @@ from symshape.algebra.expressions import reals
 from symshape.algebra.expressions.conditions import all_of, any_of, eq, implies, ne, negate
 from symshape.algebra.expressions.integers import broadcast, floordiv, maximum, minimum, select
 from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Int, Scalar, Sum, Truth, size_of
-from symshape.algebra.expressions.polynomials import split_constant
+from symshape.algebra.expressions.polynomials import is_linear, split_constant
 from symshape.algebra.expressions.walking import EVALUATORS, parts_of, rebuild, substitute
 from symshape.algebra.prover.ranges import shares_variables
 from symshape.algebra.simplify import divisions
 from symshape.algebra.simplify.clamps import CLAMPS, as_hinges, saturated
-from symshape.algebra.simplify.closed_forms import folded
+from symshape.algebra.simplify.closed_forms import folded, spans_a_period
 from symshape.algebra.simplify.knowledge import Knowledge
 
 _MAX_OPERANDS = 8  # each operand takes a proof about all the others
@@ -64,6 +64,8 @@ class Simplifier:
         if value.depth == 1 and type(value) is Sum:  # a polynomial in plain variables
             values = ranges.of(value)
             return value if values.step else values.remainder
+        if value.op == "floordiv" and self._is_plain_quotient(value):
+            return value
         if isinstance(value, Cond) and (verdict := self._verdict(value)) is not None:
             return verdict
         if value.op in ("select", "fselect"):
@@ -87,6 +89,15 @@ class Simplifier:
             return self._quotient(value)
         return self._extreme(value) if value.op in CLAMPS else self._rounding(value)
 
+    def _is_plain_quotient(self, atom: Expr) -> bool:
+        """`(n + c)//d`, where nothing but a wide range is known of `n`: the commonest atom."""
+        dividend, divisor = atom.args
+        if not isinstance(divisor, int) or len(atom.variables) > 1 or not is_linear(dividend):
+            return False
+        values = self._facts.ranges.of(dividend)
+        is_wide = values.step == 1 and values.high >= values.low + divisor
+        return is_wide and not self._facts.is_related(atom)
+
     def _verdict(self, condition: Cond) -> bool | None:
         if self._facts.shows(condition):
             return True
@@ -98,7 +109,11 @@ class Simplifier:
             return False
         if isinstance(value, Sum):
             return True
-        return all(_is_linear(arg) for arg in value.args)
+        return all(map(is_linear, value.args))
+
+    def _is_settled_by_folding(self, value: Int) -> bool:
+        """Whether `folded` finds all that a proof could: it sees every value of one period."""
+        return spans_a_period(self._facts.ranges, value) and not self._facts.is_related(value)
 
     def _rounding(self, atom: Int) -> Dim:
         """An integer comes back from a double as it was, if it is small enough."""
@@ -128,7 +143,7 @@ class Simplifier:
         values = self._facts.ranges.of(value)
         if not values.step:
             return values.remainder
-        if self._is_unentangled(value):
+        if self._is_unentangled(value) or self._is_settled_by_folding(value):
             return None
         guess: int | None = None
         for sample in self._facts.samples(value):
@@ -234,7 +249,11 @@ class Simplifier:
 
     def _sum(self, value: Sum) -> Dim:
         shorter = divisions.multiplied_out(self._facts, value)
-        if shorter is not value or self._is_unentangled(value):
+        if (
+            shorter is not value
+            or self._is_unentangled(value)
+            or self._is_settled_by_folding(value)
+        ):
             return shorter
         has_clamps = sum(atom.op in CLAMPS for atom in value.args) > 1
         if has_clamps and (shorter := self._as_hinges(value)) is not value:
@@ -252,13 +271,6 @@ class Simplifier:
 
     def _equal(self, a: Dim, b: Dim) -> bool:
         return self._facts.shows(eq(a, b))
-
-
-def _is_linear(value: Scalar) -> bool:
-    """Whether it is a constant, a variable, or a sum of multiples of variables."""
-    if isinstance(value, Sum):
-        return value.depth == 1 and len(value.terms[0][0]) == 1
-    return not isinstance(value, Expr) or value.op == "var"
 
 
 def _unclamped(value: Sum, at_least: int) -> Iterator[Dim]:
