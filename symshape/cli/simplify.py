@@ -1,0 +1,100 @@
+"""`symshape simplify`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from symshape.algebra import ShapeError
+from symshape.cli import models
+from symshape.cli.output import say, table
+from symshape.frontends.onnx import storage
+from symshape.rewriting import checking, report
+from symshape.rewriting.simplifying import Simplified, facts_about, simplify
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    models.add_model(parser, kinds="an ONNX model")
+    models.add_sizes(parser)
+    parser.add_argument(
+        "--free-batch",
+        metavar="NAME",
+        help="make the leading axis of a static model a dim of this name",
+    )
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="compare the outputs with the original's in onnxruntime; write nothing if they differ",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=models.path,
+        metavar="FILE",
+        help="where to write the model; without this, only the report is shown",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    if models.is_torch(args.model):
+        raise ShapeError("simplify rewrites ONNX models, and no .pt2 file")
+    models.protect(args.model, args.output)
+    source, inputs = storage.load(args.model), models.overrides(args)
+    assume = [*_as_facts(models.sizes(args.set)), *models.facts(args.assume)]
+    result = simplify(source, inputs, assume, args.free_batch)
+    simplified = result.proto()
+    _operators(report.operators(source.model), report.operators(simplified))
+    _remains(result)
+    if args.check:
+        _, on_original = facts_about(args.free_batch, result.assumed)
+        _check(checking.check(args.model, simplified, inputs, on_original, args.free_batch))
+    if args.output:
+        storage.save(simplified, args.model, args.output)
+    say(f"Wrote {args.output}" if args.output else "Nothing was written; name a file with -o.")
+
+
+def _as_facts(sizes: Mapping[str, int]) -> list[str]:
+    return [
+        f"{'' if size else 'not '}{name}" if isinstance(size, bool) else f"{name} == {size}"
+        for name, size in sizes.items()
+    ]
+
+
+def _operators(before: Counter[str], after: Counter[str]) -> None:
+    changed = sorted(
+        (name for name in before | after if before[name] != after[name]),
+        key=lambda name: (after[name] - before[name], name),
+    )
+    rows = [(name, f"{before[name]:,}", f"{after[name]:,}") for name in changed]
+    if rows:
+        table("Nodes", ["operator", "before", "after"], rows)
+    say(f"{before.total():,} nodes before, {after.total():,} after.", "bold")
+
+
+def _remains(result: Simplified) -> None:
+    if rows := [(r.count, r.reason, r.first) for r in report.remainders(result)]:
+        say()
+        table("What remains, beside the work on data", ["nodes", "which", "first at"], rows)
+    if result.assumed:
+        say(f"The model now needs, and its metadata says: {', '.join(result.assumed)}")
+    if hint := report.hint(result):
+        nodes = f"{hint.nodes:,} more node{'s' * (hint.nodes > 1)}"
+        say(f"--assume {shlex.quote(', '.join(hint.facts))} would remove {nodes}.")
+
+
+def _check(runs: Iterable[checking.Run]) -> None:
+    compared = 0
+    for sizes, skipped, difference in runs:
+        title = ", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes"
+        if difference:
+            raise ShapeError(f"at {title}, {difference}; nothing was written")
+        compared += not skipped
+        say(
+            f"{title}: "
+            + (f"not compared, as the original fails: {skipped}" if skipped else "same")
+        )
+    if not compared:
+        raise ShapeError("onnxruntime ran the original at no size; nothing was compared or written")
+    say(f"The outputs agree in {compared} run{'s' * (compared > 1)}.", "bold")

@@ -1,0 +1,34 @@
+"""Changing a model on the strength of its formulas."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import onnx
+
+__all__ = ["simplify_onnx"]
+
+
+def simplify_onnx(
+    model: onnx.ModelProto | str | os.PathLike[str],
+    *,
+    inputs: Mapping[str, object] | None = None,
+    assume: Iterable[str] | str = (),
+    free_batch: str | None = None,
+) -> onnx.ModelProto:
+    """A smaller model that gives the same outputs at every legal size. The original is not changed.
+
+    `inputs` declares inputs anew, as for `from_onnx`. `assume` holds facts about the dims, which
+    the result then needs and carries in its metadata; one such as `"seq == 128"` fixes a dim.
+    `free_batch` names a new dim for the leading axis of a static model. If that cannot be followed,
+    ShapeError lists the nodes that pin it.
+
+    External weights stay where they are, so save the result in the folder of the original.
+    """
+    from symshape.frontends.onnx.storage import load
+    from symshape.rewriting.simplifying import simplify
+
+    return simplify(load(model), inputs, assume, free_batch).proto()

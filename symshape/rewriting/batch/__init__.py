@@ -1,0 +1,1 @@
+"""Making the leading axis of a static model symbolic."""

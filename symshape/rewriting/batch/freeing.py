@@ -1,0 +1,123 @@
+"""A static model with a free batch, or the list of all nodes that pin it."""
+
+from __future__ import annotations
+
+import onnx
+from attrs import evolve
+
+import symshape as ss
+from symshape.rewriting.batch.following import Follower, Pinned, Position
+from symshape.rewriting.batch.operators import RULES
+from symshape.rewriting.editor import Editor, Values
+from symshape.rewriting.graph import Graph, Model, Node
+from symshape.rewriting.interface import dims_of, with_dims, without_sizes
+from symshape.rewriting.knowledge import Knowledge
+
+_OLDEST_OPSET = 8  # the first with Expand
+
+
+def with_free_batch(model: Model, facts: Knowledge, name: str) -> Model:
+    """The sizes of the model are folded already. Each item then gives what it gave before."""
+    graph, opset = model.graph, model.opsets(model.graph).get("", 0)
+    size, batched = _batched_inputs(graph, name)
+    if size is None:
+        return model
+    if opset < _OLDEST_OPSET:
+        raise ss.ShapeError(f"cannot free the batch below opset {_OLDEST_OPSET}; this is {opset}")
+    editor = Editor(Values(model.names, opset, set(), dict(graph.constants)), facts)
+    follower = Follower(editor, size, batched)
+    pins = [pin for node in graph.nodes if (pin := _follow(follower, node))]
+    outputs = []
+    for value, result in zip(graph.outputs, graph.results, strict=True):
+        try:
+            outputs.append(_output(follower, value, result, name))
+        except Pinned as reason:
+            pins.append(f"the output {value.name!r}: {reason}")
+    if pins:
+        count = f"{len(pins)} node{'s pin' if len(pins) > 1 else ' pins'}"
+        raise ss.ShapeError("\n  ".join([f"cannot free the batch: {count} it at {size}", *pins]))
+
+    inputs = [
+        with_dims(value, [name, *(dims_of(value) or ())[1:]]) if value.name in batched else value
+        for value in graph.inputs
+    ]
+    constants = graph.constants | editor.constants
+    freed = without_sizes(
+        evolve(model, graph=evolve(graph, nodes=editor.nodes, constants=constants))
+    )
+    return evolve(freed, graph=evolve(freed.graph, inputs=inputs, outputs=outputs))
+
+
+def _batched_inputs(graph: Graph, name: str) -> tuple[int | None, list[str]]:
+    """The batch size of the export, and the inputs that begin with it. None if it is free already.
+
+    It is read from the first input of rank 2 or more, since a vector may hold anything.
+    """
+    if not name.isidentifier():
+        raise ss.ShapeError(f"the batch needs a name such as 'batch', not {name!r}")
+    shapes = {v.name: d for v in graph.inputs if v.name not in graph.defaults and (d := dims_of(v))}
+    if not shapes:
+        raise ss.ShapeError("cannot free the batch: no input has a leading axis")
+    first = next((key for key, dims in shapes.items() if len(dims) > 1), next(iter(shapes)))
+    size = shapes[first][0]
+    if size == name:
+        return None, []
+    if any(name in dims for dims in shapes.values()):
+        raise ss.ShapeError(f"the model already has a dim named {name!r}; choose another name")
+    if not isinstance(size, int) or size < 1:
+        raise ss.ShapeError(
+            f"cannot free the batch: the leading axis of {first!r} is {size!r}, not a fixed size"
+        )
+    return size, [key for key, dims in shapes.items() if dims[0] == size]
+
+
+def _follow(follower: Follower, node: Node) -> str | None:
+    """Add a node in the form that serves any batch. If it has none, say why."""
+    positions = follower.positions
+    if not any(name in positions for name in node.reads):
+        if not follower.lost.isdisjoint(node.reads):
+            follower.lost.update(node.outputs)
+        follower.editor.add(node)
+        return None
+    try:
+        if node.kind not in RULES:
+            raise Pinned("it is not known to keep the items apart")
+        freed, found = RULES[node.kind](follower, node)
+    except Pinned as reason:
+        _go_on_after(follower, node)
+        return f"{node.label}: {reason}"
+    each = found if isinstance(found, list) else [found] * len(node.outputs)
+    positions.update((name, at) for name, at in zip(node.outputs, each, strict=False) if name)
+    follower.editor.add(freed)
+    return None
+
+
+def _go_on_after(follower: Follower, node: Node) -> None:
+    """Guess where a pinned node leaves the batch, so that the pins after it are found too."""
+    facts = follower.editor.facts
+    source = next(name for name in node.reads if name in follower.positions)
+    axis = follower.positions[source].axis
+    leading = (facts.shape(source) or ())[: axis + 1]
+    for name in filter(None, node.outputs):
+        if len(leading) > axis and (facts.shape(name) or ())[: axis + 1] == leading:
+            follower.positions[name] = follower.positions[source]
+        else:
+            follower.lost.add(name)
+
+
+def _output(
+    follower: Follower, value: onnx.ValueInfoProto, result: str, name: str
+) -> onnx.ValueInfoProto:
+    """An output's declaration. Its items must lie one after the other along an axis."""
+    position: Position | None = follower.positions.get(result)
+    if position is None:
+        return value
+    if position.outer > 1:
+        raise Pinned("it would hold the items interleaved")
+    shape, old = follower.shape(result), dims_of(value)
+    old = old if old is not None and len(old) == len(shape) else [None] * len(shape)
+    dims = [size if isinstance(size, int) else kept for size, kept in zip(shape, old, strict=True)]
+    size = shape[position.axis]
+    each = size // follower.size if isinstance(size, int) else None
+    dims[position.axis] = None if each is None else name if each == 1 else f"{each}*{name}"
+    return with_dims(value, dims)

@@ -1,0 +1,406 @@
+"""From protobuf to the graphs that rewrites work on, and back. Weights are never decoded."""
+
+from __future__ import annotations
+
+import graphlib
+import heapq
+import math
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, external_data_helper, helper, numpy_helper
+
+from symshape.algebra import LimitError, ShapeError
+from symshape.rewriting.graph import (
+    MAX_TRACKED,
+    Constant,
+    FunctionKey,
+    Graph,
+    Model,
+    Names,
+    Node,
+    called,
+    kind_of,
+)
+
+CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+_MAX_NESTING = 32  # as for inference; it keeps recursion shallow
+_LITERALS = {"value_int": "i8", "value_ints": "i8", "value_float": "f4", "value_floats": "f4"}
+
+
+def read_model(proto: onnx.ModelProto, folder: Path | None) -> Model:
+    """Constant nodes become constants, and equal small ones become one. `folder` holds the data."""
+    if proto.training_info:
+        raise ShapeError("the model has training_info, which refers to the graph as it is")
+    keys = {(kind_of(f.domain, f.name), f.overload): f for f in proto.functions}
+    names = Names()
+    graph = _Reader(names, folder, proto.ir_version).root(proto.graph)
+    functions = {}
+    for key, function in keys.items():
+        reader = _Reader(Names(), folder, proto.ir_version)
+        functions[key] = reader.root(function)
+        names.taken |= reader.names.taken
+    return Model(proto, graph, _callers_first(functions), names)
+
+
+def _callers_first(functions: dict[FunctionKey, Graph]) -> dict[FunctionKey, Graph]:
+    calls = {
+        key: [called(n) for graph in body.walk() for n in graph.nodes if called(n) in functions]
+        for key, body in functions.items()
+    }
+    try:
+        order = list(graphlib.TopologicalSorter(calls).static_order())
+    except graphlib.CycleError as error:
+        raise ShapeError(f"the function {error.args[1][0][0]!r} calls itself") from None
+    return {key: functions[key] for key in reversed(order)}
+
+
+class _Reader:
+    """Reads a main graph or a function, and renames what its subgraphs name alike."""
+
+    def __init__(self, names: Names, folder: Path | None, ir_version: int) -> None:
+        self.names, self._folder = names, folder
+        self._has_defaults = ir_version >= 4  # Before, every initializer was listed as an input.
+        self._defined: set[str] = set()
+
+    def root(self, proto: onnx.GraphProto | onnx.FunctionProto) -> Graph:
+        return self._graph(proto, {}, ChainMap())
+
+    def _graph(
+        self,
+        proto: onnx.GraphProto | onnx.FunctionProto,
+        outer: Mapping[str, str],
+        shared: ChainMap[object, str],
+    ) -> Graph:
+        """`outer` maps the names that differ from the file's, `shared` small constants to names."""
+        if len(shared.maps) > _MAX_NESTING:
+            raise LimitError(f"subgraphs are nested over {_MAX_NESTING} deep")
+        inputs, outputs, constants, defaults = self._ends(proto)
+        nodes = self._nodes(proto, constants)
+        own = [*dict.fromkeys([*(v.name for v in inputs), *defaults]), *constants]
+        own += [name for node in nodes for name in node.outputs if name]
+        if len(set(own)) < len(own):
+            twice = next(name for name in own if own.count(name) > 1)
+            raise ShapeError(f"{twice!r} is defined twice")
+        self.names.taken.update(own)
+        names: MutableMapping[str, str] = ChainMap({}, outer) if outer else {}  # type: ignore[arg-type]
+        names.update({name: self.names.fresh(name) for name in own if name in self._defined})
+        self._defined.update(names.get(name, name) for name in own)
+        local = set(own)
+        inputs = [_named(value, names.get(value.name)) for value in inputs]
+        declared = [_named(v, names.get(v.name)) for v in proto.value_info if v.name in local]
+        outputs, results = self._outputs(outputs, local, names), [value.name for value in outputs]
+
+        kept, seen = {}, shared.maps[0] if len(shared.maps) == 1 else shared
+        for name, constant in constants.items():
+            unique, key = names.get(name, name), constant.key
+            first = unique if key is None else seen.setdefault(key, unique)
+            if first == unique:
+                kept[unique] = constant
+            else:
+                names[name] = first
+        for index, node in enumerate(nodes):
+            nodes[index] = self._linked(node, names, shared)
+        return Graph(
+            proto,
+            inputs,
+            outputs,
+            [names.get(name, name) for name in results],
+            _sorted(nodes),
+            kept,
+            {names.get(name, name): tensor for name, tensor in defaults.items()},
+            {value.name: value for value in declared},
+        )
+
+    def _outputs(
+        self, outputs: list[onnx.ValueInfoProto], local: set[str], names: Mapping[str, str]
+    ) -> list[onnx.ValueInfoProto]:
+        """An output that is an outer value gets a name of its own, since that value may move."""
+        return [
+            _named(v, names.get(v.name) if v.name in local else self.names.fresh(v.name))
+            for v in outputs
+        ]
+
+    def _ends(
+        self, proto: onnx.GraphProto | onnx.FunctionProto
+    ) -> tuple[
+        list[onnx.ValueInfoProto],
+        list[onnx.ValueInfoProto],
+        dict[str, Constant],
+        dict[str, onnx.TensorProto | onnx.SparseTensorProto],
+    ]:
+        """The inputs, outputs, constants and defaults."""
+        if isinstance(proto, onnx.FunctionProto):
+            inputs = [onnx.ValueInfoProto(name=name) for name in proto.input]
+            return inputs, [onnx.ValueInfoProto(name=name) for name in proto.output], {}, {}
+        notes = proto.quantization_annotation
+        stay = {entry.value for note in notes for entry in note.quant_parameter_tensor_names}
+        if self._has_defaults:
+            stay.update(value.name for value in proto.input)
+        stored = {tensor.name: tensor for tensor in proto.initializer}
+        constants = {n: self._constant(tensor) for n, tensor in stored.items() if n not in stay}
+        defaults = {n: tensor for n, tensor in stored.items() if n in stay}
+        sparse = {tensor.values.name: tensor for tensor in proto.sparse_initializer}
+        inputs = [v for v in proto.input if self._has_defaults or v.name not in stored]
+        return inputs, proto.output[:], constants, {**defaults, **sparse}
+
+    def _constant(self, tensor: onnx.TensorProto) -> Constant:
+        """A model may keep even its sizes and axes in an external file."""
+        is_external = tensor.data_location == tensor.EXTERNAL
+        if is_external and self._folder and math.prod(tensor.dims) <= MAX_TRACKED:
+            loaded = onnx.TensorProto()
+            loaded.CopyFrom(tensor)
+            with suppress(OSError, ValueError, onnx.checker.ValidationError):
+                external_data_helper.load_external_data_for_tensor(loaded, str(self._folder))
+                loaded.data_location = loaded.DEFAULT
+                return Constant(tensor, numpy_helper.to_array(loaded))
+        return Constant(tensor)
+
+    def _nodes(
+        self, proto: onnx.GraphProto | onnx.FunctionProto, constants: dict[str, Constant]
+    ) -> list[Node]:
+        """The nodes by the file's names. Constant nodes go to `constants`."""
+        nodes = []
+        for node in proto.node:
+            kind, outputs = kind_of(node.domain, node.op_type), node.output[:]
+            literal = self._literal(node) if kind == "Constant" and len(outputs) == 1 else None
+            if literal is None or outputs[0] in constants:
+                nodes.append(Node(kind, node.input[:], outputs, node, is_as_proto=True))
+            else:
+                constants[outputs[0]] = literal
+        return nodes
+
+    def _literal(self, node: onnx.NodeProto) -> Constant | None:
+        if len(node.attribute) != 1 or (attribute := node.attribute[0]).ref_attr_name:
+            return None
+        if attribute.type == AttributeProto.TENSOR:
+            return self._constant(attribute.t)
+        if dtype := _LITERALS.get(attribute.name):
+            return Constant(None, np.array(helper.get_attribute_value(attribute), dtype))
+        return None
+
+    def _linked(self, node: Node, names: Mapping[str, str], shared: ChainMap[object, str]) -> Node:
+        """With its values by their new names, and its subgraphs read."""
+        inputs = [names.get(name, name) for name in node.inputs]
+        outputs = [names.get(name, name) for name in node.outputs]
+        bodies, sealed = {}, {}
+        if node.kind in CONTROL_FLOW:
+            attributes = [a for a in node.proto.attribute if a.HasField("g")]
+            bodies = {a.name: self._graph(a.g, names, shared.new_child()) for a in attributes}
+        elif "::" in node.kind or not node.kind[:1].isupper() or not onnx.defs.has(node.kind):
+            for graph in subgraphs(node.proto):
+                sealed |= {name: names.get(name, name) for name in self._free_names(graph)}
+        if inputs == node.inputs and outputs == node.outputs and not bodies and not sealed:
+            return node
+        return Node(node.kind, inputs, outputs, node.proto, bodies, sealed)
+
+    def _free_names(self, graph: onnx.GraphProto) -> list[str]:
+        own = _own_names(graph)
+        self.names.taken |= own
+        read = [value.name for value in graph.output]
+        for node in graph.node:
+            read += [*node.input, *(n for g in subgraphs(node) for n in self._free_names(g))]
+        return [name for name in read if name not in own]
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def _own_names(graph: onnx.GraphProto) -> set[str]:
+    stored = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+    made = (name for node in graph.node for name in node.output)
+    return {"", *(v.name for v in graph.input), *(t.name for t in stored), *made}
+
+
+def _named(value: onnx.ValueInfoProto, name: str | None) -> onnx.ValueInfoProto:
+    if name is None or name == value.name:
+        return value
+    renamed = onnx.ValueInfoProto()
+    renamed.CopyFrom(value)
+    renamed.name = name
+    return renamed
+
+
+def _sorted(nodes: list[Node]) -> list[Node]:
+    """Each node after those that it reads from, and otherwise in the order given."""
+    makers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
+    if all(makers.get(name, -1) < i for i, node in enumerate(nodes) for name in node.reads):
+        return nodes
+    sorter = graphlib.TopologicalSorter(
+        {i: [makers[name] for name in node.reads if name in makers] for i, node in enumerate(nodes)}
+    )
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        raise ShapeError(f"{nodes[error.args[1][0]].label} depends on its own output") from None
+    ready: list[int] = []
+    order = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        order.append(heapq.heappop(ready))
+        sorter.done(order[-1])
+    return [nodes[index] for index in order]
+
+
+def write_model(model: Model) -> onnx.ModelProto:
+    proto = onnx.ModelProto()
+    _copy_fields(model.source, proto, but=("graph", "functions"))
+    Writer(proto.ir_version).graph(model.graph, proto.graph)
+    used = {id(body.source): body for body in model.functions.values()}
+    for function in model.source.functions:
+        if id(function) in used:
+            Writer(proto.ir_version).function(used[id(function)], proto.functions.add())
+    return proto
+
+
+def _copy_fields(
+    source: onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto,
+    target: onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto,
+    but: Collection[str],
+) -> None:
+    for field, value in source.ListFields():
+        if field.name in but:
+            continue
+        if isinstance(value, str | bytes | int):
+            setattr(target, field.name, value)
+        else:
+            getattr(target, field.name).extend(value)
+
+
+class Writer:
+    """Writes a main graph or a function, with all its subgraphs."""
+
+    _REBUILT = ("node", "input", "output", "value_info", "initializer", "sparse_initializer")
+
+    def __init__(self, ir_version: int) -> None:
+        self._ir_version = ir_version
+        self._renamed: dict[str, str] = {}  # results that take the name of their output
+
+    def graph(self, graph: Graph, target: onnx.GraphProto, is_inner: bool = False) -> None:
+        _copy_fields(graph.source, target, but=self._REBUILT)
+        target.input.extend(graph.inputs)
+        target.output.extend(graph.outputs)
+        for name, default in graph.defaults.items():
+            self.default(name, default, target)
+        as_nodes = is_inner and self._ir_version < 4  # There an initializer has to be an input.
+        if not as_nodes:
+            for name, constant in graph.constants.items():
+                self.constant(constant, target.initializer.add(), name)
+        if self._ir_version < 4:
+            target.input.extend(
+                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                for tensor in target.initializer
+            )
+        self._body(graph, target, graph.constants if as_nodes else {})
+
+    def function(self, graph: Graph, target: onnx.FunctionProto) -> None:
+        _copy_fields(graph.source, target, but=self._REBUILT)
+        target.input.extend(value.name for value in graph.inputs)
+        target.output.extend(value.name for value in graph.outputs)
+        self._body(graph, target, graph.constants)
+
+    def constant(self, constant: Constant, target: onnx.TensorProto, name: str) -> None:
+        constant.write(target, name)
+
+    def default(
+        self, name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto, target: onnx.GraphProto
+    ) -> None:
+        if isinstance(tensor, onnx.TensorProto):
+            self.constant(Constant(tensor), target.initializer.add(), name)
+        else:
+            target.sparse_initializer.append(tensor)
+            target.sparse_initializer[-1].values.name = name
+
+    def _body(
+        self,
+        graph: Graph,
+        target: onnx.GraphProto | onnx.FunctionProto,
+        constants: Mapping[str, Constant],
+    ) -> None:
+        renamed, copied = graph.output_names()
+        self._renamed |= renamed
+        for name, constant in constants.items():
+            node = target.node.add(op_type="Constant", output=[name])
+            self.constant(constant, node.attribute.add(name="value", type="TENSOR").t, name)
+        self.nodes(graph.nodes, target)
+        for output, result in copied.items():
+            source = self._renamed.get(result, result)
+            target.node.add(op_type="Identity", input=[source], output=[output])
+        self.annotate(graph, target, renamed)
+
+    def annotate(
+        self, graph: Graph, target: onnx.GraphProto | onnx.FunctionProto, gone: Collection[str]
+    ) -> None:
+        if graph.value_info:
+            alive = {*graph.given, *graph.constants, *(n for x in graph.nodes for n in x.outputs)}
+            alive.difference_update(gone)
+            target.value_info.extend(v for name, v in graph.value_info.items() if name in alive)
+
+    def nodes(self, nodes: list[Node], target: onnx.GraphProto | onnx.FunctionProto) -> None:
+        renamed, add = self._renamed, target.node.add
+        for node in nodes:
+            proto = add()
+            if node.bodies:
+                self._with_bodies(node, proto)
+            else:
+                proto.CopyFrom(node.proto)
+            if not node.is_as_proto or not renamed.keys().isdisjoint((*node.inputs, *node.outputs)):
+                proto.input[:] = [renamed.get(name, name) for name in node.inputs]
+                proto.output[:] = [renamed.get(name, name) for name in node.outputs]
+            if node.sealed:
+                _rename_inside(proto, {old: renamed.get(n, n) for old, n in node.sealed.items()})
+
+    def _with_bodies(self, node: Node, target: onnx.NodeProto) -> None:
+        _copy_fields(node.proto, target, but=("attribute",))  # type: ignore[arg-type]
+        for attribute in node.proto.attribute:
+            if attribute.name in node.bodies:
+                inner = target.attribute.add(name=attribute.name, type="GRAPH").g
+                self.graph(node.bodies[attribute.name], inner, is_inner=True)
+            else:
+                target.attribute.append(attribute)
+
+
+def _rename_inside(node: onnx.NodeProto, names: Mapping[str, str]) -> None:
+    """Rename the outer values that a node's subgraphs read."""
+    for graph in subgraphs(node):
+        own = _own_names(graph)
+        free = {old: new for old, new in names.items() if old not in own}
+        for inner in graph.node:
+            inner.input[:] = [free.get(name, name) for name in inner.input]
+            _rename_inside(inner, free)
+        for output in graph.output:
+            output.name = free.get(output.name, output.name)
+
+
+class Outliner(Writer):
+    """Writes what inference needs: no weight's data, and no annotation, which might be wrong."""
+
+    def __init__(self) -> None:
+        super().__init__(onnx.IR_VERSION)
+
+    def constant(self, constant: Constant, target: onnx.TensorProto, name: str) -> None:
+        array = constant.array if math.prod(constant.dims) <= MAX_TRACKED else None
+        if array is None:
+            target.name, target.data_type = name, constant.code
+            target.dims[:], target.data_location = constant.dims, target.EXTERNAL
+        elif constant.stored is not None and constant.stored.data_location == target.EXTERNAL:
+            target.CopyFrom(numpy_helper.from_array(array, name))
+        else:
+            constant.write(target, name)
+
+    def graph(self, graph: Graph, target: onnx.GraphProto, is_inner: bool = False) -> None:
+        super().graph(graph, target, is_inner)
+        for output in target.output:
+            output.ClearField("type")
+
+    def annotate(
+        self, graph: Graph, target: onnx.GraphProto | onnx.FunctionProto, gone: Collection[str]
+    ) -> None:
+        """Leaves them out."""

@@ -1,0 +1,158 @@
+"""What a simplified model still computes beside its data, why, and which facts would help."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import onnx
+from attrs import evolve
+
+import symshape as ss
+from symshape.algebra import Var, text, variables_of
+from symshape.frontends.onnx.tensors import graphs_of
+from symshape.rewriting.editor import RANDOM, has_rule
+from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Graph, Node, called
+from symshape.rewriting.knowledge import Knowledge
+from symshape.rewriting.rules.folding import EVALUATORS
+from symshape.rewriting.simplifying import Simplified, improved
+from symshape.rewriting.sweep import MAX_GROWTH_BYTES
+
+_MAX_TRIALS = (
+    12  # facts that are left out in turn, to see if they matter; each costs a round or two
+)
+
+
+class Remainder(NamedTuple):
+    """Nodes that stay for one reason. `first` names one of them."""
+
+    reason: str
+    count: int
+    first: str
+
+
+class Hint(NamedTuple):
+    """Facts that would remove so many more nodes."""
+
+    facts: list[str]
+    nodes: int
+
+
+def operators(model: onnx.ModelProto) -> Counter[str]:
+    """The nodes by operator, in subgraphs and functions too. Constants do not count."""
+    nodes = (node for graph in graphs_of(model) for node in graph.node)
+    return Counter(node.op_type for node in nodes if node.op_type != "Constant")
+
+
+def remainders(result: Simplified) -> list[Remainder]:
+    """The most frequent reason comes first."""
+    groups: dict[str, list[Node]] = {}
+    for root in (result.model.graph, *result.model.functions.values()):
+        facts = result.facts if root is result.model.graph else Knowledge()
+        for reason, node in _Reasons(result, facts).of(root):
+            groups.setdefault(reason, []).append(node)
+    found = (Remainder(reason, len(nodes), nodes[0].label) for reason, nodes in groups.items())
+    return sorted(found, key=lambda remainder: -remainder.count)
+
+
+_DYNAMIC = "compute sizes from dims that are not set"
+_DATA = "compute sizes that the data decide, or that are not known"
+_FLOATS = "compute sizes in floats or narrow integers, which are exact only up to a limit"
+_TENSORS = "build masks, positions or other tensors from sizes"
+
+
+class _Reasons:
+    """Sorts the nodes that read only sizes and constants, and those that block a rewrite."""
+
+    def __init__(self, result: Simplified, facts: Knowledge) -> None:
+        self._functions, self._facts = result.model.functions, facts
+        self._constant: set[str] = {""}
+        self._sizes: dict[str, str] = {}  # each with the reason why it is computed
+
+    def of(self, graph: Graph) -> Iterator[tuple[str, Node]]:
+        self._constant.update(graph.constants)
+        for node in graph.nodes:
+            if reason := self._reason(node, graph):
+                yield reason, node
+            for body in node.bodies.values():
+                yield from self.of(body)
+
+    def _reason(self, node: Node, graph: Graph) -> str | None:
+        if called(node) in self._functions or node.kind in RANDOM:
+            return None
+        if not has_rule(node.kind):
+            return "have no rule, so nothing is known of their outputs"
+        if node.bodies:
+            return "choose a branch at run time" if node.kind == "If" else None
+        if node.kind not in ("Shape", "Size") and self._constant.issuperset(node.inputs):
+            self._constant.update(node.outputs)
+            if node.kind not in EVALUATORS:
+                return "read only constants, but their operator is left to the runtime"
+            return (
+                f"read only constants, but over {MAX_CONSTANT_BYTES >> 10} KiB, external, past the "
+                f"{MAX_GROWTH_BYTES >> 20} MiB that folding may add, or with a result on which "
+                "runtimes may differ"
+            )
+        if reason := self._size_reason(node):
+            self._sizes.update(dict.fromkeys(node.outputs, reason))
+            return reason
+        defaults = (name for name in node.inputs if name in graph.defaults)
+        if any(self._facts.elements(name) for name in defaults):
+            return "read integers from an initializer that is also an input, and so may change"
+        return None
+
+    def _size_reason(self, node: Node) -> str | None:
+        facts = self._facts
+        earlier = {self._sizes.get(name) for name in node.inputs if name not in self._constant}
+        if node.kind not in ("Shape", "Size") and None in earlier:
+            return None
+        elements, shape = facts.elements(node.outputs[0]), facts.shape(node.outputs[0])
+        if _TENSORS in earlier or any(not isinstance(size, int) for size in shape or ()):
+            return _TENSORS
+        if node.kind == "Cast" and shape is not None and facts.dtype(node.outputs[0]) != "int64":
+            return _FLOATS
+        variables = [variable for size in elements or () for variable in variables_of(size)]
+        if _FLOATS in earlier or any(v.name.startswith(("rounded", "wrapped")) for v in variables):
+            return _FLOATS
+        if variables and all(variable.role == "dim" for variable in variables):
+            return _DYNAMIC
+        return _DATA if variables or node.kind in ("Shape", "Size") else min(filter(None, earlier))
+
+
+def hint(result: Simplified) -> Hint | None:
+    """Facts that rule out only extremes, and that save nodes. Each is tried, not guessed."""
+    facts = _extremes(result)
+    saved = _saved(result, facts) if facts else 0
+    if not saved:
+        return None
+    for fact in reversed(facts[:_MAX_TRIALS]):
+        fewer = [other for other in facts if other != fact]
+        if fewer and (still := _saved(result, fewer)) >= saved:
+            facts, saved = fewer, still
+    return Hint(facts, saved)
+
+
+def _extremes(result: Simplified) -> list[str]:
+    """That no dim is 0, and whatever else inference assumes to keep its formulas short."""
+    known = result.facts
+    shapes = (known.shape(value.name) or () for value in result.model.graph.inputs)
+    dims = {
+        v: None for shape in shapes for size in shape for v in sorted(variables_of(size), key=str)
+    }
+    facts = [text(v >= 1) for v in dims if isinstance(v, Var) and not known.holds(v >= 1)]
+    with suppress(ss.ShapeError):
+        engine = result.premises.built(result.model, ss.SymbolEngine())
+        facts += [str(assumption) for assumption in engine.assumptions]
+    return [*dict.fromkeys(facts)]
+
+
+def _saved(result: Simplified, facts: Sequence[str]) -> int:
+    premises = evolve(result.premises, facts=[*result.premises.facts, *facts])
+    try:
+        model, _ = improved(result.model, premises)
+    except ss.ShapeError:  # The model runs only at one of those extremes.
+        return 0
+    before, after = (sum(len(graph.nodes) for graph in m.graphs()) for m in (result.model, model))
+    return before - after

@@ -1,0 +1,320 @@
+"""Operators on constants, computed in NumPy as a runtime computes them.
+
+Whatever a runtime may do in its own way is refused: overflow in a cast, division by zero, an index
+out of range. Results that may differ in their last bits are listed in `INEXACT`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Array, Node
+
+Evaluator: TypeAlias = Callable[..., Array | Sequence[Array]]
+
+_EXACT = {
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs,
+    "Sign": np.sign, "Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Sqrt": np.sqrt,
+    "Reciprocal": np.reciprocal, "Equal": np.equal, "Less": np.less, "Greater": np.greater,
+    "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal, "Not": np.logical_not,
+    "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "IsNaN": np.isnan,
+    "BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor,
+    "BitwiseNot": np.invert, "Relu": lambda x: np.maximum(x, 0),
+}  # fmt: skip
+_ROUNDED = {
+    "Sin": np.sin, "Cos": np.cos, "Tan": np.tan, "Exp": np.exp, "Log": np.log, "Tanh": np.tanh,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Erf": np.vectorize(math.erf, otypes="d"),
+}  # fmt: skip
+_REDUCTIONS = {
+    "ReduceSum": np.sum, "ReduceProd": np.prod, "ReduceMax": np.max, "ReduceMin": np.min,
+    "ReduceMean": np.mean,
+}  # fmt: skip
+# On floats, each runtime rounds these in its own way.
+INEXACT = {*_ROUNDED, "Pow", "MatMul", "CumSum", "ReduceSum", "ReduceProd", "ReduceMean"}
+# These only move elements, so they serve any dtype.
+_MOVING = {
+    "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Gather",
+    "GatherElements", "GatherND", "Expand", "Tile", "ConstantOfShape", "Pad", "Trilu", "Where",
+    "ScatterND", "Cast",
+}  # fmt: skip
+
+
+class _Refused(ValueError):
+    """The result is too large, or runtimes may differ on it."""
+
+
+def evaluate(node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
+    """A node's outputs, or None if it has to be left to the runtime."""
+    dtypes = {array.dtype for array in inputs if array is not None}
+    # Runtimes compute with half precision in a wider type, and some keep that between nodes.
+    if node.kind not in _MOVING and not all(map(_is_native, dtypes)):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            result = EVALUATORS[node.kind](node, *inputs)
+    except (ValueError, IndexError, TypeError, ArithmeticError):  # The runtime will say why.
+        return None
+    arrays = [np.asarray(x) for x in (result if isinstance(result, list) else [result])]
+    fits = len(arrays) == len(node.outputs) and all(a.nbytes <= MAX_CONSTANT_BYTES for a in arrays)
+    return arrays if fits else None
+
+
+def _is_native(dtype: np.dtype[np.generic]) -> bool:
+    return dtype.kind in "biu" or dtype in (np.float32, np.float64)
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _Refused
+
+
+def _check_size(shape: Sequence[int]) -> None:
+    """Called before a result is made, since it may not even fit in memory."""
+    _require(min(shape, default=0) >= 0 and math.prod(map(int, shape)) <= MAX_CONSTANT_BYTES)
+
+
+def _broadcast(node: Node, *operands: Array) -> None:
+    _require(not node.attribute("broadcast"))  # Before opset 7, operands lined up otherwise.
+    _check_size(np.broadcast_shapes(*(operand.shape for operand in operands)))
+
+
+def _ints(node: Node, name: str, given: Array | None) -> list[int] | None:
+    """What older opsets take as an attribute, and newer ones as an input."""
+    found: list[int] | None = node.attribute(name) if given is None else given.ravel().tolist()
+    return found
+
+
+def _elementwise(node: Node, *operands: Array) -> Array:
+    _broadcast(node, *operands)
+    _require(len({operand.dtype for operand in operands}) == 1)
+    return np.asarray(_EXACT[node.kind](*operands))  # type: ignore[operator]
+
+
+def _rounded(node: Node, x: Array) -> Array:
+    return np.asarray(_ROUNDED[node.kind](x.astype("f8"))).astype(x.dtype)  # type: ignore[operator]
+
+
+def _extreme(node: Node, *operands: Array) -> Array:
+    _broadcast(node, *operands)
+    _require(not any(np.isnan(operand).any() for operand in operands))
+    return functools.reduce(np.minimum if node.kind == "Min" else np.maximum, operands)
+
+
+def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    _require(not node.proto.attribute and np.isfinite(x).all())
+    raised = x if low is None else np.maximum(x, low.reshape(()))
+    return raised if high is None else np.minimum(raised, high.reshape(()))
+
+
+def _div(node: Node, a: Array, b: Array) -> Array:
+    _broadcast(node, a, b)
+    if a.dtype.kind == "f":
+        return np.asarray(a / b)
+    _require(b.all())
+    return np.asarray((a - np.fmod(a, b)) // b)  # towards zero
+
+
+def _mod(node: Node, a: Array, b: Array) -> Array:
+    _broadcast(node, a, b)
+    _require(b.all())
+    return np.asarray(np.fmod(a, b) if node.attribute("fmod") else np.mod(a, b))
+
+
+def _pow(node: Node, base: Array, exponent: Array) -> Array:
+    _broadcast(node, base, exponent)
+    power = np.asarray(np.power(base.astype("f8"), exponent.astype("f8")))
+    if base.dtype.kind != "f":  # Runtimes go through floats too.
+        _require(
+            exponent.dtype.kind != "f" and (exponent >= 0).all() and (abs(power) < 2**24).all()
+        )
+    return power.astype(base.dtype)
+
+
+def _where(node: Node, condition: Array, x: Array, y: Array) -> Array:
+    _broadcast(node, condition, x, y)
+    return np.where(condition, x, y)
+
+
+def _cast(node: Node, x: Array) -> Array:
+    dtype = helper.tensor_dtype_to_np_dtype(node.attribute("to"))
+    if _is_native(x.dtype) and _is_native(dtype):
+        if x.dtype.kind == "f" and dtype.kind in "iu":
+            _require((abs(x) <= np.iinfo(dtype).max // 2).all())
+            _require(dtype.kind == "i" or (x >= 0).all())
+        return x.astype(dtype)
+    # To or from half precision, only what loses nothing.
+    _require(all(_is_native(d) or d.name in ("float16", "bfloat16") for d in (x.dtype, dtype)))
+    result = x.astype(dtype)
+    _require(np.array_equal(result.astype("f8"), x.astype("f8")))
+    return result
+
+
+def _reshape(node: Node, x: Array, target: Array) -> Array:
+    copies = not node.attribute("allowzero")
+    sizes = [x.shape[i] if n == 0 and copies else n for i, n in enumerate(target.tolist())]
+    _require(min(sizes, default=0) >= -1)
+    return x.reshape(sizes)
+
+
+def _flatten(node: Node, x: Array) -> Array:
+    axis = node.attribute("axis", 1)
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def _squeeze(node: Node, x: Array, axes: Array | None = None) -> Array:
+    given = _ints(node, "axes", axes)
+    _require(given != [])
+    return x.squeeze(None if given is None else tuple(given))
+
+
+def _unsqueeze(node: Node, x: Array, axes: Array | None = None) -> Array:
+    return np.expand_dims(x, tuple(_ints(node, "axes", axes) or ()))
+
+
+def _concat(node: Node, *parts: Array) -> Array:
+    _check_size([sum(part.size for part in parts)])
+    return np.concatenate(parts, node.attribute("axis", 1), casting="no")
+
+
+def _split(node: Node, x: Array, lengths: Array | None = None) -> list[Array]:
+    axis, count = node.attribute("axis", 0), len(node.outputs)
+    sizes = _ints(node, "split", lengths) or [x.shape[axis] // count] * count
+    _require(sum(sizes) == x.shape[axis] and min(sizes) >= 0)
+    return np.split(x, np.cumsum(sizes)[:-1], axis)
+
+
+def _slice(node: Node, x: Array, *arguments: Array | None) -> Array:
+    given = zip(("starts", "ends", "axes", "steps"), [*arguments, *[None] * 4], strict=False)
+    starts, ends, axes, steps = (_ints(node, name, array) or [] for name, array in given)
+    index = [slice(None)] * x.ndim
+    ranges = zip(starts, ends, steps or [1] * len(starts), strict=True)
+    for axis, (start, end, step) in zip(axes or range(len(starts)), ranges, strict=True):
+        # Going backward, NumPy, the specification and onnxruntime differ at these extremes.
+        _require(step > 0 or (start >= -x.shape[axis] and end < 2**31 - 1))
+        _require(index[axis] == slice(None))
+        index[axis] = slice(start, end, step)
+    return x[tuple(index)]
+
+
+def _gather(node: Node, x: Array, indices: Array) -> Array:
+    axis = node.attribute("axis", 0)
+    _check_size([indices.size, x.size // max(x.shape[axis], 1)])
+    return np.asarray(np.take(x, indices, axis))
+
+
+def _gather_elements(node: Node, x: Array, indices: Array) -> Array:
+    _require(x.ndim == indices.ndim)
+    index = list(np.indices(indices.shape, sparse=True))
+    index[node.attribute("axis", 0)] = indices
+    return x[tuple(index)]
+
+
+def _gather_nd(node: Node, x: Array, indices: Array) -> Array:
+    _require(not node.attribute("batch_dims") and indices.size)
+    _check_size([*indices.shape[:-1], *x.shape[indices.shape[-1] :]])
+    return np.asarray(x[tuple(np.moveaxis(indices, -1, 0))])
+
+
+def _scatter_nd(node: Node, x: Array, indices: Array, updates: Array) -> Array:
+    """Only without a reduction, and where no element is written twice."""
+    _require(node.attribute("reduction", b"none") == b"none" and indices.size)
+    index, result, hits = tuple(np.moveaxis(indices, -1, 0)), x.copy(), np.zeros(x.shape, int)
+    np.add.at(hits, index, 1)
+    _require(hits.max(initial=0) <= 1 and hits[index].shape == updates.shape)
+    result[index] = updates
+    return result
+
+
+def _expand(node: Node, x: Array, target: Array) -> Array:
+    shape = np.broadcast_shapes(x.shape, tuple(target.tolist()))
+    _check_size(shape)
+    return np.broadcast_to(x, shape)
+
+
+def _tile(node: Node, x: Array, repeats: Array) -> Array:
+    _check_size([size * count for size, count in zip(x.shape, repeats.tolist(), strict=True)])
+    return np.tile(x, repeats)
+
+
+def _constant_of_shape(node: Node, shape: Array) -> Array:
+    _check_size(shape.tolist())
+    value = node.attribute("value")
+    _require(value is None or value.data_location != value.EXTERNAL)
+    fill = np.zeros((), "f4") if value is None else numpy_helper.to_array(value).reshape(())
+    return np.broadcast_to(fill, shape.tolist())
+
+
+def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:
+    first, end, step = start.item(), limit.item(), delta.item()
+    if start.dtype.kind == "f":  # Runtimes add the step up, which is exact only for whole numbers.
+        _require(all(x == int(x) and abs(x) <= 2**24 for x in (first, end, step)))
+    numbers = range(int(first), int(end), int(step))
+    _check_size([len(numbers)])
+    return np.array(numbers, start.dtype)
+
+
+def _pad(
+    node: Node,
+    x: Array,
+    pads: Array | None = None,
+    fill: Array | None = None,
+    axes: Array | None = None,
+) -> Array:
+    amounts = _ints(node, "pads", pads) or []
+    _require(node.attribute("mode", b"constant") == b"constant" and min(amounts) >= 0)
+    widths, half = [(0, 0)] * x.ndim, len(amounts) // 2
+    chosen = range(x.ndim) if axes is None else axes.tolist()
+    for axis, before, after in zip(chosen, amounts[:half], amounts[half:], strict=True):
+        widths[axis] = before, after
+    _check_size([size + sum(width) for size, width in zip(x.shape, widths, strict=True)])
+    value = node.attribute("value", 0) if fill is None else fill.reshape(())
+    return np.pad(x, widths, constant_values=value)
+
+
+def _trilu(node: Node, x: Array, k: Array | None = None) -> Array:
+    _require(x.ndim >= 2)
+    return (np.triu if node.attribute("upper", 1) else np.tril)(x, 0 if k is None else k.item())
+
+
+def _reduce(node: Node, x: Array, axes: Array | None = None) -> Array:
+    _require(x.size and np.isfinite(x).all() and not node.attribute("noop_with_empty_axes"))
+    _require(x.dtype.kind == "f" or node.kind != "ReduceMean")
+    chosen = tuple(_ints(node, "axes", axes) or range(x.ndim))
+    keep = bool(node.attribute("keepdims", 1))
+    return np.asarray(_REDUCTIONS[node.kind](x, chosen, keepdims=keep)).astype(x.dtype)  # type: ignore[operator]
+
+
+def _cumsum(node: Node, x: Array, axis: Array) -> Array:
+    _require(not node.attribute("exclusive") and not node.attribute("reverse"))
+    return np.cumsum(x, axis.item(), x.dtype)
+
+
+def _matmul(node: Node, a: Array, b: Array) -> Array:
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    _check_size([*batch, *a.shape[-2:-1], *b.shape[1:][-1:]])
+    return np.asarray(a @ b)
+
+
+def _nonzero(node: Node, x: Array) -> Array:
+    _require(x.ndim)
+    return np.array(np.nonzero(x), "i8")
+
+
+EVALUATORS: dict[str, Evaluator] = {
+    **dict.fromkeys(_EXACT, _elementwise),
+    **dict.fromkeys(_ROUNDED, _rounded),
+    **dict.fromkeys(_REDUCTIONS, _reduce),
+    "Min": _extreme, "Max": _extreme, "Clip": _clip, "Div": _div, "Mod": _mod, "Pow": _pow,
+    "Where": _where, "Cast": _cast, "Reshape": _reshape, "Flatten": _flatten, "Squeeze": _squeeze,
+    "Unsqueeze": _unsqueeze, "Concat": _concat, "Split": _split, "Slice": _slice, "Gather": _gather,
+    "GatherElements": _gather_elements, "GatherND": _gather_nd, "ScatterND": _scatter_nd,
+    "Expand": _expand, "Tile": _tile, "ConstantOfShape": _constant_of_shape, "Range": _range,
+    "Pad": _pad, "Trilu": _trilu, "CumSum": _cumsum, "MatMul": _matmul, "NonZero": _nonzero,
+    "Transpose": lambda node, x: x.transpose(node.attribute("perm")),
+}  # fmt: skip

@@ -1,0 +1,50 @@
+"""Slices that take everything, and slices whose ends can be constants."""
+
+from __future__ import annotations
+
+from symshape.algebra import Dim
+from symshape.rewriting.editor import Editor
+from symshape.rewriting.graph import Node
+from symshape.rewriting.knowledge import is_static
+from symshape.rewriting.rules.idle import argument, same_shape
+
+TO_THE_END = 2**63 - 1
+
+
+def whole_slice(editor: Editor, node: Node) -> str | None:
+    """A slice that goes forward and keeps the shape takes every element. Backward, it reverses."""
+    steps = argument(editor, node, 4, "steps")
+    is_forward = steps is not None and all(editor.facts.holds(step >= 1) for step in steps)
+    return same_shape(editor, node) if is_forward else None
+
+
+def constant_slice(editor: Editor, node: Node) -> Node | None:
+    """Going forward, a position is clamped to the axis, and a negative one counts from its end.
+
+    So a constant serves for one that lies at or past the end, or a fixed distance before it.
+    """
+    facts, shape = editor.facts, editor.facts.shape(node.inputs[0])
+    if len(node.inputs) < 3 or shape is None or facts.dtype(node.inputs[1]) != "int64":
+        return None
+    if node.inputs[1] in facts.constants and node.inputs[2] in facts.constants:
+        return None
+    axes, steps = argument(editor, node, 3, "axes"), argument(editor, node, 4, "steps")
+    if axes is None or steps is None or not is_static((*axes, *steps)) or min(steps, default=1) < 1:
+        return None
+
+    def fixed(position: Dim, size: Dim) -> Dim:
+        if isinstance(position, int):
+            return position
+        if facts.holds(position >= size):
+            return TO_THE_END
+        gap = facts.prover.simplify(position - size)
+        return gap if isinstance(gap, int) and gap < 0 and facts.holds(position >= 0) else position
+
+    inputs = node.inputs[:]
+    for index in (1, 2):
+        positions = facts.elements(inputs[index])
+        if positions and not is_static(positions):
+            sizes = [shape[axis] for axis in axes or range(len(positions))]
+            if is_static(constants := [*map(fixed, positions, sizes)]):
+                inputs[index] = editor.integers(constants)
+    return node.reading(inputs) if inputs != node.inputs else None

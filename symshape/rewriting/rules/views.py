@@ -1,0 +1,168 @@
+"""Views, which give the same elements in the same order under another shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from symshape.algebra import Dim, eq, implies
+from symshape.rewriting.editor import Editor
+from symshape.rewriting.graph import Node
+from symshape.rewriting.knowledge import Knowledge, Sizes, is_static
+from symshape.rewriting.rules.idle import permutation
+from symshape.rewriting.sizes import Plan, SizePlanner
+
+VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+MAX_CHAIN = 4  # nodes that a rule looks back through; each sweep shortens a longer chain
+
+
+def view_chain(editor: Editor, node: Node) -> list[str]:
+    """A node's first input, and the values of which that is a view in turn."""
+    chain = [node.inputs[0]]
+    while len(chain) < MAX_CHAIN and (maker := editor.makers.get(chain[-1])):
+        if maker.kind not in VIEWS and not _keeps_order(editor, maker):
+            break
+        chain.append(editor.current(maker.inputs[0]))
+    return chain
+
+
+def _keeps_order(editor: Editor, node: Node) -> bool:
+    """A Transpose is a view if the axes whose size may be other than 1 stay in their order."""
+    if node.kind != "Transpose":
+        return False
+    order, shape = permutation(editor, node), editor.facts.shape(editor.current(node.inputs[0]))
+    if order is None or shape is None:
+        return False
+    long = [axis for axis in order if shape[axis] != 1]
+    return long == sorted(long)
+
+
+def undone_views(editor: Editor, node: Node) -> str | None:
+    """Views keep the order of elements, so a chain of them that ends in its first shape is idle."""
+    sources = reversed(view_chain(editor, node))
+    return next((x for x in sources if editor.facts.same_shape(x, node.outputs[0])), None)
+
+
+class _Target(NamedTuple):
+    """The second input of a Reshape, and how its zeros are read."""
+
+    sizes: Sizes
+    allowzero: bool = False
+
+
+def _targets(facts: Knowledge, source: Sizes, result: Sizes, zeros: bool) -> Iterator[_Target]:
+    """Targets that turn one shape into the other at every legal size.
+
+    A 0 copies the size on the same axis, so it serves where the two are equal. For the same reason
+    a formula serves only if it is never 0, or only where that size is 0 too. A -1 serves where no
+    other size is ever 0. With `zeros`, `allowzero` is at hand, under which each formula serves.
+    """
+
+    def copies(axis: int) -> bool:
+        return axis < len(source) and facts.equal(source[axis], result[axis])
+
+    def serves(axis: int) -> bool:
+        size = result[axis]
+        return facts.holds(size >= 1) or (
+            axis < len(source) and facts.holds(implies(eq(size, 0), eq(source[axis], 0)))
+        )
+
+    axes = range(len(result))
+    short = [0 if not isinstance(n, int) and copies(axis) else n for axis, n in enumerate(result)]
+    doubtful = [axis for axis in axes if short[axis] == result[axis] and not serves(axis)]
+    symbolic = [axis for axis in axes if not isinstance(short[axis], int)]
+    if not doubtful and not symbolic:
+        yield _Target(tuple(short))
+    for missing in symbolic if not doubtful else doubtful if len(doubtful) == 1 else ():
+        if all(facts.holds(result[axis] >= 1) for axis in axes if axis != missing):
+            for sizes in (short, result):
+                yield _Target((*sizes[:missing], -1, *sizes[missing + 1 :]))
+    if not doubtful:
+        yield _Target(tuple(short))
+        yield _Target(result)
+    if zeros:
+        yield _Target(result, allowzero=True)
+
+
+def _own_target(facts: Knowledge, node: Node, source: Sizes, result: Sizes) -> Iterator[_Target]:
+    """A Reshape's target with each entry that copies, or that is constant, written so.
+
+    The other entries stay as they are, and so mean what they meant, be that 0 or -1.
+    """
+    given = facts.elements(node.inputs[1])
+    if given is None or len(given) != len(result) or node.attribute("allowzero"):
+        return
+    sizes: list[Dim] = []
+    for axis, (entry, size) in enumerate(zip(given, result, strict=True)):
+        if isinstance(entry, int):
+            sizes.append(entry)
+        elif isinstance(size, int) and size >= 1:
+            sizes.append(size)
+        else:
+            sizes.append(0 if axis < len(source) and facts.equal(source[axis], size) else entry)
+    yield _Target(tuple(sizes))
+
+
+def unit_axes(facts: Knowledge, short: Sizes, long: Sizes) -> list[int] | None:
+    """The axes of size 1 without which the longer shape is the shorter."""
+    axes: list[int] = []
+    for axis, size in enumerate(long):
+        position = axis - len(axes)
+        if position < len(short) and facts.equal(short[position], size):
+            continue
+        if size != 1:
+            return None
+        axes.append(axis)
+    return axes if axes and len(long) - len(axes) == len(short) else None
+
+
+def _as_unit_axes(
+    editor: Editor, node: Node, name: str, source: Sizes, result: Sizes
+) -> Node | None:
+    """A view that only adds axes of size 1, or only drops some, needs no target."""
+    adds = len(result) > len(source)
+    axes = unit_axes(editor.facts, *((source, result) if adds else (result, source)))
+    if axes is None:
+        return None
+    kind = "Unsqueeze" if adds else "Squeeze"
+    return editor.with_axes(kind, name, axes, node.outputs[0], node.proto.name)
+
+
+def direct_view(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
+    """Views keep the order of elements, so one view of a chain's source can do for the chain.
+
+    The way that needs the fewest nodes is taken. Among equals, a constant target is best, and then
+    the source that lies farthest back.
+    """
+    facts, result = editor.facts, editor.facts.shape(node.outputs[0])
+    if result is None:
+        return None
+    is_reshape, chain = node.kind == "Reshape", view_chain(editor, node)
+    own = planner.plan(node.inputs[1]) if len(node.inputs) > 1 else None
+    is_constant = own is None or node.inputs[1] in facts.constants
+    best: tuple[Plan, str, _Target] | None = None
+    best_score = ((0, 0) if own is None else own.cost, not is_constant, 0)
+    for distance, name in reversed([*enumerate(chain)]):
+        source = facts.shape(name)
+        if source is None or best_score <= ((0, 0), False, -distance):
+            continue
+        if (unit := _as_unit_axes(editor, node, name, source, result)) is not None:
+            return unit
+        # Not every runtime knows `allowzero`, so it is used only where it was, or saves all nodes.
+        zeros = bool(node.attribute("allowzero")) or (editor.opset >= 14 and is_static(result))
+        targets = [*_targets(facts, source, result, zeros)]
+        if is_reshape and not distance:
+            targets += _own_target(facts, node, source, result)
+        for target in sorted(targets, key=lambda target: not is_static(target.sizes)):
+            plan = planner.vector(target.sizes)
+            if plan and (score := (plan.cost, not is_static(target.sizes), -distance)) < best_score:
+                best, best_score = (plan, name, target), score
+            if best_score[0] == (0, 0) and best_score[2] == -distance:
+                break
+    if best is None:
+        return None
+    plan, name, target = best
+    zero = {"allowzero": 1} if target.allowzero else {}
+    return Node.make(
+        "Reshape", [name, planner.build(plan)], node.outputs[0], node.proto.name, **zero
+    )

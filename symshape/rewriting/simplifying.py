@@ -1,0 +1,105 @@
+"""Rounds of inference and rewriting, until one gains nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import onnx
+
+import symshape as ss
+from symshape.frontends.onnx.storage import Source
+from symshape.rewriting.batch.freeing import with_free_batch
+from symshape.rewriting.graph import Model
+from symshape.rewriting.inference import new_engine
+from symshape.rewriting.interface import Premises, declared, record_facts, with_true_annotations
+from symshape.rewriting.knowledge import Knowledge
+from symshape.rewriting.protos import read_model, write_model
+from symshape.rewriting.sweep import Round
+
+
+class Simplified(NamedTuple):
+    """A model that no rewrite improves, what is known in its main graph, and what that rests on."""
+
+    model: Model
+    facts: Knowledge
+    premises: Premises
+    assumed: list[str]
+
+    def proto(self) -> onnx.ModelProto:
+        proto = write_model(self.model)
+        record_facts(proto, self.assumed)
+        return proto
+
+
+def simplify(
+    source: Source,
+    inputs: Mapping[str, object] | None = None,
+    assume: Iterable[str] | str = (),
+    free_batch: str | None = None,
+) -> Simplified:
+    assumed = [assume] if isinstance(assume, str) else [*assume]
+    if not isinstance(inputs, Mapping | None):
+        raise TypeError(f"inputs maps names to shapes, as {{'x': 'batch, 3'}} does, not {inputs!r}")
+    if not all(isinstance(fact, str) for fact in assumed):
+        raise TypeError(f"assume holds facts as text, such as 'seq >= 1', not {assume!r}")
+    if not isinstance(free_batch, str | None):
+        raise TypeError(f"free_batch is the name of the new dim, not {free_batch!r}")
+    assumed = [" ".join(fact.strip().splitlines()) for fact in assumed]
+    try:
+        new_engine()  # This loads the rules, which tell what is dead.
+        original = model = Round(read_model(source.model, source.folder)).without_dead()
+        if free_batch is None:
+            model, premises = declared(model, inputs or {}, assumed)
+        else:
+            model, premises = _freed(model, inputs or {}, assumed, free_batch)
+        model, facts = improved(model, premises)
+    except ss.ShapeError as error:
+        error.args = (source.about(error),)
+        raise
+    model = with_true_annotations(model, facts, model.graph.inputs != original.graph.inputs)
+    return Simplified(model, facts, premises, assumed)
+
+
+def _freed(
+    model: Model, inputs: Mapping[str, object], assumed: list[str], name: str
+) -> tuple[Model, Premises]:
+    """Facts about the new dim can be stated only after it is made, and all others before."""
+    on_batch, others = facts_about(name, assumed)
+    model, premises = declared(model, inputs, others)
+    model = with_free_batch(*improved(model, premises, joins=False), name)
+    return declared(model, {}, on_batch)
+
+
+def facts_about(dim: str | None, facts: list[str]) -> tuple[list[str], list[str]]:
+    """The facts that name a dim, and the others."""
+    naming = [fact for fact in facts if dim in re.findall(r"\w+", fact)]
+    return naming, [fact for fact in facts if fact not in naming]
+
+
+def improved(model: Model, premises: Premises, joins: bool = True) -> tuple[Model, Knowledge]:
+    """A round counts only if it lowers the cost. So they end, and a second call does nothing."""
+    cost = _cost(model)
+    while True:
+        facts = premises.infer(model)
+        rewritten = Round(model, joins=joins).rewritten(facts)
+        if (new_cost := _cost(rewritten)) > cost:  # Sizes were rebuilt one by one, and share less.
+            rewritten = Round(model, rebuilds=False, joins=joins).rewritten(facts)
+            new_cost = _cost(rewritten)
+        if new_cost >= cost:
+            facts.constants = model.graph.constants
+            return model, facts
+        model, cost = rewritten, new_cost
+
+
+def _cost(model: Model) -> tuple[int, int, int]:
+    """The nodes; their inputs that are no constants; the shapes read of anything but an input."""
+    nodes = edges = inner = 0
+    constants = {"", *(name for graph in model.graphs() for name in graph.constants)}
+    for graph in model.graphs():
+        inputs = {value.name for value in graph.inputs}
+        nodes += len(graph.nodes) + len(graph.output_names()[1])
+        edges += sum(name not in constants for node in graph.nodes for name in node.inputs)
+        inner += sum(x.kind == "Shape" and x.input(0) not in inputs for x in graph.nodes)
+    return nodes + len(model.functions), edges, inner

@@ -1,0 +1,339 @@
+"""One round of rewriting: every graph is walked once, in order, and built anew."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+from attrs import evolve
+from onnx import helper
+
+from symshape.rewriting.bodies import Call, Place, agreed_attributes, in_function, inside
+from symshape.rewriting.editor import Editor, Values, has_rule, is_pure
+from symshape.rewriting.graph import (
+    MAX_SMALL_BYTES,
+    Array,
+    Constant,
+    FunctionKey,
+    Graph,
+    Model,
+    Node,
+    called,
+)
+from symshape.rewriting.knowledge import Knowledge, is_static
+from symshape.rewriting.rules import idle, repeats, slices, views
+from symshape.rewriting.rules.folding import EVALUATORS, INEXACT, evaluate
+from symshape.rewriting.sizes import SizePlanner
+
+MAX_GROWTH_BYTES = 1 << 21  # by all folded constants that are not small
+
+# The rules for each operator. The first that applies is taken, and its result is looked at again.
+_RULES: dict[str, tuple[Callable[[Editor, Node], str | Node | None], ...]] = {
+    **dict.fromkeys(views.VIEWS, (views.undone_views,)),
+    **dict.fromkeys(repeats.BROADCASTING, (repeats.passed_on, repeats.implied_by_broadcast)),
+    **dict.fromkeys(("Expand", "Tile", "Split"), (idle.same_shape,)),
+    "Identity": (idle.identity,),
+    "Slice": (slices.whole_slice, slices.constant_slice),
+    "Pad": (idle.no_padding,),
+    "Cast": (idle.same_dtype,),
+    "CastLike": (idle.same_dtype, idle.known_target_dtype),
+    "Transpose": (idle.unmoved_axes, idle.joined_transposes),
+    "Concat": (idle.empty_parts,),
+    "Dropout": (idle.inference_dropout,),
+}
+# These come last, since they may add nodes that compute sizes.
+_RULES_WITH_SIZES: dict[str, tuple[Callable[[Editor, SizePlanner, Node], Node | None], ...]] = {
+    **dict.fromkeys(views.VIEWS, (repeats.unsqueezed_first, views.direct_view)),
+    **dict.fromkeys(("Where", "And", "Or"), (repeats.only_broadcast,)),
+    "Expand": (repeats.least_expand,),
+}
+_OLDEST_OPSET = 7  # Before it, operators broadcast and take their arguments in other ways.
+# A difference in the last bit of their input can change their output by much.
+_ABRUPT = frozenset(
+    {"Floor", "Ceil", "Round", "Sign", "Mod", "Equal", "Less", "LessOrEqual", "Greater", "Range"}
+    | {"GreaterOrEqual", "NonZero", "ArgMax", "ArgMin", "TopK", "Resize", "Upsample"}
+)
+_KEEPING_ERRORS = {*EVALUATORS, "Identity"} - {"MatMul"}  # A product has larger ones of its own.
+
+
+class Round:
+    """What the sweeps over a model's graphs share.
+
+    Without `rebuilds`, no size is computed in a new way. Without `joins`, views and transposes
+    stay as they are.
+    """
+
+    def __init__(self, model: Model, rebuilds: bool = True, joins: bool = True) -> None:
+        self.model, self.rebuilds, self.joins = model, rebuilds, joins
+        self.calls: dict[FunctionKey, list[Call]] = defaultdict(list)
+        graphs = [*model.graphs()]
+        grown = (c.nbytes for graph in graphs for c in graph.constants.values() if c.grown)
+        self.room = MAX_GROWTH_BYTES - sum(grown)  # for folded constants
+        kinds = {node.kind for graph in graphs for node in graph.nodes}
+        own = {kind for kind, _ in model.functions}
+        self.pure = {kind for kind in kinds - own if is_pure(kind)} | {"Shape", "Gather", "Concat"}
+        self._unknown = {kind for kind in kinds - own if not has_rule(kind)}
+        impure: set[str] = set()
+        for (kind, _), body in reversed(model.functions.items()):
+            inner = {node.kind for graph in body.walk() for node in graph.nodes}
+            if not inner <= self.pure or kind in impure:
+                impure.add(kind)
+                self.pure.discard(kind)
+            else:
+                self.pure.add(kind)
+            if inner & self._unknown:
+                self._unknown.add(kind)
+
+    def stays(self, node: Node) -> bool:
+        """An operator without a rule may have effects that no output shows."""
+        if node.kind in self._unknown:
+            return True
+        bodies = node.bodies.values() if self._unknown else ()
+        return any(self.stays(inner) for body in bodies for inner in body.nodes)
+
+    def without_dead(self) -> Model:
+        """The model with nothing else changed. What dead nodes need of the sizes is no fact."""
+
+        def pruned(graph: Graph) -> Graph:
+            nodes = [
+                evolve(x, bodies={k: pruned(b) for k, b in x.bodies.items()}) if x.bodies else x
+                for x in graph.nodes
+            ]
+            return evolve(graph, nodes=nodes).without_dead(self.stays)
+
+        functions = {key: pruned(body) for key, body in self.model.functions.items()}
+        return evolve(self.model, graph=pruned(self.model.graph), functions=functions)
+
+    def rewritten(self, facts: Knowledge) -> Model:
+        """`facts` are those of the main graph. A function that nothing calls is dropped."""
+        model = self.model
+        graph = self._root(Place(model, model.graph, {}), facts)
+        functions = {}
+        if model.functions and self._has_sealed_graphs():
+            return evolve(model, graph=graph)
+        for key, body in model.functions.items():
+            if calls := self.calls.get(key):
+                place = Place(model, body, agreed_attributes(body, calls))
+                functions[key] = self._root(place, in_function(place, calls))
+        return evolve(model, graph=graph, functions=functions)
+
+    def _has_sealed_graphs(self) -> bool:
+        """A subgraph that is not looked into might call any function, on any values."""
+        nodes = (node for graph in self.model.graphs() for node in graph.nodes if not node.bodies)
+        return any(a.HasField("g") or a.graphs for node in nodes for a in node.proto.attribute)
+
+    def _root(self, place: Place, facts: Knowledge) -> Graph:
+        values = Values(self.model.names, self.model.opsets(place.root).get("", 0), self.pure)
+        return _Sweep(self, place, place.root, Editor(values, facts)).run()
+
+
+class _Sweep:
+    """The walk over one graph."""
+
+    def __init__(self, round_: Round, place: Place, graph: Graph, editor: Editor) -> None:
+        self._round, self._place, self._graph = round_, place, graph
+        self._editor, self._facts = editor, editor.facts
+        self._in_function = place.root is not place.model.graph
+        self._defaults, self._value_info = dict(graph.defaults), dict(graph.value_info)
+        editor.readers.update(name for node in graph.nodes for name in node.reads if name)
+        editor.readers.update(graph.results)
+        outer = [] if graph is place.root else graph.captured
+        for name in outer:
+            self._facts.add_twin(editor.current(name), name)
+        for name, constant in graph.constants.items():
+            editor.replace(name, editor.adopt(name, constant))
+        entering = [*(value.name for value in graph.inputs), *map(editor.current, outer)]
+        sources = [name for name in entering if name not in editor.values.constants]
+        self._planner = SizePlanner(editor, sources, round_.rebuilds)
+        self._needed = self._needed_as_data()
+
+    def run(self) -> Graph:
+        current = self._editor.current
+        for node in self._graph.nodes:
+            self._visit(node.reading([current(name) for name in node.inputs]))
+        results = [self._planner.require(name) for name in self._graph.results]
+        return evolve(
+            self._graph,
+            results=results,
+            nodes=self._editor.nodes,
+            constants=self._editor.constants,
+            defaults=self._defaults,
+            value_info=self._value_info,
+        ).without_dead(self._round.stays)
+
+    def _needed_as_data(self) -> set[str]:
+        """The values whose elements an output depends on, other than through known sizes."""
+        needed, elements = set(self._graph.results), self._facts.elements
+        for node in reversed(self._graph.nodes):
+            if self._can_wait(node) and (
+                node.outputs[0] not in needed or elements(node.outputs[0])
+            ):
+                needed.discard(node.outputs[0])
+            else:
+                needed.update(node.reads)
+        return needed
+
+    def _can_wait(self, node: Node) -> bool:
+        is_plain = not node.bodies and "::" not in node.kind and len(node.outputs) == 1
+        return is_plain and node.kind in self._round.pure and bool(node.outputs[0])
+
+    def _visit(self, node: Node) -> None:
+        editor = self._editor
+        if node.bodies:
+            self._control_flow(node)
+            return
+        if self._fold_known(node):
+            return
+        if not (self._in_function and any(a.ref_attr_name for a in node.proto.attribute)):
+            if self._fold(node):
+                return
+            rewritten = self._rewritten(node)
+            if isinstance(rewritten, str):
+                editor.replace(node.outputs[0], rewritten, in_place=rewritten in node.inputs)
+                return
+            if rewritten is not node and self._fold(rewritten):
+                return
+            node = rewritten
+        if self._can_wait(node) and node.outputs[0] not in self._needed:
+            self._planner.put_off(node)
+        else:
+            self._add(node)
+
+    def _add(self, node: Node) -> None:
+        require = self._planner.require
+        node = node.reading([require(name) for name in node.inputs])
+        if node.sealed:
+            node = evolve(node, sealed={old: require(new) for old, new in node.sealed.items()})
+        if self._editor.add(node):
+            self._planner.forget_plans()
+            for name in node.outputs:
+                self._planner.note(name)
+            if self._place.model.functions:
+                self._round.calls[called(node)].append(Call(node, self._facts))
+
+    def _rewritten(self, node: Node) -> Node | str:
+        kind, editor = node.kind, self._editor
+        if kind not in _RULES or editor.opset < _OLDEST_OPSET or not node.input(0):
+            return node
+        if len(node.outputs) > 1 and (
+            kind == "Split" or any(map(editor.readers.get, node.outputs[1:]))
+        ):
+            return node
+        if not self._round.joins and (kind in views.VIEWS or kind == "Transpose"):
+            return node
+        for rule in _RULES[kind]:
+            if (result := rule(editor, node)) is not None:
+                return result if isinstance(result, str) else self._rewritten(result)
+        if node.outputs[0] in self._needed:
+            for sized in _RULES_WITH_SIZES.get(kind, ()):
+                if (result := sized(editor, self._planner, node)) is not None:
+                    return result
+        return node
+
+    # Constants
+
+    def _fold_known(self, node: Node) -> bool:
+        """Elements that are the same at every legal size are a constant, whatever computes them."""
+        facts, arrays = self._facts, []
+        for name in node.outputs:
+            elements = facts.elements(name)
+            if elements is None or not is_static(elements):
+                return False
+            try:
+                arrays.append(np.array(elements, facts.dtype(name)).reshape(facts.shape(name)))
+            except OverflowError:
+                return False
+        return bool(arrays) and not self._round.stays(node) and self._store(node, arrays)
+
+    def _fold(self, node: Node) -> bool:
+        """An operator that draws no random numbers gives constants for constants."""
+        constants = self._editor.values.constants
+        if node.kind not in EVALUATORS or node.kind not in self._round.pure:
+            return False
+        if not all(name in constants for name in node.inputs if name):
+            return False
+        inputs = [constants[name].array if name else None for name in node.inputs]
+        if any(name and array is None for name, array in zip(node.inputs, inputs, strict=True)):
+            return False
+        arrays = evaluate(node, inputs)
+        if arrays is None:
+            return False
+        is_inexact = node.kind in INEXACT and arrays[0].dtype.kind == "f"
+        return not (is_inexact and node.outputs[0] in self._rounded_later) and self._store(
+            node, arrays
+        )
+
+    def _store(self, node: Node, arrays: list[Array]) -> bool:
+        """Put constants in the place of a node, if the file does not grow too much by it."""
+        editor, constants = self._editor, self._editor.values.constants
+        size = sum(array.nbytes for array in arrays if array.nbytes > MAX_SMALL_BYTES)
+        grows = False
+        if size:
+            dying = [
+                constants[n]
+                for n in {*node.inputs}
+                if n in editor.constants and editor.is_last_use(n)
+            ]
+            grows = size > sum(constant.nbytes for constant in dying if not constant.grown)
+            room = self._round.room + sum(c.nbytes for c in dying if c.grown) - size * grows
+            if room < 0 and grows:
+                return False
+            self._round.room = room
+        if (twin := editor.twin_of(node) if size else None) is not None:
+            self._round.room += size * grows
+            for old, new in zip(node.outputs, twin, strict=True):
+                editor.replace(old, editor.current(new))
+            return True
+        for name, array in zip(node.outputs, arrays, strict=True):
+            if name:
+                constant = Constant(None, array, grows and array.nbytes > MAX_SMALL_BYTES)
+                editor.replace(name, editor.adopt(name, constant))
+        return True
+
+    @functools.cached_property
+    def _rounded_later(self) -> set[str]:
+        """The floats whose last bit may decide an integer or a comparison."""
+        found = set(self._graph.results if self._graph is not self._place.model.graph else ())
+        for node in reversed(self._graph.nodes):
+            passes_on = node.kind in _KEEPING_ERRORS
+            if _is_abrupt(node) or (passes_on and not found.isdisjoint(node.outputs)):
+                found.update(node.reads)
+        return found
+
+    # Subgraphs
+
+    def _control_flow(self, node: Node) -> None:
+        verdict = self._facts.elements(node.input(0)) if node.kind == "If" else None
+        if verdict in ((True,), (False,)):
+            self._inline(node, node.bodies["then_branch" if verdict[0] else "else_branch"])
+        elif not self._fold_known(node):
+            bodies = {name: self._body(node, body) for name, body in node.bodies.items()}
+            self._add(Node(node.kind, node.inputs, node.outputs, node.proto, bodies))
+
+    def _body(self, node: Node, body: Graph) -> Graph:
+        for name in body.captured:
+            self._planner.require(name)
+        facts = inside(self._place, self._facts, node, body, self._editor.current)
+        editor = Editor(self._editor.values, facts, self._editor)
+        return _Sweep(self._round, self._place, body, editor).run()
+
+    def _inline(self, node: Node, branch: Graph) -> None:
+        """An If whose condition is the same at every legal size is its branch."""
+        editor, branch = self._editor, self._body(node, branch)
+        editor.constants |= branch.constants
+        self._defaults |= branch.defaults
+        self._value_info |= branch.value_info
+        editor.nodes += branch.nodes
+        for output, result in zip(node.outputs, branch.results, strict=False):
+            editor.replace(output, result)
+
+
+def _is_abrupt(node: Node) -> bool:
+    if node.kind == "Cast":
+        to = node.attribute("to")
+        return (
+            not isinstance(to, int) or not to or helper.tensor_dtype_to_np_dtype(to).kind in "biu"
+        )
+    return node.kind in _ABRUPT or bool(node.bodies) or node.kind == "CastLike"
