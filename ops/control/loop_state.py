@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-from typing import Any
+from collections.abc import Container, Iterable
 
-from symshape.algebra import Dim, Expr, Int, eq, parts_of, select, substitute, variables_of
-from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
-from symshape.ops.control.sequences import Run, SequenceType, blend, is_opaque
+from symshape.algebra import Dim, Expr, Int, Real, eq, parts_of, select, substitute, variables_of
+from symshape.algebra.expressions.reals import float32, real
+from symshape.engine.ir.context import Context, Trial
+from symshape.engine.ir.types import Element, TensorType, Value
+from symshape.ops.contents.rounding import round_to_int
+from symshape.ops.control.sequences import UNFOLLOWED, Run, SequenceType, blend, is_opaque, role_of
 
 
 class Pattern:
@@ -17,17 +18,20 @@ class Pattern:
     It only ever grows more general, and has finitely many parts, so widening ends.
     """
 
-    def __init__(self, op: Context, state: list[Any]) -> None:
+    def __init__(self, op: Trial, state: list[Value]) -> None:
         self._op, self.state = op, state
         self.starts: dict[Dim, Dim] = {}  # each hole's value on the first trip
         self.updates: dict[Dim, Dim] = {}  # and on the next one
-        self.forgotten: list[Any] = []  # formulas that changed, but got no hole
-        self._trial = op
+        self.forgotten: list[Value] = []  # formulas that changed, but got no hole
+        # For the length of a sequence that each trip adds one item to: the item, and whether last.
+        self.added: dict[Dim, tuple[Run, bool]] = {}
+        self._trial: Context = op
         self._changed = False
 
-    def widen(self, trial: Context, seen: list[Any]) -> bool:
+    def widen(self, trial: Context, seen: list[Value]) -> bool:
         """Cover also the state that a trial of the body left. False if that was covered."""
-        self._trial, self._changed, self.updates = trial, False, {}
+        self._trial, self._changed = trial, False
+        self.updates, self.added = {}, {}
         self.state = list(map(self._cover, self.state, seen))
         return self._changed
 
@@ -39,11 +43,11 @@ class Pattern:
             for value in self.state
         ]
 
-    def _lose(self, formula: Any = None) -> None:
+    def _lose(self, formula: Value = None) -> None:
         self._changed = True
         self.forgotten.append(formula)
 
-    def _cover(self, held: Any, seen: Any) -> Any:
+    def _cover(self, held: Value, seen: Value) -> Value:
         if isinstance(held, TensorType) and isinstance(seen, TensorType):
             return self._tensor(held, seen)
         if isinstance(held, SequenceType) and isinstance(seen, SequenceType):
@@ -62,14 +66,17 @@ class Pattern:
         if held in self.starts:
             self.updates[held] = seen
         elif not self._same(held, seen):
-            hole = self._op.fresh("state", low)
+            hole = self._op.fresh("state", low, role="unknown")
             self.starts[hole], self._changed = held, True
             return hole
         return held
 
     def _tensor(self, held: TensorType, seen: TensorType) -> TensorType:
         if held.dims is None:
-            return held
+            if held is seen or (type(held) is TensorType and held.open_rank is None):
+                return held
+            self._lose()
+            return TensorType(None, held.dtype)
         if seen.dims is None or seen.rank != held.rank:
             self._lose()
             return TensorType(None, held.dtype)
@@ -82,12 +89,28 @@ class Pattern:
             pairs = list(zip(held.values, seen.values, strict=True))
             if all(_is_integer(a) and _is_integer(b) for a, b in pairs):
                 return TensorType(shape, held.dtype, [self._integer(*pair, None) for pair in pairs])
-            if held.values == seen.values:
+            if held.values == seen.values and not any(map(self._varies, held.values)):
                 return held
+            if (counters := self._float_counters(held, seen)) is not None:
+                return TensorType(shape, held.dtype, counters)
             self._lose(seen.values[0])
         else:
             self._changed = True
         return TensorType(shape, held.dtype)
+
+    def _float_counters(self, held: TensorType, seen: TensorType) -> list[Element] | None:
+        """The elements of a float tensor that only ever holds whole numbers."""
+        if held.dtype not in ("float32", "float64"):
+            return None
+        before = [_whole_number(self._trial, value) for value in held.values or ()]
+        after = [_whole_number(self._trial, value) for value in seen.values or ()]
+        pairs = [
+            (a, b) for a, b in zip(before, after, strict=True) if a is not None and b is not None
+        ]
+        if len(pairs) < len(before):
+            return None
+        rounded = float32 if held.dtype == "float32" else real
+        return [rounded(self._integer(a, b, None)) for a, b in pairs]
 
     def _sequence(self, held: SequenceType, seen: SequenceType) -> SequenceType:
         """Runs that no trip touches stay. The others become one, whose length is a hole."""
@@ -105,59 +128,87 @@ class Pattern:
             hole = ours[0].length
             self.updates[hole] = sum(run.length for run in theirs)
             self._changed |= shared[1:] != ours[0][1:]
+            if start == 0 and len(theirs) == 2 and ours[0] in theirs:
+                is_last = theirs[0] == ours[0]
+                item = theirs[1] if is_last else theirs[0]
+                if item.length == 1:
+                    self.added[hole] = item, is_last
         else:
-            hole = self._op.fresh("state")
+            hole = self._op.fresh("state", role="unknown")
             self.starts[hole], self._changed = start, True
-        if shared.dims is None or None in shared.dims:
-            self.forgotten += [size for run in theirs for size in run.dims or [None]]
+        if shared.dims is None:
+            self.forgotten.append(None)
         dtype = seen.dtype if held.dtype is None else held.dtype
         return SequenceType((*held.runs[:kept], shared._replace(length=hole)), dtype)
+
+    def _varies(self, formula: Element) -> bool:
+        return not self._op.made.isdisjoint(variables_of(formula))
 
     def _invariant(self, run: Run) -> Run:
         """Without what differs from trip to trip."""
 
-        def varies(formula: Any) -> bool:
-            return not self._op.scope.made.isdisjoint(variables_of(formula))
+        def kept(size: Dim | None) -> Dim | None:
+            if not self._varies(size):
+                return size
+            return None if role_of([size]) == "data" else UNFOLLOWED
 
-        dims = run.dims and tuple([None if varies(size) else size for size in run.dims])
-        return Run(run.length, dims, None if any(map(varies, run.values or ())) else run.values)
+        values = None if any(map(self._varies, run.values or ())) else run.values
+        return Run(run.length, run.dims and tuple(map(kept, run.dims)), values)
+
+    def sources(self, formulas: Iterable[Element]) -> set[Expr]:
+        """The variables that these formulas depend on, also through earlier trips."""
+        found: set[Expr] = set()
+        pending = list(formulas)
+        while pending:
+            for variable in variables_of(pending.pop()) - found:
+                found.add(variable)
+                if isinstance(variable, Int) and variable in self.starts:
+                    pending += [self.starts[variable], self.updates.get(variable)]
+        return found
 
     def solve(self, index: Dim) -> dict[Dim, Dim]:
         """The value on trip `index` of each hole that has a formula for it."""
         solved: dict[Dim, Dim] = {}
         pending = dict(self.updates)
-        while ready := [
-            (hole, update)
-            for hole, update in ((h, substitute(u, solved)) for h, u in pending.items())
-            if _only(update, {hole, index}, self._op.scope.made)
-        ]:
-            for hole, update in ready:
-                del pending[hole]
-                formula = _closed_form(self._op, hole, self.starts[hole], update, index)
+        while ready := [hole for hole in pending if self._is_ready(hole, index, solved)]:
+            for hole in ready:
+                update = substitute(pending.pop(hole), solved)
+                formula = self._closed_form(hole, update, index)
                 if formula is not None:
                     solved[hole] = formula
         return solved
 
+    def _is_ready(self, hole: Dim, index: Dim, solved: Container[Expr]) -> bool:
+        """Whether its update rests on nothing that is still to be solved, but itself."""
+        local = variables_of(self.updates[hole]) & self._op.made
+        return all(variable in (hole, index) or variable in solved for variable in local)
 
-def _is_integer(value: Any) -> bool:
+    def _closed_form(self, hole: Dim, update: Dim, index: Dim) -> Dim | None:
+        """Guess that the state moves by a fixed step inside `update`, and prove that by induction.
+
+        This covers `s + 2`, `max(s - 1, 0)`, `min(s + 1, window)` and `broadcast(s, n)`.
+        """
+        op, start = self._op, self.starts[hole]
+        steps = [part - hole for part in parts_of([update]) if isinstance(part, Int)]
+        fixed = [step for step in steps if not self._varies(step)]
+        later = op.scratch(index >= 1)
+        for step in dict.fromkeys([*reversed(fixed), 0]):
+            guess: Dim = substitute(update, {hole: start + (index - 1) * step, index: index - 1})
+            following = substitute(guess, {index: index + 1})
+            if later.holds(eq(substitute(update, {hole: guess}), following)):
+                from_the_start = op.holds(eq(substitute(guess, {index: 0}), start))
+                return guess if from_the_start else select(eq(index, 0), start, guess)
+        return None
+
+
+def _is_integer(value: object) -> bool:
     return isinstance(value, int | Int) and not isinstance(value, bool)
 
 
-def _only(formula: Any, allowed: Set[Any], local: Set[Expr]) -> bool:
-    return variables_of(formula) & local <= allowed
-
-
-def _closed_form(op: Context, hole: Dim, start: Dim, update: Dim, index: Dim) -> Dim | None:
-    """Guess that the state moves by a fixed step inside `update`, and prove that by induction.
-
-    This covers `s + 2`, `max(s - 1, 0)`, `min(s + 1, window)` and `broadcast(s, n)`.
-    """
-    steps = [part - hole for part in parts_of([update]) if isinstance(part, Int)]
-    fixed = [step for step in steps if op.scope.made.isdisjoint(variables_of(step))]
-    for step in dict.fromkeys([*reversed(fixed), 0]):
-        guess: Dim = substitute(update, {hole: start + (index - 1) * step, index: index - 1})
-        following = substitute(guess, {index: index + 1})
-        if op.given(index >= 1).holds(eq(substitute(update, {hole: guess}), following)):
-            from_the_start = op.holds(eq(substitute(guess, {index: 0}), start))
-            return guess if from_the_start else select(eq(index, 0), start, guess)
-    return None
+def _whole_number(op: Context, value: Element) -> Dim | None:
+    """A float's value as an integer formula, if it is always whole."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else None
+    down = round_to_int(op, "floor", value)
+    is_exact = not any(isinstance(part, Real) for part in parts_of([down]))
+    return down if is_exact and down == round_to_int(op, "ceil", value) else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeGuard
 
 from attrs import evolve, frozen
 
@@ -14,11 +14,13 @@ from symshape.algebra import (
     Role,
     ShapeError,
     Truth,
+    Var,
     clamp,
     eq,
     implies,
     minimum,
     select,
+    substitute,
     variables_of,
 )
 from symshape.engine.ir.context import Context
@@ -30,22 +32,48 @@ from symshape.engine.ir.types import (
     Unknown,
     shape_text,
 )
-from symshape.ops.concat import concat, stack
+from symshape.ops.concat import concat, split, stack
+from symshape.ops.contents.spans import whole_span
+from symshape.ops.control.series import sum_below
 
 MAX_RUNS = 1024  # past this, a sequence keeps only what all its items share
 MAX_CHOICES = 16  # an item that may come from more runs has only what they share
 
+# In a run's formulas, an item's position in that run. No other formula holds it.
+POSITION = Var("position", "unknown")
+# In place of a run's size that the sizes decide, but by no law that we know.
+UNFOLLOWED = Var("unfollowed", "unknown")
+
 
 class Run(NamedTuple):
-    """Items in a row that are alike. A size is None where they may differ."""
+    """Items in a row that have one formula. A size is None where the data may decide it."""
 
     length: Dim
     dims: tuple[Dim | None, ...] | None
-    values: tuple[Any, ...] | None = None
+    values: tuple[Element, ...] | None = None
 
     @classmethod
     def of(cls, tensor: TensorType) -> Run:
         return cls(1, tensor.dims, tensor.values)
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether the formulas that it has are the same for all its items."""
+        return not any(map(_varies, (*(self.dims or ()), *(self.values or ()))))
+
+    def at(self, position: Dim) -> Run:
+        """With this in its formulas for `POSITION`."""
+        if self.is_uniform:
+            return self
+        dims, values = (
+            part and tuple([substitute(formula, {POSITION: position}) for formula in part])
+            for part in (self.dims, self.values)
+        )
+        return Run(self.length, dims, values)
+
+
+def _varies(formula: Element) -> bool:
+    return not variables_of(formula).isdisjoint((POSITION, UNFOLLOWED))
 
 
 @frozen
@@ -59,7 +87,7 @@ class SequenceType(Composite):
     def length(self) -> Dim:
         return sum(run.length for run in self.runs)
 
-    def map(self, function: Callable[[Any], Any]) -> Self:
+    def map(self, function: Callable[[Value], Value]) -> Self:
         return evolve(self, runs=tuple([Run(*function(tuple(run))) for run in self.runs]))
 
     def __repr__(self) -> str:
@@ -72,9 +100,9 @@ class OptionalType(Composite):
     """A tensor or a sequence that is there if the condition holds."""
 
     present: Truth
-    value: Any
+    value: Value
 
-    def map(self, function: Callable[[Any], Any]) -> Self:
+    def map(self, function: Callable[[Value], Value]) -> Self:
         return evolve(self, present=function(self.present), value=function(self.value))
 
 
@@ -85,7 +113,7 @@ def sequence_of(op: Context, runs: Iterable[Run], dtype: DType | None) -> Sequen
         length = op.simplify(run.length)
         if length == 0:
             continue
-        if kept and kept[-1][1:] == run[1:]:
+        if kept and kept[-1][1:] == run[1:] and run.is_uniform:
             length = op.simplify(length + kept.pop().length)
         kept.append(Run(length, *run[1:]))
     return SequenceType(tuple(kept) if len(kept) <= MAX_RUNS else (blend(op, kept),), dtype)
@@ -94,17 +122,22 @@ def sequence_of(op: Context, runs: Iterable[Run], dtype: DType | None) -> Sequen
 def blend(op: Context, runs: Sequence[Run]) -> Run:
     """One run for all of these, with what they share."""
 
-    def shared(first: Dim | None, *others: Dim | None) -> Dim | None:
-        if first is None or None in others:
+    def shared(sizes: Sequence[Dim | None]) -> Dim | None:
+        known = [size for size in sizes if size is not None]
+        if len(known) < len(sizes):
             return None
-        return first if all(op.holds(eq(first, other)) for other in others) else None  # type: ignore[arg-type]
+        first, *others = known
+        if not any(map(_varies, known)) and all(op.holds(eq(first, other)) for other in others):
+            return first
+        return None if role_of(known) == "data" else UNFOLLOWED
 
     length = sum(run.length for run in runs)
     shapes = {run.dims: None for run in runs if run.dims is not None}
     if len({*map(len, shapes)}) != 1 or any(run.dims is None for run in runs):
         return Run(length, None)
-    values = runs[0].values if len({run[1:] for run in runs}) == 1 else None
-    return Run(length, tuple(shared(*sizes) for sizes in zip(*shapes, strict=True)), values)
+    is_one_item = len({run[1:] for run in runs}) == 1 and runs[0].is_uniform
+    dims = tuple(map(shared, zip(*shapes, strict=True)))
+    return Run(length, dims, runs[0].values if is_one_item else None)
 
 
 def construct(op: Context, tensors: Sequence[TensorType]) -> SequenceType:
@@ -115,7 +148,7 @@ def item_at(op: Context, sequence: SequenceType, index: Dim) -> TensorType:
     position = _position(op, index, sequence.length, sequence.length - 1)
     ends = accumulate(run.length for run in sequence.runs)
     choices = [
-        (position < end, run)
+        (position < end, run.at(position - (end - run.length)))
         for run, end in zip(sequence.runs, ends, strict=True)
         if op.prove((position >= end - run.length) & (position < end)) is not False
     ]
@@ -126,20 +159,34 @@ def item_at(op: Context, sequence: SequenceType, index: Dim) -> TensorType:
         if all(run.dims is not None for _, run in choices):
             op.retry_when_known(before for before, _ in choices if isinstance(before, Expr))
         return TensorType(None, sequence.dtype)
-    sizes = [_chosen(choices, axis) if n is None else n for axis, n in enumerate(shared.dims)]
-    shape = [op.fresh("size") if size is None else size for size in sizes]
+    shape = [
+        size if _is_known(size) else _chosen(op, choices, axis)
+        for axis, size in enumerate(shared.dims)
+    ]
     return TensorType(shape, sequence.dtype, shared.values)
 
 
-def _chosen(choices: Sequence[tuple[Truth, Run]], axis: int) -> Dim | None:
+def _is_known(size: Dim | None) -> TypeGuard[Dim]:
+    return size is not None and not _varies(size)
+
+
+def _chosen(op: Context, choices: Sequence[tuple[Truth, Run]], axis: int) -> Dim:
     """One size of the first run whose condition holds, or else of the last."""
-    sizes: list[Any] = [run.dims and run.dims[axis] for _, run in choices]
-    if None in sizes or len(sizes) > MAX_CHOICES:
-        return None
-    chosen: Dim = sizes.pop()
-    for (condition, _), size in reversed(list(zip(choices, sizes, strict=False))):
+    sizes = [run.dims[axis] if run.dims else None for _, run in choices]
+    known = [size for size in sizes if _is_known(size)]
+    if len(known) < len(sizes) or len(sizes) > MAX_CHOICES:
+        return _some_size(op, [*sizes, *(condition for condition, _ in choices)])
+    chosen = known.pop()
+    for (condition, _), size in reversed(list(zip(choices, known, strict=False))):
         chosen = select(condition, size, chosen)
     return chosen
+
+
+def _some_size(op: Context, deciding: Sequence[Element]) -> Dim:
+    """A variable for a size that these formulas decide, in a way that we cannot write down."""
+    if role_of(deciding) == "data":
+        return op.fresh("size")
+    return op.unknown_dims(1, "no formula covers all items of the sequence")[0]
 
 
 def insert(
@@ -172,7 +219,7 @@ def _cut(sequence: SequenceType, position: Dim) -> tuple[list[Run], list[Run]]:
     for run in sequence.runs:
         taken = clamp(position, 0, run.length)
         before.append(run._replace(length=taken))
-        after.append(run._replace(length=run.length - taken))
+        after.append(run.at(POSITION + taken)._replace(length=run.length - taken))
         position -= run.length
     return before, after
 
@@ -183,8 +230,37 @@ def chunks(op: Context, tensor: TensorType, size: Dim, axis: int) -> SequenceTyp
     axis = op.axis(axis, tensor.rank)
     head, total, tail = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
     rest = op.simplify(total % size)
-    runs = [Run(total // size, (*head, size, *tail)), Run(minimum(rest, 1), (*head, rest, *tail))]
-    return sequence_of(op, runs, tensor.dtype)
+    whole = _part(tensor, axis, total // size, size)
+    return sequence_of(op, [whole, Run(minimum(rest, 1), (*head, rest, *tail))], tensor.dtype)
+
+
+def parts(op: Context, tensor: TensorType, sizes: TensorType, axis: int) -> SequenceType:
+    """Cut one axis into parts whose sizes a vector holds."""
+    axis = op.axis(axis, tensor.rank)
+    (count,), span = sizes.shape, whole_span(sizes)
+    if sizes.values is None and span is not None and op.holds(eq(span.low, span.high)):
+        op.require(eq(count * span.low, tensor.shape[axis]), "the parts must add up to the axis")
+        return sequence_of(op, [_part(tensor, axis, count, span.low)], tensor.dtype)
+    if (known := op.values(sizes)) is not None:
+        return sequence_of(op, map(Run.of, split(op, tensor, known, axis)), tensor.dtype)
+    dims = tuple([None if i == axis else size for i, size in enumerate(tensor.shape)])
+    return sequence_of(op, [Run(count, dims)], tensor.dtype)
+
+
+def _part(tensor: TensorType, axis: int, count: Dim, size: Dim) -> Run:
+    """The first `count` parts of one size."""
+    dims = (*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
+    return Run(count, dims, _single_elements(tensor) if dims == (1,) else None)
+
+
+def _single_elements(vector: TensorType) -> tuple[Element] | None:
+    """A vector's element at `POSITION`, if it holds one value throughout or is a ramp."""
+    span = whole_span(vector)
+    if span is not None and span.low == span.high:
+        return (span.low,)
+    if span is None or span.step is None:
+        return None
+    return ((span.low if span.step > 0 else span.high) + span.step * POSITION,)
 
 
 def unstack(op: Context, tensor: TensorType, axis: int) -> SequenceType:
@@ -193,18 +269,15 @@ def unstack(op: Context, tensor: TensorType, axis: int) -> SequenceType:
     length = shape.pop(op.axis(axis, tensor.rank))
     if tensor.values is not None and not shape:
         return sequence_of(op, [Run(1, (), (value,)) for value in tensor.values], tensor.dtype)
-    return sequence_of(op, [Run(length, tuple(shape))], tensor.dtype)
+    values = None if shape else _single_elements(tensor)
+    return sequence_of(op, [Run(length, tuple(shape), values)], tensor.dtype)
 
 
 def join(op: Context, sequence: SequenceType, axis: int, new_axis: bool = False) -> TensorType:
     """Concatenate the items, or stack them along a new axis."""
     op.require(sequence.length >= 1, "an empty sequence cannot be joined")
     runs = sequence_of(op, sequence.runs, sequence.dtype).runs
-    if all(isinstance(run.length, int) and run.values is not None for run in runs) and op.holds(
-        sequence.length <= MAX_RUNS
-    ):
-        tensors = [TensorType(run.dims, sequence.dtype, run.values) for run in runs]  # type: ignore[arg-type]
-        items = [t for t, run in zip(tensors, runs, strict=True) for _ in range(run.length)]  # type: ignore[arg-type]
+    if (items := _known_items(runs, sequence.dtype)) is not None:
         return (stack if new_axis else concat)(op, items, axis)
     if any(run.dims is None for run in runs):
         return TensorType(None, sequence.dtype)
@@ -220,33 +293,52 @@ def join(op: Context, sequence: SequenceType, axis: int, new_axis: bool = False)
     return TensorType(sizes, sequence.dtype)
 
 
-def _sizes_on(runs: Sequence[Run], axis: int) -> list[tuple[Dim, Dim]]:
-    """The length of each run whose size on this axis is known, and that size."""
-    pairs = ((run.length, run.dims[axis] if run.dims else None) for run in runs)
-    return [(length, size) for length, size in pairs if size is not None]
+def _known_items(runs: Sequence[Run], dtype: DType | None) -> list[TensorType] | None:
+    """Each item, if they are few and their elements are known."""
+    items: list[TensorType] = []
+    for run in runs:
+        if not isinstance(run.length, int) or len(items) + run.length > MAX_RUNS:
+            return None
+        for _, dims, values in map(run.at, range(run.length)):
+            if dims is None or values is None:
+                return None
+            items.append(TensorType(filter(_is_known, dims), dtype, values))
+    return items
 
 
 def _total(op: Context, runs: Sequence[Run], axis: int) -> Dim:
-    known = _sizes_on(runs, axis)
-    # A run of at most one item, which is there just if it is not empty, counts as that item.
-    total = sum(size if length == minimum(size, 1) else length * size for length, size in known)
-    return total if len(known) == len(runs) else total + op.fresh("size")
+    total: Dim = 0
+    lost: list[Dim | None] = []
+    for run in runs:
+        length, size = run.length, run.dims[axis] if run.dims else None
+        if _is_known(size):
+            # A run of at most one item, which is there just if it is not empty, counts as that item.
+            total += size if length == minimum(size, 1) else length * size
+            continue
+        has_law = size is not None and UNFOLLOWED not in variables_of(size)
+        summed = sum_below(op, size, POSITION, length) if size is not None and has_law else None
+        if summed is None:
+            lost += [size, length]
+            op.retry_when_known([length] if isinstance(length, Expr) and has_law else ())
+        else:
+            total += summed
+    return total + _some_size(op, lost) if lost else total
 
 
 def _common(op: Context, runs: Sequence[Run], axis: int) -> Dim:
-    known = _sizes_on(runs, axis)
+    ends = [end for run in runs for end in (run.at(0), run.at(run.length - 1))]
+    sizes = dict.fromkeys((end.length, end.dims[axis] if end.dims else None) for end in ends)
+    known = [(length, size) for length, size in sizes if _is_known(size)]
     common = next((size for length, size in known if op.holds(length >= 1)), None)
     if common is None:
-        common = _chosen([(run.length >= 1, run) for run in runs], axis)
-    if common is None:
-        common = op.fresh("size")
+        common = _chosen(op, [(run.length >= 1, run.at(0)) for run in runs], axis)
     for length, size in known:
         agreement = implies(op.simplify(length >= 1), eq(size, common))
         op.require(agreement, f"the items' dims must agree, but are {common} and {size}")
     return common
 
 
-def as_sequence(value: Any) -> SequenceType:
+def as_sequence(value: Value) -> SequenceType:
     if isinstance(value, SequenceType):
         return value
     if is_opaque(value):
@@ -254,7 +346,7 @@ def as_sequence(value: Any) -> SequenceType:
     raise ShapeError(f"expected a sequence, got {value!r}")
 
 
-def is_opaque(value: Any) -> bool:
+def is_opaque(value: Value) -> bool:
     """Whether nothing is known about a value, not even that it is a tensor."""
     return isinstance(value, TensorType) and value.dims is None and value.dtype is None
 

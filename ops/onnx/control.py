@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from symshape.algebra import Dim, any_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import Closure, MalformedError
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control.branch import conditional, truth_of
-from symshape.ops.control.loop import Trip, loop, scan
+from symshape.ops.control.loop import Trip, is_endless, loop, scan
 from symshape.ops.onnx.decoding import adapter, single
 
 
 @adapter("If")
-def if_(op: Context, cond: TensorType, *, then_branch: Closure, else_branch: Closure) -> list[Any]:
+def if_(
+    op: Context, cond: TensorType, *, then_branch: Closure, else_branch: Closure
+) -> list[Value]:
     return conditional(op, truth_of(op, cond), then_branch, else_branch)
 
 
@@ -24,24 +25,25 @@ def loop_(
     op: Context,
     limit: TensorType | None = None,
     cond: TensorType | None = None,
-    *state: Any,
+    *state: Value,
     body: Closure,
     outputs: int,
-) -> list[Any]:
+) -> list[Value]:
     ranks = [*body.body.inputs.values(), None, None]  # A body may take its scalars as vectors.
+    trips = single(op, limit)
 
-    def trip(op: Context, index: Dim, carried: list[Any]) -> Trip:
+    def trip(op: Context, index: Dim, carried: list[Value]) -> Trip:
         counter = TensorType([1] * (ranks[0] == 1), "int64", [index])
         flag = TensorType([1] * (ranks[1] == 1), "bool", [True])
         more, *results = body(op, counter, flag, *carried)
         proceed = truth_of(op, more)
-        if cond is None and limit is not None and not op.holds(proceed):
+        if cond is None and not is_endless(trips) and not op.holds(proceed):
             # The specification ignores the body's condition here, and runtimes obey it.
             proceed = any_of([proceed, op.fresh_flag("ignored")])
         return Trip(proceed, results[: len(carried)], results[len(carried) :])
 
     proceed = cond is None or truth_of(op, cond)
-    results = loop(op, trip, state, single(op, limit), proceed)
+    results = loop(op, trip, state, trips, proceed)
     # A body that cannot run tells nothing about its items.
     return results + [TensorType(None, None)] * (len(body.body.outputs) - 1 - len(results))
 
@@ -54,7 +56,7 @@ def scan_(
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
-) -> list[Any]:
+) -> list[Value]:
     state, scanned = _divided(inputs, num_scan_inputs)
     for index, axis in enumerate(scan_input_axes):
         scanned[index] = _move_axis(op, scanned[index], axis, 0)
@@ -73,14 +75,14 @@ def batched_scan(
     *inputs: TensorType,
     body: Closure,
     num_scan_inputs: int,
-) -> list[Any]:
+) -> list[Value]:
     batch = op.same((tensor.shape[0] for tensor in inputs), "the batch axes")
     rows = [TensorType(tensor.shape[1:], tensor.dtype) for tensor in inputs]
     results = scan(op, body, *_divided(rows, num_scan_inputs))
     return [TensorType([batch, *result.shape], result.dtype) for result in results]
 
 
-def _divided(inputs: Sequence[TensorType], scanned: int) -> tuple[list[Any], list[TensorType]]:
+def _divided(inputs: Sequence[TensorType], scanned: int) -> tuple[list[Value], list[TensorType]]:
     if not 0 < scanned <= len(inputs):
         raise MalformedError(f"num_scan_inputs is {scanned}, but there are {len(inputs)} inputs")
     return list(inputs[:-scanned]), list(inputs[-scanned:])

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from symshape.algebra import Dim
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import Closure
-from symshape.engine.ir.types import TensorType
-from symshape.ops.concat import split
+from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control.loop import Trip, loop
 from symshape.ops.control.sequences import (
     OptionalType,
-    Run,
     SequenceType,
     as_sequence,
     chunks,
@@ -24,7 +20,7 @@ from symshape.ops.control.sequences import (
     is_opaque,
     item_at,
     join,
-    sequence_of,
+    parts,
     unstack,
 )
 from symshape.ops.creation import scalar
@@ -42,29 +38,33 @@ def sequence_construct(op: Context, *tensors: TensorType) -> SequenceType:
 
 
 @adapter("SequenceLength")
-def sequence_length(op: Context, sequence: Any) -> TensorType:
+def sequence_length(op: Context, sequence: Value) -> TensorType:
     return scalar(op.fresh("length") if is_opaque(sequence) else as_sequence(sequence).length)
 
 
 @adapter("SequenceAt")
-def sequence_at(op: Context, sequence: Any, position: TensorType) -> TensorType:
+def sequence_at(op: Context, sequence: Value, position: TensorType) -> TensorType:
     return item_at(op, as_sequence(sequence), single(op, position))
 
 
 @adapter("SequenceInsert")
 def sequence_insert(
-    op: Context, sequence: Any, tensor: TensorType, position: TensorType | None = None
+    op: Context, sequence: Value, tensor: TensorType, position: TensorType | None = None
 ) -> SequenceType:
     return insert(op, as_sequence(sequence), tensor, single(op, position))
 
 
 @adapter("SequenceErase")
-def sequence_erase(op: Context, sequence: Any, position: TensorType | None = None) -> SequenceType:
+def sequence_erase(
+    op: Context, sequence: Value, position: TensorType | None = None
+) -> SequenceType:
     return erase(op, as_sequence(sequence), -1 if position is None else single(op, position))
 
 
 @adapter("ConcatFromSequence")
-def concat_from_sequence(op: Context, sequence: Any, *, axis: int, new_axis: int = 0) -> TensorType:
+def concat_from_sequence(
+    op: Context, sequence: Value, *, axis: int, new_axis: int = 0
+) -> TensorType:
     return join(op, as_sequence(sequence), axis, bool(new_axis))
 
 
@@ -76,19 +76,15 @@ def split_to_sequence(
         return chunks(op, x, 1, axis) if keepdims else unstack(op, x, axis)
     if not op.ranked(sizes, 0, 1):
         return chunks(op, x, single(op, sizes), axis)
-    if (known := op.values(sizes)) is not None:
-        return sequence_of(op, map(Run.of, split(op, x, known, axis)), x.dtype)
-    axis = op.axis(axis, x.rank)
-    dims = tuple([None if i == axis else size for i, size in enumerate(x.shape)])
-    return sequence_of(op, [Run(sizes.shape[0], dims)], x.dtype)
+    return parts(op, x, sizes, axis)
 
 
 @adapter("SequenceMap")
-def sequence_map(op: Context, first: Any, *others: Any, body: Closure) -> list[Any]:
+def sequence_map(op: Context, first: Value, *others: Value, body: Closure) -> list[Value]:
     inputs = [as_sequence(first), *others]
     lengths = (value.length for value in inputs if isinstance(value, SequenceType))
 
-    def trip(op: Context, index: Dim, results: list[Any]) -> Trip:
+    def trip(op: Context, index: Dim, results: list[Value]) -> Trip:
         items = [item_at(op, x, index) if isinstance(x, SequenceType) else x for x in inputs]
         pairs = zip(results, body(op, *items), strict=True)
         return Trip(True, [insert(op, as_sequence(result), item) for result, item in pairs])
@@ -98,19 +94,19 @@ def sequence_map(op: Context, first: Any, *others: Any, body: Closure) -> list[A
 
 
 @adapter("Optional")
-def optional(op: Context, value: Any = None) -> OptionalType:
+def optional(op: Context, value: Value = None) -> OptionalType:
     return OptionalType(value is not None, value)
 
 
 @adapter("OptionalHasElement")
-def optional_has_element(op: Context, value: Any = None) -> TensorType:
+def optional_has_element(op: Context, value: Value = None) -> TensorType:
     if isinstance(value, OptionalType):
         return scalar(value.present, "bool")
     return scalar(None if is_opaque(value) else value is not None, "bool")
 
 
 @adapter("OptionalGetElement")
-def optional_get_element(op: Context, value: Any) -> Any:
+def optional_get_element(op: Context, value: Value) -> Value:
     if not isinstance(value, OptionalType):
         return value
     op.require(value.present, "the optional is empty")

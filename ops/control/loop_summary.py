@@ -1,0 +1,355 @@
+"""All trips of a loop at once: how many there are, what they leave, and what they need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Expr,
+    Int,
+    LimitError,
+    Real,
+    Role,
+    ShapeError,
+    Truth,
+    all_of,
+    conjuncts,
+    implies,
+    maximum,
+    minimum,
+    negate,
+    parts_of,
+    select,
+    substitute,
+    variables_of,
+)
+from symshape.engine.ir.context import Context, Trial
+from symshape.engine.ir.kernels import MalformedError
+from symshape.engine.ir.types import Element, TensorType, Value, map_formulas, variables_in
+from symshape.ops.control.loop_state import Pattern
+from symshape.ops.control.sequences import POSITION, UNFOLLOWED, Run, SequenceType, role_of
+from symshape.ops.control.series import sum_below
+
+MAX_UNROLLED = 256  # trips that are followed one by one where no formula covers them all
+MAX_WIDENINGS = 12  # after that many trials, the state keeps nothing but its dtypes
+_INT32_MAX = 2**31 - 1  # as a limit on the trips, it stands for "no limit" too
+
+
+class Trip(NamedTuple):
+    """What one pass over a body gives. `proceed` says whether another may follow."""
+
+    proceed: Truth
+    state: Sequence[Value]
+    items: Sequence[TensorType] = ()
+
+
+LoopBody: TypeAlias = Callable[[Context, Dim, list[Value]], Trip]
+
+
+class Summary:
+    """The body, run on a state that stands for that of any trip.
+
+    Variables made on the way are *local*: they differ from trip to trip, so none of them reaches
+    the outputs.
+    """
+
+    @classmethod
+    def of(
+        cls, op: Context, body: LoopBody, state: list[Value], trips: Dim | None, proceed: Truth
+    ) -> Summary:
+        """First with counters that are taken to fit their dtypes, if that can then be checked."""
+        summary = cls(op, body, state, trips, proceed, limits_counters=True)
+        if not summary._assume_limits():
+            summary = cls(op, body, state, trips, proceed, limits_counters=False)
+        summary._count = summary._count_trips()
+        summary._state_requirements()
+        return summary
+
+    def __init__(
+        self,
+        op: Context,
+        body: LoopBody,
+        state: list[Value],
+        trips: Dim | None,
+        proceed: Truth,
+        limits_counters: bool,
+    ) -> None:
+        self._op, self._trips = op, trips
+        self._runs = op.simplify(all_of([proceed, trips is None or trips >= 1]))
+        self._inside = op.scratch()
+        self._local = self._inside.made
+        self._index = self._inside.fresh("trip", role="unknown")
+        self._pattern = Pattern(self._inside, state)
+        self._lost: list[Element] = []  # what decides the results that have no formula
+        self._failure = ""  # why the body cannot run, if it cannot
+        try:
+            self._trial, self._trip = self._fixed_point(body, limits_counters)
+        finally:
+            self._inside.forget_variables()
+        self._solved = self._pattern.solve(self._index)
+        self._most, self._unsolved_exits = self._most_trips()
+        self._count: Dim = 0
+
+    def _fixed_point(self, body: LoopBody, limits_counters: bool) -> tuple[Trial, Trip]:
+        """Widen the state until a trip from it stays within it."""
+        pattern, never = self._pattern, self._op.prove(self._runs) is False
+        running = all_of([self._runs, self._trips is None or self._index < self._trips])
+        for widenings in range(MAX_WIDENINGS + 2):
+            # A body that never runs is still inferred, for the ranks and dtypes of its items.
+            trial = self._inside.scratch(True if never else running)
+            if limits_counters:
+                trial.allow_limits_on([self._index, *pattern.starts])
+            try:
+                trip = body(trial, self._index, pattern.state)
+            except (LimitError, MalformedError):
+                raise
+            except ShapeError as error:  # Every trial covers the first trip, so that fails too.
+                self._failure = str(error)
+                pattern.state = map_formulas(tuple(pattern.state), self._at_start)
+                return self._inside.scratch(), Trip(False, pattern.state)
+            if widenings > MAX_WIDENINGS or not pattern.widen(trial, list(trip.state)):
+                break
+            if widenings == MAX_WIDENINGS:
+                pattern.forget()
+        return trial, trip
+
+    def _at_start(self, formula: Element) -> Element:
+        return substitute(formula, {**self._pattern.starts, self._index: 0})
+
+    def _on_trip(self, formula: Element, index: Dim) -> Element | None:
+        """A formula of the body on one trip; None if something unknown has a part in it."""
+        formula = substitute(formula, self._solved)
+        if variables_of(formula) & self._local <= {self._index}:
+            return substitute(formula, {self._index: index})
+        return None
+
+    def _role_of(self, formulas: Iterable[Element]) -> Role:
+        """Whether the data have a part in these formulas, on this trip or an earlier one."""
+        return role_of(self._pattern.sources(formulas))
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether following the trips one by one may tell more."""
+        if self._op.holds(self._count > MAX_UNROLLED):
+            return False
+        if self._has_lost_floats:
+            return True
+        steered = {variable for variable in self._local if variable.role == "data"}
+        if not steered.isdisjoint(variables_of(self._trip.proceed)):
+            return False
+        lost = [*self._lost, *self._unsolved_exits, *self._pattern.forgotten]
+        return any(steered.isdisjoint(variables_of(part)) for part in lost)
+
+    @property
+    def _has_lost_floats(self) -> bool:
+        """Whether a float of the state was known, and only changes by no law that we know.
+
+        What the body makes of it then looks as if the data decided it.
+        """
+        floats = [part for part in self._pattern.forgotten if isinstance(part, float | Real)]
+        return any(role_of([part]) != "data" for part in floats)
+
+    # How many trips
+
+    def _most_trips(self) -> tuple[Dim | None, list[Truth]]:
+        """A bound on the trips, and the parts of the body's condition that may end it sooner."""
+        op, trips = self._op, self._trips
+        ends: list[Dim] = []
+        unsolved: list[Truth] = []
+        for part in conjuncts(self._trip.proceed):
+            general = self._on_trip(part, self._index)
+            found = [None] if general is None else list(map(self._trips_until, conjuncts(general)))
+            ends += [end for end in found if end is not None]
+            if None in found and part is not True:
+                unsolved.append(part)
+        if not ends and trips is None:
+            return None, unsolved
+        if not ends and trips is not None and op.holds(implies(trips >= 1, self._runs)):
+            return op.simplify(maximum(trips, 0)), unsolved
+        is_far = bool(ends) and isinstance(trips, int) and trips >= _INT32_MAX
+        if trips is not None and not (is_far and self._assume(minimum(*ends) <= trips)):
+            ends.append(trips)
+        return op.simplify(select(self._runs, minimum(*ends), 0)), unsolved
+
+    def _assume(self, limit: Truth) -> bool:
+        return all(self._op.assume(part, "limit") for part in conjuncts(self._op.simplify(limit)))
+
+    def _trips_until(self, proceed: Truth) -> Dim | None:
+        """How many trips run if this alone ends the loop; None if unknown, or if it never does."""
+        if not isinstance(proceed, Cond):
+            return None if proceed else 1
+        if self._index not in proceed.variables:
+            return None if self._trips is None else select(proceed, self._trips, 1)
+        if proceed.op not in ("ge", "ne"):
+            return None
+        margin = proceed.args[0]
+        first: Dim = substitute(margin, {self._index: 0})
+        step: Dim = first - substitute(margin, {self._index: 1})
+        if margin != first - step * self._index:
+            return None
+        if proceed.op == "ge":
+            moves = self._op.holds(step >= 1) or self._trial.holds(step >= 1)
+            # The trial's facts hold only where the loop runs, so the divisor must stay positive.
+            divisor = self._op.simplify(maximum(step, 1))
+            return maximum(first // divisor + 2, 1) if moves else None
+        reached = step in (1, -1) and self._op.holds(implies(self._runs, first * step >= 0))
+        return first * step + 1 if reached else None
+
+    def _count_trips(self) -> Dim:
+        if self._most is not None and not self._unsolved_exits:
+            return self._most
+        least = self._op.simplify(select(self._runs, 1, 0))
+        deciding = [self._runs, self._most or 0, *self._unsolved_exits]
+        role = "unknown" if self._has_lost_floats else self._role_of(deciding)
+        return self._op.fresh("trips", least, self._most, role)
+
+    # What the trips need
+
+    def _assume_limits(self) -> bool:
+        """Check on every trip the limits that the body assumed of its counters, if we can.
+
+        A limit that is linear in the index holds on every trip if it does on the first and last.
+        """
+        at_ends: list[Truth] = []
+        for limit in self._trial.learned("limit"):
+            if self._local.isdisjoint(limit.variables):
+                continue
+            general = self._on_trip(limit, self._index)
+            if general is None or self._most is None:
+                return False
+            for part in conjuncts(self._inside.simplify(general)):
+                if isinstance(part, Cond) and not self._is_linear(part):
+                    return False
+                ends = (0, maximum(self._most - 1, 0))
+                at_ends += [substitute(part, {self._index: end}) for end in ends]
+        return all(map(self._assume, at_ends))
+
+    def _is_linear(self, condition: Cond) -> bool:
+        if self._index not in condition.variables:
+            return True
+        margin = condition.args[0]
+        first, second = (substitute(margin, {self._index: index}) for index in (0, 1))
+        return condition.op == "ge" and margin == first + (second - first) * self._index
+
+    def _state_requirements(self) -> None:
+        """What every trip needs, the first and the last need."""
+        if self._failure:
+            self._op.require(negate(self._runs), self._failure)
+        for condition in self._trial.learned("constraint"):
+            for at_end in (self._at_start(condition), self._on_trip(condition, self._count - 1)):
+                if at_end is not None and self._local.isdisjoint(variables_of(at_end)):
+                    needed = self._op.simplify(implies(self._runs, at_end))
+                    self._op.require(needed, "the loop's body cannot run on every trip")
+
+    # What they leave
+
+    def outputs(self) -> list[Value]:
+        """The final state, then the stacked items."""
+        pattern = self._pattern
+        state = tuple(map(self._with_items, pattern.state))
+        finals = {hole: self._final(hole) for hole in variables_in(state) if hole in pattern.starts}
+        state = map_formulas(state, lambda formula: substitute(formula, finals))
+        return [*state, *map(self._stacked, self._trip.items)]
+
+    def _with_items(self, value: Value) -> Value:
+        """A sequence that each trip adds an item to, with that item's formulas by position."""
+        if not isinstance(value, SequenceType) or not value.runs:
+            return value
+        *kept, grown = value.runs
+        if grown.length not in self._pattern.starts:
+            return value
+        if grown.length in self._pattern.added:
+            item, is_last = self._pattern.added[grown.length]
+            grown = self._by_position(
+                grown, item, POSITION if is_last else self._count - 1 - POSITION
+            )
+        if UNFOLLOWED in (grown.dims or ()):
+            self._lost.append(None)
+        return SequenceType((*kept, grown), value.dtype)
+
+    def _by_position(self, shared: Run, item: Run, trip: Dim) -> Run:
+        if shared.dims is None or item.dims is None:
+            return shared
+        sizes = [self._on_trip(size, trip) for size in item.dims]
+        dims = tuple([a if b is None else b for a, b in zip(shared.dims, sizes, strict=True)])
+        values = item.values and tuple([self._on_trip(value, trip) for value in item.values])
+        return Run(shared.length, dims, None if None in (values or ()) else values)
+
+    def _final(self, hole: Dim) -> Dim:
+        start, update = self._pattern.starts[hole], self._pattern.updates[hole]
+        if hole in self._solved:
+            return self._if_it_runs(self._on_trip(hole, self._count), start)
+        growth = self._on_trip(update - hole, self._index)
+        total = None if growth is None else self._sum(growth)
+        if total is not None:
+            return self._if_it_runs(start + total, start)
+        self._lost.append(update)
+        low = 0 if self._inside.holds(hole >= 0) else None
+        final = self._op.fresh("size", low, role=self._role_of([hole, self._count]))
+        for moved, bound in ((update >= hole, final >= start), (update <= hole, final <= start)):
+            if self._trial.holds(moved):
+                self._op.require(bound, kind="bound")
+        return final
+
+    def _sum(self, term: Dim) -> Dim | None:
+        """Of a formula in the index, over all trips."""
+        return sum_below(self._op, substitute(term, {self._index: POSITION}), POSITION, self._count)
+
+    def _stacked(self, item: TensorType) -> TensorType:
+        if item.dims is None:
+            self._lost.append(None)
+            return TensorType(None, item.dtype)
+        shape = [self._count]
+        for size in map(self._at_start, item.dims):  # All items have the first one's shape.
+            if self._local.isdisjoint(variables_of(size)):
+                shape.append(self._if_it_runs(maximum(size, 0), 0))
+            else:
+                self._lost.append(size)
+                shape.append(self._op.fresh("size", role=self._role_of([size])))
+        return TensorType(shape, item.dtype)
+
+    def _if_it_runs(self, formula: Dim, otherwise: Dim) -> Dim:
+        """Only a body that runs vouches that its divisors are not zero."""
+        parts: Iterable[Expr] = parts_of([formula])
+        divides = any(part.op == "floordiv" and isinstance(part.args[1], Int) for part in parts)
+        return select(self._runs, formula, otherwise) if divides else formula
+
+    def report(self) -> None:
+        """Give the loop's operation the FLOPs, the notes and the subgraphs of its trips."""
+        op, trial = self._op, self._trial
+        op.notes += trial.notes
+        if self._lost_to_us:
+            op.note(
+                "unknown", "no formula covers all trips; they are followed one by one at update"
+            )
+        op.flops += map(self._flops, trial.flops)
+        facts = [self._index >= 0, self._index < self._count, *trial.learned()]
+        if not self._failure and op.prove(self._runs) is not False:
+            op.runs += [
+                run._replace(
+                    condition=all_of([self._runs, run.condition]),
+                    facts=[*facts, *run.facts],
+                    definitions={**self._solved, **run.definitions},
+                )
+                for run in trial.runs
+            ]
+
+    @property
+    def _lost_to_us(self) -> bool:
+        """Whether a result has no formula, though the data have no part in it."""
+        lost = [part for part in (*self._lost, *self._unsolved_exits) if part is not None]
+        return any(self._role_of([part, self._count]) != "data" for part in lost)
+
+    def _flops(self, factors: tuple[Dim, ...]) -> tuple[Dim, ...]:
+        fixed = [factor for factor in factors if self._local.isdisjoint(variables_of(factor))]
+        varying = [factor for factor in factors if factor not in fixed]
+        if not varying:
+            return (self._count, *factors)
+        term = self._on_trip(varying[0], self._index) if len(varying) == 1 else None
+        total = None if term is None else self._sum(term)
+        if total is None:
+            return (self._count, self._op.fresh("flops", role="unknown"))
+        return (self._if_it_runs(total, 0), *fixed)
