@@ -24,15 +24,9 @@ from symshape.ops.control.loop_summary import Trip as Trip
 
 MAX_PASSES = 2048  # over the bodies of a loop and of all loops inside it; about a second
 MAX_DEPTH = 6  # of loops inside each other; each level takes a few passes over the next
-_ENDLESS = 2**62  # trips that would take centuries
 
 # For each loop being inferred, outermost first, the passes that are left.
 _enclosing: ContextVar[tuple[Iterator[int], ...]] = ContextVar("loops", default=())
-
-
-def is_endless(trips: Dim | None) -> bool:
-    """Whether a limit on the trips is none, or stands for none as INT64_MAX does."""
-    return trips is None or (isinstance(trips, int) and trips >= _ENDLESS)
 
 
 def loop(
@@ -46,7 +40,6 @@ def loop(
 
     `body(op, index, state)` runs at most `trips` times, and not at all unless `proceed` holds.
     """
-    trips = None if is_endless(trips) else trips
     with _metered(body) as run:
         summary = Summary.of(op, run, list(state), trips, proceed)
         outputs = summary.outputs()

@@ -35,6 +35,7 @@ from symshape.ops.control.series import sum_below
 
 MAX_UNROLLED = 256  # trips that are followed one by one where no formula covers them all
 MAX_WIDENINGS = 12  # after that many trials, the state keeps nothing but its dtypes
+_ENDLESS = 2**62  # trips that would take centuries
 _INT32_MAX = 2**31 - 1  # as a limit on the trips, it stands for "no limit" too
 
 
@@ -47,6 +48,11 @@ class Trip(NamedTuple):
 
 
 LoopBody: TypeAlias = Callable[[Context, Dim, list[Value]], Trip]
+
+
+def is_endless(trips: Dim | None) -> bool:
+    """Whether a limit on the trips is none, or stands for none as INT64_MAX does."""
+    return trips is None or (isinstance(trips, int) and trips >= _ENDLESS)
 
 
 class Summary:
@@ -77,7 +83,7 @@ class Summary:
         proceed: Truth,
         limits_counters: bool,
     ) -> None:
-        self._op, self._trips = op, trips
+        self._op, self._trips = op, None if is_endless(trips) else trips
         self._runs = op.simplify(all_of([proceed, trips is None or trips >= 1]))
         self._inside = op.scratch()
         self._local = self._inside.made
@@ -90,7 +96,7 @@ class Summary:
         finally:
             self._inside.forget_variables()
         self._solved = self._pattern.solve(self._index)
-        self._most, self._unsolved_exits = self._most_trips()
+        self._most, self._unsolved_exits = self._most_trips(trips)
         self._count: Dim = 0
 
     def _fixed_point(self, body: LoopBody, limits_counters: bool) -> tuple[Trial, Trip]:
@@ -154,7 +160,7 @@ class Summary:
 
     # How many trips
 
-    def _most_trips(self) -> tuple[Dim | None, list[Truth]]:
+    def _most_trips(self, limit: Dim | None) -> tuple[Dim | None, list[Truth]]:
         """A bound on the trips, and the parts of the body's condition that may end it sooner."""
         op, trips = self._op, self._trips
         ends: list[Dim] = []
@@ -166,7 +172,9 @@ class Summary:
             if None in found and part is not True:
                 unsolved.append(part)
         if not ends and trips is None:
-            return None, unsolved
+            if unsolved or limit is None:
+                return None, unsolved
+            ends.append(limit)  # Nothing else ends the loop, so this is meant.
         if not ends and trips is not None and op.holds(implies(trips >= 1, self._runs)):
             return op.simplify(maximum(trips, 0)), unsolved
         is_far = bool(ends) and isinstance(trips, int) and trips >= _INT32_MAX
@@ -202,7 +210,7 @@ class Summary:
         if self._most is not None and not self._unsolved_exits:
             return self._most
         least = self._op.simplify(select(self._runs, 1, 0))
-        deciding = [self._runs, self._most or 0, *self._unsolved_exits]
+        deciding = [self._runs, self._most, *self._unsolved_exits]
         role = "unknown" if self._has_lost_floats else self._role_of(deciding)
         return self._op.fresh("trips", least, self._most, role)
 
@@ -264,7 +272,7 @@ class Summary:
         if grown.length in self._pattern.added:
             item, is_last = self._pattern.added[grown.length]
             grown = self._by_position(
-                grown, item, POSITION if is_last else self._count - 1 - POSITION
+                grown, item.at(0), POSITION if is_last else self._count - 1 - POSITION
             )
         if UNFOLLOWED in (grown.dims or ()):
             self._lost.append(None)

@@ -30,6 +30,7 @@ from symshape.engine.ir.types import (
     Element,
     TensorType,
     Unknown,
+    Value,
     shape_text,
 )
 from symshape.ops.concat import concat, split, stack
@@ -312,7 +313,7 @@ def _total(op: Context, runs: Sequence[Run], axis: int) -> Dim:
     for run in runs:
         length, size = run.length, run.dims[axis] if run.dims else None
         if _is_known(size):
-            # A run of at most one item, which is there just if it is not empty, counts as that item.
+            # A last chunk is there just if it is not empty, so it adds its size either way.
             total += size if length == minimum(size, 1) else length * size
             continue
         has_law = size is not None and UNFOLLOWED not in variables_of(size)

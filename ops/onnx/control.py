@@ -9,7 +9,8 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import Closure, MalformedError
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control.branch import conditional, truth_of
-from symshape.ops.control.loop import Trip, is_endless, loop, scan
+from symshape.ops.control.loop import loop, scan
+from symshape.ops.control.loop_summary import Trip, is_endless
 from symshape.ops.onnx.decoding import adapter, single
 
 

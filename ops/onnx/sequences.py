@@ -8,7 +8,8 @@ from symshape.algebra import Dim
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import Closure
 from symshape.engine.ir.types import TensorType, Value
-from symshape.ops.control.loop import Trip, loop
+from symshape.ops.control.loop import loop
+from symshape.ops.control.loop_summary import Trip
 from symshape.ops.control.sequences import (
     OptionalType,
     SequenceType,

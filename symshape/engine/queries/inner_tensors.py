@@ -57,20 +57,21 @@ def shared_dims(tensors: Iterable[TensorType]) -> tuple[Dim | None, ...] | None:
 
 
 def inner_tensors(workspace: Workspace) -> dict[str, InnerTensor]:
+    """By path. Trips of a loop share their paths, and so do nodes of one name."""
     graph = workspace.graph
-    found: dict[tuple[int, str], list[tuple[TensorType, Truth, str]]] = {}
+    found: dict[str, list[tuple[TensorType, Truth, str, int]]] = {}
     for index, frame in all_frames(graph.steps, graph.calls):
         makers = {name: step.kernel.name for step in frame.body.steps for name in step.outputs}
         for name, value in frame.settled(graph.facts).items():
             if isinstance(value, TensorType):
-                sighting = (value, frame.condition, makers.get(name, ""))
-                found.setdefault((index, frame.prefix + name), []).append(sighting)
+                sighting = (value, frame.condition, makers.get(name, ""), index)
+                found.setdefault(frame.prefix + name, []).append(sighting)
     listed: dict[str, InnerTensor] = {}
-    for (index, path), sightings in found.items():
-        types, conditions, operators = zip(*sightings, strict=True)
-        name = f"{path}#{index}" if path in listed else path  # Nodes may share a name.
+    for path, sightings in found.items():
+        types, conditions, operators, steps = zip(*sightings, strict=True)
+        dtype = types[0].dtype if len({str(tensor.dtype) for tensor in types}) == 1 else None
         condition = graph.facts.simplify(any_of(conditions))
-        listed[name] = InnerTensor(
-            name, shared_dims(types), types[0].dtype, operators[0], condition, index, workspace
+        listed[path] = InnerTensor(
+            path, shared_dims(types), dtype, operators[0], condition, steps[0], workspace
         )
     return listed
