@@ -259,6 +259,17 @@ class Graph:
     def declared_facts(self) -> Facts:
         return facts_of(self.ranges)
 
+    def stated(self) -> list[Truth]:
+        """What the user has declared or assumed, beyond that no size is negative."""
+        ranges = [
+            condition
+            for variable, declared in self.ranges.items()
+            if variable.role == "dim" and not variable.boolean
+            for condition in declared.conditions(variable)
+            if isinstance(condition, Cond) and condition != (variable >= 0)
+        ]
+        return [*ranges, *(r.condition for r in self.requirements.values() if r.kind == "declared")]
+
     @property
     def has_assumptions(self) -> bool:
         return any(stated.kind in ASSUMPTIONS for stated in self.requirements.values())

@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import islice, product
+from typing import NamedTuple
 
 import onnx
 from attrs import frozen
 
-from symshape.algebra import Dim, Facts, Int, ShapeError, Variable, eq, parse, variables_of
+from symshape.algebra import (
+    Dim,
+    Facts,
+    Int,
+    ShapeError,
+    Variable,
+    all_of,
+    eq,
+    parse,
+    parts_of,
+    variables_of,
+)
+from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType
 from symshape.engine.ir.steps import Kernel
@@ -17,12 +30,15 @@ from symshape.engine.queries.reports import Diagnostic
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.ops.onnx.decoding import dtype_of
 from symshape.ops.onnx.kernels import NodeKernel
+from symshape.symbols import Operation
+
+_MAX_CASES = 16  # of a formula, that a declared size is compared with; each costs two proofs
 
 
 class Declared(NamedTuple):
     """A tensor's type as a file gives it: each size is a number, a name, or None."""
 
-    dims: tuple[Any, ...] | None
+    dims: tuple[int | str | None, ...] | None
     dtype: DType | None
 
     @classmethod
@@ -89,36 +105,58 @@ class AnnotationAudit:
 
     def __call__(self, engine: SymbolEngine) -> Iterator[Diagnostic]:
         view, graph = GraphBuilder(engine), onnx.GraphProto.FromString(self.annotations)
-        verdicts: dict[tuple[TensorType, bytes], str] = {}
-        reported: set[str] = set()
+        verdicts: dict[tuple[TensorType, bytes], _Verdict | None] = {}
+        seen: set[str] = set()
+        usual: list[tuple[Operation, str]] = []
         for value in (*graph.output, *graph.value_info):
             inferred = view.values.get(value.name)
-            if not isinstance(inferred, TensorType) or value.name in reported:
+            if not isinstance(inferred, TensorType) or value.name in seen:
                 continue
             key = (inferred, value.type.SerializeToString())
             if key not in verdicts:
-                verdicts[key] = _conflict(view, value)
-            if verdicts[key] and (operation := engine.tensors[value.name].operation):
-                reported.add(value.name)
-                yield Diagnostic("conflict", operation, f"{value.name!r} {verdicts[key]}")
+                verdicts[key] = _judge(view, value)
+            verdict = verdicts[key]
+            if verdict is None or (operation := engine.tensors[value.name].operation) is None:
+                continue
+            seen.add(value.name)
+            if verdict.holds_usually:
+                usual.append((operation, f"{value.name!r} {verdict.message}"))
+            else:
+                yield Diagnostic("conflict", operation, f"{value.name!r} {verdict.message}")
+        if usual:
+            (operation, message), others = usual[0], len(usual) - 1
+            more = f"; likewise {others} more" if others else ""
+            yield Diagnostic("note", operation, message + more)
 
 
-def _conflict(view: GraphBuilder, value: onnx.ValueInfoProto) -> str:
+class _Verdict(NamedTuple):
+    """What is wrong with an annotation, and whether it only leaves out some cases."""
+
+    message: str
+    holds_usually: bool = False
+
+
+def _judge(view: GraphBuilder, value: onnx.ValueInfoProto) -> _Verdict | None:
     try:
         declared = Declared.of(value.type)
     except ShapeError as error:
-        return f"is declared wrongly: {error}"
+        return _Verdict(f"is declared wrongly: {error}")
     dims = {name: variable for name, variable in view.variables.items() if variable.role == "dim"}
     inferred = view.values[value.name]
     sizes, dtypes = declared.over(dims).dims, (declared.dtype, inferred.dtype)
-    clash = all(dtype is not None for dtype in dtypes) and dtypes[0] != dtypes[1]
+    clashes = all(dtype is not None for dtype in dtypes) and dtypes[0] != dtypes[1]
+    differing: list[tuple[Dim, Dim]] = []
     if sizes is not None and inferred.dims is not None:
+        clashes |= len(sizes) != inferred.rank
         pairs = zip(sizes, inferred.dims, strict=False)
-        clash |= len(sizes) != inferred.rank
-        clash |= any(_differ(view.facts, a, b) for a, b in pairs if a is not None)
-    if not clash:
-        return ""
-    return f"is declared as {declared}, but is {view.engine.tensors[value.name].type!r}"
+        differing = [(a, b) for a, b in pairs if a is not None and _differ(view.facts, a, b)]
+    if not clashes and not differing:
+        return None
+    if not clashes and all(_is_a_case_of(view.facts, *pair) for pair in differing):
+        size, formula = differing[0]
+        case = f"{size}, which is only one case of {view.settled(formula)}"
+        return _Verdict(f"is declared with {case}", holds_usually=True)
+    return _Verdict(f"is declared as {declared}, but is {view.engine.tensors[value.name].type!r}")
 
 
 def _differ(facts: Facts, declared: Dim, inferred: Dim) -> bool:
@@ -127,3 +165,13 @@ def _differ(facts: Facts, declared: Dim, inferred: Dim) -> bool:
     if any(variable.role != "dim" for variable in variables_of(same)):
         return facts.prove(same) is False
     return next(facts.samples(same)) is False or facts.prove(same) is False
+
+
+def _is_a_case_of(facts: Facts, declared: Dim, inferred: Dim) -> bool:
+    """Whether it is what the formula gives in a case that occurs, as `a` is for `max(a, b)`."""
+    choices = [p for p in parts_of([inferred]) if isinstance(p, Int) and p.op in PIECEWISE]
+    for cases in islice(product(*map(cases_of, choices)), _MAX_CASES):
+        case = all_of(condition for condition, _ in cases)
+        if facts.prove(case) is not False and facts.given(case).holds(eq(declared, inferred)):
+            return True
+    return False

@@ -99,7 +99,7 @@ def test_chunks_of_a_symbolic_size_add_up_too(collected):
 @pytest.mark.parametrize(
     ("part", "expected"),
     [
-        (CUT + "part = Slice(x, from, to, zeros)", "min(4*m, n)"),
+        (CUT + "part = Slice(x, from, to, zeros)", "min(n, 4*m)"),
         ("at = Unsqueeze(i, zeros) to = Concat<axis=0>(at, wide) part = ConstantOfShape(to)", None),
     ],
 )
