@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,7 +12,7 @@ from symshape.algebra.expressions.operators import is_real
 from symshape.algebra.expressions.reals import arithmetic
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import TensorType, is_small
+from symshape.engine.ir.types import Element, TensorType, is_small
 from symshape.ops.broadcast import require_sizes
 from symshape.ops.contents.arithmetic import is_followed
 from symshape.ops.contents.rounding import round_to_int
@@ -22,7 +21,7 @@ from symshape.ops.contents.spans import filled, ramp
 
 @rule
 def full(
-    op: Context, shape: Sequence[Dim], dtype: DTypeLike | None, fill: Any = None
+    op: Context, shape: Sequence[Dim], dtype: DTypeLike | None, fill: Element | None = None
 ) -> TensorType:
     """A tensor of this shape. `fill`, if given, is its every element, already of that dtype."""
     require_sizes(op, shape)
@@ -35,7 +34,9 @@ def full(
 
 
 @rule
-def arange(op: Context, start: Any, stop: Any, step: Any, dtype: DTypeLike | None) -> TensorType:
+def arange(
+    op: Context, start: Element, stop: Element, step: Element, dtype: DTypeLike | None
+) -> TensorType:
     """From `start` up to but not including `stop`. Floats are counted in double precision."""
     if any(map(is_real, (start, stop, step))):
         op.require(step != 0, "the step cannot be zero")

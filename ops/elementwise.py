@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from symshape.algebra import LimitError
+from symshape.algebra.expressions.operators import is_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import Dims, DType, TensorType, is_small
+from symshape.engine.ir.types import Dims, DType, Element, TensorType, is_small
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.contents.arithmetic import (
     DIVISIONS,
@@ -21,6 +22,9 @@ from symshape.ops.contents.arithmetic import (
     convert,
     is_followed,
 )
+from symshape.ops.contents.floats import may_be_nan
+from symshape.ops.contents.masks import Derived, same_elements
+from symshape.ops.contents.overflow import fits
 from symshape.ops.contents.spans import (
     Spans,
     combined,
@@ -46,16 +50,24 @@ def elementwise(
         rows = zip(*[_spread(tensor, shape) for tensor in tensors], strict=True)
         try:
             values = [compute(op, operator, row, result.dtype) for row in rows]
-        except Unfollowed:
-            return result
+        except (Unfollowed, LimitError) as reason:
+            return _without_elements(op, result, reason)
         return TensorType(shape, dtype, values)
-    return TensorType(shape, dtype, spans=_spans(op, operator, tensors, shape, result.dtype))
+    result = TensorType(shape, dtype, spans=_spans(op, operator, tensors, shape, result.dtype))
+    return Derived(result, operator, tensors) if result.dtype == bool else result
 
 
-def _spread(tensor: TensorType, shape: Dims) -> Iterable[Any]:
+def _without_elements(op: Context, result: TensorType, reason: Exception) -> TensorType:
+    """An element whose formula has grown too long costs no shape."""
+    if isinstance(reason, LimitError):
+        op.note("limit", str(reason))
+    return result
+
+
+def _spread(tensor: TensorType, shape: Dims) -> Iterable[Element]:
     if tensor.shape == shape and tensor.values is not None:
         return tensor.values
-    spread: list[Any] = np.broadcast_to(tensor.elements, shape).ravel().tolist()  # type: ignore[arg-type]
+    spread: list[Element] = np.broadcast_to(tensor.elements, shape).ravel().tolist()  # type: ignore[arg-type]
     return spread
 
 
@@ -84,14 +96,8 @@ def _spans(
 
 def _fitting(op: Context, spans: Spans, dtype: DType) -> Spans:
     """The spans, if no element wraps around in this dtype."""
-    if spans is None or dtype.str[1:] == "i8":
-        return spans
-    fits, limits = op.assume if dtype.str[1:] == "i4" else op.holds, np.iinfo(dtype)
-    return (
-        spans
-        if all(fits(s.low >= limits.min) and fits(s.high <= limits.max) for s in spans)
-        else None
-    )
+    ends = (end for span in spans or () for end in (span.low, span.high))
+    return spans if all(fits(op, end, dtype) for end in ends) else None
 
 
 @rule
@@ -101,19 +107,19 @@ def cast(op: Context, tensor: TensorType, dtype: DTypeLike | None) -> TensorType
     if result.dtype is None or tensor.dtype is None:
         return result
     if result.dtype == tensor.dtype:
-        return tensor
+        return same_elements(tensor, tensor)
     if tensor.values is not None and is_followed(result.dtype):
         try:
             values = [convert(op, value, result.dtype) for value in tensor.values]
-        except Unfollowed:
-            return result
+        except (Unfollowed, LimitError) as reason:
+            return _without_elements(op, result, reason)
         return TensorType(tensor.dims, dtype, values)
     if (fill := uniform(tensor)) is not None and is_followed(result.dtype):
         with suppress(Unfollowed):
             return TensorType(tensor.dims, dtype, spans=filled(convert(op, fill, result.dtype)))
     elif result.dtype.kind == "i" and tensor.dtype.kind in "iu":
         return TensorType(tensor.dims, dtype, spans=_fitting(op, spans_of(tensor), result.dtype))
-    return result
+    return Derived(result, "cast", [tensor])
 
 
 @rule
@@ -121,6 +127,9 @@ def clip(
     op: Context, tensor: TensorType, low: TensorType | None, high: TensorType | None
 ) -> TensorType:
     """Raise elements to `low`, then lower them to `high`."""
+    bounds = [value for bound in (low, high) if bound is not None for value in bound.values or ()]
+    if any(may_be_nan(op, value) for value in bounds if is_real(value)):  # Runtimes differ there.
+        tensor = tensor.like()
     for operator, bound in (("max", low), ("min", high)):
         if bound is not None:
             tensor = elementwise(op, operator, [tensor, bound], tensor.dtype)

@@ -3,25 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from symshape.algebra import Dim, ShapeError, eq
+from symshape.algebra import Dim, ShapeError, any_of, eq
 from symshape.algebra.expressions.operators import where
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import TensorType, is_small
+from symshape.engine.ir.types import Element, TensorType, is_small
+from symshape.ops.contents.arithmetic import Unfollowed, compute, is_followed
 from symshape.ops.contents.spans import require_in_range, spans_of, whole_span
 
 _MAX_CASES = 16  # a symbolic index into a longer table gives no formula
+_REDUCTIONS = ("add", "mul", "min", "max")
 
 
 def require_indices(op: Context, indices: TensorType, size: Dim) -> None:
     """Each index lies in `[-size, size)`."""
     if indices.dtype is not None and indices.dtype.kind not in "iu":
         raise ShapeError(f"indices must be integers, not {indices.dtype}")
-    require_in_range(op, whole_span(indices), indices.shape, size)
+    span = whole_span(indices)
+    require_in_range(op, span, indices.shape, size)
+    if span is None and not op.holds(size >= 1):
+        unused = any_of(eq(count, 0) for count in indices.shape)
+        op.require((size >= 1) | unused, "an axis of size 0 has nothing to index")
+
+
+def require_rows(op: Context, indices: TensorType, size: Dim) -> None:
+    """As `require_indices`, where none may count from the end."""
+    require_indices(op, indices, size)
+    if (span := whole_span(indices)) and not op.holds(span.low >= 0):
+        op.require_unless_empty(span.low >= 0, indices.shape, "an index is negative")
 
 
 @rule
@@ -42,7 +56,7 @@ def gather(op: Context, tensor: TensorType, indices: TensorType, axis: int = 0) 
     return TensorType(shape, tensor.dtype)
 
 
-def _entry(table: Sequence[Any], index: Dim) -> Any:
+def _entry(table: Sequence[Element], index: Dim) -> Element:
     entry = table[-1]
     for position in reversed(range(len(table) - 1)):
         entry = where(
@@ -59,7 +73,78 @@ def gather_elements(op: Context, tensor: TensorType, indices: TensorType, axis: 
     for other, (size, used) in enumerate(zip(tensor.shape, indices.shape, strict=True)):
         if other != axis:
             op.require(used <= size, f"the indices are longer than the data on axis {other}")
-    return TensorType(indices.shape, tensor.dtype)
+    if tensor.rank == 1:
+        return gather(op, tensor, indices)
+    return _read(tensor, _positions_along(tensor, indices, axis), indices.shape)
+
+
+def _constant_indices(tensor: TensorType, indices: TensorType) -> NDArray[np.intp] | None:
+    """The indices, if they are numbers, and there are elements to follow."""
+    if not tensor.values or not indices.values:
+        return None
+    constant = all(isinstance(index, int) for index in indices.values)
+    return np.array(indices.elements, np.intp) if constant else None
+
+
+def _numbered(tensor: TensorType) -> NDArray[np.intp]:
+    """Each element's position in `values`."""
+    return np.arange(tensor.elements.size).reshape(tensor.elements.shape)
+
+
+def _positions_along(tensor: TensorType, indices: TensorType, axis: int) -> list[int] | None:
+    """Which of the tensor's `values` each index names."""
+    if (chosen := _constant_indices(tensor, indices)) is None:
+        return None
+    coordinates = np.indices(chosen.shape)
+    coordinates[axis] = chosen
+    positions: list[int] = _numbered(tensor)[tuple(coordinates)].ravel().tolist()
+    return positions
+
+
+def _positions_at(tensor: TensorType, coordinates: TensorType, batch_axes: int) -> list[int] | None:
+    """Which of the tensor's `values` the coordinates name."""
+    if (chosen := _constant_indices(tensor, coordinates)) is None:
+        return None
+    batches = np.indices(chosen.shape[:-1])[:batch_axes]
+    try:
+        selected = _numbered(tensor)[(*batches, *np.moveaxis(chosen, -1, 0))]
+    except IndexError as error:
+        raise ShapeError(str(error)) from None
+    positions: list[int] = selected.ravel().tolist()
+    return positions
+
+
+def _read(tensor: TensorType, positions: list[int] | None, shape: Sequence[Dim]) -> TensorType:
+    if tensor.values is None or positions is None or not is_small(shape):
+        return TensorType(shape, tensor.dtype)
+    return TensorType(shape, tensor.dtype, [tensor.values[position] for position in positions])
+
+
+def _written(
+    op: Context,
+    tensor: TensorType,
+    positions: list[int] | None,
+    updates: TensorType,
+    reduction: str,
+) -> TensorType:
+    """Updates replace elements, or are folded into them by a `reduction` other than "none"."""
+    dtype = tensor.dtype
+    if positions is None or tensor.values is None or updates.values is None or dtype is None:
+        return tensor.like()
+    # Where updates meet, they come in any order. Only a reduction of integers does not mind.
+    if len(set(positions)) < len(positions) and (reduction == "none" or dtype.kind == "f"):
+        return tensor.like()
+    if reduction != "none" and not (reduction in _REDUCTIONS and is_followed(dtype)):
+        return tensor.like()
+    values = list(tensor.values)
+    with suppress(Unfollowed):
+        for position, update in zip(positions, updates.values, strict=True):
+            pair = (values[position], update)
+            values[position] = (
+                update if reduction == "none" else compute(op, reduction, pair, dtype)
+            )
+        return TensorType(tensor.shape, dtype, values)
+    return tensor.like()
 
 
 def coordinates_shape(
@@ -74,6 +159,10 @@ def coordinates_shape(
     if len(spans) == depth - batch_axes:
         for span, size in zip(spans, shape[batch_axes:], strict=False):
             require_in_range(op, span, points, size)
+    else:
+        unused = any_of(eq(count, 0) for count in points)
+        for size in shape[batch_axes:depth]:
+            op.require((size >= 1) | unused, "an axis of size 0 has nothing to index")
     batch = op.same_shape([shape[:batch_axes], points[:batch_axes]])
     return [*batch, *points[batch_axes:], *shape[depth:]]
 
@@ -83,31 +172,44 @@ def gather_nd(
     op: Context, tensor: TensorType, coordinates: TensorType, batch_axes: int = 0
 ) -> TensorType:
     """Pick elements or slices by their coordinates."""
-    return TensorType(coordinates_shape(op, tensor.shape, coordinates, batch_axes), tensor.dtype)
+    shape = coordinates_shape(op, tensor.shape, coordinates, batch_axes)
+    return _read(tensor, _positions_at(tensor, coordinates, batch_axes), shape)
 
 
 @rule
 def scatter_nd(
-    op: Context, tensor: TensorType, coordinates: TensorType, updates: TensorType
+    op: Context,
+    tensor: TensorType,
+    coordinates: TensorType,
+    updates: TensorType,
+    reduction: str = "none",
 ) -> TensorType:
     """Write elements or slices at their coordinates."""
     # The result's shape is the input's, even where the check must wait for an update.
     if coordinates.dims and isinstance(coordinates.dims[-1], int) and updates.dims is not None:
         op.same_shape([coordinates_shape(op, tensor.shape, coordinates), updates.shape])
+        return _written(op, tensor, _positions_at(tensor, coordinates, 0), updates, reduction)
     return tensor.like()
 
 
 @rule
 def scatter_elements(
-    op: Context, tensor: TensorType, indices: TensorType, updates: TensorType, axis: int
+    op: Context,
+    tensor: TensorType,
+    indices: TensorType,
+    updates: TensorType,
+    axis: int,
+    reduction: str = "none",
 ) -> TensorType:
     """Write one element along `axis` for each index."""
-    op.same_shape([gather_elements(op, tensor, indices, axis).shape, updates.shape])
-    return tensor.like()
+    op.same_shape([gather_elements(op, tensor.like(), indices, axis).shape, updates.shape])
+    return _written(op, tensor, _positions_along(tensor, indices, axis), updates, reduction)
 
 
 @rule
-def one_hot(op: Context, indices: TensorType, depth: Dim, axis: int, dtype: Any) -> TensorType:
+def one_hot(
+    op: Context, indices: TensorType, depth: Dim, axis: int, dtype: DTypeLike | None
+) -> TensorType:
     """Insert an axis of size `depth`."""
     axis = op.axis(axis, indices.rank + 1)
     op.require(depth >= 1, "the depth must be positive")

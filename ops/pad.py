@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from symshape.algebra import Dim, eq, maximum, minimum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import TensorType, is_small
+from symshape.engine.ir.types import Element, TensorType, is_small
 
 
 @rule
@@ -20,7 +20,7 @@ def pad(
     amounts: Sequence[tuple[Dim, Dim]],
     axes: Sequence[Dim] | None = None,
     copies_edge: bool = False,
-    fill: Any = None,
+    fill: Element | None = None,
     reflects_once: bool = False,
 ) -> TensorType:
     """Add `(before, after)` to each of `axes`, by default to all.
@@ -49,12 +49,12 @@ def pad(
 
 
 def _with_elements(
-    result: TensorType, tensor: TensorType, amounts: Sequence[tuple[Dim, Dim]], fill: Any
+    result: TensorType, tensor: TensorType, amounts: Sequence[tuple[Dim, Dim]], fill: Element
 ) -> TensorType:
     grows = all(isinstance(amount, int) and amount >= 0 for pair in amounts for amount in pair)
     if not (tensor.values and amounts and grows and is_small(result.shape)):
         return result
-    padded: Any = np.full(cast(Any, result.shape), fill, object)
+    padded = np.full(cast(tuple[int, ...], result.shape), fill, object)
     inside = (slice(a, a + size) for (a, _), size in zip(amounts, tensor.shape, strict=True))
     padded[tuple(inside)] = tensor.elements
     return TensorType.of(padded, tensor.dtype)

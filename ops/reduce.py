@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
-from typing import Any
 
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, prod
+from symshape.algebra import Dim, LimitError, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
-from symshape.ops.contents.arithmetic import compute
+from symshape.ops.contents.arithmetic import Unfollowed, compute, is_followed
+from symshape.ops.contents.floats import may_be_nan
+from symshape.ops.contents.overflow import wrapped
 from symshape.ops.contents.spans import whole_span
 
-_FOLDS = ("add", "mul", "min", "max", "and", "or")
+_FOLDS = ("add", "mul", "min", "max", "and", "or", "add_in_double", "mul_in_double")
 
 
 @rule
@@ -38,15 +40,26 @@ def reduce(
     result = TensorType(shape, tensor.dtype if dtype is None else dtype)
     if operator not in _FOLDS or result.dtype is None or result.dtype != tensor.dtype:
         return result
-    if tensor.values and (result.dtype.kind in "biu" or operator in ("min", "max")):
-        elements: Any = tensor.elements
-        rows = elements.transpose(kept + reduced).reshape(prod(shape), -1)
-        values = [compute(op, operator, tuple(row), result.dtype) for row in rows.tolist()]
-        return TensorType(shape, result.dtype, values)
+    if tensor.values and _has_one_result(op, operator, tensor, prod(shape)):
+        rows = tensor.elements.transpose(kept + reduced).reshape(prod(shape), -1)
+        with suppress(Unfollowed, LimitError):
+            values = [compute(op, operator, row, result.dtype) for row in rows.tolist()]
+            return TensorType(shape, result.dtype, values)
     span = whole_span(tensor) if operator in ("min", "max") and not kept else None
     if span and all(op.assume(size >= 1) for size in tensor.shape):
         return TensorType(shape, result.dtype, [span.low if operator == "min" else span.high])
     return result
+
+
+def _has_one_result(op: Context, operator: str, tensor: TensorType, rows: Dim) -> bool:
+    """Runtimes fold in any order, which matters to floats, and differ on whether NaN wins."""
+    if tensor.dtype is None or tensor.values is None or not is_followed(tensor.dtype):
+        return False
+    if tensor.dtype.kind != "f":
+        return True
+    if operator in ("min", "max"):
+        return not any(may_be_nan(op, value) for value in tensor.values)
+    return bool(len(tensor.values) <= 2 * rows)
 
 
 @rule
@@ -63,8 +76,9 @@ def along_axis(
 def cumsum(op: Context, tensor: TensorType, axis: Dim) -> TensorType:
     """Running totals along an axis."""
     result = along_axis(op, tensor, axis)
-    if tensor.values and tensor.rank == 1 and tensor.dtype == "int64":
-        return TensorType(tensor.shape, tensor.dtype, accumulate(tensor.values))
+    if tensor.values and tensor.rank == 1 and tensor.dtype is not None and tensor.dtype.kind == "i":
+        totals = [wrapped(op, total, tensor.dtype) for total in accumulate(tensor.values)]
+        return TensorType(tensor.shape, tensor.dtype, totals)
     return result
 
 

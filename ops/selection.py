@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import numpy as np
 
-from symshape.algebra import Dim, maximum, minimum, select
-from symshape.algebra.expressions.operators import as_truth
+from symshape.algebra import Dim, Truth, maximum, minimum, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import Element, TensorType
+from symshape.ops.contents.arithmetic import convert
+from symshape.ops.contents.masks import count_unknown
 from symshape.ops.contents.spans import ramp, uniform
 from symshape.ops.operands import require_shape, with_size
 
 
 def count_true(op: Context, mask: TensorType, hint: str = "nonzero") -> Dim:
-    """How many elements are not zero."""
+    """How many elements are not zero. One mask has one count, wherever it is used."""
     if mask.values is not None:
-        return sum(select(as_truth(value), 1, 0) for value in mask.values)
+        return sum(select(_is_set(op, value), 1, 0) for value in mask.values)
     if (fill := uniform(mask)) is not None:
         return mask.size if fill else 0
-    return op.fresh(hint, 0, mask.size)
+    return count_unknown(op, mask, hint)
+
+
+def _is_set(op: Context, element: Element) -> Truth:
+    flag: Truth = convert(op, element, np.dtype(bool))
+    return flag
 
 
 @rule
@@ -46,10 +52,13 @@ def compress(
         tensor = TensorType([tensor.size], tensor.dtype)
     index = op.axis(axis or 0, tensor.rank)
     size = tensor.shape[index]
+    if mask.dims is None:
+        return with_size(tensor, index, op.fresh("selected", 0, size))
+    if mask.values is None and (fill := uniform(mask)) is not None:
+        return with_size(tensor, index, minimum(size, mask.size) if fill else 0)
     if mask.values is None:
-        limit = size if mask.dims is None else minimum(size, mask.size)
-        return with_size(tensor, index, op.fresh("selected", 0, limit))
-    kept = (select(as_truth(flag) & (size > i), 1, 0) for i, flag in enumerate(mask.values))
+        return with_size(tensor, index, count_unknown(op, mask, "selected", first=size))
+    kept = (select(_is_set(op, flag) & (size > i), 1, 0) for i, flag in enumerate(mask.values))
     return with_size(tensor, index, sum(kept))
 
 
@@ -62,7 +71,8 @@ def unique(op: Context, tensor: TensorType, axis: Dim | None = None) -> TensorTy
         tensor = TensorType([tensor.size], tensor.dtype, tensor.values)
     index = op.axis(axis or 0, tensor.rank)
     size = tensor.shape[index]
-    if tensor.rank == 1 and tensor.values and all(isinstance(v, int) for v in tensor.values):
+    known = tensor.values and all(isinstance(v, int | float) and v == v for v in tensor.values)
+    if tensor.rank == 1 and tensor.values and known:
         return with_size(tensor, index, len(set(tensor.values)))
     return with_size(tensor, index, op.fresh("unique", op.simplify(minimum(size, 1)), size))
 

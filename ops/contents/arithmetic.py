@@ -2,39 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
-import numpy as np
-
-from symshape.algebra import Dim, Expr, Int, Real, ShapeError, ne, select, truncdiv, variables_of
+from symshape.algebra import Dim, Expr, Int, Real, Scalar, ShapeError, ne, select, truncdiv
 from symshape.algebra.expressions.operators import OPERATORS, as_number, as_truth, is_real
-from symshape.algebra.expressions.reals import ROUNDINGS, float32, real
+from symshape.algebra.expressions.reals import ROUNDINGS, float32, real, to_int
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import DType
-from symshape.ops.contents.rounding import compare_reals, round_to_int
+from symshape.engine.ir.types import DType, Element
+from symshape.ops.contents.floats import constant_as_float, extreme, rounded
+from symshape.ops.contents.half import as_float16, integer_as_float16, result_in_float16
+from symshape.ops.contents.overflow import (
+    check_at_update,
+    fits,
+    integer_range,
+    wrapped,
+)
+from symshape.ops.contents.rounding import (
+    FLOAT64_INTEGERS,
+    compare_reals,
+    fits_a_double,
+    rounded_exactly,
+)
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-DIVISIONS: dict[str, Callable[[Any, Any], Any]] = {
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+DIVISIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "div": truncdiv,
     "truncdiv": truncdiv,
     "floordiv": OPERATORS["floordiv"],
     "mod": OPERATORS["mod"],
     "fmod": lambda a, b: a - b * truncdiv(a, b),
 }
-_DIRECT = {"add", "sub", "mul", "neg", "abs", "min", "max", "sqrt", "truediv"}
-_LOGICAL = {"and", "or", "xor", "not", "select"}
+# onnxruntime computes these in doubles even for integers, which is exact only up to 2**53.
+_THROUGH_DOUBLES = {f"{name}_in_double": name for name in ("add", "mul", "pow", "fmod")}
+_FOLDS = ("add", "mul", "min", "max")  # of any number of operands
+_LOGICAL = ("and", "or", "xor", "not")
 FOLLOWED = {
-    *_COMPARISONS,
-    *DIVISIONS,
-    *_DIRECT,
-    *_LOGICAL,
-    *ROUNDINGS,
-    "pow",
-    "sign",
-    "reciprocal",
-}
+    *COMPARISONS, *DIVISIONS, *_THROUGH_DOUBLES, *_FOLDS, *_LOGICAL, *ROUNDINGS,
+    "abs", "neg", "pow", "reciprocal", "select", "sign", "sqrt", "sub", "truediv",
+}  # fmt: skip
 
 
 class Unfollowed(Exception):
@@ -43,48 +49,75 @@ class Unfollowed(Exception):
 
 def is_followed(dtype: DType | None) -> bool:
     """Whether elements of this dtype are followed through arithmetic."""
-    return dtype is not None and (dtype.kind in "biu" or dtype.str[1:] in ("f4", "f8"))
+    return dtype is not None and (dtype.kind in "biu" or dtype.str[1:] in ("f2", "f4", "f8"))
 
 
-def compute(op: Context, operator: str, operands: tuple[Any, ...], dtype: DType) -> Any:
+def compute(op: Context, operator: str, operands: Sequence[Element], dtype: DType) -> Element:
     """One of `FOLLOWED`, with a result of `dtype`."""
     floats = any(map(is_real, operands))
-    if operator in _COMPARISONS:
+    if operator in COMPARISONS:
         symbolic = any(isinstance(operand, Real) for operand in operands)
-        return (
-            compare_reals(op, operator, *operands) if symbolic else OPERATORS[operator](*operands)
+        return (partial(compare_reals, op, operator) if symbolic else OPERATORS[operator])(
+            *operands
         )
-    if operator in _LOGICAL:
-        if operator != "select" and dtype.kind != "b":
-            raise Unfollowed
+    if operator in _LOGICAL and dtype.kind != "b":
+        raise Unfollowed
+    if operator in _LOGICAL or operator == "select":
         return OPERATORS[operator](*operands)
     if operator in ROUNDINGS:
-        if not floats or (isinstance(operands[0], float) and not np.isfinite(operands[0])):
-            return operands[0]
-        return real(round_to_int(op, operator, operands[0]))
-    if operator in _DIRECT:
-        unary = len(operands) == 1 and operator not in ("add", "mul")
-        result = OPERATORS[operator](*operands) if unary else reduce(OPERATORS[operator], operands)
-    elif operator == "reciprocal" or (operator == "div" and floats):
-        result = OPERATORS["truediv"](*(1.0, *operands)[-2:])
-    elif operator == "pow":
-        result = _power(*operands)
-    elif floats:
+        return rounded(op, operator, operands[0]) if floats else operands[0]
+    if operator in _THROUGH_DOUBLES:
+        plain = _THROUGH_DOUBLES[operator]
+        return reduce(lambda a, b: _through_doubles(op, plain, (a, b), dtype), operands)
+    if operator in ("min", "max") and (floats or dtype.kind == "f"):
+        result = reduce(partial(extreme, op, operator), operands)
+        return result if dtype.itemsize == 2 else convert(op, result, dtype)
+    if operator in _FOLDS and dtype.kind == "f":  # Each step rounds.
+        return reduce(lambda a, b: _result(op, OPERATORS[operator](a, b), dtype), operands)
+    exact = _exactly(op, operator, operands)
+    # These give nothing larger than an operand. The least integer over -1 is a fault of its own.
+    if isinstance(exact, Int) and dtype.kind == "i" and operator in ("min", "max", "mod", "fmod"):
+        return exact
+    return _result(op, exact, dtype)
+
+
+def _exactly(op: Context, operator: str, operands: Sequence[Element]) -> Element:
+    """With integers that never overflow, and floats as doubles."""
+    floats = any(map(is_real, operands))
+    if operator in _FOLDS:
+        return reduce(OPERATORS[operator], operands)
+    if operator in ("abs", "neg", "sqrt", "sub"):
+        return OPERATORS[operator](*operands)
+    if operator in ("reciprocal", "truediv") or (operator == "div" and floats):
+        dividend, divisor = (1.0, *operands) if operator == "reciprocal" else operands
+        return OPERATORS["truediv"](real(as_number(dividend)), real(as_number(divisor)))
+    if operator == "pow":
+        return _power(*operands)
+    if floats:
         raise Unfollowed
-    elif operator == "sign":
-        result = select(operands[0] >= 1, 1, select(operands[0] >= 0, 0, -1))
-    else:
-        dividend, divisor = map(as_number, operands)
-        op.require(ne(divisor, 0), "an integer is divided by zero")
-        result = DIVISIONS[operator](dividend, divisor)
-    return convert(op, result, dtype, overflow_is_undefined=True)
+    if operator == "sign":
+        return select(operands[0] >= 1, 1, select(operands[0] >= 0, 0, -1))
+    dividend, divisor = map(as_number, operands)
+    op.require(ne(divisor, 0), "an integer is divided by zero")
+    return DIVISIONS[operator](dividend, divisor)
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _through_doubles(
+    op: Context, operator: str, operands: Sequence[Element], dtype: DType
+) -> Element:
+    exact = _exactly(op, operator, operands)
+    if dtype.kind in "iu" and not is_real(exact):
+        integers = [value for value in (*operands, exact) if not is_real(value)]
+        if not (all(fits_a_double(op, n) for n in integers) and fits(op, exact, dtype)):
+            raise Unfollowed
+    return _result(op, exact, dtype)
+
+
+def _power(base: Element, exponent: Element) -> Element:
     """Only what every `pow` gives alike: libraries round other powers in their own ways."""
     if exponent == 0.5:
         return OPERATORS["sqrt"](base)
-    if isinstance(base, float) and exponent in range(64) and base in range(1024):
+    if isinstance(base, float) and exponent in range(64) and base in range(1, 1024):
         exact = int(base) ** int(exponent)
         if exact <= 2**24:
             return exact
@@ -93,32 +126,63 @@ def _power(base: Any, exponent: Any) -> Any:
     return reduce(OPERATORS["mul"], [base] * int(exponent), 1)
 
 
-def convert(op: Context, value: Any, dtype: DType, overflow_is_undefined: bool = False) -> Any:
+def _result(op: Context, exact: Element, dtype: DType) -> Element:
+    """What an operation leaves in its dtype."""
+    if dtype.kind != "f" or dtype.itemsize != 2:
+        return convert(op, exact, dtype)
+    result = result_in_float16(op, real(as_number(exact)))
+    if result is None:
+        raise Unfollowed
+    return result
+
+
+def convert(op: Context, value: Element, dtype: DType) -> Element:
     """A cast."""
     if dtype.kind == "b":
         return compare_reals(op, "ne", value, 0.0) if isinstance(value, Real) else as_truth(value)
     value = as_number(value)
     if dtype.kind == "f":
-        return float32(value) if dtype.itemsize == 4 else real(value)
+        return _as_float(op, value, dtype)
     if is_real(value):
-        if isinstance(value, float) and not abs(value) < 2.0 ** (8 * dtype.itemsize - 1):
-            raise Unfollowed
-        value = round_to_int(op, "trunc", value)
-    return _wrap(op, value, dtype, overflow_is_undefined)
-
-
-def _wrap(op: Context, value: Dim, dtype: DType, overflow_is_undefined: bool) -> Dim:
-    count = 1 << 8 * dtype.itemsize
-    low = -count // 2 if dtype.kind == "i" else 0
-    if isinstance(value, Int):
-        if dtype.str[1:] == "i8":  # No size that fits in memory comes near.
-            return value
-        fits = op.assume if dtype.str[1:] == "i4" else op.holds
-        if fits(value >= low) and fits(value < low + count):
-            return value
-        on_contents = any(variable.role != "dim" for variable in variables_of(value))
-        if overflow_is_undefined and on_contents and dtype.str[1:] == "i4":
-            return value
-    elif not isinstance(value, int):
+        return _truncated(op, value, dtype)
+    if not isinstance(value, int | Int):
         raise ShapeError(f"{value!r} is no integer")
-    return (value - low) % count + low
+    return wrapped(op, value, dtype)
+
+
+def _as_float(op: Context, value: Scalar, dtype: DType) -> Scalar:
+    if isinstance(value, int | float):
+        return constant_as_float(value, dtype.itemsize)
+    if dtype.itemsize == 8:
+        return real(value)
+    if dtype.itemsize == 4:
+        # The formula goes through a double, so a larger integer would round twice.
+        if isinstance(value, Int) and not fits_a_double(op, value):
+            check_at_update(op, value, FLOAT64_INTEGERS)
+        return float32(value)
+    if isinstance(value, Int):
+        return integer_as_float16(op, value)
+    if isinstance(value, Real) and (exact := as_float16(op, value)) is not None:
+        return exact
+    raise Unfollowed
+
+
+def _truncated(op: Context, value: float | Real, dtype: DType) -> Dim:
+    """Outside the dtype's range, and for NaN, the result depends on the processor."""
+    low, high = integer_range(dtype)
+    if not isinstance(value, Real):
+        if not low - 1 < value < high + 1:
+            raise Unfollowed
+        return int(value)
+    integer = rounded_exactly(op, "trunc", value)
+    if integer is None:
+        check_at_update(op, value, min(high, 2**62))  # a bound that a double holds exactly
+        integer = to_int("trunc", value)
+        if low < 0 or op.holds(integer >= 0):
+            return integer
+    elif fits(op, integer, dtype):
+        return integer
+    elif isinstance(integer, Int) and (low < 0 or op.holds(integer >= 0)):
+        check_at_update(op, integer, high)
+        return integer
+    raise Unfollowed

@@ -6,11 +6,13 @@ That is used under an assumption. The rest keeps its float formula, which rounds
 
 from __future__ import annotations
 
-from math import lcm
-from typing import Any
+from fractions import Fraction
+from math import inf, lcm
 
 from symshape.algebra import (
     Dim,
+    Int,
+    Number,
     Real,
     Scalar,
     Truth,
@@ -19,63 +21,75 @@ from symshape.algebra import (
     maximum,
     minimum,
     select,
+    substitute,
     truncdiv,
+    variables_of,
 )
 from symshape.algebra.expressions.operators import OPERATORS
 from symshape.algebra.expressions.polynomials import content, terms_of
-from symshape.algebra.expressions.reals import to_int
+from symshape.algebra.expressions.reals import ROUNDINGS, arithmetic, real, to_int
 from symshape.engine.ir.context import Context
+from symshape.ops.contents.overflow import assume_within, stays_within
 
-_FLOAT32_INTEGERS, _FLOAT64_INTEGERS = 2**24, 2**53
+# Up to these, each type holds every integer.
+FLOAT32_INTEGERS, FLOAT64_INTEGERS = 2**24, 2**53
+
 _MAX_DIGITS = 64  # a factor with more of them leaves too few sizes exact
+_MAX_DENOMINATOR = 2**16  # of a fraction that a factor stands for: sampling rates stay below it
 _DIVISIONS = {"floor": floordiv, "ceil": ceildiv, "trunc": truncdiv}
 
 
 class _Inexact(Exception):
-    pass
+    """A real is no fraction that its type holds exactly."""
 
 
 class _Fractions:
     """Reads reals as `numerator / 2**k`, and notes what must fit a mantissa for that to be so."""
 
-    def __init__(self) -> None:
+    def __init__(self, op: Context) -> None:
+        self.op = op
         self._limits: dict[Dim, int] = {}
 
     def fits(self, numerator: Dim, limit: int) -> None:
         self._limits[numerator] = min(limit, self._limits.get(numerator, limit))
 
-    def granted(self, op: Context) -> bool:
+    def granted(self) -> bool:
         tightest_first = sorted(self._limits.items(), key=lambda item: item[1])
-        return all(
-            op.assume(n <= limit, "limit") and op.assume(n >= -limit, "limit")
-            for n, limit in tightest_first
-        )
+        return all(assume_exact(self.op, n, limit) for n, limit in tightest_first)
 
-    def read(self, value: Any) -> tuple[Dim, int]:
+    def read(self, value: Scalar, limit: int = FLOAT64_INTEGERS) -> tuple[Dim, int]:
+        """`limit` belongs to the type to which the last operation's result is rounded."""
+        if isinstance(value, Int):  # an operand of `ratio`, or of a comparison
+            self.fits(value, FLOAT64_INTEGERS)
+            return value, 1
         if not isinstance(value, Real):
-            if abs(value) > _FLOAT64_INTEGERS or value != value:
+            assert isinstance(value, int | float)
+            if not abs(value) <= FLOAT64_INTEGERS:
                 raise _Inexact
             top, bottom = value.as_integer_ratio()
             if bottom > 1 and abs(top) > _MAX_DIGITS:
                 raise _Inexact
             return top, bottom
-        numerator, denominator = self._before_rounding(value)
-        scale = content(terms_of(numerator)) or 1  # Powers of two go into the exponent.
-        limit = _FLOAT32_INTEGERS if value.op == "float32" else _FLOAT64_INTEGERS
-        self.fits(numerator // (scale & -scale), limit)
+        if value.op == "float32":
+            return self.read(value.args[0], FLOAT32_INTEGERS)
+        numerator, denominator = self._before_rounding(value, limit)
+        self.fits(_odd_part(numerator), limit)
         return numerator, denominator
 
-    def _before_rounding(self, value: Real) -> tuple[Dim, int]:
+    def _before_rounding(self, value: Real, limit: int) -> tuple[Dim, int]:
+        if (whole := whole_number(value)) is not None:
+            return whole, 1
         match value.op, value.args:
-            case "real", (integer,):
-                return integer, 1
-            case "float32", (inner,):
-                return self.read(inner)
+            case "fdiv" | "ratio", (left, float(right) | int(right)) if is_power_of_two(right):
+                a, p = self.read(left)
+                top, bottom = right.as_integer_ratio()
+                return a * bottom, p * top
+            case "fmul" | "fdiv" | "ratio", _ if trip := self.round_trip(value):
+                # Half a unit in the last place is more than this share of any number.
+                if abs(trip[1]) < Fraction(1, 2 * limit + 1):
+                    return trip[0], 1
             case "fmul", (left, right):
                 (a, p), (b, q) = self.read(left), self.read(right)
-                return a * b, p * q
-            case "fdiv", (left, float(right)) if _is_power_of_two(right):
-                (a, p), (b, q) = self.read(left), self.read(1 / right)
                 return a * b, p * q
             case "fadd" | "fsub" | "fmin" | "fmax" | "fselect", (*condition, left, right):
                 a, b, denominator = self.read_both(left, right)
@@ -90,43 +104,163 @@ class _Fractions:
                 return results[value.op], denominator
         raise _Inexact
 
-    def read_both(self, left: Any, right: Any) -> tuple[Dim, Dim, int]:
+    def read_both(self, left: Scalar, right: Scalar) -> tuple[Dim, Dim, int]:
         (a, p), (b, q) = self.read(left), self.read(right)
         denominator = lcm(p, q)
         return a * (denominator // p), b * (denominator // q), denominator
 
+    def round_trip(self, value: Real) -> tuple[Dim, Fraction] | None:
+        """For `600*n` times the float nearest to 1/300: `2*n`, and the factor's relative error."""
+        scaled, constant = value.args
+        if value.op == "fmul" and isinstance(scaled, float):
+            scaled, constant = constant, scaled
+        if not isinstance(constant, int | float) or not 0 < constant < inf:
+            return None
+        factor = Fraction(constant) if value.op == "fmul" else 1 / Fraction(constant)
+        meant = factor.limit_denominator(_MAX_DENOMINATOR)
+        if not meant or (meant == factor and value.op == "fmul"):
+            return None
+        numerator, denominator = self.read(scaled)
+        divisor, remainder = self.op.scope.facts.congruence(numerator)
+        unit = (meant / denominator).denominator
+        if divisor % unit or remainder % unit:
+            return None
+        return numerator // unit * (meant / denominator).numerator, factor / meant - 1
 
-def _is_power_of_two(value: float) -> bool:
-    return 0 < value < _FLOAT64_INTEGERS and all(n & (n - 1) == 0 for n in value.as_integer_ratio())
+
+def _odd_part(numerator: Dim) -> Dim:
+    """What a mantissa must hold: powers of two go into the exponent."""
+    scale = content(terms_of(numerator)) or 1
+    return numerator // (scale & -scale)
+
+
+def is_power_of_two(value: float) -> bool:
+    return 0 < value < FLOAT64_INTEGERS and all(n & (n - 1) == 0 for n in value.as_integer_ratio())
+
+
+def assume_exact(op: Context, integer: Dim, limit: int) -> bool:
+    """Try to assume that an integer's magnitude stays within what a float type holds exactly."""
+    if not isinstance(integer, Int):
+        return abs(integer) <= limit
+    if integer.op in ROUNDINGS and limit == FLOAT64_INTEGERS:  # It was a double before.
+        return True
+    # A request may never tell a data-dependent size, so the most that it can be must fit too.
+    ceilings = op.scope.graph.ceilings
+    if largest := {
+        v: ceilings[v] for v in integer.variables if isinstance(v, Int) and v in ceilings
+    }:
+        at_most = substitute(integer, largest)
+        on_dims = all(variable.role == "dim" for variable in variables_of(at_most))
+        if on_dims and not assume_within(op, at_most, -limit, limit):
+            return False
+    return assume_within(op, integer, -limit, limit)
+
+
+def fits_a_double(op: Context, integer: Dim) -> bool:
+    """Whether it may be taken to come through a double unchanged."""
+    was_a_double = isinstance(integer, Int) and integer.op in ROUNDINGS
+    return was_a_double or stays_within(op, integer, -FLOAT64_INTEGERS, FLOAT64_INTEGERS)
+
+
+def whole_number(value: Number) -> Dim | None:
+    """The integer that a real was made from, if that is all there is to it."""
+    if not isinstance(value, Real):
+        return None
+    if value.op == "fselect":  # as `with_sign_of` makes it
+        condition, zero, other = value.args
+        whole = whole_number(other) if isinstance(zero, Real) and zero.op == "fmul" else None
+        is_zero = whole is not None and zero.args[1] == 0.0
+        return whole if is_zero and condition is OPERATORS["eq"](whole, 0) else None
+    integer: Dim | None = value.args[0] if value.op == "real" else None
+    return integer
+
+
+def with_sign_of(integer: Dim, source: Number) -> Number:
+    """An integer as a real whose zero has the sign of a finite `source`: ceil(-0.5) is -0.0."""
+    zero = arithmetic("fmul", source, 0.0)
+    result: Number = OPERATORS["select"](OPERATORS["eq"](integer, 0), zero, real(integer))
+    return result
+
+
+def rounded_exactly(op: Context, rounding: str, value: Real) -> Dim | None:
+    """`floor`, `ceil`, `trunc` or `round` in integer arithmetic, if a limit makes that right."""
+    if (whole := whole_number(value)) is not None:
+        return whole if fits_a_double(op, whole) else None
+    for reading in (_as_fraction, _as_quotient, _as_near_integer):
+        fractions = _Fractions(op)
+        try:
+            dividend, divisor = reading(fractions, rounding, value)
+        except _Inexact:
+            continue
+        if (op.holds(divisor < 0) or op.assume(divisor > 0)) and fractions.granted():
+            quotient: Dim = op.simplify(_DIVISIONS.get(rounding, floordiv)(dividend, divisor))
+            return quotient
+        break
+    return None
+
+
+def _unrounded(value: Real) -> tuple[Real, int]:
+    """The last operation, and the limit of the type to which its result is rounded."""
+    if value.op == "float32":
+        return value.args[0], FLOAT32_INTEGERS
+    return value, FLOAT64_INTEGERS
+
+
+def _as_fraction(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim, Dim]:
+    dividend, divisor = fractions.read(value)
+    if rounding not in _DIVISIONS and divisor != 1:
+        raise _Inexact
+    return dividend, divisor
+
+
+def _as_quotient(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim, Dim]:
+    """p/q lies at least 1/q from any other integer, and rounding moves it by less than that."""
+    inner, limit = _unrounded(value)
+    if inner.op not in ("fdiv", "ratio") or rounding not in _DIVISIONS:
+        raise _Inexact
+    dividend, divisor, _ = fractions.read_both(*inner.args)
+    fractions.fits(dividend, limit)
+    return dividend, divisor
+
+
+def _as_near_integer(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim, Dim]:
+    """A round trip that ends a little off its integer, on the side that rounding takes back."""
+    inner, limit = _unrounded(value)
+    trip = fractions.round_trip(inner) if inner.op in ("fmul", "fdiv") else None
+    if trip is None or abs(trip[1]) > Fraction(1, limit):
+        raise _Inexact
+    integer, error = trip
+    harmless = ("round", "floor", "trunc") if error > 0 else ("round", "ceil")
+    if rounding not in harmless or not fractions.op.holds(integer >= 0):
+        raise _Inexact
+    fractions.fits(integer, limit // 8)  # Both errors together then stay below a quarter.
+    return integer, 1
 
 
 def round_to_int(op: Context, rounding: str, value: Scalar) -> Dim:
-    """`floor`, `ceil`, `trunc` or `round` of a real."""
-    if not isinstance(value, Real) or value.op == "real" or rounding not in _DIVISIONS:
-        return to_int(rounding, value)
-    fractions = _Fractions()
-    inner = value.args[0] if value.op == "float32" else value
-    divisor: Dim
+    """`floor`, `ceil`, `trunc` or `round` of a real that is taken to be finite."""
+    exact = rounded_exactly(op, rounding, value) if isinstance(value, Real) else None
+    return to_int(rounding, value) if exact is None else exact
+
+
+def is_exact_in(op: Context, value: Real, limit: int) -> bool:
+    """Whether a double may be assumed to need no rounding in a narrower type with this limit."""
+    fractions = _Fractions(op)
     try:
-        if inner.op == "fdiv":
-            # p/q lies at least 1/q from any other integer, and rounding moves it by less than that.
-            dividend, divisor, _ = fractions.read_both(*inner.args)
-            fractions.fits(dividend, _FLOAT64_INTEGERS if inner is value else _FLOAT32_INTEGERS)
-        else:
-            dividend, divisor = fractions.read(value)
+        numerator, denominator = fractions.read(value)
     except _Inexact:
-        return to_int(rounding, value)
-    if (op.holds(divisor < 0) or op.assume(divisor > 0)) and fractions.granted(op):
-        quotient: Dim = op.simplify(_DIVISIONS[rounding](dividend, divisor))
-        return quotient
-    return to_int(rounding, value)
+        return False
+    fractions.fits(_odd_part(numerator), limit)
+    # Such a type has few exponents too, which this stays well inside.
+    fractions.fits(numerator, 16 * limit * denominator)
+    return denominator <= limit and fractions.granted()
 
 
 def compare_reals(op: Context, comparison: str, left: Scalar, right: Scalar) -> Truth:
-    fractions = _Fractions()
+    fractions = _Fractions(op)
     try:
         a, b, _ = fractions.read_both(left, right)
-        operands = (a, b) if fractions.granted(op) else (left, right)
+        operands = (a, b) if fractions.granted() else (left, right)
     except _Inexact:
         operands = (left, right)
     result: Truth = OPERATORS[comparison](*operands)

@@ -6,9 +6,10 @@ None.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from symshape.algebra import (
     Cond,
@@ -21,7 +22,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.polynomials import split_constant
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import Span, TensorType
+from symshape.engine.ir.types import Element, Span, TensorType
 
 Spans: TypeAlias = tuple[Span, ...] | None
 
@@ -60,17 +61,24 @@ def whole_span(tensor: TensorType) -> Span | None:
     return merged(spans_of(tensor))
 
 
-def filled(element: Any) -> Spans:
+def filled(element: Element) -> Spans:
     """For a tensor that holds one element throughout. Only here may it be a float or a bool."""
-    if isinstance(element, Cond | Real) or element != element:
+    if isinstance(element, Cond | Real) or element != element or _is_minus_zero(element):
         return None
     return (Span(element, element),)
 
 
-def uniform(tensor: TensorType) -> Any:
+def uniform(tensor: TensorType) -> Element | None:
     """The constant that a tensor holds throughout, or None."""
     ends = tensor.values or [end for span in tensor.spans or () for end in span[:2]]
-    return ends[0] if len(set(ends)) == 1 and not isinstance(ends[0], Expr) else None
+    if len(set(ends)) != 1 or isinstance(ends[0], Expr):
+        return None
+    return None if ends[0] == 0 and any(map(_is_minus_zero, ends)) else ends[0]
+
+
+def _is_minus_zero(element: Element) -> bool:
+    """It equals 0.0, so spans could not tell the two apart."""
+    return isinstance(element, float) and element == 0 and math.copysign(1, element) < 0
 
 
 def stretched(tensor: TensorType, shape: Sequence[Dim]) -> Spans:

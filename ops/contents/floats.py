@@ -1,0 +1,124 @@
+"""Floats that are no ordinary numbers: infinities, NaN and -0.0."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from symshape.algebra import Int, Number, Real, Scalar, parts_of
+from symshape.algebra.expressions.reals import (
+    ROUNDINGS,
+    arithmetic,
+    compare,
+    real,
+    select_real,
+    to_int,
+)
+from symshape.algebra.prover import real_bounds
+from symshape.algebra.prover.real_bounds import Interval
+from symshape.engine.ir.context import Context
+from symshape.ops.contents.rounding import (
+    FLOAT64_INTEGERS,
+    rounded_exactly,
+    whole_number,
+    with_sign_of,
+)
+
+_WIDEST_INTEGER = 2.0**64  # no element of an integer tensor is larger
+_MAX_INSPECTED = 200  # parts of a formula; a larger one may be anything
+
+
+def interval(op: Context, value: Scalar) -> Interval:
+    """The doubles that an element may be."""
+    if isinstance(value, int | float):
+        return real_bounds.of_constant(float(value))
+    if isinstance(value, Int):
+        low, high = op.scope.facts.bounds(value)
+        widest = math.inf if value.op in ROUNDINGS else _WIDEST_INTEGER
+        return Interval(
+            float(min(max(low, -widest), widest)), float(max(min(high, widest), -widest))
+        )
+    if value.op == "var" or value.size > _MAX_INSPECTED:
+        return real_bounds.DOUBLES
+    if value.op == "fselect":
+        return real_bounds.either(*(interval(op, choice) for choice in value.args[1:]))
+    parts = [interval(op, operand) for operand in value.args]
+    if value.op == "real":
+        return parts[0]
+    if len(parts) == 1:
+        return real_bounds.of_unary(value.op, *parts)
+    if value.op in ("fdiv", "ratio") and parts[1].has_zero:
+        a, b = parts
+        return Interval(-math.inf, math.inf, a.nan or b.nan or a.has_zero or a.has_infinity)
+    return real_bounds.of_binary("fdiv" if value.op == "ratio" else value.op, *parts)
+
+
+def may_be_nan(op: Context, value: Scalar) -> bool:
+    return interval(op, value).nan
+
+
+def is_finite(op: Context, value: Scalar) -> bool:
+    """Whether that is proven."""
+    values = interval(op, value)
+    return not (values.nan or values.has_infinity)
+
+
+def extreme(op: Context, operator: str, a: Scalar, b: Scalar) -> Number:
+    """`min` or `max` of two floats, which is NaN if either is."""
+    # The algebra's own keep their first operand unless the second is beyond it.
+    if not may_be_nan(op, b):
+        return arithmetic(f"f{operator}", a, b)
+    if not may_be_nan(op, a):
+        return arithmetic(f"f{operator}", b, a)
+    return select_real(compare("feq", b, b), arithmetic(f"f{operator}", a, b), b)
+
+
+def rounded(op: Context, rounding: str, value: Number) -> Number:
+    """One of `ROUNDINGS` as a float: infinities and NaN stay, and so does the sign of a zero."""
+    if not isinstance(value, Real):
+        return math.copysign(ROUNDINGS[rounding](value), value) if math.isfinite(value) else value
+    if whole_number(value) is not None:
+        return value
+    integer = rounded_exactly(op, rounding, value)
+    finite = integer is not None or _assume_finite(op, value)
+    if integer is None:
+        integer = to_int(rounding, value)
+    signless = not _may_be_negative(op, value) or op.holds(integer >= 1)
+    result = real(integer) if signless else with_sign_of(integer, value)
+    if finite:
+        return result
+    # Every larger double is whole already, and NaN fails the test.
+    return select_real(compare("flt", arithmetic("fabs", value), FLOAT64_INTEGERS), result, value)
+
+
+def _assume_finite(op: Context, value: Real) -> bool:
+    """Try to leave out the sizes of zero by which it would divide."""
+    if is_finite(op, value):
+        return True
+    divisors = [part.args[1] for part in parts_of([value]) if part.op == "fdiv"]
+    for part in parts_of(divisors):
+        if part.op == "real" and op.holds(part.args[0] >= 0):
+            op.assume(part.args[0] >= 1)
+    return is_finite(op, value)
+
+
+def _may_be_negative(op: Context, value: Scalar) -> bool:
+    """Whether its sign bit may be set, as that of -0.0 is."""
+    if isinstance(value, int | float):
+        return math.copysign(1, value) < 0
+    if isinstance(value, Int):
+        return not op.holds(value >= 0)
+    if value.op == "fabs" or interval(op, value).low > 0:
+        return False
+    if value.op in ("var", "fsub") or value.size > _MAX_INSPECTED:
+        return True
+    operands = value.args[1:] if value.op == "fselect" else value.args
+    return any(_may_be_negative(op, operand) for operand in operands)
+
+
+def constant_as_float(value: float, itemsize: int) -> float:
+    """Rounded once: an integer past 2**53 would round twice on its way through a double."""
+    wide = isinstance(value, int) and FLOAT64_INTEGERS < abs(value) < 2**63
+    with np.errstate(over="ignore"):
+        return float(np.array(value if wide else float(value)).astype(f"f{itemsize}"))

@@ -1,0 +1,182 @@
+"""Integers that outgrow their dtype.
+
+Ordinary shape arithmetic keeps its short formula, and each request is checked to be small enough
+(see `engine/ir/magnitudes.py`). Arithmetic that overflows only at large sizes gets a listed limit.
+Where it overflows at everyday sizes, the formula itself wraps around.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import lru_cache
+from itertools import product
+from math import prod as product_of
+from typing import NamedTuple
+
+import numpy as np
+
+from symshape.algebra import Cond, Dim, Facts, Int, Real, Truth, Var, prod
+from symshape.algebra.expressions.nodes import Sum
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.steps import is_on_dims
+from symshape.engine.ir.types import DType
+
+_EVERYDAY_SIZE = 2**10  # a limit that such sizes break would hold for too few requests
+_ABSURD_SIZE = 2**40  # a limit that only larger sizes break is not worth listing
+_MAX_ORDINARY_POWER = 4  # no tensor has more axes of one size; a higher power is no size
+_MAX_MONOMIALS = 8  # with more, checking the formula itself is less work
+
+
+class _Growth(NamedTuple):
+    """A formula's magnitude is at most `weight` times that of its largest monomial, or of 1.
+
+    `monomials` is None where they are too many.
+    """
+
+    weight: int
+    monomials: frozenset[Dim] | None
+    power: int  # the highest to which any part is raised
+
+
+@lru_cache(maxsize=4096)
+def _growth(value: Dim) -> _Growth:
+    if not isinstance(value, Int):
+        return _Growth(abs(value), frozenset({1}), 0)
+    if isinstance(value, Sum):
+        terms = [_growth_of_term(monomial, factor) for monomial, factor in value.terms]
+        return _any_of(terms)._replace(weight=sum(term.weight for term in terms))
+    if value.op == "floordiv":
+        dividend, divisor = _growth(value.args[0]), value.args[1]
+        shrunk = -(-dividend.weight // abs(divisor)) if isinstance(divisor, int) else 0
+        return dividend._replace(weight=shrunk or dividend.weight)
+    if value.op in ("min", "max", "broadcast", "select"):
+        choices = value.args[1:] if value.op == "select" else value.args
+        return _any_of([_growth(choice) for choice in choices])
+    return _Growth(1, frozenset({value}), 1)
+
+
+def _growth_of_term(atoms: tuple[Int, ...], factor: int) -> _Growth:
+    parts = [_growth(atom) for atom in atoms]
+    weight = abs(factor) * product_of(part.weight for part in parts)
+    power = max((count * _growth(atom).power for atom, count in Counter(atoms).items()), default=0)
+    choices = [part.monomials for part in parts if part.monomials is not None]
+    if len(choices) < len(parts) or product_of(map(len, choices)) > _MAX_MONOMIALS:
+        return _Growth(weight, None, power)
+    return _Growth(weight, frozenset(map(prod, product(*choices))), power)
+
+
+def _any_of(parts: list[_Growth]) -> _Growth:
+    known = [part.monomials for part in parts if part.monomials is not None]
+    monomials = frozenset[Dim]().union(*known)
+    few = len(known) == len(parts) and len(monomials) <= _MAX_MONOMIALS
+    weight, power = max(part.weight for part in parts), max(part.power for part in parts)
+    return _Growth(weight, monomials if few else None, power)
+
+
+def check_at_update(op: Context, value: Int | Real, bound: int) -> None:
+    """Take a formula's magnitude to be at most `bound`. Beyond it, the rule runs on constants."""
+    op.scope.graph.note_magnitude(value, bound)
+
+
+def _has_small_numbers(value: Int, bound: int) -> bool:
+    """Whether its constants leave half the bits to the sizes, and its powers are low."""
+    weight, _, power = _growth(value)
+    return weight * weight <= bound and power <= _MAX_ORDINARY_POWER
+
+
+def _is_ordinary(op: Context, value: Int, bound: int) -> bool:
+    """Whether it looks like arithmetic on sizes. If so, updates check it against the bound."""
+    if not _has_small_numbers(value, bound):
+        return False
+    weight, monomials, _ = _growth(value)
+    if monomials is None or bound < _ABSURD_SIZE:
+        check_at_update(op, value, bound)
+        return True
+    # A model has many formulas but few monomials, so these checks cost an update next to nothing.
+    for monomial in sorted((m for m in monomials if isinstance(m, Int)), key=lambda m: m.key):
+        check_at_update(op, monomial, (1 << bound.bit_length() - 1) >> (weight - 1).bit_length())
+    return True
+
+
+def _fits_up_to(op: Context, value: Int, low: int, high: int, size: int) -> bool:
+    """Whether it stays from `low` to `high` while no variable is far beyond this size."""
+    facts = Facts()
+    for variable in value.variables:
+        if isinstance(variable, Var):
+            least, most = op.scope.facts.bounds(variable)
+            centre = min(max(least, 0), most)
+            facts.declare(variable, int(max(least, centre - size)), int(min(most, centre + size)))
+    least, most = facts.bounds(value)
+    return low <= least and most <= high
+
+
+def stays_within(op: Context, value: Dim, low: int, high: int) -> bool:
+    """Whether a formula may be taken to stay within the ends of a wide type, such as int64."""
+    if not isinstance(value, Int):
+        return low <= value <= high
+    bound = min(high, -low)
+    if _is_ordinary(op, value, bound) or (op.holds(value >= low) and op.holds(value <= high)):
+        return True
+    if not _fits_up_to(op, value, low, high, _EVERYDAY_SIZE):
+        return False
+    if _fits_up_to(op, value, low, high, _ABSURD_SIZE) or not assume_within(op, value, low, high):
+        check_at_update(op, value, bound)
+    return True
+
+
+def assume_within(op: Context, value: Dim, low: int, high: int) -> bool:
+    """Try to list both ends as limits."""
+    return _assume_limit(op, value <= high) and _assume_limit(op, value >= low)
+
+
+def _assume_limit(op: Context, condition: Truth) -> bool:
+    """A limit on a data-dependent size is listed and checked, but teaches the prover nothing.
+
+    A request may never supply that size, so no formula that is free of it may rest on the limit.
+    """
+    if not isinstance(condition, Cond) or is_on_dims(condition):
+        return op.assume(condition, "limit")
+    if (verdict := op.prove(condition)) is not None:
+        return verdict
+    scope = op.scope
+    while scope.parent is not None:  # No request can supply what a branch or a loop made.
+        if not scope.made.isdisjoint(condition.variables):
+            return False
+        scope = scope.parent
+    if not (op.assuming and "limit" in scope.graph.assuming):
+        return False
+    scope.graph.record(condition, "limit")
+    return True
+
+
+def fits(op: Context, value: Dim, dtype: DType) -> bool:
+    """Whether an integer may be taken to lie inside a dtype's range."""
+    low, high = integer_range(dtype)
+    if not isinstance(value, Int):
+        return low <= value <= high
+    if dtype.kind == "i" and dtype.itemsize == 8:
+        return stays_within(op, value, low, high)
+    if op.holds(value >= low) and op.holds(value <= high):
+        return True
+    if dtype.kind != "i" or dtype.itemsize != 4:
+        return False
+    if any(variable.role != "dim" for variable in value.variables):
+        return stays_within(op, value, low, high)
+    # Real sizes do reach the end of int32, so this limit is always listed.
+    is_likely = _has_small_numbers(value, high) or _fits_up_to(op, value, low, high, _EVERYDAY_SIZE)
+    return is_likely and assume_within(op, value, low, high)
+
+
+def wrapped(op: Context, value: Dim, dtype: DType) -> Dim:
+    """What is left of an integer in a dtype."""
+    if fits(op, value, dtype):
+        return value
+    low, high = integer_range(dtype)
+    return (value - low) % (high - low + 1) + low
+
+
+@lru_cache
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """A dtype's lowest and highest integer."""
+    limits = np.iinfo(dtype)
+    return int(limits.min), int(limits.max)
