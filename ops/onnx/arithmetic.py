@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
+from symshape.ops.contents.floats import interval
 from symshape.ops.creation import scalar
 from symshape.ops.einsum import einsum
 from symshape.ops.elementwise import cast, clip, elementwise
@@ -16,26 +17,33 @@ from symshape.ops.onnx.decoding import Ints, adapter, dtype_of, ints, single
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reduce import along_axis, cumsum, reduce, top_k
 
-_ARITHMETIC = {
-    "Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Neg": "neg",
-    "Abs": "abs", "Min": "min", "Max": "max", "Sqrt": "sqrt", "Reciprocal": "reciprocal",
+Bound: TypeAlias = TensorType | float | None  # an input, or before version 11 an attribute
+
+# Each operator with its name in `contents.arithmetic`, or "" if its elements are not followed.
+BINARY = {
+    "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "And": "and", "Or": "or", "Xor": "xor",
+}  # fmt: skip
+VARIADIC = {"Sum": "add", "Min": "min", "Max": "max", "Mean": ""}
+_OTHERS = {
+    "Neg": "neg", "Abs": "abs", "Sqrt": "sqrt", "Reciprocal": "reciprocal", "Not": "not",
     "Floor": "floor", "Ceil": "ceil", "Round": "round", "Sign": "sign",
-    "And": "and", "Or": "or", "Xor": "xor", "Not": "not",
-    "Mean": "", "BitShift": "", "BitwiseAnd": "", "BitwiseOr": "", "BitwiseXor": "",
+    "BitShift": "", "BitwiseAnd": "", "BitwiseOr": "", "BitwiseXor": "",
     "StringConcat": "",
 }  # fmt: skip
-_COMPARISONS = {
+COMPARISONS = {
     "Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge",
 }  # fmt: skip
 _REDUCTIONS = {
-    "ReduceSum": "add", "ReduceProd": "mul", "ReduceMin": "min", "ReduceMax": "max",
-    "ReduceMean": "", "ReduceL1": "", "ReduceL2": "", "ReduceLogSum": "", "ReduceLogSumExp": "",
-    "ReduceSumSquare": "",
+    "ReduceSum": "add_in_double", "ReduceProd": "mul_in_double", "ReduceMin": "min",
+    "ReduceMax": "max", "ReduceMean": "", "ReduceL1": "", "ReduceL2": "", "ReduceLogSum": "",
+    "ReduceLogSumExp": "", "ReduceSumSquare": "",
 }  # fmt: skip
 
 
-def _register(name: str, operator: str, dtype: str | None) -> None:
-    @adapter(name)
+def _register(name: str, operator: str, since: int) -> None:
+    dtype = "bool" if name in COMPARISONS else None
+
+    @adapter(name, since)
     def apply(op: Context, *tensors: TensorType) -> TensorType:
         shared = op.same_dtype(tensors)
         return elementwise(op, operator, tensors, dtype or shared)
@@ -57,8 +65,10 @@ def _reduction(
     return reduce(op, data, chosen, bool(keepdims), operator)
 
 
-for _name, _operator in (_ARITHMETIC | _COMPARISONS).items():
-    _register(_name, _operator, "bool" if _name in _COMPARISONS else None)
+# `legacy` has the versions from before NumPy's broadcasting.
+for _since, _table in ((7, BINARY | COMPARISONS), (8, VARIADIC), (0, _OTHERS)):
+    for _name, _operator in _table.items():
+        _register(_name, _operator, _since)
 for _name, _operator in _REDUCTIONS.items():
     adapter(_name)(partial(_reduction, _operator))
 
@@ -83,14 +93,14 @@ def relu(op: Context, x: TensorType) -> TensorType:
     return x.like() if x.values is None else clip(op, x, scalar(0, x.dtype), None)
 
 
-@adapter("Pow")
+@adapter("Pow", since=7)
 def power(op: Context, base: TensorType, exponent: TensorType) -> TensorType:
-    return elementwise(op, "pow", [base, exponent], base.dtype)
+    return elementwise(op, "pow_in_double", [base, exponent], base.dtype)
 
 
 @adapter("Mod")
 def mod(op: Context, a: TensorType, b: TensorType, *, fmod: int = 0) -> TensorType:
-    return elementwise(op, "fmod" if fmod else "mod", [a, b], op.same_dtype([a, b]))
+    return elementwise(op, "fmod_in_double" if fmod else "mod", [a, b], op.same_dtype([a, b]))
 
 
 @adapter("Where")
@@ -99,14 +109,19 @@ def where(op: Context, condition: TensorType, x: TensorType, y: TensorType) -> T
 
 
 @adapter("Clip")
-def clip_(op: Context, x: TensorType, min: Any = None, max: Any = None) -> TensorType:
+def clip_(op: Context, x: TensorType, min: Bound = None, max: Bound = None) -> TensorType:
     if x.values is None and x.spans is None:
         return x.like()
     low, high = (b if b is None else scalar(single(op, b), x.dtype) for b in (min, max))
-    return clip(op, x, low, high)
+    result = clip(op, x, low, high)
+    # A bound that is left out stands for the largest finite float, in some runtimes.
+    is_open = (low is None or high is None) and x.dtype is not None and x.dtype.kind == "f"
+    if is_open and any(interval(op, value).has_infinity for value in result.values or ()):
+        return result.like()
+    return result
 
 
-@adapter("Cast")
+@adapter("Cast", since=6)
 def cast_(op: Context, x: TensorType, *, to: int) -> TensorType:
     if not to:
         raise ShapeError("the attribute 'to' names no element type")
@@ -125,7 +140,7 @@ def cast_like(op: Context, x: TensorType, target: TensorType) -> TensorType:
 
 @adapter("ArgMax ArgMin")
 def arg_extreme(op: Context, data: TensorType, *, axis: int = 0, keepdims: int = 1) -> TensorType:
-    return reduce(op, data, [axis], bool(keepdims), dtype="int64")
+    return reduce(op, data, [axis], bool(keepdims), dtype="int64", needs_element=True)
 
 
 @adapter("Softmax LogSoftmax Hardmax")

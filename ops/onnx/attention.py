@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from symshape.algebra import ShapeError, eq
+from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
-from symshape.ops.gather import require_indices
+from symshape.ops.contents.spans import whole_span
+from symshape.ops.gather import require_rows
 from symshape.ops.onnx.decoding import adapter
 from symshape.ops.operands import require_broadcastable, require_shape, with_size
 
@@ -35,6 +34,9 @@ def attention_(
         op.require((covered <= keys) | eq(covered, 1), f"the mask is longer than the {keys} keys")
         require_broadcastable(op, with_size(mask, -1, 1), scores.shape)
     require_shape(op, lengths, q.shape[:1], "nonpad_kv_seqlen")
+    if lengths is not None and (span := whole_span(lengths)):
+        fits = (span.low >= 0) & (span.high <= scores.shape[-1])
+        op.require_unless_empty(fits, lengths.shape, "nonpad_kv_seqlen must count keys")
     return [merge_heads(result) if q.rank == 3 else result, key, value, scores]
 
 
@@ -57,12 +59,12 @@ def rotary_embedding(
     batch, _, tokens, size = split_heads(op, x, num_heads).shape
     rotated = rotary_embedding_dim or size
     op.require(rotated <= size, f"cannot rotate {rotated} elements of a head of {size}")
-    rows: list[Any] = [batch, tokens] if positions is None else [None]
+    rows: list[Dim | None] = [batch, tokens] if positions is None else [None]
     for cache in (cos, sin):
         require_shape(op, cache, [*rows, rotated // 2], "each cache")
     if positions is not None and positions.dims is not None and cos.dims is not None:
         require_shape(op, positions, [batch, tokens], "position_ids")
-        require_indices(op, positions, cos.shape[0])
+        require_rows(op, positions, cos.shape[0])
     return x.like()
 
 

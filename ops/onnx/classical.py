@@ -12,7 +12,7 @@ from symshape.engine.ir.types import TensorType
 from symshape.ops.control.sequences import Run, SequenceType
 from symshape.ops.creation import full
 from symshape.ops.gather import require_indices
-from symshape.ops.onnx.decoding import adapter, microsoft, one_of
+from symshape.ops.onnx.decoding import Attribute, adapter, microsoft, one_of
 
 _ml = partial(adapter, domain="ai.onnx.ml")
 
@@ -20,7 +20,7 @@ _DTYPES = {"strings": "object", "int64s": "int64", "ints": "int64", "floats": "f
 _CASTS = {"TO_FLOAT": "float32", "TO_STRING": "object", "TO_INT64": "int64"}
 
 
-def _listed(attrs: dict[str, Any], prefix: str) -> tuple[int, str]:
+def _listed(attrs: dict[str, Attribute], prefix: str) -> tuple[int, str]:
     """The length and dtype of the one list, among `prefix_strings` and its like, that is set."""
     for suffix, dtype in _DTYPES.items():
         if entries := attrs.get(f"{prefix}_{suffix}"):
@@ -50,14 +50,14 @@ def _require_features(op: Context, x: TensorType, entries: Sized, per_feature: i
 
 
 def _require_support(
-    op: Context, x: TensorType, vectors: int, rows: int, attrs: dict[str, Any]
+    op: Context, x: TensorType, vectors: int, rows: int, attrs: dict[str, Attribute]
 ) -> None:
     """A machine without support vectors is linear, and has `rows` of coefficients."""
     entries = attrs.get("support_vectors" if vectors else "coefficients", ())
     _require_features(op, x, entries, vectors or rows)
 
 
-def _require_tested(op: Context, x: TensorType, attrs: dict[str, Any]) -> None:
+def _require_tested(op: Context, x: TensorType, attrs: dict[str, Attribute]) -> None:
     """The features that the branches of the trees test are there."""
     features, modes = attrs.get("nodes_featureids", ()), attrs.get("nodes_modes")
     if isinstance(modes, tuple):
@@ -87,13 +87,13 @@ def map_categories(op: Context, x: TensorType) -> TensorType:
 
 @_ml("LabelEncoder", since=2)
 def encode_labels(
-    op: Context, x: TensorType, *, values_tensor: TensorType | None = None, **attrs: Any
+    op: Context, x: TensorType, *, values_tensor: TensorType | None = None, **attrs: Attribute
 ) -> TensorType:
     return TensorType(x.dims, values_tensor.dtype if values_tensor else _listed(attrs, "values")[1])
 
 
 @_ml("OneHotEncoder")
-def encode_one_hot(op: Context, x: TensorType, **attrs: Any) -> TensorType:
+def encode_one_hot(op: Context, x: TensorType, **attrs: Attribute) -> TensorType:
     return TensorType([*x.shape, _listed(attrs, "cats")[0]], "float32")
 
 
@@ -113,7 +113,7 @@ def join_features(
 
 
 @_ml("DictVectorizer")
-def vectorise_map(op: Context, mapping: Any, **attrs: Any) -> TensorType:
+def vectorise_map(op: Context, mapping: Any, **attrs: Attribute) -> TensorType:
     vocabulary = attrs.get("string_vocabulary") or attrs.get("int64_vocabulary", ())
     return TensorType([1, len(vocabulary)], None)
 
@@ -138,7 +138,7 @@ def cast_map(
 
 
 @_ml("LinearClassifier")
-def linear_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
+def linear_classifier(op: Context, x: TensorType, **attrs: Attribute) -> list[TensorType]:
     classes, dtype = _listed(attrs, "classlabels")
     scores = len(attrs.get("intercepts", ())) or classes
     linear_regressor(op, x, targets=scores, coefficients=attrs.get("coefficients", ()))
@@ -158,7 +158,7 @@ def linear_regressor(
 
 
 @_ml("SVMClassifier")
-def svm_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
+def svm_classifier(op: Context, x: TensorType, **attrs: Attribute) -> list[TensorType]:
     classes, dtype = _listed(attrs, "classlabels")
     vectors = sum(attrs.get("vectors_per_class", ()))
     _require_support(op, x, vectors, classes, attrs)
@@ -167,26 +167,30 @@ def svm_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]
 
 
 @_ml("TreeEnsembleClassifier")
-def tree_classifier(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
+def tree_classifier(op: Context, x: TensorType, **attrs: Attribute) -> list[TensorType]:
     classes, dtype = _listed(attrs, "classlabels")
     _require_tested(op, x, attrs)
     return _classified(op, x, dtype, classes)
 
 
 @_ml("SVMRegressor")
-def svm_regressor(op: Context, x: TensorType, *, n_supports: int = 0, **attrs: Any) -> TensorType:
+def svm_regressor(
+    op: Context, x: TensorType, *, n_supports: int = 0, **attrs: Attribute
+) -> TensorType:
     _require_support(op, x, n_supports, 1, attrs)
     return _rows(op, x, 1)
 
 
 @_ml("TreeEnsembleRegressor")
-def tree_regressor(op: Context, x: TensorType, *, n_targets: int = 1, **attrs: Any) -> TensorType:
+def tree_regressor(
+    op: Context, x: TensorType, *, n_targets: int = 1, **attrs: Attribute
+) -> TensorType:
     _require_tested(op, x, attrs)
     return _rows(op, x, n_targets)
 
 
 @_ml("TreeEnsemble")
-def tree_ensemble(op: Context, x: TensorType, **attrs: Any) -> TensorType:
+def tree_ensemble(op: Context, x: TensorType, **attrs: Attribute) -> TensorType:
     return TensorType(tree_regressor(op, x, **attrs).shape, x.dtype)
 
 

@@ -5,17 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias, overload
 
-from onnx import helper
+import numpy as np
+from numpy.typing import DTypeLike
+from onnx import TensorProto, helper
 
 from symshape.algebra import Dim, ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
-from symshape.engine.ir.types import DType, TensorType, shape_text
+from symshape.engine.ir.types import DType, Element, TensorType, shape_text
 
 # Many operators took as an attribute what later versions take as an input.
 Ints: TypeAlias = TensorType | Sequence[int]
+Input: TypeAlias = TensorType | None  # None where a node leaves it out
+# An attribute as decoded: a number, a string, a tensor's type, a subgraph, or a tuple of one kind.
+Attribute: TypeAlias = Any
 
 UNKNOWN = TensorType(None, None)
+INT64 = np.dtype("int64")
 
 
 def adapter(names: str, since: int = 0, domain: str = "ai.onnx") -> Callable[[Function], Function]:
@@ -34,15 +40,21 @@ def microsoft(names: str) -> Callable[[Function], Function]:
     return adapter(names, domain="com.microsoft")
 
 
-def dtype_of(code: int | None, default: Any = None) -> DType | None:
+def dtype_of(code: int | None, default: DTypeLike | None = None) -> DType | None:
     """The dtype for an ONNX element type; `default` where none is set."""
     if not code:
-        found: DType | None = default
-        return found
+        return None if default is None else np.dtype(default)
     try:
         return helper.tensor_dtype_to_np_dtype(code)
     except KeyError:
         raise ShapeError(f"{code} is no ONNX element type") from None
+
+
+def dtype_named(name: str) -> DType | None:
+    """The dtype for the name of an ONNX element type, such as "FLOAT"."""
+    if name.upper() not in TensorProto.DataType.keys():  # noqa: SIM118  (it is no mapping)
+        raise ShapeError(f"{name!r} is no ONNX element type")
+    return dtype_of(TensorProto.DataType.Value(name.upper()))
 
 
 @overload
@@ -57,7 +69,7 @@ def ints(op: Context, argument: Ints | None) -> Sequence[Dim] | None:
     return op.ints(argument)
 
 
-def single(op: Context, argument: Any) -> Any:
+def single(op: Context, argument: TensorType | float | None) -> Element:
     """The one element of a tensor, or an attribute as it is. None for an unknown float."""
     if not isinstance(argument, TensorType):
         return argument

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.creation import full
-from symshape.ops.onnx.decoding import adapter, dtype_of, single
+from symshape.ops.onnx.decoding import Input, adapter, dtype_of, single
 from symshape.ops.operands import require_shape, with_size
 from symshape.ops.signal import fourier, frames
 
@@ -41,7 +39,7 @@ def window_function(op: Context, size: TensorType, *, output_datatype: int = 1) 
 
 @adapter("MelWeightMatrix")
 def mel_weights(
-    op: Context, bins: TensorType, length: TensorType, *_: Any, output_datatype: int = 1
+    op: Context, bins: TensorType, length: TensorType, *_: Input, output_datatype: int = 1
 ) -> TensorType:
     return full(op, [single(op, length) // 2 + 1, single(op, bins)], dtype_of(output_datatype))
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from symshape.algebra import Dim, ShapeError, eq, implies, prod
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import Element, TensorType
 from symshape.ops.images import (
     affine_grid,
     columns_to_image,
@@ -16,16 +15,16 @@ from symshape.ops.images import (
     pool_regions,
     space_to_depth,
 )
-from symshape.ops.onnx.decoding import adapter, ints, microsoft, one_of
+from symshape.ops.onnx.decoding import Attribute, adapter, ints, microsoft, one_of
 from symshape.ops.operands import require_shape
 from symshape.ops.resize import rescale, resize, resize_keeping_aspect
-from symshape.ops.window import Window, conv, conv_transpose, pool, pool_to, windows
+from symshape.ops.window import Window, conv, conv_transpose, pool, pool_to, require_filled, windows
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def window_attributes(
-    op: Context, attrs: dict[str, Any], kernel: Sequence[Dim] = ()
+    op: Context, attrs: dict[str, Attribute], kernel: Sequence[Dim] = ()
 ) -> list[Window]:
     auto_pad = one_of("auto_pad", attrs.get("auto_pad") or "NOTSET", _AUTO_PADS)
     return windows(
@@ -55,14 +54,14 @@ def in_layout(
 
 @adapter("Conv")
 def conv_(
-    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Any
+    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Attribute
 ) -> TensorType:
     return conv(op, x, w, window_attributes(op, attrs, w.shape[2:]), attrs.get("group", 1), b)
 
 
 @adapter("ConvTranspose")
 def conv_transpose_(
-    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Any
+    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Attribute
 ) -> TensorType:
     axes = window_attributes(op, attrs, w.shape[2:])
     sizes = attrs.get("output_shape", ())[-len(axes) :] or None
@@ -70,6 +69,11 @@ def conv_transpose_(
         op, x, w, axes, attrs.get("group", 1), attrs.get("output_padding"), sizes
     )
     require_shape(op, b, result.shape[1:2], "the bias")
+    for size, window, wanted in zip(x.shape[2:], axes, result.shape[2:], strict=True):
+        op.require(size >= 1, "a transposed convolution needs an element on each axis")
+        if sizes:  # Padding can only take away, and output padding adds less than a stride.
+            reach = window.stride * size + window.reach - 1
+            op.require(wanted <= reach, f"an axis of size {size} cannot give {wanted}")
     return result
 
 
@@ -83,7 +87,7 @@ def deform_conv(
     mask: TensorType | None = None,
     *,
     offset_group: int = 1,
-    **attrs: Any,
+    **attrs: Attribute,
 ) -> TensorType:
     result = conv_(op, x, w, b, **attrs)
     batch, _, *sizes = result.shape
@@ -94,7 +98,7 @@ def deform_conv(
 
 
 @adapter("AveragePool LpPool MaxPool")
-def pool_(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
+def pool_(op: Context, x: TensorType, **attrs: Attribute) -> list[TensorType]:
     # The specification's formula for VALID is the same in both rounding modes.
     ceil_mode = bool(attrs.get("ceil_mode")) and attrs.get("auto_pad") != "VALID"
     pooled = pool(op, x, window_attributes(op, attrs), ceil_mode, overhang=True)
@@ -103,12 +107,17 @@ def pool_(op: Context, x: TensorType, **attrs: Any) -> list[TensorType]:
 
 @adapter("GlobalAveragePool GlobalLpPool GlobalMaxPool")
 def global_pool(op: Context, x: TensorType) -> TensorType:
+    require_filled(op, x)
     return pool_to(op, x, [1] * (x.rank - 2))
 
 
 @adapter("MaxUnpool")
 def max_unpool(
-    op: Context, x: TensorType, indices: TensorType, shape: TensorType | None = None, **attrs: Any
+    op: Context,
+    x: TensorType,
+    indices: TensorType,
+    shape: TensorType | None = None,
+    **attrs: Attribute,
 ) -> TensorType:
     require_shape(op, indices, x.shape, "the indices")
     if shape is not None:
@@ -157,7 +166,7 @@ def space_to_depth_(op: Context, x: TensorType, *, blocksize: int) -> TensorType
 
 @adapter("Col2Im")
 def col2im(
-    op: Context, x: TensorType, image: TensorType, block: TensorType, **attrs: Any
+    op: Context, x: TensorType, image: TensorType, block: TensorType, **attrs: Attribute
 ) -> TensorType:
     return columns_to_image(op, x, ints(op, image), window_attributes(op, attrs, ints(op, block)))
 
@@ -165,6 +174,8 @@ def col2im(
 @adapter("GridSample")
 @microsoft("GridSample")
 def grid_sample_(op: Context, x: TensorType, grid: TensorType) -> TensorType:
+    for size in x.dims[2:] if x.dims else ():
+        op.require(size >= 1, "an empty image has nothing to sample")
     return grid_sample(op, x, grid)
 
 
@@ -180,8 +191,9 @@ def center_crop_pad(
     return resize(op, x, ints(op, shape), axes)
 
 
-@adapter("Upsample Resize")
-def upsample(op: Context, x: TensorType, scales: Any) -> TensorType:
+@adapter("Upsample", since=7)
+@adapter("Resize")
+def upsample(op: Context, x: TensorType, scales: TensorType | Sequence[float]) -> TensorType:
     return _by_scales(op, x, scales, None)
 
 
@@ -219,7 +231,7 @@ def resize_(
 def _by_scales(
     op: Context,
     x: TensorType,
-    scales: Any,
+    scales: TensorType | Sequence[float],
     axes: Sequence[int] | None,
     roi: TensorType | None = None,
 ) -> TensorType:
@@ -232,7 +244,7 @@ def _by_scales(
     return rescale(op, x, factors, axes)
 
 
-def _within_region(op: Context, scales: Sequence[Any], roi: TensorType) -> list[Any] | None:
+def _within_region(op: Context, scales: Sequence[Element], roi: TensorType) -> list[float] | None:
     """Scales that apply to a part of each axis, as scales of the whole."""
     bounds = op.values(roi)
     if bounds is None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import difflib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from types import MappingProxyType
-from typing import Any
 
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import Closure, MalformedError, Signature, Subgraph, signature_of
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.steps import Kernel
-from symshape.engine.ir.types import TensorType, Unknown
+from symshape.engine.ir.types import TensorType, Unknown, Value
+from symshape.ops.onnx.decoding import Attribute
 from symshape.ops.onnx.schemas import attribute_fault, find_schema, input_fault, output_dtype
 
 # The annotations of adapters' parameters, and the type of attribute that each takes.
@@ -20,20 +22,21 @@ _ANNOTATED = {
     "int": int, "float": float, "str": str, "TensorType": TensorType,
     "Ints": tuple, "Sequence[int]": tuple, "tuple[int, ...]": tuple,
 }  # fmt: skip
+_LEAST_LIKENESS = 0.7  # "axes" and "axis" have 0.75
 
 
 class NodeKernel(Kernel):
     """A step's inputs are the node's own, then the values in `captured`."""
 
     name = ""
-    attrs: Mapping[str, Any] = MappingProxyType({})
+    attrs: Mapping[str, Attribute] = MappingProxyType({})
 
     def __init__(
         self,
         domain: str,
         name: str,
         opset: int,
-        attrs: dict[str, Any],
+        attrs: dict[str, Attribute],
         outputs: int,
         rule: Rule | str | None,
     ) -> None:
@@ -42,18 +45,18 @@ class NodeKernel(Kernel):
         self.rule = RULES.find(rule, opset) if isinstance(rule, str) else rule
         self.bodies = {key: value for key, value in attrs.items() if type(value) is Subgraph}
         self.captured = list({name: None for b in self.bodies.values() for name in b.captured})
-        self._keywords: dict[str, Any] | None = None
+        self._keywords: dict[str, Attribute] | None = None
 
     @property
     def is_trusted(self) -> bool:
         return self.rule is None or self.rule.is_built_in
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         shared = self.rule and RULES.find(self.rule.name, self.opset) is self.rule
         rule = self.rule.name if self.rule and shared else self.rule
         return NodeKernel, (self.domain, self.name, self.opset, self.attrs, self.outputs, rule)
 
-    def infer(self, op: Context, *inputs: Any) -> Any:
+    def infer(self, op: Context, *inputs: Value) -> Value:
         if self.rule is None:
             op.note("no rule", f"no rule for {self.domain}::{self.name} of version {self.opset}")
             raise Unknown
@@ -80,7 +83,7 @@ class NodeKernel(Kernel):
             raise MalformedError(f"the node names {self.outputs} outputs, but has only {count}")
         return result
 
-    def _read_keywords(self, rule: Rule) -> dict[str, Any]:
+    def _read_keywords(self, rule: Rule) -> dict[str, Attribute]:
         """The attributes that the adapter takes. One that looks wrong is checked by the schema."""
         signature = signature_of(rule.function)
         if any(_is_doubtful(signature, name, self.attrs) for name in self.attrs):
@@ -92,13 +95,13 @@ class NodeKernel(Kernel):
             k: v for k, v in given.items() if signature.takes_any_keyword or k in signature.names
         }
 
-    def _fault(self, inputs: Sequence[Any]) -> str | None:
+    def _fault(self, inputs: Sequence[Value]) -> str | None:
         schema = find_schema(self.domain, self.name, self.opset)
         if schema is None:
             return None
         return input_fault(schema, inputs) or attribute_fault(schema, self.attrs)
 
-    def fallback(self, op: Context, *inputs: Any) -> list[TensorType]:
+    def fallback(self, op: Context, *inputs: Value) -> list[TensorType]:
         schema = find_schema(self.domain, self.name, self.opset)
         return [
             TensorType(None, output_dtype(schema, index, inputs) if schema else None)
@@ -110,12 +113,12 @@ class FunctionKernel(Kernel):
     """An operator that is defined by a body."""
 
     name = ""
-    attrs: Mapping[str, Any] = MappingProxyType({})
+    attrs: Mapping[str, Attribute] = MappingProxyType({})
 
-    def __init__(self, name: str, attrs: dict[str, Any], body: Subgraph) -> None:
+    def __init__(self, name: str, attrs: dict[str, Attribute], body: Subgraph) -> None:
         self.name, self.attrs, self.body = name, attrs, body
 
-    def infer(self, op: Context, *inputs: Any) -> Any:
+    def infer(self, op: Context, *inputs: Value) -> Value:
         left_off = [None] * (len(self.body.inputs) - len(inputs))
         outputs = self.body.run(op, [*inputs, *left_off], {})
         # Calls that are recalled repeat their records, which would double with each level.
@@ -123,7 +126,7 @@ class FunctionKernel(Kernel):
         op.flops[:] = [(count, *factors) for factors, count in Counter(op.flops).items()]
         return outputs
 
-    def fallback(self, op: Context, *inputs: Any) -> list[TensorType]:
+    def fallback(self, op: Context, *inputs: Value) -> list[TensorType]:
         return [TensorType(None, None) for _ in self.body.outputs]
 
 
@@ -133,7 +136,10 @@ def _is_doubtful(signature: Signature, name: str, given: Mapping[str, object]) -
     if name in signature.names:
         annotation = str(signature.annotations.get(name)).removesuffix(" | None")
         return not isinstance(value, _ANNOTATED.get(annotation, object))
-    missing = [other for other in signature.names if other not in given]
-    return isinstance(value, int | tuple) and any(
-        len({*name} ^ {*other}) <= 2 and name[:1] == other[:1] for other in missing
-    )
+    missing = tuple(other for other in signature.names if other not in given)
+    return not name or (isinstance(value, int | tuple) and _resembles(name, missing))
+
+
+@lru_cache(maxsize=1024)  # above the number of attributes that no adapter reads
+def _resembles(name: str, others: tuple[str, ...]) -> bool:
+    return bool(difflib.get_close_matches(name, others, cutoff=_LEAST_LIKENESS))

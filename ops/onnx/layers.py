@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.normalisation import channel_norm, layer_norm
-from symshape.ops.onnx.decoding import adapter, at, dtype_of, microsoft, one_of
+from symshape.ops.onnx.decoding import Input, adapter, at, dtype_of, microsoft, one_of
 from symshape.ops.operands import divided, require_shape
 from symshape.ops.reduce import along_axis
 from symshape.ops.rnn import recurrent
@@ -16,11 +18,19 @@ _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
 _TRAINING = "ai.onnx.preview.training"
 
 
+def _layer_norm(
+    op: Context, x: TensorType, axis: int, weights: Sequence[Input], stash_type: int
+) -> list[TensorType]:
+    for size in x.shape[op.axis(axis, x.rank) :]:
+        op.require(size >= 1, "an empty axis has no mean")
+    return layer_norm(op, x, axis, weights, dtype_of(stash_type))
+
+
 @adapter("LayerNormalization")
 def layer_normalization(
     op: Context, x: TensorType, *weights: TensorType | None, axis: int = -1, stash_type: int = 1
 ) -> list[TensorType]:
-    result, statistic = layer_norm(op, x, axis, weights, dtype_of(stash_type))
+    result, statistic = _layer_norm(op, x, axis, weights, stash_type)
     return [result, statistic, statistic]
 
 
@@ -28,7 +38,7 @@ def layer_normalization(
 def rms_normalization(
     op: Context, x: TensorType, weight: TensorType, *, axis: int = -1, stash_type: int = 1
 ) -> list[TensorType]:
-    result, statistic = layer_norm(op, x, axis, [weight], dtype_of(stash_type))
+    result, statistic = _layer_norm(op, x, axis, [weight], stash_type)
     return [result.like(weight.dtype), statistic]
 
 
@@ -64,7 +74,7 @@ def normalization_along_axis(op: Context, x: TensorType, *, axis: int = -1) -> T
     return along_axis(op, x, axis)
 
 
-@adapter("PRelu")
+@adapter("PRelu", since=7)
 def parametric_relu(op: Context, x: TensorType, slope: TensorType) -> TensorType:
     return TensorType(broadcast_shapes(op, x.shape, slope.shape), x.dtype)
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from symshape.algebra import ShapeError, eq
+from symshape.algebra import ShapeError, eq, minimum
 from symshape.algebra.expressions.operators import is_real
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.broadcast import expand, tile
 from symshape.ops.concat import concat, split, split_evenly
+from symshape.ops.contents.masks import same_elements
 from symshape.ops.contents.rounding import round_to_int
 from symshape.ops.creation import arange, full, scalar, shape_tensor
 from symshape.ops.gather import (
@@ -20,7 +19,7 @@ from symshape.ops.gather import (
     scatter_elements,
     scatter_nd,
 )
-from symshape.ops.onnx.decoding import Ints, adapter, ints, microsoft, single
+from symshape.ops.onnx.decoding import Attribute, Ints, adapter, ints, microsoft, single
 from symshape.ops.operands import require_shape
 from symshape.ops.pad import pad
 from symshape.ops.reshape import as_matrix, reshape, squeeze, transpose, unsqueeze
@@ -30,12 +29,12 @@ _CONSTANT_DTYPES = {"int": "int64", "float": "float32", "string": "object"}
 
 
 @adapter("Identity MemcpyFromHost MemcpyToHost")
-def identity(op: Context, value: Any) -> Any:
-    return value
+def identity(op: Context, value: Value) -> Value:
+    return same_elements(value, value) if isinstance(value, TensorType) else value
 
 
 @adapter("Constant")
-def constant(op: Context, *, outputs: int, opset: int, **attributes: Any) -> TensorType:
+def constant(op: Context, *, outputs: int, opset: int, **attributes: Attribute) -> TensorType:
     if len(attributes) != 1:
         raise ShapeError(f"a constant has one value, not {sorted(attributes)}")
     ((name, value),) = attributes.items()
@@ -105,13 +104,13 @@ def expand_(op: Context, x: TensorType, shape: TensorType) -> TensorType:
     return expand(op, x, ints(op, shape))
 
 
-@adapter("Tile")
+@adapter("Tile", since=6)
 def tile_(op: Context, x: TensorType, repeats: TensorType) -> TensorType:
     op.require(eq(repeats.size, x.rank), "there must be one repeat for each axis")
     return tile(op, x, ints(op, repeats))
 
 
-@adapter("Concat")
+@adapter("Concat", since=4)
 def concat_(op: Context, *tensors: TensorType, axis: int) -> TensorType:
     return concat(op, tensors, axis)
 
@@ -125,7 +124,7 @@ def split_(
     outputs: int,
     axis: int = 0,
     num_outputs: int | None = None,
-    **attributes: Any,
+    **attributes: Attribute,
 ) -> list[TensorType]:
     given = attributes.get("split") if sizes is None or sizes.dims == (0,) else sizes
     if given is None:
@@ -149,13 +148,13 @@ def slice_(
     return slice_axes(op, data, chosen, [*map(slice, firsts, lasts, strides)], clamp_start=True)
 
 
-@adapter("Pad")
+@adapter("Pad", since=2)
 @microsoft("Pad")
 def pad_(
     op: Context,
     data: TensorType,
     pads: Ints,
-    value: Any = None,
+    value: TensorType | float | None = None,
     axes: TensorType | None = None,
     *,
     mode: str = "constant",
@@ -167,9 +166,15 @@ def pad_(
     if mode == "constant" and data.values is not None and data.dtype == "int64":
         fill = 0 if value is None else single(op, value)
     pairs = list(zip(amounts[:half], amounts[half:], strict=True))
-    return pad(
-        op, data, pairs, ints(op, axes), mode != "constant", fill, reflects_once=mode == "reflect"
-    )
+    chosen = ints(op, axes)
+    result = pad(op, data, pairs, chosen, mode != "constant", fill, reflects_once=mode == "reflect")
+    if mode != "constant":  # Cropping comes first, and must leave an edge to copy.
+        for axis, (before, after) in zip(chosen or range(data.rank), pairs, strict=True):
+            cropped = op.simplify(minimum(before, 0) + minimum(after, 0))
+            if cropped != 0:
+                left = data.shape[op.axis(axis, data.rank)] + cropped
+                op.require_unless_empty(left >= 1, data.shape, "the pads crop a whole axis")
+    return result
 
 
 @adapter("Gather")
@@ -194,16 +199,27 @@ def gather_nd_(
 
 @adapter("Scatter ScatterElements")
 def scatter_elements_(
-    op: Context, data: TensorType, indices: TensorType, updates: TensorType, *, axis: int = 0
+    op: Context,
+    data: TensorType,
+    indices: TensorType,
+    updates: TensorType,
+    *,
+    axis: int = 0,
+    reduction: str = "none",
 ) -> TensorType:
-    return scatter_elements(op, data, indices, updates, axis)
+    return scatter_elements(op, data, indices, updates, axis, reduction)
 
 
 @adapter("ScatterND")
 def scatter_nd_(
-    op: Context, data: TensorType, indices: TensorType, updates: TensorType
+    op: Context,
+    data: TensorType,
+    indices: TensorType,
+    updates: TensorType,
+    *,
+    reduction: str = "none",
 ) -> TensorType:
-    return scatter_nd(op, data, indices, updates)
+    return scatter_nd(op, data, indices, updates, reduction)
 
 
 @adapter("OneHot")

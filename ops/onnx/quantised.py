@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
+import numpy as np
+from numpy.typing import NDArray
 
-from symshape.algebra import Dim, ShapeError, ceildiv, eq
+from symshape.algebra import Dim, Expr, ShapeError, ceildiv, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import broadcast_shapes, require_sizes
 from symshape.ops.concat import concat
 from symshape.ops.creation import scalar
-from symshape.ops.gather import gather
 from symshape.ops.matmul import gemm, matmul
-from symshape.ops.onnx.decoding import adapter, at, dtype_of, microsoft, single
-from symshape.ops.onnx.images import conv_, global_pool, in_layout, pool_
+from symshape.ops.onnx.decoding import Attribute, Input, adapter, at, dtype_of, microsoft, single
+from symshape.ops.onnx.images import conv_, in_layout, pool_
 from symshape.ops.operands import require_count, require_shape, with_size
 from symshape.ops.reduce import reduce
+from symshape.ops.window import pool_to
+
+_PLAIN_CODES = ("uint8", "int8", "uint16", "int16")
 
 
 def _require_scales(
-    op: Context, x: TensorType, scale: TensorType, zero: TensorType | None, attrs: dict[str, Any]
+    op: Context,
+    x: TensorType,
+    scale: TensorType,
+    zero: TensorType | None,
+    attrs: dict[str, Attribute],
 ) -> None:
     """There is one scale for the tensor, for each position on an axis, or for each block."""
     axis, block = attrs.get("axis", 1), attrs.get("block_size", 0)
@@ -35,23 +42,62 @@ def _require_scales(
         op.require(fits, f"{scale.size} scales do not fit an axis of size {x.shape[axis]}")
 
 
+def _stored_operands(
+    x: TensorType, scale: TensorType, zero: Input, attrs: dict[str, Attribute]
+) -> tuple[NDArray[np.float64], NDArray[np.float32], NDArray[np.float64]] | None:
+    """A small constant vector with its scales and zero points: quantisers pack Resize's too."""
+    if x.values is None or x.rank > 1 or scale.dtype != "float32" or attrs.get("block_size"):
+        return None
+    parts = [x.values, scale.values, (0,) if zero is None else zero.values]
+    if any(part is None or any(isinstance(value, Expr) for value in part) for part in parts):
+        return None
+    values, step, offset = (np.array(part, "float64").squeeze() for part in parts)
+    if not {step.shape, offset.shape} <= {(), values.shape}:
+        return None
+    return values.reshape(x.elements.shape), step.astype("float32"), offset
+
+
 @adapter("QuantizeLinear")
 @microsoft("QuantizeLinear")
 def quantise(
-    op: Context, x: TensorType, scale: TensorType, zero: TensorType | None = None, **attrs: Any
+    op: Context,
+    x: TensorType,
+    scale: TensorType,
+    zero: TensorType | None = None,
+    **attrs: Attribute,
 ) -> TensorType:
     _require_scales(op, x, scale, zero, attrs)
     default = "uint8" if zero is None else zero.dtype
-    return TensorType(x.dims, dtype_of(attrs.get("output_dtype"), default))
+    result = TensorType(x.dims, dtype_of(attrs.get("output_dtype"), default))
+    operands = _stored_operands(x, scale, zero, attrs)
+    if operands is None or x.dtype != "float32" or result.dtype not in _PLAIN_CODES:
+        return result
+    values, step, offset = operands
+    with np.errstate(all="ignore"):
+        codes = np.rint(values.astype("float32") / step) + offset
+    limits = np.iinfo(result.dtype)
+    if np.isnan(codes).any():
+        return result
+    return TensorType.of(codes.clip(limits.min, limits.max).astype(result.dtype))
 
 
 @adapter("DequantizeLinear")
 @microsoft("DequantizeLinear")
 def dequantise(
-    op: Context, x: TensorType, scale: TensorType, zero: TensorType | None = None, **attrs: Any
+    op: Context,
+    x: TensorType,
+    scale: TensorType,
+    zero: TensorType | None = None,
+    **attrs: Attribute,
 ) -> TensorType:
     _require_scales(op, x, scale, zero, attrs)
-    return TensorType(x.dims, dtype_of(attrs.get("output_dtype"), scale.dtype))
+    result = TensorType(x.dims, dtype_of(attrs.get("output_dtype"), scale.dtype))
+    operands = _stored_operands(x, scale, zero, attrs)
+    if operands is None or result.dtype != "float32" or x.dtype not in (*_PLAIN_CODES, "int32"):
+        return result
+    codes, step, offset = operands
+    with np.errstate(all="ignore"):
+        return TensorType.of((codes - offset).astype("float32") * step)
 
 
 @adapter("DynamicQuantizeLinear")
@@ -67,7 +113,7 @@ def dequantise_packed(
     return TensorType(shape, dtype_of(output_dtype))
 
 
-def _packed_words(count: Dim, word_bits: int, attrs: dict[str, Any]) -> Dim:
+def _packed_words(count: Dim, word_bits: int, attrs: dict[str, Attribute]) -> Dim:
     """How many words hold `count` codes."""
     if "bits" in attrs:
         return ceildiv(count * attrs["bits"], word_bits)
@@ -79,7 +125,7 @@ def _packed_words(count: Dim, word_bits: int, attrs: dict[str, Any]) -> Dim:
 
 @adapter("Pack")
 def pack(
-    op: Context, x: TensorType, *, axis: int = -1, output_type: int = 2, **attrs: Any
+    op: Context, x: TensorType, *, axis: int = -1, output_type: int = 2, **attrs: Attribute
 ) -> TensorType:
     axis, words = op.axis(axis, x.rank), x.like(dtype_of(output_type))
     return with_size(words, axis, _packed_words(x.shape[axis], _word_bits(words), attrs))
@@ -87,7 +133,7 @@ def pack(
 
 @adapter("Unpack")
 def unpack(
-    op: Context, x: TensorType, count: TensorType, *, axis: int = -1, **attrs: Any
+    op: Context, x: TensorType, count: TensorType, *, axis: int = -1, **attrs: Attribute
 ) -> TensorType:
     axis, codes = op.axis(axis, x.rank), single(op, count)
     require_sizes(op, [codes])
@@ -102,7 +148,7 @@ def _word_bits(words: TensorType) -> int:
 
 
 @adapter("MatMulInteger")
-def matmul_integer(op: Context, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+def matmul_integer(op: Context, a: TensorType, b: TensorType, *_: Input) -> TensorType:
     return matmul(op, a, b, "int32")
 
 
@@ -124,7 +170,7 @@ def qlinear_matmul(op: Context, *inputs: TensorType) -> TensorType:
 
 @microsoft("MatMulIntegerToFloat DynamicQuantizeMatMul")
 def matmul_to_float(
-    op: Context, a: TensorType, b: TensorType, scale: TensorType, *_: Any
+    op: Context, a: TensorType, b: TensorType, scale: TensorType, *_: Input
 ) -> TensorType:
     return TensorType(matmul(op, a, _untyped(b)).shape, scale.dtype)
 
@@ -136,66 +182,111 @@ def qgemm(op: Context, *inputs: TensorType, transA: int = 0, transB: int = 0) ->
     return TensorType(product.shape, "float32" if zero is None else zero.dtype)
 
 
-@microsoft("MatMulNBits MatMulNBitsQLoRA MatMulPacked")
-def matmul_packed(op: Context, a: TensorType, *_: Any, K: int, N: int) -> TensorType:
+@microsoft("MatMulNBits")
+def matmul_n_bits(
+    op: Context,
+    a: TensorType,
+    weights: TensorType,
+    scales: TensorType,
+    *rest: Input,
+    K: int,
+    N: int,
+    block_size: int = 0,
+    bits: int = 4,
+    weight_prepacked: int = 0,
+) -> TensorType:
+    """Each row of the weights is cut into blocks, with a scale and a zero point for each."""
+    # Empty weights leave the projection out, and packed ones have their provider's own layout.
+    is_plain = weights.dims is not None and op.holds(weights.size >= 1) and not weight_prepacked
+    if is_plain and block_size >= 1:
+        blocks, zero = ceildiv(K, block_size), at(rest, 0)
+        require_count(op, weights, N * blocks * ceildiv(block_size * bits, 8), "B")
+        require_count(op, scales, N * blocks, "scales")
+        if zero is not None and zero.dtype is not None:
+            each_row = ceildiv(blocks * bits, 8) if zero.dtype == "uint8" else blocks
+            require_count(op, zero, N * each_row, "zero_points")
+        require_shape(op, at(rest, 2), [N], "the bias")
+    return matmul_packed(op, a, K=K, N=N)
+
+
+@microsoft("MatMulNBitsQLoRA MatMulPacked")
+def matmul_packed(op: Context, a: TensorType, *_: Input, K: int, N: int) -> TensorType:
     return matmul(op, a, TensorType([K, N], None))
 
 
 @microsoft("MatMulNBitsMlp")
-def gated_projection(op: Context, a: TensorType, *_: Any, K: int, N: int) -> list[TensorType]:
+def gated_projection(op: Context, a: TensorType, *_: Input, K: int, N: int) -> list[TensorType]:
     return [with_size(matmul_packed(op, a, K=K, N=2 * N), -1, N), a.like()]
 
 
 @microsoft("MatMulNBitsQkv")
 def qkv_projection(
-    op: Context, a: TensorType, *_: Any, K: int, Nq: int, Nkv: int
+    op: Context, a: TensorType, *_: Input, K: int, Nq: int, Nkv: int
 ) -> list[TensorType]:
     return [*(matmul_packed(op, a, K=K, N=width) for width in (Nq, Nkv, Nkv)), a.like()]
 
 
 @microsoft("MatMulBlockQuantizedFp8Weight")
-def matmul_float8(op: Context, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+def matmul_float8(op: Context, a: TensorType, b: TensorType, *_: Input) -> TensorType:
     return matmul(op, a, TensorType(op.ranked(b, 2)[::-1], None))
 
 
 @microsoft("MatMulBlockQuantizedFp4Weight")
-def matmul_float4(op: Context, a: TensorType, b: TensorType, *_: Any) -> TensorType:
+def matmul_float4(op: Context, a: TensorType, b: TensorType, *_: Input) -> TensorType:
     return matmul_float8(op, a, with_size(b, 1, 2 * op.ranked(b, 2)[1]))
 
 
 @microsoft("QOrderedMatMul")
 def ordered_matmul(
-    op: Context, a: TensorType, scale: TensorType, b: TensorType, *_: Any
+    op: Context, a: TensorType, scale: TensorType, b: TensorType, *_: Input
 ) -> TensorType:
     return matmul(op, a, b)
 
 
 @microsoft("MatMulBnb4")
-def matmul_bnb4(op: Context, a: TensorType, *_: Any, K: int, N: int, transB: int = 1) -> TensorType:
+def matmul_bnb4(
+    op: Context,
+    a: TensorType,
+    weights: TensorType,
+    scales: TensorType,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    transB: int = 1,
+) -> TensorType:
+    op.require(block_size >= 1, "block_size must be positive")
+    for operand, each in ((weights, 2), (scales, block_size)):
+        if operand.dims is not None:
+            op.require(operand.size >= ceildiv(K * N, each), "B and absmax must cover the matrix")
     return matmul(op, a, TensorType([K, N] if transB else [N, K], None))
 
 
 @adapter("ConvInteger")
-def conv_integer(op: Context, x: TensorType, w: TensorType, *_: Any, **attrs: Any) -> TensorType:
+def conv_integer(
+    op: Context, x: TensorType, w: TensorType, *_: Input, **attrs: Attribute
+) -> TensorType:
     return conv_(op, x, w, **attrs).like("int32")
 
 
 @adapter("QLinearConv")
 @microsoft("QLinearConv")
-def qlinear_conv(op: Context, *inputs: TensorType, **attrs: Any) -> TensorType:
+def qlinear_conv(op: Context, *inputs: TensorType, **attrs: Attribute) -> TensorType:
     x, w, zero, bias = inputs[0], inputs[3], inputs[7], at(inputs, 8)
     result = in_layout(x, attrs.get("channels_last"), lambda t: conv_(op, t, w, bias, **attrs))
     return TensorType(result.shape, zero.dtype)
 
 
 @microsoft("QLinearAveragePool")
-def qlinear_pool(op: Context, x: TensorType, *_: Any, **attrs: Any) -> TensorType:
+def qlinear_pool(op: Context, x: TensorType, *_: Input, **attrs: Attribute) -> TensorType:
     return in_layout(x, attrs.get("channels_last"), lambda t: pool_(op, t, **attrs)[0])
 
 
 @microsoft("QLinearGlobalAveragePool")
-def qlinear_global_pool(op: Context, x: TensorType, *_: Any, channels_last: int = 0) -> TensorType:
-    return in_layout(x, channels_last, lambda t: global_pool(op, t))
+def qlinear_global_pool(
+    op: Context, x: TensorType, *_: Input, channels_last: int = 0
+) -> TensorType:
+    return in_layout(x, channels_last, lambda t: pool_to(op, t, [1] * (t.rank - 2)))
 
 
 @microsoft("QLinearAdd QLinearMul")
@@ -215,7 +306,7 @@ def qlinear_where(op: Context, condition: TensorType, *inputs: TensorType) -> Te
 
 
 @microsoft("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QOrderedGelu QOrderedLayerNormalization")
-def qlinear_unary(op: Context, x: TensorType, *_: Any) -> TensorType:
+def qlinear_unary(op: Context, x: TensorType, *_: Input) -> TensorType:
     return x.like()
 
 
@@ -226,7 +317,7 @@ def qlinear_concat(op: Context, *inputs: TensorType, axis: int) -> TensorType:
 
 @microsoft("QLinearReduceMean")
 def qlinear_reduce_mean(
-    op: Context, x: TensorType, *_: Any, axes: tuple[int, ...], keepdims: int
+    op: Context, x: TensorType, *_: Input, axes: tuple[int, ...], keepdims: int
 ) -> TensorType:
     return reduce(op, x, axes or None, bool(keepdims))
 
@@ -237,15 +328,22 @@ def gather_block_quantised(
     table: TensorType,
     indices: TensorType,
     scales: TensorType,
-    *_: Any,
+    *_: Input,
     gather_axis: int = 0,
+    quantize_axis: int = 1,
+    block_size: int = 128,
     bits: int = 4,
 ) -> TensorType:
     if table.dtype == "uint8":  # Each byte holds several elements of the last axis.
         op.require(bits in (2, 4, 8), f"bits is {bits}, not 2, 4 or 8")
         table = with_size(table, -1, table.shape[-1] * (8 // bits))
+    op.require(block_size >= 1, "block_size must be positive")
+    axis = op.axis(quantize_axis, table.rank)
+    blocks = with_size(table, axis, ceildiv(table.shape[axis], block_size))
+    require_shape(op, scales, blocks.shape, "the scales")
     # An index that is out of range reads zeros, so its value constrains nothing.
-    return TensorType(gather(op, table.like(), indices.like(), gather_axis).shape, scales.dtype)
+    axis = op.axis(gather_axis, table.rank)
+    return TensorType([*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :]], scales.dtype)
 
 
 @microsoft("GatherPacked")

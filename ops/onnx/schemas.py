@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx
 
-from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.ops.onnx.decoding import dtype_of
 
@@ -24,7 +24,7 @@ def find_schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None
         return None
 
 
-def output_dtype(schema: onnx.defs.OpSchema, index: int, inputs: Sequence[Any]) -> DType | None:
+def output_dtype(schema: onnx.defs.OpSchema, index: int, inputs: Sequence[Value]) -> DType | None:
     """An output's dtype, if it is fixed or that of an input."""
     output = schema.outputs[min(index, len(schema.outputs) - 1)]
     if len(output.types) == 1 and (only := next(iter(output.types))).startswith("tensor("):
@@ -36,9 +36,9 @@ def output_dtype(schema: onnx.defs.OpSchema, index: int, inputs: Sequence[Any]) 
     return None
 
 
-def attribute_fault(schema: onnx.defs.OpSchema, attrs: Mapping[str, Any]) -> str | None:
+def attribute_fault(schema: onnx.defs.OpSchema, attrs: Mapping[str, object]) -> str | None:
     """What is wrong with a node's attributes, if anything."""
-    formals: Mapping[str, Any] = schema.attributes
+    formals: Mapping[str, Any] = schema.attributes  # The stubs lack `type.name`.
     for name, value in attrs.items():
         if name not in formals:
             return f"{schema.name} has no attribute {name!r}{suggestions(name, formals)}"
@@ -48,7 +48,7 @@ def attribute_fault(schema: onnx.defs.OpSchema, attrs: Mapping[str, Any]) -> str
     return f"the attribute {missing[0]!r} is missing" if missing else None
 
 
-def _fits(value: Any, kind: str) -> bool:
+def _fits(value: object, kind: str) -> bool:
     if kind.endswith("S"):
         return isinstance(value, tuple) and all(_fits(item, kind[:-1]) for item in value)
     if kind in _PYTHON_TYPES:
@@ -56,7 +56,7 @@ def _fits(value: Any, kind: str) -> bool:
     return not isinstance(value, int | float | str | tuple)
 
 
-def input_fault(schema: onnx.defs.OpSchema, inputs: Sequence[Any]) -> str | None:
+def input_fault(schema: onnx.defs.OpSchema, inputs: Sequence[Value]) -> str | None:
     """What is wrong with a node's inputs, if anything."""
     if not schema.min_input <= len(inputs) <= schema.max_input:
         least, most = schema.min_input, schema.max_input

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from symshape.algebra import maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.onnx.decoding import adapter, microsoft, one_of, single
+from symshape.ops.onnx.decoding import Input, adapter, microsoft, one_of, single
 from symshape.ops.operands import with_size
 from symshape.ops.selection import compress, nonzero, suppress_boxes, unique
 
@@ -44,7 +42,7 @@ def unique_in_order(op: Context, x: TensorType) -> list[TensorType]:
 
 @adapter("NonMaxSuppression")
 def non_max_suppression(
-    op: Context, boxes: TensorType, scores: TensorType, limit: TensorType | None = None, *_: Any
+    op: Context, boxes: TensorType, scores: TensorType, limit: TensorType | None = None, *_: Input
 ) -> TensorType:
     return suppress_boxes(op, boxes, scores, 0 if limit is None else single(op, limit))
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from symshape.algebra import Dim, ShapeError, eq
+from symshape.algebra import Dim, ShapeError, eq, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.creation import full
 from symshape.ops.matmul import matmul
-from symshape.ops.onnx.decoding import at, microsoft, single
+from symshape.ops.onnx.decoding import Input, at, microsoft, single
 from symshape.ops.operands import (
     divided,
     require_broadcastable,
@@ -47,6 +45,25 @@ def _require_mask(op: Context, mask: TensorType | None, scores: TensorType) -> N
         op.require(each_key | blank, f"the mask must be [{batch}, {keys}]")
     elif mask.rank == 3:
         require_shape(op, mask, [batch, queries, keys], "the mask")
+    else:  # a square for the longest sequence, of which a corner is read
+        side = op.ranked(mask, 4)[-1]
+        require_shape(op, mask, [batch, 1, side, side], "the mask")
+        op.require(side >= keys, f"the mask is shorter than the {keys} keys")
+
+
+def _require_key_padding(op: Context, mask: TensorType | None, scores: TensorType) -> None:
+    """MultiHeadAttention takes fewer forms of mask than Attention does."""
+    if mask is None or mask.dims is None:
+        return
+    batch, _, queries, keys = scores.shape
+    size = op.ranked(mask, 1, 2, 3)[0]
+    if mask.rank == 1:
+        forms = eq(size, batch) | eq(size, 3 * batch + 2)
+        op.require(forms, f"a mask of {size} lengths does not fit a batch of {batch}")
+    else:
+        require_shape(
+            op, mask, [batch, keys] if mask.rank == 2 else [batch, queries, keys], "the mask"
+        )
 
 
 def _require_bias(op: Context, bias: TensorType | None, scores: TensorType) -> None:
@@ -64,7 +81,7 @@ def self_attention(
     past: TensorType | None = None,
     score_bias: TensorType | None = None,
     past_length: TensorType | None = None,
-    *_: Any,
+    *_: Input,
     num_heads: int,
     qkv_hidden_sizes: tuple[int, ...] = (),
     past_present_share_buffer: int = 0,
@@ -75,6 +92,9 @@ def self_attention(
     batch, _heads, tokens, size = key.shape
     require_shape(op, bias, weights.shape[1:], "the bias")
     require_shape(op, past, [2, batch, num_heads, None, size], "the past")
+    if past is not None:
+        op.require(score_bias is None, "there cannot be both a past and an attention bias")
+        op.same([size, value.shape[3]], "with a past, the head sizes of key and value")
     present = extend_cache(op, past, TensorType([2, *key.shape], x.dtype))
     keys = present.shape[3]
     if past_present_share_buffer and past is not None:
@@ -90,8 +110,11 @@ def _used(op: Context, past_length: TensorType | None, tokens: Dim, capacity: Di
     """How much of a cache that is written in place holds tokens afterwards."""
     if past_length is None:
         return capacity
-    used: Dim = single(op, past_length) + tokens
-    return used
+    before: Dim = single(op, past_length)
+    op.require(
+        (before >= 0) & (before + tokens <= capacity), "the cache has no room for the tokens"
+    )
+    return before + tokens
 
 
 @microsoft("QAttention")
@@ -131,7 +154,8 @@ def multi_head_attention(
     past_key: TensorType | None = None,
     past_value: TensorType | None = None,
     past_length: TensorType | None = None,
-    *_: Any,
+    beams: TensorType | None = None,
+    *,
     num_heads: int,
 ) -> list[TensorType]:
     if k is None:
@@ -140,15 +164,25 @@ def multi_head_attention(
         query, key, value = split_heads(op, q, num_heads), *_unpacked(op, k, 2, num_heads)
     else:
         query, key, value = (split_heads(op, part, num_heads) for part in (q, k, v))
+    batch, _, added, size = key.shape
+    # Values keep a head size of their own only where they come with their heads merged.
+    value_size = None if past_value is None and (v is None or v.rank == 3) else size
+    require_shape(op, key, [None, num_heads, None, None], "the key, split into heads,")
+    require_shape(op, value, [None, num_heads, added, value_size], "the value, split into heads,")
+    require_shape(op, bias, [num_heads * (2 * size + value.shape[3])], "the bias")
     presents = [extend_cache(op, past_key, key), extend_cache(op, past_value, value)]
     key, value = presents
     if past_length is not None and past_key is not None and past_value is not None:
-        keys = _used(op, past_length, query.shape[2], past_key.shape[2])
+        require_shape(op, past_value, past_key.shape, "past_value")
+        require_shape(op, beams, [None, None, past_key.shape[2]], "cache_indirection")
+        if beams is not None and beams.dims is not None:
+            op.same([batch, prod(beams.shape[:2])], "the batch and the beams of cache_indirection")
+        keys = _used(op, past_length, added, past_key.shape[2])
         presents = [past_key.like(), past_value.like()]
         key, value = with_size(key, 2, keys), with_size(value, 2, keys)
     result, scores = attention(op, query, key, value)
     if past_length is None:
-        _require_mask(op, mask, scores)
+        _require_key_padding(op, mask, scores)
         _require_bias(op, score_bias, scores)
     return [merge_heads(result), *presents, TensorType(scores.shape, None)]
 
@@ -163,14 +197,18 @@ def decoder_step_attention(op: Context, *inputs: TensorType, num_heads: int) -> 
 
 @microsoft("PackedAttention")
 def packed_attention(
-    op: Context, x: TensorType, weights: TensorType, *_: Any, qkv_hidden_sizes: tuple[int, ...] = ()
+    op: Context,
+    x: TensorType,
+    weights: TensorType,
+    *_: Input,
+    qkv_hidden_sizes: tuple[int, ...] = (),
 ) -> TensorType:
     return _projected(op, x, weights, qkv_hidden_sizes)[2]
 
 
 @microsoft("PackedMultiHeadAttention")
 def packed_multi_head_attention(
-    op: Context, q: TensorType, k: TensorType | None, v: TensorType | None, *_: Any
+    op: Context, q: TensorType, k: TensorType | None, v: TensorType | None, *_: Input
 ) -> TensorType:
     if v is not None:
         return TensorType([q.shape[0], op.ranked(v, 2)[1]], q.dtype)

@@ -2,26 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from symshape.algebra import ceildiv, eq, prod
+from symshape.algebra import ceildiv, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.gather import gather, require_indices
+from symshape.ops.gather import gather, require_rows
 from symshape.ops.matmul import gemm, matmul
 from symshape.ops.normalisation import channel_norm, layer_norm
 from symshape.ops.onnx.arithmetic import gemm_, transposed
-from symshape.ops.onnx.decoding import at, dtype_of, microsoft, single
+from symshape.ops.onnx.decoding import Input, at, dtype_of, microsoft, single
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
 from symshape.ops.reshape import unsqueeze
 from symshape.ops.signal import frames
 
 
 @microsoft(
-    "BiasAdd BiasSoftmax BranchwiseRMSNorm GatedAdd GatedRMSNorm Gelu HyperConnectionPostMix "
-    "Inverse LongformerAttention MRotaryEmbedding QOrderedLongformerAttention QuickGelu ScaledSiLU"
+    "BiasAdd BiasSoftmax BranchwiseRMSNorm Gelu HyperConnectionPostMix "
+    "Inverse LongformerAttention QOrderedLongformerAttention QuickGelu ScaledSiLU"
 )
-def like_first(op: Context, x: TensorType, *_: Any) -> TensorType:
+def like_first(op: Context, x: TensorType, *_: Input) -> TensorType:
+    return x.like()
+
+
+@microsoft("GatedAdd")
+def gated_add(
+    op: Context, x: TensorType, y: TensorType, gate: TensorType, *rest: Input
+) -> TensorType:
+    if x.dims is not None:
+        require_shape(op, y, x.shape, "Y")
+        require_shape(op, gate, [*x.shape[:-1], None if any(rest) else 1], "the gate")
+    return x.like()
+
+
+@microsoft("GatedRMSNorm")
+def gated_rms_norm(op: Context, x: TensorType, scale: TensorType, gate: TensorType) -> TensorType:
+    if x.dims and scale.dims is not None:
+        require_shape(op, gate, x.shape, "the gate")
+        divided(op, x.shape[-1], scale.size, "elements of the scale")
     return x.like()
 
 
@@ -46,12 +62,12 @@ def swiglu(op: Context, gate: TensorType, up: TensorType | None = None) -> Tenso
 
 
 @microsoft("BiasDropout")
-def bias_dropout(op: Context, x: TensorType, *_: Any) -> list[TensorType]:
+def bias_dropout(op: Context, x: TensorType, *_: Input) -> list[TensorType]:
     return [x.like(), x.like("bool")]
 
 
 @microsoft("BitmaskBiasDropout BitmaskDropout")
-def bitmask_dropout(op: Context, x: TensorType, *_: Any) -> list[TensorType]:
+def bitmask_dropout(op: Context, x: TensorType, *_: Input) -> list[TensorType]:
     return [x.like(), TensorType([ceildiv(x.size, 32)], "uint32")]
 
 
@@ -63,6 +79,7 @@ def skip_layer_normalization(
     for weight in weights:
         require_shape(op, weight, [width], "a weight")
     if skip.dims is not None:  # It is repeated over the batch.
+        op.ranked(skip, *range(2, x.rank + 1))
         require_shape(op, skip, [*[None] * (skip.rank - 2), *x.shape[-2:]], "the skip input")
     result, statistic = layer_norm(op, x, statistic_dtype="float32")
     return [result, statistic, statistic, result]
@@ -81,8 +98,11 @@ def _embedded(op: Context, inputs: tuple[TensorType, ...], ids: TensorType | Non
         empty = not op.assume(batch >= 1) and eq(batch, 0)
         op.require((tokens <= rows) | empty, f"the position table has only {rows} rows")
     else:
-        require_indices(op, ids, rows)
+        require_rows(op, ids, rows)
     require_shape(op, word_table, [None, width], "the word table")
+    for weight in inputs[5:7]:
+        require_shape(op, weight, [width], "each of gamma and beta")
+    require_shape(op, at(inputs, 4), [None, width], "the segment table")
     return gather(op, word_table, words)
 
 
@@ -109,7 +129,7 @@ def group_norm(
 
 
 @microsoft("EngramGate")
-def engram_gate(op: Context, key: TensorType, *_: Any) -> list[TensorType]:
+def engram_gate(op: Context, key: TensorType, *_: Input) -> list[TensorType]:
     return [key.like(), key.like()]
 
 
@@ -125,7 +145,7 @@ def mix_streams(
 
 @microsoft("HyperConnectionLowRankMix")
 def mix_and_gate_streams(
-    op: Context, streams: TensorType, weight: TensorType, *_: Any, num_branches: int
+    op: Context, streams: TensorType, weight: TensorType, *_: Input, num_branches: int
 ) -> list[TensorType]:
     mixed = mix_streams(op, streams, weight, num_branches=num_branches)
     return [mixed, with_size(streams, -1, num_branches), streams.like()]
@@ -167,54 +187,6 @@ def gemm_float8(
     return gemm(op, a, b, at(inputs, 2), bool(transA), bool(transB)).like(dtype_of(dtype))
 
 
-@microsoft("MoE")
-def mixture_of_experts(
-    op: Context, x: TensorType, router: TensorType, *weights: TensorType | None, k: int = 1
-) -> TensorType:
-    for matrices in weights[::2]:
-        if matrices is not None and matrices.dims is not None:
-            op.count_flops(2, k, *x.shape[:-1], *matrices.shape[1:])
-    return packed_experts(op, x, router)
-
-
-@microsoft("QMoE")
-def quantised_experts(
-    op: Context,
-    x: TensorType,
-    router: TensorType,
-    *weights: TensorType | None,
-    k: int = 1,
-    expert_weight_bits: int = 4,
-    **attrs: Any,
-) -> TensorType:
-    for layer, matrices in enumerate(weights[:9:3], 1):
-        bits = attrs.get(f"fc{layer}_expert_weight_bits") or expert_weight_bits
-        if matrices is not None and matrices.dims is not None and bits > 0:
-            op.count_flops(2, k, *x.shape[:-1], prod(matrices.shape[1:]) * 8 // bits)
-    return packed_experts(op, x, router)
-
-
-@microsoft("MoEPacked")
-def packed_experts(op: Context, x: TensorType, router: TensorType, *_: Any) -> TensorType:
-    require_shape(op, router, [prod(x.shape[:-1]), None], "router_probs")
-    return x.like()
-
-
-@microsoft("MoEGroupRouter")
-def route_by_groups(op: Context, x: TensorType, bias: TensorType, *_: Any) -> list[TensorType]:
-    scores = TensorType([prod(x.shape[:-1]), *op.ranked(bias, 1)], x.dtype)
-    return [scores, scores.like("float32"), scores.like("float32")]
-
-
-@microsoft("RouterGateUpProj")
-def route_and_activate(
-    op: Context, x: TensorType, weight: TensorType, *, router_size: int
-) -> list[TensorType]:
-    product = matmul(op, x, weight)
-    halves = with_size(product, -1, product.shape[-1] - router_size)
-    return [with_size(product, -1, router_size), swiglu(op, halves)]
-
-
 @microsoft("CDist")
 def distances(op: Context, a: TensorType, b: TensorType) -> TensorType:
     return gemm(op, a, b, transpose_b=True)
@@ -226,7 +198,7 @@ def expand_dims(op: Context, x: TensorType, axis: TensorType) -> TensorType:
 
 
 @microsoft("TorchEmbedding")
-def embedding(op: Context, table: TensorType, indices: TensorType, *_: Any) -> TensorType:
+def embedding(op: Context, table: TensorType, indices: TensorType, *_: Input) -> TensorType:
     return gather(op, table, indices)
 
 

@@ -1,8 +1,6 @@
-"""onnxruntime's grouped-query attention and rotary embeddings, as its GenAI builder emits them."""
+"""onnxruntime's grouped-query attention, as its GenAI builder emits it."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from onnx import TensorProto
 
@@ -10,10 +8,11 @@ from symshape.algebra import Dim, ceildiv, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.attention import attention, merge_heads
-from symshape.ops.gather import require_indices
-from symshape.ops.onnx.decoding import UNKNOWN, at, dtype_of, microsoft, single
+from symshape.ops.contents.spans import whole_span
+from symshape.ops.onnx.decoding import UNKNOWN, Input, at, dtype_of, microsoft, single
 from symshape.ops.operands import (
     divided,
+    require_broadcastable,
     require_count,
     require_shape,
     with_size,
@@ -44,6 +43,8 @@ def group_query_attention(
     kv_cache_bit_width: int = 0,
 ) -> list[TensorType]:
     batch, tokens, _ = op.ranked(q, 3)
+    op.require((k is None) == (v is None), "key and value come together")
+    op.require((past_key is None) == (past_value is None), "past_key and past_value come together")
     size = _grouped_head_size(op, q, k is None, num_heads, kv_num_heads)
     added = tokens if k is None else op.ranked(k, 3)[1]
     for part in (k, v):
@@ -56,14 +57,24 @@ def group_query_attention(
     op.require(total >= 1, "total_sequence_length must be positive")
     key = TensorType([batch, kv_num_heads, total, size], q.dtype)
     result, scores = attention(op, TensorType([batch, num_heads, tokens, size], q.dtype), key, key)
-    if (cos := at(rest, 0)) is not None and cos.dims:
-        op.require(total <= cos.dims[0], f"the rotary cache has only {cos.dims[0]} positions")
-    require_shape(
-        op,
-        at(rest, 3),
-        [None, None, tokens, None if padded else total],
-        "the attention bias",
+    _require_rotary_caches(op, at(rest, 0), at(rest, 1), total, size)
+    require_shape(op, positions := at(rest, 2), [batch, None], "position_ids")
+    if positions is not None and positions.dims is not None:
+        op.require(positions.shape[1] >= tokens, "position_ids must cover the tokens")
+    bias = at(rest, 3)
+    require_shape(op, bias, [None, None, tokens, None if padded else total], "the attention bias")
+    require_broadcastable(
+        op, bias, [batch, num_heads, *(bias.dims[2:] if bias and bias.dims else ())]
     )
+    require_shape(op, at(rest, 4), [num_heads], "head_sink")
+    if not padded:
+        op.require(total >= added, "total_sequence_length must count the new tokens")
+        is_prompt = eq(tokens, total)
+        one_by_one = eq(batch, 1) | (tokens <= 1) | is_prompt
+        op.require(one_by_one, "several new tokens after a past need a batch of 1")
+        if span := whole_span(lengths):
+            fits = (span.low >= 0) & (is_prompt | (span.low + 1 >= added))
+            op.require_unless_empty(fits, [batch], "seqlens_k must count the new tokens, less one")
     if past_key is None:
         op.require(padded or eq(total, added), "total_sequence_length must count the tokens")
         return [merge_heads(result), key, key, scores]
@@ -78,7 +89,19 @@ def group_query_attention(
         fits = eq(total, held + added) | (total <= held)
         op.require(fits, "total_sequence_length must count past and new tokens, or fit the past")
     present = with_size(past_key, 2, held if sliding_window_cache else maximum(held, total))
+    if not sliding_window_cache and (span := whole_span(lengths)):
+        fits = span.high < present.shape[2]
+        op.require_unless_empty(fits, [batch], "seqlens_k must lie inside the present cache")
     return [merge_heads(result), present, present, scores]
+
+
+def _require_rotary_caches(op: Context, cos: Input, sin: Input, total: Dim, size: Dim) -> None:
+    op.require((cos is None) == (sin is None), "cos_cache and sin_cache come together")
+    if cos is not None and cos.dims is not None:
+        rows, columns = op.ranked(cos, 2)
+        require_shape(op, sin, cos.shape, "sin_cache")
+        op.require(total <= rows, f"the rotary cache has only {rows} positions")
+        op.require(2 * columns <= size, f"cannot rotate {2 * columns} elements of a head of {size}")
 
 
 @microsoft("SparseAttention DynamicSparseAttention")
@@ -89,7 +112,7 @@ def sparse_attention(
     v: TensorType | None,
     past_key: TensorType | None,
     past_value: TensorType | None,
-    *_: Any,
+    *_: Input,
     num_heads: int,
     kv_num_heads: int,
     output_bf16: int = 0,
@@ -107,57 +130,10 @@ def paged_attention(
     v: TensorType | None,
     key_cache: TensorType,
     value_cache: TensorType | None,
-    *_: Any,
+    *_: Input,
     num_heads: int,
     kv_num_heads: int,
     v_head_size: int = 0,
 ) -> list[TensorType]:
     size = v_head_size or _grouped_head_size(op, q, k is None, num_heads, kv_num_heads)
     return [with_size(q, -1, num_heads * size), key_cache.like(), (value_cache or key_cache).like()]
-
-
-@microsoft("RotaryEmbedding")
-def rotary_embedding(
-    op: Context,
-    x: TensorType,
-    positions: TensorType,
-    cos: TensorType,
-    sin: TensorType,
-    *,
-    is_packed_batching: int = 0,
-) -> TensorType:
-    batch, tokens = op.ranked(x, 3, 4)[0], x.shape[-2]
-    if positions.dims is None or cos.dims is None:
-        return x.like()
-    rows = op.ranked(cos, 2)[0]
-    require_shape(op, sin, cos.shape, "sin_cache")
-    if positions.rank == 2:
-        require_shape(op, positions, [batch, tokens], "position_ids")
-        require_indices(op, positions, rows)
-        needed = 0 if is_packed_batching else tokens
-    else:  # One position, that of the first token.
-        needed = single(op, positions) + tokens
-    op.require(needed <= rows, f"the cache has only {rows} positions")
-    return x.like()
-
-
-@microsoft("GemmaRotaryEmbedding")
-def gemma_rotary_embedding(op: Context, *inputs: TensorType) -> list[TensorType]:
-    _, q, _, k, _ = inputs
-    return [q.like(), k.like()]
-
-
-@microsoft("RMSNormRotary")
-def normalise_and_rotate(
-    op: Context,
-    x: TensorType,
-    weight: TensorType,
-    *_: Any,
-    flatten_batch: int = 0,
-    output_fp16: int = 0,
-) -> list[TensorType]:
-    batch, tokens, heads, _stride = op.ranked(x, 4)
-    (width,) = op.ranked(weight, 1)
-    rows = [1, batch * tokens] if flatten_batch else [batch, tokens]
-    result = TensorType([*rows, heads * width], "float16" if output_fp16 else _BFLOAT16)
-    return [result, TensorType([batch, tokens, heads, width], "float32")]

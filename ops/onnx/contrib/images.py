@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from symshape.algebra import eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.images import pool_regions
-from symshape.ops.onnx.decoding import adapter, at, ints, microsoft
+from symshape.ops.onnx.decoding import Attribute, adapter, at, ints, microsoft
 from symshape.ops.onnx.images import (
     channels_first,
     conv_,
@@ -24,7 +22,7 @@ _BLOCKED = "com.microsoft.nchwc"
 
 
 @microsoft("FusedConv")
-def fused_conv(op: Context, *inputs: TensorType, **attrs: Any) -> TensorType:
+def fused_conv(op: Context, *inputs: TensorType, **attrs: Attribute) -> TensorType:
     result = conv_(op, *inputs[:3], **attrs)
     require_shape(op, at(inputs, 3), result.shape, "the tensor to add")
     return result
@@ -32,31 +30,31 @@ def fused_conv(op: Context, *inputs: TensorType, **attrs: Any) -> TensorType:
 
 @microsoft("NhwcConv")
 def channels_last_conv(
-    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Any
+    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Attribute
 ) -> TensorType:
     return in_layout(x, True, lambda image: conv_(op, image, channels_first(w), b, **attrs))
 
 
 @microsoft("NhwcFusedConv")
 def channels_last_fused_conv(
-    op: Context, x: TensorType, *rest: TensorType, **attrs: Any
+    op: Context, x: TensorType, *rest: TensorType, **attrs: Attribute
 ) -> TensorType:
     return in_layout(x, True, lambda image: conv_(op, image, *rest[:2], **attrs))
 
 
 @microsoft("NhwcMaxPool")
-def channels_last_pool(op: Context, x: TensorType, **attrs: Any) -> TensorType:
+def channels_last_pool(op: Context, x: TensorType, **attrs: Attribute) -> TensorType:
     return in_layout(x, True, lambda image: pool_(op, image, **attrs)[0])
 
 
 @microsoft("MaxpoolWithMask")
-def masked_pool(op: Context, x: TensorType, mask: TensorType, **attrs: Any) -> TensorType:
+def masked_pool(op: Context, x: TensorType, mask: TensorType, **attrs: Attribute) -> TensorType:
     return pool_(op, x, **attrs)[0]
 
 
 @microsoft("ConvTransposeWithDynamicPads")
 def conv_transpose_with_pads(
-    op: Context, x: TensorType, w: TensorType, *rest: TensorType | None, **attrs: Any
+    op: Context, x: TensorType, w: TensorType, *rest: TensorType | None, **attrs: Attribute
 ) -> TensorType:
     return conv_transpose_(op, x, w, pads=ints(op, at(rest, 0)), **attrs)
 

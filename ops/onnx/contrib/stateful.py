@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from symshape.algebra import Dim, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.creation import full
-from symshape.ops.onnx.decoding import UNKNOWN, adapter, at, microsoft, single
-from symshape.ops.operands import divided, require_shape, with_size
+from symshape.ops.onnx.decoding import UNKNOWN, Attribute, Input, adapter, at, microsoft, single
+from symshape.ops.operands import divided, require_count, require_shape, with_size
 
 
 @adapter("LinearAttention")
@@ -47,7 +45,11 @@ def linear_attention(
 
 
 @microsoft("LinearAttentionGate")
-def linear_attention_gate(op: Context, decay: TensorType, *_: Any) -> list[TensorType]:
+def linear_attention_gate(op: Context, decay: TensorType, *rest: Input) -> list[TensorType]:
+    if decay.dims:
+        for each_head in rest[:2]:
+            require_count(op, each_head, decay.dims[-1], "each of dt_bias and decay_scale")
+        require_shape(op, at(rest, 2), decay.dims, "b")
     return [decay.like(), decay.like()]
 
 
@@ -85,7 +87,7 @@ def causal_conv(
     weight: TensorType,
     bias: TensorType | None = None,
     past: TensorType | None = None,
-    **attrs: Any,
+    **attrs: Attribute,
 ) -> list[TensorType]:
     if attrs.get("ndim", 1) != 1:
         return [x.like(), TensorType(None, x.dtype) if past is None else past.like()]
@@ -125,7 +127,7 @@ def packed_causal_conv(
 
 @microsoft("NGramHashMapping")
 def hash_ngrams(
-    op: Context, ids: TensorType, *_: Any, max_ngram_size: int, n_head_per_ngram: int
+    op: Context, ids: TensorType, *_: Input, max_ngram_size: int, n_head_per_ngram: int
 ) -> list[TensorType]:
     batch, tokens = op.ranked(ids, 2)
     history = max_ngram_size - 1
@@ -147,5 +149,7 @@ def beam_search(op: Context, prompt: TensorType, *inputs: TensorType) -> list[Te
 
 
 @microsoft("GreedySearch Sampling")
-def greedy_search(op: Context, prompt: TensorType, length: TensorType, *_: Any) -> list[TensorType]:
+def greedy_search(
+    op: Context, prompt: TensorType, length: TensorType, *_: Input
+) -> list[TensorType]:
     return [full(op, [op.ranked(prompt, 2)[0], single(op, length)], "int32"), UNKNOWN]

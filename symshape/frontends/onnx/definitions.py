@@ -9,9 +9,20 @@ import onnx
 from onnx import AttributeProto, helper
 
 from symshape.engine.ir.kernels import MalformedError
-from symshape.engine.ir.types import TensorType, Unknown
+from symshape.engine.ir.registry import Registry
+from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.ops.onnx.kernels import NodeKernel
 from symshape.ops.onnx.schemas import attribute_fault, find_schema, input_fault
+
+
+def is_registered(domain: str, name: str, opset: int, rules: Registry) -> bool:
+    """Whether a runtime knows this operator, and so ignores a function of its name.
+
+    A rule for an operator of some other domain says nothing about that.
+    """
+    if domain.startswith("com.microsoft"):
+        return rules.find(f"{domain}::{name}", opset) is not None
+    return domain.startswith("ai.onnx") and find_schema(domain, name, opset) is not None
 
 
 def is_defined_by_body(kernel: NodeKernel) -> bool:
@@ -22,7 +33,7 @@ def is_defined_by_body(kernel: NodeKernel) -> bool:
 
 
 def definition_of(
-    kernel: NodeKernel, given: Mapping[str, AttributeProto], inputs: Sequence[Any]
+    kernel: NodeKernel, given: Mapping[str, AttributeProto], inputs: Sequence[Value]
 ) -> tuple[onnx.FunctionProto, dict[str, AttributeProto]]:
     """The body for one node, and its attributes with their defaults."""
     schema: Any = find_schema(kernel.domain, kernel.name, kernel.opset)
@@ -48,7 +59,7 @@ def definition_of(
     return onnx.FunctionProto.FromString(build(version, node.SerializeToString(), types)), bound
 
 
-def _type_of(value: Any) -> onnx.TypeProto:
+def _type_of(value: object) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     if not isinstance(value, TensorType) or value.dtype is None:

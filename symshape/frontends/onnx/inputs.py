@@ -4,28 +4,71 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
 
 import onnx
 
 from symshape.algebra import Dim, Int, ShapeError, Var, parse
 from symshape.engine.builder import GraphBuilder
-from symshape.engine.ir.types import TensorType
+from symshape.engine.handles.declaring import ShapeLike
+from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.annotations import Declared
+from symshape.frontends.onnx.tensors import stored_types
 from symshape.ops.control.sequences import OptionalType, Run, SequenceType
 from symshape.runtime.lowering import Routine
 
 # Words for "some size". Two dims that are both called so need not be equal.
 _PLACEHOLDERS = {"?", "*", "_", "none", "null", "n/a", "unk", "unknown", "dynamic"}
 _OPERATORS = frozenset("+-*/%(")
+_FIRST_IR_WITH_DEFAULTS = 4  # Before it, every stored tensor had to be listed as an input.
+
+
+def declare_values(
+    builder: GraphBuilder,
+    model: onnx.ModelProto,
+    folder: Path | None,
+    overrides: Mapping[str, ShapeLike],
+) -> None:
+    """Declare the stored tensors and the inputs. Those in `overrides` take their shapes from it.
+
+    A stored tensor that is listed as an input is a default. Where it is declared with sizes that
+    may vary, it is an input like any other. Where not, formulas use it as it is stored, and only a
+    request that replaces it takes the general path: some exporters list every weight so.
+    """
+    graph = model.graph
+    stored = stored_types(graph, folder)
+    _require_text([*stored, *(value.name for value in graph.input)])
+    listed = [v for v in graph.input if v.name in stored and v.name not in overrides]
+    defaults = listed if model.ir_version >= _FIRST_IR_WITH_DEFAULTS else []
+    varying = {value.name for value in defaults if _may_vary(value.type)}
+    weights = stored.keys() - overrides.keys() - varying
+    for name, tensor in stored.items():
+        if name in builder.values:
+            raise ShapeError(f"the name of the weight {name!r} is empty or already taken")
+        if name in weights:
+            builder.constant(name, tensor)
+    declare_inputs(builder, graph, overrides, weights)
+    for value in defaults:
+        builder.default(value.name, stored[value.name])
+
+
+def _may_vary(proto: onnx.TypeProto) -> bool:
+    return not all(dim.HasField("dim_value") for dim in proto.tensor_type.shape.dim)
+
+
+def _require_text(names: Iterable[object]) -> None:
+    """Protobuf hands out bytes for a string that it cannot decode."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise ShapeError(f"the name {name!r} is not UTF-8; is the file damaged?")
 
 
 def declare_inputs(
     builder: GraphBuilder,
     graph: onnx.GraphProto,
-    overrides: Mapping[str, Any],
+    overrides: Mapping[str, ShapeLike],
     weights: Collection[str],
 ) -> None:
     """Declare the inputs that are no weights. Those in `overrides` take their shapes from it."""
@@ -58,12 +101,13 @@ def _declared(proto: onnx.TypeProto) -> Declared:
 class _InputReader:
     def __init__(self, builder: GraphBuilder, types: Collection[Declared]) -> None:
         self._builder = builder
+        _require_text(size for declared in types for size in declared.dims or ())
         uses = Counter(n for declared in types for n in declared.dims or () if isinstance(n, str))
         self._names = {name for name, count in uses.items() if _is_a_name(name, count)}
         self._solvable = _solvable(self._names, self._builder.variables.keys())
         self.formulas: dict[str, Dim] = {}
 
-    def read(self, name: str, proto: onnx.TypeProto, declared: Declared) -> Any:
+    def read(self, name: str, proto: onnx.TypeProto, declared: Declared) -> Value:
         match proto.WhichOneof("value"):
             case "optional_type":
                 op = self._builder.context(name)
@@ -72,6 +116,7 @@ class _InputReader:
             case "sequence_type":
                 # Items differ in size even where the model gives that size a name.
                 dims, dtype = Declared.of(proto.sequence_type.elem_type)
+                _require_text(dims or ())
                 fixed = dims and tuple([size if isinstance(size, int) else None for size in dims])
                 return SequenceType((Run(self._unnamed(f"{name}_length"), fixed),), dtype)
         if declared.dims is None:

@@ -7,8 +7,9 @@ A case is one line: `Conv-11 <strides=[2]> ([b,3,n], [4,3,2], _, int64[2]{1,2}) 
 - A size that is no number is a formula in any variables, and its own symbol in the model.
 
 Both sides first get sizes that follow the formulas, 0 and 1 included, and then sizes of which
-one is off. They must accept the same and give the same shapes, except that we may accept an empty
-input that onnxruntime refuses. After `lenient`, we may accept any input that it refuses.
+one is off, or 1. They must accept the same and give the same shapes, except that we may accept an
+empty input that onnxruntime refuses. After `lenient`, we may accept any input that it
+refuses, and after `exact` none.
 After `strict`, we may refuse what it accepts against the specification.
 After `data`, a size may be unknown.
 """
@@ -102,7 +103,8 @@ class Case:
             yield self.feeds({name: draw.randint(1, 7) for name in variables})
         for name, spec in self.inputs.items():
             for axis, dim in enumerate(spec.dims):
-                for by in () if dim.isdigit() else (1, -1):
+                size = eval(dim, {}, usual)
+                for by in () if dim.isdigit() else sorted({1, -1, 1 - size} - {0}):
                     yield self.feeds(usual, (name, axis), by)
 
 
@@ -157,7 +159,7 @@ def disagreements(case, runtime):
             continue
         said = [(shapes[name], dtype) for name, dtype in zip(case.outputs, dtypes, strict=True)]
         if isinstance(real, str):
-            empty = any(0 in shape for shape in given.values())
+            empty = "exact" not in case.marks and any(0 in shape for shape in given.values())
             if not index or not (empty or "lenient" in case.marks):
                 yield f"{given}: accepted, but {real}"
         elif said != real and not ("data" in case.marks and all(map(_agrees, said, real))):

@@ -21,19 +21,37 @@ def test_shapes_dtypes_and_refusals_agree(line, onnxruntime_child):
     assert not list(disagreements(Case(line), onnxruntime_child))
 
 
-@each_case
-def test_an_input_of_unknown_rank_loses_sizes_but_changes_none(line):
-    case = Case(line)
+def sizes_kept_without_a_rank(line):
+    """Of the outputs' sizes, with each input's rank left out in turn: how many are kept, of all."""
+    case, kept, total = Case(line), 0, 0
     feeds = next(case.trials())
     known = ss.from_onnx(case.model).compile()(feeds)
+    sizes = {f"{name}_{i}": n for name, array in feeds.items() for i, n in enumerate(array.shape)}
     for index in range(len(case.inputs)):
         model = Case(line).model
         model.graph.input[index].type.tensor_type.ClearField("shape")
         vague = ss.annotate_onnx(model).graph.output
         for name, value in zip(case.outputs, vague, strict=True):
+            total += len(known[name] or ())
             if value.type.tensor_type.HasField("shape"):
-                pairs = zip(value.type.tensor_type.shape.dim, known[name], strict=True)
-                assert all(dim.dim_param or dim.dim_value == size for dim, size in pairs)
+                for dim, size in zip(value.type.tensor_type.shape.dim, known[name], strict=True):
+                    said = evaluated(dim.dim_param, sizes) if dim.dim_param else dim.dim_value
+                    assert said in (None, size), line
+                    kept += said is not None
+    return kept, total
+
+
+def evaluated(formula, sizes):
+    """None for a formula in any other name."""
+    try:
+        return eval(formula, {"broadcast": lambda *n: next((k for k in n if k != 1), 1)}, sizes)
+    except NameError:
+        return None
+
+
+def test_an_input_of_unknown_rank_loses_sizes_but_changes_none():
+    kept, total = map(sum, zip(*map(sizes_kept_without_a_rank, CASES), strict=True))
+    assert kept >= 0.45 * total, (kept, total)
 
 
 REFUSED = None
@@ -83,6 +101,15 @@ REFUSED = None
         ("Attention ([1,1,2,4], [1,1,3,4], [1,1,3,4], [2,n])", (1, 1, 2, 4), REFUSED),
         ("RotaryEmbedding ([1,1,3,4], [n,2], [n,2], int64[1,3]=0)", (1, 1, 3, 4), REFUSED),
         ("SoftmaxCrossEntropyLoss ([n+1,3], int64[n]=0)", REFUSED, ()),
+        ("Attention ([1,1,2,4], [1,1,2,4], [1,1,2,4], [1,n])", (1, 1, 2, 4), REFUSED),
+        ("GatherND <batch_dims=1> ([n-1,3], int64[n,1]=0)", REFUSED, (2,)),
+        ("Squeeze ([1,n,1], int64[0]{})", (2,), (2,)),
+        ("Squeeze ([1,n,1], int64[2]{0,0})", REFUSED, (2, 1)),
+        (
+            'Resize <axes=[-1], keep_aspect_ratio_policy="not_larger"> ([3,n], _, _, int64[1]{4})',
+            (3, 4),
+            (3, 2),
+        ),
         ("DeformConv ([1,1,n-1,2], [1,1,2,2], [1,8,n-2,1])", REFUSED, (1, 1, 0, 1)),
     ],
 )

@@ -4,8 +4,6 @@ import itertools
 import random
 import re
 
-import pytest
-
 from tests.frontends.onnx.models import check, model
 
 # Each makes a vector `Y` of the vectors `A` and `B` and the scalar `K`. `T` is a spare name.
@@ -48,11 +46,14 @@ def nodes(draw, result, vectors, scalars, depth, numbers):
 
 
 def check_seed(seed):
+    """Fail on a wrong shape. Then tell, size by size, whether the result's length is known."""
     body = nodes(random.Random(seed), "y", ["x", "z"], ["n", "m", "two"], 2, itertools.count())
     proto = model("float[a] x, float[b] z", f"n = Size(x) m = Size(z) {body}")
-    check(proto, sizes=(0, 1, 2, 3), exact=False, strict=False)
+    program = check(proto, sizes=(0, 1, 2, 3), exact=False, strict=False).compile()
+    for a, b in itertools.product(range(4), repeat=2):
+        yield program(a=a, b=b)["y"] not in (None, (None,))
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_no_shape_is_wrong(seed):
-    check_seed(seed)
+def test_no_shape_is_wrong_and_many_are_known():
+    known = [is_known for seed in range(25) for is_known in check_seed(seed)]
+    assert sum(known) >= 0.8 * len(known), sum(known)
