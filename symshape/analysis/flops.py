@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cached_property
+from typing import TypeGuard
 
-from symshape.algebra import Dim, UndecidedError, evaluate, prod, text
+from symshape.algebra import Dim, Int, UndecidedError, evaluate, prod, select, text
+from symshape.algebra.expressions.integers import total
 from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.memory.bounds import UpperBounds
 from symshape.analysis.memory.sizing import assuming, require_dims
@@ -78,13 +80,25 @@ class Flops:
         return sum(count * math.prod(map(most, factors)) for factors, count in products)
 
     def _symbol(self, products: Counter[tuple[Dim, ...]]) -> IntSymbol:
-        spelled = self._summary.scalar
-        formula = sum(count * prod(map(spelled, factors)) for factors, count in products.items())
-        return symbol_of(self._workspace, formula)
+        by_branch: dict[Dim, list[Dim]] = defaultdict(list)
+        for factors, count in products.items():
+            sizes = [*map(self._summary.scalar, factors)]
+            switch = prod(size for size in sizes if _is_switch(size))
+            by_branch[switch].append(count * prod(size for size in sizes if not _is_switch(size)))
+        parts = (
+            select(switch.args[0], total(terms), 0) if _is_switch(switch) else switch * total(terms)
+            for switch, terms in by_branch.items()
+        )
+        return symbol_of(self._workspace, total(parts))
 
     def __repr__(self) -> str:
         caveat = f", without {len(self.unknown)} unknown operations" if self.unknown else ""
         return f"<Flops: {self.total}{caveat}{assuming(self._dispatcher.root)}>"
+
+
+def _is_switch(factor: Dim) -> TypeGuard[Int]:
+    """Whether it is 1 where a branch is taken, and 0 elsewhere."""
+    return isinstance(factor, Int) and factor.op == "select" and factor.args[1:] == (1, 0)
 
 
 def _products(variant: Variant) -> Counter[tuple[Dim, ...]]:

@@ -164,7 +164,10 @@ def _show_layout(
     operations = engine.operations[layout.peak_step :][:1]
     title = "Live at the peak" + "".join(f", during {op.name} {op.label!r}" for op in operations)
     real = engine.compile()(sizes)
-    tensors = ((name, shape_text(real.get(name)), bytes_text(n)) for name, n in live.items())
+    tensors = (
+        (name, shape_text(real[name]) if name in real else "", bytes_text(n))
+        for name, n in live.items()
+    )
     _table(title, ("tensor", "shape", "size"), tensors, len(live), whole)
 
 

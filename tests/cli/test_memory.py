@@ -24,8 +24,8 @@ def test_budget_and_plot(capsys, tmp_path):
 
 
 def test_what_is_not_counted_is_listed(capsys):
-    assert main(["memory", str(DATA / "reports/loop_growing_state.onnxtxt")]) == 0
-    assert "subgraph" in capsys.readouterr().out
+    assert main(["memory", str(DATA / "reports/sequence_chunks.onnxtxt")]) == 0
+    assert "a sequence" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

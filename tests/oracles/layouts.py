@@ -26,13 +26,14 @@ def check_layout(engine, plan, layout, shapes, alignment=64):
     """Each real tensor fits its buffer, and no two buffers that are live together overlap."""
     offsets, sizes, unknown = dict(layout.offsets), dict(layout.sizes), layout.unknown
     for name, (first, last) in lifetimes_of(engine).items():
-        assert (name in offsets) != (name in unknown), name
+        assert (name in layout.offsets) != (name in unknown), name
         assert plan.buffers[name].first == first and plan.buffers[name].last >= last, name
     for name in offsets.keys() & shapes.keys():
         dtype = engine.tensors[name].dtype
         if dtype is not None and dtype.kind != "V":
             assert math.prod(shapes[name]) * dtype.itemsize <= sizes[name], name
-    rows = [(plan.buffers[n].first, plan.buffers[n].last, offsets[n], sizes[n]) for n in offsets]
+    moments = {name: plan.buffers[name].moments for name in offsets}
+    rows = [(moments[n][0], moments[n][-1], offsets[n], sizes[n]) for n in offsets]
     first, last, starts, lengths = np.array(sorted(rows, key=lambda r: r[2]), int).reshape(-1, 4).T
     assert (starts % alignment == 0).all() and (starts >= 0).all()
     assert (starts + lengths <= layout.arena_bytes).all()

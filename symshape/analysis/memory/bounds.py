@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import copy
+from collections.abc import Collection, Iterable, Iterator
 from math import inf
 
 from symshape.algebra import (
     Cond,
     Dim,
     Int,
+    Truth,
+    Var,
     Variable,
+    all_of,
+    any_of,
     conjuncts,
     maximum,
     minimum,
+    negate,
     prod,
     select,
     variables_of,
@@ -31,23 +37,45 @@ class UpperBounds:
     def __init__(self, variant: Variant, known: Collection[Variable]) -> None:
         self._known = frozenset(known)
         self._nonnegative: dict[Variable, list[Dim]] = {}  # what is stated about each open one
+        self._choices: list[Cond] = []  # disjunctions about open ones, which a branch may decide
         self._found: dict[Int, Dim | None] = {}
         self._pending: set[Int] = set()
         # Only what a request is checked for, so nothing about the data.
         self.facts = facts_of(variant.ranges)
         for check in (*variant.assumptions, *variant.checks):
-            for part in conjuncts(check.condition):
-                if isinstance(part, Cond):
-                    self._learn(part)
+            self._learn(check.condition)
 
-    def _learn(self, fact: Cond) -> None:
-        if self._is_known(fact):
-            self.facts.add(fact)
-        elif fact.op in ("ge", "eq"):
-            (tested,) = fact.args
-            for variable in fact.variables - self._known:
-                stated = self._nonnegative.setdefault(variable, [])
-                stated += [tested, -tested] if fact.op == "eq" else [tested]
+    def given(self, conditions: Iterable[Truth]) -> UpperBounds:
+        """The bounds where these hold too, as they do inside a branch or a loop."""
+        inside = copy.copy(self)
+        inside.facts, inside._choices, inside._found = self.facts.copy(), [], {}
+        inside._nonnegative = {variable: [*rest] for variable, rest in self._nonnegative.items()}
+        parts = [part for condition in conditions for part in conjuncts(condition)]
+        for part in parts:
+            inside._learn(part)
+        denied = {*map(negate, parts)}
+        for choice in self._choices:
+            inside._learn(any_of([option for option in choice.args if option not in denied]))
+        return inside
+
+    def known_part(self, condition: Truth) -> Truth:
+        """What the known variables say about a condition: false only where that is."""
+        return all_of([part for part in conjuncts(condition) if self._is_known(part)])
+
+    def _learn(self, condition: Truth) -> None:
+        for fact in conjuncts(condition):
+            if not isinstance(fact, Cond):
+                continue
+            if self._is_known(fact):
+                if self.facts.ranges.decide(fact) is None:
+                    self.facts.add(fact)
+            elif fact.op in ("ge", "eq"):
+                (tested,) = fact.args
+                for variable in fact.variables - self._known:
+                    stated = self._nonnegative.setdefault(variable, [])
+                    stated += [tested, -tested] if fact.op == "eq" else [tested]
+            elif fact.op == "or":
+                self._choices.append(fact)
 
     def _is_known(self, value: object) -> bool:
         return variables_of(value) <= self._known
@@ -123,4 +151,8 @@ class UpperBounds:
         if self._is_known(value):
             return value
         low = self.facts.bounds(value)[0]
+        if low == -inf and isinstance(value, Var):  # A loop's index is not declared.
+            stated = (linear_in(tested, value) for tested in self._nonnegative.get(value, ()))
+            lows = [-(rest // k) for k, rest in filter(None, stated) if k > 0 and type(rest) is int]
+            return max(lows, default=None)
         return None if low == -inf else int(low)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from symshape.analysis.memory.lifetimes import Lifetimes
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.stacking import Stacking
 from symshape.analysis.memory.units import bytes_text
+
+Item = TypeVar("Item")
 
 
 class Layout:
@@ -21,10 +24,8 @@ class Layout:
 
     __slots__ = ("_lifetimes", "_offsets", "_sizes", "_sizing", "_stacking")
 
-    def __init__(
-        self, lifetimes: Lifetimes, sizing: Sizing, stacking: Stacking, sizes: Sequence[int]
-    ) -> None:
-        self._lifetimes, self._sizing, self._stacking = lifetimes, sizing, stacking
+    def __init__(self, sizing: Sizing, stacking: Stacking, sizes: Sequence[int]) -> None:
+        self._lifetimes, self._sizing, self._stacking = sizing.lifetimes, sizing, stacking
         self._sizes, self._offsets = sizes, stacking.run(*sizes[:-1])
 
     @property
@@ -41,12 +42,12 @@ class Layout:
     @property
     def offsets(self) -> Mapping[str, int]:
         """Where each tensor's buffer begins, by name."""
-        return _ByBuffer(self._lifetimes, self._stacking.slots, self._offsets)
+        return ByBuffer(self._lifetimes, self._stacking.slots, self._offsets)
 
     @property
     def sizes(self) -> Mapping[str, int]:
         """Each buffer's size without padding, by name."""
-        return _ByBuffer(self._lifetimes, self._sizing.slots, self._sizes)
+        return ByBuffer(self._lifetimes, self._sizing.slots, self._sizes)
 
     @property
     def unknown(self) -> Mapping[str, str]:
@@ -56,13 +57,16 @@ class Layout:
     @property
     def peak_step(self) -> int:
         """The index in `engine.operations` of the first step at which the most is live."""
+        return self._lifetimes.step_at(self._peak_moment())
+
+    def _peak_moment(self) -> int:
         amounts = np.array([*self._sizes[:-1], 0], object)[self._sizing.slots]
         return int(self._lifetimes.live(amounts).argmax())
 
     @property
     def peak_tensors(self) -> dict[str, int]:
         """The tensors that make up the live peak, with their sizes, largest first."""
-        lifetimes, step, sizes = self._lifetimes, self.peak_step, self.sizes
+        lifetimes, step, sizes = self._lifetimes, self._peak_moment(), self.sizes
         (live,) = ((lifetimes.first <= step) & (lifetimes.last >= step)).nonzero()
         names = [name for i in live if (name := lifetimes.names[i]) in sizes]
         return {name: sizes[name] for name in sorted(names, key=lambda name: -sizes[name])}
@@ -73,14 +77,14 @@ class Layout:
         return f"<Layout: arena {arena}, live peak {peak}{caveat}>"
 
 
-class _ByBuffer(Mapping[str, int]):
-    """A number for each buffer. A tensor that lies in another's buffer is found, but not listed."""
+class ByBuffer(Mapping[str, Item]):
+    """An item for each buffer. A tensor that lies in another's buffer is found, but not listed."""
 
-    def __init__(self, lifetimes: Lifetimes, slots: Sequence[int], values: Sequence[int]) -> None:
+    def __init__(self, lifetimes: Lifetimes, slots: Sequence[int], values: Sequence[Item]) -> None:
         self._names, self._index = lifetimes.names, lifetimes.index
         self._slots, self._values = slots, values
 
-    def __getitem__(self, name: str) -> int:
+    def __getitem__(self, name: str) -> Item:
         slot = self._slots[self._index[name]] if name in self._index else -1
         if slot < 0:
             raise KeyError(f"{name!r} has no buffer: it is a weight, of unknown size, or no tensor")

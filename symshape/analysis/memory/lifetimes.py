@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
+from attrs import frozen
 from numpy.typing import NDArray
 
 from symshape.algebra import Dim, Expr, ceildiv, prod
 from symshape.analysis.memory.caches import find_caches
-from symshape.engine.ir.graph import Graph
+from symshape.analysis.memory.timeline import Timeline
 from symshape.engine.ir.rule_kernel import RuleKernel, map_arguments
 from symshape.engine.ir.types import Composite, DType, TensorType
+from symshape.engine.update.variant import Variant
 
 Amount = TypeVar("Amount", bound=np.generic)
 Mode: TypeAlias = Literal["graph", "held", "shared"]
@@ -40,50 +42,71 @@ def bytes_of(dims: Iterable[Dim], bits: int) -> Dim:
     return ceildiv(prod(dims) * bits, 8)
 
 
-class Lifetimes:
-    """Buffer `i` holds `names[i]` from step `first[i]` to step `last[i]`, both included.
+@frozen
+class Interface:
+    """What all variants of a graph share: its ends, its weights, and who holds the inputs."""
 
-    Inputs are there from the first step, and outputs stay to the last. A step's inputs and
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    constants: Sequence[str]
+    mode: Mode
+
+
+class Lifetimes:
+    """Buffer `i` holds `names[i]` from moment `first[i]` to moment `last[i]`, both included.
+
+    Inputs are there from the first moment, and outputs stay to the last. A step's inputs and
     outputs are live together, so nothing is done in place, but for the caches in `shared`.
     """
 
-    def __init__(self, graph: Graph, mode: Mode) -> None:
-        self.steps = max(len(graph.steps), 1)
-        self.weight_bytes = self.folded_bytes = 0
+    def __init__(self, variant: Variant, interface: Interface) -> None:
+        self.timeline = timeline = Timeline(variant.steps, variant.calls, variant.values)
+        self.steps = max(len(timeline.moments), 1)
         self.unknown: dict[str, str] = {}  # whatever the sizes
-        values = graph.values
-        first, last = dict.fromkeys(graph.inputs, 0), dict.fromkeys(graph.inputs, 0)
-        stored, folded = dict(graph.constants), {}
-        varies = cache(_varies)
-        for index, (step, call) in enumerate(zip(graph.steps, graph.calls, strict=True)):
-            kernel, inputs, outputs, _ = step
-            reads_a_buffer = False
-            for name in inputs:
-                if name in last:
-                    last[name], reads_a_buffer = index, True
-            for name in filter(None, outputs):
-                if reads_a_buffer or varies(values[name]):
-                    first[name] = last[name] = index
-                else:
-                    (folded if any(inputs) else stored)[name] = values[name]
-            if isinstance(kernel, RuleKernel):
-                self._add_arrays(step.title, kernel)
-            if call.nested:
-                self.unknown[f"inside {step.title}"] = "the tensors of a subgraph or a function"
-        self.weight_bytes += self._total_bytes(stored)
-        self.folded_bytes = self._total_bytes(folded)
-        outputs = graph.output_names()
-        kept = outputs if mode == "graph" else [*outputs, *graph.inputs]
+        self.weight_bytes = self.folded_bytes = 0
+        first, last = self._walk(interface)
+        outputs = [timeline.aliases.get(name, name) for name in interface.outputs]
+        kept = outputs if interface.mode == "graph" else [*outputs, *interface.inputs]
         last.update({name: self.steps - 1 for name in kept if name in first})
-        self.shared = find_caches(graph) if mode == "shared" else {}  # the output for each input
-        guests = set(self.shared.values())
+        self.shared: dict[str, str] = {}  # for each cache's past, its present
+        if interface.mode == "shared":
+            self.shared = find_caches(timeline, interface.inputs, outputs, variant)
 
+        guests, values = set(self.shared.values()), timeline.values
         holds_tensors = cache(_holds_tensors)
         self.names = [name for name in first if name not in guests and holds_tensors(values[name])]
         self.index = {name: i for i, name in enumerate(self.names)}
         self.index |= {present: self.index[past] for past, present in self.shared.items()}
+        self.index |= {a: self.index[n] for a, n in timeline.aliases.items() if n in self.index}
         self.first = np.array([first[name] for name in self.names], np.int32)
         self.last = np.array([last[name] for name in self.names], np.int32)
+
+    def _walk(self, interface: Interface) -> tuple[dict[str, int], dict[str, int]]:
+        """The first and last moment of what depends on an input. All else is added to a total."""
+        timeline, values, varies = self.timeline, self.timeline.values, cache(_varies)
+        first, last = dict.fromkeys(interface.inputs, 0), dict.fromkeys(interface.inputs, 0)
+        stored = {name: values[name] for name in (*interface.constants, *timeline.constants)}
+        folded: dict[str, object] = {}
+        for time, (_, kernel, reads, writes) in enumerate(timeline.moments):
+            reads_a_buffer = False
+            for name in reads:
+                if name in last:
+                    last[name], reads_a_buffer = time, True
+            for name in filter(None, writes):
+                if reads_a_buffer or name in first or varies(values[name]):
+                    first.setdefault(name, time)
+                    last[name] = time
+                elif name not in stored and name not in timeline.repeated:
+                    (folded if any(reads) else stored)[name] = values[name]
+            if isinstance(kernel, RuleKernel):
+                self._add_arrays(next(iter(writes), kernel.name), kernel)
+        self.weight_bytes += self._total_bytes(stored)
+        self.folded_bytes = self._total_bytes({n: v for n, v in folded.items() if n not in first})
+        return first, last
+
+    def step_at(self, moment: int) -> int:
+        """The index of the main graph's step that a moment belongs to."""
+        return self.timeline.moments[moment].step if self.timeline.moments else 0
 
     def _add_arrays(self, label: str, kernel: RuleKernel) -> None:
         """In a graph built by hand, the weights are arrays among the arguments."""
@@ -102,7 +125,7 @@ class Lifetimes:
         return total
 
     def live(self, amounts: NDArray[Amount]) -> NDArray[Amount]:
-        """For each step, the sum of the amounts of the buffers that are live."""
+        """For each moment, the sum of the amounts of the buffers that are live."""
         changes = np.zeros((self.steps + 1, *amounts.shape[1:]), amounts.dtype)
         np.add.at(changes, self.first, amounts)
         np.subtract.at(changes, self.last + 1, amounts)

@@ -13,8 +13,8 @@ from symshape.algebra import Dim, ShapeError, Var, Variable, maximum
 from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.memory import plotting
 from symshape.analysis.memory.fitting import Fit, Sweep
-from symshape.analysis.memory.layouts import Layout
-from symshape.analysis.memory.lifetimes import MODES, Lifetimes, Mode
+from symshape.analysis.memory.layouts import ByBuffer, Layout
+from symshape.analysis.memory.lifetimes import MODES, Interface, Lifetimes, Mode
 from symshape.analysis.memory.peak import peak_terms
 from symshape.analysis.memory.planner import MAX_LAYOUTS, Planner
 from symshape.analysis.memory.sizing import Sizing, assuming
@@ -54,11 +54,16 @@ def plan_memory(
 
 @frozen
 class Buffer:
-    """A tensor's bytes, None if unknown, and its first and last step in `engine.operations`."""
+    """A tensor's bytes, None if unknown, and its first and last step in `engine.operations`.
+
+    `moments` is finer: it also counts the steps inside subgraphs and functions. Two buffers are
+    live together if their moments meet.
+    """
 
     nbytes: IntSymbol | None
     first: int
     last: int
+    moments: range
 
 
 class MemoryPlan:
@@ -83,11 +88,11 @@ class MemoryPlan:
             raise ShapeError(f"a plan keeps at most {MAX_LAYOUTS} layouts, not {len(sizes)}")
         self._workspace, self._alignment = workspace_of(engine), operator.index(alignment)
         self._dispatcher = self._workspace.state.dispatcher
-        self._lifetimes = Lifetimes(self._workspace.graph, mode)
-        self._mode = mode
+        graph, root = self._workspace.graph, self._dispatcher.root
+        self._interface = Interface([*graph.inputs], graph.output_names(), [*graph.constants], mode)
+        self._lifetimes = Lifetimes(root, self._interface)
         self._planners: BoundedCache[tuple[Variant, tuple[Variable, ...]], Planner]
         self._planners = BoundedCache(8)
-        root = self._dispatcher.root
         dims = tuple(parameters_named(root, None))
         self._usual = self._new_planner((root, dims))
         self._names = {dim.name: None for dim in dims}
@@ -99,7 +104,7 @@ class MemoryPlan:
     @property
     def mode(self) -> Mode:
         """What becomes of the inputs; see `plan_memory`."""
-        return self._mode
+        return self._interface.mode
 
     @property
     def shared(self) -> Mapping[str, str]:
@@ -126,8 +131,12 @@ class MemoryPlan:
         """The buffer of each tensor that depends on an input, by name."""
         lifetimes, sizing = self._lifetimes, self._usual.sizing
         symbols = [*map(self._symbol, sizing.sizes), None]
-        rows = zip(lifetimes.names, sizing.slots, lifetimes.first, lifetimes.last, strict=True)
-        return {name: Buffer(symbols[slot], int(a), int(b)) for name, slot, a, b in rows}
+        rows = zip(sizing.slots, lifetimes.first.tolist(), lifetimes.last.tolist(), strict=True)
+        buffers = [
+            Buffer(symbols[slot], lifetimes.step_at(a), lifetimes.step_at(b), range(a, b + 1))
+            for slot, a, b in rows
+        ]
+        return ByBuffer(lifetimes, range(len(buffers)), buffers)
 
     @cached_property
     def live_peak(self) -> IntSymbol:
@@ -171,7 +180,11 @@ class MemoryPlan:
         return self._planners.get((variant, variables), self._new_planner)
 
     def _new_planner(self, key: tuple[Variant, tuple[Variable, ...]]) -> Planner:
-        return Planner(Sizing(*key, self._lifetimes), self._lifetimes, self._alignment)
+        variant, lifetimes = key[0], self._lifetimes
+        is_nested = lifetimes.timeline.homes or any(call.runs for call in variant.calls)
+        if is_nested and variant is not self._dispatcher.root:
+            lifetimes = Lifetimes(variant, self._interface)  # A replay runs subgraphs of its own.
+        return Planner(Sizing(*key, lifetimes), self._alignment)
 
     def largest(self, dim: IntSymbol | str, budget: int | str, /, **others: object) -> Fit:
         """The largest legal size of a dim at which the weights and the live peak fit a budget.
@@ -233,7 +246,7 @@ class MemoryPlan:
         weights = bytes_text(self.weight_bytes)
         caveat = f", {len(self.unknown)} of unknown size" if self.unknown else ""
         count, where = len(self._lifetimes.names), assuming(self._dispatcher.root)
-        return f"<MemoryPlan ({self._mode}): {count} buffers, weights {weights}{caveat}{where}>"
+        return f"<MemoryPlan ({self.mode}): {count} buffers, weights {weights}{caveat}{where}>"
 
 
 def _is_dim(variable: Variable) -> TypeGuard[Var]:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from symshape.analysis.memory.layouts import Layout
-from symshape.analysis.memory.lifetimes import Lifetimes
 from symshape.analysis.memory.region import Region
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.stacking import TIGHT, Stacking
@@ -20,25 +19,23 @@ _TYPICAL_SIZES = (1, 16, 256)  # for source, where no sizes are named
 class Planner:
     """Keeps a bounded few layouts for one sizing. A bucket is a power of two for each dim."""
 
-    def __init__(self, sizing: Sizing, lifetimes: Lifetimes, alignment: int) -> None:
-        self.sizing, self._lifetimes, self._alignment = sizing, lifetimes, alignment
+    def __init__(self, sizing: Sizing, alignment: int) -> None:
+        self.sizing, self._alignment = sizing, alignment
         self.named: list[Stacking] = []
         self._recent: deque[Stacking] = deque(maxlen=MAX_LAYOUTS)
         self._buckets: BoundedCache[tuple[int, ...], Stacking] = BoundedCache(4 * MAX_LAYOUTS)
 
     def plan(self, sizes: Sequence[int]) -> Stacking:
-        return Stacking(self._lifetimes, self.sizing.slots, sizes[:-1], self._alignment)
+        return Stacking(self.sizing.lifetimes, self.sizing.slots, sizes[:-1], self._alignment)
 
     def at(self, numbers: Sequence[float]) -> Layout:
-        lifetimes, sizing = self._lifetimes, self.sizing
+        sizing = self.sizing
         sizes = sizing.run(*numbers)
         if self.named:
-            layouts = [Layout(lifetimes, sizing, stacking, sizes) for stacking in self.named]
+            layouts = [Layout(sizing, stacking, sizes) for stacking in self.named]
             return min(layouts, key=lambda layout: layout.arena_bytes)
         bucket = tuple([int(number).bit_length() for number in numbers])
-        return Layout(
-            lifetimes, sizing, self._buckets.get(bucket, lambda _: self._for(sizes)), sizes
-        )
+        return Layout(sizing, self._buckets.get(bucket, lambda _: self._for(sizes)), sizes)
 
     def _for(self, sizes: Sequence[int]) -> Stacking:
         for stacking in reversed(self._recent):

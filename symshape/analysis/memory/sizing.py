@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
+from typing import TypeAlias
 
 from symshape.algebra import (
     Dim,
@@ -11,6 +12,8 @@ from symshape.algebra import (
     ShapeError,
     Variable,
     maximum,
+    negate,
+    select,
     text,
     variables_of,
 )
@@ -18,10 +21,17 @@ from symshape.algebra.expressions.polynomials import from_terms
 from symshape.analysis.memory.bounds import UpperBounds
 from symshape.analysis.memory.contenders import find_contenders
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
+from symshape.engine.ir.nesting import Frame
+from symshape.engine.ir.steps import Fork
 from symshape.engine.ir.types import Dims, TensorType
 from symshape.engine.update.variant import Variant
 from symshape.runtime.lowering import Routine
 from symshape.runtime.python import function
+
+Size: TypeAlias = "Dim | str"  # a formula for some bytes, or the reason why there is none
+
+_CONTAINER = "a sequence or another container"
+_NO_RANK = "its rank is unknown"
 
 
 class Sizing:
@@ -36,13 +46,19 @@ class Sizing:
         self.facts = self._bounds.facts
         self.unknown = dict(lifetimes.unknown)
         require_dims(variant, [dim for shape in variant.shapes for dim in shape or ()], known)
-        values, size_of = variant.values, cache(self._bytes)
-        found = {name: size_of(values[name]) for name in lifetimes.names}
+        self.lifetimes, values, homes = lifetimes, variant.values, lifetimes.timeline.homes
+        size_of, inside = cache(self._outer_bytes), cache(self._bytes_in)
+        found = {
+            name: _largest([inside(run).get(homes[name][0], 0) for run in homes[name][1]])
+            if name in homes
+            else size_of(values[name])
+            for name in lifetimes.names
+        }
         for past, present in lifetimes.shared.items():
             found[past] = size_of(values[past], values[present])
         self.unknown |= {name: why for name, why in found.items() if isinstance(why, str)}
         self.sizes = list({size: None for size in found.values() if not isinstance(size, str)})
-        numbers: dict[Dim | str, int] = {size: slot for slot, size in enumerate(self.sizes)}
+        numbers: dict[Size, int] = {size: slot for slot, size in enumerate(self.sizes)}
         self.slots = [numbers.get(size, -1) for size in found.values()]  # for each buffer
         self.contenders = find_contenders(lifetimes, self.slots, self.sizes, self.facts)
 
@@ -60,30 +76,68 @@ class Sizing:
             live.append(routine.define(added + live[-1] if live else added))
         return (*named, maximum(*live))
 
-    def _bytes(self, value: object, guest: object = None) -> Dim | str:
-        """A formula, or the reason why there is none. The buffer must also hold the `guest`."""
+    def _outer_bytes(self, value: object, guest: object = None) -> Size:
+        """For a value of the main graph, whose buffer must also hold the `guest`."""
+        if isinstance(value, Fork) and value.dims is None:
+            return _bytes(value, self._bounds)
         if not isinstance(value, TensorType):
-            return "a sequence or another container"
-        shape, bits = self._shape(value), bits_of(value.dtype)
-        other = self._shape(guest) if isinstance(guest, TensorType) else shape
-        if shape is None or other is None or len(shape) != len(other):
-            return "its rank is unknown"
-        if bits is None:
-            return "its dtype is unknown" if value.dtype is None else "it holds strings"
-        try:
-            if guest is not None:
-                shape = tuple(map(self.facts.simplify, map(maximum, shape, other)))
-            bounds = [self._bounds.of_size(dim) for dim in shape]
-            if 0 in bounds:
-                return 0
-            if None in bounds:
-                return f"{text(shape[bounds.index(None)])} has no upper bound"
-            return bytes_of([bound for bound in bounds if bound is not None], bits)
-        except LimitError:
-            return "its formula is too long"
+            return _CONTAINER
+        shape = self._shape(value)
+        if isinstance(guest, TensorType):
+            other = self._shape(guest)
+            if shape is None or other is None or len(shape) != len(other):
+                return _NO_RANK
+            shape = tuple(map(self.facts.simplify, map(maximum, shape, other)))
+        return _bytes(TensorType(shape, value.dtype), self._bounds)
 
     def _shape(self, tensor: TensorType) -> Dims | None:
         return self.variant.shapes[self.variant.slots[tensor]]
+
+    def _bytes_in(self, frame: Frame) -> dict[str, Size]:
+        """For each value of one run of a subgraph. They take no room where it does not run."""
+        taken = self._bounds.known_part(frame.condition)
+        if self.facts.prove(taken) is False:
+            return {}
+        bounds = self._bounds.given([frame.condition, *frame.facts])
+        switch = self.facts.simplify(select(taken, 1, 0))
+        sizes = {value: _bytes(value, bounds) for value in dict.fromkeys(frame.values.values())}
+        switched = {
+            v: size if isinstance(size, str) else switch * size for v, size in sizes.items()
+        }
+        return {name: switched[value] for name, value in frame.values.items()}
+
+
+def _bytes(value: object, bounds: UpperBounds) -> Size:
+    if isinstance(value, Fork) and value.dims is None:
+        sides = [(value.condition, value.then), (negate(value.condition), value.otherwise)]
+        possible = [side for side in sides if bounds.facts.prove(side[0]) is not False]
+        sizes = [_bytes(tensor, bounds.given([taken])) for taken, tensor in possible]
+        switches = [select(bounds.known_part(taken), 1, 0) for taken, _ in possible]
+        return _largest(
+            [s if isinstance(s, str) else on * s for s, on in zip(sizes, switches, strict=True)]
+        )
+    if not isinstance(value, TensorType):
+        return _CONTAINER if value is not None else 0
+    if value.dims is None:
+        return _NO_RANK
+    if (bits := bits_of(value.dtype)) is None:
+        return "its dtype is unknown" if value.dtype is None else "it holds strings"
+    try:
+        found = [bounds.of_size(dim) for dim in value.dims]
+        if 0 in found:
+            return 0
+        if None in found:
+            return f"{text(value.dims[found.index(None)])} has no upper bound"
+        return bytes_of([bound for bound in found if bound is not None], bits)
+    except LimitError:
+        return "its formula is too long"
+
+
+def _largest(sizes: Sequence[Size]) -> Size:
+    formulas = [size for size in sizes if not isinstance(size, str)]
+    return next((size for size in sizes if isinstance(size, str)), None) or maximum(
+        *formulas or [0]
+    )
 
 
 def require_dims(variant: Variant, formulas: Iterable[Dim], known: Sequence[Variable]) -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from symshape.algebra import Expr, Scalar, parts_of
+from symshape.algebra import Cond, Expr, Scalar, text
 from symshape.algebra.expressions.abbreviations import Abbreviations
+from symshape.algebra.expressions.nodes import Sum
+from symshape.algebra.expressions.walking import rebuild
 from symshape.engine.ir.types import Dims, shape_text
 
 _LONGEST_DIM = 56  # characters, so that a name and a shape with two long dims fit one line
@@ -19,28 +21,36 @@ class Legend:
     """
 
     def __init__(
-        self, shapes: Iterable[Dims | None], formulas: Iterable[Scalar], taken: Iterable[str]
+        self, shapes: Iterable[Dims | None], formulas: Iterable[object], taken: Iterable[str]
     ) -> None:
         alone, dims = list(formulas), [dim for shape in shapes for dim in shape or ()]
-        self._names = Abbreviations([*dims, *alone], taken, _LONGEST_DIM)
-        self._definitions = dict(line.split(" = ", 1) for line in self._names.lines())
-        # One that has a line to itself needs no name, unless something else refers to it.
-        everything = [part for part in (*dims, *alone) if isinstance(part, Expr)]
-        uses = Counter(everything) + Counter(_arguments(everything))
-        names = (self._names.text(formula) for formula in alone if uses[formula] == 1)
-        self._inline = {n: self._definitions.pop(n) for n in names if n in self._definitions}
+        self._uses = Counter([*alone, *dims])
+        parts = [part for formula in alone for part in self._parts(formula)]
+        self._names = Abbreviations([*dims, *parts], taken, _LONGEST_DIM)
+
+    def _is_written_out(self, formula: object) -> bool:
+        """A sum or a condition with a line to itself reads better whole, however long."""
+        return isinstance(formula, Cond) or (isinstance(formula, Sum) and self._uses[formula] <= 1)
+
+    def _parts(self, formula: object) -> Iterator[object]:
+        if isinstance(formula, Expr) and self._is_written_out(formula):
+            for arg in formula.args:
+                yield from self._parts(arg)
+        else:
+            yield formula
+
+    def _short(self, formula: Scalar) -> Scalar:
+        if isinstance(formula, Expr) and self._is_written_out(formula):
+            short: Scalar = rebuild(formula, [*map(self._short, formula.args)])
+            return short
+        return self._names.short(formula)
 
     def shape(self, dims: Dims | None) -> str:
         return shape_text(dims and map(self._names.short, dims))
 
     def formula(self, formula: Scalar) -> str:
-        short = self._names.text(formula)
-        return self._inline.get(short, short)
+        return text(self._short(formula))
 
     def lines(self) -> list[str]:
         """One `name = formula` for each name, which uses only the names before it."""
-        return [f"{name} = {formula}" for name, formula in self._definitions.items()]
-
-
-def _arguments(formulas: Iterable[Expr]) -> Iterator[Expr]:
-    return (arg for part in parts_of(formulas) for arg in part.args if isinstance(arg, Expr))
+        return self._names.lines()

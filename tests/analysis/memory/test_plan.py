@@ -6,11 +6,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx.inliner import inline_local_functions
 
 import symshape as ss
 from symshape.analysis.memory.plan import MAX_LAYOUTS
-from tests.frontends.onnx.models import function, model
 from tests.oracles.layouts import check_layout
 from tests.oracles.standalone import Standalone, inputs_of, truth_of
 
@@ -138,12 +136,9 @@ def test_what_is_unknown_is_reported(engine):
     assert plan.at({"free": (2, 5)}, n=3).live_peak_bytes == 80
 
 
-@pytest.mark.parametrize(
-    ("case", "reason"), [("loop_growing_state", "subgraph"), ("sequence_chunks", "sequence")]
-)
-def test_subgraphs_and_sequences_are_unknown(case, reason):
-    plan = ss.plan_memory(ss.from_onnx(DATA / f"reports/{case}.onnxtxt"))
-    assert any(reason in text for text in plan.unknown.values())
+def test_sequences_are_unknown():
+    plan = ss.plan_memory(ss.from_onnx(DATA / "reports/sequence_chunks.onnxtxt"))
+    assert any("sequence" in text for text in plan.unknown.values())
 
 
 def test_refusals(gpt2):
@@ -185,14 +180,6 @@ def test_arguments_of_the_wrong_kind():
             analyse("model.onnx")
     with pytest.raises(TypeError, match="mapping by name"):
         ss.SymbolEngine().compile()((2, 3))
-
-
-def test_functions_count_once_they_are_inlined():
-    body = function("F (v) => (r)", "wide = Concat<axis=0>(v, v) r = ReduceSum(wide)")
-    proto = model("float[n] x", "y = local.F(x)", functions=body)
-    assert ss.plan_memory(ss.from_onnx(proto)).unknown.keys() == {"inside y"}
-    layout = ss.plan_memory(ss.from_onnx(inline_local_functions(proto))).at(n=10)
-    assert (layout.live_peak_bytes, layout.unknown) == (120, {})
 
 
 @pytest.mark.parametrize("seed", range(6))
