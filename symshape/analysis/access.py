@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from symshape.algebra import Dim, Scalar, Truth, Variable
+from symshape.algebra import Dim, Scalar, Truth, Var, Variable, variables_of
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import Dims
+from symshape.engine.queries.inner_tensors import InnerTensor, inner_tensors
 from symshape.engine.queries.reports import Constraint
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.binding import Binding
@@ -40,6 +42,26 @@ def condition_of(constraint: Constraint) -> Truth:
 def dims_of(tensor: Tensor) -> Dims | None:
     """A tensor's formulas, as they print; None if its rank is unknown."""
     return None if tensor.shape.is_dyn_len else tuple(tensor.shape._settled())
+
+
+def inner_tensors_of(engine: SymbolEngine) -> Mapping[str, InnerTensor]:
+    return inner_tensors(workspace_of(engine))
+
+
+def branches_of(engine: SymbolEngine) -> list[Truth]:
+    """The condition under which each subgraph runs, with those of the ones around it."""
+    graph = workspace_of(engine).graph
+    return list({frame.condition: None for _, frame in all_frames(graph.steps, graph.calls)})
+
+
+def switches_of(engine: SymbolEngine) -> list[Var]:
+    """The flags and scalar inputs that a shape, a branch or a constraint depends on."""
+    workspace = workspace_of(engine)
+    graph, tensors = workspace.graph, workspace.state.summary.tensor_types
+    formulas = [*(dim for tensor in tensors for dim in tensor.dims or ()), *branches_of(engine)]
+    used = {v for formula in (*formulas, *graph.requirements) for v in variables_of(formula)}
+    variables = (v for v in graph.variables.values() if isinstance(v, Var))
+    return [variable for variable in variables if variable.role == "value" and variable in used]
 
 
 def symbol_of(workspace: Workspace, formula: Dim) -> IntSymbol:

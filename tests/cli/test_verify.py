@@ -64,9 +64,19 @@ def test_the_sizes_move_each_formula_and_take_each_branch(verify, tmp_path):
                       else_branch = b () => (float[] q) { q = Abs(x) }>
         y = MaxPool<kernel_shape=[400], strides=[160]>(z)"""
     status, out = verify(saved(tmp_path, "float[1,1,n] x, int64 sr", nodes))
-    assert status == 0
+    assert status == 0 and "5 shapes agree\n" in out  # One of them is inside a branch.
     assert len({(n - 400) // 160 for n in sizes_of("n", out)}) > 1
     assert {rate == 16000 for rate in sizes_of("sr", out)} == {True, False}
+
+
+def test_a_wrong_shape_inside_a_branch_is_found(verify, tmp_path, monkeypatch):
+    nodes = """y = If(flag) <then_branch = a () => (float[] p) { p = ReduceSum(x) },
+        else_branch = b () => (float[] q) { t = Softsign(x) q = ReduceSum(t) }>"""
+    symshape.from_onnx(path := saved(tmp_path, "bool flag, float[n] x", nodes))
+    wrong = Rule("ai.onnx::Softsign", lambda op, x: symshape.TensorType([x.size + 1], "f4"))
+    monkeypatch.setitem(RULES._rules, wrong.name, [wrong])
+    status, out = verify(path, "--set", "n=2")
+    assert status == 1 and "'y/else_branch/t' is [2], but symshape says [3]" in out
 
 
 STRETCH = """s = ReduceSum<keepdims=0>(x) scaled = Div(s, speed) whole = Cast<to=7>(scaled)

@@ -20,6 +20,7 @@ from onnx import helper, numpy_helper
 
 from symshape.engine.ir.types import DType
 from symshape.frontends.onnx.annotating import clear_inner_sizes
+from symshape.frontends.onnx.probes import Probes, Seen
 from symshape.frontends.onnx.storage import load
 from symshape.frontends.onnx.tensors import external_tensors
 
@@ -31,7 +32,6 @@ _MAX_SETTINGS = 4  # So few floats are speeds or scales, which 1 suits better th
 _MAX_INLINE_BYTES = 1 << 24  # a larger absent weight is fed as zeros, which take no memory
 
 Array: TypeAlias = NDArray[np.generic]
-RealShapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
 @frozen
@@ -45,22 +45,6 @@ class Feed:
     dtype: DType
     elements: Array | None = None
     items: int | None = None
-
-
-@frozen
-class Probes:
-    """What to look at: the shapes of some tensors, and the elements of some small ones."""
-
-    shapes: tuple[str, ...]
-    contents: tuple[str, ...] = ()
-
-
-@frozen
-class Seen:
-    """What one run showed of the probes."""
-
-    shapes: RealShapes
-    contents: dict[str, list[int]]
 
 
 class Runtime:
@@ -104,14 +88,10 @@ def _run(path: Path, probes: Probes, feeds: dict[str, Feed]) -> Seen | str:
         longest = max((size for feed in feeds.values() for size in feed.shape), default=1)
         for integer in dict.fromkeys((1, 0, longest)):
             try:
-                session, weights = _session(path, probes, frozenset(feeds))
+                session, outputs, weights = _session(path, probes, frozenset(feeds))
                 arrays = {name: _made_up(feed, integer) for name, feed in feeds.items()}
-                wanted = [*map(_probe, probes.shapes), *probes.contents]
-                results = (
-                    a.ravel().tolist() for a in session.run(wanted, weights | arrays, options)
-                )
-                shapes = {name: tuple(next(results)) for name in probes.shapes}
-                return Seen(shapes, dict(zip(probes.contents, results, strict=True)))
+                results = session.run(outputs, weights | arrays, options)
+                return probes.read([result.ravel().tolist() for result in results])
             except Exception as error:  # onnxruntime's errors share no narrower class.
                 errors.append(" ".join(str(error).split()))
         return errors[0]
@@ -119,15 +99,11 @@ def _run(path: Path, probes: Probes, feeds: dict[str, Feed]) -> Seen | str:
         timer.cancel()
 
 
-def _probe(name: str) -> str:
-    return f"{name}::symshape"
-
-
 @lru_cache(maxsize=1)
 def _session(
     path: Path, probes: Probes, fed: frozenset[str]
-) -> tuple[InferenceSession, dict[str, Array]]:
-    """Each tensor gets a Shape node, so that none has to stay in memory or suit NumPy."""
+) -> tuple[InferenceSession, list[str], dict[str, Array]]:
+    """A session, the outputs to ask it for, and the weights to feed it."""
     import onnxruntime
 
     model = load(path).model
@@ -139,10 +115,7 @@ def _session(
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.ClearField("shape")
     weights = _fill_absent_weights(model, path.parent)
-    names, outputs = probes.shapes, {value.name for value in graph.output}
-    graph.output.extend(onnx.ValueInfoProto(name=n) for n in probes.contents if n not in outputs)
-    graph.node.extend(helper.make_node("Shape", [name], [_probe(name)]) for name in names)
-    graph.output.extend(onnx.ValueInfoProto(name=_probe(name)) for name in names)
+    outputs = probes.add_to(model)
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -153,7 +126,8 @@ def _session(
     folder = "session.model_external_initializers_file_folder_path"
     options.add_session_config_entry(folder, str(path.parent.resolve()))
     providers = ["CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers), weights
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+    return session, outputs, weights
 
 
 def _fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, Array]:

@@ -108,10 +108,14 @@ def _fault(path: Path, data: bytes, error: Exception) -> str:
         return (
             "this is no whole binary ONNX model; one in text ends in .onnxtxt, .textproto or .json"
         )
+    return f"this is no ONNX model, or it is cut short or nested too deeply ({_detail(error)})"
+
+
+def _detail(error: Exception) -> str:
+    """The start of a parser's message, which may go on to quote the whole file."""
     detail = error.args[0] if len(error.args) == 1 else error
-    detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
-    detail = " ".join(detail.split())[:200]
-    return f"this is no ONNX model, or it is cut short or nested too deeply ({detail})"
+    words = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
+    return " ".join(words.split())[:200]
 
 
 def save(model: onnx.ModelProto, source: Path, destination: Path) -> None:
@@ -163,11 +167,14 @@ def _serialised(model: onnx.ModelProto, destination: Path) -> bytes:
     serialiser = onnx.serialization.registry.get(_format(destination))
     try:
         with warnings.catch_warnings(action="ignore"):
-            return serialiser.serialize_proto(model)
+            data = serialiser.serialize_proto(model)
+            if _format(destination) == "onnxtxt":  # Older printers do not quote a formula.
+                serialiser.deserialize_proto(data)
+            return data
     except EncodeError as error:
         raise LimitError(f"cannot write {destination}: {error}") from None
     except Exception as error:  # The text forms read every tensor, and share no error.
-        raise ShapeError(f"cannot write {destination}: {error}") from None
+        raise ShapeError(f"cannot write {destination} as text: {_detail(error)}") from None
 
 
 def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
@@ -10,15 +10,16 @@ import numpy as np
 from attrs import evolve, frozen
 from numpy.typing import ArrayLike
 
-from symshape.algebra import Int, ShapeError, Truth, Var, Variable, eq, evaluate, variables_of
-from symshape.algebra.expressions.operators import as_truth
+from symshape.algebra import Dim, Int, ShapeError, Var, Variable, eq, evaluate, variables_of
+from symshape.analysis.access import branches_of, inner_tensors_of
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.engine.update.program import Program, Shapes
-from symshape.frontends.onnx.running import Array, Feed, Probes, RealShapes, Runtime
+from symshape.engine.update.program import ConcreteShape, Program
+from symshape.frontends.onnx.probes import Probes, RealShapes
+from symshape.frontends.onnx.running import Array, Feed, Runtime
 from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
 from symshape.ops.control.sequences import OptionalType, SequenceType
 
@@ -49,29 +50,33 @@ def verify(
     graph, program = GraphBuilder(engine), engine.compile()
     fed = {name: _array(graph, name, value) for name, value in values.items()}
     whole = {name: array for name, array in fed.items() if _is_whole(graph, name, array)}
-    samples = _samples(graph, program, given, whole)
+    inner = {
+        name: tensor
+        for name, tensor in inner_tensors_of(engine).items()
+        if tensor.dtype is not None
+    }
     made = (y for op in engine.operations for y in op.outputs if isinstance(y, Tensor))
-    types = {tensor.name: graph.values[tensor.name] for tensor in made}
-    tensors = {n: t for n, t in types.items() if isinstance(t, TensorType) and t.dtype is not None}
-    holders = _holders(tensors)
-    probes = Probes(tuple(tensors), tuple({name: None for name, _ in holders.values()}))
+    types = {y.name: graph.values[y.name] for y in made if y.dtype is not None}
+    tensors = {name: tensor for name, tensor in types.items() if isinstance(tensor, TensorType)}
+    holders, sources = _holders(tensors), _sources(tensors)
+    probes = Probes((*tensors, *inner), tuple({name: None for name, _ in holders.values()}))
+    samples = _samples(graph, program, given, whole, [t.dims for t in inner.values() if t.dims])
     with Runtime(path, probes) as runtime:
         for sample in samples:
-            feeds = {
-                name: Feed(whole[name].shape, whole[name].dtype, whole[name])
-                if name in whole
-                else _feed(name, declared, sample, fed.get(name))
-                for name, declared in graph.inputs.items()
-                if isinstance(declared, TensorType | SequenceType | OptionalType)
-            }
-            seen, request = runtime.run(feeds), request_of(sample)
+            seen, request = runtime.run(_feeds(graph, sample, fed, whole)), request_of(sample)
             if isinstance(seen, str):
                 yield Comparison(request, failure=seen)
                 continue
             elements = {v: seen.contents[name][index] for v, (name, index) in holders.items()}
-            decided = {n: seen.shapes[n] for n in _sources(tensors)} | request_of(elements)
-            found = _compare(program, {**request, **whole}, seen.shapes, decided)
+            decided = {name: seen.shapes[name] for name in sources} | request_of(elements)
+            inside = {n: _at(inner[n].dims, sample | elements) for n in seen.shapes if n in inner}
+            found = _compare(program, {**request, **whole}, decided, inside, seen.shapes)
             yield evolve(found, sizes=request)
+
+
+def _at(dims: Sequence[Dim | None] | None, sample: Sample) -> ConcreteShape:
+    known = dict(sample)
+    return None if dims is None else tuple(evaluate(dim, known) for dim in dims)
 
 
 def _array(graph: GraphBuilder, name: str, value: ArrayLike) -> Array:
@@ -96,7 +101,11 @@ def _is_whole(graph: GraphBuilder, name: str, array: Array) -> bool:
 
 
 def _samples(
-    graph: GraphBuilder, program: Program, given: Mapping[str, int], arrays: Mapping[str, Array]
+    graph: GraphBuilder,
+    program: Program,
+    given: Mapping[str, int],
+    arrays: Mapping[str, Array],
+    inner: Iterable[Sequence[Dim | None]],
 ) -> list[Sample]:
     program({**given, **arrays})
     facts = graph.facts.copy()
@@ -108,7 +117,8 @@ def _samples(
     ]
     tensors = {value: None for value in graph.values.values() if isinstance(value, TensorType)}
     shapes = {tuple(map(graph.settled, tensor.dims)): None for tensor in tensors if tensor.dims}
-    return Sampler(facts, variables, program, shapes).samples(_branches(graph))
+    shapes |= {tuple(dim for dim in dims if dim is not None): None for dims in inner}
+    return Sampler(facts, variables, program, shapes).samples(branches_of(graph.engine))
 
 
 def _settled_by(
@@ -123,11 +133,16 @@ def _settled_by(
             yield from ((variable, int(number)) for variable in variables_of(element))
 
 
-def _branches(graph: GraphBuilder) -> Iterator[Truth]:
-    """The condition of each If."""
-    for operation in graph.engine.operations:
-        if operation.name == "If" and (elements := graph.values[operation.inputs[0].name].values):
-            yield as_truth(elements[0])
+def _feeds(
+    graph: GraphBuilder, sample: Sample, fed: Mapping[str, Array], whole: Mapping[str, Array]
+) -> dict[str, Feed]:
+    """The user's whole arrays as they are, and the other inputs at the sample's sizes."""
+    made_up = {
+        name: _feed(name, declared, sample, fed.get(name))
+        for name, declared in graph.inputs.items()
+        if name not in whole and isinstance(declared, TensorType | SequenceType | OptionalType)
+    }
+    return made_up | {name: Feed(array.shape, array.dtype, array) for name, array in whole.items()}
 
 
 def _feed(name: str, declared: object, sample: Sample, filler: Array | None) -> Feed:
@@ -172,26 +187,31 @@ def _holders(tensors: Mapping[str, TensorType]) -> dict[Var, tuple[str, int]]:
 
 
 def _compare(
-    program: Program, given: Mapping[str, object], real: RealShapes, decided: Mapping[str, object]
+    program: Program,
+    given: Mapping[str, object],
+    decided: Mapping[str, object],
+    inside: Mapping[str, ConcreteShape],
+    real: RealShapes,
 ) -> Comparison:
     """The sizes that the data decided are passed in, so that what follows from them is checked."""
-    shapes = program(given)
+    shapes = {**inside, **program(given)}
     mismatches = _mismatches(shapes, real)
     if decided and not mismatches:
         try:
-            shapes = program({**given, **decided})
+            shapes = {**inside, **program({**given, **decided})}
             mismatches = _mismatches(shapes, real)
         except ShapeError as error:
-            mismatches = [f"the sizes that the data gave are refused: {error}"]
-    unknown = sum(shape is None or None in shape for shape in map(shapes.get, real))
-    return Comparison({}, len(real) - unknown - len(mismatches), unknown, tuple(mismatches))
+            mismatches = {"": f"the sizes that the data gave are refused: {error}"}
+    others = [shapes.get(name) for name in real if name not in mismatches]
+    unknown = sum(shape is None or None in shape for shape in others)
+    return Comparison({}, len(others) - unknown, unknown, tuple(mismatches.values()))
 
 
-def _mismatches(shapes: Shapes, real: RealShapes) -> list[str]:
-    return [
-        f"{name!r} is {shape_text(shape)}, but symshape says {shape_text(said)}"
+def _mismatches(shapes: Mapping[str, ConcreteShape], real: RealShapes) -> dict[str, str]:
+    return {
+        name: f"{name!r} is {shape_text(shape)}, but symshape says {shape_text(said)}"
         for name, shape in real.items()
         if (said := shapes.get(name)) is not None
         if len(said) != len(shape)
         or any(a not in (None, b) for a, b in zip(said, shape, strict=True))
-    ]
+    }
