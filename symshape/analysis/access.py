@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from symshape.algebra import Dim, Scalar, Truth, Var, Variable, variables_of
+from symshape.algebra import Dim, Scalar, Truth, Var, Variable, evaluate, variables_of
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.nesting import all_frames
-from symshape.engine.ir.types import Dims
+from symshape.engine.ir.types import Dims, TensorType
 from symshape.engine.queries.inner_tensors import InnerTensor, inner_tensors
 from symshape.engine.queries.reports import Constraint
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher
+from symshape.engine.update.program import ConcreteShape
 from symshape.engine.update.variant import Variant
 from symshape.symbols import IntSymbol, Symbol
 
@@ -33,9 +35,9 @@ def formula_of(symbol: Symbol) -> Scalar:
     return formula
 
 
-def condition_of(constraint: Constraint) -> Truth:
-    """What a constraint demands. Its symbol prints as True, as the engine knows that it holds."""
-    condition: Truth = constraint.condition._formula()
+def condition_of(subject: Constraint | InnerTensor) -> Truth:
+    """As it was stated. A constraint's symbol prints as True, as the engine knows that it holds."""
+    condition: Truth = subject.condition._formula()
     return condition
 
 
@@ -46,6 +48,20 @@ def dims_of(tensor: Tensor) -> Dims | None:
 
 def inner_tensors_of(engine: SymbolEngine) -> Mapping[str, InnerTensor]:
     return inner_tensors(workspace_of(engine))
+
+
+def inner_shapes(engine: SymbolEngine, given: Mapping[str, object]) -> dict[str, ConcreteShape]:
+    """The shapes inside the subgraphs that may run for a request, by path."""
+    variant, point = solve(workspace_of(engine).state.dispatcher, given)
+    runs: dict[str, list[ConcreteShape]] = defaultdict(list)
+    for _, frame in all_frames(variant.steps, variant.calls):
+        known = dict(point)
+        if evaluate(frame.condition, known) is not False:
+            for name, value in frame.values.items():
+                if isinstance(value, TensorType):
+                    shape = value.dims and tuple(evaluate(dim, known) for dim in value.dims)
+                    runs[frame.prefix + name].append(shape)
+    return {path: shapes[0] if len({*shapes}) == 1 else None for path, shapes in runs.items()}
 
 
 def branches_of(engine: SymbolEngine) -> list[Truth]:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Variable, variables_of
-from symshape.analysis.access import workspace_of
+from symshape.algebra import Dim, Variable, variables_of
+from symshape.analysis.access import inner_tensors_of, workspace_of
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operation
 
+Shape: TypeAlias = "tuple[Dim | None, ...] | None"
+
 
 @frozen
 class Coverage:
-    """Counts of the dims of all tensors that operations make."""
+    """Counts of the dims of all tensors that operations make, in subgraphs too."""
 
     exact: int
     data_dependent: int
@@ -30,27 +34,48 @@ class Coverage:
 
 
 def coverage(engine: SymbolEngine) -> Coverage:
-    workspace = workspace_of(engine)
-    graph, settled = workspace.graph, workspace.state.summary
-    uses: Counter[TensorType] = Counter()
-    first_maker: dict[TensorType, int] = {}
-    for index, (_, _, outputs, _) in enumerate(graph.steps):
-        for value in map(graph.values.__getitem__, outputs):
-            if isinstance(value, TensorType):
-                uses[value] += 1
-                first_maker.setdefault(value, index)
+    uses: Counter[Shape] = Counter()
+    makers: dict[Shape, Operation] = {}
+    for shape, count, operation in _shapes(engine):
+        uses[shape] += count
+        makers.setdefault(shape, operation)
     counts: Counter[str] = Counter()
     sources: dict[str, list[tuple[Operation, str]]] = defaultdict(list)
     seen: set[Variable] = set()
-    for tensor, count in uses.items():
-        shape = settled.shape(tensor)
-        counts["unranked"] += count * (shape is None)
-        for dim in shape or ():
-            roles = {variable.role for variable in variables_of(dim)} - {"dim", "value"}
-            counts["unknown" if "unknown" in roles else "data" if roles else "exact"] += count
+    for shape, count in uses.items():
+        for kind in ["unranked"] if shape is None else map(_kind, shape):
+            counts[kind] += count
         used = {v for dim in shape or () for v in variables_of(dim) if v.role == "data"}
         if new := used - seen:
             seen |= new
-            operation = workspace.operation_at(first_maker[tensor])
-            sources[operation.name].append((operation, ", ".join(sorted(v.name for v in new))))
+            sources[makers[shape].name].append(
+                (makers[shape], ", ".join(sorted(v.name for v in new)))
+            )
     return Coverage(counts["exact"], counts["data"], counts["unknown"], counts["unranked"], sources)
+
+
+def _shapes(engine: SymbolEngine) -> Iterator[tuple[Shape, int, Operation]]:
+    """The shapes that operations make, each with a count and the first operation that does."""
+    workspace = workspace_of(engine)
+    graph = workspace.graph
+    uses: Counter[TensorType] = Counter()
+    first_maker: dict[TensorType, int] = {}
+    for index, step in enumerate(graph.steps):
+        for value in map(graph.values.__getitem__, step.outputs):
+            if isinstance(value, TensorType):
+                uses[value] += 1
+                first_maker.setdefault(value, index)
+    for tensor, count in uses.items():
+        yield (
+            workspace.state.summary.shape(tensor),
+            count,
+            workspace.operation_at(first_maker[tensor]),
+        )
+    for inner in inner_tensors_of(engine).values():
+        if inner.made_by:
+            yield inner.dims, 1, inner.operation
+
+
+def _kind(dim: Dim | None) -> str:
+    roles = {"unknown"} if dim is None else {variable.role for variable in variables_of(dim)}
+    return "unknown" if "unknown" in roles else "data" if "data" in roles else "exact"

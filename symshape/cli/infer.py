@@ -5,21 +5,26 @@ from __future__ import annotations
 import argparse
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from symshape.algebra import ShapeError
-from symshape.analysis.access import condition_of, dims_of
+from symshape.analysis.access import branches_of, condition_of, inner_shapes, switches_of
 from symshape.analysis.coverage import Coverage, coverage
 from symshape.cli import models
+from symshape.cli.listing import (
+    Row,
+    Sizes,
+    condition_table,
+    json_entries,
+    rows_matching,
+    rows_of,
+    tensor_tables,
+    title_of,
+)
 from symshape.cli.output import say, show_legend, table
-from symshape.engine.handles.tensor import Tensor
-from symshape.engine.ir.types import shape_text
-from symshape.engine.messages import suggestions
 from symshape.engine.queries.legend import Legend
 from symshape.engine.queries.reports import Constraint, Diagnostic
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.engine.update.program import Shapes
-from symshape.symbols import Operation
 
 _SHOWN = 12  # inputs, outputs or causes, unless all are asked for: about half a screen
 
@@ -51,10 +56,10 @@ def run(args: argparse.Namespace) -> None:
             _show_broken(broken, args)
         raise
     given = models.sizes(args.set)
-    sizes = engine.compile()(given) if given else None
-    groups = {"inputs": engine.inputs, "outputs": engine.outputs}
+    sizes = {**engine.compile()(given), **inner_shapes(engine, given)} if given else None
+    groups = {"inputs": rows_of(engine.inputs), "outputs": rows_of(engine.outputs)}
     if args.all or args.match:
-        groups["tensors"] = _matching(engine, args.match or ["*"])
+        groups["tensors"] = rows_matching(engine, args.match)
     if args.output:
         from symshape.frontends.onnx.annotating import write_annotated
 
@@ -71,96 +76,63 @@ def run(args: argparse.Namespace) -> None:
         )
 
 
-def _matching(engine: SymbolEngine, patterns: Sequence[str]) -> list[Tensor]:
-    tensors = engine.tensors
-    names = [n for n in tensors if any(models.matches(n, f"*{p}*") for p in patterns)]
-    if not names and patterns != ["*"]:
-        raise ShapeError(f"no tensor matches {patterns[0]!r}{suggestions(patterns[0], tensors)}")
-    return [tensors[name] for name in names]
-
-
 def _show(
-    engine: SymbolEngine, groups: Mapping[str, list[Tensor]], sizes: Shapes | None, whole: bool
+    engine: SymbolEngine, groups: Mapping[str, list[Row]], sizes: Sizes | None, whole: bool
 ) -> None:
     shown = {}
-    for title, tensors in groups.items():
-        if whole or title == "tensors" or len(tensors) <= _SHOWN:
-            shown[title.capitalize()] = tensors
+    for title, rows in groups.items():
+        if whole or title == "tensors" or len(rows) <= _SHOWN:
+            shown[title.capitalize()] = rows
         else:
-            part = f"{_SHOWN // 2} of {len(tensors)}; --all lists the rest"
-            shown[f"{title.capitalize()} ({part})"] = tensors[: _SHOWN // 2]
-    constraints, assumptions = engine.constraints, engine.assumptions
-    legend = Legend(
-        [dims_of(tensor) for tensors in shown.values() for tensor in tensors],
-        [condition_of(each) for each in (*constraints, *assumptions)],
-        engine.dims,
-    )
-    for title, tensors in shown.items():
-        _tensor_table(title, tensors, sizes, legend)
-    _condition_table("Constraints", constraints, legend)
+            part = f"{_SHOWN // 2} of {len(rows)}; --all lists the rest"
+            shown[f"{title.capitalize()} ({part})"] = rows[: _SHOWN // 2]
+    constraints, assumptions, branches = engine.constraints, engine.assumptions, branches_of(engine)
+    listed = [row for rows in shown.values() for row in rows]
+    conditions = [
+        *map(condition_of, (*constraints, *assumptions)),
+        *{r.condition: None for r in listed},
+    ]
+    switches = [variable.name for variable in switches_of(engine)]
+    legend = Legend([row.dims for row in listed], conditions, [*engine.dims, *switches])
+    if switches:
+        say(f"Dims: {', '.join(engine.dims) or 'none'}")
+        say(f"Flags and scalar inputs: {', '.join(switches)}")
+        say()
+    for title, rows in shown.items():
+        tensor_tables(title, rows, sizes, legend)
+    condition_table("Constraints", constraints, branches, legend)
     if assumptions:
         title = "The formulas assume (other sizes are still answered exactly)"
-        _condition_table(title, assumptions, legend)
+        condition_table(title, assumptions, branches, legend)
     show_legend(legend)
     _coverage(engine, coverage(engine), whole)
 
 
 def _show_broken(broken: models.Broken, args: argparse.Namespace) -> None:
     """What was inferred before the node that fails. The error itself follows on stderr."""
-    engine, clashing = broken.engine, [broken.engine.tensors[name] for name in broken.operands]
-    tensors = _matching(engine, args.match or ["*"])
+    engine, operands = broken.engine, [broken.engine.tensors[name] for name in broken.operands]
+    inputs, clashing = rows_of(engine.inputs), rows_of(operands)
+    rows = rows_matching(engine, args.match)
     if args.json:
-        groups = {"inputs": engine.inputs, "tensors": tensors, "clashing": clashing}
-        print(json.dumps({title: _entries(group) for title, group in groups.items()}, indent=2))
+        groups = {"inputs": inputs, "tensors": rows, "clashing": clashing}
+        print(json.dumps({title: json_entries(group) for title, group in groups.items()}, indent=2))
         return
-    made = [tensor for tensor in tensors if tensor.operation is not None]
-    is_whole = args.all or args.match or len(made) <= _SHOWN
     title = "Shapes up to the failure"
-    if not is_whole:
-        title += f" (the last {_SHOWN} of {len(made)}; --all lists the rest)"
-    shown = made if is_whole else made[-_SHOWN:]
-    inputs = engine.inputs if args.all else engine.inputs[:_SHOWN]
-    legend = Legend(map(dims_of, (*inputs, *shown, *clashing)), (), engine.dims)
-    _tensor_table("Inputs", inputs, None, legend)
-    if shown:
-        _tensor_table(title, shown, None, legend)
-    rows = [
-        (t.name, legend.shape(dims_of(t)), _title(t.operation) if t.operation else "the model")
-        for t in clashing
-    ]
-    table("What the failing node reads", ["name", "shape", "from"], rows)
+    if not args.all and not args.match:
+        made = [tensor for tensor in engine.tensors.values() if tensor.operation is not None]
+        inputs, rows = inputs[:_SHOWN], rows_of(made[-_SHOWN:])
+        if len(made) > _SHOWN:
+            title += f" (the last {_SHOWN} of {len(made)}; --all lists the rest)"
+    conditions = {row.condition: None for row in rows}
+    legend = Legend([row.dims for row in (*inputs, *rows, *clashing)], conditions, engine.dims)
+    tensor_tables("Inputs", inputs, None, legend)
+    if rows:
+        tensor_tables(title, rows, None, legend)
+    makers = (title_of(t.operation) if t.operation else "the model" for t in operands)
+    cells = [(r.name, legend.shape(r.dims), by) for r, by in zip(clashing, makers, strict=True)]
+    table("What the failing node reads", ["name", "shape", "from"], cells)
     show_legend(legend)
     say("`symshape why` explains each of these tensors.")
-
-
-def _tensor_table(title: str, tensors: list[Tensor], sizes: Shapes | None, legend: Legend) -> None:
-    columns = ["name", "dtype", "shape"]
-    rows = [
-        [t.name, "?" if t.dtype is None else t.dtype, legend.shape(dims_of(t))] for t in tensors
-    ]
-    if sizes is not None:
-        columns.append("size")
-        for row, tensor in zip(rows, tensors, strict=True):
-            row.append(shape_text(sizes.get(tensor.name)))
-    table(title, columns, rows)
-
-
-def _condition_table(title: str, conditions: list[Constraint], legend: Legend) -> None:
-    if conditions:
-        rows = [(legend.formula(condition_of(c)), _needed_by(c)) for c in conditions]
-        table(title, ["condition", "needed by"], rows)
-    else:
-        say(f"{title}: none", "bold")
-        say()
-
-
-def _title(operation: Operation) -> str:
-    return f"{operation.name} {operation.label!r}"
-
-
-def _needed_by(constraint: Constraint) -> str:
-    first, *others = constraint.operations
-    return f"{_title(first)} and {len(others)} more" if others else _title(first)
 
 
 def _coverage(engine: SymbolEngine, counts: Coverage, whole: bool) -> None:
@@ -177,28 +149,15 @@ def _coverage(engine: SymbolEngine, counts: Coverage, whole: bool) -> None:
     rows = [(alike[0].kind, len(alike), str(alike[0])) for alike in causes.values()]
     for sources in counts.data_sources.values():
         operation, names = sources[0]
-        rows.append(("data", len(sources), f"{_title(operation)}: the data decides {names}"))
+        rows.append(("data", len(sources), f"{title_of(operation)}: the data decides {names}"))
     if rows:
         say()
         more = "" if whole or len(rows) <= _SHOWN else f" ({_SHOWN} of {len(rows)}; see --all)"
         table(f"Causes{more}", ["kind", "nodes", "first at"], rows if whole else rows[:_SHOWN])
 
 
-def _entries(tensors: list[Tensor], sizes: Shapes | None = None) -> list[dict[str, object]]:
-    entries = []
-    for tensor in tensors:
-        dims = dims_of(tensor)
-        entry: dict[str, object] = {
-            "name": tensor.name,
-            "dtype": None if tensor.dtype is None else str(tensor.dtype),
-            "shape": dims and [dim if isinstance(dim, int) else str(dim) for dim in dims],
-        }
-        entries.append(entry if sizes is None else entry | {"size": sizes.get(tensor.name)})
-    return entries
-
-
 def _as_json(
-    engine: SymbolEngine, groups: dict[str, list[Tensor]], sizes: Shapes | None
+    engine: SymbolEngine, groups: dict[str, list[Row]], sizes: Sizes | None
 ) -> dict[str, object]:
     def condition_entry(condition: Constraint) -> dict[str, object]:
         return {"condition": str(condition), "nodes": [op.label for op in condition.operations]}
@@ -206,7 +165,8 @@ def _as_json(
     counts = coverage(engine)
     return {
         "dims": list(engine.dims),
-        **{title: _entries(tensors, sizes) for title, tensors in groups.items()},
+        "flags_and_scalars": [variable.name for variable in switches_of(engine)],
+        **{title: json_entries(rows, sizes) for title, rows in groups.items()},
         "constraints": [*map(condition_entry, engine.constraints)],
         "assumptions": [*map(condition_entry, engine.assumptions)],
         "coverage": {

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
 
-from symshape.algebra import Cond, Expr, Scalar, text
+from symshape.algebra import Cond, Dim, Expr, Scalar, text
 from symshape.algebra.expressions.abbreviations import Abbreviations
 from symshape.algebra.expressions.nodes import Sum
 from symshape.algebra.expressions.walking import rebuild
-from symshape.engine.ir.types import Dims, shape_text
+from symshape.engine.ir.types import shape_text
+
+Shape: TypeAlias = "Sequence[Dim | None] | None"
 
 _LONGEST_DIM = 56  # characters, so that a name and a shape with two long dims fit one line
 
@@ -21,7 +24,7 @@ class Legend:
     """
 
     def __init__(
-        self, shapes: Iterable[Dims | None], formulas: Iterable[object], taken: Iterable[str]
+        self, shapes: Iterable[Shape], formulas: Iterable[object], taken: Iterable[str]
     ) -> None:
         alone, dims = list(formulas), [dim for shape in shapes for dim in shape or ()]
         self._uses = Counter([*alone, *dims])
@@ -45,8 +48,8 @@ class Legend:
             return short
         return self._names.short(formula)
 
-    def shape(self, dims: Dims | None) -> str:
-        return shape_text(dims and map(self._names.short, dims))
+    def shape(self, dims: Shape) -> str:
+        return shape_text(None if dims is None else map(self._names.short, dims))
 
     def formula(self, formula: Scalar) -> str:
         return text(self._short(formula))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from attrs import frozen
@@ -11,9 +11,12 @@ from attrs import frozen
 from symshape.algebra import ShapeError, text, variables_of
 from symshape.algebra.components import reachable
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType, Value, shape_text
 from symshape.engine.messages import printable, suggestions
 from symshape.engine.queries.legend import Legend
+from symshape.engine.queries.opened import OpenedGraph
 from symshape.symbols import Operand, Operation
 from symshape.symbols.host import host_of
 
@@ -106,8 +109,9 @@ class _Origin:
 
 
 def explain(workspace: Workspace, subject: object) -> Story:
-    name, axis = _locate(workspace, subject)
-    tracer = _Tracer(workspace, name)
+    inner = _inner_names(workspace.graph) if isinstance(subject, str) else {}
+    name, axis = _locate(workspace, subject, inner)
+    tracer = _Tracer(workspace, name, None if name in workspace.graph.values else inner.get(name))
     value = tracer.graph.values[name]
     if not isinstance(value, TensorType):
         formula = workspace.formula(subject._ref) if isinstance(subject, Operand) else value
@@ -123,7 +127,19 @@ def explain(workspace: Workspace, subject: object) -> Story:
     return tracer.story(f"axis {axis} of {name!r} is ", dim, [_Place(name, dim)])
 
 
-def _locate(workspace: Workspace, subject: object) -> tuple[str, int | None]:
+def _inner_names(graph: Graph) -> dict[str, int]:
+    """The path of each tensor inside a subgraph, with the index of the step that it is under."""
+    return {
+        frame.prefix + name: index
+        for index, frame in all_frames(graph.steps, graph.calls)
+        for name, value in frame.values.items()
+        if isinstance(value, TensorType)
+    }
+
+
+def _locate(
+    workspace: Workspace, subject: object, inner: Collection[str]
+) -> tuple[str, int | None]:
     if isinstance(subject, Operand) and subject._host:
         host_of((subject,), workspace)
         match subject._ref.path:
@@ -133,22 +149,24 @@ def _locate(workspace: Workspace, subject: object) -> tuple[str, int | None]:
     if not isinstance(subject, str):
         raise TypeError(f"why takes a dim, a tensor or a tensor's name, not {subject!r}")
     values = workspace.graph.values
-    if subject and subject in values:  # A name may itself end in ":0".
+    names = {*inner, *filter(None, values)}
+    if subject in names:  # A name may itself end in ":0".
         return subject, None
     name, _, axis = subject.rpartition(":")
     numbered = axis.strip().removeprefix("-").isdecimal()
-    if name and name in values and numbered:
+    if name in names and numbered:
         return name, int(axis)
     missing = name if name and numbered else subject
     tensors = [key for key, value in values.items() if isinstance(value, TensorType)]
-    raise ShapeError(f"no tensor is named {missing!r}{suggestions(missing, tensors)}")
+    raise ShapeError(f"no tensor is named {missing!r}{suggestions(missing, [*tensors, *inner])}")
 
 
 class _Tracer:
     """Walks back from one value, through a graph that also holds the arithmetic behind it."""
 
-    def __init__(self, workspace: Workspace, name: str) -> None:
-        self._workspace, self.graph = workspace, workspace.graph_with([name])
+    def __init__(self, workspace: Workspace, name: str, opened: int | None) -> None:
+        whole = workspace.graph_with([name]) if opened is None else workspace.graph
+        self._workspace, self.graph = workspace, OpenedGraph(whole, opened)
         self._summary = workspace.state.summary
         self._settle = self._summary.scalar
 
@@ -158,7 +176,7 @@ class _Tracer:
         shape = self._summary.shape(subject) if isinstance(subject, TensorType) else None
         made = [origin.place.formula for origin in origins]
         read = [source.formula for origin in origins for source in origin.sources]
-        legend = Legend([shape], [*made, *read], self.graph.variables)
+        legend = Legend([shape], [*made, *read], self._workspace.graph.variables)
         if shape is None:
             formula = self._settle(subject)
             title, short_title = _spelled(formula), _spelled(formula, legend.formula)
@@ -177,13 +195,13 @@ class _Tracer:
         return value if isinstance(value, tuple) else [value]
 
     def _candidates(self, index: int) -> Iterator[_Place]:
-        for name in filter(None, self.graph.steps[index].inputs):
+        for name in filter(None, self.graph.steps[index][0].inputs):
             yield from (_Place(name, formula) for formula in self._formulas(name))
 
     def _first_place(self, place: _Place) -> _Place:
         """Go back past the operations that only hand the formula on."""
         wanted = self._settle(place.formula)
-        while (index := self.graph.producer(place.name)) is not None:
+        while (index := self.graph.producers.get(place.name)) is not None:
             same = (c for c in self._candidates(index) if self._settle(c.formula) == wanted)
             earlier = next(same, None)
             if earlier is None:
@@ -208,7 +226,7 @@ class _Tracer:
             for place in places:
                 if place not in seen:
                     seen.add(place)
-                    index = self.graph.producer(place.name)
+                    index = self.graph.producers.get(place.name)
                     heapq.heappush(queue, (1 if index is None else -index, len(seen), place))
 
         push(map(self._first_place, starts))
@@ -234,12 +252,24 @@ class _Tracer:
             link = Link(
                 name if is_made or self._is_tensor(name) else "",
                 _spelled(formula, spell),
-                self._workspace.operations.maker_of(name) if is_made else None,
-                self._detail(origin, spell),
+                self._maker(origin),
+                self._inner_step(origin.index) + self._detail(origin, spell),
                 tuple(positions[source.formula] for source in origin.sources),
             )
             links.append(link)
         return links
+
+    def _maker(self, origin: _Origin) -> Operation | None:
+        """The operation of the main graph that makes a formula, itself or in a subgraph."""
+        if self.graph.opened is not None and origin.index >= self.graph.outer_count:
+            return self._workspace.operation_at(self.graph.opened)
+        return self._workspace.operations.maker_of(origin.place.name) if origin.index >= 0 else None
+
+    def _inner_step(self, index: int) -> str:
+        if index < self.graph.outer_count:
+            return ""
+        step, _ = self.graph.steps[index]
+        return f", by its {step.kernel.name} {step.title!r}"
 
     def _detail(self, origin: _Origin, spell: Callable[[Value], str]) -> str:
         place, sources = origin.place, [source.formula for source in origin.sources]
@@ -249,7 +279,7 @@ class _Tracer:
             remedy = "; declare its shape, or give it at update" if place.formula is None else ""
             return f", an input{remedy}"
         new = variables_of(place.formula).difference(*map(variables_of, sources))
-        notes = self.graph.calls[origin.index].notes
+        notes = self.graph.steps[origin.index][1].notes
         if notes and (place.formula is None or new):
             kind, message = notes[0]
             return f": {message}; to recover it, {_REMEDIES.get(kind, _REMEDIES['unknown'])}"

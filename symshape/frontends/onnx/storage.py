@@ -169,7 +169,7 @@ def _serialised(model: onnx.ModelProto, destination: Path) -> bytes:
         with warnings.catch_warnings(action="ignore"):
             data = serialiser.serialize_proto(model)
             if _format(destination) == "onnxtxt":  # Older printers do not quote a formula.
-                serialiser.deserialize_proto(data)
+                serialiser.deserialize_proto(data, onnx.ModelProto())
             return data
     except EncodeError as error:
         raise LimitError(f"cannot write {destination}: {error}") from None

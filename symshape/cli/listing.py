@@ -1,0 +1,115 @@
+"""Tensors and constraints as rows of a table, and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from attrs import frozen
+
+from symshape.algebra import Dim, ShapeError, Truth, text
+from symshape.algebra.constraints.guards import guarded
+from symshape.analysis.access import condition_of, dims_of, inner_tensors_of
+from symshape.cli import models
+from symshape.cli.output import say, table
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.types import DType, shape_text
+from symshape.engine.messages import suggestions
+from symshape.engine.queries.legend import Legend
+from symshape.engine.queries.reports import Constraint
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.engine.update.program import ConcreteShape
+from symshape.symbols import Operation
+
+Sizes: TypeAlias = Mapping[str, ConcreteShape]
+
+
+@frozen
+class Row:
+    """A tensor of the main graph or of a subgraph. It exists where `condition` holds."""
+
+    name: str
+    dtype: DType | None
+    dims: Sequence[Dim | None] | None
+    condition: Truth = True
+
+
+def rows_of(tensors: Iterable[Tensor]) -> list[Row]:
+    return [Row(tensor.name, tensor.dtype, dims_of(tensor)) for tensor in tensors]
+
+
+def rows_matching(engine: SymbolEngine, patterns: Sequence[str]) -> list[Row]:
+    """The tensors whose names contain a pattern, or all if there is none. Inner ones come last."""
+
+    def is_wanted(name: str) -> bool:
+        return not patterns or any(models.matches(name, f"*{pattern}*") for pattern in patterns)
+
+    outer, inner = engine.tensors, inner_tensors_of(engine)
+    rows = rows_of(outer[name] for name in outer if is_wanted(name))
+    rows += [
+        Row(name, tensor.dtype, tensor.dims, condition_of(tensor))
+        for name, tensor in inner.items()
+        if is_wanted(name)
+    ]
+    if patterns and not rows:
+        hint = suggestions(patterns[0], [*outer, *inner])
+        raise ShapeError(f"no tensor matches {patterns[0]!r}{hint}")
+    return rows
+
+
+def tensor_tables(title: str, rows: list[Row], sizes: Sizes | None, legend: Legend) -> None:
+    """One table for each condition under which some of the tensors exist."""
+    groups: dict[Truth, list[list[object]]] = {} if rows else {True: []}
+    for row in rows:
+        cells: list[object] = [row.name, "?" if row.dtype is None else row.dtype]
+        cells.append(legend.shape(row.dims))
+        if sizes is not None:
+            cells.append(shape_text(sizes[row.name]) if row.name in sizes else "not run")
+        groups.setdefault(row.condition, []).append(cells)
+    columns = ["name", "dtype", "shape"] if sizes is None else ["name", "dtype", "shape", "size"]
+    for condition, group in groups.items():
+        where = "" if condition is True else f", if {legend.formula(condition)}"
+        table(title + where, columns, group)
+
+
+def condition_table(
+    title: str, conditions: list[Constraint], branches: Sequence[Truth], legend: Legend
+) -> None:
+    def spelled(constraint: Constraint) -> str:
+        condition = condition_of(constraint)
+        if legend.formula(condition) == text(condition):
+            return str(constraint)
+        premise, rest = guarded(condition, branches)
+        demand = legend.formula(rest)
+        return demand if premise is True else f"if {legend.formula(premise)}: {demand}"
+
+    if conditions:
+        table(title, ["condition", "needed by"], [(spelled(c), _needed_by(c)) for c in conditions])
+    else:
+        say(f"{title}: none", "bold")
+        say()
+
+
+def title_of(operation: Operation) -> str:
+    return f"{operation.name} {operation.label!r}"
+
+
+def _needed_by(constraint: Constraint) -> str:
+    first, *others = constraint.operations
+    return f"{title_of(first)} and {len(others)} more" if others else title_of(first)
+
+
+def json_entries(rows: list[Row], sizes: Sizes | None = None) -> list[dict[str, object]]:
+    entries = []
+    for row in rows:
+        entry: dict[str, object] = {
+            "name": row.name,
+            "dtype": None if row.dtype is None else str(row.dtype),
+            "shape": row.dims and [d if isinstance(d, int | None) else str(d) for d in row.dims],
+        }
+        if row.condition is not True:
+            entry["condition"] = text(row.condition)
+        if sizes is not None:
+            entry["size"] = sizes.get(row.name)
+        entries.append(entry)
+    return entries
