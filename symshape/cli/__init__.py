@@ -17,7 +17,7 @@ _COMMANDS = {
     "infer": "show every shape as a formula, and the legal input sizes",
     "why": "explain how a dim came to be what it is",
     "sizes": "list the legal sizes of one dim",
-    "simplify": "write a smaller ONNX model that computes the same",
+    "simplify": "write a smaller model, a static one, or one with a free batch",
     "verify": "compare the shapes with onnxruntime's",
     "memory": "show memory and FLOPs, and what fits a budget",
     "emit": "write the shape function as standalone Python or C",

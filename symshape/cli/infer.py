@@ -71,9 +71,7 @@ def run(args: argparse.Namespace) -> None:
     if args.output:
         say(f"Wrote {args.output}")
     if args.output and given:
-        say(
-            "Its shapes are formulas. To write the sizes of --set into it, use `symshape simplify`."
-        )
+        say("It stays dynamic. For a static one, use `symshape simplify MODEL --set ... -o FILE`.")
 
 
 def _show(

@@ -21,7 +21,7 @@ from onnx import helper
 
 import symshape as ss
 from symshape.algebra import Var, evaluate
-from symshape.frontends.onnx.running import MAX_SECONDS, _fill_absent_weights
+from symshape.frontends.onnx.running import MAX_SECONDS, fill_absent_weights
 from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
 from symshape.frontends.onnx.storage import load
 from symshape.frontends.onnx.tensors import graphs_of
@@ -264,7 +264,7 @@ def _session(path: Path, folder: Path, opens: bool) -> tuple[Any, Mapping[str, A
         if node.op_type != "Dropout" and not any(a.name == "seed" for a in node.attribute):
             seed = float(zlib.crc32(node.name.encode()) % 1000)
             node.attribute.append(helper.make_attribute("seed", seed))
-    weights = _fill_absent_weights(model, folder)
+    weights = fill_absent_weights(model, folder)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_reuse, options.log_severity_level = False, 4

@@ -114,7 +114,7 @@ def _session(
     for value in (*graph.output, *(value for value in graph.input if value.name in fed)):
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.ClearField("shape")
-    weights = _fill_absent_weights(model, path.parent)
+    weights = fill_absent_weights(model, path.parent)
     outputs = probes.add_to(model)
 
     options = onnxruntime.SessionOptions()
@@ -130,7 +130,7 @@ def _session(
     return session, outputs, weights
 
 
-def _fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, Array]:
+def fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, Array]:
     """Small ones get made-up data. Large ones become inputs, which are returned."""
     graph, large = model.graph, {}
     top = {tensor.name for tensor in graph.initializer}
