@@ -8,10 +8,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from symshape.algebra import Dim, ShapeError, any_of, eq
+from symshape.algebra import Dim, ShapeError, Var, any_of, eq
 from symshape.algebra.expressions.operators import where
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
+from symshape.engine.ir.steps import is_on_dims
 from symshape.engine.ir.types import Element, TensorType, is_small
 from symshape.ops.contents.arithmetic import Unfollowed, compute, is_followed
 from symshape.ops.contents.spans import require_in_range, spans_of, whole_span
@@ -26,9 +27,19 @@ def require_indices(op: Context, indices: TensorType, size: Dim) -> None:
         raise ShapeError(f"indices must be integers, not {indices.dtype}")
     span = whole_span(indices)
     require_in_range(op, span, indices.shape, size)
-    if span is None and not op.holds(size >= 1):
-        unused = any_of(eq(count, 0) for count in indices.shape)
-        op.require((size >= 1) | unused, "an axis of size 0 has nothing to index")
+    if span is None:
+        _require_something_to_index(op, size, indices.shape)
+
+
+def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -> None:
+    """Whatever the indices are, an empty axis has room for none.
+
+    This is left unsaid of computed sizes, where it would slow every later proof and tell little.
+    """
+    if size == 0 or (isinstance(size, Var) and size.role == "dim"):
+        fits = (size >= 1) | any_of(eq(count, 0) for count in counts)
+        if is_on_dims(fits):
+            op.require(fits, "an axis of size 0 has nothing to index")
 
 
 def require_rows(op: Context, indices: TensorType, size: Dim) -> None:
@@ -160,9 +171,8 @@ def coordinates_shape(
         for span, size in zip(spans, shape[batch_axes:], strict=False):
             require_in_range(op, span, points, size)
     else:
-        unused = any_of(eq(count, 0) for count in points)
         for size in shape[batch_axes:depth]:
-            op.require((size >= 1) | unused, "an axis of size 0 has nothing to index")
+            _require_something_to_index(op, size, points)
     batch = op.same_shape([shape[:batch_axes], points[:batch_axes]])
     return [*batch, *points[batch_axes:], *shape[depth:]]
 

@@ -49,7 +49,7 @@ class Unfollowed(Exception):
 
 def is_followed(dtype: DType | None) -> bool:
     """Whether elements of this dtype are followed through arithmetic."""
-    return dtype is not None and (dtype.kind in "biu" or dtype.str[1:] in ("f2", "f4", "f8"))
+    return dtype is not None and (dtype.kind in "biu" or dtype.char in "efd")
 
 
 def compute(op: Context, operator: str, operands: Sequence[Element], dtype: DType) -> Element:

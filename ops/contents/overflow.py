@@ -15,12 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symshape.algebra import Cond, Dim, Facts, Int, Real, Truth, Var, prod
+from symshape.algebra import Cond, Dim, Expr, Facts, Int, Real, Truth, Var, prod
 from symshape.algebra.expressions.nodes import Sum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.steps import is_on_dims
 from symshape.engine.ir.types import DType
 
+_INT64_MAX = 2**63 - 1  # A variable is a size or an element, and so never exceeds it.
 _EVERYDAY_SIZE = 2**10  # a limit that such sizes break would hold for too few requests
 _ABSURD_SIZE = 2**40  # a limit that only larger sizes break is not worth listing
 _MAX_ORDINARY_POWER = 4  # no tensor has more axes of one size; a higher power is no size
@@ -115,7 +116,9 @@ def stays_within(op: Context, value: Dim, low: int, high: int) -> bool:
     if not isinstance(value, Int):
         return low <= value <= high
     bound = min(high, -low)
-    if _is_ordinary(op, value, bound) or (op.holds(value >= low) and op.holds(value <= high)):
+    if (type(value) is Var and high >= _INT64_MAX) or _is_ordinary(op, value, bound):
+        return True
+    if op.holds(value >= low) and op.holds(value <= high):
         return True
     if not _fits_up_to(op, value, low, high, _EVERYDAY_SIZE):
         return False
@@ -134,19 +137,24 @@ def _assume_limit(op: Context, condition: Truth) -> bool:
 
     A request may never supply that size, so no formula that is free of it may rest on the limit.
     """
-    if not isinstance(condition, Cond) or is_on_dims(condition):
+    if not isinstance(condition, Cond) or is_on_dims(condition) or _is_local(op, condition):
         return op.assume(condition, "limit")
     if (verdict := op.prove(condition)) is not None:
         return verdict
-    scope = op.scope
-    while scope.parent is not None:  # No request can supply what a branch or a loop made.
-        if not scope.made.isdisjoint(condition.variables):
-            return False
-        scope = scope.parent
-    if not (op.assuming and "limit" in scope.graph.assuming):
+    if not (op.assuming and "limit" in op.scope.graph.assuming):
         return False
-    scope.graph.record(condition, "limit")
+    op.scope.graph.record(condition, "limit")
     return True
+
+
+def _is_local(op: Context, formula: Expr) -> bool:
+    """Whether it holds a variable of a branch or a loop, which no request can supply."""
+    scope = op.scope
+    while scope.parent is not None:
+        if not scope.made.isdisjoint(formula.variables):
+            return True
+        scope = scope.parent
+    return False
 
 
 def fits(op: Context, value: Dim, dtype: DType) -> bool:
@@ -160,11 +168,14 @@ def fits(op: Context, value: Dim, dtype: DType) -> bool:
         return True
     if dtype.kind != "i" or dtype.itemsize != 4:
         return False
-    if any(variable.role != "dim" for variable in value.variables):
+    on_contents = any(variable.role != "dim" for variable in value.variables)
+    if on_contents and not _is_local(op, value):
         return stays_within(op, value, low, high)
-    # Real sizes do reach the end of int32, so this limit is always listed.
+    # Real sizes do reach the end of int32, so this limit is listed.
     is_likely = _has_small_numbers(value, high) or _fits_up_to(op, value, low, high, _EVERYDAY_SIZE)
-    return is_likely and assume_within(op, value, low, high)
+    if is_likely and assume_within(op, value, low, high):
+        return True
+    return on_contents and stays_within(op, value, low, high)
 
 
 def wrapped(op: Context, value: Dim, dtype: DType) -> Dim:
