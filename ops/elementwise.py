@@ -119,7 +119,9 @@ def cast(op: Context, tensor: TensorType, dtype: DTypeLike | None) -> TensorType
             return TensorType(tensor.dims, dtype, spans=filled(convert(op, fill, result.dtype)))
     elif result.dtype.kind == "i" and tensor.dtype.kind in "iu":
         return TensorType(tensor.dims, dtype, spans=_fitting(op, spans_of(tensor), result.dtype))
-    return Derived(result, "cast", [tensor])
+    # Between bools and plain numbers, what is zero stays zero and nothing else becomes it.
+    kinds = {result.dtype.kind, tensor.dtype.kind}
+    return Derived(result, "cast", [tensor]) if "b" in kinds and kinds <= {*"biuf"} else result
 
 
 @rule

@@ -49,7 +49,9 @@ class Unfollowed(Exception):
 
 def is_followed(dtype: DType | None) -> bool:
     """Whether elements of this dtype are followed through arithmetic."""
-    return dtype is not None and (dtype.kind in "biu" or dtype.char in "efd")
+    if dtype is None:
+        return False
+    return dtype.kind in "biu" or (dtype.kind == "f" and dtype.itemsize in (2, 4, 8))
 
 
 def compute(op: Context, operator: str, operands: Sequence[Element], dtype: DType) -> Element:

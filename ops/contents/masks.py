@@ -89,8 +89,6 @@ def _normalised(tensor: Derived, operands: list[Hashable]) -> _Origin:
     if operator == "ne" or (operator == "ge" and all(map(_is_integral, tensor.operands))):
         opposite = _Origin(("eq" if operator == "ne" else "lt", *result, *operands))
         return _Origin(("not", *result, opposite))
-    if operator == "cast" and not _keeps_zeros(tensor):
-        operator = "convert"
     return _Origin((operator, *result, *operands))
 
 
@@ -98,13 +96,6 @@ def _is_integral(operand: object) -> bool:
     if isinstance(operand, TensorType):
         return operand.dtype is not None and operand.dtype.kind in "biu"
     return isinstance(operand, int)
-
-
-def _keeps_zeros(cast: Derived) -> bool:
-    source = cast.operands[0]
-    assert isinstance(source, TensorType)
-    kinds = {dtype.kind for dtype in (source.dtype, cast.dtype) if dtype is not None}
-    return "b" in kinds and kinds <= set("biuf")
 
 
 def _counted(origin: Hashable, in_order: bool) -> tuple[Hashable, bool]:
