@@ -259,8 +259,10 @@ class Facts:
         for witness in self._witnesses:
             if witness.value(claim) is outcome:
                 return True
-        if not outcome and claim.op == "or" and self._holds_where_pinned(claim):
-            return False
+        if claim.op == ("and" if outcome else "or"):
+            either = negate(claim) if outcome else claim
+            if isinstance(either, Cond) and either.op == "or" and self._is_absurd_to_deny(either):
+                return False
         for witness in self._witnesses:
             if witness.can_reach(claim, outcome):
                 return True
@@ -275,16 +277,21 @@ class Facts:
         except GaveUp:
             return True
 
-    def _holds_where_pinned(self, either: Cond) -> bool:
-        """`n != 0 or c` holds if `c` does with 0 put for `n`, which ranges often show."""
+    def _is_absurd_to_deny(self, either: Cond) -> bool:
+        """Whether ranges alone show a contradiction where no part of an `or` holds.
+
+        That settles the many claims that except an empty tensor, such as `n != 0 or n*m == 0`.
+        """
+        ranges = self.ranges.copy()
         for part in either.args:
-            if part.op == "ne" and (definition := definition_from(part.args[0])):
-                var, formula = definition
-                if isinstance(formula, int) and self.ranges.decide(
-                    substitute(either, {var: formula})
-                ):
-                    return True
-        return False
+            denial = negate(part)
+            if ranges.decide(denial) is False:
+                return True
+            if isinstance(denial, Cond):
+                ranges.narrow(denial)
+                ranges.remember(denial)
+        facts = self._relations.touching(either.variables)[-_MAX_REVISITS:]
+        return any(ranges.decide(fact) is False for fact in facts) or bool(ranges.decide(either))
 
     def _learn(self, fact: Cond) -> list[Truth]:
         """Store one fact, and return those that must be learned as a result."""

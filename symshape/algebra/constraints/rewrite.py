@@ -11,9 +11,8 @@ from symshape.algebra.expressions.conditions import (
     eq,
     implies,
     ne,
-    negate,
 )
-from symshape.algebra.expressions.nodes import Cond, Dim, Int, Real, Truth, size_of
+from symshape.algebra.expressions.nodes import Cond, Dim, Int, Truth, size_of
 from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
 from symshape.algebra.expressions.polynomials import (
     cofactor,
@@ -41,8 +40,6 @@ def rephrased(facts: Facts, original: Truth, depth: int = 0) -> Truth:
     if not isinstance(condition, Cond) or depth > _MAX_DEPTH:
         return condition
     if condition.op in ("and", "or"):
-        if condition.op == "or" and _holds_by_cases(facts, condition):
-            return True
         join = all_of if condition.op == "and" else any_of
         if always_defined(facts, condition):
             condition = join(rephrased(facts, part, depth + 1) for part in condition.args)
@@ -57,14 +54,6 @@ def rephrased(facts: Facts, original: Truth, depth: int = 0) -> Truth:
         if same and always_defined(facts, condition):
             return all_of(rephrased(facts, part, depth + 1) for part in conjuncts(guess))
     return condition
-
-
-def _holds_by_cases(facts: Facts, either: Cond) -> bool:
-    """A search knows float arithmetic only by its bounds, which a case such as `n == 0` narrows."""
-    simplest, *others = either.args
-    if simplest.depth > 2 or not any(isinstance(part, Real) for part in parts_of(others)):
-        return False
-    return facts.given(negate(simplest)).holds(any_of(others))
 
 
 def _split_product(facts: Facts, op: str, value: Int) -> Truth | None:
