@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from attrs import frozen
@@ -69,6 +69,17 @@ class Frame:
 
         types = {value: map_formulas(value, spelled) for value in dict.fromkeys(values.values())}
         return {name: types[value] for name, value in values.items()}
+
+
+def shared_dims(
+    shapes: Iterable[tuple[Dim | None, ...] | None],
+) -> tuple[Dim | None, ...] | None:
+    """The rank and the sizes that all of these spell alike, with None for the rest."""
+    distinct = set(shapes)
+    ranked = [shape for shape in distinct if shape is not None]
+    if len(ranked) < len(distinct) or len({*map(len, ranked)}) != 1:
+        return None
+    return tuple(sizes[0] if len({*sizes}) == 1 else None for sizes in zip(*ranked, strict=True))
 
 
 def subgraphs_of(kernel: Kernel) -> dict[str, Subgraph]:

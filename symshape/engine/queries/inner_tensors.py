@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from attrs import field, frozen
 
 from symshape.algebra import Dim, Truth, any_of, text
 from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir.nesting import all_frames
+from symshape.engine.ir.nesting import all_frames, shared_dims
 from symshape.engine.ir.types import DType, TensorType, shape_text
 from symshape.symbols import BoolSymbol, Operation
 
@@ -47,15 +45,6 @@ class InnerTensor:
         return f"<{self.name}: {dtype}{shape_text(self.dims)}{where}>"
 
 
-def shared_dims(tensors: Iterable[TensorType]) -> tuple[Dim | None, ...] | None:
-    """What several runs of a subgraph agree on about one of its tensors."""
-    shapes = {tensor.dims for tensor in tensors}
-    ranked = [shape for shape in shapes if shape is not None]
-    if len(ranked) < len(shapes) or len({*map(len, ranked)}) != 1:
-        return None
-    return tuple(sizes[0] if len({*sizes}) == 1 else None for sizes in zip(*ranked, strict=True))
-
-
 def inner_tensors(workspace: Workspace) -> dict[str, InnerTensor]:
     """By path. Trips of a loop share their paths, and so do nodes of one name."""
     graph = workspace.graph
@@ -72,6 +61,12 @@ def inner_tensors(workspace: Workspace) -> dict[str, InnerTensor]:
         dtype = types[0].dtype if len({str(tensor.dtype) for tensor in types}) == 1 else None
         condition = graph.facts.simplify(any_of(conditions))
         listed[path] = InnerTensor(
-            path, shared_dims(types), dtype, operators[0], condition, steps[0], workspace
+            path,
+            shared_dims(t.dims for t in types),
+            dtype,
+            operators[0],
+            condition,
+            steps[0],
+            workspace,
         )
     return listed
