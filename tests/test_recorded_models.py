@@ -8,7 +8,7 @@ import symshape as ss
 from tests.oracles.recorded_shapes import score
 
 DATA = Path(__file__).parent / "data"
-CASES = sorted([*DATA.glob("models/*.onnx"), *DATA.glob("reports/*.onnxtxt")])
+CASES = sorted([*DATA.glob("models/*.onnx"), *DATA.glob("*/*.onnxtxt")])
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)

@@ -5,26 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from functools import partial
 from operator import attrgetter
-from typing import Any
 
 import onnx
 
 from symshape.algebra import LimitError, ShapeError
 from symshape.engine.builder import GraphBuilder, collector_paused
+from symshape.engine.handles.declaring import ShapeLike
 from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.steps import Step
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.annotations import AnnotationAudit, Annotations
-from symshape.frontends.onnx.inputs import declare_inputs
+from symshape.frontends.onnx.inputs import declare_values
 from symshape.frontends.onnx.ordering import in_order, producers
 from symshape.frontends.onnx.reader import Library, NodeReader, opsets_of
 from symshape.frontends.onnx.storage import Source
-from symshape.frontends.onnx.tensors import stored_types
 
 
 def build(
     source: Source,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, ShapeLike] | None = None,
     assume: Iterable[str] | str = (),
     engine: SymbolEngine | None = None,
 ) -> SymbolEngine:
@@ -48,7 +47,7 @@ def build(
 class _Reading:
     """One model with the user's options, which can be read again with less trust in the file."""
 
-    def __init__(self, source: Source, inputs: Mapping[str, Any], facts: list[str]) -> None:
+    def __init__(self, source: Source, inputs: Mapping[str, ShapeLike], facts: list[str]) -> None:
         self._source, self._inputs, self._facts = source, inputs, facts
         self._believing = not inputs  # The file's annotations were made for its own inputs.
         self._believed = False
@@ -61,13 +60,7 @@ class _Reading:
 
     def fill(self, builder: GraphBuilder) -> None:
         model, folder = self._source.model, self._source.folder
-        weights = stored_types(model.graph, folder)
-        for name, tensor in weights.items():
-            if name in builder.values:
-                raise ShapeError(f"the name of the weight {name!r} is empty or already taken")
-            if name not in self._inputs:
-                builder.constant(name, tensor)
-        declare_inputs(builder, model.graph, self._inputs, weights.keys() - self._inputs.keys())
+        declare_values(builder, model, folder, self._inputs)
         builder.assume(*self._facts)
 
         functions = {(f.domain or "ai.onnx", f.name, f.overload): f for f in model.functions}

@@ -11,15 +11,14 @@ from symshape.engine.ir.steps import Step
 
 
 def title(step: Step) -> str:
-    kernel, _, outputs, label = step
-    return f"{kernel.name} {label or next(iter(outputs), '')!r}"
+    return f"{step.kernel.name} {step.title!r}"
 
 
 def producers(steps: Iterable[Step], given: Container[str]) -> dict[str, Step]:
     """The step that makes each value. No name is given twice."""
     found: dict[str, Step] = {}
     for step in steps:
-        for name in filter(None, step[2]):
+        for name in filter(None, step.outputs):
             if name in found or name in given:
                 first = title(found[name]) if name in found else "an input or a weight"
                 raise ShapeError(f"{name!r} is defined twice: by {first}, and by {title(step)}")
@@ -33,7 +32,7 @@ def in_order(steps: Sequence[Step], given: Container[str]) -> list[Step]:
     readers: dict[str, list[int]] = defaultdict(list)
     waiting = [0] * len(steps)
     for index, step in enumerate(steps):
-        for name in filter(None, step[1]):
+        for name in filter(None, step.inputs):
             if name in made:
                 readers[name].append(index)
                 waiting[index] += 1
@@ -43,7 +42,7 @@ def in_order(steps: Sequence[Step], given: Container[str]) -> list[Step]:
     ordered = []
     while ready:
         ordered.append(step := steps[heapq.heappop(ready)])
-        for reader in (index for name in step[2] for index in readers.pop(name, ())):
+        for reader in (index for name in step.outputs for index in readers.pop(name, ())):
             waiting[reader] -= 1
             if not waiting[reader]:
                 heapq.heappush(ready, reader)
@@ -57,7 +56,7 @@ def _cycle(stuck: dict[str, Step]) -> str:
     name, path = next(iter(stuck)), dict[str, None]()
     while name not in path:
         path[name] = None
-        name = next(read for read in stuck[name][1] if read in stuck)
+        name = next(read for read in stuck[name].inputs if read in stuck)
     names = list(path)
     titles = [title(stuck[member]) for member in names[names.index(name) :]]
     return " needs ".join([*titles[:6], *["..."] * (len(titles) > 6), titles[0]])

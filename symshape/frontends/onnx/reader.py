@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import onnx
 from attrs import define, field
@@ -16,14 +16,14 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import Subgraph
 from symshape.engine.ir.registry import RULES, Registry
 from symshape.engine.ir.steps import Kernel, Step
-from symshape.engine.ir.types import TensorType, Unknown
+from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.frontends.onnx.annotations import Annotations
-from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body
+from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body, is_registered
 from symshape.frontends.onnx.ordering import in_order, producers
 from symshape.frontends.onnx.tensors import stored_type, stored_types
 from symshape.ops.onnx.kernels import FunctionKernel, NodeKernel
 
-MAX_NESTING = 32  # subgraphs and function calls inside each other
+MAX_NESTING = 32  # subgraphs and function calls inside each other; each takes stack frames
 MAX_EXPANSION = 1_000_000  # nodes in subgraphs and functions, with every call expanded
 _MAX_KEY_BYTES = 1 << 16  # a longer attribute holds weights, which are not kept as a key
 _NEWEST = 2**31 - 1  # the version of a domain that a model uses without importing it
@@ -33,6 +33,16 @@ _new = tuple.__new__  # makes a `Step` in half the time that its constructor tak
 _serialise = AttributeProto.SerializeToString
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name, overload
+_NodeKey: TypeAlias = tuple[Hashable, ...]  # operator, domain, count of outputs, attributes
+_Field: TypeAlias = (
+    int
+    | float
+    | bytes
+    | onnx.TensorProto
+    | onnx.SparseTensorProto
+    | onnx.GraphProto
+    | onnx.TypeProto
+)
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -47,7 +57,7 @@ class Library:
     functions: Mapping[FunctionKey, onnx.FunctionProto] = field(factory=dict)
     folder: Path | None = None
     annotations: Callable[[onnx.GraphProto], Annotations] | None = None
-    calls: dict[Any, FunctionKernel] = field(factory=dict)
+    calls: dict[Hashable, FunctionKernel] = field(factory=dict)
     nesting: list[FunctionKey | None] = field(factory=list)  # what is being read; None: a subgraph
     expansion: int = 0
 
@@ -62,15 +72,15 @@ class NodeReader:
         bound: Mapping[str, AttributeProto] | None = None,
     ) -> None:
         self._library, self._opsets, self._bound = library, opsets, bound
-        self._plain: dict[tuple[Any, ...], Kernel] = {}
-        self._others: dict[tuple[Any, ...], Kernel] = {}
+        self._plain: dict[_NodeKey, Kernel] = {}
+        self._others: dict[_NodeKey, Kernel] = {}
 
     def steps(self, graph: onnx.GraphProto | onnx.FunctionProto) -> list[Step]:
         """In the file's order. With `Graph.extend`, this loop sets the speed of a build."""
         steps: list[Step] = []
         add, recall = steps.append, self._plain.get
         annotations = None
-        key: tuple[Any, ...]
+        key: _NodeKey
         for node in graph.node:
             outputs, attributes = node.output[_ALL], node.attribute
             count = len(attributes)  # The usual counts are spelled out, which saves a quarter.
@@ -93,7 +103,7 @@ class NodeReader:
             add(Step(kernel, inputs, outputs, node.name))
         return steps
 
-    def _first_kernel(self, node: onnx.NodeProto, key: tuple[Any, ...]) -> Kernel:
+    def _first_kernel(self, node: onnx.NodeProto, key: _NodeKey) -> Kernel:
         """The kernel of a node that is the first of its kind, or needs more than a kernel."""
         kernel = self._others.get((node.overload, *key))
         if kernel is None:
@@ -103,7 +113,7 @@ class NodeReader:
                 label = node.name or next(iter(node.output), "")
                 error.args = (f"{error}\n  in {node.op_type} {label!r}",)
                 raise
-            if sum(map(len, key[3:])) <= _MAX_KEY_BYTES:
+            if sum(len(part) for part in key if isinstance(part, bytes)) <= _MAX_KEY_BYTES:
                 if type(kernel) is NodeKernel and kernel.rule and not kernel.bodies:
                     self._plain[key] = kernel
                 else:
@@ -114,13 +124,18 @@ class NodeReader:
         return kernel
 
     def _kernel(self, node: onnx.NodeProto) -> Kernel:
+        words = (node.domain, node.op_type, node.overload, *(a.name for a in node.attribute))
+        if not all(isinstance(word, str) for word in words):  # Protobuf then hands out bytes.
+            raise ShapeError("the name of an operator or attribute is not UTF-8; is it damaged?")
         domain, name = node.domain or "ai.onnx", node.op_type
         attributes = self._resolved(node.attribute)
-        if (domain, name, node.overload) in self._library.functions:
-            return self._call((domain, name, node.overload), attributes, len(node.output))
+        opset = min(self._opsets.get(domain, _NEWEST), _NEWEST)
+        function, library = (domain, name, node.overload), self._library
+        # As in onnxruntime, a registered operator beats a function of its name.
+        if function in library.functions and not is_registered(domain, name, opset, library.rules):
+            return self._call(function, attributes, len(node.output))
         if domain == "ai.onnx" and domain not in self._opsets:
             raise ShapeError("the model imports no version of ai.onnx; is the file cut short?")
-        opset = min(self._opsets.get(domain, _NEWEST), _NEWEST)
         attrs = {key: self._decode(attribute) for key, attribute in attributes.items()}
         rule = self._library.rules.find(f"{domain}::{name}", opset)
         kernel = NodeKernel(domain, name, opset, attrs, len(node.output), rule)
@@ -137,7 +152,7 @@ class NodeReader:
         }
         return {name: attribute for name, attribute in found.items() if attribute is not None}
 
-    def _decode(self, attribute: AttributeProto) -> Any:
+    def _decode(self, attribute: AttributeProto) -> object:
         if attribute.type not in _FIELDS or attribute.ref_attr_name:
             raise ShapeError(f"the attribute {attribute.name!r} has no value of any type")
         value = getattr(attribute, _FIELDS[attribute.type])
@@ -145,7 +160,7 @@ class NodeReader:
             return tuple([self._decode_item(item) for item in value])
         return self._decode_item(value)
 
-    def _decode_item(self, value: Any) -> Any:
+    def _decode_item(self, value: _Field) -> object:
         if isinstance(value, int | float):
             return value
         if isinstance(value, bytes):
@@ -204,7 +219,7 @@ class DefinedKernel(Kernel):
     """An operator without a rule, inferred through the body that its schema gives."""
 
     name = ""
-    attrs: Mapping[str, Any] = MappingProxyType({})
+    attrs: Mapping[str, object] = MappingProxyType({})
 
     def __init__(
         self, plain: NodeKernel, attributes: Mapping[str, AttributeProto], opsets: Mapping[str, int]
@@ -213,7 +228,7 @@ class DefinedKernel(Kernel):
         self._attributes = {name: _serialise(attribute) for name, attribute in attributes.items()}
         self._opsets = dict(opsets)
 
-    def infer(self, op: Context, *inputs: Any) -> Any:
+    def infer(self, op: Context, *inputs: Value) -> Value:
         given = {name: AttributeProto.FromString(data) for name, data in self._attributes.items()}
         function, bound = definition_of(self._plain, given, inputs)
         if not function.node:
@@ -221,7 +236,7 @@ class DefinedKernel(Kernel):
         reader = NodeReader(Library(RULES), self._opsets | opsets_of(function), bound)
         return FunctionKernel(self.name, {}, reader.function(function)).infer(op, *inputs)
 
-    def fallback(self, op: Context, *inputs: Any) -> Any:
+    def fallback(self, op: Context, *inputs: Value) -> Value:
         return self._plain.fallback(op, *inputs)
 
 
