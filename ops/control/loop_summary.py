@@ -291,7 +291,7 @@ class Summary:
         if hole in self._solved:
             return self._if_it_runs(self._on_trip(hole, self._count), start)
         growth = self._on_trip(update - hole, self._index)
-        total = None if growth is None else self._sum(growth)
+        total = None if growth is None else self._sum(growth, self._trial.holds(update >= hole))
         if total is not None:
             return self._if_it_runs(start + total, start)
         self._lost.append(update)
@@ -302,9 +302,10 @@ class Summary:
                 self._op.require(bound, kind="bound")
         return final
 
-    def _sum(self, term: Dim) -> Dim | None:
+    def _sum(self, term: Dim, never_negative: bool) -> Dim | None:
         """Of a formula in the index, over all trips."""
-        return sum_below(self._op, substitute(term, {self._index: POSITION}), POSITION, self._count)
+        term = substitute(term, {self._index: POSITION})
+        return sum_below(self._op, term, POSITION, self._count, not never_negative or term >= 0)
 
     def _stacked(self, item: TensorType) -> TensorType:
         if item.dims is None:
@@ -357,7 +358,7 @@ class Summary:
         if not varying:
             return (self._count, *factors)
         term = self._on_trip(varying[0], self._index) if len(varying) == 1 else None
-        total = None if term is None else self._sum(term)
+        total = None if term is None else self._sum(term, never_negative=True)
         if total is None:
             return (self._count, self._op.fresh("flops", role="unknown"))
         return (self._if_it_runs(total, 0), *fixed)

@@ -317,7 +317,9 @@ def _total(op: Context, runs: Sequence[Run], axis: int) -> Dim:
             total += size if length == minimum(size, 1) else length * size
             continue
         has_law = size is not None and UNFOLLOWED not in variables_of(size)
-        summed = sum_below(op, size, POSITION, length) if size is not None and has_law else None
+        summed = None
+        if size is not None and has_law:
+            summed = sum_below(op, size, POSITION, length, size >= 0)
         if summed is None:
             lost += [size, length]
             op.retry_when_known([length] if isinstance(length, Expr) and has_law else ())

@@ -5,30 +5,42 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import combinations, islice
 
-from symshape.algebra import Dim, Int, eq, maximum, minimum, parts_of, substitute, variables_of
+from symshape.algebra import (
+    Dim,
+    Int,
+    Truth,
+    eq,
+    maximum,
+    minimum,
+    parts_of,
+    substitute,
+    variables_of,
+)
 from symshape.engine.ir.context import Context
 
 MAX_GUESSES = 12  # each costs a proof; a slice's length gives about six
 MAX_TERMS = 16  # a sum of so few is short enough to write out
 
 
-def sum_below(op: Context, term: Dim, index: Dim, count: Dim) -> Dim | None:
+def sum_below(op: Context, term: Dim, index: Dim, count: Dim, given: Truth = True) -> Dim | None:
     """The sum of `term` for `index` from 0 to `count - 1`, or None if no formula is found.
 
-    `count` is not negative. Each formula is a guess that is then proven by induction.
+    `count` is not negative, and `given` holds of each term. A guess at the sum is proven by
+    induction.
     """
 
     def at(formula: Dim, position: Dim) -> Dim:
         moved: Dim = substitute(formula, {index: position})
         return moved
 
-    inside = op.scratch((index >= 0) & (index < count))
+    inside = op.scratch((index >= 0) & (index < count) & given)
     term = inside.simplify(term)
     first, step = at(term, 0), at(term, 1) - at(term, 0)
     if term == first + step * index:
         return first * count + step * (count * (count - 1) // 2)
     for guess in islice(_clamped_ramps(term, index), MAX_GUESSES):
-        if inside.holds(eq(at(guess, index + 1) - guess, term)) and op.holds(eq(at(guess, 0), 0)):
+        growth = inside.simplify(at(guess, index + 1)) - inside.simplify(guess)
+        if inside.holds(eq(growth, term)) and op.holds(eq(at(guess, 0), 0)):
             total: Dim = op.simplify(at(guess, count))
             return total
     usual = op.scratch((index >= 0) & (index < count - 1)).simplify(term)

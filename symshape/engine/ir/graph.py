@@ -24,6 +24,7 @@ from symshape.engine.ir.steps import (
     RequirementKind,
     Step,
     Wiring,
+    is_on_dims,
 )
 from symshape.engine.ir.types import Composite, Dims, DType, Element, Span, TensorType, Value
 
@@ -446,8 +447,9 @@ class Graph:
             self.scope.facts = facts
         elif learned:
             self.scope.facts = self.declared_facts()
-            for condition in self.requirements:
-                self.facts.add(condition)
+            for condition, kind, _ in self.requirements.values():
+                if kind != "limit" or is_on_dims(condition):  # No request need check the others.
+                    self.facts.add(condition)
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
