@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from symshape.algebra import Dim, Scalar, Truth, Var, Variable, evaluate, variables_of
@@ -59,9 +59,13 @@ def inner_shapes(engine: SymbolEngine, given: Mapping[str, object]) -> dict[str,
         if evaluate(frame.condition, known) is not False:
             for name, value in frame.values.items():
                 if isinstance(value, TensorType):
-                    shape = value.dims and tuple(evaluate(dim, known) for dim in value.dims)
-                    runs[frame.prefix + name].append(shape)
+                    runs[frame.prefix + name].append(shape_at(value.dims, known))
     return {path: shapes[0] if len({*shapes}) == 1 else None for path, shapes in runs.items()}
+
+
+def shape_at(dims: Sequence[Dim | None] | None, point: Mapping[Variable, int]) -> ConcreteShape:
+    known = dict(point)
+    return None if dims is None else tuple(evaluate(dim, known) for dim in dims)
 
 
 def branches_of(engine: SymbolEngine) -> list[Truth]:

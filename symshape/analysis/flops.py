@@ -13,7 +13,8 @@ from symshape.algebra.expressions.integers import total
 from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.memory.bounds import UpperBounds
 from symshape.analysis.memory.sizing import assuming, require_dims
-from symshape.engine.ir.steps import Call
+from symshape.engine.ir.nesting import all_frames
+from symshape.engine.ir.steps import Call, Fork, Step
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.variant import Variant
@@ -110,12 +111,20 @@ def _gaps(variant: Variant) -> dict[int, str]:
     for index, (step, call) in enumerate(zip(variant.steps, variant.calls, strict=True)):
         if missing := [message for kind, message in call.notes if kind in ("no rule", "limit")]:
             gaps[index] = missing[0]
-        elif _has_no_rank([variant.values[name] for name in step.inputs], call):
+        elif _has_no_rank([variant.values[name] for name in step.inputs], step, call):
             gaps[index] = "a rank is unknown"
     return gaps
 
 
-def _has_no_rank(inputs: list[object], call: Call) -> bool:
+def _has_no_rank(inputs: list[object], step: Step, call: Call) -> bool:
     """A rule ends at an unknown rank, before it could say whether it counts."""
-    values = (*inputs, *call.outputs, *(value for inner in call.nested for value in inner.outputs))
-    return any(isinstance(value, TensorType) and value.dims is None for value in values)
+    values = [*inputs, *call.outputs]
+    for _, frame in all_frames([step], [call]):
+        values += frame.values.values()
+    return any(map(_is_unranked, values))
+
+
+def _is_unranked(value: object) -> bool:
+    if isinstance(value, Fork):  # What reads it is inferred, and counted, for each side.
+        return _is_unranked(value.then) or _is_unranked(value.otherwise)
+    return isinstance(value, TensorType) and value.dims is None

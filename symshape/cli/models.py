@@ -47,6 +47,13 @@ def add_model(
         metavar="FACT",
         help="add a fact about the dims, as in 'seq <= 512'",
     )
+    parser.add_argument(
+        "--rename",
+        action="append",
+        default=[],
+        metavar="OLD=NEW",
+        help="give a size that the data decides a name of your own, as in 'value_0=frames'",
+    )
 
 
 def add_sizes(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +68,7 @@ def add_sizes(parser: argparse.ArgumentParser) -> None:
 
 def overrides(args: argparse.Namespace) -> dict[str, str]:
     """The values of `--input`, by the name of each input. A later one replaces an earlier one."""
-    shapes = {}
+    shapes: dict[str, str] = {}
     for entry in args.input:
         pattern, equals, shape = entry.rpartition("=" if "=" in entry else ":")
         if not equals:
@@ -107,13 +114,30 @@ def is_torch(model: Path) -> bool:
 
 
 def load(args: argparse.Namespace) -> SymbolEngine:
+    renamed, stated = _renamed(args.rename), list(facts(args.assume))
+    # A new name exists only once the model is built.
+    late = [fact for fact in stated if not {*re.findall(r"\w+", fact)}.isdisjoint(renamed.values())]
     if not is_torch(args.model):
-        return from_onnx(args.model, inputs=overrides(args), assume=facts(args.assume))
-    if args.input:
+        early = [fact for fact in stated if fact not in late]
+        engine = from_onnx(args.model, inputs=overrides(args), assume=early)
+    elif args.input:
         raise ShapeError("--input is for ONNX models; a .pt2 file's sizes are fixed by its export")
-    engine = from_torch(args.model)
-    engine.assume(*facts(args.assume))
+    else:
+        engine, late = from_torch(args.model), stated
+    for old, new in renamed.items():
+        engine.name(engine.parse(old), new)
+    engine.assume(*late)
     return engine
+
+
+def _renamed(entries: Iterable[str]) -> dict[str, str]:
+    renamed = {}
+    for pair in (pair for entry in entries for pair in entry.split(",")):
+        old, _, new = (part.strip() for part in pair.rpartition("="))
+        if not old or not new.isidentifier():
+            raise ShapeError(f"--rename takes OLD=NEW, with one word for NEW, not {pair!r}")
+        renamed[old] = new
+    return renamed
 
 
 @frozen

@@ -8,7 +8,6 @@ import keyword
 import rlcompleter
 import sys
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from symshape.cli import models
 from symshape.cli.output import printable_lines
 from symshape.engine.messages import printable
 
-_SHOWN_NAMES = 12
+_SHOWN_NAMES = 12  # about one line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.model is None and (args.input or args.assume):
-        raise ShapeError("--input and --assume need a model")
+    if args.model is None and (args.input or args.assume or args.rename):
+        raise ShapeError("--input, --assume and --rename need a model")
     engine = symshape.default_engine() if args.model is None else models.load(args)
     names = _namespace(engine)
     with suppress(ImportError):  # Windows has no readline.
@@ -40,6 +39,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 class _Console(code.InteractiveConsole):
+    """Python's console, but with no traceback for a refusal."""
+
     def showtraceback(self) -> None:
         """Our own errors say all there is to say."""
         error = sys.exception()
@@ -49,7 +50,7 @@ class _Console(code.InteractiveConsole):
         self.write(printable_lines(f"{type(error).__name__}: {error}\n"))
 
 
-def _namespace(engine: symshape.SymbolEngine) -> dict[str, Any]:
+def _namespace(engine: symshape.SymbolEngine) -> dict[str, object]:
     """Dims, inputs and outputs go by their own names, where Python allows those."""
     tensors = {tensor.name: tensor for tensor in (*engine.inputs, *engine.outputs)}
     own = {
@@ -58,11 +59,11 @@ def _namespace(engine: symshape.SymbolEngine) -> dict[str, Any]:
         if name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
     }
     tools = {"ss": symshape, "np": np, "engine": engine}
-    return tools | own | tools
+    return {**tools, **own, **tools}  # The tools come first, and no name hides them.
 
 
-def _banner(engine: symshape.SymbolEngine, names: dict[str, Any]) -> str:
-    listed = ", ".join(list(names)[:_SHOWN_NAMES]) + ", ..." * (len(names) > _SHOWN_NAMES)
+def _banner(engine: symshape.SymbolEngine, names: dict[str, object]) -> str:
+    listed = ", ".join([*names][:_SHOWN_NAMES] + (["..."] if len(names) > _SHOWN_NAMES else []))
     hint = 'b, s = ss.dims("batch seq"); ss.tensor("x", "batch, seq, 8")[:, ::2]'
     if engine.outputs:
         hint = "engine.outputs, engine.constraints, engine.why(engine.outputs[0])"

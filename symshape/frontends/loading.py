@@ -5,18 +5,20 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from symshape.engine.symbol_engine import SymbolEngine
 
 if TYPE_CHECKING:
     import onnx
 
+    from symshape.engine.handles.declaring import ShapeLike
+
 
 def from_onnx(
     model: onnx.ModelProto | str | os.PathLike[str],
     *,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, ShapeLike] | None = None,
     assume: Iterable[str] | str = (),
     engine: SymbolEngine | None = None,
 ) -> SymbolEngine:
@@ -36,7 +38,7 @@ def from_onnx(
 def annotate_onnx(
     model: onnx.ModelProto | str | os.PathLike[str],
     *,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, ShapeLike] | None = None,
     assume: Iterable[str] | str = (),
     engine: SymbolEngine | None = None,
 ) -> onnx.ModelProto:

@@ -113,10 +113,12 @@ class Sweep:
                 f"nothing fits {bytes_text(budget)}: the smallest legal size, "
                 f"{self._cost(self.first)}, with {bytes_text(self._weight_bytes)} of weights"
             )
-        size = point[variable]
-        if size > BEYOND // 2:
+        size: int | None = point[variable]
+        if point[variable] > BEYOND // 2:
             size, point, cause = None, self.first, "nothing"
-        elif beyond := region.smallest(region.narrowed(self._ranges, variable > size), [variable]):
+        elif beyond := region.smallest(
+            region.narrowed(self._ranges, variable > point[variable]), [variable]
+        ):
             cause = f"the budget: the next legal size, {self._cost(beyond)}"
         else:
             cause = " and ".join(region.obstacles(point, variable)) or "the other dims' sizes"

@@ -34,7 +34,8 @@ def bits_of(dtype: DType | None) -> int | None:
     if dtype.itemsize == 1 and dtype.type.__module__.startswith("ml_dtypes"):
         import ml_dtypes  # Already loaded, since this dtype exists.
 
-        return int((ml_dtypes.iinfo(dtype) if "int" in dtype.name else ml_dtypes.finfo(dtype)).bits)
+        info = getattr(ml_dtypes, "iinfo" if "int" in dtype.name else "finfo")
+        return int(info(dtype).bits)
     return 8 * dtype.itemsize
 
 

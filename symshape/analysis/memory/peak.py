@@ -46,9 +46,9 @@ def peak_terms(contenders: Contenders, sizes: Sequence[Dim], facts: Facts) -> li
     """Formulas whose maximum is the live peak, the largest at large sizes first."""
     first, *changes = [_bytes(change, sizes) for change in contenders.changes]
     if len(first) <= MAX_REPEATED_TERMS:
-        return _winners([*accumulate(changes, _plus, initial=first)], facts)
+        return _winners([*accumulate([first, *changes], _plus)], facts)
     # Each of n formulas would repeat the sizes of n inputs, so those stand once, outside.
-    gains = _winners([*accumulate(changes, _plus, initial={})], facts)
+    gains = _winners([*accumulate([{}, *changes], _plus)], facts)
     return [from_terms(first.items()) + maximum(*gains)]
 
 

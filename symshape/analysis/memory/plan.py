@@ -205,7 +205,7 @@ class MemoryPlan:
         """A matplotlib figure of memory against a dim, with the others as in `largest`."""
         sweep = self._sweep(dim, others or {})
         limit = None if budget is None else parse_bytes(budget)
-        return plotting.plot(sweep, self.weight_bytes, len(self.unknown), up_to, limit)
+        return plotting.plot(sweep, self.mode, self.weight_bytes, len(self.unknown), up_to, limit)
 
     def _sweep(self, dim: IntSymbol | str, others: Mapping[str, object]) -> Sweep:
         (variable,) = parameters_named(self._dispatcher.root, [str(dim)])

@@ -16,7 +16,7 @@ _DEFAULT_END = 1024  # a usual length or side
 
 
 def plot(
-    sweep: Sweep, weight_bytes: int, unknown: int, end: int | None, budget: int | None
+    sweep: Sweep, mode: str, weight_bytes: int, unknown: int, end: int | None, budget: int | None
 ) -> Figure:
     try:
         from matplotlib.figure import Figure
@@ -54,7 +54,8 @@ def plot(
         if dim is not variable
     ]
     caveat = f"\nnot counting {unknown} of unknown size" if unknown else ""
-    title = "The graph's own memory" + f" at {', '.join(others)}" * bool(others) + caveat
+    where = f" at {', '.join(others)}" if others else ""
+    title = f"Memory in the mode {mode!r}{where}{caveat}"
     axes.set_title(title, parse_math=False, wrap=True, fontsize=11)
     axes.set_xlabel(variable.name, parse_math=False)
     axes.set_ylabel(unit_name)

@@ -167,7 +167,7 @@ def _serialised(model: onnx.ModelProto, destination: Path) -> bytes:
     serialiser = onnx.serialization.registry.get(_format(destination))
     try:
         with warnings.catch_warnings(action="ignore"):
-            data = serialiser.serialize_proto(model)
+            data: bytes = serialiser.serialize_proto(model)
             if _format(destination) == "onnxtxt":  # Older printers do not quote a formula.
                 serialiser.deserialize_proto(data, onnx.ModelProto())
             return data

@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from numpy.typing import ArrayLike
 
 from symshape.algebra import Dim, Int, ShapeError, Var, Variable, eq, evaluate, variables_of
-from symshape.analysis.access import branches_of, inner_tensors_of
+from symshape.analysis.access import branches_of, inner_tensors_of, shape_at
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.types import TensorType, shape_text
@@ -69,14 +69,13 @@ def verify(
                 continue
             elements = {v: seen.contents[name][index] for v, (name, index) in holders.items()}
             decided = {name: seen.shapes[name] for name in sources} | request_of(elements)
-            inside = {n: _at(inner[n].dims, sample | elements) for n in seen.shapes if n in inner}
+            inside = {
+                n: shape_at(inner[n].dims, {**sample, **elements})
+                for n in seen.shapes
+                if n in inner
+            }
             found = _compare(program, {**request, **whole}, decided, inside, seen.shapes)
             yield evolve(found, sizes=request)
-
-
-def _at(dims: Sequence[Dim | None] | None, sample: Sample) -> ConcreteShape:
-    known = dict(sample)
-    return None if dims is None else tuple(evaluate(dim, known) for dim in dims)
 
 
 def _array(graph: GraphBuilder, name: str, value: ArrayLike) -> Array:

@@ -1,0 +1,87 @@
+"""`symshape solve`: which input gives this output."""
+
+from __future__ import annotations
+
+import argparse
+import operator
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
+
+from symshape.algebra import ShapeError, UndecidedError
+from symshape.cli import models
+from symshape.cli.output import say, table
+from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.types import shape_text
+from symshape.engine.messages import suggestions
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.symbols import BoolSymbol
+
+_ANY_SIZE = ("?", "_", "*", "-1")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    models.add_model(parser)
+    parser.add_argument(
+        "goals",
+        nargs="+",
+        metavar="TENSOR[:AXIS]=SIZE",
+        help="the size of one axis, as in mask:2=388, or a whole shape, as in mask=1,_,388,388",
+    )
+    models.add_sizes(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    engine, given = models.load(args), models.sizes(args.set)
+    goals = [_goal(engine, entry) for entry in args.goals]
+    engine.compile()(given)  # Refuses unknown names and illegal sizes, with the reason.
+    conditions = [condition for _, parts in goals for condition in parts]
+    conditions += [engine.parse(name) == size for name, size in given.items()]
+    if not conditions:
+        raise ShapeError("give a size for at least one axis")
+    sizes = _least(engine, conditions)
+    if sizes is None:
+        raise ShapeError(f"no legal sizes give {' and '.join(args.goals)}")
+    say(", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes", "bold")
+    say()
+    shapes = engine.compile()(sizes)
+    names = dict.fromkeys(tensor.name for tensor in (*engine.inputs, *(t for t, _ in goals)))
+    table("The least that do", ["name", "size"], [(n, shape_text(shapes[n])) for n in names])
+
+
+def _least(engine: SymbolEngine, conditions: list[BoolSymbol]) -> dict[str, int] | None:
+    """Without an empty input, if that can be: nobody asks in order to hear of an empty batch."""
+    filled = [dim >= 1 for dim in engine.dims.values()]
+    with suppress(UndecidedError):
+        if (sizes := engine.solve(reduce(operator.and_, [*conditions, *filled]))) is not None:
+            return sizes
+    return engine.solve(reduce(operator.and_, conditions))
+
+
+def _goal(engine: SymbolEngine, entry: str) -> tuple[Tensor, list[BoolSymbol]]:
+    target, _, wanted = (part.strip() for part in entry.replace("==", "=").rpartition("="))
+    words = [word.strip() for word in re.split("[,x]", wanted.strip("[]()"))]
+    if not target or not all(word.isdecimal() or word in _ANY_SIZE for word in words):
+        raise ShapeError(f"a goal is TENSOR:AXIS=SIZE or TENSOR=SHAPE, not {entry!r}")
+    name, _, axis = target.rpartition(":")
+    # A name may itself end in ":0".
+    is_axis = target not in engine.tensors and axis.removeprefix("-").isdecimal() and name != ""
+    name = name if is_axis else target
+    if name not in engine.tensors:
+        raise ShapeError(f"no tensor is named {name!r}{suggestions(name, engine.tensors)}")
+    tensor = engine.tensors[name]
+    return tensor, [*_conditions(tensor, int(axis) if is_axis else None, words)]
+
+
+def _conditions(tensor: Tensor, axis: int | None, words: list[str]) -> Iterator[BoolSymbol]:
+    shape = tensor.shape
+    if shape.is_dyn_len:
+        raise ShapeError(f"{tensor.name!r} has no known rank")
+    rank = len(shape)
+    axes = range(rank) if axis is None else [axis]
+    if len(words) != len(axes) or not -rank <= axes[0] < rank:
+        raise ShapeError(f"{tensor.name!r} has rank {rank}; give one of its axes, or all its sizes")
+    for index, word in zip(axes, words, strict=True):
+        if word not in _ANY_SIZE:
+            yield shape[index] == int(word)
