@@ -22,7 +22,7 @@ from symshape.cli.listing import (
     title_of,
 )
 from symshape.cli.output import say, show_legend, table
-from symshape.engine.queries.legend import Legend
+from symshape.engine.ir.legend import Legend
 from symshape.engine.queries.reports import Constraint, Diagnostic
 from symshape.engine.symbol_engine import SymbolEngine
 

@@ -13,9 +13,9 @@ from symshape.analysis.access import condition_of, dims_of, inner_tensors_of
 from symshape.cli import models
 from symshape.cli.output import say, table
 from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import DType, shape_text
 from symshape.engine.messages import suggestions
-from symshape.engine.queries.legend import Legend
 from symshape.engine.queries.reports import Constraint
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.program import ConcreteShape

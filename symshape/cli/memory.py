@@ -16,8 +16,8 @@ from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.cli import models
 from symshape.cli.output import say, show_legend, table
+from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import shape_text
-from symshape.engine.queries.legend import Legend
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.files import write_atomically
 from symshape.symbols import Symbol

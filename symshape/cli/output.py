@@ -15,8 +15,8 @@ from rich.table import Table
 from rich.text import Text
 
 from symshape.algebra import ShapeError, UndecidedError
+from symshape.engine.ir.legend import Legend
 from symshape.engine.messages import printable
-from symshape.engine.queries.legend import Legend
 
 MAX_LINE = 160  # characters, also in a pipe: a wide terminal, or a log viewer without scrolling
 _GAP = "   "  # between columns, as in a folded table

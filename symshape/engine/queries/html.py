@@ -7,8 +7,8 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Dims
-from symshape.engine.queries.legend import Legend
 from symshape.symbols import ANY, Symbol
 
 if TYPE_CHECKING:
