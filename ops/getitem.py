@@ -194,6 +194,8 @@ def getitem(
     elements = tensor.elements
     if elements is not None and is_small(shape) and (constant := _constant_index(entries)):
         return TensorType.of(np.array(elements[constant], object), tensor.dtype)
+    if all(entry in (None, ..., slice(None)) for _, entry in entries):
+        return with_shape(tensor, shape)  # It only gains axes, so a mask keeps its count.
     if advanced or (elements is None and tensor.spans is None):
         return TensorType(shape, tensor.dtype)
     for axis, entry in reversed(entries):

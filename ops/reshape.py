@@ -21,13 +21,14 @@ from symshape.algebra import (
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType, shape_text
+from symshape.ops.contents.masks import same_elements
 from symshape.ops.contents.spans import moved, reshaped
 
 
 def with_shape(tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
     """For a shape that is known to have as many elements."""
     values = tensor.values if all(isinstance(size, int) for size in shape) else None
-    return TensorType(shape, tensor.dtype, values, reshaped(tensor, shape))
+    return same_elements(TensorType(shape, tensor.dtype, values, reshaped(tensor, shape)), tensor)
 
 
 @rule
@@ -193,7 +194,8 @@ def transpose(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None
     if (elements := tensor.elements) is not None:
         return TensorType.of(elements.transpose(order), tensor.dtype)
     spans = moved(tensor, {old - rank: new - rank for new, old in enumerate(order)})
-    return TensorType([tensor.shape[axis] for axis in order], tensor.dtype, spans=spans)
+    result = TensorType([tensor.shape[axis] for axis in order], tensor.dtype, spans=spans)
+    return same_elements(result, tensor, reordered=True)
 
 
 @rule

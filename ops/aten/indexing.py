@@ -232,7 +232,8 @@ def nonzero_by_axis(op: Context, x: TensorType) -> list[TensorType]:
 
 @adapter("masked_select")
 def masked_select(op: Context, x: TensorType, mask: TensorType) -> TensorType:
-    spread = TensorType(broadcast_shapes(op, x.shape, mask.shape), BOOL)
+    shape = broadcast_shapes(op, x.shape, mask.shape)
+    spread = mask if shape == mask.shape else TensorType(shape, BOOL)
     return TensorType([selection.count_true(op, spread, "selected")], x.dtype)
 
 

@@ -8,7 +8,7 @@ from symshape.algebra import Dim, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten.decoding import Tensors, Weight, adapter
-from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all
+from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all, to_float
 from symshape.ops.aten.indexing import require_positions
 from symshape.ops.aten.pointwise import combine
 from symshape.ops.attention import attention, split_heads
@@ -230,6 +230,28 @@ def margin_loss(op: Context, x: TensorType, *, reduction: int) -> TensorType:
 adapter("multilabel_margin_loss_forward")(
     lambda op, x, target, reduction: [margin_loss(op, x, reduction=reduction), target.like(x.dtype)]
 )
+
+
+@adapter("margin_ranking_loss")
+def ranking_loss(
+    op: Context, a: TensorType, b: TensorType, target: TensorType, *, reduction: int
+) -> TensorType:
+    op.same_rank([a, b, target])
+    return pointwise_loss(op, combine(op, "", [a, b]), target, reduction=reduction)
+
+
+@adapter("triplet_margin_loss")
+def triplet_loss(
+    op: Context, anchor: TensorType, near: TensorType, far: TensorType, *, reduction: int
+) -> TensorType:
+    op.same_rank([anchor, near, far])
+    vectors = combine(op, "", [anchor, near, far], to_float)
+    return _reduced(TensorType(vectors.shape[:-1], vectors.dtype), reduction)
+
+
+@adapter("ctc_loss")
+def reduced_ctc_loss(op: Context, x: TensorType, *, reduction: int) -> TensorType:
+    return _reduced(TensorType(op.ranked(x, 2, 3)[1:-1], x.dtype), reduction)
 
 
 @adapter("_ctc_loss")

@@ -21,9 +21,12 @@ from symshape.ops.aten.dtypes import (
     to_float,
     to_real,
 )
+from symshape.ops.aten.scalars import COMPARISONS
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
+from symshape.ops.contents.masks import Derived
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, elementwise
+from symshape.symbols import Pending
 
 Policy: TypeAlias = Callable[[DType | None], DType | None]
 
@@ -76,7 +79,11 @@ def combine(
         tensors = [as_tensor(op, operand, common) for operand in operands]
         return elementwise(op, operator, tensors, policy(common))
     shapes = [operand.shape for operand in operands if isinstance(operand, TensorType)]
-    return TensorType(broadcast_shapes(op, *shapes), policy(common))
+    result = TensorType(broadcast_shapes(op, *shapes), policy(common))
+    # Two numbers that are both unknown look alike, but need not be.
+    if operator in COMPARISONS and not any(isinstance(x, Pending) for x in operands):
+        return Derived(result, operator, operands)
+    return result
 
 
 def _rows(count: int, policy: Policy, names: str) -> None:

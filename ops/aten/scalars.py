@@ -15,7 +15,7 @@ from symshape.ops.aten.dtypes import UNKNOWN_FLOAT, default_float, is_float
 from symshape.ops.contents.rounding import compare_reals, round_to_int
 from symshape.symbols import Pending
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _RENAMED = {"sym_max": "max", "sym_min": "min", "sym_float": "float", "sym_ite": "select"}
 _RENAMED |= {"sym_not": "not", "not_": "not", "sym_sqrt": "sqrt", "_sym_sqrt": "sqrt"}
 _RENAMED |= {"sym_int": "trunc", "and_": "and", "or_": "or"}
@@ -24,7 +24,7 @@ _PLAIN = "add sub mul truediv floordiv mod pow neg abs min max sqrt xor"
 
 def _calculate(op: Context, operator: str, operands: tuple[Value, ...]) -> Value:
     if any(isinstance(operand, Pending) for operand in operands):
-        if operator in _COMPARISONS:
+        if operator in COMPARISONS:
             return op.fresh_flag("comparison")
         if operator in ROUNDINGS:
             return op.fresh("rounded", None)
@@ -32,7 +32,7 @@ def _calculate(op: Context, operator: str, operands: tuple[Value, ...]) -> Value
     floats = any(map(is_real, operands))
     if operator in ROUNDINGS and floats:
         return round_to_int(op, operator, operands[0])
-    if operator in _COMPARISONS and any(isinstance(operand, Real) for operand in operands):
+    if operator in COMPARISONS and any(isinstance(operand, Real) for operand in operands):
         return compare_reals(op, operator, *operands)
     if operator in ("floordiv", "mod"):
         if floats:
@@ -57,7 +57,7 @@ def _arithmetic(operator: str) -> Callable[..., Value]:
     return lambda op, *operands: _calculate(op, operator, operands)
 
 
-for _name in (*_PLAIN.split(), *_COMPARISONS, *ROUNDINGS, *_RENAMED):
+for _name in (*_PLAIN.split(), *COMPARISONS, *ROUNDINGS, *_RENAMED):
     adapter(_name, "python")(_arithmetic(_RENAMED.get(_name, _name)))
 adapter("lshift", "python")(lambda op, a, b: a * _calculate(op, "pow", (2, b)))
 adapter("rshift", "python")(lambda op, a, b: a // _calculate(op, "pow", (2, b)))

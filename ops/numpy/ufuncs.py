@@ -15,6 +15,7 @@ from symshape.engine.handles.numpy_dispatch import STRETCHES, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.broadcast import broadcast_shapes, broadcast_to
+from symshape.ops.contents.masks import Derived
 from symshape.ops.contents.spans import whole_span
 from symshape.ops.conversions import as_tensor
 from symshape.ops.dtypes import promote
@@ -48,6 +49,7 @@ OPERATORS = {
     "logical_not": "not", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
     "invert": "not",
 }  # fmt: skip
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 def require_fits(op: Context, value: object, dtype: DType | None) -> None:
@@ -86,6 +88,8 @@ def _call(
         require_fits(op, operand, dtypes[0])
     operator = "" if options or where is not None else _operator(op, ufunc, tensors)
     results = [elementwise(op, operator, [*tensors, *filter(None, [where])], d) for d in dtypes]
+    if ufunc in _COMPARISONS and not (operator or options or where):
+        return [Derived(results[0], OPERATORS[ufunc.__name__], operands)]
     if ufunc is np.power and is_integral(dtypes[0]) and (exponents := whole_span(tensors[1])):
         empty = any_of(eq(size, 0) for size in results[0].shape)
         op.require(empty | (exponents.low >= 0), "an integer has no negative integer power")

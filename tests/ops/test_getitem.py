@@ -126,3 +126,21 @@ def test_updates_by_coordinates(engine):
     assert ss.ops.updates_shape((n, 4, 5), (n, k, 1), batch_axes=1).equals((n, k, 5))
     with pytest.raises(ss.ShapeError):
         ss.ops.updates_shape((4,), (3, 2))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_one_mask_gives_one_count_and_its_inverse_the_rest(dtype):
+    engine = ss.SymbolEngine()
+    x, scores = engine.tensor("x", "n, 4"), engine.tensor("scores", "n", dtype)
+    keep, n = scores > 0, engine.dims["n"]
+    kept = x[keep].shape[0]
+    for same in (scores[scores > 0], np.flatnonzero(keep[:, None]), np.compress(keep, x, 0)):
+        assert engine.prove(same.shape[0] == kept)
+    for rest in (x[~keep], x[np.logical_not(keep)], np.argwhere(~keep)):
+        assert engine.prove(rest.shape[0] + kept == n)
+    # NaN is neither above 0 nor up to it.
+    assert engine.prove(x[scores <= 0].shape[0] + kept == n) is (True if dtype == "int32" else None)
+    keep[0] = True
+    scores[::2][...] = 1
+    for other in (x[keep], x[scores > 0], x[scores > 1]):
+        assert engine.prove(other.shape[0] == kept) is None

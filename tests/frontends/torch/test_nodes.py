@@ -65,6 +65,7 @@ def test_arithmetic_on_sizes():
         "torch.round(n / 4).to(torch.int32)",
         "(torch.full((1,), 0.1) * n > 0.3).long() + n",
         "(n.float().clamp(2.5, 9) / torch.scalar_tensor(0.3)).trunc().long()",
+        "n * 6364136223846793005 % 7",
     ],
 )
 def test_sizes_computed_in_small_tensors(size):
@@ -83,6 +84,32 @@ def test_squeezing_a_dynamic_axis():
     assert spelled(engine.outputs[0]) == ["x_dim0", "2"]
     for n in (0, 1, 2):
         assert_exact(engine, program, torch.ones(n, 2))
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_one_mask_gives_one_count_and_its_inverse_the_rest(decomposed):
+    def function(boxes, scores):
+        keep = scores > 0
+        same = boxes[keep], scores[scores > 0], scores.masked_select(keep), keep.nonzero()
+        rest = scores[~keep], boxes[keep.logical_not()]
+        others = scores[scores > 1], scores[scores <= 0]  # NaN is neither above 0 nor up to it.
+        keep[0] = True
+        return *same, *rest, *others, scores[keep]
+
+    program = export(function, torch.ones(5, 4), torch.ones(5), dims=ROWS * 2)
+    engine = ss.from_torch(program.run_decompositions() if decomposed else program)
+    kept, *counts = (output.shape[0] for output in engine.outputs)
+    n = engine.dims["n"]
+    assert all(engine.prove(count == kept) for count in counts[:3])
+    assert all(engine.prove(count + kept == n) for count in counts[3:5])
+    for count in counts[5:]:
+        assert engine.prove(count == kept) is None and engine.prove(count + kept == n) is None
+
+
+def test_masks_from_two_unknown_numbers_have_a_count_each():
+    program = export(lambda x: (x[x > x[0].item()], x[x > x[1].item()]), torch.ones(5))
+    engine = ss.from_torch(program)
+    assert engine.prove(engine.outputs[0].shape[0] == engine.outputs[1].shape[0]) is None
 
 
 def test_data_dependent_sizes():

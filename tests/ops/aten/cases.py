@@ -128,6 +128,11 @@ FAMILIES = {
         torch.nn.LSTM(2, 4, 2, bidirectional=True, proj_size=3)(f(n, 5, 2)), F.prelu(f(n), f(1))
         torch.nn.GRU(2, 4, batch_first=True)(f(n, 5, 2)), torch.nn.LSTMCell(2, 4)(f(n, 2))
         F.cross_entropy(f(n, 4, 2), l(n, 2), reduction="none"), F.mse_loss(f(n), f(n))
+        F.margin_ranking_loss(f(n), f(1), f(n), reduction="none"), F.triplet_margin_loss(f(n, 2), f(n, 2), f(1, 2))
+        F.ctc_loss(f(n + 4, 2, 3), l(2, 2) + 1, [4, 4], [2, 1], reduction="none")
+        aten._native_multi_head_attention(*[f(2, n + 1, 4)] * 3, 4, 2, f(12, 4), f(12), f(4, 4), f(4))
+        aten._transformer_encoder_layer_fwd(f(2, n + 1, 4), 4, 2, f(12, 4), f(12), f(4, 4), f(4), True, False, 0.1, *[f(4)] * 4, f(8, 4), f(8), f(4, 8), f(4))
+        aten._batch_norm_no_update(f(n, 4), f(4), f(4), f(4), f(4), 0.1, 0.1), aten._batch_norm_with_update(f(n, 4), f(4), f(4), f(4), f(4), 0.1, 0.1)
         aten.avg_pool2d_backward(f(n, 1, 2, 2), f(n, 1, 4, 4), [2], [2], [0], False, True, None)
         aten.embedding_dense_backward(f(n, 4), l(n), 5, -1, False)
     """,
