@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, LimitError, prod
@@ -14,10 +15,12 @@ from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
 from symshape.ops.contents.arithmetic import Unfollowed, compute, is_followed
 from symshape.ops.contents.floats import may_be_nan
+from symshape.ops.contents.masks import count_unknown, is_mask
 from symshape.ops.contents.overflow import wrapped
 from symshape.ops.contents.spans import whole_span
 
-_FOLDS = ("add", "mul", "min", "max", "and", "or", "add_in_double", "mul_in_double")
+_SUMS = ("add", "add_in_double")
+_FOLDS = (*_SUMS, "mul", "mul_in_double", "min", "max", "and", "or")
 
 
 @rule
@@ -38,6 +41,9 @@ def reduce(
     shown = range(tensor.rank) if keepdims else kept
     shape = [1 if axis in reduced else tensor.shape[axis] for axis in shown]
     result = TensorType(shape, tensor.dtype if dtype is None else dtype)
+    if operator in _SUMS and not kept and _counts_a_mask(op, tensor, result):
+        count = wrapped(op, count_unknown(op, tensor, "value"), np.dtype(result.dtype))
+        return TensorType(shape, result.dtype, [count])
     if operator not in _FOLDS or result.dtype is None or result.dtype != tensor.dtype:
         return result
     if tensor.values and _has_one_result(op, operator, tensor, prod(shape)):
@@ -49,6 +55,11 @@ def reduce(
     if span and all(op.assume(size >= 1) for size in tensor.shape):
         return TensorType(shape, result.dtype, [span.low if operator == "min" else span.high])
     return result
+
+
+def _counts_a_mask(op: Context, tensor: TensorType, total: TensorType) -> bool:
+    is_unknown = tensor.values is None and tensor.spans is None
+    return is_unknown and total.dtype in ("int32", "int64") and is_mask(op, tensor)
 
 
 def _has_one_result(op: Context, operator: str, tensor: TensorType, rows: Dim) -> bool:

@@ -11,7 +11,9 @@ from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
 from symshape.ops.contents.spans import sliced
 
-_INT32_MAX, _BEYOND_ANY_SIZE = 2**31 - 1, 2**62
+# Exporters write "to the end" as the largest integer of either width.
+_INT32_MAX = 2**31 - 1
+_BEYOND_ANY_SIZE = 2**62  # no memory holds an axis this long
 
 
 class Slice(NamedTuple):

@@ -141,7 +141,7 @@ def require_filled(op: Context, tensor: TensorType) -> None:
     """Only the batch of a pool's input may be empty."""
     for size in tensor.shape[1:]:
         if not op.holds(size >= 1):
-            no_batch = not op.assume(tensor.shape[0] >= 1) and eq(tensor.shape[0], 0)
+            no_batch = False if op.assume(tensor.shape[0] >= 1) else eq(tensor.shape[0], 0)
             op.require((size >= 1) | no_batch, "only the batch of a pool's input may be empty")
 
 

@@ -32,7 +32,7 @@ def integer_as_float16(op: Context, integer: Int) -> Number:
 def result_in_float16(op: Context, value: Number) -> Number | None:
     """The result of one operation on float16, if it may be assumed to need no rounding.
 
-    Any other is unknown: some runtimes round each step, and some stay in float32.
+    Every other is unknown: some runtimes round each step, and some stay in float32.
     """
     if not isinstance(value, Real):
         return value if constant_as_float(value, 2) == value else None

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from symshape.algebra import Dim, minimum
+from symshape.algebra import Dim, Var, minimum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.steps import Call, Wiring
 from symshape.engine.ir.types import TensorType
@@ -122,9 +122,24 @@ def count_unknown(op: Context, mask: TensorType, hint: str, first: Dim | None = 
     key, memo = ("count", op.wiring.made_by, source, part), op.scope.memo
     op.scope.graph.fresh_count += 1  # Another mask of this type has another count.
     if opposite := memo.get((*key, not inverted)):
-        rest: Dim = total - opposite.outputs[0]
-        return rest
-    if (*key, inverted) not in memo:
-        memo[*key, inverted] = Call([op.fresh(hint, 0, total)])
-    count: Dim = memo[*key, inverted].outputs[0]
+        count: Dim = total - opposite.outputs[0]
+    elif same := memo.get((*key, inverted)):
+        count = same.outputs[0]
+    else:
+        memo[*key, inverted] = Call([count := op.fresh(hint, 0, total)])
+        return count
+    # Counts can be given by number, as `nonzero_1`. Each use takes one, shared or not.
+    numbered = op.scope.graph.unused_name(hint, numbered=True)
+    if isinstance(count, Var):
+        op.scope.graph.add_alias(numbered, count.name)
     return count
+
+
+def is_mask(op: Context, tensor: TensorType) -> bool:
+    """Whether it is known to hold only 0 and 1: it is of bools, or was cast from them."""
+    if tensor.dtype == bool:
+        return True
+    origin = op.wiring and _origin(tensor, op.wiring, op.inputs, 0)
+    while isinstance(origin, _Origin) and origin[0] in ("same", "reordered"):
+        origin = origin[-1]
+    return isinstance(origin, _Origin) and origin[0] == "cast"

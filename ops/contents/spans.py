@@ -26,8 +26,8 @@ from symshape.engine.ir.types import Element, Span, TensorType
 
 Spans: TypeAlias = tuple[Span, ...] | None
 
-_MAX_COLUMNS = 8
-_MAX_RIVALS = 4  # formulas of which any may be the extreme
+_MAX_COLUMNS = 8  # coordinates have one for each axis, and ranks rarely pass this
+_MAX_RIVALS = 4  # formulas of which any may be the extreme; more would only slow the prover
 
 
 def _long_axes(shape: Sequence[Dim]) -> list[int]:
@@ -42,7 +42,7 @@ def spans_of(tensor: TensorType) -> Spans:
     axes = frozenset(_long_axes(tensor.shape) if len(distinct) > 1 else ())
     if all(isinstance(value, int) for value in distinct):
         steps = {b - a for a, b in pairwise(tensor.values)}
-        step = steps.pop() if len(axes) == 1 == len(steps) else None
+        step = steps.pop() if len(axes) == 1 and len(steps) == 1 else None
         return (Span(min(distinct), max(distinct), axes, step),)
     if len({split_constant(value)[0] for value in distinct}) > _MAX_RIVALS:
         return None
@@ -111,7 +111,7 @@ def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
     if span is None or not span.axes:
         return span and (span,)
     # A ramp that fills its tensor stays one, if only one axis is long afterwards too.
-    step = span.step if len(before) == 1 == len(after) else None
+    step = span.step if len(before) == 1 and len(after) == 1 else None
     return (Span(span.low, span.high, frozenset(after), step),)
 
 
@@ -141,10 +141,10 @@ def joined(tensors: Sequence[TensorType], axis: int) -> Spans:
 def compared(op: Context, operator: str, a: Span, b: Span) -> Spans:
     """For a comparison that comes out alike for all elements."""
     if operator in ("gt", "ge"):
-        operator, a, b = operator.replace("g", "l"), b, a
+        operator, a, b = {"gt": "lt", "ge": "le"}[operator], b, a
     if operator not in ("lt", "le"):
         return None
-    margin = int(operator == "lt")
+    margin = 1 if operator == "lt" else 0
     if op.holds(a.high + margin <= b.low):
         return filled(True)
     return filled(False) if op.holds(a.low + margin > b.high) else None
@@ -172,7 +172,7 @@ def combined(op: Context, operator: str, a: Span, b: Span) -> Spans:
         return None
     factor = b.low
     if operator == "mul":
-        step = a.step * factor or None if a.step and isinstance(factor, int) else None
+        step = a.step * factor if a.step and isinstance(factor, int) and factor else None
         if op.holds(factor >= 0):
             return (Span(a.low * factor, a.high * factor, axes, step),)
         if op.holds(factor <= 0):

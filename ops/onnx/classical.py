@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sized
 from functools import partial
-from typing import Any
 
 from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control.sequences import Run, SequenceType
 from symshape.ops.creation import full
 from symshape.ops.gather import require_indices
@@ -113,7 +112,7 @@ def join_features(
 
 
 @_ml("DictVectorizer")
-def vectorise_map(op: Context, mapping: Any, **attrs: Attribute) -> TensorType:
+def vectorise_map(op: Context, mapping: Value, **attrs: Attribute) -> TensorType:
     vocabulary = attrs.get("string_vocabulary") or attrs.get("int64_vocabulary", ())
     return TensorType([1, len(vocabulary)], None)
 
@@ -127,7 +126,7 @@ def zip_map(op: Context, x: TensorType) -> SequenceType:
 @_ml("CastMap")
 def cast_map(
     op: Context,
-    mapping: Any,
+    mapping: Value,
     *,
     cast_to: str = "TO_FLOAT",
     map_form: str = "DENSE",

@@ -60,8 +60,10 @@ def range_(
 ) -> TensorType:
     delta = delta or scalar(1, start.dtype)
     dtype = op.same_dtype([start, limit, delta])
-    ends = [single(op, end) for end in (start, limit, delta)]
-    return TensorType([op.fresh("range")], dtype) if None in ends else arange(op, *ends, dtype)  # type: ignore[call-arg]
+    first, stop, step = (single(op, end) for end in (start, limit, delta))
+    if first is None or stop is None or step is None:
+        return TensorType([op.fresh("range")], dtype)
+    return arange(op, first, stop, step, dtype)
 
 
 @adapter("Shape")

@@ -58,8 +58,10 @@ def _require_layers(
     for layer, (inputs, outputs) in pairs:
         require_shape(op, layer.bias, [experts, outputs], "the bias of the experts")
         if layer.scales is not None and layer.scales.dims is not None:
-            blocks = [ceildiv(inputs, block) if block > 0 else None] * (layer.scales.rank > 2)
-            require_shape(op, layer.scales, [experts, outputs, *blocks], "the experts' scales")
+            shape: list[Dim | None] = [experts, outputs]
+            if layer.scales.rank > 2:  # one for each block of a row
+                shape.append(ceildiv(inputs, block) if block > 0 else None)
+            require_shape(op, layer.scales, shape, "the experts' scales")
 
 
 def _mixed(

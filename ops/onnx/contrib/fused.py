@@ -95,7 +95,7 @@ def _embedded(op: Context, inputs: tuple[TensorType, ...], ids: TensorType | Non
     require_broadcastable(op, ids, [batch, tokens])
     rows, width = op.ranked(position_table, 2)
     if ids is None:
-        empty = not op.assume(batch >= 1) and eq(batch, 0)
+        empty = False if op.assume(batch >= 1) else eq(batch, 0)
         op.require((tokens <= rows) | empty, f"the position table has only {rows} rows")
     else:
         require_rows(op, ids, rows)

@@ -99,6 +99,11 @@ def _declared(proto: onnx.TypeProto) -> Declared:
 
 
 class _InputReader:
+    """Turns declared types into formulas, so that one name is one size in all inputs.
+
+    `formulas` holds the names that were read as expressions, such as `past + seq`.
+    """
+
     def __init__(self, builder: GraphBuilder, types: Collection[Declared]) -> None:
         self._builder = builder
         _require_text(size for declared in types for size in declared.dims or ())

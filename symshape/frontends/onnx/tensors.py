@@ -22,11 +22,12 @@ _MAX_SCALES = 8
 _FEW_VECTORS = 16  # with no more than these, looking through the nodes is cheap enough to be sure
 _COUNTING = frozenset({"NonZero", "Compress", "Unique"})
 _COMPARING = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
+_MAYBE_SIZING = _COMPARING | {"Cast", "Resize"}
 _KEEPING_ELEMENTS = _COMPARING | {
     "Abs", "Add", "And", "Cast", "Ceil", "Clip", "Concat", "Div", "Expand", "Flatten", "Floor",
     "Gather", "Identity", "Max", "Min", "Mul", "Neg", "Not", "Or", "ReduceMax", "ReduceMin", "Relu",
     "Reshape", "Round", "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Transpose", "Unsqueeze",
-    "Where",
+    "Where", "DequantizeLinear", "QuantizeLinear", "Tile",
 }  # fmt: skip
 _EXTERNAL = onnx.TensorProto.EXTERNAL
 
@@ -115,9 +116,9 @@ def stored_types(graph: onnx.GraphProto, folder: Path | None) -> dict[str, Tenso
     return types | {t.values.name: stored_type(t, folder) for t in graph.sparse_initializer}
 
 
-def _tested_values(graph: onnx.GraphProto, comparisons_too: bool) -> set[str]:
-    """The values whose elements reach a count, or perhaps a comparison."""
-    tests = _COUNTING | _COMPARING if comparisons_too else _COUNTING
+def _tested_values(graph: onnx.GraphProto, thorough: bool) -> set[str]:
+    """The values whose elements reach a count; if `thorough`, or what may lead to a size."""
+    tests = _COUNTING | _MAYBE_SIZING if thorough else _COUNTING
     if tests.isdisjoint(map(attrgetter("op_type"), graph.node)):
         return set()
     tested: set[str] = set()

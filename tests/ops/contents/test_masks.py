@@ -105,3 +105,18 @@ def test_a_stored_vector_of_floats_is_followed_into_a_count(count):
     program = ss.from_onnx(proto).compile()
     for n in (0, 1, 4, 12):
         assert program(n=n)["y"] == runtime(proto, {"x": ones(n)})
+
+
+def test_the_sum_of_a_mask_is_its_count():
+    body = """w = Cast<to=7>(p) total = ReduceSum(w) y = ConstantOfShape(total) at = NonZero(p)
+        other = ReduceSum(k) z = ConstantOfShape(other) where = NonZero(k)"""
+    engine = ss.from_onnx(model("bool[n] p, int64[n] k", body))
+    y, at, z, where = (engine.tensors[name].shape[-1] for name in ("y", "at", "z", "where"))
+    assert engine.prove(y == at) and engine.prove(z == where) is None
+
+
+def test_each_use_of_a_count_keeps_its_number():
+    body = "a = NonZero(p) b = NonZero(p) y = NonZero(q)"
+    engine = ss.from_onnx(model("bool[n] p, bool[n] q", body, output="int64[] y"))
+    shapes = engine.compile()(n=9, nonzero_1=4, nonzero_2=7)
+    assert [shapes[name] for name in "aby"] == [(1, 4), (1, 4), (1, 7)]
