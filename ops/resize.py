@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from symshape.algebra import Dim, Scalar
-from symshape.algebra.expressions.reals import arithmetic, float32
+from symshape.algebra import Dim, Scalar, eq
+from symshape.algebra.expressions.reals import arithmetic, float32, select_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
@@ -58,9 +58,12 @@ def resize_keeping_aspect(
     """Scale `axes` alike, so that they fit `within` these sizes, or else cover them."""
     chosen = _chosen(op, tensor, axes, len(sizes))
     before = [float32(tensor.shape[axis]) for axis in chosen]
-    ratios = [
-        float32(arithmetic("fdiv", float32(a), b)) for a, b in zip(sizes, before, strict=True)
-    ]
+    ratios = []
+    for size, axis, old in zip(sizes, chosen, before, strict=True):
+        filled = tensor.shape[axis] >= 1
+        op.require(filled | eq(size, 0), "no scale fills an empty axis")
+        ratio = float32(arithmetic("fdiv", float32(size), old))
+        ratios.append(ratio if op.assume(filled) else select_real(filled, ratio, 1.0))
     scale = reduce(lambda a, b: arithmetic("fmin" if within else "fmax", a, b), ratios)
     halves_up = (arithmetic("fadd", float32(arithmetic("fmul", scale, n)), 0.5) for n in before)
     return resize(op, tensor, [round_to_int(op, "floor", size) for size in halves_up], chosen)

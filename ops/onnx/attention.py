@@ -62,6 +62,8 @@ def rotary_embedding(
     rows: list[Dim | None] = [batch, tokens] if positions is None else [None]
     for cache in (cos, sin):
         require_shape(op, cache, [*rows, rotated // 2], "each cache")
+    if cos.dims is not None:
+        require_shape(op, sin, cos.shape, "sin_cache")
     if positions is not None and positions.dims is not None and cos.dims is not None:
         require_shape(op, positions, [batch, tokens], "position_ids")
         require_rows(op, positions, cos.shape[0])

@@ -29,7 +29,9 @@ def eye_like(op: Context, x: TensorType, *, dtype: int = 0) -> TensorType:
 
 @adapter("Multinomial")
 def multinomial(op: Context, x: TensorType, *, sample_size: int = 1, dtype: int = 6) -> TensorType:
-    return full(op, [op.ranked(x, 2)[0], sample_size], dtype_of(dtype))
+    batch, classes = op.ranked(x, 2)
+    op.require(classes >= 1, "there is no class to draw")
+    return full(op, [batch, sample_size], dtype_of(dtype))
 
 
 @adapter("BlackmanWindow HammingWindow HannWindow")

@@ -129,7 +129,11 @@ def group_norm(
 
 
 @microsoft("EngramGate")
-def engram_gate(op: Context, key: TensorType, *_: Input) -> list[TensorType]:
+def engram_gate(op: Context, key: TensorType, *rest: Input) -> list[TensorType]:
+    if key.dims is not None:
+        batch, tokens, _, width = op.ranked(key, 4)
+        require_shape(op, at(rest, 0), key.shape, "the query")
+        require_shape(op, at(rest, 1), [batch, tokens, width], "the value")
     return [key.like(), key.like()]
 
 

@@ -67,8 +67,9 @@ def group_query_attention(
         op, bias, [batch, num_heads, *(bias.dims[2:] if bias and bias.dims else ())]
     )
     require_shape(op, at(rest, 4), [num_heads], "head_sink")
-    if not padded:
+    if not sliding_window_cache:
         op.require(total >= added, "total_sequence_length must count the new tokens")
+    if not padded:
         is_prompt = eq(tokens, total)
         one_by_one = eq(batch, 1) | (tokens <= 1) | is_prompt
         op.require(one_by_one, "several new tokens after a past need a batch of 1")

@@ -29,7 +29,8 @@ def linear_attention(
         require_shape(op, operand, [batch, tokens, None], "each input with tokens")
     heads = v_num_heads or kv_num_heads
     key_size = divided(op, width, q_num_heads, "heads")
-    divided(op, key.shape[2], key_size, "elements of a head")
+    key_heads = divided(op, key.shape[2], key_size, "elements of a head")
+    divided(op, heads, key_heads, "heads of the key")
     value_size = divided(op, value.shape[2], heads, "heads")
     each = [heads, key_size, value_size]
     state = [state_window, batch, *each] if state_window else [batch, *each]
@@ -63,6 +64,12 @@ def gated_delta_net(op: Context, *inputs: TensorType) -> list[TensorType]:
         *_, heads, value_size = op.ranked(value or UNKNOWN, 3, 4)
         batch = tokens[0] if starts is None else starts.size - 1
         state = [batch, heads, value_size, query.shape[-1]]
+    if value is not None:
+        for operand in (query, at(inputs, 1)):
+            require_shape(op, operand, [*tokens, None, state[3]], "each of query and key")
+    else:  # Query and key, with a number of heads that divides the value's, come before the value.
+        rest = query.shape[-1] - state[1] * state[2]
+        divided(op, state[1], divided(op, rest, 2 * state[3], "elements"), "heads of the query")
     op.count_flops(4, *tokens, *state[1:])
     return [
         TensorType([*tokens, *state[1:3]], query.dtype),
@@ -121,6 +128,7 @@ def packed_causal_conv(
     x, weight, _, _, past = inputs[:5]
     batch, channels, _ = op.ranked(past, 3)
     require_shape(op, x, [None, channels], "the input")
+    require_shape(op, weight, [channels, 1, None], "the weight")
     op.count_flops(2, *x.shape, op.ranked(weight, 3)[2])
     return [x.like(), past.like(), TensorType([batch, state_update_capacity, channels], x.dtype)]
 
@@ -137,6 +145,8 @@ def hash_ngrams(
 
 @microsoft("NGramRepeatBlock")
 def block_repeats(op: Context, ids: TensorType, scores: TensorType) -> TensorType:
+    if ids.dims is not None:
+        require_shape(op, scores, [op.ranked(ids, 2)[0], None], "the scores")
     return scores.like()
 
 
