@@ -126,6 +126,13 @@ def sparse_matmul(
 
 
 @computes
+def dense_sparse_matmul(op: Context, dense: TensorType, matrix: SparseType) -> TensorType:
+    """A dense matrix or vector times a sparse matrix."""
+    transposed = sparse_matmul(op, matrix, dense, adjoint=True, adjoint_dense=True)
+    return TensorType(transposed.shape[::-1], transposed.dtype)
+
+
+@computes
 def csr_mv(op: Context, matrix: SparseType, vector: TensorType) -> TensorType:
     """A CSR matrix times a column, `(columns, 1)`."""
     op.same([op.ranked(_dense(vector), 2)[1], 1], "a vector's width and 1")

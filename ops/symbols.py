@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from symshape.algebra import Cond, Dim, Expr, LimitError, ShapeError, Truth, all_of, eq, ne, negate
 from symshape.algebra.expressions.operators import OPERATORS, as_number, is_real, where
@@ -12,7 +11,7 @@ from symshape.algebra.expressions.reals import ROUNDINGS
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.rule_kernel import SCALAR
-from symshape.engine.ir.types import TensorType, variables_in
+from symshape.engine.ir.types import Dims, TensorType, Value, variables_in
 from symshape.symbols import Pending
 from symshape.symbols.arithmetic import (
     ON_INTEGERS,
@@ -22,6 +21,7 @@ from symshape.symbols.arithmetic import (
     on_constants,
 )
 from symshape.symbols.base import kind_of
+from symshape.symbols.host import Kind
 
 _CONDITIONS = ("lt", "le", "gt", "ge", "eq", "ne", "not", "and", "or", "xor")
 _TO_FLOAT = ("truediv", "sqrt", "float", "float32")
@@ -31,7 +31,7 @@ def scalar_rule(function: Function) -> Function:
     return rule(ON_SYMBOLS + function.__name__, tags=(SCALAR,))(function)
 
 
-def _arithmetic(name: str, op: Context, *operands: Any) -> Any:
+def _arithmetic(name: str, op: Context, *operands: Value) -> Value:
     if any(isinstance(operand, Pending) for operand in operands):
         return _unknown(op, name, operands)
     for operand in operands:
@@ -51,7 +51,7 @@ def _arithmetic(name: str, op: Context, *operands: Any) -> Any:
     return _on_integers(op, name, *(op.simplify(as_number(operand)) for operand in operands))
 
 
-def _too_long(op: Context, name: str, operands: tuple[Any, ...]) -> Any:
+def _too_long(op: Context, name: str, operands: tuple[Value, ...]) -> Value:
     """A result whose formula is past the algebra's limits is computed at each update."""
     values = [op.simplify(operand) for operand in operands]
     variables = variables_in(tuple(values))
@@ -61,7 +61,7 @@ def _too_long(op: Context, name: str, operands: tuple[Any, ...]) -> Any:
     return _unknown(op, name, operands)
 
 
-def _unknown(op: Context, name: str, operands: tuple[Any, ...]) -> Any:
+def _unknown(op: Context, name: str, operands: tuple[Value, ...]) -> Value:
     """A result without a formula, of the kind that the operands tell."""
     kinds = set(map(kind_of, operands))
     if name in _CONDITIONS:
@@ -73,7 +73,7 @@ def _unknown(op: Context, name: str, operands: tuple[Any, ...]) -> Any:
     return Pending("float")
 
 
-def _on_integers(op: Context, name: str, a: Any, b: Any) -> Any:
+def _on_integers(op: Context, name: str, a: Value, b: Value) -> Value:
     """Powers, shifts and bitwise operators: a formula if the right operand is a constant."""
     if name.startswith("bit") and isinstance(a, int):
         a, b = b, a
@@ -100,7 +100,7 @@ def _masked(value: Dim, mask: int) -> Dim:
     return total
 
 
-_WITH_CONSTANT: dict[str, Callable[[Dim, int], Any]] = {
+_WITH_CONSTANT: dict[str, Callable[[Dim, int], Value]] = {
     "pow": OPERATORS["pow"],
     "lshift": lambda a, b: a * on_constants("lshift", 1, b),
     "rshift": lambda a, b: a // on_constants("lshift", 1, b),
@@ -135,7 +135,7 @@ def divisor(op: Context, is_zero: Cond) -> bool:
 
 
 @scalar_rule
-def identity(op: Context, value: Any) -> Any:
+def identity(op: Context, value: Value) -> Value:
     return value
 
 
@@ -146,7 +146,7 @@ def named(op: Context, tensor: TensorType) -> TensorType:
 
 
 @scalar_rule
-def select(op: Context, condition: Truth, then: Any, otherwise: Any) -> Any:
+def select(op: Context, condition: Truth, then: Value, otherwise: Value) -> Value:
     """`then if condition else otherwise`, for symbols of any kind."""
     kinds = {kind_of(then), kind_of(otherwise)}
     if isinstance(condition, bool) and kinds != {"int", "float"}:
@@ -163,7 +163,7 @@ def select(op: Context, condition: Truth, then: Any, otherwise: Any) -> Any:
 
 
 @scalar_rule
-def same_data(op: Context, a: Any, b: Any) -> Truth:
+def same_data(op: Context, a: Value, b: Value) -> Truth:
     """Whether two strings or lists are equal."""
     if isinstance(a, Pending) or isinstance(b, Pending):
         return op.fresh_flag("equal", role="unknown")
@@ -176,7 +176,7 @@ def same_data(op: Context, a: Any, b: Any) -> Truth:
 
 
 @scalar_rule
-def join(op: Context, a: Any, b: Any) -> Any:
+def join(op: Context, a: Value, b: Value) -> Value:
     """Two strings or two lists, end to end."""
     if isinstance(a, Pending) or isinstance(b, Pending):
         kinds = {"shape" if _holds_integers(part) else kind_of(part) for part in (a, b)}
@@ -187,12 +187,49 @@ def join(op: Context, a: Any, b: Any) -> Any:
 
 
 @scalar_rule
-def length(op: Context, items: tuple[Any, ...] | Pending) -> Dim:
-    return op.fresh("length", role="unknown") if isinstance(items, Pending) else len(items)
+def length(op: Context, items: Value) -> Dim | Pending:
+    if isinstance(items, Pending):
+        return op.fresh("length", role="unknown")
+    if not isinstance(items, tuple | str):
+        return Pending("any", f"only a list or a string has a length, not {items!r}")
+    return len(items)
 
 
 @scalar_rule
-def item(op: Context, items: tuple[Any, ...] | Pending, index: Dim | slice) -> Any:
+def dynamic_item(op: Context, items: Value, index: Dim | slice) -> Value:
+    """As `item`, for a list whose length varies. An index past its end must stop no update."""
+    if isinstance(items, tuple) and isinstance(index, Expr):
+        if _is_open(op, index):
+            return Pending("any")
+        index = op.constant(index)
+    return item(op, items, index)
+
+
+@scalar_rule
+def iterated(op: Context, items: Value, index: int, count: int, kind: Kind) -> Value:
+    """An item that a loop over a dynamic list gave when it had `count` items, of that kind."""
+    if isinstance(items, Pending):
+        return op.fresh("item", None, role="unknown") if kind == "int" else Pending(kind)
+    if len(items) != count:
+        return Pending(
+            "any", f"this was built from a list of {count} items, which now has {len(items)}"
+        )
+    return items[index]
+
+
+@rule
+def declared_ends(op: Context, tensor: TensorType, first: Dims, last: Dims) -> tuple[Dims, Dims]:
+    """What a shape such as `"b, ..., d"` says of an input, once an update has told its rank."""
+    if tensor.dims is not None:
+        if tensor.rank < len(first) + len(last):
+            raise ShapeError(f"expected {len(first) + len(last)} or more dims, got {tensor!r}")
+        op.same_shape([tensor.shape[: len(first)], first])
+        op.same_shape([tensor.shape[tensor.rank - len(last) :], last])
+    return first, last
+
+
+@scalar_rule
+def item(op: Context, items: tuple[Value, ...] | Pending, index: Dim | slice) -> Value:
     """One item or a slice of a list."""
     if kind_of(items) not in ("list", "shape", "any"):
         return Pending("any", f"only a list has items, not {items!r}")
@@ -225,13 +262,13 @@ def item(op: Context, items: tuple[Any, ...] | Pending, index: Dim | slice) -> A
     return chosen
 
 
-def _holds_integers(items: Any) -> bool:
+def _holds_integers(items: Value) -> bool:
     if isinstance(items, tuple):
         return all(kind_of(entry) == "int" for entry in items)
     return kind_of(items) == "shape"
 
 
-def _is_open(op: Context, *values: Any) -> bool:
+def _is_open(op: Context, *values: Value) -> bool:
     """Whether any is still a formula; if so, the rule runs again once it has a value."""
     formulas = [v for v in map(op.simplify, values) if isinstance(v, Expr)]
     op.retry_when_known(formulas)

@@ -6,20 +6,21 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType, FunctionType
-from typing import Any
 
+import attrs
 import numpy as np
 
 from symshape.algebra import Expr, RealVar, Var, Variable, substitute, text
-from symshape.engine.ir.registry import RULES
+from symshape.engine.ir.kernels import Subgraph
+from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.rule_kernel import RuleKernel
-from symshape.engine.ir.steps import Step
+from symshape.engine.ir.steps import Kernel, Step
 from symshape.engine.ir.types import variables_in
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), np.generic, np.dtype)
 
 
-def digest(description: Any) -> str:
+def digest(description: object) -> str:
     """For nested tuples and lists of plain values."""
     return hashlib.sha256(ascii(description).encode()).hexdigest()
 
@@ -43,16 +44,19 @@ class Wiring:
             if index is None:
                 self.sources[name] = None
             elif is_ready:
-                for position, output in enumerate(self._steps[index][2]):
+                for position, output in enumerate(self._steps[index].outputs):
                     self.made[output] = len(self.order), position
                 self.order.append(index)
             else:
                 stack.append((name, True))
-                stack += [(operand, False) for operand in reversed(self._steps[index][1])]
+                stack += [(operand, False) for operand in reversed(self._steps[index].inputs)]
 
     def described(
-        self, outputs: Sequence[str], source: Callable[[str], Any], spell: Callable[[Any], str]
-    ) -> list[Any]:
+        self,
+        outputs: Sequence[str],
+        source: Callable[[str], object],
+        spell: Callable[[object], str],
+    ) -> list[object]:
         sources = {name: source(name) for name in self.sources}
         known = self.made | sources | {"": None}
         steps = [
@@ -68,7 +72,7 @@ class Speller:
     def __init__(self) -> None:
         self.variables: dict[Variable, Variable] = {}
         # Each object is kept, so that its id stays its own.
-        self._spelled: dict[int, tuple[Any, str]] = {}
+        self._spelled: dict[int, tuple[object, str]] = {}
 
     def number(self, variables: Iterable[Variable]) -> None:
         for variable in variables:
@@ -81,7 +85,7 @@ class Speller:
                     else RealVar(f"f{name}", variable.role, serial)
                 )
 
-    def spell(self, value: Any) -> str:
+    def spell(self, value: object) -> str:
         if isinstance(value, np.generic):
             return f"{value.dtype}({value.item()!r})"
         if isinstance(value, _PLAIN):
@@ -93,7 +97,7 @@ class Speller:
             self._spelled[id(value)] = value, digest(self._parts(value))
         return self._spelled[id(value)][1]
 
-    def _parts(self, value: Any) -> Any:
+    def _parts(self, value: object) -> object:
         spell = self.spell
         if isinstance(value, Expr):
             self.number(variables_in(value))
@@ -103,28 +107,46 @@ class Speller:
             return sorted((spell(key), spell(item)) for key, item in value.items())
         if isinstance(value, set | frozenset):
             return sorted(map(spell, value))
-        if isinstance(value, RuleKernel):
-            shared = RULES.find(value.rule.name) is value.rule
-            return spell((value.rule.name if shared else value.rule, value.arguments))
+        if isinstance(value, Rule):
+            is_shared = value.is_built_in or RULES.find(value.name, value.since) is value
+            return spell((value.name, value.since, None if is_shared else value.function))
+        if isinstance(value, Kernel):
+            return self._kernel(value)
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, CodeType):
             return spell((value.co_code, value.co_consts, value.co_names))
         if inspect.isclass(value) or inspect.isbuiltin(value):
             return value.__module__, value.__qualname__
-        if hasattr(value, "steps") and hasattr(value, "outputs"):
+        if isinstance(value, Subgraph):
             return self._body(value)
-        return self._reduced(value), self._captures(value)
+        if attrs.has(type(value)):
+            return type(value).__name__, spell(attrs.asdict(value, recurse=False))
+        return self._reduced(value)
 
-    def _reduced(self, value: Any) -> str:
-        """Kernels can be pickled, so what pickle takes of one is all that there is to it."""
+    def _kernel(self, kernel: Kernel) -> object:
+        """By its public parts. Of the values that its subgraphs capture, only the places count."""
+        if isinstance(kernel, RuleKernel):
+            parts = {**kernel.arguments, "": kernel.rule}
+        elif attrs.has(type(kernel)):
+            parts = attrs.asdict(kernel, recurse=False)
+        else:
+            parts = {name: part for name, part in vars(kernel).items() if not name.startswith("_")}
+        bodies = {name: part for name, part in parts.items() if isinstance(part, Subgraph)}
+        bodies |= parts.pop("bodies", {}) if not isinstance(kernel, RuleKernel) else {}
+        captured = parts.pop("captured", ()) if bodies else ()
+        places = [[*map(captured.index, body.captured)] for _, body in sorted(bodies.items())]
+        return type(kernel).__name__, self.spell(parts), places
+
+    def _reduced(self, value: object) -> str:
+        """Of any other object, what pickle would take."""
         try:
             reduced = value.__reduce_ex__(2)
         except TypeError:
             raise TypeError(f"{value!r} cannot be part of a fingerprint") from None
         return self.spell(reduced if isinstance(reduced, str) else reduced[:3])
 
-    def _function(self, function: FunctionType) -> Any:
+    def _function(self, function: FunctionType) -> object:
         """One engine's own rule is known by its code and by the plain values that it captures."""
         if (function.__module__ or "").partition(".")[0] in ("symshape", "copyreg", "numpy"):
             return function.__module__, function.__qualname__
@@ -135,24 +157,16 @@ class Speller:
         defaults = function.__defaults__, function.__kwdefaults__
         return self.spell((function.__code__, defaults, captured))
 
-    def _body(self, body: Any) -> Any:
-        """A subgraph of either dialect. It may have constants, and read values from outside."""
-        producers = {name: i for i, (_, _, outputs, _) in enumerate(body.steps) for name in outputs}
+    def _body(self, body: Subgraph) -> object:
+        producers = {name: i for i, step in enumerate(body.steps) for name in step.outputs}
         wiring = Wiring(body.steps, producers.get)
         wiring.visit([*body.outputs, *producers])
-        given = {name: i for i, name in enumerate([*body.inputs, *getattr(body, "captured", ())])}
+        given = {name: i for i, name in enumerate([*body.inputs, *body.captured])}
         constants: dict[str, int] = {}
 
-        def source(name: str) -> Any:
+        def source(name: str) -> object:
             if name in given:
                 return "input", given[name]
             return constants.setdefault(name, len(constants)), self.spell(body.constants[name])
 
-        ranks = [*body.inputs.values()] if isinstance(body.inputs, Mapping) else len(body.inputs)
-        return ranks, wiring.described(body.outputs, source, self.spell)
-
-    @staticmethod
-    def _captures(kernel: Any) -> Any:
-        """Which of a step's inputs each of its subgraphs reads."""
-        bodies = sorted(getattr(kernel, "bodies", {}).items())
-        return [[*map(kernel.captured.index, body.captured)] for _, body in bodies]
+        return [*body.inputs.values()], wiring.described(body.outputs, source, self.spell)

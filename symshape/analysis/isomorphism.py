@@ -7,14 +7,15 @@ position, steps in the order in which a walk back from the outputs finishes them
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+import symshape
 from symshape.algebra import Expr, Var, variables_of
 from symshape.analysis.canonical import Speller, Wiring, digest
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.kernels import Subgraph
 from symshape.engine.ir.rule_kernel import is_on_symbols
-from symshape.engine.ir.steps import is_on_dims
+from symshape.engine.ir.steps import Kernel, is_on_dims
 from symshape.engine.ir.types import Composite, TensorType, variables_in
 from symshape.engine.queries.claims import linked
 from symshape.engine.symbol_engine import SymbolEngine
@@ -22,31 +23,34 @@ from symshape.symbols import Operand, Pending, Symbol
 from symshape.symbols.host import host_of
 
 
-def isomorphic(first: Any, second: Any) -> bool:
+def isomorphic(first: object, second: object) -> bool:
     """Whether two graphs differ only in names. See `fingerprint` for what counts."""
     return fingerprint(first) == fingerprint(second)
 
 
-def fingerprint(subject: Any) -> str:
+def fingerprint(subject: object, *, names: bool = False) -> str:
     """A hash of an engine, or of the graph behind a tensor, a symbol or a sequence of them.
 
     It covers the inputs by position, their dtypes and shapes, which dims are shared, declared
     ranges and facts, operators, attributes, subgraphs and constants. A constant too large to carry
     its elements counts by its type. Names and current values do not count. It is the same in every
     process for one version of symshape.
+
+    With `names`, the names of tensors and dims count too, and so does the version of symshape.
+    Only that is a safe key for a cache of programs, which are asked by name.
     """
     if isinstance(subject, SymbolEngine):
         graph = subject._graph
-        return _Description(graph, graph.outputs or [], whole=True).digest("engine")
+        return _Description(graph, graph.outputs or [], whole=True).digest("engine", names)
     operands = list(subject) if isinstance(subject, tuple | list) else [subject]
-    names: list[str] = []
-    layout = _layout(operands, names)
+    outputs: list[str] = []
+    layout = _layout(operands, outputs)
     host = host_of(operands)
-    graph = host.graph_with(names) if isinstance(host, Workspace) else Graph()
-    return _Description(graph, names, whole=False).digest(layout)
+    graph = host.graph_with(outputs) if isinstance(host, Workspace) else Graph()
+    return _Description(graph, outputs, whole=False).digest(layout, names)
 
 
-def _layout(operand: Any, names: list[str]) -> Any:
+def _layout(operand: object, names: list[str]) -> object:
     """How the operands nest, and which part of a value each is. Their names go to `names`."""
     if isinstance(operand, tuple | list):
         return [_layout(item, names) for item in operand]
@@ -60,7 +64,16 @@ def _layout(operand: Any, names: list[str]) -> Any:
     return repr(operand) if parts is None else _layout(parts, names)
 
 
+def _inner_names(kernel: Kernel) -> list[object]:
+    """Those of the values in a kernel's subgraphs."""
+    parts = (*getattr(kernel, "kwargs", kernel.attrs).values(), getattr(kernel, "body", None))
+    bodies = (part for part in parts if isinstance(part, Subgraph))
+    return [(step.outputs, _inner_names(step.kernel)) for body in bodies for step in body.steps]
+
+
 class _Description:
+    """The part of a graph behind some outputs, or with `whole` all of it, ready to be hashed."""
+
     def __init__(self, graph: Graph, outputs: Sequence[str], whole: bool) -> None:
         self._graph, self._outputs, self._whole = graph, outputs, whole
         self._speller = Speller()
@@ -95,7 +108,7 @@ class _Description:
                     found += outputs
         return found
 
-    def digest(self, layout: Any) -> str:
+    def digest(self, layout: object, with_names: bool) -> str:
         graph, wiring, spell = self._graph, self._wiring, self._speller.spell
         inputs = {
             name: declared
@@ -107,7 +120,7 @@ class _Description:
         positions = {name: position for position, name in enumerate(inputs)}
         constants: dict[str, int] = {}
 
-        def source(name: str) -> Any:
+        def source(name: str) -> object:
             if name in positions:
                 return "input", positions[name]
             if name in graph.inputs:
@@ -120,9 +133,25 @@ class _Description:
             (spell(v), v.role, graph.ranges.get(v) if isinstance(v, Var) else None)
             for v in self._speller.variables
         ]
-        return digest((layout, [*map(spell, inputs.values())], steps, facts, ranges))
+        defaults = [spell(graph.defaults.get(name)) for name in (*inputs, *constants)]
+        structure = layout, [*map(spell, inputs.values())], steps, facts, ranges, defaults
+        return digest((structure, self._names([*inputs, *constants])) if with_names else structure)
 
-    def _number_variables(self, inputs: Mapping[str, Any]) -> None:
+    def _names(self, sources: list[str]) -> object:
+        """Each name with its place in the description, in the order in which programs list them."""
+        graph, numbered = self._graph, list(self._speller.variables)
+        tensors = [name for name, value in graph.values.items() if isinstance(value, TensorType)]
+        places = [(name, self._wiring.made.get(name)) for name in tensors]
+        variables = [n for n, v in graph.variables.items() if v in self._speller.variables]
+        inner = [_inner_names(step.kernel) for step in graph.steps]
+        spellings = (
+            [variable.name for variable in numbered],
+            variables,
+            sorted(graph.aliases.items()),
+        )
+        return symshape.__version__, sorted(graph.assuming), sources, places, spellings, inner
+
+    def _number_variables(self, inputs: Mapping[str, object]) -> None:
         """By their place in the inputs; failing that, in the order of their making."""
         graph, number = self._graph, self._speller.number
         dims = [dim for value in inputs.values() for dim in getattr(value, "dims", None) or ()]
@@ -146,7 +175,7 @@ class _Description:
         conditions = [
             need.condition
             for need in graph.requirements.values()
-            if need.kind == "declared"
+            if need.kind in ("declared", "guard")
             or (need.kind == "constraint" and need not in implied and need.step not in own)
         ]
         if not self._whole:

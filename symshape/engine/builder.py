@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Self, TypeAlias
 
 import numpy as np
-from attrs import evolve
+from attrs import evolve, frozen
 from numpy.typing import ArrayLike, DTypeLike
 
-from symshape.algebra import Facts, LimitError, ShapeError, Truth, Var, Variable
+from symshape.algebra import Cond, Expr, Facts, LimitError, ShapeError, Truth, Var, Variable
 from symshape.engine.handles.declaring import ShapeLike, declare_tensor, read_type
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Range
@@ -20,8 +20,8 @@ from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType, MalformedEr
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.rule_kernel import RuleKernel, Slot, map_arguments, sharing_key
-from symshape.engine.ir.steps import Kernel, Step
-from symshape.engine.ir.types import TensorType, Value, shape_text
+from symshape.engine.ir.steps import Call, Kernel, Requirement, Step
+from symshape.engine.ir.types import TensorType, Unknown, Value, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.queries.claims import condition_of
 from symshape.engine.symbol_engine import Audit, SymbolEngine
@@ -31,6 +31,29 @@ from symshape.symbols.arithmetic import ON_SYMBOLS
 Names: TypeAlias = str | Sequence[str]
 # What a node reads: a value's name, None for an absent one, or a list of such, as "concat" takes.
 Inputs: TypeAlias = "Sequence[str | Inputs | None]"
+
+
+@frozen(eq=False)
+class MissingKernel(Kernel):
+    """A node for which there is no rule."""
+
+    operator: str
+    attributes: Mapping[str, object]
+
+    @property
+    def name(self) -> str:
+        return self.operator
+
+    @property
+    def attrs(self) -> Mapping[str, object]:
+        return self.attributes
+
+    def infer(self, op: Context, *inputs: Value) -> Value:
+        op.note("no rule", f"no rule for {self.operator}")
+        raise Unknown
+
+    def fallback(self, op: Context, *inputs: Value) -> Value:
+        return TensorType(None, None)
 
 
 class _Nodes:
@@ -73,13 +96,12 @@ class _Nodes:
 
     def _kernel(
         self, key: Hashable, rule: str, layout: object, attrs: dict[str, object], optional: bool
-    ) -> RuleKernel:
+    ) -> Kernel:
         found = self.engine.rules.find(rule)
         if found is None and not optional:
             raise ShapeError(self.engine.rules.why_missing(rule))
         if found is None:
-            found = evolve(BUILT_IN["missing"], name=rule)
-            return RuleKernel(found, (rule, _slots(layout)), attrs)
+            return MissingKernel(rule, attrs)
         kernel = self._kernels[key] = RuleKernel(found, (*_slots(layout),), attrs, assuming=True)
         return kernel
 
@@ -232,6 +254,26 @@ class GraphBuilder(_Nodes):
     def step_count(self) -> int:
         """How many nodes the engine holds."""
         return len(self._graph.steps)
+
+    @property
+    def calls(self) -> Sequence[Call]:
+        """What each node's rule gave, in order: its outputs, needs and FLOPs. Change nothing."""
+        return self._graph.calls
+
+    @property
+    def requirements(self) -> Mapping[Cond, Requirement]:
+        """Each condition that was stated, in order and untidied, with its kind and its node."""
+        return MappingProxyType(self._graph.requirements)
+
+    @property
+    def awaited(self) -> Collection[Expr]:
+        """The formulas that some rule could not do without as numbers, in order."""
+        return self._graph.awaited.keys()
+
+    @property
+    def stated(self) -> list[Truth]:
+        """What the user has declared or assumed, beyond that no size is negative."""
+        return self._graph.stated()
 
     def settled(self, value: Value) -> Value:
         """A type or a formula as the engine prints it: under all the facts and assumptions."""

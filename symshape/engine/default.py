@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any, overload
 
 from numpy.typing import DTypeLike
@@ -18,10 +19,10 @@ from symshape.engine.ir.registry import RULES, Function, InputUses, registering
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.components import SplitState
 from symshape.symbols import IntSymbol, ListSymbol, Symbol
-from symshape.symbols.host import host_of, resolvers
+from symshape.symbols.host import host_of
 
 
-class _DefaultEngine(SymbolEngine):
+class DefaultEngine(SymbolEngine):
     """Lines get typed twice, and cells edited and run again, so a name may be declared anew."""
 
     _state = SplitState
@@ -84,10 +85,16 @@ class _DefaultEngine(SymbolEngine):
         return super()._name_of(key)
 
 
+def __getattr__(name: str) -> object:
+    if name != "_DefaultEngine":  # Pickles of format 1 ask for that one.
+        raise AttributeError(name)
+    return import_module("symshape.storage.format_1").OldDefaultEngine
+
+
 @cache
 def default_engine() -> SymbolEngine:
     """The engine of `dims`, `tensor`, and the variables that were made without one."""
-    return _DefaultEngine()
+    return DefaultEngine()
 
 
 def reset() -> None:
@@ -154,10 +161,7 @@ def from_sympy(expression: Any) -> Any:
     return default_engine().from_sympy(expression)
 
 
-def _workspace_of(engine: object) -> Workspace:
+def workspace_of(engine: object) -> Workspace:
     if engine is not None and not isinstance(engine, SymbolEngine):
         raise TypeError(f"engine is a SymbolEngine, not {engine!r}")
     return (engine or default_engine())._workspace
-
-
-resolvers.append(_workspace_of)

@@ -1,8 +1,9 @@
 """The `Symbol` hierarchy and `Operation`: handles on the values in an engine's graph."""
 
-from symshape.symbols.arithmetic import equal, maximum, minimum, negate, select
+from symshape.symbols.arithmetic import DivisionError, equal, maximum, minimum, negate, select
 from symshape.symbols.base import Symbol
 from symshape.symbols.dynamic import DynamicSymbol
+from symshape.symbols.formulas.tree import Formula
 from symshape.symbols.host import ANY, Host, Operand, Pending, Ref
 from symshape.symbols.lists import ListSymbol
 from symshape.symbols.numeric import FloatSymbol, IntSymbol
@@ -10,7 +11,7 @@ from symshape.symbols.operation import Operation
 from symshape.symbols.scalars import BoolSymbol, ScalarSymbol, StrSymbol
 
 __all__ = [
-    "ANY", "BoolSymbol", "DynamicSymbol", "FloatSymbol", "Host", "IntSymbol", "ListSymbol",
-    "Operand", "Operation", "Pending", "Ref", "ScalarSymbol", "StrSymbol", "Symbol", "equal",
-    "maximum", "minimum", "negate", "select",
+    "ANY", "BoolSymbol", "DivisionError", "DynamicSymbol", "FloatSymbol", "Formula", "Host",
+    "IntSymbol", "ListSymbol", "Operand", "Operation", "Pending", "Ref", "ScalarSymbol",
+    "StrSymbol", "Symbol", "equal", "maximum", "minimum", "negate", "select",
 ]  # fmt: skip

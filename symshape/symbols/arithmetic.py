@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 import numpy as np
 
@@ -15,13 +15,16 @@ from symshape.symbols.base import Symbol, as_symbol
 from symshape.symbols.host import Operand, host_of
 from symshape.symbols.operation import Operation
 
+if TYPE_CHECKING:
+    from symshape.symbols.numeric import IntSymbol
+
 ON_SYMBOLS = "symbol::"  # the prefix of the rules behind these operators
 MAX_BITS = 100_000  # of a power or a shift; beyond that, Python itself takes seconds
 DIVISIONS = ("floordiv", "mod", "truediv")
 _BOOLS, _INTEGERS = (bool, np.bool_), (int, np.integer)
 
 # The algebra has no general formula for these, so they are computed once their operands are known.
-ON_INTEGERS: dict[str, Callable[[int, int], Any]] = {
+ON_INTEGERS: dict[str, Callable[[int, int], float]] = {
     "pow": operator.pow,
     "lshift": operator.lshift,
     "rshift": operator.rshift,
@@ -35,7 +38,7 @@ class DivisionError(ShapeError, ZeroDivisionError):
     """A symbol is divided by zero."""
 
 
-def divisor_in(name: str, operands: Any) -> Any:
+def divisor_in(name: str, operands: Sequence[object]) -> object:
     """What must not be zero for an operator to have a result, or 1. Raises if that is 0."""
     if name in DIVISIONS:
         divisor = operands[1]
@@ -61,7 +64,7 @@ def on_constants(name: str, *operands: Any) -> Any:
     return ON_INTEGERS[name](a, b)
 
 
-def apply(name: str, *operands: Any) -> Any:
+def apply(name: str, *operands: object) -> Any:
     """Build a scalar operation. On constants alone it needs no engine."""
     host = host_of(operands)
     if host is not None:
@@ -69,7 +72,7 @@ def apply(name: str, *operands: Any) -> Any:
     return as_symbol(on_constants(name, *(as_symbol(x)._formula() for x in operands)))
 
 
-def is_number(value: Any, kinds: tuple[str, ...] = ("int", "float", "bool", "any")) -> bool:
+def is_number(value: object, kinds: tuple[str, ...] = ("int", "float", "bool", "any")) -> bool:
     if isinstance(value, Symbol):
         return value._kind in kinds
     if isinstance(value, _BOOLS):
@@ -79,17 +82,39 @@ def is_number(value: Any, kinds: tuple[str, ...] = ("int", "float", "bool", "any
     return "float" in kinds and isinstance(value, numbers.Real)
 
 
-def binary(name: str, *kinds: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    """An operator's method and its reflected twin, for operands of these kinds or any number."""
-    accepted = kinds or ("int", "float", "bool", "any")
+# A method of which each kind of symbol declares the type; see `signatures`.
+Method: TypeAlias = Any
 
-    def forward(self: Any, other: Any) -> Any:
+
+def binary(name: str, *kinds: str) -> tuple[Method, Method]:
+    """An operator's method and its reflected twin, for operands of these kinds or any number."""
+    accepted, rule = kinds or ("int", "float", "bool", "any"), ON_SYMBOLS + name
+    takes_ints = "int" in accepted
+
+    def forward(self: Symbol, other: object) -> object:
+        host = self._host
+        # The usual operands need no search for their engine.
+        if host is not None and takes_ints and (type(other) is int or type(other) is type(self)):
+            return Operation.build((host, rule), self, other).outputs[0]
         return apply(name, self, other) if is_number(other, accepted) else NotImplemented
 
-    def reflected(self: Any, other: Any) -> Any:
+    def reflected(self: Symbol, other: object) -> object:
+        if self._host is not None and takes_ints and type(other) is int:
+            return Operation.build((self._host, rule), other, self).outputs[0]
         return apply(name, other, self) if is_number(other, accepted) else NotImplemented
 
     return forward, reflected
+
+
+def _unary(name: str) -> Method:
+    return lambda self: apply(name, self)
+
+
+def _power(self: Symbol, exponent: object, modulus: object = None) -> object:
+    if not is_number(exponent):
+        return NotImplemented
+    power = apply("pow", self, exponent)
+    return power if modulus is None else power % modulus
 
 
 class Arithmetic:
@@ -100,39 +125,30 @@ class Arithmetic:
     __add__, __radd__ = binary("add")
     __sub__, __rsub__ = binary("sub")
     __mul__, __rmul__ = binary("mul")
-    _power, __rpow__ = binary("pow")
+    __pow__: Method = _power
+    __rpow__ = binary("pow")[1]
     __truediv__, __rtruediv__ = binary("truediv")
     __floordiv__, __rfloordiv__ = binary("floordiv")
     __mod__, __rmod__ = binary("mod")
     __lt__, __le__, __gt__, __ge__ = (binary(name)[0] for name in ("lt", "le", "gt", "ge"))
+    __floor__, __ceil__, __trunc__ = map(_unary, ("floor", "ceil", "trunc"))
 
-    def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
-        power = self._power(exponent)
-        return power if modulus is None or power is NotImplemented else power % modulus
-
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+    def __divmod__(self, other: object) -> tuple[Self, Self]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+    def __rdivmod__(self, other: object) -> tuple[Self, Self]:
         return other // self, other % self
 
-    def __neg__(self) -> Any:
-        return apply("neg", self)
+    def __neg__(self) -> Self:
+        negated: Self = apply("neg", self)
+        return negated
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Self:
         return self
 
-    def __abs__(self) -> Any:
-        return apply("abs", self)
-
-    def __floor__(self) -> Any:
-        return apply("floor", self)
-
-    def __ceil__(self) -> Any:
-        return apply("ceil", self)
-
-    def __trunc__(self) -> Any:
-        return apply("trunc", self)
+    def __abs__(self) -> Self:
+        magnitude: Self = apply("abs", self)
+        return magnitude
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is not None:
@@ -140,7 +156,7 @@ class Arithmetic:
         return apply("round", self)
 
 
-def _polymorphic(name: str, *operands: Any) -> Any:
+def _polymorphic(name: str, *operands: object) -> Any:
     """A symbol if any operand is one; inside a rule, where dims are formulas, a formula."""
     for operand in operands:
         if not is_number(operand) and not isinstance(operand, Expr):
@@ -150,27 +166,39 @@ def _polymorphic(name: str, *operands: Any) -> Any:
     return OPERATORS[name](*(x.item() if isinstance(x, np.generic) else x for x in operands))
 
 
-def minimum(first: Any, *others: Any) -> Any:
+@overload
+def minimum(first: IntSymbol, *others: IntSymbol | int) -> IntSymbol: ...
+@overload
+def minimum(first: int, second: IntSymbol, /, *others: IntSymbol | int) -> IntSymbol: ...
+@overload
+def minimum(first: object, *others: object) -> Any: ...
+def minimum(first: object, *others: object) -> Any:
     """The least of some symbols, dims or numbers. Python's `min` would need to compare them now."""
     return _polymorphic("min", first, *others)
 
 
-def maximum(first: Any, *others: Any) -> Any:
+@overload
+def maximum(first: IntSymbol, *others: IntSymbol | int) -> IntSymbol: ...
+@overload
+def maximum(first: int, second: IntSymbol, /, *others: IntSymbol | int) -> IntSymbol: ...
+@overload
+def maximum(first: object, *others: object) -> Any: ...
+def maximum(first: object, *others: object) -> Any:
     """The greatest of some symbols, dims or numbers."""
     return _polymorphic("max", first, *others)
 
 
-def equal(a: Any, b: Any) -> Any:
+def equal(a: object, b: object) -> Any:
     """The condition that two dims are equal. In a rule, `==` only asks whether they look alike."""
     return _polymorphic("eq", a, b)
 
 
-def negate(condition: Any) -> Any:
+def negate(condition: object) -> Any:
     """The opposite of a condition, be it a symbol, a rule's condition or a bool."""
     return _polymorphic("not", condition)
 
 
-def select(condition: Any, then: Any, otherwise: Any) -> Any:
+def select(condition: object, then: object, otherwise: object) -> Any:
     """`then if condition else otherwise`, for a condition that need not be decided yet."""
     if any(isinstance(operand, Symbol) for operand in (condition, then, otherwise)):
         truth: Any = as_symbol(negate(negate(condition)))
@@ -189,7 +217,9 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
-def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: Any) -> Any:
+def apply_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[object], keywords: dict[str, object]
+) -> Any:
     """Python's operators keep giving symbols; the rest of NumPy gives tensors."""
     if any(isinstance(x, Operand) and not isinstance(x, Symbol) for x in inputs):
         return NotImplemented

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Generic
 
 import numpy as np
 from numpy.typing import DTypeLike
+from typing_extensions import TypeVar
 
-from symshape.algebra import Cond, Expr, Int, Real, ShapeError, UndecidedError, text
+from symshape.algebra import Cond, Expr, Int, Real, ShapeError, UndecidedError, parse, text
 from symshape.algebra.expressions.nodes import Sum, Var
 from symshape.symbols.host import ANY, Host, Kind, Operand, Pending, Ref, host_for, host_of
 
 S = TypeVar("S", bound="Symbol")
+Data = TypeVar("Data", default=Any, covariant=True)  # what a symbol's `value` is
 
 _CONSTANT = Ref("")
 
 
-class Symbol(Operand):
+class Symbol(Operand, Generic[Data]):
     """A constant, a variable that `update` gives a value, or the result of an `Operation`."""
 
     __slots__ = ("_constant",)
@@ -30,7 +32,9 @@ class Symbol(Operand):
         if "_kind" in vars(cls):
             Symbol._classes[cls._kind] = cls
 
-    def __init__(self, value: Any = None, *, name: str | None = None, engine: Any = None) -> None:
+    def __init__(
+        self, value: object = None, *, name: str | None = None, engine: object = None
+    ) -> None:
         """A constant, or without a value a variable of `engine` (by default a shared one)."""
         if not hasattr(self, "_kind"):
             raise TypeError(f"{type(self).__name__} is abstract; use IntSymbol or another kind")
@@ -46,7 +50,7 @@ class Symbol(Operand):
             host.issued.append(self)
 
     @classmethod
-    def _accept(cls, value: Any) -> Any:
+    def _accept(cls, value: object) -> Any:
         """`value` as plain Python data of this kind."""
         data = plain(value)
         if cls._kind == "float" and kind_of(data) == "int":
@@ -60,6 +64,13 @@ class Symbol(Operand):
 
     def _settled(self) -> Any:
         return self._host.readings.settled(self._ref) if self._host else self._constant
+
+    def _exact(self) -> Any:
+        """The simplified formula, or a tuple of them, as it is right for all legal sizes."""
+        formula = self._settled()
+        if not is_formula(formula):
+            raise UndecidedError(f"{self} has no formula; it is known only at an update")
+        return formula
 
     def _read(self) -> Any:
         return self._host.readings.read(self._ref) if self._host else self._constant
@@ -82,9 +93,9 @@ class Symbol(Operand):
         return isinstance(self._settled(), Expr | Pending)
 
     @property
-    def value(self) -> Any:
+    def value(self) -> Data:
         """The current value. Raises UndecidedError until the variables behind it are updated."""
-        value = self.to_value()
+        value: Data = self.to_value()
         if not is_complete(value):
             raise UndecidedError(
                 f"{self} has no value yet; update its variables first, or use to_value()"
@@ -95,19 +106,19 @@ class Symbol(Operand):
         """The current value, with ANY for what is not known; NumPy scalars if given a dtype."""
         return _convert(self._read(), dtype)
 
-    def update(self, value: Any) -> None:
+    def update(self, value: object) -> None:
         """Give a variable a value: Python or NumPy data, or another symbol's current value."""
         host = host_of((self, value))
         assignments = list(self._assignments(value))
         if host is not None and assignments:
             host.readings.assign([(symbol._ref, data) for symbol, data in assignments])
 
-    def _ignores(self, value: Any) -> bool:
+    def _ignores(self, value: object) -> bool:
         if isinstance(value, Symbol) and self._host:
             return (value._host, value._ref) == (self._host, self._ref)
         return value is None or value is ANY or value is self
 
-    def _assignments(self, value: Any) -> Iterator[tuple[Symbol, Any]]:
+    def _assignments(self, value: object) -> Iterator[tuple[Symbol, object]]:
         if self._ignores(value):
             return
         data = self._accept(value)
@@ -115,12 +126,30 @@ class Symbol(Operand):
             raise ShapeError(f"{self!r} is a constant and cannot be updated; use a variable")
         yield self, data
 
-    def equals(self, other: Any) -> bool:
-        """Whether the two are proven equal, whatever the current values are."""
+    def equals(self, other: object) -> bool:
+        """Whether the two are proven equal, whatever the current values are.
+
+        Beside a number or a list, text is read as formulas: `shape.equals("batch, seq")`.
+        """
+        if isinstance(other, str) and self._kind not in ("str", "any"):
+            other = self._parsed(other)
         if not is_data(other):
             return False
         theirs = as_symbol(other)._transparent()
         return self._transparent()._equals(theirs)
+
+    def _parsed(self, source: str) -> Symbol | None:
+        host = host_of((self,))
+        no_variables: dict[str, Expr] = {}
+        try:
+            if host is None:
+                parsed = as_symbol(parse(source, no_variables.__getitem__))
+            else:
+                parsed = host.symbol_for(host.parse(source))
+        except (ShapeError, KeyError):
+            return None
+        is_lone_item = self._kind == "list" and parsed._kind != "list"
+        return as_symbol([parsed] if is_lone_item else parsed)
 
     def _equals(self, other: Symbol) -> bool:
         host_of((self, other))
@@ -167,6 +196,8 @@ class Symbol(Operand):
         return []
 
     def __repr__(self) -> str:
+        if self._is_expired():
+            return f"<{type(self).__name__} of a scope that has ended>"
         if not self.can_update:
             return f"{type(self).__name__}({self._settled()!r})"
         try:
@@ -183,7 +214,7 @@ _KINDS: dict[type, Kind] = {
 }  # fmt: skip
 
 
-def kind_of(value: Any) -> Kind:
+def kind_of(value: object) -> Kind:
     """The kind of symbol for plain data or a formula."""
     for cls in type(value).__mro__:
         if cls in _KINDS:
@@ -193,19 +224,25 @@ def kind_of(value: Any) -> Kind:
     raise TypeError(f"a symbol holds an int, bool, float, str or a list of them, not {value!r}")
 
 
-def is_data(value: Any) -> bool:
+def is_formula(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(is_formula, value))
+    return isinstance(value, Expr | int | float)
+
+
+def is_data(value: object) -> bool:
     """Whether it can be compared with a symbol."""
     if isinstance(value, tuple | list):
         return all(map(is_data, value))
     return isinstance(value, Symbol | int | float | str | np.generic | np.ndarray)
 
 
-def symbol_at(host: Host, ref: Ref, value: Any) -> Symbol:
+def symbol_at(host: Host, ref: Ref, value: object) -> Symbol:
     kind = _KINDS.get(type(value)) or kind_of(value)
     return Symbol._classes["list" if kind == "shape" else kind]._at(host, ref)
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """Python data for a NumPy value, a sequence, or a symbol's current value."""
     if isinstance(value, Symbol):
         return value.value
@@ -219,7 +256,7 @@ def plain(value: Any) -> Any:
     return value
 
 
-def as_symbol(value: Any) -> Symbol:
+def as_symbol(value: object) -> Symbol:
     """A symbol as it is; data as a constant; a sequence of either as a list."""
     if isinstance(value, Symbol):
         return value
@@ -229,17 +266,17 @@ def as_symbol(value: Any) -> Symbol:
     return Symbol._classes[kind_of(data)](data)
 
 
-def is_complete(value: Any) -> bool:
+def is_complete(value: object) -> bool:
     return all(map(is_complete, value)) if isinstance(value, tuple) else value is not ANY
 
 
-def _knows_any(value: Any) -> bool:
+def _knows_any(value: object) -> bool:
     if isinstance(value, tuple) and value:
         return any(map(_knows_any, value))
     return value is not ANY
 
 
-def _convert(value: Any, dtype: DTypeLike | None) -> Any:
+def _convert(value: Any, dtype: DTypeLike | None) -> object:
     if dtype is None or value is ANY:
         return value
     if isinstance(value, tuple):

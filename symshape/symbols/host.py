@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeAlias
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Protocol, Self, TypeAlias
 
 from attrs import frozen
 
+from symshape import upward
 from symshape.algebra import ShapeError, Truth
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ ANY = _Any.ANY
 Kind: TypeAlias = Literal["int", "bool", "float", "str", "list", "shape", "any"]
 
 
-@frozen
+@frozen(getstate_setstate=False)
 class Pending:
     """A value that no formula can stand for. It is known once an update has pinned it.
 
@@ -42,6 +43,12 @@ class Pending:
     fault: str = ""
     # For a list whose possible items are known: each is an item if its condition holds.
     candidates: tuple[tuple[int, Truth], ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pending, (self.kind, self.fault, self.candidates)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Pending.__init__(self, **state)  # Pickles of format 1 lack the later fields.
 
 
 class Ref(NamedTuple):
@@ -103,6 +110,15 @@ class Host(Protocol):
     def symbol_for(self, formula: object) -> Any:
         """The symbol for a formula, or the list for a tuple of them."""
 
+    def substituted(self, ref: Ref, short: object, given: Mapping[object, object]) -> Any:
+        """The symbol for a value, simplified as `short`, with some of its variables replaced."""
+
+    def declared_item(self, ref: Ref, index: int) -> Any:
+        """What is declared of one item of a shape of unknown rank, or None."""
+
+    def comes_from_iteration(self, ref: Ref) -> bool:
+        """Whether a value is computed only from items that iterating a dynamic list gave."""
+
     def wrap(self, ref: Ref) -> Any:
         """The symbol or tensor for a value."""
 
@@ -110,6 +126,18 @@ class Host(Protocol):
         """The work behind `Operation.build`."""
 
     def operation(self, ref: Ref) -> Operation | None: ...
+
+
+class Expired:
+    """Stands for the engine of a handle that outlived its scope. Any use of it says so."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise ShapeError(
+            "this was made inside `with engine.scope():`, which has ended and undone it; "
+            "keep what you need as a number or as text before the scope ends"
+        )
 
 
 class Operand:
@@ -127,6 +155,19 @@ class Operand:
         if host.issued is not None:
             host.issued.append(handle)
         return handle
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return upward.reduced(self)
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        for slot in (name for cls in type(self).__mro__ for name in getattr(cls, "__slots__", ())):
+            if hasattr(self, slot):
+                setattr(twin, slot, getattr(self, slot))
+        return twin
+
+    def _is_expired(self) -> bool:
+        return isinstance(self._host, Expired)
 
     def _current(self) -> Self:
         """This, as an operation should read it now."""
@@ -163,9 +204,7 @@ def host_of(values: Iterable[object], found: Host | None = None) -> Host | None:
     return found
 
 
-# The engine layer fills this in: it maps an engine, or None for the default one, to its host.
-resolvers: list[Callable[[object], Host]] = []
-
-
 def host_for(engine: object) -> Host:
-    return resolvers[0](engine)
+    """An engine's host, or for None that of the default engine."""
+    host: Host = upward.workspace_of(engine)
+    return host

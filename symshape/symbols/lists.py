@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Self, SupportsIndex, overload
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from symshape.algebra import Expr, ShapeError, UndecidedError
 from symshape.symbols.arithmetic import apply, is_number
-from symshape.symbols.base import Symbol, as_symbol, is_complete, is_data, plain
+from symshape.symbols.base import Symbol, as_symbol, is_complete, is_data, kind_of, plain
 from symshape.symbols.dynamic import DynamicSymbol
+from symshape.symbols.formulas.exporting import HasFormula
+from symshape.symbols.formulas.tree import Term
 from symshape.symbols.host import ANY, Host, Pending, Ref, host_of
+from symshape.symbols.numeric import IntSymbol
 from symshape.symbols.scalars import BoolSymbol
 
+Item = TypeVar("Item", default=Any, covariant=True)
 
-class ListSymbol(Symbol):
+
+class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
     """A list of symbols, such as a shape. Without items, its length is dynamic too."""
 
     __slots__ = ("_items",)
@@ -25,7 +31,11 @@ class ListSymbol(Symbol):
     _items: tuple[Symbol, ...] | None
 
     def __init__(
-        self, items: Iterable[Any] | None = None, *, name: str | None = None, engine: Any = None
+        self,
+        items: Iterable[object] | None = None,
+        *,
+        name: str | None = None,
+        engine: object = None,
     ) -> None:
         if items is None:
             super().__init__(name=name, engine=engine)
@@ -86,11 +96,25 @@ class ListSymbol(Symbol):
         return self._items is None or any(item.can_update for item in self._items)
 
     @property
-    def length(self) -> Any:
-        """The length as an `IntSymbol`, which follows updates."""
-        return apply("length", self) if self._items is None else as_symbol(len(self))
+    def length(self) -> IntSymbol:
+        """The length as a symbol, which follows updates."""
+        return apply("length", self) if self._items is None else IntSymbol(len(self))
 
-    def _assignments(self, value: Any) -> Iterator[tuple[Symbol, Any]]:
+    @property
+    def formula(self) -> tuple[Term, ...]:
+        """Each item's simplified formula as a tree."""
+        self._exact()
+        return tuple(item.formula for item in self._items or ())  # type: ignore[attr-defined]
+
+    def subs(self, replacements: Mapping[Any, object]) -> Self:
+        """The list with `subs` applied to each item."""
+        self._exact()
+        return type(self)([item.subs(replacements) for item in self._items or ()])  # type: ignore[attr-defined]
+
+    def _exact(self) -> Any:
+        return super()._exact() if self._items is None else tuple(s._exact() for s in self._items)
+
+    def _assignments(self, value: object) -> Iterator[tuple[Symbol, object]]:
         if self._ignores(value):
             return
         if self._items is None:
@@ -142,14 +166,23 @@ class ListSymbol(Symbol):
             raise UndecidedError(f"the length of {self} is not known yet; use .length, or update")
         return len(current)
 
-    def __iter__(self) -> Iterator[Any]:
-        """A dynamic list gives its current items, as constants where they are known."""
-        if self._items is not None:
-            return iter(self._items)
-        current = self._read() if self.has_data else self.value
-        return (as_symbol(x) if is_complete(x) else self[i] for i, x in enumerate(current))
+    def __iter__(self) -> Iterator[Item]:
+        """A dynamic list gives as many items as it has now.
 
-    def __getitem__(self, index: Any) -> Any:
+        They follow later updates, have no value once the length is another, and can stand where
+        Python needs a number.
+        """
+        if self._items is not None:
+            return iter(self._items)  # type: ignore[arg-type]
+        current = self._read() if self.has_data else self.value
+        kinds = [kind_of(item) if is_complete(item) else "any" for item in current]
+        return (apply("iterated", self, i, len(kinds), kind) for i, kind in enumerate(kinds))
+
+    @overload
+    def __getitem__(self, index: slice) -> ListSymbol[Item]: ...
+    @overload
+    def __getitem__(self, index: SupportsIndex | DynamicSymbol) -> Item: ...
+    def __getitem__(self, index: Any) -> object:
         parts = (index.start, index.stop, index.step) if isinstance(index, slice) else (index,)
         if index is None or not all(x is None or is_number(x, ("int", "any")) for x in parts):
             raise TypeError(f"a list's index is an integer or a slice of integers, not {index!r}")
@@ -161,9 +194,12 @@ class ListSymbol(Symbol):
                 raise IndexError(f"index {index} is out of range for {self}") from None
             except UndecidedError:
                 pass  # a symbolic index
-        return apply("item", self, index)
+        if self._items is not None:
+            return apply("item", self, index)
+        declared = self._host and type(index) is int and self._host.declared_item(self._ref, index)
+        return declared if isinstance(declared, Symbol) else apply("dynamic_item", self, index)
 
-    def __add__(self, other: Any) -> ListSymbol:
+    def __add__(self, other: ListSymbol | Sequence[object]) -> ListSymbol[Item]:
         if not isinstance(other, ListSymbol | tuple | list):
             return NotImplemented
         theirs = as_symbol(other).as_(ListSymbol)
@@ -173,13 +209,15 @@ class ListSymbol(Symbol):
             return joined
         return ListSymbol([*self, *theirs])
 
-    def __radd__(self, other: Any) -> ListSymbol:
+    def __radd__(self, other: Sequence[object]) -> ListSymbol[Item]:
         return ListSymbol(other) + self if isinstance(other, tuple | list) else NotImplemented
 
     def __str__(self) -> str:
         return super().__str__() if self._items is None else f"[{', '.join(map(str, self._items))}]"
 
     def __repr__(self) -> str:
+        if self._is_expired() or any(item._is_expired() for item in self._items or ()):
+            return "<ListSymbol of a scope that has ended>"
         return super().__repr__() if self.can_update else f"ListSymbol({list(self._settled())})"
 
     def to_sympy(self) -> Any:
@@ -188,7 +226,8 @@ class ListSymbol(Symbol):
 
         if self._items is None:
             raise TypeError(f"SymPy has no counterpart of {self}, a list of dynamic length")
-        return sympy.Tuple(*(item.to_sympy() for item in self))
+        items: Iterable[Any] = self._items
+        return sympy.Tuple(*(item.to_sympy() for item in items))
 
     def _repr_latex_(self) -> str | None:
         parts: list[Any] = [
@@ -199,7 +238,7 @@ class ListSymbol(Symbol):
         return r"$\left[" + r",\; ".join(part.strip("$") for part in parts) + r"\right]$"
 
 
-def _with_holes(value: Any) -> Any:
+def _with_holes(value: object) -> object:
     """Plain data, in which an item that has no value yet stays unknown."""
     if value is ANY or (isinstance(value, Symbol) and not value.has_data):
         return Pending("any")
@@ -208,7 +247,7 @@ def _with_holes(value: Any) -> Any:
     return plain(value)
 
 
-def _is_plain_shape(value: Any) -> bool:
+def _is_plain_shape(value: object) -> bool:
     if not isinstance(value, tuple | list | np.ndarray):
         return False
     return all(isinstance(size, int | np.integer) for size in value)

@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 from symshape.algebra import ShapeError
 from symshape.symbols.arithmetic import Arithmetic, apply, binary
-from symshape.symbols.base import Symbol
+from symshape.symbols.base import Data, Symbol
 from symshape.symbols.host import Progression
 from symshape.symbols.scalars import ScalarSymbol
+from symshape.symbols.signatures import Comparison, OnInteger, ToFloat, ToInteger
 
 
-class _NumberSymbol(Arithmetic, ScalarSymbol):
+class _NumberSymbol(Arithmetic, ScalarSymbol[Data]):
+    """What integers and floats share."""
+
     __slots__ = ()
+
+    __lt__: Comparison
+    __le__: Comparison
+    __gt__: Comparison
+    __ge__: Comparison
+    __truediv__: ToFloat
+    __rtruediv__: ToFloat
+    __floor__: Callable[[], IntSymbol]
+    __ceil__: Callable[[], IntSymbol]
+    __trunc__: Callable[[], IntSymbol]
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -25,22 +38,45 @@ class _NumberSymbol(Arithmetic, ScalarSymbol):
         return float(self._proven())
 
 
-class IntSymbol(_NumberSymbol):
+class IntSymbol(_NumberSymbol[int]):
     """An integer, with Python's arithmetic. `/` gives a `FloatSymbol`, `<` a `BoolSymbol`."""
 
     __slots__ = ()
     _kind = "int"
 
+    __add__: OnInteger
+    __radd__: OnInteger
+    __sub__: OnInteger
+    __rsub__: OnInteger
+    __mul__: OnInteger
+    __rmul__: OnInteger
+    __pow__: OnInteger
+    __rpow__: OnInteger
+    __floordiv__: ToInteger
+    __rfloordiv__: ToInteger
+    __mod__: ToInteger
+    __rmod__: ToInteger
+    __lshift__: ToInteger
+    __rlshift__: ToInteger
+    __rshift__: ToInteger
+    __rrshift__: ToInteger
+    __and__: ToInteger
+    __rand__: ToInteger
+    __or__: ToInteger
+    __ror__: ToInteger
+    __xor__: ToInteger
+    __rxor__: ToInteger
+
     def __init__(
         self,
-        value: Any = None,
+        value: object = None,
         *,
         name: str | None = None,
         min: float | None = None,
         max: float | None = None,
         divisor: int = 1,
         remainder: int = 0,
-        engine: Any = None,
+        engine: object = None,
     ) -> None:
         """A constant, or a variable with `min <= it <= max` and `it % divisor == remainder`."""
         low, high = self._bound(min, -math.inf), self._bound(max, math.inf)
@@ -58,12 +94,12 @@ class IntSymbol(_NumberSymbol):
             raise ShapeError(f"{n} % {divisor} is not {remainder}")
 
     @classmethod
-    def _bound(cls, value: Any, endless: float) -> int | None:
+    def _bound(cls, value: object, endless: float) -> int | None:
         is_open = value is None or (isinstance(value, float) and value == endless)
         return None if is_open else cls._integer(value)
 
     @classmethod
-    def _integer(cls, value: Any) -> int:
+    def _integer(cls, value: object) -> int:
         if type(value) is int:
             return value
         if isinstance(value, Symbol) and value.can_update:
@@ -79,15 +115,15 @@ class IntSymbol(_NumberSymbol):
     __or__, __ror__ = binary("bitor", "int", "bool")
     __xor__, __rxor__ = binary("bitxor", "int", "bool")
 
-    def __round__(self, digits: int | None = None) -> Any:
+    def __round__(self, digits: int | None = None) -> IntSymbol:
         if digits is None or digits >= 0:
             return self
-        unit = 10**-digits
+        unit: int = 10**-digits
         # A half rounds up only from an odd multiple.
-        return (self + unit // 2 - 1 + self // unit % 2) // unit * unit
+        return (self + (unit // 2 - 1) + self // unit % 2) // unit * unit
 
-    def __invert__(self) -> Any:
-        return -1 - self
+    def __invert__(self) -> IntSymbol:
+        return -self - 1
 
     def __index__(self) -> int:
         return int(self._proven())
@@ -127,11 +163,24 @@ class IntSymbol(_NumberSymbol):
         return [f"{name}={n}" for name, n in facts.items() if isinstance(n, int)]
 
 
-class FloatSymbol(_NumberSymbol):
+class FloatSymbol(_NumberSymbol[float]):
     """A double. `math.floor`, `math.ceil`, `math.trunc` and `round` give an `IntSymbol`."""
 
     __slots__ = ()
     _kind = "float"
+
+    __add__: ToFloat
+    __radd__: ToFloat
+    __sub__: ToFloat
+    __rsub__: ToFloat
+    __mul__: ToFloat
+    __rmul__: ToFloat
+    __pow__: ToFloat
+    __rpow__: ToFloat
+
+    def __round__(self, digits: int | None = None) -> IntSymbol:
+        rounded: IntSymbol = super().__round__(digits)
+        return rounded
 
     def float32(self) -> FloatSymbol:
         """The nearest float32, as a cast would give."""

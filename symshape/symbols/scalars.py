@@ -8,23 +8,45 @@ import numpy as np
 
 from symshape.algebra import UndecidedError, latex, to_sympy
 from symshape.symbols.arithmetic import apply, apply_ufunc, binary, is_number
-from symshape.symbols.base import Symbol, as_symbol
+from symshape.symbols.base import Data, Symbol, as_symbol
+from symshape.symbols.formulas.c import c_expression
+from symshape.symbols.formulas.exporting import HasFormula
+from symshape.symbols.formulas.tree import Term, tree_of
 from symshape.symbols.host import host_of
+from symshape.symbols.signatures import Connective
 
 _NUMBERS = ("int", "float", "bool")
 
 
-class ScalarSymbol(Symbol):
+class ScalarSymbol(HasFormula[Data]):
     """A symbol that holds one integer, bool, float or string."""
 
     __slots__ = ()
     __hash__ = Symbol.__hash__
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object
+    ) -> Any:
         return apply_ufunc(ufunc, method, inputs, keywords)
 
-    def __eq__(self, other: object) -> Any:
-        return apply("eq", self, other) if is_number(other, _NUMBERS) else NotImplemented
+    def __eq__(self, other: object) -> BoolSymbol:  # type: ignore[override]
+        equal: BoolSymbol = (
+            apply("eq", self, other) if is_number(other, _NUMBERS) else NotImplemented
+        )
+        return equal
+
+    def __ne__(self, other: object) -> BoolSymbol:  # type: ignore[override]
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else ~equal
+
+    @property
+    def formula(self) -> Term:
+        """The simplified formula as a tree, or the plain constant."""
+        return tree_of(self._exact())
+
+    def to_c(self) -> str:
+        """One C99 expression with Python's semantics, over `int64_t` and `double` variables."""
+        return c_expression(self._exact(), self._holds)
 
     def _equals(self, other: Symbol) -> bool:
         if not (is_number(self, _NUMBERS) and is_number(other, _NUMBERS)):
@@ -38,12 +60,16 @@ class ScalarSymbol(Symbol):
 
     def _proven(self) -> Any:
         """The value if it is the same after every update."""
-        if self.can_update:
-            raise UndecidedError(
-                f"{self} is not a constant, so it cannot stand where Python needs a number, as in "
-                "range(); compute with the symbol itself, or read its .value after an update"
-            )
-        return self._settled()
+        if not self.can_update:
+            return self._settled()
+        if self._host and self._host.comes_from_iteration(self._ref):
+            return self.value
+        raise UndecidedError(
+            f"{self} is not a constant, so it cannot stand where Python needs a number, as in "
+            "range(); compute with the symbol itself, or read its .value after an update. "
+            "To make a tensor beside x, write np.ones((n, n), like=x), or call any function of "
+            "x.__array_namespace__()"
+        )
 
     def to_sympy(self) -> Any:
         """The formula as a SymPy expression. `from_sympy` is the way back."""
@@ -55,12 +81,18 @@ class ScalarSymbol(Symbol):
         return f"${latex(self._settled())}$" if is_number(self) else None
 
 
-class BoolSymbol(ScalarSymbol):
+class BoolSymbol(ScalarSymbol[bool]):
     """A condition. Combine with `& | ~`; `bool()` works only if it is proven either way."""
 
     __slots__ = ()
     _kind = "bool"
 
+    __and__: Connective
+    __rand__: Connective
+    __or__: Connective
+    __ror__: Connective
+    __xor__: Connective
+    __rxor__: Connective
     __and__, __rand__ = binary("and", "bool")
     __or__, __ror__ = binary("or", "bool")
     __xor__, __rxor__ = binary("xor", "bool")
@@ -69,7 +101,7 @@ class BoolSymbol(ScalarSymbol):
         negation: BoolSymbol = apply("not", self)
         return negation
 
-    def select(self, then: Any, otherwise: Any) -> Any:
+    def select(self, then: object, otherwise: object) -> Any:
         """The symbol for `then if self else otherwise`."""
         if self._host is None:
             return as_symbol(then if self._constant else otherwise)
@@ -77,6 +109,8 @@ class BoolSymbol(ScalarSymbol):
 
     def __bool__(self) -> bool:
         verdict = self._host.cases.prove(self) if self._host else self._constant
+        if verdict is None and self._host and self._host.comes_from_iteration(self._ref):
+            return self.value
         if verdict is None:
             raise UndecidedError(
                 f"{self} is not proven either way; use ss.select for `if`, & and | for `and` and "
@@ -86,18 +120,20 @@ class BoolSymbol(ScalarSymbol):
         return bool(verdict)
 
 
-class StrSymbol(ScalarSymbol):
+class StrSymbol(ScalarSymbol[str]):
     """A string, such as a data layout. `+` joins, and `==` gives a `BoolSymbol`."""
 
     __slots__ = ()
     _kind = "str"
     __hash__ = ScalarSymbol.__hash__
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> BoolSymbol:  # type: ignore[override]
         if not isinstance(other, str | StrSymbol):
             return NotImplemented
-        host = host_of((self, other))
-        return apply("same_data", self, other) if host else BoolSymbol(self.equals(other))
+        if host_of((self, other)) is None:
+            return BoolSymbol(self.equals(other))
+        equal: BoolSymbol = apply("same_data", self, other)
+        return equal
 
     def __add__(self, other: str | StrSymbol) -> StrSymbol:
         if not isinstance(other, str | StrSymbol):

@@ -138,3 +138,23 @@ def test_a_fingerprint_is_the_same_in_another_process():
         ss.SymbolEngine().tensor("y", "q, q + p")[::2, [0, 1]].astype("int8"),
     ]
     assert printed.decode().split() == [*map(ss.fingerprint, here)]
+
+
+def test_a_key_with_names_tells_apart_what_programs_do():
+    def key(x="x", dim="n", swap=False):
+        engine = ss.SymbolEngine()
+        a = engine.tensor(x, f"{dim}, 4")
+        first, second = ("b", "a") if swap else ("a", "b")
+        engine.name(a[1:], first), engine.name(a[2:], second)
+        return ss.fingerprint(engine), ss.fingerprint(engine, names=True)
+
+    plain, named = zip(key(), key(), key(x="y"), key(dim="m"), key(swap=True), strict=True)
+    assert len(set(plain)) == 1 and named[0] == named[1] and len(set(named)) == 4
+
+
+def test_a_rule_from_generated_code():
+    engine, scope = ss.SymbolEngine(), {}
+    exec("def same(op, x): return x", scope)
+    before = ss.fingerprint(engine.tensor("x", "n"))
+    engine.rule(scope["same"])
+    assert ss.fingerprint(engine.apply("same", engine.tensors["x"])) != before

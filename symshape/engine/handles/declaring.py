@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Int, ShapeError, Var
 from symshape.engine.handles.static_shapes import Shape
+from symshape.engine.handles.tensor import DECLARED_ENDS
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.handles.zero_division import undefined_when
 from symshape.engine.ir.kernels import DeclaredType
@@ -35,13 +36,45 @@ def declare_tensor(
     workspace: Workspace, name: str, shape: ShapeLike, dtype: DTypeLike | None
 ) -> Any:
     graph = workspace.graph
-    _check_name(name)
-    if name in graph.values:
-        raise ShapeError(f"this engine already has a value named {name!r}; choose another name")
+    _check_unused(workspace, name)
     shape, element = _with_dtype(shape, dtype)
     with workspace.history.operation(can_undo=False):
-        graph.add_input(name, TensorType(read_shape(workspace, name, shape), element))
+        first, last = _around_ellipsis(workspace, shape)
+        dims = None if first or last else read_shape(workspace, name, shape)
+        graph.add_input(name, TensorType(dims, element))
+        if first or last:
+            _declare_ends(workspace, name, first, last)
     return workspace.wrap(Ref(name))
+
+
+def _around_ellipsis(workspace: Workspace, shape: ShapeLike) -> tuple[list[object], list[object]]:
+    """For a shape such as `"b, ..., d"`, what stands before and after the dots. Else nothing."""
+    if isinstance(shape, str) and "..." in shape:
+        inner = shape.strip().strip("[]") if shape.strip()[0] == "[" else shape
+        sides = [side.strip(", ") for side in inner.split("...")]
+        parts = [_as_list(_parse_shape(workspace, side)) if side else [] for side in sides]
+    elif isinstance(shape, tuple | list):
+        parts = [[]]
+        for entry in shape:
+            if entry is ... or (isinstance(entry, str) and entry == "..."):
+                parts.append([])
+            else:
+                parts[-1].append(entry)
+    else:
+        return [], []
+    if len(parts) > 2:
+        raise ShapeError(f"a shape has at most one ellipsis, but {shape!r} has more")
+    return (parts[0], parts[1]) if len(parts) == 2 else ([], [])
+
+
+def _as_list(parsed: object) -> list[object]:
+    return list(parsed) if isinstance(parsed, tuple) else [parsed]
+
+
+def _declare_ends(workspace: Workspace, name: str, first: list[object], last: list[object]) -> None:
+    sides = [tuple(read_shape(workspace, name, side) or ()) for side in (first, last)]
+    arguments = workspace.wrap(Ref(name)), *map(workspace.symbol_for, sides)
+    workspace.operations.append_named("declared_ends", arguments, name + DECLARED_ENDS)
 
 
 def read_dtype(dtype: DTypeLike | None) -> DType | None:
@@ -95,7 +128,7 @@ def declare_sparse(
     dtypes: tuple[DTypeLike | None, DTypeLike | None],
 ) -> Any:
     """Declare the parts as inputs named `name.indices` and so on, and join them."""
-    _check_name(name)
+    _check_unused(workspace, name)
     dtype, index_dtype = dtypes
     with workspace.history.operation(can_undo=False):
         dims = read_shape(workspace, name, shape)
@@ -112,12 +145,16 @@ def declare_sparse(
             )
             for part, sizes in parts.items()
         ]
-        return workspace.call(f"make_{layout}", *tensors, workspace.symbol_for(tuple(dims)))
+        arguments = *tensors, workspace.symbol_for(tuple(dims))
+        workspace.operations.append_named(f"make_{layout}", arguments, name)
+    return workspace.wrap(Ref(name))
 
 
-def _check_name(name: object) -> None:
+def _check_unused(workspace: Workspace, name: object) -> None:
     if not isinstance(name, str) or not name:
         raise TypeError(f"a tensor's name is a string that is not empty, not {name!r}")
+    if name in workspace.graph.values:
+        raise ShapeError(f"this engine already has a value named {name!r}; choose another name")
 
 
 def read_shape(workspace: Workspace, name: str, shape: Any) -> list[Dim] | None:
@@ -126,7 +163,7 @@ def read_shape(workspace: Workspace, name: str, shape: Any) -> list[Dim] | None:
         shape = _parse_shape(workspace, shape)
     if isinstance(shape, Shape):
         shape = None if shape.dims is None else _bounded(workspace, name, shape)
-    if shape is None:
+    if shape is None or (isinstance(shape, tuple | list) and len(shape) == 1 and shape[0] is ...):
         return None
     if isinstance(shape, ListSymbol) and shape.is_dyn_len:
         raise TypeError("a list of dynamic length is no declared shape; pass None for any rank")

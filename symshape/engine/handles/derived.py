@@ -7,7 +7,7 @@ compiled from it. A fact or a tensor operation that reads such a value records i
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from symshape.engine.ir.graph import Graph
@@ -37,7 +37,9 @@ class DerivedValues:
 
     def unused_name(self, stem: str) -> str:
         name = f"{stem}#{next(self._serials)}"
-        return self.unused_name(stem) if name in self._graph.values else name
+        while name in self.values or name in self._graph.values:  # as after loading a pickle
+            name = f"{stem}#{next(self._serials)}"
+        return name
 
     def name_of(self, formula: Value) -> str:
         """The name under which steps can read a formula over the graph's variables."""
@@ -78,13 +80,14 @@ class DerivedValues:
                 step = self.makers[name].step
                 graph.append(step, Call([self.values[output] for output in step.outputs]))
 
-    def recompute(self) -> None:
+    def recompute(self, respelled: Callable[[Value], Value] | None = None) -> None:
         """After the graph was built anew: follow its values, and drop what has lost a source."""
         graph, old = self._graph, self.values
         self.values = {}
         for name, value in old.items():
             maker = self.makers.get(name)
             if maker is None:
+                value = respelled(value) if respelled else value
                 if all(v.role == "dim" or v in graph.ranges for v in variables_in(value)):
                     self.values[name] = value
             elif name not in self.values and all(map(self._exists, maker.step.inputs)):

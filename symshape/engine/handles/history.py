@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from attrs import evolve, field, frozen
 
@@ -15,23 +15,12 @@ from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.graph import Checkpoint
 from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.steps import Step
-from symshape.engine.ir.types import TensorType, variables_in
+from symshape.engine.ir.types import TensorType, Value, variables_in
 from symshape.symbols import Host, Operand, Ref
+from symshape.symbols.host import Expired
 
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace
-
-
-class Expired:
-    """Stands for the engine of a handle that outlived its scope. Any use of it says so."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise ShapeError(
-            "this was made inside `with engine.scope():`, which has ended and undone it; "
-            "keep what you need as a number or as text before the scope ends"
-        )
 
 
 @frozen
@@ -43,11 +32,30 @@ class _Snapshot:
 
 
 @frozen
+class _Position:
+    """Where a tensor's handle stood before a write moved it on."""
+
+    tensor: Tensor
+    ref: Ref
+    seen: int
+    writes: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> _Position:
+        return cls(tensor, tensor._ref, tensor._seen, tensor._writes[0])
+
+    def restore(self, handles: dict[str, Any]) -> None:
+        tensor = self.tensor
+        tensor._ref, tensor._seen, tensor._writes[0] = self.ref, self.seen, self.writes
+        handles[self.ref.name] = tensor
+
+
+@frozen
 class _Done:
     """One operation as the user saw it: its steps, and the handles that it moved by writing."""
 
     steps: Sequence[Step]
-    writes: list[tuple[Tensor, Ref]] = field(factory=list)
+    writes: list[_Position] = field(factory=list)
 
 
 class History:
@@ -57,7 +65,7 @@ class History:
         self._host = host
         self._is_building = False
         self._done: list[_Done] = []
-        self._writes: list[tuple[Tensor, Ref]] | None = None  # those made inside a scope
+        self._writes: list[_Position] | None = None  # those made inside a scope
         self.notices = PinNotices(host.graph)
 
     # Operations
@@ -85,9 +93,9 @@ class History:
     def note_write(self, tensor: Tensor, is_undone: bool = True) -> None:
         """This handle is about to move on; with `is_undone`, to the last operation's result."""
         if self._done and is_undone:
-            self._done[-1].writes.append((tensor, tensor._ref))
+            self._done[-1].writes.append(_Position.of(tensor))
         if self._writes is not None:
-            self._writes.append((tensor, tensor._ref))
+            self._writes.append(_Position.of(tensor))
 
     def undo(self) -> None:
         graph = self._host.graph
@@ -100,16 +108,20 @@ class History:
         for step in kept:
             if not made.isdisjoint(step.inputs):
                 raise ShapeError(f"cannot undo what {step.kernel.name} {step.title!r} reads")
-        outputs = graph.outputs and [name for name in graph.outputs if name not in made]
+        renamed = {s.outputs[0]: s.inputs[0] for s in last.steps if s.kernel.name == "named"}
+        outputs = graph.outputs and [renamed.get(name, name) for name in graph.outputs]
+        outputs = outputs and [name for name in outputs if name not in made]
         self.rebuild(evolve(Recipe.of(graph), steps=kept, outputs=outputs))
         self._done = self._done[:-1]
-        for tensor, ref in reversed(last.writes):
-            if self._writes is not None:
-                self._writes.append((tensor, tensor._ref))
-            tensor._ref = ref
+        for position in reversed(last.writes):
+            self.note_write(position.tensor, is_undone=False)
+            position.restore(self._host.tensors)
 
-    def rebuild(self, recipe: Recipe) -> None:
-        """Infer other steps in the graph's place. If they fail, nothing changes."""
+    def rebuild(self, recipe: Recipe, respelled: Callable[[Value], Value] | None = None) -> None:
+        """Infer other steps in the graph's place. If they fail, nothing changes.
+
+        `respelled` gives each formula that a symbol holds as the new graph has it.
+        """
         host = self._host
         rebuilt = recipe.rebuilt()
         for name, declared in recipe.inputs.items():
@@ -119,7 +131,7 @@ class History:
             if lost and isinstance(declared, TensorType):
                 raise ShapeError(f"the input {name!r} has the size {lost[0]}, which would be gone")
         host.graph.become(rebuilt)
-        host.derived.recompute()
+        host.derived.recompute(respelled)
         host.state = host.state.moved_to(host.graph)
 
     def forget_operations(self) -> None:
@@ -134,15 +146,15 @@ class History:
         snapshot, state = self._snapshot(copy_facts=True), host.state
         values, rules = state.saved(), host.rules._saved()
         outer = self._done, self._writes, host.issued
-        writes: list[tuple[Tensor, Ref]] = []
+        writes: list[_Position] = []
         issued: list[Operand] = []
         self._done, self._writes, host.issued = [], writes, issued
         try:
             yield
         finally:
             self._done, self._writes, host.issued = outer
-            for tensor, ref in reversed(writes):
-                tensor._ref = ref
+            for position in reversed(writes):
+                position.restore(host.tensors)
             self._close(snapshot, issued)
             host.state = state
             state.restore(values)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symshape.algebra import Expr, LimitError, ShapeError, Truth
+from symshape import upward
+from symshape.algebra import Cond, Expr, LimitError, ShapeError, Truth
 from symshape.algebra.expressions.operators import OPERATORS
 from symshape.engine.handles.zero_division import ZeroDivisions
 from symshape.engine.ir.registry import BUILT_IN, Rule
@@ -62,6 +63,9 @@ class StepOperation(Operation):
     @property
     def outputs(self) -> tuple[Any, ...]:
         return tuple([self._host.wrap(Ref(name)) for name in self.step.outputs])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return upward.reduced(self)
 
     def _repeated(self, inputs: tuple[object, ...]) -> Operation:
         return self._host.operations.repeat(self.step.kernel, inputs)
@@ -194,6 +198,22 @@ class Operations:
         self._derived.values.update(zip(names, call.outputs, strict=True))
         self._derived.makers.update(dict.fromkeys(names, operation))
         return operation
+
+    def append_named(self, rule: str, args: Sequence[object], name: str) -> None:
+        """Append a built-in rule's step whose one output has this name."""
+        kernel, inputs = self.kernel_for(BUILT_IN[rule], args, {})
+        self._derived.record(inputs, self._graph)
+        self._graph.extend([Step(kernel, inputs, [name], name)])
+
+    def adopt_derived(
+        self, name: str, value: Value, step: Step | None, undefined: Cond | None
+    ) -> None:
+        """Take in a derived value that was stored with a symbol, after those that it comes from."""
+        self._derived.values[name] = value
+        if step is not None:
+            self._derived.makers[name] = self._of(step, {})
+        if undefined is not None:
+            self.divisions.conditions[name] = undefined
 
     def repeat(self, kernel: Kernel, inputs: Sequence[object]) -> Operation:
         """Apply a step's kernel to other inputs."""

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
 
 from attrs import evolve
 
-from symshape.algebra import Cond, ShapeError
-from symshape.engine.handles.tensor import Tensor
-from symshape.engine.handles.workspace import Workspace
+from symshape.algebra import Cond, ShapeError, Var, Variable, substitute
+from symshape.engine.handles.tensor import DECLARED_ENDS, Tensor
+from symshape.engine.handles.workspace import Workspace, formula_of
+from symshape.engine.handles.zero_division import undefined_when
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.rule_kernel import RuleKernel, Slot, is_on_symbols, part_of
 from symshape.engine.ir.steps import Step, is_on_dims
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, Value, map_formulas
 from symshape.engine.messages import suggestions
-from symshape.symbols import Ref
+from symshape.engine.update.binding import Binding
+from symshape.symbols import Ref, Symbol
 from symshape.symbols.host import host_of
 
 
@@ -34,23 +36,63 @@ def name_of(workspace: Workspace, tensor: Tensor | str) -> str:
     return tensor
 
 
-def named(workspace: Workspace, tensor: Tensor | str, name: str) -> Tensor:
-    """Move the handle on to a name of the user's choice. The old name keeps working."""
-    source, graph = name_of(workspace, tensor), workspace.graph
+def named(workspace: Workspace, subject: Tensor | Symbol | str, name: str) -> Any:
+    """A tensor, or a size that the data decide, under another name. The old one keeps working."""
+    graph = workspace.graph
     if not isinstance(name, str) or not name:
-        raise TypeError(f"a tensor's name is a string that is not empty, not {name!r}")
+        raise TypeError(f"a name is a string that is not empty, not {name!r}")
     if name in graph.values:
         raise ShapeError(f"this engine already has a value named {name!r}; choose another name")
-    handle: Tensor = tensor if isinstance(tensor, Tensor) else workspace.wrap(Ref(source))
+    if isinstance(subject, Symbol):
+        host_of((subject,), workspace)
+        return _renamed_size(workspace, workspace.variable_at(subject._ref), name)
+    if (
+        isinstance(subject, str)
+        and subject not in graph.values
+        and (variable := graph.variable_named(subject)) is not None
+    ):
+        return _renamed_size(workspace, variable, name)
+    source = name_of(workspace, subject)
+    handle: Tensor = subject if isinstance(subject, Tensor) else workspace.wrap(Ref(source))
     with workspace.history.operation():
-        kernel, inputs = workspace.operations.kernel_for(BUILT_IN["named"], (handle,), {})
-        graph.extend([Step(kernel, inputs, [name], name)])
+        workspace.operations.append_named("named", (handle,), name)
     if graph.outputs:
         graph.mark_outputs([name if old == source else old for old in graph.outputs], only=True)
     workspace.history.note_write(handle)
     handle._ref = Ref(name)
     workspace.tensors[name] = handle
     return handle
+
+
+def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Any:
+    """A variable never changes, as programs share it. So the graph is built with another."""
+    graph = workspace.graph
+    if not isinstance(old, Var) or old.role not in ("data", "unknown"):
+        raise ShapeError(f"{old.name} was named where it was declared, and cannot be renamed")
+    if graph.variable_named(name) is not None:
+        raise ShapeError(f"this engine already has a variable named {name!r}; choose another name")
+    new = Var(name, old.role, old.boolean, old.serial)
+    recipe, number = Recipe.of(graph), workspace.state.binding.scalars.get(old)
+
+    def swapped(value: Value) -> Value:
+        return map_formulas(value, lambda part: substitute(part, {old: new}))
+
+    workspace.history.rebuild(
+        evolve(
+            recipe,
+            variables={key: v for key, v in recipe.variables.items() if v is not old},
+            made={site: new if v is old else v for site, v in recipe.made.items()},
+            inputs={key: swapped(value) for key, value in recipe.inputs.items()},
+            aliases={
+                **{alias: name if to == old.name else to for alias, to in recipe.aliases.items()},
+                old.name: name,
+            },
+        ),
+        swapped,
+    )
+    if number is not None:
+        workspace.state.update(Binding({new: number}))
+    return workspace.symbol_for(formula_of(new))
 
 
 def replace(workspace: Workspace, old: Tensor | str, new: Tensor | str) -> None:
@@ -74,15 +116,38 @@ def prune(workspace: Workspace) -> None:
     if graph.outputs is None:
         raise ShapeError("no output is marked, so all would go; call mark_outputs first")
     needed = _steps_behind(graph, graph.outputs)
-    steps: list[Step] = []
-    alive = {"", *graph.inputs, *graph.constants}
+    # What an input's declaration says stays, as the input does.
+    declarations = (name + DECLARED_ENDS for name in graph.inputs)
+    sparse = (name.removesuffix(".values") for name in graph.inputs if name.endswith(".values"))
+    needed |= _steps_behind(graph, (*declarations, *sparse))
+    restated: dict[int, list[Step]] = {}
     for index, step in enumerate(graph.steps):
-        if index in needed or (is_on_symbols(step.kernel) and alive.issuperset(step.inputs)):
-            steps.append(step)
-            alive.update(step.outputs)
-        elif is_on_symbols(step.kernel) and step.kernel.name in ("assume", "guard"):
-            steps += _restated(graph, step)
+        if is_on_symbols(step.kernel) and step.kernel.name in ("assume", "guard"):
+            behind = _steps_behind(graph, step.inputs, until=needed)
+            if all(is_on_symbols(graph.steps[i].kernel) for i in behind):
+                needed |= {index, *behind}
+            else:
+                restated[index] = _restated(graph, step)
+    steps = [
+        kept
+        for index, step in enumerate(graph.steps)
+        for kept in ([step] if index in needed else restated.get(index, []))
+    ]
     _rebuild(workspace, steps=steps, outputs=graph.outputs)
+    _require_divisors(workspace)
+
+
+def _require_divisors(workspace: Workspace) -> None:
+    """State anew that no size of what remains divides by zero. No output needed those steps."""
+    graph, operations = workspace.graph, workspace.operations
+    read = [name for step in graph.steps if not is_on_symbols(step.kernel) for name in step.inputs]
+    sizes = (dim for value in graph.inputs.values() for dim in getattr(value, "dims", None) or ())
+    conditions = [
+        *(operations.divisions.any_of([name]) for name in read),
+        *map(undefined_when, sizes),
+    ]
+    for undefined in dict.fromkeys(conditions):
+        operations.require_defined(undefined)
 
 
 def _restated(graph: Graph, step: Step) -> list[Step]:
@@ -105,12 +170,12 @@ def _reading(step: Step, renamed: Mapping[str, str]) -> Step:
     return step._replace(inputs=[renamed.get(name, name) for name in step.inputs])
 
 
-def _steps_behind(graph: Graph, names: Iterable[str]) -> set[int]:
+def _steps_behind(graph: Graph, names: Iterable[str], until: Set[int] = frozenset()) -> set[int]:
     found: set[int] = set()
     pending = [*names]
     while pending:
         index = graph.producer(pending.pop())
-        if index is not None and index not in found:
+        if index is not None and index not in found and index not in until:
             found.add(index)
             pending += graph.steps[index].inputs
     return found

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from symshape.algebra import Dim, text
 from symshape.engine.handles.tensor import Tensor
-from symshape.engine.ir.types import Composite, Dims, DType, TensorType, shape_text
+from symshape.engine.ir.types import Composite, Dims, DType, TensorType, Value, shape_text
 from symshape.symbols import Host, IntSymbol, ListSymbol, Operand, Operation, Ref
 
 _MAKERS = ("make_csr", "make_coo")
@@ -34,7 +34,7 @@ class SparseType(Composite):
     def dtype(self) -> DType | None:
         return self.parts[-1].dtype
 
-    def map(self, function: Callable[[Any], Any]) -> SparseType:
+    def map(self, function: Callable[[Value], Value]) -> SparseType:
         return SparseType(self.layout, function(self.parts), function(self.dims))
 
     def __repr__(self) -> str:
@@ -52,7 +52,7 @@ class SparseTensor(Operand):
     def of_layout(value: SparseType) -> type[SparseTensor]:
         return CSRTensor if value.layout == "csr" else COOTensor
 
-    def _apply(self, rule: str, *args: Any) -> Any:
+    def _apply(self, rule: str, *args: object) -> Any:
         return Operation.build(rule, self, *args).run()
 
     def _part(self, name: str) -> Tensor:
@@ -65,7 +65,12 @@ class SparseTensor(Operand):
         return part
 
     @property
-    def shape(self) -> ListSymbol:
+    def name(self) -> str:
+        """For an input, the key under which a request gives its dense shape or a SciPy matrix."""
+        return self._ref.name
+
+    @property
+    def shape(self) -> ListSymbol[IntSymbol]:
         """The dense shape."""
         return ListSymbol._at(self._host, Ref(self._ref.name, ("shape",)))
 
@@ -94,13 +99,17 @@ class SparseTensor(Operand):
         """`(indices, values, shape)`."""
         return self.indices, self.values, self.shape
 
-    def matmul(self, dense: Any, adjoint: bool = False, adjoint_dense: bool = False) -> Tensor:
+    def matmul(self, dense: object, adjoint: bool = False, adjoint_dense: bool = False) -> Tensor:
         """The dense product with a matrix or a vector. Either matrix may be transposed first."""
         product: Tensor = self._apply("sparse_matmul", dense, adjoint, adjoint_dense)
         return product
 
-    def __matmul__(self, dense: Any) -> Tensor:
+    def __matmul__(self, dense: object) -> Tensor:
         return self.matmul(dense)
+
+    def __rmatmul__(self, dense: object) -> Tensor:
+        product: Tensor = Operation.build("dense_sparse_matmul", dense, self).run()
+        return product
 
     def to_dense(self) -> Tensor:
         """The dense tensor of the same shape."""
@@ -133,7 +142,7 @@ class CSRTensor(SparseTensor):
         sums: Tensor = self._apply("csr_reduce_sum", axis)
         return sums
 
-    def gather(self, dense: Any) -> Tensor:
+    def gather(self, dense: object) -> Tensor:
         """A dense tensor's entries at this pattern, `(nnz, *dense.shape[2:])`."""
         entries: Tensor = self._apply("csr_gather", dense)
         return entries
@@ -143,13 +152,13 @@ class CSRTensor(SparseTensor):
         converted: COOTensor = self._apply("csr_to_coo")
         return converted
 
-    def __mul__(self, dense: Any) -> CSRTensor:
+    def __mul__(self, dense: object) -> CSRTensor:
         product: CSRTensor = self._apply("csr_mul", dense)
         return product
 
     __rmul__ = __mul__
 
-    def __truediv__(self, dense: Any) -> CSRTensor:
+    def __truediv__(self, dense: object) -> CSRTensor:
         quotient: CSRTensor = self._apply("csr_div", dense)
         return quotient
 

@@ -254,3 +254,7 @@ def _shape_of(value: Any) -> BaseShape:
     if isinstance(value, tuple | list):
         return (TupleShape if isinstance(value, tuple) else ListShape).of(value)
     return Shape.of(value.shape) if hasattr(value, "shape") else NoShape()
+
+
+for _public in (ListShape, NoShape, Shape, TupleShape):
+    _public.__module__ = "symshape"  # Pickles name a class by its module, and that one stays.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, cast
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from symshape.algebra import Expr, ShapeError, UndecidedError
+from symshape.algebra import Expr, ShapeError, UndecidedError, text
 from symshape.engine.handles import numpy_dispatch
 from symshape.engine.handles.static_shapes import Shape
 from symshape.engine.ir.types import DType, TensorType, shape_text
@@ -18,43 +18,63 @@ from symshape.symbols import ANY, Host, IntSymbol, ListSymbol, Operand, Ref
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace
 
+DECLARED_ENDS = "...ends"  # after an input's name: the dims declared around its ellipsis
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
-def _method(name: str) -> Callable[..., Any]:
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+class _Method(Protocol):
+    """The type of a method that takes the arguments of NumPy's."""
+
+    def __call__(self, *args: object, **kwargs: object) -> Tensor: ...
+
+
+class _Operator(Protocol):
+    """The type of `+` and its like."""
+
+    def __call__(self, other: Operand | ArrayLike, /) -> Tensor: ...
+
+
+def _function(name: str) -> Any:
+    def method(self: Tensor, *args: object, **kwargs: object) -> object:
         return numpy_dispatch.apply(self._host, name, self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"As `numpy.{name}`."
     return method
 
 
-def _property(name: str) -> Any:
-    return property(_method(name))
+def _method(name: str) -> _Method:
+    return cast(_Method, _function(name))
 
 
-def _is_operand(value: Any) -> bool:
+def _tensor_property(name: str) -> Tensor:
+    return cast("Tensor", property(_function(name)))
+
+
+def _is_operand(value: object) -> bool:
     kinds = (Operand, np.ndarray, np.generic, int, float, complex, list, tuple, range)
     return isinstance(value, kinds) and getattr(value, "__array_ufunc__", True) is not None
 
 
-def _binary(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+def _operate(name: str, tensor: Tensor, *operands: object, **kwargs: object) -> Any:
+    if not all(map(_is_operand, operands)):
+        return NotImplemented
+    return numpy_dispatch.apply(tensor._host, name, *operands, **kwargs)
+
+
+def _binary(name: str) -> tuple[_Operator, _Operator, _Operator]:
     """An operator's methods: plain, reflected and in place."""
 
-    def build(self: Tensor, *operands: Any, **kwargs: Any) -> Any:
-        if not all(map(_is_operand, operands)):
-            return NotImplemented
-        return numpy_dispatch.apply(self._host, name, *operands, **kwargs)
+    def plain(self: Tensor, other: object) -> object:
+        return _operate(name, self, self, other)
 
-    def in_place(self: Tensor, other: Any) -> Any:
+    def reflected(self: Tensor, other: object) -> object:
+        return _operate(name, self, other, self)
+
+    def in_place(self: Tensor, other: object) -> object:
         # A result of rank 0 is a scalar in NumPy, and scalars never change.
-        return build(self, self, other, out=None if self._type.dims == () else self)
+        return _operate(name, self, self, other, out=None if self._type.dims == () else self)
 
-    return (
-        lambda self, other: build(self, self, other),
-        lambda self, other: build(self, other, self),
-        in_place,
-    )
+    return cast(_Operator, plain), cast(_Operator, reflected), cast(_Operator, in_place)
 
 
 class Tensor(Operand):
@@ -89,7 +109,7 @@ class Tensor(Operand):
         return self._ref.name
 
     @property
-    def shape(self) -> ListSymbol:
+    def shape(self) -> ListSymbol[IntSymbol]:
         """Its dims; a list of dynamic length if the rank is unknown."""
         return ListSymbol._at(self._host, Ref(self._ref.name, ("shape",)))
 
@@ -138,6 +158,10 @@ class Tensor(Operand):
         return count
 
     def __repr__(self) -> str:
+        if self._is_expired():
+            return f"<Tensor {self.name!r} of a scope that has ended>"
+        if self.name not in self._host.graph.values:
+            return f"<Tensor {self.name!r}, taken back>"
         settled = self._host.readings.settled(self._ref)
         try:
             now = self.shape.to_value()
@@ -147,16 +171,27 @@ class Tensor(Operand):
         pairs = zip(dims or (), settled.dims or (), strict=False)
         tells = any(size is not None and isinstance(dim, Expr) for size, dim in pairs)
         shown = tells or (settled.dims is None and dims is not None)
-        return f"Tensor({self.name!r}, {settled!r}{f', now {shape_text(dims)}' * shown})"
+        current = f", now {shape_text(dims)}" if shown else ""
+        return f"Tensor({self.name!r}, {self._with_declared_ends(repr(settled))}{current})"
+
+    def _with_declared_ends(self, spelled: str) -> str:
+        first, last = self._host.graph.values.get(self.name + DECLARED_ENDS, ((), ()))
+        return spelled.replace(
+            "[...]", f"[{', '.join([*map(text, first), '...', *map(text, last)])}]"
+        )
 
     # NumPy's protocols
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object
+    ) -> object:
         if not all(map(_is_operand, inputs)):
             return NotImplemented
         return numpy_dispatch.apply_ufunc(self._host, ufunc, method, *inputs, **kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: object, types: object, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
         return numpy_dispatch.apply(self._host, numpy_dispatch.name_of(function), *args, **kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
@@ -167,6 +202,22 @@ class Tensor(Operand):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         advice = "use it as it is, or call asarray from its __array_namespace__()"
         return np.asarray(self._constant("a NumPy array", advice), dtype)
+
+    # Other libraries, which would otherwise only say that they do not know this type
+
+    @property  # JAX looks for this, but refuses to call it.
+    def __jax_array__(self) -> NoReturn:
+        raise UndecidedError(  # JAX would put its own words in the place of a TypeError's.
+            "JAX cannot take a symbolic tensor; call NumPy's function of the same name, "
+            "as in np.tanh(x), or pass xp = x.__array_namespace__() in the place of jnp"
+        )
+
+    @classmethod
+    def __torch_function__(cls, function: object, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            f"torch cannot take a symbolic tensor in {getattr(function, '__name__', function)}; "
+            'run the module or function with ss.trace(module, {"x": "batch, 8"})'
+        )
 
     # Python's protocols
 
@@ -203,14 +254,14 @@ class Tensor(Operand):
 
     # Indexing
 
-    def __getitem__(self, index: Any) -> Any:
-        result = numpy_dispatch.apply_index(self._host, "getitem", self, index)
+    def __getitem__(self, index: object) -> Tensor:
+        result: Tensor = numpy_dispatch.apply_index(self._host, "getitem", self, index)
         items = index if isinstance(index, tuple) else (index,)
         if not any(isinstance(item, list | tuple | np.ndarray | Tensor) for item in items):
             result._share_memory(self)
         return result
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         self._overwrite(numpy_dispatch.apply_index(self._host, "setitem", self, index, value))
 
     # Writing. The values of a graph never change, so a write moves the handle on to a new one.
@@ -226,29 +277,40 @@ class Tensor(Operand):
     def _current(self) -> Self:
         """This, without what it knew of its elements if a view has written to them since."""
         if self._seen != self._writes[0]:
+            self._host.history.note_write(self, is_undone=False)
             self._seen = self._writes[0]
             with self._host.history.operation(can_undo=False):
-                forgetful = self._host.call("overwritten", self)
-            self._host.history.note_write(self, is_undone=False)
-            self._ref = forgetful._ref
+                self._ref = self._host.call("overwritten", self)._ref
         return self
 
-    def sort(self, *args: Any, **kwargs: Any) -> None:
+    def sort(self, *args: object, **kwargs: object) -> None:
         """As `numpy.sort`, in place."""
-        self._overwrite(np.sort(self, *args, **kwargs))  # type: ignore[arg-type]
+        self._overwrite(self._tensor("sort", *args, **kwargs))
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: object) -> None:
         """Set every element."""
         self[...] = value
 
     # Methods
 
-    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+    def _tensor(self, function: str, *args: object, **kwargs: object) -> Tensor:
+        result: Tensor = numpy_dispatch.apply(self._host, function, self, *args, **kwargs)
+        return result
+
+    def reshape(self, *shape: object, **kwargs: object) -> Tensor:
         """As `numpy.reshape`; the sizes may be separate arguments."""
         sizes = shape[0] if len(shape) == 1 else shape
-        return numpy_dispatch.apply(self._host, "reshape", self, sizes, **kwargs)
+        return self._tensor("reshape", sizes, **kwargs)
 
-    def flatten(self, order: str = "C") -> Any:
+    def compress(self, condition: object, axis: int | None = None) -> Tensor:
+        """As `numpy.compress`."""
+        kept: Tensor = numpy_dispatch.apply(self._host, "compress", condition, self, axis)
+        return kept
+
+    def __round__(self, digits: int = 0) -> Tensor:
+        return self._tensor("round", digits)
+
+    def flatten(self, order: str = "C") -> Tensor:
         """A copy with one axis."""
         return self.reshape(-1, order=order, copy=True)
 
@@ -259,10 +321,10 @@ class Tensor(Operand):
             return self.reshape((), copy=True)
         return self._host.call("to_bool" if kind == "b" else "to_int", self._current())
 
-    def transpose(self, *axes: Any) -> Any:
+    def transpose(self, *axes: object) -> Tensor:
         """As `numpy.transpose`; the axes may be separate arguments."""
         order = axes[0] if len(axes) == 1 else axes or None
-        return numpy_dispatch.apply(self._host, "transpose", self, order)
+        return self._tensor("transpose", order)
 
     def to_device(self, device: str, /, *, stream: None = None) -> Self:
         """This tensor: as in NumPy, the only device is "cpu"."""
@@ -271,8 +333,9 @@ class Tensor(Operand):
         return self
 
     device = "cpu"
-    T, mT = _property("transpose"), _property("matrix_transpose")
-    real, imag, size = _property("real"), _property("imag"), _property("size")
+    T, mT, real, imag = map(_tensor_property, ("transpose", "matrix_transpose", "real", "imag"))
+    flat = _tensor_property("ravel")
+    size = cast(IntSymbol, property(_function("size")))
 
     all, any, sum, prod = map(_method, ("all", "any", "sum", "prod"))
     min, max, argmin, argmax = map(_method, ("min", "max", "argmin", "argmax"))
@@ -281,17 +344,19 @@ class Tensor(Operand):
     conj = conjugate = _method("conjugate")
     ravel, squeeze, swapaxes, repeat = map(_method, ("ravel", "squeeze", "swapaxes", "repeat"))
     dot, diagonal, trace = map(_method, ("dot", "diagonal", "trace"))
-    take, nonzero, searchsorted = map(_method, ("take", "nonzero", "searchsorted"))
+    take, searchsorted = map(_method, ("take", "searchsorted"))
+    nonzero, put, choose = _function("nonzero"), _function("put"), _method("choose")
     argsort, argpartition = map(_method, ("argsort", "argpartition"))
 
     # Operators
 
-    def __pow__(self, exponent: Any) -> Any:
+    def __pow__(self, exponent: Operand | ArrayLike) -> Tensor:
         if (
             exponent.__class__ is int and exponent == 2
         ):  # As NumPy does; for bools the dtype differs.
-            return numpy_dispatch.apply(self._host, "square", self)
-        return _binary("power")[0](self, exponent)
+            return self._tensor("square")
+        power: Tensor = _operate("power", self, self, exponent)
+        return power
 
     __add__, __radd__, __iadd__ = _binary("add")
     __sub__, __rsub__, __isub__ = _binary("subtract")
@@ -309,7 +374,7 @@ class Tensor(Operand):
     __xor__, __rxor__, __ixor__ = _binary("bitwise_xor")
     __lt__, __gt__ = _binary("less")[0], _binary("greater")[0]
     __le__, __ge__ = _binary("less_equal")[0], _binary("greater_equal")[0]
-    __eq__, __ne__ = _binary("equal")[0], _binary("not_equal")[0]
+    __eq__, __ne__ = _binary("equal")[0], _binary("not_equal")[0]  # type: ignore[assignment]
     __neg__, __pos__, __abs__ = map(_method, ("negative", "positive", "absolute"))
     __invert__ = _method("invert")
     __hash__ = Operand.__hash__

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from symshape import upward
 from symshape.algebra import Facts, RealVar, ShapeError, Var, Variable, parse, variables_of
 from symshape.engine.handles.assumption_cases import AssumptionCases
 from symshape.engine.handles.derived import DerivedValues
@@ -12,9 +13,10 @@ from symshape.engine.handles.history import History
 from symshape.engine.handles.operations import Operations
 from symshape.engine.handles.readings import Readings
 from symshape.engine.handles.sparse import SparseTensor, SparseType
-from symshape.engine.handles.tensor import Tensor
+from symshape.engine.handles.substitution import substituted
+from symshape.engine.handles.tensor import DECLARED_ENDS, Tensor
 from symshape.engine.ir.graph import Graph, Range
-from symshape.engine.ir.registry import RULES, Registry
+from symshape.engine.ir.registry import RULES, Registry, load_shared_rules
 from symshape.engine.ir.rule_kernel import is_on_symbols, part_of
 from symshape.engine.ir.types import Composite, TensorType, Value, variables_in
 from symshape.engine.messages import suggestions
@@ -30,6 +32,7 @@ class Workspace:
     """What an engine's symbols and tensors talk to. Each names a value of its graph or derived."""
 
     def __init__(self, graph: Graph | None = None, state: type[State] = State) -> None:
+        load_shared_rules()
         self.graph = graph or Graph()
         self.derived = DerivedValues(self.graph)
         self.rules = Registry(RULES)
@@ -44,6 +47,9 @@ class Workspace:
     @property
     def facts(self) -> Facts:
         return self.graph.scope.facts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return upward.reduced(self)
 
     def take_over(self, other: Workspace) -> None:
         """With a copy of another's graph, take its rules, its values and its divisions too."""
@@ -139,6 +145,33 @@ class Workspace:
             is_plain = source in self.derived.values and source not in self.derived.makers
             found += variables_in(self.derived.values[source]) if is_plain else [source]
         return found
+
+    def substituted(self, ref: Ref, short: Value, given: Mapping[object, object]) -> Any:
+        return self.symbol_for(substituted(self, ref, short, given))
+
+    def declared_item(self, ref: Ref, index: int) -> Any:
+        """Of a shape declared as `"b, ..., d"`, the dim at an end; None for any other."""
+        ends = f"{ref.name}{DECLARED_ENDS}"
+        if ref.path != ("shape",) or ends not in self.graph.values:
+            return None
+        side = 1 if index < 0 else 0
+        count = len(self.graph.values[ends][side])
+        return self.wrap(Ref(ends, (side, index % count))) if -count <= index < count else None
+
+    def comes_from_iteration(self, ref: Ref) -> bool:
+        """Whether a value is computed only from items that iterating a dynamic list gave."""
+        pending, seen = [ref.name], {ref.name}
+        while pending:
+            name = pending.pop()
+            made = self.graph.made_by(name)
+            maker = self.derived.makers.get(name)
+            step = maker.step if maker else made and made[0]
+            if step is None or not is_on_symbols(step.kernel):
+                return False
+            if step.kernel.name != "iterated":
+                pending += [source for source in step.inputs if source not in seen]
+                seen.update(step.inputs)
+        return True
 
     def graph_with(self, names: Sequence[str]) -> Graph:
         """The graph, or if some of these values are derived, a copy that holds them too."""

@@ -20,8 +20,9 @@ InputUses: TypeAlias = Sequence[Literal["shape", "value"]]
 # The package whose import registers the rules of each prefix. Any other is a domain of ONNX.
 _SHARED, _ONNX, _ATEN = "symshape.ops", "symshape.ops.onnx", "symshape.ops.aten"
 _PACKAGES = {
-    "": _SHARED, "symbol": _SHARED, "numpy": "symshape.ops.numpy",
-    "aten": _ATEN, "prims": _ATEN, "python": _ATEN, "higher_order": _ATEN,
+    "": _SHARED, "symbol": _SHARED, "einops": _SHARED, "numpy": "symshape.ops.numpy",
+    "aten": _ATEN, "prims": _ATEN, "python": _ATEN, "higher_order": _ATEN, "tag": _ATEN,
+    "transformers": _ATEN, "torch._functorch.predispatch": _ATEN,
 }  # fmt: skip
 
 
@@ -137,8 +138,14 @@ class _BuiltInRules(Registry):
 
 _load = functools.cache(importlib.import_module)
 
+
+def load_shared_rules() -> None:
+    """With them comes what lets einops take a tensor, which must be there before any rule runs."""
+    _load(_SHARED)
+
+
 BUILT_IN = _BuiltInRules()
-RULES = Registry(BUILT_IN)
+RULES = rules = Registry(BUILT_IN)  # Users know it as `symshape.rules`.
 
 
 class RuleDecorator(Protocol):

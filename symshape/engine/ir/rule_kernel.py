@@ -12,7 +12,7 @@ from attrs import frozen
 
 from symshape.algebra import Expr, ShapeError, Var
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.registry import RULES, Rule
+from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.steps import Kernel
 from symshape.engine.ir.types import Composite, TensorType, Unknown
 from symshape.symbols import Pending
@@ -98,11 +98,6 @@ class RuleKernel(Kernel):
     @property
     def is_trusted(self) -> bool:
         return self.rule.is_built_in
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        name = self.rule.name
-        shared = RULES.find(name) is self.rule  # Those in tables have no name to pickle by.
-        return _unpickle, (name if shared else self.rule, self.args, self.kwargs, self.assuming)
 
     def is_input(self, leaf: Any) -> bool:
         """To an operator on symbols, a constant is an input too."""
@@ -202,13 +197,6 @@ def _checked(result: Any, name: str) -> Any:
         f"the rule {name!r} returned {result!r}; return a TensorType, a dim, a tuple of dims, "
         "or a list of several outputs"
     )
-
-
-def _unpickle(rule: Rule | str, *rest: Any) -> RuleKernel:
-    found = RULES.find(rule) if isinstance(rule, str) else rule
-    if found is None:
-        raise ShapeError(f"this program needs the rule {rule!r}; register it before loading")
-    return RuleKernel(found, *rest)
 
 
 def _stand_in(trial: Context, value: Any, rank: int, size: int | None) -> Any:

@@ -43,8 +43,8 @@ def test_python_decides_about_constants(x):
 
 
 def test_an_unsupported_function_is_named(x):
-    with pytest.raises(TypeError, match=r"numpy\.linalg\.lstsq is not supported"):
-        np.linalg.lstsq(x, x)
+    with pytest.raises(TypeError, match=r"numpy\.histogramdd is not supported"):
+        np.histogramdd(x)
     with pytest.raises(TypeError, match=r"ufunc\.reduceat"):
         np.add.reduceat(x, [0])
 

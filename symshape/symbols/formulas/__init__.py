@@ -1,0 +1,1 @@
+"""Formulas for a compiler to take away: as a tree, as C, and as an MLIR affine map."""

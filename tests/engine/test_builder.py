@@ -1,0 +1,124 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import symshape as ss
+
+
+def test_named_values_constants_and_outputs():
+    builder = ss.GraphBuilder()
+    builder.input("x", "float16[batch, seq, 8]")
+    builder.constant("w", ss.TensorType([8, 6], "float16"))
+    builder.constant("rows", np.array([0, 2]))
+    builder.node("matmul", ["x", "w"], "wide")
+    builder.node("concat", [["wide", "wide"]], "both", {"axis": 1}, label="join")
+    builder.node("numpy::take", ["both", "rows"], "picked", {"axis": 2})
+    builder.output("picked")
+    engine = builder.engine
+    assert [t.name for t in (*engine.inputs, *engine.outputs)] == ["x", "picked"]
+    assert engine.tensors["both"].operation.label == "join"
+    expected = np.concatenate([np.ones((3, 5, 8)) @ np.ones((8, 6))] * 2, 1).take([0, 2], 2)
+    assert engine.compile()(batch=3, seq=5)["picked"] == expected.shape
+
+
+def test_nodes_that_are_alike_are_inferred_once():
+    builder, calls = ss.GraphBuilder(), []
+    builder.engine.rule("same")(lambda op, x, scale: calls.append(scale) or x)
+    builder.input("v0", "n")
+    for index, scale in enumerate([1, 1, 1.0, True, 1, -0.0, 0.0]):
+        builder.node("same", [f"v{index}"], f"v{index + 1}", {"scale": scale})
+    assert repr(calls) == "[1, 1.0, True, -0.0, 0.0]"
+
+
+def test_a_branch_needs_what_it_needs_only_where_it_is_taken():
+    builder = ss.GraphBuilder()
+    builder.input("x", "n")
+    builder.input("flag", (), "bool")
+    then, otherwise = builder.subgraph(), builder.subgraph()
+    then.node("numpy::reshape", ["x"], "pairs", {"shape": (-1, 2)})
+    then.node("numpy::sum", ["pairs"], "sums", {"axis": 1})
+    then.output("sums")
+    otherwise.output("x")
+    builder.branch("flag", then, otherwise, "y")
+    program = pickle.loads(pickle.dumps(builder.engine.compile()))
+    assert program({"x": (6,), "flag": np.array(True)})["y"] == (3,)
+    assert program({"x": (7,), "flag": np.array(False)})["y"] == (7,)
+    with pytest.raises(ss.ShapeError):
+        program({"x": (7,), "flag": np.array(True)})
+
+
+def test_a_loop_grows_its_state_and_stacks_its_items():
+    builder = ss.GraphBuilder()
+    builder.input("start", "n, 4")
+    builder.input("row", "1, 4")
+    builder.input("trips", (), "int64")
+    body = builder.subgraph(["i", "state"])
+    body.node("concat", [["state", "row"]], "longer", {"axis": 0})
+    body.output("longer", "row")
+    builder.loop(body, "trips", ["start"], ["end", "rows"])
+    shapes = builder.engine.compile()({"start": (2, 4), "trips": np.array(5)})
+    assert (shapes["end"], shapes["rows"]) == ((7, 4), (5, 1, 4))
+
+
+def test_a_declared_shape_stands_in_for_a_missing_rule():
+    builder = ss.GraphBuilder()
+    builder.input("x", "n, 4")
+    builder.node("mystery", ["x"], ["y", "z"], declared=["int8[2*n, ?]", None])
+    engine = pickle.loads(pickle.dumps(builder.engine))
+    shapes = engine.compile()(n=3)
+    assert (shapes["y"], shapes["z"], engine.tensors["y"].dtype) == ((6, None), None, np.int8)
+    assert {diagnostic.kind for diagnostic in engine.diagnostics} == {"no rule", "declared"}
+
+
+def test_assumptions_are_taken_back_when_a_node_clashes_with_one():
+    builder = ss.GraphBuilder()
+
+    @builder.engine.rule
+    def first_row(op, x):
+        return ss.TensorType([1 if op.assume(x.shape[0] >= 1) else ss.minimum(x.shape[0], 1)], None)
+
+    builder.input("x", "n")
+    builder.input("nothing", "0")
+    builder.node("first_row", ["x"], "y")
+    engine = builder.engine
+    assert [(str(a), a.kind) for a in engine.assumptions] == [("n >= 1", "case")]
+    assert engine.compile()(n=0)["y"] == (0,)
+    builder.node("addn", [["x", "nothing"]], "z")
+    assert not engine.assumptions and engine.tensors["y"].shape.equals((0,))
+
+
+def test_a_guard_refuses_other_sizes():
+    builder = ss.GraphBuilder()
+    builder.input("x", "n")
+    builder.guard("n <= 16", "net.py:7")
+    assert builder.engine.compile()(n=16)["x"] == (16,) and not builder.engine.constraints
+    with pytest.raises(ss.ShapeError, match="n <= 16"):
+        builder.engine.compile()(n=17)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("matmul", ["x", "xx"], "y"), "no value is named 'xx'; did you mean 'x'"),
+        (("matmal", ["x", "x"], "y"), "did you mean 'matmul'"),
+        (("numpy::tanh", ["x"], "x"), "already has a value named 'x'"),
+        (("matmul", ["x", "t"], "y"), "'t' is .n, 4., from numpy::tanh 't'"),
+    ],
+)
+def test_a_bad_node_is_named_and_leaves_nothing(arguments, message):
+    builder = ss.GraphBuilder()
+    builder.input("x", (builder.dim("n", min=5), 4))
+    builder.node("numpy::tanh", ["x"], "t")
+    before = ss.fingerprint(builder.engine, names=True)
+    with pytest.raises(ss.ShapeError, match=message):
+        builder.node(*arguments)
+    assert ss.fingerprint(builder.engine, names=True) == before
+
+
+def test_with_adds_all_of_a_model_or_nothing():
+    engine = ss.SymbolEngine()
+    with pytest.raises(ss.ShapeError), ss.GraphBuilder(engine) as builder:
+        builder.input("x", "n, 4")
+        builder.output("missing")
+    assert not engine.tensors and not engine.dims

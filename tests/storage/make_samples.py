@@ -1,0 +1,84 @@
+"""Write the samples of the installed release's format: python make_samples.py FOLDER
+
+Each sample is an engine and its program, with the answers that they gave.
+"""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+
+import symshape as ss
+
+REPORTS = Path(__file__).parents[1] / "data" / "reports"
+
+
+def by_hand():
+    engine = ss.SymbolEngine()
+    x, mask = engine.tensor("x", "n, 6"), engine.tensor("mask", "n", "bool")
+    kept = x[mask]
+    engine.csr_tensor("a", "n, n") @ x
+    np.kron(x, x), np.array_split(x, 3), np.linalg.svd(x), np.nonzero(mask), np.unique(kept)
+    engine.tensor("any", None)[..., None]
+    engine.assume(7 // x.shape[0] <= 3)
+    engine.update(n=4)
+    return engine, [{"x": (4, 6), "any": (2, 3)}, {"x": (2, 6)}, {"x": (1, 6)}]
+
+
+def with_a_registered_rule():
+    @ss.rule("com.example::Twice")
+    def twice(op, x):
+        op.require(x.shape[0] >= 2)
+        return ss.TensorType([2 * x.shape[0]], x.dtype)
+
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21, "com.example": 1]>'
+        "g (float[n] x) => (float[] z) { y = com.example.Twice(x) z = Relu(y) }"
+    )
+    return ss.from_onnx(model), [{"x": (3,)}, {"x": (1,)}]
+
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            product = x @ x.mT
+        chosen = torch.cond(x.shape[0] > 3, lambda v: v + 1, lambda v: v * 2, (x,))
+        return product.flatten(1), x[x > 0], chosen, torch.linalg.matrix_exp(product.float())
+
+
+def exported():
+    dims = ({0: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO},)
+    program = torch.export.export(Net(), (torch.ones(5, 3, 9),), dynamic_shapes=dims)
+    return ss.from_torch(program), [{"x": (2, 3, 7)}, {"x": (6, 3, 4)}]
+
+
+def report(name):
+    engine = ss.from_onnx(REPORTS / f"{name}.onnxtxt")
+    return engine, [dict.fromkeys(engine.dims, size) for size in (0, 1, 4, 9)]
+
+
+def answer(program, request):
+    try:
+        return dict(program(request))
+    except ss.ShapeError:
+        return None
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    samples = {make.__name__: make() for make in (by_hand, with_a_registered_rule, exported)}
+    for name in (
+        "if_branch_on_dim", "loop_growing_state", "local_function_calls", "nonzero_then_topk",
+        "reshape_runtime_zero", "sequence_chunks", "vendor_domain_ops",
+    ):  # fmt: skip
+        samples[name] = report(name)
+    for name, (engine, requests) in samples.items():
+        program = engine.compile()
+        (folder / f"{name}.engine.pickle").write_bytes(pickle.dumps(engine))
+        (folder / f"{name}.program.pickle").write_bytes(pickle.dumps(program))
+        answers = [[request, answer(program, request)] for request in requests]
+        (folder / f"{name}.answers.json").write_text(json.dumps(answers) + "\n")

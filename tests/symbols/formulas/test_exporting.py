@@ -1,0 +1,107 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import symshape as ss
+from symshape.algebra.expressions import reals
+from symshape.symbols.formulas.tree import _RENAMED
+from tests.oracles.formulas import OPS, check
+
+
+@pytest.fixture
+def engine():
+    return ss.SymbolEngine()
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_the_tree_subs_and_c_agree_with_python(tmp_path):
+    counts, wrong = check(range(400), tmp_path)
+    assert wrong == [] and counts["points"] > 1000 and counts["negative"] > 200
+
+
+def test_the_documented_operators_are_all_that_there_are():
+    page = (Path(__file__).parents[3] / "docs" / "compilers.md").read_text()
+    table = page.partition("| `op` |")[2].partition("\n\n")[0]
+    assert {
+        op for row in table.splitlines() for op in re.findall(r"`(\w+)`", row.split("|")[1])
+    } == OPS
+    of_floats = {*reals.ARITHMETIC, *reals.ROUNDINGS, *reals.COMPARISONS}
+    assert {_RENAMED.get(op, op) for op in of_floats} <= OPS
+
+
+def test_a_tree_suits_match(engine):
+    n, flag = engine.dim("n"), ss.BoolSymbol(name="flag", engine=engine)
+    match ((n + 127) // 128).formula:
+        case ss.Formula("floordiv", (ss.Formula("add", (ss.Formula("var", name=name), 127)), 128)):
+            assert name == "n"
+        case other:
+            pytest.fail(repr(other))
+    assert repr((n % 8).formula) == "mod(n, 8)" and (n - n + 3).formula == 3
+    assert repr((~flag | (n < 5)).formula) in ("or(not(flag), ge(4, n))", "or(ge(4, n), not(flag))")
+    assert {(2 * n).formula, (n + n).formula} == {ss.Formula("mul", (2, n.formula))}
+
+
+def test_lists_have_free_symbols_and_subs(engine):
+    shape = engine.tensor("x", "b, s + 1, 4").shape
+    b, s = engine.dims.values()
+    assert list(map(str, shape.free_symbols)) == ["b", "s"] and shape.free_symbols == {s, b}
+    assert shape.subs({b: s, "s": b}).equals("s, b + 1, 4")
+    assert shape.subs({b: 2, s: 3}).value == (2, 4, 4) and shape.formula[2] == 4
+
+
+def test_subs_uses_no_fact_that_the_new_value_breaks(engine):
+    n, k = engine.dim("n", min=4), engine.dim("k")
+    assert ss.minimum(n, 4).formula == 4
+    assert int(ss.minimum(n, 4).subs({n: 1})) == 1
+    assert ss.minimum(n, 4).subs({n: k}).equals("min(k, 4)")
+    head = engine.tensor("x", (n,))[:4].shape[0]
+    with pytest.raises(ss.ShapeError, match="breaks n >= 4"):
+        head.subs({n: 1})
+    with pytest.raises(ss.UndecidedError, match="assume k >= 4"):
+        head.subs({n: k})
+    with pytest.raises(ZeroDivisionError):
+        (k // k).subs({k: 0})
+
+
+def test_c_divides_plainly_where_signs_are_proven(engine):
+    n, k = engine.dim("n"), engine.dim("k", min=1)
+    assert ((n // k).to_c(), (n % 8).to_c()) == ("(n / k)", "(n % 8)")
+    assert "< 0" in ((n - 9) // k).to_c()
+
+
+@pytest.mark.parametrize("name", ["n); abort(", "int", "größe"])
+def test_a_name_that_c_lacks_is_refused(engine, name):
+    with pytest.raises(ss.ShapeError, match="no name in C"):
+        (engine.dim(name) + 1).to_c()
+
+
+def test_affine_maps_parse_and_mean_the_same(engine):
+    ir = pytest.importorskip("jaxlib.mlir.ir")
+    n, m, odd = engine.dim("n", None), engine.dim("m", min=1), engine.dim("mod")
+    values = {"n": -7, "m": 3, "mod": 5}
+    for symbol in [
+        (n + 127) // 128 - 2 * m,
+        n % 8,
+        n // m,
+        n * m - 1,
+        odd - n,
+        ss.IntSymbol(-4),
+        5 - (n - 1) // 3,
+    ]:
+        with ir.Context():
+            parsed = str(ir.AffineMapAttr(ir.Attribute.parse(symbol.to_mlir())).value)
+        source = parsed.partition("->")[2].replace("floordiv", "//").replace("mod", "%")
+        point = {f"s{i}": values[str(v)] for i, v in enumerate(symbol.free_symbols)}
+        assert eval(source, point) == int(symbol.subs(values))
+
+
+def test_what_has_no_affine_map_says_why(engine):
+    n, m = engine.dim("n"), engine.dim("m")
+    assert (
+        ss.ListSymbol([n // 4, m + 1]).to_mlir() == "affine_map<()[n, m] -> (n floordiv 4, m + 1)>"
+    )
+    for symbol, cause in [(ss.minimum(n, 4), "no min"), (n // m, "proven positive")]:
+        with pytest.raises(ss.ShapeError, match=cause):
+            symbol.to_mlir()
