@@ -12,7 +12,7 @@ class Instruction(NamedTuple):
     operands: tuple[str, ...]
 
 
-INPUTS = {"tokens": "batch, seq, 64", "cache": "batch, past, 128", "weights": "64, 256"}
+INPUTS = {"tokens": "float16[batch, seq, 64]", "cache": "float16[batch, past, 128]"}
 PROGRAM = [
     Instruction("wide", "dot", ("tokens", "weights")),
     Instruction("gated", "gate", ("wide",)),
@@ -20,7 +20,8 @@ PROGRAM = [
     Instruction("pooled", "pool_pairs", ("history",)),
 ]
 
-engine = ss.SymbolEngine()
+builder = ss.GraphBuilder()
+engine = builder.engine
 
 
 # An opcode's rule is a built-in one, or a few lines of arithmetic on dims.
@@ -48,13 +49,16 @@ def pool_pairs(op, x):
     return ss.TensorType([batch, length // 2, width], x.dtype)
 
 
-# Compile time: each of the IR's values gets a symbolic tensor.
-values = {name: engine.tensor(name, shape, "float16") for name, shape in INPUTS.items()}
+# Compile time: each of the IR's values gets a symbolic shape, under the IR's own name.
+for name, shape in INPUTS.items():
+    builder.input(name, shape)
+builder.constant("weights", ss.TensorType([64, 256], "float16"))
 for result, opcode, operands in PROGRAM:
-    values[result] = engine.apply(opcode, *(values[name] for name in operands))
-    print(f"{result:8} = {opcode}({', '.join(operands)}): {values[result].shape}")
+    builder.node(opcode, operands, result)
+    print(f"{result:8} = {opcode}({', '.join(operands)}): {engine.tensors[result].shape}")
+builder.output("pooled")
 print("needs:", ", ".join(map(str, engine.constraints)))
-print("cache key:", ss.fingerprint(engine)[:16])
+print("cache key:", ss.fingerprint(engine, names=True)[:16])
 shapes_for = engine.compile()
 
 # Run time: one call gives every buffer's shape, or refuses the request.
@@ -70,6 +74,6 @@ for tokens, cache in [
         print(f"  refused: {error}")
         continue
     for result, _, _ in PROGRAM:
-        tensor = values[result]
-        shape = shapes[tensor.name]
-        print(f"  {result:8} {shape!s:13} {math.prod(shape) * tensor.dtype.itemsize:5} bytes")
+        shape = shapes[result]
+        nbytes = math.prod(shape) * engine.tensors[result].itemsize
+        print(f"  {result:8} {shape!s:13} {nbytes:5} bytes")

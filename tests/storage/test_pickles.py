@@ -49,7 +49,8 @@ def test_a_stored_sample_gives_its_answers_and_is_stored_anew_without_internal_n
     loaded = pickle.loads(sample.read_bytes())
     assert type(loaded) is (ss.SymbolEngine if ".engine" in sample.name else ss.Program)
     assert_same_answers(loaded, sample)
-    assert our_names_in(data := pickle.dumps(loaded)) == {"symshape._restore"}
+    data = pickle.dumps(loaded)
+    assert our_names_in(data) == {"symshape._restore"}
     assert_same_answers(pickle.loads(data), sample)
 
 
