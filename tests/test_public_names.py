@@ -40,11 +40,8 @@ def in_a_new_process(code):
 def test_the_names_that_are_exported_loaded_and_typed_are_the_same():
     tree = ast.parse(Path(ss.__file__).read_text())
     typed = next(node for node in tree.body if isinstance(node, ast.If)).body
-    assert (
-        {alias.name for line in typed for alias in line.names}
-        == {*ss.__all__}
-        == {*ss._HOMES, "ops"}
-    )
+    imported = {alias.name for line in typed for alias in line.names}
+    assert imported == {*ss.__all__} == {*ss._HOMES, "ops"}
     assert all(getattr(ss, name) is not None for name in ss.__all__)
     assert dir(ss.ops) == sorted(ss.ops.__all__)
 
@@ -54,7 +51,7 @@ def test_users_get_types(tmp_path):
     (tmp_path / "use.py").write_text(TYPED_USE)
     command = ["mypy", "--strict", "--follow-imports=silent", "--cache-dir", ROOT / ".mypy_cache"]
     done = subprocess.run(
-        [sys.executable, "-m", *command, tmp_path / "use.py", ROOT / "examples" / "tiny_compiler.py"],
+        [sys.executable, "-m", *command, tmp_path / "use.py", "examples/tiny_compiler.py"],
         cwd=ROOT, env={**os.environ, "MYPYPATH": str(ROOT)}, stdout=-1,
     )  # fmt: skip
     assert done.returncode == 0, done.stdout.decode()

@@ -28,6 +28,8 @@ from symshape.engine.symbol_engine import Audit, SymbolEngine
 from symshape.symbols import BoolSymbol
 from symshape.symbols.arithmetic import ON_SYMBOLS
 
+_NAMED_OPERANDS = 6  # in an error; a concatenation may have hundreds
+
 Names: TypeAlias = str | Sequence[str]
 # What a node reads: a value's name, None for an absent one, or a list of such, as "concat" takes.
 Inputs: TypeAlias = "Sequence[str | Inputs | None]"
@@ -77,11 +79,9 @@ class _Nodes:
         `declared` holds a shape for each output, such as `"float32[batch, 8]"`. It stands in, with
         a diagnostic, where the rule cannot infer the outputs or there is no such rule.
         """
-        if isinstance(inputs, str):
-            raise TypeError(f"inputs is a list of names, not the string {inputs!r}")
         names: list[str] = []
         layout = _layout(inputs, names)
-        made = [outputs] if isinstance(outputs, str) else [*outputs]
+        made = (outputs,) if isinstance(outputs, str) else tuple(outputs)
         key = rule, layout, sharing_key(dict(attrs)) if attrs else None
         kernel: Kernel | None = self._kernels.get(key)
         if kernel is None:
@@ -92,7 +92,7 @@ class _Nodes:
                     f"declared is a list with a shape for each output, not {declared!r}"
                 )
             kernel = DeclaredKernel(kernel, tuple(map(self._declared, declared)))
-        self._add(Step(kernel, names, made, label))
+        self._add(tuple.__new__(Step, (kernel, names, made, label)))  # twice as fast as `Step`
 
     def _kernel(
         self, key: Hashable, rule: str, layout: object, attrs: dict[str, object], optional: bool
@@ -359,27 +359,40 @@ class GraphBuilder(_Nodes):
 
         Nothing is checked that would cost time: an input that does not exist raises KeyError.
         """
-        graph, done = self._graph, len(self._graph.steps)
+        done = len(self._graph.steps)
         try:
             with collector_paused():
-                graph.extend(steps)
+                return self._graph.extend(steps)
         except ShapeError as error:
-            remaining = steps[len(graph.steps) - done :]
-            if isinstance(error, LimitError | MalformedError) or not graph.has_assumptions:
-                self._name_operands(error, remaining[0])
-                raise
-        else:
-            return
-        self._workspace.history.rebuild(evolve(Recipe.of(graph), assuming=frozenset()))
-        self.extend(remaining)
+            remaining = steps[len(self._graph.steps) - done :]
+            self._drop_assumptions_or_raise(error, remaining[0])
+        return self.extend(remaining)
 
     def _add(self, step: Step) -> None:
-        self._check_unused(step.outputs)
         graph = self._graph
-        for name in step.inputs:
-            if name not in graph.values:
-                raise ShapeError(f"no value is named {name!r}{suggestions(name, graph.values)}")
-        self.extend([step])
+        if not graph.values.keys().isdisjoint(step.outputs):
+            self._check_unused(step.outputs)
+        try:
+            return graph.extend((step,))
+        except KeyError:
+            self._check_defined(step.inputs)
+            raise
+        except ShapeError as error:
+            self._drop_assumptions_or_raise(error, step)
+        return self._add(step)
+
+    def _drop_assumptions_or_raise(self, error: ShapeError, failed: Step) -> None:
+        """A failure may rest on an assumption, so the graph is first built again without any."""
+        if isinstance(error, LimitError | MalformedError) or not self._graph.has_assumptions:
+            self._name_operands(error, failed)
+            raise error
+        self._workspace.history.rebuild(evolve(Recipe.of(self._graph), assuming=frozenset()))
+
+    def _check_defined(self, names: Iterable[str]) -> None:
+        values = self._graph.values
+        for name in names:
+            if name not in values:
+                raise ShapeError(f"no value is named {name!r}{suggestions(name, values)}") from None
 
     def _check_unused(self, names: Iterable[str]) -> None:
         for name in names:
@@ -399,11 +412,10 @@ class GraphBuilder(_Nodes):
         vars(error)["operands"] = tensors
 
 
-_NAMED_OPERANDS = 6  # a concatenation may have hundreds
-
-
 def _layout(inputs: Inputs, names: list[str]) -> tuple[object, ...]:
     """How the inputs nest, with each one's position. Their names go to `names`."""
+    if isinstance(inputs, str):
+        raise TypeError(f"inputs is a list of names, not the string {inputs!r}")
     layout: list[object] = []
     for entry in inputs:
         if isinstance(entry, str):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Protocol, Self, TypeAlias
 
 from attrs import frozen
@@ -122,7 +122,8 @@ class Host(Protocol):
     def wrap(self, ref: Ref) -> Any:
         """The symbol or tensor for a value."""
 
-    def build(self, rule: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Operation:
+    @property
+    def build(self) -> Callable[[str, Sequence[object], Mapping[str, object]], Operation]:
         """The work behind `Operation.build`."""
 
     def operation(self, ref: Ref) -> Operation | None: ...

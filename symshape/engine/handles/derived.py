@@ -36,10 +36,10 @@ class DerivedValues:
         self._serials = itertools.count()
 
     def unused_name(self, stem: str) -> str:
-        name = f"{stem}#{next(self._serials)}"
-        while name in self.values or name in self._graph.values:  # as after loading a pickle
+        while True:
             name = f"{stem}#{next(self._serials)}"
-        return name
+            if name not in self.values and name not in self._graph.values:  # as from a pickle
+                return name
 
     def name_of(self, formula: Value) -> str:
         """The name under which steps can read a formula over the graph's variables."""

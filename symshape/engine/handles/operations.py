@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,11 @@ if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace
 
 # These state nothing and make no variable, so they need no context. They are most of what is built.
-_ARITHMETIC = {ON_SYMBOLS + name: OPERATORS[name] for name in OPERATORS.keys() - {"pow", "select"}}
+_ARITHMETIC = {
+    ON_SYMBOLS + name: (name, OPERATORS[name]) for name in OPERATORS.keys() - {"pow", "select"}
+}
+_NUMBERS = (Expr, int, float)
+_new = tuple.__new__  # makes a `Ref` in half the time that its constructor takes
 # Rules that only read, beside the operators on symbols. One that has no effect stays derived.
 _QUESTIONS = {"numpy::size", "pad_with_ones", "slice_bounds", "to_bool", "to_int", "to_list"}
 _STATEMENTS = {ON_SYMBOLS + name for name in ("assume", "divisor", "guard")}
@@ -71,23 +75,42 @@ class StepOperation(Operation):
         return self._host.operations.repeat(self.step.kernel, inputs)
 
 
+class _Literal(NamedTuple):
+    """A float or a bool as part of a key. By its text, since 1, 1.0 and True differ, as do 0.0 and
+    -0.0."""
+
+    value: float
+    text: str
+
+
 class ArithmeticOperation(StepOperation):
-    """An operator on scalar symbols. It makes its step only for one who asks, as few do."""
+    """An operator on scalar symbols. It makes its step only for one who asks, as few do.
+
+    All that it keeps is its key: the rule, then for each operand a value's name, a `Ref` into one,
+    or a constant. The garbage collector need not follow names.
+    """
 
     _worked_out: Mapping[str, object] = MappingProxyType({})
 
-    def __init__(self, host: Workspace, rule: str, operands: Sequence[object], ref: Ref) -> None:
-        self._host, self._rule, self._operands, self._ref = host, rule, operands, ref
-        self.name, self.label = rule[len(ON_SYMBOLS) :], ref.name
+    def __init__(self, host: Workspace, key: tuple[Any, ...], label: str) -> None:
+        self._host, self._key, self.label = host, key, label
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return str(self._key[0]).removeprefix(ON_SYMBOLS)
 
     @cached_property
     def step(self) -> Step:  # type: ignore[override]
-        kernel, inputs = self._host.operations.kernel_for(BUILT_IN[self._rule], self._operands, {})
+        rule, *parts = self._key
+        refs = [Ref(part) if type(part) is str else part for part in parts]
+        operands = [self._host.wrap(x) if type(x) is Ref else getattr(x, "value", x) for x in refs]
+        kernel, inputs = self._host.operations.kernel_for(BUILT_IN[rule], operands, {})
         return Step(kernel, inputs, [self.label], self.label)
 
     @property
     def outputs(self) -> tuple[Any, ...]:
-        return (symbol_at(self._host, self._ref, self._host.formula(self._ref)),)
+        ref = _new(Ref, (self.label, ()))
+        return (symbol_at(self._host, ref, self._host.formula(ref)),)
 
 
 class Operations:
@@ -119,36 +142,41 @@ class Operations:
 
     def _compute(self, rule: str, operands: Sequence[object]) -> Operation | None:
         """Arithmetic on numbers and formulas. None if the rule must see the operands itself."""
-        host = self._host
-        key: list[Hashable] = [rule]
+        host, derived = self._host, self._derived
+        parts: list[Hashable] = [rule]
         formulas: list[Value] = []
         for operand in operands:
             if type(operand) is int:
-                key.append(operand)
+                parts.append(operand)
                 formulas.append(operand)
             elif isinstance(operand, ScalarSymbol) and operand._host is host:
-                key.append(operand._ref)
-                formulas.append(host.formula(operand._ref))
-            elif type(operand) in (float, bool):
-                key.append(repr(operand))
+                ref = operand._ref
+                formula = host.formula(ref)
+                if not isinstance(formula, _NUMBERS):
+                    return None
+                parts.append(ref if ref.path else ref.name)
+                formulas.append(formula)
+            elif type(operand) is float or type(operand) is bool:
+                parts.append(_Literal(operand, repr(operand)))
                 formulas.append(operand)
             else:
                 return None
-        shared = self.shared.get(identity := tuple(key))
-        if shared is not None and shared.label in self._derived.values:
+        key = tuple(parts)
+        shared = self.shared.get(key)
+        if shared is not None and shared.label in derived.values:
             return shared
-        if not all(isinstance(formula, (Expr, int, float)) for formula in formulas):
-            return None
-        name = rule[len(ON_SYMBOLS) :]
+        name, function = _ARITHMETIC[rule]
         divisor = divisor_in(name, formulas) if name in DIVISIONS else 1
         try:
-            result = _ARITHMETIC[rule](*formulas)
+            result = function(*formulas)
         except LimitError:
             return None
-        output = self._derived.unused_name(name)
-        operation = self.shared[identity] = ArithmeticOperation(host, rule, operands, Ref(output))
-        self._derived.values[output], self._derived.makers[output] = result, operation
-        if self.divisions.conditions or isinstance(divisor, Expr):
+        output = derived.unused_name(name)
+        derived.values[output] = result
+        operation = self.shared[key] = derived.makers[output] = ArithmeticOperation(
+            host, key, output
+        )
+        if type(divisor) is not int or self.divisions.conditions:
             self._follow_divisions(output, name, operands, formulas, divisor)
         return operation
 
@@ -274,6 +302,8 @@ class Operations:
 
     def undefined_when(self, operand: object) -> Truth:
         """The condition under which any symbol in this divides by zero."""
+        if isinstance(operand, ScalarSymbol):
+            return self.divisions.conditions.get(operand._ref.name, False)
         slots: dict[str, int] = {}
         self._argument(operand, slots, True)
         return self.divisions.any_of(slots)
@@ -292,7 +322,8 @@ class Operations:
         divisor: Value,
     ) -> None:
         parts = [self.undefined_when(operand) for operand in operands]
-        self.divisions.note_operator(output, name, formulas, parts, divisor)
+        if isinstance(divisor, Expr) or any(part is not False for part in parts):
+            self.divisions.note_operator(output, name, formulas, parts, divisor)
 
     # Looking
 

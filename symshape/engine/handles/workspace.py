@@ -39,6 +39,7 @@ class Workspace:
         self.state = state(self.graph)
         self.cases = AssumptionCases(self.graph, self.derived)
         self.operations = Operations(self)
+        self.build = self.operations.build
         self.readings = Readings(self)
         self.history = History(self)
         self.tensors: dict[str, Tensor | SparseTensor] = {}  # the handles made so far
@@ -195,9 +196,6 @@ class Workspace:
         return symbol_at(self, ref, value)
 
     # Operations
-
-    def build(self, rule: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Operation:
-        return self.operations.build(rule, args, kwargs)
 
     def call(self, rule: str, /, *args: object, **kwargs: object) -> Any:
         """The output or outputs of a new operation in this engine."""

@@ -1,0 +1,116 @@
+"""What the convenient ways in cost, each beside its peer in the same run.
+
+python -m benchmarks.overheads
+"""
+
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+import symshape as ss
+
+LLAMA = Path(__file__).parents[1] / "tests" / "data" / "models" / "llama-80l-ts.onnx"
+ROUNDS = 7
+Timer = Callable[[], float]
+
+
+def timer(work: Callable[[], object], count: int) -> Timer:
+    def seconds_each() -> float:
+        start = time.process_time()
+        work()
+        return (time.process_time() - start) / count
+
+    return seconds_each
+
+
+def arithmetic(count: int = 2000) -> tuple[Timer, Timer]:
+    """Each round has new dims, and each formula another `i`, so nothing is recalled."""
+    from jax import export
+
+    def build(a: object, b: object) -> None:
+        for i in range(count):
+            ((a + i) // 7) * b + 3 * a
+
+    def ours() -> None:
+        engine = ss.SymbolEngine()
+        build(engine.dim("a"), engine.dim("b"))
+
+    return timer(ours, count), timer(lambda: build(*export.symbolic_shape("a, b")), count)
+
+
+def update_and_read(count: int = 5000) -> tuple[Timer, Timer]:
+    engine = ss.from_onnx(LLAMA)
+    program, name, length = engine.compile(), engine.outputs[1].name, engine.outputs[1].shape[2]
+
+    def updates() -> None:
+        for past in range(count):
+            engine.update(batch=2, seq=3, past=past % 50, total=past % 50 + 3)
+            assert length.value == past % 50 + 3
+
+    def calls() -> None:
+        for past in range(count):
+            shapes = program(batch=2, seq=3, past=past % 50, total=past % 50 + 3)
+            assert shapes[name][2] == past % 50 + 3
+
+    return timer(updates, count), timer(calls, count)
+
+
+def nodes(count: int = 5000) -> tuple[Timer, Timer]:
+    chain = [([f"v{i}", "w"], [f"v{i + 1}"]) for i in range(count)]
+    inputs = {"v0": ["n", 8], "w": [8, 8]}
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", *node) for node in chain],
+        "chain",
+        [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, s) for n, s in inputs.items()],
+        [helper.make_empty_tensor_value_info(f"v{count}")],
+    )
+    model = helper.make_model(graph)
+
+    def by_builder() -> None:
+        builder = ss.GraphBuilder()
+        for name, shape in inputs.items():
+            builder.input(name, shape)
+        for operands, results in chain:
+            builder.node("matmul", operands, results)
+
+    return timer(by_builder, count), timer(lambda: ss.from_onnx(model), count)
+
+
+def process(*arguments: str) -> Timer:
+    def seconds() -> float:
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    return seconds
+
+
+def main() -> None:
+    numpy = process("-c", "import numpy")
+    first_use = "import symshape as ss; ss.tensor('x', 'n, 4').reshape(-1)"
+    rows = {
+        ("`((a + i)//7)*b + 3*a` on symbols", "JAX's symbolic dims"): arithmetic(),
+        ("`engine.update` and one read", "a program's call and one read"): update_and_read(),
+        ("A node by `GraphBuilder.node`", "a node from ONNX"): nodes(),
+        ("`import symshape`", "`import numpy`"): (process("-c", "import symshape"), numpy),
+        ("`symshape --help`", "`import numpy`"): (process("-m", "symshape", "--help"), numpy),
+        ("The import and a first reshape", "`import numpy`"): (process("-c", first_use), numpy),
+    }
+    print("| Work | Its time | Beside | Its time | Ratio |\n|---|---|---|---|---|")
+    for (work, peer), timers in rows.items():
+        rounds = [[seconds() for seconds in timers] for _ in range(ROUNDS)]
+        ours, theirs = map(min, zip(*rounds, strict=True))
+        unit, scale = ("ms", 1e3) if ours > 1e-3 else ("µs", 1e6)
+        times = [f"{seconds * scale:.3g} {unit}" for seconds in (ours, theirs)]
+        print(f"| {work} | {times[0]} | {peer} | {times[1]} | {ours / theirs:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
