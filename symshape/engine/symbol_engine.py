@@ -16,18 +16,19 @@ from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace, formula_of
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import Function, InputUses, Registry, registering
-from symshape.engine.ir.steps import ASSUMPTIONS, AssumptionKind, is_on_dims
+from symshape.engine.ir.steps import ASSUMPTIONS, AssumptionKind
 from symshape.engine.ir.types import TensorType
 from symshape.engine.messages import suggestions
-from symshape.engine.queries.claims import assume, prove, refute
+from symshape.engine.queries.claims import assume, prove, refute, solve
+from symshape.engine.queries.compiling import compiled
 from symshape.engine.queries.html import to_html
-from symshape.engine.queries.legal_sizes import legal_sizes
 from symshape.engine.queries.reports import Constraint, Diagnostic
+from symshape.engine.queries.sizes import legal_sizes
 from symshape.engine.queries.why import Story, explain
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.program import Program
 from symshape.engine.update.state import State
-from symshape.symbols import BoolSymbol, IntSymbol, Operation, Pending, Ref, Symbol
+from symshape.symbols import BoolSymbol, IntSymbol, Operand, Operation, Pending, Ref, Symbol
 from symshape.symbols.host import host_of
 
 _SHOWN_DIMS = 8  # in a repr
@@ -169,7 +170,8 @@ class SymbolEngine:
     ) -> bool | None:
         """True if the claim holds for all legal sizes, False if for none, else None.
 
-        `assumptions` are no premises: a size of zero counts wherever it is legal.
+        No proof rests on an assumed case: a size of zero counts wherever it is legal. A proof may
+        rest on a limit among the `assumptions`.
         With `solver="z3"`, z3 gets the claims that the built-in prover leaves undecided.
         """
         if solver not in (None, "z3"):
@@ -177,21 +179,33 @@ class SymbolEngine:
         return prove(self._workspace, claim, with_z3=solver is not None)
 
     def counterexample(self, claim: BoolSymbol | bool | str) -> dict[str, int] | None:
-        """Legal sizes, by name, that break the claim; None if it is proven. Needs z3.
+        """Legal sizes, by name, that break the claim; None if it is proven.
 
-        Raises UndecidedError if z3 can say neither.
+        What the built-in search leaves open goes to z3, if that is installed. Raises UndecidedError
+        if neither can tell.
         """
         return refute(self._workspace, claim)
 
-    def why(self, subject: Any) -> Story:
+    def solve(self, claim: BoolSymbol | bool | str, /, **others: int) -> dict[str, int] | None:
+        """The least legal sizes, by name, at which the claim holds; None if there are none.
+
+        The answer has the claim's variables, each as small as those declared before it allow, and
+        the dims that constraints tie to them. A claim without variables asks for all dims. Dims in
+        `others` are held at those sizes. Raises UndecidedError if the search cannot tell.
+        """
+        return solve(self._workspace, claim, others)
+
+    def why(self, subject: object) -> Story:
         """The operations that made a dim, or each dim of a tensor, what it is.
 
         `subject` is a symbol, a tensor, or a name such as `"logits"` or `"logits:1"`.
         """
         return explain(self._workspace, subject)
 
-    def legal_sizes(self, dim: IntSymbol | str, low: int, high: int, /, **others: int) -> list[int]:
-        """The sizes from `low` to `high`, both included, that a dim may take.
+    def legal_sizes(
+        self, dim: IntSymbol | BoolSymbol | str, low: int, high: int, /, **others: int
+    ) -> list[int]:
+        """The values from `low` to `high`, both included, that a dim or a symbol may take.
 
         Dims in `others` are held at those sizes; the rest may take whichever they need.
         """
@@ -241,7 +255,7 @@ class SymbolEngine:
 
     # Running
 
-    def update(self, inputs: Mapping[Any, Any] | None = None, /, **dims: Any) -> None:
+    def update(self, inputs: Mapping[Any, object] | None = None, /, **dims: object) -> None:
         """Give values to the variables named, or to inputs by shape or array. Others keep theirs.
 
         The mapping's keys are names, variables or tensors. None leaves a value as it is. An illegal
@@ -249,6 +263,9 @@ class SymbolEngine:
         """
         if inputs is not None and not isinstance(inputs, Mapping):
             raise TypeError(f"update takes keywords or a mapping by name, not {inputs!r}")
+        state = self._workspace.state
+        if not (inputs and dims) and state.repeat(inputs or dims):
+            return
         graph, given = self._graph, {}
         for key, value in {**(inputs or {}), **dims}.items():
             name = self._name_of(key)
@@ -257,23 +274,27 @@ class SymbolEngine:
                 value = value.value
             if value is not None or not (name in graph.variables or name in graph.inputs):
                 given[name] = value
-        changes = Binding.read(given, graph.variables, graph.values, graph.inputs)
-        self._workspace.state.update(changes)
+        state.update(Binding.of(given, graph))
 
     def _name_of(self, key: Any) -> Any:
         if isinstance(key, str):
             return key
         host_of((key,), self._workspace)
-        if not isinstance(key, Tensor | Symbol) or key._host is None:
+        if not isinstance(key, Operand) or key._host is None:
             return key
-        if isinstance(key, Tensor) or isinstance(self._graph.inputs.get(key._ref.name), Pending):
+        if not isinstance(key, Symbol) or isinstance(
+            self._graph.inputs.get(key._ref.name), Pending
+        ):
             return key._ref.name
         variable = self._workspace.variable_at(key._ref)
         return next(name for name, v in self._graph.variables.items() if v is variable)
 
-    def compile(self) -> Program:
-        """The function from a request's sizes to every tensor's shape."""
-        return Program(self._workspace.state.dispatcher)
+    def compile(self, *symbols: Symbol) -> Program:
+        """The function from a request's sizes to every tensor's shape and these symbols' values.
+
+        It refuses sizes at which one of the symbols divides by zero.
+        """
+        return compiled(self._workspace, symbols)
 
     # Looking
 
@@ -321,12 +342,12 @@ class SymbolEngine:
     @property
     def constraints(self) -> list[Constraint]:
         """What the operations need of the input sizes in order to run."""
-        checks = self._workspace.state.summary.checks
-        return [
-            Constraint(self._workspace, check)
-            for check in checks
-            if check.kind == "constraint" and is_on_dims(check.condition)
-        ]
+        return [Constraint(self._workspace, c) for c in self._workspace.state.summary.constraints]
+
+    @property
+    def guards(self) -> list[Constraint]:
+        """The conditions under which a traced program took the path that this graph records."""
+        return [Constraint(self._workspace, g) for g in self._workspace.state.summary.guards]
 
     @property
     def assumptions(self) -> list[Constraint]:

@@ -11,12 +11,11 @@ import math
 import re
 from collections.abc import Iterable
 from functools import reduce
-from typing import Any
 
-from symshape.algebra import Expr, Real, RealVar
+from symshape.algebra import Expr, Real, RealVar, Scalar
 from symshape.algebra.expressions.nodes import Sum
 from symshape.runtime.lowering import Routine, Writer
-from symshape.runtime.module import OVERFLOWED, PASSED, Choice, Function, Shape
+from symshape.runtime.module import OVERFLOWED, PASSED, Choice, Function, Result, Sizes
 
 _LIMIT = 2**63 - 1
 _BINARY = (
@@ -59,6 +58,23 @@ static inline int64_t $_integer(double x) {
     return fabs(x) < 0x1p63 ? (int64_t)x : @_LOST;
 }
 """,
+    # Long division to 63 bits and a sticky bit, so that the quotient is rounded only once.
+    "ratio": """\
+static inline double $_ratio(int64_t a, int64_t b) {
+    const uint64_t x = a < 0 ? 0 - (uint64_t)a : (uint64_t)a;
+    const uint64_t y = b < 0 ? 0 - (uint64_t)b : (uint64_t)b;
+    uint64_t quotient, rest;
+    int shift = 0;
+    if (b == 0) return (double)a * INFINITY;
+    if (a == 0 || (x | y) >> 53 == 0) return (double)a / (double)b;
+    for (quotient = x / y, rest = x % y; quotient >> 62 == 0; shift++) {
+        const int bit = 2 * rest >= y;
+        quotient = 2 * quotient + (uint64_t)bit;
+        rest = bit ? 2 * rest - y : 2 * rest;
+    }
+    return ldexp((double)(quotient | (rest != 0)), -shift) * ((a < 0) != (b < 0) ? -1 : 1);
+}
+""",
     "float32": """\
 static inline double $_float32(double x) {
     volatile float rounded;
@@ -83,6 +99,7 @@ _ON_DOUBLES = {
     "fsub": "{0} - {1}",
     "fmul": "{0} * {1}",
     "fdiv": "{1} != 0 ? {0} / {1} : {0} * copysign(INFINITY, {1})",
+    "ratio": "$_ratio({0}, {1})",
     "fpow": "pow({0}, {1})",
     "fmin": "{1} < {0} ? {1} : {0}",
     "fmax": "{1} > {0} ? {1} : {0}",
@@ -147,11 +164,11 @@ class CWriter(Writer):
 
     def _product(self, monomial: Iterable[Expr], coefficient: int) -> str:
         factors = [self.operand(atom) for atom in monomial]
-        return _fold(
-            "mul", factors + [self.literal(coefficient)] * (coefficient != 1 or not factors)
-        )
+        if coefficient != 1 or not factors:
+            factors.append(self.literal(coefficient))
+        return _fold("mul", factors)
 
-    def _lost(self, value: Any) -> str:
+    def _lost(self, value: Scalar) -> str:
         if isinstance(value, float | RealVar):
             return "0"
         name = self.operand(value)
@@ -168,20 +185,20 @@ def _fold(helper: str, operands: Iterable[str]) -> str:
     return reduce(lambda left, right: f"$_{helper}({left}, {right})", operands)
 
 
-def width(result: Any) -> int:
+def width(result: Result) -> int:
     """How many numbers a result takes. A choice takes one for its rank, then its widest shape."""
     if isinstance(result, Choice):
         return 1 + max(len(shape or ()) for shape in _options(result))
     return sum(map(width, result)) if isinstance(result, tuple) else int(result is not None)
 
 
-def _options(shape: Shape) -> list[Any]:
+def _options(shape: Sizes) -> list[tuple[Scalar, ...] | None]:
     return (
         _options(shape.then) + _options(shape.otherwise) if isinstance(shape, Choice) else [shape]
     )
 
 
-def _numbers(writer: CWriter, result: Any) -> list[str]:
+def _numbers(writer: CWriter, result: Result) -> list[str]:
     """Source for each of the numbers that a result takes."""
     if isinstance(result, Choice):
         return _chosen(writer, result, width(result))
@@ -192,7 +209,7 @@ def _numbers(writer: CWriter, result: Any) -> list[str]:
     return [writer.operand(result) if writer.routine.computes(result) else "@_UNKNOWN"]
 
 
-def _chosen(writer: CWriter, shape: Shape, count: int) -> list[str]:
+def _chosen(writer: CWriter, shape: Sizes, count: int) -> list[str]:
     if isinstance(shape, Choice):
         held = writer.operand(shape.condition)
         then, otherwise = (_chosen(writer, side, count) for side in (shape.then, shape.otherwise))
@@ -207,7 +224,7 @@ def _chosen(writer: CWriter, shape: Shape, count: int) -> list[str]:
 def definition(name: str, function: Function) -> str:
     """A function that gives the number of a check, and writes the results only if it is PASSED."""
     writer = CWriter(function.routine)
-    for condition, check in function.guards:
+    for condition, check in function.tests:
         held = writer.operand(condition)
         writer.lines.append(f"if ({held} != 1) return {held} == 0 ? {check} : {OVERFLOWED};")
     results = _numbers(writer, function.results)
@@ -227,4 +244,5 @@ def prelude(code: str) -> str:
     """The helpers that this code calls."""
     helpers = [source for name, source in _HELPERS.items() if f"$_{name}(" in code]
     uses_floats = "volatile double" in code or "$_integer(" in code or "x[" in code
-    return "\n".join([_MATH * uses_floats + "#define @_LOST INT64_MIN\n", *helpers])
+    head = _MATH if uses_floats else ""
+    return "\n".join([head + "#define @_LOST INT64_MIN\n", *helpers])

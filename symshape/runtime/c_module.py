@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from symshape.algebra import ShapeError
 from symshape.runtime.c import definition, prelude, width
-from symshape.runtime.module import MEANINGS, Choice, Memory, Module, Shape
+from symshape.runtime.module import MEANINGS, Choice, Memory, Module, Sizes
 
 _MAX_LITERAL = 4095  # the longest string that C99 promises
 _CHOSEN_RANK = -2  # in the table of ranks: the rank stands before the sizes
@@ -46,12 +46,13 @@ typedef struct {
 
 /* Names in UTF-8, and the text of each check. Each list ends with a null pointer. */
 extern const char *const $_dim_names[], *const $_float_names[], *const $_input_names[];
-extern const char *const $_tensor_names[], *const $_checks[];
+extern const char *const $_tensor_names[], *const $_symbol_names[], *const $_checks[];
 
 /* The index of a name in its list, or @_UNKNOWN. */
 int $_find_dim(const char *name);
 int $_find_input(const char *name);
 int $_find_tensor(const char *name);
+int $_find_symbol(const char *name);
 
 /* Work out every shape, from one size for each dim or from one shape for each input. */
 $_status $_from_dims(const int64_t *dims, #floats#$_result *result);
@@ -59,6 +60,9 @@ $_status $_from_inputs(const $_shape *inputs, $_result *result);
 
 /* A tensor's shape, which points into the result. After a refusal its rank is @_UNKNOWN. */
 $_shape $_shape_of(const $_result *result, int tensor);
+
+/* A compiled symbol's value, in the result. Null after a refusal, or if it is not known. */
+const int64_t *$_value_of(const $_result *result, int symbol);
 #memory_declarations#
 #ifdef __cplusplus
 }
@@ -93,6 +97,10 @@ int $_find_tensor(const char *name) {
     return $_search($_tensor_names, $_tensor_order, @_TENSOR_COUNT, name);
 }
 
+int $_find_symbol(const char *name) {
+    return $_search($_symbol_names, $_symbol_order, @_SYMBOL_COUNT, name);
+}
+
 $_status $_from_dims(const int64_t *dims, #floats#$_result *result) {
     result->check = $_by_dims(dims, #floats_passed#, result->values);
     return ($_status)$_statuses[result->check];
@@ -121,14 +129,23 @@ $_status $_from_inputs(const $_shape *inputs, $_result *result) {
     return ($_status)$_statuses[result->check];
 }
 
-$_shape $_shape_of(const $_result *result, int tensor) {
+static $_shape $_shape_in(const $_result *result, const int32_t *slots, int count, int index) {
     $_shape shape = {@_UNKNOWN, 0};
-    if (result->check == 0 && tensor >= 0 && tensor < @_TENSOR_COUNT) {
-        shape.rank = $_ranks[$_slots[tensor]];
-        shape.dims = result->values + $_starts[$_slots[tensor]];
+    if (result->check == 0 && index >= 0 && index < count) {
+        shape.rank = $_ranks[slots[index]];
+        shape.dims = result->values + $_starts[slots[index]];
         if (shape.rank < @_UNKNOWN) shape.rank = (int)*shape.dims++; /* It depends on the sizes. */
     }
     return shape;
+}
+
+$_shape $_shape_of(const $_result *result, int tensor) {
+    return $_shape_in(result, $_slots, @_TENSOR_COUNT, tensor);
+}
+
+const int64_t *$_value_of(const $_result *result, int symbol) {
+    const $_shape found = $_shape_in(result, $_symbol_slots, @_SYMBOL_COUNT, symbol);
+    return found.rank == 1 ? found.dims : 0;
 }
 #memory_definitions#
 #endif
@@ -202,17 +219,19 @@ def c_source(module: Module, prefix: str) -> str:
         "float": module.floats,
         "input": [entry.name for entry in inputs],
         "tensor": list(module.tensors),
+        "symbol": list(module.symbols),
     }
     tables = [
         *(_strings(f"{kind}_names", listed) for kind, listed in names.items()),
         _strings("checks", [message for _, message in module.checks]),
-        *(_order(kind, names[kind]) for kind in ("dim", "input", "tensor")),
+        *(_order(kind, names[kind]) for kind in ("dim", "input", "tensor", "symbol")),
         _numbers("statuses", [status.value for status, _ in module.checks]),
         _numbers("input_ranks", [-1 if entry.rank is None else entry.rank for entry in inputs]),
         _numbers("leaders", [entry.leader for entry in inputs]),
         _numbers("rank_checks", [entry.rank_check for entry in inputs]),
         _numbers("equality_checks", [entry.equality_check for entry in inputs]),
         _numbers("slots", module.tensors.values()),
+        _numbers("symbol_slots", module.symbols.values()),
         _numbers("ranks", map(_rank, module.shapes)),
         _numbers("starts", starts[:-1]),
     ]
@@ -228,7 +247,7 @@ def c_source(module: Module, prefix: str) -> str:
         ),
         "values": max(starts[-1], 1),
         "observed": max(len(module.from_inputs.routine.parameters), 1),
-        "floats": "const double *floats, " * bool(module.floats),
+        "floats": "const double *floats, " if module.floats else "",
         "floats_passed": "floats" if module.floats else "0",
         "memory_declarations": "",
         "memory_definitions": "",
@@ -240,7 +259,7 @@ def c_source(module: Module, prefix: str) -> str:
     return source.replace("$", prefix).replace("@", prefix.upper())
 
 
-def _rank(shape: Shape) -> int:
+def _rank(shape: Sizes) -> int:
     return _CHOSEN_RANK if isinstance(shape, Choice) else -1 if shape is None else len(shape)
 
 

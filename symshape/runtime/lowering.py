@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TypeVar, cast
 
 from symshape.algebra import (
     Cond,
@@ -13,73 +13,135 @@ from symshape.algebra import (
     Int,
     RealVar,
     Scalar,
-    Truth,
     Var,
     Variable,
-    eq,
     evaluate,
+    parts_of,
+    prod,
+    terms_of,
     variables_of,
 )
-from symshape.algebra.expressions.polynomials import linear_in
+from symshape.algebra.expressions.nodes import Monomial, Sum
+from symshape.algebra.expressions.polynomials import content, from_terms, linear_in, without
+from symshape.algebra.expressions.walking import Values, rebuild
+
+Formula = TypeVar("Formula")
 
 
 class Routine:
     """What can be computed from some observed sizes, and in which order.
 
     The caller passes one number for each of `observed`; these are the `parameters`. `solved`
-    defines the other variables from them, also through the `equalities` that legal sizes meet.
-    `agreements` hold when the observations fit their formulas: `(position, condition)`.
+    defines other variables, each from the parameters and from those before it. A routine checks
+    nothing: its values are right if the observations and the equalities can all hold.
     """
 
-    def __init__(self, observed: Sequence[Scalar], equalities: Iterable[Cond] = ()) -> None:
+    def __init__(self, observed: Sequence[Scalar]) -> None:
         self.parameters: list[Variable] = []
         self.solved: dict[Expr, Scalar] = {}
-        self.agreements: list[tuple[int, Truth]] = []
-        self._known: set[Variable] = set()
-        pending: list[tuple[Any, Var]] = []
+        self.known: dict[Variable, None] = {}  # in the order in which they became so
+        # Each formula that is not itself a parameter, with its position and its parameter.
+        self.equations: list[tuple[int, Dim, Var]] = []
+        # Where variables stay open, a term may still be known, or be given by other open terms.
+        self._rewrites: list[tuple[Monomial, Dim]] = []
+        self._wholes: dict[object, Var] = {}
+        self._unused: list[Dim] = []
         for position, formula in enumerate(observed):
-            if isinstance(formula, Var | RealVar) and formula not in self._known:
+            if isinstance(formula, Var | RealVar) and formula not in self.known:
                 parameter = formula
             else:
                 parameter = Var(f"observed{position}")
-                pending.append((formula, parameter))
+                self.equations.append((position, cast(Dim, formula), parameter))
             self.parameters.append(parameter)
-            self._known.add(parameter)
-        differences = [formula - parameter for formula, parameter in pending]
-        self._solve([*differences, *(equality.args[0] for equality in equalities)])
-        for formula, parameter in pending:
-            if self.computes(formula):
-                self.agreements.append((self.parameters.index(parameter), eq(formula, parameter)))
-            else:  # Its variables stay open, but the formula as a whole has a value.
-                self.solved[formula] = parameter
+            self.known[parameter] = None
+        self._solve([formula - parameter for _, formula, parameter in self.equations])
+        for _, formula, parameter in self.equations:
+            self.equate(formula, parameter)
+
+    def learn(self, equalities: Iterable[Cond]) -> bool:
+        """Use conditions of the form `x == 0`. False if they tell nothing new."""
+        zeros = [e.args[0] for e in equalities if not self.computes(e)]
+        if zeros:
+            self._solve(zeros)
+        return bool(zeros)
+
+    def equate(self, formula: Dim, parameter: Var) -> None:
+        """Let a formula as a whole have a parameter's value, if nothing else gives it one."""
+        if not self.computes(self.reduced(formula)):
+            self._wholes[formula] = parameter
 
     def _solve(self, zeros: list[Dim]) -> None:
-        """Use each equation that is linear in its one open variable, until none is left."""
-        progress = True
-        while progress:
-            progress = False
-            for zero in zeros:
-                unknowns = variables_of(zero) - self._known
-                unknown = next(iter(unknowns)) if len(unknowns) == 1 else None
-                if not isinstance(unknown, Int):
-                    continue
-                linear = linear_in(zero, unknown)
-                if linear and unknown not in variables_of(linear[1]):
-                    self.solved[unknown] = -linear[1] // linear[0]
-                    self._known.add(unknown)
-                    progress = True
+        """Gaussian elimination, with each product of atoms as one unknown."""
+        waiting, self._unused = [*self._unused, *zeros], []
+        while waiting := self._solve_singles(waiting):
+            zero = waiting.pop(0)
+            if not self._add_rewrite(self.reduced(zero)):
+                self._unused.append(zero)
+        for (atom, *others), _ in reversed(self._rewrites):
+            is_open = isinstance(atom, Var) and not others and atom not in self.known
+            if is_open and self.computes(value := self.reduced(atom)):
+                self._assign(cast(Var, atom), value)
+
+    def _solve_singles(self, zeros: list[Dim]) -> list[Dim]:
+        """Use each equation that is linear in its one open variable, and give those left."""
+        count = -1
+        while count != len(self.known):
+            count = len(self.known)
+            for zero in map(self.reduced, zeros):
+                unknown, *others = variables_of(zero).difference(self.known) or [None]
+                linear = linear_in(zero, unknown) if isinstance(unknown, Var) else None
+                if linear and not others and unknown not in variables_of(linear[1]):
+                    self._assign(cast(Var, unknown), -linear[1] // linear[0])
+            zeros = [zero for zero in zeros if not self.computes(zero)]
+        return zeros
+
+    def _add_rewrite(self, zero: Dim) -> bool:
+        """Solve for one open term, as `past = observed - seq` or `n//4 = observed//4`."""
+        terms = tuple(term for term in terms_of(zero) if not all(map(self.computes, term[0])))
+        if not terms:
+            return False
+        divisor = content(terms)
+        value = (from_terms(terms) - zero) // divisor
+        for pivot, coefficient in sorted(terms, key=lambda term: len(term[0])):
+            rest = from_terms((m, c // divisor) for m, c in terms if m != pivot)
+            if abs(coefficient) == divisor and not set(parts_of([rest])).issuperset(pivot):
+                self._rewrites.append((pivot, (value - rest) * (coefficient // divisor)))
+                return True
+        return False
+
+    def _assign(self, variable: Var, formula: Dim) -> None:
+        self.solved[variable] = formula
+        self.known[variable] = None
 
     def define(self, formula: Dim) -> Var:
         """A variable for a formula, so that what is built on it stays small."""
         variable = Var(f"defined{len(self.solved)}")
-        self.solved[variable] = formula
-        self._known.add(variable)
+        self._assign(variable, formula)
         return variable
 
     def computes(self, value: object) -> bool:
-        if not isinstance(value, Expr) or value.variables <= self._known or value in self.solved:
-            return True
-        return bool(value.args) and all(map(self.computes, value.args))
+        return not isinstance(value, Expr) or self.known.keys() >= value.variables
+
+    def reduced(self, value: Formula) -> Formula:
+        """An equal formula, or a tuple of them, without open variables where that can be done."""
+        if not (self._rewrites or self._wholes):
+            return value
+        if isinstance(value, tuple):
+            return cast(Formula, tuple(map(self.reduced, value)))
+        formula: object = value
+        if self._wholes and not self.computes(formula):
+            formula = self._with_wholes(formula)
+        for pivot, replacement in self._rewrites:
+            if not self.computes(formula):
+                formula = _rewritten(formula, pivot, replacement, {})
+        return cast(Formula, formula)
+
+    def _with_wholes(self, formula: object) -> Scalar:
+        if not isinstance(formula, Expr) or self.computes(formula):
+            return cast(Scalar, formula)
+        if formula in self._wholes:
+            return self._wholes[formula]
+        return cast(Scalar, rebuild(formula, [self._with_wholes(arg) for arg in formula.args]))
 
     def schedule(self, values: Iterable[object], done: set[Expr]) -> Iterator[Expr]:
         """The parts to evaluate for these values, operands first. They are added to `done`."""
@@ -90,12 +152,31 @@ class Routine:
                 yield from self.schedule(operands, done)
                 yield value
 
-    def environment(self, numbers: Sequence[float]) -> dict[Any, Any]:
+    def environment(self, numbers: Sequence[float]) -> Values:
         """The variables' values, for `evaluate`."""
-        known: dict[Any, Any] = dict(zip(self.parameters, numbers, strict=True))
+        known: Values = dict(zip(self.parameters, numbers, strict=True))
         for target, formula in self.solved.items():
             known[target] = evaluate(formula, known)
         return known
+
+
+def _rewritten(value: object, pivot: Monomial, by: Dim, done: dict[Expr, Scalar]) -> Scalar:
+    """A formula with a product of atoms replaced, wherever it is a factor of a term."""
+    if not isinstance(value, Expr) or not pivot[0].variables <= value.variables:
+        return cast(Scalar, value)
+    if (value,) == pivot:
+        return by
+    if value not in done:
+        result = rebuild(value, [_rewritten(arg, pivot, by, done) for arg in value.args])
+        if isinstance(result, Sum) and len(pivot) > 1:
+            result = sum(c * _product(monomial, pivot, by) for monomial, c in result.terms)
+        done[value] = result
+    return done[value]
+
+
+def _product(monomial: tuple[Int, ...], pivot: Monomial, by: Dim) -> Dim:
+    rest = without(monomial, pivot)
+    return prod(monomial) if rest is None else by * _product(rest, pivot, by)
 
 
 class Writer(ABC):
@@ -111,7 +192,7 @@ class Writer(ABC):
         self._names: dict[Expr, str] = dict(zip(routine.parameters, parameters, strict=True))
         self._done = set(self._names)
 
-    def operand(self, value: Any) -> str:
+    def operand(self, value: Scalar) -> str:
         """A name or a literal for a value that the routine computes, after what that takes."""
         if not isinstance(value, Expr):
             return self.literal(value)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Cond, Dim, Truth
+from symshape.algebra import Scalar, Truth
 from symshape.runtime.lowering import Routine
 
 
 class Status(IntEnum):
+    """How a standalone function ends. The numbers are part of the C interface."""
+
     OK = 0
     ILLEGAL = 1
     OUTSIDE_ASSUMPTIONS = 2
@@ -39,20 +41,22 @@ FIRST_CHECKS = ((Status.OK, ""), (Status.OVERFLOW, MEANINGS[Status.OVERFLOW]))
 class Choice:
     """One of two shapes, which may differ in rank."""
 
-    condition: Cond
-    then: Shape
-    otherwise: Shape
+    condition: Truth
+    then: Sizes
+    otherwise: Sizes
 
 
-Shape: TypeAlias = tuple[Dim, ...] | Choice | None
+# The formulas of one shape, or the one formula of a symbol. None stands for an unknown rank.
+Sizes: TypeAlias = "tuple[Scalar, ...] | Choice | None"
+Result: TypeAlias = "Scalar | Choice | tuple[Result, ...] | None"
 
 
 class Function(NamedTuple):
-    """Gives `results`, a nested tuple of formulas and shapes, unless one of the guards fails."""
+    """Gives `results`, a nested tuple of formulas and shapes, unless one of the tests fails."""
 
     routine: Routine
-    guards: Sequence[tuple[Truth, int]]  # each with the number of its check
-    results: tuple[Any, ...]
+    tests: Sequence[tuple[Truth, int]]  # each with the number of its check
+    results: tuple[Result, ...]
 
 
 class Input(NamedTuple):
@@ -73,6 +77,8 @@ class Arena(NamedTuple):
 
 
 class Memory(NamedTuple):
+    """The buffers' sizes, and the layouts among which a request chooses."""
+
     sizes: Function  # of the dims: the distinct sizes in bytes, then the live peak
     slots: Sequence[int]  # for each tensor, that of its size or -1
     arenas: Sequence[Arena]
@@ -87,7 +93,8 @@ class Module(NamedTuple):
     floats: Sequence[str]  # the parameters of `from_dims` that follow the dims
     inputs: Sequence[Input]
     tensors: dict[str, int]  # each with its place in `shapes`
-    shapes: Sequence[Shape]
+    symbols: dict[str, int]  # likewise, by their formulas as text
+    shapes: Sequence[Sizes]
     checks: Sequence[tuple[Status, str]]
     from_dims: Function
     from_inputs: Function  # of the leaders' sizes

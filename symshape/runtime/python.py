@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from symshape.algebra import Expr, Truth
+from symshape.algebra import Expr, Real, Truth
 from symshape.algebra.expressions.nodes import Monomial, Sum
 from symshape.algebra.expressions.polynomials import terms_of
 from symshape.runtime.lowering import Routine, Writer
-from symshape.runtime.module import Choice
+from symshape.runtime.module import Choice, Result
 
 _TEMPLATES = {
     "floordiv": "{0} // {1} if {1} else 0",
@@ -22,6 +22,7 @@ _TEMPLATES = {
     "fsub": "{0} - {1}",
     "fmul": "{0} * {1}",
     "fdiv": "{0} / {1} if {1} else {0} * math.copysign(math.inf, {1})",
+    "ratio": "{0} / {1} if {1} else {0} * math.inf",
     "fpow": "_power({0}, {1})",
     "fmin": "min({0}, {1})",
     "fmax": "max({0}, {1})",
@@ -57,34 +58,39 @@ def _power(a, b):
 
 
 class PythonWriter(Writer):
+    """The routine's parameters are `a0`, `a1` and so on."""
+
     def __init__(self, routine: Routine) -> None:
         self.parameters = [f"a{i}" for i in range(len(routine.parameters))]
+        self._has_floats = False
         super().__init__(routine, self.parameters)
 
-    def value(self, value: Any) -> str:
+    def value(self, value: Result) -> str:
         """Source for a formula, a shape, or a nested tuple of them. What is still open is None."""
         if isinstance(value, tuple):
             return f"({''.join([f'{self.value(item)}, ' for item in value])})"
         if isinstance(value, Choice):
             then, otherwise = self.value(value.then), self.value(value.otherwise)
             return f"({then} if {self.operand(value.condition)} else {otherwise})"
-        return self.operand(value) if self.routine.computes(value) else "None"
+        return self.operand(value) if value is not None and self.routine.computes(value) else "None"
 
     def test(self, condition: Truth) -> str:
         """Source for a condition that is read once: `a >= b + 1`, with no name for `a - b - 1`."""
         if not isinstance(condition, Expr) or condition.op not in _COMPARISONS:
             return self.operand(condition)
-        tested = condition.args[0]
-        terms = (((tested,), 1),) if tested in self.routine.solved else terms_of(tested)
+        terms = terms_of(condition.args[0])
         left = self._polynomial([(monomial, c) for monomial, c in terms if c > 0])
         right = self._polynomial([(monomial, -c) for monomial, c in terms if c < 0])
         return f"{left} {_COMPARISONS[condition.op]} {right}"
 
-    def definition(self, name: str, results: Any, parameters: Iterable[str] | None = None) -> str:
-        """The whole function, which ends by returning `results`."""
-        returned = self.value(results)
-        header = f"def {name}({', '.join(self.parameters if parameters is None else parameters)}):"
-        return "\n    ".join([header, *self.lines, f"return {returned}"])
+    def definition(self, name: str, results: Result, on_overflow: str) -> str:
+        """The whole function. `on_overflow` is its statement for an integer past every double."""
+        returned = f"return {self.value(results)}"
+        body = [*self.lines, returned]
+        if self._has_floats:
+            body = ["try:", *(f"    {line}" for line in body), "except OverflowError:"]
+            body.append(f"    {on_overflow}")
+        return "\n    ".join([f"def {name}({', '.join(self.parameters)}):", *body])
 
     def literal(self, number: float) -> str:
         infinite = isinstance(number, float) and not math.isfinite(number)
@@ -92,6 +98,7 @@ class PythonWriter(Writer):
 
     def assign(self, name: str, part: Expr) -> None:
         operands = [self.operand(arg) for arg in part.args]
+        self._has_floats |= isinstance(part, Real)
         if isinstance(part, Sum):
             sources = [self._polynomial(part.terms)]
         elif part.op in _FOLDS:
@@ -108,22 +115,24 @@ class PythonWriter(Writer):
         self.lines += [f"{name} = {source}" for source in sources]
 
     def _polynomial(self, terms: Iterable[tuple[Monomial, int]]) -> str:
-        products = (
-            [str(c)] * (c != 1 or not monomial) + [self.operand(atom) for atom in monomial]
-            for monomial, c in terms
-        )
+        products = []
+        for monomial, coefficient in terms:
+            factors = [self.operand(atom) for atom in monomial]
+            products.append(
+                factors if coefficient == 1 and factors else [str(coefficient), *factors]
+            )
         return " + ".join(map(" * ".join, products)) or "0"
 
 
-_HELPERS: dict[str, Any] = {}
+_HELPERS: dict[str, object] = {}
 exec(PRELUDE, _HELPERS)
 
 
-def function(routine: Routine, conditions: Sequence[Truth], results: Any) -> Callable[..., Any]:
+def function(routine: Routine, conditions: Sequence[Truth], results: Result) -> Callable[..., Any]:
     """A function of the routine's parameters: `results`, or None unless all `conditions` hold."""
     writer = PythonWriter(routine)
     passed = " and ".join(map(writer.test, conditions)) or "True"
     writer.lines.append(f"if not ({passed}): return None")
     defined: dict[str, Callable[..., Any]] = {}
-    exec(writer.definition("shapes", results), _HELPERS, defined)
+    exec(writer.definition("shapes", results, "return None"), _HELPERS, defined)
     return defined["shapes"]

@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from symshape.runtime.module import MEANINGS, Function, Memory, Module, Status
+from symshape.runtime.module import MEANINGS, OVERFLOWED, Function, Memory, Module, Status
 from symshape.runtime.python import PRELUDE, PythonWriter
 
 _HEAD = '''\
@@ -14,7 +14,7 @@ _HEAD = '''\
 
     shapes = from_dims(**{name: size})  # one size for each of DIMS
     shapes = from_inputs({name: shape})  # one shape or array for each of INPUTS
-    shapes[name], shapes[index in TENSORS], shapes.dims
+    shapes[name], shapes[index in TENSORS], shapes[text in SYMBOLS], shapes.dims
 
 None stands for a size or a rank that these inputs do not decide.
 """
@@ -24,6 +24,7 @@ from collections.abc import Mapping
 '''
 _API = '''\
 _TENSOR_INDEX = {name: index for index, name in enumerate(TENSORS)}
+_SYMBOL_SLOT = dict(zip(SYMBOLS, _SYMBOL_SLOTS))
 _PARAMETERS = dict.fromkeys(DIMS, operator.index) | dict.fromkeys(FLOATS, float)
 _INPUT_NAMES = dict.fromkeys(INPUTS)
 _LEADERS = [leader for _, leader, _, _ in _DECLARED]
@@ -63,12 +64,21 @@ class _ByTensor(Mapping):
 
 
 class Shapes(_ByTensor):
-    """Each tensor's shape, by its name or its index in TENSORS."""
+    """Each tensor's shape, by its name or its index in TENSORS; each of SYMBOLS' values."""
 
     _slots = _SHAPE_SLOTS
 
     def __init__(self, results):
         self._dims, self._values = results
+
+    def __getitem__(self, key):
+        if key in _SYMBOL_SLOT and key not in _TENSOR_INDEX:
+            return self.symbols[key]
+        return super().__getitem__(key)
+
+    @property
+    def symbols(self):
+        return {name: (self._values[slot] or [None])[0] for name, slot in _SYMBOL_SLOT.items()}
 
     @property
     def dims(self):
@@ -134,13 +144,15 @@ def python_source(module: Module) -> str:
         _rows("INPUTS", [entry.name for entry in module.inputs]),
         _rows("CHECKS", [(status.name, message) for status, message in module.checks]),
         _rows("TENSORS", module.tensors),
+        _rows("SYMBOLS", module.symbols),
+        _rows("_SYMBOL_SLOTS", module.symbols.values()),
         _rows("_DECLARED", [entry[1:] for entry in module.inputs]),
         _numbers("_SHAPE_SLOTS", module.tensors.values()),
     ]
     statuses = [
         f"    {status.name}: {meaning}"
         for status, meaning in MEANINGS.items()
-        if status not in (Status.OK, Status.OVERFLOW)
+        if status is not Status.OK
     ]
     code = [
         _definition("_by_dims", module.from_dims),
@@ -176,10 +188,10 @@ def _memory(memory: Memory) -> list[str]:
 
 def _definition(name: str, function: Function) -> str:
     writer = PythonWriter(function.routine)
-    for condition, check in function.guards:
+    for condition, check in function.tests:
         held = writer.test(condition)
         writer.lines += [f"if not {held}:", f"    raise Refusal({check})"]
-    return writer.definition(name, function.results)
+    return writer.definition(name, function.results, f"raise Refusal({OVERFLOWED}) from None")
 
 
 def _rows(name: str, items: Iterable[object]) -> str:

@@ -8,16 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-Unpacker: TypeAlias = Callable[[Iterable[Any]], Any]
+Generated: TypeAlias = Callable[..., tuple[Any, ...] | None]
+Unpacker: TypeAlias = Callable[[Iterable[object]], tuple[Any, ...] | None]
 
 
-def of_sizes(run: Callable[..., Any], order: Sequence[int]) -> Unpacker:
+def of_sizes(run: Generated, order: Sequence[int]) -> Unpacker:
     """Passes sizes to `run` in this order."""
     given = [f"a{i}" for i in range(len(order))]
     return _compiled(run, [f"[{', '.join(given)}] = request"], [given[i] for i in order])
 
 
-def of_shapes(run: Callable[..., Any], ranks: Sequence[int], leaders: Sequence[int]) -> Unpacker:
+def of_shapes(run: Generated, ranks: Sequence[int], leaders: Sequence[int]) -> Unpacker:
     """Passes the leaders' sizes to `run`, if each other shape equals that of its leader."""
     given = [f"s{i}" for i in range(len(ranks))]
     # An array that is compared with a longer tuple has no truth value, so it cannot slip through.
@@ -40,7 +41,7 @@ def _all_are(kind: str, names: Iterable[str]) -> str:
     return " and ".join([f"type({name}) is {kind}" for name in names]) or "True"
 
 
-def _compiled(run: Callable[..., Any], lines: list[str], sizes: Sequence[str]) -> Unpacker:
+def _compiled(run: Generated, lines: list[str], sizes: Sequence[str]) -> Unpacker:
     last = f"return run({', '.join(sizes)}) if {_all_are('int', sizes)} else None"
     defined: dict[str, Unpacker] = {"run": run}
     exec("\n    ".join(["def unpack(request):", *lines, last]), defined)

@@ -33,6 +33,7 @@ class Formula:
             floats=["x"],
             inputs=[],
             tensors={"y": 0},
+            symbols={},
             shapes=results[1],
             checks=FIRST_CHECKS,
             from_dims=Function(Routine([A, B, X]), [], results),

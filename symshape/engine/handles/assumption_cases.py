@@ -1,179 +1,308 @@
-"""`AssumptionCases`: the legal sizes, split so that no answer rests on an assumption.
+"""`AssumptionCases`: the legal sizes, split so that no answer rests on an assumed case.
 
-The graph's own facts serve the sizes that meet its assumptions. Each size that it assumed not to be
-zero gives one more case, which is the graph built again with that size empty, unless that fails.
-An assumed limit of float32 or int32 gives no case, since formulas beyond it are too long to reason
-with, but it is no premise either.
+The graph's own formulas and facts serve the sizes that meet its cases. For each case there is also
+an extreme: the graph built again for the sizes that break it, unless none is legal. A limit has no
+extreme, as formulas beyond it are too long to reason with, so answers may rest on limits.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import islice, takewhile
+from typing import TypeAlias
 
-from attrs import evolve
-
-from symshape.algebra import Cond, Facts, Int, ShapeError, negate
+from symshape.algebra import Cond, Expr, Facts, Int, LimitError, ShapeError, Truth, all_of, select
+from symshape.algebra.constraints.minimise import sharpened
+from symshape.algebra.expressions.conditions import choose
 from symshape.algebra.expressions.operators import OPERATORS
 from symshape.engine.handles.derived import DerivedValues
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import Pins, Recipe
 from symshape.engine.ir.rule_kernel import part_of
-from symshape.engine.ir.steps import ASSUMPTIONS
+from symshape.engine.ir.steps import ASSUMPTIONS, Requirement
+from symshape.engine.ir.types import TensorType, Value
 from symshape.symbols import Pending, Ref, Symbol
+from symshape.symbols.base import kind_of
 from symshape.symbols.host import Progression
 
 
-class Case(NamedTuple):
-    """Some of the legal sizes, with a graph whose formulas and facts are right for them."""
+class Case:
+    """Some of the legal sizes, with a graph whose formulas are right for them, and what they meet.
 
-    graph: Graph
-    derived: DerivedValues
-    facts: Facts
-    broken: tuple[Cond, ...] = ()  # the opposite of the assumption that it does without
+    `broken` is what sets an extreme apart. `requirements` leave the limits out, and so do `facts`
+    in the usual case, or every limit would be proven.
+    """
+
+    def __init__(
+        self,
+        cases: AssumptionCases,
+        graph: Graph,
+        requirements: Iterable[Requirement],
+        broken: tuple[Cond, ...] = (),
+        facts: Facts | None = None,
+    ) -> None:
+        self._cases, self.graph, self.broken = cases, graph, broken
+        self._requirements = requirements
+        if facts is not None:
+            self.facts = facts
 
     @property
     def premises(self) -> list[Cond]:
-        needs = self.graph.requirements.items()
-        stated = [c for c, need in needs if need.kind != "limit"]
-        return [*self.broken, *stated]
+        return [*self.broken, *(r.condition for r in self._requirements if r.kind != "limit")]
 
-    def formula(self, subject: Any) -> Any:
+    @cached_property
+    def facts(self) -> Facts:
+        facts = self.graph.declared_facts()
+        for condition in self.premises:
+            facts.add(condition)
+        return facts
+
+    @cached_property
+    def sharp_facts(self) -> Facts:
+        """They also know what the constraints come to when solved, such as `h % 16 == 0`."""
+        return sharpened(self.facts)
+
+    def formula(self, subject: object) -> Value:
         """A symbol's or a `Ref`'s formula in this case. Anything else is the same in all."""
-        if isinstance(subject, Symbol):
-            subject = subject._ref if subject._host else subject._formula()
-        if not isinstance(subject, Ref):
-            return subject
+        ref = _ref_of(subject)
+        if ref is None:
+            return subject._formula() if isinstance(subject, Symbol) else subject
+        if self.broken and self._cases.is_marked(ref):
+            return Pending("any")
         try:
-            return part_of(
-                self.derived.computed_from(self.graph.values, subject.name), subject.path
-            )
-        except (IndexError, TypeError, ShapeError):  # Here the rank is another, or unknown.
+            return part_of(self._cases.derived.computed_from(self._values(), ref.name), ref.path)
+        except (LookupError, TypeError, ShapeError):  # Here the rank is another, or unknown.
             return Pending("any")
 
+    def _values(self) -> Mapping[str, Value]:
+        return self.graph.values
 
-Prover: TypeAlias = Callable[[Case, Any], bool | None]
+    def progression(self, ref: Ref) -> Progression | None:
+        formula = self.facts.simplify(self.formula(ref))
+        if not isinstance(formula, Int | int):
+            return None
+        is_related = isinstance(formula, Int) and self.facts.is_related(formula)
+        facts = self.sharp_facts if is_related else self.facts
+        return *facts.bounds(formula), *facts.congruence(formula)
+
+
+class _Beginning(Case):
+    """All legal sizes, as the steps before the first case know them. It needs no replay."""
+
+    def _values(self) -> Mapping[str, Value]:
+        return ChainMap(self.graph.values)  # So derived values are computed anew, without facts.
+
+
+Prover: TypeAlias = Callable[[Case, Truth], bool | None]
 
 
 class AssumptionCases:
-    """The usual case comes first. The others are built only if a question gets that far."""
+    """The one place that knows what a value rests on, and that answers for all legal sizes.
+
+    Iteration gives the usual case first. An extreme is built only if a question gets that far.
+    """
 
     def __init__(self, graph: Graph, derived: DerivedValues) -> None:
-        self._graph, self._derived = graph, derived
-        self._version: Any = None
-        self._assumed: list[Cond] = []
-        self._facts = graph.facts
-        self._extremes: list[Case] | None = None
+        self._graph, self.derived = graph, derived
+        self._marked: set[str] = set()
+        self._version: object = None
+        self._refresh()
+
+    def _refresh(self) -> None:
+        graph = self._graph
+        # An undo replaces the facts.
+        version = graph.facts, len(graph.requirements), len(graph.variables)
+        if version == self._version:
+            return
+        self._version = version
+        stated = list(graph.requirements.values())
+        self._assumed = [each for each in stated if each.kind in ASSUMPTIONS]
+        self._cases = [each for each in self._assumed if each.kind == "case"]
+        has_limits = len(self._cases) < len(self._assumed)
+        self._usual = Case(self, graph, stated, facts=None if has_limits else graph.facts)
+        self._beginning = _Beginning(self, graph, [*takewhile(lambda r: r.kind != "case", stated)])
+        self._extremes: dict[Pins, Case | None] = {}
         self._seen: tuple[int, object] = (0, None)  # how many values they know, and the last
 
     @property
     def usual(self) -> Case:
         self._refresh()
-        return Case(self._graph, self._derived, self._facts)
+        return self._usual
 
     @property
     def assumed(self) -> list[Cond]:
+        """The cases and the limits."""
         self._refresh()
-        return self._assumed
+        return [each.condition for each in self._assumed]
 
-    def _refresh(self) -> None:
+    # What a value rests on
+
+    def rests_on(self, subject: object) -> list[Cond]:
+        """The cases outside which a symbol's or a `Ref`'s formula may be wrong."""
+        self._refresh()
+        ref = _ref_of(subject)
+        if ref is None or not self._cases:
+            return []
+        if self.is_marked(ref) or not all(map(self._is_early, self.derived.sources(ref.name))):
+            return [each.condition for each in self._cases]
+        return []
+
+    def _is_early(self, name: str) -> bool:
         graph = self._graph
-        version = (
-            graph.facts,
-            len(graph.requirements),
-            len(graph.variables),
-        )  # An undo replaces the facts.
-        if version == self._version:
-            return
-        self._version, self._extremes, self._facts = version, None, graph.facts
-        self._assumed = [c for c, need in graph.requirements.items() if need.kind in ASSUMPTIONS]
-        if self._limits():
-            self._facts = graph.declared_facts()
-            for condition in Case(graph, self._derived, self._facts).premises:
-                self._facts.add(condition)
+        index = graph.producer(name)
+        if index is not None:
+            return index < self._cases[0].step
+        declared, value = graph.inputs.get(name), graph.values.get(name)
+        return not isinstance(declared, TensorType) or declared.dims == value.dims
 
-    def __iter__(self) -> Iterator[Case]:
-        yield self.usual
-        if not self._assumed:
-            return
-        if self._extremes is None or self._was_undone():
-            self._extremes = list(self._replayed())
-        self._extremes = list(self._caught_up(self._extremes))
-        self._seen = len(self._graph.values), next(reversed(self._graph.values.items()))
-        yield from self._extremes
+    def marked(self, formula: Value) -> Ref:
+        """A value for a formula that was worked out from the usual case alone."""
+        name = self.derived.unused_name("formula")
+        self.derived.values[name] = formula
+        self._marked.add(name)
+        return Ref(name)
 
-    def prove(self, claim: Any, prover: Prover | None = None) -> bool | None:
+    def is_marked(self, ref: Ref) -> bool:
+        return bool(self._marked) and not self._marked.isdisjoint(self.derived.sources(ref.name))
+
+    # Answers
+
+    def _others(
+        self, subjects: Iterable[object], settles: Callable[[Case], bool]
+    ) -> Iterator[Case]:
+        """The extremes, unless there are none or the beginning `settles` the question."""
+        self._refresh()
+        if self._cases and (any(map(self.rests_on, subjects)) or not settles(self._beginning)):
+            yield from self.extremes()
+
+    def prove(self, claim: object, prover: Prover | None = None) -> bool | None:
         """The verdict on a condition or a symbol for one, if all cases agree on it."""
-        verdicts = set()
-        for case in self:
+
+        def verdict_in(case: Case) -> bool | None:
             condition = case.formula(claim)
             if not isinstance(condition, Cond | bool):
                 return None
             verdict = case.facts.prove(condition)
-            verdicts.add(prover(case, condition) if verdict is None and prover else verdict)
-            if None in verdicts or len(verdicts) > 1:
-                return None
-        return verdicts.pop()
+            return prover(case, condition) if verdict is None and prover else verdict
 
-    def are_equal(self, first: Any, second: Any) -> bool:
+        usual = verdict_in(self.usual)
+        if usual is None:
+            return None
+        others = self._others([claim], lambda case: verdict_in(case) is usual)
+        return usual if all(verdict_in(case) is usual for case in others) else None
+
+    def are_equal(self, first: object, second: object) -> bool:
         """Whether two scalars, each a symbol or a formula, are proven equal in all cases."""
-        for case in self:
+
+        def holds_in(case: Case) -> bool:
             a, b = case.formula(first), case.formula(second)
             if Pending in (type(a), type(b)):
                 return False
-            if a is not b and not case.facts.holds(OPERATORS["eq"](a, b)):
-                return False
-        return True
+            return a is b or case.facts.holds(OPERATORS["eq"](a, b))
 
-    def simplified(self, formula: Any) -> Any:
+        return holds_in(self.usual) and all(map(holds_in, self._others([first, second], holds_in)))
+
+    def simplified(self, formula: Value) -> Value:
         """The shortest spelling found that is right in all cases."""
         short = self.usual.facts.simplify(formula)
-        if short is formula or not self._assumed or self.are_equal(formula, short):
+        if short is formula or not self._cases or self.are_equal(formula, short):
             return short
-        return self._graph.declared_facts().simplify(formula)
+        return self._beginning.facts.simplify(formula)
+
+    def exact(self, ref: Ref) -> Value:
+        """A scalar's formula for all legal sizes, piece by piece if need be; or else a Pending."""
+        usual = self.usual.formula(ref)
+        formula = self.usual.facts.simplify(usual)
+        if not self._cases or not isinstance(usual, Expr | int | float):
+            return formula
+        if not self.rests_on(ref):
+            return self.simplified(self._beginning.formula(ref))
+        pieces = formula
+        for case in self.extremes():
+            here = case.formula(ref)
+            if not isinstance(here, Expr | int | float):
+                return Pending(kind_of(usual))
+            if here is not formula and not case.facts.holds(OPERATORS["eq"](here, formula)):
+                if kind_of(here) == "float":
+                    return Pending("float")
+                pick = choose if kind_of(here) == "bool" else select
+                pieces = pick(all_of(case.broken), case.facts.simplify(here), pieces)
+        return pieces
 
     def progression(self, ref: Ref) -> Progression:
         """The integers that a value may take in any case."""
-        lows, highs, congruences = [], [], []
-        for case in self:
-            formula = case.facts.simplify(case.formula(ref))
-            if not isinstance(formula, Int | int):
-                return -math.inf, math.inf, 1, 0
-            low, high = case.facts.bounds(formula)
-            lows.append(low)
-            highs.append(high)
-            congruences.append(case.facts.congruence(formula))
-        first = congruences[0][1]
-        step = math.gcd(*(math.gcd(divisor, rest - first) for divisor, rest in congruences))
-        return min(lows), max(highs), step, first % step if step else first
+        usual = self.usual.progression(ref)
+        found = [usual]
+        if usual is not None:
+            others = self._others([ref], lambda case: case.progression(ref) == usual)
+            found += (case.progression(ref) for case in others)
+        known = [progression for progression in found if progression is not None]
+        if len(known) < len(found):
+            return -math.inf, math.inf, 1, 0
+        lows, highs, steps, remainders = zip(*known, strict=True)
+        step = math.gcd(*steps, *(remainder - remainders[0] for remainder in remainders))
+        return min(lows), max(highs), step, remainders[0] % step if step else remainders[0]
 
-    def _limits(self) -> tuple[Cond, ...]:
-        return tuple(c for c in self._assumed if self._graph.requirements[c].kind == "limit")
+    # The extremes
 
-    def _replayed(self) -> Iterator[Case]:
-        recipe = evolve(Recipe.of(self._graph), assuming=frozenset())
-        limits = self._limits()
-        for assumption in [condition for condition in self._assumed if condition not in limits]:
-            broken: Any = negate(assumption)
-            with suppress(ShapeError, IndexError):  # Then no such size is legal.
-                graph = recipe.replay(Pins(conditions=(*limits, broken)))
-                yield Case(graph, self._derived, graph.facts, (broken,))
+    def __iter__(self) -> Iterator[Case]:
+        yield self.usual
+        yield from self.extremes()
+
+    def extremes(self, is_wanted: Callable[[Truth], bool] = lambda _: True) -> Iterator[Case]:
+        """Those that have legal sizes. `is_wanted` sees what sets one apart, before its replay."""
+        self._refresh()
+        graph = self._graph
+        if self._was_undone():
+            self._extremes = {}
+        self._seen = len(graph.values), next(reversed(graph.values.items()))
+        for pins in Pins().extremes([each.condition for each in self._cases]):
+            if is_wanted(all_of(pins.conditions)):
+                case = self._extremes[pins] = self._caught_up(pins)
+                if case is not None:
+                    yield case
 
     def _was_undone(self) -> bool:
-        """Whether a failed step took back the last value that the cases have seen."""
+        """Whether a failed step took back the last value that the extremes have seen."""
         count, last = self._seen
         values = self._graph.values
         newest = islice(reversed(values.items()), max(len(values) - count, 0), None)
-        return next(newest) != last
+        return next(newest, None) != last
 
-    def _caught_up(self, cases: Iterable[Case]) -> Iterator[Case]:
+    def _caught_up(self, pins: Pins) -> Case | None:
         graph = self._graph
-        for case in cases:
-            for name, declared in islice(graph.inputs.items(), len(case.graph.inputs), None):
-                case.graph.add_input(name, declared)
-            with suppress(ShapeError, IndexError):
-                case.graph.extend(graph.steps[len(case.graph.steps) :])
-                yield case
+        try:
+            if pins not in self._extremes:
+                replayed = Recipe.of(graph).extreme(pins)
+            elif (case := self._extremes[pins]) is None:
+                return None
+            elif len(case.graph.values) == len(graph.values) and case.graph.steps == graph.steps:
+                return case
+            else:
+                replayed = _extended(case.graph, graph)
+        except (ShapeError, IndexError):  # Then no such size is legal.
+            return None
+        stated = list(replayed.requirements.values())
+        return Case(self, replayed, stated, pins.conditions, replayed.facts)
+
+
+def _extended(replayed: Graph, graph: Graph) -> Graph:
+    """With what the graph has gained since."""
+    for name, constant in islice(graph.constants.items(), len(replayed.constants), None):
+        replayed.add_constant(name, constant)
+    for name, declared in islice(graph.inputs.items(), len(replayed.inputs), None):
+        replayed.add_input(name, declared)
+    try:
+        replayed.extend(graph.steps[len(replayed.steps) :])
+    except LimitError:  # The sizes may be legal, but the later values are not known for them.
+        return replayed
+    return replayed
+
+
+def _ref_of(subject: object) -> Ref | None:
+    if isinstance(subject, Symbol):
+        return subject._ref if subject._host else None
+    return subject if isinstance(subject, Ref) else None

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from symshape.algebra import Expr, ShapeError, evaluate, text
+from symshape.algebra import Expr, ShapeError, Variable, evaluate, text
 from symshape.engine.ir.rule_kernel import part_of
 from symshape.engine.ir.types import TensorType, Value, map_formulas
-from symshape.engine.update.binding import Binding, number_for
+from symshape.engine.update.binding import Binding, number_for, shape_of
+from symshape.engine.update.state import View
 from symshape.symbols import ANY, Pending, Ref
 from symshape.symbols.arithmetic import DivisionError
 from symshape.symbols.base import kind_of
@@ -21,83 +23,154 @@ Data = TypeVar("Data")
 
 
 class Readings:
-    """Hands out formulas and values. Only a tensor's own dims may rest on an assumed case."""
+    """Hands out formulas and values. Only `settled`, which is for printing, may rest on a case."""
 
     def __init__(self, host: Workspace) -> None:
         self._host = host
 
+    # Formulas
+
     def settled(self, ref: Ref) -> Value:
-        """The value under all that has been learned since it was built."""
+        """The value as it is printed: under all that has been learned since it was built."""
         host = self._host
         value = host.formula(ref)
         if ref.path and host.graph.outputs is not None:  # A finished model: one size, one spelling.
             return host.state.summary.value(value)
-        short = map_formulas(value, host.facts.simplify if ref.path else host.cases.simplified)
-        if isinstance(short, int | float) and host.cases.assumed and self._is_in_doubt(ref):
-            return Pending(kind_of(short))
+        if ref.path or host.cases.is_marked(ref):
+            return map_formulas(value, host.facts.simplify)
+        short = map_formulas(value, host.cases.simplified)
+        if isinstance(short, int | float) and host.cases.rests_on(ref):
+            return short if host.cases.are_equal(ref, short) else Pending(kind_of(short))
         return short
 
-    def _is_in_doubt(self, ref: Ref) -> bool:
-        """Whether a computed scalar may be other than its formula where a size is zero."""
-        formula = self._host.formula(ref)
-        is_scalar = not ref.path and isinstance(formula, Expr | int | float)
-        return is_scalar and not self._host.cases.are_equal(ref, formula)
+    def exact(self, ref: Ref) -> Value:
+        """The value for all legal sizes. What has none is a Pending, or of unknown rank."""
+        host = self._host
+        value = host.formula(ref)
+        if not host.cases.assumed:
+            return self.settled(ref)
+        if isinstance(value, TensorType):
+            return self._exact_type(ref, value)
+        if not isinstance(value, tuple):
+            return host.cases.exact(ref)
+        if not self._keeps_length(ref, len(value)):
+            return Pending("list")
+        return tuple(self.exact(Ref(ref.name, (*ref.path, i))) for i in range(len(value)))
+
+    def _exact_type(self, ref: Ref, tensor: TensorType) -> TensorType:
+        def part(field: str) -> tuple[Value, ...] | None:
+            items = self.exact(Ref(ref.name, (*ref.path, field)))
+            return None if Pending in (type(items), *map(type, items or ())) else items
+
+        dims = None if tensor.dims is None else part("shape")
+        is_fixed = dims is not None and all(isinstance(size, int) for size in dims)
+        values = part("values") if is_fixed and tensor.values is not None else None
+        return TensorType(dims, tensor.dtype, values)
+
+    def _keeps_length(self, ref: Ref, length: int) -> bool:
+        cases = self._host.cases
+        others = (case.formula(ref) for case in cases.extremes()) if cases.rests_on(ref) else ()
+        return all(isinstance(items, tuple) and len(items) == length for items in others)
+
+    def varies(self, ref: Ref) -> bool:
+        """False only for what is the same at all legal sizes."""
+        if isinstance(self.settled(ref), Expr | Pending):
+            return True
+        return bool(self._host.cases.assumed) and isinstance(self.exact(ref), Expr | Pending)
 
     def key(self, ref: Ref) -> Hashable:
         """What a symbol hashes by: equal only for values that are proven equal."""
         host = self._host
         value = host.formula(ref)
-        is_computed = ref.name in host.derived.makers or host.graph.producer(ref.name) is not None
-        # Under an assumption, two results that are spelled alike may still differ.
-        if isinstance(value, Pending) or (host.cases.assumed and is_computed):
+        # Under a case, two results that are spelled alike may still differ.
+        if isinstance(value, Pending) or host.cases.rests_on(ref):
             return id(host), ref
         return cast(Hashable, value)
+
+    # Values
 
     def read(self, ref: Ref) -> Any:
         """The value after the last update, with ANY for what is not known."""
         host = self._host
+        size = host.state.size_at(ref)
+        if size is not None:
+            return size
         formula = host.formula(ref)
-        values, known = host.state.current(lambda: host.sources(ref.name))
+        views = host.state.views(lambda: host.sources(ref.name))
+        if not views:
+            return self._constants(ref, formula)
+        if len(views) == 1:
+            return self._read_in(views[0], ref)
+        return reduce(_agreed, (self._read_in(view, ref, is_alone=False) for view in views))
+
+    def _constants(self, ref: Ref, formula: Value) -> object:
+        """What is known before any update."""
+        if isinstance(formula, tuple):
+            if not self._keeps_length(ref, len(formula)):
+                return ANY
+            refs = (Ref(ref.name, (*ref.path, index)) for index in range(len(formula)))
+            return tuple(map(self._constants, refs, formula))
+        if isinstance(formula, Pending) and formula.fault:
+            raise ShapeError(formula.fault)
+        value = self._host.facts.simplify(formula)
+        if isinstance(value, Expr | Pending | TensorType):
+            return ANY
+        is_sure = not self._host.cases.assumed or not isinstance(value, int | float)
+        return value if is_sure or self._host.cases.are_equal(ref, value) else ANY
+
+    def _read_in(self, view: View, ref: Ref, is_alone: bool = True) -> object:
+        host, known = self._host, view.known
+        if not view.is_usual and host.cases.is_marked(ref):
+            return ANY
         undefined = host.operations.divisions.conditions.get(ref.name)
         if undefined is not None and evaluate(undefined, known):
+            formula = host.formula(ref)
             shown = text(formula) if isinstance(formula, Expr) else ref.name
             raise DivisionError(f"{text(undefined)}, so {shown} divides by zero")
-        if not ref.path and host.cases.assumed:
-            is_open = any(evaluate(assumption, known) is None for assumption in host.cases.assumed)
-            if is_open and self._is_in_doubt(ref):
-                return ANY
-        is_replayed = values is not host.graph.values
-        simplify = host.facts.simplify if ref.path else host.cases.simplified
 
-        def concrete(value: Value) -> Any:
+        def concrete(value: Value) -> object:
             if isinstance(value, tuple):
                 return tuple(map(concrete, value))
             if isinstance(value, Expr):
                 number = evaluate(value, known)
-                if number is None and not is_replayed:  # Facts may rid it of an open variable.
-                    number = evaluate(simplify(value), known)
-                if number is None and not ref.path and value.variables <= known.keys():
+                if number is None and not value.variables <= known.keys():
+                    number = evaluate(view.reduced(value), known)
+                elif number is None and not ref.path:
                     raise DivisionError(f"{value} divides by zero, or rounds what is not finite")
                 return ANY if number is None else number
-            if isinstance(value, Pending) and value.fault:
+            if isinstance(value, Pending) and value.fault and is_alone:
                 raise ShapeError(value.fault)
             return ANY if isinstance(value, Pending | TensorType) else value
 
-        return concrete(part_of(host.derived.computed_from(values, ref.name), ref.path))
+        try:
+            return concrete(part_of(host.derived.computed_from(view.values, ref.name), ref.path))
+        except (LookupError, TypeError):
+            if view.is_usual:
+                raise
+            return ANY  # At these sizes the tensor has another rank, or no known elements.
 
     def assign(self, values: Iterable[tuple[Ref, object]]) -> None:
         """Update variables, all or none."""
-        graph, changes = self._host.graph, Binding()
+        graph = self._host.graph
+        scalars: dict[Variable, float] = {}
+        shapes: dict[str, tuple[int, ...]] = {}
+        contents: dict[str, Value] = {}
         for ref, data in values:
             if ref.path == ("shape",) and isinstance(graph.values.get(ref.name), TensorType):
-                shape = Binding.read({ref.name: data}, {}, graph.values, {}).shapes[ref.name]
-                _set_once(changes.shapes, ref.name, shape)
+                _set_once(shapes, ref.name, shape_of(ref.name, data))
             elif isinstance(graph.inputs.get(ref.name), Pending):
-                _set_once(changes.contents, ref.name, data)
+                _set_once(contents, ref.name, data)
             else:
                 variable = self._host.variable_at(ref)
-                _set_once(changes.scalars, variable, number_for(variable, data))
-        self._host.state.update(changes)
+                _set_once(scalars, variable, number_for(variable, data))
+        self._host.state.update(Binding(scalars, shapes, contents))
+
+
+def _agreed(first: object, second: object) -> object:
+    """What two readings have in common."""
+    if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
+        return tuple(map(_agreed, first, second))
+    return first if first == second else ANY
 
 
 def _set_once(table: dict[Key, Data], target: Key, data: Data) -> None:

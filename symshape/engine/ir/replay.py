@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-from typing import Any
+from collections.abc import Sequence, Set
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
-from symshape.algebra import Cond, ShapeError, Var, Variable, eq, substitute
+from symshape.algebra import (
+    Cond,
+    LimitError,
+    ShapeError,
+    Truth,
+    Var,
+    Variable,
+    any_of,
+    conjuncts,
+    eq,
+    negate,
+    substitute,
+)
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Graph, Range, Site
 from symshape.engine.ir.steps import AssumptionKind, Step
-from symshape.engine.ir.types import Dims, TensorType, map_formulas
+from symshape.engine.ir.types import TensorType, Value, map_formulas
+
+MAX_EXTREMES = 8  # each costs a replay; further broken cases share the last one
+# Beside a size of zero, claims can be far harder than in the first build. The prover gets about
+# the time of a build for them, and what it leaves open is checked when a request comes.
+_PROOF_STEPS = 6000
+_PROOF_STEPS_PER_NODE = 10
 
 
 @frozen
@@ -19,9 +36,26 @@ class Pins:
     """What a replay takes as given. Hashable: it is the key of the cache of variants."""
 
     ranks: tuple[tuple[str, int], ...] = ()
-    contents: tuple[tuple[str, str, Any], ...] = ()  # input, repr (1 is not 1.0), and value
+    contents: tuple[tuple[str, str, Value], ...] = ()  # input, repr (1 is not 1.0), and value
     conditions: tuple[Cond, ...] = ()
     values: tuple[tuple[Variable, float], ...] = ()
+    assumes_cases: bool = True
+
+    def given(self, *facts: Truth) -> Pins:
+        parts = (part for fact in facts for part in conjuncts(fact) if isinstance(part, Cond))
+        return evolve(self, conditions=tuple(dict.fromkeys((*self.conditions, *parts))))
+
+    def extremes(self, cases: Sequence[Truth]) -> list[Pins]:
+        """Pins that together cover all sizes that break one of these cases, and assume none."""
+        broken = [negate(case) for case in cases]
+        if len(broken) > MAX_EXTREMES:
+            broken[MAX_EXTREMES - 1 :] = [any_of(broken[MAX_EXTREMES - 1 :])]
+        return [evolve(self.given(fact), assumes_cases=False) for fact in broken]
+
+    def facts(self) -> list[Cond]:
+        """All that they say of integer variables."""
+        equalities = (eq(v, int(n)) for v, n in self.values if isinstance(v, Var))
+        return [*self.conditions, *(fact for fact in equalities if isinstance(fact, Cond))]
 
 
 @frozen(eq=False)
@@ -31,11 +65,13 @@ class Recipe:
     variables: dict[str, Variable]
     ranges: dict[Var, Range]
     made: dict[Site, Var]
-    inputs: dict[str, Any]
-    constants: dict[str, Any]
+    inputs: dict[str, Value]
+    constants: dict[str, Value]
     steps: list[Step]
     outputs: list[str] | None
     assuming: frozenset[AssumptionKind]
+    defaults: dict[str, TensorType] = field(factory=dict)
+    aliases: dict[str, str] = field(factory=dict)
 
     @classmethod
     def of(cls, graph: Graph) -> Recipe:
@@ -48,43 +84,62 @@ class Recipe:
             list(graph.steps),
             graph.outputs,
             graph.assuming,
+            dict(graph.defaults),
+            dict(graph.aliases),
         )
 
     def replay(self, pins: Pins) -> Graph:
-        # `made` is shared, since pins may name a variable that an earlier replay made.
-        graph = Graph(self.assuming, self.made, dict(pins.values))
-        if self.outputs is not None:
-            graph.mark_outputs(self.outputs)
-        for name, variable in self.variables.items():
-            graph.declare(variable, self.ranges.get(variable), name)  # type: ignore[arg-type]
-        for name, constant in self.constants.items():
-            graph.add_constant(name, constant)
-
+        """Raises ShapeError or IndexError if a step cannot run with these pins."""
+        graph = self._declared(pins)
         inputs = dict(self.inputs)
         for name, rank in pins.ranks:
             op = Context(graph.scope, name)
             dims = [op.fresh(f"{name}_dim{axis}", role="dim") for axis in range(rank)]
             inputs[name] = TensorType(dims, inputs[name].dtype)
-        equalities = [
-            eq(v, int(n))
-            for v, n in graph.pinned.items()
-            if isinstance(v, Var) and v in graph.ranges
-        ]
-        for condition in (*pins.conditions, *equalities):
+        for condition in pins.facts():
             if graph.facts.prove(condition) is False:
                 raise ShapeError(f"{condition} cannot hold")
             graph.facts.add(condition)
 
-        contents = {name: value for name, _, value in pins.contents}
         for name, declared in inputs.items():
             graph.add_input(name, declared)
-            if name in contents:
-                graph.pin_input(name, _filled(graph, declared, contents[name]))
-            elif graph.pinned:
+            if graph.pinned:
                 pinned = map_formulas(graph.values[name], lambda f: substitute(f, graph.pinned))
                 graph.pin_input(name, pinned)
+        for name, _, contents in pins.contents:
+            if isinstance(tensor := graph.values[name], TensorType):
+                shape, elements = contents
+                contents = graph.intern(shape, tensor.dtype, elements)
+            graph.pin_input(name, contents)
+        for name, default in self.defaults.items():
+            graph.add_default(name, default)
         graph.extend(self.steps)
         return graph
+
+    def _declared(self, pins: Pins) -> Graph:
+        assuming = self.assuming if pins.assumes_cases else self.assuming - {"case"}
+        # `made` is shared, since pins may name a variable that an earlier replay made.
+        graph = Graph(assuming, self.made, dict(pins.values))
+        if pins.conditions:
+            steps = _PROOF_STEPS + _PROOF_STEPS_PER_NODE * len(self.steps)
+            graph.scope.facts = graph.facts.rationed(steps)
+        if self.outputs is not None:
+            graph.mark_outputs(self.outputs)
+        for name, variable in self.variables.items():
+            declared = self.ranges.get(variable) if isinstance(variable, Var) else None
+            graph.declare(variable, declared, name)
+        for alias, name in self.aliases.items():
+            graph.add_alias(alias, name)
+        for name, constant in self.constants.items():
+            graph.add_constant(name, constant)
+        return graph
+
+    def extreme(self, pins: Pins) -> Graph:
+        """As `replay`; but if the formulas grow past their limits, it knows only the inputs."""
+        try:
+            return self.replay(pins)
+        except LimitError:
+            return evolve(self, steps=[]).replay(pins)
 
     def rebuilt(self) -> Graph:
         """A graph of its own, which has only the variables that these steps still make."""
@@ -95,10 +150,3 @@ class Recipe:
 
     def _without(self, variables: Set[Variable]) -> dict[str, Variable]:
         return {name: v for name, v in self.variables.items() if v not in variables}
-
-
-def _filled(graph: Graph, declared: Any, contents: Any) -> Any:
-    if not isinstance(declared, TensorType):
-        return contents
-    shape: Dims = contents[0]
-    return graph.intern(shape, declared.dtype, contents[1])

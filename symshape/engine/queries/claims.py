@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
+import importlib.util
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,18 +22,20 @@ from symshape.algebra import (
     variables_of,
     z3_prove,
 )
+from symshape.algebra.components import components
 from symshape.engine.handles.assumption_cases import Case
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.steps import ASSUMPTIONS
 from symshape.engine.ir.types import variables_in
+from symshape.engine.queries.sizes import least_sizes
 from symshape.symbols import Symbol
 from symshape.symbols.host import host_of
 
 Condition = TypeVar("Condition", bound=Truth)
 
 
-def condition_of(workspace: Workspace, claim: Any) -> Truth:
+def condition_of(workspace: Workspace, claim: object) -> Truth:
     condition = claim
     if isinstance(claim, Symbol):
         host_of((claim,), workspace)
@@ -46,21 +49,38 @@ def condition_of(workspace: Workspace, claim: Any) -> Truth:
     return bool(condition)
 
 
-def prove(workspace: Workspace, claim: Any, with_z3: bool) -> bool | None:
+def _subject(workspace: Workspace, claim: object) -> Symbol | Truth:
+    """A symbol stays one, since its formula may differ from case to case."""
     condition = condition_of(workspace, claim)
-    subject = claim if isinstance(claim, Symbol) else condition
-    return workspace.cases.prove(subject, _ask_z3 if with_z3 else None)
+    return claim if isinstance(claim, Symbol) else condition
+
+
+def prove(workspace: Workspace, claim: object, with_z3: bool) -> bool | None:
+    return workspace.cases.prove(_subject(workspace, claim), _ask_z3 if with_z3 else None)
 
 
 def _ask_z3(case: Case, condition: Truth) -> bool | None:
     return z3_prove(_own_facts(case, condition), condition)
 
 
-def refute(workspace: Workspace, claim: Any) -> dict[str, int] | None:
+def solve(
+    workspace: Workspace, claim: object, others: Mapping[str, object]
+) -> dict[str, int] | None:
+    return least_sizes(workspace, _subject(workspace, claim), True, others)
+
+
+def refute(workspace: Workspace, claim: object) -> dict[str, int] | None:
     """Legal values that break a claim, or None if it is proven."""
-    condition = condition_of(workspace, claim)
+    subject = _subject(workspace, claim)
+    if workspace.cases.prove(subject):
+        return None
+    try:
+        return least_sizes(workspace, subject, False, {})
+    except UndecidedError:
+        if importlib.util.find_spec("z3") is None:
+            raise
     for case in workspace.cases:
-        here = case.formula(claim if isinstance(claim, Symbol) else condition)
+        here = case.formula(subject)
         if not isinstance(here, Cond | bool):
             raise UndecidedError(f"{claim} has no formula where a size is zero")
         point = None if case.facts.holds(here) else counterexample(_own_facts(case, here), here)
@@ -69,7 +89,7 @@ def refute(workspace: Workspace, claim: Any) -> dict[str, int] | None:
     return None
 
 
-def assume(workspace: Workspace, fact: Any) -> None:
+def assume(workspace: Workspace, fact: object) -> None:
     condition = condition_of(workspace, fact)
     if workspace.facts.prove(condition) is False:
         raise ShapeError(_contradiction(workspace, condition))
@@ -80,12 +100,12 @@ def assume(workspace: Workspace, fact: Any) -> None:
 def _contradiction(workspace: Workspace, condition: Truth) -> str:
     graph = workspace.graph
 
-    def with_cause(fact: Any) -> str:
-        need = graph.requirements.get(fact)
-        if need is None or need.kind == "declared":
+    def with_cause(fact: Truth) -> str:
+        stated = graph.requirements.get(fact) if isinstance(fact, Cond) else None
+        if stated is None or stated.kind == "declared":
             return text(fact)
-        step = graph.steps[need.step]
-        origin = "assumed by" if need.kind in ASSUMPTIONS else "from"
+        step = graph.steps[stated.step]
+        origin = "assumed by" if stated.kind in ASSUMPTIONS else "from"
         return f"{text(fact)} ({origin} {step.kernel.name} {step.title!r})"
 
     known = _facts_about(graph, graph.requirements, variables_of(condition))
@@ -100,10 +120,10 @@ def _contradiction(workspace: Workspace, condition: Truth) -> str:
 
 def _facts_about(graph: Graph, stated: Iterable[Cond], seeds: Iterable[Variable]) -> list[Truth]:
     """The declared ranges and the conditions that bear on some variables, even through others."""
-    needs, variables = linked(stated, seeds)
+    conditions, variables = linked(stated, seeds)
     declared = [v for v in variables_in(tuple(variables)) if isinstance(v, Var)]
     ranges = [fact for v in declared for fact in graph.ranges[v].conditions(v) if fact is not True]
-    return [*ranges, *needs]
+    return [*ranges, *conditions]
 
 
 def _own_facts(case: Case, condition: Truth) -> Facts:
@@ -119,15 +139,10 @@ def linked(
     conditions: Iterable[Condition], seeds: Iterable[Variable]
 ) -> tuple[list[Condition], set[Variable]]:
     """The conditions that a chain of shared variables joins to these, and all those variables."""
-    ordered = list(conditions)
-    users: dict[Variable, list[Condition]] = {}
-    for condition in ordered:
-        for variable in variables_of(condition):
-            users.setdefault(variable, []).append(condition)
     reached = set(seeds)
-    frontier = list(reached)
-    while frontier:
-        for condition in users.pop(frontier.pop(), ()):
-            frontier += variables_of(condition) - reached
-            reached |= variables_of(condition)
+    ordered = list(conditions)
+    for group in components(ordered, variables_of):
+        variables = {variable for condition in group for variable in variables_of(condition)}
+        if not reached.isdisjoint(variables):
+            reached |= variables
     return [c for c in ordered if not reached.isdisjoint(variables_of(c))], reached

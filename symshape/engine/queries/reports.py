@@ -7,20 +7,25 @@ from functools import cached_property
 from attrs import frozen
 
 from symshape.algebra import text
+from symshape.algebra.constraints.guards import guarded
 from symshape.engine.handles.workspace import Workspace
-from symshape.engine.update.summary import Check
+from symshape.engine.ir.nesting import branch_conditions
+from symshape.engine.update.checks import Check
 from symshape.symbols import BoolSymbol, Operation
 
 
 class Constraint:
-    """A condition on sizes. It prints as a Python expression over the dims' names."""
+    """A condition on sizes. It prints as a Python expression over the dims' names.
+
+    What only a branch needs prints with the branch's condition: `if use_cache: past >= 1`.
+    """
 
     def __init__(self, workspace: Workspace, check: Check) -> None:
         self._workspace, self._check = workspace, check
 
     @property
     def kind(self) -> str:
-        """ "constraint"; or for an assumption "case" (such as a size of zero) or "limit"."""
+        """Either "constraint", "guard", or for an assumption "case" or "limit"."""
         return self._check.kind
 
     @property
@@ -32,7 +37,12 @@ class Constraint:
     @property
     def operation(self) -> Operation:
         """The first operation that needs it."""
-        return self._workspace.operation_at(min(need.step for need in self._check.sources))
+        return self._workspace.operation_at(min(stated.step for stated in self._check.sources))
+
+    @property
+    def source(self) -> str:
+        """That operation's label. For a guard, it is the file and line of the branch."""
+        return self.operation.label
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
@@ -43,7 +53,11 @@ class Constraint:
         return tuple(map(self._workspace.operation_at, sorted(steps | {n.step for n in sources})))
 
     def __str__(self) -> str:
-        return text(self._check.condition)
+        condition, calls = self._check.condition, self._workspace.graph.calls
+        steps = [stated.step for stated in self._check.sources if stated.step < len(calls)]
+        branches = branch_conditions([calls[step] for step in steps])
+        premise, rest = guarded(condition, branches) if branches else (True, condition)
+        return text(rest) if premise is True else f"if {text(premise)}: {text(rest)}"
 
     def __repr__(self) -> str:
         return f"<{self}, from {self.operation.name} {self.operation.label!r}>"

@@ -4,68 +4,123 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any, Protocol, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 from attrs import field, frozen
 
 from symshape.algebra import RealVar, ShapeError, Var, Variable
-from symshape.engine.ir.types import TensorType, is_small
+from symshape.engine.ir.types import Composite, TensorType, Value, is_small
 from symshape.engine.messages import suggestions
 from symshape.symbols import Pending
 from symshape.symbols.base import kind_of, plain
 
+Key: TypeAlias = "str | Variable"  # what a binding gives something to
+
+
+class Tables(Protocol):
+    """What the names in a request refer to: a `Graph` has these, and so has a `Variant`."""
+
+    variables: dict[str, Variable]
+    aliases: dict[str, str]
+    values: dict[str, Value]
+    inputs: dict[str, Value]
+    defaults: dict[str, TensorType]
+
 
 @frozen
 class Binding:
-    scalars: dict[Variable, Any] = field(factory=dict)
-    shapes: dict[str, tuple[int, ...]] = field(factory=dict)
-    # For a small array `(shape, elements)`; for a symbol that is no number, its value.
-    contents: dict[str, Any] = field(factory=dict)
+    """What one request gives. It never changes; `a | b` is a new one, in which `b` wins."""
+
+    scalars: Mapping[Variable, float] = field(factory=dict)
+    shapes: Mapping[str, tuple[int, ...]] = field(factory=dict)
+    # For an array `(shape, elements)`, the elements being None if there are many. For a symbol
+    # that is no number, its value.
+    contents: Mapping[str, Value] = field(factory=dict)
 
     @classmethod
-    def read(
-        cls,
-        given: Mapping[str, Any],
-        variables: Mapping[str, Variable],
-        values: Mapping[str, Any],
-        inputs: Mapping[str, Any],
-    ) -> Binding:
+    def of(cls, given: Mapping[str, object], tables: Tables) -> Binding:
         """Each name is a variable's, with a number, or a tensor's, with a shape or an array."""
-        binding = cls()
+        scalars: dict[Variable, float] = {}
+        shapes: dict[str, tuple[int, ...]] = {}
+        contents: dict[str, Value] = {}
         for name, value in given.items():
-            is_tensor = isinstance(values.get(name), TensorType)
-            if name in variables and (not is_tensor or isinstance(value, numbers.Number)):
-                binding.scalars[variables[name]] = number_for(variables[name], value)
+            variable = variable_named(name, tables)
+            is_tensor = isinstance(tables.values.get(name), TensorType)
+            if variable is not None and (not is_tensor or isinstance(value, numbers.Number)):
+                scalars[variable] = number_for(variable, value)
             elif is_tensor:
-                binding._read_tensor(name, value, name in inputs)
-            elif isinstance(pending := inputs.get(name), Pending):
-                binding.contents[name] = data = plain(value)
-                if pending.kind not in ("any", kind_of(data)):
+                array: Any = np.asarray(value) if isinstance(value, numbers.Number) else value
+                shape = shapes[name] = shape_of(name, array)
+                has_default = name in tables.defaults
+                if hasattr(array, "tolist") and (has_default or name in tables.inputs):
+                    if is_small(shape):
+                        contents[name] = shape, tuple(array.reshape(-1).tolist())
+                    elif has_default:
+                        contents[name] = shape, None
+            elif is_sparse_input(name, tables):
+                shapes[name] = shape_of(name, value)
+                if (count := getattr(value, "nnz", None)) is not None:
+                    indices: TensorType = tables.inputs[f"{name}.indices"]
+                    shapes[f"{name}.indices"] = shape_of(name, (count, *indices.shape[1:]))
+            elif isinstance(pending := tables.inputs.get(name), Pending):
+                contents[name] = plain(value)
+                if pending.kind not in ("any", kind_of(contents[name])):
                     raise TypeError(f"{name} holds {pending.kind} values, not {value!r}")
             else:
-                known = [*variables, *(n for n, v in inputs.items() if isinstance(v, TensorType))]
-                raise ShapeError(f"no dim or tensor is named {name!r}{suggestions(name, known)}")
-        return binding
+                inputs = [n for n, v in tables.inputs.items() if isinstance(v, TensorType)]
+                advice = suggestions(name, [*tables.variables, *inputs])
+                raise ShapeError(f"no dim or tensor is named {name!r}{advice}")
+        return cls(scalars, shapes, contents)
 
-    def _read_tensor(self, name: str, value: Any, is_input: bool) -> None:
-        if isinstance(value, numbers.Number):
-            value = np.asarray(value)
-        try:
-            shape = tuple(map(operator.index, getattr(value, "shape", value)))
-        except TypeError:
-            raise TypeError(
-                f"{name!r} takes a tuple of integers or an array, not {value!r}"
-            ) from None
-        if min(shape, default=0) < 0:
-            raise ShapeError(f"{name!r} was given {list(shape)}, but no size is negative")
-        self.shapes[name] = shape
-        if is_input and hasattr(value, "tolist") and is_small(shape):
-            self.contents[name] = (shape, tuple(value.reshape(-1).tolist()))
+    @classmethod
+    def read(cls, given: Mapping[str, object], *tables: Any) -> Binding:
+        named = dict(zip(("variables", "values", "inputs"), tables, strict=True))
+        return cls.of(given, SimpleNamespace(**named, aliases={}, defaults={}))
+
+    def __or__(self, other: Binding) -> Binding:
+        return Binding(
+            {**self.scalars, **other.scalars},
+            {**self.shapes, **other.shapes},
+            {**self.contents, **other.contents},
+        )
+
+    @property
+    def keys(self) -> list[Key]:
+        return [*self.scalars, *{**self.shapes, **self.contents}]
+
+    def only(self, is_kept: Callable[[Key], bool]) -> Binding:
+        return Binding(
+            {variable: number for variable, number in self.scalars.items() if is_kept(variable)},
+            {name: shape for name, shape in self.shapes.items() if is_kept(name)},
+            {name: data for name, data in self.contents.items() if is_kept(name)},
+        )
 
 
-def number_for(variable: Variable, value: Any) -> Any:
+def variable_named(name: str, tables: Tables) -> Variable | None:
+    variable = tables.variables.get(name)
+    return tables.variables.get(tables.aliases.get(name, name)) if variable is None else variable
+
+
+def is_sparse_input(name: str, tables: Tables) -> bool:
+    """Its parts are the inputs, and it is a value that joins them."""
+    return isinstance(tables.values.get(name), Composite) and f"{name}.indices" in tables.inputs
+
+
+def shape_of(name: str, given: Any) -> tuple[int, ...]:
+    """From an array, or from a sequence of sizes."""
+    try:
+        shape = tuple(map(operator.index, getattr(given, "shape", given)))
+    except TypeError:
+        raise TypeError(f"{name!r} takes a tuple of integers or an array, not {given!r}") from None
+    if min(shape, default=0) < 0:
+        raise ShapeError(f"{name!r} was given {list(shape)}, but no size is negative")
+    return shape
+
+
+def number_for(variable: Variable, value: object) -> float:
     """`value` as the Python number that the variable holds."""
     # An element of a bool tensor may be given as 0 or 1, as an array's would be.
     is_flag = isinstance(variable, Var) and variable.boolean and variable.role == "dim"
@@ -74,11 +129,13 @@ def number_for(variable: Variable, value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item()
     if isinstance(variable, RealVar):
-        wanted, fits = "a number", isinstance(value, numbers.Real) and not isinstance(value, bool)
-    elif variable.boolean:
-        wanted, fits = "a bool", isinstance(value, bool)
-    else:
-        wanted, fits = "an integer", hasattr(value, "__index__") and not isinstance(value, bool)
-    if not fits:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise TypeError(f"{variable.name} takes a number, not {value!r}")
+        try:
+            return float(value)
+        except OverflowError:
+            raise ShapeError(f"{variable.name} was given more than any double holds") from None
+    if variable.boolean != isinstance(value, bool) or not hasattr(value, "__index__"):
+        wanted = "a bool" if variable.boolean else "an integer"
         raise TypeError(f"{variable.name} takes {wanted}, not {value!r}")
-    return float(value) if isinstance(variable, RealVar) else int(operator.index(value))
+    return int(operator.index(cast(SupportsIndex, value)))

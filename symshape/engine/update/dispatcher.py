@@ -1,88 +1,145 @@
-"""`Dispatcher`: finds the variant that answers a binding, or the reason to refuse it."""
+"""`Dispatcher`: finds the variant that answers a request, or the reason to refuse it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from attrs import evolve
 
-from symshape.algebra import Cond, Expr, RealVar, ShapeError, conjuncts, eq, evaluate, negate
+from symshape.algebra import (
+    Cond,
+    Expr,
+    RealVar,
+    ShapeError,
+    Truth,
+    Var,
+    Variable,
+    eq,
+    evaluate,
+    negate,
+)
+from symshape.algebra.expressions.walking import Values
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.nesting import read_conditions
 from symshape.engine.ir.replay import Pins, Recipe
-from symshape.engine.ir.steps import is_on_dims
-from symshape.engine.ir.types import TensorType
-from symshape.engine.update import refusals
+from symshape.engine.ir.steps import ASSUMPTIONS, is_on_dims
+from symshape.engine.ir.types import TensorType, variables_in
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.caches import BoundedCache
+from symshape.engine.update.checks import Test
+from symshape.engine.update.entry import Entry, Solution
+from symshape.engine.update.refusals import Refusals, values_text
 from symshape.engine.update.summary import Summary
-from symshape.engine.update.variant import Variant
-from symshape.runtime.lowering import Routine
+from symshape.engine.update.unread import untied
+from symshape.engine.update.variant import Observation, Variant
+from symshape.symbols import Ref
 
-MAX_VARIANTS = 32
-MAX_DETOURS = 4  # after that many, every variable is pinned
+MAX_VARIANTS = 32  # each holds a graph's tables
+MAX_DETOURS = 4  # replays for one request; after that many, every known variable is pinned
 
 
-class Solution:
-    """A legal binding's distinct shapes, and the values of its variables."""
+class _Request(NamedTuple):
+    """A binding on its way through the variants. Without `explain`, a refusal has no words."""
 
-    def __init__(
-        self, variant: Variant, shapes: tuple[Any, ...], routine: Routine, numbers: list[float]
-    ) -> None:
-        self.variant, self.shapes = variant, shapes
-        self.routine, self._numbers = routine, numbers
-
-    @cached_property
-    def environment(self) -> dict[Any, Any]:
-        return self.routine.environment(self._numbers)
+    binding: Binding
+    explain: bool
+    pins: Pins
+    detours: int = 0
+    within_cases: bool = False
 
 
 class Dispatcher:
     """Pure: safe in threads, picklable, and independent of later changes to the graph."""
 
-    def __init__(self, graph: Graph, summary: Summary) -> None:
-        self.root = Variant(graph, summary)
+    def __init__(
+        self, graph: Graph, summary: Summary | None = None, symbols: Sequence[Ref] = ()
+    ) -> None:
+        self.symbols = tuple(symbols)
+        self.root = Variant(graph, summary, symbols)
         self.recipe = Recipe.of(graph)
         self._variants: BoundedCache[Pins, Variant | str] = BoundedCache(MAX_VARIANTS)
 
     def solve(self, binding: Binding, explain: bool = True) -> Solution:
-        """Raises ShapeError for an illegal binding; `explain` adds the nearest legal sizes."""
-        pins = self._pins_for(binding, self.root.wanted)
-        variant = self._variant(pins, {}) if pins.ranks or pins.contents else self.root
-        if binding.contents and not variant.wanted <= self.root.wanted:  # seen only at this rank
-            pins = self._pins_for(binding, self.root.wanted | variant.wanted)
-            variant = self._variant(pins, {})
-        detours = 0
-        while True:
-            observations = variant.observe(binding)
-            routine, run = variant.entry(tuple([seen.formula for seen in observations]))
-            numbers = [seen.number for seen in observations]
-            shapes = run(*numbers)
-            if shapes is not None:
-                return Solution(variant, shapes, routine, numbers)
-            known = routine.environment(numbers)
-            refusals.check_inputs(variant, routine, observations, known, explain)
-            broken = [
-                a.condition for a in variant.assumptions if evaluate(a.condition, known) is False
-            ]
-            if not broken:
-                refusals.check_constraints(variant, known, explain)
-            decided = {f: evaluate(f, known) for f in variant.awaited if routine.computes(f)}
-            outcomes = dict.fromkeys(broken, False) or decided
-            detours += 1
-            if detours > 2 * MAX_DETOURS or not outcomes or None in outcomes.values():
-                raise ShapeError(f"{refusals.values_text(known)} leaves a formula without a value")
-            fewest = _pin_outcomes(pins, outcomes, known) if detours < MAX_DETOURS else None
-            # A failed replay may rest on an assumption of its own, so only real sizes can refuse.
-            if fewest is None or isinstance(self._variants.get(fewest, self._replay), str):
-                bound = [variable for variable in variant.variables.values() if variable in known]
-                pins = _pin_values(pins, bound, known)
-            else:
-                pins = fewest
-            variant = self._variant(pins, known)
+        """Raises ShapeError for an illegal binding; with `explain`, it says why."""
+        return self._start(self._with_defaults(binding), explain)
+
+    def admits(self, binding: Binding) -> bool:
+        """False only if it is proven that no legal request gives these values."""
+        try:
+            self._start(binding, explain=False)
+        except ShapeError:
+            return False
+        return True
+
+    def tester(self, fixed: Binding, variable: Var) -> Callable[[int], bool]:
+        """`admits`, for many values of one variable beside what is fixed."""
+
+        def admits(size: int) -> bool:
+            return self.admits(fixed | Binding({variable: size}))
+
+        if fixed.shapes or fixed.contents:
+            return admits
+        entry = self.root.entry((*fixed.scalars, variable), within_cases=True)
+        if not entry.is_direct:
+            return admits
+        numbers, checks = list(fixed.scalars.values()), entry.checklist.tests
+        is_final = all(check.kind not in ASSUMPTIONS for _, check, _ in checks) and all(
+            completion.is_exact for completion in entry.completions
+        )
+        if is_final and not entry.checklist.accepted_cases:
+            return lambda size: entry.run(*numbers, size) is not None
+        return lambda size: entry.run(*numbers, size) is not None or admits(size)
+
+    def variant(self, pins: Pins) -> Variant | str:
+        """The graph built again with these pins, or the reason why it cannot be."""
+        return self._variants.get(pins, self._replay)
+
+    def _replay(self, pins: Pins) -> Variant | str:
+        try:
+            graph = self.recipe.replay(pins) if pins.assumes_cases else self.recipe.extreme(pins)
+            return Variant(graph, None, self.symbols, pins)
+        except (ShapeError, IndexError) as error:
+            return str(error)
+
+    # What a request pins from the start
+
+    def _with_defaults(self, binding: Binding) -> Binding:
+        """An input that is left out has its default, unless the request speaks of its sizes."""
+        root = self.root
+        absent = [n for n in root.defaults if n in root.inputs and n not in binding.shapes]
+        if not absent:
+            return binding
+        routine = root.entry(tuple([seen.formula for seen in root.observe(binding)])).routine
+        shapes, contents = {}, {}
+        for name in absent:
+            variables, default = variables_in(root.inputs[name]), root.defaults[name]
+            is_decided = bool(variables) and all(map(routine.computes, variables))
+            if not is_decided and binding.scalars.keys().isdisjoint(variables):
+                shapes[name] = tuple([size for size in default.shape if isinstance(size, int)])
+                if default.values is not None:
+                    contents[name] = shapes[name], default.values
+        return Binding({}, shapes, contents) | binding
+
+    def _start(self, binding: Binding, explain: bool) -> Solution:
+        root = self.root
+        pins = self._pins_for(binding, root.wanted)
+        variant = self._variant(pins, "") if pins.ranks or pins.contents else root
+        if binding.contents and not variant.wanted <= root.wanted:  # seen only at this rank
+            pins = self._pins_for(binding, root.wanted | variant.wanted)
+            variant = self._variant(pins, "")
+        return self._solve(variant, _Request(binding, explain, pins))
 
     def _pins_for(self, binding: Binding, wanted: frozenset[str]) -> Pins:
         inputs = self.root.inputs
+
+        def matters(name: str, elements: object) -> bool:
+            if name in inputs:
+                return name in wanted or not isinstance(inputs[name], TensorType)
+            stored = self.root.values[name]  # An array overrides its default.
+            return bool(stored.values or stored.spans) and elements != (stored.dims, stored.values)
+
         ranks = [
             (name, len(shape))
             for name, shape in binding.shapes.items()
@@ -91,33 +148,156 @@ class Dispatcher:
         contents = [
             (name, repr(value), value)
             for name, value in binding.contents.items()
-            if name in wanted or not isinstance(inputs[name], TensorType)
+            if matters(name, value)
         ]
         return Pins(tuple(sorted(ranks)), tuple(sorted(contents)))
 
-    def _variant(self, pins: Pins, known: dict[Any, Any]) -> Variant:
-        variant = self._variants.get(pins, self._replay)
+    def _variant(self, pins: Pins, given: str) -> Variant:
+        variant = self.variant(pins)
         if isinstance(variant, str):
-            given = refusals.values_text(known)
             raise ShapeError(f"with {given}: {variant}" if given else variant)
         return variant
 
-    def _replay(self, pins: Pins) -> Variant | str:
+    # Following the checks
+
+    def _solve(self, variant: Variant, request: _Request) -> Solution:
+        observations = variant.observe(request.binding)
+        entry = variant.entry(tuple([seen.formula for seen in observations]), request.within_cases)
+        numbers = [seen.number for seen in observations]
+        if entry.is_direct and (results := entry.run(*numbers)) is not None:
+            return Solution(entry, results)
+
+        known = entry.routine.environment(numbers)
+        test = next((t for t in entry.checklist.tests if not evaluate(t.condition, known)), None)
+        if test is not None:
+            return self._after_failure(entry, request, test, observations, known)
+        if entry.awaited:
+            outcomes = {f: evaluate(entry.routine.reduced(f), known) for f in entry.awaited}
+            return self._detour(entry, request, outcomes, known, entry.routine.known)
+        if entry.checklist.open_cases:
+            return self._by_cases(entry, request)
+        for completion in entry.completions:
+            exists = completion.exists(known)
+            if exists is False:
+                refusals = Refusals(entry, observations, known)
+                raise ShapeError(refusals.of_completion(completion) if request.explain else "")
+            # Only a replay on the values themselves uses nothing that the open variables imply.
+            is_pinned = _pin_values(request.pins, _declared(entry), known) == request.pins
+            if exists is None and request.explain and not is_pinned:
+                return self._detour(entry, request, {}, known, entry.routine.known)
+        if (results := entry.run_unchecked(*numbers)) is None:
+            raise _without_value(entry, known)
+        return Solution(entry, results)
+
+    def _after_failure(
+        self,
+        entry: Entry,
+        request: _Request,
+        test: Test,
+        observations: Sequence[Observation],
+        known: Values,
+    ) -> Solution:
+        condition, kind = test.check.condition, test.check.kind
+        if kind in ASSUMPTIONS and condition not in entry.checklist.accepted_cases:
+            # What was solved after this check rests on it.
+            trusted = list(entry.routine.known)[: test.known_count]
+            is_listed = test.check.sources and isinstance(condition, Cond)
+            is_broken = evaluate(test.condition, known) is False
+            outcomes: Values = {condition: False} if is_listed and is_broken else {}
+            return self._detour(entry, request, outcomes, known, trusted)
+        if evaluate(test.condition, known) is None:
+            raise _without_value(entry, known)
+        if kind == "shape" and (pins := self._untied(entry, request, known)) != request.pins:
+            return self._solve(self._variant(pins, ""), request._replace(pins=pins))
+        refusals = Refusals(entry, observations, known)
+        raise ShapeError(refusals.of_check(test.check) if request.explain else "")
+
+    def _untied(self, entry: Entry, request: _Request, known: Values) -> Pins:
+        """With dims of their own for the inputs that clash, if the taken branch leaves them out."""
+        disputed = [
+            entry.observed[check.position]
+            for condition, check, _ in entry.checklist.tests
+            if check.kind == "shape" and evaluate(condition, known) is False
+        ]
+        given = {name: entry.variant.inputs.get(name) for name in request.binding.shapes}
+        values = {variable: known[variable] for variable in _declared(entry)}
+        pins = untied(request.pins, disputed, given, self._read_when, values)
+        return pins if pins.ranks != request.pins.ranks else request.pins
+
+    @cached_property
+    def _read_when(self) -> dict[str, Truth]:
+        return read_conditions(self.root.steps, self.root.calls, self.recipe.outputs or ())
+
+    def _detour(
+        self,
+        entry: Entry,
+        request: _Request,
+        outcomes: Mapping[Expr, float | None],
+        known: Values,
+        trusted: Iterable[Variable],
+    ) -> Solution:
+        """Go on in a replay that knows these formulas' outcomes, or else the trusted values."""
+        if request.detours >= 2 * MAX_DETOURS or None in outcomes.values():
+            raise _without_value(entry, known)
+        variables = set(_declared(entry)).intersection(trusted)
+        before = request.pins.given(*entry.checklist.accepted_cases)
+        pins = _pin_outcomes(before, outcomes, {v: known[v] for v in variables})
+        # A failed replay may rest on an assumption of its own, so only real sizes can refuse.
+        if pins == before or request.detours >= MAX_DETOURS or isinstance(self.variant(pins), str):
+            pins = _pin_values(pins, variables, known)
+            if isinstance(self.variant(pins), str) and len(variables) < len(_dims(entry.variant)):
+                pins = evolve(pins, assumes_cases=False)
+        variant = self._variant(pins, values_text(known, _named(variables)))
+        onward = _Request(request.binding, request.explain, pins, request.detours + 1)
+        return self._solve(variant, onward)
+
+    def _by_cases(self, entry: Entry, request: _Request) -> Solution:
+        """Answer within the open cases and outside each, and keep what the legal ones agree on."""
+        solutions: list[Solution] = []
+        quiet = request._replace(explain=False)
         try:
-            return Variant(self.recipe.replay(pins))
-        except (ShapeError, IndexError) as error:
-            return str(error)
+            solutions.append(self._solve(entry.variant, request._replace(within_cases=True)))
+        except ShapeError as error:
+            refusal = error
+        for pins in request.pins.extremes(entry.checklist.open_cases):
+            try:
+                solutions.append(self._solve(self._variant(pins, ""), quiet._replace(pins=pins)))
+            except ShapeError:
+                continue
+        if not solutions:
+            raise refusal
+        first, *others = solutions
+        return Solution(first.entry, first.results, [*first.others, *others])
 
 
-def _pin_values(pins: Pins, variables: list[Any], known: dict[Any, Any]) -> Pins:
-    values = dict(pins.values) | {variable: known[variable] for variable in variables}
+def _declared(entry: Entry) -> list[Variable]:
+    """The graph's own variables that an entry knows."""
+    return [v for v in entry.variant.variables.values() if v in entry.routine.known]
+
+
+def _dims(variant: Variant) -> list[Variable]:
+    return [variable for variable in variant.variables.values() if variable.role == "dim"]
+
+
+def _named(variables: Iterable[Variable]) -> list[Variable]:
+    return [variable for variable in variables if variable.role != "unknown"]
+
+
+def _without_value(entry: Entry, known: Values) -> ShapeError:
+    given = values_text(known, _named(_declared(entry))) or "this request"
+    return ShapeError(
+        f"{given} leaves a formula without a value: it divides by zero, or no double holds it"
+    )
+
+
+def _pin_values(pins: Pins, variables: Iterable[Variable], known: Values) -> Pins:
+    values = dict(pins.values) | {v: known[v] for v in variables if known.get(v) is not None}
     return evolve(pins, values=tuple(sorted(values.items(), key=lambda item: item[0].key)))
 
 
-def _pin_outcomes(pins: Pins, outcomes: dict[Any, Any], known: dict[Any, Any]) -> Pins:
-    """Pin as little as will do, so that the variant serves other bindings too."""
-    conditions = list(pins.conditions)
-    variables: list[Expr] = []
+def _pin_outcomes(pins: Pins, outcomes: Values | Mapping[Expr, object], known: Values) -> Pins:
+    """Pin as little as will do, so that the variant serves other requests too."""
+    variables: list[Variable] = []
     for formula, outcome in outcomes.items():
         if isinstance(outcome, float) or any(isinstance(v, RealVar) for v in formula.variables):
             variables += formula.variables
@@ -125,8 +305,7 @@ def _pin_outcomes(pins: Pins, outcomes: dict[Any, Any], known: dict[Any, Any]) -
         is_condition = isinstance(formula, Cond)
         fact = (formula if outcome else negate(formula)) if is_condition else eq(formula, outcome)
         if is_on_dims(fact):
-            conditions += [part for part in conjuncts(fact) if isinstance(part, Cond)]
+            pins = pins.given(fact)
         else:
             variables += formula.variables
-    pins = evolve(pins, conditions=tuple(conditions))
-    return _pin_values(pins, [variable for variable in variables if variable in known], known)
+    return _pin_values(pins, variables, known)

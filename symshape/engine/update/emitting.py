@@ -2,94 +2,169 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import NamedTuple
 
-from symshape.algebra import (
-    Int,
-    RealVar,
-    ShapeError,
-    Truth,
-    Variable,
-    implies,
-    negate,
-    text,
-)
-from symshape.engine.ir.steps import describe
+from symshape.algebra import Cond, RealVar, ShapeError, Truth, Variable, implies, negate, text
+from symshape.engine.ir.replay import Pins
+from symshape.engine.ir.steps import is_on_dims
 from symshape.engine.ir.types import Dims, TensorType, shape_text
 from symshape.engine.messages import suggestions
-from symshape.engine.update.case_tree import Tree, tree_of
+from symshape.engine.update.binding import variable_named
+from symshape.engine.update.checks import PREMISES, Check, Checklist
 from symshape.engine.update.dispatcher import Dispatcher
-from symshape.engine.update.summary import Check
+from symshape.engine.update.entry import Entry
 from symshape.engine.update.variant import Variant
 from symshape.runtime.lowering import Routine
-from symshape.runtime.module import FIRST_CHECKS, PASSED, Function, Input, Module, Shape, Status
+from symshape.runtime.module import (
+    FIRST_CHECKS,
+    PASSED,
+    Choice,
+    Function,
+    Input,
+    Module,
+    Sizes,
+    Status,
+)
 
-Reason: TypeAlias = tuple[Truth, Status, str]  # what must hold, and what is said if it does not
+MAX_SPLITS = 4  # on one path; each doubles the variants
+
+
+class _Verdict(NamedTuple):
+    """What must hold, and what a standalone function says if it does not."""
+
+    condition: Truth
+    status: Status
+    message: str
+
+
+class _Tree(NamedTuple):
+    """A graph's variants, all built at once, since emitted source cannot build one later.
+
+    Once the variant's own checks pass, `split` picks one of the `branches`: true, then false. A
+    branch is a message if the graph could not be built for it.
+    """
+
+    variant: Variant
+    split: Cond | None = None
+    branches: tuple[_Tree | str, ...] = ()
+
+    def sizes(self, read: Callable[[Variant], Sizes]) -> Sizes:
+        options = [branch.sizes(read) for branch in self.branches if isinstance(branch, _Tree)]
+        if self.split is None or not options:
+            return read(self.variant)
+        return options[0] if options[0] == options[-1] else Choice(self.split, *options)
+
+
+def _tree_of(dispatcher: Dispatcher, routines: Sequence[Routine]) -> _Tree:
+    """Split at each condition on the dims that a rule waits for, if the caller will know it."""
+
+    def grown(variant: Variant, path: tuple[Truth, ...]) -> _Tree:
+        conditions = (f for f in variant.awaited if isinstance(f, Cond) and is_on_dims(f))
+        split = next((c for c in conditions if all(r.computes(c) for r in routines)), None)
+        if split is None or len(path) == MAX_SPLITS:
+            return _Tree(variant)
+        return _Tree(variant, split, (branch(*path, split), branch(*path, negate(split))))
+
+    def branch(*path: Truth) -> _Tree | str:
+        variant = dispatcher.variant(Pins().given(*path))
+        return " ".join(variant.split()) if isinstance(variant, str) else grown(variant, path)
+
+    return grown(dispatcher.root, ())
 
 
 def parameters_named(variant: Variant, names: Iterable[str] | None) -> list[Variable]:
     """The variables of these names, or else the declared dims; floats come last."""
-    variables = variant.variables
     if names is None:
-        names = [name for name, variable in variables.items() if variable.role == "dim"]
+        names = [name for name, variable in variant.variables.items() if variable.role == "dim"]
     elif isinstance(names, str):
         raise TypeError(f"dims is a list of names, not the string {names!r}")
-    found: list[Variable] = []
+    found: dict[Variable, None] = {}
     for name in names:
-        if name not in variables:
-            raise ShapeError(f"no dim is named {name!r}{suggestions(name, variables)}")
-        if variables[name] in found:
+        if (variable := variable_named(name, variant)) is None:
+            raise ShapeError(f"no dim is named {name!r}{suggestions(name, variant.variables)}")
+        if variable in found:
             raise ShapeError(f"{name!r} is named twice")
-        found.append(variables[name])
+        found[variable] = None
     return sorted(found, key=lambda variable: isinstance(variable, RealVar))
 
 
-def module_of(dispatcher: Dispatcher, names: Iterable[str] | None = None) -> Module:
-    variant = dispatcher.root
-    parameters = parameters_named(variant, names)
+def module_of(
+    dispatcher: Dispatcher, names: Iterable[str] | None = None, symbols: Sequence[str] = ()
+) -> Module:
+    """`names` are the variables that `from_dims` takes; `symbols` name the dispatcher's."""
+    root = dispatcher.root
+    parameters = parameters_named(root, names)
     dims = tuple(variable for variable in parameters if not isinstance(variable, RealVar))
-    checks = _Checks(variant)
-    inputs, leaders = checks.inputs()
-    sizes = [*chain.from_iterable(leaders)]
-    places = [
-        f"axis {axis} of {name!r}" for shape, name in leaders.items() for axis in range(len(shape))
-    ]
-    by_dims, by_inputs = variant.routine(parameters), variant.routine(sizes)
-    tree = tree_of(
-        variant, dispatcher.recipe, lambda c: by_dims.computes(c) and by_inputs.computes(c)
-    )
-    for each in tree.variants():
-        for assumption in each.assumptions:
-            if not by_dims.computes(assumption.condition):
-                raise ShapeError(f"these dims are too few to check {in_words(each, assumption)}")
-    slots: dict[Shape, int] = {}
+    numbering = _Numbering(root)
+    inputs, leaders = numbering.inputs()
+    by_dims, by_inputs = root.entry(tuple(parameters)), root.entry(tuple(chain(*leaders)))
+    for check in root.ordered_checks:
+        if check.kind == "case" and check.condition in by_dims.checklist.open_cases:
+            raise ShapeError(f"these dims are too few to check {in_words(root, check)}")
+    tree = _tree_of(dispatcher, (by_dims.routine, by_inputs.routine))
+
+    slots: dict[Sizes, int] = {}
     tensors = {
-        name: slots.setdefault(tree.shape(name), len(slots))
-        for name, value in variant.values.items()
+        name: slots.setdefault(tree.sizes(partial(_shape, name)), len(slots))
+        for name, value in root.values.items()
         if isinstance(value, TensorType)
     }
+    values = [tree.sizes(partial(_symbol, index)) for index in range(len(symbols))]
 
-    def function(routine: Routine, observed: Sequence[Any], places: Sequence[str]) -> Function:
-        reasons = chain(_on_sizes(variant, routine, observed, places), _on_graph(tree, routine))
-        return Function(routine, checks.guards(routine, reasons), (dims, tuple(slots)))
+    def function(entry: Entry, places: Sequence[str]) -> Function:
+        routine = entry.routine
+        tests = numbering.tests(_verdicts(tree, entry, entry.checklist, places))
+        shapes = [_reduced(sizes, routine) for sizes in slots]
+        for sizes in values:  # The second option keeps its place as wide in both functions.
+            shapes.append(Choice(True, _if_known(_reduced(sizes, routine), routine), (0,)))
+        return Function(routine, tests, (dims, tuple(shapes)))
 
-    from_dims = function(by_dims, parameters, [variable.name for variable in parameters])
-    from_inputs = function(by_inputs, sizes, places)
+    axes = [f"axis {i} of {name!r}" for shape, name in leaders.items() for i in range(len(shape))]
+    from_dims = function(by_dims, [variable.name for variable in parameters])
+    from_inputs = function(by_inputs, axes)
     return Module(
         dims=[variable.name for variable in dims],
         floats=[variable.name for variable in parameters[len(dims) :]],
         inputs=inputs,
         tensors=tensors,
-        shapes=list(slots),
-        checks=list(checks.numbers),
+        symbols={name: len(slots) + index for index, name in enumerate(symbols)},
+        shapes=[*slots, *(Choice(True, sizes, (0,)) for sizes in values)],
+        checks=list(numbering.numbers),
         from_dims=from_dims,
         from_inputs=from_inputs,
     )
 
 
-class _Checks:
+def _shape(name: str, variant: Variant) -> Sizes:
+    value = variant.values.get(name)
+    return variant.formulas[variant.slots[value]] if isinstance(value, TensorType) else None
+
+
+def _symbol(index: int, variant: Variant) -> Sizes:
+    formula = variant.symbols[index]
+    return None if formula is None else (formula,)
+
+
+def _reduced(sizes: Sizes, routine: Routine) -> Sizes:
+    if not isinstance(sizes, Choice):
+        return routine.reduced(sizes)
+    then, otherwise = _reduced(sizes.then, routine), _reduced(sizes.otherwise, routine)
+    return Choice(sizes.condition, then, otherwise)
+
+
+def _if_known(sizes: Sizes, routine: Routine) -> Sizes:
+    """For a symbol, which stands as a shape of rank 1. Any number may be its value, so where it is
+    not known its rank is made unknown."""
+    if isinstance(sizes, Choice):
+        then, otherwise = _if_known(sizes.then, routine), _if_known(sizes.otherwise, routine)
+        return Choice(sizes.condition, then, otherwise)
+    return sizes if sizes and routine.computes(sizes[0]) else None
+
+
+class _Numbering:
     """Numbers each reason to refuse, so that both functions report it alike."""
 
     def __init__(self, variant: Variant) -> None:
@@ -121,58 +196,58 @@ class _Checks:
             )
         return inputs, {dims: inputs[leader].name for dims, leader in leaders.items()}
 
-    def guards(self, routine: Routine, reasons: Iterable[Reason]) -> list[tuple[Truth, int]]:
-        guards: dict[Truth, int] = {}
-        for condition, status, message in reasons:
-            if condition is not True and condition not in guards and routine.computes(condition):
-                guards[condition] = self._number(status, message)
-        return list(guards.items())
+    def tests(self, verdicts: Iterable[_Verdict]) -> list[tuple[Truth, int]]:
+        tests: dict[Truth, int] = {}
+        for condition, status, message in verdicts:
+            if condition is not True and condition not in tests:
+                tests[condition] = self._number(status, message)
+        return list(tests.items())
 
 
-def _on_sizes(
-    variant: Variant, routine: Routine, observed: Sequence[Any], places: Sequence[str]
-) -> Iterator[Reason]:
-    """What the declarations ask of the sizes that are passed."""
-    for position, agreement in routine.agreements:
-        yield agreement, Status.ILLEGAL, f"{places[position]} is {text(observed[position])}"
-    for variable, condition in variant.range_conditions(routine):
-        yield condition, Status.ILLEGAL, f"{text(condition)}, declared for {variable.name}"
-    for formula, parameter, place in zip(observed, routine.parameters, places, strict=True):
-        if isinstance(parameter, Int) and routine.solved.get(formula) is parameter:
-            yield parameter >= 0, Status.ILLEGAL, f"{place} is not negative"
-
-
-def _on_graph(tree: Tree | str, routine: Routine) -> Iterator[Reason]:
-    """In the dispatcher's order: a constraint may rest on an assumption, and a fork on both."""
-    if isinstance(tree, str):  # The failure may rest on an assumption, so it is not ILLEGAL.
-        yield False, Status.OUTSIDE_ASSUMPTIONS, f"this case has no formulas: {tree}"
+def _verdicts(
+    tree: _Tree, entry: Entry, checklist: Checklist, places: Sequence[str]
+) -> Iterator[_Verdict]:
+    """In the dispatcher's order. Where it would replay or search, emitted source cannot answer."""
+    variant, routine = tree.variant, entry.routine
+    for condition, check, _ in checklist.tests:
+        if variant is not entry.variant and (check.kind in ("range", "pin") or check.position >= 0):
+            continue  # The root has tested it.
+        status = Status.OUTSIDE_ASSUMPTIONS if check.kind in PREMISES else Status.ILLEGAL
+        if check.position < 0:
+            yield _Verdict(condition, status, in_words(variant, check))
+        else:
+            size = text(entry.observed[check.position]) if check.kind == "shape" else "not negative"
+            yield _Verdict(condition, status, f"{places[check.position]} is {size}")
+    for case in checklist.open_cases:
+        yield _Verdict(False, Status.UNDECIDED, f"these sizes do not tell whether {text(case)}")
+    for completion in checklist.completions():
+        names = " and ".join(variable.name for variable in completion.open)
+        is_guarded = any(c.kind == "guard" for c in variant.ordered_checks)
+        if completion.is_exact and not is_guarded:
+            yield _Verdict(completion.test, Status.ILLEGAL, f"some value of {names} is legal")
+        else:
+            yield _Verdict(completion.test, Status.UNDECIDED, f"no legal {names} was found")
+    if tree.split is None:
+        for formula in variant.awaited:
+            if routine.computes(routine.reduced(formula)):
+                advice = "fix it with a stated fact, and emit again"
+                message = f"a rank or a count depends on {text(formula)}; {advice}"
+                yield _Verdict(False, Status.UNDECIDED, message)
         return
-    variant = tree.variant
-    for check in variant.assumptions:
-        yield check.condition, Status.OUTSIDE_ASSUMPTIONS, in_words(variant, check)
-    for check in variant.checks:
-        yield check.condition, Status.ILLEGAL, in_words(variant, check)
-    if tree.fork is None:
-        for fork in filter(routine.computes, variant.awaited):
-            advice = "fix it with a stated fact, and emit again"
-            yield False, Status.UNDECIDED, f"a rank or a count depends on {text(fork)}; {advice}"
-        return
-    for taken, branch in zip((tree.fork, negate(tree.fork)), tree.branches, strict=True):
-        for condition, status, message in _on_graph(branch, routine):
-            yield implies(taken, condition), status, f"where {text(taken)}: {message}"
+    for taken, branch in zip((tree.split, negate(tree.split)), tree.branches, strict=True):
+        if isinstance(branch, str):  # The failure may rest on an assumption, so is not ILLEGAL.
+            found = [
+                _Verdict(False, Status.OUTSIDE_ASSUMPTIONS, f"this case has no formulas: {branch}")
+            ]
+        else:
+            own = Checklist(
+                branch.variant.ordered_checks, branch.variant.ranges, routine, teach=False
+            )
+            found = list(_verdicts(branch, entry, own, places))
+        for condition, status, message in found:
+            yield _Verdict(implies(taken, condition), status, f"where {text(taken)}: {message}")
 
 
 def in_words(variant: Variant, check: Check) -> str:
     """A condition with its cause: `height % 4 == 0, needed by Concat 'join'`."""
-    if check.kind == "declared":
-        return f"{text(check.condition)}, stated as a fact"
-    kernel, _, outputs, label = variant.steps[check.sources[0].step]
-    verb = {
-        "constraint": "needed by",
-        "case": "assumed for",
-        "limit": "assumed for",
-        "guard": "a guard of",
-        "bound": "a bound from",
-    }
-    operation = describe(kernel, label or next(iter(outputs), ""), ())
-    return f"{text(check.condition)}, {verb[check.kind]} {operation}"
+    return variant.summary.plainest(check).in_words(variant.steps)

@@ -2,48 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, overload
 
-from symshape.algebra import Var
+from symshape.algebra import Real, ShapeError, Var
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.emitting import module_of
-from symshape.engine.update.variant import Variant
-from symshape.runtime import unpacking
+from symshape.engine.update.entry import (
+    ConcreteShape,
+    Entry,
+    Results,
+    Shortcut,
+    Solution,
+    shortcut_by_dims,
+    shortcut_by_shapes,
+)
 from symshape.runtime.c_module import c_source
 from symshape.runtime.python_module import python_source
+from symshape.symbols import ListSymbol, Operand, Ref, Symbol
 
-ConcreteShape: TypeAlias = tuple[int | None, ...] | None
-Shortcut: TypeAlias = Callable[..., tuple[Any, ...] | None]
+if TYPE_CHECKING:
+    from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol
+
+_MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs
+_SHOWN_TENSORS = 12  # in a repr
 
 
 class Shapes(Mapping[str, ConcreteShape]):
-    """Each tensor's shape by name. None stands for a size or a rank that is not known yet."""
+    """Each tensor's shape, by its name or by the tensor. None stands for what is not known yet.
 
-    __slots__ = ("_shapes", "_variant")
+    A symbol that was passed to `compile` is a key too, and so is its text. Iteration gives only
+    the names of the tensors.
+    """
 
-    def __init__(self, variant: Variant, shapes: tuple[ConcreteShape, ...]) -> None:
-        self._variant, self._shapes = variant, shapes
+    __slots__ = ("_entry", "_program", "_results", "_solution")
 
-    def __getitem__(self, name: str) -> ConcreteShape:
-        slot = self._variant.slots.get(self._variant.values[name])
-        if slot is None:
+    def __init__(
+        self, program: Program, entry: Entry, results: Results, solution: Solution | None = None
+    ) -> None:
+        # The fast path passes no solution, as making one would take a tenth of its time.
+        self._program, self._entry, self._results, self._solution = (
+            program, entry, results, solution,
+        )  # fmt: skip
+
+    @overload
+    def __getitem__(self, key: IntSymbol) -> int | None: ...
+    @overload
+    def __getitem__(self, key: BoolSymbol) -> bool | None: ...
+    @overload
+    def __getitem__(self, key: FloatSymbol) -> float | None: ...
+    @overload
+    def __getitem__(self, key: str | Operand) -> ConcreteShape: ...
+    def __getitem__(self, key: str | Operand) -> object:
+        if isinstance(key, Symbol):
+            return self._value_of(key)
+        name = key._ref.name if isinstance(key, Operand) else key
+        root = self._program._root
+        slot = root.slots.get(root.values.get(name))  # type: ignore[arg-type]
+        if slot is not None:
+            return self._results[slot] if self._solution is None else self._solution.shape(name)
+        if name not in self._program._indices:
             raise KeyError(name)
-        return self._shapes[slot]
+        return self._solved().symbol(self._program._indices[name])
+
+    def _solved(self) -> Solution:
+        return self._solution or Solution(self._entry, self._results)
+
+    def _value_of(self, symbol: Symbol) -> object:
+        if symbol._host is None:
+            items = symbol._parts()
+            return symbol._formula() if items is None else tuple(map(self.__getitem__, items))
+        name, path = ref = symbol._ref
+        if ref in self._program._indices:
+            return self._solved().symbol(self._program._indices[ref])
+        if path[:1] == ("shape",) and name in self:
+            shape = self[name]
+            return shape if shape is None or len(path) == 1 else shape[int(path[1])]
+        if isinstance(symbol, ListSymbol) and (items := symbol._parts()) is not None:
+            return tuple(map(self.__getitem__, items))
+        variable = symbol._formula()
+        if isinstance(variable, Var) and variable.name in self._program._root.variables:
+            return self.dims.get(variable.name)
+        raise KeyError(f"{symbol} was not compiled; pass it to engine.compile")
+
+    @property
+    def dims(self) -> dict[str, Any]:
+        """The dims, flags and other variables that the request gave or implies, by name."""
+        solution = self._solved()
+        known = solution.environment
+        return {
+            name: bool(known[v]) if isinstance(v, Var) and v.boolean else known[v]
+            for name, v in solution.variant.variables.items()
+            if v in known and v.role != "unknown"
+        }
 
     def __iter__(self) -> Iterator[str]:
-        slots = self._variant.slots
-        return (name for name, value in self._variant.values.items() if value in slots)
+        values = self._program._root.values
+        return (name for name, value in values.items() if isinstance(value, TensorType))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
-        return repr(dict(self)) if len(self) <= 12 else f"<shapes of {len(self)} tensors>"
+        count = len(self)
+        return repr(dict(self)) if count <= _SHOWN_TENSORS else f"<shapes of {count} tensors>"
 
 
 class Program:
@@ -52,15 +119,31 @@ class Program:
     It is pure: safe in threads, picklable, and independent of later changes to the engine.
     """
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, texts: Iterable[str] = ()) -> None:
+        """`texts` has a name for each of the dispatcher's symbols."""
         self._dispatcher, self._root = dispatcher, dispatcher.root
-        self._by_dims: BoundedCache[tuple[str, ...], Shortcut] = BoundedCache(16)
-        self._by_shapes: BoundedCache[tuple[str, ...], Shortcut] = BoundedCache(16)
+        self._symbols = dict(zip(dispatcher.symbols, texts, strict=True))
+        self._indices: dict[Ref | str, int] = {}
+        for index, (ref, text) in enumerate(self._symbols.items()):
+            self._indices |= dict.fromkeys(
+                (ref, text) if ref.path else (ref, text, ref.name), index
+            )
+        self._by_dims: BoundedCache[tuple[str, ...], Shortcut]
+        self._by_shapes: BoundedCache[tuple[str, ...], Shortcut]
+        self._by_dims, self._by_shapes = BoundedCache(_MAX_SHORTCUTS), BoundedCache(_MAX_SHORTCUTS)
         # Generate the usual function now, so that the first request is as fast as the rest.
-        dims = [name for name, v in self._root.variables.items() if v.role == "dim"]
-        self._by_dims.get(tuple(dims), self._dims_shortcut)
+        self._by_dims.get(tuple(self._dim_names()), self._dims_shortcut)
 
-    def __call__(self, inputs: Mapping[str, Any] | None = None, /, **dims: Any) -> Shapes:
+    @classmethod
+    def _of(cls, graph: Graph, symbols: Mapping[Ref, str]) -> Program:
+        """For a graph that holds these symbols' values. Each comes with its text."""
+        return cls(Dispatcher(graph, None, list(symbols)), symbols.values())
+
+    def _source(self) -> tuple[Recipe, dict[Ref, str]]:
+        """What it takes to make this program again: `_of(recipe.rebuilt(), symbols)`."""
+        return self._dispatcher.recipe, self._symbols
+
+    def __call__(self, inputs: Mapping[Any, object] | None = None, /, **dims: object) -> Shapes:
         """The shapes for these dims, or for these inputs' shapes or arrays.
 
         The mapping may also name dims, and tensors whose data-dependent shape is now known.
@@ -68,73 +151,57 @@ class Program:
         """
         if inputs is None:
             names = tuple(dims)
-            run = self._by_dims.peek(names) or self._by_dims.get(names, self._dims_shortcut)
-            shapes = run(dims.values())
+            run, entry = self._by_dims.peek(names) or self._by_dims.get(names, self._dims_shortcut)
+            results = run(dims.values())
         else:
             try:
                 names, given = tuple(inputs), inputs.values()
             except (TypeError, AttributeError):
                 raise TypeError(f"expected keywords or a mapping by name, not {inputs!r}") from None
-            run = self._by_shapes.peek(names) or self._by_shapes.get(names, self._shapes_shortcut)
-            shapes = None if dims else run(given)
-        if shapes is not None:
-            return Shapes(self._root, shapes)
-        root = self._root
-        binding = Binding.read({**(inputs or {}), **dims}, root.variables, root.values, root.inputs)
-        solution = self._dispatcher.solve(binding)
-        return Shapes(solution.variant, solution.shapes)
+            shortcut = self._by_shapes.peek(names)
+            run, entry = shortcut or self._by_shapes.get(names, self._shapes_shortcut)
+            results = None if dims else run(given)
+        if results is not None:
+            return Shapes(self, entry, results)
+        request = {_name_of(key): value for key, value in (inputs or {}).items()} | dims
+        solution = self._dispatcher.solve(Binding.of(request, self._root))
+        return Shapes(self, solution.entry, solution.results, solution)
 
     def to_python(self, *, dims: Iterable[str] | None = None) -> str:
         """This function as the source of a module that needs only the standard library.
 
         `dims` names the sizes that its `from_dims` takes: by default, the declared dims.
         """
-        return python_source(module_of(self._dispatcher, dims))
+        return python_source(module_of(self._dispatcher, dims, list(self._symbols.values())))
 
     def to_c(self, prefix: str = "shapes", *, dims: Iterable[str] | None = None) -> str:
         """This function as one C99 file, each of whose names begins with `prefix`.
 
         `dims` names the sizes that its `from_dims` takes, in order: by default, the declared dims.
         """
-        return c_source(module_of(self._dispatcher, dims), prefix)
+        texts = list(self._symbols.values())
+        for text, formula in zip(texts, self._root.symbols, strict=True):
+            if isinstance(formula, Real | float):
+                raise ShapeError(f"emitted C gives only integers and bools, but {text} is a float")
+        return c_source(module_of(self._dispatcher, dims, texts), prefix)
 
     def __repr__(self) -> str:
-        dims = [name for name, v in self._root.variables.items() if v.role == "dim"]
-        return f"<Program of {', '.join(dims) or 'no dims'}: {len(self._root.shapes)} shapes>"
+        dims = ", ".join(self._dim_names()) or "no dims"
+        return f"<Program of {dims}: {len(self._root.formulas)} shapes>"
+
+    def _dim_names(self) -> list[str]:
+        return [name for name, v in self._root.variables.items() if v.role == "dim"]
 
     def _dims_shortcut(self, names: tuple[str, ...]) -> Shortcut:
-        variables: list[Any] = [self._root.variables.get(name) for name in names]
-        if not all(isinstance(variable, Var) for variable in variables):
-            return _no_shortcut
-        # One function serves every order of the keywords.
-        order = sorted(range(len(names)), key=lambda i: variables[i].key)
-        run = self._root.entry(tuple([variables[i] for i in order])).run
-        return unpacking.of_sizes(run, order)
+        return shortcut_by_dims(self._root, names)
 
     def _shapes_shortcut(self, names: tuple[str, ...]) -> Shortcut:
-        """Inputs that are declared alike are compared as whole tuples, and only one is read."""
-        types: list[Any] = [self._root.inputs.get(name) for name in names]
-        if not types or not all(isinstance(t, TensorType) and t.dims is not None for t in types):
-            return _no_shortcut
-        leaders: dict[Any, int] = {}
-        followed = [leaders.setdefault(tensor.dims, index) for index, tensor in enumerate(types)]
-        routine, run = self._root.entry(tuple(chain.from_iterable(leaders)))
-        if any(formula.args for formula in routine.solved):
-            return _no_shortcut  # Only a variable's range would refuse a negative size.
-        of_tuples = unpacking.of_shapes(run, [tensor.rank for tensor in types], followed)
-        if any(tensor.values for tensor in types) or not self._root.wanted.isdisjoint(names):
-            return of_tuples  # An array's contents matter.
-
-        def of_anything(given: Iterable[Any]) -> tuple[Any, ...] | None:
-            try:
-                shapes = [tuple(getattr(shape, "shape", shape)) for shape in given]
-            except TypeError:
-                return None
-            found: tuple[Any, ...] | None = of_tuples(shapes)
-            return found
-
-        return lambda given: of_tuples(given) or of_anything(given)
+        return shortcut_by_shapes(self._root, list(map(_name_of, names)))
 
 
-def _no_shortcut(*_: object) -> None:
-    return None
+def _name_of(key: object) -> str:
+    """A request's key is a name, a tensor, or a variable's symbol."""
+    if isinstance(key, Symbol):
+        formula = key._formula()
+        return formula.name if isinstance(formula, Var) else str(key)
+    return key._ref.name if isinstance(key, Operand) else str(key)

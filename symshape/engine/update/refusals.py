@@ -1,110 +1,180 @@
-"""Why a binding is illegal, and which sizes near it are not."""
+"""Why a request is illegal, and which sizes near it are not."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+
+from attrs import evolve
 
 from symshape.algebra import (
+    Cond,
     Expr,
     Facts,
     RealVar,
-    ShapeError,
     Truth,
     Var,
+    Variable,
     conjuncts,
     evaluate,
     substitute,
     text,
     variables_of,
 )
-from symshape.engine.ir.steps import describe
-from symshape.engine.ir.types import TensorType, map_formulas, shape_text
-from symshape.engine.update.summary import Check
+from symshape.algebra.expressions.abbreviations import Abbreviations
+from symshape.algebra.expressions.walking import Values
+from symshape.engine.ir.types import Element, TensorType, map_formulas, shape_text
+from symshape.engine.update.checks import PREMISES, Check
+from symshape.engine.update.entry import Entry
 from symshape.engine.update.variant import Observation, Variant
-from symshape.runtime.lowering import Routine
+from symshape.runtime.completion import Completion
 
-MAX_SEARCH = 1024  # sizes tried in each direction
-
-
-def values_text(known: dict[Any, Any], variables: Iterable[Any] | None = None) -> str:
-    if variables is None:
-        variables = [v for v in known if isinstance(v, Var | RealVar) and v.role != "unknown"]
-    ordered = sorted((v for v in variables if v in known), key=lambda variable: variable.key)
-    return ", ".join(f"{variable.name} = {known[variable]}" for variable in ordered)
+MAX_SEARCH = 1024  # sizes tried in each direction: a few milliseconds
+_ADVISED_DIMS = 4  # more would bury the message
+_SHOWN_CONDITIONS = 4  # likewise
+_SHOWN_BITS = 256  # Python refuses to print the longest integers, and nobody reads these
 
 
-def check_inputs(
-    variant: Variant,
-    routine: Routine,
-    observations: Sequence[Observation],
-    known: dict[Any, Any],
-    explain: bool,
-) -> None:
-    """Refuse sizes that contradict each other or their declared ranges."""
-    for position, agreement in routine.agreements:
-        if evaluate(agreement, known) is False:
-            formula, number, tensor = observations[position]
-            declared = shape_text(variant.declared(tensor).dims)
-            message = f"{tensor!r} is {declared}, but was given {number} for {text(formula)}"
-            if isinstance(formula, Expr):
-                message += f", which is {evaluate(formula, known)}{_origin(formula, observations)}"
-            raise ShapeError(message)
-    for variable, condition in variant.range_conditions(routine):
-        if evaluate(condition, known) is False:
-            cause = f"declared for {variable.name}"
-            raise ShapeError(_message(variant, condition, cause, known, explain))
+class Refusals:
+    """Words for what one request breaks. Only these need tidy constraints."""
+
+    def __init__(self, entry: Entry, observations: Sequence[Observation], known: Values) -> None:
+        self._entry, self._variant = entry, entry.variant
+        self._observations, self._known = observations, known
+
+    def of_check(self, check: Check) -> str:
+        if check.position >= 0:
+            return self._of_shape(check.position)
+        check = self._plainest(check)
+        lines = self._broken([check.condition], variables_of(check.condition))
+        lines.insert(1, self._cause(check))
+        if check.kind != "guard" and (advice := self._advice(check.condition)):
+            lines.append(f"nearest sizes that work: {advice}")
+        return "\n  ".join(lines)
+
+    def of_completion(self, completion: Completion) -> str:
+        """For sizes beside which the open variables have no legal value."""
+        variant = self._variant
+        parameters = {p: formula for _, formula, p in self._entry.routine.equations}
+        conditions = [c for c in completion.conditions if parameters.keys().isdisjoint(c.variables)]
+        given = {v for condition in completion.conditions for v in condition.variables}
+        names = " and ".join(variable.name for variable in completion.open)
+        shown = ", ".join(filter(None, (self._sizes_text(given), self._formulas_text(given))))
+        lines = [f"{shown or 'this request'} leaves no legal value for {names}"]
+        causes = {
+            part: check for check in variant.ordered_checks for part in conjuncts(check.condition)
+        }
+        stated = [evolve(causes[c], condition=c) for c in conditions if c in causes]
+        stated.sort(key=lambda check: check.kind != "guard")
+        lines += [check.in_words(variant.steps) for check in stated[:_SHOWN_CONDITIONS]]
+        return "\n  ".join(lines)
+
+    def _of_shape(self, position: int) -> str:
+        formula, number, tensor = self._observations[position]
+        declared = shape_text(self._variant.declared(tensor).dims)
+        message = f"{tensor!r} is {declared}, but was given {_shown(number)} for {text(formula)}"
+        if not isinstance(formula, Expr):
+            return message
+        first = next(seen for seen in self._observations if seen.formula is formula)
+        if first.number != number:
+            origin = f" in {first.tensor!r}" if first.tensor else ""
+            return f"{message}, which is {_shown(first.number)}{origin}"
+        if formula.variables.isdisjoint(self._known):
+            value = None
+        else:
+            value = evaluate(self._entry.routine.reduced(formula), self._known)
+        if value is None:
+            return f"{message}, which it cannot be beside the other sizes given"
+        return f"{message}, which is {_shown(value)}"
+
+    def _plainest(self, check: Check) -> Check:
+        """The tidy constraints rest on all the premises, so they serve only if none is broken."""
+        if check.kind not in ("constraint", "size"):
+            return check
+        premises = (c for c in self._variant.ordered_checks if c.kind in PREMISES)
+        if any(self._breaks(premise.condition) for premise in premises):
+            return check
+        return next((c for c in self._variant.checks if self._breaks(c.condition)), check)
+
+    def _breaks(self, condition: Truth) -> bool:
+        return evaluate(self._entry.routine.reduced(condition), self._known) is False
+
+    def _broken(self, conditions: list[Truth], variables: Iterable[Variable]) -> list[str]:
+        names = Abbreviations(conditions, self._variant.variables)
+        given = self._sizes_text(variables)
+        if not self._known.keys() >= set(variables):
+            parameters = (parameter for _, _, parameter in self._entry.routine.equations)
+            given = ", ".join(filter(None, (given, self._formulas_text(parameters))))
+        verb = "break" if ", " in given else "breaks"
+        shown = " and ".join(map(names.text, conditions))
+        return [f"{given} {verb}  {shown}", *(f"where {line}" for line in names.lines())]
+
+    def _sizes_text(self, variables: Iterable[Variable]) -> str:
+        declared = set(self._variant.variables.values())
+        return values_text(self._known, declared.intersection(variables))
+
+    def _formulas_text(self, parameters: Iterable[Variable]) -> str:
+        wanted = set(parameters)
+        return ", ".join(
+            f"{text(formula)} = {_shown(self._known[parameter])}"
+            for _, formula, parameter in self._entry.routine.equations
+            if parameter in wanted and not self._entry.routine.computes(formula)
+        )
+
+    def _cause(self, check: Check) -> str:
+        steps = self._variant.steps
+        if not check.sources:
+            return check.cause(steps)
+        failing = [stated for stated in check.sources if self._breaks(stated.condition)]
+        check = evolve(check, sources=tuple(failing) or check.sources)
+
+        def shown(formula: Element) -> Element:
+            value = evaluate(formula, self._known)
+            is_plain = value is not None and 0 <= value < 2**_SHOWN_BITS
+            return value if is_plain else formula  # If negative, an earlier node fails too.
+
+        types = [self._variant.values[name] for name in steps[check.sources[0].step].inputs]
+        tensors = [map_formulas(t.like(), shown) for t in types if isinstance(t, TensorType)]
+        return check.cause(steps, tensors)
+
+    def _advice(self, condition: Truth) -> str:
+        sizes = [v for v in variables_of(condition) if isinstance(v, Var) and not v.boolean]
+        sizes = [v for v in sizes if v in self._known and v in self._variant.ranges]
+        found = {
+            variable.name: list(map(_shown, nearest(self._variant, variable, self._known)))
+            for variable in sorted(sizes, key=str)[:_ADVISED_DIMS]
+        }
+        return "; ".join(
+            f"{name} = {' or '.join(near)}" if len(found) > 1 else ", ".join(near)
+            for name, near in found.items()
+            if near
+        )
 
 
-def _origin(formula: Expr, observations: Sequence[Observation]) -> str:
-    source = next((seen.tensor for seen in observations if seen.formula is formula), "")
-    return f" in {source!r}" if source and not formula.args else ""
+def _shown(number: float) -> str:
+    if isinstance(number, int) and number.bit_length() > _SHOWN_BITS:
+        return f"about {'-' if number < 0 else ''}2**{number.bit_length() - 1}"
+    return str(number)
 
 
-def check_constraints(variant: Variant, known: dict[Any, Any], explain: bool) -> None:
-    for check in variant.checks:
-        if evaluate(check.condition, known) is False:
-            cause = _cause(variant, check, known) if explain else ""
-            raise ShapeError(_message(variant, check.condition, cause, known, explain))
+def values_text(known: Values, variables: Iterable[Variable]) -> str:
+    given = sorted((v for v in variables if known.get(v) is not None), key=lambda v: v.key)
+    return ", ".join(
+        f"{v.name} = {bool(known[v]) if _is_flag(v) and known[v] in (0, 1) else _shown(known[v])}"
+        for v in given
+    )
 
 
-def _cause(variant: Variant, check: Check, known: dict[Any, Any]) -> str:
-    if check.kind == "declared":
-        return "stated as a fact"
-    failing = (need for need in check.sources if evaluate(need.condition, known) is False)
-    kernel, inputs, outputs, label = variant.steps[next(failing, check.sources[0]).step]
-
-    def shown(formula: Any) -> Any:
-        value = evaluate(formula, known)
-        return formula if value is None or value < 0 else value  # An earlier node fails too.
-
-    types = [variant.values[name] for name in inputs]
-    tensors = [map_formulas(t.like(), shown) for t in types if isinstance(t, TensorType)]
-    verb = "a bound from" if check.kind == "bound" else "needed by"
-    return f"{verb} {describe(kernel, label or outputs[0], tensors)}"
+def _is_flag(variable: Variable) -> bool:
+    return isinstance(variable, Var) and variable.boolean
 
 
-def _message(
-    variant: Variant, condition: Truth, cause: str, known: dict[Any, Any], explain: bool
-) -> str:
-    variables = variables_of(condition)
-    verb = "breaks" if len(variables) == 1 else "break"
-    lines = [f"{values_text(known, variables)} {verb}  {text(condition)}", cause]
-    integers = sorted((v for v in variables if isinstance(v, Var) and v in known), key=str)
-    found = {v.name: nearest(variant, v, known) for v in integers[:4]} if explain else {}
-    options = [
-        f"{name} = {' or '.join(map(str, sizes))}" if len(found) > 1 else str(sizes)[1:-1]
-        for name, sizes in found.items()
-        if sizes
-    ]
-    if options:
-        lines.append(f"nearest sizes that work: {'; '.join(options)}")
-    return "\n  ".join(lines)
-
-
-def nearest(variant: Variant, variable: Var, known: dict[Any, Any]) -> list[int]:
+def nearest(variant: Variant, variable: Var, known: Values) -> list[int]:
     """The closest sizes below and above that meet all conditions on it, the rest held fixed."""
-    others = {v: n for v, n in known.items() if isinstance(v, Var | RealVar) and v is not variable}
+    others = {
+        v: n
+        for v, n in known.items()
+        if isinstance(v, Var | RealVar) and v is not variable and n is not None
+    }
     checks = (check.condition for check in (*variant.assumptions, *variant.checks))
     fixed = (substitute(c, others) for c in checks if variable in variables_of(c))
     conditions = [part for c in fixed for part in conjuncts(c) if variables_of(part) <= {variable}]
@@ -113,7 +183,8 @@ def nearest(variant: Variant, variable: Var, known: dict[Any, Any]) -> list[int]
     for condition in conditions:
         if facts.prove(condition) is False:
             return []
-        facts.add(condition)
+        if isinstance(condition, Cond):
+            facts.add(condition)
     conditions += variant.ranges[variable].conditions(variable)
     low, high = facts.bounds(variable)
     stride, remainder = facts.congruence(variable)

@@ -4,41 +4,84 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, Self, TypeAlias
+from functools import partial
+from typing import NamedTuple, Self, TypeAlias, cast
 
-from symshape.algebra import ShapeError, Variable, variables_of
+from symshape.algebra import Expr, Scalar, ShapeError, Variable, variables_of
+from symshape.algebra.expressions.walking import Values
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.types import Value
-from symshape.engine.update.binding import Binding
-from symshape.engine.update.dispatcher import Dispatcher, Solution
+from symshape.engine.ir.types import TensorType, Value
+from symshape.engine.update.binding import Binding, Key, is_sparse_input
+from symshape.engine.update.dispatcher import Dispatcher
+from symshape.engine.update.entry import (
+    Results,
+    Shortcut,
+    Solution,
+    shortcut_by_dims,
+    shortcut_by_shapes,
+)
 from symshape.engine.update.summary import Summary
+from symshape.symbols import Ref
 
 # A step may find that a dynamic symbol holds the wrong kind.
 _REFUSALS = (ShapeError, TypeError)
-Sources: TypeAlias = Callable[[], Iterable["str | Variable"]]
+_UNPICKLED = ("_habit", "_shortcut", "_solution")
+Sources: TypeAlias = Callable[[], Iterable[Key]]
+Saved: TypeAlias = Callable[[], None]  # Calling it returns to the moment of saving.
+
+
+class View(NamedTuple):
+    """The graph after an update, for the sizes in one of the cases that the update leaves open."""
+
+    values: Mapping[str, Value]
+    known: Values
+    reduced: Callable[[Expr], Scalar]  # rids a formula of open variables, if it can
+    is_usual: bool = True  # whether these are the graph's own values, and its assumptions hold
+
+
+class _Habit(NamedTuple):
+    """An update that gave plain sizes or plain shapes, and was all that the state held.
+
+    The next with those names needs no binding and no solution until someone asks for one.
+    """
+
+    version: tuple[object, ...]
+    shortcut: Shortcut
+    is_by_shapes: bool
+    places: dict[Ref, tuple[int, int | slice]]  # where the results hold a dim or a shape
 
 
 class State:
+    """The last legal binding and its solution. All else is a cache that a `version` guards."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._binding = Binding()
+        self._binding: Binding | None = Binding()  # None: it is `_given`, which is not read yet
         self._solution: Solution | None = None
-        self._summary: tuple[Any, Summary] | None = None
-        self._dispatcher: tuple[Any, Dispatcher] | None = None
+        self._summary: tuple[object, Summary] | None = None
+        self._dispatcher: tuple[tuple[object, ...], Dispatcher] | None = None
+        self._habit: _Habit | None = None
+        self._given: dict[str, object] = {}
+        self._results: Results = ()
+        self._last_names: tuple[str, ...] | None = None
+        self._shortcut: tuple[object, Shortcut] | None = None  # the last, by its key
 
-    def _knowledge(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_binding": self.binding, **dict.fromkeys(_UNPICKLED)}
+
+    def _version(self) -> tuple[object, ...]:
+        """Two graphs differ in this. An undo replaces the facts."""
+        graph = self._graph
+        return len(graph.values), len(graph.steps), len(graph.variables), graph.scope.facts
+
+    def _knowledge(self) -> tuple[object, ...]:
+        """What must differ before a variable's value can."""
         graph = self._graph
         tables = (
-            graph.variables,
-            graph.requirements,
-            graph.awaited,
-            graph.wanting_contents,
-            graph.inputs,
-        )
-        return (*[len(table) for table in tables], graph.facts)  # An undo replaces the facts.
-
-    def _version(self) -> tuple[Any, ...]:
-        return self._knowledge(), len(self._graph.values)
+            graph.variables, graph.requirements, graph.magnitudes, graph.awaited,
+            graph.wanting_contents, graph.inputs,
+        )  # fmt: skip
+        return (*map(len, tables), graph.facts)
 
     @property
     def summary(self) -> Summary:
@@ -49,25 +92,31 @@ class State:
 
     @property
     def dispatcher(self) -> Dispatcher:
-        version = self._version()
-        if self._dispatcher is None or self._dispatcher[0] != version:
-            self._dispatcher, self._solution = (
-                (version, Dispatcher(self._graph, self.summary)),
-                None,
-            )
+        if self._dispatcher is None or self._dispatcher[0][0] != self._version():
+            self._forget_habit()
+            stamp = self._version(), self._knowledge()
+            self._dispatcher = stamp, Dispatcher(self._graph, self.summary)
+            self._solution = None
         return self._dispatcher[1]
 
     @property
     def binding(self) -> Binding:
         """All that updates have given."""
+        if self._binding is None:
+            assert self._habit is not None
+            solution = self._solution = Solution(self._habit.shortcut.entry, self._results)
+            self._binding = self._with_dims(Binding.of(self._given, solution.variant), solution)
         return self._binding
 
-    def saved(self) -> dict[str, Any]:
-        """For `restore`, once the graph is again as it is now."""
-        return dict(vars(self))
+    # Scopes and copies
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved)
+    def saved(self) -> Saved:
+        """For `restore`, once the graph is again as it is now."""
+        attributes = dict(vars(self))
+        return lambda: vars(self).update(attributes)
+
+    def restore(self, saved: Saved) -> None:
+        saved()
 
     def moved_to(self, graph: Graph) -> Self:
         """A state for a graph that was copied or built anew, with the values that still apply."""
@@ -76,30 +125,86 @@ class State:
         return moved
 
     def _adopt(self, binding: Binding) -> None:
-        self._binding = _within(binding, self._graph)
+        variables, values = set(self._graph.variables.values()), self._graph.values
+        self._binding = binding.only(lambda key: key in variables or key in values)
+
+    # Updating
+
+    def repeat(self, given: Mapping[str, object]) -> bool:
+        """The fast path, for an update like the last. False if it has to go through `update`."""
+        habit = self._habit
+        if habit is None or habit.version != self._version():
+            return False
+        merged = {**self._given, **given}
+        # A new shape for only some of the inputs makes the others' shapes void.
+        if len(merged) > len(self._given) or (habit.is_by_shapes and len(given) < len(merged)):
+            return False
+        results = habit.shortcut.run(merged.values())
+        if results is None:
+            return False
+        self._given, self._results, self._binding = merged, results, None
+        return True
 
     def update(self, changes: Binding) -> None:
         """Keep what `changes` does not touch. If it is refused, nothing changes."""
-        self.keep(*self.tried(changes))
+        binding, solution = self.tried(changes)
+        self.keep(binding, solution)
+        self._form_habit(binding, changes)
 
-    def keep(self, binding: Binding, solution: Solution) -> None:
-        self._binding, self._solution = binding, solution
+    def keep(self, binding: Binding, solution: Solution | None) -> None:
+        self._binding, self._solution, self._habit = binding, solution, None
+
+    def _forget_habit(self) -> None:
+        self._binding, self._habit = self.binding, None
+
+    def _form_habit(self, binding: Binding, changes: Binding) -> None:
+        root = self.dispatcher.root
+        given: dict[str, object]
+        if binding.shapes:
+            own = {v for name in changes.shapes for v in self._variables_in(name)}
+            is_plain = binding.shapes == changes.shapes and own >= binding.scalars.keys()
+            given = dict(changes.shapes)
+        else:
+            is_plain = all(variable.role in ("dim", "value") for variable in binding.scalars)
+            given = {
+                n: binding.scalars[v] for n, v in root.variables.items() if v in binding.scalars
+            }
+        names = tuple(given)
+        is_repeated, self._last_names = names == self._last_names, names
+        if binding.contents or not is_plain or not is_repeated:  # Once is no habit.
+            return
+        if self._solution is None or self._solution.variant is not root or self._solution.others:
+            return
+        key = root, names, bool(binding.shapes)
+        if self._shortcut is None or self._shortcut[0] != key:
+            # An array may change after the call, so only tuples can be kept unread.
+            make = partial(shortcut_by_shapes, arrays=False) if binding.shapes else shortcut_by_dims
+            self._shortcut = key, make(root, names)
+        shortcut = self._shortcut[1]
+        if (results := shortcut.run(given.values())) is not None:
+            self._habit = _Habit(self._version(), shortcut, bool(binding.shapes), {})
+            self._given, self._results = given, results
 
     def tried(self, changes: Binding) -> tuple[Binding, Solution]:
         """What an update would leave behind. Raises ShapeError if it is illegal."""
         kept = self._untouched(changes)
         try:
-            binding = _merged(kept, changes)
+            binding = kept | changes
             solution = self.dispatcher.solve(binding)
         except _REFUSALS:
             if not self._is_outdated():
                 raise
             binding, solution = self._salvaged(kept, changes)
-        # Dims that came with a shape stay when a later update names only some of them.
-        for name in [name for name in changes.shapes if name in self._graph.inputs]:
-            known = solution.environment
-            binding.scalars.update((v, known[v]) for v in self._variables_in(name) if v in known)
-        return binding, solution
+        return binding | self._with_dims(changes, solution), solution
+
+    def _with_dims(self, changes: Binding, solution: Solution) -> Binding:
+        """Dims that came with a shape stay when a later update names only some of them."""
+        names = [name for name in changes.shapes if self._is_input(name)]
+        if not names:
+            return changes
+        known = solution.environment
+        variables = (v for name in names for v in self._variables_in(name))
+        return changes | Binding({v: known[v] for v in variables if v in known})
 
     def _is_outdated(self) -> bool:
         """Whether the current values break something that was built or assumed after them."""
@@ -112,53 +217,77 @@ class State:
     def _salvaged(self, kept: Binding, changes: Binding) -> tuple[Binding, Solution]:
         """Drop the old values that have become illegal, or they would block every update."""
         binding, solution = changes, self.dispatcher.solve(changes)
-        for table in ("scalars", "shapes", "contents"):
-            for key, value in getattr(kept, table).items():
-                wider = _merged(Binding(**{table: {key: value}}), binding)
-                with suppress(*_REFUSALS):
-                    binding, solution = wider, self.dispatcher.solve(wider, explain=False)
+        for key in kept.keys:
+            wider = kept.only({key}.__contains__) | binding
+            with suppress(*_REFUSALS):
+                binding, solution = wider, self.dispatcher.solve(wider, explain=False)
         return binding, solution
 
     def _untouched(self, changes: Binding) -> Binding:
-        graph, old = self._graph, self._binding
+        graph, old = self._graph, self.binding
         touched = set(changes.scalars)
         for name in changes.shapes:
             touched |= self._variables_in(name)
-        new_request = any(variable.role in ("dim", "value") for variable in changes.scalars) or any(
-            name in graph.inputs for name in (*changes.shapes, *changes.contents)
-        )
-        scalars = {
-            variable: number
-            for variable, number in old.scalars.items()
-            if variable not in touched and (variable.role in ("dim", "value") or not new_request)
-        }
-        shapes = {
-            name: shape
-            for name, shape in old.shapes.items()
-            if (name in graph.inputs or not new_request)
-            and touched.isdisjoint(self._variables_in(name))
-        }
-        contents = {
-            name: value
-            for name, value in old.contents.items()
-            if name not in changes.shapes and (name in shapes or name not in old.shapes)
-        }
-        return Binding(scalars, shapes, contents)
 
-    def _variables_in(self, name: str) -> set[Any]:
+        def is_of_request(key: Key) -> bool:
+            if isinstance(key, str):
+                return self._is_input(key) or key in graph.defaults
+            return key.role in ("dim", "value")
+
+        is_new_request = any(map(is_of_request, changes.keys))
+
+        def is_kept(key: Key) -> bool:
+            if is_new_request and not is_of_request(key):
+                return False  # The data of the last request decided it.
+            if not isinstance(key, str):
+                return key not in touched
+            if key in changes.shapes:
+                return False
+            return key not in old.shapes or touched.isdisjoint(self._variables_in(key))
+
+        return old.only(is_kept)
+
+    def _is_input(self, name: str) -> bool:
+        return name in self._graph.inputs or is_sparse_input(name, self._graph)
+
+    def _variables_in(self, name: str) -> set[Variable]:
+        """Those to which a tensor's shape or array gives a value."""
         tensor = self._graph.inputs.get(name) or self._graph.values[name]
-        formulas = (*(tensor.dims or ()), *(tensor.values or ()))
-        own = ("dim", "value") if name in self._graph.inputs else ("data", "unknown")
+        formulas = (*(tensor.dims or ()), *(getattr(tensor, "values", None) or ()))
+        own = ("dim", "value") if self._is_input(name) else ("data", "unknown")
         return {v for formula in formulas for v in variables_of(formula) if v.role in own}
 
+    # Reading
+
+    def size_at(self, ref: Ref) -> int | tuple[int, ...] | None:
+        """The fast path, for a tensor's dim or shape. None if it has to go through `views`."""
+        habit = self._habit
+        if habit is None or habit.version != self._version():
+            return None
+        place = habit.places.get(ref) or self._place(habit, ref)
+        if place is None or (shape := self._results[place[0]]) is None:
+            return None
+        found = shape[place[1]]
+        return None if type(found) is tuple and None in found else cast(int, found)
+
+    def _place(self, habit: _Habit, ref: Ref) -> tuple[int, int | slice] | None:
+        variant = habit.shortcut.entry.variant
+        tensor = variant.values.get(ref.name)
+        if ref.path[:1] != ("shape",) or not isinstance(tensor, TensorType):
+            return None
+        place = variant.slots[tensor], int(ref.path[1]) if ref.path[1:] else slice(None)
+        habit.places[ref] = place
+        return place
+
     def _current(self) -> Solution | None:
-        binding = self._binding
+        binding = self.binding
         if not (binding.scalars or binding.shapes or binding.contents):
             return None
         if self._solution is not None and self._dispatcher is not None:
-            (knowledge, _), dispatcher = self._dispatcher
+            (_, knowledge), dispatcher = self._dispatcher
+            is_usual = self._solution.variant is dispatcher.root and not self._solution.others
             # New steps that teach nothing leave the variables' values as they are.
-            if self._solution.variant is dispatcher.root and knowledge == self._knowledge():
+            if is_usual and knowledge == self._knowledge():
                 return self._solution
         dispatcher = self.dispatcher
         if self._solution is None:
@@ -170,26 +299,16 @@ class State:
                 ) from None
         return self._solution
 
-    def current(self, sources: Sources) -> tuple[Mapping[str, Value], dict[Any, Any]]:
-        """The graph's values as the last update's variant has them, and its variables' numbers.
+    def views(self, sources: Sources) -> list[View]:
+        """Only that is known on which all agree. There is none before the first update.
 
-        Both are right at least for the values and variables that `sources` gives.
+        They are right at least for the values and variables that `sources` gives.
         """
         solution = self._current()
-        if solution is None or self._dispatcher is None:
-            return self._graph.values, {}
-        is_usual = solution.variant is self._dispatcher[1].root
-        return self._graph.values if is_usual else solution.variant.values, solution.environment
+        return [] if solution is None else self._views_of(solution)
 
-
-def _within(binding: Binding, graph: Graph) -> Binding:
-    variables = set(graph.variables.values())
-    return Binding(
-        {variable: number for variable, number in binding.scalars.items() if variable in variables},
-        {name: shape for name, shape in binding.shapes.items() if name in graph.values},
-        {name: data for name, data in binding.contents.items() if name in graph.values},
-    )
-
-
-def _merged(old: Binding, new: Binding) -> Binding:
-    return Binding(old.scalars | new.scalars, old.shapes | new.shapes, old.contents | new.contents)
+    def _views_of(self, solution: Solution) -> list[View]:
+        is_usual = self._dispatcher is not None and solution.variant is self._dispatcher[1].root
+        values = self._graph.values if is_usual else solution.variant.values
+        own = View(values, solution.own_environment, solution.reduced, is_usual)
+        return [own, *(view for other in solution.others for view in self._views_of(other))]

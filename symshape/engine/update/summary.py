@@ -1,81 +1,100 @@
-"""The end of a build: formulas simplified under all that was learned, and tidy constraints."""
+"""A graph as people read it: one spelling for each size, and tidy constraints."""
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TypeVar, cast
 
-from symshape.algebra import Expr, Truth, tidy, unify
-from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.steps import Requirement, RequirementKind, is_on_dims
-from symshape.engine.ir.types import Dims, TensorType, map_formulas
+from symshape.algebra import Dim, Expr, implies, tidy, unify
+from symshape.engine.ir.graph import Graph, facts_of
+from symshape.engine.ir.steps import Requirement, RequirementKind, is_on_dims, is_on_inputs
+from symshape.engine.ir.types import Dims, TensorType, Value, map_formulas
+from symshape.engine.update.checks import Check
 
-
-class Check(NamedTuple):
-    """A condition that a binding must meet, and the needs that it stands for."""
-
-    condition: Truth
-    kind: RequirementKind
-    sources: tuple[Requirement, ...]
+Formula = TypeVar("Formula")
 
 
 class Summary:
-    """A view of a graph that holds until it learns more. Each part is worked out on first use."""
+    """A snapshot of a graph. No program needs it, so each part is worked out only when read.
+
+    Its formulas and checks hold under its assumptions.
+    """
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self.facts = graph.facts.copy()
+        self.ranges = dict(graph.ranges)
+        self.requirements = list(graph.requirements.values())
+        distinct = dict.fromkeys(graph.values.values())
+        self.tensor_types = [value for value in distinct if isinstance(value, TensorType)]
 
     @cached_property
-    def tensor_types(self) -> list[TensorType]:
-        distinct = dict.fromkeys(self._graph.values.values())
-        return [value for value in distinct if isinstance(value, TensorType)]
-
-    @cached_property
-    def _spellings(self) -> dict[Any, Any]:
+    def _spellings(self) -> dict[Dim, Dim]:
         dims = {dim: None for tensor in self.tensor_types for dim in tensor.dims or ()}
-        return unify(self._graph.facts, [dim for dim in dims if isinstance(dim, Expr)])
+        return unify(self.facts, [dim for dim in dims if isinstance(dim, Expr)])
 
-    def scalar(self, value: Any) -> Any:
+    def scalar(self, value: Formula) -> Formula:
         if not isinstance(value, Expr):
             return value
-        spelled = self._spellings.get(value)
-        return self._graph.facts.simplify(value) if spelled is None else spelled
+        spelled = self._spellings.get(cast(Dim, value))
+        return cast(Formula, self.facts.simplify(value) if spelled is None else spelled)
 
     def shape(self, tensor: TensorType) -> Dims | None:
         return tensor.dims and tuple(map(self.scalar, tensor.dims))
 
-    def value(self, value: Any) -> Any:
+    def value(self, value: Value) -> Value:
         return map_formulas(value, self.scalar)
 
-    def _needs(self, *kinds: RequirementKind) -> list[Requirement]:
-        return [need for need in self._graph.requirements.values() if need.kind in kinds]
+    def _stated(self, *kinds: RequirementKind) -> list[Requirement]:
+        return [stated for stated in self.requirements if stated.kind in kinds]
 
-    def _tidy(self, needs: list[Requirement], given: list[Requirement]) -> list[Check]:
-        if not needs:
+    def _tidy(self, stated: list[Requirement], given: list[Requirement]) -> list[Check]:
+        if not stated:
             return []
-        base = self._graph.declared_facts()
-        for need in given:
-            base.add(need.condition)
+        base = facts_of(self.ranges)
+        for premise in given:
+            base.add(premise.condition)
         return [
-            Check(condition, needs[0].kind, tuple(needs[index] for index in sorted(sources)))
-            for condition, sources in tidy(base, [need.condition for need in needs])
+            Check(condition, stated[0].kind, tuple(stated[index] for index in sorted(sources)))
+            for condition, sources in tidy(base, [each.condition for each in stated])
         ]
 
     @cached_property
     def assumptions(self) -> list[Check]:
         # A constraint may rest on an assumption, so none helps to drop one.
-        return [*self._tidy(self._needs("case"), []), *self._tidy(self._needs("limit"), [])]
+        return [*self._tidy(self._stated("case"), []), *self._tidy(self._stated("limit"), [])]
+
+    @cached_property
+    def guards(self) -> list[Check]:
+        return [Check(guard.condition, "guard", (guard,)) for guard in self._stated("guard")]
+
+    @cached_property
+    def constraints(self) -> list[Check]:
+        """Those that a request's dims, flags and scalar inputs decide."""
+        stated = [each for each in self._stated("constraint") if is_on_inputs(each.condition)]
+        on_dims = [each for each in stated if is_on_dims(each.condition)]
+        on_values = [each for each in stated if not is_on_dims(each.condition)]
+        premises = self._stated("declared", "guard", "case", "limit")
+        # A request may leave a flag or the data open, so nothing about them drops one on the dims.
+        about_dims = [each for each in premises if is_on_dims(each.condition)]
+        return [*self._tidy(on_dims, about_dims), *self._tidy(on_values, [*premises, *on_dims])]
 
     @cached_property
     def checks(self) -> list[Check]:
-        """All else that a binding must meet, given the variables' ranges and the assumptions."""
-        stated = self._needs("declared", "guard")
-        on_dims: list[Requirement] = []
-        on_contents: list[Requirement] = []
-        for need in self._needs("constraint"):
-            (on_dims if is_on_dims(need.condition) else on_contents).append(need)
+        """All that a request must meet beside the assumptions and the variables' ranges."""
+        on_data = [each for each in self._stated("constraint") if not is_on_inputs(each.condition)]
         return [
-            *(Check(need.condition, need.kind, (need,)) for need in stated),
-            *self._tidy(on_dims, [*stated, *self._needs("case", "limit")]),
-            *(Check(n.condition, n.kind, (n,)) for n in [*self._needs("bound"), *on_contents]),
+            *(Check(s.condition, s.kind, (s,)) for s in self._stated("declared", "guard")),
+            *self.constraints,
+            *(Check(s.condition, s.kind, (s,)) for s in [*self._stated("bound"), *on_data]),
         ]
+
+    def plainest(self, check: Check) -> Check:
+        """A tidy check that fails wherever this one does, or else this one."""
+        if not check.sources or check.kind not in ("constraint", "case", "limit"):
+            return check
+        declared = facts_of(self.ranges)
+        for tidied in self.constraints if check.kind == "constraint" else self.assumptions:
+            is_related = check.sources[0] in tidied.sources
+            if is_related and declared.holds(implies(tidied.condition, check.condition)):
+                return Check(tidied.condition, check.kind, check.sources)
+        return check

@@ -2,114 +2,160 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from symshape.algebra import Cond, Scalar, ShapeError, Truth, Var, Variable, conjuncts
+from symshape.algebra import Cond, Expr, Int, Scalar, ShapeError
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.types import Dims, TensorType, shape_text
+from symshape.engine.ir.magnitudes import size_limits
+from symshape.engine.ir.replay import Pins
+from symshape.engine.ir.rule_kernel import part_of
+from symshape.engine.ir.types import Dims, Element, TensorType, Value, shape_text
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.caches import BoundedCache
-from symshape.engine.update.summary import Check, Summary
-from symshape.runtime.lowering import Routine
-from symshape.runtime.python import function
+from symshape.engine.update.checks import Check
+from symshape.engine.update.entry import Entry
+from symshape.engine.update.summary import Summary
+from symshape.symbols import Ref
 
-
-class Entry(NamedTuple):
-    """`run` takes the routine's parameters. It gives the distinct shapes, or None if the binding
-    is illegal or needs another variant."""
-
-    routine: Routine
-    run: Callable[..., tuple[Any, ...] | None]
+_MAX_ENTRIES = 64  # a caller has a few ways to ask; this only stops one who invents more
 
 
 class Observation(NamedTuple):
+    """A formula, and the number that a request gives it."""
+
     formula: Scalar
     number: float
     tensor: str = ""  # where it was read, unless a variable was named
 
 
 class Variant:
-    def __init__(self, graph: Graph, summary: Summary | None = None) -> None:
-        summary = summary or Summary(graph)
+    """A graph's tables as they were, and the list of checks under which its formulas hold.
+
+    Names map to types, and types to the `slots` of the few distinct shapes, so that a request does
+    nothing per tensor.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        summary: Summary | None = None,
+        symbols: Sequence[Ref] = (),
+        pins: Pins | None = None,
+    ) -> None:
+        self.summary = summary or Summary(graph)
         self.values = dict(graph.values)
         self.inputs = dict(graph.inputs)
+        self.defaults = dict(graph.defaults)
         self.steps = list(graph.steps)
         self.calls = list(graph.calls)
-        self.ranges = dict(graph.ranges)
+        self.ranges = self.summary.ranges
         self.variables = dict(graph.variables)
+        self.aliases = dict(graph.aliases)
         self.awaited = list(graph.awaited)
-        self.assumptions: list[Check] = summary.assumptions
-        self.checks: list[Check] = summary.checks
         self.wanted = _inputs_behind(graph, graph.wanting_contents)
-        # Names map to types, and types to the few distinct shapes: nothing is done per tensor.
-        shapes: dict[Dims | None, int] = {}
+
+        simplify = graph.facts.simplify
+        slots: dict[Dims | None, int] = {}
         self.slots: dict[TensorType, int] = {
-            tensor: shapes.setdefault(summary.shape(tensor), len(shapes))
-            for tensor in summary.tensor_types
+            tensor: slots.setdefault(tensor.dims and tuple(map(simplify, tensor.dims)), len(slots))
+            for tensor in self.summary.tensor_types
         }
-        self.shapes = tuple(shapes)
-        self._entries: BoundedCache[tuple[Scalar, ...], Entry] = BoundedCache(64)
+        self.formulas = tuple(slots)  # the dims in each slot
+        self.symbols = tuple(simplify(_scalar_at(graph, ref)) for ref in symbols)
+        self.ordered_checks = list(self._ordered_checks(graph, pins or Pins()))
+        self._entries: BoundedCache[tuple[tuple[Scalar, ...], bool], Entry]
+        self._entries = BoundedCache(_MAX_ENTRIES)
 
-    def routine(self, observed: Sequence[Scalar]) -> Routine:
-        parts = (part for check in self.checks for part in conjuncts(check.condition))
-        return Routine(observed, [p for p in parts if isinstance(p, Cond) and p.op == "eq"])
+    def _ordered_checks(self, graph: Graph, pins: Pins) -> Iterator[Check]:
+        yield from (Check(fact, "pin") for fact in pins.facts())
+        # These name no step, so any requirement may rest on them.
+        yield from (Check(limit, "limit") for limit in size_limits(graph))
+        yield from (Check(s.condition, s.kind, (s,)) for s in self.summary.requirements)
+        for dim in {dim: None for dims in self.formulas for dim in dims or ()}:
+            if isinstance(dim, Int) and graph.facts.bounds(dim)[0] < 0:
+                yield Check(dim >= 0, "size")
 
-    def entry(self, observed: tuple[Scalar, ...]) -> Entry:
-        return self._entries.get(observed, self._compile)
+    # For people, and for analyses whose results they read
 
-    def _compile(self, observed: tuple[Scalar, ...]) -> Entry:
-        routine = self.routine(observed)
-        if any(map(routine.computes, self.awaited)):
-            return Entry(routine, lambda *_: None)
-        conditions = [
-            *(condition for _, condition in self.range_conditions(routine)),
-            *(condition for _, condition in routine.agreements),
-            *(check.condition for check in (*self.assumptions, *self.checks)),
-        ]
-        checkable = [c for c in dict.fromkeys(conditions) if c is not True and routine.computes(c)]
-        return Entry(routine, function(routine, checkable, self.shapes))
+    @cached_property
+    def shapes(self) -> tuple[Dims | None, ...]:
+        """As `formulas`, spelled as the engine prints them."""
+        types = {slot: tensor for tensor, slot in self.slots.items()}
+        return tuple(self.summary.shape(types[slot]) for slot in range(len(types)))
 
-    def range_conditions(self, routine: Routine) -> list[tuple[Variable, Truth]]:
-        """What is declared about each variable that the routine knows."""
-        return [
-            (variable, condition)
-            for variable in (*routine.parameters, *routine.solved)
-            if isinstance(variable, Var) and variable in self.ranges
-            for condition in self.ranges[variable].conditions(variable)
-            if condition is not True
-        ]
+    @property
+    def assumptions(self) -> list[Check]:
+        return self.summary.assumptions
 
-    def declared(self, name: str) -> Any:
+    @property
+    def checks(self) -> list[Check]:
+        """With `assumptions` and the ranges, these say what `ordered_checks` do, but tidily."""
+        return self.summary.checks
+
+    # Requests
+
+    def entry(self, observed: tuple[Scalar, ...], within_cases: bool = False) -> Entry:
+        return self._entries.get((observed, within_cases), lambda key: Entry(self, *key))
+
+    def declared(self, name: str) -> Value:
         """A value's type before any later fact merged its dims with others."""
-        return self.inputs.get(name) or self.values[name]
+        declared = self.inputs.get(name)
+        return self.values.get(name) if declared is None else declared
+
+    @cached_property
+    def respellings(self) -> dict[Scalar, list[Scalar]]:
+        """For a declared size, the other formulas that facts have turned it into."""
+        found: dict[Scalar, list[Scalar]] = {}
+        pairs = [(tensor, tensor) for tensor in self.slots]
+        pairs += [(t, self.values[n]) for n, t in self.inputs.items() if isinstance(t, TensorType)]
+        for declared, tensor in pairs:
+            sizes = zip(declared.dims or (), self.formulas[self.slots[tensor]] or (), strict=False)
+            for size, final in sizes:
+                if isinstance(size, Expr) and final not in (size, *found.get(size, ())):
+                    found.setdefault(size, []).append(final)
+        return found
 
     def observe(self, binding: Binding) -> list[Observation]:
         """The binding as formulas with their values. Repeats that agree are left out."""
-        found = {(v, n): Observation(v, n) for v, n in binding.scalars.items()}
+        found: dict[tuple[Scalar, float], Observation] = {
+            (variable, number): Observation(variable, number)
+            for variable, number in binding.scalars.items()
+        }
         for name, shape in binding.shapes.items():
             tensor = self.declared(name)
-            if tensor.dims is None:
+            if getattr(tensor, "dims", None) is None:
                 continue
             if len(shape) != len(tensor.dims):
                 raise ShapeError(
                     f"{name!r} has rank {len(tensor.dims)}, {shape_text(tensor.dims)}, "
                     f"but was given {shape_text(shape)}"
                 )
-            pairs = list(zip(tensor.dims, shape, strict=True))
-            if tensor.values and name in binding.contents:
-                pairs += zip(
-                    map(_as_integer, tensor.values), binding.contents[name][1], strict=False
-                )
-            for pair in pairs:
-                if pair[0] != pair[1]:
-                    found.setdefault(pair, Observation(*pair, name))
+            pairs: list[tuple[Scalar, float]] = list(zip(tensor.dims, shape, strict=True))
+            if name in self.inputs and name in binding.contents and tensor.values:
+                elements = binding.contents[name][1] or ()
+                pairs += zip(map(_as_integer, tensor.values), elements, strict=False)
+            for formula, number in pairs:
+                if isinstance(formula, Expr) or formula != number:
+                    number = int(number) if isinstance(number, bool) else number
+                    found.setdefault((formula, number), Observation(formula, number, name))
         return list(found.values())
 
 
-def _as_integer(element: Any) -> Any:
+def _scalar_at(graph: Graph, ref: Ref) -> Scalar | None:
+    """None if this graph has no formula for it, as where a rank is another or unknown."""
+    try:
+        value = part_of(graph.values[ref.name], ref.path)
+    except (LookupError, TypeError):
+        return None
+    return value if isinstance(value, Expr | int | float) else None
+
+
+def _as_integer(element: Element) -> Scalar:
     """An unknown bool is carried as `flag >= 1`; what is observed is the flag."""
-    return next(iter(element.variables)) if isinstance(element, Cond) else element
+    formula: Scalar = next(iter(element.variables)) if isinstance(element, Cond) else element
+    return formula
 
 
 def _inputs_behind(graph: Graph, steps: set[int]) -> frozenset[str]:

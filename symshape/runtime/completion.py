@@ -1,0 +1,208 @@
+"""`Completion`: whether the variables that a request leaves open can meet the conditions on them.
+
+Formulas are simplified under all facts. After `i < n//4`, the length of `x[:4]` is 4, which is
+wrong for `n = 3`. So a request that gives only `n` must be one for which some `i` exists.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
+from math import inf
+
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Int,
+    LimitError,
+    Truth,
+    UndecidedError,
+    Var,
+    Variable,
+    all_of,
+    any_of,
+    ceildiv,
+    conjuncts,
+    evaluate,
+    substitute,
+    terms_of,
+    variables_of,
+)
+from symshape.algebra.components import components
+from symshape.algebra.expressions.conditions import membership
+from symshape.algebra.expressions.polynomials import cofactor, linear_in
+from symshape.algebra.expressions.progressions import Progression
+from symshape.algebra.expressions.walking import Values
+from symshape.algebra.prover.ranges import Ranges
+from symshape.runtime.search import Problem
+
+_MAX_CANDIDATES = 8  # for one variable; each is one more alternative in the generated test
+_MAX_TEST_SIZE = 300  # past this, a test costs more than the shapes that it guards
+_COMPARISONS = ("ge", "eq", "ne")
+
+
+class Completion:
+    """Conditions that open variables tie together, and a test on the known variables alone.
+
+    If `test` holds, the open variables have values that meet the conditions. If it `is_exact`, the
+    converse is true too. It is made by trying, for each open variable, the values at which a
+    comparison turns: the least solution is always one of those.
+    """
+
+    def __init__(
+        self,
+        conditions: list[Cond],
+        known: Container[Variable],
+        range_of: Callable[[Var], Progression],
+    ) -> None:
+        self.conditions = conditions
+        variables = sorted({v for c in conditions for v in c.variables}, key=lambda v: v.serial)
+        self.open = [variable for variable in variables if variable not in known]
+        self._given = [variable for variable in variables if variable in known]
+        self._open_ranges = {v: range_of(v) for v in self.open if isinstance(v, Var)}
+        self._ranges = Ranges()
+        for variable in variables:
+            if isinstance(variable, Var):
+                self._ranges.declare(variable, range_of(variable))
+        self.is_exact = True
+        self.test: Truth = False
+        if not self._given:
+            self.test = self._search({}) is not False
+            return
+        try:
+            self.test = self._eliminated()
+        except LimitError:
+            self.is_exact = False
+
+    def exists(self, known: Values) -> bool | None:
+        """Whether the conditions can be met beside these values; None if that is not decided."""
+        verdict: bool | None = evaluate(self.test, known)
+        if verdict or (verdict is False and self.is_exact):
+            return verdict
+        return self._search({variable: known[variable] for variable in self._given})
+
+    def _search(self, given: Values) -> bool | None:
+        with suppress(UndecidedError, LimitError):
+            conditions = [substitute(condition, given) for condition in self.conditions]
+            return Problem(conditions, self._open_ranges).any_point() is not None
+        return None
+
+    def _eliminated(self) -> Truth:
+        if len(self._open_ranges) < len(self.open):
+            self.is_exact = False  # A float is open.
+            return False
+        conditions: list[Truth] = [*self.conditions]
+        remaining = list(self._open_ranges)
+        while remaining:
+            variable = next((v for v in remaining if _definitions(conditions, v)), remaining[-1])
+            remaining.remove(variable)
+            own = [c for c in conditions if variable in variables_of(c)]
+            conditions = [c for c in conditions if variable not in variables_of(c)]
+            conditions += conjuncts(self._without(variable, own))
+        return all_of(conditions)
+
+    def _without(self, variable: Var, conditions: list[Truth]) -> Truth:
+        needed = all_of([*conditions, membership(variable, self._ranges.of(variable))])
+        options: list[Truth] = []
+        for candidate in self._candidates(variable, conditions):
+            options.append(self._pruned(substitute(needed, {variable: candidate})))
+            if options[-1] is True:
+                return True
+        while isinstance(test := any_of(options), Cond) and test.size > _MAX_TEST_SIZE:
+            self.is_exact = False
+            options.remove(max(options, key=lambda o: o.size if isinstance(o, Cond) else 0))
+        return test
+
+    def _candidates(self, variable: Var, conditions: list[Truth]) -> list[Dim]:
+        if definitions := _definitions(conditions, variable):
+            return definitions[:1]
+        low, high, step, remainder = self._ranges.of(variable)
+        if high - 1 <= low:
+            return [low, high]
+        found: list[Dim] = [0 if low == -inf else low]
+        is_exact = low != -inf or step == 1
+        for comparison in _comparisons(all_of(conditions), variable):
+            if comparison.op not in _COMPARISONS:
+                is_exact = False
+            elif linear := _linear(comparison.args[0], variable):
+                found += _turning_points(comparison.op, *linear, from_below=low != -inf)
+            else:
+                is_exact = False
+                found += [1, *_roots(comparison.args[0], variable)]
+        if step > 1:
+            found = [value + (remainder - value) % step for value in found]
+        found = list(dict.fromkeys(found))
+        self.is_exact &= is_exact and len(found) <= _MAX_CANDIDATES
+        return found[:_MAX_CANDIDATES]
+
+    def _pruned(self, condition: Truth) -> Truth:
+        """Without the parts that the variables' ranges decide."""
+        if isinstance(condition, Cond) and condition.op in ("and", "or"):
+            join = all_of if condition.op == "and" else any_of
+            return join(map(self._pruned, condition.args))
+        verdict = self._ranges.decide(condition)
+        return condition if verdict is None else verdict
+
+
+def completions(
+    conditions: Iterable[Cond], known: Container[Variable], range_of: Callable[[Var], Progression]
+) -> list[Completion]:
+    """One for each group of conditions that shares no open variable with the others."""
+    groups = components(conditions, lambda c: [v for v in c.variables if v not in known])
+    return [Completion(group, known, range_of) for group in groups]
+
+
+def _linear(value: Dim, variable: Var) -> tuple[int, Dim] | None:
+    """`(k, rest)` with `value == k*variable + rest`, where the rest is free of the variable."""
+    linear = linear_in(value, variable)
+    return linear if linear and variable not in variables_of(linear[1]) else None
+
+
+def _definitions(conditions: Iterable[Truth], variable: Var) -> list[Dim]:
+    """The only value that a variable can have, by each equation that is linear in it."""
+    equations = (c.args[0] for c in conditions if isinstance(c, Cond) and c.op == "eq")
+    linears = (_linear(zero, variable) for zero in equations if variable in zero.variables)
+    return [-rest // scale for scale, rest in filter(None, linears)]
+
+
+def _comparisons(condition: Truth, variable: Var) -> Iterator[Cond]:
+    if isinstance(condition, Cond) and variable in condition.variables:
+        if condition.op not in ("and", "or"):
+            yield condition
+        else:
+            for part in condition.args:
+                yield from _comparisons(part, variable)
+
+
+def _turning_points(op: str, scale: int, rest: Dim, from_below: bool) -> list[Dim]:
+    """Where `scale*x + rest <op> 0` begins to hold as x rises; or else also as it falls."""
+    root = -rest // scale
+    if op == "eq":
+        return [root]
+    if op == "ne":
+        return [root + 1] if from_below else [root + 1, root - 1]
+    if scale > 0:
+        return [ceildiv(-rest, scale)]
+    return [] if from_below else [root]
+
+
+def _roots(value: Dim, variable: Var) -> Iterator[Dim]:
+    """Guesses at where a formula that is not linear in the variable is zero."""
+    if not isinstance(value, Int):
+        return
+    for atom in dict.fromkeys(atom for monomial, _ in terms_of(value) for atom in monomial):
+        if variable not in atom.variables:
+            continue
+        scale = cofactor(value, atom)
+        rest = value - scale * atom
+        if variable in variables_of(scale) | variables_of(rest):
+            continue
+        target = -(rest // scale)
+        if atom is variable:
+            yield target
+        elif atom.op == "floordiv" and variable not in variables_of(atom.args[1]):
+            yield from _roots(atom.args[0] - target * atom.args[1], variable)
+        else:
+            for operand in atom.args:
+                if isinstance(operand, Int):
+                    yield from _roots(operand - target, variable)
