@@ -22,6 +22,7 @@ from symshape.engine.messages import suggestions
 from symshape.engine.queries.claims import assume, prove, refute, solve
 from symshape.engine.queries.compiling import compiled
 from symshape.engine.queries.html import to_html
+from symshape.engine.queries.inner_tensors import InnerTensor, inner_tensors
 from symshape.engine.queries.reports import Constraint, Diagnostic
 from symshape.engine.queries.sizes import legal_sizes
 from symshape.engine.queries.why import Story, explain
@@ -232,9 +233,15 @@ class SymbolEngine:
         twin._workspace.take_over(self._workspace)
         return twin
 
-    def name(self, tensor: Tensor | str, name: str) -> Tensor:
-        """Give a result a name, under which `tensors` and a program's shapes have it."""
-        return rewrites.named(self._workspace, tensor, name)
+    @overload
+    def name(self, subject: Tensor, name: str) -> Tensor: ...
+    @overload
+    def name(self, subject: IntSymbol, name: str) -> IntSymbol: ...
+    @overload
+    def name(self, subject: str, name: str) -> Any: ...
+    def name(self, subject: Tensor | IntSymbol | str, name: str) -> object:
+        """Give a result or a data-dependent size a name, by which programs and formulas know it."""
+        return rewrites.named(self._workspace, subject, name)
 
     def mark_outputs(self, *tensors: Tensor | str) -> None:
         """Make these the `outputs`, in place of any that were marked before."""
@@ -315,6 +322,11 @@ class SymbolEngine:
     def tensors(self) -> Mapping[str, Tensor]:
         """Every tensor by name."""
         return _Tensors(self._workspace)
+
+    @property
+    def inner_tensors(self) -> Mapping[str, InnerTensor]:
+        """The tensors inside branches, loops and functions, by names such as "if/then_branch/y"."""
+        return inner_tensors(self._workspace)
 
     @property
     def inputs(self) -> list[Tensor]:

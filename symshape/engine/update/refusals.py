@@ -20,8 +20,8 @@ from symshape.algebra import (
     text,
     variables_of,
 )
-from symshape.algebra.expressions.abbreviations import Abbreviations
 from symshape.algebra.expressions.walking import Values
+from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Element, TensorType, map_formulas, shape_text
 from symshape.engine.update.checks import PREMISES, Check
 from symshape.engine.update.entry import Entry
@@ -45,8 +45,17 @@ class Refusals:
         if check.position >= 0:
             return self._of_shape(check.position)
         check = self._plainest(check)
-        lines = self._broken([check.condition], variables_of(check.condition))
-        lines.insert(1, self._cause(check))
+        failing = [stated for stated in check.sources if self._breaks(stated.condition)]
+        check = evolve(check, sources=tuple(failing) or check.sources)
+        operands = self._operands(check)
+        legend = Legend([t.dims for t in operands], [check.condition], self._variant.variables)
+        given = self._given_text(variables_of(check.condition))
+        verb = "break" if ", " in given else "breaks"
+        lines = [f"{given} {verb}  {legend.formula(check.condition)}"]
+        cause = check.cause(self._variant.steps, operands)
+        for tensor in operands:
+            cause = cause.replace(shape_text(tensor.dims), legend.shape(tensor.dims))
+        lines += [cause, *(f"where {line}" for line in legend.lines())]
         if check.kind != "guard" and (advice := self._advice(check.condition)):
             lines.append(f"nearest sizes that work: {advice}")
         return "\n  ".join(lines)
@@ -98,15 +107,12 @@ class Refusals:
     def _breaks(self, condition: Truth) -> bool:
         return evaluate(self._entry.routine.reduced(condition), self._known) is False
 
-    def _broken(self, conditions: list[Truth], variables: Iterable[Variable]) -> list[str]:
-        names = Abbreviations(conditions, self._variant.variables)
+    def _given_text(self, variables: frozenset[Variable]) -> str:
         given = self._sizes_text(variables)
-        if not self._known.keys() >= set(variables):
-            parameters = (parameter for _, _, parameter in self._entry.routine.equations)
-            given = ", ".join(filter(None, (given, self._formulas_text(parameters))))
-        verb = "break" if ", " in given else "breaks"
-        shown = " and ".join(map(names.text, conditions))
-        return [f"{given} {verb}  {shown}", *(f"where {line}" for line in names.lines())]
+        if self._known.keys() >= variables:
+            return given
+        parameters = (parameter for _, _, parameter in self._entry.routine.equations)
+        return ", ".join(filter(None, (given, self._formulas_text(parameters))))
 
     def _sizes_text(self, variables: Iterable[Variable]) -> str:
         declared = set(self._variant.variables.values())
@@ -120,21 +126,19 @@ class Refusals:
             if parameter in wanted and not self._entry.routine.computes(formula)
         )
 
-    def _cause(self, check: Check) -> str:
-        steps = self._variant.steps
+    def _operands(self, check: Check) -> list[TensorType]:
+        """The inputs of the step that needs it, at the request's sizes."""
         if not check.sources:
-            return check.cause(steps)
-        failing = [stated for stated in check.sources if self._breaks(stated.condition)]
-        check = evolve(check, sources=tuple(failing) or check.sources)
+            return []
 
         def shown(formula: Element) -> Element:
             value = evaluate(formula, self._known)
             is_plain = value is not None and 0 <= value < 2**_SHOWN_BITS
             return value if is_plain else formula  # If negative, an earlier node fails too.
 
-        types = [self._variant.values[name] for name in steps[check.sources[0].step].inputs]
-        tensors = [map_formulas(t.like(), shown) for t in types if isinstance(t, TensorType)]
-        return check.cause(steps, tensors)
+        step = self._variant.steps[check.sources[0].step]
+        types = [self._variant.values[name] for name in step.inputs]
+        return [map_formulas(t.like(), shown) for t in types if isinstance(t, TensorType)]
 
     def _advice(self, condition: Truth) -> str:
         sizes = [v for v in variables_of(condition) if isinstance(v, Var) and not v.boolean]

@@ -73,7 +73,7 @@ class Summary:
         stated = [each for each in self._stated("constraint") if is_on_inputs(each.condition)]
         on_dims = [each for each in stated if is_on_dims(each.condition)]
         on_values = [each for each in stated if not is_on_dims(each.condition)]
-        premises = self._stated("declared", "guard", "case", "limit")
+        premises = self._stated("declared", "case", "limit")
         # A request may leave a flag or the data open, so nothing about them drops one on the dims.
         about_dims = [each for each in premises if is_on_dims(each.condition)]
         return [*self._tidy(on_dims, about_dims), *self._tidy(on_values, [*premises, *on_dims])]
