@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -50,9 +50,7 @@ class TensorType:
     """
 
     # No attrs class: rules make one for each result, and freezing would double the cost.
-    __slots__ = ("dims", "dtype", "open_rank", "shape", "spans", "values")
-
-    shape: Dims
+    __slots__ = ("dims", "dtype", "open_rank", "spans", "values")
 
     def __init__(
         self,
@@ -63,16 +61,9 @@ class TensorType:
         open_rank: Dim | None = None,
     ) -> None:
         self.dims = None if shape is None else tuple(shape)
-        if self.dims is not None:
-            self.shape = self.dims
         self.dtype: DType | None = None if dtype is None else np.dtype(dtype)
         self.values = None if values is None else tuple(values)
         self.spans, self.open_rank = spans, open_rank
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name == "shape":
-            raise Unknown
-        raise AttributeError(f"TensorType has no attribute {name!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TensorType, (self.dims, self.dtype, self.values, self.spans, self.open_rank)
@@ -89,9 +80,18 @@ class TensorType:
         return cls(array.shape, array.dtype if dtype is None else dtype, values)
 
     @property
+    def shape(self) -> Dims:
+        """The dims. If the rank is unknown, reading this ends the rule."""
+        if self.dims is None:
+            raise Unknown
+        return self.dims
+
+    @property
     def rank(self) -> int:
         """The number of dims."""
-        return len(self.shape)
+        if self.dims is None:
+            raise Unknown
+        return len(self.dims)
 
     @property
     def size(self) -> Dim:
