@@ -1,0 +1,119 @@
+"""Reading jaxtyping's annotations, such as `Float[Tensor, "*batch seq d"]`, as shapes."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import typing
+from collections.abc import Iterator, Mapping
+from types import NoneType, UnionType
+
+from attrs import frozen
+
+from symshape.algebra import ShapeError
+from symshape.frontends.tracing.structures import Inputs, Traced, body_of, name_of
+
+_VARIADIC_RANKS = (1, 0, 2)  # tried for `*batch`; code that is right for these seldom cares
+_DTYPES = ("float32", "int64", "complex64")  # the first that an annotation allows is tried
+
+
+@frozen
+class Expected:
+    """A result's shape as text, and the dtypes that it may have; None for any."""
+
+    shape: str
+    dtypes: tuple[str, ...] | None
+
+
+@frozen
+class Annotated:
+    """One reading of a function's annotations. In `returns`, None allows any result."""
+
+    inputs: Inputs
+    returns: object
+
+
+def readings(function: Traced, given: Mapping[str, object]) -> Iterator[Annotated]:
+    """One for each rank of a `*name`, and for each `#name` as 1 and as itself."""
+    hints = _hints(function)
+    returned = hints.pop("return", None)
+    hints = {name: hint for name, hint in hints.items() if name not in given and _arrays(hint)}
+    if not hints:
+        raise TypeError(
+            f"{name_of(function)} has no jaxtyping annotations; pass its inputs' shapes"
+        )
+    choices: dict[str, tuple[int, ...]] = {}
+    for name, hint in hints.items():
+        _Reader({}, choices).shapes(name, hint)
+    for chosen in itertools.product(*choices.values()):
+        reader = _Reader(dict(zip(choices, chosen, strict=True)), {})
+        inputs = {name: reader.shapes(name, hint) for name, hint in hints.items()}
+        reader.is_result = True
+        yield Annotated(inputs, reader.shapes("result", returned))
+
+
+def array_libraries(function: Traced) -> set[str]:
+    """The packages whose array types the annotations name."""
+    arrays = (array for hint in _hints(function).values() for array in _arrays(hint))
+    return {getattr(array, "array_type", object).__module__.partition(".")[0] for array in arrays}
+
+
+def _hints(function: Traced) -> dict[str, object]:
+    body = body_of(function)
+    if not (inspect.isfunction(body) or inspect.ismethod(body)):
+        return {}
+    body = inspect.unwrap(getattr(body, "__func__", body))
+    around = inspect.getclosurevars(body).nonlocals
+    return inspect.get_annotations(body, locals=around, eval_str=True)
+
+
+def _arrays(hint: object) -> list[object]:
+    if hasattr(hint, "dim_str"):
+        return [hint]
+    return [array for part in typing.get_args(hint) for array in _arrays(part)]
+
+
+class _Reader:
+    """Spells annotations under some choices, and collects the `open` ones that it meets."""
+
+    def __init__(self, chosen: Mapping[str, int], open: dict[str, tuple[int, ...]]) -> None:
+        self._chosen, self._open, self.is_result = chosen, open, False
+
+    def _choose(self, key: str, options: tuple[int, ...]) -> int:
+        self._open[key] = options
+        return self._chosen.get(key, options[0])
+
+    def shapes(self, name: str, hint: object) -> object:
+        origin, parts = typing.get_origin(hint), typing.get_args(hint)
+        if origin in (typing.Union, UnionType):
+            return self.shapes(name, next(part for part in parts if part is not NoneType))
+        if origin is tuple and ... not in parts:
+            return tuple(self.shapes(f"{name}_{i}", part) for i, part in enumerate(parts))
+        if not hasattr(hint, "dim_str"):
+            if _arrays(hint):
+                raise TypeError(f"cannot tell how many arrays {name}: {hint} holds; pass shapes")
+            return None
+        words = enumerate(hint.dim_str.split())
+        dims = ", ".join(dim for axis, word in words for dim in self._dims(f"{name}_{axis}", word))
+        allowed = getattr(hint, "dtypes", None)
+        allowed = allowed if isinstance(allowed, tuple) else _DTYPES
+        if self.is_result:
+            return Expected(f"[{dims}]", allowed if allowed is not _DTYPES else None)
+        dtype = next((dtype for dtype in _DTYPES if dtype in allowed), allowed[0])
+        return f"{dtype.removesuffix('_')}[{dims}]"
+
+    def _dims(self, place: str, word: str) -> list[str]:
+        word = "*_" if word == "..." else word.rpartition("=")[2]
+        name = word.lstrip("#*_?")
+        modifiers = word.removesuffix(name)
+        if "{" in name:
+            raise ShapeError(f"the dim {word!r} depends on an argument's value; pass shapes")
+        name = f"dim_{place}" if "_" in modifiers else name
+        if self.is_result and ("#" in modifiers or ("*" in modifiers and name not in self._chosen)):
+            raise ShapeError(f"{word!r} in a result leaves its shape open; pass `returns`")
+        names = [name]
+        if "*" in modifiers:
+            names = [f"{name}_{axis}" for axis in range(self._choose(name, _VARIADIC_RANKS))]
+        if "#" in modifiers and self._choose(f"#{place}", (0, 1)):
+            return ["1"] * len(names)
+        return names

@@ -1,0 +1,206 @@
+"""`check_shapes`: proving what a function needs of its inputs' shapes, and what it gives."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+from symshape.algebra import (
+    Facts,
+    ShapeError,
+    Truth,
+    UndecidedError,
+    Var,
+    all_of,
+    eq,
+    negate,
+    substitute,
+    text,
+    variables_of,
+)
+from symshape.engine.builder import GraphBuilder
+from symshape.engine.ir.types import TensorType, shape_text
+from symshape.engine.symbol_engine import SymbolEngine
+from symshape.frontends.tracing.annotations import Annotated, Expected, readings
+from symshape.frontends.tracing.examples import Point, by_name, dims_of, given, nearest, spelled
+from symshape.frontends.tracing.libraries import Branch, Library, Outcome, libraries_for
+from symshape.frontends.tracing.sites import returns_of
+from symshape.frontends.tracing.structures import Arguments, Inputs, Traced, body_of, name_of
+
+_MAX_CASES = 64  # six independent branches; a loop over a size never ends
+
+
+def check_shapes(
+    function: Traced,
+    inputs: Inputs | None = None,
+    returns: object = None,
+    *,
+    assume: str | Sequence[str] = (),
+    options: Mapping[str, object] | None = None,
+    library: Literal["numpy", "torch"] | None = None,
+) -> None:
+    """Prove that NumPy or torch code runs on all inputs of these shapes, and gives `returns`.
+
+    All sizes count, 0 and 1 too, but for what `assume` rules out, such as `"seq >= 1"`. Without
+    `inputs`, the function's jaxtyping annotations are read. Raises ShapeError, with the line and
+    sizes that show it, if the claim is false, and UndecidedError if it cannot be settled.
+    """
+    facts = (assume,) if isinstance(assume, str) else tuple(assume)
+    candidates = libraries_for(function, library)
+    claims = [Annotated(inputs, None)] if inputs is not None else readings(function, options or {})
+    for claim in claims:
+        arguments = Arguments.read(function, claim.inputs, options)
+        expected = claim.returns if returns is None else returns
+        errors = []
+        for candidate in candidates:
+            try:
+                _Check(function, arguments, expected, candidate).everywhere(facts)
+                break
+            except (ShapeError, UndecidedError, AttributeError, TypeError) as error:
+                errors.append(error)
+        else:
+            # A missing method says that the code is for the other library, not what is wrong.
+            raise next((e for e in errors if isinstance(e, ValueError)), errors[0])
+
+
+class _Check:
+    """One claim about one function. Each branch on a size splits it into two cases."""
+
+    def __init__(
+        self, function: Traced, arguments: Arguments, returns: object, library: Library
+    ) -> None:
+        self._function, self._arguments = function, arguments
+        self._returns, self._library = returns, library
+        self._name = name_of(function)
+
+    def everywhere(self, facts: tuple[str, ...]) -> None:
+        cases, last = deque([facts]), None
+        for _ in range(_MAX_CASES):
+            case = cases.popleft()
+            if branch := self._case(case):
+                cases += [(*case, branch.condition), (*case, f"not ({branch.condition})")]
+                last = branch
+            if not cases:
+                return
+        assert last is not None
+        raise UndecidedError(
+            f"{self._name} was right in each case that was tried, but takes over {_MAX_CASES} paths"
+            f"\n  it asks whether {last.condition} at {last.site}"
+        )
+
+    def _start(self, facts: Sequence[str]) -> GraphBuilder:
+        builder = GraphBuilder(SymbolEngine(assumptions=()))
+        self._library.declare(builder, self._arguments)
+        builder.assume(*facts)
+        return builder
+
+    def _case(self, facts: tuple[str, ...]) -> Branch | None:
+        """Check all up to the first branch that the facts leave open, and give that."""
+        builder = self._start(facts)
+        stated, count = builder.facts.copy(), len(builder.requirements)
+        liked = dict.fromkeys(dims_of(builder).values(), 2)
+        outcome = self._library.run(self._function, self._arguments, builder)
+        if outcome.branch is not None:
+            return outcome.branch
+        for condition in _needs(builder, count):
+            if not stated.holds(condition):
+                claim = f"{self._name} needs {text(condition)}, which was not stated"
+                self._refute(claim, stated, liked, negate(condition), facts)
+        if outcome.error is not None:
+            if isinstance(outcome.error, UndecidedError | AttributeError | TypeError):
+                raise outcome.error
+            reason = str(outcome.error).partition("\n")[0]
+            claim = f"{self._name} raises {type(outcome.error).__name__}: {reason}"
+            self._refute(claim, stated, liked, True, facts)
+        for diagnostic in builder.engine.diagnostics:
+            if diagnostic.kind != "no rule":
+                error = ShapeError if diagnostic.kind == "conflict" else UndecidedError
+                raise error(f"cannot prove the shapes of {self._name}: {diagnostic}")
+        for claim, holds in self._differences(builder, outcome):
+            if not stated.holds(holds):
+                self._refute(claim, stated, liked, negate(holds), facts)
+        return None
+
+    def _differences(self, builder: GraphBuilder, outcome: Outcome) -> Iterator[tuple[str, Truth]]:
+        """For each result, what to say if it is not as claimed, and the condition that it is."""
+        known, bound = set(builder.variables.values()), {}
+        for index, (claimed, actual) in enumerate(_paired(self._returns, outcome.result)):
+            if not isinstance(actual, TensorType) or not isinstance(claimed, str | Expected):
+                yield f"{self._name} returns {actual!r} in place of {_text(claimed)}", False
+                continue
+            expected = _expected(claimed)
+            builder.input(f"<result {index}>", expected.shape, None)
+            wanted = builder.inputs[f"<result {index}>"]
+            claim = f"{self._name} returns {actual}, not {_text(claimed)}"
+            dtypes = expected.dtypes if wanted.dtype is None else (str(wanted.dtype),)
+            if actual.dims is None:
+                raise UndecidedError(f"cannot tell the rank of what {self._name} returns")
+            if dtypes is not None and str(actual.dtype) not in dtypes:
+                yield f"{claim}, whose dtype is {' or '.join(dtypes[-3:])}", False
+            if wanted.dims is None:
+                continue
+            if wanted.rank != actual.rank:
+                yield claim, False
+            pairs = list(zip(wanted.shape, actual.shape, strict=False))
+            for dim, size in pairs:  # A name that no input has stands for whatever it first meets.
+                if isinstance(dim, Var) and dim not in known:
+                    bound.setdefault(dim, size)
+            yield claim, all_of(eq(substitute(dim, bound), size) for dim, size in pairs)
+
+    def _refute(
+        self, claim: str, stated: Facts, liked: Point, broken: Truth, facts: Sequence[str]
+    ) -> None:
+        """Raise with sizes that break a condition, empty ones last, and the line that they fail."""
+        filled = [dim >= 1 for dim in liked]
+        point = nearest(stated, liked, [broken, *filled]) or nearest(stated, liked, [broken])
+        if point is None:
+            if given(stated, [broken]) is None:
+                return
+            raise UndecidedError(f"found neither a proof nor sizes that show it: {claim}")
+        sizes = by_name(point)
+        builder = self._start([*facts, *(f"{name} == {size}" for name, size in sizes.items())])
+        with returns_of(body_of(self._function)) as returned:
+            outcome = self._library.run(self._function, self._arguments, builder)
+        lines = [claim]
+        if site := outcome.site or next(reversed(returned), None):
+            lines.append(f"at {site.quoted()}")
+        if any(variable.role != "dim" for variable in variables_of(broken)):
+            lines.append("whether that is so depends on the data")
+        inputs = (f"{n}: {shape_text(builder.settled(t).dims)}" for n, t in builder.inputs.items())
+        lines.append(f"{spelled(sizes) or 'any call'} shows it, with {', '.join(inputs)}")
+        raise ShapeError("\n  ".join(lines))
+
+
+def _needs(builder: GraphBuilder, start: int) -> list[Truth]:
+    """The constraints on sizes. Those on elements, such as an index's range, are no shape's."""
+    tensors = (value for value in builder.values.values() if isinstance(value, TensorType))
+    sizes = {v for tensor in tensors for dim in tensor.dims or () for v in variables_of(dim)}
+    sizes.update(dims_of(builder).values())
+    stated = list(builder.requirements.values())[start:]
+    return [
+        r.condition for r in stated if r.kind == "constraint" and r.condition.variables <= sizes
+    ]
+
+
+def _paired(claimed: object, actual: object) -> Iterator[tuple[object, object]]:
+    """Each claimed shape with the part of the result that stands in its place."""
+    if isinstance(claimed, Mapping) and isinstance(actual, Mapping) and {*claimed} <= {*actual}:
+        for key, item in claimed.items():
+            yield from _paired(item, actual[key])
+    elif isinstance(claimed, list | tuple) and isinstance(actual, list | tuple):
+        if len(claimed) != len(actual):
+            yield claimed, actual
+        for item, part in zip(claimed, actual, strict=False):
+            yield from _paired(item, part)
+    elif claimed is not None:
+        yield claimed, actual
+
+
+def _expected(claimed: object) -> Expected:
+    return claimed if isinstance(claimed, Expected) else Expected(str(claimed), None)
+
+
+def _text(claimed: object) -> str:
+    shape = claimed.shape if isinstance(claimed, Expected) else str(claimed)
+    return shape if "[" in shape or not isinstance(claimed, str) else f"[{shape}]"

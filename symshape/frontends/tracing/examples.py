@@ -1,0 +1,90 @@
+"""Choosing sizes that the facts allow, near those that one would like."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+from symshape.algebra import Expr, Facts, Scalar, Truth, Var, eq, evaluate
+from symshape.engine.builder import GraphBuilder
+
+Point: TypeAlias = dict[Var, int]
+
+_MAX_TRIES = 600  # each is one question to the prover, so giving up takes well under a second
+_NEIGHBOURS = 64  # on each side; past them, only multiples of powers of two are tried
+_ALIGNMENTS = (128, 256, 512, 1024, 2048, 4096)
+
+
+def dims_of(builder: GraphBuilder) -> dict[str, Var]:
+    """The sizes that a request supplies, by name."""
+    variables = builder.variables.items()
+    return {name: v for name, v in variables if isinstance(v, Var) and v.role == "dim"}
+
+
+def value_at(formula: Scalar, point: Mapping[Var, int]) -> int | float | None:
+    """None if the formula needs more than these sizes."""
+    known: dict[Expr, int | float] = {**point}  # type: ignore[dict-item]
+    value: int | float | None = evaluate(formula, known)
+    return value
+
+
+def allows(conditions: Iterable[Truth], point: Mapping[Var, int]) -> bool:
+    """Whether the point breaks none. Those on a tensor's data are passed over."""
+    return all(value_at(condition, point) is not False for condition in conditions)
+
+
+def given(facts: Facts, conditions: Iterable[Truth]) -> Facts | None:
+    """A copy that knows these too; None if they cannot hold."""
+    facts = facts.copy()
+    for condition in conditions:
+        if facts.prove(condition) is False:
+            return None
+        facts.add(condition)
+    return facts
+
+
+def nearest(facts: Facts, liked: Point, conditions: Iterable[Truth] = ()) -> Point | None:
+    """Legal sizes that meet the conditions, or None if none is found. Earlier dims move least."""
+    narrowed = given(facts, conditions)
+    if narrowed is None:
+        return None
+    stated, tries = narrowed.stated(), itertools.count()
+    if allows(stated, liked):
+        return liked
+
+    def complete(facts: Facts, point: Point) -> Point | None:
+        dim = next((dim for dim in liked if dim not in point), None)
+        if dim is None:
+            return point if allows(stated, point) else None
+        for size in dict.fromkeys(_candidates(facts, dim, liked[dim], point.values())):
+            if next(tries) > _MAX_TRIES:
+                break
+            pinned = given(facts, [eq(dim, size)])
+            found = None if pinned is None else complete(pinned, point | {dim: size})
+            if found is not None:
+                return found
+        return None
+
+    return complete(narrowed, {})
+
+
+def _candidates(facts: Facts, dim: Var, liked: int, taken: Iterable[int]) -> Iterator[int]:
+    (low, high), (step, remainder) = facts.bounds(dim), facts.congruence(dim)
+    if step == 0:
+        return iter([remainder])
+    start = int(min(max(liked, low), high))
+    start += (remainder - start) % step
+    around = [start + sign * step * i for i in range(1, _NEIGHBOURS) for sign in (1, -1)]
+    # Where dims must broadcast, the size of another is more natural than 1, and 1 than 0.
+    sizes = (start, *taken, *filter(None, around), *_ALIGNMENTS, 1, 0)
+    return (size for size in sizes if low <= size <= high and size % step == remainder)
+
+
+def spelled(sizes: Mapping[str, int]) -> str:
+    """`batch=2, seq=7`, as one would pass them."""
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def by_name(point: Point) -> dict[str, int]:
+    return {dim.name: size for dim, size in point.items()}

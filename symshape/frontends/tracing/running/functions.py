@@ -1,0 +1,157 @@
+"""`Functions`: calls of torch's Python API that would go wrong before they reach the dispatcher."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from symshape.algebra import Variable, variables_of
+from symshape.frontends.tracing.running import internals
+from symshape.frontends.tracing.running.internals import Args, Argument, Kwargs, Overload
+from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS
+from symshape.frontends.tracing.running.operators import Recorder
+from symshape.frontends.tracing.running.tensors import Symbolic
+
+aten = torch.ops.aten
+Function = Callable[..., Argument]
+
+# Torch's parser would fix a size that is passed to one of these, as their schemas say `int`.
+_TAKING_PLAIN_INTS: dict[Function, Overload] = {
+    Tensor.unfold: aten.unfold.default,
+    functional.one_hot: aten.one_hot.default,
+    **{
+        getattr(torch, name): getattr(aten, name).default
+        for name in ("linspace", "logspace", "tril_indices", "triu_indices")
+    },
+    **{
+        getattr(functional, name): getattr(aten, name).default
+        for kind in ("avg", "max")
+        for name in (f"{kind}_pool1d", f"{kind}_pool2d", f"{kind}_pool3d")
+    },
+    functional.adaptive_avg_pool1d: aten.adaptive_avg_pool1d.default,
+}
+
+
+class Functions(TorchFunctionMode):  # type: ignore[misc]
+    """While entered, sees this thread's calls. That also turns off torch's fused fast paths."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._tensors, self._path = recorder, recorder.tensors, recorder.path
+        self._device = recorder.tensors.device.type
+        self.fixed_by_torch: set[Variable] = set()  # dims that torch's own tracers would fix
+        self._handlers: dict[Function, Function] = {
+            **dict.fromkeys((torch.tensor, torch.as_tensor, Tensor.new_tensor), self._from_data),
+            **dict.fromkeys((Tensor.__getitem__, Tensor.__setitem__), self._index),
+            **dict.fromkeys((Tensor.tolist, Tensor.numpy, Tensor.__array__), self._read),
+            **dict.fromkeys((Tensor.__repr__, Tensor.__format__), self._show),
+            **dict.fromkeys((Tensor.requires_grad_, Tensor.requires_grad.__set__), self._ignore),
+            **dict.fromkeys((Tensor.backward, torch.autograd.grad), self._differentiate),
+            **{f: partial(self._directly, op) for f, op in _TAKING_PLAIN_INTS.items()},
+            torch.numel: lambda func, input: input.numel(),
+            Tensor.device.__get__: self._device_of,
+            Tensor.is_meta.__get__: lambda func, tensor: False,
+            Tensor.data.__set__: self._set_data,
+        }
+
+    def __torch_function__(
+        self, func: Function, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
+        is_cast = torch.is_autocast_enabled(self._device)
+        self._recorder.autocast = torch.get_autocast_dtype(self._device) if is_cast else None
+        if func in self._handlers:
+            return self._handlers[func](func, *args, **kwargs or {})
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+    def _symbolic_numbers(self, data: object) -> bool:
+        """Whether there is one in nested lists. Torch would fix them, and that is noted."""
+        if isinstance(data, list | tuple):
+            return any([self._symbolic_numbers(item) for item in data])
+        if isinstance(data, SYMBOLIC_NUMBERS):
+            self.fixed_by_torch |= variables_of(internals.formula_of(data))
+        return isinstance(data, SYMBOLIC_NUMBERS)
+
+    def _directly(
+        self, operator: Overload, func: Function, /, *args: Argument, **kwargs: Argument
+    ) -> object:
+        if not args or not self._symbolic_numbers([args, [*kwargs.values()]]):
+            return func(*args, **kwargs)
+        kwargs.pop("return_indices", None)  # With indices, it is another function.
+        given = {name: value for name, value in kwargs.items() if value is not None}
+        return self._recorder.apply(operator, args, given)
+
+    def _from_data(self, func: Function, /, *args: Argument, **kwargs: Argument) -> object:
+        """`torch.tensor([height, width])`, with its elements as formulas."""
+        data = kwargs.get("data", args[func is Tensor.new_tensor :][0] if args else None)
+        leaves = internals.tree_leaves(data)
+        has_tensor = any(type(leaf) is Symbolic for leaf in leaves)
+        if not (self._symbolic_numbers(data) or has_tensor) or type(data) is Symbolic:
+            return func(*args, **kwargs)
+        dtype = kwargs.get("dtype") or (args[0].dtype if func is Tensor.new_tensor else None)
+        if dtype is None:
+            with internals.unobserved():
+                dtype = torch.tensor([_sample(leaf) for leaf in leaves]).dtype
+
+        def build(item: Argument) -> object:
+            if isinstance(item, list | tuple):
+                return torch.stack([*map(build, item)])
+            if isinstance(item, Tensor):
+                return item.reshape(()).to(dtype)
+            return self._recorder.apply(aten.scalar_tensor.default, (item,), {"dtype": dtype})
+
+        return build(data)
+
+    def _index(self, func: Function, tensor: Tensor, index: object, *value: object) -> object:
+        """A tensor as the end of a slice would be fixed."""
+        if type(index) is tuple:
+            return func(tensor, tuple(map(_with_numbers, index)), *value)
+        return func(tensor, _with_numbers(index), *value)
+
+    def _read(self, func: Function, tensor: Tensor, *args: object, **kwargs: object) -> object:
+        if self._tensors.memory(tensor).readable:
+            with internals.unobserved():
+                return func(tensor, *args, **kwargs)
+        symbolic = self._tensors.symbolic(self._tensors.operand(tensor))
+        return getattr(symbolic, func.__name__)(*args, **kwargs)
+
+    def _show(self, func: Function, tensor: Tensor, *args: object, **kwargs: object) -> object:
+        return self._read(func, tensor, *args)
+
+    def _ignore(self, func: Function, tensor: Tensor, *args: object, **kwargs: object) -> object:
+        return tensor if func is Tensor.requires_grad_ else None
+
+    def _differentiate(self, func: Function, *args: object, **kwargs: object) -> None:
+        self._path.refuse("it takes gradients; export the joint graph, and use symshape.from_torch")
+
+    def _device_of(self, func: Function, tensor: Tensor) -> object:
+        """Weights on `meta` pass for real ones, so that the code takes its usual path."""
+        return self._tensors.device if tensor.is_meta else func(tensor)
+
+    def _set_data(self, func: Function, tensor: Tensor, value: Tensor) -> None:
+        new = self._tensors.operand(value)
+        if type(tensor) is Symbolic:
+            self._tensors.become(tensor, self._tensors.symbolic(new))
+            return
+        old = self._tensors.operand(tensor)
+        if (old.type.dims, old.type.dtype) != (new.type.dims, new.type.dtype):
+            self._path.refuse("it gives a weight another shape or dtype in place")
+        self._tensors.rebind(tensor, self._tensors.operand(self._tensors.symbolic(new).clone()))
+
+
+def _with_numbers(index: object) -> object:
+    if type(index) is not slice:
+        return index
+    ends = (index.start, index.stop, index.step)
+    return slice(*[end.item() if type(end) is Symbolic else end for end in ends])
+
+
+def _sample(leaf: Argument) -> object:
+    """A constant from which `torch.tensor` infers the same dtype."""
+    if isinstance(leaf, Tensor):
+        return torch.zeros((), dtype=leaf.dtype)
+    kinds = zip(SYMBOLIC_NUMBERS, (0, 0.0, False), strict=True)
+    return next((sample for kind, sample in kinds if isinstance(leaf, kind)), leaf)

@@ -1,0 +1,241 @@
+"""All that tracing needs of torch's private API, and the protocols that torch expects of us."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, Protocol, TypeAlias
+
+import torch
+
+from symshape.algebra import Expr, Scalar, Truth, text
+from symshape.algebra.expressions.operators import is_real, is_truth
+from symshape.symbols import Pending
+
+Overload: TypeAlias = Any  # an operator of the dispatcher, such as `aten.add.Tensor`
+Argument: TypeAlias = Any  # whatever an operator's schema says
+Args: TypeAlias = Sequence[Argument]
+Kwargs: TypeAlias = Mapping[str, Argument]
+Formula: TypeAlias = "Scalar | Pending"
+
+
+def _private(module: str, name: str) -> Argument:
+    try:
+        return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"symshape.trace needs {module}.{name}, which torch {torch.__version__} lacks; "
+            "it works with torch 2.13 and 2.14, and symshape.from_torch does not need this"
+        ) from error
+
+
+_DispatchMode = _private("torch.utils._python_dispatch", "TorchDispatchMode")
+_make_wrapper = _private("torch", "Tensor._make_wrapper_subclass")
+_NoDispatch = _private("torch", "_C._DisableTorchDispatch")
+_NoFunctions = _private("torch", "_C.DisableTorchFunction")
+_fake_kernels = _private("torch._library.simple_registry", "singleton")
+_decompositions = _private("torch._decomp", "decomposition_table")
+_meta_kernels = _private("torch._decomp", "meta_table")
+_has_kernel = _private("torch", "_C._dispatch_has_kernel_for_dispatch_key")
+no_torch_function = _private("torch", "_C._disabled_torch_function_impl")
+tree_leaves = _private("torch.utils._pytree", "tree_leaves")
+_BelowAutograd = _private("torch", "_C._AutoDispatchBelowADInplaceOrView")
+_private("torch.fx.experimental.sym_node", "SymNode")  # Importing it gives SymInt its arithmetic.
+
+
+class Intercepting(_DispatchMode):  # type: ignore[misc, valid-type]
+    """While entered, hands this thread's operators to `handle`."""
+
+    def __init__(self, handle: Callable[[Overload, Args, Kwargs], object]) -> None:
+        super().__init__()
+        self._handle = handle
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise each operator imports Dynamo in order to disable it.
+
+    def __torch_dispatch__(
+        self, func: Overload, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
+        return self._handle(func, args, kwargs or {})
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Inside, operators on real tensors simply run."""
+    with _NoFunctions(), _NoDispatch():
+        yield
+
+
+@contextmanager
+def below_autograd(device: str, autocast: torch.dtype | None) -> Iterator[None]:
+    """Here a composite operator arrives whole, so its body, which reads strides, never runs.
+
+    The dispatcher turns autocast off while it hands us an operator; `autocast` turns it on again.
+    """
+    with _BelowAutograd(), torch.autocast(device, autocast) if autocast else nullcontext():
+        yield
+
+
+def hollow_tensor(cls: type, sizes: Args, dtype: torch.dtype, device: torch.device) -> Argument:
+    """A tensor without storage, whose strides C++ must ask the dispatcher for."""
+    strides = [0] * len(sizes)
+    return _make_wrapper(
+        cls, sizes, strides, 0, dtype=dtype, device=device,
+        dispatch_sizes_strides_policy="strides", storage_size=0,
+    )  # fmt: skip
+
+
+def is_view(operator: Overload) -> bool:
+    """Whether its schema says that a result shares memory with an argument, and writes none."""
+    schema = operator._schema
+    return not schema.is_mutable and any(result.alias_info for result in schema.returns)
+
+
+def is_cast(operator: Overload, device: str) -> bool:
+    """Whether autocast has a kernel for it on this kind of device."""
+    return bool(_has_kernel(operator.name(), f"Autocast{device.upper()}"))
+
+
+def decomposed(operator: Overload, args: Args, kwargs: Kwargs) -> object:
+    """Run a composite operator's body. NotImplemented if it has none."""
+    return operator.decompose(*args, **kwargs)
+
+
+def python_kernel(operator: Overload) -> Callable[..., object] | None:
+    """A function from which torch's own compiler takes the operator's shapes."""
+    fake: Callable[..., object] | None = _fake_kernels.find(operator.name()).fake_impl.kernel
+    return fake or _meta_kernels.get(operator) or _decompositions.get(operator)
+
+
+def children_of(module: torch.nn.Module) -> Mapping[str, torch.nn.Module | None]:
+    """As `named_children`, at a tenth of the cost."""
+    children: Mapping[str, torch.nn.Module | None] = module._modules
+    return children
+
+
+def weights_of(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
+    """Its own parameters and buffers."""
+    return {**module._parameters, **module._buffers}
+
+
+class Arithmetic(Protocol):
+    """What a `Node` passes its questions to."""
+
+    def calculate(self, operator: str, *operands: Formula) -> Formula: ...
+    def decide(self, value: Formula) -> int | float: ...
+    def prove(self, condition: Formula) -> bool | None: ...
+    def presume(self, condition: Formula, default: bool, exactly: bool = False) -> bool: ...
+    def require(self, condition: Formula) -> None: ...
+
+
+class Node:
+    """A formula, as `torch.SymInt`, `SymFloat` and `SymBool` hold it and C++ asks about it.
+
+    It also stands in for the `ShapeEnv` that torch's helpers look for on a node.
+    """
+
+    __slots__ = ("arithmetic", "expr")
+    _hint = None
+
+    def __init__(self, expr: Formula, arithmetic: Arithmetic) -> None:
+        self.expr, self.arithmetic = expr, arithmetic
+
+    def wrap_int(self, value: float) -> Node:
+        return Node(value, self.arithmetic)
+
+    def clone(self) -> Node:
+        return self
+
+    def is_bool(self) -> bool:
+        return is_truth(self.expr)
+
+    def is_float(self) -> bool:
+        return is_real(self.expr) or isinstance(self.expr, Pending)
+
+    def is_int(self) -> bool:
+        return not (self.is_bool() or self.is_float())
+
+    def is_constant(self) -> bool:
+        return not isinstance(self.expr, Expr | Pending)
+
+    def maybe_as_int(self) -> int | None:
+        return self.expr if type(self.expr) is int else None
+
+    def has_hint(self) -> bool:
+        return False  # With a hint, C++ takes shortcuts that would each be a guard.
+
+    def _graph_repr(self) -> str:
+        return "unknown" if isinstance(self.expr, Pending) else text(self.expr)
+
+    def guard_int(self, *site: object) -> int | float:
+        return self.arithmetic.decide(self.expr)
+
+    def guard_or_false(self, *site: object) -> bool:
+        return self.arithmetic.presume(self.expr, False)
+
+    def guard_or_true(self, *site: object) -> bool:
+        return self.arithmetic.presume(self.expr, True)
+
+    def statically_known_true(self, *site: object) -> bool:
+        return self.arithmetic.prove(self.expr) is True
+
+    def expect_true(self, *site: object) -> bool:
+        self.arithmetic.require(self.expr)
+        return True
+
+    def sym_sum(self, nodes: Sequence[Node]) -> Node:
+        terms = [node.expr for node in nodes]
+        return Node(self.arithmetic.calculate("sym_sum", *terms), self.arithmetic)
+
+    @property
+    def shape_env(self) -> Node:
+        return self
+
+    def _maybe_evaluate_static(self, condition: Truth) -> bool | None:
+        return self.arithmetic.prove(condition)
+
+    def evaluate_sym_node(self, node: Node, size_oblivious: bool, fallback_value: bool) -> bool:
+        return self.arithmetic.presume(node.expr, fallback_value, exactly=True)
+
+    wrap_float = wrap_bool = wrap_int
+    is_nested_int = has_hint
+    guard_bool = guard_float = guard_size_oblivious = int_ = bool_ = guard_int
+    str = _graph_repr
+
+
+def _node_method(operator: str) -> Callable[..., Node]:
+    def method(self: Node, *others: Node | None) -> Node:
+        operands = [other.expr for other in others if other is not None]
+        return Node(self.arithmetic.calculate(operator, self.expr, *operands), self.arithmetic)
+
+    return method
+
+
+# A node's methods, by the operator of Python's that each stands for.
+_NODE_METHODS = {
+    "add": "add", "sub": "sub", "mul": "mul", "mod": "mod", "neg": "neg", "abs": "abs",
+    "eq": "eq", "ne": "ne", "lt": "lt", "le": "le", "gt": "gt", "ge": "ge", "pos": "pos",
+    "floor": "floor", "ceil": "ceil", "round": "round", "trunc": "trunc sym_int",
+    "floordiv": "floordiv int_floordiv", "truediv": "truediv int_truediv float_truediv",
+    "pow": "pow float_pow pow_by_natural", "min": "sym_min", "max": "sym_max", "sqrt": "sym_sqrt",
+    "and_": "sym_and and_ bitwise_and", "or_": "sym_or or_ bitwise_or", "not_": "sym_not",
+    "lshift": "lshift", "rshift": "rshift", "sym_ite": "sym_ite", "sym_float": "sym_float",
+}  # fmt: skip
+for _operator, _methods in _NODE_METHODS.items():
+    for _method in _methods.split():
+        setattr(Node, _method, _node_method(_operator))
+
+# Functions that take a condition without deciding it.
+TAKING_CONDITIONS = frozenset({
+    "_check", "_check_with", "_check_value", "_check_index", "_assert_scalar", "sym_ite", "sym_not",
+    "sym_and", "sym_or", "statically_known_true", "statically_known_false", "guard_or_false",
+    "guard_or_true", "expect_true", "torch_compilable_check",
+})  # fmt: skip
+
+
+def formula_of(number: torch.SymInt | torch.SymFloat | torch.SymBool) -> Formula:
+    formula: Formula = number.node.expr
+    return formula

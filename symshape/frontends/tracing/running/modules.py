@@ -1,0 +1,84 @@
+"""`Modules`: the submodules that a run calls, by name, each put back as it was afterwards."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+
+from symshape.frontends.tracing.running import internals
+from symshape.frontends.tracing.running.state import Snapshot
+from symshape.frontends.tracing.structures import Traced, referred_to
+
+
+class Modules:
+    """Names the modules that the traced code is, belongs to, refers to, or just happens to call."""
+
+    def __init__(self, function: Traced) -> None:
+        self.weights: list[torch.Tensor] = []  # parameters and buffers
+        self.weight_names: dict[int, str] = {}
+        self.device = torch.device("cpu")  # that of the weights, unless they are on `meta`
+        self.snapshot = Snapshot()
+        self._names: dict[int, tuple[str, nn.Module]] = {}
+        self._running: list[tuple[str, nn.Module]] = []
+        for name, value in referred_to(function).items():
+            if isinstance(value, nn.Module):
+                self._add(name, value)
+            elif name == "":
+                self.snapshot.keep(getattr(value, "__dict__", None))
+
+    def _add(self, name: str, module: nn.Module) -> None:
+        if id(module) in self._names:
+            return
+        self._names[id(module)] = name, module
+        self.snapshot.keep(vars(module))
+        prefix = f"{name}." if name else ""
+        for key, weight in internals.weights_of(module).items():
+            if nn.parameter.is_lazy(weight):
+                raise ValueError(
+                    f"{prefix}{key} is lazy, and a trace would fix its shape for good; "
+                    "call the module once before tracing it"
+                )
+            if weight is not None and id(weight) not in self.weight_names:
+                self.weights.append(weight)
+                self.weight_names[id(weight)] = prefix + key
+                if not (weight.is_cpu or weight.is_meta):
+                    self.device = weight.device
+        for key, child in internals.children_of(module).items():
+            if child is not None:
+                self._add(prefix + key, child)
+
+    @contextmanager
+    def watched(
+        self, entered: Callable[[str], None], left: Callable[[str, nn.Module, object], None]
+    ) -> Iterator[None]:
+        """Tell of each call that this thread makes, and of its result."""
+        thread = threading.get_ident()
+
+        def before(module: nn.Module, args: object) -> None:
+            if threading.get_ident() != thread:
+                return
+            if id(module) not in self._names:
+                caller = self._running[-1][0] if self._running else ""
+                with internals.unobserved():
+                    self._add(f"{caller}.{type(module).__name__}".lstrip("."), module)
+            self._running.append(self._names[id(module)])
+            entered(self._running[-1][0])
+
+        def after(module: nn.Module, args: object, output: object) -> None:
+            # A call that raised, and whose caller went on, is still on the stack.
+            while threading.get_ident() == thread and self._running:
+                name, running = self._running.pop()
+                left(name, running, output if running is module else None)
+                if running is module:
+                    break
+
+        try:
+            with register_module_forward_pre_hook(before), register_module_forward_hook(after):
+                yield
+        finally:
+            self.snapshot.restore()

@@ -1,0 +1,361 @@
+"""`Recorder`: each operator that the dispatcher hands over becomes a step of the graph."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+
+import numpy as np
+import torch
+from attrs import evolve, frozen
+
+from symshape.algebra import Expr
+from symshape.engine.ir.rule_kernel import Slot, map_arguments
+from symshape.engine.ir.types import TensorType, Value
+from symshape.frontends.torch.autocast import autocast_of
+from symshape.frontends.torch.identity import MAY_RETURN_INPUT
+from symshape.frontends.torch.schemas import Signature, dtype_of, plain, signature_of
+from symshape.frontends.tracing.examples import by_name, spelled, value_at
+from symshape.frontends.tracing.path import Path
+from symshape.frontends.tracing.running import internals, literals, strides
+from symshape.frontends.tracing.running.internals import Args, Argument, Formula, Kwargs, Overload
+from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS, Numbers
+from symshape.frontends.tracing.running.steps import Steps, UnknownResult
+from symshape.frontends.tracing.running.strides import CONTIGUOUS, Layout
+from symshape.frontends.tracing.running.tensors import Memory, Operand, Symbolic, Tensors
+from symshape.frontends.tracing.sites import Site
+from symshape.ops.aten.kernels import Autocast, CallKernel, Operator, Setting
+
+aten = torch.ops.aten
+
+_LAYOUT_QUERIES = frozenset({
+    "is_contiguous", "sym_is_contiguous", "is_non_overlapping_and_dense", "is_strides_like_format",
+    "stride", "sym_stride",
+})  # fmt: skip
+# Composites that may give a view of their input, though their schemas do not say so.
+_UNDECLARED_VIEWS = MAY_RETURN_INPUT | {"einsum", "meshgrid"}
+
+
+@frozen
+class Traits:
+    """What the recorder needs to know of an operator, worked out once."""
+
+    name: str  # without the namespace, if that is ATen
+    signature: Signature
+    is_view: bool
+    keeps_contiguity: bool
+    reshapes_in_place: bool
+
+
+@cache
+def traits_of(func: Overload) -> Traits:
+    signature = signature_of(func)
+    name = signature.operator.name.removeprefix("aten::")
+    keeps_contiguity = name in strides.KEEPING_CONTIGUITY or torch.Tag.pointwise in func.tags
+    is_view = internals.is_view(func) or name in _UNDECLARED_VIEWS
+    return Traits(name, signature, is_view, keeps_contiguity, torch.Tag.inplace_view in func.tags)
+
+
+class Recorder:
+    """Applies operators to the tensors of one run. No real tensor is changed but its own literals.
+
+    `tracing` is the context in which operators come here; the body of a composite runs in it.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        device: torch.device,
+        hashing: Collection[Site],
+        tracing: Callable[[], AbstractContextManager[object]],
+    ) -> None:
+        self.path, self._tracing, self._steps = path, tracing, Steps(path)
+        self.numbers = Numbers(path, self._on_numbers, hashing)
+        self.tensors = Tensors(self.numbers, device, self.apply)
+        self.autocast: torch.dtype | None = None  # which the dispatcher hides from us
+        self._setting = Setting(device.type, np.dtype(dtype_of(torch.get_default_dtype())))
+        self._kernels: dict[Hashable, CallKernel] = {}
+        self._layouts: dict[Hashable, Layout] = {}
+
+    def _on_numbers(self, name: str, *operands: Formula) -> Formula:
+        if name == "require":
+            name, operands = "aten::_assert_scalar", (*operands, "a check fails")  # type: ignore[assignment]
+        else:
+            name = f"python::{name}"
+        operator = Operator(name, self.path.builder.engine.rules.find(name), returns=("Any",))
+        kernel = CallKernel(operator, operands, {}, None, self._setting)
+        ((_, result),) = self._steps.add(kernel, [], 1)
+        return result  # type: ignore[no-any-return]
+
+    def apply(self, func: Overload, args: Args, kwargs: Kwargs) -> object:
+        """This sets the speed of a trace."""
+        traits = traits_of(func)
+        if traits.name in _LAYOUT_QUERIES:
+            return self._layout_query(traits.name, args)
+        if not args or type(args[0]) is not Symbolic:
+            result = literals.computed(self.tensors, func, traits.signature, args, kwargs)
+            if result is not NotImplemented:
+                return result
+        if traits.name == "is_nonzero":
+            return bool(self.apply(aten.item.default, args, kwargs))
+
+        operands: list[Operand] = []
+        key: list[Hashable] = [func, *kwargs]
+        self._digest((*args, *kwargs.values()), key, operands)
+        stale = any([operand.writes != operand.memory.writes for operand in operands])
+        count = self._count(traits, args, kwargs)
+        kernel = self._kernels.get(whole := (stale, count, self.autocast, *key))
+        if kernel is None:
+            kernel = self._kernels[whole] = self._kernel(func, args, kwargs, count, stale)
+        if kernel.lacks_rule or (kernel.autocast and kernel.autocast.dtype is None):
+            return self._without_rule(func, args, kwargs, operands, f"{func} has no rule")
+        if traits.signature.operator.written:
+            return self._write(kernel, traits, args, kwargs, operands)
+        try:
+            made = self._steps.add(kernel, operands, count)
+        except UnknownResult as reason:
+            return self._without_rule(func, args, kwargs, operands, str(reason))
+        if traits.name in MAY_RETURN_INPUT and not traits.signature.several:
+            given = _named(kernel.operator, args, kwargs)
+            if _is_its_input(traits, given, operands[0], made[0][1]):
+                return args[0]
+        results = [self._result(*output, kernel, traits, operands) for output in made]
+        if traits.reshapes_in_place:
+            return self._reshape_in_place(func, args[0], results[0])
+        if len(traits.signature.operator.returns) > 1:
+            return tuple(results)
+        return results if traits.signature.several else next(iter(results), None)
+
+    def _digest(self, arguments: Args, key: list[Hashable], operands: list[Operand]) -> None:
+        """Sort arguments into what identifies the kernel, and the tensors that are its inputs."""
+        for argument in arguments:
+            kind = type(argument)
+            if kind is int or argument is None:
+                key.append(argument)
+            elif kind is Symbolic or issubclass(kind, torch.Tensor):
+                operands.append(self.tensors.operand(argument))
+                key.append(Operand)
+            elif issubclass(kind, list | tuple):
+                key.append(list)
+                self._digest(argument, key, operands)
+                key.append(tuple)
+            elif issubclass(kind, SYMBOLIC_NUMBERS):
+                key.append((Expr, internals.formula_of(argument)))
+            else:  # 1, 1.0 and True are equal, but promote differently.
+                key.append((kind, argument))
+
+    def _count(self, traits: Traits, args: Args, kwargs: Kwargs) -> int | None:
+        """How many results there are, if the rule cannot tell. Python's list has one length."""
+        returns = traits.signature.operator.returns
+        if not traits.signature.several or len(returns) > 1:
+            return len(returns)
+        name = traits.name.removeprefix("unsafe_")
+        if name not in ("unbind", "split", "chunk") or (args[1:] and isinstance(args[1], list)):
+            return None
+        given = _named(traits.signature.operator, args, kwargs)
+        size = args[0].shape[given["dim"]]
+        if name == "unbind":
+            return int(size)
+        if name == "split":
+            return int(torch.sym_max(-(-size // given["split_size"]), 1))
+        chunks = given["chunks"]
+        if size % chunks == 0:  # the usual case, and the plainest guard
+            return int(chunks)
+        return int(-(-size // -(-size // chunks)))
+
+    def _kernel(
+        self, func: Overload, args: Args, kwargs: Kwargs, count: int | None, stale: bool
+    ) -> CallKernel:
+        traits, slots = traits_of(func), map(Slot, itertools.count())
+
+        def convert(leaf: Argument) -> object:
+            if isinstance(leaf, torch.Tensor):
+                return next(slots)
+            if isinstance(leaf, torch.Size):
+                return [*map(convert, leaf)]
+            return internals.formula_of(leaf) if isinstance(leaf, SYMBOLIC_NUMBERS) else plain(leaf)
+
+        operator = traits.signature.resolve(self.path.builder.engine.rules)
+        held, keywords = map_arguments((tuple(args), dict(kwargs)), convert)
+        # Any number tells the kernel that there are several, where the rule knows how many.
+        outputs = (count or 0) if traits.signature.several else None
+        cast = self._cast_inside(func, args)
+        return CallKernel(
+            operator, held, keywords, outputs, self._setting, stale, cast, operator.lacks_rule
+        )
+
+    # Results
+
+    def _result(
+        self, name: str, value: Value, kernel: CallKernel, traits: Traits, operands: list[Operand]
+    ) -> object:
+        if type(value) is not TensorType:
+            if kernel.operator.returns == ("bool",):
+                return bool(self.path.decide(value))
+            return self.numbers.box(value)
+        if value.dims is None or value.dtype is None:
+            return None  # a workspace, or a result that was not asked for
+        memory = Memory()
+        if traits.is_view and operands:
+            # `meshgrid` and its like give a view of each input, and all others views of the first.
+            is_one_each = type(kernel.args[0]) is list
+            memory = operands[int(name.rpartition(".")[2]) if is_one_each else 0].memory
+        layout = self._layout(value, kernel, traits, operands)
+        return self.tensors.symbolic(Operand(name, value, layout, memory, memory.writes))
+
+    def _layout(
+        self, result: TensorType, kernel: CallKernel, traits: Traits, operands: list[Operand]
+    ) -> Layout:
+        key = (kernel, *[(operand.type, operand.layout) for operand in operands])
+        if key not in self._layouts:
+            self._layouts[key] = self._infer_layout(result, kernel, traits, operands)
+        return self._layouts[key]
+
+    def _infer_layout(
+        self, result: TensorType, kernel: CallKernel, traits: Traits, operands: list[Operand]
+    ) -> Layout:
+        given = _named(kernel.operator, kernel.args, kernel.kwargs)
+        if "channels_last" in str(given.get("memory_format")):
+            return None
+        if traits.name == "contiguous":
+            return CONTIGUOUS
+        if traits.keeps_contiguity and all(operand.layout is CONTIGUOUS for operand in operands):
+            return CONTIGUOUS
+        if not operands or operands[0].layout is None or not operands[0].type.shape:
+            return None
+        shape = operands[0].type.shape
+        if traits.name == "view" and "size" in given:
+            self._check_view(shape, strides.of(shape, operands[0].layout), result)
+        if traits.name not in strides.VIEWS:
+            return None
+        source = strides.of(shape, operands[0].layout)
+        steps = strides.VIEWS[traits.name](shape, source, result.shape, given)
+        return None if steps is None else tuple(steps)
+
+    def _check_view(self, shape: Sequence[Value], steps: Sequence[Value], view: TensorType) -> None:
+        """Whether a view exists depends on the strides, which no rule sees. Try the example."""
+        example = self.path.example
+        sizes = [[value_at(x, example) for x in part] for part in (shape, steps, view.shape)]
+        if any(None in part for part in sizes):
+            return
+        try:
+            with internals.unobserved():
+                torch.empty_strided(*sizes[:2], device="meta").view(sizes[2])
+        except RuntimeError:
+            message = f"the strides allow no such view at {spelled(by_name(example))}; use reshape"
+            self.path.note(message, "conflict")
+
+    def _layout_query(self, name: str, args: Args) -> object:
+        """C++ asks only in order to pick a route to the same shapes, so any true answer will do."""
+        operand = self.tensors.operand(args[0])
+        if name.endswith("stride"):
+            steps = strides.of(operand.type.shape, operand.layout or CONTIGUOUS)
+            boxed = [*map(self.numbers.box, steps)]
+            return boxed[args[1]] if args[1:] else boxed
+        is_plain = all(argument == torch.contiguous_format for argument in args[1:])
+        return is_plain and name != "is_strides_like_format" and operand.layout is CONTIGUOUS
+
+    # Writing
+
+    def _write(
+        self,
+        kernel: CallKernel,
+        traits: Traits,
+        args: Args,
+        kwargs: Kwargs,
+        operands: list[Operand],
+    ) -> object:
+        """An operator that changes its arguments: `add_`, one with `out=`, or a fused update."""
+        operator, given = kernel.operator, _named(kernel.operator, args, kwargs)
+        leaves = internals.tree_leaves([given.get(name) for name in operator.written])
+        targets = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        try:
+            made = self._keeping_elements(kernel, operands) or self._steps.add(
+                kernel, operands, len(operator.returns)
+            )
+        except UnknownResult as reason:
+            self.path.refuse(str(reason))
+        for target in targets:
+            memory = self.tensors.operand(target).memory
+            memory.writes, memory.readable = memory.writes + 1, False
+        if operator.variant == "plain" and not traits.name.endswith("_"):
+            results = [self._result(*output, kernel, traits, operands) for output in made]
+            return tuple(results) if len(results) > 1 else next(iter(results), None)
+        if not made:
+            return None
+        (name, value), target = made[0], targets[0]
+        old = self.tensors.operand(target)
+        new = Operand(name, value, old.layout, old.memory, old.memory.writes)
+        if operator.variant == "out" and value.dims != old.type.dims:
+            return self._reshape_in_place(operator.name, target, self.tensors.symbolic(new))
+        self.tensors.rebind(target, new)
+        return target
+
+    def _keeping_elements(
+        self, kernel: CallKernel, operands: list[Operand]
+    ) -> list[tuple[str, Value]] | None:
+        """`length += 1` on a small tensor, as `length = length + 1`, whose elements are followed."""
+        before = operands[0].type
+        if kernel.operator.variant != "in place" or before.values is None or kernel.stale:
+            return None
+        functional = evolve(kernel, operator=evolve(kernel.operator, variant="plain", written=()))
+        made = self._steps.add(functional, operands, 1)
+        after = made[0][1]
+        return made if (after.dims, after.dtype) == (before.dims, before.dtype) else None
+
+    def _reshape_in_place(self, func: object, target: torch.Tensor, result: Argument) -> object:
+        old = self.tensors.operand(target)
+        if result.operand.type.dims == old.type.dims and result.operand.layout == old.layout:
+            return target
+        if type(target) is not Symbolic:
+            self.path.refuse(f"{func} changes the shape of a real tensor in place")
+        result.operand.memory, result.operand.writes = old.memory, old.memory.writes
+        self.tensors.become(target, result)
+        return target
+
+    # Operators without a rule
+
+    def _cast_inside(self, func: Overload, args: Args) -> Autocast | None:
+        """What autocast, which has passed over this operator, makes of those in its body."""
+        device = self._setting.device
+        if self.autocast is None or internals.is_cast(func, device):
+            return None
+        return autocast_of(func, device, dtype_of(self.autocast), args)
+
+    def _without_rule(
+        self, func: Overload, args: Args, kwargs: Kwargs, operands: list[Operand], reason: str
+    ) -> object:
+        """Trace its body, or else the function that gives its shapes to torch's own compiler."""
+        was_exact, self.numbers.is_exact = self.numbers.is_exact, True
+        try:
+            with self._tracing():
+                result = internals.decomposed(func, args, kwargs)
+                kernel = internals.python_kernel(func) if result is NotImplemented else None
+                if kernel is not None:
+                    result = kernel(*args, **kwargs)
+        finally:
+            self.numbers.is_exact = was_exact
+        if result is NotImplemented:
+            name = traits_of(func).signature.operator.name
+            self.path.refuse(f"{reason}; symshape.rule({name!r}) registers one")
+        if kernel is not None:
+            message = f"{func} has no rule, so its shapes are torch's and its FLOPs are not counted"
+            self.path.note(message, "no rule", tuple(operand.name for operand in operands))
+        return result
+
+
+def _named(operator: Operator, args: Args, kwargs: Kwargs) -> dict[str, Argument]:
+    return {**operator.defaults, **dict(zip(operator.positional, args, strict=False)), **kwargs}
+
+
+def _is_its_input(traits: Traits, given: Kwargs, operand: Operand, result: Value) -> bool:
+    """Whether an operator that may hand back the very tensor that it got does so."""
+    if (result.dims, result.dtype) != (operand.type.dims, operand.type.dtype):
+        return False
+    if traits.name.endswith("dropout"):
+        return not given["train"] or given["p"] == 0
+    if "channels_last" in str(given.get("memory_format")):
+        return False
+    return operand.layout is CONTIGUOUS if traits.name == "contiguous" else not given.get("copy")

@@ -1,0 +1,99 @@
+"""`Steps`: adding a step so that Python gets results that it can go on with."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+
+from symshape.algebra import Expr, ShapeError
+from symshape.engine.ir.steps import Step
+from symshape.engine.ir.types import TensorType, Value
+from symshape.frontends.tracing.path import Path
+from symshape.frontends.tracing.running.tensors import Operand
+from symshape.frontends.tracing.sites import TraceError, current_site
+from symshape.ops.aten.kernels import CallKernel
+
+
+class UnknownResult(Exception):
+    """The rule could not tell the rank or the dtype, without which torch has no tensor."""
+
+
+class _Again(Exception):
+    """Takes a step back, to add it anew with this many results once these formulas are decided."""
+
+    def __init__(self, count: int, wanted: Sequence[Expr]) -> None:
+        self.count, self.wanted = count, wanted
+
+
+class Steps:
+    """Names steps after their submodule and line, and settles what their rules leave open."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._builder = path, path.builder
+        self._counts: dict[Hashable, int] = {}  # for the calls that have gone through before
+
+    def add(
+        self, kernel: CallKernel, operands: Sequence[Operand], count: int | None
+    ) -> list[tuple[str, Value]]:
+        """The name and the value of each result. With no `count`, the rule tells how many."""
+        key = (kernel, *[operand.type for operand in operands])
+        if key in self._counts:
+            step = self._step(kernel, operands, self._counts[key])
+            self._builder.extend([step])
+        else:
+            step = self._first_time(kernel, operands, count)
+            self._counts[key] = len(step.outputs)
+        values = self._builder.values
+        return [(name, values[name]) for name in step.outputs]
+
+    def _step(self, kernel: CallKernel, operands: Sequence[Operand], count: int) -> Step:
+        name = f"{kernel.name.rpartition('::')[2]}_{self._builder.step_count}"
+        if any(self._path.modules[-1:]):
+            name = f"{self._path.modules[-1]}/{name}"
+        is_single = kernel.outputs is None and count == 1
+        outputs = [name] if is_single else [f"{name}.{index}" for index in range(count)]
+        inputs = [operand.name for operand in operands]
+        return Step(kernel, inputs, outputs, f"{name} at {current_site()}")
+
+    def _first_time(
+        self, kernel: CallKernel, operands: Sequence[Operand], count: int | None
+    ) -> Step:
+        builder, path, decided = self._builder, self._path, set[Expr]()
+        while True:
+            step = self._step(kernel, operands, count or 0)
+            awaited, stated = len(builder.awaited), len(builder.requirements)
+            try:
+                with builder:
+                    builder.extend([step])
+                    self._inspect(kernel, count, awaited, decided)
+            except _Again as again:
+                for formula in again.wanted:
+                    path.decide(formula)
+                decided.update(again.wanted)
+                count = count if again.wanted else again.count
+            except ShapeError as error:
+                if not isinstance(error, TraceError):
+                    error.args = (f"{error}{path.place()}",)
+                raise
+            else:
+                break
+        # Python goes on with formulas that rest on a limit, so past it this trace has no answer.
+        for requirement in [*itertools.islice(builder.requirements.values(), stated, None)]:
+            if requirement.kind == "limit":
+                path.guard(requirement.condition)
+        return step
+
+    def _inspect(
+        self, kernel: CallKernel, count: int | None, awaited: int, decided: set[Expr]
+    ) -> None:
+        """Raise if the newest step must be taken back."""
+        call = self._builder.calls[-1]
+        first = next(iter(call.outputs), None)
+        is_unknown = isinstance(first, TensorType) and (first.dims is None or first.dtype is None)
+        new = itertools.islice(self._builder.awaited, awaited, None)
+        wanted = [f for f in new if f not in decided and (is_unknown or self._path.can_decide(f))]
+        if wanted or (count is None and call.outputs):
+            raise _Again(len(call.outputs), wanted)
+        if is_unknown or count is None:
+            reasons = "".join(f": {message}" for _, message in call.notes[:1])
+            raise UnknownResult(f"the rule for {kernel.name} cannot tell the result{reasons}")

@@ -1,0 +1,87 @@
+"""Where in the traced code something happens, and the error for what a trace cannot follow."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import TypeVar
+
+from attrs import frozen
+
+from symshape.algebra import ShapeError, UndecidedError
+
+Result = TypeVar("Result")
+
+_MACHINERY = frozenset({"symshape", "torch", "numpy", "einops", "contextlib"})
+
+
+class TraceError(ShapeError, UndecidedError):
+    """The code did something that no trace can follow, such as branching on a tensor's data."""
+
+
+@frozen
+class Site:
+    """A line of source. It prints as `file.py:12`."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    def quoted(self) -> str:
+        """With the whole path, and the line's text if the file can be read."""
+        source = linecache.getline(self.file, self.line).strip()
+        return f"{self.file}:{self.line}" + (f"\n    {source}" if source else "")
+
+
+def enter(function: Callable[..., Result], /, *args: object, **kwargs: object) -> Result:
+    """Call the traced code. No site is looked for beyond this frame."""
+    return function(*args, **kwargs)
+
+
+def current_site() -> Site:
+    """The innermost line that the user wrote; failing that, the `forward` of a layer of torch's."""
+    frame: FrameType | None = sys._getframe(1)
+    layer = None
+    while frame is not None and frame.f_code is not enter.__code__:
+        if not _is_machinery(frame):
+            return Site(frame.f_code.co_filename, frame.f_lineno)
+        if layer is None and frame.f_code.co_name == "forward":
+            layer = frame
+        frame = frame.f_back
+    return Site(layer.f_code.co_filename, layer.f_lineno) if layer else Site("<built-in>", 0)
+
+
+def site_of(error: BaseException) -> Site | None:
+    """The innermost line that the user wrote among those that an error came through."""
+    frames = traceback.walk_tb(error.__traceback__)
+    written = [Site(f.f_code.co_filename, line) for f, line in frames if not _is_machinery(f)]
+    return written[-1] if written else None
+
+
+@contextmanager
+def returns_of(function: object) -> Iterator[list[Site]]:
+    """Gives a list, which gets each line at which the function returns inside the block."""
+    code, sites = getattr(inspect.unwrap(function), "__code__", None), list[Site]()  # type: ignore[arg-type]
+
+    def watch(frame: FrameType, event: str, value: object) -> None:
+        if event == "return" and frame.f_code is code:
+            sites.append(Site(frame.f_code.co_filename, frame.f_lineno))
+
+    previous = sys.getprofile()
+    sys.setprofile(watch)
+    try:
+        yield sites
+    finally:
+        sys.setprofile(previous)
+
+
+def _is_machinery(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _MACHINERY

@@ -1,0 +1,139 @@
+"""Arguments and results as people nest them: in lists, dicts, records and caches."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import ModuleType
+from typing import TypeAlias
+
+from attrs import frozen
+
+Traced: TypeAlias = Callable[..., object]  # a module, or a plain function
+# Keyword arguments, positional ones, or one shape. Each holds shapes as text, nested at will.
+Inputs: TypeAlias = Mapping[str, object] | Sequence[object] | str
+Leaf: TypeAlias = Callable[[str, object], object]
+
+
+@frozen
+class Arguments:
+    """What to call the traced code with. The first `positional` of `inputs` go by position."""
+
+    inputs: dict[str, object]
+    positional: int
+    options: dict[str, object]
+
+    @classmethod
+    def read(
+        cls, function: Traced, inputs: Inputs, options: Mapping[str, object] | None
+    ) -> Arguments:
+        if not callable(function):
+            raise TypeError(f"expected a module or a function, not {function!r}")
+        signature, inputs = signature_of(function), [inputs] if isinstance(inputs, str) else inputs
+        if isinstance(inputs, Mapping):
+            arguments = cls(dict(inputs), 0, dict(options or {}))
+        elif isinstance(inputs, Sequence):
+            names = _positional_names(signature, len(inputs))
+            arguments = cls(dict(zip(names, inputs, strict=True)), len(inputs), dict(options or {}))
+        else:
+            raise TypeError(f'inputs are shapes such as {{"x": "batch, 8"}}, not {inputs!r}')
+        if both := arguments.inputs.keys() & arguments.options.keys():
+            raise TypeError(f"{min(both)!r} is among both the inputs and the options")
+        args, kwargs = arguments.arranged(arguments.inputs)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            names = [*signature.parameters]
+            raise TypeError(f"{name_of(function)} takes {', '.join(names)}: {error}") from None
+        return arguments
+
+    def map(self, leaf: Leaf) -> dict[str, object]:
+        """The inputs, with `leaf(name, entry)` for each entry that is no list, tuple or dict."""
+        return {name: map_nested(entry, leaf, name) for name, entry in self.inputs.items()}
+
+    def arranged(self, values: Mapping[str, object]) -> tuple[list[object], dict[str, object]]:
+        """A value for each input, as the positional and keyword arguments of a call."""
+        items = [*values.items()]
+        keywords = dict(items[self.positional :]) | self.options
+        return [value for _, value in items[: self.positional]], keywords
+
+
+def body_of(function: Traced) -> Traced:
+    """The function that a call runs: a module's `forward`, without its decorators."""
+    body: Traced = getattr(function, "forward", function)
+    return body if inspect.ismethod(body) else inspect.unwrap(body)
+
+
+def referred_to(function: Traced) -> dict[str, object]:
+    """The object that is called, under the name ""; or the variables that a function reads."""
+    if isinstance(function, partial):
+        return {**referred_to(function.func), **function.keywords}
+    if not inspect.isfunction(function):
+        return {"": getattr(function, "__self__", function)}
+    variables = inspect.getclosurevars(inspect.unwrap(function))
+    return {**variables.nonlocals, **variables.globals}
+
+
+def name_of(function: Traced) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def signature_of(function: Traced) -> inspect.Signature:
+    try:
+        return inspect.signature(body_of(function))
+    except ValueError:  # Torch's built-in functions have none.
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def _positional_names(signature: inspect.Signature, count: int) -> list[str]:
+    parameters = signature.parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return [*names[:count], *(f"{rest}_{index}" for index in range(count - len(names)))]
+
+
+def map_nested(value: object, leaf: Leaf, name: str = "") -> object:
+    """A copy of lists, tuples and dicts of any class. Leaves are named as in `past.0.keys`."""
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        for key, item in value.items():
+            twin[key] = map_nested(item, leaf, f"{name}.{key}")
+        return twin
+    if isinstance(value, list | tuple):
+        items = [map_nested(item, leaf, f"{name}.{index}") for index, item in enumerate(value)]
+        if hasattr(value, "_fields"):
+            return type(value)(*items)
+        # A `torch.Size` would refuse symbols.
+        return tuple(items) if type(value).__name__ == "Size" else type(value)(items)
+    return leaf(name, value)
+
+
+def map_result(
+    result: object, kinds: tuple[type, ...], convert: Callable[[object], object]
+) -> object:
+    """A copy with each value of these kinds converted, in the attributes of objects too."""
+    converted, entered = [], set[int]()
+
+    def leaf(name: str, value: object) -> object:
+        if isinstance(value, kinds):
+            converted.append(value)
+            return convert(value)
+        if not is_record(value) or id(value) in entered:
+            return value
+        entered.add(id(value))
+        count, fields = len(converted), map_nested(vars(value), leaf)
+        entered.discard(id(value))
+        if len(converted) == count or not isinstance(fields, dict):
+            return value
+        twin = copy.copy(value)
+        vars(twin).update(fields)
+        return twin
+
+    return map_nested(result, leaf)
+
+
+def is_record(value: object) -> bool:
+    """Whether it is an object that only holds attributes, as a dataclass or a cache does."""
+    return hasattr(value, "__dict__") and not (callable(value) or isinstance(value, ModuleType))
