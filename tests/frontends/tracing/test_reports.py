@@ -1,0 +1,63 @@
+"""A trace's summary, and its `dynamic_shapes`."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import symshape as ss
+
+
+def blocks():
+    def block():
+        return nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 4))
+
+    return nn.Sequential(block(), block(), block(), nn.Unflatten(0, (-1, 2)))
+
+
+def test_the_summary_folds_layers_and_counts():
+    assert str(ss.trace(blocks(), "n, 4")).splitlines()[:8] == [
+        "Module                   Output               Parameters  FLOPs",
+        "Sequential               float32[n//2, 2, 4]         228  384*n",
+        "├─ 3 x 0-2 (Sequential)  float32[n, 4]                76  128*n",
+        "│  ├─ 0 (Linear)         float32[n, 8]                40  64*n",
+        "│  └─ 1 (Linear)         float32[n, 4]                36  64*n",
+        "└─ 3 (Unflatten)         float32[n//2, 2, 4]",
+        "",
+        "Legal sizes",
+    ]
+    shallow = str(ss.trace(blocks(), "n, 4").summary(depth=1))
+    assert "Linear" not in shallow and "n % 2 == 0" in shallow
+
+
+def test_names_stay_text():
+    module = nn.Sequential()
+    module.add_module("<b>\x1b[2J", nn.ReLU())
+    trace = ss.trace(module, "n")
+    assert "\x1b" not in str(trace) and "&lt;b&gt;" in trace._repr_html_()
+
+
+class Patches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.positions = nn.Embedding(50, 4)
+
+    def forward(self, x, scale=1):
+        patches = x.unflatten(1, (-1, 4))
+        return scale * (patches + self.positions(torch.arange(patches.shape[1])))
+
+
+def test_export_accepts_the_ranges_and_multiples():
+    trace = ss.trace(Patches(), {"x": "batch, n"}, options={"scale": 2})
+    shapes = trace.dynamic_shapes()
+    assert (shapes["x"][1].max, shapes["x"][1].root.max, shapes["scale"]) == (200, 50, None)
+    inputs = {"x": torch.ones(3, 16), "scale": 2}
+    program = torch.export.export(Patches(), (), inputs, dynamic_shapes=shapes).module()
+    assert program(x=torch.ones(5, 200), scale=2).shape == (5, 50, 4)
+    with pytest.raises(Exception, match="_n|200|% 4"):
+        program(x=torch.ones(5, 204), scale=2)
+
+
+def test_what_export_cannot_prove_is_left_to_it():
+    (shapes,) = ss.trace(nn.Conv1d(2, 2, 5, stride=3), "batch, 2, n").dynamic_shapes()
+    assert isinstance(shapes[0], Dim) and shapes[2] == Dim.AUTO(min=5)
