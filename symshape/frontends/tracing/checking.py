@@ -23,7 +23,15 @@ from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.tracing.annotations import Annotated, Expected, readings
-from symshape.frontends.tracing.examples import Point, by_name, dims_of, given, nearest, spelled
+from symshape.frontends.tracing.examples import (
+    Point,
+    by_name,
+    dims_of,
+    given,
+    inputs_of,
+    nearest,
+    spelled,
+)
 from symshape.frontends.tracing.libraries import Branch, Library, Outcome, libraries_for
 from symshape.frontends.tracing.sites import returns_of
 from symshape.frontends.tracing.structures import Arguments, Inputs, Traced, body_of, name_of
@@ -167,7 +175,9 @@ class _Check:
             lines.append(f"at {site.quoted()}")
         if any(variable.role != "dim" for variable in variables_of(broken)):
             lines.append("whether that is so depends on the data")
-        inputs = (f"{n}: {shape_text(builder.settled(t).dims)}" for n, t in builder.inputs.items())
+        inputs = (
+            f"{n}: {shape_text(builder.settled(t).dims)}" for n, t in inputs_of(builder).items()
+        )
         lines.append(f"{spelled(sizes) or 'any call'} shows it, with {', '.join(inputs)}")
         raise ShapeError("\n  ".join(lines))
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from symshape.algebra import Expr, Facts, Scalar, Truth, Var, eq, evaluate
 from symshape.engine.builder import GraphBuilder
+from symshape.engine.ir.types import TensorType
 
 Point: TypeAlias = dict[Var, int]
 
@@ -20,6 +21,11 @@ def dims_of(builder: GraphBuilder) -> dict[str, Var]:
     """The sizes that a request supplies, by name."""
     variables = builder.variables.items()
     return {name: v for name, v in variables if isinstance(v, Var) and v.role == "dim"}
+
+
+def inputs_of(builder: GraphBuilder) -> dict[str, TensorType]:
+    """The tensors that a request supplies, as they were declared."""
+    return {name: x for name, x in builder.inputs.items() if isinstance(x, TensorType)}
 
 
 def value_at(formula: Scalar, point: Mapping[Var, int]) -> int | float | None:

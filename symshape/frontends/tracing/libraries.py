@@ -9,7 +9,7 @@ from typing import Protocol
 
 from attrs import frozen
 
-from symshape.algebra import UndecidedError, text
+from symshape.algebra import UndecidedError, parse, text, variables_of
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor
 from symshape.frontends.tracing.annotations import array_libraries
@@ -72,10 +72,11 @@ def _branch_of(error: UndecidedError, builder: GraphBuilder) -> Branch | None:
     asked = frame.f_locals.get("self")
     if not isinstance(asked, BoolSymbol | IntSymbol):
         return None
-    if not {str(symbol) for symbol in asked.free_symbols} <= dims_of(builder).keys():
+    if any(v.role != "dim" for v in variables_of(parse(str(asked), builder.variables.__getitem__))):
         return None
-    condition = str(asked) if isinstance(asked, BoolSymbol) else f"{asked} <= {asked.min}"
-    return None if "inf" in condition.split("-")[-1:] else Branch(condition, site_of(error))
+    if isinstance(asked, BoolSymbol):
+        return Branch(str(asked), site_of(error))
+    return Branch(f"{asked} == {asked.min}", site_of(error)) if isinstance(asked.min, int) else None
 
 
 class _Torch:

@@ -31,6 +31,7 @@ from symshape.frontends.tracing.examples import (
     allows,
     by_name,
     dims_of,
+    inputs_of,
     nearest,
     spelled,
     value_at,
@@ -113,9 +114,9 @@ class Path:
         if answer is None:
             self.refuse(f"{text(value)} has no value at {spelled(by_name(self.example))}")
         if isinstance(value, Cond):
-            self.guard(value if answer else negate(value))
+            self._guard(value if answer else negate(value))
         else:
-            self.guard(OPERATORS["eq"](value, answer))
+            self._guard(OPERATORS["eq"](value, answer))
         return answer
 
     def can_decide(self, value: Scalar | Pending) -> bool:
@@ -124,8 +125,8 @@ class Path:
             variable.role == "dim" for variable in variables_of(self.builder.facts.simplify(value))
         )
 
-    def guard(self, condition: Truth) -> None:
-        if isinstance(condition, Cond) and all(condition is not f.condition for f in self.forks):
+    def _guard(self, condition: Truth) -> None:
+        if isinstance(condition, Cond):
             self.forks.append(Fork(condition, current_site(), self.builder.facts.copy()))
             self.builder.guard(condition, str(self.forks[-1].site))
 
@@ -169,7 +170,7 @@ class Path:
 def _ordinary_sizes(builder: GraphBuilder) -> dict[str, int]:
     """No two alike and none 1, so that no guard holds by chance. A batch is small."""
     inner: set[object] = set()
-    for declared in builder.inputs.values():
+    for declared in inputs_of(builder).values():
         dims = declared.dims or ()
         inner.update(*map(variables_of, dims[1:] or dims))
     batches, lengths = itertools.count(2), itertools.count(64, 32)

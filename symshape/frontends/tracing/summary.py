@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import html
 import itertools
-import os
 import re
+import string
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -153,8 +153,9 @@ def _folded(names: list[str]) -> str:
     if len(names) == 1:
         return names[0]
     first, last = names[0], names[-1]
-    shared = os.path.commonprefix([first, last]).rstrip("0123456789")
-    return f"{len(names)} x {first}" + ("" if first == last else f"-{last.removeprefix(shared)}")
+    if first == last:
+        return f"{len(names)} x {first}"
+    return f"{len(names)} x {first}-{last.removeprefix(first.rstrip(string.digits))}"
 
 
 def _rows(name: str, layer: _Layer, legend: Legend) -> Iterator[tuple[str, str, str, str]]:

@@ -16,8 +16,8 @@ from symshape.engine.handles.tensor import Tensor
 from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.tracing.examples import allows, by_name, nearest
+from symshape.frontends.tracing.sites import Site
 from symshape.frontends.tracing.structures import Arguments, Inputs, Traced, map_result, name_of
-from symshape.symbols import BoolSymbol
 
 if TYPE_CHECKING:
     from symshape.frontends.tracing.running.run import Run
@@ -65,17 +65,19 @@ class ModuleCall:
     outputs: tuple[Tensor, ...]
 
 
-@frozen(repr=False, eq=False)
+@frozen(repr=False)
 class Guard:
-    """A condition under which the code took the traced path, and the line that asked."""
+    """A condition under which the code took the traced path, and the line that asked.
 
-    condition: BoolSymbol
+    The condition is a Python expression over the dims' names.
+    """
+
+    condition: str
     file: str
     line: int
-    _text: str
 
     def __repr__(self) -> str:
-        return self._text
+        return f"{self.condition}, at {Site(self.file, self.line)}"
 
 
 class _Cache:
@@ -129,15 +131,8 @@ class Trace:
     @cached_property
     def guards(self) -> list[Guard]:
         """The branches that the example decided. Outside them, `at` gives another trace."""
-        return [
-            Guard(
-                self.engine.parse(text(fork.condition)),
-                fork.site.file,
-                fork.site.line,
-                f"{text(fork.condition)}, at {fork.site}",
-            )
-            for fork in self._run.path.forks
-        ]
+        forks = self._run.path.forks
+        return [Guard(text(fork.condition), fork.site.file, fork.site.line) for fork in forks]
 
     def at(self, /, **dims: int) -> Trace:
         """A trace that holds at these sizes: this one, one from the cache, or a new one.

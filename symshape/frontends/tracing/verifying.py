@@ -12,7 +12,7 @@ from torch import nn
 from torch.overrides import BaseTorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
-from symshape.frontends.tracing.examples import Point, by_name, nearest, spelled
+from symshape.frontends.tracing.examples import Point, by_name, inputs_of, nearest, spelled
 from symshape.frontends.tracing.running.modules import Modules
 from symshape.frontends.tracing.running.run import Output, Run, call, tensors_in
 from symshape.frontends.tracing.running.state import ONE_AT_A_TIME, as_if_exporting
@@ -40,11 +40,11 @@ def verify(subject: Subject, run: Run, facts: Facts, count: int) -> list[dict[st
         shapes = program(**sizes)
         described = {
             name: (str(builder.values[name].dtype), shapes[name] or ())
-            for name in (*builder.inputs, *(name for _, outputs in names for name in outputs))
+            for name in (*inputs_of(builder), *(name for _, outputs in names for name in outputs))
         }
         traced = [(caller, [described[name] for name in outputs]) for caller, outputs in names]
         try:
-            real = _really(subject, {name: described[name] for name in builder.inputs})
+            real = _really(subject, {name: described[name] for name in inputs_of(builder)})
         except Exception as error:
             reason = f"the module raises {type(error).__name__}: {error}"
             raise ShapeError(f"the trace allows {spelled(sizes)}, but {reason}") from error

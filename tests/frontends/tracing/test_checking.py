@@ -1,5 +1,7 @@
 """`check_shapes`, for NumPy's code and torch's. Each counterexample is run for real."""
 
+# ruff: noqa: F722, F821  (jaxtyping writes shapes where Python expects forward references)
+
 import re
 
 import numpy as np

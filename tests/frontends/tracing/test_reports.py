@@ -54,7 +54,7 @@ def test_export_accepts_the_ranges_and_multiples():
     inputs = {"x": torch.ones(3, 16), "scale": 2}
     program = torch.export.export(Patches(), (), inputs, dynamic_shapes=shapes).module()
     assert program(x=torch.ones(5, 200), scale=2).shape == (5, 50, 4)
-    with pytest.raises(Exception, match="_n|200|% 4"):
+    with pytest.raises(Exception, match=r"_n|200|% 4"):
         program(x=torch.ones(5, 204), scale=2)
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -53,7 +53,7 @@ def torch_state():
 def test_the_module_and_torch_are_as_before(fails):
     module = Forgetful(fails)
     names, weights, before = {*vars(module)}, copy.deepcopy(module.state_dict()), torch_state()
-    with pytest.raises(ss.ShapeError) if fails else suppress():
+    with pytest.raises(ss.ShapeError) if fails else nullcontext():
         ss.trace(module, "n, 3").verify()
     assert torch_state() == before and {*vars(module)} == names
     assert (module.seen, module.state.by_name) == ([], {"first": [1]})

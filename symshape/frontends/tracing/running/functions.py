@@ -70,7 +70,7 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
     def _symbolic_numbers(self, data: object) -> bool:
         """Whether there is one in nested lists. Torch would fix them, and that is noted."""
         if isinstance(data, list | tuple):
-            return any([self._symbolic_numbers(item) for item in data])
+            return sum(map(self._symbolic_numbers, data)) > 0
         if isinstance(data, SYMBOLIC_NUMBERS):
             self.fixed_by_torch |= variables_of(internals.formula_of(data))
         return isinstance(data, SYMBOLIC_NUMBERS)

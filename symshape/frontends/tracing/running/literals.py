@@ -15,7 +15,6 @@ from symshape.frontends.tracing.running.tensors import Symbolic, Tensors
 from symshape.symbols import Pending
 
 _MAX_ELEMENTS = 1 << 16  # a table of positions or of frequencies fits, and takes microseconds
-_IMPURE = (torch.Tag.nondeterministic_seeded, torch.Tag.inplace_view)
 
 
 def computed(
@@ -30,12 +29,16 @@ def computed(
     if not all(type(real) is not Symbolic and tensors.memory(real).readable for real in reals):
         return NotImplemented
     numbers = [_constant(tensors, leaf) for leaf in leaves if isinstance(leaf, SYMBOLIC_NUMBERS)]
-    if None in numbers or func.namespace != "aten" or any(tag in func.tags for tag in _IMPURE):
+    if (
+        None in numbers
+        or func.namespace != "aten"
+        or torch.Tag.nondeterministic_seeded in func.tags
+    ):
         return NotImplemented
     args, kwargs = _with_constants(tensors, args), _with_constants(tensors, kwargs)
     given = dict(zip(signature.operator.positional, args, strict=False)) | dict(kwargs)
     targets = _leaves([given[name] for name in signature.operator.written if name in given])
-    written = [tensors.memory(target) for target in targets]
+    written = [*map(tensors.memory, reals[:1] if signature.reshapes else targets)]
     if not all(memory.owned for memory in written) or _most_elements(func, given) > _MAX_ELEMENTS:
         return NotImplemented
     with internals.unobserved():

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -46,7 +46,6 @@ class Traits:
     signature: Signature
     is_view: bool
     keeps_contiguity: bool
-    reshapes_in_place: bool
 
 
 @cache
@@ -55,29 +54,29 @@ def traits_of(func: Overload) -> Traits:
     name = signature.operator.name.removeprefix("aten::")
     keeps_contiguity = name in strides.KEEPING_CONTIGUITY or torch.Tag.pointwise in func.tags
     is_view = internals.is_view(func) or name in _UNDECLARED_VIEWS
-    return Traits(name, signature, is_view, keeps_contiguity, torch.Tag.inplace_view in func.tags)
+    return Traits(name, signature, is_view, keeps_contiguity)
 
 
 class Recorder:
-    """Applies operators to the tensors of one run. No real tensor is changed but its own literals.
+    """Applies operators to the tensors of one run. It changes no real tensor but its literals."""
 
-    `tracing` is the context in which operators come here; the body of a composite runs in it.
-    """
-
-    def __init__(
-        self,
-        path: Path,
-        device: torch.device,
-        hashing: Collection[Site],
-        tracing: Callable[[], AbstractContextManager[object]],
-    ) -> None:
-        self.path, self._tracing, self._steps = path, tracing, Steps(path)
+    def __init__(self, path: Path, device: torch.device, hashing: Collection[Site]) -> None:
+        self.path, self._steps = path, Steps(path)
         self.numbers = Numbers(path, self._on_numbers, hashing)
         self.tensors = Tensors(self.numbers, device, self.apply)
         self.autocast: torch.dtype | None = None  # which the dispatcher hides from us
         self._setting = Setting(device.type, np.dtype(dtype_of(torch.get_default_dtype())))
         self._kernels: dict[Hashable, CallKernel] = {}
         self._layouts: dict[Hashable, Layout] = {}
+
+    @contextmanager
+    def intercepting(self) -> Iterator[None]:
+        """Inside, this thread's operators come to `apply`."""
+        with (
+            internals.below_autograd(self._setting.device, self.autocast),
+            internals.Intercepting(self.apply),
+        ):
+            yield
 
     def _on_numbers(self, name: str, *operands: Formula) -> Formula:
         if name == "require":
@@ -98,13 +97,15 @@ class Recorder:
             result = literals.computed(self.tensors, func, traits.signature, args, kwargs)
             if result is not NotImplemented:
                 return result
+        if traits.name == "detach_":
+            return args[0]
         if traits.name == "is_nonzero":
             return bool(self.apply(aten.item.default, args, kwargs))
 
         operands: list[Operand] = []
         key: list[Hashable] = [func, *kwargs]
         self._digest((*args, *kwargs.values()), key, operands)
-        stale = any([operand.writes != operand.memory.writes for operand in operands])
+        stale = any(operand.writes != operand.memory.writes for operand in operands)
         count = self._count(traits, args, kwargs)
         kernel = self._kernels.get(whole := (stale, count, self.autocast, *key))
         if kernel is None:
@@ -122,7 +123,7 @@ class Recorder:
             if _is_its_input(traits, given, operands[0], made[0][1]):
                 return args[0]
         results = [self._result(*output, kernel, traits, operands) for output in made]
-        if traits.reshapes_in_place:
+        if traits.signature.reshapes:
             return self._reshape_in_place(func, args[0], results[0])
         if len(traits.signature.operator.returns) > 1:
             return tuple(results)
@@ -296,7 +297,7 @@ class Recorder:
     def _keeping_elements(
         self, kernel: CallKernel, operands: list[Operand]
     ) -> list[tuple[str, Value]] | None:
-        """`length += 1` on a small tensor, as `length = length + 1`, whose elements are followed."""
+        """`length += 1` on a small tensor, as `length = length + 1`, which follows elements."""
         before = operands[0].type
         if kernel.operator.variant != "in place" or before.values is None or kernel.stale:
             return None
@@ -330,7 +331,7 @@ class Recorder:
         """Trace its body, or else the function that gives its shapes to torch's own compiler."""
         was_exact, self.numbers.is_exact = self.numbers.is_exact, True
         try:
-            with self._tracing():
+            with self.intercepting():
                 result = internals.decomposed(func, args, kwargs)
                 kernel = internals.python_kernel(func) if result is NotImplemented else None
                 if kernel is not None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 
 import torch
 from attrs import frozen
@@ -28,8 +27,9 @@ from symshape.frontends.tracing.structures import (
     Arguments,
     Traced,
     map_result,
-    signature_of,
 )
+
+_CACHE_ARGUMENTS = ("past_key_values", "cache")
 
 
 @frozen
@@ -71,20 +71,17 @@ def call(function: Traced, arguments: Arguments, tensor: Callable[[str], torch.T
     inputs = arguments.map(
         lambda name, entry: tensor(name) if isinstance(entry, str | torch.Tensor) else entry
     )
-    parameters = signature_of(function).parameters
-    for name, value in inputs.items():
-        if isinstance(value, list | tuple) and name in parameters:
-            inputs[name] = _as_cache(function, str(parameters[name].annotation), value)
+    config = getattr(getattr(function, "__self__", function), "config", None)
+    if hasattr(config, "get_text_config"):  # It is a model of transformers.
+        for name in filter(inputs.__contains__, _CACHE_ARGUMENTS):
+            inputs[name] = _as_cache(inputs[name], config)
     args, kwargs = arguments.arranged(inputs)
     return enter(function, *args, **kwargs)
 
 
-def _as_cache(
-    function: Traced, annotation: str, layers: list[object] | tuple[object, ...]
-) -> object:
-    """A model of transformers takes its keys and values, a pair to a layer, in an object."""
-    config = getattr(getattr(function, "__self__", function), "config", None)
-    if "Cache" not in annotation or not hasattr(config, "get_text_config"):
+def _as_cache(layers: object, config: object) -> object:
+    """The object in which transformers wants the keys and values, given a pair for each layer."""
+    if not isinstance(layers, list | tuple):
         return layers
     transformers = importlib.import_module("transformers")
     if getattr(config, "is_encoder_decoder", False):
@@ -109,13 +106,13 @@ class Run:
         with ONE_AT_A_TIME, collector_paused():
             modules = Modules(function)
             modules.snapshot.keep([arguments.inputs, arguments.options])
-            self._recorder = Recorder(path, modules.device, hashing, self._tracing)
-            self._tensors = self._recorder.tensors
+            recorder = Recorder(path, modules.device, hashing)
+            self._tensors = recorder.tensors
             self._tensors.weight_names = modules.weight_names
-            self._functions = Functions(self._recorder)
+            functions = Functions(recorder)
             try:
                 with modules.watched(self._entered, self._left), as_if_exporting(self._asked):
-                    with torch.no_grad(), self._tracing():
+                    with torch.no_grad(), recorder.intercepting(), functions:
                         result = call(function, arguments, self._input)
                     # Now, since the result may be an object that is about to be put back.
                     self.result = map_result(
@@ -130,16 +127,7 @@ class Run:
                 torch.clear_autocast_cache()  # It may hold symbolic casts of the weights.
         if path.failure is not None:
             raise path.failure
-        self.fixed_by_torch = self._functions.fixed_by_torch
-
-    @contextmanager
-    def _tracing(self) -> Iterator[None]:
-        with (
-            internals.below_autograd(self._tensors.device.type, self._recorder.autocast),
-            internals.Intercepting(self._recorder.apply),
-            self._functions,
-        ):
-            yield
+        self.fixed_by_torch = functions.fixed_by_torch
 
     def _asked(self) -> None:
         self.path.note(

@@ -65,7 +65,7 @@ class Steps:
             try:
                 with builder:
                     builder.extend([step])
-                    self._inspect(kernel, count, awaited, decided)
+                    self._inspect(kernel, count, (awaited, stated), decided)
             except _Again as again:
                 for formula in again.wanted:
                     path.decide(formula)
@@ -76,22 +76,20 @@ class Steps:
                     error.args = (f"{error}{path.place()}",)
                 raise
             else:
-                break
-        # Python goes on with formulas that rest on a limit, so past it this trace has no answer.
-        for requirement in [*itertools.islice(builder.requirements.values(), stated, None)]:
-            if requirement.kind == "limit":
-                path.guard(requirement.condition)
-        return step
+                return step
 
     def _inspect(
-        self, kernel: CallKernel, count: int | None, awaited: int, decided: set[Expr]
+        self, kernel: CallKernel, count: int | None, before: tuple[int, int], decided: set[Expr]
     ) -> None:
         """Raise if the newest step must be taken back."""
-        call = self._builder.calls[-1]
+        call, (awaited, stated) = self._builder.calls[-1], before
         first = next(iter(call.outputs), None)
         is_unknown = isinstance(first, TensorType) and (first.dims is None or first.dtype is None)
         new = itertools.islice(self._builder.awaited, awaited, None)
         wanted = [f for f in new if f not in decided and (is_unknown or self._path.can_decide(f))]
+        # Python would go on with a formula that rests on a limit, so the limit must be a guard.
+        requirements = itertools.islice(self._builder.requirements.values(), stated, None)
+        wanted += [r.condition for r in requirements if r.kind == "limit"][:1]
         if wanted or (count is None and call.outputs):
             raise _Again(len(call.outputs), wanted)
         if is_unknown or count is None:
