@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,14 +19,22 @@ Data = TypeVar("Data", default=Any, covariant=True)  # what a symbol's `value` i
 _CONSTANT = Ref("")
 
 
+class Unnamed(Protocol):
+    """A result that gets its name in the engine only when one is asked for."""
+
+    @property
+    def ref(self) -> Ref: ...
+
+
 class Symbol(Operand, Generic[Data]):
     """A constant, a variable that `update` gives a value, or the result of an `Operation`."""
 
-    __slots__ = ("_constant",)
+    __slots__ = ("_constant", "_place")
 
     _kind: ClassVar[Kind]
     _classes: ClassVar[dict[str, type[Symbol]]] = {}
     _constant: Any
+    _place: Ref | Unnamed
 
     def __init_subclass__(cls) -> None:
         if "_kind" in vars(cls):
@@ -42,6 +50,18 @@ class Symbol(Operand, Generic[Data]):
             self._declare(engine, name)
         else:
             self._host, self._ref, self._constant = None, _CONSTANT, self._accept(value)
+
+    @property  # type: ignore[override]
+    def _ref(self) -> Ref:
+        place = self._place
+        return place if isinstance(place, Ref) else place.ref
+
+    @_ref.setter
+    def _ref(self, ref: Ref) -> None:
+        self._place = ref
+
+    def __copy__(self) -> Self:
+        return self
 
     def _declare(self, engine: object, name: str | None, declared: tuple[object, ...] = ()) -> None:
         host = self._host = host_for(engine)
@@ -237,9 +257,15 @@ def is_data(value: object) -> bool:
     return isinstance(value, Symbol | int | float | str | np.generic | np.ndarray)
 
 
-def symbol_at(host: Host, ref: Ref, value: object) -> Symbol:
+def symbol_at(host: Host, place: Ref | Unnamed, value: object) -> Symbol:
     kind = _KINDS.get(type(value)) or kind_of(value)
-    return Symbol._classes["list" if kind == "shape" else kind]._at(host, ref)
+    if isinstance(place, Ref):
+        return Symbol._classes["list" if kind == "shape" else kind]._at(host, place)
+    symbol = object.__new__(Symbol._classes[kind])
+    symbol._host, symbol._place = host, place
+    if host.issued is not None:
+        host.issued.append(symbol)
+    return symbol
 
 
 def plain(value: object) -> Any:

@@ -11,16 +11,19 @@ from attrs import evolve, field, frozen
 
 from symshape.algebra import ShapeError
 from symshape.engine.handles.pinning import PinNotices
+from symshape.engine.handles.scalar_arithmetic import ArithmeticOperation
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.graph import Checkpoint
 from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.steps import Step
 from symshape.engine.ir.types import TensorType, Value, variables_in
-from symshape.symbols import Host, Operand, Ref
+from symshape.symbols import Host, Operand, Ref, Symbol
 from symshape.symbols.host import Expired
 
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace
+
+_GONE = "<made in a scope>"  # the name of no value
 
 
 @frozen
@@ -164,6 +167,9 @@ class History:
         """Return to where a scope began, and let the handles on what it made say so."""
         host = self._host
         derived = host.derived
+        for handle in issued:
+            if isinstance(handle, Symbol) and not isinstance(handle._place, Ref):
+                handle._place = Ref(_GONE)
         formulas = {
             name: derived.values[name]
             for name in {handle._ref.name for handle in issued}
@@ -194,6 +200,8 @@ class History:
         for operation in operations:
             if host.operations.is_live(operation):  # It was only looked at in the scope.
                 host.operations.by_step[id(operation.step)] = operation
+            elif isinstance(operation, ArithmeticOperation):
+                continue  # A symbol from before the scope may own it, and will name it again.
             else:
                 operation._host = Expired()
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from symshape import upward
-from symshape.algebra import Cond, Expr, LimitError, ShapeError, Truth
-from symshape.algebra.expressions.operators import OPERATORS
+from symshape.algebra import Cond, Expr, ShapeError, Truth
+from symshape.engine.handles.scalar_arithmetic import ARITHMETIC, ArithmeticOperation, compute
+from symshape.engine.handles.step_operation import StepOperation
 from symshape.engine.handles.zero_division import ZeroDivisions
 from symshape.engine.ir.registry import BUILT_IN, Rule
 from symshape.engine.ir.rule_kernel import (
@@ -24,93 +22,16 @@ from symshape.engine.ir.rule_kernel import (
 )
 from symshape.engine.ir.steps import Kernel, Step
 from symshape.engine.ir.types import TensorType, Value
-from symshape.symbols import Operand, Operation, Pending, Ref, ScalarSymbol, Symbol
-from symshape.symbols.arithmetic import DIVISIONS, ON_SYMBOLS, divisor_in
-from symshape.symbols.base import as_symbol, symbol_at
+from symshape.symbols import Operand, Operation, Pending, ScalarSymbol, Symbol
+from symshape.symbols.arithmetic import ON_SYMBOLS, divisor_in
 from symshape.symbols.host import host_of
 
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace
 
-# These state nothing and make no variable, so they need no context. They are most of what is built.
-_ARITHMETIC = {
-    ON_SYMBOLS + name: (name, OPERATORS[name]) for name in OPERATORS.keys() - {"pow", "select"}
-}
-_NUMBERS = (Expr, int, float)
-_new = tuple.__new__  # makes a `Ref` in half the time that its constructor takes
 # Rules that only read, beside the operators on symbols. One that has no effect stays derived.
 _QUESTIONS = {"numpy::size", "pad_with_ones", "slice_bounds", "to_bool", "to_int", "to_list"}
 _STATEMENTS = {ON_SYMBOLS + name for name in ("assume", "divisor", "guard")}
-
-
-class StepOperation(Operation):
-    """The operation of one step, be it in the graph or derived."""
-
-    def __init__(self, host: Workspace, step: Step, worked_out: Mapping[str, object]) -> None:
-        self._host, self.step, self._worked_out = host, step, worked_out
-        self.name, self.label = step.kernel.name, step.title
-
-    @property
-    def attrs(self) -> Mapping[str, Any]:
-        return MappingProxyType({**self.step.kernel.attrs, **self._worked_out})
-
-    @property
-    def inputs(self) -> tuple[Any, ...]:
-        kernel, names, wrap = self.step.kernel, self.step.inputs, self._host.wrap
-        if not isinstance(kernel, RuleKernel):
-            return tuple(wrap(Ref(name)) for name in names)
-        return tuple(
-            wrap(Ref(names[leaf.index], leaf.path)) if type(leaf) is Slot else as_symbol(leaf)
-            for leaf in kernel.inputs_in((kernel.args, kernel.kwargs))
-        )
-
-    @property
-    def outputs(self) -> tuple[Any, ...]:
-        return tuple([self._host.wrap(Ref(name)) for name in self.step.outputs])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return upward.reduced(self)
-
-    def _repeated(self, inputs: tuple[object, ...]) -> Operation:
-        return self._host.operations.repeat(self.step.kernel, inputs)
-
-
-class _Literal(NamedTuple):
-    """A float or a bool as part of a key. By its text, since 1, 1.0 and True differ, as do 0.0 and
-    -0.0."""
-
-    value: float
-    text: str
-
-
-class ArithmeticOperation(StepOperation):
-    """An operator on scalar symbols. It makes its step only for one who asks, as few do.
-
-    All that it keeps is its key: the rule, then for each operand a value's name, a `Ref` into one,
-    or a constant. The garbage collector need not follow names.
-    """
-
-    _worked_out: Mapping[str, object] = MappingProxyType({})
-
-    def __init__(self, host: Workspace, key: tuple[Any, ...], label: str) -> None:
-        self._host, self._key, self.label = host, key, label
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return str(self._key[0]).removeprefix(ON_SYMBOLS)
-
-    @cached_property
-    def step(self) -> Step:  # type: ignore[override]
-        rule, *parts = self._key
-        refs = [Ref(part) if type(part) is str else part for part in parts]
-        operands = [self._host.wrap(x) if type(x) is Ref else getattr(x, "value", x) for x in refs]
-        kernel, inputs = self._host.operations.kernel_for(BUILT_IN[rule], operands, {})
-        return Step(kernel, inputs, [self.label], self.label)
-
-    @property
-    def outputs(self) -> tuple[Any, ...]:
-        ref = _new(Ref, (self.label, ()))
-        return (symbol_at(self._host, ref, self._host.formula(ref)),)
 
 
 class Operations:
@@ -127,8 +48,8 @@ class Operations:
     # Building
 
     def build(self, rule: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Operation:
-        if rule in _ARITHMETIC and not kwargs:
-            operation = self._compute(rule, args)
+        if rule in ARITHMETIC and not kwargs:
+            operation = compute(self._host, rule, args)
             if operation is not None:
                 return operation
         found = self._host.rules.find(rule) if isinstance(rule, str) else None
@@ -139,46 +60,6 @@ class Operations:
         if prefixed in self._host.rules:
             return self._take(self.build(prefixed, args, kwargs))
         raise ShapeError(self._host.rules.why_missing(rule))
-
-    def _compute(self, rule: str, operands: Sequence[object]) -> Operation | None:
-        """Arithmetic on numbers and formulas. None if the rule must see the operands itself."""
-        host, derived = self._host, self._derived
-        parts: list[Hashable] = [rule]
-        formulas: list[Value] = []
-        for operand in operands:
-            if type(operand) is int:
-                parts.append(operand)
-                formulas.append(operand)
-            elif isinstance(operand, ScalarSymbol) and operand._host is host:
-                ref = operand._ref
-                formula = host.formula(ref)
-                if not isinstance(formula, _NUMBERS):
-                    return None
-                parts.append(ref if ref.path else ref.name)
-                formulas.append(formula)
-            elif type(operand) is float or type(operand) is bool:
-                parts.append(_Literal(operand, repr(operand)))
-                formulas.append(operand)
-            else:
-                return None
-        key = tuple(parts)
-        shared = self.shared.get(key)
-        if shared is not None and shared.label in derived.values:
-            return shared
-        name, function = _ARITHMETIC[rule]
-        divisor = divisor_in(name, formulas) if name in DIVISIONS else 1
-        try:
-            result = function(*formulas)
-        except LimitError:
-            return None
-        output = derived.unused_name(name)
-        derived.values[output] = result
-        operation = self.shared[key] = derived.makers[output] = ArithmeticOperation(
-            host, key, output
-        )
-        if type(divisor) is not int or self.divisions.conditions:
-            self._follow_divisions(output, name, operands, formulas, divisor)
-        return operation
 
     def _apply(self, rule: Rule, args: Sequence[object], kwargs: Mapping[str, object]) -> Operation:
         with self._host.history.operation():
@@ -205,7 +86,7 @@ class Operations:
         operation = self._step(kernel, inputs, kernel.rule.name not in _STATEMENTS)
         if self.divisions.conditions or isinstance(divisor, Expr):
             output = operation.step.outputs[0]
-            self._follow_divisions(output, kernel.name, operands, formulas, divisor)
+            self.follow_divisions(output, kernel.name, operands, formulas, divisor)
         return operation
 
     def _step(self, kernel: Kernel, inputs: list[str], may_derive: bool = False) -> StepOperation:
@@ -313,7 +194,7 @@ class Operations:
             kernel = RuleKernel(BUILT_IN[ON_SYMBOLS + "divisor"], (Slot(0),), {})
             self._step(kernel, [self._derived.name_of(undefined)])
 
-    def _follow_divisions(
+    def follow_divisions(
         self,
         output: str,
         name: str,
@@ -357,6 +238,8 @@ class Operations:
         return None if index is None else self.at(index)
 
     def _take(self, operation: Operation) -> Operation:
+        if isinstance(operation, ArithmeticOperation):  # It may have an older twin.
+            operation = cast(Operation, self._derived.makers[operation.ref.name])
         if isinstance(operation, StepOperation) and operation.label in self._derived.makers:
             self.taken[operation.label] = operation
         return operation

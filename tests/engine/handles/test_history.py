@@ -140,3 +140,14 @@ def test_a_fork_goes_its_own_way():
     engine.update(batch=3)
     assert fork.outputs[0].shape.equals("1, seq, 64") and engine.prove("batch == 1") is None
     assert fork.outputs[0].shape.value == (1, 2, 64)
+
+
+def test_arithmetic_from_before_a_scope_or_a_failure_outlives_it(engine):
+    x = engine.tensor("x", "n")
+    first, second = x.shape[0] // 2 + 1, x.shape[0] + 5
+    with engine.scope():
+        x[:first]
+    with pytest.raises(ss.ShapeError):
+        x.reshape(second)
+    engine.update(n=8)
+    assert (first.value, second.value, x[:first].shape.value) == (5, 13, (5,))

@@ -1,5 +1,6 @@
 import math
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -134,3 +135,9 @@ def test_an_operation_at_the_prompt_says_once_that_it_pins_a_dim():
     ss.undo(), ss.undo()
     assert str(x.shape) == "[n, 8]"
     ss.reset()
+
+
+def test_arithmetic_goes_with_its_symbol(engine):
+    n = engine.dim("n")
+    formula = weakref.ref((n * 12345 + 1)._place.result)
+    assert formula() is None
