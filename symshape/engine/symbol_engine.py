@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, overload
 
 from numpy.typing import DTypeLike
 
+from symshape import upward
 from symshape.algebra import ShapeError, Truth, from_sympy
 from symshape.engine.handles import rewrites
 from symshape.engine.handles.declaring import ShapeLike, declare_sparse, declare_tensor
@@ -375,6 +376,9 @@ class SymbolEngine:
             for kind, message in dict.fromkeys(call.notes)
         ]
         return [*noted, *(found for audit in self._audits for found in audit(self))]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return upward.reduced(self)
 
     def __repr__(self) -> str:
         names = [name for name, v in self._graph.variables.items() if v.role == "dim"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from symshape.algebra import Cond, Dim, Expr, Int, Real, ShapeError, prod
 from symshape.algebra.expressions.nodes import Terms, node
@@ -24,6 +24,8 @@ from symshape.storage.records import FORMAT, OTHERS, RECORDS, class_of
 from symshape.storage.remembered import with_rules_at_hand
 from symshape.symbols import Operand, Ref
 from symshape.symbols.base import as_symbol
+
+Path: TypeAlias = tuple[str | int, ...]  # into a value, as in a `Ref`
 
 _NODE_CLASSES: dict[str, type[Expr]] = {"int": Int, "bool": Cond, "float": Real}
 
@@ -109,14 +111,15 @@ def _engine(workspace: Workspace, audits: list[Audit], latest: Any) -> SymbolEng
     return engine
 
 
-def _program(version: int, recipe: Recipe) -> Program:
-    return Program(State(graph_of(version, recipe)).dispatcher)
+def _program(version: int, recipe: Recipe, places: Iterable[tuple[str, Path, str]]) -> Program:
+    symbols = {Ref(name, path): spelled for name, path, spelled in places}
+    return Program._of(graph_of(version, recipe), symbols)
 
 
 def _handle(
     workspace: Workspace,
     name: str,
-    path: tuple[str | int, ...],
+    path: Path,
     ancestry: Iterable[tuple[str, Value, Step | None, Cond | None]],
 ) -> Operand:
     for part, value, step, undefined in ancestry:

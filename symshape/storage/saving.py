@@ -135,12 +135,10 @@ def _workspace(workspace: Workspace) -> Reduction:
 
 
 def _program(program: Program) -> Reduction:
-    dispatcher = program._dispatcher
-    root = dispatcher.root
-    requirements = [
-        source for check in (*root.assumptions, *root.checks) for source in check.sources
-    ]
-    return _stored("program", FORMAT, _portable(dispatcher.recipe, root.values, requirements))
+    (recipe, symbols), root = program._source(), program._dispatcher.root
+    places = [(*ref, spelled) for ref, spelled in symbols.items()]
+    portable = _portable(recipe, root.values, root.summary.requirements)
+    return _stored("program", FORMAT, portable, places)
 
 
 def _operation(operation: StepOperation) -> Reduction:

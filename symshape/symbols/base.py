@@ -87,7 +87,7 @@ class Symbol(Operand, Generic[Data]):
 
     def _exact(self) -> Any:
         """The simplified formula, or a tuple of them, as it is right for all legal sizes."""
-        formula = self._settled()
+        formula = self._host.readings.exact(self._ref) if self._host else self._constant
         if not is_formula(formula):
             raise UndecidedError(f"{self} has no formula; it is known only at an update")
         return formula
@@ -110,7 +110,7 @@ class Symbol(Operand, Generic[Data]):
     @property
     def can_update(self) -> bool:
         """Whether the value can change; False for a constant."""
-        return isinstance(self._settled(), Expr | Pending)
+        return self._host is not None and self._host.readings.varies(self._ref)
 
     @property
     def value(self) -> Data:
@@ -225,7 +225,9 @@ class Symbol(Operand, Generic[Data]):
             now = [f"now {value!r}"] if _knows_any(value) else []
         except ShapeError as error:
             now = [f"no value: {str(error).splitlines()[0]}"]
-        return f"{type(self).__name__}({', '.join([str(self), *self._facts(), *now])})"
+        spelled, *legend = self._host.abbreviated(self._ref) if self._host else [""]
+        shown = ", ".join([spelled if legend else str(self), *self._facts(), *now])
+        return "\n  ".join([f"{type(self).__name__}({shown})", *legend])
 
 
 _KINDS: dict[type, Kind] = {

@@ -76,7 +76,13 @@ class Reader(Protocol):
     """Formulas and current values."""
 
     def settled(self, ref: Ref) -> Any:
-        """The value under all that has been learned since it was built."""
+        """The value as it is printed, which may rest on an assumption."""
+
+    def exact(self, ref: Ref) -> Any:
+        """The value for all legal sizes, whatever was assumed; a Pending if it has none."""
+
+    def varies(self, ref: Ref) -> bool:
+        """False only for what is the same at all legal sizes."""
 
     def key(self, ref: Ref) -> Hashable:
         """What a symbol hashes by: equal only for values that are proven equal."""
@@ -112,6 +118,9 @@ class Host(Protocol):
 
     def substituted(self, ref: Ref, short: object, given: Mapping[object, object]) -> Any:
         """The symbol for a value, simplified as `short`, with some of its variables replaced."""
+
+    def abbreviated(self, ref: Ref) -> list[str]:
+        """A formula or a shape with names for its long parts, then a line for each name."""
 
     def declared_item(self, ref: Ref, index: int) -> Any:
         """What is declared of one item of a shape of unknown rank, or None."""

@@ -172,13 +172,14 @@ class Tensor(Operand):
         tells = any(size is not None and isinstance(dim, Expr) for size, dim in pairs)
         shown = tells or (settled.dims is None and dims is not None)
         current = f", now {shape_text(dims)}" if shown else ""
-        return f"Tensor({self.name!r}, {self._with_declared_ends(repr(settled))}{current})"
+        shape, *legend = self._host.abbreviated(Ref(self.name, ("shape",)))
+        dtype = "?" if settled.dtype is None else settled.dtype
+        head = f"Tensor({self.name!r}, {dtype}{shape or self._declared_ends()}{current})"
+        return "\n  ".join([head, *legend])
 
-    def _with_declared_ends(self, spelled: str) -> str:
+    def _declared_ends(self) -> str:
         first, last = self._host.graph.values.get(self.name + DECLARED_ENDS, ((), ()))
-        return spelled.replace(
-            "[...]", f"[{', '.join([*map(text, first), '...', *map(text, last)])}]"
-        )
+        return f"[{', '.join([*map(text, first), '...', *map(text, last)])}]"
 
     # NumPy's protocols
 
@@ -222,7 +223,7 @@ class Tensor(Operand):
     # Python's protocols
 
     def _constant(self, wanted: str, advice: str) -> NDArray[Any]:
-        settled: TensorType = self._host.readings.settled(self._current()._ref)
+        settled: TensorType = self._host.readings.exact(self._current()._ref)
         if settled.values is None or any(isinstance(value, Expr) for value in settled.values):
             raise UndecidedError(f"{self!r} has no known elements to make {wanted} of; {advice}")
         return np.array(settled.elements, settled.dtype)
@@ -240,7 +241,7 @@ class Tensor(Operand):
         return float(self._constant("a float", "compute with the tensor itself"))
 
     def __len__(self) -> int:
-        dims = self._host.readings.settled(self._ref).dims
+        dims = self._host.readings.exact(self._ref).dims
         if dims == ():
             raise TypeError(f"{self!r} has rank 0, and so no length")
         if dims is None or isinstance(dims[0], Expr):

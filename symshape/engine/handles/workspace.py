@@ -6,7 +6,17 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from symshape import upward
-from symshape.algebra import Facts, RealVar, ShapeError, Var, Variable, parse, variables_of
+from symshape.algebra import (
+    Expr,
+    Facts,
+    Int,
+    RealVar,
+    ShapeError,
+    Var,
+    Variable,
+    parse,
+    variables_of,
+)
 from symshape.engine.handles.assumption_cases import AssumptionCases
 from symshape.engine.handles.derived import DerivedValues
 from symshape.engine.handles.history import History
@@ -16,6 +26,7 @@ from symshape.engine.handles.sparse import SparseTensor, SparseType
 from symshape.engine.handles.substitution import substituted
 from symshape.engine.handles.tensor import DECLARED_ENDS, Tensor
 from symshape.engine.ir.graph import Graph, Range
+from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.registry import RULES, Registry, load_shared_rules
 from symshape.engine.ir.rule_kernel import is_on_symbols, part_of
 from symshape.engine.ir.types import Composite, TensorType, Value, variables_in
@@ -149,6 +160,17 @@ class Workspace:
 
     def substituted(self, ref: Ref, short: Value, given: Mapping[object, object]) -> Any:
         return self.symbol_for(substituted(self, ref, short, given))
+
+    def abbreviated(self, ref: Ref) -> list[str]:
+        """A formula or a shape with names for its long parts, then a line for each name."""
+        value = self.readings.settled(ref)
+        if isinstance(value, Expr):
+            legend = Legend([], [value], self.graph.variables)
+            return [legend.formula(value), *legend.lines()]
+        if not isinstance(value, tuple) or not all(isinstance(x, Int | int) for x in value):
+            return [""]
+        legend = Legend([value], [], self.graph.variables)
+        return [legend.shape(value), *legend.lines()]
 
     def declared_item(self, ref: Ref, index: int) -> Any:
         """Of a shape declared as `"b, ..., d"`, the dim at an end; None for any other."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
+from symshape import upward
 from symshape.algebra import Real, ShapeError, Var
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import Recipe
@@ -138,6 +139,9 @@ class Program:
     def _of(cls, graph: Graph, symbols: Mapping[Ref, str]) -> Program:
         """For a graph that holds these symbols' values. Each comes with its text."""
         return cls(Dispatcher(graph, None, list(symbols)), symbols.values())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return upward.reduced(self)
 
     def _source(self) -> tuple[Recipe, dict[Ref, str]]:
         """What it takes to make this program again: `_of(recipe.rebuilt(), symbols)`."""

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -50,6 +52,16 @@ def test_a_shape_with_an_ellipsis(engine, shape):
     for request in ({"x": ()}, {"x": (2, 4), "w": (3, 5)}):
         with pytest.raises(ss.ShapeError):
             engine.compile()(request)
+
+
+def test_a_repr_names_the_long_parts_that_str_spells_out(engine):
+    height, width = engine.dim("height", 1), engine.dim("width", 1)
+    scale = ss.minimum(800 / ss.minimum(height, width), 1333 / ss.maximum(height, width))
+    x = engine.tensor("x", (math.floor(height * scale), math.floor(width * scale)))
+    head, definition = repr(x).splitlines()
+    name = definition.split()[0]
+    assert head == f"Tensor('x', float32[floor(height*{name}), floor(width*{name})])"
+    assert "1333" in str(x.shape[0]) and repr(x.shape).endswith(definition)
 
 
 def test_a_shape_equals_its_text(engine):
