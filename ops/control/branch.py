@@ -9,6 +9,7 @@ from symshape.algebra import (
     Cond,
     Dim,
     Expr,
+    Int,
     LimitError,
     ShapeError,
     Truth,
@@ -167,6 +168,18 @@ def _shared(value: Value) -> Value:
     return value.like() if isinstance(value, Fork) else value
 
 
+def _choice(condition: Truth, a: Element, b: Element) -> Element:
+    """`a if condition else b`. Nested branches that fall back on one value make one choice."""
+    for taken, inner, other in ((condition, a, b), (negate(condition), b, a)):
+        if isinstance(inner, Int) and inner.op == "select":
+            further, then, otherwise = inner.args
+            if otherwise == other:
+                return where(all_of([taken, further]), then, other)
+            if then == other:
+                return where(all_of([taken, negate(further)]), otherwise, other)
+    return where(condition, a, b)
+
+
 class _Merger:
     """Makes one value of what each of two branches gives."""
 
@@ -233,7 +246,7 @@ class _Merger:
             return a
         if self._then.simplify(b) == a:
             return b
-        return self._op.simplify(where(self._condition, a, b))
+        return self._op.simplify(_choice(self._condition, a, b))
 
     def _size(self, a: Dim, b: Dim) -> Dim:
         """A choice that no shape outside the branches could settle gets a name of its own."""
