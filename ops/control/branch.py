@@ -107,15 +107,16 @@ def _either(op: Context, condition: Truth, then: Branch, otherwise: Branch) -> l
     if len(first.outputs) != len(second.outputs):
         counts = f"{len(first.outputs)} and {len(second.outputs)}"
         raise ShapeError(f"the branches give {counts} outputs")
-    _require_outright(op, first, second)
+    outright = _require_outright(op, first, second)
     for taken, inside, _ in sides:
-        inside.report_to(op, taken)
+        inside.report_to(op, taken, outright)
     merger = _Merger(op, condition, first.inside, second.inside)
     return list(map(merger.merge, first.outputs, second.outputs))
 
 
-def _require_outright(op: Context, first: _Side, second: _Side) -> None:
+def _require_outright(op: Context, first: _Side, second: _Side) -> set[Truth]:
     """State what holds whichever branch is taken, so that it is checked without the condition."""
+    outright: set[Truth] = set()
     alternatives: list[Truth] = []
     for side, other in ((first, second), (second, first)):
         own: list[Truth] = []
@@ -125,11 +126,13 @@ def _require_outright(op: Context, first: _Side, second: _Side) -> None:
                 continue
             if other.inside.holds(part):
                 op.require(part, "no branch can run")
+                outright.add(part)
             elif is_on_dims(part):
                 own.append(part)
         alternatives.append(all_of(own[-MAX_ALTERNATIVES:]))
     if not is_on_dims(first.taken):  # Otherwise the sizes tell which constraints to check.
         op.require(any_of(alternatives), "no branch can run")
+    return outright
 
 
 class _Fork(Fork):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Collection, Container, Iterable, Sequence, Set
 from typing import TYPE_CHECKING, Literal
 
 from symshape.algebra import (
@@ -320,12 +320,14 @@ class Trial(Context):
         """Unlist the variables made in it, which have no one value that an update could give."""
         self.scope.graph.forget(self.scope.made)
 
-    def report_to(self, op: Context, taken: Truth) -> None:
-        """Make its findings those of `op`, for where it is `taken`."""
+    def report_to(self, op: Context, taken: Truth, stated: Container[Truth] = ()) -> None:
+        """Make its findings those of `op`, for where it is `taken`. `op` has `stated` some."""
         for fact, kind in self.scope.learned:
-            needed = True if kind in ASSUMPTIONS else implies(taken, fact)
-            if isinstance(needed, Cond) and not op.holds(needed):
-                op.needs += op.scope.learn(needed, kind)
+            # None of these follows from what `op` knows, or the trial would not have learned it.
+            for part in () if kind in ASSUMPTIONS else conjuncts(fact):
+                needed = True if part in stated else implies(taken, part)
+                if isinstance(needed, Cond):
+                    op.needs += op.scope.learn(needed, kind)
         share = () if taken is True else (select(taken, 1, 0),)
         op.flops += [(*share, *factors) for factors in self.flops]
         op.notes += self.notes
