@@ -22,8 +22,10 @@ from symshape.algebra import (
     maximum,
     minimum,
     negate,
+    parts_of,
     variables_of,
 )
+from symshape.algebra.expressions.nodes import size_of
 from symshape.algebra.expressions.operators import as_truth, where
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.kernels import MalformedError
@@ -172,7 +174,12 @@ def _shared(value: Value) -> Value:
 
 
 def _choice(condition: Truth, a: Element, b: Element) -> Element:
-    """`a if condition else b`. Nested branches that fall back on one value make one choice."""
+    """`a if condition else b`, so spelled that it does not double with each branch."""
+    if isinstance(a, Int) and isinstance(b, Int):
+        has_choices = any(part.op == "select" for part in parts_of([b]))
+        if has_choices and size_of(a - b) < b.size // 2:  # Both add to an earlier choice.
+            return b + where(condition, a - b, 0)
+    # Nested branches that fall back on one value make one choice.
     for taken, inner, other in ((condition, a, b), (negate(condition), b, a)):
         if isinstance(inner, Int) and inner.op == "select":
             further, then, otherwise = inner.args
