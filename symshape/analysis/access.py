@@ -11,7 +11,7 @@ from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import Dims, TensorType
-from symshape.engine.queries.inner_tensors import InnerTensor, inner_tensors
+from symshape.engine.queries.inner_tensors import InnerTensor
 from symshape.engine.queries.reports import Constraint
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.binding import Binding
@@ -44,10 +44,6 @@ def condition_of(subject: Constraint | InnerTensor) -> Truth:
 def dims_of(tensor: Tensor) -> Dims | None:
     """A tensor's formulas, as they print; None if its rank is unknown."""
     return None if tensor.shape.is_dyn_len else tuple(tensor.shape._settled())
-
-
-def inner_tensors_of(engine: SymbolEngine) -> Mapping[str, InnerTensor]:
-    return inner_tensors(workspace_of(engine))
 
 
 def inner_shapes(engine: SymbolEngine, given: Mapping[str, object]) -> dict[str, ConcreteShape]:
@@ -85,14 +81,16 @@ def switches_of(engine: SymbolEngine) -> list[Var]:
 
 
 def symbol_of(workspace: Workspace, formula: Dim) -> IntSymbol:
-    """The symbol for a formula that was made from tensors' dims."""
-    symbol: IntSymbol = workspace.symbol_for(formula)
+    """The symbol for a formula that was made from tensors' dims.
+
+    Like those it holds only in the assumed cases, so it has no value, and proves nothing, outside.
+    """
+    symbol: IntSymbol = workspace.wrap(workspace.cases.marked(formula))
     return symbol
 
 
 def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Variant, Point]:
     """The variant that serves a request, and the values that it gives to variables."""
-    root = dispatcher.root
-    solution = dispatcher.solve(Binding.read(given, root.variables, root.values, root.inputs))
+    solution = dispatcher.solve(Binding.of(given, dispatcher.root))
     variant, known = solution.variant, solution.environment
     return variant, {v: known[v] for v in variant.variables.values() if v in known}

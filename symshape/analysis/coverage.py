@@ -9,7 +9,7 @@ from typing import TypeAlias
 from attrs import frozen
 
 from symshape.algebra import Dim, Variable, variables_of
-from symshape.analysis.access import inner_tensors_of, workspace_of
+from symshape.analysis.access import workspace_of
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operation
@@ -71,7 +71,7 @@ def _shapes(engine: SymbolEngine) -> Iterator[tuple[Shape, int, Operation]]:
             count,
             workspace.operation_at(first_maker[tensor]),
         )
-    for inner in inner_tensors_of(engine).values():
+    for inner in engine.inner_tensors.values():
         if inner.made_by:
             yield inner.dims, 1, inner.operation
 

@@ -17,6 +17,7 @@ _COMMANDS = {
     "infer": "show every shape as a formula, and the legal input sizes",
     "why": "explain how a dim came to be what it is",
     "sizes": "list the legal sizes of one dim",
+    "solve": "find the input that gives an output of a size",
     "simplify": "write a smaller model, a static one, or one with a free batch",
     "verify": "compare the shapes with onnxruntime's",
     "memory": "show memory and FLOPs, and what fits a budget",

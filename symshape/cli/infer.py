@@ -85,9 +85,10 @@ def _show(
             part = f"{_SHOWN // 2} of {len(rows)}; --all lists the rest"
             shown[f"{title.capitalize()} ({part})"] = rows[: _SHOWN // 2]
     constraints, assumptions, branches = engine.constraints, engine.assumptions, branches_of(engine)
+    guards = engine.guards
     listed = [row for rows in shown.values() for row in rows]
     conditions = [
-        *map(condition_of, (*constraints, *assumptions)),
+        *map(condition_of, (*constraints, *guards, *assumptions)),
         *{r.condition: None for r in listed},
     ]
     switches = [variable.name for variable in switches_of(engine)]
@@ -99,6 +100,9 @@ def _show(
     for title, rows in shown.items():
         tensor_tables(title, rows, sizes, legend)
     condition_table("Constraints", constraints, branches, legend)
+    if guards:
+        title = "Guards (outside them the program takes a path that was not recorded)"
+        condition_table(title, guards, branches, legend)
     if assumptions:
         title = "The formulas assume (other sizes are still answered exactly)"
         condition_table(title, assumptions, branches, legend)
@@ -166,6 +170,7 @@ def _as_json(
         "flags_and_scalars": [variable.name for variable in switches_of(engine)],
         **{title: json_entries(rows, sizes) for title, rows in groups.items()},
         "constraints": [*map(condition_entry, engine.constraints)],
+        "guards": [*map(condition_entry, engine.guards)],
         "assumptions": [*map(condition_entry, engine.assumptions)],
         "coverage": {
             "exact": counts.exact,

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from symshape.algebra import Dim, ShapeError, Truth, text
 from symshape.algebra.constraints.guards import guarded
-from symshape.analysis.access import condition_of, dims_of, inner_tensors_of
+from symshape.analysis.access import condition_of, dims_of
 from symshape.cli import models
 from symshape.cli.output import say, table
 from symshape.engine.handles.tensor import Tensor
@@ -44,7 +44,7 @@ def rows_matching(engine: SymbolEngine, patterns: Sequence[str]) -> list[Row]:
     def is_wanted(name: str) -> bool:
         return not patterns or any(models.matches(name, f"*{pattern}*") for pattern in patterns)
 
-    outer, inner = engine.tensors, inner_tensors_of(engine)
+    outer, inner = engine.tensors, engine.inner_tensors
     rows = rows_of(outer[name] for name in outer if is_wanted(name))
     rows += [
         Row(name, tensor.dtype, tensor.dims, condition_of(tensor))
@@ -95,6 +95,8 @@ def title_of(operation: Operation) -> str:
 
 
 def _needed_by(constraint: Constraint) -> str:
+    if not constraint.operations:
+        return "the integers that hold sizes"
     first, *others = constraint.operations
     return f"{title_of(first)} and {len(others)} more" if others else title_of(first)
 

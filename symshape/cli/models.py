@@ -115,15 +115,16 @@ def is_torch(model: Path) -> bool:
 
 def load(args: argparse.Namespace) -> SymbolEngine:
     renamed, stated = _renamed(args.rename), list(facts(args.assume))
-    # A new name exists only once the model is built.
-    late = [fact for fact in stated if not {*re.findall(r"\w+", fact)}.isdisjoint(renamed.values())]
-    if not is_torch(args.model):
+    if is_torch(args.model):
+        if args.input:
+            raise ShapeError(
+                "--input is for ONNX models; a .pt2 file's sizes are fixed by its export"
+            )
+        engine, late = from_torch(args.model), stated
+    else:  # A new name exists only once the model is built.
+        late = [fact for fact in stated if {*re.findall(r"\w+", fact)} & {*renamed.values()}]
         early = [fact for fact in stated if fact not in late]
         engine = from_onnx(args.model, inputs=overrides(args), assume=early)
-    elif args.input:
-        raise ShapeError("--input is for ONNX models; a .pt2 file's sizes are fixed by its export")
-    else:
-        engine, late = from_torch(args.model), stated
     for old, new in renamed.items():
         engine.name(engine.parse(old), new)
     engine.assume(*late)

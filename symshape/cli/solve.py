@@ -35,12 +35,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     engine, given = models.load(args), models.sizes(args.set)
     goals = [_goal(engine, entry) for entry in args.goals]
-    engine.compile()(given)  # Refuses unknown names and illegal sizes, with the reason.
     conditions = [condition for _, parts in goals for condition in parts]
-    conditions += [engine.parse(name) == size for name, size in given.items()]
     if not conditions:
         raise ShapeError("give a size for at least one axis")
-    sizes = _least(engine, conditions)
+    sizes = _least(engine, reduce(operator.and_, conditions), given)
     if sizes is None:
         raise ShapeError(f"no legal sizes give {' and '.join(args.goals)}")
     say(", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes", "bold")
@@ -50,13 +48,18 @@ def run(args: argparse.Namespace) -> None:
     table("The least that do", ["name", "size"], [(n, shape_text(shapes[n])) for n in names])
 
 
-def _least(engine: SymbolEngine, conditions: list[BoolSymbol]) -> dict[str, int] | None:
+def _least(engine: SymbolEngine, goal: BoolSymbol, given: dict[str, int]) -> dict[str, int] | None:
     """Without an empty input, if that can be: nobody asks in order to hear of an empty batch."""
-    filled = [dim >= 1 for dim in engine.dims.values()]
+    open_dims = [name for name in engine.dims if name not in given]
+    filled = [engine.dims[name] >= 1 for name in open_dims]
+    sizes = None
     with suppress(UndecidedError):
-        if (sizes := engine.solve(reduce(operator.and_, [*conditions, *filled]))) is not None:
-            return sizes
-    return engine.solve(reduce(operator.and_, conditions))
+        sizes = engine.solve(reduce(operator.and_, filled, goal), **given)
+    if sizes is None and (sizes := engine.solve(goal, **given)) is None:
+        return None
+    # The answer has only the dims that the goal depends on.
+    rest = engine.solve(True, **given | sizes) if any(n not in sizes for n in open_dims) else None
+    return {**given, **(rest or {}), **sizes}
 
 
 def _goal(engine: SymbolEngine, entry: str) -> tuple[Tensor, list[BoolSymbol]]:

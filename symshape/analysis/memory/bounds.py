@@ -42,8 +42,10 @@ class UpperBounds:
         self._pending: set[Int] = set()
         # Only what a request is checked for, so nothing about the data.
         self.facts = facts_of(variant.ranges)
-        for check in (*variant.assumptions, *variant.checks):
-            self._learn(check.condition)
+        for check in variant.ordered_checks:
+            # That a size fits a float or an int64 says nothing about how large the data make it.
+            if check.kind != "limit" or self._is_known(check.condition):
+                self._learn(check.condition)
 
     def given(self, conditions: Iterable[Truth]) -> UpperBounds:
         """The bounds where these hold too, as they do inside a branch or a loop."""

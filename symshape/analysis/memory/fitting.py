@@ -59,7 +59,7 @@ class Sweep:
         self, sizing: Sizing, variable: Var, fixed: Mapping[Variable, int], weight_bytes: int
     ) -> None:
         self._sizing, self.variable, self._weight_bytes = sizing, variable, weight_bytes
-        self._region = region = Region(sizing.variant, fixed)
+        self._region = region = Region(sizing.variant, fixed, variable)
         self._sizes = [substitute(size, fixed) for size in sizing.sizes]
         others = [other for other in region.open if other is not variable]
         ranges = region.narrowed(region.whole)
@@ -123,7 +123,7 @@ class Sweep:
         else:
             cause = " and ".join(region.obstacles(point, variable)) or "the other dims' sizes"
         dims = {dim.name: number for dim, number in point.items()}
-        doubts = (*self._open_dims(point), *self._cases(point))
+        doubts = (*self._open_dims(point), *self._open_switches(point), *self._cases(point))
         return Fit(variable.name, size, dims, self.need(point), cause, self._sizing.unknown, doubts)
 
     def _open_dims(self, point: Point) -> Iterator[str]:
@@ -141,6 +141,16 @@ class Sweep:
             larger = region.smallest(region.narrowed(region.whole, same_size, other > point[other]))
             if larger is not None and self.need(larger) != need:
                 yield f"{taken}, its least; a larger one needs other memory, so give its size"
+
+    def _open_switches(self, point: Point) -> Iterator[str]:
+        """In words, each flag or scalar input that was not given, and may rule this size out."""
+        known = dict(point)
+        for check in self._sizing.variant.checks:
+            variables = variables_of(check.condition)
+            names = sorted(v.name for v in variables if v.role == "value" and v not in point)
+            is_open = substitute(check.condition, known) is not True
+            if names and self.variable in variables and is_open:
+                yield f"{', '.join(names)} was not given, and must meet {text(check.condition)}"
 
     def _usual_relation(self, other: Var, point: Point) -> Expr | None:
         """An equation between the two dims that the model allows for, and this point breaks."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from symshape.algebra import Dim, ShapeError, Var, Variable, maximum
+from symshape.algebra import Dim, ShapeError, Var, Variable, maximum, variables_of
 from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.memory import plotting
 from symshape.analysis.memory.fitting import Fit, Sweep
@@ -96,7 +96,7 @@ class MemoryPlan:
         dims = tuple(parameters_named(root, None))
         self._usual = self._new_planner((root, dims))
         self._names = {dim.name: None for dim in dims}
-        self._is_usual = root.entry(dims).run
+        self._entry = root.entry(dims)
         for named in sizes:
             planner, numbers = self._planner_for(named)
             planner.named.append(planner.plan(planner.sizing.run(*numbers)))
@@ -163,7 +163,8 @@ class MemoryPlan:
         """
         if not inputs and dims.keys() == self._names.keys():
             sizes = [size for name in self._names if type(size := dims[name]) is int]
-            if len(sizes) == len(dims) and self._is_usual(*sizes) is not None:
+            is_plain = len(sizes) == len(dims) and self._entry.is_direct
+            if is_plain and self._entry.run(*sizes) is not None:
                 return self._usual.at(sizes)
         planner, numbers = self._planner_for({**(inputs or {}), **dims})
         return planner.at(numbers)
@@ -208,13 +209,20 @@ class MemoryPlan:
         return plotting.plot(sweep, self.mode, self.weight_bytes, len(self.unknown), up_to, limit)
 
     def _sweep(self, dim: IntSymbol | str, others: Mapping[str, object]) -> Sweep:
-        (variable,) = parameters_named(self._dispatcher.root, [str(dim)])
-        if not _is_dim(variable):
-            raise ShapeError(f"{variable.name} is no dim of the inputs")
+        root = self._dispatcher.root
+        (variable,) = parameters_named(root, [str(dim)])
+        if not isinstance(variable, Var) or variable.boolean:
+            raise ShapeError(f"{variable.name} is no size")
         variant, fixed = solve(self._dispatcher, others)
+        given = {v: n for v, n in fixed.items() if v.name in others}
+        pins = [check.condition for check in variant.ordered_checks if check.kind == "pin"]
+        if any(not variables_of(pin) <= given.keys() for pin in pins):
+            # Only an extreme of an open dim, such as an empty batch, makes these sizes legal.
+            variant, fixed = root, given
         if variable in fixed:
             raise ShapeError(f"the other sizes given leave {dim} no choice but {fixed[variable]}")
-        known = [v for v in variant.variables.values() if v in fixed or _is_dim(v)]
+        variables = variant.variables.values()
+        known = [v for v in variables if v in fixed or v is variable or v.role == "dim"]
         return Sweep(self._planner(variant, known).sizing, variable, fixed, self.weight_bytes)
 
     def to_python(self) -> str:
@@ -247,7 +255,3 @@ class MemoryPlan:
         caveat = f", {len(self.unknown)} of unknown size" if self.unknown else ""
         count, where = len(self._lifetimes.names), assuming(self._dispatcher.root)
         return f"<MemoryPlan ({self.mode}): {count} buffers, weights {weights}{caveat}{where}>"
-
-
-def _is_dim(variable: Variable) -> TypeGuard[Var]:
-    return isinstance(variable, Var) and variable.role == "dim"

@@ -22,7 +22,6 @@ from symshape.algebra.expressions.progressions import spanning
 from symshape.algebra.prover.ranges import Ranges
 from symshape.analysis.access import Point
 from symshape.analysis.memory.bounds import BEYOND
-from symshape.engine.update.emitting import in_words
 from symshape.engine.update.variant import Variant
 
 _MAX_STEPS = 4000  # of one search: a few seconds, and enough to halve five dims down to one size
@@ -30,25 +29,32 @@ _ROUNDS = 2  # of narrowing; a second lets each condition use what the others fo
 
 
 class Region:
-    """All dims that are not `fixed` are open. The variant's assumptions count as constraints."""
+    """The legal points of one variant, whose assumptions count as constraints.
 
-    def __init__(self, variant: Variant, fixed: Mapping[Variable, int]) -> None:
+    All dims that are not `fixed` are open, and so is `varied`, which the data may decide.
+    """
+
+    def __init__(
+        self, variant: Variant, fixed: Mapping[Variable, int], varied: Var | None = None
+    ) -> None:
         self.fixed = dict(fixed)
-        dims = [v for v in variant.variables.values() if isinstance(v, Var) and v.role == "dim"]
-        self.open = [variable for variable in dims if variable not in fixed]
+        dims = [v for v in variant.variables.values() if isinstance(v, Var)]
+        self.open = [v for v in dims if (v.role == "dim" or v is varied) and v not in fixed]
         stated: list[tuple[Truth, str]] = [
             (condition, f"{text(condition)}, declared for {variable.name}")
             for variable in self.open
             for condition in variant.ranges[variable].conditions(variable)
         ]
-        stated += [
-            (check.condition, in_words(variant, check))
-            for check in (*variant.assumptions, *variant.checks)
-        ]
+        if varied is not None and varied.role != "dim":
+            stated.append((varied >= 0, "no size is negative"))
+        tidy = [*variant.assumptions, *variant.checks]
+        untidied = [check for check in variant.ordered_checks if not check.sources]
+        stated += [(check.condition, check.in_words(variant.steps)) for check in (*tidy, *untidied)]
+        parts = [(p, words) for c, words in stated for p in conjuncts(substitute(c, fixed))]
+        self.is_empty = any(part is False for part, _ in parts)
         self.conditions: dict[Cond, str] = {
             part: words
-            for condition, words in stated
-            for part in conjuncts(substitute(condition, fixed))
+            for part, words in parts
             if isinstance(part, Cond) and part.variables <= {*self.open}
         }
         self.whole = Ranges()
@@ -63,6 +69,8 @@ class Region:
         self.steps += 1
         if self.steps > _MAX_STEPS:
             raise LimitError("the search for legal sizes gave up; give sizes to more of the dims")
+        if self.is_empty:
+            return None
         ranges = ranges.copy()
         needed = [*more, *(self.conditions if conditions is None else conditions)]
         for condition in needed * _ROUNDS:

@@ -45,7 +45,7 @@ class Sizing:
         self._bounds = UpperBounds(variant, known)
         self.facts = self._bounds.facts
         self.unknown = dict(lifetimes.unknown)
-        require_dims(variant, [dim for shape in variant.shapes for dim in shape or ()], known)
+        require_dims(variant, [dim for shape in variant.formulas for dim in shape or ()], known)
         self.lifetimes, values, homes = lifetimes, variant.values, lifetimes.timeline.homes
         size_of, inside = cache(self._outer_bytes), cache(self._bytes_in)
         found = {
@@ -142,7 +142,7 @@ def _largest(sizes: Sequence[Size]) -> Size:
 
 def require_dims(variant: Variant, formulas: Iterable[Dim], known: Sequence[Variable]) -> None:
     """Refuse to go on without the dims of these formulas, and of the cases that they rest on."""
-    cases = [check.condition for check in variant.assumptions if check.kind == "case"]
+    cases = [check.condition for check in variant.ordered_checks if check.kind in ("case", "pin")]
     needed = {v for part in (*formulas, *cases) for v in variables_of(part) if v.role == "dim"}
     if missing := sorted(variable.name for variable in needed.difference(known)):
         listed = " and ".join(filter(None, (", ".join(missing[:-1]), missing[-1])))

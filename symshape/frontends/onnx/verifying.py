@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from numpy.typing import ArrayLike
 
 from symshape.algebra import Dim, Int, ShapeError, Var, Variable, eq, evaluate, variables_of
-from symshape.analysis.access import branches_of, inner_tensors_of, shape_at
+from symshape.analysis.access import branches_of, shape_at
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.types import TensorType, shape_text
@@ -51,9 +51,7 @@ def verify(
     fed = {name: _array(graph, name, value) for name, value in values.items()}
     whole = {name: array for name, array in fed.items() if _is_whole(graph, name, array)}
     inner = {
-        name: tensor
-        for name, tensor in inner_tensors_of(engine).items()
-        if tensor.dtype is not None
+        name: tensor for name, tensor in engine.inner_tensors.items() if tensor.dtype is not None
     }
     made = (y for op in engine.operations for y in op.outputs if isinstance(y, Tensor))
     types = {y.name: graph.values[y.name] for y in made if y.dtype is not None}

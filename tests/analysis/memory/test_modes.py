@@ -94,3 +94,15 @@ def test_source_where_a_data_size_must_equal_a_dim(emit):
     nodes = "kept = Compress<axis=0>(x, mask) y = Concat<axis=1>(kept, z)"
     engine = ss.from_onnx(model("float[n,4] x, bool[n] mask, float[k,4] z", nodes))
     assert "layout_at" in getattr(ss.plan_memory(engine), emit)()
+
+
+def test_formulas_have_no_value_outside_the_assumptions(zero_copies):
+    nbytes, total = (
+        ss.plan_memory(zero_copies).buffers["y"].nbytes,
+        ss.count_flops(zero_copies).total,
+    )
+    zero_copies.update(b=4, k=2)
+    assert (nbytes.value, total.value) == (16, 48)
+    zero_copies.update(b=5, k=0)
+    assert not nbytes.has_data and not total.has_data
+    assert zero_copies.prove(nbytes == 8 * zero_copies.dims["k"]) is not True
