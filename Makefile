@@ -1,8 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The editable install links each module, so it is made again when the list of them changes.
+MODULES := $(VENV)/.modules-$(firstword $(shell find symshape ops -name '*.py' | sort | cksum))
+FLOORS := numpy==1.26.4 onnx==1.19.0 onnxruntime==1.23.0 ml_dtypes==0.5.1
+FLOOR_TESTS := tests/cli tests/symbols/test_[adktu]*.py tests/analysis/memory tests/rewriting \
+	tests/frontends/onnx/test_building.py tests/ops/onnx/test_control.py \
+	tests/ops/numpy/test_agreement.py tests/test_recorded_models.py
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-floors lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/symshape infer examples/decoder.onnx
@@ -10,6 +16,12 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto
+
+# The oldest versions that we support, put in front of the others. The tests that are left out
+# write their models with what the old onnx lacks.
+test-floors: $(VENV)/.test $(VENV)/floors
+	PYTHONPATH=$(abspath $(VENV))/floors $(BIN)/pytest -q -n auto $(FLOOR_TESTS) \
+		-k "not odd_names and not stale and not onnxtxt and not damaged_files and not int2"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -23,11 +35,17 @@ bench: $(VENV)/.bench
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: pyproject.toml | $(BIN)/python
+$(MODULES): | $(BIN)/python
+	rm -f $(VENV)/.modules-*
+	touch $@
+
+$(VENV)/floors: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $@ $(FLOORS)
+
+$(VENV)/.base: pyproject.toml $(MODULES)
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-# Any other stamp is named after the extra that it installs.
-$(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml $(MODULES)
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

@@ -139,6 +139,13 @@ def identity(op: Context, value: Value) -> Value:
     return value
 
 
+@rule
+def diagnostic(op: Context, *tensors: TensorType, kind: str, message: str) -> bool:
+    """A front end's own note. It keeps the tensors alive until here."""
+    op.note(kind, message)
+    return True
+
+
 @rule(tags=("view",))
 def named(op: Context, tensor: TensorType) -> TensorType:
     """The same tensor under another name."""

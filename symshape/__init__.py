@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from symshape.engine.update.program import Program, Shapes
     from symshape.frontends.loading import annotate_onnx, from_onnx
     from symshape.frontends.torch import from_torch
+    from symshape.frontends.tracing import Trace, check_shapes, trace
     from symshape.ops.api import NormalisedSlice
     from symshape.ops.getitem import IndexingError
     from symshape.ops.window import Window
@@ -60,11 +61,11 @@ __all__ = [
     "GraphBuilder", "IndexingError", "InnerTensor", "IntSymbol", "Layout", "LimitError", "Link",
     "ListShape", "ListSymbol", "MemoryPlan", "NoShape", "NormalisedSlice", "Operation", "Program",
     "Registry", "Rule", "ScalarSymbol", "Shape", "ShapeError", "Shapes", "Story", "StrSymbol",
-    "SubgraphBuilder", "Symbol", "SymbolEngine", "Tensor", "TensorType", "TupleShape",
-    "UndecidedError", "Unknown", "Window", "annotate_onnx", "count_flops", "default_engine", "dims",
-    "equal", "fingerprint", "from_onnx", "from_sympy", "from_torch", "isomorphic", "maximum",
-    "minimum", "negate", "ops", "plan_memory", "reset", "rule", "rules", "select", "simplify_onnx",
-    "tensor", "undo",
+    "SubgraphBuilder", "Symbol", "SymbolEngine", "Tensor", "TensorType", "Trace", "TupleShape",
+    "UndecidedError", "Unknown", "Window", "annotate_onnx", "check_shapes", "count_flops",
+    "default_engine", "dims", "equal", "fingerprint", "from_onnx", "from_sympy", "from_torch",
+    "isomorphic", "maximum", "minimum", "negate", "ops", "plan_memory", "reset", "rule", "rules",
+    "select", "simplify_onnx", "tensor", "trace", "undo",
 ]  # fmt: skip
 
 # Each module loads when one of its names is first used, so a program pays only for what it uses.
@@ -90,6 +91,7 @@ _NAMES = {
     "engine.update.program": "Program Shapes",
     "frontends.loading": "annotate_onnx from_onnx",
     "frontends.torch": "from_torch",
+    "frontends.tracing": "Trace check_shapes trace",
     "ops.api": "NormalisedSlice",
     "ops.getitem": "IndexingError",
     "ops.window": "Window",

@@ -45,7 +45,7 @@ def test_python_decides_about_constants(x):
 def test_an_unsupported_function_is_named(x):
     with pytest.raises(TypeError, match=r"numpy\.histogramdd is not supported"):
         np.histogramdd(x)
-    with pytest.raises(TypeError, match=r"ufunc\.reduceat"):
+    with pytest.raises(TypeError, match=r"numpy\.piecewise is not supported"):
         np.add.reduceat(x, [0])
 
 
