@@ -11,6 +11,8 @@ from symshape.engine.ir.types import Element, TensorType, Value
 from symshape.ops.contents.rounding import round_to_int
 from symshape.ops.control.sequences import UNFOLLOWED, Run, SequenceType, blend, is_opaque, role_of
 
+_DOUBLE_INTEGERS = 2**53  # up to here, a double holds every integer
+
 
 class Pattern:
     """A loop's state with a variable, a *hole*, for each integer that changes from trip to trip.
@@ -209,6 +211,10 @@ def _whole_number(op: Context, value: Element) -> Dim | None:
     """A float's value as an integer formula, if it is always whole."""
     if isinstance(value, float):
         return int(value) if value.is_integer() else None
+    if value.op == "real":  # a double made of an integer
+        integer: Dim = value.args[0]
+        fits = all(op.assume(sign * integer <= _DOUBLE_INTEGERS, "limit") for sign in (1, -1))
+        return integer if fits else None
     down = round_to_int(op, "floor", value)
     is_exact = not any(isinstance(part, Real) for part in parts_of([down]))
     return down if is_exact and down == round_to_int(op, "ceil", value) else None

@@ -24,6 +24,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.nesting import shared_dims
 from symshape.engine.ir.types import (
     Composite,
     DType,
@@ -87,6 +88,12 @@ class SequenceType(Composite):
     @property
     def length(self) -> Dim:
         return sum(run.length for run in self.runs)
+
+    @property
+    def shared_dims(self) -> tuple[Dim | None, ...] | None:
+        """The sizes that all items have, with None for the others."""
+        dims = shared_dims(run.dims for run in self.runs)
+        return dims and tuple([size if _is_known(size) else None for size in dims])
 
     def map(self, function: Callable[[Value], Value]) -> Self:
         return evolve(self, runs=tuple([Run(*function(tuple(run))) for run in self.runs]))

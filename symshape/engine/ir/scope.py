@@ -52,6 +52,9 @@ if TYPE_CHECKING:
 
 MAX_NESTED_CALLS = 25_000  # some seconds of inference; those that the memo recalls do not count
 MAX_NAMED_ELEMENTS = 8  # unknown elements of a tensor up to this size each get a variable
+# Parts of a formula that a branch respells. Each branch begins without a memory of spellings, so
+# doing so for one that grows with every branch would take time far beyond the graph's size.
+MAX_BRANCH_FORMULA = 120
 MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at each step
 MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each step
 
@@ -230,7 +233,7 @@ class Scope:
         return op.simplify(self.adopt(op, part))
 
     def _adopt_tensor(self, op: Context, tensor: TensorType, role: Role | None) -> TensorType:
-        simplify = self.facts.simplify
+        simplify = self.facts.simplify if self.parent is None else self._simplify_if_short
         dims, values, spans = tensor.dims, tensor.values, tensor.spans
         if dims:
             if len(dims) > MAX_RANK:
@@ -246,6 +249,9 @@ class Scope:
         if spans:
             spans = tuple([Span(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in spans])
         return self.graph.intern(dims, tensor.dtype, values, spans, tensor.open_rank)
+
+    def _simplify_if_short(self, formula: Expr) -> Element:
+        return self.facts.simplify(formula) if formula.size <= MAX_BRANCH_FORMULA else formula
 
     def _name_elements(self, op: Context, tensor: TensorType, role: Role) -> tuple[Element, ...]:
         """Variables for unknown elements, so that each use of one agrees with the others."""

@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence, Set
+from functools import cache, partial
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx
 from onnx import helper
 
-from symshape.algebra import Dim, text
+from symshape.algebra import Dim, Facts, Var, Variable, text, variables_of
 from symshape.engine.builder import GraphBuilder
-from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.ir.kernels import DeclaredType
+from symshape.engine.ir.nesting import shared_dims
+from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
+from symshape.engine.queries.inner_tensors import InnerTensor
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.inputs import declare_inputs
 from symshape.frontends.onnx.storage import load, save
 from symshape.frontends.onnx.tensors import graphs_of
 from symshape.ops.control.sequences import SequenceType
+
+# The keys in `metadata_props` of the conditions outside which the annotations may be wrong.
+FACTS_KEY, ASSUMPTIONS_KEY = "symshape.facts", "symshape.assumptions"
+_FUNCTION_TYPES = 10  # the IR version from which a function has `value_info`
+
+_Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 
 
 def write_annotated(
@@ -29,52 +41,149 @@ def write_annotated(
 
 
 def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
-    """Put the engine's formulas into `value_info` and the outputs. All else stays."""
-    if _redeclare_inputs(model, engine):
+    """Put the engine's formulas into `value_info` and the outputs, at every depth.
+
+    The inputs and the metadata say what those formulas rest on. All else stays.
+    """
+    view, writer = GraphBuilder(engine), _Writer()
+    inputs = _Inputs(model, view)
+    if inputs.differ_from_file:
         clear_inner_sizes(model)
-    view = GraphBuilder(engine)
-    protos: dict[object, onnx.TypeProto | None] = {}
-
-    def proto_of(name: str) -> onnx.TypeProto | None:
-        inferred = view.values.get(name)
-        if inferred not in protos:  # Many tensors share a type.
-            protos[inferred] = _proto(view.settled(inferred))
-        return protos[inferred]
-
-    described = set()
-    for value in (*model.graph.output, *model.graph.value_info):
-        described.add(value.name)
-        proto = proto_of(value.name)
-        if proto is not None and proto.HasField("tensor_type"):
-            _overwrite(value.type, proto)
-    add = model.graph.value_info.add
-    for name in (name for node in model.graph.node for name in node.output[:]):
-        # Runtimes refuse a type without an element type.
-        if name in described or getattr(view.values.get(name), "dtype", None) is None:
-            continue
-        if (proto := proto_of(name)) is not None:
-            add(name=name).type.CopyFrom(proto)
+    settled = cache(view.settled)  # Many tensors share a type.
+    writer.write(model.graph, lambda name: settled(view.values.get(name)))
+    if inner := engine.inner_tensors:
+        # Past a limit, some calls of a function were not looked into.
+        has_all_calls = all(diagnostic.kind != "limit" for diagnostic in engine.diagnostics)
+        _Subgraphs(model, inner, writer).write(with_functions=has_all_calls)
+    inputs.write(writer.variables)
+    _set_metadata(model, FACTS_KEY, [text(fact) for fact in view.stated])
+    _set_metadata(model, ASSUMPTIONS_KEY, [str(assumed) for assumed in engine.assumptions])
 
 
-def _proto(inferred: object) -> onnx.TypeProto | None:
-    if isinstance(inferred, TensorType):
-        return _type_proto(inferred.dims, inferred.dtype)
-    return _sequence_proto(inferred) if isinstance(inferred, SequenceType) else None
+class _Writer:
+    """Writes types into graphs, and remembers the variables that their formulas name."""
+
+    def __init__(self) -> None:
+        self.variables: set[Variable] = set()
+        self._protos: dict[Value, onnx.TypeProto] = {}
+
+    def write(self, graph: _Body, type_of: Callable[[str], Value]) -> None:
+        outputs = graph.output if isinstance(graph, onnx.GraphProto) else ()
+        described = set()
+        for value in (*outputs, *graph.value_info):
+            described.add(value.name)
+            proto = self._proto(type_of(value.name))
+            if proto is not None and proto.HasField("tensor_type"):
+                _overwrite(value.type, proto)
+        add = graph.value_info.add
+        for name in (name for node in graph.node for name in node.output[:]):
+            inferred = type_of(name)
+            # Runtimes refuse a type without an element type.
+            if name in described or getattr(inferred, "dtype", None) is None:
+                continue
+            if (proto := self._proto(inferred)) is not None:
+                add(name=name).type.CopyFrom(proto)
+
+    def _proto(self, inferred: Value) -> onnx.TypeProto | None:
+        if not isinstance(inferred, TensorType | DeclaredType | SequenceType):
+            return None
+        if inferred not in self._protos:
+            is_sequence = isinstance(inferred, SequenceType)
+            dims = inferred.shared_dims if isinstance(inferred, SequenceType) else inferred.dims
+            self.variables.update(*map(variables_of, dims or ()))
+            proto = _type_proto(dims, inferred.dtype)
+            self._protos[inferred] = (
+                helper.make_sequence_type_proto(proto) if is_sequence else proto
+            )
+        return self._protos[inferred]
+
+
+class _Subgraphs:
+    """Finds each subgraph's tensors by their paths. A function has one path for each call."""
+
+    def __init__(
+        self, model: onnx.ModelProto, tensors: Mapping[str, InnerTensor], writer: _Writer
+    ) -> None:
+        self._model, self._tensors, self._writer = model, tensors, writer
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._folders = {
+            path[: slash.end()] for path in tensors for slash in re.finditer("/", path)
+        }
+        self._paths: dict[int, tuple[_Body, bool, list[str]]] = {}
+
+    def write(self, with_functions: bool) -> None:
+        self._visit(self._model.graph, "", False)
+        for body, is_in_function, paths in self._paths.values():
+            if is_in_function and not with_functions:
+                continue
+            if isinstance(body, onnx.GraphProto) or self._model.ir_version >= _FUNCTION_TYPES:
+                self._writer.write(body, partial(self._type_at, paths))
+
+    def _visit(self, graph: _Body, path: str, is_in_function: bool) -> None:
+        for node in graph.node:
+            bodies: list[tuple[str, _Body]] = [
+                (f"{a.name}/", a.g) for a in node.attribute if a.type == a.GRAPH and a.HasField("g")
+            ]
+            function = self._functions.get((node.domain, node.op_type, node.overload))
+            for folder, body in bodies if function is None else [("", function)]:
+                inner = f"{path}{node.name or next(iter(node.output), '')}/{folder}"
+                if inner not in self._folders:
+                    continue  # It never runs, or the operator has a rule that beats its function.
+                is_shared = is_in_function or function is not None
+                self._paths.setdefault(id(body), (body, is_shared, []))[2].append(inner)
+                self._visit(body, inner, is_shared)
+
+    def _type_at(self, paths: Sequence[str], name: str) -> DeclaredType | None:
+        """What holds of a tensor on all of these paths that can run."""
+        found = [self._tensors[path + name] for path in paths if path + name in self._tensors]
+        if not found:
+            return None
+        dtype = found[0].dtype if len({str(tensor.dtype) for tensor in found}) == 1 else None
+        return DeclaredType(shared_dims(tensor.dims for tensor in found), dtype)
+
+
+class _Inputs:
+    """The inputs as the annotations need them: as declared anew, and as stated facts fix them."""
+
+    def __init__(self, model: onnx.ModelProto, view: GraphBuilder) -> None:
+        original, facts = GraphBuilder(), Facts()
+        weights = {value.name for value in model.graph.input} - view.inputs.keys()
+        declare_inputs(original, model.graph, {}, weights)
+        for fact in view.stated:
+            facts.add(fact)
+        self._inputs: list[tuple[onnx.TypeProto, TensorType, bool]] = []
+        for value in model.graph.input:
+            declared = view.inputs.get(value.name)
+            if isinstance(declared, TensorType):
+                stated = map_formulas(declared.like(), facts.simplify)
+                differs = repr(stated) != repr(original.inputs[value.name])
+                self._inputs.append((value.type, stated, differs))
+        self.differ_from_file = any(differs for _, _, differs in self._inputs)
+
+    def write(self, named: Set[Variable]) -> None:
+        """`named` are the variables in the annotations: a dim without a name gets that of one."""
+        for proto, tensor, differs in self._inputs:
+            if differs:
+                _overwrite(proto, _type_proto(tensor.dims, tensor.dtype))
+                continue
+            for dim, size in zip(proto.tensor_type.shape.dim, tensor.dims or (), strict=False):
+                if isinstance(size, Var) and size in named:
+                    dim.dim_param = size.name
+
+
+def _set_metadata(model: onnx.ModelProto, key: str, conditions: Sequence[str]) -> None:
+    """One condition a line. Without any, an entry from an earlier annotation goes."""
+    entries = model.metadata_props
+    for entry in [entry for entry in entries if entry.key == key]:
+        entries.remove(entry)
+    if conditions:
+        entries.add(key=key, value="\n".join(conditions))
 
 
 def _type_proto(dims: Sequence[Dim | None] | None, dtype: DType | None) -> onnx.TypeProto:
     code = 0 if dtype is None else helper.np_dtype_to_tensor_dtype(dtype)
     shape = [n if n is None or (isinstance(n, int) and n < 2**63) else text(n) for n in dims or ()]
     return helper.make_tensor_type_proto(code, None if dims is None else shape)
-
-
-def _sequence_proto(sequence: SequenceType) -> onnx.TypeProto:
-    """With the sizes that all items share."""
-    shapes, shared = [run.dims for run in sequence.runs], None
-    ranked = [shape for shape in shapes if shape is not None]
-    if len(ranked) == len(shapes) and len({*map(len, ranked)}) == 1:
-        shared = [sizes[0] if len({*sizes}) == 1 else None for sizes in zip(*ranked, strict=True)]
-    return helper.make_sequence_type_proto(_type_proto(shared, sequence.dtype))
 
 
 def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto) -> None:
@@ -89,19 +198,6 @@ def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto) -> None:
     if any(denotations) and len(denotations) == len(theirs.shape.dim):
         for dim, denotation in zip(theirs.shape.dim, denotations, strict=True):
             dim.denotation = denotation
-
-
-def _redeclare_inputs(model: onnx.ModelProto, engine: SymbolEngine) -> bool:
-    """Write the shapes of the inputs that the user declared anew. False if there is none."""
-    original, built, changed = GraphBuilder(), GraphBuilder(engine), False
-    weights = {value.name for value in model.graph.input} - built.inputs.keys()
-    declare_inputs(original, model.graph, {}, weights)
-    for value in model.graph.input:
-        ours = built.inputs.get(value.name)
-        if isinstance(ours, TensorType) and repr(ours) != repr(original.inputs[value.name]):
-            _overwrite(value.type, _type_proto(ours.dims, ours.dtype))
-            changed = True
-    return changed
 
 
 def clear_inner_sizes(model: onnx.ModelProto) -> None:

@@ -61,12 +61,18 @@ class _Reading:
     def fill(self, builder: GraphBuilder) -> None:
         model, folder = self._source.model, self._source.folder
         declare_values(builder, model, folder, self._inputs)
-        builder.assume(*self._facts)
+        waiting = []
+        for fact in self._facts:
+            if _is_readable(builder, fact):
+                builder.assume(fact)
+            else:
+                waiting.append(fact)
 
         functions = {(f.domain or "ai.onnx", f.name, f.overload): f for f in model.functions}
         annotations = partial(self._annotations, builder)
         library = Library(builder.engine.rules, functions, folder, annotations)
         _infer(builder, NodeReader(library, opsets_of(model)).steps(model.graph))
+        builder.assume(*waiting)
         builder.output(*(value.name for value in model.graph.output))
         builder.audit(AnnotationAudit.of(model.graph))
 
@@ -74,6 +80,16 @@ class _Reading:
         self._believed = True
         dims = {name: v for name, v in builder.variables.items() if v.role == "dim"}
         return Annotations(declared, dims if self._believing else None)
+
+
+def _is_readable(builder: GraphBuilder, fact: object) -> bool:
+    """Whether it can be stated yet. A fact about a data-dependent size must wait for its node."""
+    try:
+        if isinstance(fact, str):
+            builder.engine.parse(fact)
+    except ShapeError:
+        return False
+    return True
 
 
 def _infer(builder: GraphBuilder, steps: list[Step]) -> None:

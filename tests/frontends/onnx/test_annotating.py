@@ -1,0 +1,101 @@
+"""What an annotated model says: inside subgraphs, about its inputs, and about its premises."""
+
+import numpy as np
+import onnx
+
+import symshape
+from tests.frontends.onnx.models import function, model, session
+
+BRANCH = """y = If(flag) <
+    then_branch = a () => (float[] o) { t = Concat<axis=0>(x, x) o = Relu(t) },
+    else_branch = b () => (float[] o) { t = Relu(x) o = Neg(t) }>"""
+GROW = """count = Size(t) y = Loop(count, yes, x) <
+    body = b (int64 i, bool go, float[] s) => (bool more, float[] next) {
+        more = Identity(go) next = Concat<axis=0>(s, x) }>"""
+
+
+def shapes(*values):
+    return {
+        value.name: [dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim]
+        for group in values
+        for value in group
+    }
+
+
+def bodies(annotated):
+    graphs = [a.g for node in annotated.graph.node for a in node.attribute if a.HasField("g")]
+    return [shapes(graph.value_info, graph.output) for graph in graphs]
+
+
+def metadata(annotated):
+    return {entry.key: entry.value for entry in annotated.metadata_props}
+
+
+def test_each_branch_gets_its_own_formulas_and_still_runs():
+    annotated = symshape.annotate_onnx(model("float[n,3] x, bool flag", BRANCH))
+    assert bodies(annotated) == [{"t": ["2*n", 3], "o": ["2*n", 3]}, {"t": ["n", 3], "o": ["n", 3]}]
+    onnx.checker.check_model(annotated, full_check=True)
+    for flag, rows in ((True, 4), (False, 2)):
+        feeds = {"x": np.ones((2, 3), "float32"), "flag": np.array(flag)}
+        assert session(annotated).run(None, feeds)[0].shape == (rows, 3)
+
+
+def test_a_loop_body_is_annotated_by_the_index_of_the_trip():
+    annotated = symshape.annotate_onnx(model("float[n,3] x, float[m] t", GROW))
+    (body,) = bodies(annotated)
+    assert [eval(body["next"][0], {"n": 5, "trip_0": trip}) for trip in (0, 1)] == [10, 15]
+    feeds = {"x": np.ones((2, 3), "float32"), "t": np.ones(3, "float32")}
+    assert session(annotated).run(None, feeds)[0].shape == (8, 3)
+
+
+def test_a_function_gets_what_all_its_calls_share():
+    twice = function("Twice (a) => (b)", "c = Concat<axis=0>(a, a) b = Relu(c)")
+    once = model("float[n,3] x", "y = local.Twice(x)", functions=twice)
+    assert shapes(symshape.annotate_onnx(once).functions[0].value_info)["c"] == ["2*n", 3]
+    again = model("float[n,3] x", "z = local.Twice(x) y = local.Twice(z)", functions=twice)
+    annotated = symshape.annotate_onnx(again)
+    rows, columns = annotated.functions[0].value_info[0].type.tensor_type.shape.dim
+    assert rows.WhichOneof("value") is None and columns.dim_value == 3
+    assert session(annotated).run(None, {"x": np.ones((2, 3), "float32")})[0].shape == (8, 3)
+
+
+def test_inputs_are_written_as_the_stated_facts_fix_them():
+    source = model("float[batch,n,m] x", "y = Relu(x)")
+    annotated = symshape.annotate_onnx(source, assume=["batch == 1", "n <= 8"])
+    assert shapes(annotated.graph.input) == {"x": [1, "n", "m"]}
+    assert metadata(annotated) == {"symshape.facts": "batch == 1\nn <= 8"}
+    assert symshape.annotate_onnx(source).graph.input == source.graph.input
+
+
+def test_a_dim_without_a_name_gets_the_one_that_annotations_use():
+    source = model("float[?,?] x", "y = ReduceSum<keepdims=0>(x, ones)")
+    annotated = symshape.annotate_onnx(source)
+    assert shapes(annotated.graph.input, annotated.graph.output) == {
+        "x": ["x_dim0", 0],
+        "y": ["x_dim0"],
+    }
+
+
+def test_assumptions_are_in_the_metadata_only_while_formulas_rest_on_them():
+    source = model(
+        "float[n] x", "s = Shape(x) f = Cast<to=1>(s) k = Cast<to=7>(f) y = Expand(x, k)"
+    )
+    annotated = symshape.annotate_onnx(source)
+    assert metadata(annotated) == {"symshape.assumptions": "n <= 16777216"}
+    plain = symshape.SymbolEngine(assumptions=())
+    assert metadata(symshape.annotate_onnx(annotated, engine=plain)) == {}
+
+
+def test_declared_shapes_that_hold_in_the_usual_case_are_one_note():
+    nodes = """a = Shape(x) b = Shape(z) most = Max(a, b) least = Min(a, b) y = Expand(half, most)
+        v = Expand(half, least) w = Relu(y) u = Concat<axis=0>(x, x)"""
+    outputs = "float[n] y, float[m] v, float[m] w, float[n] u"
+    found = symshape.from_onnx(model("float[n] x, float[m] z", nodes, outputs)).diagnostics
+    assert [d.kind for d in found] == ["conflict", "note"] and "'u'" in found[0].message
+
+
+def test_a_fact_may_name_a_data_dependent_size():
+    source = model("float[n] x", "found = NonZero(x) y = Slice(found, zeros, fours, ones)")
+    count = symshape.from_onnx(source).tensors["found"].shape[1]
+    annotated = symshape.annotate_onnx(source, assume=f"{count} >= 4")
+    assert shapes(annotated.graph.output) == {"y": [1, 4]}
