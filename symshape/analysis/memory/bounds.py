@@ -42,6 +42,7 @@ class UpperBounds:
         self._pending: set[Int] = set()
         # Only what a request is checked for, so nothing about the data.
         self.facts = facts_of(variant.ranges)
+        self._certain = self.facts  # those that hold even if an open condition of `given` does not
         for check in variant.ordered_checks:
             # That a size fits a float or an int64 says nothing about how large the data make it.
             if check.kind != "limit" or self._is_known(check.condition):
@@ -55,6 +56,10 @@ class UpperBounds:
         parts = [part for condition in conditions for part in conjuncts(condition)]
         for part in parts:
             inside._learn(part)
+        if self._certain is self.facts:
+            inside._certain = (
+                inside.facts if all(map(self._is_known, parts)) else inside.facts.copy()
+            )
         denied = {*map(negate, parts)}
         for choice in self._choices:
             inside._learn(any_of([option for option in choice.args if option not in denied]))
@@ -84,10 +89,11 @@ class UpperBounds:
 
     def of_size(self, size: Dim) -> Dim | None:
         """A bound on a value that is never negative; None if it has none."""
-        if self._is_known(size):
+        if self._is_known(size) and self._certain is self.facts:
             return size
+        # Where a branch cannot run, a formula from inside it may well be negative.
         bound = self._upper(size)
-        return None if bound is None else self.facts.simplify(maximum(bound, 0))
+        return None if bound is None else self._certain.simplify(maximum(bound, 0))
 
     def _upper(self, value: Dim) -> Dim | None:
         if not isinstance(value, Int) or self._is_known(value):
@@ -133,12 +139,20 @@ class UpperBounds:
             return (top if self._is_known(args[1]) else maximum(top, 0)) // bottom
         if op not in ("max", "broadcast", "select"):
             return None
-        choices = args[1:] if op == "select" else args
-        bounds = [bound for bound in map(self._upper, choices) if bound is not None]
-        if len(bounds) < len(choices):
+        found = self._of_arms(*args) if op == "select" else [*map(self._upper, args)]
+        bounds = [bound for bound in found if bound is not None]
+        if len(bounds) < len(found):
             return None
         decided = op == "select" and self._is_known(args[0])
         return select(args[0], *bounds) if decided else maximum(*bounds)
+
+    def _of_arms(self, condition: Cond, then: Dim, otherwise: Dim) -> list[Dim | None]:
+        """A size that was made in a branch has its bound only where that is taken."""
+        bounds = [self._upper(then), self._upper(otherwise)]
+        for index, (taken, arm) in enumerate([(condition, then), (negate(condition), otherwise)]):
+            if bounds[index] is None and self.facts.prove(self.known_part(taken)) is not False:
+                bounds[index] = self.given([taken])._upper(arm)
+        return bounds
 
     def _of_term(self, monomial: tuple[Int, ...], coefficient: int) -> Dim | None:
         if all(map(self._is_known, monomial)):

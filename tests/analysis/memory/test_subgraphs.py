@@ -9,8 +9,9 @@ from onnx.inliner import inline_local_functions
 import symshape as ss
 from tests.frontends.onnx.models import function, model
 from tests.oracles.layouts import check_layout
+from tests.oracles.standalone import inputs_of, truth_of
 
-REPORTS = Path(__file__).parents[2] / "data" / "reports"
+DETECTOR = Path(__file__).parents[2] / "data" / "models" / "fasterrcnn-ts.onnx"
 BRANCHES = """y = If(flag) <
     then_branch = a () => (float[] p) { wide = Concat<axis=0>(x, x, x, x) p = ReduceSum(wide) },
     else_branch = b () => (float[] q) { square = MatMul(x, w) q = ReduceSum(square) }>"""
@@ -54,6 +55,14 @@ def test_the_formula_follows_a_branch_on_a_size():
         assert eval(str(plan.live_peak), {"n": n}) == layout.live_peak_bytes
 
 
+def test_no_size_is_negative_where_an_open_branch_could_not_run():
+    nodes = """y = If(flag) <
+        then_branch = a () => (float[] p) { t = Conv(x, w) p = ReduceSum(t) },
+        else_branch = b () => (float[] q) { q = ReduceSum(x) }>"""
+    plan = ss.plan_memory(ss.from_onnx(model("bool flag, float[1,1,n] x, float[1,1,5] w", nodes)))
+    assert [plan.at(n=n).sizes["y/then_branch/t"] for n in (1, 4, 6)] == [0, 0, 8]
+
+
 def test_a_count_inside_a_branch_has_its_bound():
     nodes = """y = If(flag) <
         then_branch = a () => (int64[] p) { hits = NonZero(x) p = Size(hits) },
@@ -62,6 +71,15 @@ def test_a_count_inside_a_branch_has_its_bound():
         n=5
     )
     assert layout.sizes["y/then_branch/hits"] == 40
+
+
+def test_a_count_that_leaves_a_branch_keeps_its_bound():
+    engine = ss.from_onnx(DETECTOR)
+    plan = ss.plan_memory(engine)
+    for run in truth_of(DETECTOR)["runs"][:3]:
+        layout = plan.at(inputs_of(run))
+        assert not layout.unknown
+        check_layout(engine, plan, layout, run["shapes"] | run["inputs"])
 
 
 @pytest.mark.parametrize(("n", "trips"), list(itertools.product((1, 3), (0, 1, 5))))
