@@ -11,7 +11,7 @@ from typing import TypeGuard
 from symshape.algebra import Dim, Int, UndecidedError, evaluate, prod, select, text
 from symshape.algebra.expressions.integers import total
 from symshape.analysis.access import solve, symbol_of, workspace_of
-from symshape.analysis.memory.bounds import UpperBounds
+from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.sizing import assuming, require_dims
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.steps import Call, Fork, Step

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from symshape.algebra import ShapeError, evaluate
 from symshape.analysis.access import solve, workspace_of
-from symshape.analysis.memory.region import Region
+from symshape.analysis.region import Region
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
 

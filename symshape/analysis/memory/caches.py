@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from symshape.algebra import Dim, ShapeError
-from symshape.analysis.memory.bounds import UpperBounds
+from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.timeline import Timeline
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.variant import Variant

@@ -21,10 +21,10 @@ from symshape.algebra import (
 )
 from symshape.algebra.prover.ranges import Ranges
 from symshape.analysis.access import Point
-from symshape.analysis.memory.bounds import BEYOND
-from symshape.analysis.memory.region import Region
+from symshape.analysis.bounds import BEYOND
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.units import bytes_text
+from symshape.analysis.region import Region
 
 
 @frozen

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from symshape.analysis.memory.layouts import Layout
-from symshape.analysis.memory.region import Region
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.stacking import TIGHT, Stacking
+from symshape.analysis.region import Region
 from symshape.engine.update.caches import BoundedCache
 
 MAX_LAYOUTS = 16  # A request tries each of the named ones, and emitted source holds them all.

@@ -18,7 +18,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.polynomials import from_terms
-from symshape.analysis.memory.bounds import UpperBounds
+from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.contenders import find_contenders
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
 from symshape.engine.ir.nesting import Frame
@@ -98,7 +98,7 @@ class Sizing:
         taken = self._bounds.known_part(frame.condition)
         if self.facts.prove(taken) is False:
             return {}
-        bounds = self._bounds.given([frame.condition, *frame.facts])
+        bounds = self._bounds.given(frame.condition, frame.facts)
         switch = self.facts.simplify(select(taken, 1, 0))
         sizes = {value: _bytes(value, bounds) for value in dict.fromkeys(frame.values.values())}
         switched = {
@@ -111,7 +111,7 @@ def _bytes(value: object, bounds: UpperBounds) -> Size:
     if isinstance(value, Fork) and value.dims is None:
         sides = [(value.condition, value.then), (negate(value.condition), value.otherwise)]
         possible = [side for side in sides if bounds.facts.prove(side[0]) is not False]
-        sizes = [_bytes(tensor, bounds.given([taken])) for taken, tensor in possible]
+        sizes = [_bytes(tensor, bounds.given(taken)) for taken, tensor in possible]
         switches = [select(bounds.known_part(taken), 1, 0) for taken, _ in possible]
         return _largest(
             [s if isinstance(s, str) else on * s for s, on in zip(sizes, switches, strict=True)]

@@ -48,19 +48,17 @@ class UpperBounds:
             if check.kind != "limit" or self._is_known(check.condition):
                 self._learn(check.condition)
 
-    def given(self, conditions: Iterable[Truth]) -> UpperBounds:
-        """The bounds where these hold too, as they do inside a branch or a loop."""
+    def given(self, condition: Truth, consequences: Iterable[Truth] = ()) -> UpperBounds:
+        """The bounds inside a branch or a loop: where it runs, and what then holds too."""
         inside = copy.copy(self)
         inside.facts, inside._choices, inside._found = self.facts.copy(), [], {}
         inside._nonnegative = {variable: [*rest] for variable, rest in self._nonnegative.items()}
-        parts = [part for condition in conditions for part in conjuncts(condition)]
-        for part in parts:
-            inside._learn(part)
+        inside._learn(condition)
         if self._certain is self.facts:
-            inside._certain = (
-                inside.facts if all(map(self._is_known, parts)) else inside.facts.copy()
-            )
-        denied = {*map(negate, parts)}
+            inside._certain = inside.facts if self._is_known(condition) else inside.facts.copy()
+        for fact in consequences:
+            inside._learn(fact)
+        denied = {*map(negate, conjuncts(condition))}
         for choice in self._choices:
             inside._learn(any_of([option for option in choice.args if option not in denied]))
         return inside
@@ -151,7 +149,7 @@ class UpperBounds:
         bounds = [self._upper(then), self._upper(otherwise)]
         for index, (taken, arm) in enumerate([(condition, then), (negate(condition), otherwise)]):
             if bounds[index] is None and self.facts.prove(self.known_part(taken)) is not False:
-                bounds[index] = self.given([taken])._upper(arm)
+                bounds[index] = self.given(taken)._upper(arm)
         return bounds
 
     def _of_term(self, monomial: tuple[Int, ...], coefficient: int) -> Dim | None:

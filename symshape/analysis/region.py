@@ -21,7 +21,7 @@ from symshape.algebra.components import components
 from symshape.algebra.expressions.progressions import spanning
 from symshape.algebra.prover.ranges import Ranges
 from symshape.analysis.access import Point
-from symshape.analysis.memory.bounds import BEYOND
+from symshape.analysis.bounds import BEYOND
 from symshape.engine.update.variant import Variant
 
 _MAX_STEPS = 4000  # of one search: a few seconds, and enough to halve five dims down to one size
