@@ -19,10 +19,14 @@ _DTYPES = ("float32", "int64", "complex64")  # the first that an annotation allo
 
 @frozen
 class Expected:
-    """A result's shape as text, and the dtypes that it may have; None for any."""
+    """A result's shape as text, and the dtypes that it may have; None for any.
+
+    If it `binds`, a name that no input has stands for whichever size it first meets.
+    """
 
     shape: str
-    dtypes: tuple[str, ...] | None
+    dtypes: tuple[str, ...] | None = None
+    binds: bool = False
 
 
 @frozen
@@ -98,7 +102,7 @@ class _Reader:
         allowed = getattr(hint, "dtypes", None)
         allowed = allowed if isinstance(allowed, tuple) else _DTYPES
         if self.is_result:
-            return Expected(f"[{dims}]", allowed if allowed is not _DTYPES else None)
+            return Expected(f"[{dims}]", allowed if allowed is not _DTYPES else None, binds=True)
         dtype = next((dtype for dtype in _DTYPES if dtype in allowed), allowed[0])
         return f"{dtype.removesuffix('_')}[{dims}]"
 

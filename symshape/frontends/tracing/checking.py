@@ -151,9 +151,14 @@ class _Check:
             if wanted.rank != actual.rank:
                 yield claim, False
             pairs = list(zip(wanted.shape, actual.shape, strict=False))
-            for dim, size in pairs:  # A name that no input has stands for whatever it first meets.
-                if isinstance(dim, Var) and dim not in known:
-                    bound.setdefault(dim, size)
+            for dim, size in pairs:
+                if not isinstance(dim, Var) or dim in known:
+                    continue
+                # Unless the size has no formula, a new name is more likely a slip than a wildcard.
+                is_open = any(variable.role != "dim" for variable in variables_of(size))
+                if not (expected.binds or is_open or dim in bound or dim.name.startswith("<")):
+                    raise ShapeError(f"{claim}; no input has a dim named {dim.name!r}")
+                bound.setdefault(dim, size)
             yield claim, all_of(eq(substitute(dim, bound), size) for dim, size in pairs)
 
     def _refute(
@@ -208,7 +213,7 @@ def _paired(claimed: object, actual: object) -> Iterator[tuple[object, object]]:
 
 
 def _expected(claimed: object) -> Expected:
-    return claimed if isinstance(claimed, Expected) else Expected(str(claimed), None)
+    return claimed if isinstance(claimed, Expected) else Expected(str(claimed))
 
 
 def _text(claimed: object) -> str:

@@ -100,7 +100,7 @@ class Path:
     def decide(self, value: Scalar | Pending) -> int | float:
         """A formula's value: the prover's, or else the example's, which becomes a guard."""
         if isinstance(value, Pending):
-            self.refuse("Python asks for a number that a tensor's data decide")
+            self.refuse("Python needs a float that a tensor's data decide")
         if not isinstance(value, Expr):
             return value
         self.require_running()
@@ -109,7 +109,7 @@ class Path:
         if isinstance(known, int | float):
             return known
         if not self.can_decide(value):
-            self.refuse(f"Python asks for the value of `{text(value)}`, which the data decide")
+            self.refuse(f"Python needs `{text(value)}`, which a tensor's data decide")
         answer = value_at(value, self.example)
         if answer is None:
             self.refuse(f"{text(value)} has no value at {spelled(by_name(self.example))}")

@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import FrameType
 from typing import TypeVar
 
@@ -49,11 +50,11 @@ def enter(function: Callable[..., Result], /, *args: object, **kwargs: object) -
 def current_site() -> Site:
     """The innermost line that the user wrote; failing that, the `forward` of a layer of torch's."""
     frame: FrameType | None = sys._getframe(1)
-    layer = None
-    while frame is not None and frame.f_code is not enter.__code__:
-        if not _is_machinery(frame):
-            return Site(frame.f_code.co_filename, frame.f_lineno)
-        if layer is None and frame.f_code.co_name == "forward":
+    outermost, layer = enter.__code__, None
+    while frame is not None and (code := frame.f_code) is not outermost:
+        if not _is_machinery(frame.f_globals.get("__name__", "")):
+            return Site(code.co_filename, frame.f_lineno)
+        if layer is None and code.co_name == "forward":
             layer = frame
         frame = frame.f_back
     return Site(layer.f_code.co_filename, layer.f_lineno) if layer else Site("<built-in>", 0)
@@ -62,7 +63,11 @@ def current_site() -> Site:
 def site_of(error: BaseException) -> Site | None:
     """The innermost line that the user wrote among those that an error came through."""
     frames = traceback.walk_tb(error.__traceback__)
-    written = [Site(f.f_code.co_filename, line) for f, line in frames if not _is_machinery(f)]
+    written = [
+        Site(frame.f_code.co_filename, line)
+        for frame, line in frames
+        if not _is_machinery(frame.f_globals.get("__name__", ""))
+    ]
     return written[-1] if written else None
 
 
@@ -83,5 +88,6 @@ def returns_of(function: object) -> Iterator[list[Site]]:
         sys.setprofile(previous)
 
 
-def _is_machinery(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in _MACHINERY
+@cache
+def _is_machinery(module: str) -> bool:
+    return module.partition(".")[0] in _MACHINERY

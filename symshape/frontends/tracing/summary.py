@@ -14,9 +14,9 @@ from attrs import field, frozen
 
 from symshape.algebra import Dim, prod
 from symshape.engine.builder import GraphBuilder
+from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Dims
 from symshape.engine.messages import printable
-from symshape.engine.queries.legend import Legend
 from symshape.frontends.tracing.examples import by_name, spelled
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from torch.overrides import BaseTorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
 from symshape.frontends.tracing.examples import Point, by_name, inputs_of, nearest, spelled
+from symshape.frontends.tracing.running.internals import uncompiled
 from symshape.frontends.tracing.running.modules import Modules
 from symshape.frontends.tracing.running.run import Output, Run, call, tensors_in
 from symshape.frontends.tracing.running.state import ONE_AT_A_TIME, as_if_exporting
@@ -82,7 +83,7 @@ def _observed(subject: Subject, inputs: Mapping[str, Described], integer: int) -
     def left(name: str, module: nn.Module, output: object) -> None:
         calls.append((repr(name), [*map(_described, tensors_in(output))]))
 
-    with ONE_AT_A_TIME:
+    with ONE_AT_A_TIME, uncompiled():
         modules = Modules(subject.function)
         modules.snapshot.keep([subject.arguments.inputs, subject.arguments.options])
         is_meta = any(weight.is_meta for weight in modules.weights)

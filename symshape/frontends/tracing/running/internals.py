@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol, TypeAlias
 
 import torch
 
-from symshape.algebra import Expr, Scalar, Truth, text
-from symshape.algebra.expressions.operators import is_real, is_truth
+from symshape.algebra import Cond, Expr, Int, Real, Scalar, Truth, text
 from symshape.symbols import Pending
 
 Overload: TypeAlias = Any  # an operator of the dispatcher, such as `aten.add.Tensor`
@@ -39,6 +39,9 @@ _fake_kernels = _private("torch._library.simple_registry", "singleton")
 _decompositions = _private("torch._decomp", "decomposition_table")
 _meta_kernels = _private("torch._decomp", "meta_table")
 _has_kernel = _private("torch", "_C._dispatch_has_kernel_for_dispatch_key")
+# It compares a mask's data only in order to pick a faster kernel for the same shapes.
+PICKING_A_KERNEL = _private("torch.nn.modules.transformer", "_detect_is_causal_mask.__code__")
+HigherOrderOperator = _private("torch._ops", "HigherOrderOperator")
 no_torch_function = _private("torch", "_C._disabled_torch_function_impl")
 tree_leaves = _private("torch.utils._pytree", "tree_leaves")
 _BelowAutograd = _private("torch", "_C._AutoDispatchBelowADInplaceOrView")
@@ -47,6 +50,8 @@ _private("torch.fx.experimental.sym_node", "SymNode")  # Importing it gives SymI
 
 class Intercepting(_DispatchMode):  # type: ignore[misc, valid-type]
     """While entered, hands this thread's operators to `handle`."""
+
+    supports_higher_order_operators = True  # so that the error is ours
 
     def __init__(self, handle: Callable[[Overload, Args, Kwargs], object]) -> None:
         super().__init__()
@@ -77,6 +82,12 @@ def below_autograd(device: str, autocast: torch.dtype | None) -> Iterator[None]:
     """
     with _BelowAutograd(), torch.autocast(device, autocast) if autocast else nullcontext():
         yield
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """Inside, what `torch.compile` wraps runs as written. Loading Dynamo would take seconds."""
+    is_loaded = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()
 
 
 def hollow_tensor(cls: type, sizes: Args, dtype: torch.dtype, device: torch.device) -> Argument:
@@ -150,13 +161,13 @@ class Node:
         return self
 
     def is_bool(self) -> bool:
-        return is_truth(self.expr)
+        return isinstance(self.expr, (Cond, bool))
 
     def is_float(self) -> bool:
-        return is_real(self.expr) or isinstance(self.expr, Pending)
+        return isinstance(self.expr, (Real, float, Pending))
 
     def is_int(self) -> bool:
-        return not (self.is_bool() or self.is_float())
+        return isinstance(self.expr, Int) or type(self.expr) is int
 
     def is_constant(self) -> bool:
         return not isinstance(self.expr, Expr | Pending)

@@ -34,6 +34,8 @@ class Modules:
     def _add(self, name: str, module: nn.Module) -> None:
         if id(module) in self._names:
             return
+        if isinstance(module, torch.jit.ScriptModule):
+            raise TypeError(f"{name or 'the module'} is TorchScript; trace the Python module")
         self._names[id(module)] = name, module
         self.snapshot.keep(vars(module))
         prefix = f"{name}." if name else ""

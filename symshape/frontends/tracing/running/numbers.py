@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Collection, Hashable
+from functools import cache
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -115,6 +116,11 @@ def _operand(value: object) -> Formula | None:
     return value + 0 if isinstance(value, int | float) else None
 
 
+@cache
+def _is_internal(module: str) -> bool:
+    return module.partition(".")[0] in ("torch", "symshape") and not module.startswith("torch.nn")
+
+
 class _Number:
     """What `Size` and `Ratio` share. The operators are added below."""
 
@@ -129,8 +135,7 @@ class _Number:
     def __class__(self) -> type:
         """`isinstance` reads this. Only torch's internals mean "is a constant" by asking."""
         asker = sys._getframe(1).f_globals.get("__name__", "")
-        is_internal = asker.partition(".")[0] in ("torch", "symshape")
-        return type(self) if is_internal and not asker.startswith("torch.nn") else self._passes_for
+        return type(self) if _is_internal(asker) else self._passes_for
 
     def _value(self) -> int | float:
         return self._numbers.decide(self.node.expr)

@@ -90,6 +90,8 @@ class Recorder:
 
     def apply(self, func: Overload, args: Args, kwargs: Kwargs) -> object:
         """This sets the speed of a trace."""
+        if isinstance(func, internals.HigherOrderOperator):
+            self.path.refuse(f"{func} holds a graph of its own; use symshape.from_torch")
         traits = traits_of(func)
         if traits.name in _LAYOUT_QUERIES:
             return self._layout_query(traits.name, args)

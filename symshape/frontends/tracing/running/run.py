@@ -103,7 +103,7 @@ class Run:
 
     def through(self, function: Traced, arguments: Arguments, hashing: Collection[Site]) -> None:
         path = self.path
-        with ONE_AT_A_TIME, collector_paused():
+        with ONE_AT_A_TIME, collector_paused(), internals.uncompiled():
             modules = Modules(function)
             modules.snapshot.keep([arguments.inputs, arguments.options])
             recorder = Recorder(path, modules.device, hashing)

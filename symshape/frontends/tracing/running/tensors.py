@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
@@ -107,7 +108,7 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
         return np.asarray(self.numpy(), dtype)
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return sys._getframe(1).f_code is not internals.PICKING_A_KERNEL and bool(self.item())
 
     def __int__(self) -> int:
         return int(self.item())
