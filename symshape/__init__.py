@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from symshape.storage.old_modules import OldModuleFinder
+from symshape.version import VERSION
 
 if TYPE_CHECKING:
     from symshape import ops
@@ -54,7 +55,7 @@ if TYPE_CHECKING:
         select,
     )
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "ANY", "BoolSymbol", "Buffer", "COOTensor", "CSRTensor", "Constraint", "Context", "Diagnostic",
     "Dim", "DivisionError", "DynamicSymbol", "Fit", "FloatSymbol", "Flops", "Formula",

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import symshape
 from symshape.algebra import Expr, Var, variables_of
 from symshape.analysis.canonical import Speller, Wiring, digest
 from symshape.engine.handles.workspace import Workspace
@@ -21,6 +20,7 @@ from symshape.engine.queries.claims import linked
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operand, Pending, Symbol
 from symshape.symbols.host import host_of
+from symshape.version import VERSION
 
 
 def isomorphic(first: object, second: object) -> bool:
@@ -149,7 +149,7 @@ class _Description:
             variables,
             sorted(graph.aliases.items()),
         )
-        return symshape.__version__, sorted(graph.assuming), sources, places, spellings, inner
+        return VERSION, sorted(graph.assuming), sources, places, spellings, inner
 
     def _number_variables(self, inputs: Mapping[str, object]) -> None:
         """By their place in the inputs; failing that, in the order of their making."""

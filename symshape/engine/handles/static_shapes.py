@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from attrs import field, frozen
 
@@ -12,8 +12,6 @@ from symshape.algebra import ShapeError
 from symshape.symbols import IntSymbol, ListSymbol
 from symshape.symbols.base import as_symbol
 
-if TYPE_CHECKING:
-    from symshape.engine.symbol_engine import SymbolEngine
 
 UNKNOWN = -1
 
@@ -42,7 +40,7 @@ class BaseShape:
         """The spelling for dumps, with each shape in square brackets."""
         return str(self)
 
-    def to_symbol(self, engine: SymbolEngine | None = None) -> ListSymbol:
+    def to_symbol(self, engine: object = None) -> ListSymbol:
         """A list with a new variable, within its bounds, for each unknown size."""
         return ListSymbol(())
 
@@ -131,7 +129,7 @@ class Shape(BaseShape):
         highs = [None if a is None or b is None else max(a, b) for (_, a), (_, b) in pairs]
         return Shape([UNKNOWN] * self.rank, lows, highs)
 
-    def to_symbol(self, engine: SymbolEngine | None = None) -> ListSymbol:
+    def to_symbol(self, engine: object = None) -> ListSymbol:
         """A list with a new variable, within its bounds, for each unknown size."""
         if self.dims is None:
             return ListSymbol(engine=engine)
@@ -208,7 +206,7 @@ class _SequenceShape(BaseShape):
             raise ShapeError(f"{self} and {other} differ in length and cannot be joined")
         return type(self)(mine.join(theirs) for mine, theirs in zip(self, other, strict=True))
 
-    def to_symbol(self, engine: SymbolEngine | None = None) -> ListSymbol:
+    def to_symbol(self, engine: object = None) -> ListSymbol:
         """A list of the items' symbols."""
         return ListSymbol(shape.to_symbol(engine) for shape in self)
 

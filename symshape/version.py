@@ -1,0 +1,3 @@
+"""The version, apart so that any layer may read it."""
+
+VERSION = "0.2.0"
