@@ -12,7 +12,6 @@ from symshape.algebra import ShapeError
 from symshape.symbols import IntSymbol, ListSymbol
 from symshape.symbols.base import as_symbol
 
-
 UNKNOWN = -1
 
 
