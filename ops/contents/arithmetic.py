@@ -70,6 +70,8 @@ def compute(op: Context, operator: str, operands: Sequence[Element], dtype: DTyp
         return rounded(op, operator, operands[0]) if floats else operands[0]
     if operator in _THROUGH_DOUBLES:
         plain = _THROUGH_DOUBLES[operator]
+        if len(operands) == 1:  # Even a sum of one element is rounded.
+            return _through_doubles(op, plain, operands, dtype)
         return reduce(lambda a, b: _through_doubles(op, plain, (a, b), dtype), operands)
     if operator in ("min", "max") and (floats or dtype.kind == "f"):
         result = reduce(partial(extreme, op, operator), operands)

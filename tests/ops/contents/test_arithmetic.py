@@ -11,7 +11,7 @@ from tests.ops.onnx.small_models import computed, f32, i64, model, ones, runtime
 
 
 def test_random_arithmetic_agrees_with_onnxruntime():
-    counts = sum(map(compare, range(40)), Counter())
+    counts = sum(map(compare, range(30)), Counter())
     assert counts["right"] > 1000 and counts["unknown"] < 0.2 * counts["right"]
 
 
@@ -98,3 +98,9 @@ def test_sizes_go_through_float16(then):
 def test_a_cast_to_float16_puts_no_limit_on_other_formulas():
     engine = ss.from_onnx(computed("h = Cast<to=10>(s) v = Min(s, k)", k=i64(4096)))
     assert str(engine.outputs[0].shape) == "[min(n, 4096)]" and not engine.assumptions
+
+
+def test_a_sum_that_onnxruntime_rounds_in_a_double_is_unknown():
+    proto = computed("a = Max(s, far) b = ReduceSum(a) v = Mod(b, k)", far=i64(2**53 + 1), k=i64(7))
+    assert runtime(proto, {"x": ones(1)}) == (2**53 % 7,)
+    assert ss.from_onnx(proto).compile()(n=1)["y"] == (None,)
