@@ -40,9 +40,9 @@ def declare_values(
     graph = model.graph
     stored = stored_types(graph, folder)
     _require_text([*stored, *(value.name for value in graph.input)])
-    listed = [v for v in graph.input if v.name in stored and v.name not in overrides]
-    defaults = listed if model.ir_version >= _FIRST_IR_WITH_DEFAULTS else []
-    varying = {value.name for value in defaults if _may_vary(value.type)}
+    defaults = [v for v in graph.input if v.name in stored and v.name not in overrides]
+    is_deliberate = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
+    varying = {value.name for value in defaults if is_deliberate and _may_vary(value.type)}
     weights = stored.keys() - overrides.keys() - varying
     for name, tensor in stored.items():
         if name in builder.values:

@@ -33,12 +33,13 @@ def test_an_input_with_a_default_keeps_its_declared_dims():
     assert_exact(proto, {"x": ones(4, 6)})
 
 
-def test_before_ir_version_4_every_initializer_is_listed_and_none_is_a_default():
+def test_before_ir_version_4_every_initializer_is_listed_and_none_is_an_input():
     proto = model("float[n,6] x, int64[2] target", "y = Reshape(x, target)", 8, target=i64(-1, 3))
     proto.ir_version = 3
     engine = ss.from_onnx(proto)
     assert [tensor.name for tensor in engine.inputs] == ["x"]
     assert str(engine.outputs[0].shape) == "[2*n, 3]"
+    assert engine.compile()({"x": (4, 6), "target": i64(2, -1)})["y"] == (2, 12)
 
 
 # Old opsets
