@@ -67,11 +67,12 @@ def group_query_attention(
         op, bias, [batch, num_heads, *(bias.dims[2:] if bias and bias.dims else ())]
     )
     require_shape(op, at(rest, 4), [num_heads], "head_sink")
+    op.require(tokens >= 1, "there must be a token to attend from")
     if not sliding_window_cache:
         op.require(total >= added, "total_sequence_length must count the new tokens")
     if not padded:
         is_prompt = eq(tokens, total)
-        one_by_one = eq(batch, 1) | (tokens <= 1) | is_prompt
+        one_by_one = eq(batch, 1) | eq(tokens, 1) | is_prompt
         op.require(one_by_one, "several new tokens after a past need a batch of 1")
         if span := whole_span(lengths):
             fits = (span.low >= 0) & (is_prompt | (span.low + 1 >= added))

@@ -122,7 +122,8 @@ class _InputReader:
                 # Items differ in size even where the model gives that size a name.
                 dims, dtype = Declared.of(proto.sequence_type.elem_type)
                 _require_text(dims or ())
-                fixed = dims and tuple([size if isinstance(size, int) else None for size in dims])
+                sizes = [size if isinstance(size, int) else None for size in dims or ()]
+                fixed = None if dims is None else tuple(sizes)
                 return SequenceType((Run(self._unnamed(f"{name}_length"), fixed),), dtype)
         if declared.dims is None:
             return TensorType(None, declared.dtype)

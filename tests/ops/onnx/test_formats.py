@@ -157,3 +157,18 @@ def test_a_name_that_is_not_utf8_is_refused(word, tmp_path):
     )
     with pytest.raises(ss.ShapeError, match="UTF-8"):
         ss.from_onnx(path)
+
+
+@pytest.mark.parametrize(("tokens", "total"), [(4, 2), (0, 1)])
+def test_grouped_attention_needs_a_token_and_a_total_that_counts_it(tokens, total):
+    proto = model(
+        "float[1,s,64] q, float[1,2,p,8] cache, int32[1] lengths, int32 total",
+        "y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>"
+        "(q, , , cache, cache, lengths, total)",
+    )
+    feeds = {"q": ones(1, tokens, 64), "cache": ones(1, 2, 8, 8)}
+    feeds |= {"lengths": np.int32([total - 1]), "total": np.array(total, "int32")}
+    with pytest.raises(Exception, match="while running"):
+        runtime(proto, feeds)
+    with pytest.raises(ss.ShapeError):
+        ss.from_onnx(proto).compile()(feeds)
