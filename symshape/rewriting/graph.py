@@ -194,7 +194,7 @@ class Graph:
         renamed: dict[str, str] = {}
         copied: dict[str, str] = {}
         if moved:
-            free = {name for node in self.nodes for name in node.outputs}
+            free = {*self.constants, *(name for node in self.nodes for name in node.outputs)}
             free.difference_update(output.name for output in self.outputs)
             for output, result in moved.items():
                 if result in free and result not in renamed:

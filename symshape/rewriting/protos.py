@@ -282,9 +282,11 @@ class Writer:
     def __init__(self, ir_version: int) -> None:
         self._ir_version = ir_version
         self._renamed: dict[str, str] = {}  # results that take the name of their output
+        self._constants: dict[str, Constant] = {}
 
     def graph(self, graph: Graph, target: onnx.GraphProto, is_inner: bool = False) -> None:
         _copy_fields(graph.source, target, but=self._REBUILT)
+        renamed, _ = graph.output_names()
         target.input.extend(graph.inputs)
         target.output.extend(graph.outputs)
         for name, default in graph.defaults.items():
@@ -292,7 +294,7 @@ class Writer:
         as_nodes = is_inner and self._ir_version < 4  # There an initializer has to be an input.
         if not as_nodes:
             for name, constant in graph.constants.items():
-                self.constant(constant, target.initializer.add(), name)
+                self.constant(constant, target.initializer.add(), renamed.get(name, name))
         if self._ir_version < 4:
             target.input.extend(
                 helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
@@ -326,14 +328,25 @@ class Writer:
     ) -> None:
         renamed, copied = graph.output_names()
         self._renamed |= renamed
+        self._constants |= graph.constants
         for name, constant in constants.items():
-            node = target.node.add(op_type="Constant", output=[name])
-            self.constant(constant, node.attribute.add(name="value", type="TENSOR").t, name)
+            self._constant_node(constant, renamed.get(name, name), target)
         self.nodes(graph.nodes, target)
         for output, result in copied.items():
-            source = self._renamed.get(result, result)
-            target.node.add(op_type="Identity", input=[source], output=[output])
+            copy = self._constants.get(result)
+            # In the opsets of IR version 3, a Constant node holds only floats.
+            if copy is not None and copy.key is not None and self._ir_version >= 4:
+                self._constant_node(copy, output, target)
+            else:
+                source = self._renamed.get(result, result)
+                target.node.add(op_type="Identity", input=[source], output=[output])
         self.annotate(graph, target, renamed)
+
+    def _constant_node(
+        self, constant: Constant, name: str, target: onnx.GraphProto | onnx.FunctionProto
+    ) -> None:
+        node = target.node.add(op_type="Constant", output=[name])
+        self.constant(constant, node.attribute.add(name="value", type="TENSOR").t, name)
 
     def annotate(
         self, graph: Graph, target: onnx.GraphProto | onnx.FunctionProto, gone: Collection[str]

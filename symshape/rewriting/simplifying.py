@@ -9,6 +9,7 @@ from typing import NamedTuple
 import onnx
 
 import symshape as ss
+from symshape.engine.builder import collector_paused
 from symshape.frontends.onnx.storage import Source
 from symshape.rewriting.batch.freeing import with_free_batch
 from symshape.rewriting.graph import Model
@@ -33,6 +34,7 @@ class Simplified(NamedTuple):
         return proto
 
 
+@collector_paused()
 def simplify(
     source: Source,
     inputs: Mapping[str, object] | None = None,
@@ -93,13 +95,22 @@ def improved(model: Model, premises: Premises, joins: bool = True) -> tuple[Mode
         model, cost = rewritten, new_cost
 
 
-def _cost(model: Model) -> tuple[int, int, int]:
-    """The nodes; their inputs that are no constants; the shapes read of anything but an input."""
-    nodes = edges = inner = 0
+class _Cost(NamedTuple):
+    """What a round should lower, the most important first. It is the same once a model is saved."""
+
+    nodes: int
+    operands: int  # that are no constants
+    inner_shapes: int  # read of anything but an input
+    constants: int
+
+
+def _cost(model: Model) -> _Cost:
+    nodes, operands, inner = len(model.functions), 0, 0
     constants = {"", *(name for graph in model.graphs() for name in graph.constants)}
     for graph in model.graphs():
         inputs = {value.name for value in graph.inputs}
-        nodes += len(graph.nodes) + len(graph.output_names()[1])
-        edges += sum(name not in constants for node in graph.nodes for name in node.inputs)
+        copies = sum(result not in constants for result in graph.output_names()[1].values())
+        nodes += len(graph.nodes) + copies
+        operands += sum(name not in constants for x in graph.nodes for name in x.inputs) + copies
         inner += sum(x.kind == "Shape" and x.input(0) not in inputs for x in graph.nodes)
-    return nodes + len(model.functions), edges, inner
+    return _Cost(nodes, operands, inner, sum(len(graph.constants) for graph in model.graphs()))

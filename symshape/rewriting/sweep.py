@@ -23,7 +23,7 @@ from symshape.rewriting.graph import (
     called,
 )
 from symshape.rewriting.knowledge import Knowledge, is_static
-from symshape.rewriting.rules import idle, repeats, slices, views
+from symshape.rewriting.rules import gathers, idle, repeats, slices, views
 from symshape.rewriting.rules.folding import EVALUATORS, INEXACT, evaluate
 from symshape.rewriting.sizes import SizePlanner
 
@@ -48,7 +48,11 @@ _RULES_WITH_SIZES: dict[str, tuple[Callable[[Editor, SizePlanner, Node], Node | 
     **dict.fromkeys(views.VIEWS, (repeats.unsqueezed_first, views.direct_view)),
     **dict.fromkeys(("Where", "And", "Or"), (repeats.only_broadcast,)),
     "Expand": (repeats.least_expand,),
+    "Gather": (gathers.gather_in_order,),
+    "GatherND": (gathers.gather_corner,),
 }
+_REWRITTEN = {*_RULES, *_RULES_WITH_SIZES}
+_LAYOUT = {*views.VIEWS, "Transpose", "Gather", "GatherND"}
 _OLDEST_OPSET = 7  # Before it, operators broadcast and take their arguments in other ways.
 # A difference in the last bit of their input can change their output by much.
 _ABRUPT = frozenset(
@@ -61,7 +65,7 @@ _KEEPING_ERRORS = {*EVALUATORS, "Identity"} - {"MatMul"}  # A product has larger
 class Round:
     """What the sweeps over a model's graphs share.
 
-    Without `rebuilds`, no size is computed in a new way. Without `joins`, views and transposes
+    Without `rebuilds`, no size is computed in a new way. Without `joins`, views, transposes and gathers
     stay as they are.
     """
 
@@ -189,6 +193,10 @@ class _Sweep:
         if not (self._in_function and any(a.ref_attr_name for a in node.proto.attribute)):
             if self._fold(node):
                 return
+            if node.kind == "TopK" and (parts := slices.empty_top_k(editor, node)):
+                for part in parts:
+                    self._add(part)
+                return
             rewritten = self._rewritten(node)
             if isinstance(rewritten, str):
                 editor.replace(node.outputs[0], rewritten, in_place=rewritten in node.inputs)
@@ -215,15 +223,15 @@ class _Sweep:
 
     def _rewritten(self, node: Node) -> Node | str:
         kind, editor = node.kind, self._editor
-        if kind not in _RULES or editor.opset < _OLDEST_OPSET or not node.input(0):
+        if kind not in _REWRITTEN or editor.opset < _OLDEST_OPSET or not node.input(0):
             return node
         if len(node.outputs) > 1 and (
             kind == "Split" or any(map(editor.readers.get, node.outputs[1:]))
         ):
             return node
-        if not self._round.joins and (kind in views.VIEWS or kind == "Transpose"):
+        if not self._round.joins and kind in _LAYOUT:
             return node
-        for rule in _RULES[kind]:
+        for rule in _RULES.get(kind, ()):
             if (result := rule(editor, node)) is not None:
                 return result if isinstance(result, str) else self._rewritten(result)
         if node.outputs[0] in self._needed:

@@ -167,7 +167,7 @@ def unsqueezed_first(editor: Editor, planner: SizePlanner, node: Node) -> Node |
     facts, inner = editor.facts, editor.makers.get(node.inputs[0])
     if inner is None or inner.kind != "Expand" or not editor.is_last_use(node.inputs[0]):
         return None
-    small, *sources = view_chain(editor, inner)
+    small, *sources = view_chain(editor, inner.inputs[0])
     names = (small, node.inputs[0], node.outputs[0], [small, *sources][-1])
     shape, before, after, root = map(facts.shape, names)
     if shape is None or before is None or after is None or root is None:

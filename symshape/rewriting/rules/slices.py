@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto
+
 from symshape.algebra import Dim
 from symshape.rewriting.editor import Editor
 from symshape.rewriting.graph import Node
@@ -16,6 +18,18 @@ def whole_slice(editor: Editor, node: Node) -> str | None:
     steps = argument(editor, node, 4, "steps")
     is_forward = steps is not None and all(editor.facts.holds(step >= 1) for step in steps)
     return same_shape(editor, node) if is_forward else None
+
+
+def empty_top_k(editor: Editor, node: Node) -> list[Node] | None:
+    """The top 0 are an empty slice. ONNX's checker refuses a TopK whose count is a constant 0."""
+    if len(node.outputs) != 2 or editor.facts.elements(node.input(1)) != (0,):
+        return None
+    zero, axes = editor.integers([0]), editor.integers([node.attribute("axis", -1)])
+    values, indices = (name or editor.values.names.fresh("none") for name in node.outputs)
+    return [
+        Node.make("Slice", [node.inputs[0], zero, zero, axes], values, node.proto.name),
+        Node.make("Cast", [values], indices, to=TensorProto.INT64),
+    ]
 
 
 def constant_slice(editor: Editor, node: Node) -> Node | None:

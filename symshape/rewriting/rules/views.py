@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,9 +17,9 @@ VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 MAX_CHAIN = 4  # nodes that a rule looks back through; each sweep shortens a longer chain
 
 
-def view_chain(editor: Editor, node: Node) -> list[str]:
-    """A node's first input, and the values of which that is a view in turn."""
-    chain = [node.inputs[0]]
+def view_chain(editor: Editor, name: str) -> list[str]:
+    """A value, and the values of which that is a view in turn."""
+    chain = [editor.current(name)]
     while len(chain) < MAX_CHAIN and (maker := editor.makers.get(chain[-1])):
         if maker.kind not in VIEWS and not _keeps_order(editor, maker):
             break
@@ -39,7 +40,7 @@ def _keeps_order(editor: Editor, node: Node) -> bool:
 
 def undone_views(editor: Editor, node: Node) -> str | None:
     """Views keep the order of elements, so a chain of them that ends in its first shape is idle."""
-    sources = reversed(view_chain(editor, node))
+    sources = reversed(view_chain(editor, node.inputs[0]))
     return next((x for x in sources if editor.facts.same_shape(x, node.outputs[0])), None)
 
 
@@ -128,41 +129,65 @@ def _as_unit_axes(
     return editor.with_axes(kind, name, axes, node.outputs[0], node.proto.name)
 
 
-def direct_view(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
-    """Views keep the order of elements, so one view of a chain's source can do for the chain.
+class _Score(NamedTuple):
+    """Of a way to a view. Fewer nodes are best, then a constant target, then an earlier source."""
 
-    The way that needs the fewest nodes is taken. Among equals, a constant target is best, and then
-    the source that lies farthest back.
-    """
-    facts, result = editor.facts, editor.facts.shape(node.outputs[0])
+    cost: tuple[int, int]
+    is_dynamic: bool
+    nearness: int
+
+
+_WORST = _Score((sys.maxsize, 0), True, 0)
+
+
+def direct_view(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
+    """Views keep the order of elements, so one view of a chain's source can do for the chain."""
+    facts, target = editor.facts, node.input(1)
+    own = _Score(planner.plan(target).cost, bool(target) and target not in facts.constants, 0)
+    if node.attribute("allowzero") and {0, -1} <= {*(facts.elements(target) or ())}:
+        own = _WORST  # It runs, but no runtime would load it as a constant.
+    return _best_view(editor, planner, node, view_chain(editor, node.inputs[0]), own)
+
+
+def view_of(editor: Editor, planner: SizePlanner, node: Node, data: str) -> Node | None:
+    """A view in the place of another node that gives the elements of `data` in their order."""
+    chain = view_chain(editor, data)
+    for source in reversed(chain):
+        if editor.facts.same_shape(source, node.outputs[0]):
+            return Node.make("Identity", [source], node.outputs[0], node.proto.name)
+    return _best_view(editor, planner, node, chain, _Score((1, 1), True, 1))
+
+
+def _best_view(
+    editor: Editor, planner: SizePlanner, node: Node, chain: list[str], to_beat: _Score
+) -> Node | None:
+    facts, (output,) = editor.facts, node.outputs
+    result = facts.shape(output)
     if result is None:
         return None
-    is_reshape, chain = node.kind == "Reshape", view_chain(editor, node)
-    own = planner.plan(node.inputs[1]) if len(node.inputs) > 1 else None
-    is_constant = own is None or node.inputs[1] in facts.constants
+    # Not every runtime knows `allowzero`, so it is used only where it was, or with constants.
+    zeros = bool(node.attribute("allowzero")) or (editor.opset >= 14 and is_static(result))
     best: tuple[Plan, str, _Target] | None = None
-    best_score = ((0, 0) if own is None else own.cost, not is_constant, 0)
     for distance, name in reversed([*enumerate(chain)]):
         source = facts.shape(name)
-        if source is None or best_score <= ((0, 0), False, -distance):
+        if source is None or to_beat <= ((0, 0), False, -distance):
             continue
         if (unit := _as_unit_axes(editor, node, name, source, result)) is not None:
             return unit
-        # Not every runtime knows `allowzero`, so it is used only where it was, or saves all nodes.
-        zeros = bool(node.attribute("allowzero")) or (editor.opset >= 14 and is_static(result))
         targets = [*_targets(facts, source, result, zeros)]
-        if is_reshape and not distance:
+        if node.kind == "Reshape" and not distance:
             targets += _own_target(facts, node, source, result)
-        for target in sorted(targets, key=lambda target: not is_static(target.sizes)):
-            plan = planner.vector(target.sizes)
-            if plan and (score := (plan.cost, not is_static(target.sizes), -distance)) < best_score:
-                best, best_score = (plan, name, target), score
-            if best_score[0] == (0, 0) and best_score[2] == -distance:
-                break
+        for target in sorted(
+            dict.fromkeys(targets), key=lambda target: not is_static(target.sizes)
+        ):
+            is_dynamic = not is_static(target.sizes)
+            plan = (
+                planner.vector(target.sizes) if to_beat > ((0, 0), is_dynamic, -distance) else None
+            )
+            if plan and (score := _Score(plan.cost, is_dynamic, -distance)) < to_beat:
+                best, to_beat = (plan, name, target), score
     if best is None:
         return None
     plan, name, target = best
     zero = {"allowzero": 1} if target.allowzero else {}
-    return Node.make(
-        "Reshape", [name, planner.build(plan)], node.outputs[0], node.proto.name, **zero
-    )
+    return Node.make("Reshape", [name, planner.build(plan)], output, node.proto.name, **zero)

@@ -1,0 +1,151 @@
+"""Gathers whose indices only count up, as exporters write `mask[arange(batch), arange(seq)]`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symshape.algebra import Dim, prod
+from symshape.rewriting.editor import Editor
+from symshape.rewriting.graph import Array, Node
+from symshape.rewriting.knowledge import Sizes
+from symshape.rewriting.rules.views import VIEWS, unit_axes, view_of
+from symshape.rewriting.sizes import SizePlanner
+
+_MAX_DEPTH = 6  # nodes that are looked back through; exporters need five
+
+
+class _Ramp(NamedTuple):
+    """An integer tensor whose element is `start` plus each index times that axis's step.
+
+    The step of an axis of size 1 is 0.
+    """
+
+    start: Dim
+    steps: Sizes
+
+
+def _ramp(editor: Editor, name: str, depth: int = _MAX_DEPTH) -> _Ramp | None:
+    facts, name = editor.facts, editor.current(name)
+    shape, maker = facts.shape(name), editor.makers.get(name)
+    if shape is None or facts.dtype(name) != "int64":
+        return None
+    if (array := editor.array(name)) is not None:
+        return _ramp_in(array)
+    if (elements := facts.elements(name)) and len(elements) == 1:
+        return _Ramp(elements[0], (0,) * len(shape))
+    if maker is None or not depth:
+        return None
+    inputs = [editor.current(source) for source in maker.inputs]
+    if maker.kind == "Range":
+        start, step = facts.elements(inputs[0]), facts.elements(inputs[2])
+        return _Ramp(start[0], (0 if shape == (1,) else step[0],)) if start and step else None
+    if maker.kind in VIEWS:
+        inner, before = _ramp(editor, inputs[0], depth - 1), facts.shape(inputs[0])
+        if inner is None or before is None or _long(before) != _long(shape):
+            return None
+        steps = (step for step, size in zip(inner.steps, before, strict=True) if size != 1)
+        return _Ramp(inner.start, tuple([0 if size == 1 else next(steps) for size in shape]))
+    if maker.kind == "Expand":
+        return _broadcast(editor, inputs[0], shape, depth)
+    if maker.kind in ("Add", "Mul"):
+        a, b = (_broadcast(editor, source, shape, depth) for source in inputs)
+        return None if a is None or b is None else _combined(maker.kind, a, b)
+    return None
+
+
+def _long(shape: Sizes) -> list[Dim]:
+    return [size for size in shape if size != 1]
+
+
+def _ramp_in(array: Array) -> _Ramp | None:
+    if not array.size:
+        return None
+    start = int(array.flat[0])
+    steps = [int(np.diff(array, axis=i).flat[0]) if n > 1 else 0 for i, n in enumerate(array.shape)]
+    positions = np.indices(array.shape, sparse=True)
+    expected = start + sum(step * index for step, index in zip(steps, positions, strict=True))
+    return _Ramp(start, tuple(steps)) if (array == expected).all() else None
+
+
+def _broadcast(editor: Editor, name: str, result: Sizes, depth: int) -> _Ramp | None:
+    """An axis along which the elements vary must not be one that may be stretched from 1."""
+    ramp, shape = _ramp(editor, name, depth - 1), editor.facts.shape(name)
+    if ramp is None or shape is None:
+        return None
+    added = len(result) - len(shape)
+    axes = zip(ramp.steps, shape, result[added:], strict=True)
+    if not all(step == 0 or editor.facts.equal(before, after) for step, before, after in axes):
+        return None
+    return _Ramp(ramp.start, (0,) * added + ramp.steps)
+
+
+def _combined(kind: str, a: _Ramp, b: _Ramp) -> _Ramp | None:
+    if kind == "Add":
+        return _Ramp(
+            a.start + b.start, tuple([x + y for x, y in zip(a.steps, b.steps, strict=True)])
+        )
+    for ramp, factor in ((a, b), (b, a)):
+        if all(step == 0 for step in factor.steps):
+            return _Ramp(ramp.start * factor.start, tuple([s * factor.start for s in ramp.steps]))
+    return None
+
+
+def gather_in_order(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
+    """A Gather whose indices count through the whole axis in row-major order is a view."""
+    facts, (data, indices) = editor.facts, node.inputs
+    source, shape, axis = facts.shape(data), facts.shape(indices), node.attribute("axis", 0)
+    if not source or shape is None or not facts.equal(prod(shape), source[axis]):
+        return None
+    ramp = _ramp(editor, indices)
+    if ramp is None or ramp.start != 0:
+        return None
+    strides = (prod(shape[index + 1 :]) for index in range(len(shape)))
+    triples = zip(shape, ramp.steps, strides, strict=True)
+    is_in_order = all(size == 1 or facts.equal(step, stride) for size, step, stride in triples)
+    return view_of(editor, planner, node, data) if is_in_order else None
+
+
+def gather_corner(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
+    """A GatherND in which each coordinate counts up along an axis of its own is a slice."""
+    facts, data = editor.facts, node.inputs[0]
+    source, result = facts.shape(data), facts.shape(node.outputs[0])
+    counts = None if node.attribute("batch_dims") else _counts(editor, node.inputs[1])
+    if counts is None or source is None or result is None:
+        return None
+    short = [axis for axis, count in enumerate(counts) if not facts.equal(count, source[axis])]
+    if not short:
+        return view_of(editor, planner, node, data)
+    added = unit_axes(facts, (*counts, *source[len(counts) :]), result)
+    ends = planner.vector(tuple([counts[axis] for axis in short]))
+    # Where the result is empty, an index may be out of range; a slice would then be shorter.
+    if not added or ends is None or not all(facts.holds(counts[i] <= source[i]) for i in short):
+        return None
+    corner, starts = editor.values.names.fresh("corner"), editor.integers([0] * len(short))
+    arguments = [planner.require(data), starts, planner.build(ends), editor.integers(short)]
+    editor.add(Node.make("Slice", arguments, corner))
+    name = editor.current(corner)
+    return editor.with_axes("Unsqueeze", name, added, node.outputs[0], node.proto.name)
+
+
+def _counts(editor: Editor, indices: str) -> list[Dim] | None:
+    """How far each coordinate counts, if together they walk a corner in row-major order."""
+    shape, maker = editor.facts.shape(indices), editor.makers.get(indices)
+    if not shape or not isinstance(shape[-1], int):
+        return None
+    ramps: list[_Ramp | None] = []
+    if (array := editor.array(indices)) is not None:
+        ramps = [_ramp_in(array[..., index : index + 1]) for index in range(shape[-1])]
+    elif maker and maker.kind == "Concat" and maker.attribute("axis") in (-1, len(shape) - 1):
+        widths = [(editor.facts.shape(editor.current(part)) or (0,))[-1] for part in maker.inputs]
+        ramps = [_ramp(editor, part) for part in maker.inputs] if {*widths} == {1} else []
+    unwalked, counts = [axis for axis, size in enumerate(shape[:-1]) if size != 1], []
+    for ramp in ramps:
+        if ramp is None or ramp.start != 0:
+            return None
+        moving = {axis: step for axis, step in enumerate(ramp.steps) if step != 0}
+        if moving and (not unwalked or moving != {unwalked[0]: 1}):
+            return None
+        counts.append(shape[unwalked.pop(0)] if moving else 1)
+    return counts if counts and not unwalked else None

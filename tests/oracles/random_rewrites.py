@@ -1,0 +1,423 @@
+"""Random graphs in the idioms of exporters, and whether simplifying them changes an output.
+
+    python -m tests.oracles.random_rewrites FIRST_SEED COUNT
+
+Both models run in onnxruntime at sizes that include 0 and 1.
+"""
+
+import multiprocessing
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+import symshape as ss
+from symshape.rewriting import simplify_onnx
+from tests.oracles import random_graphs as base
+
+SIZES = (0, 0, 1, 1, 2, 3, 4, 5, 6)
+FAULTS = ("broken", "crashed", "unchecked", "not settled", "larger")
+
+_OPTIONS = onnxruntime.SessionOptions()
+_OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+_OPTIONS.intra_op_num_threads, _OPTIONS.log_severity_level = 1, 4
+_OPTIONS.enable_mem_reuse = False
+_QUIET = onnxruntime.RunOptions()
+_QUIET.log_severity_level = 4
+_ours_runs = SimpleNamespace(value=False)  # tells the parent process whom to blame for a death
+
+
+@contextmanager
+def _blamed():
+    _ours_runs.value = True
+    try:
+        yield
+    finally:
+        _ours_runs.value = False
+
+
+def session_of(model):
+    return onnxruntime.InferenceSession(model.SerializeToString(), _OPTIONS)
+
+
+def feeds_for(shapes):
+    """No two elements are equal, so that one in the wrong place shows."""
+    random = np.random.default_rng(0)
+    return {name: random.uniform(1, 2, shape).astype("f4") for name, shape in shapes.items()}
+
+
+class Graph(base.Graph):
+    """With more views and idle nodes, other opsets, subgraphs and functions."""
+
+    def __init__(self, seed):
+        self.opset = (11, 13, 15, 18, 21, 21)[seed % 6]
+        self.functions, self.count, self.depth = [], 0, 0
+        super().__init__(seed)
+
+    def name(self, stem):
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def node(self, operator, *inputs, count=1, stem="t", **attributes):
+        if operator in ("Squeeze", "Unsqueeze") and self.opset < 13 and len(inputs) == 2:
+            axes = next(tensor for tensor in self.constants if tensor.name == inputs[1])
+            inputs, attributes = inputs[:1], {"axes": numpy_helper.to_array(axes).tolist()}
+        if not attributes.get("allowzero", 1):
+            del attributes["allowzero"]
+        outputs = [self.name(stem) for _ in range(count)]
+        self.nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
+        return outputs[0]
+
+    def model(self, outputs=None):
+        model = super().model()
+        model.opset_import[0].version = self.opset
+        model.opset_import.add(domain="local", version=1)
+        called = {node.op_type for node in _all_nodes(self.nodes)}
+        for function in reversed(self.functions):
+            if function.name in called:
+                called |= {node.op_type for node in _all_nodes(function.node)}
+                model.functions.append(function)
+        if outputs is not None:
+            del model.graph.output[:]
+            model.graph.output.extend(outputs)
+        return model
+
+    def _grow(self):
+        before = len(self.nodes)
+        x = self.random.choice([*self.shapes, *list(self.shapes)[-1:] * 4])
+        try:
+            self.random.choice(OPERATORS)(self, x, len(self.shapes[x]))
+            results = self.run(self.session(), self.base)
+            if any(result.size > 2000 or result.ndim > 5 for result in results.values()):
+                raise ValueError("too large")
+        except Exception:  # The operator does not fit this tensor.
+            del self.nodes[before:]
+            return
+        for name in (name for node in self.nodes[before:] for name in node.output):
+            if results[name].dtype == "f4" and results[name].ndim and not name.startswith("size"):
+                self.shapes[name] = results[name].shape
+
+    def segment(self, x):
+        """Some nodes that follow from a copy of `x`, taken out of the graph, and their result."""
+        if self.depth >= 2:
+            raise ValueError("nested too deeply")
+        before, outer = len(self.nodes), dict(self.shapes)
+        entry = self.node("Identity", x)
+        self.shapes[entry] = self.shapes[x]
+        self.depth += 1
+        for _ in range(self.random.randint(1, 3)):
+            self._grow()
+        self.depth -= 1
+        result, nodes = list(self.shapes)[-1], self.nodes[before:]
+        self.shapes = outer
+        del self.nodes[before:]
+        return nodes, result
+
+
+def _all_nodes(nodes):
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_nodes(attribute.g.node)
+
+
+def _value(name, dtype=TensorProto.FLOAT, shape=None):
+    return helper.make_tensor_value_info(name, dtype, shape)
+
+
+def shaped_like(g, x, rank):
+    other = g.random.choice([x, g.tensor(), g.tensor()])
+    g.node(g.random.choice(["Reshape", "Reshape", "Expand"]), x, g.node("Shape", other))
+
+
+def regroup(g, x, rank):
+    """Merge two axes, perhaps work on the result, and split them again in either order."""
+    r = g.random
+    dims, spot = [g.dim(x, axis) for axis in range(rank)], r.randrange(rank - 1)
+    product = r.choice([g.node("Mul", dims[spot], dims[spot + 1]), g.constant([-1])])
+    zero = {"allowzero": int(r.random() < 0.3)}
+    merged = g.node("Reshape", x, g.vector([*dims[:spot], product, *dims[spot + 2 :]]), **zero)
+    merged = g.node("Neg", merged) if r.random() < 0.5 else merged
+    if r.random() < 0.3:
+        dims[spot], dims[spot + 1] = dims[spot + 1], dims[spot]
+    if r.random() < 0.3:
+        dims[r.randrange(rank)] = g.constant([-1])
+    if r.random() < 0.3:
+        dims.insert(r.randrange(rank), g.constant([1]))
+    g.node("Reshape", merged, g.vector(dims), **zero)
+
+
+def views(g, x, rank):
+    r = g.random
+    for _ in range(r.randint(2, 3)):
+        kind = r.random()
+        if kind < 0.5:
+            x, rank = g.node("Unsqueeze", x, g.constant([g.axis(rank + 1)])), rank + 1
+        elif kind < 0.7:
+            x, rank = g.node("Squeeze", x, g.constant([g.axis(rank)])), rank - 1
+        else:
+            x = g.node("Transpose", x, perm=r.sample(range(rank), rank))
+
+
+def nearly_idle(g, x, rank):
+    r, axis = g.random, g.axis(rank)
+    one = g.constant([axis])
+    far = g.constant([r.choice([base.INT64_MAX, 3, 6])])
+    amounts = [0] * (2 * rank)
+    amounts[axis % rank], amounts[axis % rank + rank] = r.choice([(0, 0), (1, -1), (-1, 1)])
+    r.choice(
+        [
+            lambda: g.node("Slice", x, g.constant([0]), r.choice([far, g.dim(x, axis)]), one),
+            lambda: g.node("Slice", x, g.node("Sub", g.dim(x, axis), g.size(0)), far, one),
+            lambda: g.node("Slice", x, *map(g.constant, ([-1], [-99])), one, g.constant([-1])),
+            lambda: g.node("Pad", x, g.constant(amounts)),
+            lambda: g.node("Cast", g.node("Cast", x, to=r.choice([1, 6, 9, 10, 11])), to=1),
+            lambda: g.node("Where", g.constant(r.random() < 0.5, "bool"), x, g.tensor()),
+            lambda: g.node("Concat", x, g.node("Slice", x, far, far, one), axis=axis),
+            lambda: g.node(
+                r.choice(["Mul", "Div", "Add"]), x, g.constant(r.choice([1, [1]]), "f4")
+            ),
+            lambda: g.node(r.choice(["Identity", "Dropout"]), x),
+        ]
+    )()
+
+
+def repeated_operand(g, x, rank):
+    r, shape = g.random, g.node("Shape", g.random.choice([x, g.tensor()]))
+    fill = numpy_helper.from_array(np.array([r.choice([0, 1, 3])], "f4"))
+    small = r.choice([g.tensor(), g.constant([2.0], "f4"), g.constant([[2.0], [3.0]], "f4")])
+    large = r.choice(
+        [
+            lambda: g.node("ConstantOfShape", shape, value=fill),
+            lambda: g.node("Expand", small, shape),
+        ]
+    )()
+    r.choice(
+        [
+            lambda: g.node(r.choice(["Add", "Mul", "Min"]), *r.sample([x, large], 2)),
+            lambda: g.node("Where", g.node("Cast", large, to=9), x, g.tensor()),
+            lambda: g.node("Unsqueeze", large, g.constant([r.choice([0, 1, -1])])),
+            lambda: g.node("Expand", large, g.node("Shape", g.tensor())),
+        ]
+    )()
+
+
+def mask(g, x, rank):
+    r, zero, one = g.random, g.constant(0), g.constant(1)
+    rows, columns = (g.node("Range", zero, g.scalar(), one) for _ in "ab")
+    rows = g.node("Unsqueeze", rows, g.constant([1]))
+    rows = g.node(r.choice(["Add", "Mul"]), rows, r.choice([zero, one, g.scalar()]))
+    if r.random() < 0.5:
+        rows = g.node("Expand", rows, g.vector([g.size(0), g.size(0)]))
+        rows = g.node("Unsqueeze", rows, g.constant([-1]))
+    test = g.node(r.choice(["Less", "Greater"]), rows, r.choice([columns, g.constant(-1)]))
+    test = g.node(r.choice(["And", "Or"]), test, g.node("Less", g.constant(-1), columns))
+    g.node("Where", test, r.choice([x, g.constant(1, "f4")]), g.constant(5, "f4"))
+
+
+def counted_gather(g, x, rank):
+    """Indices that count up, or nearly."""
+    r, zero, one = g.random, g.constant(0), g.constant(1)
+    sizes = [g.node("Squeeze", g.dim(x, axis), g.constant([0])) for axis in (0, 1)]
+    counts = [r.choice([size, size, size, g.scalar(), one]) for size in sizes]
+    rows, columns = (g.node("Range", r.choice([zero] * 5 + [one]), n, one) for n in counts)
+    axes = r.choice([([1, 2], [0, 1])] * 3 + [([0, 1], [1, 2]), ([1, 2], [0, 2]), ([1, 2], [1, 2])])
+    rows, columns = (
+        g.node("Unsqueeze", i, g.constant(a)) for i, a in zip((rows, columns), axes, strict=True)
+    )
+    if r.random() < 0.5:
+        flat = g.node("Add", g.node("Mul", rows, r.choice([*sizes, sizes[1]])), columns)
+        g.node("Gather", g.node("Flatten", x, axis=2), flat)
+        return
+    shape = g.node("Shape", g.node("Max" if g.opset > 11 else "Add", rows, columns))
+    parts = [g.node("Expand", index, shape) for index in (rows, columns)]
+    parts = [g.node("Unsqueeze", part, g.constant([-1])) for part in parts]
+    g.node("GatherND", x, g.node("Concat", *parts[:: r.choice([1, 1, 1, -1])], axis=-1))
+
+
+def from_sizes(g, x, rank):
+    """Sizes as data, so that a wrong one shows even where no shape depends on it."""
+    r, shape = g.random, g.node("Shape", x)
+    sizes = r.choice(
+        [
+            lambda: g.vector([g.size(3) for _ in range(r.randint(1, 4))]),
+            lambda: g.node("Shape", x, start=r.randint(-4, 3), end=r.randint(-3, 5)),
+            lambda: g.node("Gather", shape, g.constant([g.axis(rank) for _ in range(3)])),
+            lambda: g.node("Mul", shape, g.node("Size", g.tensor())),
+            lambda: g.node("Mod", g.node("Neg", shape), g.constant(r.choice([2, 3, 4]))),
+            lambda: g.node("Cast", g.node("Cast", shape, to=r.choice([3, 6, 1])), to=7),
+            lambda: g.node("Shape", g.node("NonZero", g.node("Less", x, g.constant(1.5, "f4")))),
+        ]
+    )()
+    g.node("Cast", sizes, to=TensorProto.FLOAT)
+
+
+def branch(g, x, rank):
+    branches = {}
+    for name in ("then_branch", "else_branch"):
+        nodes, result = g.segment(x)
+        branches[name] = helper.make_graph(nodes, name, [], [_value(result)])
+    size = g.random.choice([g.size(1), g.size(0)])
+    test = g.node(g.random.choice(["Equal", "Less"]), size, g.constant([g.random.randint(0, 3)]))
+    g.node("If", test, **branches)
+
+
+def loop(g, x, rank):
+    nodes, result = g.segment(x)
+    index, going, state, still = (g.name("loop") for _ in range(4))
+    nodes[0].input[0] = state
+    nodes.append(helper.make_node("Identity", [going], [still]))
+    inputs = [_value(index, 7, []), _value(going, 9, []), _value(state)]
+    body = helper.make_graph(nodes, "body", inputs, [_value(still, 9, []), _value(result)])
+    trips = g.node("Mod", g.scalar(), g.constant(3))
+    g.node("Loop", trips, g.constant(True, "bool"), x, body=body)
+
+
+def function(g, x, rank):
+    """Called twice where that runs: on `x`, and on another tensor."""
+    nodes, result = g.segment(x)
+    nodes[0].input[0] = argument = g.name("argument")
+    own = {"", argument, *(name for node in _all_nodes(nodes) for name in node.output)}
+    own |= {v.name for node in _all_nodes(nodes) for a in node.attribute for v in a.g.input}
+    free = [*{name: 0 for node in _all_nodes(nodes) for name in node.input if name not in own}]
+    opsets = [helper.make_opsetid("", g.opset), helper.make_opsetid("local", 1)]
+    name = g.name("Function")
+    g.functions.append(
+        helper.make_function("local", name, [argument, *free], [result], nodes, opsets)
+    )
+    for tensor in [g.tensor(), x][g.random.randint(0, 1) :]:
+        g.node(name, tensor, *free, domain="local")
+
+
+OPERATORS = [
+    *base.OPERATORS, shaped_like, shaped_like, regroup, regroup, regroup, views, views, nearly_idle,
+    nearly_idle, nearly_idle, repeated_operand, repeated_operand, mask, from_sizes, from_sizes,
+    counted_gather, counted_gather, branch, branch, loop, function,
+]  # fmt: skip
+
+
+def example(seed):
+    """A graph, and its model with a few outputs, so that the rest is free to change."""
+    graph = Graph(seed)
+    if not graph.nodes:
+        return graph, None
+    results, r = graph.run(graph.session(), graph.base), graph.random
+    read = {name for node in _all_nodes(graph.nodes) for name in node.input}
+    chosen = [name for name in results if r.random() < (0.04 if name in read else 0.8)]
+    outputs = [
+        _value(name, helper.np_dtype_to_tensor_dtype(results[name].dtype))
+        for name in chosen or [*results][-1:]
+    ]
+    return graph, graph.model(outputs)
+
+
+def _passes_checker(model):
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
+
+
+def _size(model):
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    return sum(node.op_type != "Constant" for node in _all_nodes(nodes))
+
+
+def _is_legal(model, shapes):
+    """onnxruntime runs a little more than the specification allows."""
+    try:
+        ss.from_onnx(model).compile()(shapes)
+    except ss.ShapeError:
+        return False
+    return True
+
+
+def outcomes(seed, bindings=12):
+    """What came of simplifying one graph, as (kind, description). Each fourth has a dim set."""
+    graph, model = example(seed)
+    if model is None:
+        return
+    r = graph.random
+    dims = sorted({d for shape in graph.inputs.values() for d in shape if isinstance(d, str)})
+    fixed = {d: graph.base[d] for d in dims if seed % 4 == 0 and r.random() < 0.6}
+    facts = [f"{dim} == {size}" for dim, size in fixed.items()]
+    try:
+        before = session_of(model)
+        with _blamed():
+            simple = simplify_onnx(model, assume=facts)
+            again, after = simplify_onnx(simple), session_of(simple)
+    except Exception as error:
+        is_legal = _is_legal(model, graph.input_shapes(graph.base))
+        yield "crashed" if is_legal else "illegal", f"seed {seed}: {error!r}"
+        return
+    checks = {
+        "not settled": again != simple,
+        "unchecked": _passes_checker(model) and not _passes_checker(simple),
+        "larger": _size(simple) > _size(model),
+        "smaller": _size(simple) < _size(model),
+    }
+    yield from ((kind, f"seed {seed}") for kind, found in checks.items() if found)
+    near = (graph.base | {r.choice(base.DIMS): r.choice(SIZES)} for _ in range(bindings // 2))
+    far = ({dim: r.choice(SIZES) for dim in base.DIMS} for _ in range(bindings // 2 - 1))
+    for binding in (graph.base, *near, *far):
+        shapes = graph.input_shapes(binding | fixed)
+        kind, detail = _compare(before, after, feeds_for(shapes))
+        if kind == "broken" and not _is_legal(model, shapes):
+            kind = "illegal"
+        is_empty = kind == "agreed" and any(0 in shape for shape in shapes.values())
+        yield "agreed on empty" if is_empty else kind, f"seed {seed} at {shapes}: {detail}"
+
+
+def _compare(before, after, feeds):
+    try:
+        wanted = before.run(None, feeds, _QUIET)
+    except Exception:
+        return "original fails", ""
+    try:
+        with _blamed():
+            got = after.run(None, feeds, _QUIET)
+    except Exception as error:
+        return "broken", error
+    for output, a, b in zip(before.get_outputs(), wanted, got, strict=True):
+        if (a.shape, a.dtype) != (b.shape, b.dtype) or not np.allclose(a, b, equal_nan=True):
+            return "broken", f"{output.name} is {b.shape}, and was {a.shape}"
+    return "agreed", ""
+
+
+def _share(flag):
+    global _ours_runs
+    _ours_runs = flag
+
+
+def _listed(seed):
+    return list(outcomes(seed))
+
+
+def tally(seeds):
+    """The count of each outcome, and the faults. Some empty inputs kill onnxruntime's process."""
+    context, waiting, found = multiprocessing.get_context("spawn"), list(seeds)[::-1], []
+    flag = context.Value("b", lock=False)
+    while waiting:
+        with ProcessPoolExecutor(1, context, _share, (flag,)) as child:
+            try:
+                while waiting:
+                    found += child.submit(_listed, seed := waiting.pop()).result()
+            except BrokenProcessPool:
+                found.append(("broken" if flag.value else "original dies", f"seed {seed}: died"))
+                flag.value = False
+    return Counter(kind for kind, _ in found), [f"{k}: {text}" for k, text in found if k in FAULTS]
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    counts, faults = tally(range(first, first + count))
+    print(*faults, dict(counts), sep="\n")
+    sys.exit(bool(faults))
