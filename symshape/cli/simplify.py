@@ -12,7 +12,7 @@ from symshape.cli import models
 from symshape.cli.output import say, table
 from symshape.frontends.onnx import storage
 from symshape.rewriting import checking, report
-from symshape.rewriting.simplifying import Simplified, facts_about, simplify
+from symshape.rewriting.simplifying import Simplified, simplify
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,8 +48,7 @@ def run(args: argparse.Namespace) -> None:
     _operators(report.operators(source.model), report.operators(simplified))
     _remains(result)
     if args.check:
-        _, on_original = facts_about(args.free_batch, result.assumed)
-        _check(checking.check(args.model, simplified, inputs, on_original, args.free_batch))
+        _check(checking.check(args.model, simplified, inputs, result.assumed, args.free_batch))
     if args.output:
         storage.save(simplified, args.model, args.output)
     say(f"Wrote {args.output}" if args.output else "Nothing was written; name a file with -o.")

@@ -28,9 +28,11 @@ from symshape.frontends.onnx.tensors import graphs_of
 from symshape.rewriting.editor import RANDOM
 from symshape.rewriting.graph import Array
 from symshape.rewriting.interface import dims_of
+from symshape.rewriting.simplifying import facts_about
 
 _MAX_EDGES = 8  # runs with one dim at 0 or 1
-_COPIES = (1, 2, 3)  # of the export's batch, for a batch that was freed
+_BATCHES = 3  # sizes of a freed batch: the least legal multiples of the export's
+_MAX_COPIES = 64  # of the export's batch, among which those are looked for
 _ANY_SIZE = 2  # for the length of a sequence, and for an axis of its items that is left open
 # Folding and another batch size may change the last bits of a float, and later nodes amplify that.
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-4
@@ -57,21 +59,28 @@ def check(
 ) -> Iterator[Run]:
     """Run both models on the same made-up data. A freed batch is compared item by item.
 
-    `inputs` and `assume` are about the original, whose legal sizes are the ones that count.
+    The legal sizes that count are those of the original, with these `inputs` and facts.
     """
     if find_spec("onnxruntime") is None:
         raise ImportError("--check needs onnxruntime: pip install 'symshape[verify]'")
-    graph = ss.GraphBuilder(ss.from_onnx(path, inputs=inputs, assume=assume))
     original = load(path).model.graph
-    declared = {value.name: value.type for value in original.input if value.name in graph.inputs}
     was_free = any(free_batch in (dims_of(value) or ()) for value in original.input)
+    on_batch, others = facts_about(None if was_free else free_batch, assume)
+    graph = ss.GraphBuilder(ss.from_onnx(path, inputs=inputs, assume=others))
+    declared = {value.name: value.type for value in original.input if value.name in graph.inputs}
     batch = None if free_batch is None or was_free else _Batch(simplified, free_batch)
+    multiples = [1]
+    if batch is not None:
+        size = int(graph.engine.tensors[batch.inputs[0]].shape[0])
+        freed = ss.from_onnx(simplified, assume=on_batch)
+        legal = freed.legal_sizes(batch.name, size, size * _MAX_COPIES)
+        multiples = [n // size for n in legal if n % size == 0][:_BATCHES]
     with ExitStack() as stack:
         draft = Path(stack.enter_context(tempfile.TemporaryDirectory()), "simplified.onnx")
         draft.write_bytes(simplified.SerializeToString())
         runner = _Runner(stack, (path, path.parent, bool(inputs)), (draft, path.parent, False))
         for sample in _samples(graph):
-            for copies in _COPIES if batch else (1,):
+            for copies in multiples:
                 yield _compared(runner, graph, declared, sample, batch, copies)
 
 

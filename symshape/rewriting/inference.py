@@ -15,7 +15,7 @@ import onnx
 from onnx import helper
 
 import symshape as ss
-from symshape.algebra import Dim, Expr, Int, Real, Var, parts_of, variables_of
+from symshape.algebra import Dim, Expr, Int, Real, Var, eq, parts_of, variables_of
 from symshape.rewriting.graph import FunctionKey, Graph, Model, Node, called
 from symshape.rewriting.protos import Outliner
 
@@ -105,15 +105,35 @@ def _unknown(outputs: list[str]) -> Node:
 @functools.cache
 def _cautious_rules() -> list[tuple[str, int, Callable[..., Any]]]:
     ss.from_onnx(helper.make_model(onnx.GraphProto(name="empty")))  # This loads ONNX's rules.
-    cautions = {f"ai.onnx::{name}": caution for name, caution in _CAUTIONS.items()}
-    return [
-        (rule.name, rule.since, _with_caution(rule.function, cautions[rule.name]))
-        for rule in ss.rules
-        if rule.name in cautions
-    ]
+    wrappers = {name: functools.partial(_with_caution, c) for name, c in _CAUTIONS.items()}
+    by_rule = {f"ai.onnx::{name}": w for name, w in (wrappers | {"Concat": _concat}).items()}
+    return [(r.name, r.since, by_rule[r.name](r.function)) for r in ss.rules if r.name in by_rule]
 
 
-def _with_caution(function: Callable[..., Any], caution: Caution) -> Callable[..., Any]:
+def _concat(function: Callable[..., ss.TensorType]) -> Callable[..., ss.TensorType]:
+    """onnxruntime lets an empty part have any other dims, so none is taken to agree unproven."""
+
+    @functools.wraps(function)
+    def cautious(op: ss.Context, *parts: ss.TensorType, axis: int) -> ss.TensorType:
+        rank = op.same_rank(parts)
+        columns = [*zip(*(part.shape for part in parts), strict=True)]
+        along = op.axis(axis, rank)
+        differ = [
+            index != along and not all(n is first or op.holds(eq(n, first)) for n in others)
+            for index, (first, *others) in enumerate(columns)
+        ]
+        if not any(differ) or all(op.holds(size >= 1) for sizes in columns for size in sizes):
+            return function(op, *parts, axis=axis)
+        shape = [
+            op.fresh("size") if d else sizes[0] for d, sizes in zip(differ, columns, strict=True)
+        ]
+        shape[along] = sum(columns[along])
+        return ss.TensorType(shape, op.same_dtype(parts))
+
+    return cautious
+
+
+def _with_caution(caution: Caution, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def cautious(op: ss.Context, *inputs: object, **attributes: object) -> object:
         return caution(op, function(op, *inputs, **attributes), inputs, attributes)

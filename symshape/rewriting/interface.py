@@ -203,7 +203,8 @@ def with_true_annotations(model: Model, facts: Knowledge, fixes: bool) -> Model:
     """With `fixes`, each declared size that is now a constant says so.
 
     A declaration that inference refutes is corrected in any case. It may have gone unnoticed while
-    sizes were computed at run time, but ONNX's checker sees it once they are constants.
+    sizes were computed at run time, but ONNX's checker sees it once they are constants. For the
+    same reason, a size stays open where ONNX's own inference is wrong, as it is for some pools.
     """
 
     def settled(value: onnx.ValueInfoProto, name: str, is_output: bool) -> onnx.ValueInfoProto:
@@ -212,10 +213,16 @@ def with_true_annotations(model: Model, facts: Knowledge, fixes: bool) -> Model:
         if shape is None or not (fixes or _contradicts(dims or (), shape)):
             return value
         old = dims if dims is not None and len(dims) == len(shape) else [None] * len(shape)
-        pairs = zip(shape, old, strict=True)
-        return with_dims(value, [size if isinstance(size, int) else kept for size, kept in pairs])
+        sizes = [n if isinstance(n, int) else kept for n, kept in zip(shape, old, strict=True)]
+        for axis, size in enumerate((by_onnx.get(name) or ())[: len(sizes)]):
+            if isinstance(size, int) and isinstance(sizes[axis], int) and size != sizes[axis]:
+                sizes[axis] = old[axis] if isinstance(old[axis], str) else None
+        return with_dims(value, sizes)
 
-    graph = model.graph
+    graph, by_onnx = model.graph, {}
+    if fixes:
+        inferred = onnx.shape_inference.infer_shapes(_outline(model, graph))
+        by_onnx = {value.name: dims_of(value) for value in inferred.graph.value_info}
     ends = zip(graph.outputs, graph.results, strict=True)
     outputs = [settled(value, result, True) for value, result in ends]
     value_info = {name: settled(value, name, False) for name, value in graph.value_info.items()}

@@ -35,6 +35,10 @@ class Knowledge:
         if name not in self._values and known in self._values:
             self._values[name] = self._values[known]
 
+    def add_view(self, name: str, source: str, shape: Sizes) -> None:
+        """Note a new value that has another's elements in this shape."""
+        self._values[name] = ss.TensorType(shape, self.dtype(source))
+
     def dtype(self, name: str) -> DType | None:
         holder = self.constants.get(name) or self._values.get(name)
         return holder.dtype if isinstance(holder, ss.TensorType | Constant) else None

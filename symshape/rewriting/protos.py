@@ -68,7 +68,12 @@ class _Reader:
         self._defined: set[str] = set()
 
     def root(self, proto: onnx.GraphProto | onnx.FunctionProto) -> Graph:
-        return self._graph(proto, {}, ChainMap())
+        graph = self._graph(proto, {}, ChainMap())
+        for name in graph.captured:
+            reader = next((node.label for node in graph.nodes if name in node.reads), None)
+            what = f"{name!r}, which {reader} reads" if reader else f"the output {name!r}"
+            raise ShapeError(f"nothing defines {what}")
+        return graph
 
     def _graph(
         self,
@@ -289,6 +294,11 @@ class Writer:
         renamed, _ = graph.output_names()
         target.input.extend(graph.inputs)
         target.output.extend(graph.outputs)
+        for output, result in zip(target.output, graph.results, strict=True):
+            tensor = output.type.tensor_type  # ONNX takes this as the type of the initializer too.
+            if result in graph.constants and tensor.elem_type and not tensor.HasField("shape"):
+                dims = graph.constants[result].dims
+                output.type.CopyFrom(helper.make_tensor_type_proto(tensor.elem_type, dims))
         for name, default in graph.defaults.items():
             self.default(name, default, target)
         as_nodes = is_inner and self._ir_version < 4  # There an initializer has to be an input.
@@ -332,14 +342,15 @@ class Writer:
         for name, constant in constants.items():
             self._constant_node(constant, renamed.get(name, name), target)
         self.nodes(graph.nodes, target)
+        # In the opsets of IR version 3, a Constant node holds only floats.
+        found = {o: self._constants.get(r) for o, r in copied.items() if self._ir_version >= 4}
+        literals = {output: c for output, c in found.items() if c is not None and c.key is not None}
         for output, result in copied.items():
-            copy = self._constants.get(result)
-            # In the opsets of IR version 3, a Constant node holds only floats.
-            if copy is not None and copy.key is not None and self._ir_version >= 4:
-                self._constant_node(copy, output, target)
-            else:
+            if output not in literals:
                 source = self._renamed.get(result, result)
                 target.node.add(op_type="Identity", input=[source], output=[output])
+        for output, constant in literals.items():
+            self._constant_node(constant, output, target)
         self.annotate(graph, target, renamed)
 
     def _constant_node(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx
@@ -74,7 +74,7 @@ def _freed(
     return declared(model, {}, on_batch)
 
 
-def facts_about(dim: str | None, facts: list[str]) -> tuple[list[str], list[str]]:
+def facts_about(dim: str | None, facts: Sequence[str]) -> tuple[list[str], list[str]]:
     """The facts that name a dim, and the others."""
     naming = [fact for fact in facts if dim in re.findall(r"\w+", fact)]
     return naming, [fact for fact in facts if fact not in naming]

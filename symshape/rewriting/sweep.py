@@ -65,8 +65,8 @@ _KEEPING_ERRORS = {*EVALUATORS, "Identity"} - {"MatMul"}  # A product has larger
 class Round:
     """What the sweeps over a model's graphs share.
 
-    Without `rebuilds`, no size is computed in a new way. Without `joins`, views, transposes and gathers
-    stay as they are.
+    Without `rebuilds`, no size is computed in a new way. Without `joins`, views, transposes and
+    gathers stay as they are.
     """
 
     def __init__(self, model: Model, rebuilds: bool = True, joins: bool = True) -> None:

@@ -82,15 +82,12 @@ def joined_transposes(editor: Editor, node: Node) -> str | Node | None:
 
 def empty_parts(editor: Editor, node: Node) -> str | Node | None:
     """A part of length 0 adds nothing to a Concat, and a Concat of one part is that part."""
-    axis = node.attribute("axis", 1)
-
-    def is_empty(name: str) -> bool:
-        shape = editor.facts.shape(name)
-        return shape is not None and -len(shape) <= axis < len(shape) and shape[axis] == 0
-
-    parts = [name for name in node.inputs if not is_empty(name)]
-    if len(parts) == 1:
-        return parts[0]
+    facts, result = editor.facts, editor.facts.shape(node.outputs[0])
+    if not result or len(node.inputs) == 1:
+        return node.inputs[0] if len(node.inputs) == 1 else None
+    axis = node.attribute("axis", 1) % len(result)
+    empty = (*result[:axis], 0, *result[axis + 1 :])
+    parts = [name for name in node.inputs if facts.shape(name) != empty]
     return node.reading(parts) if 0 < len(parts) < len(node.inputs) else None
 
 

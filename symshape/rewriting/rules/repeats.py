@@ -187,5 +187,6 @@ def unsqueezed_first(editor: Editor, planner: SizePlanner, node: Node) -> Node |
             name, Constant(None, array.reshape(sizes), facts.constants[small].grown)
         )
     else:
+        facts.add_view(name, small, tuple(sizes))
         editor.add(editor.with_axes("Unsqueeze", planner.require(sources[-1]), added or (), name))
     return expand.reading([editor.current(name), expand.inputs[1]])

@@ -1,0 +1,137 @@
+"""Rewrites inside If, Loop, Scan and functions."""
+
+import numpy as np
+import pytest
+
+from symshape.rewriting import simplify_onnx
+from tests.rewriting.models import model, operators, run, simplified
+
+CONSTANTS = "<int64[1] one = {1}, int64[2] tail = {2, 2}, int64 thrice = {3}, bool yes = {1}>"
+SPLIT = "lead = Shape<end=1>({0})  target = Concat<axis=0>(lead, tail)  {1} = Reshape({0}, target)"
+
+
+def branching(test, then, otherwise, result="float[?,?]", after="y = Identity(r)"):
+    """The branches both name their result t."""
+    return f"""g (float[n,4] x, float[m,4] z) => ({result} y) {CONSTANTS} {{ {test}
+        r = If<then_branch = a () => ({result} t) {{ {then} }},
+               else_branch = b () => ({result} t) {{ {otherwise} }}>(c)
+        {after} }}"""
+
+
+IS_ONE = "s = Shape<end=1>(x)  c = Equal(s, one)"
+
+
+def test_a_decided_if_is_inlined():
+    text = branching("s = Shape<start=1>(x)  c = Equal(s, one)", "t = Abs(x)", "t = Neg(x)")
+    assert operators(simplified(text)) == ["Neg"]
+
+
+@pytest.mark.parametrize(("size", "kept"), [(1, "Abs"), (2, "Neg")])
+def test_setting_a_dim_decides_an_if(size, kept):
+    original = model(branching(IS_ONE, "t = Abs(x)", "t = Neg(x)"))
+    assert operators(simplify_onnx(original, assume=f"n == {size}")) == [kept]
+
+
+def test_a_branch_is_rewritten_with_the_outer_shapes():
+    text = branching(IS_ONE, SPLIT.format("x", "t"), SPLIT.format("z", "t"), "float[?,2,2]")
+    assert operators(simplified(text)) == ["Shape", "Equal", "If", "Reshape", "Reshape"]
+
+
+def test_a_branch_knows_its_condition():
+    first_row = "u = Slice(x, none, one, none)  t = Neg(u)"
+    test = "none = Sub(one, one) " + IS_ONE
+    simple = simplified(branching(test, first_row, first_row))
+    assert operators(simple) == ["Shape", "Equal", "If", "Neg", "Slice", "Neg"]
+
+
+def test_what_a_branch_needs_holds_only_in_it():
+    """The MatMul needs n == m. Outside it, the Slice is not idle."""
+    text = branching(
+        IS_ONE,
+        "w = Transpose(x)  t = MatMul(w, z)",
+        "none = Sub(one, one)  t = Slice(z, none, s, none)",
+        after="zero = Sub(one, one)  u = Slice(z, zero, s, zero)  y = Concat<axis=1>(r, r)",
+    ).replace("(float[?,?] y)", "(float[?,?] y, float[?,4] u)")
+    assert operators(simplified(text))[-2:] == ["Slice", "Concat"]
+
+
+def test_a_branch_that_only_passes_a_value_on_keeps_a_node():
+    simple = simplified(branching(IS_ONE, "u = Identity(x)  t = Identity(u)", "t = Cast<to=1>(z)"))
+    assert operators(simple)[-2:] == ["Identity", "Identity"]
+
+
+def looping(body):
+    return f"""g (float[n,4] x) => (float[?,?] y) {CONSTANTS} {{
+        y = Loop<body = b (int64 i, bool go, float[?,?] state) => (bool more, float[?,?] next) {{
+            more = Identity(go)  {body} }}>(thrice, yes, x) }}"""
+
+
+def test_a_shape_that_a_loop_keeps_is_known_in_it():
+    simple = simplified(looping("s = Shape(x)  u = Expand(state, s)  next = Neg(u)"))
+    assert operators(simple) == ["Loop", "Neg", "Identity"]
+
+
+def test_a_shape_that_a_loop_changes_is_open_in_it():
+    body = """s = Shape<end=1>(x)  zero = Sub(one, one)  first = Slice(state, zero, s, zero)
+        next = Concat<axis=0>(state, first)"""
+    assert "Slice" in operators(simplified(looping(body)))
+
+
+def test_a_scan_knows_the_shape_of_its_items():
+    simple = simplified(
+        f"""g (float[n,m,4] x) => (float[n,m,2,2] y) {CONSTANTS} {{ y = Scan<num_scan_inputs = 1,
+        body = b (float[m,4] item) => (float[m,2,2] t) {{ {SPLIT.format("item", "t")} }}>(x) }}""",
+        sizes=(1, 2, 3),
+    )
+    assert operators(simple) == ["Scan", "Reshape"]
+
+
+def calling(calls, body, attributes=""):
+    return f"""g (float[n,4] x, float[m,8] z) => (float[?,?,?] a, float[?,?,?] b) {{ {calls} }}
+        <domain: "local", opset_import: ["": 21]> F {attributes} (v) => (t) {{ {body} }}"""
+
+
+def test_a_function_is_rewritten_with_what_holds_at_all_calls():
+    body = "tail = Constant<value = int64[2] {2, -1}>() " + SPLIT.format("v", "t")
+    simple = simplified(calling("a = local.F(x)  b = local.F(z)", body))
+    assert operators(simple.functions[0]) == ["Reshape"]
+
+
+def test_a_size_that_differs_between_calls_is_not_folded():
+    body = """s = Shape<start=1>(v)  f = Cast<to=1>(s)  u = Mul(v, f)
+        zero = Constant<value = int64[1] {0}>()  t = Unsqueeze(u, zero)"""
+    assert "Shape" in operators(
+        simplified(calling("a = local.F(x)  b = local.F(z)", body)).functions[0]
+    )
+    alike = simplified(calling("a = local.F(x)  w = Neg(x)  b = local.F(w)", body))
+    assert operators(alike.functions[0]) == ["Mul", "Unsqueeze"]
+
+
+def test_a_node_with_the_callers_attribute_is_left_to_it():
+    body = """zero = Constant<value = int64[1] {0}>()  u = Unsqueeze(v, zero)
+        t = Transpose<perm: ints = @order>(u)"""
+    calls = "a = local.F<order=[0,1,2]>(x)  b = local.F<order=[0,2,1]>(x)"
+    simplified(calling(calls, body, "<order>"))
+
+
+def test_a_function_that_nothing_calls_goes():
+    body = "zero = Constant<value = int64[1] {0}>()  t = Unsqueeze(v, zero)"
+    calls = "dead = local.F(x)  k = Constant<value = int64[1] {0}>()  a = Unsqueeze(x, k)  b = Unsqueeze(z, k)"
+    assert not simplified(calling(calls, body)).functions
+
+
+def test_another_operators_subgraph_follows_a_value_that_moves():
+    original = model("""g (float[n] x) => (float[n] y) { u = Neg(x)  v = Identity(u)
+        y = com.example.Search<body = b (float[n] ids) => (float[n] t) { t = Add(ids, v) }>(x) }""")
+    simple = simplify_onnx(original)
+    assert operators(simple) == ["Neg", "Search", "Add"]
+    assert simple.graph.node[1].attribute[0].g.node[0].input == ["ids", "u"]
+
+
+def test_setting_a_flag_decides_an_if():
+    original = model("""g (float[n] x, bool[1] cached) => (float[n] y) { y = If<
+        then_branch = a () => (float[n] t) { t = Abs(x) },
+        else_branch = b () => (float[n] t) { t = Neg(x) }>(cached) }""")
+    simple = simplify_onnx(original, assume="not cached")
+    assert operators(simple) == ["Neg"]
+    assert run(simple, {"x": np.ones(1, "f4"), "cached": np.array([False])}) == [-1]

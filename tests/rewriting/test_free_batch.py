@@ -1,0 +1,134 @@
+"""A freed model gives, for each item, what the static one gives."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import symshape as ss
+from symshape.rewriting import simplify_onnx
+from tests.oracles.simplified_models import feeds_for, recorded_inputs, runnable, with_fixed_inputs
+from tests.rewriting.models import model, operators, run
+
+MODELS = Path(__file__).parents[1] / "data" / "models"
+
+
+def assert_item_by_item(static, size, feeds):
+    """`feeds` hold three batches of the export."""
+    free = simplify_onnx(static, free_batch="batch")
+    parts = [{k: v[i * size : (i + 1) * size] for k, v in feeds.items()} for i in range(3)]
+    each = [run(static, part) for part in parts]
+    for index, (output, got) in enumerate(zip(free.graph.output, run(free, feeds), strict=True)):
+        dims = output.type.tensor_type.shape.dim
+        (axis,) = (i for i, dim in enumerate(dims) if "batch" in dim.dim_param)
+        wanted = np.concatenate([outputs[index] for outputs in each], axis)
+        np.testing.assert_allclose(got, wanted, 1e-4, 1e-5, strict=True)
+    assert simplify_onnx(free, free_batch="batch") == free
+    return free
+
+
+def static_model(body, size):
+    """In the body, B is the batch size, and [1, 2] an int64 constant."""
+    proto = model(f"g (float[{size},3,4] x) => (y) {{ {body.replace('#', str(size))} }}")
+    arrays = {"w": np.arange(16).reshape(4, 4), "token": np.arange(4).reshape(1, 1, 4)}
+    arrays |= {"lstm": np.ones((1, 8, 4)) / 9, "recurrence": np.ones((1, 8, 2)) / 5}
+    arrays |= {"state": np.ones((1, size, 2)), "rows": np.arange(size * 4).reshape(size, 1, 4)}
+    arrays |= {"heads": np.tile(np.arange(3), size).reshape(-1, 1), "kernel": np.ones((2, 3, 2))}
+    stored = (onnx.numpy_helper.from_array(a.astype("f4"), name) for name, a in arrays.items())
+    proto.graph.initializer.extend(stored)
+    (result,) = run(proto, {"x": np.ones((size, 3, 4), "f4")})
+    code = onnx.helper.np_dtype_to_tensor_dtype(result.dtype)
+    proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", code, result.shape))
+    return proto
+
+
+def ints(*values):
+    return f"Constant<value = int64[{len(values)}] {{{', '.join(map(str, values))}}}>()"
+
+
+FOLLOWED = [
+    f"s = {ints('#', 3, 2, 2)} y = Reshape(x, s)",
+    f"s = {ints(-1, 4)} r = Reshape(x, s) g = Gemm(r, w) t = {ints('#', 12)} y = Reshape(g, t)",
+    f"s = {ints('#', 1, 4)} e = Expand(token, s) y = Concat<axis=1>(e, x)",
+    f"s = {ints('#', 3, 2, 4)} a = {ints(2)} u = Unsqueeze(x, a) y = Expand(u, s)",
+    f"s = {ints(-1, 4)} r = Reshape(x, s) y = Add(r, heads)",
+    f"""t = Transpose<perm=[1,0,2]>(x) s = {ints(3, -1, 2)} r = Reshape(t, s)
+        u = Transpose<perm=[1,0,2]>(r) k = Transpose<perm=[1,2,0]>(r) y = MatMul(u, k)""",
+    f"a = {ints(0, 0)} b = {ints('#', 2)} y = Slice(x, a, b)",
+    f'sizes = {ints("#", 3, 8)} y = Resize(x, "", "", sizes)',
+    f"a = {ints(1)} y = ReduceMean<keepdims=0>(x, a)",
+    f"p = {ints(0, 1, 0, 0, 0, 2)} y = Pad(x, p)",
+    f"r = {ints(1, 2, 1)} y = Tile(x, r)",
+    f"k = {ints(2)} v, i = TopK(x, k) y = GatherElements<axis=2>(x, i)",
+    f"i = {ints(2, 0)} y = Gather<axis=1>(x, i)",
+    """t = Transpose<perm=[1,0,2]>(x)
+        all, y = LSTM<hidden_size=2>(t, lstm, recurrence, "", "", state, state)""",
+    'y = Einsum<equation="bij,bkj->ibk">(x, x)',
+    "c = Conv(x, kernel) s = Softmax(c) y = Flatten(s)",
+    "i = ArgMax<axis=2>(x) y = Gather(w, i)",
+    "s = Shape(x) z = ConstantOfShape(s) y = Concat<axis=2>(x, z)",
+]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("body", FOLLOWED)
+def test_the_batch_is_followed(body, size):
+    feeds = {"x": np.random.default_rng(0).normal(size=(3 * size, 3, 4)).astype("f4")}
+    free = assert_item_by_item(static_model(body, size), size, feeds)
+    onnx.checker.check_model(free, full_check=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "size"),
+    [
+        (f"a = {ints(0)} y = ReduceSum(x, a)", 1),
+        ("y = ReduceMax(x)", 1),
+        ("y = Softmax<axis=0>(x)", 2),
+        ("y = Squeeze(x)", 1),
+        (f"i = {ints(0)} y = Gather(x, i)", 1),
+        ("y = Concat<axis=0>(x, x)", 1),
+        ("y = Add(x, rows)", 2),
+        (f"s = {ints(3, 8)} y = Reshape(x, s)", 2),
+        (f"s = {ints(5, 3, 4)} y = Expand(x, s)", 1),
+        ("f = Flatten(x) t = Transpose(f) y = MatMul(f, t)", 2),
+        ("f = Flatten(x) t = Transpose(f) y = MatMul(t, f)", 2),
+        ("q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)", 1),
+    ],
+)
+def test_what_mixes_items_pins_the_batch(body, size):
+    with pytest.raises(ss.ShapeError, match=f"pins? it at {size}"):
+        simplify_onnx(static_model(body, size), free_batch="batch")
+
+
+def test_every_node_that_pins_it_is_listed():
+    static = static_model(
+        "a = Softmax<axis=0>(x) b = Relu(a) c = Add(b, rows) y = Hardmax<axis=0>(c)", 2
+    )
+    with pytest.raises(ss.ShapeError, match="3 nodes pin it") as refusal:
+        simplify_onnx(static, free_batch="batch")
+    listed = [line.split(":")[0].strip() for line in str(refusal.value).splitlines()[1:]]
+    assert listed == ["Softmax 'a'", "Add 'c'", "Hardmax 'y'"]
+
+
+@pytest.mark.parametrize(("name", "size"), [("bert-ts", 2), ("gpt2-dynamo", 2), ("vit-ts", 1)])
+def test_exported_models(name, size):
+    runs, (shapes, *_) = recorded_inputs(MODELS / f"{name}.onnx")
+    original = runnable(MODELS / f"{name}.onnx", runs)
+    feeds = feeds_for(original, {k: [3 * size, *shape[1:]] for k, shape in shapes.items()})
+    static = with_fixed_inputs(original, {k: [size, *shape[1:]] for k, shape in shapes.items()})
+    assert operators(assert_item_by_item(static, size, feeds)).count("Shape") <= 1
+
+
+@pytest.mark.parametrize(
+    ("inputs", "name", "words"),
+    [
+        ("float[n,4] x", "batch", "is 'n', not a fixed size"),
+        ("float[1,n] x", "n", "already has a dim named 'n'"),
+        ("float x", "batch", "no input has a leading axis"),
+        ("float[1,4] x", "2*b", "needs a name"),
+    ],
+)
+def test_a_batch_that_cannot_be_named_is_refused(inputs, name, words):
+    with pytest.raises(ss.ShapeError, match=words):
+        simplify_onnx(model(f"g ({inputs}) => (y) {{ y = Neg(x) }}"), free_batch=name)
