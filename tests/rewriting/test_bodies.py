@@ -116,7 +116,8 @@ def test_a_node_with_the_callers_attribute_is_left_to_it():
 
 def test_a_function_that_nothing_calls_goes():
     body = "zero = Constant<value = int64[1] {0}>()  t = Unsqueeze(v, zero)"
-    calls = "dead = local.F(x)  k = Constant<value = int64[1] {0}>()  a = Unsqueeze(x, k)  b = Unsqueeze(z, k)"
+    calls = """dead = local.F(x)  k = Constant<value = int64[1] {0}>()
+        a = Unsqueeze(x, k)  b = Unsqueeze(z, k)"""
     assert not simplified(calling(calls, body)).functions
 
 

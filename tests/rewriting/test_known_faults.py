@@ -43,7 +43,8 @@ def test_shape_is_folded_with_its_start_and_end(ends, sizes):
 
 
 def test_a_shared_concat_is_folded_only_for_the_reader_that_it_suits():
-    simple = simplified("""g (float[n,4] x, float[4,n] z) => (float[n,2,2] a, float[?,2,2] b, float[n,2,2] c)
+    simple = simplified("""g (float[n,4] x, float[4,n] z)
+        => (float[n,2,2] a, float[?,2,2] b, float[n,2,2] c)
         <int64[2] tail = {2, 2}> { lead = Shape<end=1>(x)  target = Concat<axis=0>(lead, tail)
         a = Reshape(x, target)  b = Reshape(z, target)  c = ConstantOfShape(target) }""")
     first, second = (node.input[1] for node in simple.graph.node if node.op_type == "Reshape")
@@ -94,8 +95,10 @@ def test_empty_resize_scales_stay_as_they_are(opset):
     ],
 )
 def test_a_random_operator_is_neither_folded_nor_merged(draw):
-    original = model(f"""g () => (float[64] y) <int64[1] n = {{64}}, float half = {{0.5}}, bool yes = {{1}}>
+    original = model(f"""g () => (float[64] y)
+        <int64[1] n = {{64}}, float half = {{0.5}}, bool yes = {{1}}>
         {{ p = Expand(half, n)  a = {draw}  b = {draw}  y = Sub(a, b) }}
-        <domain: "local", opset_import: ["": 21]> Noise (x) => (y) {{ y = RandomUniformLike(x) }}""")
+        <domain: "local", opset_import: ["": 21]>
+        Noise (x) => (y) {{ y = RandomUniformLike(x) }}""")
     name = draw.split("(")[0].split("<")[0].removeprefix("local.")
     assert operators(simplify_onnx(original)) == [name, name, "Sub"]

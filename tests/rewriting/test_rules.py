@@ -146,7 +146,8 @@ def test_a_gather_that_counts_through_a_corner(sliced):
         n = {"Div(b, k)" if sliced else "Identity(b)"}
         i = Range(first, a, step)  j = Range(first, n, step)  p = {ints(1, 2)}  q = {ints(0, 1)}
         rows = Unsqueeze(i, p)  columns = Unsqueeze(j, q)  sum = Add(rows, columns)  t = Shape(sum)
-        r = Expand(rows, t)  c = Expand(columns, t)  r1 = Unsqueeze(r, last)  c1 = Unsqueeze(c, last)
+        r = Expand(rows, t)  c = Expand(columns, t)
+        r1 = Unsqueeze(r, last)  c1 = Unsqueeze(c, last)
         index = Concat<axis=-1>(r1, c1)  y = GatherND(x, index)"""
     text = graph("k = Constant<value = int64 {2}>() " + body, "float[a,1,?,4]")
     assert not {"GatherND", "Range"} & {*operators(simplified(text))}

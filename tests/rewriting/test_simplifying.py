@@ -8,7 +8,7 @@ import pytest
 import symshape as ss
 from symshape.rewriting import simplify_onnx
 from tests.oracles import random_rewrites
-from tests.oracles.simplified_models import recorded_inputs, runnable, score
+from tests.oracles.simplified_models import score
 from tests.rewriting.models import assert_same, model, operators, simplified
 
 DATA = Path(__file__).parents[1] / "data"
@@ -96,8 +96,10 @@ def test_a_size_that_onnx_infers_wrongly_stays_open():
 
 
 def test_outputs_keep_their_names_when_they_are_inputs_constants_or_each_other():
-    simplified("""g (float[n,2] x) => (float[n,2] a, float[n,2] b, float[n,2] c, int64[1] d, int64[1] e)
-        { a = Identity(x)  b = Neg(x)  c = Neg(a)  d = Shape<start=1>(b)  e = Shape<start=1>(c) }""")
+    simplified("""g (float[n,2] x)
+        => (float[n,2] a, float[n,2] b, float[n,2] c, int64[1] d, int64[1] e)
+        { a = Identity(x)  b = Neg(x)  c = Neg(a)
+          d = Shape<start=1>(b)  e = Shape<start=1>(c) }""")
 
 
 def test_an_operator_without_a_rule_is_left_alone():
@@ -121,14 +123,14 @@ def test_all_else_in_the_file_stays():
 
 
 def test_absent_weights_stay_as_they_are():
-    path = DATA / "models" / "bert-ts.onnx"
+    path = DATA / "models" / "llama-8l-ts.onnx"
     original, simple = onnx.load(path, load_external_data=False), simplify_onnx(path)
     before, after = (
         {t.name: t for t in proto.graph.initializer if t.data_location}
         for proto in (original, simple)
     )
     assert after == before and after
-    assert len(operators(simple)) < len(operators(runnable(path, recorded_inputs(path)[0]))) * 0.7
+    assert len(operators(simple)) < len(operators(original)) / 2
 
 
 @pytest.mark.parametrize(
