@@ -29,7 +29,7 @@ class Window(NamedTuple):
 
     def slack(self, size: Dim) -> Dim:
         """How far the window can move."""
-        return size + self.before + self.after - self.reach
+        return size + (self.before + self.after - self.reach)
 
 
 def windows(
