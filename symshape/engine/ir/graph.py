@@ -389,11 +389,11 @@ class Graph:
     def _infer(
         self, kernel: Kernel, inputs: Sequence[Value], label: str, names: Sequence[str]
     ) -> Call:
-        mark = self.mark()
+        lengths = tuple(map(len, self._tables()))  # a `Mark`, which only a failure needs
         try:
             return self.scope.call(kernel, inputs, label, "", Wiring(names, self.made_by))
         except BaseException:
-            self._cut(mark, None)
+            self._cut(Mark._make(lengths), None)
             raise
 
     # Undoing

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, SupportsIndex
 
 from symshape.algebra import (
@@ -57,6 +57,9 @@ MAX_NAMED_ELEMENTS = 8  # unknown elements of a tensor up to this size each get 
 MAX_BRANCH_FORMULA = 120
 MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at each step
 MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each step
+
+_HUGE_SIZE = 1 << MAX_SIZE_BITS
+_NO_ATTRS: Mapping[str, object] = {}
 
 
 class Scope:
@@ -197,9 +200,10 @@ class Scope:
         except ShapeError as error:
             error.args = (f"{error}\n  in {describe(kernel, label, inputs)}",)
             raise
-        call = Call(
-            outputs, op.needs, op.flops, op.notes, op.attrs, op.nested, op.runs, inputs, returned
-        )
+        # Calls are kept, and each empty list that they held would slow the garbage collector.
+        findings = op.needs or (), op.flops or (), op.notes or (), op.attrs or _NO_ATTRS
+        told_more = None if type(returned) is TensorType else returned
+        call = Call(outputs, *findings, op.nested or (), op.runs or (), inputs, told_more)
         if graph.fresh_count == variables:  # Equal types need not have equal contents.
             self.memo[key] = call
         return call
@@ -238,7 +242,12 @@ class Scope:
         if dims:
             if len(dims) > MAX_RANK:
                 raise LimitError(f"a tensor has over {MAX_RANK} dims")
-            dims = tuple([simplify(d) if isinstance(d, Expr) else _static_size(d) for d in dims])
+            dims = tuple([
+                d if type(d) is int and 0 <= d < _HUGE_SIZE  # the usual case, without a call
+                else simplify(d) if isinstance(d, Expr)
+                else _static_size(d)
+                for d in dims
+            ])  # fmt: skip
         if values is None and spans and dims is not None and is_small(dims):
             values = _elements_of(spans, dims)
             spans = spans if values is None else None

@@ -87,7 +87,7 @@ class Call(NamedTuple):
     nested: Sequence[Call] = ()  # all calls that it made in subgraphs, those of trials included
     runs: Sequence[BodyRun] = ()  # the subgraphs that run when it does
     inputs: Sequence[object] = ()  # the types that it was applied to
-    returned: object = None  # the rule's result as it gave it, before interning
+    returned: object = None  # the rule's result as it gave it, unless that is a plain `TensorType`
 
 
 class BodyRun(NamedTuple):

@@ -17,12 +17,25 @@ STEPS = [
     "T = Greater(A, half) Y = Compress(A, T)",
     "T = SequenceConstruct(A, B) Y = ConcatFromSequence<axis=0>(T)",
     "Y = Relu(A)",
+    """T = Unsqueeze(K, zeros) Ta = Mul(T, twos) Tb = Add(Ta, twos) Tc = Slice(B, Ta, Tb)
+    Y = Concat<axis=0>(A, Tc)""",
+    """T = Size(A) Tc = COMPARE(T, K) Tr = If(Tc) <then_branch = a () => (float[] Ta)
+        { Ta = Unsqueeze(A, zeros) }, else_branch = b () => (float[] Tb) { Tb = Relu(B) }>
+    Tj = Concat<axis=-1>(Tr, Tr) Y = Reshape(Tj, last)""",
 ]
 CHOICE = """T = Size(A) Tc = COMPARE(T, K) Y = If(Tc) <
     then_branch = a () => (float[] Ta) {{ {} }}, else_branch = b () => (float[] Tb) {{ {} }}>"""
 LOOP = """Y, Tz = Loop(K, yes, A, B) <body = b (int64 Ti, bool Tg, float[] Ts, float[] Tu)
     => (bool Tm, float[] Ta, float[] Tb) {{ {} {} {} }}>"""
-ENDS = ["Tm = Identity(Tg)", "Tm = Less(Ti, two)", "Tn = Size(Ta) Tm = Less(Tn, three)"]
+LIST = """Te = SequenceConstruct(A) Tl = Loop(K, yes, Te) <body = b (int64 Ti, bool Tg,
+    seq(float[]) Tq) => (bool Tm, seq(float[]) Tp) {{ Ts = SequenceAt(Tq, minus) Tu = Relu(B)
+    {} {} {} Tp = SequenceInsert(Tq, Ta) }}> Y = ConcatFromSequence<axis=0>(Tl)"""
+ENDS = [
+    "Tm = Identity(Tg)",
+    "Tm = Less(Ti, two)",
+    "Tn = Size(Ta) Tm = Less(Tn, three)",
+    "Tn = Size(Tb) Tf = Cast<to=1>(Tn) Th = Cast<to=1>(Ti) Tm = Less(Th, Tf)",
+]
 
 
 def nodes(draw, result, vectors, scalars, depth, numbers):
@@ -36,10 +49,10 @@ def nodes(draw, result, vectors, scalars, depth, numbers):
             template = re.sub(rf"\b{key}(?=[a-z]?\b)", name, template)
         return template
 
-    kind = draw.choice([CHOICE, LOOP, LOOP]) if draw.random() < depth / 2 else None
+    kind = draw.choice([CHOICE, LOOP, LOOP, LIST]) if draw.random() < depth / 2 else None
     if kind is None:
         return filled(draw.choice(STEPS))
-    if kind is LOOP:
+    if kind is not CHOICE:
         vectors, scalars = [*vectors, spare + "s", spare + "u"], [*scalars, spare + "i"]
     parts = [nodes(draw, spare + end, vectors, scalars, depth - 1, numbers) for end in "ab"]
     return filled(kind).format(*parts, filled(draw.choice(ENDS)))
