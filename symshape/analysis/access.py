@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from symshape.algebra import Dim, Scalar, Truth, Var, Variable, evaluate, variables_of
 from symshape.engine.handles.tensor import Tensor
@@ -30,15 +30,14 @@ def workspace_of(engine: SymbolEngine) -> Workspace:
 
 
 def formula_of(symbol: Symbol) -> Scalar:
-    """A scalar's formula, as it prints."""
-    formula: Scalar = symbol._settled()
+    """A scalar's formula as it was made, before any fact simplified it."""
+    formula: Scalar = symbol._formula()
     return formula
 
 
 def condition_of(subject: Constraint | InnerTensor) -> Truth:
     """As it was stated. A constraint's symbol prints as True, as the engine knows that it holds."""
-    condition: Truth = subject.condition._formula()
-    return condition
+    return cast(Truth, formula_of(subject.condition))
 
 
 def dims_of(tensor: Tensor) -> Dims | None:

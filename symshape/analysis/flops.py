@@ -6,9 +6,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TypeGuard
+from typing import TypeAlias, TypeGuard
 
-from symshape.algebra import Dim, Int, UndecidedError, evaluate, prod, select, text
+from symshape.algebra import Dim, Int, Truth, UndecidedError, evaluate, negate, prod, select, text
 from symshape.algebra.expressions.integers import total
 from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.bounds import UpperBounds
@@ -19,6 +19,8 @@ from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.variant import Variant
 from symshape.symbols import IntSymbol, Operation
+
+Path: TypeAlias = "tuple[Truth, ...]"  # the conditions of the branches around an operation
 
 
 def count_flops(engine: SymbolEngine) -> Flops:
@@ -61,6 +63,7 @@ class Flops:
     def at(self, inputs: Mapping[str, object] | None = None, /, **dims: object) -> int:
         """The total for these dims or input shapes, with data-dependent sizes at upper bounds.
 
+        Of two branches that the request leaves open, the costlier one counts.
         Raises UndecidedError if a size has no bound, or an operation could not be followed.
         """
         variant, known = solve(self._dispatcher, {**(inputs or {}), **dims})
@@ -78,7 +81,13 @@ class Flops:
 
         products = _products(variant).items()
         require_dims(variant, [factor for factors, _ in products for factor in factors], variables)
-        return sum(count * math.prod(map(most, factors)) for factors, count in products)
+        by_path: Counter[Path] = Counter()
+        for factors, count in products:
+            conditions = (factor.args[0] for factor in factors if _is_switch(factor))
+            path = tuple(c for c in conditions if evaluate(c, known) is None)
+            if all(most(factor) for factor in factors if _is_switch(factor)):
+                by_path[path] += count * math.prod(map(most, factors))
+        return _costliest(by_path)
 
     def _symbol(self, products: Counter[tuple[Dim, ...]]) -> IntSymbol:
         by_branch: dict[Dim, list[Dim]] = defaultdict(list)
@@ -100,6 +109,17 @@ class Flops:
 def _is_switch(factor: Dim) -> TypeGuard[Int]:
     """Whether it is 1 where a branch is taken, and 0 elsewhere."""
     return isinstance(factor, Int) and factor.op == "select" and factor.args[1:] == (1, 0)
+
+
+def _costliest(by_path: Mapping[Path, int]) -> int:
+    """The total where, of two branches that the request leaves open, the costlier is taken."""
+    below: dict[Truth, dict[Path, int]] = defaultdict(dict)
+    for path, count in by_path.items():
+        if path:
+            below[path[0]][path[1:]] = count
+    cost = {condition: _costliest(rest) for condition, rest in below.items()}
+    pairs = {frozenset((condition, negate(condition))) for condition in cost}
+    return by_path.get((), 0) + sum(max(cost.get(side, 0) for side in pair) for pair in pairs)
 
 
 def _products(variant: Variant) -> Counter[tuple[Dim, ...]]:

@@ -48,12 +48,13 @@ class Sizing:
         require_dims(variant, [dim for shape in variant.formulas for dim in shape or ()], known)
         self.lifetimes, values, homes = lifetimes, variant.values, lifetimes.timeline.homes
         size_of, inside = cache(self._outer_bytes), cache(self._bytes_in)
-        found = {
-            name: _largest([inside(run).get(homes[name][0], 0) for run in homes[name][1]])
-            if name in homes
-            else size_of(values[name])
-            for name in lifetimes.names
-        }
+        found: dict[str, Size] = {}
+        for name in lifetimes.names:
+            if name in homes:
+                own_name, frames = homes[name]
+                found[name] = _largest([inside(frame).get(own_name, 0) for frame in frames])
+            else:
+                found[name] = size_of(values[name])
         for past, present in lifetimes.shared.items():
             found[past] = size_of(values[past], values[present])
         self.unknown |= {name: why for name, why in found.items() if isinstance(why, str)}
@@ -100,22 +101,19 @@ class Sizing:
             return {}
         bounds = self._bounds.given(frame.condition, frame.facts)
         switch = self.facts.simplify(select(taken, 1, 0))
-        sizes = {value: _bytes(value, bounds) for value in dict.fromkeys(frame.values.values())}
-        switched = {
-            v: size if isinstance(size, str) else switch * size for v, size in sizes.items()
-        }
-        return {name: switched[value] for name, value in frame.values.items()}
+        size_of = cache(lambda value: _times(switch, _bytes(value, bounds)))
+        return {name: size_of(value) for name, value in frame.values.items()}
 
 
 def _bytes(value: object, bounds: UpperBounds) -> Size:
     if isinstance(value, Fork) and value.dims is None:
         sides = [(value.condition, value.then), (negate(value.condition), value.otherwise)]
-        possible = [side for side in sides if bounds.facts.prove(side[0]) is not False]
-        sizes = [_bytes(tensor, bounds.given(taken)) for taken, tensor in possible]
-        switches = [select(bounds.known_part(taken), 1, 0) for taken, _ in possible]
-        return _largest(
-            [s if isinstance(s, str) else on * s for s, on in zip(sizes, switches, strict=True)]
-        )
+        sizes = [
+            _times(select(bounds.known_part(taken), 1, 0), _bytes(side, bounds.given(taken)))
+            for taken, side in sides
+            if bounds.facts.prove(taken) is not False
+        ]
+        return _largest(sizes)
     if not isinstance(value, TensorType):
         return _CONTAINER if value is not None else 0
     if value.dims is None:
@@ -133,11 +131,17 @@ def _bytes(value: object, bounds: UpperBounds) -> Size:
         return "its formula is too long"
 
 
+def _times(factor: Dim, size: Size) -> Size:
+    return size if isinstance(size, str) else factor * size
+
+
 def _largest(sizes: Sequence[Size]) -> Size:
-    formulas = [size for size in sizes if not isinstance(size, str)]
-    return next((size for size in sizes if isinstance(size, str)), None) or maximum(
-        *formulas or [0]
-    )
+    formulas: list[Dim] = []
+    for size in sizes:
+        if isinstance(size, str):
+            return size
+        formulas.append(size)
+    return maximum(*formulas) if formulas else 0
 
 
 def require_dims(variant: Variant, formulas: Iterable[Dim], known: Sequence[Variable]) -> None:

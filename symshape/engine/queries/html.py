@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Dims
+from symshape.engine.queries.reports import Constraint
 from symshape.symbols import ANY, Symbol
-
-if TYPE_CHECKING:
-    from symshape.engine.symbol_engine import SymbolEngine
 
 MAX_ROWS = 40  # of one table: about a screen of a notebook
 
 
-def to_html(engine: SymbolEngine) -> str:
+class Engine(Protocol):
+    """What is shown of a `SymbolEngine`, which lies a layer above."""
+
+    @property
+    def dims(self) -> Mapping[str, Symbol]: ...
+    @property
+    def tensors(self) -> Mapping[str, Tensor]: ...
+    @property
+    def inputs(self) -> list[Tensor]: ...
+    @property
+    def outputs(self) -> list[Tensor]: ...
+    @property
+    def constraints(self) -> list[Constraint]: ...
+
+
+def to_html(engine: Engine) -> str:
     """The dims, the constraints, and the tensors: of a large graph only its inputs and outputs."""
     tensors, dims, constraints = engine.tensors, engine.dims, engine.constraints
     shown = [*tensors.values()] if len(tensors) <= MAX_ROWS else [*engine.inputs, *engine.outputs]
@@ -28,7 +41,7 @@ def to_html(engine: SymbolEngine) -> str:
     conditions = {c: c.condition._formula() for c in constraints[:MAX_ROWS]}
     legend = Legend(shapes.values(), conditions.values(), dims)
     constraint_rows = [
-        (legend.formula(formula), c.operation.name, c.operation.label)
+        (legend.formula(formula) if legend.lines() else c, c.operation.name, c.operation.label)
         for c, formula in conditions.items()
     ]
     tensor_rows = [

@@ -46,6 +46,14 @@ def test_each_branch_counts_where_it_is_taken():
     assert [flops.at(n=10, flag=flag) for flag in (True, False)] == [0, 120] and not flops.unknown
 
 
+def test_of_two_open_branches_the_costlier_counts():
+    nodes = """y = If(flag) <
+        then_branch = a () => (float[] p) { p = MatMul(x, w) },
+        else_branch = b () => (float[] q) { t = MatMul(x, w) q = MatMul(t, w) }>"""
+    flops = ss.count_flops(ss.from_onnx(model("bool flag, float[n,3] x, float[3,3] w", nodes)))
+    assert [flops.at(n=1, flag=True), flops.at(n=1, flag=False), flops.at(n=1)] == [18, 36, 36]
+
+
 def test_the_formula_follows_a_branch_on_a_size():
     nodes = f"rows = Shape<end=1>(x) flag = Less(rows, fours) {BRANCHES}"
     plan = ss.plan_memory(ss.from_onnx(model("float[n,3] x, float[3,2] w", nodes)))
