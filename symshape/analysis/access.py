@@ -16,7 +16,7 @@ from symshape.engine.queries.reports import Constraint
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher
-from symshape.engine.update.program import ConcreteShape
+from symshape.engine.update.entry import ConcreteShape
 from symshape.engine.update.variant import Variant
 from symshape.symbols import IntSymbol, Symbol
 
@@ -45,8 +45,12 @@ def dims_of(tensor: Tensor) -> Dims | None:
     return None if tensor.shape.is_dyn_len else tuple(tensor.shape._settled())
 
 
-def inner_shapes(engine: SymbolEngine, given: Mapping[str, object]) -> dict[str, ConcreteShape]:
-    """The shapes inside the subgraphs that may run for a request, by path."""
+def all_shapes(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, ConcreteShape]:
+    """For one request, those of the main graph and of the subgraphs that may run."""
+    return dict(engine.compile()(given).items()) | _inner_shapes(engine, given)
+
+
+def _inner_shapes(engine: SymbolEngine, given: Mapping[str, object]) -> dict[str, ConcreteShape]:
     variant, point = solve(workspace_of(engine).state.dispatcher, given)
     runs: dict[str, list[ConcreteShape]] = defaultdict(list)
     for _, frame in all_frames(variant.steps, variant.calls):

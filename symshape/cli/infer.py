@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from symshape.algebra import ShapeError
-from symshape.analysis.access import branches_of, condition_of, inner_shapes, switches_of
+from symshape.analysis.access import all_shapes, branches_of, condition_of, switches_of
 from symshape.analysis.coverage import Coverage, coverage
 from symshape.cli import models
 from symshape.cli.listing import (
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
             _show_broken(broken, args)
         raise
     given = models.sizes(args.set)
-    sizes = {**engine.compile()(given), **inner_shapes(engine, given)} if given else None
+    sizes = all_shapes(engine, given) if given else None
     groups = {"inputs": rows_of(engine.inputs), "outputs": rows_of(engine.outputs)}
     if args.all or args.match:
         groups["tensors"] = rows_matching(engine, args.match)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 
 from symshape.algebra import LimitError, Scalar, ShapeError, UndecidedError
-from symshape.analysis.access import condition_of, formula_of, inner_shapes
+from symshape.analysis.access import all_shapes, condition_of, formula_of
 from symshape.analysis.flops import Flops, count_flops
 from symshape.analysis.memory.fitting import Fit
 from symshape.analysis.memory.lifetimes import MODES
@@ -163,7 +163,7 @@ def _show_layout(
     live = layout.peak_tensors
     operations = engine.operations[layout.peak_step :][:1]
     title = "Live at the peak" + "".join(f", during {op.name} {op.label!r}" for op in operations)
-    real = {**engine.compile()(sizes), **inner_shapes(engine, sizes)}
+    real = all_shapes(engine, sizes)
     tensors = ((name, shape_text(real.get(name)), bytes_text(n)) for name, n in live.items())
     _table(title, ("tensor", "shape", "size"), tensors, len(live), whole)
 

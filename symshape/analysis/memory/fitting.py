@@ -19,6 +19,7 @@ from symshape.algebra import (
     text,
     variables_of,
 )
+from symshape.algebra.constraints.guards import guarded
 from symshape.algebra.prover.ranges import Ranges
 from symshape.analysis.access import Point
 from symshape.analysis.bounds import BEYOND
@@ -150,7 +151,9 @@ class Sweep:
             names = sorted(v.name for v in variables if v.role == "value" and v not in point)
             is_open = substitute(check.condition, known) is not True
             if names and self.variable in variables and is_open:
-                yield f"{', '.join(names)} was not given, and must meet {text(check.condition)}"
+                premise, rest = guarded(check.condition)
+                where = "" if premise is True else f"if {text(premise)}, "
+                yield f"{', '.join(names)} was not given; {where}the model needs {text(rest)}"
 
     def _usual_relation(self, other: Var, point: Point) -> Expr | None:
         """An equation between the two dims that the model allows for, and this point breaks."""

@@ -11,13 +11,14 @@ from attrs import evolve, frozen
 from numpy.typing import ArrayLike
 
 from symshape.algebra import Dim, Int, ShapeError, Var, Variable, eq, evaluate, variables_of
-from symshape.analysis.access import branches_of, shape_at
+from symshape.analysis.access import Point, branches_of, shape_at
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.engine.update.program import ConcreteShape, Program
+from symshape.engine.update.entry import ConcreteShape
+from symshape.engine.update.program import Program
 from symshape.frontends.onnx.probes import Probes, RealShapes
 from symshape.frontends.onnx.running import Array, Feed, Runtime
 from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
@@ -67,11 +68,8 @@ def verify(
                 continue
             elements = {v: seen.contents[name][index] for v, (name, index) in holders.items()}
             decided = {name: seen.shapes[name] for name in sources} | request_of(elements)
-            inside = {
-                n: shape_at(inner[n].dims, {**sample, **elements})
-                for n in seen.shapes
-                if n in inner
-            }
+            known: Point = dict([*sample.items(), *elements.items()])
+            inside = {n: shape_at(inner[n].dims, known) for n in seen.shapes if n in inner}
             found = _compare(program, {**request, **whole}, decided, inside, seen.shapes)
             yield evolve(found, sizes=request)
 
@@ -191,11 +189,11 @@ def _compare(
     real: RealShapes,
 ) -> Comparison:
     """The sizes that the data decided are passed in, so that what follows from them is checked."""
-    shapes = {**inside, **program(given)}
+    shapes = dict(program(given).items(), **inside)
     mismatches = _mismatches(shapes, real)
     if decided and not mismatches:
         try:
-            shapes = {**inside, **program({**given, **decided})}
+            shapes = dict(program({**given, **decided}).items(), **inside)
             mismatches = _mismatches(shapes, real)
         except ShapeError as error:
             mismatches = {"": f"the sizes that the data gave are refused: {error}"}
