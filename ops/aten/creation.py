@@ -82,6 +82,11 @@ def arange(
     dtype = chosen(dtype, promote(result_type(limits), INT64))
     if any(isinstance(limit, Pending) for limit in limits):
         return TensorType([op.fresh("arange")], dtype)
+    if dtype is not None and dtype.kind in "iu":  # Whole floats count alike on every device.
+        start, end, step = (
+            int(x) if isinstance(x, float) and x.is_integer() else x for x in limits
+        )
+        limits = (start, end, step)
     if result_type(limits) != INT64 and dtype is not None and dtype.kind in "iu":
         reason = "how fractions count in a range of integers depends on the device"
         return TensorType(op.unknown_dims(1, reason), dtype)

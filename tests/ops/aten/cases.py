@@ -47,6 +47,7 @@ FAMILIES = {
         torch.full((n,), True), torch.full((n,), 1), torch.full((n,), 1.0), torch.scalar_tensor(1)
         torch.arange(n), torch.arange(n, -2, -2), torch.arange(0, n, 0.7), torch.linspace(0, 1, n)
         [each(torch, "tril_indices triu_indices", n, m, k) for m in (0, 2, 5) for k in (-4, -1, 0, 1, 6)]
+        torch.arange(0, n, 1.0, dtype=torch.int64), torch.arange(n + 4.0, -1.0, -2.0, dtype=torch.int32)
         torch.hann_window(n), torch.empty_strided((n, 2), (2, 1)), f(9).as_strided((n, 2), (1, 1))
     """,
     "layout": """
