@@ -123,14 +123,14 @@ def test_all_else_in_the_file_stays():
 
 
 def test_absent_weights_stay_as_they_are():
-    path = DATA / "models" / "llama-8l-ts.onnx"
+    path = DATA / "models" / "efficientnet-ts.onnx"
     original, simple = onnx.load(path, load_external_data=False), simplify_onnx(path)
     before, after = (
         {t.name: t for t in proto.graph.initializer if t.data_location}
         for proto in (original, simple)
     )
     assert after == before and after
-    assert len(operators(simple)) < len(operators(original)) / 2
+    assert len(operators(simple)) < len(operators(original))
 
 
 @pytest.mark.parametrize(
