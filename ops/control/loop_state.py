@@ -193,8 +193,9 @@ class Pattern:
         op, start = self._op, self.starts[hole]
         steps = [part - hole for part in parts_of([update]) if isinstance(part, Int)]
         fixed = [step for step in steps if not self._varies(step)]
+        first_step = substitute(update, {hole: start, index: 0}) - start
         later = op.scratch(index >= 1)
-        for step in dict.fromkeys([*reversed(fixed), 0]):
+        for step in dict.fromkeys([*reversed(fixed), 0, first_step]):
             guess: Dim = substitute(update, {hole: start + (index - 1) * step, index: index - 1})
             following = substitute(guess, {index: index + 1})
             if later.holds(eq(substitute(update, {hole: guess}), following)):

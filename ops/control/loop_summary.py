@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice, product
 from typing import NamedTuple, TypeAlias
 
 from symshape.algebra import (
@@ -35,6 +36,7 @@ from symshape.ops.control.series import sum_below
 
 MAX_UNROLLED = 256  # trips that are followed one by one where no formula covers them all
 MAX_WIDENINGS = 12  # after that many trials, the state keeps nothing but its dtypes
+MAX_READINGS = 8  # of a condition's clamps, that are tried as its linear form; each costs a proof
 _ENDLESS = 2**62  # trips that would take centuries
 _INT32_MAX = 2**31 - 1  # as a limit on the trips, it stands for "no limit" too
 
@@ -191,20 +193,41 @@ class Summary:
             return None if proceed else 1
         if self._index not in proceed.variables:
             return None if self._trips is None else select(proceed, self._trips, 1)
-        if proceed.op not in ("ge", "ne"):
+        linear = next(self._linear_forms(proceed), None)
+        if linear is None:
             return None
-        margin = proceed.args[0]
+        proceed, margin = linear, linear.args[0]
         first: Dim = substitute(margin, {self._index: 0})
         step: Dim = first - substitute(margin, {self._index: 1})
-        if margin != first - step * self._index:
-            return None
         if proceed.op == "ge":
-            moves = self._op.holds(step >= 1) or self._trial.holds(step >= 1)
+            moves = self._trial.holds(step >= 1) or self._op.assume(step >= 1)
             # The trial's facts hold only where the loop runs, so the divisor must stay positive.
             divisor = self._op.simplify(maximum(step, 1))
             return maximum(first // divisor + 2, 1) if moves else None
         reached = step in (1, -1) and self._op.holds(implies(self._runs, first * step >= 0))
         return first * step + 1 if reached else None
+
+    def _linear_forms(self, condition: Cond) -> Iterator[Cond]:
+        """Comparisons that are linear in the index and say the same.
+
+        `min(4*i + 4, n) < n` is `4*i + 4 < n`: one operand of each clamp decides.
+        """
+        clamps = [
+            p
+            for p in parts_of([condition])
+            if p.op in ("min", "max") and self._index in p.variables
+        ]
+        for operands in islice(product(*(clamp.args for clamp in clamps)), MAX_READINGS):
+            form = substitute(condition, dict(zip(clamps, operands, strict=True)))
+            if (
+                not isinstance(form, Cond)
+                or form.op not in ("ge", "ne")
+                or not self._is_linear(form)
+            ):
+                continue
+            same = implies(form, condition) & implies(condition, form)
+            if self._inside.holds(implies(self._runs, same)):
+                yield form
 
     def _count_trips(self) -> Dim:
         if self._most is not None and not self._unsolved_exits:
@@ -229,18 +252,17 @@ class Summary:
             if general is None or self._most is None:
                 return False
             for part in conjuncts(self._inside.simplify(general)):
-                if isinstance(part, Cond) and not self._is_linear(part):
+                if isinstance(part, Cond) and not (part.op == "ge" and self._is_linear(part)):
                     return False
                 ends = (0, maximum(self._most - 1, 0))
                 at_ends += [substitute(part, {self._index: end}) for end in ends]
         return all(map(self._assume, at_ends))
 
     def _is_linear(self, condition: Cond) -> bool:
-        if self._index not in condition.variables:
-            return True
+        """Whether a comparison is so in the index."""
         margin = condition.args[0]
         first, second = (substitute(margin, {self._index: index}) for index in (0, 1))
-        return condition.op == "ge" and margin == first + (second - first) * self._index
+        return margin == first + (second - first) * self._index
 
     def _state_requirements(self) -> None:
         """What every trip needs, the first and the last need."""

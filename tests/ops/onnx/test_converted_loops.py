@@ -97,6 +97,25 @@ def test_chunks_of_a_symbolic_size_add_up_too(collected):
 
 
 @pytest.mark.parametrize(
+    ("start", "step"),
+    [
+        ("x", "part = Slice(r, zeros, fours) r2 = Slice(r, fours, end) left = Shape<end=1>(r2)"),
+        (
+            "zeros",
+            "to = Add(r, fours) r2 = Min(to, rows) part = Slice(x, r, r2) left = Sub(rows, r2)",
+        ),
+    ],
+    ids=["what is left", "where the last ended"],
+)
+def test_chunks_that_are_cut_by_a_state_add_up(start, step):
+    body = f"{step} next = Concat<axis=0>(s, part) k = Squeeze(left) more = Greater(k, zero)"
+    kind = "float[]" if start == "x" else "int64[1]"
+    state, results = f"float[] s, {kind} r", f"float[] next, {kind} r2"
+    nodes = loop(f"huge, any, seed, {start}", body, state, results, "y, e")
+    assert formulas(check(model(X, f"{ROWS} any = Less(zero, n) {nodes}"))) == ["n", "3"]
+
+
+@pytest.mark.parametrize(
     ("part", "expected"),
     [
         (CUT + "part = Slice(x, from, to, zeros)", "min(n, 4*m)"),

@@ -28,6 +28,8 @@ def appending(item, start="SequenceEmpty()"):
         "p = SequenceConstruct(x, z) q = SequenceErase(p)" + JOIN,
         "q = SplitToSequence(x)" + JOIN,
         "q = SplitToSequence<keepdims=0>(x)" + JOIN,
+        "q = SplitToSequence<keepdims=0>(x, one)" + JOIN,
+        "q = SplitToSequence<keepdims=0>(x, two)" + JOIN,
         "q = SplitToSequence(x, three) y = SequenceAt(q, count)",
         "q = SplitToSequence(x, three) y = ConcatFromSequence<axis=1>(q)",
         "q = SplitToSequence(x, count) y = SequenceAt(q, minus)",
