@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from symshape.algebra import Dim, any_of, ceildiv, eq
+from symshape.algebra import Dim
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import Closure
 from symshape.engine.ir.types import TensorType, Value
@@ -12,7 +12,6 @@ from symshape.ops.control.loop import loop
 from symshape.ops.control.loop_summary import Trip
 from symshape.ops.control.sequences import (
     OptionalType,
-    Run,
     SequenceType,
     as_sequence,
     chunks,
@@ -23,7 +22,6 @@ from symshape.ops.control.sequences import (
     item_at,
     join,
     parts,
-    sequence_of,
     unstack,
 )
 from symshape.ops.creation import scalar
@@ -79,18 +77,9 @@ def split_to_sequence(
         return chunks(op, x, 1, axis) if keepdims else unstack(op, x, axis)
     if op.ranked(sizes, 0, 1):
         return parts(op, x, sizes, axis)
-    size = single(op, sizes)
-    if keepdims:
-        return chunks(op, x, size, axis)
-    # The specification ignores `keepdims` here. onnxruntime obeys it, as torch's `unbind` needs.
-    shape, axis = list(x.shape), op.axis(axis, x.rank)
-    op.require(size >= 1, "the size of a part must be positive")
-    length = shape.pop(axis)
-    is_single = any_of([eq(size, 1), length <= 1, eq(x.size, 0)])
-    op.require(is_single, "without keepdims, a part has one slice")
-    if size == 1:
-        return unstack(op, x, axis)
-    return sequence_of(op, [Run(ceildiv(length, size), tuple(shape))], x.dtype)
+    if not keepdims:  # as torch exports `unbind`
+        op.note("note", "keepdims=0 is ignored, as specified, but onnxruntime drops the axis")
+    return chunks(op, x, single(op, sizes), axis)
 
 
 @adapter("SequenceMap")

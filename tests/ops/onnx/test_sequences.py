@@ -28,8 +28,6 @@ def appending(item, start="SequenceEmpty()"):
         "p = SequenceConstruct(x, z) q = SequenceErase(p)" + JOIN,
         "q = SplitToSequence(x)" + JOIN,
         "q = SplitToSequence<keepdims=0>(x)" + JOIN,
-        "q = SplitToSequence<keepdims=0>(x, one)" + JOIN,
-        "q = SplitToSequence<keepdims=0>(x, two)" + JOIN,
         "q = SplitToSequence(x, three) y = SequenceAt(q, count)",
         "q = SplitToSequence(x, three) y = ConcatFromSequence<axis=1>(q)",
         "q = SplitToSequence(x, count) y = SequenceAt(q, minus)",
@@ -92,3 +90,9 @@ def test_an_optional_input():
 def test_a_position_that_cannot_exist():
     with pytest.raises(symshape.ShapeError, match="no position 2"):
         symshape.from_onnx(model(XS, "q = SequenceConstruct(x, z) y = SequenceAt(q, two)"))
+
+
+def test_a_split_that_onnxruntime_reads_otherwise_follows_the_specification_and_says_so():
+    nodes = "q = SplitToSequence<keepdims=0>(x, one) y = SequenceAt(q, zero)"
+    engine = symshape.from_onnx(model("float[n,3] x", nodes))
+    assert formulas(engine) == ["1", "3"] and "onnxruntime" in engine.diagnostics[0].message
