@@ -200,12 +200,19 @@ class Summary:
         first: Dim = substitute(margin, {self._index: 0})
         step: Dim = first - substitute(margin, {self._index: 1})
         if proceed.op == "ge":
-            moves = self._trial.holds(step >= 1) or self._op.assume(step >= 1)
+            moves = self._trial.holds(step >= 1) or self._assume_positive(step)
             # The trial's facts hold only where the loop runs, so the divisor must stay positive.
             divisor = self._op.simplify(maximum(step, 1))
             return maximum(first // divisor + 2, 1) if moves else None
         reached = step in (1, -1) and self._op.holds(implies(self._runs, first * step >= 0))
         return first * step + 1 if reached else None
+
+    def _assume_positive(self, step: Dim) -> bool:
+        """Try to leave out the sizes of zero with which a counter would stand still."""
+        sizes = sorted((v for v in variables_of(step) if isinstance(v, Int)), key=lambda v: v.key)
+        filled = [size >= 1 for size in sizes]
+        would_do = self._op.holds(implies(all_of(filled), step >= 1))
+        return would_do and all(map(self._op.assume, filled))
 
     def _linear_forms(self, condition: Cond) -> Iterator[Cond]:
         """Comparisons that are linear in the index and say the same.

@@ -167,3 +167,12 @@ def test_what_the_data_decide_is_said_to_be_so():
         next = Compress<axis=0>(s, mask) more = Identity(go)"""
     engine = check(model(X, ROWS + loop("n, yes, x", body)), exact=False)
     assert roles(engine) == {"data"} and not engine.diagnostics
+
+
+def test_a_counter_may_move_by_a_size():
+    body = "next = Concat<axis=0>(s, x) k2 = Add(k, m) more = Less(k2, n)"
+    nodes = loop(
+        "huge, yes, seed, zero", body, "float[] s, int64 k", "float[] next, int64 k2", "y, e"
+    )
+    engine = check(model(f"{X}, float[m] t", f"{ROWS} m = Size(t) {nodes}"), sizes=(1, 2, 5))
+    assert roles(engine) == {"dim"} and [*map(str, engine.assumptions)] == ["m >= 1"]
