@@ -22,6 +22,7 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 from torch.overrides import BaseTorchFunctionMode
@@ -166,7 +167,7 @@ def fake(model: Model) -> None:
 
     tensors = map(faked, model.tensors(model.sizes[0]), model.dynamic_axes())
     args, kwargs = model.arranged(list(tensors))
-    with mode, torch.no_grad(), torch._dispatch.python.enable_python_dispatcher():
+    with mode, torch.no_grad(), enable_python_dispatcher():
         model.module(*args, **kwargs)
 
 

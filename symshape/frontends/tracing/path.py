@@ -23,8 +23,6 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.operators import OPERATORS
 from symshape.engine.builder import GraphBuilder
-from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
 from symshape.engine.messages import suggestions
 from symshape.frontends.tracing.examples import (
     Point,
@@ -39,8 +37,6 @@ from symshape.frontends.tracing.examples import (
 from symshape.frontends.tracing.sites import Site, TraceError, current_site
 from symshape.symbols import Pending
 
-NOTE = "trace::note"
-
 
 @frozen
 class Fork:
@@ -49,12 +45,6 @@ class Fork:
     condition: Cond
     site: Site
     before: Facts
-
-
-def note(op: Context, *tensors: TensorType, kind: str, message: str) -> bool:
-    """A diagnostic about the traced code. It keeps the tensors alive until here."""
-    op.note(kind, message)
-    return True
 
 
 class Path:
@@ -79,7 +69,6 @@ class Path:
         self._example = {dim: sizes[name] for name, dim in self.dims.items()}
         self._checked = 0  # how many requirements the example is known to meet
         self._noted: set[tuple[Site, str]] = set()
-        builder.engine.rule(NOTE)(note)
 
     @property
     def example(self) -> Point:
@@ -147,7 +136,7 @@ class Path:
         if tensors or (site, message) not in self._noted:
             self._noted.add((site, message))
             attrs = {"kind": kind, "message": message}
-            self.builder.node(NOTE, tensors, [], attrs, label=str(site))
+            self.builder.node("diagnostic", tensors, [], attrs, label=str(site))
 
     def place(self) -> str:
         """The running submodule and line, for the end of an error."""

@@ -11,14 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import FrameType
-from typing import TypeVar
-
-from attrs import frozen
+from typing import NamedTuple, TypeVar
 
 from symshape.algebra import ShapeError, UndecidedError
 
 Result = TypeVar("Result")
 
+_basename = cache(os.path.basename)
 _MACHINERY = frozenset({"symshape", "torch", "numpy", "einops", "contextlib"})
 
 
@@ -26,15 +25,14 @@ class TraceError(ShapeError, UndecidedError):
     """The code did something that no trace can follow, such as branching on a tensor's data."""
 
 
-@frozen
-class Site:
-    """A line of source. It prints as `file.py:12`."""
+class Site(NamedTuple):
+    """A line of source. It prints as `file.py:12`. A tuple, since each step makes one."""
 
     file: str
     line: int
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
+        return f"{_basename(self.file)}:{self.line}"
 
     def quoted(self) -> str:
         """With the whole path, and the line's text if the file can be read."""

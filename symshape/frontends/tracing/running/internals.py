@@ -7,6 +7,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import NoneType
 from typing import Any, Protocol, TypeAlias
 
 import torch
@@ -148,11 +149,14 @@ class Node:
     It also stands in for the `ShapeEnv` that torch's helpers look for on a node.
     """
 
-    __slots__ = ("arithmetic", "expr")
+    __slots__ = ("arithmetic", "expr", "is_int", "maybe_as_int")
     _hint = None
 
     def __init__(self, expr: Formula, arithmetic: Arithmetic) -> None:
         self.expr, self.arithmetic = expr, arithmetic
+        # C++ calls these two for each size of each tensor, so they are built-in callables.
+        self.is_int = (isinstance(expr, Int) or type(expr) is int).__bool__
+        self.maybe_as_int = expr.__int__ if type(expr) is int else NoneType
 
     def wrap_int(self, value: float) -> Node:
         return Node(value, self.arithmetic)
@@ -166,14 +170,8 @@ class Node:
     def is_float(self) -> bool:
         return isinstance(self.expr, (Real, float, Pending))
 
-    def is_int(self) -> bool:
-        return isinstance(self.expr, Int) or type(self.expr) is int
-
     def is_constant(self) -> bool:
         return not isinstance(self.expr, Expr | Pending)
-
-    def maybe_as_int(self) -> int | None:
-        return self.expr if type(self.expr) is int else None
 
     def has_hint(self) -> bool:
         return False  # With a hint, C++ takes shortcuts that would each be a guard.

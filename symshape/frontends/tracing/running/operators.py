@@ -12,7 +12,7 @@ import torch
 from attrs import evolve, frozen
 
 from symshape.algebra import Expr
-from symshape.engine.ir.rule_kernel import Slot, map_arguments
+from symshape.engine.ir.rule_kernel import Slot
 from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.torch.autocast import autocast_of
 from symshape.frontends.torch.identity import MAY_RETURN_INPUT
@@ -34,6 +34,7 @@ _LAYOUT_QUERIES = frozenset({
     "is_contiguous", "sym_is_contiguous", "is_non_overlapping_and_dense", "is_strides_like_format",
     "stride", "sym_stride",
 })  # fmt: skip
+_LISTS = (list, tuple)
 # Composites that may give a view of their input, though their schemas do not say so.
 _UNDECLARED_VIEWS = MAY_RETURN_INPUT | {"einsum", "meshgrid"}
 
@@ -67,6 +68,7 @@ class Recorder:
         self.autocast: torch.dtype | None = None  # which the dispatcher hides from us
         self._setting = Setting(device.type, np.dtype(dtype_of(torch.get_default_dtype())))
         self._kernels: dict[Hashable, CallKernel] = {}
+        self._operators: dict[Overload, Operator] = {}
         self._layouts: dict[Hashable, Layout] = {}
 
     @contextmanager
@@ -140,7 +142,7 @@ class Recorder:
             elif kind is Symbolic or issubclass(kind, torch.Tensor):
                 operands.append(self.tensors.operand(argument))
                 key.append(Operand)
-            elif issubclass(kind, list | tuple):
+            elif issubclass(kind, _LISTS):
                 key.append(list)
                 self._digest(argument, key, operands)
                 key.append(tuple)
@@ -173,15 +175,21 @@ class Recorder:
     ) -> CallKernel:
         traits, slots = traits_of(func), map(Slot, itertools.count())
 
-        def convert(leaf: Argument) -> object:
-            if isinstance(leaf, torch.Tensor):
+        def convert(argument: Argument) -> object:
+            kind = type(argument)
+            if kind is int:
+                return argument
+            if issubclass(kind, torch.Tensor):
                 return next(slots)
-            if isinstance(leaf, torch.Size):
-                return [*map(convert, leaf)]
-            return internals.formula_of(leaf) if isinstance(leaf, SYMBOLIC_NUMBERS) else plain(leaf)
+            if issubclass(kind, SYMBOLIC_NUMBERS):
+                return internals.formula_of(argument)
+            return [*map(convert, argument)] if issubclass(kind, _LISTS) else plain(argument)
 
-        operator = traits.signature.resolve(self.path.builder.engine.rules)
-        held, keywords = map_arguments((tuple(args), dict(kwargs)), convert)
+        if func not in self._operators:
+            self._operators[func] = traits.signature.resolve(self.path.builder.engine.rules)
+        operator = self._operators[func]
+        held = tuple(map(convert, args))
+        keywords = {name: convert(argument) for name, argument in kwargs.items()}
         # Any number tells the kernel that there are several, where the rule knows how many.
         outputs = (count or 0) if traits.signature.several else None
         cast = self._cast_inside(func, args)
