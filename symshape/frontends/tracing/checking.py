@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from symshape.algebra import (
+    Dim,
+    Expr,
     Facts,
     ShapeError,
     Truth,
@@ -132,7 +134,7 @@ class _Check:
 
     def _differences(self, builder: GraphBuilder, outcome: Outcome) -> Iterator[tuple[str, Truth]]:
         """For each result, what to say if it is not as claimed, and the condition that it is."""
-        known, bound = set(builder.variables.values()), {}
+        known, bound = set(builder.variables.values()), dict[Expr, Dim]()
         for index, (claimed, actual) in enumerate(_paired(self._returns, outcome.result)):
             if not isinstance(actual, TensorType) or not isinstance(claimed, str | Expected):
                 yield f"{self._name} returns {actual!r} in place of {_text(claimed)}", False

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import torch
 from torch.export import Dim as ExportDim
 
-from symshape.algebra import Dim, Expr, Facts, Var, parts_of, substitute, variables_of
+from symshape.algebra import Dim, Expr, Facts, Int, Var, parts_of, substitute, variables_of
 from symshape.algebra.expressions.polynomials import linear_in
 from symshape.engine.ir.types import TensorType
 from symshape.frontends.tracing.examples import value_at
@@ -35,11 +35,10 @@ def dynamic_shapes(
     }
 
     def axis(size: Dim) -> object:
-        if len(variables := variables_of(size)) == 1:
-            (dim,) = variables
-            linear = linear_in(size, dim)
-            if named.get(dim) is not None and linear and all(type(n) is int for n in linear):
-                return _scaled(named[dim], *linear) if linear[0] > 0 else ExportDim.AUTO
+        for dim, known in named.items():
+            match linear_in(size, dim):
+                case int(factor), int(offset) if known is not None and factor > 0:
+                    return _scaled(known, factor, offset)
         low, high = facts.bounds(size)
         return ExportDim.AUTO(min=int(low) if low > 1 else None, max=_finite(high))
 
@@ -47,7 +46,7 @@ def dynamic_shapes(
         if not isinstance(entry, str):
             return None
         shape = map(facts.simplify, builder.values[name].shape)
-        return {index: axis(size) for index, size in enumerate(shape) if isinstance(size, Expr)}
+        return {index: axis(size) for index, size in enumerate(shape) if isinstance(size, Int)}
 
     specs = arguments.map(leaf)
     specs |= {name: map_nested(value, lambda *_: None) for name, value in arguments.options.items()}

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Protocol
 
+import numpy as np
 from attrs import frozen
 
 from symshape.algebra import UndecidedError, parse, text, variables_of
@@ -14,9 +18,12 @@ from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor
 from symshape.frontends.tracing.annotations import array_libraries
 from symshape.frontends.tracing.examples import dims_of
+from symshape.frontends.tracing.patches import given_any, replaced
 from symshape.frontends.tracing.sites import Site, enter, site_of
 from symshape.frontends.tracing.structures import Arguments, Traced, map_result, referred_to
-from symshape.symbols import BoolSymbol, IntSymbol
+from symshape.symbols import BoolSymbol, IntSymbol, Symbol
+
+_FROM_SIZES = ("zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "linspace")
 
 
 @frozen
@@ -58,12 +65,24 @@ class _NumPy:
         inputs = arguments.map(lambda name, x: tensors[name] if isinstance(x, str) else x)
         args, kwargs = arguments.arranged(inputs)
         try:
-            result = enter(function, *args, **kwargs)
+            with _taking_symbols(next(iter(tensors.values()))):
+                result = enter(function, *args, **kwargs)
         except UndecidedError as error:
             return Outcome(branch=_branch_of(error, builder), error=error)
         except Exception as error:
             return Outcome(error=error)
-        return Outcome(map_result(result, (Tensor,), lambda tensor: builder.values[tensor.name]))
+        return Outcome(map_result(result, Tensor, lambda tensor: builder.values[tensor.name]))
+
+
+@contextmanager
+def _taking_symbols(tensor: Tensor) -> Iterator[None]:
+    """NumPy hands us a call only if it has an array. Inside, a symbolic size is enough."""
+    namespace = tensor.__array_namespace__()
+    with ExitStack() as stack:
+        for name in _FROM_SIZES:
+            stack.enter_context(replaced(np, name, given_any((Symbol,), getattr(namespace, name))))
+        stack.enter_context(replaced(math, "sqrt", given_any((Symbol,), lambda x: x**0.5)))
+        yield
 
 
 def _branch_of(error: UndecidedError, builder: GraphBuilder) -> Branch | None:
@@ -101,7 +120,7 @@ class _Torch:
         if forks := run.path.forks:
             return Outcome(branch=Branch(text(forks[0].condition), forks[0].site))
         result = map_result(
-            run.result, (Output,), lambda out: builder.values.get(out.value, out.value)
+            run.result, Output, lambda out: builder.values.get(out.value, out.value)
         )
         return Outcome(result, error=failure)
 

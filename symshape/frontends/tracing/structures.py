@@ -7,13 +7,14 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import ModuleType
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from attrs import frozen
 
 Traced: TypeAlias = Callable[..., object]  # a module, or a plain function
 # Keyword arguments, positional ones, or one shape. Each holds shapes as text, nested at will.
 Inputs: TypeAlias = Mapping[str, object] | Sequence[object] | str
+Kind = TypeVar("Kind")
 Leaf: TypeAlias = Callable[[str, object], object]
 
 
@@ -41,6 +42,10 @@ class Arguments:
             raise TypeError(f'inputs are shapes such as {{"x": "batch, 8"}}, not {inputs!r}')
         if both := arguments.inputs.keys() & arguments.options.keys():
             raise TypeError(f"{min(both)!r} is among both the inputs and the options")
+        leaves: list[object] = []
+        arguments.map(lambda name, entry: leaves.append(entry))
+        if not any(isinstance(leaf, str) or hasattr(leaf, "shape") for leaf in leaves):
+            raise TypeError(f'no input is a shape, such as "float32[batch, 8]": {inputs!r}')
         args, kwargs = arguments.arranged(arguments.inputs)
         try:
             signature.bind(*args, **kwargs)
@@ -70,7 +75,7 @@ def referred_to(function: Traced) -> dict[str, object]:
     """The object that is called, under the name ""; or the variables that a function reads."""
     if isinstance(function, partial):
         return {**referred_to(function.func), **function.keywords}
-    if not inspect.isfunction(function):
+    if not (inspect.isfunction(function) and inspect.isfunction(inspect.unwrap(function))):
         return {"": getattr(function, "__self__", function)}
     variables = inspect.getclosurevars(inspect.unwrap(function))
     return {**variables.nonlocals, **variables.globals}
@@ -95,7 +100,7 @@ def _positional_names(signature: inspect.Signature, count: int) -> list[str]:
 
 
 def map_nested(value: object, leaf: Leaf, name: str = "") -> object:
-    """A copy of lists, tuples and dicts of any class. Leaves are named as in `past.0.keys`."""
+    """A copy of lists, tuples and dicts of any class. Kind are named as in `past.0.keys`."""
     if isinstance(value, dict):
         twin = copy.copy(value)
         for key, item in value.items():
@@ -104,14 +109,14 @@ def map_nested(value: object, leaf: Leaf, name: str = "") -> object:
     if isinstance(value, list | tuple):
         items = [map_nested(item, leaf, f"{name}.{index}") for index, item in enumerate(value)]
         if hasattr(value, "_fields"):
-            return type(value)(*items)
+            return value._make(items)  # type: ignore[union-attr]
         # A `torch.Size` would refuse symbols.
         return tuple(items) if type(value).__name__ == "Size" else type(value)(items)
     return leaf(name, value)
 
 
 def map_result(
-    result: object, kinds: tuple[type, ...], convert: Callable[[object], object]
+    result: object, kinds: type[Kind] | tuple[type[Kind], ...], convert: Callable[[Kind], object]
 ) -> object:
     """A copy with each value of these kinds converted, in the attributes of objects too."""
     converted, entered = [], set[int]()

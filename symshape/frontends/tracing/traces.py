@@ -120,13 +120,13 @@ class Trace:
         """What the module returned, with the engine's tensors and symbols in place of torch's."""
         from symshape.frontends.tracing.running.run import Output
 
-        def handle(output: object) -> object:
-            value = output.value if isinstance(output, Output) else output
+        def handle(output: Output) -> object:
+            value = output.value
             if isinstance(value, str):
                 return self.engine.tensors[value]
             return self.engine.parse(text(value)) if isinstance(value, Expr) else value
 
-        return map_result(self._run.result, (Output,), handle)
+        return map_result(self._run.result, Output, handle)
 
     @cached_property
     def guards(self) -> list[Guard]:

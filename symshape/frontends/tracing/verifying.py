@@ -13,10 +13,11 @@ from torch.overrides import BaseTorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
 from symshape.frontends.tracing.examples import Point, by_name, inputs_of, nearest, spelled
+from symshape.frontends.tracing.patches import ONE_AT_A_TIME
 from symshape.frontends.tracing.running.internals import uncompiled
 from symshape.frontends.tracing.running.modules import Modules
 from symshape.frontends.tracing.running.run import Output, Run, call, tensors_in
-from symshape.frontends.tracing.running.state import ONE_AT_A_TIME, as_if_exporting
+from symshape.frontends.tracing.running.state import as_if_exporting
 from symshape.frontends.tracing.running.subject import Subject
 from symshape.frontends.tracing.structures import map_result
 
@@ -33,7 +34,7 @@ def verify(subject: Subject, run: Run, facts: Facts, count: int) -> list[dict[st
         raise ValueError(f"count is a number of runs, from 1 on, not {count!r}")
     builder, program = run.path.builder, run.path.builder.engine.compile()
     results: list[str] = []
-    map_result(run.result, (Output,), lambda output: results.append(output.value))  # type: ignore[attr-defined]
+    map_result(run.result, Output, lambda output: results.append(output.value))
     names = [(repr(visit.name), visit.outputs) for visit in run.visits]
     names.append((_RESULT, tuple(name for name in results if isinstance(name, str))))
     tried = list(itertools.islice(_spread(facts, run.path.example, count), count))

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F722, F821  (jaxtyping writes shapes where Python expects forward references)
 
+import math
 import re
 
 import numpy as np
@@ -83,6 +84,34 @@ def test_what_is_assumed_is_stated(library):
     ss.check_shapes(looping, PAIR, "b, s, t", assume=["b <= 3"], library=library)
     with pytest.raises(ss.UndecidedError, match="paths"):
         ss.check_shapes(looping, PAIR, "b, s, t", library=library)
+
+
+def numpy_attention(q, k):
+    (_, s, d), t = q.shape, k.shape[1]
+    scores = q @ k.mT / math.sqrt(d) + np.tril(np.ones((s, t))) / np.sqrt(d) + np.arange(t)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ k + np.zeros(q.shape, q.dtype)
+
+
+def torch_attention(q, k):
+    (_, s, d), t = q.shape, k.shape[1]
+    scores = q @ k.mT / math.sqrt(d) + torch.ones(s, t).tril() / d**0.5 + torch.arange(t)
+    return (scores - scores.amax(-1, keepdim=True)).softmax(-1) @ k
+
+
+@pytest.mark.parametrize("attention", [numpy_attention, torch_attention])
+def test_attention_as_people_write_it(attention):
+    before = np.ones, math.sqrt
+    ss.check_shapes(attention, PAIR, "b, s, d", assume="t >= 1")
+    with pytest.raises(ss.ShapeError, match="t=0"):
+        ss.check_shapes(attention, PAIR, "b, s, d")
+    assert (np.ones, math.sqrt) == before
+
+
+def test_a_slip_in_the_result_s_names_is_no_wildcard():
+    with pytest.raises(ss.ShapeError, match="no input has a dim named 'u'"):
+        ss.check_shapes(scores, PAIR, "b, s, u")
+    ss.check_shapes(scores, PAIR, "b, s, ?")
 
 
 def test_the_library_is_recognised():

@@ -92,6 +92,7 @@ def test_the_modules_that_a_function_calls_are_named():
     assert [call.name for call in trace.calls] == names
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_cache_of_transformers():
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 16, "intermediate_size": 8, "num_attention_heads": 2}
@@ -142,6 +143,16 @@ def test_the_example_is_one_that_the_module_accepts():
     assert example["h"] == 224 and example["w"] % 35 == 0 and example["n"] > 1000
     with pytest.raises(ValueError, match="wrong height"):
         ss.trace(function, "n, h, w", example={"h": 10})
+
+
+def test_a_mismatch_that_the_example_went_round_is_reported():
+    trace = ss.trace(lambda x: x if x.shape[0] == 1 else x + x[:, :2], "n, 3")
+    assert trace.example == {"n": 1} and "[n, 3] and [n, 2]" in str(trace)
+
+
+def test_torch_s_own_search_for_a_causal_mask_is_no_branch():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+    assert ss.trace(encoder.eval(), {"src": "b, s, 4", "mask": "s, s"}).verify()
 
 
 def test_illegal_sizes_are_refused():

@@ -24,6 +24,7 @@ class Modules:
         self.device = torch.device("cpu")  # that of the weights, unless they are on `meta`
         self.snapshot = Snapshot()
         self._names: dict[int, tuple[str, nn.Module]] = {}
+        self._helpers: set[int] = set()  # no layers, such as a loss that is made on the spot
         self._running: list[tuple[str, nn.Module]] = []
         for name, value in referred_to(function).items():
             if isinstance(value, nn.Module):
@@ -54,6 +55,14 @@ class Modules:
             if child is not None:
                 self._add(prefix + key, child)
 
+    def _meet(self, module: nn.Module) -> None:
+        """A module that is called but is nobody's submodule goes by the name of its class."""
+        caller = self._running[-1][0] if self._running else ""
+        with internals.unobserved():
+            self._add(f"{caller}.{type(module).__name__}".lstrip("."), module)
+        if self._running and not any(True for _ in module.parameters()):
+            self._helpers.update(map(id, module.modules()))
+
     @contextmanager
     def watched(
         self, entered: Callable[[str], None], left: Callable[[str, nn.Module, object], None]
@@ -65,15 +74,16 @@ class Modules:
             if threading.get_ident() != thread:
                 return
             if id(module) not in self._names:
-                caller = self._running[-1][0] if self._running else ""
-                with internals.unobserved():
-                    self._add(f"{caller}.{type(module).__name__}".lstrip("."), module)
-            self._running.append(self._names[id(module)])
-            entered(self._running[-1][0])
+                self._meet(module)
+            if id(module) not in self._helpers:
+                self._running.append(self._names[id(module)])
+                entered(self._running[-1][0])
 
         def after(module: nn.Module, args: object, output: object) -> None:
+            if threading.get_ident() != thread or id(module) in self._helpers:
+                return
             # A call that raised, and whose caller went on, is still on the stack.
-            while threading.get_ident() == thread and self._running:
+            while self._running:
                 name, running = self._running.pop()
                 left(name, running, output if running is module else None)
                 if running is module:

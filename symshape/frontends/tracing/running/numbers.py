@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Collection, Hashable
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Self, TypeAlias
 
@@ -13,6 +14,7 @@ import torch
 
 from symshape.algebra import Cond, Expr, Int
 from symshape.algebra.expressions.operators import OPERATORS
+from symshape.frontends.tracing.patches import given_any, replaced
 from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running.internals import (
     TAKING_CONDITIONS,
@@ -31,6 +33,7 @@ _TOTAL = frozenset({"add", "sub", "mul", "neg", "abs", "min", "max", *_COMPARISO
 _UFUNCS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv",
     "floor_divide": "floordiv", "remainder": "mod", "minimum": "min", "maximum": "max",
+    "sqrt": "sqrt",
 }  # fmt: skip
 
 
@@ -106,6 +109,15 @@ class Numbers:
             self._apply("require", condition)
 
 
+def symbolic_roots() -> AbstractContextManager[None]:
+    """Inside, `math.sqrt` of a size is a formula. Otherwise attention's scale would fix it."""
+
+    def root(number: _Number) -> Boxed:
+        return number._numbers.box(number._numbers.calculate("sqrt", number.node.expr))
+
+    return replaced(math, "sqrt", given_any((_Number,), root))
+
+
 def _operand(value: object) -> Formula | None:
     if type(value) in (int, float, bool):
         return value  # type: ignore[return-value]
@@ -141,7 +153,7 @@ class _Number:
         return self._numbers.decide(self.node.expr)
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(self._numbers.decide(self._numbers.calculate("ne", self.node.expr, 0)))
 
     def __float__(self) -> float:
         return float(self._value())

@@ -81,12 +81,12 @@ class Recorder:
             yield
 
     def _on_numbers(self, name: str, *operands: Formula) -> Formula:
+        arguments: tuple[object, ...] = operands
+        rule = f"python::{name}"
         if name == "require":
-            name, operands = "aten::_assert_scalar", (*operands, "a check fails")  # type: ignore[assignment]
-        else:
-            name = f"python::{name}"
-        operator = Operator(name, self.path.builder.engine.rules.find(name), returns=("Any",))
-        kernel = CallKernel(operator, operands, {}, None, self._setting)
+            rule, arguments = "aten::_assert_scalar", (*operands, "a check fails")
+        operator = Operator(rule, self.path.builder.engine.rules.find(rule), returns=("Any",))
+        kernel = CallKernel(operator, arguments, {}, None, self._setting)
         ((_, result),) = self._steps.add(kernel, [], 1)
         return result  # type: ignore[no-any-return]
 
@@ -107,7 +107,7 @@ class Recorder:
             return bool(self.apply(aten.item.default, args, kwargs))
 
         operands: list[Operand] = []
-        key: list[Hashable] = [func, *kwargs]
+        key: list[object] = [func, *kwargs]
         self._digest((*args, *kwargs.values()), key, operands)
         stale = any(operand.writes != operand.memory.writes for operand in operands)
         count = self._count(traits, args, kwargs)
@@ -122,7 +122,7 @@ class Recorder:
             made = self._steps.add(kernel, operands, count)
         except UnknownResult as reason:
             return self._without_rule(func, args, kwargs, operands, str(reason))
-        if traits.name in MAY_RETURN_INPUT and not traits.signature.several:
+        if traits.name in MAY_RETURN_INPUT and isinstance(args[0], torch.Tensor):
             given = _named(kernel.operator, args, kwargs)
             if _is_its_input(traits, given, operands[0], made[0][1]):
                 return args[0]
@@ -133,7 +133,7 @@ class Recorder:
             return tuple(results)
         return results if traits.signature.several else next(iter(results), None)
 
-    def _digest(self, arguments: Args, key: list[Hashable], operands: list[Operand]) -> None:
+    def _digest(self, arguments: Args, key: list[object], operands: list[Operand]) -> None:
         """Sort arguments into what identifies the kernel, and the tensors that are its inputs."""
         for argument in arguments:
             kind = type(argument)
@@ -209,7 +209,8 @@ class Recorder:
         if value.dims is None or value.dtype is None:
             return None  # a workspace, or a result that was not asked for
         memory = Memory()
-        if traits.is_view and operands:
+        is_converted = traits.name in ("to", "type_as") and value.dtype != operands[0].type.dtype
+        if traits.is_view and operands and not is_converted:
             # `meshgrid` and its like give a view of each input, and all others views of the first.
             is_one_each = type(kernel.args[0]) is list
             memory = operands[int(name.rpartition(".")[2]) if is_one_each else 0].memory

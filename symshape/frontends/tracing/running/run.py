@@ -13,13 +13,14 @@ from symshape.algebra import ShapeError, Variable
 from symshape.engine.builder import GraphBuilder, collector_paused
 from symshape.engine.ir.types import Value
 from symshape.frontends.torch.schemas import dtype_of
+from symshape.frontends.tracing.patches import ONE_AT_A_TIME
 from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running import internals
 from symshape.frontends.tracing.running.functions import Functions
 from symshape.frontends.tracing.running.modules import Modules
-from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS
+from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS, symbolic_roots
 from symshape.frontends.tracing.running.operators import Recorder
-from symshape.frontends.tracing.running.state import ONE_AT_A_TIME, as_if_exporting
+from symshape.frontends.tracing.running.state import as_if_exporting
 from symshape.frontends.tracing.running.strides import CONTIGUOUS
 from symshape.frontends.tracing.running.tensors import Memory, Operand
 from symshape.frontends.tracing.sites import Site, enter
@@ -62,8 +63,6 @@ def declare(builder: GraphBuilder, arguments: Arguments) -> None:
                 raise ShapeError(f"torch needs the rank of {name!r}, which {entry!r} leaves open")
 
     arguments.map(leaf)
-    if not builder.inputs:
-        raise TypeError(f'no input is a shape, such as "float32[batch, 8]": {arguments.inputs}')
 
 
 def call(function: Traced, arguments: Arguments, tensor: Callable[[str], torch.Tensor]) -> object:
@@ -112,7 +111,7 @@ class Run:
             functions = Functions(recorder)
             try:
                 with modules.watched(self._entered, self._left), as_if_exporting(self._asked):
-                    with torch.no_grad(), recorder.intercepting(), functions:
+                    with torch.no_grad(), symbolic_roots(), recorder.intercepting(), functions:
                         result = call(function, arguments, self._input)
                     # Now, since the result may be an object that is about to be put back.
                     self.result = map_result(

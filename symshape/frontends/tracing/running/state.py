@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import sysconfig
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,12 +11,10 @@ from typing import Any, TypeAlias
 
 import torch
 
+from symshape.frontends.tracing.patches import replaced
 from symshape.frontends.tracing.structures import is_record
 
 Container: TypeAlias = dict[Any, object] | list[object] | set[object] | deque[object]
-
-# Hooks and `torch.compiler` belong to the whole process, so runs take turns.
-ONE_AT_A_TIME = threading.RLock()
 
 _MAX_DEPTH = 5  # enough for a module's cache object, its list of layers, and their attributes
 _PLAIN = frozenset({int, float, bool, str, type(None), torch.Tensor, torch.nn.Parameter})
@@ -77,24 +74,16 @@ def as_if_exporting(asked: Callable[[], None]) -> Iterator[None]:
 
     `asked` is called when code that is no installed library's wants to know.
     """
-    threads = {threading.get_ident()}
 
-    def answering(original: Callable[[], bool]) -> Callable[[], bool]:
-        def answer() -> bool:
-            if threading.get_ident() not in threads:
-                return original()
-            asker = sys._getframe(1)
-            is_torch = asker.f_globals.get("__name__", "").startswith("torch.")
-            if not (is_torch or asker.f_code.co_filename.startswith(_LIBRARIES)):
-                asked()
-            return True
+    def answer() -> bool:
+        asker = sys._getframe(2)  # past the frame that picks this function for this thread
+        is_torch = asker.f_globals.get("__name__", "").startswith("torch.")
+        if not (is_torch or asker.f_code.co_filename.startswith(_LIBRARIES)):
+            asked()
+        return True
 
-        return answer
-
-    originals = torch.compiler.is_compiling, torch.compiler.is_exporting
-    torch.compiler.is_compiling, torch.compiler.is_exporting = map(answering, originals)
-    try:
+    with (
+        replaced(torch.compiler, "is_compiling", lambda original: answer),
+        replaced(torch.compiler, "is_exporting", lambda original: answer),
+    ):
         yield
-    finally:
-        torch.compiler.is_compiling, torch.compiler.is_exporting = originals
-        threads.clear()  # A module that was imported meanwhile may have kept a reference.

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 from attrs import field, frozen
 
+from symshape.algebra import ShapeError
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.tracing.running.numbers import UnhashableError
@@ -49,7 +50,7 @@ class Subject:
         errors: list[Exception] = []
         while waiting and len(errors) < _MAX_PATHS:
             # No formula that Python is handed may rest on a case. A limit becomes a guard.
-            builder = GraphBuilder(SymbolEngine(assumptions=("limit",)))
+            builder = GraphBuilder(SymbolEngine(assumptions=["limit"]))
             declare(builder, self.arguments)
             run = Run(builder, fixed, waiting[0])
             try:
@@ -69,6 +70,10 @@ class Subject:
                 if len(errors) == 1 and run.path.forks:
                     error.add_note(f"The trace's path needs {' and '.join(way)}.")
             else:
+                # A mismatch that we went round may be the very bug that the user is after.
+                if errors and isinstance(errors[0], ShapeError):
+                    reason = " ".join(str(errors[0]).split())
+                    run.path.note(f"the path that was tried first fails: {reason}", "conflict")
                 return run
         raise errors[0]
 

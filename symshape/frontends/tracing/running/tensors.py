@@ -117,7 +117,7 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
         return float(self.item())
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        return iter(self.unbind())
+        yield from self.unbind()
 
     # Layout
 
@@ -205,7 +205,7 @@ class Tensors:
         """Give a tensor the shape and the value of another."""
         with internals.unobserved():
             torch.Tensor.data.__set__(tensor, other)
-        vars(tensor).update(vars(other))
+        tensor.__dict__ = other.__dict__
 
     def memory(self, real: torch.Tensor, made_here: bool = False) -> Memory:
         if id(real) in self._constants:
