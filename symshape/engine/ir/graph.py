@@ -251,7 +251,11 @@ class Graph:
 
     def want_contents(self) -> None:
         self.wanting_contents.add(len(self.steps))
-        self.fresh_count += 1  # Each such step must be seen, so none may come from the memo.
+        self.prevent_recall()  # Each such step must be seen.
+
+    def prevent_recall(self) -> None:
+        """Keep the call that is being inferred out of the memo, as if it had made a variable."""
+        self.fresh_count += 1
 
     def count_nested_call(self) -> int:
         self.nested_count += 1
