@@ -17,6 +17,7 @@ SOURCES = [
     "a if a >= 2 and b != 3 or a == 2*b else 7",
     "floor(a*0.7 + b) + ceil(abs(a - 2.5)) + trunc(sqrt(a)/1.5) + round(float32(b)**1.5)",
     "floor(min(a*0.5, b*1.5) + max(b*0.5, 1.0)) + floor(a*0.5 if a*0.5 < b else 1.5)",
+    "floor(a/3) + ceil(7/(b + 1))",
     "a if a*0.5 <= b or not a*0.5 == b*0.25 else 5",
 ]
 A, B = VARIABLES["a"], VARIABLES["b"]
@@ -24,7 +25,7 @@ POINTS = list(itertools.product((0, 1, 4, 9), (0, 1, 2, 3)))
 
 
 def test_the_samples_hold_every_operator():
-    used = {part.op for part in parts_of(map(read, SOURCES))} - {"var", "sum"} | {"ratio"}
+    used = {part.op for part in parts_of(map(read, SOURCES))} - {"var", "sum"}
     assert used == BUILDERS.keys() == {*EVALUATORS, "select", "fselect", "and", "or"}
 
 

@@ -99,7 +99,7 @@ OPERATORS: dict[str, Operator] = {
     "add": _by_kind(operator.add, _real("fadd")),
     "sub": _by_kind(operator.sub, _real("fsub")),
     "mul": _by_kind(operator.mul, _real("fmul")),
-    "truediv": _by_kind(_real("fdiv"), _real("fdiv")),
+    "truediv": _by_kind(reals.ratio, _real("fdiv")),
     "floordiv": _by_kind(integers.floordiv, _floor_quotient),
     "mod": _by_kind(_remainder, lambda a, b: a - b * _floor_quotient(a, b)),
     "pow": _by_kind(_power, _real("fpow")),

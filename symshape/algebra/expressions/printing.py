@@ -34,7 +34,7 @@ _INFIX = {
     "feq": (" == ", COMPARE),
 }
 _FUNCTIONS = {"fmin": "min", "fmax": "max", "fabs": "abs"}
-_CONVERTING = ("float32", "sqrt", "fdiv")
+_CONVERTING = ("float32", "sqrt")  # these take an integer for a double, as Python would
 _MAX_FACTORED_TERMS = 32  # factoring tries a division for each atom
 _MAX_KEPT_LENGTH = 1000  # or a deep formula would hold its text once for each level
 _LOOKS_LIKE_ARITHMETIC = re.compile(r"[-+*/%<>=]")

@@ -13,7 +13,7 @@ HUGE = [2**53 - 1, 2**53 + 1, 3 * 2**53 + 5, 10**30 + 7]
     "source",
     [
         "floor(a*1.0)", "ceil(a*1.0 + b*1.0)", "a < 9007199254740994.0", "a == 9007199254740992.0",
-        "2.5 <= b", "a*1.0 == b*1.0",
+        "2.5 <= b", "a*1.0 == b*1.0", "floor(a/3)", "ceil(a/b)", "floor(1.0*a/(1.0*b))",
     ],
 )  # fmt: skip
 def test_huge_integers_round_just_where_python_rounds_them(source):
@@ -50,5 +50,14 @@ def test_a_real_equals_itself_unless_it_may_be_nan():
 
 def test_an_integer_beyond_every_double_has_no_value():
     assert evaluate(read("floor(n*0.7)"), {read("n"): 10**400}) is None
+    assert evaluate(read("floor(n/3)"), {read("n"): 10**400}) is None
     with pytest.raises(ShapeError, match="too large"):
         real(10**400)
+
+
+def test_the_bounds_of_a_quotient_of_huge_integers_hold():
+    for a in HUGE:
+        for b in (3, 7, *HUGE):
+            facts = knowing(f"a >= {a}; a <= {a + 1}; b >= {b}; b <= {b + 1}")
+            low, high = facts.bounds(read("floor(a/b)"))
+            assert low <= math.floor(a / (b + 1)) and math.floor((a + 1) / b) <= high
