@@ -70,7 +70,7 @@ class Facts:
         self._is_rationed = False  # whether every proof draws on the reserve
 
     def copy(self) -> Facts:
-        """An independent copy. It copies a few flat tables, and reasons about nothing."""
+        """An independent copy. It copies a few flat tables, and learns nothing anew."""
         twin = Facts.__new__(Facts)
         twin.version, twin._stated = self.version, self._stated[:]
         twin.ranges, twin._relations = self.ranges.copy(), self._relations.copy()

@@ -104,7 +104,9 @@ class _OneVariable:
         var, start, (low, high, step, remainder) = self._var, self._start, self._allowed
         everything = self._low | self._high | self._step
         if not step:
-            return [(eq(var, low), everything)] if start.step else []
+            flag = var >= 1 if low else var <= 0  # prints as `flag` or `not flag`
+            pinned = flag if var.boolean and start[:2] == (0, 1) else eq(var, low)
+            return [(pinned, everything)] if start.step else []
         if step > 1 and high == low + step and self._allowed != start:  # two sizes: name them
             return [(any_of((eq(var, low), eq(var, high))), everything)]
         lattice = Progression(-inf, inf, step, remainder)

@@ -19,6 +19,7 @@ from symshape.algebra.prover.relations import Relations
 from symshape.algebra.prover.search import Search
 
 _REPAIR_STEPS = 500  # a point that stays illegal costs only speed, so it is worth little effort
+_MAX_NEWS_COPIED = 4  # with more, catching up once is cheaper than doing so in every copy
 _MAX_MOVED = 4  # variables tried for one move; each try evaluates all the facts on it
 _FACTS_TO_BEGIN_WITH = 8  # a search takes up the others when a model breaks them
 _STRIDE = 5040  # small divisors divide it, so that floor divisions show their true slope
@@ -41,6 +42,8 @@ class Witness:
         self.news: list[Var | Cond] = []  # narrowed variables and new facts, not yet checked
 
     def copy(self, ranges: Ranges, relations: Relations) -> Witness:
+        if len(self.news) > _MAX_NEWS_COPIED:
+            self._catch_up()
         twin = Witness(ranges, relations, self._base, self._spread)
         twin._values, twin._known = self._values.copy(), self._values.copy()
         twin._unmet, twin._tainted, twin.news = self._unmet[:], self._tainted, self.news[:]
@@ -92,7 +95,7 @@ class Witness:
                 facts += self._relations.of(var)
         broken = [fact for fact in facts if not self._evaluate(fact)]
         waiting = set(broken)
-        for fact in broken:
+        for fact in reversed(broken):  # The newest is often the strongest, and mends the rest.
             waiting.discard(fact)
             if not self._evaluate(fact) and not self._repair(fact, waiting):
                 self._unmet.append(fact)

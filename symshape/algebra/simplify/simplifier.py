@@ -20,6 +20,7 @@ from symshape.algebra.simplify.clamps import CLAMPS, as_hinges, saturated
 from symshape.algebra.simplify.closed_forms import folded, spans_a_period
 from symshape.algebra.simplify.knowledge import Knowledge
 
+_MAX_INNER_CHOICES = 2  # each is simplified again under each choice around it: 2**depth times
 _MAX_OPERANDS = 8  # each operand takes a proof about all the others
 _MAX_GUESSES = 8  # they are every choice of one operand from each clamp: exponential
 
@@ -213,6 +214,8 @@ class Simplifier:
     def _under(self, condition: Truth, branch: Scalar) -> Any:
         branch = self.visit(branch)
         if not isinstance(branch, Expr) or not branch.args:
+            return branch
+        if sum(part.op == "select" for part in parts_of([branch])) > _MAX_INNER_CHOICES:
             return branch
         shorter = self._facts.given(condition).simplify(branch)
         return shorter if size_of(shorter) < branch.size else branch

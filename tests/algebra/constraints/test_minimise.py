@@ -80,6 +80,7 @@ def test_what_stands_under_a_flag_is_tidied_together():
         ("True", "b >= 1"): {2, 3},
         ("not cached", "c >= 2"): {4},
     }
+    assert [str(tidy(facts, [alone])[0][0]) for alone in (on, off)] == ["cached", "not cached"]
 
 
 def test_a_branch_s_condition_is_read_back_as_the_premise():
