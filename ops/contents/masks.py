@@ -120,7 +120,7 @@ def count_unknown(op: Context, mask: TensorType, hint: str, first: Dim | None = 
     part = None if first is None or op.holds(first >= mask.size) else first
     source, inverted = _counted(origin, in_order=part is not None)
     key, memo = ("count", op.wiring.made_by, source, part), op.scope.memo
-    op.scope.graph.fresh_count += 1  # Another mask of this type has another count.
+    op.scope.graph.prevent_recall()  # Another mask of this type has another count.
     if opposite := memo.get((*key, not inverted)):
         count: Dim = total - opposite.outputs[0]
     elif same := memo.get((*key, inverted)):

@@ -15,10 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symshape.algebra import Cond, Dim, Expr, Facts, Int, Real, Truth, Var, prod
+from symshape.algebra import Dim, Facts, Int, Real, Var, prod
 from symshape.algebra.expressions.nodes import Sum
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.steps import is_on_dims
 from symshape.engine.ir.types import DType
 
 _INT64_MAX = 2**63 - 1  # A variable is a size or an element, and so never exceeds it.
@@ -129,32 +128,7 @@ def stays_within(op: Context, value: Dim, low: int, high: int) -> bool:
 
 def assume_within(op: Context, value: Dim, low: int, high: int) -> bool:
     """Try to list both ends as limits."""
-    return _assume_limit(op, value <= high) and _assume_limit(op, value >= low)
-
-
-def _assume_limit(op: Context, condition: Truth) -> bool:
-    """A limit on a data-dependent size is listed and checked, but teaches the prover nothing.
-
-    A request may never supply that size, so no formula that is free of it may rest on the limit.
-    """
-    if not isinstance(condition, Cond) or is_on_dims(condition) or _is_local(op, condition):
-        return op.assume(condition, "limit")
-    if (verdict := op.prove(condition)) is not None:
-        return verdict
-    if not (op.assuming and "limit" in op.scope.graph.assuming):
-        return False
-    op.scope.graph.record(condition, "limit")
-    return True
-
-
-def _is_local(op: Context, formula: Expr) -> bool:
-    """Whether it holds a variable of a branch or a loop, which no request can supply."""
-    scope = op.scope
-    while scope.parent is not None:
-        if not scope.made.isdisjoint(formula.variables):
-            return True
-        scope = scope.parent
-    return False
+    return op.assume(value <= high, "limit") and op.assume(value >= low, "limit")
 
 
 def fits(op: Context, value: Dim, dtype: DType) -> bool:
@@ -169,7 +143,7 @@ def fits(op: Context, value: Dim, dtype: DType) -> bool:
     if dtype.kind != "i" or dtype.itemsize != 4:
         return False
     on_contents = any(variable.role != "dim" for variable in value.variables)
-    if on_contents and not _is_local(op, value):
+    if on_contents and not op.scope.is_local(value):
         return stays_within(op, value, low, high)
     # Real sizes do reach the end of int32, so this limit is listed.
     is_likely = _has_small_numbers(value, high) or _fits_up_to(op, value, low, high, _EVERYDAY_SIZE)

@@ -30,6 +30,7 @@ from symshape.algebra import (
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.types import Element, TensorType, Value, map_formulas, variables_in
+from symshape.ops.contents.overflow import wrapped
 from symshape.ops.control.loop_state import Pattern
 from symshape.ops.control.sequences import POSITION, UNFOLLOWED, Run, SequenceType, role_of
 from symshape.ops.control.series import sum_below
@@ -289,7 +290,16 @@ class Summary:
         state = tuple(map(self._with_items, pattern.state))
         finals = {hole: self._final(hole) for hole in variables_in(state) if hole in pattern.starts}
         state = map_formulas(state, lambda formula: substitute(formula, finals))
-        return [*state, *map(self._stacked, self._trip.items)]
+        return [*map(self._wrapped, state), *map(self._stacked, self._trip.items)]
+
+    def _wrapped(self, value: Value) -> Value:
+        """With what is left of each counter's last value in its dtype."""
+        if not isinstance(value, TensorType) or not value.values or value.dtype is None:
+            return value
+        if value.dtype.kind not in "iu":
+            return value
+        elements = [wrapped(self._op, element, value.dtype) for element in value.values]
+        return TensorType(value.dims, value.dtype, elements)
 
     def _with_items(self, value: Value) -> Value:
         """A sequence that each trip adds an item to, with that item's formulas by position."""

@@ -8,7 +8,7 @@ from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import Closure, Subgraph
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import TensorType, Unknown, Value
+from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control import loop as loops
 from symshape.ops.control.branch import conditional, truth_of
 
@@ -50,10 +50,3 @@ def loop(
         return loops.Trip(True, results[: len(state)], results[len(state) :])
 
     return loops.loop(op, trip, state, trips)
-
-
-@rule
-def missing(op: Context, name: str, inputs: Sequence[Value], /, **attrs: object) -> Value:
-    """Stands for a rule that does not exist."""
-    op.note("no rule", f"no rule for {name}")
-    raise Unknown

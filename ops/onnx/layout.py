@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from symshape.algebra import ShapeError, eq, minimum
 from symshape.algebra.expressions.operators import is_real
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType, Value
+from symshape.engine.ir.types import TensorType, Value, is_small
 from symshape.ops.broadcast import expand, tile
 from symshape.ops.concat import concat, split, split_evenly
 from symshape.ops.contents.masks import same_elements
@@ -231,7 +233,16 @@ def one_hot_(
     classes = single(op, depth)
     if classes is None or is_real(classes):
         classes = op.fresh("depth") if classes is None else round_to_int(op, "trunc", classes)
-    return one_hot(op, indices, classes, axis, values.dtype)
+    result = one_hot(op, indices, classes, axis, values.dtype)
+    positions = indices.values or ()
+    if not (values.values and positions and all(type(p) is int for p in positions)):
+        return result
+    if not isinstance(classes, int) or not is_small(result.shape):
+        return result
+    off, on = values.values  # torch builds the repeats of a Tile so.
+    rows = [on if k in (p, p + classes) else off for p in positions for k in range(classes)]
+    elements = np.array(rows, object).reshape(*indices.shape, classes)
+    return TensorType(result.shape, result.dtype, np.moveaxis(elements, -1, axis).ravel())
 
 
 @adapter("ReverseSequence")

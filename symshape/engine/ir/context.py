@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Container, Iterable, Sequence, Set
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Collection, Container, Iterable, Sequence, Set
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from symshape.algebra import (
     Cond,
@@ -38,6 +38,9 @@ from symshape.engine.ir.types import DType, Element, TensorType, Unknown, Value,
 
 if TYPE_CHECKING:
     from symshape.engine.ir.scope import Scope
+
+# What is wrong if a condition fails. A function spares a hot rule the printing of its formulas.
+Message: TypeAlias = str | Callable[[], str]
 
 
 class Context:
@@ -113,7 +116,7 @@ class Context:
     def require(
         self,
         condition: Truth,
-        message: str = "",
+        message: Message = "",
         kind: RequirementKind | Literal["assumption"] = "constraint",
     ) -> None:
         """State what must hold for the operator to run; `message` says what is wrong if not."""
@@ -124,13 +127,27 @@ class Context:
         verdict = self.prove(condition)
         if verdict is False:
             detail = f"{text(condition)} cannot hold" if isinstance(condition, Cond) else ""
+            message = message() if callable(message) else message
             raise ShapeError(": ".join(filter(None, (message, detail))) or "sizes do not fit")
         if isinstance(condition, Cond):
             state = self.scope.restate if verdict else self.scope.learn
             self.needs += state(condition, "case" if kind == "assumption" else kind)
 
+    def guard(self, condition: Truth) -> None:
+        """State a condition under which a traced program took its path.
+
+        It held at the example, so no proof is tried: only the variables' ranges are asked.
+        """
+        verdict = (
+            self.scope.facts.ranges.decide(condition) if isinstance(condition, Cond) else condition
+        )
+        if verdict is False:
+            raise ShapeError(f"a guard of the trace is broken: {text(condition)} cannot hold")
+        if verdict is None and isinstance(condition, Cond):
+            self.needs += self.scope.learn(condition, "guard")
+
     def require_unless_empty(
-        self, condition: Truth, shape: Sequence[Dim], message: str = ""
+        self, condition: Truth, shape: Sequence[Dim], message: Message = ""
     ) -> None:
         """As `require`, for what a tensor of this shape needs only if it has an element."""
         condition = meant(condition)
@@ -155,10 +172,7 @@ class Context:
         verdict = self.scope.facts.prove(condition)
         if verdict is not None:
             return verdict
-        if not self.assuming or not self.scope.may_assume(condition, kind):
-            return False
-        self.scope.learn(condition, kind)
-        return True
+        return self.assuming and self.scope.assume(condition, kind)
 
     def same(self, dims: Iterable[Dim], what: str = "dims") -> Dim:
         """Require that all are equal, and give that size."""
@@ -187,10 +201,13 @@ class Context:
         self, tensors: Iterable[TensorType], allowed: Collection[DType] | None = None
     ) -> DType | None:
         """The dtype that all share, from the allowed ones. An undetermined dtype passes."""
-        dtypes = {tensor.dtype for tensor in tensors if tensor.dtype is not None}
-        if len(dtypes) > 1:
-            raise ShapeError(f"dtypes must agree, but are {' and '.join(sorted(map(str, dtypes)))}")
-        dtype = dtypes.pop() if dtypes else None
+        dtype = None
+        for tensor in tensors:
+            if dtype is None:
+                dtype = tensor.dtype
+            elif tensor.dtype is not dtype and tensor.dtype is not None and tensor.dtype != dtype:
+                names = sorted((str(dtype), str(tensor.dtype)))
+                raise ShapeError(f"dtypes must agree, but are {' and '.join(names)}")
         if allowed is not None and dtype is not None and dtype not in allowed:
             raise ShapeError(f"dtype {dtype} is none of {', '.join(sorted(map(str, allowed)))}")
         return dtype
@@ -204,7 +221,7 @@ class Context:
 
     def axis(self, axis: Dim, rank: int) -> int:
         """An axis counted from the front."""
-        index = operator.index(self.constant(axis))
+        index = axis if type(axis) is int else operator.index(self.constant(axis))
         if not -rank <= index < rank:
             raise ShapeError(f"axis {index} is out of range for rank {rank}")
         return index % rank

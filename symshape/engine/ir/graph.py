@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from attrs import frozen
@@ -396,9 +397,19 @@ class Graph:
         lengths = tuple(map(len, self._tables()))  # a `Mark`, which only a failure needs
         try:
             return self.scope.call(kernel, inputs, label, "", Wiring(names, self.made_by))
-        except BaseException:
-            self._cut(Mark._make(lengths), None)
-            raise
+        except BaseException as error:
+            mark = Mark._make(lengths)
+            stated = islice(self.requirements.values(), mark.requirements, None)
+            assumed_a_case = any(requirement.kind == "case" for requirement in stated)
+            self._cut(mark, None)
+            if not (isinstance(error, ShapeError) and assumed_a_case and "case" in self.assuming):
+                raise
+        # It failed under a case of its own, so only the sizes that it left out can be legal.
+        assuming, self.assuming = self.assuming, self.assuming - {"case"}
+        try:
+            return self._infer(kernel, inputs, label, names)
+        finally:
+            self.assuming = assuming
 
     # Undoing
 

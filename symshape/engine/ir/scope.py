@@ -58,7 +58,7 @@ MAX_BRANCH_FORMULA = 120
 MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at each step
 MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each step
 
-_HUGE_SIZE = 1 << MAX_SIZE_BITS
+_ORDINARY_SIZES = 1 << 30  # below this, a static size needs no closer look
 _NO_ATTRS: Mapping[str, object] = {}
 
 
@@ -104,20 +104,32 @@ class Scope:
             return self.parent.learn(outer, kind)
         return []
 
-    def may_assume(self, condition: Cond, kind: AssumptionKind) -> bool:
-        """Whether such an assumption is allowed, and something will be able to check it."""
+    def assume(self, condition: Cond, kind: AssumptionKind) -> bool:
+        """Make an undecided assumption, if its kind is allowed and something can check it."""
         if kind not in self.graph.assuming:
             return False
         on_contents: set[Expr] = {v for v in condition.variables if v.role != "dim"}
         if on_contents and kind != "limit":
             return False  # Shapes are handed out before the contents are known.
-        scope = self
+        scope, on_counters = self, False
         while on_contents and scope.parent is not None:
+            on_counters |= not on_contents.isdisjoint(scope.counters)
             on_contents -= scope.counters
             if not on_contents.isdisjoint(scope.made):
                 return False  # No update can give a variable of a body.
             scope = scope.parent
+        if on_contents and not on_counters:
+            # A request may never give that size, so no formula that is free of it may rest on this.
+            self.graph.record(condition, kind)
+        else:
+            self.learn(condition, kind)
         return True
+
+    def is_local(self, formula: Expr) -> bool:
+        """Whether it holds a variable of a branch or a loop around, which no request can give."""
+        if self.parent is None:
+            return False
+        return not self.made.isdisjoint(formula.variables) or self.parent.is_local(formula)
 
     def restate(self, condition: Cond, kind: RequirementKind) -> list[Requirement]:
         """Note that one more operation needs a condition that is already proven."""
@@ -242,12 +254,12 @@ class Scope:
         if dims:
             if len(dims) > MAX_RANK:
                 raise LimitError(f"a tensor has over {MAX_RANK} dims")
-            dims = tuple([
-                d if type(d) is int and 0 <= d < _HUGE_SIZE  # the usual case, without a call
-                else simplify(d) if isinstance(d, Expr)
-                else _static_size(d)
-                for d in dims
-            ])  # fmt: skip
+            sizes = []
+            for size in dims:
+                if type(size) is not int or not 0 <= size < _ORDINARY_SIZES:
+                    size = simplify(size) if isinstance(size, Expr) else _static_size(size)
+                sizes.append(size)
+            dims = tuple(sizes)
         if values is None and spans and dims is not None and is_small(dims):
             values = _elements_of(spans, dims)
             spans = spans if values is None else None
@@ -308,8 +320,10 @@ def _elements_of(spans: tuple[Span, ...], dims: Dims) -> tuple[Element, ...] | N
 
 def has_few_integers(dims: Sequence[Dim] | None, dtype: DType | None) -> bool:
     """Whether a tensor looks like a size, a list of sizes, or a flag."""
-    if dims is None or dtype is None or not (dtype.kind == "b" or dtype.str[1:] in ("i4", "i8")):
+    if dims is None or dtype is None:
+        return False
+    if dtype.kind != "b" and (dtype.kind != "i" or dtype.itemsize < 4):
         return False
     if len(dims) == 1:
         return isinstance(dims[0], int) and dims[0] <= MAX_NAMED_ELEMENTS
-    return all(dim == 1 for dim in dims)
+    return {*dims} <= {1}

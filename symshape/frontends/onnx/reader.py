@@ -140,7 +140,8 @@ class NodeReader:
         rule = self._library.rules.find(f"{domain}::{name}", opset)
         kernel = NodeKernel(domain, name, opset, attrs, len(node.output), rule)
         if rule is None and is_defined_by_body(kernel):
-            return DefinedKernel(kernel, attributes, self._opsets)
+            serialised = {key: _serialise(attribute) for key, attribute in attributes.items()}
+            return DefinedKernel(kernel, serialised, self._opsets)
         return kernel
 
     def _resolved(self, attributes: Iterable[AttributeProto]) -> dict[str, AttributeProto]:
@@ -222,22 +223,21 @@ class DefinedKernel(Kernel):
     attrs: Mapping[str, object] = MappingProxyType({})
 
     def __init__(
-        self, plain: NodeKernel, attributes: Mapping[str, AttributeProto], opsets: Mapping[str, int]
+        self, plain: NodeKernel, attributes: Mapping[str, bytes], opsets: Mapping[str, int]
     ) -> None:
-        self.name, self.attrs, self._plain = plain.name, plain.attrs, plain
-        self._attributes = {name: _serialise(attribute) for name, attribute in attributes.items()}
-        self._opsets = dict(opsets)
+        self.name, self.attrs, self.plain = plain.name, plain.attrs, plain
+        self.attributes, self.opsets = dict(attributes), dict(opsets)
 
     def infer(self, op: Context, *inputs: Value) -> Value:
-        given = {name: AttributeProto.FromString(data) for name, data in self._attributes.items()}
-        function, bound = definition_of(self._plain, given, inputs)
+        given = {name: AttributeProto.FromString(data) for name, data in self.attributes.items()}
+        function, bound = definition_of(self.plain, given, inputs)
         if not function.node:
             raise Unknown(f"the schema of {self.name} gives no body for these inputs")
-        reader = NodeReader(Library(RULES), self._opsets | opsets_of(function), bound)
+        reader = NodeReader(Library(RULES), self.opsets | opsets_of(function), bound)
         return FunctionKernel(self.name, {}, reader.function(function)).infer(op, *inputs)
 
     def fallback(self, op: Context, *inputs: Value) -> Value:
-        return self._plain.fallback(op, *inputs)
+        return self.plain.fallback(op, *inputs)
 
 
 def _bodies(kernel: Kernel) -> Iterable[Subgraph]:

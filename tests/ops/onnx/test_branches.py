@@ -125,3 +125,9 @@ def test_inner_tensors_are_listed_by_path_with_their_condition():
         "y/else_branch/y_b": ("m", "not flag"),
     }
     assert set(engine.tensors) == {"x", "z", "flag", "y"}
+
+
+def test_a_node_that_fails_under_its_own_assumption_is_inferred_without_it():
+    nodes = """n = Shape(x) h = Div(n, twos) e = Mul(h, twos) k = Add(e, fours)
+        t = Expand(half, k) y = Reshape(t, n)"""
+    assert check(model("float[a] x", nodes)).compile()(a=0)["y"] == (4,)

@@ -176,3 +176,11 @@ def test_a_counter_may_move_by_a_size():
     )
     engine = check(model(f"{X}, float[m] t", f"{ROWS} m = Size(t) {nodes}"), sizes=(1, 2, 5))
     assert roles(engine) == {"dim"} and [*map(str, engine.assumptions)] == ["m >= 1"]
+
+
+@pytest.mark.parametrize(("index", "axis"), [("ones", -1), ("last", -1), ("ones", 0)])
+def test_repeats_that_come_from_a_one_hot_are_followed(index, axis):
+    nodes = f"""m = Shape(t) pair = Concat<axis=0>(ones, m)
+        hot = OneHot<axis={axis}>({index}, two, pair)
+        repeats = Reshape(hot, last) y = Tile(x, repeats)"""
+    assert formulas(check(model(f"{X}, float[m] t", nodes))) == ["n", "3*m"]
