@@ -308,11 +308,14 @@ class SymbolEngine:
 
     @property
     def dims(self) -> dict[str, Any]:
-        """The declared variables by name."""
+        """The declared variables by name.
+
+        A flag, a scalar input or a data-dependent size is not listed, but is found by its name.
+        """
         workspace, variables = self._workspace, self._graph.variables.items()
         numbers = {n: workspace.symbol_for(formula_of(v)) for n, v in variables if v.role == "dim"}
         others = [n for n, value in self._graph.inputs.items() if isinstance(value, Pending)]
-        return numbers | {name: workspace.wrap(Ref(name)) for name in others}
+        return _Dims(workspace, numbers | {name: workspace.wrap(Ref(name)) for name in others})
 
     @property
     def rules(self) -> Registry:
@@ -388,6 +391,24 @@ class SymbolEngine:
 
     def _repr_html_(self) -> str:
         return to_html(self)
+
+
+class _Dims(dict[str, Symbol]):
+    """Lists the declared variables, and finds the graph's other variables too."""
+
+    def __init__(self, workspace: Workspace, declared: Mapping[str, Symbol]) -> None:
+        super().__init__(declared)
+        self._workspace = workspace
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (dict(self),)
+
+    def __missing__(self, name: str) -> Symbol:
+        graph = self._workspace.graph
+        if (variable := graph.variable_named(name)) is None:
+            raise KeyError(f"no dim is named {name!r}{suggestions(name, graph.variables)}")
+        symbol: Symbol = self._workspace.symbol_for(formula_of(variable))
+        return symbol
 
 
 class _Tensors(Mapping[str, Tensor]):

@@ -23,6 +23,7 @@ _QUICK_BOXES = 60  # enough for what is monotone in each variable
 _MAX_BOXES = 4000  # about a second
 _PROOF_STEPS = 4000  # as for one of the prover's own searches
 _NARROWING_ROUNDS = 2  # a second lets each condition use what the others found
+_FARTHEST = 2**256  # where there is no point, narrowing a product can square its bound for ever
 _FAR_BELOW = -(2**64)  # a variable that may be this low is taken to have no least value
 
 
@@ -89,7 +90,7 @@ class Problem:
             if (box := self._narrowed(outer, [half])) is None:
                 continue
             corner = {variable: box.of(variable).low for variable in self._variables}
-            if -inf in corner.values():
+            if any(abs(low) > _FARTHEST for low in corner.values()):
                 raise GaveUp
             if self._holds(corner):
                 return corner

@@ -155,8 +155,8 @@ class AssumptionCases:
         index = graph.producer(name)
         if index is not None:
             return index < self._cases[0].step
-        declared, value = graph.inputs.get(name), graph.values.get(name)
-        return not isinstance(declared, TensorType) or declared.dims == value.dims
+        declared = graph.inputs.get(name)
+        return not isinstance(declared, TensorType) or declared.dims == graph.values[name].dims
 
     def marked(self, formula: Value) -> Ref:
         """A value for a formula that was worked out from the usual case alone."""

@@ -96,6 +96,10 @@ class Readings:
         if size is not None:
             return size
         formula = host.formula(ref)
+        if isinstance(formula, Expr) and ref.name not in host.operations.divisions.conditions:
+            number = host.state.number_of(formula)
+            if number is not None:
+                return number
         views = host.state.views(lambda: host.sources(ref.name))
         if not views:
             return self._constants(ref, formula)

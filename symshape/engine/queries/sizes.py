@@ -136,8 +136,9 @@ def least_sizes(
             points.append(point)
     if not points and doubt is not None:
         raise doubt
+    order = [variable for variable in asked if isinstance(variable, Var)]
     # On a tie, the usual case comes first.
-    best = min(points, key=lambda point: [point.get(v, inf) for v in asked], default=None)
+    best = min(points, key=lambda point: [point.get(v, inf) for v in order], default=None)
     if best is None:
         return None
     shown = {*asked, *fixed.scalars}
@@ -163,7 +164,8 @@ def _least_in(
         conditions += [limit for limit in limits if limit.variables <= point.keys()]
         if (point := Problem(conditions, ranges).least_point()) is None:
             raise UndecidedError("any such sizes lie beyond the limits in engine.assumptions")
-    if any(v.role == "unknown" for part in goal for v in variables_of(part)):
+    lost = {v for part in goal for v in variables_of(part)}.difference(workspace.graph.ranges)
+    if lost or any(v.role == "unknown" for part in goal for v in variables_of(part)):
         raise UndecidedError("the claim depends on a size that has no formula")
     if graph.awaited or graph.magnitudes:  # Only an update tells what these steps need.
         request = Binding({v: size for v, size in point.items() if v.role in ("dim", "value")})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
 from typing import Any, Protocol, SupportsIndex, TypeAlias, cast
 
 import numpy as np
@@ -75,10 +74,22 @@ class Binding:
                 raise ShapeError(f"no dim or tensor is named {name!r}{advice}")
         return cls(scalars, shapes, contents)
 
-    @classmethod
-    def read(cls, given: Mapping[str, object], *tables: Any) -> Binding:
-        named = dict(zip(("variables", "values", "inputs"), tables, strict=True))
-        return cls.of(given, SimpleNamespace(**named, aliases={}, defaults={}))
+    def as_request(self, tables: Tables) -> dict[str, object]:
+        """The inverse of `of`."""
+        request: dict[str, object] = {
+            name: bool(self.scalars[v]) if isinstance(v, Var) and v.boolean else self.scalars[v]
+            for name, v in tables.variables.items()
+            if v in self.scalars
+        }
+        request |= self.shapes
+        for name, data in self.contents.items():
+            if name not in self.shapes:
+                request[name] = data
+            else:
+                shape, elements = data
+                array = np.broadcast_to(0, shape) if elements is None else np.array(elements)
+                request[name] = array.reshape(shape)
+        return request
 
     def __or__(self, other: Binding) -> Binding:
         return Binding(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from attrs import evolve
 
 from symshape.algebra import (
     Cond,
-    Expr,
     RealVar,
     ShapeError,
     Truth,
@@ -232,7 +231,7 @@ class Dispatcher:
         self,
         entry: Entry,
         request: _Request,
-        outcomes: Mapping[Expr, float | None],
+        outcomes: Values,
         known: Values,
         trusted: Iterable[Variable],
     ) -> Solution:
@@ -295,7 +294,7 @@ def _pin_values(pins: Pins, variables: Iterable[Variable], known: Values) -> Pin
     return evolve(pins, values=tuple(sorted(values.items(), key=lambda item: item[0].key)))
 
 
-def _pin_outcomes(pins: Pins, outcomes: Values | Mapping[Expr, object], known: Values) -> Pins:
+def _pin_outcomes(pins: Pins, outcomes: Values, known: Values) -> Pins:
     """Pin as little as will do, so that the variant serves other requests too."""
     variables: list[Variable] = []
     for formula, outcome in outcomes.items():

@@ -168,9 +168,9 @@ def shortcut_by_shapes(variant: Variant, names: Sequence[str], arrays: bool = Tr
     if contents_matter or not arrays:
         return Shortcut(of_tuples, entry)
 
-    def of_anything(given: Iterable[object]) -> Results | None:
+    def of_anything(given: Iterable[Any]) -> Results | None:
         try:
-            shapes = [tuple(getattr(shape, "shape", shape)) for shape in given]  # type: ignore[arg-type]
+            shapes = [tuple(getattr(shape, "shape", shape)) for shape in given]
         except TypeError:
             return None
         return of_tuples(shapes)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, NamedTuple, TypeAlias, overload
 
 from symshape import upward
 from symshape.algebra import Real, ShapeError, Var
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.types import TensorType
-from symshape.engine.update.binding import Binding
+from symshape.engine.update.binding import Binding, variable_named
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.emitting import module_of
@@ -18,20 +18,29 @@ from symshape.engine.update.entry import (
     ConcreteShape,
     Entry,
     Results,
-    Shortcut,
     Solution,
     shortcut_by_dims,
     shortcut_by_shapes,
 )
 from symshape.runtime.c_module import c_source
 from symshape.runtime.python_module import python_source
-from symshape.symbols import ListSymbol, Operand, Ref, Symbol
-
-if TYPE_CHECKING:
-    from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol
+from symshape.runtime.unpacking import Unpacker
+from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Operand, Ref, Symbol
 
 _MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs
 _SHOWN_TENSORS = 12  # in a repr
+
+
+class _Origin(NamedTuple):
+    """What made some results. On the fast path, all requests with the same names share one."""
+
+    program: Program
+    entry: Entry
+    request: Binding | tuple[str, ...]  # on the fast path, only its names
+    solution: Solution | None = None
+
+
+_Route: TypeAlias = tuple[Unpacker, _Origin]
 
 
 class Shapes(Mapping[str, ConcreteShape]):
@@ -41,38 +50,49 @@ class Shapes(Mapping[str, ConcreteShape]):
     the names of the tensors.
     """
 
-    __slots__ = ("_entry", "_program", "_results", "_solution")
+    # The fast path makes one for each request, so it holds as little as will do.
+    __slots__ = ("_origin", "_results")
 
-    def __init__(
-        self, program: Program, entry: Entry, results: Results, solution: Solution | None = None
-    ) -> None:
-        # The fast path passes no solution, as making one would take a tenth of its time.
-        self._program, self._entry, self._results, self._solution = (
-            program, entry, results, solution,
-        )  # fmt: skip
+    def __init__(self, origin: _Origin, results: Results) -> None:
+        self._origin, self._results = origin, results
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """As its program and a request with this answer, since generated code cannot be stored."""
+        program, _, request, _ = self._origin
+        if isinstance(request, Binding):
+            return program, (request.as_request(program._root),)
+        if all(isinstance(program._root.inputs.get(name), TensorType) for name in request):
+            return program, ({name: self[name] for name in request},)
+        known = self._solved().environment
+        return program, ({name: known[variable_named(name, program._root)] for name in request},)
+
+    @property
+    def _program(self) -> Program:
+        return self._origin.program
 
     @overload
-    def __getitem__(self, key: IntSymbol) -> int | None: ...
+    def __getitem__(self, key: IntSymbol) -> int | None: ...  # type: ignore[overload-overlap]
     @overload
-    def __getitem__(self, key: BoolSymbol) -> bool | None: ...
+    def __getitem__(self, key: BoolSymbol) -> bool | None: ...  # type: ignore[overload-overlap]
     @overload
-    def __getitem__(self, key: FloatSymbol) -> float | None: ...
+    def __getitem__(self, key: FloatSymbol) -> float | None: ...  # type: ignore[overload-overlap]
     @overload
     def __getitem__(self, key: str | Operand) -> ConcreteShape: ...
     def __getitem__(self, key: str | Operand) -> object:
         if isinstance(key, Symbol):
             return self._value_of(key)
         name = key._ref.name if isinstance(key, Operand) else key
-        root = self._program._root
+        program, _, _, solution = self._origin
+        root = program._root
         slot = root.slots.get(root.values.get(name))  # type: ignore[arg-type]
         if slot is not None:
-            return self._results[slot] if self._solution is None else self._solution.shape(name)
+            return self._results[slot] if solution is None else solution.shape(name)
         if name not in self._program._indices:
             raise KeyError(name)
         return self._solved().symbol(self._program._indices[name])
 
     def _solved(self) -> Solution:
-        return self._solution or Solution(self._entry, self._results)
+        return self._origin.solution or Solution(self._origin.entry, self._results)
 
     def _value_of(self, symbol: Symbol) -> object:
         if symbol._host is None:
@@ -129,8 +149,8 @@ class Program:
             self._indices |= dict.fromkeys(
                 (ref, text) if ref.path else (ref, text, ref.name), index
             )
-        self._by_dims: BoundedCache[tuple[str, ...], Shortcut]
-        self._by_shapes: BoundedCache[tuple[str, ...], Shortcut]
+        self._by_dims: BoundedCache[tuple[str, ...], _Route]
+        self._by_shapes: BoundedCache[tuple[str, ...], _Route]
         self._by_dims, self._by_shapes = BoundedCache(_MAX_SHORTCUTS), BoundedCache(_MAX_SHORTCUTS)
         # Generate the usual function now, so that the first request is as fast as the rest.
         self._by_dims.get(tuple(self._dim_names()), self._dims_shortcut)
@@ -140,7 +160,7 @@ class Program:
         """For a graph that holds these symbols' values. Each comes with its text."""
         return cls(Dispatcher(graph, None, list(symbols)), symbols.values())
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return upward.reduced(self)
 
     def _source(self) -> tuple[Recipe, dict[Ref, str]]:
@@ -155,7 +175,7 @@ class Program:
         """
         if inputs is None:
             names = tuple(dims)
-            run, entry = self._by_dims.peek(names) or self._by_dims.get(names, self._dims_shortcut)
+            run, origin = self._by_dims.peek(names) or self._by_dims.get(names, self._dims_shortcut)
             results = run(dims.values())
         else:
             try:
@@ -163,13 +183,14 @@ class Program:
             except (TypeError, AttributeError):
                 raise TypeError(f"expected keywords or a mapping by name, not {inputs!r}") from None
             shortcut = self._by_shapes.peek(names)
-            run, entry = shortcut or self._by_shapes.get(names, self._shapes_shortcut)
+            run, origin = shortcut or self._by_shapes.get(names, self._shapes_shortcut)
             results = None if dims else run(given)
         if results is not None:
-            return Shapes(self, entry, results)
+            return Shapes(origin, results)
         request = {_name_of(key): value for key, value in (inputs or {}).items()} | dims
-        solution = self._dispatcher.solve(Binding.of(request, self._root))
-        return Shapes(self, solution.entry, solution.results, solution)
+        binding = Binding.of(request, self._root)
+        solution = self._dispatcher.solve(binding)
+        return Shapes(_Origin(self, solution.entry, binding, solution), solution.results)
 
     def to_python(self, *, dims: Iterable[str] | None = None) -> str:
         """This function as the source of a module that needs only the standard library.
@@ -196,11 +217,14 @@ class Program:
     def _dim_names(self) -> list[str]:
         return [name for name, v in self._root.variables.items() if v.role == "dim"]
 
-    def _dims_shortcut(self, names: tuple[str, ...]) -> Shortcut:
-        return shortcut_by_dims(self._root, names)
+    def _dims_shortcut(self, names: tuple[str, ...]) -> _Route:
+        run, entry = shortcut_by_dims(self._root, names)
+        return run, _Origin(self, entry, names)
 
-    def _shapes_shortcut(self, names: tuple[str, ...]) -> Shortcut:
-        return shortcut_by_shapes(self._root, list(map(_name_of, names)))
+    def _shapes_shortcut(self, keys: tuple[str, ...]) -> _Route:
+        names = tuple(map(_name_of, keys))
+        run, entry = shortcut_by_shapes(self._root, names)
+        return run, _Origin(self, entry, names)
 
 
 def _name_of(key: object) -> str:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self, TypeAlias, cast
 
-from symshape.algebra import Expr, Scalar, ShapeError, Variable, variables_of
+from symshape.algebra import Expr, Facts, Scalar, ShapeError, Variable, evaluate, variables_of
 from symshape.algebra.expressions.walking import Values
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.update.binding import Binding, Key, is_sparse_input
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.entry import (
+    VARIABLES,
     Results,
     Shortcut,
     Solution,
@@ -27,6 +28,7 @@ from symshape.symbols import Ref
 _REFUSALS = (ShapeError, TypeError)
 _UNPICKLED = ("_habit", "_shortcut", "_solution")
 Sources: TypeAlias = Callable[[], Iterable[Key]]
+_Version: TypeAlias = tuple[int, int, int, Facts]
 Saved: TypeAlias = Callable[[], None]  # Calling it returns to the moment of saving.
 
 
@@ -45,7 +47,7 @@ class _Habit(NamedTuple):
     The next with those names needs no binding and no solution until someone asks for one.
     """
 
-    version: tuple[object, ...]
+    version: _Version
     shortcut: Shortcut
     is_by_shapes: bool
     places: dict[Ref, tuple[int, int | slice]]  # where the results hold a dim or a shape
@@ -59,7 +61,7 @@ class State:
         self._binding: Binding | None = Binding()  # None: it is `_given`, which is not read yet
         self._solution: Solution | None = None
         self._summary: tuple[object, Summary] | None = None
-        self._dispatcher: tuple[tuple[object, ...], Dispatcher] | None = None
+        self._dispatcher: tuple[tuple[_Version, object], Dispatcher] | None = None
         self._habit: _Habit | None = None
         self._given: dict[str, object] = {}
         self._results: Results = ()
@@ -69,7 +71,7 @@ class State:
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_binding": self.binding, **dict.fromkeys(_UNPICKLED)}
 
-    def _version(self) -> tuple[object, ...]:
+    def _version(self) -> _Version:
         """Two graphs differ in this. An undo replaces the facts."""
         graph = self._graph
         return len(graph.values), len(graph.steps), len(graph.variables), graph.scope.facts
@@ -77,7 +79,7 @@ class State:
     def _knowledge(self) -> tuple[object, ...]:
         """What must differ before a variable's value can."""
         graph = self._graph
-        tables = (
+        tables: tuple[Sized, ...] = (
             graph.variables, graph.requirements, graph.magnitudes, graph.awaited,
             graph.wanting_contents, graph.inputs,
         )  # fmt: skip
@@ -113,7 +115,20 @@ class State:
     def saved(self) -> Saved:
         """For `restore`, once the graph is again as it is now."""
         attributes = dict(vars(self))
+        self._follow_copied_facts()
         return lambda: vars(self).update(attributes)
+
+    def _follow_copied_facts(self) -> None:
+        """A scope works on a copy of the facts. What was compiled serves until it learns more."""
+        if self._dispatcher is None:
+            return
+        (version, _), dispatcher = self._dispatcher
+        *lengths, facts = version
+        *lengths_now, copied = now = self._version()
+        if lengths == lengths_now and facts.stated() == copied.stated():
+            self._dispatcher = (now, self._knowledge()), dispatcher
+            self._summary = now, dispatcher.root.summary
+            self._habit = self._habit and self._habit._replace(version=now)
 
     def restore(self, saved: Saved) -> None:
         saved()
@@ -264,13 +279,22 @@ class State:
         habit = self._habit
         if habit is None or habit.version != self._version():
             return None
-        place = habit.places.get(ref) or self._place(habit, ref)
+        place = habit.places.get(ref) or self._position(habit, ref)
         if place is None or (shape := self._results[place[0]]) is None:
             return None
         found = shape[place[1]]
         return None if type(found) is tuple and None in found else cast(int, found)
 
-    def _place(self, habit: _Habit, ref: Ref) -> tuple[int, int | slice] | None:
+    def number_of(self, formula: Expr) -> float | None:
+        """The fast path for any other formula. None if it has to go through `views`."""
+        habit = self._habit
+        if habit is None or habit.version != self._version():
+            return None
+        known = dict(zip(habit.shortcut.entry.routine.known, self._results[VARIABLES], strict=True))
+        number: float | None = evaluate(formula, known)
+        return number
+
+    def _position(self, habit: _Habit, ref: Ref) -> tuple[int, int | slice] | None:
         variant = habit.shortcut.entry.variant
         tensor = variant.values.get(ref.name)
         if ref.path[:1] != ("shape",) or not isinstance(tensor, TensorType):

@@ -81,3 +81,45 @@ def test_an_assumed_limit_is_no_premise():
     engine = ss.from_onnx(Path(__file__).parents[2] / "data/models/unet2d-ts.onnx")
     assert [engine.prove(limit.condition) for limit in engine.assumptions] == [None, None]
     assert engine.prove("height % 4 == 0")
+
+
+def full_cache():
+    """y has max(0, max(range(past, 512))) elements: 511, but 0 when the cache is full."""
+    return ss.from_onnx(
+        onnx.parser.parse_model("""
+            <ir_version: 10, opset_import: ["": 21]>
+            g (float[past] p) => (float[] y) <int64 end={512}, int64 one={1}, int64[1] z={0}> {
+                n = Size(p)  free = Range(n, end, one)  top = ReduceMax(free)
+                size = Max(top, z)  y = ConstantOfShape(size) }
+        """)
+    )
+
+
+def test_what_is_constant_only_in_the_usual_case_is_no_constant():
+    engine = full_cache()
+    size, element = engine.outputs[0].shape[0], engine.tensors["size"].elements[0]
+    for symbol in (size, element):
+        assert symbol.min == 0 and symbol.can_update and not symbol.has_data
+        assert not symbol.equals(511) and hash(symbol) != hash(511)
+        with pytest.raises(ss.UndecidedError):
+            int(symbol)
+    for convert, name in ((len, "y"), (int, "size")):
+        with pytest.raises(ss.UndecidedError):
+            convert(engine.tensors[name])
+    engine.update(past=7)
+    assert size.value == element.value == 511
+
+
+def test_a_question_that_the_first_steps_settle_needs_no_replay(monkeypatch):
+    engine = full_cache()
+    monkeypatch.setattr("symshape.engine.ir.replay.Recipe.replay", None)
+    past = engine.inputs[0].shape[0]
+    assert engine.prove(past + 1 > past // 2) and engine.prove(past > 3) is None
+    assert (past * 2).equals(past + past)
+
+
+def test_a_symbol_knows_the_constraints_that_are_listed():
+    engine = ss.SymbolEngine()
+    h, w = engine.dim("h", 1), engine.dim("w", 1)
+    engine.tensor("image", (h, w)).reshape(h // 16, 16, w // 16, 16)
+    assert (h.divisor, h.min) == (16, 16)
