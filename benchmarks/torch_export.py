@@ -88,11 +88,26 @@ def seconds(function: Callable[[], Any]) -> float:
     return time.process_time() - start
 
 
+def breaks_a_guard(program: Any, inputs: tuple[Any, ...]) -> bool:
+    try:
+        program.module()(*inputs)
+    except AssertionError as error:
+        return "Guard failed" in str(error)
+    return False
+
+
 def measure(label: str, program: Any, case: Case, runs: int) -> Counter[str]:
     engine = ss.from_torch(program, use_meta=False)
     counts: Counter[str] = Counter()
     for sizes in case.sizes:
-        found, misses = score(engine, program, case.inputs(*sizes))
+        inputs = case.inputs(*sizes)
+        try:
+            found, misses = score(engine, program, inputs)
+        except ss.ShapeError:
+            if not breaks_a_guard(program, inputs):
+                raise
+            print(f"    at {sizes}, the program refuses to run too: one of its guards is broken")
+            continue
         counts += found
     for line in [*engine.diagnostics[:3], *misses[:3]]:
         print(f"    {line}")
