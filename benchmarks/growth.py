@@ -110,9 +110,8 @@ def stages(source: onnx.ModelProto) -> Iterator[str]:
     yield "constraints"
     ss.plan_memory(engine).peak_terms  # noqa: B018
     yield "plan"
-    if hasattr(ss, "simplify_onnx"):
-        ss.simplify_onnx(source)
-        yield "simplify"
+    ss.simplify_onnx(source)
+    yield "simplify"
 
 
 def seconds(source: onnx.ModelProto) -> dict[str, float]:

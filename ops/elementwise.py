@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -53,8 +54,10 @@ def elementwise(
         except (Unfollowed, LimitError) as reason:
             return _without_elements(op, result, reason)
         return TensorType(shape, dtype, values)
-    result = TensorType(shape, dtype, spans=_spans(op, operator, tensors, shape, result.dtype))
-    return Derived(result, operator, tensors) if result.dtype == bool else result
+    is_mask = result.dtype.kind == "b"
+    if spans := _spans(op, operator, tensors, shape, result.dtype):
+        result = TensorType(shape, dtype, spans=spans)
+    return Derived(result, operator, tensors) if is_mask else result
 
 
 def _without_elements(op: Context, result: TensorType, reason: Exception) -> TensorType:
@@ -67,6 +70,8 @@ def _without_elements(op: Context, result: TensorType, reason: Exception) -> Ten
 def _spread(tensor: TensorType, shape: Dims) -> Iterable[Element]:
     if tensor.shape == shape and tensor.values is not None:
         return tensor.values
+    if tensor.values is not None and len(tensor.values) == 1:
+        return tensor.values * math.prod(shape)  # type: ignore[operator]
     spread: list[Element] = np.broadcast_to(tensor.elements, shape).ravel().tolist()  # type: ignore[arg-type]
     return spread
 

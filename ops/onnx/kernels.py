@@ -43,8 +43,11 @@ class NodeKernel(Kernel):
         self.domain, self.name, self.opset, self.outputs = domain, name, opset, outputs
         self.attrs = attrs
         self.rule = RULES.find(rule, opset) if isinstance(rule, str) else rule
-        self.bodies = {key: value for key, value in attrs.items() if type(value) is Subgraph}
-        self.captured = list({name: None for b in self.bodies.values() for name in b.captured})
+        self.bodies: dict[str, Subgraph] = {}
+        self.captured: list[str] = []
+        if Subgraph in map(type, attrs.values()):
+            self.bodies = {key: value for key, value in attrs.items() if type(value) is Subgraph}
+            self.captured = list({name: None for b in self.bodies.values() for name in b.captured})
         self._keywords: dict[str, Attribute] | None = None
 
     @property
@@ -86,14 +89,15 @@ class NodeKernel(Kernel):
     def _read_keywords(self, rule: Rule) -> dict[str, Attribute]:
         """The attributes that the adapter takes. One that looks wrong is checked by the schema."""
         signature = signature_of(rule.function)
-        if any(_is_doubtful(signature, name, self.attrs) for name in self.attrs):
+        names = signature.names
+        if self.attrs and any(_is_doubtful(signature, name, self.attrs) for name in self.attrs):
             schema = find_schema(self.domain, self.name, self.opset)
             if schema and (fault := attribute_fault(schema, self.attrs)):
                 raise MalformedError(fault)
         given = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
-        return {
-            k: v for k, v in given.items() if signature.takes_any_keyword or k in signature.names
-        }
+        if signature.takes_any_keyword:
+            return given
+        return {name: given[name] for name in names if name in given}
 
     def _fault(self, inputs: Sequence[Value]) -> str | None:
         schema = find_schema(self.domain, self.name, self.opset)

@@ -12,6 +12,7 @@ from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined
 
 _MAX_RIVALS = 8  # spellings tried for one dim; all pairs would be quadratic
+_MAX_VARIABLES = 12  # in one dim; each try to refute a wider one checks the facts on them all
 _STEPS = 10_000  # for all proofs together, and a few more for each dim
 _STEPS_PER_DIM = 50
 
@@ -53,7 +54,9 @@ def _alike(dims: list[Int], value_of: Callable[[Int], object]) -> list[list[Int]
 
 
 def _first_equal(facts: Facts, dim: Int, rivals: list[Int]) -> Int:
-    if not dim.args or facts.is_exhausted:  # Equal variables are one already.
+    if not dim.args:  # Equal variables are one already.
+        return dim
+    if facts.is_exhausted or len(dim.variables) > _MAX_VARIABLES:
         return dim
     candidates = (rival for rival in rivals if not _only_coincide(facts, dim, rival))
     equal = (rival for rival in candidates if facts.holds(eq(dim, rival)))

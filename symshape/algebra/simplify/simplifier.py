@@ -127,7 +127,8 @@ class Simplifier:
 
     def _without_outranged(self, atom: Int) -> Dim:
         """Drop the operands of a `min` or `max` that another beats by its range alone."""
-        ranges = [(self._facts.ranges.of(arg), arg) for arg in atom.args]
+        operands: tuple[Dim, ...] = atom.args
+        ranges = [(self._facts.ranges.of(arg), arg) for arg in operands]
         if atom.op == "min":
             bound, best = min(ranges, key=lambda pair: (pair[0].high, pair[0].low))
             kept = [arg for values, arg in ranges if arg is best or values.low < bound.high]

@@ -80,7 +80,8 @@ def _sparse_type(tensor: onnx.SparseTensorProto, folder: Path | None) -> TensorT
 def _elements(tensor: onnx.TensorProto, dtype: DType, count: int) -> list[Element] | None:
     raw = tensor.raw_data
     if len(raw) == count * dtype.itemsize and dtype.isbuiltin == 1 and np.little_endian:
-        return _listed(np.frombuffer(raw, dtype))
+        elements: list[Element] = np.frombuffer(raw, dtype).tolist()
+        return elements
     try:
         return _listed(numpy_helper.to_array(tensor))
     except ValueError:
