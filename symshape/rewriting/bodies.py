@@ -59,6 +59,8 @@ def inside(
     `current` gives the name that an outer value has by now.
     """
     entries = {name: Entry.of(outer, current(name)) for name in body.captured}
+    if node.is_generic:
+        return Knowledge()
     if node.kind == "If":
         condition: object = (outer.elements(node.input(0)) or [None])[0]
         if not isinstance(condition, Cond):

@@ -22,7 +22,7 @@ from onnx import helper
 import symshape as ss
 from symshape.algebra import Var, evaluate
 from symshape.frontends.onnx.running import MAX_SECONDS, fill_absent_weights
-from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
+from symshape.frontends.onnx.sampling import Sample, Sampler, branches_of, request_of
 from symshape.frontends.onnx.storage import load
 from symshape.frontends.onnx.tensors import graphs_of
 from symshape.rewriting.editor import RANDOM
@@ -85,13 +85,13 @@ def check(
 
 
 def _samples(graph: ss.GraphBuilder) -> list[Sample]:
-    """Sizes that move every formula, and then each dim at 0 and at 1 where that is legal."""
+    """Sizes that move every formula and take every branch, and then each dim at 0 and at 1 where that is legal."""
     program = graph.engine.compile()
     variables = [v for v in graph.variables.values() if isinstance(v, Var)]
     variables = [v for v in variables if v.role in ("dim", "value")]
     tensors = {value: None for value in graph.values.values() if isinstance(value, ss.TensorType)}
     shapes = {tensor.dims: None for tensor in tensors if tensor.dims}
-    samples = Sampler(graph.facts, variables, program, shapes).samples([])
+    samples = Sampler(graph.facts, variables, program, shapes).samples(branches_of(graph.engine))
     base, limit = samples[min(1, len(samples) - 1)], len(samples) + _MAX_EDGES
     for edge in (base | {variable: size} for size in (0, 1) for variable in variables):
         if edge not in samples and len(samples) < limit:

@@ -36,6 +36,7 @@ class Values:
     names: Names
     opset: int
     pure: set[str]  # the kinds of node whose outputs depend on their inputs alone
+    is_function: bool = False
     constants: dict[str, Constant] = field(factory=dict)
     replacements: dict[str, str] = field(factory=dict)
 
@@ -125,9 +126,14 @@ class Editor:
                 self.replace(old, new)
             return False
         self.nodes.append(node)
-        for name in node.outputs:
-            self.makers[name] = node
+        self.note_maker(node)
         return True
+
+    def note_maker(self, node: Node) -> None:
+        """Let rules look back at a node."""
+        if not (self.values.is_function and node.is_generic):
+            for name in node.outputs:
+                self.makers[name] = node
 
     def with_axes(
         self, kind: str, data: str, axes: Sequence[int], output: str, name: str = ""

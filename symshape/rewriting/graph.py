@@ -125,6 +125,11 @@ class Node:
         return self.inputs[index] if index < len(self.inputs) else ""
 
     @property
+    def is_generic(self) -> bool:
+        """Whether it takes an attribute from the caller of its function, so no rule can read it."""
+        return any(attribute.ref_attr_name for attribute in self.proto.attribute)
+
+    @property
     def label(self) -> str:
         return f"{self.proto.op_type} {self.proto.name or next(iter(self.outputs), '')!r}"
 

@@ -17,7 +17,7 @@ from onnx import helper
 import symshape as ss
 from symshape.algebra import Dim, Expr, Int, Real, Var, eq, parts_of, variables_of
 from symshape.rewriting.graph import FunctionKey, Graph, Model, Node, called
-from symshape.rewriting.protos import Outliner
+from symshape.rewriting.writing import Outliner
 
 _OWN_DOMAIN = "symshape"  # of an operator that has no rule, and that only inference sees
 # Subgraphs nested deeper count as unknown from outside. Each is also inferred by itself, and

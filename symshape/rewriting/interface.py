@@ -14,7 +14,7 @@ from symshape.algebra import Dim
 from symshape.rewriting.graph import Graph, Model
 from symshape.rewriting.inference import new_engine, outline
 from symshape.rewriting.knowledge import Knowledge
-from symshape.rewriting.protos import Outliner
+from symshape.rewriting.writing import Outliner
 
 ASSUMED = "symshape.assumes"  # the key in a model's metadata; its value has one fact to a line
 
@@ -210,7 +210,11 @@ def with_true_annotations(model: Model, facts: Knowledge, fixes: bool) -> Model:
     def settled(value: onnx.ValueInfoProto, name: str, is_output: bool) -> onnx.ValueInfoProto:
         dims = dims_of(value)
         shape = facts.shape(name) if dims is not None or (fixes and is_output) else None
-        if shape is None or not (fixes or _contradicts(dims or (), shape)):
+        numbers = [
+            d.dim_value if d.HasField("dim_value") else None
+            for d in value.type.tensor_type.shape.dim
+        ]
+        if shape is None or not (fixes or _contradicts(numbers, shape)):
             return value
         old = dims if dims is not None and len(dims) == len(shape) else [None] * len(shape)
         sizes = [n if isinstance(n, int) else kept for n, kept in zip(shape, old, strict=True)]

@@ -15,7 +15,6 @@ from symshape.algebra import Var, text, variables_of
 from symshape.frontends.onnx.tensors import graphs_of
 from symshape.rewriting.editor import RANDOM, has_rule
 from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Graph, Node, called
-from symshape.rewriting.knowledge import Knowledge
 from symshape.rewriting.rules.folding import EVALUATORS
 from symshape.rewriting.simplifying import Simplified, improved
 from symshape.rewriting.sweep import MAX_GROWTH_BYTES
@@ -50,8 +49,7 @@ def remainders(result: Simplified) -> list[Remainder]:
     """The most frequent reason comes first."""
     groups: dict[str, list[Node]] = {}
     for root in (result.model.graph, *result.model.functions.values()):
-        facts = result.facts if root is result.model.graph else Knowledge()
-        for reason, node in _Reasons(result, facts).of(root):
+        for reason, node in _Reasons(result).of(root):
             groups.setdefault(reason, []).append(node)
     found = (Remainder(reason, len(nodes), nodes[0].label) for reason, nodes in groups.items())
     return sorted(found, key=lambda remainder: -remainder.count)
@@ -60,14 +58,16 @@ def remainders(result: Simplified) -> list[Remainder]:
 _DYNAMIC = "compute sizes from dims that are not set"
 _DATA = "compute sizes that the data decide, or that are not known"
 _FLOATS = "compute sizes in floats or narrow integers, which are exact only up to a limit"
+_INSIDE = "compute with sizes inside a subgraph or a function"
 _TENSORS = "build masks, positions or other tensors from sizes"
 
 
 class _Reasons:
     """Sorts the nodes that read only sizes and constants, and those that block a rewrite."""
 
-    def __init__(self, result: Simplified, facts: Knowledge) -> None:
-        self._functions, self._facts = result.model.functions, facts
+    def __init__(self, result: Simplified) -> None:
+        self._functions, self._facts = result.model.functions, result.facts
+        self._main = result.model.graph
         self._constant: set[str] = {""}
         self._sizes: dict[str, str] = {}  # each with the reason why it is computed
 
@@ -96,6 +96,7 @@ class _Reasons:
                 "runtimes may differ"
             )
         if reason := self._size_reason(node):
+            reason = reason if graph is self._main else _INSIDE
             self._sizes.update(dict.fromkeys(node.outputs, reason))
             return reason
         defaults = (name for name in node.inputs if name in graph.defaults)

@@ -16,8 +16,9 @@ from symshape.rewriting.graph import Model
 from symshape.rewriting.inference import new_engine
 from symshape.rewriting.interface import Premises, declared, record_facts, with_true_annotations
 from symshape.rewriting.knowledge import Knowledge
-from symshape.rewriting.protos import read_model, write_model
+from symshape.rewriting.reading import read_model
 from symshape.rewriting.sweep import Round
+from symshape.rewriting.writing import write_model
 
 
 class Simplified(NamedTuple):

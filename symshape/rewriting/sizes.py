@@ -126,7 +126,8 @@ class SizePlanner:
         if contents is not None and self._first.setdefault(contents, name) != name:
             self._editor.replace(name, self._editor.current(self._first[contents]))
             return
-        self._waiting[name] = self._editor.makers[name] = node
+        self._waiting[name] = node
+        self._editor.note_maker(node)
         self._behind[name] = 1 + sum(self._behind[n] for n in node.inputs if n in self._waiting)
         if self._behind[name] > _MAX_PUT_OFF or (contents and self._is_origin(node, contents)):
             self.require(name)

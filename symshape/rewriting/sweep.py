@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 from attrs import evolve
-from onnx import helper
+from onnx import TensorProto
 
 from symshape.rewriting.bodies import Call, Place, agreed_attributes, in_function, inside
 from symshape.rewriting.editor import Editor, Values, has_rule, is_pure
@@ -58,6 +58,7 @@ _OLDEST_OPSET = 7  # Before it, operators broadcast and take their arguments in 
 _ABRUPT = frozenset(
     {"Floor", "Ceil", "Round", "Sign", "Mod", "Equal", "Less", "LessOrEqual", "Greater", "Range"}
     | {"GreaterOrEqual", "NonZero", "ArgMax", "ArgMin", "TopK", "Resize", "Upsample"}
+    | {"Cast", "CastLike"}
 )
 _KEEPING_ERRORS = {*EVALUATORS, "Identity"} - {"MatMul"}  # A product has larger ones of its own.
 
@@ -77,7 +78,7 @@ class Round:
         self.room = MAX_GROWTH_BYTES - sum(grown)  # for folded constants
         kinds = {node.kind for graph in graphs for node in graph.nodes}
         own = {kind for kind, _ in model.functions}
-        self.pure = {kind for kind in kinds - own if is_pure(kind)} | {"Shape", "Gather", "Concat"}
+        self.pure = {kind for kind in {*kinds, *EVALUATORS, "Shape"} - own if is_pure(kind)}
         self._unknown = {kind for kind in kinds - own if not has_rule(kind)}
         impure: set[str] = set()
         for (kind, _), body in reversed(model.functions.items()):
@@ -129,7 +130,11 @@ class Round:
         return any(a.HasField("g") or a.graphs for node in nodes for a in node.proto.attribute)
 
     def _root(self, place: Place, facts: Knowledge) -> Graph:
-        values = Values(self.model.names, self.model.opsets(place.root).get("", 0), self.pure)
+        opset, is_function = (
+            self.model.opsets(place.root).get("", 0),
+            place.root is not self.model.graph,
+        )
+        values = Values(self.model.names, opset, self.pure, is_function)
         return _Sweep(self, place, place.root, Editor(values, facts)).run()
 
 
@@ -139,7 +144,6 @@ class _Sweep:
     def __init__(self, round_: Round, place: Place, graph: Graph, editor: Editor) -> None:
         self._round, self._place, self._graph = round_, place, graph
         self._editor, self._facts = editor, editor.facts
-        self._in_function = place.root is not place.model.graph
         self._defaults, self._value_info = dict(graph.defaults), dict(graph.value_info)
         editor.readers.update(name for node in graph.nodes for name in node.reads if name)
         editor.readers.update(graph.results)
@@ -190,7 +194,7 @@ class _Sweep:
             return
         if self._fold_known(node):
             return
-        if not (self._in_function and any(a.ref_attr_name for a in node.proto.attribute)):
+        if not (editor.values.is_function and node.is_generic):
             if self._fold(node):
                 return
             if node.kind == "TopK" and (parts := slices.empty_top_k(editor, node)):
@@ -314,7 +318,7 @@ class _Sweep:
 
     def _control_flow(self, node: Node) -> None:
         verdict = self._facts.elements(node.input(0)) if node.kind == "If" else None
-        if verdict in ((True,), (False,)):
+        if verdict in ((True,), (False,)) and len(node.bodies) == 2:
             self._inline(node, node.bodies["then_branch" if verdict[0] else "else_branch"])
         elif not self._fold_known(node):
             bodies = {name: self._body(node, body) for name, body in node.bodies.items()}
@@ -339,9 +343,6 @@ class _Sweep:
 
 
 def _is_abrupt(node: Node) -> bool:
-    if node.kind == "Cast":
-        to = node.attribute("to")
-        return (
-            not isinstance(to, int) or not to or helper.tensor_dtype_to_np_dtype(to).kind in "biu"
-        )
-    return node.kind in _ABRUPT or bool(node.bodies) or node.kind == "CastLike"
+    if node.kind == "Cast" and not node.is_generic:
+        return node.attribute("to") not in (TensorProto.FLOAT, TensorProto.DOUBLE)
+    return node.kind in _ABRUPT or bool(node.bodies)

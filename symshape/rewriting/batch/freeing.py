@@ -6,13 +6,14 @@ import onnx
 from attrs import evolve
 
 import symshape as ss
+from symshape.rewriting.batch import computing, layout
 from symshape.rewriting.batch.following import Follower, Pinned, Position
-from symshape.rewriting.batch.operators import RULES
 from symshape.rewriting.editor import Editor, Values
 from symshape.rewriting.graph import Graph, Model, Node
 from symshape.rewriting.interface import dims_of, with_dims, without_sizes
 from symshape.rewriting.knowledge import Knowledge
 
+_RULES = computing.RULES | layout.RULES
 _OLDEST_OPSET = 8  # the first with Expand
 
 
@@ -24,7 +25,7 @@ def with_free_batch(model: Model, facts: Knowledge, name: str) -> Model:
         return model
     if opset < _OLDEST_OPSET:
         raise ss.ShapeError(f"cannot free the batch below opset {_OLDEST_OPSET}; this is {opset}")
-    editor = Editor(Values(model.names, opset, set(), dict(graph.constants)), facts)
+    editor = Editor(Values(model.names, opset, set(), constants=dict(graph.constants)), facts)
     follower = Follower(editor, size, batched)
     pins = [pin for node in graph.nodes if (pin := _follow(follower, node))]
     outputs = []
@@ -80,9 +81,9 @@ def _follow(follower: Follower, node: Node) -> str | None:
         follower.editor.add(node)
         return None
     try:
-        if node.kind not in RULES:
+        if node.kind not in _RULES:
             raise Pinned("it is not known to keep the items apart")
-        freed, found = RULES[node.kind](follower, node)
+        freed, found = _RULES[node.kind](follower, node)
     except Pinned as reason:
         _go_on_after(follower, node)
         return f"{node.label}: {reason}"

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import Array, Constant, Node
+from symshape.rewriting.graph import MAX_SMALL_BYTES, Array, Constant, Node
 from symshape.rewriting.knowledge import Knowledge, Sizes, is_static
 from symshape.rewriting.rules.views import MAX_CHAIN, VIEWS, unit_axes, view_chain
 from symshape.rewriting.sizes import Plan, SizePlanner
@@ -87,6 +87,8 @@ def implied_by_broadcast(editor: Editor, node: Node) -> Node | None:
     for index, name in enumerate(inputs):
         maker = editor.makers.get(name)
         if maker is None or maker.kind not in ("Expand", "ConstantOfShape"):
+            continue
+        if index == 1 and node.kind in ("Div", "Mod"):  # A 0 would fail even in an empty tensor.
             continue
         small = editor.current(maker.inputs[0]) if maker.kind == "Expand" else None
         shapes = [facts.shape(other) for other in (*inputs[:index], *inputs[index + 1 :])]
@@ -176,6 +178,8 @@ def unsqueezed_first(editor: Editor, planner: SizePlanner, node: Node) -> Node |
     for axis in (axes := unit_axes(facts, before, after)) or ():
         sizes.insert(axis, 1)
     array, added = editor.array(small), unit_axes(facts, root, tuple(sizes))
+    if array is not None and array.nbytes > MAX_SMALL_BYTES:  # A copy would grow the file.
+        return None
     if not axes or (array is None and not (sources and added)):
         return None
     name = editor.values.names.fresh("unsqueezed")
@@ -183,9 +187,7 @@ def unsqueezed_first(editor: Editor, planner: SizePlanner, node: Node) -> Node |
     if expand is None:
         return None
     if array is not None:
-        name = editor.adopt(
-            name, Constant(None, array.reshape(sizes), facts.constants[small].grown)
-        )
+        name = editor.adopt(name, Constant(None, array.reshape(sizes)))
     else:
         facts.add_view(name, small, tuple(sizes))
         editor.add(editor.with_axes("Unsqueeze", planner.require(sources[-1]), added or (), name))

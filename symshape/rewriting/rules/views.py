@@ -123,7 +123,8 @@ def _as_unit_axes(
     """A view that only adds axes of size 1, or only drops some, needs no target."""
     adds = len(result) > len(source)
     axes = unit_axes(editor.facts, *((source, result) if adds else (result, source)))
-    if axes is None:
+    dtype = editor.facts.dtype(name)  # Reshape took the newer dtypes before these two did.
+    if axes is None or (dtype is not None and dtype.isbuiltin != 1):
         return None
     kind = "Unsqueeze" if adds else "Squeeze"
     return editor.with_axes(kind, name, axes, node.outputs[0], node.proto.name)
