@@ -73,7 +73,7 @@ def _operators(before: Counter[str], after: Counter[str]) -> None:
 
 
 def _remains(result: Simplified) -> None:
-    if rows := [(r.count, r.reason, r.first) for r in report.remainders(result)]:
+    if rows := [(r.nodes, r.reason, r.first) for r in report.remainders(result)]:
         say()
         table("What remains, beside the work on data", ["nodes", "which", "first at"], rows)
     if result.assumed:
@@ -85,7 +85,8 @@ def _remains(result: Simplified) -> None:
 
 def _check(runs: Iterable[checking.Run]) -> None:
     compared = 0
-    for sizes, skipped, difference in runs:
+    for run in runs:
+        sizes, skipped, difference = run.sizes, run.skipped, run.difference
         title = ", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes"
         if difference:
             raise ShapeError(f"at {title}, {difference}; nothing was written")

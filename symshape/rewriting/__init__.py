@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import onnx
 
+    from symshape.engine.handles.declaring import ShapeLike
+
 __all__ = ["simplify_onnx"]
 
 
 def simplify_onnx(
     model: onnx.ModelProto | str | os.PathLike[str],
     *,
-    inputs: Mapping[str, object] | None = None,
+    inputs: Mapping[str, ShapeLike] | None = None,
     assume: Iterable[str] | str = (),
     free_batch: str | None = None,
 ) -> onnx.ModelProto:

@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import onnx
+from attrs import evolve, frozen
 
 import symshape as ss
 from symshape.algebra import Cond, Dim, Int, Truth, Var, negate, substitute, variables_of
@@ -25,7 +26,8 @@ _Formula = TypeVar("_Formula", bound="Dim | Truth")
 _GUESSES = 3  # at the shapes that a loop keeps; after that its state counts as unknown
 
 
-class Entry(NamedTuple):
+@frozen
+class Entry:
     """What holds of a value that enters a body.
 
     A size is a formula of the outer graph, None if it is open, or any other key that stands for
@@ -43,7 +45,8 @@ class Entry(NamedTuple):
         return cls(facts.dtype(name), facts.shape(name), facts.elements(name), constant)
 
 
-class Place(NamedTuple):
+@frozen
+class Place:
     """The main graph or function that a body lies in, and the attributes that all calls share."""
 
     model: Model
@@ -110,7 +113,8 @@ def _kept(guess: Entry, facts: Knowledge, before: str, after: str) -> Entry:
     )
 
 
-class Call(NamedTuple):
+@frozen
+class Call:
     """A node that calls a function, and what is known where it stands."""
 
     node: Node
@@ -150,7 +154,7 @@ def _common(entries: Sequence[Entry]) -> Entry:
     if len(keys) == 1 and None not in keys:
         return first
     if len({str(entry.dtype) for entry in entries}) > 1:
-        first = first._replace(dtype=None)
+        first = evolve(first, dtype=None)
     shapes = [entry.shape for entry in entries if entry.shape is not None]
     if len(shapes) < len(entries) or len({*map(len, shapes)}) > 1:
         return Entry(first.dtype)

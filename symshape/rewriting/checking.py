@@ -13,22 +13,29 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
+from attrs import frozen
 from onnx import helper
 
 import symshape as ss
 from symshape.algebra import Var, evaluate
+from symshape.analysis.access import branches_of
+from symshape.engine.handles.declaring import ShapeLike
 from symshape.frontends.onnx.running import MAX_SECONDS, fill_absent_weights
-from symshape.frontends.onnx.sampling import Sample, Sampler, branches_of, request_of
+from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
 from symshape.frontends.onnx.storage import load
 from symshape.frontends.onnx.tensors import graphs_of
 from symshape.rewriting.editor import RANDOM
 from symshape.rewriting.graph import Array
 from symshape.rewriting.interface import dims_of
+from symshape.rewriting.knowledge import DType
 from symshape.rewriting.simplifying import facts_about
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 _MAX_EDGES = 8  # runs with one dim at 0 or 1
 _BATCHES = 3  # sizes of a freed batch: the least legal multiples of the export's
@@ -42,7 +49,8 @@ Feeds = dict[str, Array | list[Array]]
 Outputs = dict[str, Any]  # arrays, or lists or dicts of them
 
 
-class Run(NamedTuple):
+@frozen
+class Run:
     """One comparison. `skipped` is why the original did not run, `difference` what went wrong."""
 
     sizes: dict[str, int]
@@ -53,7 +61,7 @@ class Run(NamedTuple):
 def check(
     path: Path,
     simplified: onnx.ModelProto,
-    inputs: Mapping[str, object],
+    inputs: Mapping[str, ShapeLike],
     assume: Sequence[str],
     free_batch: str | None = None,
 ) -> Iterator[Run]:
@@ -85,7 +93,7 @@ def check(
 
 
 def _samples(graph: ss.GraphBuilder) -> list[Sample]:
-    """Sizes that move every formula and take every branch, and then each dim at 0 and at 1 where that is legal."""
+    """Sizes that move each formula and take each branch, then each dim at 0 and 1 if legal."""
     program = graph.engine.compile()
     variables = [v for v in graph.variables.values() if isinstance(v, Var)]
     variables = [v for v in variables if v.role in ("dim", "value")]
@@ -114,7 +122,7 @@ class _Batch:
         }
         self.inputs = [value.name for value in model.graph.input if value.name in self.axes]
 
-    def joined(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    def joined(self, items: Sequence[Outputs]) -> Outputs:
         return {
             name: np.concatenate([item[name] for item in items], self.axes[name])
             if name in self.axes
@@ -163,7 +171,7 @@ def _feeds(
 ) -> Feeds:
     random, known = np.random.default_rng(seed), dict(sample)
 
-    def made_up(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    def made_up(shape: Sequence[int], dtype: DType) -> Array:
         if dtype.kind == "O":
             return np.full(shape, "a", dtype)
         if dtype.kind in "biu":
@@ -250,7 +258,7 @@ def _run(model: _Loadable, feeds: Feeds) -> Outputs | str:
         if draws:  # Each run starts from the seeds.
             _session.cache_clear()
         names = [output.name for output in session.get_outputs()]
-        return dict(zip(names, session.run(names, weights | feeds, options), strict=True))
+        return dict(zip(names, session.run(names, {**weights, **feeds}, options), strict=True))
     except Exception as error:  # onnxruntime's errors share no narrower class.
         return " ".join(str(error).split())
     finally:
@@ -258,7 +266,9 @@ def _run(model: _Loadable, feeds: Feeds) -> Outputs | str:
 
 
 @functools.cache
-def _session(path: Path, folder: Path, opens: bool) -> tuple[Any, Mapping[str, Array], bool]:
+def _session(
+    path: Path, folder: Path, opens: bool
+) -> tuple[InferenceSession, Mapping[str, Array], bool]:
     """A session, the large weights that are made up, and whether the model draws random numbers."""
     import onnxruntime
 

@@ -11,6 +11,7 @@ from onnx import helper
 
 import symshape as ss
 from symshape.algebra import Dim
+from symshape.engine.handles.declaring import ShapeLike
 from symshape.rewriting.graph import Graph, Model
 from symshape.rewriting.inference import new_engine, outline
 from symshape.rewriting.knowledge import Knowledge
@@ -23,7 +24,7 @@ ASSUMED = "symshape.assumes"  # the key in a model's metadata; its value has one
 class Premises:
     """What the user has said about the inputs. `fixed` holds the dims that this leaves one size."""
 
-    shapes: Mapping[str, object] = field(factory=dict)
+    shapes: Mapping[str, ShapeLike] = field(factory=dict)
     facts: Sequence[str] = ()
     fixed: Mapping[str, int] = field(factory=dict)
 
@@ -62,7 +63,7 @@ def record_facts(model: onnx.ModelProto, facts: Sequence[str]) -> None:
 
 
 def declared(
-    model: Model, shapes: Mapping[str, object], facts: Sequence[str]
+    model: Model, shapes: Mapping[str, ShapeLike], facts: Sequence[str]
 ) -> tuple[Model, Premises]:
     """The model with its inputs as the user declares them, and with each fixed dim as a number."""
     if not shapes and not facts:

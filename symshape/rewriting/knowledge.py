@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -90,5 +90,5 @@ class Knowledge:
         return a is not None and b is not None and len(a) == len(b) and all(map(self.equal, a, b))
 
 
-def is_static(sizes: Iterable[Dim]) -> bool:
+def is_static(sizes: Iterable[object]) -> TypeGuard[Sequence[int]]:
     return not any(isinstance(size, Expr) for size in sizes)

@@ -6,7 +6,7 @@ import graphlib
 import heapq
 import math
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,6 +60,16 @@ def _callers_first(functions: dict[FunctionKey, Graph]) -> dict[FunctionKey, Gra
     return {key: functions[key] for key in reversed(order)}
 
 
+class _Renames(dict[str, str]):
+    """The name that each value of the file has here. Most keep theirs."""
+
+    def __init__(self, outer: _Renames | None) -> None:
+        self._outer = outer
+
+    def __missing__(self, name: str) -> str:
+        return name if self._outer is None else self._outer[name]
+
+
 class _Reader:
     """Reads a main graph or a function, and renames what its subgraphs name alike."""
 
@@ -69,7 +79,7 @@ class _Reader:
         self._defined: set[str] = set()
 
     def root(self, proto: onnx.GraphProto | onnx.FunctionProto) -> Graph:
-        graph = self._graph(proto, {}, ChainMap())
+        graph = self._graph(proto, None, ChainMap())
         for name in graph.captured:
             reader = next((node.label for node in graph.nodes if name in node.reads), None)
             what = f"{name!r}, which {reader} reads" if reader else f"the output {name!r}"
@@ -79,10 +89,10 @@ class _Reader:
     def _graph(
         self,
         proto: onnx.GraphProto | onnx.FunctionProto,
-        outer: Mapping[str, str],
+        outer: _Renames | None,
         shared: ChainMap[object, str],
     ) -> Graph:
-        """`outer` maps the names that differ from the file's, `shared` small constants to names."""
+        """`shared` gives the name of each small constant in sight, by its key."""
         if len(shared.maps) > _MAX_NESTING:
             raise LimitError(f"subgraphs are nested over {_MAX_NESTING} deep")
         inputs, outputs, constants, defaults = self._ends(proto)
@@ -93,17 +103,17 @@ class _Reader:
             twice = next(name for name in own if own.count(name) > 1)
             raise ShapeError(f"{twice!r} is defined twice")
         self.names.taken.update(own)
-        names: MutableMapping[str, str] = ChainMap({}, outer) if outer else {}  # type: ignore[arg-type]
+        names = _Renames(outer)
         names.update({name: self.names.fresh(name) for name in own if name in self._defined})
-        self._defined.update(names.get(name, name) for name in own)
+        self._defined.update(names[name] for name in own)
         local = set(own)
-        inputs = [_named(value, names.get(value.name)) for value in inputs]
-        declared = [_named(v, names.get(v.name)) for v in proto.value_info if v.name in local]
+        inputs = [_named(value, names[value.name]) for value in inputs]
+        declared = [_named(v, names[v.name]) for v in proto.value_info if v.name in local]
         outputs, results = self._outputs(outputs, local, names), [value.name for value in outputs]
 
         kept, seen = {}, shared.maps[0] if len(shared.maps) == 1 else shared
         for name, constant in constants.items():
-            unique, key = names.get(name, name), constant.key
+            unique, key = names[name], constant.key
             first = unique if key is None else seen.setdefault(key, unique)
             if first == unique:
                 kept[unique] = constant
@@ -115,19 +125,19 @@ class _Reader:
             proto,
             inputs,
             outputs,
-            [names.get(name, name) for name in results],
+            [names[name] for name in results],
             _sorted(nodes),
             kept,
-            {names.get(name, name): tensor for name, tensor in defaults.items()},
+            {names[name]: tensor for name, tensor in defaults.items()},
             {value.name: value for value in declared},
         )
 
     def _outputs(
-        self, outputs: list[onnx.ValueInfoProto], local: set[str], names: Mapping[str, str]
+        self, outputs: list[onnx.ValueInfoProto], local: set[str], names: _Renames
     ) -> list[onnx.ValueInfoProto]:
         """An output that is an outer value gets a name of its own, since that value may move."""
         return [
-            _named(v, names.get(v.name) if v.name in local else self.names.fresh(v.name))
+            _named(v, names[v.name] if v.name in local else self.names.fresh(v.name))
             for v in outputs
         ]
 
@@ -191,17 +201,18 @@ class _Reader:
             return Constant(None, np.array(helper.get_attribute_value(attribute), dtype))
         return None
 
-    def _linked(self, node: Node, names: Mapping[str, str], shared: ChainMap[object, str]) -> Node:
+    def _linked(self, node: Node, names: _Renames, shared: ChainMap[object, str]) -> Node:
         """With its values by their new names, and its subgraphs read."""
-        inputs = [names.get(name, name) for name in node.inputs]
-        outputs = [names.get(name, name) for name in node.outputs]
-        bodies, sealed = {}, {}
+        inputs = [names[name] for name in node.inputs]
+        outputs = [names[name] for name in node.outputs]
+        bodies: dict[str, Graph] = {}
+        sealed: dict[str, str] = {}
         if node.kind in CONTROL_FLOW:
             attributes = [a for a in node.proto.attribute if a.HasField("g")]
             bodies = {a.name: self._graph(a.g, names, shared.new_child()) for a in attributes}
         elif "::" in node.kind or not node.kind[:1].isupper() or not onnx.defs.has(node.kind):
             for graph in subgraphs(node.proto):
-                sealed |= {name: names.get(name, name) for name in self._free_names(graph)}
+                sealed |= {name: names[name] for name in self._free_names(graph)}
         if inputs == node.inputs and outputs == node.outputs and not bodies and not sealed:
             return node
         return Node(node.kind, inputs, outputs, node.proto, bodies, sealed)
@@ -226,8 +237,8 @@ def own_names(graph: onnx.GraphProto) -> set[str]:
     return {"", *(v.name for v in graph.input), *(t.name for t in stored), *made}
 
 
-def _named(value: onnx.ValueInfoProto, name: str | None) -> onnx.ValueInfoProto:
-    if name is None or name == value.name:
+def _named(value: onnx.ValueInfoProto, name: str) -> onnx.ValueInfoProto:
+    if name == value.name:
         return value
     renamed = onnx.ValueInfoProto()
     renamed.CopyFrom(value)

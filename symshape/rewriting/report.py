@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import onnx
-from attrs import evolve
+from attrs import evolve, frozen
 
 import symshape as ss
 from symshape.algebra import Var, text, variables_of
 from symshape.frontends.onnx.tensors import graphs_of
 from symshape.rewriting.editor import RANDOM, has_rule
 from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Graph, Node, called
+from symshape.rewriting.rules.cautions import ROUNDED, WRAPPED
 from symshape.rewriting.rules.folding import EVALUATORS
 from symshape.rewriting.simplifying import Simplified, improved
 from symshape.rewriting.sweep import MAX_GROWTH_BYTES
@@ -24,15 +24,17 @@ _MAX_TRIALS = (
 )
 
 
-class Remainder(NamedTuple):
+@frozen
+class Remainder:
     """Nodes that stay for one reason. `first` names one of them."""
 
     reason: str
-    count: int
+    nodes: int
     first: str
 
 
-class Hint(NamedTuple):
+@frozen
+class Hint:
     """Facts that would remove so many more nodes."""
 
     facts: list[str]
@@ -52,7 +54,7 @@ def remainders(result: Simplified) -> list[Remainder]:
         for reason, node in _Reasons(result).of(root):
             groups.setdefault(reason, []).append(node)
     found = (Remainder(reason, len(nodes), nodes[0].label) for reason, nodes in groups.items())
-    return sorted(found, key=lambda remainder: -remainder.count)
+    return sorted(found, key=lambda remainder: -remainder.nodes)
 
 
 _DYNAMIC = "compute sizes from dims that are not set"
@@ -115,7 +117,7 @@ class _Reasons:
         if node.kind == "Cast" and shape is not None and facts.dtype(node.outputs[0]) != "int64":
             return _FLOATS
         variables = [variable for size in elements or () for variable in variables_of(size)]
-        if _FLOATS in earlier or any(v.name.startswith(("rounded", "wrapped")) for v in variables):
+        if _FLOATS in earlier or any(v.name.startswith((ROUNDED, WRAPPED)) for v in variables):
             return _FLOATS
         if variables and all(variable.role == "dim" for variable in variables):
             return _DYNAMIC

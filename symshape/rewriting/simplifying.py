@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx
+from attrs import frozen
 
 import symshape as ss
 from symshape.engine.builder import collector_paused
+from symshape.engine.handles.declaring import ShapeLike
 from symshape.frontends.onnx.storage import Source
 from symshape.rewriting.batch.freeing import with_free_batch
 from symshape.rewriting.graph import Model
@@ -21,7 +23,8 @@ from symshape.rewriting.sweep import Round
 from symshape.rewriting.writing import write_model
 
 
-class Simplified(NamedTuple):
+@frozen
+class Simplified:
     """A model that no rewrite improves, what is known in its main graph, and what that rests on."""
 
     model: Model
@@ -38,7 +41,7 @@ class Simplified(NamedTuple):
 @collector_paused()
 def simplify(
     source: Source,
-    inputs: Mapping[str, object] | None = None,
+    inputs: Mapping[str, ShapeLike] | None = None,
     assume: Iterable[str] | str = (),
     free_batch: str | None = None,
 ) -> Simplified:
@@ -66,7 +69,7 @@ def simplify(
 
 
 def _freed(
-    model: Model, inputs: Mapping[str, object], assumed: list[str], name: str
+    model: Model, inputs: Mapping[str, ShapeLike], assumed: list[str], name: str
 ) -> tuple[Model, Premises]:
     """Facts about the new dim can be stated only after it is made, and all others before."""
     on_batch, others = facts_about(name, assumed)

@@ -219,7 +219,7 @@ class SizePlanner:
     ) -> Plan | None:
         _, shape, elements = contents
         if is_static(elements):
-            fits = all(-(2**63) <= size < 2**63 for size in elements)  # type: ignore[operator]
+            fits = all(-(2**63) <= size < 2**63 for size in elements)
             return self._constant(elements if shape else elements[0]) if fits else None
         if contents in self._computed:
             return _existing(self._computed[contents])
@@ -233,8 +233,8 @@ class SizePlanner:
                 self._plans[contents] = cheapest([taken, *search(contents)])
         return self._plans[contents]
 
-    def _constant(self, data: object) -> Plan:
-        return Plan(lambda: self._editor.integers(data))  # type: ignore[arg-type]
+    def _constant(self, data: int | Sequence[int]) -> Plan:
+        return Plan(lambda: self._editor.integers(data))
 
     def _step(
         self, contents: Contents, kind: str, parts: Sequence[Plan], **attributes: int

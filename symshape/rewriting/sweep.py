@@ -254,9 +254,10 @@ class _Sweep:
             if elements is None or not is_static(elements):
                 return False
             try:
-                arrays.append(np.array(elements, facts.dtype(name)).reshape(facts.shape(name)))
+                flat = np.array(elements, facts.dtype(name))
             except OverflowError:
                 return False
+            arrays.append(flat.reshape([n for n in facts.shape(name) or () if isinstance(n, int)]))
         return bool(arrays) and not self._round.stays(node) and self._store(node, arrays)
 
     def _fold(self, node: Node) -> bool:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Mapping
 
 import onnx
+from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
 from symshape.rewriting.graph import (
@@ -32,8 +33,8 @@ def write_model(model: Model) -> onnx.ModelProto:
 
 
 def _copy_fields(
-    source: onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto,
-    target: onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto,
+    source: Message,
+    target: Message,
     but: Collection[str],
 ) -> None:
     for field, value in source.ListFields():
@@ -148,7 +149,7 @@ class Writer:
                 _rename_inside(proto, {old: renamed.get(n, n) for old, n in node.sealed.items()})
 
     def _with_bodies(self, node: Node, target: onnx.NodeProto) -> None:
-        _copy_fields(node.proto, target, but=("attribute",))  # type: ignore[arg-type]
+        _copy_fields(node.proto, target, but=("attribute",))
         for attribute in node.proto.attribute:
             if attribute.name in node.bodies:
                 inner = target.attribute.add(name=attribute.name, type="GRAPH").g

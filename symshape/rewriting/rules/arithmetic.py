@@ -60,7 +60,8 @@ def _polynomial(size: Int) -> Operation:
             return "Mul", prod(atoms), coefficient
         return "Mul", prod(atoms[:-1]), atoms[-1]
     common = math.gcd(*(factor for _, factor in terms))
-    for factor in (*atoms, *([common] if common > 1 else [])):
+    factors: list[Dim] = [*atoms, common] if common > 1 else [*atoms]
+    for factor in factors:
         if (rest := exact_quotient(size, factor)) is not None:
             return "Mul", rest, factor
     last = coefficient * prod(atoms)

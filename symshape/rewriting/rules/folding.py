@@ -18,7 +18,7 @@ from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Array, Node
 
 Evaluator: TypeAlias = Callable[..., Array | Sequence[Array]]
 
-_EXACT = {
+_EXACT: dict[str, Callable[..., object]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs,
     "Sign": np.sign, "Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Sqrt": np.sqrt,
     "Reciprocal": np.reciprocal, "Equal": np.equal, "Less": np.less, "Greater": np.greater,
@@ -27,11 +27,11 @@ _EXACT = {
     "BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor,
     "BitwiseNot": np.invert, "Relu": lambda x: np.maximum(x, 0),
 }  # fmt: skip
-_ROUNDED = {
+_ROUNDED: dict[str, Callable[..., object]] = {
     "Sin": np.sin, "Cos": np.cos, "Tan": np.tan, "Exp": np.exp, "Log": np.log, "Tanh": np.tanh,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Erf": np.vectorize(math.erf, otypes="d"),
 }  # fmt: skip
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Callable[..., object]] = {
     "ReduceSum": np.sum, "ReduceProd": np.prod, "ReduceMax": np.max, "ReduceMin": np.min,
     "ReduceMean": np.mean,
 }  # fmt: skip
@@ -93,11 +93,11 @@ def _ints(node: Node, name: str, given: Array | None) -> list[int] | None:
 def _elementwise(node: Node, *operands: Array) -> Array:
     _broadcast(node, *operands)
     _require(len({operand.dtype for operand in operands}) == 1)
-    return np.asarray(_EXACT[node.kind](*operands))  # type: ignore[operator]
+    return np.asarray(_EXACT[node.kind](*operands))
 
 
 def _rounded(node: Node, x: Array) -> Array:
-    return np.asarray(_ROUNDED[node.kind](x.astype("f8"))).astype(x.dtype)  # type: ignore[operator]
+    return np.asarray(_ROUNDED[node.kind](x.astype("f8"))).astype(x.dtype)
 
 
 def _extreme(node: Node, *operands: Array) -> Array:
@@ -177,6 +177,10 @@ def _unsqueeze(node: Node, x: Array, axes: Array | None = None) -> Array:
     return np.expand_dims(x, tuple(_ints(node, "axes", axes) or ()))
 
 
+def _transpose(node: Node, x: Array) -> Array:
+    return x.transpose(node.attribute("perm"))
+
+
 def _concat(node: Node, *parts: Array) -> Array:
     _check_size([sum(part.size for part in parts)])
     return np.concatenate(parts, node.attribute("axis", 1), casting="no")
@@ -210,7 +214,7 @@ def _gather(node: Node, x: Array, indices: Array) -> Array:
 
 def _gather_elements(node: Node, x: Array, indices: Array) -> Array:
     _require(x.ndim == indices.ndim)
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[node.attribute("axis", 0)] = indices
     return x[tuple(index)]
 
@@ -287,7 +291,7 @@ def _reduce(node: Node, x: Array, axes: Array | None = None) -> Array:
     _require(x.dtype.kind == "f" or node.kind != "ReduceMean")
     chosen = tuple(_ints(node, "axes", axes) or range(x.ndim))
     keep = bool(node.attribute("keepdims", 1))
-    return np.asarray(_REDUCTIONS[node.kind](x, chosen, keepdims=keep)).astype(x.dtype)  # type: ignore[operator]
+    return np.asarray(_REDUCTIONS[node.kind](x, chosen, keepdims=keep)).astype(x.dtype)
 
 
 def _cumsum(node: Node, x: Array, axis: Array) -> Array:
@@ -316,5 +320,5 @@ EVALUATORS: dict[str, Evaluator] = {
     "GatherElements": _gather_elements, "GatherND": _gather_nd, "ScatterND": _scatter_nd,
     "Expand": _expand, "Tile": _tile, "ConstantOfShape": _constant_of_shape, "Range": _range,
     "Pad": _pad, "Trilu": _trilu, "CumSum": _cumsum, "MatMul": _matmul, "NonZero": _nonzero,
-    "Transpose": lambda node, x: x.transpose(node.attribute("perm")),
+    "Transpose": _transpose,
 }  # fmt: skip

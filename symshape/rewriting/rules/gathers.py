@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
+from attrs import frozen
 
 from symshape.algebra import Dim, prod
 from symshape.rewriting.editor import Editor
@@ -16,7 +17,8 @@ from symshape.rewriting.sizes import SizePlanner
 _MAX_DEPTH = 6  # nodes that are looked back through; exporters need five
 
 
-class _Ramp(NamedTuple):
+@frozen
+class _Ramp:
     """An integer tensor whose element is `start` plus each index times that axis's step.
 
     The step of an axis of size 1 is 0.
@@ -64,7 +66,7 @@ def _ramp_in(array: Array) -> _Ramp | None:
         return None
     start = int(array.flat[0])
     steps = [int(np.diff(array, axis=i).flat[0]) if n > 1 else 0 for i, n in enumerate(array.shape)]
-    positions = np.indices(array.shape, sparse=True)
+    positions: Sequence[Array] = np.indices(array.shape, sparse=True)
     expected = start + sum(step * index for step, index in zip(steps, positions, strict=True))
     return _Ramp(start, tuple(steps)) if (array == expected).all() else None
 

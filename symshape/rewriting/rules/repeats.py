@@ -186,7 +186,7 @@ def unsqueezed_first(editor: Editor, planner: SizePlanner, node: Node) -> Node |
     expand = _expand(editor, planner, node, name, tuple(sizes), within=1)
     if expand is None:
         return None
-    if array is not None:
+    if array is not None and is_static(sizes):
         name = editor.adopt(name, Constant(None, array.reshape(sizes)))
     else:
         facts.add_view(name, small, tuple(sizes))

@@ -43,7 +43,13 @@ def constant_slice(editor: Editor, node: Node) -> Node | None:
     if node.inputs[1] in facts.constants and node.inputs[2] in facts.constants:
         return None
     axes, steps = argument(editor, node, 3, "axes"), argument(editor, node, 4, "steps")
-    if axes is None or steps is None or not is_static((*axes, *steps)) or min(steps, default=1) < 1:
+    if (
+        axes is None
+        or steps is None
+        or not is_static(axes)
+        or not is_static(steps)
+        or min(steps, default=1) < 1
+    ):
         return None
 
     def fixed(position: Dim, size: Dim) -> Dim:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from attrs import frozen
+
 from symshape.algebra import Dim, eq, implies
 from symshape.rewriting.editor import Editor
 from symshape.rewriting.graph import Node
@@ -44,7 +46,8 @@ def undone_views(editor: Editor, node: Node) -> str | None:
     return next((x for x in sources if editor.facts.same_shape(x, node.outputs[0])), None)
 
 
-class _Target(NamedTuple):
+@frozen
+class _Target:
     """The second input of a Reshape, and how its zeros are read."""
 
     sizes: Sizes
