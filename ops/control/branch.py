@@ -110,15 +110,18 @@ def _either(op: Context, condition: Truth, then: Branch, otherwise: Branch) -> l
     if len(first.outputs) != len(second.outputs):
         counts = f"{len(first.outputs)} and {len(second.outputs)}"
         raise ShapeError(f"the branches give {counts} outputs")
-    outright = _require_outright(op, first, second)
+    outright = _shared_constraints(op, first, second)
     for taken, inside, _ in sides:
         inside.report_to(op, taken, outright)
     merger = _Merger(op, condition, first.inside, second.inside)
     return list(map(merger.merge, first.outputs, second.outputs))
 
 
-def _require_outright(op: Context, first: _Side, second: _Side) -> set[Truth]:
-    """State what holds whichever branch is taken, so that it is checked without the condition."""
+def _shared_constraints(op: Context, first: _Side, second: _Side) -> set[Truth]:
+    """The constraints that hold whichever branch is taken, and can be checked without knowing.
+
+    Of the others, it requires that those of one branch hold or those of the other.
+    """
     outright: set[Truth] = set()
     alternatives: list[Truth] = []
     for side, other in ((first, second), (second, first)):
@@ -128,7 +131,6 @@ def _require_outright(op: Context, first: _Side, second: _Side) -> set[Truth]:
             if not side.inside.made.isdisjoint(variables_of(part)):
                 continue
             if other.inside.holds(part):
-                op.require(part, "no branch can run")
                 outright.add(part)
             elif is_on_dims(part):
                 own.append(part)

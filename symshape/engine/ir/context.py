@@ -316,7 +316,7 @@ class Trial(Context):
 
     def learned(self, *kinds: RequirementKind) -> list[Cond]:
         """What was required or assumed in it beyond what it knew: all, or that of these kinds."""
-        return [fact for fact, kind in self.scope.learned if not kinds or kind in kinds]
+        return [fact for fact, kind in self.scope.learned.items() if not kinds or kind in kinds]
 
     def apply(self, kernel: Kernel, inputs: Sequence[Value], label: str) -> Sequence[Value]:
         """Infer a kernel as a part of this operation, under a label that tells it apart."""
@@ -337,12 +337,12 @@ class Trial(Context):
         """Unlist the variables made in it, which have no one value that an update could give."""
         self.scope.graph.forget(self.scope.made)
 
-    def report_to(self, op: Context, taken: Truth, stated: Container[Truth] = ()) -> None:
-        """Make its findings those of `op`, for where it is `taken`. `op` has `stated` some."""
-        for fact, kind in self.scope.learned:
+    def report_to(self, op: Context, taken: Truth, outright: Container[Truth] = ()) -> None:
+        """Make its findings those of `op`, for where it is `taken`. Some hold `outright`."""
+        for fact, kind in self.scope.learned.items():
             # None of these follows from what `op` knows, or the trial would not have learned it.
             for part in () if kind in ASSUMPTIONS else conjuncts(fact):
-                needed = True if part in stated else implies(taken, part)
+                needed = part if part in outright else implies(taken, part)
                 if isinstance(needed, Cond):
                     op.needs += op.scope.learn(needed, kind)
         share = () if taken is True else (select(taken, 1, 0),)

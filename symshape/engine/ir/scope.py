@@ -80,7 +80,7 @@ class Scope:
         self.graph, self.facts, self.parent = graph, facts, parent
         self.condition, self.detached = condition, detached
         self.made: set[Variable] = set()  # by a branch, or by the branches inside it
-        self.learned: list[tuple[Cond, RequirementKind]] = []  # likewise
+        self.learned: dict[Cond, RequirementKind] = {}  # likewise
         # A loop's variables. Limits on them end here, for the loop to check on every trip.
         self.counters: frozenset[Expr] = frozenset()
         # More facts never make a result wrong, so the memo outlives them.
@@ -95,7 +95,7 @@ class Scope:
         if self.parent is None:
             implied = self._implied_for_dims(condition) if kind == "constraint" else ()
             return [self.graph.record(part, kind) for part in (condition, *implied)]
-        self.learned.append((condition, kind))
+        self.learned.setdefault(condition, kind)
         if kind in ASSUMPTIONS:
             outer: Truth = condition if self.counters.isdisjoint(condition.variables) else True
         else:
