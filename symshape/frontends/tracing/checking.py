@@ -35,7 +35,7 @@ from symshape.frontends.tracing.examples import (
     spelled,
 )
 from symshape.frontends.tracing.libraries import Branch, Library, Outcome, libraries_for
-from symshape.frontends.tracing.sites import returns_of
+from symshape.frontends.tracing.sites import TraceError, returns_of
 from symshape.frontends.tracing.structures import Arguments, Inputs, Traced, body_of, name_of
 
 _MAX_CASES = 64  # six independent branches; a loop over a size never ends
@@ -113,6 +113,10 @@ class _Check:
         outcome = self._library.run(self._function, self._arguments, builder)
         if outcome.branch is not None:
             return outcome.branch
+        for diagnostic in builder.engine.diagnostics:
+            if diagnostic.kind != "no rule":
+                error = ShapeError if diagnostic.kind == "conflict" else UndecidedError
+                raise error(f"cannot prove the shapes of {self._name}: {diagnostic}")
         for condition in _needs(builder, count):
             if not stated.holds(condition):
                 claim = f"{self._name} needs {text(condition)}, which was not stated"
@@ -123,10 +127,6 @@ class _Check:
             reason = str(outcome.error).partition("\n")[0]
             claim = f"{self._name} raises {type(outcome.error).__name__}: {reason}"
             self._refute(claim, stated, liked, True, facts)
-        for diagnostic in builder.engine.diagnostics:
-            if diagnostic.kind != "no rule":
-                error = ShapeError if diagnostic.kind == "conflict" else UndecidedError
-                raise error(f"cannot prove the shapes of {self._name}: {diagnostic}")
         for claim, holds in self._differences(builder, outcome):
             if not stated.holds(holds):
                 self._refute(claim, stated, liked, negate(holds), facts)
@@ -181,7 +181,7 @@ class _Check:
         if site := outcome.site or next(reversed(returned), None):
             lines.append(f"at {site.quoted()}")
         if any(variable.role != "dim" for variable in variables_of(broken)):
-            lines.append("whether that is so depends on the data")
+            raise TraceError("\n  ".join([*lines, "whether that is so depends on the data"]))
         inputs = (
             f"{n}: {shape_text(builder.settled(t).dims)}" for n, t in inputs_of(builder).items()
         )

@@ -14,17 +14,18 @@ from symshape.algebra.expressions.polynomials import linear_in
 from symshape.engine.ir.types import TensorType
 from symshape.frontends.tracing.examples import value_at
 from symshape.frontends.tracing.running.run import Run
-from symshape.frontends.tracing.structures import Arguments, map_nested
+from symshape.frontends.tracing.running.subject import Subject
+from symshape.frontends.tracing.structures import map_nested, signature_of
 
 _POLYNOMIAL = ("var", "sum")
 _MAX_RAISE = 4096  # how far a dim's least size is raised to keep every size at 2 or more
 
 
 def dynamic_shapes(
-    arguments: Arguments, run: Run, facts: Facts
+    subject: Subject, run: Run, facts: Facts
 ) -> dict[str, object] | tuple[object, ...]:
     """Named `Dim`s where export can prove all that it needs of them, and else `Dim.AUTO`."""
-    builder = run.path.builder
+    builder, arguments = run.path.builder, subject.arguments
     tensors = [value for value in builder.values.values() if isinstance(value, TensorType)]
     sizes = {facts.simplify(size) for tensor in tensors for size in tensor.dims or ()}
     conditions = [c for c, stated in builder.requirements.items() if stated.kind != "limit"]
@@ -48,9 +49,13 @@ def dynamic_shapes(
         shape = map(facts.simplify, builder.values[name].shape)
         return {index: axis(size) for index, size in enumerate(shape) if isinstance(size, Int)}
 
-    specs = arguments.map(leaf)
-    specs |= {name: map_nested(value, lambda *_: None) for name, value in arguments.options.items()}
-    return tuple(specs.values()) if arguments.positional else specs
+    args, kwargs = arguments.arranged(arguments.map(leaf))
+    kwargs |= {
+        name: map_nested(value, lambda *_: None) for name, value in arguments.options.items()
+    }
+    # Export goes by the parameters, so what `*args` takes is nested under that.
+    specs = signature_of(subject.function).bind(*args, **kwargs).arguments
+    return tuple(specs.values()) if arguments.positional else dict(specs)
 
 
 def _named(dim: Var, facts: Facts, sizes: Iterable[Dim], conditions: Iterable[Expr]) -> object:

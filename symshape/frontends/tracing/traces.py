@@ -18,6 +18,7 @@ from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.tracing.examples import allows, by_name, nearest
 from symshape.frontends.tracing.sites import Site
 from symshape.frontends.tracing.structures import Arguments, Inputs, Traced, map_result, name_of
+from symshape.symbols import Pending
 
 if TYPE_CHECKING:
     from symshape.frontends.tracing.running.run import Run
@@ -124,6 +125,8 @@ class Trace:
             value = output.value
             if isinstance(value, str):
                 return self.engine.tensors[value]
+            if isinstance(value, Pending):  # a float that the data decide
+                return None
             return self.engine.parse(text(value)) if isinstance(value, Expr) else value
 
         return map_result(self._run.result, Output, handle)
@@ -176,7 +179,7 @@ class Trace:
         """The `dynamic_shapes=` for `torch.export.export`, laid out as the inputs and options."""
         from symshape.frontends.tracing.exporting import dynamic_shapes
 
-        return dynamic_shapes(self._subject.arguments, self._run, self._facts)
+        return dynamic_shapes(self._subject, self._run, self._facts)
 
     def summary(self, depth: int = 3) -> Summary:
         """A table of the submodules down to this depth, to print or to show in a notebook."""

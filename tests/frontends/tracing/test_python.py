@@ -84,6 +84,7 @@ GENERAL = {
     "deepcopy": lambda x: copy.deepcopy([x, x.shape])[0],
     "literal": lambda x: x.repeat(1, int(torch.linspace(0, 3, 4).sum())),
     "contiguous": lambda x: x[:1] if (x + 1).is_contiguous() else x,
+    "list of one": lambda x: torch.cartesian_prod(x.flatten()),
     "in-place views": in_place_views,
     "same object": same_object,
     "counted in place": counted_in_place,
@@ -151,6 +152,12 @@ def test_strides_that_are_not_followed_are_reported():
     assert line_of(function, 1) in str(diagnostic) and line_of(function, 1) in str(trace)
     with pytest.raises(ss.ShapeError, match="the trace is wrong at"):
         trace.verify()
+
+
+def test_weights_in_channels_last_order_are_not_taken_for_contiguous():
+    conv = nn.Conv2d(3, 4, 1).to(memory_format=torch.channels_last)
+    trace = ss.trace(lambda x: x if conv(x).is_contiguous() else x[0], "n, 3, h, w")
+    assert "strides" in str(trace.engine.diagnostics[0])
 
 
 def test_a_view_that_the_strides_forbid_is_reported():

@@ -61,3 +61,15 @@ def test_export_accepts_the_ranges_and_multiples():
 def test_what_export_cannot_prove_is_left_to_it():
     (shapes,) = ss.trace(nn.Conv1d(2, 2, 5, stride=3), "batch, 2, n").dynamic_shapes()
     assert isinstance(shapes[0], Dim) and shapes[2] == Dim.AUTO(min=5)
+
+
+class Variadic(nn.Module):
+    def forward(self, first, *others):
+        return torch.cat([first, *others])
+
+
+def test_export_accepts_variadic_arguments():
+    a, b = torch.ones(3, 2), torch.ones(5, 2)
+    shapes = ss.trace(Variadic(), ("n, 2", "n + 2, 2", "m, 2")).dynamic_shapes()
+    program = torch.export.export(Variadic(), (a, b, a), dynamic_shapes=shapes)
+    assert program.module()(b, torch.ones(7, 2), a).shape == (15, 2)

@@ -91,7 +91,7 @@ class Recorder:
         return result  # type: ignore[no-any-return]
 
     def apply(self, func: Overload, args: Args, kwargs: Kwargs) -> object:
-        """This sets the speed of a trace."""
+        """What the operator gives: real tensors for constants, and else symbolic ones."""
         if isinstance(func, internals.HigherOrderOperator):
             self.path.refuse(f"{func} holds a graph of its own; use symshape.from_torch")
         traits = traits_of(func)
@@ -101,11 +101,14 @@ class Recorder:
             result = literals.computed(self.tensors, func, traits.signature, args, kwargs)
             if result is not NotImplemented:
                 return result
-        if traits.name == "detach_":
+        if traits.name == "detach_":  # `torch.tensor` calls it.
             return args[0]
         if traits.name == "is_nonzero":
             return bool(self.apply(aten.item.default, args, kwargs))
+        return self._record(func, traits, args, kwargs)
 
+    def _record(self, func: Overload, traits: Traits, args: Args, kwargs: Kwargs) -> object:
+        """This sets the speed of a trace."""
         operands: list[Operand] = []
         key: list[object] = [func, *kwargs]
         self._digest((*args, *kwargs.values()), key, operands)
@@ -164,11 +167,11 @@ class Recorder:
         if name == "unbind":
             return int(size)
         if name == "split":
-            return int(torch.sym_max(-(-size // given["split_size"]), 1))
+            return int(torch.sym_max(_pieces(size, given["split_size"]), 1))
         chunks = given["chunks"]
         if size % chunks == 0:  # the usual case, and the plainest guard
             return int(chunks)
-        return int(-(-size // -(-size // chunks)))
+        return int(_pieces(size, _pieces(size, chunks)))
 
     def _kernel(
         self, func: Overload, args: Args, kwargs: Kwargs, count: int | None, stale: bool
@@ -190,7 +193,7 @@ class Recorder:
         operator = self._operators[func]
         held = tuple(map(convert, args))
         keywords = {name: convert(argument) for name, argument in kwargs.items()}
-        # Any number tells the kernel that there are several, where the rule knows how many.
+        # A rule that counts its own results needs only to be told that they are a list.
         outputs = (count or 0) if traits.signature.several else None
         cast = self._cast_inside(func, args)
         return CallKernel(
@@ -212,7 +215,7 @@ class Recorder:
         is_converted = traits.name in ("to", "type_as") and value.dtype != operands[0].type.dtype
         if traits.is_view and operands and not is_converted:
             # `meshgrid` and its like give a view of each input, and all others views of the first.
-            is_one_each = type(kernel.args[0]) is list
+            is_one_each = traits.signature.several and type(kernel.args[0]) is list
             memory = operands[int(name.rpartition(".")[2]) if is_one_each else 0].memory
         layout = self._layout(value, kernel, traits, operands)
         return self.tensors.symbolic(Operand(name, value, layout, memory, memory.writes))
@@ -260,7 +263,7 @@ class Recorder:
             self.path.note(message, "conflict")
 
     def _layout_query(self, name: str, args: Args) -> object:
-        """C++ asks only in order to pick a route to the same shapes, so any true answer will do."""
+        """C++ asks only in order to pick a route to the same shapes, so it needs no guard."""
         operand = self.tensors.operand(args[0])
         if name.endswith("stride"):
             steps = strides.of(operand.type.shape, operand.layout or CONTIGUOUS)
@@ -280,18 +283,14 @@ class Recorder:
         operands: list[Operand],
     ) -> object:
         """An operator that changes its arguments: `add_`, one with `out=`, or a fused update."""
-        operator, given = kernel.operator, _named(kernel.operator, args, kwargs)
-        leaves = internals.tree_leaves([given.get(name) for name in operator.written])
-        targets = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        operator = kernel.operator
         try:
             made = self._keeping_elements(kernel, operands) or self._steps.add(
                 kernel, operands, len(operator.returns)
             )
         except UnknownResult as reason:
             self.path.refuse(str(reason))
-        for target in targets:
-            memory = self.tensors.operand(target).memory
-            memory.writes, memory.readable = memory.writes + 1, False
+        targets = self._mark_written(operator, args, kwargs)
         if operator.variant == "plain" and not traits.name.endswith("_"):
             results = [self._result(*output, kernel, traits, operands) for output in made]
             return tuple(results) if len(results) > 1 else next(iter(results), None)
@@ -304,6 +303,16 @@ class Recorder:
             return self._reshape_in_place(operator.name, target, self.tensors.symbolic(new))
         self.tensors.rebind(target, new)
         return target
+
+    def _mark_written(self, operator: Operator, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
+        """Void what is known of the elements of the tensors that it writes to, and give those."""
+        given = _named(operator, args, kwargs)
+        leaves = internals.tree_leaves([given.get(name) for name in operator.written])
+        targets = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        for target in targets:
+            memory = self.tensors.operand(target).memory
+            memory.writes, memory.readable = memory.writes + 1, False
+        return targets
 
     def _keeping_elements(
         self, kernel: CallKernel, operands: list[Operand]
@@ -349,10 +358,11 @@ class Recorder:
                     result = kernel(*args, **kwargs)
         finally:
             self.numbers.is_exact = was_exact
+        operator = traits_of(func).signature.operator
         if result is NotImplemented:
-            name = traits_of(func).signature.operator.name
-            self.path.refuse(f"{reason}; symshape.rule({name!r}) registers one")
+            self.path.refuse(f"{reason}; symshape.rule({operator.name!r}) registers a rule")
         if kernel is not None:
+            self._mark_written(operator, args, kwargs)
             message = f"{func} has no rule, so its shapes are torch's and its FLOPs are not counted"
             self.path.note(message, "no rule", tuple(operand.name for operand in operands))
         return result
@@ -360,6 +370,10 @@ class Recorder:
 
 def _named(operator: Operator, args: Args, kwargs: Kwargs) -> dict[str, Argument]:
     return {**operator.defaults, **dict(zip(operator.positional, args, strict=False)), **kwargs}
+
+
+def _pieces(size: Argument, each: Argument) -> Argument:
+    return (size + each - 1) // each
 
 
 def _is_its_input(traits: Traits, given: Kwargs, operand: Operand, result: Value) -> bool:

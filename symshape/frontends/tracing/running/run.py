@@ -24,13 +24,10 @@ from symshape.frontends.tracing.running.state import as_if_exporting
 from symshape.frontends.tracing.running.strides import CONTIGUOUS
 from symshape.frontends.tracing.running.tensors import Memory, Operand
 from symshape.frontends.tracing.sites import Site, enter
-from symshape.frontends.tracing.structures import (
-    Arguments,
-    Traced,
-    map_result,
-)
+from symshape.frontends.tracing.structures import Arguments, Traced, map_result
 
 _CACHE_ARGUMENTS = ("past_key_values", "cache")
+_OUTPUT_KINDS = (torch.Tensor, *SYMBOLIC_NUMBERS)
 
 
 @frozen
@@ -114,9 +111,7 @@ class Run:
                     with torch.no_grad(), symbolic_roots(), recorder.intercepting(), functions:
                         result = call(function, arguments, self._input)
                     # Now, since the result may be an object that is about to be put back.
-                    self.result = map_result(
-                        result, (torch.Tensor, *SYMBOLIC_NUMBERS), self._output
-                    )
+                    self.result = map_result(result, _OUTPUT_KINDS, self._output)
             except Exception as error:
                 # Torch's parser, or the code itself, may have put another error in its place.
                 if path.failure is None or path.failure is error:

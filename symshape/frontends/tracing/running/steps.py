@@ -53,6 +53,8 @@ class Steps:
         name = f"{kernel.name.rpartition('::')[2]}_{self._builder.step_count}"
         if any(self._path.modules[-1:]):
             name = f"{self._path.modules[-1]}/{name}"
+        while name in self._builder.values:  # An input or a weight may be named so.
+            name += "_"
         is_single = kernel.outputs is None and count == 1
         outputs = [name] if is_single else [f"{name}.{index}" for index in range(count)]
         inputs = [operand.name for operand in operands]

@@ -227,7 +227,9 @@ class Tensors:
         builder.constant(name, _type_of(real, memory.readable))
         layout: Layout = None
         if real.layout == torch.strided:
-            layout = CONTIGUOUS if real.is_contiguous() else real.stride()
+            # A 1x1 kernel in channels-last order is contiguous too, but its results are not.
+            is_plain = real.dim() < 4 or real.stride(-1) == 1
+            layout = CONTIGUOUS if is_plain and real.is_contiguous() else real.stride()
         return Operand(name, builder.values[name], layout, memory, memory.writes)
 
 
