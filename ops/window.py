@@ -65,7 +65,9 @@ def positions(op: Context, size: Dim, window: Window) -> Dim:
         op.require(size >= 1, "a window does not fit an empty axis")
         return ceildiv(size, window.stride)
     slack = window.slack(size)
-    op.require(slack >= 0, f"a window of {window.reach} does not fit an axis of size {size}")
+    op.require(
+        slack >= 0, lambda: f"a window of {window.reach} does not fit an axis of size {size}"
+    )
     return slack // window.stride + 1
 
 
