@@ -71,5 +71,5 @@ class Variadic(nn.Module):
 def test_export_accepts_variadic_arguments():
     a, b = torch.ones(3, 2), torch.ones(5, 2)
     shapes = ss.trace(Variadic(), ("n, 2", "n + 2, 2", "m, 2")).dynamic_shapes()
-    program = torch.export.export(Variadic(), (a, b, a), dynamic_shapes=shapes)
+    program = torch.export.export(Variadic(), (a, b, a + 1), dynamic_shapes=shapes)
     assert program.module()(b, torch.ones(7, 2), a).shape == (15, 2)
