@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     _operators(report.operators(source.model), report.operators(simplified))
     _remains(result)
     if args.check:
-        _check(checking.check(args.model, simplified, inputs, result.assumed, args.free_batch))
+        _check(checking.check(args.model, simplified, inputs, result.stated))
     if args.output:
         storage.save(simplified, args.model, args.output)
     say(f"Wrote {args.output}" if args.output else "Nothing was written; name a file with -o.")

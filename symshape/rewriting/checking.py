@@ -32,7 +32,7 @@ from symshape.rewriting.editor import RANDOM
 from symshape.rewriting.graph import Array
 from symshape.rewriting.interface import dims_of
 from symshape.rewriting.knowledge import DType
-from symshape.rewriting.simplifying import facts_about
+from symshape.rewriting.simplifying import Stated
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -62,8 +62,7 @@ def check(
     path: Path,
     simplified: onnx.ModelProto,
     inputs: Mapping[str, ShapeLike],
-    assume: Sequence[str],
-    free_batch: str | None = None,
+    stated: Stated,
 ) -> Iterator[Run]:
     """Run both models on the same made-up data. A freed batch is compared item by item.
 
@@ -72,15 +71,13 @@ def check(
     if find_spec("onnxruntime") is None:
         raise ImportError("--check needs onnxruntime: pip install 'symshape[verify]'")
     original = load(path).model.graph
-    was_free = any(free_batch in (dims_of(value) or ()) for value in original.input)
-    on_batch, others = facts_about(None if was_free else free_batch, assume)
-    graph = ss.GraphBuilder(ss.from_onnx(path, inputs=inputs, assume=others))
+    graph = ss.GraphBuilder(ss.from_onnx(path, inputs=inputs, assume=stated.on_original))
     declared = {value.name: value.type for value in original.input if value.name in graph.inputs}
-    batch = None if free_batch is None or was_free else _Batch(simplified, free_batch)
+    batch = None if stated.freed is None else _Batch(simplified, stated.freed)
     multiples = [1]
     if batch is not None:
         size = int(graph.engine.tensors[batch.inputs[0]].shape[0])
-        freed = ss.from_onnx(simplified, assume=on_batch)
+        freed = ss.from_onnx(simplified, assume=stated.on_freed)
         legal = freed.legal_sizes(batch.name, size, size * _MAX_COPIES)
         multiples = [n // size for n in legal if n % size == 0][:_BATCHES]
     with ExitStack() as stack:

@@ -37,6 +37,7 @@ def outline(model: Model, root: Graph, graph: Graph, bound: Bound) -> onnx.Model
     """A graph inside `root` as a model without weights, inputs or outputs."""
     opsets = model.opsets(root) | {_OWN_DOMAIN: 1}
     proto = onnx.ModelProto(ir_version=onnx.IR_VERSION)
+    proto.graph.SetInParent()
     proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
     writer = _Cutter(bound if root is not model.graph else None)
     for name, constant in graph.constants.items():

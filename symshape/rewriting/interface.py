@@ -56,10 +56,11 @@ def recorded_facts(model: onnx.ModelProto) -> list[str]:
 
 def record_facts(model: onnx.ModelProto, facts: Sequence[str]) -> None:
     """The model is right only where these hold, so it carries them."""
+    entry = next((entry for entry in model.metadata_props if entry.key == ASSUMED), None)
     if facts:
-        lines = dict.fromkeys([*recorded_facts(model), *facts])
-        entry = next((e for e in model.metadata_props if e.key == ASSUMED), None)
-        (entry or model.metadata_props.add(key=ASSUMED)).value = "\n".join(lines)
+        (entry or model.metadata_props.add(key=ASSUMED)).value = "\n".join(facts)
+    elif entry is not None:
+        model.metadata_props.remove(entry)
 
 
 def declared(
@@ -137,6 +138,8 @@ def with_dims(
     old = dims_of(value)
     if old == (None if dims is None else [*dims]) or not value.type.HasField("tensor_type"):
         return value
+    if any(isinstance(size, int) and size >= 2**63 for size in dims or ()):
+        raise ss.ShapeError(f"{value.name!r} would have the shape {dims}, which is beyond int64")
     new = onnx.ValueInfoProto()
     new.CopyFrom(value)
     tensor = new.type.tensor_type

@@ -7,20 +7,36 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx
-from attrs import frozen
+from attrs import evolve, frozen
 
 import symshape as ss
 from symshape.engine.builder import collector_paused
 from symshape.engine.handles.declaring import ShapeLike
 from symshape.frontends.onnx.storage import Source
-from symshape.rewriting.batch.freeing import with_free_batch
+from symshape.rewriting.batch.freeing import is_free, with_free_batch
 from symshape.rewriting.graph import Model
 from symshape.rewriting.inference import new_engine
-from symshape.rewriting.interface import Premises, declared, record_facts, with_true_annotations
+from symshape.rewriting.interface import (
+    Premises,
+    declared,
+    dims_of,
+    record_facts,
+    recorded_facts,
+    with_true_annotations,
+)
 from symshape.rewriting.knowledge import Knowledge
 from symshape.rewriting.reading import read_model
 from symshape.rewriting.sweep import Round
 from symshape.rewriting.writing import write_model
+
+
+@frozen
+class Stated:
+    """The user's facts, by the model that they are about. `freed` names a batch that was freed."""
+
+    on_original: Sequence[str]
+    freed: str | None = None
+    on_freed: Sequence[str] = ()
 
 
 @frozen
@@ -30,7 +46,14 @@ class Simplified:
     model: Model
     facts: Knowledge
     premises: Premises
-    assumed: list[str]
+    stated: Stated
+
+    @property
+    def assumed(self) -> list[str]:
+        """The facts that the model needs. One that fixed a dim which is now free is none."""
+        earlier = [*recorded_facts(self.model.source), *self.stated.on_original]
+        kept = [fact for fact in earlier if not _names(fact, self.stated.freed)]
+        return [*dict.fromkeys([*kept, *self.stated.on_freed])]
 
     def proto(self) -> onnx.ModelProto:
         proto = write_model(self.model)
@@ -56,32 +79,30 @@ def simplify(
     try:
         new_engine()  # This loads the rules, which tell what is dead.
         original = model = Round(read_model(source.model, source.folder)).without_dead()
-        if free_batch is None:
-            model, premises = declared(model, inputs or {}, assumed)
-        else:
-            model, premises = _freed(model, inputs or {}, assumed, free_batch)
+        stated = _stated(model, assumed, free_batch)
+        model, premises = declared(model, inputs or {}, stated.on_original)
+        if free_batch is not None and not is_free(model.graph, free_batch):
+            model = with_free_batch(*improved(model, premises, joins=False), free_batch)
+            model, premises = declared(model, {}, stated.on_freed)
+            stated = evolve(stated, freed=free_batch)
         model, facts = improved(model, premises)
     except ss.ShapeError as error:
         error.args = (source.about(error),)
         raise
     model = with_true_annotations(model, facts, model.graph.inputs != original.graph.inputs)
-    return Simplified(model, facts, premises, assumed)
+    return Simplified(model, facts, premises, stated)
 
 
-def _freed(
-    model: Model, inputs: Mapping[str, ShapeLike], assumed: list[str], name: str
-) -> tuple[Model, Premises]:
-    """Facts about the new dim can be stated only after it is made, and all others before."""
-    on_batch, others = facts_about(name, assumed)
-    model, premises = declared(model, inputs, others)
-    model = with_free_batch(*improved(model, premises, joins=False), name)
-    return declared(model, {}, on_batch)
+def _stated(model: Model, facts: list[str], batch: str | None) -> Stated:
+    """A fact about a dim that has yet to be made can be stated only afterwards."""
+    if any(batch in (dims_of(value) or ()) for value in model.graph.inputs if batch):
+        return Stated(facts)
+    later = [fact for fact in facts if _names(fact, batch)]
+    return Stated([fact for fact in facts if fact not in later], on_freed=later)
 
 
-def facts_about(dim: str | None, facts: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The facts that name a dim, and the others."""
-    naming = [fact for fact in facts if dim in re.findall(r"\w+", fact)]
-    return naming, [fact for fact in facts if fact not in naming]
+def _names(fact: str, dim: str | None) -> bool:
+    return dim in re.findall(r"\w+", fact)
 
 
 def improved(model: Model, premises: Premises, joins: bool = True) -> tuple[Model, Knowledge]:

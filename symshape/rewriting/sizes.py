@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from symshape.algebra import Dim, Int, Var
@@ -30,6 +31,8 @@ _SHAPE_KEEPING = frozenset(
     | {"MatMul", "Gemm", "Transpose", "Unsqueeze", "Squeeze", "Shape"}
 )
 
+_ONE_NODE = (1, 0)  # the least cost of a value that is not there yet
+
 Contents: TypeAlias = "tuple[str, Sizes, Sizes]"  # a small tensor's dtype, shape and elements
 
 
@@ -50,8 +53,14 @@ class Plan(NamedTuple):
 
 
 def cheapest(plans: Iterable[Plan | None]) -> Plan | None:
-    """The first of those that cost least."""
-    return min((plan for plan in plans if plan), key=lambda plan: plan.cost, default=None)
+    """The first of those that cost least. They all add a node, so one that adds no more ends it."""
+    best = None
+    for plan in plans:
+        if plan is not None and (best is None or plan.cost < best.cost):
+            best = plan
+            if best.cost <= _ONE_NODE:
+                break
+    return best
 
 
 def _existing(name: str) -> Plan:
@@ -227,10 +236,8 @@ class SizePlanner:
             if not self._rebuilds or len(self._plans) > _MAX_PLANS:
                 return None
             taken = cheapest(self._taken(contents))
-            is_best = taken is not None and taken.cost == (1, 0)
             self._plans[contents] = taken  # The search may come back to this value.
-            if not is_best:
-                self._plans[contents] = cheapest([taken, *search(contents)])
+            self._plans[contents] = cheapest(chain([taken], search(contents)))
         return self._plans[contents]
 
     def _constant(self, data: int | Sequence[int]) -> Plan:

@@ -29,7 +29,7 @@ def assert_item_by_item(static, size, feeds):
 
 
 def static_model(body, size):
-    """In the body, B is the batch size, and [1, 2] an int64 constant."""
+    """In the body, # stands for the batch size."""
     proto = model(f"g (float[{size},3,4] x) => (y) {{ {body.replace('#', str(size))} }}")
     arrays = {"w": np.arange(16).reshape(4, 4), "token": np.arange(4).reshape(1, 1, 4)}
     arrays |= {"lstm": np.ones((1, 8, 4)) / 9, "recurrence": np.ones((1, 8, 2)) / 5}
@@ -99,6 +99,18 @@ def test_the_batch_is_followed(body, size):
 def test_what_mixes_items_pins_the_batch(body, size):
     with pytest.raises(ss.ShapeError, match=f"pins? it at {size}"):
         simplify_onnx(static_model(body, size), free_batch="batch")
+
+
+def test_a_dim_can_be_fixed_and_freed_again_under_its_name():
+    """This mends a model whose batch is dynamic in name only."""
+    original = model("""g (float[batch,4] x) => (float[batch,2,2] y) <int64[3] s = {1, 2, 2}>
+        { y = Reshape(x, s) }""")
+    at_once = simplify_onnx(original, assume="batch == 1", free_batch="batch")
+    assert at_once == simplify_onnx(
+        simplify_onnx(original, assume="batch == 1"), free_batch="batch"
+    )
+    assert not at_once.metadata_props
+    assert run(at_once, {"x": np.ones((3, 4), "f4")})[0].shape == (3, 2, 2)
 
 
 def test_every_node_that_pins_it_is_listed():

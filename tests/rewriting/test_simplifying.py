@@ -138,6 +138,7 @@ def test_absent_weights_stay_as_they_are():
     [
         ({"assume": "sq == 3"}, ss.ShapeError, "no dim is named 'sq'"),
         ({"assume": ["seq == 3", "seq == 4"]}, ss.ShapeError, "contradicts"),
+        ({"assume": f"seq == {2**63}"}, ss.ShapeError, "beyond int64"),
         ({"inputs": {"z": "1, 2"}}, ss.ShapeError, "no input named 'z'"),
         ({"inputs": {"x": "2, 3, 5"}}, ss.ShapeError, "cannot reshape"),
         ({"inputs": "x=1"}, TypeError, "inputs maps names to shapes"),

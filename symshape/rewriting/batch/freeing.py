@@ -17,12 +17,15 @@ _RULES = computing.RULES | layout.RULES
 _OLDEST_OPSET = 8  # the first with Expand
 
 
+def is_free(graph: Graph, name: str) -> bool:
+    """Whether an input begins with this dim already."""
+    return any((dims_of(value) or [None])[0] == name for value in graph.inputs)
+
+
 def with_free_batch(model: Model, facts: Knowledge, name: str) -> Model:
     """The sizes of the model are folded already. Each item then gives what it gave before."""
     graph, opset = model.graph, model.opsets(model.graph).get("", 0)
     size, batched = _batched_inputs(graph, name)
-    if size is None:
-        return model
     if opset < _OLDEST_OPSET:
         raise ss.ShapeError(f"cannot free the batch below opset {_OLDEST_OPSET}; this is {opset}")
     editor = Editor(Values(model.names, opset, set(), constants=dict(graph.constants)), facts)
@@ -49,8 +52,8 @@ def with_free_batch(model: Model, facts: Knowledge, name: str) -> Model:
     return evolve(freed, graph=evolve(freed.graph, inputs=inputs, outputs=outputs))
 
 
-def _batched_inputs(graph: Graph, name: str) -> tuple[int | None, list[str]]:
-    """The batch size of the export, and the inputs that begin with it. None if it is free already.
+def _batched_inputs(graph: Graph, name: str) -> tuple[int, list[str]]:
+    """The batch size of the export, and the inputs that begin with it.
 
     It is read from the first input of rank 2 or more, since a vector may hold anything.
     """
@@ -61,8 +64,6 @@ def _batched_inputs(graph: Graph, name: str) -> tuple[int | None, list[str]]:
         raise ss.ShapeError("cannot free the batch: no input has a leading axis")
     first = next((key for key, dims in shapes.items() if len(dims) > 1), next(iter(shapes)))
     size = shapes[first][0]
-    if size == name:
-        return None, []
     if any(name in dims for dims in shapes.values()):
         raise ss.ShapeError(f"the model already has a dim named {name!r}; choose another name")
     if not isinstance(size, int) or size < 1:
