@@ -144,7 +144,7 @@ class CWriter(Writer):
         return f"(-{self.literal(-number)})" if number < 0 else str(int(number))
 
     def assign(self, name: str, part: Expr) -> None:
-        operands = [self.operand(arg) for arg in part.args]
+        operands = self.operands(part)
         if isinstance(part, Sum):
             source = _fold("add", [self._product(monomial, c) for monomial, c in part.terms])
         elif part.op in _FOLDS:

@@ -27,6 +27,8 @@ from symshape.algebra.expressions.walking import Values, rebuild
 
 Formula = TypeVar("Formula")
 
+_ASSOCIATIVE = ("min", "max", "broadcast")
+
 
 class Routine:
     """What can be computed from some observed sizes, and in which order.
@@ -149,7 +151,8 @@ class Routine:
             if isinstance(value, Expr) and value not in done:
                 done.add(value)
                 operands = (self.solved[value],) if value in self.solved else value.args
-                yield from self.schedule(operands, done)
+                if not done.issuperset(operands):
+                    yield from self.schedule(operands, done)
                 yield value
 
     def environment(self, numbers: Sequence[float]) -> Values:
@@ -191,6 +194,7 @@ class Writer(ABC):
         self.routine = routine
         self._names: dict[Expr, str] = dict(zip(routine.parameters, parameters, strict=True))
         self._done = set(self._names)
+        self._last_folds: dict[str, Expr] = {}
 
     def operand(self, value: Scalar) -> str:
         """A name or a literal for a value that the routine computes, after what that takes."""
@@ -204,6 +208,18 @@ class Writer(ABC):
                     self._names[part] = f"t{len(self._names)}"
                     self.assign(self._names[part], part)
         return self._names[value]
+
+    def operands(self, part: Expr) -> list[str]:
+        """Those of a part. A long `min`, `max` or `broadcast` builds on the one before, if it can.
+
+        A chain of n additions has a broadcast of each length, which would take n*n statements.
+        """
+        args = part.args
+        if part.op in _ASSOCIATIVE and len(args) > 2:
+            last, self._last_folds[part.op] = self._last_folds.get(part.op), part
+            if last is not None and (covered := set(last.args)) < set(args):
+                args = (last, *(arg for arg in args if arg not in covered))
+        return [self.operand(arg) for arg in args]
 
     @abstractmethod
     def literal(self, number: float) -> str: ...

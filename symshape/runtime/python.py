@@ -97,7 +97,7 @@ class PythonWriter(Writer):
         return f"float('{number}')" if infinite else repr(number)
 
     def assign(self, name: str, part: Expr) -> None:
-        operands = [self.operand(arg) for arg in part.args]
+        operands = self.operands(part)
         self._has_floats |= isinstance(part, Real)
         if isinstance(part, Sum):
             sources = [self._polynomial(part.terms)]

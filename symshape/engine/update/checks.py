@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
 
 from attrs import frozen
 
 from symshape.algebra import Cond, Int, Truth, Var, Variable, conjuncts, eq, text, variables_of
 from symshape.algebra.expressions.polynomials import split_constant
 from symshape.algebra.expressions.progressions import INTEGERS, Progression, spanning
+from symshape.algebra.prover.ranges import Ranges
 from symshape.engine.ir.graph import Range
 from symshape.engine.ir.steps import Requirement, RequirementKind, Step, describe
 from symshape.runtime.completion import Completion, completions
@@ -172,7 +173,22 @@ class Checklist:
                     key, slack = split_constant(part.args[0])
                 if key not in strongest or slack < strongest[key][0]:
                     strongest[key] = slack, part
-        return [condition for _, condition in strongest.values()]
+        conditions = [condition for _, condition in strongest.values()]
+        bounds = Ranges()
+        for condition in filter(_is_bound, conditions):
+            bounds.narrow(cast(Cond, condition))
+        return [
+            c for c in conditions if _is_bound(c) or not _is_polynomial(c) or not bounds.decide(c)
+        ]
+
+
+def _is_polynomial(condition: Truth) -> bool:
+    """An inequality between polynomials in the variables themselves."""
+    return isinstance(condition, Cond) and condition.op == "ge" and condition.depth <= 2
+
+
+def _is_bound(condition: Truth) -> bool:
+    return _is_polynomial(condition) and len(variables_of(condition)) == 1
 
 
 def progression_of(declared: Range | None) -> Progression:

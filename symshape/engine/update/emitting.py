@@ -16,6 +16,7 @@ from symshape.engine.update.binding import variable_named
 from symshape.engine.update.checks import PREMISES, Check, Checklist
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.entry import Entry
+from symshape.engine.update.refusals import names_text
 from symshape.engine.update.variant import Variant
 from symshape.runtime.lowering import Routine
 from symshape.runtime.module import (
@@ -156,7 +157,7 @@ def _reduced(sizes: Sizes, routine: Routine) -> Sizes:
 
 
 def _if_known(sizes: Sizes, routine: Routine) -> Sizes:
-    """For a symbol, which stands as a shape of rank 1. Any number may be its value, so where it is
+    """For a symbol, which stands as a shape of rank 1. Every number may be its value, so where it is
     not known its rank is made unknown."""
     if isinstance(sizes, Choice):
         then, otherwise = _if_known(sizes.then, routine), _if_known(sizes.otherwise, routine)
@@ -221,7 +222,7 @@ def _verdicts(
     for case in checklist.open_cases:
         yield _Verdict(False, Status.UNDECIDED, f"these sizes do not tell whether {text(case)}")
     for completion in checklist.completions():
-        names = " and ".join(variable.name for variable in completion.open)
+        names = names_text(completion.open)
         is_guarded = any(c.kind == "guard" for c in variant.ordered_checks)
         if completion.is_exact and not is_guarded:
             yield _Verdict(completion.test, Status.ILLEGAL, f"some value of {names} is legal")

@@ -29,6 +29,7 @@ from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Ope
 
 _MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs
 _SHOWN_TENSORS = 12  # in a repr
+_allocate = object.__new__
 
 
 class _Origin(NamedTuple):
@@ -186,7 +187,9 @@ class Program:
             run, origin = shortcut or self._by_shapes.get(names, self._shapes_shortcut)
             results = None if dims else run(given)
         if results is not None:
-            return Shapes(origin, results)
+            shapes = _allocate(Shapes)  # A call of __init__ would add a twentieth.
+            shapes._origin, shapes._results = origin, results
+            return shapes
         request = {_name_of(key): value for key, value in (inputs or {}).items()} | dims
         binding = Binding.of(request, self._root)
         solution = self._dispatcher.solve(binding)

@@ -66,7 +66,7 @@ class Refusals:
         parameters = {p: formula for _, formula, p in self._entry.routine.equations}
         conditions = [c for c in completion.conditions if parameters.keys().isdisjoint(c.variables)]
         given = {v for condition in completion.conditions for v in condition.variables}
-        names = " and ".join(variable.name for variable in completion.open)
+        names = names_text(completion.open)
         shown = ", ".join(filter(None, (self._sizes_text(given), self._formulas_text(given))))
         lines = [f"{shown or 'this request'} leaves no legal value for {names}"]
         causes = {
@@ -158,6 +158,13 @@ def _shown(number: float) -> str:
     if isinstance(number, int) and number.bit_length() > _SHOWN_BITS:
         return f"about {'-' if number < 0 else ''}2**{number.bit_length() - 1}"
     return str(number)
+
+
+def names_text(variables: Sequence[Variable]) -> str:
+    names = [variable.name for variable in variables[:_ADVISED_DIMS]]
+    if len(variables) > _ADVISED_DIMS:
+        names.append(f"{len(variables) - _ADVISED_DIMS} more")
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
 def values_text(known: Values, variables: Iterable[Variable]) -> str:
