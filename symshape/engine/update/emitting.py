@@ -157,8 +157,7 @@ def _reduced(sizes: Sizes, routine: Routine) -> Sizes:
 
 
 def _if_known(sizes: Sizes, routine: Routine) -> Sizes:
-    """For a symbol, which stands as a shape of rank 1. Every number may be its value, so where it is
-    not known its rank is made unknown."""
+    """A symbol stands as a shape of rank 1. No number can mean "unknown", so the rank does."""
     if isinstance(sizes, Choice):
         then, otherwise = _if_known(sizes.then, routine), _if_known(sizes.otherwise, routine)
         return Choice(sizes.condition, then, otherwise)
