@@ -23,6 +23,7 @@ from symshape.algebra import (
     minimum,
     negate,
     parts_of,
+    select,
     variables_of,
 )
 from symshape.algebra.expressions.nodes import size_of
@@ -181,7 +182,7 @@ def _choice(condition: Truth, a: Element, b: Element) -> Element:
     if isinstance(a, Int) and isinstance(b, Int):
         has_choices = any(part.op == "select" for part in parts_of([b]))
         if has_choices and size_of(a - b) < b.size // 2:  # Both add to an earlier choice.
-            return b + where(condition, a - b, 0)
+            return b + select(condition, a - b, 0)
     # Nested branches that fall back on one value make one choice.
     for taken, inner, other in ((condition, a, b), (negate(condition), b, a)):
         if isinstance(inner, Int) and inner.op == "select":

@@ -180,7 +180,7 @@ class Pattern:
                     solved[hole] = formula
         return solved
 
-    def _is_ready(self, hole: Dim, index: Dim, solved: Container[Expr]) -> bool:
+    def _is_ready(self, hole: Dim, index: Dim, solved: Container[object]) -> bool:
         """Whether its update rests on nothing that is still to be solved, but itself."""
         local = variables_of(self.updates[hole]) & self._op.made
         return all(variable in (hole, index) or variable in solved for variable in local)

@@ -270,7 +270,7 @@ class Summary:
         """Whether a comparison is so in the index."""
         margin = condition.args[0]
         first, second = (substitute(margin, {self._index: index}) for index in (0, 1))
-        return margin == first + (second - first) * self._index
+        return bool(margin == first + (second - first) * self._index)
 
     def _state_requirements(self) -> None:
         """What every trip needs, the first and the last need."""
@@ -288,7 +288,8 @@ class Summary:
         """The final state, then the stacked items."""
         pattern = self._pattern
         state = tuple(map(self._with_items, pattern.state))
-        finals = {hole: self._final(hole) for hole in variables_in(state) if hole in pattern.starts}
+        used = variables_in(state)
+        finals = {hole: self._final(hole) for hole in pattern.starts if hole in used}
         state = map_formulas(state, lambda formula: substitute(formula, finals))
         return [*map(self._wrapped, state), *map(self._stacked, self._trip.items)]
 
@@ -328,7 +329,9 @@ class Summary:
     def _final(self, hole: Dim) -> Dim:
         start, update = self._pattern.starts[hole], self._pattern.updates[hole]
         if hole in self._solved:
-            return self._if_it_runs(self._on_trip(hole, self._count), start)
+            return self._if_it_runs(
+                substitute(self._solved[hole], {self._index: self._count}), start
+            )
         growth = self._on_trip(update - hole, self._index)
         total = None if growth is None else self._sum(growth, self._trial.holds(update >= hole))
         if total is not None:

@@ -43,7 +43,7 @@ def sum_below(op: Context, term: Dim, index: Dim, count: Dim, given: Truth = Tru
         if inside.holds(eq(growth, term)) and op.holds(eq(at(guess, 0), 0)):
             total: Dim = op.simplify(at(guess, count))
             return total
-    usual = op.scratch((index >= 0) & (index < count - 1)).simplify(term)
+    usual: Dim = op.scratch((index >= 0) & (index < count - 1)).simplify(term)
     if index not in variables_of(usual) and op.holds(count >= 1):  # Only the last term differs.
         return (count - 1) * usual + at(term, count - 1)
     if isinstance(count, int) and count <= MAX_TERMS:

@@ -241,7 +241,7 @@ def one_hot_(
         return result
     off, on = values.values  # torch builds the repeats of a Tile so.
     rows = [on if k in (p, p + classes) else off for p in positions for k in range(classes)]
-    elements = np.array(rows, object).reshape(*indices.shape, classes)
+    elements = TensorType([*indices.shape, classes], result.dtype, rows).elements
     return TensorType(result.shape, result.dtype, np.moveaxis(elements, -1, axis).ravel())
 
 

@@ -16,6 +16,7 @@ from symshape.algebra import (
     Role,
     ShapeError,
     Truth,
+    Var,
     Variable,
     conjuncts,
     implies,
@@ -163,7 +164,9 @@ class Scope:
     def _at_ceilings(self, formula: Dim) -> Dim:
         """An upper bound: each data-dependent size that adds to it is as large as it can be."""
         for variable, ceiling in reversed(self.graph.ceilings.items()):
-            linear = linear_in(formula, variable) if variable in variables_of(formula) else None
+            if not isinstance(variable, Var) or variable not in variables_of(formula):
+                continue
+            linear = linear_in(formula, variable)
             if linear is not None:
                 factor, rest = linear
                 formula = factor * ceiling + rest if factor > 0 else formula

@@ -51,8 +51,9 @@ class Declared(NamedTuple):
 
     def over(self, variables: Mapping[str, Variable]) -> DeclaredType:
         """With formulas in the model's dims for the names, and None for any other name."""
-        dims = self.dims and tuple([_formula(size, variables) for size in self.dims])
-        return DeclaredType(dims, self.dtype)
+        if self.dims is None:
+            return DeclaredType(None, self.dtype)
+        return DeclaredType(tuple([_formula(size, variables) for size in self.dims]), self.dtype)
 
     def __str__(self) -> str:
         sizes = ["..."] if self.dims is None else ["?" if n is None else str(n) for n in self.dims]
