@@ -21,7 +21,7 @@ def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
         return a
     if a == 1:
         return b
-    op.require(eq(a, b) | eq(a, 1) | eq(b, 1), f"sizes {a} and {b} do not broadcast")
+    op.require(eq(a, b) | eq(a, 1) | eq(b, 1), lambda: f"sizes {a} and {b} do not broadcast")
     size: Dim = (
         a if isinstance(a, int) else b if isinstance(b, int) else op.simplify(broadcast(a, b))
     )
@@ -39,10 +39,14 @@ def pad_with_ones(op: Context, shape: Sequence[Dim], rank: int) -> Dims:
 @rule
 def broadcast_shapes(op: Context, *shapes: Sequence[Dim]) -> Dims:
     """The shape that all of these broadcast to."""
-    result: list[Dim] = [1] * max(map(len, shapes), default=0)
+    result: list[Dim] = []
     for shape in shapes:
+        extra = len(shape) - len(result)
+        if extra > 0:
+            result[:0] = shape[:extra]
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            result[axis] = broadcast_dims(op, result[axis], size)
+            if size is not result[axis]:
+                result[axis] = broadcast_dims(op, result[axis], size)
     return tuple(result)
 
 
@@ -166,7 +170,7 @@ def broadcast_axes(
     grew: dict[int, Truth] = dict.fromkeys(range(added), True)
     for axis, (size, wanted) in enumerate(zip(shape, target[added:], strict=True), added):
         # Reducing an axis of size 1 is harmless, so one that is known to be 1 needs no decision.
-        grew[axis] = wanted != 1 if size == 1 else op.simplify(ne(size, wanted))
+        grew[axis] = bool(wanted != 1) if size == 1 else op.simplify(ne(size, wanted))
     candidates = tuple((axis, grown) for axis, grown in grew.items() if grown is not False)
     if undecided := [grown for _, grown in candidates if isinstance(grown, Cond)]:
         op.retry_when_known(undecided)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from symshape.algebra import (
     Cond,
@@ -53,7 +54,7 @@ def reshape(
         return TensorType(sizes, tensor.dtype)
     if copy_zeros:
         shape = [_copy_zero(op, size, tensor.shape, axis) for axis, size in enumerate(shape)]
-    mismatch = f"cannot reshape {shape_text(tensor.shape)} to {shape_text(target)}"
+    mismatch = partial(_mismatch, tensor.shape, target)
     if shape.count(-1) == 1:
         others = [size for size in shape if size != -1]
         for size in others:
@@ -66,6 +67,10 @@ def reshape(
     else:
         shape = _resolve_by_cases(op, tensor.shape, shape, skip_zeros, mismatch)
     return with_shape(tensor, [op.simplify(size) for size in shape])
+
+
+def _mismatch(source: Sequence[Dim], target: Sequence[Dim]) -> str:
+    return f"cannot reshape {shape_text(source)} to {shape_text(target)}"
 
 
 def _copy_zero(op: Context, size: Dim, source: Sequence[Dim], axis: int) -> Dim:
@@ -94,23 +99,25 @@ def _cancel(source: Sequence[Dim], target: Sequence[Dim]) -> tuple[list[Dim], Di
 
 
 def _require_same_count(
-    op: Context, source: Sequence[Dim], target: Sequence[Dim], mismatch: str
+    op: Context, source: Sequence[Dim], target: Sequence[Dim], mismatch: Callable[[], str]
 ) -> None:
     shared, before, after = _cancel(source, target)
     if not op.holds(eq(before, after)):
         op.require_unless_empty(eq(before, after), shared, mismatch)
 
 
-def _missing_size(op: Context, source: Sequence[Dim], others: Sequence[Dim], mismatch: str) -> Dim:
+def _missing_size(
+    op: Context, source: Sequence[Dim], others: Sequence[Dim], mismatch: Callable[[], str]
+) -> Dim:
     for size in others:
-        op.require(size >= 1, f"{mismatch}: beside a size of 0, -1 could be anything")
+        op.require(size >= 1, lambda: f"{mismatch()}: beside a size of 0, -1 could be anything")
     _, before, after = _cancel(source, others)
     op.require(eq(before % after, 0), mismatch)
     return before // after
 
 
 def _missing_size_beside_zeros(
-    op: Context, source: Sequence[Dim], others: Sequence[Dim], mismatch: str
+    op: Context, source: Sequence[Dim], others: Sequence[Dim], mismatch: Callable[[], str]
 ) -> Dim:
     has_zero = any_of(eq(size, 0) for size in others)
     op.require(implies(has_zero, any_of(eq(size, 0) for size in source)), mismatch)
@@ -119,7 +126,11 @@ def _missing_size_beside_zeros(
 
 
 def _resolve_by_cases(
-    op: Context, source: Sequence[Dim], shape: Sequence[Dim], skip_zeros: bool, mismatch: str
+    op: Context,
+    source: Sequence[Dim],
+    shape: Sequence[Dim],
+    skip_zeros: bool,
+    mismatch: Callable[[], str],
 ) -> list[Dim]:
     """For entries that may or may not be -1."""
     for size in shape:
