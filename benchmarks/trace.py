@@ -11,13 +11,14 @@ for `score`, and the zoo for the others.
 from __future__ import annotations
 
 import argparse
+import io
 import logging
 import statistics
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -107,6 +108,7 @@ def eager(model: Model, sizes: Sizes) -> list[tuple[str, list[tuple[tuple[int, .
         if module in names:
             calls.append((names[module], [(tuple(t.shape), str(t.dtype)[6:]) for t in tensors]))
 
+    torch.manual_seed(0)
     args, kwargs = model.arranged(model.tensors(sizes))
     # Any function mode turns off the fused paths that skip submodules.
     with (
@@ -140,9 +142,7 @@ def score(model: Model) -> Counter[str]:
             tally["wrong"] += len(shapes[tensor.name]) != len(shape) or str(tensor.dtype) != dtype
             for ours, real in zip(shapes[tensor.name], shape, strict=False):
                 tally["exact" if ours == real else "open" if ours is None else "wrong"] += 1
-    tally["changed"] += [name for name, _ in eager(model, model.sizes[0])] != [
-        name for name, _ in truths[0]
-    ]
+    tally["changed"] += eager(model, model.sizes[0]) != truths[0]
     return +tally
 
 
@@ -154,7 +154,8 @@ def export(model: Model, dynamic_shapes: object = None) -> torch.export.Exported
         dynamic_shapes = torch.export.ShapesCollection()
         for tensor, dims in zip((*args, *kwargs.values()), axes, strict=True):
             dynamic_shapes[tensor] = dims
-    return torch.export.export(model.module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    with redirect_stderr(io.StringIO()):  # Where it fails, it prints the graph so far.
+        return torch.export.export(model.module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
 def fake(model: Model) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
@@ -35,6 +36,7 @@ from symshape.frontends.tracing.examples import (
     spelled,
 )
 from symshape.frontends.tracing.libraries import Branch, Library, Outcome, libraries_for
+from symshape.frontends.tracing.patches import symbolic_len
 from symshape.frontends.tracing.sites import TraceError, returns_of
 from symshape.frontends.tracing.structures import Arguments, Inputs, Traced, body_of, name_of
 
@@ -105,12 +107,16 @@ class _Check:
         builder.assume(*facts)
         return builder
 
+    def _run(self, builder: GraphBuilder) -> Outcome:
+        with symbolic_len(getattr(inspect.unwrap(body_of(self._function)), "__globals__", {})):
+            return self._library.run(self._function, self._arguments, builder)
+
     def _case(self, facts: tuple[str, ...]) -> Branch | None:
         """Check all up to the first branch that the facts leave open, and give that."""
         builder = self._start(facts)
         stated, count = builder.facts.copy(), len(builder.requirements)
         liked = dict.fromkeys(dims_of(builder).values(), 2)
-        outcome = self._library.run(self._function, self._arguments, builder)
+        outcome = self._run(builder)
         if outcome.branch is not None:
             return outcome.branch
         for diagnostic in builder.engine.diagnostics:
@@ -125,7 +131,12 @@ class _Check:
             if isinstance(outcome.error, UndecidedError | AttributeError | TypeError):
                 raise outcome.error
             reason = str(outcome.error).partition("\n")[0]
-            claim = f"{self._name} raises {type(outcome.error).__name__}: {reason}"
+            kind = (
+                ""
+                if isinstance(outcome.error, ShapeError)
+                else f" with {type(outcome.error).__name__}"
+            )
+            claim = f"{self._name} fails{kind}: {reason}".removesuffix(": ")
             self._refute(claim, stated, liked, True, facts)
         for claim, holds in self._differences(builder, outcome):
             if not stated.holds(holds):
@@ -167,20 +178,25 @@ class _Check:
         self, claim: str, stated: Facts, liked: Point, broken: Truth, facts: Sequence[str]
     ) -> None:
         """Raise with sizes that break a condition, empty ones last, and the line that they fail."""
+        if given(stated, [broken]) is None:
+            return
+        is_on_data = any(variable.role != "dim" for variable in variables_of(broken))
         filled = [dim >= 1 for dim in liked]
         point = nearest(stated, liked, [broken, *filled]) or nearest(stated, liked, [broken])
-        if point is None:
-            if given(stated, [broken]) is None:
+        sizes = None if point is None else by_name(point)
+        if sizes is None and not is_on_data:  # They may be far from the small ones that were tried.
+            engine = self._start([*facts, text(broken)]).engine
+            if (sizes := engine.solve(True)) is None:
                 return
+        if sizes is None:
             raise UndecidedError(f"found neither a proof nor sizes that show it: {claim}")
-        sizes = by_name(point)
         builder = self._start([*facts, *(f"{name} == {size}" for name, size in sizes.items())])
         with returns_of(body_of(self._function)) as returned:
-            outcome = self._library.run(self._function, self._arguments, builder)
+            outcome = self._run(builder)
         lines = [claim]
         if site := outcome.site or next(reversed(returned), None):
             lines.append(f"at {site.quoted()}")
-        if any(variable.role != "dim" for variable in variables_of(broken)):
+        if is_on_data:
             raise TraceError("\n  ".join([*lines, "whether that is so depends on the data"]))
         inputs = (
             f"{n}: {shape_text(builder.settled(t).dims)}" for n, t in inputs_of(builder).items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Protocol
@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 from attrs import frozen
 
-from symshape.algebra import UndecidedError, parse, text, variables_of
+from symshape.algebra import Cond, Int, UndecidedError, parse, text
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor
 from symshape.frontends.tracing.annotations import array_libraries
@@ -67,11 +67,11 @@ class _NumPy:
         try:
             with _taking_symbols(next(iter(tensors.values()))):
                 result = enter(function, *args, **kwargs)
-        except UndecidedError as error:
-            return Outcome(branch=_branch_of(error, builder), error=error)
         except Exception as error:
-            return Outcome(error=error)
-        return Outcome(map_result(result, Tensor, lambda tensor: builder.values[tensor.name]))
+            branch = _split(builder, [*builder.awaited, *_asked(error, builder)], site_of(error))
+            return Outcome(branch=branch, error=error)
+        result = map_result(result, Tensor, lambda tensor: builder.values[tensor.name])
+        return Outcome(result, _split(builder, builder.awaited, None))
 
 
 @contextmanager
@@ -85,17 +85,24 @@ def _taking_symbols(tensor: Tensor) -> Iterator[None]:
         yield
 
 
-def _branch_of(error: UndecidedError, builder: GraphBuilder) -> Branch | None:
-    """The symbol that Python wanted a value of is the one whose method raised."""
+def _asked(error: Exception, builder: GraphBuilder) -> list[object]:
+    """The formula that Python wanted a value of, if any: that of the symbol whose method raised."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    asked = frame.f_locals.get("self")
-    if not isinstance(asked, BoolSymbol | IntSymbol):
-        return None
-    if any(v.role != "dim" for v in variables_of(parse(str(asked), builder.variables.__getitem__))):
-        return None
-    if isinstance(asked, BoolSymbol):
-        return Branch(str(asked), site_of(error))
-    return Branch(f"{asked} == {asked.min}", site_of(error)) if isinstance(asked.min, int) else None
+    symbol = frame.f_locals.get("self")
+    if isinstance(error, UndecidedError) and isinstance(symbol, BoolSymbol | IntSymbol):
+        return [parse(str(symbol), builder.variables.__getitem__)]
+    return []
+
+
+def _split(builder: GraphBuilder, wanted: Iterable[object], site: Site | None) -> Branch | None:
+    """A branch that tells more of the first formula that the dims decide."""
+    for formula in wanted:
+        if isinstance(formula, Cond | Int) and all(v.role == "dim" for v in formula.variables):
+            if isinstance(formula, Cond):
+                return Branch(text(formula), site)
+            if math.isfinite(least := builder.facts.bounds(formula)[0]):
+                return Branch(f"{text(formula)} == {least}", site)
+    return None
 
 
 class _Torch:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from types import ModuleType
 from typing import TypeAlias
@@ -49,3 +49,20 @@ def given_any(kinds: tuple[type, ...], substitute: Function) -> Callable[[Functi
         return choose
 
     return make
+
+
+@contextmanager
+def symbolic_len(namespace: dict[str, object]) -> Iterator[None]:
+    """Inside, code with these globals gets an array's first size from `len`, even a formula."""
+
+    def length(value: Sized) -> object:
+        is_ours = type(value).__module__.startswith("symshape.")
+        return value.shape[0] if is_ours and hasattr(value, "shape") else len(value)
+
+    with ONE_AT_A_TIME:
+        namespace.setdefault("len", length)
+        try:
+            yield
+        finally:
+            if namespace["len"] is length:
+                del namespace["len"]

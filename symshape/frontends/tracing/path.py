@@ -78,13 +78,20 @@ class Path:
             pins = [eq(self.dims[name], size) for name, size in self._fixed.items()]
             found = nearest(self.builder.facts, self._example, pins)
             if found is None:
-                self.builder.engine.compile()(**self._fixed)  # It says best what is broken.
-                raise ShapeError(
-                    f"found no legal sizes near {spelled(by_name(self._example))}; pass `example`"
-                )
+                found = self._least_legal()
             self._example = found
         self._checked = len(requirements)
         return self._example
+
+    def _least_legal(self) -> Point:
+        """For when no legal sizes lie near the example."""
+        engine = self.builder.engine
+        engine.compile()(**self._fixed)  # If the user's sizes are to blame, this says so best.
+        least = engine.solve(True, **self._fixed)
+        if least is None:
+            given = f" with {spelled(self._fixed)}" if self._fixed else ""
+            raise ShapeError(f"no sizes{given} meet all that the module needs")
+        return {dim: (least | self._fixed)[name] for name, dim in self.dims.items()}
 
     def decide(self, value: Scalar | Pending) -> int | float:
         """A formula's value: the prover's, or else the example's, which becomes a guard."""

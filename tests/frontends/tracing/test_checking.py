@@ -114,6 +114,16 @@ def test_a_slip_in_the_result_s_names_is_no_wildcard():
     ss.check_shapes(scores, PAIR, "b, s, ?")
 
 
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_lengths_squeezes_and_far_counterexamples(library):
+    ss.check_shapes(lambda x: x.reshape(len(x), 2, 3), "n, 6", "n, 2, 3", library=library)
+    assert "len" not in globals()
+    with pytest.raises(ss.ShapeError, match="n=1"):
+        ss.check_shapes(lambda x: x.squeeze(), "n, 1, 3", "n, 3", library=library)
+    with pytest.raises(ss.ShapeError, match="n=100001"):
+        ss.check_shapes(lambda x: x[:100_000], "n", "n", library=library)
+
+
 def test_the_library_is_recognised():
     ss.check_shapes(lambda x: x.unsqueeze(0), "n, m", "1, n, m")
     ss.check_shapes(lambda x: np.transpose(x, (1, 0)), "n, m", "m, n")

@@ -61,6 +61,8 @@ def test_export_accepts_the_ranges_and_multiples():
 def test_what_export_cannot_prove_is_left_to_it():
     (shapes,) = ss.trace(nn.Conv1d(2, 2, 5, stride=3), "batch, 2, n").dynamic_shapes()
     assert isinstance(shapes[0], Dim) and shapes[2] == Dim.AUTO(min=5)
+    (shapes,) = ss.trace(nn.GRU(2, 2, batch_first=True), "batch, n, 2").dynamic_shapes()
+    assert isinstance(shapes[0], Dim) and shapes[1] == Dim.AUTO()
 
 
 class Variadic(nn.Module):

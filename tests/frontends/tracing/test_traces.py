@@ -155,6 +155,11 @@ def test_torch_s_own_search_for_a_causal_mask_is_no_branch():
     assert ss.trace(encoder.eval(), {"src": "b, s, 4", "mask": "s, s"}).verify()
 
 
+def test_an_example_far_from_the_usual_sizes_is_found():
+    example = ss.trace(lambda x: x.reshape(1009 * 1013), "a, b").example
+    assert example["a"] * example["b"] == 1009 * 1013
+
+
 def test_illegal_sizes_are_refused():
     with pytest.raises(ss.ShapeError, match="h >= 3"):
         ss.trace(convolutions(), "b, 3, h, 9", example={"h": 2})

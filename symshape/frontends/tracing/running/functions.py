@@ -52,6 +52,7 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             **dict.fromkeys((Tensor.requires_grad_, Tensor.requires_grad.__set__), self._ignore),
             **dict.fromkeys((Tensor.backward, torch.autograd.grad), self._differentiate),
             **{f: partial(self._directly, op) for f, op in _TAKING_PLAIN_INTS.items()},
+            **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), self._recur),
             torch.numel: lambda func, input: input.numel(),
             Tensor.device.__get__: self._device_of,
             Tensor.is_meta.__get__: lambda func, tensor: False,
@@ -83,6 +84,14 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         kwargs.pop("return_indices", None)  # With indices, it is another function.
         given = {name: value for name, value in kwargs.items() if value is not None}
         return self._recorder.apply(operator, args, given)
+
+    def _recur(
+        self, func: Function, sequence: Tensor, /, *args: Argument, **kwargs: Argument
+    ) -> object:
+        """Torch's own tracers unroll a recurrent layer. Its last argument is `batch_first`."""
+        if sequence.dim() == 3:
+            self._symbolic_numbers(sequence.shape[1 if kwargs.get("batch_first", args[-1]) else 0])
+        return func(sequence, *args, **kwargs)
 
     def _from_data(self, func: Function, /, *args: Argument, **kwargs: Argument) -> object:
         """`torch.tensor([height, width])`, with its elements as formulas."""
