@@ -229,8 +229,9 @@ def with_true_annotations(model: Model, facts: Knowledge, fixes: bool) -> Model:
 
     graph, by_onnx = model.graph, {}
     if fixes:
-        inferred = onnx.shape_inference.infer_shapes(_outline(model, graph))
-        by_onnx = {value.name: dims_of(value) for value in inferred.graph.value_info}
+        with suppress(onnx.shape_inference.InferenceError):  # Then the checker cannot run either.
+            inferred = onnx.shape_inference.infer_shapes(_outline(model, graph))
+            by_onnx = {value.name: dims_of(value) for value in inferred.graph.value_info}
     ends = zip(graph.outputs, graph.results, strict=True)
     outputs = [settled(value, result, True) for value, result in ends]
     value_info = {name: settled(value, name, False) for name, value in graph.value_info.items()}

@@ -109,6 +109,11 @@ def test_an_operator_without_a_rule_is_left_alone():
     assert simplify_onnx(original) == original
 
 
+def test_dims_can_be_set_in_a_model_that_does_not_import_a_domain():
+    original = model("g (float[n] x) => (float[n] y) { y = com.microsoft.Gelu(x) }")
+    assert dims(simplify_onnx(original, assume="n == 3").graph.output[0]) == [3]
+
+
 def test_all_else_in_the_file_stays():
     original = model(HEADS)
     original.producer_name, original.doc_string, original.graph.doc_string = "maker", "one", "two"
