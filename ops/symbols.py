@@ -123,7 +123,7 @@ def assume(op: Context, fact: Truth) -> bool:
 @scalar_rule
 def guard(op: Context, condition: Truth) -> bool:
     """A traced program took its path because this held."""
-    op.require(condition, "a guard of the trace is broken", "guard")
+    op.guard(condition)
     return True
 
 

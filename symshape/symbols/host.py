@@ -132,7 +132,7 @@ class Host(Protocol):
         """The symbol or tensor for a value."""
 
     @property
-    def build(self) -> Callable[[str, Sequence[object], Mapping[str, object]], Operation]:
+    def build(self) -> Callable[[Any, Sequence[object], Mapping[str, object]], Operation]:
         """The work behind `Operation.build`."""
 
     def operation(self, ref: Ref) -> Operation | None: ...

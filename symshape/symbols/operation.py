@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from symshape.symbols.host import Host, host_for, host_of
@@ -18,9 +18,14 @@ class Operation:
     name: str
     label: str
 
+    def __init__(self, *_: object, **__: object) -> None:
+        raise TypeError("make an operation with Operation.build(rule, *inputs)")
+
     @staticmethod
-    def build(rule: str | tuple[Host, str], /, *inputs: object, **attrs: object) -> Operation:
-        """Apply the rule of that name, in the engine of the inputs or else the default one.
+    def build(
+        rule: str | Callable[..., object] | tuple[Host, str], /, *inputs: object, **attrs: object
+    ) -> Operation:
+        """Apply a rule, or the one of that name, in the engine of the inputs or the default one.
 
         Where no rule has the name, it is that of an operator on symbols, such as "add", or for
         tensors that of a NumPy function. Equal operations on symbols are built only once.

@@ -47,7 +47,11 @@ class Operations:
 
     # Building
 
-    def build(self, rule: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Operation:
+    def build(
+        self, rule: str | Rule, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Operation:
+        if type(rule) is not str and isinstance(rule, Rule):
+            return self._apply(rule, args, kwargs)
         if rule in ARITHMETIC and not kwargs:
             operation = compute(self._host, rule, args)
             if operation is not None:
@@ -64,7 +68,6 @@ class Operations:
     def _apply(self, rule: Rule, args: Sequence[object], kwargs: Mapping[str, object]) -> Operation:
         with self._host.history.operation():
             kernel, inputs = self.kernel_for(rule, args, kwargs)
-            is_scalar = SCALAR in rule.tags
             shared = self.shared.get((kernel, *inputs))
             if shared is not None and self.is_live(shared):
                 return shared
@@ -74,7 +77,7 @@ class Operations:
                 for name in self.divisions.conditions.keys() & inputs:
                     self.require_defined(self.divisions.conditions[name])
                 operation = self._step(kernel, inputs, rule.name in _QUESTIONS)
-            if is_scalar:
+            if SCALAR in rule.tags or operation.label in self._derived.makers:
                 self.shared[kernel, *inputs] = operation
             return operation
 

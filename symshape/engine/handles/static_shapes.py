@@ -180,6 +180,8 @@ def _shapes(shapes: Iterable[BaseShape]) -> tuple[BaseShape, ...]:
 
 @frozen(repr=False)
 class _SequenceShape(BaseShape):
+    """The shapes of the items of a tuple or a list."""
+
     shapes: tuple[BaseShape, ...] = field(converter=_shapes, default=())
 
     _brackets: ClassVar[str]

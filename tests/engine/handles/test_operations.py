@@ -141,3 +141,15 @@ def test_arithmetic_goes_with_its_symbol(engine):
     n = engine.dim("n")
     formula = weakref.ref((n * 12345 + 1)._place.result)
     assert formula() is None
+
+
+def test_a_size_asked_for_twice_is_one_key_of_a_program(engine):
+    x = engine.tensor("x", "n, 4")
+    assert engine.compile(x.size, x.nbytes)(n=3)[x.nbytes] == 48
+
+
+def test_a_rule_itself_can_be_built(engine):
+    x = engine.tensor("x", "n, 4")
+    assert ss.Operation.build(ss.rules["concat"], [x, x], 0).outputs[0].shape.equals("2*n, 4")
+    with pytest.raises(TypeError, match=r"Operation\.build"):
+        ss.Operation("concat", [x, x], 0)
