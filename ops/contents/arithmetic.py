@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from symshape.algebra import Dim, Expr, Int, Real, Scalar, ShapeError, ne, select, truncdiv
+from symshape.algebra import Dim, Expr, Int, Real, Scalar, ShapeError, Var, ne, select, truncdiv
 from symshape.algebra.expressions.operators import OPERATORS, as_number, as_truth, is_real
 from symshape.algebra.expressions.reals import ROUNDINGS, float32, real, to_int
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, Element
-from symshape.ops.contents.floats import constant_as_float, extreme, rounded
+from symshape.ops.contents.cancelling import needs_unchecked_limit
+from symshape.ops.contents.floats import (
+    constant_as_float,
+    extreme,
+    may_be_either_zero,
+    may_tie_as_zeros,
+    rounded,
+)
 from symshape.ops.contents.half import as_float16, integer_as_float16, result_in_float16
 from symshape.ops.contents.overflow import (
     check_at_update,
@@ -36,6 +43,8 @@ DIVISIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
 # onnxruntime computes these in doubles even for integers, which is exact only up to 2**53.
 _THROUGH_DOUBLES = {f"{name}_in_double": name for name in ("add", "mul", "pow", "fmod")}
 _FOLDS = ("add", "mul", "min", "max")  # of any number of operands
+_MODULAR = ("add", "sub", "mul", "neg")  # on integers, right even after an operand has wrapped
+_LARGEST_RECIPROCAL = 2**1023  # a bound that every divisor meets but zero and the very smallest
 _LOGICAL = ("and", "or", "xor", "not")
 FOLLOWED = {
     *COMPARISONS, *DIVISIONS, *_THROUGH_DOUBLES, *_FOLDS, *_LOGICAL, *ROUNDINGS,
@@ -56,6 +65,14 @@ def is_followed(dtype: DType | None) -> bool:
 
 def compute(op: Context, operator: str, operands: Sequence[Element], dtype: DType) -> Element:
     """One of `FOLLOWED`, with a result of `dtype`."""
+    result = _computed(op, operator, operands, dtype)
+    is_modular = operator in _MODULAR and dtype.kind in "iu"
+    if operator != "select" and needs_unchecked_limit(op, operands, result, is_modular):
+        raise Unfollowed
+    return result
+
+
+def _computed(op: Context, operator: str, operands: Sequence[Element], dtype: DType) -> Element:
     floats = any(map(is_real, operands))
     if operator in COMPARISONS:
         symbolic = any(isinstance(operand, Real) for operand in operands)
@@ -74,8 +91,8 @@ def compute(op: Context, operator: str, operands: Sequence[Element], dtype: DTyp
             return _through_doubles(op, plain, operands, dtype)
         return reduce(lambda a, b: _through_doubles(op, plain, (a, b), dtype), operands)
     if operator in ("min", "max") and (floats or dtype.kind == "f"):
-        result = reduce(partial(extreme, op, operator), operands)
-        return result if dtype.itemsize == 2 else convert(op, result, dtype)
+        result = reduce(partial(_extreme, op, operator), operands)
+        return result if dtype.itemsize == 2 else _in_dtype(op, result, dtype)
     if operator in _FOLDS and dtype.kind == "f":  # Each step rounds.
         return reduce(lambda a, b: _result(op, OPERATORS[operator](a, b), dtype), operands)
     exact = _exactly(op, operator, operands)
@@ -83,6 +100,23 @@ def compute(op: Context, operator: str, operands: Sequence[Element], dtype: DTyp
     if isinstance(exact, Int) and dtype.kind == "i" and operator in ("min", "max", "mod", "fmod"):
         return exact
     return _result(op, exact, dtype)
+
+
+def _extreme(op: Context, operator: str, a: Scalar, b: Scalar) -> Scalar:
+    """Of 0.0 and -0.0, runtimes give either. A formula still shows that; a number would not."""
+    result = extreme(op, operator, a, b)
+    if may_tie_as_zeros(op, a, b) and not may_be_either_zero(op, op.simplify(result)):
+        raise Unfollowed
+    return result
+
+
+def _quotient(op: Context, dividend: Scalar, divisor: Scalar) -> Element:
+    """Of floats. It is the only operation that turns the sign of a zero into more than that."""
+    if may_be_either_zero(op, divisor):
+        if isinstance(divisor, Real) and op.scope.is_local(divisor):
+            raise Unfollowed
+        check_at_update(op, OPERATORS["truediv"](1.0, divisor), _LARGEST_RECIPROCAL)
+    return OPERATORS["truediv"](dividend, divisor)
 
 
 def _exactly(op: Context, operator: str, operands: Sequence[Element]) -> Element:
@@ -94,7 +128,7 @@ def _exactly(op: Context, operator: str, operands: Sequence[Element]) -> Element
         return OPERATORS[operator](*operands)
     if operator in ("reciprocal", "truediv") or (operator == "div" and floats):
         dividend, divisor = (1.0, *operands) if operator == "reciprocal" else operands
-        return OPERATORS["truediv"](real(as_number(dividend)), real(as_number(divisor)))
+        return _quotient(op, real(as_number(dividend)), real(as_number(divisor)))
     if operator == "pow":
         return _power(*operands)
     if floats:
@@ -133,7 +167,7 @@ def _power(base: Element, exponent: Element) -> Element:
 def _result(op: Context, exact: Element, dtype: DType) -> Element:
     """What an operation leaves in its dtype."""
     if dtype.kind != "f" or dtype.itemsize != 2:
-        return convert(op, exact, dtype)
+        return _in_dtype(op, exact, dtype)
     result = result_in_float16(op, real(as_number(exact)))
     if result is None:
         raise Unfollowed
@@ -142,6 +176,14 @@ def _result(op: Context, exact: Element, dtype: DType) -> Element:
 
 def convert(op: Context, value: Element, dtype: DType) -> Element:
     """A cast."""
+    result = _in_dtype(op, value, dtype)
+    needs_no_limit = dtype.kind == "b" or (isinstance(value, Var) and dtype == "int64")
+    if not needs_no_limit and needs_unchecked_limit(op, [value], result, is_modular=False):
+        raise Unfollowed
+    return result
+
+
+def _in_dtype(op: Context, value: Element, dtype: DType) -> Element:
     if dtype.kind == "b":
         return compare_reals(op, "ne", value, 0.0) if isinstance(value, Real) else as_truth(value)
     value = as_number(value)

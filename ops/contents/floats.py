@@ -74,6 +74,42 @@ def extreme(op: Context, operator: str, a: Scalar, b: Scalar) -> Number:
     return select_real(compare("feq", b, b), arithmetic(f"f{operator}", a, b), b)
 
 
+def may_tie_as_zeros(op: Context, a: Scalar, b: Scalar) -> bool:
+    """Whether one may be 0.0 while the other is -0.0."""
+    if a is b:
+        return False
+    return any(
+        _may_be_minus_zero(op, one) and _may_be_plus_zero(op, other)
+        for one, other in ((a, b), (b, a))
+    )
+
+
+def may_be_either_zero(op: Context, value: Scalar) -> bool:
+    """Whether it may be a zero whose sign a runtime chose, in a `min` or `max` of both zeros."""
+    if not isinstance(value, Real):
+        return False
+    extremes = (part for part in parts_of([value]) if part.op in ("fmin", "fmax"))
+    ties = any(may_tie_as_zeros(op, *part.args) for part in extremes)
+    return ties and interval(op, value).has_zero
+
+
+def _may_be_plus_zero(op: Context, value: Scalar) -> bool:
+    if isinstance(value, float) and _may_be_negative(op, value):
+        return False
+    return interval(op, value).has_zero
+
+
+def _may_be_minus_zero(op: Context, value: Scalar) -> bool:
+    if isinstance(value, int | Int) or not interval(op, value).has_zero:
+        return False
+    if isinstance(value, Real) and value.size <= _MAX_INSPECTED:
+        if value.op == "real":
+            return False
+        if value.op in ("fadd", "fsub"):  # x - x is 0.0
+            return _may_be_minus_zero(op, value.args[0])
+    return _may_be_negative(op, value)
+
+
 def rounded(op: Context, rounding: str, value: Number) -> Number:
     """One of `ROUNDINGS` as a float: infinities and NaN stay, and so does the sign of a zero."""
     if not isinstance(value, Real):

@@ -120,12 +120,18 @@ def max_unpool(
     **attrs: Attribute,
 ) -> TensorType:
     require_shape(op, indices, x.shape, "the indices")
-    if shape is not None:
-        return resize(op, x, ints(op, shape))
     axes = window_attributes(op, attrs)
+    if shape is not None and x.dims is None:
+        return resize(op, x, ints(op, shape))
     spatial = zip(op.ranked(x, len(axes) + 2)[2:], axes, strict=True)
     sizes = [(n - 1) * w.stride + w.kernel - w.before - w.after for n, w in spatial]
-    return resize(op, x, sizes, range(2, x.rank))
+    if shape is None:
+        return resize(op, x, sizes, range(2, x.rank))
+    result = resize(op, x, ints(op, shape))
+    op.same_shape([x.shape[:2], result.shape[:2]])
+    has_room = prod(result.shape[2:]) >= prod(sizes)
+    op.require_unless_empty(has_room, x.shape[:2], "output_shape is smaller than the windows cover")
+    return result
 
 
 @adapter("RoiAlign")

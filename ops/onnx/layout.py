@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from symshape.algebra import ShapeError, eq, minimum
-from symshape.algebra.expressions.operators import is_real
+from symshape.algebra.expressions.operators import is_real, where
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Value, is_small
 from symshape.ops.broadcast import expand, tile
@@ -228,21 +228,34 @@ def scatter_nd_(
 
 @adapter("OneHot")
 def one_hot_(
-    op: Context, indices: TensorType, depth: TensorType, values: TensorType, *, axis: int = -1
+    op: Context,
+    indices: TensorType,
+    depth: TensorType,
+    values: TensorType,
+    *,
+    opset: int,
+    axis: int = -1,
 ) -> TensorType:
+    """Its elements are followed, as exporters build the repeats of a Tile with it."""
     classes = single(op, depth)
     if classes is None or is_real(classes):
         classes = op.fresh("depth") if classes is None else round_to_int(op, "trunc", classes)
     result = one_hot(op, indices, classes, axis, values.dtype)
-    positions = indices.values or ()
-    if not (values.values and positions and all(type(p) is int for p in positions)):
+    if not (indices.values and values.values and is_small(result.shape)):
         return result
-    if not isinstance(classes, int) or not is_small(result.shape):
+    if len(values.values) != 2 or any(map(is_real, indices.values)):
         return result
-    off, on = values.values  # torch builds the repeats of a Tile so.
-    rows = [on if k in (p, p + classes) else off for p in positions for k in range(classes)]
-    elements = TensorType([*indices.shape, classes], result.dtype, rows).elements
-    return TensorType(result.shape, result.dtype, np.moveaxis(elements, -1, axis).ravel())
+    # Before version 11 a negative index marks nothing, but onnxruntime counts it from the end.
+    if opset < 11 and not all(op.holds(index >= 0) for index in indices.values):
+        return result
+    (off, on), count = values.values, op.constant(classes)
+    marks = [
+        where(eq(index, position) | eq(index, position - count), on, off)
+        for index in indices.values
+        for position in range(count)
+    ]
+    rows = np.array(marks, object).reshape(*indices.elements.shape, count)
+    return TensorType(result.shape, result.dtype, np.moveaxis(rows, -1, axis).ravel().tolist())
 
 
 @adapter("ReverseSequence")

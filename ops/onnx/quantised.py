@@ -205,6 +205,10 @@ def matmul_n_bits(
         if zero is not None and zero.dtype is not None:
             each_row = ceildiv(blocks * bits, 8) if zero.dtype == "uint8" else blocks
             require_count(op, zero, N * each_row, "zero_points")
+        if (groups := at(rest, 1)) is not None and groups.dims is not None:
+            (length,) = op.ranked(groups, 1)
+            fits = eq(length, K) | eq(length, blocks * block_size)
+            op.require(fits, f"g_idx has {length} entries for {K} columns")
         require_shape(op, at(rest, 2), [N], "the bias")
     return matmul_packed(op, a, K=K, N=N)
 
@@ -328,7 +332,8 @@ def gather_block_quantised(
     table: TensorType,
     indices: TensorType,
     scales: TensorType,
-    *_: Input,
+    zero: Input = None,
+    *,
     gather_axis: int = 0,
     quantize_axis: int = 1,
     block_size: int = 128,
@@ -341,6 +346,10 @@ def gather_block_quantised(
     axis = op.axis(quantize_axis, table.rank)
     blocks = with_size(table, axis, ceildiv(table.shape[axis], block_size))
     require_shape(op, scales, blocks.shape, "the scales")
+    if table.dtype == "uint8":  # The zero points of a row are packed too.
+        blocks = with_size(blocks, axis, ceildiv(blocks.shape[axis] * bits, 8))
+    if table.dtype is not None:
+        require_shape(op, zero, blocks.shape, "the zero points")
     # An index that is out of range reads zeros, so its value constrains nothing.
     axis = op.axis(gather_axis, table.rank)
     return TensorType([*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :]], scales.dtype)

@@ -24,6 +24,7 @@ class _Layer:
     weights: Input
     bias: Input
     scales: Input = None
+    zero_points: Input = None
     bits: int = 8
 
     def fits(self, experts: Dim, inputs: Dim, outputs: Dim, transposed: bool) -> Truth:
@@ -62,6 +63,9 @@ def _require_layers(
             if layer.scales.rank > 2:  # one for each block of a row
                 shape.append(ceildiv(inputs, block) if block > 0 else None)
             require_shape(op, layer.scales, shape, "the experts' scales")
+            *rows, last = layer.scales.shape
+            packed = [*rows, ceildiv(last * layer.bits, 8)]
+            require_shape(op, layer.zero_points, packed, "the experts' zero points")
 
 
 def _mixed(
@@ -101,7 +105,8 @@ def quantised_experts(
     for number, first in enumerate((0, 3, 6), 1):
         bits = options.get(f"fc{number}_expert_weight_bits") or options.get("expert_weight_bits", 4)
         op.require(bits >= 1, "a weight needs at least one bit")
-        layers.append(_Layer(at(rest, first), at(rest, first + 2), at(rest, first + 1), bits))
+        weights, scales, bias = (at(rest, first + offset) for offset in range(3))
+        layers.append(_Layer(weights, bias, scales, at(rest, 8 + number), bits))
     require_shape(op, at(rest, 12), router.dims or [None, None], "router_weights")
     return _mixed(op, x, router, layers, options)
 

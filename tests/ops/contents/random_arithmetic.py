@@ -1,4 +1,4 @@
-"""Random arithmetic on two sizes in ONNX, whose every result is compared with onnxruntime's."""
+"""Random arithmetic on sizes and an input's value in ONNX, compared with onnxruntime's."""
 
 import math
 import random
@@ -14,7 +14,9 @@ import symshape as ss
 INTEGERS = ["int64"] * 4 + ["int32", "int32", "uint8", "int8"]
 FLOATS = ["float32"] * 4 + ["float64", "float64", "float16"]
 ON_INTEGERS = "Add Sub Mul Mul Div Mod FMod Min Max Neg Abs Pow CumSum ReduceProd ReduceSum"
+ON_INTEGERS += " Sign Where ReduceMin ReduceMax"
 ON_FLOATS = "Add Sub Mul Div Div Min Max Sum Neg Abs Sqrt Floor Ceil Round Clip Relu Reciprocal"
+ON_FLOATS += " Sign Where ReduceMin ReduceMax ReduceSum Pow"
 WHOLE = [0, 1, 2, 3, -1, -7, 100, 2**15, 2**31 - 1, 2**40]
 WHOLE += [2**53 + 1, 6364136223846793005, 2**63 - 1]
 REAL = [0.0, -0.0, 0.5, 0.7, 0.1, 1 / 3, 1 / 300, 3, 300, -2, -0.25, 100.7]
@@ -29,6 +31,8 @@ class Arithmetic:
     def __init__(self, seed):
         self.draw, self.nodes, self.stored, self.shown = random.Random(seed), [], [], []
         sizes = [self.node("Shape", name, start=1) for name in "xz"]
+        if self.draw.random() < 0.3:  # an element that a request may leave out
+            sizes[1] = "k"
         pool = [(self.node("Concat", *sizes, axis=0), "int64")]
         for _ in range(self.draw.randint(2, 6)):
             pool.append(self.step(pool))
@@ -74,6 +78,9 @@ class Arithmetic:
             return self.node(operator, *draw.sample([name, operand()], 2)), dtype
         calls = {
             "Pow": lambda: self.node("Pow", name, self.constant(draw.choice([2, 3, 5, 20]), dtype)),
+            "Where": lambda: self.node(
+                "Where", self.node("Less", name, operand()), operand(), name
+            ),
             "CumSum": lambda: self.node("CumSum", name, self.constant(0, "int64")),
             "Sum": lambda: self.node("Sum", operand(), name, operand()),
             "Clip": lambda: self.node("Clip", name, constant(), draw.choice(["", constant()])),
@@ -97,6 +104,7 @@ class Arithmetic:
     def model(self, as_shapes):
         fills = [helper.make_node("ConstantOfShape", [n], [f"y{n}"]) for n in self.shown]
         inputs = [helper.make_tensor_value_info(n, 2, [0, d]) for n, d in ("xn", "zm")]
+        inputs.append(helper.make_tensor_value_info("k", onnx.TensorProto.INT64, [1]))
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.shown]
         nodes = self.nodes + (fills if as_shapes else [])
         graph = helper.make_graph(nodes, "g", inputs, outputs, self.stored)
@@ -120,13 +128,15 @@ def compare(seed):
         return counts
     for _ in range(5 if case.shown else 0):
         n, m = case.draw.choices(SIZES, k=2)
+        k = case.draw.choice(SIZES + WHOLE) * case.draw.choice([1, -1])
+        feeds = {"x": np.empty((0, n), "u1"), "z": np.empty((0, m), "u1"), "k": np.int64([k])}
         try:
-            real = session.run(None, {"x": np.empty((0, n), "u1"), "z": np.empty((0, m), "u1")})
+            real = session.run(None, feeds)
         except Exception:  # It divides by zero. onnxruntime's errors share no other base.
             continue
-        where = f"seed {seed}, n={n}, m={m}\n{onnx.printer.to_text(case.model(False).graph)}"
+        where = f"seed {seed}, n={n}, m={m}, k={k}\n{onnx.printer.to_text(case.model(False).graph)}"
         assert program is not None, where
-        shapes = program(n=n, m=m)
+        shapes = program(feeds) if case.draw.random() < 0.5 else program(n=n, m=m)
         for name, elements in zip(case.shown, real, strict=True):
             shape = shapes[f"y{name}"] or [None] * elements.size
             for said, true in zip(shape, elements.tolist(), strict=True):

@@ -12,7 +12,7 @@ from tests.ops.onnx.small_models import computed, f32, i64, model, ones, runtime
 
 def test_random_arithmetic_agrees_with_onnxruntime():
     counts = sum(map(compare, range(30)), Counter())
-    assert counts["right"] > 1000 and counts["unknown"] < 0.2 * counts["right"]
+    assert counts["right"] > 2000 and counts["unknown"] < 0.25 * counts["right"]
 
 
 @pytest.mark.parametrize(

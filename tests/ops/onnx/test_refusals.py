@@ -1,0 +1,22 @@
+"""Sizes that onnxruntime refuses, where `refusals.cases` cannot state the model."""
+
+import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
+
+import symshape as ss
+from tests.ops.onnx.small_models import i64, model, ones, runtime
+
+
+@pytest.mark.parametrize(("bits", "right", "wrong"), [(4, 2, 3), (8, 3, 2)])
+def test_the_zero_points_of_a_quantised_table_are_packed(bits, right, wrong):
+    def table(width):
+        body = f"y = com.microsoft.GatherBlockQuantized<bits={bits}, block_size=16>(w, x, s, z)"
+        codes, zeros = ones(5, 6 * bits, dtype="uint8"), ones(5, width, dtype="uint8")
+        return model("int64[n] x", body, w=codes, s=ones(5, 3), z=zeros)
+
+    feeds = {"x": i64(0, 1)}
+    assert ss.from_onnx(table(right)).compile()(feeds)["y"] == runtime(table(right), feeds)
+    with pytest.raises((Fail, InvalidArgument)):
+        runtime(table(wrong), feeds)
+    with pytest.raises(ss.ShapeError, match="zero points"):
+        ss.from_onnx(table(wrong))
