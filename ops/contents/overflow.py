@@ -38,7 +38,6 @@ class _Growth(NamedTuple):
     power: int  # the highest to which any part is raised
 
 
-@lru_cache(maxsize=4096)
 def _growth(value: Dim) -> _Growth:
     if not isinstance(value, Int):
         return _Growth(abs(value), frozenset({1}), 0)
@@ -58,7 +57,8 @@ def _growth(value: Dim) -> _Growth:
 def _growth_of_term(atoms: tuple[Int, ...], factor: int) -> _Growth:
     parts = [_growth(atom) for atom in atoms]
     weight = abs(factor) * product_of(part.weight for part in parts)
-    power = max((count * _growth(atom).power for atom, count in Counter(atoms).items()), default=0)
+    growths = dict(zip(atoms, parts, strict=True))
+    power = max((count * growths[atom].power for atom, count in Counter(atoms).items()), default=0)
     choices = [part.monomials for part in parts if part.monomials is not None]
     if len(choices) < len(parts) or product_of(map(len, choices)) > _MAX_MONOMIALS:
         return _Growth(weight, None, power)
