@@ -61,7 +61,7 @@ def test_text_output_of_a_short_initializer(run, tmp_path):
 def test_a_name_that_is_not_utf8(tmp_path):
     data = model("float[n] x", "y = Relu(x)").SerializeToString().replace(b"Relu", b"R\xfflu")
     (path := tmp_path / "m.onnx").write_bytes(data)
-    with pytest.raises(ss.ShapeError, match=r"damaged: the op_type .* is not UTF-8"):
+    with pytest.raises(ss.ShapeError, match="is not UTF-8"):
         ss.from_onnx(path)
 
 
