@@ -8,21 +8,22 @@ extreme, as formulas beyond it are too long to reason with, so answers may rest 
 from __future__ import annotations
 
 import math
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice, takewhile
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from symshape.algebra import Cond, Expr, Facts, Int, LimitError, ShapeError, Truth, all_of, select
+from symshape.algebra import Cond, Expr, Facts, Int, ShapeError, Truth, all_of, select
 from symshape.algebra.constraints.minimise import sharpened
 from symshape.algebra.expressions.conditions import choose
 from symshape.algebra.expressions.operators import OPERATORS
 from symshape.engine.handles.derived import DerivedValues
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.replay import Pins, Recipe
+from symshape.engine.ir.replay import Extent, FollowingReplay, Pins
 from symshape.engine.ir.rule_kernel import part_of
-from symshape.engine.ir.steps import ASSUMPTIONS, Requirement
+from symshape.engine.ir.steps import ASSUMPTIONS, Requirement, Step
 from symshape.engine.ir.types import TensorType, Value
 from symshape.symbols import Pending, Ref, Symbol
 from symshape.symbols.base import kind_of
@@ -108,6 +109,7 @@ class AssumptionCases:
     def __init__(self, graph: Graph, derived: DerivedValues) -> None:
         self._graph, self.derived = graph, derived
         self._marked: set[str] = set()
+        self._replays = _Replays(graph)
         self._version: object = None
         self._refresh()
 
@@ -124,8 +126,7 @@ class AssumptionCases:
         has_limits = len(self._cases) < len(self._assumed)
         self._usual = Case(self, graph, stated, facts=None if has_limits else graph.facts)
         self._beginning = _Beginning(self, graph, [*takewhile(lambda r: r.kind != "case", stated)])
-        self._extremes: dict[Pins, Case | None] = {}
-        self._seen: tuple[int, object] = (0, None)  # how many values they know, and the last
+        self._extremes: dict[Pins, tuple[object, Case]] = {}  # each with the moment that it is for
 
     @property
     def usual(self) -> Case:
@@ -255,51 +256,90 @@ class AssumptionCases:
     def extremes(self, is_wanted: Callable[[Truth], bool] = lambda _: True) -> Iterator[Case]:
         """Those that have legal sizes. `is_wanted` sees what sets one apart, before its replay."""
         self._refresh()
+        for pins in self._pins():
+            if not is_wanted(all_of(pins.conditions)):
+                continue
+            graph = self._replays.caught_up(pins)
+            if graph is None:
+                continue
+            moment = Extent.of(self._graph), graph.facts
+            if pins not in self._extremes or self._extremes[pins][0] != moment:
+                # The ration was for the replay. Each question gets the prover's usual effort.
+                facts, stated = graph.facts.rationed(sys.maxsize), [*graph.requirements.values()]
+                case = Case(self, graph, stated, pins.conditions, facts)
+                self._extremes[pins] = moment, case
+            yield self._extremes[pins][1]
+
+    def _pins(self) -> list[Pins]:
+        return Pins().extremes([each.condition for each in self._cases])
+
+    def saved(self) -> Callable[[], None]:
+        """For a scope. Calling the result returns to this moment, once the graph has."""
+        self._refresh()
+        return self._replays.saved(self._pins())
+
+
+class _Scope(NamedTuple):
+    """Where a scope began, and how to take each replay that has gone on since back there."""
+
+    steps: list[Step]  # the graph's own list, which is another once the graph is built anew
+    extent: Extent
+    pins: list[Pins]
+    returns: dict[Pins, tuple[FollowingReplay, Callable[[], None]]]
+
+
+class _Replays:
+    """The extremes' graphs. They follow the graph as it grows, and as its scopes end."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._replays: dict[Pins, FollowingReplay] = {}
+        self._scopes: list[_Scope] = []
+        self._steps = graph.steps
+        self._seen: list[tuple[int, object]] = [(0, None), (0, None)]  # see `_forget_if_undone`
+
+    def caught_up(self, pins: Pins) -> Graph | None:
+        self._forget_if_undone()
+        for scope in self._scopes:
+            is_from_before = scope.steps is self._graph.steps and pins in scope.pins
+            if is_from_before and pins not in scope.returns:
+                replay = self._advanced(pins, scope.extent)
+                scope.returns[pins] = replay, replay.saved()
+        return self._advanced(pins, Extent.of(self._graph)).graph
+
+    def _advanced(self, pins: Pins, extent: Extent) -> FollowingReplay:
+        if pins not in self._replays:
+            self._replays[pins] = FollowingReplay(self._graph, pins, extent)
+        self._replays[pins].advance(self._graph, extent)
+        return self._replays[pins]
+
+    def _forget_if_undone(self) -> None:
+        """The graph has only grown if the last value and variable that were seen are in place."""
         graph = self._graph
-        if self._was_undone():
-            self._extremes = {}
-        self._seen = len(graph.values), next(reversed(graph.values.items()))
-        for pins in Pins().extremes([each.condition for each in self._cases]):
-            if is_wanted(all_of(pins.conditions)):
-                case = self._extremes[pins] = self._caught_up(pins)
-                if case is not None:
-                    yield case
+        tables = graph.values.items(), graph.variables.items()
+        has_grown = graph.steps is self._steps and all(
+            next(islice(reversed(table), max(len(table) - count, 0), None), None) == last
+            for table, (count, last) in zip(tables, self._seen, strict=True)
+        )
+        if not has_grown:
+            self._replays, self._steps = {}, graph.steps
+        self._seen = [(len(table), next(reversed(table), None)) for table in tables]
 
-    def _was_undone(self) -> bool:
-        """Whether a failed step took back the last value that the extremes have seen."""
-        count, last = self._seen
-        values = self._graph.values
-        newest = islice(reversed(values.items()), max(len(values) - count, 0), None)
-        return next(newest, None) != last
+    def saved(self, pins: list[Pins]) -> Callable[[], None]:
+        self._forget_if_undone()
+        scope = _Scope(self._graph.steps, Extent.of(self._graph), pins, {})
+        self._scopes.append(scope)
+        replays = {key: replay for key, replay in self._replays.items() if key in pins}
+        seen = self._seen
 
-    def _caught_up(self, pins: Pins) -> Case | None:
-        graph = self._graph
-        try:
-            if pins not in self._extremes:
-                replayed = Recipe.of(graph).extreme(pins)
-            elif (case := self._extremes[pins]) is None:
-                return None
-            elif len(case.graph.values) == len(graph.values) and case.graph.steps == graph.steps:
-                return case
-            else:
-                replayed = _extended(case.graph, graph)
-        except (ShapeError, IndexError):  # Then no such size is legal.
-            return None
-        stated = list(replayed.requirements.values())
-        return Case(self, replayed, stated, pins.conditions, replayed.facts)
+        def restore() -> None:
+            self._scopes.pop()
+            for key, (replay, go_back) in scope.returns.items():
+                go_back()
+                replays[key] = replay
+            self._replays, self._steps, self._seen = replays, scope.steps, seen
 
-
-def _extended(replayed: Graph, graph: Graph) -> Graph:
-    """With what the graph has gained since."""
-    for name, constant in islice(graph.constants.items(), len(replayed.constants), None):
-        replayed.add_constant(name, constant)
-    for name, declared in islice(graph.inputs.items(), len(replayed.inputs), None):
-        replayed.add_input(name, declared)
-    try:
-        replayed.extend(graph.steps[len(replayed.steps) :])
-    except LimitError:  # The sizes may be legal, but the later values are not known for them.
-        return replayed
-    return replayed
+        return restore
 
 
 def _ref_of(subject: object) -> Ref | None:

@@ -148,6 +148,7 @@ class History:
         host = self._host
         snapshot, state = self._snapshot(copy_facts=True), host.state
         values, rules = state.saved(), host.rules._saved()
+        restore_cases = host.cases.saved()
         outer = self._done, self._writes, host.issued
         writes: list[_Position] = []
         issued: list[Operand] = []
@@ -161,6 +162,7 @@ class History:
             self._close(snapshot, issued)
             host.state = state
             state.restore(values)
+            restore_cases()
             host.rules._restore(rules)
 
     def _close(self, snapshot: _Snapshot, issued: list[Operand]) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
+from itertools import islice
+from typing import NamedTuple
 
 from attrs import evolve, field, frozen
 
@@ -150,3 +152,74 @@ class Recipe:
 
     def _without(self, variables: Set[Variable]) -> dict[str, Variable]:
         return {name: v for name, v in self.variables.items() if v not in variables}
+
+
+class Extent(NamedTuple):
+    """How far a graph had grown at some moment."""
+
+    variables: int
+    constants: int
+    inputs: int
+    steps: int
+
+    @classmethod
+    def of(cls, graph: Graph) -> Extent:
+        return cls(len(graph.variables), len(graph.constants), len(graph.inputs), len(graph.steps))
+
+
+class FollowingReplay:
+    """A replay of a graph's beginning, which can take up what that graph has gained since.
+
+    `graph` is None once a step cannot run with the pins.
+    """
+
+    def __init__(self, source: Graph, pins: Pins, extent: Extent) -> None:
+        self.extent, self._made = extent, dict(source.made)
+        beginning = evolve(
+            Recipe.of(source),
+            variables=dict(islice(source.variables.items(), extent.variables)),
+            constants=dict(islice(source.constants.items(), extent.constants)),
+            inputs=dict(islice(source.inputs.items(), extent.inputs)),
+            steps=source.steps[: extent.steps],
+            made=self._made,
+        )
+        self.graph: Graph | None
+        try:
+            self.graph = beginning.extreme(pins)
+        except (ShapeError, IndexError):
+            self.graph = None
+
+    def advance(self, source: Graph, extent: Extent) -> None:
+        graph, before = self.graph, self.extent
+        self.extent = extent
+        if graph is None or extent == before:
+            return
+        graph.scope.facts = graph.facts.rationed(_PROOF_STEPS)
+        if extent.variables > before.variables:
+            self._made.update(source.made)
+        for name, variable in islice(source.variables.items(), before.variables, extent.variables):
+            declared = source.ranges.get(variable) if isinstance(variable, Var) else None
+            graph.declare(variable, declared, name)
+        if extent.constants > before.constants:  # A model has many, and skipping them takes time.
+            for name in islice(source.constants, before.constants, extent.constants):
+                graph.add_constant(name, source.constants[name])
+        for name, value in islice(source.inputs.items(), before.inputs, extent.inputs):
+            graph.add_input(name, value)
+        try:
+            graph.extend(source.steps[len(graph.steps) : extent.steps])
+        except LimitError:  # The sizes may be legal, but the later values are not known for them.
+            return
+        except (ShapeError, IndexError):
+            self.graph = None
+
+    def saved(self) -> Callable[[], None]:
+        """Calling the result returns to this moment."""
+        graph, extent = self.graph, self.extent
+        checkpoint = graph and graph.checkpoint(copy_facts=True)
+
+        def restore() -> None:
+            self.graph, self.extent = graph, extent
+            if graph is not None and checkpoint is not None:
+                graph.restore(checkpoint)
+
+        return restore

@@ -123,3 +123,20 @@ def test_a_symbol_knows_the_constraints_that_are_listed():
     h, w = engine.dim("h", 1), engine.dim("w", 1)
     engine.tensor("image", (h, w)).reshape(h // 16, 16, w // 16, 16)
     assert (h.divisor, h.min) == (16, 16)
+
+
+def test_scopes_share_one_replay_and_leave_nothing_in_it(monkeypatch):
+    engine = full_cache()
+    size, past = engine.outputs[0].shape[0], engine.dims["past"]
+    for _ in range(2):
+        with engine.scope():
+            i = engine.dim("i")
+            engine.assume(i < size // 4)
+            with engine.scope():
+                engine.assume(past <= 100)
+                assert int(size) == 511
+            assert engine.prove(4 * i + 3 < size) and engine.prove(past <= 100) is None
+        monkeypatch.setattr("symshape.engine.ir.replay.Recipe.replay", None)
+        assert size.min == 0 and engine.prove(size >= 4) is None
+    engine.assume(past <= 511)
+    assert int(size) == 511
