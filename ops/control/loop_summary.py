@@ -30,6 +30,7 @@ from symshape.algebra import (
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.types import Element, TensorType, Value, map_formulas, variables_in
+from symshape.ops.contents.counters import counters_stay_small
 from symshape.ops.contents.overflow import wrapped
 from symshape.ops.control.loop_state import Pattern
 from symshape.ops.control.sequences import POSITION, UNFOLLOWED, Run, SequenceType, role_of
@@ -74,6 +75,10 @@ class Summary:
         if not summary._assume_limits():
             summary = cls(op, body, state, trips, proceed, limits_counters=False)
         summary._count = summary._count_trips()
+        if not summary._stays_small():
+            summary._overflows, summary._solved = True, {}
+            summary._most, summary._unsolved_exits = summary._most_trips(trips)
+            summary._count = summary._count_trips()
         summary._state_requirements()
         return summary
 
@@ -93,6 +98,7 @@ class Summary:
         self._index = self._inside.fresh("trip", role="unknown")
         self._pattern = Pattern(self._inside, state)
         self._lost: list[Element] = []  # what decides the results that have no formula
+        self._overflows = False  # if so, no formula of the body holds on every trip
         self._failure = ""  # why the body cannot run, if it cannot
         try:
             self._trial, self._trip = self._fixed_point(body, limits_counters)
@@ -130,6 +136,8 @@ class Summary:
 
     def _on_trip(self, formula: Element, index: Dim) -> Element | None:
         """A formula of the body on one trip; None if something unknown has a part in it."""
+        if self._overflows and not self._local.isdisjoint(variables_of(formula)):
+            return None
         formula = substitute(formula, self._solved)
         if variables_of(formula) & self._local <= {self._index}:
             return substitute(formula, {self._index: index})
@@ -266,6 +274,14 @@ class Summary:
                 at_ends += [substitute(part, {self._index: end}) for end in ends]
         return all(map(self._assume, at_ends))
 
+    def _stays_small(self) -> bool:
+        """Whether the counters may be taken not to overflow on any trip. Updates check that."""
+        laws: dict[Dim, tuple[Dim, Dim]] = {h: (value, 0) for h, value in self._solved.items()}
+        for hole, update in self._pattern.updates.items():
+            if hole not in laws and (step := self._on_trip(update - hole, self._index)) is not None:
+                laws[hole] = self._pattern.starts[hole], step
+        return counters_stay_small(self._op, self._local, self._index, self._count, laws)
+
     def _is_linear(self, condition: Cond) -> bool:
         """Whether a comparison is so in the index."""
         margin = condition.args[0]
@@ -332,7 +348,7 @@ class Summary:
             return self._if_it_runs(
                 substitute(self._solved[hole], {self._index: self._count}), start
             )
-        growth = self._on_trip(update - hole, self._index)
+        growth = None if self._overflows else self._on_trip(update - hole, self._index)
         total = None if growth is None else self._sum(growth, self._trial.holds(update >= hole))
         if total is not None:
             return self._if_it_runs(start + total, start)
@@ -340,7 +356,7 @@ class Summary:
         low = 0 if self._inside.holds(hole >= 0) else None
         final = self._op.fresh("size", low, role=self._role_of([hole, self._count]))
         for moved, bound in ((update >= hole, final >= start), (update <= hole, final <= start)):
-            if self._trial.holds(moved):
+            if not self._overflows and self._trial.holds(moved):
                 self._op.require(bound, kind="bound")
         return final
 
