@@ -65,6 +65,13 @@ def test_a_name_that_is_not_utf8(tmp_path):
         ss.from_onnx(path)
 
 
+def test_a_negative_opset():
+    proto = model("float[n] x", "y = Relu(x)")
+    proto.opset_import[0].version = -(2**63)
+    with pytest.raises(ss.ShapeError, match="damaged"):
+        ss.from_onnx(proto)
+
+
 def test_damaged_files(run, tmp_path):
     draw, path, statuses = random.Random(0), tmp_path / "m.onnx", []
     commands = [["infer", "--all"], ["infer", "--json", "-o", tmp_path / "o.onnx"], ["memory"]]

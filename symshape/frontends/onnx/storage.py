@@ -49,6 +49,9 @@ def load(model: onnx.ModelProto | str | os.PathLike[str]) -> Source:
         raise TypeError(f"expected an onnx.ModelProto or a path, not {type(model).__name__}")
     if not source.model.HasField("graph"):
         raise ShapeError(source.about("this is no ONNX model: it holds no graph"))
+    for entry in (e for part in (source.model, *source.model.functions) for e in part.opset_import):
+        if entry.version < 0:
+            raise ShapeError(source.about(f"the file is damaged: it imports opset {entry.version}"))
     return source
 
 
