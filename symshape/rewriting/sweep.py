@@ -35,7 +35,7 @@ _RULES: dict[str, tuple[Callable[[Editor, Node], str | Node | None], ...]] = {
     **dict.fromkeys(repeats.BROADCASTING, (repeats.passed_on, repeats.implied_by_broadcast)),
     **dict.fromkeys(("Expand", "Tile", "Split"), (idle.same_shape,)),
     "Identity": (idle.identity,),
-    "Slice": (slices.whole_slice, slices.constant_slice),
+    "Slice": (slices.whole_slice, slices.constant_slice, slices.joined_slices),
     "Pad": (idle.no_padding,),
     "Cast": (idle.same_dtype,),
     "CastLike": (idle.same_dtype, idle.known_target_dtype),

@@ -189,6 +189,14 @@ def nearly_idle(g, x, rank):
     )()
 
 
+def two_slices(g, x, rank):
+    for _ in "ab":
+        ends = [g.constant([g.random.choice([0, 1, 2, -1, 9])]) for _ in "ab"]
+        x = g.node(
+            "Slice", x, *ends, g.constant([g.axis(rank)]), g.constant([g.random.choice([1, 2, -1])])
+        )
+
+
 def repeated_operand(g, x, rank):
     r, shape = g.random, g.node("Shape", g.random.choice([x, g.tensor()]))
     fill = numpy_helper.from_array(np.array([r.choice([0, 1, 3])], "f4"))
@@ -299,7 +307,7 @@ def function(g, x, rank):
 OPERATORS = [
     *base.OPERATORS, shaped_like, shaped_like, regroup, regroup, regroup, views, views, nearly_idle,
     nearly_idle, nearly_idle, repeated_operand, repeated_operand, mask, from_sizes, from_sizes,
-    counted_gather, counted_gather, branch, branch, loop, function,
+    two_slices, counted_gather, counted_gather, branch, branch, loop, function,
 ]  # fmt: skip
 
 

@@ -39,6 +39,7 @@ def ints(*values):
         "u = Slice(x, zero, zero, one)  t = Concat<axis=1>(u, x)",
         "t = Split<axis=1, num_outputs=1>(x)",
         "t = Dropout(x, half)",
+        "k = Constant<value = float {1}>()  t = Div(x, k)",
         "s = Shape<end=1>(x)  n = Squeeze(s)  i = Range(first, n, step)  t = Gather(x, i)",
     ],
 )
@@ -112,6 +113,12 @@ def test_a_slice_counts_from_the_end_only_where_that_is_the_same():
     text = graph("s = Shape<end=1>(x)  n = Sub(s, two)  y = Slice(x, n, s, zero)")
     assert operators(simplified(text)) == ["Shape", "Sub", "Slice"]  # At a = 1, n is -1.
     assert operators(simplified(text, sizes=(2, 3, 4), assume="a >= 2")) == ["Slice"]
+
+
+@pytest.mark.parametrize(("axis", "count"), [("zero", 1), ("last", 1), ("one", 2)])
+def test_slices_are_joined_only_on_different_axes(axis, count):
+    body = f"u = Slice(x, one, end, one)  y = Slice(u, last, zero, {axis}, last)"
+    assert operators(simplified(graph(body))) == ["Slice"] * count
 
 
 def test_each_size_is_computed_once_and_from_the_input():

@@ -53,7 +53,9 @@ def _chosen(editor: Editor, node: Node) -> str | None:
         verdict = True if then == otherwise else fill_of(editor, condition)
         return None if verdict is None else then if verdict else otherwise
     dtype = editor.facts.dtype(node.outputs[0])
-    if node.kind not in _NEUTRAL or dtype is None or dtype.kind not in "biu":
+    if node.kind not in _NEUTRAL or dtype is None:
+        return None
+    if dtype.kind not in "biu" and node.kind in ("Add", "Sub"):  # They may turn -0.0 into 0.0.
         return None
     (neutral, commutes), (left, right) = _NEUTRAL[node.kind], node.inputs
     if fill_of(editor, right) == neutral:
@@ -64,7 +66,7 @@ def _chosen(editor: Editor, node: Node) -> str | None:
 def passed_on(editor: Editor, node: Node) -> str | None:
     """A Where that always picks one side gives that side, if it has the result's shape.
 
-    So does an operator on integers or bools whose other operand is neutral.
+    So does an operator whose other operand is neutral, which changes no bit.
     """
     chosen = _chosen(editor, node)
     return chosen if chosen and editor.facts.same_shape(chosen, node.outputs[0]) else None

@@ -1,4 +1,4 @@
-"""Slices that take everything, and slices whose ends can be constants."""
+"""Slices that take everything, that can be joined, or whose ends can be constants."""
 
 from __future__ import annotations
 
@@ -18,6 +18,38 @@ def whole_slice(editor: Editor, node: Node) -> str | None:
     steps = argument(editor, node, 4, "steps")
     is_forward = steps is not None and all(editor.facts.holds(step >= 1) for step in steps)
     return same_shape(editor, node) if is_forward else None
+
+
+def joined_slices(editor: Editor, node: Node) -> Node | None:
+    """Slices along different axes do not affect each other, so one Slice can take both."""
+    inner, shape = editor.makers.get(node.inputs[0]), editor.facts.shape(node.inputs[0])
+    if (
+        inner is None
+        or inner.kind != "Slice"
+        or not shape
+        or not editor.is_last_use(node.inputs[0])
+    ):
+        return None
+    first, second = (_constant_ranges(editor, each, len(shape)) for each in (inner, node))
+    if not first or not second or not first.keys().isdisjoint(second):
+        return None
+    starts, ends, steps = zip(*first.values(), *second.values(), strict=True)
+    arguments = map(editor.integers, (starts, ends, [*first, *second], steps))
+    return node.reading([editor.current(inner.inputs[0]), *arguments])
+
+
+def _constant_ranges(editor: Editor, node: Node, rank: int) -> dict[int, tuple[int, ...]] | None:
+    """The start, end and step on each axis, if they are constant inputs."""
+    arrays = [editor.array(editor.current(name)) for name in node.inputs[1:]]
+    if len(arrays) < 2 or any(
+        name and a is None for name, a in zip(node.inputs[1:], arrays, strict=True)
+    ):
+        return None
+    starts, ends, axes, steps = ([] if a is None else a.tolist() for a in [*arrays, None, None][:4])
+    ranges = zip(starts, ends, steps or [1] * len(starts), strict=True)
+    return {
+        axis % rank: each for axis, each in zip(axes or range(len(starts)), ranges, strict=True)
+    }
 
 
 def empty_top_k(editor: Editor, node: Node) -> list[Node] | None:
