@@ -67,8 +67,9 @@ class Constraint:
 class Diagnostic:
     """Something that an operation could not infer, or found amiss.
 
-    `kind` is "no rule", "unknown", "limit", "declared" (the model's own annotation stands in) or
-    "conflict" (its annotation disagrees with inference, and was ignored).
+    `kind` is "no rule", "unknown", "limit", "declared" (the model's own annotation stands in),
+    "conflict" (its annotation disagrees with inference, and was ignored) or "note" (such as a
+    declared size that holds only in the usual case).
     """
 
     kind: str
