@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
 from typing import Literal, NamedTuple, TypeAlias, cast
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from symshape.algebra import Cond, Int, Truth, Var, Variable, conjuncts, eq, text, variables_of
 from symshape.algebra.expressions.polynomials import split_constant
@@ -118,7 +118,10 @@ class Checklist:
             return
         if self._teach and self._routine.learn(_equalities(checks)):
             self._settle()
-        self._waiting += [check for check in checks if not self._test(check)]
+        for check in checks:
+            if not self._test(check):  # A part of it may be decided all the same.
+                parts = [evolve(check, condition=part) for part in conjuncts(check.condition)]
+                self._waiting += [part for part in parts if not self._test(part)]
 
     def _settle(self) -> None:
         self._waiting = [check for check in self._waiting if not self._test(check)]
@@ -157,7 +160,9 @@ class Checklist:
         conditions = {
             part: None
             for part in parts
-            if isinstance(part, Cond) and all(map(is_considered, part.variables))
+            if isinstance(part, Cond)
+            and not self._routine.computes(part)
+            and all(map(is_considered, part.variables))
         }
         found = completions(conditions, known, lambda v: progression_of(self._ranges.get(v)))
         return [completion for completion in found if completion.test is not True]

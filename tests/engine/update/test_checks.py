@@ -173,3 +173,10 @@ def test_what_all_branches_need_is_checked_without_the_flag():
     assert engine.legal_sizes("wide", 0, 1, n=4) == [0]
     with pytest.raises(ss.ShapeError):
         engine.compile()(n=2)
+
+
+def test_the_known_half_of_a_fact_is_checked(engine):
+    engine.tensor("x", "n, m")
+    engine.assume("n >= 3 and m >= 2")
+    with pytest.raises(ss.ShapeError, match="n = 2 breaks  n >= 3"):
+        engine.compile()(n=2)
