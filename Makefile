@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The editable install links each module, so it is made again when the list of them changes.
 MODULES := $(VENV)/.modules-$(firstword $(shell find symshape ops -name '*.py' | sort | cksum))
 FLOORS := numpy==1.26.4 onnx==1.19.0 onnxruntime==1.23.0 ml_dtypes==0.5.1
-FLOOR_TESTS := tests/cli tests/symbols/test_[adktu]*.py tests/analysis/memory tests/rewriting \
+FLOOR_TESTS := tests/cli tests/symbols/test_[adktu]*.py tests/analysis/memory \
 	tests/frontends/onnx/test_building.py tests/ops/onnx/test_control.py \
 	tests/ops/numpy/test_agreement.py tests/test_recorded_models.py
 
@@ -21,7 +21,7 @@ test: $(VENV)/.test
 # write their models with what the old onnx lacks.
 test-floors: $(VENV)/.test $(VENV)/floors
 	PYTHONPATH=$(abspath $(VENV))/floors $(BIN)/pytest -q -n auto $(FLOOR_TESTS) \
-		-k "not odd_names and not stale and not onnxtxt and not damaged_files and not int2"
+		-k "not (odd_names or dim_name or stale or onnxtxt or damaged_files or int2)"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

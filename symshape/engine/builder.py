@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Self, TypeAlias
@@ -63,6 +63,7 @@ class _Nodes:
 
     def __init__(self, engine: SymbolEngine, kernels: dict[Hashable, RuleKernel]) -> None:
         self.engine, self._kernels = engine, kernels
+        self._find_rule = engine.rules.find
 
     def node(
         self,
@@ -83,8 +84,11 @@ class _Nodes:
         layout = _layout(inputs, names)
         made = (outputs,) if isinstance(outputs, str) else tuple(outputs)
         key = rule, layout, sharing_key(dict(attrs)) if attrs else None
-        kernel: Kernel | None = self._kernels.get(key)
-        if kernel is None:
+        kernel: Kernel
+        shared = self._kernels.get(key)
+        if shared is not None and shared.rule is self._find_rule(rule):  # It may be replaced.
+            kernel = shared
+        else:
             kernel = self._kernel(key, rule, layout, dict(attrs or {}), declared is not None)
         if declared is not None:
             if isinstance(declared, str) or len(declared) != len(made):
@@ -215,16 +219,18 @@ class GraphBuilder(_Nodes):
             raise TypeError(f"engine is a SymbolEngine, not {engine!r}")
         super().__init__(SymbolEngine() if engine is None else engine, {})
         self._owns_engine = engine is None
+        self._ways_back: list[Callable[[], None]] = []  # one for each open `with`
         self._workspace = self.engine._workspace
         self._graph = self._workspace.graph
 
     def __enter__(self) -> Self:
-        self._checkpoint = self._graph.checkpoint()
+        self._ways_back.append(self._workspace.history.way_back())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        go_back = self._ways_back.pop()
         if error is not None and not self._owns_engine:
-            self._graph.restore(self._checkpoint)
+            go_back()
         elif isinstance(error, ShapeError):
             vars(error)["engine"] = self.engine  # It holds the shapes up to the failure.
 
@@ -294,6 +300,8 @@ class GraphBuilder(_Nodes):
         remainder: int = 0,
     ) -> Var:
         """Declare a size, and give it as a formula. A name that is taken gets a number."""
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"a dim's name is a string that is not empty, not {name!r}")
         variable = Var(self._graph.unused_name(name))
         self._graph.declare(variable, Range(min, max, divisor, remainder))
         return variable

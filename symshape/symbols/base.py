@@ -9,7 +9,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 from typing_extensions import TypeVar
 
-from symshape.algebra import Cond, Expr, Int, Real, ShapeError, UndecidedError, parse, text
+from symshape.algebra import (
+    Cond,
+    Expr,
+    Int,
+    Real,
+    ShapeError,
+    UndecidedError,
+    parse,
+    text,
+    variables_of,
+)
 from symshape.algebra.expressions.nodes import Sum, Var
 from symshape.symbols.host import ANY, Host, Kind, Operand, Pending, Ref, host_for, host_of
 
@@ -89,7 +99,7 @@ class Symbol(Operand, Generic[Data]):
         """The simplified formula, or a tuple of them, as it is right for all legal sizes."""
         formula = self._host.readings.exact(self._ref) if self._host else self._constant
         if not is_formula(formula):
-            raise UndecidedError(f"{self} has no formula; it is known only at an update")
+            raise UndecidedError(f"{self} has no formula; an update or a program gives its value")
         return formula
 
     def _read(self) -> Any:
@@ -212,12 +222,21 @@ class Symbol(Operand, Generic[Data]):
     def __format__(self, spec: str) -> str:
         return format(str(self), spec)
 
+    def _is_taken_back(self) -> bool:
+        try:
+            self._formula()
+        except ShapeError:
+            return True
+        return False
+
     def _facts(self) -> list[str]:
         return []
 
     def __repr__(self) -> str:
         if self._is_expired():
             return f"<{type(self).__name__} of a scope that has ended>"
+        if self._is_taken_back():
+            return f"<{type(self).__name__}, taken back>"
         if not self.can_update:
             return f"{type(self).__name__}({self._settled()!r})"
         try:
@@ -247,9 +266,11 @@ def kind_of(value: object) -> Kind:
 
 
 def is_formula(value: object) -> bool:
+    """False also where a variable only stands in for what has no formula, such as `2**n`."""
     if isinstance(value, tuple):
         return all(map(is_formula, value))
-    return isinstance(value, Expr | int | float)
+    stands_in = any(variable.role == "unknown" for variable in variables_of(value))
+    return isinstance(value, Expr | int | float) and not stands_in
 
 
 def is_data(value: object) -> bool:

@@ -203,7 +203,7 @@ def host_of(values: Iterable[object], found: Host | None = None) -> Host | None:
                 found = value._host
             else:
                 raise ShapeError(
-                    f"{value} belongs to another engine; make all the symbols of one computation "
+                    f"{value!r} belongs to another engine; make all the symbols of one computation "
                     "with the same SymbolEngine (engine.dim, engine.tensor or engine=), "
                     "or pass its .value"
                 )

@@ -218,6 +218,8 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
     def __repr__(self) -> str:
         if self._is_expired() or any(item._is_expired() for item in self._items or ()):
             return "<ListSymbol of a scope that has ended>"
+        if self._is_taken_back():
+            return "<ListSymbol, taken back>"
         return super().__repr__() if self.can_update else f"ListSymbol({list(self._settled())})"
 
     def to_sympy(self) -> Any:

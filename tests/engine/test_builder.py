@@ -122,3 +122,24 @@ def test_with_adds_all_of_a_model_or_nothing():
         builder.input("x", "n, 4")
         builder.output("missing")
     assert not engine.tensors and not engine.dims
+
+
+def test_nothing_that_was_compiled_outlives_a_failed_model():
+    engine = ss.SymbolEngine()
+    engine.tensor("x", "n, m")
+    builder = ss.GraphBuilder(engine)
+    with pytest.raises(ss.ShapeError), builder:
+        builder.node("concat", [["x", "x"]], "z", {"axis": 0})
+        engine.compile()
+        builder.node("nope", ["z"], "q")
+    builder.node("concat", [["x", "x", "x"]], "z", {"axis": 1})
+    assert engine.compile()(n=2, m=3)["z"] == (2, 9)
+
+
+def test_a_rule_that_is_registered_anew_serves_the_next_node():
+    builder = ss.GraphBuilder()
+    builder.input("x", "n")
+    for size in (1, 2):
+        builder.engine.rule("fixed")(lambda op, x, size=size: ss.TensorType([size], x.dtype))
+        builder.node("fixed", ["x"], f"y{size}")
+        assert builder.engine.tensors[f"y{size}"].shape.equals((size,))

@@ -146,9 +146,7 @@ class History:
     @contextmanager
     def scope(self) -> Iterator[None]:
         host = self._host
-        snapshot, state = self._snapshot(copy_facts=True), host.state
-        values, rules = state.saved(), host.rules._saved()
-        restore_cases = host.cases.saved()
+        snapshot, restore_the_rest = self._snapshot(copy_facts=True), self._save_the_rest()
         outer = self._done, self._writes, host.issued
         writes: list[_Position] = []
         issued: list[Operand] = []
@@ -160,10 +158,32 @@ class History:
             for position in reversed(writes):
                 position.restore(host.tensors)
             self._close(snapshot, issued)
+            restore_the_rest()
+
+    def way_back(self) -> Callable[[], None]:
+        """A function that returns the engine to where it is now, for when a whole model fails."""
+        snapshot, restore_the_rest = self._snapshot(copy_facts=False), self._save_the_rest()
+        done, count = self._done, len(self._done)
+
+        def go_back() -> None:
+            self._restore(snapshot)
+            restore_the_rest()
+            self._done = done[:count]
+
+        return go_back
+
+    def _save_the_rest(self) -> Callable[[], None]:
+        """Beside the graph: the current values, what was compiled or replayed, and the rules."""
+        host, state = self._host, self._host.state
+        values, rules, restore_cases = state.saved(), host.rules._saved(), host.cases.saved()
+
+        def restore() -> None:
             host.state = state
             state.restore(values)
             restore_cases()
             host.rules._restore(rules)
+
+        return restore
 
     def _close(self, snapshot: _Snapshot, issued: list[Operand]) -> None:
         """Return to where a scope began, and let the handles on what it made say so."""

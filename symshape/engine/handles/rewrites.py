@@ -41,11 +41,13 @@ def named(workspace: Workspace, subject: Tensor | Symbol | str, name: str) -> An
     graph = workspace.graph
     if not isinstance(name, str) or not name:
         raise TypeError(f"a name is a string that is not empty, not {name!r}")
-    if name in graph.values:
+    if name in graph.values or graph.variable_named(name) is not None:
         raise ShapeError(f"this engine already has a value named {name!r}; choose another name")
     if isinstance(subject, Symbol):
         host_of((subject,), workspace)
-        return _renamed_size(workspace, workspace.variable_at(subject._ref), name)
+        if subject._host is None or not isinstance(variable := subject._formula(), Var):
+            raise ShapeError(f"only a tensor or a data-dependent size takes a name, not {subject}")
+        return _renamed_size(workspace, variable, name)
     if (
         isinstance(subject, str)
         and subject not in graph.values
@@ -69,8 +71,6 @@ def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Any:
     graph = workspace.graph
     if not isinstance(old, Var) or old.role not in ("data", "unknown"):
         raise ShapeError(f"{old.name} was named where it was declared, and cannot be renamed")
-    if graph.variable_named(name) is not None:
-        raise ShapeError(f"this engine already has a variable named {name!r}; choose another name")
     new = Var(name, old.role, old.boolean, old.serial)
     recipe, number = Recipe.of(graph), workspace.state.binding.scalars.get(old)
 
@@ -90,6 +90,7 @@ def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Any:
         ),
         swapped,
     )
+    workspace.history.forget_operations()
     if number is not None:
         workspace.state.update(Binding({new: number}))
     return workspace.symbol_for(formula_of(new))

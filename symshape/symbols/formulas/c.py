@@ -62,7 +62,8 @@ def division_signs(value: Scalar, holds: Prover) -> dict[tuple[Term, ...], Signs
     for part in parts_of([value]):
         if part.op == "floordiv":
             dividend, divisor = part.args
-            sign = 1 if holds(divisor > 0) else -1 if holds(divisor < 0) else 0
+            # Where the divisor is 0 there is no result to get right.
+            sign = 1 if holds(divisor >= 0) else -1 if holds(divisor <= 0) else 0
             # A remainder may be spelled from either end, as `x % 8` or as `7 - (7 - x) % 8`.
             for each in (dividend, divisor - 1 - dividend):
                 signs[tree_of(each), tree_of(divisor)] = holds(each >= 0), sign

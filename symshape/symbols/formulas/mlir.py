@@ -46,7 +46,7 @@ def _expression(
     if term.op not in _INFIX:
         raise ShapeError(f"a map has no {term.op}")
     if term.op in ("floordiv", "mod") and signs.get(term.args, (False, 0))[1] <= 0:
-        raise ShapeError("a map divides only by what is proven positive")
+        raise ShapeError("a map divides only by what is proven not to be negative")
     operands = [_expression(arg, names, signs) for arg in term.args]
     if term.op != "add":
         is_compound = [isinstance(arg, Formula) and arg.op != "var" for arg in term.args]

@@ -65,8 +65,15 @@ def test_subs_uses_no_fact_that_the_new_value_breaks(engine):
         (k // k).subs({k: 0})
 
 
+def test_what_has_no_formula_hands_out_none(engine):
+    n, m = engine.dim("n"), engine.dim("m")
+    for ask in (lambda: (2**n).subs({n: 3}), (2**n + 1).to_c, lambda: (n & m).free_symbols):
+        with pytest.raises(ss.UndecidedError, match="has no formula"):
+            ask()
+
+
 def test_c_divides_plainly_where_signs_are_proven(engine):
-    n, k = engine.dim("n"), engine.dim("k", min=1)
+    n, k = engine.dim("n"), engine.dim("k")
     assert ((n // k).to_c(), (n % 8).to_c()) == ("(n / k)", "(n % 8)")
     assert "< 0" in ((n - 9) // k).to_c()
 
@@ -98,10 +105,10 @@ def test_affine_maps_parse_and_mean_the_same(engine):
 
 
 def test_what_has_no_affine_map_says_why(engine):
-    n, m = engine.dim("n"), engine.dim("m")
+    n, m = engine.dim("n"), engine.dim("m", min=None)
     assert (
         ss.ListSymbol([n // 4, m + 1]).to_mlir() == "affine_map<()[n, m] -> (n floordiv 4, m + 1)>"
     )
-    for symbol, cause in [(ss.minimum(n, 4), "no min"), (n // m, "proven positive")]:
+    for symbol, cause in [(ss.minimum(n, 4), "no min"), (n // m, "not to be negative")]:
         with pytest.raises(ss.ShapeError, match=cause):
             symbol.to_mlir()
