@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from symshape.algebra import Dim, ShapeError, Var, any_of, eq
+from symshape.algebra import Cond, Dim, ShapeError, Var, any_of, eq
 from symshape.algebra.expressions.operators import where
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
@@ -32,14 +32,17 @@ def require_indices(op: Context, indices: TensorType, size: Dim) -> None:
 
 
 def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -> None:
-    """Whatever the indices are, an empty axis has room for none.
-
-    This is left unsaid of computed sizes, where it would slow every later proof and tell little.
-    """
-    if size == 0 or (isinstance(size, Var) and size.role == "dim"):
-        fits = (size >= 1) | any_of(eq(count, 0) for count in counts)
-        if is_on_dims(fits):
-            op.require(fits, "an axis of size 0 has nothing to index")
+    """Whatever the indices are, an empty axis has room for none."""
+    if op.scope.facts.bounds(size)[0] >= 1:
+        return
+    fits = (size >= 1) | any_of(eq(count, 0) for count in counts)
+    if not is_on_dims(fits):
+        return
+    if isinstance(size, int | Var):
+        op.require(fits, "an axis of size 0 has nothing to index")
+    elif isinstance(fits, Cond) and op.scope.parent is None:
+        # Of a computed size it is checked but not learned: it would slow every later proof.
+        op.needs.append(op.scope.graph.record(fits, "constraint"))
 
 
 def require_rows(op: Context, indices: TensorType, size: Dim) -> None:

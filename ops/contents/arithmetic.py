@@ -9,7 +9,7 @@ from symshape.algebra import Dim, Expr, Int, Real, Scalar, ShapeError, Var, ne, 
 from symshape.algebra.expressions.operators import OPERATORS, as_number, as_truth, is_real
 from symshape.algebra.expressions.reals import ROUNDINGS, float32, real, to_int
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import DType, Element
+from symshape.engine.ir.types import DType, Element, Unknown
 from symshape.ops.contents.cancelling import needs_unchecked_limit
 from symshape.ops.contents.floats import (
     constant_as_float,
@@ -52,8 +52,8 @@ FOLLOWED = {
 }  # fmt: skip
 
 
-class Unfollowed(Exception):
-    """We cannot say what a runtime computes here."""
+class Unfollowed(Unknown):
+    """We cannot say what a runtime computes here. A rule catches it to keep its output's shape."""
 
 
 def is_followed(dtype: DType | None) -> bool:

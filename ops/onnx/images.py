@@ -69,8 +69,12 @@ def conv_transpose_(
         op, x, w, axes, attrs.get("group", 1), attrs.get("output_padding"), sizes
     )
     require_shape(op, b, result.shape[1:2], "the bias")
-    for size, window, wanted in zip(x.shape[2:], axes, result.shape[2:], strict=True):
-        op.require(size >= 1, "a transposed convolution needs an element on each axis")
+    extras = attrs.get("output_padding") or [0] * len(axes)
+    for size, window, extra, wanted in zip(
+        x.shape[2:], axes, extras, result.shape[2:], strict=False
+    ):
+        if sizes or extra:
+            op.require(size >= 1, "an empty axis takes no output_shape or output_padding")
         if sizes:  # Padding can only take away, and output padding adds less than a stride.
             reach = window.stride * size + window.reach - 1
             op.require(wanted <= reach, f"an axis of size {size} cannot give {wanted}")

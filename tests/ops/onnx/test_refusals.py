@@ -20,3 +20,13 @@ def test_the_zero_points_of_a_quantised_table_are_packed(bits, right, wrong):
         runtime(table(wrong), feeds)
     with pytest.raises(ss.ShapeError, match="zero points"):
         ss.from_onnx(table(wrong))
+
+
+def test_an_empty_axis_of_a_computed_size_has_nothing_to_gather():
+    proto = model("float[n] x, int64[k] i", "a = Concat<axis=0>(x, x) y = Gather(a, i)")
+    program = ss.from_onnx(proto).compile()
+    assert program(n=0, k=0)["y"] == runtime(proto, {"x": ones(0), "i": i64()})
+    with pytest.raises(InvalidArgument):
+        runtime(proto, {"x": ones(0), "i": i64(0)})
+    with pytest.raises(ss.ShapeError):
+        program(n=0, k=1)
