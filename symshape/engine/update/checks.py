@@ -120,11 +120,14 @@ class Checklist:
             self._settle()
         for check in checks:
             if not self._test(check):  # A part of it may be decided all the same.
-                parts = [evolve(check, condition=part) for part in conjuncts(check.condition)]
-                self._waiting += [part for part in parts if not self._test(part)]
+                self._waiting += [part for part in _parts_of(check) if not self._test(part)]
 
     def _settle(self) -> None:
-        self._waiting = [check for check in self._waiting if not self._test(check)]
+        """After the routine has learned more."""
+        computes, partly = self._routine.computes, self._partly_tested
+        self._partly_tested = [check for check in partly if not computes(check.condition)]
+        waiting = [*(check for check in partly if computes(check.condition)), *self._waiting]
+        self._waiting = [check for check in waiting if not self._test(check)]
 
     def _test(self, check: Check) -> bool:
         """List a check if the routine can decide it now. False if not."""
@@ -139,7 +142,7 @@ class Checklist:
         if condition is not True:
             self.tests.append(Test(condition, check, len(routine.known)))
         if not routine.computes(check.condition):  # It holds if the open variables have values.
-            self._partly_tested.append(check)
+            self._partly_tested += _parts_of(check)
         return True
 
     def completions(self) -> list[Completion]:
@@ -217,6 +220,10 @@ def _on_ranges(ranges: Mapping[Var, Range]) -> Iterator[Check]:
         for condition in declared.conditions(variable):
             if condition is not True:
                 yield Check(condition, "range")
+
+
+def _parts_of(check: Check) -> list[Check]:
+    return [evolve(check, condition=part) for part in conjuncts(check.condition)]
 
 
 def _equalities(checks: Iterable[Check]) -> list[Cond]:

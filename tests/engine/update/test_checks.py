@@ -180,3 +180,12 @@ def test_the_known_half_of_a_fact_is_checked(engine):
     engine.assume("n >= 3 and m >= 2")
     with pytest.raises(ss.ShapeError, match="n = 2 breaks  n >= 3"):
         engine.compile()(n=2)
+
+
+def test_a_product_is_checked_once_a_fact_gives_its_factors(engine):
+    engine.tensor("x", "a, a*b")
+    engine.assume("a == b + 1")
+    program = engine.compile()
+    assert program({"x": (3, 6)}).dims == {"a": 3, "b": 2}
+    with pytest.raises(ss.ShapeError):
+        program({"x": (3, 9)})
