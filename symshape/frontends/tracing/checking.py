@@ -64,16 +64,19 @@ def check_shapes(
     for claim in claims:
         arguments = Arguments.read(function, claim.inputs, options)
         expected = claim.returns if returns is None else returns
-        errors = []
-        for candidate in candidates:
-            try:
-                _Check(function, arguments, expected, candidate).everywhere(facts)
-                break
-            except (ShapeError, UndecidedError, AttributeError, TypeError) as error:
-                errors.append(error)
-        else:
-            # A missing method says that the code is for the other library, not what is wrong.
-            raise next((e for e in errors if isinstance(e, ValueError)), errors[0])
+        _any_of([_Check(function, arguments, expected, each) for each in candidates], facts)
+
+
+def _any_of(checks: Sequence[_Check], facts: tuple[str, ...]) -> None:
+    """Pass if the claim holds for one library. If not, the likeliest library says why."""
+    errors: dict[_Check, Exception] = {}
+    for check in checks:
+        try:
+            return check.everywhere(facts)
+        except (ShapeError, UndecidedError, AttributeError, TypeError) as error:
+            errors[check] = error
+    # A missing method says that the code is for the other library, not what is wrong with it.
+    raise errors[max(checks, key=lambda c: (c.has_returned, isinstance(errors[c], ValueError)))]
 
 
 class _Check:
@@ -85,6 +88,7 @@ class _Check:
         self._function, self._arguments = function, arguments
         self._returns, self._library = returns, library
         self._name = name_of(function)
+        self.has_returned = False  # whether the function ran to its end in some case
 
     def everywhere(self, facts: tuple[str, ...]) -> None:
         cases, last = deque([facts]), None
@@ -117,6 +121,7 @@ class _Check:
         stated, count = builder.facts.copy(), len(builder.requirements)
         liked = dict.fromkeys(dims_of(builder).values(), 2)
         outcome = self._run(builder)
+        self.has_returned |= outcome.error is None
         if outcome.branch is not None:
             return outcome.branch
         for diagnostic in builder.engine.diagnostics:
@@ -127,17 +132,10 @@ class _Check:
             if not stated.holds(condition):
                 claim = f"{self._name} needs {text(condition)}, which was not stated"
                 self._refute(claim, stated, liked, negate(condition), facts)
+        if isinstance(outcome.error, UndecidedError | AttributeError | TypeError):
+            raise outcome.error
         if outcome.error is not None:
-            if isinstance(outcome.error, UndecidedError | AttributeError | TypeError):
-                raise outcome.error
-            reason = str(outcome.error).partition("\n")[0]
-            kind = (
-                ""
-                if isinstance(outcome.error, ShapeError)
-                else f" with {type(outcome.error).__name__}"
-            )
-            claim = f"{self._name} fails{kind}: {reason}".removesuffix(": ")
-            self._refute(claim, stated, liked, True, facts)
+            self._refute(f"{self._name} {_failure(outcome.error)}", stated, liked, True, facts)
         for claim, holds in self._differences(builder, outcome):
             if not stated.holds(holds):
                 self._refute(claim, stated, liked, negate(holds), facts)
@@ -150,9 +148,10 @@ class _Check:
             if not isinstance(actual, TensorType) or not isinstance(claimed, str | Expected):
                 yield f"{self._name} returns {actual!r} in place of {_text(claimed)}", False
                 continue
-            expected = _expected(claimed)
-            builder.input(f"<result {index}>", expected.shape, None)
-            wanted = builder.inputs[f"<result {index}>"]
+            expected = Expected(claimed) if isinstance(claimed, str) else claimed
+            name = f"<result {index}>"  # Declaring it as an input reads its text.
+            builder.input(name, expected.shape, None)
+            wanted = builder.inputs[name]
             claim = f"{self._name} returns {actual}, not {_text(claimed)}"
             dtypes = expected.dtypes if wanted.dtype is None else (str(wanted.dtype),)
             if actual.dims is None:
@@ -169,7 +168,8 @@ class _Check:
                     continue
                 # Unless the size has no formula, a new name is more likely a slip than a wildcard.
                 is_open = any(variable.role != "dim" for variable in variables_of(size))
-                if not (expected.binds or is_open or dim in bound or dim.name.startswith("<")):
+                is_unnamed = dim.name.startswith(name)
+                if not (expected.binds or is_open or is_unnamed or dim in bound):
                     raise ShapeError(f"{claim}; no input has a dim named {dim.name!r}")
                 bound.setdefault(dim, size)
             yield claim, all_of(eq(substitute(dim, bound), size) for dim, size in pairs)
@@ -205,6 +205,12 @@ class _Check:
         raise ShapeError("\n  ".join(lines))
 
 
+def _failure(error: Exception) -> str:
+    reason = str(error).partition("\n")[0]
+    verb = "fails" if isinstance(error, ShapeError) else f"raises {type(error).__name__}"
+    return f"{verb}: {reason}" if reason else verb
+
+
 def _needs(builder: GraphBuilder, start: int) -> list[Truth]:
     """The constraints on sizes. Those on elements, such as an index's range, are no shape's."""
     tensors = (value for value in builder.values.values() if isinstance(value, TensorType))
@@ -228,10 +234,6 @@ def _paired(claimed: object, actual: object) -> Iterator[tuple[object, object]]:
             yield from _paired(item, part)
     elif claimed is not None:
         yield claimed, actual
-
-
-def _expected(claimed: object) -> Expected:
-    return claimed if isinstance(claimed, Expected) else Expected(str(claimed))
 
 
 def _text(claimed: object) -> str:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable
 
 import torch
 from torch.export import Dim as ExportDim
 
-from symshape.algebra import Dim, Expr, Facts, Int, Var, parts_of, substitute, variables_of
+from symshape.algebra import Cond, Dim, Expr, Facts, Int, Var, parts_of, substitute, variables_of
 from symshape.algebra.expressions.polynomials import linear_in
 from symshape.engine.ir.types import TensorType
 from symshape.frontends.tracing.examples import value_at
@@ -58,36 +57,37 @@ def dynamic_shapes(
     return tuple(specs.values()) if arguments.positional else dict(specs)
 
 
-def _named(dim: Var, facts: Facts, sizes: Iterable[Dim], conditions: Iterable[Expr]) -> object:
-    """`step*root + remainder`; None unless that leaves only polynomials and a range."""
+def _named(dim: Var, facts: Facts, sizes: Iterable[Dim], conditions: Iterable[Cond]) -> object:
+    """`step*root + remainder`; None unless that leaves only polynomials and a range of the root."""
     (low, high), (step, remainder) = facts.bounds(dim), facts.congruence(dim)
-    root, alone = Var("root"), Facts()
     least, most = math.ceil((low - remainder) / step), _finite((high - remainder) / step)
-    formulas = [
-        substitute(s, {dim: step * root + remainder}) for s in sizes if dim in variables_of(s)
-    ]
-    # Export takes no size to be 0 or 1. It lets a dim be so, but no size that is made of one.
-    own = [formula for formula in formulas if variables_of(formula) == {root}]
-    start = max(least, 2)
-    counts = itertools.islice(itertools.count(start), _MAX_RAISE)
-    first = next((n for n in counts if all((value_at(f, {root: n}) or 0) >= 2 for f in own)), None)
-    if first is None or (most is not None and first >= most):
+    root = Var("root")
+    in_root = {dim: step * root + remainder}
+    formulas = [substitute(size, in_root) for size in sizes if dim in variables_of(size)]
+    needs = [substitute(need, in_root) for need in conditions if dim in need.variables]
+    first = _first_ordinary(root, max(least, 2), formulas)
+    if first is None or (most is not None and first >= most) or not dim.name.isidentifier():
         return None
-    least = least if first == start else first
-    alone.declare(root, first, most)
-    for other in {v for condition in conditions for v in condition.variables} - {dim}:
-        if isinstance(other, Var):
-            alone.declare(other, 2)
-    needs = (
-        substitute(c, {dim: step * root + remainder}) for c in conditions if dim in c.variables
-    )
-    parts = parts_of([f for f in map(alone.simplify, formulas) if isinstance(f, Expr)])
-    if any(part.op not in _POLYNOMIAL and root in part.variables for part in parts):
-        return None
-    if not all(map(alone.holds, needs)) or not dim.name.isidentifier():
+
+    told = Facts()  # what export will know
+    told.declare(root, first, most)
+    for other in {v for need in needs for v in variables_of(need) if isinstance(v, Var)} - {root}:
+        told.declare(other, 2)
+    parts = parts_of([size for size in map(told.simplify, formulas) if isinstance(size, Expr)])
+    is_polynomial = all(part.op in _POLYNOMIAL or root not in part.variables for part in parts)
+    if not (is_polynomial and all(map(told.holds, needs))):
         return None
     name = dim.name if step == 1 else f"_{dim.name}"
-    return _scaled(ExportDim(name, min=least, max=most), step, remainder)
+    return _scaled(ExportDim(name, min=first if first > 2 else least, max=most), step, remainder)
+
+
+def _first_ordinary(root: Var, start: int, formulas: Iterable[Dim]) -> int | None:
+    """The least root that makes no size 0 or 1. Export lets only the root itself be so."""
+    own = [formula for formula in formulas if variables_of(formula) == {root}]
+    for size in range(start, start + _MAX_RAISE):
+        if all((value_at(formula, {root: size}) or 0) >= 2 for formula in own):
+            return size
+    return None
 
 
 def _scaled(dim: torch.export.Dim, factor: int, offset: int) -> object:

@@ -129,6 +129,8 @@ def test_the_library_is_recognised():
     ss.check_shapes(lambda x: np.transpose(x, (1, 0)), "n, m", "m, n")
     ss.check_shapes(lambda x: torch.cat([x, x]).transpose(0, 1), "n, m", "m, 2*n")
     ss.check_shapes(torch.nn.Linear(4, 3), "n, 4", "float32[n, 3]")
+    with pytest.raises(ss.ShapeError, match=r"returns float32\[b, s, t\]"):
+        ss.check_shapes(lambda q, k: q @ k.transpose(-2, -1), PAIR, "b, t, s")
     with pytest.raises(ss.ShapeError, match="d == 4"):
         ss.check_shapes(torch.nn.Linear(4, 3), "n, d", "n, 3")
 
