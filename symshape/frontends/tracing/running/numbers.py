@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Collection, Hashable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Self, TypeAlias
 
@@ -18,6 +18,7 @@ from symshape.frontends.tracing.patches import given_any, replaced
 from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running.internals import (
     TAKING_CONDITIONS,
+    Argument,
     Formula,
     Node,
     formula_of,
@@ -109,13 +110,26 @@ class Numbers:
             self._apply("require", condition)
 
 
-def symbolic_roots() -> AbstractContextManager[None]:
-    """Inside, `math.sqrt` of a size is a formula. Otherwise attention's scale would fix it."""
+@contextmanager
+def taking_sizes() -> Iterator[None]:
+    """Mends `math.sqrt`, which would fix a size, and `np.arange`, which would give objects."""
+    arange = np.arange
 
     def root(number: _Number) -> Boxed:
         return number._numbers.box(number._numbers.calculate("sqrt", number.node.expr))
 
-    return replaced(math, "sqrt", given_any((_Number,), root))
+    def counted(*limits: Argument, **options: Argument) -> object:
+        return arange(*map(_fixed, limits), **options)
+
+    with (
+        replaced(math, "sqrt", given_any((_Number,), root)),
+        replaced(np, "arange", given_any((_Number,), counted)),
+    ):
+        yield
+
+
+def _fixed(value: Argument) -> Argument:
+    return value._value() if isinstance(value, _Number) else value
 
 
 def _operand(value: object) -> Formula | None:
@@ -196,8 +210,7 @@ class _Number:
                 return numbers.box(numbers.calculate(_UFUNCS[name], *operands))
             if name in ("floor", "ceil") and isinstance(self, Ratio):
                 return getattr(math, name)(self) * 1.0
-        values = [item._value() if isinstance(item, _Number) else item for item in inputs]
-        return getattr(ufunc, method)(*values, **options)
+        return getattr(ufunc, method)(*map(_fixed, inputs), **options)
 
 
 class Size(_Number, torch.SymInt):  # type: ignore[misc]
@@ -207,6 +220,9 @@ class Size(_Number, torch.SymInt):  # type: ignore[misc]
 
     def __int__(self) -> int:
         return int(self._value())
+
+    def __invert__(self) -> object:
+        return -1 - self
 
 
 class Ratio(_Number, torch.SymFloat):  # type: ignore[misc]

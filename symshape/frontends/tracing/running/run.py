@@ -18,7 +18,7 @@ from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running import internals
 from symshape.frontends.tracing.running.functions import Functions
 from symshape.frontends.tracing.running.modules import Modules
-from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS, symbolic_roots
+from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS, taking_sizes
 from symshape.frontends.tracing.running.operators import Recorder
 from symshape.frontends.tracing.running.state import as_if_exporting
 from symshape.frontends.tracing.running.strides import CONTIGUOUS
@@ -108,7 +108,7 @@ class Run:
             functions = Functions(recorder)
             try:
                 with modules.watched(self._entered, self._left), as_if_exporting(self._asked):
-                    with torch.no_grad(), symbolic_roots(), recorder.intercepting(), functions:
+                    with torch.no_grad(), taking_sizes(), recorder.intercepting(), functions:
                         result = call(function, arguments, self._input)
                     # Now, since the result may be an object that is about to be put back.
                     self.result = map_result(result, _OUTPUT_KINDS, self._output)

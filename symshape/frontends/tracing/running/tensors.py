@@ -87,6 +87,10 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
     def numel(self) -> Boxed:
         return self.tensors.numbers.box(self.operand.type.size)
 
+    @property
+    def nbytes(self) -> object:
+        return self.numel() * self.element_size()
+
     ndim, ndimension, nelement = property(dim), dim, numel
 
     # Elements
