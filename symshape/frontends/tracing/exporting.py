@@ -17,6 +17,7 @@ from symshape.frontends.tracing.running.subject import Subject
 from symshape.frontends.tracing.structures import map_nested, signature_of
 
 _POLYNOMIAL = ("var", "sum")
+_ON_INPUTS = ("declared", "constraint", "guard")  # the kinds of requirement that export meets too
 _MAX_RAISE = 4096  # how far a dim's least size is raised to keep every size at 2 or more
 
 
@@ -27,7 +28,7 @@ def dynamic_shapes(
     builder, arguments = run.path.builder, subject.arguments
     tensors = [value for value in builder.values.values() if isinstance(value, TensorType)]
     sizes = {facts.simplify(size) for tensor in tensors for size in tensor.dims or ()}
-    conditions = [c for c, stated in builder.requirements.items() if stated.kind != "limit"]
+    conditions = [r.condition for r in builder.requirements.values() if r.kind in _ON_INPUTS]
     named = {
         dim: _named(dim, facts, sizes, conditions)
         for dim in run.path.dims.values()
