@@ -215,7 +215,7 @@ class FollowingReplay:
     def saved(self) -> Callable[[], None]:
         """Calling the result returns to this moment."""
         graph, extent = self.graph, self.extent
-        checkpoint = graph and graph.checkpoint(copy_facts=True)
+        checkpoint = None if graph is None else graph.checkpoint(copy_facts=True)
 
         def restore() -> None:
             self.graph, self.extent = graph, extent

@@ -13,7 +13,18 @@ from typing import Literal, NamedTuple, TypeAlias, cast
 
 from attrs import evolve, frozen
 
-from symshape.algebra import Cond, Int, Truth, Var, Variable, conjuncts, eq, text, variables_of
+from symshape.algebra import (
+    Cond,
+    Int,
+    Truth,
+    Var,
+    Variable,
+    conjuncts,
+    eq,
+    terms_of,
+    text,
+    variables_of,
+)
 from symshape.algebra.expressions.polynomials import split_constant
 from symshape.algebra.expressions.progressions import INTEGERS, Progression, spanning
 from symshape.algebra.prover.ranges import Ranges
@@ -148,25 +159,23 @@ class Checklist:
     def completions(self) -> list[Completion]:
         """What the open variables must meet, where a caller could choose them or has stated facts.
 
-        Whether the data allow a request is not decided before they exist.
+        Whether the data allow a request is not decided before they exist. Of a scalar input only
+        linear conditions count, as others could send each request without arrays to a search.
         """
         known = self._routine.known
         checks = [*self._partly_tested, *self._waiting]
         checks = [check for check in checks if check.kind not in ("range", "limit", "size")]
         stated = {v for c in checks if c.kind == "declared" for v in variables_of(c.condition)}
 
-        def is_considered(variable: Variable) -> bool:
-            is_flag = isinstance(variable, Var) and variable.boolean and variable.role == "value"
-            return variable in known or variable.role == "dim" or is_flag or variable in stated
+        def is_considered(condition: Cond) -> bool:
+            others = [v for v in condition.variables if v not in known and v not in stated]
+            if _is_linear(condition):
+                return all(v.role in ("dim", "value") for v in others)
+            return all(v.role == "dim" or _is_flag(v) for v in others)
 
-        parts = (part for check in checks for part in conjuncts(check.condition))
-        conditions = {
-            part: None
-            for part in parts
-            if isinstance(part, Cond)
-            and not self._routine.computes(part)
-            and all(map(is_considered, part.variables))
-        }
+        parts = dict.fromkeys(part for check in checks for part in conjuncts(check.condition))
+        still_open = [p for p in parts if isinstance(p, Cond) and not self._routine.computes(p)]
+        conditions = list(filter(is_considered, still_open))
         found = completions(conditions, known, lambda v: progression_of(self._ranges.get(v)))
         return [completion for completion in found if completion.test is not True]
 
@@ -188,6 +197,16 @@ class Checklist:
         return [
             c for c in conditions if _is_bound(c) or not _is_polynomial(c) or not bounds.decide(c)
         ]
+
+
+def _is_flag(variable: Variable) -> bool:
+    return isinstance(variable, Var) and variable.boolean and variable.role == "value"
+
+
+def _is_linear(condition: Cond) -> bool:
+    if condition.op not in ("ge", "eq") or condition.depth > 2:
+        return False
+    return all(len(monomial) <= 1 for monomial, _ in terms_of(condition.args[0]))
 
 
 def _is_polynomial(condition: Truth) -> bool:

@@ -189,3 +189,13 @@ def test_a_product_is_checked_once_a_fact_gives_its_factors(engine):
     assert program({"x": (3, 6)}).dims == {"a": 3, "b": 2}
     with pytest.raises(ss.ShapeError):
         program({"x": (3, 9)})
+
+
+def test_what_a_scalar_input_implies_is_checked_without_it():
+    text = """(float[n] x, int64[1] k) => (float[] y) <int64[1] five = {5}, int64[1] zero = {0}> {
+        some = ConstantOfShape(k)  more = Add(k, five)  top, where = TopK(x, more)
+        y = Slice(x, zero, five) }"""
+    program = ss.from_onnx(model(text)).compile()
+    assert program(n=5)["y"] == (5,)
+    with pytest.raises(ss.ShapeError, match="no legal value for k"):
+        program(n=3)
