@@ -42,6 +42,11 @@ def run(proto, feeds):
     return session_of(proto).run(None, feeds)
 
 
+def assert_close(got, wanted, where="", relative=1e-5, absolute=1e-6):
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), where
+    np.testing.assert_allclose(got, wanted, relative, absolute, err_msg=where)
+
+
 def assert_same(original, simple, sizes=(0, 1, 2, 3), **fixed):
     """At each combination of sizes at which the original runs. There must be one."""
     dims = (d.dim_param for v in original.graph.input for d in v.type.tensor_type.shape.dim)
@@ -54,7 +59,7 @@ def assert_same(original, simple, sizes=(0, 1, 2, 3), **fixed):
         except Exception:
             continue
         for a, b in zip(wanted, after.run(None, feeds), strict=True):
-            np.testing.assert_allclose(b, a, 1e-6, strict=True, err_msg=f"at {combination}")
+            assert_close(b, a, f"at {combination}", 1e-6, 0)
         compared += 1
     assert compared
 

@@ -9,7 +9,7 @@ from symshape.rewriting import simplify_onnx
 from symshape.rewriting.graph import MAX_CONSTANT_BYTES
 from symshape.rewriting.rules.folding import EVALUATORS
 from symshape.rewriting.sweep import MAX_GROWTH_BYTES
-from tests.rewriting.models import model, operators, run, simplified
+from tests.rewriting.models import assert_close, model, operators, run, simplified
 
 # Larger than what inference tracks, so that NumPy does the work.
 ARRAYS = {
@@ -63,7 +63,7 @@ def test_every_evaluator_agrees_with_onnxruntime():
         simple = simplify_onnx(original)
         assert not operators(simple), call
         got = numpy_helper.to_array(simple.graph.initializer[0])
-        np.testing.assert_allclose(got, run(original, {})[0], 1e-5, 1e-6, strict=True, err_msg=call)
+        assert_close(got, run(original, {})[0], call)
 
 
 @pytest.mark.parametrize(

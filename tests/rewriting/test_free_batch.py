@@ -9,7 +9,7 @@ import pytest
 import symshape as ss
 from symshape.rewriting import simplify_onnx
 from tests.oracles.simplified_models import feeds_for, recorded_inputs, runnable, with_fixed_inputs
-from tests.rewriting.models import model, operators, run
+from tests.rewriting.models import assert_close, model, operators, run
 
 MODELS = Path(__file__).parents[1] / "data" / "models"
 
@@ -23,7 +23,7 @@ def assert_item_by_item(static, size, feeds):
         dims = output.type.tensor_type.shape.dim
         (axis,) = (i for i, dim in enumerate(dims) if "batch" in dim.dim_param)
         wanted = np.concatenate([outputs[index] for outputs in each], axis)
-        np.testing.assert_allclose(got, wanted, 1e-4, 1e-5, strict=True)
+        assert_close(got, wanted, output.name, 1e-4, 1e-5)
     assert simplify_onnx(free, free_batch="batch") == free
     return free
 
