@@ -8,7 +8,7 @@ from typing import TypeAlias
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.contents.floats import interval
+from symshape.ops.contents.floats import interval, may_tie_as_zeros
 from symshape.ops.creation import scalar
 from symshape.ops.einsum import einsum
 from symshape.ops.elementwise import cast, clip, elementwise
@@ -105,7 +105,14 @@ def mod(op: Context, a: TensorType, b: TensorType, *, fmod: int = 0) -> TensorTy
 
 @adapter("Where")
 def where(op: Context, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
-    return elementwise(op, "select", [condition, x, y], op.same_dtype([x, y]))
+    dtype = op.same_dtype([x, y])
+    result = elementwise(op, "select", [condition, x, y], dtype)
+    floats = result.values if dtype is not None and dtype.kind == "f" else None
+    if not any(may_tie_as_zeros(op, value, 0.0) for value in floats or ()):
+        return result
+    # onnxruntime turns a chosen -0.0 into 0.0. The Min of both leaves that sign undetermined.
+    unsigned = elementwise(op, "add", [result, scalar(0.0, dtype)], dtype)
+    return elementwise(op, "min", [result, unsigned], dtype)
 
 
 @adapter("Clip")

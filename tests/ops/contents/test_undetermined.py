@@ -19,11 +19,19 @@ def test_the_sign_of_an_extreme_of_both_zeros_is_unknown(tie):
         assert program(n=n)["y"] == runtime(proto, {"x": ones(n)})
 
 
-def test_either_zero_is_the_same_size():
-    body = "d = Sub(f, k) h = Div(d, k) c = Ceil(h) m = Relu(c) v = Cast<to=7>(m)"
+def test_the_sign_of_a_zero_that_where_chose_is_unknown():
+    body = f"a = Neg(f) c = Less(a, k) m = Where(c, a, k) {SEES_THE_SIGN}"
+    program = ss.from_onnx(proto := computed(body, zero=f32(0), k=f32(3))).compile()
+    assert program(n=0)["y"] == (None,)
+    assert program(n=2)["y"] == runtime(proto, {"x": ones(2)})
+
+
+@pytest.mark.parametrize("last", ["m = Relu(c)", "e = Less(c, k) m = Where(e, c, k)"])
+def test_either_zero_is_the_same_size(last):
+    body = f"d = Sub(f, k) h = Div(d, k) c = Ceil(h) {last} v = Cast<to=7>(m)"
     proto = computed(body, k=f32(3))
     program = ss.from_onnx(proto).compile()
-    for n in range(8):
+    for n in range(1, 16):
         assert program(n=n)["y"] == runtime(proto, {"x": ones(n)})
 
 
