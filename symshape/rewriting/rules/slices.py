@@ -45,7 +45,8 @@ def _constant_ranges(editor: Editor, node: Node, rank: int) -> dict[int, tuple[i
         name and a is None for name, a in zip(node.inputs[1:], arrays, strict=True)
     ):
         return None
-    starts, ends, axes, steps = ([] if a is None else a.tolist() for a in [*arrays, None, None][:4])
+    lists: list[list[int]] = [[] if a is None else a.tolist() for a in arrays]
+    starts, ends, axes, steps = [*lists, [], []][:4]
     ranges = zip(starts, ends, steps or [1] * len(starts), strict=True)
     return {
         axis % rank: each for axis, each in zip(axes or range(len(starts)), ranges, strict=True)
