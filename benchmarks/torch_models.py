@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import diffusers
 import torch
 import transformers
+from torch import Tensor
 from torch.export import Dim
+from torch.nn import Module
+
+Axes = dict[int, object]  # one input's `dynamic_shapes`
 
 AUTO = Dim.AUTO
 TEXT = {
@@ -32,33 +36,33 @@ SEQ2SEQ = {
 class Case(NamedTuple):
     """`inputs(batch, n)` makes arguments. The first of `sizes` is exported; all are checked."""
 
-    module: torch.nn.Module
-    inputs: Callable[[int, int], tuple[Any, ...]]
-    dynamic: tuple[Any, ...]
+    module: Module
+    inputs: Callable[[int, int], tuple[Tensor, ...]]
+    dynamic: tuple[Axes, ...]
     sizes: tuple[tuple[int, int], ...] = ((2, 7), (3, 12), (5, 4), (1, 21))
 
 
-class Calling(torch.nn.Module):
+class Calling(Module):
     """Gives a model positional tensors in, and plain tensors out."""
 
-    def __init__(self, model: torch.nn.Module, call: Callable[..., Any]) -> None:
+    def __init__(self, model: Module, call: Callable[..., object]) -> None:
         super().__init__()
         self.model, self.call = model.eval(), call
 
-    def forward(self, *inputs: Any) -> Any:
+    def forward(self, *inputs: Tensor) -> object:
         return self.call(self.model, *inputs)
 
 
-def build(kind: str, **config: Any) -> torch.nn.Module:
+def build(kind: str, **config: object) -> Module:
     return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **config))
 
 
-def tokens(batch: int, length: int) -> torch.Tensor:
+def tokens(batch: int, length: int) -> Tensor:
     return torch.randint(1, 96, (batch, length))
 
 
-def text(kind: str, **config: Any) -> Case:
-    def call(model: Any, ids: Any, mask: Any) -> Any:
+def text(kind: str, **config: object) -> Case:
+    def call(model: Module, ids: Tensor, mask: Tensor) -> object:
         return model(input_ids=ids, attention_mask=mask)[0]
 
     return Case(
@@ -69,14 +73,14 @@ def text(kind: str, **config: Any) -> Case:
 
 
 def cached(kind: str, layers: int) -> Case:
-    def call(model: Any, ids: Any, mask: Any, *past: Any) -> Any:
+    def call(model: Module, ids: Tensor, mask: Tensor, *past: Tensor) -> object:
         cache = transformers.DynamicCache()
         for layer in range(layers):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
         hidden = model(input_ids=ids, attention_mask=mask, past_key_values=cache)[0]
         return hidden, [(layer.keys, layer.values) for layer in cache.layers]
 
-    def inputs(batch: int, n: int) -> tuple[Any, ...]:
+    def inputs(batch: int, n: int) -> tuple[Tensor, ...]:
         past = [torch.randn(batch, 2, n + 2, 8) for _ in range(2 * layers)]
         return tokens(batch, n), torch.ones(batch, 2 * n + 2, dtype=torch.int64), *past
 
@@ -85,8 +89,8 @@ def cached(kind: str, layers: int) -> Case:
     return Case(Calling(model, call), inputs, dynamic)
 
 
-def seq2seq(kind: str, source: Callable[[int, int], Any], axes: Any, **config: Any) -> Case:
-    def call(model: Any, encoded: Any, ids: Any) -> Any:
+def seq2seq(kind: str, source: Callable[[int, int], Tensor], axes: Axes, **config: object) -> Case:
+    def call(model: Module, encoded: Tensor, ids: Tensor) -> object:
         return model(encoded, decoder_input_ids=ids, use_cache=False)[0]
 
     return Case(
@@ -96,7 +100,7 @@ def seq2seq(kind: str, source: Callable[[int, int], Any], axes: Any, **config: A
     )
 
 
-def vision(kind: str, options: dict[str, Any] | None = None, **config: Any) -> Case:
+def vision(kind: str, options: dict[str, object] | None = None, **config: object) -> Case:
     return Case(
         Calling(build(kind, **config), lambda model, pixels: model(pixels, **options or {})[0]),
         lambda batch, n: (torch.randn(batch, 3, 8 * n + 32, 8 * n + 48),),
