@@ -16,7 +16,7 @@ from symshape.engine.ir.types import TensorType
 from symshape.ops.contents.arithmetic import Unfollowed, compute, is_followed
 from symshape.ops.contents.floats import may_be_nan
 from symshape.ops.contents.masks import count_unknown, is_mask
-from symshape.ops.contents.overflow import wrapped
+from symshape.ops.contents.overflow import integer_range, wrapped
 from symshape.ops.contents.spans import whole_span
 
 _SUMS = ("add", "add_in_double")
@@ -51,6 +51,10 @@ def reduce(
         with suppress(Unfollowed, LimitError):
             values = [compute(op, operator, row, result.dtype) for row in rows.tolist()]
             return TensorType(shape, result.dtype, values)
+    is_extreme = operator in ("min", "max") and not kept and result.dtype.kind in "iu"
+    if is_extreme and any(op.holds(size <= 0) for size in tensor.shape):
+        low, high = integer_range(result.dtype)  # With no element, the fold's start is left.
+        return TensorType(shape, result.dtype, [high if operator == "min" else low])
     span = whole_span(tensor) if operator in ("min", "max") and not kept else None
     if span and all(op.assume(size >= 1) for size in tensor.shape):
         return TensorType(shape, result.dtype, [span.low if operator == "min" else span.high])

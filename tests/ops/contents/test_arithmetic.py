@@ -104,3 +104,10 @@ def test_a_sum_that_onnxruntime_rounds_in_a_double_is_unknown():
     proto = computed("a = Max(s, far) b = ReduceSum(a) v = Mod(b, k)", far=i64(2**53 + 1), k=i64(7))
     assert runtime(proto, {"x": ones(1)}) == (2**53 % 7,)
     assert ss.from_onnx(proto).compile()(n=1)["y"] == (None,)
+
+
+@pytest.mark.parametrize("reduction", ["ReduceMin", "ReduceMax"])
+def test_the_extreme_of_no_integers_is_an_end_of_the_dtype(reduction):
+    body = f"none = Slice(s, zero, zero) a = {reduction}(none) v = Mod(a, k)"
+    proto = computed(body, zero=i64(0), k=i64(1009))
+    assert ss.from_onnx(proto).compile()(n=2)["y"] == runtime(proto, {"x": ones(2)})
