@@ -40,6 +40,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if models.is_torch(args.model):
         raise ShapeError("simplify rewrites ONNX models, and no .pt2 file")
+    if args.rename:
+        raise ShapeError("simplify keeps the names of dims; declare an input anew with --input")
     models.protect(args.model, args.output)
     source, inputs = storage.load(args.model), models.overrides(args)
     assume = [*_as_facts(models.sizes(args.set)), *models.facts(args.assume)]
@@ -69,7 +71,10 @@ def _operators(before: Counter[str], after: Counter[str]) -> None:
     rows = [(name, f"{before[name]:,}", f"{after[name]:,}") for name in changed]
     if rows:
         table("Nodes", ["operator", "before", "after"], rows)
-    say(f"{before.total():,} nodes before, {after.total():,} after.", "bold")
+    say(
+        f"{before.total():,} node{'s' * (before.total() != 1)} before, {after.total():,} after.",
+        "bold",
+    )
 
 
 def _remains(result: Simplified) -> None:

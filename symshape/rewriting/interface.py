@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -10,7 +11,7 @@ from attrs import evolve, field, frozen
 from onnx import helper
 
 import symshape as ss
-from symshape.algebra import Dim
+from symshape.algebra import Dim, text, variables_of
 from symshape.engine.handles.declaring import ShapeLike
 from symshape.rewriting.graph import Graph, Model
 from symshape.rewriting.inference import new_engine, outline
@@ -27,6 +28,7 @@ class Premises:
     shapes: Mapping[str, ShapeLike] = field(factory=dict)
     facts: Sequence[str] = ()
     fixed: Mapping[str, int] = field(factory=dict)
+    is_anew: bool = False  # whether the names of dims may have changed their meaning
 
     def infer(self, model: Model) -> Knowledge:
         """What is known in the main graph. Raises ShapeError if the model cannot run."""
@@ -41,7 +43,14 @@ class Premises:
 
 def _outline(model: Model, graph: Graph) -> onnx.ModelProto:
     proto = outline(model, model.graph, graph, {})
-    proto.graph.input.extend(graph.inputs)
+    uses = Counter(size for value in graph.inputs for size in dims_of(value) or ())
+    for value in graph.inputs:
+        # Left at its default, an input does not follow the dims that it shares with others.
+        if value.name in graph.defaults and (dims := dims_of(value)):
+            value = with_dims(
+                value, [None if isinstance(n, str) and uses[n] > 1 else n for n in dims]
+            )
+        proto.graph.input.append(value)
     inputs = {value.name for value in graph.inputs}
     for name, default in graph.defaults.items():
         if name not in inputs:
@@ -64,7 +73,10 @@ def record_facts(model: onnx.ModelProto, facts: Sequence[str]) -> None:
 
 
 def declared(
-    model: Model, shapes: Mapping[str, ShapeLike], facts: Sequence[str]
+    model: Model,
+    shapes: Mapping[str, ShapeLike],
+    facts: Sequence[str],
+    recorded: Sequence[str] = (),
 ) -> tuple[Model, Premises]:
     """The model with its inputs as the user declares them, and with each fixed dim as a number."""
     if not shapes and not facts:
@@ -72,20 +84,17 @@ def declared(
     graph = model.graph
     bare = _outline(model, evolve(graph, nodes=[], constants={}))
     engine = ss.from_onnx(bare, inputs=shapes, engine=new_engine())
-    recorded, used = recorded_facts(model.source), []
-    for fact in facts:
-        if fact not in recorded or _parses(engine, fact):  # Its dims may be numbers by now.
-            engine.assume(fact)
-            used.append(fact)
+    # The dims of a fact that the model records may be numbers by now.
+    used = [fact for fact in facts if fact not in recorded or _parses(engine, fact)]
+    engine.assume(*(fact for fact in recorded if _parses(engine, fact)), *used)
     ranges = {name: (dim.min, dim.max) for name, dim in engine.dims.items()}
     fixed = {name: int(low) for name, (low, high) in ranges.items() if low == high}
     inputs = [_redeclared(value, engine, value.name in shapes) for value in graph.inputs]
     for value in inputs:
         _check_default(value, graph)
     changed = evolve(model, graph=evolve(graph, inputs=inputs))
-    if not _only_fixes(graph.inputs, inputs):
-        changed = without_sizes(changed)
-    return changed, Premises(shapes, used, fixed)
+    is_anew = not _only_fixes(graph.inputs, inputs)
+    return without_sizes(changed) if is_anew else changed, Premises(shapes, used, fixed, is_anew)
 
 
 def _parses(engine: ss.SymbolEngine, fact: str) -> bool:
@@ -172,7 +181,7 @@ def _only_fixes(old: Sequence[onnx.ValueInfoProto], new: Sequence[onnx.ValueInfo
 def without_sizes(model: Model) -> Model:
     """Without the sizes that annotations give, which were made for other inputs.
 
-    The main outputs keep their dims' names; `with_true_annotations` fills in the rest.
+    `with_true_annotations` fills in those of the main outputs.
     """
 
     def blank(value: onnx.ValueInfoProto, keeps_names: bool = False) -> onnx.ValueInfoProto:
@@ -203,7 +212,7 @@ def _contradicts(dims: Sequence[int | str | None], shape: Sequence[Dim]) -> bool
     return differ or len(dims) != len(shape)
 
 
-def with_true_annotations(model: Model, facts: Knowledge, fixes: bool) -> Model:
+def with_true_annotations(model: Model, facts: Knowledge, fixes: bool, is_anew: bool) -> Model:
     """With `fixes`, each declared size that is now a constant says so.
 
     A declaration that inference refutes is corrected in any case. It may have gone unnoticed while
@@ -221,6 +230,10 @@ def with_true_annotations(model: Model, facts: Knowledge, fixes: bool) -> Model:
         if shape is None or not (fixes or _contradicts(numbers, shape)):
             return value
         old = dims if dims is not None and len(dims) == len(shape) else [None] * len(shape)
+        if is_anew:
+            old = [
+                text(n) if all(v.role == "dim" for v in variables_of(n)) else None for n in shape
+            ]
         sizes = [n if isinstance(n, int) else kept for n, kept in zip(shape, old, strict=True)]
         for axis, size in enumerate((by_onnx.get(name) or ())[: len(sizes)]):
             if isinstance(size, int) and isinstance(sizes[axis], int) and size != sizes[axis]:

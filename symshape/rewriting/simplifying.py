@@ -80,7 +80,9 @@ def simplify(
         new_engine()  # This loads the rules, which tell what is dead.
         original = model = Round(read_model(source.model, source.folder)).without_dead()
         stated = _stated(model, assumed, free_batch)
-        model, premises = declared(model, inputs or {}, stated.on_original)
+        model, premises = declared(
+            model, inputs or {}, stated.on_original, recorded_facts(source.model)
+        )
         if free_batch is not None and not is_free(model.graph, free_batch):
             model = with_free_batch(*improved(model, premises, joins=False), free_batch)
             model, premises = declared(model, {}, stated.on_freed)
@@ -89,7 +91,8 @@ def simplify(
     except ss.ShapeError as error:
         error.args = (source.about(error),)
         raise
-    model = with_true_annotations(model, facts, model.graph.inputs != original.graph.inputs)
+    fixes = model.graph.inputs != original.graph.inputs
+    model = with_true_annotations(model, facts, fixes, premises.is_anew)
     return Simplified(model, facts, premises, stated)
 
 

@@ -152,8 +152,11 @@ class _Sweep:
             self._facts.add_twin(editor.current(name), name)
         for name, constant in graph.constants.items():
             editor.replace(name, editor.adopt(name, constant))
-        entering = [*(value.name for value in graph.inputs), *map(editor.current, outer)]
-        sources = [name for name in entering if name not in editor.values.constants]
+        # A request may give any shape for a value that only a branch not taken would read.
+        always_read = {name for node in graph.nodes for name in node.inputs}
+        entering = [*(value.name for value in graph.inputs), *outer]
+        sources = [editor.current(name) for name in entering if name in always_read]
+        sources = [name for name in sources if name not in editor.values.constants]
         self._planner = SizePlanner(editor, sources, round_.rebuilds)
         self._needed = self._needed_as_data()
 
@@ -321,9 +324,18 @@ class _Sweep:
         verdict = self._facts.elements(node.input(0)) if node.kind == "If" else None
         if verdict in ((True,), (False,)) and len(node.bodies) == 2:
             self._inline(node, node.bodies["then_branch" if verdict[0] else "else_branch"])
+        elif self._has_no_trip(node):
+            for output, first in zip(node.outputs, node.inputs[2:], strict=False):
+                self._editor.replace(output, first)
         elif not self._fold_known(node):
             bodies = {name: self._body(node, body) for name, body in node.bodies.items()}
             self._add(Node(node.kind, node.inputs, node.outputs, node.proto, bodies))
+
+    def _has_no_trip(self, node: Node) -> bool:
+        """A Loop that never runs its body, and stacks nothing, gives its first state."""
+        if node.kind != "Loop" or len(node.outputs) > len(node.inputs[2:]):
+            return False
+        return any(self._facts.elements(node.input(index)) == (0,) for index in (0, 1))
 
     def _body(self, node: Node, body: Graph) -> Graph:
         for name in body.captured:

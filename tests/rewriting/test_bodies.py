@@ -136,3 +136,20 @@ def test_setting_a_flag_decides_an_if():
     simple = simplify_onnx(original, assume="not cached")
     assert operators(simple) == ["Neg"]
     assert run(simple, {"x": np.ones(1, "f4"), "cached": np.array([False])}) == [-1]
+
+
+@pytest.mark.parametrize("facts", [[], ["not f"]])
+def test_no_size_is_taken_from_an_input_that_the_branch_taken_ignores(facts):
+    original = model("""g (float[b,p] past, float[b,s] x, bool f) => (float[?] z) { y = If<
+        then_branch = t () => (float[?,?] a) { a = Concat<axis=1>(past, x) },
+        else_branch = e () => (float[?,?] q) { q = Neg(x) }>(f)
+        k = Shape<end=1>(y)  z = ConstantOfShape(k) }""")
+    feeds = {"past": np.ones((0, 0), "f4"), "x": np.ones((2, 3), "f4"), "f": np.array(False)}
+    assert run(simplify_onnx(original, assume=facts), feeds)[0].shape == (2,)
+
+
+def test_a_loop_without_a_trip_goes_with_its_body_that_cannot_run():
+    original = model("""g (float[n,m] x, int64 k) => (float[?,?] y) <float[1,1] w = {2}> { y = Loop<
+        body = b (int64 i, bool c, float[?,?] u) => (bool c, float[?,?] v) { v = MatMul(x, w) }
+        >(k, "", x) }""")
+    assert operators(simplify_onnx(original, assume=["m == 0", "k == 0"])) == ["Identity"]

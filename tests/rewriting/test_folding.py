@@ -143,3 +143,9 @@ def test_a_sparse_initializer_stays():
     indices = numpy_helper.from_array(np.array([2]))
     proto.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [4]))
     assert run(simplify_onnx(proto), {"x": np.zeros(4, "f4")})[0].tolist() == [0, 0, 5, 0]
+
+
+def test_a_default_need_not_have_the_size_that_its_dims_name():
+    original = model("""g (float[n] w, float[n] x) => (float[?] z) <float[1] w = {5}>
+        { k = Shape(x)  z = Expand(w, k) }""")
+    assert run(simplify_onnx(original), {"x": np.ones(3, "f4")})[0].tolist() == [5, 5, 5]

@@ -144,3 +144,11 @@ def test_exported_models(name, size):
 def test_a_batch_that_cannot_be_named_is_refused(inputs, name, words):
     with pytest.raises(ss.ShapeError, match=words):
         simplify_onnx(model(f"g ({inputs}) => (y) {{ y = Neg(x) }}"), free_batch=name)
+
+
+def test_a_scale_for_each_row_pins_a_batch_that_is_merged_with_the_rows():
+    static = model("""g (float[1,2,3] x) => (float[2,3] y)
+        <float[2,3] w = {1, 2, 3, 4, 5, 6}, int64[2] t = {2, 3}>
+        { r = Reshape(x, t)  y = LayerNormalization(r, w) }""")
+    with pytest.raises(ss.ShapeError, match="LayerNormalization 'y'"):
+        simplify_onnx(static, free_batch="batch")

@@ -168,3 +168,13 @@ def test_bad_options_are_refused(options, error, words):
 def test_malformed_graphs_are_refused(body, words):
     with pytest.raises(ss.ShapeError, match=words):
         simplify_onnx(model(f"g (float[n] x) => (float[n] y) {{ {body} }}"))
+
+
+def test_a_new_fact_must_agree_with_those_recorded():
+    with pytest.raises(ss.ShapeError, match="contradicts"):
+        simplify_onnx(simplify_onnx(model(HEADS), assume="seq <= 4"), assume="seq == 9")
+
+
+def test_outputs_follow_inputs_whose_dims_are_named_anew():
+    original = model("g (float[b,s] x) => (float[b,s] y) { y = Neg(x) }")
+    assert dims(simplify_onnx(original, inputs={"x": "s, b"}).graph.output[0]) == ["s", "b"]

@@ -65,7 +65,7 @@ def _on_one_axis(f: Follower, node: Node) -> Followed:
 def _on_last_axes(f: Follower, node: Node) -> Followed:
     rank = len(f.shape(node.inputs[0]))
     first = node.attribute("axis", _ON_LAST_AXES.get(node.kind, 1))
-    if node.kind.endswith("Normalization") and f.size > 1:
+    if node.kind.endswith("Normalization"):
         axes = rank - first % rank
         if any(
             size != 1 for name in filter(None, node.inputs[1:]) for size in f.shape(name)[:-axes]
