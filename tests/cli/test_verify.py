@@ -117,3 +117,15 @@ def test_illegal_sizes(verify):
     status, out = verify(DATA / "models" / "unet2d-ts.onnx", "--set", "height=30")
     assert status == 1
     assert "height % 4 == 0" in out
+
+
+def test_weights_in_a_download_cache_are_found(verify, cached_model):
+    status, out = verify(cached_model, "--set", "n=2")
+    assert (status, out.splitlines()[-1]) == (0, "No mismatch in 1 run.")
+
+
+def test_a_fact_that_the_data_break_is_one_plain_line(verify, tmp_path):
+    onnx.save(model("float[n] x, bool[n] mask", "y = Compress(x, mask)"), path := tmp_path / "m")
+    status, out = verify(path, "--set", "n=5", "--assume", "selected_y <= 1")
+    assert status == 1
+    assert "selected_y <= 1; stated as a fact" in out

@@ -21,11 +21,11 @@ from onnx import helper, numpy_helper
 from symshape.engine.ir.types import DType
 from symshape.frontends.onnx.annotating import clear_inner_sizes
 from symshape.frontends.onnx.probes import Probes, Seen
-from symshape.frontends.onnx.storage import load
+from symshape.frontends.onnx.storage import follow_links, load
 from symshape.frontends.onnx.tensors import external_tensors
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+    from onnxruntime import InferenceSession, SessionOptions
 
 MAX_SECONDS = 300  # for one run, since a loop may never end
 _MAX_SETTINGS = 4  # So few floats are speeds or scales, which 1 suits better than noise.
@@ -123,11 +123,17 @@ def _session(
     # In the default order all Shape nodes run last, and keep every tensor alive till then.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.log_severity_level = 4
-    folder = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(folder, str(path.parent.resolve()))
+    return open_session(model, path, options), outputs, weights
+
+
+def open_session(model: onnx.ModelProto, path: Path, options: SessionOptions) -> InferenceSession:
+    """A session on the CPU for a model whose external weights are those of the file at `path`."""
+    import onnxruntime
+
+    key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(key, str(follow_links(model, path)))
     providers = ["CPUExecutionProvider"]
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
-    return session, outputs, weights
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
 
 
 def fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, Array]:

@@ -196,6 +196,21 @@ def weight_files(source: Source) -> list[Path]:
     return [folder / name for folder in folders for name in names]
 
 
+def follow_links(model: onnx.ModelProto, path: Path) -> Path:
+    """The folder in which a runtime finds the weights. The model is changed to name them there.
+
+    In a download cache, the model and its weights are links to files in one other folder.
+    onnxruntime follows those links, but only for a model that it opens by its path.
+    """
+    entries, real = _locations(model), path.resolve().parent
+    files = {name: (path.parent / name).resolve() for name in {entry.value for entry in entries}}
+    if not all(file.is_relative_to(real) for file in files.values()):
+        return path.parent.resolve()
+    for entry in entries:
+        entry.value = files[entry.value].relative_to(real).as_posix()
+    return real
+
+
 def spare(weights: Sequence[Path], destination: Path) -> None:
     """Refuse to write over one of these files."""
     if any(is_same_file(destination, file) for file in weights):

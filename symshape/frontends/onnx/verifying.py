@@ -196,7 +196,8 @@ def _compare(
             shapes = dict(program({**given, **decided}).items(), **inside)
             mismatches = _mismatches(shapes, real)
         except ShapeError as error:
-            mismatches = {"": f"the sizes that the data gave are refused: {error}"}
+            cause = "; ".join(line.strip() for line in str(error).splitlines())
+            mismatches = {"": f"the sizes that the data gave are refused: {cause}"}
     others = [shapes.get(name) for name in real if name not in mismatches]
     unknown = sum(shape is None or None in shape for shape in others)
     return Comparison({}, len(others) - unknown, unknown, tuple(mismatches.values()))
