@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import difflib
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from types import MappingProxyType
 
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import Closure, MalformedError, Signature, Subgraph, signature_of
+from symshape.engine.ir.kernels import Closure, MalformedError, Subgraph, signature_of
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.steps import Kernel
 from symshape.engine.ir.types import TensorType, Unknown, Value
@@ -30,6 +30,7 @@ class NodeKernel(Kernel):
 
     name = ""
     attrs: Mapping[str, Attribute] = MappingProxyType({})
+    is_trusted = True
 
     def __init__(
         self,
@@ -43,16 +44,13 @@ class NodeKernel(Kernel):
         self.domain, self.name, self.opset, self.outputs = domain, name, opset, outputs
         self.attrs = attrs
         self.rule = RULES.find(rule, opset) if isinstance(rule, str) else rule
+        self.is_trusted = self.rule is None or self.rule.is_built_in
         self.bodies: dict[str, Subgraph] = {}
         self.captured: list[str] = []
         if Subgraph in map(type, attrs.values()):
             self.bodies = {key: value for key, value in attrs.items() if type(value) is Subgraph}
             self.captured = list({name: None for b in self.bodies.values() for name in b.captured})
         self._keywords: dict[str, Attribute] | None = None
-
-    @property
-    def is_trusted(self) -> bool:
-        return self.rule is None or self.rule.is_built_in
 
     def __reduce__(self) -> tuple[object, ...]:
         shared = self.rule and RULES.find(self.rule.name, self.opset) is self.rule
@@ -88,16 +86,22 @@ class NodeKernel(Kernel):
 
     def _read_keywords(self, rule: Rule) -> dict[str, Attribute]:
         """The attributes that the adapter takes. One that looks wrong is checked by the schema."""
-        signature = signature_of(rule.function)
-        names = signature.names
-        if self.attrs and any(_is_doubtful(signature, name, self.attrs) for name in self.attrs):
-            schema = find_schema(self.domain, self.name, self.opset)
-            if schema and (fault := attribute_fault(schema, self.attrs)):
-                raise MalformedError(fault)
+        types, takes_any = _parameters(rule.function)
         given = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
-        if signature.takes_any_keyword:
-            return given
-        return {name: given[name] for name in names if name in given}
+        keywords = {name: value for name, value in given.items() if takes_any or name in types}
+        for name, value in self.attrs.items():
+            if name in types:
+                is_doubtful = not isinstance(value, types[name])
+            else:
+                is_doubtful = not name or (
+                    isinstance(value, int | tuple) and _resembles(name, types.keys() - self.attrs)
+                )
+            if is_doubtful:
+                schema = find_schema(self.domain, self.name, self.opset)
+                if schema and (fault := attribute_fault(schema, self.attrs)):
+                    raise MalformedError(fault)
+                break
+        return keywords
 
     def _fault(self, inputs: Sequence[Value]) -> str | None:
         schema = find_schema(self.domain, self.name, self.opset)
@@ -134,16 +138,27 @@ class FunctionKernel(Kernel):
         return [TensorType(None, None) for _ in self.body.outputs]
 
 
-def _is_doubtful(signature: Signature, name: str, given: Mapping[str, object]) -> bool:
-    """Whether an attribute has another type than its parameter, or looks misspelt."""
-    value = given[name]
-    if name in signature.names:
-        annotation = str(signature.annotations.get(name)).removesuffix(" | None")
-        return not isinstance(value, _ANNOTATED.get(annotation, object))
-    missing = tuple(other for other in signature.names if other not in given)
-    return not name or (isinstance(value, int | tuple) and _resembles(name, missing))
+@lru_cache(maxsize=1024)  # above the number of rules that one model uses
+def _parameters(function: Callable[..., object]) -> tuple[dict[str, type], bool]:
+    """The type of attribute that each parameter of an adapter takes; whether it takes any other."""
+    bound = 0
+    if type(function) is partial and not function.keywords:  # `inspect` would take a long time.
+        function, bound = function.func, len(function.args)
+    signature = signature_of(function)
+    types = {
+        name: _ANNOTATED.get(str(signature.annotations.get(name)).removesuffix(" | None"), object)
+        for name in signature.positional[bound:] + signature.keyword_only
+    }
+    return types, signature.takes_any_keyword
 
 
-@lru_cache(maxsize=1024)  # above the number of attributes that no adapter reads
-def _resembles(name: str, others: tuple[str, ...]) -> bool:
-    return bool(difflib.get_close_matches(name, others, cutoff=_LEAST_LIKENESS))
+def _resembles(name: str, others: Iterable[str]) -> bool:
+    """Whether an attribute looks like a misspelling of one of these parameters."""
+    near = [other for other in others if _likeness_at_most(name, other) >= _LEAST_LIKENESS]
+    return bool(near and difflib.get_close_matches(name, near, cutoff=_LEAST_LIKENESS))
+
+
+def _likeness_at_most(a: str, b: str) -> float:
+    """A bound on difflib's ratio that is far quicker to find: only shared letters can match."""
+    shared = min(sum(map(a.__contains__, b)), sum(map(b.__contains__, a)))
+    return 2 * shared / (len(a) + len(b))

@@ -5,7 +5,7 @@ Every answer holds at each point where the facts are true and the formula asked 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from math import inf
 from typing import Any, TypeAlias
 
@@ -66,6 +66,8 @@ class Facts:
         self._possible: set[tuple[Cond, bool]] = set()
         self._resolved: dict[Expr, Scalar] = {}
         self._simplified: dict[Expr, Scalar] = {}
+        # For callers: what they have worked out from these facts. A new fact empties it.
+        self.derived: dict[Hashable, Any] = {}
         self._reserve = Budget(_RESERVE_STEPS)
         self._is_rationed = False  # whether every proof draws on the reserve
 
@@ -76,7 +78,7 @@ class Facts:
         twin.ranges, twin._relations = self.ranges.copy(), self._relations.copy()
         twin._definitions, twin._verdicts = self._definitions.copy(), self._verdicts.copy()
         twin._witnesses = [point.copy(twin.ranges, twin._relations) for point in self._witnesses]
-        twin._possible, twin._resolved, twin._simplified = set(), {}, {}
+        twin._possible, twin._resolved, twin._simplified, twin.derived = set(), {}, {}, {}
         twin._is_rationed = self._is_rationed
         twin._reserve = self._reserve if self._is_rationed else Budget(self._reserve.left)
         return twin
@@ -137,6 +139,7 @@ class Facts:
                 self._verdicts[part] = True
         self._possible.clear()
         self._simplified.clear()
+        self.derived.clear()
 
     def given(self, condition: Truth) -> Facts:
         """A copy that knows one more condition."""

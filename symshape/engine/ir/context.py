@@ -33,6 +33,7 @@ from symshape.engine.ir.steps import (
     RequirementKind,
     Step,
     Wiring,
+    record,
 )
 from symshape.engine.ir.types import DType, Element, TensorType, Unknown, Value, shape_text
 
@@ -288,7 +289,7 @@ class Context:
         for step in steps:
             kernel, inputs, outputs, _ = step
             arguments = [values[name] if name else None for name in inputs]
-            wiring = Wiring(inputs, made.get)
+            wiring = record(Wiring, (inputs, made.get))
             call = self.scope.call(kernel, arguments, step.title, self.label, wiring)
             for name, output in zip(outputs, call.outputs, strict=False):
                 values[name], made[name] = output, (step, call)

@@ -26,6 +26,7 @@ from symshape.engine.ir.steps import (
     Step,
     Wiring,
     is_on_dims,
+    record,
 )
 from symshape.engine.ir.types import Composite, Dims, DType, Element, Span, TensorType, Value
 
@@ -319,6 +320,14 @@ class Graph:
             value = self.intern(value.dims, value.dtype, value.values, value.spans)
         self.constants[name] = self.values[name] = value
 
+    def add_constants(self, tensors: Mapping[str, TensorType]) -> None:
+        """Many at once. Those that share a type cost next to nothing."""
+        distinct = dict.fromkeys(tensors.values())
+        interned = {t: self.intern(t.dims, t.dtype, t.values, t.spans) for t in distinct}
+        added = dict(zip(tensors, map(interned.__getitem__, tensors.values()), strict=True))
+        self.constants.update(added)
+        self.values.update(added)
+
     def add_default(self, name: str, tensor: TensorType) -> None:
         self.defaults[name] = tensor
 
@@ -332,12 +341,19 @@ class Graph:
 
         A step that fails leaves no trace; those before it stay.
         """
-        values, recall, infer = self.values, self.scope.memo.get, self._infer
+        values, recall, tables = self.values, self.scope.memo.get, self._tables()
         lookup, add_step, add_call = values.__getitem__, self.steps.append, self.calls.append
+        key: tuple[Value, ...]
         for step in steps:
             kernel, inputs, outputs, _ = step
-            key = (kernel, *map(lookup, inputs))
-            call = recall(key) or infer(kernel, key[1:], step.title, inputs)
+            count = len(inputs)  # The usual counts are spelled out, which halves the time.
+            if count == 2:
+                key = (kernel, values[inputs[0]], values[inputs[1]])
+            elif count == 1:
+                key = (kernel, values[inputs[0]])
+            else:
+                key = (kernel, *map(lookup, inputs)) if count else (kernel,)
+            call = recall(key) or self._infer(kernel, key[1:], step.title, inputs, tables)
             results = call.outputs
             if len(outputs) == 1 and outputs[0] and results:
                 values[outputs[0]] = results[0]
@@ -358,7 +374,9 @@ class Graph:
         suffix = self._suffixes[stem]
         label = self._invented = self.unused_name(stem, numbered=True)
         try:
-            call = self._infer(kernel, [self.values[name] for name in inputs], label, inputs)
+            arguments = [self.values[name] for name in inputs]
+            known = self.scope.memo.get((kernel, *arguments))
+            call = known or self._infer(kernel, arguments, label, inputs, self._tables())
         except BaseException:
             self._suffixes[stem] = suffix
             raise
@@ -392,11 +410,17 @@ class Graph:
                 self.values[name] = decided[value]
 
     def _infer(
-        self, kernel: Kernel, inputs: Sequence[Value], label: str, names: Sequence[str]
+        self,
+        kernel: Kernel,
+        inputs: Sequence[Value],
+        label: str,
+        names: Sequence[str],
+        tables: Iterable[Collection[object]],
     ) -> Call:
-        lengths = tuple(map(len, self._tables()))  # a `Mark`, which only a failure needs
+        lengths = [*map(len, tables)]  # a `Mark`, which only a failure needs
         try:
-            return self.scope.call(kernel, inputs, label, "", Wiring(names, self.made_by))
+            wiring = record(Wiring, (names, self.made_by))
+            return self.scope.infer(kernel, inputs, label, "", wiring)
         except BaseException as error:
             mark = Mark._make(lengths)
             stated = islice(self.requirements.values(), mark.requirements, None)
@@ -407,7 +431,7 @@ class Graph:
         # It failed under a case of its own, so only the sizes that it left out can be legal.
         assuming, self.assuming = self.assuming, self.assuming - {"case"}
         try:
-            return self._infer(kernel, inputs, label, names)
+            return self._infer(kernel, inputs, label, names, tables)
         finally:
             self.assuming = assuming
 

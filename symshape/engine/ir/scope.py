@@ -35,6 +35,7 @@ from symshape.engine.ir.steps import (
     Wiring,
     describe,
     is_on_dims,
+    record,
 )
 from symshape.engine.ir.types import (
     Composite,
@@ -60,6 +61,7 @@ MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at 
 MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each step
 
 _ORDINARY_SIZES = 1 << 30  # below this, a static size needs no closer look
+_NUMBERS = frozenset({int, float, bool})
 _NO_ATTRS: Mapping[str, object] = {}
 
 
@@ -192,10 +194,18 @@ class Scope:
         wiring: Wiring | None = None,
     ) -> Call:
         """Apply a kernel, or recall having done so. `within` is the label of the step around."""
-        key = (kernel, *inputs)
-        known = self.memo.get(key)
-        if known is not None:
-            return known
+        known = self.memo.get((kernel, *inputs))
+        return known or self.infer(kernel, inputs, label, within, wiring)
+
+    def infer(
+        self,
+        kernel: Kernel,
+        inputs: Sequence[Value],
+        label: str,
+        within: str,
+        wiring: Wiring | None,
+    ) -> Call:
+        """As `call`, for one that the memo does not hold."""
         graph = self.graph
         op = Context(self, f"{within}/{label}" if within else label, inputs, wiring)
         variables = graph.fresh_count
@@ -205,7 +215,10 @@ class Scope:
                     raise LimitError(f"over {MAX_NESTED_CALLS:,} nested nodes need inferring")
                 fork = _first_fork(inputs) if graph.forks else None
                 returned = fork.follow(op, kernel, inputs) if fork else kernel.infer(op, *inputs)
-                outputs = self._adopt_all(op, returned)
+                if type(returned) is TensorType:
+                    returned, outputs = None, [self._adopt_tensor(op, returned, "data")]
+                else:
+                    outputs = self._adopt_all(op, returned)
             except (Unknown, LimitError) as reason:
                 if reason.args:
                     op.note("limit" if isinstance(reason, LimitError) else "unknown", str(reason))
@@ -216,16 +229,15 @@ class Scope:
             error.args = (f"{error}\n  in {describe(kernel, label, inputs)}",)
             raise
         # Calls are kept, and each empty list that they held would slow the garbage collector.
-        findings = op.needs or (), op.flops or (), op.notes or (), op.attrs or _NO_ATTRS
-        told_more = None if type(returned) is TensorType else returned
-        call = Call(outputs, *findings, op.nested or (), op.runs or (), inputs, told_more)
+        call = record(Call, (
+            outputs, op.needs or (), op.flops or (), op.notes or (), op.attrs or _NO_ATTRS,
+            op.nested or (), op.runs or (), inputs, returned,
+        ))  # fmt: skip
         if graph.fresh_count == variables:  # Equal types need not have equal contents.
-            self.memo[key] = call
+            self.memo[kernel, *inputs] = call
         return call
 
     def _adopt_all(self, op: Context, result: Value) -> list[Value]:
-        if type(result) is TensorType:
-            return [self._adopt_tensor(op, result, "data")]
         if isinstance(result, list):
             return [self.adopt(op, output) for output in result]
         return [self.adopt(op, result)]
@@ -252,8 +264,12 @@ class Scope:
         return op.simplify(self.adopt(op, part))
 
     def _adopt_tensor(self, op: Context, tensor: TensorType, role: Role | None) -> TensorType:
+        dims, dtype, values, spans = tensor.dims, tensor.dtype, tensor.values, tensor.spans
+        # Most outputs are only a shape and a dtype, and have both in common with an earlier one.
+        is_bare = values is None and not spans and dims and dtype is not None
+        if is_bare and (known := self.facts.derived.get((dims, dtype))):
+            return known  # type: ignore[no-any-return]
         simplify = self.facts.simplify if self.parent is None else self._simplify_if_short
-        dims, values, spans = tensor.dims, tensor.values, tensor.spans
         if dims:
             if len(dims) > MAX_RANK:
                 raise LimitError(f"a tensor has over {MAX_RANK} dims")
@@ -267,12 +283,16 @@ class Scope:
             values = _elements_of(spans, dims)
             spans = spans if values is None else None
         if values:
-            values = tuple([simplify(v) if isinstance(v, Expr) else v for v in values])
-        elif values is None and role and has_few_integers(dims, tensor.dtype):
-            values, spans = self._name_elements(op, TensorType(dims, tensor.dtype), role), None
+            if not _NUMBERS.issuperset(map(type, values)):
+                values = tuple([simplify(v) if isinstance(v, Expr) else v for v in values])
+        elif values is None and role and has_few_integers(dims, dtype):
+            values, spans = self._name_elements(op, TensorType(dims, dtype), role), None
         if spans:
             spans = tuple([Span(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in spans])
-        return self.graph.intern(dims, tensor.dtype, values, spans, tensor.open_rank)
+        adopted = self.graph.intern(dims, dtype, values, spans, tensor.open_rank)
+        if is_bare and role and values is None:
+            self.facts.derived[tensor.dims, dtype] = adopted
+        return adopted
 
     def _simplify_if_short(self, formula: Expr) -> Element:
         return self.facts.simplify(formula) if formula.size <= MAX_BRANCH_FORMULA else formula

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from symshape.engine.ir.context import Context
     from symshape.engine.ir.kernels import Subgraph
 
+# `record(Step, fields)` makes a named tuple in half the time that its constructor takes.
+record = tuple.__new__
+
 
 class Kernel:
     """An operator with its attributes fixed. It never changes: the memo goes by its identity."""

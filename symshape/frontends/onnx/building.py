@@ -19,6 +19,7 @@ from symshape.frontends.onnx.inputs import declare_values
 from symshape.frontends.onnx.ordering import in_order, producers
 from symshape.frontends.onnx.reader import Library, NodeReader, opsets_of
 from symshape.frontends.onnx.storage import Source
+from symshape.frontends.onnx.tensors import stored_types
 
 
 def build(
@@ -60,7 +61,10 @@ class _Reading:
 
     def fill(self, builder: GraphBuilder) -> None:
         model, folder = self._source.model, self._source.folder
-        declare_values(builder, model, folder, self._inputs)
+        functions = {(f.domain or "ai.onnx", f.name, f.overload): f for f in model.functions}
+        library = Library(builder.engine.rules, functions, folder)
+        steps = NodeReader(library, opsets_of(model)).steps(model.graph)
+        declare_values(builder, model, stored_types(model.graph, steps, folder), self._inputs)
         waiting = []
         for fact in self._facts:
             if _is_readable(builder, fact):
@@ -68,10 +72,10 @@ class _Reading:
             else:
                 waiting.append(fact)
 
-        functions = {(f.domain or "ai.onnx", f.name, f.overload): f for f in model.functions}
-        annotations = partial(self._annotations, builder)
-        library = Library(builder.engine.rules, functions, folder, annotations)
-        _infer(builder, NodeReader(library, opsets_of(model)).steps(model.graph))
+        if library.lacks_rules:  # Annotations stand in, which could not be read without the dims.
+            library = Library(library.rules, functions, folder, partial(self._annotations, builder))
+            steps = NodeReader(library, opsets_of(model)).steps(model.graph)
+        _infer(builder, steps)
         builder.assume(*waiting)
         builder.output(*(value.name for value in model.graph.output))
         builder.audit(AnnotationAudit.of(model.graph))

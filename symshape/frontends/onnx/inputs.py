@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
-from pathlib import Path
 
 import onnx
 
@@ -15,7 +14,6 @@ from symshape.engine.handles.declaring import ShapeLike
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.annotations import Declared
-from symshape.frontends.onnx.tensors import stored_types
 from symshape.ops.control.sequences import OptionalType, Run, SequenceType
 from symshape.runtime.lowering import Routine
 
@@ -28,7 +26,7 @@ _FIRST_IR_WITH_DEFAULTS = 4  # Before it, every stored tensor had to be listed a
 def declare_values(
     builder: GraphBuilder,
     model: onnx.ModelProto,
-    folder: Path | None,
+    stored: Mapping[str, TensorType],
     overrides: Mapping[str, ShapeLike],
 ) -> None:
     """Declare the stored tensors and the inputs. Those in `overrides` take their shapes from it.
@@ -38,15 +36,14 @@ def declare_values(
     request that replaces it takes the general path: some exporters list every weight so.
     """
     graph = model.graph
-    stored = stored_types(graph, folder)
     _require_text([*stored, *(value.name for value in graph.input)])
     defaults = [v for v in graph.input if v.name in stored and v.name not in overrides]
     is_deliberate = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
     varying = {value.name for value in defaults if is_deliberate and _may_vary(value.type)}
     weights = stored.keys() - overrides.keys() - varying
+    if taken := builder.values.keys() & stored.keys():
+        raise ShapeError(f"the name of the weight {min(taken)!r} is empty or already taken")
     for name, tensor in stored.items():
-        if name in builder.values:
-            raise ShapeError(f"the name of the weight {name!r} is empty or already taken")
         if name in weights:
             builder.constant(name, tensor)
     declare_inputs(builder, graph, overrides, weights)

@@ -14,8 +14,8 @@ from onnx import AttributeProto
 from symshape.algebra import LimitError, ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import Subgraph
-from symshape.engine.ir.registry import RULES, Registry
-from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.registry import RULES, Registry, Rule
+from symshape.engine.ir.steps import Kernel, Step, record
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.frontends.onnx.annotations import Annotations
 from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body, is_registered
@@ -29,19 +29,14 @@ _MAX_KEY_BYTES = 1 << 16  # a longer attribute holds weights, which are not kept
 _NEWEST = 2**31 - 1  # the version of a domain that a model uses without importing it
 
 _ALL = slice(None)
-_new = tuple.__new__  # makes a `Step` in half the time that its constructor takes
+_TENSORS = (onnx.TensorProto, onnx.SparseTensorProto)
 _serialise = AttributeProto.SerializeToString
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name, overload
-_NodeKey: TypeAlias = tuple[Hashable, ...]  # operator, domain, count of outputs, attributes
+# The operator, its domain, the count of outputs, and each attribute.
+_NodeKey: TypeAlias = tuple[str, str, int, *tuple[bytes, ...]]
 _Field: TypeAlias = (
-    int
-    | float
-    | bytes
-    | onnx.TensorProto
-    | onnx.SparseTensorProto
-    | onnx.GraphProto
-    | onnx.TypeProto
+    bytes | onnx.TensorProto | onnx.SparseTensorProto | onnx.GraphProto | onnx.TypeProto
 )
 
 
@@ -60,6 +55,14 @@ class Library:
     calls: dict[Hashable, FunctionKernel] = field(factory=dict)
     nesting: list[FunctionKey | None] = field(factory=list)  # what is being read; None: a subgraph
     expansion: int = 0
+    lacks_rules: bool = False  # whether it has met a node for which annotations could stand in
+    _found: dict[tuple[str, str, int], Rule | None] = field(factory=dict, init=False)
+
+    def rule(self, domain: str, name: str, opset: int) -> Rule | None:
+        key = domain, name, opset
+        if key not in self._found:
+            self._found[key] = self.rules.find(f"{domain}::{name}", opset)
+        return self._found[key]
 
 
 class NodeReader:
@@ -73,7 +76,7 @@ class NodeReader:
     ) -> None:
         self._library, self._opsets, self._bound = library, opsets, bound
         self._plain: dict[_NodeKey, Kernel] = {}
-        self._others: dict[_NodeKey, Kernel] = {}
+        self._others: dict[tuple[str, _NodeKey], Kernel] = {}
 
     def steps(self, graph: onnx.GraphProto | onnx.FunctionProto) -> list[Step]:
         """In the file's order. With `Graph.extend`, this loop sets the speed of a build."""
@@ -92,87 +95,83 @@ class NodeReader:
                 key = (node.op_type, node.domain, len(outputs), *map(_serialise, attributes[_ALL]))
             kernel = recall(key)
             if kernel is not None:
-                add(_new(Step, (kernel, node.input[_ALL], outputs, node.name)))
+                add(record(Step, (kernel, node.input[_ALL], outputs, node.name)))
                 continue
-            kernel, inputs = self._first_kernel(node, key), node.input[:]
+            kernel, inputs = self._first_kernel(node, key), node.input[_ALL]
             if isinstance(kernel, NodeKernel):
                 inputs += kernel.captured
-                if kernel.rule is None and self._library.annotations and self._bound is None:
-                    annotations = annotations or self._library.annotations(graph)
-                    kernel = annotations.standing_in(kernel, outputs)
-            add(Step(kernel, inputs, outputs, node.name))
+                if kernel.rule is None and self._bound is None:
+                    self._library.lacks_rules = True
+                    if self._library.annotations:
+                        annotations = annotations or self._library.annotations(graph)
+                        kernel = annotations.standing_in(kernel, outputs)
+            add(record(Step, (kernel, inputs, outputs, node.name)))
         return steps
 
     def _first_kernel(self, node: onnx.NodeProto, key: _NodeKey) -> Kernel:
         """The kernel of a node that is the first of its kind, or needs more than a kernel."""
-        kernel = self._others.get((node.overload, *key))
+        overload = node.overload
+        kernel = self._others.get((overload, key))
         if kernel is None:
             try:
-                kernel = self._kernel(node)
+                kernel = self._kernel(node, key[0], key[1], overload, key[2])
             except ShapeError as error:
                 label = node.name or next(iter(node.output), "")
                 error.args = (f"{error}\n  in {node.op_type} {label!r}",)
                 raise
-            if sum(len(part) for part in key if isinstance(part, bytes)) <= _MAX_KEY_BYTES:
+            if sum(map(len, key[3:])) <= _MAX_KEY_BYTES:
                 if type(kernel) is NodeKernel and kernel.rule and not kernel.bodies:
                     self._plain[key] = kernel
-                else:
-                    self._others[node.overload, *key] = kernel
+                    return kernel
+                self._others[overload, key] = kernel
         if not self._library.nesting:
             self._library.expansion += sum(body.size for body in _bodies(kernel))
             _check_size(self._library.expansion)
         return kernel
 
-    def _kernel(self, node: onnx.NodeProto) -> Kernel:
-        words = (node.domain, node.op_type, node.overload, *(a.name for a in node.attribute))
-        if not all(isinstance(word, str) for word in words):  # Protobuf then hands out bytes.
+    def _kernel(
+        self, node: onnx.NodeProto, name: str, domain: str, overload: str, outputs: int
+    ) -> Kernel:
+        given = {attribute.name: attribute for attribute in node.attribute[_ALL]}
+        if bytes in map(type, (name, domain, overload, *given)):  # as Protobuf hands those out
             raise ShapeError("the name of an operator or attribute is not UTF-8; is it damaged?")
-        domain, name = node.domain or "ai.onnx", node.op_type
-        attributes = self._resolved(node.attribute)
+        domain, library = domain or "ai.onnx", self._library
+        attributes = given if self._bound is None else _resolved(given, self._bound)
         opset = min(self._opsets.get(domain, _NEWEST), _NEWEST)
-        function, library = (domain, name, node.overload), self._library
+        function = (domain, name, overload)
         # As in onnxruntime, a registered operator beats a function of its name.
         if function in library.functions and not is_registered(domain, name, opset, library.rules):
-            return self._call(function, attributes, len(node.output))
+            return self._call(function, attributes, outputs)
         if domain == "ai.onnx" and domain not in self._opsets:
             raise ShapeError("the model imports no version of ai.onnx; is the file cut short?")
         attrs = {key: self._decode(attribute) for key, attribute in attributes.items()}
-        rule = self._library.rules.find(f"{domain}::{name}", opset)
-        kernel = NodeKernel(domain, name, opset, attrs, len(node.output), rule)
+        rule = library.rule(domain, name, opset)
+        kernel = NodeKernel(domain, name, opset, attrs, outputs, rule)
         if rule is None and is_defined_by_body(kernel):
             serialised = {key: _serialise(attribute) for key, attribute in attributes.items()}
             return DefinedKernel(kernel, serialised, self._opsets)
         return kernel
 
-    def _resolved(self, attributes: Iterable[AttributeProto]) -> dict[str, AttributeProto]:
-        """With references to a function's attributes followed; those not set are left out."""
-        if self._bound is None:
-            return {attribute.name: attribute for attribute in attributes}
-        found = {
-            a.name: self._bound.get(a.ref_attr_name) if a.ref_attr_name else a for a in attributes
-        }
-        return {name: attribute for name, attribute in found.items() if attribute is not None}
-
     def _decode(self, attribute: AttributeProto) -> object:
-        if attribute.type not in _FIELDS or attribute.ref_attr_name:
+        kind = attribute.type
+        if kind not in _FIELDS or attribute.ref_attr_name:
             raise ShapeError(f"the attribute {attribute.name!r} has no value of any type")
-        value = getattr(attribute, _FIELDS[attribute.type])
-        if attribute.type in _LISTS:
-            return tuple([self._decode_item(item) for item in value])
-        return self._decode_item(value)
+        value = getattr(attribute, _FIELDS[kind])
+        if kind in _NUMERIC:
+            return tuple(value[_ALL]) if kind in _LISTS else value
+        return tuple(map(self._decode_item, value)) if kind in _LISTS else self._decode_item(value)
 
     def _decode_item(self, value: _Field) -> object:
-        if isinstance(value, int | float):
-            return value
         if isinstance(value, bytes):
             return value.decode(errors="replace")
-        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+        if isinstance(value, _TENSORS):
             return stored_type(value, self._library.folder)
         if not isinstance(value, onnx.GraphProto):
             return value.SerializeToString()
-        constants = stored_types(value, self._library.folder)
+        steps = self._inner_steps(value)
+        constants = stored_types(value, steps, self._library.folder)
         inputs = {v.name: _declared_rank(v) for v in value.input if v.name not in constants}
-        return self._body(value, inputs, constants, [output.name for output in value.output])
+        return _body(steps, inputs, constants, [output.name for output in value.output])
 
     def _call(self, key: FunctionKey, given: dict[str, AttributeProto], outputs: int) -> Kernel:
         library, function = self._library, self._library.functions[key]
@@ -189,31 +188,21 @@ class NodeReader:
         return library.calls[call]
 
     def function(self, function: onnx.FunctionProto, key: FunctionKey | None = None) -> Subgraph:
-        body = self._body(function, dict.fromkeys(function.input), {}, function.output[:], key)
+        steps = self._inner_steps(function, key)
+        body = _body(steps, dict.fromkeys(function.input), {}, function.output[:])
         if body.captured:
             raise ShapeError(f"the function reads {body.captured[0]!r}, which nothing defines")
         return body
 
-    def _body(
-        self,
-        graph: onnx.GraphProto | onnx.FunctionProto,
-        inputs: dict[str, int | None],
-        constants: dict[str, TensorType],
-        outputs: list[str],
-        key: FunctionKey | None = None,
-    ) -> Subgraph:
+    def _inner_steps(
+        self, graph: onnx.GraphProto | onnx.FunctionProto, key: FunctionKey | None = None
+    ) -> list[Step]:
         nesting = self._library.nesting
         _check_depth(len(nesting) + 1)
         nesting.append(key)
         steps = self.steps(graph)
         nesting.pop()
-        defined = {"", *constants, *inputs, *producers(steps, {*constants, *inputs})}
-        read = dict.fromkeys([*(name for step in steps for name in step.inputs), *outputs])
-        captured = [name for name in read if name not in defined]
-        inner = [body for step in steps for body in _bodies(step.kernel)]
-        size = _check_size(len(steps) + sum(body.size for body in inner))
-        depth = _check_depth(1 + max((body.depth for body in inner), default=0))
-        return Subgraph(inputs, constants, in_order(steps, read), outputs, captured, size, depth)
+        return steps
 
 
 class DefinedKernel(Kernel):
@@ -238,6 +227,29 @@ class DefinedKernel(Kernel):
 
     def fallback(self, op: Context, *inputs: Value) -> Value:
         return self.plain.fallback(op, *inputs)
+
+
+def _resolved(
+    attributes: Mapping[str, AttributeProto], bound: Mapping[str, AttributeProto]
+) -> dict[str, AttributeProto]:
+    """With references to a function's attributes followed; those not set are left out."""
+    found = {n: bound.get(a.ref_attr_name) if a.ref_attr_name else a for n, a in attributes.items()}
+    return {name: attribute for name, attribute in found.items() if attribute is not None}
+
+
+def _body(
+    steps: list[Step],
+    inputs: dict[str, int | None],
+    constants: dict[str, TensorType],
+    outputs: list[str],
+) -> Subgraph:
+    defined = {"", *constants, *inputs, *producers(steps, {*constants, *inputs})}
+    read = dict.fromkeys([*(name for step in steps for name in step.inputs), *outputs])
+    captured = [name for name in read if name not in defined]
+    inner = [body for step in steps for body in _bodies(step.kernel)]
+    size = _check_size(len(steps) + sum(body.size for body in inner))
+    depth = _check_depth(1 + max((body.depth for body in inner), default=0))
+    return Subgraph(inputs, constants, in_order(steps, read), outputs, captured, size, depth)
 
 
 def _bodies(kernel: Kernel) -> Iterable[Subgraph]:
@@ -269,6 +281,7 @@ _LISTS = {
     AttributeProto.TENSORS: "tensors", AttributeProto.GRAPHS: "graphs",
     AttributeProto.SPARSE_TENSORS: "sparse_tensors", AttributeProto.TYPE_PROTOS: "type_protos",
 }  # fmt: skip
+_NUMERIC = {AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS}
 _FIELDS = {
     AttributeProto.INT: "i", AttributeProto.FLOAT: "f", AttributeProto.STRING: "s",
     AttributeProto.TENSOR: "t", AttributeProto.GRAPH: "g",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import external_data_helper, numpy_helper
 
 from symshape.algebra import ShapeError
+from symshape.engine.ir.steps import Step
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, Element, TensorType, is_small
 from symshape.ops.onnx.decoding import dtype_of
 
@@ -29,30 +30,41 @@ _KEEPING_ELEMENTS = _COMPARING | {
     "Reshape", "Round", "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Transpose", "Unsqueeze",
     "Where", "DequantizeLinear", "QuantizeLinear", "Tile",
 }  # fmt: skip
-_EXTERNAL = onnx.TensorProto.EXTERNAL
+_EXTERNAL, _BFLOAT16 = onnx.TensorProto.EXTERNAL, onnx.TensorProto.BFLOAT16
+_ALL = slice(None)
 
 
 def stored_type(
-    tensor: onnx.TensorProto | onnx.SparseTensorProto,
-    folder: Path | None = None,
-    any_floats: bool = True,
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None = None
 ) -> TensorType:
-    """`folder` holds the model's external data. Without `any_floats`, only scales are read."""
+    """With its elements, if they are few. `folder` holds the model's external data."""
     if isinstance(tensor, onnx.SparseTensorProto):
         return _sparse_type(tensor, folder)
-    shape = tensor.dims[:]
+    code, shape = tensor.data_type, tensor.dims[_ALL]
+    return _dense_type(tensor, code, shape, folder, _is_read(code, shape, any_floats=True))
+
+
+def _dense_type(
+    tensor: onnx.TensorProto, code: int, shape: list[int], folder: Path | None, is_read: bool
+) -> TensorType:
     if shape and min(shape) < 0:
         raise ShapeError(f"the stored tensor {tensor.name!r} has the shape {shape}")
-    dtype, count = dtype_of(tensor.data_type), math.prod(shape)
-    if count > MAX_ELEMENTS or dtype is None:
+    dtype = dtype_of(code)
+    if not is_read or dtype is None:
         return TensorType(shape, dtype)
-    if dtype.kind not in "biu":
-        is_float = dtype.kind == "f" or tensor.data_type == tensor.BFLOAT16
-        if not is_float or not (any_floats or (count <= _MAX_SCALES and len(shape) <= 1)):
-            return TensorType(shape, dtype)
     if tensor.data_location == _EXTERNAL:
         return TensorType(shape, dtype, _external_elements(tensor, folder) if folder else None)
-    return TensorType(shape, dtype, _elements(tensor, dtype, count))
+    return TensorType(shape, dtype, _elements(tensor, dtype, math.prod(shape)))
+
+
+def _is_read(code: int, shape: list[int], any_floats: bool) -> bool:
+    """Whether a tensor's elements are read. Without `any_floats`, the only floats are scales."""
+    count = math.prod(shape)
+    if count > MAX_ELEMENTS or (dtype := dtype_of(code)) is None:
+        return False
+    if dtype.kind == "f" or code == _BFLOAT16:
+        return any_floats or (count <= _MAX_SCALES and len(shape) <= 1)
+    return dtype.kind in "biu"
 
 
 def _sparse_type(tensor: onnx.SparseTensorProto, folder: Path | None) -> TensorType:
@@ -108,27 +120,40 @@ def _external_elements(tensor: onnx.TensorProto, folder: Path) -> list[Element] 
         return None
 
 
-def stored_types(graph: onnx.GraphProto, folder: Path | None) -> dict[str, TensorType]:
-    """A graph's initializers by name."""
-    types = {tensor.name: stored_type(tensor, folder, False) for tensor in graph.initializer}
-    unread = {name for name, t in types.items() if t.values is None and is_small(t.shape)}
-    if unread and (tested := unread & _tested_values(graph, len(unread) <= _FEW_VECTORS)):
+def stored_types(
+    graph: onnx.GraphProto, steps: Sequence[Step], folder: Path | None
+) -> dict[str, TensorType]:
+    """A graph's initializers by name. `steps` are its nodes."""
+    types: dict[str, TensorType] = {}
+    weights: dict[tuple[int, ...], TensorType] = {}  # by element type and shape, which tell it all
+    for tensor in graph.initializer:
+        code, shape = tensor.data_type, tensor.dims[_ALL]
+        found = weights.get((code, *shape))
+        if found is None:
+            is_read = _is_read(code, shape, any_floats=False)
+            found = _dense_type(tensor, code, shape, folder, is_read)
+            if not is_read:
+                weights[code, *shape] = found
+        types[tensor.name] = found
+    small = {t for t in set(types.values()) if t.values is None and is_small(t.shape)}
+    unread = {name for name, tensor in types.items() if tensor in small}
+    if unread and (tested := unread & _tested_values(steps, len(unread) <= _FEW_VECTORS)):
         types |= {t.name: stored_type(t, folder) for t in graph.initializer if t.name in tested}
     return types | {t.values.name: stored_type(t, folder) for t in graph.sparse_initializer}
 
 
-def _tested_values(graph: onnx.GraphProto, thorough: bool) -> set[str]:
+def _tested_values(steps: Sequence[Step], thorough: bool) -> set[str]:
     """The values whose elements reach a count; if `thorough`, or what may lead to a size."""
     tests = _COUNTING | _MAYBE_SIZING if thorough else _COUNTING
-    if tests.isdisjoint(map(attrgetter("op_type"), graph.node)):
+    kernels = set(map(attrgetter("kernel"), steps))
+    testing = {kernel for kernel in kernels if kernel.name in tests}
+    if not testing:
         return set()
+    keeping = {kernel for kernel in kernels if kernel.name in _KEEPING_ELEMENTS}
     tested: set[str] = set()
-    for node in reversed(graph.node):
-        operator = node.op_type
-        if operator in tests or (
-            operator in _KEEPING_ELEMENTS and not tested.isdisjoint(node.output)
-        ):
-            tested.update(node.input)
+    for kernel, inputs, outputs, _ in reversed(steps):
+        if kernel in testing or (kernel in keeping and not tested.isdisjoint(outputs)):
+            tested.update(inputs)
     return tested
 
 
