@@ -229,6 +229,7 @@ def with_true_annotations(model: Model, facts: Knowledge, fixes: bool, is_anew: 
         ]
         if shape is None or not (fixes or _contradicts(numbers, shape)):
             return value
+        old: Sequence[int | str | None]
         old = dims if dims is not None and len(dims) == len(shape) else [None] * len(shape)
         if is_anew:
             old = [
