@@ -73,18 +73,19 @@ def _check_symbolic_sizes() -> None:
     def checked(
         backend: object, recipe: Any, tensor: object, *args: object, **kwargs: Any
     ) -> object:
-        if isinstance(tensor, Tensor):
-            lengths = list(recipe.elementary_axes_lengths)
-            for name, length in kwargs["axes_lengths"]:
-                lengths[recipe.axis_name2elementary_axis[name]] = length
-            groups = [
-                (axis, math.prod(lengths[part] for part in given), bool(inferred))
-                for axis, (given, inferred) in enumerate(recipe.input_composition_known_unknown)
-                if given or not inferred
-            ]
-            if groups:
-                tensor = tensor._host.call("einops::match", tensor, groups)
-        return apply_recipe(backend, recipe, tensor, *args, **kwargs)
+        if not isinstance(tensor, Tensor):
+            return apply_recipe(backend, recipe, tensor, *args, **kwargs)
+        lengths = list(recipe.elementary_axes_lengths)
+        for name, length in kwargs["axes_lengths"]:
+            lengths[recipe.axis_name2elementary_axis[name]] = length
+        groups = [
+            (axis, math.prod(lengths[part] for part in given), bool(inferred))
+            for axis, (given, inferred) in enumerate(recipe.input_composition_known_unknown)
+            if given or not inferred
+        ]
+        with tensor._host.history.operation():  # One `undo` takes the whole call back.
+            matched = tensor._host.call("einops::match", tensor, groups) if groups else tensor
+            return apply_recipe(backend, recipe, matched, *args, **kwargs)
 
     module._apply_recipe = checked
 

@@ -135,6 +135,7 @@ class History:
                 raise ShapeError(f"the input {name!r} has the size {lost[0]}, which would be gone")
         host.graph.become(rebuilt)
         host.derived.recompute(respelled)
+        host.operations.follow_divisions_anew()
         host.state = host.state.moved_to(host.graph)
 
     def forget_operations(self) -> None:

@@ -98,7 +98,12 @@ class Operations:
         checkpoint = graph.checkpoint() if may_derive else None
         self._derived.record(inputs, graph)
         effects = graph.effects()
-        step = graph.apply(kernel, inputs)
+        try:
+            step = graph.apply(kernel, inputs)
+        except AttributeError as error:
+            if not kernel.is_trusted:  # In a user's own rule, the traceback says more.
+                raise
+            raise TypeError(f"{kernel.name} cannot take these arguments: {error}") from error
         call = graph.calls[-1]
         if checkpoint is None or graph.effects() != effects or call.notes or call.needs:
             return self._of(step, call.attrs)
@@ -208,6 +213,16 @@ class Operations:
         parts = [self.undefined_when(operand) for operand in operands]
         if isinstance(divisor, Expr) or any(part is not False for part in parts):
             self.divisions.note_operator(output, name, formulas, parts, divisor)
+
+    def follow_divisions_anew(self) -> None:
+        """After the graph was built again, the same symbols may have other divisors."""
+        divisions, derived = self.divisions, self._derived
+        divisions.conditions = {}
+        for name, value in (*self._graph.inputs.items(), *derived.values.items()):
+            if name not in derived.makers:
+                divisions.note_formula(name, value)
+        for step in (*self._graph.steps, *(maker.step for maker in derived.makers.values())):
+            divisions.note_step(step, self._host.formula)
 
     # Looking
 

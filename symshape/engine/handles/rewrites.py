@@ -8,10 +8,12 @@ from typing import Any
 from attrs import evolve
 
 from symshape.algebra import Cond, ShapeError, Var, Variable, substitute
+from symshape.engine.handles.sparse import SparseTensor
 from symshape.engine.handles.tensor import DECLARED_ENDS, Tensor
 from symshape.engine.handles.workspace import Workspace, formula_of
 from symshape.engine.handles.zero_division import undefined_when
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.rule_kernel import RuleKernel, Slot, is_on_symbols, part_of
 from symshape.engine.ir.steps import Step, is_on_dims
@@ -22,9 +24,9 @@ from symshape.symbols import Ref, Symbol
 from symshape.symbols.host import host_of
 
 
-def name_of(workspace: Workspace, tensor: Tensor | str) -> str:
+def name_of(workspace: Workspace, tensor: Tensor | SparseTensor | str) -> str:
     values = workspace.graph.values
-    if isinstance(tensor, Tensor):
+    if isinstance(tensor, Tensor | SparseTensor):
         host_of((tensor,), workspace)
         workspace.formula(tensor._ref)  # It may have been taken back.
         return tensor._current().name
@@ -54,6 +56,10 @@ def named(workspace: Workspace, subject: Tensor | Symbol | str, name: str) -> An
         and (variable := graph.variable_named(subject)) is not None
     ):
         return _renamed_size(workspace, variable, name)
+    if not isinstance(subject, Tensor | str):
+        raise TypeError(
+            f"only a dense tensor or a data-dependent size takes a name, not {subject!r}"
+        )
     source = name_of(workspace, subject)
     handle: Tensor = subject if isinstance(subject, Tensor) else workspace.wrap(Ref(source))
     with workspace.history.operation():
@@ -100,11 +106,22 @@ def replace(workspace: Workspace, old: Tensor | str, new: Tensor | str) -> None:
     """Let all that reads `old` read `new`, but for the steps from which `new` itself comes."""
     graph, before, after = workspace.graph, name_of(workspace, old), name_of(workspace, new)
     behind_new = _steps_behind(graph, [after])
+    while (made := graph.made_by(before)) and _is_naming(made[0]):
+        (before,) = made[0].inputs
+    # A name that was given to it goes over to `new`, unless `new` is made from that name.
     renamed = {before: after}
-    steps = [
-        step if index in behind_new or before not in step.inputs else _reading(step, renamed)
-        for index, step in enumerate(graph.steps)
-    ]
+    for index in sorted(behind_new):
+        if _is_naming(step := graph.steps[index]) and step.inputs[0] in renamed:
+            renamed[step.outputs[0]] = after
+    steps = list(graph.steps)
+    for index, step in enumerate(graph.steps):
+        if index not in behind_new and not renamed.keys().isdisjoint(step.inputs):
+            steps[index] = _reading(step, renamed)
+            if step.label in workspace.derived.makers:
+                # A symbol that the user holds keeps its meaning, so the graph gets its own.
+                own = [workspace.derived.unused_name(step.kernel.name) for _ in step.outputs]
+                renamed.update(zip(step.outputs, own, strict=True))
+                steps[index] = steps[index]._replace(outputs=own, label=own[0])
     outputs = graph.outputs and [renamed.get(name, name) for name in graph.outputs]
     first_reader = next((i for i, s in enumerate(steps) if s is not graph.steps[i]), len(steps))
     order = sorted(range(len(steps)), key=lambda i: i >= first_reader and i not in behind_new)
@@ -123,7 +140,9 @@ def prune(workspace: Workspace) -> None:
     needed |= _steps_behind(graph, (*declarations, *sparse))
     restated: dict[int, list[Step]] = {}
     for index, step in enumerate(graph.steps):
-        if is_on_symbols(step.kernel) and step.kernel.name in ("assume", "guard"):
+        if _is_naming(step) and not _steps_behind(graph, step.inputs, until=needed):
+            needed.add(index)
+        elif is_on_symbols(step.kernel) and step.kernel.name in ("assume", "guard"):
             behind = _steps_behind(graph, step.inputs, until=needed)
             if all(is_on_symbols(graph.steps[i].kernel) for i in behind):
                 needed |= {index, *behind}
@@ -135,11 +154,10 @@ def prune(workspace: Workspace) -> None:
         for kept in ([step] if index in needed else restated.get(index, []))
     ]
     _rebuild(workspace, steps=steps, outputs=graph.outputs)
-    _require_divisors(workspace)
 
 
 def _require_divisors(workspace: Workspace) -> None:
-    """State anew that no size of what remains divides by zero. No output needed those steps."""
+    """State anew that no size of a tensor divides by zero, since the divisors may be others now."""
     graph, operations = workspace.graph, workspace.operations
     read = [name for step in graph.steps if not is_on_symbols(step.kernel) for name in step.inputs]
     sizes = (dim for value in graph.inputs.values() for dim in getattr(value, "dims", None) or ())
@@ -163,8 +181,19 @@ def _restated(graph: Graph, step: Step) -> list[Step]:
 
 
 def _rebuild(workspace: Workspace, steps: list[Step], outputs: list[str] | None) -> None:
-    workspace.history.rebuild(evolve(Recipe.of(workspace.graph), steps=steps, outputs=outputs))
-    workspace.history.forget_operations()
+    steps = [s for s in steps if not (is_on_symbols(s.kernel) and s.kernel.name == "divisor")]
+    history, go_back = workspace.history, workspace.history.way_back()
+    try:
+        history.rebuild(evolve(Recipe.of(workspace.graph), steps=steps, outputs=outputs))
+        _require_divisors(workspace)
+    except BaseException:
+        go_back()
+        raise
+    history.forget_operations()
+
+
+def _is_naming(step: Step) -> bool:
+    return isinstance(step.kernel, RuleKernel) and step.kernel.rule is BUILT_IN["named"]
 
 
 def _reading(step: Step, renamed: Mapping[str, str]) -> Step:

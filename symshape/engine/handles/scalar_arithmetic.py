@@ -80,12 +80,15 @@ class ArithmeticOperation(StepOperation):
         if key in shared and derived.makers.get(shared[key].label) is shared[key]:
             self.label = shared[key].label
             return
-        if self.table is not derived.values:
+        is_stale = self.table is not derived.values
+        if is_stale:
             formulas = [host.formula(x) if type(x) is Ref else x for x in places]
             self.result, self.table = ARITHMETIC[self.rule][1](*formulas), derived.values
         self.label = derived.unused_name(self.name)
         derived.values[self.label] = self.result
         shared[key] = derived.makers[self.label] = self
+        if is_stale:
+            host.operations.divisions.note_step(self.step, host.formula)
 
     @cached_property
     def step(self) -> Step:  # type: ignore[override]

@@ -109,3 +109,39 @@ def test_a_data_dependent_size_can_be_renamed(engine):
     assert program({"n": 9, old: 7})[kept.name] == (7,)
     with pytest.raises(ss.ShapeError, match="cannot be renamed"):
         engine.name("n", "rows")
+
+
+def test_a_divisor_follows_a_replacement(engine):
+    x = engine.tensor("x", "n")
+    n, tail = x.shape[0], x[1:]
+    copied = tail * 1
+    head, quotient = x[: n // tail.shape[0]], n // copied.shape[0]
+    engine.replace(tail, x[2:])
+    assert engine.compile()(n=3)[head.name] == (3,)
+    with pytest.raises(ss.ShapeError):
+        engine.compile()(n=2)
+    with pytest.raises(ss.ShapeError):
+        engine.replace(copied.operation.inputs[0], x[:0])
+    engine.replace(copied.operation.inputs[0], x)
+    assert engine.compile(quotient)(n=1)[quotient] == 1
+
+
+def test_rewrites_see_through_a_name(engine):
+    x = engine.tensor("x", "n")
+    tail = x[1:]
+    earlier = tail * 2
+    engine.name(tail, "tail")
+    later = tail * 3
+    engine.mark_outputs(earlier, later)
+    engine.prune()
+    engine.replace(tail, np.pad(tail, 1))
+    assert earlier.shape.equals(later.shape) and later.shape.equals("max(n - 1, 0) + 2")
+    engine.replace("tail", x)
+    assert later.shape.equals("n + 2") and engine.tensors["tail"].shape.equals("n")
+
+
+def test_one_undo_takes_back_a_call_of_einops(engine):
+    einops = pytest.importorskip("einops")
+    einops.rearrange(engine.tensor("x", "n, m"), "(a k) b -> a k b", k=4)
+    engine.undo()
+    assert not engine.constraints and not engine.operations
