@@ -167,7 +167,7 @@ def _least_in(
     lost = {v for part in goal for v in variables_of(part)}.difference(workspace.graph.ranges)
     if lost or any(v.role == "unknown" for part in goal for v in variables_of(part)):
         raise UndecidedError("the claim depends on a size that has no formula")
-    if graph.awaited or graph.magnitudes:  # Only an update tells what these steps need.
+    if graph.awaited or graph.magnitudes or case.broken:  # An update may follow more than this.
         request = Binding({v: size for v, size in point.items() if v.role in ("dim", "value")})
         if not workspace.state.dispatcher.admits(request):
             raise UndecidedError("some steps cannot be inferred until the sizes are known")
