@@ -52,7 +52,7 @@ def add_model(
         action="append",
         default=[],
         metavar="OLD=NEW",
-        help="give a size that the data decides a name of your own, as in 'value_0=frames'",
+        help="give a size that the data decides a name of your own, as in 'selected_y=boxes'",
     )
 
 

@@ -81,6 +81,8 @@ def _remains(result: Simplified) -> None:
     if rows := [(r.nodes, r.reason, r.first) for r in report.remainders(result)]:
         say()
         table("What remains, beside the work on data", ["nodes", "which", "first at"], rows)
+    if shared := report.unbatched_inputs(result):
+        say(f"These inputs keep their shape, so all items share them: {', '.join(shared)}")
     if result.assumed:
         say(f"The model now needs, and its metadata says: {', '.join(result.assumed)}")
     if hint := report.hint(result):

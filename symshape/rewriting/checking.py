@@ -24,7 +24,7 @@ import symshape as ss
 from symshape.algebra import Var, evaluate
 from symshape.analysis.access import branches_of
 from symshape.engine.handles.declaring import ShapeLike
-from symshape.frontends.onnx.running import MAX_SECONDS, fill_absent_weights
+from symshape.frontends.onnx.running import MAX_SECONDS, fill_absent_weights, open_session
 from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
 from symshape.frontends.onnx.storage import load
 from symshape.frontends.onnx.tensors import graphs_of
@@ -83,7 +83,7 @@ def check(
     with ExitStack() as stack:
         draft = Path(stack.enter_context(tempfile.TemporaryDirectory()), "simplified.onnx")
         draft.write_bytes(simplified.SerializeToString())
-        runner = _Runner(stack, (path, path.parent, bool(inputs)), (draft, path.parent, False))
+        runner = _Runner(stack, (path, path, bool(inputs)), (draft, path, False))
         for sample in _samples(graph):
             for copies in multiples:
                 yield _compared(runner, graph, declared, sample, batch, copies)
@@ -220,7 +220,7 @@ def _differs(wanted: Any, got: Any) -> str:
     return "" if close.all() else f"differs by up to {np.max(abs(got - wanted)[~close]):.3g}"
 
 
-_Loadable = tuple[Path, Path, bool]  # a model, its weights' folder, and whether to open its inputs
+_Loadable = tuple[Path, Path, bool]  # a model, the original, and whether to open its inputs
 
 
 class _Runner:
@@ -264,7 +264,7 @@ def _run(model: _Loadable, feeds: Feeds) -> Outputs | str:
 
 @functools.cache
 def _session(
-    path: Path, folder: Path, opens: bool
+    path: Path, original: Path, opens: bool
 ) -> tuple[InferenceSession, Mapping[str, Array], bool]:
     """A session, the large weights that are made up, and whether the model draws random numbers."""
     import onnxruntime
@@ -280,12 +280,9 @@ def _session(
         if node.op_type != "Dropout" and not any(a.name == "seed" for a in node.attribute):
             seed = float(zlib.crc32(node.name.encode()) % 1000)
             node.attribute.append(helper.make_attribute("seed", seed))
-    weights = fill_absent_weights(model, folder)
+    weights = fill_absent_weights(model, original.parent)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_reuse, options.log_severity_level = False, 4
-    key = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(key, str(folder.resolve()))
-    providers = ["CPUExecutionProvider"]
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+    session = open_session(model, original, options)
     return session, weights, any(node.op_type != "Dropout" for node in random)

@@ -14,14 +14,14 @@ from symshape.algebra import Var, text, variables_of
 from symshape.frontends.onnx.tensors import graphs_of
 from symshape.rewriting.editor import RANDOM, has_rule
 from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Graph, Node, called
+from symshape.rewriting.interface import dims_of
 from symshape.rewriting.rules.cautions import ROUNDED, WRAPPED
 from symshape.rewriting.rules.folding import EVALUATORS
 from symshape.rewriting.simplifying import Simplified, improved
 from symshape.rewriting.sweep import MAX_GROWTH_BYTES
 
-_MAX_TRIALS = (
-    12  # facts that are left out in turn, to see if they matter; each costs a round or two
-)
+# Facts that are left out in turn, to see if they matter. Each costs a round or two.
+_MAX_TRIALS = 12
 
 
 @frozen
@@ -45,6 +45,13 @@ def operators(model: onnx.ModelProto) -> Counter[str]:
     """The nodes by operator, in subgraphs and functions too. Constants do not count."""
     nodes = (node for graph in graphs_of(model) for node in graph.node)
     return Counter(node.op_type for node in nodes if node.op_type != "Constant")
+
+
+def unbatched_inputs(result: Simplified) -> list[str]:
+    """After freeing a batch, the inputs that have axes but not the batch, as a state may."""
+    graph, batch = result.model.graph, result.stated.freed
+    shapes = {v.name: dims_of(v) for v in graph.inputs if v.name not in graph.defaults}
+    return [name for name, dims in shapes.items() if batch and dims and batch not in dims]
 
 
 def remainders(result: Simplified) -> list[Remainder]:

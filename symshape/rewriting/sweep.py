@@ -54,6 +54,13 @@ _RULES_WITH_SIZES: dict[str, tuple[Callable[[Editor, SizePlanner, Node], Node | 
 _REWRITTEN = {*_RULES, *_RULES_WITH_SIZES}
 _LAYOUT = {*views.VIEWS, "Transpose", "Gather", "GatherND"}
 _OLDEST_OPSET = 7  # Before it, operators broadcast and take their arguments in other ways.
+# A merged value reaches an output through an Identity, which before this opset takes no optional,
+# and before 14 no sequence. So there the operators that give those are not merged.
+_IDENTITY_OF_ANY_TYPE = 16
+_CONTAINERS = frozenset(
+    {"SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence"}
+    | {"Optional"}
+)
 # A difference in the last bit of their input can change their output by much.
 _ABRUPT = frozenset(
     {"Floor", "Ceil", "Round", "Sign", "Mod", "Equal", "Less", "LessOrEqual", "Greater", "Range"}
@@ -79,6 +86,8 @@ class Round:
         kinds = {node.kind for graph in graphs for node in graph.nodes}
         own = {kind for kind, _ in model.functions}
         self.pure = {kind for kind in {*kinds, *EVALUATORS, "Shape"} - own if is_pure(kind)}
+        if model.opsets(model.graph).get("", 0) < _IDENTITY_OF_ANY_TYPE:
+            self.pure -= _CONTAINERS
         self._unknown = {kind for kind in kinds - own if not has_rule(kind)}
         impure: set[str] = set()
         for (kind, _), body in reversed(model.functions.items()):
@@ -335,7 +344,12 @@ class _Sweep:
         """A Loop that never runs its body, and stacks nothing, gives its first state."""
         if node.kind != "Loop" or len(node.outputs) > len(node.inputs[2:]):
             return False
-        return any(self._facts.elements(node.input(index)) == (0,) for index in (0, 1))
+        facts = self._facts
+        is_plain = all(facts.dtype(first) is not None for first in node.inputs[2:])
+        if not is_plain and self._editor.opset < _IDENTITY_OF_ANY_TYPE:
+            return False
+        limit = facts.elements(node.input(0)) or ()
+        return facts.elements(node.input(1)) == (False,) or any(facts.holds(n <= 0) for n in limit)
 
     def _body(self, node: Node, body: Graph) -> Graph:
         for name in body.captured:

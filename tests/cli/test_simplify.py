@@ -85,3 +85,14 @@ def test_external_sizes_are_read_and_the_result_runs_in_another_folder(tmp_path)
     assert operators(onnx.load(out)) == ["Reshape", "MatMul"]
     (y,) = onnxruntime.InferenceSession(out).run(None, {"x": np.ones((3, 1, 4), "f4")})
     assert y.shape == (3, 2, 2) and y.all()
+
+
+def test_check_finds_weights_in_a_download_cache(run, cached_model):
+    status, out, _ = run("simplify", cached_model, "--set", "n=2", "--check")
+    assert status == 0 and "The outputs agree in 1 run." in out
+
+
+def test_an_input_that_a_freed_batch_shares_is_named(simplify):
+    text = "g (float[1,4] x, float[2,1,4] state) => (float[2,1,4] y) { y = Add(x, state) }"
+    assert "all items share them: state" in simplify(text, "--free-batch", "batch")[1]
+    assert "share" not in simplify(text)[1]

@@ -1,6 +1,7 @@
 """Rewrites inside If, Loop, Scan and functions."""
 
 import numpy as np
+import onnx
 import pytest
 
 from symshape.rewriting import simplify_onnx
@@ -153,3 +154,30 @@ def test_a_loop_without_a_trip_goes_with_its_body_that_cannot_run():
         body = b (int64 i, bool c, float[?,?] u) => (bool c, float[?,?] v) { v = MatMul(x, w) }
         >(k, "", x) }""")
     assert operators(simplify_onnx(original, assume=["m == 0", "k == 0"])) == ["Identity"]
+
+
+@pytest.mark.parametrize("facts", [["m == 0"], ["k == -1"]])
+def test_a_loop_goes_if_its_limit_is_never_positive(facts):
+    original = model("""g (float[n,m] x, int64 k) => (float[?,?] y) <float[1,1] w = {2}> { y = Loop<
+        body = b (int64 i, bool c, float[?,?] u) => (bool c, float[?,?] v) { v = MatMul(x, w) }
+        >(k, "", x) }""")
+    assert operators(simplify_onnx(original, assume=facts)) == ["Identity"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "z = SequenceConstruct(x, x)",
+        """z = If<then_branch = a () => (seq(float[?]) p) { p = SequenceConstruct(x, x) },
+            else_branch = b () => (seq(float[?]) q) { q = SequenceEmpty() }>(f)""",
+        """z = Loop<body = b (int64 i, bool c, seq(float[?]) u) => (bool d, seq(float[?]) v)
+            { d = Identity(c)  v = SequenceInsert(u, x) }>(never, "", y)""",
+    ],
+)
+def test_no_sequence_passes_through_an_identity_of_an_opset_that_takes_none(nodes):
+    ends = "(float[n] x, bool f) => (seq(float[?]) y, seq(float[?]) z) <int64 never = {0}>"
+    original = model(f"g {ends} {{ y = SequenceConstruct(x, x)  {nodes} }}", opset=13)
+    simple = simplify_onnx(original)
+    onnx.checker.check_model(simple, full_check=True)
+    feeds = {"x": np.ones(1, "f4"), "f": np.array(True)}
+    assert run(simple, feeds) == run(original, feeds)
