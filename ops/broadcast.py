@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symshape.algebra import Cond, Dim, ShapeError, Truth, broadcast, eq, ne, select
+from symshape.algebra import Cond, Dim, Int, ShapeError, Truth, broadcast, eq, ne, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
@@ -17,9 +17,9 @@ from symshape.symbols import Pending
 
 def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
     """Neither `max`, as 0 with 1 gives 0, nor "they are equal"."""
-    if a == b or b == 1:
+    if not isinstance(b, Int) and b == 1:
         return a
-    if a == 1:
+    if (not isinstance(a, Int) and a == 1) or a == b:
         return b
     op.require(eq(a, b) | eq(a, 1) | eq(b, 1), lambda: f"sizes {a} and {b} do not broadcast")
     size: Dim = (
@@ -39,8 +39,8 @@ def pad_with_ones(op: Context, shape: Sequence[Dim], rank: int) -> Dims:
 @rule
 def broadcast_shapes(op: Context, *shapes: Sequence[Dim]) -> Dims:
     """The shape that all of these broadcast to."""
-    result: list[Dim] = []
-    for shape in shapes:
+    result = list(shapes[0]) if shapes else []
+    for shape in shapes[1:]:
         extra = len(shape) - len(result)
         if extra > 0:
             result[:0] = shape[:extra]

@@ -7,7 +7,7 @@ of parts (`split_evenly`, `balanced_pieces`), or one size for all (`leading_piec
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
@@ -35,7 +35,10 @@ def concat(op: Context, tensors: Sequence[TensorType], axis: int = 0) -> TensorT
     columns = zip(*(tensor.shape for tensor in tensors), strict=True)
     shape = [total_of(dims) if i == axis else op.same(dims) for i, dims in enumerate(columns)]
     dtype = op.same_dtype(tensors)
-    if is_small(shape) and all(tensor.values is not None for tensor in tensors):
+    parts = [tensor.values for tensor in tensors if tensor.values is not None]
+    if len(parts) == len(tensors) and is_small(shape):
+        if axis == 0:
+            return TensorType(shape, dtype, chain.from_iterable(parts))
         return TensorType.of(np.concatenate([t.elements for t in tensors], axis), dtype)
     return TensorType(shape, dtype, spans=joined(tensors, axis))
 

@@ -47,7 +47,7 @@ def elementwise(
     result = TensorType(shape, dtype)
     if operator not in FOLLOWED or result.dtype is None or not is_followed(result.dtype):
         return result
-    if all(t.values is not None and is_followed(t.dtype) for t in tensors) and is_small(shape):
+    if is_small(shape) and all(t.values is not None and is_followed(t.dtype) for t in tensors):
         rows = zip(*[_spread(tensor, shape) for tensor in tensors], strict=True)
         try:
             values = [compute(op, operator, row, result.dtype) for row in rows]
@@ -79,8 +79,9 @@ def _spread(tensor: TensorType, shape: Dims) -> Iterable[Element]:
 def _spans(
     op: Context, operator: str, tensors: Sequence[TensorType], shape: Dims, dtype: DType
 ) -> Spans:
-    if not any(tensor.spans or tensor.values for tensor in tensors):
-        return None
+    for tensor in tensors[:1] if operator == "select" else tensors:
+        if not (tensor.spans or tensor.values):
+            return None
     fills = tuple(map(uniform, tensors))
     if operator == "select" and fills[0] is not None:
         return stretched(tensors[1 if fills[0] else 2], shape)

@@ -24,9 +24,10 @@ from symshape.ops.reshape import move_axes
 def matmul(op: Context, a: TensorType, b: TensorType, dtype: DTypeLike | None = None) -> TensorType:
     """As `numpy.matmul`: leading axes broadcast, and a vector counts as one row or column."""
     op.require(a.rank > 0 and b.rank > 0, "a scalar has no matrix product")
-    inner = op.same([a.shape[-1], b.shape[-min(2, b.rank)]], "the inner dims")
-    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
-    shape = [*broadcast_shapes(op, a.shape[:-2], b.shape[:-2]), *rows, *columns]
+    left, right = a.shape, b.shape
+    inner = op.same([left[-1], right[-2:][0]], "the inner dims")
+    rows, columns = left[-2:-1], right[-1:] if len(right) > 1 else ()
+    shape = [*broadcast_shapes(op, left[:-2], right[:-2]), *rows, *columns]
     op.count_flops(2, inner, *shape)
     return TensorType(shape, op.same_dtype([a, b]) if dtype is None else dtype)
 

@@ -27,6 +27,8 @@ class Slice(NamedTuple):
 
 def _position(op: Context, index: Dim, size: Dim) -> Dim:
     """An index counted from the front. Far out, it is just past that end."""
+    if type(index) is int and 0 <= index < _INT32_MAX:
+        return index
     far = abs(index) if isinstance(index, int) else 0
     if far >= _BEYOND_ANY_SIZE or (far >= _INT32_MAX and op.assume(size < _INT32_MAX, "limit")):
         return size if index > 0 else -1
@@ -38,6 +40,10 @@ def normalise_slice(op: Context, index: slice, size: Dim, clamp_start: bool = Fa
     """With `clamp_start`, a backward slice that starts before the axis starts at 0 instead."""
     step = 1 if index.step is None else op.simplify(index.step)
     op.require(ne(step, 0), "a slice's step cannot be zero")
+    is_static = type(size) is int and type(index.start) is int and type(index.stop) is int
+    if is_static and type(step) is int and step > 0:
+        begin, end, _ = slice(index.start, index.stop).indices(size)
+        return Slice(begin, end, step, max(ceildiv(end - begin, step), 0))
     start, stop = (i if i is None else _position(op, i, size) for i in (index.start, index.stop))
     forward = op.prove(step > 0)
     cases = []
@@ -72,6 +78,8 @@ def take_range(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim)
     """`count` positions along one axis, all known to lie inside it."""
     if tensor.values is not None and all(isinstance(n, int) for n in (start, step, count)):
         positions = [start + step * i for i in range(count)]  # type: ignore[arg-type]
+        if tensor.rank == 1:
+            return TensorType([count], tensor.dtype, [tensor.values[i] for i in positions])
         return TensorType.of(tensor.elements.take(positions, axis), tensor.dtype)
     shape = [*tensor.shape[:axis], count, *tensor.shape[axis + 1 :]]
     return TensorType(shape, tensor.dtype, spans=sliced(tensor, axis, start, step, count))

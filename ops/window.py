@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, minimum
+from symshape.algebra import Dim, ShapeError, Truth, ceildiv, eq, maximum, minimum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
@@ -49,7 +49,7 @@ def windows(
     )
     if (len(strides), len(dilations), len(pads)) != (count, count, 2 * count):
         raise ShapeError(f"strides, dilations and pads must fit a kernel of {count} axes")
-    for positive in (*kernel, *strides, *dilations):
+    for positive in dict.fromkeys((*kernel, *strides, *dilations)):
         op.require(positive >= 1, "kernel sizes, strides and dilations must be positive")
     columns = zip(kernel, strides, dilations, pads[:count], pads[count:], strict=True)
     return [Window(*column, same) for column in columns]
@@ -64,11 +64,17 @@ def positions(op: Context, size: Dim, window: Window) -> Dim:
     if window.same:
         op.require(size >= 1, "a window does not fit an empty axis")
         return ceildiv(size, window.stride)
-    slack = window.slack(size)
-    op.require(
-        slack >= 0, lambda: f"a window of {window.reach} does not fit an axis of size {size}"
-    )
-    return slack // window.stride + 1
+    # The layers of one stage differ in channels and kernels, but hardly in this.
+    known, margin = op.scope.facts.derived, window.slack(0)
+    key = (positions, size, margin, window.stride)
+    if key not in known:
+        slack = size + margin
+        known[key] = slack >= 0, slack // window.stride + 1
+    fits: Truth
+    count: Dim
+    fits, count = known[key]
+    op.require(fits, lambda: f"a window of {window.reach} does not fit an axis of size {size}")
+    return count
 
 
 @rule

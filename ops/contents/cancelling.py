@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from symshape.algebra import Int, Var, Variable, variables_of
+from symshape.algebra import Expr, Int, Var, Variable, variables_of
 from symshape.algebra.expressions.polynomials import terms_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.steps import Call
@@ -19,7 +19,7 @@ _LARGEST_SIZE = 2**31 - 1  # a size that the data decides is taken to fit int32 
 
 def unknowns_in(elements: Iterable[Element]) -> set[Variable]:
     """The variables that a request may leave out."""
-    return {v for element in elements for v in variables_of(element) if v.role != "dim"}
+    return {v for e in elements if isinstance(e, Expr) for v in e.variables if v.role != "dim"}
 
 
 def needs_unchecked_limit(

@@ -7,7 +7,6 @@ Where it overflows at everyday sizes, the formula itself wraps around.
 
 from __future__ import annotations
 
-from collections import Counter
 from functools import lru_cache
 from itertools import product
 from math import prod as product_of
@@ -16,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symshape.algebra import Dim, Facts, Int, Real, Var, prod
-from symshape.algebra.expressions.nodes import Sum
+from symshape.algebra.expressions.nodes import Sum, key_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType
 
@@ -38,39 +37,53 @@ class _Growth(NamedTuple):
     power: int  # the highest to which any part is raised
 
 
-def _growth(value: Dim) -> _Growth:
+def _growth(value: Dim, known: dict[Dim, _Growth]) -> _Growth:
+    """`known` holds that of the parts met so far: a model's formulas are built from each other."""
+    found = known.get(value)
+    if found is not None:
+        return found
     if not isinstance(value, Int):
-        return _Growth(abs(value), frozenset({1}), 0)
-    if isinstance(value, Sum):
-        terms = [_growth_of_term(monomial, factor) for monomial, factor in value.terms]
-        return _any_of(terms)._replace(weight=sum(term.weight for term in terms))
-    if value.op == "floordiv":
-        dividend, divisor = _growth(value.args[0]), value.args[1]
-        shrunk = -(-dividend.weight // abs(divisor)) if isinstance(divisor, int) else 0
-        return dividend._replace(weight=shrunk or dividend.weight)
-    if value.op in ("min", "max", "broadcast", "select"):
-        choices = value.args[1:] if value.op == "select" else value.args
-        return _any_of([_growth(choice) for choice in choices])
-    return _Growth(1, frozenset({value}), 1)
+        found = _Growth(abs(value), frozenset({1}), 0)
+    elif isinstance(value, Sum):
+        terms = [_growth_of_product(atoms, known) for atoms, _ in value.terms]
+        weights = [abs(c) * term.weight for (_, c), term in zip(value.terms, terms, strict=True)]
+        found = _any_of(terms, sum(weights))
+    elif value.op == "floordiv":
+        (weight, monomials, power), divisor = _growth(value.args[0], known), value.args[1]
+        shrunk = -(-weight // abs(divisor)) if isinstance(divisor, int) else 0
+        found = _Growth(shrunk or weight, monomials, power)
+    elif value.op in ("min", "max", "broadcast", "select"):
+        operands = value.args[1:] if value.op == "select" else value.args
+        choices = [_growth(operand, known) for operand in operands]
+        found = _any_of(choices, max(choice.weight for choice in choices))
+    else:
+        found = _Growth(1, frozenset({value}), 1)
+    known[value] = found
+    return found
 
 
-def _growth_of_term(atoms: tuple[Int, ...], factor: int) -> _Growth:
-    parts = [_growth(atom) for atom in atoms]
-    weight = abs(factor) * product_of(part.weight for part in parts)
-    growths = dict(zip(atoms, parts, strict=True))
-    power = max((count * growths[atom].power for atom, count in Counter(atoms).items()), default=0)
-    choices = [part.monomials for part in parts if part.monomials is not None]
-    if len(choices) < len(parts) or product_of(map(len, choices)) > _MAX_MONOMIALS:
-        return _Growth(weight, None, power)
-    return _Growth(weight, frozenset(map(prod, product(*choices))), power)
+def _growth_of_product(atoms: tuple[Int, ...], known: dict[Dim, _Growth]) -> _Growth:
+    if len(atoms) < 2:
+        return _growth(atoms[0] if atoms else 1, known)
+    weights, choices, powers = zip(*[_growth(atom, known) for atom in atoms], strict=True)
+    totals = dict.fromkeys(atoms, 0)
+    for atom, own in zip(atoms, powers, strict=True):
+        totals[atom] += own
+    power = max(totals.values())
+    if None in choices or product_of(map(len, choices)) > _MAX_MONOMIALS:
+        return _Growth(product_of(weights), None, power)
+    return _Growth(product_of(weights), frozenset(map(prod, product(*choices))), power)
 
 
-def _any_of(parts: list[_Growth]) -> _Growth:
-    known = [part.monomials for part in parts if part.monomials is not None]
-    monomials = frozenset[Dim]().union(*known)
-    few = len(known) == len(parts) and len(monomials) <= _MAX_MONOMIALS
-    weight, power = max(part.weight for part in parts), max(part.power for part in parts)
-    return _Growth(weight, monomials if few else None, power)
+def _any_of(parts: list[_Growth], weight: int) -> _Growth:
+    _, choices, powers = zip(*parts, strict=True)
+    monomials = None if None in choices else frozenset.union(*choices)
+    is_few = monomials is not None and len(monomials) <= _MAX_MONOMIALS
+    return _Growth(weight, monomials if is_few else None, max(powers))
+
+
+def _growth_in(op: Context, value: Int) -> _Growth:
+    return _growth(value, op.scope.facts.derived.setdefault(_Growth, {}))
 
 
 def check_at_update(op: Context, value: Int | Real, bound: int) -> None:
@@ -78,23 +91,23 @@ def check_at_update(op: Context, value: Int | Real, bound: int) -> None:
     op.scope.graph.note_magnitude(value, bound)
 
 
-def _has_small_numbers(value: Int, bound: int) -> bool:
+def _has_small_numbers(growth: _Growth, bound: int) -> bool:
     """Whether its constants leave half the bits to the sizes, and its powers are low."""
-    weight, _, power = _growth(value)
-    return weight * weight <= bound and power <= _MAX_ORDINARY_POWER
+    return growth.weight**2 <= bound and growth.power <= _MAX_ORDINARY_POWER
 
 
 def _is_ordinary(op: Context, value: Int, bound: int) -> bool:
     """Whether it looks like arithmetic on sizes. If so, updates check it against the bound."""
-    if not _has_small_numbers(value, bound):
+    weight, monomials, _ = growth = _growth_in(op, value)
+    if not _has_small_numbers(growth, bound):
         return False
-    weight, monomials, _ = _growth(value)
     if monomials is None or bound < _ABSURD_SIZE:
         check_at_update(op, value, bound)
         return True
     # A model has many formulas but few monomials, so these checks cost an update next to nothing.
-    for monomial in sorted((m for m in monomials if isinstance(m, Int)), key=lambda m: m.key):
-        check_at_update(op, monomial, (1 << bound.bit_length() - 1) >> (weight - 1).bit_length())
+    share = (1 << bound.bit_length() - 1) >> (weight - 1).bit_length()
+    for monomial in sorted([m for m in monomials if isinstance(m, Int)], key=key_of):
+        check_at_update(op, monomial, share)
     return True
 
 
@@ -128,7 +141,10 @@ def stays_within(op: Context, value: Dim, low: int, high: int) -> bool:
 
 def assume_within(op: Context, value: Dim, low: int, high: int) -> bool:
     """Try to list both ends as limits."""
-    return op.assume(value <= high, "limit") and op.assume(value >= low, "limit")
+    bounds = op.scope.facts.bounds  # Most values need no condition to be built.
+    if bounds(value)[1] > high and not op.assume(value <= high, "limit"):
+        return False
+    return bounds(value)[0] >= low or op.assume(value >= low, "limit")
 
 
 def fits(op: Context, value: Dim, dtype: DType) -> bool:
@@ -146,7 +162,8 @@ def fits(op: Context, value: Dim, dtype: DType) -> bool:
     if on_contents and not op.scope.is_local(value):
         return stays_within(op, value, low, high)
     # Real sizes do reach the end of int32, so this limit is listed.
-    is_likely = _has_small_numbers(value, high) or _fits_up_to(op, value, low, high, _EVERYDAY_SIZE)
+    is_plain = _has_small_numbers(_growth_in(op, value), high)
+    is_likely = is_plain or _fits_up_to(op, value, low, high, _EVERYDAY_SIZE)
     if is_likely and assume_within(op, value, low, high):
         return True
     return on_contents and stays_within(op, value, low, high)

@@ -6,6 +6,8 @@ That is used under an assumption. The rest keeps its float formula, which rounds
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from fractions import Fraction
 from math import inf, lcm
 
@@ -37,6 +39,10 @@ FLOAT32_INTEGERS, FLOAT64_INTEGERS = 2**24, 2**53
 _MAX_DIGITS = 64  # a factor with more of them leaves too few sizes exact
 _MAX_DENOMINATOR = 2**16  # of a fraction that a factor stands for: sampling rates stay below it
 _DIVISIONS = {"floor": floordiv, "ceil": ceildiv, "trunc": truncdiv}
+
+_ON_NUMERATORS: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "fadd": operator.add, "fsub": operator.sub, "fmin": minimum, "fmax": maximum,
+}  # fmt: skip
 
 
 class _Inexact(Exception):
@@ -95,13 +101,7 @@ class _Fractions:
                 a, b, denominator = self.read_both(left, right)
                 if condition:
                     return select(condition[0], a, b), denominator
-                results = {
-                    "fadd": a + b,
-                    "fsub": a - b,
-                    "fmin": minimum(a, b),
-                    "fmax": maximum(a, b),
-                }
-                return results[value.op], denominator
+                return _ON_NUMERATORS[value.op](a, b), denominator
         raise _Inexact
 
     def read_both(self, left: Scalar, right: Scalar) -> tuple[Dim, Dim, int]:
@@ -131,7 +131,7 @@ class _Fractions:
 def _odd_part(numerator: Dim) -> Dim:
     """What a mantissa must hold: powers of two go into the exponent."""
     scale = content(terms_of(numerator)) or 1
-    return numerator // (scale & -scale)
+    return numerator if scale % 2 else numerator // (scale & -scale)
 
 
 def is_power_of_two(value: float) -> bool:

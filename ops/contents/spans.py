@@ -39,6 +39,8 @@ def spans_of(tensor: TensorType) -> Spans:
     if not tensor.values or tensor.dtype is None or tensor.dtype.kind not in "iu":
         return tensor.spans
     distinct = set(tensor.values)
+    if len(distinct) == 1:
+        return (Span(tensor.values[0], tensor.values[0]),)
     axes = frozenset(_long_axes(tensor.shape) if len(distinct) > 1 else ())
     if all(isinstance(value, int) for value in distinct):
         steps = {b - a for a, b in pairwise(tensor.values)}

@@ -118,6 +118,7 @@ class Facts:
 
     def _declare(self, var: Var, values: Progression) -> None:
         self._stated.append((var, values))
+        self.derived.clear()
         self.ranges.declare(var, values)
         if not values.step:
             self._definitions[var] = values.low
@@ -148,11 +149,20 @@ class Facts:
         twin.add(condition)
         return twin
 
+    def under(self, condition: Truth) -> Facts:
+        """As `given`, only for asking. It is kept, with all that it has worked out."""
+        twin: Facts | None = self.derived.get(condition)
+        if twin is None:
+            twin = self.derived[condition] = self.given(condition)
+        return twin
+
     def prove(self, condition: Truth) -> bool | None:
         """True if it always holds, False if it never does, else None."""
         if not isinstance(condition, Cond):
             condition = meant(condition)
             return self.prove(condition) if isinstance(condition, Cond) else condition
+        if (verdict := self._verdicts.get(condition)) is not None:
+            return verdict
         if self._always(condition, True, self._is_rationed):
             return True
         return False if self._always(condition, False, self._is_rationed) else None

@@ -80,11 +80,13 @@ def _compare(op: str, value: Dim, again: Callable[[Dim], Truth]) -> Truth:
 
 
 def eq(a: Dim, b: Dim) -> Truth:
+    if type(a) is int and type(b) is int:
+        return a == b
     return True if a is b else is_zero(a - b)
 
 
 def ne(a: Dim, b: Dim) -> Truth:
-    return negate(eq(a, b))
+    return a != b if type(a) is int and type(b) is int else negate(eq(a, b))
 
 
 def negate(condition: Truth) -> Truth:

@@ -63,11 +63,14 @@ def add(a: Dim, b: Dim, scale: int = 1) -> Dim:
 
 def total(values: Iterable[Dim]) -> Dim:
     """The sum of many integers, in one pass where `sum` builds every partial sum."""
-    coefficients: Polynomial = {}
+    coefficients: Polynomial = {(): 0}
     for value in values:
+        if type(value) is int:
+            coefficients[()] += value
+            continue
         for monomial, c in terms_of(value):
             coefficients[monomial] = coefficients.get(monomial, 0) + c
-    return from_terms(coefficients.items())
+    return from_terms(coefficients.items()) if len(coefficients) > 1 else coefficients[()]
 
 
 def multiply(a: Dim, b: Dim) -> Dim:

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import gcd, lcm
 
 from symshape.algebra.expressions.integers import floordiv, prod
-from symshape.algebra.expressions.nodes import Dim, Int, Monomial, Sum, Var, size_of, sort_key
-from symshape.algebra.expressions.polynomials import from_terms, split_constant, terms_of, without
+from symshape.algebra.expressions.nodes import Dim, Expr, Int, Monomial, Sum, Var, size_of, sort_key
+from symshape.algebra.expressions.polynomials import (
+    from_terms,
+    is_linear,
+    split_constant,
+    terms_of,
+    without,
+)
+from symshape.algebra.expressions.walking import EVALUATORS
 from symshape.algebra.prover.ranges import Ranges, shares_variables
 from symshape.algebra.simplify.periodic import period_of
 
@@ -28,6 +36,25 @@ def folded(ranges: Ranges, value: Dim) -> Dim:
             if _length(shorter) < _length(value):
                 return folded(ranges, shorter)
     return value
+
+
+def folded_choice(ranges: Ranges, choice: Expr) -> Dim | None:
+    """One division for a choice: `n + 1 if n % 2 == 1 else n` is `2*((n + 1)//2)`."""
+    condition, then, otherwise = choice.args
+    var, *others = choice.variables
+    if others or not isinstance(var, Var) or condition.op not in ("ge", "eq"):
+        return None
+    parts = (condition.args[0], then, otherwise)
+    if is_linear(parts[0]) or not all(map(_only_divides, parts)):
+        return None
+    points = _one_period(ranges, var, parts)
+    if points is None:
+        return None
+    tested, a, b = (_heights(part, points) for part in parts)
+    if tested[0] != tested[-1] or a[-1] - a[0] != b[-1] - b[0]:  # It does not only repeat, risen.
+        return None
+    taken = map(EVALUATORS[condition.op], tested)
+    return _fitted(var, points, [x if t else y for t, x, y in zip(taken, a, b, strict=True)])
 
 
 def spans_a_period(ranges: Ranges, value: Int) -> bool:
@@ -54,8 +81,10 @@ def _only_divides(value: Dim) -> bool:
     return is_division and _only_divides(value.args[0])
 
 
-def _heights(value: Int, points: range) -> list[int]:
+def _heights(value: Dim, points: range) -> list[int]:
     """The values at these points of a formula in one variable that only divides."""
+    if not isinstance(value, Int):
+        return [value] * len(points)
     if isinstance(value, Sum):
         terms, constant = split_constant(value)
         heights = [constant] * len(points)
@@ -83,13 +112,20 @@ def _folded_in(ranges: Ranges, value: Int, var: Var, own: set[Int]) -> Dim:
 
 
 def _closed_form(ranges: Ranges, value: Int, var: Var) -> Dim | None:
-    """`g*((p*var + c)//q) + r`, if that fits one period: the value then only repeats, risen."""
+    points = _one_period(ranges, var, [value])
+    return None if points is None else _fitted(var, points, _heights(value, points))
+
+
+def _one_period(ranges: Ranges, var: Var, values: Iterable[Dim]) -> range | None:
+    """The variable's values over a period of these formulas, with both ends, if they are few."""
     _, _, step, first = ranges.of(var)
-    period = lcm(period_of(value) or 0, step)
-    if not 0 < period <= _MAX_CLASSES * step:
-        return None
-    points = range(first, first + period + 1, step)
-    heights = _heights(value, points)
+    period = lcm(step, *[period_of(value) or 0 for value in values])
+    return range(first, first + period + 1, step) if 0 < period <= _MAX_CLASSES * step else None
+
+
+def _fitted(var: Var, points: range, heights: list[int]) -> Dim | None:
+    """`g*((p*var + c)//q) + r`, if that fits one period: the value then only repeats, risen."""
+    period = points[-1] - points[0]
     g = gcd(*[height - heights[0] for height in heights])
     if not g:
         return heights[0]

@@ -17,7 +17,7 @@ from symshape.algebra.expressions.walking import EVALUATORS, parts_of, rebuild, 
 from symshape.algebra.prover.ranges import shares_variables
 from symshape.algebra.simplify import divisions
 from symshape.algebra.simplify.clamps import CLAMPS, as_hinges, saturated
-from symshape.algebra.simplify.closed_forms import folded, spans_a_period
+from symshape.algebra.simplify.closed_forms import folded, folded_choice, spans_a_period
 from symshape.algebra.simplify.knowledge import Knowledge
 
 _MAX_INNER_CHOICES = 2  # each is simplified again under each choice around it: 2**depth times
@@ -202,6 +202,11 @@ class Simplifier:
         if isinstance(condition, bool):
             taken: Scalar = value.args[1 if condition else 2]
             return taken
+        if (
+            value.op == "select"
+            and (closed := folded_choice(self._facts.ranges, value)) is not None
+        ):
+            return closed
         sides = (condition, negate(condition))
         then, otherwise = map(self._under, sides, value.args[1:])
         if value.op == "fselect":
@@ -218,7 +223,7 @@ class Simplifier:
             return branch
         if sum(part.op == "select" for part in parts_of([branch])) > _MAX_INNER_CHOICES:
             return branch
-        shorter = self._facts.given(condition).simplify(branch)
+        shorter = self._facts.under(condition).simplify(branch)
         return shorter if size_of(shorter) < branch.size else branch
 
     def _junction(self, condition: Expr) -> Scalar:

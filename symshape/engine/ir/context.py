@@ -83,7 +83,10 @@ class Context:
 
         If one is still a formula, the rule ends with unknown outputs, and runs again at update.
         """
-        simplified = [self.simplify(value) for value in values]
+        given = list(values)
+        if {*map(type, given)} == {int}:
+            return given
+        simplified = [self.simplify(value) for value in given]
         undecided = [value for value in simplified if isinstance(value, Expr)]
         if undecided:
             self.retry_when_known(undecided)
@@ -125,7 +128,7 @@ class Context:
             return
         if not isinstance(condition, Cond):
             condition = meant(condition)
-        verdict = self.prove(condition)
+        verdict = self.scope.facts.prove(condition)
         if verdict is False:
             detail = f"{text(condition)} cannot hold" if isinstance(condition, Cond) else ""
             message = message() if callable(message) else message
