@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from symshape.analysis.memory.fitting import Fit
     from symshape.analysis.memory.layouts import Layout
     from symshape.analysis.memory.plan import Buffer, MemoryPlan, plan_memory
-    from symshape.engine.builder import GraphBuilder, SubgraphBuilder
+    from symshape.engine.builder import GraphBuilder
     from symshape.engine.default import default_engine, dims, from_sympy, reset, rule, tensor, undo
     from symshape.engine.handles.sparse import COOTensor, CSRTensor
     from symshape.engine.handles.static_shapes import ListShape, NoShape, Shape, TupleShape
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from symshape.engine.ir.context import Context
     from symshape.engine.ir.registry import Registry, Rule, rules
     from symshape.engine.ir.types import TensorType, Unknown
+    from symshape.engine.nodes import SubgraphBuilder
     from symshape.engine.queries.inner_tensors import InnerTensor
     from symshape.engine.queries.reports import Constraint, Diagnostic
     from symshape.engine.queries.why import Link, Story
@@ -77,7 +78,8 @@ _NAMES = {
     "analysis.memory.fitting": "Fit",
     "analysis.memory.layouts": "Layout",
     "analysis.memory.plan": "Buffer MemoryPlan plan_memory",
-    "engine.builder": "GraphBuilder SubgraphBuilder",
+    "engine.builder": "GraphBuilder",
+    "engine.nodes": "SubgraphBuilder",
     "engine.default": "default_engine dims from_sympy reset rule tensor undo",
     "engine.handles.sparse": "COOTensor CSRTensor",
     "engine.handles.static_shapes": "ListShape NoShape Shape TupleShape",

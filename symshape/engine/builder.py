@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import evolve
 from numpy.typing import ArrayLike, DTypeLike
 
 from symshape.algebra import Cond, Expr, Facts, LimitError, ShapeError, Truth, Var, Variable
-from symshape.engine.handles.declaring import ShapeLike, declare_tensor, read_type
+from symshape.engine.handles.declaring import ShapeLike, declare_tensor
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Range
-from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType, MalformedError, Subgraph
+from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.replay import Recipe
-from symshape.engine.ir.rule_kernel import RuleKernel, Slot, map_arguments, sharing_key
-from symshape.engine.ir.steps import Call, Kernel, Requirement, Step
-from symshape.engine.ir.types import TensorType, Unknown, Value, shape_text
+from symshape.engine.ir.rule_kernel import RuleKernel, Slot
+from symshape.engine.ir.steps import Call, Requirement, Step
+from symshape.engine.ir.types import TensorType, Value, shape_text
 from symshape.engine.messages import suggestions
+from symshape.engine.nodes import NodeWriter
 from symshape.engine.queries.claims import condition_of
 from symshape.engine.symbol_engine import Audit, SymbolEngine
 from symshape.symbols import BoolSymbol
@@ -30,183 +31,8 @@ from symshape.symbols.arithmetic import ON_SYMBOLS
 
 _NAMED_OPERANDS = 6  # in an error; a concatenation may have hundreds
 
-Names: TypeAlias = str | Sequence[str]
-# What a node reads: a value's name, None for an absent one, or a list of such, as "concat" takes.
-Inputs: TypeAlias = "Sequence[str | Inputs | None]"
 
-
-@frozen(eq=False)
-class MissingKernel(Kernel):
-    """A node for which there is no rule."""
-
-    operator: str
-    attributes: Mapping[str, object]
-
-    @property
-    def name(self) -> str:
-        return self.operator
-
-    @property
-    def attrs(self) -> Mapping[str, object]:
-        return self.attributes
-
-    def infer(self, op: Context, *inputs: Value) -> Value:
-        op.note("no rule", f"no rule for {self.operator}")
-        raise Unknown
-
-    def fallback(self, op: Context, *inputs: Value) -> Value:
-        return TensorType(None, None)
-
-
-class _Nodes:
-    """Turns nodes into steps. Nodes that are alike share a kernel, so the memo infers them once."""
-
-    def __init__(self, engine: SymbolEngine, kernels: dict[Hashable, RuleKernel]) -> None:
-        self.engine, self._kernels = engine, kernels
-        self._find_rule = engine.rules.find
-
-    def node(
-        self,
-        rule: str,
-        inputs: Inputs,
-        outputs: Names,
-        attrs: Mapping[str, object] | None = None,
-        *,
-        label: str = "",
-        declared: Sequence[ShapeLike] | None = None,
-    ) -> None:
-        """Add a node: the rule gets the values named in `inputs` by position, and `attrs` by name.
-
-        `declared` holds a shape for each output, such as `"float32[batch, 8]"`. It stands in, with
-        a diagnostic, where the rule cannot infer the outputs or there is no such rule.
-        """
-        names: list[str] = []
-        layout = _layout(inputs, names)
-        made = (outputs,) if isinstance(outputs, str) else tuple(outputs)
-        key = rule, layout, sharing_key(dict(attrs)) if attrs else None
-        kernel: Kernel
-        shared = self._kernels.get(key)
-        if shared is not None and shared.rule is self._find_rule(rule):  # It may be replaced.
-            kernel = shared
-        else:
-            kernel = self._kernel(key, rule, layout, dict(attrs or {}), declared is not None)
-        if declared is not None:
-            if isinstance(declared, str) or len(declared) != len(made):
-                raise TypeError(
-                    f"declared is a list with a shape for each output, not {declared!r}"
-                )
-            kernel = DeclaredKernel(kernel, tuple(map(self._declared, declared)))
-        self._add(tuple.__new__(Step, (kernel, names, made, label)))  # twice as fast as `Step`
-
-    def _kernel(
-        self, key: Hashable, rule: str, layout: object, attrs: dict[str, object], optional: bool
-    ) -> Kernel:
-        found = self.engine.rules.find(rule)
-        if found is None and not optional:
-            raise ShapeError(self.engine.rules.why_missing(rule))
-        if found is None:
-            return MissingKernel(rule, attrs)
-        kernel = self._kernels[key] = RuleKernel(found, (*_slots(layout),), attrs, assuming=True)
-        return kernel
-
-    def _declared(self, shape: ShapeLike) -> DeclaredType:
-        return read_type(self.engine._workspace, shape)
-
-    def subgraph(self, inputs: Names = ()) -> SubgraphBuilder:
-        """Begin the body of a branch or a loop. It may also read the values around it."""
-        names = [inputs] if isinstance(inputs, str) else [*inputs]
-        return SubgraphBuilder(self.engine, self._kernels, names)
-
-    def branch(
-        self,
-        condition: str,
-        then: SubgraphBuilder,
-        otherwise: SubgraphBuilder,
-        outputs: Names,
-        *,
-        label: str = "",
-    ) -> None:
-        """Add an `if` on a scalar, or a tensor of one element. Its bodies take no inputs.
-
-        What a body needs in order to run is needed only where it is taken.
-        """
-        self._control("branch", [condition], {"then": then, "otherwise": otherwise}, outputs, label)
-
-    def loop(
-        self,
-        body: SubgraphBuilder,
-        trips: str,
-        state: Sequence[str],
-        outputs: Names,
-        *,
-        label: str = "",
-    ) -> None:
-        """Add a loop that runs `trips` times: the name of a scalar, or of a one-element tensor.
-
-        The body takes the trip's index and then the state. It gives the next state, and then items
-        to stack. The loop gives the last state, and then the stacks.
-        """
-        self._control("loop", [trips, state], {"body": body}, outputs, label)
-
-    def _control(
-        self,
-        rule: str,
-        inputs: Inputs,
-        bodies: Mapping[str, SubgraphBuilder],
-        outputs: Names,
-        label: str,
-    ) -> None:
-        built = {name: body._finished() for name, body in bodies.items()}
-        captured = tuple({name: None for body in built.values() for name in body.captured})
-        self.node(rule, [*inputs, captured], outputs, {**built, "captured": captured}, label=label)
-
-    def _add(self, step: Step) -> None:
-        raise NotImplementedError
-
-
-class SubgraphBuilder(_Nodes):
-    """Collects the nodes of a body, which are inferred when the branch or the loop is added."""
-
-    def __init__(
-        self, engine: SymbolEngine, kernels: dict[Hashable, RuleKernel], inputs: list[str]
-    ) -> None:
-        super().__init__(engine, kernels)
-        self._inputs, self._defined = inputs, {"", *inputs}
-        self._constants: dict[str, TensorType] = {}
-        self._steps: list[Step] = []
-        self._outputs: list[str] = []
-        self._captured: dict[str, None] = {}
-
-    def constant(self, name: str, value: ArrayLike | TensorType) -> None:
-        """As `GraphBuilder.constant`."""
-        self._define([name])
-        self._constants[name] = value if isinstance(value, TensorType) else TensorType.of(value)
-
-    def output(self, *names: str) -> None:
-        """Mark the body's results, in order."""
-        self._read(names)
-        self._outputs += names
-
-    def _add(self, step: Step) -> None:
-        self._read(step.inputs)
-        self._define(step.outputs)
-        self._steps.append(step)
-
-    def _read(self, names: Iterable[str]) -> None:
-        self._captured.update((name, None) for name in names if name not in self._defined)
-
-    def _define(self, names: Iterable[str]) -> None:
-        for name in filter(None, names):
-            if name in self._defined or name in self._captured:
-                raise ShapeError(f"this subgraph already has a value named {name!r}")
-            self._defined.add(name)
-
-    def _finished(self) -> Subgraph:
-        parts = dict(self._constants), self._steps[:], self._outputs[:], [*self._captured]
-        return Subgraph(dict.fromkeys(self._inputs), *parts, size=len(self._steps))
-
-
-class GraphBuilder(_Nodes):
+class GraphBuilder(NodeWriter):
     """Builds a model into an engine, node by node, with values that go by name.
 
     Each node is inferred as it is added, and one that fails leaves no trace. Rules may make the
@@ -418,28 +244,6 @@ class GraphBuilder(_Nodes):
                 lines.append(f"{name!r} is {shape}, from {maker.kernel.name} {maker.title!r}")
         error.args = ("\n  ".join(lines[: 1 + _NAMED_OPERANDS]),)
         vars(error)["operands"] = tensors
-
-
-def _layout(inputs: Inputs, names: list[str]) -> tuple[object, ...]:
-    """How the inputs nest, with each one's position. Their names go to `names`."""
-    if isinstance(inputs, str):
-        raise TypeError(f"inputs is a list of names, not the string {inputs!r}")
-    layout: list[object] = []
-    for entry in inputs:
-        if isinstance(entry, str):
-            layout.append(len(names))
-            names.append(entry)
-        elif isinstance(entry, list | tuple):
-            layout.append(_layout(entry, names))
-        elif entry is None:
-            layout.append(None)
-        else:
-            raise TypeError(f"inputs are names of values, not {entry!r}; pass that in attrs")
-    return tuple(layout)
-
-
-def _slots(layout: object) -> list[object]:
-    return list(map_arguments(layout, lambda index: None if index is None else Slot(index)))
 
 
 @contextmanager

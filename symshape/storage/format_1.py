@@ -86,7 +86,20 @@ def _rebuilt(old: Fields, values: Mapping[str, object], needs: list[_Old]) -> Gr
     lost = [
         i for i, step in enumerate(recipe.steps) if getattr(step.kernel, "lost_its_rule", False)
     ]
-    return loading.graph_of(1, remembering(recipe, values, requirements, lost))
+    graph = loading.graph_of(1, remembering(recipe, values, requirements, lost))
+    _keep_names(graph, values)
+    return graph
+
+
+def _keep_names(graph: Graph, old_values: Mapping[str, object]) -> None:
+    """Sizes that are now known to be one variable all keep their names, as aliases of it."""
+    for name, old in old_values.items():
+        new = graph.values.get(name)
+        if isinstance(old, TensorType) and isinstance(new, TensorType):
+            for before, now in zip(old.dims or (), new.dims or (), strict=False):
+                is_lost = isinstance(before, Var) and graph.variable_named(before.name) is None
+                if is_lost and isinstance(now, Var) and now.role != "dim":
+                    graph.add_alias(str(before), now.name)
 
 
 def _finish_program(program: Program, old: Fields) -> None:

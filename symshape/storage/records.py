@@ -21,7 +21,7 @@ RECORDS = {
     "subgraph": "engine.ir.kernels.Subgraph",
     "declared type": "engine.ir.kernels.DeclaredType",
     "declared kernel": "engine.ir.kernels.DeclaredKernel",
-    "missing kernel": "engine.builder.MissingKernel",
+    "missing kernel": "engine.nodes.MissingKernel",
     "remembered kernel": "storage.remembered.RememberedKernel",
     "pending": "symbols.host.Pending",
     "sparse type": "engine.handles.sparse.SparseType",
