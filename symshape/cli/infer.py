@@ -7,6 +7,8 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 
+import onnx
+
 from symshape.algebra import ShapeError
 from symshape.analysis.access import all_shapes, branches_of, condition_of, switches_of
 from symshape.analysis.coverage import Coverage, coverage
@@ -25,8 +27,11 @@ from symshape.cli.output import say, show_legend, table
 from symshape.engine.ir.legend import Legend
 from symshape.engine.queries.reports import Constraint, Diagnostic
 from symshape.engine.symbol_engine import SymbolEngine
+from symshape.frontends.onnx import storage
+from symshape.rewriting.interface import recorded_facts
 
 _SHOWN = 12  # inputs, outputs or causes, unless all are asked for: about half a screen
+_NAMED = 4  # inputs with a default; an old export lists all its weights as such
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +73,8 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(_as_json(engine, groups, sizes), indent=2))
         return
     _show(engine, groups, sizes, args.all)
+    if not models.is_torch(args.model):
+        _show_premises(storage.load(args.model).model, engine)
     if args.output:
         say(f"Wrote {args.output}")
     if args.output and given:
@@ -108,6 +115,19 @@ def _show(
         condition_table(title, assumptions, branches, legend)
     show_legend(legend)
     _coverage(engine, coverage(engine), whole)
+
+
+def _show_premises(model: onnx.ModelProto, engine: SymbolEngine) -> None:
+    """What the file says of its own use, and the tables do not show."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    stored.difference_update(tensor.name for tensor in engine.inputs)
+    defaults = [value.name for value in model.graph.input if value.name in stored]
+    if defaults and model.ir_version >= 4:  # Before, every initializer was listed as an input.
+        more = f" and {len(defaults) - _NAMED:,} more" if len(defaults) > _NAMED else ""
+        names = ", ".join(defaults[:_NAMED]) + more
+        say(f"Inputs that are taken to keep their default, unless --input names them: {names}")
+    if facts := recorded_facts(model):
+        say(f"It was simplified, and its outputs are right only where: {', '.join(facts)}")
 
 
 def _show_broken(broken: models.Broken, args: argparse.Namespace) -> None:

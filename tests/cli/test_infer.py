@@ -133,3 +133,20 @@ def test_a_pipe_that_closes_early():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
         child.stdout.close()
         assert child.stderr.read() == b""
+
+
+def test_it_says_that_an_input_is_taken_to_keep_its_default(run, tmp_path):
+    text = "g (float[n,6] x, int64[2] target = {-1, 2}) => (float[?,?] y) {y = Reshape(x, target)}"
+    proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
+    onnx.save(proto, path := tmp_path / "m.onnx")
+    assert "unless --input names them: target" in run("infer", path)[1]
+    assert "default" not in run("infer", path, "--input", "target=2")[1]
+
+
+def test_it_shows_the_facts_that_a_simplified_model_needs(run, tmp_path):
+    text = "g (float[n] x) => (float[n] y) {y = Relu(x)}"
+    proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
+    onnx.save(proto, path := tmp_path / "m.onnx")
+    assert "simplified" not in run("infer", path)[1]
+    run("simplify", path, "--assume", "n <= 4", "-o", path)
+    assert "right only where: n <= 4" in run("infer", path)[1]
