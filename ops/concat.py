@@ -95,7 +95,7 @@ def split(op: Context, tensor: TensorType, sizes: Sequence[Dim], axis: int = 0) 
     axis = op.axis(axis, tensor.rank)
     require_sizes(op, sizes)
     total = tensor.shape[axis]
-    op.require(eq(sum(sizes), total), f"parts of {list(sizes)} do not add up to {total}")
+    op.require(eq(sum(sizes), total), lambda: f"parts of {list(sizes)} do not add up to {total}")
     starts = accumulate(sizes, initial=0)
     return [take_range(tensor, axis, a, 1, size) for a, size in zip(starts, sizes, strict=False)]
 
@@ -108,7 +108,7 @@ def split_evenly(
     require_part_count(count)
     total = tensor.shape[op.axis(axis, tensor.rank)]
     if not short_last:
-        op.require(eq(total % count, 0), f"{total} does not split into {count} equal parts")
+        op.require(eq(total % count, 0), lambda: f"{total} does not split into {count} equal parts")
     size = op.simplify(ceildiv(total, count))
     return split(op, tensor, [*[size] * (count - 1), total - size * (count - 1)], axis)
 

@@ -35,6 +35,8 @@ def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -
     """Whatever the indices are, an empty axis has room for none."""
     if op.scope.facts.bounds(size)[0] >= 1:
         return
+    if any(isinstance(n, Var) and n.role != "dim" for n in (size, *counts)):
+        return  # as below, without building the condition
     fits = (size >= 1) | any_of(eq(count, 0) for count in counts)
     if not is_on_dims(fits):
         return

@@ -19,18 +19,22 @@ def require_shape(
     """The operand has exactly this shape, in which None stands for any size."""
     if tensor is None or tensor.dims is None:
         return
-    mismatch = f"{what} must be {shape_text(shape)}, but is {shape_text(tensor.dims)}"
+
+    def mismatch() -> str:
+        return f"{what} must be {shape_text(shape)}, but is {shape_text(tensor.dims)}"
+
     if tensor.rank != len(shape):
-        raise ShapeError(mismatch)
+        raise ShapeError(mismatch())
     for size, wanted in zip(tensor.dims, shape, strict=True):
-        if wanted is not None and size != wanted:
+        if wanted is not None and size is not wanted:
             op.require(eq(size, wanted), mismatch)
 
 
 def require_count(op: Context, tensor: TensorType | None, count: Dim, what: str) -> None:
     """The operand has this many elements, in any shape."""
     if tensor is not None and tensor.dims is not None:
-        op.require(eq(tensor.size, count), f"{what} must have {count} elements, not {tensor.size}")
+        size = tensor.size
+        op.require(eq(size, count), lambda: f"{what} must have {count} elements, not {size}")
 
 
 def require_broadcastable(op: Context, tensor: TensorType | None, shape: Sequence[Dim]) -> None:
@@ -42,7 +46,7 @@ def require_broadcastable(op: Context, tensor: TensorType | None, shape: Sequenc
 def divided(op: Context, size: Dim, parts: Dim, what: str) -> Dim:
     """The size of each of some equal parts."""
     op.require(parts >= 1, f"the number of {what} must be positive")
-    op.require(eq(size % parts, 0), f"{size} does not divide into {parts} {what}")
+    op.require(eq(size % parts, 0), lambda: f"{size} does not divide into {parts} {what}")
     share: Dim = op.simplify(size // parts)
     return share
 

@@ -101,6 +101,7 @@ def cumsum(op: Context, tensor: TensorType, axis: Dim) -> TensorType:
 def top_k(op: Context, tensor: TensorType, k: Dim, axis: int = -1) -> list[TensorType]:
     """The `k` extreme elements along an axis, and their indices."""
     axis = op.axis(axis, tensor.rank)
-    op.require((k >= 0) & (k <= tensor.shape[axis]), f"k is {k}, of {tensor.shape[axis]} elements")
+    size = tensor.shape[axis]
+    op.require((k >= 0) & (k <= size), lambda: f"k is {k}, of {size} elements")
     shape = [*tensor.shape[:axis], k, *tensor.shape[axis + 1 :]]
     return [TensorType(shape, tensor.dtype), TensorType(shape, "int64")]

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from symshape.algebra import Int, Number, Real, Scalar, parts_of
+from symshape.algebra import Expr, Int, Number, Real, Scalar, parts_of
 from symshape.algebra.expressions.reals import (
     ROUNDINGS,
     arithmetic,
@@ -33,6 +33,14 @@ def interval(op: Context, value: Scalar) -> Interval:
     """The doubles that an element may be."""
     if isinstance(value, int | float):
         return real_bounds.of_constant(float(value))
+    known = op.scope.facts.derived  # Each step of a chain asks about all the steps before it.
+    found: Interval | None = known.get((interval, value))
+    if found is None:
+        found = known[interval, value] = _interval_of_formula(op, value)
+    return found
+
+
+def _interval_of_formula(op: Context, value: Expr) -> Interval:
     if isinstance(value, Int):
         low, high = op.scope.facts.bounds(value)
         widest = math.inf if value.op in ROUNDINGS else _WIDEST_INTEGER

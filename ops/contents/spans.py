@@ -31,7 +31,9 @@ _MAX_RIVALS = 4  # formulas of which any may be the extreme; more would only slo
 
 
 def _long_axes(shape: Sequence[Dim]) -> list[int]:
-    return [axis for axis, size in enumerate(shape, -len(shape)) if size != 1]
+    return [
+        axis for axis, size in enumerate(shape, -len(shape)) if isinstance(size, Expr) or size != 1
+    ]
 
 
 def spans_of(tensor: TensorType) -> Spans:
@@ -188,7 +190,9 @@ def require_in_range(op: Context, span: Span | None, shape: Sequence[Dim], size:
     """Indices with this span, in a tensor of this shape, select from an axis of this size."""
     if span is None:
         return
-    fits = (span.low >= -size) & (span.high < size)
+    low, high = span.low, span.high
+    fits = (low >= -size) & (high < size)
     if not op.holds(fits):
-        message = f"indices from {span.low} to {span.high} exceed an axis of size {size}"
-        op.require_unless_empty(fits, shape, message)
+        op.require_unless_empty(
+            fits, shape, lambda: f"indices from {low} to {high} exceed an axis of size {size}"
+        )

@@ -104,7 +104,8 @@ class Summary:
             self._trial, self._trip = self._fixed_point(body, limits_counters)
         finally:
             self._inside.forget_variables()
-        self._solved = self._pattern.solve(self._index)
+        solved = self._pattern.solve(self._index)
+        self._solved = {hole: self._inside.simplify(value) for hole, value in solved.items()}
         self._most, self._unsolved_exits = self._most_trips(trips)
         self._count: Dim = 0
 

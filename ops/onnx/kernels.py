@@ -86,22 +86,22 @@ class NodeKernel(Kernel):
 
     def _read_keywords(self, rule: Rule) -> dict[str, Attribute]:
         """The attributes that the adapter takes. One that looks wrong is checked by the schema."""
-        types, takes_any = _parameters(rule.function)
+        annotations, takes_any = _parameters(rule.function)
         given = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
-        keywords = {name: value for name, value in given.items() if takes_any or name in types}
         for name, value in self.attrs.items():
-            if name in types:
-                is_doubtful = not isinstance(value, types[name])
+            if name in annotations:
+                annotation = str(annotations[name]).removesuffix(" | None")
+                is_doubtful = not isinstance(value, _ANNOTATED.get(annotation, object))
+            elif isinstance(value, int | tuple):
+                is_doubtful = not name or _resembles(name, annotations.keys() - self.attrs)
             else:
-                is_doubtful = not name or (
-                    isinstance(value, int | tuple) and _resembles(name, types.keys() - self.attrs)
-                )
+                is_doubtful = not name
             if is_doubtful:
                 schema = find_schema(self.domain, self.name, self.opset)
                 if schema and (fault := attribute_fault(schema, self.attrs)):
                     raise MalformedError(fault)
                 break
-        return keywords
+        return given if takes_any else {name: given[name] for name in annotations if name in given}
 
     def _fault(self, inputs: Sequence[Value]) -> str | None:
         schema = find_schema(self.domain, self.name, self.opset)
@@ -139,17 +139,16 @@ class FunctionKernel(Kernel):
 
 
 @lru_cache(maxsize=1024)  # above the number of rules that one model uses
-def _parameters(function: Callable[..., object]) -> tuple[dict[str, type], bool]:
-    """The type of attribute that each parameter of an adapter takes; whether it takes any other."""
+def _parameters(function: Callable[..., object]) -> tuple[dict[str, object], bool]:
+    """An adapter's parameters with their annotations, and whether it takes any other keyword."""
     bound = 0
     if type(function) is partial and not function.keywords:  # `inspect` would take a long time.
         function, bound = function.func, len(function.args)
     signature = signature_of(function)
-    types = {
-        name: _ANNOTATED.get(str(signature.annotations.get(name)).removesuffix(" | None"), object)
-        for name in signature.positional[bound:] + signature.keyword_only
-    }
-    return types, signature.takes_any_keyword
+    names = signature.positional[bound:] + signature.keyword_only
+    return dict(
+        zip(names, map(signature.annotations.get, names), strict=True)
+    ), signature.takes_any_keyword
 
 
 def _resembles(name: str, others: Iterable[str]) -> bool:

@@ -42,7 +42,7 @@ def _require_mask(op: Context, mask: TensorType | None, scores: TensorType) -> N
         rows, columns = mask.shape
         blank = eq(columns, 1) & (eq(rows, 1) | eq(rows, batch))
         each_key = eq(rows, batch) & eq(columns, keys)
-        op.require(each_key | blank, f"the mask must be [{batch}, {keys}]")
+        op.require(each_key | blank, lambda: f"the mask must be [{batch}, {keys}]")
     elif mask.rank == 3:
         require_shape(op, mask, [batch, queries, keys], "the mask")
     else:  # a square for the longest sequence, of which a corner is read

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Container, Iterable, Sequence, Set
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from symshape.algebra import (
@@ -183,7 +184,7 @@ class Context:
         first, *others = dims
         for other in others:
             if other is not first and other != first:
-                self.require(eq(first, other), f"{what} must agree, but are {first} and {other}")
+                self.require(eq(first, other), partial(_disagreement, what, first, other))
                 first = other if isinstance(other, int) else first
         return first
 
@@ -303,6 +304,10 @@ class Context:
                 self.notes += [(kind, f"in {kernel.name}: {note}") for kind, note in call.notes]
         self.nested += calls
         return calls
+
+
+def _disagreement(what: str, a: Dim, b: Dim) -> str:
+    return f"{what} must agree, but are {a} and {b}"
 
 
 class Trial(Context):

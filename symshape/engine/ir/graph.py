@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from attrs import frozen
 
 from symshape.algebra import Cond, Dim, Expr, Facts, Role, ShapeError, Truth, Var, Variable, eq
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.names import Names
 from symshape.engine.ir.scope import Scope
 from symshape.engine.ir.steps import (
     ASSUMPTIONS,
@@ -33,8 +33,6 @@ from symshape.engine.ir.types import Composite, Dims, DType, Element, Span, Tens
 # Where a rule made a variable: the step's label, the hint, the role, whether it is a flag, and
 # how many such variables that step had made before.
 Site: TypeAlias = tuple[str, str, Role, bool, int]
-
-_SOURCE_WORDS = 3  # of a node's name in a variable's: "/dp/flows.0/Cast_2" ends in "0_Cast_2"
 
 
 @frozen
@@ -97,7 +95,7 @@ class Checkpoint:
     facts: Facts | None  # None: they are worked out again, if any was learned since
 
 
-class Graph:
+class Graph(Names):
     """Flat and name-based, so that a step costs one lookup and nothing recurses over its length.
 
     Only its own methods write its tables, and they only append. So undoing is cutting the tables
@@ -110,8 +108,8 @@ class Graph:
         made: dict[Site, Var] | None = None,
         pinned: Mapping[Variable, float] | None = None,
     ) -> None:
+        super().__init__(variable.name for variable in (made or {}).values())
         self.assuming = frozenset(assuming)  # the kinds of assumption that rules may make
-        self.values: dict[str, Value] = {"": None}
         self.inputs: dict[str, Value] = {}  # as declared, whatever is learned later
         self.constants: dict[str, Value] = {}
         self.defaults: dict[str, TensorType] = {}  # what an input holds unless a request gives it
@@ -123,8 +121,6 @@ class Graph:
         # The forks that facts have since decided, with the names that now hold one of their sides.
         self._settled: dict[Fork, list[str]] = {}
 
-        self.variables: dict[str, Variable] = {}
-        self.aliases: dict[str, str] = {}  # other names under which a variable is found
         self.ranges: dict[Var, Range] = {}
         self.ceilings: dict[Dim, Dim] = {}  # the upper bounds of data-dependent sizes
         # Followed elements that were taken not to overflow, each with a bound on its magnitude.
@@ -140,13 +136,10 @@ class Graph:
         # A replay makes the same variables as the first run did, or takes their pinned values.
         self.made = {} if made is None else made
         self.pinned = dict(pinned or {})
-        self._reserved = {variable.name for variable in self.made.values()}
         self.fresh_count = 0
         self.nested_count = 0  # calls inferred inside subgraphs and functions
         self._ordinals: Counter[tuple[str, str, Role, bool]] = Counter()
-        self._suffixes: Counter[str] = Counter()
         self._types: dict[tuple[object, ...], TensorType] = {}
-        self._invented = ""  # the last label that `apply` made up, which names no source
         self._producers: dict[str, int] = {}
         self._indexed_steps = 0
 
@@ -163,23 +156,6 @@ class Graph:
             self.ranges[variable] = declared
         self.variables[name or variable.name] = variable
 
-    def retire(self, name: str) -> None:
-        """Free a variable's name for a new declaration. The variable lives on under another."""
-        other = self.unused_name(name)
-        self.variables = {other if key == name else key: v for key, v in self.variables.items()}
-
-    def unused_name(self, stem: str, numbered: bool = False) -> str:
-        """A name that no variable has; if `numbered`, nor any value."""
-        name = stem
-        while (
-            name in self.variables
-            or name in self.aliases
-            or (numbered and (name == stem or name in self.values))
-        ):
-            name = f"{stem}_{self._suffixes[stem]}"
-            self._suffixes[stem] += 1
-        return name
-
     def fresh(self, label: str, hint: str, role: Role, low: int | None, boolean: bool) -> Var | int:
         self.fresh_count += 1
         place = (label, hint, role, boolean)
@@ -190,32 +166,6 @@ class Graph:
         variable = self.made[site]
         self.declare(variable, Range(low, 1 if boolean else None))
         return int(self.pinned[variable]) if variable in self.pinned else variable
-
-    def _name_for(self, label: str, hint: str, role: Role) -> str:
-        """A data-dependent size is named after its source, and found by its number too."""
-        stem = re.sub(r"\W", "_", hint)
-        numbered = self._unreserved(stem, numbered=role in ("data", "unknown"))
-        source = "_".join(re.findall(r"[A-Za-z0-9]+", label)[-_SOURCE_WORDS:])
-        if role != "data" or label == self._invented or not source:
-            return numbered
-        name = self._unreserved(source if source.lower().startswith(stem) else f"{stem}_{source}")
-        if name[0].isdigit() or name in self.values or name == label:
-            return numbered
-        if name != numbered:
-            self.aliases[numbered] = name
-        return name
-
-    def _unreserved(self, stem: str, numbered: bool = False) -> str:
-        name = self.unused_name(stem, numbered)
-        while name in self._reserved:  # In a replay, the step that makes it may be yet to come.
-            name = self.unused_name(stem, numbered=True)
-        return name
-
-    def add_alias(self, alias: str, name: str) -> None:
-        self.aliases[alias] = name
-
-    def variable_named(self, name: str) -> Variable | None:
-        return self.variables.get(self.aliases.get(name, name))
 
     def note_magnitude(self, element: Expr, bound: int) -> None:
         self.magnitudes[element] = min(bound, self.magnitudes.get(element, bound))
@@ -518,9 +468,10 @@ class Graph:
 
     def producer(self, name: str) -> int | None:
         """The index of the step that makes a value."""
-        for index in range(self._indexed_steps, len(self.steps)):
-            self._producers.update(dict.fromkeys(filter(None, self.steps[index].outputs), index))
-        self._indexed_steps = len(self.steps)
+        if (start := self._indexed_steps) < len(self.steps):
+            new = enumerate(self.steps[start:], start)
+            self._producers.update({made: i for i, step in new for made in step.outputs if made})
+            self._indexed_steps = len(self.steps)
         return self._producers.get(name)
 
     def made_by(self, name: str) -> tuple[Step, Call] | None:
