@@ -297,10 +297,10 @@ class SymbolEngine:
         variable = self._workspace.variable_at(key._ref)
         return next(name for name, v in self._graph.variables.items() if v is variable)
 
-    def compile(self, *symbols: Symbol) -> Program:
+    def compile(self, *symbols: Symbol | str) -> Program:
         """The function from a request's sizes to every tensor's shape and these symbols' values.
 
-        It refuses sizes at which one of the symbols divides by zero.
+        A symbol may be given as text. The program refuses sizes at which one divides by zero.
         """
         return compiled(self._workspace, symbols)
 

@@ -33,6 +33,7 @@ from symshape.algebra.expressions.conditions import membership
 from symshape.algebra.expressions.polynomials import cofactor, linear_in
 from symshape.algebra.expressions.progressions import Progression
 from symshape.algebra.expressions.walking import Values
+from symshape.algebra.prover.omega import Budget
 from symshape.algebra.prover.ranges import Ranges
 from symshape.runtime.search import Problem
 
@@ -74,17 +75,17 @@ class Completion:
         except LimitError:
             self.is_exact = False
 
-    def exists(self, known: Values) -> bool | None:
+    def exists(self, known: Values, reserve: Budget | None = None) -> bool | None:
         """Whether the conditions can be met beside these values; None if that is not decided."""
         verdict: bool | None = evaluate(self.test, known)
         if verdict or (verdict is False and self.is_exact):
             return verdict
-        return self._search({variable: known[variable] for variable in self._given})
+        return self._search({variable: known[variable] for variable in self._given}, reserve)
 
-    def _search(self, given: Values) -> bool | None:
+    def _search(self, given: Values, reserve: Budget | None = None) -> bool | None:
         with suppress(UndecidedError, LimitError):
             conditions = [substitute(condition, given) for condition in self.conditions]
-            return Problem(conditions, self._open_ranges).any_point() is not None
+            return Problem(conditions, self._open_ranges).any_point(reserve) is not None
         return None
 
     def _eliminated(self) -> Truth:

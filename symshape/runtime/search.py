@@ -6,8 +6,8 @@ there is no point. Halving intervals copes with products and floats, and finds t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from math import inf
 from typing import TypeAlias
 
@@ -22,6 +22,7 @@ Point: TypeAlias = dict[Var, int]
 _QUICK_BOXES = 60  # enough for what is monotone in each variable
 _MAX_BOXES = 4000  # about a second
 _PROOF_STEPS = 4000  # as for one of the prover's own searches
+_STEPS_PER_BOX = 25  # of the prover, which take about as long as narrowing one box
 _NARROWING_ROUNDS = 2  # a second lets each condition use what the others found
 _FARTHEST = 2**256  # where there is no point, narrowing a product can square its bound for ever
 _FAR_BELOW = -(2**64)  # a variable that may be this low is taken to have no least value
@@ -40,13 +41,18 @@ class Problem:
             if isinstance(condition, Cond) and not ranges.keys() >= condition.variables:
                 raise UndecidedError(f"cannot search for a float that meets {condition}")
 
-    def any_point(self) -> Point | None:
-        """A point, or None if there is none. Raises UndecidedError."""
+    def any_point(self, reserve: Budget | None = None) -> Point | None:
+        """A point, or None if there is none. Raises UndecidedError.
+
+        Many searches that share one `reserve` take only that many steps together.
+        """
+        reserve = reserve or Budget(_PROOF_STEPS + _MAX_BOXES * _STEPS_PER_BOX)
         with suppress(GaveUp):
             return self._halving(Budget(1))
-        with suppress(GaveUp):
-            return self._search()
-        return self._patiently()
+        with suppress(GaveUp), _drawn(reserve, _PROOF_STEPS, 1) as budget:
+            return self._search(budget=budget)
+        with _drawn(reserve, _MAX_BOXES, _STEPS_PER_BOX) as budget:
+            return self._patiently(budget)
 
     def least_point(self) -> Point | None:
         """The first point, with the variables compared in the order of the ranges.
@@ -58,11 +64,11 @@ class Problem:
             return self._halving(Budget(_QUICK_BOXES))
         with suppress(GaveUp):
             return self._descending()
-        return self._patiently()
+        return self._patiently(Budget(_MAX_BOXES))
 
-    def _patiently(self) -> Point | None:
+    def _patiently(self, budget: Budget) -> Point | None:
         try:
-            return self._halving(Budget(_MAX_BOXES))
+            return self._halving(budget)
         except GaveUp:
             raise UndecidedError(
                 "the search for sizes gave up; give sizes or bounds to more of the dims"
@@ -102,11 +108,11 @@ class Problem:
                 stack += [(box, variable > middle), (box, variable <= middle)]
         return None
 
-    def _search(self, *more: Truth) -> Point | None:
+    def _search(self, *more: Truth, budget: Budget | None = None) -> Point | None:
         if (box := self._narrowed(self._box, more)) is None:
             return None
         start = {variable: box.of(variable).nearest(0) for variable in self._variables}
-        search = Search(box, start, lambda *_: [], Budget(_PROOF_STEPS))
+        search = Search(box, start, lambda *_: [], budget or Budget(_PROOF_STEPS))
         found = search.run(all_of((*self._conditions, *more)), ())
         return None if found is None else {v: found[v] for v in self._variables}
 
@@ -143,3 +149,14 @@ class Problem:
                 point = lower
             bound = (low + sign * point[variable]) // 2
         return point
+
+
+@contextmanager
+def _drawn(reserve: Budget, most: int, price: int) -> Iterator[Budget]:
+    """A budget of units that cost `price` steps each. The reserve pays for those that are used."""
+    granted = min(most, max(reserve.left, 0) // price)
+    budget = Budget(granted)
+    try:
+        yield budget
+    finally:
+        reserve.left -= (granted - max(budget.left, 0)) * price

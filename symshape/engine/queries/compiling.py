@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from symshape.algebra import Cond
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_kernel import RuleKernel, Slot
+from symshape.engine.ir.types import Value
 from symshape.engine.update.program import Program
 from symshape.symbols import Operand, Symbol
 from symshape.symbols.arithmetic import ON_SYMBOLS
 from symshape.symbols.host import host_of
 
 
-def compiled(workspace: Workspace, wanted: Iterable[object]) -> Program:
+def compiled(workspace: Workspace, wanted: Sequence[object]) -> Program:
     """The engine's own graph does not change: what the symbols add goes into a copy."""
-    symbols = list(_scalars(wanted))
+    items: list[Value] = [
+        workspace.symbol_for(workspace.parse(x)) if isinstance(x, str) else x for x in wanted
+    ]
+    symbols = list(_scalars(items))
     host_of(symbols, workspace)
     if not symbols:
         return Program(workspace.state.dispatcher)
@@ -30,7 +34,11 @@ def compiled(workspace: Workspace, wanted: Iterable[object]) -> Program:
         name = workspace.derived.name_of(undefined)
         workspace.derived.record([name], graph)
         graph.apply(RuleKernel(BUILT_IN[ON_SYMBOLS + "divisor"], (Slot(0),), {}), [name])
-    return Program._of(graph, {symbol._ref: str(symbol) for symbol in symbols})
+    texts = {symbol._ref: str(symbol) for symbol in symbols}
+    for given, item in zip(wanted, items, strict=True):  # Text is a key just as it was written.
+        if isinstance(given, str) and item._ref in texts:
+            texts[item._ref] = given
+    return Program._of(graph, texts)
 
 
 def _scalars(wanted: Iterable[object]) -> Iterator[Symbol]:

@@ -24,6 +24,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.components import components
+from symshape.algebra.prover.omega import Budget
 from symshape.engine.handles.assumption_cases import Case
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.types import variables_in
@@ -38,6 +39,10 @@ from symshape.symbols import Symbol
 from symshape.symbols.host import host_of
 
 MAX_CANDIDATES = 1_000_000  # some seconds
+# The searches of one call share a reserve of about a second, to which each size adds a little. A
+# size that it does not suffice for stays in the list.
+_RESERVE_STEPS = 60_000
+_STEPS_EARNED = 100
 
 
 def legal_sizes(
@@ -50,17 +55,23 @@ def legal_sizes(
         raise ShapeError(f"{subject} is the dim to vary, so it cannot be given a size")
     if not dispatcher.admits(fixed):
         dispatcher.solve(fixed)  # It says why not.
+    reserve = Budget(_RESERVE_STEPS)
     if isinstance(subject, Var):
         least, most, _, _ = progression_of(graph.ranges[subject])
-        is_legal = dispatcher.tester(fixed, subject)
+        is_legal = dispatcher.tester(fixed, subject, reserve)
     else:
         least, most = (0, 1) if subject._kind == "bool" else (-inf, inf)
-        tests = [_reaches(workspace, case, subject, fixed) for case in workspace.cases]
+        tests = [_reaches(workspace, case, subject, fixed, reserve) for case in workspace.cases]
         is_legal = lambda size: any(test(size) for test in tests)  # noqa: E731
     low, high = max(low, least), min(high, most)
     if high - low >= MAX_CANDIDATES:
         raise LimitError(f"the range holds over {MAX_CANDIDATES:,} sizes; narrow it")
-    return list(filter(is_legal, range(low, high + 1)))
+    legal = []
+    for size in range(low, high + 1):
+        reserve.left += _STEPS_EARNED
+        if is_legal(size):
+            legal.append(size)
+    return legal
 
 
 def _subject(workspace: Workspace, subject: object) -> Var | Symbol:
@@ -85,7 +96,7 @@ def _subject(workspace: Workspace, subject: object) -> Var | Symbol:
 
 
 def _reaches(
-    workspace: Workspace, case: Case, symbol: Symbol, fixed: Binding
+    workspace: Workspace, case: Case, symbol: Symbol, fixed: Binding, reserve: Budget
 ) -> Callable[[int], bool]:
     """A test that fails only for values that a symbol is proven not to take in one case."""
     formula = case.formula(symbol)
@@ -101,7 +112,7 @@ def _reaches(
     parts = [part for part in conjuncts(all_of(conditions)) if isinstance(part, Cond)]
     completion = Completion(parts, {size}, lambda v: progression_of(ranges.get(v)))
     quick = function(Routine([size]), [completion.test], ())
-    return lambda n: quick(n) is not None or completion.exists({size: n}) is not False
+    return lambda n: quick(n) is not None or completion.exists({size: n}, reserve) is not False
 
 
 def least_sizes(

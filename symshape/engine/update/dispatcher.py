@@ -20,6 +20,7 @@ from symshape.algebra import (
     negate,
 )
 from symshape.algebra.expressions.walking import Values
+from symshape.algebra.prover.omega import Budget
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.nesting import read_conditions
 from symshape.engine.ir.replay import Pins, Recipe
@@ -47,6 +48,7 @@ class _Request(NamedTuple):
     pins: Pins
     detours: int = 0
     within_cases: bool = False
+    reserve: Budget | None = None  # for its searches, if it shares their steps with other requests
 
 
 class Dispatcher:
@@ -64,19 +66,19 @@ class Dispatcher:
         """Raises ShapeError for an illegal binding; with `explain`, it says why."""
         return self._start(self._with_defaults(binding), explain)
 
-    def admits(self, binding: Binding) -> bool:
+    def admits(self, binding: Binding, reserve: Budget | None = None) -> bool:
         """False only if it is proven that no legal request gives these values."""
         try:
-            self._start(binding, explain=False)
+            self._start(binding, False, reserve)
         except ShapeError:
             return False
         return True
 
-    def tester(self, fixed: Binding, variable: Var) -> Callable[[int], bool]:
+    def tester(self, fixed: Binding, variable: Var, reserve: Budget) -> Callable[[int], bool]:
         """`admits`, for many values of one variable beside what is fixed."""
 
         def admits(size: int) -> bool:
-            return self.admits(fixed | Binding({variable: size}))
+            return self.admits(fixed | Binding({variable: size}), reserve)
 
         if fixed.shapes or fixed.contents:
             return admits
@@ -121,14 +123,14 @@ class Dispatcher:
                     contents[name] = shapes[name], default.values
         return Binding({}, shapes, contents) | binding
 
-    def _start(self, binding: Binding, explain: bool) -> Solution:
+    def _start(self, binding: Binding, explain: bool, reserve: Budget | None = None) -> Solution:
         root = self.root
         pins = self._pins_for(binding, root.wanted)
         variant = self._variant(pins, "") if pins.ranks or pins.contents else root
         if binding.contents and not variant.wanted <= root.wanted:  # seen only at this rank
             pins = self._pins_for(binding, root.wanted | variant.wanted)
             variant = self._variant(pins, "")
-        return self._solve(variant, _Request(binding, explain, pins))
+        return self._solve(variant, _Request(binding, explain, pins, reserve=reserve))
 
     def _pins_for(self, binding: Binding, wanted: frozenset[str]) -> Pins:
         inputs = self.root.inputs
@@ -176,7 +178,7 @@ class Dispatcher:
         if entry.checklist.open_cases:
             return self._by_cases(entry, request)
         for completion in entry.completions:
-            exists = completion.exists(known)
+            exists = completion.exists(known, request.reserve)
             if exists is False:
                 refusals = Refusals(entry, observations, known)
                 raise ShapeError(refusals.of_completion(completion) if request.explain else "")
@@ -247,7 +249,7 @@ class Dispatcher:
             if isinstance(self.variant(pins), str) and len(variables) < len(_dims(entry.variant)):
                 pins = evolve(pins, assumes_cases=False)
         variant = self._variant(pins, values_text(known, _named(variables)))
-        onward = _Request(request.binding, request.explain, pins, request.detours + 1)
+        onward = request._replace(pins=pins, detours=request.detours + 1, within_cases=False)
         return self._solve(variant, onward)
 
     def _by_cases(self, entry: Entry, request: _Request) -> Solution:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
-from symshape.algebra import Expr, Int, Scalar, Var, eq
+from symshape.algebra import Expr, Int, Scalar, Var, eq, evaluate
 from symshape.algebra.expressions.walking import Values
 from symshape.engine.ir.types import Dims, TensorType, variables_in
 from symshape.engine.update.binding import variable_named
@@ -117,6 +117,11 @@ class Solution:
                 return None
             shape = tuple(a if a == b else None for a, b in zip(shape, theirs, strict=True))
         return shape
+
+    def sizes(self, dims: Dims) -> ConcreteShape:
+        """The values of some declared sizes, which need be no tensor's."""
+        known = dict(self.environment)
+        return tuple(evaluate(self.entry.routine.reduced(size), known) for size in dims)
 
     def symbol(self, index: int) -> float | None:
         value: float | None = self.results[SYMBOLS][index]

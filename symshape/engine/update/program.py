@@ -10,7 +10,7 @@ from symshape.algebra import Real, ShapeError, Var
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.types import TensorType
-from symshape.engine.update.binding import Binding, variable_named
+from symshape.engine.update.binding import Binding, is_sparse_input, variable_named
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.emitting import module_of
@@ -88,6 +88,8 @@ class Shapes(Mapping[str, ConcreteShape]):
         slot = root.slots.get(root.values.get(name))  # type: ignore[arg-type]
         if slot is not None:
             return self._results[slot] if solution is None else solution.shape(name)
+        if is_sparse_input(name, root):
+            return self._solved().sizes(root.values[name].dims)
         if name not in self._program._indices:
             raise KeyError(name)
         return self._solved().symbol(self._program._indices[name])

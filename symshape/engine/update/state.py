@@ -243,6 +243,8 @@ class State:
         touched = set(changes.scalars)
         for name in changes.shapes:
             touched |= self._variables_in(name)
+            if is_sparse_input(name, graph):  # Another matrix has another count of entries.
+                touched |= self._variables_in(f"{name}.indices")
 
         def is_of_request(key: Key) -> bool:
             if isinstance(key, str):

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import symshape as ss
+from symshape.algebra.prover.omega import Budget
 from tests.engine.update.test_checks import ZERO_COPIES, model
 from tests.oracles.random_solutions import outcome
 
@@ -83,3 +84,11 @@ def test_data_dependent_sizes_and_scalar_inputs_are_dims_too():
     assert engine.legal_sizes("n", 0, 5) == [4, 5]
     assert engine.compile()(n=5, k=4).dims == {"n": 5, "k": 4}
     assert engine.dims["k"].min == 4
+
+
+def test_the_searches_of_one_call_share_their_steps(engine, monkeypatch):
+    a, b = engine.dim("a"), engine.dim("b")
+    spent, spend = [], Budget.spend
+    monkeypatch.setattr(Budget, "spend", lambda self, n: spent.append(n) or spend(self, n))
+    listed = engine.legal_sizes(a * a * a - 7 * b * b, 0, 200)
+    assert {1, 8, 20, 27} <= set(listed) and sum(spent) < 200_000

@@ -52,7 +52,8 @@ def test_symbols_and_tensors_are_keys(tiled):
     with pytest.raises(KeyError, match=r"pass it to engine\.compile"):
         shapes[x.shape[0] + 1]
     with pytest.raises(TypeError, match="symbols for numbers"):
-        engine.compile("n")
+        engine.compile(None)
+    assert engine.compile("1 + n")(n=3)["1 + n"] == 4
 
 
 def test_emitted_source_gives_the_symbols(tiled, tmp_path):

@@ -77,5 +77,6 @@ def test_a_sparse_input_is_updated_by_its_own_name(engine):
     matrix = engine.csr_tensor("a", "rows, columns")
     engine.update(a=scipy.sparse.eye(3, 4, format="csr"))
     assert (matrix.shape.value, matrix.nnz.value) == ((3, 4), 3)
-    engine.update({matrix: (5, 6)})
-    assert matrix.shape.value == (5, 6)
+    engine.update({matrix: (1, 2)})
+    assert matrix.shape.value == engine.compile()({matrix: (1, 2)})[matrix] == (1, 2)
+    assert not matrix.nnz.has_data
