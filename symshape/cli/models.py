@@ -18,8 +18,12 @@ from symshape.frontends.loading import from_onnx
 from symshape.frontends.onnx import storage
 from symshape.frontends.torch import from_torch
 
-_NUMBER = r"(?i:true|false)|[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)"
+_NUMBER = r"(?i:true|false)|[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIR = re.compile(rf"""\s*(["']?)([^=]+?)\1\s*=\s*({_NUMBER})(?:\s*[,;]|\s+|$)\s*""")
+# A shape as TensorRT and papers write it: 1x3x224x224, -1x3x224x224 or Nx3xHxW. A longer name
+# counts only before two more sizes, since `max2` is one name.
+_SIZE = r"(?:\d+|-1|\?|[A-Z])"
+_PRODUCT = re.compile(rf"({_SIZE}|\w+?(?=(?:x{_SIZE}){{2}}))((?:x{_SIZE})+)")
 
 
 def path(text: str) -> Path:
@@ -73,8 +77,8 @@ def overrides(args: argparse.Namespace) -> dict[str, str]:
         pattern, equals, shape = entry.rpartition("=" if "=" in entry else ":")
         if not equals:
             raise ShapeError(f"--input takes NAME=SHAPE, as in 'x=batch,3', not {entry!r}")
-        if re.fullmatch(r"\s*\d+(x\d+)+\s*", shape):  # 1x3x224x224, as TensorRT has it
-            shape = shape.replace("x", ",")
+        if product := _PRODUCT.fullmatch(shape.strip()):
+            shape = product[1] + product[2].replace("x", ",")
         shapes |= dict.fromkeys(_inputs_matching(args.model, pattern.strip()), shape)
     return shapes
 
@@ -181,7 +185,7 @@ def settings(entries: Iterable[str], flag: str = "--set") -> dict[str, float]:
 def _number(word: str) -> float:
     if word.isalpha():
         return word.lower() == "true"
-    return float(word) if "." in word else int(word)
+    return float(word) if re.search("[.eE]", word) else int(word)
 
 
 def whole(numbers: Mapping[str, float]) -> dict[str, int]:

@@ -150,3 +150,21 @@ def test_it_shows_the_facts_that_a_simplified_model_needs(run, tmp_path):
     assert "simplified" not in run("infer", path)[1]
     run("simplify", path, "--assume", "n <= 4", "-o", path)
     assert "right only where: n <= 4" in run("infer", path)[1]
+
+
+@pytest.mark.parametrize(
+    ("typed", "shape"),
+    [
+        ("Bx3", ["B", 3]),
+        ("-1x3x8", ["x_dim0", 3, 8]),
+        ("Nx3xHxW", ["N", 3, "H", "W"]),
+        ("boxesx4x2", ["boxes", 4, 2]),
+        ("max2", ["max2"]),
+    ],
+)
+def test_a_shape_may_be_typed_as_a_product(run, tmp_path, typed, shape):
+    text = "g (float[] x) => (float[] y) {y = Relu(x)}"
+    proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
+    onnx.save(proto, path := tmp_path / "m.onnx")
+    listed = json.loads(run("infer", path, "--json", "--input", f"x={typed}")[1])
+    assert listed["outputs"][0]["shape"] == shape

@@ -129,3 +129,8 @@ def test_a_fact_that_the_data_break_is_one_plain_line(verify, tmp_path):
     status, out = verify(path, "--set", "n=5", "--assume", "selected_y <= 1")
     assert status == 1
     assert "selected_y <= 1; stated as a fact" in out
+
+
+def test_a_value_may_have_an_exponent(verify, tmp_path):
+    onnx.save(model("float[n] x, float[1] speed", "y = Mul(x, speed)"), path := tmp_path / "m")
+    assert verify(path, "--set", "speed=1e-1,n=2")[0] == 0
