@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable
 
-from symshape.algebra import Dim, Expr, Real, eq, ne
+from symshape.algebra import Dim, Expr, Real, Truth, eq, ne
 from symshape.algebra.expressions.operators import OPERATORS, as_truth, is_real, is_truth
 from symshape.algebra.expressions.reals import ROUNDINGS
 from symshape.engine.ir.context import Context
@@ -20,6 +20,8 @@ _RENAMED = {"sym_max": "max", "sym_min": "min", "sym_float": "float", "sym_ite":
 _RENAMED |= {"sym_not": "not", "not_": "not", "sym_sqrt": "sqrt", "_sym_sqrt": "sqrt"}
 _RENAMED |= {"sym_int": "trunc", "and_": "and", "or_": "or"}
 _PLAIN = "add sub mul truediv floordiv mod pow neg abs min max sqrt xor"
+# With one operand, or beside a positive constant.
+_KEEPING_THE_SIGN = ("real", "sqrt", "fmul", "fdiv", "ratio")
 
 
 def _calculate(op: Context, operator: str, operands: tuple[Value, ...]) -> Value:
@@ -38,10 +40,34 @@ def _calculate(op: Context, operator: str, operands: tuple[Value, ...]) -> Value
         if floats:
             return UNKNOWN_FLOAT
         op.require(ne(operands[1], 0), "an integer is divided by zero")
+    _require_domain(op, operator, operands)
     bitwise = operator in ("and", "or", "xor") and not all(map(is_truth, operands))
     if bitwise or (operator == "pow" and not floats and isinstance(operands[1], Expr)):
         return _opaque(op, operator, operands)
     return op.simplify(OPERATORS[operator](*operands))
+
+
+def _require_domain(op: Context, operator: str, operands: tuple[Value, ...]) -> None:
+    """Python raises where a tensor's arithmetic would give an infinity or NaN."""
+    first, last = operands[0], operands[-1]
+    if operator == "truediv":
+        op.require(_against_zero(op, "ne", last), "a number is divided by zero")
+    elif operator == "pow" and isinstance(last, int | float) and last < 0:
+        op.require(_against_zero(op, "ne", first), "zero is raised to a negative power")
+    elif operator == "sqrt":
+        op.require(_against_zero(op, "ge", first), "a negative number has no square root")
+
+
+def _against_zero(op: Context, comparison: str, value: Value) -> Truth:
+    """Compare with 0, by way of an integer that has the value's sign if there is one."""
+    while isinstance(value, Real):
+        others = [arg for arg in value.args if not (isinstance(arg, int | float) and arg > 0)]
+        is_root = value.op == "fpow" and value.args[1] == 0.5
+        if len(others) != 1 or not (is_root or value.op in _KEEPING_THE_SIGN):
+            return compare_reals(op, comparison, value, 0)
+        (value,) = others
+    result: Truth = OPERATORS[comparison](value, 0)
+    return result
 
 
 def _opaque(op: Context, operator: str, operands: tuple[Value, ...]) -> Value:

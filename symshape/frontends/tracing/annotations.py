@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import NoneType, UnionType
 
 from attrs import frozen
@@ -13,7 +13,7 @@ from attrs import frozen
 from symshape.algebra import ShapeError
 from symshape.frontends.tracing.structures import Inputs, Traced, body_of, name_of
 
-_VARIADIC_RANKS = (1, 0, 2)  # tried for `*batch`; code that is right for these seldom cares
+_VARIADIC_RANKS = (1, 0, 2, 3)  # tried for `*batch`; code that is right for these seldom cares
 _DTYPES = ("float32", "int64", "complex64")  # the first that an annotation allows is tried
 
 
@@ -30,6 +30,13 @@ class Expected:
 
 
 @frozen
+class Perhaps:
+    """A result that may be None, and what is expected of it otherwise."""
+
+    present: object
+
+
+@frozen
 class Annotated:
     """One reading of a function's annotations. In `returns`, None allows any result."""
 
@@ -38,7 +45,7 @@ class Annotated:
 
 
 def readings(function: Traced, given: Mapping[str, object]) -> Iterator[Annotated]:
-    """One for each rank of a `*name`, and for each `#name` as 1 and as itself."""
+    """One for each rank of a `*name`, each `#name` as 1 and as itself, and each side of a `|`."""
     hints = _hints(function)
     returned = hints.pop("return", None)
     hints = {name: hint for name, hint in hints.items() if name not in given and _arrays(hint)}
@@ -53,7 +60,8 @@ def readings(function: Traced, given: Mapping[str, object]) -> Iterator[Annotate
         reader = _Reader(dict(zip(choices, chosen, strict=True)), {})
         inputs = {name: reader.shapes(name, hint) for name, hint in hints.items()}
         reader.is_result = True
-        yield Annotated(inputs, reader.shapes("result", returned))
+        if any(shape is not None for shape in inputs.values()):
+            yield Annotated(inputs, reader.shapes("result", returned))
 
 
 def array_libraries(function: Traced) -> set[str]:
@@ -90,7 +98,12 @@ class _Reader:
     def shapes(self, name: str, hint: object) -> object:
         origin, parts = typing.get_origin(hint), typing.get_args(hint)
         if origin in (typing.Union, UnionType):
-            return self.shapes(name, next(part for part in parts if part is not NoneType))
+            if not self.is_result:
+                sides = [part for part in parts if part is NoneType or _arrays(part)]
+                return self._either(name, sides) if sides else None
+            if len(kinds := [part for part in parts if part is not NoneType]) > 1:
+                raise TypeError(f"the result may be any of {hint}; pass `returns`")
+            return Perhaps(self.shapes(name, kinds[0]))
         if origin is tuple and ... not in parts:
             return tuple(self.shapes(f"{name}_{i}", part) for i, part in enumerate(parts))
         if not hasattr(hint, "dim_str"):
@@ -106,12 +119,18 @@ class _Reader:
         dtype = next((dtype for dtype in _DTYPES if dtype in allowed), allowed[0])
         return f"{dtype.removesuffix('_')}[{dims}]"
 
+    def _either(self, name: str, hints: Sequence[object]) -> object:
+        shapes = [self.shapes(name, hint) for hint in hints]  # Each may open further choices.
+        return shapes[self._choose(f"|{name}", tuple(range(len(hints))))]
+
     def _dims(self, place: str, word: str) -> list[str]:
         word = "*_" if word == "..." else word.rpartition("=")[2]
         name = word.lstrip("#*_?")
         modifiers = word.removesuffix(name)
         if "{" in name:
             raise ShapeError(f"the dim {word!r} depends on an argument's value; pass shapes")
+        if self.is_result and "_" in modifiers:
+            return ["..." if "*" in modifiers else "?"]
         name = f"dim_{place}" if "_" in modifiers else name
         if self.is_result and ("#" in modifiers or ("*" in modifiers and name not in self._chosen)):
             raise ShapeError(f"{word!r} in a result leaves its shape open; pass `returns`")

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
+import math
+import re
+import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from contextlib import suppress
+from typing import Any, Literal
+
+import numpy as np
 
 from symshape.algebra import (
     Dim,
@@ -25,7 +30,7 @@ from symshape.algebra import (
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.frontends.tracing.annotations import Annotated, Expected, readings
+from symshape.frontends.tracing.annotations import Annotated, Expected, Perhaps, readings
 from symshape.frontends.tracing.examples import (
     Point,
     by_name,
@@ -34,13 +39,26 @@ from symshape.frontends.tracing.examples import (
     inputs_of,
     nearest,
     spelled,
+    value_at,
 )
 from symshape.frontends.tracing.libraries import Branch, Library, Outcome, libraries_for
-from symshape.frontends.tracing.patches import symbolic_len
-from symshape.frontends.tracing.sites import TraceError, returns_of
-from symshape.frontends.tracing.structures import Arguments, Inputs, Traced, body_of, name_of
+from symshape.frontends.tracing.namespaces import SYMBOLIC_LEN, namespaces_of, shadowed
+from symshape.frontends.tracing.sites import TraceError, returns_of, site_of
+from symshape.frontends.tracing.structures import (
+    Arguments,
+    Inputs,
+    Traced,
+    body_of,
+    code_of,
+    map_result,
+    name_of,
+)
 
+_RESULT = "<result"  # begins the name under which a claimed shape is declared
 _MAX_CASES = 64  # six independent branches; a loop over a size never ends
+_MAX_REAL_ELEMENTS = 1 << 22  # of the inputs of a real run, which should not take seconds
+# Made-up data may be to blame for these, or code that is written for symbols alone.
+_EXCUSED = (np.linalg.LinAlgError, NotImplementedError, ShapeError, UndecidedError)
 
 
 def check_shapes(
@@ -72,9 +90,15 @@ def _any_of(checks: Sequence[_Check], facts: tuple[str, ...]) -> None:
     errors: dict[_Check, Exception] = {}
     for check in checks:
         try:
-            return check.everywhere(facts)
+            check.everywhere(facts)
         except (ShapeError, UndecidedError, AttributeError, TypeError) as error:
             errors[check] = error
+    if passed := [check for check in checks if check not in errors]:
+        for check, reason in errors.items():
+            if check.has_returned and isinstance(reason, ShapeError):
+                message = f"the claim holds only if the code is {passed[0].library}'s; say so with"
+                warnings.warn(f"{message} `library=`. As {check.library}'s, {reason}", stacklevel=3)
+        return
     # A missing method says that the code is for the other library, not what is wrong with it.
     raise errors[max(checks, key=lambda c: (c.has_returned, isinstance(errors[c], ValueError)))]
 
@@ -87,7 +111,7 @@ class _Check:
     ) -> None:
         self._function, self._arguments = function, arguments
         self._returns, self._library = returns, library
-        self._name = name_of(function)
+        self._name, self.library = name_of(function), library.name
         self.has_returned = False  # whether the function ran to its end in some case
 
     def everywhere(self, facts: tuple[str, ...]) -> None:
@@ -106,13 +130,13 @@ class _Check:
         )
 
     def _start(self, facts: Sequence[str]) -> GraphBuilder:
-        builder = GraphBuilder(SymbolEngine(assumptions=()))
+        builder = GraphBuilder(SymbolEngine(assumptions=["limit"]))
         self._library.declare(builder, self._arguments)
         builder.assume(*facts)
         return builder
 
     def _run(self, builder: GraphBuilder) -> Outcome:
-        with symbolic_len(getattr(inspect.unwrap(body_of(self._function)), "__globals__", {})):
+        with shadowed(namespaces_of(code_of(self._function)), SYMBOLIC_LEN):
             return self._library.run(self._function, self._arguments, builder)
 
     def _case(self, facts: tuple[str, ...]) -> Branch | None:
@@ -139,7 +163,39 @@ class _Check:
         for claim, holds in self._differences(builder, outcome):
             if not stated.holds(holds):
                 self._refute(claim, stated, liked, negate(holds), facts)
+        self._try_for_real(builder, outcome)
         return None
+
+    def _try_for_real(self, builder: GraphBuilder, outcome: Outcome) -> None:
+        """One run on small arrays shows what symbols miss, such as a view that strides forbid."""
+        unlike = {dim: 2 + index for index, dim in enumerate(dims_of(builder).values())}
+        point, declared = nearest(builder.facts, unlike), inputs_of(builder)
+        inputs = {name: x for name, x in declared.items() if not name.startswith(_RESULT)}
+        if point is None or any(x.dims is None for x in inputs.values()):
+            return
+        arrays = {name: (str(x.dtype), _shape_at(x, point)) for name, x in inputs.items()}
+        if sum(math.prod(shape) for _, shape in arrays.values()) > _MAX_REAL_ELEMENTS:
+            return
+        shown = ", ".join(f"{name}: {[*shape]}" for name, (_, shape) in arrays.items())
+        try:
+            real = self._library.real_shapes(self._function, self._arguments, arrays)
+        except (RuntimeError, ValueError) as error:
+            if isinstance(error, _EXCUSED) or type(error).__name__.endswith("LinAlgError"):
+                return
+            place = f"\n  at {site.quoted()}" if (site := site_of(error)) else ""
+            reason = f"{self._name} {_failure(error)}{place}\n  a real run shows it, with {shown}"
+            raise TraceError(reason) from error
+        except (TypeError, AttributeError, IndexError):
+            return
+        traced: list[tuple[int | None, ...]] = []
+        map_result(outcome.result, TensorType, lambda x: traced.append(_shape_at(x, point)))
+        for said, seen in zip(traced, real, strict=False) if len(traced) == len(real) else ():
+            sizes = zip(said, seen, strict=False)
+            if len(said) != len(seen) or any(a not in (None, b) for a, b in sizes):
+                raise TraceError(
+                    f"{self._name} returns {[*seen]} on real arrays, but {[*said]} on symbolic ones"
+                    f"\n  a real run shows it, with {shown}"
+                )
 
     def _differences(self, builder: GraphBuilder, outcome: Outcome) -> Iterator[tuple[str, Truth]]:
         """For each result, what to say if it is not as claimed, and the condition that it is."""
@@ -149,17 +205,14 @@ class _Check:
                 yield f"{self._name} returns {actual!r} in place of {_text(claimed)}", False
                 continue
             expected = Expected(claimed) if isinstance(claimed, str) else claimed
-            name = f"<result {index}>"  # Declaring it as an input reads its text.
-            builder.input(name, expected.shape, None)
-            wanted = builder.inputs[name]
-            claim = f"{self._name} returns {actual}, not {_text(claimed)}"
-            dtypes = expected.dtypes if wanted.dtype is None else (str(wanted.dtype),)
             if actual.dims is None:
                 raise UndecidedError(f"cannot tell the rank of what {self._name} returns")
+            name = f"{_RESULT} {index}>"
+            wanted = _read(builder, name, expected.shape, actual.rank)
+            claim = f"{self._name} returns {actual}, not {_text(claimed)}"
+            dtypes = expected.dtypes if wanted.dtype is None else (str(wanted.dtype),)
             if dtypes is not None and str(actual.dtype) not in dtypes:
                 yield f"{claim}, whose dtype is {' or '.join(dtypes[-3:])}", False
-            if wanted.dims is None:
-                continue
             if wanted.rank != actual.rank:
                 yield claim, False
             pairs = list(zip(wanted.shape, actual.shape, strict=False))
@@ -186,8 +239,9 @@ class _Check:
         sizes = None if point is None else by_name(point)
         if sizes is None and not is_on_data:  # They may be far from the small ones that were tried.
             engine = self._start([*facts, text(broken)]).engine
-            if (sizes := engine.solve(True)) is None:
-                return
+            with suppress(UndecidedError):
+                if (sizes := engine.solve(True)) is None:
+                    return
         if sizes is None:
             raise UndecidedError(f"found neither a proof nor sizes that show it: {claim}")
         builder = self._start([*facts, *(f"{name} == {size}" for name, size in sizes.items())])
@@ -203,6 +257,23 @@ class _Check:
         )
         lines.append(f"{spelled(sizes) or 'any call'} shows it, with {', '.join(inputs)}")
         raise ShapeError("\n  ".join(lines))
+
+
+def _read(builder: GraphBuilder, name: str, shape: str, rank: int) -> TensorType:
+    """A claimed shape, read by declaring it as an input. `...` makes up the rank if it can."""
+    if "..." in shape:
+        one = _read(builder, f"{name} alone", shape.replace("...", "?"), rank)
+        if one.rank <= rank:
+            shape = shape.replace("...", ", ".join("?" * (rank - one.rank + 1)))
+        else:
+            shape = re.sub(r"\.\.\.\s*,|,?\s*\.\.\.", "", shape)
+    builder.input(name, shape, None)
+    return inputs_of(builder)[name]
+
+
+def _shape_at(tensor: TensorType, point: Point) -> tuple[Any, ...]:
+    """With None for a size that the data decide."""
+    return tuple(value_at(dim, point) for dim in tensor.dims or ())
 
 
 def _failure(error: Exception) -> str:
@@ -232,6 +303,9 @@ def _paired(claimed: object, actual: object) -> Iterator[tuple[object, object]]:
             yield claimed, actual
         for item, part in zip(claimed, actual, strict=False):
             yield from _paired(item, part)
+    elif isinstance(claimed, Perhaps):
+        if actual is not None:
+            yield from _paired(claimed.present, actual)
     elif claimed is not None:
         yield claimed, actual
 

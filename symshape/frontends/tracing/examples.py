@@ -8,10 +8,12 @@ from typing import TypeAlias
 
 from symshape.algebra import Expr, Facts, Scalar, Truth, Var, eq, evaluate
 from symshape.engine.builder import GraphBuilder
+from symshape.engine.ir.steps import Requirement
 from symshape.engine.ir.types import TensorType
 
 Point: TypeAlias = dict[Var, int]
 
+_PAST_ANY_MEMORY = 2**48  # elements along one axis
 _MAX_TRIES = 600  # each is one question to the prover, so giving up takes well under a second
 _NEIGHBOURS = 64  # on each side; past them, only multiples of powers of two are tried
 _ALIGNMENTS = (128, 256, 512, 1024, 2048, 4096)
@@ -38,6 +40,13 @@ def value_at(formula: Scalar, point: Mapping[Var, int]) -> int | float | None:
 def allows(conditions: Iterable[Truth], point: Mapping[Var, int]) -> bool:
     """Whether the point breaks none. Those on a tensor's data are passed over."""
     return all(value_at(condition, point) is not False for condition in conditions)
+
+
+def is_near_limit(requirement: Requirement) -> bool:
+    """Whether real sizes can pass it, as they can float32's. A double's stays an assumption."""
+    condition = requirement.condition
+    huge = {v: _PAST_ANY_MEMORY for v in condition.variables if isinstance(v, Var)}
+    return requirement.kind == "limit" and not allows([condition], huge)
 
 
 def given(facts: Facts, conditions: Iterable[Truth]) -> Facts | None:

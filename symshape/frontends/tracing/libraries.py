@@ -4,26 +4,52 @@ from __future__ import annotations
 
 import math
 import sys
-import traceback
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from types import ModuleType
-from typing import Protocol
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import FrameType, ModuleType
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from attrs import frozen
 
-from symshape.algebra import Cond, Int, UndecidedError, parse, text
+from symshape.algebra import Cond, Facts, Int, UndecidedError, parse, text
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor
 from symshape.frontends.tracing.annotations import array_libraries
-from symshape.frontends.tracing.examples import dims_of
-from symshape.frontends.tracing.patches import given_any, replaced
-from symshape.frontends.tracing.sites import Site, enter, site_of
-from symshape.frontends.tracing.structures import Arguments, Traced, map_result, referred_to
-from symshape.symbols import BoolSymbol, IntSymbol, Symbol
+from symshape.frontends.tracing.examples import dims_of, is_near_limit
+from symshape.frontends.tracing.namespaces import disguising, namespaces_of, shadowed
+from symshape.frontends.tracing.patches import given_any, offered, replaced
+from symshape.frontends.tracing.sites import (
+    Site,
+    current_site,
+    enter,
+    package_of,
+    profiled,
+    site_of,
+)
+from symshape.frontends.tracing.structures import (
+    Arguments,
+    Traced,
+    code_of,
+    map_result,
+    referred_to,
+)
+from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Symbol
 
-_FROM_SIZES = ("zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "linspace")
+Shapes: TypeAlias = list[tuple[int | None, ...]]
+Arrays: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]  # a dtype and a shape, by name
+
+_MAKERS = (
+    "zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "linspace",
+    "array", "asarray", "asanyarray", "ascontiguousarray",
+)  # fmt: skip
+_WANTING_A_VALUE = frozenset(
+    {"__bool__", "__int__", "__index__", "__float__", "__hash__", "__len__", "__iter__"}
+)
+_DISGUISES = disguising(
+    {IntSymbol: int, FloatSymbol: float, BoolSymbol: bool, ListSymbol: tuple, Tensor: np.ndarray}
+)
 
 
 @frozen
@@ -47,60 +73,132 @@ class Outcome:
         return None if self.error is None else site_of(self.error)
 
 
+@frozen
+class _Question:
+    """A formula whose value NumPy code wanted, or that it used as a key."""
+
+    text: str
+    site: Site
+    is_key: bool
+
+
 class Library(Protocol):
-    """An array library whose code can run on symbolic sizes."""
+    """An array library whose code can run on symbolic sizes, and on real arrays."""
+
+    name: str
 
     def declare(self, builder: GraphBuilder, arguments: Arguments) -> None: ...
     def run(self, function: Traced, arguments: Arguments, builder: GraphBuilder) -> Outcome: ...
+    def real_shapes(self, function: Traced, arguments: Arguments, inputs: Arrays) -> Shapes: ...
 
 
 class _NumPy:
     """The engine's own tensors behave as NumPy's arrays."""
+
+    name = "NumPy"
 
     def declare(self, builder: GraphBuilder, arguments: Arguments) -> None:
         arguments.map(lambda name, x: builder.input(name, x) if isinstance(x, str) else None)
 
     def run(self, function: Traced, arguments: Arguments, builder: GraphBuilder) -> Outcome:
         tensors = builder.engine.tensors
+        if not tensors:
+            raise TypeError('no input is a shape, such as "float32[batch, 8]"')
         inputs = arguments.map(lambda name, x: tensors[name] if isinstance(x, str) else x)
         args, kwargs = arguments.arranged(inputs)
-        try:
-            with _taking_symbols(next(iter(tensors.values()))):
+        before, result, error = builder.facts.copy(), None, None
+        with (
+            _taking_symbols(next(iter(tensors.values()))),
+            shadowed(namespaces_of(code_of(function)), _DISGUISES),
+            _questions() as questions,
+        ):
+            try:
                 result = enter(function, *args, **kwargs)
-        except Exception as error:
-            branch = _split(builder, [*builder.awaited, *_asked(error, builder)], site_of(error))
-            return Outcome(branch=branch, error=error)
+            except Exception as raised:
+                error = raised
+        for question in filter(lambda question: question.is_key, questions):
+            raise UndecidedError(
+                f"cannot follow the size {question.text} as a key\n  at {question.site.quoted()}"
+            )
+        asked = [(parse(q.text, builder.variables.__getitem__), q.site) for q in questions]
+        limits = [r.condition for r in builder.requirements.values() if is_near_limit(r)]
+        branch = _split(before, [*asked, *((f, None) for f in (*builder.awaited, *limits))])
         result = map_result(result, Tensor, lambda tensor: builder.values[tensor.name])
-        return Outcome(result, _split(builder, builder.awaited, None))
+        return Outcome(result, branch, error)
+
+    def real_shapes(self, function: Traced, arguments: Arguments, inputs: Arrays) -> Shapes:
+        random = np.random.default_rng(0)
+        arrays = {
+            name: np.array(random.random(shape), dtype) for name, (dtype, shape) in inputs.items()
+        }
+        args, kwargs = arguments.arranged(arguments.map(lambda name, x: arrays.get(name, x)))
+        shapes: Shapes = []
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            result = enter(function, *args, **kwargs)
+        map_result(result, (np.ndarray, np.generic), lambda array: shapes.append(np.shape(array)))
+        return shapes
 
 
 @contextmanager
 def _taking_symbols(tensor: Tensor) -> Iterator[None]:
-    """NumPy hands us a call only if it has an array. Inside, a symbolic size is enough."""
-    namespace = tensor.__array_namespace__()
-    with ExitStack() as stack:
-        for name in _FROM_SIZES:
-            stack.enter_context(replaced(np, name, given_any((Symbol,), getattr(namespace, name))))
-        stack.enter_context(replaced(math, "sqrt", given_any((Symbol,), lambda x: x**0.5)))
+    """NumPy hands us only some calls, and only those with an array. Inside, these come too."""
+    ours, symbolic = tensor.__array_namespace__(), (Symbol, Tensor)
+    makers = {name: given_any(symbolic, getattr(ours, name))(getattr(np, name)) for name in _MAKERS}
+    noise = given_any(symbolic, lambda *shape: ours.empty(shape))
+    draws = {name: noise(getattr(np.random, name)) for name in ("rand", "randn")}
+    with (
+        offered(np, makers),
+        offered(np.random, draws),
+        replaced(math, "sqrt", given_any((Symbol,), _root)),
+    ):
         yield
 
 
-def _asked(error: Exception, builder: GraphBuilder) -> list[object]:
-    """The formula that Python wanted a value of, if any: that of the symbol whose method raised."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    symbol = frame.f_locals.get("self")
-    if isinstance(error, UndecidedError) and isinstance(symbol, BoolSymbol | IntSymbol):
-        return [parse(str(symbol), builder.variables.__getitem__)]
-    return []
+def _root(number: IntSymbol | FloatSymbol) -> object:
+    if number < 0:
+        raise ValueError("math domain error")
+    return number**0.5
 
 
-def _split(builder: GraphBuilder, wanted: Iterable[object], site: Site | None) -> Branch | None:
+@contextmanager
+def _questions() -> Iterator[list[_Question]]:
+    """Gives a list, which gets each symbol whose value the code wants inside the block.
+
+    Waiting for the error would not do: the code may catch it, and using a key raises none.
+    """
+    questions: list[_Question] = []
+
+    def watch(frame: FrameType, event: str, value: object) -> None:
+        method, asker = frame.f_code.co_name, frame.f_back
+        if event != "call" or method not in _WANTING_A_VALUE or asker is None:
+            return
+        package = package_of(asker)
+        if package == "symshape" and asker.f_code is not _root.__code__:
+            return
+        if method == "__hash__" and package == "einops":  # Its cache changes no result.
+            return
+        subject = frame.f_locals.get("self")
+        if isinstance(subject, Tensor) and method in ("__len__", "__iter__") and subject.ndim:
+            subject = subject.shape[0]
+        symbols = subject if isinstance(subject, ListSymbol) and method == "__hash__" else [subject]
+        questions.extend(
+            _Question(str(symbol), current_site(), is_key=method == "__hash__")
+            for symbol in symbols
+            if isinstance(symbol, BoolSymbol | IntSymbol) and symbol.can_update
+        )
+
+    with profiled(watch):
+        yield questions
+
+
+def _split(facts: Facts, wanted: Iterable[tuple[object, Site | None]]) -> Branch | None:
     """A branch that tells more of the first formula that the dims decide."""
-    for formula in wanted:
+    for formula, site in wanted:
         if isinstance(formula, Cond | Int) and all(v.role == "dim" for v in formula.variables):
             if isinstance(formula, Cond):
-                return Branch(text(formula), site)
-            if math.isfinite(least := builder.facts.bounds(formula)[0]):
+                if facts.prove(formula) is None:
+                    return Branch(text(formula), site)
+            elif math.isfinite(least := facts.bounds(formula)[0]):
                 return Branch(f"{text(formula)} == {least}", site)
     return None
 
@@ -108,8 +206,7 @@ def _split(builder: GraphBuilder, wanted: Iterable[object], site: Site | None) -
 class _Torch:
     """A trace at small sizes, whose first guard is the branch."""
 
-    def __init__(self) -> None:
-        self._hashing: set[Site] = set()
+    name = "torch"
 
     def declare(self, builder: GraphBuilder, arguments: Arguments) -> None:
         from symshape.frontends.tracing.running.run import declare
@@ -121,7 +218,7 @@ class _Torch:
 
         run, failure = Run(builder, {}, dict.fromkeys(dims_of(builder), 2)), None
         try:
-            run.through(function, arguments, self._hashing)
+            run.through(function, arguments, hashing=())
         except Exception as error:
             failure = error
         if forks := run.path.forks:
@@ -130,6 +227,13 @@ class _Torch:
             run.result, Output, lambda out: builder.values.get(out.value, out.value)
         )
         return Outcome(result, error=failure)
+
+    def real_shapes(self, function: Traced, arguments: Arguments, inputs: Arrays) -> Shapes:
+        from symshape.frontends.tracing.running.subject import Subject
+        from symshape.frontends.tracing.verifying import really
+
+        *_, (_, outputs) = really(Subject.of(function, arguments), inputs)
+        return [shape for _, shape in outputs]
 
 
 def libraries_for(function: Traced, name: str | None) -> list[Library]:

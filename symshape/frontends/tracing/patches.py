@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
 from typing import TypeAlias
 
 from symshape.engine.ir.rule_kernel import map_arguments
+from symshape.frontends.tracing.sites import package_of
 
 Function: TypeAlias = Callable[..., object]
 
 # Patches and hooks belong to the whole process, so runs take turns.
 ONE_AT_A_TIME = threading.RLock()
+_READING_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 
 
 @contextmanager
@@ -52,17 +56,26 @@ def given_any(kinds: tuple[type, ...], substitute: Function) -> Callable[[Functi
 
 
 @contextmanager
-def symbolic_len(namespace: dict[str, object]) -> Iterator[None]:
-    """Inside, code with these globals gets an array's first size from `len`, even a formula."""
+def offered(module: ModuleType, substitutes: Mapping[str, Function]) -> Iterator[None]:
+    """Inside, this thread's Python code, but for symshape's, reads these from the module.
 
-    def length(value: Sized) -> object:
-        is_ours = type(value).__module__.startswith("symshape.")
-        return value.shape[0] if is_ours and hasattr(value, "shape") else len(value)
-
+    Compiled code still reads the originals: it would take a substitute's result for an array, and
+    crash.
+    """
+    thread = threading.get_ident()
     with ONE_AT_A_TIME:
-        namespace.setdefault("len", length)
+        original = type(module)
+
+        def read(self: ModuleType, name: str) -> object:
+            if name in substitutes and threading.get_ident() == thread:
+                frame = sys._getframe(1)
+                instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+                if instruction in _READING_AN_ATTRIBUTE and package_of(frame) != "symshape":
+                    return substitutes[name]
+            return original.__getattribute__(self, name)
+
+        module.__class__ = type(original.__name__, (original,), {"__getattribute__": read})
         try:
             yield
         finally:
-            if namespace["len"] is length:
-                del namespace["len"]
+            module.__class__ = original

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import cProfile
 import inspect
 import linecache
 import os
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import FrameType
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from symshape.algebra import ShapeError, UndecidedError
 
 Result = TypeVar("Result")
+_Event: TypeAlias = Literal["call", "return", "c_call", "c_return", "c_exception"]
 
 _basename = cache(os.path.basename)
-_MACHINERY = frozenset({"symshape", "torch", "numpy", "einops", "contextlib"})
+_MACHINERY = frozenset({"symshape", "torch", "numpy", "einops", "contextlib", "builtins"})
+_LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 class TraceError(ShapeError, UndecidedError):
@@ -50,7 +54,7 @@ def current_site() -> Site:
     frame: FrameType | None = sys._getframe(1)
     outermost, layer = enter.__code__, None
     while frame is not None and (code := frame.f_code) is not outermost:
-        if not _is_machinery(frame.f_globals.get("__name__", "")):
+        if not is_machinery(frame.f_globals.get("__name__", "")):
             return Site(code.co_filename, frame.f_lineno)
         if layer is None and code.co_name == "forward":
             layer = frame
@@ -64,7 +68,7 @@ def site_of(error: BaseException) -> Site | None:
     written = [
         Site(frame.f_code.co_filename, line)
         for frame, line in frames
-        if not _is_machinery(frame.f_globals.get("__name__", ""))
+        if not is_machinery(frame.f_globals.get("__name__", ""))
     ]
     return written[-1] if written else None
 
@@ -78,14 +82,39 @@ def returns_of(function: object) -> Iterator[list[Site]]:
         if event == "return" and frame.f_code is code:
             sites.append(Site(frame.f_code.co_filename, frame.f_lineno))
 
-    previous = sys.getprofile()
-    sys.setprofile(watch)
-    try:
+    with profiled(watch):
         yield sites
+
+
+@contextmanager
+def profiled(watch: Callable[[FrameType, str, object], None]) -> Iterator[None]:
+    """Inside, `watch` hears of this thread's calls and returns, as does one that was there."""
+    previous = sys.getprofile()
+
+    def both(frame: FrameType, event: _Event, value: object) -> None:
+        watch(frame, event, value)
+        if callable(previous):
+            previous(frame, event, value)
+
+    sys.setprofile(both)
+    try:
+        yield
     finally:
-        sys.setprofile(previous)
+        if isinstance(previous, cProfile.Profile):  # It is no function, and sets itself.
+            previous.enable()
+        else:
+            sys.setprofile(previous)
 
 
 @cache
-def _is_machinery(module: str) -> bool:
+def is_machinery(module: str) -> bool:
+    """Whether the module only passes on what the user's code asks for."""
     return module.partition(".")[0] in _MACHINERY
+
+
+def is_installed(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]

@@ -81,6 +81,14 @@ def referred_to(function: Traced) -> dict[str, object]:
     return {**variables.nonlocals, **variables.globals}
 
 
+def code_of(function: Traced) -> list[object]:
+    """The functions and classes that a call is sure to run, or that its variables hold."""
+    while isinstance(function, partial):
+        function = function.func
+    held = referred_to(function).values()
+    return [function, body_of(function), *held, *map(type, held)]
+
+
 def name_of(function: Traced) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
@@ -100,7 +108,7 @@ def _positional_names(signature: inspect.Signature, count: int) -> list[str]:
 
 
 def map_nested(value: object, leaf: Leaf, name: str = "") -> object:
-    """A copy of lists, tuples and dicts of any class. Kind are named as in `past.0.keys`."""
+    """A copy of lists, tuples and dicts of any class. Leaves are named as in `past.0.keys`."""
     if isinstance(value, dict):
         twin = copy.copy(value)
         for key, item in value.items():

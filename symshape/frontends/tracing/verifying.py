@@ -46,7 +46,7 @@ def verify(subject: Subject, run: Run, facts: Facts, count: int) -> list[dict[st
         }
         traced = [(caller, [described[name] for name in outputs]) for caller, outputs in names]
         try:
-            real = _really(subject, {name: described[name] for name in inputs_of(builder)})
+            real = really(subject, {name: described[name] for name in inputs_of(builder)})
         except Exception as error:
             reason = f"the module raises {type(error).__name__}: {error}"
             raise ShapeError(f"the trace allows {spelled(sizes)}, but {reason}") from error
@@ -70,7 +70,7 @@ def _spread(facts: Facts, example: Point, count: int) -> Iterator[dict[str, int]
             yield by_name(point)
 
 
-def _really(subject: Subject, inputs: Mapping[str, Described]) -> Calls:
+def really(subject: Subject, inputs: Mapping[str, Described]) -> Calls:
     """Integers are ones, which serve as tokens and as masks; or zeros, for a table of one row."""
     try:
         return _observed(subject, inputs, 1)

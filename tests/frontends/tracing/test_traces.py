@@ -198,6 +198,6 @@ def test_bad_arguments(arguments, error, message):
 
 
 def test_verify_sees_a_branch_that_the_trace_could_not():
-    trace = ss.trace(lambda x: x[:1] if type(x.shape[0]) is int else x, "n")
+    trace = ss.trace(lambda x: x[:1] if str(x.shape[0]).isdigit() else x, "n")
     with pytest.raises(ss.ShapeError, match=r"float32\[1\], where the trace has float32\[64\]"):
         trace.verify()

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from symshape.algebra import Variable, variables_of
 from symshape.frontends.tracing.running import internals
 from symshape.frontends.tracing.running.internals import Args, Argument, Kwargs, Overload
-from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS
+from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS, Ratio
 from symshape.frontends.tracing.running.operators import Recorder
 from symshape.frontends.tracing.running.tensors import Symbolic
 
@@ -53,6 +53,7 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             **dict.fromkeys((Tensor.backward, torch.autograd.grad), self._differentiate),
             **{f: partial(self._directly, op) for f, op in _TAKING_PLAIN_INTS.items()},
             **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), self._recur),
+            internals.is_all_true: lambda func, input: True,
             torch.numel: lambda func, input: input.numel(),
             Tensor.device.__get__: self._device_of,
             Tensor.is_meta.__get__: lambda func, tensor: False,
@@ -104,6 +105,9 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         if dtype is None:
             with internals.unobserved():
                 dtype = torch.tensor([_sample(leaf) for leaf in leaves]).dtype
+            formulas = [internals.formula_of(leaf) for leaf in leaves if type(leaf) is Ratio]
+            if self._recorder.numbers.from_numpy.intersection(formulas):
+                self._path.note(f"a float from NumPy would make float64, not {dtype}; give a dtype")
 
         def build(item: Argument) -> object:
             if isinstance(item, list | tuple):

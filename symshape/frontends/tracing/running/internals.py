@@ -42,6 +42,8 @@ _meta_kernels = _private("torch._decomp", "meta_table")
 _has_kernel = _private("torch", "_C._dispatch_has_kernel_for_dispatch_key")
 # It compares a mask's data only in order to pick a faster kernel for the same shapes.
 PICKING_A_KERNEL = _private("torch.nn.modules.transformer", "_detect_is_causal_mask.__code__")
+# The checks of `torch.distributions` on their arguments' data, which raise or do nothing.
+is_all_true = _private("torch", "_is_all_true")
 HigherOrderOperator = _private("torch._ops", "HigherOrderOperator")
 no_torch_function = _private("torch", "_C._disabled_torch_function_impl")
 tree_leaves = _private("torch.utils._pytree", "tree_leaves")
@@ -126,6 +128,10 @@ def children_of(module: torch.nn.Module) -> Mapping[str, torch.nn.Module | None]
     """As `named_children`, at a tenth of the cost."""
     children: Mapping[str, torch.nn.Module | None] = module._modules
     return children
+
+
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks)
 
 
 def weights_of(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:

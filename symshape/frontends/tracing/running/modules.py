@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import nn
@@ -31,6 +31,11 @@ class Modules:
                 self._add(name, value)
             elif name == "":
                 self.snapshot.keep(getattr(value, "__dict__", None))
+
+    def code(self) -> set[object]:
+        """The classes of the modules that are known so far, and their `forward` functions."""
+        classes = {type(module) for _, module in self._names.values()}
+        return {*classes, *(kind.forward for kind in classes)}
 
     def _add(self, name: str, module: nn.Module) -> None:
         if id(module) in self._names:
@@ -68,7 +73,7 @@ class Modules:
         self, entered: Callable[[str], None], left: Callable[[str, nn.Module, object], None]
     ) -> Iterator[None]:
         """Tell of each call that this thread makes, and of its result."""
-        thread = threading.get_ident()
+        thread, hooked, handles = threading.get_ident(), set[int](), ExitStack()
 
         def before(module: nn.Module, args: object) -> None:
             if threading.get_ident() != thread:
@@ -78,8 +83,16 @@ class Modules:
             if id(module) not in self._helpers:
                 self._running.append(self._names[id(module)])
                 entered(self._running[-1][0])
+            # Its own hooks run after the global ones, and may replace its result.
+            if id(module) not in hooked and internals.has_forward_hooks(module):
+                hooked.add(id(module))
+                handles.enter_context(module.register_forward_hook(after_all))
 
         def after(module: nn.Module, args: object, output: object) -> None:
+            if id(module) not in hooked:
+                after_all(module, args, output)
+
+        def after_all(module: nn.Module, args: object, output: object) -> None:
             if threading.get_ident() != thread or id(module) in self._helpers:
                 return
             # A call that raised, and whose caller went on, is still on the stack.
@@ -90,7 +103,9 @@ class Modules:
                     break
 
         try:
-            with register_module_forward_pre_hook(before), register_module_forward_hook(after):
+            with handles:
+                handles.enter_context(register_module_forward_pre_hook(before))
+                handles.enter_context(register_module_forward_hook(after))
                 yield
         finally:
             self.snapshot.restore()

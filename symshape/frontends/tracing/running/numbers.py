@@ -12,7 +12,7 @@ from typing import Self, TypeAlias
 import numpy as np
 import torch
 
-from symshape.algebra import Cond, Expr, Int
+from symshape.algebra import Cond, Expr, Int, Real
 from symshape.algebra.expressions.operators import OPERATORS
 from symshape.frontends.tracing.patches import given_any, replaced
 from symshape.frontends.tracing.path import Path
@@ -23,7 +23,7 @@ from symshape.frontends.tracing.running.internals import (
     Node,
     formula_of,
 )
-from symshape.frontends.tracing.sites import Site, current_site
+from symshape.frontends.tracing.sites import Site, current_site, package_of
 from symshape.symbols import Pending
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -39,7 +39,7 @@ _UFUNCS = {
 
 
 class UnhashableError(TypeError):
-    """A size was used as a key. einops catches this and does without its cache, as it should."""
+    """einops used a size as a key. It mostly catches this, and does without its cache."""
 
     def __init__(self, site: Site) -> None:
         super().__init__(f"a symbolic size is used as a key at {site}")
@@ -49,7 +49,7 @@ class UnhashableError(TypeError):
 class Numbers:
     """The arithmetic of one run. What may fail or rest on a limit becomes a step, by `apply`.
 
-    A size that is used as a key at one of the `hashing` sites is fixed by a guard.
+    A size that is used as a key is fixed by a guard; by einops, only at the `hashing` sites.
     """
 
     def __init__(
@@ -57,6 +57,7 @@ class Numbers:
     ) -> None:
         self.path, self.hashing, self._apply = path, hashing, apply
         self.is_exact = False  # whether C++ may not take a default for a condition that is open
+        self.from_numpy: set[Formula] = set()  # floats that would really be NumPy's float64
         self._results: dict[Hashable, Formula] = {}
         self._boxes: dict[Formula, Boxed] = {}
 
@@ -76,6 +77,8 @@ class Numbers:
         result = self._results.get(key)
         if result is None:
             result = self._results[key] = self._calculate(operator, operands)
+        if self.from_numpy and isinstance(result, Real) and self.from_numpy & {*operands}:
+            self.from_numpy.add(result)
         return result
 
     def _calculate(self, operator: str, operands: tuple[Formula, ...]) -> Formula:
@@ -176,7 +179,9 @@ class _Number:
         return int(self._numbers.decide(self._numbers.calculate("trunc", self.node.expr)))
 
     def __hash__(self) -> int:
-        if (site := current_site()) not in self._numbers.hashing:
+        # Other code may catch the error too, and then go a way that it never really goes.
+        is_einops = package_of(sys._getframe(1)) == "einops"
+        if is_einops and (site := current_site()) not in self._numbers.hashing:
             raise UnhashableError(site)
         return hash(self._value())
 
@@ -184,6 +189,10 @@ class _Number:
         if digits is None:
             return self._numbers.box(self._numbers.calculate("round", self.node.expr))
         return round(self._value(), digits)
+
+    def __pow__(self, exponent: object, modulus: int | None = None) -> object:
+        power: Argument = _binary("pow")(self, exponent)
+        return power if modulus is None else power % modulus
 
     def __divmod__(self, other: object) -> tuple[Boxed, Boxed]:
         return self // other, self % other  # type: ignore[operator]
@@ -205,12 +214,16 @@ class _Number:
     ) -> object:
         operands = [formula for formula in map(_operand, inputs) if formula is not None]
         numbers, name = self._numbers, ufunc.__name__
-        if method == "__call__" and not options and len(operands) == len(inputs):
-            if name in _UFUNCS:
-                return numbers.box(numbers.calculate(_UFUNCS[name], *operands))
-            if name in ("floor", "ceil") and isinstance(self, Ratio):
-                return getattr(math, name)(self) * 1.0
-        return getattr(ufunc, method)(*map(_fixed, inputs), **options)
+        is_plain = method == "__call__" and not options and len(operands) == len(inputs)
+        if is_plain and name in _UFUNCS:
+            result = numbers.box(numbers.calculate(_UFUNCS[name], *operands))
+        elif is_plain and name in ("floor", "ceil") and isinstance(self, Ratio):
+            result = getattr(math, name)(self) * 1.0
+        else:
+            return getattr(ufunc, method)(*map(_fixed, inputs), **options)
+        if isinstance(result, Ratio):
+            numbers.from_numpy.add(formula_of(result))
+        return result
 
 
 class Size(_Number, torch.SymInt):  # type: ignore[misc]
@@ -270,9 +283,10 @@ def _comparison(operator: str) -> Callable[[_Number, object], object]:
 
 for _name in ("neg", "pos", "abs", "floor", "ceil", "trunc", "sym_float"):
     setattr(_Number, f"__{_name}__", _unary(_name))
-for _name in "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor".split():  # noqa: SIM905
+for _name in "add sub mul truediv floordiv mod lshift rshift and_ or_ xor".split():  # noqa: SIM905
     setattr(_Number, f"__{_name.rstrip('_')}__", _binary(_name))
     setattr(_Number, f"__r{_name.rstrip('_')}__", _binary(_name, reflected=True))
+_Number.__rpow__ = _binary("pow", reflected=True)  # type: ignore[attr-defined]
 for _name in ("min", "max"):
     setattr(_Number, f"__sym_{_name}__", _binary(_name))
 for _name in _COMPARISONS:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 
 from symshape.algebra import Expr
 from symshape.engine.ir.rule_kernel import Slot
-from symshape.engine.ir.types import TensorType, Value
+from symshape.engine.ir.types import Dims, TensorType, Value
 from symshape.frontends.torch.autocast import autocast_of
 from symshape.frontends.torch.identity import MAY_RETURN_INPUT
 from symshape.frontends.torch.schemas import Signature, dtype_of, plain, signature_of
@@ -70,6 +70,7 @@ class Recorder:
         self._kernels: dict[Hashable, CallKernel] = {}
         self._operators: dict[Overload, Operator] = {}
         self._layouts: dict[Hashable, Layout] = {}
+        self._twins: set[str] = set()  # tensors that are one with another at some sizes
 
     @contextmanager
     def intercepting(self) -> Iterator[None]:
@@ -80,11 +81,11 @@ class Recorder:
         ):
             yield
 
-    def _on_numbers(self, name: str, *operands: Formula) -> Formula:
+    def _on_numbers(self, name: str, *operands: Formula, reason: str = "a check fails") -> Formula:
         arguments: tuple[object, ...] = operands
         rule = f"python::{name}"
         if name == "require":
-            rule, arguments = "aten::_assert_scalar", (*operands, "a check fails")
+            rule, arguments = "aten::_assert_scalar", (*operands, reason)
         operator = Operator(rule, self.path.builder.engine.rules.find(rule), returns=("Any",))
         kernel = CallKernel(operator, arguments, {}, None, self._setting)
         ((_, result),) = self._steps.add(kernel, [], 1)
@@ -94,6 +95,9 @@ class Recorder:
         """What the operator gives: real tensors for constants, and else symbolic ones."""
         if isinstance(func, internals.HigherOrderOperator):
             self.path.refuse(f"{func} holds a graph of its own; use symshape.from_torch")
+        if func.namespace == "profiler":  # `record_function` takes no tensor's shape or data.
+            with internals.unobserved():
+                return func(*args, **kwargs)
         traits = traits_of(func)
         if traits.name in _LAYOUT_QUERIES:
             return self._layout_query(traits.name, args)
@@ -129,6 +133,8 @@ class Recorder:
             given = _named(kernel.operator, args, kwargs)
             if _is_its_input(traits, given, operands[0], made[0][1]):
                 return args[0]
+            if traits.name == "contiguous":
+                self._twins.update((operands[0].name, made[0][0]))
         results = [self._result(*output, kernel, traits, operands) for output in made]
         if traits.signature.reshapes:
             return self._reshape_in_place(func, args[0], results[0])
@@ -241,7 +247,7 @@ class Recorder:
         if not operands or operands[0].layout is None or not operands[0].type.shape:
             return None
         shape = operands[0].type.shape
-        if traits.name == "view" and "size" in given:
+        if traits.name in ("view", "view_as") and "dtype" not in given:
             self._check_view(shape, strides.of(shape, operands[0].layout), result)
         if traits.name not in strides.VIEWS:
             return None
@@ -249,18 +255,18 @@ class Recorder:
         steps = strides.VIEWS[traits.name](shape, source, result.shape, given)
         return None if steps is None else tuple(steps)
 
-    def _check_view(self, shape: Sequence[Value], steps: Sequence[Value], view: TensorType) -> None:
-        """Whether a view exists depends on the strides, which no rule sees. Try the example."""
-        example = self.path.example
-        sizes = [[value_at(x, example) for x in part] for part in (shape, steps, view.shape)]
-        if any(None in part for part in sizes):
+    def _check_view(self, shape: Dims, steps: Dims, view: TensorType) -> None:
+        """Whether a view exists depends on the strides, which no rule sees."""
+        condition = strides.allow_view(shape, steps, view.shape)
+        if self.numbers.prove(condition):
             return
-        try:
-            with internals.unobserved():
-                torch.empty_strided(*sizes[:2], device="meta").view(sizes[2])
-        except RuntimeError:
+        example = self.path.example
+        if value_at(condition, example) is False:
+            # As a constraint it would only move the example to sizes of 1, and hide the mistake.
             message = f"the strides allow no such view at {spelled(by_name(example))}; use reshape"
             self.path.note(message, "conflict")
+        else:
+            self._on_numbers("require", condition, reason="the strides allow no such view")
 
     def _layout_query(self, name: str, args: Args) -> object:
         """C++ asks only in order to pick a route to the same shapes, so it needs no guard."""
@@ -332,6 +338,8 @@ class Recorder:
             return target
         if type(target) is not Symbolic:
             self.path.refuse(f"{func} changes the shape of a real tensor in place")
+        if old.name in self._twins:
+            self.path.note(f"{func} also changes another tensor if `contiguous` made no copy")
         result.operand.memory, result.operand.writes = old.memory, old.memory.writes
         self.tensors.become(target, result)
         return target

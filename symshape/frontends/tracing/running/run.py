@@ -13,21 +13,23 @@ from symshape.algebra import ShapeError, Variable
 from symshape.engine.builder import GraphBuilder, collector_paused
 from symshape.engine.ir.types import Value
 from symshape.frontends.torch.schemas import dtype_of
+from symshape.frontends.tracing.namespaces import disguising, namespaces_of, shadowed
 from symshape.frontends.tracing.patches import ONE_AT_A_TIME
 from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running import internals
 from symshape.frontends.tracing.running.functions import Functions
 from symshape.frontends.tracing.running.modules import Modules
-from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS, taking_sizes
+from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS, Ratio, Size, taking_sizes
 from symshape.frontends.tracing.running.operators import Recorder
-from symshape.frontends.tracing.running.state import as_if_exporting
+from symshape.frontends.tracing.running.state import as_if_exporting, with_torch_unchanged
 from symshape.frontends.tracing.running.strides import CONTIGUOUS
-from symshape.frontends.tracing.running.tensors import Memory, Operand
+from symshape.frontends.tracing.running.tensors import Memory, Operand, Symbolic
 from symshape.frontends.tracing.sites import Site, enter
-from symshape.frontends.tracing.structures import Arguments, Traced, map_result
+from symshape.frontends.tracing.structures import Arguments, Traced, code_of, map_result
 
 _CACHE_ARGUMENTS = ("past_key_values", "cache")
 _OUTPUT_KINDS = (torch.Tensor, *SYMBOLIC_NUMBERS)
+_DISGUISES = disguising({Size: int, Ratio: float, torch.SymBool: bool, Symbolic: torch.Tensor})
 
 
 @frozen
@@ -106,8 +108,14 @@ class Run:
             self._tensors = recorder.tensors
             self._tensors.weight_names = modules.weight_names
             functions = Functions(recorder)
+            namespaces = namespaces_of([*code_of(function), *modules.code()])
             try:
-                with modules.watched(self._entered, self._left), as_if_exporting(self._asked):
+                with (
+                    modules.watched(self._entered, self._left),
+                    as_if_exporting(self._asked),
+                    with_torch_unchanged(path.refuse),
+                    shadowed(namespaces, _DISGUISES),
+                ):
                     with torch.no_grad(), taking_sizes(), recorder.intercepting(), functions:
                         result = call(function, arguments, self._input)
                     # Now, since the result may be an object that is about to be put back.

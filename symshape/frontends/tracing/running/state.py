@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 
 from symshape.frontends.tracing.patches import replaced
+from symshape.frontends.tracing.sites import is_installed, package_of
 from symshape.frontends.tracing.structures import is_record
 
 Container: TypeAlias = dict[Any, object] | list[object] | set[object] | deque[object]
 
 _MAX_DEPTH = 5  # enough for a module's cache object, its list of layers, and their attributes
 _PLAIN = frozenset({int, float, bool, str, type(None), torch.Tensor, torch.nn.Parameter})
-_LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 
 class Snapshot:
@@ -69,6 +68,21 @@ def _is_unchanged(container: Container, saved: Container) -> bool:
 
 
 @contextmanager
+def with_torch_unchanged(refuse: Callable[[str], NoReturn]) -> Iterator[None]:
+    """Inside, this thread can neither seed torch's generator nor change the default dtype."""
+
+    def set_default_dtype(dtype: torch.dtype) -> None:
+        if dtype != torch.get_default_dtype():
+            refuse("it changes torch's default dtype; set that before tracing")
+
+    with (
+        replaced(torch, "manual_seed", lambda original: lambda seed: torch.default_generator),
+        replaced(torch, "set_default_dtype", lambda original: set_default_dtype),
+    ):
+        yield
+
+
+@contextmanager
 def as_if_exporting(asked: Callable[[], None]) -> Iterator[None]:
     """Libraries skip their checks on data while they are exported. Other threads see no change.
 
@@ -77,8 +91,7 @@ def as_if_exporting(asked: Callable[[], None]) -> Iterator[None]:
 
     def answer() -> bool:
         asker = sys._getframe(2)  # past the frame that picks this function for this thread
-        is_torch = asker.f_globals.get("__name__", "").startswith("torch.")
-        if not (is_torch or asker.f_code.co_filename.startswith(_LIBRARIES)):
+        if not (package_of(asker) == "torch" or is_installed(asker.f_code.co_filename)):
             asked()
         return True
 

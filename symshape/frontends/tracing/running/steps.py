@@ -5,16 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Sequence
 
-from symshape.algebra import Expr, ShapeError, Var
-from symshape.engine.ir.steps import Requirement, Step
+from symshape.algebra import Expr, ShapeError
+from symshape.engine.ir.steps import Step
 from symshape.engine.ir.types import TensorType, Value
-from symshape.frontends.tracing.examples import allows
+from symshape.frontends.tracing.examples import is_near_limit
 from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running.tensors import Operand
 from symshape.frontends.tracing.sites import TraceError, current_site
 from symshape.ops.aten.kernels import CallKernel
-
-_PAST_ANY_MEMORY = 2**48  # elements along one axis
 
 
 class UnknownResult(Exception):
@@ -94,16 +92,9 @@ class Steps:
         wanted = [f for f in new if f not in decided and (is_unknown or self._path.can_decide(f))]
         # Python would go on with a formula that rests on a limit, so the limit must be a guard.
         requirements = itertools.islice(self._builder.requirements.values(), stated, None)
-        wanted += [r.condition for r in requirements if _is_near_limit(r)][:1]
+        wanted += [r.condition for r in requirements if is_near_limit(r)][:1]
         if wanted or (count is None and call.outputs):
             raise _Again(len(call.outputs), wanted)
         if is_unknown or count is None:
             reasons = "".join(f": {message}" for _, message in call.notes[:1])
             raise UnknownResult(f"the rule for {kernel.name} cannot tell the result{reasons}")
-
-
-def _is_near_limit(requirement: Requirement) -> bool:
-    """Whether real sizes can pass it, as they can float32's. A double's stays an assumption."""
-    condition = requirement.condition
-    huge = {v: _PAST_ANY_MEMORY for v in condition.variables if isinstance(v, Var)}
-    return requirement.kind == "limit" and not allows([condition], huge)

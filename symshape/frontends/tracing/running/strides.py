@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Final, Literal, TypeAlias
 
 import torch
 
-from symshape.algebra import Dim, Truth, all_of, any_of, eq, maximum
+from symshape.algebra import Dim, Int, Truth, all_of, any_of, eq, maximum, ne, prod, substitute
 from symshape.engine.ir.types import Dims
 from symshape.frontends.tracing.running.internals import Argument
 
@@ -51,6 +52,22 @@ def is_dense(shape: Dims, strides: Dims, memory_format: torch.memory_format) -> 
         expected *= shape[axis]
     is_empty = memory_format == torch.contiguous_format and any_of(eq(size, 0) for size in shape)
     return any_of([is_empty, all_of(fitting)])
+
+
+def allow_view(shape: Dims, strides: Dims, view: Dims) -> Truth:
+    """The condition that `view` tests: axes that it merges must lie end to end in memory."""
+    # Unless the tensor is empty, which allows any view, each size is at least 1.
+    filled = {at_least_1: size for size in shape if isinstance(at_least_1 := maximum(size, 1), Int)}
+    steps = [substitute(step, filled) for step in strides]
+    cuts = [prod(view[axis:]) for axis in range(len(view))]
+    fitting = []
+    for outer, inner in itertools.combinations(range(len(shape)), 2):
+        are_apart = [ne(size, 1) for size in shape[outer + 1 : inner]]
+        is_unit = [eq(shape[outer], 1), eq(shape[inner], 1)]
+        is_cut = [eq(prod(shape[inner:]), cut) for cut in cuts]
+        is_joined = eq(steps[outer], shape[inner] * steps[inner])
+        fitting.append(any_of([*are_apart, *is_unit, *is_cut, is_joined]))
+    return any_of([*(eq(size, 0) for size in shape), all_of(fitting)])
 
 
 def _swapped(strides: Dims, first: int, second: int) -> Sequence[Dim]:

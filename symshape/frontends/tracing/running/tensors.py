@@ -19,6 +19,7 @@ from symshape.frontends.tracing.running import internals, strides
 from symshape.frontends.tracing.running.internals import Args, Argument, Kwargs, Overload
 from symshape.frontends.tracing.running.numbers import Boxed, Numbers
 from symshape.frontends.tracing.running.strides import CONTIGUOUS, Layout
+from symshape.frontends.tracing.sites import package_of
 
 _FEW_FLOATS = 8  # scale factors come one to an axis; following more floats would only cost time
 _TORCH_DTYPES = {
@@ -59,6 +60,7 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
     tensors: Tensors
     # These hide the base class's descriptors, so that each instance can hold its own.
     shape = dtype = device = None
+    requires_grad = False
 
     @classmethod
     def __torch_dispatch__(
@@ -106,7 +108,9 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
         if kind.values is None or operand.writes != operand.memory.writes:
             self.tensors.path.refuse("NumPy is given a tensor whose elements are not known")
         shape = [int(decide(size)) for size in kind.shape]
-        return np.array([*map(decide, kind.values)], kind.dtype).reshape(shape)
+        array = np.array([*map(decide, kind.values)], kind.dtype).reshape(shape)
+        array.flags.writeable = False  # A write would not reach the tensor, as a real one does.
+        return array
 
     def __array__(self, dtype: np.dtype[np.generic] | None = None) -> NDArray[np.generic]:
         return np.asarray(self.numpy(), dtype)
@@ -147,6 +151,27 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
     def storage_offset(self) -> int:
         self.tensors.path.note("storage offsets are not followed, and this one was taken to be 0")
         return 0
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        self._note_if_asked("storages are not followed, and this one was taken to be empty")
+        return super().untyped_storage()
+
+    def _is_view(self) -> bool:
+        self._note_if_asked("views are not followed, and this tensor was taken to be none")
+        return False
+
+    @property
+    def _base(self) -> None:
+        self._note_if_asked("views are not followed, and this tensor was taken to be none")
+
+    def requires_grad_(self, requires_grad: bool = True) -> torch.Tensor:
+        self.requires_grad = requires_grad
+        return self
+
+    def _note_if_asked(self, message: str) -> None:
+        """Torch itself asks only in order to keep its books."""
+        if package_of(sys._getframe(2)) != "torch":
+            self.tensors.path.note(message)
 
     def data_ptr(self) -> NoReturn:
         self.tensors.path.refuse("the code asks for the address of a tensor's data")
