@@ -18,7 +18,7 @@ from symshape.rewriting.inference import new_engine, outline
 from symshape.rewriting.knowledge import Knowledge
 from symshape.rewriting.writing import Outliner
 
-ASSUMED = "symshape.assumes"  # the key in a model's metadata; its value has one fact to a line
+ASSUMED = "symshape.requires"  # the key in a model's metadata; its value has one fact to a line
 
 
 @frozen

@@ -60,7 +60,7 @@ def test_facts_go_into_the_metadata_and_add_up():
     assert operators(simple) == ["Reshape"]
     again = simplify_onnx(simple, assume=["seq <= 512"])
     assert {e.key: e.value for e in again.metadata_props} == {
-        "symshape.assumes": "batch >= 1\nseq <= 512"
+        "symshape.requires": "batch >= 1\nseq <= 512"
     }
 
 
