@@ -40,8 +40,8 @@ def normalise_slice(op: Context, index: slice, size: Dim, clamp_start: bool = Fa
     """With `clamp_start`, a backward slice that starts before the axis starts at 0 instead."""
     step = 1 if index.step is None else op.simplify(index.step)
     op.require(ne(step, 0), "a slice's step cannot be zero")
-    is_static = type(size) is int and type(index.start) is int and type(index.stop) is int
-    if is_static and type(step) is int and step > 0:
+    has_static_ends = type(index.start) is int and type(index.stop) is int
+    if has_static_ends and type(size) is int and type(step) is int and step > 0:
         begin, end, _ = slice(index.start, index.stop).indices(size)
         return Slice(begin, end, step, max(ceildiv(end - begin, step), 0))
     start, stop = (i if i is None else _position(op, i, size) for i in (index.start, index.stop))
@@ -76,9 +76,10 @@ def _length(op: Context, lows: Sequence[Dim], highs: Sequence[Dim], stride: Dim)
 
 def take_range(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> TensorType:
     """`count` positions along one axis, all known to lie inside it."""
-    if tensor.values is not None and all(isinstance(n, int) for n in (start, step, count)):
-        positions = [start + step * i for i in range(count)]  # type: ignore[arg-type]
-        if tensor.rank == 1:
+    is_followed = tensor.values is not None
+    if is_followed and isinstance(start, int) and isinstance(step, int) and isinstance(count, int):
+        positions = [start + step * i for i in range(count)]
+        if tensor.values and tensor.rank == 1:
             return TensorType([count], tensor.dtype, [tensor.values[i] for i in positions])
         return TensorType.of(tensor.elements.take(positions, axis), tensor.dtype)
     shape = [*tensor.shape[:axis], count, *tensor.shape[axis + 1 :]]

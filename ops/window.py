@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from numpy.typing import DTypeLike
@@ -65,13 +65,12 @@ def positions(op: Context, size: Dim, window: Window) -> Dim:
         op.require(size >= 1, "a window does not fit an empty axis")
         return ceildiv(size, window.stride)
     # The layers of one stage differ in channels and kernels, but hardly in this.
-    known, margin = op.scope.facts.derived, window.slack(0)
+    known: dict[Hashable, tuple[Truth, Dim]] = op.scope.facts.derived
+    margin = window.slack(0)
     key = (positions, size, margin, window.stride)
     if key not in known:
         slack = size + margin
         known[key] = slack >= 0, slack // window.stride + 1
-    fits: Truth
-    count: Dim
     fits, count = known[key]
     op.require(fits, lambda: f"a window of {window.reach} does not fit an axis of size {size}")
     return count

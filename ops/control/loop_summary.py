@@ -179,7 +179,8 @@ class Summary:
         unsolved: list[Truth] = []
         for part in conjuncts(self._trip.proceed):
             general = self._on_trip(part, self._index)
-            found = [None] if general is None else list(map(self._trips_until, conjuncts(general)))
+            exits = () if general is None else conjuncts(self._inside.simplify(general))
+            found = [None] if general is None else list(map(self._trips_until, exits))
             ends += [end for end in found if end is not None]
             if None in found and part is not True:
                 unsolved.append(part)
@@ -242,7 +243,7 @@ class Summary:
                 or not self._is_linear(form)
             ):
                 continue
-            same = implies(form, condition) & implies(condition, form)
+            same = form is condition or implies(form, condition) & implies(condition, form)
             if self._inside.holds(implies(self._runs, same)):
                 yield form
 

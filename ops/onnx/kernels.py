@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 
 from symshape.algebra import ShapeError
@@ -86,14 +86,17 @@ class NodeKernel(Kernel):
 
     def _read_keywords(self, rule: Rule) -> dict[str, Attribute]:
         """The attributes that the adapter takes. One that looks wrong is checked by the schema."""
-        annotations, takes_any = _parameters(rule.function)
-        given = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
+        function, bound = rule.function, 0
+        if isinstance(function, partial) and not function.keywords:  # `inspect` would take long.
+            bound, function = len(function.args), function.func
+        signature = signature_of(function)
+        names = signature.positional[bound:] + signature.keyword_only
         for name, value in self.attrs.items():
-            if name in annotations:
-                annotation = str(annotations[name]).removesuffix(" | None")
+            if name in names:
+                annotation = str(signature.annotations.get(name)).removesuffix(" | None")
                 is_doubtful = not isinstance(value, _ANNOTATED.get(annotation, object))
             elif isinstance(value, int | tuple):
-                is_doubtful = not name or _resembles(name, annotations.keys() - self.attrs)
+                is_doubtful = not name or _resembles(name, {*names} - self.attrs.keys())
             else:
                 is_doubtful = not name
             if is_doubtful:
@@ -101,7 +104,10 @@ class NodeKernel(Kernel):
                 if schema and (fault := attribute_fault(schema, self.attrs)):
                     raise MalformedError(fault)
                 break
-        return given if takes_any else {name: given[name] for name in annotations if name in given}
+        given = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
+        if signature.takes_any_keyword:
+            return given
+        return {name: given[name] for name in names if name in given}
 
     def _fault(self, inputs: Sequence[Value]) -> str | None:
         schema = find_schema(self.domain, self.name, self.opset)
@@ -136,19 +142,6 @@ class FunctionKernel(Kernel):
 
     def fallback(self, op: Context, *inputs: Value) -> list[TensorType]:
         return [TensorType(None, None) for _ in self.body.outputs]
-
-
-@lru_cache(maxsize=1024)  # above the number of rules that one model uses
-def _parameters(function: Callable[..., object]) -> tuple[dict[str, object], bool]:
-    """An adapter's parameters with their annotations, and whether it takes any other keyword."""
-    bound = 0
-    if type(function) is partial and not function.keywords:  # `inspect` would take a long time.
-        function, bound = function.func, len(function.args)
-    signature = signature_of(function)
-    names = signature.positional[bound:] + signature.keyword_only
-    return dict(
-        zip(names, map(signature.annotations.get, names), strict=True)
-    ), signature.takes_any_keyword
 
 
 def _resembles(name: str, others: Iterable[str]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterable
+from keyword import iskeyword
 from typing import Any
 
 from symshape.algebra.errors import LimitError, ShapeError
@@ -40,7 +41,7 @@ def parse(text: str, lookup: Callable[[str], object], names: Iterable[str] = ())
 
     present = sorted((name for name in names if name and name in text), key=len, reverse=True)
     source = text.strip()
-    if present:
+    if not all(name.isascii() and name.isidentifier() and not iskeyword(name) for name in present):
         source = re.sub(rf"(?<![\w.])({'|'.join(map(re.escape, present))})(?![\w(])", alias, source)
     try:
         tree = ast.parse(f"({source}\n)", mode="eval").body

@@ -139,7 +139,7 @@ class Graph(Names):
         self.fresh_count = 0
         self.nested_count = 0  # calls inferred inside subgraphs and functions
         self._ordinals: Counter[tuple[str, str, Role, bool]] = Counter()
-        self._types: dict[tuple[object, ...], TensorType] = {}
+        self._types: dict[object, TensorType] = {}  # by their parts, or by an equal type
         self._producers: dict[str, int] = {}
         self._indexed_steps = 0
 
@@ -267,16 +267,11 @@ class Graph(Names):
 
     def add_constant(self, name: str, value: Value) -> None:
         if isinstance(value, TensorType):
-            value = self.intern(value.dims, value.dtype, value.values, value.spans)
+            given, value = value, self._types.get(value)  # Many weights come with one type.
+            if value is None:
+                value = self.intern(given.dims, given.dtype, given.values, given.spans)
+                self._types[given] = value
         self.constants[name] = self.values[name] = value
-
-    def add_constants(self, tensors: Mapping[str, TensorType]) -> None:
-        """Many at once. Those that share a type cost next to nothing."""
-        distinct = dict.fromkeys(tensors.values())
-        interned = {t: self.intern(t.dims, t.dtype, t.values, t.spans) for t in distinct}
-        added = dict(zip(tensors, map(interned.__getitem__, tensors.values()), strict=True))
-        self.constants.update(added)
-        self.values.update(added)
 
     def add_default(self, name: str, tensor: TensorType) -> None:
         self.defaults[name] = tensor
@@ -295,7 +290,7 @@ class Graph(Names):
         lookup, add_step, add_call = values.__getitem__, self.steps.append, self.calls.append
         key: tuple[Value, ...]
         for step in steps:
-            kernel, inputs, outputs, _ = step
+            kernel, inputs, outputs, label = step
             count = len(inputs)  # The usual counts are spelled out, which halves the time.
             if count == 2:
                 key = (kernel, values[inputs[0]], values[inputs[1]])
@@ -303,7 +298,7 @@ class Graph(Names):
                 key = (kernel, values[inputs[0]])
             else:
                 key = (kernel, *map(lookup, inputs)) if count else (kernel,)
-            call = recall(key) or self._infer(kernel, key[1:], step.title, inputs, tables)
+            call = recall(key) or self._infer(kernel, key[1:], label or step.title, inputs, tables)
             results = call.outputs
             if len(outputs) == 1 and outputs[0] and results:
                 values[outputs[0]] = results[0]

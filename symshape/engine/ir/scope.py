@@ -216,7 +216,8 @@ class Scope:
                 fork = _first_fork(inputs) if graph.forks else None
                 returned = fork.follow(op, kernel, inputs) if fork else kernel.infer(op, *inputs)
                 if type(returned) is TensorType:
-                    returned, outputs = None, [self._adopt_tensor(op, returned, "data")]
+                    outputs = [self._adopt_tensor(op, returned, "data")]
+                    returned = None
                 else:
                     outputs = self._adopt_all(op, returned)
             except (Unknown, LimitError) as reason:

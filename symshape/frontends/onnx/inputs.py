@@ -20,6 +20,7 @@ from symshape.runtime.lowering import Routine
 # Words for "some size". Two dims that are both called so need not be equal.
 _PLACEHOLDERS = {"?", "*", "_", "none", "null", "n/a", "unk", "unknown", "dynamic"}
 _OPERATORS = frozenset("+-*/%(")
+_NUMBER, _WORD = re.compile(r"\s*[-+]?[\d.]*\s*"), re.compile(r"[\w-]+")
 _FIRST_IR_WITH_DEFAULTS = 4  # Before it, every stored tensor had to be listed as an input.
 
 
@@ -81,7 +82,13 @@ def declare_inputs(
             raise ShapeError(f"the model has no input named {name!r}{suggestions(name, protos)}")
         builder.input(name, shape, Declared.of(protos[name]).dtype)
 
-    types = {name: _declared(proto) for name, proto in protos.items() if name not in overrides}
+    types: dict[str, Declared] = {}
+    distinct: dict[bytes, Declared] = {}  # The inputs of a decoder's cache are all alike.
+    for name, proto in protos.items():
+        if name not in overrides:
+            if (key := proto.SerializeToString()) not in distinct:
+                distinct[key] = _declared(proto)
+            types[name] = distinct[key]
     reader = _InputReader(builder, types.values())
     for name, declared in types.items():
         builder.typed_input(name, reader.read(name, protos[name], declared))
@@ -155,7 +162,7 @@ class _InputReader:
 def _is_a_name(text: str, uses: int) -> bool:
     if text.isidentifier():
         return uses == 1 or text.lower() not in _PLACEHOLDERS
-    if re.fullmatch(r"\s*[-+]?[\d.]*\s*", text):  # In a formula, it would read as a number.
+    if _NUMBER.fullmatch(text):  # In a formula, it would read as a number.
         return False
     return uses == 1 or text.strip().lower() not in _PLACEHOLDERS
 
@@ -187,5 +194,5 @@ def _formula(name: str, lookup: Callable[[str], Var], plain: Mapping[str, Var]) 
         return None
     if not isinstance(formula, Int):
         return None
-    is_a_word = re.fullmatch(r"[\w-]+", name)  # `batch-size` and `dim-0` are no differences
+    is_a_word = _WORD.fullmatch(name)  # `batch-size` and `dim-0` are no differences
     return None if is_a_word and any(v.name not in plain for v in formula.variables) else formula
