@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, LimitError, prod
+from symshape.algebra import Cond, Dim, LimitError, all_of, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
@@ -58,6 +58,8 @@ def reduce(
     span = whole_span(tensor) if operator in ("min", "max") and not kept else None
     if span and all(op.assume(size >= 1) for size in tensor.shape):
         return TensorType(shape, result.dtype, [span.low if operator == "min" else span.high])
+    if span and isinstance(filled := all_of(size >= 1 for size in tensor.shape), Cond):
+        op.retry_when_known([filled])  # The sizes decide the result, not the data.
     return result
 
 

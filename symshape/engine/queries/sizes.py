@@ -178,6 +178,8 @@ def _least_in(
     lost = {v for part in goal for v in variables_of(part)}.difference(workspace.graph.ranges)
     if lost or any(v.role == "unknown" for part in goal for v in variables_of(part)):
         raise UndecidedError("the claim depends on a size that has no formula")
+    if graph.awaited and any(variable.role == "data" for variable in point):
+        raise UndecidedError("a size in the claim may have a formula only once the dims are known")
     if graph.awaited or graph.magnitudes or case.broken:  # An update may follow more than this.
         request = Binding({v: size for v, size in point.items() if v.role in ("dim", "value")})
         if not workspace.state.dispatcher.admits(request):

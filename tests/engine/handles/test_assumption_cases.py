@@ -83,7 +83,7 @@ def test_an_assumed_limit_is_no_premise():
     assert engine.prove("height % 4 == 0")
 
 
-def full_cache():
+def full_cache(engine=None):
     """y has max(0, max(range(past, 512))) elements: 511, but 0 when the cache is full."""
     return ss.from_onnx(
         onnx.parser.parse_model("""
@@ -91,7 +91,8 @@ def full_cache():
             g (float[past] p) => (float[] y) <int64 end={512}, int64 one={1}, int64[1] z={0}> {
                 n = Size(p)  free = Range(n, end, one)  top = ReduceMax(free)
                 size = Max(top, z)  y = ConstantOfShape(size) }
-        """)
+        """),
+        engine=engine,
     )
 
 
@@ -140,3 +141,9 @@ def test_scopes_share_one_replay_and_leave_nothing_in_it(monkeypatch):
         assert size.min == 0 and engine.prove(size >= 4) is None
     engine.assume(past <= 511)
     assert int(size) == 511
+
+
+def test_an_engine_without_assumptions_still_knows_the_top_of_a_range():
+    engine = ss.SymbolEngine(assumptions=())
+    program = full_cache(engine).compile()
+    assert [program(past=size)["y"] for size in (7, 512)] == [(511,), (0,)]
