@@ -10,8 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-import numpy as np
-
 from symshape.algebra import (
     Dim,
     Expr,
@@ -41,7 +39,7 @@ from symshape.frontends.tracing.examples import (
     spelled,
     value_at,
 )
-from symshape.frontends.tracing.libraries import Branch, Library, Outcome, libraries_for
+from symshape.frontends.tracing.libraries import Branch, Library, Outcome, Shapes, libraries_for
 from symshape.frontends.tracing.namespaces import SYMBOLIC_LEN, namespaces_of, shadowed
 from symshape.frontends.tracing.sites import TraceError, returns_of, site_of
 from symshape.frontends.tracing.structures import (
@@ -58,7 +56,7 @@ _RESULT = "<result"  # begins the name under which a claimed shape is declared
 _MAX_CASES = 64  # six independent branches; a loop over a size never ends
 _MAX_REAL_ELEMENTS = 1 << 22  # of the inputs of a real run, which should not take seconds
 # Made-up data may be to blame for these, or code that is written for symbols alone.
-_EXCUSED = (np.linalg.LinAlgError, NotImplementedError, ShapeError, UndecidedError)
+_EXCUSED = (IndexError, NotImplementedError, TypeError, AttributeError, ShapeError, UndecidedError)
 
 
 def check_shapes(
@@ -176,26 +174,26 @@ class _Check:
         arrays = {name: (str(x.dtype), _shape_at(x, point)) for name, x in inputs.items()}
         if sum(math.prod(shape) for _, shape in arrays.values()) > _MAX_REAL_ELEMENTS:
             return
-        shown = ", ".join(f"{name}: {[*shape]}" for name, (_, shape) in arrays.items())
+        listed = ", ".join(f"{name}: {[*shape]}" for name, (_, shape) in arrays.items())
+        shown = f"a real run shows it, with {listed}"
         try:
             real = self._library.real_shapes(self._function, self._arguments, arrays)
+        except _EXCUSED:
+            return
         except (RuntimeError, ValueError) as error:
-            if isinstance(error, _EXCUSED) or type(error).__name__.endswith("LinAlgError"):
+            if type(error).__name__.endswith("LinAlgError"):  # Each library has its own.
                 return
             place = f"\n  at {site.quoted()}" if (site := site_of(error)) else ""
-            reason = f"{self._name} {_failure(error)}{place}\n  a real run shows it, with {shown}"
-            raise TraceError(reason) from error
-        except (TypeError, AttributeError, IndexError):
-            return
-        traced: list[tuple[int | None, ...]] = []
+            raise TraceError(f"{self._name} {_failure(error)}{place}\n  {shown}") from error
+        traced: Shapes = []
         map_result(outcome.result, TensorType, lambda x: traced.append(_shape_at(x, point)))
-        for said, seen in zip(traced, real, strict=False) if len(traced) == len(real) else ():
+        if len(traced) != len(real):  # A number may stand where the other has an array.
+            return
+        for said, seen in zip(traced, real, strict=True):
             sizes = zip(said, seen, strict=False)
             if len(said) != len(seen) or any(a not in (None, b) for a, b in sizes):
-                raise TraceError(
-                    f"{self._name} returns {[*seen]} on real arrays, but {[*said]} on symbolic ones"
-                    f"\n  a real run shows it, with {shown}"
-                )
+                results = f"{[*seen]} on real arrays, but {[*said]} on symbolic ones"
+                raise TraceError(f"{self._name} returns {results}\n  {shown}")
 
     def _differences(self, builder: GraphBuilder, outcome: Outcome) -> Iterator[tuple[str, Truth]]:
         """For each result, what to say if it is not as claimed, and the condition that it is."""

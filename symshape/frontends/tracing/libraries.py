@@ -135,7 +135,7 @@ class _NumPy:
         shapes: Shapes = []
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = enter(function, *args, **kwargs)
-        map_result(result, (np.ndarray, np.generic), lambda array: shapes.append(np.shape(array)))
+        map_result(result, (np.ndarray, np.generic), lambda x: shapes.append(np.asarray(x).shape))
         return shapes
 
 
@@ -229,9 +229,12 @@ class _Torch:
         return Outcome(result, error=failure)
 
     def real_shapes(self, function: Traced, arguments: Arguments, inputs: Arrays) -> Shapes:
+        from symshape.frontends.tracing.running.modules import Modules
         from symshape.frontends.tracing.running.subject import Subject
         from symshape.frontends.tracing.verifying import really
 
+        if any(weight.is_meta for weight in Modules(function).weights):
+            raise NotImplementedError("weights on `meta` allow no real run")
         *_, (_, outputs) = really(Subject.of(function, arguments), inputs)
         return [shape for _, shape in outputs]
 

@@ -74,8 +74,11 @@ def really(subject: Subject, inputs: Mapping[str, Described]) -> Calls:
     """Integers are ones, which serve as tokens and as masks; or zeros, for a table of one row."""
     try:
         return _observed(subject, inputs, 1)
-    except IndexError:
-        return _observed(subject, inputs, 0)
+    except (IndexError, RuntimeError) as error:
+        try:
+            return _observed(subject, inputs, 0)
+        except (IndexError, RuntimeError):
+            raise error from None
 
 
 def _observed(subject: Subject, inputs: Mapping[str, Described], integer: int) -> Calls:

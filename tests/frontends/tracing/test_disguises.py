@@ -187,3 +187,16 @@ def test_each_side_of_an_annotation_is_checked():
     for function, returns in ((masked, "n, d"), (either, None)):
         with pytest.raises(ss.ShapeError):
             ss.check_shapes(function, returns=returns)
+
+
+def test_made_up_data_refute_nothing():
+    ss.check_shapes(lambda a: np.linalg.cholesky(a), "n, n", "n, n")
+    ss.check_shapes(lambda a: torch.linalg.cholesky(a), "n, n", "n, n")
+    ss.check_shapes(lambda x, i: torch.gather(x, 1, i), ("b, 1", "int64[b, k]"), "b, k")
+    layer = nn.Linear(4, 4, device="meta")
+    ss.check_shapes(lambda x: layer(x) + torch.ones(4), "n, 4", "n, 4")
+
+
+def test_a_claim_that_float32_breaks_at_large_sizes_does_not_pass():
+    with pytest.raises((ss.ShapeError, ss.UndecidedError)):
+        ss.check_shapes(lambda x: torch.zeros(torch.tensor(len(x)).float().long()), "n", "n")

@@ -201,3 +201,15 @@ def test_verify_sees_a_branch_that_the_trace_could_not():
     trace = ss.trace(lambda x: x[:1] if str(x.shape[0]).isdigit() else x, "n")
     with pytest.raises(ss.ShapeError, match=r"float32\[1\], where the trace has float32\[64\]"):
         trace.verify()
+
+
+def test_a_cache_of_an_encoder_and_a_decoder():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.T5Config(d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    layer = ("b, 2, past, 4",) * 2 + ("b, 2, s, 4",) * 2
+    inputs = {"input_ids": "int64[b, s]", "decoder_input_ids": "int64[b, t]"}
+    trace = ss.trace(transformers.T5Model(config).eval(), {**inputs, "past_key_values": [layer]})
+    cache = trace.outputs.past_key_values
+    assert cache.self_attention_cache.layers[0].keys.shape.equals("b, 2, past + t, 4")
+    assert cache.cross_attention_cache.layers[0].keys.shape.equals("b, 2, s, 4")
+    assert trace.verify(count=1)
