@@ -13,7 +13,7 @@ from attrs import evolve
 from numpy.typing import ArrayLike, DTypeLike
 
 from symshape.algebra import Cond, Expr, Facts, LimitError, ShapeError, Truth, Var, Variable
-from symshape.engine.handles.declaring import ShapeLike, declare_tensor
+from symshape.engine.editing.declaring import ShapeLike, declare_tensor
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Range
 from symshape.engine.ir.kernels import MalformedError

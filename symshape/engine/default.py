@@ -11,7 +11,7 @@ from typing import Any, overload
 from numpy.typing import DTypeLike
 
 from symshape.algebra import ShapeError
-from symshape.engine.handles.declaring import ShapeLike
+from symshape.engine.editing.declaring import ShapeLike
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Range

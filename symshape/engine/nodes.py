@@ -9,7 +9,7 @@ from attrs import frozen
 from numpy.typing import ArrayLike
 
 from symshape.algebra import ShapeError
-from symshape.engine.handles.declaring import ShapeLike, read_type
+from symshape.engine.editing.declaring import ShapeLike, read_type
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType, Subgraph
 from symshape.engine.ir.rule_kernel import RuleKernel, Slot, map_arguments, sharing_key

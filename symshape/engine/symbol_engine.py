@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from symshape import upward
 from symshape.algebra import ShapeError, Truth, from_sympy
-from symshape.engine.handles import rewrites
-from symshape.engine.handles.declaring import ShapeLike, declare_sparse, declare_tensor
+from symshape.engine.editing import rewrites
+from symshape.engine.editing.declaring import ShapeLike, declare_sparse, declare_tensor
 from symshape.engine.handles.sparse import COOTensor, CSRTensor
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace, formula_of

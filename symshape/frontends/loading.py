@@ -12,7 +12,7 @@ from symshape.engine.symbol_engine import SymbolEngine
 if TYPE_CHECKING:
     import onnx
 
-    from symshape.engine.handles.declaring import ShapeLike
+    from symshape.engine.editing.declaring import ShapeLike
 
 
 def from_onnx(

@@ -23,7 +23,7 @@ from onnx import helper
 import symshape as ss
 from symshape.algebra import Var, evaluate
 from symshape.analysis.access import branches_of
-from symshape.engine.handles.declaring import ShapeLike
+from symshape.engine.editing.declaring import ShapeLike
 from symshape.frontends.onnx.running import MAX_SECONDS, fill_absent_weights, open_session
 from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
 from symshape.frontends.onnx.storage import load

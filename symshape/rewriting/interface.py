@@ -12,7 +12,7 @@ from onnx import helper
 
 import symshape as ss
 from symshape.algebra import Dim, text, variables_of
-from symshape.engine.handles.declaring import ShapeLike
+from symshape.engine.editing.declaring import ShapeLike
 from symshape.rewriting.graph import Graph, Model
 from symshape.rewriting.inference import new_engine, outline
 from symshape.rewriting.knowledge import Knowledge

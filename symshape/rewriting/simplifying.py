@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 
 import symshape as ss
 from symshape.engine.builder import collector_paused
-from symshape.engine.handles.declaring import ShapeLike
+from symshape.engine.editing.declaring import ShapeLike
 from symshape.frontends.onnx.storage import Source
 from symshape.rewriting.batch.freeing import is_free, with_free_batch
 from symshape.rewriting.graph import Model

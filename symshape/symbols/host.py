@@ -81,6 +81,9 @@ class Reader(Protocol):
     def exact(self, ref: Ref) -> Any:
         """The value for all legal sizes, whatever was assumed; a Pending if it has none."""
 
+    def keeps_length(self, ref: Ref, length: int) -> bool:
+        """Whether a list is this long at all legal sizes."""
+
     def varies(self, ref: Ref) -> bool:
         """False only for what is the same at all legal sizes."""
 

@@ -98,7 +98,13 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
     @property
     def length(self) -> IntSymbol:
         """The length as a symbol, which follows updates."""
-        return apply("length", self) if self._items is None else IntSymbol(len(self))
+        host, items = self._host, self._items
+        if items is not None and (
+            host is None or host.readings.keeps_length(self._ref, len(items))
+        ):
+            return IntSymbol(len(items))
+        length: IntSymbol = apply("length", self)
+        return length
 
     @property
     def formula(self) -> tuple[Term, ...]:

@@ -19,7 +19,7 @@ from symshape.algebra import Cond, Expr, Facts, Int, ShapeError, Truth, all_of, 
 from symshape.algebra.constraints.minimise import sharpened
 from symshape.algebra.expressions.conditions import choose
 from symshape.algebra.expressions.operators import OPERATORS
-from symshape.engine.handles.derived import DerivedValues
+from symshape.engine.derived.values import DerivedValues
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import Extent, FollowingReplay, Pins
 from symshape.engine.ir.rule_kernel import part_of

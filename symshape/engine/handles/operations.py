@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from symshape.algebra import Cond, Expr, ShapeError, Truth
+from symshape.engine.derived.zero_division import ZeroDivisions
 from symshape.engine.handles.scalar_arithmetic import ARITHMETIC, ArithmeticOperation, compute
 from symshape.engine.handles.step_operation import StepOperation
-from symshape.engine.handles.zero_division import ZeroDivisions
 from symshape.engine.ir.registry import BUILT_IN, Rule
 from symshape.engine.ir.rule_kernel import (
     SCALAR,

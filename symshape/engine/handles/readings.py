@@ -53,7 +53,7 @@ class Readings:
             return self._exact_type(ref, value)
         if not isinstance(value, tuple):
             return host.cases.exact(ref)
-        if not self._keeps_length(ref, len(value)):
+        if not self.keeps_length(ref, len(value)):
             return Pending("list")
         return tuple(self.exact(Ref(ref.name, (*ref.path, i))) for i in range(len(value)))
 
@@ -67,7 +67,8 @@ class Readings:
         values = part("values") if is_fixed and tensor.values is not None else None
         return TensorType(dims, tensor.dtype, values)
 
-    def _keeps_length(self, ref: Ref, length: int) -> bool:
+    def keeps_length(self, ref: Ref, length: int) -> bool:
+        """Whether a list is this long at all legal sizes."""
         cases = self._host.cases
         others = (case.formula(ref) for case in cases.extremes()) if cases.rests_on(ref) else ()
         return all(isinstance(items, tuple) and len(items) == length for items in others)
@@ -110,7 +111,7 @@ class Readings:
     def _constants(self, ref: Ref, formula: Value) -> object:
         """What is known before any update."""
         if isinstance(formula, tuple):
-            if not self._keeps_length(ref, len(formula)):
+            if not self.keeps_length(ref, len(formula)):
                 return ANY
             refs = (Ref(ref.name, (*ref.path, index)) for index in range(len(formula)))
             return tuple(map(self._constants, refs, formula))

@@ -125,9 +125,13 @@ class Tensor(Operand):
 
     @property
     def ndim(self) -> int | IntSymbol:
-        """Its rank; a symbol if that is unknown."""
-        rank: int | IntSymbol = self.shape.length if self._type.dims is None else self._type.rank
-        return rank
+        """Its rank; a symbol if that is unknown, or another at some legal size."""
+        dims = self._type.dims
+        if dims is not None and self._host.readings.keeps_length(
+            Ref(self.name, ("shape",)), len(dims)
+        ):
+            return len(dims)
+        return self.shape.length
 
     @property
     def elements(self) -> tuple[Any, ...] | None:

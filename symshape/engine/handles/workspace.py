@@ -17,8 +17,8 @@ from symshape.algebra import (
     parse,
     variables_of,
 )
+from symshape.engine.derived.values import DerivedValues
 from symshape.engine.handles.assumption_cases import AssumptionCases
-from symshape.engine.handles.derived import DerivedValues
 from symshape.engine.handles.history import History
 from symshape.engine.handles.operations import Operations
 from symshape.engine.handles.readings import Readings

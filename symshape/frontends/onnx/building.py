@@ -10,7 +10,7 @@ import onnx
 
 from symshape.algebra import LimitError, ShapeError
 from symshape.engine.builder import GraphBuilder, collector_paused
-from symshape.engine.handles.declaring import ShapeLike
+from symshape.engine.editing.declaring import ShapeLike
 from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.steps import Step
 from symshape.engine.symbol_engine import SymbolEngine

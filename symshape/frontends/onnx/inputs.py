@@ -10,7 +10,7 @@ import onnx
 
 from symshape.algebra import Dim, Int, ShapeError, Var, parse
 from symshape.engine.builder import GraphBuilder
-from symshape.engine.handles.declaring import ShapeLike
+from symshape.engine.editing.declaring import ShapeLike
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.annotations import Declared

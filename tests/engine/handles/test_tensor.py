@@ -119,3 +119,23 @@ def test_programs_pickle(engine, x):
 def test_every_rule_shows_its_attributes(x):
     assert np.sum(x, 1, keepdims=True).operation.attrs["axis"] == 1
     assert np.exp(x).operation.name == "numpy::exp"
+
+
+def test_a_rank_that_rests_on_an_assumed_case_is_a_symbol():
+    builder = ss.GraphBuilder()
+
+    @builder.engine.rule
+    def squeeze(op, x):
+        stays = op.assume(ss.negate(ss.equal(x.shape[0], 1))) or not op.constant(
+            ss.equal(x.shape[0], 1)
+        )
+        return ss.TensorType(x.shape if stays else (), x.dtype)
+
+    builder.input("x", "n")
+    builder.node("squeeze", ["x"], "y")
+    engine = builder.engine
+    rank = engine.tensors["y"].ndim
+    assert engine.tensors["x"].ndim == 1 and engine.prove(rank == 1) is None
+    for n in (1, 2):
+        engine.update(n=n)
+        assert rank.value == np.ones(n).squeeze().ndim

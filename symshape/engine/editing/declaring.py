@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Int, ShapeError, Var
+from symshape.engine.derived.zero_division import undefined_when
 from symshape.engine.handles.static_shapes import Shape
 from symshape.engine.handles.tensor import DECLARED_ENDS
 from symshape.engine.handles.workspace import Workspace
-from symshape.engine.handles.zero_division import undefined_when
 from symshape.engine.ir.kernels import DeclaredType
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.symbols import IntSymbol, ListSymbol, Ref, Symbol

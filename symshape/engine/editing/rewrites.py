@@ -8,10 +8,10 @@ from typing import Any
 from attrs import evolve
 
 from symshape.algebra import Cond, ShapeError, Var, Variable, substitute
+from symshape.engine.derived.zero_division import undefined_when
 from symshape.engine.handles.sparse import SparseTensor
 from symshape.engine.handles.tensor import DECLARED_ENDS, Tensor
 from symshape.engine.handles.workspace import Workspace, formula_of
-from symshape.engine.handles.zero_division import undefined_when
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.replay import Recipe

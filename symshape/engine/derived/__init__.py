@@ -1,0 +1,1 @@
+"""Arithmetic on symbols that is kept beside the graph."""

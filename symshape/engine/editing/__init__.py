@@ -1,0 +1,1 @@
+"""Changing what a graph holds, other than by adding an operation."""
