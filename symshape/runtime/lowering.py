@@ -130,9 +130,9 @@ class Routine:
             return value
         if isinstance(value, tuple):
             return cast(Formula, tuple(map(self.reduced, value)))
-        formula: object = value
-        if self._wholes and not self.computes(formula):
-            formula = self._with_wholes(formula)
+        if self.computes(value):
+            return value
+        formula: object = self._with_wholes(value) if self._wholes else value
         for pivot, replacement in self._rewrites:
             if not self.computes(formula):
                 formula = _rewritten(formula, pivot, replacement, {})
@@ -192,8 +192,8 @@ class Writer(ABC):
     def __init__(self, routine: Routine, parameters: Iterable[str]) -> None:
         self.lines: list[str] = []
         self.routine = routine
-        self._names: dict[Expr, str] = dict(zip(routine.parameters, parameters, strict=True))
-        self._done = set(self._names)
+        self._names: dict[object, str] = dict(zip(routine.parameters, parameters, strict=True))
+        self._done: set[Expr] = set(routine.parameters)
         self._last_folds: dict[str, Expr] = {}
 
     def operand(self, value: Scalar) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
 from symshape.algebra import Expr, Real, Truth
@@ -68,7 +69,12 @@ class PythonWriter(Writer):
     def value(self, value: Result) -> str:
         """Source for a formula, a shape, or a nested tuple of them. What is still open is None."""
         if isinstance(value, tuple):
-            return f"({''.join([f'{self.value(item)}, ' for item in value])})"
+            named = self._names.get  # Nearly every size is a number, or has been met before.
+            items = [
+                repr(item) if type(item) is int else named(item) or self.value(item)
+                for item in value
+            ]
+            return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
         if isinstance(value, Choice):
             then, otherwise = self.value(value.then), self.value(value.otherwise)
             return f"({then} if {self.operand(value.condition)} else {otherwise})"
@@ -83,9 +89,12 @@ class PythonWriter(Writer):
         right = self._polynomial([(monomial, -c) for monomial, c in terms if c < 0])
         return f"{left} {_COMPARISONS[condition.op]} {right}"
 
-    def definition(self, name: str, results: Result, on_overflow: str) -> str:
-        """The whole function. `on_overflow` is its statement for an integer past every double."""
-        returned = f"return {self.value(results)}"
+    def definition(self, name: str, results: Result, on_overflow: str, first: str = "") -> str:
+        """The whole function. `on_overflow` is its statement for an integer past every double.
+
+        `first` names a tuple that is put in front of the results.
+        """
+        returned = f"return {f'{first} + ' if first else ''}{self.value(results)}"
         body = [*self.lines, returned]
         if self._has_floats:
             body = ["try:", *(f"    {line}" for line in body), "except OverflowError:"]
@@ -128,11 +137,21 @@ _HELPERS: dict[str, object] = {}
 exec(PRELUDE, _HELPERS)
 
 
-def function(routine: Routine, conditions: Sequence[Truth], results: Result) -> Callable[..., Any]:
+def function(
+    routine: Routine, conditions: Sequence[Truth], results: tuple[Result, ...]
+) -> Callable[..., Any]:
     """A function of the routine's parameters: `results`, or None unless all `conditions` hold."""
     writer = PythonWriter(routine)
     passed = " and ".join(map(writer.test, conditions)) or "True"
     writer.lines.append(f"if not ({passed}): return None")
+    # Compiling takes time for each token, so the weights' shapes, which lead, are not written.
+    fixed = tuple(takewhile(_is_static, results))
+    first = "FIXED" if fixed else ""
+    source = writer.definition("shapes", results[len(fixed) :], "return None", first)
     defined: dict[str, Callable[..., Any]] = {}
-    exec(writer.definition("shapes", results, "return None"), _HELPERS, defined)
+    exec(source, {**_HELPERS, "FIXED": fixed}, defined)
     return defined["shapes"]
+
+
+def _is_static(shape: Result) -> bool:
+    return isinstance(shape, tuple) and {*map(type, shape)} <= {int}

@@ -191,12 +191,11 @@ class Checklist:
                 if key not in strongest or slack < strongest[key][0]:
                     strongest[key] = slack, part
         conditions = [condition for _, condition in strongest.values()]
+        relations = {c for c in conditions if _is_polynomial(c) and not _is_bound(c)}
         bounds = Ranges()
-        for condition in filter(_is_bound, conditions):
+        for condition in filter(_is_bound, conditions if relations else ()):
             bounds.narrow(cast(Cond, condition))
-        return [
-            c for c in conditions if _is_bound(c) or not _is_polynomial(c) or not bounds.decide(c)
-        ]
+        return [c for c in conditions if c not in relations or not bounds.decide(c)]
 
 
 def _is_flag(variable: Variable) -> bool:

@@ -77,7 +77,7 @@ class Entry:
     def run_unchecked(self) -> Generated:
         return function(self.routine, (), self._results())
 
-    def _results(self) -> Result:
+    def _results(self) -> tuple[Result, ...]:
         reduced, variant = self.routine.reduced, self.variant
         return (*reduced(variant.formulas), reduced(variant.symbols), tuple(self.routine.known))
 

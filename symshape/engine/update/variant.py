@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from symshape.algebra import Cond, Expr, Int, Scalar, ShapeError
@@ -56,11 +57,13 @@ class Variant:
         self.awaited = list(graph.awaited)
         self.wanted = _inputs_behind(graph, graph.wanting_contents)
 
-        simplify = graph.facts.simplify
+        simplify, types = graph.facts.simplify, self.summary.tensor_types
+        sizes = dict.fromkeys(chain.from_iterable([tensor.dims or () for tensor in types]))
+        final = {size: simplify(size) for size in sizes}.__getitem__
         slots: dict[Dims | None, int] = {}
         self.slots: dict[TensorType, int] = {
-            tensor: slots.setdefault(tensor.dims and tuple(map(simplify, tensor.dims)), len(slots))
-            for tensor in self.summary.tensor_types
+            tensor: slots.setdefault(tensor.dims and tuple(map(final, tensor.dims)), len(slots))
+            for tensor in types
         }
         self.formulas = tuple(slots)  # the dims in each slot
         self.symbols = tuple(simplify(_scalar_at(graph, ref)) for ref in symbols)
@@ -73,7 +76,7 @@ class Variant:
         # These name no step, so any requirement may rest on them.
         yield from (Check(limit, "limit") for limit in size_limits(graph))
         yield from (Check(s.condition, s.kind, (s,)) for s in self.summary.requirements)
-        for dim in {dim: None for dims in self.formulas for dim in dims or ()}:
+        for dim in dict.fromkeys(chain.from_iterable(filter(None, self.formulas))):
             if isinstance(dim, Int) and graph.facts.bounds(dim)[0] < 0:
                 yield Check(dim >= 0, "size")
 
@@ -113,7 +116,11 @@ class Variant:
         for declared, tensor in pairs:
             sizes = zip(declared.dims or (), self.formulas[self.slots[tensor]] or (), strict=False)
             for size, final in sizes:
-                if isinstance(size, Expr) and final not in (size, *found.get(size, ())):
+                if (
+                    final is not size
+                    and isinstance(size, Expr)
+                    and final not in found.get(size, ())
+                ):
                     found.setdefault(size, []).append(final)
         return found
 
