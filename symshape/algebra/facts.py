@@ -38,6 +38,7 @@ _STARTS = ((1000, 9000), (0, 0), (1, 0))
 _DISTANT_START = (2**100, 2**32)
 _MAX_REVISITS = 8  # older facts that may narrow further after a new one; all would be quadratic
 _MAX_LEARNED_CLASSES = 2  # solving a new fact for its variable walks through each residue class
+_MAX_TWINS = 16  # kept by `under`; each holds a copy of every table
 
 _PROOF_STEPS = 4_000  # for one search: some tens of milliseconds
 # Simplifying draws on one reserve for all formulas, and each new formula adds a little to it. So
@@ -151,9 +152,12 @@ class Facts:
 
     def under(self, condition: Truth) -> Facts:
         """As `given`, only for asking. It is kept, with all that it has worked out."""
-        twin: Facts | None = self.derived.get(condition)
+        twins: dict[Truth, Facts] = self.derived.setdefault(Facts, {})
+        twin = twins.get(condition)
         if twin is None:
-            twin = self.derived[condition] = self.given(condition)
+            if len(twins) >= _MAX_TWINS:
+                twins.clear()
+            twin = twins[condition] = self.given(condition)
         return twin
 
     def prove(self, condition: Truth) -> bool | None:

@@ -1,7 +1,7 @@
 import random
 
-from symshape.algebra import evaluate
-from symshape.algebra.simplify.closed_forms import folded
+from symshape.algebra import eq, evaluate, select
+from symshape.algebra.simplify.closed_forms import folded, folded_choice
 from tests.algebra.helpers import knowing, read
 
 
@@ -21,3 +21,21 @@ def test_values_are_kept():
         for x in range(remainder, 70, step):
             assert evaluate(shorter, {h: x, w: 3}) == evaluate(value, {h: x, w: 3}), (value, x)
     assert shortened > 100
+
+
+def test_a_folded_choice_keeps_its_values():
+    rng, h, shortened = random.Random(0), read("h"), 0
+    for _ in range(600):
+        step, d, r = rng.choice((1, 1, 2, 3)), rng.choice((2, 3, 4, 8)), rng.randrange(2)
+        tested = rng.choice((h % d, h % d, h // d))
+        condition = rng.choice((eq(tested, r), tested > r))
+        sides = rng.sample((h, h + 1, h + d - h % d, h - h % d, h // d, h // d + 1, 2 * h, 5), 2)
+        choice = select(condition, *sides)
+        if getattr(choice, "op", None) != "select":
+            continue
+        closed = folded_choice(knowing(f"h % {step} == {step - 1}").ranges, choice)
+        if closed is not None:
+            shortened += 1
+            for x in range(step - 1, 70, step):
+                assert evaluate(closed, {h: x}) == evaluate(choice, {h: x}), (choice, x)
+    assert shortened > 30

@@ -3,8 +3,10 @@
 import pytest
 
 import symshape
+from symshape.algebra import eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.types import TensorType
 
 
 @pytest.fixture
@@ -55,3 +57,18 @@ def test_a_limit_on_a_variable_of_a_body_needs_a_loop_to_check_it(graph, op):
     trial.allow_limits_on([index])
     assert trial.assume(index <= 9, "limit") and len(trial.learned("limit")) == 1
     assert not graph.requirements
+
+
+def test_an_output_is_spelled_under_the_facts_of_its_moment(graph, op):
+    n = op.fresh("n", role="dim")
+    padded = 4 * ((n + 3) // 4)
+
+    def adopted():
+        return graph.scope.adopt(op, TensorType([padded], "float32")).dims
+
+    assert adopted() == (padded,)
+    before = graph.checkpoint()
+    op.require(eq(n % 4, 0))
+    assert adopted() == (n,)
+    graph.restore(before)
+    assert adopted() == (padded,)
