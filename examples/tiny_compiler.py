@@ -100,7 +100,7 @@ if __name__ == "__main__":
     engine = traced()
     print("// as written, it needs:", *engine.constraints)
     kernel = compile_kernel(engine)
-    print("// compiled, it needs:", *engine.constraints or ["nothing"])
+    print("// compiled, it needs:", ", ".join(map(str, engine.constraints)) or "nothing")
     print(kernel.source)
     blocks = engine.compile(kernel.grid)({"x": np.ones((3, 5))})[kernel.grid]
     print(f"// a 3 by 5 request takes {blocks} blocks")

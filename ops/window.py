@@ -25,6 +25,7 @@ class Window(NamedTuple):
 
     @property
     def reach(self) -> Dim:
+        """How many elements the window spans, with the gaps of its dilation."""
         return self.dilation * (self.kernel - 1) + 1
 
     def slack(self, size: Dim) -> Dim:

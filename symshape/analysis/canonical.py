@@ -6,6 +6,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType, FunctionType
+from typing import Any
 
 import attrs
 import numpy as np
@@ -23,6 +24,10 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), n
 def digest(description: object) -> str:
     """For nested tuples and lists of plain values."""
     return hashlib.sha256(ascii(description).encode()).hexdigest()
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return attrs.asdict(record, recurse=False)
 
 
 class Wiring:
@@ -121,7 +126,7 @@ class Speller:
         if isinstance(value, Subgraph):
             return self._body(value)
         if attrs.has(type(value)):
-            return type(value).__name__, spell(attrs.asdict(value, recurse=False))
+            return type(value).__name__, spell(_fields(value))
         return self._reduced(value)
 
     def _kernel(self, kernel: Kernel) -> object:
@@ -129,7 +134,7 @@ class Speller:
         if isinstance(kernel, RuleKernel):
             parts = {**kernel.arguments, "": kernel.rule}
         elif attrs.has(type(kernel)):
-            parts = attrs.asdict(kernel, recurse=False)
+            parts = _fields(kernel)
         else:
             parts = {name: part for name, part in vars(kernel).items() if not name.startswith("_")}
         bodies = {name: part for name, part in parts.items() if isinstance(part, Subgraph)}

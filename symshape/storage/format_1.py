@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from symshape.algebra import Cond, Int, Real, RealVar, Var
 from symshape.engine.default import DefaultEngine
 from symshape.engine.handles import sparse, static_shapes
-from symshape.engine.handles.operations import StepOperation
+from symshape.engine.handles.step_operation import StepOperation
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph, Range

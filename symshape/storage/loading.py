@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from symshape.algebra import Cond, Dim, Expr, Int, Real, ShapeError, prod
+from symshape.algebra import Cond, Dim, Expr, Int, Real, Scalar, ShapeError, prod
 from symshape.algebra.expressions.nodes import Terms, node
 from symshape.algebra.expressions.walking import rebuild
 from symshape.engine.default import DefaultEngine
@@ -52,7 +52,7 @@ def record(tag: str, /, **fields: object) -> object:
     return class_of(tag)(**fields)
 
 
-def formula(kind: type[Expr], op: str, args: tuple[object, ...]) -> object:
+def formula(kind: type[Expr], op: str, args: tuple[Scalar, ...]) -> object:
     """Through the operators, since their normal form may have changed."""
     return rebuild(node(kind, op, args), args)
 

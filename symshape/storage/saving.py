@@ -14,7 +14,7 @@ import symshape
 from symshape.algebra import Cond, Expr, Int, Real
 from symshape.algebra.expressions.nodes import Sum
 from symshape.engine.default import DefaultEngine
-from symshape.engine.handles.operations import StepOperation
+from symshape.engine.handles.step_operation import StepOperation
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.registry import RULES, FedFunction, Rule
 from symshape.engine.ir.replay import Recipe
@@ -94,9 +94,7 @@ def is_shared(rule: object) -> bool:
 def _rule(rule: Rule) -> Reduction:
     if is_shared(rule):
         return _stored("rule", rule.name, rule.since, rule.is_built_in)
-    function = (
-        rule.function.__wrapped__ if isinstance(rule.function, FedFunction) else rule.function
-    )
+    function = rule.function._function if isinstance(rule.function, FedFunction) else rule.function
     return _stored("own rule", rule.name, function, rule.since, tuple(rule.tags), rule.needs)
 
 

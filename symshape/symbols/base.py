@@ -61,7 +61,7 @@ class Symbol(Operand, Generic[Data]):
         else:
             self._host, self._ref, self._constant = None, _CONSTANT, self._accept(value)
 
-    @property  # type: ignore[override]
+    @property
     def _ref(self) -> Ref:
         place = self._place
         return place if isinstance(place, Ref) else place.ref

@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from symshape.algebra import ShapeError
 from symshape.symbols.arithmetic import Arithmetic, apply, binary
 from symshape.symbols.base import Data, Symbol
 from symshape.symbols.host import Progression
 from symshape.symbols.scalars import ScalarSymbol
-from symshape.symbols.signatures import Comparison, OnInteger, ToFloat, ToInteger
+from symshape.symbols.signatures import FloatOperators, IntOperators, NumberOperators
 
 
-class _NumberSymbol(Arithmetic, ScalarSymbol[Data]):
+class _NumberSymbol(NumberOperators, Arithmetic, ScalarSymbol[Data]):
     """What integers and floats share."""
 
     __slots__ = ()
-
-    __lt__: Comparison
-    __le__: Comparison
-    __gt__: Comparison
-    __ge__: Comparison
-    __truediv__: ToFloat
-    __rtruediv__: ToFloat
-    __floor__: Callable[[], IntSymbol]
-    __ceil__: Callable[[], IntSymbol]
-    __trunc__: Callable[[], IntSymbol]
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -38,34 +28,11 @@ class _NumberSymbol(Arithmetic, ScalarSymbol[Data]):
         return float(self._proven())
 
 
-class IntSymbol(_NumberSymbol[int]):
+class IntSymbol(IntOperators, _NumberSymbol[int]):
     """An integer, with Python's arithmetic. `/` gives a `FloatSymbol`, `<` a `BoolSymbol`."""
 
     __slots__ = ()
     _kind = "int"
-
-    __add__: OnInteger
-    __radd__: OnInteger
-    __sub__: OnInteger
-    __rsub__: OnInteger
-    __mul__: OnInteger
-    __rmul__: OnInteger
-    __pow__: OnInteger
-    __rpow__: OnInteger
-    __floordiv__: ToInteger
-    __rfloordiv__: ToInteger
-    __mod__: ToInteger
-    __rmod__: ToInteger
-    __lshift__: ToInteger
-    __rlshift__: ToInteger
-    __rshift__: ToInteger
-    __rrshift__: ToInteger
-    __and__: ToInteger
-    __rand__: ToInteger
-    __or__: ToInteger
-    __ror__: ToInteger
-    __xor__: ToInteger
-    __rxor__: ToInteger
 
     def __init__(
         self,
@@ -109,11 +76,12 @@ class IntSymbol(_NumberSymbol[int]):
             )
         return int(cls._accept(value))
 
-    __lshift__, __rlshift__ = binary("lshift", "int", "bool")
-    __rshift__, __rrshift__ = binary("rshift", "int", "bool")
-    __and__, __rand__ = binary("bitand", "int", "bool")
-    __or__, __ror__ = binary("bitor", "int", "bool")
-    __xor__, __rxor__ = binary("bitxor", "int", "bool")
+    if not TYPE_CHECKING:  # These would hide the declared types.
+        __lshift__, __rlshift__ = binary("lshift", "int", "bool")
+        __rshift__, __rrshift__ = binary("rshift", "int", "bool")
+        __and__, __rand__ = binary("bitand", "int", "bool")
+        __or__, __ror__ = binary("bitor", "int", "bool")
+        __xor__, __rxor__ = binary("bitxor", "int", "bool")
 
     def __round__(self, digits: int | None = None) -> IntSymbol:
         if digits is None or digits >= 0:
@@ -163,20 +131,11 @@ class IntSymbol(_NumberSymbol[int]):
         return [f"{name}={n}" for name, n in facts.items() if isinstance(n, int)]
 
 
-class FloatSymbol(_NumberSymbol[float]):
+class FloatSymbol(FloatOperators, _NumberSymbol[float]):
     """A double. `math.floor`, `math.ceil`, `math.trunc` and `round` give an `IntSymbol`."""
 
     __slots__ = ()
     _kind = "float"
-
-    __add__: ToFloat
-    __radd__: ToFloat
-    __sub__: ToFloat
-    __rsub__: ToFloat
-    __mul__: ToFloat
-    __rmul__: ToFloat
-    __pow__: ToFloat
-    __rpow__: ToFloat
 
     def __round__(self, digits: int | None = None) -> IntSymbol:
         rounded: IntSymbol = super().__round__(digits)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from symshape.symbols.formulas.c import c_expression
 from symshape.symbols.formulas.exporting import HasFormula
 from symshape.symbols.formulas.tree import Term, tree_of
 from symshape.symbols.host import host_of
-from symshape.symbols.signatures import Connective
+from symshape.symbols.signatures import BoolOperators
 
 _NUMBERS = ("int", "float", "bool")
 
@@ -81,21 +81,16 @@ class ScalarSymbol(HasFormula[Data]):
         return f"${latex(self._settled())}$" if is_number(self) else None
 
 
-class BoolSymbol(ScalarSymbol[bool]):
+class BoolSymbol(BoolOperators, ScalarSymbol[bool]):
     """A condition. Combine with `& | ~`; `bool()` works only if it is proven either way."""
 
     __slots__ = ()
     _kind = "bool"
 
-    __and__: Connective
-    __rand__: Connective
-    __or__: Connective
-    __ror__: Connective
-    __xor__: Connective
-    __rxor__: Connective
-    __and__, __rand__ = binary("and", "bool")
-    __or__, __ror__ = binary("or", "bool")
-    __xor__, __rxor__ = binary("xor", "bool")
+    if not TYPE_CHECKING:  # These would hide the declared types.
+        __and__, __rand__ = binary("and", "bool")
+        __or__, __ror__ = binary("or", "bool")
+        __xor__, __rxor__ = binary("xor", "bool")
 
     def __invert__(self) -> BoolSymbol:
         negation: BoolSymbol = apply("not", self)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 if TYPE_CHECKING:
     import numpy as np
@@ -13,39 +13,65 @@ if TYPE_CHECKING:
 
 Integer: TypeAlias = "int | np.integer[Any] | IntSymbol | BoolSymbol"
 Fraction: TypeAlias = "float | np.floating[Any] | FloatSymbol"
-Condition: TypeAlias = "bool | np.bool_ | BoolSymbol"
 
 
-class OnInteger(Protocol):
-    """`+` and its like on an integer: the other operand decides the kind of the result."""
+class NumberOperators:
+    """Those whose results are of one kind for integers and floats."""
 
-    @overload
-    def __call__(self, other: Integer, /) -> IntSymbol: ...
-    @overload
-    def __call__(self, other: Fraction, /) -> FloatSymbol: ...
-    @overload
-    def __call__(self, other: DynamicSymbol, /) -> DynamicSymbol: ...
+    __slots__ = ()
 
+    if TYPE_CHECKING:
 
-class ToInteger(Protocol):
-    """An operator that takes and gives only integers."""
+        def __lt__(self, other: Integer | Fraction | DynamicSymbol) -> BoolSymbol: ...
+        def __truediv__(self, other: Integer | Fraction) -> FloatSymbol: ...
+        def __floor__(self) -> IntSymbol: ...
 
-    def __call__(self, other: Integer, /) -> IntSymbol: ...
-
-
-class ToFloat(Protocol):
-    """An operator that gives a float for any number."""
-
-    def __call__(self, other: Integer | Fraction, /) -> FloatSymbol: ...
+        __le__ = __gt__ = __ge__ = __lt__
+        __rtruediv__ = __truediv__
+        __ceil__ = __trunc__ = __floor__
 
 
-class Comparison(Protocol):
-    """`<` and its like."""
+class IntOperators:
+    """For `+` and its like, the other operand decides the kind of the result."""
 
-    def __call__(self, other: Integer | Fraction | DynamicSymbol, /) -> BoolSymbol: ...
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __add__(self, other: Integer) -> IntSymbol: ...
+        @overload
+        def __add__(self, other: Fraction) -> FloatSymbol: ...
+        @overload
+        def __add__(self, other: DynamicSymbol) -> DynamicSymbol: ...
+        def __add__(self, other: object) -> object: ...
+        def __floordiv__(self, other: Integer) -> IntSymbol: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = __add__
+        __rfloordiv__ = __mod__ = __rmod__ = __floordiv__
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __floordiv__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __floordiv__
 
 
-class Connective(Protocol):
-    """`&`, `|` and `^` on conditions."""
+class FloatOperators:
+    """Any number gives a float."""
 
-    def __call__(self, other: Condition, /) -> BoolSymbol: ...
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Integer | Fraction) -> FloatSymbol: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = __add__
+
+
+class BoolOperators:
+    """Conditions combine only with conditions."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __and__(self, other: bool | np.bool_ | BoolSymbol) -> BoolSymbol: ...
+
+        __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __and__

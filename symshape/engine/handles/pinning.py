@@ -5,11 +5,17 @@ from __future__ import annotations
 import sys
 import warnings
 from itertools import islice
+from types import FrameType
 
 from symshape.algebra import Var, Variable, text
 from symshape.engine.ir.graph import Graph
 
-_LIBRARIES = ("symshape", "contextlib", "numpy")  # what may stand between us and the user's line
+_LIBRARIES = (
+    "symshape",
+    "contextlib",
+    "einops",
+    "numpy",
+)  # what may stand between us and the user's line
 
 
 class PinNotices:
@@ -24,6 +30,9 @@ class PinNotices:
         """About the requirements that were recorded after the first `earlier`."""
         if not (self.always or hasattr(sys, "ps1") or sys.flags.interactive):
             return
+        frame, levels = _user_s_frame()
+        if not self.always and "__file__" in frame.f_globals:  # The line was not typed.
+            return
         graph = self._graph
         for stated in islice(
             reversed(graph.requirements.values()), len(graph.requirements) - earlier
@@ -37,12 +46,13 @@ class PinNotices:
                     warnings.warn(
                         f"{operator} needs {dim.name} == {text(size)}, which holds from now on; "
                         "undo() takes the operation back",
-                        stacklevel=_levels_to_the_user(),
+                        stacklevel=levels,
                     )
 
 
-def _levels_to_the_user() -> int:
+def _user_s_frame() -> tuple[FrameType, int]:
+    """With how far up it is from the caller's own, counted as `warnings` counts."""
     frame, levels = sys._getframe(1), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame, levels = frame.f_back, levels + 1
-    return levels
+    return frame, levels

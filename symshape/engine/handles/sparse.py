@@ -50,6 +50,7 @@ class SparseTensor(Operand):
 
     @staticmethod
     def of_layout(value: SparseType) -> type[SparseTensor]:
+        """The class of the handles for this layout."""
         return CSRTensor if value.layout == "csr" else COOTensor
 
     def _apply(self, rule: str, *args: object) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, cast
 
 import numpy as np
@@ -195,7 +195,11 @@ class Tensor(Operand):
         return numpy_dispatch.apply_ufunc(self._host, ufunc, method, *inputs, **kwargs)
 
     def __array_function__(
-        self, function: object, types: object, args: Sequence[object], kwargs: Mapping[str, object]
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
     ) -> object:
         return numpy_dispatch.apply(self._host, numpy_dispatch.name_of(function), *args, **kwargs)
 

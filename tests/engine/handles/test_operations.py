@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 import warnings
 import weakref
 
@@ -153,3 +155,9 @@ def test_a_rule_itself_can_be_built(engine):
     assert ss.Operation.build(ss.rules["concat"], [x, x], 0).outputs[0].shape.equals("2*n, 4")
     with pytest.raises(TypeError, match=r"Operation\.build"):
         ss.Operation("concat", [x, x], 0)
+
+
+def test_any_engine_says_so_at_a_real_prompt():
+    typed = 'import symshape as ss\nx = ss.SymbolEngine().tensor("x", "n, 8")\nx @ x\n'
+    done = subprocess.run([sys.executable, "-i"], input=typed, capture_output=True, text=True)
+    assert done.stderr.count("matmul needs n == 8") == 1

@@ -46,7 +46,7 @@ def test_an_unsupported_function_is_named(x):
     with pytest.raises(TypeError, match=r"numpy\.histogramdd is not supported"):
         np.histogramdd(x)
     with pytest.raises(TypeError, match=r"numpy\.piecewise is not supported"):
-        np.add.reduceat(x, [0])
+        np.piecewise(x, [x > 0], [1])
 
 
 def test_a_rule_adds_a_function(engine, x):
