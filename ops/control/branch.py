@@ -86,7 +86,10 @@ def conditional(
     return outputs
 
 
-def _either(op: Context, condition: Truth, then: Branch, otherwise: Branch) -> list[Value]:
+def _either(
+    op: Context, condition: Truth, then: Branch, otherwise: Branch, is_one_node: bool = False
+) -> list[Value]:
+    """With `is_one_node`, one side may give optional outputs too, which the node does not name."""
     sides: list[_Side] = []
     failures: list[str] = []
     for taken, branch in ((condition, then), (negate(condition), otherwise)):
@@ -108,7 +111,7 @@ def _either(op: Context, condition: Truth, then: Branch, otherwise: Branch) -> l
         inside.report_to(op, True)
         return list(outputs)
     first, second = sides
-    if len(first.outputs) != len(second.outputs):
+    if len(first.outputs) != len(second.outputs) and not is_one_node:
         counts = f"{len(first.outputs)} and {len(second.outputs)}"
         raise ShapeError(f"the branches give {counts} outputs")
     outright = _shared_constraints(op, first, second)
@@ -155,7 +158,7 @@ class _Fork(Fork):
             return lambda inside: inside.apply(kernel, chosen, "then" if taken else "else")
 
         try:
-            return _either(op, self.condition, side(True), side(False))
+            return _either(op, self.condition, side(True), side(False), is_one_node=True)
         except MalformedError:  # At one of the ranks, which a request need not have.
             raise Unknown from None
 

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 
 import symshape
@@ -214,3 +215,22 @@ class TestScan:
         nodes = f's1, y = Scan<num_scan_inputs=1, {self.BODY}>("", s0, x)'
         engine = symshape.from_onnx(model("float[b,k] s0, float[b,n,k] x", nodes, opset=8))
         assert formulas(engine) == ["b", "n", "2*k"]
+
+
+def test_a_side_of_unknown_rank_rules_out_no_branch():
+    """MaxPool's rule also gives the indices, but what stands in for it only the named output."""
+    nested = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        g (float[1,1,n] x, float[] any, bool outer, bool inner) => (float[] y) {
+            t = If(outer) <
+                then_branch = a () => (float[] u) {
+                    u = If(inner) <
+                        then_branch = c () => (float[] p) { p = Identity(x) },
+                        else_branch = d () => (float[] q) { q = Identity(any) }>
+                },
+                else_branch = b () => (float[] v) { v = Concat<axis=2>(x, x) }>
+            y = MaxPool<kernel_shape=[1]>(t)
+        }""")
+    engine = symshape.from_onnx(nested)
+    assert engine.prove("outer") is None
+    request = {"x": (1, 1, 5), "outer": np.array(True), "inner": np.array(True)}
+    assert engine.compile()(request)["y"] == (1, 1, 5)
