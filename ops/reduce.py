@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Cond, Dim, LimitError, all_of, prod
+from symshape.algebra import Cond, Dim, LimitError, all_of, prod, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
@@ -51,16 +51,32 @@ def reduce(
         with suppress(Unfollowed, LimitError):
             values = [compute(op, operator, row, result.dtype) for row in rows.tolist()]
             return TensorType(shape, result.dtype, values)
-    is_extreme = operator in ("min", "max") and not kept and result.dtype.kind in "iu"
-    if is_extreme and any(op.holds(size <= 0) for size in tensor.shape):
-        low, high = integer_range(result.dtype)  # With no element, the fold's start is left.
-        return TensorType(shape, result.dtype, [high if operator == "min" else low])
-    span = whole_span(tensor) if operator in ("min", "max") and not kept else None
-    if span and all(op.assume(size >= 1) for size in tensor.shape):
-        return TensorType(shape, result.dtype, [span.low if operator == "min" else span.high])
-    if span and isinstance(filled := all_of(size >= 1 for size in tensor.shape), Cond):
-        op.retry_when_known([filled])  # The sizes decide the result, not the data.
+    if operator in ("min", "max") and not kept:
+        top = _extreme(op, operator, tensor, result.dtype)
+        return result if top is None else TensorType(shape, result.dtype, [top])
     return result
+
+
+def _extreme(op: Context, operator: str, tensor: TensorType, dtype: np.dtype) -> Dim | None:
+    """The least or the greatest of all the elements, if the sizes decide it."""
+    start = None  # With no element, the fold's start is left.
+    if dtype.kind in "iu":
+        low, high = integer_range(dtype)
+        start = high if operator == "min" else low
+        if any(op.holds(size <= 0) for size in tensor.shape):
+            return start
+    span = whole_span(tensor)
+    if not span:
+        return None
+    end = span.low if operator == "min" else span.high
+    if all(op.assume(size >= 1) for size in tensor.shape):
+        return end
+    filled = all_of(size >= 1 for size in tensor.shape)
+    if start is not None:
+        return select(filled, end, start)
+    if isinstance(filled, Cond):
+        op.retry_when_known([filled])
+    return None
 
 
 def _counts_a_mask(op: Context, tensor: TensorType, total: TensorType) -> bool:

@@ -147,3 +147,10 @@ def test_an_engine_without_assumptions_still_knows_the_top_of_a_range():
     engine = ss.SymbolEngine(assumptions=())
     program = full_cache(engine).compile()
     assert [program(past=size)["y"] for size in (7, 512)] == [(511,), (0,)]
+
+
+def test_the_top_of_a_range_that_may_be_empty_is_a_formula():
+    engine = full_cache(ss.SymbolEngine(assumptions=()))
+    size = engine.tensors["y"].shape[0]
+    assert engine.legal_sizes(size, 0, 600) == [0, 511]
+    assert engine.solve(size == 0) == {"past": 512}
