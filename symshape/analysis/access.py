@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias, cast
 
 from symshape.algebra import Dim, Scalar, Truth, Var, Variable, evaluate, variables_of
-from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.nesting import all_frames
-from symshape.engine.ir.types import Dims, TensorType
+from symshape.engine.ir.types import TensorType
 from symshape.engine.queries.inner_tensors import InnerTensor
 from symshape.engine.queries.reports import Constraint
 from symshape.engine.symbol_engine import SymbolEngine
@@ -38,11 +37,6 @@ def formula_of(symbol: Symbol) -> Scalar:
 def condition_of(subject: Constraint | InnerTensor) -> Truth:
     """As it was stated. A constraint's symbol prints as True, as the engine knows that it holds."""
     return cast(Truth, formula_of(subject.condition))
-
-
-def dims_of(tensor: Tensor) -> Dims | None:
-    """A tensor's formulas, as they print; None if its rank is unknown."""
-    return None if tensor.shape.is_dyn_len else tuple(tensor.shape._settled())
 
 
 def all_shapes(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, ConcreteShape]:

@@ -9,10 +9,10 @@ from attrs import frozen
 
 from symshape.algebra import Dim, ShapeError, Truth, text
 from symshape.algebra.constraints.guards import guarded
-from symshape.analysis.access import condition_of, dims_of
+from symshape.analysis.access import condition_of
 from symshape.cli import models
 from symshape.cli.output import say, table
-from symshape.engine.handles.tensor import Tensor
+from symshape.engine.handles.tensor import Tensor, dims_of
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import DType, shape_text
 from symshape.engine.messages import suggestions

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from symshape.algebra import Expr, ShapeError, UndecidedError, text
 from symshape.engine.handles import numpy_dispatch
 from symshape.engine.handles.static_shapes import Shape
-from symshape.engine.ir.types import DType, TensorType, shape_text
+from symshape.engine.ir.types import Dims, DType, TensorType, shape_text
 from symshape.symbols import ANY, Host, IntSymbol, ListSymbol, Operand, Ref
 
 if TYPE_CHECKING:
@@ -387,3 +387,8 @@ class Tensor(Operand):
     __neg__, __pos__, __abs__ = map(_method, ("negative", "positive", "absolute"))
     __invert__ = _method("invert")
     __hash__ = Operand.__hash__
+
+
+def dims_of(tensor: Tensor) -> Dims | None:
+    """A tensor's formulas, as they print; None if its rank is unknown."""
+    return None if tensor.shape.is_dyn_len else tuple(tensor.shape._settled())

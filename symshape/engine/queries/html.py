@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Protocol
 
-from symshape.engine.handles.tensor import Tensor
+from symshape.engine.handles.tensor import Tensor, dims_of
 from symshape.engine.ir.legend import Legend
-from symshape.engine.ir.types import Dims
 from symshape.engine.queries.reports import Constraint
 from symshape.symbols import ANY, Symbol
 
@@ -37,7 +36,7 @@ def to_html(engine: Engine) -> str:
     dim_rows = [
         (name, ", ".join(dim._facts()), _now(dim)) for name, dim in list(dims.items())[:MAX_ROWS]
     ]
-    shapes = {tensor.name: _dims(tensor) for tensor in shown[:MAX_ROWS]}
+    shapes = {tensor.name: dims_of(tensor) for tensor in shown[:MAX_ROWS]}
     conditions = {c: c.condition._formula() for c in constraints[:MAX_ROWS]}
     legend = Legend(shapes.values(), conditions.values(), dims)
     constraint_rows = [
@@ -55,10 +54,6 @@ def to_html(engine: Engine) -> str:
         _table(("Where",), [(line,) for line in legend.lines()], 0),
     )
     return "".join(tables) or escape(repr(engine))
-
-
-def _dims(tensor: Tensor) -> Dims | None:
-    return None if tensor.shape.is_dyn_len else tuple(tensor.shape._settled())
 
 
 def _now(symbol: Symbol) -> str:
