@@ -12,13 +12,13 @@ from attrs import evolve, frozen
 import symshape as ss
 from symshape.algebra import Var, text, variables_of
 from symshape.frontends.onnx.tensors import graphs_of
+from symshape.rewriting.constants import MAX_GROWTH_BYTES
 from symshape.rewriting.editor import RANDOM, has_rule
 from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Graph, Node, called
 from symshape.rewriting.interface import dims_of
 from symshape.rewriting.rules.cautions import ROUNDED, WRAPPED
 from symshape.rewriting.rules.folding import EVALUATORS
 from symshape.rewriting.simplifying import Simplified, improved
-from symshape.rewriting.sweep import MAX_GROWTH_BYTES
 
 # Facts that are left out in turn, to see if they matter. Each costs a round or two.
 _MAX_TRIALS = 12

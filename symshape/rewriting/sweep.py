@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable
 
-import numpy as np
 from attrs import evolve
-from onnx import TensorProto
 
 from symshape.rewriting.bodies import Call, Place, agreed_attributes, in_function, inside
+from symshape.rewriting.constants import Folder, Folding
 from symshape.rewriting.editor import Editor, Values, has_rule, is_pure
 from symshape.rewriting.graph import (
-    MAX_SMALL_BYTES,
-    Array,
-    Constant,
     FunctionKey,
     Graph,
     Model,
     Node,
     called,
 )
-from symshape.rewriting.knowledge import Knowledge, is_static
+from symshape.rewriting.knowledge import Knowledge
 from symshape.rewriting.rules import gathers, idle, repeats, slices, views
-from symshape.rewriting.rules.folding import EVALUATORS, INEXACT, evaluate
+from symshape.rewriting.rules.folding import EVALUATORS
 from symshape.rewriting.sizes import SizePlanner
-
-MAX_GROWTH_BYTES = 1 << 21  # by all folded constants that are not small
 
 # The rules for each operator. The first that applies is taken, and its result is looked at again.
 _RULES: dict[str, tuple[Callable[[Editor, Node], str | Node | None], ...]] = {
@@ -61,13 +54,6 @@ _CONTAINERS = frozenset(
     {"SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence"}
     | {"Optional"}
 )
-# A difference in the last bit of their input can change their output by much.
-_ABRUPT = frozenset(
-    {"Floor", "Ceil", "Round", "Sign", "Mod", "Equal", "Less", "LessOrEqual", "Greater", "Range"}
-    | {"GreaterOrEqual", "NonZero", "ArgMax", "ArgMin", "TopK", "Resize", "Upsample"}
-    | {"Cast", "CastLike"}
-)
-_KEEPING_ERRORS = {*EVALUATORS, "Identity"} - {"MatMul"}  # A product has larger ones of its own.
 
 
 class Round:
@@ -81,8 +67,7 @@ class Round:
         self.model, self.rebuilds, self.joins = model, rebuilds, joins
         self.calls: dict[FunctionKey, list[Call]] = defaultdict(list)
         graphs = [*model.graphs()]
-        grown = (c.nbytes for graph in graphs for c in graph.constants.values() if c.grown)
-        self.room = MAX_GROWTH_BYTES - sum(grown)  # for folded constants
+        self.folding = Folding(model, self.stays)
         kinds = {node.kind for graph in graphs for node in graph.nodes}
         own = {kind for kind, _ in model.functions}
         self.pure = {kind for kind in {*kinds, *EVALUATORS, "Shape"} - own if is_pure(kind)}
@@ -153,6 +138,7 @@ class _Sweep:
     def __init__(self, round_: Round, place: Place, graph: Graph, editor: Editor) -> None:
         self._round, self._place, self._graph = round_, place, graph
         self._editor, self._facts = editor, editor.facts
+        self._folder = Folder(round_.folding, graph, editor)
         self._defaults, self._value_info = dict(graph.defaults), dict(graph.value_info)
         editor.readers.update(name for node in graph.nodes for name in node.reads if name)
         editor.readers.update(graph.results)
@@ -204,10 +190,10 @@ class _Sweep:
         if node.bodies:
             self._control_flow(node)
             return
-        if self._fold_known(node):
+        if self._folder.fold_known(node):
             return
         if not (editor.values.is_function and node.is_generic):
-            if self._fold(node):
+            if self._folder.fold(node):
                 return
             if node.kind == "TopK" and (parts := slices.empty_top_k(editor, node)):
                 for part in parts:
@@ -217,7 +203,7 @@ class _Sweep:
             if isinstance(rewritten, str):
                 editor.replace(node.outputs[0], rewritten, in_place=rewritten in node.inputs)
                 return
-            if rewritten is not node and self._fold(rewritten):
+            if rewritten is not node and self._folder.fold(rewritten):
                 return
             node = rewritten
         if self._can_wait(node) and node.outputs[0] not in self._needed:
@@ -256,77 +242,6 @@ class _Sweep:
                     return result
         return node
 
-    # Constants
-
-    def _fold_known(self, node: Node) -> bool:
-        """Elements that are the same at every legal size are a constant, whatever computes them."""
-        facts, arrays = self._facts, []
-        for name in node.outputs:
-            elements = facts.elements(name)
-            if elements is None or not is_static(elements):
-                return False
-            try:
-                flat = np.array(elements, facts.dtype(name))
-            except OverflowError:
-                return False
-            arrays.append(flat.reshape([n for n in facts.shape(name) or () if isinstance(n, int)]))
-        return bool(arrays) and not self._round.stays(node) and self._store(node, arrays)
-
-    def _fold(self, node: Node) -> bool:
-        """An operator that draws no random numbers gives constants for constants."""
-        constants = self._editor.values.constants
-        if node.kind not in EVALUATORS or node.kind not in self._round.pure:
-            return False
-        if not all(name in constants for name in node.inputs if name):
-            return False
-        inputs = [constants[name].array if name else None for name in node.inputs]
-        if any(name and array is None for name, array in zip(node.inputs, inputs, strict=True)):
-            return False
-        arrays = evaluate(node, inputs)
-        if arrays is None:
-            return False
-        is_inexact = node.kind in INEXACT and arrays[0].dtype.kind == "f"
-        return not (is_inexact and node.outputs[0] in self._rounded_later) and self._store(
-            node, arrays
-        )
-
-    def _store(self, node: Node, arrays: list[Array]) -> bool:
-        """Put constants in the place of a node, if the file does not grow too much by it."""
-        editor, constants = self._editor, self._editor.values.constants
-        size = sum(array.nbytes for array in arrays if array.nbytes > MAX_SMALL_BYTES)
-        grows = False
-        if size:
-            dying = [
-                constants[n]
-                for n in {*node.inputs}
-                if n in editor.constants and editor.is_last_use(n)
-            ]
-            grows = size > sum(constant.nbytes for constant in dying if not constant.grown)
-            room = self._round.room + sum(c.nbytes for c in dying if c.grown) - size * grows
-            if room < 0 and grows:
-                return False
-            self._round.room = room
-        if (twin := editor.twin_of(node) if size else None) is not None:
-            self._round.room += size * grows
-            for old, new in zip(node.outputs, twin, strict=True):
-                editor.replace(old, editor.current(new))
-            return True
-        for name, array in zip(node.outputs, arrays, strict=True):
-            if name:
-                constant = Constant(None, array, grows and array.nbytes > MAX_SMALL_BYTES)
-                editor.replace(name, editor.adopt(name, constant))
-        return True
-
-    @functools.cached_property
-    def _rounded_later(self) -> set[str]:
-        """The floats whose last bit may decide an integer or a comparison."""
-        found = set(self._graph.results if self._graph is not self._place.model.graph else ())
-        for node in reversed(self._graph.nodes):
-            passes_on = node.kind in _KEEPING_ERRORS
-            if _is_abrupt(node) or (passes_on and not found.isdisjoint(node.outputs)):
-                found.update(node.reads)
-        return found
-
     # Subgraphs
 
     def _control_flow(self, node: Node) -> None:
@@ -336,7 +251,7 @@ class _Sweep:
         elif self._has_no_trip(node):
             for output, first in zip(node.outputs, node.inputs[2:], strict=False):
                 self._editor.replace(output, first)
-        elif not self._fold_known(node):
+        elif not self._folder.fold_known(node):
             bodies = {name: self._body(node, body) for name, body in node.bodies.items()}
             self._add(Node(node.kind, node.inputs, node.outputs, node.proto, bodies))
 
@@ -367,9 +282,3 @@ class _Sweep:
         editor.nodes += branch.nodes
         for output, result in zip(node.outputs, branch.results, strict=False):
             editor.replace(output, result)
-
-
-def _is_abrupt(node: Node) -> bool:
-    if node.kind == "Cast" and not node.is_generic:
-        return node.attribute("to") not in (TensorProto.FLOAT, TensorProto.DOUBLE)
-    return node.kind in _ABRUPT or bool(node.bodies)
