@@ -9,7 +9,7 @@ from symshape.version import VERSION
 
 if TYPE_CHECKING:
     from symshape import ops
-    from symshape.algebra import Dim, LimitError, ShapeError, UndecidedError
+    from symshape.algebra import Dim, GuardError, LimitError, ShapeError, UndecidedError
     from symshape.analysis.flops import Flops, count_flops
     from symshape.analysis.isomorphism import fingerprint, isomorphic
     from symshape.analysis.memory.fitting import Fit
@@ -60,19 +60,19 @@ __version__ = VERSION
 __all__ = [
     "ANY", "BoolSymbol", "Buffer", "COOTensor", "CSRTensor", "Constraint", "Context", "Diagnostic",
     "Dim", "DivisionError", "DynamicSymbol", "Fit", "FloatSymbol", "Flops", "Formula",
-    "GraphBuilder", "IndexingError", "InnerTensor", "IntSymbol", "Layout", "LimitError", "Link",
-    "ListShape", "ListSymbol", "MemoryPlan", "NoShape", "NormalisedSlice", "Operation", "Program",
-    "Registry", "Rule", "ScalarSymbol", "Shape", "ShapeError", "Shapes", "Story", "StrSymbol",
-    "SubgraphBuilder", "Symbol", "SymbolEngine", "Tensor", "TensorType", "Trace", "TupleShape",
-    "UndecidedError", "Unknown", "Window", "annotate_onnx", "check_shapes", "count_flops",
-    "default_engine", "dims", "equal", "fingerprint", "from_onnx", "from_sympy", "from_torch",
-    "isomorphic", "maximum", "minimum", "negate", "ops", "plan_memory", "reset", "rule", "rules",
-    "select", "simplify_onnx", "tensor", "trace", "undo",
+    "GraphBuilder", "GuardError", "IndexingError", "InnerTensor", "IntSymbol", "Layout",
+    "LimitError", "Link", "ListShape", "ListSymbol", "MemoryPlan", "NoShape", "NormalisedSlice",
+    "Operation", "Program", "Registry", "Rule", "ScalarSymbol", "Shape", "ShapeError", "Shapes",
+    "Story", "StrSymbol", "SubgraphBuilder", "Symbol", "SymbolEngine", "Tensor", "TensorType",
+    "Trace", "TupleShape", "UndecidedError", "Unknown", "Window", "annotate_onnx", "check_shapes",
+    "count_flops", "default_engine", "dims", "equal", "fingerprint", "from_onnx", "from_sympy",
+    "from_torch", "isomorphic", "maximum", "minimum", "negate", "ops", "plan_memory", "reset",
+    "rule", "rules", "select", "simplify_onnx", "tensor", "trace", "undo",
 ]  # fmt: skip
 
 # Each module loads when one of its names is first used, so a program pays only for what it uses.
 _NAMES = {
-    "algebra": "Dim LimitError ShapeError UndecidedError",
+    "algebra": "Dim GuardError LimitError ShapeError UndecidedError",
     "analysis.flops": "Flops count_flops",
     "analysis.isomorphism": "fingerprint isomorphic",
     "analysis.memory.fitting": "Fit",

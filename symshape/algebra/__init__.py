@@ -6,7 +6,7 @@ from symshape.algebra.expressions.nodes import (  # isort: skip
 )  # fmt: skip
 from symshape.algebra.constraints.minimise import clashing, tidy
 from symshape.algebra.constraints.spellings import unify
-from symshape.algebra.errors import LimitError, ShapeError, UndecidedError
+from symshape.algebra.errors import GuardError, LimitError, ShapeError, UndecidedError
 from symshape.algebra.expressions.conditions import (
     all_of,
     any_of,
@@ -37,10 +37,10 @@ from symshape.algebra.interop.sympy_io import from_sympy, latex, to_sympy
 from symshape.algebra.interop.z3_check import counterexample, z3_prove
 
 __all__ = [
-    "Cond", "Dim", "Expr", "Facts", "Int", "LimitError", "Number", "Real", "RealVar", "Role",
-    "Scalar", "ShapeError", "Truth", "UndecidedError", "Var", "Variable", "all_of", "any_of",
-    "broadcast", "ceildiv", "choose", "clamp", "clashing", "conjuncts", "counterexample", "eq",
-    "evaluate", "exact_quotient", "floordiv", "from_sympy", "implies", "latex", "maximum",
+    "Cond", "Dim", "Expr", "Facts", "GuardError", "Int", "LimitError", "Number", "Real", "RealVar",
+    "Role", "Scalar", "ShapeError", "Truth", "UndecidedError", "Var", "Variable", "all_of",
+    "any_of", "broadcast", "ceildiv", "choose", "clamp", "clashing", "conjuncts", "counterexample",
+    "eq", "evaluate", "exact_quotient", "floordiv", "from_sympy", "implies", "latex", "maximum",
     "minimum", "ne", "negate", "parse", "parts_of", "prod", "select", "substitute", "terms_of",
     "text", "tidy", "to_sympy", "truncdiv", "unify", "variables_of", "z3_prove",
 ]  # fmt: skip

@@ -11,6 +11,7 @@ from symshape.algebra import (
     Cond,
     Dim,
     Expr,
+    GuardError,
     Role,
     ShapeError,
     Truth,
@@ -133,7 +134,10 @@ class Context:
         if verdict is False:
             detail = f"{text(condition)} cannot hold" if isinstance(condition, Cond) else ""
             message = message() if callable(message) else message
-            raise ShapeError(": ".join(filter(None, (message, detail))) or "sizes do not fit")
+            raise ShapeError(
+                ": ".join(filter(None, (message, detail))) or "sizes do not fit",
+                condition=text(condition) if detail else None,
+            )
         if isinstance(condition, Cond):
             state = self.scope.restate if verdict else self.scope.learn
             self.needs += state(condition, "case" if kind == "assumption" else kind)
@@ -147,7 +151,8 @@ class Context:
             self.scope.facts.ranges.decide(condition) if isinstance(condition, Cond) else condition
         )
         if verdict is False:
-            raise ShapeError(f"a guard of the trace is broken: {text(condition)} cannot hold")
+            message = f"a guard of the trace is broken: {text(condition)} cannot hold"
+            raise GuardError(message, condition=text(condition))
         if verdict is None and isinstance(condition, Cond):
             self.needs += self.scope.learn(condition, "guard")
 

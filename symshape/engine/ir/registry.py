@@ -6,7 +6,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, SupportsIndex, TypeAlias, TypeVar, overload
 
 from attrs import field, frozen
 
@@ -48,18 +48,22 @@ class Rule:
             )
         return self.function(op, *args, **kwargs)
 
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+    if not TYPE_CHECKING:  # To a type checker, any attribute would then exist.
+
+        def __getattr__(self, name: str) -> inspect.Signature:
+            # A property would be found on the class too, where `inspect.signature` fails on it.
+            if name != "__signature__":
+                raise AttributeError(f"a rule has no attribute {name!r}")
+            return inspect.signature(self.function)
 
     def __repr__(self) -> str:
-        bare = [p.replace(annotation=p.empty) for p in self.__signature__.parameters.values()]
+        bare = [p.replace(annotation=p.empty) for p in inspect.signature(self).parameters.values()]
         return f"<rule {self.name}{inspect.Signature(bare)}>"
 
     def _documented(self) -> Rule:
         """With its own text, which is what `help` shows of an instance."""
         text = inspect.getdoc(getattr(self.function, "func", self.function)) or ""
-        vars(self)["__doc__"] = f"{self.name}{self.__signature__}\n\n{text}".replace("'", "")
+        vars(self)["__doc__"] = f"{self.name}{inspect.signature(self)}\n\n{text}".replace("'", "")
         return self
 
 

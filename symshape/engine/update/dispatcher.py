@@ -19,6 +19,7 @@ from symshape.algebra import (
     evaluate,
     negate,
 )
+from symshape.algebra.errors import reworded
 from symshape.algebra.expressions.walking import Values
 from symshape.algebra.prover.omega import Budget
 from symshape.engine.ir.graph import Graph
@@ -60,7 +61,7 @@ class Dispatcher:
         self.symbols = tuple(symbols)
         self.root = Variant(graph, summary, symbols)
         self.recipe = Recipe.of(graph)
-        self._variants: BoundedCache[Pins, Variant | str] = BoundedCache(MAX_VARIANTS)
+        self._variants: BoundedCache[Pins, Variant | ShapeError] = BoundedCache(MAX_VARIANTS)
 
     def solve(self, binding: Binding, explain: bool = True) -> Solution:
         """Raises ShapeError for an illegal binding; with `explain`, it says why."""
@@ -93,16 +94,16 @@ class Dispatcher:
             return lambda size: entry.run(*numbers, size) is not None
         return lambda size: entry.run(*numbers, size) is not None or admits(size)
 
-    def variant(self, pins: Pins) -> Variant | str:
+    def variant(self, pins: Pins) -> Variant | ShapeError:
         """The graph built again with these pins, or the reason why it cannot be."""
         return self._variants.get(pins, self._replay)
 
-    def _replay(self, pins: Pins) -> Variant | str:
+    def _replay(self, pins: Pins) -> Variant | ShapeError:
         try:
             graph = self.recipe.replay(pins) if pins.assumes_cases else self.recipe.extreme(pins)
             return Variant(graph, None, self.symbols, pins)
         except (ShapeError, IndexError) as error:
-            return str(error)
+            return reworded(error, str(error))  # A copy holds no traceback.
 
     # What a request pins from the start
 
@@ -155,9 +156,12 @@ class Dispatcher:
 
     def _variant(self, pins: Pins, given: str) -> Variant:
         variant = self.variant(pins)
-        if isinstance(variant, str):
-            raise ShapeError(f"with {given}: {variant}" if given else variant)
+        if isinstance(variant, ShapeError):
+            raise reworded(variant, f"with {given}: {variant}" if given else str(variant))
         return variant
+
+    def _fails(self, pins: Pins) -> bool:
+        return isinstance(self.variant(pins), ShapeError)
 
     # Following the checks
 
@@ -181,7 +185,7 @@ class Dispatcher:
             exists = completion.exists(known, request.reserve)
             if exists is False:
                 refusals = Refusals(entry, observations, known)
-                raise ShapeError(refusals.of_completion(completion) if request.explain else "")
+                raise refusals.of_completion(completion) if request.explain else ShapeError()
             # Only a replay on the values themselves uses nothing that the open variables imply.
             is_pinned = _pin_values(request.pins, _declared(entry), known) == request.pins
             if exists is None and request.explain and not is_pinned:
@@ -211,7 +215,7 @@ class Dispatcher:
         if kind == "shape" and (pins := self._untied(entry, request, known)) != request.pins:
             return self._solve(self._variant(pins, ""), request._replace(pins=pins))
         refusals = Refusals(entry, observations, known)
-        raise ShapeError(refusals.of_check(test.check) if request.explain else "")
+        raise refusals.of_check(test.check) if request.explain else ShapeError()
 
     def _untied(self, entry: Entry, request: _Request, known: Values) -> Pins:
         """With dims of their own for the inputs that clash, if the taken branch leaves them out."""
@@ -244,9 +248,9 @@ class Dispatcher:
         before = request.pins.given(*entry.checklist.accepted_cases)
         pins = _pin_outcomes(before, outcomes, {v: known[v] for v in variables})
         # A failed replay may rest on an assumption of its own, so only real sizes can refuse.
-        if pins == before or request.detours >= MAX_DETOURS or isinstance(self.variant(pins), str):
+        if pins == before or request.detours >= MAX_DETOURS or self._fails(pins):
             pins = _pin_values(pins, variables, known)
-            if isinstance(self.variant(pins), str) and len(variables) < len(_dims(entry.variant)):
+            if self._fails(pins) and len(variables) < len(_dims(entry.variant)):
                 pins = evolve(pins, assumes_cases=False)
         variant = self._variant(pins, values_text(known, _named(variables)))
         onward = request._replace(pins=pins, detours=request.detours + 1, within_cases=False)

@@ -71,7 +71,9 @@ def _tree_of(dispatcher: Dispatcher, routines: Sequence[Routine]) -> _Tree:
 
     def branch(*path: Truth) -> _Tree | str:
         variant = dispatcher.variant(Pins().given(*path))
-        return " ".join(variant.split()) if isinstance(variant, str) else grown(variant, path)
+        return (
+            grown(variant, path) if isinstance(variant, Variant) else " ".join(str(variant).split())
+        )
 
     return grown(dispatcher.root, ())
 

@@ -10,10 +10,13 @@ from symshape.algebra import (
     Cond,
     Expr,
     Facts,
+    GuardError,
     RealVar,
+    ShapeError,
     Truth,
     Var,
     Variable,
+    all_of,
     conjuncts,
     evaluate,
     substitute,
@@ -35,15 +38,16 @@ _SHOWN_BITS = 256  # Python refuses to print the longest integers, and nobody re
 
 
 class Refusals:
-    """Words for what one request breaks. Only these need tidy constraints."""
+    """Errors for what one request breaks. Only these need tidy constraints."""
 
     def __init__(self, entry: Entry, observations: Sequence[Observation], known: Values) -> None:
         self._entry, self._variant = entry, entry.variant
         self._observations, self._known = observations, known
 
-    def of_check(self, check: Check) -> str:
+    def of_check(self, check: Check) -> ShapeError:
         if check.position >= 0:
-            return self._of_shape(check.position)
+            condition = self._shape_condition(check.position)
+            return ShapeError(self._of_shape(check.position), condition=condition)
         check = self._plainest(check)
         failing = [stated for stated in check.sources if self._breaks(stated.condition)]
         check = evolve(check, sources=tuple(failing) or check.sources)
@@ -56,11 +60,14 @@ class Refusals:
         for tensor in operands:
             cause = cause.replace(shape_text(tensor.dims), legend.shape(tensor.dims))
         lines += [cause, *(f"where {line}" for line in legend.lines())]
-        if check.kind != "guard" and (advice := self._advice(check.condition)):
+        near = self._nearest(check.condition)
+        if check.kind != "guard" and (advice := _advice(near)):
             lines.append(f"nearest sizes that work: {advice}")
-        return "\n  ".join(lines)
+        refusal = GuardError if check.kind == "guard" else ShapeError
+        found = {name: sizes for name, sizes in near.items() if sizes}
+        return refusal("\n  ".join(lines), condition=text(check.condition), nearest=found)
 
-    def of_completion(self, completion: Completion) -> str:
+    def of_completion(self, completion: Completion) -> ShapeError:
         """For sizes beside which the open variables have no legal value."""
         variant = self._variant
         parameters = {p: formula for _, formula, p in self._entry.routine.equations}
@@ -75,7 +82,16 @@ class Refusals:
         stated = [evolve(causes[c], condition=c) for c in conditions if c in causes]
         stated.sort(key=lambda check: check.kind != "guard")
         lines += [check.in_words(variant.steps) for check in stated[:_SHOWN_CONDITIONS]]
-        return "\n  ".join(lines)
+        refusal = GuardError if any(check.kind == "guard" for check in stated) else ShapeError
+        return refusal("\n  ".join(lines), condition=text(all_of(conditions)))
+
+    def _shape_condition(self, position: int) -> str | None:
+        formula, _, tensor = self._observations[position]
+        dims = self._variant.declared(tensor).dims
+        if formula not in dims:  # It is one of the elements.
+            return None
+        axes = [axis for axis, size in enumerate(dims) if size == formula]
+        return " == ".join([*(f"{tensor}.shape[{axis}]" for axis in axes), text(formula)])
 
     def _of_shape(self, position: int) -> str:
         formula, number, tensor = self._observations[position]
@@ -140,18 +156,21 @@ class Refusals:
         types = [self._variant.values[name] for name in step.inputs]
         return [map_formulas(t.like(), shown) for t in types if isinstance(t, TensorType)]
 
-    def _advice(self, condition: Truth) -> str:
+    def _nearest(self, condition: Truth) -> dict[str, list[int]]:
         sizes = [v for v in variables_of(condition) if isinstance(v, Var) and not v.boolean]
         sizes = [v for v in sizes if v in self._known and v in self._variant.ranges]
-        found = {
-            variable.name: list(map(_shown, nearest(self._variant, variable, self._known)))
+        return {
+            variable.name: nearest(self._variant, variable, self._known)
             for variable in sorted(sizes, key=str)[:_ADVISED_DIMS]
         }
-        return "; ".join(
-            f"{name} = {' or '.join(near)}" if len(found) > 1 else ", ".join(near)
-            for name, near in found.items()
-            if near
-        )
+
+
+def _advice(near: dict[str, list[int]]) -> str:
+    shown = {name: [*map(_shown, sizes)] for name, sizes in near.items() if sizes}
+    return "; ".join(
+        f"{name} = {' or '.join(sizes)}" if len(near) > 1 else ", ".join(sizes)
+        for name, sizes in shown.items()
+    )
 
 
 def _shown(number: float) -> str:

@@ -7,7 +7,17 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self, TypeAlias, cast
 
-from symshape.algebra import Expr, Facts, Scalar, ShapeError, Variable, evaluate, variables_of
+from symshape.algebra import (
+    Expr,
+    Facts,
+    Scalar,
+    ShapeError,
+    UndecidedError,
+    Variable,
+    evaluate,
+    variables_of,
+)
+from symshape.algebra.errors import reworded
 from symshape.algebra.expressions.walking import Values
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import TensorType, Value
@@ -25,7 +35,7 @@ from symshape.engine.update.summary import Summary
 from symshape.symbols import Ref
 
 # A step may find that a dynamic symbol holds the wrong kind.
-_REFUSALS = (ShapeError, TypeError)
+_REFUSALS = (ShapeError, UndecidedError, TypeError)
 _UNPICKLED = ("_habit", "_shortcut", "_solution")
 Sources: TypeAlias = Callable[[], Iterable[Key]]
 _Version: TypeAlias = tuple[int, int, int, Facts]
@@ -320,8 +330,8 @@ class State:
             try:
                 self._solution = dispatcher.solve(binding)
             except _REFUSALS as error:
-                raise ShapeError(
-                    f"{error}\n  this came after the last update; update again"
+                raise reworded(
+                    error, f"{error}\n  this came after the last update; update again"
                 ) from None
         return self._solution
 

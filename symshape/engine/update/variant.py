@@ -137,7 +137,8 @@ class Variant:
             if len(shape) != len(tensor.dims):
                 raise ShapeError(
                     f"{name!r} has rank {len(tensor.dims)}, {shape_text(tensor.dims)}, "
-                    f"but was given {shape_text(shape)}"
+                    f"but was given {shape_text(shape)}",
+                    condition=f"{name}.ndim == {len(tensor.dims)}",
                 )
             pairs: list[tuple[Scalar, float]] = list(zip(tensor.dims, shape, strict=True))
             if name in self.inputs and name in binding.contents and tensor.values:

@@ -1,5 +1,6 @@
 """Legal sizes, and what a refusal says."""
 
+import pickle
 from pathlib import Path
 
 import pytest
@@ -64,3 +65,38 @@ def test_what_the_data_can_never_give_is_refused_beforehand():
     engine.apply("top_k", kept, 5)
     assert [str(constraint) for constraint in engine.constraints] == ["n >= 5"]
     assert refusal(engine, n=4)[0] == "n = 4 breaks  n >= 5"
+
+
+def guarded_engine():
+    engine = ss.SymbolEngine()
+    engine.tensor("x", "n, 3")[:, 0].reshape(-1, 2)
+    ss.GraphBuilder(engine).guard("n <= 512", "model.py:1")
+    return engine
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "condition", "nearest"),
+    [
+        ((3, 3), ss.ShapeError, "n % 2 == 0", {"n": [2, 4]}),
+        ((600, 3), ss.GuardError, "n <= 512", {"n": [512]}),
+        ((2, 4), ss.ShapeError, "x.shape[1] == 3", {}),
+        ((2,), ss.ShapeError, "x.ndim == 2", {}),
+    ],
+)
+def test_a_refusal_tells_its_kind_condition_and_nearest_sizes(shape, kind, condition, nearest):
+    engine = guarded_engine()
+    for ask in (engine.compile(), engine.update):
+        with pytest.raises(ss.ShapeError) as caught:
+            ask({"x": shape})
+        for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
+            assert (type(error), error.condition, error.nearest) == (kind, condition, nearest)
+
+
+def test_a_guard_is_missed_by_a_partial_request_and_by_an_earlier_update():
+    engine = ss.SymbolEngine()
+    n, m = engine.dim("n"), engine.dim("m")
+    engine.update(n=9, m=0)
+    ss.GraphBuilder(engine).guard(n + m <= 8, "model.py:1")
+    for ask in (lambda: engine.compile()(n=9), lambda: n.value):
+        with pytest.raises(ss.GuardError):
+            ask()
