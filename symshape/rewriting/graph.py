@@ -23,6 +23,8 @@ MAX_CONSTANT_BYTES = 1 << 18  # a larger constant is a weight: it is neither rea
 MAX_SMALL_BYTES = 256  # equal constants up to this size are shared; it is about a node's own size
 MAX_TRACKED = 256  # elements; inference looks into no larger tensor
 GROWN = "folded by symshape"  # the doc string of a constant that made the file larger
+FIRST_INTEGER_CONSTANT = 9  # the opset before which a Constant node holds only floats
+GRADIENT = "ai.onnx.preview.training::Gradient"  # It names values in its attributes.
 
 
 class Constant:
@@ -90,7 +92,7 @@ class Node:
     `kind` is the operator's name, as `domain::name` outside the standard domain. `proto` holds its
     name and attributes; `inputs`, `outputs` and `bodies` take the place of the proto's own. The
     subgraphs of other operators than ONNX's stay in the proto, and `sealed` maps each outer name
-    that they use to the value that it means now.
+    that they use to the value that it means now. So it does for the names in a Gradient.
     """
 
     kind: str
@@ -130,6 +132,11 @@ class Node:
         return any(attribute.ref_attr_name for attribute in self.proto.attribute)
 
     @property
+    def is_sharded(self) -> bool:
+        """Whether it says on which devices it runs."""
+        return bool(getattr(self.proto, "device_configurations", ()))  # Older onnx lacks the field.
+
+    @property
     def label(self) -> str:
         return f"{self.proto.op_type} {self.proto.name or next(iter(self.outputs), '')!r}"
 
@@ -149,7 +156,8 @@ class Graph:
 
     `results` are the values that the `outputs` give. The two differ in name where a rewrite has
     replaced the value. `defaults` are initializers that stay whatever happens, and that count as
-    unknown: those that a request may override, and those that an annotation refers to.
+    unknown: those that a request may override, and those that an annotation refers to. `notes`
+    are the quantisation annotations.
     """
 
     source: onnx.GraphProto | onnx.FunctionProto
@@ -160,6 +168,7 @@ class Graph:
     constants: dict[str, Constant]
     defaults: dict[str, onnx.TensorProto | onnx.SparseTensorProto]
     value_info: dict[str, onnx.ValueInfoProto]
+    notes: list[onnx.TensorAnnotation] = field(factory=list)
     _captured: list[str] | None = field(default=None, init=False)
 
     @property
@@ -168,10 +177,15 @@ class Graph:
         return [*dict.fromkeys([*(value.name for value in self.inputs), *self.defaults])]
 
     @property
+    def defined(self) -> set[str]:
+        """The names of its own values."""
+        return {*self.given, *self.constants, *(n for node in self.nodes for n in node.outputs)}
+
+    @property
     def captured(self) -> list[str]:
         """The outer values that it reads."""
         if self._captured is None:
-            own = {"", *self.given, *self.constants, *(n for x in self.nodes for n in x.outputs)}
+            own = {"", *self.defined}
             read = dict.fromkeys([*(n for node in self.nodes for n in node.reads), *self.results])
             self._captured = [name for name in read if name not in own]
         return self._captured

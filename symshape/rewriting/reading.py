@@ -6,7 +6,7 @@ import graphlib
 import heapq
 import math
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from onnx import AttributeProto, external_data_helper, helper, numpy_helper
 
 from symshape.algebra import LimitError, ShapeError
 from symshape.rewriting.graph import (
+    GRADIENT,
     MAX_TRACKED,
     Constant,
     FunctionKey,
@@ -97,6 +98,11 @@ class _Reader:
             raise LimitError(f"subgraphs are nested over {_MAX_NESTING} deep")
         inputs, outputs, constants, defaults = self._ends(proto)
         nodes = self._nodes(proto, constants)
+        notes = proto.quantization_annotation if isinstance(proto, onnx.GraphProto) else []
+        if isinstance(proto, onnx.GraphProto):
+            for name in _referred_to(notes, nodes):
+                if name in constants:
+                    constants.pop(name).write(defaults.setdefault(name, onnx.TensorProto()), name)
         own = [*dict.fromkeys([*(v.name for v in inputs), *defaults]), *constants]
         own += [name for node in nodes for name in node.outputs if name]
         if len(set(own)) < len(own):
@@ -107,8 +113,8 @@ class _Reader:
         names.update({name: self.names.fresh(name) for name in own if name in self._defined})
         self._defined.update(names[name] for name in own)
         local = set(own)
-        inputs = [_named(value, names[value.name]) for value in inputs]
-        declared = [_named(v, names[v.name]) for v in proto.value_info if v.name in local]
+        inputs = [named(value, names[value.name]) for value in inputs]
+        declared = [named(v, names[v.name]) for v in proto.value_info if v.name in local]
         outputs, results = self._outputs(outputs, local, names), [value.name for value in outputs]
 
         kept, seen = {}, shared.maps[0] if len(shared.maps) == 1 else shared
@@ -130,6 +136,7 @@ class _Reader:
             kept,
             {names[name]: tensor for name, tensor in defaults.items()},
             {value.name: value for value in declared},
+            [renamed_note(note, names.__getitem__) for note in notes],
         )
 
     def _outputs(
@@ -137,7 +144,7 @@ class _Reader:
     ) -> list[onnx.ValueInfoProto]:
         """An output that is an outer value gets a name of its own, since that value may move."""
         return [
-            _named(v, names[v.name] if v.name in local else self.names.fresh(v.name))
+            named(v, names[v.name] if v.name in local else self.names.fresh(v.name))
             for v in outputs
         ]
 
@@ -153,10 +160,7 @@ class _Reader:
         if isinstance(proto, onnx.FunctionProto):
             inputs = [onnx.ValueInfoProto(name=name) for name in proto.input]
             return inputs, [onnx.ValueInfoProto(name=name) for name in proto.output], {}, {}
-        notes = proto.quantization_annotation
-        stay = {entry.value for note in notes for entry in note.quant_parameter_tensor_names}
-        if self._has_defaults:
-            stay.update(value.name for value in proto.input)
+        stay = {value.name for value in proto.input if self._has_defaults}
         stored = {tensor.name: tensor for tensor in proto.initializer}
         constants = {n: self._constant(tensor) for n, tensor in stored.items() if n not in stay}
         defaults = {n: tensor for n, tensor in stored.items() if n in stay}
@@ -210,6 +214,8 @@ class _Reader:
         if node.kind in CONTROL_FLOW:
             attributes = [a for a in node.proto.attribute if a.HasField("g")]
             bodies = {a.name: self._graph(a.g, names, shared.new_child()) for a in attributes}
+        elif node.kind == GRADIENT:
+            sealed = {name: names[name] for name in _differentiated(node)}
         elif "::" in node.kind or not node.kind[:1].isupper() or not onnx.defs.has(node.kind):
             for graph in subgraphs(node.proto):
                 sealed |= {name: names[name] for name in self._free_names(graph)}
@@ -237,12 +243,36 @@ def own_names(graph: onnx.GraphProto) -> set[str]:
     return {"", *(v.name for v in graph.input), *(t.name for t in stored), *made}
 
 
-def _named(value: onnx.ValueInfoProto, name: str) -> onnx.ValueInfoProto:
-    if name == value.name:
+def _differentiated(gradient: Node) -> list[str]:
+    names = [*gradient.attribute("xs", ()), *gradient.attribute("zs", ())]
+    return [name.decode() for name in (*names, gradient.attribute("y", b"")) if name]
+
+
+def _referred_to(notes: Iterable[onnx.TensorAnnotation], nodes: list[Node]) -> Iterator[str]:
+    """The values that are named elsewhere than among a node's inputs."""
+    for note in notes:
+        yield note.tensor_name
+        yield from (entry.value for entry in note.quant_parameter_tensor_names)
+    yield from (name for node in nodes if node.kind == GRADIENT for name in _differentiated(node))
+
+
+def renamed_note(note: onnx.TensorAnnotation, new: Callable[[str], str]) -> onnx.TensorAnnotation:
+    renamed = onnx.TensorAnnotation(tensor_name=new(note.tensor_name))
+    for entry in note.quant_parameter_tensor_names:
+        renamed.quant_parameter_tensor_names.add(key=entry.key, value=new(entry.value))
+    return renamed
+
+
+def named(value: onnx.ValueInfoProto, name: str) -> onnx.ValueInfoProto:
+    """A negative size is left open, as runtimes read it. ONNX's checker would compute with it."""
+    if name == value.name and all(dim.dim_value >= 0 for dim in value.type.tensor_type.shape.dim):
         return value
     renamed = onnx.ValueInfoProto()
     renamed.CopyFrom(value)
     renamed.name = name
+    for dim in renamed.type.tensor_type.shape.dim:
+        if dim.dim_value < 0:
+            dim.ClearField("dim_value")
     return renamed
 
 

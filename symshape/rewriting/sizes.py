@@ -7,7 +7,7 @@ kept, or its result is rebuilt from the formula, out of the shapes and sizes tha
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
@@ -23,13 +23,6 @@ _MAX_SOURCES = 6  # tensors or vectors that are tried for one size
 _MAX_PLANS = 400  # for the parts of one value
 _MAX_RUN = 8  # elements that are taken from one source at once
 _MAX_KIN = 8  # the latest sizes in the same variables, from which another may follow
-
-# Their outputs have no size that is new, so they are not searched for sources.
-_SHAPE_KEEPING = frozenset(
-    {"Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Neg", "Cast", "Where", "Equal", "And", "Not"}
-    | {"Relu", "Sigmoid", "Tanh", "Erf", "Clip", "Softmax", "LayerNormalization", "ReduceMean"}
-    | {"MatMul", "Gemm", "Transpose", "Unsqueeze", "Squeeze", "Shape"}
-)
 
 _ONE_NODE = (1, 0)  # the least cost of a value that is not there yet
 
@@ -84,10 +77,16 @@ def _scalar(element: Dim) -> Contents:
 
 
 class SizePlanner:
-    """Holds the nodes that are put off, and an index of where each size can be had."""
+    """Holds the nodes that are put off, and an index of where each size can be had.
 
-    def __init__(self, editor: Editor, inputs: Sequence[str], rebuilds: bool) -> None:
-        self._editor, self._facts = editor, editor.facts
+    It reads the shapes of the `inputs`, and of the `measured` tensors, whose shapes the old graph
+    reads. A new reader of any other tensor could stop a runtime from fusing the nodes around it.
+    """
+
+    def __init__(
+        self, editor: Editor, inputs: Sequence[str], measured: Collection[str], rebuilds: bool
+    ) -> None:
+        self._editor, self._facts, self._measured = editor, editor.facts, measured
         self._rebuilds = rebuilds and editor.opset >= 7
         self._waiting: dict[str, Node] = {}
         self._behind: dict[str, int] = {}  # how many waiting nodes a value needs, at most
@@ -358,8 +357,8 @@ class SizePlanner:
     def _catch_up(self) -> None:
         nodes = self._editor.nodes
         for node in nodes[self._indexed :]:
-            if node.kind not in _SHAPE_KEEPING:
-                for name in node.outputs:
+            for name in node.outputs:
+                if name in self._measured:
                     self._index(name)
         self._indexed = len(nodes)
 

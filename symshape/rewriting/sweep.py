@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -14,9 +16,12 @@ from symshape.rewriting.graph import (
     FunctionKey,
     Graph,
     Model,
+    Names,
     Node,
     called,
 )
+from symshape.rewriting.interface import dims_of
+from symshape.rewriting.keeping import Kept
 from symshape.rewriting.knowledge import Knowledge
 from symshape.rewriting.rules import gathers, idle, repeats, slices, views
 from symshape.rewriting.rules.folding import EVALUATORS
@@ -66,6 +71,8 @@ class Round:
     def __init__(self, model: Model, rebuilds: bool = True, joins: bool = True) -> None:
         self.model, self.rebuilds, self.joins = model, rebuilds, joins
         self.calls: dict[FunctionKey, list[Call]] = defaultdict(list)
+        shapes = map(dims_of, model.graph.inputs)
+        self.is_static = all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
         graphs = [*model.graphs()]
         self.folding = Folding(model, self.stays)
         kinds = {node.kind for graph in graphs for node in graph.nodes}
@@ -140,6 +147,7 @@ class _Sweep:
         self._editor, self._facts = editor, editor.facts
         self._folder = Folder(round_.folding, graph, editor)
         self._defaults, self._value_info = dict(graph.defaults), dict(graph.value_info)
+        self._notes = [*graph.notes]
         editor.readers.update(name for node in graph.nodes for name in node.reads if name)
         editor.readers.update(graph.results)
         outer = [] if graph is place.root else graph.captured
@@ -152,14 +160,17 @@ class _Sweep:
         entering = [*(value.name for value in graph.inputs), *outer]
         sources = [editor.current(name) for name in entering if name in always_read]
         sources = [name for name in sources if name not in editor.values.constants]
-        self._planner = SizePlanner(editor, sources, round_.rebuilds)
+        measured = {node.input(0) for node in graph.nodes if node.kind in ("Shape", "Size")}
+        self._planner = SizePlanner(editor, sources, measured, round_.rebuilds)
+        self._kept = Kept(graph, editor, round_.is_static)
         self._needed = self._needed_as_data()
 
     def run(self) -> Graph:
         current = self._editor.current
         for node in self._graph.nodes:
-            self._visit(node.reading([current(name) for name in node.inputs]))
-        results = [self._planner.require(name) for name in self._graph.results]
+            visit = self._keep if node in self._kept else self._visit
+            visit(node.reading([current(name) for name in node.inputs]))
+        results = [*map(self._result, self._graph.results)]
         return evolve(
             self._graph,
             results=results,
@@ -167,15 +178,24 @@ class _Sweep:
             constants=self._editor.constants,
             defaults=self._defaults,
             value_info=self._value_info,
+            notes=self._notes,
         ).without_dead(self._round.stays)
+
+    def _result(self, old: str) -> str:
+        """onnxruntime quantises an output that is also on its way to a QuantizeLinear."""
+        new = self._planner.require(old)
+        if new == old or new not in self._kept.quantised:
+            return new
+        name = self._editor.values.names.fresh(old)
+        self._editor.nodes.append(Node.make("Identity", [new], name))
+        return name
 
     def _needed_as_data(self) -> set[str]:
         """The values whose elements an output depends on, other than through known sizes."""
         needed, elements = set(self._graph.results), self._facts.elements
         for node in reversed(self._graph.nodes):
-            if self._can_wait(node) and (
-                node.outputs[0] not in needed or elements(node.outputs[0])
-            ):
+            waits = self._can_wait(node) and node not in self._kept
+            if waits and (node.outputs[0] not in needed or elements(node.outputs[0])):
                 needed.discard(node.outputs[0])
             else:
                 needed.update(node.reads)
@@ -211,17 +231,37 @@ class _Sweep:
         else:
             self._add(node)
 
+    def _keep(self, node: Node) -> None:
+        """Add a node that stays what it is. Only the target of a Reshape or Expand may change."""
+        if node.bodies:
+            node = self._with_new_bodies(node)
+        elif node.kind in ("Reshape", "Expand") and not self._kept.is_everything:
+            new = node if node.input(1) in self._kept.values else self._rewritten(node)
+            if isinstance(new, Node) and _differ_in_target_only(node, new):
+                node = node.reading(new.inputs)
+        node = self._supplied(node)
+        self._editor.nodes.append(node)
+        self._note_added(node)
+
     def _add(self, node: Node) -> None:
+        node = self._supplied(node)
+        if self._editor.add(node):
+            self._note_added(node)
+            for name in node.outputs:
+                self._planner.note(name)
+
+    def _supplied(self, node: Node) -> Node:
+        """The node, once all that it reads is computed."""
         require = self._planner.require
         node = node.reading([require(name) for name in node.inputs])
         if node.sealed:
             node = evolve(node, sealed={old: require(new) for old, new in node.sealed.items()})
-        if self._editor.add(node):
-            self._planner.forget_plans()
-            for name in node.outputs:
-                self._planner.note(name)
-            if self._place.model.functions:
-                self._round.calls[called(node)].append(Call(node, self._facts))
+        return node
+
+    def _note_added(self, node: Node) -> None:
+        self._planner.forget_plans()
+        if self._place.model.functions:
+            self._round.calls[called(node)].append(Call(node, self._facts))
 
     def _rewritten(self, node: Node) -> Node | str:
         kind, editor = node.kind, self._editor
@@ -252,8 +292,11 @@ class _Sweep:
             for output, first in zip(node.outputs, node.inputs[2:], strict=False):
                 self._editor.replace(output, first)
         elif not self._folder.fold_known(node):
-            bodies = {name: self._body(node, body) for name, body in node.bodies.items()}
-            self._add(Node(node.kind, node.inputs, node.outputs, node.proto, bodies))
+            self._add(self._with_new_bodies(node))
+
+    def _with_new_bodies(self, node: Node) -> Node:
+        bodies = {name: self._body(node, body) for name, body in node.bodies.items()}
+        return Node(node.kind, node.inputs, node.outputs, node.proto, bodies)
 
     def _has_no_trip(self, node: Node) -> bool:
         """A Loop that never runs its body, and stacks nothing, gives its first state."""
@@ -279,6 +322,27 @@ class _Sweep:
         editor.constants |= branch.constants
         self._defaults |= branch.defaults
         self._value_info |= branch.value_info
-        editor.nodes += branch.nodes
+        self._notes += branch.notes
+        editor.nodes += map(self._named_apart, branch.nodes)
         for output, result in zip(node.outputs, branch.results, strict=False):
             editor.replace(output, result)
+
+    def _named_apart(self, node: Node) -> Node:
+        """The name of a node is unique only within its own graph."""
+        name = node.proto.name and self._node_names.fresh(node.proto.name)
+        if name == node.proto.name:
+            return node
+        proto = copy.copy(node.proto)
+        proto.name = name
+        return evolve(node, proto=proto)
+
+    @functools.cached_property
+    def _node_names(self) -> Names:
+        names = Names()
+        names.taken.update(node.proto.name for node in self._graph.nodes)
+        return names
+
+
+def _differ_in_target_only(old: Node, new: Node) -> bool:
+    first, second = ((x.kind, x.input(0), x.attribute("allowzero", 0)) for x in (old, new))
+    return first == second

@@ -3,33 +3,52 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import onnx
+from attrs import evolve
 from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
 from symshape.rewriting.graph import (
+    FIRST_INTEGER_CONSTANT,
     MAX_TRACKED,
     Constant,
     Graph,
     Model,
+    Names,
     Node,
     kind_of,
 )
-from symshape.rewriting.reading import own_names, subgraphs
+from symshape.rewriting.reading import named, own_names, renamed_note, subgraphs
+
+_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
 def write_model(model: Model) -> onnx.ModelProto:
     proto = onnx.ModelProto()
     _copy_fields(model.source, proto, but=("graph", "functions"))
-    Writer(proto.ir_version).graph(model.graph, proto.graph)
+    versions = (model.opsets(root).get("") for root in (model.graph, *model.functions.values()))
+    opset = next(filter(None, versions), onnx.defs.onnx_opset_version())
+    Writer(proto.ir_version, opset, model.names).graph(model.graph, proto.graph)
+    _import_standard(proto, proto.graph.node, opset)
     for function in model.source.functions:
         if body := model.functions.get(
             (kind_of(function.domain, function.name), function.overload)
         ):
-            Writer(proto.ir_version).function(body, proto.functions.add())
+            written = proto.functions.add()
+            Writer(proto.ir_version, model.opsets(body).get("", opset)).function(body, written)
+            _import_standard(written, written.node, opset)
     return proto
+
+
+def _import_standard(
+    owner: onnx.ModelProto | onnx.FunctionProto, nodes: Iterable[onnx.NodeProto], opset: int
+) -> None:
+    """What only called functions may have gained a Constant or an Identity."""
+    is_imported = any(entry.domain in ("", "ai.onnx") for entry in owner.opset_import)
+    if not is_imported and any(not node.domain for node in nodes):
+        owner.opset_import.add(domain="", version=opset)
 
 
 def _copy_fields(
@@ -51,13 +70,17 @@ class Writer:
 
     _REBUILT = ("node", "input", "output", "value_info", "initializer", "sparse_initializer")
 
-    def __init__(self, ir_version: int) -> None:
-        self._ir_version = ir_version
+    def __init__(self, ir_version: int, opset: int, names: Names | None = None) -> None:
+        self._ir_version, self._opset, self._names = ir_version, opset, names or Names()
+        self._hoisted: dict[str, Constant] = {}  # from subgraphs that cannot hold them
         self._renamed: dict[str, str] = {}  # results that take the name of their output
         self._constants: dict[str, Constant] = {}
 
     def graph(self, graph: Graph, target: onnx.GraphProto, is_inner: bool = False) -> None:
-        _copy_fields(graph.source, target, but=self._REBUILT)
+        _copy_fields(graph.source, target, but=(*self._REBUILT, "quantization_annotation"))
+        as_nodes = is_inner and self._ir_version < 4  # There an initializer has to be an input.
+        if as_nodes:
+            graph = self._without_hoisted(graph)
         renamed, _ = graph.output_names()
         target.input.extend(graph.inputs)
         target.output.extend(graph.outputs)
@@ -68,16 +91,36 @@ class Writer:
                 output.type.CopyFrom(helper.make_tensor_type_proto(tensor.elem_type, dims))
         for name, default in graph.defaults.items():
             self.default(name, default, target)
-        as_nodes = is_inner and self._ir_version < 4  # There an initializer has to be an input.
+        self._body(graph, target, graph.constants if as_nodes else {})
         if not as_nodes:
-            for name, constant in graph.constants.items():
+            for name, constant in (graph.constants | self._hoisted).items():
                 self.constant(constant, target.initializer.add(), renamed.get(name, name))
         if self._ir_version < 4:
             target.input.extend(
                 helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
                 for tensor in target.initializer
             )
-        self._body(graph, target, graph.constants if as_nodes else {})
+        alive = graph.defined if graph.notes else set()
+        target.quantization_annotation.extend(
+            renamed_note(note, lambda name: renamed.get(name, name))
+            for note in graph.notes
+            if note.tensor_name in alive
+        )
+
+    def _without_hoisted(self, graph: Graph) -> Graph:
+        """The constants that no Constant node can hold become initializers of the main graph."""
+        held = {name: c for name, c in graph.constants.items() if self._fits_a_node(c)}
+        self._hoisted |= {name: c for name, c in graph.constants.items() if name not in held}
+        outputs = [  # Only their order matters, and a subgraph must make its outputs itself.
+            named(output, self._names.fresh(output.name))
+            if output.name in self._hoisted
+            else output
+            for output in graph.outputs
+        ]
+        return evolve(graph, constants=held, outputs=outputs)
+
+    def _fits_a_node(self, constant: Constant) -> bool:
+        return self._opset >= FIRST_INTEGER_CONSTANT or constant.code in _FLOATS
 
     def function(self, graph: Graph, target: onnx.FunctionProto) -> None:
         _copy_fields(graph.source, target, but=self._REBUILT)
@@ -109,9 +152,8 @@ class Writer:
         for name, constant in constants.items():
             self._constant_node(constant, renamed.get(name, name), target)
         self.nodes(graph.nodes, target)
-        # In the opsets of IR version 3, a Constant node holds only floats.
-        found = {o: self._constants.get(r) for o, r in copied.items() if self._ir_version >= 4}
-        literals = {output: c for output, c in found.items() if c is not None and c.key is not None}
+        found = {output: self._constants.get(result) for output, result in copied.items()}
+        literals = {o: c for o, c in found.items() if c and c.key and self._fits_a_node(c)}
         for output, result in copied.items():
             if output not in literals:
                 source = self._renamed.get(result, result)
@@ -130,8 +172,7 @@ class Writer:
         self, graph: Graph, target: onnx.GraphProto | onnx.FunctionProto, gone: Collection[str]
     ) -> None:
         if graph.value_info:
-            alive = {*graph.given, *graph.constants, *(n for x in graph.nodes for n in x.outputs)}
-            alive.difference_update(gone)
+            alive = graph.defined.difference(gone)
             target.value_info.extend(v for name, v in graph.value_info.items() if name in alive)
 
     def nodes(self, nodes: list[Node], target: onnx.GraphProto | onnx.FunctionProto) -> None:
@@ -145,6 +186,8 @@ class Writer:
             if not node.is_as_proto or not renamed.keys().isdisjoint((*node.inputs, *node.outputs)):
                 proto.input[:] = [renamed.get(name, name) for name in node.inputs]
                 proto.output[:] = [renamed.get(name, name) for name in node.outputs]
+                if node.is_sharded:
+                    _rename_shards(node.proto, proto)
             if node.sealed:
                 _rename_inside(proto, {old: renamed.get(n, n) for old, n in node.sealed.items()})
 
@@ -156,6 +199,14 @@ class Writer:
                 self.graph(node.bodies[attribute.name], inner, is_inner=True)
             else:
                 target.attribute.append(attribute)
+
+
+def _rename_shards(old: onnx.NodeProto, new: onnx.NodeProto) -> None:
+    """A sharding spec names one of its node's inputs or outputs."""
+    names = dict(zip((*old.input, *old.output), (*new.input, *new.output), strict=False))
+    for configuration in new.device_configurations:
+        for spec in configuration.sharding_spec:
+            spec.tensor_name = names.get(spec.tensor_name, spec.tensor_name)
 
 
 def _rename_inside(node: onnx.NodeProto, names: Mapping[str, str]) -> None:
@@ -174,7 +225,7 @@ class Outliner(Writer):
     """Writes what inference needs: no weight's data, and no annotation, which might be wrong."""
 
     def __init__(self) -> None:
-        super().__init__(onnx.IR_VERSION)
+        super().__init__(onnx.IR_VERSION, onnx.defs.onnx_opset_version())
 
     def constant(self, constant: Constant, target: onnx.TensorProto, name: str) -> None:
         array = constant.array if math.prod(constant.dims) <= MAX_TRACKED else None

@@ -30,7 +30,7 @@ def checked(proto, shapes):
 
 @pytest.mark.parametrize(
     ("name", "most"),
-    [("bert-ts", 8), ("gpt2-dynamo", 32), ("swin-ts", 100), ("scripted-generator-ts", 14)],
+    [("bert-ts", 21), ("gpt2-dynamo", 32), ("swin-ts", 100), ("scripted-generator-ts", 14)],
 )
 def test_exported_models_keep_their_outputs(name, most):
     path = DATA / "models" / f"{name}.onnx"

@@ -107,6 +107,17 @@ def _own_target(facts: Knowledge, node: Node, source: Sizes, result: Sizes) -> I
     yield _Target(tuple(sizes))
 
 
+def _is_misread(facts: Knowledge, target: _Target, result: Sizes) -> bool:
+    """onnxruntime's optimiser writes -1 for a target's only computed size.
+
+    That fails on an empty tensor if one of the other sizes is 0.
+    """
+    pairs = zip(target.sizes, result, strict=True)
+    others = [size for entry, size in pairs if isinstance(entry, int)]
+    is_replaced = len(others) == len(result) - 1 and -1 not in target.sizes
+    return is_replaced and not all(facts.holds(size >= 1) for size in others)
+
+
 def unit_axes(facts: Knowledge, short: Sizes, long: Sizes) -> list[int] | None:
     """The axes of size 1 without which the longer shape is the shorter."""
     axes: list[int] = []
@@ -181,9 +192,8 @@ def _best_view(
         targets = [*_targets(facts, source, result, zeros)]
         if node.kind == "Reshape" and not distance:
             targets += _own_target(facts, node, source, result)
-        for target in sorted(
-            dict.fromkeys(targets), key=lambda target: not is_static(target.sizes)
-        ):
+        targets = [t for t in dict.fromkeys(targets) if not _is_misread(facts, t, result)]
+        for target in sorted(targets, key=lambda target: not is_static(target.sizes)):
             is_dynamic = not is_static(target.sizes)
             plan = (
                 planner.vector(target.sizes) if to_beat > ((0, 0), is_dynamic, -distance) else None

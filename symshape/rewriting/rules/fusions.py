@@ -1,0 +1,147 @@
+"""The groups of nodes that onnxruntime fuses into one operator, which no rewrite may disturb.
+
+Its fusers walk back from a node along fixed paths of operators, so a shorter spelling of the same
+computation is not recognised. They also give up if a value inside the group has another reader.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from symshape.rewriting.graph import Graph, Node
+from symshape.rewriting.knowledge import Knowledge
+
+# A path lists operators from a node back through the makers of its inputs. `A|B` is either
+# operator, and `A?` may be missing. Identity and Cast may stand anywhere. A pattern is some paths
+# from one node, all of which must be there.
+_NORM = "LayerNormalization|ReduceMean"  # the first reader of what is normalised
+_HEADS = "Transpose Reshape Add MatMul"
+_SCORES = f"MatMul Softmax Add? Where? Div|Mul? MatMul Div|Mul? {_HEADS}"
+_VALUES = f"MatMul {_HEADS}"
+_SCALED = "Softmax Add? MatMul Mul"
+_SIZE = "Unsqueeze Gather Shape"
+_CAUSAL = "Softmax Add? Where|Sub Mul? Sub? Slice Slice Unsqueeze"
+_PACKED = "Transpose Reshape Split Reshape? Gemm|Add Reshape|MatMul"
+_MERGED = "Reshape Transpose Reshape"  # The heads are moved into the batch.
+_PATTERNS: tuple[tuple[str, ...], ...] = (
+    # LayerNormalization, its form without a mean, and SkipLayerNormalization
+    ("Add Mul Div Sqrt Add ReduceMean Pow|Mul Sub ReduceMean",),
+    ("Mul Mul? Div|Reciprocal Sqrt Add ReduceMean Pow",),
+    (f"{_NORM} Add",),
+    # GroupNorm
+    ("Add Mul Reshape InstanceNormalization Reshape", "Add Mul Reshape Shape"),
+    # Gelu and FastGelu
+    ("Mul Mul? Add Erf Div|Mul",),
+    ("Mul Mul? Add Tanh Mul Add Mul Pow|Mul",),
+    # The positions of EmbedLayerNormalization
+    (f"{_NORM} Add Add? Gather Slice Unsqueeze Add? Gather Shape",),
+    *(
+        (f"{_NORM} Add Add? Gather Expand Unsqueeze {count} Gather Shape", f"{_NORM} Add Add? {to}")
+        for count in ("Range", "Squeeze Transpose NonZero ConstantOfShape Unsqueeze")
+        for to in ("Gather Expand Where? Reshape? Shape", f"Gather Expand Concat {_SIZE}")
+    ),
+    # Attention in BERT and its kin: the heads, the scale, and each spelling of the mask
+    (_SCORES, _VALUES),
+    (f"Reshape Transpose {_VALUES}", "Reshape Transpose MatMul Softmax"),
+    (_SCORES, f"MatMul {_SCALED} Sqrt", f"MatMul {_SCALED} {_HEADS}"),
+    *(
+        (_SCORES, _VALUES, f"MatMul Softmax {mask}")
+        for mask in (
+            "Add Where Sub Expand Unsqueeze Unsqueeze",
+            "Add Where Expand And Reshape Reshape Gather Flatten",
+            "Add Where Expand GreaterOrEqual Unsqueeze Unsqueeze Unsqueeze Range Gather Shape",
+            "Add? Where Equal Unsqueeze Unsqueeze",
+            "Where Expand Reshape Equal",
+            "Where Expand Shape",
+            f"Where Expand Reshape Concat {_SIZE}",
+        )
+    ),
+    ("Softmax Add Add? Slice? Mul Sub Unsqueeze Unsqueeze Reshape?",),
+    # Attention in GPT-2, whose causal mask is cut out of a constant
+    *(
+        (f"{end} Softmax", f"{end} Concat? {_PACKED}", f"{end} {_CAUSAL} {size} Slice Shape")
+        for end in ("Gemm Reshape Reshape Transpose MatMul", "MatMul Reshape Transpose MatMul")
+        for size in ("Sub Squeeze", "Squeeze")
+    ),
+    # Attention in CLIP, BART and diffusion models
+    (f"Reshape Transpose Reshape MatMul {_MERGED} Add? MatMul",),
+    (f"Softmax Reshape? Add? Reshape? Add? Reshape? Mul? MatMul Transpose? {_MERGED}",),
+    (f"{_SCALED} Transpose Reshape Reshape Transpose",),
+    ("Softmax Reshape? Add Concat? Expand Unsqueeze Unsqueeze Where Less",),
+    (f"{_SCALED} Sqrt Div Sqrt Slice Shape Transpose Reshape MatMul",),
+)
+
+# onnxruntime moves a quantisation across these, or drops them first.
+_QUANTISED_THROUGH = frozenset(
+    {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "MaxPool"}
+    | {"Relu", "Clip", "Identity", "Cast", "Dropout"}
+)
+_QUANTISE = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
+_DEQUANTISE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
+
+_Step = tuple[frozenset[str], bool]  # the operators, and whether the step may be missing
+_Path = Sequence[_Step]
+
+
+def _parsed(path: str) -> _Path:
+    return [(frozenset(word.rstrip("?").split("|")), word.endswith("?")) for word in path.split()]
+
+
+_PARSED = [[*map(_parsed, pattern)] for pattern in _PATTERNS]
+
+
+def fused_nodes(graph: Graph, facts: Knowledge) -> set[Node]:
+    """The nodes of each pattern that is there. An Identity or a Cast that does nothing may go."""
+    makers = {name: node for node in graph.nodes for name in node.outputs if name}
+    by_kind = defaultdict(list)
+    for node in graph.nodes:
+        by_kind[node.kind].append(node)
+
+    def matches(node: Node, path: _Path, casts: int = 3) -> list[Node]:
+        """The nodes on every way along a path that begins at this node."""
+        (kinds, is_optional), rest = path[0], path[1:]
+        found = matches(node, rest) if is_optional and rest else []
+        if node.kind in kinds:
+            before = [
+                x for n in node.inputs if rest and n in makers for x in matches(makers[n], rest)
+            ]
+            if before or all(optional for _, optional in rest):
+                found += [node, *before]
+        elif node.kind in ("Identity", "Cast") and casts and node.input(0) in makers:
+            before = matches(makers[node.inputs[0]], path, casts - 1)
+            is_idle = facts.dtype(node.inputs[0]) is facts.dtype(node.outputs[0])
+            found += [node, *before] if before and not is_idle else before
+        return found
+
+    fused: set[Node] = set()
+    for paths in _PARSED:
+        steps = (kinds for path in paths for kinds, is_optional in path if not is_optional)
+        if any(by_kind.keys().isdisjoint(kinds) for kinds in steps):
+            continue
+        for node in (node for kind in paths[0][0][0] for node in by_kind.get(kind, ())):
+            if all(matches(node, path) for path in paths):
+                fused.update(*(matches(node, path) for path in paths))
+    return fused
+
+
+def before_quantising(graph: Graph) -> set[str]:
+    """The values that onnxruntime may quantise, because a QuantizeLinear follows."""
+    found: set[str] = set()
+    for node in reversed(graph.nodes):
+        passes = node.kind in _QUANTISED_THROUGH and not found.isdisjoint(node.outputs)
+        if passes or node.kind in _QUANTISE:
+            found.add(node.input(0))
+    return found
+
+
+def quantised_nodes(graph: Graph, quantised: set[str]) -> Iterator[Node]:
+    """The QDQ groups. `quantised` is the result of `before_quantising`."""
+    dequantised: set[str] = set()
+    for node in graph.nodes:
+        follows = node.kind not in ("Shape", "Size") and not dequantised.isdisjoint(node.inputs)
+        if node.kind in _DEQUANTISE or (follows and node.kind in _QUANTISED_THROUGH):
+            dequantised.update(node.outputs)
+            yield node
+        elif follows or node.kind in _QUANTISE or not quantised.isdisjoint(node.outputs):
+            yield node
