@@ -13,7 +13,11 @@ import symshape as ss
 from symshape.engine.builder import collector_paused
 from symshape.engine.editing.declaring import ShapeLike
 from symshape.frontends.onnx.storage import Source
-from symshape.rewriting.batch.freeing import is_free, with_free_batch
+from symshape.rewriting.batch.freeing import (
+    has_batch_named,
+    size_held_by_constants,
+    with_free_batch,
+)
 from symshape.rewriting.graph import Model
 from symshape.rewriting.inference import new_engine
 from symshape.rewriting.interface import (
@@ -79,11 +83,11 @@ def simplify(
     try:
         new_engine()  # This loads the rules, which tell what is dead.
         original = model = Round(read_model(source.model, source.folder)).without_dead()
-        stated = _stated(model, assumed, free_batch)
+        stated = _stated(model, inputs or {}, assumed, free_batch)
         model, premises = declared(
             model, inputs or {}, stated.on_original, recorded_facts(source.model)
         )
-        if free_batch is not None and not is_free(model.graph, free_batch):
+        if free_batch is not None and not has_batch_named(model.graph, free_batch):
             model = with_free_batch(*improved(model, premises, joins=False), free_batch)
             model, premises = declared(model, {}, stated.on_freed)
             stated = evolve(stated, freed=free_batch)
@@ -96,9 +100,26 @@ def simplify(
     return Simplified(model, facts, premises, stated)
 
 
-def _stated(model: Model, facts: list[str], batch: str | None) -> Stated:
-    """A fact about a dim that has yet to be made can be stated only afterwards."""
-    if any(batch in (dims_of(value) or ()) for value in model.graph.inputs if batch):
+def _stated(
+    model: Model, inputs: Mapping[str, ShapeLike], facts: list[str], batch: str | None
+) -> Stated:
+    """A fact about a dim that has yet to be made can be stated only afterwards.
+
+    A batch that is free in name only is first fixed at the size that the constants hold.
+    """
+    if batch is None:
+        return Stated(facts)
+    model, premises = declared(model, inputs, ())
+    if has_batch_named(model.graph, batch):
+        # The cautious rules would not see that a Concat with a constant pins the batch.
+        known = Knowledge(premises.built(model, ss.SymbolEngine(assumptions=())))
+        size = size_held_by_constants(model.graph, known, batch)
+        if size is None or not has_batch_named(declared(model, inputs, facts)[0].graph, batch):
+            return Stated(facts)
+        others = [fact for fact in facts if not _names(fact, batch)]
+        about_it = [fact for fact in facts if fact not in others]
+        return Stated([*others, f"{batch} == {size}"], on_freed=about_it)
+    if any(batch in (dims_of(value) or ()) for value in model.graph.inputs):
         return Stated(facts)
     later = [fact for fact in facts if _names(fact, batch)]
     return Stated([fact for fact in facts if fact not in later], on_freed=later)

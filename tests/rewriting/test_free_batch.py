@@ -68,6 +68,7 @@ FOLLOWED = [
     "c = Conv(x, kernel) s = Softmax(c) y = Flatten(s)",
     "i = ArgMax<axis=2>(x) y = Gather(w, i)",
     "s = Shape(x) z = ConstantOfShape(s) y = Concat<axis=2>(x, z)",
+    "y = PRelu(x, token)",
 ]
 
 
@@ -84,6 +85,8 @@ def test_the_batch_is_followed(body, size):
     [
         (f"a = {ints(0)} y = ReduceSum(x, a)", 1),
         ("y = ReduceMax(x)", 1),
+        ("r = RandomNormal<shape=[4]>() y = Add(x, r)", 2),
+        ("r = RandomUniform<shape=[1,3,4]>() y = Add(x, r)", 2),
         ("y = Softmax<axis=0>(x)", 2),
         ("y = Squeeze(x)", 1),
         (f"i = {ints(0)} y = Gather(x, i)", 1),
@@ -152,3 +155,88 @@ def test_a_scale_for_each_row_pins_a_batch_that_is_merged_with_the_rows():
         { r = Reshape(x, t)  y = LayerNormalization(r, w) }""")
     with pytest.raises(ss.ShapeError, match="LayerNormalization 'y'"):
         simplify_onnx(static, free_batch="batch")
+
+
+@pytest.mark.parametrize(
+    ("body", "size"),
+    [
+        (f"s = {ints(1, 12)} r = Reshape(x, s) t = {ints(3, 4)} y = Reshape(r, t)", 1),
+        (f"s = {ints(1, -1)} r = Reshape(x, s) y = Softmax(r)", 1),
+        (f"s = {ints(2, -1)} y = Reshape(x, s)", 2),
+        (f"s = {ints(2, 1, 4)} e = Expand(token, s) y = Concat<axis=1>(e, x)", 2),
+        (f"s = {ints(2, 1, 4)} e = Expand(token, s) y = Add(e, x)", 2),
+        (f'sizes = {ints(1, 3, 8)} y = Resize(x, "", "", sizes)', 1),
+        (f"a = {ints(0, 0)} b = {ints(2, 2)} y = Slice(x, a, b)", 2),
+    ],
+)
+def test_a_batch_that_was_only_renamed_is_freed(body, size):
+    renamed = static_model(body, size)
+    renamed.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    feeds = {"x": np.random.default_rng(0).normal(size=(3 * size, 3, 4)).astype("f4")}
+    free = assert_item_by_item(renamed, size, feeds)
+    assert free == simplify_onnx(static_model(body, size), free_batch="batch")
+    assert free == simplify_onnx(
+        static_model(body, size), inputs={"x": "batch, 3, 4"}, free_batch="batch"
+    )
+
+
+NOISES = [
+    "r = RandomNormal<shape=[#,64]>()",
+    "r = RandomUniform<shape=[#,64], low=1.0, high=2.0>()",
+    "r = RandomNormalLike(x)",
+    "r = RandomUniformLike(halves)",
+    "r = Bernoulli(halves)",
+    "m = Multinomial<sample_size=64>(halves) r = Cast<to=1>(m)",
+    "r = Dropout(halves, half, training)",
+    "a = Add(x, halves) r = Dropout(a, half, training)",
+]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("noise", NOISES)
+def test_each_item_draws_its_own_random_numbers(noise, size):
+    text = f"""g (float[#,64] x) => (float[#,64] y) <float half = {{0.5}}, bool training = {{1}}>
+        {{ s = Shape(x) halves = Expand(half, s) {noise} y = Add(x, r) }}"""
+    free = simplify_onnx(model(text.replace("#", str(size))), free_batch="batch")
+    onnx.checker.check_model(free, full_check=True)
+    (y,) = run(free, {"x": np.zeros((5, 64), "f4")})
+    assert len(np.unique(y, axis=0)) == 5
+
+
+def test_random_numbers_from_a_function_pin_the_batch():
+    static = model("""g (float[1,4] x) => (float[1,4] y) { r = local.Noise() y = Add(x, r) }
+        <domain: "local", opset_import: ["": 21]>
+        Noise () => (r) { r = RandomNormal<shape=[1,4]>() }""")
+    with pytest.raises(ss.ShapeError, match="share the random numbers"):
+        simplify_onnx(static, free_batch="batch")
+
+
+@pytest.mark.parametrize(
+    ("order", "transposes", "axis"),
+    [([0, 1, 2], 1, 0), ([1, 0, 2], 0, 1), ([1, 2, 0], 1, 1), ([1, 0, 2], 1, None)],
+)
+def test_a_gemm_of_any_rank(order, transposes, axis):
+    text = f"""g (float[2,2,2] x) => (float[2,2,2] y) <float[2,2] w = {{1, 2, 3, 4}}>
+        {{ t = Transpose<perm={order}>(x) y = Gemm<transA={transposes}>(t, w) }}"""
+    if axis is None:
+        with pytest.raises(ss.ShapeError, match="Gemm 'y': it sums over the batch"):
+            simplify_onnx(model(text, 29, 14), free_batch="batch")
+    else:
+        free = simplify_onnx(model(text, 29, 14), free_batch="batch")
+        assert ss.from_onnx(free).compile()(batch=5)["y"][axis] == 5
+        assert free.graph.output[0].type.tensor_type.shape.dim[axis].dim_param == "batch"
+
+
+def test_an_attention_bias_for_each_item_is_repeated():
+    static = model("""g (float[2,2,2] x) => (float[2,2,2] y)
+        <float[2,6] w = {1,2,3,4,5,6,1,2,3,4,5,6}, float[6] b = {0,0,0,0,0,0},
+         float[2,1,2,2] bias = {0,1,2,3,0,1,2,3}>
+        { y = com.microsoft.Attention<num_heads=1>(x, w, b, "", "", bias) }""")
+    static.opset_import.add(domain="com.microsoft", version=1)
+    assert_item_by_item(static, 2, {"x": np.linspace(0, 1, 24, dtype="f4").reshape(6, 2, 2)})
+
+
+def test_the_scales_of_an_old_upsample_are_an_attribute():
+    text = """g (float[1,1,2,2] x) => (float[1,1,4,4] y)
+        { y = Upsample<scales=[1.0, 1.0, 2.0, 2.0]>(x) }"""
+    assert_item_by_item(model(text, 8, 4), 1, {"x": np.arange(12, dtype="f4").reshape(3, 1, 2, 2)})

@@ -20,7 +20,8 @@ from symshape.rewriting.rules.repeats import BROADCASTING
 _POINTWISE = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Dropout
 Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not
 Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh
-ThresholdedRelu com.microsoft::Gelu com.microsoft::QuickGelu"""
+ThresholdedRelu com.microsoft::Gelu com.microsoft::QuickGelu Bernoulli RandomNormalLike
+RandomUniformLike"""
 _ALSO_BROADCASTING = "Pow PRelu Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor"
 _REDUCTIONS = """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
 ReduceMin ReduceProd ReduceSum ReduceSumSquare"""
@@ -28,7 +29,7 @@ _ON_IMAGES = """AveragePool BatchNormalization Conv ConvInteger ConvTranspose De
 GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization InstanceNormalization LRN LpPool
 MaxPool QLinearConv SpaceToDepth"""
 # Operators that work along one axis, or on all from that one on, with its default.
-_ON_ONE_AXIS = {"Split": 0, "TopK": -1, "LpNormalization": -1}
+_ON_ONE_AXIS = {"Split": 0, "TopK": -1, "LpNormalization": -1, "Multinomial": -1}
 _ON_LAST_AXES = {
     "LayerNormalization": -1, "RMSNormalization": -1, "SimplifiedLayerNormalization": -1,
     "Trilu": -2, "com.microsoft::BiasGelu": -1, "com.microsoft::FastGelu": -1,
@@ -80,6 +81,8 @@ def _softmax(f: Follower, node: Node) -> Followed:
 
 def _leading(f: Follower, node: Node) -> Followed:
     indices, outputs = _LEADING[node.kind]
+    if node.kind == "com.microsoft::Attention":
+        indices += _attention_extras(f, node)
     only_in(f, node, indices)
     if any(node.outputs[outputs:]) or node.attribute("training_mode"):
         raise Pinned("it gives indices, statistics or a cache of the whole batch")
@@ -89,7 +92,17 @@ def _leading(f: Follower, node: Node) -> Followed:
     return all_at(f, node, dict.fromkeys(indices, 0))
 
 
+def _attention_extras(f: Follower, node: Node) -> tuple[int, ...]:
+    """The index of the bias of onnxruntime's Attention, unless one row of it serves all items."""
+    if node.input(4):
+        raise Pinned("it reads a cache of the whole batch")
+    bias = node.input(5)
+    return (5,) if bias and (bias in f.positions or f.shape(bias)[0] != 1) else ()
+
+
 def _broadcasting(f: Follower, node: Node) -> Followed:
+    if node.kind == "PRelu" and node.inputs[0] not in f.positions:
+        raise Pinned("its slope has the batch, and its data do not")
     indices = range(len(node.inputs))
     position = min(in_result(f, node, i) for i in indices if node.inputs[i] in f.positions)
     return aligned(f, node, indices, position), position
@@ -123,11 +136,12 @@ def _matmul(f: Follower, node: Node) -> Followed:
 
 def _gemm(f: Follower, node: Node) -> Followed:
     only_in(f, node, [0, 2])
-    rows = node.attribute("transA", 0)
     position = f.positions.get(node.inputs[0])
-    if position is None or position.axis != rows:
+    last = len(f.shape(node.inputs[0])) - 1  # Since opset 29, the rank need not be 2.
+    summed = last - 1 if node.attribute("transA") and last else last
+    if position is None or position.axis == summed:
         raise Pinned("it sums over the batch")
-    position = Position(0, position.outer)
+    position = Position(min(position.axis, last - 1), position.outer)
     return aligned(f, node, [2] if node.input(2) else [], position), position
 
 

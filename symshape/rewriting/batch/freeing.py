@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import onnx
 from attrs import evolve
 
 import symshape as ss
-from symshape.rewriting.batch import computing, layout
+from symshape.algebra import Dim
+from symshape.rewriting.batch import computing, layout, noise
 from symshape.rewriting.batch.following import Follower, Pinned, Position
 from symshape.rewriting.editor import Editor, Values
 from symshape.rewriting.graph import Graph, Model, Node
@@ -17,9 +20,31 @@ _RULES = computing.RULES | layout.RULES
 _OLDEST_OPSET = 8  # the first with Expand
 
 
-def is_free(graph: Graph, name: str) -> bool:
+def has_batch_named(graph: Graph, name: str) -> bool:
     """Whether an input begins with this dim already."""
     return any((dims_of(value) or [None])[0] == name for value in graph.inputs)
+
+
+def size_held_by_constants(graph: Graph, facts: Knowledge, name: str) -> int | None:
+    """The batch size of the export, if the batch is free in name only.
+
+    That is so if it has a greatest legal size, or if a Reshape or its like gives the batch's axis
+    a size that does not grow with it.
+    """
+
+    def leading(tensor: str) -> Dim | None:
+        return next(iter(facts.shape(tensor) or ()), None)
+
+    def greatest(size: Dim | None) -> int | None:
+        high = math.inf if size is None else facts.prover.bounds(size)[1]
+        return int(high) if 1 <= high < math.inf else None
+
+    batch = next(leading(v.name) for v in graph.inputs if (dims_of(v) or [None])[0] == name)
+    sizes = [batch]
+    for node in graph.nodes:
+        if node.kind in ("Reshape", "Resize", "Slice") and leading(node.inputs[0]) == batch:
+            sizes.append(leading(node.outputs[0]))
+    return next(filter(None, map(greatest, sizes)), None)
 
 
 def with_free_batch(model: Model, facts: Knowledge, name: str) -> Model:
@@ -30,7 +55,7 @@ def with_free_batch(model: Model, facts: Knowledge, name: str) -> Model:
         raise ss.ShapeError(f"cannot free the batch below opset {_OLDEST_OPSET}; this is {opset}")
     editor = Editor(Values(model.names, opset, set(), constants=dict(graph.constants)), facts)
     follower = Follower(editor, size, batched)
-    pins = [pin for node in graph.nodes if (pin := _follow(follower, node))]
+    pins = [pin for node in graph.nodes if (pin := _follow(follower, model, node))]
     outputs = []
     for value, result in zip(graph.outputs, graph.results, strict=True):
         try:
@@ -73,20 +98,24 @@ def _batched_inputs(graph: Graph, name: str) -> tuple[int, list[str]]:
     return size, [key for key, dims in shapes.items() if dims[0] == size]
 
 
-def _follow(follower: Follower, node: Node) -> str | None:
+def _follow(follower: Follower, model: Model, node: Node) -> str | None:
     """Add a node in the form that serves any batch. If it has none, say why."""
     positions = follower.positions
-    if not any(name in positions for name in node.reads):
-        if not follower.lost.isdisjoint(node.reads):
+    is_batched = any(name in positions for name in node.reads)
+    is_lost = not follower.lost.isdisjoint(node.reads)
+    if not is_batched and (is_lost or not noise.draws(model, node)):
+        if is_lost:
             follower.lost.update(node.outputs)
         follower.editor.add(node)
         return None
     try:
-        if node.kind not in _RULES:
+        rule = _RULES.get(node.kind) if is_batched else noise.for_each_item
+        if rule is None:
             raise Pinned("it is not known to keep the items apart")
-        freed, found = _RULES[node.kind](follower, node)
+        freed, found = rule(follower, node)
     except Pinned as reason:
-        _go_on_after(follower, node)
+        if is_batched:
+            _go_on_after(follower, node)
         return f"{node.label}: {reason}"
     each = found if isinstance(found, list) else [found] * len(node.outputs)
     positions.update((name, at) for name, at in zip(node.outputs, each, strict=False) if name)

@@ -120,14 +120,25 @@ def _resize(f: Follower, node: Node) -> Followed:
     if position.axis not in axes:
         return node, position
     index, has_sizes = axes.index(position.axis), bool(node.input(3))
-    is_plain = node.attribute("coordinate_transformation_mode") != b"tf_crop_and_resize"
-    if is_plain and not has_sizes and f.integers(node.input(2) or node.input(1))[index] == 1:
-        return node, position
+    is_plain = _keeps_positions(node)
+    if is_plain and not has_sizes:
+        scales = node.attribute("scales") or f.integers(node.input(2) or node.input(1))
+        if scales[index] == 1:
+            return node, position
     if is_plain and has_sizes and node.attribute("keep_aspect_ratio_policy") in (None, b"stretch"):
         sizes = f.integers(node.inputs[3])
         if sizes[index] == f.shape(node.inputs[0])[position.axis]:
             return node.reading([*node.inputs[:3], f.sizes(sizes, index)]), position
     raise Pinned("it may resize the batch's axis")
+
+
+def _keeps_positions(resize: Node) -> bool:
+    """Whether a Resize leaves alone an axis whose size stays."""
+    transformation = resize.attribute("coordinate_transformation_mode")
+    if transformation == b"tf_half_pixel_for_nn":  # Each position moves on by a half.
+        rounds_down = resize.attribute("nearest_mode") in (None, b"floor", b"round_prefer_floor")
+        return rounds_down and resize.attribute("mode") in (None, b"nearest")
+    return bool(transformation != b"tf_crop_and_resize")
 
 
 def _gather(f: Follower, node: Node) -> Followed:
