@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add, unused = parser.add_argument, "accepted, and not needed"
     add("--input", dest="model", required=True, type=models.path, help="the model")
-    add("--output", type=models.path, help="where to write the annotated model")
+    add("--output", help="where to write the annotated model")
     add("--auto_merge", action="store_true", help=unused)
     add("--int_max", type=int, help=unused)
     add("--guess_output_rank", action="store_true", help=unused)
@@ -69,17 +69,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(args: argparse.Namespace) -> None:
     annotated = SymbolicShapeInference.infer_shapes(args.model, verbose=args.verbose)
-    if args.output and args.save_as_external_data:
+    output = models.output_file(args.output, args.model)
+    if output and args.save_as_external_data:
         named = args.external_data_location
-        location = f"{args.output.name}.data" if named == "./" else named
+        location = f"{output.name}.data" if named == "./" else named
         storage.save_with_new_weights(
             storage.Source(annotated, args.model),
-            args.output,
+            output,
             location if args.all_tensors_to_one_file else None,
             args.external_data_size_threshold,
         )
-    elif args.output:
-        storage.save(annotated, args.model, args.output)
+    elif output:
+        storage.save(annotated, args.model, output)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

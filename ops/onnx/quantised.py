@@ -14,7 +14,7 @@ from symshape.ops.creation import scalar
 from symshape.ops.matmul import gemm, matmul
 from symshape.ops.onnx.decoding import Attribute, Input, adapter, at, dtype_of, microsoft, single
 from symshape.ops.onnx.images import conv_, in_layout, pool_
-from symshape.ops.operands import require_count, require_shape, with_size
+from symshape.ops.operands import require_broadcastable, require_count, require_shape, with_size
 from symshape.ops.reduce import reduce
 from symshape.ops.window import pool_to
 
@@ -342,10 +342,17 @@ def gather_block_quantised(
     if table.dtype == "uint8":  # Each byte holds several elements of the last axis.
         op.require(bits in (2, 4, 8), f"bits is {bits}, not 2, 4 or 8")
         table = with_size(table, -1, table.shape[-1] * (8 // bits))
-    op.require(block_size >= 1, "block_size must be positive")
     axis = op.axis(quantize_axis, table.rank)
-    blocks = with_size(table, axis, ceildiv(table.shape[axis], block_size))
-    require_shape(op, scales, blocks.shape, "the scales")
+    may_be_float = table.dtype is None or table.dtype.name.startswith("float")
+    op.require(block_size >= 1 or (may_be_float and not block_size), "block_size must be positive")
+    # For float8 and float4, a block size of 0 is the whole axis, and scales may broadcast.
+    blocks = with_size(table, axis, ceildiv(table.shape[axis], block_size) if block_size else 1)
+    if may_be_float:
+        wanted = [size if index == axis else None for index, size in enumerate(blocks.shape)]
+        require_shape(op, scales, wanted, "the scales")
+        require_broadcastable(op, scales, blocks.shape)
+    else:
+        require_shape(op, scales, blocks.shape, "the scales")
     if table.dtype == "uint8":  # The zero points of a row are packed too.
         blocks = with_size(blocks, axis, ceildiv(blocks.shape[axis] * bits, 8))
     if table.dtype is not None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from symshape.algebra import ShapeError, evaluate
-from symshape.analysis.access import solve, workspace_of
+from symshape.algebra import ShapeError, Var, evaluate, variables_of
+from symshape.analysis.access import Point, solve, workspace_of
 from symshape.analysis.region import Region
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
+from symshape.engine.update.variant import Variant
 
 _SHORTEST_PATTERN = 4  # Fewer sizes, or stretches of them, are read faster when written out.
 
@@ -53,21 +54,44 @@ def _pattern_length(stretches: list[range], start: int) -> int:
 
 
 def least_inputs(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    """The shapes of the inputs that have a dynamic dim, at these sizes.
+    """What a TensorRT profile lists at these sizes: the shape of each input with a dynamic dim,
+    and the elements of each *shape tensor*, an input of integers that decide a size.
 
-    A dim that is not given takes its smallest legal size, above 0 where it may.
+    A size that is not given takes its smallest legal value, above 0 where it may.
     """
-    variant, fixed = solve(workspace_of(engine).state.dispatcher, given)
-    region = Region(variant, fixed)
-    ranges = region.narrowed(region.whole)
-    point = region.smallest(ranges and region.preferring(ranges, region.open, 1))
-    if point is None:
-        raise ShapeError(f"found no legal sizes for the other dims at {dict(given)}")
+    dispatcher = workspace_of(engine).state.dispatcher
+    shape_tensors = _shape_tensors(dispatcher.root)
+    variant, fixed = solve(dispatcher, given)
+    for name in shape_tensors:
+        for element in variant.inputs[name].values:
+            if isinstance(element, Var) and element not in fixed:
+                fixed[element] = _least_point(Region(variant, fixed, element), given)[element]
+    point = fixed | _least_point(Region(variant, fixed), given)
     shapes = {}
     for name, tensor in variant.inputs.items():
         if isinstance(tensor, TensorType):
             if tensor.dims is None:
                 raise ShapeError(f"{name!r} has no declared rank; give its shape with --input")
-            if not all(isinstance(dim, int) for dim in tensor.dims):
-                shapes[name] = tuple(evaluate(dim, dict(point)) for dim in tensor.dims)
+            if name in shape_tensors or not all(isinstance(dim, int) for dim in tensor.dims):
+                sizes = tensor.values if name in shape_tensors else tensor.dims
+                shapes[name] = tuple(evaluate(size, dict(point)) for size in sizes or ())
     return shapes
+
+
+def _least_point(region: Region, given: Mapping[str, int]) -> Point:
+    ranges = region.narrowed(region.whole)
+    point = region.smallest(ranges and region.preferring(ranges, region.open, 1))
+    if point is None:
+        raise ShapeError(f"found no legal sizes for the other dims at {dict(given)}")
+    return point
+
+
+def _shape_tensors(variant: Variant) -> list[str]:
+    """The inputs of integers on whose elements some tensor's shape depends."""
+    sizes = [*(size for dims in variant.formulas for size in dims or ()), *variant.awaited]
+    used = {variable for size in sizes for variable in variables_of(size)}
+    return [
+        name
+        for name, tensor in variant.inputs.items()
+        if isinstance(tensor, TensorType) and not used.isdisjoint(tensor.values or ())
+    ]

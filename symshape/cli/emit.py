@@ -17,9 +17,7 @@ _LANGUAGES = {".py": "python"} | dict.fromkeys((".c", ".h", ".cc", ".cpp", ".hpp
 
 def configure(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
-    parser.add_argument(
-        "-o", "--output", type=models.path, metavar="FILE", help="the file; by default, stdout"
-    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="the file; by default, stdout")
     parser.add_argument(
         "--language",
         type=str.lower,
@@ -43,11 +41,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    suffix = args.output.suffix.lower() if args.output else ""
+    suffix = models.path(args.output or "").suffix.lower()
     language = args.language or _LANGUAGES.get(suffix, "python" if args.prefix is None else "c")
     if language != "c" and args.prefix is not None:
         raise ShapeError("--prefix is for C; a Python module has a namespace of its own")
-    models.protect(args.model, args.output, is_model=False)
+    output = models.output_file(args.output, args.model, ".c" if language == "c" else ".py")
+    models.protect(args.model, output, is_model=False)
     layouts = [models.sizes([entry], "--layout") for entry in args.layout]
     engine = models.load(args)
     compiled: MemoryPlan | Program
@@ -59,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
         source = compiled.to_c() if args.prefix is None else compiled.to_c(args.prefix)
     else:
         source = compiled.to_python()
-    if args.output:
-        write_atomically(args.output, source.encode())
+    if output:
+        write_atomically(output, source.encode())
     else:
         sys.stdout.write(source)

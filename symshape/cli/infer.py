@@ -14,10 +14,10 @@ from symshape.analysis.access import all_shapes, branches_of, condition_of, swit
 from symshape.analysis.coverage import Coverage, coverage
 from symshape.cli import models
 from symshape.cli.listing import (
+    JsonWriter,
     Row,
     Sizes,
     condition_table,
-    json_entries,
     rows_matching,
     rows_of,
     tensor_tables,
@@ -25,7 +25,7 @@ from symshape.cli.listing import (
 )
 from symshape.cli.output import say, show_legend, table
 from symshape.engine.ir.legend import Legend
-from symshape.engine.queries.reports import Constraint, Diagnostic
+from symshape.engine.queries.reports import Diagnostic
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx import storage
 from symshape.rewriting.interface import recorded_facts
@@ -46,14 +46,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="list the tensors whose names contain this; * and ? are wildcards",
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    parser.add_argument(
-        "-o", "--output", type=models.path, metavar="FILE", help="write the annotated ONNX model"
-    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="write the annotated ONNX model")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.output and models.is_torch(args.model):
         raise ShapeError("--output writes ONNX models; a .pt2 file cannot be annotated")
+    args.output = models.output_file(args.output, args.model)
     try:
         engine = models.load(args)
     except ShapeError as error:
@@ -137,7 +136,9 @@ def _show_broken(broken: models.Broken, args: argparse.Namespace) -> None:
     rows = rows_matching(engine, args.match)
     if args.json:
         groups = {"inputs": inputs, "tensors": rows, "clashing": clashing}
-        print(json.dumps({title: json_entries(group) for title, group in groups.items()}, indent=2))
+        writer = JsonWriter(engine)
+        entries = {title: writer.tensors(group) for title, group in groups.items()}
+        print(json.dumps({**entries, "renamed": writer.renamed}, indent=2))
         return
     title = "Shapes up to the failure"
     if not args.all and not args.match:
@@ -181,17 +182,15 @@ def _coverage(engine: SymbolEngine, counts: Coverage, whole: bool) -> None:
 def _as_json(
     engine: SymbolEngine, groups: dict[str, list[Row]], sizes: Sizes | None
 ) -> dict[str, object]:
-    def condition_entry(condition: Constraint) -> dict[str, object]:
-        return {"condition": str(condition), "nodes": [op.label for op in condition.operations]}
-
-    counts = coverage(engine)
+    writer, counts = JsonWriter(engine), coverage(engine)
     return {
-        "dims": list(engine.dims),
-        "flags_and_scalars": [variable.name for variable in switches_of(engine)],
-        **{title: json_entries(rows, sizes) for title, rows in groups.items()},
-        "constraints": [*map(condition_entry, engine.constraints)],
-        "guards": [*map(condition_entry, engine.guards)],
-        "assumptions": [*map(condition_entry, engine.assumptions)],
+        "dims": writer.names(engine.dims),
+        "flags_and_scalars": writer.names(variable.name for variable in switches_of(engine)),
+        "renamed": writer.renamed,
+        **{title: writer.tensors(rows, sizes) for title, rows in groups.items()},
+        "constraints": writer.conditions(engine.constraints),
+        "guards": writer.conditions(engine.guards),
+        "assumptions": writer.conditions(engine.assumptions),
         "coverage": {
             "exact": counts.exact,
             "data_dependent": counts.data_dependent,

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import keyword
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Dim, ShapeError, Truth, text
+from symshape.algebra import Dim, ShapeError, Truth, Var, Variable, substitute, text
 from symshape.algebra.constraints.guards import guarded
+from symshape.algebra.interop.parsing import FUNCTIONS
 from symshape.analysis.access import condition_of
 from symshape.cli import models
 from symshape.cli.output import say, table
+from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor, dims_of
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import DType, shape_text
@@ -101,17 +106,56 @@ def _needed_by(constraint: Constraint) -> str:
     return f"{title_of(first)} and {len(others)} more" if others else title_of(first)
 
 
-def json_entries(rows: list[Row], sizes: Sizes | None = None) -> list[dict[str, object]]:
-    entries = []
-    for row in rows:
-        entry: dict[str, object] = {
-            "name": row.name,
-            "dtype": None if row.dtype is None else str(row.dtype),
-            "shape": row.dims and [d if isinstance(d, int | None) else str(d) for d in row.dims],
-        }
-        if row.condition is not True:
-            entry["condition"] = text(row.condition)
-        if sizes is not None:
-            entry["size"] = sizes.get(row.name)
-        entries.append(entry)
-    return entries
+class JsonWriter:
+    """Spells formulas as Python can parse them, whatever the model calls its dims.
+
+    `renamed` maps each identifier that was made up to the name that it stands for.
+    """
+
+    def __init__(self, engine: SymbolEngine) -> None:
+        self.renamed: dict[str, str] = {}
+        self._stand_ins: dict[Variable, Var] = {}
+        variables = GraphBuilder(engine).variables
+        for name, variable in variables.items():
+            if isinstance(variable, Var) and (identifier := _identifier(name)) != name:
+                while identifier in variables or identifier in self.renamed:
+                    identifier += "_"
+                self.renamed[identifier] = name
+                self._stand_ins[variable] = Var(identifier, variable.role, variable.boolean)
+
+    def names(self, names: Iterable[str]) -> list[str]:
+        identifiers = {name: identifier for identifier, name in self.renamed.items()}
+        return [identifiers.get(name, name) for name in names]
+
+    def formula(self, formula: Dim | Truth) -> str:
+        return text(substitute(formula, self._stand_ins) if self._stand_ins else formula)
+
+    def tensors(self, rows: list[Row], sizes: Sizes | None = None) -> list[dict[str, object]]:
+        entries = []
+        for row in rows:
+            shape = [d if isinstance(d, int | None) else self.formula(d) for d in row.dims or ()]
+            entry: dict[str, object] = {
+                "name": row.name,
+                "dtype": None if row.dtype is None else str(row.dtype),
+                "shape": None if row.dims is None else shape,
+            }
+            if row.condition is not True:
+                entry["condition"] = self.formula(row.condition)
+            if sizes is not None:
+                entry["size"] = sizes.get(row.name)
+            entries.append(entry)
+        return entries
+
+    def conditions(self, constraints: Iterable[Constraint]) -> list[dict[str, object]]:
+        return [
+            {"condition": self.formula(condition_of(c)), "nodes": [op.label for op in c.operations]}
+            for c in constraints
+        ]
+
+
+def _identifier(name: str) -> str:
+    """The name itself if a formula can hold it, and otherwise a similar one that it can."""
+    if not name.isidentifier() or unicodedata.normalize("NFKC", name) != name:
+        name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+        name = name if name.isidentifier() else f"dim{name}"
+    return f"{name}_" if keyword.iskeyword(name) or name in FUNCTIONS else name

@@ -40,7 +40,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--plot",
-        type=models.path,
         metavar="FILE",
         help="plot memory against a dim, as a .png, .svg or .pdf",
     )
@@ -56,6 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    args.plot = models.output_file(args.plot, args.model, ".png")
     sizes = models.sizes(args.set)
     budget = None if args.budget is None else parse_bytes(args.budget)
     varies = budget is not None or args.plot is not None
@@ -70,6 +70,8 @@ def run(args: argparse.Namespace) -> None:
     plan, flops = plan_memory(engine, mode=args.mode), count_flops(engine)
     dim = args.dim or (_open_dim(engine, sizes) if varies else "")
     fit = None if budget is None else plan.largest(dim, budget, **sizes)
+    if fit and fit.size == 0 and fit.stopped_by.startswith("the budget"):
+        raise ShapeError(f"nothing but {dim} = 0 fits {args.budget}; stopped by {fit.stopped_by}")
     if args.plot:
         image = io.BytesIO()
         figure = plan.plot(dim, sizes, up_to=args.up_to, budget=budget)

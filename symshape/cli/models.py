@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -28,6 +29,22 @@ _PRODUCT = re.compile(rf"({_SIZE}|\w+?(?=(?:x{_SIZE}){{2}}))((?:x{_SIZE})+)")
 
 def path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def output_file(text: str | None, model: Path, suffix: str | None = None) -> Path | None:
+    """The file that `-o` names. Text that ends in a slash names a folder, which is made if need be.
+
+    The file in that folder has the model's name, with `suffix` in the place of the model's own.
+    """
+    if text is None:
+        return None
+    if not text.endswith(("/", os.sep)):
+        return path(text)
+    file = path(text) / model.with_suffix(suffix or model.suffix).name
+    if is_same_file(file, model):
+        raise ShapeError(f"{text} is the model's own folder; name a file, or another folder")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
 
 
 def add_model(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,7 +29,9 @@ class _Console(Console):
     """Takes no markup, is at most `MAX_LINE` wide, and lets the caller see a closed pipe."""
 
     def __init__(self) -> None:
-        super().__init__(markup=False, highlight=False, emoji=False)
+        # Before version 14, rich does not read this variable itself.
+        is_terminal = {"0": False, "1": True}.get(os.environ.get("TTY_COMPATIBLE", ""))
+        super().__init__(markup=False, highlight=False, emoji=False, force_terminal=is_terminal)
         self.width = min(self.width, MAX_LINE)
 
     def on_broken_pipe(self) -> None:

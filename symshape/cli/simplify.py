@@ -31,7 +31,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=models.path,
         metavar="FILE",
         help="where to write the model; without this, only the report is shown",
     )
@@ -42,6 +41,7 @@ def run(args: argparse.Namespace) -> None:
         raise ShapeError("simplify rewrites ONNX models, and no .pt2 file")
     if args.rename:
         raise ShapeError("simplify keeps the names of dims; declare an input anew with --input")
+    args.output = models.output_file(args.output, args.model)
     models.protect(args.model, args.output)
     source, inputs = storage.load(args.model), models.overrides(args)
     assume = [*_as_facts(models.sizes(args.set)), *models.facts(args.assume)]

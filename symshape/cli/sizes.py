@@ -57,6 +57,8 @@ def run(args: argparse.Namespace) -> None:
 def _show_profile(engine: SymbolEngine, requests: dict[str, dict[str, int]]) -> None:
     """One flag to a line, each unfolded, so that a shell can take them as they are."""
     profile = {end: least_inputs(engine, request) for end, request in requests.items()}
+    if not profile["min"]:
+        raise ShapeError("no input has a size that varies, so there is no profile to print")
     for name in profile["min"]:
         for sizes in zip(*(shapes[name] for shapes in profile.values()), strict=True):
             if list(sizes) != sorted(sizes):

@@ -21,7 +21,7 @@ _SYNTAX: dict[type[ast.AST], str] = {
 }  # fmt: skip
 _OURS = ("min", "max", "abs", "round", "floor", "ceil", "trunc", "sqrt", "float32", "broadcast")
 _SYMPYS = {"Min": "min", "Max": "max", "Abs": "abs", "ceiling": "ceil", "Mod": "mod"}
-_FUNCTIONS = {name: name for name in _OURS} | _SYMPYS
+FUNCTIONS = {name: name for name in _OURS} | _SYMPYS
 _MAX_BITS = 4096  # or a few nested powers would fill the memory
 
 
@@ -88,7 +88,7 @@ def _read(tree: ast.expr, lookup: Callable[[str], object]) -> object:
             links = zip(ops, [left, *rights], rights, strict=False)
             return OPERATORS["and"](*(apply(_SYNTAX[type(op)], a, b) for op, a, b in links))
         case ast.Call(func=ast.Name(id=name), args=[_, *_] as args, keywords=[]) if (
-            name in _FUNCTIONS
+            name in FUNCTIONS
         ):
-            return apply(_FUNCTIONS[name], *args)
+            return apply(FUNCTIONS[name], *args)
     raise TypeError("only arithmetic, comparisons and " + ", ".join(_OURS) + " are allowed")

@@ -8,8 +8,8 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 import onnx
@@ -161,9 +161,20 @@ def save_with_new_weights(
             spare(weights, target)
             if source.path and is_same_file(target, source.path):
                 raise ShapeError(f"{target} is the model itself; name another file")
+        _spare_other_files(moves, destination)
         draft.write_bytes(_serialised(model, destination))
         for file, target in moves.items():
             file.replace(target)
+
+
+def _spare_other_files(moves: Mapping[Path, Path], destination: Path) -> None:
+    """New weights replace only the same weights, or those of the model that is being replaced."""
+    replaced: list[Path] = []
+    with suppress(ShapeError, OSError):  # There may be no model yet.
+        replaced = weight_files(load(destination)) if destination.is_file() else []
+    for file, target in moves.items():
+        if target.exists() and target not in replaced and not _is_copy(target, file):
+            raise ShapeError(f"cannot write {target}: it may hold another model's weights")
 
 
 def _serialised(model: onnx.ModelProto, destination: Path) -> bytes:
@@ -228,9 +239,30 @@ def _bring_weights(
         return
     entries = _locations(model)
     originals = {entry.value: folder / entry.value for entry in entries}
-    originals = {location: path for location, path in originals.items() if path.is_file()}
-    if destination.parent.samefile(folder):
-        return
+    places = {destination.parent, Path(os.path.realpath(destination)).parent}  # It may be a link.
+    is_beside = destination.parent.samefile(folder)
+    moved = {} if is_beside else _copied(originals, destination, copies)
+    for location, original in originals.items():
+        for found in (place / moved.get(location, location) for place in places):
+            is_foreign = found.exists() and found not in copies and not _is_copy(found, original)
+            if is_foreign or (not original.is_file() and found in (*copies, destination)):
+                raise ShapeError(
+                    f"cannot write {destination}: it would take {found} for its weights, "
+                    f"which are in {original}; name another folder"
+                )
+    for entry in entries:
+        entry.value = moved.get(entry.value, entry.value)
+
+
+def _is_copy(file: Path, original: Path) -> bool:
+    if is_same_file(file, original):
+        return True
+    return original.is_file() and filecmp.cmp(original, file, shallow=False)
+
+
+def _copied(files: Mapping[str, Path], destination: Path, copies: list[Path]) -> dict[str, str]:
+    """Copy the files that exist beside the destination, and give the new name of each."""
+    originals = {location: path for location, path in files.items() if path.is_file()}
     for location in originals:
         if PurePath(location).is_absolute() or ".." in PurePath(location).parts:
             raise ShapeError(f"the weights at {location!r} lie outside the model's folder")
@@ -242,8 +274,7 @@ def _bring_weights(
             with replacing(target) as draft:
                 shutil.copyfile(original, draft)
             copies.append(target)
-    for entry in entries:
-        entry.value = moved.get(entry.value, entry.value)
+    return moved
 
 
 def _place_for(original: Path, destination: Path) -> Path:
@@ -254,5 +285,5 @@ def _place_for(original: Path, destination: Path) -> Path:
         for target in map(destination.with_name, itertools.chain([original.name], numbered))
         if target != destination
         and not target.is_symlink()
-        and (not target.exists() or filecmp.cmp(original, target, shallow=False))
+        and (not target.exists() or _is_copy(target, original))
     )
