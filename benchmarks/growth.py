@@ -61,6 +61,57 @@ def dims(size: int) -> onnx.ModelProto:
     return model(many_inputs(size), lines, "y", "int64[2] k={2,2}")
 
 
+def joined(size: int) -> onnx.ModelProto:
+    """One Concat of inputs that each have a dim of their own."""
+    inputs = ", ".join(f"x{i}" for i in range(size))
+    return model(many_inputs(size), [f"y = Concat<axis=0>({inputs})"], "y")
+
+
+def tied(size: int) -> onnx.ModelProto:
+    """Each input is cut to the length of the next and added to it, so it cannot be the shorter."""
+    step = """s# = Shape<end=1>(x$)\n i# = Squeeze(s#)\n r# = Range(first, i#, step)
+        g# = Gather(x#, r#)\n y$ = Add(g#, x$)"""
+    lines = [step.replace("#", str(i)).replace("$", str(i + 1)) for i in range(size - 1)]
+    return model(many_inputs(size), lines, f"y{size - 1}", "int64 first={0}, int64 step={1}")
+
+
+def branch(output: str, condition: str, then: str, otherwise: str) -> str:
+    """An If whose branches are one operation each."""
+    return f"""{output} = If({condition}) <
+        then_branch = p () => (float[] {output}a) {{{output}a = {then}}},
+        else_branch = q () => (float[] {output}b) {{{output}b = {otherwise}}}>"""
+
+
+def flags(size: int) -> str:
+    return "".join(f", bool c{i}" for i in range(size))
+
+
+def ifs(size: int, condition: str, more_inputs: str = "") -> onnx.ModelProto:
+    """A chain of Ifs that each may append the input. `condition` makes c# for If number #."""
+    lines = []
+    for i in range(size):
+        lines.append(condition.replace("#", str(i)))
+        lines.append(branch(f"x{i + 1}", f"c{i}", f"Concat<axis=0>(x{i}, x0)", f"Relu(x{i})"))
+    return model(f"float[b,4] x0{more_inputs}", lines, f"x{size}")
+
+
+def side_by_side(size: int) -> onnx.ModelProto:
+    """Ifs that share nothing. Each needs two rows of its input on one side."""
+    lines = [branch(f"y{i}", f"c{i}", f"Gather(x{i}, second)", f"Relu(x{i})") for i in range(size)]
+    return model(many_inputs(size) + flags(size), lines, f"y{size - 1}", "int64[1] second={1}")
+
+
+def nested(size: int, step: str) -> onnx.ModelProto:
+    """Ifs inside one another, each on a flag of its own. `step` is as for `chain`."""
+    inner = f"y{size} = Identity(x{size})"
+    for i in reversed(range(size)):
+        first = step.replace("@", f"x{i}").replace("$", f"x{i + 1}")
+        then = f"t{i} () => (float[] y{i + 1}) {{{first}\n{inner}}}"
+        otherwise = f"e{i} () => (float[] z{i}) {{z{i} = Identity(x{i})}}"
+        inner = f"y{i} = If<then_branch = {then}, else_branch = {otherwise}>(c{i})"
+    return model(IMAGE + flags(size), [inner], "y0")
+
+
 def branches(size: int) -> onnx.ModelProto:
     """Ifs inside one another. Each drops a row if there are more than a few."""
     inner = f"y{size} = Identity(x{size})"
@@ -79,20 +130,32 @@ CEIL_POOL = "$ = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil
 CROP_AND_PAD = "c$ = Slice(@, one, last, axis)\n $ = Pad(c$, pads)"
 REPEAT_A_ROW = "c$ = Slice(@, zero, one, axis)\n $ = Concat<axis=2>(@, c$)"
 DOWN_AND_UP = 'c$ = Resize(@, "", half)\n $ = Resize(c$, "", twice)'
+ON_A_DIM = """s# = Shape<end=1>(x0)\n k# = Constant<value = int64[1] {#}>()
+    c# = Greater(s#, k#)"""
+ON_DATA = "m# = ReduceMax<keepdims=0>(x#)\n c# = Cast<to=9>(m#)"
 SCALES = "float[4] half={1,1,0.5,0.5}, float[4] twice={1,1,2,2}, float[4] odd={1,1,1.1,0.9}"
 
 # Each family with its smaller size. The larger is ten times that.
 FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int]] = {
     "pyramid": (pyramid, 2),
     "dims": (dims, 20),
-    "broadcasts": (broadcasts, 5),
+    "broadcasts": (broadcasts, 60),
     "pools": (lambda size: chain(size, CEIL_POOL), 3),
     "slices": (lambda size: chain(size, "$ = Slice(@, one, last, axis)", ENDS), 10),
     "pads": (lambda size: chain(size, CROP_AND_PAD, ENDS), 10),
     "appends": (lambda size: chain(size, REPEAT_A_ROW, ENDS), 10),
     "resizes": (lambda size: chain(size, DOWN_AND_UP, SCALES), 10),
     "rescales": (lambda size: chain(size, '$ = Resize(@, "", odd)', SCALES), 2),
-    "branches": (branches, 2),
+    "joined": (joined, 60),
+    "tied": (tied, 60),
+    "ifs-on-flags": (lambda size: ifs(size, "", flags(size)), 15),
+    "ifs-on-one-flag": (lambda size: ifs(size, "c# = Identity(c)", ", bool c"), 15),
+    "ifs-on-a-dim": (lambda size: ifs(size, ON_A_DIM), 15),
+    "ifs-on-data": (lambda size: ifs(size, ON_DATA), 15),
+    "ifs-side-by-side": (side_by_side, 15),
+    "nested": (lambda size: nested(size, "$ = Concat<axis=2>(@, x0)"), 3),
+    "nested-on-a-dim": (branches, 3),
+    "nested-constraints": (lambda size: nested(size, "$ = MaxPool<kernel_shape=[2,2]>(@)"), 3),
 }
 
 
