@@ -38,6 +38,7 @@ _STARTS = ((1000, 9000), (0, 0), (1, 0))
 _DISTANT_START = (2**100, 2**32)
 _MAX_REVISITS = 8  # older facts that may narrow further after a new one; all would be quadratic
 _MAX_LEARNED_CLASSES = 2  # solving a new fact for its variable walks through each residue class
+_MAX_RELEARNED_SIZE = 300  # parts of all the facts on a flag, which fixing that flag rewrites
 _MAX_TWINS = 16  # kept by `under`; each holds a copy of every table
 
 _PROOF_STEPS = 4_000  # for one search: some tens of milliseconds
@@ -198,6 +199,11 @@ class Facts:
         """Whether more is known about a formula's variables than each one's range."""
         return self._relations.mention(value.variables)
 
+    def is_cheap_to_suppose(self, condition: Cond) -> bool:
+        """Whether `under` has few facts to learn again."""
+        facts = self._relations.touching(condition.variables)
+        return sum(fact.size for fact in facts) <= _MAX_RELEARNED_SIZE
+
     def bounds(self, value: Dim) -> tuple[int | float, int | float]:
         """Constant bounds, with `-math.inf` and `math.inf` where there is none."""
         values = self.ranges.of(self._resolve(value))
@@ -240,9 +246,10 @@ class Facts:
         definitions = self._definitions
         if not isinstance(value, Expr) or definitions.keys().isdisjoint(value.variables):
             return value
+        if value in definitions:
+            return definitions[value]
         if value not in self._resolved:
-            used = {var: definitions[var] for var in value.variables if var in definitions}
-            self._resolved[value] = substitute(value, used)
+            self._resolved[value] = rebuild(value, [*map(self._resolve, value.args)])
         return self._resolved[value]
 
     def _always(self, condition: Cond, outcome: bool, is_rationed: bool) -> bool:
@@ -253,6 +260,8 @@ class Facts:
                 return False
             claim = self._resolve(condition)
             verdict = self.ranges.decide(claim)
+            if verdict is None and claim in self._relations:
+                verdict = True
             if verdict is None:
                 steps = min(_PROOF_STEPS, self._reserve.left) if is_rationed else _PROOF_STEPS
                 if steps <= 0:
@@ -354,7 +363,4 @@ class Facts:
                 self._definitions[other] = substitute(known, {var: formula})
         self._definitions[var] = formula
         self._resolved.clear()
-        facts = self._relations.of(var)
-        for fact in facts:
-            self._relations.remove(fact)
-        return [*facts, membership(formula, self.ranges.of(var))]
+        return [*self._relations.pop(var), membership(formula, self.ranges.of(var))]

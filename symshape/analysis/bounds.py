@@ -23,6 +23,7 @@ from symshape.algebra import (
     select,
     variables_of,
 )
+from symshape.algebra.expressions.integers import total
 from symshape.algebra.expressions.nodes import Sum
 from symshape.algebra.expressions.polynomials import linear_in
 from symshape.engine.ir.graph import facts_of
@@ -127,7 +128,7 @@ class UpperBounds:
         op, args = value.op, value.args
         if isinstance(value, Sum):
             terms = [t for term in value.terms if (t := self._of_term(*term)) is not None]
-            return sum(terms) if len(terms) == len(value.terms) else None
+            return total(terms) if len(terms) == len(value.terms) else None
         if op == "min":
             return self._least([self._upper(arg) for arg in args])
         if op == "floordiv":

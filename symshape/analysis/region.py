@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from math import isqrt
+from typing import NamedTuple
 
 from symshape.algebra import (
     Cond,
@@ -19,13 +21,21 @@ from symshape.algebra import (
 )
 from symshape.algebra.components import components
 from symshape.algebra.expressions.progressions import spanning
+from symshape.algebra.prover.narrowing import Propagator
 from symshape.algebra.prover.ranges import Ranges
 from symshape.analysis.access import Point
 from symshape.analysis.bounds import BEYOND
 from symshape.engine.update.variant import Variant
 
 _MAX_STEPS = 4000  # of one search: a few seconds, and enough to halve five dims down to one size
-_ROUNDS = 2  # of narrowing; a second lets each condition use what the others found
+_STEPS_PER_DIM = 20  # more, for a model with many dims
+
+
+class _Group(NamedTuple):
+    """Open dims and the conditions on them, which share nothing with the rest."""
+
+    variables: list[Var]
+    conditions: list[Cond]
 
 
 class Region:
@@ -52,42 +62,43 @@ class Region:
         stated += [(check.condition, check.in_words(variant.steps)) for check in (*tidy, *untidied)]
         parts = [(p, words) for c, words in stated for p in conjuncts(substitute(c, fixed))]
         self.is_empty = any(part is False for part, _ in parts)
+        is_open = set(self.open).issuperset
         self.conditions: dict[Cond, str] = {
             part: words
             for part, words in parts
-            if isinstance(part, Cond) and part.variables <= {*self.open}
+            if isinstance(part, Cond) and is_open(part.variables)
         }
-        self.whole = Ranges()
+        self._propagator = Propagator(self.conditions)
+        self._unbounded = Ranges()
         for variable in self.open:
-            self.whole.declare(variable, spanning(-BEYOND, BEYOND))
+            self._unbounded.declare(variable, spanning(-BEYOND, BEYOND))
+        # Ranges that hold every legal point, or None if there surely is none.
+        self.whole = self.under(self.conditions)
         self.steps = 0
 
-    def narrowed(
-        self, ranges: Ranges, *more: Truth, conditions: Iterable[Cond] | None = None
-    ) -> Ranges | None:
-        """What is left of the ranges under the conditions and these; None if surely nothing."""
-        self.steps += 1
-        if self.steps > _MAX_STEPS:
-            raise LimitError("the search for legal sizes gave up; give sizes to more of the dims")
-        if self.is_empty:
-            return None
-        ranges = ranges.copy()
-        needed = [*more, *(self.conditions if conditions is None else conditions)]
-        for condition in needed * _ROUNDS:
-            verdict = ranges.decide(condition)
-            if verdict is False:
-                return None
-            if verdict is None and isinstance(condition, Cond):
-                ranges.narrow(condition)
-        return ranges
+    def under(self, conditions: Iterable[Truth]) -> Ranges | None:
+        """The ranges that these conditions leave, without the region's own."""
+        return None if self.is_empty else Propagator(conditions).start(self._unbounded)
 
-    def preferring(self, ranges: Ranges, variables: Iterable[Var], least: int) -> Ranges:
-        """With each variable at least this large, where that is legal."""
-        for variable in variables:
-            raised = self.narrowed(ranges, variable >= least)
-            if raised is not None and self.smallest(raised) is not None:
-                ranges = raised
-        return ranges
+    def narrowed(self, ranges: Ranges | None, *more: Truth) -> Ranges | None:
+        """What is left of a part of `whole` under these conditions; None if surely nothing."""
+        self.steps += 1
+        if self.steps > _MAX_STEPS + _STEPS_PER_DIM * len(self.open):
+            raise LimitError("the search for legal sizes gave up; give sizes to more of the dims")
+        return ranges and self._propagator.narrowed(ranges, *more)
+
+    def preferring(
+        self, ranges: Ranges | None, variables: Sequence[Var], least: int
+    ) -> Ranges | None:
+        """With each variable in turn at least this large, where that is legal."""
+        raised = self.narrowed(ranges, *(variable >= least for variable in variables))
+        if self.smallest(raised) is not None:
+            return raised
+        if ranges is None or len(variables) <= 1:
+            return ranges
+        middle = len(variables) // 2
+        ranges = self.preferring(ranges, variables[:middle], least)
+        return self.preferring(ranges, variables[middle:], least)
 
     def sizes(
         self,
@@ -111,34 +122,66 @@ class Region:
             part = self.narrowed(ranges, *conjuncts(half))
             yield from self.sizes(part, variable, descending, admits)
 
-    def smallest(self, ranges: Ranges | None, order: Sequence[Var] | None = None) -> Point | None:
-        """The first legal point, with the variables compared in this order."""
+    def smallest(self, ranges: Ranges | None, order: Sequence[Var] = ()) -> Point | None:
+        """The first legal point, with the variables compared in this order and then as declared."""
         if ranges is None:
             return None
-        order = self.open if order is None else order
-        undecided = next((v for v in (*order, *self.open) if ranges.of(v).step), None)
-        if undecided is not None:
-            points = (self.smallest(part, order) for part in self.sizes(ranges, undecided))
-            return next((point for point in points if point is not None), None)
-        point: Point = {variable: int(ranges.of(variable).low) for variable in self.open}
+        point = self.fixed | _lowest_corner(ranges, self.open)
         known = dict(point)
-        return self.fixed | point if all(evaluate(c, known) for c in self.conditions) else None
+        for group in self._groups:
+            if not all(evaluate(condition, known) for condition in group.conditions):
+                first = [variable for variable in order if variable in group.variables]
+                found = self._smallest_in(group, ranges, [*first, *group.variables])
+                if found is None:
+                    return None
+                point |= found
+        return point
 
-    def tied_to(self, variable: Var) -> set[Variable]:
+    def _smallest_in(self, group: _Group, ranges: Ranges, order: list[Var]) -> Point | None:
+        stack = [iter([ranges])]
+        while stack:
+            part = next(stack[-1], None)
+            if part is None:
+                stack.pop()
+                continue
+            corner = _lowest_corner(part, order)
+            known = dict(corner)
+            if all(evaluate(condition, known) for condition in group.conditions):
+                return corner
+            undecided = next((variable for variable in order if part.of(variable).step), None)
+            if undecided is not None:
+                stack.append(self.sizes(part, undecided))
+        return None
+
+    @cached_property
+    def _groups(self) -> list[_Group]:
+        members: list[Var | Cond] = [*self.open, *self.conditions]
+        return [
+            _Group(
+                [v for v in group if isinstance(v, Var)], [c for c in group if isinstance(c, Cond)]
+            )
+            for group in components(members, variables_of)
+        ]
+
+    def tied_to(self, variable: Var) -> set[Var]:
         """The variable, and those that a chain of conditions links with it."""
-        groups = components([variable, *self.conditions], variables_of)
-        return {other for member in groups[0] for other in member.variables}
+        return next(({*g.variables} for g in self._groups if variable in g.variables), {variable})
 
     def obstacles(self, point: Point, variable: Var) -> list[str]:
         """In words, the conditions that leave no size above the variable's at this point."""
         above = variable > point[variable]
-        needed = list(self.conditions)
-        if self.narrowed(self.whole, above) is None:
-            for condition in self.conditions:
+        tied = self.tied_to(variable)
+        needed = [condition for condition in self.conditions if condition.variables <= tied]
+        if self.under([above, *needed]) is None:
+            for condition in needed.copy():
                 rest = [other for other in needed if other is not condition]
-                if self.narrowed(self.whole, above, conditions=rest) is None:
+                if self.under([above, *rest]) is None:
                     needed = rest
         else:
             known = point | {variable: point[variable] + 1}
             needed = [condition for condition in needed if not evaluate(condition, known)]
         return list({self.conditions[c]: None for c in needed if variable in c.variables})
+
+
+def _lowest_corner(ranges: Ranges, variables: Iterable[Var]) -> Point:
+    return {variable: int(ranges.of(variable).low) for variable in variables}

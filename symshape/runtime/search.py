@@ -6,13 +6,26 @@ there is no point. Halving intervals copes with products and floats, and finds t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from math import inf
 from typing import TypeAlias
 
-from symshape.algebra import Cond, Truth, UndecidedError, Var, all_of, conjuncts, eq, evaluate
+from symshape.algebra import (
+    Cond,
+    Truth,
+    UndecidedError,
+    Var,
+    all_of,
+    conjuncts,
+    eq,
+    evaluate,
+    negate,
+    variables_of,
+)
+from symshape.algebra.components import components
 from symshape.algebra.expressions.progressions import Progression
+from symshape.algebra.prover.narrowing import Propagator
 from symshape.algebra.prover.omega import Budget, GaveUp
 from symshape.algebra.prover.ranges import Ranges
 from symshape.algebra.prover.search import Search
@@ -20,10 +33,10 @@ from symshape.algebra.prover.search import Search
 Point: TypeAlias = dict[Var, int]
 
 _QUICK_BOXES = 60  # enough for what is monotone in each variable
+_FEW_VARIABLES = 8  # up to so many are settled one at a time
 _MAX_BOXES = 4000  # about a second
 _PROOF_STEPS = 4000  # as for one of the prover's own searches
 _STEPS_PER_BOX = 25  # of the prover, which take about as long as narrowing one box
-_NARROWING_ROUNDS = 2  # a second lets each condition use what the others found
 _FARTHEST = 2**256  # where there is no point, narrowing a product can square its bound for ever
 _FAR_BELOW = -(2**64)  # a variable that may be this low is taken to have no least value
 
@@ -34,6 +47,7 @@ class Problem:
     def __init__(self, conditions: Iterable[Truth], ranges: Mapping[Var, Progression]) -> None:
         self._conditions = conjuncts(all_of(conditions))
         self._variables = list(ranges)
+        self._propagator = Propagator(self._conditions)
         self._box = Ranges()
         for variable, values in ranges.items():
             self._box.declare(variable, values)
@@ -60,8 +74,31 @@ class Problem:
         A variable without a least value gets the least one that is not negative, or else its
         greatest. Raises UndecidedError.
         """
+        point: Point = {}
+        doubt: UndecidedError | None = None
+        for part in self._independent_parts():
+            try:
+                least = part._least_point()
+            except UndecidedError as error:  # Another part may still show that there is no point.
+                doubt = error
+                continue
+            if least is None:
+                return None
+            point |= least
+        if doubt is not None:
+            raise doubt
+        return {variable: point[variable] for variable in self._variables}
+
+    def _independent_parts(self) -> Iterator[Problem]:
+        """Problems that share no variable, so that no choice in one is tried again for another."""
+        members: list[Var | Truth] = [*self._variables, *self._conditions]
+        for group in components(members, variables_of):
+            ranges = {v: self._box.of(v) for v in group if isinstance(v, Var)}
+            yield Problem([c for c in group if not isinstance(c, Var)], ranges)
+
+    def _least_point(self) -> Point | None:
         with suppress(GaveUp):
-            return self._halving(Budget(_QUICK_BOXES))
+            return self._halving(Budget(_QUICK_BOXES + len(self._variables)))
         with suppress(GaveUp):
             return self._descending()
         return self._patiently(Budget(_MAX_BOXES))
@@ -74,42 +111,41 @@ class Problem:
                 "the search for sizes gave up; give sizes or bounds to more of the dims"
             ) from None
 
-    def _narrowed(self, box: Ranges, more: Sequence[Truth] = ()) -> Ranges | None:
-        box = box.copy()
-        for condition in (*more, *self._conditions) * _NARROWING_ROUNDS:
-            verdict = box.decide(condition)
-            if verdict is False:
-                return None
-            if verdict is None and isinstance(condition, Cond):
-                box.narrow(condition)
-        return box
-
     def _holds(self, point: Point) -> bool:
         known = dict(point)
         return all(evaluate(condition, known) for condition in self._conditions)
 
     def _halving(self, budget: Budget) -> Point | None:
-        stack: list[tuple[Ranges, Truth]] = [(self._box, True)]
+        if (whole := self._propagator.start(self._box)) is None:
+            return None
+        stack: list[tuple[Ranges, Iterable[Truth]]] = [(whole, ())]
+        stride = len(self._variables) // 2 if len(self._variables) > _FEW_VARIABLES else 0
         while stack:
             budget.spend(1)
-            outer, half = stack.pop()
-            if (box := self._narrowed(outer, [half])) is None:
+            outer, choice = stack.pop()
+            if (box := self._propagator.narrowed(outer, *choice)) is None:
                 continue
             corner = {variable: box.of(variable).low for variable in self._variables}
             if any(abs(low) > _FARTHEST for low in corner.values()):
                 raise GaveUp
             if self._holds(corner):
                 return corner
-            variable = next((v for v in self._variables if box.of(v).step), None)
-            if variable is not None:
-                low, high, _, _ = box.of(variable)
-                middle = low + 4 * abs(low) + 4  # Small sizes are likelier, and come first.
-                middle = middle if high == inf else min(middle, (low + high) // 2)
-                stack += [(box, variable > middle), (box, variable <= middle)]
+            undecided = [variable for variable in self._variables if box.of(variable).step]
+            # Of many variables, most can stay at their least, so many are tried there at once.
+            while (stride := min(stride, len(undecided) // 2)) > 1:
+                lows = [variable <= corner[variable] for variable in undecided[:stride]]
+                if (lowered := self._propagator.narrowed(box, *lows)) is not None:
+                    stack += [(box, _first_broken(lows, index)) for index in range(stride)]
+                    stack.append((lowered, ()))
+                    break
+                stride //= 2
+            else:
+                if undecided:
+                    stack += [(box, [half]) for half in _halves(undecided[0], box)]
         return None
 
     def _search(self, *more: Truth, budget: Budget | None = None) -> Point | None:
-        if (box := self._narrowed(self._box, more)) is None:
+        if (box := self._propagator.start(self._box, *more)) is None:
             return None
         start = {variable: box.of(variable).nearest(0) for variable in self._variables}
         search = Search(box, start, lambda *_: [], budget or Budget(_PROOF_STEPS))
@@ -149,6 +185,20 @@ class Problem:
                 point = lower
             bound = (low + sign * point[variable]) // 2
         return point
+
+
+def _halves(variable: Var, box: Ranges) -> tuple[Truth, Truth]:
+    """The upper and the lower part of a variable's range."""
+    low, high, _, _ = box.of(variable)
+    middle = low + 4 * abs(low) + 4  # Small sizes are likelier, and come first.
+    middle = middle if high == inf else min(middle, (low + high) // 2)
+    return variable > middle, variable <= middle
+
+
+def _first_broken(conditions: list[Truth], index: int) -> Iterator[Truth]:
+    """That the condition at this index is the first that fails."""
+    yield from conditions[:index]
+    yield negate(conditions[index])
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from symshape.algebra.simplify.simplifier import always_defined
 
 _MAX_ROUNDS = 4  # a rewritten condition may be solved, and then help to rewrite another
 _MAX_VARIABLES = 6  # in one condition; with more, no rewording makes it readable
+_BLOCK = 64  # conditions that are compared with each other
 _STEPS = 30_000  # for all proofs together, and a few more for each condition
 _STEPS_PER_CONDITION = 200
 
@@ -112,7 +113,7 @@ def _tidy_group(base: Facts, current: Sourced) -> Sourced:
         if group.keys() <= solved.keys():  # one variable's ends and step: none implies another
             kept.update(condition for condition in group if not base.holds(condition))
         else:
-            kept.update(_independent(base, sorted(group, key=sort_key)))
+            kept.update(_independent_in_blocks(base, sorted(group, key=sort_key)))
     return {condition: sources for condition, sources in current.items() if condition in kept}
 
 
@@ -125,6 +126,14 @@ def _learn(facts: Facts, conditions: Iterable[Truth]) -> Facts:
         if always_defined(facts, condition):  # or `x//n >= 1` would oust its guard, `n >= 1`
             facts.add(condition)
     return facts
+
+
+def _independent_in_blocks(facts: Facts, conditions: list[Truth]) -> list[Truth]:
+    """Of very many conditions, each is compared only with those in its block, unless few stay."""
+    if len(conditions) > _BLOCK:
+        blocks = (conditions[i : i + _BLOCK] for i in range(0, len(conditions), _BLOCK))
+        conditions = [kept for block in blocks for kept in _independent(facts, block)]
+    return conditions if len(conditions) > _BLOCK else _independent(facts, conditions)
 
 
 def _independent(facts: Facts, conditions: list[Truth]) -> list[Truth]:

@@ -13,6 +13,7 @@ from symshape.algebra.simplify.simplifier import always_defined
 
 _MAX_RIVALS = 8  # spellings tried for one dim; all pairs would be quadratic
 _MAX_VARIABLES = 12  # in one dim; each try to refute a wider one checks the facts on them all
+_MAX_ATOMS = 12  # in a sum whose atoms are compared; a chain of branches adds one for each
 _STEPS = 10_000  # for all proofs together, and a few more for each dim
 _STEPS_PER_DIM = 50
 
@@ -22,7 +23,7 @@ def unify(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
     simplified = {dim: facts.simplify(dim) for dim in dict.fromkeys(dims)}
     facts = facts.rationed(_STEPS + _STEPS_PER_DIM * len(simplified))
     # Factors first: products of equal factors then agree with no proof at all.
-    sums = [dim for dim in simplified.values() if isinstance(dim, Sum)]
+    sums = [d for d in simplified.values() if isinstance(d, Sum) and len(d.args) <= _MAX_ATOMS]
     atoms = _shortest(facts, [atom for dim in sums for atom in dim.args])
     rebuilt = {dim: rebuild(dim, [atoms.get(atom, atom) for atom in dim.args]) for dim in sums}
     simplified = {dim: rebuilt.get(short, short) for dim, short in simplified.items()}
@@ -31,7 +32,8 @@ def unify(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
 
 
 def _shortest(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
-    formulas = sorted({dim for dim in dims if isinstance(dim, Int)}, key=sort_key)
+    narrow = {dim for dim in dims if isinstance(dim, Int) and len(dim.variables) <= _MAX_VARIABLES}
+    formulas = sorted(narrow, key=sort_key)
     final: dict[Dim, Dim] = {}
     groups = _alike(formulas, lambda dim: next(facts.samples(dim)))
     distant = facts.distant_point() if groups else None
@@ -56,7 +58,7 @@ def _alike(dims: list[Int], value_of: Callable[[Int], object]) -> list[list[Int]
 def _first_equal(facts: Facts, dim: Int, rivals: list[Int]) -> Int:
     if not dim.args:  # Equal variables are one already.
         return dim
-    if facts.is_exhausted or len(dim.variables) > _MAX_VARIABLES:
+    if facts.is_exhausted:
         return dim
     candidates = (rival for rival in rivals if not _only_coincide(facts, dim, rival))
     equal = (rival for rival in candidates if facts.holds(eq(dim, rival)))

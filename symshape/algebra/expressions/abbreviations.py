@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable
 from itertools import count
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from symshape.algebra.expressions.nodes import Cond, Expr, Real, RealVar, Scalar, Sum, Var
+from symshape.algebra.expressions.nodes import Cond, Expr, Real, RealVar, Scalar, Sum, Var, size_of
 from symshape.algebra.expressions.polynomials import from_terms
 from symshape.algebra.expressions.printing import text
 from symshape.algebra.expressions.walking import BUILDERS, parts_of, rebuild
@@ -16,6 +16,9 @@ Value = TypeVar("Value")
 
 _WORTH_A_NAME = 40  # characters; a shorter part is read faster than it is looked up
 _LONGEST_DEFINITION = 130  # characters, which leaves room for the name in a line of 160
+_MANY_OPERANDS = 12  # a part with more is written as a change to an earlier one, if it can be
+_MAX_DIFFERENCE = 6  # operands in such a change
+_CHAINS = 6  # earlier parts that are tried; the height and the width may each grow in a chain
 _ASSOCIATIVE = ("min", "max", "broadcast", "and", "or")
 
 
@@ -36,8 +39,15 @@ class Abbreviations:
         self._definitions: dict[str, Expr] = {}
         self._names: dict[Expr, Scalar] = {}
         self._short: dict[Expr, Scalar] = {}
+        self._numbers = {stem: count(1) for stem in ("scale", "case", "size")}
+        self._recent: deque[tuple[Expr, set[Any]]] = deque(maxlen=_CHAINS)  # with their operands
+        if any(len(part.args) > _MANY_OPERANDS for part in parts):
+            parts.sort(key=size_of)  # Each can then build on a smaller one. Operands stay first.
         for part in parts:
-            short = self._fitted(rebuild(part, [self.short(arg) for arg in part.args]))
+            short = self._from_earlier(part)
+            if short is None:
+                short = rebuild(part, [self.short(arg) for arg in part.args])
+            short = self._fitted(short)
             length = len(text(short))
             recurs = uses[part] > 1 and length > _WORTH_A_NAME
             too_long = part in roots and length > longest
@@ -54,6 +64,29 @@ class Abbreviations:
         """One `name = formula` for each name."""
         return [f"{name} = {formula}" for name, formula in self._definitions.items()]
 
+    def _from_earlier(self, part: Expr) -> Scalar | None:
+        """A part with many operands as an earlier one and a few more, as in `size2 + d`.
+
+        A chain of n operations has a sum of each length, which would take n*n terms to write out.
+        """
+        if len(part.args) <= _MANY_OPERANDS or part.op not in ("sum", *_ASSOCIATIVE):
+            return None
+        operands = set(part.terms if isinstance(part, Sum) else part.args)
+        candidates = [pair for pair in reversed(self._recent) if pair[0].op == part.op]
+        self._recent.append((part, operands))
+        for earlier, known in candidates:
+            new, gone = operands - known, known - operands
+            if len(new) + len(gone) > _MAX_DIFFERENCE or (gone and part.op != "sum"):
+                continue
+            name = self._short[earlier] = self._named(self._short[earlier])
+            if part.op != "sum":
+                return cast(Scalar, BUILDERS[part.op](name, *map(self.short, new)))
+            rest = from_terms(new) - from_terms(gone)
+            if isinstance(rest, Sum):
+                return cast(Scalar, name + rebuild(rest, [*map(self.short, rest.args)]))
+            return cast(Var, name) + self.short(rest)
+        return None
+
     def _named(self, value: Scalar) -> Scalar:
         """The variable that stands for a value, unless that is a constant or a variable."""
         if not isinstance(value, Expr) or not value.args or text(value) in self._taken:
@@ -61,7 +94,8 @@ class Abbreviations:
         if value not in self._names:
             is_real, is_condition = isinstance(value, Real), isinstance(value, Cond)
             stem = "scale" if is_real else "case" if is_condition else "size"
-            candidates = (f"{stem}{number}" if number > 1 else stem for number in count(1))
+            numbers = self._numbers[stem]
+            candidates = (f"{stem}{number}" if number > 1 else stem for number in numbers)
             name = next(name for name in candidates if name not in self._taken)
             self._taken.add(name)
             self._definitions[name] = value

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import gcd
 from operator import index
+from typing import TypeGuard
 
 from symshape.algebra.errors import LimitError, ShapeError
 from symshape.algebra.expressions import conditions
@@ -41,6 +42,10 @@ from symshape.algebra.expressions.polynomials import (
     with_constant,
     without,
 )
+
+# A broadcast of this many sizes stays one operand of a larger one. A chain of n additions has a
+# broadcast of each length, and they share such blocks where they would hold n*n operands.
+_BROADCAST_BLOCK = 32
 
 
 def add(a: Dim, b: Dim, scale: int = 1) -> Dim:
@@ -255,16 +260,30 @@ def broadcast(*sizes: Dim) -> Dim:
     formulas: set[Int] = set()
     constants = []
     for size in sizes:
-        for part in size.args if isinstance(size, Int) and size.op == "broadcast" else (size,):
+        parts = size.args if _is_broadcast(size) and len(size.args) < _BROADCAST_BLOCK else (size,)
+        for part in parts:
             if isinstance(part, Int):
                 formulas.add(part)
             elif part != 1:
                 constants.append(index(part))
+    for block in [formula for formula in formulas if formula.op == "broadcast"]:
+        formulas = {formula for formula in formulas if not _broadcasts(block, formula)}
     args: list[Dim] = [max(constants)] if constants else []
     args += sorted(formulas, key=key_of)
     if len(args) > 1:
         return node(Int, "broadcast", tuple(args))
     return args[0] if args else 1
+
+
+def _is_broadcast(size: Dim) -> TypeGuard[Int]:
+    return isinstance(size, Int) and size.op == "broadcast"
+
+
+def _broadcasts(block: Int, size: Int) -> bool:
+    """Whether a size is an operand of this broadcast, or of one among its operands."""
+    if not size.variables <= block.variables:
+        return False
+    return any(arg is size or (_is_broadcast(arg) and _broadcasts(arg, size)) for arg in block.args)
 
 
 def select(condition: Truth, then: Dim, otherwise: Dim) -> Dim:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
 from symshape.algebra.components import reachable
 from symshape.algebra.expressions.nodes import Cond, Variable, key_of
@@ -43,9 +44,13 @@ class Relations:
         for var in fact.variables:
             self._by_variable[var] = (*self._by_variable.get(var, ()), fact)
 
-    def remove(self, fact: Cond) -> None:
-        for var in fact.variables:
-            self._by_variable[var] = tuple(other for other in self.of(var) if other is not fact)
+    def pop(self, var: Variable) -> tuple[Cond, ...]:
+        """Remove the facts that hold a variable, and give them."""
+        facts = self.of(var)
+        gone = set(facts)
+        for other in {other for fact in facts for other in fact.variables}:
+            self._by_variable[other] = tuple(filterfalse(gone.__contains__, self.of(other)))
+        return facts
 
     def connected(self, variables: Iterable[Variable]) -> set[Variable]:
         """These variables, and all that a chain of facts ties to them."""

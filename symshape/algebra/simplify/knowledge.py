@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Protocol
 
-from symshape.algebra.expressions.nodes import Dim, Expr, Scalar, Truth
+from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Scalar, Truth
 from symshape.algebra.prover.ranges import Ranges
 
 
@@ -17,6 +17,8 @@ class Knowledge(Protocol):
     def shows(self, condition: Truth) -> bool: ...
 
     def is_related(self, value: Expr) -> bool: ...
+
+    def is_cheap_to_suppose(self, condition: Cond) -> bool: ...
 
     def samples(self, value: Dim) -> Iterator[int | None]: ...
 

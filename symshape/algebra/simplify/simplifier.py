@@ -21,7 +21,9 @@ from symshape.algebra.simplify.closed_forms import folded, folded_choice, spans_
 from symshape.algebra.simplify.knowledge import Knowledge
 
 _MAX_INNER_CHOICES = 2  # each is simplified again under each choice around it: 2**depth times
+_MAX_COMPARED_CHOICES = 4  # in one whose branches may be proven equal; each doubles the cases
 _MAX_OPERANDS = 8  # each operand takes a proof about all the others
+_MAX_SAMPLED_VARIABLES = 32  # a sample point must meet the facts on them all
 _MAX_GUESSES = 8  # they are every choice of one operand from each clamp: exponential
 
 
@@ -145,6 +147,8 @@ class Simplifier:
         values = self._facts.ranges.of(value)
         if not values.step:
             return values.remainder
+        if len(value.variables) > _MAX_SAMPLED_VARIABLES:
+            return None
         if self._is_unentangled(value) or self._is_settled_by_folding(value):
             return None
         guess: int | None = None
@@ -211,6 +215,8 @@ class Simplifier:
         then, otherwise = map(self._under, sides, value.args[1:])
         if value.op == "fselect":
             return reals.select_real(condition, then, otherwise)
+        if _choices_in(value) > _MAX_COMPARED_CHOICES:
+            return select(condition, then, otherwise)
         for side, other in zip(sides, (value.args[2], value.args[1]), strict=True):
             agree = implies(side, eq(value.args[1], value.args[2]))
             if self._facts.shows(agree) and always_defined(self._facts, other):
@@ -219,9 +225,14 @@ class Simplifier:
 
     def _under(self, condition: Truth, branch: Scalar) -> Any:
         branch = self.visit(branch)
-        if not isinstance(branch, Expr) or not branch.args:
+        if not isinstance(branch, Expr) or not branch.args or not isinstance(condition, Cond):
             return branch
-        if sum(part.op == "select" for part in parts_of([branch])) > _MAX_INNER_CHOICES:
+        is_apart = condition.variables.isdisjoint(branch.variables)
+        if is_apart and (_is_linear(branch) or not self._facts.is_related(condition)):
+            return branch  # The condition says nothing about it, or there is nothing to shorten.
+        if _choices_in(branch) > _MAX_INNER_CHOICES:
+            return branch
+        if not self._facts.is_cheap_to_suppose(condition):
             return branch
         shorter = self._facts.under(condition).simplify(branch)
         return shorter if size_of(shorter) < branch.size else branch
@@ -280,6 +291,14 @@ class Simplifier:
 
     def _equal(self, a: Dim, b: Dim) -> bool:
         return self._facts.shows(eq(a, b))
+
+
+def _is_linear(value: Expr) -> bool:
+    return isinstance(value, Int) and is_linear(value)
+
+
+def _choices_in(value: Expr) -> int:
+    return sum(part.op == "select" for part in parts_of([value]))
 
 
 def _unclamped(value: Sum, at_least: int) -> Iterator[Dim]:

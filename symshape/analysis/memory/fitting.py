@@ -27,6 +27,9 @@ from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.units import bytes_text
 from symshape.analysis.region import Region
 
+_MAX_EXAMINED = 8  # open dims whose effect on memory is looked for; each takes a search
+_MAX_FOLLOWERS = 4  # dims that are halved along with the varied one; more only prune more
+
 
 @frozen
 class Fit:
@@ -63,14 +66,12 @@ class Sweep:
         self._region = region = Region(sizing.variant, fixed, variable)
         self._sizes = [substitute(size, fixed) for size in sizing.sizes]
         others = [other for other in region.open if other is not variable]
-        ranges = region.narrowed(region.whole)
-        ranges = ranges and region.preferring(ranges, others, 1)
+        ranges = region.preferring(region.whole, others, 1)
         self.first = self._found(region.smallest(ranges, [variable]))
         # Those that nothing ties to it stay as they are, which makes the bounds tight.
         tied = region.tied_to(variable)
         held = [eq(other, self.first[other]) for other in others if other not in tied]
-        self._followers = [other for other in others if other in tied]
-        assert ranges is not None
+        self._followers = [other for other in others if other in tied][:_MAX_FOLLOWERS]
         self._ranges = region.narrowed(ranges, *held) or ranges
 
     def _found(self, point: Point | None) -> Point:
@@ -129,19 +130,19 @@ class Sweep:
 
     def _open_dims(self, point: Point) -> Iterator[str]:
         """In words, each dim that was not given, and at another legal size needs other memory."""
-        region, need = self._region, self.need(point)
+        region, need, relations = self._region, self.need(point), self._usual_relations(point)
         region.steps = 0
-        for other in region.open:
-            if other is self.variable:
-                continue
+        same_size = region.narrowed(region.whole, eq(self.variable, point[self.variable]))
+        for index, other in enumerate(dim for dim in region.open if dim is not self.variable):
             taken = f"{other.name} was not given, and is taken as {point[other]}"
-            if (fact := self._usual_relation(other, point)) is not None:
-                yield f"{taken}; if {text(fact)}, state that fact"
-                continue
-            same_size = eq(self.variable, point[self.variable])
-            larger = region.smallest(region.narrowed(region.whole, same_size, other > point[other]))
-            if larger is not None and self.need(larger) != need:
-                yield f"{taken}, its least; a larger one needs other memory, so give its size"
+            if other in relations:
+                yield f"{taken}; if {text(relations[other])}, state that fact"
+            elif index >= _MAX_EXAMINED:
+                yield f"{taken}, its least; a larger one may need other memory, so give its size"
+            else:
+                larger = region.smallest(region.narrowed(same_size, other > point[other]))
+                if larger is not None and self.need(larger) != need:
+                    yield f"{taken}, its least; a larger one needs other memory, so give its size"
 
     def _open_switches(self, point: Point) -> Iterator[str]:
         """In words, each flag or scalar input that was not given, and may rule this size out."""
@@ -149,20 +150,22 @@ class Sweep:
         for check in self._sizing.variant.checks:
             variables = variables_of(check.condition)
             names = sorted(v.name for v in variables if v.role == "value" and v not in point)
-            is_open = substitute(check.condition, known) is not True
-            if names and self.variable in variables and is_open:
+            if not names or self.variable not in variables:
+                continue
+            if substitute(check.condition, known) is not True:
                 premise, rest = guarded(check.condition)
                 where = "" if premise is True else f"if {text(premise)}, "
                 yield f"{', '.join(names)} was not given; {where}the model needs {text(rest)}"
 
-    def _usual_relation(self, other: Var, point: Point) -> Expr | None:
-        """An equation between the two dims that the model allows for, and this point breaks."""
-        conditions = [check.condition for check in self._sizing.variant.checks]
-        for part in parts_of(conditions):
-            relates = part.op == "eq" and {other, self.variable} <= part.variables
-            if relates and evaluate(part, dict(point)) is False:
-                return part
-        return None
+    def _usual_relations(self, point: Point) -> dict[Variable, Expr]:
+        """For each dim, an equation with the varied one that the model allows and this breaks."""
+        known = dict(point)
+        relations: dict[Variable, Expr] = {}
+        for part in parts_of(check.condition for check in self._sizing.variant.checks):
+            relates = part.op == "eq" and self.variable in part.variables
+            if relates and evaluate(part, known) is False:
+                relations = dict.fromkeys(part.variables, part) | relations
+        return relations
 
     def _cases(self, point: Point) -> Iterator[str]:
         """In words, the cases that kept the search from larger sizes, which may be legal."""
@@ -171,7 +174,7 @@ class Sweep:
             if check.kind == "case" and self.variable in variables_of(check.condition):
                 outside = negate(substitute(check.condition, region.fixed))
                 others = [other >= 1 for other in region.open]
-                if region.narrowed(region.whole, larger, *others, outside, conditions=()):
+                if region.under([larger, *others, outside]):
                     yield f"only sizes with {text(check.condition)} were tried; others may be legal"
 
     def _cost(self, point: Point) -> str:

@@ -48,10 +48,10 @@ class Planner:
     def typical(self) -> list[Stacking]:
         """Layouts for small, middling and large legal sizes."""
         region = Region(self.sizing.variant, {})
-        ranges = region.narrowed(region.whole)
+        ranges = region.whole
         found: dict[tuple[int, ...], None] = {}
         for least in _TYPICAL_SIZES:
-            ranges = ranges and region.preferring(ranges, region.open, least)
+            ranges = region.preferring(ranges, region.open, least)
             point = region.smallest(ranges) or {}
             found[self.sizing.run(*[point.get(v, 1) for v in self.sizing.known])] = None
         return list(map(self.plan, found))

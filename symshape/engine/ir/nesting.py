@@ -6,10 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from attrs import frozen
+from attrs import field, frozen
 
 from symshape.algebra import Cond, Dim, Expr, Facts, Truth, all_of, any_of, substitute, unify
+from symshape.algebra.expressions.nodes import size_of
 from symshape.engine.ir.kernels import Subgraph
+from symshape.engine.ir.scope import MAX_BRANCH_FORMULA
 from symshape.engine.ir.steps import BodyRun, Call, Fork, Kernel, Step
 from symshape.engine.ir.types import Element, TensorType, Value, map_formulas
 
@@ -27,6 +29,8 @@ class Frame:
     condition: Truth  # under which it runs
     facts: Sequence[Truth]  # what else holds in it, such as the range of a loop's index
     definitions: Mapping[Dim, Dim]
+    around: Frame | None = None
+    _known: dict[Facts, Facts | None] = field(factory=dict, init=False)
 
     @property
     def body(self) -> Subgraph:
@@ -49,26 +53,48 @@ class Frame:
         """The frames of the body's step at this index."""
         return frames_of(self.body.steps[index], self.run.calls[index], self)
 
+    def _facts_inside(self, outside: Facts) -> Facts | None:
+        """The graph's facts with its own, or None if it cannot run."""
+        if outside not in self._known:
+            if self.around is None:
+                facts, news = outside, self.facts
+            elif (outer := self.around._facts_inside(outside)) is None:
+                return None
+            else:
+                facts, news = outer, self.facts[len(self.around.facts) :]
+            self._known[outside] = _extended(facts, [self.condition, *news])
+        return self._known[outside]
+
     def settled(self, outside: Facts) -> dict[str, Value]:
         """`values`, spelled under the graph's facts and its own. Nothing, if it cannot run."""
-        facts = outside.copy()
-        for fact in (self.condition, *self.facts):
-            verdict = facts.prove(fact)
-            if verdict is False:
-                return {}
-            if verdict is None:
-                facts.add(fact)
+        facts = self._facts_inside(outside)
+        if facts is None:
+            return {}
         values = {n: v.under(facts) if isinstance(v, Fork) else v for n, v in self.values.items()}
         tensors = [v for v in dict.fromkeys(values.values()) if isinstance(v, TensorType)]
         sizes = {size: None for t in tensors for size in t.dims or () if isinstance(size, Expr)}
-        spellings = unify(facts, [*sizes])
+        spellings = unify(facts, [size for size in sizes if size.size <= MAX_BRANCH_FORMULA])
 
         def spelled(formula: Element) -> Element:
+            if size_of(formula) > MAX_BRANCH_FORMULA:  # All frames share the work on its parts.
+                return outside.simplify(formula)
             known = isinstance(formula, Expr) and formula in spellings
             return spellings[formula] if known else facts.simplify(formula)
 
         types = {value: map_formulas(value, spelled) for value in dict.fromkeys(values.values())}
         return {name: types[value] for name, value in values.items()}
+
+
+def _extended(facts: Facts, conditions: Iterable[Truth]) -> Facts | None:
+    """A copy that knows the conditions too, or None if one of them cannot hold."""
+    facts = facts.copy()
+    for condition in conditions:
+        verdict = facts.prove(condition)
+        if verdict is False:
+            return None
+        if verdict is None:
+            facts.add(condition)
+    return facts
 
 
 def shared_dims(
@@ -104,7 +130,7 @@ def frames_of(step: Step, call: Call, around: Frame | None = None) -> list[Frame
         if around is not None:
             prefix, facts = around.prefix + prefix, [*around.facts, *facts]
             condition = all_of([around.condition, condition])
-        frames.append(Frame(run, prefix, condition, facts, definitions))
+        frames.append(Frame(run, prefix, condition, facts, definitions, around))
     return frames
 
 

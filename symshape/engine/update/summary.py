@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TypeVar, cast
 
-from symshape.algebra import Dim, Expr, implies, tidy, unify
+from symshape.algebra import Dim, Expr, Facts, implies, tidy, unify
 from symshape.engine.ir.graph import Graph, facts_of
 from symshape.engine.ir.steps import Requirement, RequirementKind, is_on_dims, is_on_inputs
 from symshape.engine.ir.types import Dims, TensorType, Value, map_formulas
@@ -88,13 +88,33 @@ class Summary:
             *(Check(s.condition, s.kind, (s,)) for s in [*self._stated("bound"), *on_data]),
         ]
 
+    @cached_property
+    def _declared(self) -> Facts:
+        return facts_of(self.ranges)
+
+    @cached_property
+    def _constraints_by_source(self) -> dict[Requirement, list[Check]]:
+        return _by_source(self.constraints)
+
+    @cached_property
+    def _assumptions_by_source(self) -> dict[Requirement, list[Check]]:
+        return _by_source(self.assumptions)
+
     def plainest(self, check: Check) -> Check:
         """A tidy check that fails wherever this one does, or else this one."""
         if not check.sources or check.kind not in ("constraint", "case", "limit"):
             return check
-        declared = facts_of(self.ranges)
-        for tidied in self.constraints if check.kind == "constraint" else self.assumptions:
-            is_related = check.sources[0] in tidied.sources
-            if is_related and declared.holds(implies(tidied.condition, check.condition)):
+        is_constraint = check.kind == "constraint"
+        by_source = self._constraints_by_source if is_constraint else self._assumptions_by_source
+        for tidied in by_source.get(check.sources[0], ()):
+            if self._declared.holds(implies(tidied.condition, check.condition)):
                 return Check(tidied.condition, check.kind, check.sources)
         return check
+
+
+def _by_source(checks: list[Check]) -> dict[Requirement, list[Check]]:
+    found: dict[Requirement, list[Check]] = {}
+    for check in checks:
+        for source in check.sources:
+            found.setdefault(source, []).append(check)
+    return found
