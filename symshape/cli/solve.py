@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import operator
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
 
 from symshape.algebra import ShapeError, UndecidedError
 from symshape.cli import models
@@ -38,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     conditions = [condition for _, parts in goals for condition in parts]
     if not conditions:
         raise ShapeError("give a size for at least one axis")
-    sizes = _least(engine, reduce(operator.and_, conditions), given)
+    sizes = _least(engine, _all(conditions), given)
     if sizes is None:
         raise ShapeError(f"no legal sizes give {' and '.join(args.goals)}")
     say(", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes", "bold")
@@ -50,16 +48,22 @@ def run(args: argparse.Namespace) -> None:
 
 def _least(engine: SymbolEngine, goal: BoolSymbol, given: dict[str, int]) -> dict[str, int] | None:
     """Without an empty input, if that can be: nobody asks in order to hear of an empty batch."""
-    open_dims = [name for name in engine.dims if name not in given]
-    filled = [engine.dims[name] >= 1 for name in open_dims]
+    open_dims = {name: dim for name, dim in engine.dims.items() if name not in given}
+    filled = [dim >= 1 for dim in open_dims.values()]
     sizes = None
     with suppress(UndecidedError):
-        sizes = engine.solve(reduce(operator.and_, filled, goal), **given)
+        sizes = engine.solve(_all([goal, *filled]), **given)
     if sizes is None and (sizes := engine.solve(goal, **given)) is None:
         return None
     # The answer has only the dims that the goal depends on.
     rest = engine.solve(True, **given | sizes) if any(n not in sizes for n in open_dims) else None
     return {**given, **(rest or {}), **sizes}
+
+
+def _all(conditions: list[BoolSymbol]) -> BoolSymbol:
+    """Joined by halves, since each `&` sorts all the parts that it joins."""
+    middle = len(conditions) // 2
+    return _all(conditions[:middle]) & _all(conditions[middle:]) if middle else conditions[0]
 
 
 def _goal(engine: SymbolEngine, entry: str) -> tuple[Tensor, list[BoolSymbol]]:

@@ -24,7 +24,7 @@ from symshape.engine.queries.claims import assume, prove, refute, solve
 from symshape.engine.queries.compiling import compiled
 from symshape.engine.queries.html import to_html
 from symshape.engine.queries.inner_tensors import InnerTensor, inner_tensors
-from symshape.engine.queries.reports import Constraint, Diagnostic
+from symshape.engine.queries.reports import Constraint, Diagnostic, constraints_of
 from symshape.engine.queries.sizes import legal_sizes
 from symshape.engine.queries.why import Story, explain
 from symshape.engine.update.binding import Binding
@@ -358,17 +358,17 @@ class SymbolEngine:
     @property
     def constraints(self) -> list[Constraint]:
         """What the operations need of the input sizes in order to run."""
-        return [Constraint(self._workspace, c) for c in self._workspace.state.summary.constraints]
+        return constraints_of(self._workspace, self._workspace.state.summary.constraints)
 
     @property
     def guards(self) -> list[Constraint]:
         """The conditions under which a traced program took the path that this graph records."""
-        return [Constraint(self._workspace, g) for g in self._workspace.state.summary.guards]
+        return constraints_of(self._workspace, self._workspace.state.summary.guards)
 
     @property
     def assumptions(self) -> list[Constraint]:
         """Legal extremes that the formulas leave out. Updates still answer them exactly."""
-        return [Constraint(self._workspace, a) for a in self._workspace.state.summary.assumptions]
+        return constraints_of(self._workspace, self._workspace.state.summary.assumptions)
 
     @property
     def diagnostics(self) -> list[Diagnostic]:

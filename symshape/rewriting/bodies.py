@@ -17,6 +17,7 @@ from attrs import evolve, frozen
 
 import symshape as ss
 from symshape.algebra import Cond, Dim, Int, Truth, Var, negate, substitute, variables_of
+from symshape.engine.ir.scope import MAX_BRANCH_FORMULA
 from symshape.rewriting.graph import Constant, Graph, Model, Node
 from symshape.rewriting.inference import Bound, new_engine, outline
 from symshape.rewriting.knowledge import DType, Knowledge, Sizes
@@ -204,6 +205,11 @@ class _Declarations:
     def _size(self, size: Hashable) -> Dim:
         if isinstance(size, int):
             return size
+        if isinstance(size, Int) and size.size > MAX_BRANCH_FORMULA:
+            # Such a formula grows with each If of a chain, so a dim of its own stands for it.
+            if size not in self._dims:
+                self._dims[size] = self.builder.dim("size", int(self._outer.holds(size >= 1)))
+            return self._dims[size]
         if isinstance(size, Int) and _is_plain(size):
             if size not in self._dims and size.args:
                 self.assume(size >= int(self._outer.holds(size >= 1)))

@@ -95,7 +95,10 @@ class Completion:
         conditions: list[Truth] = [*self.conditions]
         remaining = list(self._open_ranges)
         while remaining:
-            variable = next((v for v in remaining if _definitions(conditions, v)), remaining[-1])
+            equations = [c for c in conditions if isinstance(c, Cond) and c.op == "eq"]
+            equated = {v for equation in equations for v in equation.variables}
+            defined = (v for v in remaining if v in equated and _definitions(equations, v))
+            variable = next(defined, remaining[-1])
             remaining.remove(variable)
             own = [c for c in conditions if variable in variables_of(c)]
             conditions = [c for c in conditions if variable not in variables_of(c)]

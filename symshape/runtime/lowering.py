@@ -147,13 +147,20 @@ class Routine:
 
     def schedule(self, values: Iterable[object], done: set[Expr]) -> Iterator[Expr]:
         """The parts to evaluate for these values, operands first. They are added to `done`."""
-        for value in values:
-            if isinstance(value, Expr) and value not in done:
-                done.add(value)
-                operands = (self.solved[value],) if value in self.solved else value.args
-                if not done.issuperset(operands):
-                    yield from self.schedule(operands, done)
-                yield value
+        # Definitions build on each other in chains as long as the graph, so this cannot recurse.
+        stack: list[tuple[Expr | None, Iterator[object]]] = [(None, iter(values))]
+        while stack:
+            user, operands = stack[-1]
+            for value in operands:
+                if isinstance(value, Expr) and value not in done:
+                    done.add(value)
+                    own = (self.solved[value],) if value in self.solved else value.args
+                    stack.append((value, iter(own)))
+                    break
+            else:
+                stack.pop()
+                if user is not None:
+                    yield user
 
     def environment(self, numbers: Sequence[float]) -> Values:
         """The variables' values, for `evaluate`."""

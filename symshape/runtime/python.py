@@ -38,6 +38,7 @@ _TEMPLATES = {
     "trunc": "math.trunc({0}) if math.isfinite({0}) else 0",
     "round": "round({0}) if math.isfinite({0}) else 0",
 }
+_MAX_TERMS_IN_A_ROW = 200
 _COMPARISONS = {"ge": ">=", "eq": "==", "ne": "!="}
 _FOLDS = {
     "min": "{0} if {0} < {1} else {1}",
@@ -130,7 +131,15 @@ class PythonWriter(Writer):
             products.append(
                 factors if coefficient == 1 and factors else [str(coefficient), *factors]
             )
-        return " + ".join(map(" * ".join, products)) or "0"
+        return _sum([*map(" * ".join, products)]) or "0"
+
+
+def _sum(terms: list[str]) -> str:
+    """Python's compiler recurses once for each `+` in a row, so a long sum is split in halves."""
+    if len(terms) <= _MAX_TERMS_IN_A_ROW:
+        return " + ".join(terms)
+    middle = len(terms) // 2
+    return f"({_sum(terms[:middle])}) + ({_sum(terms[middle:])})"
 
 
 _HELPERS: dict[str, object] = {}

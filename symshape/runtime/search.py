@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from symshape.algebra import (
     Cond,
+    LimitError,
     Truth,
     UndecidedError,
     Var,
@@ -24,6 +25,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.components import components
+from symshape.algebra.expressions.nodes import sort_key
 from symshape.algebra.expressions.progressions import Progression
 from symshape.algebra.prover.narrowing import Propagator
 from symshape.algebra.prover.omega import Budget, GaveUp
@@ -45,7 +47,8 @@ class Problem:
     """Conditions on integer variables with these ranges. Where one is undefined, it fails."""
 
     def __init__(self, conditions: Iterable[Truth], ranges: Mapping[Var, Progression]) -> None:
-        self._conditions = conjuncts(all_of(conditions))
+        parts = {part for condition in conditions for part in conjuncts(condition)}
+        self._conditions = sorted(parts, key=sort_key)
         self._variables = list(ranges)
         self._propagator = Propagator(self._conditions)
         self._box = Ranges()
@@ -149,7 +152,11 @@ class Problem:
             return None
         start = {variable: box.of(variable).nearest(0) for variable in self._variables}
         search = Search(box, start, lambda *_: [], budget or Budget(_PROOF_STEPS))
-        found = search.run(all_of((*self._conditions, *more)), ())
+        try:
+            goal = all_of((*self._conditions, *more))
+        except LimitError:  # Together they are too long for one formula.
+            raise GaveUp from None
+        found = search.run(goal, ())
         return None if found is None else {v: found[v] for v in self._variables}
 
     def _descending(self) -> Point | None:

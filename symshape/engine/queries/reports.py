@@ -10,8 +10,24 @@ from symshape.algebra import text
 from symshape.algebra.constraints.guards import guarded
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.nesting import branch_conditions
+from symshape.engine.ir.steps import Requirement
 from symshape.engine.update.checks import Check
 from symshape.symbols import BoolSymbol, Operation
+
+
+class _Needs:
+    """The steps that need each requirement. It is worked out once for a list of constraints."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    @cached_property
+    def steps(self) -> dict[Requirement, list[int]]:
+        found: dict[Requirement, list[int]] = {}
+        for index, call in enumerate(self._workspace.graph.calls):
+            for requirement in call.needs:
+                found.setdefault(requirement, []).append(index)
+        return found
 
 
 class Constraint:
@@ -20,8 +36,8 @@ class Constraint:
     What only a branch needs prints with the branch's condition: `if use_cache: past >= 1`.
     """
 
-    def __init__(self, workspace: Workspace, check: Check) -> None:
-        self._workspace, self._check = workspace, check
+    def __init__(self, workspace: Workspace, check: Check, needs: _Needs) -> None:
+        self._workspace, self._check, self._needs = workspace, check, needs
 
     @property
     def kind(self) -> str:
@@ -47,10 +63,8 @@ class Constraint:
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
         """The operations that state it, in graph order."""
-        sources = set(self._check.sources)
-        calls = enumerate(self._workspace.graph.calls)
-        steps = {i for i, call in calls if not sources.isdisjoint(call.needs)}
-        return tuple(map(self._workspace.operation_at, sorted(steps | {n.step for n in sources})))
+        steps = {i for s in self._check.sources for i in (s.step, *self._needs.steps.get(s, ()))}
+        return tuple(map(self._workspace.operation_at, sorted(steps)))
 
     def __str__(self) -> str:
         condition, calls = self._check.condition, self._workspace.graph.calls
@@ -61,6 +75,11 @@ class Constraint:
 
     def __repr__(self) -> str:
         return f"<{self}, from {self.operation.name} {self.operation.label!r}>"
+
+
+def constraints_of(workspace: Workspace, checks: list[Check]) -> list[Constraint]:
+    needs = _Needs(workspace)
+    return [Constraint(workspace, check, needs) for check in checks]
 
 
 @frozen
