@@ -1,6 +1,6 @@
 """How time and memory grow with the size of a graph. Ten times the size may cost 15 times as much.
 
-python -m benchmarks.growth [--memory] [family ...]
+python -m benchmarks.growth [--commands | --memory] [family ...]
 """
 
 from __future__ import annotations
@@ -10,10 +10,14 @@ import gc
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
+from tempfile import TemporaryDirectory
 
 import onnx
 
 import symshape as ss
+from symshape import cli
 
 ALLOWED_GROWTH = 15
 IMAGE = "float[b,1,h,w] x0"
@@ -184,6 +188,48 @@ def seconds(source: onnx.ModelProto) -> dict[str, float]:
     return costs
 
 
+# Each command's words after the model's path. OUT is a file to write, and Y the model's output.
+COMMANDS = {
+    "infer": "infer",
+    "-o": "infer -o OUT",
+    "--json": "infer --json",
+    "--all": "infer --all",
+    "why": "why Y",
+    "sizes": "sizes b 1 20",
+    "solve": "solve Y:0=1200",
+    "memory": "memory",
+    "--budget": "memory --budget 1GiB --dim b",
+    "emit": "emit",
+    "emit C": "emit --language c",
+    "emit --memory": "emit --memory",
+    "simplify": "simplify -o OUT",
+    "verify": "verify",
+}
+
+
+def run_command(name: str, source: onnx.ModelProto) -> None:
+    """Run a command in this process. It may refuse the request, but may not fail or give up."""
+    with TemporaryDirectory() as folder:
+        onnx.save(source, path := f"{folder}/model.onnx")
+        command, *words = COMMANDS[name].replace("Y", source.graph.output[0].name).split()
+        words = [f"{folder}/out.onnx" if word == "OUT" else word for word in words]
+        with redirect_stdout(StringIO()), redirect_stderr(errors := StringIO()):
+            cli.main([command, path, *words])
+    if "internal error" in errors.getvalue() or "gave up" in errors.getvalue():
+        raise RuntimeError(f"{name}: {errors.getvalue()}")
+
+
+def command_seconds(source: onnx.ModelProto) -> dict[str, float]:
+    """`verify` runs onnxruntime in a child process, whose time is not counted."""
+    costs = {}
+    for name in COMMANDS:
+        gc.collect()
+        start = time.process_time()
+        run_command(name, source)
+        costs[name] = time.process_time() - start
+    return costs
+
+
 def peak_bytes(source: onnx.ModelProto) -> dict[str, float]:
     tracemalloc.start()
     costs: dict[str, float] = {}
@@ -207,11 +253,14 @@ def least(
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("families", nargs="*", default=list(FAMILIES), help=", ".join(FAMILIES))
-    parser.add_argument("--memory", action="store_true", help="peak kB instead of CPU ms")
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--commands", action="store_true", help="time commands instead of stages")
+    what.add_argument("--memory", action="store_true", help="peak kB instead of CPU ms")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    measure, unit = (peak_bytes, 1e-3) if args.memory else (seconds, 1e3)
-    names = list(seconds(pyramid(1)))  # This also does the imports.
+    timer = command_seconds if args.commands else seconds
+    measure, unit = (peak_bytes, 1e-3) if args.memory else (timer, 1e3)
+    names = list(timer(side_by_side(2)))  # This also does the imports.
     gc.freeze()  # or a collection would charge a stage for every module's objects
     print(f"| Family | Sizes | {' | '.join(names)} |\n|{'---|' * (len(names) + 2)}")
     misses = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 from symshape.algebra import Dim, Scalar, Truth, Var, Variable, evaluate, variables_of
 from symshape.engine.handles.workspace import Workspace
@@ -36,7 +36,7 @@ def formula_of(symbol: Symbol) -> Scalar:
 
 def condition_of(subject: Constraint | InnerTensor) -> Truth:
     """As it was stated. A constraint's symbol prints as True, as the engine knows that it holds."""
-    return cast(Truth, formula_of(subject.condition))
+    return subject._check.condition if isinstance(subject, Constraint) else subject._condition
 
 
 def all_shapes(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, ConcreteShape]:

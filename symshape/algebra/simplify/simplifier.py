@@ -161,7 +161,7 @@ class Simplifier:
 
     def _extreme(self, atom: Int) -> Dim:
         """Drop an operand without which the result is the same; the longest first."""
-        if len(atom.args) > _MAX_OPERANDS:
+        if len(atom.args) > _MAX_OPERANDS or len(atom.variables) > _MAX_SAMPLED_VARIABLES:
             return atom
         if any(part.op in CLAMPS for part in parts_of(atom.args)):
             for rewrite in (self._as_hinges, self._saturated):
