@@ -30,7 +30,7 @@ from symshape.algebra.expressions.nodes import size_of
 from symshape.algebra.expressions.operators import as_truth, where
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.kernels import MalformedError
-from symshape.engine.ir.scope import MAX_BRANCH_FORMULA
+from symshape.engine.ir.scope import is_long
 from symshape.engine.ir.steps import Fork, Kernel, is_on_dims, is_on_inputs
 from symshape.engine.ir.types import Element, TensorType, Unknown, Value
 from symshape.ops.control.sequences import (
@@ -258,7 +258,7 @@ class _Merger:
         return a if a == b else sequence_of(self._op, runs, b.dtype if a.dtype is None else a.dtype)
 
     def _scalar(self, a: Element, b: Element) -> Element:
-        if a != b and max(size_of(a), size_of(b)) > MAX_BRANCH_FORMULA:
+        if a != b and (is_long(a) or is_long(b)):
             return _choice(self._condition, a, b)
         # Each is spelled for its own branch, so one of the spellings may serve both.
         if a == b or self._otherwise.simplify(a) == b:

@@ -36,6 +36,7 @@ Point: TypeAlias = dict[Var, int]
 
 _QUICK_BOXES = 60  # enough for what is monotone in each variable
 _FEW_VARIABLES = 8  # up to so many are settled one at a time
+_BOXES_PER_VARIABLE = 3  # more, as settling a flag takes two
 _MAX_BOXES = 4000  # about a second
 _PROOF_STEPS = 4000  # as for one of the prover's own searches
 _STEPS_PER_BOX = 25  # of the prover, which take about as long as narrowing one box
@@ -101,7 +102,7 @@ class Problem:
 
     def _least_point(self) -> Point | None:
         with suppress(GaveUp):
-            return self._halving(Budget(_QUICK_BOXES + len(self._variables)))
+            return self._halving(Budget(_QUICK_BOXES + _BOXES_PER_VARIABLE * len(self._variables)))
         with suppress(GaveUp):
             return self._descending()
         return self._patiently(Budget(_MAX_BOXES))

@@ -9,9 +9,8 @@ from functools import cached_property
 from attrs import field, frozen
 
 from symshape.algebra import Cond, Dim, Expr, Facts, Truth, all_of, any_of, substitute, unify
-from symshape.algebra.expressions.nodes import size_of
 from symshape.engine.ir.kernels import Subgraph
-from symshape.engine.ir.scope import MAX_BRANCH_FORMULA
+from symshape.engine.ir.scope import is_long
 from symshape.engine.ir.steps import BodyRun, Call, Fork, Kernel, Step
 from symshape.engine.ir.types import Element, TensorType, Value, map_formulas
 
@@ -73,10 +72,10 @@ class Frame:
         values = {n: v.under(facts) if isinstance(v, Fork) else v for n, v in self.values.items()}
         tensors = [v for v in dict.fromkeys(values.values()) if isinstance(v, TensorType)]
         sizes = {size: None for t in tensors for size in t.dims or () if isinstance(size, Expr)}
-        spellings = unify(facts, [size for size in sizes if size.size <= MAX_BRANCH_FORMULA])
+        spellings = unify(facts, [size for size in sizes if not is_long(size)])
 
         def spelled(formula: Element) -> Element:
-            if size_of(formula) > MAX_BRANCH_FORMULA:  # All frames share the work on its parts.
+            if is_long(formula):  # All frames share the work on its parts.
                 return outside.simplify(formula)
             known = isinstance(formula, Expr) and formula in spellings
             return spellings[formula] if known else facts.simplify(formula)

@@ -57,6 +57,7 @@ MAX_NAMED_ELEMENTS = 8  # unknown elements of a tensor up to this size each get 
 # Parts of a formula that a branch respells. Each branch begins without a memory of spellings, so
 # doing so for one that grows with every branch would take time far beyond the graph's size.
 MAX_BRANCH_FORMULA = 120
+MAX_CHOICE_DEPTH = 8  # likewise the levels of a choice, which grow with each branch around another
 MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at each step
 MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each step
 
@@ -296,7 +297,7 @@ class Scope:
         return adopted
 
     def _simplify_if_short(self, formula: Expr) -> Element:
-        return self.facts.simplify(formula) if formula.size <= MAX_BRANCH_FORMULA else formula
+        return formula if is_long(formula) else self.facts.simplify(formula)
 
     def _name_elements(self, op: Context, tensor: TensorType, role: Role) -> tuple[Element, ...]:
         """Variables for unknown elements, so that each use of one agrees with the others."""
@@ -308,6 +309,14 @@ class Scope:
         if tensor.dtype == bool:
             return tuple([op.fresh_flag(hint, role) for hint in hints])
         return tuple([op.fresh(hint, None, role=role) for hint in hints])
+
+
+def is_long(value: object) -> bool:
+    """Whether it is a formula that is too long to simplify again in each branch."""
+    if not isinstance(value, Expr):
+        return False
+    is_deep_choice = value.op == "select" and value.depth > MAX_CHOICE_DEPTH
+    return is_deep_choice or value.size > MAX_BRANCH_FORMULA
 
 
 def _first_fork(inputs: Sequence[Value]) -> Fork | None:
