@@ -246,7 +246,7 @@ class Facts:
         definitions = self._definitions
         if not isinstance(value, Expr) or definitions.keys().isdisjoint(value.variables):
             return value
-        if value in definitions:
+        if isinstance(value, Var):
             return definitions[value]
         if value not in self._resolved:
             self._resolved[value] = rebuild(value, [*map(self._resolve, value.args)])
