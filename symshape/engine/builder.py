@@ -12,7 +12,7 @@ import numpy as np
 from attrs import evolve
 from numpy.typing import ArrayLike, DTypeLike
 
-from symshape.algebra import Cond, Expr, Facts, LimitError, ShapeError, Truth, Var, Variable
+from symshape.algebra import Cond, Expr, Facts, LimitError, ShapeError, Truth, Var, Variable, text
 from symshape.engine.editing.declaring import ShapeLike, declare_tensor
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Range
@@ -139,7 +139,7 @@ class GraphBuilder(NodeWriter):
     def typed_input(self, name: str, value: Value) -> None:
         """Declare an input as rules see it: a `TensorType`, or a scalar's formula."""
         self._check_unused([name])
-        self._graph.add_input(name, value)
+        self._graph.add_input(name, self._workspace.operations.without_symbols(value))
 
     def order_inputs(self, names: Sequence[str]) -> None:
         """Put the inputs that were declared last, which are these, into this order."""
@@ -148,8 +148,9 @@ class GraphBuilder(NodeWriter):
     def constant(self, name: str, value: ArrayLike | TensorType) -> None:
         """Add an array, a Python scalar, or the `TensorType` of a weight that is not at hand."""
         self._check_unused([name])
-        is_array = isinstance(value, np.ndarray | np.generic | list)
-        self._graph.add_constant(name, TensorType.of(value) if is_array else value)
+        if isinstance(value, np.ndarray | np.generic | list):
+            value = TensorType.of(value)
+        self._graph.add_constant(name, self._workspace.operations.without_symbols(value))
 
     def default(self, name: str, value: TensorType) -> None:
         """Say what an input or a constant holds unless a request gives it other contents."""
@@ -176,7 +177,14 @@ class GraphBuilder(NodeWriter):
 
         Outside it the model may run, but this graph has no answer.
         """
-        name = self._workspace.ref_of(condition_of(self._workspace, condition)).name
+        truth = condition_of(self._workspace, condition)
+        if isinstance(condition, BoolSymbol | str):
+            # Only what the user has stated outlasts every rewrite of the graph.
+            facts = self._graph.declared_facts()
+            for fact in self._graph.stated():
+                facts.add(fact)
+            truth = min(truth, facts.simplify(truth), key=lambda spelling: len(text(spelling)))
+        name = self._workspace.ref_of(truth).name
         with self._graph.atomic():
             self._workspace.derived.record([name], self._graph)
             kernel = RuleKernel(BUILT_IN[ON_SYMBOLS + "guard"], (Slot(0),), {})
@@ -209,8 +217,13 @@ class GraphBuilder(NodeWriter):
         try:
             return graph.extend((step,))
         except KeyError:
-            self._check_defined(step.inputs)
-            raise
+            derived = self._workspace.derived
+            if not derived.ancestry(step.inputs, graph.values):
+                self._check_defined(step.inputs)
+                raise
+            with graph.atomic():  # It reads a symbol, which joins the graph only now.
+                derived.record(step.inputs, graph)
+                return self._add(step)
         except ShapeError as error:
             self._drop_assumptions_or_raise(error, step)
         return self._add(step)

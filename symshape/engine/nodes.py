@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from attrs import frozen
@@ -11,11 +12,13 @@ from numpy.typing import ArrayLike
 from symshape.algebra import ShapeError
 from symshape.engine.editing.declaring import ShapeLike, read_type
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType, Subgraph
+from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType, Subgraph, signature_of
 from symshape.engine.ir.rule_kernel import RuleKernel, Slot, map_arguments, sharing_key
 from symshape.engine.ir.steps import Kernel, Step
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.engine.symbol_engine import SymbolEngine
+from symshape.symbols import Operand, Symbol
+from symshape.symbols.host import host_of
 
 Names: TypeAlias = str | Sequence[str]
 # What a node reads: a value's name, None for an absent one, or a list of such, as "concat" takes.
@@ -76,7 +79,8 @@ class NodeWriter:
         if shared is not None and shared.rule is self._find_rule(rule):  # It may be replaced.
             kernel = shared
         else:
-            kernel = self._kernel(key, rule, layout, dict(attrs or {}), declared is not None)
+            options = map_arguments(dict(attrs or {}), partial(self._attribute, names))
+            kernel = self._kernel(rule, layout, options, declared is not None)
         if declared is not None:
             if isinstance(declared, str) or len(declared) != len(made):
                 raise TypeError(
@@ -85,16 +89,37 @@ class NodeWriter:
             kernel = DeclaredKernel(kernel, tuple(map(self._declared, declared)))
         self._add(tuple.__new__(Step, (kernel, names, made, label)))  # twice as fast as `Step`
 
+    def _attribute(self, names: list[str], leaf: object) -> object:
+        """A symbol among the attributes is one more input of the node, so its name is added."""
+        workspace = self.engine._workspace
+        if not isinstance(leaf, Operand):
+            return workspace.operations.without_symbols(leaf)
+        host_of((leaf,), workspace)
+        if isinstance(leaf, Symbol) and leaf._host is None:
+            parts = leaf._parts()
+            if parts is None:
+                return leaf._formula()
+            return tuple(self._attribute(names, part) for part in parts)
+        names.append(leaf._ref.name)
+        return Slot(len(names) - 1, leaf._ref.path)
+
     def _kernel(
-        self, key: Hashable, rule: str, layout: object, attrs: dict[str, object], optional: bool
+        self, rule: str, layout: object, attrs: dict[str, object], optional: bool
     ) -> Kernel:
         found = self.engine.rules.find(rule)
         if found is None and not optional:
             raise ShapeError(self.engine.rules.why_missing(rule))
         if found is None:
             return MissingKernel(rule, attrs)
-        kernel = self._kernels[key] = RuleKernel(found, (*_slots(layout),), attrs, assuming=True)
-        return kernel
+        key = rule, layout, sharing_key(attrs) if attrs else None
+        if key not in self._kernels or self._kernels[key].rule is not found:
+            args = _slots(layout)
+            # The inputs fill the parameters that `attrs` leaves, as after einsum's equation.
+            for position, name in enumerate(signature_of(found.function).positional):
+                if name in attrs and position < len(args):
+                    args.insert(position, attrs.pop(name))
+            self._kernels[key] = RuleKernel(found, tuple(args), attrs, assuming=True)
+        return self._kernels[key]
 
     def _declared(self, shape: ShapeLike) -> DeclaredType:
         return read_type(self.engine._workspace, shape)
@@ -167,7 +192,8 @@ class SubgraphBuilder(NodeWriter):
     def constant(self, name: str, value: ArrayLike | TensorType) -> None:
         """As `GraphBuilder.constant`."""
         self._define([name])
-        self._constants[name] = value if isinstance(value, TensorType) else TensorType.of(value)
+        tensor = value if isinstance(value, TensorType) else TensorType.of(value)
+        self._constants[name] = self.engine._workspace.operations.without_symbols(tensor)
 
     def output(self, *names: str) -> None:
         """Mark the body's results, in order."""

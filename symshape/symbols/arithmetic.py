@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
@@ -214,13 +215,17 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "less": operator.lt, "less_equal": operator.le, "greater": operator.gt,
     "greater_equal": operator.ge, "bitwise_and": operator.and_, "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor, "left_shift": operator.lshift, "right_shift": operator.rshift,
+    "ceil": math.ceil, "floor": math.floor, "trunc": math.trunc, "rint": round,
+    "positive": operator.pos, "square": lambda x: x * x, "invert": operator.invert,
+    "logical_not": negate, "logical_and": lambda a, b: ~(negate(a) | negate(b)),
+    "logical_or": lambda a, b: ~(negate(a) & negate(b)),
 }  # fmt: skip
 
 
 def apply_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[object], keywords: dict[str, object]
 ) -> Any:
-    """Python's operators keep giving symbols; the rest of NumPy gives tensors."""
+    """Python's operators and roundings keep giving symbols; the rest of NumPy gives tensors."""
     if any(isinstance(x, Operand) and not isinstance(x, Symbol) for x in inputs):
         return NotImplemented
     scalars = [x[()] if isinstance(x, np.ndarray) and x.ndim == 0 else x for x in inputs]

@@ -78,12 +78,19 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
     @property
     def has_data(self) -> bool:
         """Whether the length is known now. `all_have_data` asks for the items too."""
-        return self._items is not None or super().has_data
+        return not self.is_dyn_len or super().has_data
 
     @property
     def is_dyn_len(self) -> bool:
         """Whether an update can change the length."""
-        return self._items is None
+        return self._fixed_items() is None
+
+    def _fixed_items(self) -> tuple[Symbol, ...] | None:
+        """None also if the length is another at some legal size, as after a squeeze."""
+        host, items = self._host, self._items
+        if items is None or host is None or host.readings.keeps_length(self._ref, len(items)):
+            return items
+        return None
 
     @property
     def all_have_data(self) -> bool:
@@ -93,15 +100,12 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
     @property
     def can_update(self) -> bool:
         """Whether the length or any item can change."""
-        return self._items is None or any(item.can_update for item in self._items)
+        return any(item.can_update for item in self._items or ()) or self.is_dyn_len
 
     @property
     def length(self) -> IntSymbol:
         """The length as a symbol, which follows updates."""
-        host, items = self._host, self._items
-        if items is not None and (
-            host is None or host.readings.keeps_length(self._ref, len(items))
-        ):
+        if (items := self._fixed_items()) is not None:
             return IntSymbol(len(items))
         length: IntSymbol = apply("length", self)
         return length
@@ -118,7 +122,8 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         return type(self)([item.subs(replacements) for item in self._items or ()])  # type: ignore[attr-defined]
 
     def _exact(self) -> Any:
-        return super()._exact() if self._items is None else tuple(s._exact() for s in self._items)
+        items = self._fixed_items()
+        return super()._exact() if items is None else tuple(item._exact() for item in items)
 
     def _assignments(self, value: object) -> Iterator[tuple[Symbol, object]]:
         if self._ignores(value):
@@ -145,16 +150,16 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         return self._ref.path == ("shape",) and self.operation is None
 
     def _equals(self, other: Symbol) -> bool:
-        if not isinstance(other, ListSymbol) or self._items is None or other._items is None:
+        if not isinstance(other, ListSymbol) or self.is_dyn_len or other.is_dyn_len:
             return super()._equals(other)
-        return len(self) == len(other) and all(map(Symbol.equals, self._items, other._items))
+        return len(self) == len(other) and all(map(Symbol.equals, self, other))
 
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, ListSymbol | tuple | list) or not is_data(other):
             return NotImplemented
         theirs = as_symbol(other).as_(ListSymbol)
         host = host_of((self, theirs))
-        if host and (self._items is None or theirs._items is None):
+        if host and (self.is_dyn_len or theirs.is_dyn_len):
             return apply("same_data", self, theirs)
         if len(self) != len(theirs):
             return BoolSymbol(False)
@@ -167,7 +172,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
 
     def __len__(self) -> int:
         """For a dynamic list, the length after the last update."""
-        current = self._read() if self._items is None else self._items
+        current = self._read() if self.is_dyn_len else self._items
         if current is ANY:
             raise UndecidedError(f"the length of {self} is not known yet; use .length, or update")
         return len(current)
@@ -178,7 +183,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         They follow later updates, have no value once the length is another, and can stand where
         Python needs a number.
         """
-        if self._items is not None:
+        if not self.is_dyn_len:
             return iter(self._items)  # type: ignore[arg-type]
         current = self._read() if self.has_data else self.value
         kinds = [kind_of(item) if is_complete(item) else "any" for item in current]
@@ -192,15 +197,18 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         parts = (index.start, index.stop, index.step) if isinstance(index, slice) else (index,)
         if index is None or not all(x is None or is_number(x, ("int", "any")) for x in parts):
             raise TypeError(f"a list's index is an integer or a slice of integers, not {index!r}")
-        if self._items is not None and not any(isinstance(x, DynamicSymbol) for x in parts):
+        # An item that is counted from the front is the same one at every length.
+        is_from_front = type(index) is int and 0 <= index < len(self._items or ())
+        items = self._items if is_from_front else self._fixed_items()
+        if items is not None and not any(isinstance(x, DynamicSymbol) for x in parts):
             try:
-                found = self._items[index]
+                found = items[index]
                 return ListSymbol(found) if isinstance(index, slice) else found
             except IndexError:
                 raise IndexError(f"index {index} is out of range for {self}") from None
             except UndecidedError:
                 pass  # a symbolic index
-        if self._items is not None:
+        if items is not None:
             return apply("item", self, index)
         declared = self._host and type(index) is int and self._host.declared_item(self._ref, index)
         return declared if isinstance(declared, Symbol) else apply("dynamic_item", self, index)
@@ -210,7 +218,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
             return NotImplemented
         theirs = as_symbol(other).as_(ListSymbol)
         host = host_of((self, theirs))
-        if host and (self._items is None or theirs._items is None):
+        if host and (self.is_dyn_len or theirs.is_dyn_len):
             joined: ListSymbol = apply("join", self, theirs)
             return joined
         return ListSymbol([*self, *theirs])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,8 +46,17 @@ class ScalarSymbol(HasFormula[Data]):
         return tree_of(self._exact())
 
     def to_c(self) -> str:
-        """One C99 expression with Python's semantics, over `int64_t` and `double` variables."""
-        return c_expression(self._exact(), self._holds)
+        """One C99 expression with Python's semantics, over `int64_t` and `double` variables.
+
+        Raises LimitError if a step may overflow within the variables' ranges.
+        """
+        bounds: dict[str, tuple[float, float]] = {}
+        for variable, symbol in zip(self._variables(), self.free_symbols, strict=True):
+            if symbol._kind == "int" and symbol._host:
+                bounds[variable.name] = symbol._host.cases.progression(symbol._ref)[:2]
+            else:
+                bounds[variable.name] = (0, 1) if symbol._kind == "bool" else (-inf, inf)
+        return c_expression(self._exact(), self._holds, bounds)
 
     def _equals(self, other: Symbol) -> bool:
         if not (is_number(self, _NUMBERS) and is_number(other, _NUMBERS)):

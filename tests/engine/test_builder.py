@@ -143,3 +143,59 @@ def test_a_rule_that_is_registered_anew_serves_the_next_node():
         builder.engine.rule("fixed")(lambda op, x, size=size: ss.TensorType([size], x.dtype))
         builder.node("fixed", ["x"], f"y{size}")
         assert builder.engine.tensors[f"y{size}"].shape.equals((size,))
+
+
+def test_symbols_stand_in_attrs_windows_and_types():
+    builder = ss.GraphBuilder()
+    engine = builder.engine
+    builder.input("x", "1, 3, n")
+    n, stride = engine.dims["n"], engine.dim("s", min=1)
+    builder.constant("w", ss.TensorType([n + 1, 3, 3], "float32"))
+    builder.node("reshape", ["x"], "flat", {"target": [3 * n, 1]})
+    body = builder.subgraph(["i"])
+    body.node("reshape", ["x"], "item", {"target": ss.ListSymbol([1, 3 * n])})
+    body.output("item")
+    builder.constant("trips", 2)
+    builder.loop(body, "trips", [], "stacked")
+    x, w = engine.tensors["x"], engine.tensors["w"]
+    y = engine.apply("conv", x, w, [ss.Window(3, stride=stride)])
+    shapes = engine.compile()(n=9, s=2)
+    assert (shapes["flat"], shapes["stacked"], shapes[y]) == ((27, 1), (2, 1, 27), (1, 10, 4))
+
+
+def test_inputs_fill_the_parameters_that_attrs_leave():
+    builder = ss.GraphBuilder()
+    builder.input("x", "n, 8")
+    builder.node("einsum", [["x", "x"]], "y", {"equation": "ij,kj->ik"})
+    assert str(builder.engine.tensors["y"].shape) == "[n, n]"
+
+
+def test_a_guard_prints_no_longer_than_it_was_stated():
+    engine = ss.SymbolEngine()
+    ss.GraphBuilder(engine).guard(ss.maximum(engine.dim("s", min=1), 0) % 4 == 0, "model.py:1")
+    assert [str(guard) for guard in engine.guards] == ["s % 4 == 0"]
+
+
+def test_a_rank_that_may_change_has_no_length_until_an_update():
+    builder = ss.GraphBuilder()
+
+    @builder.engine.rule
+    def squeezed(op, x):
+        if op.assume(ss.negate(ss.equal(x.shape[0], 1))):
+            return x
+        return ss.TensorType(x.shape[op.constant(ss.equal(x.shape[0], 1)) :], x.dtype)
+
+    builder.input("x", "3, n")
+    builder.node("transpose", ["x"], "t")
+    builder.node("squeezed", ["t"], "y")
+    y = builder.engine.tensors["y"]
+    assert str(y.shape) == "[n, 3]" and y.static_shape.rank is None
+    for ask in (len, list, lambda shape: shape.formula):
+        with pytest.raises(ss.UndecidedError):
+            ask(y.shape)
+    last, rest, joined = y.shape[-1], y.shape[1:], y.shape + [7]
+    assert not y.shape.equals("n, 3")
+    for n, shape in [(1, (3,)), (5, (5, 3))]:
+        builder.engine.update(n=n)
+        assert (len(y.shape), last.value, rest.value) == (len(shape), 3, shape[1:])
+        assert joined.value == (*shape, 7) and tuple(size.value for size in y.shape) == shape

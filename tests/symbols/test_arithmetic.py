@@ -133,3 +133,23 @@ def test_ufuncs(engine):
     assert np.maximum(n, 2).equals(ss.maximum(2, n)) and (np.int64(2) < n).equals(n > 2)
     assert np.sqrt(ss.IntSymbol(4)) == 2.0
     assert np.sqrt(n).dtype == np.float64 and (np.ones(3) * n).shape.equals((3,))
+
+
+def test_numpys_roundings_of_a_symbol_are_symbols():
+    engine = ss.SymbolEngine()
+    n = engine.dim("n")
+    functions = (np.ceil, np.floor, np.trunc, np.rint, np.square)
+    symbols = [function(n / 4) for function in functions]
+    both = np.logical_and(n > 2, np.logical_not(n > 20))
+    assert not engine.operations
+    engine.update(n=10)
+    assert [s.value for s in symbols] == [f(10 / 4) for f in functions] and both.value is True
+
+
+def test_bounds_are_as_tight_as_the_prover_shows():
+    engine = ss.SymbolEngine()
+    a, b = engine.dim("a", 1), engine.dim("b", 1)
+    assert (ss.maximum(a, b) - a).min == 0 == (ss.minimum(a, b) - a).max
+    assert (a % b - b).max == -1
+    engine.assume(a + 3 <= b, b <= a + 9)
+    assert ((b - a).min, (b - a).max) == (3, 9)

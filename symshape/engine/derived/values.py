@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
+from symshape.algebra import Cond
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.steps import Call, Step
 from symshape.engine.ir.types import Value, variables_in
@@ -32,6 +33,8 @@ class DerivedValues:
         self._graph = graph
         self.values: dict[str, Value] = {}
         self.makers: dict[str, Derivation] = {}
+        # For a result of `subs`, the conditions outside which its formula may be wrong.
+        self.premises: dict[str, list[Cond]] = {}
         self._formulas: dict[object, str] = {}
         self._serials = itertools.count()
 

@@ -28,7 +28,8 @@ DEFAULT_DTYPE = "float32"
 _TYPED = re.compile(r"([A-Za-z][\w.]*)\s*(\[[^\[\]]*\])")
 _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*)\)")
 _KEYWORDS = frozenset(keyword.kwlist) - {"None", "True", "False"}
-_UNNAMED = re.compile(r"\?|\bNone\b")
+_UNNAMED = re.compile(r"\?|\bNone\b|\b_\b")
+_UNNAMED_DIM = re.compile(rf"(?<![^,])\s*({_UNNAMED.pattern})\s*(?![^,])")
 _GAP = re.compile(r"(?<=[\w)?])\s+(?=[\w?])|(?<=[\d)])\s+(?=\()")
 
 
@@ -195,7 +196,7 @@ def _parse_shape(workspace: Workspace, source: str) -> Any:
 
 
 def _listed(workspace: Workspace, source: str) -> str:
-    """With commas between the dims, where spaces may part them, and -1 for each `?`."""
+    """With commas between the dims, where spaces may part them, and -1 for each `?` or `_`."""
     source = source.strip()
     if source in workspace.graph.variables:
         return source
@@ -206,7 +207,9 @@ def _listed(workspace: Workspace, source: str) -> str:
         if "," in source:  # Alone, `n -1` is a difference.
             source = re.sub(r"(?<=[\w)?])\s+(?=-1\b)", ",", source)
     if not any(map(_UNNAMED.search, workspace.graph.variables)):
-        source = _UNNAMED.sub("-1", source)
+        source = _UNNAMED_DIM.sub("-1", source)
+        if placeholder := _UNNAMED.search(source):
+            raise ShapeError(f"{placeholder[0]} stands for a whole dim; name it to compute with it")
     return source
 
 

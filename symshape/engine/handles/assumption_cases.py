@@ -16,9 +16,11 @@ from itertools import islice, takewhile
 from typing import NamedTuple, TypeAlias
 
 from symshape.algebra import Cond, Expr, Facts, Int, ShapeError, Truth, all_of, select
+from symshape.algebra.constraints.bounds import tightened
 from symshape.algebra.constraints.minimise import sharpened
 from symshape.algebra.expressions.conditions import choose
 from symshape.algebra.expressions.operators import OPERATORS
+from symshape.algebra.expressions.polynomials import is_linear
 from symshape.engine.derived.values import DerivedValues
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import Extent, FollowingReplay, Pins
@@ -87,7 +89,10 @@ class Case:
             return None
         is_related = isinstance(formula, Int) and self.facts.is_related(formula)
         facts = self.sharp_facts if is_related else self.facts
-        return *facts.bounds(formula), *facts.congruence(formula)
+        step, remainder = facts.congruence(formula)
+        if isinstance(formula, Int) and step and (is_related or not is_linear(formula)):
+            return tightened(facts, formula)
+        return *facts.bounds(formula), step, remainder
 
 
 class _Beginning(Case):

@@ -21,7 +21,7 @@ from symshape.engine.ir.rule_kernel import (
     sharing_key,
 )
 from symshape.engine.ir.steps import Kernel, Step
-from symshape.engine.ir.types import TensorType, Value
+from symshape.engine.ir.types import TensorType, Value, map_formulas
 from symshape.symbols import Operand, Operation, Pending, ScalarSymbol, Symbol
 from symshape.symbols.arithmetic import ON_SYMBOLS, divisor_in
 from symshape.symbols.host import host_of
@@ -172,11 +172,21 @@ class Operations:
             return argument._formula() if parts is None else self._argument(parts, slots, scalar)
         if type(argument) is int:
             return argument
-        if type(argument) in (tuple, list, slice, dict):
+        if isinstance(argument, TensorType):
+            return self.without_symbols(argument)
+        if type(argument) in (tuple, list, slice, dict) or hasattr(type(argument), "_make"):
             return map_arguments(argument, lambda leaf: self._argument(leaf, slots, scalar))
         if scalar and isinstance(argument, np.generic):
             return argument.item()
         return TensorType.of(argument) if isinstance(argument, np.ndarray) else argument
+
+    def without_symbols(self, value: Value) -> Value:
+        """A type or a scalar as rules see it, with each symbol's formula in its place."""
+        parts = (value.dims or ()) if isinstance(value, TensorType) else (value,)
+        if not any(isinstance(part, Symbol) for part in parts):
+            return value
+        host_of(parts, self._host)
+        return map_formulas(value, lambda x: x._formula() if isinstance(x, Symbol) else x)
 
     def name_of(self, operand: object) -> str:
         """The name of a whole value that is this operand, which is made if there is none."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Set
+from typing import TYPE_CHECKING, NamedTuple
+
+from attrs import evolve
 
 from symshape.algebra import (
     Cond,
+    GuardError,
     RealVar,
     ShapeError,
-    Truth,
     UndecidedError,
     Var,
     Variable,
@@ -19,43 +21,140 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.reals import real
-from symshape.engine.ir.types import Value, map_formulas
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.replay import Pins, Recipe
+from symshape.engine.ir.rule_kernel import part_of
+from symshape.engine.ir.types import TensorType, Value, variables_in
 from symshape.engine.messages import suggestions
 from symshape.symbols import Ref, Symbol
 from symshape.symbols.arithmetic import DivisionError
-from symshape.symbols.base import as_symbol, kind_of
+from symshape.symbols.base import as_symbol, is_formula, kind_of
 from symshape.symbols.host import host_of
 
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace
 
 
-def substituted(host: Workspace, ref: Ref, short: Value, given: Mapping[object, object]) -> Value:
-    """A scalar's formula with some variables replaced. `short` is its simplified formula.
+class _Basis(NamedTuple):
+    """A formula, and the conditions outside which it may be wrong."""
 
-    That is right only for legal values. Plain arithmetic also has a formula that rests on no fact,
-    which serves for all others; a tensor's dim has none, and refuses them.
+    formula: Value
+    premises: list[Cond]
+
+
+def substituted(host: Workspace, ref: Ref, short: Value, given: Mapping[object, object]) -> Ref:
+    """A scalar with some variables replaced. `short` is its formula, simplified under the facts.
+
+    The facts need not hold of the new values. So plain arithmetic is done again without them, and
+    a tensor's dim is refused unless all that its formula rests on is proven of the new values.
     """
     replacements = dict(_replacement(host, *item) for item in given.items())
     undefined = host.operations.divisions.conditions.get(ref.name, False)
     if substitute(undefined, replacements) is True:
         raise DivisionError(f"{text(undefined)}, so {text(short)} divides by zero")
-    sources = host.sources(ref.name)
-    plain = None if any(isinstance(source, str) for source in sources) else host.formula(ref)
-    doubt = _doubt(host, replacements)
-    if plain is not None and (
-        doubt or not variables_of(short) >= variables_of(plain) & {*replacements}
-    ):
-        simplify = host.cases.simplified
-        defined = {v: simplify(v) for v in variables_of(plain) if v not in replacements}
-        return substitute(substitute(plain, defined), replacements)
-    if doubt:
-        raise doubt
-    for variable in replacements:
+    basis = _of_arithmetic(host, ref)
+    if basis is not None:
+        return _replaced(host, basis, replacements, variables_of(basis.formula))
+    facts = [*_premises(host.graph), *_inherited(host, ref)]
+    try:
+        return _replaced(host, _Basis(short, facts), replacements)
+    except UndecidedError:
+        basis = _of_own_steps(host, ref)
+        if basis is None:
+            raise
+    return _replaced(host, basis, replacements)
+
+
+def _replaced(
+    host: Workspace,
+    basis: _Basis,
+    replacements: Mapping[Variable, Value],
+    literal: Set[Variable] = frozenset(),
+) -> Ref:
+    """A variable that a fact defines by the replaced ones follows them, but not `literal` ones."""
+    followed = replacements.keys() - literal
+    complete = dict(replacements)
+    for variable in variables_in((basis.formula, *basis.premises)) if followed else ():
         definition = host.cases.simplified(variable)
-        if definition is not variable and variables_of(definition) & variables_of(short):
-            raise ShapeError(f"{variable} is {text(definition)} here; substitute in that instead")
-    return map_formulas(short, lambda formula: substitute(formula, replacements))
+        if variable not in replacements and not followed.isdisjoint(variables_of(definition)):
+            complete[variable] = substitute(definition, replacements)
+    claims = {
+        fact: fact if fact.variables.isdisjoint(complete) else substitute(fact, complete)
+        for fact in basis.premises
+    }
+    verdicts = {f: host.cases.prove(claim) for f, claim in claims.items() if claim is not f}
+    for fact, verdict in verdicts.items():
+        if verdict is False:
+            refusal = GuardError if fact in _guards(host.graph) else ShapeError
+            raise refusal(f"the substitution breaks {text(fact)}", condition=text(fact))
+    for fact, verdict in verdicts.items():
+        if verdict is None:
+            advice = f"assume {text(claims[fact])} first"
+            raise UndecidedError(f"the formula holds where {text(fact)}; {advice}")
+    formula = substitute(basis.formula, complete)
+    premises = [claim for claim in claims.values() if isinstance(claim, Cond)]
+    if not premises:
+        return host.ref_of(formula)
+    name = host.derived.unused_name("formula")
+    host.derived.values[name], host.derived.premises[name] = formula, premises
+    host.operations.divisions.note_formula(name, formula)
+    return Ref(name)
+
+
+def _roots(host: Workspace, ref: Ref) -> list[str]:
+    """The values of the graph that arithmetic on symbols has read to compute this one."""
+    derived = host.derived
+    makers = (derived.makers[n] for n in derived.ancestry([ref.name], {}) if n in derived.makers)
+    read = [ref.name, *(name for maker in makers for name in maker.step.inputs)]
+    return [name for name in read if name not in derived.values]
+
+
+def _inherited(host: Workspace, ref: Ref) -> list[Cond]:
+    """What the results of earlier substitutions in this value rest on."""
+    derived = host.derived
+    return [c for name in derived.ancestry([ref.name], {}) for c in derived.premises.get(name, ())]
+
+
+def _of_arithmetic(host: Workspace, ref: Ref) -> _Basis | None:
+    """The formula that no fact has simplified. None if it comes from a tensor or an analysis."""
+    if _roots(host, ref) or host.cases.is_marked(ref):
+        return None
+    formula = part_of(host.derived.computed_from({}, ref.name), ref.path)
+    return _Basis(formula, _inherited(host, ref)) if is_formula(formula) else None
+
+
+def _of_own_steps(host: Workspace, ref: Ref) -> _Basis | None:
+    """The formula that the steps behind a value give alone, without stated facts or assumptions."""
+    if host.cases.is_marked(ref):
+        return None
+    graph, names, steps = host.graph, set(_roots(host, ref)), []
+    for step in reversed(graph.steps):
+        if not names.isdisjoint(step.outputs):
+            steps.append(step)
+            names.update(filter(None, step.inputs))
+    recipe = Recipe.of(graph)
+    recipe = evolve(recipe, steps=steps[::-1], outputs=None, assuming=frozenset())
+    try:
+        bare = recipe.replay(Pins())
+        formula = part_of(host.derived.computed_from(bare.values, ref.name), ref.path)
+    except (LookupError, TypeError, ShapeError):  # Without the facts, a rank is not known.
+        return None
+    inputs = (graph.inputs[name] for name in graph.inputs if name in names)
+    sizes = [size >= 0 for x in inputs if isinstance(x, TensorType) for size in x.dims or ()]
+    declared = [c for c in sizes if isinstance(c, Cond)]
+    premises = [*_premises(bare), *declared, *_guards(graph), *_inherited(host, ref)]
+    is_ours = all(v in graph.variables.values() for v in variables_in((formula, *premises)))
+    return _Basis(formula, premises) if is_formula(formula) and is_ours else None
+
+
+def _premises(graph: Graph) -> list[Cond]:
+    ranges = (c for variable, range_ in graph.ranges.items() for c in range_.conditions(variable))
+    required = (c for c, stated in graph.requirements.items() if stated.kind != "case")
+    return [fact for fact in (*ranges, *required) if isinstance(fact, Cond)]
+
+
+def _guards(graph: Graph) -> list[Cond]:
+    return [condition for condition, stated in graph.requirements.items() if stated.kind == "guard"]
 
 
 def _replacement(host: Workspace, key: object, value: object) -> tuple[Variable, Value]:
@@ -69,6 +168,9 @@ def _replacement(host: Workspace, key: object, value: object) -> tuple[Variable,
     else:
         raise TypeError(f"subs takes variables or their names as keys, not {key!r}")
     formula = host.parse(value) if isinstance(value, str) else as_symbol(value)._exact()
+    if isinstance(value, Symbol) and value._host is not None:
+        plain = _of_arithmetic(host, value._ref)  # A later substitution may break the facts.
+        formula = formula if plain is None or plain.premises else plain.formula
     kind = kind_of(formula)
     if isinstance(variable, RealVar) and kind in ("int", "float"):
         return variable, real(formula)
@@ -77,24 +179,3 @@ def _replacement(host: Workspace, key: object, value: object) -> tuple[Variable,
     if isinstance(variable, Var) and kind == "int":
         return variable, formula
     raise TypeError(f"{variable.name} cannot be {value!r}")
-
-
-def _doubt(host: Workspace, replacements: Mapping[Variable, Value]) -> Exception | None:
-    """Why the replacements may be illegal. A fact that ties them to other dims gets the benefit."""
-    graph = host.graph
-    facts: list[Truth] = [
-        *(c for v in replacements if isinstance(v, Var) for c in graph.ranges[v].conditions(v)),
-        *(c for c, stated in graph.requirements.items() if stated.kind != "case"),
-    ]
-    for fact in facts:
-        if not isinstance(fact, Cond) or fact.variables.isdisjoint(replacements):
-            continue
-        claim = substitute(fact, replacements)
-        verdict = host.cases.prove(claim)
-        if verdict is False:
-            return ShapeError(f"the substitution breaks {text(fact)}")
-        if verdict is None and fact.variables <= replacements.keys():
-            return UndecidedError(
-                f"the formula holds where {text(fact)}; assume {text(claim)} first"
-            )
-    return None

@@ -391,4 +391,4 @@ class Tensor(Operand):
 
 def dims_of(tensor: Tensor) -> Dims | None:
     """A tensor's formulas, as they print; None if its rank is unknown."""
-    return None if tensor.shape.is_dyn_len else tuple(tensor.shape._settled())
+    return None if tensor._type.dims is None else tuple(tensor.shape._settled())

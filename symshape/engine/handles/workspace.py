@@ -159,7 +159,7 @@ class Workspace:
         return found
 
     def substituted(self, ref: Ref, short: Value, given: Mapping[object, object]) -> Any:
-        return self.symbol_for(substituted(self, ref, short, given))
+        return self.wrap(substituted(self, ref, short, given))
 
     def abbreviated(self, ref: Ref) -> list[str]:
         """A formula or a shape with names for its long parts, then a line for each name."""

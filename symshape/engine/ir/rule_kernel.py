@@ -53,6 +53,8 @@ def map_arguments(argument: Any, function: Callable[[Any], Any]) -> Any:
         return slice(*map_arguments((argument.start, argument.stop, argument.step), function))
     if kind is dict:
         return {key: map_arguments(item, function) for key, item in argument.items()}
+    if isinstance(argument, tuple) and hasattr(kind, "_make"):  # a named tuple, such as a Window
+        return kind._make([map_arguments(item, function) for item in argument])
     return function(argument)
 
 
@@ -60,7 +62,7 @@ def sharing_key(argument: object) -> Hashable:
     """Equal for two arguments only if one can stand for the other."""
     if type(argument) in (int, str, Slot) or argument is None:
         return argument
-    if type(argument) is tuple or type(argument) is list:
+    if isinstance(argument, tuple) or type(argument) is list:
         return type(argument), *map(sharing_key, argument)
     if type(argument) is dict:
         return dict, *map(sharing_key, argument.items())

@@ -4,19 +4,33 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable, Container, Mapping
+from functools import partial, reduce
+from itertools import count
 from typing import TypeAlias
 
-from symshape.algebra import LimitError, Scalar, ShapeError, Truth, parts_of
-from symshape.symbols.formulas.tree import Formula, Term, tree_of
+from symshape.algebra import (
+    Expr,
+    LimitError,
+    Scalar,
+    ShapeError,
+    Truth,
+    parts_of,
+    substitute,
+)
+from symshape.algebra.expressions.nodes import Sum
+from symshape.symbols.formulas.overflow import INT64_MAX, Bounds, require_no_overflow
+from symshape.symbols.formulas.tree import Formula, Term, nested_remainders, remainders_in, tree_of
 
 Prover: TypeAlias = Callable[[Truth], bool]
 # Of a division: whether the dividend is never negative, and the divisor's sign, or 0 if unknown.
 Signs: TypeAlias = tuple[bool, int]
 
-MAX_LENGTH = 1_000_000  # An expression cannot name a part, so `min` inside `min` doubles it.
-_INT_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
+MAX_LENGTH = 1_000_000
+# An expression of C99 cannot name a part, so `min` inside `min` doubles it. A longer operand than
+# this gets a name in a statement expression, which GCC, Clang and NVCC have.
+_MAX_REPEATED = 1_000
+_INT_MAX = 2**31 - 1
 _RESERVED = frozenset({
     "auto", "bool", "break", "case", "char", "const", "continue", "default", "do", "double", "else",
     "enum", "extern", "false", "float", "for", "goto", "if", "inline", "int", "long", "register",
@@ -51,17 +65,32 @@ _FOLDS = {
 }
 
 
-def c_expression(value: Scalar, holds: Prover) -> str:
+def c_expression(value: Scalar, holds: Prover, bounds: Bounds) -> str:
     """In brackets unless it is one name or number, so that it can stand anywhere."""
-    return _Writer(division_signs(value, holds)).write(tree_of(value))
+    value = _with_nested_divisions(value, holds)
+    source = _Writer(division_signs(value, holds), bounds.keys()).write(tree_of(value))
+    require_no_overflow(tree_of(value), bounds)
+    return source
+
+
+def _with_nested_divisions(value: Scalar, holds: Prover) -> Scalar:
+    """Spell `x//(k*n)` as `x//k//n` where that shows a remainder, `x//k % n`."""
+    nested: dict[Expr, Scalar] = {}
+    for part in parts_of([value]):
+        if type(part) is Sum:
+            for _, inner, outer, modulus in nested_remainders(part):
+                if holds(modulus >= 0):
+                    nested[outer] = inner // modulus
+    respelled: Scalar = substitute(value, nested) if nested else value
+    return respelled
 
 
 def division_signs(value: Scalar, holds: Prover) -> dict[tuple[Term, ...], Signs]:
     """What is proven of each division's operands, by their trees."""
     signs: dict[tuple[Term, ...], Signs] = {}
     for part in parts_of([value]):
-        if part.op == "floordiv":
-            dividend, divisor = part.args
+        divisions = [found[1:] for found in remainders_in(part)[0]] if type(part) is Sum else []
+        for dividend, divisor in [part.args] if part.op == "floordiv" else divisions:
             # Where the divisor is 0 there is no result to get right.
             sign = 1 if holds(divisor >= 0) else -1 if holds(divisor <= 0) else 0
             # A remainder may be spelled from either end, as `x % 8` or as `7 - (7 - x) % 8`.
@@ -73,8 +102,9 @@ def division_signs(value: Scalar, holds: Prover) -> dict[tuple[Term, ...], Signs
 class _Writer:
     """Writes each distinct part once, and repeats its text."""
 
-    def __init__(self, signs: Mapping[tuple[Term, ...], Signs]) -> None:
+    def __init__(self, signs: Mapping[tuple[Term, ...], Signs], variables: Container[str]) -> None:
         self._signs = signs
+        self._unused_names = (name for i in count() if (name := f"part{i}") not in variables)
         self._written: dict[int, str] = {}
 
     def write(self, term: Term) -> str:
@@ -99,15 +129,25 @@ class _Writer:
         if op == "select":  # Two small constants would make the result an `int`, which overflows.
             operands[1] = re.sub(r"^(\(-)?(\d+)(\)?)$", r"\1\2LL\3", operands[1])
         if op in ("floordiv", "mod"):
-            return _division(op, operands[0], operands[1], self._signs.get(args, (False, 0)))
+            divide = partial(_division, op, self._signs.get(args, (False, 0)))
+            return self._applied("long long", divide, *operands)
         if op in _INFIX:
             return f"({f' {_INFIX[op]} '.join(operands)})"
         if op in _FOLDS:
-            return reduce(_FOLDS[op].format, operands)
+            ctype = "double" if op in ("fmin", "fmax") else "long long"
+            return reduce(partial(self._applied, ctype, _FOLDS[op].format), operands)
         return _TEMPLATES[op].format(*operands)
 
+    def _applied(self, ctype: str, template: Callable[[str, str], str], a: str, b: str) -> str:
+        """A binary operator, with names for its operands if it would repeat a long one."""
+        source = template(a, b)
+        if len(source) < len(a) + len(b) + _MAX_REPEATED:
+            return source
+        x, y = next(self._unused_names), next(self._unused_names)
+        return f"(__extension__ ({{ const {ctype} {x} = {a}, {y} = {b}; {template(x, y)}; }}))"
 
-def _division(op: str, a: str, b: str, signs: Signs) -> str:
+
+def _division(op: str, signs: Signs, a: str, b: str) -> str:
     """C rounds a quotient toward zero, and Python down."""
     is_natural, sign = signs
     if is_natural and sign > 0:
@@ -131,7 +171,7 @@ def _literal(number: float) -> str:
     if isinstance(number, float):
         magnitude = "NAN" if math.isnan(number) else repr(abs(number)).replace("inf", "INFINITY")
         return f"(-{magnitude})" if math.copysign(1, number) < 0 else magnitude
-    if abs(number) > _INT64_MAX:
+    if abs(number) > INT64_MAX:
         raise ShapeError(f"the constant {number} does not fit int64_t")
     digits = f"{abs(number)}LL" if abs(number) > _INT_MAX else str(abs(number))
     return f"(-{digits})" if number < 0 else digits

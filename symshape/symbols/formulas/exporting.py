@@ -26,7 +26,8 @@ class HasFormula(Symbol[Data], Generic[Data]):
     def subs(self, replacements: Mapping[Any, object]) -> Any:
         """The symbol with numbers or other symbols in the place of some variables, all at once.
 
-        The keys are variables or their names. A tensor's dim refuses values that are not legal.
+        The keys are variables or their names. A tensor's dim refuses values unless its formula is
+        proven to hold for them.
         """
         if not isinstance(replacements, Mapping):
             raise TypeError(f"subs takes a mapping, as in subs({{n: 256}}), not {replacements!r}")

@@ -9,7 +9,7 @@ from symshape.algebra import Scalar, ShapeError, Variable, text
 from symshape.symbols.formulas.c import Prover, Signs, division_signs
 from symshape.symbols.formulas.tree import Formula, Term, tree_of
 
-_KEYWORDS = frozenset({"floordiv", "ceildiv", "mod", "true", "false"})
+_KEYWORDS = frozenset({"floordiv", "ceildiv", "mod", "symbol", "true", "false"})
 _INFIX = {"add": " + ", "mul": " * ", "floordiv": " floordiv ", "mod": " mod "}
 _INT64_MAX = 2**63 - 1
 

@@ -6,13 +6,20 @@ The algebra's own nodes are in a normal form that suits the prover and may chang
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
+from itertools import permutations
 from typing import TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Dim, Expr, RealVar, Scalar, Var
+from symshape.algebra import Dim, Expr, Int, RealVar, Scalar, Var
 from symshape.algebra.expressions.nodes import Sum
-from symshape.algebra.expressions.polynomials import terms_of
+from symshape.algebra.expressions.polynomials import (
+    cofactor,
+    exact_quotient,
+    split_constant,
+    terms_of,
+)
 from symshape.algebra.expressions.printing import remainders
 
 Term: TypeAlias = "Formula | int | float"
@@ -62,9 +69,33 @@ def _converted(value: Expr) -> Term:
     return Formula(_RENAMED.get(value.op, value.op), tuple(map(tree_of, args)))
 
 
+def nested_remainders(value: Sum) -> Iterator[tuple[Dim, Int, Int, Dim]]:
+    """Each `c*(x//k) - c*n*(x//(k*n))` in a sum, as `(c, x//k, x//(k*n), n)`.
+
+    If n is positive, that is `c*(x//k % n)`.
+    """
+    for inner, outer in permutations([atom for atom in value.args if atom.op == "floordiv"], 2):
+        modulus = exact_quotient(outer.args[1], inner.args[1])
+        if modulus is not None and inner.args[0] is outer.args[0]:
+            scale = exact_quotient(-cofactor(value, outer), modulus)
+            if scale is not None:
+                yield scale, inner, outer, modulus
+
+
+def remainders_in(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
+    """As `remainders`, with the nested ones that need no fact."""
+    found, rest = remainders(value)
+    for scale, inner, _, modulus in nested_remainders(rest) if type(rest) is Sum else ():
+        shorter = rest - scale * (inner % modulus)
+        if len(split_constant(shorter)[0]) + 1 < len(split_constant(rest)[0]):
+            found.append((scale, inner, modulus))
+            rest = shorter
+    return found, rest
+
+
 def _terms(value: Dim) -> list[tuple[int, list[Term]]]:
     """A polynomial as coefficients with their factors, the constant last."""
-    found, rest = remainders(value)
+    found, rest = remainders_in(value)
     terms: list[tuple[int, list[Term]]] = []
     for scale, dividend, divisor in found:
         mod = Formula("mod", (tree_of(dividend), tree_of(divisor)))

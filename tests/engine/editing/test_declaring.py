@@ -100,3 +100,16 @@ def test_a_dynamic_symbol_s_target_and_length(engine):
     assert (len(symbol), length.value, symbol.target.value) == (3, 3, (4, 5, 6))
     symbol.update(7)
     assert isinstance(symbol.target, ss.IntSymbol) and not length.has_data
+
+
+@pytest.mark.parametrize("shape", ["_, _, 3", "_ _ 3", ["_", "_", 3]])
+def test_each_underscore_is_a_dim_of_its_own(shape):
+    engine = ss.SymbolEngine()
+    x = engine.tensor("x", shape)
+    assert engine.compile()({x: (1, 2, 3)})[x] == (1, 2, 3)
+
+
+@pytest.mark.parametrize("shape", ["_ + 1, 3", "2*?"])
+def test_a_placeholder_takes_no_arithmetic(shape):
+    with pytest.raises(ss.ShapeError, match="stands for a whole dim"):
+        ss.SymbolEngine().tensor("x", shape)

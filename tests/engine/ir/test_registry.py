@@ -1,6 +1,7 @@
 """Rules of a user's own."""
 
 import pickle
+import rlcompleter
 
 import numpy as np
 import pytest
@@ -94,3 +95,10 @@ def test_the_number_of_outputs_is_never_guessed(engine):
     engine.rule("axes")(lambda op, x: [ss.TensorType([size], "int64") for size in x.shape])
     with pytest.raises(ss.ShapeError, match="number of outputs"):
         engine.apply("axes", engine.tensor("x", None))
+
+
+def test_tab_completes_the_package_and_its_objects():
+    engine = ss.SymbolEngine()
+    x = engine.tensor("x", "n")
+    for subject in (ss, ss.rules["conv"], engine, x, x.shape, x.shape[0]):
+        assert rlcompleter.Completer({"it": subject}).complete("it.", 0)

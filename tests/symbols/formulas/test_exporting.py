@@ -1,5 +1,6 @@
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -112,3 +113,54 @@ def test_what_has_no_affine_map_says_why(engine):
     for symbol, cause in [(ss.minimum(n, 4), "no min"), (n // m, "not to be negative")]:
         with pytest.raises(ss.ShapeError, match=cause):
             symbol.to_mlir()
+
+
+def run_in_c(folder, symbol, **point):
+    variables = "".join(f"volatile int64_t {name} = {value};" for name, value in point.items())
+    (folder / "f.c").write_text(
+        "#include <stdint.h>\n#include <stdio.h>\n"
+        f'int main(void) {{ {variables} printf("%lld", (long long){symbol.to_c()}); }}'
+    )
+    strict = ["-std=c99", "-pedantic", "-Werror"]
+    subprocess.run(["gcc", *strict, "f.c", "-o", "f"], cwd=folder, check=True)
+    return int(subprocess.check_output([folder / "f"]))
+
+
+@pytest.mark.parametrize("most", [2**31 - 1, None])
+def test_c_that_may_overflow_is_refused(engine, most):
+    n, m = engine.dim("n", max=most), engine.dim("m", max=most)
+    for symbol in (n * n * m // (m * m + 1), n**3 % 7, n * n * m >= m + 5, round(n * 1e30) % 3):
+        with pytest.raises(ss.LimitError, match="may not fit int64_t"):
+            symbol.to_c()
+
+
+def test_c_is_given_where_the_ranges_or_the_size_of_a_tensor_rule_out_overflow(engine):
+    b, s, h, i = map(engine.dim, "bshi")
+    n, wide = engine.dim("n", max=2**20), engine.dim("wide", max=2**32)
+    for symbol in (n**3 % 7, (12 * b * s * s + 255) // 256, i // (b * s * h), s * s - b):
+        assert symbol.to_c()
+    with pytest.raises(ss.LimitError):
+        (wide * wide).to_c()
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_c_of_nested_max_is_short_and_right(engine, tmp_path):
+    size, expected, point = engine.dim("h"), 9000, {"h": 9000}
+    for layer in range(12):
+        size = ss.maximum((size - 3) // 2 + engine.dim(f"part{layer}"), 0)
+        expected = max((expected - 3) // 2 + layer, 0)
+        point[f"part{layer}"] = layer
+    assert len(size.to_c()) < 20 * len(str(size))
+    assert run_in_c(tmp_path, size, **point) == expected
+
+
+def test_c_of_a_delinearised_index_keeps_the_modulo(engine):
+    x, k, n = engine.dim("x"), engine.dim("K", min=1), engine.dim("N", min=1)
+    assert (x // k % n).to_c() == "((x / K) % N)" and (x // 4 % 8).to_c() == "((x / 4) % 8)"
+
+
+def test_a_dim_named_as_a_keyword_parses_in_mlir(engine):
+    ir = pytest.importorskip("jaxlib.mlir.ir")
+    for name in ("symbol", "floordiv", "min", "loc", "dense", "i32", "a.b"):
+        with ir.Context():
+            assert ir.Attribute.parse((engine.dim(name) + 1).to_mlir())
