@@ -193,7 +193,7 @@ def test_a_rank_that_may_change_has_no_length_until_an_update():
     for ask in (len, list, lambda shape: shape.formula):
         with pytest.raises(ss.UndecidedError):
             ask(y.shape)
-    last, rest, joined = y.shape[-1], y.shape[1:], y.shape + [7]
+    last, rest, joined = y.shape[-1], y.shape[1:], y.shape + ss.ListSymbol([7])
     assert not y.shape.equals("n, 3")
     for n, shape in [(1, (3,)), (5, (5, 3))]:
         builder.engine.update(n=n)
