@@ -188,7 +188,7 @@ def _fold(helper: str, operands: Iterable[str]) -> str:
 def width(result: Result) -> int:
     """How many numbers a result takes. A choice takes one for its rank, then its widest shape."""
     if isinstance(result, Choice):
-        return 1 + max(len(shape or ()) for shape in _options(result))
+        return result.has_rank + max(len(shape or ()) for shape in _options(result))
     return sum(map(width, result)) if isinstance(result, tuple) else int(result is not None)
 
 
@@ -201,7 +201,8 @@ def _options(shape: Sizes) -> list[tuple[Scalar, ...] | None]:
 def _numbers(writer: CWriter, result: Result) -> list[str]:
     """Source for each of the numbers that a result takes."""
     if isinstance(result, Choice):
-        return _chosen(writer, result, width(result))
+        numbers = _chosen(writer, result, width(result) + (not result.has_rank))
+        return numbers if result.has_rank else numbers[1:]
     if isinstance(result, tuple):
         return [number for item in result for number in _numbers(writer, item)]
     if result is None:

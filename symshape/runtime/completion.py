@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice, pairwise, product
 from math import inf
 
 from symshape.algebra import (
@@ -24,6 +25,7 @@ from symshape.algebra import (
     ceildiv,
     conjuncts,
     evaluate,
+    parts_of,
     substitute,
     terms_of,
     variables_of,
@@ -39,6 +41,8 @@ from symshape.runtime.search import Problem
 
 _MAX_CANDIDATES = 8  # for one variable; each is one more alternative in the generated test
 _MAX_TEST_SIZE = 300  # past this, a test costs more than the shapes that it guards
+_MAX_GUESSES = 64  # at the values of open floats
+_USUAL_POWERS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16)
 _COMPARISONS = ("ge", "eq", "ne")
 
 
@@ -68,7 +72,8 @@ class Completion:
         self.is_exact = True
         self.test: Truth = False
         if not self._given:
-            self.test = self._search({}) is not False
+            verdict = self._search({})
+            self.test, self.is_exact = verdict is True, verdict is not None
             return
         try:
             self.test = self._eliminated()
@@ -80,13 +85,29 @@ class Completion:
         verdict: bool | None = evaluate(self.test, known)
         if verdict or (verdict is False and self.is_exact):
             return verdict
+        if not self._given:  # The one search that there is has given up.
+            return None
         return self._search({variable: known[variable] for variable in self._given}, reserve)
 
     def _search(self, given: Values, reserve: Budget | None = None) -> bool | None:
-        with suppress(UndecidedError, LimitError):
-            conditions = [substitute(condition, given) for condition in self.conditions]
-            return Problem(conditions, self._open_ranges).any_point(reserve) is not None
+        floats = [variable for variable in self.open if variable not in self._open_ranges]
+        for guess in self._float_guesses(len(floats)):
+            with suppress(UndecidedError, LimitError):
+                values = given | dict(zip(floats, guess, strict=True))
+                conditions = [substitute(condition, values) for condition in self.conditions]
+                found = Problem(conditions, self._open_ranges).any_point(reserve) is not None
+                if found or not floats:
+                    return found
         return None
+
+    def _float_guesses(self, count: int) -> Iterator[tuple[float, ...]]:
+        """No search covers floats. Usual values are tried, and those near the constants."""
+        args = (arg for part in parts_of(self.conditions) for arg in part.args)
+        constants = sorted({float(arg) for arg in args if isinstance(arg, float)})
+        between = [(a + b) / 2 for a, b in pairwise(constants)]
+        near = [x + offset for x in constants for offset in (0, 1, -1)]
+        values = dict.fromkeys([1.0, *between, *near, *(2.0**k for k in _USUAL_POWERS)])
+        return islice(product(values, repeat=count), _MAX_GUESSES)
 
     def _eliminated(self) -> Truth:
         if len(self._open_ranges) < len(self.open):

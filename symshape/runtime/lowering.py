@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar, cast
 
 from symshape.algebra import (
@@ -120,6 +121,13 @@ class Routine:
         variable = Var(f"defined{len(self.solved)}")
         self._assign(variable, formula)
         return variable
+
+    def taking(self, parameters: Sequence[Variable], fixed: Mapping[Variable, float]) -> Routine:
+        """A copy that takes its parameters in this order, but for those that are `fixed`."""
+        twin = copy.copy(self)
+        twin.parameters, twin.solved = list(parameters), {**fixed, **self.solved}
+        twin.known = dict(self.known)
+        return twin
 
     def computes(self, value: object) -> bool:
         return not isinstance(value, Expr) or self.known.keys() >= value.variables

@@ -28,7 +28,7 @@ MEANINGS = {
     Status.ILLEGAL: "the model cannot run at these sizes",
     Status.OUTSIDE_ASSUMPTIONS: "the formulas leave out these sizes, legal or not",
     Status.OTHER_RANK: "an input does not have the rank that was compiled",
-    Status.UNDECIDED: "a rank or a count depends on the sizes in too many ways to list",
+    Status.UNDECIDED: "only the program can answer, by a search or by running rules again",
     Status.OVERFLOW: "a size, or a step towards it, does not fit 64 bits",
 }
 
@@ -39,11 +39,12 @@ FIRST_CHECKS = ((Status.OK, ""), (Status.OVERFLOW, MEANINGS[Status.OVERFLOW]))
 
 @frozen
 class Choice:
-    """One of two shapes, which may differ in rank."""
+    """One of two shapes, which may differ in rank. C writes the rank first, if it `has_rank`."""
 
     condition: Truth
     then: Sizes
     otherwise: Sizes
+    has_rank: bool = True
 
 
 # The formulas of one shape, or the one formula of a symbol. None stands for an unknown rank.
@@ -67,6 +68,7 @@ class Input(NamedTuple):
     leader: int
     rank_check: int
     equality_check: int
+    default: tuple[int, ...] | None  # its shape if it is left out
 
 
 class Arena(NamedTuple):

@@ -103,7 +103,15 @@ def from_dims(**dims):
 
 
 def from_inputs(inputs):
-    """The shapes for these inputs' shapes or arrays. Raises Refusal as `from_dims` does."""
+    """The shapes for these inputs' shapes or arrays. Raises Refusal as `from_dims` does.
+
+    Only shapes are read, and no contents. An input that has a default may be left out.
+    """
+    if _DEFAULTS and any(name not in inputs for name, _ in _DEFAULTS):
+        shapes = from_inputs({**dict(_DEFAULTS), **inputs})
+        if FLOATS or None in shapes._dims or any(name in inputs for name, _ in _DEFAULTS):
+            return shapes
+        return from_dims(**shapes.dims)  # This knows the defaults' contents too.
     if tuple(inputs) == INPUTS:
         shapes = [*inputs.values()]
     else:
@@ -146,7 +154,8 @@ def python_source(module: Module) -> str:
         _rows("TENSORS", module.tensors),
         _rows("SYMBOLS", module.symbols),
         _rows("_SYMBOL_SLOTS", module.symbols.values()),
-        _rows("_DECLARED", [entry[1:] for entry in module.inputs]),
+        _rows("_DECLARED", [entry[1:-1] for entry in module.inputs]),
+        _rows("_DEFAULTS", [(e.name, e.default) for e in module.inputs if e.default is not None]),
         _numbers("_SHAPE_SLOTS", module.tensors.values()),
     ]
     statuses = [

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from attrs import evolve
 
 from symshape.algebra import (
     Cond,
+    Expr,
+    Facts,
     RealVar,
     ShapeError,
     Truth,
+    UndecidedError,
     Var,
     Variable,
     eq,
@@ -31,13 +35,14 @@ from symshape.engine.update.binding import Binding
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.checks import Test
 from symshape.engine.update.entry import Entry, Solution
-from symshape.engine.update.refusals import Refusals, values_text
+from symshape.engine.update.refusals import Refusals, names_text, values_text
 from symshape.engine.update.summary import Summary
 from symshape.engine.update.unread import untied
 from symshape.engine.update.variant import Observation, Variant
 from symshape.symbols import Ref
 
 MAX_VARIANTS = 32  # each holds a graph's tables
+MAX_TRIALS = 24  # replays in search of a legal value for open dims that rules wait for
 MAX_DETOURS = 4  # replays for one request; after that many, every known variable is pinned
 
 
@@ -50,6 +55,7 @@ class _Request(NamedTuple):
     detours: int = 0
     within_cases: bool = False
     reserve: Budget | None = None  # for its searches, if it shares their steps with other requests
+    trials: Budget | None = None  # replays left to show that it is legal; None if it need not be
 
 
 class Dispatcher:
@@ -64,8 +70,16 @@ class Dispatcher:
         self._variants: BoundedCache[Pins, Variant | ShapeError] = BoundedCache(MAX_VARIANTS)
 
     def solve(self, binding: Binding, explain: bool = True) -> Solution:
-        """Raises ShapeError for an illegal binding; with `explain`, it says why."""
-        return self._start(self._with_defaults(binding), explain)
+        """Raises ShapeError for an illegal binding; with `explain`, it says why.
+
+        Raises UndecidedError if it leaves dims open, and no legal value for them is found.
+        """
+        solution = self._start(self.with_defaults(binding), explain, trials=Budget(MAX_TRIALS))
+        if solution.doubt:
+            raise UndecidedError(
+                f"the search for a legal value of {solution.doubt} gave up; give more of the dims"
+            )
+        return solution
 
     def admits(self, binding: Binding, reserve: Budget | None = None) -> bool:
         """False only if it is proven that no legal request gives these values."""
@@ -107,7 +121,7 @@ class Dispatcher:
 
     # What a request pins from the start
 
-    def _with_defaults(self, binding: Binding) -> Binding:
+    def with_defaults(self, binding: Binding) -> Binding:
         """An input that is left out has its default, unless the request speaks of its sizes."""
         root = self.root
         absent = [n for n in root.defaults if n in root.inputs and n not in binding.shapes]
@@ -124,14 +138,22 @@ class Dispatcher:
                     contents[name] = shapes[name], default.values
         return Binding({}, shapes, contents) | binding
 
-    def _start(self, binding: Binding, explain: bool, reserve: Budget | None = None) -> Solution:
+    def _start(
+        self,
+        binding: Binding,
+        explain: bool,
+        reserve: Budget | None = None,
+        trials: Budget | None = None,
+    ) -> Solution:
         root = self.root
         pins = self._pins_for(binding, root.wanted)
         variant = self._variant(pins, "") if pins.ranks or pins.contents else root
         if binding.contents and not variant.wanted <= root.wanted:  # seen only at this rank
             pins = self._pins_for(binding, root.wanted | variant.wanted)
             variant = self._variant(pins, "")
-        return self._solve(variant, _Request(binding, explain, pins, reserve=reserve))
+        return self._solve(
+            variant, _Request(binding, explain, pins, reserve=reserve, trials=trials)
+        )
 
     def _pins_for(self, binding: Binding, wanted: frozenset[str]) -> Pins:
         inputs = self.root.inputs
@@ -170,7 +192,7 @@ class Dispatcher:
         entry = variant.entry(tuple([seen.formula for seen in observations]), request.within_cases)
         numbers = [seen.number for seen in observations]
         if entry.is_direct and (results := entry.run(*numbers)) is not None:
-            return Solution(entry, results)
+            return Solution(entry, results, doubt=self._doubt_of_waiting(entry, request))
 
         known = entry.routine.environment(numbers)
         test = next((t for t in entry.checklist.tests if not evaluate(t.condition, known)), None)
@@ -181,18 +203,35 @@ class Dispatcher:
             return self._detour(entry, request, outcomes, known, entry.routine.known)
         if entry.checklist.open_cases:
             return self._by_cases(entry, request)
+        doubt = ""
         for completion in entry.completions:
             exists = completion.exists(known, request.reserve)
             if exists is False:
                 refusals = Refusals(entry, observations, known)
                 raise refusals.of_completion(completion) if request.explain else ShapeError()
-            # Only a replay on the values themselves uses nothing that the open variables imply.
-            is_pinned = _pin_values(request.pins, _declared(entry), known) == request.pins
-            if exists is None and request.explain and not is_pinned:
-                return self._detour(entry, request, {}, known, entry.routine.known)
+            if exists is None:
+                doubt = names_text(completion.open)
         if (results := entry.run_unchecked(*numbers)) is None:
             raise _without_value(entry, known)
-        return Solution(entry, results)
+        return Solution(entry, results, doubt=doubt or self._doubt_of_waiting(entry, request))
+
+    def _doubt_of_waiting(self, entry: Entry, request: _Request) -> str:
+        """The open dims that a rule waits for, unless at some value of them the rest can run."""
+        trials = request.trials
+        if not entry.waiting or trials is None:
+            return ""
+        formula = entry.waiting[0]
+        dims = [v for v in variables_in(formula) if v not in entry.routine.known]
+        before = request.pins.given(*entry.checklist.accepted_cases)
+        for choice in _choices(formula, dims[0], entry.variant.summary.facts):
+            pins = before.given(choice)
+            if pins != before and trials.left > 0:
+                trials.left -= 1
+                onward = request._replace(pins=pins, explain=False, within_cases=False)
+                with suppress(ShapeError):
+                    if not self._solve(self._variant(pins, ""), onward).doubt:
+                        return ""
+        return names_text(dims)
 
     def _after_failure(
         self,
@@ -226,11 +265,12 @@ class Dispatcher:
         ]
         given = {name: entry.variant.inputs.get(name) for name in request.binding.shapes}
         values = {variable: known[variable] for variable in _declared(entry)}
-        pins = untied(request.pins, disputed, given, self._read_when, values)
+        pins = untied(request.pins, disputed, given, self.read_when, values)
         return pins if pins.ranks != request.pins.ranks else request.pins
 
     @cached_property
-    def _read_when(self) -> dict[str, Truth]:
+    def read_when(self) -> dict[str, Truth]:
+        """For each value that only subgraphs read, the condition under which one does."""
         return read_conditions(self.root.steps, self.root.calls, self.recipe.outputs or ())
 
     def _detour(
@@ -272,7 +312,18 @@ class Dispatcher:
         if not solutions:
             raise refusal
         first, *others = solutions
-        return Solution(first.entry, first.results, [*first.others, *others])
+        doubt = first.doubt if all(other.doubt for other in others) else ""
+        return Solution(first.entry, first.results, [*first.others, *others], doubt)
+
+
+def _choices(awaited: Expr, dim: Variable, facts: Facts) -> list[Truth]:
+    """Facts to try that help decide a formula: its two outcomes, or small sizes for its dim."""
+    if isinstance(awaited, Cond):
+        return [negate(awaited), awaited]
+    low, high, step, remainder = facts.ranges.of(cast(Var, dim))
+    first = int(min(max(low, 1 + (remainder - 1) % (step or 1)), high))
+    sizes = [first + step * i for i in range(MAX_TRIALS - 1)]
+    return [eq(cast(Var, dim), size) for size in (*sizes, first - step) if low <= size <= high]
 
 
 def _declared(entry: Entry) -> list[Variable]:

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from symshape.algebra import Cond, RealVar, ShapeError, Truth, Variable, implies, negate, text
+from attrs import evolve
+
+from symshape.algebra import (
+    Cond,
+    RealVar,
+    ShapeError,
+    Truth,
+    Variable,
+    all_of,
+    any_of,
+    implies,
+    negate,
+    text,
+)
 from symshape.engine.ir.replay import Pins
 from symshape.engine.ir.steps import is_on_dims
 from symshape.engine.ir.types import Dims, TensorType, shape_text
 from symshape.engine.messages import suggestions
-from symshape.engine.update.binding import variable_named
+from symshape.engine.update.binding import Binding, variable_named
 from symshape.engine.update.checks import PREMISES, Check, Checklist
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.entry import Entry
 from symshape.engine.update.refusals import names_text
+from symshape.engine.update.unread import Clashes
 from symshape.engine.update.variant import Variant
 from symshape.runtime.lowering import Routine
 from symshape.runtime.module import (
@@ -102,43 +115,104 @@ def module_of(
     parameters = parameters_named(root, names)
     dims = tuple(variable for variable in parameters if not isinstance(variable, RealVar))
     numbering = _Numbering(root)
-    inputs, leaders = numbering.inputs()
-    by_dims, by_inputs = root.entry(tuple(parameters)), root.entry(tuple(chain(*leaders)))
+    read_when = {name: dispatcher.read_when.get(name, True) for name in root.inputs}
+    inputs = numbering.inputs(read_when)
+    by_dims = _by_dims(dispatcher, parameters)
+    by_inputs, clashes = _by_inputs(root, inputs, read_when)
     for check in root.ordered_checks:
-        if check.kind == "case" and check.condition in by_dims.checklist.open_cases:
+        if check.kind == "case" and check.condition in by_dims.entry.checklist.open_cases:
             raise ShapeError(f"these dims are too few to check {in_words(root, check)}")
     tree = _tree_of(dispatcher, (by_dims.routine, by_inputs.routine))
 
-    slots: dict[Sizes, int] = {}
+    unread = {name for name in root.inputs if read_when[name] is not True and clashes.tolerated}
+    slots: dict[tuple[Sizes, bool], int] = {}
     tensors = {
-        name: slots.setdefault(tree.sizes(partial(_shape, name)), len(slots))
+        name: slots.setdefault((tree.sizes(partial(_shape, name)), name in unread), len(slots))
         for name, value in root.values.items()
         if isinstance(value, TensorType)
     }
-    values = [tree.sizes(partial(_symbol, index)) for index in range(len(symbols))]
+    # Each shape takes a place that is as wide in both functions.
+    of_dims: list[Sizes] = []
+    of_inputs: list[Sizes] = []
+    for sizes, is_unread in slots:
+        plain, tied = _reduced(sizes, by_dims.routine), _reduced(sizes, by_inputs.routine)
+        of_inputs.append(clashes.guarded(tied, is_unread))
+        of_dims.append(plain if of_inputs[-1] is tied else Choice(True, plain, None))
+    for index in range(len(symbols)):
+        sizes = tree.sizes(partial(_symbol, index))
+        plain, tied = _reduced(sizes, by_dims.routine), _reduced(sizes, by_inputs.routine)
+        of_dims.append(Choice(True, _if_known(plain, by_dims.routine), (0,)))
+        of_inputs.append(Choice(True, _if_known(clashes.guarded(tied), by_inputs.routine), (0,)))
+    found = clashes.guarded(dims)
+    found = evolve(found, has_rank=False) if isinstance(found, Choice) else found
 
-    def function(entry: Entry, places: Sequence[str]) -> Function:
-        routine = entry.routine
-        tests = numbering.tests(_verdicts(tree, entry, entry.checklist, places))
-        shapes = [_reduced(sizes, routine) for sizes in slots]
-        for sizes in values:  # The second option keeps its place as wide in both functions.
-            shapes.append(Choice(True, _if_known(_reduced(sizes, routine), routine), (0,)))
-        return Function(routine, tests, (dims, tuple(shapes)))
-
-    axes = [f"axis {i} of {name!r}" for shape, name in leaders.items() for i in range(len(shape))]
-    from_dims = function(by_dims, [variable.name for variable in parameters])
-    from_inputs = function(by_inputs, axes)
+    dims_tests = numbering.tests(by_dims.verdicts(tree))
+    inputs_tests = numbering.tests(_tolerant(by_inputs.verdicts(tree), clashes, by_inputs.routine))
     return Module(
         dims=[variable.name for variable in dims],
         floats=[variable.name for variable in parameters[len(dims) :]],
         inputs=inputs,
         tensors=tensors,
         symbols={name: len(slots) + index for index, name in enumerate(symbols)},
-        shapes=[*slots, *(Choice(True, sizes, (0,)) for sizes in values)],
+        shapes=of_dims,
         checks=list(numbering.numbers),
-        from_dims=from_dims,
-        from_inputs=from_inputs,
+        from_dims=Function(by_dims.routine, dims_tests, (dims, tuple(of_dims))),
+        from_inputs=Function(by_inputs.routine, inputs_tests, (found, tuple(of_inputs))),
     )
+
+
+class _Call(NamedTuple):
+    """What one emitted function knows. `places` has words for each of the entry's observations."""
+
+    entry: Entry
+    routine: Routine  # the entry's, with the parameters that the function takes
+    places: Sequence[str]
+
+    def verdicts(self, tree: _Tree) -> Iterator[_Verdict]:
+        return _verdicts(tree, self.entry, self.entry.checklist, self.places)
+
+
+def _by_dims(dispatcher: Dispatcher, parameters: Sequence[Variable]) -> _Call:
+    """As for the program, inputs of which these variables say nothing have their defaults."""
+    root = dispatcher.root
+    seen = root.observe(dispatcher.with_defaults(Binding(dict.fromkeys(parameters, 0))))
+    entry = root.entry(tuple(each.formula for each in seen))
+    pairs = zip(entry.routine.parameters, seen, strict=True)
+    defaults = {parameter: each.number for parameter, each in pairs if each.tensor}
+    places = [f"the default of {e.tensor!r}" if e.tensor else text(e.formula) for e in seen]
+    return _Call(entry, entry.routine.taking(parameters, defaults), places)
+
+
+def _by_inputs(
+    root: Variant, inputs: Sequence[Input], read_when: Mapping[str, Truth]
+) -> tuple[_Call, Clashes]:
+    leaders = [each for index, each in enumerate(inputs) if each.leader == index]
+    axes = [(each.name, axis) for each in leaders for axis in range(each.rank or 0)]
+    # The dims are taken from the inputs that are always read, wherever those have them.
+    ordered = sorted(axes, key=lambda axis: read_when[axis[0]] is not True)
+    entry = root.entry(tuple(root.inputs[name].dims[axis] for name, axis in ordered))
+    parameters = dict(zip(ordered, entry.routine.parameters, strict=True))
+    routine = entry.routine.taking([parameters[axis] for axis in axes], {})
+    call = _Call(entry, routine, [f"axis {axis} of {name!r}" for name, axis in ordered])
+    return call, Clashes(entry, [read_when[name] for name, _ in ordered])
+
+
+def _tolerant(
+    verdicts: Iterable[_Verdict], clashes: Clashes, routine: Routine
+) -> Iterator[_Verdict]:
+    """An input may clash with the dims unless it is read. What it implies is then in doubt."""
+    for verdict in verdicts:
+        readers = clashes.readers(verdict.condition)
+        if verdict.condition not in clashes.tolerated:
+            if readers:
+                in_doubt = f"beside inputs that clash and may go unread: {verdict.message}"
+                yield _Verdict(
+                    any_of([clashes.agree, verdict.condition]), Status.UNDECIDED, in_doubt
+                )
+            yield verdict
+        elif all(map(routine.computes, readers)):
+            status = Status.UNDECIDED if any(map(clashes.readers, readers)) else Status.ILLEGAL
+            yield _Verdict(implies(all_of(readers), verdict.condition), status, verdict.message)
 
 
 def _shape(name: str, variant: Variant) -> Sizes:
@@ -176,10 +250,10 @@ class _Numbering:
     def _number(self, status: Status, message: str) -> int:
         return self.numbers.setdefault((status, message), len(self.numbers))
 
-    def inputs(self) -> tuple[list[Input], dict[Dims, str]]:
-        """The inputs, and the first name of each declared shape."""
+    def inputs(self, read_when: Mapping[str, Truth]) -> list[Input]:
+        """The inputs. Those that are declared alike, and are read together, share a leader."""
         inputs: list[Input] = []
-        leaders: dict[Dims, int] = {}
+        leaders: dict[tuple[Dims, Truth], int] = {}
         for name, tensor in self._variant.inputs.items():
             if not isinstance(tensor, TensorType):
                 continue
@@ -188,15 +262,18 @@ class _Numbering:
                 rank, leader = None, len(inputs)
             else:
                 message = f"{name!r} has rank {tensor.rank}, {shape_text(tensor.dims)}"
-                rank, leader = tensor.rank, leaders.setdefault(tensor.dims, len(inputs))
+                rank = tensor.rank
+                leader = leaders.setdefault((tensor.dims, read_when[name]), len(inputs))
             equal = PASSED
             if leader < len(inputs):
                 same = f"{name!r} has the shape of {inputs[leader].name!r}"
-                equal = self._number(Status.ILLEGAL, f"{same}, {shape_text(tensor.dims)}")
-            inputs.append(
-                Input(name, rank, leader, self._number(Status.OTHER_RANK, message), equal)
-            )
-        return inputs, {dims: inputs[leader].name for dims, leader in leaders.items()}
+                status = Status.ILLEGAL if read_when[name] is True else Status.UNDECIDED
+                equal = self._number(status, f"{same}, {shape_text(tensor.dims)}")
+            stored = self._variant.defaults.get(name)
+            default = None if stored is None else cast("tuple[int, ...]", stored.shape)
+            rank_check = self._number(Status.OTHER_RANK, message)
+            inputs.append(Input(name, rank, leader, rank_check, equal, default))
+        return inputs
 
     def tests(self, verdicts: Iterable[_Verdict]) -> list[tuple[Truth, int]]:
         tests: dict[Truth, int] = {}
@@ -231,7 +308,7 @@ def _verdicts(
             yield _Verdict(completion.test, Status.UNDECIDED, f"no legal {names} was found")
     if tree.split is None:
         for formula in variant.awaited:
-            if routine.computes(routine.reduced(formula)):
+            if formula in entry.waiting or routine.computes(routine.reduced(formula)):
                 advice = "fix it with a stated fact, and emit again"
                 message = f"a rank or a count depends on {text(formula)}; {advice}"
                 yield _Verdict(False, Status.UNDECIDED, message)

@@ -45,6 +45,16 @@ class Entry:
             for formula, parameter in self._pairs():
                 routine.equate(formula, parameter)
         self.awaited = [f for f in variant.awaited if routine.computes(routine.reduced(f))]
+        # Rules wait for these too, but the request leaves their dims open.
+        self.waiting = [
+            formula
+            for formula in variant.awaited
+            if formula not in self.awaited
+            and all(
+                type(v) is Var and v.role == "dim"
+                for v in formula.variables.difference(routine.known)
+            )
+        ]
         self.is_direct = not self.awaited and not self.checklist.open_cases
         self.completions = self.checklist.completions() if self.is_direct else []
 
@@ -86,12 +96,15 @@ class Solution:
     """A legal request's shapes and values.
 
     If the request leaves a case open, each of the `others` answers for sizes that break it, and
-    only that is known on which all agree.
+    only that is known on which all agree. A `doubt` names open dims for which no legal value was
+    found, though there may be one.
     """
 
-    def __init__(self, entry: Entry, results: Results, others: Sequence[Solution] = ()) -> None:
+    def __init__(
+        self, entry: Entry, results: Results, others: Sequence[Solution] = (), doubt: str = ""
+    ) -> None:
         self.entry, self.results, self.others = entry, results, others
-        self.variant = entry.variant
+        self.variant, self.doubt = entry.variant, doubt
 
     @cached_property
     def own_environment(self) -> Values:
@@ -152,7 +165,7 @@ def shortcut_by_dims(variant: Variant, names: Sequence[str]) -> Shortcut:
     # One function serves every order of the keywords.
     order = sorted(range(len(names)), key=lambda i: sizes[i].key)
     entry = variant.entry(tuple([sizes[i] for i in order]))
-    if not entry.is_direct or _needs_a_default(entry, ()):
+    if not entry.is_direct or entry.waiting or _needs_a_default(entry, ()):
         return _declining(variant)
     return Shortcut(of_sizes(entry.run, order), entry)
 
@@ -166,7 +179,7 @@ def shortcut_by_shapes(variant: Variant, names: Sequence[str], arrays: bool = Tr
     leaders: dict[Dims, int] = {}
     followed = [leaders.setdefault(tensor.shape, index) for index, tensor in enumerate(tensors)]
     entry = variant.entry(tuple(chain.from_iterable(leaders)))
-    if not entry.is_direct or _needs_a_default(entry, names):
+    if not entry.is_direct or entry.waiting or _needs_a_default(entry, names):
         return _declining(variant)
     of_tuples = of_shapes(entry.run, [tensor.rank for tensor in tensors], followed)
     contents_matter = any(t.values for t in tensors) or not variant.wanted.isdisjoint(names)

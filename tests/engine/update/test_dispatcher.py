@@ -191,3 +191,38 @@ def test_a_new_rank_and_a_size_that_decides_a_rank_together():
     program = ss.from_onnx(model("(float[] x) => (float[] y) { y = Squeeze(x) }")).compile()
     for shape in [(3,), (1,), (1, 0, 2), (4, 1, 1), ()]:
         assert program({"x": shape})["y"] == np.empty(shape).squeeze().shape
+
+
+def test_a_request_that_no_sizes_complete_gets_no_answer():
+    engine = ss.SymbolEngine()
+    engine.tensor("x", "(a + 2)*(b + 2)")
+    for ask in (engine.compile(), engine.update):
+        with pytest.raises((ss.ShapeError, ss.UndecidedError)):
+            ask({"x": (1000003,)})  # a prime
+    assert engine.compile()({"x": (35,)})["x"] == (35,)
+
+
+def test_a_partial_request_is_checked_past_a_rule_that_waits_for_an_open_dim():
+    engine = ss.SymbolEngine()
+
+    @engine.rule
+    def fold(op, x):
+        parts = op.constant(x.shape[1])
+        op.require(ss.equal(x.shape[0] % (parts + 2), 0))
+        return ss.TensorType([1] * parts, x.dtype)
+
+    x = engine.tensor("x", ("n", engine.dim("k", max=3)))
+    y, program = engine.apply("fold", x), engine.compile()
+    assert (program(n=25)[x], program(n=25)[y]) == ((25, None), None)
+    with pytest.raises(ss.UndecidedError, match="legal value of k"):
+        program(n=7)
+
+
+def test_a_float_that_is_left_open_stops_no_update():
+    engine = ss.SymbolEngine()
+    n, scale = engine.dim("n"), ss.FloatSymbol(name="scale", engine=engine)
+    engine.assume(scale > 0.25, scale < 0.5, round(n * scale) >= 3)
+    engine.update(n=12)
+    assert n.value == 12
+    with pytest.raises((ss.ShapeError, ss.UndecidedError)):
+        engine.update(n=2)

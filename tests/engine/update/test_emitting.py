@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import symshape as ss
@@ -191,3 +192,43 @@ def test_bad_arguments(engine):
     with pytest.raises(TypeError):
         module.from_dims(n=1.5, m=2)
     assert type(module.from_dims(n=np.int8(100), m=2)["x"][0]) is int
+
+
+def parsed(text):
+    return ss.from_onnx(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}'))
+
+
+@pytest.mark.parametrize("flag", ["c", "is_long"])
+def test_an_input_that_the_taken_branch_never_reads_may_clash(flag, tmp_path):
+    program = parsed(f"""g (float[b,p] kv, float[b,s] x, bool c) => (float[?,?] y)
+        <int64 one = {{1}}> {{
+        sizes = Shape(x)  length = Gather(sizes, one)  is_long = Greater(length, one)
+        y = If({flag}) <then_branch = t () => (float[?,?] u) {{ u = Concat<axis=1>(kv, x) }},
+                        else_branch = e () => (float[?,?] v) {{ v = Neg(x) }}> }}""").compile()
+    standalone = Standalone(program, tmp_path)
+    cases = itertools.product([(2, 4), (0, 0)], [(2, 1), (2, 3)])
+    requests = [{"kv": kv, "x": x, "c": ()} for kv, x in cases]
+    statuses = [status for status, _, _ in standalone.answers("i", requests)]
+    assert statuses == ["OK", "OK", "OK", "OK" if flag == "c" else "ILLEGAL"]
+    module = {}
+    exec(program.to_python(), module)
+    for request in requests[:2]:
+        assert dict(module["from_inputs"](request)) == dict(program(request))
+    first_step = module["from_inputs"](requests[2])
+    assert first_step["y"] in ((2, 1), (2, None)) and first_step["kv"] is None
+    assert first_step.dims == {"b": 2, "s": 1, "p": None}
+
+
+def test_an_input_that_is_left_out_has_its_default(tmp_path):
+    builder = ss.GraphBuilder()
+    builder.input("x", "n")
+    builder.input("k", [1], "int64")
+    builder.default("k", ss.TensorType.of(np.array([2])))
+    x, k = builder.engine.inputs
+    y = builder.engine.name(np.tile(x, k.elements), "y")
+    program, module = builder.engine.compile(), {}
+    exec(program.to_python(), module)
+    assert program(n=3)[y] == module["from_dims"](n=3)["y"] == (6,)
+    assert module["from_inputs"]({"x": (3,)})["y"] == (6,)
+    assert module["from_inputs"]({"x": (3,), "k": (1,)})["y"] == (None,)
+    assert Standalone(program, tmp_path).answers("d", [{"n": 3}])[0][0] == "OK"
