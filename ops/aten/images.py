@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from symshape.algebra import Dim, ShapeError
+from symshape.algebra import Dim, ShapeError, Truth, all_of, any_of, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import images, window
@@ -79,11 +80,20 @@ def _pool_with_indices(count: int) -> Callable[..., list[TensorType]]:
     )
 
 
+def _pooled_to(
+    op: Context, x: TensorType, sizes: Sequence[Dim], filled: Sequence[Dim], unless: Truth = False
+) -> TensorType:
+    """`filled` are the input's sizes that the kernel refuses to be 0."""
+    require_sizes(op, sizes)
+    for size in filled:
+        op.require(any_of([unless, size >= 1]), "an axis of the pool's input is empty")
+    return window.pool_to(op, x, sizes)
+
+
 def _pool_to(count: int) -> Callable[..., TensorType]:
     def apply(op: Context, x: TensorType, *, output_size: Ints) -> TensorType:
-        sizes = per_axis(output_size, count)
-        require_sizes(op, sizes)
-        return window.pool_to(op, x, sizes)
+        shape = op.ranked(x, count + 1, count + 2)
+        return _pooled_to(op, x, per_axis(output_size, count), shape[1:])
 
     return apply
 
@@ -94,9 +104,23 @@ def _pool_to_with_indices(count: int) -> Callable[..., list[TensorType]]:
     )
 
 
+def _average_to(count: int, may_be_mean: bool) -> Callable[..., TensorType]:
+    """Torch's public functions pool to a single element with `mean`, which takes any input."""
+
+    def apply(op: Context, x: TensorType, *, output_size: Ints) -> TensorType:
+        sizes = per_axis(output_size, count)
+        is_mean = may_be_mean and all_of([eq(size, 1) for size in sizes])
+        filled = x.shape[1:] if count == 3 else x.shape[-count:]
+        return _pooled_to(op, x, sizes, filled, unless=is_mean)
+
+    return apply
+
+
 each_rank("avg_pool#d max_pool#d", _pool)
 each_rank("max_pool#d_with_indices", _pool_with_indices)
-each_rank("adaptive_avg_pool#d _adaptive_avg_pool#d max_unpool#d", _pool_to)
+each_rank("adaptive_avg_pool#d", partial(_average_to, may_be_mean=True))
+each_rank("_adaptive_avg_pool#d", partial(_average_to, may_be_mean=False))
+each_rank("max_unpool#d", _pool_to)
 each_rank("adaptive_max_pool#d fractional_max_pool#d", _pool_to_with_indices)
 
 
