@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, ShapeError, eq, maximum, minimum
+from symshape.algebra import Dim, ShapeError, any_of, eq, maximum, minimum
 from symshape.engine.handles.numpy_dispatch import TUPLE
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
@@ -134,8 +136,19 @@ def interp(
     period: object = None,
 ) -> TensorType:
     (points,) = op.same_shape([op.ranked(xp, 1), fp.shape])
-    op.require(points >= 1, "there are no points to interpolate between")
+    is_excused = _interpolates_nothing() and eq(x.size, 0)
+    op.require(any_of([is_excused, points >= 1]), "there are no points to interpolate between")
     return TensorType(x.dims, probe(np.interp, x, xp, fp))
+
+
+@cache
+def _interpolates_nothing() -> bool:
+    """Whether this NumPy needs no points when it is asked for no values, as recent ones do."""
+    try:
+        np.interp([], [], [])
+    except ValueError:
+        return False
+    return True
 
 
 @adapter()
