@@ -6,6 +6,7 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING
 
+from symshape.algebra import ShapeError
 from symshape.engine.symbol_engine import SymbolEngine
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ def from_torch(
 ) -> SymbolEngine:
     """Infer every shape of an exported program, or of the one in a .pt2 file.
 
-    Loading a file trusts it as `torch.export.load` does. Pass an `engine` to use its own rules.
+    Nothing in a file is run or imported. Pass an `engine` to use its own rules.
     An operator without a rule takes the shapes that export recorded, and is reported as "declared";
     with `use_meta=False`, its shapes are unknown.
     """
@@ -28,7 +29,25 @@ def from_torch(
         raise ModuleNotFoundError(
             "reading torch.export programs needs torch: pip install 'symshape[torch]'", name="torch"
         )
-    from symshape.frontends.torch.archives import load
-    from symshape.frontends.torch.building import build
+    from torch.export import ExportedProgram
 
-    return build(load(program), engine, use_meta)
+    from symshape.frontends.torch.building import build
+    from symshape.frontends.torch.programs import program_of
+
+    if isinstance(program, ExportedProgram):
+        return build(program_of(program), engine, use_meta)
+    if not isinstance(program, str | os.PathLike):
+        raise TypeError(
+            "expected what torch.export.export returns, or the path of a .pt2 file, "
+            f"not a {type(program).__name__}"
+        )
+    from symshape.frontends.torch.pt2.loading import load
+
+    loaded = load(program)
+    try:
+        return build(loaded, engine, use_meta)
+    except ShapeError:
+        raise
+    except Exception as error:  # A rule fails on arguments that no export would give it.
+        cause = f"{type(error).__name__}: {error}"
+        raise ShapeError(f"cannot infer {program}, which may be damaged: {cause}") from error

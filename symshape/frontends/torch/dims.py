@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Mapping
 
 import sympy
-import torch
-from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.functions import FloorDiv, PythonMod
 
-from symshape.algebra import Cond, Dim, ShapeError, Var, from_sympy, parse
+from symshape.algebra import Cond, Dim, ShapeError, Var, from_sympy
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.graph import Range
 from symshape.engine.ir.types import TensorType, Value
+from symshape.frontends.torch.programs import Program, RecordedTensor
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
 
@@ -29,15 +26,14 @@ class Dims:
     """Declares a variable for each of torch's symbols, and gives each input its type."""
 
     def __init__(
-        self, builder: GraphBuilder, examples: Mapping[str, object], program: ExportedProgram
+        self, builder: GraphBuilder, examples: Mapping[str, object], program: Program
     ) -> None:
-        self._builder, self._ranges = builder, program.range_constraints
+        self._builder, self._ranges = builder, program.ranges
         self.symbols: dict[str, Dim] = {}  # by torch's name, such as "s27"
         self.limits: list[Cond] = []  # on the sizes that are formulas
         self._formulas: dict[sympy.Expr, Dim] = {}
-        sites = [site for name, example in examples.items() for site in _sites(name, example)]
-        names = _users_names(sites[0][1].node.shape_env) if sites else {}
-        dynamic = [(default, size.node.expr) for default, size in sites]
+        dynamic = [site for name, example in examples.items() for site in _sites(name, example)]
+        names = program.dim_names
         self._sizes = {expr for _, expr in dynamic}
         for _, expr in dynamic:
             for symbol in sorted(expr.free_symbols & names.keys(), key=str):
@@ -51,31 +47,26 @@ class Dims:
         self.inputs = {name: self._type(example) for name, example in examples.items()}
 
     def _type(self, example: object) -> Value:
-        if isinstance(example, torch.Tensor):
-            return TensorType(map(self._size, example.shape), dtype_of(example.dtype))
-        if isinstance(example, torch.SymInt):
-            return self._size(example)
-        if isinstance(example, torch.SymFloat):
-            return UNKNOWN_FLOAT
-        return example if isinstance(example, int | float) else None
-
-    def _size(self, size: int | torch.SymInt) -> Dim:
-        return size if isinstance(size, int) else self._formulas[size.node.expr]
+        if isinstance(example, RecordedTensor):
+            return TensorType(map(self._type, example.shape), dtype_of(example.dtype))
+        if isinstance(example, sympy.Expr):
+            return self._formulas[example]
+        return example if example is UNKNOWN_FLOAT or isinstance(example, int | float) else None
 
     def _range(self, expr: sympy.Expr, named: bool) -> Range:
-        declared = self._ranges.get(expr)
-        if declared is None:
+        if str(expr) not in self._ranges:
             return Range()
-        low, high = (float(end) for end in (declared.lower, declared.upper))
-        stated = low > -_UNBOUNDED and (named or low != _TRACING_MINIMUM)
-        return Range(int(declared.lower) if stated else 0, int(high) if high < _UNBOUNDED else None)
+        low, high = self._ranges[str(expr)]
+        if low is None or low <= -_UNBOUNDED or (low == _TRACING_MINIMUM and not named):
+            low = 0
+        return Range(low, None if high is None or high >= _UNBOUNDED else high)
 
     def _range_of_root(self, root: sympy.Symbol, size: sympy.Expr, named: bool) -> Range:
         """Export gives the root of `4*k` the minimum of its tracing; the size has the real one."""
         own = self._range(root, named)
         offset, term = size.as_coeff_Add()
         factor, rest = term.as_coeff_Mul()
-        if root in self._sizes or rest != root or factor < 1 or size not in self._ranges:
+        if root in self._sizes or rest != root or factor < 1 or str(size) not in self._ranges:
             return own
         least = max(math.ceil(((self._range(size, named).low or 0) - offset) / factor), 0)
         traced = self._range(root, named=True).low == _TRACING_MINIMUM
@@ -124,33 +115,9 @@ def formula_of(expr: sympy.Expr, lookup: Callable[[str], Dim]) -> Value:
     return from_sympy(floored.replace(PythonMod, sympy.Mod), lookup)
 
 
-def _sites(name: str, example: object) -> list[tuple[str, torch.SymInt]]:
+def _sites(name: str, example: object) -> list[tuple[str, sympy.Expr]]:
     """An input's symbolic sizes, each with the name that it has unless the user gave one."""
-    if not isinstance(example, torch.Tensor):
-        return [(name, example)] if isinstance(example, torch.SymInt) else []
+    if not isinstance(example, RecordedTensor):
+        return [(name, example)] if isinstance(example, sympy.Expr) else []
     sizes = enumerate(example.shape)
     return [(f"{name}_dim{axis}", size) for axis, size in sizes if not isinstance(size, int)]
-
-
-def _users_names(shape_env: ShapeEnv) -> dict[sympy.Symbol, str]:
-    """The name of each symbol that stands for a `Dim`. A .pt2 file holds none."""
-    spellings = shape_env.source_name_to_debug_name
-    names: dict[sympy.Symbol, str] = {}
-    for symbol, sources in shape_env.var_to_sources.items() if spellings else ():
-        spelling = next((spellings[s.name] for s in sources if s.name in spellings), None)
-        expr = shape_env.replace(symbol)
-        if spelling is None or len(expr.free_symbols) != 1:
-            continue
-        # A derived `Dim` is spelled as a formula in its root, which is the one name in it.
-        name = re.search(r"[^\W\d]\w*", spelling)
-        if name and (expr.is_Symbol if spelling == name[0] else _spells(spelling, expr)):
-            names.setdefault(next(iter(expr.free_symbols)), name[0])
-    return names
-
-
-def _spells(spelling: str, expr: sympy.Expr) -> bool:
-    root = Var("root")
-    try:
-        return bool(parse(spelling, lambda _: root) == from_sympy(expr, lambda _: root))
-    except ShapeError:
-        return False

@@ -9,13 +9,12 @@ import ast
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from torch.export import ExportedProgram
-from torch.utils._pytree import keystr, tree_leaves_with_path, tree_unflatten
-
 from symshape.algebra import Cond, Int, Scalar, ShapeError, Truth, parse
 from symshape.engine.ir.types import TensorType, Value
+from symshape.frontends.torch.programs import KeyPath, Program
 
-_Inputs: TypeAlias = Mapping[str, Value]  # by path, as in `L['cache'][0]`
+# `L['cache'][0].keys` is under the path ('L', 'cache', 0, 'keys').
+_Inputs: TypeAlias = Mapping[KeyPath, Value]
 
 # Torch's names for the functions that formulas have.
 _FUNCTIONS = {
@@ -24,27 +23,39 @@ _FUNCTIONS = {
 }  # fmt: skip
 
 
-def inputs_by_path(program: ExportedProgram, inputs: Sequence[Value]) -> dict[str, Value]:
+def inputs_by_path(program: Program, inputs: Sequence[Value]) -> _Inputs:
     """The user's inputs, given in the graph's order, under each path that a guard may use."""
-    paths = {f"L['flat_args'][{index}]": value for index, value in enumerate(inputs)}
-    signature = program.module_call_graph[0].signature if program.module_call_graph else None
-    if signature is None or signature.in_spec.num_leaves != len(inputs):
+    paths: dict[KeyPath, Value] = {("L", "flat_args", i): value for i, value in enumerate(inputs)}
+    if len(program.input_paths) != len(inputs):
         return paths
-    try:
-        args, kwargs = tree_unflatten(range(len(inputs)), signature.in_spec)
-    except Exception:  # A user's container may refuse to hold integers.
-        return paths
-    arguments = dict(zip(signature.forward_arg_names or (), args, strict=False)) | kwargs
-    stems = {f"L[{name!r}]": argument for name, argument in arguments.items()}
-    for name, argument in arguments.items():  # Export calls the items of `*args` `args_0`, ...
-        stem, _, position = name.rpartition("_")
-        if position.isdecimal() and stem not in arguments:
-            stems[f"L[{stem!r}][{position}]"] = argument
-    for stem, argument in stems.items():
-        for path, index in tree_leaves_with_path(argument):
-            if isinstance(index, int):
-                paths[stem + keystr(path)] = inputs[index]
+    positional = dict(enumerate(program.argument_names))
+    for index, path in program.input_paths.items():
+        match path:
+            case (0, int(position), *rest) if position in positional:
+                name = positional[position]
+            case (1, str(name), *rest):
+                pass
+            case _:
+                continue
+        paths["L", name, *rest] = inputs[index]
+        stem, _, number = name.rpartition("_")
+        # Export calls the items of `*args` `args_0`, `args_1` and so on.
+        if number.isdecimal() and stem not in program.argument_names:
+            paths["L", stem, int(number), *rest] = inputs[index]
     return paths
+
+
+def _path(node: ast.expr) -> KeyPath:
+    match node:
+        case ast.Name(name):
+            return (name,)
+        case ast.Subscript(owner, ast.Constant(key)):
+            return (*_path(owner), key)
+        case ast.Subscript(owner, ast.UnaryOp(ast.USub(), ast.Constant(int(number)))):
+            return (*_path(owner), -number)
+        case ast.Attribute(owner, name):
+            return (*_path(owner), name)
+    raise ShapeError(f"{ast.unparse(node)} is no input")
 
 
 def read_guard(source: str, inputs: _Inputs) -> Truth:
@@ -85,10 +96,10 @@ class _SizeReader(ast.NodeTransformer):
         match node:
             case ast.Subscript(
                 ast.Call(ast.Attribute(owner, "size"), []), ast.Constant(int(axis))
-            ) if isinstance(tensor := self._inputs.get(ast.unparse(owner)), TensorType):
+            ) if isinstance(tensor := self._inputs.get(_path(owner)), TensorType):
                 size = tensor.shape[axis] if axis < tensor.rank else None
             case _:
-                size = self._inputs.get(ast.unparse(node))
+                size = self._inputs.get(_path(node))
         if not isinstance(size, int | float | Int):
             raise ShapeError(f"{ast.unparse(node)} is no size of an input")
         self._sizes[name := f"size_{len(self._sizes)}"] = size

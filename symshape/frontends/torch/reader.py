@@ -1,14 +1,12 @@
-"""`FxReader`: FX nodes as steps. Nodes that are alike share one kernel."""
+"""`FxReader`: FX nodes as steps."""
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Hashable, Iterable
-from operator import attrgetter
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 from torch.fx.node import Argument
 
 from symshape.algebra import ShapeError
@@ -17,11 +15,12 @@ from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_kernel import Slot
 from symshape.engine.ir.steps import Kernel, Step
 from symshape.engine.ir.types import DType
-from symshape.frontends.torch.autocast import autocast_of
+from symshape.frontends.torch.calls import CallEncoder
 from symshape.frontends.torch.dims import Dims
 from symshape.frontends.torch.identity import Identities, surely_returns_input
+from symshape.frontends.torch.programs import attribute
 from symshape.frontends.torch.recorded import declared_kernel
-from symshape.frontends.torch.schemas import Signature, dtype_of, plain, signature_of
+from symshape.frontends.torch.schemas import dtype_of, plain, signature_of
 from symshape.ops.aten.kernels import CallKernel, Operator, Setting
 from symshape.ops.conversions import leaves
 
@@ -45,7 +44,14 @@ class FxReader:
         self, rules: Registry, setting: Setting, dims: Dims | None, autocast: DType | None = None
     ) -> None:
         self._rules, self._setting, self._dims = rules, setting, dims
-        self._kernels: dict[tuple[Hashable, ...], CallKernel] = {}
+        self._encoder = CallEncoder(
+            rules,
+            setting,
+            as_input=_as_input,
+            as_constant=self._as_constant,
+            as_key=_as_key,
+            is_stale=self._is_stale,
+        )
         self._names: dict[Node, str] = {}
         self._steps: list[Step] = []
         self._autocast = autocast  # the lower precision, inside a region of `torch.autocast`
@@ -77,7 +83,7 @@ class FxReader:
                     self._call(node, prefix, taken)
             elif kind == "get_attr":
                 if not _is_subgraph(node):
-                    names[node] = self._named(_stored(node), prefix + node.name)
+                    names[node] = self._named(attribute(node), prefix + node.name)
             elif kind == "output":
                 results = enumerate(_flat(node.args))
                 return [self._name(result, f"{prefix}output.{i}") for i, result in results]
@@ -117,17 +123,10 @@ class FxReader:
         elif signature.void:
             outputs, count = [], 0
 
-        sources: list[Node] = []
-        key = [node.target, count, self._autocast is None or self._autocast.name]
-        _digest(node.args, key, sources)
-        if kwargs := node.kwargs:
-            key += kwargs
-            _digest(kwargs.values(), key, sources)
+        kernel, sources = self._encoder.encode(
+            node.target, node.args, node.kwargs, count, self._autocast
+        )
         inputs = [names[source] for source in sources]
-        stale = bool(self._written) and not self._written.isdisjoint(map(self._base, inputs))
-        kernel = self._kernels.get(whole := (stale, *key))
-        if kernel is None:
-            kernel = self._kernels[whole] = self._kernel(node, signature, count, stale)
         chosen: Kernel = kernel
         if kernel.lacks_rule and self._dims and "val" in node.meta:
             chosen = declared_kernel(kernel, node, sources, self._dims.symbols)
@@ -192,7 +191,7 @@ class FxReader:
             )
         arguments = enumerate(_flat(node.args[first:]))
         inputs = [self._name(argument, f"{label}/input.{i}") for i, argument in arguments]
-        results = self._read(_stored(node.args[position]).graph, inputs, f"{label}/")
+        results = self._read(attribute(node.args[position]), inputs, f"{label}/")
         self._autocast = outside
         kernel = self._helper("identity", Slot(0))
         for result, output in zip(results, outputs, strict=False):
@@ -200,56 +199,27 @@ class FxReader:
             self._bases[output] = self._base(result)
             self._identities.link(output, result, sure=True)
 
-    def _kernel(
-        self, node: Node, signature: Signature, count: int | None, stale: bool
-    ) -> CallKernel:
-        slots = map(Slot, itertools.count())
+    def _as_constant(self, argument: Argument) -> object:
+        return self.body(attribute(argument)) if type(argument) is Node else plain(argument)
 
-        def convert(argument: object) -> object:
-            if type(argument) is Node:
-                return self.body(_stored(argument).graph) if _is_subgraph(argument) else next(slots)
-            if isinstance(argument, list | tuple):
-                return [convert(item) for item in argument]
-            if isinstance(argument, torch._ops.OpOverload):
-                return signature_of(argument).resolve(self._rules)
-            return plain(argument)
-
-        args = tuple(map(convert, node.args))
-        kwargs = {name: convert(value) for name, value in node.kwargs.items()}
-        cast = None
-        if self._autocast is not None:
-            cast = autocast_of(
-                node.target, self._setting.device, self._autocast, () if kwargs else args
-            )
-        found = signature.resolve(self._rules)
-        wrapped = [argument for argument in args if isinstance(argument, Operator)]
-        lacks_rule = any(part.lacks_rule for part in (found, *wrapped))
-        return CallKernel(found, args, kwargs, count, self._setting, stale, cast, lacks_rule)
+    def _is_stale(self, sources: list[Node]) -> bool:
+        written = self._written
+        return bool(written) and any(self._base(self._names[node]) in written for node in sources)
 
 
-def _digest(arguments: Iterable[Argument], key: list[object], sources: list[Node]) -> None:
-    """Sort arguments into what identifies the kernel, and the nodes that are its inputs."""
-    for argument in arguments:
-        kind = type(argument)
-        if kind is Node and (argument.op != "get_attr" or not _is_subgraph(argument)):
-            sources.append(argument)
-            key.append(Node)
-        elif kind is int:
-            key.append(argument)
-        elif isinstance(argument, list | tuple):
-            key.append(list)
-            _digest(argument, key, sources)
-            key.append(tuple)
-        else:  # 1, 1.0 and True are equal, but promote differently.
-            key.append((kind, argument if isinstance(argument, Hashable) else id(argument)))
+def _as_input(argument: Argument) -> Node | None:
+    """Every node but a subgraph is an input of the steps that read it."""
+    if type(argument) is Node and (argument.op != "get_attr" or not _is_subgraph(argument)):
+        return argument
+    return None
 
 
-def _stored(node: Node) -> GraphModule | torch.Tensor:
-    return attrgetter(node.target)(node.graph.owning_module)
+def _as_key(constant: Argument) -> object:
+    return constant if isinstance(constant, Hashable) else id(constant)
 
 
 def _is_subgraph(node: Node) -> bool:
-    return node.op == "get_attr" and isinstance(_stored(node), GraphModule)
+    return node.op == "get_attr" and isinstance(attribute(node), Graph)
 
 
 def _flat(arguments: Iterable[Argument]) -> list[Argument]:

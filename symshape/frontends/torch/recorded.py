@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import torch
+import sympy
 from torch.fx import Node
 
 from symshape.algebra import Dim, ShapeError, Var
@@ -12,6 +12,7 @@ from symshape.engine.ir.kernels import DeclaredKernel
 from symshape.engine.ir.rule_kernel import Slot
 from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.torch.dims import formula_of
+from symshape.frontends.torch.programs import RecordedTensor, recorded_value
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
 from symshape.ops.aten.kernels import CallKernel
@@ -22,10 +23,10 @@ def declared_kernel(
 ) -> DeclaredKernel:
     """`inputs` are the nodes that the step reads, and `known` the formulas of torch's symbols."""
     shown = {
-        size.node.expr.name: Slot(index, path)
+        size.name: Slot(index, path)
         for index, source in enumerate(inputs)
-        for path, size in _sizes(source.meta.get("val"))
-        if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
+        for path, size in _sizes(recorded_value(source))
+        if isinstance(size, sympy.Symbol)
     }
     holes: dict[Var, Slot | None] = {}
 
@@ -34,27 +35,25 @@ def declared_kernel(
         return variable
 
     def read(value: object) -> Value:
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, RecordedTensor):
             return TensorType(map(read, value.shape), dtype_of(value.dtype))
-        if isinstance(value, list | tuple):
+        if isinstance(value, tuple):
             return tuple(map(read, value))
-        if isinstance(value, torch.SymInt | torch.SymBool):
+        if isinstance(value, sympy.Basic):
             try:
-                return formula_of(value.node.expr, lambda n: known[n] if n in known else hole(n))
+                return formula_of(value, lambda n: known[n] if n in known else hole(n))
             except ShapeError:
-                number = hole(str(value.node.expr))
-                return number if isinstance(value, torch.SymInt) else number >= 1
-        if isinstance(value, torch.SymFloat):
-            return UNKNOWN_FLOAT
-        return value if isinstance(value, int | float) else None
+                number = hole(str(value))
+                return number if isinstance(value, sympy.Expr) else number >= 1
+        return value if value is UNKNOWN_FLOAT or isinstance(value, int | float) else None
 
-    recorded = read(node.meta["val"])
+    recorded = read(recorded_value(node))
     is_several = kernel.outputs is not None and isinstance(recorded, tuple)
     note = "there is no rule; the shapes are those that export recorded"
     return DeclaredKernel(kernel, recorded if is_several else (recorded,), holes, note)
 
 
 def _sizes(value: object) -> list[tuple[tuple[str | int, ...], object]]:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, RecordedTensor):
         return [(("shape", axis), size) for axis, size in enumerate(value.shape)]
     return [((), value)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,10 +10,8 @@ import numpy as np
 import torch
 from attrs import evolve, frozen
 
-from symshape.algebra import Expr
-from symshape.engine.ir.rule_kernel import Slot
-from symshape.engine.ir.types import Dims, TensorType, Value
-from symshape.frontends.torch.autocast import autocast_of
+from symshape.engine.ir.types import Dims, DType, TensorType, Value
+from symshape.frontends.torch.calls import CallEncoder
 from symshape.frontends.torch.identity import MAY_RETURN_INPUT
 from symshape.frontends.torch.schemas import Signature, dtype_of, plain, signature_of
 from symshape.frontends.tracing.examples import by_name, spelled, value_at
@@ -26,7 +23,7 @@ from symshape.frontends.tracing.running.steps import Steps, UnknownResult
 from symshape.frontends.tracing.running.strides import CONTIGUOUS, Layout
 from symshape.frontends.tracing.running.tensors import Memory, Operand, Symbolic, Tensors
 from symshape.frontends.tracing.sites import Site
-from symshape.ops.aten.kernels import Autocast, CallKernel, Operator, Setting
+from symshape.ops.aten.kernels import CallKernel, Operator, Setting
 
 aten = torch.ops.aten
 
@@ -34,7 +31,6 @@ _LAYOUT_QUERIES = frozenset({
     "is_contiguous", "sym_is_contiguous", "is_non_overlapping_and_dense", "is_strides_like_format",
     "stride", "sym_stride",
 })  # fmt: skip
-_LISTS = (list, tuple)
 # Composites that may give a view of their input, though their schemas do not say so.
 _UNDECLARED_VIEWS = MAY_RETURN_INPUT | {"einsum", "meshgrid"}
 
@@ -67,8 +63,14 @@ class Recorder:
         self.tensors = Tensors(self.numbers, device, self.apply)
         self.autocast: torch.dtype | None = None  # which the dispatcher hides from us
         self._setting = Setting(device.type, np.dtype(dtype_of(torch.get_default_dtype())))
-        self._kernels: dict[Hashable, CallKernel] = {}
-        self._operators: dict[Overload, Operator] = {}
+        self._encoder = CallEncoder(
+            path.builder.engine.rules,
+            self._setting,
+            as_input=self._as_operand,
+            as_constant=_as_constant,
+            as_key=_as_key,
+            is_stale=_is_stale,
+        )
         self._layouts: dict[Hashable, Layout] = {}
         self._twins: set[str] = set()  # tensors that are one with another at some sizes
 
@@ -113,14 +115,11 @@ class Recorder:
 
     def _record(self, func: Overload, traits: Traits, args: Args, kwargs: Kwargs) -> object:
         """This sets the speed of a trace."""
-        operands: list[Operand] = []
-        key: list[object] = [func, *kwargs]
-        self._digest((*args, *kwargs.values()), key, operands)
-        stale = any(operand.writes != operand.memory.writes for operand in operands)
         count = self._count(traits, args, kwargs)
-        kernel = self._kernels.get(whole := (stale, count, self.autocast, *key))
-        if kernel is None:
-            kernel = self._kernels[whole] = self._kernel(func, args, kwargs, count, stale)
+        # A rule that counts its own results needs only to be told that they are a list.
+        listed = (count or 0) if traits.signature.several else None
+        cast = None if self.autocast is None else self._cast_inside(func, self.autocast)
+        kernel, operands = self._encoder.encode(func, args, kwargs, listed, cast)
         if kernel.lacks_rule or (kernel.autocast and kernel.autocast.dtype is None):
             return self._without_rule(func, args, kwargs, operands, f"{func} has no rule")
         if traits.signature.operator.written:
@@ -142,23 +141,10 @@ class Recorder:
             return tuple(results)
         return results if traits.signature.several else next(iter(results), None)
 
-    def _digest(self, arguments: Args, key: list[object], operands: list[Operand]) -> None:
-        """Sort arguments into what identifies the kernel, and the tensors that are its inputs."""
-        for argument in arguments:
-            kind = type(argument)
-            if kind is int or argument is None:
-                key.append(argument)
-            elif kind is Symbolic or issubclass(kind, torch.Tensor):
-                operands.append(self.tensors.operand(argument))
-                key.append(Operand)
-            elif issubclass(kind, _LISTS):
-                key.append(list)
-                self._digest(argument, key, operands)
-                key.append(tuple)
-            elif issubclass(kind, SYMBOLIC_NUMBERS):
-                key.append((Expr, internals.formula_of(argument)))
-            else:  # 1, 1.0 and True are equal, but promote differently.
-                key.append((kind, argument))
+    def _as_operand(self, argument: Argument) -> Operand | None:
+        kind = type(argument)
+        is_tensor = kind is Symbolic or issubclass(kind, torch.Tensor)
+        return self.tensors.operand(argument) if is_tensor else None
 
     def _count(self, traits: Traits, args: Args, kwargs: Kwargs) -> int | None:
         """How many results there are, if the rule cannot tell. Python's list has one length."""
@@ -178,33 +164,6 @@ class Recorder:
         if size % chunks == 0:  # the usual case, and the plainest guard
             return int(chunks)
         return int(_pieces(size, _pieces(size, chunks)))
-
-    def _kernel(
-        self, func: Overload, args: Args, kwargs: Kwargs, count: int | None, stale: bool
-    ) -> CallKernel:
-        traits, slots = traits_of(func), map(Slot, itertools.count())
-
-        def convert(argument: Argument) -> object:
-            kind = type(argument)
-            if kind is int:
-                return argument
-            if issubclass(kind, torch.Tensor):
-                return next(slots)
-            if issubclass(kind, SYMBOLIC_NUMBERS):
-                return internals.formula_of(argument)
-            return [*map(convert, argument)] if issubclass(kind, _LISTS) else plain(argument)
-
-        if func not in self._operators:
-            self._operators[func] = traits.signature.resolve(self.path.builder.engine.rules)
-        operator = self._operators[func]
-        held = tuple(map(convert, args))
-        keywords = {name: convert(argument) for name, argument in kwargs.items()}
-        # A rule that counts its own results needs only to be told that they are a list.
-        outputs = (count or 0) if traits.signature.several else None
-        cast = self._cast_inside(func, args)
-        return CallKernel(
-            operator, held, keywords, outputs, self._setting, stale, cast, operator.lacks_rule
-        )
 
     # Results
 
@@ -346,12 +305,9 @@ class Recorder:
 
     # Operators without a rule
 
-    def _cast_inside(self, func: Overload, args: Args) -> Autocast | None:
-        """What autocast, which has passed over this operator, makes of those in its body."""
-        device = self._setting.device
-        if self.autocast is None or internals.is_cast(func, device):
-            return None
-        return autocast_of(func, device, dtype_of(self.autocast), args)
+    def _cast_inside(self, func: Overload, lower: torch.dtype) -> DType | None:
+        """The lower precision, unless autocast has already cast this operator's inputs."""
+        return None if internals.is_cast(func, self._setting.device) else dtype_of(lower)
 
     def _without_rule(
         self, func: Overload, args: Args, kwargs: Kwargs, operands: list[Operand], reason: str
@@ -374,6 +330,20 @@ class Recorder:
             message = f"{func} has no rule, so its shapes are torch's and its FLOPs are not counted"
             self.path.note(message, "no rule", tuple(operand.name for operand in operands))
         return result
+
+
+def _as_key(constant: Argument) -> object:
+    is_symbolic = issubclass(type(constant), SYMBOLIC_NUMBERS)
+    return internals.formula_of(constant) if is_symbolic else constant
+
+
+def _as_constant(constant: Argument) -> object:
+    is_symbolic = issubclass(type(constant), SYMBOLIC_NUMBERS)
+    return internals.formula_of(constant) if is_symbolic else plain(constant)
+
+
+def _is_stale(operands: list[Operand]) -> bool:
+    return any(operand.writes != operand.memory.writes for operand in operands)
 
 
 def _named(operator: Operator, args: Args, kwargs: Kwargs) -> dict[str, Argument]:
