@@ -17,6 +17,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType, is_small
 from symshape.ops.broadcast import require_sizes
+from symshape.ops.contents.overflow import wrapped
 from symshape.ops.contents.spans import joined
 from symshape.ops.operands import with_size
 from symshape.ops.reshape import at_least, unsqueeze, with_shape
@@ -72,7 +73,15 @@ def differences(op: Context, parts: Sequence[TensorType], order: Dim, axis: Dim)
     op.require(order >= 0, "the order of a difference cannot be negative")
     index = op.axis(axis, op.same_rank(parts))
     whole = concat(op, [part.like() for part in parts], index)
-    return with_size(whole, index, maximum(whole.shape[index] - order, 0))
+    result = with_size(whole, index, maximum(whole.shape[index] - order, 0))
+    dtype = whole.dtype
+    if order == 1 and whole.rank == 1 and dtype is not None and dtype.kind == "i":
+        # The offsets of packed sequences become their lengths in this way.
+        values = concat(op, parts, index).values
+        if values is not None:
+            steps = [wrapped(op, after - before, dtype) for before, after in pairwise(values)]
+            return TensorType(result.shape, dtype, steps)
+    return result
 
 
 def require_part_count(count: int) -> None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import builtins
+import keyword
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
-import torch
+import sympy
 from torch.export import Dim as ExportDim
 
 from symshape.algebra import Cond, Dim, Expr, Facts, Int, Var, parts_of, substitute, variables_of
 from symshape.algebra.expressions.polynomials import linear_in
 from symshape.engine.ir.types import TensorType
-from symshape.frontends.tracing.examples import value_at
+from symshape.frontends.tracing.examples import inputs_of, value_at
 from symshape.frontends.tracing.running.run import Run
 from symshape.frontends.tracing.running.subject import Subject
 from symshape.frontends.tracing.structures import map_nested, signature_of
@@ -19,6 +22,16 @@ from symshape.frontends.tracing.structures import map_nested, signature_of
 _POLYNOMIAL = ("var", "sum")
 _ON_INPUTS = ("declared", "constraint", "guard")  # the kinds of requirement that export meets too
 _MAX_RAISE = 4096  # how far a dim's least size is raised to keep every size at 2 or more
+# Export reads a derived dim's name with SymPy, to which these are no symbols.
+_RESERVED = frozenset({*sympy.__all__, *dir(builtins), *keyword.kwlist})
+
+
+class _Named(NamedTuple):
+    """One of our dims, as `step*root + start` in a named dim of export."""
+
+    root: ExportDim
+    step: int
+    start: int
 
 
 def dynamic_shapes(
@@ -29,17 +42,22 @@ def dynamic_shapes(
     tensors = [value for value in builder.values.values() if isinstance(value, TensorType)]
     sizes = {facts.simplify(size) for tensor in tensors for size in tensor.dims or ()}
     conditions = [r.condition for r in builder.requirements.values() if r.kind in _ON_INPUTS]
-    named = {
-        dim: _named(dim, facts, sizes, conditions)
-        for dim in run.path.dims.values()
-        if dim not in run.fixed_by_torch and facts.simplify(dim) is dim
-    }
+    axes = [facts.simplify(size) for x in inputs_of(builder).values() for size in x.shape]
+    named: dict[Var, _Named] = {}
+    taken = set(run.path.dims)
+    for dim in run.path.dims.values():
+        if dim in run.fixed_by_torch or facts.simplify(dim) is not dim:
+            continue
+        lines = [line for size in axes if (line := _line(size, dim))]
+        if found := _named(dim, facts, sizes, conditions, lines, taken - {dim.name}):
+            named[dim] = found
+            taken.add(found.root.__name__)
 
     def axis(size: Dim) -> object:
-        for dim, known in named.items():
-            match linear_in(size, dim):
-                case int(factor), int(offset) if known is not None and factor > 0:
-                    return _scaled(known, factor, offset)
+        for dim, (root, step, start) in named.items():
+            if line := _line(size, dim):
+                factor, offset = line
+                return _scaled(root, factor * step, factor * start + offset)
         low, high = facts.bounds(size)
         return ExportDim.AUTO(min=int(low) if low > 1 else None, max=_finite(high))
 
@@ -55,15 +73,37 @@ def dynamic_shapes(
     }
     # Export goes by the parameters, so what `*args` takes is nested under that.
     specs = signature_of(subject.function).bind(*args, **kwargs).arguments
-    return tuple(specs.values()) if arguments.positional else dict(specs)
+    # Export reads a tuple both in the order of the parameters and in that of the call's keywords.
+    return dict(specs) if kwargs else tuple(specs.values())
 
 
-def _named(dim: Var, facts: Facts, sizes: Iterable[Dim], conditions: Iterable[Cond]) -> object:
-    """`step*root + remainder`; None unless that leaves only polynomials and a range of the root."""
-    (low, high), (step, remainder) = facts.bounds(dim), facts.congruence(dim)
-    least, most = math.ceil((low - remainder) / step), _finite((high - remainder) / step)
+def _line(size: Dim, dim: Var) -> tuple[int, int] | None:
+    """The factor and the offset, if export can derive this size from the dim."""
+    match linear_in(size, dim):
+        case int(factor), int(offset) if factor > 0:
+            return factor, offset
+    return None
+
+
+def _named(
+    dim: Var,
+    facts: Facts,
+    sizes: Iterable[Dim],
+    conditions: Iterable[Cond],
+    lines: Collection[tuple[int, int]],
+    taken: Collection[str],
+) -> _Named | None:
+    """None unless a root leaves only polynomials, and a range of that root.
+
+    `lines` are the factors and offsets of the inputs' sizes that derive from the dim.
+    """
+    (low, high), (step, start) = facts.bounds(dim), facts.congruence(dim)
+    # Export fails on `root - 1` without a maximum, so the root is shifted until no size subtracts.
+    shifts = [math.ceil(-(factor * start + offset) / (factor * step)) for factor, offset in lines]
+    start += step * max([0, *shifts])
+    least, most = max(math.ceil((low - start) / step), 0), _finite((high - start) / step)
     root = Var("root")
-    in_root = {dim: step * root + remainder}
+    in_root = {dim: step * root + start}
     formulas = [substitute(size, in_root) for size in sizes if dim in variables_of(size)]
     needs = [substitute(need, in_root) for need in conditions if dim in need.variables]
     first = _first_ordinary(root, max(least, 2), formulas)
@@ -78,8 +118,14 @@ def _named(dim: Var, facts: Facts, sizes: Iterable[Dim], conditions: Iterable[Co
     is_polynomial = all(part.op in _POLYNOMIAL or root not in part.variables for part in parts)
     if not (is_polynomial and all(map(told.holds, needs))):
         return None
-    name = dim.name if step == 1 else f"_{dim.name}"
-    return _scaled(ExportDim(name, min=first if first > 2 else least, max=most), step, remainder)
+    is_root = (step, start) == (1, 0)
+    is_derived_from = any(line != (1, 0) for line in lines)
+    name = (
+        dim.name if is_root and not (is_derived_from and dim.name in _RESERVED) else f"_{dim.name}"
+    )
+    while name in taken:
+        name += "_"
+    return _Named(ExportDim(name, min=first if first > 2 else least, max=most), step, start)
 
 
 def _first_ordinary(root: Var, start: int, formulas: Iterable[Dim]) -> int | None:
@@ -91,7 +137,7 @@ def _first_ordinary(root: Var, start: int, formulas: Iterable[Dim]) -> int | Non
     return None
 
 
-def _scaled(dim: torch.export.Dim, factor: int, offset: int) -> object:
+def _scaled(dim: ExportDim, factor: int, offset: int) -> object:
     scaled = dim if factor == 1 else factor * dim
     return scaled + offset if offset else scaled
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import ModuleType
@@ -114,7 +115,7 @@ def map_nested(value: object, leaf: Leaf, name: str = "") -> object:
         for key, item in value.items():
             twin[key] = map_nested(item, leaf, f"{name}.{key}")
         return twin
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         items = [map_nested(item, leaf, f"{name}.{index}") for index, item in enumerate(value)]
         if hasattr(value, "_fields"):
             return value._make(items)  # type: ignore[union-attr]
@@ -124,27 +125,64 @@ def map_nested(value: object, leaf: Leaf, name: str = "") -> object:
 
 
 def map_result(
-    result: object, kinds: type[Kind] | tuple[type[Kind], ...], convert: Callable[[Kind], object]
+    result: object,
+    kinds: type[Kind] | tuple[type[Kind], ...],
+    convert: Callable[[Kind], object],
+    finish: Callable[[object], None] = lambda twin: None,
 ) -> object:
-    """A copy with each value of these kinds converted, in the attributes of objects too."""
+    """A copy with each value of these kinds converted, in the attributes of objects too.
+
+    `finish` is called on each object that was copied, the inner ones first.
+    """
     converted, entered = [], set[int]()
 
     def leaf(name: str, value: object) -> object:
         if isinstance(value, kinds):
             converted.append(value)
             return convert(value)
-        if not is_record(value) or id(value) in entered:
+        if id(value) in entered:
             return value
         entered.add(id(value))
-        count, fields = len(converted), map_nested(vars(value), leaf)
+        count = len(converted)
+        in_dict, in_slots = (
+            {key: map_nested(item, leaf) for key, item in part.items()}
+            for part in _attributes(value)
+        )
         entered.discard(id(value))
-        if len(converted) == count or not isinstance(fields, dict):
+        if len(converted) == count:
             return value
         twin = copy.copy(value)
-        vars(twin).update(fields)
+        getattr(twin, "__dict__", {}).update(in_dict)
+        for key, item in in_slots.items():
+            object.__setattr__(twin, key, item)
+        finish(twin)
         return twin
 
     return map_nested(result, leaf)
+
+
+def _attributes(value: object) -> tuple[Mapping[str, object], Mapping[str, object]]:
+    """An object's `__dict__` and its slots. Code, modules and our own objects are not entered."""
+    is_code = isinstance(value, type | ModuleType) or inspect.isroutine(value)
+    is_ours = type(value).__module__.partition(".")[0] == "symshape"
+    if is_code or is_ours or (callable(value) and hasattr(type(value), "forward")):
+        return {}, {}
+    state = object.__getstate__(value)
+    return getattr(value, "__dict__", {}), state[1] if isinstance(state, tuple) else {}
+
+
+def make_printable(record: object) -> None:
+    """Make an object print as its class and its public attributes, whatever its own code does."""
+
+    def spelled(self: object) -> str:
+        fields = [item for part in _attributes(self) for item in part.items()]
+        shown = [field for field in fields if not field[0].startswith("_")] or fields
+        return f"{kind.__name__}({', '.join(f'{key}={item!r}' for key, item in shown)})"
+
+    kind = type(record)
+    members = {"__slots__": (), "__module__": kind.__module__}
+    subclass = type(kind.__name__, (kind,), members | {"__repr__": spelled, "__str__": spelled})
+    object.__setattr__(record, "__class__", subclass)
 
 
 def is_record(value: object) -> bool:

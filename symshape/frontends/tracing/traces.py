@@ -17,7 +17,14 @@ from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.tracing.examples import allows, by_name, nearest
 from symshape.frontends.tracing.sites import Site
-from symshape.frontends.tracing.structures import Arguments, Inputs, Traced, map_result, name_of
+from symshape.frontends.tracing.structures import (
+    Arguments,
+    Inputs,
+    Traced,
+    make_printable,
+    map_result,
+    name_of,
+)
 from symshape.symbols import Pending
 
 if TYPE_CHECKING:
@@ -129,7 +136,19 @@ class Trace:
                 return None
             return self.engine.parse(text(value)) if isinstance(value, Expr) else value
 
-        return map_result(self._run.result, Output, handle)
+        return map_result(self._run.result, Output, handle, self._keep_printable)
+
+    def _keep_printable(self, record: object) -> None:
+        """An object's own way to print may call torch's methods, or compute, on what it holds."""
+        builder = self._run.path.builder
+        steps = builder.step_count
+        try:
+            with builder:  # An error takes back any operations that printing has added.
+                repr(record), str(record)
+                if builder.step_count != steps:
+                    raise ShapeError("printing changes the graph")
+        except Exception:
+            make_printable(record)
 
     @cached_property
     def guards(self) -> list[Guard]:
@@ -170,6 +189,7 @@ class Trace:
         """Run the real module at up to `count` legal sizes, and give those sizes.
 
         Raises ShapeError if any submodule's outputs differ from this trace in shape or dtype.
+        Sizes for which no suitable data can be made up are passed over, and it raises if all are.
         """
         from symshape.frontends.tracing.verifying import verify
 

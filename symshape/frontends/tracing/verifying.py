@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TypeAlias
 
 import torch
 from torch import nn
-from torch.overrides import BaseTorchFunctionMode
+from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
+from symshape.frontends.tracing.data import Described, Fill, Inputs, constant, fills, has_data_sizes
 from symshape.frontends.tracing.examples import Point, by_name, inputs_of, nearest, spelled
 from symshape.frontends.tracing.patches import ONE_AT_A_TIME
-from symshape.frontends.tracing.running.internals import uncompiled
+from symshape.frontends.tracing.running.internals import (
+    Args,
+    Kwargs,
+    is_all_true,
+    tree_leaves,
+    uncompiled,
+)
 from symshape.frontends.tracing.running.modules import Modules
 from symshape.frontends.tracing.running.run import Output, Run, call, tensors_in
 from symshape.frontends.tracing.running.state import as_if_exporting
 from symshape.frontends.tracing.running.subject import Subject
-from symshape.frontends.tracing.structures import map_result
+from symshape.frontends.tracing.sites import TraceError
+from symshape.frontends.tracing.structures import map_nested, map_result
 
-# A dtype, and a shape in which None stands for a size that the data decide.
-Described: TypeAlias = tuple[str, tuple[int | None, ...]]
 Calls: TypeAlias = list[tuple[str, list[Described]]]
 
 _RESULT = "the result"
@@ -37,23 +42,111 @@ def verify(subject: Subject, run: Run, facts: Facts, count: int) -> list[dict[st
     map_result(run.result, Output, lambda output: results.append(output.value))
     names = [(repr(visit.name), visit.outputs) for visit in run.visits]
     names.append((_RESULT, tuple(name for name in results if isinstance(name, str))))
-    tried = list(itertools.islice(_spread(facts, run.path.example, count), count))
-    for sizes in tried:
-        shapes = program(**sizes)
+    checked: list[dict[str, int]] = []
+    obstacles: list[str] = []
+    for sizes in _spread(facts, run.path.example, count):
+        try:
+            shapes = program(**sizes)
+        except ShapeError as error:  # The constraints on data can rule out sizes too.
+            obstacles.append(str(error))
+            continue
         described = {
             name: (str(builder.values[name].dtype), shapes[name] or ())
             for name in (*inputs_of(builder), *(name for _, outputs in names for name in outputs))
         }
         traced = [(caller, [described[name] for name in outputs]) for caller, outputs in names]
+        inputs = {name: described[name] for name in inputs_of(builder)}
+        if obstacle := _compare(subject, run, sizes, inputs, traced):
+            obstacles.append(f"at {spelled(sizes) or 'its sizes'}, {obstacle}")
+        else:
+            checked.append(sizes)
+        if len(checked) == count:
+            break
+    if obstacles and not checked:
+        raise TraceError(
+            "nothing was checked, since none of the data that were made up suit the module"
+            f"\n  {obstacles[0]}"
+        )
+    return checked
+
+
+def _compare(
+    subject: Subject, run: Run, sizes: dict[str, int], inputs: Inputs, traced: Calls
+) -> str | None:
+    """None once a real run agrees with the trace, and else what the data ran into.
+
+    Raises ShapeError only for a run whose data are known to meet the trace's constraints.
+    """
+    lacks_data = has_data_sizes(run) and any(w.is_meta for w in Modules(subject.function).weights)
+    obstacles: list[str] = []
+    faults: list[Exception] = []
+    for fill, is_legal in fills(subject, run, sizes, inputs):
+        watcher = _Watcher()
         try:
-            real = really(subject, {name: described[name] for name in inputs_of(builder)})
+            real = _observed(subject, inputs, fill, watcher)
         except Exception as error:
-            reason = f"the module raises {type(error).__name__}: {error}"
-            raise ShapeError(f"the trace allows {spelled(sizes)}, but {reason}") from error
-        if difference := _difference(traced, real):
-            doubts = "".join(f"\n  {diagnostic}" for diagnostic in builder.engine.diagnostics)
+            obstacles.append(_raises(error))
+            if is_legal and not lacks_data and error is not watcher.refusal_of_data:
+                faults.append(error)
+            continue
+        difference = _difference(traced, real)
+        if difference is None:
+            return None
+        if is_legal:
+            doubts = "".join(f"\n  {note}" for note in run.path.builder.engine.diagnostics)
             raise ShapeError(f"the trace is wrong at {spelled(sizes)}: {difference}{doubts}")
-    return tried
+        obstacles.append(difference)
+    for fault in faults[:1]:
+        raise ShapeError(f"the trace allows {spelled(sizes)}, but {_raises(fault)}") from fault
+    return obstacles[0]
+
+
+def _raises(error: Exception) -> str:
+    return f"the module raises {type(error).__name__}: {error}"
+
+
+class _Watcher(TorchFunctionMode):  # type: ignore[misc]
+    """Notes an error that the elements caused, such as a matrix that is singular.
+
+    As any mode does, it also turns off the fused paths that skip submodules.
+    """
+
+    refusal_of_data: Exception | None = None
+
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Args = (),
+        kwargs: Kwargs | None = None,
+    ) -> object:
+        if func is is_all_true:  # As in the trace, a distribution's checks on data pass.
+            return torch.tensor(True)
+        try:
+            return func(*args, **(kwargs or {}))
+        except Exception as error:
+            if _runs_without_data(func, args, kwargs or {}):
+                self.refusal_of_data = error
+            raise
+
+
+def _runs_without_data(func: Callable[..., object], args: Args, kwargs: Kwargs) -> bool:
+    """Whether a call goes through on `meta`. Empty tensors have no elements to blame."""
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    if not tensors or not all(tensor.numel() for tensor in tensors):
+        return False
+
+    def hollow(name: str, x: object) -> object:
+        if not isinstance(x, torch.Tensor):
+            return x
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+
+    try:
+        keywords = {name: map_nested(value, hollow) for name, value in kwargs.items()}
+        func(*[map_nested(value, hollow) for value in args], **keywords)
+    except Exception:
+        return False
+    return True
 
 
 def _spread(facts: Facts, example: Point, count: int) -> Iterator[dict[str, int]]:
@@ -70,18 +163,18 @@ def _spread(facts: Facts, example: Point, count: int) -> Iterator[dict[str, int]
             yield by_name(point)
 
 
-def really(subject: Subject, inputs: Mapping[str, Described]) -> Calls:
+def really(subject: Subject, inputs: Inputs) -> Calls:
     """Integers are ones, which serve as tokens and as masks; or zeros, for a table of one row."""
     try:
-        return _observed(subject, inputs, 1)
+        return _observed(subject, inputs, constant(1), _Watcher())
     except (IndexError, RuntimeError) as error:
         try:
-            return _observed(subject, inputs, 0)
+            return _observed(subject, inputs, constant(0), _Watcher())
         except (IndexError, RuntimeError):
             raise error from None
 
 
-def _observed(subject: Subject, inputs: Mapping[str, Described], integer: int) -> Calls:
+def _observed(subject: Subject, inputs: Inputs, fill: Fill, watcher: _Watcher) -> Calls:
     calls: Calls = []
 
     def left(name: str, module: nn.Module, output: object) -> None:
@@ -95,9 +188,9 @@ def _observed(subject: Subject, inputs: Mapping[str, Described], integer: int) -
 
         def tensor(name: str) -> torch.Tensor:
             dtype, shape = getattr(torch, inputs[name][0]), inputs[name][1]
-            if dtype.is_floating_point:
-                return torch.rand(shape, device=device).to(dtype)
-            return torch.full(shape, integer, dtype=dtype, device=device)
+            if is_meta:
+                return torch.empty(shape, dtype=dtype, device=device)
+            return fill(name, torch.empty(shape, dtype=dtype, device=device))
 
         with (
             _unchanged(modules),
@@ -105,7 +198,7 @@ def _observed(subject: Subject, inputs: Mapping[str, Described], integer: int) -
             subject.surroundings(),
             torch.no_grad(),
             as_if_exporting(lambda: None) if is_meta else nullcontext(),  # There are no data.
-            BaseTorchFunctionMode(),  # Any mode turns off the fused paths that skip submodules.
+            watcher,
         ):
             outputs: list[torch.Tensor] = []
             map_result(

@@ -1,8 +1,8 @@
-"""A trace's summary, and its `dynamic_shapes`."""
+"""A trace's summary, its printed outputs, and its `dynamic_shapes`."""
 
 import pytest
 import torch
-from torch import nn
+from torch import distributions, nn
 from torch.export import Dim
 
 import symshape as ss
@@ -75,3 +75,92 @@ def test_export_accepts_variadic_arguments():
     shapes = ss.trace(Variadic(), ("n, 2", "n + 2, 2", "m, 2")).dynamic_shapes()
     program = torch.export.export(Variadic(), (a, b, a + 1), dynamic_shapes=shapes)
     assert program.module()(b, torch.ones(7, 2), a).shape == (15, 2)
+
+
+class Shifted(nn.Module):
+    def forward(self, x, y):
+        return x[1:] + y
+
+
+@pytest.mark.parametrize(
+    ("shapes", "example", "other"),
+    [
+        (("N + 1", "N"), 4, 7),
+        (("S + 1", "S"), 4, 7),
+        (("gamma + 3", "gamma + 2"), 6, 7),
+        (("len", "len - 1"), 4, 7),
+        (("n", "n - 1"), 4, 7),
+        (("n - 2", "n - 3"), 4, 7),
+        (("2*E", "2*E - 1"), 5, 9),
+    ],
+)
+def test_export_accepts_derived_dims(shapes, example, other):
+    dynamic = ss.trace(Shifted(), shapes).dynamic_shapes()
+    assert all(isinstance(axes[0], Dim) for axes in dynamic)
+    inputs = torch.ones(example + 1), torch.ones(example)
+    program = torch.export.export(Shifted(), inputs, dynamic_shapes=dynamic)
+    assert program.module()(torch.ones(other + 1), torch.ones(other)).shape == (other,)
+
+
+def test_a_root_does_not_take_the_name_of_another_dim():
+    (x,), (y,) = (
+        axes.values() for axes in ss.trace(lambda x, y: y, ("N + 1", "_N")).dynamic_shapes()
+    )
+    assert x.root.__name__ != y.__name__
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_export_accepts_options_in_any_order(order):
+    class Scaled(nn.Module):
+        def forward(self, x, factor=1, pads=(0, 0)):
+            return nn.functional.pad(x * factor, pads)
+
+    options = {"pads": (1, 2), "factor": 3}
+    dynamic = ss.trace(Scaled(), "n", options=options).dynamic_shapes()
+    given = dict([*options.items()][::order])
+    program = torch.export.export(Scaled(), (torch.ones(5),), given, dynamic_shapes=dynamic)
+    assert program.module()(torch.ones(7), **given).shape == (10,)
+
+
+class Slotted:
+    __slots__ = ("x",)
+
+    def __init__(self, x):
+        self.x = x
+
+    def __repr__(self):
+        return f"mean {self.x.float().mean():.2f}"
+
+
+class Computing:
+    def __init__(self, x):
+        self.x = x
+
+    def __call__(self):
+        return self.x
+
+    def __repr__(self):
+        return f"largest {self.x.max()}"
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (lambda x: distributions.Categorical(logits=x), distributions.Categorical),
+        (lambda x: distributions.Normal(x, x), distributions.Normal),
+        (
+            lambda x: distributions.Independent(distributions.Normal(x, 1), 1),
+            distributions.Independent,
+        ),
+        (Slotted, Slotted),
+        (Computing, Computing),
+    ],
+)
+def test_any_object_that_is_returned_prints(make, kind):
+    trace = ss.trace(lambda x: make(x), "b, 5")
+    operations = len(trace.engine.operations)
+    assert isinstance(trace.outputs, kind)
+    for shown in (repr(trace.outputs), str(trace.outputs)):
+        assert shown.startswith(f"{kind.__name__}(") and "[b, 5]" in shown
+    assert len(trace.engine.operations) == operations and not trace.engine.constraints
+    assert trace.verify(count=1)
