@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from symshape.algebra import Expr, Int, Var, Variable, variables_of
+from symshape.algebra import Dim, Expr, Int, Var, Variable, variables_of
 from symshape.algebra.expressions.polynomials import terms_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.steps import Call
-from symshape.engine.ir.types import Element
+from symshape.engine.ir.types import DType, Element
+from symshape.ops.contents.overflow import assume_within, integer_range
 
 _LARGEST_SIZE = 2**31 - 1  # a size that the data decides is taken to fit int32 while it is unknown
 
@@ -46,6 +47,15 @@ def needs_unchecked_limit(
         return False
     op.retry_when_known(lost)
     return True
+
+
+def list_limits_behind(op: Context, size: Dim, ends: Sequence[Element], dtype: DType) -> None:
+    """List that the ends of a range do not wrap, if an unbounded element has left its size."""
+    graph = op.scope.graph
+    lost = unknowns_in(ends) - variables_of(size) - graph.ceilings.keys()
+    for end in ends if lost and not any(map(op.scope.is_local, lost)) else ():
+        if isinstance(end, Int) and end.args and not lost.isdisjoint(end.variables):
+            assume_within(op, end, *integer_range(dtype))
 
 
 def _is_limited(op: Context, variable: Variable) -> bool:

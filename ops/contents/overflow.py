@@ -160,7 +160,9 @@ def fits(op: Context, value: Dim, dtype: DType) -> bool:
         return False
     on_contents = any(variable.role != "dim" for variable in value.variables)
     if on_contents and not op.scope.is_local(value):
-        return stays_within(op, value, low, high)
+        if is_within := stays_within(op, value, low, high):
+            assume_within(op, value, low, high)  # This only lists what updates check.
+        return is_within
     # Real sizes do reach the end of int32, so this limit is listed.
     is_plain = _has_small_numbers(_growth_in(op, value), high)
     is_likely = is_plain or _fits_up_to(op, value, low, high, _EVERYDAY_SIZE)

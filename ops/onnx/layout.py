@@ -10,6 +10,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Value, is_small
 from symshape.ops.broadcast import expand, tile
 from symshape.ops.concat import concat, split, split_evenly
+from symshape.ops.contents.cancelling import list_limits_behind
 from symshape.ops.contents.masks import same_elements
 from symshape.ops.contents.rounding import round_to_int
 from symshape.ops.creation import arange, full, scalar, shape_tensor
@@ -65,7 +66,10 @@ def range_(
     first, stop, step = (single(op, end) for end in (start, limit, delta))
     if first is None or stop is None or step is None:
         return TensorType([op.fresh("range")], dtype)
-    return arange(op, first, stop, step, dtype)
+    result = arange(op, first, stop, step, dtype)
+    if dtype is not None and dtype.kind == "i":
+        list_limits_behind(op, result.shape[0], [first, stop], dtype)
+    return result
 
 
 @adapter("Shape")

@@ -122,7 +122,7 @@ class Routine:
         self._assign(variable, formula)
         return variable
 
-    def taking(self, parameters: Sequence[Variable], fixed: Mapping[Variable, float]) -> Routine:
+    def taking(self, parameters: Sequence[Variable], fixed: Mapping[Expr, Scalar]) -> Routine:
         """A copy that takes its parameters in this order, but for those that are `fixed`."""
         twin = copy.copy(self)
         twin.parameters, twin.solved = list(parameters), {**fixed, **self.solved}

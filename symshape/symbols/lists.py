@@ -152,7 +152,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
     def _equals(self, other: Symbol) -> bool:
         if not isinstance(other, ListSymbol) or self.is_dyn_len or other.is_dyn_len:
             return super()._equals(other)
-        return len(self) == len(other) and all(map(Symbol.equals, self, other))
+        return len(self) == len(other) and all(map(Symbol.equals, self._items or (), other))
 
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, ListSymbol | tuple | list) or not is_data(other):
@@ -172,7 +172,8 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
 
     def __len__(self) -> int:
         """For a dynamic list, the length after the last update."""
-        current = self._read() if self.is_dyn_len else self._items
+        items = self._fixed_items()
+        current = self._read() if items is None else items
         if current is ANY:
             raise UndecidedError(f"the length of {self} is not known yet; use .length, or update")
         return len(current)

@@ -10,7 +10,9 @@ from attrs import evolve
 
 from symshape.algebra import (
     Cond,
+    Expr,
     RealVar,
+    Scalar,
     ShapeError,
     Truth,
     Variable,
@@ -69,7 +71,8 @@ class _Tree(NamedTuple):
         options = [branch.sizes(read) for branch in self.branches if isinstance(branch, _Tree)]
         if self.split is None or not options:
             return read(self.variant)
-        return options[0] if options[0] == options[-1] else Choice(self.split, *options)
+        then, otherwise = options[0], options[-1]
+        return then if then == otherwise else Choice(self.split, then, otherwise)
 
 
 def _tree_of(dispatcher: Dispatcher, routines: Sequence[Routine]) -> _Tree:
@@ -178,7 +181,9 @@ def _by_dims(dispatcher: Dispatcher, parameters: Sequence[Variable]) -> _Call:
     seen = root.observe(dispatcher.with_defaults(Binding(dict.fromkeys(parameters, 0))))
     entry = root.entry(tuple(each.formula for each in seen))
     pairs = zip(entry.routine.parameters, seen, strict=True)
-    defaults = {parameter: each.number for parameter, each in pairs if each.tensor}
+    defaults: dict[Expr, Scalar] = {
+        parameter: each.number for parameter, each in pairs if each.tensor
+    }
     places = [f"the default of {e.tensor!r}" if e.tensor else text(e.formula) for e in seen]
     return _Call(entry, entry.routine.taking(parameters, defaults), places)
 

@@ -226,3 +226,15 @@ def test_a_float_that_is_left_open_stops_no_update():
     assert n.value == 12
     with pytest.raises((ss.ShapeError, ss.UndecidedError)):
         engine.update(n=2)
+
+
+@pytest.mark.parametrize(("dtype", "code"), [("int32", 6), ("int64", 7)])
+def test_a_range_from_an_open_element_lists_that_its_end_does_not_wrap(dtype, code):
+    engine = ss.from_onnx(
+        model(f"""(float[n] x, {dtype} k) => ({dtype}[?] y) <{dtype} one = {{1}}> {{
+        size = Size(x)  count = Cast<to = {code}>(size)  end = Add(k, count)
+        y = Range(k, end, one) }}""")
+    )
+    most, program = np.iinfo(dtype).max, engine.compile()
+    assert f"k + n <= {most}" in map(str, engine.assumptions)
+    assert (program(n=5)["y"], program(n=5, k=most - 1)["y"]) == ((5,), (0,))
