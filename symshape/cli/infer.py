@@ -28,7 +28,7 @@ from symshape.engine.ir.legend import Legend
 from symshape.engine.queries.reports import Diagnostic
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx import storage
-from symshape.rewriting.interface import recorded_facts
+from symshape.frontends.onnx.requirements import recorded_facts
 
 _SHOWN = 12  # inputs, outputs or causes, unless all are asked for: about half a screen
 _NAMED = 4  # inputs with a default; an old export lists all its weights as such
@@ -69,7 +69,9 @@ def run(args: argparse.Namespace) -> None:
 
         write_annotated(args.model, engine, args.output)
     if args.json:
-        print(json.dumps(_as_json(engine, groups, sizes), indent=2))
+        is_onnx = not models.is_torch(args.model)
+        required = recorded_facts(storage.load(args.model).model) if is_onnx else []
+        print(json.dumps({**_as_json(engine, groups, sizes), "requires": required}, indent=2))
         return
     _show(engine, groups, sizes, args.all)
     if not models.is_torch(args.model):

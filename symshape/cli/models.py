@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from attrs import frozen
 from symshape.algebra import ShapeError
 from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
+from symshape.frontends.facts import stated_facts
 from symshape.frontends.files import is_same_file
 from symshape.frontends.loading import from_onnx
 from symshape.frontends.onnx import storage
@@ -117,25 +118,12 @@ def matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
-def facts(entries: Iterable[str]) -> Iterator[str]:
-    """The values of `--assume`. A comma after a whole comparison begins another fact."""
-    for entry in entries:
-        fact, *parts = entry.rstrip(", ").split(",")
-        for part in parts:
-            if re.search("[<>=]", fact) and fact.count("(") == fact.count(")"):
-                yield fact
-                fact = part
-            else:
-                fact += f",{part}"
-        yield fact
-
-
 def is_torch(model: Path) -> bool:
     return model.suffix.lower() == ".pt2"
 
 
 def load(args: argparse.Namespace) -> SymbolEngine:
-    renamed, stated = _renamed(args.rename), list(facts(args.assume))
+    renamed, stated = _renamed(args.rename), stated_facts(args.assume)
     if is_torch(args.model):
         if args.input:
             raise ShapeError(

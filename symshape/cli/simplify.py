@@ -24,6 +24,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="make the leading axis of a static model a dim of this name",
     )
     parser.add_argument(
+        "--unchecked",
+        action="store_true",
+        help="leave out the nodes that make the model fail where a fact is broken",
+    )
+    parser.add_argument(
         "--check",
         action="store_true",
         help="compare the outputs with the original's in onnxruntime; write nothing if they differ",
@@ -44,16 +49,35 @@ def run(args: argparse.Namespace) -> None:
     args.output = models.output_file(args.output, args.model)
     models.protect(args.model, args.output)
     source, inputs = storage.load(args.model), models.overrides(args)
-    assume = [*_as_facts(models.sizes(args.set)), *models.facts(args.assume)]
-    result = simplify(source, inputs, assume, args.free_batch)
+    sizes = models.sizes(args.set)
+    try:
+        assume = [*_as_facts(sizes), *args.assume]
+        result = simplify(source, inputs, assume, args.free_batch, args.unchecked)
+    except ShapeError as error:
+        raise _refusal_of(sizes, args) or error from None
     simplified = result.proto()
     _operators(report.operators(source.model), report.operators(simplified))
-    _remains(result)
+    _remains(result, report.assertions(simplified))
     if args.check:
         _check(checking.check(args.model, simplified, inputs, result.stated))
     if args.output:
         storage.save(simplified, args.model, args.output)
     say(f"Wrote {args.output}" if args.output else "Nothing was written; name a file with -o.")
+
+
+def _refusal_of(sizes: Mapping[str, int], args: argparse.Namespace) -> ShapeError | None:
+    """If these sizes are illegal, the error that names the nearest legal ones."""
+    if not sizes:
+        return None
+    try:
+        engine = models.load(args)
+    except ShapeError:
+        return None
+    try:
+        engine.compile()({name: size for name, size in sizes.items() if name in engine.dims})
+    except ShapeError as refusal:
+        return refusal
+    return None
 
 
 def _as_facts(sizes: Mapping[str, int]) -> list[str]:
@@ -77,17 +101,21 @@ def _operators(before: Counter[str], after: Counter[str]) -> None:
     )
 
 
-def _remains(result: Simplified) -> None:
+def _remains(result: Simplified, assertions: int) -> None:
     if rows := [(r.nodes, r.reason, r.first) for r in report.remainders(result)]:
         say()
         table("What remains, beside the work on data", ["nodes", "which", "first at"], rows)
     if shared := report.unbatched_inputs(result):
         say(f"These inputs keep their shape, so all items share them: {', '.join(shared)}")
-    if result.assumed:
-        say(f"The model now needs, and its metadata says: {', '.join(result.assumed)}")
+    if recorded := result.premises.recorded:
+        say(f"The model now needs, and its metadata says: {', '.join(recorded)}")
+    if result.checked:
+        facts = ", ".join(result.checked)
+        say(f"{assertions} of its nodes check {facts}; --unchecked leaves them out.")
     if hint := report.hint(result):
         nodes = f"{hint.nodes:,} more node{'s' * (hint.nodes > 1)}"
-        say(f"--assume {shlex.quote(', '.join(hint.facts))} would remove {nodes}.")
+        facts = shlex.quote(", ".join(hint.facts))
+        say(f"--assume {facts} would remove {nodes}, and add a few that check it.")
 
 
 def _check(runs: Iterable[checking.Run]) -> None:

@@ -22,6 +22,7 @@ from symshape.engine.ir.types import TensorType
 from symshape.engine.messages import suggestions
 from symshape.engine.queries.claims import assume, prove, refute, solve
 from symshape.engine.queries.compiling import compiled
+from symshape.engine.queries.defaults import default_limits
 from symshape.engine.queries.html import to_html
 from symshape.engine.queries.inner_tensors import InnerTensor, inner_tensors
 from symshape.engine.queries.reports import Constraint, Diagnostic, constraints_of
@@ -368,7 +369,8 @@ class SymbolEngine:
     @property
     def assumptions(self) -> list[Constraint]:
         """Legal extremes that the formulas leave out. Updates still answer them exactly."""
-        return constraints_of(self._workspace, self._workspace.state.summary.assumptions)
+        checks = [*self._workspace.state.summary.assumptions, *default_limits(self._graph)]
+        return constraints_of(self._workspace, checks)
 
     @property
     def diagnostics(self) -> list[Diagnostic]:

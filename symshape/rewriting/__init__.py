@@ -20,11 +20,14 @@ def simplify_onnx(
     inputs: Mapping[str, ShapeLike] | None = None,
     assume: Iterable[str] | str = (),
     free_batch: str | None = None,
+    unchecked: bool = False,
 ) -> onnx.ModelProto:
     """A smaller model that gives the same outputs at every legal size. The original is not changed.
 
     `inputs` declares inputs anew, as for `from_onnx`. `assume` holds facts about the dims, which
     the result then needs and carries in its metadata; one such as `"seq == 128"` fixes a dim.
+    Where a rewrite relies on a fact, nodes are added that fail on a request that breaks it, unless
+    `unchecked` is set.
     `free_batch` names a new dim for the leading axis of a static model. If that cannot be followed,
     ShapeError lists the nodes that pin it.
 
@@ -33,4 +36,4 @@ def simplify_onnx(
     from symshape.frontends.onnx.storage import load
     from symshape.rewriting.simplifying import simplify
 
-    return simplify(load(model), inputs, assume, free_batch).proto()
+    return simplify(load(model), inputs, assume, free_batch, unchecked).proto()

@@ -103,5 +103,5 @@ def _unknown(outputs: list[str]) -> Node:
 @functools.cache
 def _cautious_rules() -> list[tuple[str, int, ShapeRule]]:
     ss.from_onnx(helper.make_model(onnx.GraphProto(name="empty")))  # This loads ONNX's rules.
-    wrappers = {f"ai.onnx::{name}": wrap for name, wrap in CAUTIONS.items()}
+    wrappers = {name if "::" in name else f"ai.onnx::{name}": w for name, w in CAUTIONS.items()}
     return [(r.name, r.since, wrappers[r.name](r.function)) for r in ss.rules if r.name in wrappers]

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 import onnx
-from attrs import evolve, field, frozen
+from attrs import evolve, frozen
 from onnx import helper
 
 import symshape as ss
-from symshape.algebra import Dim, text, variables_of
+from symshape.algebra import Cond, Dim, Truth, Variable, substitute, text, variables_of
 from symshape.engine.editing.declaring import ShapeLike
-from symshape.rewriting.graph import Graph, Model
+from symshape.frontends.onnx.inputs import formula_names
+from symshape.frontends.onnx.requirements import condition_in, restated
+from symshape.rewriting.graph import Graph, Model, Names
 from symshape.rewriting.inference import new_engine, outline
 from symshape.rewriting.knowledge import Knowledge
 from symshape.rewriting.writing import Outliner
 
-ASSUMED = "symshape.requires"  # the key in a model's metadata; its value has one fact to a line
-
 
 @frozen
 class Premises:
-    """What the user has said about the inputs. `fixed` holds the dims that this leaves one size."""
+    """What the user has said about the inputs.
 
-    shapes: Mapping[str, ShapeLike] = field(factory=dict)
+    `recorded` holds every fact, for the metadata. Inference uses only `facts`, which leaves out
+    those whose dims have become numbers. A rewrite has `relied_on` some of these already.
+    """
+
     facts: Sequence[str] = ()
-    fixed: Mapping[str, int] = field(factory=dict)
+    recorded: Sequence[str] = ()
+    relied_on: Collection[str] = ()
     is_anew: bool = False  # whether the names of dims may have changed their meaning
 
     def infer(self, model: Model) -> Knowledge:
@@ -35,10 +39,40 @@ class Premises:
         return Knowledge(self.built(model, new_engine()))
 
     def built(self, model: Model, engine: ss.SymbolEngine) -> ss.SymbolEngine:
-        for name, size in self.fixed.items():  # The facts may name them, but the inputs no longer.
-            engine.dim(name, size, size)
-        proto = _outline(model, model.graph)
-        return ss.from_onnx(proto, inputs=self.shapes, assume=self.facts, engine=engine)
+        proto = _outline(model, _without_formulas(model.graph))
+        return ss.from_onnx(proto, assume=self.facts, engine=engine)
+
+
+def inputs_of(model: Model) -> ss.GraphBuilder:
+    """The inputs alone, as the rewrites see them."""
+    return ss.GraphBuilder(ss.from_onnx(_bare(model, _without_formulas(model.graph))))
+
+
+def inputs_as_declared(model: Model) -> ss.GraphBuilder:
+    """The inputs alone, as a user's facts see them."""
+    return ss.GraphBuilder(ss.from_onnx(_bare(model, model.graph)))
+
+
+def _without_formulas(graph: Graph) -> Graph:
+    """To ONNX a dim named `past + 1` has any size, and real decoders are fed other ones."""
+    shapes = {value.name: dims_of(value) or [] for value in graph.inputs}
+    names = Names()
+    names.taken.update(size for dims in shapes.values() for size in dims if isinstance(size, str))
+    formulas = formula_names(names.taken)
+    plain: dict[int | str | None, str] = {}
+    for name, dims in shapes.items():
+        for axis, size in enumerate(dims):
+            if size in formulas and size not in plain:
+                plain[size] = names.fresh(f"{name}_dim{axis}")
+    inputs = [
+        with_dims(v, [plain.get(size, size) for size in shapes[v.name]]) if shapes[v.name] else v
+        for v in graph.inputs
+    ]
+    return evolve(graph, inputs=inputs) if plain else graph
+
+
+def _bare(model: Model, graph: Graph) -> onnx.ModelProto:
+    return _outline(model, evolve(graph, nodes=[], constants={}))
 
 
 def _outline(model: Model, graph: Graph) -> onnx.ModelProto:
@@ -58,50 +92,48 @@ def _outline(model: Model, graph: Graph) -> onnx.ModelProto:
     return proto
 
 
-def recorded_facts(model: onnx.ModelProto) -> list[str]:
-    entries = (entry.value for entry in model.metadata_props if entry.key == ASSUMED)
-    return [fact for value in entries for fact in value.splitlines()]
-
-
-def record_facts(model: onnx.ModelProto, facts: Sequence[str]) -> None:
-    """The model is right only where these hold, so it carries them."""
-    entry = next((entry for entry in model.metadata_props if entry.key == ASSUMED), None)
-    if facts:
-        (entry or model.metadata_props.add(key=ASSUMED)).value = "\n".join(facts)
-    elif entry is not None:
-        model.metadata_props.remove(entry)
-
-
 def declared(
-    model: Model,
-    shapes: Mapping[str, ShapeLike],
-    facts: Sequence[str],
-    recorded: Sequence[str] = (),
+    model: Model, shapes: Mapping[str, ShapeLike], facts: Sequence[str], earlier: Premises
 ) -> tuple[Model, Premises]:
     """The model with its inputs as the user declares them, and with each fixed dim as a number."""
-    if not shapes and not facts:
+    if not shapes and not facts and not earlier.recorded:
         return model, Premises()
     graph = model.graph
-    bare = _outline(model, evolve(graph, nodes=[], constants={}))
+    bare = _bare(model, graph)
     engine = ss.from_onnx(bare, inputs=shapes, engine=new_engine())
-    # The dims of a fact that the model records may be numbers by now.
-    used = [fact for fact in facts if fact not in recorded or _parses(engine, fact)]
-    engine.assume(*(fact for fact in recorded if _parses(engine, fact)), *used)
-    ranges = {name: (dim.min, dim.max) for name, dim in engine.dims.items()}
-    fixed = {name: int(low) for name, (low, high) in ranges.items() if low == high}
+    view = ss.GraphBuilder(engine)
+    carried = restated(earlier.recorded, bare.graph, view)
+    # The dims of the other recorded facts are numbers by now. The user may repeat such a fact.
+    settled = [fact for fact in earlier.recorded if fact not in carried]
+    facts = [f for f in facts if f not in settled or condition_in(view, f) is not None]
+    stated = {fact: condition_in(view, fact) for fact in (*filter(None, carried.values()), *facts)}
+    engine.assume(*stated)
     inputs = [_redeclared(value, engine, value.name in shapes) for value in graph.inputs]
     for value in inputs:
         _check_default(value, graph)
     changed = evolve(model, graph=evolve(graph, inputs=inputs))
     is_anew = not _only_fixes(graph.inputs, inputs)
-    return without_sizes(changed) if is_anew else changed, Premises(shapes, used, fixed, is_anew)
+
+    left = inputs_of(changed)
+    ranges = {view.variables[name]: (dim.min, dim.max) for name, dim in engine.dims.items()}
+    fixed = {
+        dim: int(low)
+        for dim, (low, high) in ranges.items()
+        if low == high and dim.name not in left.variables
+    }
+    spelled = {fact: _with_numbers(fact, condition, fixed) for fact, condition in stated.items()}
+    kept = (carried.get(fact, None if is_anew else fact) for fact in earlier.recorded)
+    recorded = [*dict.fromkeys(spelled.get(fact, fact) for fact in (*kept, *facts) if fact)]
+    usable = [fact for fact in recorded if isinstance(condition_in(left, fact), Cond)]
+    relied_on = {spelled[new] for fact in earlier.relied_on if (new := carried.get(fact))}
+    premises = Premises(usable, recorded, relied_on.intersection(usable), is_anew)
+    return without_sizes(changed) if is_anew else changed, premises
 
 
-def _parses(engine: ss.SymbolEngine, fact: str) -> bool:
-    with suppress(ss.ShapeError):
-        engine.parse(fact)
-        return True
-    return False
+def _with_numbers(fact: str, condition: Truth | None, fixed: Mapping[Variable, int]) -> str:
+    """A fact that ties a fixed dim to others has to do without that dim's name."""
+    rest = substitute(condition, fixed)
+    return text(rest) if isinstance(rest, Cond) and rest is not condition else fact
 
 
 def _redeclared(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,11 +12,14 @@ from attrs import evolve, frozen
 
 import symshape as ss
 from symshape.algebra import Var, text, variables_of
+from symshape.frontends.onnx.requirements import condition_in
 from symshape.frontends.onnx.tensors import graphs_of
+from symshape.rewriting.assertions import is_assertion
 from symshape.rewriting.constants import MAX_GROWTH_BYTES
 from symshape.rewriting.editor import RANDOM, has_rule
 from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Graph, Node, called
-from symshape.rewriting.interface import dims_of
+from symshape.rewriting.interface import dims_of, inputs_as_declared
+from symshape.rewriting.knowledge import Knowledge
 from symshape.rewriting.rules.cautions import ROUNDED, WRAPPED
 from symshape.rewriting.rules.folding import EVALUATORS
 from symshape.rewriting.simplifying import Simplified, improved
@@ -47,6 +51,11 @@ def operators(model: onnx.ModelProto) -> Counter[str]:
     return Counter(node.op_type for node in nodes if node.op_type != "Constant")
 
 
+def assertions(model: onnx.ModelProto) -> int:
+    """How many nodes check facts."""
+    return sum(is_assertion(node.name) for node in model.graph.node)
+
+
 def unbatched_inputs(result: Simplified) -> list[str]:
     """After freeing a batch, the inputs that have axes but not the batch, as a state may."""
     graph, batch = result.model.graph, result.stated.freed
@@ -66,6 +75,7 @@ def remainders(result: Simplified) -> list[Remainder]:
 
 _DYNAMIC = "compute sizes from dims that are not set"
 _DATA = "compute sizes that the data decide, or that are not known"
+_DISPUTED = "compute sizes that are known, but that a runtime may give otherwise at some extreme"
 _FLOATS = "compute sizes in floats or narrow integers, which are exact only up to a limit"
 _INSIDE = "compute with sizes inside a subgraph or a function"
 _TENSORS = "build masks, positions or other tensors from sizes"
@@ -76,7 +86,7 @@ class _Reasons:
 
     def __init__(self, result: Simplified) -> None:
         self._functions, self._facts = result.model.functions, result.facts
-        self._main = result.model.graph
+        self._result, self._main = result, result.model.graph
         self._constant: set[str] = {""}
         self._sizes: dict[str, str] = {}  # each with the reason why it is computed
 
@@ -101,8 +111,8 @@ class _Reasons:
                 return "read only constants, but their operator is left to the runtime"
             return (
                 f"read only constants, but over {MAX_CONSTANT_BYTES >> 10} KiB, external, past the "
-                f"{MAX_GROWTH_BYTES >> 20} MiB that folding may add, or with a result on which "
-                "runtimes may differ"
+                f"{MAX_GROWTH_BYTES >> 20} MiB that folding may add, in a pattern that runtimes "
+                "fuse, or with a result on which they may differ"
             )
         if reason := self._size_reason(node):
             reason = reason if graph is self._main else _INSIDE
@@ -128,7 +138,18 @@ class _Reasons:
             return _FLOATS
         if variables and all(variable.role == "dim" for variable in variables):
             return _DYNAMIC
-        return _DATA if variables or node.kind in ("Shape", "Size") else min(filter(None, earlier))
+        if not variables and node.kind not in ("Shape", "Size"):
+            return min(filter(None, earlier))
+        exact = self._by_specification.elements(node.outputs[0])
+        roles = {variable.role for size in exact or () for variable in variables_of(size)}
+        return _DISPUTED if exact is not None and roles <= {"dim"} else _DATA
+
+    @functools.cached_property
+    def _by_specification(self) -> Knowledge:
+        """What `symshape infer` knows, whose rules are less cautious."""
+        with suppress(ss.ShapeError):
+            return Knowledge(self._result.premises.built(self._result.model, ss.SymbolEngine()))
+        return Knowledge()
 
 
 def hint(result: Simplified) -> Hint | None:
@@ -155,7 +176,8 @@ def _extremes(result: Simplified) -> list[str]:
     with suppress(ss.ShapeError):
         engine = result.premises.built(result.model, ss.SymbolEngine())
         facts += [str(assumption) for assumption in engine.assumptions]
-    return [*dict.fromkeys(facts)]
+    inputs = inputs_as_declared(result.model)  # The user can name no other dims than these.
+    return [fact for fact in dict.fromkeys(facts) if condition_in(inputs, fact) is not None]
 
 
 def _saved(result: Simplified, facts: Sequence[str]) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import onnx
@@ -12,7 +13,10 @@ from attrs import evolve, frozen
 import symshape as ss
 from symshape.engine.builder import collector_paused
 from symshape.engine.editing.declaring import ShapeLike
+from symshape.frontends.facts import stated_facts
+from symshape.frontends.onnx.requirements import record_facts, recorded_facts
 from symshape.frontends.onnx.storage import Source
+from symshape.rewriting.assertions import asserted_facts, with_assertions, without_assertions
 from symshape.rewriting.batch.freeing import (
     has_batch_named,
     size_held_by_constants,
@@ -24,14 +28,15 @@ from symshape.rewriting.interface import (
     Premises,
     declared,
     dims_of,
-    record_facts,
-    recorded_facts,
+    inputs_of,
     with_true_annotations,
 )
 from symshape.rewriting.knowledge import Knowledge
 from symshape.rewriting.reading import read_model
 from symshape.rewriting.sweep import Round
 from symshape.rewriting.writing import write_model
+
+_MAX_TRIALS = 8  # facts that are left out in turn; each trial simplifies the model once more
 
 
 @frozen
@@ -45,23 +50,23 @@ class Stated:
 
 @frozen
 class Simplified:
-    """A model that no rewrite improves, what is known in its main graph, and what that rests on."""
+    """A model that no rewrite improves, what is known in its main graph, and what that rests on.
+
+    `checked` are the facts that the written model checks at run time.
+    """
 
     model: Model
     facts: Knowledge
     premises: Premises
     stated: Stated
-
-    @property
-    def assumed(self) -> list[str]:
-        """The facts that the model needs. One that fixed a dim which is now free is none."""
-        earlier = [*recorded_facts(self.model.source), *self.stated.on_original]
-        kept = [fact for fact in earlier if not _names(fact, self.stated.freed)]
-        return [*dict.fromkeys([*kept, *self.stated.on_freed])]
+    checked: Sequence[str]
 
     def proto(self) -> onnx.ModelProto:
-        proto = write_model(self.model)
-        record_facts(proto, self.assumed)
+        model = self.model
+        if self.checked:
+            model = with_assertions(model, self.checked, inputs_of(model))
+        proto = write_model(model)
+        record_facts(proto, self.premises.recorded)
         return proto
 
 
@@ -71,37 +76,74 @@ def simplify(
     inputs: Mapping[str, ShapeLike] | None = None,
     assume: Iterable[str] | str = (),
     free_batch: str | None = None,
+    unchecked: bool = False,
 ) -> Simplified:
-    assumed = [assume] if isinstance(assume, str) else [*assume]
+    assumed = stated_facts(assume)
     if not isinstance(inputs, Mapping | None):
         raise TypeError(f"inputs maps names to shapes, as {{'x': 'batch, 3'}} does, not {inputs!r}")
     if not all(isinstance(fact, str) for fact in assumed):
         raise TypeError(f"assume holds facts as text, such as 'seq >= 1', not {assume!r}")
     if not isinstance(free_batch, str | None):
         raise TypeError(f"free_batch is the name of the new dim, not {free_batch!r}")
-    assumed = [" ".join(fact.strip().splitlines()) for fact in assumed]
     try:
         new_engine()  # This loads the rules, which tell what is dead.
-        original = model = Round(read_model(source.model, source.folder)).without_dead()
-        stated = _stated(model, inputs or {}, assumed, free_batch)
-        model, premises = declared(
-            model, inputs or {}, stated.on_original, recorded_facts(source.model)
-        )
+        model = read_model(source.model, source.folder)
+        asserted = asserted_facts(model)
+        recorded = [*dict.fromkeys([*recorded_facts(source.model), *asserted])]
+        earlier = Premises(recorded=recorded, relied_on=asserted)
+        if not inputs:
+            assumed = [fact for fact in assumed if fact not in recorded]
+        original = Round(without_assertions(model)).without_dead()
+        stated = _stated(original, inputs or {}, assumed, free_batch, earlier)
+        model, premises = declared(original, inputs or {}, stated.on_original, earlier)
         if free_batch is not None and not has_batch_named(model.graph, free_batch):
             model = with_free_batch(*improved(model, premises, joins=False), free_batch)
-            model, premises = declared(model, {}, stated.on_freed)
+            named = declared(original, inputs or {}, (), Premises())[0]
+            earlier = _after_freeing(premises, stated, named, free_batch)
+            model, premises = declared(model, {}, stated.on_freed, earlier)
             stated = evolve(stated, freed=free_batch)
-        model, facts = improved(model, premises)
+        model, facts, relied_on = _improved_on_few_facts(model, premises)
     except ss.ShapeError as error:
         error.args = (source.about(error),)
         raise
     fixes = model.graph.inputs != original.graph.inputs
     model = with_true_annotations(model, facts, fixes, premises.is_anew)
-    return Simplified(model, facts, premises, stated)
+    return Simplified(model, facts, premises, stated, () if unchecked else relied_on)
+
+
+def _after_freeing(premises: Premises, stated: Stated, before: Model, batch: str) -> Premises:
+    """Without the facts that fixed the batch. Following it may have relied on any of the others.
+
+    Of a dim that an earlier run fixed, only the number is left, so it may have been the batch.
+    """
+    leading = {batch, *((dims_of(value) or [None])[0] for value in before.graph.inputs)}
+    names = [size for size in leading if isinstance(size, str)]
+    others = [f for f in stated.on_original if not any(_names(f, name) for name in names)]
+    recorded = [fact for fact in premises.recorded if fact in premises.facts or fact in others]
+    return Premises(recorded=recorded, relied_on=premises.facts)
+
+
+def _improved_on_few_facts(
+    model: Model, premises: Premises
+) -> tuple[Model, Knowledge, Sequence[str]]:
+    """As `improved`, with the facts that the result relies on. One that gains nothing is unused."""
+    best, knowledge = improved(model, premises)
+    doubtful = [fact for fact in premises.facts if fact not in premises.relied_on]
+    for fact in doubtful[:_MAX_TRIALS]:
+        fewer = evolve(premises, facts=[other for other in premises.facts if other != fact])
+        with suppress(ss.ShapeError):
+            trial, known = improved(model, fewer)
+            if _cost(trial) <= _cost(best):
+                best, knowledge, premises = trial, known, fewer
+    return best, knowledge, premises.facts
 
 
 def _stated(
-    model: Model, inputs: Mapping[str, ShapeLike], facts: list[str], batch: str | None
+    model: Model,
+    inputs: Mapping[str, ShapeLike],
+    facts: list[str],
+    batch: str | None,
+    earlier: Premises,
 ) -> Stated:
     """A fact about a dim that has yet to be made can be stated only afterwards.
 
@@ -109,12 +151,14 @@ def _stated(
     """
     if batch is None:
         return Stated(facts)
-    model, premises = declared(model, inputs, ())
+    original = model
+    model, premises = declared(original, inputs, (), earlier)
     if has_batch_named(model.graph, batch):
         # The cautious rules would not see that a Concat with a constant pins the batch.
         known = Knowledge(premises.built(model, ss.SymbolEngine(assumptions=())))
         size = size_held_by_constants(model.graph, known, batch)
-        if size is None or not has_batch_named(declared(model, inputs, facts)[0].graph, batch):
+        with_facts, _ = declared(original, inputs, facts, earlier)
+        if size is None or not has_batch_named(with_facts.graph, batch):
             return Stated(facts)
         others = [fact for fact in facts if not _names(fact, batch)]
         about_it = [fact for fact in facts if fact not in others]
@@ -125,8 +169,8 @@ def _stated(
     return Stated([fact for fact in facts if fact not in later], on_freed=later)
 
 
-def _names(fact: str, dim: str | None) -> bool:
-    return dim in re.findall(r"\w+", fact)
+def _names(fact: str, dim: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(dim)}(?!\w)", fact) is not None
 
 
 def improved(model: Model, premises: Premises, joins: bool = True) -> tuple[Model, Knowledge]:

@@ -134,7 +134,7 @@ def test_setting_a_flag_decides_an_if():
     original = model("""g (float[n] x, bool[1] cached) => (float[n] y) { y = If<
         then_branch = a () => (float[n] t) { t = Abs(x) },
         else_branch = b () => (float[n] t) { t = Neg(x) }>(cached) }""")
-    simple = simplify_onnx(original, assume="not cached")
+    simple = simplify_onnx(original, assume="not cached", unchecked=True)
     assert operators(simple) == ["Neg"]
     assert run(simple, {"x": np.ones(1, "f4"), "cached": np.array([False])}) == [-1]
 
@@ -161,7 +161,7 @@ def test_a_loop_goes_if_its_limit_is_never_positive(facts):
     original = model("""g (float[n,m] x, int64 k) => (float[?,?] y) <float[1,1] w = {2}> { y = Loop<
         body = b (int64 i, bool c, float[?,?] u) => (bool c, float[?,?] v) { v = MatMul(x, w) }
         >(k, "", x) }""")
-    assert operators(simplify_onnx(original, assume=facts)) == ["Identity"]
+    assert operators(simplify_onnx(original, assume=facts, unchecked=True)) == ["Identity"]
 
 
 @pytest.mark.parametrize(

@@ -29,12 +29,12 @@ ARRAYS = {
     "flat": np.array([0, 10, -1]), "grow": np.array([2, 1, 1]), "twice": np.array([1, 2]),
     "pads": np.array([1, 0, 0, 2]), "parts": np.array([40, 60]), "dims": np.array([3, 100]),
 }  # fmt: skip
-UNARY = "Neg Abs Sign Floor Ceil Round Relu Sin Cos Tan Exp Tanh Sigmoid Erf IsNaN Transpose Trilu"
+UNARY = "Neg Abs Sign Floor Ceil Round Relu Sin Cos Tan Exp Tanh Erf IsNaN Transpose Trilu"
 BINARY = "Add Sub Mul Div Min Max Equal Less Greater LessOrEqual GreaterOrEqual"
 CALLS = [
     *(f"{name}(f)" for name in UNARY.split()),
     *(f"{name}({pair})" for name in BINARY.split() for pair in ("f, p", "i, j")),
-    *(f"{name}(p)" for name in ("Sqrt", "Log", "Reciprocal")),
+    *(f"{name}(p)" for name in ("Sqrt", "Log", "Reciprocal", "Sigmoid")),
     *(f"{name}(b, c)" for name in ("And", "Or", "Xor")),
     *(f"Bitwise{name}(i, j)" for name in ("And", "Or", "Xor")),
     *(f"Reduce{name}(p, v0)" for name in ("Sum", "Prod", "Max", "Min", "Mean")),

@@ -82,7 +82,7 @@ MERGE = f"""s = Shape(x)  a = Gather(s, zero)  b = Gather(s, one)  four = {ints(
 def test_minus_one_needs_the_other_sizes_to_be_positive():
     text = graph(MERGE, "float[a,?]")
     assert "Shape" in operators(simplified(text))
-    simple = simplified(text, sizes=(1, 2, 3), assume="a >= 1")
+    simple = simplified(text, sizes=(1, 2, 3), assume="a >= 1", unchecked=True)
     assert constant(simple, simple.graph.node[0].input[1]) == [0, -1]
 
 
@@ -112,7 +112,9 @@ def test_broadcasting_needs_no_expanded_operand():
 def test_a_slice_counts_from_the_end_only_where_that_is_the_same():
     text = graph("s = Shape<end=1>(x)  n = Sub(s, two)  y = Slice(x, n, s, zero)")
     assert operators(simplified(text)) == ["Shape", "Sub", "Slice"]  # At a = 1, n is -1.
-    assert operators(simplified(text, sizes=(2, 3, 4), assume="a >= 2")) == ["Slice"]
+    assert operators(simplified(text, sizes=(2, 3, 4), assume="a >= 2", unchecked=True)) == [
+        "Slice"
+    ]
 
 
 @pytest.mark.parametrize(("axis", "count"), [("zero", 1), ("last", 1), ("one", 2)])
@@ -182,7 +184,7 @@ def test_no_rewrite_rests_on_sizes_being_small():
         original = model(graph(body, "int64[1]", "float[n,0] x"))
         feeds = {"x": np.zeros((size, 0), "f4")}
         assert run(simplify_onnx(original), feeds) == run(original, feeds) != [size]
-        assert operators(simplify_onnx(original, assume="n <= 4096")) == ["Shape"]
+        assert operators(simplify_onnx(original, assume="n <= 4096", unchecked=True)) == ["Shape"]
 
 
 def test_integer_data_may_overflow():

@@ -56,7 +56,7 @@ def test_random_graphs_keep_their_outputs():
 
 
 def test_facts_go_into_the_metadata_and_add_up():
-    simple = simplified(HEADS, sizes=(1, 2, 3), assume="batch >= 1")
+    simple = simplified(HEADS, sizes=(1, 2, 3), assume="batch >= 1", unchecked=True)
     assert operators(simple) == ["Reshape"]
     again = simplify_onnx(simple, assume=["seq <= 512"])
     assert {e.key: e.value for e in again.metadata_props} == {

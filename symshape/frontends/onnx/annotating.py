@@ -17,9 +17,11 @@ from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.kernels import DeclaredType
 from symshape.engine.ir.nesting import shared_dims
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
+from symshape.engine.queries.defaults import without_defaults
 from symshape.engine.queries.inner_tensors import InnerTensor
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.frontends.onnx.inputs import declare_inputs
+from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs
+from symshape.frontends.onnx.requirements import record_facts, recorded_facts, restated
 from symshape.frontends.onnx.storage import load, save
 from symshape.frontends.onnx.tensors import graphs_of
 from symshape.ops.control.sequences import SequenceType
@@ -45,10 +47,16 @@ def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
 
     The inputs and the metadata say what those formulas rest on. All else stays.
     """
+    if model.ir_version >= FIRST_IR_WITH_DEFAULTS:
+        engine = _for_any_request(engine)
     view, writer = GraphBuilder(engine), _Writer()
     inputs = _Inputs(model, view)
     if inputs.differ_from_file:
         clear_inner_sizes(model)
+    required = recorded_facts(model)
+    if required and inputs.differ_from_file:
+        carried = restated(required, model.graph, view)
+        record_facts(model, [new for old in required if (new := carried.get(old))])
     settled = cache(view.settled)  # Many tensors share a type.
     writer.write(model.graph, lambda name: settled(view.values.get(name)))
     if inner := engine.inner_tensors:
@@ -58,6 +66,16 @@ def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
     inputs.write(writer.variables)
     _set_metadata(model, FACTS_KEY, [text(fact) for fact in view.stated])
     _set_metadata(model, ASSUMPTIONS_KEY, [str(assumed) for assumed in engine.assumptions])
+
+
+def _for_any_request(engine: SymbolEngine) -> SymbolEngine:
+    """A runtime believes annotations, so none may rest on a default that a request can override."""
+    recipe = without_defaults(engine._graph)
+    if recipe is None:
+        return engine
+    opened = SymbolEngine()
+    opened._workspace.history.rebuild(recipe)
+    return opened
 
 
 class _Writer:

@@ -14,10 +14,12 @@ from symshape.engine.editing.declaring import ShapeLike
 from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.steps import Step
 from symshape.engine.symbol_engine import SymbolEngine
+from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.annotations import AnnotationAudit, Annotations
 from symshape.frontends.onnx.inputs import declare_values
 from symshape.frontends.onnx.ordering import in_order, producers
 from symshape.frontends.onnx.reader import Library, NodeReader, opsets_of
+from symshape.frontends.onnx.requirements import recorded_facts, restated
 from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.tensors import stored_types
 
@@ -31,7 +33,7 @@ def build(
     """If the model is refused, an engine that was passed in stays as it was."""
     if not isinstance(inputs, Mapping | None):
         raise TypeError(f"inputs maps names to shapes, as {{'x': 'batch, 3'}} does, not {inputs!r}")
-    facts = [assume] if isinstance(assume, str) else [*assume]
+    facts = stated_facts(assume)
     reading = _Reading(source, inputs or {}, facts)
     while True:
         try:
@@ -64,7 +66,10 @@ class _Reading:
         functions = {(f.domain or "ai.onnx", f.name, f.overload): f for f in model.functions}
         library = Library(builder.engine.rules, functions, folder)
         steps = NodeReader(library, opsets_of(model)).steps(model.graph)
-        declare_values(builder, model, stored_types(model.graph, steps, folder), self._inputs)
+        stored, recorded = stored_types(model.graph, steps, folder), recorded_facts(model)
+        declare_values(builder, model, stored, self._inputs, recorded)
+        if recorded:
+            builder.assume(*filter(None, restated(recorded, model.graph, builder).values()))
         waiting = []
         for fact in self._facts:
             if _is_readable(builder, fact):

@@ -21,7 +21,7 @@ from symshape.runtime.lowering import Routine
 _PLACEHOLDERS = {"?", "*", "_", "none", "null", "n/a", "unk", "unknown", "dynamic"}
 _OPERATORS = frozenset("+-*/%(")
 _NUMBER, _WORD = re.compile(r"\s*[-+]?[\d.]*\s*"), re.compile(r"[\w-]+")
-_FIRST_IR_WITH_DEFAULTS = 4  # Before it, every stored tensor had to be listed as an input.
+FIRST_IR_WITH_DEFAULTS = 4  # Before it, every stored tensor had to be listed as an input.
 
 
 def declare_values(
@@ -29,18 +29,21 @@ def declare_values(
     model: onnx.ModelProto,
     stored: Mapping[str, TensorType],
     overrides: Mapping[str, ShapeLike],
+    facts: Iterable[str] = (),
 ) -> None:
     """Declare the stored tensors and the inputs. Those in `overrides` take their shapes from it.
 
     A stored tensor that is listed as an input is a default. Where it is declared with sizes that
-    may vary, it is an input like any other. Where not, formulas use it as it is stored, and only a
-    request that replaces it takes the general path: some exporters list every weight so.
+    may vary, or one of the `facts` names it, it is an input like any other. Where not, formulas use
+    it as it is stored, which the engine lists as a limit, and only a request that replaces it takes
+    the general path: some exporters list every weight so.
     """
     graph = model.graph
     _require_text([*stored, *(value.name for value in graph.input)])
     defaults = [v for v in graph.input if v.name in stored and v.name not in overrides]
-    is_deliberate = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
+    is_deliberate = model.ir_version >= FIRST_IR_WITH_DEFAULTS
     varying = {value.name for value in defaults if is_deliberate and _may_vary(value.type)}
+    varying.update(v.name for fact in facts for v in defaults if _is_named(v.name, fact))
     weights = stored.keys() - overrides.keys() - varying
     if taken := builder.values.keys() & stored.keys():
         raise ShapeError(f"the name of the weight {min(taken)!r} is empty or already taken")
@@ -52,8 +55,14 @@ def declare_values(
         builder.default(value.name, stored[value.name])
 
 
+def _is_named(tensor: str, fact: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(tensor)}(_\d+)?(?!\w)", fact) is not None
+
+
 def _may_vary(proto: onnx.TypeProto) -> bool:
-    return not all(dim.HasField("dim_value") for dim in proto.tensor_type.shape.dim)
+    dims = Declared.of(proto).dims
+    is_open = dims is None or not all(isinstance(size, int) for size in dims)
+    return is_open and proto.HasField("tensor_type")
 
 
 def _require_text(names: Iterable[object]) -> None:
@@ -165,6 +174,11 @@ def _is_a_name(text: str, uses: int) -> bool:
     if _NUMBER.fullmatch(text):  # In a formula, it would read as a number.
         return False
     return uses == 1 or text.strip().lower() not in _PLACEHOLDERS
+
+
+def formula_names(names: set[str]) -> Collection[str]:
+    """Those among the names of a model's input dims that are read as formulas."""
+    return _solvable(names, ()).keys()
 
 
 def _solvable(names: set[str], declared: Collection[str]) -> dict[str, list[str]]:

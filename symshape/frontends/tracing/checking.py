@@ -28,6 +28,7 @@ from symshape.algebra import (
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.engine.symbol_engine import SymbolEngine
+from symshape.frontends.facts import stated_facts
 from symshape.frontends.tracing.annotations import Annotated, Expected, Perhaps, readings
 from symshape.frontends.tracing.examples import (
     Point,
@@ -74,7 +75,7 @@ def check_shapes(
     `inputs`, the function's jaxtyping annotations are read. Raises ShapeError, with the line and
     sizes that show it, if the claim is false, and UndecidedError if it cannot be settled.
     """
-    facts = (assume,) if isinstance(assume, str) else tuple(assume)
+    facts = tuple(stated_facts(assume))
     candidates = libraries_for(function, library)
     claims = [Annotated(inputs, None)] if inputs is not None else readings(function, options or {})
     for claim in claims:

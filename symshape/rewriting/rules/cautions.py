@@ -1,7 +1,8 @@
 """Shape rules that are more cautious than the engine's own, since a rewrite must hold in a runtime.
 
 They give a fresh variable where onnxruntime differs from the specification, where integer data may
-overflow, and where an exact formula would be too long to use.
+overflow, and where an exact formula would be too long to use. They refuse nothing that onnxruntime
+runs, because a branch in which a rule refuses is taken never to run.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from attrs import frozen
 
 import symshape as ss
 from symshape.algebra import Dim, Expr, Int, Real, Var, eq, parts_of, variables_of
+from symshape.engine.ir.types import Unknown
 
 ShapeRule: TypeAlias = Callable[..., object]
 
@@ -93,7 +95,11 @@ def _arithmetic(call: _Call, result: ss.TensorType) -> ss.TensorType:
 
 @_after
 def _resize(call: _Call, result: ss.TensorType) -> ss.TensorType:
-    if call.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+    """onnxruntime ignores the roi, and under an aspect policy the axes that count from the end."""
+    given = call.attributes
+    keeps_aspect = given.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+    is_cropped = given.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if is_cropped or (keeps_aspect and min(given.get("axes") or [0]) < 0):
         return call.opened(result)
     if result.dims is None:
         return result
@@ -110,7 +116,7 @@ def _pool(call: _Call, result: ss.TensorType) -> ss.TensorType:
     padding = call.attributes.get("auto_pad", "")
     rounds_up = padding == "VALID" and call.attributes.get("ceil_mode")
     is_dilated = "SAME" in padding and max(call.attributes.get("dilations") or [1]) > 1
-    return call.opened(result, kept=2) if rounds_up or is_dilated else result
+    return call.opened(result, kept=1) if rounds_up or is_dilated else result
 
 
 @_after
@@ -130,8 +136,16 @@ def _slice(call: _Call, result: ss.TensorType) -> ss.TensorType:
     if len(call.inputs) < 5 or call.inputs[4] is None:
         return result
     pairs = zip(call.inputs[2].values or (), call.inputs[4].values or (), strict=False)
-    far = [step for end, step in pairs if isinstance(end, int) and end >= _INT32_MAX]
-    return result if all(call.op.holds(step >= 1) for step in far) else call.opened(result)
+    far = [end for end, step in pairs if not call.op.holds(step >= 1) and _may_be_huge(end)]
+    return result if all(call.op.holds(end < _INT32_MAX) for end in far) else call.opened(result)
+
+
+def _may_be_huge(end: Dim) -> bool:
+    """A size never is, but a constant, an input's element or a choice between two ends may be."""
+    if not isinstance(end, Expr):
+        return True
+    is_chosen = any(part.op == "select" for part in parts_of([end]))
+    return is_chosen or any(variable.role == "value" for variable in variables_of(end))
 
 
 @_after
@@ -178,13 +192,75 @@ def _concat(rule: ShapeRule) -> ShapeRule:
     return cautious
 
 
+def _laxer(applies: Callable[[_Call], object] = lambda _: True) -> Callable[[ShapeRule], ShapeRule]:
+    """Makes a wrapper for an operator of which onnxruntime demands less than the specification.
+
+    Where it `applies` and the rule's demands are not proven, nothing is known of the outputs.
+    """
+
+    def wrap(rule: ShapeRule) -> ShapeRule:
+        @functools.wraps(rule)
+        def cautious(op: ss.Context, *inputs: ss.TensorType, **attributes: object) -> object:
+            if applies(_Call(op, inputs, attributes, 0)):
+                trial = op.scratch()
+                try:
+                    rule(trial, *inputs, **attributes)
+                except ss.ShapeError:
+                    raise Unknown from None
+                if trial.learned("constraint"):
+                    raise Unknown
+            return rule(op, *inputs, **attributes)
+
+        return cautious
+
+    return wrap
+
+
+def _has_odd_axes(call: _Call) -> bool:
+    """Whether it names an axis twice, or an axis of a scalar."""
+    x, given = (*call.inputs, None)[:2]
+    axes = call.attributes.get("axes") or (given.values if given is not None else None) or ()
+    if x is None or x.dims is None:
+        return False
+    return not x.dims or len({axis % x.rank for axis in axes}) < len(axes)
+
+
+def _split_to_sequence(rule: ShapeRule) -> ShapeRule:
+    """With a scalar split, onnxruntime obeys `keepdims`, which the specification ignores."""
+
+    @functools.wraps(rule)
+    def cautious(op: ss.Context, *inputs: ss.TensorType | None, **attributes: object) -> object:
+        split = (*inputs, None)[1]
+        if split is not None and not split.dims and not attributes.get("keepdims", 1):
+            raise Unknown
+        return rule(op, *inputs, **attributes)
+
+    return cautious
+
+
+_REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
+_POOLS = (
+    "MaxPool", "AveragePool", "LpPool", "com.microsoft::MaxpoolWithMask",
+    "com.microsoft::NhwcMaxPool", "com.microsoft::QLinearAveragePool",
+    "com.microsoft.nchwc::AveragePool", "com.microsoft.nchwc::MaxPool",
+)  # fmt: skip
+_LAX = ("DeformConv", "GroupNormalization", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+
 # For each operator, what to wrap its rule in.
 CAUTIONS: dict[str, Callable[[ShapeRule], ShapeRule]] = {
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     **dict.fromkeys(("Add", "Sub", "Mul", "Pow", "ReduceSum", "ReduceProd"), _arithmetic),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
-    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
-    "ConvTranspose": _conv_transpose,
+    **dict.fromkeys(_POOLS, _pool),
+    **dict.fromkeys(
+        ("ConvTranspose", "com.microsoft::ConvTransposeWithDynamicPads"), _conv_transpose
+    ),
+    **dict.fromkeys(_LAX, _laxer()),
+    **{f"Reduce{name}": _laxer(_has_odd_axes) for name in _REDUCTIONS},
+    **dict.fromkeys(("ArgMax", "ArgMin"), _laxer(_has_odd_axes)),
+    "Squeeze": _laxer(lambda call: call.inputs[0].dims and _has_odd_axes(call)),
+    "GatherND": _laxer(lambda call: call.attributes.get("batch_dims")),
+    "SplitToSequence": _split_to_sequence,
     "Slice": _slice,
     "NonZero": _nonzero,
     "Loop": _loop,

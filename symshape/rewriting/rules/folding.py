@@ -1,7 +1,8 @@
 """Operators on constants, computed in NumPy as a runtime computes them.
 
-Whatever a runtime may do in its own way is refused: overflow in a cast, division by zero, an index
-out of range. Results that may differ in their last bits are listed in `INEXACT`.
+Whatever a runtime may do in its own way is refused: overflow in a cast or a reduction, division by
+zero, an index out of range, a choice between 0.0 and -0.0.
+Results that may differ in their last bits are listed in `INEXACT`.
 """
 
 from __future__ import annotations
@@ -43,6 +44,11 @@ _MOVING = {
     "GatherElements", "GatherND", "Expand", "Tile", "ConstantOfShape", "Pad", "Trilu", "Where",
     "ScatterND", "Cast",
 }  # fmt: skip
+# These may drop the sign of a zero, or choose either of two zeros.
+_BLIND_TO_SIGNS = {*_REDUCTIONS, "Relu", "Min", "Max", "Clip", "Where", "Range"}
+_EXACT_IN_DOUBLE = 2**53
+_MAX_CANCELLATION = 2**8  # how much larger than a sum of floats its terms may be
+_LEAST_FOR_SIGMOID = -4  # Below it, onnxruntime's approximation has few correct digits.
 
 
 class _Refused(ValueError):
@@ -54,6 +60,8 @@ def evaluate(node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
     dtypes = {array.dtype for array in inputs if array is not None}
     # Runtimes compute with half precision in a wider type, and some keep that between nodes.
     if node.kind not in _MOVING and not all(map(_is_native, dtypes)):
+        return None
+    if node.kind in _BLIND_TO_SIGNS and any(map(_has_negative_zero, inputs)):
         return None
     try:
         with np.errstate(all="ignore"):
@@ -67,6 +75,15 @@ def evaluate(node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
 
 def _is_native(dtype: np.dtype[np.generic]) -> bool:
     return dtype.kind in "biu" or dtype in (np.float32, np.float64)
+
+
+def _has_negative_zero(x: Array | None) -> bool:
+    is_float = x is not None and x.dtype.kind not in "biu"
+    return x is not None and is_float and bool(np.signbit(x[x == 0]).any())
+
+
+def _has_subnormal(x: Array) -> bool:
+    return bool(((x != 0) & (abs(x) < np.finfo(x.dtype).smallest_normal)).any())
 
 
 def _require(condition: object) -> None:
@@ -97,7 +114,23 @@ def _elementwise(node: Node, *operands: Array) -> Array:
 
 
 def _rounded(node: Node, x: Array) -> Array:
-    return np.asarray(_ROUNDED[node.kind](x.astype("f8"))).astype(x.dtype)
+    result = np.asarray(_ROUNDED[node.kind](x.astype("f8"))).astype(x.dtype)
+    _require(not _has_subnormal(x) and not _has_subnormal(result))
+    _require(node.kind != "Sigmoid" or not (x < _LEAST_FOR_SIGMOID).any())
+    return result
+
+
+def _accumulated(add_up: Callable[..., object], *operands: Array) -> Array:
+    """A sum, if neither the order of its terms nor the type in which they are added matters."""
+    dtype = operands[0].dtype
+    result = np.asarray(add_up(*operands)).astype(dtype)
+    reach = np.max(np.asarray(add_up(*(abs(x.astype("f8")) for x in operands))), initial=0)
+    if dtype.kind == "f":
+        largest = float(np.max(abs(result), initial=0))
+        _require(reach <= min(float(np.finfo(dtype).max), _MAX_CANCELLATION * largest))
+    else:
+        _require(reach <= min(np.iinfo(dtype).max, _EXACT_IN_DOUBLE - 1))
+    return result
 
 
 def _extreme(node: Node, *operands: Array) -> Array:
@@ -107,7 +140,10 @@ def _extreme(node: Node, *operands: Array) -> Array:
 
 
 def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
-    _require(not node.proto.attribute and np.isfinite(x).all())
+    _require(
+        not node.proto.attribute
+        and all(np.isfinite(a).all() for a in (x, low, high) if a is not None)
+    )
     raised = x if low is None else np.maximum(x, low.reshape(()))
     return raised if high is None else np.minimum(raised, high.reshape(()))
 
@@ -142,6 +178,7 @@ def _where(node: Node, condition: Array, x: Array, y: Array) -> Array:
 
 
 def _cast(node: Node, x: Array) -> Array:
+    _require(isinstance(node.attribute("to"), int))  # Before opset 6, it is the name of a type.
     dtype = helper.tensor_dtype_to_np_dtype(node.attribute("to"))
     if _is_native(x.dtype) and _is_native(dtype):
         if x.dtype.kind == "f" and dtype.kind in "iu":
@@ -291,18 +328,27 @@ def _reduce(node: Node, x: Array, axes: Array | None = None) -> Array:
     _require(x.dtype.kind == "f" or node.kind != "ReduceMean")
     chosen = tuple(_ints(node, "axes", axes) or range(x.ndim))
     keep = bool(node.attribute("keepdims", 1))
-    return np.asarray(_REDUCTIONS[node.kind](x, chosen, keepdims=keep)).astype(x.dtype)
+    reduce = functools.partial(_REDUCTIONS[node.kind], axis=chosen, keepdims=keep)
+    if node.kind in ("ReduceSum", "ReduceMean"):
+        return _accumulated(reduce, x)
+    if node.kind == "ReduceProd":  # No part of the product may overflow or underflow.
+        sizes = np.where(x == 0, 1, abs(x.astype("f8")))
+        reach = np.max(np.asarray(reduce(np.maximum(sizes, 1 / sizes))))
+        is_float = x.dtype.kind == "f"
+        most = 1 / float(np.finfo(x.dtype).smallest_normal) if is_float else np.iinfo(x.dtype).max
+        _require(reach <= most and (is_float or reach < _EXACT_IN_DOUBLE))
+    return np.asarray(reduce(x)).astype(x.dtype)
 
 
 def _cumsum(node: Node, x: Array, axis: Array) -> Array:
     _require(not node.attribute("exclusive") and not node.attribute("reverse"))
-    return np.cumsum(x, axis.item(), x.dtype)
+    return _accumulated(lambda terms: np.cumsum(terms, axis.item()), x)
 
 
 def _matmul(node: Node, a: Array, b: Array) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     _check_size([*batch, *a.shape[-2:-1], *b.shape[1:][-1:]])
-    return np.asarray(a @ b)
+    return _accumulated(np.matmul, a, b)
 
 
 def _nonzero(node: Node, x: Array) -> Array:

@@ -1,0 +1,23 @@
+"""Facts as users write them for `assume`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+
+def stated_facts(assume: Iterable[str] | str) -> list[str]:
+    """One entry for each fact. In a text, a comma after a whole comparison begins another."""
+    entries = [assume] if isinstance(assume, str) else assume
+    return [fact for e in entries for fact in (_split(e) if isinstance(e, str) else [e])]
+
+
+def _split(entry: str) -> Iterator[str]:
+    fact, *parts = " ".join(entry.splitlines()).rstrip(", ").split(",")
+    for part in parts:
+        if re.search(r"[<>=]|\bnot\b", fact) and fact.count("(") == fact.count(")"):
+            yield fact.strip()
+            fact = part
+        else:
+            fact += f",{part}"
+    yield fact.strip()

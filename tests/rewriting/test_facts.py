@@ -1,0 +1,172 @@
+"""A fact that a rewrite relies on is checked at run time, and is recorded while it holds."""
+
+import itertools
+import json
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+import symshape as ss
+from symshape.cli import main
+from symshape.frontends.onnx.requirements import recorded_facts
+from symshape.rewriting import simplify_onnx
+from symshape.rewriting.assertions import with_assertions
+from symshape.rewriting.interface import inputs_of
+from symshape.rewriting.reading import read_model
+from symshape.rewriting.writing import write_model
+from tests.rewriting.models import model, operators
+
+CLIPPED = """g ({0}[n] x) => ({0}[?] y) <int64[1] a = {{0}}, int64[1] b = {{4}}>
+    {{ y = Slice(x, a, b) }}"""
+CHOICE = """g (float[n] x, bool c) => (float[?] y) {
+    y = If(c) <then_branch = p () => (float[?] u) { u = Neg(x) },
+               else_branch = q () => (float[?] v) { v = Abs(x) }> }"""
+
+
+def sessions(proto):
+    """With the optimiser off, and on."""
+    for level in ("ORT_DISABLE_ALL", "ORT_ENABLE_ALL"):
+        options = ort.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
+        yield ort.InferenceSession(proto.SerializeToString(), options)
+
+
+def assert_enforced(original, fact, good, bad):
+    simple = simplify_onnx(original, assume=fact)
+    onnx.checker.check_model(simple, full_check=True)
+    for before, after in zip(sessions(original), sessions(simple), strict=True):
+        np.testing.assert_equal(after.run(None, good), before.run(None, good))
+        with pytest.raises(Exception, match=f"Name:'symshape requires {fact}'"):
+            after.run(None, bad)
+    read = {name for node in simple.graph.node for name in node.input}
+    read.update(value.name for value in simple.graph.output)
+    assert all(node.output[0] in read for node in simple.graph.node)
+    assert simplify_onnx(simple) == simple == simplify_onnx(simple, assume=fact)
+    return simple
+
+
+def clipped():
+    return simplify_onnx(model(CLIPPED.format("float")), assume="n <= 4")
+
+
+@pytest.mark.parametrize("dtype", ["float", "int64", "bool", "uint8", "float16"])
+def test_a_request_that_breaks_a_fact_fails(dtype):
+    data = np.array([-0.0, 1, 2, 3, 4]).astype("f4" if dtype == "float" else dtype)
+    original = model(CLIPPED.format(dtype))
+    simple = assert_enforced(original, "n <= 4", {"x": data[:4]}, {"x": data})
+    assert "Slice" not in operators(simple)
+    assert str(ss.from_onnx(simple).outputs[0].shape) == "[n]"
+    assert operators(simplify_onnx(original, assume="n <= 4", unchecked=True)) == ["Identity"]
+    assert operators(simplify_onnx(simple, unchecked=True)) == ["Identity"]
+
+
+@pytest.mark.parametrize(("opset", "ir_version"), [(7, 3), (8, 3), (10, 5), (13, 7), (23, 10)])
+def test_a_flag_is_checked_at_every_opset(opset, ir_version):
+    good, bad = ({"x": np.ones(2, "f4"), "c": np.array(c)} for c in (True, False))
+    assert_enforced(model(CHOICE, opset, ir_version), "c", good, bad)
+
+
+def test_the_check_runs_before_a_node_that_would_fail_too():
+    original = model("""g (float[b,s,4] x) => (float[b,?,2] y) <int64[1] two = {2}> {
+        b = Shape<end=1>(x)  s = Shape<start=1, end=2>(x)  n = Mul(s, two)
+        target = Concat<axis=0>(b, n, two)  y = Reshape(x, target) }""")
+    assert_enforced(original, "b >= 1", *({"x": np.ones((b, 3, 4), "f4")} for b in (2, 0)))
+
+
+def test_a_constant_output_waits_for_the_check():
+    original = model("g (int32[1] k) => (int32[1] y) { y = Add(k, k) }")
+    assert_enforced(original, "k == 3", *({"k": np.array([k], "i4")} for k in (3, 4)))
+
+
+def test_a_flag_with_a_default_is_checked():
+    original = model(CHOICE.replace("bool c", "bool c = {0}"))
+    good = {"x": np.ones(2, "f4"), "c": np.array(True)}
+    simple = assert_enforced(original, "c", good, {"x": good["x"]})
+    assert ss.from_onnx(simple).compile()(good)["y"] == (2,)
+
+
+def test_the_length_of_a_sequence_is_checked():
+    original = model("g (seq(float[2]) s) => (int64 y) { y = SequenceLength(s) }")
+    assert_enforced(original, "s_length == 2", *({"s": [np.ones(2, "f4")] * n} for n in (2, 3)))
+
+
+@pytest.mark.parametrize("opset", [7, 21])
+@pytest.mark.parametrize(
+    "fact",
+    [
+        "(n - 3) % 2 == 0 or k != 2",
+        "min(n, k) + 1 >= max(n*k, 2) and n <= 4",
+        "n == 0 or k // n >= -1",
+        "(n if k > 0 else 2*k) >= 1",
+    ],
+)
+def test_checks_agree_with_python(fact, opset):
+    plain = read_model(model("g (float[n] x, int64 k) => (float[n] y) { y = Neg(x) }", opset), None)
+    session = next(sessions(write_model(with_assertions(plain, [fact], inputs_of(plain)))))
+    for n, k in itertools.product(range(6), range(-4, 4)):
+        feeds = {"x": np.ones(n, "f4"), "k": np.array(k)}
+        if eval(fact, {"n": n, "k": k}):
+            session.run(None, feeds)
+        else:
+            with pytest.raises(Exception, match="symshape requires"):
+                session.run(None, feeds)
+
+
+def test_a_fact_that_no_rewrite_needs_is_recorded_but_not_checked():
+    simple = simplify_onnx(model(CHOICE), assume="n <= 9, c")
+    assert recorded_facts(simple) == ["n <= 9", "c"]
+    assert [n.name for n in simple.graph.node if "requires" in n.name] == ["symshape requires c"]
+
+
+def test_a_fact_that_ties_a_fixed_dim_to_another_is_checked():
+    original = model(CLIPPED.format("float").replace("x)", "x, float[m] z)", 1))
+    simple = simplify_onnx(original, assume="m == 2, n + m <= 6")
+    assert recorded_facts(simple) == ["m == 2", "n <= 4"]
+    assert "symshape requires n <= 4" in [node.name for node in simple.graph.node]
+
+
+def test_recorded_facts_follow_an_input_that_is_declared_anew():
+    renamed = simplify_onnx(clipped(), inputs={"x": "m"})
+    assert recorded_facts(renamed) == ["m <= 4"]
+    assert "symshape requires m <= 4" in [node.name for node in renamed.graph.node]
+    assert ss.from_onnx(clipped(), inputs={"x": "m"}).dims["m"].max == 4
+    assert recorded_facts(ss.annotate_onnx(clipped(), inputs={"x": "m"})) == ["m <= 4"]
+    fixed = simplify_onnx(clipped(), inputs={"x": [3]})
+    assert (recorded_facts(fixed), operators(fixed)) == ([], ["Identity"])
+    with pytest.raises(ss.ShapeError, match="simplified for n <= 4"):
+        simplify_onnx(clipped(), inputs={"x": [5]})
+
+
+def test_a_fact_that_fixed_a_dim_goes_when_that_is_free_again():
+    original = model("g (float[batch,4] x) => (float[batch,4] y) { y = Relu(x) }")
+    fixed = simplify_onnx(original, assume="batch == 1")
+    for options in ({"free_batch": "n"}, {"inputs": {"x": "batch, 4"}}):
+        freed = simplify_onnx(fixed, **options)
+        assert not recorded_facts(freed)
+        assert freed.graph.input[0].type.tensor_type.shape.dim[0].dim_param
+
+
+def test_commands_apply_and_tell_the_recorded_facts(tmp_path, capsys):
+    simple = simplify_onnx(model(CLIPPED.format("float")), assume="n <= 4", unchecked=True)
+    onnx.save(simple, path := str(tmp_path / "m.onnx"))
+    assert main(["sizes", path, "n", "0", "10"]) == 0
+    assert capsys.readouterr().out.splitlines()[0] == "0 to 4"
+    assert main(["infer", path, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["requires"] == ["n <= 4"]
+
+
+def test_an_illegal_size_is_refused_with_the_nearest_legal_ones(tmp_path, capsys):
+    text = "g (float[n] x) => (float[m,4] y) <int64[2] to = {-1, 4}> { y = Reshape(x, to) }"
+    onnx.save(model(text), path := str(tmp_path / "m.onnx"))
+    assert main(["simplify", path, "--set", "n=10"]) == 1
+    assert "8, 12" in capsys.readouterr().err
+
+
+def test_assume_takes_the_text_of_the_command_line():
+    original, facts = model("g (float[a,b] x) => (float[a,b] y) { y = Relu(x) }"), "a == 1, b == 2"
+    assert recorded_facts(simplify_onnx(original, assume=facts)) == ["a == 1", "b == 2"]
+    assert str(ss.from_onnx(original, assume=facts).outputs[0].shape) == "[1, 2]"
+    ss.check_shapes(lambda x: x.reshape(2), "a, b", assume=facts, library="numpy")
