@@ -25,6 +25,13 @@ def _windows(
     return window.windows(op, kernel, strides, dilations, pads, same=padding == "same")
 
 
+def _require_filled(op: Context, sizes: Sequence[Dim], unless: Truth = False) -> None:
+    """Torch's kernels refuse most empty axes, even where padding would leave them an output."""
+    for size in sizes:
+        if not op.holds(size >= 1):
+            op.require(any_of([unless, size >= 1]), "an axis of the input is empty")
+
+
 def _convolution(transposes: bool) -> Callable[..., TensorType]:
     def convolve(
         op: Context,
@@ -42,10 +49,14 @@ def _convolution(transposes: bool) -> Callable[..., TensorType]:
         axes = _windows(op, weight.shape[2:], stride, padding, dilation)
 
         def apply(batch: TensorType) -> TensorType:
-            if not transposed:
-                return window.conv(op, batch, weight, axes, groups, bias)
-            extra = per_axis(output_padding, len(axes))
-            return window.conv_transpose(op, batch, weight, axes, groups, extra)
+            if transposed:
+                extra = per_axis(output_padding, len(axes))
+                result = window.conv_transpose(op, batch, weight, axes, groups, extra)
+            else:
+                result = window.conv(op, batch, weight, axes, groups, bias)
+            has_no_images = any_of([eq(size, 0) for size in batch.shape[:2]])
+            _require_filled(op, batch.shape[2:], unless=has_no_images)
+            return result
 
         return batched(op, x, weight.rank, apply)
 
@@ -68,7 +79,9 @@ def _pool(count: int) -> Callable[..., TensorType]:
         ceil_mode: bool,
     ) -> TensorType:
         axes = _windows(op, per_axis(kernel, count), stride or kernel, padding, dilation)
-        return batched(op, x, count + 2, lambda batch: window.pool(op, batch, axes, ceil_mode))
+        result = batched(op, x, count + 2, lambda batch: window.pool(op, batch, axes, ceil_mode))
+        _require_filled(op, x.shape[-count - 1 :])
+        return result
 
     return apply
 
@@ -85,8 +98,7 @@ def _pooled_to(
 ) -> TensorType:
     """`filled` are the input's sizes that the kernel refuses to be 0."""
     require_sizes(op, sizes)
-    for size in filled:
-        op.require(any_of([unless, size >= 1]), "an axis of the pool's input is empty")
+    _require_filled(op, filled, unless)
     return window.pool_to(op, x, sizes)
 
 
@@ -102,6 +114,18 @@ def _pool_to_with_indices(count: int) -> Callable[..., list[TensorType]]:
     return lambda op, x, *, output_size: with_indices(
         _pool_to(count)(op, x, output_size=output_size)
     )
+
+
+def _fractional_pool(count: int) -> Callable[..., list[TensorType]]:
+    def apply(op: Context, x: TensorType, kernel: Ints, output_size: Ints) -> list[TensorType]:
+        result = _pool_to(count)(op, x, output_size=output_size)
+        axes = zip(x.shape[-count:], per_axis(kernel, count), result.shape[-count:], strict=True)
+        spare = 1 if count == 3 else 0  # The kernel for volumes wants one more element.
+        for size, width, pooled in axes:
+            op.require(pooled + width - 1 + spare <= size, "the windows do not fit into the input")
+        return with_indices(result)
+
+    return apply
 
 
 def _average_to(count: int, may_be_mean: bool) -> Callable[..., TensorType]:
@@ -121,7 +145,8 @@ each_rank("max_pool#d_with_indices", _pool_with_indices)
 each_rank("adaptive_avg_pool#d", partial(_average_to, may_be_mean=True))
 each_rank("_adaptive_avg_pool#d", partial(_average_to, may_be_mean=False))
 each_rank("max_unpool#d", _pool_to)
-each_rank("adaptive_max_pool#d fractional_max_pool#d", _pool_to_with_indices)
+each_rank("adaptive_max_pool#d", _pool_to_with_indices)
+each_rank("fractional_max_pool#d", _fractional_pool)
 
 
 @adapter("pad")
@@ -165,10 +190,16 @@ def upsample(
 
 
 adapter("pixel_shuffle")(images.depth_to_space)
-adapter("pixel_unshuffle")(images.space_to_depth)
 adapter("channel_shuffle native_channel_shuffle")(lambda op, x: x.like())
 adapter("grid_sampler grid_sampler_2d grid_sampler_3d")(images.grid_sample)
 adapter("affine_grid_generator")(images.affine_grid)
+
+
+@adapter("pixel_unshuffle")
+def pixel_unshuffle(op: Context, x: TensorType, factor: int, *, device: str = "cpu") -> TensorType:
+    for size in x.shape if device == "cpu" else ():
+        op.require(size >= 1, "torch's CPU kernel leaves the shape of an empty input unchanged")
+    return images.space_to_depth(op, x, factor)
 
 
 @adapter("im2col")

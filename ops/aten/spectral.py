@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from symshape.algebra import Dim
 from symshape.engine.ir.context import Context
@@ -13,13 +13,22 @@ from symshape.ops.operands import with_size
 from symshape.ops.signal import TRANSFORMS, fourier_axes, frames
 
 
+def _require_signals(op: Context, sizes: Sequence[Dim], device: str) -> None:
+    """MKL, which torch uses on most CPUs, refuses an empty batch."""
+    for size in sizes if device == "cpu" else ():
+        op.require(size >= 1, "a transform on a CPU needs a tensor that is not empty")
+
+
 def _transform(onesided: bool, inverse: bool) -> Callable[..., TensorType]:
     """Only the last axis is onesided. Its `inverse` gives real numbers."""
 
-    def apply(op: Context, x: TensorType, lengths: Ints | None, dim: Ints | None) -> TensorType:
+    def apply(
+        op: Context, x: TensorType, lengths: Ints | None, dim: Ints | None, *, device: str = "cpu"
+    ) -> TensorType:
         axes = None if dim is None else op.axes(listed(dim), x.rank)
         sizes = None if lengths is None else listed(lengths)
         x = fourier_axes(op, x, axes, sizes, onesided, inverse)
+        _require_signals(op, x.shape, device)
         dtype = to_complex(x.dtype)
         return TensorType(x.shape, to_real(dtype) if onesided and inverse else dtype)
 
@@ -29,11 +38,26 @@ def _transform(onesided: bool, inverse: bool) -> Callable[..., TensorType]:
 for _name, _kind in TRANSFORMS.items():
     adapter(f"fft_{_name} fft_{_name}2 fft_{_name}n")(_transform(*_kind))
 
-adapter("_fft_c2c")(lambda op, x: x.like())
-adapter("_fft_r2c")(lambda op, x, dim, *, onesided: _transform(onesided, False)(op, x, None, dim))
-adapter("_fft_c2r")(
-    lambda op, x, dim, *, last_dim_size: with_size(x, dim[-1], last_dim_size).like(to_real(x.dtype))
-)
+
+@adapter("_fft_c2c")
+def complex_to_complex(op: Context, x: TensorType, *, device: str = "cpu") -> TensorType:
+    _require_signals(op, x.shape, device)
+    return x.like()
+
+
+@adapter("_fft_r2c")
+def real_to_complex(
+    op: Context, x: TensorType, dim: Ints, *, onesided: bool, device: str = "cpu"
+) -> TensorType:
+    return _transform(onesided, False)(op, x, None, dim, device=device)
+
+
+@adapter("_fft_c2r")
+def complex_to_real(
+    op: Context, x: TensorType, dim: Sequence[int], *, last_dim_size: Dim, device: str = "cpu"
+) -> TensorType:
+    _require_signals(op, x.shape, device)
+    return with_size(x, dim[-1], last_dim_size).like(to_real(x.dtype))
 
 
 def _padding(size: Dim, center: bool) -> Dim:
@@ -52,8 +76,10 @@ def stft(
     center: bool = False,
     onesided: bool | None,
     return_complex: bool | None,
+    device: str = "cpu",
 ) -> TensorType:
     *batch, length = op.ranked(x, 1, 2)
+    _require_signals(op, batch, device)
     signal = TensorType([length + _padding(size, center)], x.dtype)
     count, _ = frames(op, signal, 0, size, size // 4 if hop is None else hop).shape
     whole = is_complex(x.dtype) or (window is not None and is_complex(window.dtype))

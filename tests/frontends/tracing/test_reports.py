@@ -158,9 +158,9 @@ class Computing:
 )
 def test_any_object_that_is_returned_prints(make, kind):
     trace = ss.trace(lambda x: make(x), "b, 5")
-    operations = len(trace.engine.operations)
+    graph = len(trace.engine.operations), len(trace.engine.constraints)
     assert isinstance(trace.outputs, kind)
     for shown in (repr(trace.outputs), str(trace.outputs)):
         assert shown.startswith(f"{kind.__name__}(") and "[b, 5]" in shown
-    assert len(trace.engine.operations) == operations and not trace.engine.constraints
+    assert (len(trace.engine.operations), len(trace.engine.constraints)) == graph
     assert trace.verify(count=1)
