@@ -82,6 +82,8 @@ class CallEncoder(Generic[Input]):
             kind = type(argument)
             if kind is int or argument is None:
                 key.append(argument)
+            elif kind is bool or kind is float:  # They may equal an int, but promote differently.
+                key.append((kind, argument))
             elif (found := self._as_input(argument)) is not None:
                 inputs.append(found)
                 key.append(Slot)
@@ -89,7 +91,7 @@ class CallEncoder(Generic[Input]):
                 key.append(list)
                 self._digest(argument, key, inputs)
                 key.append(tuple)
-            else:  # 1, 1.0 and True are equal, but promote differently.
+            else:
                 key.append((kind, self._as_key(argument)))
 
     def _kernel(

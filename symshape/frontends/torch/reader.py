@@ -203,8 +203,9 @@ class FxReader:
         return self.body(attribute(argument)) if type(argument) is Node else plain(argument)
 
     def _is_stale(self, sources: list[Node]) -> bool:
-        written = self._written
-        return bool(written) and any(self._base(self._names[node]) in written for node in sources)
+        if not self._written:
+            return False
+        return any(self._base(self._names[node]) in self._written for node in sources)
 
 
 def _as_input(argument: Argument) -> Node | None:

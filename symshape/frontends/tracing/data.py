@@ -18,7 +18,7 @@ from symshape.frontends.tracing.running.subject import Subject
 
 # A dtype, and a shape in which None stands for a size that the data decide.
 Described: TypeAlias = tuple[str, tuple[int | None, ...]]
-Inputs: TypeAlias = Mapping[str, Described]
+InputTypes: TypeAlias = Mapping[str, Described]
 # Given an input's name and a tensor like it, gives the tensor to pass.
 Fill: TypeAlias = Callable[[str, torch.Tensor], torch.Tensor]
 
@@ -26,7 +26,7 @@ _MAX_COUNTS = 4  # Each costs up to three real runs.
 
 
 def fills(
-    subject: Subject, run: Run, sizes: Mapping[str, int], inputs: Inputs
+    subject: Subject, run: Run, sizes: Mapping[str, int], inputs: InputTypes
 ) -> Iterator[tuple[Fill, bool]]:
     """Data to try, each with whether it is known to meet the trace's constraints."""
     conditions = _conditions_on_data(run)
@@ -65,7 +65,7 @@ def _conditions_on_data(run: Run) -> list[Cond]:
     ]
 
 
-def _solved(subject: Subject, inputs: Inputs) -> Iterator[tuple[Fill, bool]]:
+def _solved(subject: Subject, inputs: InputTypes) -> Iterator[tuple[Fill, bool]]:
     """Trace again at these sizes, with a dim for each element of the small integer inputs.
 
     What the code needs of those elements is then a constraint on dims, which the example meets.

@@ -11,7 +11,14 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
-from symshape.frontends.tracing.data import Described, Fill, Inputs, constant, fills, has_data_sizes
+from symshape.frontends.tracing.data import (
+    Described,
+    Fill,
+    InputTypes,
+    constant,
+    fills,
+    has_data_sizes,
+)
 from symshape.frontends.tracing.examples import Point, by_name, inputs_of, nearest, spelled
 from symshape.frontends.tracing.patches import ONE_AT_A_TIME
 from symshape.frontends.tracing.running.internals import (
@@ -71,7 +78,7 @@ def verify(subject: Subject, run: Run, facts: Facts, count: int) -> list[dict[st
 
 
 def _compare(
-    subject: Subject, run: Run, sizes: dict[str, int], inputs: Inputs, traced: Calls
+    subject: Subject, run: Run, sizes: dict[str, int], inputs: InputTypes, traced: Calls
 ) -> str | None:
     """None once a real run agrees with the trace, and else what the data ran into.
 
@@ -163,7 +170,7 @@ def _spread(facts: Facts, example: Point, count: int) -> Iterator[dict[str, int]
             yield by_name(point)
 
 
-def really(subject: Subject, inputs: Inputs) -> Calls:
+def really(subject: Subject, inputs: InputTypes) -> Calls:
     """Integers are ones, which serve as tokens and as masks; or zeros, for a table of one row."""
     try:
         return _observed(subject, inputs, constant(1), _Watcher())
@@ -174,7 +181,7 @@ def really(subject: Subject, inputs: Inputs) -> Calls:
             raise error from None
 
 
-def _observed(subject: Subject, inputs: Inputs, fill: Fill, watcher: _Watcher) -> Calls:
+def _observed(subject: Subject, inputs: InputTypes, fill: Fill, watcher: _Watcher) -> Calls:
     calls: Calls = []
 
     def left(name: str, module: nn.Module, output: object) -> None:

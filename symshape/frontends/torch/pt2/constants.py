@@ -34,15 +34,16 @@ class Constants:
         view = self._views.get(name)
         if view is None:
             return None
-        reach = sum((size - 1) * stride for size, stride in zip(shape, view.strides, strict=True))
         if 0 in shape:
             return []
+        reach = sum((size - 1) * stride for size, stride in zip(shape, view.strides, strict=True))
         with view.file.open("rb") as file:
             data = file.read((view.offset + reach + 1) * dtype.itemsize)
         if not data:  # It was a fake tensor, or one on `meta`.
             return None
         steps = [stride * dtype.itemsize for stride in view.strides]
-        return np.ndarray(shape, dtype, data, view.offset * dtype.itemsize, steps).ravel().tolist()
+        array = np.ndarray(shape, dtype, data, view.offset * dtype.itemsize, steps)
+        return [*array.ravel().tolist()]
 
     @cached_property
     def _views(self) -> dict[str, _View]:

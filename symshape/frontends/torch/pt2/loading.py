@@ -43,18 +43,20 @@ def _members(top: Path) -> tuple[Path, Path]:
     if (model := top / "serialized_exported_program.json").exists():  # up to torch 2.7
         index = top / "serialized_constants.pt"
         return model, index if index.exists() else top / "serialized_constants.json"
-    folders = [root / "models" for root in top.iterdir() if (root / "models").is_dir()]
-    models = {
-        file.name.removesuffix(".json"): file for folder in folders for file in folder.iterdir()
+    roots = {
+        file.name.removesuffix(".json"): root
+        for root in top.iterdir()
+        if (root / "models/").exists()
+        for file in (root / "models/").iterdir()
     }
-    if not models:
+    if not roots:
         raise ShapeError("it holds no exported program; write one with torch.export.save")
-    if len(models) > 1 and "model" not in models:
-        raise ShapeError(f"it holds the programs {sorted(models)}, and none is named 'model'")
-    name = "model" if "model" in models else next(iter(models))
-    folder = models[name].parent.parent / "data" / "constants"
+    if len(roots) > 1 and "model" not in roots:
+        raise ShapeError(f"it holds the programs {sorted(roots)}, and none is named 'model'")
+    name = "model" if "model" in roots else next(iter(roots))
+    model, folder = roots[name] / "models" / f"{name}.json", roots[name] / "data" / "constants"
     index = folder / f"{name}.pt"  # torch 2.8
-    return models[name], index if index.exists() else folder / f"{name}_constants_config.json"
+    return model, index if index.exists() else folder / f"{name}_constants_config.json"
 
 
 def _program(source: Json, constants: Constants) -> Program:
