@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -85,7 +84,7 @@ def check_shapes(
 
 
 def _any_of(checks: Sequence[_Check], facts: tuple[str, ...]) -> None:
-    """Pass if the claim holds for one library. If not, the likeliest library says why."""
+    """Pass if the claim holds for one library, and no other runs the code and breaks it."""
     errors: dict[_Check, Exception] = {}
     for check in checks:
         try:
@@ -96,7 +95,7 @@ def _any_of(checks: Sequence[_Check], facts: tuple[str, ...]) -> None:
         for check, reason in errors.items():
             if check.has_returned and isinstance(reason, ShapeError):
                 message = f"the claim holds only if the code is {passed[0].library}'s; say so with"
-                warnings.warn(f"{message} `library=`. As {check.library}'s, {reason}", stacklevel=3)
+                raise UndecidedError(f"{message} `library=`. As {check.library}'s, {reason}")
         return
     # A missing method says that the code is for the other library, not what is wrong with it.
     raise errors[max(checks, key=lambda c: (c.has_returned, isinstance(errors[c], ValueError)))]

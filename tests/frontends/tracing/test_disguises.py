@@ -157,8 +157,9 @@ def test_everyday_code_passes():
 
 
 def test_a_claim_that_holds_for_one_library_only_says_so():
-    with pytest.warns(UserWarning, match="only if the code is NumPy's"):
+    with pytest.raises(ss.UndecidedError, match="only if the code is NumPy's"):
         ss.check_shapes(lambda x: x.transpose(0, 1), "n, d", "n, d")
+    ss.check_shapes(lambda x: x.transpose(0, 1), "n, d", "n, d", library="numpy")
 
 
 def test_compiled_numpy_code_gets_no_symbolic_array():
