@@ -143,7 +143,7 @@ SCALES = "float[4] half={1,1,0.5,0.5}, float[4] twice={1,1,2,2}, float[4] odd={1
 FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int]] = {
     "pyramid": (pyramid, 2),
     "dims": (dims, 20),
-    "broadcasts": (broadcasts, 60),
+    "broadcasts": (broadcasts, 20),
     "pools": (lambda size: chain(size, CEIL_POOL), 3),
     "slices": (lambda size: chain(size, "$ = Slice(@, one, last, axis)", ENDS), 10),
     "pads": (lambda size: chain(size, CROP_AND_PAD, ENDS), 10),

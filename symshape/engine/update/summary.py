@@ -107,7 +107,8 @@ class Summary:
         is_constraint = check.kind == "constraint"
         by_source = self._constraints_by_source if is_constraint else self._assumptions_by_source
         for tidied in by_source.get(check.sources[0], ()):
-            if self._declared.holds(implies(tidied.condition, check.condition)):
+            is_same = tidied.condition is check.condition
+            if is_same or self._declared.holds(implies(tidied.condition, check.condition)):
                 return Check(tidied.condition, check.kind, check.sources)
         return check
 
