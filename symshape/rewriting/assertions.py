@@ -59,13 +59,18 @@ def with_assertions(model: Model, facts: Sequence[str], inputs: ss.GraphBuilder)
     checker = _Checker(graph, inputs, opset)
     ones = [*map(checker.check, facts)]
     one = functools.reduce(functools.partial(checker.node, "Mul"), ones)
-    read = {*graph.results, *(name for node in graph.nodes for name in node.reads)}
+    ends = [*zip(graph.outputs, graph.results, strict=True)]
+    read = {name for node in graph.nodes for name in node.reads}
+    read.update(result for output, result in ends if output.name != result)
     tensors = [v for v in graph.inputs if v.name in read and v.type.HasField("tensor_type")]
     tensors = [value for value in tensors if value.name not in graph.defaults]
     if len(tensors) > _MAX_GATES:
         tensors = [value for value in tensors if value.name in checker.sources] or tensors[:1]
     if tensors:
         graph = _reading(graph, {v.name: checker.gate(v.name, v, one) for v in tensors})
+        # An input that is an output under its own name cannot pass through a node.
+        pairs = zip(ends, graph.results, strict=True)
+        graph = evolve(graph, results=[old if o.name == old else new for (o, old), new in pairs])
         nodes = [*checker.nodes, *graph.nodes]
     else:
         graph = _with_gated_output(graph, checker, one, model.names)
@@ -79,7 +84,7 @@ def with_assertions(model: Model, facts: Sequence[str], inputs: ss.GraphBuilder)
 def _with_gated_output(graph: Graph, checker: _Checker, one: str, names: Names) -> Graph:
     """For a model whose outputs no longer depend on any tensor that a request gives."""
     for index, output in enumerate(graph.outputs):
-        if output.type.HasField("tensor_type"):
+        if output.type.HasField("tensor_type") and output.name not in graph.given:
             if output.name in graph.defined:  # The gate needs that name.
                 graph = _renamed(graph, output.name, names.fresh(f"{output.name}_unchecked"))
             results = [*graph.results]

@@ -76,6 +76,11 @@ def test_the_check_runs_before_a_node_that_would_fail_too():
     assert_enforced(original, "b >= 1", *({"x": np.ones((b, 3, 4), "f4")} for b in (2, 0)))
 
 
+def test_an_input_that_is_also_an_output_keeps_its_name():
+    original = model(CLIPPED.format("float").replace("y)", "y, float[n] x)", 1))
+    assert_enforced(original, "n <= 4", *({"x": np.ones(n, "f4")} for n in (4, 5)))
+
+
 def test_a_constant_output_waits_for_the_check():
     original = model("g (int32[1] k) => (int32[1] y) { y = Add(k, k) }")
     assert_enforced(original, "k == 3", *({"k": np.array([k], "i4")} for k in (3, 4)))
