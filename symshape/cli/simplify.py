@@ -9,9 +9,11 @@ from collections.abc import Iterable, Mapping
 
 from symshape.algebra import ShapeError
 from symshape.cli import models
+from symshape.cli.feeds import add_feed, fed_values
 from symshape.cli.output import say, table
 from symshape.frontends.onnx import storage
-from symshape.rewriting import checking, report
+from symshape.rewriting import report
+from symshape.rewriting.checking.runs import Run, check
 from symshape.rewriting.simplifying import Simplified, simplify
 
 
@@ -33,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="compare the outputs with the original's in onnxruntime; write nothing if they differ",
     )
+    add_feed(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -46,6 +49,9 @@ def run(args: argparse.Namespace) -> None:
         raise ShapeError("simplify rewrites ONNX models, and no .pt2 file")
     if args.rename:
         raise ShapeError("simplify keeps the names of dims; declare an input anew with --input")
+    if args.feed and not args.check:
+        raise ShapeError("--feed goes with --check")
+    values = fed_values(args.feed)
     args.output = models.output_file(args.output, args.model)
     models.protect(args.model, args.output)
     source, inputs = storage.load(args.model), models.overrides(args)
@@ -59,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     _operators(report.operators(source.model), report.operators(simplified))
     _remains(result, report.assertions(simplified))
     if args.check:
-        _check(checking.check(args.model, simplified, inputs, result.stated))
+        _check(check(args.model, simplified, inputs, result.stated, values))
     if args.output:
         storage.save(simplified, args.model, args.output)
     say(f"Wrote {args.output}" if args.output else "Nothing was written; name a file with -o.")
@@ -118,18 +124,22 @@ def _remains(result: Simplified, assertions: int) -> None:
         say(f"--assume {facts} would remove {nodes}, and add a few that check it.")
 
 
-def _check(runs: Iterable[checking.Run]) -> None:
-    compared = 0
+def _check(runs: Iterable[Run]) -> None:
+    compared: list[Run] = []
+    skipped = 0
     for run in runs:
-        sizes, skipped, difference = run.sizes, run.skipped, run.difference
-        title = ", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes"
-        if difference:
-            raise ShapeError(f"at {title}, {difference}; nothing was written")
-        compared += not skipped
-        say(
-            f"{title}: "
-            + (f"not compared, as the original fails: {skipped}" if skipped else "same")
+        title = ", ".join(f"{name}={size}" for name, size in run.sizes.items()) or "fixed sizes"
+        if run.difference:
+            raise ShapeError(f"at {title}, {run.difference}; nothing was written")
+        if run.skipped:
+            skipped += 1
+            say(f"{title}: not compared, as the original fails: {run.skipped}")
+        else:
+            compared.append(run)
+            say(f"{title}: {', '.join(['same', *run.remarks])}")
+    if not compared or (skipped and all(run.is_empty for run in compared)):
+        raise ShapeError(
+            "the original gave no output with elements, so nothing was compared or written; "
+            "give it real inputs with --feed"
         )
-    if not compared:
-        raise ShapeError("onnxruntime ran the original at no size; nothing was compared or written")
-    say(f"The outputs agree in {compared} run{'s' * (compared > 1)}.", "bold")
+    say(f"The outputs agree in {len(compared)} run{'s' * (len(compared) > 1)}.", "bold")

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import ast
-import zipfile
-from collections.abc import Iterable
-
-import numpy as np
-from numpy.typing import ArrayLike
+from collections import Counter
+from collections.abc import Sequence
 
 from symshape.algebra import ShapeError
 from symshape.cli import models
+from symshape.cli.feeds import add_feed, fed_values
+from symshape.cli.listing import title_of
 from symshape.cli.output import say
+from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.verifying import Comparison, verify
 
 _SHOWN = 8  # mismatches of one run; the later ones follow from the first
@@ -21,20 +20,13 @@ _SHOWN = 8  # mismatches of one run; the later ones follow from the first
 def configure(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser, kinds="an ONNX model")
     models.add_sizes(parser)
-    parser.add_argument(
-        "--feed",
-        action="append",
-        default=[],
-        metavar="FILE|NAME=VALUE",
-        help="real inputs: an .npz file by name, or one input, as in x=x.npy, speed=1 or "
-        "'scales=[0.6, 1, 0.8]'",
-    )
+    add_feed(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if models.is_torch(args.model):
         raise ShapeError("verify runs onnxruntime, so it takes an ONNX model and no .pt2 file")
-    values, settings = _values(args.feed), models.settings(args.set)
+    values, settings = fed_values(args.feed), models.settings(args.set)
     engine = models.load(args)
     inputs = {tensor.name for tensor in engine.inputs}.difference(engine.dims)
     values |= {name: number for name, number in settings.items() if name in inputs}
@@ -47,6 +39,9 @@ def run(args: argparse.Namespace) -> int:
     wrong = sum(bool(comparison.mismatches) for comparison in runs)
     if refused == len(runs):
         raise ShapeError(f"{args.model}: onnxruntime ran at no size, so nothing was compared")
+    _report_unreached(engine, [run for run in runs if not run.failure])
+    if not wrong and not any(comparison.agreed for comparison in runs):
+        raise ShapeError(f"{args.model}: no node gives a known shape, so nothing was compared")
     count = "1 run" if len(runs) == 1 else f"{len(runs)} runs"
     if wrong:
         say(f"Mismatches in {wrong} of {count}.", "bold")
@@ -58,35 +53,20 @@ def run(args: argparse.Namespace) -> int:
     return 1 if wrong or refused else 0
 
 
-def _values(entries: Iterable[str]) -> dict[str, ArrayLike]:
-    """The values of `--feed`, by the inputs' names."""
-    values: dict[str, ArrayLike] = {}
-    for entry in entries:
-        name, equals, value = entry.partition("=")
-        if not equals or models.path(entry).is_file():
-            values |= _arrays(entry, None)
-        elif value.lower().endswith(".npy"):
-            values |= _arrays(value, name.strip())
-        else:
-            try:
-                values[name.strip()] = np.array(ast.literal_eval(value.strip().title()))
-            except (ValueError, SyntaxError):
-                raise ShapeError(f"--feed takes numbers or a file, not {value!r}") from None
-    return values
-
-
-def _arrays(file: str, name: str | None) -> dict[str, ArrayLike]:
-    """The arrays of an .npz file, or that of an .npy file under a name. Nothing is unpickled."""
-    try:
-        loaded = np.load(models.path(file), allow_pickle=False)
-        if not isinstance(loaded, np.ndarray):
-            with loaded:
-                return dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise ShapeError(f"{file} is no .npz or .npy file of plain arrays") from None
-    if name is None:
-        raise ShapeError(f"say which input {file} is, as in --feed NAME={file}")
-    return {name: loaded}
+def _report_unreached(engine: SymbolEngine, runs: Sequence[Comparison]) -> None:
+    """Name the subgraphs with tensors that no run showed, and those that were not inferred."""
+    never = set(runs[0].unreached).intersection(*(run.unreached for run in runs))
+    missed, inner = [name for name in runs[0].unreached if name in never], engine.inner_tensors
+    nodes = Counter(title_of(inner[name].operation) for name in missed if name in inner)
+    lines = [
+        f"{n:,} tensor{'s' * (n > 1)} in {node}, which no run showed" for node, n in nodes.items()
+    ]
+    lines += [f"{name!r}, whose dtype is not known" for name in missed if name not in inner]
+    lines += [f"all or part of {found}" for found in engine.diagnostics if found.kind == "limit"]
+    for line in lines[:_SHOWN]:
+        say(f"Not compared: {line}")
+    if len(lines) > _SHOWN:
+        say(f"Not compared: {len(lines) - _SHOWN:,} more")
 
 
 def _report(run: Comparison) -> None:

@@ -10,7 +10,7 @@ import pytest
 import symshape
 from symshape.cli import main
 from symshape.engine.ir.registry import RULES, Rule
-from tests.frontends.onnx.models import model
+from tests.frontends.onnx.models import function, model
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -134,3 +134,47 @@ def test_a_fact_that_the_data_break_is_one_plain_line(verify, tmp_path):
 def test_a_value_may_have_an_exponent(verify, tmp_path):
     onnx.save(model("float[n] x, float[1] speed", "y = Mul(x, speed)"), path := tmp_path / "m")
     assert verify(path, "--set", "speed=1e-1,n=2")[0] == 0
+
+
+BODY = "t = Softsign(v) o = ReduceSum(t)"
+NESTED = f"""
+    grown, sums = Loop(three, yes, x) <
+        body = b (int64 i, bool go, float[] v) => (bool more, float[] next, float[] o) {{
+            more = Identity(go) next = Concat<axis=0>(v, x) {BODY} }}>
+    rows = Unsqueeze(x, zeros)
+    scanned = Scan<num_scan_inputs=1, scan_output_axes=[1],
+        body = b (float[n] v) => (float[1] o) {{ {BODY} }}>(rows)
+    pair = SequenceConstruct(x, x)
+    mapped = SequenceMap<body = b (float[] v) => (float[] o) {{ {BODY} }}>(pair)
+    first = local.Inner(x)
+    second = local.Inner(grown)
+    y = Loop(two, yes) <body = b (int64 i, bool go) => (bool more, float[] z) {{
+        more = Identity(go)
+        w = Loop(two, yes) <body = c (int64 j, bool on) => (bool again, float[1] r) {{
+            again = Identity(on) r = local.Inner(x) }}>
+        z = Neg(x) }}>"""
+
+
+def test_loop_bodies_and_functions_are_compared(verify, tmp_path, monkeypatch):
+    path = saved(tmp_path, "float[n] x", NESTED, "float[] y", function("Inner (v) => (o)", BODY))
+    status, out = verify(path, "--set", "n=2")
+    assert status == 0 and "unknown" not in out and "Not compared" not in out, out
+    wrong = Rule("ai.onnx::Softsign", lambda op, x: symshape.TensorType([x.size + 1], "f4"))
+    monkeypatch.setitem(RULES._rules, wrong.name, [wrong])
+    status, out = verify(path, "--set", "n=2")
+    bodies = ["grown/body", "scanned/body", "mapped/body", "first", "second", "y/body/w/body/r"]
+    assert status == 1 and re.findall("'(.*)/t' is", out) == bodies
+    assert "'second/t' is [8], but" in out and "'grown/body/t' is [2] on trip 0, but" in out
+
+
+def test_a_body_that_no_run_reached_is_named(verify, tmp_path):
+    nodes = """count = Size(x) y = Loop(count, yes, x) <
+        body = b (int64 i, bool go, float[] v) => (bool more, float[] o) {
+            more = Identity(go) o = Neg(v) }>"""
+    status, out = verify(saved(tmp_path, "float[n] x", nodes), "--set", "n=0")
+    assert status == 0 and "Not compared: 2 tensors in Loop 'y'" in out
+
+
+def test_a_model_without_a_known_shape_does_not_pass(verify, tmp_path):
+    status, out = verify(saved(tmp_path, "float[n] y", ""), "--set", "n=1")
+    assert status == 1 and "nothing was compared" in out

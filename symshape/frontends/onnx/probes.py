@@ -1,98 +1,210 @@
-"""Nodes that make a model report its tensors' shapes, so that none has to stay in memory."""
+"""Nodes that make a model report its tensors' shapes, so that none has to stay in memory.
+
+Each graph gets one more output, its *log*: a vector of records. A record is some numbers that are
+not negative, and then a negative *mark* that says whose they are. An If and a call of a function
+hand on the log of the graph that they ran, and a loop hands on those of all its trips.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import count
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
 from attrs import frozen
 from onnx import helper, numpy_helper
 
-RealShapes: TypeAlias = dict[str, tuple[int, ...]]
+from symshape.frontends.onnx.annotating import clear_inner_sizes
+from symshape.frontends.onnx.running import Outputs
 
-_OPSET = 13  # for a model that imports no standard operator; any since 4 would do
+_OPSET = 13  # for a model that imports no standard operator; any since 5 would do
+_LOG = "symshape::log"
+_BLANK = -1  # the mark of nobody's numbers, which pads a log and ends a record that was cut short
+# The logs of a loop's trips are stacked, so all are padded or cut to one length. That has this many
+# numbers for each record, and counts the records of an inner loop for this many of its trips.
+_RECORD_LENGTH, _INNER_TRIPS, _MAX_TRIP_LENGTH = 8, 16, 1 << 16
+
+_Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 
 
-@frozen
+class Sighting(NamedTuple):
+    """A tensor's real shape. `trips` has the path and the trip of each Loop body around it."""
+
+    name: str
+    shape: tuple[int, ...]
+    trips: tuple[tuple[str, int], ...] = ()
+
+
+@frozen(slots=False)
 class Probes:
     """What to look at: the shapes of some tensors, and the elements of some small ones.
 
-    A tensor in a branch goes by its path, as in "if/then_branch/y".
+    A tensor in a subgraph or a function goes by its path, as in "if/then_branch/y".
     """
 
     shapes: tuple[str, ...]
-    contents: tuple[str, ...] = ()
+    contents: tuple[str, ...]
+    inputs: frozenset[str]  # those that will be fed, perhaps in other shapes than the file declares
 
-    def add_to(self, model: onnx.ModelProto) -> list[str]:
+    @cached_property
+    def _marked(self) -> list[str]:
+        """What each mark below `_BLANK` stands for: a tensor, or a subgraph on the way to one."""
+        folders = (name[: slash.end()] for name in self.shapes for slash in re.finditer("/", name))
+        return [*dict.fromkeys([*self.shapes, *folders])]
+
+    def apply_to(self, model: onnx.ModelProto) -> list[str]:
         """Give the model outputs for `read`, and name them."""
-        if not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
-            model.opset_import.append(helper.make_opsetid("", _OPSET))
         graph = model.graph
-        wanted = [_Logger(self.shapes).log(graph, ""), *self.contents]
-        present = {value.name for value in graph.output}
+        # Only what the nodes compute counts, so the file's annotations go.
+        clear_inner_sizes(model)
+        del graph.value_info[:]
+        for value in (*graph.output, *(v for v in graph.input if v.name in self.inputs)):
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+        _import_standard_operators(model, _OPSET)
+        log = _Logger(model, self._marked).log(graph, "")
+        graph.node.add(op_type="Identity", input=[log.name], output=[_LOG])
+        wanted, present = [_LOG, *self.contents], {value.name for value in graph.output}
         graph.output.extend(onnx.ValueInfoProto(name=n) for n in wanted if n not in present)
         return wanted
 
-    def read(self, outputs: Sequence[list[int]]) -> Seen:
-        log, *contents = outputs
-        shapes: RealShapes = {}
-        sizes: list[int] = []
-        for number in log:
+    def read(self, outputs: Outputs) -> tuple[list[Sighting], dict[str, list[int]]]:
+        """The shapes that a run showed, and the elements. What did not run shows nothing."""
+        log, probed = np.asarray(outputs[_LOG]), set(self.shapes)
+        is_padding = np.append(False, (log[1:] == _BLANK) & (log[:-1] == _BLANK))
+        sightings: dict[Sighting, None] = {}
+        trips: dict[str, int] = {}
+        numbers: list[int] = []
+        for number in log[~is_padding].tolist():
             if number >= 0:
-                sizes.append(number)
-            else:
-                shapes[self.shapes[-1 - number]], sizes = tuple(sizes), []
-        return Seen(shapes, dict(zip(self.contents, contents, strict=True)))
+                numbers.append(number)
+                continue
+            if number != _BLANK and (name := self._marked[_BLANK - 1 - number]) in probed:
+                around = tuple(trip for trip in trips.items() if name.startswith(trip[0]))
+                sightings[Sighting(name, tuple(numbers), around)] = None
+            elif number != _BLANK:
+                trips[name] = numbers[0]
+            numbers = []
+        contents = {name: np.asarray(outputs[name]).ravel().tolist() for name in self.contents}
+        return [*sightings], contents
 
 
-@frozen
-class Seen:
-    """What one run showed of the probes. A branch that was not taken shows nothing."""
+class _Log(NamedTuple):
+    """The name of a log, and about how many records it holds."""
 
-    shapes: RealShapes
-    contents: dict[str, list[int]]
+    name: str
+    records: int
 
 
 class _Logger:
-    """Gives each graph one more value, its log: each shape, and then a mark for whose it is.
+    """Adds the nodes that compute each graph's log."""
 
-    The mark of the i-th probe is `-1 - i`. An If hands on the log of the branch that it took.
-    """
+    def __init__(self, model: onnx.ModelProto, marked: Sequence[str]) -> None:
+        self._model, self._serials = model, count()
+        self._marks = {name: _BLANK - 1 - index for index, name in enumerate(marked)}
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._marks = {name: -1 - index for index, name in enumerate(names)}
-        self._serials = count()
-
-    def log(self, graph: onnx.GraphProto, prefix: str) -> str:
-        parts = [self._constant(graph, [])]
+    def log(self, graph: _Body, prefix: str, first: Iterable[_Log] = ()) -> _Log:
+        parts = [self._blank(graph), *first]
         for node in graph.node[:]:
-            for name in node.output:
-                if name and (mark := self._marks.get(prefix + name)) is not None:
-                    parts += [self._node(graph, "Shape", [name]), self._constant(graph, [mark])]
-            if node.op_type == "If" and node.domain in ("", "ai.onnx"):
-                for branch in (a for a in node.attribute if a.HasField("g")):
-                    inner = self.log(
-                        branch.g, f"{prefix}{node.name or node.output[0]}/{branch.name}/"
-                    )
-                    kind = onnx.TensorProto.INT64
-                    branch.g.output.append(helper.make_tensor_value_info(inner, kind, None))
-                parts.append(self._new_name())
-                node.output.append(parts[-1])
-        return self._node(graph, "Concat", parts, helper.make_attribute("axis", 0))
+            parts += self._shapes(graph, prefix, node.output[:])
+            path = f"{prefix}{node.name or next(iter(node.output), '')}/"
+            if path in self._marks and (inner := self._inside(graph, node, path)):
+                parts += [inner, self._blank(graph)]
+        joined = self._node(graph, "Concat", [part.name for part in parts], axis=0)
+        return _Log(joined, sum(part.records for part in parts))
 
-    def _constant(self, graph: onnx.GraphProto, numbers: list[int]) -> str:
+    def _shapes(self, graph: _Body, prefix: str, names: Iterable[str]) -> list[_Log]:
+        return [
+            self._record(graph, self._node(graph, "Shape", [name]), prefix + name)
+            for name in names
+            if name and prefix + name in self._marks
+        ]
+
+    def _record(self, graph: _Body, numbers: str, owner: str) -> _Log:
+        mark = self._constant(graph, [self._marks[owner]])
+        return _Log(self._node(graph, "Concat", [numbers, mark], axis=0), 1)
+
+    def _blank(self, graph: _Body) -> _Log:
+        return _Log(self._constant(graph, [_BLANK]), 1)
+
+    def _inside(self, graph: _Body, node: onnx.NodeProto, path: str) -> _Log | None:
+        """The log of the graphs that a node runs. None if it has no way to hand one on."""
+        bodies = {f"{path}{a.name}/": a.g for a in node.attribute if a.HasField("g")}
+        is_standard = node.domain in ("", "ai.onnx")
+        if is_standard and node.op_type == "If" and len(bodies) == 2:
+            logs = [self.log(body, prefix) for prefix, body in bodies.items()]
+            for body, log in zip(bodies.values(), logs, strict=True):
+                body.output.append(_integers(log.name, None))
+            return _Log(self._new_output(node), max(log.records for log in logs))
+        if is_standard and node.op_type in ("Loop", "Scan", "SequenceMap") and len(bodies) == 1:
+            return self._loop(graph, node, *bodies.popitem())
+        function = self._functions.get((node.domain, node.op_type, node.overload))
+        return None if function is None else self._call(node, function, path)
+
+    def _loop(self, graph: _Body, node: onnx.NodeProto, prefix: str, body: onnx.GraphProto) -> _Log:
+        inputs, first = [value.name for value in body.input], []
+        if node.op_type == "Loop":  # Its first two inputs are the trip's index and the condition.
+            if prefix in self._marks:
+                first.append(self._record(body, self._flat(body, inputs[0]), prefix))
+            inputs = inputs[2:]
+        log = self.log(body, prefix, first + self._shapes(body, prefix, inputs))
+        length = min(log.records * _RECORD_LENGTH, _MAX_TRIP_LENGTH)
+        blanks = self._constant(body, [_BLANK] * length)
+        padded = self._node(body, "Concat", [log.name, blanks], axis=0)
+        row = self._node(body, "Gather", [padded, self._constant(body, range(length))])
+        body.output.append(_integers(row, [length]))
+        for attribute in node.attribute:
+            if attribute.name in ("scan_output_axes", "scan_output_directions") and attribute.ints:
+                attribute.ints.append(0)
+        rows = self._new_output(node)
+        if node.op_type == "SequenceMap":  # An empty sequence could not be joined.
+            rows = self._node(graph, "SequenceInsert", [rows, self._blank(graph).name])
+            rows = self._node(graph, "ConcatFromSequence", [rows], axis=0)
+        return _Log(self._flat(graph, rows), log.records * _INNER_TRIPS)
+
+    def _call(self, node: onnx.NodeProto, function: onnx.FunctionProto, path: str) -> _Log:
+        """The call gets a copy of the function to itself, since the marks are those of its path."""
+        copy = self._model.functions.add()
+        copy.CopyFrom(function)
+        copy.name = node.op_type = f"{function.name}_probed{next(self._serials)}"
+        _import_standard_operators(copy, _import_standard_operators(self._model, _OPSET))
+        log = self.log(copy, path)
+        while len(node.output) < len(copy.output):
+            self._new_output(node)
+        copy.output.append(log.name)
+        return _Log(self._new_output(node), log.records)
+
+    def _flat(self, graph: _Body, name: str) -> str:
+        return self._node(graph, "Reshape", [name, self._constant(graph, [-1])])
+
+    def _constant(self, graph: _Body, numbers: Sequence[int]) -> str:
         value = numpy_helper.from_array(np.array(numbers, np.int64))
-        return self._node(graph, "Constant", [], helper.make_attribute("value", value))
+        return self._node(graph, "Constant", [], value=value)
 
     def _node(
-        self, graph: onnx.GraphProto, operator: str, inputs: list[str], *attrs: onnx.AttributeProto
+        self, graph: _Body, operator: str, inputs: list[str], **attributes: int | onnx.TensorProto
     ) -> str:
-        name = self._new_name()
-        graph.node.add(op_type=operator, input=inputs, output=[name], attribute=attrs)
+        made = [helper.make_attribute(name, value) for name, value in attributes.items()]
+        return self._new_output(graph.node.add(op_type=operator, input=inputs, attribute=made))
+
+    def _new_output(self, node: onnx.NodeProto) -> str:
+        node.output.append(name := f"symshape::probe{next(self._serials)}")
         return name
 
-    def _new_name(self) -> str:
-        return f"symshape::probe{next(self._serials)}"
+
+def _integers(name: str, shape: list[int] | None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx.TensorProto.INT64, shape)
+
+
+def _import_standard_operators(owner: onnx.ModelProto | onnx.FunctionProto, version: int) -> int:
+    """Import them at this version unless they are imported already. Gives the one that holds."""
+    for entry in owner.opset_import:
+        if entry.domain in ("", "ai.onnx"):
+            return int(entry.version)
+    owner.opset_import.append(helper.make_opsetid("", version))
+    return version

@@ -2,40 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
-import numpy as np
 from attrs import evolve, frozen
 from numpy.typing import ArrayLike
 
-from symshape.algebra import Dim, Int, ShapeError, Var, Variable, eq, evaluate, variables_of
-from symshape.analysis.access import Point, branches_of, shape_at
+from symshape.algebra import ShapeError, Var, Variable, variables_of
+from symshape.analysis.access import Point, shape_at, workspace_of
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType, shape_text
-from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.entry import ConcreteShape
 from symshape.engine.update.program import Program
-from symshape.frontends.onnx.probes import Probes, RealShapes
-from symshape.frontends.onnx.running import Array, Feed, Runtime
-from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
-from symshape.ops.control.sequences import OptionalType, SequenceType
-
-_ANY_SIZE = 2  # for an axis of a sequence's items that the model says nothing about
+from symshape.frontends.onnx.feeding import Feeder, fillings
+from symshape.frontends.onnx.probes import Probes, Sighting
+from symshape.frontends.onnx.running import Outputs, Runtime, Session
+from symshape.frontends.onnx.sampling import Sample, request_of
 
 
 @frozen
 class Comparison:
-    """The outcome of one run, in counts of tensors. `failure` is why onnxruntime did not run."""
+    """The outcome of one run, in counts of tensors. `failure` is why onnxruntime did not run.
+
+    `unreached` names the tensors, at any depth, that the run did not show.
+    """
 
     sizes: dict[str, int]
     agreed: int = 0
     unknown: int = 0
     mismatches: tuple[str, ...] = ()
     failure: str = ""
+    unreached: tuple[str, ...] = ()
 
 
 def verify(
@@ -48,115 +50,65 @@ def verify(
 
     `values` holds inputs by name: an array, or one number for all elements. The rest are made up.
     """
-    graph, program = GraphBuilder(engine), engine.compile()
-    fed = {name: _array(graph, name, value) for name, value in values.items()}
-    whole = {name: array for name, array in fed.items() if _is_whole(graph, name, array)}
-    inner = {
-        name: tensor for name, tensor in engine.inner_tensors.items() if tensor.dtype is not None
-    }
-    made = (y for op in engine.operations for y in op.outputs if isinstance(y, Tensor))
-    types = {y.name: graph.values[y.name] for y in made if y.dtype is not None}
+    graph, feeder = GraphBuilder(engine), Feeder(engine, given, values)
+    inner, indices = engine.inner_tensors, _trip_indices(engine)
+    outer = [y for op in engine.operations for y in op.outputs if isinstance(y, Tensor)]
+    types = {y.name: graph.values[y.name] for y in outer if y.dtype is not None}
     tensors = {name: tensor for name, tensor in types.items() if isinstance(tensor, TensorType)}
+    computed = [*(y.name for y in outer), *(name for name in inner if inner[name].made_by)]
     holders, sources = _holders(tensors), _sources(tensors)
-    probes = Probes((*tensors, *inner), tuple({name: None for name, _ in holders.values()}))
-    samples = _samples(graph, program, given, whole, [t.dims for t in inner.values() if t.dims])
-    with Runtime(path, probes) as runtime:
-        for sample in samples:
-            seen, request = runtime.run(_feeds(graph, sample, fed, whole)), request_of(sample)
-            if isinstance(seen, str):
-                yield Comparison(request, failure=seen)
+    probes = Probes(
+        (*tensors, *(name for name in inner if inner[name].dtype is not None)),
+        tuple({name: None for name, _ in holders.values()}),
+        frozenset(graph.inputs),
+    )
+    with Runtime() as runtime:
+        for sample in feeder.samples(tensor.dims for tensor in inner.values() if tensor.dims):
+            outputs = _first_run(runtime, Session(path, path, probes), feeder, sample)
+            request = request_of(sample)
+            if isinstance(outputs, str):
+                yield Comparison(request, failure=outputs)
                 continue
-            elements = {v: seen.contents[name][index] for v, (name, index) in holders.items()}
-            decided = {name: seen.shapes[name] for name in sources} | request_of(elements)
+            sightings, contents = probes.read(outputs)
+            real = {seen.name: seen.shape for seen in sightings}
+            elements = {v: contents[name][index] for v, (name, index) in holders.items()}
+            decided = {name: real[name] for name in sources} | request_of(elements)
             known: Point = dict([*sample.items(), *elements.items()])
-            inside = {n: shape_at(inner[n].dims, known) for n in seen.shapes if n in inner}
-            found = _compare(program, {**request, **whole}, decided, inside, seen.shapes)
-            yield evolve(found, sizes=request)
+            inside = {
+                seen: shape_at(inner[seen.name].dims, known | _on_trips(seen, indices))
+                for seen in sightings
+                if seen.name in inner
+            }
+            found = _compare(feeder.program, request | feeder.whole, decided, inside, sightings)
+            unreached = tuple(name for name in computed if name not in real)
+            yield evolve(found, sizes=request, unreached=unreached)
 
 
-def _array(graph: GraphBuilder, name: str, value: ArrayLike) -> Array:
-    """A value that the user gave, in the input's dtype."""
-    tensors = {n: t for n, t in graph.inputs.items() if isinstance(t, TensorType)}
-    if name not in tensors:
-        raise ShapeError(f"the model has no input named {name!r}{suggestions(name, tensors)}")
-    array, declared = np.asarray(value), tensors[name]
-    if declared.dtype is None or declared.dtype.kind == "O":
-        return array.astype(declared.dtype or array.dtype)
-    cast = array.astype(declared.dtype) if array.dtype.kind in "biuf" else None
-    if cast is None or (declared.dtype.kind in "biu" and not np.array_equal(cast, array)):
-        raise ShapeError(f"{name!r} holds {declared.dtype}, which these values do not fit")
-    if declared.values is not None and cast.ndim == 0:  # Its elements are variables.
-        return np.full([evaluate(size, {}) for size in declared.shape], cast)
-    return cast
+def _first_run(runtime: Runtime, session: Session, feeder: Feeder, sample: Sample) -> Outputs | str:
+    """The outputs on the first made-up data that the model takes, or why it refused the first."""
+    refusals = []
+    for filling in fillings(sample):
+        outputs = runtime.run(session, feeder.feeds(sample, filling))
+        if not isinstance(outputs, str):
+            return outputs
+        refusals.append(outputs)
+    return refusals[0]
 
 
-def _is_whole(graph: GraphBuilder, name: str, array: Array) -> bool:
-    """Whether the array is the input itself, and not one number to fill it with."""
-    return array.ndim > 0 or graph.inputs[name].dims in (None, ())
+def _trip_indices(engine: SymbolEngine) -> dict[str, list[Var]]:
+    """By the path of a subgraph, the variables in its first input. A Loop's count its trips."""
+    graph = workspace_of(engine).graph
+    found: dict[str, list[Var]] = defaultdict(list)
+    for _, frame in all_frames(graph.steps, graph.calls):
+        first = frame.run.values.get(next(iter(frame.body.inputs), ""))
+        if isinstance(first, TensorType):
+            found[frame.prefix] += [v for v in first.values or () if isinstance(v, Var)]
+    return found
 
 
-def _samples(
-    graph: GraphBuilder,
-    program: Program,
-    given: Mapping[str, int],
-    arrays: Mapping[str, Array],
-    inner: Iterable[Sequence[Dim | None]],
-) -> list[Sample]:
-    program({**given, **arrays})
-    facts = graph.facts.copy()
-    for size, number in _settled_by(graph, given, arrays):
-        if isinstance(size, Int) and facts.prove(eq(size, number)) is None:
-            facts.add(eq(size, number))
-    variables = [
-        v for v in graph.variables.values() if isinstance(v, Var) and v.role in ("dim", "value")
-    ]
-    tensors = {value: None for value in graph.values.values() if isinstance(value, TensorType)}
-    shapes = {tuple(map(graph.settled, tensor.dims)): None for tensor in tensors if tensor.dims}
-    shapes |= {tuple(dim for dim in dims if dim is not None): None for dims in inner}
-    return Sampler(facts, variables, program, shapes).samples(branches_of(graph.engine))
-
-
-def _settled_by(
-    graph: GraphBuilder, given: Mapping[str, int], arrays: Mapping[str, Array]
-) -> Iterator[tuple[object, int]]:
-    """The formulas to which the user's sizes and arrays give a value, each with that value."""
-    yield from ((graph.variables.get(name), int(size)) for name, size in given.items())
-    for name, array in arrays.items():
-        declared = graph.inputs[name]
-        yield from zip(declared.dims or (), array.shape, strict=False)
-        for element, number in zip(declared.values or (), array.flat, strict=False):
-            yield from ((variable, int(number)) for variable in variables_of(element))
-
-
-def _feeds(
-    graph: GraphBuilder, sample: Sample, fed: Mapping[str, Array], whole: Mapping[str, Array]
-) -> dict[str, Feed]:
-    """The user's whole arrays as they are, and the other inputs at the sample's sizes."""
-    made_up = {
-        name: _feed(name, declared, sample, fed.get(name))
-        for name, declared in graph.inputs.items()
-        if name not in whole and isinstance(declared, TensorType | SequenceType | OptionalType)
-    }
-    return made_up | {name: Feed(array.shape, array.dtype, array) for name, array in whole.items()}
-
-
-def _feed(name: str, declared: object, sample: Sample, filler: Array | None) -> Feed:
-    known = dict(sample)
-    match declared:
-        case OptionalType(value=value):
-            return _feed(name, value, sample, filler)
-        case SequenceType(dtype=dtype, runs=[run, *_]) if (
-            dtype is not None and run.dims is not None
-        ):
-            shape = [_ANY_SIZE if size is None else evaluate(size, known) for size in run.dims]
-            return Feed(tuple(shape), dtype, items=evaluate(declared.length, known))
-        case TensorType(dtype=dtype, dims=dims) if dtype is not None and dims is not None:
-            shape = [evaluate(size, known) for size in dims]
-            if declared.values:
-                elements = [evaluate(element, known) for element in declared.values]
-                filler = np.array(elements, dtype).reshape(shape)
-            return Feed(tuple(shape), dtype, filler)
-    raise ShapeError(f"the model does not say what {name!r} is; give its shape with --input")
+def _on_trips(seen: Sighting, indices: Mapping[str, Sequence[Var]]) -> Point:
+    """The values of the variables that count the trips of the loops around a tensor."""
+    return {variable: trip for body, trip in seen.trips for variable in indices.get(body, ())}
 
 
 def _sources(tensors: Mapping[str, TensorType]) -> list[str]:
@@ -185,29 +137,39 @@ def _compare(
     program: Program,
     given: Mapping[str, object],
     decided: Mapping[str, object],
-    inside: Mapping[str, ConcreteShape],
-    real: RealShapes,
+    inside: Mapping[Sighting, ConcreteShape],
+    real: Sequence[Sighting],
 ) -> Comparison:
     """The sizes that the data decided are passed in, so that what follows from them is checked."""
-    shapes = dict(program(given).items(), **inside)
-    mismatches = _mismatches(shapes, real)
+
+    def inferred(request: Mapping[str, object]) -> dict[Sighting, ConcreteShape]:
+        shapes = dict(program(request).items())
+        return {seen: inside.get(seen, shapes.get(seen.name)) for seen in real}
+
+    said = inferred(given)
+    mismatches = _mismatches(said)
     if decided and not mismatches:
         try:
-            shapes = dict(program({**given, **decided}).items(), **inside)
-            mismatches = _mismatches(shapes, real)
+            said = inferred({**given, **decided})
+            mismatches = _mismatches(said)
         except ShapeError as error:
             cause = "; ".join(line.strip() for line in str(error).splitlines())
             mismatches = {"": f"the sizes that the data gave are refused: {cause}"}
-    others = [shapes.get(name) for name in real if name not in mismatches]
-    unknown = sum(shape is None or None in shape for shape in others)
-    return Comparison({}, len(others) - unknown, unknown, tuple(mismatches.values()))
+    others = {seen.name for seen in real} - mismatches.keys()
+    unknown = others & {seen.name for seen, shape in said.items() if shape is None or None in shape}
+    return Comparison({}, len(others - unknown), len(unknown), tuple(mismatches.values()))
 
 
-def _mismatches(shapes: Mapping[str, ConcreteShape], real: RealShapes) -> dict[str, str]:
-    return {
-        name: f"{name!r} is {shape_text(shape)}, but symshape says {shape_text(said)}"
-        for name, shape in real.items()
-        if (said := shapes.get(name)) is not None
-        if len(said) != len(shape)
-        or any(a not in (None, b) for a, b in zip(said, shape, strict=True))
-    }
+def _mismatches(said: Mapping[Sighting, ConcreteShape]) -> dict[str, str]:
+    """For each tensor whose real shape contradicts the inferred one, the first time it does."""
+    found: dict[str, str] = {}
+    for (name, real, trips), shape in said.items():
+        if shape is None or name in found:
+            continue
+        pairs = zip(shape, real, strict=False)
+        if len(shape) != len(real) or any(size not in (None, other) for size, other in pairs):
+            when = f" on trip {trips[-1][1]}" if trips else ""
+            found[name] = (
+                f"{name!r} is {shape_text(real)}{when}, but symshape says {shape_text(shape)}"
+            )
+    return found

@@ -1,0 +1,1 @@
+"""`simplify --check`: running a simplified model against its original."""

@@ -1,0 +1,212 @@
+"""Comparing a simplified model's outputs with the original's, in onnxruntime."""
+
+from __future__ import annotations
+
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar, cast
+
+import numpy as np
+import onnx
+from attrs import evolve, frozen
+from numpy.typing import ArrayLike
+from onnx import helper
+
+import symshape as ss
+from symshape.engine.editing.declaring import ShapeLike
+from symshape.frontends.onnx.annotating import clear_inner_sizes
+from symshape.frontends.onnx.feeding import Feeder, fillings
+from symshape.frontends.onnx.running import Feeds, Outputs, Runtime, Session
+from symshape.frontends.onnx.sampling import Sample, request_of
+from symshape.frontends.onnx.tensors import graphs_of
+from symshape.rewriting.checking import outputs
+from symshape.rewriting.editor import RANDOM
+from symshape.rewriting.interface import dims_of
+from symshape.rewriting.simplifying import Stated
+
+_BATCHES = 3  # sizes of a freed batch: the least legal multiples of the export's
+_MAX_COPIES = 64  # of the export's batch, among which those are looked for
+_NUDGES = 4  # measurements of the runtime's own rounding, of two runs each
+
+_Value = TypeVar("_Value")
+
+
+@frozen
+class Run:
+    """One comparison. `skipped` is why the original did not run, `difference` what went wrong.
+
+    `remarks` say in what way the outputs are less than plainly the same. `is_empty` says that
+    no output has an element.
+    """
+
+    sizes: dict[str, int]
+    skipped: str = ""
+    difference: str = ""
+    remarks: tuple[str, ...] = ()
+    is_empty: bool = False
+
+
+def check(
+    path: Path,
+    simplified: onnx.ModelProto,
+    inputs: Mapping[str, ShapeLike],
+    stated: Stated,
+    values: Mapping[str, ArrayLike],
+) -> Iterator[Run]:
+    """Run both models on the same data, with the optimiser off and on.
+
+    The legal sizes that count are those of the original, with these `inputs` and facts. `values`
+    holds real inputs of the original, and the rest are made up. A freed batch is compared item by
+    item.
+    """
+    engine = ss.from_onnx(path, inputs=inputs, assume=stated.on_original)
+    feeder, batch = Feeder(engine, {}, values), _Batch(simplified, stated.freed)
+    multiples = [1]
+    if stated.freed is not None:
+        size = int(engine.tensors[batch.inputs[0]].shape[0])
+        freed = ss.from_onnx(simplified, assume=stated.on_freed)
+        legal = freed.legal_sizes(stated.freed, size, size * _MAX_COPIES)
+        multiples = [n // size for n in legal if n % size == 0][:_BATCHES]
+    with tempfile.TemporaryDirectory() as folder, Runtime() as runtime:
+        draft = Path(folder, "simplified.onnx")
+        draft.write_bytes(simplified.SerializeToString())
+        original = Session(path, path, _Seeded(drops_sizes=bool(inputs)))
+        sessions = original, Session(draft, path, _Seeded())
+        comparer = _Comparer(runtime, *sessions, batch, draws=any(_random_nodes(simplified)))
+        for sample in feeder.with_edges(feeder.samples()):
+            for copies in multiples:
+                yield comparer.run(feeder, sample, copies)
+
+
+def _random_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """A Dropout draws only if it has the input that turns training on."""
+    for node in (node for graph in graphs_of(model) for node in graph.node):
+        if node.op_type in RANDOM and (node.op_type != "Dropout" or any(node.input[2:])):
+            yield node
+
+
+@frozen
+class _Seeded:
+    """Gives each random node a seed. `drops_sizes` is for inputs that the user declared anew."""
+
+    drops_sizes: bool = False
+
+    def apply_to(self, model: onnx.ModelProto) -> list[str]:
+        if self.drops_sizes:
+            clear_inner_sizes(model)
+            del model.graph.value_info[:]
+            for value in (*model.graph.input, *model.graph.output):
+                for dim in value.type.tensor_type.shape.dim:
+                    dim.ClearField("value")
+        for node in _random_nodes(model):
+            if not any(attribute.name == "seed" for attribute in node.attribute):
+                seed = zlib.crc32(node.name.encode()) % 1000
+                typed = seed if node.op_type == "Dropout" else float(seed)
+                node.attribute.append(helper.make_attribute("seed", typed))
+        return [value.name for value in model.graph.output]
+
+
+class _Batch:
+    """Where a freed model has its batch, as its inputs and outputs declare. Others have none."""
+
+    def __init__(self, model: onnx.ModelProto, name: str | None) -> None:
+        self.name = name
+        self._axes = {
+            value.name: axis
+            for value in (*model.graph.input, *model.graph.output)
+            for axis, size in enumerate(dims_of(value) or ())
+            if isinstance(size, str) and size.split("*")[-1] == name
+        }
+        self.inputs = [value.name for value in model.graph.input if value.name in self._axes]
+
+    def joined(self, items: Sequence[Mapping[str, _Value]]) -> dict[str, _Value]:
+        """The inputs or the outputs of several runs, as those of one."""
+        whole = dict(items[0])
+        for name in whole.keys() & self._axes.keys():
+            parts = [np.asarray(item[name]) for item in items]
+            whole[name] = cast(_Value, np.concatenate(parts, self._axes[name]))
+        return whole
+
+
+@frozen
+class _Comparer:
+    """Runs the original on each of some items, and the simplified model on all of them at once."""
+
+    runtime: Runtime
+    original: Session
+    simplified: Session
+    batch: _Batch
+    draws: bool  # whether the models draw random numbers
+
+    def run(self, feeder: Feeder, sample: Sample, copies: int) -> Run:
+        sizes, refusals = request_of(sample), []
+        for filling in fillings(sample):
+            made = [feeder.feeds(sample, filling, seed) for seed in range(copies)]
+            items = [made[0] | {name: item[name] for name in self.batch.inputs} for item in made]
+            wanted = self._expected(items, optimised=False)
+            if isinstance(wanted, str) or outputs.is_all_nan(wanted):
+                refusals.append(wanted if isinstance(wanted, str) else "it gives only NaN")
+                continue
+            if self.batch.name is not None:
+                sizes = {self.batch.name: copies * len(made[0][self.batch.inputs[0]]), **sizes}
+            is_empty = not any(x.size for x in outputs.tensors_of([*wanted.values()]))
+            return evolve(self._compared(items, wanted), sizes=sizes, is_empty=is_empty)
+        return Run(sizes, skipped=refusals[0])
+
+    def _expected(self, items: Sequence[Feeds], optimised: bool) -> Outputs | str:
+        session, results = evolve(self.original, optimised=optimised), []
+        for item in items:
+            if isinstance(result := self.runtime.run(session, item, self.draws), str):
+                return result
+            results.append(result)
+        return self.batch.joined(results)
+
+    def _compared(self, items: Sequence[Feeds], plain: Outputs) -> Run:
+        """`plain` is what the original gives with the optimiser off."""
+        expected, remarks = {False: plain}, []
+        if isinstance(tuned := self._expected(items, optimised=True), str):
+            remarks.append(f"with the optimiser off only, as the original fails with it: {tuned}")
+        else:
+            expected[True] = tuned
+        # A batch draws its random numbers in another order than its items do one by one.
+        has_elements = not self.draws or len(items) == 1
+        if not has_elements:
+            remarks.append("in shape only, as the elements are random")
+        for optimised, wanted in expected.items():
+            mode = f"with the optimiser {'on' if optimised else 'off'}"
+            session = evolve(self.simplified, optimised=optimised)
+            got = self.runtime.run(session, self.batch.joined(items), self.draws)
+            if isinstance(got, str):
+                return Run({}, difference=f"{mode}, the simplified model fails: {got}")
+            noise = None
+            for name in wanted:
+                how = outputs.other_type(wanted[name], got[name])
+                if not how and has_elements and outputs.other_elements(wanted[name], got[name]):
+                    noise = noise or self._rounding(items, expected, optimised)
+                    how = outputs.other_elements(wanted[name], got[name], noise[name])
+                    remarks.append("within onnxruntime's own rounding")
+                if how:
+                    return Run({}, difference=f"{mode}, {name!r} {how}")
+        return Run({}, remarks=tuple(dict.fromkeys(remarks)))
+
+    def _rounding(
+        self, items: Sequence[Feeds], expected: Mapping[bool, Outputs], optimised: bool
+    ) -> dict[str, list[outputs.Errors]]:
+        """How much each output of the original itself moves by rounding alone.
+
+        That is measured between the optimiser's two modes, and by nudging the inputs.
+        """
+        middle = expected[optimised]
+        trials = [[expected[not optimised]]] if len(expected) > 1 else []
+        for seed in range(_NUDGES):
+            moved = ([outputs.nudged(item, seed, sign) for item in items] for sign in (1, -1))
+            ends = [self._expected(side, optimised) for side in moved]
+            if len(results := [end for end in ends if not isinstance(end, str)]) == len(ends):
+                trials.append(results)
+        found = {
+            name: [outputs.rounding_in(middle[name], [end[name] for end in t]) for t in trials]
+            for name in middle
+        }
+        return {name: [x for x in errors if x is not None] for name, errors in found.items()}
