@@ -14,8 +14,9 @@ import onnx
 from onnx import helper
 
 import symshape as ss
+from symshape.frontends.onnx.disputes import ShapeRule
 from symshape.rewriting.graph import FunctionKey, Graph, Model, Node, called
-from symshape.rewriting.rules.cautions import CAUTIONS, ShapeRule
+from symshape.rewriting.rules.cautions import CAUTIONS
 from symshape.rewriting.writing import Outliner
 
 _OWN_DOMAIN = "symshape"  # of an operator that has no rule, and that only inference sees

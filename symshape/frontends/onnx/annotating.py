@@ -10,16 +10,19 @@ from pathlib import Path
 from typing import TypeAlias
 
 import onnx
+from attrs import evolve
 from onnx import helper
 
 from symshape.algebra import Dim, Facts, Var, Variable, text, variables_of
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.kernels import DeclaredType
 from symshape.engine.ir.nesting import shared_dims
+from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
 from symshape.engine.queries.defaults import without_defaults
 from symshape.engine.queries.inner_tensors import InnerTensor
 from symshape.engine.symbol_engine import SymbolEngine
+from symshape.frontends.onnx.disputes import without_disputes
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs
 from symshape.frontends.onnx.requirements import record_facts, recorded_facts, restated
 from symshape.frontends.onnx.storage import load, save
@@ -47,16 +50,17 @@ def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
 
     The inputs and the metadata say what those formulas rest on. All else stays.
     """
-    if model.ir_version >= FIRST_IR_WITH_DEFAULTS:
-        engine = _for_any_request(engine)
-    view, writer = GraphBuilder(engine), _Writer()
+    engine = _for_any_request(engine, model.ir_version >= FIRST_IR_WITH_DEFAULTS)
+    view = GraphBuilder(engine)
     inputs = _Inputs(model, view)
+    writer = _Writer(trusts_ranks=not inputs.differ_from_file)
     if inputs.differ_from_file:
         clear_inner_sizes(model)
     required = recorded_facts(model)
     if required and inputs.differ_from_file:
         carried = restated(required, model.graph, view)
         record_facts(model, [new for old in required if (new := carried.get(old))])
+    _open_negative_sizes(model)
     settled = cache(view.settled)  # Many tensors share a type.
     writer.write(model.graph, lambda name: settled(view.values.get(name)))
     if inner := engine.inner_tensors:
@@ -68,11 +72,20 @@ def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
     _set_metadata(model, ASSUMPTIONS_KEY, [str(assumed) for assumed in engine.assumptions])
 
 
-def _for_any_request(engine: SymbolEngine) -> SymbolEngine:
-    """A runtime believes annotations, so none may rest on a default that a request can override."""
-    recipe = without_defaults(engine._graph)
-    if recipe is None:
+def _for_any_request(engine: SymbolEngine, has_defaults: bool) -> SymbolEngine:
+    """A runtime believes annotations: it folds their numbers, and shares buffers by their names.
+
+    So none may rest on a default that a request can override, on an assumed case, or on a size
+    that onnxruntime computes otherwise than the specification.
+    """
+    graph = engine._graph
+    overridable = without_defaults(graph) if has_defaults else None
+    steps = without_disputes(graph.steps, graph.values)
+    has_cases = any(need.kind == "case" for need in graph.requirements.values())
+    if overridable is None and not has_cases and steps == graph.steps:
         return engine
+    recipe = overridable or Recipe.of(graph)
+    recipe = evolve(recipe, steps=steps, assuming=recipe.assuming - {"case"})
     opened = SymbolEngine()
     opened._workspace.history.rebuild(recipe)
     return opened
@@ -81,18 +94,20 @@ def _for_any_request(engine: SymbolEngine) -> SymbolEngine:
 class _Writer:
     """Writes types into graphs, and remembers the variables that their formulas name."""
 
-    def __init__(self) -> None:
+    def __init__(self, trusts_ranks: bool) -> None:
+        self._trusts_ranks = trusts_ranks  # whether the file's ranks are for these inputs
         self.variables: set[Variable] = set()
         self._protos: dict[Value, onnx.TypeProto] = {}
 
     def write(self, graph: _Body, type_of: Callable[[str], Value]) -> None:
         outputs = graph.output if isinstance(graph, onnx.GraphProto) else ()
         described = set()
-        for value in (*outputs, *graph.value_info):
+        for index, value in enumerate((*outputs, *graph.value_info)):
             described.add(value.name)
             proto = self._proto(type_of(value.name))
             if proto is not None and proto.HasField("tensor_type"):
-                _overwrite(value.type, proto)
+                # The checker demands a rank of outputs, and a runtime may need the others.
+                _overwrite(value.type, proto, self._trusts_ranks or index < len(outputs))
         add = graph.value_info.add
         for name in (name for node in graph.node for name in node.output[:]):
             inferred = type_of(name)
@@ -204,11 +219,18 @@ def _type_proto(dims: Sequence[Dim | None] | None, dtype: DType | None) -> onnx.
     return helper.make_tensor_type_proto(code, None if dims is None else shape)
 
 
-def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto) -> None:
-    """Keeps the denotations, and an element type that inference did not find."""
+def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto, keeps_rank: bool = False) -> None:
+    """Keeps the denotations, and an element type that inference did not find.
+
+    With `keeps_rank`, a declared rank stays too where inference found none, but not its sizes.
+    """
     if old.WhichOneof("value") not in ("tensor_type", None):
         return
     ours, theirs = new.tensor_type, old.tensor_type
+    if keeps_rank and not ours.HasField("shape") and theirs.HasField("shape"):
+        for dim in theirs.shape.dim:
+            dim.ClearField("value")
+        return
     denotations = [dim.denotation for dim in theirs.shape.dim]
     if code := ours.elem_type or theirs.elem_type:
         theirs.CopyFrom(ours)
@@ -216,6 +238,19 @@ def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto) -> None:
     if any(denotations) and len(denotations) == len(theirs.shape.dim):
         for dim, denotation in zip(theirs.shape.dim, denotations, strict=True):
             dim.denotation = denotation
+
+
+def _open_negative_sizes(model: onnx.ModelProto) -> None:
+    """Some exporters write -1 for any size. The checker computes with it, and refutes true ones."""
+    for graph in graphs_of(model):
+        ends = (*graph.input, *graph.output) if isinstance(graph, onnx.GraphProto) else ()
+        for value in (*ends, *graph.value_info):
+            declared = value.type
+            while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+                declared = getattr(declared, kind).elem_type
+            for dim in declared.tensor_type.shape.dim:
+                if dim.dim_value < 0:
+                    dim.ClearField("value")
 
 
 def clear_inner_sizes(model: onnx.ModelProto) -> None:

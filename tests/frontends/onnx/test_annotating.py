@@ -2,6 +2,8 @@
 
 import numpy as np
 import onnx
+import onnxruntime
+import pytest
 
 import symshape
 from tests.frontends.onnx.models import function, model, session
@@ -99,3 +101,65 @@ def test_a_fact_may_name_a_data_dependent_size():
     count = symshape.from_onnx(source).tensors["found"].shape[1]
     annotated = symshape.annotate_onnx(source, assume=f"{count} >= 4")
     assert shapes(annotated.graph.output) == {"y": [1, 4]}
+
+
+POOL = """p = MaxPool<kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1>(x)
+    y = Shape(p)"""
+
+
+@pytest.mark.parametrize(
+    ("inputs", "nodes", "outputs", "shapes"),
+    [
+        (
+            "float[-1,-1] x",
+            "c = Flatten<axis=0>(x) y = Slice(c, zeros, zeros, zeros)",
+            "float[?,?] y",
+            {"x": (2, 3)},
+        ),
+        (
+            "float[-1,3] x",
+            "s = Shape<start=1>(x) t = Concat<axis=0>(s, last) r = Reshape(x, t) y = Neg(r)",
+            "float[-1,-1] y",
+            {"x": (2, 3)},
+        ),
+        (
+            "float[n] x, float[k] z",
+            "s = Cast<to=7>(z) y = Expand(x, s)",
+            "float[?,?] y",
+            {"x": (3,), "z": (2,)},
+        ),
+        (
+            "float[a,b] x, float[n] z",
+            """s = Shape(z) t = Concat<axis=0>(s, last) r = Reshape(x, t) e = Exp(r)
+            rows = ReduceSum<keepdims=0>(e, ones) m = ReduceMax(rows) v = Neg(z)
+            w = Add(v, m) u = Abs(w) y = Concat<axis=0>(u, m)""",
+            "float[?] y",
+            {"x": (2, 3), "z": (0,)},
+        ),
+        ("float[1,1,5] x", POOL, "int64[3] y", {"x": (1, 1, 5)}),
+        ("float[1,1,5] x", "y = local.Pooled(x)", "int64[3] y", {"x": (1, 1, 5)}),
+        (
+            "float[4] x",
+            "r = Slice(x, twos, end, zeros, last) y = Shape(r)",
+            "int64[1] y",
+            {"x": (4,)},
+        ),
+    ],
+    ids=["-1", "-1 in outputs", "no rank", "a case", "pool", "pool in a function", "Slice"],
+)
+def test_an_annotated_model_works_where_the_original_does(inputs, nodes, outputs, shapes):
+    source = model(inputs, nodes, outputs, function("Pooled (x) => (y)", POOL))
+    annotated = symshape.annotate_onnx(source)
+    feeds = {name: np.ones(shape, "float32") for name, shape in shapes.items()}
+    results = []
+    for proto in (source, annotated):
+        onnx.checker.check_model(proto, full_check=True)
+        results += onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds)
+    np.testing.assert_array_equal(*results, strict=True)
+
+
+def test_no_annotation_rests_on_an_assumed_case():
+    nodes = "s = Shape(z) t = Concat<axis=0>(s, last) y = Reshape(x, t)"
+    annotated = symshape.annotate_onnx(model("float[a,b] x, float[n] z", nodes))
+    rows = shapes(annotated.graph.output)["y"][0]
+    assert [eval(rows, {"a": 2, "b": 3, "n": n}) for n in (0, 3)] == [2, 3]
