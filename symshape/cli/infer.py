@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import onnx
 
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         is_onnx = not models.is_torch(args.model)
         required = recorded_facts(storage.load(args.model).model) if is_onnx else []
-        print(json.dumps({**_as_json(engine, groups, sizes), "requires": required}, indent=2))
+        print(json.dumps(_as_json(engine, groups, sizes, required), indent=2))
         return
     _show(engine, groups, sizes, args.all)
     if not models.is_torch(args.model):
@@ -182,7 +182,7 @@ def _coverage(engine: SymbolEngine, counts: Coverage, whole: bool) -> None:
 
 
 def _as_json(
-    engine: SymbolEngine, groups: dict[str, list[Row]], sizes: Sizes | None
+    engine: SymbolEngine, groups: dict[str, list[Row]], sizes: Sizes | None, required: Iterable[str]
 ) -> dict[str, object]:
     writer, counts = JsonWriter(engine), coverage(engine)
     return {
@@ -193,6 +193,7 @@ def _as_json(
         "constraints": writer.conditions(engine.constraints),
         "guards": writer.conditions(engine.guards),
         "assumptions": writer.conditions(engine.assumptions),
+        "requires": [*map(writer.fact, required)],
         "coverage": {
             "exact": counts.exact,
             "data_dependent": counts.data_dependent,

@@ -130,6 +130,12 @@ class JsonWriter:
     def formula(self, formula: Dim | Truth) -> str:
         return text(substitute(formula, self._stand_ins) if self._stand_ins else formula)
 
+    def fact(self, fact: str) -> str:
+        """A recorded fact, which is text."""
+        for identifier, name in sorted(self.renamed.items(), key=lambda pair: -len(pair[1])):
+            fact = re.sub(rf"(?<![\w.]){re.escape(name)}(?![\w(])", identifier, fact)
+        return fact
+
     def tensors(self, rows: list[Row], sizes: Sizes | None = None) -> list[dict[str, object]]:
         entries = []
         for row in rows:

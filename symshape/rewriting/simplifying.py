@@ -152,7 +152,7 @@ def _stated(
     if batch is None:
         return Stated(facts)
     original = model
-    model, premises = declared(original, inputs, (), earlier)
+    model, premises = declared(original, inputs, (), Premises())  # Only the nodes' limits count.
     if has_batch_named(model.graph, batch):
         # The cautious rules would not see that a Concat with a constant pins the batch.
         known = Knowledge(premises.built(model, ss.SymbolEngine(assumptions=())))

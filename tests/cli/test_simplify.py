@@ -32,7 +32,8 @@ def test_the_report_says_what_went_what_remains_and_what_would_help(simplify, tm
     assert status == 0 and "Identity 1 0" in said and f"7 nodes before, {after} after" in said
     assert "compute sizes from dims that are not set" in said
     assert f"--assume 'batch >= 1' would remove {after - 2} more nodes" in said
-    assert "7 nodes before, 2 after" in simplify(HEADS, "--assume", "batch >= 1")[1]
+    assert "7 nodes before, 2 after" in simplify(HEADS, "--assume", "batch >= 1", "--unchecked")[1]
+    assert "of its nodes check batch >= 1" in simplify(HEADS, "--assume", "batch >= 1")[1]
 
 
 def test_set_writes_a_static_model(simplify, tmp_path):

@@ -240,3 +240,9 @@ def test_the_scales_of_an_old_upsample_are_an_attribute():
     text = """g (float[1,1,2,2] x) => (float[1,1,4,4] y)
         { y = Upsample<scales=[1.0, 1.0, 2.0, 2.0]>(x) }"""
     assert_item_by_item(model(text, 8, 4), 1, {"x": np.arange(12, dtype="f4").reshape(3, 1, 2, 2)})
+
+
+def test_a_stated_bound_on_a_free_batch_is_not_its_size():
+    text = "g (float[batch,4] x) => (float[batch,4] y) { y = Neg(x) }"
+    bounded = simplify_onnx(model(text), assume="batch <= 8")
+    assert simplify_onnx(bounded, free_batch="batch") == bounded
