@@ -81,7 +81,9 @@ def test_sizes_computed_in_small_tensors(size):
 def test_squeezing_a_dynamic_axis():
     program = export(lambda x: x.squeeze(0) + 1, torch.ones(3, 2))
     engine = ss.from_torch(program)
-    assert spelled(engine.outputs[0]) == ["x_dim0", "2"]
+    assert str(engine.outputs[0].shape) == "[x_dim0, 2]"
+    with pytest.raises(ss.UndecidedError):
+        len(engine.outputs[0].shape)
     for n in (0, 1, 2):
         assert_exact(engine, program, torch.ones(n, 2))
 
