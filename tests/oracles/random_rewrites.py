@@ -2,15 +2,18 @@
 
     python -m tests.oracles.random_rewrites FIRST_SEED COUNT
 
-Both models run in onnxruntime at sizes that include 0 and 1.
+The graphs are of old and new opsets, with subgraphs, functions, QDQ groups and initializers that a
+request overrides. Both models run in onnxruntime at sizes that include 0 and 1, with its optimiser
+off and on.
 """
 
+import copy
 import multiprocessing
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,10 +28,16 @@ from tests.oracles import random_graphs as base
 SIZES = (0, 0, 1, 1, 2, 3, 4, 5, 6)
 FAULTS = ("broken", "crashed", "unchecked", "not settled", "larger")
 
-_OPTIONS = onnxruntime.SessionOptions()
-_OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-_OPTIONS.intra_op_num_threads, _OPTIONS.log_severity_level = 1, 4
-_OPTIONS.enable_mem_reuse = False
+# Opsets, each with an IR version.
+VERSIONS = [(7, 3), (8, 3), (8, 8), (9, 4), (10, 5), (11, 6), (11, 8), (13, 8), (15, 8), (18, 8)]
+VERSIONS += [(19, 9), (21, 10), (21, 10)]
+# What an operator took as attributes before an opset, and as further inputs since.
+ATTRIBUTES = {
+    "Squeeze": (13, ["axes"]), "Unsqueeze": (13, ["axes"]), "ReduceSum": (13, ["axes"]),
+    "ReduceMean": (18, ["axes"]), "ReduceMax": (18, ["axes"]), "Pad": (11, ["pads"]),
+    "Slice": (10, ["starts", "ends", "axes"]),
+}  # fmt: skip
+
 _QUIET = onnxruntime.RunOptions()
 _QUIET.log_severity_level = 4
 _ours_runs = SimpleNamespace(value=False)  # tells the parent process whom to blame for a death
@@ -43,8 +52,13 @@ def _blamed():
         _ours_runs.value = False
 
 
-def session_of(model):
-    return onnxruntime.InferenceSession(model.SerializeToString(), _OPTIONS)
+def session_of(model, optimised=False):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_reuse = False
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
 
 
 def feeds_for(shapes):
@@ -57,7 +71,7 @@ class Graph(base.Graph):
     """With more views and idle nodes, other opsets, subgraphs and functions."""
 
     def __init__(self, seed):
-        self.opset = (11, 13, 15, 18, 21, 21)[seed % 6]
+        self.opset, self.ir_version = VERSIONS[seed % len(VERSIONS)]
         self.functions, self.count, self.depth = [], 0, 0
         super().__init__(seed)
 
@@ -66,9 +80,11 @@ class Graph(base.Graph):
         return f"{stem}{self.count}"
 
     def node(self, operator, *inputs, count=1, stem="t", **attributes):
-        if operator in ("Squeeze", "Unsqueeze") and self.opset < 13 and len(inputs) == 2:
-            axes = next(tensor for tensor in self.constants if tensor.name == inputs[1])
-            inputs, attributes = inputs[:1], {"axes": numpy_helper.to_array(axes).tolist()}
+        since, keys = ATTRIBUTES.get(operator, (0, []))
+        if self.opset < since:
+            stored = {tensor.name: tensor for tensor in self.constants}
+            lists = [numpy_helper.to_array(stored[name]).tolist() for name in inputs[1:]]
+            inputs, attributes = inputs[:1], attributes | dict(zip(keys, lists, strict=False))
         if not attributes.get("allowzero", 1):
             del attributes["allowzero"]
         outputs = [self.name(stem) for _ in range(count)]
@@ -77,7 +93,12 @@ class Graph(base.Graph):
 
     def model(self, outputs=None):
         model = super().model()
-        model.opset_import[0].version = self.opset
+        model.opset_import[0].version, model.ir_version = self.opset, self.ir_version
+        read = {name for node in _all_nodes(self.nodes) for name in node.input}
+        del model.graph.initializer[:]
+        model.graph.initializer.extend(tensor for tensor in self.constants if tensor.name in read)
+        if self.ir_version < 4:
+            model.graph.input.extend(map(_declared, model.graph.initializer))
         model.opset_import.add(domain="local", version=1)
         called = {node.op_type for node in _all_nodes(self.nodes)}
         for function in reversed(self.functions):
@@ -130,6 +151,18 @@ def _all_nodes(nodes):
 
 def _value(name, dtype=TensorProto.FLOAT, shape=None):
     return helper.make_tensor_value_info(name, dtype, shape)
+
+
+def _declared(tensor):
+    return _value(tensor.name, tensor.data_type, tensor.dims)
+
+
+def _name_nodes(graph):
+    """Exporters number the nodes of each graph from 0."""
+    for index, node in enumerate(graph.node):
+        node.name = f"node{index}"
+        for attribute in node.attribute:
+            _name_nodes(attribute.g)
 
 
 def shaped_like(g, x, rank):
@@ -267,6 +300,21 @@ def from_sizes(g, x, rank):
     g.node("Cast", sizes, to=TensorProto.FLOAT)
 
 
+def quantised(g, x, rank):
+    """One or two operators between QDQ pairs. Powers of two keep the rounding exact."""
+    r = g.random
+
+    def pair(value):
+        scale, zero = g.constant(r.choice([0.125, 0.25]), "f4"), g.constant(128, "uint8")
+        return g.node("DequantizeLinear", g.node("QuantizeLinear", value, scale, zero), scale, zero)
+
+    x = pair(x) if r.random() < 0.7 else x
+    for _ in range(r.randint(1, 2)):
+        r.choice([base.rearrange, base.slice_, nearly_idle, views, shaped_like])(g, x, rank)
+        x = g.nodes[-1].output[0]
+    pair(x)
+
+
 def branch(g, x, rank):
     branches = {}
     for name in ("then_branch", "else_branch"):
@@ -290,6 +338,8 @@ def loop(g, x, rank):
 
 def function(g, x, rank):
     """Called twice where that runs: on `x`, and on another tensor."""
+    if g.ir_version < 8:
+        raise ValueError("there are no functions yet")
     nodes, result = g.segment(x)
     nodes[0].input[0] = argument = g.name("argument")
     own = {"", argument, *(name for node in _all_nodes(nodes) for name in node.output)}
@@ -307,15 +357,16 @@ def function(g, x, rank):
 OPERATORS = [
     *base.OPERATORS, shaped_like, shaped_like, regroup, regroup, regroup, views, views, nearly_idle,
     nearly_idle, nearly_idle, repeated_operand, repeated_operand, mask, from_sizes, from_sizes,
-    two_slices, counted_gather, counted_gather, branch, branch, loop, function,
+    two_slices, counted_gather, counted_gather, branch, branch, loop, function, function,
+    quantised, quantised,
 ]  # fmt: skip
 
 
 def example(seed):
-    """A graph, and its model with a few outputs, so that the rest is free to change."""
+    """A graph, its model, and the ranks of the outputs, which are few so that much may change."""
     graph = Graph(seed)
     if not graph.nodes:
-        return graph, None
+        return graph, None, {}
     results, r = graph.run(graph.session(), graph.base), graph.random
     read = {name for node in _all_nodes(graph.nodes) for name in node.input}
     chosen = [name for name in results if r.random() < (0.04 if name in read else 0.8)]
@@ -323,13 +374,34 @@ def example(seed):
         _value(name, helper.np_dtype_to_tensor_dtype(results[name].dtype))
         for name in chosen or [*results][-1:]
     ]
-    return graph, graph.model(outputs)
+    model = graph.model(outputs)
+    _name_nodes(model.graph)
+    if graph.ir_version >= 4 and seed % 3 == 0:
+        model.graph.input.extend(_declared(t) for t in model.graph.initializer if r.random() < 0.2)
+    if seed % 20 == 1:
+        for value in model.graph.input:
+            for dim in (dim for dim in value.type.tensor_type.shape.dim if dim.dim_param):
+                dim.dim_value = -1
+    return graph, model, {value.name: results[value.name].ndim for value in outputs}
 
 
-def _passes_checker(model):
+def _overrides(model, r):
+    """Other values for some of the initializers that are also inputs."""
+    inputs = {value.name for value in model.graph.input if model.ir_version >= 4}
+    chosen = [t for t in model.graph.initializer if t.name in inputs and r.random() < 0.4]
+    arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in chosen}
+    return {name: np.asarray(np.where(a == 1, 0, 1), a.dtype) for name, a in arrays.items()}
+
+
+def _passes_checker(model, ranks):
+    """The checker wants a rank for each output. They are left out elsewhere, as some vary."""
+    model = copy.deepcopy(model)
+    for value in model.graph.output:
+        if not (tensor := value.type.tensor_type).HasField("shape"):
+            value.CopyFrom(_value(value.name, tensor.elem_type, [None] * ranks[value.name]))
     try:
-        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    except onnx.shape_inference.InferenceError:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return False
     return True
 
@@ -348,27 +420,31 @@ def _is_legal(model, shapes):
     return True
 
 
-def outcomes(seed, bindings=12):
+def outcomes(seed, bindings=8):
     """What came of simplifying one graph, as (kind, description). Each fourth has a dim set."""
-    graph, model = example(seed)
+    graph, model, ranks = example(seed)
     if model is None:
         return
     r = graph.random
     dims = sorted({d for shape in graph.inputs.values() for d in shape if isinstance(d, str)})
     fixed = {d: graph.base[d] for d in dims if seed % 4 == 0 and r.random() < 0.6}
     facts = [f"{dim} == {size}" for dim, size in fixed.items()]
+    before = _sessions(model)
+    if before[0] is None:
+        yield "original fails", ""
+        return
     try:
-        before = session_of(model)
         with _blamed():
             simple = simplify_onnx(model, assume=facts)
-            again, after = simplify_onnx(simple), session_of(simple)
+            again = simplify_onnx(simple)
+            after = [old and session_of(simple, bool(on)) for on, old in enumerate(before)]
     except Exception as error:
         is_legal = _is_legal(model, graph.input_shapes(graph.base))
         yield "crashed" if is_legal else "illegal", f"seed {seed}: {error!r}"
         return
     checks = {
         "not settled": again != simple,
-        "unchecked": _passes_checker(model) and not _passes_checker(simple),
+        "unchecked": not _passes_checker(simple, ranks) and _passes_checker(model, ranks),
         "larger": _size(simple) > _size(model),
         "smaller": _size(simple) < _size(model),
     }
@@ -377,26 +453,53 @@ def outcomes(seed, bindings=12):
     far = ({dim: r.choice(SIZES) for dim in base.DIMS} for _ in range(bindings // 2 - 1))
     for binding in (graph.base, *near, *far):
         shapes = graph.input_shapes(binding | fixed)
-        kind, detail = _compare(before, after, feeds_for(shapes))
-        if kind == "broken" and not _is_legal(model, shapes):
+        overrides = _overrides(model, r)
+        kind, detail = _compare(before, after, feeds_for(shapes) | overrides)
+        if kind == "broken" and not _is_legal(model, shapes | overrides):
             kind = "illegal"
         is_empty = kind == "agreed" and any(0 in shape for shape in shapes.values())
-        yield "agreed on empty" if is_empty else kind, f"seed {seed} at {shapes}: {detail}"
+        yield (
+            "agreed on empty" if is_empty else kind,
+            f"seed {seed} at {shapes | overrides}: {detail}",
+        )
+
+
+def _sessions(model):
+    """With the optimiser off and on. Each is None if the model does not load so."""
+    sessions = [None, None]
+    with suppress(Exception):
+        sessions[0] = session_of(model)
+        sessions[1] = session_of(model, optimised=True)
+    return sessions
+
+
+def _outputs(session, feeds):
+    """The outputs, or the error."""
+    try:
+        return session.run(None, feeds, _QUIET)
+    except Exception as error:
+        return error
+
+
+def _same(a, b):
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and np.allclose(a, b, equal_nan=True)
 
 
 def _compare(before, after, feeds):
-    try:
-        wanted = before.run(None, feeds, _QUIET)
-    except Exception:
-        return "original fails", ""
-    try:
+    """With the optimiser on, an output is excused only if that changes it in the original too."""
+    wanted = None
+    for mode, old, new in zip(("off", "on"), before, after, strict=True):
+        original = _outputs(old, feeds)
+        if isinstance(original, Exception):
+            return "original fails" if wanted is None else "agreed where not optimised", ""
+        wanted = wanted or original
         with _blamed():
-            got = after.run(None, feeds, _QUIET)
-    except Exception as error:
-        return "broken", error
-    for output, a, b in zip(before.get_outputs(), wanted, got, strict=True):
-        if (a.shape, a.dtype) != (b.shape, b.dtype) or not np.allclose(a, b, equal_nan=True):
-            return "broken", f"{output.name} is {b.shape}, and was {a.shape}"
+            got = _outputs(new, feeds)
+        if isinstance(got, Exception):
+            return "broken", f"optimiser {mode}: {got}"
+        for output, a, b, c in zip(old.get_outputs(), wanted, original, got, strict=True):
+            if not _same(a, c) and (mode == "off" or _same(a, b)):
+                return "broken", f"optimiser {mode}: {output.name} is {c.shape}, and was {a.shape}"
     return "agreed", ""
 
 
