@@ -59,6 +59,11 @@ class Editor:
         self._outer = outer
         self._seen: dict[object, list[str]] = {}
 
+    @property
+    def is_inner(self) -> bool:
+        """Whether it builds a subgraph."""
+        return self._outer is not None
+
     def current(self, name: str) -> str:
         """The value that has taken this one's place, or itself."""
         replacements = self.values.replacements

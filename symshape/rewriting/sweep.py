@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from attrs import evolve
+from onnx import ValueInfoProto, helper
 
 from symshape.rewriting.bodies import Call, Place, agreed_attributes, in_function, inside
 from symshape.rewriting.constants import Folder, Folding
@@ -65,10 +66,17 @@ class Round:
     """What the sweeps over a model's graphs share.
 
     Without `rebuilds`, no size is computed in a new way. Without `joins`, views, transposes and
-    gathers stay as they are.
+    gathers stay as they are. With `spares_subgraphs`, so do subgraphs and all that they depend on.
     """
 
-    def __init__(self, model: Model, rebuilds: bool = True, joins: bool = True) -> None:
+    def __init__(
+        self,
+        model: Model,
+        rebuilds: bool = True,
+        joins: bool = True,
+        spares_subgraphs: bool = False,
+    ) -> None:
+        self.spares_subgraphs = spares_subgraphs
         self.model, self.rebuilds, self.joins = model, rebuilds, joins
         self.calls: dict[FunctionKey, list[Call]] = defaultdict(list)
         shapes = map(dims_of, model.graph.inputs)
@@ -162,16 +170,19 @@ class _Sweep:
         sources = [name for name in sources if name not in editor.values.constants]
         measured = {node.input(0) for node in graph.nodes if node.kind in ("Shape", "Size")}
         self._planner = SizePlanner(editor, sources, measured, round_.rebuilds)
-        self._kept = Kept(graph, editor, round_.is_static)
+        self._kept = Kept(graph, editor, round_.is_static, round_.spares_subgraphs)
         self._needed = self._needed_as_data()
 
     def run(self) -> Graph:
         current = self._editor.current
         for node in self._graph.nodes:
-            visit = self._keep if node in self._kept else self._visit
-            visit(node.reading([current(name) for name in node.inputs]))
+            updated = node.reading([current(name) for name in node.inputs])
+            if node in self._kept:
+                self._keep(updated, self._kept.has_free_target(node))
+            else:
+                self._visit(updated)
         results = [*map(self._result, self._graph.results)]
-        return evolve(
+        graph = evolve(
             self._graph,
             results=results,
             nodes=self._editor.nodes,
@@ -180,6 +191,25 @@ class _Sweep:
             value_info=self._value_info,
             notes=self._notes,
         ).without_dead(self._round.stays)
+        return evolve(graph, value_info=graph.value_info | self._ranks(graph))
+
+    def _ranks(self, graph: Graph) -> dict[str, ValueInfoProto]:
+        """Declare the rank of each tensor of whose shape a Shape node takes a part.
+
+        A rewrite may hide a rank from ONNX's inference. onnxruntime then takes that part for empty.
+        """
+        if self._editor.values.is_function and self._place.model.source.ir_version < 10:
+            return {}  # There a function declares nothing.
+        nodes = (node for inner in graph.walk() for node in inner.nodes if node.kind == "Shape")
+        read = {node.input(0) for node in nodes if node.proto.attribute}
+        ranks = {}
+        for name in (name for node in graph.nodes for name in node.outputs if name in read):
+            dtype, shape = self._facts.dtype(name), self._facts.shape(name)
+            is_declared = name in graph.value_info and dims_of(graph.value_info[name]) is not None
+            if dtype is not None and shape is not None and not is_declared:
+                code = helper.np_dtype_to_tensor_dtype(dtype)
+                ranks[name] = helper.make_tensor_value_info(name, code, [None] * len(shape))
+        return ranks
 
     def _result(self, old: str) -> str:
         """onnxruntime quantises an output that is also on its way to a QuantizeLinear."""
@@ -231,14 +261,14 @@ class _Sweep:
         else:
             self._add(node)
 
-    def _keep(self, node: Node) -> None:
+    def _keep(self, node: Node, has_free_target: bool) -> None:
         """Add a node that stays what it is. Only the target of a Reshape or Expand may change."""
         if node.bodies:
             node = self._with_new_bodies(node)
-        elif node.kind in ("Reshape", "Expand") and not self._kept.is_everything:
-            new = node if node.input(1) in self._kept.values else self._rewritten(node)
-            if isinstance(new, Node) and _differ_in_target_only(node, new):
-                node = node.reading(new.inputs)
+        elif has_free_target and not node.is_generic:
+            new = self._rewritten(node)
+            if isinstance(new, Node) and (new.kind, new.input(0)) == (node.kind, node.input(0)):
+                node = new
         node = self._supplied(node)
         self._editor.nodes.append(node)
         self._note_added(node)
@@ -341,8 +371,3 @@ class _Sweep:
         names = Names()
         names.taken.update(node.proto.name for node in self._graph.nodes)
         return names
-
-
-def _differ_in_target_only(old: Node, new: Node) -> bool:
-    first, second = ((x.kind, x.input(0), x.attribute("allowzero", 0)) for x in (old, new))
-    return first == second

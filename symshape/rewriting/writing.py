@@ -25,19 +25,20 @@ from symshape.rewriting.reading import named, own_names, renamed_note, subgraphs
 _FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
-def write_model(model: Model) -> onnx.ModelProto:
+def write_model(model: Model, writer: type[Writer] | None = None) -> onnx.ModelProto:
+    writer = writer or Writer
     proto = onnx.ModelProto()
     _copy_fields(model.source, proto, but=("graph", "functions"))
     versions = (model.opsets(root).get("") for root in (model.graph, *model.functions.values()))
     opset = next(filter(None, versions), onnx.defs.onnx_opset_version())
-    Writer(proto.ir_version, opset, model.names).graph(model.graph, proto.graph)
+    writer(proto.ir_version, opset, model.names).graph(model.graph, proto.graph)
     _import_standard(proto, proto.graph.node, opset)
     for function in model.source.functions:
         if body := model.functions.get(
             (kind_of(function.domain, function.name), function.overload)
         ):
             written = proto.functions.add()
-            Writer(proto.ir_version, model.opsets(body).get("", opset)).function(body, written)
+            writer(proto.ir_version, model.opsets(body).get("", opset)).function(body, written)
             _import_standard(written, written.node, opset)
     return proto
 
@@ -221,11 +222,8 @@ def _rename_inside(node: onnx.NodeProto, names: Mapping[str, str]) -> None:
             output.name = free.get(output.name, output.name)
 
 
-class Outliner(Writer):
-    """Writes what inference needs: no weight's data, and no annotation, which might be wrong."""
-
-    def __init__(self) -> None:
-        super().__init__(onnx.IR_VERSION, onnx.defs.onnx_opset_version())
+class WeightlessWriter(Writer):
+    """Leaves out the data of each tensor that is too large for inference to look into."""
 
     def constant(self, constant: Constant, target: onnx.TensorProto, name: str) -> None:
         array = constant.array if math.prod(constant.dims) <= MAX_TRACKED else None
@@ -236,6 +234,13 @@ class Outliner(Writer):
             target.CopyFrom(numpy_helper.from_array(array, name))
         else:
             constant.write(target, name)
+
+
+class Outliner(WeightlessWriter):
+    """Writes what our inference needs. That is no annotation, since one might be wrong."""
+
+    def __init__(self) -> None:
+        super().__init__(onnx.IR_VERSION, onnx.defs.onnx_opset_version())
 
     def graph(self, graph: Graph, target: onnx.GraphProto, is_inner: bool = False) -> None:
         super().graph(graph, target, is_inner)

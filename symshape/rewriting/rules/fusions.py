@@ -68,6 +68,7 @@ _PATTERNS: tuple[tuple[str, ...], ...] = (
     (f"Reshape Transpose Reshape MatMul {_MERGED} Add? MatMul",),
     (f"Softmax Reshape? Add? Reshape? Add? Reshape? Mul? MatMul Transpose? {_MERGED}",),
     (f"{_SCALED} Transpose Reshape Reshape Transpose",),
+    (f"{_SCALED} {_MERGED} {_HEADS}",),
     ("Softmax Reshape? Add Concat? Expand Unsqueeze Unsqueeze Where Less",),
     (f"{_SCALED} Sqrt Div Sqrt Slice Shape Transpose Reshape MatMul",),
 )

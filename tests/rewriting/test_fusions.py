@@ -1,0 +1,164 @@
+"""onnxruntime fuses in a simplified model all that it fuses in the original."""
+
+import copy
+import re
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+
+from symshape.rewriting import simplify_onnx
+from tests.rewriting.models import assert_same, model, operators
+
+
+def with_weights(text, opset=17, **shapes):
+    proto, random = model(text, opset, 8), np.random.default_rng(0)
+    for name, shape in shapes.items():
+        proto.graph.initializer.append(numpy_helper.from_array(random.random(shape, "f4"), name))
+    for index, node in enumerate(proto.graph.node):
+        node.name = f"node{index}"
+    return proto
+
+
+@pytest.fixture
+def in_a_session(tmp_path):
+    def fused(proto):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+        onnxruntime.InferenceSession(proto.SerializeToString(), options)
+        return Counter(operators(onnx.load(options.optimized_model_filepath)))
+
+    return fused
+
+
+def offline(kind="bert"):
+    optimizer = pytest.importorskip("onnxruntime.transformers.optimizer")
+    return lambda proto: Counter(
+        operators(optimizer.optimize_by_fusion(copy.deepcopy(proto), kind, 2, 8).model)
+    )
+
+
+def assert_fused(fuser, original, *wanted, **options):
+    before, after = fuser(original), fuser(simplify_onnx(original, **options))
+    assert all(before[kind] for kind in wanted), before
+    assert {kind: after[kind] for kind in wanted} == {kind: before[kind] for kind in wanted}
+
+
+MASKS = {
+    "product": "m3 = Cast<to=1>(m2)  m4 = Sub(one, m3)  bias = Mul(m4, low)",
+    "where": """wide = Concat<axis=0>(b1, a1, n1, n1)  e = Expand(m2, wide)  m3 = Cast<to=1>(e)
+        m4 = Sub(one, m3)  m5 = Cast<to=9>(m4)  bias = Where(m5, low, m4)""",
+}
+SCORES = {
+    "divided": "s0 = MatMul(q, k)  s1 = Div(s0, root)",
+    "times 1": "s0 = MatMul(q, k)  s1 = Mul(s0, one)",
+    "both scaled": """r1 = Sqrt(root)  r2 = Sqrt(root)  qs = Mul(q, r1)  ks = Mul(k, r2)
+        s1 = MatMul(qs, ks)""",
+}
+
+
+def encoder(mask="product", scores="divided", opset=17):
+    heads = "".join(
+        f"{n}0 = MatMul(h, w{n})  {n}1 = Add({n}0, c{n})  {n}2 = Reshape({n}1, split) "
+        f"{n} = Transpose<perm={perm}>({n}2) "
+        for n, perm in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
+    )
+    text = f"""g (int64[batch,seq] ids, int64[batch,seq] kinds, int64[batch,seq] mask)
+        => (float[batch,seq,8] y)
+        <int64[4] split = {{0,0,2,4}}, int64[3] join = {{0,0,8}}, int64[1] a0 = {{0}},
+         int64[1] a1 = {{1}}, int64[1] a2 = {{2}}, int64 second = {{1}}, float one = {{1}},
+         float low = {{-10000}}, float root = {{2}}, int64[1,4] places = {{0,1,2,3}}> {{
+        shape = Shape(ids)  n = Gather(shape, second)  n1 = Unsqueeze(n, a0)  b1 = Gather(shape, a0)
+        at = Slice(places, a0, n1, a1, a1)  e0 = Gather(words, ids)  e1 = Gather(types, kinds)
+        e2 = Add(e0, e1)  e3 = Gather(positions, at)  x = Add(e2, e3)
+        h = LayerNormalization<axis=-1, epsilon=1e-5>(x, c1, c2)
+        m1 = Unsqueeze(mask, a1)  m2 = Unsqueeze(m1, a2)  {MASKS[mask]}  {heads}  {SCORES[scores]}
+        s2 = Add(s1, bias)  s = Softmax<axis=3>(s2)  t0 = MatMul(s, v)
+        t1 = Transpose<perm=[0,2,1,3]>(t0)  t = Reshape(t1, join)
+        o0 = MatMul(t, wo)  o1 = Add(o0, co)  o = Add(o1, h)
+        y = LayerNormalization<axis=-1, epsilon=1e-5>(o, c3, c4) }}"""
+    if opset < 13:
+        text = re.sub(r"Unsqueeze\((\w+), a(\d)\)", r"Unsqueeze<axes=[\2]>(\1)", text)
+    shapes = {f"w{n}": (8, 8) for n in "qkvo"} | {f"c{n}": 8 for n in "qkvo1234"}
+    return with_weights(text, opset, words=(9, 8), types=(2, 8), positions=(4, 8), **shapes)
+
+
+@pytest.mark.parametrize(
+    ("mask", "scores"), [("product", "divided"), *(("where", scores) for scores in SCORES)]
+)
+def test_attention_and_its_embedding(mask, scores):
+    assert_fused(offline(), encoder(mask, scores), "Attention", "EmbedLayerNormalization")
+
+
+def test_attention_in_a_session(in_a_session):
+    assert_fused(in_a_session, encoder(opset=11), "Attention")
+
+
+@pytest.mark.parametrize("facts", ["seq == 1", "seq == 4", "batch == 1"])
+def test_attention_and_its_embedding_with_a_fixed_dim(facts):
+    assert_fused(offline(), encoder(), "Attention", "EmbedLayerNormalization", assume=facts)
+
+
+def test_a_static_model_keeps_its_attention_but_computes_no_size():
+    facts = ["batch == 1", "seq == 3"]
+    assert_fused(offline(), encoder(), "Attention", assume=facts)
+    assert "Shape" not in operators(simplify_onnx(encoder(), assume=facts))
+
+
+def test_two_normalisations_of_one_tensor():
+    norms = "".join(
+        f"""m{i} = ReduceMean<axes=[-1]>(x)  d{i} = Sub(x, m{i})  p{i} = Pow(d{i}, two)
+        v{i} = ReduceMean<axes=[-1]>(p{i})  e{i} = Add(v{i}, tiny)  r{i} = Sqrt(e{i})
+        n{i} = Div(d{i}, r{i})  s{i} = Mul(n{i}, g{i})  y{i} = Add(s{i}, b{i}) """
+        for i in "12"
+    )
+    text = f"""g (float[b,s,8] x) => (float[b,s,8] y1, float[b,s,8] y2)
+        <float two = {{2}}, float tiny = {{1e-5}}> {{ {norms} }}"""
+    assert_fused(offline(), with_weights(text, 13, g1=8, g2=8, b1=8, b2=8), "LayerNormalization")
+
+
+def test_group_norm_reads_the_shape_of_its_own_input():
+    text = """g (float[n,4,h,w] x) => (float[n,4,h,w] y)
+        <int64[3] groups = {0, 2, -1}, float[2] ones = {1, 1}, float[2] zeros = {0, 0}> {
+        r = Relu(x)  a = Reshape(r, groups)  i = InstanceNormalization(a, ones, zeros)
+        s = Shape(r)  back = Reshape(i, s)  m = Mul(back, gain)  y = Add(m, shift) }"""
+    original = with_weights(text, gain=(4, 1, 1), shift=(4, 1, 1))
+    assert simplify_onnx(original) == original
+
+
+@pytest.mark.parametrize(
+    ("middle", "fused"),
+    [
+        ("c = Conv<strides=[2, 2]>(x, w)  d = Relu(c)", "FusedConv"),
+        (
+            """xq = QuantizeLinear(x, s, z)  xd = DequantizeLinear(xq, s, z)
+            kd = DequantizeLinear(k, s, z)  c = Conv<strides=[2, 2]>(xd, kd)
+            cq = QuantizeLinear(c, s, z)  d = DequantizeLinear(cq, s, z)""",
+            "QLinearConv",
+        ),
+    ],
+)
+def test_no_size_is_read_from_inside_a_group(in_a_session, middle, fused):
+    text = f"""g (float[n,1,h,v] x, float[n,1,4,4] low) => (float[n,1,?,?] y)
+        <float s = {{0.1}}, uint8 z = {{128}}, uint8[1,1,3,3] k = {{1,2,3,4,5,6,7,8,9}},
+         int64[1] first = {{2}}, int64[1] last = {{4}}> {{ {middle}  shape = Shape(d)
+        area = Slice(shape, first, last)  up = Resize<axes=[2, 3]>(low, , , area)
+        y = Mul(d, up) }}"""
+    assert_fused(in_a_session, with_weights(text, 18, w=(1, 1, 3, 3)), fused)
+
+
+def test_quantised_groups_are_not_merged():
+    pairs = "".join(
+        f"""d{i} = DequantizeLinear(q, s, z)  u{i} = Sigmoid(d{i})
+        y{i} = QuantizeLinear(u{i}, {scale}, z) """
+        for i, scale in enumerate("st")
+    )
+    original = model(f"""g (uint8[n] q) => (uint8[n] y0, uint8[n] y1)
+        <float s = {{0.5}}, float t = {{0.25}}, uint8 z = {{128}}> {{ {pairs} }}""")
+    simple = simplify_onnx(original)
+    assert operators(simple) == operators(original)
+    assert_same(original, simple)
