@@ -160,10 +160,11 @@ def test_a_loop_without_a_trip_stacks_the_same_empty_tensor():
 
 
 def test_a_rank_that_onnx_cannot_infer_is_declared_for_a_part_of_the_shape():
-    original = model("""g (float[a,b] x, bool c) => (float[?,?] y) <int64[1] zero = {0}> {
+    original = model("""g (float[a,b] x, bool c) => (float[?,?] y)
+        <int64[1] zero = {0}, int64[1] last = {1}> {
         places = NonZero(x)  i = Transpose(places)  k = Shape(i)  e = Expand(i, k)
-        r = GatherND(x, e)
-        y = If(c) <then_branch = p () => (float[?,?] u) { s = Shape(r)  d = Gather(s, zero)
+        found = GatherND(x, e)  r = Unsqueeze(found, zero)
+        y = If(c) <then_branch = p () => (float[?,?] u) { s = Shape(r)  d = Gather(s, last)
                        f = Cast<to=1>(d)  g = Cast<to=7>(f)  u = Resize<axes=[1]>(x, "", "", g) },
                    else_branch = q () => (float[?,?] v) { v = Neg(x) }> }""")
     simple = checked(original)
