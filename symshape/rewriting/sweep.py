@@ -256,6 +256,8 @@ class _Sweep:
             if rewritten is not node and self._folder.fold(rewritten):
                 return
             node = rewritten
+            if node.kind == "Expand":
+                node = repeats.emptying_expand(editor, node) or node
         if self._can_wait(node) and node.outputs[0] not in self._needed:
             self._planner.put_off(node)
         else:
@@ -275,6 +277,8 @@ class _Sweep:
 
     def _add(self, node: Node) -> None:
         node = self._supplied(node)
+        if node.kind == "Reshape":
+            node = views.with_hidden_target(self._editor, node)
         if self._editor.add(node):
             self._note_added(node)
             for name in node.outputs:

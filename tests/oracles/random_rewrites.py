@@ -26,6 +26,7 @@ from symshape.rewriting import simplify_onnx
 from tests.oracles import random_graphs as base
 
 SIZES = (0, 0, 1, 1, 2, 3, 4, 5, 6)
+MAX_NODES = 40  # Longer graphs cost far more, and hold few pairs of operators that are new.
 FAULTS = ("broken", "crashed", "unchecked", "not settled", "larger")
 
 # Opsets, each with an IR version.
@@ -85,11 +86,17 @@ class Graph(base.Graph):
             stored = {tensor.name: tensor for tensor in self.constants}
             lists = [numpy_helper.to_array(stored[name]).tolist() for name in inputs[1:]]
             inputs, attributes = inputs[:1], attributes | dict(zip(keys, lists, strict=False))
+        is_view = operator in ("Squeeze", "Unsqueeze", "Flatten")
+        if is_view and self.opset < 11 and np.min([*attributes.values()], initial=0) < 0:
+            raise ValueError("there are no negative axes yet")
         if not attributes.get("allowzero", 1):
             del attributes["allowzero"]
         outputs = [self.name(stem) for _ in range(count)]
         self.nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
         return outputs[0]
+
+    def session(self):
+        return session_of(self.model())
 
     def model(self, outputs=None):
         model = super().model()
@@ -115,6 +122,8 @@ class Graph(base.Graph):
         x = self.random.choice([*self.shapes, *list(self.shapes)[-1:] * 4])
         try:
             self.random.choice(OPERATORS)(self, x, len(self.shapes[x]))
+            if sum(1 for _ in _all_nodes(self.nodes)) > MAX_NODES:
+                raise ValueError("too long")
             results = self.run(self.session(), self.base)
             if any(result.size > 2000 or result.ndim > 5 for result in results.values()):
                 raise ValueError("too large")

@@ -170,3 +170,21 @@ def test_a_rank_that_onnx_cannot_infer_is_declared_for_a_part_of_the_shape():
     simple = checked(original)
     assert [value.name for value in simple.graph.value_info] == ["r"]
     assert_same(original, simple)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Concat<axis=0>(one, one, none)  y = Expand(x, t)",
+        """e = Slice(x, zero, none)  k = Add(n, n)  t = Concat<axis=0>(none, k, one)
+        y = Reshape(e, t)""",
+    ],
+    ids=["Expand", "Reshape"],
+)
+def test_a_size_that_is_always_zero_does_not_mislead_the_optimiser(body):
+    original = model(
+        f"""g (float[2,n,1] x) => (float[?,?,?] y) <int64[1] zero = {{0}}, int64[1] one = {{1}}>
+        {{ s = Shape(x)  n = Gather(s, one)  none = Sub(n, n)  {body} }}""",
+        opset=13,
+    )
+    assert_same_when_optimised(original, checked(original), x=np.ones((2, 3, 1), "f4"))

@@ -23,6 +23,7 @@ _NEUTRAL = {
     "Or": (False, True),
 }  # fmt: skip
 _FIRST_EXPAND = 8  # the opset that has it
+_SLICE_BY_INPUTS = 10  # the opset before which Slice takes attributes
 
 
 def fill_of(editor: Editor, name: str) -> Array | None:
@@ -110,6 +111,21 @@ def _reach(facts: Knowledge, shapes: list[Sizes | None], result: Sizes | None) -
         any(len(shape) >= back and facts.equal(shape[-back], size) for shape in known)
         for back, size in enumerate(reversed(result), 1)
     )
+
+
+def emptying_expand(editor: Editor, node: Node) -> Node | None:
+    """An Expand that only takes axes from 1 to 0 is a Slice. onnxruntime's optimiser drops it."""
+    facts, (data, target) = editor.facts, node.inputs
+    source, result = facts.shape(data), facts.shape(node.outputs[0])
+    if target not in facts.constants or not source or not result or len(source) != len(result):
+        return None
+    axes = [axis for axis, size in enumerate(result) if not facts.equal(source[axis], size)]
+    if not axes or any(result[axis] != 0 for axis in axes):
+        return None
+    zeros, output, name = [0] * len(axes), node.outputs[0], node.proto.name
+    if editor.opset < _SLICE_BY_INPUTS:
+        return Node.make("Slice", [data], output, name, starts=zeros, ends=zeros, axes=axes)
+    return Node.make("Slice", [data, *map(editor.integers, (zeros, zeros, axes))], output, name)
 
 
 def least_expand(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:

@@ -112,10 +112,26 @@ def _is_misread(facts: Knowledge, target: _Target, result: Sizes) -> bool:
 
     That fails on an empty tensor if one of the other sizes is 0.
     """
+    numbers = [entry for entry in target.sizes if isinstance(entry, int)]
+    if len(numbers) != len(result) - 1 or -1 in numbers:
+        return False
     pairs = zip(target.sizes, result, strict=True)
-    others = [size for entry, size in pairs if isinstance(entry, int)]
-    is_replaced = len(others) == len(result) - 1 and -1 not in target.sizes
-    return is_replaced and not all(facts.holds(size >= 1) for size in others)
+    return not all(facts.holds(size >= 1) for entry, size in pairs if entry == 0)
+
+
+def with_hidden_target(editor: Editor, node: Node) -> Node:
+    """A Reshape whose target would be misread gets it through a Gather, which hides the Concat."""
+    facts, maker = editor.facts, editor.makers.get(node.input(1))
+    if maker is None or maker.kind != "Concat":
+        return node
+    sizes, result = facts.elements(node.inputs[1]), facts.shape(node.outputs[0])
+    if sizes is None or result is None or len(sizes) != len(result):
+        return node
+    if not _is_misread(facts, _Target(sizes), result):
+        return node
+    name = editor.values.names.fresh("size")
+    editor.add(Node.make("Gather", [node.inputs[1], editor.integers(range(len(sizes)))], name))
+    return node.reading([node.inputs[0], editor.current(name)])
 
 
 def unit_axes(facts: Knowledge, short: Sizes, long: Sizes) -> list[int] | None:
