@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from symshape.engine.editing.declaring import ShapeLike
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.requirements import record_facts, recorded_facts
 from symshape.frontends.onnx.storage import Source
+from symshape.rewriting.acceptance import Inferred
 from symshape.rewriting.assertions import asserted_facts, with_assertions, without_assertions
 from symshape.rewriting.batch.freeing import (
     has_batch_named,
@@ -102,12 +104,10 @@ def simplify(
             earlier = _after_freeing(premises, stated, named, free_batch)
             model, premises = declared(model, {}, stated.on_freed, earlier)
             stated = evolve(stated, freed=free_batch)
-        model, facts, relied_on = _improved_on_few_facts(model, premises)
+        model, facts, relied_on = _still_loadable(original, model, premises)
     except ss.ShapeError as error:
         error.args = (source.about(error),)
         raise
-    fixes = model.graph.inputs != original.graph.inputs
-    model = with_true_annotations(model, facts, fixes, premises.is_anew)
     return Simplified(model, facts, premises, stated, () if unchecked else relied_on)
 
 
@@ -123,16 +123,40 @@ def _after_freeing(premises: Premises, stated: Stated, before: Model, batch: str
     return Premises(recorded=recorded, relied_on=premises.facts)
 
 
+def _still_loadable(
+    original: Model, start: Model, premises: Premises
+) -> tuple[Model, Knowledge, Sequence[str]]:
+    """Rewrite `start` as far as ONNX's own inference accepts the result, if it does the original.
+
+    First everything is rewritten, then only what no subgraph depends on, and at last nothing.
+    """
+    before, fixes = Inferred(original), start.graph.inputs != original.graph.inputs
+    for spares_subgraphs in (False, True):
+        model, facts, relied_on = _improved_on_few_facts(start, premises, spares_subgraphs)
+        model = with_true_annotations(model, facts, fixes, premises.is_anew)
+        after = Inferred(model)
+        if not after.is_worse_than(before) and (fixes or not after.stacks_otherwise(before, facts)):
+            return model, facts, relied_on
+    after = Inferred(start)
+    if after.is_worse_than(before):
+        raise ss.ShapeError(
+            f"ONNX's own shape inference refuses the model with these inputs: {after.error}"
+        )
+    facts = premises.infer(start)
+    facts.constants = start.graph.constants
+    return start, facts, premises.relied_on
+
+
 def _improved_on_few_facts(
-    model: Model, premises: Premises
+    model: Model, premises: Premises, spares_subgraphs: bool
 ) -> tuple[Model, Knowledge, Sequence[str]]:
     """As `improved`, with the facts that the result relies on. One that gains nothing is unused."""
-    best, knowledge = improved(model, premises)
+    best, knowledge = improved(model, premises, spares_subgraphs=spares_subgraphs)
     doubtful = [fact for fact in premises.facts if fact not in premises.relied_on]
     for fact in doubtful[:_MAX_TRIALS]:
         fewer = evolve(premises, facts=[other for other in premises.facts if other != fact])
         with suppress(ss.ShapeError):
-            trial, known = improved(model, fewer)
+            trial, known = improved(model, fewer, spares_subgraphs=spares_subgraphs)
             if _cost(trial) <= _cost(best):
                 best, knowledge, premises = trial, known, fewer
     return best, knowledge, premises.facts
@@ -173,14 +197,17 @@ def _names(fact: str, dim: str) -> bool:
     return re.search(rf"(?<!\w){re.escape(dim)}(?!\w)", fact) is not None
 
 
-def improved(model: Model, premises: Premises, joins: bool = True) -> tuple[Model, Knowledge]:
+def improved(
+    model: Model, premises: Premises, joins: bool = True, spares_subgraphs: bool = False
+) -> tuple[Model, Knowledge]:
     """A round counts only if it lowers the cost. So they end, and a second call does nothing."""
+    new_round = functools.partial(Round, joins=joins, spares_subgraphs=spares_subgraphs)
     cost = _cost(model)
     while True:
         facts = premises.infer(model)
-        rewritten = Round(model, joins=joins).rewritten(facts)
+        rewritten = new_round(model).rewritten(facts)
         if (new_cost := _cost(rewritten)) > cost:  # Sizes were rebuilt one by one, and share less.
-            rewritten = Round(model, rebuilds=False, joins=joins).rewritten(facts)
+            rewritten = new_round(model, rebuilds=False).rewritten(facts)
             new_cost = _cost(rewritten)
         if new_cost >= cost:
             facts.constants = model.graph.constants

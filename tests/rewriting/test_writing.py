@@ -54,7 +54,8 @@ def test_a_function_imports_the_opset_of_a_constant_put_into_it():
         (
             8,
             """a = Shape(x)  r, b = local.f(x)  }
-            <domain: "local", opset_import: ["": 8]> f (x) => (r, s) { r = Neg(x)  s = Shape(r) }""",
+            <domain: "local", opset_import: ["": 8]>
+            f (x) => (r, s) { r = Neg(x)  s = Shape(r) }""",
         ),
     ],
     ids=["IR 3", "IR 7", "subgraph", "function"],
