@@ -42,6 +42,7 @@ from symshape.runtime.search import Problem
 _MAX_CANDIDATES = 8  # for one variable; each is one more alternative in the generated test
 _MAX_TEST_SIZE = 300  # past this, a test costs more than the shapes that it guards
 _MAX_GUESSES = 64  # at the values of open floats
+_USUAL_SIZES = (1, 2, 3, 8, 12, 32, 64, 224, 512, 1024, 16000)
 _USUAL_POWERS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16)
 _COMPARISONS = ("ge", "eq", "ne")
 
@@ -95,10 +96,20 @@ class Completion:
             with suppress(UndecidedError, LimitError):
                 values = given | dict(zip(floats, guess, strict=True))
                 conditions = [substitute(condition, values) for condition in self.conditions]
+                if self._holds_at_usual_sizes(conditions):
+                    return True
                 found = Problem(conditions, self._open_ranges).any_point(reserve) is not None
                 if found or not floats:
                     return found
         return None
+
+    def _holds_at_usual_sizes(self, conditions: list[Truth]) -> bool:
+        """A model's conditions can be too tangled to search, and yet hold at most sizes."""
+        for size in _USUAL_SIZES:
+            point = {v: values.nearest(size) for v, values in self._open_ranges.items()}
+            if all(evaluate(condition, point) for condition in conditions):
+                return True
+        return False
 
     def _float_guesses(self, count: int) -> Iterator[tuple[float, ...]]:
         """No search covers floats. Usual values are tried, and those near the constants."""

@@ -238,3 +238,8 @@ def test_a_range_from_an_open_element_lists_that_its_end_does_not_wrap(dtype, co
     most, program = np.iinfo(dtype).max, engine.compile()
     assert f"k + n <= {most}" in map(str, engine.assumptions)
     assert (program(n=5)["y"], program(n=5, k=most - 1)["y"]) == ((5,), (0,))
+
+
+def test_a_model_whose_conditions_are_too_tangled_to_search_answers_an_empty_request():
+    engine = ss.from_onnx(Path(__file__).parents[2] / "data" / "models" / "longformer-ts.onnx")
+    assert engine.compile()({})[engine.inputs[0]] == (None, None)
