@@ -44,7 +44,7 @@ _PATTERNS: tuple[tuple[str, ...], ...] = (
     # Attention in BERT and its kin: the heads, the scale, and each spelling of the mask
     (_SCORES, _VALUES),
     (f"Reshape Transpose {_VALUES}", "Reshape Transpose MatMul Softmax"),
-    (_SCORES, f"MatMul {_SCALED} Sqrt", f"MatMul {_SCALED} {_HEADS}"),
+    (_SCORES, "MatMul Softmax Add MatMul Mul Sqrt", f"MatMul {_SCALED} {_HEADS}"),
     *(
         (_SCORES, _VALUES, f"MatMul Softmax {mask}")
         for mask in (
@@ -63,6 +63,15 @@ _PATTERNS: tuple[tuple[str, ...], ...] = (
         (f"{end} Softmax", f"{end} Concat? {_PACKED}", f"{end} {_CAUSAL} {size} Slice Shape")
         for end in ("Gemm Reshape Reshape Transpose MatMul", "MatMul Reshape Transpose MatMul")
         for size in ("Sub Squeeze", "Squeeze")
+    ),
+    # Attention in T5, and RotaryEmbedding with stored sines and cosines
+    (
+        "Softmax Add Add Slice? Mul Sub Unsqueeze Unsqueeze",
+        f"Softmax Add MatMul Transpose Reshape Concat {_SIZE}",
+    ),
+    (
+        "Add Mul Unsqueeze Gather Squeeze? Squeeze? Slice Unsqueeze Add? Gather Shape",
+        "Add Mul Concat Neg? Slice Unsqueeze Div Gather Shape",
     ),
     # Attention in CLIP, BART and diffusion models
     (f"Reshape Transpose Reshape MatMul {_MERGED} Add? MatMul",),
