@@ -13,9 +13,9 @@ from symshape.algebra import Var, broadcast, eq, evaluate
 from symshape.algebra.expressions.abbreviations import Abbreviations
 from symshape.algebra.expressions.integers import total
 from symshape.algebra.expressions.progressions import spanning
-from symshape.runtime.lowering import Routine
-from symshape.runtime.python import function
-from symshape.runtime.search import Problem
+from symshape.codegen.lowering import Routine
+from symshape.codegen.python import function
+from symshape.codegen.search import Problem
 
 
 def calls(command, model):

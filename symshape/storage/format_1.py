@@ -210,7 +210,7 @@ def _core() -> dict[str, object]:
     gone = (
         "Binding BoundedCache Call Cases Case Check Graph Need Progression Ranges "
         "Recipe Registry Relations Scope Settled Solution Solver SplitState State Variant Witness "
-        "_Region"
+        "Routine _Region"
     )
     shapes = ("Shape", "NoShape", "ListShape", "TupleShape")
     return {

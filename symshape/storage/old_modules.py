@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 _GONE = {
+    "symshape": "runtime",
+    "symshape.runtime": "lowering",
     "symshape.algebra": "expr progressions ranges witnesses",
     "symshape.engine": (
         "binding caches calling engine extremes graph program regions registry replay scope "
@@ -25,7 +27,7 @@ class OldModuleFinder:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         package, _dot, module = name.rpartition(".")
         is_gone = module in _GONE.get(package, "").split()
-        return ModuleSpec(name, self) if is_gone else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=True) if is_gone else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

@@ -21,12 +21,12 @@ from symshape.algebra.expressions.polynomials import from_terms
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.contenders import find_contenders
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
+from symshape.codegen.lowering import Routine
+from symshape.codegen.python import function
 from symshape.engine.ir.nesting import Frame
 from symshape.engine.ir.steps import Fork
 from symshape.engine.ir.types import Dims, TensorType
 from symshape.engine.update.variant import Variant
-from symshape.runtime.lowering import Routine
-from symshape.runtime.python import function
 
 Size: TypeAlias = "Dim | str"  # a formula for some bytes, or the reason why there is none
 

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from symshape.algebra import Dim, Var, ceildiv, maximum
 from symshape.analysis.memory.lifetimes import Lifetimes
-from symshape.runtime.lowering import Routine
-from symshape.runtime.module import Function
-from symshape.runtime.python import function
+from symshape.codegen.lowering import Routine
+from symshape.codegen.module import Function
+from symshape.codegen.python import function
 
 TIGHT = 1.02  # an arena within this factor of the live peak is not worth another try
 _MAX_TRIES = 16  # Later ones seldom gain anything.

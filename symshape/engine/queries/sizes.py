@@ -25,16 +25,16 @@ from symshape.algebra import (
 )
 from symshape.algebra.components import components
 from symshape.algebra.prover.omega import Budget
+from symshape.codegen.completion import Completion
+from symshape.codegen.lowering import Routine
+from symshape.codegen.python import function
+from symshape.codegen.search import Point, Problem
 from symshape.engine.handles.assumption_cases import Case
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.types import variables_in
 from symshape.engine.messages import suggestions
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.checks import progression_of
-from symshape.runtime.completion import Completion
-from symshape.runtime.lowering import Routine
-from symshape.runtime.python import function
-from symshape.runtime.search import Point, Problem
 from symshape.symbols import Symbol
 from symshape.symbols.host import host_of
 

@@ -28,10 +28,10 @@ from symshape.algebra import (
 from symshape.algebra.expressions.polynomials import split_constant
 from symshape.algebra.expressions.progressions import INTEGERS, Progression, spanning
 from symshape.algebra.prover.ranges import Ranges
+from symshape.codegen.completion import Completion, completions
+from symshape.codegen.lowering import Routine
 from symshape.engine.ir.graph import Range
 from symshape.engine.ir.steps import Requirement, RequirementKind, Step, describe
-from symshape.runtime.completion import Completion, completions
-from symshape.runtime.lowering import Routine
 
 # Beside the kinds of requirement:
 # shape: a given size is one that its declared formula can have.

@@ -22,6 +22,17 @@ from symshape.algebra import (
     negate,
     text,
 )
+from symshape.codegen.lowering import Routine
+from symshape.codegen.module import (
+    FIRST_CHECKS,
+    PASSED,
+    Choice,
+    Function,
+    Input,
+    Module,
+    Sizes,
+    Status,
+)
 from symshape.engine.ir.replay import Pins
 from symshape.engine.ir.steps import is_on_dims
 from symshape.engine.ir.types import Dims, TensorType, shape_text
@@ -33,17 +44,6 @@ from symshape.engine.update.entry import Entry
 from symshape.engine.update.refusals import names_text
 from symshape.engine.update.unread import Clashes
 from symshape.engine.update.variant import Variant
-from symshape.runtime.lowering import Routine
-from symshape.runtime.module import (
-    FIRST_CHECKS,
-    PASSED,
-    Choice,
-    Function,
-    Input,
-    Module,
-    Sizes,
-    Status,
-)
 
 MAX_SPLITS = 4  # on one path; each doubles the variants
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from symshape.algebra import Expr, Int, Scalar, Var, eq, evaluate
 from symshape.algebra.expressions.walking import Values
+from symshape.codegen.lowering import Routine
+from symshape.codegen.module import Result
+from symshape.codegen.python import function
+from symshape.codegen.unpacking import Generated, Unpacker, of_shapes, of_sizes
 from symshape.engine.ir.types import Dims, TensorType, variables_in
 from symshape.engine.update.binding import variable_named
 from symshape.engine.update.checks import Check, Checklist
-from symshape.runtime.lowering import Routine
-from symshape.runtime.module import Result
-from symshape.runtime.python import function
-from symshape.runtime.unpacking import Generated, Unpacker, of_shapes, of_sizes
 
 if TYPE_CHECKING:
     from symshape.engine.update.variant import Variant

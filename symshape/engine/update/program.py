@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, TypeAlias, overload
 
 from symshape import upward
 from symshape.algebra import Real, ShapeError, Var
+from symshape.codegen.c_module import c_source
+from symshape.codegen.python_module import python_source
+from symshape.codegen.unpacking import Unpacker
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import Recipe
 from symshape.engine.ir.types import TensorType
@@ -22,9 +25,6 @@ from symshape.engine.update.entry import (
     shortcut_by_dims,
     shortcut_by_shapes,
 )
-from symshape.runtime.c_module import c_source
-from symshape.runtime.python_module import python_source
-from symshape.runtime.unpacking import Unpacker
 from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Operand, Ref, Symbol
 
 _MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs

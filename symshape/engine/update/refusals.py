@@ -24,12 +24,12 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.walking import Values
+from symshape.codegen.completion import Completion
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Element, TensorType, map_formulas, shape_text
 from symshape.engine.update.checks import PREMISES, Check
 from symshape.engine.update.entry import Entry
 from symshape.engine.update.variant import Observation, Variant
-from symshape.runtime.completion import Completion
 
 MAX_SEARCH = 1024  # sizes tried in each direction: a few milliseconds
 _ADVISED_DIMS = 4  # more would bury the message

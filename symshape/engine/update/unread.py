@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve
 
 from symshape.algebra import Expr, Scalar, Truth, Var, Variable, all_of, evaluate, variables_of
+from symshape.codegen.module import Choice, Sizes
 from symshape.engine.ir.replay import Pins
 from symshape.engine.ir.types import TensorType, Value, variables_in
 from symshape.engine.update.entry import Entry
-from symshape.runtime.module import Choice, Sizes
 
 _UNKNOWN = Var("unknown", "unknown")  # No routine computes it.
 

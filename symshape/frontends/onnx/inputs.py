@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 import onnx
 
 from symshape.algebra import Dim, Int, ShapeError, Var, parse
+from symshape.codegen.lowering import Routine
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.editing.declaring import ShapeLike
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.annotations import Declared
 from symshape.ops.control.sequences import OptionalType, Run, SequenceType
-from symshape.runtime.lowering import Routine
 
 # Words for "some size". Two dims that are both called so need not be equal.
 _PLACEHOLDERS = {"?", "*", "_", "none", "null", "n/a", "unk", "unknown", "dynamic"}

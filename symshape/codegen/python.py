@@ -10,8 +10,8 @@ from typing import Any
 from symshape.algebra import Expr, Real, Truth
 from symshape.algebra.expressions.nodes import Monomial, Sum
 from symshape.algebra.expressions.polynomials import terms_of
-from symshape.runtime.lowering import Routine, Writer
-from symshape.runtime.module import Choice, Result
+from symshape.codegen.lowering import Routine, Writer
+from symshape.codegen.module import Choice, Result
 
 _TEMPLATES = {
     "floordiv": "{0} // {1} if {1} else 0",

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from attrs import frozen
 
 from symshape.algebra import Scalar, Truth
-from symshape.runtime.lowering import Routine
+from symshape.codegen.lowering import Routine
 
 
 class Status(IntEnum):

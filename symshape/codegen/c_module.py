@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from symshape.algebra import ShapeError
-from symshape.runtime.c import definition, prelude, width
-from symshape.runtime.module import MEANINGS, Choice, Memory, Module, Sizes
+from symshape.codegen.c import definition, prelude, width
+from symshape.codegen.module import MEANINGS, Choice, Memory, Module, Sizes
 
 _MAX_LITERAL = 4095  # the longest string that C99 promises
 _CHOSEN_RANK = -2  # in the table of ranks: the rank stands before the sizes

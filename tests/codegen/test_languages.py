@@ -9,10 +9,10 @@ import pytest
 
 from symshape.algebra import RealVar, Var, evaluate, parse, parts_of
 from symshape.algebra.expressions.nodes import Int
-from symshape.runtime.c_module import c_source
-from symshape.runtime.lowering import Routine
-from symshape.runtime.module import FIRST_CHECKS, Function, Module
-from symshape.runtime.python_module import python_source
+from symshape.codegen.c_module import c_source
+from symshape.codegen.lowering import Routine
+from symshape.codegen.module import FIRST_CHECKS, Function, Module
+from symshape.codegen.python_module import python_source
 from tests.oracles.standalone import SANITISE, Standalone, gcc
 
 A, B, X = Var("a"), Var("b"), RealVar("x")

@@ -6,8 +6,8 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from symshape.runtime.module import MEANINGS, OVERFLOWED, Function, Memory, Module, Status
-from symshape.runtime.python import PRELUDE, PythonWriter
+from symshape.codegen.module import MEANINGS, OVERFLOWED, Function, Memory, Module, Status
+from symshape.codegen.python import PRELUDE, PythonWriter
 
 _HEAD = '''\
 """A model's shapes, written by symshape. Needs only the standard library.

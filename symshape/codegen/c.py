@@ -14,8 +14,8 @@ from functools import reduce
 
 from symshape.algebra import Expr, Real, RealVar, Scalar
 from symshape.algebra.expressions.nodes import Sum
-from symshape.runtime.lowering import Routine, Writer
-from symshape.runtime.module import OVERFLOWED, PASSED, Choice, Function, Result, Sizes
+from symshape.codegen.lowering import Routine, Writer
+from symshape.codegen.module import OVERFLOWED, PASSED, Choice, Function, Result, Sizes
 
 _LIMIT = 2**63 - 1
 _BINARY = (
