@@ -121,6 +121,16 @@ def test_two_normalisations_of_one_tensor():
     assert_fused(offline(), with_weights(text, 13, g1=8, g2=8, b1=8, b2=8), "LayerNormalization")
 
 
+def test_a_normalisation_of_transposed_features_keeps_its_reshape():
+    text = """g (float[n,8,1,w] x) => (float[n,w,8] y)
+        <float two = {2}, float tiny = {1e-5}, int64[1] zero = {0}, int64[2] rest = {8, -1}> {
+        s = Shape(x)  n = Gather(s, zero)  to = Concat<axis=0>(n, rest)  flat = Reshape(x, to)
+        t = Transpose<perm=[0,2,1]>(flat)  m = ReduceMean<axes=[-1]>(t)  d = Sub(t, m)
+        p = Pow(d, two)  v = ReduceMean<axes=[-1]>(p)  e = Add(v, tiny)  r = Sqrt(e)  u = Div(d, r)
+        k = Mul(u, gain)  h = Add(k, shift)  y = Add(t, h) }"""
+    assert "Squeeze" not in operators(simplify_onnx(with_weights(text, 12, gain=8, shift=8)))
+
+
 def test_group_norm_reads_the_shape_of_its_own_input():
     text = """g (float[n,4,h,w] x) => (float[n,4,h,w] y)
         <int64[3] groups = {0, 2, -1}, float[2] ones = {1, 1}, float[2] zeros = {0, 0}> {

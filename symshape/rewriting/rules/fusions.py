@@ -29,6 +29,9 @@ _PATTERNS: tuple[tuple[str, ...], ...] = (
     ("Add Mul Div Sqrt Add ReduceMean Pow|Mul Sub ReduceMean",),
     ("Mul Mul? Div|Reciprocal Sqrt Add ReduceMean Pow",),
     (f"{_NORM} Add",),
+    (
+        "Sub ReduceMean Transpose Reshape",
+    ),  # After a Squeeze, the Transpose is moved into the group.
     # GroupNorm
     ("Add Mul Reshape InstanceNormalization Reshape", "Add Mul Reshape Shape"),
     # Gelu and FastGelu
