@@ -14,7 +14,7 @@ from symshape.engine.handles.numpy_dispatch import apply_index, operand
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.rule_kernel import map_arguments
+from symshape.engine.ir.rule_op import map_arguments
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.conversions import leaves
 from symshape.ops.dtypes import promote

@@ -10,9 +10,9 @@ from symshape.algebra import Cond, Dim, Int, ShapeError, Truth, broadcast, eq, n
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
-from symshape.ops.contents.spans import spans_of, stretched, uniform, whole_span
 from symshape.ops.reshape import with_shape
-from symshape.symbols import Pending
+from symshape.ops.values.spans import spans_of, stretched, uniform, whole_span
+from symshape.symbols import Opaque
 
 
 def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
@@ -160,7 +160,7 @@ def tile_multiples(op: Context, shape: Sequence[Dim], target: Sequence[Dim]) -> 
 @rule
 def broadcast_axes(
     op: Context, shape: Sequence[Dim], target: Sequence[Dim]
-) -> tuple[int, ...] | Pending:
+) -> tuple[int, ...] | Opaque:
     """The axes of `target` to reduce in order to undo a broadcast from `shape`.
 
     Where the sizes decide, the list is known at update, and until then by its candidates.
@@ -174,5 +174,5 @@ def broadcast_axes(
     candidates = tuple((axis, grown) for axis, grown in grew.items() if grown is not False)
     if undecided := [grown for _, grown in candidates if isinstance(grown, Cond)]:
         op.retry_when_known(undecided)
-        return Pending("shape", candidates=candidates)
+        return Opaque("shape", candidates=candidates)
     return tuple(axis for axis, _ in candidates)

@@ -17,11 +17,11 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType, is_small
 from symshape.ops.broadcast import require_sizes
-from symshape.ops.contents.overflow import wrapped
-from symshape.ops.contents.spans import joined
 from symshape.ops.operands import with_size
 from symshape.ops.reshape import at_least, unsqueeze, with_shape
 from symshape.ops.slicing import slice_axes, take_range
+from symshape.ops.values.overflow import wrapped
+from symshape.ops.values.spans import joined
 
 MAX_PARTS = 100_000  # each is an output, so a count from a damaged file could fill the memory
 

@@ -14,11 +14,11 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.ops.concat import stack
-from symshape.ops.contents.arithmetic import convert
 from symshape.ops.creation import scalar
 from symshape.ops.dtypes import promote
 from symshape.ops.elementwise import cast
-from symshape.symbols import Pending
+from symshape.ops.values.arithmetic import convert
+from symshape.symbols import Opaque
 
 
 def leaves(value: object) -> Iterator[Any]:
@@ -101,7 +101,7 @@ def to_tensor(op: Context, value: object, dtype: DTypeLike | None = None) -> Ten
 
 
 @rule
-def to_list(op: Context, value: object) -> tuple[Scalar, ...] | Pending:
+def to_list(op: Context, value: object) -> tuple[Scalar, ...] | Opaque:
     """A tensor's elements in row-major order. If they are not known, an update may tell."""
     elements = op.values(as_tensor(op, value))
-    return Pending("list") if elements is None else tuple(elements)
+    return Opaque("list") if elements is None else tuple(elements)

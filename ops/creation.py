@@ -14,9 +14,9 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Element, TensorType, is_small
 from symshape.ops.broadcast import require_sizes
-from symshape.ops.contents.arithmetic import is_followed
-from symshape.ops.contents.rounding import round_to_int
-from symshape.ops.contents.spans import filled, ramp
+from symshape.ops.values.arithmetic import is_followed
+from symshape.ops.values.rounding import round_to_int
+from symshape.ops.values.spans import filled, ramp
 
 
 @rule

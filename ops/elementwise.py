@@ -15,7 +15,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, DType, Element, TensorType, is_small
 from symshape.ops.broadcast import broadcast_shapes
-from symshape.ops.contents.arithmetic import (
+from symshape.ops.values.arithmetic import (
     DIVISIONS,
     FOLLOWED,
     Unfollowed,
@@ -23,10 +23,10 @@ from symshape.ops.contents.arithmetic import (
     convert,
     is_followed,
 )
-from symshape.ops.contents.floats import may_be_nan
-from symshape.ops.contents.masks import Derived, same_elements
-from symshape.ops.contents.overflow import fits
-from symshape.ops.contents.spans import (
+from symshape.ops.values.floats import may_be_nan
+from symshape.ops.values.masks import Derived, same_elements
+from symshape.ops.values.overflow import fits
+from symshape.ops.values.spans import (
     Spans,
     combined,
     compared,

@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 from symshape.algebra import Cond, Dim, ShapeError, Var, any_of, eq
 from symshape.algebra.expressions.operators import where
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.nodes import is_on_dims
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.steps import is_on_dims
 from symshape.engine.ir.types import Element, TensorType, is_small
-from symshape.ops.contents.arithmetic import Unfollowed, compute, is_followed
-from symshape.ops.contents.spans import require_in_range, spans_of, whole_span
+from symshape.ops.values.arithmetic import Unfollowed, compute, is_followed
+from symshape.ops.values.spans import require_in_range, spans_of, whole_span
 
 _MAX_CASES = 16  # a symbolic index into a longer table gives no formula
 _REDUCTIONS = ("add", "mul", "min", "max")

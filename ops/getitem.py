@@ -12,15 +12,15 @@ import numpy as np
 from symshape.algebra import Dim, Expr, ShapeError, Truth, all_of, any_of, eq, select, variables_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.rule_kernel import SCALAR
+from symshape.engine.ir.rule_op import SCALAR
 from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
-from symshape.ops.contents.spans import whole_span
 from symshape.ops.conversions import as_integer, as_tensor, leaves
 from symshape.ops.gather import coordinates_shape, gather
 from symshape.ops.reshape import with_shape
 from symshape.ops.selection import count_true
 from symshape.ops.slicing import normalise_slice, take_range
+from symshape.ops.values.spans import whole_span
 
 # An integer or a bool is a tensor of rank 0, and a sequence is a tensor too.
 Entry: TypeAlias = TensorType | slice | EllipsisType | None

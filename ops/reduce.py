@@ -13,11 +13,11 @@ from symshape.algebra import Cond, Dim, LimitError, all_of, prod, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
-from symshape.ops.contents.arithmetic import Unfollowed, compute, is_followed
-from symshape.ops.contents.floats import may_be_nan
-from symshape.ops.contents.masks import count_unknown, is_mask
-from symshape.ops.contents.overflow import integer_range, wrapped
-from symshape.ops.contents.spans import whole_span
+from symshape.ops.values.arithmetic import Unfollowed, compute, is_followed
+from symshape.ops.values.floats import may_be_nan
+from symshape.ops.values.masks import count_unknown, is_mask
+from symshape.ops.values.overflow import integer_range, wrapped
+from symshape.ops.values.spans import whole_span
 
 _SUMS = ("add", "add_in_double")
 _FOLDS = (*_SUMS, "mul", "mul_in_double", "min", "max", "and", "or")

@@ -11,7 +11,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import require_sizes
-from symshape.ops.contents.rounding import round_to_int
+from symshape.ops.values.rounding import round_to_int
 
 
 def _chosen(op: Context, tensor: TensorType, axes: Sequence[Dim] | None, count: int) -> list[int]:

@@ -8,10 +8,10 @@ from symshape.algebra import Dim, Truth, maximum, minimum, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Element, TensorType
-from symshape.ops.contents.arithmetic import convert
-from symshape.ops.contents.masks import count_unknown
-from symshape.ops.contents.spans import ramp, uniform
 from symshape.ops.operands import require_shape, with_size
+from symshape.ops.values.arithmetic import convert
+from symshape.ops.values.masks import count_unknown
+from symshape.ops.values.spans import ramp, uniform
 
 
 def count_true(op: Context, mask: TensorType, hint: str = "nonzero") -> Dim:

@@ -9,7 +9,7 @@ from symshape.algebra import Dim, ceildiv, maximum, minimum, ne, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
-from symshape.ops.contents.spans import sliced
+from symshape.ops.values.spans import sliced
 
 # Exporters write "to the end" as the largest integer of either width.
 _INT32_MAX = 2**31 - 1

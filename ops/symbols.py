@@ -10,9 +10,9 @@ from symshape.algebra.expressions.operators import OPERATORS, as_number, is_real
 from symshape.algebra.expressions.reals import ROUNDINGS
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
-from symshape.engine.ir.rule_kernel import SCALAR
+from symshape.engine.ir.rule_op import SCALAR
 from symshape.engine.ir.types import Dims, TensorType, Value, variables_in
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 from symshape.symbols.arithmetic import (
     ON_INTEGERS,
     ON_SYMBOLS,
@@ -32,15 +32,15 @@ def scalar_rule(function: Function) -> Function:
 
 
 def _arithmetic(name: str, op: Context, *operands: Value) -> Value:
-    if any(isinstance(operand, Pending) for operand in operands):
+    if any(isinstance(operand, Opaque) for operand in operands):
         return _unknown(op, name, operands)
     for operand in operands:
         if isinstance(operand, str | tuple):
-            return Pending("any", f"{name} takes numbers, not {operand!r}")
+            return Opaque("any", f"{name} takes numbers, not {operand!r}")
     try:
         divisor_in(name, operands)
     except DivisionError as error:  # Only an update's values can have made it a constant.
-        return Pending("any", str(error))
+        return Opaque("any", str(error))
     if not any(isinstance(operand, Expr) for operand in operands):
         return on_constants(name, *operands)
     if name not in ON_INTEGERS or any(map(is_real, operands)):
@@ -67,10 +67,10 @@ def _unknown(op: Context, name: str, operands: tuple[Value, ...]) -> Value:
     if name in _CONDITIONS:
         return op.fresh_flag(name, role="unknown")
     if not kinds <= {"int", "bool", "float"}:
-        return Pending("any")
+        return Opaque("any")
     if name in ROUNDINGS or not ("float" in kinds or name in _TO_FLOAT):
         return op.fresh(name, None, role="unknown")
-    return Pending("float")
+    return Opaque("float")
 
 
 def _on_integers(op: Context, name: str, a: Value, b: Value) -> Value:
@@ -165,14 +165,14 @@ def select(op: Context, condition: Truth, then: Value, otherwise: Value) -> Valu
     if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
         return tuple(select(op, condition, a, b) for a, b in zip(then, otherwise, strict=True))
     if _is_open(op, condition):
-        return Pending(kinds.pop() if len(kinds) == 1 else "any")
+        return Opaque(kinds.pop() if len(kinds) == 1 else "any")
     return then if op.constant(condition) else otherwise
 
 
 @scalar_rule
 def same_data(op: Context, a: Value, b: Value) -> Truth:
     """Whether two strings or lists are equal."""
-    if isinstance(a, Pending) or isinstance(b, Pending):
+    if isinstance(a, Opaque) or isinstance(b, Opaque):
         return op.fresh_flag("equal", role="unknown")
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all_of(same_data(op, x, y) for x, y in zip(a, b, strict=True))
@@ -185,20 +185,20 @@ def same_data(op: Context, a: Value, b: Value) -> Truth:
 @scalar_rule
 def join(op: Context, a: Value, b: Value) -> Value:
     """Two strings or two lists, end to end."""
-    if isinstance(a, Pending) or isinstance(b, Pending):
+    if isinstance(a, Opaque) or isinstance(b, Opaque):
         kinds = {"shape" if _holds_integers(part) else kind_of(part) for part in (a, b)}
-        return Pending(kinds.pop() if len(kinds) == 1 else "list")
+        return Opaque(kinds.pop() if len(kinds) == 1 else "list")
     if kind_of(a) != kind_of(b):
         raise TypeError(f"cannot join {a!r} and {b!r}")
     return a + b
 
 
 @scalar_rule
-def length(op: Context, items: Value) -> Dim | Pending:
-    if isinstance(items, Pending):
+def length(op: Context, items: Value) -> Dim | Opaque:
+    if isinstance(items, Opaque):
         return op.fresh("length", role="unknown")
     if not isinstance(items, tuple | str):
-        return Pending("any", f"only a list or a string has a length, not {items!r}")
+        return Opaque("any", f"only a list or a string has a length, not {items!r}")
     return len(items)
 
 
@@ -207,7 +207,7 @@ def dynamic_item(op: Context, items: Value, index: Dim | slice) -> Value:
     """As `item`, for a list whose length varies. An index past its end must stop no update."""
     if isinstance(items, tuple) and isinstance(index, Expr):
         if _is_open(op, index):
-            return Pending("any")
+            return Opaque("any")
         index = op.constant(index)
     return item(op, items, index)
 
@@ -215,10 +215,10 @@ def dynamic_item(op: Context, items: Value, index: Dim | slice) -> Value:
 @scalar_rule
 def iterated(op: Context, items: Value, index: int, count: int, kind: Kind) -> Value:
     """An item that a loop over a dynamic list gave when it had `count` items, of that kind."""
-    if isinstance(items, Pending):
-        return op.fresh("item", None, role="unknown") if kind == "int" else Pending(kind)
+    if isinstance(items, Opaque):
+        return op.fresh("item", None, role="unknown") if kind == "int" else Opaque(kind)
     if len(items) != count:
-        return Pending(
+        return Opaque(
             "any", f"this was built from a list of {count} items, which now has {len(items)}"
         )
     return items[index]
@@ -236,26 +236,26 @@ def declared_ends(op: Context, tensor: TensorType, first: Dims, last: Dims) -> t
 
 
 @scalar_rule
-def item(op: Context, items: tuple[Value, ...] | Pending, index: Dim | slice) -> Value:
+def item(op: Context, items: tuple[Value, ...] | Opaque, index: Dim | slice) -> Value:
     """One item or a slice of a list."""
     if kind_of(items) not in ("list", "shape", "any"):
-        return Pending("any", f"only a list has items, not {items!r}")
+        return Opaque("any", f"only a list has items, not {items!r}")
     integers = _holds_integers(items)
     if isinstance(index, slice):
         parts = (index.start, index.stop, index.step)
-        if _is_open(op, *parts) or isinstance(items, Pending) or Pending in map(type, parts):
-            return Pending("shape" if integers else "list")
+        if _is_open(op, *parts) or isinstance(items, Opaque) or Opaque in map(type, parts):
+            return Opaque("shape" if integers else "list")
         op.require(
             index.step is None or ne(op.constant(index.step), 0), "a slice's step cannot be zero"
         )
         return items[slice(*op.constants(parts))]
     if kind_of(index) not in ("int", "any"):
         raise TypeError(f"a list's index is an integer or a slice, not {index!r}")
-    if isinstance(items, Pending) or isinstance(index, Pending):
-        return op.fresh("item", None, role="unknown") if integers else Pending("any")
+    if isinstance(items, Opaque) or isinstance(index, Opaque):
+        return op.fresh("item", None, role="unknown") if integers else Opaque("any")
     count = len(items)
     if isinstance(index, int) and not -count <= index < count:
-        return Pending("any", f"index {index} is out of range for {count} items")
+        return Opaque("any", f"index {index} is out of range for {count} items")
     if not count:
         raise ShapeError("an empty list has no item")
     op.require((index >= -count) & (index < count), f"index {index} is out of range")

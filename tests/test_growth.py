@@ -12,8 +12,8 @@ from benchmarks.growth import FAMILIES, run_command
 from symshape.algebra import Var, broadcast, eq, evaluate
 from symshape.algebra.expressions.abbreviations import Abbreviations
 from symshape.algebra.expressions.integers import total
-from symshape.algebra.expressions.progressions import spanning
-from symshape.codegen.lowering import Routine
+from symshape.algebra.expressions.intervals import spanning
+from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
 from symshape.codegen.search import Problem
 
@@ -53,7 +53,7 @@ def test_memory_layouts_are_emitted_for_many_dims():
 
 def test_long_sums_and_long_chains_of_definitions_are_compiled():
     dims = [Var(f"d{i}") for i in range(4000)]
-    routine, running = Routine(dims), 0
+    routine, running = Schedule(dims), 0
     for dim in dims:
         running = routine.define(running + dim)
     run = function(routine, (), (running, total(dims)))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from symshape.algebra import Dim, Truth
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import Subgraph
+from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import DType, TensorType, Value
+from symshape.ops.aten.calls import Operator
 from symshape.ops.aten.decoding import Tensors, adapter
 from symshape.ops.aten.dtypes import at_least_single
 from symshape.ops.aten.indexing import slice_
-from symshape.ops.aten.kernels import Operator
 from symshape.ops.aten.products import scaled_dot_product_attention
 from symshape.ops.control import loop
 from symshape.ops.control.branch import conditional, truth_of

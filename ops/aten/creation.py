@@ -20,7 +20,7 @@ from symshape.ops.aten.dtypes import (
 )
 from symshape.ops.aten.pointwise import as_tensor
 from symshape.ops.linalg import lower_triangle
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 
 
 def _filled(op: Context, shape: Sequence[Dim], dtype: DType | None, fill: object) -> TensorType:
@@ -80,7 +80,7 @@ def arange(
 ) -> TensorType:
     limits = (start, end, step)
     dtype = chosen(dtype, promote(result_type(limits), INT64))
-    if any(isinstance(limit, Pending) for limit in limits):
+    if any(isinstance(limit, Opaque) for limit in limits):
         return TensorType([op.fresh("arange")], dtype)
     if dtype is not None and dtype.kind in "iu":  # Whole floats count alike on every device.
         start, end, step = (

@@ -11,11 +11,11 @@ import numpy as np
 
 from symshape.algebra.expressions.operators import is_real, is_truth
 from symshape.engine.ir.types import DType, TensorType
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 
 BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int64", "float32", "float64"))
 INT32 = np.dtype("int32")
-UNKNOWN_FLOAT = Pending("float")
+UNKNOWN_FLOAT = Opaque("float")
 
 # What `torch.get_default_dtype()` said when the program was read.
 default_float: ContextVar[DType] = ContextVar("default_float", default=FLOAT32)
@@ -78,7 +78,7 @@ def of_scalar(value: object) -> DType | None:
         return BOOL
     if isinstance(value, complex):
         return to_complex(default_float.get())
-    if isinstance(value, Pending):
+    if isinstance(value, Opaque):
         return default_float.get() if value == UNKNOWN_FLOAT else None
     return default_float.get() if is_real(value) else INT64
 

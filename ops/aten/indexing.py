@@ -13,7 +13,6 @@ from symshape.ops import selection
 from symshape.ops.aten.decoding import adapter, as_vector
 from symshape.ops.aten.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from symshape.ops.broadcast import broadcast_shapes, repeat, require_broadcasts_to, require_sizes
-from symshape.ops.contents.spans import require_in_range, whole_span
 from symshape.ops.creation import scalar
 from symshape.ops.getitem import getitem, indexed_shape
 from symshape.ops.linalg import diag, embed_diagonal, take_diagonal
@@ -21,6 +20,7 @@ from symshape.ops.operands import require_shape, with_size
 from symshape.ops.reshape import flatten
 from symshape.ops.signal import frames
 from symshape.ops.slicing import slice_axes, take_range
+from symshape.ops.values.spans import require_in_range, whole_span
 
 # Slices
 

@@ -12,9 +12,9 @@ from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all, to_
 from symshape.ops.aten.indexing import require_positions
 from symshape.ops.aten.pointwise import combine
 from symshape.ops.attention import attention, split_heads
-from symshape.ops.contents.spans import whole_span
 from symshape.ops.normalisation import channel_norm, layer_norm
 from symshape.ops.operands import divided, require_shape, with_size
+from symshape.ops.values.spans import whole_span
 
 _NO_REDUCTION = 0
 

@@ -23,10 +23,10 @@ from symshape.ops.aten.dtypes import (
 )
 from symshape.ops.aten.scalars import COMPARISONS
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
-from symshape.ops.contents.masks import Derived
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, elementwise
-from symshape.symbols import Pending
+from symshape.ops.values.masks import Derived
+from symshape.symbols import Opaque
 
 Policy: TypeAlias = Callable[[DType | None], DType | None]
 
@@ -81,7 +81,7 @@ def combine(
     shapes = [operand.shape for operand in operands if isinstance(operand, TensorType)]
     result = TensorType(broadcast_shapes(op, *shapes), policy(common))
     # Two numbers that are both unknown look alike, but need not be.
-    if operator in COMPARISONS and not any(isinstance(x, Pending) for x in operands):
+    if operator in COMPARISONS and not any(isinstance(x, Opaque) for x in operands):
         return Derived(result, operator, operands)
     return result
 

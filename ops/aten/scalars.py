@@ -12,8 +12,8 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.ops.aten.decoding import adapter
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT, default_float, is_float
-from symshape.ops.contents.rounding import compare_reals, round_to_int
-from symshape.symbols import Pending
+from symshape.ops.values.rounding import compare_reals, round_to_int
+from symshape.symbols import Opaque
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _RENAMED = {"sym_max": "max", "sym_min": "min", "sym_float": "float", "sym_ite": "select"}
@@ -25,12 +25,12 @@ _KEEPING_THE_SIGN = ("real", "sqrt", "fmul", "fdiv", "ratio")
 
 
 def _calculate(op: Context, operator: str, operands: tuple[Value, ...]) -> Value:
-    if any(isinstance(operand, Pending) for operand in operands):
+    if any(isinstance(operand, Opaque) for operand in operands):
         if operator in COMPARISONS:
             return op.fresh_flag("comparison")
         if operator in ROUNDINGS:
             return op.fresh("rounded", None)
-        return UNKNOWN_FLOAT if UNKNOWN_FLOAT in operands else Pending("any")
+        return UNKNOWN_FLOAT if UNKNOWN_FLOAT in operands else Opaque("any")
     floats = any(map(is_real, operands))
     if operator in ROUNDINGS and floats:
         return round_to_int(op, operator, operands[0])
@@ -106,7 +106,7 @@ def round_(op: Context, value: Value, digits: Value = None) -> Value:
         return _calculate(op, "round", (value,))
     return (
         UNKNOWN_FLOAT
-        if is_real(value) or isinstance(value, Pending)
+        if is_real(value) or isinstance(value, Opaque)
         else _opaque(op, "round", (value, digits))
     )
 
@@ -140,7 +140,7 @@ def item(op: Context, x: TensorType) -> Value:
     if x.values and x.dtype is not None:
         return x.values[0]
     if x.dtype is None or x.dtype.kind not in "biu":
-        return UNKNOWN_FLOAT if is_float(x.dtype) else Pending("any")
+        return UNKNOWN_FLOAT if is_float(x.dtype) else Opaque("any")
     return op.fresh_flag("item") if x.dtype.kind == "b" else op.fresh("item", None)
 
 
@@ -149,7 +149,7 @@ adapter("is_nonzero equal allclose")(lambda op: op.fresh_flag("flag"))
 
 @adapter("_assert_scalar")
 def assert_scalar(op: Context, condition: Value, message: str) -> None:
-    if not isinstance(condition, Pending):
+    if not isinstance(condition, Opaque):
         op.require(as_truth(condition), message)
 
 

@@ -29,9 +29,9 @@ from symshape.algebra import (
 from symshape.algebra.expressions.nodes import size_of
 from symshape.algebra.expressions.operators import as_truth, where
 from symshape.engine.ir.context import Context, Trial
-from symshape.engine.ir.kernels import MalformedError
+from symshape.engine.ir.nodes import ConditionalType, Op, is_on_dims, is_on_inputs
 from symshape.engine.ir.scope import is_long
-from symshape.engine.ir.steps import Fork, Kernel, is_on_dims, is_on_inputs
+from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import Element, TensorType, Unknown, Value
 from symshape.ops.control.sequences import (
     OptionalType,
@@ -81,7 +81,7 @@ def conditional(
     if verdict is not None:
         return list(then(op) if verdict else otherwise(op))
     outputs = _either(op, condition, then, otherwise)
-    if any(isinstance(output, Fork) and output.dims is None for output in outputs):
+    if any(isinstance(output, ConditionalType) and output.dims is None for output in outputs):
         op.note("unknown", f"the rank depends on {condition}; resolved at update")
     return outputs
 
@@ -144,40 +144,40 @@ def _shared_constraints(op: Context, first: _Side, second: _Side) -> set[Truth]:
     return outright
 
 
-class _Fork(Fork):
+class _Fork(ConditionalType):
     """Follows an operation into both sides as if it stood in both branches."""
 
     __slots__ = ()
 
-    def follow(self, op: Context, kernel: Kernel, inputs: Sequence[Value]) -> Value:
+    def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Value:
         if len({*_conditions(inputs)}) > MAX_FORKS:
-            return kernel.infer(op, *map(_shared, inputs))
+            return op.infer(context, *map(_shared, inputs))
 
         def side(taken: bool) -> Branch:
             chosen = [_side_of(value, self.condition, taken) for value in inputs]
-            return lambda inside: inside.apply(kernel, chosen, "then" if taken else "else")
+            return lambda inside: inside.apply(op, chosen, "then" if taken else "else")
 
         try:
-            return _either(op, self.condition, side(True), side(False), is_one_node=True)
+            return _either(context, self.condition, side(True), side(False), is_one_node=True)
         except MalformedError:  # At one of the ranks, which a request need not have.
             raise Unknown from None
 
 
 def _conditions(values: Iterable[Value]) -> Iterator[Cond]:
     for value in values:
-        if isinstance(value, Fork):
+        if isinstance(value, ConditionalType):
             yield value.condition
             yield from _conditions((value.then, value.otherwise))
 
 
 def _side_of(value: Value, condition: Cond, taken: bool) -> Value:
-    if isinstance(value, Fork) and value.condition == condition:
+    if isinstance(value, ConditionalType) and value.condition == condition:
         return value.then if taken else value.otherwise
     return value
 
 
 def _shared(value: Value) -> Value:
-    return value.like() if isinstance(value, Fork) else value
+    return value.like() if isinstance(value, ConditionalType) else value
 
 
 def _choice(condition: Truth, a: Element, b: Element) -> Element:
@@ -239,7 +239,9 @@ class _Merger:
         if a.values is not None and b.values is not None and a.dims == b.dims:
             return TensorType(shape, dtype, map(self._scalar, a.values, b.values))
         shared = TensorType(shape, dtype, spans=a.spans if a.spans == b.spans else None)
-        followed = all(side.values is not None or isinstance(side, Fork) for side in (a, b))
+        followed = all(
+            side.values is not None or isinstance(side, ConditionalType) for side in (a, b)
+        )
         return self._forked(shared, a, b) if followed else shared
 
     def _forked(self, shared: TensorType, a: TensorType, b: TensorType) -> TensorType:

@@ -15,8 +15,8 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import MalformedError
-from symshape.engine.ir.steps import is_on_inputs
+from symshape.engine.ir.nodes import is_on_inputs
+from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.concat import stack
 from symshape.ops.control.loop_summary import MAX_UNROLLED, LoopBody, Summary

@@ -8,8 +8,8 @@ from symshape.algebra import Dim, Expr, Int, Real, eq, parts_of, select, substit
 from symshape.algebra.expressions.reals import float32, real
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.types import Element, TensorType, Value
-from symshape.ops.contents.rounding import round_to_int
 from symshape.ops.control.sequences import UNFOLLOWED, Run, SequenceType, blend, is_opaque, role_of
+from symshape.ops.values.rounding import round_to_int
 
 _DOUBLE_INTEGERS = 2**53  # up to here, a double holds every integer
 

@@ -28,13 +28,13 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.engine.ir.context import Context, Trial
-from symshape.engine.ir.kernels import MalformedError
+from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import Element, TensorType, Value, map_formulas, variables_in
-from symshape.ops.contents.counters import counters_stay_small
-from symshape.ops.contents.overflow import wrapped
 from symshape.ops.control.loop_state import Pattern
 from symshape.ops.control.sequences import POSITION, UNFOLLOWED, Run, SequenceType, role_of
 from symshape.ops.control.series import sum_below
+from symshape.ops.values.counters import counters_stay_small
+from symshape.ops.values.overflow import wrapped
 
 MAX_UNROLLED = 256  # trips that are followed one by one where no formula covers them all
 MAX_WIDENINGS = 12  # after that many trials, the state keeps nothing but its dtypes

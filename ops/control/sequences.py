@@ -35,8 +35,8 @@ from symshape.engine.ir.types import (
     shape_text,
 )
 from symshape.ops.concat import concat, split, stack
-from symshape.ops.contents.spans import whole_span
 from symshape.ops.control.series import sum_below
+from symshape.ops.values.spans import whole_span
 
 MAX_RUNS = 1024  # past this, a sequence keeps only what all its items share
 MAX_CHOICES = 16  # an item that may come from more runs has only what they share

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import Closure, Subgraph
 from symshape.engine.ir.registry import rule
+from symshape.engine.ir.subgraphs import Closure, Subgraph
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control import loop as loops
 from symshape.ops.control.branch import conditional, truth_of

@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike
 from symshape.algebra import Dim, Expr, Int, Truth, UndecidedError
 from symshape.engine.handles.numpy_dispatch import PREFIX
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import signature_of
 from symshape.engine.ir.registry import Function, rule
+from symshape.engine.ir.subgraphs import signature_of
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.conversions import as_integer, as_tensor
 from symshape.ops.dtypes import is_weak, promote, weak_scalar

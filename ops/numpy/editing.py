@@ -18,7 +18,6 @@ from symshape.ops.broadcast import (
     require_sizes,
 )
 from symshape.ops.concat import concat
-from symshape.ops.contents.spans import whole_span
 from symshape.ops.conversions import as_tensor, leaves
 from symshape.ops.dtypes import promote
 from symshape.ops.linalg import embed_diagonal, lower_triangle
@@ -39,6 +38,7 @@ from symshape.ops.numpy.decoding import (
 )
 from symshape.ops.operands import with_size
 from symshape.ops.reshape import move_axes, with_shape
+from symshape.ops.values.spans import whole_span
 
 # Assembling
 

@@ -7,11 +7,10 @@ from numpy.typing import DTypeLike
 
 from symshape.algebra import Int, ShapeError, any_of, eq, implies, parts_of, select
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.rule_kernel import CANDIDATES
+from symshape.engine.ir.rule_op import CANDIDATES
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.broadcast import broadcast_to
 from symshape.ops.concat import differences
-from symshape.ops.contents.spans import whole_span
 from symshape.ops.conversions import as_tensor
 from symshape.ops.elementwise import cast
 from symshape.ops.numpy.decoding import (
@@ -33,7 +32,8 @@ from symshape.ops.numpy.decoding import (
 from symshape.ops.numpy.ufuncs import OPERATORS, isclose
 from symshape.ops.operands import require_broadcastable, with_size
 from symshape.ops.reduce import along_axis, reduce
-from symshape.symbols import Pending
+from symshape.ops.values.spans import whole_span
+from symshape.symbols import Opaque
 
 _ON_UFUNCS = {
     "sum": np.add, "prod": np.multiply, "nansum": np.add, "nanprod": np.multiply,
@@ -46,7 +46,7 @@ _ON_UFUNCS = {
 def _over_candidates(
     op: Context,
     array: TensorType,
-    axes: Pending,
+    axes: Opaque,
     keepdims: bool,
     dtype: DType | None,
     needs_element: bool = False,
@@ -78,7 +78,7 @@ def _total(
 ) -> TensorType:
     if array.dims is None and axis is None and not keepdims:
         return TensorType((), probe(ufunc.reduce, array, dtype=dtype))
-    if isinstance(axis, Pending):
+    if isinstance(axis, Opaque):
         require_broadcastable(op, where, array.shape)
         needs_element = ufunc.identity is None and initial is None
         result = probe(ufunc.reduce, array, dtype=dtype)

@@ -15,8 +15,6 @@ from symshape.engine.handles.numpy_dispatch import STRETCHES, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.broadcast import broadcast_shapes, broadcast_to
-from symshape.ops.contents.masks import Derived
-from symshape.ops.contents.spans import whole_span
 from symshape.ops.conversions import as_tensor
 from symshape.ops.dtypes import promote
 from symshape.ops.elementwise import cast, elementwise
@@ -39,6 +37,8 @@ from symshape.ops.numpy.decoding import (
 from symshape.ops.numpy.promotion import elementwise_dtype, elementwise_dtypes
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reshape import move_axes, with_shape
+from symshape.ops.values.masks import Derived
+from symshape.ops.values.spans import whole_span
 
 # The ufuncs through which integers and bools are followed, and their operators.
 OPERATORS = {

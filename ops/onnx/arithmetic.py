@@ -8,7 +8,6 @@ from typing import TypeAlias
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.contents.floats import interval, may_tie_as_zeros
 from symshape.ops.creation import scalar
 from symshape.ops.einsum import einsum
 from symshape.ops.elementwise import cast, clip, elementwise
@@ -16,6 +15,7 @@ from symshape.ops.matmul import gemm, matmul
 from symshape.ops.onnx.decoding import Ints, adapter, dtype_of, ints, single
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reduce import along_axis, cumsum, reduce, top_k
+from symshape.ops.values.floats import interval, may_tie_as_zeros
 
 Bound: TypeAlias = TensorType | float | None  # an input, or before version 11 an attribute
 

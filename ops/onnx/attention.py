@@ -6,10 +6,10 @@ from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
-from symshape.ops.contents.spans import whole_span
 from symshape.ops.gather import require_rows
 from symshape.ops.onnx.decoding import adapter
 from symshape.ops.operands import require_broadcastable, require_shape, with_size
+from symshape.ops.values.spans import whole_span
 
 
 @adapter("Attention")

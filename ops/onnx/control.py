@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from symshape.algebra import Dim, any_of
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import Closure, MalformedError
+from symshape.engine.ir.subgraphs import Closure, MalformedError
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control.branch import conditional, truth_of
 from symshape.ops.control.loop import loop, scan

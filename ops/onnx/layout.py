@@ -10,9 +10,6 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Value, is_small
 from symshape.ops.broadcast import expand, tile
 from symshape.ops.concat import concat, split, split_evenly
-from symshape.ops.contents.cancelling import list_limits_behind
-from symshape.ops.contents.masks import same_elements
-from symshape.ops.contents.rounding import round_to_int
 from symshape.ops.creation import arange, full, scalar, shape_tensor
 from symshape.ops.gather import (
     gather,
@@ -27,6 +24,9 @@ from symshape.ops.operands import require_shape
 from symshape.ops.pad import pad
 from symshape.ops.reshape import as_matrix, reshape, squeeze, transpose, unsqueeze
 from symshape.ops.slicing import slice_axes
+from symshape.ops.values.cancelling import list_limits_behind
+from symshape.ops.values.masks import same_elements
+from symshape.ops.values.rounding import round_to_int
 
 _CONSTANT_DTYPES = {"int": "int64", "float": "float32", "string": "object"}
 

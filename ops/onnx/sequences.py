@@ -6,7 +6,7 @@ import numpy as np
 
 from symshape.algebra import Dim
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import Closure
+from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control.loop import loop
 from symshape.ops.control.loop_summary import Trip

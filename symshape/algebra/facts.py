@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from symshape.algebra.errors import ShapeError
 from symshape.algebra.expressions.conditions import conjuncts, meant, membership, negate
+from symshape.algebra.expressions.intervals import StridedInterval, spanning
 from symshape.algebra.expressions.nodes import (
     Cond,
     Dim,
@@ -22,7 +23,6 @@ from symshape.algebra.expressions.nodes import (
     variables_of,
 )
 from symshape.algebra.expressions.polynomials import is_linear
-from symshape.algebra.expressions.progressions import Progression, spanning
 from symshape.algebra.expressions.walking import rebuild, substitute
 from symshape.algebra.prover.definitions import definition_from
 from symshape.algebra.prover.omega import Budget, GaveUp
@@ -47,7 +47,7 @@ _PROOF_STEPS = 4_000  # for one search: some tens of milliseconds
 _RESERVE_STEPS = 20_000
 _STEPS_EARNED = 50
 
-Stated: TypeAlias = "Truth | tuple[Var, Progression]"
+Stated: TypeAlias = "Truth | tuple[Var, StridedInterval]"
 
 
 class Facts:
@@ -118,7 +118,7 @@ class Facts:
         else:
             self._declare(var, values)
 
-    def _declare(self, var: Var, values: Progression) -> None:
+    def _declare(self, var: Var, values: StridedInterval) -> None:
         self._stated.append((var, values))
         self.derived.clear()
         self.ranges.declare(var, values)

@@ -15,8 +15,8 @@ from symshape.engine.queries.reports import Constraint
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher
-from symshape.engine.update.entry import ConcreteShape
-from symshape.engine.update.variant import Variant
+from symshape.engine.update.function import ConcreteShape
+from symshape.engine.update.specialization import Specialization
 from symshape.symbols import IntSymbol, Symbol
 
 Point: TypeAlias = dict[Variable, int]
@@ -45,9 +45,9 @@ def all_shapes(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, Conc
 
 
 def _inner_shapes(engine: SymbolEngine, given: Mapping[str, object]) -> dict[str, ConcreteShape]:
-    variant, point = solve(workspace_of(engine).state.dispatcher, given)
+    specialization, point = solve(workspace_of(engine).state.dispatcher, given)
     runs: dict[str, list[ConcreteShape]] = defaultdict(list)
-    for _, frame in all_frames(variant.steps, variant.calls):
+    for _, frame in all_frames(specialization.nodes, specialization.calls):
         known = dict(point)
         if evaluate(frame.condition, known) is not False:
             for name, value in frame.values.items():
@@ -64,7 +64,7 @@ def shape_at(dims: Sequence[Dim | None] | None, point: Mapping[Variable, int]) -
 def branches_of(engine: SymbolEngine) -> list[Truth]:
     """The condition under which each subgraph runs, with those of the ones around it."""
     graph = workspace_of(engine).graph
-    return list({frame.condition: None for _, frame in all_frames(graph.steps, graph.calls)})
+    return list({frame.condition: None for _, frame in all_frames(graph.nodes, graph.calls)})
 
 
 def switches_of(engine: SymbolEngine) -> list[Var]:
@@ -86,8 +86,8 @@ def symbol_of(workspace: Workspace, formula: Dim) -> IntSymbol:
     return symbol
 
 
-def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Variant, Point]:
-    """The variant that serves a request, and the values that it gives to variables."""
+def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Specialization, Point]:
+    """The specialization that serves a request, and the values that it gives to variables."""
     solution = dispatcher.solve(Binding.of(given, dispatcher.root))
-    variant, known = solution.variant, solution.environment
-    return variant, {v: known[v] for v in variant.variables.values() if v in known}
+    specialization, known = solution.specialization, solution.environment
+    return specialization, {v: known[v] for v in specialization.variables.values() if v in known}

@@ -27,24 +27,24 @@ from symshape.algebra.expressions.integers import total
 from symshape.algebra.expressions.nodes import Sum
 from symshape.algebra.expressions.polynomials import linear_in
 from symshape.engine.ir.graph import facts_of
-from symshape.engine.update.variant import Variant
+from symshape.engine.update.specialization import Specialization
 
 BEYOND = 2**62  # No size is larger. Exporters write such a number for "no limit".
 
 
 class UpperBounds:
-    """Bounds in terms of the `known` variables. They hold wherever the variant serves."""
+    """Bounds in terms of the `known` variables. They hold wherever the specialization serves."""
 
-    def __init__(self, variant: Variant, known: Collection[Variable]) -> None:
+    def __init__(self, specialization: Specialization, known: Collection[Variable]) -> None:
         self._known = frozenset(known)
         self._nonnegative: dict[Variable, list[Dim]] = {}  # what is stated about each open one
         self._choices: list[Cond] = []  # disjunctions about open ones, which a branch may decide
         self._found: dict[Int, Dim | None] = {}
         self._pending: set[Int] = set()
         # Only what a request is checked for, so nothing about the data.
-        self.facts = facts_of(variant.ranges)
+        self.facts = facts_of(specialization.ranges)
         self._certain = self.facts  # those that hold even if an open condition of `given` does not
-        for check in variant.ordered_checks:
+        for check in specialization.ordered_checks:
             # That a size fits a float or an int64 says nothing about how large the data make it.
             if check.kind != "limit" or self._is_known(check.condition):
                 self._learn(check.condition)

@@ -12,10 +12,10 @@ import attrs
 import numpy as np
 
 from symshape.algebra import Expr, RealVar, Var, Variable, substitute, text
-from symshape.engine.ir.kernels import Subgraph
+from symshape.engine.ir.nodes import Node, Op
 from symshape.engine.ir.registry import RULES, Rule
-from symshape.engine.ir.rule_kernel import RuleKernel
-from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.rule_op import RuleOp
+from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import variables_in
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), np.generic, np.dtype)
@@ -31,12 +31,12 @@ def _fields(record: Any) -> dict[str, Any]:
 
 
 class Wiring:
-    """The steps behind some values, operands first, in an order that only the edges decide."""
+    """The nodes behind some values, operands first, in an order that only the edges decide."""
 
-    def __init__(self, steps: Sequence[Step], producer: Callable[[str], int | None]) -> None:
-        self._steps, self._producer = steps, producer
+    def __init__(self, nodes: Sequence[Node], producer: Callable[[str], int | None]) -> None:
+        self._nodes, self._producer = nodes, producer
         self.order: list[int] = []
-        self.made: dict[str, tuple[int, int]] = {}  # the step's place in `order`, and which output
+        self.made: dict[str, tuple[int, int]] = {}  # the node's place in `order`, and which output
         self.sources: dict[str, None] = {}
 
     def visit(self, names: Sequence[str]) -> None:
@@ -49,12 +49,12 @@ class Wiring:
             if index is None:
                 self.sources[name] = None
             elif is_ready:
-                for position, output in enumerate(self._steps[index].outputs):
+                for position, output in enumerate(self._nodes[index].outputs):
                     self.made[output] = len(self.order), position
                 self.order.append(index)
             else:
                 stack.append((name, True))
-                stack += [(operand, False) for operand in reversed(self._steps[index].inputs)]
+                stack += [(operand, False) for operand in reversed(self._nodes[index].inputs)]
 
     def described(
         self,
@@ -64,15 +64,15 @@ class Wiring:
     ) -> list[object]:
         sources = {name: source(name) for name in self.sources}
         known = self.made | sources | {"": None}
-        steps = [
-            (spell(kernel), [known[name] for name in inputs], [*map(bool, made)])
-            for kernel, inputs, made, _ in map(self._steps.__getitem__, self.order)
+        nodes = [
+            (spell(op), [known[name] for name in inputs], [*map(bool, made)])
+            for op, inputs, made, _ in map(self._nodes.__getitem__, self.order)
         ]
-        return [steps, [known[name] for name in outputs]]
+        return [nodes, [known[name] for name in outputs]]
 
 
 class Speller:
-    """Spells kernels, types and formulas. `variables` maps each variable to a numbered twin."""
+    """Spells ops, types and formulas. `variables` maps each variable to a numbered twin."""
 
     def __init__(self) -> None:
         self.variables: dict[Variable, Variable] = {}
@@ -115,8 +115,8 @@ class Speller:
         if isinstance(value, Rule):
             is_shared = value.is_built_in or RULES.find(value.name, value.since) is value
             return spell((value.name, value.since, None if is_shared else value.function))
-        if isinstance(value, Kernel):
-            return self._kernel(value)
+        if isinstance(value, Op):
+            return self._op(value)
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, CodeType):
@@ -129,19 +129,19 @@ class Speller:
             return type(value).__name__, spell(_fields(value))
         return self._reduced(value)
 
-    def _kernel(self, kernel: Kernel) -> object:
+    def _op(self, op: Op) -> object:
         """By its public parts. Of the values that its subgraphs capture, only the places count."""
-        if isinstance(kernel, RuleKernel):
-            parts = {**kernel.arguments, "": kernel.rule}
-        elif attrs.has(type(kernel)):
-            parts = _fields(kernel)
+        if isinstance(op, RuleOp):
+            parts = {**op.arguments, "": op.rule}
+        elif attrs.has(type(op)):
+            parts = _fields(op)
         else:
-            parts = {name: part for name, part in vars(kernel).items() if not name.startswith("_")}
+            parts = {name: part for name, part in vars(op).items() if not name.startswith("_")}
         bodies = {name: part for name, part in parts.items() if isinstance(part, Subgraph)}
-        bodies |= parts.pop("bodies", {}) if not isinstance(kernel, RuleKernel) else {}
+        bodies |= parts.pop("bodies", {}) if not isinstance(op, RuleOp) else {}
         captured = parts.pop("captured", ()) if bodies else ()
         places = [[*map(captured.index, body.captured)] for _, body in sorted(bodies.items())]
-        return type(kernel).__name__, self.spell(parts), places
+        return type(op).__name__, self.spell(parts), places
 
     def _reduced(self, value: object) -> str:
         """Of any other object, what pickle would take."""
@@ -163,8 +163,8 @@ class Speller:
         return self.spell((function.__code__, defaults, captured))
 
     def _body(self, body: Subgraph) -> object:
-        producers = {name: i for i, step in enumerate(body.steps) for name in step.outputs}
-        wiring = Wiring(body.steps, producers.get)
+        producers = {name: i for i, node in enumerate(body.nodes) for name in node.outputs}
+        wiring = Wiring(body.nodes, producers.get)
         wiring.visit([*body.outputs, *producers])
         given = {name: i for i, name in enumerate([*body.inputs, *body.captured])}
         constants: dict[str, int] = {}

@@ -60,8 +60,8 @@ def _shapes(engine: SymbolEngine) -> Iterator[tuple[Shape, int, Operation]]:
     graph = workspace.graph
     uses: Counter[TensorType] = Counter()
     first_maker: dict[TensorType, int] = {}
-    for index, step in enumerate(graph.steps):
-        for value in map(graph.values.__getitem__, step.outputs):
+    for index, node in enumerate(graph.nodes):
+        for value in map(graph.values.__getitem__, node.outputs):
             if isinstance(value, TensorType):
                 uses[value] += 1
                 first_maker.setdefault(value, index)

@@ -14,10 +14,10 @@ from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.sizing import assuming, require_dims
 from symshape.engine.ir.nesting import all_frames
-from symshape.engine.ir.steps import Call, Fork, Step
+from symshape.engine.ir.nodes import ConditionalType, InferenceResult, Node
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.engine.update.variant import Variant
+from symshape.engine.update.specialization import Specialization
 from symshape.symbols import IntSymbol, Operation
 
 Path: TypeAlias = "tuple[Truth, ...]"  # the conditions of the branches around an operation
@@ -66,12 +66,12 @@ class Flops:
         Of two branches that the request leaves open, the costlier one counts.
         Raises UndecidedError if a size has no bound, or an operation could not be followed.
         """
-        variant, known = solve(self._dispatcher, {**(inputs or {}), **dims})
-        for index, reason in _gaps(variant).items():
-            label = variant.steps[index].title
+        specialization, known = solve(self._dispatcher, {**(inputs or {}), **dims})
+        for index, reason in _gaps(specialization).items():
+            label = specialization.nodes[index].title
             raise UndecidedError(f"the FLOPs of {label!r} are not known: {reason}")
         variables = list(known)
-        bounds = UpperBounds(variant, variables)
+        bounds = UpperBounds(specialization, variables)
 
         def most(factor: Dim) -> int:
             size: int | None = evaluate(bounds.of_size(factor), known)
@@ -79,8 +79,10 @@ class Flops:
                 raise UndecidedError(f"the FLOPs grow with {text(factor)}, which has no bound")
             return size
 
-        products = _products(variant).items()
-        require_dims(variant, [factor for factors, _ in products for factor in factors], variables)
+        products = _products(specialization).items()
+        require_dims(
+            specialization, [factor for factors, _ in products for factor in factors], variables
+        )
         by_path: Counter[Path] = Counter()
         for factors, count in products:
             conditions = (factor.args[0] for factor in factors if _is_switch(factor))
@@ -122,29 +124,31 @@ def _costliest(by_path: Mapping[Path, int]) -> int:
     return by_path.get((), 0) + sum(max(cost.get(side, 0) for side in pair) for pair in pairs)
 
 
-def _products(variant: Variant) -> Counter[tuple[Dim, ...]]:
-    return Counter(factors for call in variant.calls for factors in call.flops)
+def _products(specialization: Specialization) -> Counter[tuple[Dim, ...]]:
+    return Counter(factors for call in specialization.calls for factors in call.flops)
 
 
-def _gaps(variant: Variant) -> dict[int, str]:
+def _gaps(specialization: Specialization) -> dict[int, str]:
     gaps = {}
-    for index, (step, call) in enumerate(zip(variant.steps, variant.calls, strict=True)):
+    for index, (node, call) in enumerate(
+        zip(specialization.nodes, specialization.calls, strict=True)
+    ):
         if missing := [message for kind, message in call.notes if kind in ("no rule", "limit")]:
             gaps[index] = missing[0]
-        elif _has_no_rank([variant.values[name] for name in step.inputs], step, call):
+        elif _has_no_rank([specialization.values[name] for name in node.inputs], node, call):
             gaps[index] = "a rank is unknown"
     return gaps
 
 
-def _has_no_rank(inputs: list[object], step: Step, call: Call) -> bool:
+def _has_no_rank(inputs: list[object], node: Node, call: InferenceResult) -> bool:
     """A rule ends at an unknown rank, before it could say whether it counts."""
     values = [*inputs, *call.outputs]
-    for _, frame in all_frames([step], [call]):
+    for _, frame in all_frames([node], [call]):
         values += frame.values.values()
     return any(map(_is_unranked, values))
 
 
 def _is_unranked(value: object) -> bool:
-    if isinstance(value, Fork):  # What reads it is inferred, and counted, for each side.
+    if isinstance(value, ConditionalType):  # What reads it is inferred, and counted, for each side.
         return _is_unranked(value.then) or _is_unranked(value.otherwise)
     return isinstance(value, TensorType) and value.dims is None

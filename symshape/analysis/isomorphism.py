@@ -1,7 +1,7 @@
 """Whether two graphs are the same but for names, and a fingerprint that says so.
 
 Both rest on one description, in which a number stands for each name: inputs are numbered by
-position, steps in the order in which a walk back from the outputs finishes them.
+position, nodes in the order in which a walk back from the outputs finishes them.
 """
 
 from __future__ import annotations
@@ -12,13 +12,13 @@ from symshape.algebra import Expr, Var, variables_of
 from symshape.analysis.canonical import Speller, Wiring, digest
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.kernels import Subgraph
-from symshape.engine.ir.rule_kernel import is_on_symbols
-from symshape.engine.ir.steps import Kernel, is_on_dims
+from symshape.engine.ir.nodes import Op, is_on_dims
+from symshape.engine.ir.rule_op import is_on_symbols
+from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import Composite, TensorType, variables_in
 from symshape.engine.queries.claims import linked
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.symbols import Operand, Pending, Symbol
+from symshape.symbols import Opaque, Operand, Symbol
 from symshape.symbols.host import host_of
 from symshape.version import VERSION
 
@@ -64,11 +64,11 @@ def _layout(operand: object, names: list[str]) -> object:
     return repr(operand) if parts is None else _layout(parts, names)
 
 
-def _inner_names(kernel: Kernel) -> list[object]:
-    """Those of the values in a kernel's subgraphs."""
-    parts = (*getattr(kernel, "kwargs", kernel.attrs).values(), getattr(kernel, "body", None))
+def _inner_names(op: Op) -> list[object]:
+    """Those of the values in an op's subgraphs."""
+    parts = (*getattr(op, "kwargs", op.attrs).values(), getattr(op, "body", None))
     bodies = (part for part in parts if isinstance(part, Subgraph))
-    return [(step.outputs, _inner_names(step.kernel)) for body in bodies for step in body.steps]
+    return [(node.outputs, _inner_names(node.op)) for body in bodies for node in body.nodes]
 
 
 class _Description:
@@ -77,7 +77,7 @@ class _Description:
     def __init__(self, graph: Graph, outputs: Sequence[str], whole: bool) -> None:
         self._graph, self._outputs, self._whole = graph, outputs, whole
         self._speller = Speller()
-        self._wiring = Wiring(graph.steps, graph.producer)
+        self._wiring = Wiring(graph.nodes, graph.producer)
         self._wiring.visit(outputs)
         if whole:
             self._wiring.visit(self._unread())
@@ -86,23 +86,23 @@ class _Description:
     def _unread(self) -> list[str]:
         """Results that lead nowhere still have shapes and needs. Asking a question leaves none."""
         graph = self._graph
-        steps = [
-            step
-            for step, call in zip(graph.steps, graph.calls, strict=True)
-            if not is_on_symbols(step.kernel)
+        nodes = [
+            node
+            for node, call in zip(graph.nodes, graph.calls, strict=True)
+            if not is_on_symbols(node.op)
             and (call.needs or any(isinstance(x, TensorType | Composite) for x in call.outputs))
         ]
-        read = {name for _, inputs, _, _ in steps for name in inputs}
-        return [name for _, _, outputs, _ in steps for name in outputs if name not in read]
+        read = {name for _, inputs, _, _ in nodes for name in inputs}
+        return [name for _, _, outputs, _ in nodes for name in outputs if name not in read]
 
     def _facts_on_contents(self) -> list[str]:
-        """A fact such as `layout == "nchw"` has no formula, so its steps must tell what it is."""
+        """A fact such as `layout == "nchw"` has no formula, so its nodes must tell what it is."""
         reached = {*self._wiring.sources, *self._wiring.made}
         found: list[str] = []
-        for (kernel, inputs, outputs, _), call in zip(
-            self._graph.steps, self._graph.calls, strict=True
+        for (op, inputs, outputs, _), call in zip(
+            self._graph.nodes, self._graph.calls, strict=True
         ):
-            if is_on_symbols(kernel) and (self._whole or not reached.isdisjoint(inputs)):
+            if is_on_symbols(op) and (self._whole or not reached.isdisjoint(inputs)):
                 reached.update(outputs)
                 if any(n.kind != "bound" and not is_on_dims(n.condition) for n in call.needs):
                     found += outputs
@@ -113,8 +113,7 @@ class _Description:
         inputs = {
             name: declared
             for name, declared in graph.inputs.items()
-            if isinstance(declared, TensorType | Pending)
-            and (self._whole or name in wiring.sources)
+            if isinstance(declared, TensorType | Opaque) and (self._whole or name in wiring.sources)
         }
         self._number_variables(inputs)
         positions = {name: position for position, name in enumerate(inputs)}
@@ -127,14 +126,14 @@ class _Description:
                 return "formula", spell(graph.inputs[name])
             return "constant", constants.setdefault(name, len(constants)), spell(graph.values[name])
 
-        steps = wiring.described(self._outputs, source, spell)
+        nodes = wiring.described(self._outputs, source, spell)
         facts = self._facts()
         ranges = [
             (spell(v), v.role, graph.ranges.get(v) if isinstance(v, Var) else None)
             for v in self._speller.variables
         ]
         defaults = [spell(graph.defaults.get(name)) for name in (*inputs, *constants)]
-        structure = layout, [*map(spell, inputs.values())], steps, facts, ranges, defaults
+        structure = layout, [*map(spell, inputs.values())], nodes, facts, ranges, defaults
         return digest((structure, self._names([*inputs, *constants])) if with_names else structure)
 
     def _names(self, sources: list[str]) -> object:
@@ -143,7 +142,7 @@ class _Description:
         tensors = [name for name, value in graph.values.items() if isinstance(value, TensorType)]
         places = [(name, self._wiring.made.get(name)) for name in tensors]
         variables = [n for n, v in graph.variables.items() if v in self._speller.variables]
-        inner = [_inner_names(step.kernel) for step in graph.steps]
+        inner = [_inner_names(node.op) for node in graph.nodes]
         spellings = (
             [variable.name for variable in numbered],
             variables,
@@ -168,7 +167,7 @@ class _Description:
                 number(variable for variable in made if variable.role != "dim")
 
     def _facts(self) -> list[str]:
-        """What is needed of these variables, beyond what the steps themselves imply."""
+        """What is needed of these variables, beyond what the nodes themselves imply."""
         graph, speller = self._graph, self._speller
         own = set(self._wiring.order)
         implied = {need for index in own for need in graph.calls[index].needs}
@@ -176,7 +175,7 @@ class _Description:
             need.condition
             for need in graph.requirements.values()
             if need.kind in ("declared", "guard")
-            or (need.kind == "constraint" and need not in implied and need.step not in own)
+            or (need.kind == "constraint" and need not in implied and need.node not in own)
         ]
         if not self._whole:
             conditions, _ = linked(conditions, speller.variables)
@@ -186,6 +185,6 @@ class _Description:
         conditions += [
             need.condition
             for need in graph.requirements.values()
-            if need.kind == "bound" and need.step not in own and sizes & need.condition.variables
+            if need.kind == "bound" and need.node not in own and sizes & need.condition.variables
         ]
         return sorted(map(speller.spell, conditions))

@@ -10,7 +10,7 @@ from symshape.analysis.access import Point, solve, workspace_of
 from symshape.analysis.region import Region
 from symshape.engine.ir.types import TensorType
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.engine.update.variant import Variant
+from symshape.engine.update.specialization import Specialization
 
 _SHORTEST_PATTERN = 4  # Fewer sizes, or stretches of them, are read faster when written out.
 
@@ -61,14 +61,16 @@ def least_inputs(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, tu
     """
     dispatcher = workspace_of(engine).state.dispatcher
     shape_tensors = _shape_tensors(dispatcher.root)
-    variant, fixed = solve(dispatcher, given)
+    specialization, fixed = solve(dispatcher, given)
     for name in shape_tensors:
-        for element in variant.inputs[name].values:
+        for element in specialization.inputs[name].values:
             if isinstance(element, Var) and element not in fixed:
-                fixed[element] = _least_point(Region(variant, fixed, element), given)[element]
-    point = fixed | _least_point(Region(variant, fixed), given)
+                fixed[element] = _least_point(Region(specialization, fixed, element), given)[
+                    element
+                ]
+    point = fixed | _least_point(Region(specialization, fixed), given)
     shapes = {}
-    for name, tensor in variant.inputs.items():
+    for name, tensor in specialization.inputs.items():
         if isinstance(tensor, TensorType):
             if tensor.dims is None:
                 raise ShapeError(f"{name!r} has no declared rank; give its shape with --input")
@@ -86,12 +88,15 @@ def _least_point(region: Region, given: Mapping[str, int]) -> Point:
     return point
 
 
-def _shape_tensors(variant: Variant) -> list[str]:
+def _shape_tensors(specialization: Specialization) -> list[str]:
     """The inputs of integers on whose elements some tensor's shape depends."""
-    sizes = [*(size for dims in variant.formulas for size in dims or ()), *variant.awaited]
+    sizes = [
+        *(size for dims in specialization.formulas for size in dims or ()),
+        *specialization.awaited,
+    ]
     used = {variable for size in sizes for variable in variables_of(size)}
     return [
         name
-        for name, tensor in variant.inputs.items()
+        for name, tensor in specialization.inputs.items()
         if isinstance(tensor, TensorType) and not used.isdisjoint(tensor.values or ())
     ]

@@ -20,12 +20,12 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.components import components
-from symshape.algebra.expressions.progressions import spanning
+from symshape.algebra.expressions.intervals import spanning
 from symshape.algebra.prover.narrowing import Propagator
 from symshape.algebra.prover.ranges import Ranges
 from symshape.analysis.access import Point
 from symshape.analysis.bounds import BEYOND
-from symshape.engine.update.variant import Variant
+from symshape.engine.update.specialization import Specialization
 
 _MAX_STEPS = 4000  # of one search: a few seconds, and enough to halve five dims down to one size
 _STEPS_PER_DIM = 20  # more, for a model with many dims
@@ -39,27 +39,32 @@ class _Group(NamedTuple):
 
 
 class Region:
-    """The legal points of one variant, whose assumptions count as constraints.
+    """The legal points of one specialization, whose assumptions count as constraints.
 
     All dims that are not `fixed` are open, and so is `varied`, which the data may decide.
     """
 
     def __init__(
-        self, variant: Variant, fixed: Mapping[Variable, int], varied: Var | None = None
+        self,
+        specialization: Specialization,
+        fixed: Mapping[Variable, int],
+        varied: Var | None = None,
     ) -> None:
         self.fixed = dict(fixed)
-        dims = [v for v in variant.variables.values() if isinstance(v, Var)]
+        dims = [v for v in specialization.variables.values() if isinstance(v, Var)]
         self.open = [v for v in dims if (v.role == "dim" or v is varied) and v not in fixed]
         stated: list[tuple[Truth, str]] = [
             (condition, f"{text(condition)}, declared for {variable.name}")
             for variable in self.open
-            for condition in variant.ranges[variable].conditions(variable)
+            for condition in specialization.ranges[variable].conditions(variable)
         ]
         if varied is not None and varied.role != "dim":
             stated.append((varied >= 0, "no size is negative"))
-        tidy = [*variant.assumptions, *variant.checks]
-        untidied = [check for check in variant.ordered_checks if not check.sources]
-        stated += [(check.condition, check.in_words(variant.steps)) for check in (*tidy, *untidied)]
+        tidy = [*specialization.assumptions, *specialization.checks]
+        untidied = [check for check in specialization.ordered_checks if not check.sources]
+        stated += [
+            (check.condition, check.in_words(specialization.nodes)) for check in (*tidy, *untidied)
+        ]
         parts = [(p, words) for c, words in stated for p in conjuncts(substitute(c, fixed))]
         self.is_empty = any(part is False for part, _ in parts)
         is_open = set(self.open).issuperset

@@ -23,7 +23,7 @@ from symshape.engine.ir.types import DType, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.queries.reports import Constraint
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.engine.update.entry import ConcreteShape
+from symshape.engine.update.function import ConcreteShape
 from symshape.symbols import Operation
 
 Sizes: TypeAlias = Mapping[str, ConcreteShape]

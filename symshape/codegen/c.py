@@ -14,7 +14,7 @@ from functools import reduce
 
 from symshape.algebra import Expr, Real, RealVar, Scalar
 from symshape.algebra.expressions.nodes import Sum
-from symshape.codegen.lowering import Routine, Writer
+from symshape.codegen.lowering import Schedule, Writer
 from symshape.codegen.module import OVERFLOWED, PASSED, Choice, Function, Result, Sizes
 
 _LIMIT = 2**63 - 1
@@ -125,7 +125,7 @@ _MATH = """\
 class CWriter(Writer):
     """The routine's integer parameters are `a[...]`, and the floats after them `x[...]`."""
 
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: Schedule) -> None:
         floats = sum(isinstance(parameter, RealVar) for parameter in routine.parameters)
         integers = [f"a[{i}]" for i in range(len(routine.parameters) - floats)]
         super().__init__(routine, [*integers, *(f"x[{i}]" for i in range(floats))])

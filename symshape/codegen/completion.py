@@ -1,4 +1,4 @@
-"""`Completion`: whether the variables that a request leaves open can meet the conditions on them.
+"""`Projection`: whether the variables that a request leaves open can meet the conditions on them.
 
 Formulas are simplified under all facts. After `i < n//4`, the length of `x[:4]` is 4, which is
 wrong for `n = 3`. So a request that gives only `n` must be one for which some `i` exists.
@@ -32,8 +32,8 @@ from symshape.algebra import (
 )
 from symshape.algebra.components import components
 from symshape.algebra.expressions.conditions import membership
+from symshape.algebra.expressions.intervals import StridedInterval
 from symshape.algebra.expressions.polynomials import cofactor, linear_in
-from symshape.algebra.expressions.progressions import Progression
 from symshape.algebra.expressions.walking import Values
 from symshape.algebra.prover.omega import Budget
 from symshape.algebra.prover.ranges import Ranges
@@ -47,7 +47,7 @@ _USUAL_POWERS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16)
 _COMPARISONS = ("ge", "eq", "ne")
 
 
-class Completion:
+class Projection:
     """Conditions that open variables tie together, and a test on the known variables alone.
 
     If `test` holds, the open variables have values that meet the conditions. If it `is_exact`, the
@@ -59,7 +59,7 @@ class Completion:
         self,
         conditions: list[Cond],
         known: Container[Variable],
-        range_of: Callable[[Var], Progression],
+        range_of: Callable[[Var], StridedInterval],
     ) -> None:
         self.conditions = conditions
         variables = sorted({v for c in conditions for v in c.variables}, key=lambda v: v.serial)
@@ -181,11 +181,13 @@ class Completion:
 
 
 def completions(
-    conditions: Iterable[Cond], known: Container[Variable], range_of: Callable[[Var], Progression]
-) -> list[Completion]:
+    conditions: Iterable[Cond],
+    known: Container[Variable],
+    range_of: Callable[[Var], StridedInterval],
+) -> list[Projection]:
     """One for each group of conditions that shares no open variable with the others."""
     groups = components(conditions, lambda c: [v for v in c.variables if v not in known])
-    return [Completion(group, known, range_of) for group in groups]
+    return [Projection(group, known, range_of) for group in groups]
 
 
 def _linear(value: Dim, variable: Var) -> tuple[int, Dim] | None:

@@ -31,7 +31,7 @@ Formula = TypeVar("Formula")
 _ASSOCIATIVE = ("min", "max", "broadcast")
 
 
-class Routine:
+class Schedule:
     """What can be computed from some observed sizes, and in which order.
 
     The caller passes one number for each of `observed`; these are the `parameters`. `solved`
@@ -122,7 +122,7 @@ class Routine:
         self._assign(variable, formula)
         return variable
 
-    def taking(self, parameters: Sequence[Variable], fixed: Mapping[Expr, Scalar]) -> Routine:
+    def taking(self, parameters: Sequence[Variable], fixed: Mapping[Expr, Scalar]) -> Schedule:
         """A copy that takes its parameters in this order, but for those that are `fixed`."""
         twin = copy.copy(self)
         twin.parameters, twin.solved = list(parameters), {**fixed, **self.solved}
@@ -204,7 +204,7 @@ class Writer(ABC):
     rounding of a float that is not finite, gives 0. Where that matters, a constraint refuses.
     """
 
-    def __init__(self, routine: Routine, parameters: Iterable[str]) -> None:
+    def __init__(self, routine: Schedule, parameters: Iterable[str]) -> None:
         self.lines: list[str] = []
         self.routine = routine
         self._names: dict[object, str] = dict(zip(routine.parameters, parameters, strict=True))

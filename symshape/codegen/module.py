@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from attrs import frozen
 
 from symshape.algebra import Scalar, Truth
-from symshape.codegen.lowering import Routine
+from symshape.codegen.lowering import Schedule
 
 
 class Status(IntEnum):
@@ -55,7 +55,7 @@ Result: TypeAlias = "Scalar | Choice | tuple[Result, ...] | None"
 class Function(NamedTuple):
     """Gives `results`, a nested tuple of formulas and shapes, unless one of the tests fails."""
 
-    routine: Routine
+    routine: Schedule
     tests: Sequence[tuple[Truth, int]]  # each with the number of its check
     results: tuple[Result, ...]
 

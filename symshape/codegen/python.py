@@ -10,7 +10,7 @@ from typing import Any
 from symshape.algebra import Expr, Real, Truth
 from symshape.algebra.expressions.nodes import Monomial, Sum
 from symshape.algebra.expressions.polynomials import terms_of
-from symshape.codegen.lowering import Routine, Writer
+from symshape.codegen.lowering import Schedule, Writer
 from symshape.codegen.module import Choice, Result
 
 _TEMPLATES = {
@@ -62,7 +62,7 @@ def _power(a, b):
 class PythonWriter(Writer):
     """The routine's parameters are `a0`, `a1` and so on."""
 
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: Schedule) -> None:
         self.parameters = [f"a{i}" for i in range(len(routine.parameters))]
         self._has_floats = False
         super().__init__(routine, self.parameters)
@@ -147,7 +147,7 @@ exec(PRELUDE, _HELPERS)
 
 
 def function(
-    routine: Routine, conditions: Sequence[Truth], results: tuple[Result, ...]
+    routine: Schedule, conditions: Sequence[Truth], results: tuple[Result, ...]
 ) -> Callable[..., Any]:
     """A function of the routine's parameters: `results`, or None unless all `conditions` hold."""
     writer = PythonWriter(routine)

@@ -25,8 +25,8 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.components import components
+from symshape.algebra.expressions.intervals import StridedInterval
 from symshape.algebra.expressions.nodes import sort_key
-from symshape.algebra.expressions.progressions import Progression
 from symshape.algebra.prover.narrowing import Propagator
 from symshape.algebra.prover.omega import Budget, GaveUp
 from symshape.algebra.prover.ranges import Ranges
@@ -47,7 +47,7 @@ _FAR_BELOW = -(2**64)  # a variable that may be this low is taken to have no lea
 class Problem:
     """Conditions on integer variables with these ranges. Where one is undefined, it fails."""
 
-    def __init__(self, conditions: Iterable[Truth], ranges: Mapping[Var, Progression]) -> None:
+    def __init__(self, conditions: Iterable[Truth], ranges: Mapping[Var, StridedInterval]) -> None:
         parts = {part for condition in conditions for part in conjuncts(condition)}
         self._conditions = sorted(parts, key=sort_key)
         self._variables = list(ranges)

@@ -16,11 +16,11 @@ from symshape.algebra import Cond, Expr, Facts, LimitError, ShapeError, Truth, V
 from symshape.engine.editing.declaring import ShapeLike, declare_tensor
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Range
-from symshape.engine.ir.kernels import MalformedError
+from symshape.engine.ir.nodes import InferenceResult, Node, Requirement
 from symshape.engine.ir.registry import BUILT_IN
-from symshape.engine.ir.replay import Recipe
-from symshape.engine.ir.rule_kernel import RuleKernel, Slot
-from symshape.engine.ir.steps import Call, Requirement, Step
+from symshape.engine.ir.replay import GraphDef
+from symshape.engine.ir.rule_op import RuleOp, Slot
+from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import TensorType, Value, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.nodes import NodeWriter
@@ -50,7 +50,7 @@ class GraphBuilder(NodeWriter):
         self._graph = self._workspace.graph
 
     def __enter__(self) -> Self:
-        self._ways_back.append(self._workspace.history.way_back())
+        self._ways_back.append(self._workspace.history.savepoint())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -85,10 +85,10 @@ class GraphBuilder(NodeWriter):
     @property
     def step_count(self) -> int:
         """How many nodes the engine holds."""
-        return len(self._graph.steps)
+        return len(self._graph.nodes)
 
     @property
-    def calls(self) -> Sequence[Call]:
+    def calls(self) -> Sequence[InferenceResult]:
         """What each node's rule gave, in order: its outputs, needs and FLOPs. Change nothing."""
         return self._graph.calls
 
@@ -187,8 +187,8 @@ class GraphBuilder(NodeWriter):
         name = self._workspace.ref_of(truth).name
         with self._graph.atomic():
             self._workspace.derived.record([name], self._graph)
-            kernel = RuleKernel(BUILT_IN[ON_SYMBOLS + "guard"], (Slot(0),), {})
-            self.extend([Step(kernel, [name], [], source)])
+            op = RuleOp(BUILT_IN[ON_SYMBOLS + "guard"], (Slot(0),), {})
+            self.extend([Node(op, [name], [], source)])
 
     def audit(self, check: Audit) -> None:
         """Add a slow check of the finished engine, which runs only if `diagnostics` is read."""
@@ -196,44 +196,44 @@ class GraphBuilder(NodeWriter):
 
     # Steps
 
-    def extend(self, steps: Sequence[Step]) -> None:
-        """Add many nodes at once, for a front end that makes kernels of its own.
+    def extend(self, steps: Sequence[Node]) -> None:
+        """Add many nodes at once, for a front end that makes ops of its own.
 
         Nothing is checked that would cost time: an input that does not exist raises KeyError.
         """
-        done = len(self._graph.steps)
+        done = len(self._graph.nodes)
         try:
             with collector_paused():
                 return self._graph.extend(steps)
         except ShapeError as error:
-            remaining = steps[len(self._graph.steps) - done :]
+            remaining = steps[len(self._graph.nodes) - done :]
             self._drop_assumptions_or_raise(error, remaining[0])
         return self.extend(remaining)
 
-    def _add(self, step: Step) -> None:
+    def _add(self, node: Node) -> None:
         graph = self._graph
-        if not graph.values.keys().isdisjoint(step.outputs):
-            self._check_unused(step.outputs)
+        if not graph.values.keys().isdisjoint(node.outputs):
+            self._check_unused(node.outputs)
         try:
-            return graph.extend((step,))
+            return graph.extend((node,))
         except KeyError:
             derived = self._workspace.derived
-            if not derived.ancestry(step.inputs, graph.values):
-                self._check_defined(step.inputs)
+            if not derived.ancestry(node.inputs, graph.values):
+                self._check_defined(node.inputs)
                 raise
             with graph.atomic():  # It reads a symbol, which joins the graph only now.
-                derived.record(step.inputs, graph)
-                return self._add(step)
+                derived.record(node.inputs, graph)
+                return self._add(node)
         except ShapeError as error:
-            self._drop_assumptions_or_raise(error, step)
-        return self._add(step)
+            self._drop_assumptions_or_raise(error, node)
+        return self._add(node)
 
-    def _drop_assumptions_or_raise(self, error: ShapeError, failed: Step) -> None:
+    def _drop_assumptions_or_raise(self, error: ShapeError, failed: Node) -> None:
         """A failure may rest on an assumption, so the graph is first built again without any."""
         if isinstance(error, LimitError | MalformedError) or not self._graph.has_assumptions:
             self._name_operands(error, failed)
             raise error
-        self._workspace.history.rebuild(evolve(Recipe.of(self._graph), assuming=frozenset()))
+        self._workspace.history.rebuild(evolve(GraphDef.of(self._graph), assuming=frozenset()))
 
     def _check_defined(self, names: Iterable[str]) -> None:
         values = self._graph.values
@@ -246,15 +246,15 @@ class GraphBuilder(NodeWriter):
             if name and name in self._graph.values:
                 raise ShapeError(f"this engine already has a value named {name!r}")
 
-    def _name_operands(self, error: ShapeError, step: Step) -> None:
-        """Say which tensors the failing step read, and which steps made them."""
+    def _name_operands(self, error: ShapeError, node: Node) -> None:
+        """Say which tensors the failing node read, and which nodes made them."""
         graph, lines = self._graph, [str(error)]
-        tensors = [n for n in step.inputs if isinstance(graph.values.get(n), TensorType)]
+        tensors = [n for n in node.inputs if isinstance(graph.values.get(n), TensorType)]
         for name in dict.fromkeys(tensors):
             if (index := graph.producer(name)) is not None:
-                maker = graph.steps[index]
+                maker = graph.nodes[index]
                 shape = shape_text(graph.values[name].dims)
-                lines.append(f"{name!r} is {shape}, from {maker.kernel.name} {maker.title!r}")
+                lines.append(f"{name!r} is {shape}, from {maker.op.name} {maker.title!r}")
         error.args = ("\n  ".join(lines[: 1 + _NAMED_OPERANDS]),)
         vars(error)["operands"] = tensors
 

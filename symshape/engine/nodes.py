@@ -1,4 +1,4 @@
-"""Nodes, branches and loops as a front end writes them, turned into steps."""
+"""Nodes, branches and loops as a front end writes them, turned into nodes."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from symshape.algebra import ShapeError
 from symshape.engine.editing.declaring import ShapeLike, read_type
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType, Subgraph, signature_of
-from symshape.engine.ir.rule_kernel import RuleKernel, Slot, map_arguments, sharing_key
-from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.nodes import Node, Op
+from symshape.engine.ir.rule_op import RuleOp, Slot, map_arguments, sharing_key
+from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType, Subgraph, signature_of
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operand, Symbol
@@ -26,7 +26,7 @@ Inputs: TypeAlias = "Sequence[str | Inputs | None]"
 
 
 @frozen(eq=False)
-class MissingKernel(Kernel):
+class MissingOp(Op):
     """A node for which there is no rule."""
 
     operator: str
@@ -49,10 +49,10 @@ class MissingKernel(Kernel):
 
 
 class NodeWriter:
-    """Turns nodes into steps. Nodes that are alike share a kernel, so the memo infers them once."""
+    """Turns nodes into nodes. Nodes that are alike share an op, so the memo infers them once."""
 
-    def __init__(self, engine: SymbolEngine, kernels: dict[Hashable, RuleKernel]) -> None:
-        self.engine, self._kernels = engine, kernels
+    def __init__(self, engine: SymbolEngine, ops: dict[Hashable, RuleOp]) -> None:
+        self.engine, self._ops = engine, ops
         self._find_rule = engine.rules.find
 
     def node(
@@ -74,20 +74,20 @@ class NodeWriter:
         layout = _layout(inputs, names)
         made = (outputs,) if isinstance(outputs, str) else tuple(outputs)
         key = rule, layout, sharing_key(dict(attrs)) if attrs else None
-        kernel: Kernel
-        shared = self._kernels.get(key)
+        op: Op
+        shared = self._ops.get(key)
         if shared is not None and shared.rule is self._find_rule(rule):  # It may be replaced.
-            kernel = shared
+            op = shared
         else:
             options = map_arguments(dict(attrs or {}), partial(self._attribute, names))
-            kernel = self._kernel(rule, layout, options, declared is not None)
+            op = self._op(rule, layout, options, declared is not None)
         if declared is not None:
             if isinstance(declared, str) or len(declared) != len(made):
                 raise TypeError(
                     f"declared is a list with a shape for each output, not {declared!r}"
                 )
-            kernel = DeclaredKernel(kernel, tuple(map(self._declared, declared)))
-        self._add(tuple.__new__(Step, (kernel, names, made, label)))  # twice as fast as `Step`
+            op = DeclaredOp(op, tuple(map(self._declared, declared)))
+        self._add(tuple.__new__(Node, (op, names, made, label)))  # twice as fast as `Node`
 
     def _attribute(self, names: list[str], leaf: object) -> object:
         """A symbol among the attributes is one more input of the node, so its name is added."""
@@ -103,23 +103,21 @@ class NodeWriter:
         names.append(leaf._ref.name)
         return Slot(len(names) - 1, leaf._ref.path)
 
-    def _kernel(
-        self, rule: str, layout: object, attrs: dict[str, object], optional: bool
-    ) -> Kernel:
+    def _op(self, rule: str, layout: object, attrs: dict[str, object], optional: bool) -> Op:
         found = self.engine.rules.find(rule)
         if found is None and not optional:
             raise ShapeError(self.engine.rules.why_missing(rule))
         if found is None:
-            return MissingKernel(rule, attrs)
+            return MissingOp(rule, attrs)
         key = rule, layout, sharing_key(attrs) if attrs else None
-        if key not in self._kernels or self._kernels[key].rule is not found:
+        if key not in self._ops or self._ops[key].rule is not found:
             args = _slots(layout)
             # The inputs fill the parameters that `attrs` leaves, as after einsum's equation.
             for position, name in enumerate(signature_of(found.function).positional):
                 if name in attrs and position < len(args):
                     args.insert(position, attrs.pop(name))
-            self._kernels[key] = RuleKernel(found, tuple(args), attrs, assuming=True)
-        return self._kernels[key]
+            self._ops[key] = RuleOp(found, tuple(args), attrs, assuming=True)
+        return self._ops[key]
 
     def _declared(self, shape: ShapeLike) -> DeclaredType:
         return read_type(self.engine._workspace, shape)
@@ -127,7 +125,7 @@ class NodeWriter:
     def subgraph(self, inputs: Names = ()) -> SubgraphBuilder:
         """Begin the body of a branch or a loop. It may also read the values around it."""
         names = [inputs] if isinstance(inputs, str) else [*inputs]
-        return SubgraphBuilder(self.engine, self._kernels, names)
+        return SubgraphBuilder(self.engine, self._ops, names)
 
     def branch(
         self,
@@ -172,7 +170,7 @@ class NodeWriter:
         captured = tuple({name: None for body in built.values() for name in body.captured})
         self.node(rule, [*inputs, captured], outputs, {**built, "captured": captured}, label=label)
 
-    def _add(self, step: Step) -> None:
+    def _add(self, node: Node) -> None:
         raise NotImplementedError
 
 
@@ -180,12 +178,12 @@ class SubgraphBuilder(NodeWriter):
     """Collects the nodes of a body, which are inferred when the branch or the loop is added."""
 
     def __init__(
-        self, engine: SymbolEngine, kernels: dict[Hashable, RuleKernel], inputs: list[str]
+        self, engine: SymbolEngine, ops: dict[Hashable, RuleOp], inputs: list[str]
     ) -> None:
-        super().__init__(engine, kernels)
+        super().__init__(engine, ops)
         self._inputs, self._defined = inputs, {"", *inputs}
         self._constants: dict[str, TensorType] = {}
-        self._steps: list[Step] = []
+        self._nodes: list[Node] = []
         self._outputs: list[str] = []
         self._captured: dict[str, None] = {}
 
@@ -200,10 +198,10 @@ class SubgraphBuilder(NodeWriter):
         self._read(names)
         self._outputs += names
 
-    def _add(self, step: Step) -> None:
-        self._read(step.inputs)
-        self._define(step.outputs)
-        self._steps.append(step)
+    def _add(self, node: Node) -> None:
+        self._read(node.inputs)
+        self._define(node.outputs)
+        self._nodes.append(node)
 
     def _read(self, names: Iterable[str]) -> None:
         self._captured.update((name, None) for name in names if name not in self._defined)
@@ -215,8 +213,8 @@ class SubgraphBuilder(NodeWriter):
             self._defined.add(name)
 
     def _finished(self) -> Subgraph:
-        parts = dict(self._constants), self._steps[:], self._outputs[:], [*self._captured]
-        return Subgraph(dict.fromkeys(self._inputs), *parts, size=len(self._steps))
+        parts = dict(self._constants), self._nodes[:], self._outputs[:], [*self._captured]
+        return Subgraph(dict.fromkeys(self._inputs), *parts, size=len(self._nodes))
 
 
 def _layout(inputs: Inputs, names: list[str]) -> tuple[object, ...]:

@@ -16,8 +16,8 @@ from symshape.engine.handles.sparse import COOTensor, CSRTensor
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace, formula_of
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.nodes import ASSUMPTIONS, AssumptionKind
 from symshape.engine.ir.registry import Function, InputUses, Registry, registering
-from symshape.engine.ir.steps import ASSUMPTIONS, AssumptionKind
 from symshape.engine.ir.types import TensorType
 from symshape.engine.messages import suggestions
 from symshape.engine.queries.claims import assume, prove, refute, solve
@@ -31,7 +31,7 @@ from symshape.engine.queries.why import Story, explain
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.program import Program
 from symshape.engine.update.state import State
-from symshape.symbols import BoolSymbol, IntSymbol, Operand, Operation, Pending, Ref, Symbol
+from symshape.symbols import BoolSymbol, IntSymbol, Opaque, Operand, Operation, Ref, Symbol
 from symshape.symbols.host import host_of
 
 _SHOWN_DIMS = 8  # in a repr
@@ -291,9 +291,7 @@ class SymbolEngine:
         host_of((key,), self._workspace)
         if not isinstance(key, Operand) or key._host is None:
             return key
-        if not isinstance(key, Symbol) or isinstance(
-            self._graph.inputs.get(key._ref.name), Pending
-        ):
+        if not isinstance(key, Symbol) or isinstance(self._graph.inputs.get(key._ref.name), Opaque):
             return key._ref.name
         variable = self._workspace.variable_at(key._ref)
         return next(name for name, v in self._graph.variables.items() if v is variable)
@@ -315,7 +313,7 @@ class SymbolEngine:
         """
         workspace, variables = self._workspace, self._graph.variables.items()
         numbers = {n: workspace.symbol_for(formula_of(v)) for n, v in variables if v.role == "dim"}
-        others = [n for n, value in self._graph.inputs.items() if isinstance(value, Pending)]
+        others = [n for n, value in self._graph.inputs.items() if isinstance(value, Opaque)]
         return _Dims(workspace, numbers | {name: workspace.wrap(Ref(name)) for name in others})
 
     @property

@@ -144,7 +144,7 @@ def _still_loadable(
         )
     facts = premises.infer(start)
     facts.constants = start.graph.constants
-    return start, facts, premises.relied_on
+    return start, facts, [*premises.relied_on]
 
 
 def _improved_on_few_facts(

@@ -1,7 +1,7 @@
 """Opens the pickles of version 0.1.0, which hold its objects whole and name its classes.
 
 Most of those only land in an `_Old`. A program or an engine then builds its graph again from the
-variables, inputs and steps that were stored.
+variables, inputs and nodes that were stored.
 """
 
 from __future__ import annotations
@@ -13,16 +13,16 @@ from typing import Any, TypeAlias
 from symshape.algebra import Cond, Int, Real, RealVar, Var
 from symshape.engine.default import DefaultEngine
 from symshape.engine.handles import sparse, static_shapes
-from symshape.engine.handles.step_operation import StepOperation
+from symshape.engine.handles.node_operation import NodeOperation
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph, Range
-from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType, Subgraph
+from symshape.engine.ir.nodes import ASSUMPTIONS, Node, Requirement
 from symshape.engine.ir.registry import RULES, FedFunction, Rule
-from symshape.engine.ir.replay import Recipe
-from symshape.engine.ir.rule_kernel import Slot
-from symshape.engine.ir.steps import ASSUMPTIONS, Requirement, Step
-from symshape.engine.ir.types import Span, TensorType
+from symshape.engine.ir.replay import GraphDef
+from symshape.engine.ir.rule_op import Slot
+from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType, Subgraph
+from symshape.engine.ir.types import TensorType, ValueRange
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.components import SplitState
@@ -68,25 +68,25 @@ def _from_tuple(make: Callable[..., object]) -> type:
     return type("Record", (), {"__new__": lambda _, *items: make(*items)})
 
 
-def _steps(old: Fields) -> list[Step]:
-    return [Step(*step) for step in old.steps]
+def _nodes(old: Fields) -> list[Node]:
+    return [Node(*node) for node in old.steps]
 
 
 def _rebuilt(old: Fields, values: Mapping[str, object], needs: list[_Old]) -> Graph:
-    """From an old graph or recipe. Which assumptions were limits, the rules say again."""
-    recipe = Recipe(
+    """From an old graph or definition. Which assumptions were limits, the rules say again."""
+    definition = GraphDef(
         variables=old.variables, ranges=old.ranges, made=old.made, inputs=old.inputs,
-        constants=old.constants, steps=_steps(old), outputs=old.outputs,
+        constants=old.constants, nodes=_nodes(old), outputs=old.outputs,
         assuming=frozenset(ASSUMPTIONS if old.assuming else ()),
     )  # fmt: skip
     requirements = [
-        Requirement(condition, "case" if kind == "assumption" else kind, step)
-        for condition, kind, step in (need.args for need in needs)
+        Requirement(condition, "case" if kind == "assumption" else kind, node)
+        for condition, kind, node in (need.args for need in needs)
     ]
     lost = [
-        i for i, step in enumerate(recipe.steps) if getattr(step.kernel, "lost_its_rule", False)
+        i for i, node in enumerate(definition.nodes) if getattr(node.op, "lost_its_rule", False)
     ]
-    graph = loading.graph_of(1, remembering(recipe, values, requirements, lost))
+    graph = loading.graph_of(1, remembering(definition, values, requirements, lost))
     _keep_names(graph, values)
     return graph
 
@@ -120,9 +120,9 @@ def _finish_workspace(workspace: Workspace, old: Fields) -> None:
     loading.fill_workspace(workspace, rules, Binding(*tables), old._undefined)
     workspace.tensors.update(old._handles)
     for index, operation in old._operations.items():
-        operation.__class__ = StepOperation
-        operation.__init__(workspace, graph.steps[index], graph.calls[index].attrs)
-        workspace.operations.by_step[id(graph.steps[index])] = operation
+        operation.__class__ = NodeOperation
+        operation.__init__(workspace, graph.nodes[index], graph.calls[index].attrs)
+        workspace.operations.by_node[id(graph.nodes[index])] = operation
 
 
 def _finish_engine(engine: SymbolEngine, old: Fields) -> None:
@@ -149,15 +149,15 @@ def _onnx() -> dict[str, object]:
     def node(domain: str, name: str, opset: int, attrs: object, outputs: int, rule: Any) -> object:
         found = _rule(rule or f"{domain}::{name}", opset)
         fields = {"domain": domain, "name": name, "opset": opset, "attrs": attrs}
-        kernel: Any = loading.record("onnx node", **fields, outputs=outputs, rule=found)
-        kernel.lost_its_rule = bool(rule) and rule_of(kernel) is None
-        return kernel
+        op: Any = loading.record("onnx node", **fields, outputs=outputs, rule=found)
+        op.lost_its_rule = bool(rule) and rule_of(op) is None
+        return op
 
     def body(old: Fields) -> tuple[object, ...]:
         return (
             old.inputs,
             old.constants,
-            _steps(old),
+            _nodes(old),
             old.outputs,
             old.captured,
             old.size,
@@ -172,7 +172,7 @@ def _onnx() -> dict[str, object]:
             class_of("onnx definition"), lambda k: (k._plain, k._attributes, k._opsets)
         ),
         "Declared": _from_tuple(DeclaredType),
-        "DeclaredKernel": _made_of(DeclaredKernel, lambda k: (k._plain, tuple(k._types))),
+        "DeclaredKernel": _made_of(DeclaredOp, lambda k: (k._plain, tuple(k._types))),
         "conflicts": _Old,
     }
 
@@ -192,9 +192,9 @@ def _aten() -> dict[str, object]:
         "_unpickle": operator,
         "Setting": _from_tuple(class_of("aten setting")),
         "Autocast": _from_tuple(class_of("aten autocast")),
-        "Body": _made_of(Subgraph, lambda b: (dict.fromkeys(b.inputs), {}, _steps(b), b.outputs)),
+        "Body": _made_of(Subgraph, lambda b: (dict.fromkeys(b.inputs), {}, _nodes(b), b.outputs)),
         "CallKernel": _turning_into(call, lambda self, old: self.__init__(**vars(old))),
-        "DeclaredKernel": _made_of(DeclaredKernel, declared),
+        "DeclaredKernel": _made_of(DeclaredOp, declared),
     }
 
 
@@ -220,7 +220,7 @@ def _core() -> dict[str, object]:
         **{name: getattr(sparse, name) for name in ("COOTensor", "CSRTensor", "SparseType")},
         "node": loading.formula,
         "sum_node": loading.polynomial,
-        "Span": _from_tuple(Span),
+        "Span": _from_tuple(ValueRange),
         "Range": _from_tuple(Range),
         "Slot": _made_of(Slot, lambda slot: (slot.index, slot.path)),
         "RULES": RULES,

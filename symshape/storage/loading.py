@@ -11,16 +11,16 @@ from symshape.algebra.expressions.walking import rebuild
 from symshape.engine.default import DefaultEngine
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.nodes import Node
 from symshape.engine.ir.registry import BUILT_IN, RULES, FedFunction, InputUses, Rule
-from symshape.engine.ir.replay import Recipe
-from symshape.engine.ir.steps import Step
+from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.symbol_engine import Audit, SymbolEngine
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.components import SplitState
 from symshape.engine.update.program import Program
 from symshape.engine.update.state import State
-from symshape.storage.records import FORMAT, OTHERS, RECORDS, class_of
+from symshape.storage.records import FORMAT, OTHERS, RECORDS, RENAMED_FIELDS, class_of
 from symshape.storage.remembered import with_rules_at_hand
 from symshape.symbols import Operand, Ref
 from symshape.symbols.base import as_symbol
@@ -37,6 +37,7 @@ class MissingRule(str):
 def restore(tag: str, *fields: Any) -> object:
     if tag in RECORDS or tag in OTHERS:
         names, *values = fields
+        names = [RENAMED_FIELDS.get(tag, {}).get(name, name) for name in names]
         return record(tag, **dict(zip(names, values, strict=True)))
     if tag not in _READERS:
         raise ShapeError(f"this pickle holds a {tag!r}, which needs a newer symshape")
@@ -75,10 +76,10 @@ def own_rule(
     )
 
 
-def graph_of(version: int, recipe: Recipe) -> Graph:
+def graph_of(version: int, definition: GraphDef) -> Graph:
     if version > FORMAT:
         raise ShapeError(f"this pickle is of format {version}, which needs a newer symshape")
-    return with_rules_at_hand(recipe).rebuilt()
+    return with_rules_at_hand(definition).rebuilt()
 
 
 def fill_workspace(
@@ -93,13 +94,13 @@ def fill_workspace(
 
 def _workspace(
     version: int,
-    recipe: Recipe,
+    definition: GraphDef,
     rules: Iterable[Rule],
     current: Sequence[Any],
     divisions: Mapping[str, Cond],
     is_split: bool,
 ) -> Workspace:
-    workspace = Workspace(graph_of(version, recipe), SplitState if is_split else State)
+    workspace = Workspace(graph_of(version, definition), SplitState if is_split else State)
     return fill_workspace(workspace, rules, Binding(*current), divisions)
 
 
@@ -111,19 +112,21 @@ def _engine(workspace: Workspace, audits: list[Audit], latest: Any) -> SymbolEng
     return engine
 
 
-def _program(version: int, recipe: Recipe, places: Iterable[tuple[str, Path, str]]) -> Program:
+def _program(
+    version: int, definition: GraphDef, places: Iterable[tuple[str, Path, str]]
+) -> Program:
     symbols = {Ref(name, path): spelled for name, path, spelled in places}
-    return Program._of(graph_of(version, recipe), symbols)
+    return Program._of(graph_of(version, definition), symbols)
 
 
 def _handle(
     workspace: Workspace,
     name: str,
     path: Path,
-    ancestry: Iterable[tuple[str, Value, Step | None, Cond | None]],
+    ancestry: Iterable[tuple[str, Value, Node | None, Cond | None]],
 ) -> Operand:
-    for part, value, step, undefined in ancestry:
-        workspace.operations.adopt_derived(part, value, step, undefined)
+    for part, value, maker, undefined in ancestry:
+        workspace.operations.adopt_derived(part, value, maker, undefined)
     handle: Operand = workspace.wrap(Ref(name, path))
     return handle
 

@@ -1,6 +1,6 @@
 """The tags under which classes are stored. When a class moves, only its row changes.
 
-A record is stored by its fields' names, so a new field needs a default, and none may be renamed.
+A record is stored by its fields' names, so a new field needs a default.
 """
 
 from __future__ import annotations
@@ -13,26 +13,26 @@ import attrs
 FORMAT = 2
 
 RECORDS = {
-    "recipe": "engine.ir.replay.Recipe",
+    "recipe": "engine.ir.replay.GraphDef",
     "range": "engine.ir.graph.Range",
-    "step": "engine.ir.steps.Step",
-    "span": "engine.ir.types.Span",
-    "slot": "engine.ir.rule_kernel.Slot",
-    "subgraph": "engine.ir.kernels.Subgraph",
-    "declared type": "engine.ir.kernels.DeclaredType",
-    "declared kernel": "engine.ir.kernels.DeclaredKernel",
-    "missing kernel": "engine.nodes.MissingKernel",
-    "remembered kernel": "storage.remembered.RememberedKernel",
-    "pending": "symbols.host.Pending",
+    "step": "engine.ir.nodes.Node",
+    "span": "engine.ir.types.ValueRange",
+    "slot": "engine.ir.rule_op.Slot",
+    "subgraph": "engine.ir.subgraphs.Subgraph",
+    "declared type": "engine.ir.subgraphs.DeclaredType",
+    "declared kernel": "engine.ir.subgraphs.DeclaredOp",
+    "missing kernel": "engine.nodes.MissingOp",
+    "remembered kernel": "storage.remembered.RememberedOp",
+    "pending": "symbols.host.Opaque",
     "sparse type": "engine.handles.sparse.SparseType",
     "window": "ops.window.Window",
     "run": "ops.control.sequences.Run",
     "sequence type": "ops.control.sequences.SequenceType",
     "optional type": "ops.control.sequences.OptionalType",
-    "aten setting": "ops.aten.kernels.Setting",
-    "aten autocast": "ops.aten.kernels.Autocast",
-    "aten operator": "ops.aten.kernels.Operator",
-    "aten call": "ops.aten.kernels.CallKernel",
+    "aten setting": "ops.aten.calls.Setting",
+    "aten autocast": "ops.aten.calls.Autocast",
+    "aten operator": "ops.aten.calls.Operator",
+    "aten call": "ops.aten.calls.AtenOp",
     "onnx annotations": "frontends.onnx.annotations.AnnotationAudit",
 }
 
@@ -40,10 +40,17 @@ RECORDS = {
 OTHERS = {
     "variable": ("algebra.expressions.nodes.Var", "name role boolean serial"),
     "real variable": ("algebra.expressions.nodes.RealVar", "name role serial"),
-    "rule call": ("engine.ir.rule_kernel.RuleKernel", "rule args kwargs assuming"),
-    "onnx node": ("ops.onnx.kernels.NodeKernel", "domain name opset attrs outputs rule"),
-    "onnx function": ("ops.onnx.kernels.FunctionKernel", "name attrs body"),
-    "onnx definition": ("frontends.onnx.reader.DefinedKernel", "plain attributes opsets"),
+    "rule call": ("engine.ir.rule_op.RuleOp", "rule args kwargs assuming"),
+    "onnx node": ("ops.onnx.nodes.OnnxOp", "domain name opset attrs outputs rule"),
+    "onnx function": ("ops.onnx.nodes.FunctionOp", "name attrs body"),
+    "onnx definition": ("frontends.onnx.reader.DefinedOp", "plain attributes opsets"),
+}
+
+# Fields that earlier releases stored under another name.
+RENAMED_FIELDS = {
+    "recipe": {"steps": "nodes"},
+    "step": {"kernel": "op"},
+    "subgraph": {"steps": "nodes"},
 }
 
 

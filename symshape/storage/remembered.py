@@ -8,16 +8,16 @@ from attrs import evolve, frozen
 
 from symshape.algebra import Cond
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.replay import Recipe
-from symshape.engine.ir.steps import Kernel, Requirement, RequirementKind, Step
+from symshape.engine.ir.nodes import Node, Op, Requirement, RequirementKind
+from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value, map_formulas, variables_in
 
 
 @frozen(eq=False)
-class RememberedKernel(Kernel):
-    """A kernel with what it once made of some inputs, which serves if its rule is now missing."""
+class RememberedOp(Op):
+    """An op with what it once made of some inputs, which serves if its rule is now missing."""
 
-    plain: Kernel
+    plain: Op
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     conditions: tuple[tuple[Cond, RequirementKind], ...]
@@ -48,39 +48,39 @@ def _parts(op: Context, value: Value) -> object:
     return (short.dims, str(short.dtype), short.values) if isinstance(short, TensorType) else short
 
 
-def rule_of(kernel: Kernel) -> object:
-    return getattr(getattr(kernel, "operator", kernel), "rule", None)
+def rule_of(op: Op) -> object:
+    return getattr(getattr(op, "operator", op), "rule", None)
 
 
 def remembering(
-    recipe: Recipe,
+    definition: GraphDef,
     values: Mapping[str, Value],
     requirements: Sequence[Requirement],
     indices: Sequence[int],
-) -> Recipe:
-    """With what the steps at these indices gave, unless they made variables of their own."""
+) -> GraphDef:
+    """With what the nodes at these indices gave, unless they made variables of their own."""
     stated: dict[int, list[tuple[Cond, RequirementKind]]] = {index: [] for index in indices}
     for requirement in requirements:
-        stated.get(requirement.step, []).append((requirement.condition, requirement.kind))
-    steps = list(recipe.steps)
+        stated.get(requirement.node, []).append((requirement.condition, requirement.kind))
+    nodes = list(definition.nodes)
     for index in indices:
-        step = steps[index]
-        inputs = tuple([values[name] for name in step.inputs])
-        outputs = tuple([values[name] for name in step.outputs])
+        node = nodes[index]
+        inputs = tuple([values[name] for name in node.inputs])
+        outputs = tuple([values[name] for name in node.outputs])
         made = {v for v in variables_in(outputs) if v.role != "dim"} - {*variables_in(inputs)}
         if not made:
-            kernel = RememberedKernel(step.kernel, inputs, outputs, tuple(stated[index]))
-            steps[index] = step._replace(kernel=kernel)
-    return evolve(recipe, steps=steps)
+            op = RememberedOp(node.op, inputs, outputs, tuple(stated[index]))
+            nodes[index] = node._replace(op=op)
+    return evolve(definition, nodes=nodes)
 
 
-def with_rules_at_hand(recipe: Recipe) -> Recipe:
-    """Each remembered step whose rule exists gets its own kernel back."""
+def with_rules_at_hand(definition: GraphDef) -> GraphDef:
+    """Each remembered node whose rule exists gets its own op back."""
 
-    def preferred(step: Step) -> Step:
-        kernel = step.kernel
-        if isinstance(kernel, RememberedKernel) and rule_of(kernel.plain) is not None:
-            return step._replace(kernel=kernel.plain)
-        return step
+    def preferred(node: Node) -> Node:
+        op = node.op
+        if isinstance(op, RememberedOp) and rule_of(op.plain) is not None:
+            return node._replace(op=op.plain)
+        return node
 
-    return evolve(recipe, steps=[*map(preferred, recipe.steps)])
+    return evolve(definition, nodes=[*map(preferred, definition.nodes)])

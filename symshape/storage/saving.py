@@ -14,11 +14,11 @@ import symshape
 from symshape.algebra import Cond, Expr, Int, Real
 from symshape.algebra.expressions.nodes import Sum
 from symshape.engine.default import DefaultEngine
-from symshape.engine.handles.step_operation import StepOperation
+from symshape.engine.handles.node_operation import NodeOperation
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir.nodes import Node, Requirement
 from symshape.engine.ir.registry import RULES, FedFunction, Rule
-from symshape.engine.ir.replay import Recipe
-from symshape.engine.ir.steps import Requirement, Step
+from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.components import SplitState
@@ -43,7 +43,7 @@ def reduced(value: object) -> Reduction:
             return _workspace(value)
         case Program():
             return _program(value)
-        case StepOperation():
+        case NodeOperation():
             return _operation(value)
         case Operand():
             return _handle(value)
@@ -99,51 +99,51 @@ def _rule(rule: Rule) -> Reduction:
 
 
 def _portable(
-    recipe: Recipe, values: Mapping[str, Value], requirements: Sequence[Requirement]
-) -> Recipe:
+    definition: GraphDef, values: Mapping[str, Value], requirements: Sequence[Requirement]
+) -> GraphDef:
     """Ready for a process that lacks the rules which the user registered for all engines."""
-    rules = (rule_of(step.kernel) for step in recipe.steps)
+    rules = (rule_of(node.op) for node in definition.nodes)
     indices = [
         i for i, r in enumerate(rules) if isinstance(r, Rule) and not r.is_built_in and is_shared(r)
     ]
-    recipe = remembering(recipe, values, requirements, indices)
-    return evolve(recipe, steps=[*map(_with_shared_names, recipe.steps)])
+    definition = remembering(definition, values, requirements, indices)
+    return evolve(definition, nodes=[*map(_with_shared_names, definition.nodes)])
 
 
-def _with_shared_names(step: Step) -> Step:
+def _with_shared_names(node: Node) -> Node:
     """pickle writes a string only once if each mention is the same object."""
     inputs, outputs = (
         [sys.intern(name) if type(name) is str else name for name in names]
-        for names in (step.inputs, step.outputs)
+        for names in (node.inputs, node.outputs)
     )
-    return Step(step.kernel, inputs, outputs, step.label)
+    return Node(node.op, inputs, outputs, node.label)
 
 
 def _workspace(workspace: Workspace) -> Reduction:
     graph, binding = workspace.graph, workspace.state.binding
-    recipe = _portable(Recipe.of(graph), graph.values, [*graph.requirements.values()])
+    definition = _portable(GraphDef.of(graph), graph.values, [*graph.requirements.values()])
     divisions = {
         n: c for n, c in workspace.operations.divisions.conditions.items() if n in graph.values
     }
     current = dict(binding.scalars), dict(binding.shapes), dict(binding.contents)
     is_split = isinstance(workspace.state, SplitState)
     return _stored(
-        "workspace", FORMAT, recipe, workspace.rules._own(), current, divisions, is_split
+        "workspace", FORMAT, definition, workspace.rules._own(), current, divisions, is_split
     )
 
 
 def _program(program: Program) -> Reduction:
-    (recipe, symbols), root = program._source(), program._dispatcher.root
+    (definition, symbols), root = program._source(), program._dispatcher.root
     places = [(*ref, spelled) for ref, spelled in symbols.items()]
-    portable = _portable(recipe, root.values, root.summary.requirements)
+    portable = _portable(definition, root.values, root.summary.requirements)
     return _stored("program", FORMAT, portable, places)
 
 
-def _operation(operation: StepOperation) -> Reduction:
+def _operation(operation: NodeOperation) -> Reduction:
     host = operation._host
     if operation.label in host.derived.makers:
         return _stored("operation of", operation.outputs[0])
-    index = next(i for i, step in enumerate(host.graph.steps) if step is operation.step)
+    index = next(i for i, node in enumerate(host.graph.nodes) if node is operation.node)
     return _stored("operation", host, index)
 
 
@@ -161,7 +161,7 @@ def _handle(handle: Operand) -> Reduction:
         (
             part,
             derived.values[part],
-            derived.makers[part].step if part in derived.makers else None,
+            derived.makers[part].node if part in derived.makers else None,
             divisions.get(part),
         )
         for part in derived.ancestry([name], host.graph.values)

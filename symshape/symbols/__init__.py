@@ -4,7 +4,7 @@ from symshape.symbols.arithmetic import DivisionError, equal, maximum, minimum, 
 from symshape.symbols.base import Symbol
 from symshape.symbols.dynamic import DynamicSymbol
 from symshape.symbols.formulas.tree import Formula
-from symshape.symbols.host import ANY, Host, Operand, Pending, Ref
+from symshape.symbols.host import ANY, Host, Opaque, Operand, Ref
 from symshape.symbols.lists import ListSymbol
 from symshape.symbols.numeric import FloatSymbol, IntSymbol
 from symshape.symbols.operation import Operation
@@ -12,6 +12,6 @@ from symshape.symbols.scalars import BoolSymbol, ScalarSymbol, StrSymbol
 
 __all__ = [
     "ANY", "BoolSymbol", "DivisionError", "DynamicSymbol", "FloatSymbol", "Formula", "Host",
-    "IntSymbol", "ListSymbol", "Operand", "Operation", "Pending", "Ref", "ScalarSymbol",
+    "IntSymbol", "ListSymbol", "Opaque", "Operand", "Operation", "Ref", "ScalarSymbol",
     "StrSymbol", "Symbol", "equal", "maximum", "minimum", "negate", "select",
 ]  # fmt: skip

@@ -21,7 +21,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.nodes import Sum, Var
-from symshape.symbols.host import ANY, Host, Kind, Operand, Pending, Ref, host_for, host_of
+from symshape.symbols.host import ANY, Host, Kind, Opaque, Operand, Ref, host_for, host_of
 
 S = TypeVar("S", bound="Symbol")
 Data = TypeVar("Data", default=Any, covariant=True)  # what a symbol's `value` is
@@ -152,7 +152,7 @@ class Symbol(Operand, Generic[Data]):
         if self._ignores(value):
             return
         data = self._accept(value)
-        if not isinstance(self._formula(), Expr | Pending):
+        if not isinstance(self._formula(), Expr | Opaque):
             raise ShapeError(f"{self!r} is a constant and cannot be updated; use a variable")
         yield self, data
 
@@ -215,7 +215,7 @@ class Symbol(Operand, Generic[Data]):
 
     def __str__(self) -> str:
         value = self._settled()
-        if isinstance(value, Pending):
+        if isinstance(value, Opaque):
             return ".".join(map(str, (self._ref.name, *self._ref.path)))
         return value if isinstance(value, str) else text(value)
 
@@ -260,7 +260,7 @@ def kind_of(value: object) -> Kind:
     for cls in type(value).__mro__:
         if cls in _KINDS:
             return _KINDS[cls]
-    if isinstance(value, Pending):
+    if isinstance(value, Opaque):
         return value.kind
     raise TypeError(f"a symbol holds an int, bool, float, str or a list of them, not {value!r}")
 

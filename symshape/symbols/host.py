@@ -32,7 +32,7 @@ Kind: TypeAlias = Literal["int", "bool", "float", "str", "list", "shape", "any"]
 
 
 @frozen(getstate_setstate=False)
-class Pending:
+class Opaque:
     """A value that no formula can stand for. It is known once an update has pinned it.
 
     A `fault` says why this update leaves it without one, as for an item past a list's end. That is
@@ -45,10 +45,10 @@ class Pending:
     candidates: tuple[tuple[int, Truth], ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pending, (self.kind, self.fault, self.candidates)
+        return Opaque, (self.kind, self.fault, self.candidates)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Pending.__init__(self, **state)  # Pickles of format 1 lack the later fields.
+        Opaque.__init__(self, **state)  # Pickles of format 1 lack the later fields.
 
 
 class Ref(NamedTuple):
@@ -59,7 +59,7 @@ class Ref(NamedTuple):
 
 
 # The least and the greatest of some integers, and their divisor and remainder.
-Progression: TypeAlias = tuple[int | float, int | float, int, int]
+StridedInterval: TypeAlias = tuple[int | float, int | float, int, int]
 
 
 class Reasoner(Protocol):
@@ -69,7 +69,7 @@ class Reasoner(Protocol):
 
     def are_equal(self, first: object, second: object) -> bool: ...
 
-    def progression(self, ref: Ref) -> Progression: ...
+    def progression(self, ref: Ref) -> StridedInterval: ...
 
 
 class Reader(Protocol):

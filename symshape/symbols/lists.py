@@ -16,7 +16,7 @@ from symshape.symbols.base import Symbol, as_symbol, is_complete, is_data, kind_
 from symshape.symbols.dynamic import DynamicSymbol
 from symshape.symbols.formulas.exporting import HasFormula
 from symshape.symbols.formulas.tree import Term
-from symshape.symbols.host import ANY, Host, Pending, Ref, host_of
+from symshape.symbols.host import ANY, Host, Opaque, Ref, host_of
 from symshape.symbols.numeric import IntSymbol
 from symshape.symbols.scalars import BoolSymbol
 
@@ -51,7 +51,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         symbol = super()._at(host, ref)
         value = host.formula(ref)
         symbol._items = None
-        if not isinstance(value, Pending):
+        if not isinstance(value, Opaque):
             symbol._items = tuple(
                 host.wrap(Ref(ref.name, (*ref.path, i))) for i in range(len(value))
             )
@@ -141,7 +141,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         if len(given) != len(self._items):
             raise ShapeError(f"{self} has {len(self._items)} items, but was given {len(given)}")
         for item, new in zip(self._items, given, strict=True):
-            if isinstance(item._formula(), Expr | Pending | tuple):
+            if isinstance(item._formula(), Expr | Opaque | tuple):
                 yield from item._assignments(new)
             elif not item._ignores(new) and item._accept(new) != item._formula():
                 raise ShapeError(f"{self} holds the constant {item}, but was given {new!r}")
@@ -258,7 +258,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
 def _with_holes(value: object) -> object:
     """Plain data, in which an item that has no value yet stays unknown."""
     if value is ANY or (isinstance(value, Symbol) and not value.has_data):
-        return Pending("any")
+        return Opaque("any")
     if isinstance(value, ListSymbol | list | tuple):
         return tuple(map(_with_holes, value))
     return plain(value)

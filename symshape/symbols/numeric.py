@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from symshape.algebra import ShapeError
 from symshape.symbols.arithmetic import Arithmetic, apply, binary
 from symshape.symbols.base import Data, Symbol
-from symshape.symbols.host import Progression
+from symshape.symbols.host import StridedInterval
 from symshape.symbols.scalars import ScalarSymbol
 from symshape.symbols.signatures import FloatOperators, IntOperators, NumberOperators
 
@@ -96,7 +96,7 @@ class IntSymbol(IntOperators, _NumberSymbol[int]):
     def __index__(self) -> int:
         return int(self._proven())
 
-    def _progression(self) -> Progression:
+    def _progression(self) -> StridedInterval:
         if self._host is None:
             return self._constant, self._constant, 0, self._constant
         return self._host.cases.progression(self._ref)

@@ -10,7 +10,7 @@ import pytest
 from symshape.algebra import RealVar, Var, evaluate, parse, parts_of
 from symshape.algebra.expressions.nodes import Int
 from symshape.codegen.c_module import c_source
-from symshape.codegen.lowering import Routine
+from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import FIRST_CHECKS, Function, Module
 from symshape.codegen.python_module import python_source
 from tests.oracles.standalone import SANITISE, Standalone, gcc
@@ -36,8 +36,8 @@ class Formula:
             symbols={},
             shapes=results[1],
             checks=FIRST_CHECKS,
-            from_dims=Function(Routine([A, B, X]), [], results),
-            from_inputs=Function(Routine([]), [], results),
+            from_dims=Function(Schedule([A, B, X]), [], results),
+            from_inputs=Function(Schedule([]), [], results),
         )
 
     def to_python(self):

@@ -16,7 +16,7 @@ import symshape as ss
 import symshape.ops.aten
 from symshape.frontends.torch.reader import FxReader
 from symshape.frontends.torch.schemas import dtype_of
-from symshape.ops.aten.kernels import Setting
+from symshape.ops.aten.calls import Setting
 
 
 class Seen(NamedTuple):
@@ -144,7 +144,7 @@ def infer(call, symbolic):
     lower = dtype_of(torch.bfloat16) if call.autocast else None
     setting = Setting(call.autocast or "cpu", dtype_of(torch.float32))
     body = FxReader(engine.rules, setting, None, lower).body(graph)
-    ss.GraphBuilder(engine).extend(body.steps)
+    ss.GraphBuilder(engine).extend(body.nodes)
     return engine, body.outputs, sizes
 
 

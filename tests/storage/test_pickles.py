@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import symshape as ss
-from symshape.engine.ir.steps import Kernel
+from symshape.engine.ir.nodes import Op
 from symshape.engine.ir.types import Composite
 from symshape.storage.records import OTHERS, RECORDS, class_of
 
@@ -113,7 +113,7 @@ def test_every_kernel_and_composite_has_a_tag():
     list(ss.rules), np.tanh(ss.SymbolEngine().tensor("x", "n"))
     ours = {
         (cls.__module__, cls.__name__)
-        for cls in below(Kernel) + below(Composite)
+        for cls in below(Op) + below(Composite)
         if cls.__module__.startswith("symshape") and "format_1" not in cls.__module__
     }
     assert ours - {(cls.__module__, cls.__name__) for cls in tagged} == set()

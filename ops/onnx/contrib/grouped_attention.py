@@ -8,7 +8,6 @@ from symshape.algebra import Dim, ceildiv, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.attention import attention, merge_heads
-from symshape.ops.contents.spans import whole_span
 from symshape.ops.onnx.decoding import UNKNOWN, Input, at, dtype_of, microsoft, single
 from symshape.ops.operands import (
     divided,
@@ -17,6 +16,7 @@ from symshape.ops.operands import (
     require_shape,
     with_size,
 )
+from symshape.ops.values.spans import whole_span
 
 _BFLOAT16 = dtype_of(TensorProto.BFLOAT16)
 

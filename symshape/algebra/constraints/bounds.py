@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from math import inf
 
+from symshape.algebra.expressions.intervals import StridedInterval, spanning
 from symshape.algebra.expressions.nodes import Dim, Int
-from symshape.algebra.expressions.progressions import Progression, spanning
 from symshape.algebra.facts import Facts
 
 _PROOF_STEPS = 4_000  # for all proofs of one bound: some tens of milliseconds
 _FARTHEST = 2**40  # how far below the samples a bound is sought, where ranges give none
 
 
-def tightened(facts: Facts, formula: Int) -> Progression:
+def tightened(facts: Facts, formula: Int) -> StridedInterval:
     """The values that a formula may take. It must not be a constant by its range alone."""
     key = tightened, formula
     if key not in facts.derived:
         low, high = _least(facts, formula), -_least(facts, -formula)
         facts.derived[key] = spanning(low, high, *facts.congruence(formula))
-    found: Progression = facts.derived[key]
+    found: StridedInterval = facts.derived[key]
     return found
 
 

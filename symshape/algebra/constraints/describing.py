@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from math import inf
 
 from symshape.algebra.expressions.conditions import all_of, any_of, eq, membership, ne
+from symshape.algebra.expressions.intervals import StridedInterval, spanning, union
 from symshape.algebra.expressions.nodes import Dim, Truth, Var
-from symshape.algebra.expressions.progressions import Progression, spanning, union
 from symshape.algebra.simplify.periodic import Solutions, period_of
 
 _MAX_LISTED = 6  # sizes in a list that says all; a longer one is not taken in at a glance
@@ -47,7 +47,7 @@ def _guesses(solutions: Solutions) -> Iterator[Truth]:
         yield but_for_holes
 
 
-def _listed(var: Var, runs: list[Progression], most: int) -> Truth | None:
+def _listed(var: Var, runs: list[StridedInterval], most: int) -> Truth | None:
     """Each size by name, if there are so few."""
     if any(run.high >= run.low + most * (run.step or 1) for run in runs):
         return None
@@ -55,7 +55,7 @@ def _listed(var: Var, runs: list[Progression], most: int) -> Truth | None:
     return any_of(eq(var, size) for size in sizes) if len(sizes) <= most else None
 
 
-def _window(var: Var, runs: list[Progression], period: int) -> Truth | None:
+def _window(var: Var, runs: list[StridedInterval], period: int) -> Truth | None:
     """Residues that follow one another in each period, as in `(h + 7) % 32 <= 7`."""
     residues = {run.low % period for run in runs}
     step = union(runs).step or 1
@@ -66,7 +66,7 @@ def _window(var: Var, runs: list[Progression], period: int) -> Truth | None:
     return position <= (len(residues) - 1) * step
 
 
-def _rules(var: Var, runs: list[Progression], period: int) -> Iterator[Truth]:
+def _rules(var: Var, runs: list[StridedInterval], period: int) -> Iterator[Truth]:
     """What runs that go on to the end may have in common; without a lower end if that will do."""
     hull = union(runs)
     window = _window(var, runs, period)
@@ -77,9 +77,9 @@ def _rules(var: Var, runs: list[Progression], period: int) -> Iterator[Truth]:
             yield all_of((lattice, window))
 
 
-def _exceptions(var: Var, runs: list[Progression]) -> Iterator[Truth]:
+def _exceptions(var: Var, runs: list[StridedInterval]) -> Iterator[Truth]:
     if (listed := _listed(var, runs, _MAX_EXCEPTIONS)) is not None:
         yield listed
     low, high, _, _ = union(runs)
     yield var <= high
-    yield membership(var, Progression(low, high))
+    yield membership(var, StridedInterval(low, high))

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from symshape.algebra.constraints.describing import description
 from symshape.algebra.expressions.conditions import all_of, any_of, conjuncts, eq, membership
+from symshape.algebra.expressions.intervals import StridedInterval
 from symshape.algebra.expressions.nodes import Cond, Truth, Var, sort_key, variables_of
-from symshape.algebra.expressions.progressions import Progression
 from symshape.algebra.facts import Facts
 from symshape.algebra.prover.ranges import Ranges
 from symshape.algebra.simplify.periodic import Solutions, period_of
@@ -46,7 +46,7 @@ class _OneVariable:
 
     def __init__(self, base: Facts, var: Var) -> None:
         self._var = var
-        self._start = self._allowed = Progression(*base.bounds(var), *base.congruence(var))
+        self._start = self._allowed = StridedInterval(*base.bounds(var), *base.congruence(var))
         self._low = self._high = self._step = frozenset[int]()
 
     def absorb(self, conditions: Sourced) -> Sourced:
@@ -81,7 +81,7 @@ class _OneVariable:
         self._narrow(values, sources)
         return True
 
-    def _outright(self, condition: Truth) -> Progression | None:
+    def _outright(self, condition: Truth) -> StridedInterval | None:
         """The values left, if ranges alone can tell: that needs no walk through a period."""
         ranges = Ranges()
         ranges.declare(self._var, self._allowed)
@@ -90,7 +90,7 @@ class _OneVariable:
         exact = ranges.decide(condition) and period_of(condition) is not None
         return ranges.of(self._var) if exact else None
 
-    def _narrow(self, values: Progression, sources: frozenset[int]) -> None:
+    def _narrow(self, values: StridedInterval, sources: frozenset[int]) -> None:
         before, self._allowed = self._allowed, values
         if values.step != before.step:
             self._step |= sources
@@ -109,7 +109,7 @@ class _OneVariable:
             return [(pinned, everything)] if start.step else []
         if step > 1 and high == low + step and self._allowed != start:  # two sizes: name them
             return [(any_of((eq(var, low), eq(var, high))), everything)]
-        lattice = Progression(-inf, inf, step, remainder)
+        lattice = StridedInterval(-inf, inf, step, remainder)
         implied = start.meet(lattice) or start
         return [
             (low == implied.low or var >= low, self._low or everything),

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from math import inf
 
+from symshape.algebra.expressions.intervals import StridedInterval
 from symshape.algebra.expressions.nodes import Cond, Dim, Int, Spelled, Sum, Truth, key_of, node
 from symshape.algebra.expressions.polynomials import (
     content,
@@ -13,7 +14,6 @@ from symshape.algebra.expressions.polynomials import (
     split_constant,
     with_constant,
 )
-from symshape.algebra.expressions.progressions import Progression
 
 
 def meant(value: object) -> Truth:
@@ -153,7 +153,7 @@ def conjuncts(condition: Truth) -> tuple[Truth, ...]:
     return () if condition is True else (condition,)
 
 
-def membership(value: Dim, values: Progression) -> Truth:
+def membership(value: Dim, values: StridedInterval) -> Truth:
     """The condition that an integer is one of these."""
     low, high, step, remainder = values
     if not step:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import inf, prod
 
+from symshape.algebra.expressions.intervals import StridedInterval, single, spanning
 from symshape.algebra.expressions.nodes import Int, Monomial
 from symshape.algebra.expressions.polynomials import (
     Polynomial,
@@ -13,7 +14,6 @@ from symshape.algebra.expressions.polynomials import (
     product,
     without,
 )
-from symshape.algebra.expressions.progressions import Progression, single, spanning
 from symshape.algebra.prover.omega import Budget, Model
 from symshape.algebra.prover.ranges import Ranges
 
@@ -22,7 +22,7 @@ _MAX_NEW_MONOMIALS = 2  # a cut with more unknowns of its own is too loose to he
 _MAX_FACTOR_TERMS = 5  # products of longer rows nearly always break that limit
 
 
-def bound_rows(monomial: Monomial, values: Progression) -> list[Polynomial]:
+def bound_rows(monomial: Monomial, values: StridedInterval) -> list[Polynomial]:
     rows = [] if values.low == -inf else [{monomial: 1, (): -values.low}]
     return rows if values.high == inf else [*rows, {monomial: -1, (): values.high}]
 
@@ -41,7 +41,7 @@ class Products:
         negated = [{monomial: -c for monomial, c in row.items()} for row in equations]
         self._rows_with: dict[Monomial, list[Polynomial]] = {}
         self._rows = (*rows, *equations, *negated)
-        self._known_ranges: dict[Monomial, Progression] = {(): single(1)}
+        self._known_ranges: dict[Monomial, StridedInterval] = {(): single(1)}
         for row in self._rows:
             for monomial in row:
                 self._rows_with.setdefault(monomial, []).append(row)
@@ -99,7 +99,7 @@ class Products:
     def _bounds(self, monomial: Monomial) -> list[Polynomial]:
         return bound_rows(monomial, self._range(monomial))
 
-    def _range(self, monomial: Monomial) -> Progression:
+    def _range(self, monomial: Monomial) -> StridedInterval:
         """By the ranges of its atoms, and by the rows that hold nothing else."""
         if monomial in self._known_ranges:
             return self._known_ranges[monomial]

@@ -5,6 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import gcd, inf
 
+from symshape.algebra.expressions.intervals import (
+    INTEGERS,
+    NATURALS,
+    ZERO,
+    StridedInterval,
+    from_fields,
+    single,
+    spanning,
+    union,
+)
 from symshape.algebra.expressions.nodes import (
     Cond,
     Dim,
@@ -24,16 +34,6 @@ from symshape.algebra.expressions.polynomials import (
     split_constant,
     terms_of,
 )
-from symshape.algebra.expressions.progressions import (
-    INTEGERS,
-    NATURALS,
-    ZERO,
-    Progression,
-    from_fields,
-    single,
-    spanning,
-    union,
-)
 from symshape.algebra.expressions.reals import COMPARISONS
 from symshape.algebra.prover import real_bounds
 from symshape.algebra.prover.real_bounds import Interval
@@ -52,9 +52,9 @@ class Ranges:
     __slots__ = ("_cache", "_sums", "_variables")
 
     def __init__(self) -> None:
-        self._variables: dict[Var, Progression] = {}
-        self._sums: dict[Terms, Progression] = {}  # by their terms, less the constant
-        self._cache: dict[Expr, Progression] = {}
+        self._variables: dict[Var, StridedInterval] = {}
+        self._sums: dict[Terms, StridedInterval] = {}  # by their terms, less the constant
+        self._cache: dict[Expr, StridedInterval] = {}
 
     def copy(self) -> Ranges:
         twin = Ranges()
@@ -64,10 +64,10 @@ class Ranges:
     def knows(self, var: Var) -> bool:
         return var in self._variables
 
-    def declare(self, var: Var, values: Progression) -> None:
+    def declare(self, var: Var, values: StridedInterval) -> None:
         self._variables[var] = values
 
-    def of(self, value: Dim) -> Progression:
+    def of(self, value: Dim) -> StridedInterval:
         if type(value) is Var:
             return self._variables.setdefault(value, INTEGERS)
         if not isinstance(value, Int):
@@ -82,7 +82,7 @@ class Ranges:
             self._cache[value] = found
         return found
 
-    def of_monomial(self, monomial: Monomial) -> Progression:
+    def of_monomial(self, monomial: Monomial) -> StridedInterval:
         if len(monomial) < 2:
             return self.of(monomial[0]) if monomial else _ONE
         result = self.of(monomial[0])
@@ -94,8 +94,8 @@ class Ranges:
             result = result.meet(stated) or result
         return result
 
-    def _of_terms(self, terms: Iterable[tuple[Monomial, int]]) -> Progression:
-        # `Progression.plus`, written out: no loop of the algebra is hotter.
+    def _of_terms(self, terms: Iterable[tuple[Monomial, int]]) -> StridedInterval:
+        # `StridedInterval.plus`, written out: no loop of the algebra is hotter.
         low = high = step = remainder = 0
         has_low = has_high = True
         for monomial, c in terms:
@@ -118,7 +118,7 @@ class Ranges:
         remainder = remainder % step if step else remainder
         return from_fields((low if has_low else -inf, high if has_high else inf, step, remainder))
 
-    def _of_sum(self, value: Sum) -> Progression:
+    def _of_sum(self, value: Sum) -> StridedInterval:
         """Term by term, `x - 4*(x//4)` is unbounded. So also try `x - x % d` for `d*(x//d)`."""
         total = self._of_terms(value.terms)
         if value.depth == 1 or value.size > _MAX_RELAXED_SIZE:
@@ -128,7 +128,7 @@ class Ranges:
         relaxed = self._by_constant_remainders(value) or self._by_remainder(value)
         return (relaxed and total.meet(relaxed)) or total
 
-    def _by_constant_remainders(self, value: Sum) -> Progression | None:
+    def _by_constant_remainders(self, value: Sum) -> StridedInterval | None:
         terms, remainders, scale = dict(value.terms), ZERO, 1
         for atom in reversed(value.args):
             if atom.op == "floordiv" and type(atom.args[1]) is int and (atom,) in terms:
@@ -137,7 +137,7 @@ class Ranges:
                 remainders = ZERO.plus(remainders, d).plus(self.of(x).modulo(d), -c)
         return remainders.plus(self._of_terms(terms.items())).unscaled(scale) if scale > 1 else None
 
-    def _by_remainder(self, value: Sum) -> Progression | None:
+    def _by_remainder(self, value: Sum) -> StridedInterval | None:
         for atom in reversed(value.args):
             if atom.op == "floordiv" and (divisor := self.of(atom.args[1])).low > 0:
                 (x, d), factor = atom.args, cofactor(value, atom)
@@ -147,7 +147,7 @@ class Ranges:
                     return rest.plus(self.of(multiple).times(remainder), -1)
         return None
 
-    def _of_atom(self, atom: Int) -> Progression:
+    def _of_atom(self, atom: Int) -> StridedInterval:
         op, args = atom.op, atom.args
         if op == "floordiv":
             return self.of(args[0]).over(self.of(args[1]))
@@ -227,9 +227,9 @@ class Ranges:
         if condition.op == "eq":  # y + c*(x//d) == 0 makes y a multiple of c
             for monomial, c in terms_of(tested):
                 if abs(c) > 1 and [atom.op for atom in monomial] == ["floordiv"]:
-                    self._remember(tested - c * monomial[0], Progression(-inf, inf, abs(c)))
+                    self._remember(tested - c * monomial[0], StridedInterval(-inf, inf, abs(c)))
 
-    def _remember(self, value: Dim, values: Progression) -> None:
+    def _remember(self, value: Dim, values: StridedInterval) -> None:
         terms, constant = split_constant(value)
         values = values.plus(single(-constant))
         for sign in (1, -1):
@@ -238,16 +238,16 @@ class Ranges:
                 self._sums[key] = both
         self._cache.clear()
 
-    def _allowed(self, condition: Cond) -> Progression | None:
+    def _allowed(self, condition: Cond) -> StridedInterval | None:
         """The values that a comparison leaves to the integer that it tests."""
         if condition.op == "ne":
             low, high, _, _ = self.of(condition.args[0])
             if low == 0:
-                return Progression(1, inf)
-            return Progression(-inf, -1) if high == 0 else None
+                return StridedInterval(1, inf)
+            return StridedInterval(-inf, -1) if high == 0 else None
         return {"ge": NATURALS, "eq": ZERO}.get(condition.op)
 
-    def _confine(self, value: Dim, values: Progression, shrunk: list[Var]) -> None:
+    def _confine(self, value: Dim, values: StridedInterval, shrunk: list[Var]) -> None:
         terms, constant = split_constant(value)
         if len(terms) == 1 and len(terms[0][0]) == 1:  # the usual case, without the sums below
             allowed = values.plus(single(constant), -1).unscaled(terms[0][1])
@@ -266,14 +266,16 @@ class Ranges:
             elif all(self.of(atom).low >= 0 for atom in monomial):
                 self._confine_factors(monomial, allowed, shrunk)
 
-    def _confine_factors(self, factors: Monomial, values: Progression, shrunk: list[Var]) -> None:
+    def _confine_factors(
+        self, factors: Monomial, values: StridedInterval, shrunk: list[Var]
+    ) -> None:
         for i, atom in enumerate(factors):
             least = self.of_monomial(factors[:i] + factors[i + 1 :]).low
             high = values.high // least if least > 0 and values.high != inf else inf
             if (low := int(values.low > 0)) <= high:
                 self._confine_atom(atom, spanning(low, high), shrunk)
 
-    def _confine_atom(self, atom: Int, values: Progression, shrunk: list[Var]) -> None:
+    def _confine_atom(self, atom: Int, values: StridedInterval, shrunk: list[Var]) -> None:
         before = self.of(atom)
         after = before.meet(values)
         if after is None or after == before:
@@ -287,7 +289,9 @@ class Ranges:
             self._confine(x, self.of(x).modulo(d).plus(after, d), shrunk)
         elif atom.op in ("min", "max"):
             side = (
-                Progression(after.low, inf) if atom.op == "min" else Progression(-inf, after.high)
+                StridedInterval(after.low, inf)
+                if atom.op == "min"
+                else StridedInterval(-inf, after.high)
             )
             for arg in atom.args:
                 self._confine(arg, side, shrunk)

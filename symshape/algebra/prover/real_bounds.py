@@ -6,7 +6,7 @@ import sys
 from math import inf, isfinite, isnan, nextafter
 from typing import NamedTuple
 
-from symshape.algebra.expressions.progressions import Bound, Progression, spanning
+from symshape.algebra.expressions.intervals import Bound, StridedInterval, spanning
 from symshape.algebra.expressions.reals import ARITHMETIC, COMPARISONS, EXACT_IN_A_DOUBLE, ROUNDINGS
 
 _LARGEST = sys.float_info.max
@@ -35,7 +35,7 @@ def of_constant(value: float) -> Interval:
     return DOUBLES if isnan(value) else Interval(value, value)
 
 
-def of_integers(values: Progression) -> Interval:
+def of_integers(values: StridedInterval) -> Interval:
     low, high = (float(min(max(end, -_LARGEST), _LARGEST)) for end in values[:2])
     return Interval(low, high)
 
@@ -79,13 +79,13 @@ def over_size(a: Interval, size: Interval) -> Interval:
     return of_binary("fdiv", a, size)
 
 
-def of_ratio(a: Progression, b: Progression) -> Interval:
+def of_ratio(a: StridedInterval, b: StridedInterval) -> Interval:
     """`a / b` for integers. An end that no double holds is first moved outward to one."""
     quotient = over_size(_enclosing(a), _enclosing(b))
     return quotient._replace(nan=a.has(0) and b.has(0))
 
 
-def _enclosing(values: Progression) -> Interval:
+def _enclosing(values: StridedInterval) -> Interval:
     low, high, _ = of_integers(values)
     return Interval(
         low if abs(values.low) <= EXACT_IN_A_DOUBLE else nextafter(low, -inf),
@@ -93,7 +93,7 @@ def _enclosing(values: Progression) -> Interval:
     )
 
 
-def rounded(op: str, x: Interval) -> Progression:
+def rounded(op: str, x: Interval) -> StridedInterval:
     """Where the result is undefined, NaN counts as 0 and an infinity as beyond every double."""
 
     def end(value: float) -> Bound:

@@ -6,6 +6,7 @@ from math import gcd, lcm
 
 from symshape.algebra.expressions.conditions import eq
 from symshape.algebra.expressions.integers import floordiv, prod
+from symshape.algebra.expressions.intervals import single
 from symshape.algebra.expressions.nodes import Dim, Int, Sum, size_of
 from symshape.algebra.expressions.polynomials import (
     cofactor,
@@ -15,7 +16,6 @@ from symshape.algebra.expressions.polynomials import (
     split_constant,
     terms_of,
 )
-from symshape.algebra.expressions.progressions import single
 from symshape.algebra.prover.unnesting import unnested
 from symshape.algebra.simplify.knowledge import Knowledge
 

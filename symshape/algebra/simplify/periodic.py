@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from itertools import combinations
 from math import inf, lcm
 
+from symshape.algebra.expressions.intervals import Bound, StridedInterval, spanning, union
 from symshape.algebra.expressions.nodes import Dim, Expr, Scalar, Sum, Truth, Var
 from symshape.algebra.expressions.piecewise import PIECEWISE
-from symshape.algebra.expressions.progressions import Bound, Progression, spanning, union
 from symshape.algebra.expressions.walking import Values, evaluate, parts_of
 
 _MAX_CLASSES = 512  # each residue class is walked, at some tens of microseconds
@@ -25,7 +25,7 @@ class Solutions:
     `runs` holds them all: the longest unbroken runs in each residue class of the period.
     """
 
-    def __init__(self, var: Var, allowed: Progression, period: int, condition: Truth) -> None:
+    def __init__(self, var: Var, allowed: StridedInterval, period: int, condition: Truth) -> None:
         self.var, self.allowed, self.period = var, allowed, period
         turning = [part for part in parts_of([condition]) if part.op not in ("var", "sum")]
         starts = range(allowed.low, min(allowed.low + period, allowed.high + 1), allowed.step or 1)
@@ -33,7 +33,7 @@ class Solutions:
 
     @classmethod
     def of(
-        cls, condition: Truth, var: Var, allowed: Progression, classes: int = _MAX_CLASSES
+        cls, condition: Truth, var: Var, allowed: StridedInterval, classes: int = _MAX_CLASSES
     ) -> Solutions | None:
         """None if the condition is not of this kind, or has too long a period."""
         period = period_of(condition)
@@ -42,16 +42,16 @@ class Solutions:
             return None
         return cls(var, allowed, lcm(period, step), condition)
 
-    def hull(self) -> Progression:
+    def hull(self) -> StridedInterval:
         """The least progression that holds them all."""
         return union(self.runs)
 
-    def fill(self, values: Progression) -> bool:
+    def fill(self, values: StridedInterval) -> bool:
         """Whether they are exactly these."""
         starts = range(values.low, min(values.low + self.period, values.high + 1), values.step or 1)
         return {*self.runs} == {spanning(x, values.high, self.period, x) for x in starts}
 
-    def _walk(self, condition: Truth, turning: list[Expr], at: Bound) -> Iterator[Progression]:
+    def _walk(self, condition: Truth, turning: list[Expr], at: Bound) -> Iterator[StridedInterval]:
         """The longest runs in the residue class of `at`, from there up."""
         period, high = self.period, self.allowed.high
         first = None

@@ -9,19 +9,19 @@ from symshape.algebra import Dim, ShapeError
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.timeline import Timeline
 from symshape.engine.ir.types import TensorType
-from symshape.engine.update.variant import Variant
+from symshape.engine.update.specialization import Specialization
 
 # Parts of the names of operators that keep an operand's elements, and may add some.
 _KEEPERS = ("cat", "attention", "scatter", "index_put", "index_copy", "identity", "clone")
 
 
 def find_caches(
-    timeline: Timeline, inputs: Sequence[str], outputs: Sequence[str], variant: Variant
+    timeline: Timeline, inputs: Sequence[str], outputs: Sequence[str], variant: Specialization
 ) -> dict[str, str]:
     """For each input that is a cache, the output that is its next state."""
     kept: dict[str, list[str]] = defaultdict(list)  # for each value, those that it may hold
-    for _, kernel, reads, writes in timeline.moments:
-        if kernel and any(word in kernel.name.lower() for word in _KEEPERS):
+    for _, op, reads, writes in timeline.moments:
+        if op and any(word in op.name.lower() for word in _KEEPERS):
             for name in writes:
                 kept[name] += reads
     simplify = UpperBounds(variant, variant.variables.values()).facts.simplify

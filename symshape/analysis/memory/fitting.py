@@ -63,7 +63,7 @@ class Sweep:
         self, sizing: Sizing, variable: Var, fixed: Mapping[Variable, int], weight_bytes: int
     ) -> None:
         self._sizing, self.variable, self._weight_bytes = sizing, variable, weight_bytes
-        self._region = region = Region(sizing.variant, fixed, variable)
+        self._region = region = Region(sizing.specialization, fixed, variable)
         self._sizes = [substitute(size, fixed) for size in sizing.sizes]
         others = [other for other in region.open if other is not variable]
         ranges = region.preferring(region.whole, others, 1)
@@ -147,7 +147,7 @@ class Sweep:
     def _open_switches(self, point: Point) -> Iterator[str]:
         """In words, each flag or scalar input that was not given, and may rule this size out."""
         known = dict(point)
-        for check in self._sizing.variant.checks:
+        for check in self._sizing.specialization.checks:
             variables = variables_of(check.condition)
             names = sorted(v.name for v in variables if v.role == "value" and v not in point)
             if not names or self.variable not in variables:
@@ -161,7 +161,7 @@ class Sweep:
         """For each dim, an equation with the varied one that the model allows and this breaks."""
         known = dict(point)
         relations: dict[Variable, Expr] = {}
-        for part in parts_of(check.condition for check in self._sizing.variant.checks):
+        for part in parts_of(check.condition for check in self._sizing.specialization.checks):
             relates = part.op == "eq" and self.variable in part.variables
             if relates and evaluate(part, known) is False:
                 relations = dict.fromkeys(part.variables, part) | relations
@@ -170,7 +170,7 @@ class Sweep:
     def _cases(self, point: Point) -> Iterator[str]:
         """In words, the cases that kept the search from larger sizes, which may be legal."""
         region, larger = self._region, self.variable > point[self.variable]
-        for check in self._sizing.variant.assumptions:
+        for check in self._sizing.specialization.assumptions:
             if check.kind == "case" and self.variable in variables_of(check.condition):
                 outside = negate(substitute(check.condition, region.fixed))
                 others = [other >= 1 for other in region.open]

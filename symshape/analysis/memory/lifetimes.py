@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from symshape.algebra import Dim, Expr, ceildiv, prod
 from symshape.analysis.memory.caches import find_caches
 from symshape.analysis.memory.timeline import Timeline
-from symshape.engine.ir.rule_kernel import RuleKernel, map_arguments
+from symshape.engine.ir.rule_op import RuleOp, map_arguments
 from symshape.engine.ir.types import Composite, DType, TensorType
-from symshape.engine.update.variant import Variant
+from symshape.engine.update.specialization import Specialization
 
 Amount = TypeVar("Amount", bound=np.generic)
 Mode: TypeAlias = Literal["graph", "held", "shared"]
@@ -45,7 +45,7 @@ def bytes_of(dims: Iterable[Dim], bits: int) -> Dim:
 
 @frozen
 class Interface:
-    """What all variants of a graph share: its ends, its weights, and who holds the inputs."""
+    """What a graph's specializations share: its ends, its weights, and who holds the inputs."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -60,8 +60,10 @@ class Lifetimes:
     outputs are live together, so nothing is done in place, but for the caches in `shared`.
     """
 
-    def __init__(self, variant: Variant, interface: Interface) -> None:
-        self.timeline = timeline = Timeline(variant.steps, variant.calls, variant.values)
+    def __init__(self, specialization: Specialization, interface: Interface) -> None:
+        self.timeline = timeline = Timeline(
+            specialization.nodes, specialization.calls, specialization.values
+        )
         self.steps = max(len(timeline.moments), 1)
         self.unknown: dict[str, str] = {}  # whatever the sizes
         self.weight_bytes = self.folded_bytes = 0
@@ -71,7 +73,7 @@ class Lifetimes:
         last.update({name: self.steps - 1 for name in kept if name in first})
         self.shared: dict[str, str] = {}  # for each cache's past, its present
         if interface.mode == "shared":
-            self.shared = find_caches(timeline, interface.inputs, outputs, variant)
+            self.shared = find_caches(timeline, interface.inputs, outputs, specialization)
 
         guests, values = set(self.shared.values()), timeline.values
         holds_tensors = cache(_holds_tensors)
@@ -88,7 +90,7 @@ class Lifetimes:
         first, last = dict.fromkeys(interface.inputs, 0), dict.fromkeys(interface.inputs, 0)
         stored = {name: values[name] for name in (*interface.constants, *timeline.constants)}
         folded: dict[str, object] = {}
-        for time, (_, kernel, reads, writes) in enumerate(timeline.moments):
+        for time, (_, op, reads, writes) in enumerate(timeline.moments):
             reads_a_buffer = False
             for name in reads:
                 if name in last:
@@ -99,8 +101,8 @@ class Lifetimes:
                     last[name] = time
                 elif name not in stored and name not in timeline.repeated:
                     (folded if any(reads) else stored)[name] = values[name]
-            if isinstance(kernel, RuleKernel):
-                self._add_arrays(next(iter(writes), kernel.name), kernel)
+            if isinstance(op, RuleOp):
+                self._add_arrays(next(iter(writes), op.name), op)
         self.weight_bytes += self._total_bytes(stored)
         self.folded_bytes = self._total_bytes({n: v for n, v in folded.items() if n not in first})
         return first, last
@@ -109,10 +111,10 @@ class Lifetimes:
         """The index of the main graph's step that a moment belongs to."""
         return self.timeline.moments[moment].step if self.timeline.moments else 0
 
-    def _add_arrays(self, label: str, kernel: RuleKernel) -> None:
+    def _add_arrays(self, label: str, op: RuleOp) -> None:
         """In a graph built by hand, the weights are arrays among the arguments."""
         leaves: list[object] = []
-        map_arguments((kernel.args, kernel.kwargs), leaves.append)
+        map_arguments((op.args, op.kwargs), leaves.append)
         arrays = {f"{label} (argument {i})": leaf for i, leaf in enumerate(leaves)}
         self.weight_bytes += self._total_bytes(arrays)
 

@@ -25,7 +25,7 @@ from symshape.codegen.python_module import python_source
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.emitting import module_of, parameters_named
-from symshape.engine.update.variant import Variant
+from symshape.engine.update.specialization import Specialization
 from symshape.symbols import IntSymbol
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class MemoryPlan:
         graph, root = self._workspace.graph, self._dispatcher.root
         self._interface = Interface([*graph.inputs], graph.output_names(), [*graph.constants], mode)
         self._lifetimes = Lifetimes(root, self._interface)
-        self._planners: BoundedCache[tuple[Variant, tuple[Variable, ...]], Planner]
+        self._planners: BoundedCache[tuple[Specialization, tuple[Variable, ...]], Planner]
         self._planners = BoundedCache(8)
         dims = tuple(parameters_named(root, None))
         self._usual = self._new_planner((root, dims))
@@ -170,21 +170,23 @@ class MemoryPlan:
         return planner.at(numbers)
 
     def _planner_for(self, given: Mapping[str, object]) -> tuple[Planner, list[float]]:
-        variant, known = solve(self._dispatcher, given)
-        planner = self._planner(variant, known)
+        specialization, known = solve(self._dispatcher, given)
+        planner = self._planner(specialization, known)
         return planner, [known[variable] for variable in planner.sizing.known]
 
-    def _planner(self, variant: Variant, known: Iterable[Variable]) -> Planner:
+    def _planner(self, specialization: Specialization, known: Iterable[Variable]) -> Planner:
         usual, variables = self._usual.sizing, tuple(known)
-        if variant is usual.variant and {*variables} == {*usual.known}:
+        if specialization is usual.specialization and {*variables} == {*usual.known}:
             return self._usual
-        return self._planners.get((variant, variables), self._new_planner)
+        return self._planners.get((specialization, variables), self._new_planner)
 
-    def _new_planner(self, key: tuple[Variant, tuple[Variable, ...]]) -> Planner:
-        variant, lifetimes = key[0], self._lifetimes
-        is_nested = lifetimes.timeline.homes or any(call.runs for call in variant.calls)
-        if is_nested and variant is not self._dispatcher.root:
-            lifetimes = Lifetimes(variant, self._interface)  # A replay runs subgraphs of its own.
+    def _new_planner(self, key: tuple[Specialization, tuple[Variable, ...]]) -> Planner:
+        specialization, lifetimes = key[0], self._lifetimes
+        is_nested = lifetimes.timeline.homes or any(call.runs for call in specialization.calls)
+        if is_nested and specialization is not self._dispatcher.root:
+            lifetimes = Lifetimes(
+                specialization, self._interface
+            )  # A replay runs subgraphs of its own.
         return Planner(Sizing(*key, lifetimes), self._alignment)
 
     def largest(self, dim: IntSymbol | str, budget: int | str, /, **others: object) -> Fit:
@@ -213,17 +215,19 @@ class MemoryPlan:
         (variable,) = parameters_named(root, [str(dim)])
         if not isinstance(variable, Var) or variable.boolean:
             raise ShapeError(f"{variable.name} is no size")
-        variant, fixed = solve(self._dispatcher, others)
+        specialization, fixed = solve(self._dispatcher, others)
         given = {v: n for v, n in fixed.items() if v.name in others}
-        pins = [check.condition for check in variant.ordered_checks if check.kind == "pin"]
+        pins = [check.condition for check in specialization.ordered_checks if check.kind == "pin"]
         if any(not variables_of(pin) <= given.keys() for pin in pins):
             # Only an extreme of an open dim, such as an empty batch, makes these sizes legal.
-            variant, fixed = root, given
+            specialization, fixed = root, given
         if variable in fixed:
             raise ShapeError(f"the other sizes given leave {dim} no choice but {fixed[variable]}")
-        variables = variant.variables.values()
+        variables = specialization.variables.values()
         known = [v for v in variables if v in fixed or v is variable or v.role == "dim"]
-        return Sweep(self._planner(variant, known).sizing, variable, fixed, self.weight_bytes)
+        return Sweep(
+            self._planner(specialization, known).sizing, variable, fixed, self.weight_bytes
+        )
 
     def to_python(self) -> str:
         """As `Program.to_python`, with a function `layout_at` for this plan."""

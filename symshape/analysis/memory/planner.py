@@ -47,7 +47,7 @@ class Planner:
     @cached_property
     def typical(self) -> list[Stacking]:
         """Layouts for small, middling and large legal sizes."""
-        region = Region(self.sizing.variant, {})
+        region = Region(self.sizing.specialization, {})
         ranges = region.whole
         found: dict[tuple[int, ...], None] = {}
         for least in _TYPICAL_SIZES:

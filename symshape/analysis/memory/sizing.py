@@ -1,4 +1,4 @@
-"""`Sizing`: the buffers' bytes as formulas, for one variant and one set of known variables."""
+"""`Sizing`: the buffers' bytes as formulas, given a specialization and the known variables."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from symshape.algebra.expressions.polynomials import from_terms
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.contenders import find_contenders
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
-from symshape.codegen.lowering import Routine
+from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
 from symshape.engine.ir.nesting import Frame
-from symshape.engine.ir.steps import Fork
+from symshape.engine.ir.nodes import ConditionalType
 from symshape.engine.ir.types import Dims, TensorType
-from symshape.engine.update.variant import Variant
+from symshape.engine.update.specialization import Specialization
 
 Size: TypeAlias = "Dim | str"  # a formula for some bytes, or the reason why there is none
 
@@ -40,13 +40,17 @@ class Sizing:
     Other variables count at their upper bounds.
     """
 
-    def __init__(self, variant: Variant, known: Sequence[Variable], lifetimes: Lifetimes) -> None:
-        self.variant, self.known = variant, known
-        self._bounds = UpperBounds(variant, known)
+    def __init__(
+        self, specialization: Specialization, known: Sequence[Variable], lifetimes: Lifetimes
+    ) -> None:
+        self.specialization, self.known = specialization, known
+        self._bounds = UpperBounds(specialization, known)
         self.facts = self._bounds.facts
         self.unknown = dict(lifetimes.unknown)
-        require_dims(variant, [dim for shape in variant.formulas for dim in shape or ()], known)
-        self.lifetimes, values, homes = lifetimes, variant.values, lifetimes.timeline.homes
+        require_dims(
+            specialization, [dim for shape in specialization.formulas for dim in shape or ()], known
+        )
+        self.lifetimes, values, homes = lifetimes, specialization.values, lifetimes.timeline.homes
         size_of, inside = cache(self._outer_bytes), cache(self._bytes_in)
         found: dict[str, Size] = {}
         for name in lifetimes.names:
@@ -65,10 +69,10 @@ class Sizing:
 
     @cached_property
     def run(self) -> Callable[..., tuple[int, ...]]:
-        routine = Routine(self.known)
+        routine = Schedule(self.known)
         return function(routine, (), self.define_in(routine))
 
-    def define_in(self, routine: Routine) -> tuple[Dim, ...]:
+    def define_in(self, routine: Schedule) -> tuple[Dim, ...]:
         """Teach a routine each size and the live peak, and give what stands for them there."""
         named = [routine.define(size) for size in self.sizes]
         live: list[Dim] = []
@@ -79,7 +83,7 @@ class Sizing:
 
     def _outer_bytes(self, value: object, guest: object = None) -> Size:
         """For a value of the main graph, whose buffer must also hold the `guest`."""
-        if isinstance(value, Fork) and value.dims is None:
+        if isinstance(value, ConditionalType) and value.dims is None:
             return _bytes(value, self._bounds)
         if not isinstance(value, TensorType):
             return _CONTAINER
@@ -92,7 +96,7 @@ class Sizing:
         return _bytes(TensorType(shape, value.dtype), self._bounds)
 
     def _shape(self, tensor: TensorType) -> Dims | None:
-        return self.variant.shapes[self.variant.slots[tensor]]
+        return self.specialization.shapes[self.specialization.slots[tensor]]
 
     def _bytes_in(self, frame: Frame) -> dict[str, Size]:
         """For each value of one run of a subgraph. They take no room where it does not run."""
@@ -106,7 +110,7 @@ class Sizing:
 
 
 def _bytes(value: object, bounds: UpperBounds) -> Size:
-    if isinstance(value, Fork) and value.dims is None:
+    if isinstance(value, ConditionalType) and value.dims is None:
         sides = [(value.condition, value.then), (negate(value.condition), value.otherwise)]
         sizes = [
             _times(select(bounds.known_part(taken), 1, 0), _bytes(side, bounds.given(taken)))
@@ -144,16 +148,20 @@ def _largest(sizes: Sequence[Size]) -> Size:
     return maximum(*formulas) if formulas else 0
 
 
-def require_dims(variant: Variant, formulas: Iterable[Dim], known: Sequence[Variable]) -> None:
+def require_dims(
+    specialization: Specialization, formulas: Iterable[Dim], known: Sequence[Variable]
+) -> None:
     """Refuse to go on without the dims of these formulas, and of the cases that they rest on."""
-    cases = [check.condition for check in variant.ordered_checks if check.kind in ("case", "pin")]
+    cases = [
+        check.condition for check in specialization.ordered_checks if check.kind in ("case", "pin")
+    ]
     needed = {v for part in (*formulas, *cases) for v in variables_of(part) if v.role == "dim"}
     if missing := sorted(variable.name for variable in needed.difference(known)):
         listed = " and ".join(filter(None, (", ".join(missing[:-1]), missing[-1])))
         raise ShapeError(f"give a size for {listed} too")
 
 
-def assuming(variant: Variant) -> str:
+def assuming(specialization: Specialization) -> str:
     """The end of a repr that shows formulas: the legal sizes that they leave out."""
-    cases = [text(check.condition) for check in variant.assumptions if check.kind == "case"]
+    cases = [text(check.condition) for check in specialization.assumptions if check.kind == "case"]
     return f", where {' and '.join(cases)}" if cases else ""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from symshape.algebra import Dim, Var, ceildiv, maximum
 from symshape.analysis.memory.lifetimes import Lifetimes
-from symshape.codegen.lowering import Routine
+from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import Function
 from symshape.codegen.python import function
 
@@ -60,7 +60,7 @@ class _Levels:
 
     def __init__(self, sizes: int, alignment: int) -> None:
         parameters = [Var(f"size{i}") for i in range(sizes)]
-        self.routine = Routine(parameters)
+        self.routine = Schedule(parameters)
         self._padded = [self.routine.define(ceildiv(p, alignment) * alignment) for p in parameters]
         self.formulas: list[Dim] = [0]
         self._beneath = [0]  # for each level, as bits, those that never exceed it

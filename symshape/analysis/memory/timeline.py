@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from symshape.engine.ir.nesting import Frame, frames_of, subgraphs_of
-from symshape.engine.ir.steps import Call, Kernel, Step
+from symshape.engine.ir.nodes import InferenceResult, Node, Op
 from symshape.engine.ir.types import Value
 
 _RENAMING = "named"  # the rule behind `engine.name`, which makes no new tensor
@@ -16,7 +16,7 @@ class Moment(NamedTuple):  # A model has thousands, and a tuple is the quickest 
     """What is read and written at one time, within the main graph's step at `step`."""
 
     step: int
-    kernel: Kernel | None  # None where a subgraph begins or ends
+    op: Op | None  # None where a subgraph begins or ends
     reads: Sequence[str]
     writes: Sequence[str]
 
@@ -30,7 +30,7 @@ class Timeline:
     """
 
     def __init__(
-        self, steps: Sequence[Step], calls: Sequence[Call], values: Mapping[str, Value]
+        self, steps: Sequence[Node], calls: Sequence[InferenceResult], values: Mapping[str, Value]
     ) -> None:
         self.moments: list[Moment] = []
         self.values = dict(values)  # of one that several frames have, the first
@@ -41,19 +41,19 @@ class Timeline:
         self._bodies: set[object] = set()
         aliases = self.aliases
         for index, (step, call) in enumerate(zip(steps, calls, strict=True)):
-            kernel, inputs, outputs, _ = step
+            op, inputs, outputs, _ = step
             if aliases:
                 inputs = [aliases.get(name, name) for name in inputs]
             if call.runs:
-                self._enter(index, Step(kernel, inputs, outputs), frames_of(step, call), aliases)
-            elif kernel.name == _RENAMING:
+                self._enter(index, Node(op, inputs, outputs), frames_of(step, call), aliases)
+            elif op.name == _RENAMING:
                 aliases[outputs[0]] = inputs[0]
             else:
-                self.moments.append(Moment(index, kernel, inputs, outputs))
+                self.moments.append(Moment(index, op, inputs, outputs))
 
-    def _enter(self, index: int, node: Step, frames: list[Frame], outer: Mapping[str, str]) -> None:
+    def _enter(self, index: int, node: Node, frames: list[Frame], outer: Mapping[str, str]) -> None:
         """Add a node that runs subgraphs. `outer` gives the full names of the values around it."""
-        is_function = not subgraphs_of(node.kernel)
+        is_function = not subgraphs_of(node.op)
         is_loop = not is_function and any(frame.body.inputs for frame in frames)
         held = [] if is_function else list(node.inputs)
         if is_loop:  # Its stacked outputs grow from the first trip on.
@@ -63,7 +63,7 @@ class Timeline:
             names = {name: outer.get(name, name) for name in body.captured}
             if is_function:
                 names |= dict(zip(body.inputs, node.inputs, strict=False))
-            made = {name for step in body.steps for name in step.outputs}
+            made = {name for step in body.nodes for name in step.outputs}
             results = () if is_loop else zip(body.outputs, node.outputs, strict=False)
             for result, output in results:
                 if output and result in made:
@@ -96,12 +96,12 @@ class Timeline:
                 self.constants.append(path)
 
     def _run(self, index: int, runs: list[Frame], names: Mapping[str, str]) -> None:
-        for position, (kernel, inputs, outputs, _) in enumerate(runs[0].body.steps):
+        for position, (op, inputs, outputs, _) in enumerate(runs[0].body.nodes):
             reads, writes = ([names.get(name, "") for name in part] for part in (inputs, outputs))
             if frames := [inner for frame in runs for inner in frame.inner(position)]:
-                self._enter(index, Step(kernel, reads, writes), frames, names)
+                self._enter(index, Node(op, reads, writes), frames, names)
             else:
-                self.moments.append(Moment(index, kernel, reads, writes))
+                self.moments.append(Moment(index, op, reads, writes))
 
 
 def _by_body(frames: list[Frame]) -> list[list[Frame]]:

@@ -1,4 +1,4 @@
-"""`DerivedValues`: arithmetic on symbols, kept beside the graph until a step reads it.
+"""`DerivedValues`: arithmetic on symbols, kept beside the graph until a node reads it.
 
 `n + 1` and `n >= 5` state nothing, so they must change neither the graph nor what has been
 compiled from it. A fact or a tensor operation that reads such a value records it in the graph.
@@ -12,7 +12,7 @@ from typing import Protocol
 
 from symshape.algebra import Cond
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.steps import Call, Step
+from symshape.engine.ir.nodes import InferenceResult, Node
 from symshape.engine.ir.types import Value, variables_in
 
 
@@ -20,11 +20,11 @@ class Derivation(Protocol):
     """How some derived values were computed."""
 
     @property
-    def step(self) -> Step: ...
+    def node(self) -> Node: ...
 
 
 class DerivedValues:
-    """Values by name, each either a plain formula or the output of a step that has no effect.
+    """Values by name, each either a plain formula or the output of a node that has no effect.
 
     A value comes after those that it was computed from, and no name is used twice.
     """
@@ -45,7 +45,7 @@ class DerivedValues:
                 return name
 
     def name_of(self, formula: Value) -> str:
-        """The name under which steps can read a formula over the graph's variables."""
+        """The name under which nodes can read a formula over the graph's variables."""
         key = type(formula), repr(formula) if isinstance(formula, float) else formula
         if self._formulas.get(key, "") not in self.values:
             name = self._formulas[key] = self.unused_name("formula")
@@ -64,24 +64,26 @@ class DerivedValues:
                 ordered[name] = None
             else:
                 stack.append((name, True))
-                stack += [(source, False) for source in reversed(self.makers[name].step.inputs)]
+                stack += [(source, False) for source in reversed(self.makers[name].node.inputs)]
         return list(ordered)
 
     def sources(self, name: str) -> list[str]:
         """The graph's values and the plain formulas from which a value comes."""
         found = [name]
         for part in self.ancestry([name], self._graph.values):
-            found += self.makers[part].step.inputs if part in self.makers else ()
+            found += self.makers[part].node.inputs if part in self.makers else ()
         return [n for n in dict.fromkeys(found) if n in self._graph.values or n not in self.makers]
 
     def record(self, names: Iterable[str], graph: Graph) -> None:
-        """Put these values into a graph, with the steps behind them."""
+        """Put these values into a graph, with the nodes behind them."""
         for name in self.ancestry(names, graph.values):
             if name not in self.makers:
                 graph.add_input(name, self.values[name])
-            elif name not in graph.values:  # It may be a later output of a step just recorded.
-                step = self.makers[name].step
-                graph.append(step, Call([self.values[output] for output in step.outputs]))
+            elif name not in graph.values:  # It may be a later output of a node just recorded.
+                node = self.makers[name].node
+                graph.append(
+                    node, InferenceResult([self.values[output] for output in node.outputs])
+                )
 
     def recompute(self, respelled: Callable[[Value], Value] | None = None) -> None:
         """After the graph was built anew: follow its values, and drop what has lost a source."""
@@ -93,11 +95,11 @@ class DerivedValues:
                 value = respelled(value) if respelled else value
                 if all(v.role == "dim" or v in graph.ranges for v in variables_in(value)):
                     self.values[name] = value
-            elif name not in self.values and all(map(self._exists, maker.step.inputs)):
-                step = maker.step
-                inputs = [self.values.get(n, graph.values.get(n)) for n in step.inputs]
-                outputs = Graph(assuming=()).scope.call(step.kernel, inputs, step.label).outputs
-                self.values.update(zip(step.outputs, outputs, strict=True))
+            elif name not in self.values and all(map(self._exists, maker.node.inputs)):
+                node = maker.node
+                inputs = [self.values.get(n, graph.values.get(n)) for n in node.inputs]
+                outputs = Graph(assuming=()).scope.call(node.op, inputs, node.label).outputs
+                self.values.update(zip(node.outputs, outputs, strict=True))
         self.makers = {name: maker for name, maker in self.makers.items() if name in self.values}
 
     def _exists(self, name: str) -> bool:
@@ -115,8 +117,8 @@ class DerivedValues:
             if part not in self.makers:
                 found[part] = self.values[part]
             elif part not in found:
-                step = self.makers[part].step
-                inputs = [found[n] if n in found else values[n] for n in step.inputs]
-                outputs = scope.call(step.kernel, inputs, step.label).outputs
-                found.update(zip(step.outputs, outputs, strict=True))
+                node = self.makers[part].node
+                inputs = [found[n] if n in found else values[n] for n in node.inputs]
+                outputs = scope.call(node.op, inputs, node.label).outputs
+                found.update(zip(node.outputs, outputs, strict=True))
         return found[name]

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from symshape.algebra import Cond, Expr, Truth, all_of, any_of, choose, negate, parts_of
 from symshape.algebra.expressions.operators import OPERATORS
-from symshape.engine.ir.rule_kernel import RuleKernel, Slot, is_on_symbols, map_arguments
-from symshape.engine.ir.steps import Step
+from symshape.engine.ir.nodes import Node
+from symshape.engine.ir.rule_op import RuleOp, Slot, is_on_symbols, map_arguments
 from symshape.engine.ir.types import Value
 from symshape.symbols import Ref
 from symshape.symbols.arithmetic import DivisionError, divisor_in
@@ -32,21 +32,21 @@ class ZeroDivisions:
     ) -> None:
         self._note(name, _undefined_after(operator, operands, parts, divisor))
 
-    def note_step(self, step: Step, value_of: Callable[[Ref], Value]) -> None:
+    def note_node(self, node: Node, value_of: Callable[[Ref], Value]) -> None:
         """For an operator on symbols whose inputs have been noted."""
-        kernel = step.kernel
-        if not (isinstance(kernel, RuleKernel) and is_on_symbols(kernel) and step.outputs):
+        op = node.op
+        if not (isinstance(op, RuleOp) and is_on_symbols(op) and node.outputs):
             return
 
         def formula(leaf: object) -> Value:
-            return value_of(Ref(step.inputs[leaf.index], leaf.path)) if type(leaf) is Slot else leaf
+            return value_of(Ref(node.inputs[leaf.index], leaf.path)) if type(leaf) is Slot else leaf
 
-        operands = [map_arguments(argument, formula) for argument in kernel.args]
-        slots = ([x for x in kernel.inputs_in(arg) if type(x) is Slot] for arg in kernel.args)
-        parts = [self.any_of(step.inputs[slot.index] for slot in each) for each in slots]
+        operands = [map_arguments(argument, formula) for argument in op.args]
+        slots = ([x for x in op.inputs_in(arg) if type(x) is Slot] for arg in op.args)
+        parts = [self.any_of(node.inputs[slot.index] for slot in each) for each in slots]
         with suppress(DivisionError):  # The result is then a fault that says so.
-            divisor = divisor_in(kernel.name, operands)
-            self.note_operator(step.outputs[0], kernel.name, operands, parts, divisor)
+            divisor = divisor_in(op.name, operands)
+            self.note_operator(node.outputs[0], op.name, operands, parts, divisor)
 
     def _note(self, name: str, undefined: Truth) -> None:
         if isinstance(undefined, Cond):

@@ -16,7 +16,7 @@ from symshape.engine.derived.zero_division import undefined_when
 from symshape.engine.handles.static_shapes import Shape
 from symshape.engine.handles.tensor import DECLARED_ENDS
 from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir.kernels import DeclaredType
+from symshape.engine.ir.subgraphs import DeclaredType
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.symbols import IntSymbol, ListSymbol, Ref, Symbol
 from symshape.symbols.host import host_of

@@ -13,10 +13,10 @@ from symshape.engine.handles.sparse import SparseTensor
 from symshape.engine.handles.tensor import DECLARED_ENDS, Tensor
 from symshape.engine.handles.workspace import Workspace, formula_of
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.nodes import Node, is_on_dims
 from symshape.engine.ir.registry import BUILT_IN
-from symshape.engine.ir.replay import Recipe
-from symshape.engine.ir.rule_kernel import RuleKernel, Slot, is_on_symbols, part_of
-from symshape.engine.ir.steps import Step, is_on_dims
+from symshape.engine.ir.replay import GraphDef
+from symshape.engine.ir.rule_op import RuleOp, Slot, is_on_symbols, part_of
 from symshape.engine.ir.types import TensorType, Value, map_formulas
 from symshape.engine.messages import suggestions
 from symshape.engine.update.binding import Binding
@@ -78,19 +78,22 @@ def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Any:
     if not isinstance(old, Var) or old.role not in ("data", "unknown"):
         raise ShapeError(f"{old.name} was named where it was declared, and cannot be renamed")
     new = Var(name, old.role, old.boolean, old.serial)
-    recipe, number = Recipe.of(graph), workspace.state.binding.scalars.get(old)
+    definition, number = GraphDef.of(graph), workspace.state.binding.scalars.get(old)
 
     def swapped(value: Value) -> Value:
         return map_formulas(value, lambda part: substitute(part, {old: new}))
 
     workspace.history.rebuild(
         evolve(
-            recipe,
-            variables={key: v for key, v in recipe.variables.items() if v is not old},
-            made={site: new if v is old else v for site, v in recipe.made.items()},
-            inputs={key: swapped(value) for key, value in recipe.inputs.items()},
+            definition,
+            variables={key: v for key, v in definition.variables.items() if v is not old},
+            made={site: new if v is old else v for site, v in definition.made.items()},
+            inputs={key: swapped(value) for key, value in definition.inputs.items()},
             aliases={
-                **{alias: name if to == old.name else to for alias, to in recipe.aliases.items()},
+                **{
+                    alias: name if to == old.name else to
+                    for alias, to in definition.aliases.items()
+                },
                 old.name: name,
             },
         ),
@@ -103,63 +106,63 @@ def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Any:
 
 
 def replace(workspace: Workspace, old: Tensor | str, new: Tensor | str) -> None:
-    """Let all that reads `old` read `new`, but for the steps from which `new` itself comes."""
+    """Let all that reads `old` read `new`, but for the nodes from which `new` itself comes."""
     graph, before, after = workspace.graph, name_of(workspace, old), name_of(workspace, new)
-    behind_new = _steps_behind(graph, [after])
+    behind_new = _nodes_behind(graph, [after])
     while (made := graph.made_by(before)) and _is_naming(made[0]):
         (before,) = made[0].inputs
     # A name that was given to it goes over to `new`, unless `new` is made from that name.
     renamed = {before: after}
     for index in sorted(behind_new):
-        if _is_naming(step := graph.steps[index]) and step.inputs[0] in renamed:
-            renamed[step.outputs[0]] = after
-    steps = list(graph.steps)
-    for index, step in enumerate(graph.steps):
-        if index not in behind_new and not renamed.keys().isdisjoint(step.inputs):
-            steps[index] = _reading(step, renamed)
-            if step.label in workspace.derived.makers:
+        if _is_naming(node := graph.nodes[index]) and node.inputs[0] in renamed:
+            renamed[node.outputs[0]] = after
+    nodes = list(graph.nodes)
+    for index, node in enumerate(graph.nodes):
+        if index not in behind_new and not renamed.keys().isdisjoint(node.inputs):
+            nodes[index] = _reading(node, renamed)
+            if node.label in workspace.derived.makers:
                 # A symbol that the user holds keeps its meaning, so the graph gets its own.
-                own = [workspace.derived.unused_name(step.kernel.name) for _ in step.outputs]
-                renamed.update(zip(step.outputs, own, strict=True))
-                steps[index] = steps[index]._replace(outputs=own, label=own[0])
+                own = [workspace.derived.unused_name(node.op.name) for _ in node.outputs]
+                renamed.update(zip(node.outputs, own, strict=True))
+                nodes[index] = nodes[index]._replace(outputs=own, label=own[0])
     outputs = graph.outputs and [renamed.get(name, name) for name in graph.outputs]
-    first_reader = next((i for i, s in enumerate(steps) if s is not graph.steps[i]), len(steps))
-    order = sorted(range(len(steps)), key=lambda i: i >= first_reader and i not in behind_new)
-    _rebuild(workspace, steps=[steps[index] for index in order], outputs=outputs)
+    first_reader = next((i for i, s in enumerate(nodes) if s is not graph.nodes[i]), len(nodes))
+    order = sorted(range(len(nodes)), key=lambda i: i >= first_reader and i not in behind_new)
+    _rebuild(workspace, nodes=[nodes[index] for index in order], outputs=outputs)
 
 
 def prune(workspace: Workspace) -> None:
-    """Drop the steps that no output needs. Facts stay, as long as what they speak of does."""
+    """Drop the nodes that no output needs. Facts stay, as long as what they speak of does."""
     graph = workspace.graph
     if graph.outputs is None:
         raise ShapeError("no output is marked, so all would go; call mark_outputs first")
-    needed = _steps_behind(graph, graph.outputs)
+    needed = _nodes_behind(graph, graph.outputs)
     # What an input's declaration says stays, as the input does.
     declarations = (name + DECLARED_ENDS for name in graph.inputs)
     sparse = (name.removesuffix(".values") for name in graph.inputs if name.endswith(".values"))
-    needed |= _steps_behind(graph, (*declarations, *sparse))
-    restated: dict[int, list[Step]] = {}
-    for index, step in enumerate(graph.steps):
-        if _is_naming(step) and not _steps_behind(graph, step.inputs, until=needed):
+    needed |= _nodes_behind(graph, (*declarations, *sparse))
+    restated: dict[int, list[Node]] = {}
+    for index, node in enumerate(graph.nodes):
+        if _is_naming(node) and not _nodes_behind(graph, node.inputs, until=needed):
             needed.add(index)
-        elif is_on_symbols(step.kernel) and step.kernel.name in ("assume", "guard"):
-            behind = _steps_behind(graph, step.inputs, until=needed)
-            if all(is_on_symbols(graph.steps[i].kernel) for i in behind):
+        elif is_on_symbols(node.op) and node.op.name in ("assume", "guard"):
+            behind = _nodes_behind(graph, node.inputs, until=needed)
+            if all(is_on_symbols(graph.nodes[i].op) for i in behind):
                 needed |= {index, *behind}
             else:
-                restated[index] = _restated(graph, step)
-    steps = [
+                restated[index] = _restated(graph, node)
+    nodes = [
         kept
-        for index, step in enumerate(graph.steps)
-        for kept in ([step] if index in needed else restated.get(index, []))
+        for index, node in enumerate(graph.nodes)
+        for kept in ([node] if index in needed else restated.get(index, []))
     ]
-    _rebuild(workspace, steps=steps, outputs=graph.outputs)
+    _rebuild(workspace, nodes=nodes, outputs=graph.outputs)
 
 
 def _require_divisors(workspace: Workspace) -> None:
     """State anew that no size of a tensor divides by zero, since the divisors may be others now."""
     graph, operations = workspace.graph, workspace.operations
-    read = [name for step in graph.steps if not is_on_symbols(step.kernel) for name in step.inputs]
+    read = [name for node in graph.nodes if not is_on_symbols(node.op) for name in node.inputs]
     sizes = (dim for value in graph.inputs.values() for dim in getattr(value, "dims", None) or ())
     conditions = [
         *(operations.divisions.any_of([name]) for name in read),
@@ -169,22 +172,22 @@ def _require_divisors(workspace: Workspace) -> None:
         operations.require_defined(undefined)
 
 
-def _restated(graph: Graph, step: Step) -> list[Step]:
+def _restated(graph: Graph, node: Node) -> list[Node]:
     """A fact that was read off a dropped tensor, on its formula if that holds only dims."""
-    assert isinstance(step.kernel, RuleKernel)
-    (slot,) = step.kernel.args
+    assert isinstance(node.op, RuleOp)
+    (slot,) = node.op.args
     assert isinstance(slot, Slot)
-    condition = part_of(graph.values[step.inputs[slot.index]], slot.path)
+    condition = part_of(graph.values[node.inputs[slot.index]], slot.path)
     if not isinstance(condition, Cond) or not is_on_dims(condition):
         return []
-    return [step._replace(kernel=RuleKernel(step.kernel.rule, (condition,), {}), inputs=[])]
+    return [node._replace(op=RuleOp(node.op.rule, (condition,), {}), inputs=[])]
 
 
-def _rebuild(workspace: Workspace, steps: list[Step], outputs: list[str] | None) -> None:
-    steps = [s for s in steps if not (is_on_symbols(s.kernel) and s.kernel.name == "divisor")]
-    history, go_back = workspace.history, workspace.history.way_back()
+def _rebuild(workspace: Workspace, nodes: list[Node], outputs: list[str] | None) -> None:
+    nodes = [s for s in nodes if not (is_on_symbols(s.op) and s.op.name == "divisor")]
+    history, go_back = workspace.history, workspace.history.savepoint()
     try:
-        history.rebuild(evolve(Recipe.of(workspace.graph), steps=steps, outputs=outputs))
+        history.rebuild(evolve(GraphDef.of(workspace.graph), nodes=nodes, outputs=outputs))
         _require_divisors(workspace)
     except BaseException:
         go_back()
@@ -192,20 +195,20 @@ def _rebuild(workspace: Workspace, steps: list[Step], outputs: list[str] | None)
     history.forget_operations()
 
 
-def _is_naming(step: Step) -> bool:
-    return isinstance(step.kernel, RuleKernel) and step.kernel.rule is BUILT_IN["named"]
+def _is_naming(node: Node) -> bool:
+    return isinstance(node.op, RuleOp) and node.op.rule is BUILT_IN["named"]
 
 
-def _reading(step: Step, renamed: Mapping[str, str]) -> Step:
-    return step._replace(inputs=[renamed.get(name, name) for name in step.inputs])
+def _reading(node: Node, renamed: Mapping[str, str]) -> Node:
+    return node._replace(inputs=[renamed.get(name, name) for name in node.inputs])
 
 
-def _steps_behind(graph: Graph, names: Iterable[str], until: Set[int] = frozenset()) -> set[int]:
+def _nodes_behind(graph: Graph, names: Iterable[str], until: Set[int] = frozenset()) -> set[int]:
     found: set[int] = set()
     pending = [*names]
     while pending:
         index = graph.producer(pending.pop())
         if index is not None and index not in found and index not in until:
             found.add(index)
-            pending += graph.steps[index].inputs
+            pending += graph.nodes[index].inputs
     return found

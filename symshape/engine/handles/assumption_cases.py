@@ -23,13 +23,13 @@ from symshape.algebra.expressions.operators import OPERATORS
 from symshape.algebra.expressions.polynomials import is_linear
 from symshape.engine.derived.values import DerivedValues
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.nodes import ASSUMPTIONS, Node, Requirement
 from symshape.engine.ir.replay import Extent, FollowingReplay, Pins
-from symshape.engine.ir.rule_kernel import part_of
-from symshape.engine.ir.steps import ASSUMPTIONS, Requirement, Step
+from symshape.engine.ir.rule_op import part_of
 from symshape.engine.ir.types import TensorType, Value
-from symshape.symbols import Pending, Ref, Symbol
+from symshape.symbols import Opaque, Ref, Symbol
 from symshape.symbols.base import kind_of
-from symshape.symbols.host import Progression
+from symshape.symbols.host import StridedInterval
 
 
 class Case:
@@ -74,29 +74,29 @@ class Case:
         if ref is None:
             return subject._formula() if isinstance(subject, Symbol) else subject
         if self.broken and self._cases.is_marked(ref):
-            return Pending("any")
+            return Opaque("any")
         try:
             return part_of(self._cases.derived.computed_from(self._values(), ref.name), ref.path)
         except (LookupError, TypeError, ShapeError):  # Here the rank is another, or unknown.
-            return Pending("any")
+            return Opaque("any")
 
     def _values(self) -> Mapping[str, Value]:
         return self.graph.values
 
-    def progression(self, ref: Ref) -> Progression | None:
+    def progression(self, ref: Ref) -> StridedInterval | None:
         formula = self.facts.simplify(self.formula(ref))
         if not isinstance(formula, Int | int):
             return None
         is_related = isinstance(formula, Int) and self.facts.is_related(formula)
         facts = self.sharp_facts if is_related else self.facts
-        step, remainder = facts.congruence(formula)
-        if isinstance(formula, Int) and step and (is_related or not is_linear(formula)):
+        node, remainder = facts.congruence(formula)
+        if isinstance(formula, Int) and node and (is_related or not is_linear(formula)):
             return tightened(facts, formula)
-        return *facts.bounds(formula), step, remainder
+        return *facts.bounds(formula), node, remainder
 
 
 class _Beginning(Case):
-    """All legal sizes, as the steps before the first case know them. It needs no replay."""
+    """All legal sizes, as the nodes before the first case know them. It needs no replay."""
 
     def _values(self) -> Mapping[str, Value]:
         return ChainMap(self.graph.values)  # So derived values are computed anew, without facts.
@@ -160,7 +160,7 @@ class AssumptionCases:
         graph = self._graph
         index = graph.producer(name)
         if index is not None:
-            return index < self._cases[0].step
+            return index < self._cases[0].node
         declared = graph.inputs.get(name)
         return not isinstance(declared, TensorType) or declared.dims == graph.values[name].dims
 
@@ -205,7 +205,7 @@ class AssumptionCases:
 
         def holds_in(case: Case) -> bool:
             a, b = case.formula(first), case.formula(second)
-            if Pending in (type(a), type(b)):
+            if Opaque in (type(a), type(b)):
                 return False
             return a is b or case.facts.holds(OPERATORS["eq"](a, b))
 
@@ -230,15 +230,15 @@ class AssumptionCases:
         for case in self.extremes():
             here = case.formula(ref)
             if not isinstance(here, Expr | int | float):
-                return Pending(kind_of(usual))
+                return Opaque(kind_of(usual))
             if here is not formula and not case.facts.holds(OPERATORS["eq"](here, formula)):
                 if kind_of(here) == "float":
-                    return Pending("float")
+                    return Opaque("float")
                 pick = choose if kind_of(here) == "bool" else select
                 pieces = pick(all_of(case.broken), case.facts.simplify(here), pieces)
         return pieces
 
-    def progression(self, ref: Ref) -> Progression:
+    def progression(self, ref: Ref) -> StridedInterval:
         """The integers that a value may take in any case."""
         usual = self.usual.progression(ref)
         found = [usual]
@@ -248,9 +248,9 @@ class AssumptionCases:
         known = [progression for progression in found if progression is not None]
         if len(known) < len(found):
             return -math.inf, math.inf, 1, 0
-        lows, highs, steps, remainders = zip(*known, strict=True)
-        step = math.gcd(*steps, *(remainder - remainders[0] for remainder in remainders))
-        return min(lows), max(highs), step, remainders[0] % step if step else remainders[0]
+        lows, highs, nodes, remainders = zip(*known, strict=True)
+        node = math.gcd(*nodes, *(remainder - remainders[0] for remainder in remainders))
+        return min(lows), max(highs), node, remainders[0] % node if node else remainders[0]
 
     # The extremes
 
@@ -287,7 +287,7 @@ class AssumptionCases:
 class _Scope(NamedTuple):
     """Where a scope began, and how to take each replay that has gone on since back there."""
 
-    steps: list[Step]  # the graph's own list, which is another once the graph is built anew
+    nodes: list[Node]  # the graph's own list, which is another once the graph is built anew
     extent: Extent
     pins: list[Pins]
     returns: dict[Pins, tuple[FollowingReplay, Callable[[], None]]]
@@ -300,13 +300,13 @@ class _Replays:
         self._graph = graph
         self._replays: dict[Pins, FollowingReplay] = {}
         self._scopes: list[_Scope] = []
-        self._steps = graph.steps
+        self._nodes = graph.nodes
         self._seen: list[tuple[int, object]] = [(0, None), (0, None)]  # see `_forget_if_undone`
 
     def caught_up(self, pins: Pins) -> Graph | None:
         self._forget_if_undone()
         for scope in self._scopes:
-            is_from_before = scope.steps is self._graph.steps and pins in scope.pins
+            is_from_before = scope.nodes is self._graph.nodes and pins in scope.pins
             if is_from_before and pins not in scope.returns:
                 replay = self._advanced(pins, scope.extent)
                 scope.returns[pins] = replay, replay.saved()
@@ -322,17 +322,17 @@ class _Replays:
         """The graph has only grown if the last value and variable that were seen are in place."""
         graph = self._graph
         tables = graph.values.items(), graph.variables.items()
-        has_grown = graph.steps is self._steps and all(
+        has_grown = graph.nodes is self._nodes and all(
             next(islice(reversed(table), max(len(table) - count, 0), None), None) == last
             for table, (count, last) in zip(tables, self._seen, strict=True)
         )
         if not has_grown:
-            self._replays, self._steps = {}, graph.steps
+            self._replays, self._nodes = {}, graph.nodes
         self._seen = [(len(table), next(reversed(table), None)) for table in tables]
 
     def saved(self, pins: list[Pins]) -> Callable[[], None]:
         self._forget_if_undone()
-        scope = _Scope(self._graph.steps, Extent.of(self._graph), pins, {})
+        scope = _Scope(self._graph.nodes, Extent.of(self._graph), pins, {})
         self._scopes.append(scope)
         replays = {key: replay for key, replay in self._replays.items() if key in pins}
         seen = self._seen
@@ -342,7 +342,7 @@ class _Replays:
             for key, (replay, go_back) in scope.returns.items():
                 go_back()
                 replays[key] = replay
-            self._replays, self._steps, self._seen = replays, scope.steps, seen
+            self._replays, self._nodes, self._seen = replays, scope.nodes, seen
 
         return restore
 

@@ -14,8 +14,8 @@ from symshape.engine.handles.pinning import PinNotices
 from symshape.engine.handles.scalar_arithmetic import ArithmeticOperation
 from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.graph import Checkpoint
-from symshape.engine.ir.replay import Recipe
-from symshape.engine.ir.steps import Step
+from symshape.engine.ir.nodes import Node
+from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value, variables_in
 from symshape.symbols import Host, Operand, Ref, Symbol
 from symshape.symbols.host import Expired
@@ -55,14 +55,14 @@ class _Position:
 
 @frozen
 class _Done:
-    """One operation as the user saw it: its steps, and the handles that it moved by writing."""
+    """One operation as the user saw it: its nodes, and the handles that it moved by writing."""
 
-    steps: Sequence[Step]
+    nodes: Sequence[Node]
     writes: list[_Position] = field(factory=list)
 
 
 class History:
-    """Knows where each operation and each scope began. One operation may take several steps."""
+    """Knows where each operation and each scope began. One operation may take several nodes."""
 
     def __init__(self, host: Workspace) -> None:
         self._host = host
@@ -90,8 +90,8 @@ class History:
             raise
         finally:
             self._is_building = False
-        if can_undo and len(graph.steps) > mark.steps:
-            self._done.append(_Done(graph.steps[mark.steps :]))
+        if can_undo and len(graph.nodes) > mark.nodes:
+            self._done.append(_Done(graph.nodes[mark.nodes :]))
 
     def note_write(self, tensor: Tensor, is_undone: bool = True) -> None:
         """This handle is about to move on; with `is_undone`, to the last operation's result."""
@@ -105,29 +105,31 @@ class History:
         if not self._done:
             raise ShapeError("there is no operation to undo")
         last = self._done[-1]
-        undone = set(map(id, last.steps))
-        made = {name for step in last.steps for name in step.outputs}
-        kept = [step for step in graph.steps if id(step) not in undone]
-        for step in kept:
-            if not made.isdisjoint(step.inputs):
-                raise ShapeError(f"cannot undo what {step.kernel.name} {step.title!r} reads")
-        renamed = {s.outputs[0]: s.inputs[0] for s in last.steps if s.kernel.name == "named"}
+        undone = set(map(id, last.nodes))
+        made = {name for node in last.nodes for name in node.outputs}
+        kept = [node for node in graph.nodes if id(node) not in undone]
+        for node in kept:
+            if not made.isdisjoint(node.inputs):
+                raise ShapeError(f"cannot undo what {node.op.name} {node.title!r} reads")
+        renamed = {s.outputs[0]: s.inputs[0] for s in last.nodes if s.op.name == "named"}
         outputs = graph.outputs and [renamed.get(name, name) for name in graph.outputs]
         outputs = outputs and [name for name in outputs if name not in made]
-        self.rebuild(evolve(Recipe.of(graph), steps=kept, outputs=outputs))
+        self.rebuild(evolve(GraphDef.of(graph), nodes=kept, outputs=outputs))
         self._done = self._done[:-1]
         for position in reversed(last.writes):
             self.note_write(position.tensor, is_undone=False)
             position.restore(self._host.tensors)
 
-    def rebuild(self, recipe: Recipe, respelled: Callable[[Value], Value] | None = None) -> None:
-        """Infer other steps in the graph's place. If they fail, nothing changes.
+    def rebuild(
+        self, definition: GraphDef, respelled: Callable[[Value], Value] | None = None
+    ) -> None:
+        """Infer other nodes in the graph's place. If they fail, nothing changes.
 
         `respelled` gives each formula that a symbol holds as the new graph has it.
         """
         host = self._host
-        rebuilt = recipe.rebuilt()
-        for name, declared in recipe.inputs.items():
+        rebuilt = definition.rebuilt()
+        for name, declared in definition.inputs.items():
             lost = [
                 v for v in variables_in(declared) if v.role == "data" and v not in rebuilt.ranges
             ]
@@ -161,7 +163,7 @@ class History:
             self._close(snapshot, issued)
             restore_the_rest()
 
-    def way_back(self) -> Callable[[], None]:
+    def savepoint(self) -> Callable[[], None]:
         """A function that returns the engine to where it is now, for when a whole model fails."""
         snapshot, restore_the_rest = self._snapshot(copy_facts=False), self._save_the_rest()
         done, count = self._done, len(self._done)
@@ -201,7 +203,7 @@ class History:
         operations = [
             operation
             for _, name, table, length in snapshot.tables
-            if name in ("shared", "by_step")
+            if name in ("shared", "by_node")
             for operation in islice(reversed(table.values()), len(table) - length)
         ]
         self._restore(snapshot)
@@ -222,7 +224,7 @@ class History:
                 handle._host = cast(Host, Expired())
         for operation in operations:
             if host.operations.is_live(operation):  # It was only looked at in the scope.
-                host.operations.by_step[id(operation.step)] = operation
+                host.operations.by_node[id(operation.node)] = operation
             elif isinstance(operation, ArithmeticOperation):
                 continue  # A symbol from before the scope may own it, and will name it again.
             else:
@@ -235,7 +237,7 @@ class History:
         derived, operations = host.derived, host.operations
         places = (
             (derived, "values"), (derived, "makers"), (operations, "shared"),
-            (operations, "by_step"), (operations, "taken"), (operations.divisions, "conditions"),
+            (operations, "by_node"), (operations, "taken"), (operations.divisions, "conditions"),
             (host, "tensors"),
         )  # fmt: skip
         tables = [

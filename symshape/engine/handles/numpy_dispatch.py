@@ -12,8 +12,8 @@ import numpy as np
 from attrs import frozen
 
 from symshape.engine.ir.registry import Rule
-from symshape.engine.ir.rule_kernel import map_arguments
-from symshape.engine.ir.types import MAX_ELEMENTS, Span, TensorType
+from symshape.engine.ir.rule_op import map_arguments
+from symshape.engine.ir.types import MAX_ELEMENTS, TensorType, ValueRange
 from symshape.symbols import Operand, ScalarSymbol
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def operand(leaf: object) -> object:
     if is_tensor(leaf):
         return leaf._current()
     if isinstance(leaf, np.ndarray) and leaf.size > MAX_ELEMENTS and leaf.dtype.kind in "iu":
-        span = Span(int(leaf.min()), int(leaf.max()), frozenset(range(-leaf.ndim, 0)))
+        span = ValueRange(int(leaf.min()), int(leaf.max()), frozenset(range(-leaf.ndim, 0)))
         return TensorType(leaf.shape, leaf.dtype, spans=(span,))
     return leaf
 

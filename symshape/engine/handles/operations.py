@@ -1,4 +1,4 @@
-"""`Operations`: how `Operation.build` turns a rule and its arguments into a step."""
+"""`Operations`: how `Operation.build` turns a rule and its arguments into a node."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ import numpy as np
 
 from symshape.algebra import Cond, Expr, ShapeError, Truth
 from symshape.engine.derived.zero_division import ZeroDivisions
+from symshape.engine.handles.node_operation import NodeOperation
 from symshape.engine.handles.scalar_arithmetic import ARITHMETIC, ArithmeticOperation, compute
-from symshape.engine.handles.step_operation import StepOperation
+from symshape.engine.ir.nodes import Node, Op
 from symshape.engine.ir.registry import BUILT_IN, Rule
-from symshape.engine.ir.rule_kernel import (
+from symshape.engine.ir.rule_op import (
     SCALAR,
-    RuleKernel,
+    RuleOp,
     Slot,
     is_on_symbols,
     map_arguments,
     sharing_key,
 )
-from symshape.engine.ir.steps import Kernel, Step
 from symshape.engine.ir.types import TensorType, Value, map_formulas
-from symshape.symbols import Operand, Operation, Pending, ScalarSymbol, Symbol
+from symshape.symbols import Opaque, Operand, Operation, ScalarSymbol, Symbol
 from symshape.symbols.arithmetic import ON_SYMBOLS, divisor_in
 from symshape.symbols.host import host_of
 
@@ -35,15 +35,15 @@ _STATEMENTS = {ON_SYMBOLS + name for name in ("assume", "divisor", "guard")}
 
 
 class Operations:
-    """Builds an engine's operations. Each step has one, and equal scalar steps are built once."""
+    """Builds an engine's operations. Each node has one, and equal scalar nodes are built once."""
 
     def __init__(self, host: Workspace) -> None:
         self._host, self._graph, self._derived = host, host.graph, host.derived
         self.divisions = ZeroDivisions()
-        self.shared: dict[Hashable, StepOperation] = {}
-        self.by_step: dict[int, StepOperation] = {}  # by the step's id; each holds its step
-        self.taken: dict[str, StepOperation] = {}  # derived, but a user has asked for it
-        self._kernels: dict[Hashable, RuleKernel] = {}
+        self.shared: dict[Hashable, NodeOperation] = {}
+        self.by_node: dict[int, NodeOperation] = {}  # by the node's id; each holds its node
+        self.taken: dict[str, NodeOperation] = {}  # derived, but a user has asked for it
+        self._ops: dict[Hashable, RuleOp] = {}
 
     # Building
 
@@ -67,98 +67,98 @@ class Operations:
 
     def _apply(self, rule: Rule, args: Sequence[object], kwargs: Mapping[str, object]) -> Operation:
         with self._host.history.operation():
-            kernel, inputs = self.kernel_for(rule, args, kwargs)
-            shared = self.shared.get((kernel, *inputs))
+            op, inputs = self.op_for(rule, args, kwargs)
+            shared = self.shared.get((op, *inputs))
             if shared is not None and self.is_live(shared):
                 return shared
-            if is_on_symbols(kernel):
-                operation = self._on_symbols(kernel, inputs, args)
+            if is_on_symbols(op):
+                operation = self._on_symbols(op, inputs, args)
             else:
                 for name in self.divisions.conditions.keys() & inputs:
                     self.require_defined(self.divisions.conditions[name])
-                operation = self._step(kernel, inputs, rule.name in _QUESTIONS)
+                operation = self._node(op, inputs, rule.name in _QUESTIONS)
             if SCALAR in rule.tags or operation.label in self._derived.makers:
-                self.shared[kernel, *inputs] = operation
+                self.shared[op, *inputs] = operation
             return operation
 
     def _on_symbols(
-        self, kernel: RuleKernel, inputs: list[str], operands: Sequence[object]
-    ) -> StepOperation:
+        self, op: RuleOp, inputs: list[str], operands: Sequence[object]
+    ) -> NodeOperation:
         formulas = [x._formula() if isinstance(x, Symbol) else x for x in operands]
-        divisor = divisor_in(kernel.name, formulas)
-        operation = self._step(kernel, inputs, kernel.rule.name not in _STATEMENTS)
+        divisor = divisor_in(op.name, formulas)
+        operation = self._node(op, inputs, op.rule.name not in _STATEMENTS)
         if self.divisions.conditions or isinstance(divisor, Expr):
-            output = operation.step.outputs[0]
-            self.follow_divisions(output, kernel.name, operands, formulas, divisor)
+            output = operation.node.outputs[0]
+            self.follow_divisions(output, op.name, operands, formulas, divisor)
         return operation
 
-    def _step(self, kernel: Kernel, inputs: list[str], may_derive: bool = False) -> StepOperation:
-        """Append a step. With `may_derive`, one that turns out to have no effect is taken back."""
+    def _node(self, op: Op, inputs: list[str], may_derive: bool = False) -> NodeOperation:
+        """Append a node. With `may_derive`, one that turns out to have no effect is taken back."""
         graph = self._graph
         checkpoint = graph.checkpoint() if may_derive else None
         self._derived.record(inputs, graph)
         effects = graph.effects()
         try:
-            step = graph.apply(kernel, inputs)
+            node = graph.apply(op, inputs)
         except AttributeError as error:
-            if not kernel.is_trusted:  # In a user's own rule, the traceback says more.
+            if not op.is_trusted:  # In a user's own rule, the traceback says more.
                 raise
-            raise TypeError(f"{kernel.name} cannot take these arguments: {error}") from error
+            raise TypeError(f"{op.name} cannot take these arguments: {error}") from error
         call = graph.calls[-1]
         if checkpoint is None or graph.effects() != effects or call.notes or call.needs:
-            return self._of(step, call.attrs)
+            return self._of(node, call.attrs)
         if not all(map(_is_formula, call.outputs)):
-            return self._of(step, call.attrs)
+            return self._of(node, call.attrs)
         graph.restore(checkpoint)
-        names = [self._derived.unused_name(kernel.name.rpartition("::")[2]) for _ in call.outputs]
-        operation = self._of(Step(kernel, inputs, names, names[0]), call.attrs)
+        names = [self._derived.unused_name(op.name.rpartition("::")[2]) for _ in call.outputs]
+        operation = self._of(Node(op, inputs, names, names[0]), call.attrs)
         self._derived.values.update(zip(names, call.outputs, strict=True))
         self._derived.makers.update(dict.fromkeys(names, operation))
         return operation
 
     def append_named(self, rule: str, args: Sequence[object], name: str) -> None:
-        """Append a built-in rule's step whose one output has this name."""
-        kernel, inputs = self.kernel_for(BUILT_IN[rule], args, {})
+        """Append a built-in rule's node whose one output has this name."""
+        op, inputs = self.op_for(BUILT_IN[rule], args, {})
         self._derived.record(inputs, self._graph)
-        self._graph.extend([Step(kernel, inputs, [name], name)])
+        self._graph.extend([Node(op, inputs, [name], name)])
 
     def adopt_derived(
-        self, name: str, value: Value, step: Step | None, undefined: Cond | None
+        self, name: str, value: Value, node: Node | None, undefined: Cond | None
     ) -> None:
         """Take in a derived value that was stored with a symbol, after those that it comes from."""
         self._derived.values[name] = value
-        if step is not None:
-            self._derived.makers[name] = self._of(step, {})
+        if node is not None:
+            self._derived.makers[name] = self._of(node, {})
         if undefined is not None:
             self.divisions.conditions[name] = undefined
 
-    def repeat(self, kernel: Kernel, inputs: Sequence[object]) -> Operation:
-        """Apply a step's kernel to other inputs."""
-        if isinstance(kernel, RuleKernel):
+    def repeat(self, op: Op, inputs: Sequence[object]) -> Operation:
+        """Apply a node's op to other inputs."""
+        if isinstance(op, RuleOp):
             given = iter(inputs)
             args, kwargs = map_arguments(
-                (kernel.args, kernel.kwargs), lambda x: next(given) if kernel.is_input(x) else x
+                (op.args, op.kwargs), lambda x: next(given) if op.is_input(x) else x
             )
-            if is_on_symbols(kernel):
-                return self.build(kernel.rule.name, args, kwargs)
-            return self._apply(kernel.rule, args, kwargs)
+            if is_on_symbols(op):
+                return self.build(op.rule.name, args, kwargs)
+            return self._apply(op.rule, args, kwargs)
         with self._host.history.operation():
-            return self._step(kernel, ["" if x is None else self.name_of(x) for x in inputs])
+            return self._node(op, ["" if x is None else self.name_of(x) for x in inputs])
 
     # Arguments
 
-    def kernel_for(
+    def op_for(
         self, rule: Rule, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> tuple[RuleKernel, list[str]]:
-        """A kernel with a `Slot` for each operand, and the names of the values that fill them."""
+    ) -> tuple[RuleOp, list[str]]:
+        """An op with a `Slot` for each operand, and the names of the values that fill them."""
         slots: dict[str, int] = {}
         arguments = self._argument((tuple(args), dict(kwargs)), slots, SCALAR in rule.tags)
         if not rule.is_built_in:  # A user's rule is run each time, as one who writes it expects.
-            return RuleKernel(rule, *arguments), list(slots)
+            return RuleOp(rule, *arguments), list(slots)
         key = id(rule), sharing_key(arguments)
-        if key not in self._kernels:
-            self._kernels[key] = RuleKernel(rule, *arguments)
-        return self._kernels[key], list(slots)
+        if key not in self._ops:
+            self._ops[key] = RuleOp(rule, *arguments)
+        return self._ops[key], list(slots)
 
     def _argument(self, argument: object, slots: dict[str, int], scalar: bool) -> Value:
         if isinstance(argument, Operand):
@@ -194,8 +194,8 @@ class Operations:
         if isinstance(operand, Operand) and operand._host and not operand._ref.path:
             return operand._current()._ref.name
         identity = self._apply(BUILT_IN[ON_SYMBOLS + "identity"], (operand,), {})
-        assert isinstance(identity, StepOperation)
-        return identity.step.outputs[0]
+        assert isinstance(identity, NodeOperation)
+        return identity.node.outputs[0]
 
     # Division by zero
 
@@ -209,8 +209,8 @@ class Operations:
 
     def require_defined(self, undefined: Truth) -> None:
         if undefined is not False and self._host.cases.prove(undefined) is not False:
-            kernel = RuleKernel(BUILT_IN[ON_SYMBOLS + "divisor"], (Slot(0),), {})
-            self._step(kernel, [self._derived.name_of(undefined)])
+            op = RuleOp(BUILT_IN[ON_SYMBOLS + "divisor"], (Slot(0),), {})
+            self._node(op, [self._derived.name_of(undefined)])
 
     def follow_divisions(
         self,
@@ -231,32 +231,32 @@ class Operations:
         for name, value in (*self._graph.inputs.items(), *derived.values.items()):
             if name not in derived.makers:
                 divisions.note_formula(name, value)
-        for step in (*self._graph.steps, *(maker.step for maker in derived.makers.values())):
-            divisions.note_step(step, self._host.formula)
+        for node in (*self._graph.nodes, *(maker.node for maker in derived.makers.values())):
+            divisions.note_node(node, self._host.formula)
 
     # Looking
 
-    def at(self, index: int) -> StepOperation:
-        """The operation of a step in the graph."""
-        step = self._graph.steps[index]
-        derived = self._derived.makers.get(step.label)
-        if isinstance(derived, StepOperation):
+    def at(self, index: int) -> NodeOperation:
+        """The operation of a node in the graph."""
+        node = self._graph.nodes[index]
+        derived = self._derived.makers.get(node.label)
+        if isinstance(derived, NodeOperation):
             return derived
-        return self._of(step, self._graph.calls[index].attrs)
+        return self._of(node, self._graph.calls[index].attrs)
 
-    def is_live(self, operation: StepOperation) -> bool:
+    def is_live(self, operation: NodeOperation) -> bool:
         """False once it has been taken back."""
         if self._derived.makers.get(operation.label) is operation:
             return True
         if isinstance(operation, ArithmeticOperation):
             return False
-        index = self._graph.producer(next(filter(None, operation.step.outputs), ""))
-        return index is not None and self._graph.steps[index] is operation.step
+        index = self._graph.producer(next(filter(None, operation.node.outputs), ""))
+        return index is not None and self._graph.nodes[index] is operation.node
 
-    def _of(self, step: Step, worked_out: Mapping[str, object]) -> StepOperation:
-        if id(step) not in self.by_step:
-            self.by_step[id(step)] = StepOperation(self._host, step, worked_out)
-        return self.by_step[id(step)]
+    def _of(self, node: Node, worked_out: Mapping[str, object]) -> NodeOperation:
+        if id(node) not in self.by_node:
+            self.by_node[id(node)] = NodeOperation(self._host, node, worked_out)
+        return self.by_node[id(node)]
 
     def maker_of(self, name: str) -> Operation | None:
         derived = self._derived.makers.get(name)
@@ -268,13 +268,13 @@ class Operations:
     def _take(self, operation: Operation) -> Operation:
         if isinstance(operation, ArithmeticOperation):  # It may have an older twin.
             operation = cast(Operation, self._derived.makers[operation.ref.name])
-        if isinstance(operation, StepOperation) and operation.label in self._derived.makers:
+        if isinstance(operation, NodeOperation) and operation.label in self._derived.makers:
             self.taken[operation.label] = operation
         return operation
 
     def listed(self) -> list[Operation]:
-        steps = [self.at(index) for index in range(len(self._graph.steps))]
-        return [*steps, *(op for name, op in self.taken.items() if self._is_apart(name))]
+        nodes = [self.at(index) for index in range(len(self._graph.nodes))]
+        return [*nodes, *(op for name, op in self.taken.items() if self._is_apart(name))]
 
     def _is_apart(self, name: str) -> bool:
         return name in self._derived.values and name not in self._graph.values
@@ -283,4 +283,4 @@ class Operations:
 def _is_formula(value: Value) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_formula, value))
-    return isinstance(value, Expr | int | float | str) and not isinstance(value, Pending)
+    return isinstance(value, Expr | int | float | str) and not isinstance(value, Opaque)

@@ -42,7 +42,7 @@ class PinNotices:
                 size = graph.facts.simplify(dim)
                 if isinstance(size, int | Var) and size is not dim:
                     self._told.add(dim)
-                    operator = graph.steps[stated.step].kernel.name.rpartition("::")[2]
+                    operator = graph.nodes[stated.node].op.name.rpartition("::")[2]
                     warnings.warn(
                         f"{operator} needs {dim.name} == {text(size)}, which holds from now on; "
                         "undo() takes the operation back",

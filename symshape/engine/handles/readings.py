@@ -7,11 +7,11 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from symshape.algebra import Expr, ShapeError, Variable, evaluate, text
-from symshape.engine.ir.rule_kernel import part_of
+from symshape.engine.ir.rule_op import part_of
 from symshape.engine.ir.types import TensorType, Value, map_formulas
 from symshape.engine.update.binding import Binding, number_for, shape_of
 from symshape.engine.update.state import View
-from symshape.symbols import ANY, Pending, Ref
+from symshape.symbols import ANY, Opaque, Ref
 from symshape.symbols.arithmetic import DivisionError
 from symshape.symbols.base import kind_of
 
@@ -40,7 +40,7 @@ class Readings:
             return map_formulas(value, host.facts.simplify)
         short = map_formulas(value, host.cases.simplified)
         if isinstance(short, int | float) and host.cases.rests_on(ref):
-            return short if host.cases.are_equal(ref, short) else Pending(kind_of(short))
+            return short if host.cases.are_equal(ref, short) else Opaque(kind_of(short))
         return short
 
     def exact(self, ref: Ref) -> Value:
@@ -54,13 +54,13 @@ class Readings:
         if not isinstance(value, tuple):
             return host.cases.exact(ref)
         if not self.keeps_length(ref, len(value)):
-            return Pending("list")
+            return Opaque("list")
         return tuple(self.exact(Ref(ref.name, (*ref.path, i))) for i in range(len(value)))
 
     def _exact_type(self, ref: Ref, tensor: TensorType) -> TensorType:
         def part(field: str) -> tuple[Value, ...] | None:
             items = self.exact(Ref(ref.name, (*ref.path, field)))
-            return None if Pending in (type(items), *map(type, items or ())) else items
+            return None if Opaque in (type(items), *map(type, items or ())) else items
 
         dims = None if tensor.dims is None else part("shape")
         is_fixed = dims is not None and all(isinstance(size, int) for size in dims)
@@ -75,16 +75,16 @@ class Readings:
 
     def varies(self, ref: Ref) -> bool:
         """False only for what is the same at all legal sizes."""
-        if isinstance(self.settled(ref), Expr | Pending):
+        if isinstance(self.settled(ref), Expr | Opaque):
             return True
-        return bool(self._host.cases.assumed) and isinstance(self.exact(ref), Expr | Pending)
+        return bool(self._host.cases.assumed) and isinstance(self.exact(ref), Expr | Opaque)
 
     def key(self, ref: Ref) -> Hashable:
         """What a symbol hashes by: equal only for values that are proven equal."""
         host = self._host
         value = host.formula(ref)
         # Under a case, two results that are spelled alike may still differ.
-        if isinstance(value, Pending) or host.cases.rests_on(ref):
+        if isinstance(value, Opaque) or host.cases.rests_on(ref):
             return id(host), ref
         return cast(Hashable, value)
 
@@ -115,10 +115,10 @@ class Readings:
                 return ANY
             refs = (Ref(ref.name, (*ref.path, index)) for index in range(len(formula)))
             return tuple(map(self._constants, refs, formula))
-        if isinstance(formula, Pending) and formula.fault:
+        if isinstance(formula, Opaque) and formula.fault:
             raise ShapeError(formula.fault)
         value = self._host.facts.simplify(formula)
-        if isinstance(value, Expr | Pending | TensorType):
+        if isinstance(value, Expr | Opaque | TensorType):
             return ANY
         is_sure = not self._host.cases.assumed or not isinstance(value, int | float)
         return value if is_sure or self._host.cases.are_equal(ref, value) else ANY
@@ -143,9 +143,9 @@ class Readings:
                 elif number is None and not ref.path:
                     raise DivisionError(f"{value} divides by zero, or rounds what is not finite")
                 return ANY if number is None else number
-            if isinstance(value, Pending) and value.fault and is_alone:
+            if isinstance(value, Opaque) and value.fault and is_alone:
                 raise ShapeError(value.fault)
-            return ANY if isinstance(value, Pending | TensorType) else value
+            return ANY if isinstance(value, Opaque | TensorType) else value
 
         try:
             return concrete(part_of(host.derived.computed_from(view.values, ref.name), ref.path))
@@ -163,7 +163,7 @@ class Readings:
         for ref, data in values:
             if ref.path == ("shape",) and isinstance(graph.values.get(ref.name), TensorType):
                 _set_once(shapes, ref.name, shape_of(ref.name, data))
-            elif isinstance(graph.inputs.get(ref.name), Pending):
+            elif isinstance(graph.inputs.get(ref.name), Opaque):
                 _set_once(contents, ref.name, data)
             else:
                 variable = self._host.variable_at(ref)

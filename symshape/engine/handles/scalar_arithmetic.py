@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from symshape.algebra import Expr, LimitError
 from symshape.algebra.expressions.operators import OPERATORS
-from symshape.engine.handles.step_operation import StepOperation
+from symshape.engine.handles.node_operation import NodeOperation
+from symshape.engine.ir.nodes import Node
 from symshape.engine.ir.registry import BUILT_IN
-from symshape.engine.ir.rule_kernel import RuleKernel, Slot
-from symshape.engine.ir.steps import Step
+from symshape.engine.ir.rule_op import RuleOp, Slot
 from symshape.engine.ir.types import Value
 from symshape.symbols import Ref, ScalarSymbol
 from symshape.symbols.arithmetic import DIVISIONS, ON_SYMBOLS, divisor_in
@@ -32,7 +32,7 @@ ARITHMETIC: dict[str, tuple[str, Callable[..., Value]]] = {
 _NUMBERS = (Expr, int, float)
 
 
-class ArithmeticOperation(StepOperation):
+class ArithmeticOperation(NodeOperation):
     """An operator on scalars. Each operand is another such operation, a `Ref` or a constant.
 
     `result` is right while `table` is the table of derived values, which a rewrite replaces.
@@ -76,7 +76,7 @@ class ArithmeticOperation(StepOperation):
         derived, shared = host.derived, host.operations.shared
         # By their text, since 1, 1.0 and True differ, as do 0.0 and -0.0.
         key: Hashable = (self.rule, *[x if type(x) is Ref else repr(x) for x in places])
-        vars(self).pop("step", None)
+        vars(self).pop("node", None)
         if key in shared and derived.makers.get(shared[key].label) is shared[key]:
             self.label = shared[key].label
             return
@@ -88,17 +88,15 @@ class ArithmeticOperation(StepOperation):
         derived.values[self.label] = self.result
         shared[key] = derived.makers[self.label] = self
         if is_stale:
-            host.operations.divisions.note_step(self.step, host.formula)
+            host.operations.divisions.note_node(self.node, host.formula)
 
     @cached_property
-    def step(self) -> Step:  # type: ignore[override]
+    def node(self) -> Node:  # type: ignore[override]
         if not self.label:
             self.label = self.ref.name
         inputs = list(dict.fromkeys(x.name for x in self._places if type(x) is Ref))
         args = [Slot(inputs.index(x.name), x.path) if type(x) is Ref else x for x in self._places]
-        return Step(
-            RuleKernel(BUILT_IN[self.rule], tuple(args), {}), inputs, [self.label], self.label
-        )
+        return Node(RuleOp(BUILT_IN[self.rule], tuple(args), {}), inputs, [self.label], self.label)
 
 
 def compute(host: Workspace, rule: str, operands: Sequence[object]) -> ArithmeticOperation | None:

@@ -22,8 +22,8 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.reals import real
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.replay import Pins, Recipe
-from symshape.engine.ir.rule_kernel import part_of
+from symshape.engine.ir.replay import GraphDef, Pins
+from symshape.engine.ir.rule_op import part_of
 from symshape.engine.ir.types import TensorType, Value, variables_in
 from symshape.engine.messages import suggestions
 from symshape.symbols import Ref, Symbol
@@ -59,7 +59,7 @@ def substituted(host: Workspace, ref: Ref, short: Value, given: Mapping[object, 
     try:
         return _replaced(host, _Basis(short, facts), replacements)
     except UndecidedError:
-        basis = _of_own_steps(host, ref)
+        basis = _of_own_nodes(host, ref)
         if basis is None:
             raise
     return _replaced(host, basis, replacements)
@@ -105,7 +105,7 @@ def _roots(host: Workspace, ref: Ref) -> list[str]:
     """The values of the graph that arithmetic on symbols has read to compute this one."""
     derived = host.derived
     makers = (derived.makers[n] for n in derived.ancestry([ref.name], {}) if n in derived.makers)
-    read = [ref.name, *(name for maker in makers for name in maker.step.inputs)]
+    read = [ref.name, *(name for maker in makers for name in maker.node.inputs)]
     return [name for name in read if name not in derived.values]
 
 
@@ -123,19 +123,19 @@ def _of_arithmetic(host: Workspace, ref: Ref) -> _Basis | None:
     return _Basis(formula, _inherited(host, ref)) if is_formula(formula) else None
 
 
-def _of_own_steps(host: Workspace, ref: Ref) -> _Basis | None:
-    """The formula that the steps behind a value give alone, without stated facts or assumptions."""
+def _of_own_nodes(host: Workspace, ref: Ref) -> _Basis | None:
+    """The formula that the nodes behind a value give alone, without stated facts or assumptions."""
     if host.cases.is_marked(ref):
         return None
-    graph, names, steps = host.graph, set(_roots(host, ref)), []
-    for step in reversed(graph.steps):
-        if not names.isdisjoint(step.outputs):
-            steps.append(step)
-            names.update(filter(None, step.inputs))
-    recipe = Recipe.of(graph)
-    recipe = evolve(recipe, steps=steps[::-1], outputs=None, assuming=frozenset())
+    graph, names, nodes = host.graph, set(_roots(host, ref)), []
+    for node in reversed(graph.nodes):
+        if not names.isdisjoint(node.outputs):
+            nodes.append(node)
+            names.update(filter(None, node.inputs))
+    definition = GraphDef.of(graph)
+    definition = evolve(definition, nodes=nodes[::-1], outputs=None, assuming=frozenset())
     try:
-        bare = recipe.replay(Pins())
+        bare = definition.replay(Pins())
         formula = part_of(host.derived.computed_from(bare.values, ref.name), ref.path)
     except (LookupError, TypeError, ShapeError):  # Without the facts, a rank is not known.
         return None

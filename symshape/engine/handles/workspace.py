@@ -28,11 +28,11 @@ from symshape.engine.handles.tensor import DECLARED_ENDS, Tensor
 from symshape.engine.ir.graph import Graph, Range
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.registry import RULES, Registry, load_shared_rules
-from symshape.engine.ir.rule_kernel import is_on_symbols, part_of
+from symshape.engine.ir.rule_op import is_on_symbols, part_of
 from symshape.engine.ir.types import Composite, TensorType, Value, variables_in
 from symshape.engine.messages import suggestions
 from symshape.engine.update.state import State
-from symshape.symbols import Operand, Operation, Pending, Ref
+from symshape.symbols import Opaque, Operand, Operation, Ref
 from symshape.symbols.base import as_symbol, symbol_at
 from symshape.symbols.host import Kind
 
@@ -81,7 +81,7 @@ class Workspace:
             name = graph.unused_name(_STEMS.get(kind, kind), numbered=True)
         elif not isinstance(name, str) or not name:
             raise TypeError(f"a variable's name is a string that is not empty, not {name!r}")
-        elif graph.variable_named(name) is not None or isinstance(graph.inputs.get(name), Pending):
+        elif graph.variable_named(name) is not None or isinstance(graph.inputs.get(name), Opaque):
             raise ShapeError(
                 f"this engine already has a variable named {name!r}; "
                 f"choose another name, or get it as engine.dims[{name!r}]"
@@ -89,7 +89,7 @@ class Workspace:
         if kind not in ("int", "bool", "float"):
             while name in graph.values:
                 name += "'"
-            graph.add_input(name, Pending(kind))
+            graph.add_input(name, Opaque(kind))
             return Ref(name)
         variable = RealVar(name) if kind == "float" else Var(name, boolean=kind == "bool")
         graph.declare(variable, Range(0, 1) if kind == "bool" else Range(*declared))
@@ -101,7 +101,7 @@ class Workspace:
         variables = sorted(variables_of(formula), key=str)
         if len(variables) == 1 and formula is formula_of(variables[0]):
             index = self.graph.producer(ref.name)
-            on_symbols = index is not None and is_on_symbols(self.graph.steps[index].kernel)
+            on_symbols = index is not None and is_on_symbols(self.graph.nodes[index].op)
             if not (
                 (on_symbols or ref.name in self.derived.makers) and variables[0].role == "unknown"
             ):
@@ -188,12 +188,12 @@ class Workspace:
             name = pending.pop()
             made = self.graph.made_by(name)
             maker = self.derived.makers.get(name)
-            step = maker.step if maker else made and made[0]
-            if step is None or not is_on_symbols(step.kernel):
+            node = maker.node if maker else made and made[0]
+            if node is None or not is_on_symbols(node.op):
                 return False
-            if step.kernel.name != "iterated":
-                pending += [source for source in step.inputs if source not in seen]
-                seen.update(step.inputs)
+            if node.op.name != "iterated":
+                pending += [source for source in node.inputs if source not in seen]
+                seen.update(node.inputs)
         return True
 
     def graph_with(self, names: Sequence[str]) -> Graph:

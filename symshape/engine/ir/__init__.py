@@ -1,1 +1,1 @@
-"""The graph: types, steps and kernels, and the context in which a rule runs."""
+"""The graph: types, nodes and ops, and the context in which a rule runs."""

@@ -25,15 +25,15 @@ from symshape.algebra import (
     text,
 )
 from symshape.algebra.expressions.conditions import meant
-from symshape.engine.ir.steps import (
+from symshape.engine.ir.nodes import (
     ASSUMPTIONS,
     AssumptionKind,
     BodyRun,
-    Call,
-    Kernel,
+    InferenceResult,
+    Node,
+    Op,
     Requirement,
     RequirementKind,
-    Step,
     Wiring,
     record,
 )
@@ -61,7 +61,7 @@ class Context:
         self.assuming = bool(scope.graph.assuming)
         self.attrs: dict[str, object] = {}  # shown in `Operation.attrs`
         self.needs: list[Requirement] = []
-        self.nested: list[Call] = []
+        self.nested: list[InferenceResult] = []
         self.runs: list[BodyRun] = []
         self.flops: list[tuple[Dim, ...]] = []
         self.notes: list[tuple[str, str]] = []
@@ -291,22 +291,22 @@ class Context:
         trial.nested, trial.assuming = self.nested, self.assuming
         return trial
 
-    def run(self, steps: Iterable[Step], values: dict[str, Value]) -> list[Call]:
-        """Infer a subgraph, adding its steps' outputs to `values`. Gives each step's call."""
-        calls: list[Call] = []
-        made: dict[str, tuple[Step, Call]] = {}
-        for step in steps:
-            kernel, inputs, outputs, _ = step
+    def run(self, steps: Iterable[Node], values: dict[str, Value]) -> list[InferenceResult]:
+        """Infer a subgraph, adding its nodes' outputs to `values`. Gives each node's call."""
+        calls: list[InferenceResult] = []
+        made: dict[str, tuple[Node, InferenceResult]] = {}
+        for node in steps:
+            op, inputs, outputs, _ = node
             arguments = [values[name] if name else None for name in inputs]
             wiring = record(Wiring, (inputs, made.get))
-            call = self.scope.call(kernel, arguments, step.title, self.label, wiring)
+            call = self.scope.call(op, arguments, node.title, self.label, wiring)
             for name, output in zip(outputs, call.outputs, strict=False):
-                values[name], made[name] = output, (step, call)
+                values[name], made[name] = output, (node, call)
             calls.append(call)
             self.needs += call.needs
             self.flops += call.flops
             if call.notes:
-                self.notes += [(kind, f"in {kernel.name}: {note}") for kind, note in call.notes]
+                self.notes += [(kind, f"in {op.name}: {note}") for kind, note in call.notes]
         self.nested += calls
         return calls
 
@@ -332,9 +332,9 @@ class Trial(Context):
         """What was required or assumed in it beyond what it knew: all, or that of these kinds."""
         return [fact for fact, kind in self.scope.learned.items() if not kinds or kind in kinds]
 
-    def apply(self, kernel: Kernel, inputs: Sequence[Value], label: str) -> Sequence[Value]:
-        """Infer a kernel as a part of this operation, under a label that tells it apart."""
-        call = self.scope.call(kernel, inputs, label, self.label)
+    def apply(self, op: Op, inputs: Sequence[Value], label: str) -> Sequence[Value]:
+        """Infer an op as a part of this operation, under a label that tells it apart."""
+        call = self.scope.call(op, inputs, label, self.label)
         self.needs += call.needs
         self.flops += call.flops
         self.notes += call.notes

@@ -1,4 +1,4 @@
-"""`Graph`: named values, the steps between them, and all that they have taught."""
+"""`Graph`: named values, the nodes between them, and all that they have taught."""
 
 from __future__ import annotations
 
@@ -14,24 +14,24 @@ from attrs import frozen
 from symshape.algebra import Cond, Dim, Expr, Facts, Role, ShapeError, Truth, Var, Variable, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.names import Names
-from symshape.engine.ir.scope import Scope
-from symshape.engine.ir.steps import (
+from symshape.engine.ir.nodes import (
     ASSUMPTIONS,
     AssumptionKind,
-    Call,
-    Fork,
-    Kernel,
+    ConditionalType,
+    InferenceResult,
+    Node,
+    Op,
     Requirement,
     RequirementKind,
-    Step,
     Wiring,
     is_on_dims,
     record,
 )
-from symshape.engine.ir.types import Composite, Dims, DType, Element, Span, TensorType, Value
+from symshape.engine.ir.scope import Scope
+from symshape.engine.ir.types import Composite, Dims, DType, Element, TensorType, Value, ValueRange
 
-# Where a rule made a variable: the step's label, the hint, the role, whether it is a flag, and
-# how many such variables that step had made before.
+# Where a rule made a variable: the node's label, the hint, the role, whether it is a flag, and
+# how many such variables that node had made before.
 Site: TypeAlias = tuple[str, str, Role, bool, int]
 
 
@@ -83,7 +83,7 @@ class Mark(NamedTuple):
     inputs: int
     constants: int
     memo: int
-    steps: int
+    nodes: int
 
 
 @frozen
@@ -96,7 +96,7 @@ class Checkpoint:
 
 
 class Graph(Names):
-    """Flat and name-based, so that a step costs one lookup and nothing recurses over its length.
+    """Flat and name-based, so that a node costs one lookup and nothing recurses over its length.
 
     Only its own methods write its tables, and they only append. So undoing is cutting the tables
     to their earlier lengths, and any other change builds new tables (`become`).
@@ -114,12 +114,12 @@ class Graph(Names):
         self.constants: dict[str, Value] = {}
         self.defaults: dict[str, TensorType] = {}  # what an input holds unless a request gives it
         self.outputs: list[str] | None = None  # None until some are marked
-        self.steps: list[Step] = []
-        self.calls: list[Call] = []  # one for each step
+        self.nodes: list[Node] = []
+        self.calls: list[InferenceResult] = []  # one for each node
 
-        self.forks: dict[Fork, None] = {}
+        self.forks: dict[ConditionalType, None] = {}
         # The forks that facts have since decided, with the names that now hold one of their sides.
-        self._settled: dict[Fork, list[str]] = {}
+        self._settled: dict[ConditionalType, list[str]] = {}
 
         self.ranges: dict[Var, Range] = {}
         self.ceilings: dict[Dim, Dim] = {}  # the upper bounds of data-dependent sizes
@@ -129,7 +129,7 @@ class Graph(Names):
         self.scope = Scope(self, Facts())
 
         # What sends an update down the general path: formulas that a rule needs as constants,
-        # and steps that need a tensor's contents.
+        # and nodes that need a tensor's contents.
         self.awaited: dict[Expr, None] = {}
         self.wanting_contents: set[int] = set()
 
@@ -141,7 +141,7 @@ class Graph(Names):
         self._ordinals: Counter[tuple[str, str, Role, bool]] = Counter()
         self._types: dict[object, TensorType] = {}  # by their parts, or by an equal type
         self._producers: dict[str, int] = {}
-        self._indexed_steps = 0
+        self._indexed_nodes = 0
 
     @property
     def facts(self) -> Facts:
@@ -171,7 +171,7 @@ class Graph(Names):
         self.magnitudes[element] = min(bound, self.magnitudes.get(element, bound))
 
     def drop_unused_sites(self) -> None:
-        """After a replay of fewer steps: forget the variables that none of them made again."""
+        """After a replay of fewer nodes: forget the variables that none of them made again."""
         self.made = {site: v for site, v in self.made.items() if v in self.ranges}
 
     def forget(self, local: Set[Variable]) -> None:
@@ -182,7 +182,7 @@ class Graph(Names):
             del self.awaited[formula]
 
     def record(self, condition: Cond, kind: RequirementKind) -> Requirement:
-        stated = Requirement(condition, kind, len(self.steps))
+        stated = Requirement(condition, kind, len(self.nodes))
         return self.requirements.setdefault(condition, stated)
 
     def note_ceiling(self, size: Dim, ceiling: Dim) -> None:
@@ -202,8 +202,8 @@ class Graph(Names):
                 self.awaited.popitem()
 
     def want_contents(self) -> None:
-        self.wanting_contents.add(len(self.steps))
-        self.prevent_recall()  # Each such step must be seen.
+        self.wanting_contents.add(len(self.nodes))
+        self.prevent_recall()  # Each such node must be seen.
 
     def prevent_recall(self) -> None:
         """Keep the call that is being inferred out of the memo, as if it had made a variable."""
@@ -238,7 +238,7 @@ class Graph(Names):
         dims: Dims | None,
         dtype: DType | None,
         values: tuple[Element, ...] | None = None,
-        spans: tuple[Span, ...] | None = None,
+        spans: tuple[ValueRange, ...] | None = None,
         open_rank: Dim | None = None,
     ) -> TensorType:
         """The graph's one type with these parts, so that the memo can go by identity."""
@@ -257,7 +257,7 @@ class Graph(Names):
         self.inputs[name], self.values[name] = declared, adopted
 
     def pin_input(self, name: str, value: Value) -> None:
-        """In a replay, before any step: what one request makes of an input."""
+        """In a replay, before any node: what one request makes of an input."""
         self.values[name] = value
 
     def order_inputs(self, names: Sequence[str]) -> None:
@@ -281,67 +281,65 @@ class Graph(Names):
 
     # Steps
 
-    def extend(self, steps: Iterable[Step]) -> None:
-        """Infer and append steps whose inputs exist. This loop sets the speed of a build.
+    def extend(self, nodes: Iterable[Node]) -> None:
+        """Infer and append nodes whose inputs exist. This loop sets the speed of a build.
 
-        A step that fails leaves no trace; those before it stay.
+        A node that fails leaves no trace; those before it stay.
         """
         values, recall, tables = self.values, self.scope.memo.get, self._tables()
-        lookup, add_step, add_call = values.__getitem__, self.steps.append, self.calls.append
+        lookup, add_node, add_call = values.__getitem__, self.nodes.append, self.calls.append
         key: tuple[Value, ...]
-        for step in steps:
-            kernel, inputs, outputs, label = step
+        for node in nodes:
+            op, inputs, outputs, label = node
             count = len(inputs)  # The usual counts are spelled out, which halves the time.
             if count == 2:
-                key = (kernel, values[inputs[0]], values[inputs[1]])
+                key = (op, values[inputs[0]], values[inputs[1]])
             elif count == 1:
-                key = (kernel, values[inputs[0]])
+                key = (op, values[inputs[0]])
             else:
-                key = (kernel, *map(lookup, inputs)) if count else (kernel,)
-            call = recall(key) or self._infer(kernel, key[1:], label or step.title, inputs, tables)
+                key = (op, *map(lookup, inputs)) if count else (op,)
+            call = recall(key) or self._infer(op, key[1:], label or node.title, inputs, tables)
             results = call.outputs
             if len(outputs) == 1 and outputs[0] and results:
                 values[outputs[0]] = results[0]
             else:
                 if len(results) < len(outputs):
-                    raise ShapeError(
-                        f"{kernel.name} {step.title!r} has only {len(results)} outputs"
-                    )
+                    raise ShapeError(f"{op.name} {node.title!r} has only {len(results)} outputs")
                 values.update(zip(outputs, results, strict=False))
                 values[""] = None
-            add_step(step)
+            add_node(node)
             add_call(call)
         self._settle_forks()
 
-    def apply(self, kernel: Kernel, inputs: Sequence[str]) -> Step:
-        """Infer and append one step, and name its outputs."""
-        stem = kernel.name.rpartition("::")[2]
+    def apply(self, op: Op, inputs: Sequence[str]) -> Node:
+        """Infer and append one node, and name its outputs."""
+        stem = op.name.rpartition("::")[2]
         suffix = self._suffixes[stem]
         label = self._invented = self.unused_name(stem, numbered=True)
         try:
             arguments = [self.values[name] for name in inputs]
-            known = self.scope.memo.get((kernel, *arguments))
-            call = known or self._infer(kernel, arguments, label, inputs, self._tables())
+            known = self.scope.memo.get((op, *arguments))
+            call = known or self._infer(op, arguments, label, inputs, self._tables())
         except BaseException:
             self._suffixes[stem] = suffix
             raise
         count = len(call.outputs)
         outputs = [label] if count == 1 else [f"{label}.{i}" for i in range(count)]
-        self.append(step := Step(kernel, inputs, outputs, label), call)
-        return step
+        self.append(node := Node(op, inputs, outputs, label), call)
+        return node
 
-    def append(self, step: Step, call: Call) -> None:
-        """Add a step that has been inferred."""
-        self.values.update(zip(step.outputs, call.outputs, strict=True))
-        self.steps.append(step)
+    def append(self, node: Node, call: InferenceResult) -> None:
+        """Add a node that has been inferred."""
+        self.values.update(zip(node.outputs, call.outputs, strict=True))
+        self.nodes.append(node)
         self.calls.append(call)
         self._settle_forks()
 
-    def note_fork(self, fork: Fork) -> None:
+    def note_fork(self, fork: ConditionalType) -> None:
         self.forks[fork] = None
 
     def _settle_forks(self) -> None:
-        """Where later steps have ruled out one side of a fork, let its names hold the other."""
+        """Where later nodes have ruled out one side of a fork, let its names hold the other."""
         if not self.forks:
             return
         sides = {fork: fork.under(self.facts) for fork in self.forks if fork not in self._settled}
@@ -350,22 +348,22 @@ class Graph(Names):
             return
         self._settled.update({fork: [] for fork in decided})
         for name, value in self.values.items():
-            if isinstance(value, Fork) and value in decided:
+            if isinstance(value, ConditionalType) and value in decided:
                 self._settled[value].append(name)
                 self.values[name] = decided[value]
 
     def _infer(
         self,
-        kernel: Kernel,
+        op: Op,
         inputs: Sequence[Value],
         label: str,
         names: Sequence[str],
         tables: Iterable[Collection[object]],
-    ) -> Call:
+    ) -> InferenceResult:
         lengths = [*map(len, tables)]  # a `Mark`, which only a failure needs
         try:
             wiring = record(Wiring, (names, self.made_by))
-            return self.scope.infer(kernel, inputs, label, "", wiring)
+            return self.scope.infer(op, inputs, label, "", wiring)
         except BaseException as error:
             mark = Mark._make(lengths)
             stated = islice(self.requirements.values(), mark.requirements, None)
@@ -376,7 +374,7 @@ class Graph(Names):
         # It failed under a case of its own, so only the sizes that it left out can be legal.
         assuming, self.assuming = self.assuming, self.assuming - {"case"}
         try:
-            return self._infer(kernel, inputs, label, names, tables)
+            return self._infer(op, inputs, label, names, tables)
         finally:
             self.assuming = assuming
 
@@ -394,7 +392,7 @@ class Graph(Names):
         return (
             self.requirements, self.ranges, self.variables, self.awaited, self.made, self.ceilings,
             self.magnitudes, self.aliases, self.defaults, self.forks, self._settled,
-            self.values, self.inputs, self.constants, self.scope.memo, self.steps,
+            self.values, self.inputs, self.constants, self.scope.memo, self.nodes,
         )  # fmt: skip
 
     def checkpoint(self, copy_facts: bool = False) -> Checkpoint:
@@ -420,13 +418,13 @@ class Graph(Names):
         for table, length in zip(self._tables(), mark, strict=True):
             while isinstance(table, dict) and len(table) > length:
                 table.popitem()
-        for index in range(mark.steps, len(self.steps) + 1):
+        for index in range(mark.nodes, len(self.nodes) + 1):
             self.wanting_contents.discard(index)
-        for step in self.steps[mark.steps :]:
-            for name in step.outputs:
+        for node in self.nodes[mark.nodes :]:
+            for name in node.outputs:
                 self._producers.pop(name, None)
-        self._indexed_steps = min(self._indexed_steps, mark.steps)
-        del self.steps[mark.steps :], self.calls[mark.steps :]
+        self._indexed_nodes = min(self._indexed_nodes, mark.nodes)
+        del self.nodes[mark.nodes :], self.calls[mark.nodes :]
         if facts is not None:
             self.scope.facts = facts
         elif learned:
@@ -462,16 +460,16 @@ class Graph(Names):
     # Structure
 
     def producer(self, name: str) -> int | None:
-        """The index of the step that makes a value."""
-        if (start := self._indexed_steps) < len(self.steps):
-            new = enumerate(self.steps[start:], start)
-            self._producers.update({made: i for i, step in new for made in step.outputs if made})
-            self._indexed_steps = len(self.steps)
+        """The index of the node that makes a value."""
+        if (start := self._indexed_nodes) < len(self.nodes):
+            new = enumerate(self.nodes[start:], start)
+            self._producers.update({made: i for i, node in new for made in node.outputs if made})
+            self._indexed_nodes = len(self.nodes)
         return self._producers.get(name)
 
-    def made_by(self, name: str) -> tuple[Step, Call] | None:
+    def made_by(self, name: str) -> tuple[Node, InferenceResult] | None:
         index = self.producer(name)
-        return None if index is None else (self.steps[index], self.calls[index])
+        return None if index is None else (self.nodes[index], self.calls[index])
 
     def output_names(self) -> list[str]:
         """The marked outputs; failing those, the tensors that no other comes from."""
@@ -479,9 +477,9 @@ class Graph(Names):
             return self.outputs
         read = {
             name
-            for step in self.steps
-            if any(isinstance(self.values[made], TensorType | Composite) for made in step.outputs)
-            for name in step.inputs
+            for node in self.nodes
+            if any(isinstance(self.values[made], TensorType | Composite) for made in node.outputs)
+            for name in node.inputs
         }
-        made = (name for step in self.steps for name in step.outputs)
+        made = (name for node in self.nodes for name in node.outputs)
         return [n for n in made if n not in read and isinstance(self.values[n], TensorType)]

@@ -1,7 +1,7 @@
 """The checks that followed elements stay as small as the rules took them to be.
 
 Nearly all shape arithmetic would overflow int64 at some size far beyond any memory. To assume that
-away step by step would bury the assumptions that matter, so rules only note a bound in
+away node by node would bury the assumptions that matter, so rules only note a bound in
 `Graph.magnitudes`. Nothing is derived from these bounds, and they are not listed.
 """
 

@@ -23,7 +23,7 @@ class Names:
         self.aliases: dict[str, str] = {}  # other names under which a variable is found
         self._reserved = set(reserved)
         self._suffixes: Counter[str] = Counter()
-        self._invented = ""  # the last label that was made up for a step, which names no source
+        self._invented = ""  # the last label that was made up for a node, which names no source
 
     def retire(self, name: str) -> None:
         """Free a variable's name for a new declaration. The variable lives on under another."""
@@ -58,7 +58,7 @@ class Names:
 
     def _unreserved(self, stem: str, numbered: bool = False) -> str:
         name = self.unused_name(stem, numbered)
-        while name in self._reserved:  # In a replay, the step that makes it may be yet to come.
+        while name in self._reserved:  # In a replay, the node that makes it may be yet to come.
             name = self.unused_name(stem, numbered=True)
         return name
 

@@ -1,4 +1,4 @@
-"""Looking into the subgraphs that steps ran: their tensors, and when each of them runs."""
+"""Looking into the subgraphs that nodes ran: their tensors, and when each of them runs."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from functools import cached_property
 from attrs import field, frozen
 
 from symshape.algebra import Cond, Dim, Expr, Facts, Truth, all_of, any_of, substitute, unify
-from symshape.engine.ir.kernels import Subgraph
+from symshape.engine.ir.nodes import BodyRun, ConditionalType, InferenceResult, Node, Op
 from symshape.engine.ir.scope import is_long
-from symshape.engine.ir.steps import BodyRun, Call, Fork, Kernel, Step
+from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import Element, TensorType, Value, map_formulas
 
 
@@ -39,7 +39,7 @@ class Frame:
     def values(self) -> dict[str, Value]:
         """Its inputs, constants and results by name, without the values that it captures."""
         body, found = self.body, self.run.values
-        made = (name for step in body.steps for name in step.outputs)
+        made = (name for node in body.nodes for name in node.outputs)
         own = {n: found[n] for n in (*body.inputs, *body.constants, *made) if n and n in found}
         if not self.definitions:
             return own
@@ -49,8 +49,8 @@ class Frame:
         return substitute(formula, self.definitions)
 
     def inner(self, index: int) -> list[Frame]:
-        """The frames of the body's step at this index."""
-        return frames_of(self.body.steps[index], self.run.calls[index], self)
+        """The frames of the body's node at this index."""
+        return frames_of(self.body.nodes[index], self.run.calls[index], self)
 
     def _facts_inside(self, outside: Facts) -> Facts | None:
         """The graph's facts with its own, or None if it cannot run."""
@@ -69,7 +69,10 @@ class Frame:
         facts = self._facts_inside(outside)
         if facts is None:
             return {}
-        values = {n: v.under(facts) if isinstance(v, Fork) else v for n, v in self.values.items()}
+        values = {
+            n: v.under(facts) if isinstance(v, ConditionalType) else v
+            for n, v in self.values.items()
+        }
         tensors = [v for v in dict.fromkeys(values.values()) if isinstance(v, TensorType)]
         sizes = {size: None for t in tensors for size in t.dims or () if isinstance(size, Expr)}
         spellings = unify(facts, [size for size in sizes if not is_long(size)])
@@ -107,25 +110,25 @@ def shared_dims(
     return tuple(sizes[0] if len({*sizes}) == 1 else None for sizes in zip(*ranked, strict=True))
 
 
-def subgraphs_of(kernel: Kernel) -> dict[str, Subgraph]:
+def subgraphs_of(op: Op) -> dict[str, Subgraph]:
     """Those among its attributes, by name. A function's body is none of them."""
-    return {name: value for name, value in kernel.attrs.items() if isinstance(value, Subgraph)}
+    return {name: value for name, value in op.attrs.items() if isinstance(value, Subgraph)}
 
 
-def frames_of(step: Step, call: Call, around: Frame | None = None) -> list[Frame]:
-    """The subgraphs that a step runs itself. `around` is the frame that the step is in."""
+def frames_of(node: Node, call: InferenceResult, around: Frame | None = None) -> list[Frame]:
+    """The subgraphs that a node runs itself. `around` is the frame that the node is in."""
     if not call.runs:
         return []
     bodies = list(dict.fromkeys(run.body for run in call.runs))
     folders = {body: f"{index}/" if len(bodies) > 1 else "" for index, body in enumerate(bodies)}
-    folders |= {body: f"{name}/" for name, body in subgraphs_of(step.kernel).items()}
+    folders |= {body: f"{name}/" for name, body in subgraphs_of(node.op).items()}
     frames = []
     for run in call.runs:
         outer = around.definitions if around else {}
         definitions = {**outer, **{v: substitute(f, outer) for v, f in run.definitions.items()}}
         condition = substitute(run.condition, definitions)
         facts = [substitute(fact, definitions) for fact in run.facts] if definitions else run.facts
-        prefix = f"{step.title}/{folders[run.body]}"
+        prefix = f"{node.title}/{folders[run.body]}"
         if around is not None:
             prefix, facts = around.prefix + prefix, [*around.facts, *facts]
             condition = all_of([around.condition, condition])
@@ -133,10 +136,12 @@ def frames_of(step: Step, call: Call, around: Frame | None = None) -> list[Frame
     return frames
 
 
-def all_frames(steps: Sequence[Step], calls: Sequence[Call]) -> Iterator[tuple[int, Frame]]:
-    """Every frame at any depth, outer ones first, with the index of the step that it is under."""
+def all_frames(
+    nodes: Sequence[Node], calls: Sequence[InferenceResult]
+) -> Iterator[tuple[int, Frame]]:
+    """Every frame at any depth, outer ones first, with the index of the node that it is under."""
     for index, call in enumerate(calls):
-        pending = frames_of(steps[index], call)[::-1]
+        pending = frames_of(nodes[index], call)[::-1]
         while pending:
             frame = pending.pop()
             yield index, frame
@@ -144,7 +149,7 @@ def all_frames(steps: Sequence[Step], calls: Sequence[Call]) -> Iterator[tuple[i
             pending += reversed([inner for i in nesting for inner in frame.inner(i)])
 
 
-def branch_conditions(calls: Sequence[Call]) -> list[Cond]:
+def branch_conditions(calls: Sequence[InferenceResult]) -> list[Cond]:
     """The condition of each branch and loop, without those of the ones around it."""
     found: dict[Cond, None] = {}
     seen: set[int] = set()
@@ -161,30 +166,30 @@ def branch_conditions(calls: Sequence[Call]) -> list[Cond]:
 
 
 def read_conditions(
-    steps: Sequence[Step], calls: Sequence[Call], outputs: Sequence[str]
+    nodes: Sequence[Node], calls: Sequence[InferenceResult], outputs: Sequence[str]
 ) -> dict[str, Truth]:
     """For each value that only subgraphs read, the condition under which one of them does."""
-    reads = _reads(steps, calls, outputs)
+    reads = _reads(nodes, calls, outputs)
     return {name: condition for name, condition in reads.items() if condition is not True}
 
 
 def _reads(
-    steps: Sequence[Step], calls: Sequence[Call], outputs: Sequence[str]
+    nodes: Sequence[Node], calls: Sequence[InferenceResult], outputs: Sequence[str]
 ) -> dict[str, Truth]:
     conditions: dict[str, list[Truth]] = defaultdict(list)
     always = set(outputs)
-    for step, call in zip(steps, calls, strict=True):
+    for node, call in zip(nodes, calls, strict=True):
         if not call.runs:
-            always.update(step.inputs)
+            always.update(node.inputs)
             continue
-        captured = {name for body in subgraphs_of(step.kernel).values() for name in body.captured}
-        for name, count in Counter(step.inputs).items():
+        captured = {name for body in subgraphs_of(node.op).values() for name in body.captured}
+        for name, count in Counter(node.inputs).items():
             if count > 1 or name not in captured:  # It is an input of the node itself.
                 always.add(name)
             else:
                 conditions[name].append(False)
         for run in call.runs:
-            inside = _reads(run.body.steps, run.calls, run.body.outputs) if captured else {}
+            inside = _reads(run.body.nodes, run.calls, run.body.outputs) if captured else {}
             for name in captured.intersection(run.body.captured):
                 conditions[name].append(all_of([run.condition, inside[name]]))
     return {name: any_of(parts) for name, parts in conditions.items()} | dict.fromkeys(always, True)

@@ -1,4 +1,4 @@
-"""The general path: run a graph's steps again with something pinned."""
+"""The general path: run a graph's nodes again with something pinned."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from symshape.algebra import (
 )
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Graph, Range, Site
-from symshape.engine.ir.steps import AssumptionKind, Step
+from symshape.engine.ir.nodes import AssumptionKind, Node
 from symshape.engine.ir.types import TensorType, Value, map_formulas
 
 MAX_EXTREMES = 8  # each costs a replay; further broken cases share the last one
@@ -35,7 +35,7 @@ _PROOF_STEPS_PER_NODE = 10
 
 @frozen
 class Pins:
-    """What a replay takes as given. Hashable: it is the key of the cache of variants."""
+    """What a replay takes as given. Hashable: it is the key of the cache of specializations."""
 
     ranks: tuple[tuple[str, int], ...] = ()
     contents: tuple[tuple[str, str, Value], ...] = ()  # input, repr (1 is not 1.0), and value
@@ -61,7 +61,7 @@ class Pins:
 
 
 @frozen(eq=False)
-class Recipe:
+class GraphDef:
     """All that it takes to build a graph again. Later changes to the graph do not reach it."""
 
     variables: dict[str, Variable]
@@ -69,21 +69,21 @@ class Recipe:
     made: dict[Site, Var]
     inputs: dict[str, Value]
     constants: dict[str, Value]
-    steps: list[Step]
+    nodes: list[Node]
     outputs: list[str] | None
     assuming: frozenset[AssumptionKind]
     defaults: dict[str, TensorType] = field(factory=dict)
     aliases: dict[str, str] = field(factory=dict)
 
     @classmethod
-    def of(cls, graph: Graph) -> Recipe:
+    def of(cls, graph: Graph) -> GraphDef:
         return cls(
             dict(graph.variables),
             dict(graph.ranges),
             dict(graph.made),
             dict(graph.inputs),
             dict(graph.constants),
-            list(graph.steps),
+            list(graph.nodes),
             graph.outputs,
             graph.assuming,
             dict(graph.defaults),
@@ -91,7 +91,7 @@ class Recipe:
         )
 
     def replay(self, pins: Pins) -> Graph:
-        """Raises ShapeError or IndexError if a step cannot run with these pins."""
+        """Raises ShapeError or IndexError if a node cannot run with these pins."""
         graph = self._declared(pins)
         inputs = dict(self.inputs)
         for name, rank in pins.ranks:
@@ -115,7 +115,7 @@ class Recipe:
             graph.pin_input(name, contents)
         for name, default in self.defaults.items():
             graph.add_default(name, default)
-        graph.extend(self.steps)
+        graph.extend(self.nodes)
         return graph
 
     def _declared(self, pins: Pins) -> Graph:
@@ -123,7 +123,7 @@ class Recipe:
         # `made` is shared, since pins may name a variable that an earlier replay made.
         graph = Graph(assuming, self.made, dict(pins.values))
         if pins.conditions:
-            steps = _PROOF_STEPS + _PROOF_STEPS_PER_NODE * len(self.steps)
+            steps = _PROOF_STEPS + _PROOF_STEPS_PER_NODE * len(self.nodes)
             graph.scope.facts = graph.facts.rationed(steps)
         if self.outputs is not None:
             graph.mark_outputs(self.outputs)
@@ -141,10 +141,10 @@ class Recipe:
         try:
             return self.replay(pins)
         except LimitError:
-            return evolve(self, steps=[]).replay(pins)
+            return evolve(self, nodes=[]).replay(pins)
 
     def rebuilt(self) -> Graph:
-        """A graph of its own, which has only the variables that these steps still make."""
+        """A graph of its own, which has only the variables that these nodes still make."""
         by_rules = {v for site, v in self.made.items() if site[0] not in self.inputs}
         graph = evolve(self, made=dict(self.made), variables=self._without(by_rules)).replay(Pins())
         graph.drop_unused_sites()
@@ -160,27 +160,27 @@ class Extent(NamedTuple):
     variables: int
     constants: int
     inputs: int
-    steps: int
+    nodes: int
 
     @classmethod
     def of(cls, graph: Graph) -> Extent:
-        return cls(len(graph.variables), len(graph.constants), len(graph.inputs), len(graph.steps))
+        return cls(len(graph.variables), len(graph.constants), len(graph.inputs), len(graph.nodes))
 
 
 class FollowingReplay:
     """A replay of a graph's beginning, which can take up what that graph has gained since.
 
-    `graph` is None once a step cannot run with the pins.
+    `graph` is None once a node cannot run with the pins.
     """
 
     def __init__(self, source: Graph, pins: Pins, extent: Extent) -> None:
         self.extent, self._made = extent, dict(source.made)
         beginning = evolve(
-            Recipe.of(source),
+            GraphDef.of(source),
             variables=dict(islice(source.variables.items(), extent.variables)),
             constants=dict(islice(source.constants.items(), extent.constants)),
             inputs=dict(islice(source.inputs.items(), extent.inputs)),
-            steps=source.steps[: extent.steps],
+            nodes=source.nodes[: extent.nodes],
             made=self._made,
         )
         self.graph: Graph | None
@@ -206,7 +206,7 @@ class FollowingReplay:
         for name, value in islice(source.inputs.items(), before.inputs, extent.inputs):
             graph.add_input(name, value)
         try:
-            graph.extend(source.steps[len(graph.steps) : extent.steps])
+            graph.extend(source.nodes[len(graph.nodes) : extent.nodes])
         except LimitError:  # The sizes may be legal, but the later values are not known for them.
             return
         except (ShapeError, IndexError):

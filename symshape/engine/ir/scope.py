@@ -1,4 +1,4 @@
-"""`Scope`: the facts in force on one path through a graph, and applying kernels under them."""
+"""`Scope`: the facts in force on one path through a graph, and applying ops under them."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.polynomials import linear_in
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.steps import (
+from symshape.engine.ir.nodes import (
     ASSUMPTIONS,
     AssumptionKind,
-    Call,
-    Fork,
-    Kernel,
+    ConditionalType,
+    InferenceResult,
+    Op,
     Requirement,
     RequirementKind,
     Wiring,
@@ -42,10 +42,10 @@ from symshape.engine.ir.types import (
     Dims,
     DType,
     Element,
-    Span,
     TensorType,
     Unknown,
     Value,
+    ValueRange,
     is_small,
 )
 
@@ -58,8 +58,8 @@ MAX_NAMED_ELEMENTS = 8  # unknown elements of a tensor up to this size each get 
 # doing so for one that grows with every branch would take time far beyond the graph's size.
 MAX_BRANCH_FORMULA = 120
 MAX_CHOICE_DEPTH = 8  # likewise the levels of a choice, which grow with each branch around another
-MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at each step
-MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each step
+MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at each node
+MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each node
 
 _ORDINARY_SIZES = 1 << 30  # below this, a static size needs no closer look
 _NUMBERS = frozenset({int, float, bool})
@@ -88,7 +88,7 @@ class Scope:
         # A loop's variables. Limits on them end here, for the loop to check on every trip.
         self.counters: frozenset[Expr] = frozenset()
         # More facts never make a result wrong, so the memo outlives them.
-        self.memo: dict[tuple[Hashable, ...], Call] = {}
+        self.memo: dict[tuple[Hashable, ...], InferenceResult] = {}
 
     def branch(self, condition: Truth, detached: bool = False) -> Scope:
         return Scope(self.graph, self.facts.given(condition), self, condition, detached)
@@ -188,55 +188,58 @@ class Scope:
 
     def call(
         self,
-        kernel: Kernel,
+        op: Op,
         inputs: Sequence[Value],
         label: str,
         within: str = "",
         wiring: Wiring | None = None,
-    ) -> Call:
-        """Apply a kernel, or recall having done so. `within` is the label of the step around."""
-        known = self.memo.get((kernel, *inputs))
-        return known or self.infer(kernel, inputs, label, within, wiring)
+    ) -> InferenceResult:
+        """Apply an op, or recall having done so. `within` is the label of the node around."""
+        known = self.memo.get((op, *inputs))
+        return known or self.infer(op, inputs, label, within, wiring)
 
     def infer(
         self,
-        kernel: Kernel,
+        op: Op,
         inputs: Sequence[Value],
         label: str,
         within: str,
         wiring: Wiring | None,
-    ) -> Call:
+    ) -> InferenceResult:
         """As `call`, for one that the memo does not hold."""
         graph = self.graph
-        op = Context(self, f"{within}/{label}" if within else label, inputs, wiring)
+        context = Context(self, f"{within}/{label}" if within else label, inputs, wiring)
         variables = graph.fresh_count
         try:
             try:
                 if within and graph.count_nested_call() > MAX_NESTED_CALLS:
                     raise LimitError(f"over {MAX_NESTED_CALLS:,} nested nodes need inferring")
                 fork = _first_fork(inputs) if graph.forks else None
-                returned = fork.follow(op, kernel, inputs) if fork else kernel.infer(op, *inputs)
+                returned = fork.follow(context, op, inputs) if fork else op.infer(context, *inputs)
                 if type(returned) is TensorType:
-                    outputs = [self._adopt_tensor(op, returned, "data")]
+                    outputs = [self._adopt_tensor(context, returned, "data")]
                     returned = None
                 else:
-                    outputs = self._adopt_all(op, returned)
+                    outputs = self._adopt_all(context, returned)
             except (Unknown, LimitError) as reason:
                 if reason.args:
-                    op.note("limit" if isinstance(reason, LimitError) else "unknown", str(reason))
-                returned, outputs = None, self._adopt_all(op, kernel.fallback(op, *inputs))
-            if not kernel.is_trusted:
-                _require_sizes(op, outputs)
+                    context.note(
+                        "limit" if isinstance(reason, LimitError) else "unknown", str(reason)
+                    )
+                returned, outputs = None, self._adopt_all(context, op.fallback(context, *inputs))
+            if not op.is_trusted:
+                _require_sizes(context, outputs)
         except ShapeError as error:
-            error.args = (f"{error}\n  in {describe(kernel, label, inputs)}",)
+            error.args = (f"{error}\n  in {describe(op, label, inputs)}",)
             raise
         # Calls are kept, and each empty list that they held would slow the garbage collector.
-        call = record(Call, (
-            outputs, op.needs or (), op.flops or (), op.notes or (), op.attrs or _NO_ATTRS,
-            op.nested or (), op.runs or (), inputs, returned,
+        call = record(InferenceResult, (
+            outputs, context.needs or (), context.flops or (),
+            context.notes or (), context.attrs or _NO_ATTRS,
+            context.nested or (), context.runs or (), inputs, returned,
         ))  # fmt: skip
         if graph.fresh_count == variables:  # Equal types need not have equal contents.
-            self.memo[kernel, *inputs] = call
+            self.memo[op, *inputs] = call
         return call
 
     def _adopt_all(self, op: Context, result: Value) -> list[Value]:
@@ -246,7 +249,7 @@ class Scope:
 
     def adopt(self, op: Context, value: Value, role: Role = "data") -> Value:
         """A rule's output, simplified and interned."""
-        if isinstance(value, Fork):  # Its sides were adopted where they were made.
+        if isinstance(value, ConditionalType):  # Its sides were adopted where they were made.
             self.graph.note_fork(value)
             return value
         if isinstance(value, TensorType):
@@ -290,7 +293,9 @@ class Scope:
         elif values is None and role and has_few_integers(dims, dtype):
             values, spans = self._name_elements(op, TensorType(dims, dtype), role), None
         if spans:
-            spans = tuple([Span(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in spans])
+            spans = tuple(
+                [ValueRange(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in spans]
+            )
         adopted = self.graph.intern(dims, dtype, values, spans, tensor.open_rank)
         if is_bare and role and values is None:
             self.facts.derived[tensor.dims, dtype] = adopted
@@ -319,8 +324,8 @@ def is_long(value: object) -> bool:
     return is_deep_choice or value.size > MAX_BRANCH_FORMULA
 
 
-def _first_fork(inputs: Sequence[Value]) -> Fork | None:
-    return next((value for value in inputs if isinstance(value, Fork)), None)
+def _first_fork(inputs: Sequence[Value]) -> ConditionalType | None:
+    return next((value for value in inputs if isinstance(value, ConditionalType)), None)
 
 
 def _static_size(given: SupportsIndex) -> int:
@@ -338,7 +343,7 @@ def _require_sizes(op: Context, outputs: Sequence[object]) -> None:
             op.require(size >= 0, "a size cannot be negative")
 
 
-def _elements_of(spans: tuple[Span, ...], dims: Dims) -> tuple[Element, ...] | None:
+def _elements_of(spans: tuple[ValueRange, ...], dims: Dims) -> tuple[Element, ...] | None:
     """The elements of a small tensor that is uniform, or one ramp."""
     if len(spans) > 1:
         return None

@@ -15,7 +15,7 @@ MAX_ELEMENTS = 256  # Shape arithmetic uses far fewer; a larger tensor never car
 DType: TypeAlias = np.dtype[Any]
 Dims: TypeAlias = tuple[Dim, ...]
 # What a step reads or writes: a `TensorType`, a formula or a constant, a tuple of those, a
-# `Composite`, a `Pending`, or None for an absent value. Each rule knows which it gets.
+# `Composite`, a `Opaque`, or None for an absent value. Each rule knows which it gets.
 Value: TypeAlias = Any
 # One element of a small tensor: a formula or a constant of the kind that its dtype tells.
 Element: TypeAlias = Any
@@ -25,7 +25,7 @@ class Unknown(Exception):
     """A rule cannot go on. The engine makes its outputs unknown, and reports a reason if given."""
 
 
-class Span(NamedTuple):
+class ValueRange(NamedTuple):
     """The lowest and highest element of an integer tensor, both attained unless it is empty.
 
     The elements vary only along `axes`, counted from the end. With a `step` they vary along one
@@ -57,7 +57,7 @@ class TensorType:
         shape: Iterable[Dim] | None,
         dtype: DTypeLike | None,
         values: Iterable[Element] | None = None,
-        spans: tuple[Span, ...] | None = None,
+        spans: tuple[ValueRange, ...] | None = None,
         open_rank: Dim | None = None,
     ) -> None:
         self.dims = None if shape is None else tuple(shape)
@@ -147,7 +147,7 @@ def map_formulas(value: Value, function: Callable[[Element], Element]) -> Value:
             value.dtype,
             value.values and map(function, value.values),
             value.spans
-            and tuple(Span(function(s.low), function(s.high), *s[2:]) for s in value.spans),
+            and tuple(ValueRange(function(s.low), function(s.high), *s[2:]) for s in value.spans),
             None if value.open_rank is None else function(value.open_rank),
         )
     if isinstance(value, Composite):

@@ -26,7 +26,7 @@ from symshape.algebra.components import components
 from symshape.engine.handles.assumption_cases import Case
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.steps import ASSUMPTIONS
+from symshape.engine.ir.nodes import ASSUMPTIONS
 from symshape.engine.ir.types import variables_in
 from symshape.engine.queries.sizes import least_sizes
 from symshape.symbols import Symbol
@@ -104,9 +104,9 @@ def _contradiction(workspace: Workspace, condition: Truth) -> str:
         stated = graph.requirements.get(fact) if isinstance(fact, Cond) else None
         if stated is None or stated.kind == "declared":
             return text(fact)
-        step = graph.steps[stated.step]
+        node = graph.nodes[stated.node]
         origin = "assumed by" if stated.kind in ASSUMPTIONS else "from"
-        return f"{text(fact)} ({origin} {step.kernel.name} {step.title!r})"
+        return f"{text(fact)} ({origin} {node.op.name} {node.title!r})"
 
     known = _facts_about(graph, graph.requirements, variables_of(condition))
     culprits = [known[index] for index in clashing(Facts(), known, condition)]

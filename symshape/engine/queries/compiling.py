@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from symshape.algebra import Cond
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.registry import BUILT_IN
-from symshape.engine.ir.rule_kernel import RuleKernel, Slot
+from symshape.engine.ir.rule_op import RuleOp, Slot
 from symshape.engine.ir.types import Value
 from symshape.engine.update.program import Program
 from symshape.symbols import Operand, Symbol
@@ -33,7 +33,7 @@ def compiled(workspace: Workspace, wanted: Sequence[object]) -> Program:
         graph = graph.copy() if graph is workspace.graph else graph
         name = workspace.derived.name_of(undefined)
         workspace.derived.record([name], graph)
-        graph.apply(RuleKernel(BUILT_IN[ON_SYMBOLS + "divisor"], (Slot(0),), {}), [name])
+        graph.apply(RuleOp(BUILT_IN[ON_SYMBOLS + "divisor"], (Slot(0),), {}), [name])
     texts = {symbol._ref: str(symbol) for symbol in symbols}
     for given, item in zip(wanted, items, strict=True):  # Text is a key just as it was written.
         if isinstance(given, str) and item._ref in texts:

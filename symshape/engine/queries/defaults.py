@@ -6,31 +6,31 @@ from attrs import evolve
 
 from symshape.algebra import Cond, Var
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.replay import Recipe
-from symshape.engine.ir.steps import Call, Requirement
+from symshape.engine.ir.nodes import InferenceResult, Requirement
+from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.checks import Check
 
 
-def without_defaults(graph: Graph) -> Recipe | None:
+def without_defaults(graph: Graph) -> GraphDef | None:
     """How to build the graph with those constants as inputs. None if there is no such constant."""
     opened = {name: graph.defaults[name].like() for name in _read_defaults(graph)}
     if not opened:
         return None
-    recipe = Recipe.of(graph)
-    constants = {name: value for name, value in recipe.constants.items() if name not in opened}
-    return evolve(recipe, constants=constants, inputs=recipe.inputs | opened)
+    definition = GraphDef.of(graph)
+    constants = {name: value for name, value in definition.constants.items() if name not in opened}
+    return evolve(definition, constants=constants, inputs=definition.inputs | opened)
 
 
 def default_limits(graph: Graph) -> list[Check]:
-    """The limit `<name>_is_default` for each such constant without which some step knows less."""
-    recipe = without_defaults(graph)
-    if recipe is None:
+    """The limit `<name>_is_default` for each such constant without which some node knows less."""
+    definition = without_defaults(graph)
+    if definition is None:
         return []
     waiting, limits = set(_read_defaults(graph)), []
-    calls = zip(graph.steps, graph.calls, recipe.rebuilt().calls, strict=True)
-    for index, (step, call, other) in enumerate(calls):
-        names = [name for name in dict.fromkeys(step.inputs) if name in waiting]
+    calls = zip(graph.nodes, graph.calls, definition.rebuilt().calls, strict=True)
+    for index, (node, call, other) in enumerate(calls):
+        names = [name for name in dict.fromkeys(node.inputs) if name in waiting]
         for name in names if names and _findings(call) != _findings(other) else ():
             waiting.remove(name)
             condition = Var(f"{name}_is_default", "value", boolean=True) >= 1
@@ -44,7 +44,7 @@ def _read_defaults(graph: Graph) -> list[str]:
     return [name for name, tensor in stored.items() if tensor.values or tensor.spans]
 
 
-def _findings(call: Call) -> object:
+def _findings(call: InferenceResult) -> object:
     outputs = [
         (x.dims, x.values, x.spans) if isinstance(x, TensorType) else x for x in call.outputs
     ]

@@ -25,7 +25,7 @@ class InnerTensor:
     dtype: DType | None
     made_by: str
     _condition: Truth
-    _step: int
+    _node: int
     _workspace: Workspace = field(eq=False)
 
     @property
@@ -37,7 +37,7 @@ class InnerTensor:
     @property
     def operation(self) -> Operation:
         """The operation of the main graph that it is inside."""
-        return self._workspace.operation_at(self._step)
+        return self._workspace.operation_at(self._node)
 
     def __repr__(self) -> str:
         where = "" if self._condition is True else f" if {text(self._condition)}"
@@ -49,15 +49,15 @@ def inner_tensors(workspace: Workspace) -> dict[str, InnerTensor]:
     """By path. Trips of a loop share their paths, and so do nodes of one name."""
     graph = workspace.graph
     found: dict[str, list[tuple[TensorType, Truth, str, int]]] = {}
-    for index, frame in all_frames(graph.steps, graph.calls):
-        makers = {name: step.kernel.name for step in frame.body.steps for name in step.outputs}
+    for index, frame in all_frames(graph.nodes, graph.calls):
+        makers = {name: node.op.name for node in frame.body.nodes for name in node.outputs}
         for name, value in frame.settled(graph.facts).items():
             if isinstance(value, TensorType):
                 sighting = (value, frame.condition, makers.get(name, ""), index)
                 found.setdefault(frame.prefix + name, []).append(sighting)
     listed: dict[str, InnerTensor] = {}
     for path, sightings in found.items():
-        types, conditions, operators, steps = zip(*sightings, strict=True)
+        types, conditions, operators, nodes = zip(*sightings, strict=True)
         dtype = types[0].dtype if len({str(tensor.dtype) for tensor in types}) == 1 else None
         condition = graph.facts.simplify(any_of(conditions))
         listed[path] = InnerTensor(
@@ -66,7 +66,7 @@ def inner_tensors(workspace: Workspace) -> dict[str, InnerTensor]:
             dtype,
             operators[0],
             condition,
-            steps[0],
+            nodes[0],
             workspace,
         )
     return listed

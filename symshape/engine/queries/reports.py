@@ -10,19 +10,19 @@ from symshape.algebra import text
 from symshape.algebra.constraints.guards import guarded
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.nesting import branch_conditions
-from symshape.engine.ir.steps import Requirement
+from symshape.engine.ir.nodes import Requirement
 from symshape.engine.update.checks import Check
 from symshape.symbols import BoolSymbol, Operation
 
 
 class _Needs:
-    """The steps that need each requirement. It is worked out once for a list of constraints."""
+    """The nodes that need each requirement. It is worked out once for a list of constraints."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     @cached_property
-    def steps(self) -> dict[Requirement, list[int]]:
+    def nodes(self) -> dict[Requirement, list[int]]:
         found: dict[Requirement, list[int]] = {}
         for index, call in enumerate(self._workspace.graph.calls):
             for requirement in call.needs:
@@ -53,7 +53,7 @@ class Constraint:
     @property
     def operation(self) -> Operation:
         """The first operation that needs it."""
-        return self._workspace.operation_at(min(stated.step for stated in self._check.sources))
+        return self._workspace.operation_at(min(stated.node for stated in self._check.sources))
 
     @property
     def source(self) -> str:
@@ -63,13 +63,13 @@ class Constraint:
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
         """The operations that state it, in graph order."""
-        steps = {i for s in self._check.sources for i in (s.step, *self._needs.steps.get(s, ()))}
-        return tuple(map(self._workspace.operation_at, sorted(steps)))
+        nodes = {i for s in self._check.sources for i in (s.node, *self._needs.nodes.get(s, ()))}
+        return tuple(map(self._workspace.operation_at, sorted(nodes)))
 
     def __str__(self) -> str:
         condition, calls = self._check.condition, self._workspace.graph.calls
-        steps = [stated.step for stated in self._check.sources if stated.step < len(calls)]
-        branches = branch_conditions([calls[step] for step in steps])
+        nodes = [stated.node for stated in self._check.sources if stated.node < len(calls)]
+        branches = branch_conditions([calls[node] for node in nodes])
         premise, rest = guarded(condition, branches) if branches else (True, condition)
         return text(rest) if premise is True else f"if {text(premise)}: {text(rest)}"
 

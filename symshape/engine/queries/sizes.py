@@ -25,8 +25,8 @@ from symshape.algebra import (
 )
 from symshape.algebra.components import components
 from symshape.algebra.prover.omega import Budget
-from symshape.codegen.completion import Completion
-from symshape.codegen.lowering import Routine
+from symshape.codegen.completion import Projection
+from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
 from symshape.codegen.search import Point, Problem
 from symshape.engine.handles.assumption_cases import Case
@@ -110,8 +110,8 @@ def _reaches(
         return lambda _: False
     ranges = case.graph.ranges
     parts = [part for part in conjuncts(all_of(conditions)) if isinstance(part, Cond)]
-    completion = Completion(parts, {size}, lambda v: progression_of(ranges.get(v)))
-    quick = function(Routine([size]), [completion.test], ())
+    completion = Projection(parts, {size}, lambda v: progression_of(ranges.get(v)))
+    quick = function(Schedule([size]), [completion.test], ())
     return lambda n: quick(n) is not None or completion.exists({size: n}, reserve) is not False
 
 

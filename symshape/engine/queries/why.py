@@ -101,7 +101,7 @@ class _Place(NamedTuple):
 
 @frozen
 class _Origin:
-    """Where a formula is first made: by the step at `index`, or -1, from the `sources`."""
+    """Where a formula is first made: by the node at `index`, or -1, from the `sources`."""
 
     place: _Place
     index: int
@@ -128,10 +128,10 @@ def explain(workspace: Workspace, subject: object) -> Story:
 
 
 def _inner_names(graph: Graph) -> dict[str, int]:
-    """The path of each tensor inside a subgraph, with the index of the step that it is under."""
+    """The path of each tensor inside a subgraph, with the index of the node that it is under."""
     return {
         frame.prefix + name: index
-        for index, frame in all_frames(graph.steps, graph.calls)
+        for index, frame in all_frames(graph.nodes, graph.calls)
         for name, value in frame.values.items()
         if isinstance(value, TensorType)
     }
@@ -195,7 +195,7 @@ class _Tracer:
         return value if isinstance(value, tuple) else [value]
 
     def _candidates(self, index: int) -> Iterator[_Place]:
-        for name in filter(None, self.graph.steps[index][0].inputs):
+        for name in filter(None, self.graph.nodes[index][0].inputs):
             yield from (_Place(name, formula) for formula in self._formulas(name))
 
     def _first_place(self, place: _Place) -> _Place:
@@ -253,7 +253,7 @@ class _Tracer:
                 name if is_made or self._is_tensor(name) else "",
                 _spelled(formula, spell),
                 self._maker(origin),
-                self._inner_step(origin.index) + self._detail(origin, spell),
+                self._inner_node(origin.index) + self._detail(origin, spell),
                 tuple(positions[source.formula] for source in origin.sources),
             )
             links.append(link)
@@ -265,11 +265,11 @@ class _Tracer:
             return self._workspace.operation_at(self.graph.opened)
         return self._workspace.operations.maker_of(origin.place.name) if origin.index >= 0 else None
 
-    def _inner_step(self, index: int) -> str:
+    def _inner_node(self, index: int) -> str:
         if index < self.graph.outer_count:
             return ""
-        step, _ = self.graph.steps[index]
-        return f", by its {step.kernel.name} {step.title!r}"
+        node, _ = self.graph.nodes[index]
+        return f", by its {node.op.name} {node.title!r}"
 
     def _detail(self, origin: _Origin, spell: Callable[[Value], str]) -> str:
         place, sources = origin.place, [source.formula for source in origin.sources]
@@ -279,7 +279,7 @@ class _Tracer:
             remedy = "; declare its shape, or give it at update" if place.formula is None else ""
             return f", an input{remedy}"
         new = variables_of(place.formula).difference(*map(variables_of, sources))
-        notes = self.graph.steps[origin.index][1].notes
+        notes = self.graph.nodes[origin.index][1].notes
         if notes and (place.formula is None or new):
             kind, message = notes[0]
             return f": {message}; to recover it, {_REMEDIES.get(kind, _REMEDIES['unknown'])}"

@@ -13,14 +13,14 @@ from attrs import field, frozen
 from symshape.algebra import RealVar, ShapeError, Var, Variable
 from symshape.engine.ir.types import Composite, TensorType, Value, is_small
 from symshape.engine.messages import suggestions
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 from symshape.symbols.base import kind_of, plain
 
 Key: TypeAlias = "str | Variable"  # what a binding gives something to
 
 
 class Tables(Protocol):
-    """What the names in a request refer to: a `Graph` has these, and so has a `Variant`."""
+    """What the names in a request refer to: a `Graph` has these, and so has a `Specialization`."""
 
     variables: dict[str, Variable]
     aliases: dict[str, str]
@@ -64,7 +64,7 @@ class Binding:
                 if (count := getattr(value, "nnz", None)) is not None:
                     indices: TensorType = tables.inputs[f"{name}.indices"]
                     shapes[f"{name}.indices"] = shape_of(name, (count, *indices.shape[1:]))
-            elif isinstance(pending := tables.inputs.get(name), Pending):
+            elif isinstance(pending := tables.inputs.get(name), Opaque):
                 contents[name] = plain(value)
                 if pending.kind not in ("any", kind_of(contents[name])):
                     raise TypeError(f"{name} holds {pending.kind} values, not {value!r}")

@@ -25,13 +25,13 @@ from symshape.algebra import (
     text,
     variables_of,
 )
+from symshape.algebra.expressions.intervals import INTEGERS, StridedInterval, spanning
 from symshape.algebra.expressions.polynomials import split_constant
-from symshape.algebra.expressions.progressions import INTEGERS, Progression, spanning
 from symshape.algebra.prover.ranges import Ranges
-from symshape.codegen.completion import Completion, completions
-from symshape.codegen.lowering import Routine
+from symshape.codegen.completion import Projection, completions
+from symshape.codegen.lowering import Schedule
 from symshape.engine.ir.graph import Range
-from symshape.engine.ir.steps import Requirement, RequirementKind, Step, describe
+from symshape.engine.ir.nodes import Node, Requirement, RequirementKind, describe
 
 # Beside the kinds of requirement:
 # shape: a given size is one that its declared formula can have.
@@ -59,7 +59,7 @@ class Check:
     sources: tuple[Requirement, ...] = ()
     position: int = -1  # for a shape, that of the observed size
 
-    def cause(self, steps: Sequence[Step], operands: Sequence[object] = ()) -> str:
+    def cause(self, nodes: Sequence[Node], operands: Sequence[object] = ()) -> str:
         """Where it comes from: `needed by Concat 'join'`."""
         if self.kind == "range":
             return f"declared for {', '.join(v.name for v in variables_of(self.condition))}"
@@ -69,13 +69,13 @@ class Check:
             return "as no size is negative"
         if not self.sources:
             return "so that no element overflows" if self.kind == "limit" else "in this case"
-        step = steps[self.sources[0].step]
+        node = nodes[self.sources[0].node]
         if self.kind == "guard":
-            return f"a guard from {step.title}: the trace is the limit, not the model"
-        return f"{_CAUSES[self.kind]} {describe(step.kernel, step.title, operands)}"
+            return f"a guard from {node.title}: the trace is the limit, not the model"
+        return f"{_CAUSES[self.kind]} {describe(node.op, node.title, operands)}"
 
-    def in_words(self, steps: Sequence[Step]) -> str:
-        return f"{text(self.condition)}, {self.cause(steps)}"
+    def in_words(self, nodes: Sequence[Node]) -> str:
+        return f"{text(self.condition)}, {self.cause(nodes)}"
 
 
 class Test(NamedTuple):
@@ -98,7 +98,7 @@ class Checklist:
         self,
         checks: Iterable[Check],
         ranges: Mapping[Var, Range],
-        routine: Routine,
+        routine: Schedule,
         within_cases: bool = False,
         teach: bool = True,
     ) -> None:
@@ -156,7 +156,7 @@ class Checklist:
             self._partly_tested += _parts_of(check)
         return True
 
-    def completions(self) -> list[Completion]:
+    def completions(self) -> list[Projection]:
         """What the open variables must meet, where a caller could choose them or has stated facts.
 
         Whether the data allow a request is not decided before they exist. Of a scalar input only
@@ -217,7 +217,7 @@ def _is_bound(condition: Truth) -> bool:
     return _is_polynomial(condition) and len(variables_of(condition)) == 1
 
 
-def progression_of(declared: Range | None) -> Progression:
+def progression_of(declared: Range | None) -> StridedInterval:
     if declared is None:
         return INTEGERS
     low = -inf if declared.low is None else declared.low
@@ -225,7 +225,7 @@ def progression_of(declared: Range | None) -> Progression:
     return spanning(low, high, declared.divisor, declared.remainder)
 
 
-def _on_observations(routine: Routine) -> Iterator[Check]:
+def _on_observations(routine: Schedule) -> Iterator[Check]:
     for position, formula, parameter in routine.equations:
         yield Check(eq(formula, parameter), "shape", position=position)
     for position, formula, parameter in routine.equations:

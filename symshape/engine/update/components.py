@@ -1,6 +1,6 @@
 """`SplitState`: the values of an engine that holds many unrelated computations.
 
-An update solves the whole of a graph, and a step that the current values break stops all reading.
+An update solves the whole of a graph, and a node that the current values break stops all reading.
 So the default engine is cut into components that share no variable, each with a state of its own.
 """
 
@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 from symshape.algebra import Expr, Scalar, Var, Variable
 from symshape.algebra.expressions.walking import Values
 from symshape.engine.ir.graph import Graph, Site
-from symshape.engine.ir.steps import Requirement
+from symshape.engine.ir.nodes import Requirement
 from symshape.engine.ir.types import Value, variables_in
 from symshape.engine.update.binding import Binding, Key
 from symshape.engine.update.state import Saved, Sources, State, View
@@ -26,7 +26,7 @@ Addition: TypeAlias = Callable[["_Component"], None]
 
 
 class _Component:
-    """Some connected steps of the whole. `keys` are its variables and the names of its values.
+    """Some connected nodes of the whole. `keys` are its variables and the names of its values.
 
     Its own graph is made only once it has values, by carrying out the `additions` in order.
     """
@@ -93,16 +93,16 @@ class _Component:
         if name in whole.defaults:
             graph.add_default(name, whole.defaults[name])
 
-    def add_step(self, index: int, requirements: Sequence[Requirement]) -> None:
+    def add_node(self, index: int, requirements: Sequence[Requirement]) -> None:
         whole, graph = self.whole, self.graph
         for condition, kind, _ in requirements:
             graph.facts.add(condition)
             graph.record(condition, kind)
         if index in whole.wanting_contents:
             graph.want_contents()
-        step = whole.steps[index]
-        outputs = [whole.values[name] for name in step.outputs]
-        graph.append(step, whole.calls[index]._replace(outputs=outputs))
+        node = whole.nodes[index]
+        outputs = [whole.values[name] for name in node.outputs]
+        graph.append(node, whole.calls[index]._replace(outputs=outputs))
 
     def add_awaited(self, formula: Expr) -> None:
         self.graph.await_values([formula])
@@ -114,7 +114,7 @@ class _Component:
 class _Placed(NamedTuple):
     """How much of each of the whole's tables is sorted into components."""
 
-    steps: int = 0
+    nodes: int = 0
     requirements: int = 0
     awaited: int = 0
     magnitudes: int = 0
@@ -183,7 +183,7 @@ class SplitState(State):
     # Scopes
 
     def saved(self) -> Saved:
-        self._catch_up()  # Or each scope would sort the same steps again.
+        self._catch_up()  # Or each scope would sort the same nodes again.
         outer = super().saved()
         journal: list[Saved] = []
         self._journal, self._saved = journal, set()
@@ -229,23 +229,23 @@ class SplitState(State):
         self._sites |= {v: site for site, v in _newest(whole.made.items(), placed.made)}
         stated: dict[int, list[Requirement]] = {}
         for requirement in _newest(whole.requirements.values(), placed.requirements):
-            stated.setdefault(requirement.step, []).append(requirement)
+            stated.setdefault(requirement.node, []).append(requirement)
             self._has_cases |= requirement.kind == "case"
-        for index in range(placed.steps, len(whole.steps)):
-            self._place_step(index, stated.get(index, []))
+        for index in range(placed.nodes, len(whole.nodes)):
+            self._place_node(index, stated.get(index, []))
         for formula in _newest(whole.awaited, placed.awaited):
             self._add(formula.variables, partial(_Component.add_awaited, formula=formula))
         for element in _newest(whole.magnitudes, placed.magnitudes):
             self._add(element.variables, partial(_Component.add_magnitude, element=element))
-        tables = whole.steps, whole.requirements, whole.awaited, whole.magnitudes, whole.made
+        tables = whole.nodes, whole.requirements, whole.awaited, whole.magnitudes, whole.made
         self._placed = _Placed(*map(len, tables))
 
-    def _place_step(self, index: int, requirements: list[Requirement]) -> None:
-        step = self._graph.steps[index]
-        made = [name for name in step.outputs if name]
+    def _place_node(self, index: int, requirements: list[Requirement]) -> None:
+        node = self._graph.nodes[index]
+        made = [name for name in node.outputs if name]
         formulas = (*map(self._graph.values.get, made), *(r.condition for r in requirements))
-        addition = partial(_Component.add_step, index=index, requirements=requirements)
-        self._add([*filter(None, step.inputs), *variables_in(formulas)], addition, made)
+        addition = partial(_Component.add_node, index=index, requirements=requirements)
+        self._add([*filter(None, node.inputs), *variables_in(formulas)], addition, made)
 
     def _place(self, key: Key) -> None:
         """A variable or an input gets its component when it is first needed."""

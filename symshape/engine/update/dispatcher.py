@@ -1,4 +1,4 @@
-"""`Dispatcher`: finds the variant that answers a request, or the reason to refuse it."""
+"""`Dispatcher`: finds the specialization that answers a request, or the reason to refuse it."""
 
 from __future__ import annotations
 
@@ -28,17 +28,17 @@ from symshape.algebra.expressions.walking import Values
 from symshape.algebra.prover.omega import Budget
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.nesting import read_conditions
-from symshape.engine.ir.replay import Pins, Recipe
-from symshape.engine.ir.steps import ASSUMPTIONS, is_on_dims
+from symshape.engine.ir.nodes import ASSUMPTIONS, is_on_dims
+from symshape.engine.ir.replay import GraphDef, Pins
 from symshape.engine.ir.types import TensorType, variables_in
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.checks import Test
-from symshape.engine.update.entry import Entry, Solution
+from symshape.engine.update.function import CompiledFunction, Solution
 from symshape.engine.update.refusals import Refusals, names_text, values_text
+from symshape.engine.update.specialization import Observation, Specialization
 from symshape.engine.update.summary import Summary
 from symshape.engine.update.unread import untied
-from symshape.engine.update.variant import Observation, Variant
 from symshape.symbols import Ref
 
 MAX_VARIANTS = 32  # each holds a graph's tables
@@ -47,7 +47,7 @@ MAX_DETOURS = 4  # replays for one request; after that many, every known variabl
 
 
 class _Request(NamedTuple):
-    """A binding on its way through the variants. Without `explain`, a refusal has no words."""
+    """A binding that is being dispatched. Without `explain`, a refusal has no message."""
 
     binding: Binding
     explain: bool
@@ -65,9 +65,11 @@ class Dispatcher:
         self, graph: Graph, summary: Summary | None = None, symbols: Sequence[Ref] = ()
     ) -> None:
         self.symbols = tuple(symbols)
-        self.root = Variant(graph, summary, symbols)
-        self.recipe = Recipe.of(graph)
-        self._variants: BoundedCache[Pins, Variant | ShapeError] = BoundedCache(MAX_VARIANTS)
+        self.root = Specialization(graph, summary, symbols)
+        self.definition = GraphDef.of(graph)
+        self._specializations: BoundedCache[Pins, Specialization | ShapeError] = BoundedCache(
+            MAX_VARIANTS
+        )
 
     def solve(self, binding: Binding, explain: bool = True) -> Solution:
         """Raises ShapeError for an illegal binding; with `explain`, it says why.
@@ -108,14 +110,18 @@ class Dispatcher:
             return lambda size: entry.run(*numbers, size) is not None
         return lambda size: entry.run(*numbers, size) is not None or admits(size)
 
-    def variant(self, pins: Pins) -> Variant | ShapeError:
+    def specialization(self, pins: Pins) -> Specialization | ShapeError:
         """The graph built again with these pins, or the reason why it cannot be."""
-        return self._variants.get(pins, self._replay)
+        return self._specializations.get(pins, self._replay)
 
-    def _replay(self, pins: Pins) -> Variant | ShapeError:
+    def _replay(self, pins: Pins) -> Specialization | ShapeError:
         try:
-            graph = self.recipe.replay(pins) if pins.assumes_cases else self.recipe.extreme(pins)
-            return Variant(graph, None, self.symbols, pins)
+            graph = (
+                self.definition.replay(pins)
+                if pins.assumes_cases
+                else self.definition.extreme(pins)
+            )
+            return Specialization(graph, None, self.symbols, pins)
         except (ShapeError, IndexError) as error:
             return reworded(error, str(error))  # A copy holds no traceback.
 
@@ -147,12 +153,12 @@ class Dispatcher:
     ) -> Solution:
         root = self.root
         pins = self._pins_for(binding, root.wanted)
-        variant = self._variant(pins, "") if pins.ranks or pins.contents else root
-        if binding.contents and not variant.wanted <= root.wanted:  # seen only at this rank
-            pins = self._pins_for(binding, root.wanted | variant.wanted)
-            variant = self._variant(pins, "")
+        specialization = self._specialization(pins, "") if pins.ranks or pins.contents else root
+        if binding.contents and not specialization.wanted <= root.wanted:  # seen only at this rank
+            pins = self._pins_for(binding, root.wanted | specialization.wanted)
+            specialization = self._specialization(pins, "")
         return self._solve(
-            variant, _Request(binding, explain, pins, reserve=reserve, trials=trials)
+            specialization, _Request(binding, explain, pins, reserve=reserve, trials=trials)
         )
 
     def _pins_for(self, binding: Binding, wanted: frozenset[str]) -> Pins:
@@ -176,20 +182,24 @@ class Dispatcher:
         ]
         return Pins(tuple(sorted(ranks)), tuple(sorted(contents)))
 
-    def _variant(self, pins: Pins, given: str) -> Variant:
-        variant = self.variant(pins)
-        if isinstance(variant, ShapeError):
-            raise reworded(variant, f"with {given}: {variant}" if given else str(variant))
-        return variant
+    def _specialization(self, pins: Pins, given: str) -> Specialization:
+        specialization = self.specialization(pins)
+        if isinstance(specialization, ShapeError):
+            raise reworded(
+                specialization, f"with {given}: {specialization}" if given else str(specialization)
+            )
+        return specialization
 
     def _fails(self, pins: Pins) -> bool:
-        return isinstance(self.variant(pins), ShapeError)
+        return isinstance(self.specialization(pins), ShapeError)
 
     # Following the checks
 
-    def _solve(self, variant: Variant, request: _Request) -> Solution:
-        observations = variant.observe(request.binding)
-        entry = variant.entry(tuple([seen.formula for seen in observations]), request.within_cases)
+    def _solve(self, specialization: Specialization, request: _Request) -> Solution:
+        observations = specialization.observe(request.binding)
+        entry = specialization.entry(
+            tuple([seen.formula for seen in observations]), request.within_cases
+        )
         numbers = [seen.number for seen in observations]
         if entry.is_direct and (results := entry.run(*numbers)) is not None:
             return Solution(entry, results, doubt=self._doubt_of_waiting(entry, request))
@@ -215,7 +225,7 @@ class Dispatcher:
             raise _without_value(entry, known)
         return Solution(entry, results, doubt=doubt or self._doubt_of_waiting(entry, request))
 
-    def _doubt_of_waiting(self, entry: Entry, request: _Request) -> str:
+    def _doubt_of_waiting(self, entry: CompiledFunction, request: _Request) -> str:
         """The open dims that a rule waits for, unless at some value of them the rest can run."""
         trials = request.trials
         if not entry.waiting or trials is None:
@@ -223,19 +233,19 @@ class Dispatcher:
         formula = entry.waiting[0]
         dims = [v for v in variables_in(formula) if v not in entry.routine.known]
         before = request.pins.given(*entry.checklist.accepted_cases)
-        for choice in _choices(formula, dims[0], entry.variant.summary.facts):
+        for choice in _choices(formula, dims[0], entry.specialization.summary.facts):
             pins = before.given(choice)
             if pins != before and trials.left > 0:
                 trials.left -= 1
                 onward = request._replace(pins=pins, explain=False, within_cases=False)
                 with suppress(ShapeError):
-                    if not self._solve(self._variant(pins, ""), onward).doubt:
+                    if not self._solve(self._specialization(pins, ""), onward).doubt:
                         return ""
         return names_text(dims)
 
     def _after_failure(
         self,
-        entry: Entry,
+        entry: CompiledFunction,
         request: _Request,
         test: Test,
         observations: Sequence[Observation],
@@ -252,18 +262,18 @@ class Dispatcher:
         if evaluate(test.condition, known) is None:
             raise _without_value(entry, known)
         if kind == "shape" and (pins := self._untied(entry, request, known)) != request.pins:
-            return self._solve(self._variant(pins, ""), request._replace(pins=pins))
+            return self._solve(self._specialization(pins, ""), request._replace(pins=pins))
         refusals = Refusals(entry, observations, known)
         raise refusals.of_check(test.check) if request.explain else ShapeError()
 
-    def _untied(self, entry: Entry, request: _Request, known: Values) -> Pins:
+    def _untied(self, entry: CompiledFunction, request: _Request, known: Values) -> Pins:
         """With dims of their own for the inputs that clash, if the taken branch leaves them out."""
         disputed = [
             entry.observed[check.position]
             for condition, check, _ in entry.checklist.tests
             if check.kind == "shape" and evaluate(condition, known) is False
         ]
-        given = {name: entry.variant.inputs.get(name) for name in request.binding.shapes}
+        given = {name: entry.specialization.inputs.get(name) for name in request.binding.shapes}
         values = {variable: known[variable] for variable in _declared(entry)}
         pins = untied(request.pins, disputed, given, self.read_when, values)
         return pins if pins.ranks != request.pins.ranks else request.pins
@@ -271,11 +281,11 @@ class Dispatcher:
     @cached_property
     def read_when(self) -> dict[str, Truth]:
         """For each value that only subgraphs read, the condition under which one does."""
-        return read_conditions(self.root.steps, self.root.calls, self.recipe.outputs or ())
+        return read_conditions(self.root.nodes, self.root.calls, self.definition.outputs or ())
 
     def _detour(
         self,
-        entry: Entry,
+        entry: CompiledFunction,
         request: _Request,
         outcomes: Values,
         known: Values,
@@ -290,23 +300,25 @@ class Dispatcher:
         # A failed replay may rest on an assumption of its own, so only real sizes can refuse.
         if pins == before or request.detours >= MAX_DETOURS or self._fails(pins):
             pins = _pin_values(pins, variables, known)
-            if self._fails(pins) and len(variables) < len(_dims(entry.variant)):
+            if self._fails(pins) and len(variables) < len(_dims(entry.specialization)):
                 pins = evolve(pins, assumes_cases=False)
-        variant = self._variant(pins, values_text(known, _named(variables)))
+        specialization = self._specialization(pins, values_text(known, _named(variables)))
         onward = request._replace(pins=pins, detours=request.detours + 1, within_cases=False)
-        return self._solve(variant, onward)
+        return self._solve(specialization, onward)
 
-    def _by_cases(self, entry: Entry, request: _Request) -> Solution:
+    def _by_cases(self, entry: CompiledFunction, request: _Request) -> Solution:
         """Answer within the open cases and outside each, and keep what the legal ones agree on."""
         solutions: list[Solution] = []
         quiet = request._replace(explain=False)
         try:
-            solutions.append(self._solve(entry.variant, request._replace(within_cases=True)))
+            solutions.append(self._solve(entry.specialization, request._replace(within_cases=True)))
         except ShapeError as error:
             refusal = error
         for pins in request.pins.extremes(entry.checklist.open_cases):
             try:
-                solutions.append(self._solve(self._variant(pins, ""), quiet._replace(pins=pins)))
+                solutions.append(
+                    self._solve(self._specialization(pins, ""), quiet._replace(pins=pins))
+                )
             except ShapeError:
                 continue
         if not solutions:
@@ -320,26 +332,26 @@ def _choices(awaited: Expr, dim: Variable, facts: Facts) -> list[Truth]:
     """Facts to try that help decide a formula: its two outcomes, or small sizes for its dim."""
     if isinstance(awaited, Cond):
         return [negate(awaited), awaited]
-    low, high, step, remainder = facts.ranges.of(cast(Var, dim))
-    first = int(min(max(low, 1 + (remainder - 1) % (step or 1)), high))
-    sizes = [first + step * i for i in range(MAX_TRIALS - 1)]
-    return [eq(cast(Var, dim), size) for size in (*sizes, first - step) if low <= size <= high]
+    low, high, node, remainder = facts.ranges.of(cast(Var, dim))
+    first = int(min(max(low, 1 + (remainder - 1) % (node or 1)), high))
+    sizes = [first + node * i for i in range(MAX_TRIALS - 1)]
+    return [eq(cast(Var, dim), size) for size in (*sizes, first - node) if low <= size <= high]
 
 
-def _declared(entry: Entry) -> list[Variable]:
+def _declared(entry: CompiledFunction) -> list[Variable]:
     """The graph's own variables that an entry knows."""
-    return [v for v in entry.variant.variables.values() if v in entry.routine.known]
+    return [v for v in entry.specialization.variables.values() if v in entry.routine.known]
 
 
-def _dims(variant: Variant) -> list[Variable]:
-    return [variable for variable in variant.variables.values() if variable.role == "dim"]
+def _dims(specialization: Specialization) -> list[Variable]:
+    return [variable for variable in specialization.variables.values() if variable.role == "dim"]
 
 
 def _named(variables: Iterable[Variable]) -> list[Variable]:
     return [variable for variable in variables if variable.role != "unknown"]
 
 
-def _without_value(entry: Entry, known: Values) -> ShapeError:
+def _without_value(entry: CompiledFunction, known: Values) -> ShapeError:
     given = values_text(known, _named(_declared(entry))) or "this request"
     return ShapeError(
         f"{given} leaves a formula without a value: it divides by zero, or no double holds it"
@@ -352,7 +364,7 @@ def _pin_values(pins: Pins, variables: Iterable[Variable], known: Values) -> Pin
 
 
 def _pin_outcomes(pins: Pins, outcomes: Values, known: Values) -> Pins:
-    """Pin as little as will do, so that the variant serves other requests too."""
+    """Pin as little as will do, so that the specialization serves other requests too."""
     variables: list[Variable] = []
     for formula, outcome in outcomes.items():
         if isinstance(outcome, float) or any(isinstance(v, RealVar) for v in formula.variables):

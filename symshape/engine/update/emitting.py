@@ -22,7 +22,7 @@ from symshape.algebra import (
     negate,
     text,
 )
-from symshape.codegen.lowering import Routine
+from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import (
     FIRST_CHECKS,
     PASSED,
@@ -33,19 +33,19 @@ from symshape.codegen.module import (
     Sizes,
     Status,
 )
+from symshape.engine.ir.nodes import is_on_dims
 from symshape.engine.ir.replay import Pins
-from symshape.engine.ir.steps import is_on_dims
 from symshape.engine.ir.types import Dims, TensorType, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.update.binding import Binding, variable_named
 from symshape.engine.update.checks import PREMISES, Check, Checklist
 from symshape.engine.update.dispatcher import Dispatcher
-from symshape.engine.update.entry import Entry
+from symshape.engine.update.function import CompiledFunction
 from symshape.engine.update.refusals import names_text
+from symshape.engine.update.specialization import Specialization
 from symshape.engine.update.unread import Clashes
-from symshape.engine.update.variant import Variant
 
-MAX_SPLITS = 4  # on one path; each doubles the variants
+MAX_SPLITS = 4  # on one path; each doubles the specializations
 
 
 class _Verdict(NamedTuple):
@@ -57,53 +57,59 @@ class _Verdict(NamedTuple):
 
 
 class _Tree(NamedTuple):
-    """A graph's variants, all built at once, since emitted source cannot build one later.
+    """A graph's specializations, all built at once, since emitted source cannot build one later.
 
-    Once the variant's own checks pass, `split` picks one of the `branches`: true, then false. A
+    Once its own checks pass, `split` picks one of the `branches`: true, then false. A
     branch is a message if the graph could not be built for it.
     """
 
-    variant: Variant
+    specialization: Specialization
     split: Cond | None = None
     branches: tuple[_Tree | str, ...] = ()
 
-    def sizes(self, read: Callable[[Variant], Sizes]) -> Sizes:
+    def sizes(self, read: Callable[[Specialization], Sizes]) -> Sizes:
         options = [branch.sizes(read) for branch in self.branches if isinstance(branch, _Tree)]
         if self.split is None or not options:
-            return read(self.variant)
+            return read(self.specialization)
         then, otherwise = options[0], options[-1]
         return then if then == otherwise else Choice(self.split, then, otherwise)
 
 
-def _tree_of(dispatcher: Dispatcher, routines: Sequence[Routine]) -> _Tree:
+def _tree_of(dispatcher: Dispatcher, routines: Sequence[Schedule]) -> _Tree:
     """Split at each condition on the dims that a rule waits for, if the caller will know it."""
 
-    def grown(variant: Variant, path: tuple[Truth, ...]) -> _Tree:
-        conditions = (f for f in variant.awaited if isinstance(f, Cond) and is_on_dims(f))
+    def grown(specialization: Specialization, path: tuple[Truth, ...]) -> _Tree:
+        conditions = (f for f in specialization.awaited if isinstance(f, Cond) and is_on_dims(f))
         split = next((c for c in conditions if all(r.computes(c) for r in routines)), None)
         if split is None or len(path) == MAX_SPLITS:
-            return _Tree(variant)
-        return _Tree(variant, split, (branch(*path, split), branch(*path, negate(split))))
+            return _Tree(specialization)
+        return _Tree(specialization, split, (branch(*path, split), branch(*path, negate(split))))
 
     def branch(*path: Truth) -> _Tree | str:
-        variant = dispatcher.variant(Pins().given(*path))
+        specialization = dispatcher.specialization(Pins().given(*path))
         return (
-            grown(variant, path) if isinstance(variant, Variant) else " ".join(str(variant).split())
+            grown(specialization, path)
+            if isinstance(specialization, Specialization)
+            else " ".join(str(specialization).split())
         )
 
     return grown(dispatcher.root, ())
 
 
-def parameters_named(variant: Variant, names: Iterable[str] | None) -> list[Variable]:
+def parameters_named(specialization: Specialization, names: Iterable[str] | None) -> list[Variable]:
     """The variables of these names, or else the declared dims; floats come last."""
     if names is None:
-        names = [name for name, variable in variant.variables.items() if variable.role == "dim"]
+        names = [
+            name for name, variable in specialization.variables.items() if variable.role == "dim"
+        ]
     elif isinstance(names, str):
         raise TypeError(f"dims is a list of names, not the string {names!r}")
     found: dict[Variable, None] = {}
     for name in names:
-        if (variable := variable_named(name, variant)) is None:
-            raise ShapeError(f"no dim is named {name!r}{suggestions(name, variant.variables)}")
+        if (variable := variable_named(name, specialization)) is None:
+            raise ShapeError(
+                f"no dim is named {name!r}{suggestions(name, specialization.variables)}"
+            )
         if variable in found:
             raise ShapeError(f"{name!r} is named twice")
         found[variable] = None
@@ -167,8 +173,8 @@ def module_of(
 class _Call(NamedTuple):
     """What one emitted function knows. `places` has words for each of the entry's observations."""
 
-    entry: Entry
-    routine: Routine  # the entry's, with the parameters that the function takes
+    entry: CompiledFunction
+    routine: Schedule  # the entry's, with the parameters that the function takes
     places: Sequence[str]
 
     def verdicts(self, tree: _Tree) -> Iterator[_Verdict]:
@@ -189,7 +195,7 @@ def _by_dims(dispatcher: Dispatcher, parameters: Sequence[Variable]) -> _Call:
 
 
 def _by_inputs(
-    root: Variant, inputs: Sequence[Input], read_when: Mapping[str, Truth]
+    root: Specialization, inputs: Sequence[Input], read_when: Mapping[str, Truth]
 ) -> tuple[_Call, Clashes]:
     leaders = [each for index, each in enumerate(inputs) if each.leader == index]
     axes = [(each.name, axis) for each in leaders for axis in range(each.rank or 0)]
@@ -203,7 +209,7 @@ def _by_inputs(
 
 
 def _tolerant(
-    verdicts: Iterable[_Verdict], clashes: Clashes, routine: Routine
+    verdicts: Iterable[_Verdict], clashes: Clashes, routine: Schedule
 ) -> Iterator[_Verdict]:
     """An input may clash with the dims unless it is read. What it implies is then in doubt."""
     for verdict in verdicts:
@@ -220,24 +226,28 @@ def _tolerant(
             yield _Verdict(implies(all_of(readers), verdict.condition), status, verdict.message)
 
 
-def _shape(name: str, variant: Variant) -> Sizes:
-    value = variant.values.get(name)
-    return variant.formulas[variant.slots[value]] if isinstance(value, TensorType) else None
+def _shape(name: str, specialization: Specialization) -> Sizes:
+    value = specialization.values.get(name)
+    return (
+        specialization.formulas[specialization.slots[value]]
+        if isinstance(value, TensorType)
+        else None
+    )
 
 
-def _symbol(index: int, variant: Variant) -> Sizes:
-    formula = variant.symbols[index]
+def _symbol(index: int, specialization: Specialization) -> Sizes:
+    formula = specialization.symbols[index]
     return None if formula is None else (formula,)
 
 
-def _reduced(sizes: Sizes, routine: Routine) -> Sizes:
+def _reduced(sizes: Sizes, routine: Schedule) -> Sizes:
     if not isinstance(sizes, Choice):
         return routine.reduced(sizes)
     then, otherwise = _reduced(sizes.then, routine), _reduced(sizes.otherwise, routine)
     return Choice(sizes.condition, then, otherwise)
 
 
-def _if_known(sizes: Sizes, routine: Routine) -> Sizes:
+def _if_known(sizes: Sizes, routine: Schedule) -> Sizes:
     """A symbol stands as a shape of rank 1. No number can mean "unknown", so the rank does."""
     if isinstance(sizes, Choice):
         then, otherwise = _if_known(sizes.then, routine), _if_known(sizes.otherwise, routine)
@@ -248,8 +258,8 @@ def _if_known(sizes: Sizes, routine: Routine) -> Sizes:
 class _Numbering:
     """Numbers each reason to refuse, so that both functions report it alike."""
 
-    def __init__(self, variant: Variant) -> None:
-        self._variant = variant
+    def __init__(self, specialization: Specialization) -> None:
+        self._specialization = specialization
         self.numbers: dict[tuple[Status, str], int] = {c: i for i, c in enumerate(FIRST_CHECKS)}
 
     def _number(self, status: Status, message: str) -> int:
@@ -259,7 +269,7 @@ class _Numbering:
         """The inputs. Those that are declared alike, and are read together, share a leader."""
         inputs: list[Input] = []
         leaders: dict[tuple[Dims, Truth], int] = {}
-        for name, tensor in self._variant.inputs.items():
+        for name, tensor in self._specialization.inputs.items():
             if not isinstance(tensor, TensorType):
                 continue
             if tensor.dims is None:
@@ -274,7 +284,7 @@ class _Numbering:
                 same = f"{name!r} has the shape of {inputs[leader].name!r}"
                 status = Status.ILLEGAL if read_when[name] is True else Status.UNDECIDED
                 equal = self._number(status, f"{same}, {shape_text(tensor.dims)}")
-            stored = self._variant.defaults.get(name)
+            stored = self._specialization.defaults.get(name)
             default = None if stored is None else cast("tuple[int, ...]", stored.shape)
             rank_check = self._number(Status.OTHER_RANK, message)
             inputs.append(Input(name, rank, leader, rank_check, equal, default))
@@ -289,16 +299,18 @@ class _Numbering:
 
 
 def _verdicts(
-    tree: _Tree, entry: Entry, checklist: Checklist, places: Sequence[str]
+    tree: _Tree, entry: CompiledFunction, checklist: Checklist, places: Sequence[str]
 ) -> Iterator[_Verdict]:
     """In the dispatcher's order. Where it would replay or search, emitted source cannot answer."""
-    variant, routine = tree.variant, entry.routine
+    specialization, routine = tree.specialization, entry.routine
     for condition, check, _ in checklist.tests:
-        if variant is not entry.variant and (check.kind in ("range", "pin") or check.position >= 0):
+        if specialization is not entry.specialization and (
+            check.kind in ("range", "pin") or check.position >= 0
+        ):
             continue  # The root has tested it.
         status = Status.OUTSIDE_ASSUMPTIONS if check.kind in PREMISES else Status.ILLEGAL
         if check.position < 0:
-            yield _Verdict(condition, status, in_words(variant, check))
+            yield _Verdict(condition, status, in_words(specialization, check))
         else:
             size = text(entry.observed[check.position]) if check.kind == "shape" else "not negative"
             yield _Verdict(condition, status, f"{places[check.position]} is {size}")
@@ -306,13 +318,13 @@ def _verdicts(
         yield _Verdict(False, Status.UNDECIDED, f"these sizes do not tell whether {text(case)}")
     for completion in checklist.completions():
         names = names_text(completion.open)
-        is_guarded = any(c.kind == "guard" for c in variant.ordered_checks)
+        is_guarded = any(c.kind == "guard" for c in specialization.ordered_checks)
         if completion.is_exact and not is_guarded:
             yield _Verdict(completion.test, Status.ILLEGAL, f"some value of {names} is legal")
         else:
             yield _Verdict(completion.test, Status.UNDECIDED, f"no legal {names} was found")
     if tree.split is None:
-        for formula in variant.awaited:
+        for formula in specialization.awaited:
             if formula in entry.waiting or routine.computes(routine.reduced(formula)):
                 advice = "fix it with a stated fact, and emit again"
                 message = f"a rank or a count depends on {text(formula)}; {advice}"
@@ -325,13 +337,16 @@ def _verdicts(
             ]
         else:
             own = Checklist(
-                branch.variant.ordered_checks, branch.variant.ranges, routine, teach=False
+                branch.specialization.ordered_checks,
+                branch.specialization.ranges,
+                routine,
+                teach=False,
             )
             found = list(_verdicts(branch, entry, own, places))
         for condition, status, message in found:
             yield _Verdict(implies(taken, condition), status, f"where {text(taken)}: {message}")
 
 
-def in_words(variant: Variant, check: Check) -> str:
+def in_words(specialization: Specialization, check: Check) -> str:
     """A condition with its cause: `height % 4 == 0, needed by Concat 'join'`."""
-    return variant.summary.plainest(check).in_words(variant.steps)
+    return specialization.summary.plainest(check).in_words(specialization.nodes)

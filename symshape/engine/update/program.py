@@ -11,15 +11,15 @@ from symshape.codegen.c_module import c_source
 from symshape.codegen.python_module import python_source
 from symshape.codegen.unpacking import Unpacker
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.replay import Recipe
+from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.binding import Binding, is_sparse_input, variable_named
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.emitting import module_of
-from symshape.engine.update.entry import (
+from symshape.engine.update.function import (
+    CompiledFunction,
     ConcreteShape,
-    Entry,
     Results,
     Solution,
     shortcut_by_dims,
@@ -36,7 +36,7 @@ class _Origin(NamedTuple):
     """What made some results. On the fast path, all requests with the same names share one."""
 
     program: Program
-    entry: Entry
+    entry: CompiledFunction
     request: Binding | tuple[str, ...]  # on the fast path, only its names
     solution: Solution | None = None
 
@@ -121,7 +121,7 @@ class Shapes(Mapping[str, ConcreteShape]):
         known = solution.environment
         return {
             name: bool(known[v]) if isinstance(v, Var) and v.boolean else known[v]
-            for name, v in solution.variant.variables.items()
+            for name, v in solution.specialization.variables.items()
             if v in known and v.role != "unknown"
         }
 
@@ -166,9 +166,9 @@ class Program:
     def __reduce__(self) -> tuple[object, ...]:
         return upward.reduced(self)
 
-    def _source(self) -> tuple[Recipe, dict[Ref, str]]:
-        """What it takes to make this program again: `_of(recipe.rebuilt(), symbols)`."""
-        return self._dispatcher.recipe, self._symbols
+    def _source(self) -> tuple[GraphDef, dict[Ref, str]]:
+        """What it takes to make this program again: `_of(definition.rebuilt(), symbols)`."""
+        return self._dispatcher.definition, self._symbols
 
     def __call__(self, inputs: Mapping[Any, object] | None = None, /, **dims: object) -> Shapes:
         """The shapes for these dims, or for these inputs' shapes or arrays.

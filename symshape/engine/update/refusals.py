@@ -24,12 +24,12 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.walking import Values
-from symshape.codegen.completion import Completion
+from symshape.codegen.completion import Projection
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Element, TensorType, map_formulas, shape_text
 from symshape.engine.update.checks import PREMISES, Check
-from symshape.engine.update.entry import Entry
-from symshape.engine.update.variant import Observation, Variant
+from symshape.engine.update.function import CompiledFunction
+from symshape.engine.update.specialization import Observation, Specialization
 
 MAX_SEARCH = 1024  # sizes tried in each direction: a few milliseconds
 _ADVISED_DIMS = 4  # more would bury the message
@@ -40,8 +40,10 @@ _SHOWN_BITS = 256  # Python refuses to print the longest integers, and nobody re
 class Refusals:
     """Errors for what one request breaks. Only these need tidy constraints."""
 
-    def __init__(self, entry: Entry, observations: Sequence[Observation], known: Values) -> None:
-        self._entry, self._variant = entry, entry.variant
+    def __init__(
+        self, entry: CompiledFunction, observations: Sequence[Observation], known: Values
+    ) -> None:
+        self._entry, self._specialization = entry, entry.specialization
         self._observations, self._known = observations, known
 
     def of_check(self, check: Check) -> ShapeError:
@@ -52,11 +54,13 @@ class Refusals:
         failing = [stated for stated in check.sources if self._breaks(stated.condition)]
         check = evolve(check, sources=tuple(failing) or check.sources)
         operands = self._operands(check)
-        legend = Legend([t.dims for t in operands], [check.condition], self._variant.variables)
+        legend = Legend(
+            [t.dims for t in operands], [check.condition], self._specialization.variables
+        )
         given = self._given_text(variables_of(check.condition))
         verb = "break" if ", " in given else "breaks"
         lines = [f"{given} {verb}  {legend.formula(check.condition)}"]
-        cause = check.cause(self._variant.steps, operands)
+        cause = check.cause(self._specialization.nodes, operands)
         for tensor in operands:
             cause = cause.replace(shape_text(tensor.dims), legend.shape(tensor.dims))
         lines += [cause, *(f"where {line}" for line in legend.lines())]
@@ -67,9 +71,9 @@ class Refusals:
         found = {name: sizes for name, sizes in near.items() if sizes}
         return refusal("\n  ".join(lines), condition=text(check.condition), nearest=found)
 
-    def of_completion(self, completion: Completion) -> ShapeError:
+    def of_completion(self, completion: Projection) -> ShapeError:
         """For sizes beside which the open variables have no legal value."""
-        variant = self._variant
+        specialization = self._specialization
         parameters = {p: formula for _, formula, p in self._entry.routine.equations}
         conditions = [c for c in completion.conditions if parameters.keys().isdisjoint(c.variables)]
         given = {v for condition in completion.conditions for v in condition.variables}
@@ -77,17 +81,19 @@ class Refusals:
         shown = ", ".join(filter(None, (self._sizes_text(given), self._formulas_text(given))))
         lines = [f"{shown or 'this request'} leaves no legal value for {names}"]
         causes = {
-            part: check for check in variant.ordered_checks for part in conjuncts(check.condition)
+            part: check
+            for check in specialization.ordered_checks
+            for part in conjuncts(check.condition)
         }
         stated = [evolve(causes[c], condition=c) for c in conditions if c in causes]
         stated.sort(key=lambda check: check.kind != "guard")
-        lines += [check.in_words(variant.steps) for check in stated[:_SHOWN_CONDITIONS]]
+        lines += [check.in_words(specialization.nodes) for check in stated[:_SHOWN_CONDITIONS]]
         refusal = GuardError if any(check.kind == "guard" for check in stated) else ShapeError
         return refusal("\n  ".join(lines), condition=text(all_of(conditions)))
 
     def _shape_condition(self, position: int) -> str | None:
         formula, _, tensor = self._observations[position]
-        dims = self._variant.declared(tensor).dims
+        dims = self._specialization.declared(tensor).dims
         if formula not in dims:  # It is one of the elements.
             return None
         axes = [axis for axis, size in enumerate(dims) if size == formula]
@@ -95,7 +101,7 @@ class Refusals:
 
     def _of_shape(self, position: int) -> str:
         formula, number, tensor = self._observations[position]
-        declared = shape_text(self._variant.declared(tensor).dims)
+        declared = shape_text(self._specialization.declared(tensor).dims)
         message = f"{tensor!r} is {declared}, but was given {_shown(number)} for {text(formula)}"
         if not isinstance(formula, Expr):
             return message
@@ -115,10 +121,10 @@ class Refusals:
         """The tidy constraints rest on all the premises, so they serve only if none is broken."""
         if check.kind not in ("constraint", "size"):
             return check
-        premises = (c for c in self._variant.ordered_checks if c.kind in PREMISES)
+        premises = (c for c in self._specialization.ordered_checks if c.kind in PREMISES)
         if any(self._breaks(premise.condition) for premise in premises):
             return check
-        return next((c for c in self._variant.checks if self._breaks(c.condition)), check)
+        return next((c for c in self._specialization.checks if self._breaks(c.condition)), check)
 
     def _breaks(self, condition: Truth) -> bool:
         return evaluate(self._entry.routine.reduced(condition), self._known) is False
@@ -131,7 +137,7 @@ class Refusals:
         return ", ".join(filter(None, (given, self._formulas_text(parameters))))
 
     def _sizes_text(self, variables: Iterable[Variable]) -> str:
-        declared = set(self._variant.variables.values())
+        declared = set(self._specialization.variables.values())
         return values_text(self._known, declared.intersection(variables))
 
     def _formulas_text(self, parameters: Iterable[Variable]) -> str:
@@ -143,7 +149,7 @@ class Refusals:
         )
 
     def _operands(self, check: Check) -> list[TensorType]:
-        """The inputs of the step that needs it, at the request's sizes."""
+        """The inputs of the node that needs it, at the request's sizes."""
         if not check.sources:
             return []
 
@@ -152,15 +158,15 @@ class Refusals:
             is_plain = value is not None and 0 <= value < 2**_SHOWN_BITS
             return value if is_plain else formula  # If negative, an earlier node fails too.
 
-        step = self._variant.steps[check.sources[0].step]
-        types = [self._variant.values[name] for name in step.inputs]
+        node = self._specialization.nodes[check.sources[0].node]
+        types = [self._specialization.values[name] for name in node.inputs]
         return [map_formulas(t.like(), shown) for t in types if isinstance(t, TensorType)]
 
     def _nearest(self, condition: Truth) -> dict[str, list[int]]:
         sizes = [v for v in variables_of(condition) if isinstance(v, Var) and not v.boolean]
-        sizes = [v for v in sizes if v in self._known and v in self._variant.ranges]
+        sizes = [v for v in sizes if v in self._known and v in self._specialization.ranges]
         return {
-            variable.name: nearest(self._variant, variable, self._known)
+            variable.name: nearest(self._specialization, variable, self._known)
             for variable in sorted(sizes, key=str)[:_ADVISED_DIMS]
         }
 
@@ -198,24 +204,24 @@ def _is_flag(variable: Variable) -> bool:
     return isinstance(variable, Var) and variable.boolean
 
 
-def nearest(variant: Variant, variable: Var, known: Values) -> list[int]:
+def nearest(specialization: Specialization, variable: Var, known: Values) -> list[int]:
     """The closest sizes below and above that meet all conditions on it, the rest held fixed."""
     others = {
         v: n
         for v, n in known.items()
         if isinstance(v, Var | RealVar) and v is not variable and n is not None
     }
-    checks = (check.condition for check in (*variant.assumptions, *variant.checks))
+    checks = (check.condition for check in (*specialization.assumptions, *specialization.checks))
     fixed = (substitute(c, others) for c in checks if variable in variables_of(c))
     conditions = [part for c in fixed for part in conjuncts(c) if variables_of(part) <= {variable}]
     facts = Facts()
-    variant.ranges[variable].declare(facts, variable)
+    specialization.ranges[variable].declare(facts, variable)
     for condition in conditions:
         if facts.prove(condition) is False:
             return []
         if isinstance(condition, Cond):
             facts.add(condition)
-    conditions += variant.ranges[variable].conditions(variable)
+    conditions += specialization.ranges[variable].conditions(variable)
     low, high = facts.bounds(variable)
     stride, remainder = facts.congruence(variable)
     if not stride:

@@ -23,7 +23,7 @@ from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.update.binding import Binding, Key, is_sparse_input
 from symshape.engine.update.dispatcher import Dispatcher
-from symshape.engine.update.entry import (
+from symshape.engine.update.function import (
     VARIABLES,
     Results,
     Shortcut,
@@ -34,7 +34,7 @@ from symshape.engine.update.entry import (
 from symshape.engine.update.summary import Summary
 from symshape.symbols import Ref
 
-# A step may find that a dynamic symbol holds the wrong kind.
+# A node may find that a dynamic symbol holds the wrong kind.
 _REFUSALS = (ShapeError, UndecidedError, TypeError)
 _UNPICKLED = ("_habit", "_shortcut", "_solution")
 Sources: TypeAlias = Callable[[], Iterable[Key]]
@@ -84,7 +84,7 @@ class State:
     def _version(self) -> _Version:
         """Two graphs differ in this. An undo replaces the facts."""
         graph = self._graph
-        return len(graph.values), len(graph.steps), len(graph.variables), graph.scope.facts
+        return len(graph.values), len(graph.nodes), len(graph.variables), graph.scope.facts
 
     def _knowledge(self) -> tuple[object, ...]:
         """What must differ before a variable's value can."""
@@ -117,7 +117,9 @@ class State:
         if self._binding is None:
             assert self._habit is not None
             solution = self._solution = Solution(self._habit.shortcut.entry, self._results)
-            self._binding = self._with_dims(Binding.of(self._given, solution.variant), solution)
+            self._binding = self._with_dims(
+                Binding.of(self._given, solution.specialization), solution
+            )
         return self._binding
 
     # Scopes and copies
@@ -198,7 +200,11 @@ class State:
         is_repeated, self._last_names = names == self._last_names, names
         if binding.contents or not is_plain or not is_repeated:  # Once is no habit.
             return
-        if self._solution is None or self._solution.variant is not root or self._solution.others:
+        if (
+            self._solution is None
+            or self._solution.specialization is not root
+            or self._solution.others
+        ):
             return
         key = root, names, bool(binding.shapes)
         if self._shortcut is None or self._shortcut[0] != key:
@@ -307,11 +313,11 @@ class State:
         return number
 
     def _position(self, habit: _Habit, ref: Ref) -> tuple[int, int | slice] | None:
-        variant = habit.shortcut.entry.variant
-        tensor = variant.values.get(ref.name)
+        specialization = habit.shortcut.entry.specialization
+        tensor = specialization.values.get(ref.name)
         if ref.path[:1] != ("shape",) or not isinstance(tensor, TensorType):
             return None
-        place = variant.slots[tensor], int(ref.path[1]) if ref.path[1:] else slice(None)
+        place = specialization.slots[tensor], int(ref.path[1]) if ref.path[1:] else slice(None)
         habit.places[ref] = place
         return place
 
@@ -321,8 +327,10 @@ class State:
             return None
         if self._solution is not None and self._dispatcher is not None:
             (_, knowledge), dispatcher = self._dispatcher
-            is_usual = self._solution.variant is dispatcher.root and not self._solution.others
-            # New steps that teach nothing leave the variables' values as they are.
+            is_usual = (
+                self._solution.specialization is dispatcher.root and not self._solution.others
+            )
+            # New nodes that teach nothing leave the variables' values as they are.
             if is_usual and knowledge == self._knowledge():
                 return self._solution
         dispatcher = self.dispatcher
@@ -344,7 +352,9 @@ class State:
         return [] if solution is None else self._views_of(solution)
 
     def _views_of(self, solution: Solution) -> list[View]:
-        is_usual = self._dispatcher is not None and solution.variant is self._dispatcher[1].root
-        values = self._graph.values if is_usual else solution.variant.values
+        is_usual = (
+            self._dispatcher is not None and solution.specialization is self._dispatcher[1].root
+        )
+        values = self._graph.values if is_usual else solution.specialization.values
         own = View(values, solution.own_environment, solution.reduced, is_usual)
         return [own, *(view for other in solution.others for view in self._views_of(other))]

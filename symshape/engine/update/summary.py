@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 from symshape.algebra import Dim, Expr, Facts, implies, tidy, unify
 from symshape.engine.ir.graph import Graph, facts_of
-from symshape.engine.ir.steps import Requirement, RequirementKind, is_on_dims, is_on_inputs
+from symshape.engine.ir.nodes import Requirement, RequirementKind, is_on_dims, is_on_inputs
 from symshape.engine.ir.types import Dims, TensorType, Value, map_formulas
 from symshape.engine.update.checks import Check
 

@@ -1,6 +1,6 @@
 """Inputs that the taken branch never reads. They are not held to the dim names that they share.
 
-The first step of a merged decoder is given empty caches, though the model declares them as long
+The first node of a merged decoder is given empty caches, though the model declares them as long
 as the encoder's output.
 """
 
@@ -14,7 +14,7 @@ from symshape.algebra import Expr, Scalar, Truth, Var, Variable, all_of, evaluat
 from symshape.codegen.module import Choice, Sizes
 from symshape.engine.ir.replay import Pins
 from symshape.engine.ir.types import TensorType, Value, variables_in
-from symshape.engine.update.entry import Entry
+from symshape.engine.update.function import CompiledFunction
 
 _UNKNOWN = Var("unknown", "unknown")  # No routine computes it.
 
@@ -55,7 +55,7 @@ class Clashes:
     Where such inputs do not `agree` with the dims, all that was worked out from them is unknown.
     """
 
-    def __init__(self, entry: Entry, read_when: Sequence[Truth]) -> None:
+    def __init__(self, entry: CompiledFunction, read_when: Sequence[Truth]) -> None:
         """`read_when` has a condition for each of the entry's observed sizes."""
         pairs = zip(entry.routine.parameters, read_when, strict=True)
         self._readers: dict[Expr, set[Truth]] = {p: {c} for p, c in pairs if c is not True}

@@ -15,9 +15,9 @@ from onnx import helper
 
 from symshape.algebra import Dim, Facts, Var, Variable, text, variables_of
 from symshape.engine.builder import GraphBuilder
-from symshape.engine.ir.kernels import DeclaredType
 from symshape.engine.ir.nesting import shared_dims
-from symshape.engine.ir.replay import Recipe
+from symshape.engine.ir.replay import GraphDef
+from symshape.engine.ir.subgraphs import DeclaredType
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
 from symshape.engine.queries.defaults import without_defaults
 from symshape.engine.queries.inner_tensors import InnerTensor
@@ -80,14 +80,14 @@ def _for_any_request(engine: SymbolEngine, has_defaults: bool) -> SymbolEngine:
     """
     graph = engine._graph
     overridable = without_defaults(graph) if has_defaults else None
-    steps = without_disputes(graph.steps, graph.values)
+    nodes = without_disputes(graph.nodes, graph.values)
     has_cases = any(need.kind == "case" for need in graph.requirements.values())
-    if overridable is None and not has_cases and steps == graph.steps:
+    if overridable is None and not has_cases and nodes == graph.nodes:
         return engine
-    recipe = overridable or Recipe.of(graph)
-    recipe = evolve(recipe, steps=steps, assuming=recipe.assuming - {"case"})
+    definition = overridable or GraphDef.of(graph)
+    definition = evolve(definition, nodes=nodes, assuming=definition.assuming - {"case"})
     opened = SymbolEngine()
-    opened._workspace.history.rebuild(recipe)
+    opened._workspace.history.rebuild(definition)
     return opened
 
 

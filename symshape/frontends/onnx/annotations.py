@@ -23,13 +23,13 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
 from symshape.engine.builder import GraphBuilder
-from symshape.engine.ir.kernels import DeclaredKernel, DeclaredType
-from symshape.engine.ir.steps import Kernel
+from symshape.engine.ir.nodes import Op
+from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType
 from symshape.engine.ir.types import DType, TensorType
 from symshape.engine.queries.reports import Diagnostic
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.ops.onnx.decoding import dtype_of
-from symshape.ops.onnx.kernels import NodeKernel
+from symshape.ops.onnx.nodes import OnnxOp
 from symshape.symbols import Operation
 
 _MAX_CASES = 16  # of a formula, that a declared size is compared with; each costs two proofs
@@ -84,12 +84,12 @@ class Annotations:
         self._types = {value.name: value.type for value in (*graph.output, *graph.value_info)}
         self._variables = variables
 
-    def standing_in(self, kernel: NodeKernel, outputs: Sequence[str]) -> Kernel:
-        """The kernel of an operator without a rule, with the declared types of its outputs."""
+    def standing_in(self, op: OnnxOp, outputs: Sequence[str]) -> Op:
+        """The op of an operator without a rule, with the declared types of its outputs."""
         types = [Declared.of(self._types.get(name, onnx.TypeProto())) for name in outputs]
         if self._variables is None:
-            return DeclaredKernel(kernel, tuple(DeclaredType(None, t.dtype) for t in types))
-        return DeclaredKernel(kernel, tuple(t.over(self._variables) for t in types))
+            return DeclaredOp(op, tuple(DeclaredType(None, t.dtype) for t in types))
+        return DeclaredOp(op, tuple(t.over(self._variables) for t in types))
 
 
 @frozen

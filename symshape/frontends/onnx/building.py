@@ -11,8 +11,8 @@ import onnx
 from symshape.algebra import LimitError, ShapeError
 from symshape.engine.builder import GraphBuilder, collector_paused
 from symshape.engine.editing.declaring import ShapeLike
-from symshape.engine.ir.kernels import MalformedError
-from symshape.engine.ir.steps import Step
+from symshape.engine.ir.nodes import Node
+from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.annotations import AnnotationAudit, Annotations
@@ -65,8 +65,8 @@ class _Reading:
         model, folder = self._source.model, self._source.folder
         functions = {(f.domain or "ai.onnx", f.name, f.overload): f for f in model.functions}
         library = Library(builder.engine.rules, functions, folder)
-        steps = NodeReader(library, opsets_of(model)).steps(model.graph)
-        stored, recorded = stored_types(model.graph, steps, folder), recorded_facts(model)
+        nodes = NodeReader(library, opsets_of(model)).nodes(model.graph)
+        stored, recorded = stored_types(model.graph, nodes, folder), recorded_facts(model)
         declare_values(builder, model, stored, self._inputs, recorded)
         if recorded:
             builder.assume(*filter(None, restated(recorded, model.graph, builder).values()))
@@ -79,8 +79,8 @@ class _Reading:
 
         if library.lacks_rules:  # Annotations stand in, which could not be read without the dims.
             library = Library(library.rules, functions, folder, partial(self._annotations, builder))
-            steps = NodeReader(library, opsets_of(model)).steps(model.graph)
-        _infer(builder, steps)
+            nodes = NodeReader(library, opsets_of(model)).nodes(model.graph)
+        _infer(builder, nodes)
         builder.assume(*waiting)
         builder.output(*(value.name for value in model.graph.output))
         builder.audit(AnnotationAudit.of(model.graph))
@@ -101,16 +101,16 @@ def _is_readable(builder: GraphBuilder, fact: object) -> bool:
     return True
 
 
-def _infer(builder: GraphBuilder, steps: list[Step]) -> None:
+def _infer(builder: GraphBuilder, nodes: list[Node]) -> None:
     """Nearly every file is sorted and names each value once, so neither is checked beforehand."""
     given, earlier = set(builder.values), builder.step_count
     try:
         try:
-            builder.extend(steps)
+            builder.extend(nodes)
         except KeyError:
-            builder.extend(in_order(steps[builder.step_count - earlier :], builder.values))
+            builder.extend(in_order(nodes[builder.step_count - earlier :], builder.values))
     except ShapeError:
-        producers(steps, given)
+        producers(nodes, given)
         raise
-    if len(builder.values) - len(given) != sum(map(len, map(attrgetter("outputs"), steps))):
-        producers(steps, given)
+    if len(builder.values) - len(given) != sum(map(len, map(attrgetter("outputs"), nodes))):
+        producers(nodes, given)

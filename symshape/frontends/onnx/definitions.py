@@ -8,10 +8,10 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, helper
 
-from symshape.engine.ir.kernels import MalformedError
 from symshape.engine.ir.registry import Registry
+from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import TensorType, Unknown, Value
-from symshape.ops.onnx.kernels import NodeKernel
+from symshape.ops.onnx.nodes import OnnxOp
 from symshape.ops.onnx.schemas import attribute_fault, find_schema, input_fault
 
 
@@ -25,31 +25,31 @@ def is_registered(domain: str, name: str, opset: int, rules: Registry) -> bool:
     return domain.startswith("ai.onnx") and find_schema(domain, name, opset) is not None
 
 
-def is_defined_by_body(kernel: NodeKernel) -> bool:
-    if not kernel.domain.startswith("ai.onnx") or kernel.bodies:
+def is_defined_by_body(op: OnnxOp) -> bool:
+    if not op.domain.startswith("ai.onnx") or op.bodies:
         return False
-    schema: Any = find_schema(kernel.domain, kernel.name, kernel.opset)
+    schema: Any = find_schema(op.domain, op.name, op.opset)
     return bool(schema and schema.all_function_opset_versions)
 
 
 def definition_of(
-    kernel: NodeKernel, given: Mapping[str, AttributeProto], inputs: Sequence[Value]
+    op: OnnxOp, given: Mapping[str, AttributeProto], inputs: Sequence[Value]
 ) -> tuple[onnx.FunctionProto, dict[str, AttributeProto]]:
     """The body for one node, and its attributes with their defaults."""
-    schema: Any = find_schema(kernel.domain, kernel.name, kernel.opset)
-    if fault := input_fault(schema, inputs) or attribute_fault(schema, kernel.attrs):
+    schema: Any = find_schema(op.domain, op.name, op.opset)
+    if fault := input_fault(schema, inputs) or attribute_fault(schema, op.attrs):
         raise MalformedError(fault)
     defaults = {name: formal.default_value for name, formal in schema.attributes.items()}
     bound = {name: default for name, default in defaults.items() if default.type} | dict(given)
     versions = sorted(schema.all_function_opset_versions)
-    version = max((v for v in versions if v <= kernel.opset), default=versions[0])
+    version = max((v for v in versions if v <= op.opset), default=versions[0])
     if version in schema.function_opset_versions:
         return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version)), bound
 
     node = onnx.NodeProto(
-        op_type=kernel.name,
+        op_type=op.name,
         input=["" if value is None else f"input{i}" for i, value in enumerate(inputs)],
-        output=[f"output{i}" for i in range(kernel.outputs)],
+        output=[f"output{i}" for i in range(op.outputs)],
     )
     for name, attribute in given.items():
         node.attribute.append(attribute)

@@ -13,10 +13,10 @@ from attrs import evolve, frozen
 
 from symshape.algebra import Dim, Expr, parts_of, variables_of
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import Subgraph
-from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.nodes import Node, Op
+from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import TensorType, Value
-from symshape.ops.onnx.kernels import FunctionKernel, NodeKernel
+from symshape.ops.onnx.nodes import FunctionOp, OnnxOp
 
 ShapeRule: TypeAlias = Callable[..., object]
 
@@ -84,12 +84,12 @@ def _pool(call: RuleCall, result: TensorType) -> TensorType:
 
 @weakening
 def _conv_transpose(call: RuleCall, result: TensorType) -> TensorType:
-    """With SAME padding, onnxruntime gives less where the kernel is shorter than the stride."""
+    """With SAME padding, onnxruntime gives less where the op is shorter than the stride."""
     if "SAME" not in call.attributes.get("auto_pad", ""):
         return result
-    kernel, strides = call.inputs[1].dims, call.attributes.get("strides") or ()
-    pairs = zip((kernel or ())[2:], strides, strict=False)
-    is_long = kernel is not None and all(call.op.holds(size >= stride) for size, stride in pairs)
+    op, strides = call.inputs[1].dims, call.attributes.get("strides") or ()
+    pairs = zip((op or ())[2:], strides, strict=False)
+    is_long = op is not None and all(call.op.holds(size >= stride) for size, stride in pairs)
     return result if is_long else call.opened(result, kept=2)
 
 
@@ -99,7 +99,7 @@ def _slice(call: RuleCall, result: TensorType) -> TensorType:
     if len(call.inputs) < 5 or call.inputs[4] is None:
         return result
     pairs = zip(call.inputs[2].values or (), call.inputs[4].values or (), strict=False)
-    far = [end for end, step in pairs if not call.op.holds(step >= 1) and _may_be_huge(end)]
+    far = [end for end, node in pairs if not call.op.holds(node >= 1) and _may_be_huge(end)]
     return result if all(call.op.holds(end < _INT32_MAX) for end in far) else call.opened(result)
 
 
@@ -134,44 +134,44 @@ DISPUTED: dict[str, Callable[[ShapeRule], ShapeRule]] = {
 }
 
 
-def without_disputes(steps: Sequence[Step], values: Mapping[str, Value]) -> list[Step]:
-    """The same steps, with rules that leave those sizes open at any depth.
+def without_disputes(nodes: Sequence[Node], values: Mapping[str, Value]) -> list[Node]:
+    """The same nodes, with rules that leave those sizes open at any depth.
 
-    `values` is what inference gave. A step that surely has no such size is returned as it is.
+    `values` is what inference gave. A node that surely has no such size is returned as it is.
     """
 
     @functools.cache
     def opened_body(body: Subgraph) -> Subgraph:
-        inner = [opened(step, body.constants) for step in body.steps]
-        return body if inner == body.steps else evolve(body, steps=inner)
+        inner = [opened(node, body.constants) for node in body.nodes]
+        return body if inner == body.nodes else evolve(body, nodes=inner)
 
-    def opened(step: Step, known: Mapping[str, Value]) -> Step:
-        old = step.kernel
-        if isinstance(old, FunctionKernel) and (body := opened_body(old.body)) is not old.body:
-            return step._replace(kernel=FunctionKernel(old.name, dict(old.attrs), body))
-        if not isinstance(old, NodeKernel) or (rule := old.rule) is None:
-            return step
+    def opened(node: Node, known: Mapping[str, Value]) -> Node:
+        old = node.op
+        if isinstance(old, FunctionOp) and (body := opened_body(old.body)) is not old.body:
+            return node._replace(op=FunctionOp(old.name, dict(old.attrs), body))
+        if not isinstance(old, OnnxOp) or (rule := old.rule) is None:
+            return node
         wrap = DISPUTED.get(rule.name.removeprefix("ai.onnx::"))
         bodies = {name: opened_body(body) for name, body in old.bodies.items()}
-        if wrap is not None and _may_be_disputed(old, [known.get(name) for name in step.inputs]):
+        if wrap is not None and _may_be_disputed(old, [known.get(name) for name in node.inputs]):
             rule = evolve(rule, function=wrap(rule.function))
         elif bodies == old.bodies:
-            return step
+            return node
         attrs = {**old.attrs, **bodies}
-        new = NodeKernel(old.domain, old.name, old.opset, attrs, old.outputs, rule)
-        return step._replace(kernel=new)
+        new = OnnxOp(old.domain, old.name, old.opset, attrs, old.outputs, rule)
+        return node._replace(op=new)
 
-    return [opened(step, values) for step in steps]
+    return [opened(node, values) for node in nodes]
 
 
-def _may_be_disputed(kernel: Kernel, inputs: Sequence[Value]) -> bool:
+def _may_be_disputed(op: Op, inputs: Sequence[Value]) -> bool:
     """A quick look, which spares most models a second inference."""
-    if kernel.name == "Slice":
+    if op.name == "Slice":
         strides = [getattr(given, "values", None) or [None] for given in inputs[4:]]
         return not all(isinstance(n, int) and n >= 1 for given in strides for n in given)
     return (
-        kernel.name == "NonZero"
-        or kernel.attrs.get("auto_pad", "NOTSET") != "NOTSET"
-        or kernel.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
-        or kernel.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        op.name == "NonZero"
+        or op.attrs.get("auto_pad", "NOTSET") != "NOTSET"
+        or op.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+        or op.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 import onnx
 
 from symshape.algebra import Dim, Int, ShapeError, Var, parse
-from symshape.codegen.lowering import Routine
+from symshape.codegen.lowering import Schedule
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.editing.declaring import ShapeLike
 from symshape.engine.ir.types import TensorType, Value
@@ -193,7 +193,7 @@ def _solvable(names: set[str], declared: Collection[str]) -> dict[str, list[str]
         return variables.setdefault(name, Var(name))
 
     formulas = {name: _formula(name, lookup, plain) for name in candidates}
-    routine = Routine([*plain.values(), *(f for f in formulas.values() if f is not None)])
+    routine = Schedule([*plain.values(), *(f for f in formulas.values() if f is not None)])
     return {
         name: [variable.name for variable in formula.variables]
         for name, formula in formulas.items()

@@ -1,4 +1,4 @@
-"""`NodeReader`: ONNX nodes as steps. Nodes that are alike share one kernel."""
+"""`NodeReader`: ONNX nodes as nodes. Nodes that are alike share one op."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from onnx import AttributeProto
 
 from symshape.algebra import LimitError, ShapeError
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import Subgraph
+from symshape.engine.ir.nodes import Node, Op, record
 from symshape.engine.ir.registry import RULES, Registry, Rule
-from symshape.engine.ir.steps import Kernel, Step, record
+from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.frontends.onnx.annotations import Annotations
 from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body, is_registered
 from symshape.frontends.onnx.ordering import in_order, producers
 from symshape.frontends.onnx.tensors import stored_type, stored_types
-from symshape.ops.onnx.kernels import FunctionKernel, NodeKernel
+from symshape.ops.onnx.nodes import FunctionOp, OnnxOp
 
 MAX_NESTING = 32  # subgraphs and function calls inside each other; each takes stack frames
 MAX_EXPANSION = 1_000_000  # nodes in subgraphs and functions, with every call expanded
@@ -52,7 +52,7 @@ class Library:
     functions: Mapping[FunctionKey, onnx.FunctionProto] = field(factory=dict)
     folder: Path | None = None
     annotations: Callable[[onnx.GraphProto], Annotations] | None = None
-    calls: dict[Hashable, FunctionKernel] = field(factory=dict)
+    calls: dict[Hashable, FunctionOp] = field(factory=dict)
     nesting: list[FunctionKey | None] = field(factory=list)  # what is being read; None: a subgraph
     expansion: int = 0
     lacks_rules: bool = False  # whether it has met a node for which annotations could stand in
@@ -75,13 +75,13 @@ class NodeReader:
         bound: Mapping[str, AttributeProto] | None = None,
     ) -> None:
         self._library, self._opsets, self._bound = library, opsets, bound
-        self._plain: dict[_NodeKey, Kernel] = {}
-        self._others: dict[tuple[str, _NodeKey], Kernel] = {}
+        self._plain: dict[_NodeKey, Op] = {}
+        self._others: dict[tuple[str, _NodeKey], Op] = {}
 
-    def steps(self, graph: onnx.GraphProto | onnx.FunctionProto) -> list[Step]:
+    def nodes(self, graph: onnx.GraphProto | onnx.FunctionProto) -> list[Node]:
         """In the file's order. With `Graph.extend`, this loop sets the speed of a build."""
-        steps: list[Step] = []
-        add, recall = steps.append, self._plain.get
+        nodes: list[Node] = []
+        add, recall = nodes.append, self._plain.get
         annotations = None
         key: _NodeKey
         for node in graph.node:
@@ -93,45 +93,43 @@ class NodeReader:
                 key = (node.op_type, node.domain, len(outputs), _serialise(attributes[0]))
             else:
                 key = (node.op_type, node.domain, len(outputs), *map(_serialise, attributes[_ALL]))
-            kernel = recall(key)
-            if kernel is not None:
-                add(record(Step, (kernel, node.input[_ALL], outputs, node.name)))
+            op = recall(key)
+            if op is not None:
+                add(record(Node, (op, node.input[_ALL], outputs, node.name)))
                 continue
-            kernel, inputs = self._first_kernel(node, key), node.input[_ALL]
-            if isinstance(kernel, NodeKernel):
-                inputs += kernel.captured
-                if kernel.rule is None and self._bound is None:
+            op, inputs = self._first_op(node, key), node.input[_ALL]
+            if isinstance(op, OnnxOp):
+                inputs += op.captured
+                if op.rule is None and self._bound is None:
                     self._library.lacks_rules = True
                     if self._library.annotations:
                         annotations = annotations or self._library.annotations(graph)
-                        kernel = annotations.standing_in(kernel, outputs)
-            add(record(Step, (kernel, inputs, outputs, node.name)))
-        return steps
+                        op = annotations.standing_in(op, outputs)
+            add(record(Node, (op, inputs, outputs, node.name)))
+        return nodes
 
-    def _first_kernel(self, node: onnx.NodeProto, key: _NodeKey) -> Kernel:
-        """The kernel of a node that is the first of its kind, or needs more than a kernel."""
+    def _first_op(self, node: onnx.NodeProto, key: _NodeKey) -> Op:
+        """The op of a node that is the first of its kind, or needs more than an op."""
         overload = node.overload
-        kernel = self._others.get((overload, key))
-        if kernel is None:
+        op = self._others.get((overload, key))
+        if op is None:
             try:
-                kernel = self._kernel(node, key[0], key[1], overload, key[2])
+                op = self._op(node, key[0], key[1], overload, key[2])
             except ShapeError as error:
                 label = node.name or next(iter(node.output), "")
                 error.args = (f"{error}\n  in {node.op_type} {label!r}",)
                 raise
             if sum(map(len, key[3:])) <= _MAX_KEY_BYTES:
-                if type(kernel) is NodeKernel and kernel.rule and not kernel.bodies:
-                    self._plain[key] = kernel
-                    return kernel
-                self._others[overload, key] = kernel
+                if type(op) is OnnxOp and op.rule and not op.bodies:
+                    self._plain[key] = op
+                    return op
+                self._others[overload, key] = op
         if not self._library.nesting:
-            self._library.expansion += sum(body.size for body in _bodies(kernel))
+            self._library.expansion += sum(body.size for body in _bodies(op))
             _check_size(self._library.expansion)
-        return kernel
+        return op
 
-    def _kernel(
-        self, node: onnx.NodeProto, name: str, domain: str, overload: str, outputs: int
-    ) -> Kernel:
+    def _op(self, node: onnx.NodeProto, name: str, domain: str, overload: str, outputs: int) -> Op:
         given = {attribute.name: attribute for attribute in node.attribute[_ALL]}
         if bytes in map(type, (name, domain, overload, *given)):  # as Protobuf hands those out
             raise ShapeError("the name of an operator or attribute is not UTF-8; is it damaged?")
@@ -146,11 +144,11 @@ class NodeReader:
             raise ShapeError("the model imports no version of ai.onnx; is the file cut short?")
         attrs = {key: self._decode(attribute) for key, attribute in attributes.items()}
         rule = library.rule(domain, name, opset)
-        kernel = NodeKernel(domain, name, opset, attrs, outputs, rule)
-        if rule is None and is_defined_by_body(kernel):
+        op = OnnxOp(domain, name, opset, attrs, outputs, rule)
+        if rule is None and is_defined_by_body(op):
             serialised = {key: _serialise(attribute) for key, attribute in attributes.items()}
-            return DefinedKernel(kernel, serialised, self._opsets)
-        return kernel
+            return DefinedOp(op, serialised, self._opsets)
+        return op
 
     def _decode(self, attribute: AttributeProto) -> object:
         kind = attribute.type
@@ -168,12 +166,12 @@ class NodeReader:
             return stored_type(value, self._library.folder)
         if not isinstance(value, onnx.GraphProto):
             return value.SerializeToString()
-        steps = self._inner_steps(value)
-        constants = stored_types(value, steps, self._library.folder)
+        nodes = self._inner_nodes(value)
+        constants = stored_types(value, nodes, self._library.folder)
         inputs = {v.name: _declared_rank(v) for v in value.input if v.name not in constants}
-        return _body(steps, inputs, constants, [output.name for output in value.output])
+        return _body(nodes, inputs, constants, [output.name for output in value.output])
 
-    def _call(self, key: FunctionKey, given: dict[str, AttributeProto], outputs: int) -> Kernel:
+    def _call(self, key: FunctionKey, given: dict[str, AttributeProto], outputs: int) -> Op:
         library, function = self._library, self._library.functions[key]
         if outputs > len(function.output):
             raise ShapeError(f"the function has {len(function.output)} outputs, not {outputs}")
@@ -184,35 +182,35 @@ class NodeReader:
                 raise ShapeError(f"the function {function.name!r} calls itself")
             reader = NodeReader(library, {**self._opsets, **opsets_of(function)}, bound)
             attrs = {name: self._decode(attribute) for name, attribute in bound.items()}
-            library.calls[call] = FunctionKernel(key[1], attrs, reader.function(function, key))
+            library.calls[call] = FunctionOp(key[1], attrs, reader.function(function, key))
         return library.calls[call]
 
     def function(self, function: onnx.FunctionProto, key: FunctionKey | None = None) -> Subgraph:
-        steps = self._inner_steps(function, key)
-        body = _body(steps, dict.fromkeys(function.input), {}, function.output[:])
+        nodes = self._inner_nodes(function, key)
+        body = _body(nodes, dict.fromkeys(function.input), {}, function.output[:])
         if body.captured:
             raise ShapeError(f"the function reads {body.captured[0]!r}, which nothing defines")
         return body
 
-    def _inner_steps(
+    def _inner_nodes(
         self, graph: onnx.GraphProto | onnx.FunctionProto, key: FunctionKey | None = None
-    ) -> list[Step]:
+    ) -> list[Node]:
         nesting = self._library.nesting
         _check_depth(len(nesting) + 1)
         nesting.append(key)
-        steps = self.steps(graph)
+        nodes = self.nodes(graph)
         nesting.pop()
-        return steps
+        return nodes
 
 
-class DefinedKernel(Kernel):
+class DefinedOp(Op):
     """An operator without a rule, inferred through the body that its schema gives."""
 
     name = ""
     attrs: Mapping[str, object] = MappingProxyType({})
 
     def __init__(
-        self, plain: NodeKernel, attributes: Mapping[str, bytes], opsets: Mapping[str, int]
+        self, plain: OnnxOp, attributes: Mapping[str, bytes], opsets: Mapping[str, int]
     ) -> None:
         self.name, self.attrs, self.plain = plain.name, plain.attrs, plain
         self.attributes, self.opsets = dict(attributes), dict(opsets)
@@ -223,7 +221,7 @@ class DefinedKernel(Kernel):
         if not function.node:
             raise Unknown(f"the schema of {self.name} gives no body for these inputs")
         reader = NodeReader(Library(RULES), self.opsets | opsets_of(function), bound)
-        return FunctionKernel(self.name, {}, reader.function(function)).infer(op, *inputs)
+        return FunctionOp(self.name, {}, reader.function(function)).infer(op, *inputs)
 
     def fallback(self, op: Context, *inputs: Value) -> Value:
         return self.plain.fallback(op, *inputs)
@@ -238,24 +236,24 @@ def _resolved(
 
 
 def _body(
-    steps: list[Step],
+    nodes: list[Node],
     inputs: dict[str, int | None],
     constants: dict[str, TensorType],
     outputs: list[str],
 ) -> Subgraph:
-    defined = {"", *constants, *inputs, *producers(steps, {*constants, *inputs})}
-    read = dict.fromkeys([*(name for step in steps for name in step.inputs), *outputs])
+    defined = {"", *constants, *inputs, *producers(nodes, {*constants, *inputs})}
+    read = dict.fromkeys([*(name for node in nodes for name in node.inputs), *outputs])
     captured = [name for name in read if name not in defined]
-    inner = [body for step in steps for body in _bodies(step.kernel)]
-    size = _check_size(len(steps) + sum(body.size for body in inner))
+    inner = [body for node in nodes for body in _bodies(node.op)]
+    size = _check_size(len(nodes) + sum(body.size for body in inner))
     depth = _check_depth(1 + max((body.depth for body in inner), default=0))
-    return Subgraph(inputs, constants, in_order(steps, read), outputs, captured, size, depth)
+    return Subgraph(inputs, constants, in_order(nodes, read), outputs, captured, size, depth)
 
 
-def _bodies(kernel: Kernel) -> Iterable[Subgraph]:
-    if isinstance(kernel, FunctionKernel):
-        return [kernel.body]
-    return kernel.bodies.values() if isinstance(kernel, NodeKernel) else ()
+def _bodies(op: Op) -> Iterable[Subgraph]:
+    if isinstance(op, FunctionOp):
+        return [op.body]
+    return op.bodies.values() if isinstance(op, OnnxOp) else ()
 
 
 def _check_size(size: int) -> int:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import external_data_helper, numpy_helper
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir.steps import Step
+from symshape.engine.ir.nodes import Node
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, Element, TensorType, is_small
 from symshape.ops.onnx.decoding import dtype_of
 
@@ -121,9 +121,9 @@ def _external_elements(tensor: onnx.TensorProto, folder: Path) -> list[Element] 
 
 
 def stored_types(
-    graph: onnx.GraphProto, steps: Sequence[Step], folder: Path | None
+    graph: onnx.GraphProto, nodes: Sequence[Node], folder: Path | None
 ) -> dict[str, TensorType]:
-    """A graph's initializers by name. `steps` are its nodes."""
+    """A graph's initializers by name. `nodes` are its nodes."""
     types: dict[str, TensorType] = {}
     weights: dict[tuple[int, ...], TensorType] = {}  # by element type and shape, which tell it all
     for tensor in graph.initializer:
@@ -137,22 +137,22 @@ def stored_types(
         types[tensor.name] = found
     small = {t for t in set(types.values()) if t.values is None and is_small(t.shape)}
     unread = {name for name, tensor in types.items() if tensor in small}
-    if unread and (tested := unread & _tested_values(steps, len(unread) <= _FEW_VECTORS)):
+    if unread and (tested := unread & _tested_values(nodes, len(unread) <= _FEW_VECTORS)):
         types |= {t.name: stored_type(t, folder) for t in graph.initializer if t.name in tested}
     return types | {t.values.name: stored_type(t, folder) for t in graph.sparse_initializer}
 
 
-def _tested_values(steps: Sequence[Step], thorough: bool) -> set[str]:
+def _tested_values(nodes: Sequence[Node], thorough: bool) -> set[str]:
     """The values whose elements reach a count; if `thorough`, or what may lead to a size."""
     tests = _COUNTING | _MAYBE_SIZING if thorough else _COUNTING
-    kernels = set(map(attrgetter("kernel"), steps))
-    testing = {kernel for kernel in kernels if kernel.name in tests}
+    ops = set(map(attrgetter("op"), nodes))
+    testing = {op for op in ops if op.name in tests}
     if not testing:
         return set()
-    keeping = {kernel for kernel in kernels if kernel.name in _KEEPING_ELEMENTS}
+    keeping = {op for op in ops if op.name in _KEEPING_ELEMENTS}
     tested: set[str] = set()
-    for kernel, inputs, outputs, _ in reversed(steps):
-        if kernel in testing or (kernel in keeping and not tested.isdisjoint(outputs)):
+    for op, inputs, outputs, _ in reversed(nodes):
+        if op in testing or (op in keeping and not tested.isdisjoint(outputs)):
             tested.update(inputs)
     return tested
 

@@ -17,7 +17,7 @@ from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.engine.update.entry import ConcreteShape
+from symshape.engine.update.function import ConcreteShape
 from symshape.engine.update.program import Program
 from symshape.frontends.onnx.feeding import Feeder, fillings
 from symshape.frontends.onnx.probes import Probes, Sighting
@@ -99,7 +99,7 @@ def _trip_indices(engine: SymbolEngine) -> dict[str, list[Var]]:
     """By the path of a subgraph, the variables in its first input. A Loop's count its trips."""
     graph = workspace_of(engine).graph
     found: dict[str, list[Var]] = defaultdict(list)
-    for _, frame in all_frames(graph.steps, graph.calls):
+    for _, frame in all_frames(graph.nodes, graph.calls):
         first = frame.run.values.get(next(iter(frame.body.inputs), ""))
         if isinstance(first, TensorType):
             found[frame.prefix] += [v for v in first.values or () if isinstance(v, Var)]

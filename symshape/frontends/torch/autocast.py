@@ -12,8 +12,8 @@ from collections.abc import Sequence
 import torch
 
 from symshape.engine.ir.types import DType
+from symshape.ops.aten.calls import Autocast
 from symshape.ops.aten.dtypes import FLOAT32
-from symshape.ops.aten.kernels import Autocast
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 

@@ -14,7 +14,7 @@ from symshape.frontends.torch.guards import inputs_by_path, read_guard
 from symshape.frontends.torch.programs import Program, RecordedTensor, recorded_value
 from symshape.frontends.torch.reader import FxReader
 from symshape.frontends.torch.schemas import dtype_of
-from symshape.ops.aten.kernels import Setting
+from symshape.ops.aten.calls import Setting
 
 
 def build(program: Program, engine: SymbolEngine | None, use_meta: bool) -> SymbolEngine:
@@ -38,7 +38,7 @@ def build(program: Program, engine: SymbolEngine | None, use_meta: bool) -> Symb
         setting = Setting(device, np.dtype(dtype_of(torch.get_default_dtype())))
         reader = FxReader(builder.engine.rules, setting, dims if use_meta else None)
         body = reader.body(program.graph)
-        builder.extend(body.steps)
+        builder.extend(body.nodes)
         # After the graph, so that what an operator needs is reported as its constraint.
         _state_guards(builder, program, list(dims.inputs.values()), reader)
         results = zip(body.outputs, program.is_user_output, strict=True)

@@ -1,4 +1,4 @@
-"""`CallEncoder`: a call of a torch operator as a kernel and its inputs.
+"""`CallEncoder`: a call of a torch operator as an op and its inputs.
 
 Exported programs and traces both use it. They differ only in what stands for a tensor.
 """
@@ -13,11 +13,11 @@ from torch._ops import OpOverload
 from torch.fx.node import Argument, Target
 
 from symshape.engine.ir.registry import Registry
-from symshape.engine.ir.rule_kernel import Slot
+from symshape.engine.ir.rule_op import Slot
 from symshape.engine.ir.types import DType
 from symshape.frontends.torch.autocast import autocast_of
 from symshape.frontends.torch.schemas import signature_of
-from symshape.ops.aten.kernels import CallKernel, Operator, Setting
+from symshape.ops.aten.calls import AtenOp, Operator, Setting
 
 Input = TypeVar("Input")
 
@@ -25,10 +25,10 @@ _LISTS = (list, tuple)
 
 
 class CallEncoder(Generic[Input]):
-    """Calls that are alike share one kernel.
+    """Calls that are alike share one op.
 
-    `as_input` gives the step's input that an argument stands for, or None if the argument belongs
-    in the kernel. For such a constant, `as_constant` gives what the kernel holds, and `as_key` what
+    `as_input` gives the node's input that an argument stands for, or None if the argument belongs
+    in the op. For such a constant, `as_constant` gives what the op holds, and `as_key` what
     tells it from others. `is_stale` tells whether the elements that are known of some inputs have
     been overwritten since.
     """
@@ -45,7 +45,7 @@ class CallEncoder(Generic[Input]):
     ) -> None:
         self._rules, self._setting, self._is_stale = rules, setting, is_stale
         self._as_input, self._as_constant, self._as_key = as_input, as_constant, as_key
-        self._kernels: dict[Hashable, CallKernel] = {}
+        self._ops: dict[Hashable, AtenOp] = {}
         self._operators: dict[Target, Operator] = {}
 
     def encode(
@@ -55,7 +55,7 @@ class CallEncoder(Generic[Input]):
         kwargs: Mapping[str, Argument],
         count: int | None,
         autocast: DType | None,
-    ) -> tuple[CallKernel, list[Input]]:
+    ) -> tuple[AtenOp, list[Input]]:
         """`count` is the number of results if they are a list, and `autocast` the lower precision.
 
         This sets the speed of a build and of a trace.
@@ -68,16 +68,16 @@ class CallEncoder(Generic[Input]):
             key += kwargs
             self._digest(kwargs.values(), key, inputs)
         stale = self._is_stale(inputs)
-        kernel = self._kernels.get(whole := (stale, *key))
-        if kernel is None:
-            kernel = self._kernel(target, args, kwargs, count, autocast, stale)
-            self._kernels[whole] = kernel
-        return kernel, inputs
+        op = self._ops.get(whole := (stale, *key))
+        if op is None:
+            op = self._op(target, args, kwargs, count, autocast, stale)
+            self._ops[whole] = op
+        return op, inputs
 
     def _digest(
         self, arguments: Iterable[Argument], key: list[object], inputs: list[Input]
     ) -> None:
-        """Sort arguments into what identifies the kernel, and the inputs of the step."""
+        """Sort arguments into what identifies the op, and the inputs of the node."""
         for argument in arguments:
             kind = type(argument)
             if kind is int or argument is None:
@@ -94,7 +94,7 @@ class CallEncoder(Generic[Input]):
             else:
                 key.append((kind, self._as_key(argument)))
 
-    def _kernel(
+    def _op(
         self,
         target: Target,
         args: Sequence[Argument],
@@ -102,7 +102,7 @@ class CallEncoder(Generic[Input]):
         count: int | None,
         autocast: DType | None,
         stale: bool,
-    ) -> CallKernel:
+    ) -> AtenOp:
         slots = map(Slot, itertools.count())
 
         def convert(argument: Argument) -> object:
@@ -122,7 +122,7 @@ class CallEncoder(Generic[Input]):
         called = self._operator(target)
         wrapped = [argument for argument in held if isinstance(argument, Operator)]
         lacks_rule = any(part.lacks_rule for part in (called, *wrapped))
-        return CallKernel(called, held, keywords, count, self._setting, stale, cast, lacks_rule)
+        return AtenOp(called, held, keywords, count, self._setting, stale, cast, lacks_rule)
 
     def _operator(self, target: Target) -> Operator:
         if target not in self._operators:

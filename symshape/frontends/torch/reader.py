@@ -1,4 +1,4 @@
-"""`FxReader`: FX nodes as steps."""
+"""`FxReader` turns the nodes of an FX graph into nodes of the engine."""
 
 from __future__ import annotations
 
@@ -6,22 +6,22 @@ import operator
 from collections.abc import Hashable, Iterable
 
 import torch
-from torch.fx import Graph, Node
+from torch import fx
 from torch.fx.node import Argument
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir.kernels import Subgraph
+from symshape.engine.ir.nodes import Node, Op
 from symshape.engine.ir.registry import Registry
-from symshape.engine.ir.rule_kernel import Slot
-from symshape.engine.ir.steps import Kernel, Step
+from symshape.engine.ir.rule_op import Slot
+from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import DType
 from symshape.frontends.torch.calls import CallEncoder
 from symshape.frontends.torch.dims import Dims
 from symshape.frontends.torch.identity import Identities, surely_returns_input
 from symshape.frontends.torch.programs import attribute
-from symshape.frontends.torch.recorded import declared_kernel
+from symshape.frontends.torch.recorded import declared_op
 from symshape.frontends.torch.schemas import dtype_of, plain, signature_of
-from symshape.ops.aten.kernels import CallKernel, Operator, Setting
+from symshape.ops.aten.calls import AtenOp, Operator, Setting
 from symshape.ops.conversions import leaves
 
 # Operators that just run a subgraph, which is read in their place: where the subgraph stands among
@@ -52,28 +52,28 @@ class FxReader:
             as_key=_as_key,
             is_stale=self._is_stale,
         )
-        self._names: dict[Node, str] = {}
-        self._steps: list[Step] = []
+        self._names: dict[fx.Node, str] = {}
+        self._nodes: list[Node] = []
         self._autocast = autocast  # the lower precision, inside a region of `torch.autocast`
         self._identities = Identities()
         # Elements that were inferred are void once something writes to the same memory.
         self._bases: dict[str, str] = {}
         self._written: set[str] = set()
 
-    def body(self, graph: Graph) -> Subgraph:
+    def body(self, graph: fx.Graph) -> Subgraph:
         inputs = [node.name for node in graph.find_nodes(op="placeholder")]
-        outer = self._steps, self._bases, self._written, self._names, self._identities
-        self._steps, self._bases, self._written = [], {}, set()
+        outer = self._nodes, self._bases, self._written, self._names, self._identities
+        self._nodes, self._bases, self._written = [], {}, set()
         self._names, self._identities = {}, Identities()
         outputs = self._read(graph, inputs, "")
-        body = Subgraph(dict.fromkeys(inputs), {}, self._steps, outputs)
-        self._steps, self._bases, self._written, self._names, self._identities = outer
+        body = Subgraph(dict.fromkeys(inputs), {}, self._nodes, outputs)
+        self._nodes, self._bases, self._written, self._names, self._identities = outer
         return body
 
-    def _read(self, graph: Graph, inputs: Iterable[str], prefix: str) -> list[str]:
-        """Append a graph's steps, and give the names of its results."""
+    def _read(self, graph: fx.Graph, inputs: Iterable[str], prefix: str) -> list[str]:
+        """Append a graph's nodes, and give the names of its results."""
         names, arguments = self._names, iter(inputs)
-        taken: set[Node] = set()  # `getitem` nodes that name an output of the step before them
+        taken: set[fx.Node] = set()  # `getitem` nodes that name an output of the node before them
         for node in graph.nodes:
             kind = node.op
             if kind == "placeholder":
@@ -92,25 +92,25 @@ class FxReader:
         return []
 
     def _name(self, argument: Argument, default: str) -> str:
-        if type(argument) is Node:
+        if type(argument) is fx.Node:
             return self._names[argument]
         return "" if argument is None else self._named(argument, default)
 
     def _named(self, constant: object, name: str) -> str:
-        kernel = self._helper("identity", plain(constant))
-        self._steps.append(Step(kernel, (), (name,), name))
+        op = self._helper("identity", plain(constant))
+        self._nodes.append(Node(op, (), (name,), name))
         return name
 
-    def _helper(self, name: str, *args: object) -> CallKernel:
-        """The kernel of one of our own operators, which stand for no node of the graph."""
+    def _helper(self, name: str, *args: object) -> AtenOp:
+        """The op of one of our own operators, which stand for no node of the graph."""
         called = Operator(f"python::{name}", self._rules.find(f"python::{name}"))
-        return CallKernel(called, args, {}, None, self._setting)
+        return AtenOp(called, args, {}, None, self._setting)
 
-    def unread_guard(self, message: str, label: str) -> Step:
-        """A step that only gives a diagnostic."""
-        return Step(self._helper("unread_guard", message), (), (), label)
+    def unread_guard(self, message: str, label: str) -> Node:
+        """A node that only gives a diagnostic."""
+        return Node(self._helper("unread_guard", message), (), (), label)
 
-    def _call(self, node: Node, prefix: str, taken: set[Node]) -> None:
+    def _call(self, node: fx.Node, prefix: str, taken: set[fx.Node]) -> None:
         """This sets the speed of a build."""
         names, signature = self._names, signature_of(node.target)
         label = names[node] = prefix + node.name
@@ -123,14 +123,14 @@ class FxReader:
         elif signature.void:
             outputs, count = [], 0
 
-        kernel, sources = self._encoder.encode(
+        op, sources = self._encoder.encode(
             node.target, node.args, node.kwargs, count, self._autocast
         )
         inputs = [names[source] for source in sources]
-        chosen: Kernel = kernel
-        if kernel.lacks_rule and self._dims and "val" in node.meta:
-            chosen = declared_kernel(kernel, node, sources, self._dims.symbols)
-        self._steps.append(Step(chosen, inputs, outputs, label))
+        chosen: Op = op
+        if op.lacks_rule and self._dims and "val" in node.meta:
+            chosen = declared_op(op, node, sources, self._dims.symbols)
+        self._nodes.append(Node(chosen, inputs, outputs, label))
 
         if signature.operator.written:
             self._note_writes(node, signature.operator, outputs)
@@ -154,8 +154,8 @@ class FxReader:
         }
         for name in sorted((self._identities.reached(view, surely=False) - renamed.keys()) & held):
             renamed[name] = new = f"{view}/{name}"
-            kernel = self._helper("either", Slot(0), Slot(1))
-            self._steps.append(Step(kernel, [name, view], [new], new))
+            op = self._helper("either", Slot(0), Slot(1))
+            self._nodes.append(Node(op, [name, view], [new], new))
             self._identities.link(new, name, sure=True)
             self._bases[new] = self._base(name)
         self._names.update({node: renamed[n] for node, n in self._names.items() if n in renamed})
@@ -164,13 +164,13 @@ class FxReader:
         """The value that owns the memory of which this one may be a view."""
         return self._bases.get(name, name)
 
-    def _note_writes(self, node: Node, called: Operator, outputs: list[str]) -> None:
+    def _note_writes(self, node: fx.Node, called: Operator, outputs: list[str]) -> None:
         given = dict(zip(called.positional, node.args, strict=False)) | node.kwargs
         targets = _flat(given.get(name) for name in called.written)
-        self._written.update(self._base(self._names[t]) for t in targets if type(t) is Node)
+        self._written.update(self._base(self._names[t]) for t in targets if type(t) is fx.Node)
         self._written.update(outputs)
 
-    def _outputs(self, node: Node, prefix: str, taken: set[Node]) -> list[str]:
+    def _outputs(self, node: fx.Node, prefix: str, taken: set[fx.Node]) -> list[str]:
         """Several results go by the names of the `getitem` nodes that read them."""
         readers = {user: user.args[1] for user in node.users if user.target is operator.getitem}
         count = max(readers.values(), default=-1) + 1
@@ -181,7 +181,7 @@ class FxReader:
         taken.update(readers)
         return outputs
 
-    def _inline(self, node: Node, wrapper: str, outputs: list[str]) -> None:
+    def _inline(self, node: fx.Node, wrapper: str, outputs: list[str]) -> None:
         position, first = _WRAPPERS[wrapper]
         label, outside = self._names[node], self._autocast
         if wrapper.endswith("autocast") and node.args[0] == self._setting.device:
@@ -193,24 +193,24 @@ class FxReader:
         inputs = [self._name(argument, f"{label}/input.{i}") for i, argument in arguments]
         results = self._read(attribute(node.args[position]), inputs, f"{label}/")
         self._autocast = outside
-        kernel = self._helper("identity", Slot(0))
+        op = self._helper("identity", Slot(0))
         for result, output in zip(results, outputs, strict=False):
-            self._steps.append(Step(kernel, [result], [output], output))
+            self._nodes.append(Node(op, [result], [output], output))
             self._bases[output] = self._base(result)
             self._identities.link(output, result, sure=True)
 
     def _as_constant(self, argument: Argument) -> object:
-        return self.body(attribute(argument)) if type(argument) is Node else plain(argument)
+        return self.body(attribute(argument)) if type(argument) is fx.Node else plain(argument)
 
-    def _is_stale(self, sources: list[Node]) -> bool:
+    def _is_stale(self, sources: list[fx.Node]) -> bool:
         if not self._written:
             return False
         return any(self._base(self._names[node]) in self._written for node in sources)
 
 
-def _as_input(argument: Argument) -> Node | None:
-    """Every node but a subgraph is an input of the steps that read it."""
-    if type(argument) is Node and (argument.op != "get_attr" or not _is_subgraph(argument)):
+def _as_input(argument: Argument) -> fx.Node | None:
+    """Every node but a subgraph is an input of the nodes that read it."""
+    if type(argument) is fx.Node and (argument.op != "get_attr" or not _is_subgraph(argument)):
         return argument
     return None
 
@@ -219,8 +219,8 @@ def _as_key(constant: Argument) -> object:
     return constant if isinstance(constant, Hashable) else id(constant)
 
 
-def _is_subgraph(node: Node) -> bool:
-    return node.op == "get_attr" and isinstance(attribute(node), Graph)
+def _is_subgraph(node: fx.Node) -> bool:
+    return node.op == "get_attr" and isinstance(attribute(node), fx.Graph)
 
 
 def _flat(arguments: Iterable[Argument]) -> list[Argument]:

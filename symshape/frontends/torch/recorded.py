@@ -8,20 +8,20 @@ import sympy
 from torch.fx import Node
 
 from symshape.algebra import Dim, ShapeError, Var
-from symshape.engine.ir.kernels import DeclaredKernel
-from symshape.engine.ir.rule_kernel import Slot
+from symshape.engine.ir.rule_op import Slot
+from symshape.engine.ir.subgraphs import DeclaredOp
 from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.torch.dims import formula_of
 from symshape.frontends.torch.programs import RecordedTensor, recorded_value
 from symshape.frontends.torch.schemas import dtype_of
+from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
-from symshape.ops.aten.kernels import CallKernel
 
 
-def declared_kernel(
-    kernel: CallKernel, node: Node, inputs: Sequence[Node], known: Mapping[str, Dim]
-) -> DeclaredKernel:
-    """`inputs` are the nodes that the step reads, and `known` the formulas of torch's symbols."""
+def declared_op(
+    op: AtenOp, node: Node, inputs: Sequence[Node], known: Mapping[str, Dim]
+) -> DeclaredOp:
+    """`inputs` are the nodes that the node reads, and `known` the formulas of torch's symbols."""
     shown = {
         size.name: Slot(index, path)
         for index, source in enumerate(inputs)
@@ -48,9 +48,9 @@ def declared_kernel(
         return value if value is UNKNOWN_FLOAT or isinstance(value, int | float) else None
 
     recorded = read(recorded_value(node))
-    is_several = kernel.outputs is not None and isinstance(recorded, tuple)
+    is_several = op.outputs is not None and isinstance(recorded, tuple)
     note = "there is no rule; the shapes are those that export recorded"
-    return DeclaredKernel(kernel, recorded if is_several else (recorded,), holes, note)
+    return DeclaredOp(op, recorded if is_several else (recorded,), holes, note)
 
 
 def _sizes(value: object) -> list[tuple[tuple[str | int, ...], object]]:

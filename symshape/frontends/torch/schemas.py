@@ -11,11 +11,11 @@ from torch._ops import OpOverload
 from torch.fx.node import Target
 
 from symshape.engine.ir.registry import Registry
-from symshape.engine.ir.rule_kernel import map_arguments
+from symshape.engine.ir.rule_op import map_arguments
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, TensorType
 from symshape.frontends.torch.identity import MAY_RETURN_INPUT
+from symshape.ops.aten.calls import Operator, Specialization
 from symshape.ops.aten.dtypes import named
-from symshape.ops.aten.kernels import Operator, Variant
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PYTHON_MODULES = ("_operator", "builtins", "math", "torch")
@@ -25,7 +25,7 @@ class Signature(NamedTuple):
     """An operator without its rule, where to look for that, and what it does to memory."""
 
     operator: Operator
-    candidates: tuple[tuple[str, Variant], ...]
+    candidates: tuple[tuple[str, Specialization], ...]
     several: bool = False  # its results are read through `getitem`
     void: bool = False  # it has none
     aliases: bool = False  # a result may share elements with an input
@@ -101,7 +101,7 @@ def _from_schema(target: OpOverload) -> Signature:
         () if reshapes else tuple(argument.name for argument in arguments if argument.is_write),
     )
     outs = [argument.name for argument in arguments if argument.is_out]
-    stems: list[tuple[str, Variant]] = [(schema.name, "out" if outs else "plain")]
+    stems: list[tuple[str, Specialization]] = [(schema.name, "out" if outs else "plain")]
     if functional := _functional(schema.name):
         in_place = bool(arguments and arguments[0].is_write and returns) and not reshapes
         stems.append((functional, "in place" if in_place else "plain"))
@@ -124,7 +124,7 @@ def _from_schema(target: OpOverload) -> Signature:
     )
 
 
-def _for_out_variant(target: OpOverload) -> list[tuple[str, Variant]]:
+def _for_out_variant(target: OpOverload) -> list[tuple[str, Specialization]]:
     """The candidates of the overload that has the same positional arguments and no `out`."""
 
     def positional(overload: OpOverload) -> list[str]:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from symshape.algebra import Expr, Facts, Scalar, Truth, Var, eq, evaluate
 from symshape.engine.builder import GraphBuilder
-from symshape.engine.ir.steps import Requirement
+from symshape.engine.ir.nodes import Requirement
 from symshape.engine.ir.types import TensorType
 
 Point: TypeAlias = dict[Var, int]

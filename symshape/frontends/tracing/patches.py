@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import TypeAlias
 
-from symshape.engine.ir.rule_kernel import map_arguments
+from symshape.engine.ir.rule_op import map_arguments
 from symshape.frontends.tracing.sites import package_of
 
 Function: TypeAlias = Callable[..., object]

@@ -35,7 +35,7 @@ from symshape.frontends.tracing.examples import (
     value_at,
 )
 from symshape.frontends.tracing.sites import Site, TraceError, current_site
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 
 
 @frozen
@@ -93,9 +93,9 @@ class Path:
             raise ShapeError(f"no sizes{given} meet all that the module needs")
         return {dim: (least | self._fixed)[name] for name, dim in self.dims.items()}
 
-    def decide(self, value: Scalar | Pending) -> int | float:
+    def decide(self, value: Scalar | Opaque) -> int | float:
         """A formula's value: the prover's, or else the example's, which becomes a guard."""
-        if isinstance(value, Pending):
+        if isinstance(value, Opaque):
             self.refuse("Python needs a float that a tensor's data decide")
         if not isinstance(value, Expr):
             return value
@@ -115,9 +115,9 @@ class Path:
             self._guard(OPERATORS["eq"](value, answer))
         return answer
 
-    def can_decide(self, value: Scalar | Pending) -> bool:
+    def can_decide(self, value: Scalar | Opaque) -> bool:
         """Whether the inputs' sizes decide it, without any tensor's data."""
-        return not isinstance(value, Pending) and all(
+        return not isinstance(value, Opaque) and all(
             variable.role == "dim" for variable in variables_of(self.builder.facts.simplify(value))
         )
 

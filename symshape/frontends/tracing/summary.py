@@ -112,7 +112,7 @@ def _tree(title: str, run: Run) -> _Layer:
             type(visit.module).__name__,
             _types(builder, visit.outputs),
             sum(parameter.numel() for parameter in visit.module.parameters()),
-            _flops(builder, visit.steps),
+            _flops(builder, visit.nodes),
             tuple(reversed(children)),
         )
         waiting.append((visit.depth, layer))
@@ -130,8 +130,8 @@ def _types(builder: GraphBuilder, names: Sequence[str]) -> tuple[_Output, ...]:
     return tuple(_Output(str(tensor.dtype), tensor.shape) for tensor in settled)
 
 
-def _flops(builder: GraphBuilder, steps: range) -> Dim:
-    calls = builder.calls[steps.start : steps.stop]
+def _flops(builder: GraphBuilder, nodes: range) -> Dim:
+    calls = builder.calls[nodes.start : nodes.stop]
     products = Counter(factors for call in calls for factors in call.flops)
     return sum(count * prod(map(builder.settled, f)) for f, count in products.items())
 

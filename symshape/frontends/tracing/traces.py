@@ -25,7 +25,7 @@ from symshape.frontends.tracing.structures import (
     map_result,
     name_of,
 )
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 
 if TYPE_CHECKING:
     from symshape.frontends.tracing.running.run import Run
@@ -132,7 +132,7 @@ class Trace:
             value = output.value
             if isinstance(value, str):
                 return self.engine.tensors[value]
-            if isinstance(value, Pending):  # a float that the data decide
+            if isinstance(value, Opaque):  # a float that the data decide
                 return None
             return self.engine.parse(text(value)) if isinstance(value, Expr) else value
 
@@ -141,11 +141,11 @@ class Trace:
     def _keep_printable(self, record: object) -> None:
         """An object's own way to print may call torch's methods, or compute, on what it holds."""
         builder = self._run.path.builder
-        steps = builder.step_count
+        nodes = builder.step_count
         try:
             with builder:  # An error takes back any operations that printing has added.
                 repr(record), str(record)
-                if builder.step_count != steps:
+                if builder.step_count != nodes:
                     raise ShapeError("printing changes the graph")
         except Exception:
             make_printable(record)

@@ -1,7 +1,7 @@
 import itertools
 from math import inf
 
-from symshape.algebra.expressions.progressions import spanning, union
+from symshape.algebra.expressions.intervals import spanning, union
 
 WINDOW = range(-9, 10)
 SETS = [

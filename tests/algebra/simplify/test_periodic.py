@@ -2,7 +2,7 @@ import random
 from math import inf
 
 from symshape.algebra import ShapeError
-from symshape.algebra.expressions.progressions import NATURALS, spanning
+from symshape.algebra.expressions.intervals import NATURALS, spanning
 from symshape.algebra.simplify.periodic import Solutions
 from tests.algebra.helpers import read
 from tests.oracles.claims import python, random_condition

@@ -103,10 +103,13 @@ def test_annotating_keeps_all_else():
     assert annotated == proto
 
 
-def test_an_unknown_rank_carries_no_shape_and_a_sequence_is_left_alone():
+def test_an_output_of_unknown_rank_keeps_no_size_and_a_sequence_is_left_alone():
     nodes = "q = SplitToSequence(x) a = SequenceAt(q, zero) y = Squeeze(x)"
     annotated = symshape.annotate_onnx(model("float[n,3] x", nodes, "float[3] y"))
-    assert shapes(annotated) == {"x": ["n", 3], "a": [1, 3]}
+    assert shapes(annotated).items() >= {"x": ["n", 3], "a": [1, 3]}.items()
+    assert "q" not in shapes(annotated)
+    [dim] = annotated.graph.output[0].type.tensor_type.shape.dim
+    assert dim.WhichOneof("value") is None
     assert run(annotated).shape == (2, 3)
 
 

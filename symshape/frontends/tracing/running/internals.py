@@ -13,13 +13,13 @@ from typing import Any, Protocol, TypeAlias
 import torch
 
 from symshape.algebra import Cond, Expr, Int, Real, Scalar, Truth, text
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 
 Overload: TypeAlias = Any  # an operator of the dispatcher, such as `aten.add.Tensor`
 Argument: TypeAlias = Any  # whatever an operator's schema says
 Args: TypeAlias = Sequence[Argument]
 Kwargs: TypeAlias = Mapping[str, Argument]
-Formula: TypeAlias = "Scalar | Pending"
+Formula: TypeAlias = "Scalar | Opaque"
 
 
 def _private(module: str, name: str) -> Argument:
@@ -174,16 +174,16 @@ class Node:
         return isinstance(self.expr, (Cond, bool))
 
     def is_float(self) -> bool:
-        return isinstance(self.expr, (Real, float, Pending))
+        return isinstance(self.expr, (Real, float, Opaque))
 
     def is_constant(self) -> bool:
-        return not isinstance(self.expr, Expr | Pending)
+        return not isinstance(self.expr, Expr | Opaque)
 
     def has_hint(self) -> bool:
         return False  # With a hint, C++ takes shortcuts that would each be a guard.
 
     def _graph_repr(self) -> str:
-        return "unknown" if isinstance(self.expr, Pending) else text(self.expr)
+        return "unknown" if isinstance(self.expr, Opaque) else text(self.expr)
 
     def guard_int(self, *site: object) -> int | float:
         return self.arithmetic.decide(self.expr)

@@ -12,7 +12,7 @@ from symshape.frontends.tracing.running import internals
 from symshape.frontends.tracing.running.internals import Args, Argument, Kwargs, Overload
 from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS
 from symshape.frontends.tracing.running.tensors import Symbolic, Tensors
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 
 _MAX_ELEMENTS = 1 << 16  # a table of positions or of frequencies fits, and takes microseconds
 
@@ -59,7 +59,7 @@ def _leaves(arguments: Args) -> list[Argument]:
 def _constant(tensors: Tensors, number: Argument) -> object:
     """The value of a size that a guard has fixed, or None."""
     value = tensors.path.builder.facts.simplify(internals.formula_of(number))
-    return None if isinstance(value, Expr | Pending) else value
+    return None if isinstance(value, Expr | Opaque) else value
 
 
 def _with_constants(tensors: Tensors, argument: Argument) -> Argument:

@@ -24,7 +24,7 @@ from symshape.frontends.tracing.running.internals import (
     formula_of,
 )
 from symshape.frontends.tracing.sites import Site, current_site, package_of
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 Boxed: TypeAlias = "int | float | Size | Ratio | torch.SymBool"
@@ -63,7 +63,7 @@ class Numbers:
 
     def box(self, formula: Formula) -> Boxed:
         """What the traced code gets for a formula."""
-        if not isinstance(formula, Expr | Pending):
+        if not isinstance(formula, Expr | Opaque):
             return formula
         if formula not in self._boxes:
             kind = Size if isinstance(formula, Int) else Ratio

@@ -23,7 +23,7 @@ from symshape.frontends.tracing.running.steps import Steps, UnknownResult
 from symshape.frontends.tracing.running.strides import CONTIGUOUS, Layout
 from symshape.frontends.tracing.running.tensors import Memory, Operand, Symbolic, Tensors
 from symshape.frontends.tracing.sites import Site
-from symshape.ops.aten.kernels import CallKernel, Operator, Setting
+from symshape.ops.aten.calls import AtenOp, Operator, Setting
 
 aten = torch.ops.aten
 
@@ -89,8 +89,8 @@ class Recorder:
         if name == "require":
             rule, arguments = "aten::_assert_scalar", (*operands, reason)
         operator = Operator(rule, self.path.builder.engine.rules.find(rule), returns=("Any",))
-        kernel = CallKernel(operator, arguments, {}, None, self._setting)
-        ((_, result),) = self._steps.add(kernel, [], 1)
+        op = AtenOp(operator, arguments, {}, None, self._setting)
+        ((_, result),) = self._steps.add(op, [], 1)
         return result  # type: ignore[no-any-return]
 
     def apply(self, func: Overload, args: Args, kwargs: Kwargs) -> object:
@@ -119,22 +119,22 @@ class Recorder:
         # A rule that counts its own results needs only to be told that they are a list.
         listed = (count or 0) if traits.signature.several else None
         cast = None if self.autocast is None else self._cast_inside(func, self.autocast)
-        kernel, operands = self._encoder.encode(func, args, kwargs, listed, cast)
-        if kernel.lacks_rule or (kernel.autocast and kernel.autocast.dtype is None):
+        op, operands = self._encoder.encode(func, args, kwargs, listed, cast)
+        if op.lacks_rule or (op.autocast and op.autocast.dtype is None):
             return self._without_rule(func, args, kwargs, operands, f"{func} has no rule")
         if traits.signature.operator.written:
-            return self._write(kernel, traits, args, kwargs, operands)
+            return self._write(op, traits, args, kwargs, operands)
         try:
-            made = self._steps.add(kernel, operands, count)
+            made = self._steps.add(op, operands, count)
         except UnknownResult as reason:
             return self._without_rule(func, args, kwargs, operands, str(reason))
         if traits.name in MAY_RETURN_INPUT and isinstance(args[0], torch.Tensor):
-            given = _named(kernel.operator, args, kwargs)
+            given = _named(op.operator, args, kwargs)
             if _is_its_input(traits, given, operands[0], made[0][1]):
                 return args[0]
             if traits.name == "contiguous":
                 self._twins.update((operands[0].name, made[0][0]))
-        results = [self._result(*output, kernel, traits, operands) for output in made]
+        results = [self._result(*output, op, traits, operands) for output in made]
         if traits.signature.reshapes:
             return self._reshape_in_place(func, args[0], results[0])
         if len(traits.signature.operator.returns) > 1:
@@ -168,10 +168,10 @@ class Recorder:
     # Results
 
     def _result(
-        self, name: str, value: Value, kernel: CallKernel, traits: Traits, operands: list[Operand]
+        self, name: str, value: Value, op: AtenOp, traits: Traits, operands: list[Operand]
     ) -> object:
         if type(value) is not TensorType:
-            if kernel.operator.returns == ("bool",):
+            if op.operator.returns == ("bool",):
                 return bool(self.path.decide(value))
             return self.numbers.box(value)
         if value.dims is None or value.dtype is None:
@@ -180,23 +180,23 @@ class Recorder:
         is_converted = traits.name in ("to", "type_as") and value.dtype != operands[0].type.dtype
         if traits.is_view and operands and not is_converted:
             # `meshgrid` and its like give a view of each input, and all others views of the first.
-            is_one_each = traits.signature.several and type(kernel.args[0]) is list
+            is_one_each = traits.signature.several and type(op.args[0]) is list
             memory = operands[int(name.rpartition(".")[2]) if is_one_each else 0].memory
-        layout = self._layout(value, kernel, traits, operands)
+        layout = self._layout(value, op, traits, operands)
         return self.tensors.symbolic(Operand(name, value, layout, memory, memory.writes))
 
     def _layout(
-        self, result: TensorType, kernel: CallKernel, traits: Traits, operands: list[Operand]
+        self, result: TensorType, op: AtenOp, traits: Traits, operands: list[Operand]
     ) -> Layout:
-        key = (kernel, *[(operand.type, operand.layout) for operand in operands])
+        key = (op, *[(operand.type, operand.layout) for operand in operands])
         if key not in self._layouts:
-            self._layouts[key] = self._infer_layout(result, kernel, traits, operands)
+            self._layouts[key] = self._infer_layout(result, op, traits, operands)
         return self._layouts[key]
 
     def _infer_layout(
-        self, result: TensorType, kernel: CallKernel, traits: Traits, operands: list[Operand]
+        self, result: TensorType, op: AtenOp, traits: Traits, operands: list[Operand]
     ) -> Layout:
-        given = _named(kernel.operator, kernel.args, kernel.kwargs)
+        given = _named(op.operator, op.args, op.kwargs)
         if "channels_last" in str(given.get("memory_format")):
             return None
         if traits.name == "contiguous":
@@ -241,23 +241,23 @@ class Recorder:
 
     def _write(
         self,
-        kernel: CallKernel,
+        op: AtenOp,
         traits: Traits,
         args: Args,
         kwargs: Kwargs,
         operands: list[Operand],
     ) -> object:
         """An operator that changes its arguments: `add_`, one with `out=`, or a fused update."""
-        operator = kernel.operator
+        operator = op.operator
         try:
-            made = self._keeping_elements(kernel, operands) or self._steps.add(
-                kernel, operands, len(operator.returns)
+            made = self._keeping_elements(op, operands) or self._steps.add(
+                op, operands, len(operator.returns)
             )
         except UnknownResult as reason:
             self.path.refuse(str(reason))
         targets = self._mark_written(operator, args, kwargs)
         if operator.variant == "plain" and not traits.name.endswith("_"):
-            results = [self._result(*output, kernel, traits, operands) for output in made]
+            results = [self._result(*output, op, traits, operands) for output in made]
             return tuple(results) if len(results) > 1 else next(iter(results), None)
         if not made:
             return None
@@ -280,13 +280,13 @@ class Recorder:
         return targets
 
     def _keeping_elements(
-        self, kernel: CallKernel, operands: list[Operand]
+        self, op: AtenOp, operands: list[Operand]
     ) -> list[tuple[str, Value]] | None:
         """`length += 1` on a small tensor, as `length = length + 1`, which follows elements."""
         before = operands[0].type
-        if kernel.operator.variant != "in place" or before.values is None or kernel.stale:
+        if op.operator.variant != "in place" or before.values is None or op.stale:
             return None
-        functional = evolve(kernel, operator=evolve(kernel.operator, variant="plain", written=()))
+        functional = evolve(op, operator=evolve(op.operator, variant="plain", written=()))
         made = self._steps.add(functional, operands, 1)
         after = made[0][1]
         return made if (after.dims, after.dtype) == (before.dims, before.dtype) else None
@@ -317,15 +317,15 @@ class Recorder:
         try:
             with self.intercepting():
                 result = internals.decomposed(func, args, kwargs)
-                kernel = internals.python_kernel(func) if result is NotImplemented else None
-                if kernel is not None:
-                    result = kernel(*args, **kwargs)
+                op = internals.python_kernel(func) if result is NotImplemented else None
+                if op is not None:
+                    result = op(*args, **kwargs)
         finally:
             self.numbers.is_exact = was_exact
         operator = traits_of(func).signature.operator
         if result is NotImplemented:
             self.path.refuse(f"{reason}; symshape.rule({operator.name!r}) registers a rule")
-        if kernel is not None:
+        if op is not None:
             self._mark_written(operator, args, kwargs)
             message = f"{func} has no rule, so its shapes are torch's and its FLOPs are not counted"
             self.path.note(message, "no rule", tuple(operand.name for operand in operands))

@@ -34,13 +34,13 @@ _DISGUISES = disguising({Size: int, Ratio: float, torch.SymBool: bool, Symbolic:
 
 @frozen
 class Visit:
-    """One call of a submodule: the names of its output tensors, and the steps that it added."""
+    """One call of a submodule: the names of its output tensors, and the nodes that it added."""
 
     name: str
     module: nn.Module
     depth: int
     outputs: tuple[str, ...]
-    steps: range
+    nodes: range
 
 
 @frozen
@@ -154,9 +154,9 @@ class Run:
 
     def _left(self, name: str, module: nn.Module, output: object) -> None:
         self.path.modules.pop()
-        steps = range(self._starts.pop(), self.path.builder.step_count)
+        nodes = range(self._starts.pop(), self.path.builder.step_count)
         outputs = tuple([self._tensors.operand(tensor).name for tensor in tensors_in(output)])
-        self.visits.append(Visit(name, module, len(self._starts), outputs, steps))
+        self.visits.append(Visit(name, module, len(self._starts), outputs, nodes))
 
 
 def tensors_in(output: object) -> list[torch.Tensor]:

@@ -1,4 +1,4 @@
-"""`Steps`: adding a step so that Python gets results that it can go on with."""
+"""`Steps`: adding a node so that Python gets results that it can go on with."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Hashable, Sequence
 
 from symshape.algebra import Expr, ShapeError
-from symshape.engine.ir.steps import Step
+from symshape.engine.ir.nodes import Node
 from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.tracing.examples import is_near_limit
 from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running.tensors import Operand
 from symshape.frontends.tracing.sites import TraceError, current_site
-from symshape.ops.aten.kernels import CallKernel
+from symshape.ops.aten.calls import AtenOp
 
 
 class UnknownResult(Exception):
@@ -20,55 +20,53 @@ class UnknownResult(Exception):
 
 
 class _Again(Exception):
-    """Takes a step back, to add it anew with this many results once these formulas are decided."""
+    """Takes a node back, to add it anew with this many results once these formulas are decided."""
 
     def __init__(self, count: int, wanted: Sequence[Expr]) -> None:
         self.count, self.wanted = count, wanted
 
 
 class Steps:
-    """Names steps after their submodule and line, and settles what their rules leave open."""
+    """Names nodes after their submodule and line, and settles what their rules leave open."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._builder = path, path.builder
         self._counts: dict[Hashable, int] = {}  # for the calls that have gone through before
 
     def add(
-        self, kernel: CallKernel, operands: Sequence[Operand], count: int | None
+        self, op: AtenOp, operands: Sequence[Operand], count: int | None
     ) -> list[tuple[str, Value]]:
         """The name and the value of each result. With no `count`, the rule tells how many."""
-        key = (kernel, *[operand.type for operand in operands])
+        key = (op, *[operand.type for operand in operands])
         if key in self._counts:
-            step = self._step(kernel, operands, self._counts[key])
-            self._builder.extend([step])
+            node = self._node(op, operands, self._counts[key])
+            self._builder.extend([node])
         else:
-            step = self._first_time(kernel, operands, count)
-            self._counts[key] = len(step.outputs)
+            node = self._first_time(op, operands, count)
+            self._counts[key] = len(node.outputs)
         values = self._builder.values
-        return [(name, values[name]) for name in step.outputs]
+        return [(name, values[name]) for name in node.outputs]
 
-    def _step(self, kernel: CallKernel, operands: Sequence[Operand], count: int) -> Step:
-        name = f"{kernel.name.rpartition('::')[2]}_{self._builder.step_count}"
+    def _node(self, op: AtenOp, operands: Sequence[Operand], count: int) -> Node:
+        name = f"{op.name.rpartition('::')[2]}_{self._builder.step_count}"
         if any(self._path.modules[-1:]):
             name = f"{self._path.modules[-1]}/{name}"
         while name in self._builder.values:  # An input or a weight may be named so.
             name += "_"
-        is_single = kernel.outputs is None and count == 1
+        is_single = op.outputs is None and count == 1
         outputs = [name] if is_single else [f"{name}.{index}" for index in range(count)]
         inputs = [operand.name for operand in operands]
-        return Step(kernel, inputs, outputs, f"{name} at {current_site()}")
+        return Node(op, inputs, outputs, f"{name} at {current_site()}")
 
-    def _first_time(
-        self, kernel: CallKernel, operands: Sequence[Operand], count: int | None
-    ) -> Step:
+    def _first_time(self, op: AtenOp, operands: Sequence[Operand], count: int | None) -> Node:
         builder, path, decided = self._builder, self._path, set[Expr]()
         while True:
-            step = self._step(kernel, operands, count or 0)
+            node = self._node(op, operands, count or 0)
             awaited, stated = len(builder.awaited), len(builder.requirements)
             try:
                 with builder:
-                    builder.extend([step])
-                    self._inspect(kernel, count, (awaited, stated), decided)
+                    builder.extend([node])
+                    self._inspect(op, count, (awaited, stated), decided)
             except _Again as again:
                 for formula in again.wanted:
                     path.decide(formula)
@@ -79,12 +77,12 @@ class Steps:
                     error.args = (f"{error}{path.place()}",)
                 raise
             else:
-                return step
+                return node
 
     def _inspect(
-        self, kernel: CallKernel, count: int | None, before: tuple[int, int], decided: set[Expr]
+        self, op: AtenOp, count: int | None, before: tuple[int, int], decided: set[Expr]
     ) -> None:
-        """Raise if the newest step must be taken back."""
+        """Raise if the newest node must be taken back."""
         call, (awaited, stated) = self._builder.calls[-1], before
         first = next(iter(call.outputs), None)
         is_unknown = isinstance(first, TensorType) and (first.dims is None or first.dtype is None)
@@ -97,4 +95,4 @@ class Steps:
             raise _Again(len(call.outputs), wanted)
         if is_unknown or count is None:
             reasons = "".join(f": {message}" for _, message in call.notes[:1])
-            raise UnknownResult(f"the rule for {kernel.name} cannot tell the result{reasons}")
+            raise UnknownResult(f"the rule for {op.name} cannot tell the result{reasons}")

@@ -12,7 +12,7 @@ from attrs import define
 from numpy.typing import NDArray
 
 from symshape.algebra import Dim
-from symshape.engine.ir.types import MAX_ELEMENTS, Dims, Span, TensorType
+from symshape.engine.ir.types import MAX_ELEMENTS, Dims, TensorType, ValueRange
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running import internals, strides
@@ -280,5 +280,5 @@ def _type_of(real: torch.Tensor, readable: bool) -> TensorType:
     low, high = int(real.min()), int(real.max())
     axes = [axis for axis in range(-real.dim(), 0) if shape[axis] != 1 and low != high]
     is_ramp = len(axes) == 1 and bool((real.flatten().diff() == 1).all())
-    span = Span(low, high, frozenset(axes), 1 if is_ramp else None)
+    span = ValueRange(low, high, frozenset(axes), 1 if is_ramp else None)
     return TensorType(shape, dtype, spans=(span,))

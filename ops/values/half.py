@@ -9,9 +9,9 @@ from __future__ import annotations
 from symshape.algebra import Dim, Int, Number, Real, all_of, parts_of, select
 from symshape.algebra.expressions.reals import arithmetic, real, to_int
 from symshape.engine.ir.context import Context
-from symshape.ops.contents.floats import constant_as_float
-from symshape.ops.contents.overflow import check_at_update
-from symshape.ops.contents.rounding import assume_exact, is_exact_in, is_power_of_two, whole_number
+from symshape.ops.values.floats import constant_as_float
+from symshape.ops.values.overflow import check_at_update
+from symshape.ops.values.rounding import assume_exact, is_exact_in, is_power_of_two, whole_number
 
 _INTEGERS = 2**11  # up to here float16 holds every integer
 _LARGEST = 65504

@@ -10,13 +10,13 @@ from symshape.engine.ir.types import TensorType, Value, shape_text
 
 if TYPE_CHECKING:
     from symshape.engine.ir.context import Context
-    from symshape.engine.ir.kernels import Subgraph
+    from symshape.engine.ir.subgraphs import Subgraph
 
 # `record(Step, fields)` makes a named tuple in half the time that its constructor takes.
 record = tuple.__new__
 
 
-class Kernel:
+class Op:
     """An operator with its attributes fixed. It never changes: the memo goes by its identity."""
 
     __slots__ = ()
@@ -43,13 +43,13 @@ class Kernel:
         raise NotImplementedError
 
 
-class Step(NamedTuple):
-    """A kernel, and the names of the values that it reads and writes. "" names an absent value.
+class Node(NamedTuple):
+    """An op, and the names of the values that it reads and writes. "" names an absent value.
 
     A tuple, since `Graph.extend` unpacks one for each node of a model.
     """
 
-    kernel: Kernel
+    op: Op
     inputs: Sequence[str]
     outputs: Sequence[str]
     label: str = ""
@@ -72,22 +72,24 @@ ASSUMPTIONS: tuple[AssumptionKind, ...] = ("case", "limit")
 
 
 class Requirement(NamedTuple):
-    """A condition to check at run time, and the index of the step that first stated it."""
+    """A condition to check at run time, and the index of the node that first stated it."""
 
     condition: Cond
     kind: RequirementKind
-    step: int
+    node: int
 
 
-class Call(NamedTuple):
-    """What applying a kernel gave, shared by all steps that apply it to the same types."""
+class InferenceResult(NamedTuple):
+    """What applying an op gave, shared by all nodes that apply it to the same types."""
 
     outputs: Sequence[Value]
     needs: Sequence[Requirement] = ()
     flops: Sequence[tuple[Dim, ...]] = ()  # products to add up
     notes: Sequence[tuple[str, str]] = ()  # (kind, message), see `Diagnostic`
-    attrs: Mapping[str, object] = {}  # what the rule worked out, beside the kernel's own
-    nested: Sequence[Call] = ()  # all calls that it made in subgraphs, those of trials included
+    attrs: Mapping[str, object] = {}  # what the rule worked out, beside the op's own
+    nested: Sequence[
+        InferenceResult
+    ] = ()  # all calls that it made in subgraphs, those of trials included
     runs: Sequence[BodyRun] = ()  # the subgraphs that run when it does
     inputs: Sequence[object] = ()  # the types that it was applied to
     returned: object = None  # the rule's result as it gave it, unless that is a plain `TensorType`
@@ -102,20 +104,20 @@ class BodyRun(NamedTuple):
 
     body: Subgraph
     values: Mapping[str, Value]
-    calls: Sequence[Call]  # one for each of the body's steps
+    calls: Sequence[InferenceResult]  # one for each of the body's nodes
     condition: Truth = True
     facts: Sequence[Truth] = ()  # what else holds inside, such as the bounds of its variables
     definitions: Mapping[Dim, Dim] = {}
 
 
 class Wiring(NamedTuple):
-    """Where a step stands: the names of its inputs, and a way to find what made a name there."""
+    """Where a node stands: the names of its inputs, and a way to find what made a name there."""
 
     inputs: Sequence[str]
-    made_by: Callable[[str], tuple[Step, Call] | None]
+    made_by: Callable[[str], tuple[Node, InferenceResult] | None]
 
 
-class Fork(TensorType):
+class ConditionalType(TensorType):
     """A tensor that is `then` where `condition` holds, and `otherwise` elsewhere.
 
     As a `TensorType` it is what the two share, which may be no rank. An operation that reads it
@@ -130,8 +132,8 @@ class Fork(TensorType):
         super().__init__(shared.dims, shared.dtype, shared.values, shared.spans, shared.open_rank)
         self.condition, self.then, self.otherwise = condition, then, otherwise
 
-    def follow(self, op: Context, kernel: Kernel, inputs: Sequence[Value]) -> Value:
-        """The outputs of a kernel among whose inputs this is."""
+    def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Value:
+        """The outputs of an op among whose inputs this is."""
         raise NotImplementedError
 
     def under(self, facts: Facts) -> TensorType:
@@ -140,7 +142,7 @@ class Fork(TensorType):
         if verdict is None:
             return self
         side = self.then if verdict else self.otherwise
-        return side.under(facts) if isinstance(side, Fork) else side
+        return side.under(facts) if isinstance(side, ConditionalType) else side
 
 
 def is_on_dims(condition: Truth) -> bool:
@@ -155,11 +157,11 @@ def is_on_inputs(condition: Truth) -> bool:
     return all(variable.role in ("dim", "value") for variable in condition.variables)
 
 
-def describe(kernel: Kernel, label: str, inputs: Sequence[Value]) -> str:
+def describe(op: Op, label: str, inputs: Sequence[Value]) -> str:
     """For errors: Concat 'join', whose inputs are [n, 3] and [n, 4]."""
     tensors = [value for value in inputs if isinstance(value, TensorType)]
     shapes = [shape_text(tensor.dims) for tensor in tensors[:6]] + ["more"] * (len(tensors) > 6)
-    title = f"{kernel.name} {label!r}" if label else kernel.name
+    title = f"{op.name} {label!r}" if label else op.name
     if len(shapes) < 2:
         return f"{title}, whose input is {shapes[0]}" if shapes else title
     return f"{title}, whose inputs are {', '.join(shapes[:-1])} and {shapes[-1]}"

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Set
 from symshape.algebra import Dim, Int, Variable, prod, substitute, variables_of
 from symshape.algebra.expressions.nodes import Sum
 from symshape.engine.ir.context import Context
-from symshape.ops.contents.overflow import check_at_update
+from symshape.ops.values.overflow import check_at_update
 
 
 def counters_stay_small(

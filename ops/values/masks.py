@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 
 from symshape.algebra import Dim, Var, minimum
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.steps import Call, Wiring
+from symshape.engine.ir.nodes import InferenceResult, Wiring
 from symshape.engine.ir.types import TensorType
 
 _MAX_DEPTH = 10  # steps to look back; where each has two operands, the work doubles with each
@@ -126,7 +126,7 @@ def count_unknown(op: Context, mask: TensorType, hint: str, first: Dim | None = 
     elif same := memo.get((*key, inverted)):
         count = same.outputs[0]
     else:
-        memo[*key, inverted] = Call([count := op.fresh(hint, 0, total)])
+        memo[*key, inverted] = InferenceResult([count := op.fresh(hint, 0, total)])
         return count
     # Counts can be given by number, as `nonzero_1`. Each use takes one, shared or not.
     numbered = op.scope.graph.unused_name(hint, numbered=True)

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 from symshape.algebra import Dim, Expr, Int, Var, Variable, variables_of
 from symshape.algebra.expressions.polynomials import terms_of
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.steps import Call
+from symshape.engine.ir.nodes import InferenceResult
 from symshape.engine.ir.types import DType, Element
-from symshape.ops.contents.overflow import assume_within, integer_range
+from symshape.ops.values.overflow import assume_within, integer_range
 
 _LARGEST_SIZE = 2**31 - 1  # a size that the data decides is taken to fit int32 while it is unknown
 
@@ -42,7 +42,7 @@ def needs_unchecked_limit(
         # These look as if only sums and products had been at work, so the memo has to tell.
         for variable in unknowns.intersection(a for atoms, _ in terms_of(result) for a in atoms):
             if _is_limited(op, variable):
-                memo["unwrapped", variable] = Call([])
+                memo["unwrapped", variable] = InferenceResult([])
     if not any(_is_limited(op, variable) for variable in lost):
         return False
     op.retry_when_known(lost)

@@ -22,9 +22,9 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.polynomials import split_constant
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import Element, Span, TensorType
+from symshape.engine.ir.types import Element, TensorType, ValueRange
 
-Spans: TypeAlias = tuple[Span, ...] | None
+Spans: TypeAlias = tuple[ValueRange, ...] | None
 
 _MAX_COLUMNS = 8  # coordinates have one for each axis, and ranks rarely pass this
 _MAX_RIVALS = 4  # formulas of which any may be the extreme; more would only slow the prover
@@ -42,26 +42,26 @@ def spans_of(tensor: TensorType) -> Spans:
         return tensor.spans
     distinct = set(tensor.values)
     if len(distinct) == 1:
-        return (Span(tensor.values[0], tensor.values[0]),)
+        return (ValueRange(tensor.values[0], tensor.values[0]),)
     axes = frozenset(_long_axes(tensor.shape) if len(distinct) > 1 else ())
     if all(isinstance(value, int) for value in distinct):
         steps = {b - a for a, b in pairwise(tensor.values)}
         step = steps.pop() if len(axes) == 1 and len(steps) == 1 else None
-        return (Span(min(distinct), max(distinct), axes, step),)
+        return (ValueRange(min(distinct), max(distinct), axes, step),)
     if len({split_constant(value)[0] for value in distinct}) > _MAX_RIVALS:
         return None
-    return (Span(minimum(*distinct), maximum(*distinct), axes),)
+    return (ValueRange(minimum(*distinct), maximum(*distinct), axes),)
 
 
-def merged(spans: Spans) -> Span | None:
+def merged(spans: Spans) -> ValueRange | None:
     """One span for all columns."""
     if not spans or len(spans) == 1:
         return spans[0] if spans else None
     axes = frozenset({-1}).union(*(span.axes for span in spans))
-    return Span(minimum(*(s.low for s in spans)), maximum(*(s.high for s in spans)), axes)
+    return ValueRange(minimum(*(s.low for s in spans)), maximum(*(s.high for s in spans)), axes)
 
 
-def whole_span(tensor: TensorType) -> Span | None:
+def whole_span(tensor: TensorType) -> ValueRange | None:
     return merged(spans_of(tensor))
 
 
@@ -69,7 +69,7 @@ def filled(element: Element) -> Spans:
     """For a tensor that holds one element throughout. Only here may it be a float or a bool."""
     if isinstance(element, Cond | Real) or element != element or _is_minus_zero(element):
         return None
-    return (Span(element, element),)
+    return (ValueRange(element, element),)
 
 
 def uniform(tensor: TensorType) -> Element | None:
@@ -96,7 +96,7 @@ def stretched(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
 
 def ramp(first: Dim, step: int, count: Dim, axis: int = -1) -> Spans:
     last = first + step * (count - 1)
-    return (Span(*((first, last) if step > 0 else (last, first)), frozenset({axis}), step),)
+    return (ValueRange(*((first, last) if step > 0 else (last, first)), frozenset({axis}), step),)
 
 
 def moved(tensor: TensorType, axes: Mapping[int, int]) -> Spans:
@@ -116,7 +116,7 @@ def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
         return span and (span,)
     # A ramp that fills its tensor stays one, if only one axis is long afterwards too.
     step = span.step if len(before) == 1 and len(after) == 1 else None
-    return (Span(span.low, span.high, frozenset(after), step),)
+    return (ValueRange(span.low, span.high, frozenset(after), step),)
 
 
 def sliced(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> Spans:
@@ -142,7 +142,7 @@ def joined(tensors: Sequence[TensorType], axis: int) -> Spans:
     return tuple(span._replace(axes=span.axes - {-1}) for span in spans)
 
 
-def compared(op: Context, operator: str, a: Span, b: Span) -> Spans:
+def compared(op: Context, operator: str, a: ValueRange, b: ValueRange) -> Spans:
     """For a comparison that comes out alike for all elements."""
     if operator in ("gt", "ge"):
         operator, a, b = {"gt": "lt", "ge": "le"}[operator], b, a
@@ -154,7 +154,7 @@ def compared(op: Context, operator: str, a: Span, b: Span) -> Spans:
     return filled(False) if op.holds(a.low + margin > b.high) else None
 
 
-def combined(op: Context, operator: str, a: Span, b: Span) -> Spans:
+def combined(op: Context, operator: str, a: ValueRange, b: ValueRange) -> Spans:
     """For elementwise arithmetic."""
     # Along different axes, each element of one meets each of the other, the extremes included.
     if not a.axes.isdisjoint(b.axes):
@@ -163,13 +163,13 @@ def combined(op: Context, operator: str, a: Span, b: Span) -> Spans:
         operator = "floordiv"
     axes = a.axes | b.axes
     if operator == "sub":
-        operator, b = "add", Span(-b.high, -b.low, b.axes, b.step and -b.step)
+        operator, b = "add", ValueRange(-b.high, -b.low, b.axes, b.step and -b.step)
     if operator == "add":
         step = None if a.axes and b.axes else a.step or b.step
-        return (Span(a.low + b.low, a.high + b.high, axes, step),)
+        return (ValueRange(a.low + b.low, a.high + b.high, axes, step),)
     if operator in ("min", "max"):
         pick = minimum if operator == "min" else maximum
-        return (Span(pick(a.low, b.low), pick(a.high, b.high), axes),)
+        return (ValueRange(pick(a.low, b.low), pick(a.high, b.high), axes),)
     if operator == "mul" and not a.axes:
         a, b = b, a
     if b.axes or not op.holds(eq(b.low, b.high)):
@@ -178,15 +178,15 @@ def combined(op: Context, operator: str, a: Span, b: Span) -> Spans:
     if operator == "mul":
         step = a.step * factor if a.step and isinstance(factor, int) and factor else None
         if op.holds(factor >= 0):
-            return (Span(a.low * factor, a.high * factor, axes, step),)
+            return (ValueRange(a.low * factor, a.high * factor, axes, step),)
         if op.holds(factor <= 0):
-            return (Span(a.high * factor, a.low * factor, axes, step),)
+            return (ValueRange(a.high * factor, a.low * factor, axes, step),)
     if operator == "floordiv" and op.holds(factor >= 1):
-        return (Span(a.low // factor, a.high // factor, axes),)
+        return (ValueRange(a.low // factor, a.high // factor, axes),)
     return None
 
 
-def require_in_range(op: Context, span: Span | None, shape: Sequence[Dim], size: Dim) -> None:
+def require_in_range(op: Context, span: ValueRange | None, shape: Sequence[Dim], size: Dim) -> None:
     """Indices with this span, in a tensor of this shape, select from an axis of this size."""
     if span is None:
         return

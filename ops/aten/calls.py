@@ -1,4 +1,4 @@
-"""`CallKernel`: an operator of an FX graph with its constant arguments. Holds no torch object."""
+"""`AtenOp`: an operator of an FX graph with its constant arguments. Holds no torch object."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from attrs import frozen
 
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import signature_of
+from symshape.engine.ir.nodes import Op
 from symshape.engine.ir.registry import RULES, Rule
-from symshape.engine.ir.rule_kernel import Slot, map_arguments
-from symshape.engine.ir.steps import Kernel
+from symshape.engine.ir.rule_op import Slot, map_arguments
+from symshape.engine.ir.subgraphs import signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.ops.aten.dtypes import FLOAT32, FLOAT64, UNKNOWN_FLOAT, default_float, is_float
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 
-Variant: TypeAlias = Literal["plain", "in place", "out"]
+Specialization: TypeAlias = Literal["plain", "in place", "out"]
 
 
 class Setting(NamedTuple):
@@ -36,7 +36,7 @@ class Operator:
     defaults: Mapping[str, object] = {}
     returns: tuple[str, ...] = ("Tensor",)  # as the schema language names them
     written: tuple[str, ...] = ()  # the arguments whose elements it changes
-    variant: Variant = "plain"
+    variant: Specialization = "plain"
 
     def __reduce__(self) -> tuple[object, ...]:
         shared = self.rule and RULES.find(self.rule.name) is self.rule
@@ -113,8 +113,8 @@ def _may_be_cast(dtype: DType | None) -> bool:
 
 
 @frozen(eq=False)
-class CallKernel(Kernel):
-    """A step's inputs fill the `Slot`s in the arguments.
+class AtenOp(Op):
+    """A node's inputs fill the `Slot`s in the arguments.
 
     `outputs` is None for a single result. With `stale`, something has written into an input since
     its elements were inferred.
@@ -180,4 +180,4 @@ def unknown(op: Context, kind: str) -> Value:
         return op.fresh("unknown", None, role="unknown")
     if kind == "bool":
         return op.fresh_flag("unknown", "unknown")
-    return UNKNOWN_FLOAT if kind == "float" else Pending("any")
+    return UNKNOWN_FLOAT if kind == "float" else Opaque("any")

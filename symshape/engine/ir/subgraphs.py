@@ -1,4 +1,4 @@
-"""What the kernels of all front ends share: subgraphs, declared fallbacks and rules' signatures."""
+"""What the ops of all front ends share: subgraphs, declared fallbacks and rules' signatures."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from attrs import field, frozen
 
 from symshape.algebra import Dim, ShapeError, Var, substitute
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.rule_kernel import Slot, part_of
-from symshape.engine.ir.steps import BodyRun, Kernel, Step
+from symshape.engine.ir.nodes import BodyRun, Node, Op
+from symshape.engine.ir.rule_op import Slot, part_of
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas, shape_text
 
 
@@ -21,7 +21,7 @@ class MalformedError(ShapeError):
 
 @frozen(eq=False)
 class Subgraph:
-    """The body of a branch, a loop or a function. Its steps are in an order in which they can run.
+    """The body of a branch, a loop or a function. Its nodes are in an order in which they can run.
 
     `captured` names the values around it that it reads. Call one that captures none to infer its
     outputs.
@@ -29,10 +29,10 @@ class Subgraph:
 
     inputs: dict[str, int | None]  # each with its declared rank
     constants: dict[str, TensorType]
-    steps: list[Step]
+    nodes: list[Node]
     outputs: list[str]
     captured: list[str] = field(factory=list)
-    size: int = 0  # its steps, with all functions expanded
+    size: int = 0  # its nodes, with all functions expanded
     depth: int = 1
 
     def run(
@@ -41,7 +41,7 @@ class Subgraph:
         if len(arguments) != len(self.inputs):
             raise MalformedError(f"the body takes {len(self.inputs)} inputs, not {len(arguments)}")
         values = {**outer, **self.constants, **dict(zip(self.inputs, arguments, strict=True))}
-        op.runs.append(BodyRun(self, values, op.run(self.steps, values)))
+        op.runs.append(BodyRun(self, values, op.run(self.nodes, values)))
         return [values[name] if name else None for name in self.outputs]
 
     def __call__(self, op: Context, *arguments: Value) -> list[Value]:
@@ -71,15 +71,15 @@ class DeclaredType:
 
 
 @frozen(eq=False)
-class DeclaredKernel(Kernel):
-    """An operator whose declared outputs stand in where its own kernel cannot infer them.
+class DeclaredOp(Op):
+    """An operator whose declared outputs stand in where its own op cannot infer them.
 
     A *hole* is a variable in the declaration for a size that the data decide. It is the size of an
     input where its `Slot` says so, and otherwise a new variable. With a `note`, the declaration
-    stands in without asking the kernel, and the note is the one diagnostic.
+    stands in without asking the op, and the note is the one diagnostic.
     """
 
-    plain: Kernel
+    plain: Op
     declared: tuple[DeclaredType | Value, ...]
     holes: Mapping[Var, Slot | None] = field(factory=dict)
     note: str = ""

@@ -18,7 +18,7 @@ from symshape.algebra.expressions.reals import (
 from symshape.algebra.prover import real_bounds
 from symshape.algebra.prover.real_bounds import Interval
 from symshape.engine.ir.context import Context
-from symshape.ops.contents.rounding import (
+from symshape.ops.values.rounding import (
     FLOAT64_INTEGERS,
     rounded_exactly,
     whole_number,

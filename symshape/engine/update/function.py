@@ -1,4 +1,4 @@
-"""`Entry`: a variant compiled for one kind of request. `Solution`: its answer to one."""
+"""`CompiledFunction`, a specialization compiled for one kind of request, and its `Solution`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from symshape.algebra import Expr, Int, Scalar, Var, eq, evaluate
 from symshape.algebra.expressions.walking import Values
-from symshape.codegen.lowering import Routine
+from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import Result
 from symshape.codegen.python import function
 from symshape.codegen.unpacking import Generated, Unpacker, of_shapes, of_sizes
@@ -18,7 +18,7 @@ from symshape.engine.update.binding import variable_named
 from symshape.engine.update.checks import Check, Checklist
 
 if TYPE_CHECKING:
-    from symshape.engine.update.variant import Variant
+    from symshape.engine.update.specialization import Specialization
 
 ConcreteShape: TypeAlias = tuple[int | None, ...] | None
 # What a generated function gives: the shape in each slot, then a tuple of the symbols' values, then
@@ -27,7 +27,7 @@ Results: TypeAlias = tuple[Any, ...]
 SYMBOLS, VARIABLES = -2, -1
 
 
-class Entry:
+class CompiledFunction:
     """The routine and the checks for requests that give values to the `observed` formulas.
 
     If it `is_direct`, the results of `run` are the whole answer. Otherwise the answer depends on a
@@ -35,20 +35,27 @@ class Entry:
     """
 
     def __init__(
-        self, variant: Variant, observed: tuple[Scalar, ...], within_cases: bool = False
+        self,
+        specialization: Specialization,
+        observed: tuple[Scalar, ...],
+        within_cases: bool = False,
     ) -> None:
-        self.variant, self.observed, self._within_cases = variant, observed, within_cases
-        routine = self.routine = Routine(observed)
-        checks = [*variant.ordered_checks, *self._respelled()]
-        self.checklist = Checklist(checks, variant.ranges, routine, within_cases)
+        self.specialization, self.observed, self._within_cases = (
+            specialization,
+            observed,
+            within_cases,
+        )
+        routine = self.routine = Schedule(observed)
+        checks = [*specialization.ordered_checks, *self._respelled()]
+        self.checklist = Checklist(checks, specialization.ranges, routine, within_cases)
         if not self.checklist.open_cases:
             for formula, parameter in self._pairs():
                 routine.equate(formula, parameter)
-        self.awaited = [f for f in variant.awaited if routine.computes(routine.reduced(f))]
+        self.awaited = [f for f in specialization.awaited if routine.computes(routine.reduced(f))]
         # Rules wait for these too, but the request leaves their dims open.
         self.waiting = [
             formula
-            for formula in variant.awaited
+            for formula in specialization.awaited
             if formula not in self.awaited
             and all(
                 type(v) is Var and v.role == "dim"
@@ -59,17 +66,17 @@ class Entry:
         self.completions = self.checklist.completions() if self.is_direct else []
 
     def __reduce__(self) -> tuple[object, ...]:
-        return self.variant.entry, (self.observed, self._within_cases)
+        return self.specialization.entry, (self.observed, self._within_cases)
 
     def _pairs(self) -> list[tuple[Int, Var]]:
         """Each final spelling of an observed size that is still open, with its parameter."""
         routine = self.routine
-        if routine.known.keys() >= self.variant.ranges.keys():
+        if routine.known.keys() >= self.specialization.ranges.keys():
             return []
         return [
             (final, cast(Var, parameter))
             for formula, parameter in zip(self.observed, routine.parameters, strict=True)
-            for final in self.variant.respellings.get(formula, ())
+            for final in self.specialization.respellings.get(formula, ())
             if isinstance(final, Int) and not routine.computes(final)
         ]
 
@@ -88,8 +95,12 @@ class Entry:
         return function(self.routine, (), self._results())
 
     def _results(self) -> tuple[Result, ...]:
-        reduced, variant = self.routine.reduced, self.variant
-        return (*reduced(variant.formulas), reduced(variant.symbols), tuple(self.routine.known))
+        reduced, specialization = self.routine.reduced, self.specialization
+        return (
+            *reduced(specialization.formulas),
+            reduced(specialization.symbols),
+            tuple(self.routine.known),
+        )
 
 
 class Solution:
@@ -101,14 +112,18 @@ class Solution:
     """
 
     def __init__(
-        self, entry: Entry, results: Results, others: Sequence[Solution] = (), doubt: str = ""
+        self,
+        entry: CompiledFunction,
+        results: Results,
+        others: Sequence[Solution] = (),
+        doubt: str = "",
     ) -> None:
         self.entry, self.results, self.others = entry, results, others
-        self.variant, self.doubt = entry.variant, doubt
+        self.specialization, self.doubt = entry.specialization, doubt
 
     @cached_property
     def own_environment(self) -> Values:
-        """The values within this variant's cases."""
+        """The values within this specialization's cases."""
         return dict(zip(self.entry.routine.known, self.results[VARIABLES], strict=True))
 
     @cached_property
@@ -120,10 +135,10 @@ class Solution:
         return known
 
     def shape(self, name: str) -> ConcreteShape:
-        tensor = self.variant.values.get(name)
+        tensor = self.specialization.values.get(name)
         if not isinstance(tensor, TensorType):
             return None
-        shape: ConcreteShape = self.results[self.variant.slots[tensor]]
+        shape: ConcreteShape = self.results[self.specialization.slots[tensor]]
         for other in self.others:
             theirs = other.shape(name)
             if shape is None or theirs is None or len(shape) != len(theirs):
@@ -141,48 +156,50 @@ class Solution:
         return value if all(other.symbol(index) == value for other in self.others) else None
 
     def reduced(self, formula: Expr) -> Scalar:
-        """A formula of this variant, rid of open variables as far as facts and request allow."""
+        """A formula without its open variables as far as facts and request allow."""
         routine = self.entry.routine
         plain = routine.reduced(formula)
         if routine.computes(plain):
             return plain
-        return routine.reduced(cast(Scalar, self.variant.summary.facts.simplify(formula)))
+        return routine.reduced(cast(Scalar, self.specialization.summary.facts.simplify(formula)))
 
 
 class Shortcut(NamedTuple):
     """The fast path. `run` takes the values of a request with some names, and may give None."""
 
     run: Unpacker
-    entry: Entry
+    entry: CompiledFunction
 
 
-def shortcut_by_dims(variant: Variant, names: Sequence[str]) -> Shortcut:
-    variables = [variable_named(name, variant) for name in names]
+def shortcut_by_dims(specialization: Specialization, names: Sequence[str]) -> Shortcut:
+    variables = [variable_named(name, specialization) for name in names]
     sizes = [variable for variable in variables if isinstance(variable, Var)]
     # A declared flag takes only a bool, which the general path sees to.
     if len(set(sizes)) < len(names) or any(v.boolean and v.role == "dim" for v in sizes):
-        return _declining(variant)
+        return _declining(specialization)
     # One function serves every order of the keywords.
     order = sorted(range(len(names)), key=lambda i: sizes[i].key)
-    entry = variant.entry(tuple([sizes[i] for i in order]))
+    entry = specialization.entry(tuple([sizes[i] for i in order]))
     if not entry.is_direct or entry.waiting or _needs_a_default(entry, ()):
-        return _declining(variant)
+        return _declining(specialization)
     return Shortcut(of_sizes(entry.run, order), entry)
 
 
-def shortcut_by_shapes(variant: Variant, names: Sequence[str], arrays: bool = True) -> Shortcut:
+def shortcut_by_shapes(
+    specialization: Specialization, names: Sequence[str], arrays: bool = True
+) -> Shortcut:
     """Inputs that are declared alike are compared as whole tuples, and only one is read."""
-    types = [variant.inputs.get(name) for name in names]
+    types = [specialization.inputs.get(name) for name in names]
     tensors = [t for t in types if isinstance(t, TensorType) and t.dims is not None]
     if not names or len(tensors) < len(names):
-        return _declining(variant)
+        return _declining(specialization)
     leaders: dict[Dims, int] = {}
     followed = [leaders.setdefault(tensor.shape, index) for index, tensor in enumerate(tensors)]
-    entry = variant.entry(tuple(chain.from_iterable(leaders)))
+    entry = specialization.entry(tuple(chain.from_iterable(leaders)))
     if not entry.is_direct or entry.waiting or _needs_a_default(entry, names):
-        return _declining(variant)
+        return _declining(specialization)
     of_tuples = of_shapes(entry.run, [tensor.rank for tensor in tensors], followed)
-    contents_matter = any(t.values for t in tensors) or not variant.wanted.isdisjoint(names)
+    contents_matter = any(t.values for t in tensors) or not specialization.wanted.isdisjoint(names)
     if contents_matter or not arrays:
         return Shortcut(of_tuples, entry)
 
@@ -196,14 +213,14 @@ def shortcut_by_shapes(variant: Variant, names: Sequence[str], arrays: bool = Tr
     return Shortcut(lambda given: of_tuples(given) or of_anything(given), entry)
 
 
-def _needs_a_default(entry: Entry, given: Sequence[str]) -> bool:
-    variant = entry.variant
-    for name in variant.defaults.keys() & variant.inputs.keys() - set(given):
-        variables = variables_in(variant.inputs[name])
+def _needs_a_default(entry: CompiledFunction, given: Sequence[str]) -> bool:
+    specialization = entry.specialization
+    for name in specialization.defaults.keys() & specialization.inputs.keys() - set(given):
+        variables = variables_in(specialization.inputs[name])
         if not variables or not all(map(entry.routine.computes, variables)):
             return True
     return False
 
 
-def _declining(variant: Variant) -> Shortcut:
-    return Shortcut(lambda _: None, variant.entry(()))
+def _declining(specialization: Specialization) -> Shortcut:
+    return Shortcut(lambda _: None, specialization.entry(()))

@@ -1,4 +1,4 @@
-"""`Variant`: one graph frozen for run time, with a generated function per kind of request."""
+"""`Specialization`: a graph frozen for run time, with a function for each kind of request."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from symshape.algebra import Cond, Expr, Int, Scalar, ShapeError
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.magnitudes import size_limits
 from symshape.engine.ir.replay import Pins
-from symshape.engine.ir.rule_kernel import part_of
+from symshape.engine.ir.rule_op import part_of
 from symshape.engine.ir.types import Dims, Element, TensorType, Value, shape_text
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.checks import Check
-from symshape.engine.update.entry import Entry
+from symshape.engine.update.function import CompiledFunction
 from symshape.engine.update.summary import Summary
 from symshape.symbols import Ref
 
@@ -31,7 +31,7 @@ class Observation(NamedTuple):
     tensor: str = ""  # where it was read, unless a variable was named
 
 
-class Variant:
+class Specialization:
     """A graph's tables as they were, and the list of checks under which its formulas hold.
 
     Names map to types, and types to the `slots` of the few distinct shapes, so that a request does
@@ -49,7 +49,7 @@ class Variant:
         self.values = dict(graph.values)
         self.inputs = dict(graph.inputs)
         self.defaults = dict(graph.defaults)
-        self.steps = list(graph.steps)
+        self.nodes = list(graph.nodes)
         self.calls = list(graph.calls)
         self.ranges = self.summary.ranges
         self.variables = dict(graph.variables)
@@ -68,12 +68,12 @@ class Variant:
         self.formulas = tuple(slots)  # the dims in each slot
         self.symbols = tuple(simplify(_scalar_at(graph, ref)) for ref in symbols)
         self.ordered_checks = list(self._ordered_checks(graph, pins or Pins()))
-        self._entries: BoundedCache[tuple[tuple[Scalar, ...], bool], Entry]
+        self._entries: BoundedCache[tuple[tuple[Scalar, ...], bool], CompiledFunction]
         self._entries = BoundedCache(_MAX_ENTRIES)
 
     def _ordered_checks(self, graph: Graph, pins: Pins) -> Iterator[Check]:
         yield from (Check(fact, "pin") for fact in pins.facts())
-        # These name no step, so any requirement may rest on them.
+        # These name no node, so any requirement may rest on them.
         yield from (Check(limit, "limit") for limit in size_limits(graph))
         yield from (Check(s.condition, s.kind, (s,)) for s in self.summary.requirements)
         for dim in dict.fromkeys(chain.from_iterable(filter(None, self.formulas))):
@@ -99,8 +99,8 @@ class Variant:
 
     # Requests
 
-    def entry(self, observed: tuple[Scalar, ...], within_cases: bool = False) -> Entry:
-        return self._entries.get((observed, within_cases), lambda key: Entry(self, *key))
+    def entry(self, observed: tuple[Scalar, ...], within_cases: bool = False) -> CompiledFunction:
+        return self._entries.get((observed, within_cases), lambda key: CompiledFunction(self, *key))
 
     def declared(self, name: str) -> Value:
         """A value's type before any later fact merged its dims with others."""
@@ -166,11 +166,11 @@ def _as_integer(element: Element) -> Scalar:
     return formula
 
 
-def _inputs_behind(graph: Graph, steps: set[int]) -> frozenset[str]:
-    """The inputs without known elements that these steps depend on."""
+def _inputs_behind(graph: Graph, nodes: set[int]) -> frozenset[str]:
+    """The inputs without known elements that these nodes depend on."""
     names: set[str] = set()
-    for index in range(max(steps, default=-1), -1, -1):
-        _, inputs, outputs, _ = graph.steps[index]
-        if index in steps or not names.isdisjoint(outputs):
+    for index in range(max(nodes, default=-1), -1, -1):
+        _, inputs, outputs, _ = graph.nodes[index]
+        if index in nodes or not names.isdisjoint(outputs):
             names.update(n for n in inputs if getattr(graph.values[n], "values", None) is None)
     return frozenset(names.intersection(graph.inputs))

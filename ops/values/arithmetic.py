@@ -10,22 +10,22 @@ from symshape.algebra.expressions.operators import OPERATORS, as_number, as_trut
 from symshape.algebra.expressions.reals import ROUNDINGS, float32, real, to_int
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, Element, Unknown
-from symshape.ops.contents.cancelling import needs_unchecked_limit
-from symshape.ops.contents.floats import (
+from symshape.ops.values.cancelling import needs_unchecked_limit
+from symshape.ops.values.floats import (
     constant_as_float,
     extreme,
     may_be_either_zero,
     may_tie_as_zeros,
     rounded,
 )
-from symshape.ops.contents.half import as_float16, integer_as_float16, result_in_float16
-from symshape.ops.contents.overflow import (
+from symshape.ops.values.half import as_float16, integer_as_float16, result_in_float16
+from symshape.ops.values.overflow import (
     check_at_update,
     fits,
     integer_range,
     wrapped,
 )
-from symshape.ops.contents.rounding import (
+from symshape.ops.values.rounding import (
     FLOAT64_INTEGERS,
     compare_reals,
     fits_a_double,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 Bound: TypeAlias = Any
 
 
-class Progression(NamedTuple):
+class StridedInterval(NamedTuple):
     """The integers from `low` to `high` that leave `remainder` when divided by `step`.
 
     Finite ends are members. A single integer has step 0 and is its own remainder. The result of
@@ -34,7 +34,7 @@ class Progression(NamedTuple):
         member: int = self.low if value < self.low else self.high if value > self.high else value
         return member
 
-    def plus(self, other: Progression, scale: int = 1) -> Progression:
+    def plus(self, other: StridedInterval, scale: int = 1) -> StridedInterval:
         """`self + scale*other`, for a scale that is not 0."""
         low, high, step, remainder = other
         if scale < 0:
@@ -44,7 +44,7 @@ class Progression(NamedTuple):
         step, remainder = gcd(self.step, scale * step), self.remainder + scale * remainder
         return from_fields((low, high, step, remainder % step if step else remainder))
 
-    def times(self, other: Progression) -> Progression:
+    def times(self, other: StridedInterval) -> StridedInterval:
         (a, b, m, r), (c, d, n, s) = self, other
         step = gcd(m * n, m * s, n * r)  # (m*i + r)*(n*j + s) == m*n*i*j + m*s*i + n*r*j + r*s
         if a >= 0 and c >= 0:
@@ -52,7 +52,7 @@ class Progression(NamedTuple):
         corners = _times(a, c), _times(a, d), _times(b, c), _times(b, d)
         return spanning(min(corners), max(corners), step, r * s)
 
-    def over(self, divisor: Progression) -> Progression:
+    def over(self, divisor: StridedInterval) -> StridedInterval:
         """`self // divisor`, where dividing by zero gives 0."""
         low, high, step, remainder = self
         if divisor.step == 0 and (d := divisor.low) > 0:
@@ -68,20 +68,20 @@ class Progression(NamedTuple):
             corners += [_over(-x, d) for x in (low, high) for d in ends]
         return spanning(min(corners), max(corners))
 
-    def modulo(self, divisor: int) -> Progression:
+    def modulo(self, divisor: int) -> StridedInterval:
         """`self % divisor`, for a positive divisor."""
         return spanning(0, divisor - 1, gcd(self.step, divisor), self.remainder)
 
-    def unscaled(self, scale: int) -> Progression | None:
+    def unscaled(self, scale: int) -> StridedInterval | None:
         """The integers `x` with `scale*x` in this set, if there are any."""
         if abs(scale) == 1:
             return self if scale == 1 else ZERO.plus(self, -1)
-        multiples = self.meet(Progression(-inf, inf, abs(scale)))
+        multiples = self.meet(StridedInterval(-inf, inf, abs(scale)))
         if multiples is None:
             return None
         return (multiples if scale > 0 else ZERO.plus(multiples, -1)).over(single(abs(scale)))
 
-    def meet(self, other: Progression) -> Progression | None:
+    def meet(self, other: StridedInterval) -> StridedInterval | None:
         """The common members, if there are any."""
         (_, _, m, r), (_, _, n, s) = self, other
         if m == n == 1:
@@ -100,14 +100,14 @@ class Progression(NamedTuple):
 
 
 # Twice as fast as the constructor, which is a Python function.
-from_fields: partial[Progression] = partial(tuple.__new__, Progression)
+from_fields: partial[StridedInterval] = partial(tuple.__new__, StridedInterval)
 
 
-def single(value: int) -> Progression:
+def single(value: int) -> StridedInterval:
     return from_fields((value, value, 0, value))
 
 
-def spanning(low: Bound, high: Bound, step: int = 1, remainder: int = 0) -> Progression:
+def spanning(low: Bound, high: Bound, step: int = 1, remainder: int = 0) -> StridedInterval:
     """The progression in normal form; `low > high` if it is empty."""
     if step == 0:
         return single(remainder)
@@ -119,7 +119,7 @@ def spanning(low: Bound, high: Bound, step: int = 1, remainder: int = 0) -> Prog
     return single(low) if low == high else from_fields((low, high, step, remainder % step))
 
 
-def union(parts: Iterable[Progression]) -> Progression:
+def union(parts: Iterable[StridedInterval]) -> StridedInterval:
     lows, highs, steps, remainders = zip(*parts, strict=True)
     step = gcd(*steps, *(remainder - remainders[0] for remainder in remainders))
     return spanning(min(lows), max(highs), step, remainders[0])
@@ -139,5 +139,5 @@ def _over(x: Bound, d: Bound) -> Bound:
 
 
 ZERO = single(0)
-INTEGERS = Progression(-inf, inf)
-NATURALS = Progression(0, inf)
+INTEGERS = StridedInterval(-inf, inf)
+NATURALS = StridedInterval(0, inf)

@@ -1,4 +1,4 @@
-"""`RuleKernel`: a rule called with Python arguments, some of which are values in the graph."""
+"""`RuleOp`: a rule called with Python arguments, some of which are values in the graph."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from attrs import frozen
 
 from symshape.algebra import Expr, ShapeError, Var
 from symshape.engine.ir.context import Context
+from symshape.engine.ir.nodes import Op
 from symshape.engine.ir.registry import Rule
-from symshape.engine.ir.steps import Kernel
 from symshape.engine.ir.types import Composite, TensorType, Unknown
-from symshape.symbols import Pending
+from symshape.symbols import Opaque
 from symshape.symbols.arithmetic import ON_SYMBOLS
 
 SCALAR = "scalar"  # the tag of rules on symbols: they see pending values, and are shared
@@ -27,7 +27,7 @@ _TRIAL_SIZES = (None, 1, 2)  # None: each size is left open
 
 @frozen(cache_hash=True)
 class Slot:
-    """Stands in a kernel's arguments for one of the step's inputs, or for a part of it."""
+    """Stands in an op's arguments for one of the node's inputs, or for a part of it."""
 
     index: int
     path: tuple[str | int, ...] = ()
@@ -38,7 +38,7 @@ def part_of(value: Any, path: Sequence[str | int]) -> Any:
         if isinstance(key, int):
             value = value[key]
         elif key == "shape":
-            value = Pending("shape") if value.dims is None else value.dims
+            value = Opaque("shape") if value.dims is None else value.dims
         else:
             value = getattr(value, key)
     return value
@@ -72,14 +72,14 @@ def sharing_key(argument: object) -> Hashable:
         return type(argument).__name__, repr(
             argument
         )  # 1, 1.0 and True differ, as do 0.0 and -0.0.
-    return object, id(argument)  # The kernel keeps it alive.
+    return object, id(argument)  # The op keeps it alive.
 
 
-class RuleKernel(Kernel):
+class RuleOp(Op):
     """A rule and its arguments, in which a `Slot` stands for each value of the graph.
 
     Only one that is `assuming` may make assumptions. A `GraphBuilder` can take them back if a later
-    step clashes with one, whereas operations built by hand have handed out their symbols.
+    node clashes with one, whereas operations built by hand have handed out their symbols.
     """
 
     __slots__ = ("args", "assuming", "kwargs", "rule")
@@ -127,7 +127,7 @@ class RuleKernel(Kernel):
     def infer(self, op: Context, *inputs: Any) -> Any:
         op.assuming &= self.assuming
         for value in inputs:
-            if type(value) is Pending and value.fault:
+            if type(value) is Opaque and value.fault:
                 if self.name in ("assume", "guard") or not self.rule.name.startswith(ON_SYMBOLS):
                     raise ShapeError(value.fault)
                 if self.name != "select" or value is inputs[0]:  # It may take the other branch.
@@ -145,7 +145,7 @@ class RuleKernel(Kernel):
         return _checked(self.rule.function(op, *args, **kwargs), self.name)
 
     def _can_read(self, pending: object) -> bool:
-        has_candidates = type(pending) is Pending and bool(pending.candidates)
+        has_candidates = type(pending) is Opaque and bool(pending.candidates)
         return SCALAR in self.rule.tags or (has_candidates and CANDIDATES in self.rule.tags)
 
     def fallback(self, op: Context, *inputs: Any) -> Any:
@@ -153,7 +153,7 @@ class RuleKernel(Kernel):
         if SCALAR in self.rule.tags:
             raise ShapeError(op.notes[-1][1] if op.notes else "the result cannot be expressed")
         # A string may name the dtype.
-        typed = not any(value in (Pending("str"), Pending("any")) for value in inputs)
+        typed = not any(value in (Opaque("str"), Opaque("any")) for value in inputs)
         with op.scope.graph.awaiting_nothing():
             trials = self._trials(op, inputs)
             result = next(trials, TensorType(None, None))
@@ -174,13 +174,13 @@ class RuleKernel(Kernel):
                 continue
 
 
-def is_on_symbols(kernel: Kernel) -> bool:
+def is_on_symbols(op: Op) -> bool:
     """Whether it is one of the symbols' own operators."""
-    return isinstance(kernel, RuleKernel) and kernel.rule.name.startswith(ON_SYMBOLS)
+    return isinstance(op, RuleOp) and op.rule.name.startswith(ON_SYMBOLS)
 
 
 def _is_pending(value: Any) -> bool:
-    return any(map(_is_pending, value)) if type(value) is tuple else type(value) is Pending
+    return any(map(_is_pending, value)) if type(value) is tuple else type(value) is Opaque
 
 
 def _checked(result: Any, name: str) -> Any:
@@ -193,7 +193,7 @@ def _checked(result: Any, name: str) -> Any:
         return [_checked(output, name) for output in result]
     if isinstance(result, np.generic):
         return result.item()
-    if result is None or isinstance(result, float | str | tuple | Pending | Composite):
+    if result is None or isinstance(result, float | str | tuple | Opaque | Composite):
         return result
     raise TypeError(
         f"the rule {name!r} returned {result!r}; return a TensorType, a dim, a tuple of dims, "
@@ -216,7 +216,7 @@ def _stand_in(trial: Context, value: Any, rank: int, size: int | None) -> Any:
         return TensorType(shape, value.dtype, [1] if has_elements else None)
     if isinstance(value, tuple):
         return tuple(_stand_in(trial, item, rank, size) for item in value)
-    if isinstance(value, Pending):
+    if isinstance(value, Opaque):
         return tuple(dim() for _ in range(rank)) if value.kind in ("shape", "list") else dim()
     return value
 
@@ -224,4 +224,4 @@ def _stand_in(trial: Context, value: Any, rank: int, size: int | None) -> Any:
 def _forget(value: Any, typed: bool) -> Any:
     if isinstance(value, TensorType):
         return TensorType(None, value.dtype if typed else None)
-    return Pending("shape" if isinstance(value, tuple) else "any")
+    return Opaque("shape" if isinstance(value, tuple) else "any")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import symshape as ss
-from tests.ops.contents.random_arithmetic import compare
 from tests.ops.onnx.small_models import computed, f32, i64, model, ones, runtime
+from tests.ops.values.random_arithmetic import compare
 
 
 def test_random_arithmetic_agrees_with_onnxruntime():

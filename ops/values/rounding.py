@@ -31,7 +31,7 @@ from symshape.algebra.expressions.operators import OPERATORS
 from symshape.algebra.expressions.polynomials import content, terms_of
 from symshape.algebra.expressions.reals import ROUNDINGS, arithmetic, real, to_int
 from symshape.engine.ir.context import Context
-from symshape.ops.contents.overflow import assume_within, stays_within
+from symshape.ops.values.overflow import assume_within, stays_within
 
 # Up to these, each type holds every integer.
 FLOAT32_INTEGERS, FLOAT64_INTEGERS = 2**24, 2**53

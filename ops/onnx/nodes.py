@@ -1,4 +1,4 @@
-"""The kernels of ONNX nodes: an operator with its attributes, and a call of a function."""
+"""The ops of ONNX nodes: an operator with its attributes, and a call of a function."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from types import MappingProxyType
 
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.kernels import Closure, MalformedError, Subgraph, signature_of
+from symshape.engine.ir.nodes import Op
 from symshape.engine.ir.registry import RULES, Rule
-from symshape.engine.ir.steps import Kernel
+from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph, signature_of
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.ops.onnx.decoding import Attribute
 from symshape.ops.onnx.schemas import attribute_fault, find_schema, input_fault, output_dtype
@@ -25,8 +25,8 @@ _ANNOTATED = {
 _LEAST_LIKENESS = 0.7  # "axes" and "axis" have 0.75
 
 
-class NodeKernel(Kernel):
-    """A step's inputs are the node's own, then the values in `captured`."""
+class OnnxOp(Op):
+    """A node's inputs are the node's own, then the values in `captured`."""
 
     name = ""
     attrs: Mapping[str, Attribute] = MappingProxyType({})
@@ -55,7 +55,7 @@ class NodeKernel(Kernel):
     def __reduce__(self) -> tuple[object, ...]:
         shared = self.rule and RULES.find(self.rule.name, self.opset) is self.rule
         rule = self.rule.name if self.rule and shared else self.rule
-        return NodeKernel, (self.domain, self.name, self.opset, self.attrs, self.outputs, rule)
+        return OnnxOp, (self.domain, self.name, self.opset, self.attrs, self.outputs, rule)
 
     def infer(self, op: Context, *inputs: Value) -> Value:
         if self.rule is None:
@@ -123,7 +123,7 @@ class NodeKernel(Kernel):
         ]
 
 
-class FunctionKernel(Kernel):
+class FunctionOp(Op):
     """An operator that is defined by a body."""
 
     name = ""
