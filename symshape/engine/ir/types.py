@@ -8,17 +8,17 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, Variable, prod, text, variables_of
+from symshape.algebra import Dim, Scalar, Variable, prod, text, variables_of
+from symshape.symbols import Opaque
 
 MAX_ELEMENTS = 256  # Shape arithmetic uses far fewer; a larger tensor never carries its elements.
 
 DType: TypeAlias = np.dtype[Any]
 Dims: TypeAlias = tuple[Dim, ...]
-# What a step reads or writes: a `TensorType`, a formula or a constant, a tuple of those, a
-# `Composite`, a `Opaque`, or None for an absent value. Each rule knows which it gets.
-Value: TypeAlias = Any
+# What a node reads or writes. None is an absent value.
+Value: TypeAlias = "TensorType | Scalar | str | Composite | Opaque | tuple[Value, ...] | None"
 # One element of a small tensor: a formula or a constant of the kind that its dtype tells.
-Element: TypeAlias = Any
+Element: TypeAlias = Scalar
 
 
 class Unknown(Exception):
