@@ -3,14 +3,7 @@
 import importlib
 import pkgutil
 
-# Importing a family registers its rules. A dialect's load when one of them is first asked for.
-for _family in pkgutil.iter_modules(__path__):
-    if _family.name not in ("aten", "numpy", "onnx"):
-        importlib.import_module(f"{__name__}.{_family.name}")
-importlib.import_module(f"{__name__}.control.subgraphs")
-
-# After the families, so that the function `addn` takes that name from its module.
-from symshape.ops.api import (  # noqa: E402
+from symshape.ops.api import (
     addn,
     broadcast_axes,
     broadcast_shapes,
@@ -30,6 +23,13 @@ from symshape.ops.api import (  # noqa: E402
     to_tensor,
     updates_shape,
 )
+
+# Importing a module registers its rules. A dialect is imported when its first rule is looked up.
+for _family in pkgutil.iter_modules(__path__):
+    if _family.name not in ("aten", "numpy", "onnx"):
+        importlib.import_module(f"{__name__}.{_family.name}")
+for _family in ("control.branch", "control.loop"):
+    importlib.import_module(f"{__name__}.{_family}")
 
 __all__ = [
     "addn", "broadcast_axes", "broadcast_shapes", "broadcast_to", "count_leaves", "expand_index",

@@ -16,8 +16,7 @@ from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.rule_op import map_arguments
 from symshape.engine.ir.types import DType, TensorType
-from symshape.ops.conversions import leaves
-from symshape.ops.dtypes import promote
+from symshape.ops.conversions import leaves, promote
 from symshape.symbols import BoolSymbol, IntSymbol, ListSymbol, StrSymbol, Symbol
 from symshape.symbols.base import as_symbol
 from symshape.symbols.host import host_for, host_of

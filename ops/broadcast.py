@@ -11,7 +11,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
 from symshape.ops.reshape import with_shape
-from symshape.ops.values.spans import spans_of, stretched, uniform, whole_span
+from symshape.ops.values.ranges import ranges_of, stretched, uniform, value_range
 from symshape.symbols import Opaque
 
 
@@ -116,7 +116,7 @@ def tile(op: Context, tensor: TensorType, repeats: Sequence[Dim]) -> TensorType:
     shape = [size * count for size, count in pairs]
     if tensor.values and is_small(shape):
         return TensorType.of(np.tile(tensor.elements, repeats), tensor.dtype)  # type: ignore[arg-type]
-    spans = spans_of(tensor)
+    spans = ranges_of(tensor)
     kept = (spans[0]._replace(step=None),) if spans and len(spans) == 1 else None
     return TensorType(shape, tensor.dtype, spans=kept)
 
@@ -145,7 +145,7 @@ def repeat(
     if tensor.values and is_small(shape) and isinstance(common, int):
         return TensorType.of(tensor.elements.repeat(common, index), tensor.dtype)
     keeps_all = common is not None and op.holds(common >= 1)
-    span = whole_span(tensor) if keeps_all else None
+    span = value_range(tensor) if keeps_all else None
     return TensorType(shape, tensor.dtype, spans=span and (span._replace(step=None),))
 
 

@@ -21,7 +21,7 @@ from symshape.ops.operands import with_size
 from symshape.ops.reshape import at_least, unsqueeze, with_shape
 from symshape.ops.slicing import slice_axes, take_range
 from symshape.ops.values.overflow import wrapped
-from symshape.ops.values.spans import joined
+from symshape.ops.values.ranges import joined
 
 MAX_PARTS = 100_000  # each is an output, so a count from a damaged file could fill the memory
 

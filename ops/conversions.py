@@ -1,24 +1,48 @@
-"""Conversions between scalars, nested sequences and tensors."""
+"""Conversions between scalars, nested sequences and tensors, and promotion of dtypes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, Expr, Int, Scalar, ShapeError, Truth, eq
+from symshape.algebra import Cond, Dim, Expr, Int, Real, Scalar, ShapeError, Truth, eq
 from symshape.algebra.expressions.operators import as_truth
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import TensorType, shape_text
+from symshape.engine.ir.types import DType, TensorType, shape_text
 from symshape.ops.concat import stack
 from symshape.ops.creation import scalar
-from symshape.ops.dtypes import promote
 from symshape.ops.elementwise import cast
 from symshape.ops.values.arithmetic import convert
 from symshape.symbols import Opaque
+
+# Dtype promotion. NumPy computes it, so the types of ml_dtypes follow their own tables.
+
+
+def weak_scalar(value: object) -> object:
+    """A Python scalar that promotes as this formula does; anything else as it is."""
+    if isinstance(value, Cond):
+        return True
+    if isinstance(value, Int | Real):
+        return 1 if isinstance(value, Int) else 1.0
+    return value
+
+
+def is_weak(value: object) -> bool:
+    """Whether a value is a scalar that takes the precision of the tensors beside it."""
+    return type(weak_scalar(value)) in (bool, int, float, complex)
+
+
+def promote(operands: Iterable[object]) -> DType | None:
+    """The common dtype of tensors, dtypes and scalars; None if one is undetermined."""
+    kinds = [x.dtype if isinstance(x, TensorType) else weak_scalar(x) for x in operands]
+    return None if any(kind is None for kind in kinds) else np.result_type(*kinds)  # type: ignore[arg-type]
+
+
+# Conversions
 
 
 def leaves(value: object) -> Iterator[Any]:

@@ -15,8 +15,8 @@ from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Element, TensorType, is_small
 from symshape.ops.broadcast import require_sizes
 from symshape.ops.values.arithmetic import is_followed
+from symshape.ops.values.ranges import filled, ramp
 from symshape.ops.values.rounding import round_to_int
-from symshape.ops.values.spans import filled, ramp
 
 
 @rule
@@ -48,7 +48,7 @@ def arange(
         return TensorType([count], dtype)
     if is_small([count]):
         return TensorType([count], dtype, [start + step * i for i in range(count)])
-    # Spans only speak of a tensor that is not empty, so the count needs no clamping in them.
+    # ValueRanges only speak of a tensor that is not empty, so the count needs no clamping in them.
     spans = ramp(start, step, ceildiv(stop - start, step)) if isinstance(step, int) else None
     return TensorType([count], dtype, spans=spans)
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import LimitError
+from symshape.algebra import LimitError, ShapeError, eq, ne, prod
 from symshape.algebra.expressions.operators import is_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import Dims, DType, Element, TensorType, is_small
+from symshape.engine.ir.types import Dims, DType, Element, TensorType, is_small, shape_text
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.values.arithmetic import (
     DIVISIONS,
@@ -26,13 +26,13 @@ from symshape.ops.values.arithmetic import (
 from symshape.ops.values.floats import may_be_nan
 from symshape.ops.values.masks import Derived, same_elements
 from symshape.ops.values.overflow import fits
-from symshape.ops.values.spans import (
-    Spans,
+from symshape.ops.values.ranges import (
+    ValueRanges,
     combined,
     compared,
     filled,
     merged,
-    spans_of,
+    ranges_of,
     stretched,
     uniform,
 )
@@ -78,7 +78,7 @@ def _spread(tensor: TensorType, shape: Dims) -> Iterable[Element]:
 
 def _spans(
     op: Context, operator: str, tensors: Sequence[TensorType], shape: Dims, dtype: DType
-) -> Spans:
+) -> ValueRanges:
     for tensor in tensors[:1] if operator == "select" else tensors:
         if not (tensor.spans or tensor.values):
             return None
@@ -100,7 +100,7 @@ def _spans(
     return _fitting(op, combined(op, operator, a, b), dtype) if dtype.kind == "i" else None
 
 
-def _fitting(op: Context, spans: Spans, dtype: DType) -> Spans:
+def _fitting(op: Context, spans: ValueRanges, dtype: DType) -> ValueRanges:
     """The spans, if no element wraps around in this dtype."""
     ends = (end for span in spans or () for end in (span.low, span.high))
     return spans if all(fits(op, end, dtype) for end in ends) else None
@@ -124,7 +124,7 @@ def cast(op: Context, tensor: TensorType, dtype: DTypeLike | None) -> TensorType
         with suppress(Unfollowed):
             return TensorType(tensor.dims, dtype, spans=filled(convert(op, fill, result.dtype)))
     elif result.dtype.kind == "i" and tensor.dtype.kind in "iu":
-        return TensorType(tensor.dims, dtype, spans=_fitting(op, spans_of(tensor), result.dtype))
+        return TensorType(tensor.dims, dtype, spans=_fitting(op, ranges_of(tensor), result.dtype))
     # Between bools and plain numbers, what is zero stays zero and nothing else becomes it.
     kinds = {result.dtype.kind, tensor.dtype.kind}
     return Derived(result, "cast", [tensor]) if "b" in kinds and kinds <= {*"biuf"} else result
@@ -142,3 +142,33 @@ def clip(
         if bound is not None:
             tensor = elementwise(op, operator, [tensor, bound], tensor.dtype)
     return tensor
+
+
+@rule
+def addn(op: Context, tensors: Sequence[TensorType]) -> TensorType:
+    """Add tensors of equal shapes. Nothing broadcasts, except that `()` goes with `(1,)`."""
+    if not isinstance(tensors, list | tuple) or not all(isinstance(t, TensorType) for t in tensors):
+        raise TypeError("addn takes one list or tuple of tensors")
+    if not tensors:
+        raise ShapeError("addn needs at least one tensor")
+    op.attrs["n"] = len(tensors)
+    dtype = op.same_dtype(tensors)
+    if dtype is not None and dtype.kind in "OSTUMm":
+        raise ShapeError(f"addn takes numbers or bools, not {dtype}")
+    # An input of unknown rank is checked at the update that tells its shape.
+    known = {index: tensor.dims for index, tensor in enumerate(tensors) if tensor.dims is not None}
+    if not known:
+        return TensorType(None, dtype)
+    leader = min(known)
+    first = known[leader]
+    for index, shape in known.items():
+        mismatch = (
+            f"input {index} is {shape_text(shape)}, but input {leader} is {shape_text(first)}"
+        )
+        ours, theirs = first or (1,), shape or (1,)
+        op.require(len(ours) == len(theirs), mismatch)
+        for a, b in zip(ours, theirs, strict=True):
+            op.require(eq(a, b), mismatch)
+    # The result has the rank of input 0, which may be either if `()` and `(1,)` could mix.
+    has_rank = leader == 0 or len(first) > 1 or op.holds(ne(prod(first), 1))
+    return TensorType(first if has_rank else None, dtype)

@@ -1,4 +1,4 @@
-"""Reading and writing elements by index."""
+"""Gathering and scattering elements by index, and selecting them by mask or by value."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from symshape.algebra import Cond, Dim, ShapeError, Var, any_of, eq
+from symshape.algebra import Cond, Dim, ShapeError, Truth, Var, any_of, eq, maximum, minimum, select
 from symshape.algebra.expressions.operators import where
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.nodes import is_on_dims
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Element, TensorType, is_small
-from symshape.ops.values.arithmetic import Unfollowed, compute, is_followed
-from symshape.ops.values.spans import require_in_range, spans_of, whole_span
+from symshape.ops.operands import require_shape, with_size
+from symshape.ops.values.arithmetic import Unfollowed, compute, convert, is_followed
+from symshape.ops.values.masks import count_unknown
+from symshape.ops.values.ranges import ramp, ranges_of, require_in_range, uniform, value_range
 
 _MAX_CASES = 16  # a symbolic index into a longer table gives no formula
 _REDUCTIONS = ("add", "mul", "min", "max")
@@ -25,7 +27,7 @@ def require_indices(op: Context, indices: TensorType, size: Dim) -> None:
     """Each index lies in `[-size, size)`."""
     if indices.dtype is not None and indices.dtype.kind not in "iu":
         raise ShapeError(f"indices must be integers, not {indices.dtype}")
-    span = whole_span(indices)
+    span = value_range(indices)
     require_in_range(op, span, indices.shape, size)
     if span is None:
         _require_something_to_index(op, size, indices.shape)
@@ -50,7 +52,7 @@ def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -
 def require_rows(op: Context, indices: TensorType, size: Dim) -> None:
     """As `require_indices`, where none may count from the end."""
     require_indices(op, indices, size)
-    if (span := whole_span(indices)) and not op.holds(span.low >= 0):
+    if (span := value_range(indices)) and not op.holds(span.low >= 0):
         op.require_unless_empty(span.low >= 0, indices.shape, "an index is negative")
 
 
@@ -171,7 +173,7 @@ def coordinates_shape(
     *points, width = coordinates.shape
     depth = batch_axes + op.constant(width)
     op.require(depth <= len(shape), f"{width} coordinates are too many for rank {len(shape)}")
-    spans = spans_of(coordinates) or ()
+    spans = ranges_of(coordinates) or ()
     if len(spans) == depth - batch_axes:
         for span, size in zip(spans, shape[batch_axes:], strict=False):
             require_in_range(op, span, points, size)
@@ -229,3 +231,80 @@ def one_hot(
     axis = op.axis(axis, indices.rank + 1)
     op.require(depth >= 1, "the depth must be positive")
     return TensorType([*indices.shape[:axis], depth, *indices.shape[axis:]], dtype)
+
+
+# Selection by mask or by value. Each size that the data decide is a named variable with bounds.
+
+
+def count_true(op: Context, mask: TensorType, hint: str = "nonzero") -> Dim:
+    """How many elements are not zero. One mask has one count, wherever it is used."""
+    if mask.values is not None:
+        return sum(select(_is_set(op, value), 1, 0) for value in mask.values)
+    if (fill := uniform(mask)) is not None:
+        return mask.size if fill else 0
+    return count_unknown(op, mask, hint)
+
+
+def _is_set(op: Context, element: Element) -> Truth:
+    flag: Truth = convert(op, element, np.dtype(bool))
+    return flag
+
+
+@rule
+def nonzero(op: Context, tensor: TensorType) -> TensorType:
+    """The coordinates of the elements that are not zero, one row for each axis."""
+    if tensor.dims is None:
+        return TensorType([*op.unknown_dims(1), op.fresh("nonzero")], "int64")
+    if tensor.rank and tensor.values and all(isinstance(v, int | float) for v in tensor.values):
+        return TensorType.of(np.array(np.nonzero(tensor.elements), "int64"))
+    if tensor.rank == 1 and uniform(tensor):  # This is how exporters write a range.
+        return TensorType([1, tensor.size], "int64", spans=ramp(0, 1, tensor.size))
+    return TensorType([tensor.rank, count_true(op, tensor)], "int64")
+
+
+@rule
+def compress(
+    op: Context, tensor: TensorType, mask: TensorType, axis: Dim | None = None
+) -> TensorType:
+    """Keep the slices along an axis, or else the elements, that a vector of flags selects.
+
+    Where the two differ in length, the rest of the longer one is dropped.
+    """
+    if axis is None:
+        tensor = TensorType([tensor.size], tensor.dtype)
+    index = op.axis(axis or 0, tensor.rank)
+    size = tensor.shape[index]
+    if mask.dims is None:
+        return with_size(tensor, index, op.fresh("selected", 0, size))
+    if mask.values is None and (fill := uniform(mask)) is not None:
+        return with_size(tensor, index, minimum(size, mask.size) if fill else 0)
+    if mask.values is None:
+        return with_size(tensor, index, count_unknown(op, mask, "selected", first=size))
+    kept = (select(_is_set(op, flag) & (size > i), 1, 0) for i, flag in enumerate(mask.values))
+    return with_size(tensor, index, sum(kept))
+
+
+@rule
+def unique(op: Context, tensor: TensorType, axis: Dim | None = None) -> TensorType:
+    """The distinct slices along an axis, or else the distinct elements."""
+    if axis is None and tensor.dims is None:
+        return TensorType([op.fresh("unique")], tensor.dtype)
+    if axis is None:
+        tensor = TensorType([tensor.size], tensor.dtype, tensor.values)
+    index = op.axis(axis or 0, tensor.rank)
+    size = tensor.shape[index]
+    known = tensor.values and all(isinstance(v, int | float) and v == v for v in tensor.values)
+    if tensor.rank == 1 and tensor.values and known:
+        return with_size(tensor, index, len(set(tensor.values)))
+    return with_size(tensor, index, op.fresh("unique", op.simplify(minimum(size, 1)), size))
+
+
+@rule
+def suppress_boxes(op: Context, boxes: TensorType, scores: TensorType, limit: Dim) -> TensorType:
+    """Non-maximum suppression: (batch, class, box) for up to `limit` boxes of each class."""
+    most = None
+    if scores.dims is not None:
+        batch, classes, count = op.ranked(scores, 3)
+        require_shape(op, boxes, [batch, count, 4], "the boxes")
+        most = op.simplify(batch * classes * minimum(count, maximum(limit, 0)))
+    return TensorType([op.fresh("boxes", 0, most), 3], "int64")

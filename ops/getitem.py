@@ -16,11 +16,10 @@ from symshape.engine.ir.rule_op import SCALAR
 from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
 from symshape.ops.conversions import as_integer, as_tensor, leaves
-from symshape.ops.gather import coordinates_shape, gather
+from symshape.ops.gather import coordinates_shape, count_true, gather
 from symshape.ops.reshape import with_shape
-from symshape.ops.selection import count_true
 from symshape.ops.slicing import normalise_slice, take_range
-from symshape.ops.values.spans import whole_span
+from symshape.ops.values.ranges import value_range
 
 # An integer or a bool is a tensor of rank 0, and a sequence is a tensor too.
 Entry: TypeAlias = TensorType | slice | EllipsisType | None
@@ -94,7 +93,7 @@ def require_within(op: Context, indices: TensorType, size: Dim, unless: Truth = 
     ends: Sequence[Dim] = ()
     if indices.values and _has_formula(indices.values):
         ends = list(dict.fromkeys(indices.values))
-    elif span := whole_span(indices):
+    elif span := value_range(indices):
         ends = [span.low, span.high]
     for end in ends:
         fits = (end >= -size) & (end < size)

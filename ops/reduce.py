@@ -17,7 +17,7 @@ from symshape.ops.values.arithmetic import Unfollowed, compute, is_followed
 from symshape.ops.values.floats import may_be_nan
 from symshape.ops.values.masks import count_unknown, is_mask
 from symshape.ops.values.overflow import integer_range, wrapped
-from symshape.ops.values.spans import whole_span
+from symshape.ops.values.ranges import value_range
 
 _SUMS = ("add", "add_in_double")
 _FOLDS = (*_SUMS, "mul", "mul_in_double", "min", "max", "and", "or")
@@ -65,7 +65,7 @@ def _extreme(op: Context, operator: str, tensor: TensorType, dtype: np.dtype) ->
         start = high if operator == "min" else low
         if any(op.holds(size <= 0) for size in tensor.shape):
             return start
-    span = whole_span(tensor)
+    span = value_range(tensor)
     if not span:
         return None
     end = span.low if operator == "min" else span.high

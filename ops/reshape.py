@@ -23,7 +23,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.ops.values.masks import same_elements
-from symshape.ops.values.spans import moved, reshaped
+from symshape.ops.values.ranges import moved, reshaped
 
 
 def with_shape(tensor: TensorType, shape: Sequence[Dim]) -> TensorType:

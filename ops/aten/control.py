@@ -15,6 +15,7 @@ from symshape.ops.aten.indexing import slice_
 from symshape.ops.aten.products import scaled_dot_product_attention
 from symshape.ops.control import loop
 from symshape.ops.control.branch import conditional, truth_of
+from symshape.ops.control.loop_summary import Trip
 
 HIGHER_ORDER = "higher_order"
 
@@ -38,9 +39,9 @@ def while_loop(
     def proceeds(inside: Context, current: Sequence[Value]) -> Truth:
         return truth_of(inside, test(inside, *current, *shared)[0])
 
-    def trip(inside: Context, index: Dim, current: list[Value]) -> loop.Trip:
+    def trip(inside: Context, index: Dim, current: list[Value]) -> Trip:
         following = body(inside, *current, *shared)
-        return loop.Trip(proceeds(inside, following), following)
+        return Trip(proceeds(inside, following), following)
 
     return loop.loop(op, trip, state, proceed=proceeds(op, state))
 

@@ -11,9 +11,8 @@ from symshape.engine.ir.types import TensorType
 from symshape.ops import images, window
 from symshape.ops.aten.decoding import Ints, adapter, batched, each_rank, per_axis, with_indices
 from symshape.ops.broadcast import require_sizes
-from symshape.ops.images import image_to_columns
-from symshape.ops.pad import pad
-from symshape.ops.resize import rescale, resize
+from symshape.ops.images import image_to_columns, rescale, resize
+from symshape.ops.slicing import pad
 
 
 def _windows(

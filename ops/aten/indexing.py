@@ -9,7 +9,7 @@ from symshape.algebra import Dim, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Unknown
 from symshape.ops import gather as rules
-from symshape.ops import selection
+from symshape.ops import gather as selection
 from symshape.ops.aten.decoding import adapter, as_vector
 from symshape.ops.aten.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from symshape.ops.broadcast import broadcast_shapes, repeat, require_broadcasts_to, require_sizes
@@ -20,7 +20,7 @@ from symshape.ops.operands import require_shape, with_size
 from symshape.ops.reshape import flatten
 from symshape.ops.signal import frames
 from symshape.ops.slicing import slice_axes, take_range
-from symshape.ops.values.spans import require_in_range, whole_span
+from symshape.ops.values.ranges import require_in_range, value_range
 
 # Slices
 
@@ -106,7 +106,7 @@ def require_positions(
     No index is read if one of the `others` is 0.
     """
     if index.dims is not None:
-        span = whole_span(index)
+        span = value_range(index)
         fits = (span.low >= 0) & (span.high < size) if span else size >= 1
         if not op.holds(fits):
             message = f"an index must be at least 0, and below the size {size}"
@@ -135,7 +135,7 @@ def fill_slices(op: Context, x: TensorType, dim: int, index: TensorType) -> Tens
     with suppress(Unknown):
         shape = as_vector(x).shape
         size = shape[op.axis(dim, len(shape))]
-        require_in_range(op, whole_span(index), [*index.shape, *shape], size)
+        require_in_range(op, value_range(index), [*index.shape, *shape], size)
     return x.like()
 
 
@@ -200,7 +200,7 @@ def take_along_dim(op: Context, x: TensorType, index: TensorType, dim: int | Non
 @adapter("one_hot")
 def one_hot(op: Context, x: TensorType, classes: Dim) -> TensorType:
     if classes == -1:
-        span = whole_span(x)
+        span = value_range(x)
         op.require(x.size >= 1, "the number of classes cannot be told from no element")
         classes = span.high + 1 if span else op.fresh("classes", 1)
     require_positions(op, x, classes)
@@ -258,7 +258,7 @@ def unique(
 def bincount(op: Context, x: TensorType, weights: TensorType | None, least: Dim) -> TensorType:
     op.ranked(x, 1)
     require_sizes(op, [least])
-    if span := whole_span(x):
+    if span := value_range(x):
         op.require_unless_empty(span.low >= 0, x.shape, "only numbers from 0 on can be counted")
     size = op.fresh("bins")
     op.require(size >= least, kind="bound")

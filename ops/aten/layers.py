@@ -11,10 +11,9 @@ from symshape.ops.aten.decoding import Tensors, Weight, adapter
 from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all, to_float
 from symshape.ops.aten.indexing import require_positions
 from symshape.ops.aten.pointwise import combine
-from symshape.ops.attention import attention, split_heads
-from symshape.ops.normalisation import channel_norm, layer_norm
+from symshape.ops.layers import attention, channel_norm, layer_norm, split_heads
 from symshape.ops.operands import divided, require_shape, with_size
-from symshape.ops.values.spans import whole_span
+from symshape.ops.values.ranges import value_range
 
 _NO_REDUCTION = 0
 
@@ -205,7 +204,7 @@ def class_loss(
     )
     if x.rank > 1:
         op.same_shape([target.shape, x.shape if probabilities else samples])
-    if not probabilities and x.rank and (span := whole_span(target)):
+    if not probabilities and x.rank and (span := value_range(target)):
         classes = x.shape[min(x.rank - 1, 1)]
         for label in (span.low, span.high):
             fits = ((label >= 0) & (label < classes)) | eq(label, ignore_index)

@@ -11,10 +11,9 @@ from symshape.ops import matmul as rules
 from symshape.ops.aten.decoding import Tensors, adapter, chosen
 from symshape.ops.aten.dtypes import at_least_single, promote_all, to_long
 from symshape.ops.aten.pointwise import combine
-from symshape.ops.attention import attention
 from symshape.ops.broadcast import broadcast_shapes
-from symshape.ops.einsum import einsum
-from symshape.ops.matmul import matmul
+from symshape.ops.layers import attention
+from symshape.ops.matmul import einsum, matmul
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
 from symshape.ops.reduce import reduce
 from symshape.ops.reshape import unsqueeze

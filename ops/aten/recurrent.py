@@ -9,8 +9,8 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.aten.decoding import Tensors, Weight, adapter
 from symshape.ops.aten.dtypes import FLOAT32
+from symshape.ops.layers import recurrent
 from symshape.ops.operands import require_shape, with_size
-from symshape.ops.rnn import recurrent
 
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}  # in the order of cuDNN's modes
 _WORKSPACE = TensorType(None, "uint8")  # what a library keeps for the backward pass

@@ -30,12 +30,13 @@ from symshape.algebra.expressions.nodes import size_of
 from symshape.algebra.expressions.operators import as_truth, where
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.nodes import ConditionalType, Op, is_on_dims, is_on_inputs
+from symshape.engine.ir.registry import rule
 from symshape.engine.ir.scope import is_long
-from symshape.engine.ir.subgraphs import MalformedError
+from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph
 from symshape.engine.ir.types import Element, TensorType, Unknown, Value
 from symshape.ops.control.sequences import (
+    ItemRun,
     OptionalType,
-    Run,
     SequenceType,
     is_opaque,
     role_of,
@@ -84,6 +85,21 @@ def conditional(
     if any(isinstance(output, ConditionalType) and output.dims is None for output in outputs):
         op.note("unknown", f"the rank depends on {condition}; resolved at update")
     return outputs
+
+
+@rule
+def branch(
+    op: Context,
+    condition: Value,
+    outer: Sequence[Value],
+    then: Subgraph,
+    otherwise: Subgraph,
+    captured: Sequence[str],
+) -> list[Value]:
+    """The outputs of one of two subgraphs. `outer` holds the values that `captured` names."""
+    around = dict(zip(captured, outer, strict=True))
+    taken = truth_of(op, condition)
+    return conditional(op, taken, Closure(then, around), Closure(otherwise, around))
 
 
 def _either(
@@ -254,8 +270,8 @@ class _Merger:
     def _sequence(self, a: SequenceType, b: SequenceType) -> SequenceType:
         """The runs of both, where those of the branch not taken are empty."""
         runs = [
-            *(Run(self._scalar(run.length, 0), *run[1:]) for run in a.runs),
-            *(Run(self._scalar(0, run.length), *run[1:]) for run in b.runs),
+            *(ItemRun(self._scalar(run.length, 0), *run[1:]) for run in a.runs),
+            *(ItemRun(self._scalar(0, run.length), *run[1:]) for run in b.runs),
         ]
         return a if a == b else sequence_of(self._op, runs, b.dtype if a.dtype is None else a.dtype)
 

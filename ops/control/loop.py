@@ -12,15 +12,16 @@ from symshape.algebra import (
     ShapeError,
     Truth,
     all_of,
+    eq,
     variables_of,
 )
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.nodes import is_on_inputs
-from symshape.engine.ir.subgraphs import MalformedError
+from symshape.engine.ir.registry import rule
+from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.concat import stack
-from symshape.ops.control.loop_summary import MAX_UNROLLED, LoopBody, Summary
-from symshape.ops.control.loop_summary import Trip as Trip
+from symshape.ops.control.loop_summary import MAX_UNROLLED, LoopBody, LoopSummary, Trip
 
 MAX_PASSES = 2048  # over the bodies of a loop and of all loops inside it; about a second
 MAX_DEPTH = 6  # of loops inside each other; each level takes a few passes over the next
@@ -41,7 +42,7 @@ def loop(
     `body(op, index, state)` runs at most `trips` times, and not at all unless `proceed` holds.
     """
     with _metered(body) as run:
-        summary = Summary.of(op, run, list(state), trips, proceed)
+        summary = LoopSummary.of(op, run, list(state), trips, proceed)
         outputs = summary.outputs()
         unrolled = _unroll(op, run, list(state), trips, proceed) if summary.is_lossy else None
         if unrolled is None:
@@ -67,6 +68,30 @@ def scan(
         return Trip(True, outputs[: len(state)], outputs[len(state) :])
 
     return loop(op, step, state, length)
+
+
+@rule("loop")
+def subgraph_loop(
+    op: Context,
+    trips: Value,
+    state: Sequence[Value],
+    outer: Sequence[Value],
+    body: Subgraph,
+    captured: Sequence[str],
+) -> list[Value]:
+    """The state after some trips through a subgraph, then its other results stacked."""
+    closure = Closure(body, dict(zip(captured, outer, strict=True)))
+    if len(body.outputs) < len(state):
+        raise ShapeError(f"the body gives {len(body.outputs)} values for a state of {len(state)}")
+    if isinstance(trips, TensorType):
+        op.require(eq(trips.size, 1), "a number of trips has one element")
+        (trips,) = op.ints(trips)
+
+    def trip(inside: Context, index: Dim, current: list[Value]) -> Trip:
+        results = closure(inside, index, *current)
+        return Trip(True, results[: len(state)], results[len(state) :])
+
+    return loop(op, trip, state, trips)
 
 
 @contextmanager

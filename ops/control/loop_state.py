@@ -8,13 +8,20 @@ from symshape.algebra import Dim, Expr, Int, Real, eq, parts_of, select, substit
 from symshape.algebra.expressions.reals import float32, real
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.types import Element, TensorType, Value
-from symshape.ops.control.sequences import UNFOLLOWED, Run, SequenceType, blend, is_opaque, role_of
+from symshape.ops.control.sequences import (
+    UNFOLLOWED,
+    ItemRun,
+    SequenceType,
+    blend,
+    is_opaque,
+    role_of,
+)
 from symshape.ops.values.rounding import round_to_int
 
 _DOUBLE_INTEGERS = 2**53  # up to here, a double holds every integer
 
 
-class Pattern:
+class LoopState:
     """A loop's state with a variable, a *hole*, for each integer that changes from trip to trip.
 
     It only ever grows more general, and has finitely many parts, so widening ends.
@@ -26,7 +33,7 @@ class Pattern:
         self.updates: dict[Dim, Dim] = {}  # and on the next one
         self.forgotten: list[Value] = []  # formulas that changed, but got no hole
         # For the length of a sequence that each trip adds one item to: the item, and whether last.
-        self.added: dict[Dim, tuple[Run, bool]] = {}
+        self.added: dict[Dim, tuple[ItemRun, bool]] = {}
         self._trial: Context = op
         self._changed = False
 
@@ -146,7 +153,7 @@ class Pattern:
     def _varies(self, formula: Element) -> bool:
         return not self._op.made.isdisjoint(variables_of(formula))
 
-    def _invariant(self, run: Run) -> Run:
+    def _invariant(self, run: ItemRun) -> ItemRun:
         """Without what differs from trip to trip."""
 
         def kept(size: Dim | None) -> Dim | None:
@@ -155,7 +162,7 @@ class Pattern:
             return None if role_of([size]) == "data" else UNFOLLOWED
 
         values = None if any(map(self._varies, run.values or ())) else run.values
-        return Run(run.length, run.dims and tuple(map(kept, run.dims)), values)
+        return ItemRun(run.length, run.dims and tuple(map(kept, run.dims)), values)
 
     def sources(self, formulas: Iterable[Element]) -> set[Expr]:
         """The variables that these formulas depend on, also through earlier trips."""

@@ -30,11 +30,16 @@ from symshape.algebra import (
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import Element, TensorType, Value, map_formulas, variables_in
-from symshape.ops.control.loop_state import Pattern
-from symshape.ops.control.sequences import POSITION, UNFOLLOWED, Run, SequenceType, role_of
-from symshape.ops.control.series import sum_below
-from symshape.ops.values.counters import counters_stay_small
-from symshape.ops.values.overflow import wrapped
+from symshape.ops.control.loop_state import LoopState
+from symshape.ops.control.sequences import (
+    POSITION,
+    UNFOLLOWED,
+    ItemRun,
+    SequenceType,
+    role_of,
+    sum_below,
+)
+from symshape.ops.values.overflow import counters_stay_small, wrapped
 
 MAX_UNROLLED = 256  # trips that are followed one by one where no formula covers them all
 MAX_WIDENINGS = 12  # after that many trials, the state keeps nothing but its dtypes
@@ -59,7 +64,7 @@ def is_endless(trips: Dim | None) -> bool:
     return trips is None or (isinstance(trips, int) and trips >= _ENDLESS)
 
 
-class Summary:
+class LoopSummary:
     """The body, run on a state that stands for that of any trip.
 
     Variables made on the way are *local*: they differ from trip to trip, so none of them reaches
@@ -69,7 +74,7 @@ class Summary:
     @classmethod
     def of(
         cls, op: Context, body: LoopBody, state: list[Value], trips: Dim | None, proceed: Truth
-    ) -> Summary:
+    ) -> LoopSummary:
         """First with counters that are taken to fit their dtypes, if that can then be checked."""
         summary = cls(op, body, state, trips, proceed, limits_counters=True)
         if not summary._assume_limits():
@@ -96,7 +101,7 @@ class Summary:
         self._inside = op.scratch()
         self._local = self._inside.made
         self._index = self._inside.fresh("trip", role="unknown")
-        self._pattern = Pattern(self._inside, state)
+        self._pattern = LoopState(self._inside, state)
         self._lost: list[Element] = []  # what decides the results that have no formula
         self._overflows = False  # if so, no formula of the body holds on every trip
         self._failure = ""  # why the body cannot run, if it cannot
@@ -336,13 +341,13 @@ class Summary:
             self._lost.append(None)
         return SequenceType((*kept, grown), value.dtype)
 
-    def _by_position(self, shared: Run, item: Run, trip: Dim) -> Run:
+    def _by_position(self, shared: ItemRun, item: ItemRun, trip: Dim) -> ItemRun:
         if shared.dims is None or item.dims is None:
             return shared
         sizes = [self._on_trip(size, trip) for size in item.dims]
         dims = tuple([a if b is None else b for a, b in zip(shared.dims, sizes, strict=True)])
         values = item.values and tuple([self._on_trip(value, trip) for value in item.values])
-        return Run(shared.length, dims, None if None in (values or ()) else values)
+        return ItemRun(shared.length, dims, None if None in (values or ()) else values)
 
     def _final(self, hole: Dim) -> Dim:
         start, update = self._pattern.starts[hole], self._pattern.updates[hole]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, combinations, islice
 from typing import NamedTuple, Self, TypeGuard
 
 from attrs import evolve, frozen
@@ -11,6 +11,7 @@ from attrs import evolve, frozen
 from symshape.algebra import (
     Dim,
     Expr,
+    Int,
     Role,
     ShapeError,
     Truth,
@@ -18,7 +19,9 @@ from symshape.algebra import (
     clamp,
     eq,
     implies,
+    maximum,
     minimum,
+    parts_of,
     select,
     substitute,
     variables_of,
@@ -35,8 +38,7 @@ from symshape.engine.ir.types import (
     shape_text,
 )
 from symshape.ops.concat import concat, split, stack
-from symshape.ops.control.series import sum_below
-from symshape.ops.values.spans import whole_span
+from symshape.ops.values.ranges import value_range
 
 MAX_RUNS = 1024  # past this, a sequence keeps only what all its items share
 MAX_CHOICES = 16  # an item that may come from more runs has only what they share
@@ -47,7 +49,7 @@ POSITION = Var("position", "unknown")
 UNFOLLOWED = Var("unfollowed", "unknown")
 
 
-class Run(NamedTuple):
+class ItemRun(NamedTuple):
     """Items in a row that have one formula. A size is None where the data may decide it."""
 
     length: Dim
@@ -55,7 +57,7 @@ class Run(NamedTuple):
     values: tuple[Element, ...] | None = None
 
     @classmethod
-    def of(cls, tensor: TensorType) -> Run:
+    def of(cls, tensor: TensorType) -> ItemRun:
         return cls(1, tensor.dims, tensor.values)
 
     @property
@@ -63,7 +65,7 @@ class Run(NamedTuple):
         """Whether the formulas that it has are the same for all its items."""
         return not any(map(_varies, (*(self.dims or ()), *(self.values or ()))))
 
-    def at(self, position: Dim) -> Run:
+    def at(self, position: Dim) -> ItemRun:
         """With this in its formulas for `POSITION`."""
         if self.is_uniform:
             return self
@@ -71,7 +73,7 @@ class Run(NamedTuple):
             part and tuple([substitute(formula, {POSITION: position}) for formula in part])
             for part in (self.dims, self.values)
         )
-        return Run(self.length, dims, values)
+        return ItemRun(self.length, dims, values)
 
 
 def _varies(formula: Element) -> bool:
@@ -82,7 +84,7 @@ def _varies(formula: Element) -> bool:
 class SequenceType(Composite):
     """What is known about a sequence of tensors."""
 
-    runs: tuple[Run, ...]
+    runs: tuple[ItemRun, ...]
     dtype: DType | None
 
     @property
@@ -96,7 +98,7 @@ class SequenceType(Composite):
         return dims and tuple([size if _is_known(size) else None for size in dims])
 
     def map(self, function: Callable[[Value], Value]) -> Self:
-        return evolve(self, runs=tuple([Run(*function(tuple(run))) for run in self.runs]))
+        return evolve(self, runs=tuple([ItemRun(*function(tuple(run))) for run in self.runs]))
 
     def __repr__(self) -> str:
         runs = ", ".join(f"({run.length}) * {shape_text(run.dims)}" for run in self.runs)
@@ -114,20 +116,20 @@ class OptionalType(Composite):
         return evolve(self, present=function(self.present), value=function(self.value))
 
 
-def sequence_of(op: Context, runs: Iterable[Run], dtype: DType | None) -> SequenceType:
+def sequence_of(op: Context, runs: Iterable[ItemRun], dtype: DType | None) -> SequenceType:
     """A sequence without empty runs, and with neighbours that are alike as one."""
-    kept: list[Run] = []
+    kept: list[ItemRun] = []
     for run in runs:
         length = op.simplify(run.length)
         if length == 0:
             continue
         if kept and kept[-1][1:] == run[1:] and run.is_uniform:
             length = op.simplify(length + kept.pop().length)
-        kept.append(Run(length, *run[1:]))
+        kept.append(ItemRun(length, *run[1:]))
     return SequenceType(tuple(kept) if len(kept) <= MAX_RUNS else (blend(op, kept),), dtype)
 
 
-def blend(op: Context, runs: Sequence[Run]) -> Run:
+def blend(op: Context, runs: Sequence[ItemRun]) -> ItemRun:
     """One run for all of these, with what they share."""
 
     def shared(sizes: Sequence[Dim | None]) -> Dim | None:
@@ -142,14 +144,14 @@ def blend(op: Context, runs: Sequence[Run]) -> Run:
     length = sum(run.length for run in runs)
     shapes = {run.dims: None for run in runs if run.dims is not None}
     if len({*map(len, shapes)}) != 1 or any(run.dims is None for run in runs):
-        return Run(length, None)
+        return ItemRun(length, None)
     is_one_item = len({run[1:] for run in runs}) == 1 and runs[0].is_uniform
     dims = tuple(map(shared, zip(*shapes, strict=True)))
-    return Run(length, dims, runs[0].values if is_one_item else None)
+    return ItemRun(length, dims, runs[0].values if is_one_item else None)
 
 
 def construct(op: Context, tensors: Sequence[TensorType]) -> SequenceType:
-    return sequence_of(op, map(Run.of, tensors), op.same_dtype(tensors))
+    return sequence_of(op, map(ItemRun.of, tensors), op.same_dtype(tensors))
 
 
 def item_at(op: Context, sequence: SequenceType, index: Dim) -> TensorType:
@@ -178,7 +180,7 @@ def _is_known(size: Dim | None) -> TypeGuard[Dim]:
     return size is not None and not _varies(size)
 
 
-def _chosen(op: Context, choices: Sequence[tuple[Truth, Run]], axis: int) -> Dim:
+def _chosen(op: Context, choices: Sequence[tuple[Truth, ItemRun]], axis: int) -> Dim:
     """One size of the first run whose condition holds, or else of the last."""
     sizes = [run.dims[axis] if run.dims else None for _, run in choices]
     known = [size for size in sizes if _is_known(size)]
@@ -203,9 +205,9 @@ def insert(
     """With one more item: before the one at `index`, or at the end."""
     dtype = op.same_dtype([tensor, TensorType(None, sequence.dtype)])
     if index is None:
-        return sequence_of(op, [*sequence.runs, Run.of(tensor)], dtype)
+        return sequence_of(op, [*sequence.runs, ItemRun.of(tensor)], dtype)
     before, after = _cut(sequence, _position(op, index, sequence.length, sequence.length))
-    return sequence_of(op, [*before, Run.of(tensor), *after], dtype)
+    return sequence_of(op, [*before, ItemRun.of(tensor), *after], dtype)
 
 
 def erase(op: Context, sequence: SequenceType, index: Dim = -1) -> SequenceType:
@@ -222,7 +224,7 @@ def _position(op: Context, index: Dim, length: Dim, last: Dim) -> Dim:
     return position
 
 
-def _cut(sequence: SequenceType, position: Dim) -> tuple[list[Run], list[Run]]:
+def _cut(sequence: SequenceType, position: Dim) -> tuple[list[ItemRun], list[ItemRun]]:
     before, after = [], []
     for run in sequence.runs:
         taken = clamp(position, 0, run.length)
@@ -239,31 +241,31 @@ def chunks(op: Context, tensor: TensorType, size: Dim, axis: int) -> SequenceTyp
     head, total, tail = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
     rest = op.simplify(total % size)
     whole = _part(tensor, axis, total // size, size)
-    return sequence_of(op, [whole, Run(minimum(rest, 1), (*head, rest, *tail))], tensor.dtype)
+    return sequence_of(op, [whole, ItemRun(minimum(rest, 1), (*head, rest, *tail))], tensor.dtype)
 
 
 def parts(op: Context, tensor: TensorType, sizes: TensorType, axis: int) -> SequenceType:
     """Cut one axis into parts whose sizes a vector holds."""
     axis = op.axis(axis, tensor.rank)
-    (count,), span = sizes.shape, whole_span(sizes)
+    (count,), span = sizes.shape, value_range(sizes)
     if sizes.values is None and span is not None and op.holds(eq(span.low, span.high)):
         op.require(eq(count * span.low, tensor.shape[axis]), "the parts must add up to the axis")
         return sequence_of(op, [_part(tensor, axis, count, span.low)], tensor.dtype)
     if (known := op.values(sizes)) is not None:
-        return sequence_of(op, map(Run.of, split(op, tensor, known, axis)), tensor.dtype)
+        return sequence_of(op, map(ItemRun.of, split(op, tensor, known, axis)), tensor.dtype)
     dims = tuple([None if i == axis else size for i, size in enumerate(tensor.shape)])
-    return sequence_of(op, [Run(count, dims)], tensor.dtype)
+    return sequence_of(op, [ItemRun(count, dims)], tensor.dtype)
 
 
-def _part(tensor: TensorType, axis: int, count: Dim, size: Dim) -> Run:
+def _part(tensor: TensorType, axis: int, count: Dim, size: Dim) -> ItemRun:
     """The first `count` parts of one size."""
     dims = (*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
-    return Run(count, dims, _single_elements(tensor) if dims == (1,) else None)
+    return ItemRun(count, dims, _single_elements(tensor) if dims == (1,) else None)
 
 
 def _single_elements(vector: TensorType) -> tuple[Element] | None:
     """A vector's element at `POSITION`, if it holds one value throughout or is a ramp."""
-    span = whole_span(vector)
+    span = value_range(vector)
     if span is not None and span.low == span.high:
         return (span.low,)
     if span is None or span.step is None:
@@ -276,9 +278,9 @@ def unstack(op: Context, tensor: TensorType, axis: int) -> SequenceType:
     shape = list(tensor.shape)
     length = shape.pop(op.axis(axis, tensor.rank))
     if tensor.values is not None and not shape:
-        return sequence_of(op, [Run(1, (), (value,)) for value in tensor.values], tensor.dtype)
+        return sequence_of(op, [ItemRun(1, (), (value,)) for value in tensor.values], tensor.dtype)
     values = None if shape else _single_elements(tensor)
-    return sequence_of(op, [Run(length, tuple(shape), values)], tensor.dtype)
+    return sequence_of(op, [ItemRun(length, tuple(shape), values)], tensor.dtype)
 
 
 def join(op: Context, sequence: SequenceType, axis: int, new_axis: bool = False) -> TensorType:
@@ -296,12 +298,12 @@ def join(op: Context, sequence: SequenceType, axis: int, new_axis: bool = False)
     axis = op.axis(axis, len(shapes[0]) + new_axis)
     for shape in shapes if new_axis else ():
         shape.insert(axis, 1)
-    runs = tuple(Run(run.length, tuple(shape)) for run, shape in zip(runs, shapes, strict=True))
+    runs = tuple(ItemRun(run.length, tuple(shape)) for run, shape in zip(runs, shapes, strict=True))
     sizes = [(_total if i == axis else _common)(op, runs, i) for i in range(len(shapes[0]))]
     return TensorType(sizes, sequence.dtype)
 
 
-def _known_items(runs: Sequence[Run], dtype: DType | None) -> list[TensorType] | None:
+def _known_items(runs: Sequence[ItemRun], dtype: DType | None) -> list[TensorType] | None:
     """Each item, if they are few and their elements are known."""
     items: list[TensorType] = []
     for run in runs:
@@ -314,7 +316,7 @@ def _known_items(runs: Sequence[Run], dtype: DType | None) -> list[TensorType] |
     return items
 
 
-def _total(op: Context, runs: Sequence[Run], axis: int) -> Dim:
+def _total(op: Context, runs: Sequence[ItemRun], axis: int) -> Dim:
     total: Dim = 0
     lost: list[Dim | None] = []
     for run in runs:
@@ -335,7 +337,7 @@ def _total(op: Context, runs: Sequence[Run], axis: int) -> Dim:
     return total + _some_size(op, lost) if lost else total
 
 
-def _common(op: Context, runs: Sequence[Run], axis: int) -> Dim:
+def _common(op: Context, runs: Sequence[ItemRun], axis: int) -> Dim:
     ends = [end for run in runs for end in (run.at(0), run.at(run.length - 1))]
     sizes = dict.fromkeys((end.length, end.dims[axis] if end.dims else None) for end in ends)
     known = [(length, size) for length, size in sizes if _is_known(size)]
@@ -367,3 +369,61 @@ def role_of(formulas: Iterable[Element]) -> Role:
         if formula is None or any(variable.role == "data" for variable in variables_of(formula)):
             return "data"
     return "unknown"
+
+
+# Sums over items or trips, such as that of the lengths of the chunks `x[4*i : 4*i + 4]`
+
+
+MAX_GUESSES = 12  # each costs a proof; a slice's length gives about six
+MAX_TERMS = 16  # a sum of so few is short enough to write out
+
+
+def sum_below(op: Context, term: Dim, index: Dim, count: Dim, given: Truth = True) -> Dim | None:
+    """The sum of `term` for `index` from 0 to `count - 1`, or None if no formula is found.
+
+    `count` is not negative, and `given` holds of each term. A guess at the sum is proven by
+    induction.
+    """
+
+    def at(formula: Dim, position: Dim) -> Dim:
+        moved: Dim = substitute(formula, {index: position})
+        return moved
+
+    inside = op.scratch((index >= 0) & (index < count) & given)
+    term = inside.simplify(term)
+    first, step = at(term, 0), at(term, 1) - at(term, 0)
+    if term == first + step * index:
+        return first * count + step * (count * (count - 1) // 2)
+    for guess in islice(_clamped_ramps(term, index), MAX_GUESSES):
+        growth = inside.simplify(at(guess, index + 1)) - inside.simplify(guess)
+        if inside.holds(eq(growth, term)) and op.holds(eq(at(guess, 0), 0)):
+            total: Dim = op.simplify(at(guess, count))
+            return total
+    usual: Dim = op.scratch((index >= 0) & (index < count - 1)).simplify(term)
+    if index not in variables_of(usual) and op.holds(count >= 1):  # Only the last term differs.
+        return (count - 1) * usual + at(term, count - 1)
+    if isinstance(count, int) and count <= MAX_TERMS:
+        return sum(at(term, position) for position in range(count))
+    return None
+
+
+def _clamped_ramps(term: Dim, index: Dim) -> Iterator[Dim]:
+    """Sums that grow by one stride a trip until they reach a total, as those of chunks do.
+
+    Both show in the bounds that the term's `min` and `max` compare: `total - stride*index`.
+    """
+    seen: set[Dim] = set()
+    for part in parts_of([term]):
+        if not isinstance(part, Int) or part.op not in ("min", "max"):
+            continue
+        for a, b in combinations(part.args, 2):
+            for margin in (a - b, b - a):
+                start = substitute(margin, {index: 0})
+                stride = start - substitute(margin, {index: 1})
+                if stride == 0 or margin != start - stride * index:
+                    continue
+                for total in (start, start + stride):
+                    guess = minimum(stride * index, maximum(total, 0))
+                    if guess not in seen and (stride >= 1) is not False:
+                        seen.add(guess)
+                        yield guess

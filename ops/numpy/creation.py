@@ -13,8 +13,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import creation
 from symshape.ops.broadcast import broadcast_shapes, broadcast_together, open_grid, pad_with_ones
-from symshape.ops.conversions import as_tensor
-from symshape.ops.dtypes import promote
+from symshape.ops.conversions import as_tensor, promote
 from symshape.ops.elementwise import cast
 from symshape.ops.numpy.decoding import (
     Array,

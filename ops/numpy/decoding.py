@@ -17,8 +17,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.subgraphs import signature_of
 from symshape.engine.ir.types import DType, TensorType
-from symshape.ops.conversions import as_integer, as_tensor
-from symshape.ops.dtypes import is_weak, promote, weak_scalar
+from symshape.ops.conversions import as_integer, as_tensor, is_weak, promote, weak_scalar
 from symshape.ops.elementwise import cast
 from symshape.ops.reshape import with_shape
 from symshape.ops.slicing import take_range

@@ -9,7 +9,7 @@ from symshape.algebra.expressions.operators import as_truth
 from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops import selection
+from symshape.ops import gather as selection
 from symshape.ops.broadcast import (
     broadcast_shapes,
     open_grid,
@@ -18,8 +18,7 @@ from symshape.ops.broadcast import (
     require_sizes,
 )
 from symshape.ops.concat import concat
-from symshape.ops.conversions import as_tensor, leaves
-from symshape.ops.dtypes import promote
+from symshape.ops.conversions import as_tensor, leaves, promote
 from symshape.ops.linalg import embed_diagonal, lower_triangle
 from symshape.ops.numpy.decoding import (
     Array,
@@ -38,7 +37,7 @@ from symshape.ops.numpy.decoding import (
 )
 from symshape.ops.operands import with_size
 from symshape.ops.reshape import move_axes, with_shape
-from symshape.ops.values.spans import whole_span
+from symshape.ops.values.ranges import value_range
 
 # Assembling
 
@@ -72,7 +71,7 @@ def insert(
     if obj.dtype is None or obj.dtype.kind not in "iu":
         raise TypeError("on symbolic tensors, numpy.insert takes integer positions")
     count = prod(op.ranked(obj, 0, 1))
-    if span := whole_span(obj):
+    if span := value_range(obj):
         fits = (span.low >= -size) & (span.high <= size)
         op.require_unless_empty(fits, obj.shape, f"a position is outside an axis of size {size}")
     values = TensorType(pad_with_ones(op, values.shape, arr.rank), values.dtype)
@@ -141,7 +140,7 @@ def choose(
 ) -> TensorType:
     """Whether Python's scalars among the choices are weak differs between NumPy's versions."""
     shape = broadcast_shapes(op, a.shape, *(choice.shape for choice in choices))
-    if mode == "raise" and (span := whole_span(a)):
+    if mode == "raise" and (span := value_range(a)):
         fits = (span.low >= 0) & (span.high < len(choices))
         op.require_unless_empty(fits, shape, f"there are only {len(choices)} choices")
     dtype = promote(choices)
@@ -180,7 +179,7 @@ def putmask(op: Context, a: Array, /, mask: Array, values: Array) -> TensorType:
 @adapter(tags=(WRITES,))
 def put(op: Context, a: Array, ind: Array, v: Array, mode: str = "raise") -> TensorType:
     op.require_unless_empty(a.size >= 1, ind.shape, "an empty array has nowhere to put a value")
-    if mode == "raise" and (span := whole_span(ind)):
+    if mode == "raise" and (span := value_range(ind)):
         fits = (span.low >= -a.size) & (span.high < a.size)
         op.require_unless_empty(fits, [*ind.shape, *v.shape], "an index is out of range")
     return a.like()
@@ -241,7 +240,7 @@ def unravel_index(
     op: Context, indices: Array, shape: Integers, order: str = "C"
 ) -> list[TensorType]:
     require_sizes(op, shape)
-    span = whole_span(indices)
+    span = value_range(indices)
     fits = (span.low >= 0) & (span.high < prod(shape)) if span else prod(shape) >= 1
     op.require_unless_empty(fits, indices.shape, "an index is outside the shape")
     return [indices.like(np.intp)] * len(shape)

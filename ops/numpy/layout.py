@@ -10,8 +10,8 @@ from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import broadcast, linalg
-from symshape.ops import pad as padding
 from symshape.ops import reshape as reshaping
+from symshape.ops import slicing as padding
 from symshape.ops.conversions import as_integer, as_tensor
 from symshape.ops.elementwise import cast
 from symshape.ops.numpy.decoding import (

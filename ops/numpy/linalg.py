@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from symshape.engine.handles.numpy_dispatch import RECORD, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.dtypes import weak_scalar
+from symshape.ops.conversions import weak_scalar
 from symshape.ops.linalg import on_matrices
 from symshape.ops.numpy import layout
 from symshape.ops.numpy.decoding import (

@@ -12,8 +12,7 @@ from symshape.engine.handles.numpy_dispatch import TUPLE
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import broadcast_shapes, require_sizes
-from symshape.ops.conversions import as_integer, as_tensor
-from symshape.ops.dtypes import promote
+from symshape.ops.conversions import as_integer, as_tensor, promote
 from symshape.ops.linalg import on_matrices
 from symshape.ops.numpy.decoding import (
     Array,

@@ -13,9 +13,9 @@ from numpy.typing import DTypeLike
 from symshape.algebra import ShapeError, maximum, minimum, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops import einsum as summation
 from symshape.ops import matmul as products
-from symshape.ops.dtypes import promote
+from symshape.ops import matmul as summation
+from symshape.ops.conversions import promote
 from symshape.ops.numpy.decoding import (
     Array,
     Integer,

@@ -32,7 +32,7 @@ from symshape.ops.numpy.decoding import (
 from symshape.ops.numpy.ufuncs import OPERATORS, isclose
 from symshape.ops.operands import require_broadcastable, with_size
 from symshape.ops.reduce import along_axis, reduce
-from symshape.ops.values.spans import whole_span
+from symshape.ops.values.ranges import value_range
 from symshape.symbols import Opaque
 
 _ON_UFUNCS = {
@@ -287,7 +287,7 @@ def reduceat(
     dtype: DTypeLike | None = None,
 ) -> TensorType:
     index, (count,) = op.axis(axis, array.rank), op.ranked(indices, 1)
-    size, span = array.shape[index], whole_span(indices)
+    size, span = array.shape[index], value_range(indices)
     fits = (span.low >= 0) & (span.high < size) if span else size >= 1
     op.require_unless_empty(fits, [count], f"an index is outside an axis of size {size}")
     result = probe(ufunc.reduce, array, dtype=dtype)

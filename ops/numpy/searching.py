@@ -8,7 +8,7 @@ from symshape.algebra import Dim, ShapeError, any_of, eq, select
 from symshape.engine.handles.numpy_dispatch import COUNTS, RECORD, TUPLE, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops import selection
+from symshape.ops import gather as selection
 from symshape.ops.broadcast import broadcast_dims
 from symshape.ops.conversions import as_tensor
 from symshape.ops.elementwise import cast

@@ -15,8 +15,7 @@ from symshape.engine.handles.numpy_dispatch import STRETCHES, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.broadcast import broadcast_shapes, broadcast_to
-from symshape.ops.conversions import as_tensor
-from symshape.ops.dtypes import promote
+from symshape.ops.conversions import as_tensor, promote
 from symshape.ops.elementwise import cast, elementwise
 from symshape.ops.getitem import getitem, setitem
 from symshape.ops.linalg import core_shapes
@@ -38,7 +37,7 @@ from symshape.ops.numpy.promotion import elementwise_dtype, elementwise_dtypes
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reshape import move_axes, with_shape
 from symshape.ops.values.masks import Derived
-from symshape.ops.values.spans import whole_span
+from symshape.ops.values.ranges import value_range
 
 # The ufuncs through which integers and bools are followed, and their operators.
 OPERATORS = {
@@ -90,7 +89,7 @@ def _call(
     results = [elementwise(op, operator, [*tensors, *filter(None, [where])], d) for d in dtypes]
     if ufunc in _COMPARISONS and not (operator or options or where):
         return [Derived(results[0], OPERATORS[ufunc.__name__], operands)]
-    if ufunc is np.power and is_integral(dtypes[0]) and (exponents := whole_span(tensors[1])):
+    if ufunc is np.power and is_integral(dtypes[0]) and (exponents := value_range(tensors[1])):
         empty = any_of(eq(size, 0) for size in results[0].shape)
         op.require(empty | (exponents.low >= 0), "an integer has no negative integer power")
     return results

@@ -9,9 +9,8 @@ from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.creation import scalar
-from symshape.ops.einsum import einsum
 from symshape.ops.elementwise import cast, clip, elementwise
-from symshape.ops.matmul import gemm, matmul
+from symshape.ops.matmul import einsum, gemm, matmul
 from symshape.ops.onnx.decoding import Ints, adapter, dtype_of, ints, single
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reduce import along_axis, cumsum, reduce, top_k

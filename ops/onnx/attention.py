@@ -5,11 +5,11 @@ from __future__ import annotations
 from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.gather import require_rows
+from symshape.ops.layers import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.onnx.decoding import adapter
 from symshape.ops.operands import require_broadcastable, require_shape, with_size
-from symshape.ops.values.spans import whole_span
+from symshape.ops.values.ranges import value_range
 
 
 @adapter("Attention")
@@ -34,7 +34,7 @@ def attention_(
         op.require((covered <= keys) | eq(covered, 1), f"the mask is longer than the {keys} keys")
         require_broadcastable(op, with_size(mask, -1, 1), scores.shape)
     require_shape(op, lengths, q.shape[:1], "nonpad_kv_seqlen")
-    if lengths is not None and (span := whole_span(lengths)):
+    if lengths is not None and (span := value_range(lengths)):
         fits = (span.low >= 0) & (span.high <= scores.shape[-1])
         op.require_unless_empty(fits, lengths.shape, "nonpad_kv_seqlen must count keys")
     return [merge_heads(result) if q.rank == 3 else result, key, value, scores]

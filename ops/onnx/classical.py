@@ -8,7 +8,7 @@ from functools import partial
 from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Value
-from symshape.ops.control.sequences import Run, SequenceType
+from symshape.ops.control.sequences import ItemRun, SequenceType
 from symshape.ops.creation import full
 from symshape.ops.gather import require_indices
 from symshape.ops.onnx.decoding import Attribute, adapter, microsoft, one_of
@@ -120,7 +120,7 @@ def vectorise_map(op: Context, mapping: Value, **attrs: Attribute) -> TensorType
 @_ml("ZipMap")
 def zip_map(op: Context, x: TensorType) -> SequenceType:
     """A map for each sample. Maps have no shape."""
-    return SequenceType((Run(_samples(op, x), None),), None)
+    return SequenceType((ItemRun(_samples(op, x), None),), None)
 
 
 @_ml("CastMap")

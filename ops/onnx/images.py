@@ -13,11 +13,13 @@ from symshape.ops.images import (
     depth_to_space,
     grid_sample,
     pool_regions,
+    rescale,
+    resize,
+    resize_keeping_aspect,
     space_to_depth,
 )
 from symshape.ops.onnx.decoding import Attribute, adapter, ints, microsoft, one_of
 from symshape.ops.operands import require_shape
-from symshape.ops.resize import rescale, resize, resize_keeping_aspect
 from symshape.ops.window import Window, conv, conv_transpose, pool, pool_to, require_filled, windows
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")

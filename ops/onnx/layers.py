@@ -8,11 +8,10 @@ from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import broadcast_shapes
-from symshape.ops.normalisation import channel_norm, layer_norm
+from symshape.ops.layers import channel_norm, layer_norm, recurrent
 from symshape.ops.onnx.decoding import Input, adapter, at, dtype_of, microsoft, one_of
 from symshape.ops.operands import divided, require_shape
 from symshape.ops.reduce import along_axis
-from symshape.ops.rnn import recurrent
 
 _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
 _TRAINING = "ai.onnx.preview.training"

@@ -21,11 +21,10 @@ from symshape.ops.gather import (
 )
 from symshape.ops.onnx.decoding import Attribute, Ints, adapter, ints, microsoft, single
 from symshape.ops.operands import require_shape
-from symshape.ops.pad import pad
 from symshape.ops.reshape import as_matrix, reshape, squeeze, transpose, unsqueeze
-from symshape.ops.slicing import slice_axes
-from symshape.ops.values.cancelling import list_limits_behind
+from symshape.ops.slicing import pad, slice_axes
 from symshape.ops.values.masks import same_elements
+from symshape.ops.values.overflow import list_limits_behind
 from symshape.ops.values.rounding import round_to_int
 
 _CONSTANT_DTYPES = {"int": "int64", "float": "float32", "string": "object"}

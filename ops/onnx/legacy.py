@@ -8,11 +8,11 @@ from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import require_broadcasts_to, tile
 from symshape.ops.concat import concat
 from symshape.ops.elementwise import cast, elementwise
+from symshape.ops.images import rescale
 from symshape.ops.onnx.arithmetic import BINARY, COMPARISONS, VARIADIC
 from symshape.ops.onnx.decoding import INT64, adapter, dtype_named, single
 from symshape.ops.onnx.layout import pad_
 from symshape.ops.reshape import with_shape
-from symshape.ops.resize import rescale
 from symshape.ops.values.arithmetic import convert
 
 

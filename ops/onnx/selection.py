@@ -5,9 +5,9 @@ from __future__ import annotations
 from symshape.algebra import maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
+from symshape.ops.gather import compress, nonzero, suppress_boxes, unique
 from symshape.ops.onnx.decoding import Input, adapter, microsoft, one_of, single
 from symshape.ops.operands import with_size
-from symshape.ops.selection import compress, nonzero, suppress_boxes, unique
 
 _CHANNELS = {"RGB": 3, "BGR": 3, "Grayscale": 1}
 

@@ -10,19 +10,21 @@ from symshape.algebra.expressions.operators import OPERATORS, as_number, as_trut
 from symshape.algebra.expressions.reals import ROUNDINGS, float32, real, to_int
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, Element, Unknown
-from symshape.ops.values.cancelling import needs_unchecked_limit
 from symshape.ops.values.floats import (
+    as_float16,
     constant_as_float,
     extreme,
+    integer_as_float16,
     may_be_either_zero,
     may_tie_as_zeros,
+    result_in_float16,
     rounded,
 )
-from symshape.ops.values.half import as_float16, integer_as_float16, result_in_float16
 from symshape.ops.values.overflow import (
     check_at_update,
     fits,
     integer_range,
+    needs_unchecked_limit,
     wrapped,
 )
 from symshape.ops.values.rounding import (

@@ -1,12 +1,15 @@
-"""Integers that outgrow their dtype.
+"""Integers that overflow their dtype.
 
-Ordinary shape arithmetic keeps its short formula, and each request is checked to be small enough
-(see `engine/ir/magnitudes.py`). Arithmetic that overflows only at large sizes gets a listed limit.
-Where it overflows at everyday sizes, the formula itself wraps around.
+There are three treatments, by the sizes at which a formula overflows:
+
+- Ordinary shape arithmetic keeps its short formula, and each update checks that it is small enough.
+- Arithmetic that overflows at large sizes gets a limit, which is listed among the assumptions.
+- Arithmetic that overflows at everyday sizes gets a formula that wraps around.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 from itertools import product
 from math import prod as product_of
@@ -14,10 +17,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symshape.algebra import Dim, Facts, Int, Real, Var, prod
+from symshape.algebra import (
+    Dim,
+    Expr,
+    Facts,
+    Int,
+    Real,
+    Var,
+    Variable,
+    prod,
+    substitute,
+    variables_of,
+)
 from symshape.algebra.expressions.nodes import Sum, key_of
+from symshape.algebra.expressions.polynomials import terms_of
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import DType
+from symshape.engine.ir.nodes import InferenceResult
+from symshape.engine.ir.types import DType, Element
 
 _INT64_MAX = 2**63 - 1  # A variable is a size or an element, and so never exceeds it.
 _EVERYDAY_SIZE = 2**10  # a limit that such sizes break would hold for too few requests
@@ -184,3 +200,118 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     """A dtype's lowest and highest integer."""
     limits = np.iinfo(dtype)
     return int(limits.min), int(limits.max)
+
+
+# Results from which an unknown element has cancelled, as in `(value*n) % n`.
+#
+# A limit on an unknown element is checked only by an update that supplies the element. That is
+# enough for a formula that contains it, which cannot be evaluated earlier. A formula from which it
+# has cancelled can be evaluated without it, and so must not depend on the limit.
+
+
+_LARGEST_SIZE = 2**31 - 1  # a size that the data decides is taken to fit int32 while it is unknown
+
+
+def unknowns_in(elements: Iterable[Element]) -> set[Variable]:
+    """The variables that a request may leave out."""
+    return {v for e in elements if isinstance(e, Expr) for v in e.variables if v.role != "dim"}
+
+
+def needs_unchecked_limit(
+    op: Context, operands: Sequence[Element], result: Element, is_modular: bool
+) -> bool:
+    """Whether a result has lost an unknown, and is right only under a limit on that unknown.
+
+    An operation `is_modular` if it is right even where its operands have wrapped around, as an
+    integer sum is. So `(value + n) - value` needs no limit, but `2*value // 2 - value` does.
+    """
+    unknowns = unknowns_in(operands)
+    if not unknowns:
+        return False
+    result = op.simplify(result)
+    lost, memo = unknowns - variables_of(result), op.scope.graph.scope.memo
+    if is_modular:
+        lost = {variable for variable in lost if ("unwrapped", variable) in memo}
+    elif isinstance(result, Int):
+        # These look as if only sums and products had been at work, so the memo has to tell.
+        for variable in unknowns.intersection(a for atoms, _ in terms_of(result) for a in atoms):
+            if _is_limited(op, variable):
+                memo["unwrapped", variable] = InferenceResult([])
+    if not any(_is_limited(op, variable) for variable in lost):
+        return False
+    op.retry_when_known(lost)
+    return True
+
+
+def list_limits_behind(op: Context, size: Dim, ends: Sequence[Element], dtype: DType) -> None:
+    """List that the ends of a range do not wrap, if an unbounded element has left its size."""
+    graph = op.scope.graph
+    lost = unknowns_in(ends) - variables_of(size) - graph.ceilings.keys()
+    for end in ends if lost and not any(map(op.scope.is_local, lost)) else ():
+        if isinstance(end, Int) and end.args and not lost.isdisjoint(end.variables):
+            assume_within(op, end, *integer_range(dtype))
+
+
+def _is_limited(op: Context, variable: Variable) -> bool:
+    """Whether some formula was taken to stay small on the strength of this unknown."""
+    graph = op.scope.graph
+    if variable.role == "unknown" and op.scope.parent is not None:  # A loop checks its counters.
+        return False
+    bounds = [bound for f, bound in graph.magnitudes.items() if variable in f.variables]
+    if isinstance(variable, Var) and op.holds(variable >= 0):
+        return any(bound < _LARGEST_SIZE for bound in bounds)
+    limits = (r.condition for r in graph.requirements.values() if r.kind == "limit")
+    return bool(bounds) or any(variable in limit.variables for limit in limits)
+
+
+# Loop counters.
+#
+# Rules in a loop's body record bounds on formulas in the body's own variables, which no update can
+# supply. Each is replaced by a bound on a formula from outside the loop that is at least as large
+# on every trip.
+
+
+def counters_stay_small(
+    op: Context,
+    local: Set[Variable],
+    index: Dim,
+    count: Dim,
+    laws: Mapping[Dim, tuple[Dim, Dim]],
+) -> bool:
+    """Have updates check the bounds noted in a body. False if one is broken already.
+
+    `laws` gives `(base, step)` for the counters that have a formula: on trip `index`, one is `base`
+    plus at most `count` steps. What rests on another `local` variable has no formula anyway.
+    """
+    largest: dict[Dim, Dim] = {index: count}
+    for counter, (base, step) in laws.items():
+        largest[counter] = _largest(op, base, largest) + count * _largest(op, step, largest)
+    for formula, bound in list(op.scope.graph.magnitudes.items()):
+        own = variables_of(formula) & local
+        if not (own and own <= largest.keys() and isinstance(formula, Int)):
+            continue
+        most = _largest(op, formula, largest)
+        if isinstance(most, Int):
+            check_at_update(op, most, bound)
+        elif most > bound:
+            return False
+    return True
+
+
+def _largest(op: Context, value: Dim, largest: Mapping[Dim, Dim]) -> Dim:
+    """An upper bound on a formula's magnitude, from such bounds on some of its variables."""
+    if not isinstance(value, Int) or largest.keys().isdisjoint(value.variables):
+        return value if op.holds(value >= 0) else abs(value)
+    if isinstance(value, Sum):
+        return sum(
+            abs(factor) * prod(_largest(op, atom, largest) for atom in atoms)
+            for atoms, factor in value.terms
+        )
+    if value.op == "floordiv":
+        dividend, divisor = _largest(op, value.args[0], largest), value.args[1]
+        return dividend // abs(divisor) + 1 if isinstance(divisor, int) else dividend
+    if value.op in ("min", "max", "broadcast", "select"):
+        choices = value.args[1:] if value.op == "select" else value.args
+        return sum(_largest(op, choice, largest) for choice in choices)
+    # A variable; or a rounded float, which is taken at the last trip.
+    return _largest(op, substitute(value, largest), {})

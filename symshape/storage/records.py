@@ -26,7 +26,7 @@ RECORDS = {
     "pending": "symbols.host.Opaque",
     "sparse type": "engine.handles.sparse.SparseType",
     "window": "ops.window.Window",
-    "run": "ops.control.sequences.Run",
+    "run": "ops.control.sequences.ItemRun",
     "sequence type": "ops.control.sequences.SequenceType",
     "optional type": "ops.control.sequences.OptionalType",
     "aten setting": "ops.aten.calls.Setting",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from symshape.algebra import Dim, ShapeError, eq, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.attention import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.creation import full
+from symshape.ops.layers import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.matmul import matmul
 from symshape.ops.onnx.decoding import Input, at, microsoft, single
 from symshape.ops.operands import (

@@ -6,8 +6,8 @@ from symshape.algebra import ceildiv, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.gather import gather, require_rows
+from symshape.ops.layers import channel_norm, layer_norm
 from symshape.ops.matmul import gemm, matmul
-from symshape.ops.normalisation import channel_norm, layer_norm
 from symshape.ops.onnx.arithmetic import gemm_, transposed
 from symshape.ops.onnx.decoding import Input, at, dtype_of, microsoft, single
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size

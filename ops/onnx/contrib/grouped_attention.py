@@ -7,7 +7,7 @@ from onnx import TensorProto
 from symshape.algebra import Dim, ceildiv, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.attention import attention, merge_heads
+from symshape.ops.layers import attention, merge_heads
 from symshape.ops.onnx.decoding import UNKNOWN, Input, at, dtype_of, microsoft, single
 from symshape.ops.operands import (
     divided,
@@ -16,7 +16,7 @@ from symshape.ops.operands import (
     require_shape,
     with_size,
 )
-from symshape.ops.values.spans import whole_span
+from symshape.ops.values.ranges import value_range
 
 _BFLOAT16 = dtype_of(TensorProto.BFLOAT16)
 
@@ -74,7 +74,7 @@ def group_query_attention(
         is_prompt = eq(tokens, total)
         one_by_one = eq(batch, 1) | eq(tokens, 1) | is_prompt
         op.require(one_by_one, "several new tokens after a past need a batch of 1")
-        if span := whole_span(lengths):
+        if span := value_range(lengths):
             fits = (span.low >= 0) & (is_prompt | (span.low + 1 >= added))
             op.require_unless_empty(fits, [batch], "seqlens_k must count the new tokens, less one")
     if past_key is None:
@@ -91,7 +91,7 @@ def group_query_attention(
         fits = eq(total, held + added) | (total <= held)
         op.require(fits, "total_sequence_length must count past and new tokens, or fit the past")
     present = with_size(past_key, 2, held if sliding_window_cache else maximum(held, total))
-    if not sliding_window_cache and (span := whole_span(lengths)):
+    if not sliding_window_cache and (span := value_range(lengths)):
         fits = span.high < present.shape[2]
         op.require_unless_empty(fits, [batch], "seqlens_k must lie inside the present cache")
     return [merge_heads(result), present, present, scores]

@@ -15,7 +15,7 @@ from symshape.engine.editing.declaring import ShapeLike
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.annotations import Declared
-from symshape.ops.control.sequences import OptionalType, Run, SequenceType
+from symshape.ops.control.sequences import ItemRun, OptionalType, SequenceType
 
 # Words for "some size". Two dims that are both called so need not be equal.
 _PLACEHOLDERS = {"?", "*", "_", "none", "null", "n/a", "unk", "unknown", "dynamic"}
@@ -137,7 +137,7 @@ class _InputReader:
                 _require_text(dims or ())
                 sizes = [size if isinstance(size, int) else None for size in dims or ()]
                 fixed = None if dims is None else tuple(sizes)
-                return SequenceType((Run(self._unnamed(f"{name}_length"), fixed),), dtype)
+                return SequenceType((ItemRun(self._unnamed(f"{name}_length"), fixed),), dtype)
         if declared.dims is None:
             return TensorType(None, declared.dtype)
         shape = [self._dim(size, name, axis) for axis, size in enumerate(declared.dims)]

@@ -1,7 +1,7 @@
 """Following the lowest and highest element of large integer tensors.
 
-A span's ends may become constraints, so each function here either keeps both attained or gives
-None.
+The ends of a `ValueRange` may become constraints, so both must really occur in the tensor. Each
+function here gives None if it cannot guarantee that.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from symshape.algebra.expressions.polynomials import split_constant
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import Element, TensorType, ValueRange
 
-Spans: TypeAlias = tuple[ValueRange, ...] | None
+ValueRanges: TypeAlias = tuple[ValueRange, ...] | None
 
 _MAX_COLUMNS = 8  # coordinates have one for each axis, and ranks rarely pass this
 _MAX_RIVALS = 4  # formulas of which any may be the extreme; more would only slow the prover
@@ -36,7 +36,7 @@ def _long_axes(shape: Sequence[Dim]) -> list[int]:
     ]
 
 
-def spans_of(tensor: TensorType) -> Spans:
+def ranges_of(tensor: TensorType) -> ValueRanges:
     """The spans that a tensor carries, or those of its known elements."""
     if not tensor.values or tensor.dtype is None or tensor.dtype.kind not in "iu":
         return tensor.spans
@@ -53,7 +53,7 @@ def spans_of(tensor: TensorType) -> Spans:
     return (ValueRange(minimum(*distinct), maximum(*distinct), axes),)
 
 
-def merged(spans: Spans) -> ValueRange | None:
+def merged(spans: ValueRanges) -> ValueRange | None:
     """One span for all columns."""
     if not spans or len(spans) == 1:
         return spans[0] if spans else None
@@ -61,11 +61,11 @@ def merged(spans: Spans) -> ValueRange | None:
     return ValueRange(minimum(*(s.low for s in spans)), maximum(*(s.high for s in spans)), axes)
 
 
-def whole_span(tensor: TensorType) -> ValueRange | None:
-    return merged(spans_of(tensor))
+def value_range(tensor: TensorType) -> ValueRange | None:
+    return merged(ranges_of(tensor))
 
 
-def filled(element: Element) -> Spans:
+def filled(element: Element) -> ValueRanges:
     """For a tensor that holds one element throughout. Only here may it be a float or a bool."""
     if isinstance(element, Cond | Real) or element != element or _is_minus_zero(element):
         return None
@@ -85,33 +85,33 @@ def _is_minus_zero(element: Element) -> bool:
     return isinstance(element, float) and element == 0 and math.copysign(1, element) < 0
 
 
-def stretched(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
+def stretched(tensor: TensorType, shape: Sequence[Dim]) -> ValueRanges:
     """After broadcasting to a shape. A ramp of one element that is repeated is a ramp no more."""
-    spans = spans_of(tensor)
+    spans = ranges_of(tensor)
     return spans and tuple(
         span if all(tensor.shape[a] == shape[a] for a in span.axes) else span._replace(step=None)
         for span in spans
     )
 
 
-def ramp(first: Dim, step: int, count: Dim, axis: int = -1) -> Spans:
+def ramp(first: Dim, step: int, count: Dim, axis: int = -1) -> ValueRanges:
     last = first + step * (count - 1)
     return (ValueRange(*((first, last) if step > 0 else (last, first)), frozenset({axis}), step),)
 
 
-def moved(tensor: TensorType, axes: Mapping[int, int]) -> Spans:
+def moved(tensor: TensorType, axes: Mapping[int, int]) -> ValueRanges:
     """After the axes, counted from the end, have changed places."""
-    span = whole_span(tensor)
+    span = value_range(tensor)
     return span and (span._replace(axes=frozenset(axes[a] for a in span.axes if a in axes)),)
 
 
-def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
+def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> ValueRanges:
     if tensor.spans is None:
         return None
     before, after = _long_axes(tensor.shape), _long_axes(shape)
     if [tensor.shape[axis] for axis in before] == [shape[axis] for axis in after]:
         return moved(tensor, dict(zip(before, after, strict=True)))
-    span = whole_span(tensor)
+    span = value_range(tensor)
     if span is None or not span.axes:
         return span and (span,)
     # A ramp that fills its tensor stays one, if only one axis is long afterwards too.
@@ -119,30 +119,30 @@ def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> Spans:
     return (ValueRange(span.low, span.high, frozenset(after), step),)
 
 
-def sliced(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> Spans:
+def sliced(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> ValueRanges:
     if tensor.spans is None and isinstance(count, int):
         return None
-    span, axis = whole_span(tensor), axis - tensor.rank
+    span, axis = value_range(tensor), axis - tensor.rank
     if span is None or axis not in span.axes:
-        return spans_of(tensor)
+        return ranges_of(tensor)
     if span.step is None or not isinstance(step, int):
         return None
     first = span.low if span.step > 0 else span.high
     return ramp(first + span.step * start, span.step * step, count, axis)
 
 
-def joined(tensors: Sequence[TensorType], axis: int) -> Spans:
+def joined(tensors: Sequence[TensorType], axis: int) -> ValueRanges:
     """Columns put side by side keep a span each: they are coordinates."""
     rank = tensors[0].rank
     if axis != rank - 1 or len(tensors) > _MAX_COLUMNS or any(t.shape[-1] != 1 for t in tensors):
         return None
-    spans = [span for span in map(whole_span, tensors) if span]
+    spans = [span for span in map(value_range, tensors) if span]
     if len(spans) < len(tensors) or tensors[0].dtype not in ("int32", "int64"):
         return None
     return tuple(span._replace(axes=span.axes - {-1}) for span in spans)
 
 
-def compared(op: Context, operator: str, a: ValueRange, b: ValueRange) -> Spans:
+def compared(op: Context, operator: str, a: ValueRange, b: ValueRange) -> ValueRanges:
     """For a comparison that comes out alike for all elements."""
     if operator in ("gt", "ge"):
         operator, a, b = {"gt": "lt", "ge": "le"}[operator], b, a
@@ -154,7 +154,7 @@ def compared(op: Context, operator: str, a: ValueRange, b: ValueRange) -> Spans:
     return filled(False) if op.holds(a.low + margin > b.high) else None
 
 
-def combined(op: Context, operator: str, a: ValueRange, b: ValueRange) -> Spans:
+def combined(op: Context, operator: str, a: ValueRange, b: ValueRange) -> ValueRanges:
     """For elementwise arithmetic."""
     # Along different axes, each element of one meets each of the other, the extremes included.
     if not a.axes.isdisjoint(b.axes):
