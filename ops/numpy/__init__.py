@@ -2,19 +2,22 @@
 
 from symshape.ops.numpy import (
     creation,
-    editing,
-    fft,
-    joining,
+    indexing,
     layout,
     linalg,
     numerics,
-    products,
     reductions,
-    searching,
+    sorting,
     ufuncs,
 )
 
 __all__ = [
-    "creation", "editing", "fft", "joining", "layout", "linalg", "numerics", "products",
-    "reductions", "searching", "ufuncs",
-]  # fmt: skip
+    "creation",
+    "indexing",
+    "layout",
+    "linalg",
+    "numerics",
+    "reductions",
+    "sorting",
+    "ufuncs",
+]

@@ -22,10 +22,10 @@ from symshape.ops.numpy.decoding import (
     NumpyFunction,
     Operand,
     adapter,
+    elementwise_dtype,
     table_row,
 )
 from symshape.ops.numpy.layout import broadcast_to, moveaxis
-from symshape.ops.numpy.promotion import elementwise_dtype
 from symshape.ops.numpy.ufuncs import require_fits
 from symshape.ops.reshape import with_shape
 

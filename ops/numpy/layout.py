@@ -1,29 +1,40 @@
-"""Functions that rearrange, repeat or pad one array."""
+"""Functions that rearrange, repeat, pad, join or split arrays."""
 
 from __future__ import annotations
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, ShapeError, maximum, prod
-from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW
+from symshape.algebra import (
+    Dim,
+    ShapeError,
+    UndecidedError,
+    maximum,
+    prod,
+)
+from symshape.engine.handles.numpy_dispatch import LIST, TUPLE, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops import broadcast, linalg
+from symshape.ops import broadcast, concat, linalg
 from symshape.ops import reshape as reshaping
 from symshape.ops import slicing as padding
-from symshape.ops.conversions import as_integer, as_tensor
+from symshape.ops.conversions import as_integer, as_tensor, leaves
 from symshape.ops.elementwise import cast
 from symshape.ops.numpy.decoding import (
     Array,
+    Arrays,
     Integer,
     Integers,
     Out,
     adapter,
     along,
     as_integers,
+    flat,
     is_integral,
+    output_count,
     probe,
+    promoted,
+    rows_of,
     scalar_axes,
     table_row,
 )
@@ -87,6 +98,13 @@ def matrix_transpose(op: Context, x: Array, /) -> TensorType:
 @view
 def moveaxis(op: Context, a: Array, source: Integers, destination: Integers) -> TensorType:
     return reshaping.move_axes(op, a, source, destination)
+
+
+@adapter(tags=(VIEW,))
+def rollaxis(op: Context, a: Array, axis: Integer, start: Integer = 0) -> TensorType:
+    index, before = op.axis(axis, a.rank), op.constant(start)
+    before = before if before == a.rank else op.axis(before, a.rank)
+    return reshaping.move_axes(op, a, [index], [before - 1 if index < before else before])
 
 
 @view
@@ -160,6 +178,12 @@ def tile(op: Context, A: Array, reps: Integers) -> TensorType:
 
 
 @adapter()
+def resize(op: Context, a: Array, new_shape: Integers) -> TensorType:
+    broadcast.require_sizes(op, new_shape)
+    return TensorType(new_shape, a.dtype)
+
+
+@adapter()
 def repeat(op: Context, a: Array, repeats: Array, axis: Integer | None = None) -> TensorType:
     a, index = along(op, a, axis)
     if not is_integral(repeats.dtype):
@@ -228,7 +252,123 @@ def diag(op: Context, v: Array, k: Integer = 0) -> TensorType:
     return linalg.diag(op, v, k)
 
 
+@adapter()
+def diagflat(op: Context, v: Array, k: Integer = 0) -> TensorType:
+    return linalg.embed_diagonal(op, flat(v), k)
+
+
 @adapter("tril", "triu")
 def triangle(op: Context, m: Array, k: Integer = 0) -> TensorType:
     op.require(m.rank >= 1, "a scalar has no triangle")
     return TensorType(m.shape * 2 if m.rank == 1 else m.shape, m.dtype)
+
+
+# Joining and splitting
+
+
+@adapter()
+def concatenate(
+    op: Context,
+    arrays: Arrays,
+    /,
+    axis: Integer | None = 0,
+    out: Out = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> TensorType:
+    parts = promoted(op, [*map(flat, arrays)] if axis is None else arrays, dtype, casting)
+    return concat.concat(op, parts, 0 if axis is None else op.constant(axis))
+
+
+@adapter()
+def stack(
+    op: Context,
+    arrays: Arrays,
+    axis: Integer = 0,
+    out: Out = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> TensorType:
+    return concat.stack(op, promoted(op, arrays, dtype, casting), op.constant(axis))
+
+
+def _stack_in(
+    direction: str,
+    op: Context,
+    tup: Arrays,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> TensorType:
+    parts, axis = concat.stacked_parts(op, tup, direction)
+    return concatenate(op, parts, axis, dtype=dtype, casting=casting)
+
+
+for _direction in concat.DIRECTIONS:
+    table_row(f"{_direction}stack", _stack_in, _direction)
+table_row("column_stack", _stack_in, "column")
+
+
+@adapter()
+def append(op: Context, arr: Array, values: Array, axis: Integer | None = None) -> TensorType:
+    return concatenate(op, [arr, values], axis)
+
+
+@adapter()
+def block(op: Context, arrays: object) -> TensorType:
+    """The innermost lists are joined along the last axis, the next along the one before, ..."""
+    depth, first = 0, arrays
+    while isinstance(first, list) and first:
+        depth, first = depth + 1, first[0]
+    rank = max([depth, *(as_tensor(op, leaf).rank for leaf in leaves(arrays))])
+
+    def assemble(part: object, levels: int) -> TensorType:
+        if isinstance(part, tuple) or isinstance(part, list) != (levels > 0):
+            raise ShapeError("the blocks must be in lists that are nested equally deep")
+        if isinstance(part, list):
+            return concat.concat(
+                op, promoted(op, [assemble(item, levels - 1) for item in part]), -levels
+            )
+        tensor = as_tensor(op, part)
+        return reshaping.with_shape(tensor, broadcast.pad_with_ones(op, tensor.shape, rank))
+
+    return assemble(arrays, depth)
+
+
+def _split(
+    evenly: bool, op: Context, ary: Array, indices_or_sections: object, axis: Integer = 0
+) -> list[TensorType]:
+    cuts = indices_or_sections
+    if isinstance(cuts, list | tuple | range) or (isinstance(cuts, TensorType) and cuts.dims != ()):
+        if isinstance(cuts, TensorType) and cuts.values is None:
+            raise UndecidedError("the indices of a split must be a sequence of fixed length")
+        positions = as_integers(op, cuts)
+        if ary.dims is None:
+            return [ary.like()] * (len(positions) + 1)
+        return concat.split_at(op, ary, positions, axis)
+    count = output_count(op, as_integer(cuts), "the number of sections")
+    concat.require_part_count(count)
+    if ary.dims is None:
+        return [ary.like()] * count
+    cut = concat.split_evenly if evenly else concat.balanced_pieces
+    return cut(op, ary, count, op.axis(axis, ary.rank))
+
+
+def _split_in(
+    direction: str, op: Context, ary: Array, indices_or_sections: object
+) -> list[TensorType]:
+    axis = 0 if ary.dims is None else concat.axis_of_direction(op, ary, direction)
+    return _split(True, op, ary, indices_or_sections, axis)
+
+
+table_row("split", _split, True, tags=(LIST, VIEW))
+table_row("array_split", _split, False, tags=(LIST, VIEW))
+for _direction in concat.DIRECTIONS:
+    table_row(f"{_direction}split", _split_in, _direction, tags=(LIST, VIEW))
+
+
+@adapter(tags=(TUPLE, VIEW))
+def unstack(op: Context, x: Array, /, *, axis: Integer = 0) -> list[TensorType]:
+    return rows_of(op, x, axis)

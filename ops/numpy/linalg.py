@@ -1,30 +1,48 @@
-"""`numpy.linalg`: decompositions, solvers and norms."""
+"""Linear algebra: decompositions, solvers, norms and products."""
 
 from __future__ import annotations
 
 import math
+import string
+from collections.abc import Iterable
+from types import EllipsisType
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.engine.handles.numpy_dispatch import RECORD, VIEW
+from symshape.algebra import (
+    ShapeError,
+    minimum,
+)
+from symshape.engine.handles.numpy_dispatch import RECORD, TUPLE, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.conversions import weak_scalar
+from symshape.ops import matmul as products
+from symshape.ops import matmul as summation
+from symshape.ops.conversions import promote, weak_scalar
 from symshape.ops.linalg import on_matrices
 from symshape.ops.numpy import layout
 from symshape.ops.numpy.decoding import (
     IS_NUMPY_1,
     Array,
+    Arrays,
     Integer,
     Integers,
     NumpyFunction,
+    Out,
     adapter,
+    as_arrays,
+    as_integers,
+    elementwise_dtype,
+    flat,
     probe,
     probe_all,
+    promoted,
     table_row,
 )
 from symshape.ops.reduce import reduce
+from symshape.ops.reshape import move_axes
 
 # NumPy's name: the key of its signature, and the class and fields of its result
 _ON_MATRICES = {
@@ -36,6 +54,12 @@ _ON_MATRICES = {
     "pinv": ("pinv", ""),
     "slogdet": ("slogdet", "SlogdetResult sign logabsdet"),
 }
+
+
+# Sums of products
+
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def _by_signature(
@@ -110,6 +134,25 @@ def matrix_rank(op: Context, A: Array, *args: object, **options: object) -> Tens
     return TensorType(A.shape[:-2], np.intp)
 
 
+@adapter("linalg.lstsq", tags=(TUPLE,))
+def lstsq(op: Context, a: Array, b: Array, rcond: object = None) -> list[TensorType]:
+    """The solution, residuals only if the data have full rank, that rank, and singular values."""
+    rows, columns = op.ranked(a, 2)
+    own_rows, *systems = op.ranked(b, 1, 2)
+    op.same([rows, own_rows], "the numbers of equations")
+    residuals = op.fresh("residuals", 0, systems[0] if systems else 1)
+    shapes = [[columns, *systems], [residuals], [], [minimum(rows, columns)]]
+    dtypes = probe_all(np.linalg.lstsq, a, b, sizes=[1, 1], rcond=None)
+    return [TensorType(shape, dtypes[i] if dtypes else None) for i, shape in enumerate(shapes)]
+
+
+@adapter("linalg.cond")
+def condition_number(op: Context, x: Array, p: object = None) -> TensorType:
+    (shape,) = on_matrices(op, "rank" if p in (None, 2, -2) else "det", x)
+    op.require(minimum(*x.shape[-2:]) >= 1, "an empty matrix has no condition number")
+    return TensorType(shape, probe(np.linalg.cond, x, sizes=[1, 1], p=p))
+
+
 @adapter("linalg.norm")
 def norm(
     op: Context, x: Array, ord: object = None, axis: Integers | None = None, keepdims: bool = False
@@ -162,3 +205,109 @@ def trace(
     op: Context, x: Array, /, *, offset: Integer = 0, dtype: DTypeLike | None = None
 ) -> TensorType:
     return layout.trace(op, x, offset, -2, -1, dtype)
+
+
+@adapter("tensordot", "linalg.tensordot")
+def tensordot(op: Context, a: Array, b: Array, axes: object = 2) -> TensorType:
+    if isinstance(axes, list | tuple):
+        ours, theirs = (as_integers(op, named) for named in axes)
+    else:
+        (count,) = op.constants(as_integers(op, axes))
+        ours, theirs = range(-count, 0), range(count)
+    a, b = promoted(op, [a, b])
+    return products.tensordot(op, a, b, ours, theirs)
+
+
+@adapter()
+def dot(op: Context, a: Array, b: Array, out: Out = None) -> TensorType:
+    return tensordot(op, a, b, (-1, -min(b.rank, 2)) if a.rank and b.rank else 0)
+
+
+@adapter()
+def inner(op: Context, a: Array, b: Array, /) -> TensorType:
+    return products.inner(op, *promoted(op, [a, b]))
+
+
+@adapter()
+def vdot(op: Context, a: Array, b: Array, /) -> TensorType:
+    return tensordot(op, flat(a), flat(b), 1)
+
+
+@adapter()
+def outer(op: Context, a: Array, b: Array, out: Out = None) -> TensorType:
+    return tensordot(op, flat(a), flat(b), 0)
+
+
+@adapter("linalg.outer")
+def vector_outer(op: Context, x1: Array, x2: Array, /) -> TensorType:
+    return TensorType([*op.ranked(x1, 1), *op.ranked(x2, 1)], promote([x1, x2]))
+
+
+@adapter()
+def kron(op: Context, a: Array, b: Array) -> TensorType:
+    dtype = elementwise_dtype(np.multiply, a, b)
+    return products.kron(op, TensorType(a.dims, dtype), TensorType(b.dims, dtype))
+
+
+@adapter("cross", "linalg.cross")
+def cross(
+    op: Context,
+    a: Array,
+    b: Array,
+    axisa: Integer = -1,
+    axisb: Integer = -1,
+    axisc: Integer = -1,
+    axis: Integer | None = None,
+) -> TensorType:
+    """Of vectors with three components; NumPy has deprecated those with two."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    dtype = probe(np.subtract, a, b)
+    a = move_axes(op, TensorType(a.dims, dtype), [axisa], [-1])
+    b = move_axes(op, TensorType(b.dims, dtype), [axisb], [-1])
+    return move_axes(op, products.cross(op, a, b), [-1], [axisc])
+
+
+def _subscripts(labels: Iterable[int | EllipsisType]) -> str:
+    return "".join(
+        "..." if isinstance(label, EllipsisType) else _LETTERS[label] for label in labels
+    )
+
+
+@adapter()
+def einsum(
+    op: Context,
+    *operands: Any,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    casting: str = "safe",
+    optimize: object = False,
+) -> TensorType:
+    if operands and isinstance(operands[0], str):
+        equation, arrays = operands[0], operands[1:]
+    else:  # Operands alternate with lists of labels, and the output's labels may come last.
+        paired = len(operands) // 2 * 2
+        terms = ",".join(map(_subscripts, operands[1:paired:2]))
+        equation = "->".join([terms, *map(_subscripts, operands[paired:])])
+        arrays = operands[:paired:2]
+    tensors = promoted(op, as_arrays(op, arrays), dtype, casting)
+    result = summation.einsum(op, equation, tensors)
+    inputs, arrow, output = equation.partition("->")
+    named = sum(map(str.isalpha, inputs))
+    if arrow and "..." not in output and named < sum(tensor.rank for tensor in tensors):
+        raise ShapeError(f"the output of {equation!r} needs an ellipsis for the unnamed axes")
+    return result
+
+
+@adapter("linalg.multi_dot")
+def multi_dot(op: Context, arrays: Arrays, *, out: Out = None) -> TensorType:
+    """FLOPs are counted from left to right, although NumPy may find a cheaper order."""
+    if len(arrays) < 2:
+        raise ShapeError("multi_dot takes at least two arrays")
+    product = arrays[0]
+    for position, factor in enumerate(arrays):
+        if len(arrays) > 2:
+            op.ranked(factor, *((1, 2) if position in (0, len(arrays) - 1) else (2,)))
+        if position:
+            product = dot(op, product, factor)
+    return product

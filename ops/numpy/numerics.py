@@ -1,4 +1,4 @@
-"""Numerical routines: covariances, histograms, derivatives, integrals and polynomials."""
+"""Numerical routines: statistics, calculus, polynomials, bit packing and Fourier transforms."""
 
 from __future__ import annotations
 
@@ -7,28 +7,39 @@ from functools import cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, ShapeError, any_of, eq, maximum, minimum
-from symshape.engine.handles.numpy_dispatch import TUPLE
+from symshape.algebra import (
+    Dim,
+    ShapeError,
+    any_of,
+    ceildiv,
+    eq,
+    maximum,
+    minimum,
+    prod,
+)
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.broadcast import broadcast_shapes, require_sizes
+from symshape.ops.broadcast import (
+    broadcast_shapes,
+    require_sizes,
+)
 from symshape.ops.conversions import as_integer, as_tensor, promote
-from symshape.ops.linalg import on_matrices
 from symshape.ops.numpy.decoding import (
     Array,
-    Arrays,
     Integer,
     Integers,
     Operand,
     Out,
     adapter,
+    along,
     probe,
-    probe_all,
     settled,
+    table_row,
 )
-from symshape.ops.numpy.products import dot
+from symshape.ops.numpy.layout import roll
 from symshape.ops.operands import require_shape, with_size
 from symshape.ops.reduce import along_axis, reduce
+from symshape.ops.signal import TRANSFORMS, fourier, fourier_axes
 
 
 @adapter("cov", "corrcoef")
@@ -151,6 +162,22 @@ def _interpolates_nothing() -> bool:
 
 
 @adapter()
+def convolve(op: Context, a: Array, v: Array, mode: str = "full") -> TensorType:
+    m, n = (prod(op.ranked(x, 0, 1)) for x in (a, v))
+    op.require((m >= 1) & (n >= 1), "a convolution's inputs cannot be empty")
+    sizes = {"full": m + n - 1, "same": maximum(m, n), "valid": maximum(m, n) - minimum(m, n) + 1}
+    if mode not in sizes:
+        raise ShapeError(f"the mode is one of {', '.join(sizes)}, not {mode!r}")
+    return TensorType([sizes[mode]], promote([a, v]))
+
+
+@adapter()
+def correlate(op: Context, a: Array, v: Array, mode: str = "valid") -> TensorType:
+    op.require(a.rank == v.rank == 1, "correlate takes two vectors")
+    return convolve(op, a, v, mode)
+
+
+@adapter()
 def ediff1d(
     op: Context, ary: Array, to_end: Array | None = None, to_begin: Array | None = None
 ) -> TensorType:
@@ -179,34 +206,80 @@ def vander(op: Context, x: Array, N: Integer | None = None, increasing: bool = F
     return TensorType(shape, probe(np.vander, x))
 
 
-@adapter("linalg.multi_dot")
-def multi_dot(op: Context, arrays: Arrays, *, out: Out = None) -> TensorType:
-    """FLOPs are counted from left to right, although NumPy may find a cheaper order."""
-    if len(arrays) < 2:
-        raise ShapeError("multi_dot takes at least two arrays")
-    product = arrays[0]
-    for position, factor in enumerate(arrays):
-        if len(arrays) > 2:
-            op.ranked(factor, *((1, 2) if position in (0, len(arrays) - 1) else (2,)))
-        if position:
-            product = dot(op, product, factor)
-    return product
+# Bits
 
 
-@adapter("linalg.lstsq", tags=(TUPLE,))
-def lstsq(op: Context, a: Array, b: Array, rcond: object = None) -> list[TensorType]:
-    """The solution, residuals only if the data have full rank, that rank, and singular values."""
-    rows, columns = op.ranked(a, 2)
-    own_rows, *systems = op.ranked(b, 1, 2)
-    op.same([rows, own_rows], "the numbers of equations")
-    residuals = op.fresh("residuals", 0, systems[0] if systems else 1)
-    shapes = [[columns, *systems], [residuals], [], [minimum(rows, columns)]]
-    dtypes = probe_all(np.linalg.lstsq, a, b, sizes=[1, 1], rcond=None)
-    return [TensorType(shape, dtypes[i] if dtypes else None) for i, shape in enumerate(shapes)]
+@adapter()
+def packbits(
+    op: Context, a: Array, /, axis: Integer | None = None, bitorder: str = "big"
+) -> TensorType:
+    a, index = along(op, TensorType(a.dims, probe(np.packbits, a)), axis)
+    return with_size(a, index, ceildiv(a.shape[index], 8))
 
 
-@adapter("linalg.cond")
-def condition_number(op: Context, x: Array, p: object = None) -> TensorType:
-    (shape,) = on_matrices(op, "rank" if p in (None, 2, -2) else "det", x)
-    op.require(minimum(*x.shape[-2:]) >= 1, "an empty matrix has no condition number")
-    return TensorType(shape, probe(np.linalg.cond, x, sizes=[1, 1], p=p))
+@adapter()
+def unpackbits(
+    op: Context, a: Array, /, axis: Integer | None = None, *, bitorder: str = "big"
+) -> TensorType:
+    a, index = along(op, TensorType(a.dims, probe(np.unpackbits, a)), axis)
+    return with_size(a, index, 8 * a.shape[index])
+
+
+# `numpy.fft`
+
+
+def _transform(
+    name: str,
+    op: Context,
+    a: Array,
+    n: Integer | None = None,
+    axis: Integer = -1,
+    norm: str | None = None,
+    out: Out = None,
+) -> TensorType:
+    dtype = probe(getattr(np.fft, name), a, n=2, norm=norm)
+    return TensorType(fourier(op, a, axis, n, *TRANSFORMS[name]).shape, dtype)
+
+
+def _transform_axes(
+    name: str,
+    default: tuple[int, ...] | None,
+    op: Context,
+    a: Array,
+    s: Integers | None = None,
+    axes: Integers | None = None,
+    norm: str | None = None,
+    out: Out = None,
+) -> TensorType:
+    """The last axis gets the transform of this name, the others a complex one."""
+    halved, from_half = TRANSFORMS[name]
+    if a.dims is None and not (halved or default or s or axes) and a.dtype != probe(np.fft.fft, a):
+        return TensorType(None, None)  # Without an axis to transform, a scalar would stay real.
+    axes = default if axes is None else axes
+    shape = fourier_axes(op, a, axes, s, halved, from_half).shape
+    count = len(axes if axes is not None else s if s is not None else shape)
+    sizes = [2] * min(count, 2)  # Each further axis does to the dtype what the second does.
+    function = getattr(np.fft, f"{name}n")
+    return TensorType(shape, probe(function, a, sizes=sizes, norm=norm))
+
+
+for _name in TRANSFORMS:
+    table_row(f"fft.{_name}", _transform, _name)
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    table_row(f"fft.{_name}2", _transform_axes, _name, (-2, -1))
+    table_row(f"fft.{_name}n", _transform_axes, _name, None)
+
+
+@adapter("fft.fftshift", "fft.ifftshift")
+def shift(op: Context, x: Array, axes: Integers | None = None) -> TensorType:
+    return roll(op, x, [0], axes)
+
+
+def _frequencies(
+    halved: bool, op: Context, n: Integer, d: object = 1.0, device: object = None
+) -> TensorType:
+    return fourier(op, TensorType([n], np.float64), onesided=halved)
+
+
+table_row("fft.fftfreq", _frequencies, False)
+table_row("fft.rfftfreq", _frequencies, True)

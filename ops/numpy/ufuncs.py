@@ -28,12 +28,13 @@ from symshape.ops.numpy.decoding import (
     Out,
     adapter,
     as_operand,
+    elementwise_dtype,
+    elementwise_dtypes,
     is_integral,
     probe,
     require_castable,
     table_row,
 )
-from symshape.ops.numpy.promotion import elementwise_dtype, elementwise_dtypes
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reshape import move_axes, with_shape
 from symshape.ops.values.masks import Derived

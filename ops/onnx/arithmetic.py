@@ -5,15 +5,17 @@ from __future__ import annotations
 from functools import partial
 from typing import TypeAlias
 
-from symshape.algebra import ShapeError
+from symshape.algebra import ShapeError, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
+from symshape.ops.broadcast import require_broadcasts_to
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, clip, elementwise
 from symshape.ops.matmul import einsum, gemm, matmul
-from symshape.ops.onnx.decoding import Ints, adapter, dtype_of, ints, single
+from symshape.ops.onnx.decoding import Ints, adapter, dtype_named, dtype_of, ints, single
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reduce import along_axis, cumsum, reduce, top_k
+from symshape.ops.reshape import with_shape
 from symshape.ops.values.floats import interval, may_tie_as_zeros
 
 Bound: TypeAlias = TensorType | float | None  # an input, or before version 11 an attribute
@@ -125,6 +127,11 @@ def clip_(op: Context, x: TensorType, min: Bound = None, max: Bound = None) -> T
     if is_open and any(interval(op, value).has_infinity for value in result.values or ()):
         return result.like()
     return result
+
+
+@adapter("Cast")
+def cast_by_name(op: Context, x: TensorType, *, to: str) -> TensorType:
+    return cast(op, x, dtype_named(to))
 
 
 @adapter("Cast", since=6)
@@ -240,3 +247,50 @@ def determinant(op: Context, x: TensorType) -> TensorType:
 @adapter("Einsum")
 def einsum_(op: Context, *tensors: TensorType, equation: str) -> TensorType:
     return einsum(op, equation, tensors)
+
+
+# The first opsets, from before ONNX took over NumPy's broadcasting
+
+
+def _aligned(op: Context, a: TensorType, b: TensorType, axis: int | None) -> TensorType:
+    """`b`, with its first axis under `axis` of `a`; by default with the last axes together."""
+    if op.holds(eq(b.size, 1)):
+        return with_shape(b, ())
+    trailing = 0 if axis is None else a.rank - op.axis(axis, a.rank) - b.rank
+    if trailing < 0:
+        raise ShapeError(f"from axis {axis} on, the first input has fewer axes than the second")
+    aligned = with_shape(b, [*b.shape, *[1] * trailing])
+    require_broadcasts_to(op, aligned.shape, a.shape)
+    return aligned
+
+
+def _register_binary(name: str, operator: str) -> None:
+    @adapter(name)
+    def apply(
+        op: Context, a: TensorType, b: TensorType, *, broadcast: int = 0, axis: int | None = None
+    ) -> TensorType:
+        """Up to version 6 only the second input broadcasts, and only if asked to."""
+        dtype = "bool" if name in COMPARISONS else op.same_dtype([a, b])
+        if a.dims is None or b.dims is None:
+            return a.like(dtype)
+        if broadcast:
+            b = _aligned(op, a, b, axis)
+        else:
+            op.same_shape([a.shape, b.shape])
+        result = elementwise(op, operator, [a, b], dtype)
+        return TensorType(a.shape, dtype, result.values)
+
+
+def _register_variadic(name: str, operator: str) -> None:
+    @adapter(name)
+    def apply(op: Context, *tensors: TensorType) -> TensorType:
+        """Up to version 7 nothing broadcasts."""
+        shape = op.same_shape([tensor.shape for tensor in tensors])
+        result = elementwise(op, operator, tensors, op.same_dtype(tensors))
+        return TensorType(shape, result.dtype, result.values)
+
+
+for _name, _operator in (BINARY | COMPARISONS | {"Pow": "pow_in_double"}).items():
+    _register_binary(_name, _operator)
+for _name, _operator in VARIADIC.items():
+    _register_variadic(_name, _operator)

@@ -1,17 +1,18 @@
-"""Classical machine learning: the domain `ai.onnx.ml`, and counting n-grams."""
+"""Classical machine learning: the domain `ai.onnx.ml`, and the operators on text."""
 
 from __future__ import annotations
 
 from collections.abc import Sized
 from functools import partial
 
-from symshape.algebra import Dim, ShapeError, eq
+from symshape.algebra import Dim, ShapeError, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control.sequences import ItemRun, SequenceType
 from symshape.ops.creation import full
 from symshape.ops.gather import require_indices
 from symshape.ops.onnx.decoding import Attribute, adapter, microsoft, one_of
+from symshape.ops.operands import with_size
 
 _ml = partial(adapter, domain="ai.onnx.ml")
 
@@ -193,6 +194,28 @@ def tree_ensemble(op: Context, x: TensorType, **attrs: Attribute) -> TensorType:
     return TensorType(tree_regressor(op, x, **attrs).shape, x.dtype)
 
 
+# Text
+
+
+@adapter("StringSplit")
+def split_strings(op: Context, x: TensorType, *, maxsplit: int = -1) -> list[TensorType]:
+    parts = op.fresh("parts", 0, maxsplit + 1 if maxsplit >= 0 else None)
+    return [TensorType([*x.shape, parts], x.dtype), x.like("int64")]
+
+
+@adapter("StringNormalizer")
+def normalise_strings(op: Context, x: TensorType, *, stopwords: tuple[str, ...] = ()) -> TensorType:
+    *rows, count = op.ranked(x, 1, 2)
+    op.same([1, *rows], "the rows of the input and 1")
+    most = maximum(count, 1)  # Where no word is left, an empty string stands in.
+    return with_size(x, -1, op.fresh("words", 1, most) if stopwords else most)
+
+
+@microsoft("Tokenizer")
+def tokenise(op: Context, x: TensorType) -> TensorType:
+    return TensorType([*x.shape, op.fresh("tokens")], x.dtype)
+
+
 @adapter("TfIdfVectorizer")
 def count_ngrams(op: Context, x: TensorType, *, ngram_indexes: tuple[int, ...]) -> TensorType:
     return TensorType([*x.shape[:-1], max(ngram_indexes, default=-1) + 1], "float32")
@@ -201,3 +224,9 @@ def count_ngrams(op: Context, x: TensorType, *, ngram_indexes: tuple[int, ...]) 
 @microsoft("MurmurHash3")
 def murmur_hash(op: Context, x: TensorType, *, positive: int = 1) -> TensorType:
     return x.like("uint32" if positive else "int32")
+
+
+@microsoft("DynamicTimeWarping")
+def warping_path(op: Context, costs: TensorType) -> TensorType:
+    rows, columns = op.ranked(costs, 2, 3)[-2:]
+    return TensorType([2, op.fresh("steps", 0, rows + columns)], "int32")

@@ -1,4 +1,4 @@
-"""Convolutions, pools and resampling."""
+"""Operators on images: convolutions, pooling, resampling and boxes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from symshape.algebra import Dim, ShapeError, eq, implies, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import Element, TensorType
+from symshape.ops.gather import suppress_boxes
 from symshape.ops.images import (
     affine_grid,
     columns_to_image,
@@ -18,11 +19,28 @@ from symshape.ops.images import (
     resize_keeping_aspect,
     space_to_depth,
 )
-from symshape.ops.onnx.decoding import Attribute, adapter, ints, microsoft, one_of
-from symshape.ops.operands import require_shape
+from symshape.ops.onnx.decoding import (
+    Attribute,
+    Input,
+    adapter,
+    at,
+    ints,
+    microsoft,
+    one_of,
+    single,
+)
+from symshape.ops.operands import require_shape, with_size
 from symshape.ops.window import Window, conv, conv_transpose, pool, pool_to, require_filled, windows
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+_CHANNELS = {"RGB": 3, "BGR": 3, "Grayscale": 1}
+
+
+# onnxruntime's fused convolutions, and its channels-last and blocked layouts
+
+
+_BLOCKED = "com.microsoft.nchwc"
 
 
 def window_attributes(
@@ -164,6 +182,19 @@ def max_roi_pool(
     return pool_regions(op, x, boxes, pooled_shape)
 
 
+@adapter("NonMaxSuppression")
+def non_max_suppression(
+    op: Context, boxes: TensorType, scores: TensorType, limit: TensorType | None = None, *_: Input
+) -> TensorType:
+    return suppress_boxes(op, boxes, scores, 0 if limit is None else single(op, limit))
+
+
+@adapter("ImageDecoder")
+def decode_image(op: Context, stream: TensorType, *, pixel_format: str = "RGB") -> TensorType:
+    channels = _CHANNELS[one_of("pixel_format", pixel_format, _CHANNELS)]
+    return TensorType([op.fresh("height"), op.fresh("width"), channels], "uint8")
+
+
 @adapter("DepthToSpace")
 def depth_to_space_(op: Context, x: TensorType, *, blocksize: int) -> TensorType:
     op.ranked(x, 4)
@@ -201,6 +232,14 @@ def center_crop_pad(
     op: Context, x: TensorType, shape: TensorType, *, axes: tuple[int, ...] | None = None
 ) -> TensorType:
     return resize(op, x, ints(op, shape), axes)
+
+
+@adapter("Upsample")
+def upsample_image(
+    op: Context, x: TensorType, *, height_scale: float, width_scale: float
+) -> TensorType:
+    op.ranked(x, 4)
+    return rescale(op, x, [height_scale, width_scale], [2, 3])
 
 
 @adapter("Upsample", since=7)
@@ -267,3 +306,73 @@ def _within_region(op: Context, scales: Sequence[Element], roi: TensorType) -> l
     ends = op.constants(bounds)
     starts, factors = ends[: len(scales)], op.constants(scales)
     return [s * (b - a) for s, a, b in zip(factors, starts, ends[len(scales) :], strict=True)]
+
+
+@microsoft("FusedConv")
+def fused_conv(op: Context, *inputs: TensorType, **attrs: Attribute) -> TensorType:
+    result = conv_(op, *inputs[:3], **attrs)
+    require_shape(op, at(inputs, 3), result.shape, "the tensor to add")
+    return result
+
+
+@microsoft("NhwcConv")
+def channels_last_conv(
+    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Attribute
+) -> TensorType:
+    return in_layout(x, True, lambda image: conv_(op, image, channels_first(w), b, **attrs))
+
+
+@microsoft("NhwcFusedConv")
+def channels_last_fused_conv(
+    op: Context, x: TensorType, *rest: TensorType, **attrs: Attribute
+) -> TensorType:
+    return in_layout(x, True, lambda image: conv_(op, image, *rest[:2], **attrs))
+
+
+@microsoft("NhwcMaxPool")
+def channels_last_pool(op: Context, x: TensorType, **attrs: Attribute) -> TensorType:
+    return in_layout(x, True, lambda image: pool_(op, image, **attrs)[0])
+
+
+@microsoft("MaxpoolWithMask")
+def masked_pool(op: Context, x: TensorType, mask: TensorType, **attrs: Attribute) -> TensorType:
+    return pool_(op, x, **attrs)[0]
+
+
+@microsoft("ConvTransposeWithDynamicPads")
+def conv_transpose_with_pads(
+    op: Context, x: TensorType, w: TensorType, *rest: TensorType | None, **attrs: Attribute
+) -> TensorType:
+    return conv_transpose_(op, x, w, pads=ints(op, at(rest, 0)), **attrs)
+
+
+# The blocked layout pads channels to a multiple that depends on the processor.
+adapter("Conv", domain=_BLOCKED)(fused_conv)
+adapter("AveragePool MaxPool", domain=_BLOCKED)(pool_)
+adapter("GlobalAveragePool GlobalMaxPool", domain=_BLOCKED)(global_pool)
+adapter("Upsample", domain=_BLOCKED)(upsample)
+
+
+@adapter("ReorderInput", domain=_BLOCKED)
+def to_blocks(op: Context, x: TensorType, *, channels_last: int = 0) -> TensorType:
+    image = channels_first(x) if channels_last else x
+    channels = op.ranked(image, 3, 4, 5)[1]
+    if op.holds(eq(channels % 16, 0)):  # No block is larger.
+        return image.like()
+    return with_size(image, 1, op.fresh("channels", channels, channels + 15))
+
+
+@adapter("ReorderOutput", domain=_BLOCKED)
+def from_blocks(op: Context, x: TensorType, *, channels: int, channels_last: int = 0) -> TensorType:
+    batch, _, *sizes = op.ranked(x, 3, 4, 5)
+    shape = [batch, *sizes, channels] if channels_last else [batch, channels, *sizes]
+    return TensorType(shape, x.dtype)
+
+
+@microsoft("CropAndResize")
+def crop_and_resize(
+    op: Context, x: TensorType, boxes: TensorType, images: TensorType, size: TensorType
+) -> TensorType:
+    result = pool_regions(op, x, boxes, ints(op, size))
+    require_shape(op, images, result.shape[:1], "batch_indices")
+    return result

@@ -1,4 +1,4 @@
-"""Operators that make, rearrange, join and index tensors."""
+"""Operators that make, rearrange, join, index and filter tensors."""
 
 from __future__ import annotations
 
@@ -12,17 +12,29 @@ from symshape.ops.broadcast import expand, tile
 from symshape.ops.concat import concat, split, split_evenly
 from symshape.ops.creation import arange, full, scalar, shape_tensor
 from symshape.ops.gather import (
+    compress,
     gather,
     gather_elements,
     gather_nd,
+    nonzero,
     one_hot,
     scatter_elements,
     scatter_nd,
+    unique,
 )
-from symshape.ops.onnx.decoding import Attribute, Ints, adapter, ints, microsoft, single
+from symshape.ops.onnx.decoding import (
+    INT64,
+    Attribute,
+    Ints,
+    adapter,
+    ints,
+    microsoft,
+    single,
+)
 from symshape.ops.operands import require_shape
 from symshape.ops.reshape import as_matrix, reshape, squeeze, transpose, unsqueeze
 from symshape.ops.slicing import pad, slice_axes
+from symshape.ops.values.arithmetic import convert
 from symshape.ops.values.masks import same_elements
 from symshape.ops.values.overflow import list_limits_behind
 from symshape.ops.values.rounding import round_to_int
@@ -111,10 +123,25 @@ def expand_(op: Context, x: TensorType, shape: TensorType) -> TensorType:
     return expand(op, x, ints(op, shape))
 
 
+@adapter("Tile")
+def tile_one_axis(op: Context, x: TensorType, tiles: TensorType, axis: TensorType) -> TensorType:
+    """Both numbers have the dtype of the data."""
+    count, index = single(op, tiles), single(op, axis)
+    if count is None or index is None:
+        return TensorType(op.unknown_dims(x.rank, "tiles or axis is not known"), x.dtype)
+    chosen = op.axis(convert(op, index, INT64), x.rank)
+    return tile(op, x, [convert(op, count, INT64) if i == chosen else 1 for i in range(x.rank)])
+
+
 @adapter("Tile", since=6)
 def tile_(op: Context, x: TensorType, repeats: TensorType) -> TensorType:
     op.require(eq(repeats.size, x.rank), "there must be one repeat for each axis")
     return tile(op, x, ints(op, repeats))
+
+
+@adapter("Concat")
+def concat_with_default_axis(op: Context, *tensors: TensorType, axis: int = 1) -> TensorType:
+    return concat(op, tensors, axis)
 
 
 @adapter("Concat", since=4)
@@ -153,6 +180,13 @@ def slice_(
     if not len(firsts) == len(lasts) == len(chosen) == len(strides):
         raise ShapeError("starts, ends, axes and steps must have one length")
     return slice_axes(op, data, chosen, [*map(slice, firsts, lasts, strides)], clamp_start=True)
+
+
+@adapter("Pad")
+def pad_by_paddings(
+    op: Context, x: TensorType, *, paddings: tuple[int, ...], mode: str = "constant"
+) -> TensorType:
+    return pad_(op, x.like(), paddings, mode=mode)
 
 
 @adapter("Pad", since=2)
@@ -275,3 +309,34 @@ def reverse_sequence(
 def trilu(op: Context, x: TensorType, k: TensorType | None = None) -> TensorType:
     op.require(x.rank >= 2, "the input must be a matrix, or a batch of them")
     return x.like()
+
+
+# Selections whose sizes depend on the data
+
+
+@adapter("NonZero")
+def nonzero_(op: Context, x: TensorType) -> TensorType:
+    return nonzero(op, x)
+
+
+@adapter("Compress")
+def compress_(
+    op: Context, x: TensorType, condition: TensorType, *, axis: int | None = None
+) -> TensorType:
+    return compress(op, x, condition, axis)
+
+
+@adapter("Unique")
+def unique_(op: Context, x: TensorType, *, axis: int | None = None) -> list[TensorType]:
+    distinct = unique(op, x, axis)
+    each = TensorType([distinct.shape[axis or 0]], "int64")
+    if x.dims is None:
+        return [distinct, each, TensorType(op.unknown_dims(1), "int64"), each]
+    inverse = TensorType([x.size if axis is None else x.shape[axis]], "int64")
+    return [distinct, each, inverse, each]
+
+
+@microsoft("Unique")
+def unique_in_order(op: Context, x: TensorType) -> list[TensorType]:
+    distinct = unique(op, x)
+    return [distinct, x.like("int64"), distinct.like("int64")]

@@ -11,8 +11,7 @@ from onnx import AttributeProto, helper
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import TensorType, Unknown, Value
-from symshape.ops.onnx.nodes import OnnxOp
-from symshape.ops.onnx.schemas import attribute_fault, find_schema, input_fault
+from symshape.ops.onnx.nodes import OnnxOp, attribute_fault, find_schema, input_fault
 
 
 def is_registered(domain: str, name: str, opset: int, rules: Registry) -> bool:

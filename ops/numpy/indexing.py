@@ -1,25 +1,28 @@
-"""Assembling arrays from parts, writing into them, and working with sets and with flat indices."""
+"""Functions that read, write, insert or delete elements by index or by mask."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from symshape.algebra import Dim, ShapeError, ceildiv, eq, implies, minimum, prod, select
+from symshape.algebra import Dim, ShapeError, any_of, eq, implies, prod, select
 from symshape.algebra.expressions.operators import as_truth
-from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW, WRITES
+from symshape.engine.handles.numpy_dispatch import COUNTS, TUPLE, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import gather as selection
 from symshape.ops.broadcast import (
+    broadcast_dims,
     broadcast_shapes,
     open_grid,
     pad_with_ones,
     require_broadcasts_to,
     require_sizes,
 )
-from symshape.ops.concat import concat
-from symshape.ops.conversions import as_tensor, leaves, promote
-from symshape.ops.linalg import embed_diagonal, lower_triangle
+from symshape.ops.conversions import as_tensor, promote
+from symshape.ops.elementwise import cast
+from symshape.ops.getitem import IndexingError, getitem, require_within
+from symshape.ops.linalg import lower_triangle
+from symshape.ops.numpy import ufuncs
 from symshape.ops.numpy.decoding import (
     Array,
     Arrays,
@@ -31,34 +34,81 @@ from symshape.ops.numpy.decoding import (
     along,
     as_operand,
     flat,
+    is_integral,
+    output_count,
     probe,
-    promoted,
     table_row,
 )
-from symshape.ops.operands import with_size
-from symshape.ops.reshape import move_axes, with_shape
+from symshape.ops.operands import require_broadcastable, with_size
+from symshape.ops.reshape import move_axes
 from symshape.ops.values.ranges import value_range
-
-# Assembling
 
 
 @adapter()
-def block(op: Context, arrays: object) -> TensorType:
-    """The innermost lists are joined along the last axis, the next along the one before, ..."""
-    depth, first = 0, arrays
-    while isinstance(first, list) and first:
-        depth, first = depth + 1, first[0]
-    rank = max([depth, *(as_tensor(op, leaf).rank for leaf in leaves(arrays))])
+def take(
+    op: Context,
+    a: Array,
+    indices: Array,
+    axis: Integer | None = None,
+    out: Out = None,
+    mode: str = "raise",
+) -> TensorType:
+    a, index = along(op, a, axis)
+    if mode not in ("raise", "wrap", "clip"):
+        raise ShapeError(f"{mode!r} is no mode of numpy.take")
+    if not is_integral(indices.dtype) and indices.size != 0:
+        raise TypeError(f"indices must be integers, not {indices.dtype}")
+    before, size, after = a.shape[:index], a.shape[index], a.shape[index + 1 :]
+    # NumPy reads the indices once for each position before the axis.
+    read = [*before, *indices.shape, *(() if mode == "raise" else after)]
+    unread = any_of(eq(count, 0) for count in read)
+    positions = cast(op, indices if mode == "raise" else indices.like(), np.intp)
+    require_within(op, positions, size, unless=unread)
+    if a.values and mode == "raise":
+        return getitem(op, a, (*[slice(None)] * index, positions))
+    return TensorType([*before, *indices.shape, *after], a.dtype)
 
-    def assemble(part: object, levels: int) -> TensorType:
-        if isinstance(part, tuple) or isinstance(part, list) != (levels > 0):
-            raise ShapeError("the blocks must be in lists that are nested equally deep")
-        if isinstance(part, list):
-            return concat(op, promoted(op, [assemble(item, levels - 1) for item in part]), -levels)
-        tensor = as_tensor(op, part)
-        return with_shape(tensor, pad_with_ones(op, tensor.shape, rank))
 
-    return assemble(arrays, depth)
+@adapter()
+def take_along_axis(
+    op: Context, arr: Array, indices: Array, axis: Integer | None = -1
+) -> TensorType:
+    arr = flat(arr) if axis is None else arr
+    index = op.axis(0 if axis is None else axis, op.same_rank([arr, indices]))
+    if indices.dtype is None or indices.dtype.kind not in "iu":
+        raise IndexingError(f"indices must be integers, not {indices.dtype}")
+    pairs = enumerate(zip(arr.shape, indices.shape, strict=True))
+    shape = [own if i == index else broadcast_dims(op, size, own) for i, (size, own) in pairs]
+    require_within(op, indices, arr.shape[index], unless=any_of(eq(size, 0) for size in shape))
+    return TensorType(shape, arr.dtype)
+
+
+@adapter(tags=(WRITES,))
+def put_along_axis(
+    op: Context, arr: Array, indices: Array, values: Array, axis: Integer | None
+) -> TensorType:
+    require_broadcastable(op, values, take_along_axis(op, arr, indices, axis).shape)
+    return arr.like()
+
+
+@adapter()
+def delete(op: Context, arr: Array, obj: object, axis: Integer | None = None) -> TensorType:
+    arr, index = along(op, arr, axis)
+    size = arr.shape[index]
+    if not isinstance(obj, slice):
+        obj = flat(as_tensor(op, obj)) if obj != [] else slice(0)
+    gone = getitem(op, TensorType([size], np.intp), obj).size
+    if isinstance(obj, TensorType) and obj.dtype != bool and gone != 1:  # An index may repeat.
+        positions = obj.values and [select(i < 0, i + size, i) for i in obj.values]
+        gone = _distinct_count(op, TensorType([gone], np.intp, positions))
+    return with_size(arr, index, size - gone)
+
+
+def _distinct_count(op: Context, vector: TensorType) -> Dim:
+    if vector.values is None:
+        return selection.unique(op, vector).size
+    seen = vector.values
+    return sum(select(any_of(eq(v, w) for w in seen[:i]), 0, 1) for i, v in enumerate(seen))
 
 
 @adapter()
@@ -82,38 +132,31 @@ def insert(
     return with_size(arr, index, size + added)
 
 
-@adapter()
-def resize(op: Context, a: Array, new_shape: Integers) -> TensorType:
-    require_sizes(op, new_shape)
-    return TensorType(new_shape, a.dtype)
+def _count(op: Context, array: TensorType, count: Dim | None) -> Dim:
+    return selection.count_true(op, array) if count is None else count
 
 
-@adapter(tags=(VIEW,))
-def rollaxis(op: Context, a: Array, axis: Integer, start: Integer = 0) -> TensorType:
-    index, before = op.axis(axis, a.rank), op.constant(start)
-    before = before if before == a.rank else op.axis(before, a.rank)
-    return move_axes(op, a, [index], [before - 1 if index < before else before])
+@adapter(tags=(COUNTS, TUPLE))
+def nonzero(op: Context, a: Array, *, count: Integer | None = None) -> list[TensorType]:
+    rank = output_count(op, None if a.dims is None else a.rank, "the rank")
+    op.require(rank >= 1, "a scalar has no coordinates; use numpy.atleast_1d")
+    return [TensorType([_count(op, a, count)], np.intp)] * rank
 
 
-@adapter()
-def diagflat(op: Context, v: Array, k: Integer = 0) -> TensorType:
-    return embed_diagonal(op, flat(v), k)
+@adapter(tags=(COUNTS,))
+def flatnonzero(op: Context, a: Array, *, count: Integer | None = None) -> TensorType:
+    return TensorType([_count(op, a, count)], np.intp)
 
 
-@adapter()
-def packbits(
-    op: Context, a: Array, /, axis: Integer | None = None, bitorder: str = "big"
-) -> TensorType:
-    a, index = along(op, TensorType(a.dims, probe(np.packbits, a)), axis)
-    return with_size(a, index, ceildiv(a.shape[index], 8))
+@adapter(tags=(COUNTS,))
+def argwhere(op: Context, a: Array, *, count: Integer | None = None) -> TensorType:
+    return TensorType([_count(op, a, count), a.rank], np.intp)
 
 
 @adapter()
-def unpackbits(
-    op: Context, a: Array, /, axis: Integer | None = None, *, bitorder: str = "big"
-) -> TensorType:
-    a, index = along(op, TensorType(a.dims, probe(np.unpackbits, a)), axis)
-    return with_size(a, index, 8 * a.shape[index])
+def where(op: Context, condition: Array, x: Operand, y: Operand, /) -> TensorType:
+    """With one argument it is `nonzero`, which the caller picks."""
+    return ufuncs.choose(op, condition, x, y)
 
 
 # Choosing
@@ -193,33 +236,6 @@ def fill_diagonal(op: Context, a: Array, val: Array, wrap: bool = False) -> Tens
     return a.like()
 
 
-# Sets
-
-
-def _distinct(op: Context, least: Dim, most: Dim, *dtypes: TensorType) -> TensorType:
-    return TensorType([op.fresh("unique", op.simplify(least), op.simplify(most))], promote(dtypes))
-
-
-@adapter()
-def union1d(op: Context, ar1: Array, ar2: Array) -> TensorType:
-    return _distinct(op, minimum(ar1.size + ar2.size, 1), ar1.size + ar2.size, ar1, ar2)
-
-
-@adapter()
-def intersect1d(op: Context, ar1: Array, ar2: Array) -> TensorType:
-    return _distinct(op, 0, minimum(ar1.size, ar2.size), ar1, ar2)
-
-
-@adapter()
-def setdiff1d(op: Context, ar1: Array, ar2: Array, assume_unique: bool = False) -> TensorType:
-    return _distinct(op, 0, ar1.size, ar1)
-
-
-@adapter()
-def setxor1d(op: Context, ar1: Array, ar2: Array, assume_unique: bool = False) -> TensorType:
-    return _distinct(op, 0, ar1.size + ar2.size, ar1, ar2)
-
-
 # Indices
 
 
@@ -252,13 +268,6 @@ def ravel_multi_index(
 ) -> TensorType:
     op.require(len(multi_index) == len(dims), "each axis needs one array of coordinates")
     return TensorType(broadcast_shapes(op, *(index.shape for index in multi_index)), np.intp)
-
-
-@adapter()
-def lexsort(op: Context, keys: Arrays, axis: Integer = -1) -> TensorType:
-    shape = op.same_shape(key.shape for key in keys)
-    op.axis(axis, max(len(shape), 1))
-    return TensorType(shape, np.intp)
 
 
 def _triangle_indices(upper: bool, op: Context, arr: Array, k: Integer = 0) -> list[TensorType]:

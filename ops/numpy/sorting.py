@@ -1,0 +1,168 @@
+"""Sorting, searching, counting and set operations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symshape.algebra import Dim, any_of, eq, minimum
+from symshape.engine.handles.numpy_dispatch import RECORD
+from symshape.engine.ir.context import Context
+from symshape.engine.ir.types import TensorType
+from symshape.ops import gather as selection
+from symshape.ops.conversions import promote
+from symshape.ops.numpy.decoding import (
+    IS_NUMPY_1,
+    Array,
+    Arrays,
+    Integer,
+    Integers,
+    adapter,
+    along,
+    flat,
+    is_integral,
+    table_row,
+)
+from symshape.ops.operands import require_shape
+from symshape.ops.reduce import along_axis
+
+
+@adapter()
+def unique(
+    op: Context,
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Integer | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> list[TensorType]:
+    values = selection.unique(op, ar, axis)
+    index = 0 if axis is None else op.axis(axis, ar.rank)
+    each = TensorType([values.shape[index]], np.intp)
+    inverse = ar.like(np.intp) if axis is None else TensorType([ar.shape[index]], np.intp)
+    if IS_NUMPY_1 and return_inverse:
+        inverse = flat(inverse)
+    optional = ((each, return_index), (inverse, return_inverse), (each, return_counts))
+    return [values, *(part for part, wanted in optional if wanted)]
+
+
+def _unique_parts(parts: tuple[bool, ...], op: Context, x: Array, /) -> list[TensorType]:
+    return unique(op, x, *parts)
+
+
+for _name, _record in (
+    ("values", ""),
+    ("counts", "UniqueCountsResult values counts"),
+    ("inverse", "UniqueInverseResult values inverse_indices"),
+    ("all", "UniqueAllResult values indices inverse_indices counts"),
+):
+    _parts = tuple(part in _record.split() for part in ("indices", "inverse_indices", "counts"))
+    table_row(f"unique_{_name}", _unique_parts, _parts, tags=(RECORD + _record,))
+
+
+@adapter()
+def sort(
+    op: Context,
+    a: Array,
+    axis: Integer | None = -1,
+    kind: str | None = None,
+    order: None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
+) -> TensorType:
+    return flat(a.like()) if axis is None else along_axis(op, a, axis)
+
+
+@adapter()
+def argsort(
+    op: Context, a: Array, axis: Integer | None = -1, *args: object, **options: object
+) -> TensorType:
+    return sort(op, *along(op, a, axis)).like(np.intp)
+
+
+@adapter()
+def lexsort(op: Context, keys: Arrays, axis: Integer = -1) -> TensorType:
+    shape = op.same_shape(key.shape for key in keys)
+    op.axis(axis, max(len(shape), 1))
+    return TensorType(shape, np.intp)
+
+
+@adapter()
+def partition(
+    op: Context, a: Array, kth: Integers, axis: Integer | None = -1, kind: str = "introselect"
+) -> TensorType:
+    result = sort(op, a, axis)
+    size = result.shape[0 if axis is None else op.axis(axis, a.rank)]
+    empty = any_of(eq(count, 0) for count in a.shape)
+    for k in kth:
+        op.require(empty | ((k >= -size) & (k < size)), f"kth is {k}, of {size} elements")
+    return result
+
+
+@adapter()
+def argpartition(
+    op: Context, a: Array, kth: Integers, axis: Integer | None = -1, kind: str = "introselect"
+) -> TensorType:
+    a, index = along(op, a, axis)
+    return partition(op, a, kth, index).like(np.intp)
+
+
+@adapter()
+def searchsorted(
+    op: Context, a: Array, v: Array, side: str = "left", sorter: Array | None = None
+) -> TensorType:
+    require_shape(op, sorter, op.ranked(a, 1), "the sorter")
+    return v.like(np.intp)
+
+
+@adapter()
+def digitize(op: Context, x: Array, bins: Array, right: bool = False) -> TensorType:
+    return searchsorted(op, bins, x)
+
+
+@adapter()
+def isin(
+    op: Context, element: Array, test_elements: Array, *args: object, **options: object
+) -> TensorType:
+    return element.like(bool)
+
+
+@adapter()
+def bincount(
+    op: Context, x: Array, /, weights: Array | None = None, minlength: Integer = 0
+) -> TensorType:
+    if not is_integral(x.dtype):
+        raise TypeError(f"bincount takes integers, not {x.dtype}")
+    require_shape(op, weights, op.ranked(x, 1), "the weights")
+    op.require(minlength >= 0, "minlength cannot be negative")
+    return TensorType([op.fresh("bins", minlength)], np.intp if weights is None else np.float64)
+
+
+# Sets
+
+
+def _distinct(op: Context, least: Dim, most: Dim, *dtypes: TensorType) -> TensorType:
+    return TensorType([op.fresh("unique", op.simplify(least), op.simplify(most))], promote(dtypes))
+
+
+@adapter()
+def union1d(op: Context, ar1: Array, ar2: Array) -> TensorType:
+    return _distinct(op, minimum(ar1.size + ar2.size, 1), ar1.size + ar2.size, ar1, ar2)
+
+
+@adapter()
+def intersect1d(op: Context, ar1: Array, ar2: Array) -> TensorType:
+    return _distinct(op, 0, minimum(ar1.size, ar2.size), ar1, ar2)
+
+
+@adapter()
+def setdiff1d(op: Context, ar1: Array, ar2: Array, assume_unique: bool = False) -> TensorType:
+    return _distinct(op, 0, ar1.size, ar1)
+
+
+@adapter()
+def setxor1d(op: Context, ar1: Array, ar2: Array, assume_unique: bool = False) -> TensorType:
+    return _distinct(op, 0, ar1.size + ar2.size, ar1, ar2)
