@@ -102,7 +102,7 @@ def _repeated(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorTy
     shape = [op.simplify(size) for size in shape]
     if tensor.values is not None and is_small(shape):
         return TensorType.of(np.broadcast_to(tensor.elements, shape), tensor.dtype)
-    return TensorType(shape, tensor.dtype, spans=stretched(tensor, shape))
+    return TensorType(shape, tensor.dtype, ranges=stretched(tensor, shape))
 
 
 @rule
@@ -116,9 +116,9 @@ def tile(op: Context, tensor: TensorType, repeats: Sequence[Dim]) -> TensorType:
     shape = [size * count for size, count in pairs]
     if tensor.values and is_small(shape):
         return TensorType.of(np.tile(tensor.elements, repeats), tensor.dtype)  # type: ignore[arg-type]
-    spans = ranges_of(tensor)
-    kept = (spans[0]._replace(step=None),) if spans and len(spans) == 1 else None
-    return TensorType(shape, tensor.dtype, spans=kept)
+    ranges = ranges_of(tensor)
+    kept = (ranges[0]._replace(step=None),) if ranges and len(ranges) == 1 else None
+    return TensorType(shape, tensor.dtype, ranges=kept)
 
 
 @rule
@@ -146,7 +146,7 @@ def repeat(
         return TensorType.of(tensor.elements.repeat(common, index), tensor.dtype)
     keeps_all = common is not None and op.holds(common >= 1)
     span = value_range(tensor) if keeps_all else None
-    return TensorType(shape, tensor.dtype, spans=span and (span._replace(step=None),))
+    return TensorType(shape, tensor.dtype, ranges=span and (span._replace(step=None),))
 
 
 @rule

@@ -41,7 +41,7 @@ def concat(op: Context, tensors: Sequence[TensorType], axis: int = 0) -> TensorT
         if axis == 0:
             return TensorType(shape, dtype, chain.from_iterable(parts))
         return TensorType.of(np.concatenate([t.elements for t in tensors], axis), dtype)
-    return TensorType(shape, dtype, spans=joined(tensors, axis))
+    return TensorType(shape, dtype, ranges=joined(tensors, axis))
 
 
 @rule

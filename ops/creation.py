@@ -30,7 +30,7 @@ def full(
         return TensorType(shape, dtype)
     if is_small(shape):
         return TensorType(shape, dtype, [fill] * prod(shape))  # type: ignore[operator]
-    return TensorType(shape, dtype, spans=filled(fill) if is_followed(np.dtype(dtype)) else None)
+    return TensorType(shape, dtype, ranges=filled(fill) if is_followed(np.dtype(dtype)) else None)
 
 
 @rule
@@ -49,8 +49,8 @@ def arange(
     if is_small([count]):
         return TensorType([count], dtype, [start + step * i for i in range(count)])
     # ValueRanges only speak of a tensor that is not empty, so the count needs no clamping in them.
-    spans = ramp(start, step, ceildiv(stop - start, step)) if isinstance(step, int) else None
-    return TensorType([count], dtype, spans=spans)
+    ranges = ramp(start, step, ceildiv(stop - start, step)) if isinstance(step, int) else None
+    return TensorType([count], dtype, ranges=ranges)
 
 
 @rule

@@ -55,8 +55,8 @@ def elementwise(
             return _without_elements(op, result, reason)
         return TensorType(shape, dtype, values)
     is_mask = result.dtype.kind == "b"
-    if spans := _spans(op, operator, tensors, shape, result.dtype):
-        result = TensorType(shape, dtype, spans=spans)
+    if ranges := _ranges(op, operator, tensors, shape, result.dtype):
+        result = TensorType(shape, dtype, ranges=ranges)
     return Derived(result, operator, tensors) if is_mask else result
 
 
@@ -76,11 +76,11 @@ def _spread(tensor: TensorType, shape: Dims) -> Iterable[Element]:
     return spread
 
 
-def _spans(
+def _ranges(
     op: Context, operator: str, tensors: Sequence[TensorType], shape: Dims, dtype: DType
 ) -> ValueRanges:
     for tensor in tensors[:1] if operator == "select" else tensors:
-        if not (tensor.spans or tensor.values):
+        if not (tensor.ranges or tensor.values):
             return None
     fills = tuple(map(uniform, tensors))
     if operator == "select" and fills[0] is not None:
@@ -100,10 +100,10 @@ def _spans(
     return _fitting(op, combined(op, operator, a, b), dtype) if dtype.kind == "i" else None
 
 
-def _fitting(op: Context, spans: ValueRanges, dtype: DType) -> ValueRanges:
-    """The spans, if no element wraps around in this dtype."""
-    ends = (end for span in spans or () for end in (span.low, span.high))
-    return spans if all(fits(op, end, dtype) for end in ends) else None
+def _fitting(op: Context, ranges: ValueRanges, dtype: DType) -> ValueRanges:
+    """The ranges, if no element wraps around in this dtype."""
+    ends = (end for span in ranges or () for end in (span.low, span.high))
+    return ranges if all(fits(op, end, dtype) for end in ends) else None
 
 
 @rule
@@ -122,9 +122,9 @@ def cast(op: Context, tensor: TensorType, dtype: DTypeLike | None) -> TensorType
         return TensorType(tensor.dims, dtype, values)
     if (fill := uniform(tensor)) is not None and is_followed(result.dtype):
         with suppress(Unfollowed):
-            return TensorType(tensor.dims, dtype, spans=filled(convert(op, fill, result.dtype)))
+            return TensorType(tensor.dims, dtype, ranges=filled(convert(op, fill, result.dtype)))
     elif result.dtype.kind == "i" and tensor.dtype.kind in "iu":
-        return TensorType(tensor.dims, dtype, spans=_fitting(op, ranges_of(tensor), result.dtype))
+        return TensorType(tensor.dims, dtype, ranges=_fitting(op, ranges_of(tensor), result.dtype))
     # Between bools and plain numbers, what is zero stays zero and nothing else becomes it.
     kinds = {result.dtype.kind, tensor.dtype.kind}
     return Derived(result, "cast", [tensor]) if "b" in kinds and kinds <= {*"biuf"} else result

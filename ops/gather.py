@@ -173,9 +173,9 @@ def coordinates_shape(
     *points, width = coordinates.shape
     depth = batch_axes + op.constant(width)
     op.require(depth <= len(shape), f"{width} coordinates are too many for rank {len(shape)}")
-    spans = ranges_of(coordinates) or ()
-    if len(spans) == depth - batch_axes:
-        for span, size in zip(spans, shape[batch_axes:], strict=False):
+    ranges = ranges_of(coordinates) or ()
+    if len(ranges) == depth - batch_axes:
+        for span, size in zip(ranges, shape[batch_axes:], strict=False):
             require_in_range(op, span, points, size)
     else:
         for size in shape[batch_axes:depth]:
@@ -258,7 +258,7 @@ def nonzero(op: Context, tensor: TensorType) -> TensorType:
     if tensor.rank and tensor.values and all(isinstance(v, int | float) for v in tensor.values):
         return TensorType.of(np.array(np.nonzero(tensor.elements), "int64"))
     if tensor.rank == 1 and uniform(tensor):  # This is how exporters write a range.
-        return TensorType([1, tensor.size], "int64", spans=ramp(0, 1, tensor.size))
+        return TensorType([1, tensor.size], "int64", ranges=ramp(0, 1, tensor.size))
     return TensorType([tensor.rank, count_true(op, tensor)], "int64")
 
 

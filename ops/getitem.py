@@ -195,7 +195,7 @@ def getitem(
         return TensorType.of(np.array(elements[constant], object), tensor.dtype)
     if all(entry in (None, ..., slice(None)) for _, entry in entries):
         return with_shape(tensor, shape)  # It only gains axes, so a mask keeps its count.
-    if advanced or (elements is None and tensor.spans is None):
+    if advanced or (elements is None and tensor.ranges is None):
         return TensorType(shape, tensor.dtype)
     for axis, entry in reversed(entries):
         if isinstance(entry, slice):

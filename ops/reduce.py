@@ -80,7 +80,7 @@ def _extreme(op: Context, operator: str, tensor: TensorType, dtype: np.dtype) ->
 
 
 def _counts_a_mask(op: Context, tensor: TensorType, total: TensorType) -> bool:
-    is_unknown = tensor.values is None and tensor.spans is None
+    is_unknown = tensor.values is None and tensor.ranges is None
     return is_unknown and total.dtype in ("int32", "int64") and is_mask(op, tensor)
 
 

@@ -204,8 +204,8 @@ def transpose(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None
         raise ShapeError(f"{order} is no permutation of {rank} axes")
     if (elements := tensor.elements) is not None:
         return TensorType.of(elements.transpose(order), tensor.dtype)
-    spans = moved(tensor, {old - rank: new - rank for new, old in enumerate(order)})
-    result = TensorType([tensor.shape[axis] for axis in order], tensor.dtype, spans=spans)
+    ranges = moved(tensor, {old - rank: new - rank for new, old in enumerate(order)})
+    result = TensorType([tensor.shape[axis] for axis in order], tensor.dtype, ranges=ranges)
     return same_elements(result, tensor, reordered=True)
 
 

@@ -85,7 +85,7 @@ def take_range(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim)
             return TensorType([count], tensor.dtype, [tensor.values[i] for i in positions])
         return TensorType.of(tensor.elements.take(positions, axis), tensor.dtype)
     shape = [*tensor.shape[:axis], count, *tensor.shape[axis + 1 :]]
-    return TensorType(shape, tensor.dtype, spans=sliced(tensor, axis, start, step, count))
+    return TensorType(shape, tensor.dtype, ranges=sliced(tensor, axis, start, step, count))
 
 
 @rule
@@ -99,7 +99,7 @@ def slice_axes(
     """Apply one slice to each of these axes."""
     for axis, index in zip(op.axes(axes, tensor.rank), slices, strict=True):
         start, _, step, length = normalise_slice(op, index, tensor.shape[axis], clamp_start)
-        followed = tensor.values is not None or tensor.spans is not None
+        followed = tensor.values is not None or tensor.ranges is not None
         tensor = take_range(tensor, axis, op.simplify(start) if followed else start, step, length)
     return tensor
 

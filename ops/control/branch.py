@@ -254,7 +254,7 @@ class _Merger:
         shape = map(self._size, a.dims, b.dims)
         if a.values is not None and b.values is not None and a.dims == b.dims:
             return TensorType(shape, dtype, map(self._scalar, a.values, b.values))
-        shared = TensorType(shape, dtype, spans=a.spans if a.spans == b.spans else None)
+        shared = TensorType(shape, dtype, ranges=a.ranges if a.ranges == b.ranges else None)
         followed = all(
             side.values is not None or isinstance(side, ConditionalType) for side in (a, b)
         )

@@ -90,10 +90,10 @@ class LoopState:
             self._lose()
             return TensorType(None, held.dtype)
         shape = tuple([self._integer(*pair, 0) for pair in zip(held.dims, seen.dims, strict=True)])
-        if held.spans is not None and (held.spans != seen.spans or shape != held.dims):
+        if held.ranges is not None and (held.ranges != seen.ranges or shape != held.dims):
             self._changed = True
         elif held.values is None:
-            return TensorType(shape, held.dtype, spans=held.spans)
+            return TensorType(shape, held.dtype, ranges=held.ranges)
         elif shape == held.dims and seen.values is not None:
             pairs = list(zip(held.values, seen.values, strict=True))
             if all(_is_integer(a) and _is_integer(b) for a, b in pairs):

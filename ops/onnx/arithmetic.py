@@ -118,7 +118,7 @@ def where(op: Context, condition: TensorType, x: TensorType, y: TensorType) -> T
 
 @adapter("Clip")
 def clip_(op: Context, x: TensorType, min: Bound = None, max: Bound = None) -> TensorType:
-    if x.values is None and x.spans is None:
+    if x.values is None and x.ranges is None:
         return x.like()
     low, high = (b if b is None else scalar(single(op, b), x.dtype) for b in (min, max))
     result = clip(op, x, low, high)

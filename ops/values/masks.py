@@ -27,7 +27,7 @@ class Derived(TensorType):
     __slots__ = ("operands", "operator")
 
     def __init__(self, tensor: TensorType, operator: str, operands: Sequence[object]) -> None:
-        super().__init__(tensor.dims, tensor.dtype, tensor.values, tensor.spans, tensor.open_rank)
+        super().__init__(tensor.dims, tensor.dtype, tensor.values, tensor.ranges, tensor.open_rank)
         self.operator, self.operands = operator, operands
 
 

@@ -37,9 +37,9 @@ def _long_axes(shape: Sequence[Dim]) -> list[int]:
 
 
 def ranges_of(tensor: TensorType) -> ValueRanges:
-    """The spans that a tensor carries, or those of its known elements."""
+    """The ranges that a tensor carries, or those of its known elements."""
     if not tensor.values or tensor.dtype is None or tensor.dtype.kind not in "iu":
-        return tensor.spans
+        return tensor.ranges
     distinct = set(tensor.values)
     if len(distinct) == 1:
         return (ValueRange(tensor.values[0], tensor.values[0]),)
@@ -53,12 +53,12 @@ def ranges_of(tensor: TensorType) -> ValueRanges:
     return (ValueRange(minimum(*distinct), maximum(*distinct), axes),)
 
 
-def merged(spans: ValueRanges) -> ValueRange | None:
+def merged(ranges: ValueRanges) -> ValueRange | None:
     """One span for all columns."""
-    if not spans or len(spans) == 1:
-        return spans[0] if spans else None
-    axes = frozenset({-1}).union(*(span.axes for span in spans))
-    return ValueRange(minimum(*(s.low for s in spans)), maximum(*(s.high for s in spans)), axes)
+    if not ranges or len(ranges) == 1:
+        return ranges[0] if ranges else None
+    axes = frozenset({-1}).union(*(span.axes for span in ranges))
+    return ValueRange(minimum(*(s.low for s in ranges)), maximum(*(s.high for s in ranges)), axes)
 
 
 def value_range(tensor: TensorType) -> ValueRange | None:
@@ -74,23 +74,23 @@ def filled(element: Element) -> ValueRanges:
 
 def uniform(tensor: TensorType) -> Element | None:
     """The constant that a tensor holds throughout, or None."""
-    ends = tensor.values or [end for span in tensor.spans or () for end in span[:2]]
+    ends = tensor.values or [end for span in tensor.ranges or () for end in span[:2]]
     if len(set(ends)) != 1 or isinstance(ends[0], Expr):
         return None
     return None if ends[0] == 0 and any(map(_is_minus_zero, ends)) else ends[0]
 
 
 def _is_minus_zero(element: Element) -> bool:
-    """It equals 0.0, so spans could not tell the two apart."""
+    """It equals 0.0, so ranges could not tell the two apart."""
     return isinstance(element, float) and element == 0 and math.copysign(1, element) < 0
 
 
 def stretched(tensor: TensorType, shape: Sequence[Dim]) -> ValueRanges:
     """After broadcasting to a shape. A ramp of one element that is repeated is a ramp no more."""
-    spans = ranges_of(tensor)
-    return spans and tuple(
+    ranges = ranges_of(tensor)
+    return ranges and tuple(
         span if all(tensor.shape[a] == shape[a] for a in span.axes) else span._replace(step=None)
-        for span in spans
+        for span in ranges
     )
 
 
@@ -106,7 +106,7 @@ def moved(tensor: TensorType, axes: Mapping[int, int]) -> ValueRanges:
 
 
 def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> ValueRanges:
-    if tensor.spans is None:
+    if tensor.ranges is None:
         return None
     before, after = _long_axes(tensor.shape), _long_axes(shape)
     if [tensor.shape[axis] for axis in before] == [shape[axis] for axis in after]:
@@ -120,7 +120,7 @@ def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> ValueRanges:
 
 
 def sliced(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> ValueRanges:
-    if tensor.spans is None and isinstance(count, int):
+    if tensor.ranges is None and isinstance(count, int):
         return None
     span, axis = value_range(tensor), axis - tensor.rank
     if span is None or axis not in span.axes:
@@ -136,10 +136,10 @@ def joined(tensors: Sequence[TensorType], axis: int) -> ValueRanges:
     rank = tensors[0].rank
     if axis != rank - 1 or len(tensors) > _MAX_COLUMNS or any(t.shape[-1] != 1 for t in tensors):
         return None
-    spans = [span for span in map(value_range, tensors) if span]
-    if len(spans) < len(tensors) or tensors[0].dtype not in ("int32", "int64"):
+    ranges = [span for span in map(value_range, tensors) if span]
+    if len(ranges) < len(tensors) or tensors[0].dtype not in ("int32", "int64"):
         return None
-    return tuple(span._replace(axes=span.axes - {-1}) for span in spans)
+    return tuple(span._replace(axes=span.axes - {-1}) for span in ranges)
 
 
 def compared(op: Context, operator: str, a: ValueRange, b: ValueRange) -> ValueRanges:

@@ -65,9 +65,9 @@ class Knowledge:
     def fill(self, name: str) -> Array | None:
         """The constant that a large tensor of integers or bools holds throughout, as a scalar."""
         tensor = self._values.get(name)
-        if not isinstance(tensor, ss.TensorType) or not tensor.spans or tensor.dtype is None:
+        if not isinstance(tensor, ss.TensorType) or not tensor.ranges or tensor.dtype is None:
             return None
-        ends = {end for span in tensor.spans for end in (span.low, span.high)}
+        ends = {end for span in tensor.ranges for end in (span.low, span.high)}
         is_constant = tensor.dtype.kind in "biu" and len(ends) == 1 and is_static(ends)
         return np.array(ends.pop(), tensor.dtype) if is_constant else None
 

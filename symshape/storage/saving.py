@@ -80,7 +80,7 @@ def _sum(polynomial: Sum) -> Reduction:
 
 
 def _tensor_type(tensor: TensorType) -> Reduction:
-    parts = tensor.dims, tensor.dtype, tensor.values, tensor.spans, tensor.open_rank
+    parts = tensor.dims, tensor.dtype, tensor.values, tensor.ranges, tensor.open_rank
     return _stored("tensor type", *parts)
 
 

@@ -131,7 +131,7 @@ def operand(leaf: object) -> object:
         return leaf._current()
     if isinstance(leaf, np.ndarray) and leaf.size > MAX_ELEMENTS and leaf.dtype.kind in "iu":
         span = ValueRange(int(leaf.min()), int(leaf.max()), frozenset(range(-leaf.ndim, 0)))
-        return TensorType(leaf.shape, leaf.dtype, spans=(span,))
+        return TensorType(leaf.shape, leaf.dtype, ranges=(span,))
     return leaf
 
 

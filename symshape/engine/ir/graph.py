@@ -238,16 +238,16 @@ class Graph(Names):
         dims: Dims | None,
         dtype: DType | None,
         values: tuple[Element, ...] | None = None,
-        spans: tuple[ValueRange, ...] | None = None,
+        ranges: tuple[ValueRange, ...] | None = None,
         open_rank: Dim | None = None,
     ) -> TensorType:
         """The graph's one type with these parts, so that the memo can go by identity."""
         # NumPy takes None for float64, and Python takes -0.0 for 0.0.
         signs = repr(values) if values and dtype and dtype.kind == "f" and 0 in values else ""
-        key = (dims, dtype is None, dtype, values, signs, spans, open_rank)
+        key = (dims, dtype is None, dtype, values, signs, ranges, open_rank)
         found = self._types.get(key)
         if found is None:
-            found = self._types[key] = TensorType(dims, dtype, values, spans, open_rank)
+            found = self._types[key] = TensorType(dims, dtype, values, ranges, open_rank)
         return found
 
     def add_input(self, name: str, declared: Value) -> None:
@@ -269,7 +269,7 @@ class Graph(Names):
         if isinstance(value, TensorType):
             given, value = value, self._types.get(value)  # Many weights come with one type.
             if value is None:
-                value = self.intern(given.dims, given.dtype, given.values, given.spans)
+                value = self.intern(given.dims, given.dtype, given.values, given.ranges)
                 self._types[given] = value
         self.constants[name] = self.values[name] = value
 

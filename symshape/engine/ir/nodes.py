@@ -129,7 +129,7 @@ class ConditionalType(TensorType):
     def __init__(
         self, shared: TensorType, condition: Cond, then: TensorType, otherwise: TensorType
     ) -> None:
-        super().__init__(shared.dims, shared.dtype, shared.values, shared.spans, shared.open_rank)
+        super().__init__(shared.dims, shared.dtype, shared.values, shared.ranges, shared.open_rank)
         self.condition, self.then, self.otherwise = condition, then, otherwise
 
     def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Value:

@@ -269,9 +269,9 @@ class Scope:
         return op.simplify(self.adopt(op, part))
 
     def _adopt_tensor(self, op: Context, tensor: TensorType, role: Role | None) -> TensorType:
-        dims, dtype, values, spans = tensor.dims, tensor.dtype, tensor.values, tensor.spans
+        dims, dtype, values, ranges = tensor.dims, tensor.dtype, tensor.values, tensor.ranges
         # Most outputs are only a shape and a dtype, and have both in common with an earlier one.
-        is_bare = values is None and not spans and dims and dtype is not None
+        is_bare = values is None and not ranges and dims and dtype is not None
         if is_bare and (known := self.facts.derived.get((dims, dtype))):
             return known  # type: ignore[no-any-return]
         simplify = self.facts.simplify if self.parent is None else self._simplify_if_short
@@ -284,19 +284,19 @@ class Scope:
                     size = simplify(size) if isinstance(size, Expr) else _static_size(size)
                 sizes.append(size)
             dims = tuple(sizes)
-        if values is None and spans and dims is not None and is_small(dims):
-            values = _elements_of(spans, dims)
-            spans = spans if values is None else None
+        if values is None and ranges and dims is not None and is_small(dims):
+            values = _elements_of(ranges, dims)
+            ranges = ranges if values is None else None
         if values:
             if not _NUMBERS.issuperset(map(type, values)):
                 values = tuple([simplify(v) if isinstance(v, Expr) else v for v in values])
         elif values is None and role and has_few_integers(dims, dtype):
-            values, spans = self._name_elements(op, TensorType(dims, dtype), role), None
-        if spans:
-            spans = tuple(
-                [ValueRange(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in spans]
+            values, ranges = self._name_elements(op, TensorType(dims, dtype), role), None
+        if ranges:
+            ranges = tuple(
+                [ValueRange(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in ranges]
             )
-        adopted = self.graph.intern(dims, dtype, values, spans, tensor.open_rank)
+        adopted = self.graph.intern(dims, dtype, values, ranges, tensor.open_rank)
         if is_bare and role and values is None:
             self.facts.derived[tensor.dims, dtype] = adopted
         return adopted
@@ -343,11 +343,11 @@ def _require_sizes(op: Context, outputs: Sequence[object]) -> None:
             op.require(size >= 0, "a size cannot be negative")
 
 
-def _elements_of(spans: tuple[ValueRange, ...], dims: Dims) -> tuple[Element, ...] | None:
+def _elements_of(ranges: tuple[ValueRange, ...], dims: Dims) -> tuple[Element, ...] | None:
     """The elements of a small tensor that is uniform, or one ramp."""
-    if len(spans) > 1:
+    if len(ranges) > 1:
         return None
-    span, count = spans[0], math.prod(map(_static_size, dims))  # type: ignore[arg-type]
+    span, count = ranges[0], math.prod(map(_static_size, dims))  # type: ignore[arg-type]
     if span.low == span.high:
         return (span.low,) * count
     if span.step is None or [dims[axis] for axis in span.axes] != [count]:

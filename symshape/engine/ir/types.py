@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Self, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple, Self, TypeAlias, TypeGuard
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-from symshape.algebra import Dim, Scalar, Variable, prod, text, variables_of
+from symshape.algebra import Dim, Int, Scalar, ShapeError, Variable, prod, text, variables_of
 from symshape.symbols import Opaque
 
 MAX_ELEMENTS = 256  # Shape arithmetic uses far fewer; a larger tensor never carries its elements.
+_DIM_TYPES = (int, Int)
 
 DType: TypeAlias = np.dtype[Any]
 Dims: TypeAlias = tuple[Dim, ...]
@@ -29,7 +31,7 @@ class ValueRange(NamedTuple):
     """The lowest and highest element of an integer tensor, both attained unless it is empty.
 
     The elements vary only along `axes`, counted from the end. With a `step` they vary along one
-    axis, by that much from each to the next. A tensor of floats or bools has a span only if it
+    axis, by that much from each to the next. A tensor of floats or bools has a range only if it
     holds one constant throughout.
     """
 
@@ -44,29 +46,29 @@ class TensorType:
 
     `shape` holds integers and formulas. Reading it for a tensor of unknown rank ends the rule and
     leaves its outputs unknown, so rules need no check; `dims` is the same, or None.
-    `values` are a small tensor's elements in row-major order. `spans` are a large integer
+    `values` are a small tensor's elements in row-major order. `ranges` are a large integer
     tensor's extremes: one for all of it, or one for each position on its last axis.
     `open_rank` is a formula for a rank that varies with the dims.
     """
 
     # No attrs class: rules make one for each result, and freezing would double the cost.
-    __slots__ = ("dims", "dtype", "open_rank", "spans", "values")
+    __slots__ = ("dims", "dtype", "open_rank", "ranges", "values")
 
     def __init__(
         self,
         shape: Iterable[Dim] | None,
         dtype: DTypeLike | None,
         values: Iterable[Element] | None = None,
-        spans: tuple[ValueRange, ...] | None = None,
+        ranges: tuple[ValueRange, ...] | None = None,
         open_rank: Dim | None = None,
     ) -> None:
         self.dims = None if shape is None else tuple(shape)
         self.dtype: DType | None = None if dtype is None else np.dtype(dtype)
         self.values = None if values is None else tuple(values)
-        self.spans, self.open_rank = spans, open_rank
+        self.ranges, self.open_rank = ranges, open_rank
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TensorType, (self.dims, self.dtype, self.values, self.spans, self.open_rank)
+        return TensorType, (self.dims, self.dtype, self.values, self.ranges, self.open_rank)
 
     def __repr__(self) -> str:
         return f"{'?' if self.dtype is None else self.dtype}{shape_text(self.dims)}"
@@ -99,13 +101,9 @@ class TensorType:
         return prod(self.shape)
 
     @property
-    def elements(self) -> Any:
+    def elements(self) -> NDArray[np.object_] | None:
         """`values` as an object array, on which NumPy's indexing and joining work; or None."""
-        if self.values is None:
-            return None
-        array: Any = np.empty(len(self.values), object)
-        array[:] = self.values
-        return array.reshape(self.shape)
+        return None if self.values is None else element_array(self)
 
     def like(self, dtype: DTypeLike | None = None) -> TensorType:
         """A tensor of this shape, known or not, with other contents."""
@@ -123,8 +121,40 @@ class Composite:
         raise NotImplementedError
 
 
-def is_small(shape: Iterable[Dim]) -> bool:
-    """Whether a tensor of this shape may carry its elements."""
+def element_array(tensor: TensorType) -> NDArray[np.object_]:
+    """A tensor's elements as an object array. If they are unknown, this ends the rule."""
+    if tensor.values is None or not are_ints(shape := tensor.shape):
+        raise Unknown
+    array = np.empty(len(tensor.values), object)
+    array[:] = tensor.values
+    return array.reshape(shape)
+
+
+def integers_of(tensor: TensorType) -> Sequence[Dim] | None:
+    """A tensor's elements, if they are known and are integers or integer formulas."""
+    values = tensor.values
+    return values if values is not None and are_dims(values) else None
+
+
+def as_dim(value: object) -> Dim:
+    """A value that must be an integer or an integer formula."""
+    if not isinstance(value, _DIM_TYPES):
+        raise ShapeError(f"expected an integer, got {value!r}")
+    return value
+
+
+def are_dims(values: Sequence[object]) -> TypeGuard[Sequence[Dim]]:
+    """Whether each is an integer or an integer formula."""
+    return all(map(isinstance, values, repeat(_DIM_TYPES)))
+
+
+def are_ints(values: Sequence[object]) -> TypeGuard[Sequence[int]]:
+    """Whether each is a constant integer."""
+    return all(map(isinstance, values, repeat(int)))
+
+
+def is_small(shape: Sequence[Dim]) -> TypeGuard[Sequence[int]]:
+    """Whether a tensor of this shape may carry its elements. Such a shape is constant."""
     count = 1
     for dim in shape:
         if not isinstance(dim, int) or dim > MAX_ELEMENTS:
@@ -146,8 +176,8 @@ def map_formulas(value: Value, function: Callable[[Element], Element]) -> Value:
             value.dims and map(function, value.dims),
             value.dtype,
             value.values and map(function, value.values),
-            value.spans
-            and tuple(ValueRange(function(s.low), function(s.high), *s[2:]) for s in value.spans),
+            value.ranges
+            and tuple(ValueRange(function(s.low), function(s.high), *s[2:]) for s in value.ranges),
             None if value.open_rank is None else function(value.open_rank),
         )
     if isinstance(value, Composite):

@@ -41,11 +41,11 @@ def default_limits(graph: Graph) -> list[Check]:
 
 def _read_defaults(graph: Graph) -> list[str]:
     stored = {name: graph.defaults[name] for name in graph.defaults if name in graph.constants}
-    return [name for name, tensor in stored.items() if tensor.values or tensor.spans]
+    return [name for name, tensor in stored.items() if tensor.values or tensor.ranges]
 
 
 def _findings(call: InferenceResult) -> object:
     outputs = [
-        (x.dims, x.values, x.spans) if isinstance(x, TensorType) else x for x in call.outputs
+        (x.dims, x.values, x.ranges) if isinstance(x, TensorType) else x for x in call.outputs
     ]
     return outputs, {need.condition for need in call.needs}

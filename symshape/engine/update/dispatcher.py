@@ -168,7 +168,7 @@ class Dispatcher:
             if name in inputs:
                 return name in wanted or not isinstance(inputs[name], TensorType)
             stored = self.root.values[name]  # An array overrides its default.
-            return bool(stored.values or stored.spans) and elements != (stored.dims, stored.values)
+            return bool(stored.values or stored.ranges) and elements != (stored.dims, stored.values)
 
         ranks = [
             (name, len(shape))

@@ -281,4 +281,4 @@ def _type_of(real: torch.Tensor, readable: bool) -> TensorType:
     axes = [axis for axis in range(-real.dim(), 0) if shape[axis] != 1 and low != high]
     is_ramp = len(axes) == 1 and bool((real.flatten().diff() == 1).all())
     span = ValueRange(low, high, frozenset(axes), 1 if is_ramp else None)
-    return TensorType(shape, dtype, spans=(span,))
+    return TensorType(shape, dtype, ranges=(span,))
