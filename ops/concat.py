@@ -12,7 +12,7 @@ from itertools import accumulate, chain, pairwise
 import numpy as np
 
 from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, minimum
-from symshape.algebra.expressions.integers import total as total_of
+from symshape.algebra.expressions.functions import total as total_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType, is_small

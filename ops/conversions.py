@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Cond, Dim, Expr, Int, Real, Scalar, ShapeError, Truth, eq
-from symshape.algebra.expressions.operators import as_truth
+from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import DType, TensorType, shape_text

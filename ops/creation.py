@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Scalar, ceildiv, maximum, ne, prod
-from symshape.algebra.expressions.operators import is_real
-from symshape.algebra.expressions.reals import arithmetic
+from symshape.algebra.expressions.operators import arithmetic
+from symshape.algebra.expressions.scalars import is_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Element, TensorType, is_small

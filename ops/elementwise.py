@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import LimitError, ShapeError, eq, ne, prod
-from symshape.algebra.expressions.operators import is_real
+from symshape.algebra.expressions.scalars import is_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, DType, Element, TensorType, is_small, shape_text

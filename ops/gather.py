@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from symshape.algebra import Cond, Dim, ShapeError, Truth, Var, any_of, eq, maximum, minimum, select
-from symshape.algebra.expressions.operators import where
+from symshape.algebra.expressions.scalars import where
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.nodes import is_on_dims
 from symshape.engine.ir.registry import rule

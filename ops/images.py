@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from symshape.algebra import Dim, Scalar, eq, prod
-from symshape.algebra.expressions.reals import arithmetic, float32, select_real
+from symshape.algebra.expressions.operators import arithmetic, float32, select_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType

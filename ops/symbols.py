@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from symshape.algebra import Cond, Dim, Expr, LimitError, ShapeError, Truth, all_of, eq, ne, negate
-from symshape.algebra.expressions.operators import OPERATORS, as_number, is_real, where
-from symshape.algebra.expressions.reals import ROUNDINGS
+from symshape.algebra.expressions.operators import ROUNDINGS
+from symshape.algebra.expressions.scalars import OPERATORS, as_number, is_real, where
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.rule_op import SCALAR

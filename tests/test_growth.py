@@ -11,7 +11,7 @@ import symshape as ss
 from benchmarks.growth import FAMILIES, run_command
 from symshape.algebra import Var, broadcast, eq, evaluate
 from symshape.algebra.expressions.abbreviations import Abbreviations
-from symshape.algebra.expressions.integers import total
+from symshape.algebra.expressions.functions import total
 from symshape.algebra.expressions.intervals import spanning
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function

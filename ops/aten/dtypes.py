@@ -9,7 +9,7 @@ from functools import reduce
 import ml_dtypes
 import numpy as np
 
-from symshape.algebra.expressions.operators import is_real, is_truth
+from symshape.algebra.expressions.scalars import is_real, is_truth
 from symshape.engine.ir.types import DType, TensorType
 from symshape.symbols import Opaque
 

@@ -6,8 +6,8 @@ import builtins
 from collections.abc import Callable
 
 from symshape.algebra import Dim, Expr, Real, Truth, eq, ne
-from symshape.algebra.expressions.operators import OPERATORS, as_truth, is_real, is_truth
-from symshape.algebra.expressions.reals import ROUNDINGS
+from symshape.algebra.expressions.operators import ROUNDINGS
+from symshape.algebra.expressions.scalars import OPERATORS, as_truth, is_real, is_truth
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.ops.aten.decoding import adapter

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 
 from symshape.algebra import Dim, Expr, Int, Real, eq, parts_of, select, substitute, variables_of
-from symshape.algebra.expressions.reals import float32, real
+from symshape.algebra.expressions.operators import float32, real
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.types import Element, TensorType, Value
 from symshape.ops.control.sequences import (

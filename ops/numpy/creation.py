@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra.expressions.operators import as_number
+from symshape.algebra.expressions.scalars import as_number
 from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType

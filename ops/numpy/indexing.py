@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from symshape.algebra import Dim, ShapeError, any_of, eq, implies, prod, select
-from symshape.algebra.expressions.operators import as_truth
+from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.handles.numpy_dispatch import COUNTS, TUPLE, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Int, all_of, any_of, eq, maximum, minimum
-from symshape.algebra.expressions.operators import as_truth
+from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.handles.numpy_dispatch import STRETCHES, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType

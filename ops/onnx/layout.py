@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from symshape.algebra import ShapeError, eq, minimum
-from symshape.algebra.expressions.operators import is_real, where
+from symshape.algebra.expressions.scalars import is_real, where
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Value, is_small
 from symshape.ops.broadcast import expand, tile

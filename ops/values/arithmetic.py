@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from symshape.algebra import Dim, Expr, Int, Real, Scalar, ShapeError, Var, ne, select, truncdiv
-from symshape.algebra.expressions.operators import OPERATORS, as_number, as_truth, is_real
-from symshape.algebra.expressions.reals import ROUNDINGS, float32, real, to_int
+from symshape.algebra.expressions.operators import ROUNDINGS, float32, real, to_int
+from symshape.algebra.expressions.scalars import OPERATORS, as_number, as_truth, is_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, Element, Unknown
 from symshape.ops.values.floats import (

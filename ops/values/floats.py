@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from symshape.algebra import Dim, Expr, Int, Number, Real, Scalar, all_of, parts_of, select
-from symshape.algebra.expressions.reals import (
+from symshape.algebra.expressions.operators import (
     ROUNDINGS,
     arithmetic,
     compare,

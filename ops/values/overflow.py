@@ -29,8 +29,8 @@ from symshape.algebra import (
     substitute,
     variables_of,
 )
-from symshape.algebra.expressions.nodes import Sum, key_of
-from symshape.algebra.expressions.polynomials import terms_of
+from symshape.algebra.expressions.nodes import Sum, terms_of
+from symshape.algebra.expressions.polynomials import key_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.nodes import InferenceResult
 from symshape.engine.ir.types import DType, Element

@@ -20,7 +20,7 @@ from symshape.algebra import (
     maximum,
     minimum,
 )
-from symshape.algebra.expressions.polynomials import split_constant
+from symshape.algebra.expressions.nodes import split_constant
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import Element, TensorType, ValueRange
 

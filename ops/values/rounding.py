@@ -27,9 +27,10 @@ from symshape.algebra import (
     truncdiv,
     variables_of,
 )
-from symshape.algebra.expressions.operators import OPERATORS
-from symshape.algebra.expressions.polynomials import content, terms_of
-from symshape.algebra.expressions.reals import ROUNDINGS, arithmetic, real, to_int
+from symshape.algebra.expressions.nodes import terms_of
+from symshape.algebra.expressions.operators import ROUNDINGS, arithmetic, real, to_int
+from symshape.algebra.expressions.polynomials import content
+from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir.context import Context
 from symshape.ops.values.overflow import assume_within, stays_within
 

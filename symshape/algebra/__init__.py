@@ -1,34 +1,44 @@
 """Immutable expressions, facts, the prover, and text in and out. Knows no tensor."""
 
-# `nodes` comes first: it loads the modules that its operators need.
-from symshape.algebra.expressions.nodes import (  # isort: skip
-    Cond, Dim, Expr, Int, Number, Real, RealVar, Role, Scalar, Truth, Var, Variable, variables_of,
-)  # fmt: skip
 from symshape.algebra.constraints.minimise import clashing, tidy
 from symshape.algebra.constraints.spellings import unify
 from symshape.algebra.errors import GuardError, LimitError, ShapeError, UndecidedError
-from symshape.algebra.expressions.conditions import (
-    all_of,
-    any_of,
-    choose,
-    conjuncts,
-    eq,
-    implies,
-    ne,
-    negate,
-)
-from symshape.algebra.expressions.integers import (
+from symshape.algebra.expressions.functions import (
     broadcast,
     ceildiv,
     clamp,
-    floordiv,
-    maximum,
-    minimum,
-    prod,
+    conjuncts,
+    implies,
     select,
     truncdiv,
 )
-from symshape.algebra.expressions.polynomials import exact_quotient, terms_of
+from symshape.algebra.expressions.nodes import (
+    Cond,
+    Dim,
+    Expr,
+    Int,
+    Number,
+    Real,
+    RealVar,
+    Role,
+    Scalar,
+    Truth,
+    Var,
+    Variable,
+    all_of,
+    any_of,
+    choose,
+    eq,
+    exact_quotient,
+    floordiv,
+    maximum,
+    minimum,
+    ne,
+    negate,
+    prod,
+    terms_of,
+    variables_of,
+)
 from symshape.algebra.expressions.printing import text
 from symshape.algebra.expressions.walking import evaluate, parts_of, substitute
 from symshape.algebra.facts import Facts

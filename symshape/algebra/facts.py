@@ -10,7 +10,7 @@ from math import inf
 from typing import Any, TypeAlias
 
 from symshape.algebra.errors import ShapeError
-from symshape.algebra.expressions.conditions import conjuncts, meant, membership, negate
+from symshape.algebra.expressions.functions import conjuncts, is_linear, membership
 from symshape.algebra.expressions.intervals import StridedInterval, spanning
 from symshape.algebra.expressions.nodes import (
     Cond,
@@ -20,9 +20,10 @@ from symshape.algebra.expressions.nodes import (
     Truth,
     Var,
     Variable,
+    meant,
+    negate,
     variables_of,
 )
-from symshape.algebra.expressions.polynomials import is_linear
 from symshape.algebra.expressions.walking import rebuild, substitute
 from symshape.algebra.prover.definitions import definition_from
 from symshape.algebra.prover.omega import Budget, GaveUp

@@ -23,9 +23,8 @@ from symshape.algebra import (
     select,
     variables_of,
 )
-from symshape.algebra.expressions.integers import total
-from symshape.algebra.expressions.nodes import Sum
-from symshape.algebra.expressions.polynomials import linear_in
+from symshape.algebra.expressions.functions import total
+from symshape.algebra.expressions.nodes import Sum, linear_in
 from symshape.engine.ir.graph import facts_of
 from symshape.engine.update.specialization import Specialization
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TypeAlias, TypeGuard
 
 from symshape.algebra import Dim, Int, Truth, UndecidedError, evaluate, negate, prod, select, text
-from symshape.algebra.expressions.integers import total
+from symshape.algebra.expressions.functions import total
 from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.sizing import assuming, require_dims

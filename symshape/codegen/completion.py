@@ -31,9 +31,9 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.components import components
-from symshape.algebra.expressions.conditions import membership
+from symshape.algebra.expressions.functions import cofactor, membership
 from symshape.algebra.expressions.intervals import StridedInterval
-from symshape.algebra.expressions.polynomials import cofactor, linear_in
+from symshape.algebra.expressions.nodes import linear_in
 from symshape.algebra.expressions.walking import Values
 from symshape.algebra.prover.omega import Budget
 from symshape.algebra.prover.ranges import Ranges

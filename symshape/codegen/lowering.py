@@ -22,8 +22,8 @@ from symshape.algebra import (
     terms_of,
     variables_of,
 )
-from symshape.algebra.expressions.nodes import Monomial, Sum
-from symshape.algebra.expressions.polynomials import content, from_terms, linear_in, without
+from symshape.algebra.expressions.nodes import Monomial, Sum, from_terms, linear_in
+from symshape.algebra.expressions.polynomials import content, without
 from symshape.algebra.expressions.walking import Values, rebuild
 
 Formula = TypeVar("Formula")

@@ -8,8 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from symshape.algebra import Expr, Real, Truth
-from symshape.algebra.expressions.nodes import Monomial, Sum
-from symshape.algebra.expressions.polynomials import terms_of
+from symshape.algebra.expressions.nodes import Monomial, Sum, terms_of
 from symshape.codegen.lowering import Schedule, Writer
 from symshape.codegen.module import Choice, Result
 

@@ -1,9 +1,9 @@
 """The `Symbol` hierarchy and `Operation`: handles on the values in an engine's graph."""
 
+from symshape.codegen.tree import Formula
 from symshape.symbols.arithmetic import DivisionError, equal, maximum, minimum, negate, select
 from symshape.symbols.base import Symbol
 from symshape.symbols.dynamic import DynamicSymbol
-from symshape.symbols.formulas.tree import Formula
 from symshape.symbols.host import ANY, Host, Opaque, Operand, Ref
 from symshape.symbols.lists import ListSymbol
 from symshape.symbols.numeric import FloatSymbol, IntSymbol

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 import numpy as np
 
 from symshape.algebra import Expr, LimitError, ShapeError
-from symshape.algebra.expressions.operators import OPERATORS
+from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.symbols.base import Symbol, as_symbol
 from symshape.symbols.host import Operand, host_of
 from symshape.symbols.operation import Operation

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symshape.algebra import UndecidedError, latex, to_sympy
+from symshape.codegen.c import c_expression
+from symshape.codegen.tree import Term, tree_of
 from symshape.symbols.arithmetic import apply, apply_ufunc, binary, is_number
 from symshape.symbols.base import Data, Symbol, as_symbol
-from symshape.symbols.formulas.c import c_expression
-from symshape.symbols.formulas.exporting import HasFormula
-from symshape.symbols.formulas.tree import Term, tree_of
+from symshape.symbols.exporting import HasFormula
 from symshape.symbols.host import host_of
 from symshape.symbols.signatures import BoolOperators
 

@@ -6,7 +6,7 @@ import pytest
 
 import symshape as ss
 from symshape.algebra import evaluate, from_sympy, latex, parts_of, substitute, text, to_sympy
-from symshape.algebra.expressions.conditions import eq
+from symshape.algebra.expressions.nodes import eq
 from symshape.algebra.expressions.walking import BUILDERS, EVALUATORS
 from symshape.algebra.interop.z3_check import z3_prove
 from tests.algebra.helpers import VARIABLES, knowing, read

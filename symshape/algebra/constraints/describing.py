@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import inf
 
-from symshape.algebra.expressions.conditions import all_of, any_of, eq, membership, ne
+from symshape.algebra.expressions.functions import membership
 from symshape.algebra.expressions.intervals import StridedInterval, spanning, union
-from symshape.algebra.expressions.nodes import Dim, Truth, Var
+from symshape.algebra.expressions.nodes import Dim, Truth, Var, all_of, any_of, eq, ne
 from symshape.algebra.simplify.periodic import Solutions, period_of
 
 _MAX_LISTED = 6  # sizes in a list that says all; a longer one is not taken in at a glance

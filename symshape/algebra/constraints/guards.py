@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from symshape.algebra.expressions.conditions import all_of, any_of, conjuncts, negate
-from symshape.algebra.expressions.nodes import Cond, Truth, Var
+from symshape.algebra.expressions.functions import conjuncts
+from symshape.algebra.expressions.nodes import Cond, Truth, Var, all_of, any_of, negate
 
 
 def guarded(condition: Truth, guards: Iterable[Truth] = ()) -> tuple[Truth, Truth]:

@@ -8,8 +8,15 @@ from symshape.algebra.components import components
 from symshape.algebra.constraints.guards import guarded
 from symshape.algebra.constraints.rewrite import rephrased
 from symshape.algebra.constraints.solving import Sourced, include, solve_singles
-from symshape.algebra.expressions.conditions import all_of, implies, negate
-from symshape.algebra.expressions.nodes import Truth, size_of, sort_key, variables_of
+from symshape.algebra.expressions.functions import implies
+from symshape.algebra.expressions.nodes import (
+    Truth,
+    all_of,
+    negate,
+    size_of,
+    sort_key,
+    variables_of,
+)
 from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined
 

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from symshape.algebra.expressions.conditions import (
+from symshape.algebra.expressions.functions import PIECEWISE, cases_of, cofactor, conjuncts, implies
+from symshape.algebra.expressions.nodes import (
+    Cond,
+    Dim,
+    Int,
+    Truth,
     all_of,
     any_of,
-    conjuncts,
     eq,
-    implies,
-    ne,
-)
-from symshape.algebra.expressions.nodes import Cond, Dim, Int, Truth, size_of
-from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
-from symshape.algebra.expressions.polynomials import (
-    cofactor,
-    common_factor,
     exact_quotient,
     from_terms,
     linear_in,
+    ne,
+    size_of,
     split_constant,
     terms_of,
 )
+from symshape.algebra.expressions.polynomials import common_factor
 from symshape.algebra.expressions.walking import parts_of
 from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined

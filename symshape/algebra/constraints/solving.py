@@ -6,9 +6,18 @@ from math import inf
 from typing import TypeAlias
 
 from symshape.algebra.constraints.describing import description
-from symshape.algebra.expressions.conditions import all_of, any_of, conjuncts, eq, membership
+from symshape.algebra.expressions.functions import conjuncts, membership
 from symshape.algebra.expressions.intervals import StridedInterval
-from symshape.algebra.expressions.nodes import Cond, Truth, Var, sort_key, variables_of
+from symshape.algebra.expressions.nodes import (
+    Cond,
+    Truth,
+    Var,
+    all_of,
+    any_of,
+    eq,
+    sort_key,
+    variables_of,
+)
 from symshape.algebra.facts import Facts
 from symshape.algebra.prover.ranges import Ranges
 from symshape.algebra.simplify.periodic import Solutions, period_of

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from symshape.algebra.expressions.conditions import eq
-from symshape.algebra.expressions.nodes import Dim, Int, Sum, sort_key
+from symshape.algebra.expressions.nodes import Dim, Int, Sum, eq, sort_key
 from symshape.algebra.expressions.walking import rebuild
 from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined

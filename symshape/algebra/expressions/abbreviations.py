@@ -7,8 +7,17 @@ from collections.abc import Iterable
 from itertools import count
 from typing import Any, TypeVar, cast
 
-from symshape.algebra.expressions.nodes import Cond, Expr, Real, RealVar, Scalar, Sum, Var, size_of
-from symshape.algebra.expressions.polynomials import from_terms
+from symshape.algebra.expressions.nodes import (
+    Cond,
+    Expr,
+    Real,
+    RealVar,
+    Scalar,
+    Sum,
+    Var,
+    from_terms,
+    size_of,
+)
 from symshape.algebra.expressions.printing import text
 from symshape.algebra.expressions.walking import BUILDERS, parts_of, rebuild
 

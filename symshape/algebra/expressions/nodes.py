@@ -9,13 +9,29 @@ from __future__ import annotations
 
 import itertools
 import operator
+import warnings
 import weakref
 from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
-from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable
+from math import gcd
+from operator import index
+from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, TypeVar
 
-from symshape.algebra.errors import LimitError, UndecidedError
+from symshape.algebra.errors import LimitError, ShapeError, UndecidedError
+from symshape.algebra.expressions.polynomials import (
+    MAX_DEGREE,
+    MAX_SIZE,
+    _term_order,
+    common_factor,
+    content,
+    key_of,
+    merged,
+    product,
+    scaled,
+    times,
+    without,
+)
 
-MAX_SIZE = 20_000  # parts, counted as printed: a formula that keeps doubling stops here
 MAX_DEPTH = 100  # levels: the walks recurse, and must stay within Python's stack
 
 Dim: TypeAlias = "int | Int"
@@ -24,6 +40,7 @@ Number: TypeAlias = "float | Real"
 Scalar: TypeAlias = "int | float | Expr"
 Monomial: TypeAlias = "tuple[Int, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
+Polynomial: TypeAlias = "dict[Monomial, int]"
 Variable: TypeAlias = "Var | RealVar"
 Key: TypeAlias = "tuple[int, str, object]"  # a node's size, its operator, and its operands' keys
 
@@ -47,10 +64,11 @@ class Expr:
     size: int
     depth: int
     variables: frozenset[Variable]
-    printed: printing.Printed  # unset until the node is first printed
+    printed: tuple[str, int]  # unset until the node is first printed
+    printer: ClassVar[Callable[[Expr], str]]
 
     def __repr__(self) -> str:
-        return printing.text(self)
+        return Expr.printer(self)
 
     def __bool__(self) -> NoReturn:
         raise UndecidedError(f"{self} has no truth value of its own; ask the prover")
@@ -112,52 +130,52 @@ class Int(Expr):
         return unequal  # type: ignore[return-value]
 
     def __add__(self, other: Dim) -> Dim:
-        return integers.add(self, other)
+        return add(self, other)
 
     def __sub__(self, other: Dim) -> Dim:
-        return integers.add(self, other, -1)
+        return add(self, other, -1)
 
     def __rsub__(self, other: Dim) -> Dim:
-        return integers.add(other, self, -1)
+        return add(other, self, -1)
 
     def __mul__(self, other: Dim) -> Dim:
-        return integers.multiply(self, other)
+        return multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __neg__(self) -> Dim:
-        return integers.multiply(self, -1)
+        return multiply(self, -1)
 
     def __abs__(self) -> Dim:
-        return integers.maximum(self, -self)
+        return maximum(self, -self)
 
     def __pow__(self, exponent: int) -> Dim:
-        return integers.power(self, exponent)
+        return power(self, exponent)
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return integers.floordiv(self, other)
+        return floordiv(self, other)
 
     def __rfloordiv__(self, other: Dim) -> Dim:
-        return integers.floordiv(other, self)
+        return floordiv(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
-        return integers.add(self, other * integers.floordiv(self, other), -1)
+        return add(self, other * floordiv(self, other), -1)
 
     def __rmod__(self, other: Dim) -> Dim:
         return other - self * (other // self)
 
     def __ge__(self, other: Dim) -> Truth:
-        return conditions.nonnegative(integers.add(self, other, -1))
+        return nonnegative(add(self, other, -1))
 
     def __le__(self, other: Dim) -> Truth:
-        return conditions.nonnegative(integers.add(other, self, -1))
+        return nonnegative(add(other, self, -1))
 
     def __gt__(self, other: Dim) -> Truth:
-        return conditions.nonnegative(integers.add(self, other + 1, -1))
+        return nonnegative(add(self, other + 1, -1))
 
     def __lt__(self, other: Dim) -> Truth:
-        return conditions.nonnegative(integers.add(other - 1, self, -1))
+        return nonnegative(add(other - 1, self, -1))
 
 
 class Sum(Int):
@@ -181,10 +199,10 @@ class Cond(Expr):
     __slots__ = ()
 
     def __and__(self, other: Truth) -> Truth:
-        return conditions.all_of((self, other))
+        return all_of((self, other))
 
     def __or__(self, other: Truth) -> Truth:
-        return conditions.any_of((self, other))
+        return any_of((self, other))
 
     __rand__ = __and__
     __ror__ = __or__
@@ -228,7 +246,6 @@ class RealVar(Real):
 
 Node = TypeVar("Node", bound=Expr)
 
-key_of = operator.attrgetter("key")
 
 _INTEGERS = (int, Int)
 # The operators that can have a float constant among their operands.
@@ -355,5 +372,383 @@ def _intern(made: Node, identity: object) -> Node:
     return made
 
 
-# The operators above need these modules, which need the classes above.
-from symshape.algebra.expressions import conditions, integers, printing  # noqa: E402
+def terms_of(value: Dim) -> Terms:
+    """The terms of any integer, highest degree first and the constant last."""
+    if type(value) is Sum:
+        return value.terms
+    if isinstance(value, Int):
+        return (((value,), 1),)
+    constant = operator.index(value)
+    return (((), constant),) if constant else ()
+
+
+def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    """The integer with these terms, whose monomials are sorted and distinct."""
+    kept = [term for term in terms if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=_term_order)
+    return from_sorted(tuple(kept))
+
+
+def from_sorted(terms: Terms) -> Dim:
+    """The integer with these terms, which are in order and not zero."""
+    if len(terms) > 1:
+        return sum_node(terms)
+    if not terms:
+        return 0
+    monomial, coefficient = terms[0]
+    if not monomial:
+        return coefficient
+    return monomial[0] if coefficient == 1 and len(monomial) == 1 else sum_node(terms)
+
+
+def with_constant(terms: Terms, constant: int) -> Dim:
+    """The inverse of `split_constant`."""
+    if not terms:
+        return constant
+    return sum_node(terms + (((), constant),)) if constant else from_sorted(terms)  # noqa: RUF005
+
+
+def split_constant(value: Dim) -> tuple[Terms, int]:
+    """The terms that hold an atom, and the constant."""
+    if type(value) is Sum:
+        terms = value.terms
+        monomial, coefficient = terms[-1]
+        return (terms, 0) if monomial else (terms[:-1], coefficient)
+    if isinstance(value, Int):
+        return (((value,), 1),), 0
+    return (), operator.index(value)
+
+
+def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """The polynomial `q` with `q*divisor == dividend`, if there is one."""
+    by = terms_of(divisor)
+    lead, lead_coefficient = by[0]
+    quotient: Polynomial = {}
+    if len(by) == 1:  # Dividing by one term keeps the order of the terms.
+        for monomial, coefficient in terms_of(dividend):
+            factor = without(monomial, lead)
+            if factor is None or coefficient % lead_coefficient:
+                return None
+            quotient[factor] = coefficient // lead_coefficient
+        return from_sorted(tuple(quotient.items()))
+    rest = dict(terms_of(dividend))
+    while rest:
+        monomial, coefficient = min(rest.items(), key=_term_order)
+        factor = without(monomial, lead)
+        if factor is None or coefficient % lead_coefficient:
+            return None
+        quotient[factor] = scale = coefficient // lead_coefficient
+        for other, c in by:
+            target = times(factor, other)
+            rest[target] = rest.get(target, 0) - scale * c
+            if not rest[target]:
+                del rest[target]
+    return from_terms(quotient.items())
+
+
+def linear_in(value: Dim, atom: Int) -> tuple[int, Dim] | None:
+    """`(k, rest)` with `value == k*atom + rest`, if the atom is a factor of no other term."""
+    terms = dict(terms_of(value))
+    coefficient = terms.pop((atom,), 0)
+    if not coefficient or any(other is atom for monomial in terms for other in monomial):
+        return None
+    return coefficient, from_sorted(tuple(terms.items()))
+
+
+def add(a: Dim, b: Dim, scale: int = 1) -> Dim:
+    """`a + scale*b`."""
+    if not isinstance(b, Int):
+        shift = scale * index(b)
+        if not shift:
+            return a
+        terms, constant = split_constant(a)
+        return with_constant(terms, constant + shift)
+    if not isinstance(a, Int):
+        terms, constant = split_constant(b)
+        if scale != 1:
+            terms = scaled(terms, scale)
+        return with_constant(terms, index(a) + scale * constant)
+    left = a.terms if type(a) is Sum else (((a,), 1),)
+    right = b.terms if type(b) is Sum else (((b,), 1),)
+    return from_sorted(merged(left, right, scale))
+
+
+def multiply(a: Dim, b: Dim) -> Dim:
+    if not isinstance(a, Int):
+        a, b = b, a
+    if not isinstance(b, Int):
+        scale = index(b)
+        if scale == 1:
+            return a
+        return from_sorted(scaled(terms_of(a), scale)) if scale else 0
+    left, right = terms_of(a), terms_of(b)
+    if len(right) > 1:
+        left, right = right, left
+    if len(right) > 1:
+        return from_terms(product(left, right).items())
+    # Multiplying by one term keeps the order of the terms.
+    factor, scale = right[0]
+    return sum_node(tuple([(times(monomial, factor), c * scale) for monomial, c in left]))
+
+
+def prod(factors: Iterable[Dim]) -> Dim:
+    single: Monomial = ()  # the factors that have one term are multiplied without making nodes
+    scale = 1
+    longer: Dim = 1
+    for factor in factors:
+        if not isinstance(factor, Int):
+            scale *= factor
+        elif type(factor) is not Sum:
+            single = times(single, (factor,))
+        elif len(factor.terms) == 1:
+            single, scale = times(single, factor.terms[0][0]), scale * factor.terms[0][1]
+        else:
+            longer = multiply(factor, longer)
+    if not single or not scale:
+        return longer * scale
+    return multiply(from_sorted(((single, index(scale)),)), longer)
+
+
+def power(base: Dim, exponent: int) -> Dim:
+    if exponent < 0:
+        raise ShapeError(f"({base})**{exponent} is no integer; divide instead")
+    if exponent > MAX_DEGREE:
+        raise LimitError(f"a formula has a degree over {MAX_DEGREE}")
+    return prod([base] * exponent)
+
+
+def floordiv(a: Dim, b: Dim) -> Dim:
+    if isinstance(b, Int):
+        return _divide_by_formula(a, b)
+    if b == 0:
+        raise ShapeError(f"{a} is divided by zero")
+    if not isinstance(a, Int):
+        return a // b
+    if b == 1:
+        return a
+    return _divide_by_constant(a, int(b)) if b > 0 else _divide_by_constant(-a, -int(b))
+
+
+def _divide_by_constant(a: Dim, d: int) -> Dim:
+    """For `d > 0`. Inside the atom, no coefficient is a multiple of `d`, no factor of `d` divides
+    them all, the first is positive, and the constant lies in `[0, d)`.
+
+    `(7*x)//2` stays whole: as `3*x + x//2`, a formula would double with every layer.
+    """
+    terms, constant = split_constant(a)
+    carry, constant = divmod(constant, d)
+    # (d*q + r)//d == q + r//d
+    multiples, rest, divisions, g = [], [], [], d
+    for monomial, c in terms:
+        if c % d == 0:
+            multiples.append((monomial, c // d))
+            continue
+        rest.append((monomial, c))
+        g = gcd(g, c)
+        for atom in monomial:
+            if atom.op == "floordiv":
+                divisions.append(len(rest) - 1)
+    whole = with_constant(tuple(multiples), carry) if multiples else carry
+    if not rest:
+        return whole
+    if g > 1:  # (g*x + c)//(g*d) == (x + c//g)//d
+        rest, constant, d = [(m, c // g) for m, c in rest], constant // g, d // g
+    if len(divisions) == 1:
+        # (x//e + y)//d == (x + e*y)//(e*d), and -(x//e) == (e - 1 - x)//e
+        (atom, *other_factors), sign = rest[divisions[0]]
+        if not other_factors and abs(sign) == 1 and isinstance(atom.args[1], int):
+            x, e = atom.args
+            del rest[divisions[0]]
+            y = with_constant(scaled(tuple(rest), e), e * constant)
+            return whole + _divide_by_constant(x + y if sign > 0 else y + (e - 1) - x, e * d)
+    if rest[0][1] < 0:  # x//d == -((d - 1 - x)//d)
+        mirrored = with_constant(scaled(tuple(rest), -1), d - 1 - constant)
+        return whole - _divide_by_constant(mirrored, d)
+    return add(node(Int, "floordiv", (with_constant(tuple(rest), constant), d)), whole)
+
+
+def _divide_by_formula(a: Dim, b: Int) -> Dim:
+    if not terms_of(a):
+        return 0
+    if (quotient := exact_quotient(a, b)) is not None:
+        return quotient
+    # A factor that both share cancels: first a term, then what is left of a longer divisor.
+    shared = from_terms([common_factor(terms_of(a) + terms_of(b))])
+    core = exact_quotient(b, from_terms([common_factor(terms_of(b))]))
+    for factor in (shared, core):
+        if factor is not None and factor not in (1, -1):
+            top, bottom = exact_quotient(a, factor), exact_quotient(b, factor)
+            if top is not None and bottom is not None:
+                return floordiv(top, bottom)
+    (lead, scale), *others = terms_of(b)
+    if not others:  # (b*q + r)//b == q + r//b
+        parts = ((without(m, lead), c) for m, c in terms_of(a) if c % scale == 0)
+        whole = from_terms((m, c // scale) for m, c in parts if m is not None)
+        if whole != 0:
+            return whole + floordiv(a - whole * b, b)
+    return node(Int, "floordiv", (a, b))
+
+
+def minimum(*values: Dim) -> Dim:
+    return _extreme("min", values)
+
+
+def maximum(*values: Dim) -> Dim:
+    return _extreme("max", values)
+
+
+def _extreme(op: str, values: Iterable[Dim]) -> Dim:
+    operands: list[Dim] = []
+    for value in values:
+        if not isinstance(value, Int):
+            operands.append(index(value))
+        elif value.op == op:
+            operands += value.args
+        elif type(value) is Sum and _is_shifted(op, value):
+            operands += [arg + value.terms[1][1] for arg in value.args[0].args]
+        else:
+            operands.append(value)
+    # Of operands that differ by a constant, only one can win.
+    best: dict[Terms, tuple[int, Dim]] = {}
+    for operand in operands:
+        terms, constant = split_constant(operand)
+        rank = constant if op == "min" else -constant
+        if terms not in best or rank < best[terms][0]:
+            best[terms] = rank, operand
+    args = [operand for _, operand in best.values()]
+    return args[0] if len(args) == 1 else node(Int, op, tuple(sorted(args, key=sort_key)))
+
+
+def _is_shifted(op: str, value: Sum) -> bool:
+    """Whether it is `op(...) + constant`."""
+    (monomial, scale), *others = value.terms
+    lone_atom = monomial[0].op == op and len(monomial) == 1 and scale == 1
+    return lone_atom and len(others) == 1 and not others[0][0]
+
+
+def meant(value: object) -> Truth:
+    """A value that was passed as a condition. `d != 1` is read as `ne(d, 1)`, with a warning."""
+    if type(value) is not Spelled:
+        return value if isinstance(value, Cond) else bool(value)
+    a, b = value.operands
+    sign, builder = ("!=", ne) if value else ("==", eq)
+    warnings.warn(
+        f"`{a} {sign} {b}` compares spellings inside a rule. It is taken for the condition "
+        f"{builder.__name__}({a}, {b}), but `and`, `or`, `not` and `if` do not see that: "
+        "build conditions with eq, ne, all_of and any_of from symshape.algebra",
+        stacklevel=3,
+    )
+    return builder(a, b)
+
+
+def nonnegative(value: Dim) -> Truth:
+    """`value >= 0`, with coprime coefficients and a lone floor division solved for."""
+    if not isinstance(value, Int):
+        return bool(value >= 0)
+    is_plain = value.op == "var" or (value.op == "sum" and value.depth == 1)
+    if is_plain and (type(value) is not Sum or value.terms[0][1] in (1, -1)):
+        return node(Cond, "ge", (value,))  # the usual case, with nothing to divide or solve
+    terms, constant = split_constant(value)
+    g = content(terms)
+    if g > 1:
+        value = with_constant(tuple([(m, c // g) for m, c in terms]), constant // g)
+    divisions = [atom for monomial, _ in terms for atom in monomial if atom.op == "floordiv"]
+    if len(divisions) == 1 and isinstance(divisions[0].args[1], int):
+        x, d = divisions[0].args
+        match linear_in(value, divisions[0]):
+            case (1, rest):  # x//d >= -rest  iff  x >= -d*rest
+                return nonnegative(x + d * rest)
+            case (-1, rest):  # x//d <= rest  iff  x < d*(rest + 1)
+                return nonnegative(d * rest + (d - 1) - x)
+    return _compare("ge", value, nonnegative)
+
+
+def is_zero(value: Dim) -> Truth:
+    """`value == 0`, with coprime coefficients of which the first is positive."""
+    if not isinstance(value, Int):
+        return bool(value == 0)
+    terms, constant = split_constant(value)
+    g = content(terms) if terms[0][1] > 0 else -content(terms)
+    if constant % g:
+        return False
+    if g != 1:
+        value = with_constant(tuple([(m, c // g) for m, c in terms]), constant // g)
+    return _compare("eq", value, is_zero)
+
+
+def _compare(op: str, value: Dim, again: Callable[[Dim], Truth]) -> Truth:
+    """A comparison of a choice between two constants is a choice between two truths."""
+    terms, constant = split_constant(value)
+    monomial, scale = terms[0]
+    if monomial[0].op == "select" and len(terms) == len(monomial) == 1:
+        condition, then, otherwise = monomial[0].args
+        if isinstance(then, int) and isinstance(otherwise, int):
+            return choose(
+                condition, again(scale * then + constant), again(scale * otherwise + constant)
+            )
+    return node(Cond, op, (value,))
+
+
+def eq(a: Dim, b: Dim) -> Truth:
+    if type(a) is int and type(b) is int:
+        return a == b
+    return True if a is b else is_zero(a - b)
+
+
+def ne(a: Dim, b: Dim) -> Truth:
+    return a != b if type(a) is int and type(b) is int else negate(eq(a, b))
+
+
+def negate(condition: Truth) -> Truth:
+    if not isinstance(condition, Cond):
+        condition = meant(condition)
+        return negate(condition) if isinstance(condition, Cond) else not condition
+    match condition.op:
+        case "ge":
+            return nonnegative(-1 - condition.args[0])
+        case "eq":
+            return node(Cond, "ne", condition.args)
+        case "ne":
+            return node(Cond, "eq", condition.args)
+        case "and":
+            return any_of(map(negate, condition.args))
+        case "or":
+            return all_of(map(negate, condition.args))
+        case "not":
+            inner: Cond = condition.args[0]
+            return inner
+    return node(Cond, "not", (condition,))
+
+
+def all_of(conditions: Iterable[Truth]) -> Truth:
+    return _join("and", conditions, absorbing=False)
+
+
+def any_of(conditions: Iterable[Truth]) -> Truth:
+    return _join("or", conditions, absorbing=True)
+
+
+def _join(op: str, conditions: Iterable[Truth], absorbing: bool) -> Truth:
+    parts: set[Cond] = set()
+    for condition in conditions:
+        if not isinstance(condition, Cond):
+            condition = meant(condition)
+        if not isinstance(condition, Cond):
+            if condition is absorbing:
+                return absorbing
+        elif condition.op == op:
+            parts.update(condition.args)
+        else:
+            parts.add(condition)
+    if len(parts) < 2:
+        return parts.pop() if parts else not absorbing
+    return node(Cond, op, tuple(sorted(parts, key=key_of)))
+
+
+def choose(condition: Truth, then: Truth, otherwise: Truth) -> Truth:
+    """`then if condition else otherwise`."""
+    if then is otherwise:
+        return then
+    condition = meant(condition)
+    return any_of((all_of((condition, then)), all_of((negate(condition), otherwise))))

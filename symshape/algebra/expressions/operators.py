@@ -1,126 +1,137 @@
-"""Python's operators on scalars of any kind: integers, reals and conditions, constant or not."""
+"""Float arithmetic on sizes, kept step by step as the hardware does it."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable
-from functools import partial, reduce
-from typing import Any, TypeAlias
+from ctypes import c_float
 
-from symshape.algebra.expressions import conditions, integers, reals
-from symshape.algebra.expressions.nodes import Cond, Dim, Int, Real, Scalar, Spelled, Truth
+from symshape.algebra.errors import ShapeError
+from symshape.algebra.expressions.nodes import (
+    Cond,
+    Dim,
+    Expr,
+    Int,
+    Number,
+    Real,
+    Scalar,
+    Truth,
+    meant,
+    node,
+)
 
-# What an operator takes and gives depends on its name and on the kinds of its operands.
-Operator: TypeAlias = Callable[..., Any]
-
-
-def is_real(value: object) -> bool:
-    return isinstance(value, float | Real)
-
-
-def is_truth(value: object) -> bool:
-    return isinstance(value, bool | Cond | Spelled)
-
-
-def as_number(value: Any) -> Any:
-    """A condition as 0 or 1; anything else as it is."""
-    return integers.select(value, 1, 0) if is_truth(value) else value
+EXACT_IN_A_DOUBLE = 2**53  # a double holds every integer up to this magnitude
 
 
-def as_truth(value: Scalar) -> Truth:
-    """Whether a scalar is not zero."""
-    return (
-        conditions.meant(value) if is_truth(value) else conditions.negate(OPERATORS["eq"](value, 0))
-    )
+def _divide(a: float, b: float) -> float:
+    return a / b if b else a * math.copysign(math.inf, b)
 
 
-def where(condition: Truth, then: Any, otherwise: Any) -> Scalar:
-    if is_truth(then) and is_truth(otherwise):
-        return conditions.choose(condition, then, otherwise)
-    if is_real(then) or is_real(otherwise):
-        return reals.select_real(condition, as_number(then), as_number(otherwise))
-    return integers.select(condition, as_number(then), as_number(otherwise))
+def _power(a: float, b: float) -> float:
+    try:
+        return math.pow(a, b)
+    except (OverflowError, ValueError):
+        infinite = a == 0 or a > 0 or b == int(b)
+        return math.copysign(math.inf, a if b % 2 == 1 else 1) if infinite else math.nan
 
 
-def _by_kind(on_integers: Operator, on_reals: Operator) -> Operator:
-    def apply(*operands: Scalar) -> object:
-        for operand in operands:
-            if type(operand) is not int and not isinstance(operand, Int):
-                break
-        else:  # the usual case
-            return on_integers(*operands)
-        numbers = [as_number(operand) for operand in operands]
-        return (on_reals if any(map(is_real, numbers)) else on_integers)(*numbers)
-
-    return apply
-
-
-def _real(op: str) -> Operator:
-    return partial(reals.arithmetic, op)
-
-
-def _floor_quotient(a: Scalar, b: Scalar) -> Scalar:
-    if isinstance(a, int | float) and isinstance(b, int | float):
-        return a // b
-    raise TypeError("// and % take integers; for floats, write floor(a / b)")
-
-
-def _remainder(a: Dim, b: Dim) -> Dim:
-    return a - b * integers.floordiv(a, b)
-
-
-def _power(base: Dim, exponent: Dim) -> Scalar:
-    if isinstance(exponent, int) and exponent >= 0:
-        return integers.power(base, exponent)
-    if isinstance(exponent, int):
-        return reals.arithmetic("fpow", base, exponent)
-    raise TypeError(f"an integer's exponent must be a constant, not {exponent}; use a float base")
-
-
-def _compare_mixed(op: str, a: Scalar, b: Scalar) -> Truth:
-    """Python compares an integer with a float exactly, without rounding the integer first."""
-    if isinstance(a, int | float) and isinstance(b, int | float):
-        return reals.COMPARISONS[op](a, b)
-    if isinstance(a, Int) and isinstance(b, float) and math.isfinite(b):
-        if op == "feq":
-            return b.is_integer() and conditions.eq(a, int(b))
-        return a < math.ceil(b) if op == "flt" else a <= math.floor(b)
-    if isinstance(b, Int) and isinstance(a, float) and math.isfinite(a):
-        return _compare_mixed(op, -b, -a)
-    return reals.compare(op, a, b)
-
-
-_less = _by_kind(operator.lt, partial(_compare_mixed, "flt"))
-_at_most = _by_kind(operator.le, partial(_compare_mixed, "fle"))
-_equal = _by_kind(conditions.eq, partial(_compare_mixed, "feq"))
-
-OPERATORS: dict[str, Operator] = {
-    "add": _by_kind(operator.add, _real("fadd")),
-    "sub": _by_kind(operator.sub, _real("fsub")),
-    "mul": _by_kind(operator.mul, _real("fmul")),
-    "truediv": _by_kind(reals.ratio, _real("fdiv")),
-    "floordiv": _by_kind(integers.floordiv, _floor_quotient),
-    "mod": _by_kind(_remainder, lambda a, b: a - b * _floor_quotient(a, b)),
-    "pow": _by_kind(_power, _real("fpow")),
-    "neg": _by_kind(operator.neg, lambda x: reals.arithmetic("fmul", -1.0, x)),
-    "abs": _by_kind(abs, _real("fabs")),
-    "min": _by_kind(integers.minimum, lambda *xs: reduce(_real("fmin"), xs)),
-    "max": _by_kind(integers.maximum, lambda *xs: reduce(_real("fmax"), xs)),
-    "broadcast": integers.broadcast,
-    "sqrt": _by_kind(_real("sqrt"), _real("sqrt")),
-    "float": _by_kind(reals.real, reals.real),
-    "float32": _by_kind(reals.float32, reals.float32),
-    **{name: _by_kind(lambda x: x, partial(reals.to_int, name)) for name in reals.ROUNDINGS},
-    "lt": _less,
-    "le": _at_most,
-    "gt": lambda a, b: _less(b, a),
-    "ge": lambda a, b: _at_most(b, a),
-    "eq": _equal,
-    "ne": lambda a, b: conditions.negate(_equal(a, b)),
-    "and": lambda *parts: conditions.all_of(map(as_truth, parts)),
-    "or": lambda *parts: conditions.any_of(map(as_truth, parts)),
-    "xor": lambda a, b: conditions.choose(as_truth(a), conditions.negate(as_truth(b)), as_truth(b)),
-    "not": lambda a: conditions.negate(as_truth(a)),
-    "select": lambda condition, then, otherwise: where(as_truth(condition), then, otherwise),
+ARITHMETIC: dict[str, Callable[..., float]] = {
+    "real": float,
+    "fadd": operator.add,
+    "fsub": operator.sub,
+    "fmul": operator.mul,
+    "fdiv": _divide,
+    "fpow": _power,
+    "fmin": min,  # as in Python, a NaN wins only as the first operand
+    "fmax": max,
+    "fabs": abs,
+    "sqrt": lambda x: math.sqrt(x) if x >= 0 else math.nan,
+    "float32": lambda x: c_float(x).value,
 }
+ROUNDINGS: dict[str, Callable[[float], int]] = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "trunc": math.trunc,
+    "round": round,  # half to even
+}
+COMPARISONS: dict[str, Callable[[float, float], bool]] = {
+    "flt": operator.lt,
+    "fle": operator.le,
+    "feq": operator.eq,
+}
+
+
+def real(value: Scalar) -> Number:
+    """Any integer or real as a double."""
+    if isinstance(value, Real):
+        return value
+    if isinstance(value, Expr):
+        return node(Real, "real", (value,))
+    try:
+        return float(value)
+    except OverflowError:
+        raise ShapeError("an integer is too large for a float") from None
+
+
+def ratio(a: Dim, b: Dim) -> Number:
+    """Python's `a / b` of integers, which rounds once, where a division of doubles may thrice."""
+    if isinstance(a, Int) or isinstance(b, Int):
+        return node(Real, "ratio", (a, b))
+    quotient = integer_ratio(a, b)
+    if quotient is None:
+        raise ShapeError("a quotient is too large for a float")
+    return quotient
+
+
+def integer_ratio(a: int, b: int) -> float | None:
+    """None if no double is that large. A divisor of 0 gives an infinity or NaN, as in `fdiv`."""
+    try:
+        return a / b if b else a * math.inf
+    except OverflowError:
+        return None
+
+
+def arithmetic(op: str, *operands: Scalar) -> Number:
+    """One of `ARITHMETIC`, in double precision."""
+    args = tuple(map(real, operands))
+    if not any(isinstance(arg, Real) for arg in args):
+        return ARITHMETIC[op](*args)
+    if op == "real" or (op in ("fmul", "fdiv", "fpow") and args[1] == 1.0):
+        return args[0]
+    if op == "fmul" and args[0] == 1.0:
+        return args[1]
+    if op == "float32" and isinstance(args[0], Real) and args[0].op == op:
+        return args[0]
+    return node(Real, op, args)
+
+
+def float32(value: Scalar) -> Number:
+    return arithmetic("float32", value)
+
+
+def to_int(rounding: str, value: Scalar) -> Dim:
+    """One of `ROUNDINGS`. Even `real(n)` stays a node: only a small enough `n` comes back."""
+    if isinstance(value, Int | int):
+        return value if isinstance(value, Int) else int(value)
+    if isinstance(value, Expr):
+        came_from_a_double = value.op == "real" and value.args[0].op in ROUNDINGS
+        return value.args[0] if came_from_a_double else node(Int, rounding, (value,))
+    if not math.isfinite(value):
+        raise ShapeError(f"{value} has no integer value")
+    return ROUNDINGS[rounding](value)
+
+
+def compare(op: str, a: Scalar, b: Scalar) -> Truth:
+    """One of `COMPARISONS`."""
+    left, right = real(a), real(b)
+    if isinstance(left, Real) or isinstance(right, Real):
+        return node(Cond, op, (left, right))
+    return COMPARISONS[op](left, right)
+
+
+def select_real(condition: Truth, then: Scalar, otherwise: Scalar) -> Number:
+    condition = meant(condition)
+    if isinstance(condition, bool) or then is otherwise:
+        return real(otherwise if condition is False else then)
+    return node(Real, "fselect", (condition, real(then), real(otherwise)))

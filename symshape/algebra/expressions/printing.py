@@ -7,16 +7,23 @@ import re
 from itertools import groupby
 from typing import TypeAlias
 
-from symshape.algebra.expressions.nodes import Dim, Expr, Int, RealVar, Scalar, Sum, Var, sort_key
-from symshape.algebra.expressions.polynomials import (
-    cofactor,
-    common_factor,
+from symshape.algebra.expressions.functions import cofactor
+from symshape.algebra.expressions.nodes import (
+    Dim,
+    Expr,
+    Int,
+    RealVar,
+    Scalar,
+    Sum,
+    Var,
     exact_quotient,
     from_terms,
+    sort_key,
     split_constant,
     terms_of,
 )
-from symshape.algebra.expressions.reals import COMPARISONS, EXACT_IN_A_DOUBLE
+from symshape.algebra.expressions.operators import COMPARISONS, EXACT_IN_A_DOUBLE
+from symshape.algebra.expressions.polynomials import common_factor
 
 SELECT, OR, AND, NOT, COMPARE, ADD, DIVIDE, MULTIPLY, POWER, ATOM = range(10)
 
@@ -238,3 +245,6 @@ def _comparison(op: str, value: Int) -> Printed:
         added, subtracted = added[:-1], [(f"-{added[-1][0]}", ADD)]  # a + 3 >= 0 as a >= -3
     left, right = (_bracket(_sum(side, []), ADD) for side in (added, subtracted))
     return f"{left} {sign} {right}", COMPARE
+
+
+Expr.printer = text

@@ -9,31 +9,38 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from symshape.algebra.expressions import conditions, integers, reals
-from symshape.algebra.expressions.nodes import Expr, Int, Scalar, Sum
-from symshape.algebra.expressions.operators import Operator
-from symshape.algebra.expressions.polynomials import Polynomial, from_terms, terms_of
+from symshape.algebra.expressions import functions, nodes, operators
+from symshape.algebra.expressions.nodes import (
+    Expr,
+    Int,
+    Polynomial,
+    Scalar,
+    Sum,
+    from_terms,
+    terms_of,
+)
+from symshape.algebra.expressions.scalars import Operator
 
 # Numbers by variable, and by formula once it is evaluated. Each is of its key's kind.
 Values: TypeAlias = "dict[Any, Any]"
 
 BUILDERS: dict[str, Operator] = {
-    "floordiv": integers.floordiv,
-    "min": integers.minimum,
-    "max": integers.maximum,
-    "broadcast": integers.broadcast,
-    "select": integers.select,
-    "fselect": reals.select_real,
-    "ratio": reals.ratio,
-    "ge": conditions.nonnegative,
-    "eq": conditions.is_zero,
-    "ne": lambda value: conditions.ne(value, 0),
-    "not": conditions.negate,
-    "and": lambda *parts: conditions.all_of(parts),
-    "or": lambda *parts: conditions.any_of(parts),
-    **{op: partial(reals.arithmetic, op) for op in reals.ARITHMETIC},
-    **{op: partial(reals.to_int, op) for op in reals.ROUNDINGS},
-    **{op: partial(reals.compare, op) for op in reals.COMPARISONS},
+    "floordiv": nodes.floordiv,
+    "min": nodes.minimum,
+    "max": nodes.maximum,
+    "broadcast": functions.broadcast,
+    "select": functions.select,
+    "fselect": operators.select_real,
+    "ratio": operators.ratio,
+    "ge": nodes.nonnegative,
+    "eq": nodes.is_zero,
+    "ne": lambda value: nodes.ne(value, 0),
+    "not": nodes.negate,
+    "and": lambda *parts: nodes.all_of(parts),
+    "or": lambda *parts: nodes.any_of(parts),
+    **{op: partial(operators.arithmetic, op) for op in operators.ARITHMETIC},
+    **{op: partial(operators.to_int, op) for op in operators.ROUNDINGS},
+    **{op: partial(operators.compare, op) for op in operators.COMPARISONS},
 }
 EVALUATORS: dict[str, Operator] = {
     "floordiv": lambda a, b: a // b if b else None,
@@ -44,13 +51,13 @@ EVALUATORS: dict[str, Operator] = {
     "eq": lambda value: value == 0,
     "ne": lambda value: value != 0,
     "not": lambda truth: not truth,
-    **reals.ARITHMETIC,
+    **operators.ARITHMETIC,
     "real": lambda n: float(n) if abs(n) <= sys.float_info.max else None,
-    "ratio": reals.integer_ratio,
-    **reals.COMPARISONS,
+    "ratio": operators.integer_ratio,
+    **operators.COMPARISONS,
     **{
         op: partial(lambda rounding, x: rounding(x) if math.isfinite(x) else None, rounding)
-        for op, rounding in reals.ROUNDINGS.items()
+        for op, rounding in operators.ROUNDINGS.items()
     },
 }
 
@@ -63,7 +70,7 @@ def rebuild(expr: Expr, args: Sequence[Scalar]) -> Any:
         replaced: Values = dict(zip(expr.args, args, strict=True))
         total: Polynomial = {}
         for monomial, scale in expr.terms:
-            for part, c in terms_of(integers.prod([replaced[atom] for atom in monomial])):
+            for part, c in terms_of(nodes.prod([replaced[atom] for atom in monomial])):
                 total[part] = total.get(part, 0) + scale * c
         return from_terms(total.items())
     # Such a node sits in a branch that is never taken, or a constraint refuses it: any value does.

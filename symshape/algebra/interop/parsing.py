@@ -9,7 +9,7 @@ from keyword import iskeyword
 from typing import Any
 
 from symshape.algebra.errors import LimitError, ShapeError
-from symshape.algebra.expressions.operators import OPERATORS
+from symshape.algebra.expressions.scalars import OPERATORS
 
 MAX_TEXT = 10_000  # characters; the text may come from a file that nobody has checked
 

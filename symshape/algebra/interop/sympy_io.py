@@ -8,16 +8,21 @@ from functools import cache, reduce
 from typing import Any, TypeAlias
 
 from symshape.algebra.errors import ShapeError
-from symshape.algebra.expressions import integers, reals
-from symshape.algebra.expressions.nodes import Expr, RealVar, Scalar, Sum, Var
-from symshape.algebra.expressions.operators import OPERATORS, is_real
-from symshape.algebra.expressions.polynomials import from_terms, terms_of
+from symshape.algebra.expressions import functions, nodes, operators
+from symshape.algebra.expressions.nodes import Expr, RealVar, Scalar, Sum, Var, from_terms, terms_of
+from symshape.algebra.expressions.scalars import OPERATORS, is_real
 from symshape.algebra.expressions.walking import BUILDERS
 
 SymPy: TypeAlias = Any  # an object of SymPy, which has no type annotations
 
 # SymPy would reassociate float arithmetic, and has no broadcast: these stay functions of our own.
-_OPAQUE = ("broadcast", "ratio", *reals.ARITHMETIC, *reals.ROUNDINGS, *reals.COMPARISONS)
+_OPAQUE = (
+    "broadcast",
+    "ratio",
+    *operators.ARITHMETIC,
+    *operators.ROUNDINGS,
+    *operators.COMPARISONS,
+)
 _LATEX = {
     "real": "{}",
     "fadd": r"\left({} + {}\right)",
@@ -68,7 +73,7 @@ def to_sympy(value: Scalar) -> SymPy:
         return sympy.floor(args[0] / args[1])
     if op in ("select", "fselect"):
         return sympy.Piecewise((args[1], args[0]), (args[2], True))
-    if op in reals.COMPARISONS:  # as 0 or 1, since with NaN `not a < b` is not `a >= b`
+    if op in operators.COMPARISONS:  # as 0 or 1, since with NaN `not a < b` is not `a >= b`
         return sympy.Eq(_function(op)(*args), 1)
     return (_function(op) if op in _OPAQUE else getattr(sympy, op.title()))(*args)
 
@@ -95,7 +100,7 @@ def from_sympy(expr: SymPy, lookup: Callable[[str], object]) -> Any:
             top, bottom = map(read, sympy.together(part.args[0]).as_numer_denom())
             if is_real(top) or is_real(bottom):
                 return OPERATORS[kind.removesuffix("ing")](OPERATORS["truediv"](top, bottom))
-            return (integers.floordiv if kind == "floor" else integers.ceildiv)(top, bottom)
+            return (nodes.floordiv if kind == "floor" else functions.ceildiv)(top, bottom)
         if kind == "Piecewise" and part.args[-1].cond is sympy.true:
             result = read(part.args[-1].expr)
             for branch, condition in reversed(part.args[:-1]):
@@ -125,7 +130,7 @@ def _function(op: str) -> SymPy:
         if not all(arg.is_Number for arg in args):
             return None
         numbers = [int(arg) if arg.is_Integer else float(arg) for arg in args]
-        if op in reals.ROUNDINGS and not math.isfinite(numbers[0]):
+        if op in operators.ROUNDINGS and not math.isfinite(numbers[0]):
             return sympy.nan
         result = BUILDERS[op](*numbers)
         return to_sympy(int(result) if isinstance(result, bool) else result)
@@ -136,6 +141,6 @@ def _function(op: str) -> SymPy:
         body = _LATEX[op].format(*args) if op in _LATEX else call
         return body if exp is None else rf"\left({body}\right)^{{{exp}}}"
 
-    gives_real = op in reals.ARITHMETIC or op == "ratio"
+    gives_real = op in operators.ARITHMETIC or op == "ratio"
     kind = {"is_extended_real": True} if gives_real else {"is_integer": True}
     return type(op, (sympy.Function,), {"eval": classmethod(compute), "_latex": typeset, **kind})

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any, TypeAlias
 
 from symshape.algebra.errors import UndecidedError
-from symshape.algebra.expressions.conditions import all_of, eq, membership, negate
+from symshape.algebra.expressions.functions import membership
 from symshape.algebra.expressions.nodes import (
     Cond,
     Expr,
@@ -17,6 +17,9 @@ from symshape.algebra.expressions.nodes import (
     Sum,
     Truth,
     Var,
+    all_of,
+    eq,
+    negate,
     sort_key,
     variables_of,
 )

@@ -6,14 +6,8 @@ from collections.abc import Iterator
 from math import inf, prod
 
 from symshape.algebra.expressions.intervals import StridedInterval, single, spanning
-from symshape.algebra.expressions.nodes import Int, Monomial
-from symshape.algebra.expressions.polynomials import (
-    Polynomial,
-    combine,
-    common_factor,
-    product,
-    without,
-)
+from symshape.algebra.expressions.nodes import Int, Monomial, Polynomial
+from symshape.algebra.expressions.polynomials import combine, common_factor, product, without
 from symshape.algebra.prover.omega import Budget, Model
 from symshape.algebra.prover.ranges import Ranges
 

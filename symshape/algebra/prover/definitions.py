@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from symshape.algebra.expressions.nodes import Dim, Int, Var, variables_of
-from symshape.algebra.expressions.polynomials import split_constant, terms_of
+from symshape.algebra.expressions.nodes import Dim, Int, Var, split_constant, terms_of, variables_of
 
 _EXPENDABILITY = {"dim": 0, "value": 1, "data": 2, "unknown": 3}
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from math import gcd
 from typing import TypeAlias
 
-from symshape.algebra.expressions.nodes import Monomial
-from symshape.algebra.expressions.polynomials import Polynomial, combine
+from symshape.algebra.expressions.nodes import Monomial, Polynomial
+from symshape.algebra.expressions.polynomials import combine
 
 Model: TypeAlias = "dict[Monomial, int]"  # an unknown that is missing is 0, and `()` is 1
 _Rows: TypeAlias = "dict[frozenset[tuple[Monomial, int]], Polynomial]"  # by left-hand side

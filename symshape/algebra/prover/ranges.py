@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import gcd, inf
 
+from symshape.algebra.expressions.functions import cofactor
 from symshape.algebra.expressions.intervals import (
     INTEGERS,
     NATURALS,
@@ -26,15 +27,12 @@ from symshape.algebra.expressions.nodes import (
     Terms,
     Truth,
     Var,
-)
-from symshape.algebra.expressions.polynomials import (
-    cofactor,
-    combine,
     exact_quotient,
     split_constant,
     terms_of,
 )
-from symshape.algebra.expressions.reals import COMPARISONS
+from symshape.algebra.expressions.operators import COMPARISONS
+from symshape.algebra.expressions.polynomials import combine
 from symshape.algebra.prover import real_bounds
 from symshape.algebra.prover.real_bounds import Interval
 

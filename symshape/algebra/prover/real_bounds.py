@@ -7,7 +7,12 @@ from math import inf, isfinite, isnan, nextafter
 from typing import NamedTuple
 
 from symshape.algebra.expressions.intervals import Bound, StridedInterval, spanning
-from symshape.algebra.expressions.reals import ARITHMETIC, COMPARISONS, EXACT_IN_A_DOUBLE, ROUNDINGS
+from symshape.algebra.expressions.operators import (
+    ARITHMETIC,
+    COMPARISONS,
+    EXACT_IN_A_DOUBLE,
+    ROUNDINGS,
+)
 
 _LARGEST = sys.float_info.max
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import filterfalse
 
 from symshape.algebra.components import reachable
-from symshape.algebra.expressions.nodes import Cond, Variable, key_of
+from symshape.algebra.expressions.nodes import Cond, Variable
+from symshape.algebra.expressions.polynomials import key_of
 
 
 class Relations:

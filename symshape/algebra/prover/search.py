@@ -10,11 +10,21 @@ from collections.abc import Callable, Iterable, Iterator
 from math import gcd, prod
 
 from symshape.algebra.errors import LimitError
-from symshape.algebra.expressions.conditions import eq, negate
-from symshape.algebra.expressions.nodes import Cond, Dim, Int, Monomial, Truth, Var
-from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
-from symshape.algebra.expressions.polynomials import Polynomial, combine, product, terms_of
-from symshape.algebra.expressions.reals import EXACT_IN_A_DOUBLE, ROUNDINGS
+from symshape.algebra.expressions.functions import PIECEWISE, cases_of
+from symshape.algebra.expressions.nodes import (
+    Cond,
+    Dim,
+    Int,
+    Monomial,
+    Polynomial,
+    Truth,
+    Var,
+    eq,
+    negate,
+    terms_of,
+)
+from symshape.algebra.expressions.operators import EXACT_IN_A_DOUBLE, ROUNDINGS
+from symshape.algebra.expressions.polynomials import combine, product
 from symshape.algebra.expressions.walking import Values, evaluate
 from symshape.algebra.prover.cuts import Products, bound_rows
 from symshape.algebra.prover.omega import Budget, GaveUp, Model, solve, tightened

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from symshape.algebra.expressions.integers import floordiv
-from symshape.algebra.expressions.nodes import Dim, Int
-from symshape.algebra.expressions.polynomials import cofactor, terms_of
+from symshape.algebra.expressions.functions import cofactor
+from symshape.algebra.expressions.nodes import Dim, Int, floordiv, terms_of
 from symshape.algebra.prover.ranges import Ranges
 
 _MAX_UNNESTED_SIZE = 24  # merging multiplies the divisors out

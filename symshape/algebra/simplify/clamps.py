@@ -7,15 +7,24 @@ from __future__ import annotations
 
 from math import inf
 
-from symshape.algebra.expressions.integers import floordiv, maximum, minimum, prod, total
-from symshape.algebra.expressions.nodes import Dim, Int, Sum, Terms, Var, size_of
-from symshape.algebra.expressions.polynomials import (
-    content,
+from symshape.algebra.expressions.functions import total
+from symshape.algebra.expressions.nodes import (
+    Dim,
+    Int,
+    Sum,
+    Terms,
+    Var,
     exact_quotient,
+    floordiv,
     from_sorted,
+    maximum,
+    minimum,
+    prod,
+    size_of,
     split_constant,
     terms_of,
 )
+from symshape.algebra.expressions.polynomials import content
 from symshape.algebra.expressions.walking import evaluate, parts_of, rebuild
 from symshape.algebra.prover.ranges import Ranges
 from symshape.algebra.simplify.periodic import steady_steps

@@ -5,15 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import gcd, lcm
 
-from symshape.algebra.expressions.integers import floordiv, prod
-from symshape.algebra.expressions.nodes import Dim, Expr, Int, Monomial, Sum, Var, size_of, sort_key
-from symshape.algebra.expressions.polynomials import (
+from symshape.algebra.expressions.functions import is_linear
+from symshape.algebra.expressions.nodes import (
+    Dim,
+    Expr,
+    Int,
+    Monomial,
+    Sum,
+    Var,
+    floordiv,
     from_terms,
-    is_linear,
+    prod,
+    size_of,
+    sort_key,
     split_constant,
     terms_of,
-    without,
 )
+from symshape.algebra.expressions.polynomials import without
 from symshape.algebra.expressions.walking import EVALUATORS
 from symshape.algebra.prover.ranges import Ranges, shares_variables
 from symshape.algebra.simplify.periodic import period_of

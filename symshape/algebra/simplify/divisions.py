@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from math import gcd, lcm
 
-from symshape.algebra.expressions.conditions import eq
-from symshape.algebra.expressions.integers import floordiv, prod
+from symshape.algebra.expressions.functions import cofactor
 from symshape.algebra.expressions.intervals import single
-from symshape.algebra.expressions.nodes import Dim, Int, Sum, size_of
-from symshape.algebra.expressions.polynomials import (
-    cofactor,
-    content,
+from symshape.algebra.expressions.nodes import (
+    Dim,
+    Int,
+    Sum,
+    eq,
     exact_quotient,
+    floordiv,
     from_terms,
+    prod,
+    size_of,
     split_constant,
     terms_of,
 )
+from symshape.algebra.expressions.polynomials import content
 from symshape.algebra.prover.unnesting import unnested
 from symshape.algebra.simplify.knowledge import Knowledge
 

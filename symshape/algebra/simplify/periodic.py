@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from itertools import combinations
 from math import inf, lcm
 
+from symshape.algebra.expressions.functions import PIECEWISE
 from symshape.algebra.expressions.intervals import Bound, StridedInterval, spanning, union
 from symshape.algebra.expressions.nodes import Dim, Expr, Scalar, Sum, Truth, Var
-from symshape.algebra.expressions.piecewise import PIECEWISE
 from symshape.algebra.expressions.walking import Values, evaluate, parts_of
 
 _MAX_CLASSES = 512  # each residue class is walked, at some tens of microseconds

@@ -8,11 +8,27 @@ from math import prod
 from typing import Any, cast
 
 from symshape.algebra.errors import LimitError
-from symshape.algebra.expressions import reals
-from symshape.algebra.expressions.conditions import all_of, any_of, eq, implies, ne, negate
-from symshape.algebra.expressions.integers import broadcast, floordiv, maximum, minimum, select
-from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Int, Scalar, Sum, Truth, size_of
-from symshape.algebra.expressions.polynomials import is_linear, split_constant
+from symshape.algebra.expressions import operators
+from symshape.algebra.expressions.functions import broadcast, implies, is_linear, select
+from symshape.algebra.expressions.nodes import (
+    Cond,
+    Dim,
+    Expr,
+    Int,
+    Scalar,
+    Sum,
+    Truth,
+    all_of,
+    any_of,
+    eq,
+    floordiv,
+    maximum,
+    minimum,
+    ne,
+    negate,
+    size_of,
+    split_constant,
+)
 from symshape.algebra.expressions.walking import EVALUATORS, parts_of, rebuild, substitute
 from symshape.algebra.prover.ranges import shares_variables
 from symshape.algebra.simplify import divisions
@@ -37,7 +53,7 @@ def _may_fail(facts: Knowledge, part: Expr) -> bool:
         return not facts.shows(ne(part.args[1], 0))
     if part.op == "fdiv":
         return facts.ranges.of_real(part.args[1]).has_zero
-    return part.op in reals.ROUNDINGS and facts.ranges.of_real(part.args[0]).nan
+    return part.op in operators.ROUNDINGS and facts.ranges.of_real(part.args[0]).nan
 
 
 class Simplifier:
@@ -122,7 +138,7 @@ class Simplifier:
         """An integer comes back from a double as it was, if it is small enough."""
         if atom.args[0].op == "real":
             integer: Int = atom.args[0].args[0]
-            bound = reals.EXACT_IN_A_DOUBLE
+            bound = operators.EXACT_IN_A_DOUBLE
             if self._facts.shows(all_of((integer >= -bound, integer <= bound))):
                 return integer
         return atom
@@ -214,7 +230,7 @@ class Simplifier:
         sides = (condition, negate(condition))
         then, otherwise = map(self._under, sides, value.args[1:])
         if value.op == "fselect":
-            return reals.select_real(condition, then, otherwise)
+            return operators.select_real(condition, then, otherwise)
         if _choices_in(value) > _MAX_COMPARED_CHOICES:
             return select(condition, then, otherwise)
         for side, other in zip(sides, (value.args[2], value.args[1]), strict=True):

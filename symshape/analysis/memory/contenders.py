@@ -14,8 +14,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from symshape.algebra import Dim, Facts, prod
-from symshape.algebra.expressions.nodes import Monomial
-from symshape.algebra.expressions.polynomials import split_constant
+from symshape.algebra.expressions.nodes import Monomial, split_constant
 from symshape.analysis.memory.lifetimes import Lifetimes
 
 # Comparing every step with every other is quadratic. Past this many coefficients in all, only

@@ -13,14 +13,15 @@ from typing import TypeAlias
 import numpy as np
 
 from symshape.algebra import Dim, Facts, Int, maximum, parts_of
-from symshape.algebra.expressions.nodes import Monomial, Terms
-from symshape.algebra.expressions.polynomials import (
+from symshape.algebra.expressions.nodes import (
+    Monomial,
     Polynomial,
-    combine,
+    Terms,
     from_terms,
     split_constant,
     terms_of,
 )
+from symshape.algebra.expressions.polynomials import combine
 from symshape.analysis.memory.contenders import (
     MAX_COEFFICIENTS,
     Contenders,

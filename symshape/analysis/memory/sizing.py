@@ -17,7 +17,7 @@ from symshape.algebra import (
     text,
     variables_of,
 )
-from symshape.algebra.expressions.polynomials import from_terms
+from symshape.algebra.expressions.nodes import from_terms
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.contenders import find_contenders
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from symshape.algebra import Cond, Expr, Truth, all_of, any_of, choose, negate, parts_of
-from symshape.algebra.expressions.operators import OPERATORS
+from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir.nodes import Node
 from symshape.engine.ir.rule_op import RuleOp, Slot, is_on_symbols, map_arguments
 from symshape.engine.ir.types import Value

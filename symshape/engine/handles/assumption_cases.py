@@ -18,9 +18,9 @@ from typing import NamedTuple, TypeAlias
 from symshape.algebra import Cond, Expr, Facts, Int, ShapeError, Truth, all_of, select
 from symshape.algebra.constraints.bounds import tightened
 from symshape.algebra.constraints.minimise import sharpened
-from symshape.algebra.expressions.conditions import choose
-from symshape.algebra.expressions.operators import OPERATORS
-from symshape.algebra.expressions.polynomials import is_linear
+from symshape.algebra.expressions.functions import is_linear
+from symshape.algebra.expressions.nodes import choose
+from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.derived.values import DerivedValues
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.nodes import ASSUMPTIONS, Node, Requirement

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from symshape.algebra import Expr, LimitError
-from symshape.algebra.expressions.operators import OPERATORS
+from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.handles.node_operation import NodeOperation
 from symshape.engine.ir.nodes import Node
 from symshape.engine.ir.registry import BUILT_IN

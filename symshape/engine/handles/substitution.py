@@ -20,7 +20,7 @@ from symshape.algebra import (
     text,
     variables_of,
 )
-from symshape.algebra.expressions.reals import real
+from symshape.algebra.expressions.operators import real
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import GraphDef, Pins
 from symshape.engine.ir.rule_op import part_of

@@ -24,7 +24,7 @@ from symshape.algebra import (
     select,
     text,
 )
-from symshape.algebra.expressions.conditions import meant
+from symshape.algebra.expressions.nodes import meant
 from symshape.engine.ir.nodes import (
     ASSUMPTIONS,
     AssumptionKind,

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from symshape.algebra import Cond, Int, Truth
-from symshape.algebra.expressions.reals import arithmetic, compare
+from symshape.algebra.expressions.operators import arithmetic, compare
 
 if TYPE_CHECKING:
     from symshape.engine.ir.graph import Graph

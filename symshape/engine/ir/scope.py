@@ -22,7 +22,7 @@ from symshape.algebra import (
     implies,
     variables_of,
 )
-from symshape.algebra.expressions.polynomials import linear_in
+from symshape.algebra.expressions.nodes import linear_in
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.nodes import (
     ASSUMPTIONS,

@@ -26,7 +26,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.intervals import INTEGERS, StridedInterval, spanning
-from symshape.algebra.expressions.polynomials import split_constant
+from symshape.algebra.expressions.nodes import split_constant
 from symshape.algebra.prover.ranges import Ranges
 from symshape.codegen.completion import Projection, completions
 from symshape.codegen.lowering import Schedule

@@ -21,7 +21,7 @@ from symshape.algebra import (
     parts_of,
     variables_of,
 )
-from symshape.algebra.expressions.piecewise import PIECEWISE, cases_of
+from symshape.algebra.expressions.functions import PIECEWISE, cases_of
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.nodes import Op
 from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType

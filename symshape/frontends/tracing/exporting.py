@@ -12,7 +12,7 @@ import sympy
 from torch.export import Dim as ExportDim
 
 from symshape.algebra import Cond, Dim, Expr, Facts, Int, Var, parts_of, substitute, variables_of
-from symshape.algebra.expressions.polynomials import linear_in
+from symshape.algebra.expressions.nodes import linear_in
 from symshape.engine.ir.types import TensorType
 from symshape.frontends.tracing.examples import inputs_of, value_at
 from symshape.frontends.tracing.running.run import Run

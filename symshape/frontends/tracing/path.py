@@ -21,7 +21,7 @@ from symshape.algebra import (
     text,
     variables_of,
 )
-from symshape.algebra.expressions.operators import OPERATORS
+from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.builder import GraphBuilder
 from symshape.engine.messages import suggestions
 from symshape.frontends.tracing.examples import (

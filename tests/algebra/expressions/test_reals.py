@@ -3,7 +3,7 @@ import math
 import pytest
 
 from symshape.algebra import Facts, RealVar, ShapeError, evaluate, text
-from symshape.algebra.expressions.reals import arithmetic, compare, real
+from symshape.algebra.expressions.operators import arithmetic, compare, real
 from tests.algebra.helpers import knowing, read
 
 HUGE = [2**53 - 1, 2**53 + 1, 3 * 2**53 + 5, 10**30 + 7]

@@ -4,7 +4,7 @@ from math import inf, isnan
 import pytest
 
 from symshape.algebra import evaluate
-from symshape.algebra.expressions.reals import ARITHMETIC
+from symshape.algebra.expressions.operators import ARITHMETIC
 from symshape.algebra.prover.real_bounds import Interval, of_binary, of_unary
 from tests.algebra.helpers import knowing, read
 

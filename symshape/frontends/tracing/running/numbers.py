@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from symshape.algebra import Cond, Expr, Int, Real
-from symshape.algebra.expressions.operators import OPERATORS
+from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.frontends.tracing.patches import given_any, replaced
 from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running.internals import (

@@ -6,8 +6,8 @@ from collections.abc import KeysView, Mapping
 from typing import Any, Generic
 
 from symshape.algebra import Scalar, Truth, Var, Variable, variables_of
+from symshape.codegen.mlir import affine_map
 from symshape.symbols.base import Data, Symbol
-from symshape.symbols.formulas.mlir import affine_map
 from symshape.symbols.host import host_of
 
 

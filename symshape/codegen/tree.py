@@ -13,13 +13,8 @@ from typing import TypeAlias
 from attrs import frozen
 
 from symshape.algebra import Dim, Expr, Int, RealVar, Scalar, Var
-from symshape.algebra.expressions.nodes import Sum
-from symshape.algebra.expressions.polynomials import (
-    cofactor,
-    exact_quotient,
-    split_constant,
-    terms_of,
-)
+from symshape.algebra.expressions.functions import cofactor
+from symshape.algebra.expressions.nodes import Sum, exact_quotient, split_constant, terms_of
 from symshape.algebra.expressions.printing import remainders
 
 Term: TypeAlias = "Formula | int | float"

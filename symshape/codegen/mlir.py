@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from symshape.algebra import Scalar, ShapeError, Variable, text
-from symshape.symbols.formulas.c import Prover, Signs, division_signs
-from symshape.symbols.formulas.tree import Formula, Term, tree_of
+from symshape.codegen.c import Prover, Signs, division_signs
+from symshape.codegen.tree import Formula, Term, tree_of
 
 _KEYWORDS = frozenset({"floordiv", "ceildiv", "mod", "symbol", "true", "false"})
 _INFIX = {"add": " + ", "mul": " * ", "floordiv": " floordiv ", "mod": " mod "}

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import symshape as ss
-from symshape.algebra.expressions import reals
-from symshape.symbols.formulas.tree import _RENAMED
+from symshape.algebra.expressions import operators
+from symshape.codegen.tree import _RENAMED
 from tests.oracles.formulas import OPS, check
 
 
@@ -28,7 +28,7 @@ def test_the_documented_operators_are_all_that_there_are():
     assert {
         op for row in table.splitlines() for op in re.findall(r"`(\w+)`", row.split("|")[1])
     } == OPS
-    of_floats = {*reals.ARITHMETIC, *reals.ROUNDINGS, *reals.COMPARISONS}
+    of_floats = {*operators.ARITHMETIC, *operators.ROUNDINGS, *operators.COMPARISONS}
     assert {_RENAMED.get(op, op) for op in of_floats} <= OPS
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from symshape.algebra import LimitError
-from symshape.symbols.formulas.tree import Formula, Term
+from symshape.codegen.tree import Formula, Term
 
 Bounds: TypeAlias = Mapping[str, tuple[float, float]]  # each variable's least and greatest value
 
