@@ -4,24 +4,29 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 import symshape as ss
 
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_wheel_holds_every_module(tmp_path):
+@pytest.mark.parametrize("options", [["--wheel"], []], ids=["from a checkout", "from the sdist"])
+def test_the_wheel_holds_every_module(tmp_path, options):
     for name in ("symshape", "ops"):
-        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
+        caches = shutil.ignore_patterns("*.pyc")
+        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True, ignore=caches)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, tmp_path)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist"]
+    build = [sys.executable, "-m", "build", *options, "--no-isolation", "--outdir", "dist"]
     subprocess.run(build, cwd=tmp_path, check=True, capture_output=True)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("symshape/**/*.py")}
     modules |= {
         f"symshape/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("ops/**/*.py")
     }
-    assert {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".py")} == modules
+    packed = [name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
+    assert sorted(packed) == sorted({*modules, "symshape/__init__.pyi", "symshape/py.typed"})
 
 
 def test_importing_loads_no_heavy_package():

@@ -1,4 +1,3 @@
-import ast
 import os
 import pydoc
 import subprocess
@@ -37,12 +36,14 @@ def in_a_new_process(code):
     return done.stdout.decode().strip()
 
 
-def test_the_names_that_are_exported_loaded_and_typed_are_the_same():
-    tree = ast.parse(Path(ss.__file__).read_text())
-    typed = next(node for node in tree.body if isinstance(node, ast.If)).body
-    imported = {alias.name for line in typed for alias in line.names}
-    assert imported == {*ss.__all__} == {*ss._HOMES, "ops"}
-    assert all(getattr(ss, name) is not None for name in ss.__all__)
+def test_every_public_name_loads_and_completes():
+    code = """
+import rlcompleter, sys
+assert [name for name in sys.modules if name.startswith(("symshape.engine", "numpy"))] == []
+from symshape import *
+assert dir(ss) == ss.__all__ and SymbolEngine is ss.SymbolEngine
+print(rlcompleter.Completer({"ss": ss}).complete("ss.from_on", 0))"""
+    assert in_a_new_process(code) == "ss.from_onnx("
     assert dir(ss.ops) == sorted(ss.ops.__all__)
 
 
