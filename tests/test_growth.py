@@ -13,9 +13,9 @@ from symshape.algebra import Var, broadcast, eq, evaluate
 from symshape.algebra.expressions.abbreviations import Abbreviations
 from symshape.algebra.expressions.functions import total
 from symshape.algebra.expressions.intervals import spanning
+from symshape.algebra.solver import Problem
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
-from symshape.codegen.search import Problem
 
 
 def calls(command, model):

@@ -1,7 +1,7 @@
 """Immutable expressions, facts, the prover, and text in and out. Knows no tensor."""
 
-from symshape.algebra.constraints.minimise import clashing, tidy
-from symshape.algebra.constraints.spellings import unify
+from symshape.algebra.constraints.canonical import canonicalize
+from symshape.algebra.constraints.minimize import clashing, minimize
 from symshape.algebra.errors import GuardError, LimitError, ShapeError, UndecidedError
 from symshape.algebra.expressions.functions import (
     broadcast,
@@ -47,10 +47,54 @@ from symshape.algebra.interop.sympy_io import from_sympy, latex, to_sympy
 from symshape.algebra.interop.z3_check import counterexample, z3_prove
 
 __all__ = [
-    "Cond", "Dim", "Expr", "Facts", "GuardError", "Int", "LimitError", "Number", "Real", "RealVar",
-    "Role", "Scalar", "ShapeError", "Truth", "UndecidedError", "Var", "Variable", "all_of",
-    "any_of", "broadcast", "ceildiv", "choose", "clamp", "clashing", "conjuncts", "counterexample",
-    "eq", "evaluate", "exact_quotient", "floordiv", "from_sympy", "implies", "latex", "maximum",
-    "minimum", "ne", "negate", "parse", "parts_of", "prod", "select", "substitute", "terms_of",
-    "text", "tidy", "to_sympy", "truncdiv", "unify", "variables_of", "z3_prove",
+    "Cond",
+    "Dim",
+    "Expr",
+    "Facts",
+    "GuardError",
+    "Int",
+    "LimitError",
+    "Number",
+    "Real",
+    "RealVar",
+    "Role",
+    "Scalar",
+    "ShapeError",
+    "Truth",
+    "UndecidedError",
+    "Var",
+    "Variable",
+    "all_of",
+    "any_of",
+    "broadcast",
+    "canonicalize",
+    "ceildiv",
+    "choose",
+    "clamp",
+    "clashing",
+    "conjuncts",
+    "counterexample",
+    "eq",
+    "evaluate",
+    "exact_quotient",
+    "floordiv",
+    "from_sympy",
+    "implies",
+    "latex",
+    "maximum",
+    "minimize",
+    "minimum",
+    "ne",
+    "negate",
+    "parse",
+    "parts_of",
+    "prod",
+    "select",
+    "substitute",
+    "terms_of",
+    "text",
+    "to_sympy",
+    "truncdiv",
+    "variables_of",
+    "z3_prove",
 ]  # fmt: skip

@@ -16,21 +16,22 @@ from symshape.algebra.expressions.nodes import (
     Cond,
     Dim,
     Expr,
+    Int,
     Scalar,
     Truth,
     Var,
     Variable,
     meant,
     negate,
+    split_constant,
+    terms_of,
     variables_of,
 )
 from symshape.algebra.expressions.walking import rebuild, substitute
-from symshape.algebra.prover.definitions import definition_from
 from symshape.algebra.prover.omega import Budget, GaveUp
 from symshape.algebra.prover.ranges import Ranges
-from symshape.algebra.prover.relations import Relations
-from symshape.algebra.prover.witnesses import Witness
-from symshape.algebra.simplify.closed_forms import folded
+from symshape.algebra.prover.witnesses import Relations, Witness
+from symshape.algebra.simplify.divisions import folded
 from symshape.algebra.simplify.periodic import Solutions
 from symshape.algebra.simplify.simplifier import Simplifier
 
@@ -49,6 +50,8 @@ _RESERVE_STEPS = 20_000
 _STEPS_EARNED = 50
 
 Stated: TypeAlias = "Truth | tuple[Var, StridedInterval]"
+
+_EXPENDABILITY = {"dim": 0, "value": 1, "data": 2, "unknown": 3}
 
 
 class Facts:
@@ -365,3 +368,30 @@ class Facts:
         self._definitions[var] = formula
         self._resolved.clear()
         return [*self._relations.pop(var), membership(formula, self.ranges.of(var))]
+
+
+def definition_from(zero: Int) -> tuple[Var, Dim] | None:
+    """A variable and the formula to put for it, given `zero == 0`."""
+    lone = [(m[0], c) for m, c in terms_of(zero) if len(m) == 1 and abs(c) == 1]
+    candidates = [(var, c) for var, c in lone if isinstance(var, Var)]
+    candidates.sort(key=lambda pair: (_EXPENDABILITY[pair[0].role], pair[0].serial), reverse=True)
+    for var, sign in candidates:
+        formula = var - sign * zero
+        if _may_replace(var, formula):
+            return var, formula
+    return None
+
+
+def _may_replace(var: Var, formula: Dim) -> bool:
+    others = variables_of(formula)
+    rank = _EXPENDABILITY[var.role]
+    if var in others or any(_EXPENDABILITY[other.role] > rank for other in others):
+        return False
+    if var.boolean and others:
+        return isinstance(formula, Var) and formula.boolean
+    if rank and all(other.role != var.role for other in others):
+        return True
+    # Among peers, `total` may become `past + seq`, but `seq` not `total - past`, nor `h//2`.
+    terms, _ = split_constant(formula)
+    plain = all(c > 0 and all(atom.op == "var" for atom in monomial) for monomial, c in terms)
+    return plain or var.role == "unknown"

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from attrs import frozen
 
 from symshape.algebra import Dim, ShapeError, Truth, Var, Variable, substitute, text
-from symshape.algebra.constraints.guards import guarded
+from symshape.algebra.constraints.minimize import guarded
 from symshape.algebra.interop.parsing import FUNCTIONS
 from symshape.analysis.access import condition_of
 from symshape.cli import models

@@ -6,7 +6,7 @@ import argparse
 import shlex
 
 from symshape.algebra import ShapeError
-from symshape.analysis.profiles import least_inputs, ranges_text
+from symshape.analysis.sizes import least_inputs, ranges_text
 from symshape.cli import models
 from symshape.cli.output import say
 from symshape.engine.messages import printable

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from symshape.analysis.profiles import ranges_text
+from symshape.analysis.sizes import ranges_text
 from tests.frontends.onnx.models import model
 
 MODELS = Path(__file__).parents[1] / "data" / "models"

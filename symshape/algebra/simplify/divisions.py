@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import gcd, lcm
 
-from symshape.algebra.expressions.functions import cofactor
+from symshape.algebra.expressions.functions import cofactor, is_linear
 from symshape.algebra.expressions.intervals import single
 from symshape.algebra.expressions.nodes import (
     Dim,
+    Expr,
     Int,
+    Monomial,
     Sum,
+    Var,
     eq,
     exact_quotient,
     floordiv,
     from_terms,
     prod,
     size_of,
+    sort_key,
     split_constant,
     terms_of,
 )
-from symshape.algebra.expressions.polynomials import content
-from symshape.algebra.prover.unnesting import unnested
+from symshape.algebra.expressions.polynomials import content, without
+from symshape.algebra.expressions.walking import EVALUATORS
+from symshape.algebra.prover.ranges import Ranges, shares_variables
+from symshape.algebra.prover.search import unnested
 from symshape.algebra.simplify.knowledge import Knowledge
+from symshape.algebra.simplify.periodic import period_of
+
+_MAX_CLASSES = 128  # a formula is evaluated once for each residue class
 
 
 def shorter_quotient(facts: Knowledge, atom: Int) -> Dim:
@@ -135,3 +145,118 @@ def trend(value: Sum) -> Dim | None:
         x, d = atom.args
         scaled += c * (scale // d * x - scale * atom)
     return exact_quotient(from_terms(split_constant(scaled)[0]), scale)
+
+
+def folded(ranges: Ranges, value: Dim) -> Dim:
+    """Read the value as a sum of `factor*f(var)`, and put each `f` in closed form if shorter."""
+    if not isinstance(value, Int):
+        return value
+    if value.depth <= (3 if value.op == "sum" else 2) and not shares_variables(value):
+        return value  # It has no two divisions in one variable, side by side or nested.
+    atoms = value.args if value.op == "sum" else (value,)
+    periodic = [atom for atom in atoms if len(atom.variables) == 1 and _only_divides(atom)]
+    for var in sorted({var for atom in periodic for var in atom.variables}, key=sort_key):
+        own = {atom for atom in periodic if var in atom.variables}
+        if isinstance(var, Var) and (len(own) > 1 or any(atom.depth > 2 for atom in own)):
+            shorter = _folded_in(ranges, value, var, own)
+            if _length(shorter) < _length(value):
+                return folded(ranges, shorter)
+    return value
+
+
+def folded_choice(ranges: Ranges, choice: Expr) -> Dim | None:
+    """One division for a choice: `n + 1 if n % 2 == 1 else n` is `2*((n + 1)//2)`."""
+    condition, then, otherwise = choice.args
+    var, *others = choice.variables
+    if others or not isinstance(var, Var) or condition.op not in ("ge", "eq"):
+        return None
+    parts = (condition.args[0], then, otherwise)
+    if is_linear(parts[0]) or not all(map(_only_divides, parts)):
+        return None
+    points = _one_period(ranges, var, parts)
+    if points is None:
+        return None
+    tested, a, b = (_heights(part, points) for part in parts)
+    if tested[0] != tested[-1] or a[-1] - a[0] != b[-1] - b[0]:  # It does not only repeat, risen.
+        return None
+    taken = map(EVALUATORS[condition.op], tested)
+    return _fitted(var, points, [x if t else y for t, x, y in zip(taken, a, b, strict=True)])
+
+
+def spans_a_period(ranges: Ranges, value: Int) -> bool:
+    """Whether it only divides one variable, whose range holds a whole period that can be folded."""
+    var, *others = value.variables
+    if others or not isinstance(var, Var) or not _only_divides(value):
+        return False
+    low, high, step, _ = ranges.of(var)
+    period = lcm(period_of(value) or 0, step)
+    return 0 < period <= _MAX_CLASSES * step and high >= low + period
+
+
+def _length(value: Dim) -> tuple[int, int]:
+    return size_of(value), len(terms_of(value))
+
+
+def _only_divides(value: Dim) -> bool:
+    """Whether it is linear, but for divisions by constants."""
+    if not isinstance(value, Int) or value.op == "var":
+        return True
+    if isinstance(value, Sum):
+        return len(value.terms[0][0]) == 1 and all(map(_only_divides, value.args))
+    is_division = value.op == "floordiv" and isinstance(value.args[1], int)
+    return is_division and _only_divides(value.args[0])
+
+
+def _heights(value: Dim, points: range) -> list[int]:
+    """The values at these points of a formula in one variable that only divides."""
+    if not isinstance(value, Int):
+        return [value] * len(points)
+    if isinstance(value, Sum):
+        terms, constant = split_constant(value)
+        heights = [constant] * len(points)
+        for (atom,), c in terms:
+            heights = [y + c * x for y, x in zip(heights, _heights(atom, points), strict=True)]
+        return heights
+    if value.op == "var":
+        return list(points)
+    dividend, divisor = value.args
+    return [x // divisor for x in _heights(dividend, points)]
+
+
+def _folded_in(ranges: Ranges, value: Int, var: Var, own: set[Int]) -> Dim:
+    by_factor: dict[Monomial, list[tuple[Monomial, int]]] = {}
+    for monomial, c in terms_of(value):
+        inside = next(((atom,) for atom in monomial if atom in own), ())
+        by_factor.setdefault(without(monomial, inside) or (), []).append((inside, c))
+    result: Dim = value
+    for factor, terms in by_factor.items():
+        part = from_terms(terms)
+        closed = _closed_form(ranges, part, var) if isinstance(part, Int) and part.args else None
+        if closed is not None and _length(closed) < _length(part):
+            result += prod(factor) * (closed - part)
+    return result
+
+
+def _closed_form(ranges: Ranges, value: Int, var: Var) -> Dim | None:
+    points = _one_period(ranges, var, [value])
+    return None if points is None else _fitted(var, points, _heights(value, points))
+
+
+def _one_period(ranges: Ranges, var: Var, values: Iterable[Dim]) -> range | None:
+    """The variable's values over a period of these formulas, with both ends, if they are few."""
+    _, _, step, first = ranges.of(var)
+    period = lcm(step, *[period_of(value) or 0 for value in values])
+    return range(first, first + period + 1, step) if 0 < period <= _MAX_CLASSES * step else None
+
+
+def _fitted(var: Var, points: range, heights: list[int]) -> Dim | None:
+    """`g*((p*var + c)//q) + r`, if that fits one period: the value then only repeats, risen."""
+    period = points[-1] - points[0]
+    g = gcd(*[height - heights[0] for height in heights])
+    if not g:
+        return heights[0]
+    rise = (heights[-1] - heights[0]) // g
+    p, q = rise // gcd(rise, period), period // gcd(rise, period)
+    gaps = [q * (height // g) - p * x for x, height in zip(points, heights, strict=True)]
+    c = max(gaps)  # (p*x + c)//q == y iff q*y - p*x <= c < q*y - p*x + q
+    return g * floordiv(p * var + c, q) + heights[0] % g if c < min(gaps) + q else None

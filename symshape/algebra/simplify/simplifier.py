@@ -33,7 +33,7 @@ from symshape.algebra.expressions.walking import EVALUATORS, parts_of, rebuild, 
 from symshape.algebra.prover.ranges import shares_variables
 from symshape.algebra.simplify import divisions
 from symshape.algebra.simplify.clamps import CLAMPS, as_hinges, saturated
-from symshape.algebra.simplify.closed_forms import folded, folded_choice, spans_a_period
+from symshape.algebra.simplify.divisions import folded, folded_choice, spans_a_period
 from symshape.algebra.simplify.knowledge import Knowledge
 
 _MAX_INNER_CHOICES = 2  # each is simplified again under each choice around it: 2**depth times

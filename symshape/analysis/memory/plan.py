@@ -11,12 +11,10 @@ from attrs import frozen
 
 from symshape.algebra import Dim, ShapeError, Var, Variable, maximum, variables_of
 from symshape.analysis.access import solve, symbol_of, workspace_of
-from symshape.analysis.memory import plotting
-from symshape.analysis.memory.fitting import Fit, Sweep
-from symshape.analysis.memory.layouts import ByBuffer, Layout
+from symshape.analysis.memory.fitting import Fit, Sweep, plot_sweep
+from symshape.analysis.memory.layouts import MAX_LAYOUTS, ByBuffer, Layout, Planner
 from symshape.analysis.memory.lifetimes import MODES, Interface, Lifetimes, Mode
 from symshape.analysis.memory.peak import peak_terms
-from symshape.analysis.memory.planner import MAX_LAYOUTS, Planner
 from symshape.analysis.memory.sizing import Sizing, assuming
 from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.codegen.c_module import c_source
@@ -208,7 +206,7 @@ class MemoryPlan:
         """A matplotlib figure of memory against a dim, with the others as in `largest`."""
         sweep = self._sweep(dim, others or {})
         limit = None if budget is None else parse_bytes(budget)
-        return plotting.plot(sweep, self.mode, self.weight_bytes, len(self.unknown), up_to, limit)
+        return plot_sweep(sweep, self.mode, self.weight_bytes, len(self.unknown), up_to, limit)
 
     def _sweep(self, dim: IntSymbol | str, others: Mapping[str, object]) -> Sweep:
         root = self._dispatcher.root

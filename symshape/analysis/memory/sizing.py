@@ -19,8 +19,8 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.nodes import from_terms
 from symshape.analysis.bounds import UpperBounds
-from symshape.analysis.memory.contenders import find_contenders
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
+from symshape.analysis.memory.peak import find_contenders
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
 from symshape.engine.ir.nesting import Frame

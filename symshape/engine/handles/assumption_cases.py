@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 
 from symshape.algebra import Cond, Expr, Facts, Int, ShapeError, Truth, all_of, select
 from symshape.algebra.constraints.bounds import tightened
-from symshape.algebra.constraints.minimise import sharpened
+from symshape.algebra.constraints.minimize import sharpened
 from symshape.algebra.expressions.functions import is_linear
 from symshape.algebra.expressions.nodes import choose
 from symshape.algebra.expressions.scalars import OPERATORS

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from attrs import field, frozen
 
-from symshape.algebra import Cond, Dim, Expr, Facts, Truth, all_of, any_of, substitute, unify
+from symshape.algebra import Cond, Dim, Expr, Facts, Truth, all_of, any_of, canonicalize, substitute
 from symshape.engine.ir.nodes import BodyRun, ConditionalType, InferenceResult, Node, Op
 from symshape.engine.ir.scope import is_long
 from symshape.engine.ir.subgraphs import Subgraph
@@ -75,7 +75,7 @@ class Frame:
         }
         tensors = [v for v in dict.fromkeys(values.values()) if isinstance(v, TensorType)]
         sizes = {size: None for t in tensors for size in t.dims or () if isinstance(size, Expr)}
-        spellings = unify(facts, [size for size in sizes if not is_long(size)])
+        spellings = canonicalize(facts, [size for size in sizes if not is_long(size)])
 
         def spelled(formula: Element) -> Element:
             if is_long(formula):  # All frames share the work on its parts.

@@ -7,7 +7,7 @@ from functools import cached_property
 from attrs import frozen
 
 from symshape.algebra import text
-from symshape.algebra.constraints.guards import guarded
+from symshape.algebra.constraints.minimize import guarded
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.nesting import branch_conditions
 from symshape.engine.ir.nodes import Requirement

@@ -24,11 +24,11 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.components import components
+from symshape.algebra.projection import Projection
 from symshape.algebra.prover.omega import Budget
-from symshape.codegen.completion import Projection
+from symshape.algebra.solver import Point, Problem
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
-from symshape.codegen.search import Point, Problem
 from symshape.engine.handles.assumption_cases import Case
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.types import variables_in

@@ -27,8 +27,8 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.intervals import INTEGERS, StridedInterval, spanning
 from symshape.algebra.expressions.nodes import split_constant
+from symshape.algebra.projection import Projection, completions
 from symshape.algebra.prover.ranges import Ranges
-from symshape.codegen.completion import Projection, completions
 from symshape.codegen.lowering import Schedule
 from symshape.engine.ir.graph import Range
 from symshape.engine.ir.nodes import Node, Requirement, RequirementKind, describe

@@ -24,7 +24,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.walking import Values
-from symshape.codegen.completion import Projection
+from symshape.algebra.projection import Projection
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Element, TensorType, map_formulas, shape_text
 from symshape.engine.update.checks import PREMISES, Check

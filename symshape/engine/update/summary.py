@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TypeVar, cast
 
-from symshape.algebra import Dim, Expr, Facts, implies, tidy, unify
+from symshape.algebra import Dim, Expr, Facts, canonicalize, implies, minimize
 from symshape.engine.ir.graph import Graph, facts_of
 from symshape.engine.ir.nodes import Requirement, RequirementKind, is_on_dims, is_on_inputs
 from symshape.engine.ir.types import Dims, TensorType, Value, map_formulas
@@ -30,7 +30,7 @@ class Summary:
     @cached_property
     def _spellings(self) -> dict[Dim, Dim]:
         dims = {dim: None for tensor in self.tensor_types for dim in tensor.dims or ()}
-        return unify(self.facts, [dim for dim in dims if isinstance(dim, Expr)])
+        return canonicalize(self.facts, [dim for dim in dims if isinstance(dim, Expr)])
 
     def scalar(self, value: Formula) -> Formula:
         if not isinstance(value, Expr):
@@ -55,7 +55,7 @@ class Summary:
             base.add(premise.condition)
         return [
             Check(condition, stated[0].kind, tuple(stated[index] for index in sorted(sources)))
-            for condition, sources in tidy(base, [each.condition for each in stated])
+            for condition, sources in minimize(base, [each.condition for each in stated])
         ]
 
     @cached_property

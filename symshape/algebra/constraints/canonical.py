@@ -17,7 +17,7 @@ _STEPS = 10_000  # for all proofs together, and a few more for each dim
 _STEPS_PER_DIM = 50
 
 
-def unify(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
+def canonicalize(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
     """Each dim's final spelling: the shortest among those that are provably equal to it."""
     simplified = {dim: facts.simplify(dim) for dim in dict.fromkeys(dims)}
     facts = facts.rationed(_STEPS + _STEPS_PER_DIM * len(simplified))

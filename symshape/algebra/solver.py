@@ -27,9 +27,8 @@ from symshape.algebra import (
 from symshape.algebra.components import components
 from symshape.algebra.expressions.intervals import StridedInterval
 from symshape.algebra.expressions.nodes import sort_key
-from symshape.algebra.prover.narrowing import Propagator
 from symshape.algebra.prover.omega import Budget, GaveUp
-from symshape.algebra.prover.ranges import Ranges
+from symshape.algebra.prover.ranges import Propagator, Ranges
 from symshape.algebra.prover.search import Search
 
 Point: TypeAlias = dict[Var, int]

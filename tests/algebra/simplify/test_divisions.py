@@ -1,7 +1,7 @@
 import random
 
 from symshape.algebra import eq, evaluate, select
-from symshape.algebra.simplify.closed_forms import folded, folded_choice
+from symshape.algebra.simplify.divisions import folded, folded_choice
 from tests.algebra.helpers import knowing, read
 
 

@@ -37,7 +37,7 @@ from symshape.algebra.expressions.nodes import linear_in
 from symshape.algebra.expressions.walking import Values
 from symshape.algebra.prover.omega import Budget
 from symshape.algebra.prover.ranges import Ranges
-from symshape.codegen.search import Problem
+from symshape.algebra.solver import Problem
 
 _MAX_CANDIDATES = 8  # for one variable; each is one more alternative in the generated test
 _MAX_TEST_SIZE = 300  # past this, a test costs more than the shapes that it guards

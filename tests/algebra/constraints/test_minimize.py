@@ -2,9 +2,8 @@ import random
 
 import pytest
 
-from symshape.algebra import Var, all_of, clashing, evaluate, implies, negate, tidy
-from symshape.algebra.constraints.guards import guarded
-from symshape.algebra.constraints.minimise import sharpened
+from symshape.algebra import Var, all_of, clashing, evaluate, implies, minimize, negate
+from symshape.algebra.constraints.minimize import guarded, sharpened
 from tests.algebra.helpers import knowing, read, read_all
 from tests.oracles.claims import NAMES, UNDEFINED, World, random_condition
 
@@ -42,11 +41,11 @@ def clamped(size):
     ],
 )
 def test_wording_and_sources(conditions, expected):
-    assert {str(c): sources for c, sources in tidy(knowing(), read_all(conditions))} == expected
+    assert {str(c): sources for c, sources in minimize(knowing(), read_all(conditions))} == expected
 
 
 def test_a_window_partition_is_solved_for_both_dims():
-    found = tidy(knowing("b >= 1; h >= 1; w >= 1"), [read("b*h*w == 49*b*(h//7)*(w//7)")])
+    found = minimize(knowing("b >= 1; h >= 1; w >= 1"), [read("b*h*w == 49*b*(h//7)*(w//7)")])
     assert {str(condition) for condition, _ in found} == {"h % 7 == 0", "w % 7 == 0"}
 
 
@@ -57,7 +56,7 @@ def test_the_result_is_equivalent():
         texts = [random_condition(world.rng, 2, names) for _ in range(1 + seed % 4)]
         conditions = [world.read(text) for text in texts]
         if UNDEFINED not in conditions:
-            tidied = all_of(condition for condition, _ in tidy(world.facts, conditions))
+            tidied = all_of(condition for condition, _ in minimize(world.facts, conditions))
             for point, expected in world.expected(" and ".join(texts), most=60):
                 assert world.ours(tidied, point) == expected, (seed, texts, point)
 
@@ -74,13 +73,13 @@ def test_what_stands_under_a_flag_is_tidied_together():
     facts.declare(flag, 0, 1)
     on, off = flag >= 1, negate(flag >= 1)
     needs = [(on, "a <= 9"), (on, "a//2 <= 3"), (on, "b >= 1"), (off, "b != 0"), (off, "c >= 2")]
-    found = tidy(facts, [implies(premise, read(text)) for premise, text in needs])
+    found = minimize(facts, [implies(premise, read(text)) for premise, text in needs])
     assert {tuple(map(str, guarded(condition))): sources for condition, sources in found} == {
         ("cached", "a <= 7"): {1},
         ("True", "b >= 1"): {2, 3},
         ("not cached", "c >= 2"): {4},
     }
-    assert [str(tidy(facts, [alone])[0][0]) for alone in (on, off)] == ["cached", "not cached"]
+    assert [str(minimize(facts, [alone])[0][0]) for alone in (on, off)] == ["cached", "not cached"]
 
 
 def test_a_branch_s_condition_is_read_back_as_the_premise():
@@ -102,6 +101,6 @@ def test_conditions_in_one_variable_keep_their_solutions():
     for _ in range(300):
         a, b, c = (rng.choice(forms).format(rng.randrange(20)) for _ in range(3))
         text = rng.choice([f"{a} or {b} or {c}", f"({a} or {b}) and {c}", f"{a} or {b} and {c}"])
-        tidied = all_of(condition for condition, _ in tidy(knowing(), [read(text)]))
+        tidied = all_of(condition for condition, _ in minimize(knowing(), [read(text)]))
         for size in range(50):
             assert evaluate(tidied, {h: size}) == eval(text, {"h": size}), (text, tidied)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from symshape.algebra.components import components
-from symshape.algebra.constraints.guards import guarded
 from symshape.algebra.constraints.rewrite import rephrased
 from symshape.algebra.constraints.solving import Sourced, include, solve_singles
-from symshape.algebra.expressions.functions import implies
+from symshape.algebra.expressions.functions import conjuncts, implies
 from symshape.algebra.expressions.nodes import (
+    Cond,
     Truth,
+    Var,
     all_of,
+    any_of,
     negate,
     size_of,
     sort_key,
@@ -27,7 +29,7 @@ _STEPS = 30_000  # for all proofs together, and a few more for each condition
 _STEPS_PER_CONDITION = 200
 
 
-def tidy(base: Facts, conditions: Sequence[Truth]) -> list[tuple[Truth, frozenset[int]]]:
+def minimize(base: Facts, conditions: Sequence[Truth]) -> list[tuple[Truth, frozenset[int]]]:
     """Plain conditions that together say what these do, each with the indices it came from.
 
     Every step swaps some conditions for others that are equivalent given those that stay. When the
@@ -43,9 +45,9 @@ def tidy(base: Facts, conditions: Sequence[Truth]) -> list[tuple[Truth, frozense
 
 
 def sharpened(facts: Facts) -> Facts:
-    """A copy whose ranges also hold what `tidy` solves the facts for, such as `h % 16 == 0`."""
+    """A copy whose ranges also hold what `minimize` solves the facts for, such as `h % 16 == 0`."""
     sharper = facts.copy()
-    for condition, _ in tidy(*facts.declared()):
+    for condition, _ in minimize(*facts.declared()):
         if len(variables_of(condition)) == 1 and always_defined(facts, condition):
             sharper.add(condition)
     return sharper
@@ -150,3 +152,31 @@ def _independent(facts: Facts, conditions: list[Truth]) -> list[Truth]:
     early, late = conditions[: len(conditions) // 2], conditions[len(conditions) // 2 :]
     late = _independent(_knowing(facts, early), late)
     return _independent(_knowing(facts, late) if late else facts, early) + late
+
+
+def guarded(condition: Truth, guards: Iterable[Truth] = ()) -> tuple[Truth, Truth]:
+    """A premise and what must hold if it does. The premise is True if there is none.
+
+    It is made of flags, and of these `guards` or their opposites.
+    """
+    if not isinstance(condition, Cond) or condition.op != "or":
+        return True, condition
+    known = {part for guard in guards for part in (guard, *conjuncts(guard))}
+    known |= {negate(guard) for guard in known}
+    rest = set(condition.args)
+    premises: list[Truth] = []
+    for guard in sorted((g for g in known if isinstance(g, Cond)), key=lambda g: g.key):
+        escapes = set(map(negate, conjuncts(guard)))
+        if escapes < rest:
+            rest -= escapes
+            premises.append(guard)
+    flags = {part for part in rest if _is_flag(part)}
+    if flags != rest:
+        rest -= flags
+        premises += map(negate, flags)
+    return all_of(premises), any_of(rest)
+
+
+def _is_flag(condition: Cond) -> bool:
+    var, *others = condition.variables
+    return not others and isinstance(var, Var) and var.boolean
