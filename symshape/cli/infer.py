@@ -28,7 +28,7 @@ from symshape.engine.ir.legend import Legend
 from symshape.engine.queries.reports import Diagnostic
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx import storage
-from symshape.frontends.onnx.requirements import recorded_facts
+from symshape.frontends.onnx.metadata import recorded_facts
 
 _SHOWN = 12  # inputs, outputs or causes, unless all are asked for: about half a screen
 _NAMED = 4  # inputs with a default; an old export lists all its weights as such

@@ -13,7 +13,7 @@ from symshape.cli.feeds import add_feed, fed_values
 from symshape.cli.output import say, table
 from symshape.frontends.onnx import storage
 from symshape.rewriting import report
-from symshape.rewriting.checking.runs import Run, check
+from symshape.rewriting.checking.comparing import Run, check
 from symshape.rewriting.simplifying import Simplified, simplify
 
 

@@ -12,7 +12,7 @@ from symshape.cli.feeds import add_feed, fed_values
 from symshape.cli.listing import title_of
 from symshape.cli.output import say
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.frontends.onnx.verifying import Comparison, verify
+from symshape.frontends.onnx.verification.verifying import Comparison, verify
 
 _SHOWN = 8  # mismatches of one run; the later ones follow from the first
 

@@ -17,10 +17,10 @@ from onnx import TensorProto
 
 import symshape as ss
 from symshape.algebra import Dim, Expr, Truth, Var, terms_of, variables_of
-from symshape.frontends.onnx.requirements import condition_in
+from symshape.frontends.onnx.metadata import condition_in
 from symshape.ops.control.sequences import OptionalType, SequenceType
-from symshape.rewriting.graph import Constant, Graph, Model, Names, Node
-from symshape.rewriting.reading import named
+from symshape.rewriting.ir.graph import Constant, Graph, Model, Names, Node
+from symshape.rewriting.ir.reading import named
 
 _LABEL = "symshape requires "  # The name of a check is this, followed by the fact.
 _STEM = "symshape_check"  # of the names of the values and nodes that are added

@@ -11,8 +11,8 @@ from attrs import define, field
 from numpy.typing import ArrayLike
 
 import symshape as ss
-from symshape.rewriting.graph import Array, Constant, Names, Node
-from symshape.rewriting.knowledge import Knowledge
+from symshape.rewriting.analysis.knowledge import Knowledge
+from symshape.rewriting.ir.graph import Array, Constant, Names, Node
 
 # Two such nodes give two results, whatever their inputs. Dropout draws only in training mode.
 RANDOM = frozenset(

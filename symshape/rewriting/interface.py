@@ -14,11 +14,11 @@ import symshape as ss
 from symshape.algebra import Cond, Dim, Truth, Variable, substitute, text, variables_of
 from symshape.engine.editing.declaring import ShapeLike
 from symshape.frontends.onnx.inputs import formula_names
-from symshape.frontends.onnx.requirements import condition_in, restated
-from symshape.rewriting.graph import Graph, Model, Names
-from symshape.rewriting.inference import new_engine, outline
-from symshape.rewriting.knowledge import Knowledge
-from symshape.rewriting.writing import Outliner
+from symshape.frontends.onnx.metadata import condition_in, restated
+from symshape.rewriting.analysis.inference import new_engine, outline
+from symshape.rewriting.analysis.knowledge import Knowledge
+from symshape.rewriting.ir.graph import Graph, Model, Names
+from symshape.rewriting.ir.writing import Outliner
 
 
 @frozen

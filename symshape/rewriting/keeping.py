@@ -5,10 +5,10 @@ from __future__ import annotations
 from attrs import evolve
 from onnx import TensorProto, helper
 
+from symshape.rewriting.analysis.knowledge import Knowledge, is_static
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import FIRST_INTEGER_CONSTANT, GRADIENT, Graph, Node
-from symshape.rewriting.knowledge import Knowledge, is_static
-from symshape.rewriting.rules.fusions import before_quantising, fused_nodes, quantised_nodes
+from symshape.rewriting.fusions import before_quantising, fused_nodes, quantised_nodes
+from symshape.rewriting.ir.graph import FIRST_INTEGER_CONSTANT, GRADIENT, Graph, Node
 
 
 class Kept:

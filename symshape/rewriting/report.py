@@ -12,16 +12,16 @@ from attrs import evolve, frozen
 
 import symshape as ss
 from symshape.algebra import Var, text, variables_of
-from symshape.frontends.onnx.requirements import condition_in
+from symshape.frontends.onnx.metadata import condition_in
 from symshape.frontends.onnx.tensors import graphs_of
+from symshape.rewriting.analysis.knowledge import Knowledge
 from symshape.rewriting.assertions import is_assertion
-from symshape.rewriting.constants import MAX_GROWTH_BYTES
 from symshape.rewriting.editor import RANDOM, has_rule
-from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Graph, Node, called
+from symshape.rewriting.folding.evaluators import EVALUATORS
+from symshape.rewriting.folding.folder import MAX_GROWTH_BYTES
 from symshape.rewriting.interface import dims_of, inputs_as_declared
-from symshape.rewriting.knowledge import Knowledge
+from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES, Graph, Node, called
 from symshape.rewriting.rules.cautions import ROUNDED, WRAPPED
-from symshape.rewriting.rules.folding import EVALUATORS
 from symshape.rewriting.simplifying import Simplified, improved
 
 # Facts that are left out in turn, to see if they matter. Each costs a round or two.

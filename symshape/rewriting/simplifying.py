@@ -15,17 +15,17 @@ import symshape as ss
 from symshape.engine.builder import collector_paused
 from symshape.engine.editing.declaring import ShapeLike
 from symshape.frontends.facts import stated_facts
-from symshape.frontends.onnx.requirements import record_facts, recorded_facts
+from symshape.frontends.onnx.metadata import record_facts, recorded_facts
 from symshape.frontends.onnx.storage import Source
-from symshape.rewriting.acceptance import Inferred
+from symshape.rewriting.analysis.inference import new_engine
+from symshape.rewriting.analysis.knowledge import Knowledge
+from symshape.rewriting.analysis.onnx_inference import Inferred
 from symshape.rewriting.assertions import asserted_facts, with_assertions, without_assertions
 from symshape.rewriting.batch.freeing import (
     has_batch_named,
     size_held_by_constants,
     with_free_batch,
 )
-from symshape.rewriting.graph import Model
-from symshape.rewriting.inference import new_engine
 from symshape.rewriting.interface import (
     Premises,
     declared,
@@ -33,10 +33,10 @@ from symshape.rewriting.interface import (
     inputs_of,
     with_true_annotations,
 )
-from symshape.rewriting.knowledge import Knowledge
-from symshape.rewriting.reading import read_model
+from symshape.rewriting.ir.graph import Model
+from symshape.rewriting.ir.reading import read_model
+from symshape.rewriting.ir.writing import write_model
 from symshape.rewriting.sweep import Round
-from symshape.rewriting.writing import write_model
 
 _MAX_TRIALS = 8  # facts that are left out in turn; each trial simplifies the model once more
 

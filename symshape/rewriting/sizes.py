@@ -12,9 +12,9 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from symshape.algebra import Dim, Int, Var
+from symshape.rewriting.analysis.knowledge import Sizes, is_static
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import Node
-from symshape.rewriting.knowledge import Sizes, is_static
+from symshape.rewriting.ir.graph import Node
 from symshape.rewriting.rules.arithmetic import Operation, from_other, from_parts
 
 # These bound the search for one value, so that the time stays linear in the graph.

@@ -10,10 +10,13 @@ from collections.abc import Callable
 from attrs import evolve
 from onnx import ValueInfoProto, helper
 
-from symshape.rewriting.bodies import Call, Place, agreed_attributes, in_function, inside
-from symshape.rewriting.constants import Folder, Folding
+from symshape.rewriting.analysis.bodies import Call, Place, agreed_attributes, in_function, inside
+from symshape.rewriting.analysis.knowledge import Knowledge
 from symshape.rewriting.editor import Editor, Values, has_rule, is_pure
-from symshape.rewriting.graph import (
+from symshape.rewriting.folding.evaluators import EVALUATORS
+from symshape.rewriting.folding.folder import Folder, Folding
+from symshape.rewriting.interface import dims_of
+from symshape.rewriting.ir.graph import (
     FunctionKey,
     Graph,
     Model,
@@ -21,11 +24,8 @@ from symshape.rewriting.graph import (
     Node,
     called,
 )
-from symshape.rewriting.interface import dims_of
 from symshape.rewriting.keeping import Kept
-from symshape.rewriting.knowledge import Knowledge
 from symshape.rewriting.rules import gathers, idle, repeats, slices, views
-from symshape.rewriting.rules.folding import EVALUATORS
 from symshape.rewriting.sizes import SizePlanner
 
 # The rules for each operator. The first that applies is taken, and its result is looked at again.

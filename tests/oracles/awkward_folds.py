@@ -14,7 +14,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from symshape.rewriting import simplify_onnx
-from symshape.rewriting.rules.folding import INEXACT
+from symshape.rewriting.folding.evaluators import INEXACT
 
 DTYPES = ("f4", "f8", "i8", "i4", "i2", "i1", "u1", "u4", "u8", "f2", "?")
 UNARY = """Neg Abs Sign Floor Ceil Round Sqrt Reciprocal Not IsNaN BitwiseNot Relu Sin Cos Tan Exp

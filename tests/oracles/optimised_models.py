@@ -25,7 +25,7 @@ from onnxruntime import quantization
 
 import symshape
 from symshape.frontends.onnx.tensors import external_tensors
-from symshape.frontends.onnx.verifying import verify
+from symshape.frontends.onnx.verification.verifying import verify
 
 MODELS = Path(__file__).parents[1] / "data" / "models"
 MODEL_TYPES = {

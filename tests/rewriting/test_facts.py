@@ -10,12 +10,12 @@ import pytest
 
 import symshape as ss
 from symshape.cli import main
-from symshape.frontends.onnx.requirements import recorded_facts
+from symshape.frontends.onnx.metadata import recorded_facts
 from symshape.rewriting import simplify_onnx
 from symshape.rewriting.assertions import with_assertions
 from symshape.rewriting.interface import inputs_of
-from symshape.rewriting.reading import read_model
-from symshape.rewriting.writing import write_model
+from symshape.rewriting.ir.reading import read_model
+from symshape.rewriting.ir.writing import write_model
 from tests.rewriting.models import model, operators
 
 CLIPPED = """g ({0}[n] x) => ({0}[?] y) <int64[1] a = {{0}}, int64[1] b = {{4}}>

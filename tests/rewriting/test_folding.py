@@ -6,9 +6,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from symshape.rewriting import simplify_onnx
-from symshape.rewriting.constants import MAX_GROWTH_BYTES
-from symshape.rewriting.graph import MAX_CONSTANT_BYTES
-from symshape.rewriting.rules.folding import EVALUATORS
+from symshape.rewriting.folding.evaluators import EVALUATORS
+from symshape.rewriting.folding.folder import MAX_GROWTH_BYTES
+from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES
 from tests.rewriting.models import assert_close, model, operators, run, simplified
 
 # Larger than what inference tracks, so that NumPy does the work.

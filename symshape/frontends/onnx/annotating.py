@@ -24,7 +24,7 @@ from symshape.engine.queries.inner_tensors import InnerTensor
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.disputes import without_disputes
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs
-from symshape.frontends.onnx.requirements import record_facts, recorded_facts, restated
+from symshape.frontends.onnx.metadata import record_facts, recorded_facts, restated
 from symshape.frontends.onnx.storage import load, save
 from symshape.frontends.onnx.tensors import graphs_of
 from symshape.ops.control.sequences import SequenceType

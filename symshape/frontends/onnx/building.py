@@ -17,10 +17,10 @@ from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.annotations import AnnotationAudit, Annotations
 from symshape.frontends.onnx.inputs import declare_values
-from symshape.frontends.onnx.ordering import in_order, producers
+from symshape.frontends.onnx.metadata import recorded_facts, restated
 from symshape.frontends.onnx.reader import Library, NodeReader, opsets_of
-from symshape.frontends.onnx.requirements import recorded_facts, restated
 from symshape.frontends.onnx.storage import Source
+from symshape.frontends.onnx.structure import in_order, producers
 from symshape.frontends.onnx.tensors import stored_types
 
 

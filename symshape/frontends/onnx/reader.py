@@ -19,7 +19,7 @@ from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.frontends.onnx.annotations import Annotations
 from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body, is_registered
-from symshape.frontends.onnx.ordering import in_order, producers
+from symshape.frontends.onnx.structure import in_order, producers
 from symshape.frontends.onnx.tensors import stored_type, stored_types
 from symshape.ops.onnx.nodes import FunctionOp, OnnxOp
 

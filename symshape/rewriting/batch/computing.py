@@ -14,7 +14,7 @@ from symshape.rewriting.batch.operands import (
     in_result,
     only_in,
 )
-from symshape.rewriting.graph import Node
+from symshape.rewriting.ir.graph import Node
 from symshape.rewriting.rules.repeats import BROADCASTING
 
 _POINTWISE = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Dropout

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from onnx import helper
 
+from symshape.rewriting.analysis.knowledge import Sizes
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import Constant, Node
-from symshape.rewriting.knowledge import Sizes
+from symshape.rewriting.ir.graph import Constant, Node
 
 
 class Pinned(Exception):

@@ -9,12 +9,12 @@ from attrs import evolve
 
 import symshape as ss
 from symshape.algebra import Dim
+from symshape.rewriting.analysis.knowledge import Knowledge
 from symshape.rewriting.batch import computing, layout, noise
 from symshape.rewriting.batch.following import Follower, Pinned, Position
 from symshape.rewriting.editor import Editor, Values
-from symshape.rewriting.graph import Graph, Model, Node
 from symshape.rewriting.interface import dims_of, with_dims, without_sizes
-from symshape.rewriting.knowledge import Knowledge
+from symshape.rewriting.ir.graph import Graph, Model, Node
 
 _RULES = computing.RULES | layout.RULES
 _OLDEST_OPSET = 8  # the first with Expand

@@ -14,7 +14,7 @@ from symshape.rewriting.batch.operands import (
     in_data,
     in_result,
 )
-from symshape.rewriting.graph import Node
+from symshape.rewriting.ir.graph import Node
 from symshape.rewriting.rules.idle import permutation
 from symshape.rewriting.rules.slices import TO_THE_END
 

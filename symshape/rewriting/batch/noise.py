@@ -9,7 +9,7 @@ from onnx import helper
 from symshape.rewriting.batch.following import Follower, Pinned, Position
 from symshape.rewriting.batch.operands import Followed
 from symshape.rewriting.editor import RANDOM
-from symshape.rewriting.graph import Constant, Model, Node, called
+from symshape.rewriting.ir.graph import Constant, Model, Node, called
 
 
 def draws(model: Model, node: Node) -> bool:

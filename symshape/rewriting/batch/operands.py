@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from symshape.rewriting.batch.following import Follower, Pinned, Position
-from symshape.rewriting.graph import Node
+from symshape.rewriting.ir.graph import Node
 
 # The node for a free batch, and the position in all of its outputs or in each.
 Followed: TypeAlias = tuple[Node, Position | list[Position]]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from symshape.frontends.onnx.running import Array, Feeds, Output, Outputs
+from symshape.frontends.onnx.verification.running import Array, Feeds, Output, Outputs
 
 # Folding and another batch size may change the last bits of a float, and later nodes amplify that.
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-4

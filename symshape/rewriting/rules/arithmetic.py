@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from symshape.algebra import Dim, Int, exact_quotient, maximum, minimum, prod, terms_of
-from symshape.rewriting.knowledge import Knowledge
+from symshape.rewriting.analysis.knowledge import Knowledge
 
 Operation: TypeAlias = tuple[str, Dim, Dim]
 

@@ -8,9 +8,9 @@ import numpy as np
 from attrs import frozen
 
 from symshape.algebra import Dim, prod
+from symshape.rewriting.analysis.knowledge import Sizes
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import Array, Node
-from symshape.rewriting.knowledge import Sizes
+from symshape.rewriting.ir.graph import Array, Node
 from symshape.rewriting.rules.views import VIEWS, unit_axes, view_of
 from symshape.rewriting.sizes import SizePlanner
 

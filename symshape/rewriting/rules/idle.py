@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from onnx import helper
 
+from symshape.rewriting.analysis.knowledge import Sizes
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import Node
-from symshape.rewriting.knowledge import Sizes
+from symshape.rewriting.ir.graph import Node
 
 
 def argument(editor: Editor, node: Node, index: int, attribute: str) -> Sizes | None:

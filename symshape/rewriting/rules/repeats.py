@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from onnx import numpy_helper
 
+from symshape.rewriting.analysis.knowledge import Knowledge, Sizes, is_static
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import MAX_SMALL_BYTES, Array, Constant, Node
-from symshape.rewriting.knowledge import Knowledge, Sizes, is_static
+from symshape.rewriting.ir.graph import MAX_SMALL_BYTES, Array, Constant, Node
 from symshape.rewriting.rules.views import MAX_CHAIN, VIEWS, unit_axes, view_chain
 from symshape.rewriting.sizes import Plan, SizePlanner
 

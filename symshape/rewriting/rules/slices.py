@@ -5,9 +5,9 @@ from __future__ import annotations
 from onnx import TensorProto
 
 from symshape.algebra import Dim
+from symshape.rewriting.analysis.knowledge import is_static
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import Node
-from symshape.rewriting.knowledge import is_static
+from symshape.rewriting.ir.graph import Node
 from symshape.rewriting.rules.idle import argument, same_shape
 
 TO_THE_END = 2**63 - 1

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from attrs import frozen
 
 from symshape.algebra import Dim, eq, implies
+from symshape.rewriting.analysis.knowledge import Knowledge, Sizes, is_static
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import Node
-from symshape.rewriting.knowledge import Knowledge, Sizes, is_static
+from symshape.rewriting.ir.graph import Node
 from symshape.rewriting.rules.idle import permutation
 from symshape.rewriting.sizes import Plan, SizePlanner
 

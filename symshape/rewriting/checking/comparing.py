@@ -17,10 +17,10 @@ from onnx import helper
 import symshape as ss
 from symshape.engine.editing.declaring import ShapeLike
 from symshape.frontends.onnx.annotating import clear_inner_sizes
-from symshape.frontends.onnx.feeding import Feeder, fillings
-from symshape.frontends.onnx.running import Feeds, Outputs, Runtime, Session
-from symshape.frontends.onnx.sampling import Sample, request_of
 from symshape.frontends.onnx.tensors import graphs_of
+from symshape.frontends.onnx.verification.feeding import Feeder, fillings
+from symshape.frontends.onnx.verification.running import Feeds, Outputs, Runtime, Session
+from symshape.frontends.onnx.verification.sampling import Sample, request_of
 from symshape.rewriting.checking import outputs
 from symshape.rewriting.editor import RANDOM
 from symshape.rewriting.interface import dims_of

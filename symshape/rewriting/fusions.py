@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from symshape.rewriting.graph import Graph, Node
-from symshape.rewriting.knowledge import Knowledge
+from symshape.rewriting.analysis.knowledge import Knowledge
+from symshape.rewriting.ir.graph import Graph, Node
 
 # A path lists operators from a node back through the makers of its inputs. `A|B` is either
 # operator, and `A?` may be missing. Identity and Cast may stand anywhere. A pattern is some paths

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 
 import onnx
 
-from symshape.rewriting.graph import Model
+from symshape.rewriting.analysis.knowledge import Knowledge
 from symshape.rewriting.interface import dims_of
-from symshape.rewriting.knowledge import Knowledge
-from symshape.rewriting.reading import subgraphs
-from symshape.rewriting.writing import WeightlessWriter, write_model
+from symshape.rewriting.ir.graph import Model
+from symshape.rewriting.ir.reading import subgraphs
+from symshape.rewriting.ir.writing import WeightlessWriter, write_model
 
 
 class Inferred:

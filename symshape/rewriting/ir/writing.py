@@ -10,7 +10,7 @@ from attrs import evolve
 from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
-from symshape.rewriting.graph import (
+from symshape.rewriting.ir.graph import (
     FIRST_INTEGER_CONSTANT,
     MAX_TRACKED,
     Constant,
@@ -20,7 +20,7 @@ from symshape.rewriting.graph import (
     Node,
     kind_of,
 )
-from symshape.rewriting.reading import named, own_names, renamed_note, subgraphs
+from symshape.rewriting.ir.reading import named, own_names, renamed_note, subgraphs
 
 _FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 

@@ -19,10 +19,10 @@ from symshape.engine.ir.types import TensorType, shape_text
 from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.function import ConcreteShape
 from symshape.engine.update.program import Program
-from symshape.frontends.onnx.feeding import Feeder, fillings
-from symshape.frontends.onnx.probes import Probes, Sighting
-from symshape.frontends.onnx.running import Outputs, Runtime, Session
-from symshape.frontends.onnx.sampling import Sample, request_of
+from symshape.frontends.onnx.verification.feeding import Feeder, fillings
+from symshape.frontends.onnx.verification.probes import Probes, Sighting
+from symshape.frontends.onnx.verification.running import Outputs, Runtime, Session
+from symshape.frontends.onnx.verification.sampling import Sample, request_of
 
 
 @frozen

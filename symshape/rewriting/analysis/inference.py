@@ -15,9 +15,9 @@ from onnx import helper
 
 import symshape as ss
 from symshape.frontends.onnx.disputes import ShapeRule
-from symshape.rewriting.graph import FunctionKey, Graph, Model, Node, called
+from symshape.rewriting.ir.graph import FunctionKey, Graph, Model, Node, called
+from symshape.rewriting.ir.writing import Outliner
 from symshape.rewriting.rules.cautions import CAUTIONS
-from symshape.rewriting.writing import Outliner
 
 _OWN_DOMAIN = "symshape"  # of an operator that has no rule, and that only inference sees
 # Subgraphs nested deeper count as unknown from outside. Each is also inferred by itself, and

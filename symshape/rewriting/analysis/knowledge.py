@@ -10,7 +10,7 @@ import numpy as np
 
 import symshape as ss
 from symshape.algebra import Dim, Expr, Facts, Truth, eq
-from symshape.rewriting.graph import MAX_TRACKED, Array, Constant
+from symshape.rewriting.ir.graph import MAX_TRACKED, Array, Constant
 
 # Dims, or a small tensor's elements. Those of a tensor of bools are conditions.
 Sizes: TypeAlias = tuple[Dim, ...]

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 from onnx import helper, numpy_helper
 
-from symshape.rewriting.graph import MAX_CONSTANT_BYTES, Array, Node
+from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES, Array, Node
 
 Evaluator: TypeAlias = Callable[..., Array | Sequence[Array]]
 

@@ -15,7 +15,7 @@ import onnx
 from onnx import AttributeProto, external_data_helper, helper, numpy_helper
 
 from symshape.algebra import LimitError, ShapeError
-from symshape.rewriting.graph import (
+from symshape.rewriting.ir.graph import (
     GRADIENT,
     MAX_TRACKED,
     Constant,

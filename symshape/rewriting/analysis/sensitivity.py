@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from onnx import TensorProto
 
-from symshape.rewriting.graph import FunctionKey, Graph, Model, Node, called
+from symshape.rewriting.ir.graph import FunctionKey, Graph, Model, Node, called
 
 # A small change in a float that these read makes only a small change in what they give. Every other
 # operator, known or not, is taken to round.

@@ -9,8 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from symshape.rewriting.analysis.knowledge import is_static
+from symshape.rewriting.analysis.sensitivity import Rounding
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.graph import (
+from symshape.rewriting.folding.evaluators import EVALUATORS, INEXACT, evaluate
+from symshape.rewriting.ir.graph import (
     MAX_SMALL_BYTES,
     MAX_TRACKED,
     Array,
@@ -19,9 +22,6 @@ from symshape.rewriting.graph import (
     Model,
     Node,
 )
-from symshape.rewriting.knowledge import is_static
-from symshape.rewriting.rules.folding import EVALUATORS, INEXACT, evaluate
-from symshape.rewriting.rules.rounding import Rounding
 
 MAX_GROWTH_BYTES = 1 << 21  # by all folded constants that are not small
 

@@ -18,9 +18,9 @@ from attrs import evolve, frozen
 import symshape as ss
 from symshape.algebra import Cond, Dim, Int, Truth, Var, negate, substitute, variables_of
 from symshape.engine.ir.scope import MAX_BRANCH_FORMULA
-from symshape.rewriting.graph import Constant, Graph, Model, Node
-from symshape.rewriting.inference import Bound, new_engine, outline
-from symshape.rewriting.knowledge import DType, Knowledge, Sizes
+from symshape.rewriting.analysis.inference import Bound, new_engine, outline
+from symshape.rewriting.analysis.knowledge import DType, Knowledge, Sizes
+from symshape.rewriting.ir.graph import Constant, Graph, Model, Node
 
 _Formula = TypeVar("_Formula", bound="Dim | Truth")
 

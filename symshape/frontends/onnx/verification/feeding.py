@@ -16,8 +16,8 @@ from symshape.engine.builder import GraphBuilder
 from symshape.engine.ir.types import DType, TensorType
 from symshape.engine.messages import suggestions
 from symshape.engine.symbol_engine import SymbolEngine
-from symshape.frontends.onnx.running import Array
-from symshape.frontends.onnx.sampling import Sample, Sampler, request_of
+from symshape.frontends.onnx.verification.running import Array
+from symshape.frontends.onnx.verification.sampling import Sample, Sampler, request_of
 from symshape.ops.control.sequences import OptionalType, SequenceType
 
 _ANY_SIZE = 2  # for an axis of a sequence's items that the model says nothing about

@@ -19,7 +19,7 @@ from attrs import frozen
 from onnx import helper, numpy_helper
 
 from symshape.frontends.onnx.annotating import clear_inner_sizes
-from symshape.frontends.onnx.running import Outputs
+from symshape.frontends.onnx.verification.running import Outputs
 
 _OPSET = 13  # for a model that imports no standard operator; any since 5 would do
 _LOG = "symshape::log"

@@ -1,0 +1,1 @@
+"""Running a model in onnxruntime, to compare its real shapes with the inferred ones."""

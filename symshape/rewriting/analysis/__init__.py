@@ -1,0 +1,1 @@
+"""The analyses that rewrites rely on. None of them changes the model."""

@@ -1,0 +1,1 @@
+"""The editable form of an ONNX model, and its conversion from and to protobuf."""
