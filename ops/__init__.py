@@ -1,4 +1,4 @@
-"""Shape rules, free of any dialect. The names exported here apply one to symbols and tensors."""
+"""Shape rules that all dialects share, and functions that apply one to symbols and tensors."""
 
 import importlib
 import pkgutil

@@ -26,7 +26,7 @@ ShapeLike: TypeAlias = ListSymbol | Sequence[Size] | Size
 
 
 class NormalisedSlice(NamedTuple):
-    """What `slice.indices` gives, and the number of positions. A backward `stop` may be -1."""
+    """What `slice.indices` gives, and the length. With a negative step, `stop` may be -1."""
 
     start: IntSymbol
     stop: IntSymbol
@@ -43,7 +43,10 @@ def _apply(rule: str, *args: Any) -> Any:
 
 
 def _compute(rule: str, *args: Any, index: bool = False) -> Any:
-    """For a rule that gives a symbol. Of constants that is a constant, which suits any engine."""
+    """Apply a rule that returns a symbol.
+
+    If all arguments are constants, the result is a constant that belongs to no engine.
+    """
     found = cast(Workspace | None, host_of(args))
     host = found or Workspace()
     if index:
@@ -70,7 +73,7 @@ def _shape(shape: ShapeLike) -> ListSymbol | tuple[Size, ...]:
 
 
 def addn(tensors: Sequence[Tensor]) -> Tensor:
-    """Add tensors of equal shapes. Nothing broadcasts, except that `()` goes with `(1,)`."""
+    """Add tensors of equal shapes. They do not broadcast, but `()` and `(1,)` count as equal."""
     return cast(Tensor, _apply("addn", tensors))
 
 
@@ -83,7 +86,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> ListSymbol:
 
 
 def broadcast_to(tensor: Tensor, shape: ShapeLike) -> Tensor:
-    """Repeat a tensor up to exactly this shape."""
+    """Broadcast a tensor to exactly this shape."""
     return cast(Tensor, _apply("numpy::broadcast_to", tensor, _shape(shape)))
 
 
@@ -93,12 +96,12 @@ def broadcast_axes(shape: ShapeLike, target: ShapeLike) -> ListSymbol:
 
 
 def tile_multiples(shape: ShapeLike, target: ShapeLike) -> ListSymbol:
-    """The repeats with which `numpy.tile` does what broadcasting `shape` to `target` does."""
+    """The repeats with which `numpy.tile` broadcasts `shape` to `target`."""
     return cast(ListSymbol, _compute("tile_multiples", _shape(shape), _shape(target)))
 
 
 def pad_with_ones(shape: ShapeLike, rank: Size) -> ListSymbol:
-    """A shape with ones put in front, up to a rank."""
+    """A shape with ones put in front until it has this rank."""
     return cast(ListSymbol, _compute("pad_with_ones", _shape(shape), _size(rank)))
 
 
@@ -130,11 +133,12 @@ def normalise_slice(index: slice, size: Size) -> NormalisedSlice:
 
 
 def expand_index(shape: ShapeLike, index: Any) -> tuple[Any, ...]:
-    """An index in full, for a compiler to lower.
+    """An index with everything implicit written out, for a compiler to lower.
 
-    Each slice, the implied ones too, is as `normalise_slice` gives it. An integer is an
-    `IntSymbol` counted from the front, a sequence or a bool is a tensor, and None stays. An
-    ellipsis stays only where it is all that parts two arrays, since that moves their axes.
+    Each slice, including the implied ones, is as `normalise_slice` gives it. An integer becomes an
+    `IntSymbol` counted from the front, a sequence or a bool becomes a tensor, and None stays. An
+    ellipsis stays only if nothing else separates two arrays, because separated arrays put their
+    axes first in the result.
     """
     sizes = _shape(shape)
     ranks = [x.ndim for x in leaves(index) if isinstance(x, Tensor)]
@@ -159,13 +163,13 @@ def _type_of(value: Any) -> Any:
 def result_type(*operands: Any) -> DType | None:
     """NumPy's common dtype of tensors, arrays, dtypes and scalars; None if one is undetermined.
 
-    Symbols are weak, as Python's scalars are: they take the precision of what is beside them.
+    A symbol is weakly typed, like a Python scalar: it takes the precision of the other operands.
     """
     return promote(map(_type_of, operands))
 
 
 def same_dtype(operands: Iterable[Any], allowed: Iterable[DTypeLike] | None = None) -> DType | None:
-    """The dtype that all share, which must be an allowed one. An undetermined dtype passes."""
+    """The dtype that all share, which must be in `allowed`. Undetermined dtypes are ignored."""
     types = [TensorType(None, result_type(operand)) for operand in operands]
     choices = None if allowed is None else [np.dtype(dtype) for dtype in allowed]
     return Context(Workspace().graph.scope, "").same_dtype(types, choices)
@@ -190,9 +194,9 @@ def to_list(tensor: Any) -> ListSymbol:
 
 
 def to_tensor(value: Any, dtype: DTypeLike | None = None, *, engine: Any = None) -> Tensor:
-    """A tensor of a scalar, an array or nested sequences, by default in their own dtype.
+    """A tensor made from a scalar, an array or nested sequences, by default in their own dtype.
 
-    A constant joins `engine`, by default the shared one.
+    A constant is added to `engine`, or to the default engine if none is given.
     """
     host = _host(value) if engine is None else cast(Workspace, host_for(engine))
     return cast(Tensor, host.call("to_tensor", map_arguments(value, operand), dtype))

@@ -16,7 +16,7 @@ from symshape.symbols import Opaque
 
 
 def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
-    """Neither `max`, as 0 with 1 gives 0, nor "they are equal"."""
+    """The size that two sizes broadcast to. It is not their maximum, since 0 with 1 gives 0."""
     if not isinstance(b, Int) and b == 1:
         return a
     if (not isinstance(a, Int) and a == 1) or a == b:
@@ -30,7 +30,7 @@ def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
 
 @rule
 def pad_with_ones(op: Context, shape: Sequence[Dim], rank: int) -> Dims:
-    """A shape with ones put in front, up to a rank."""
+    """A shape with ones put in front until it has this rank."""
     if len(shape) > rank:
         raise ShapeError(f"{shape_text(shape)} has more than {rank} axes")
     return (1,) * (rank - len(shape)) + tuple(shape)
@@ -51,7 +51,7 @@ def broadcast_shapes(op: Context, *shapes: Sequence[Dim]) -> Dims:
 
 
 def require_broadcasts_to(op: Context, shape: Sequence[Dim], target: Sequence[Dim]) -> None:
-    """One way only: the target does not grow."""
+    """Require that `shape` broadcasts to `target` without changing `target`."""
     for size, wanted in zip(pad_with_ones(op, shape, len(target)), target, strict=True):
         if size != 1 and size != wanted:
             op.require(
@@ -60,13 +60,14 @@ def require_broadcasts_to(op: Context, shape: Sequence[Dim], target: Sequence[Di
 
 
 def require_sizes(op: Context, shape: Sequence[Dim]) -> None:
+    """Require that no size is negative."""
     for size in shape:
         op.require(size >= 0, "a size cannot be negative")
 
 
 @rule
 def broadcast_to(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
-    """Repeat a tensor up to exactly this shape."""
+    """Broadcast a tensor to exactly this shape."""
     require_sizes(op, shape)
     require_broadcasts_to(op, tensor.shape, shape)
     return _repeated(op, tensor, shape)
@@ -74,7 +75,7 @@ def broadcast_to(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> Tenso
 
 @rule
 def expand(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
-    """Broadcast a tensor against a shape, which may grow too."""
+    """Broadcast a tensor and a shape against each other, as ONNX's Expand does."""
     require_sizes(op, shape)
     return _repeated(op, tensor, broadcast_shapes(op, tensor.shape, shape))
 
@@ -86,7 +87,7 @@ def broadcast_together(op: Context, tensors: Sequence[TensorType]) -> list[Tenso
 
 
 def open_grid(vectors: Sequence[TensorType], indexing: str) -> list[TensorType]:
-    """Each vector along an axis of its own. Broadcast together, they are a mesh grid."""
+    """Lay each vector along its own axis. Broadcast together, the results form a mesh grid."""
     if indexing not in ("xy", "ij"):
         raise ShapeError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     axes = list(range(len(vectors)))
@@ -145,13 +146,13 @@ def repeat(
     if tensor.values and is_small(shape) and isinstance(common, int):
         return TensorType.of(tensor.elements.repeat(common, index), tensor.dtype)
     keeps_all = common is not None and op.holds(common >= 1)
-    span = value_range(tensor) if keeps_all else None
-    return TensorType(shape, tensor.dtype, ranges=span and (span._replace(step=None),))
+    extremes = value_range(tensor) if keeps_all else None
+    return TensorType(shape, tensor.dtype, ranges=extremes and (extremes._replace(step=None),))
 
 
 @rule
 def tile_multiples(op: Context, shape: Sequence[Dim], target: Sequence[Dim]) -> Dims:
-    """The repeats with which `tile` does what broadcasting `shape` to `target` does."""
+    """The repeats with which `tile` broadcasts `shape` to `target`."""
     require_broadcasts_to(op, shape, target)
     pairs = zip(pad_with_ones(op, shape, len(target)), target, strict=True)
     return tuple(op.simplify(select(eq(size, wanted), 1, wanted)) for size, wanted in pairs)
@@ -163,13 +164,15 @@ def broadcast_axes(
 ) -> tuple[int, ...] | Opaque:
     """The axes of `target` to reduce in order to undo a broadcast from `shape`.
 
-    Where the sizes decide, the list is known at update, and until then by its candidates.
+    If the list depends on the sizes, it is resolved at update. Until then it is an `Opaque` that
+    holds each candidate axis with the condition under which it is reduced.
     """
     require_broadcasts_to(op, shape, target)
     added = len(target) - len(shape)
     grew: dict[int, Truth] = dict.fromkeys(range(added), True)
     for axis, (size, wanted) in enumerate(zip(shape, target[added:], strict=True), added):
-        # Reducing an axis of size 1 is harmless, so one that is known to be 1 needs no decision.
+        # Reducing an axis of size 1 changes nothing, so an axis whose input size is 1 can be listed
+        # without knowing whether the target is 1 too.
         grew[axis] = bool(wanted != 1) if size == 1 else op.simplify(ne(size, wanted))
     candidates = tuple((axis, grown) for axis, grown in grew.items() if grown is not False)
     if undecided := [grown for _, grown in candidates if isinstance(grown, Cond)]:

@@ -23,9 +23,10 @@ from symshape.ops.slicing import slice_axes, take_range
 from symshape.ops.values.overflow import wrapped
 from symshape.ops.values.ranges import joined
 
-MAX_PARTS = 100_000  # each is an output, so a count from a damaged file could fill the memory
+# Each part is an output, so a count from a damaged file could exhaust the memory.
+MAX_PARTS = 100_000
 
-# vstack, hstack and dstack, and the splits of those letters: the axis, and the least rank
+# For vstack, hstack and dstack, and for vsplit, hsplit and dsplit: the axis and the least rank.
 DIRECTIONS = {"v": (0, 2), "h": (1, 1), "d": (2, 3)}
 
 
@@ -53,7 +54,7 @@ def stack(op: Context, tensors: Sequence[TensorType], axis: int = 0) -> TensorTy
 def stacked_parts(
     op: Context, tensors: Sequence[TensorType], direction: str
 ) -> tuple[list[TensorType], int]:
-    """What to join, and along which axis, for one of `DIRECTIONS` or for "column"."""
+    """The tensors to concatenate, and the axis, for one of `DIRECTIONS` or for "column"."""
     if direction == "column":
         return [t if t.rank > 1 else with_shape(t, [t.size, 1]) for t in tensors], 1
     op.require(len(tensors) > 0, "there is nothing to stack")
@@ -62,21 +63,22 @@ def stacked_parts(
 
 
 def axis_of_direction(op: Context, tensor: TensorType, direction: str) -> int:
-    """The axis for one of `DIRECTIONS`. A vector's only axis is horizontal."""
+    """The axis for one of `DIRECTIONS`. A vector's only axis counts as horizontal."""
     axis, rank = DIRECTIONS[direction]
     op.require(tensor.rank >= rank, f"{direction}split needs at least {rank} axes")
     return min(axis, tensor.rank - 1)
 
 
 def differences(op: Context, parts: Sequence[TensorType], order: Dim, axis: Dim) -> TensorType:
-    """The differences of this order between neighbours along an axis of the joined parts."""
+    """As `numpy.diff` of this order, applied to the concatenation of `parts`."""
     op.require(order >= 0, "the order of a difference cannot be negative")
     index = op.axis(axis, op.same_rank(parts))
     whole = concat(op, [part.like() for part in parts], index)
     result = with_size(whole, index, maximum(whole.shape[index] - order, 0))
     dtype = whole.dtype
     if order == 1 and whole.rank == 1 and dtype is not None and dtype.kind == "i":
-        # The offsets of packed sequences become their lengths in this way.
+        # Elements are followed here, since models compute the lengths of packed sequences as the
+        # differences of their offsets.
         values = concat(op, parts, index).values
         if values is not None:
             steps = [wrapped(op, after - before, dtype) for before, after in pairwise(values)]
@@ -86,14 +88,14 @@ def differences(op: Context, parts: Sequence[TensorType], order: Dim, axis: Dim)
 
 def require_part_count(count: int) -> None:
     if not 0 < count <= MAX_PARTS:
-        raise ShapeError(f"the number of parts is from 1 to {MAX_PARTS}, not {count}")
+        raise ShapeError(f"the number of parts must be from 1 to {MAX_PARTS}, not {count}")
 
 
 @rule
 def split_at(
     op: Context, tensor: TensorType, positions: Sequence[Dim], axis: Dim = 0
 ) -> list[TensorType]:
-    """Cut one axis at these positions, which clamp as a slice's ends do."""
+    """Cut one axis at these positions, which are clamped like the ends of a slice."""
     ends = pairwise([None, *positions, None])
     return [slice_axes(op, tensor, [axis], [slice(start, stop)]) for start, stop in ends]
 
@@ -113,7 +115,10 @@ def split(op: Context, tensor: TensorType, sizes: Sequence[Dim], axis: int = 0) 
 def split_evenly(
     op: Context, tensor: TensorType, count: int, axis: int = 0, short_last: bool = False
 ) -> list[TensorType]:
-    """Cut one axis into equal parts. With `short_last`, they round up and the last has the rest."""
+    """Cut one axis into `count` equal parts.
+
+    With `short_last`, the size of a part is rounded up, and the last part takes what remains.
+    """
     require_part_count(count)
     total = tensor.shape[op.axis(axis, tensor.rank)]
     if not short_last:
@@ -126,7 +131,10 @@ def split_evenly(
 def leading_pieces(
     op: Context, tensor: TensorType, size: Dim, count: int, axis: int = 0
 ) -> list[TensorType]:
-    """The first `count` pieces of this size, which must exist. An axis's last may be shorter."""
+    """The first `count` pieces of this size along an axis.
+
+    All must exist, but the last may be shorter if the axis ends there.
+    """
     axis = op.axis(axis, tensor.rank)
     total = tensor.shape[axis]
     op.require((size >= 1) | (eq(size, 0) & eq(total, 0)), "a piece needs a positive size")

@@ -23,7 +23,7 @@ from symshape.symbols import Opaque
 
 
 def weak_scalar(value: object) -> object:
-    """A Python scalar that promotes as this formula does; anything else as it is."""
+    """For a formula, a Python scalar that promotes in the same way. Other values are unchanged."""
     if isinstance(value, Cond):
         return True
     if isinstance(value, Int | Real):
@@ -32,7 +32,7 @@ def weak_scalar(value: object) -> object:
 
 
 def is_weak(value: object) -> bool:
-    """Whether a value is a scalar that takes the precision of the tensors beside it."""
+    """Whether a value is a weakly typed scalar, which takes the precision of the other operands."""
     return type(weak_scalar(value)) in (bool, int, float, complex)
 
 
@@ -46,7 +46,7 @@ def promote(operands: Iterable[object]) -> DType | None:
 
 
 def leaves(value: object) -> Iterator[Any]:
-    """What nested lists and tuples hold, depth first."""
+    """The items of nested lists and tuples, depth first."""
     if isinstance(value, list | tuple):
         for item in value:
             yield from leaves(item)
@@ -70,7 +70,7 @@ def as_tensor(op: Context, value: object) -> TensorType:
     except ValueError as error:
         raise ShapeError(f"the rows of {value!r} differ in length") from error
     if array.dtype.kind == "O":
-        raise TypeError(f"{value!r} is no tensor, number, or sequence of them")
+        raise TypeError(f"{value!r} is not a tensor, a number, or a sequence of those")
     return TensorType.of(array)
 
 
@@ -86,12 +86,14 @@ def as_integer(value: object, what: str = "a size") -> Dim:
 
 
 def _only_element(op: Context, value: object) -> tuple[TensorType, Scalar | None]:
-    """A tensor of one element, and that element if it is known."""
+    """The value as a tensor, which must have one element, and that element if it is known."""
     tensor = as_tensor(op, value)
     if tensor.dtype is not None and tensor.dtype.kind in "SU":
         raise TypeError(f"{value!r} is text, not a number")
     for size in tensor.dims or ():
-        op.require(eq(size, 1), f"a tensor of shape {shape_text(tensor.dims)} is no single value")
+        op.require(
+            eq(size, 1), f"a tensor of shape {shape_text(tensor.dims)} must have one element"
+        )
     known = op.values(tensor)
     return tensor, known[0] if known else None
 
@@ -108,7 +110,7 @@ def to_int(op: Context, value: object) -> Dim:
     """A scalar, or a tensor's only element, rounded toward zero."""
     tensor, element = _only_element(op, value)
     if tensor.dtype is not None and tensor.dtype.kind == "c":
-        raise TypeError("a complex number is no integer; take its real part first")
+        raise TypeError("a complex number is not an integer; take its real part first")
     if element is None:
         return op.fresh("value", None)
     integer: Dim = (
@@ -126,6 +128,6 @@ def to_tensor(op: Context, value: object, dtype: DTypeLike | None = None) -> Ten
 
 @rule
 def to_list(op: Context, value: object) -> tuple[Scalar, ...] | Opaque:
-    """A tensor's elements in row-major order. If they are not known, an update may tell."""
+    """A tensor's elements in row-major order. Unknown elements are resolved at update."""
     elements = op.values(as_tensor(op, value))
     return Opaque("list") if elements is None else tuple(elements)

@@ -23,7 +23,7 @@ from symshape.ops.values.rounding import round_to_int
 def full(
     op: Context, shape: Sequence[Dim], dtype: DTypeLike | None, fill: Element | None = None
 ) -> TensorType:
-    """A tensor of this shape. `fill`, if given, is its every element, already of that dtype."""
+    """A tensor of this shape. If `fill` is given, it is every element, and has that dtype."""
     require_sizes(op, shape)
     shape = [op.simplify(size) for size in shape]
     if fill is None or dtype is None:
@@ -48,14 +48,14 @@ def arange(
         return TensorType([count], dtype)
     if is_small([count]):
         return TensorType([count], dtype, [start + step * i for i in range(count)])
-    # ValueRanges only speak of a tensor that is not empty, so the count needs no clamping in them.
+    # A range describes only a tensor that is not empty, so its count need not be clamped to 0.
     ranges = ramp(start, step, ceildiv(stop - start, step)) if isinstance(step, int) else None
     return TensorType([count], dtype, ranges=ranges)
 
 
 @rule
 def shape_tensor(op: Context, tensor: TensorType, axes: slice = slice(None)) -> TensorType:
-    """Some of a tensor's sizes, as a vector."""
+    """A slice of a tensor's shape, as an int64 vector."""
     if tensor.dims is None:
         counted = tensor.open_rank is not None and axes.stop is None and not axes.start
         return TensorType([tensor.open_rank] if counted else op.unknown_dims(1), "int64")  # type: ignore[list-item]

@@ -24,9 +24,10 @@ from symshape.symbols import IntSymbol
 
 @rule("einops::match")
 def match(op: Context, tensor: TensorType, groups: Sequence[tuple[int, Dim, bool]]) -> TensorType:
-    """A tensor that fits the left side of a pattern.
+    """Require that a tensor fits the left side of an einops pattern, and return it.
 
-    A group is an axis, the product of the lengths given for it, and whether one is left to infer.
+    Each group holds an axis, the product of the lengths given for that axis, and whether einops
+    infers one more length from it.
     """
     for axis, given, infers in groups:
         size = tensor.shape[axis]
@@ -38,13 +39,13 @@ def match(op: Context, tensor: TensorType, groups: Sequence[tuple[int, Dim, bool
 
 
 class _Sizes(tuple[int | IntSymbol, ...]):
-    """A shape without a hash, so that einops caches no symbol for another engine's call."""
+    """An unhashable shape, so that einops' cache never hands one engine's symbols to another."""
 
     __hash__ = None  # type: ignore[assignment]
 
 
 class _Backend:
-    """What einops needs beyond its NumPy backend, whose calls work on a `Tensor` as they are."""
+    """The methods that differ from einops' NumPy backend. The others work on a `Tensor` too."""
 
     framework_name = "symshape"
 
@@ -65,7 +66,7 @@ class _Backend:
 
 @functools.cache
 def _check_symbolic_sizes() -> None:
-    """einops compares only constant sizes with a pattern, so state the others as constraints."""
+    """Make einops state constraints on symbolic sizes. By itself it checks only constant ones."""
     module: Any = sys.modules["einops.einops"]
     apply_recipe = module._apply_recipe
 
@@ -96,7 +97,7 @@ def _define_backend(backends: ModuleType) -> type:
 
 
 class _ImportWatcher:
-    """An import finder that finds nothing. It only notices when einops loads its last module."""
+    """An import finder that finds no module, but defines the backend once einops has loaded."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name == "einops.packing" and "einops._backends" in sys.modules:

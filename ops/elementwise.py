@@ -61,13 +61,14 @@ def elementwise(
 
 
 def _without_elements(op: Context, result: TensorType, reason: Exception) -> TensorType:
-    """An element whose formula has grown too long costs no shape."""
+    """The result without its elements. If a formula grew too long, a diagnostic says so."""
     if isinstance(reason, LimitError):
         op.note("limit", str(reason))
     return result
 
 
 def _spread(tensor: TensorType, shape: Dims) -> Iterable[Element]:
+    """A tensor's known elements after it is broadcast to `shape`."""
     if tensor.shape == shape and tensor.values is not None:
         return tensor.values
     if tensor.values is not None and len(tensor.values) == 1:
@@ -79,6 +80,7 @@ def _spread(tensor: TensorType, shape: Dims) -> Iterable[Element]:
 def _ranges(
     op: Context, operator: str, tensors: Sequence[TensorType], shape: Dims, dtype: DType
 ) -> ValueRanges:
+    """The ranges of an elementwise result that is too large to carry its elements."""
     for tensor in tensors[:1] if operator == "select" else tensors:
         if not (tensor.ranges or tensor.values):
             return None
@@ -102,7 +104,7 @@ def _ranges(
 
 def _fitting(op: Context, ranges: ValueRanges, dtype: DType) -> ValueRanges:
     """The ranges, if no element wraps around in this dtype."""
-    ends = (end for span in ranges or () for end in (span.low, span.high))
+    ends = (end for extremes in ranges or () for end in (extremes.low, extremes.high))
     return ranges if all(fits(op, end, dtype) for end in ends) else None
 
 
@@ -125,7 +127,8 @@ def cast(op: Context, tensor: TensorType, dtype: DTypeLike | None) -> TensorType
             return TensorType(tensor.dims, dtype, ranges=filled(convert(op, fill, result.dtype)))
     elif result.dtype.kind == "i" and tensor.dtype.kind in "iu":
         return TensorType(tensor.dims, dtype, ranges=_fitting(op, ranges_of(tensor), result.dtype))
-    # Between bools and plain numbers, what is zero stays zero and nothing else becomes it.
+    # A cast between bools and real numbers keeps which elements are zero, so it keeps a mask's
+    # count.
     kinds = {result.dtype.kind, tensor.dtype.kind}
     return Derived(result, "cast", [tensor]) if "b" in kinds and kinds <= {*"biuf"} else result
 
@@ -134,9 +137,10 @@ def cast(op: Context, tensor: TensorType, dtype: DTypeLike | None) -> TensorType
 def clip(
     op: Context, tensor: TensorType, low: TensorType | None, high: TensorType | None
 ) -> TensorType:
-    """Raise elements to `low`, then lower them to `high`."""
+    """Limit the elements to at least `low`, and then to at most `high`."""
     bounds = [value for bound in (low, high) if bound is not None for value in bound.values or ()]
-    if any(may_be_nan(op, value) for value in bounds if is_real(value)):  # Runtimes differ there.
+    # Runtimes disagree on a bound that is NaN.
+    if any(may_be_nan(op, value) for value in bounds if is_real(value)):
         tensor = tensor.like()
     for operator, bound in (("max", low), ("min", high)):
         if bound is not None:
@@ -146,7 +150,7 @@ def clip(
 
 @rule
 def addn(op: Context, tensors: Sequence[TensorType]) -> TensorType:
-    """Add tensors of equal shapes. Nothing broadcasts, except that `()` goes with `(1,)`."""
+    """Add tensors of equal shapes. They do not broadcast, but `()` and `(1,)` count as equal."""
     if not isinstance(tensors, list | tuple) or not all(isinstance(t, TensorType) for t in tensors):
         raise TypeError("addn takes one list or tuple of tensors")
     if not tensors:
@@ -155,7 +159,7 @@ def addn(op: Context, tensors: Sequence[TensorType]) -> TensorType:
     dtype = op.same_dtype(tensors)
     if dtype is not None and dtype.kind in "OSTUMm":
         raise ShapeError(f"addn takes numbers or bools, not {dtype}")
-    # An input of unknown rank is checked at the update that tells its shape.
+    # An input of unknown rank is checked at the update that gives its shape.
     known = {index: tensor.dims for index, tensor in enumerate(tensors) if tensor.dims is not None}
     if not known:
         return TensorType(None, dtype)
@@ -169,6 +173,7 @@ def addn(op: Context, tensors: Sequence[TensorType]) -> TensorType:
         op.require(len(ours) == len(theirs), mismatch)
         for a, b in zip(ours, theirs, strict=True):
             op.require(eq(a, b), mismatch)
-    # The result has the rank of input 0, which may be either if `()` and `(1,)` could mix.
+    # The result has the rank of input 0. If that is unknown and there may be just one element, the
+    # result could be `()` or `(1,)`.
     has_rank = leader == 0 or len(first) > 1 or op.holds(ne(prod(first), 1))
     return TensorType(first if has_rank else None, dtype)

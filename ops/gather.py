@@ -19,41 +19,42 @@ from symshape.ops.values.arithmetic import Unfollowed, compute, convert, is_foll
 from symshape.ops.values.masks import count_unknown
 from symshape.ops.values.ranges import ramp, ranges_of, require_in_range, uniform, value_range
 
-_MAX_CASES = 16  # a symbolic index into a longer table gives no formula
+_MAX_CASES = 16  # A symbolic index gives a formula only in a table of up to this many elements.
 _REDUCTIONS = ("add", "mul", "min", "max")
 
 
 def require_indices(op: Context, indices: TensorType, size: Dim) -> None:
-    """Each index lies in `[-size, size)`."""
+    """Require that each index lies in `[-size, size)`."""
     if indices.dtype is not None and indices.dtype.kind not in "iu":
         raise ShapeError(f"indices must be integers, not {indices.dtype}")
-    span = value_range(indices)
-    require_in_range(op, span, indices.shape, size)
-    if span is None:
+    extremes = value_range(indices)
+    require_in_range(op, extremes, indices.shape, size)
+    if extremes is None:
         _require_something_to_index(op, size, indices.shape)
 
 
 def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -> None:
-    """Whatever the indices are, an empty axis has room for none."""
+    """Require that the axis is not empty, unless there are no indices. `counts` is their shape."""
     if op.scope.facts.bounds(size)[0] >= 1:
         return
     if any(isinstance(n, Var) and n.role != "dim" for n in (size, *counts)):
-        return  # as below, without building the condition
+        return  # A shortcut for the test `is_on_dims` below.
     fits = (size >= 1) | any_of(eq(count, 0) for count in counts)
     if not is_on_dims(fits):
         return
     if isinstance(size, int | Var):
-        op.require(fits, "an axis of size 0 has nothing to index")
+        op.require(fits, "cannot index an axis of size 0")
     elif isinstance(fits, Cond) and op.scope.parent is None:
-        # Of a computed size it is checked but not learned: it would slow every later proof.
+        # For a computed size, updates check the condition, but it is not added to the facts: it
+        # would slow every later proof.
         op.needs.append(op.scope.graph.record(fits, "constraint"))
 
 
 def require_rows(op: Context, indices: TensorType, size: Dim) -> None:
-    """As `require_indices`, where none may count from the end."""
+    """As `require_indices`, but no index may be negative."""
     require_indices(op, indices, size)
-    if (span := value_range(indices)) and not op.holds(span.low >= 0):
-        op.require_unless_empty(span.low >= 0, indices.shape, "an index is negative")
+    if (extremes := value_range(indices)) and not op.holds(extremes.low >= 0):
+        op.require_unless_empty(extremes.low >= 0, indices.shape, "an index is negative")
 
 
 @rule
@@ -75,6 +76,7 @@ def gather(op: Context, tensor: TensorType, indices: TensorType, axis: int = 0) 
 
 
 def _entry(table: Sequence[Element], index: Dim) -> Element:
+    """`table[index]` for a symbolic index, as a chain of conditionals."""
     entry = table[-1]
     for position in reversed(range(len(table) - 1)):
         entry = where(
@@ -85,7 +87,7 @@ def _entry(table: Sequence[Element], index: Dim) -> Element:
 
 @rule
 def gather_elements(op: Context, tensor: TensorType, indices: TensorType, axis: int) -> TensorType:
-    """Pick one element along `axis` for each index; the other axes may be cut short."""
+    """Pick one element along `axis` for each index. On other axes the indices may be shorter."""
     axis = op.axis(axis, op.same_rank([tensor, indices]))
     require_indices(op, indices, tensor.shape[axis])
     for other, (size, used) in enumerate(zip(tensor.shape, indices.shape, strict=True)):
@@ -97,7 +99,7 @@ def gather_elements(op: Context, tensor: TensorType, indices: TensorType, axis: 
 
 
 def _constant_indices(tensor: TensorType, indices: TensorType) -> NDArray[np.intp] | None:
-    """The indices, if they are numbers, and there are elements to follow."""
+    """The indices as an array, if they are constants and the tensor's elements are known."""
     if not tensor.values or not indices.values:
         return None
     constant = all(isinstance(index, int) for index in indices.values)
@@ -110,7 +112,7 @@ def _numbered(tensor: TensorType) -> NDArray[np.intp]:
 
 
 def _positions_along(tensor: TensorType, indices: TensorType, axis: int) -> list[int] | None:
-    """Which of the tensor's `values` each index names."""
+    """The position in `tensor.values` that each index along `axis` refers to."""
     if (chosen := _constant_indices(tensor, indices)) is None:
         return None
     coordinates = np.indices(chosen.shape)
@@ -120,7 +122,7 @@ def _positions_along(tensor: TensorType, indices: TensorType, axis: int) -> list
 
 
 def _positions_at(tensor: TensorType, coordinates: TensorType, batch_axes: int) -> list[int] | None:
-    """Which of the tensor's `values` the coordinates name."""
+    """The positions in `tensor.values` that the coordinates refer to."""
     if (chosen := _constant_indices(tensor, coordinates)) is None:
         return None
     batches = np.indices(chosen.shape[:-1])[:batch_axes]
@@ -145,11 +147,12 @@ def _written(
     updates: TensorType,
     reduction: str,
 ) -> TensorType:
-    """Updates replace elements, or are folded into them by a `reduction` other than "none"."""
+    """The tensor after a scatter. Updates replace elements, or `reduction` combines the two."""
     dtype = tensor.dtype
     if positions is None or tensor.values is None or updates.values is None or dtype is None:
         return tensor.like()
-    # Where updates meet, they come in any order. Only a reduction of integers does not mind.
+    # Updates to one position are applied in any order, so the result is known only for a reduction
+    # of integers.
     if len(set(positions)) < len(positions) and (reduction == "none" or dtype.kind == "f"):
         return tensor.like()
     if reduction != "none" and not (reduction in _REDUCTIONS and is_followed(dtype)):
@@ -168,15 +171,15 @@ def _written(
 def coordinates_shape(
     op: Context, shape: Sequence[Dim], coordinates: TensorType, batch_axes: int = 0
 ) -> list[Dim]:
-    """The shape of what coordinates, which lie along their last axis, select from `shape`."""
+    """The shape that `coordinates` select from `shape`. Their last axis holds each point."""
     op.require(coordinates.rank > batch_axes >= 0, "the coordinates need an axis after the batch")
     *points, width = coordinates.shape
     depth = batch_axes + op.constant(width)
     op.require(depth <= len(shape), f"{width} coordinates are too many for rank {len(shape)}")
     ranges = ranges_of(coordinates) or ()
     if len(ranges) == depth - batch_axes:
-        for span, size in zip(ranges, shape[batch_axes:], strict=False):
-            require_in_range(op, span, points, size)
+        for extremes, size in zip(ranges, shape[batch_axes:], strict=False):
+            require_in_range(op, extremes, points, size)
     else:
         for size in shape[batch_axes:depth]:
             _require_something_to_index(op, size, points)
@@ -237,7 +240,7 @@ def one_hot(
 
 
 def count_true(op: Context, mask: TensorType, hint: str = "nonzero") -> Dim:
-    """How many elements are not zero. One mask has one count, wherever it is used."""
+    """How many elements are not zero. Every use of one mask gets the same count."""
     if mask.values is not None:
         return sum(select(_is_set(op, value), 1, 0) for value in mask.values)
     if (fill := uniform(mask)) is not None:
@@ -257,7 +260,8 @@ def nonzero(op: Context, tensor: TensorType) -> TensorType:
         return TensorType([*op.unknown_dims(1), op.fresh("nonzero")], "int64")
     if tensor.rank and tensor.values and all(isinstance(v, int | float) for v in tensor.values):
         return TensorType.of(np.array(np.nonzero(tensor.elements), "int64"))
-    if tensor.rank == 1 and uniform(tensor):  # This is how exporters write a range.
+    # Exporters write a range as NonZero of a vector of ones.
+    if tensor.rank == 1 and uniform(tensor):
         return TensorType([1, tensor.size], "int64", ranges=ramp(0, 1, tensor.size))
     return TensorType([tensor.rank, count_true(op, tensor)], "int64")
 
@@ -266,9 +270,9 @@ def nonzero(op: Context, tensor: TensorType) -> TensorType:
 def compress(
     op: Context, tensor: TensorType, mask: TensorType, axis: Dim | None = None
 ) -> TensorType:
-    """Keep the slices along an axis, or else the elements, that a vector of flags selects.
+    """Keep the slices along an axis that a vector of flags selects; without an axis, the elements.
 
-    Where the two differ in length, the rest of the longer one is dropped.
+    If the vector and the axis differ in length, the rest of the longer one is dropped.
     """
     if axis is None:
         tensor = TensorType([tensor.size], tensor.dtype)
@@ -286,7 +290,7 @@ def compress(
 
 @rule
 def unique(op: Context, tensor: TensorType, axis: Dim | None = None) -> TensorType:
-    """The distinct slices along an axis, or else the distinct elements."""
+    """The distinct slices along an axis; without an axis, the distinct elements."""
     if axis is None and tensor.dims is None:
         return TensorType([op.fresh("unique")], tensor.dtype)
     if axis is None:

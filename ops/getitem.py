@@ -21,8 +21,8 @@ from symshape.ops.reshape import with_shape
 from symshape.ops.slicing import normalise_slice, take_range
 from symshape.ops.values.ranges import value_range
 
-# An integer or a bool is a tensor of rank 0, and a sequence is a tensor too.
-Entry: TypeAlias = TensorType | slice | EllipsisType | None
+# One item of an index. Integers, bools and sequences are all converted to tensors.
+IndexItem: TypeAlias = TensorType | slice | EllipsisType | None
 
 
 class IndexingError(ShapeError, IndexError):
@@ -32,12 +32,12 @@ class IndexingError(ShapeError, IndexError):
 class _Selection(NamedTuple):
     """What an index selects. It is `advanced` if arrays in it add axes to the `shape`."""
 
-    entries: list[tuple[int, Entry]]  # each with the first axis that it indexes
+    entries: list[tuple[int, IndexItem]]  # each with the first axis that it indexes
     shape: list[Dim]
     advanced: bool
 
 
-def _entry(op: Context, item: object) -> Entry:
+def _entry(op: Context, item: object) -> IndexItem:
     if item is None or item is ...:
         return item
     if isinstance(item, slice):
@@ -55,18 +55,21 @@ def _entry(op: Context, item: object) -> Entry:
     return tensor
 
 
-def _is_mask(entry: Entry) -> bool:
+def _is_mask(entry: IndexItem) -> bool:
     return isinstance(entry, TensorType) and entry.dtype == bool
 
 
-def _axes_used(entry: Entry) -> int:
+def _axes_used(entry: IndexItem) -> int:
     if isinstance(entry, TensorType):
         return entry.rank if _is_mask(entry) else 1
     return int(isinstance(entry, slice))
 
 
-def _placed(op: Context, index: object, rank: int) -> Iterator[tuple[int, Entry]]:
-    """The entries with their axes. Full slices follow the ellipsis, which itself takes no axis."""
+def _placed(op: Context, index: object, rank: int) -> Iterator[tuple[int, IndexItem]]:
+    """Each item of an index, with the first axis that it indexes.
+
+    The implied full slices are inserted after the ellipsis, so the ellipsis itself takes no axis.
+    """
     entries = [_entry(op, item) for item in (index if isinstance(index, tuple) else (index,))]
     if entries.count(...) > 1:
         raise IndexingError("an index can have only one ellipsis")
@@ -82,19 +85,20 @@ def _placed(op: Context, index: object, rank: int) -> Iterator[tuple[int, Entry]
 
 
 def _require(op: Context, condition: Truth, message: str) -> None:
+    """As `op.require`, but a condition that cannot hold raises `IndexingError`."""
     if op.prove(condition) is False:
         raise IndexingError(message)
     op.require(condition, message)
 
 
 def require_within(op: Context, indices: TensorType, size: Dim, unless: Truth = False) -> None:
-    """Each index lies in `[-size, size)`. Whatever they are, an empty axis has room for none."""
-    _require(op, unless | (size >= 1), "an axis of size 0 has nothing to index")
+    """Require that the axis is not empty and that each index lies in `[-size, size)`."""
+    _require(op, unless | (size >= 1), "cannot index an axis of size 0")
     ends: Sequence[Dim] = ()
     if indices.values and _has_formula(indices.values):
         ends = list(dict.fromkeys(indices.values))
-    elif span := value_range(indices):
-        ends = [span.low, span.high]
+    elif extremes := value_range(indices):
+        ends = [extremes.low, extremes.high]
     for end in ends:
         fits = (end >= -size) & (end < size)
         _require(op, unless | fits, f"index {end} is out of range for an axis of size {size}")
@@ -104,7 +108,11 @@ def _require_mask_fits(op: Context, mask: TensorType, shape: Sequence[Dim]) -> N
     for own, size in zip(mask.shape, shape, strict=False):
         # NumPy lets a mask's empty axis stand for an axis of any size.
         fits = eq(own, size) | eq(own, 0)
-        _require(op, fits, f"a mask of shape {shape_text(mask.shape)} is on an axis of size {size}")
+        _require(
+            op,
+            fits,
+            f"a mask of shape {shape_text(mask.shape)} does not fit an axis of size {size}",
+        )
 
 
 def _select(op: Context, shape: Dims, index: object, counts: Sequence[Dim | None]) -> _Selection:
@@ -120,7 +128,7 @@ def _select(op: Context, shape: Dims, index: object, counts: Sequence[Dim | None
     try:
         points = broadcast_shapes(op, *shapes)
     except ShapeError as error:
-        raise IndexingError(f"the index arrays do not go together: {error}") from None
+        raise IndexingError(f"the index arrays do not broadcast: {error}") from None
     nothing = any_of(eq(size, 0) for size in points)
     for axis, array in arrays.values():
         if not _is_mask(array):
@@ -143,8 +151,8 @@ def _ranks_known(*values: object) -> bool:
     return all(x.dims is not None for x in leaves(values) if isinstance(x, TensorType))
 
 
-def _constant_index(entries: Sequence[tuple[int, Entry]]) -> tuple[object, ...] | None:
-    """The index as NumPy takes it, if it holds no formula and nothing unknown."""
+def _constant_index(entries: Sequence[tuple[int, IndexItem]]) -> tuple[object, ...] | None:
+    """The index in the form that NumPy takes, if all of it is constant."""
     index: list[object] = []
     for _, entry in entries:
         if isinstance(entry, TensorType):
@@ -164,15 +172,17 @@ def _has_formula(values: Sequence[object]) -> bool:
 
 @rule(tags=(SCALAR,))
 def nonzero_count(op: Context, tensor: TensorType) -> Dim:
-    """How many elements are not zero. Like all scalar operations it is shared, so one mask
-    selects as many elements wherever it is used.
+    """How many elements are not zero.
+
+    Equal scalar operations are shared, so every use of one mask gets the same count.
     """
     if tensor.dims is None:
         return op.fresh("nonzero")
     roles = {variable.role for value in tensor.values or () for variable in variables_of(value)}
     if roles <= {"dim"}:
         return count_true(op, tensor)
-    # A variable of its own, since the caller could not update a sum of the elements.
+    # The count becomes a variable, because a caller can update a variable but not a sum of unknown
+    # elements.
     if roles <= {"dim", "value"}:
         op.retry_when_known(value for value in tensor.values or () if isinstance(value, Expr))
     return count_true(op, tensor.like())
@@ -184,8 +194,8 @@ def getitem(
 ) -> TensorType:
     """`tensor[index]`.
 
-    `counts` has an item for each integer or array in the index: for a mask, its `nonzero_count`
-    if the caller has it; else None.
+    `counts` has an item for each integer or array in the index. It is the `nonzero_count` of a mask
+    if the caller has computed that, and None otherwise.
     """
     if not _ranks_known(tensor, index):
         return TensorType(None, tensor.dtype)
@@ -194,7 +204,8 @@ def getitem(
     if elements is not None and is_small(shape) and (constant := _constant_index(entries)):
         return TensorType.of(np.array(elements[constant], object), tensor.dtype)
     if all(entry in (None, ..., slice(None)) for _, entry in entries):
-        return with_shape(tensor, shape)  # It only gains axes, so a mask keeps its count.
+        # Only axes of size 1 are added, so the elements are the same.
+        return with_shape(tensor, shape)
     if advanced or (elements is None and tensor.ranges is None):
         return TensorType(shape, tensor.dtype)
     for axis, entry in reversed(entries):
@@ -210,7 +221,8 @@ def _require_value_fits(op: Context, value: Sequence[Dim], selection: _Selection
     entries, shape, advanced = selection
     mismatch = f"a value of shape {shape_text(value)} does not fit {shape_text(shape)}"
     extra = max(len(value) - len(shape), 0)
-    # Leading axes of size 1 are dropped, except on NumPy's paths for one element and for one mask.
+    # NumPy drops the value's extra leading axes of size 1, unless the index is a single mask or
+    # selects a single element.
     all_arrays = all(isinstance(entry, TensorType) for _, entry in entries)
     if extra and all_arrays and (not advanced or (len(entries) == 1 and _is_mask(entries[0][1]))):
         raise ShapeError(mismatch)
@@ -254,7 +266,7 @@ def slice_bounds(op: Context, index: slice, size: Dim) -> Dims:
 def expand_index(op: Context, shape: Dims, index: object) -> list[object]:
     """The index with its implied slices, each slice as its bounds, and no negative integer.
 
-    An ellipsis stays, as "...", only where it is all that parts two arrays.
+    An ellipsis stays, as "...", only if nothing else separates two arrays.
     """
     entries = _select(op, shape, index, ()).entries
     arrays = {i for i, (_, entry) in enumerate(entries) if isinstance(entry, TensorType)}
@@ -282,5 +294,5 @@ def overwritten(op: Context, tensor: TensorType) -> TensorType:
 
 @rule
 def updates_shape(op: Context, shape: Dims, coordinates: Dims, batch_axes: int = 0) -> Dims:
-    """The shape that coordinates of this shape gather, or that they scatter."""
+    """The shape that a gather reads, or a scatter writes, at coordinates of this shape."""
     return tuple(coordinates_shape(op, shape, TensorType(coordinates, "int64"), batch_axes))

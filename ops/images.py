@@ -19,6 +19,7 @@ from symshape.ops.window import Window, positions
 
 
 def _chosen(op: Context, tensor: TensorType, axes: Sequence[Dim] | None, count: int) -> list[int]:
+    """The axes to resize, which must be as many as the sizes or scales."""
     chosen = op.axes(range(tensor.rank) if axes is None else axes, tensor.rank)
     op.require(count == len(chosen), f"{count} sizes or scales for {len(chosen)} axes")
     return chosen
@@ -42,7 +43,11 @@ def rescale(
     axes: Sequence[Dim] | None = None,
     single_precision: bool = True,
 ) -> TensorType:
-    """Multiply sizes by scales and round down. The precision matters: 10 by 0.7 gives 7 or 6."""
+    """Multiply sizes by scales and round down.
+
+    The precision matters: with the float32 nearest to 0.7, a size of 10 becomes 7 in single
+    precision, but 6 in double precision.
+    """
     shape = list(tensor.shape)
     for axis, scale in zip(_chosen(op, tensor, axes, len(scales)), scales, strict=True):
         op.require(not isinstance(scale, int | float) or scale > 0, "scales must be positive")
@@ -59,13 +64,13 @@ def rescale(
 def resize_keeping_aspect(
     op: Context, tensor: TensorType, sizes: Sequence[Dim], axes: Sequence[Dim] | None, within: bool
 ) -> TensorType:
-    """Scale `axes` alike, so that they fit `within` these sizes, or else cover them."""
+    """Scale `axes` by one factor, to fit inside `sizes` if `within`, or else to cover them."""
     chosen = _chosen(op, tensor, axes, len(sizes))
     before = [float32(tensor.shape[axis]) for axis in chosen]
     ratios = []
     for size, axis, old in zip(sizes, chosen, before, strict=True):
         filled = tensor.shape[axis] >= 1
-        op.require(filled | eq(size, 0), "no scale fills an empty axis")
+        op.require(filled | eq(size, 0), "an empty axis can only be resized to 0")
         ratio = float32(arithmetic("fdiv", float32(size), old))
         ratios.append(ratio if op.assume(filled) else select_real(filled, ratio, 1.0))
     scale = reduce(lambda a, b: arithmetic("fmin" if within else "fmax", a, b), ratios)
@@ -79,7 +84,7 @@ def resize_keeping_aspect(
 @rule
 def depth_to_space(op: Context, tensor: TensorType, block: Dim) -> TensorType:
     """Spread channels over square blocks of pixels."""
-    op.require(tensor.rank >= 3 and block >= 1, "this needs an image and a positive block size")
+    op.require(tensor.rank >= 3 and block >= 1, "expected rank 3 or more and a positive block size")
     *batch, channels, height, width = tensor.shape
     depth = divided(op, channels, block * block, "pixels of a block")
     return TensorType([*batch, depth, height * block, width * block], tensor.dtype)
@@ -88,7 +93,7 @@ def depth_to_space(op: Context, tensor: TensorType, block: Dim) -> TensorType:
 @rule
 def space_to_depth(op: Context, tensor: TensorType, block: Dim) -> TensorType:
     """Gather square blocks of pixels into channels."""
-    op.require(tensor.rank >= 3, "this needs channels, a height and a width")
+    op.require(tensor.rank >= 3, "the input needs channels, a height and a width")
     *batch, channels, height, width = tensor.shape
     sizes = [divided(op, size, block, "pixels of a block") for size in (height, width)]
     return TensorType([*batch, channels * block * block, *sizes], tensor.dtype)
@@ -100,7 +105,7 @@ def columns_to_image(
 ) -> TensorType:
     """Add up windows, given as (batch, channels * window, positions), into an image."""
     *batch, rows, columns = op.ranked(tensor, 2, 3)
-    op.require(len(sizes) == len(axes), "the image and the window must have one rank")
+    op.require(len(sizes) == len(axes), "the image and the window must have the same rank")
     require_sizes(op, sizes)
     channels = divided(op, rows, prod(window.kernel for window in axes), "pixels of a window")
     count = prod(positions(op, size, window) for size, window in zip(sizes, axes, strict=True))
@@ -111,7 +116,7 @@ def columns_to_image(
 @rule
 def grid_sample(op: Context, tensor: TensorType, grid: TensorType) -> TensorType:
     """Read an image at the points of a grid of shape (batch, *sizes, coordinates)."""
-    op.require(tensor.rank >= 3, "this needs a batch, channels and a spatial axis")
+    op.require(tensor.rank >= 3, "the input needs a batch, channels and a spatial axis")
     batch, channels, *spatial = tensor.shape
     require_shape(op, grid, [batch, *[None] * len(spatial), len(spatial)], "the grid")
     return TensorType([batch, channels, *grid.shape[1:-1]], tensor.dtype)

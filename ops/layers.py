@@ -17,7 +17,7 @@ from symshape.ops.operands import divided, require_broadcastable, require_shape,
 
 
 def split_heads(op: Context, tensor: TensorType, heads: Dim) -> TensorType:
-    """From (batch, tokens, heads * head size). A tensor of rank 4 is split already."""
+    """Split (batch, tokens, heads * head size) into heads. A tensor of rank 4 is split already."""
     batch, tokens, *rest = op.ranked(tensor, 3, 4)
     if len(rest) == 2:
         return tensor
@@ -65,7 +65,7 @@ def layer_norm(
     weights: Sequence[TensorType | None] = (),
     statistic_dtype: DTypeLike | None = None,
 ) -> list[TensorType]:
-    """Normalise over `axis` and all after it. Gives the result, and the type of each statistic."""
+    """Normalise over `axis` and all after it. Returns the result and the type of its statistics."""
     first = op.axis(axis, tensor.rank)
     for weight in weights:
         require_broadcastable(op, weight, tensor.shape)
@@ -97,9 +97,10 @@ def recurrent(
     states: Sequence[TensorType | None] = (),
     batch_first: bool = False,
 ) -> list[TensorType]:
-    """One layer over (steps, batch, features). Gives the states of all steps, and of the last.
+    """One layer over (steps, batch, features). Returns the states of all steps and of the last.
 
-    A state is (directions, batch, hidden). With `batch_first`, the batch leads everywhere.
+    A state is (directions, batch, hidden). With `batch_first`, the batch is the first axis of the
+    input, the states and the outputs.
     """
     steps, batch, features = op.ranked(tensor, 3)
     if batch_first:

@@ -15,7 +15,7 @@ from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, TensorType, shape_text
 from symshape.ops.broadcast import broadcast_shapes
 
-# Dialects differ in their dtypes and in how they name the variants, but not in these.
+# All dialects share these shapes, though their dtypes and their names for the modes differ.
 SIGNATURES = {
     "square": "(m,m)->(m,m)",  # the inverse, a power, Cholesky's factor
     "det": "(m,m)->()",
@@ -67,7 +67,7 @@ def on_matrices(op: Context, function: str, *tensors: TensorType) -> list[Dims]:
     """The shapes that one of `SIGNATURES` gives."""
     if function not in SIGNATURES:
         name, _, mode = function.partition(" ")
-        raise ShapeError(f"{mode!r} is no mode of {name}")
+        raise ShapeError(f"{mode!r} is not a mode of {name}")
     return core_shapes(op, SIGNATURES[function], [tensor.shape for tensor in tensors])
 
 
@@ -75,7 +75,7 @@ def on_matrices(op: Context, function: str, *tensors: TensorType) -> list[Dims]:
 def take_diagonal(
     op: Context, tensor: TensorType, offset: Dim = 0, rows: Dim = 0, columns: Dim = 1
 ) -> TensorType:
-    """Replace two axes by a last one along their diagonal; a positive offset lies above it."""
+    """Replace two axes by a last axis along their diagonal, shifted upward by `offset`."""
     axes = op.axes([rows, columns], tensor.rank)
     height, width = (tensor.shape[axis] for axis in axes)
     length = maximum(minimum(height + minimum(offset, 0), width - maximum(offset, 0)), 0)
@@ -87,7 +87,7 @@ def take_diagonal(
 def embed_diagonal(
     op: Context, tensor: TensorType, offset: Dim = 0, rows: int = -2, columns: int = -1
 ) -> TensorType:
-    """The reverse: lay the last axis along a diagonal of two new axes."""
+    """The reverse of `take_diagonal`: lay the last axis along a diagonal of two new axes."""
     op.require(tensor.rank >= 1, "a scalar has no axis to lay along a diagonal")
     *shape, length = tensor.shape
     for axis in sorted(op.axes([rows, columns], tensor.rank + 1)):
@@ -104,7 +104,8 @@ def diag(op: Context, tensor: TensorType, offset: Dim = 0) -> TensorType:
 def lower_triangle(rows: Dim, columns: Dim, offset: Dim) -> Dim:
     """How many elements of a matrix lie on or below a diagonal."""
 
-    def staircase(height: Dim) -> Dim:  # rows of 1, 2, ... elements, and none wider than the matrix
+    # The elements in rows of length 1, 2, ..., `height`, each cut to the matrix's width.
+    def staircase(height: Dim) -> Dim:
         rising = clamp(height, 0, columns)
         return rising * (rising + 1) // 2 + maximum(height - columns, 0) * columns
 

@@ -43,7 +43,7 @@ def gemm(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> TensorType:
-    """The product of two matrices, plus something that broadcasts to it."""
+    """The product of two matrices, plus an addend that broadcasts to it."""
     left, right = (
         TensorType(op.ranked(matrix, 2)[:: -1 if transposed else 1], matrix.dtype)
         for matrix, transposed in ((a, transpose_a), (b, transpose_b))
@@ -80,7 +80,7 @@ def tensordot(
 
 
 def inner(op: Context, a: TensorType, b: TensorType) -> TensorType:
-    """Sum products over the last axes. A scalar only multiplies."""
+    """Sum products over the last axes. If an operand is a scalar, just multiply."""
     axes = [-1] if a.rank and b.rank else []
     return tensordot(op, a, b, axes, axes)
 
@@ -107,7 +107,7 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
 def _labels(term: str, rank: int | None, spare: int = 0) -> list[str | int]:
-    """A label for each axis. Those under an ellipsis are numbered from its end."""
+    """A label for each axis. The axes that an ellipsis covers are labelled ..., -2, -1."""
     match = _TERM.fullmatch(term)
     if match is None:
         raise ShapeError(f"cannot read the einsum term {term!r}")
@@ -123,7 +123,7 @@ def _labels(term: str, rank: int | None, spare: int = 0) -> list[str | int]:
 def einsum(
     op: Context, equation: str, tensors: Sequence[TensorType], dtype: DTypeLike | None = None
 ) -> TensorType:
-    """Sizes with one label broadcast across operands, and are equal within one."""
+    """Einstein summation. Sizes with one label broadcast across operands, but not within one."""
     operands, arrow, output = equation.replace(" ", "").partition("->")
     terms = operands.split(",")
     if len(terms) != len(tensors):

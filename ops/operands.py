@@ -1,6 +1,6 @@
 """Checks on the operands that do not decide a result's shape: weights, biases and masks.
 
-One that is left out, or of unknown rank, passes, so that the result stays known.
+An operand that is absent or has an unknown rank passes every check, so the result stays known.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from symshape.ops.broadcast import require_broadcasts_to
 def require_shape(
     op: Context, tensor: TensorType | None, shape: Sequence[Dim | None], what: str
 ) -> None:
-    """The operand has exactly this shape, in which None stands for any size."""
+    """Require that the operand has exactly this shape, in which None stands for any size."""
     if tensor is None or tensor.dims is None:
         return
 
@@ -31,20 +31,20 @@ def require_shape(
 
 
 def require_count(op: Context, tensor: TensorType | None, count: Dim, what: str) -> None:
-    """The operand has this many elements, in any shape."""
+    """Require that the operand has this many elements, in any shape."""
     if tensor is not None and tensor.dims is not None:
         size = tensor.size
         op.require(eq(size, count), lambda: f"{what} must have {count} elements, not {size}")
 
 
 def require_broadcastable(op: Context, tensor: TensorType | None, shape: Sequence[Dim]) -> None:
-    """The operand broadcasts to this shape."""
+    """Require that the operand broadcasts to this shape."""
     if tensor is not None and tensor.dims is not None:
         require_broadcasts_to(op, tensor.dims, shape)
 
 
 def divided(op: Context, size: Dim, parts: Dim, what: str) -> Dim:
-    """The size of each of some equal parts."""
+    """`size // parts`, where the division must be exact. `what` names the parts in errors."""
     op.require(parts >= 1, f"the number of {what} must be positive")
     op.require(eq(size % parts, 0), lambda: f"{size} does not divide into {parts} {what}")
     share: Dim = op.simplify(size // parts)
@@ -52,7 +52,7 @@ def divided(op: Context, size: Dim, parts: Dim, what: str) -> Dim:
 
 
 def with_size(tensor: TensorType, axis: int, size: Dim) -> TensorType:
-    """A tensor like this one but for one size."""
+    """A tensor of the same dtype and shape, except for the size of one axis."""
     shape = list(tensor.shape)
     shape[axis] = size
     return TensorType(shape, tensor.dtype)

@@ -36,7 +36,9 @@ def reduce(
     """Collapse `axes`, by default all. Integers are followed if `operator` is one of `_FOLDS`."""
     reduced = op.axes(range(tensor.rank) if axes is None else axes, tensor.rank)
     for axis in reduced if needs_element else ():
-        op.require(tensor.shape[axis] >= 1, f"axis {axis} is empty, and this needs an element")
+        op.require(
+            tensor.shape[axis] >= 1, f"axis {axis} is empty, but this reduction needs an element"
+        )
     kept = [axis for axis in range(tensor.rank) if axis not in reduced]
     shown = range(tensor.rank) if keepdims else kept
     shape = [1 if axis in reduced else tensor.shape[axis] for axis in shown]
@@ -59,16 +61,16 @@ def reduce(
 
 def _extreme(op: Context, operator: str, tensor: TensorType, dtype: np.dtype) -> Dim | None:
     """The least or the greatest of all the elements, if the sizes decide it."""
-    start = None  # With no element, the fold's start is left.
+    start = None  # An empty reduction gives its initial value.
     if dtype.kind in "iu":
         low, high = integer_range(dtype)
         start = high if operator == "min" else low
         if any(op.holds(size <= 0) for size in tensor.shape):
             return start
-    span = value_range(tensor)
-    if not span:
+    extremes = value_range(tensor)
+    if not extremes:
         return None
-    end = span.low if operator == "min" else span.high
+    end = extremes.low if operator == "min" else extremes.high
     if all(op.assume(size >= 1) for size in tensor.shape):
         return end
     filled = all_of(size >= 1 for size in tensor.shape)
@@ -80,12 +82,17 @@ def _extreme(op: Context, operator: str, tensor: TensorType, dtype: np.dtype) ->
 
 
 def _counts_a_mask(op: Context, tensor: TensorType, total: TensorType) -> bool:
+    """Whether summing the tensor counts the true elements of an unknown mask."""
     is_unknown = tensor.values is None and tensor.ranges is None
     return is_unknown and total.dtype in ("int32", "int64") and is_mask(op, tensor)
 
 
 def _has_one_result(op: Context, operator: str, tensor: TensorType, rows: Dim) -> bool:
-    """Runtimes fold in any order, which matters to floats, and differ on whether NaN wins."""
+    """Whether all runtimes give the same elements.
+
+    They combine elements in any order, which changes how floats round, and they disagree on `min`
+    and `max` of NaN.
+    """
     if tensor.dtype is None or tensor.values is None or not is_followed(tensor.dtype):
         return False
     if tensor.dtype.kind != "f":
@@ -99,7 +106,7 @@ def _has_one_result(op: Context, operator: str, tensor: TensorType, rows: Dim) -
 def along_axis(
     op: Context, tensor: TensorType, axis: Dim, dtype: DTypeLike | None = None
 ) -> TensorType:
-    """Softmax, sorting and their like: the shape stays, and the axis must exist."""
+    """An operator such as softmax or sort, which keeps the shape and needs the axis to exist."""
     if isinstance(axis, int) and tensor.dims is not None:
         op.axis(axis, tensor.rank)
     return tensor.like(dtype)
@@ -120,6 +127,6 @@ def top_k(op: Context, tensor: TensorType, k: Dim, axis: int = -1) -> list[Tenso
     """The `k` extreme elements along an axis, and their indices."""
     axis = op.axis(axis, tensor.rank)
     size = tensor.shape[axis]
-    op.require((k >= 0) & (k <= size), lambda: f"k is {k}, of {size} elements")
+    op.require((k >= 0) & (k <= size), lambda: f"cannot take {k} of {size} elements")
     shape = [*tensor.shape[:axis], k, *tensor.shape[axis + 1 :]]
     return [TensorType(shape, tensor.dtype), TensorType(shape, "int64")]

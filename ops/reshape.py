@@ -27,7 +27,7 @@ from symshape.ops.values.ranges import moved, reshaped
 
 
 def with_shape(tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
-    """For a shape that is known to have as many elements."""
+    """The same elements in another shape. The caller has checked that the counts agree."""
     values = tensor.values if all(isinstance(size, int) for size in shape) else None
     return same_elements(TensorType(shape, tensor.dtype, values, reshaped(tensor, shape)), tensor)
 
@@ -40,10 +40,10 @@ def reshape(
     copy_zeros: bool = False,
     skip_zeros: bool = False,
 ) -> TensorType:
-    """One entry of `target` may be -1.
+    """The same elements in the shape `target`, of which one entry may be -1.
 
-    With `copy_zeros`, 0 stands for the input's size on that axis. With `skip_zeros`, a -1 beside
-    a 0 is no error, but is worked out from the sizes that are not 0.
+    With `copy_zeros`, 0 stands for the input's size on that axis. With `skip_zeros`, `target` may
+    hold both -1 and 0, and the -1 is then computed from the sizes that are not 0.
     """
     shape = [op.simplify(size) for size in target]
     if tensor.dims is None:
@@ -74,6 +74,7 @@ def _mismatch(source: Sequence[Dim], target: Sequence[Dim]) -> str:
 
 
 def _copy_zero(op: Context, size: Dim, source: Sequence[Dim], axis: int) -> Dim:
+    """An entry of the target, or the input's size on that axis if the entry is 0."""
     if isinstance(size, int) and size:
         return size
     if axis >= len(source):
@@ -109,8 +110,9 @@ def _require_same_count(
 def _missing_size(
     op: Context, source: Sequence[Dim], others: Sequence[Dim], mismatch: Callable[[], str]
 ) -> Dim:
+    """The size that -1 stands for, given the `others` in the target."""
     for size in others:
-        op.require(size >= 1, lambda: f"{mismatch()}: beside a size of 0, -1 could be anything")
+        op.require(size >= 1, lambda: f"{mismatch()}: -1 is ambiguous if another size is 0")
     _, before, after = _cancel(source, others)
     op.require(eq(before % after, 0), mismatch)
     return before // after
@@ -132,7 +134,7 @@ def _resolve_by_cases(
     skip_zeros: bool,
     mismatch: Callable[[], str],
 ) -> list[Dim]:
-    """For entries that may or may not be -1."""
+    """The result's shape, for a target in which some formulas may be -1."""
     for size in shape:
         op.require(size >= -1, mismatch)
     missing = [op.simplify(eq(size, -1)) for size in shape]
@@ -170,7 +172,7 @@ def as_matrix(op: Context, tensor: TensorType, axis: int) -> TensorType:
 
 @rule
 def squeeze(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None) -> TensorType:
-    """Drop these axes, which have size 1; by default all that have."""
+    """Drop these axes, which must have size 1. By default, drop all axes of size 1."""
     if axes is None:
         ones = [op.simplify(eq(size, 1)) for size in tensor.shape]
         if undecided := [one for one in ones if isinstance(one, Cond)]:
@@ -201,7 +203,7 @@ def transpose(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None
     rank = tensor.rank
     order = op.axes(range(rank)[::-1] if axes is None else axes, rank)
     if len(order) != rank:
-        raise ShapeError(f"{order} is no permutation of {rank} axes")
+        raise ShapeError(f"{order} is not a permutation of {rank} axes")
     if (elements := tensor.elements) is not None:
         return TensorType.of(elements.transpose(order), tensor.dtype)
     ranges = moved(tensor, {old - rank: new - rank for new, old in enumerate(order)})
@@ -243,7 +245,7 @@ def rot90(op: Context, tensor: TensorType, turns: Dim, axes: Sequence[Dim]) -> T
 
 @rule
 def at_least(op: Context, tensor: TensorType, rank: int) -> TensorType:
-    """Add axes of size 1 up to a rank of 1, 2 or 3: in front, except that a third one goes last."""
+    """As `numpy.atleast_1d`, `atleast_2d` or `atleast_3d`, for a `rank` of 1, 2 or 3."""
     if tensor.rank >= rank:
         return tensor
     matrix = [*[1] * (min(rank, 2) - tensor.rank), *tensor.shape]

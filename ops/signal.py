@@ -11,8 +11,8 @@ from symshape.engine.ir.types import TensorType
 from symshape.ops.operands import with_size
 from symshape.ops.window import Window, positions
 
-# By the names that NumPy and torch share: `onesided` and `inverse`, as `fourier` takes them.
-# An inverse that is not onesided has the shapes of the transform itself.
+# The arguments `onesided` and `inverse` of `fourier`, for each transform of NumPy and torch. An
+# inverse that is not onesided has the same shapes as the forward transform.
 TRANSFORMS = {
     "fft": (False, False), "ifft": (False, False),
     "rfft": (True, False), "ihfft": (True, False),
@@ -48,16 +48,16 @@ def fourier_axes(
     onesided: bool = False,
     inverse: bool = False,
 ) -> TensorType:
-    """Transform several axes, of which only the last may be `onesided`.
+    """Transform several axes. `onesided` applies only to the last of them.
 
-    The axes are by default the last ones, one for each length, or else all. A length of -1 is that
-    axis's size.
+    By default the axes are the last `len(lengths)`, or all if there are no lengths. A length of -1
+    stands for the size of its axis.
     """
     if axes is None:
         axes = range(-(tensor.rank if lengths is None else len(lengths)), 0)
     indices = [op.axis(axis, tensor.rank) for axis in axes]
     if lengths is not None and len(lengths) != len(indices):
-        raise ShapeError(f"{len(lengths)} lengths do not go with {len(indices)} axes")
+        raise ShapeError(f"{len(lengths)} lengths were given for {len(indices)} axes")
     op.require(bool(indices) or not onesided, "a real transform needs an axis")
     steps = []
     for position, index in enumerate(indices):
@@ -65,7 +65,8 @@ def fourier_axes(
         if length is not None:
             length = op.simplify(select(eq(length, -1), tensor.shape[index], length))
         steps.append((index, length, onesided and position == len(indices) - 1))
-    # The order matters if an axis is named twice: real numbers come first, or else last.
+    # The order matters if an axis is named twice. The onesided axis is transformed first in a
+    # forward transform, and last in an inverse.
     for index, length, halved in steps if onesided and inverse else reversed(steps):
         tensor = fourier(op, tensor, index, length, halved, inverse)
     return tensor.like()
@@ -75,6 +76,6 @@ def fourier_axes(
 def frames(op: Context, tensor: TensorType, axis: Dim, length: Dim, step: Dim) -> TensorType:
     """Cut an axis into windows, `step` apart, whose elements lie along a new last axis."""
     index = op.axis(axis, tensor.rank)
-    op.require((step >= 1) & (length >= 0), "the step must be positive, the length not negative")
+    op.require((step >= 1) & (length >= 0), "expected a step >= 1 and a length >= 0")
     count = positions(op, tensor.shape[index], Window(length, step))
     return TensorType([*with_size(tensor, index, count).shape, length], tensor.dtype)

@@ -28,7 +28,7 @@ class Slice(NamedTuple):
 
 
 def _position(op: Context, index: Dim, size: Dim) -> Dim:
-    """An index counted from the front. Far out, it is just past that end."""
+    """An index counted from the front. A huge index becomes the position just past that end."""
     if type(index) is int and 0 <= index < _INT32_MAX:
         return index
     far = abs(index) if isinstance(index, int) else 0
@@ -39,7 +39,10 @@ def _position(op: Context, index: Dim, size: Dim) -> Dim:
 
 
 def normalise_slice(op: Context, index: slice, size: Dim, clamp_start: bool = False) -> Slice:
-    """With `clamp_start`, a backward slice that starts before the axis starts at 0 instead."""
+    """A slice's bounds and length on an axis of this size.
+
+    With `clamp_start`, a backward slice that starts before the axis starts at 0 instead.
+    """
     step = 1 if index.step is None else op.simplify(index.step)
     op.require(ne(step, 0), "a slice's step cannot be zero")
     has_static_ends = type(index.start) is int and type(index.stop) is int
@@ -70,14 +73,15 @@ def _present(*limits: Dim | None) -> list[Dim]:
 
 
 def _length(op: Context, lows: Sequence[Dim], highs: Sequence[Dim], stride: Dim) -> Dim:
-    # min(highs) - max(lows) is the least of the differences, which is the shorter spelling.
+    """The length of a slice from the greatest of `lows` up to the least of `highs`."""
+    # min(highs) - max(lows) equals the least of all differences, which gives a shorter formula.
     extent = op.simplify(minimum(*(high - low for high in highs for low in lows)))
     length: Dim = op.simplify(maximum(ceildiv(extent, stride), 0))
     return length
 
 
 def take_range(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> TensorType:
-    """`count` positions along one axis, all known to lie inside it."""
+    """Take `count` positions along one axis. The caller has checked that they lie inside it."""
     is_followed = tensor.values is not None
     if is_followed and isinstance(start, int) and isinstance(step, int) and isinstance(count, int):
         positions = [start + step * i for i in range(count)]
@@ -119,8 +123,8 @@ def pad(
 ) -> TensorType:
     """Add `(before, after)` to each of `axes`, by default to all.
 
-    Padding that `copies_edge` needs an element to copy, and padding that `reflects_once` is
-    shorter than the axis. Given `fill`, elements are followed.
+    With `copies_edge`, a padded axis must not be empty. With `reflects_once`, each amount must be
+    less than the size of its axis. If `fill` is given, the result's elements are followed.
     """
     chosen = op.axes(range(tensor.rank) if axes is None else axes, tensor.rank)
     op.require(len(amounts) == len(chosen), f"{len(amounts)} pairs of pads for {len(chosen)} axes")

@@ -38,7 +38,7 @@ def _matrix(value: SparseType) -> Dims:
 
 
 def _index(op: Context, tensor: Any, shape: Sequence[Dim]) -> TensorType:
-    """An integer tensor of this shape. Its rank may be left to the update."""
+    """Require an integer tensor of this shape. One of unknown rank is checked at update."""
     dtype = _dense(tensor).dtype
     if dtype is not None and dtype.kind not in "iu":
         raise ShapeError(f"indices are integers, not {dtype}")
@@ -52,9 +52,10 @@ def _shaped(op: Context, tensor: Any, shape: Sequence[Dim]) -> TensorType:
 
 
 def _count(op: Context, values: Any, pattern: Sequence[Dim]) -> Dim:
+    """The number of stored entries, which cannot exceed the positions in `pattern`."""
     if _dense(values).dims is None or not values.rank:
         raise ShapeError("the values of a sparse tensor need a known rank of at least 1")
-    op.require(values.shape[0] <= prod(pattern), "more entries are stored than there are places")
+    op.require(values.shape[0] <= prod(pattern), "more entries are stored than fit the shape")
     count: Dim = values.shape[0]
     return count
 
@@ -149,7 +150,7 @@ def csr_reduce_sum(op: Context, tensor: SparseType, axis: int = 1) -> TensorType
 
 
 def _scaled(op: Context, tensor: SparseType, dense: Any) -> SparseType:
-    """The same pattern, with values that a dense tensor or a number has scaled."""
+    """A CSR tensor multiplied or divided by a dense tensor or a number. Its pattern stays."""
     *pattern, values = _sparse(tensor, "csr").parts
     if isinstance(dense, Expr):  # A symbol promotes as the Python number that it holds.
         dense = 1.0 if isinstance(dense, Real) else 1
@@ -168,7 +169,7 @@ for _name in ("csr_mul", "csr_div"):
 
 @computes
 def csr_gather(op: Context, pattern: SparseType, dense: TensorType) -> TensorType:
-    """A dense tensor's entries at the places that a CSR tensor stores."""
+    """A dense tensor's entries at the positions that a CSR tensor stores."""
     op.same_shape([_sparse(pattern, "csr").dims[:2], _dense(dense).shape[:2]])
     return TensorType([pattern.nnz, *dense.shape[2:]], dense.dtype)
 
@@ -176,7 +177,7 @@ def csr_gather(op: Context, pattern: SparseType, dense: TensorType) -> TensorTyp
 @computes
 def expand_rows(op: Context, indptr: TensorType, nnz: Dim) -> TensorType:
     """CSR to COO: each entry's row, from `indptr`."""
-    op.require(op.ranked(_dense(indptr), 1)[0] >= 1, "indptr is never empty")
+    op.require(op.ranked(_dense(indptr), 1)[0] >= 1, "indptr cannot be empty")
     require_sizes(op, [nnz])
     return TensorType([nnz], _index(op, indptr, indptr.shape).dtype)
 

@@ -39,7 +39,7 @@ def _arithmetic(name: str, op: Context, *operands: Value) -> Value:
             return Opaque("any", f"{name} takes numbers, not {operand!r}")
     try:
         divisor_in(name, operands)
-    except DivisionError as error:  # Only an update's values can have made it a constant.
+    except DivisionError as error:  # The divisor became the constant 0 through an update's values.
         return Opaque("any", str(error))
     if not any(isinstance(operand, Expr) for operand in operands):
         return on_constants(name, *operands)
@@ -62,7 +62,7 @@ def _too_long(op: Context, name: str, operands: tuple[Value, ...]) -> Value:
 
 
 def _unknown(op: Context, name: str, operands: tuple[Value, ...]) -> Value:
-    """A result without a formula, of the kind that the operands tell."""
+    """An unknown result, whose kind follows from the operator and the operands' kinds."""
     kinds = set(map(kind_of, operands))
     if name in _CONDITIONS:
         return op.fresh_flag(name, role="unknown")
@@ -79,7 +79,7 @@ def _on_integers(op: Context, name: str, a: Value, b: Value) -> Value:
         a, b = b, a
     if not isinstance(b, int):
         if not name.startswith("bit"):
-            op.require(b >= 0, f"{name} takes no negative {b}")
+            op.require(b >= 0, f"{name} needs a right operand >= 0, not {b}")
         op.retry_when_known([x for x in (a, b) if isinstance(x, Expr)])
         return op.fresh(name, 0 if op.holds((a >= 0) & (b >= 0)) else None, role="unknown")
     if isinstance(a, int):
@@ -115,21 +115,21 @@ for _name in (OPERATORS | ON_INTEGERS).keys() - {"select"}:
 
 @scalar_rule
 def assume(op: Context, fact: Truth) -> bool:
-    """A step of its own, so that the general path states the fact again."""
+    """State a fact. It is a node so that the fact is stated again when the graph is specialized."""
     op.require(fact, "a stated fact is broken", "declared")
     return True
 
 
 @scalar_rule
 def guard(op: Context, condition: Truth) -> bool:
-    """A traced program took its path because this held."""
+    """State a condition under which a traced program took the path that was recorded."""
     op.guard(condition)
     return True
 
 
 @scalar_rule
 def divisor(op: Context, is_zero: Cond) -> bool:
-    """A quotient that enters a shape must exist."""
+    """Require that a divisor is not zero, because its quotient is used in a shape."""
     op.require(negate(is_zero), "a size is divided by zero")
     return True
 
@@ -141,7 +141,7 @@ def identity(op: Context, value: Value) -> Value:
 
 @rule
 def diagnostic(op: Context, *tensors: TensorType, kind: str, message: str) -> bool:
-    """A front end's own note. It keeps the tensors alive until here."""
+    """Add a front end's diagnostic. The tensors are inputs only to keep them live."""
     op.note(kind, message)
     return True
 
@@ -204,7 +204,7 @@ def length(op: Context, items: Value) -> Dim | Opaque:
 
 @scalar_rule
 def dynamic_item(op: Context, items: Value, index: Dim | slice) -> Value:
-    """As `item`, for a list whose length varies. An index past its end must stop no update."""
+    """As `item`, for a list whose length varies. An index out of range does not fail an update."""
     if isinstance(items, tuple) and isinstance(index, Expr):
         if _is_open(op, index):
             return Opaque("any")
@@ -214,7 +214,10 @@ def dynamic_item(op: Context, items: Value, index: Dim | slice) -> Value:
 
 @scalar_rule
 def iterated(op: Context, items: Value, index: int, count: int, kind: Kind) -> Value:
-    """An item that a loop over a dynamic list gave when it had `count` items, of that kind."""
+    """Item `index` of a dynamic list that Python iterated over when it had `count` items.
+
+    `kind` is the kind that the item had then.
+    """
     if isinstance(items, Opaque):
         return op.fresh("item", None, role="unknown") if kind == "int" else Opaque(kind)
     if len(items) != count:
@@ -226,7 +229,7 @@ def iterated(op: Context, items: Value, index: int, count: int, kind: Kind) -> V
 
 @rule
 def declared_ends(op: Context, tensor: TensorType, first: Dims, last: Dims) -> tuple[Dims, Dims]:
-    """What a shape such as `"b, ..., d"` says of an input, once an update has told its rank."""
+    """Check an input against a declaration such as `"b, ..., d"`, once its rank is known."""
     if tensor.dims is not None:
         if tensor.rank < len(first) + len(last):
             raise ShapeError(f"expected {len(first) + len(last)} or more dims, got {tensor!r}")
@@ -276,7 +279,7 @@ def _holds_integers(items: Value) -> bool:
 
 
 def _is_open(op: Context, *values: Value) -> bool:
-    """Whether any is still a formula; if so, the rule runs again once it has a value."""
+    """Whether any value is still a formula. If so, the rule runs again when it has a value."""
     formulas = [v for v in map(op.simplify, values) if isinstance(v, Expr)]
     op.retry_when_known(formulas)
     return bool(formulas)

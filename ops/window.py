@@ -14,7 +14,7 @@ from symshape.engine.ir.types import TensorType
 
 
 class Window(NamedTuple):
-    """How a window moves along one axis. With `same`, it is padded to fit each stride."""
+    """How a window moves along one axis. `same` pads to ceil(size/stride) positions."""
 
     kernel: Dim
     stride: Dim = 1
@@ -25,7 +25,7 @@ class Window(NamedTuple):
 
     @property
     def reach(self) -> Dim:
-        """How many elements the window spans, with the gaps of its dilation."""
+        """How many elements the window covers, including the gaps of its dilation."""
         return self.dilation * (self.kernel - 1) + 1
 
     def slack(self, size: Dim) -> Dim:
@@ -61,11 +61,11 @@ def _spatial(op: Context, tensor: TensorType, axes: Sequence[Window]) -> list[tu
 
 
 def positions(op: Context, size: Dim, window: Window) -> Dim:
-    """How many places a window that must fit has along an axis."""
+    """How many positions a window has along an axis. The window must fit at least once."""
     if window.same:
         op.require(size >= 1, "a window does not fit an empty axis")
         return ceildiv(size, window.stride)
-    # The layers of one stage differ in channels and kernels, but hardly in this.
+    # Many layers share a size, a margin and a stride, so the formulas are cached.
     known: dict[Hashable, tuple[Truth, Dim]] = op.scope.facts.derived
     margin = window.slack(0)
     key = (positions, size, margin, window.stride)
@@ -87,7 +87,7 @@ def conv(
     bias: TensorType | None = None,
     dtype: DTypeLike | None = None,
 ) -> TensorType:
-    """The weight is (output channels, input channels of a group, *kernel)."""
+    """A convolution. The weight is (output channels, input channels of a group, *kernel)."""
     sizes = [positions(op, size, window) for size, window in _spatial(op, tensor, axes)]
     filters, depth, *kernel = op.ranked(weight, tensor.rank)
     op.same_shape([kernel, [window.kernel for window in axes]])
@@ -109,7 +109,10 @@ def conv_transpose(
     output_padding: Sequence[Dim] | None = None,
     sizes: Sequence[Dim] | None = None,
 ) -> TensorType:
-    """The weight is (input channels, output channels of a group, *kernel)."""
+    """A transposed convolution.
+
+    The weight is (input channels, output channels of a group, *kernel).
+    """
     channels, filters, *kernel = op.ranked(weight, tensor.rank)
     op.same_shape([kernel, [window.kernel for window in axes]])
     op.same([tensor.shape[1], channels], "the channels of input and weight")
@@ -135,7 +138,11 @@ def pool(
     ceil_mode: bool = False,
     overhang: bool = False,
 ) -> TensorType:
-    """With `overhang`, a window may be wider than its axis: the division rounds toward zero."""
+    """Pooling with a sliding window.
+
+    With `overhang`, the window may be wider than its axis. The division by the stride then rounds
+    toward zero, as in onnxruntime.
+    """
     sizes = []
     require_filled(op, tensor)
     for size, window in _spatial(op, tensor, axes):
@@ -146,7 +153,7 @@ def pool(
 
 
 def require_filled(op: Context, tensor: TensorType) -> None:
-    """Only the batch of a pool's input may be empty."""
+    """Require that a pool's input has no empty axis, unless its batch is empty."""
     for size in tensor.shape[1:]:
         if not op.holds(size >= 1):
             no_batch = False if op.assume(tensor.shape[0] >= 1) else eq(tensor.shape[0], 0)
@@ -166,6 +173,6 @@ def _pooled(op: Context, size: Dim, window: Window, ceil_mode: bool, overhang: b
 
 @rule
 def pool_to(op: Context, tensor: TensorType, sizes: Sequence[Dim]) -> TensorType:
-    """Pool the last axes down to these sizes, whatever theirs are."""
+    """Adaptive pooling: the last axes get these sizes, whatever their own sizes are."""
     op.require(tensor.rank > len(sizes), f"the input needs more than {len(sizes)} axes")
     return TensorType([*tensor.shape[: tensor.rank - len(sizes)], *sizes], tensor.dtype)

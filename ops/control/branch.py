@@ -43,14 +43,16 @@ from symshape.ops.control.sequences import (
     sequence_of,
 )
 
-MAX_FORKS = 4  # conditions on one operation's inputs; each doubles the cost of inferring it
-MAX_ALTERNATIVES = 8  # constraints of each branch in "those of one or the other hold"
+# The most conditions on one node's inputs. Each doubles the cost of inferring the node.
+MAX_CONDITIONS = 4
+# The most constraints of each branch in the condition that one of the branches can run.
+MAX_ALTERNATIVES = 8
 
 Branch: TypeAlias = Callable[[Trial], Sequence[Value]]
 
 
 class _Side(NamedTuple):
-    """A branch that can run: where it is taken, what was found in it, and what it gives."""
+    """A branch that can run: the condition for taking it, its context, and its outputs."""
 
     taken: Truth
     inside: Trial
@@ -62,7 +64,7 @@ def truth_of(op: Context, value: Value) -> Truth:
     if not isinstance(value, TensorType):
         return as_truth(value)
     if value.dims is not None:
-        op.require(eq(value.size, 1), "a condition has one element")
+        op.require(eq(value.size, 1), "a condition must have one element")
     return as_truth(value.values[0]) if value.values else op.fresh_flag("condition")
 
 
@@ -74,8 +76,8 @@ def conditional(
 ) -> list[Value]:
     """The outputs of `then` where the condition holds, and of `otherwise` elsewhere.
 
-    What one branch needs is needed only where it is taken, and what both need is needed outright.
-    A branch that cannot run is never taken.
+    A constraint of one branch applies only where that branch is taken. One that both branches have
+    applies unconditionally. If a branch cannot run, not taking it becomes a constraint.
     """
     condition = op.simplify(condition)
     verdict = op.prove(condition)
@@ -105,7 +107,11 @@ def branch(
 def _either(
     op: Context, condition: Truth, then: Branch, otherwise: Branch, is_one_node: bool = False
 ) -> list[Value]:
-    """With `is_one_node`, one side may give optional outputs too, which the node does not name."""
+    """Infer both branches and merge their outputs.
+
+    With `is_one_node`, both branches are the same node on different inputs. One may then give more
+    outputs than the other; those are optional outputs that the node does not name.
+    """
     sides: list[_Side] = []
     failures: list[str] = []
     for taken, branch in ((condition, then), (negate(condition), otherwise)):
@@ -138,9 +144,9 @@ def _either(
 
 
 def _shared_constraints(op: Context, first: _Side, second: _Side) -> set[Truth]:
-    """The constraints that hold whichever branch is taken, and can be checked without knowing.
+    """The constraints that hold in both branches, and so can be checked before the choice is known.
 
-    Of the others, it requires that those of one branch hold or those of the other.
+    For the remaining constraints, this requires that those of at least one branch hold.
     """
     outright: set[Truth] = set()
     alternatives: list[Truth] = []
@@ -155,18 +161,18 @@ def _shared_constraints(op: Context, first: _Side, second: _Side) -> set[Truth]:
             elif is_on_dims(part):
                 own.append(part)
         alternatives.append(all_of(own[-MAX_ALTERNATIVES:]))
-    if not is_on_dims(first.taken):  # Otherwise the sizes tell which constraints to check.
+    if not is_on_dims(first.taken):  # A condition on dims selects the constraints by itself.
         op.require(any_of(alternatives), "no branch can run")
     return outright
 
 
-class _Fork(ConditionalType):
-    """Follows an operation into both sides as if it stood in both branches."""
+class _BranchedType(ConditionalType):
+    """A tensor with a type for each side of a condition. Its readers are inferred on both."""
 
     __slots__ = ()
 
     def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Value:
-        if len({*_conditions(inputs)}) > MAX_FORKS:
+        if len({*_conditions(inputs)}) > MAX_CONDITIONS:
             return op.infer(context, *map(_shared, inputs))
 
         def side(taken: bool) -> Branch:
@@ -175,7 +181,7 @@ class _Fork(ConditionalType):
 
         try:
             return _either(context, self.condition, side(True), side(False), is_one_node=True)
-        except MalformedError:  # At one of the ranks, which a request need not have.
+        except MalformedError:  # The node is invalid on one side, which a request need not take.
             raise Unknown from None
 
 
@@ -197,12 +203,12 @@ def _shared(value: Value) -> Value:
 
 
 def _choice(condition: Truth, a: Element, b: Element) -> Element:
-    """`a if condition else b`, so spelled that it does not double with each branch."""
+    """`a if condition else b`, in a form whose size does not double with each successive branch."""
     if isinstance(a, Int) and isinstance(b, Int):
         has_choices = any(part.op == "select" for part in parts_of([b]))
         if has_choices and size_of(a - b) < b.size // 2:  # Both add to an earlier choice.
             return b + select(condition, a - b, 0)
-    # Nested branches that fall back on one value make one choice.
+    # Nested conditionals that share an alternative are merged into one.
     for taken, inner, other in ((condition, a, b), (negate(condition), b, a)):
         if isinstance(inner, Int) and inner.op == "select":
             further, then, otherwise = inner.args
@@ -214,7 +220,7 @@ def _choice(condition: Truth, a: Element, b: Element) -> Element:
 
 
 class _Merger:
-    """Makes one value of what each of two branches gives."""
+    """Merges the outputs of two branches, pair by pair."""
 
     def __init__(self, op: Context, condition: Truth, then: Trial, otherwise: Trial) -> None:
         self._op, self._condition = op, condition
@@ -239,7 +245,7 @@ class _Merger:
         return TensorType(None, None)
 
     def _retry(self) -> None:
-        """Something is lost in merging, so choose the branch at update."""
+        """Merging lost information, so infer again at an update that decides the condition."""
         if isinstance(self._condition, Cond):
             self._op.retry_when_known([self._condition])
 
@@ -250,7 +256,7 @@ class _Merger:
             if ranks == [None, None]:
                 return TensorType(None, dtype)
             rank = None if None in ranks else self._scalar(*ranks)
-            return self._forked(TensorType(None, dtype, open_rank=rank), a, b)
+            return self._both_sides(TensorType(None, dtype, open_rank=rank), a, b)
         shape = map(self._size, a.dims, b.dims)
         if a.values is not None and b.values is not None and a.dims == b.dims:
             return TensorType(shape, dtype, map(self._scalar, a.values, b.values))
@@ -258,17 +264,17 @@ class _Merger:
         followed = all(
             side.values is not None or isinstance(side, ConditionalType) for side in (a, b)
         )
-        return self._forked(shared, a, b) if followed else shared
+        return self._both_sides(shared, a, b) if followed else shared
 
-    def _forked(self, shared: TensorType, a: TensorType, b: TensorType) -> TensorType:
-        """Keep both sides, where no one type holds what is known of each."""
+    def _both_sides(self, shared: TensorType, a: TensorType, b: TensorType) -> TensorType:
+        """Keep the type of each side, because `shared` cannot express all that is known of them."""
         self._retry()
-        if not isinstance(self._condition, Cond) or len({*_conditions((a, b))}) >= MAX_FORKS:
+        if not isinstance(self._condition, Cond) or len({*_conditions((a, b))}) >= MAX_CONDITIONS:
             return shared
-        return _Fork(shared, self._condition, a, b)
+        return _BranchedType(shared, self._condition, a, b)
 
     def _sequence(self, a: SequenceType, b: SequenceType) -> SequenceType:
-        """The runs of both, where those of the branch not taken are empty."""
+        """The runs of both sequences. Those of the branch that is not taken have length 0."""
         runs = [
             *(ItemRun(self._scalar(run.length, 0), *run[1:]) for run in a.runs),
             *(ItemRun(self._scalar(0, run.length), *run[1:]) for run in b.runs),
@@ -278,7 +284,8 @@ class _Merger:
     def _scalar(self, a: Element, b: Element) -> Element:
         if a != b and (is_long(a) or is_long(b)):
             return _choice(self._condition, a, b)
-        # Each is spelled for its own branch, so one of the spellings may serve both.
+        # Each formula is simplified under its own branch's facts, so one of them may be right for
+        # both.
         if a == b or self._otherwise.simplify(a) == b:
             return a
         if self._then.simplify(b) == a:
@@ -286,7 +293,11 @@ class _Merger:
         return self._op.simplify(_choice(self._condition, a, b))
 
     def _size(self, a: Dim, b: Dim) -> Dim:
-        """A choice that no shape outside the branches could settle gets a name of its own."""
+        """Merge two sizes.
+
+        The result is a new variable if the data decide the choice, or if a size holds a variable
+        that was made inside a branch.
+        """
         size: Dim = self._scalar(a, b)
         variables = variables_of(size)
         made_inside = not self._made.isdisjoint(variables)

@@ -1,4 +1,4 @@
-"""Loops: how often they run, what becomes of their state, and what they need."""
+"""Inferring a loop: from a summary of all its trips, or by unrolling it where that tells more."""
 
 from __future__ import annotations
 
@@ -23,8 +23,9 @@ from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.concat import stack
 from symshape.ops.control.loop_summary import MAX_UNROLLED, LoopBody, LoopSummary, Trip
 
-MAX_PASSES = 2048  # over the bodies of a loop and of all loops inside it; about a second
-MAX_DEPTH = 6  # of loops inside each other; each level takes a few passes over the next
+# The most passes over the bodies of a loop and its inner loops. They take about a second.
+MAX_PASSES = 2048
+MAX_DEPTH = 6  # The deepest nesting of loops. Each level takes a few passes over the next.
 
 # For each loop being inferred, outermost first, the passes that are left.
 _enclosing: ContextVar[tuple[Iterator[int], ...]] = ContextVar("loops", default=())
@@ -48,7 +49,8 @@ def loop(
         if unrolled is None:
             summary.report()
             return outputs
-        return unrolled + outputs[len(unrolled) :]  # Without a trip, it has seen no item.
+        # An unrolled loop with no trips has no items, so their types come from the summary.
+        return unrolled + outputs[len(unrolled) :]
 
 
 def scan(
@@ -79,12 +81,12 @@ def subgraph_loop(
     body: Subgraph,
     captured: Sequence[str],
 ) -> list[Value]:
-    """The state after some trips through a subgraph, then its other results stacked."""
+    """Run a subgraph `trips` times. Gives the final state, then its other outputs stacked."""
     closure = Closure(body, dict(zip(captured, outer, strict=True)))
     if len(body.outputs) < len(state):
         raise ShapeError(f"the body gives {len(body.outputs)} values for a state of {len(state)}")
     if isinstance(trips, TensorType):
-        op.require(eq(trips.size, 1), "a number of trips has one element")
+        op.require(eq(trips.size, 1), "the number of trips must have one element")
         (trips,) = op.ints(trips)
 
     def trip(inside: Context, index: Dim, current: list[Value]) -> Trip:
@@ -96,7 +98,7 @@ def subgraph_loop(
 
 @contextmanager
 def _metered(body: LoopBody) -> Iterator[LoopBody]:
-    """Nested loops multiply their trials, so they share one allowance."""
+    """Limit the passes over a body. Nested loops multiply their passes, so they share one limit."""
     enclosing = _enclosing.get()
     if len(enclosing) == MAX_DEPTH:
         raise LimitError(f"loops are nested over {MAX_DEPTH} deep")
@@ -120,7 +122,7 @@ def _metered(body: LoopBody) -> Iterator[LoopBody]:
 def _unroll(
     op: Context, body: LoopBody, state: list[Value], trips: Dim | None, proceed: Truth
 ) -> list[Value] | None:
-    """Follow the trips one by one, if it is known after each whether there is another."""
+    """Infer the trips one by one. None if it is ever undecided whether another trip follows."""
     items: list[Sequence[TensorType]] = []
     flops, runs, notes = len(op.flops), len(op.runs), len(op.notes)
     for index in range(MAX_UNROLLED + 1):
@@ -139,6 +141,6 @@ def _unroll(
             break
         state = list(after)
         items.append(made)
-    # The summary counts these trips. What they need stays stated, since they do run.
+    # The summary will report these trips again. Their constraints are kept, since the trips do run.
     del op.flops[flops:], op.runs[runs:], op.notes[notes:]
     return None

@@ -1,4 +1,4 @@
-"""What a loop's state is on any trip: which parts change, and by what law."""
+"""A loop's state on an arbitrary trip: which parts change, and closed forms for them."""
 
 from __future__ import annotations
 
@@ -18,27 +18,29 @@ from symshape.ops.control.sequences import (
 )
 from symshape.ops.values.rounding import round_to_int
 
-_DOUBLE_INTEGERS = 2**53  # up to here, a double holds every integer
+_DOUBLE_INTEGERS = 2**53  # A double holds every integer up to this.
 
 
 class LoopState:
     """A loop's state with a variable, a *hole*, for each integer that changes from trip to trip.
 
-    It only ever grows more general, and has finitely many parts, so widening ends.
+    Widening only makes the state more general, and the state has finitely many parts, so widening
+    terminates.
     """
 
     def __init__(self, op: Trial, state: list[Value]) -> None:
         self._op, self.state = op, state
         self.starts: dict[Dim, Dim] = {}  # each hole's value on the first trip
-        self.updates: dict[Dim, Dim] = {}  # and on the next one
+        self.updates: dict[Dim, Dim] = {}  # each hole's value after one more trip
         self.forgotten: list[Value] = []  # formulas that changed, but got no hole
-        # For the length of a sequence that each trip adds one item to: the item, and whether last.
+        # For a hole that is the length of a sequence to which each trip adds one item: that item,
+        # and whether it is added at the end.
         self.added: dict[Dim, tuple[ItemRun, bool]] = {}
         self._trial: Context = op
         self._changed = False
 
     def widen(self, trial: Context, seen: list[Value]) -> bool:
-        """Cover also the state that a trial of the body left. False if that was covered."""
+        """Generalise the state to cover `seen`, the state after a trip. True if it changed."""
         self._trial, self._changed = trial, False
         self.updates, self.added = {}, {}
         self.state = list(map(self._cover, self.state, seen))
@@ -122,7 +124,7 @@ class LoopState:
         return [rounded(self._integer(a, b, None)) for a, b in pairs]
 
     def _sequence(self, held: SequenceType, seen: SequenceType) -> SequenceType:
-        """Runs that no trip touches stay. The others become one, whose length is a hole."""
+        """Keep the leading runs that no trip changes. Merge the rest, with a hole as its length."""
         if held == seen and all(run.length not in self.starts for run in held.runs):
             return held
         kept = 0
@@ -154,7 +156,7 @@ class LoopState:
         return not self._op.made.isdisjoint(variables_of(formula))
 
     def _invariant(self, run: ItemRun) -> ItemRun:
-        """Without what differs from trip to trip."""
+        """A run without the sizes and elements that differ from trip to trip."""
 
         def kept(size: Dim | None) -> Dim | None:
             if not self._varies(size):
@@ -188,7 +190,7 @@ class LoopState:
         return solved
 
     def _is_ready(self, hole: Dim, index: Dim, solved: Container[object]) -> bool:
-        """Whether its update rests on nothing that is still to be solved, but itself."""
+        """Whether all other holes in a hole's update are solved."""
         local = variables_of(self.updates[hole]) & self._op.made
         return all(variable in (hole, index) or variable in solved for variable in local)
 

@@ -1,4 +1,4 @@
-"""All trips of a loop at once: how many there are, what they leave, and what they need."""
+"""A summary of all trips of a loop: their number, their results and their constraints."""
 
 from __future__ import annotations
 
@@ -41,11 +41,12 @@ from symshape.ops.control.sequences import (
 )
 from symshape.ops.values.overflow import counters_stay_small, wrapped
 
-MAX_UNROLLED = 256  # trips that are followed one by one where no formula covers them all
-MAX_WIDENINGS = 12  # after that many trials, the state keeps nothing but its dtypes
-MAX_READINGS = 8  # of a condition's clamps, that are tried as its linear form; each costs a proof
-_ENDLESS = 2**62  # trips that would take centuries
-_INT32_MAX = 2**31 - 1  # as a limit on the trips, it stands for "no limit" too
+MAX_UNROLLED = 256  # The most trips that are unrolled if no formula covers them all.
+MAX_WIDENINGS = 12  # After this many passes, the state keeps only its dtypes.
+# The most ways to remove `min` and `max` from an exit condition. Each costs a proof.
+MAX_READINGS = 8
+_ENDLESS = 2**62  # This many trips would take centuries.
+_INT32_MAX = 2**31 - 1  # Exporters also write this trip count to mean "no limit".
 
 
 class Trip(NamedTuple):
@@ -60,22 +61,26 @@ LoopBody: TypeAlias = Callable[[Context, Dim, list[Value]], Trip]
 
 
 def is_endless(trips: Dim | None) -> bool:
-    """Whether a limit on the trips is none, or stands for none as INT64_MAX does."""
+    """Whether a limit on the trips is absent, or is so large that it means "no limit"."""
     return trips is None or (isinstance(trips, int) and trips >= _ENDLESS)
 
 
 class LoopSummary:
-    """The body, run on a state that stands for that of any trip.
+    """A loop's body, inferred once on a state that stands for the state of any trip.
 
-    Variables made on the way are *local*: they differ from trip to trip, so none of them reaches
-    the outputs.
+    Variables made while inferring the body are *local*. They differ from trip to trip, so none of
+    them may appear in the loop's outputs.
     """
 
     @classmethod
     def of(
         cls, op: Context, body: LoopBody, state: list[Value], trips: Dim | None, proceed: Truth
     ) -> LoopSummary:
-        """First with counters that are taken to fit their dtypes, if that can then be checked."""
+        """Summarise a loop.
+
+        The first attempt assumes that the counters fit their dtypes. If updates cannot check that,
+        the body is inferred again without the assumption.
+        """
         summary = cls(op, body, state, trips, proceed, limits_counters=True)
         if not summary._assume_limits():
             summary = cls(op, body, state, trips, proceed, limits_counters=False)
@@ -102,7 +107,7 @@ class LoopSummary:
         self._local = self._inside.made
         self._index = self._inside.fresh("trip", role="unknown")
         self._pattern = LoopState(self._inside, state)
-        self._lost: list[Element] = []  # what decides the results that have no formula
+        self._lost: list[Element] = []  # the formulas behind results that have no closed form
         self._overflows = False  # if so, no formula of the body holds on every trip
         self._failure = ""  # why the body cannot run, if it cannot
         try:
@@ -115,7 +120,7 @@ class LoopSummary:
         self._count: Dim = 0
 
     def _fixed_point(self, body: LoopBody, limits_counters: bool) -> tuple[Trial, Trip]:
-        """Widen the state until a trip from it stays within it."""
+        """Widen the state until it also covers the state after one more trip."""
         pattern, never = self._pattern, self._op.prove(self._runs) is False
         running = all_of([self._runs, self._trips is None or self._index < self._trips])
         for widenings in range(MAX_WIDENINGS + 2):
@@ -127,7 +132,8 @@ class LoopSummary:
                 trip = body(trial, self._index, pattern.state)
             except (LimitError, MalformedError):
                 raise
-            except ShapeError as error:  # Every trial covers the first trip, so that fails too.
+            # Every pass covers the first trip, so the first trip fails too.
+            except ShapeError as error:
                 self._failure = str(error)
                 pattern.state = map_formulas(tuple(pattern.state), self._at_start)
                 return self._inside.scratch(), Trip(False, pattern.state)
@@ -141,7 +147,7 @@ class LoopSummary:
         return substitute(formula, {**self._pattern.starts, self._index: 0})
 
     def _on_trip(self, formula: Element, index: Dim) -> Element | None:
-        """A formula of the body on one trip; None if something unknown has a part in it."""
+        """A formula of the body on trip `index`. None if it has an unsolved local variable."""
         if self._overflows and not self._local.isdisjoint(variables_of(formula)):
             return None
         formula = substitute(formula, self._solved)
@@ -150,12 +156,12 @@ class LoopSummary:
         return None
 
     def _role_of(self, formulas: Iterable[Element]) -> Role:
-        """Whether the data have a part in these formulas, on this trip or an earlier one."""
+        """The role "data" if tensor contents affect these formulas on any trip, else "unknown"."""
         return role_of(self._pattern.sources(formulas))
 
     @property
     def is_lossy(self) -> bool:
-        """Whether following the trips one by one may tell more."""
+        """Whether unrolling the loop may give more precise results."""
         if self._op.holds(self._count > MAX_UNROLLED):
             return False
         if self._has_lost_floats:
@@ -168,9 +174,9 @@ class LoopSummary:
 
     @property
     def _has_lost_floats(self) -> bool:
-        """Whether a float of the state was known, and only changes by no law that we know.
+        """Whether a known float of the state was dropped because it has no closed form.
 
-        What the body makes of it then looks as if the data decided it.
+        Values that the body computes from such a float wrongly appear to depend on the data.
         """
         floats = [part for part in self._pattern.forgotten if isinstance(part, float | Real)]
         return any(role_of([part]) != "data" for part in floats)
@@ -192,7 +198,7 @@ class LoopSummary:
         if not ends and trips is None:
             if unsolved or limit is None:
                 return None, unsolved
-            ends.append(limit)  # Nothing else ends the loop, so this is meant.
+            ends.append(limit)  # Nothing else ends the loop, so the huge limit is the real count.
         if not ends and trips is not None and op.holds(implies(trips >= 1, self._runs)):
             return op.simplify(maximum(trips, 0)), unsolved
         is_far = bool(ends) and isinstance(trips, int) and trips >= _INT32_MAX
@@ -204,7 +210,7 @@ class LoopSummary:
         return all(self._op.assume(part, "limit") for part in conjuncts(self._op.simplify(limit)))
 
     def _trips_until(self, proceed: Truth) -> Dim | None:
-        """How many trips run if this alone ends the loop; None if unknown, or if it never does."""
+        """How many trips run if only this condition ends the loop. None if unknown or endless."""
         if not isinstance(proceed, Cond):
             return None if proceed else 1
         if self._index not in proceed.variables:
@@ -217,23 +223,25 @@ class LoopSummary:
         step: Dim = first - substitute(margin, {self._index: 1})
         if proceed.op == "ge":
             moves = self._trial.holds(step >= 1) or self._assume_positive(step)
-            # The trial's facts hold only where the loop runs, so the divisor must stay positive.
+            # `step >= 1` is known only where the loop runs. The maximum keeps the divisor positive
+            # elsewhere too.
             divisor = self._op.simplify(maximum(step, 1))
             return maximum(first // divisor + 2, 1) if moves else None
         reached = step in (1, -1) and self._op.holds(implies(self._runs, first * step >= 0))
         return first * step + 1 if reached else None
 
     def _assume_positive(self, step: Dim) -> bool:
-        """Try to leave out the sizes of zero with which a counter would stand still."""
+        """Try to make a counter's step positive by assuming that the sizes in it are not zero."""
         sizes = sorted((v for v in variables_of(step) if isinstance(v, Int)), key=lambda v: v.key)
         filled = [size >= 1 for size in sizes]
         would_do = self._op.holds(implies(all_of(filled), step >= 1))
         return would_do and all(map(self._op.assume, filled))
 
     def _linear_forms(self, condition: Cond) -> Iterator[Cond]:
-        """Comparisons that are linear in the index and say the same.
+        """Comparisons that are equivalent to the condition and linear in the index.
 
-        `min(4*i + 4, n) < n` is `4*i + 4 < n`: one operand of each clamp decides.
+        Each `min` and `max` is replaced by one of its operands: `min(4*i + 4, n) < n` is equivalent
+        to `4*i + 4 < n`.
         """
         clamps = [
             p
@@ -260,12 +268,13 @@ class LoopSummary:
         role = "unknown" if self._has_lost_floats else self._role_of(deciding)
         return self._op.fresh("trips", least, self._most, role)
 
-    # What the trips need
+    # Constraints and limits
 
     def _assume_limits(self) -> bool:
-        """Check on every trip the limits that the body assumed of its counters, if we can.
+        """Try to extend to all trips the limits that the body assumed on its counters.
 
-        A limit that is linear in the index holds on every trip if it does on the first and last.
+        A limit that is linear in the index holds on every trip if it holds on the first and the
+        last.
         """
         at_ends: list[Truth] = []
         for limit in self._trial.learned("limit"):
@@ -290,13 +299,13 @@ class LoopSummary:
         return counters_stay_small(self._op, self._local, self._index, self._count, laws)
 
     def _is_linear(self, condition: Cond) -> bool:
-        """Whether a comparison is so in the index."""
+        """Whether a comparison is linear in the index."""
         margin = condition.args[0]
         first, second = (substitute(margin, {self._index: index}) for index in (0, 1))
         return bool(margin == first + (second - first) * self._index)
 
     def _state_requirements(self) -> None:
-        """What every trip needs, the first and the last need."""
+        """Require the body's constraints on the first trip and on the last."""
         if self._failure:
             self._op.require(negate(self._runs), self._failure)
         for condition in self._trial.learned("constraint"):
@@ -305,7 +314,7 @@ class LoopSummary:
                     needed = self._op.simplify(implies(self._runs, at_end))
                     self._op.require(needed, "the loop's body cannot run on every trip")
 
-    # What they leave
+    # Outputs
 
     def outputs(self) -> list[Value]:
         """The final state, then the stacked items."""
@@ -317,7 +326,7 @@ class LoopSummary:
         return [*map(self._wrapped, state), *map(self._stacked, self._trip.items)]
 
     def _wrapped(self, value: Value) -> Value:
-        """With what is left of each counter's last value in its dtype."""
+        """A value with its integer elements wrapped around into their dtype."""
         if not isinstance(value, TensorType) or not value.values or value.dtype is None:
             return value
         if value.dtype.kind not in "iu":
@@ -326,7 +335,7 @@ class LoopSummary:
         return TensorType(value.dims, value.dtype, elements)
 
     def _with_items(self, value: Value) -> Value:
-        """A sequence that each trip adds an item to, with that item's formulas by position."""
+        """If each trip adds one item to a sequence, write the items' formulas by position."""
         if not isinstance(value, SequenceType) or not value.runs:
             return value
         *kept, grown = value.runs
@@ -350,6 +359,7 @@ class LoopSummary:
         return ItemRun(shared.length, dims, None if None in (values or ()) else values)
 
     def _final(self, hole: Dim) -> Dim:
+        """A hole's value after the last trip."""
         start, update = self._pattern.starts[hole], self._pattern.updates[hole]
         if hole in self._solved:
             return self._if_it_runs(
@@ -368,7 +378,7 @@ class LoopSummary:
         return final
 
     def _sum(self, term: Dim, never_negative: bool) -> Dim | None:
-        """Of a formula in the index, over all trips."""
+        """The sum over all trips of a formula in the index."""
         term = substitute(term, {self._index: POSITION})
         return sum_below(self._op, term, POSITION, self._count, not never_negative or term >= 0)
 
@@ -386,7 +396,7 @@ class LoopSummary:
         return TensorType(shape, item.dtype)
 
     def _if_it_runs(self, formula: Dim, otherwise: Dim) -> Dim:
-        """Only a body that runs vouches that its divisors are not zero."""
+        """Guard a formula that divides, since its divisor may be zero if the loop does not run."""
         parts: Iterable[Expr] = parts_of([formula])
         divides = any(part.op == "floordiv" and isinstance(part.args[1], Int) for part in parts)
         return select(self._runs, formula, otherwise) if divides else formula
@@ -395,10 +405,8 @@ class LoopSummary:
         """Give the loop's operation the FLOPs, the notes and the subgraphs of its trips."""
         op, trial = self._op, self._trial
         op.notes += trial.notes
-        if self._lost_to_us:
-            op.note(
-                "unknown", "no formula covers all trips; they are followed one by one at update"
-            )
+        if self._lacks_closed_form:
+            op.note("unknown", "no formula covers all trips; the loop is unrolled at update")
         op.flops += map(self._flops, trial.flops)
         facts = [self._index >= 0, self._index < self._count, *trial.learned()]
         if not self._failure and op.prove(self._runs) is not False:
@@ -412,8 +420,8 @@ class LoopSummary:
             ]
 
     @property
-    def _lost_to_us(self) -> bool:
-        """Whether a result has no formula, though the data have no part in it."""
+    def _lacks_closed_form(self) -> bool:
+        """Whether a result has no formula even though it does not depend on the data."""
         lost = [part for part in (*self._lost, *self._unsolved_exits) if part is not None]
         return any(self._role_of([part, self._count]) != "data" for part in lost)
 

@@ -40,17 +40,20 @@ from symshape.engine.ir.types import (
 from symshape.ops.concat import concat, split, stack
 from symshape.ops.values.ranges import value_range
 
-MAX_RUNS = 1024  # past this, a sequence keeps only what all its items share
-MAX_CHOICES = 16  # an item that may come from more runs has only what they share
+MAX_RUNS = 1024  # With more runs, a sequence keeps only what all its items share.
+MAX_CHOICES = 16  # An item that may come from more runs keeps only the sizes that they share.
 
-# In a run's formulas, an item's position in that run. No other formula holds it.
+# An item's position in its run. This variable occurs only in the formulas of runs.
 POSITION = Var("position", "unknown")
-# In place of a run's size that the sizes decide, but by no law that we know.
+# Stands for a size in a run that does not depend on the data, but for which we have no formula.
 UNFOLLOWED = Var("unfollowed", "unknown")
 
 
 class ItemRun(NamedTuple):
-    """Items in a row that have one formula. A size is None where the data may decide it."""
+    """Consecutive items of a sequence that share their formulas.
+
+    A size is None if it may depend on the data.
+    """
 
     length: Dim
     dims: tuple[Dim | None, ...] | None
@@ -62,11 +65,11 @@ class ItemRun(NamedTuple):
 
     @property
     def is_uniform(self) -> bool:
-        """Whether the formulas that it has are the same for all its items."""
+        """Whether its known sizes and elements are the same for all its items."""
         return not any(map(_varies, (*(self.dims or ()), *(self.values or ()))))
 
     def at(self, position: Dim) -> ItemRun:
-        """With this in its formulas for `POSITION`."""
+        """The run with `position` substituted for `POSITION`."""
         if self.is_uniform:
             return self
         dims, values = (
@@ -107,7 +110,7 @@ class SequenceType(Composite):
 
 @frozen
 class OptionalType(Composite):
-    """A tensor or a sequence that is there if the condition holds."""
+    """A tensor or a sequence that exists only where `present` holds."""
 
     present: Truth
     value: Value
@@ -117,7 +120,7 @@ class OptionalType(Composite):
 
 
 def sequence_of(op: Context, runs: Iterable[ItemRun], dtype: DType | None) -> SequenceType:
-    """A sequence without empty runs, and with neighbours that are alike as one."""
+    """A sequence of these runs, with empty runs dropped and equal neighbours merged."""
     kept: list[ItemRun] = []
     for run in runs:
         length = op.simplify(run.length)
@@ -130,7 +133,7 @@ def sequence_of(op: Context, runs: Iterable[ItemRun], dtype: DType | None) -> Se
 
 
 def blend(op: Context, runs: Sequence[ItemRun]) -> ItemRun:
-    """One run for all of these, with what they share."""
+    """Merge runs into one, which keeps only the sizes and elements that they all share."""
 
     def shared(sizes: Sequence[Dim | None]) -> Dim | None:
         known = [size for size in sizes if size is not None]
@@ -181,7 +184,7 @@ def _is_known(size: Dim | None) -> TypeGuard[Dim]:
 
 
 def _chosen(op: Context, choices: Sequence[tuple[Truth, ItemRun]], axis: int) -> Dim:
-    """One size of the first run whose condition holds, or else of the last."""
+    """The size on `axis` of the first run whose condition holds, or else of the last run."""
     sizes = [run.dims[axis] if run.dims else None for _, run in choices]
     known = [size for size in sizes if _is_known(size)]
     if len(known) < len(sizes) or len(sizes) > MAX_CHOICES:
@@ -193,7 +196,7 @@ def _chosen(op: Context, choices: Sequence[tuple[Truth, ItemRun]], axis: int) ->
 
 
 def _some_size(op: Context, deciding: Sequence[Element]) -> Dim:
-    """A variable for a size that these formulas decide, in a way that we cannot write down."""
+    """A new variable for a size that depends on these formulas but has no formula itself."""
     if role_of(deciding) == "data":
         return op.fresh("size")
     return op.unknown_dims(1, "no formula covers all items of the sequence")[0]
@@ -202,7 +205,7 @@ def _some_size(op: Context, deciding: Sequence[Element]) -> Dim:
 def insert(
     op: Context, sequence: SequenceType, tensor: TensorType, index: Dim | None = None
 ) -> SequenceType:
-    """With one more item: before the one at `index`, or at the end."""
+    """A sequence with one more item, before the one at `index` or else at the end."""
     dtype = op.same_dtype([tensor, TensorType(None, sequence.dtype)])
     if index is None:
         return sequence_of(op, [*sequence.runs, ItemRun.of(tensor)], dtype)
@@ -247,10 +250,12 @@ def chunks(op: Context, tensor: TensorType, size: Dim, axis: int) -> SequenceTyp
 def parts(op: Context, tensor: TensorType, sizes: TensorType, axis: int) -> SequenceType:
     """Cut one axis into parts whose sizes a vector holds."""
     axis = op.axis(axis, tensor.rank)
-    (count,), span = sizes.shape, value_range(sizes)
-    if sizes.values is None and span is not None and op.holds(eq(span.low, span.high)):
-        op.require(eq(count * span.low, tensor.shape[axis]), "the parts must add up to the axis")
-        return sequence_of(op, [_part(tensor, axis, count, span.low)], tensor.dtype)
+    (count,), extremes = sizes.shape, value_range(sizes)
+    if sizes.values is None and extremes is not None and op.holds(eq(extremes.low, extremes.high)):
+        op.require(
+            eq(count * extremes.low, tensor.shape[axis]), "the parts must add up to the axis"
+        )
+        return sequence_of(op, [_part(tensor, axis, count, extremes.low)], tensor.dtype)
     if (known := op.values(sizes)) is not None:
         return sequence_of(op, map(ItemRun.of, split(op, tensor, known, axis)), tensor.dtype)
     dims = tuple([None if i == axis else size for i, size in enumerate(tensor.shape)])
@@ -264,13 +269,13 @@ def _part(tensor: TensorType, axis: int, count: Dim, size: Dim) -> ItemRun:
 
 
 def _single_elements(vector: TensorType) -> tuple[Element] | None:
-    """A vector's element at `POSITION`, if it holds one value throughout or is a ramp."""
-    span = value_range(vector)
-    if span is not None and span.low == span.high:
-        return (span.low,)
-    if span is None or span.step is None:
+    """A vector's element at `POSITION`, if the vector is constant or an arithmetic sequence."""
+    extremes = value_range(vector)
+    if extremes is not None and extremes.low == extremes.high:
+        return (extremes.low,)
+    if extremes is None or extremes.step is None:
         return None
-    return ((span.low if span.step > 0 else span.high) + span.step * POSITION,)
+    return ((extremes.low if extremes.step > 0 else extremes.high) + extremes.step * POSITION,)
 
 
 def unstack(op: Context, tensor: TensorType, axis: int) -> SequenceType:
@@ -317,12 +322,13 @@ def _known_items(runs: Sequence[ItemRun], dtype: DType | None) -> list[TensorTyp
 
 
 def _total(op: Context, runs: Sequence[ItemRun], axis: int) -> Dim:
+    """The sum of all items' sizes on an axis."""
     total: Dim = 0
     lost: list[Dim | None] = []
     for run in runs:
         length, size = run.length, run.dims[axis] if run.dims else None
         if _is_known(size):
-            # A last chunk is there just if it is not empty, so it adds its size either way.
+            # A last chunk exists exactly if its size is not 0, so it always adds just its size.
             total += size if length == minimum(size, 1) else length * size
             continue
         has_law = size is not None and UNFOLLOWED not in variables_of(size)
@@ -338,6 +344,7 @@ def _total(op: Context, runs: Sequence[ItemRun], axis: int) -> Dim:
 
 
 def _common(op: Context, runs: Sequence[ItemRun], axis: int) -> Dim:
+    """The size on an axis that all items must share."""
     ends = [end for run in runs for end in (run.at(0), run.at(run.length - 1))]
     sizes = dict.fromkeys((end.length, end.dims[axis] if end.dims else None) for end in ends)
     known = [(length, size) for length, size in sizes if _is_known(size)]
@@ -364,7 +371,10 @@ def is_opaque(value: Value) -> bool:
 
 
 def role_of(formulas: Iterable[Element]) -> Role:
-    """For a size that these decide: "data" if tensor contents have a part in one, or may have."""
+    """The role of a size that depends on these formulas.
+
+    It is "data" if one of them depends on tensor contents, or is None and so may depend on them.
+    """
     for formula in formulas:
         if formula is None or any(variable.role == "data" for variable in variables_of(formula)):
             return "data"
@@ -374,15 +384,15 @@ def role_of(formulas: Iterable[Element]) -> Role:
 # Sums over items or trips, such as that of the lengths of the chunks `x[4*i : 4*i + 4]`
 
 
-MAX_GUESSES = 12  # each costs a proof; a slice's length gives about six
-MAX_TERMS = 16  # a sum of so few is short enough to write out
+MAX_GUESSES = 12  # Each guess costs a proof. A slice's length gives about six.
+MAX_TERMS = 16  # A sum of up to this many terms is written out.
 
 
 def sum_below(op: Context, term: Dim, index: Dim, count: Dim, given: Truth = True) -> Dim | None:
     """The sum of `term` for `index` from 0 to `count - 1`, or None if no formula is found.
 
-    `count` is not negative, and `given` holds of each term. A guess at the sum is proven by
-    induction.
+    `count` must not be negative, and `given` holds for each index. The sum is guessed, and the
+    guess is proven by induction.
     """
 
     def at(formula: Dim, position: Dim) -> Dim:
@@ -408,9 +418,10 @@ def sum_below(op: Context, term: Dim, index: Dim, count: Dim, given: Truth = Tru
 
 
 def _clamped_ramps(term: Dim, index: Dim) -> Iterator[Dim]:
-    """Sums that grow by one stride a trip until they reach a total, as those of chunks do.
+    """Guesses of the form `min(stride*index, total)`, which is how the sizes of chunks add up.
 
-    Both show in the bounds that the term's `min` and `max` compare: `total - stride*index`.
+    The stride and the total are read from the term's `min` and `max`, whose operands differ by
+    `total - stride*index`.
     """
     seen: set[Dim] = set()
     for part in parts_of([term]):

@@ -1,1 +1,1 @@
-"""Following a tensor's contents: single elements, float rounding, and extremes."""
+"""Value propagation: following a tensor's elements, or their range, through operators."""

@@ -44,9 +44,10 @@ DIVISIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
 }
 # onnxruntime computes these in doubles even for integers, which is exact only up to 2**53.
 _THROUGH_DOUBLES = {f"{name}_in_double": name for name in ("add", "mul", "pow", "fmod")}
-_FOLDS = ("add", "mul", "min", "max")  # of any number of operands
-_MODULAR = ("add", "sub", "mul", "neg")  # on integers, right even after an operand has wrapped
-_LARGEST_RECIPROCAL = 2**1023  # a bound that every divisor meets but zero and the very smallest
+_FOLDS = ("add", "mul", "min", "max")  # These take any number of operands.
+# On integers, these give the right result even if an operand has wrapped around.
+_MODULAR = ("add", "sub", "mul", "neg")
+_LARGEST_RECIPROCAL = 2**1023  # 1/x exceeds this only if x is zero or subnormal.
 _LOGICAL = ("and", "or", "xor", "not")
 FOLLOWED = {
     *COMPARISONS, *DIVISIONS, *_THROUGH_DOUBLES, *_FOLDS, *_LOGICAL, *ROUNDINGS,
@@ -55,7 +56,7 @@ FOLLOWED = {
 
 
 class Unfollowed(Unknown):
-    """We cannot say what a runtime computes here. A rule catches it to keep its output's shape."""
+    """The element that a runtime computes is unknown. Rules catch this and keep just the shape."""
 
 
 def is_followed(dtype: DType | None) -> bool:
@@ -66,7 +67,7 @@ def is_followed(dtype: DType | None) -> bool:
 
 
 def compute(op: Context, operator: str, operands: Sequence[Element], dtype: DType) -> Element:
-    """One of `FOLLOWED`, with a result of `dtype`."""
+    """Apply an operator of `FOLLOWED` to single elements, with a result of `dtype`."""
     result = _computed(op, operator, operands, dtype)
     is_modular = operator in _MODULAR and dtype.kind in "iu"
     if operator != "select" and needs_unchecked_limit(op, operands, result, is_modular):
@@ -98,14 +99,19 @@ def _computed(op: Context, operator: str, operands: Sequence[Element], dtype: DT
     if operator in _FOLDS and dtype.kind == "f":  # Each step rounds.
         return reduce(lambda a, b: _result(op, OPERATORS[operator](a, b), dtype), operands)
     exact = _exactly(op, operator, operands)
-    # These give nothing larger than an operand. The least integer over -1 is a fault of its own.
+    # These results are no larger than an operand, so they cannot overflow. The exception, the least
+    # integer modulo -1, is a fault in the runtime.
     if isinstance(exact, Int) and dtype.kind == "i" and operator in ("min", "max", "mod", "fmod"):
         return exact
     return _result(op, exact, dtype)
 
 
 def _extreme(op: Context, operator: str, a: Scalar, b: Scalar) -> Scalar:
-    """Of 0.0 and -0.0, runtimes give either. A formula still shows that; a number would not."""
+    """`min` or `max` of two floats.
+
+    Given 0.0 and -0.0, runtimes return either. A result that is still a `min` or `max` formula
+    shows that the sign is uncertain. Any other result would hide that, so it is not followed.
+    """
     result = extreme(op, operator, a, b)
     if may_tie_as_zeros(op, a, b) and not may_be_either_zero(op, op.simplify(result)):
         raise Unfollowed
@@ -113,7 +119,7 @@ def _extreme(op: Context, operator: str, a: Scalar, b: Scalar) -> Scalar:
 
 
 def _quotient(op: Context, dividend: Scalar, divisor: Scalar) -> Element:
-    """Of floats. It is the only operation that turns the sign of a zero into more than that."""
+    """Float division. Only here does the sign of a zero matter: 1/0.0 is inf, 1/-0.0 is -inf."""
     if may_be_either_zero(op, divisor):
         if isinstance(divisor, Real) and op.scope.is_local(divisor):
             raise Unfollowed
@@ -122,7 +128,7 @@ def _quotient(op: Context, dividend: Scalar, divisor: Scalar) -> Element:
 
 
 def _exactly(op: Context, operator: str, operands: Sequence[Element]) -> Element:
-    """With integers that never overflow, and floats as doubles."""
+    """An operator's result, computed with unbounded integers and with doubles."""
     floats = any(map(is_real, operands))
     if operator in _FOLDS:
         return reduce(OPERATORS[operator], operands)
@@ -154,7 +160,7 @@ def _through_doubles(
 
 
 def _power(base: Element, exponent: Element) -> Element:
-    """Only what every `pow` gives alike: libraries round other powers in their own ways."""
+    """A power that every math library computes exactly. Others round differently in each."""
     if exponent == 0.5:
         return OPERATORS["sqrt"](base)
     if isinstance(base, float) and exponent in range(64) and base in range(1, 1024):
@@ -167,7 +173,7 @@ def _power(base: Element, exponent: Element) -> Element:
 
 
 def _result(op: Context, exact: Element, dtype: DType) -> Element:
-    """What an operation leaves in its dtype."""
+    """An operation's exact result, rounded or wrapped to its dtype."""
     if dtype.kind != "f" or dtype.itemsize != 2:
         return _in_dtype(op, exact, dtype)
     result = result_in_float16(op, real(as_number(exact)))
@@ -177,7 +183,7 @@ def _result(op: Context, exact: Element, dtype: DType) -> Element:
 
 
 def convert(op: Context, value: Element, dtype: DType) -> Element:
-    """A cast."""
+    """Cast one element to a dtype."""
     result = _in_dtype(op, value, dtype)
     needs_no_limit = dtype.kind == "b" or (isinstance(value, Var) and dtype == "int64")
     if not needs_no_limit and needs_unchecked_limit(op, [value], result, is_modular=False):
@@ -194,7 +200,7 @@ def _in_dtype(op: Context, value: Element, dtype: DType) -> Element:
     if is_real(value):
         return _truncated(op, value, dtype)
     if not isinstance(value, int | Int):
-        raise ShapeError(f"{value!r} is no integer")
+        raise ShapeError(f"{value!r} is not an integer")
     return wrapped(op, value, dtype)
 
 
@@ -216,7 +222,11 @@ def _as_float(op: Context, value: Scalar, dtype: DType) -> Scalar:
 
 
 def _truncated(op: Context, value: float | Real, dtype: DType) -> Dim:
-    """Outside the dtype's range, and for NaN, the result depends on the processor."""
+    """Cast a float to an integer dtype.
+
+    For NaN and outside the dtype's range the result depends on the processor, so it is not
+    followed.
+    """
     low, high = integer_range(dtype)
     if not isinstance(value, Real):
         if not low - 1 < value < high + 1:

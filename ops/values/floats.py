@@ -29,15 +29,16 @@ from symshape.ops.values.rounding import (
     with_sign_of,
 )
 
-_WIDEST_INTEGER = 2.0**64  # no element of an integer tensor is larger
-_MAX_INSPECTED = 200  # parts of a formula; a larger one may be anything
+_WIDEST_INTEGER = 2.0**64  # No element of an integer tensor is larger.
+_MAX_INSPECTED = 200  # A formula with more parts is not analysed, and may have any value.
 
 
 def interval(op: Context, value: Scalar) -> Interval:
-    """The doubles that an element may be."""
+    """The interval of doubles in which an element lies."""
     if isinstance(value, int | float):
         return real_bounds.of_constant(float(value))
-    known = op.scope.facts.derived  # Each step of a chain asks about all the steps before it.
+    # Cached, since each operation in a chain asks about all the earlier ones.
+    known = op.scope.facts.derived
     found: Interval | None = known.get((interval, value))
     if found is None:
         found = known[interval, value] = _interval_of_formula(op, value)
@@ -71,14 +72,15 @@ def may_be_nan(op: Context, value: Scalar) -> bool:
 
 
 def is_finite(op: Context, value: Scalar) -> bool:
-    """Whether that is proven."""
+    """Whether an element is proven to be neither infinite nor NaN."""
     values = interval(op, value)
     return not (values.nan or values.has_infinity)
 
 
 def extreme(op: Context, operator: str, a: Scalar, b: Scalar) -> Number:
     """`min` or `max` of two floats, which is NaN if either is."""
-    # The algebra's own keep their first operand unless the second is beyond it.
+    # `fmin` and `fmax` return their first operand if either is NaN, so the one that may be NaN goes
+    # first.
     if not may_be_nan(op, b):
         return arithmetic(f"f{operator}", a, b)
     if not may_be_nan(op, a):
@@ -97,7 +99,7 @@ def may_tie_as_zeros(op: Context, a: Scalar, b: Scalar) -> bool:
 
 
 def may_be_either_zero(op: Context, value: Scalar) -> bool:
-    """Whether it may be a zero whose sign a runtime chose, in a `min` or `max` of both zeros."""
+    """Whether a value may be a zero of uncertain sign, from a `min` or `max` of 0.0 and -0.0."""
     if not isinstance(value, Real):
         return False
     extremes = (part for part in parts_of([value]) if part.op in ("fmin", "fmax"))
@@ -123,7 +125,7 @@ def _may_be_minus_zero(op: Context, value: Scalar) -> bool:
 
 
 def rounded(op: Context, rounding: str, value: Number) -> Number:
-    """One of `ROUNDINGS` as a float: infinities and NaN stay, and so does the sign of a zero."""
+    """One of `ROUNDINGS`, as a float. Infinities, NaN and the sign of a zero are kept."""
     if not isinstance(value, Real):
         return math.copysign(ROUNDINGS[rounding](value), value) if math.isfinite(value) else value
     if whole_number(value) is not None:
@@ -136,12 +138,12 @@ def rounded(op: Context, rounding: str, value: Number) -> Number:
     result = real(integer) if signless else with_sign_of(integer, value)
     if finite:
         return result
-    # Every larger double is whole already, and NaN fails the test.
+    # A larger double is a whole number already. NaN fails the comparison, and so is kept too.
     return select_real(compare("flt", arithmetic("fabs", value), FLOAT64_INTEGERS), result, value)
 
 
 def _assume_finite(op: Context, value: Real) -> bool:
-    """Try to leave out the sizes of zero by which it would divide."""
+    """Try to make a value finite by assuming that the sizes in its divisors are not zero."""
     if is_finite(op, value):
         return True
     divisors = [part.args[1] for part in parts_of([value]) if part.op == "fdiv"]
@@ -166,7 +168,10 @@ def _may_be_negative(op: Context, value: Scalar) -> bool:
 
 
 def constant_as_float(value: float, itemsize: int) -> float:
-    """Rounded once: an integer past 2**53 would round twice on its way through a double."""
+    """A constant, rounded to a float of `itemsize` bytes.
+
+    An integer above 2**53 is converted directly, since going through a double would round it twice.
+    """
     wide = isinstance(value, int) and FLOAT64_INTEGERS < abs(value) < 2**63
     with np.errstate(over="ignore"):
         return float(np.array(value if wide else float(value)).astype(f"f{itemsize}"))
@@ -177,17 +182,17 @@ def constant_as_float(value: float, itemsize: int) -> float:
 # formula, and only arithmetic that needs the limit assumes it.
 
 
-_INTEGERS = 2**11  # up to here float16 holds every integer
-_LARGEST = 65504
-_SMALLEST_NORMAL = 2.0**-14
+_FLOAT16_INTEGERS = 2**11  # Float16 holds every integer up to this.
+_FLOAT16_MAX = 65504
+_FLOAT16_MIN_NORMAL = 2.0**-14
 
 
 def integer_as_float16(op: Context, integer: Int) -> Number:
-    """From 2048 on, it is rounded to a step that doubles whenever the size does."""
-    check_at_update(op, integer, _LARGEST)
+    """Cast an integer to float16: round it to a multiple of 2 above 2048, of 4 above 4096, etc."""
+    check_at_update(op, integer, _FLOAT16_MAX)
     step: Dim = 32
     for finer in (16, 8, 4, 2, 1):
-        step = select(op.simplify(abs(integer)) <= finer * _INTEGERS, finer, step)
+        step = select(op.simplify(abs(integer)) <= finer * _FLOAT16_INTEGERS, finer, step)
     if (step := op.simplify(step)) == 1:
         return real(integer)
     return real(step * to_int("round", arithmetic("fdiv", integer, step)))
@@ -196,33 +201,33 @@ def integer_as_float16(op: Context, integer: Int) -> Number:
 def result_in_float16(op: Context, value: Number) -> Number | None:
     """The result of one operation on float16, if it may be assumed to need no rounding.
 
-    Every other is unknown: some runtimes round each step, and some stay in float32.
+    Otherwise None: some runtimes round after each operation, and some compute in float32.
     """
     if not isinstance(value, Real):
         return value if constant_as_float(value, 2) == value else None
     if _only_moves_the_exponent(value):
-        check_at_update(op, value, _LARGEST)
+        check_at_update(op, value, _FLOAT16_MAX)
         return value
     return as_float16(op, value)
 
 
 def as_float16(op: Context, value: Real) -> Number | None:
-    """A double that may be assumed to be a float16 too."""
-    # A size that was rounded to float16 is itself again while it is small.
+    """A double's formula, if float16 may be assumed to hold it exactly. Otherwise None."""
+    # Rounding a size to float16 does not change it if the size is at most 2048.
     quotients = [part.args[0] for part in parts_of([value]) if part.op == "round"]
     dividends = [whole_number(q.args[0]) for q in quotients if q.op == "fdiv"]
     sizes = [n for n in dividends if n is not None]
-    small = all_of((n <= _INTEGERS) & (n >= -_INTEGERS) for n in sizes)
+    small = all_of((n <= _FLOAT16_INTEGERS) & (n >= -_FLOAT16_INTEGERS) for n in sizes)
     if op.prove(small) is False:
         return None
     short: Number = op.scope.facts.given(small).simplify(value)
-    if not isinstance(short, Real) or not is_exact_in(op, short, _INTEGERS):
+    if not isinstance(short, Real) or not is_exact_in(op, short, _FLOAT16_INTEGERS):
         return None
-    return short if all(assume_exact(op, n, _INTEGERS) for n in sizes) else None
+    return short if all(assume_exact(op, n, _FLOAT16_INTEGERS) for n in sizes) else None
 
 
 def _only_moves_the_exponent(value: Real) -> bool:
-    """Whether it is a whole number times or over a power of two."""
+    """Whether a value is a whole number multiplied or divided by a power of two."""
     if value.op not in ("fmul", "fdiv"):
         return False
     scaled, factor = value.args
@@ -230,4 +235,4 @@ def _only_moves_the_exponent(value: Real) -> bool:
         scaled, factor = factor, scaled
     if not isinstance(factor, float) or whole_number(scaled) is None:
         return False
-    return is_power_of_two(factor) and _SMALLEST_NORMAL <= factor <= 1 / _SMALLEST_NORMAL
+    return is_power_of_two(factor) and _FLOAT16_MIN_NORMAL <= factor <= 1 / _FLOAT16_MIN_NORMAL

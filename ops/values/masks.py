@@ -1,8 +1,9 @@
-"""Telling that two masks select equally many elements, though their contents are unknown.
+"""Recognising that two masks select equally many elements, though their contents are unknown.
 
-Types are interned, so they cannot tell two masks apart; the names of a step's inputs can. A rule
-that makes a mask says how, by returning a `Derived`. Only when a mask is counted are these followed
-back, so a model that counts nothing pays nothing.
+Types are interned, so two different masks may have the same type. Masks are therefore told apart by
+the names of a node's inputs. A rule that computes a mask returns a `Derived`, which records the
+operator and the operands. These records are traced back only when a mask is counted, so they cost
+little in a model that counts none.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.nodes import InferenceResult, Wiring
 from symshape.engine.ir.types import TensorType
 
-_MAX_DEPTH = 10  # steps to look back; where each has two operands, the work doubles with each
+_MAX_DEPTH = 10  # How many nodes to trace back. The work may double with each node.
 _MIRRORED = {"gt": "lt", "le": "ge"}
 
 
@@ -48,17 +49,18 @@ class _Origin(tuple[Hashable, ...]):
 
 
 def _origin(value: object, wiring: Wiring, inputs: Sequence[object], depth: int) -> Hashable | None:
-    """An `_Origin`, a constant, or the name of a value. None if we cannot tell."""
+    """What identifies a value's contents: an `_Origin`, a constant or a name. None if unknown."""
     if not isinstance(value, TensorType):
         return (type(value), value) if isinstance(value, Hashable) else None
     if value.values is not None:
         return value.dtype, value.dims, value.values
     if isinstance(value, Derived):
-        if value.operator == "reordered":  # Its order is not recorded, so it equals no other.
+        # The permutation is not recorded, so the contents cannot be compared.
+        if value.operator == "reordered":
             return None
         operands = [_origin(operand, wiring, inputs, depth) for operand in value.operands]
         return None if None in operands else _normalised(value, operands)
-    # Two inputs may have one type. The operand could then be either.
+    # If two inputs have the same type, the operand could be either, so their origins must agree.
     names = [name for name, given in zip(wiring.inputs, inputs, strict=True) if given is value]
     origins = {_origin_of_name(name, wiring, depth) for name in names}
     return origins.pop() if len(origins) == 1 else None
@@ -68,21 +70,25 @@ def _origin_of_name(name: str, wiring: Wiring, depth: int) -> Hashable:
     maker = wiring.made_by(name)
     if maker is None or depth > _MAX_DEPTH:
         return name
-    step, call = maker
-    made = call.returned
+    node, result = maker
+    made = result.returned
     if isinstance(made, list):
-        made = made[step.outputs.index(name)]
+        made = made[node.outputs.index(name)]
     if not isinstance(made, Derived):
         return name
-    earlier = Wiring(step.inputs, wiring.made_by)
+    earlier = Wiring(node.inputs, wiring.made_by)
     if made.operator == "reordered":
-        source = _origin(made.operands[0], earlier, call.inputs, depth + 1)
+        source = _origin(made.operands[0], earlier, result.inputs, depth + 1)
         return name if source is None else _Origin(("reordered", made.dtype, name, source))
-    return _origin(made, earlier, call.inputs, depth + 1) or name
+    return _origin(made, earlier, result.inputs, depth + 1) or name
 
 
 def _normalised(tensor: Derived, operands: list[Hashable]) -> _Origin:
-    """`a > b` is `b < a`, and `a != b` is not `a == b`. Without NaN, `a >= b` is not `a < b`."""
+    """An origin in canonical form, so that equivalent comparisons are equal.
+
+    `a > b` becomes `b < a`, and `a != b` becomes `not a == b`. For integers, which cannot be NaN,
+    `a >= b` becomes `not a < b`.
+    """
     operator, result = tensor.operator, (tensor.dtype, tensor.dims)
     if operator in _MIRRORED:
         operator, operands = _MIRRORED[operator], operands[::-1]
@@ -99,7 +105,11 @@ def _is_integral(operand: object) -> bool:
 
 
 def _counted(origin: Hashable, in_order: bool) -> tuple[Hashable, bool]:
-    """The simplest tensor with as many elements that are not zero; or, if True, that are."""
+    """Strip the operations that keep or invert a mask's count.
+
+    Returns the origin that remains, and whether the mask is its inverse. If only a prefix is
+    counted (`in_order`), a reordering changes the count and is not stripped.
+    """
     passing = ("cast", "not", "same") if in_order else ("cast", "not", "same", "reordered")
     inverted = False
     while isinstance(origin, _Origin) and origin[0] in passing:
@@ -109,9 +119,9 @@ def _counted(origin: Hashable, in_order: bool) -> tuple[Hashable, bool]:
 
 
 def count_unknown(op: Context, mask: TensorType, hint: str, first: Dim | None = None) -> Dim:
-    """How many elements are not zero, of all or of the `first` so many.
+    """How many elements of an unknown mask are not zero, optionally among its `first` elements.
 
-    One mask has one count, and its inverse has the rest.
+    Every use of one mask gets the same count, and its inverse gets the total minus that count.
     """
     total = mask.size if first is None else op.simplify(minimum(first, mask.size))
     origin = op.wiring and _origin(mask, op.wiring, op.inputs, 0)
@@ -128,7 +138,8 @@ def count_unknown(op: Context, mask: TensorType, hint: str, first: Dim | None = 
     else:
         memo[*key, inverted] = InferenceResult([count := op.fresh(hint, 0, total)])
         return count
-    # Counts can be given by number, as `nonzero_1`. Each use takes one, shared or not.
+    # Users may name a count by its number, as in `nonzero_1`. Every use takes a number, even if it
+    # shares an earlier count.
     numbered = op.scope.graph.unused_name(hint, numbered=True)
     if isinstance(count, Var):
         op.scope.graph.add_alias(numbered, count.name)
@@ -136,7 +147,7 @@ def count_unknown(op: Context, mask: TensorType, hint: str, first: Dim | None = 
 
 
 def is_mask(op: Context, tensor: TensorType) -> bool:
-    """Whether it is known to hold only 0 and 1: it is of bools, or was cast from them."""
+    """Whether a tensor is known to hold only 0 and 1: it holds bools, or was cast from bools."""
     if tensor.dtype == bool:
         return True
     origin = op.wiring and _origin(tensor, op.wiring, op.inputs, 0)

@@ -36,25 +36,27 @@ from symshape.engine.ir.nodes import InferenceResult
 from symshape.engine.ir.types import DType, Element
 
 _INT64_MAX = 2**63 - 1  # A variable is a size or an element, and so never exceeds it.
-_EVERYDAY_SIZE = 2**10  # a limit that such sizes break would hold for too few requests
-_ABSURD_SIZE = 2**40  # a limit that only larger sizes break is not worth listing
-_MAX_ORDINARY_POWER = 4  # no tensor has more axes of one size; a higher power is no size
-_MAX_MONOMIALS = 8  # with more, checking the formula itself is less work
+# If sizes this small overflow, the formula wraps around instead of assuming a limit.
+_EVERYDAY_SIZE = 2**10
+# If only larger sizes overflow, updates check the limit, but it is not listed.
+_ABSURD_SIZE = 2**40
+_MAX_ORDINARY_POWER = 4  # A formula with a higher power of one size is not shape arithmetic.
+_MAX_MONOMIALS = 8  # With more, it is cheaper to check the whole formula.
 
 
 class _Growth(NamedTuple):
-    """A formula's magnitude is at most `weight` times that of its largest monomial, or of 1.
+    """A bound on a formula's magnitude: `weight` times that of its largest monomial, or times 1.
 
-    `monomials` is None where they are too many.
+    `monomials` is None if there are too many.
     """
 
     weight: int
     monomials: frozenset[Dim] | None
-    power: int  # the highest to which any part is raised
+    power: int  # the highest exponent of any part
 
 
 def _growth(value: Dim, known: dict[Dim, _Growth]) -> _Growth:
-    """`known` holds that of the parts met so far: a model's formulas are built from each other."""
+    """A bound on a formula's magnitude. `known` caches it, since formulas share their parts."""
     found = known.get(value)
     if found is not None:
         return found
@@ -103,24 +105,28 @@ def _growth_in(op: Context, value: Int) -> _Growth:
 
 
 def check_at_update(op: Context, value: Int | Real, bound: int) -> None:
-    """Take a formula's magnitude to be at most `bound`. Beyond it, the rule runs on constants."""
+    """Assume that a formula's magnitude is at most `bound`, and have each update check that.
+
+    An update that exceeds the bound runs the rules again on constants.
+    """
     op.scope.graph.note_magnitude(value, bound)
 
 
 def _has_small_numbers(growth: _Growth, bound: int) -> bool:
-    """Whether its constants leave half the bits to the sizes, and its powers are low."""
+    """Whether the constants use at most half the bits of `bound`, and the powers are low."""
     return growth.weight**2 <= bound and growth.power <= _MAX_ORDINARY_POWER
 
 
 def _is_ordinary(op: Context, value: Int, bound: int) -> bool:
-    """Whether it looks like arithmetic on sizes. If so, updates check it against the bound."""
+    """Whether a formula looks like shape arithmetic. If so, updates check it against `bound`."""
     weight, monomials, _ = growth = _growth_in(op, value)
     if not _has_small_numbers(growth, bound):
         return False
     if monomials is None or bound < _ABSURD_SIZE:
         check_at_update(op, value, bound)
         return True
-    # A model has many formulas but few monomials, so these checks cost an update next to nothing.
+    # Checking each monomial is cheaper than checking each formula, since a model has many formulas
+    # but few distinct monomials.
     share = (1 << bound.bit_length() - 1) >> (weight - 1).bit_length()
     for monomial in sorted([m for m in monomials if isinstance(m, Int)], key=key_of):
         check_at_update(op, monomial, share)
@@ -128,7 +134,10 @@ def _is_ordinary(op: Context, value: Int, bound: int) -> bool:
 
 
 def _fits_up_to(op: Context, value: Int, low: int, high: int, size: int) -> bool:
-    """Whether it stays from `low` to `high` while no variable is far beyond this size."""
+    """Whether a formula stays in `[low, high]` while its variables are small.
+
+    A variable is small if it is within `size` of its legal value nearest to zero.
+    """
     facts = Facts()
     for variable in value.variables:
         if isinstance(variable, Var):
@@ -156,8 +165,8 @@ def stays_within(op: Context, value: Dim, low: int, high: int) -> bool:
 
 
 def assume_within(op: Context, value: Dim, low: int, high: int) -> bool:
-    """Try to list both ends as limits."""
-    bounds = op.scope.facts.bounds  # Most values need no condition to be built.
+    """Try to assume `low <= value <= high`, as limits that are listed among the assumptions."""
+    bounds = op.scope.facts.bounds  # The bounds decide most cases without building a condition.
     if bounds(value)[1] > high and not op.assume(value <= high, "limit"):
         return False
     return bounds(value)[0] >= low or op.assume(value >= low, "limit")
@@ -177,7 +186,8 @@ def fits(op: Context, value: Dim, dtype: DType) -> bool:
     on_contents = any(variable.role != "dim" for variable in value.variables)
     if on_contents and not op.scope.is_local(value):
         if is_within := stays_within(op, value, low, high):
-            assume_within(op, value, low, high)  # This only lists what updates check.
+            # Updates check this already; here it is listed too.
+            assume_within(op, value, low, high)
         return is_within
     # Real sizes do reach the end of int32, so this limit is listed.
     is_plain = _has_small_numbers(_growth_in(op, value), high)
@@ -188,7 +198,7 @@ def fits(op: Context, value: Dim, dtype: DType) -> bool:
 
 
 def wrapped(op: Context, value: Dim, dtype: DType) -> Dim:
-    """What is left of an integer in a dtype."""
+    """An integer after it has wrapped around into a dtype's range."""
     if fits(op, value, dtype):
         return value
     low, high = integer_range(dtype)
@@ -209,18 +219,18 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 # has cancelled can be evaluated without it, and so must not depend on the limit.
 
 
-_LARGEST_SIZE = 2**31 - 1  # a size that the data decides is taken to fit int32 while it is unknown
+_LARGEST_SIZE = 2**31 - 1  # An unknown size that the data decide is taken to fit int32.
 
 
 def unknowns_in(elements: Iterable[Element]) -> set[Variable]:
-    """The variables that a request may leave out."""
+    """The variables of these elements that are not dims, which a request need not supply."""
     return {v for e in elements if isinstance(e, Expr) for v in e.variables if v.role != "dim"}
 
 
 def needs_unchecked_limit(
     op: Context, operands: Sequence[Element], result: Element, is_modular: bool
 ) -> bool:
-    """Whether a result has lost an unknown, and is right only under a limit on that unknown.
+    """Whether an unknown has cancelled from a result that is right only under a limit on it.
 
     An operation `is_modular` if it is right even where its operands have wrapped around, as an
     integer sum is. So `(value + n) - value` needs no limit, but `2*value // 2 - value` does.
@@ -233,7 +243,8 @@ def needs_unchecked_limit(
     if is_modular:
         lost = {variable for variable in lost if ("unwrapped", variable) in memo}
     elif isinstance(result, Int):
-        # These look as if only sums and products had been at work, so the memo has to tell.
+        # The result is a polynomial in these variables, which hides that a non-modular operation
+        # produced it. Record that for later operations.
         for variable in unknowns.intersection(a for atoms, _ in terms_of(result) for a in atoms):
             if _is_limited(op, variable):
                 memo["unwrapped", variable] = InferenceResult([])
@@ -244,7 +255,7 @@ def needs_unchecked_limit(
 
 
 def list_limits_behind(op: Context, size: Dim, ends: Sequence[Element], dtype: DType) -> None:
-    """List that the ends of a range do not wrap, if an unbounded element has left its size."""
+    """Assume that a range's ends do not wrap, if an unbounded unknown cancelled from its size."""
     graph = op.scope.graph
     lost = unknowns_in(ends) - variables_of(size) - graph.ceilings.keys()
     for end in ends if lost and not any(map(op.scope.is_local, lost)) else ():
@@ -253,9 +264,9 @@ def list_limits_behind(op: Context, size: Dim, ends: Sequence[Element], dtype: D
 
 
 def _is_limited(op: Context, variable: Variable) -> bool:
-    """Whether some formula was taken to stay small on the strength of this unknown."""
+    """Whether a limit or a bound on some formula's magnitude involves this unknown."""
     graph = op.scope.graph
-    if variable.role == "unknown" and op.scope.parent is not None:  # A loop checks its counters.
+    if variable.role == "unknown" and op.scope.parent is not None:  # The loop checks these.
         return False
     bounds = [bound for f, bound in graph.magnitudes.items() if variable in f.variables]
     if isinstance(variable, Var) and op.holds(variable >= 0):
@@ -278,10 +289,11 @@ def counters_stay_small(
     count: Dim,
     laws: Mapping[Dim, tuple[Dim, Dim]],
 ) -> bool:
-    """Have updates check the bounds noted in a body. False if one is broken already.
+    """Have updates check the bounds recorded in a loop's body. False if one is broken already.
 
-    `laws` gives `(base, step)` for the counters that have a formula: on trip `index`, one is `base`
-    plus at most `count` steps. What rests on another `local` variable has no formula anyway.
+    `laws` gives `(base, step)` for each counter that has a formula: on trip `index`, the counter is
+    `base` plus at most `count` steps. A bound that involves any other `local` variable is skipped,
+    since results that depend on such a variable have no formula.
     """
     largest: dict[Dim, Dim] = {index: count}
     for counter, (base, step) in laws.items():
@@ -313,5 +325,5 @@ def _largest(op: Context, value: Dim, largest: Mapping[Dim, Dim]) -> Dim:
     if value.op in ("min", "max", "broadcast", "select"):
         choices = value.args[1:] if value.op == "select" else value.args
         return sum(_largest(op, choice, largest) for choice in choices)
-    # A variable; or a rounded float, which is taken at the last trip.
+    # This is a variable or a rounded float. Evaluate it at the largest values.
     return _largest(op, substitute(value, largest), {})

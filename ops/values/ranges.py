@@ -26,11 +26,12 @@ from symshape.engine.ir.types import Element, TensorType, ValueRange
 
 ValueRanges: TypeAlias = tuple[ValueRange, ...] | None
 
-_MAX_COLUMNS = 8  # coordinates have one for each axis, and ranks rarely pass this
-_MAX_RIVALS = 4  # formulas of which any may be the extreme; more would only slow the prover
+_MAX_COLUMNS = 8  # Coordinates have one column for each axis, and ranks are rarely higher.
+_MAX_RIVALS = 4  # The most formulas in a `min` or `max` for one end. More would slow the prover.
 
 
 def _long_axes(shape: Sequence[Dim]) -> list[int]:
+    """The axes, counted from the end, whose size may differ from 1."""
     return [
         axis for axis, size in enumerate(shape, -len(shape)) if isinstance(size, Expr) or size != 1
     ]
@@ -54,19 +55,20 @@ def ranges_of(tensor: TensorType) -> ValueRanges:
 
 
 def merged(ranges: ValueRanges) -> ValueRange | None:
-    """One span for all columns."""
+    """One range that covers the ranges of all columns."""
     if not ranges or len(ranges) == 1:
         return ranges[0] if ranges else None
-    axes = frozenset({-1}).union(*(span.axes for span in ranges))
+    axes = frozenset({-1}).union(*(extremes.axes for extremes in ranges))
     return ValueRange(minimum(*(s.low for s in ranges)), maximum(*(s.high for s in ranges)), axes)
 
 
 def value_range(tensor: TensorType) -> ValueRange | None:
+    """The range of all of a tensor's elements, if it is known."""
     return merged(ranges_of(tensor))
 
 
 def filled(element: Element) -> ValueRanges:
-    """For a tensor that holds one element throughout. Only here may it be a float or a bool."""
+    """The ranges of a tensor filled with one element, which may be a constant float or bool."""
     if isinstance(element, Cond | Real) or element != element or _is_minus_zero(element):
         return None
     return (ValueRange(element, element),)
@@ -74,76 +76,87 @@ def filled(element: Element) -> ValueRanges:
 
 def uniform(tensor: TensorType) -> Element | None:
     """The constant that a tensor holds throughout, or None."""
-    ends = tensor.values or [end for span in tensor.ranges or () for end in span[:2]]
+    ends = tensor.values or [end for extremes in tensor.ranges or () for end in extremes[:2]]
     if len(set(ends)) != 1 or isinstance(ends[0], Expr):
         return None
     return None if ends[0] == 0 and any(map(_is_minus_zero, ends)) else ends[0]
 
 
 def _is_minus_zero(element: Element) -> bool:
-    """It equals 0.0, so ranges could not tell the two apart."""
+    """Whether an element is -0.0. It compares equal to 0.0, so a range cannot represent it."""
     return isinstance(element, float) and element == 0 and math.copysign(1, element) < 0
 
 
 def stretched(tensor: TensorType, shape: Sequence[Dim]) -> ValueRanges:
-    """After broadcasting to a shape. A ramp of one element that is repeated is a ramp no more."""
+    """The ranges after a broadcast to `shape`. A range loses its step if its axis is repeated."""
     ranges = ranges_of(tensor)
     return ranges and tuple(
-        span if all(tensor.shape[a] == shape[a] for a in span.axes) else span._replace(step=None)
-        for span in ranges
+        extremes
+        if all(tensor.shape[a] == shape[a] for a in extremes.axes)
+        else extremes._replace(step=None)
+        for extremes in ranges
     )
 
 
 def ramp(first: Dim, step: int, count: Dim, axis: int = -1) -> ValueRanges:
+    """The ranges of the arithmetic sequence `first`, `first + step`, ... along one axis."""
     last = first + step * (count - 1)
     return (ValueRange(*((first, last) if step > 0 else (last, first)), frozenset({axis}), step),)
 
 
 def moved(tensor: TensorType, axes: Mapping[int, int]) -> ValueRanges:
-    """After the axes, counted from the end, have changed places."""
-    span = value_range(tensor)
-    return span and (span._replace(axes=frozenset(axes[a] for a in span.axes if a in axes)),)
+    """The ranges after a transposition. `axes` maps old axes to new, counted from the end."""
+    extremes = value_range(tensor)
+    return extremes and (
+        extremes._replace(axes=frozenset(axes[a] for a in extremes.axes if a in axes)),
+    )
 
 
 def reshaped(tensor: TensorType, shape: Sequence[Dim]) -> ValueRanges:
+    """The ranges after a reshape."""
     if tensor.ranges is None:
         return None
     before, after = _long_axes(tensor.shape), _long_axes(shape)
     if [tensor.shape[axis] for axis in before] == [shape[axis] for axis in after]:
         return moved(tensor, dict(zip(before, after, strict=True)))
-    span = value_range(tensor)
-    if span is None or not span.axes:
-        return span and (span,)
-    # A ramp that fills its tensor stays one, if only one axis is long afterwards too.
-    step = span.step if len(before) == 1 and len(after) == 1 else None
-    return (ValueRange(span.low, span.high, frozenset(after), step),)
+    extremes = value_range(tensor)
+    if extremes is None or not extremes.axes:
+        return extremes and (extremes,)
+    # The step is kept only if the tensor has a single axis longer than 1, both before and after.
+    step = extremes.step if len(before) == 1 and len(after) == 1 else None
+    return (ValueRange(extremes.low, extremes.high, frozenset(after), step),)
 
 
 def sliced(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> ValueRanges:
+    """The ranges after taking `count` positions along an axis."""
     if tensor.ranges is None and isinstance(count, int):
         return None
-    span, axis = value_range(tensor), axis - tensor.rank
-    if span is None or axis not in span.axes:
+    extremes, axis = value_range(tensor), axis - tensor.rank
+    if extremes is None or axis not in extremes.axes:
         return ranges_of(tensor)
-    if span.step is None or not isinstance(step, int):
+    if extremes.step is None or not isinstance(step, int):
         return None
-    first = span.low if span.step > 0 else span.high
-    return ramp(first + span.step * start, span.step * step, count, axis)
+    first = extremes.low if extremes.step > 0 else extremes.high
+    return ramp(first + extremes.step * start, extremes.step * step, count, axis)
 
 
 def joined(tensors: Sequence[TensorType], axis: int) -> ValueRanges:
-    """Columns put side by side keep a span each: they are coordinates."""
+    """The ranges after a concatenation.
+
+    They are known only for columns joined on the last axis, as coordinates are. Each column keeps
+    its own range.
+    """
     rank = tensors[0].rank
     if axis != rank - 1 or len(tensors) > _MAX_COLUMNS or any(t.shape[-1] != 1 for t in tensors):
         return None
-    ranges = [span for span in map(value_range, tensors) if span]
+    ranges = [extremes for extremes in map(value_range, tensors) if extremes]
     if len(ranges) < len(tensors) or tensors[0].dtype not in ("int32", "int64"):
         return None
-    return tuple(span._replace(axes=span.axes - {-1}) for span in ranges)
+    return tuple(extremes._replace(axes=extremes.axes - {-1}) for extremes in ranges)
 
 
 def compared(op: Context, operator: str, a: ValueRange, b: ValueRange) -> ValueRanges:
-    """For a comparison that comes out alike for all elements."""
+    """The ranges of a comparison, if it has the same result for all elements."""
     if operator in ("gt", "ge"):
         operator, a, b = {"gt": "lt", "ge": "le"}[operator], b, a
     if operator not in ("lt", "le"):
@@ -155,8 +168,9 @@ def compared(op: Context, operator: str, a: ValueRange, b: ValueRange) -> ValueR
 
 
 def combined(op: Context, operator: str, a: ValueRange, b: ValueRange) -> ValueRanges:
-    """For elementwise arithmetic."""
-    # Along different axes, each element of one meets each of the other, the extremes included.
+    """The ranges of the result of elementwise arithmetic."""
+    # If the operands vary along different axes, every pair of their elements occurs, and so the
+    # extremes are attained. Otherwise they may not be.
     if not a.axes.isdisjoint(b.axes):
         return None
     if operator in ("div", "truncdiv") and op.holds(a.low >= 0):
@@ -186,11 +200,13 @@ def combined(op: Context, operator: str, a: ValueRange, b: ValueRange) -> ValueR
     return None
 
 
-def require_in_range(op: Context, span: ValueRange | None, shape: Sequence[Dim], size: Dim) -> None:
-    """Indices with this span, in a tensor of this shape, select from an axis of this size."""
-    if span is None:
+def require_in_range(
+    op: Context, extremes: ValueRange | None, shape: Sequence[Dim], size: Dim
+) -> None:
+    """Require that indices with this range and shape lie in `[-size, size)`."""
+    if extremes is None:
         return
-    low, high = span.low, span.high
+    low, high = extremes.low, extremes.high
     fits = (low >= -size) & (high < size)
     if not op.holds(fits):
         op.require_unless_empty(

@@ -1,7 +1,8 @@
-"""Integers out of float arithmetic on sizes.
+"""Converting float arithmetic on sizes to integer formulas.
 
-While sizes are small, most such arithmetic is exact, and `ceil(float32(n)/7)` is `(n + 6)//7`.
-That is used under an assumption. The rest keeps its float formula, which rounds as a runtime does.
+For small sizes most such arithmetic is exact, so that `ceil(float32(n)/7)` is `(n + 6)//7`. The
+integer formula is used under the assumption that the sizes are small enough. Other arithmetic keeps
+its float formula, which rounds as a runtime does.
 """
 
 from __future__ import annotations
@@ -37,8 +38,10 @@ from symshape.ops.values.overflow import assume_within, stays_within
 # Up to these, each type holds every integer.
 FLOAT32_INTEGERS, FLOAT64_INTEGERS = 2**24, 2**53
 
-_MAX_DIGITS = 64  # a factor with more of them leaves too few sizes exact
-_MAX_DENOMINATOR = 2**16  # of a fraction that a factor stands for: sampling rates stay below it
+_MAX_DIGITS = 64  # A fraction with a larger numerator would be exact for too few sizes.
+# The largest denominator of the fraction that a float factor approximates. Audio sampling rates are
+# below it.
+_MAX_DENOMINATOR = 2**16
 _DIVISIONS = {"floor": floordiv, "ceil": ceildiv, "trunc": truncdiv}
 
 _ON_NUMERATORS: dict[str, Callable[[Dim, Dim], Dim]] = {
@@ -47,25 +50,30 @@ _ON_NUMERATORS: dict[str, Callable[[Dim, Dim], Dim]] = {
 
 
 class _Inexact(Exception):
-    """A real is no fraction that its type holds exactly."""
+    """A real cannot be read as a fraction that its float type holds exactly."""
 
 
 class _Fractions:
-    """Reads reals as `numerator / 2**k`, and notes what must fit a mantissa for that to be so."""
+    """Reads reals as `numerator / 2**k`, and records the limits under which that is exact."""
 
     def __init__(self, op: Context) -> None:
         self.op = op
         self._limits: dict[Dim, int] = {}
 
     def fits(self, numerator: Dim, limit: int) -> None:
+        """Record that a numerator's magnitude must be at most `limit`."""
         self._limits[numerator] = min(limit, self._limits.get(numerator, limit))
 
     def granted(self) -> bool:
+        """Try to assume all the recorded limits."""
         tightest_first = sorted(self._limits.items(), key=lambda item: item[1])
         return all(assume_exact(self.op, n, limit) for n, limit in tightest_first)
 
     def read(self, value: Scalar, limit: int = FLOAT64_INTEGERS) -> tuple[Dim, int]:
-        """`limit` belongs to the type to which the last operation's result is rounded."""
+        """A value's numerator and denominator.
+
+        `limit` is the largest exact integer of the type to which the value is rounded.
+        """
         if isinstance(value, Int):  # an operand of `ratio`, or of a comparison
             self.fits(value, FLOAT64_INTEGERS)
             return value, 1
@@ -92,7 +100,8 @@ class _Fractions:
                 top, bottom = right.as_integer_ratio()
                 return a * bottom, p * top
             case "fmul" | "fdiv" | "ratio", _ if trip := self.round_trip(value):
-                # Half a unit in the last place is more than this share of any number.
+                # A smaller relative error is below half a unit in the last place, and so is rounded
+                # away.
                 if abs(trip[1]) < Fraction(1, 2 * limit + 1):
                     return trip[0], 1
             case "fmul", (left, right):
@@ -106,12 +115,16 @@ class _Fractions:
         raise _Inexact
 
     def read_both(self, left: Scalar, right: Scalar) -> tuple[Dim, Dim, int]:
+        """The numerators of two values over a common denominator, and that denominator."""
         (a, p), (b, q) = self.read(left), self.read(right)
         denominator = lcm(p, q)
         return a * (denominator // p), b * (denominator // q), denominator
 
     def round_trip(self, value: Real) -> tuple[Dim, Fraction] | None:
-        """For `600*n` times the float nearest to 1/300: `2*n`, and the factor's relative error."""
+        """The integer that an inexact product approximates, and the factor's relative error.
+
+        For `600*n` times the float nearest to 1/300, the integer is `2*n`.
+        """
         scaled, constant = value.args
         if value.op == "fmul" and isinstance(scaled, float):
             scaled, constant = constant, scaled
@@ -130,7 +143,7 @@ class _Fractions:
 
 
 def _odd_part(numerator: Dim) -> Dim:
-    """What a mantissa must hold: powers of two go into the exponent."""
+    """A numerator without its constant power of two, which a float keeps in its exponent."""
     scale = content(terms_of(numerator)) or 1
     return numerator if scale % 2 else numerator // (scale & -scale)
 
@@ -143,9 +156,10 @@ def assume_exact(op: Context, integer: Dim, limit: int) -> bool:
     """Try to assume that an integer's magnitude stays within what a float type holds exactly."""
     if not isinstance(integer, Int):
         return abs(integer) <= limit
-    if integer.op in ROUNDINGS and limit == FLOAT64_INTEGERS:  # It was a double before.
+    # A rounded double is exact as a double.
+    if integer.op in ROUNDINGS and limit == FLOAT64_INTEGERS:
         return True
-    # A request may never tell a data-dependent size, so the most that it can be must fit too.
+    # A request need not supply a data-dependent size, so its upper bound must fit too.
     ceilings = op.scope.graph.ceilings
     if largest := {
         v: ceilings[v] for v in integer.variables if isinstance(v, Int) and v in ceilings
@@ -158,13 +172,13 @@ def assume_exact(op: Context, integer: Dim, limit: int) -> bool:
 
 
 def fits_a_double(op: Context, integer: Dim) -> bool:
-    """Whether it may be taken to come through a double unchanged."""
+    """Whether an integer may be assumed to be exact as a double."""
     was_a_double = isinstance(integer, Int) and integer.op in ROUNDINGS
     return was_a_double or stays_within(op, integer, -FLOAT64_INTEGERS, FLOAT64_INTEGERS)
 
 
 def whole_number(value: Number) -> Dim | None:
-    """The integer that a real was made from, if that is all there is to it."""
+    """The integer formula of a real that is just a converted integer. Otherwise None."""
     if not isinstance(value, Real):
         return None
     if value.op == "fselect":  # as `with_sign_of` makes it
@@ -184,7 +198,10 @@ def with_sign_of(integer: Dim, source: Number) -> Number:
 
 
 def rounded_exactly(op: Context, rounding: str, value: Real) -> Dim | None:
-    """`floor`, `ceil`, `trunc` or `round` in integer arithmetic, if a limit makes that right."""
+    """`floor`, `ceil`, `trunc` or `round` of a real in integer arithmetic.
+
+    None if no limit on the sizes makes the two equal.
+    """
     if (whole := whole_number(value)) is not None:
         return whole if fits_a_double(op, whole) else None
     for reading in (_as_fraction, _as_quotient, _as_near_integer):
@@ -208,6 +225,7 @@ def _unrounded(value: Real) -> tuple[Real, int]:
 
 
 def _as_fraction(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim, Dim]:
+    """A real that is an exact fraction, as a dividend and a divisor."""
     dividend, divisor = fractions.read(value)
     if rounding not in _DIVISIONS and divisor != 1:
         raise _Inexact
@@ -215,7 +233,11 @@ def _as_fraction(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim
 
 
 def _as_quotient(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim, Dim]:
-    """p/q lies at least 1/q from any other integer, and rounding moves it by less than that."""
+    """A float quotient p/q of exact operands, as a dividend and a divisor.
+
+    p/q is an integer or at least 1/q away from one. The rounding error is less than that, so the
+    float quotient rounds to the same integer as the exact one.
+    """
     inner, limit = _unrounded(value)
     if inner.op not in ("fdiv", "ratio") or rounding not in _DIVISIONS:
         raise _Inexact
@@ -225,7 +247,7 @@ def _as_quotient(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim
 
 
 def _as_near_integer(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim, Dim]:
-    """A round trip that ends a little off its integer, on the side that rounding takes back."""
+    """A product that misses an integer slightly, on the side from which it rounds back to it."""
     inner, limit = _unrounded(value)
     trip = fractions.round_trip(inner) if inner.op in ("fmul", "fdiv") else None
     if trip is None or abs(trip[1]) > Fraction(1, limit):
@@ -258,6 +280,7 @@ def is_exact_in(op: Context, value: Real, limit: int) -> bool:
 
 
 def compare_reals(op: Context, comparison: str, left: Scalar, right: Scalar) -> Truth:
+    """Compare two reals, in integer arithmetic if a limit on the sizes makes that exact."""
     fractions = _Fractions(op)
     try:
         a, b, _ = fractions.read_both(left, right)
