@@ -1,4 +1,4 @@
-"""Immutable expressions, facts, the prover, and text in and out. Knows no tensor."""
+"""Formulas, the facts about them, and the prover. Nothing here knows about tensors."""
 
 from symshape.algebra.constraints.canonical import canonicalize
 from symshape.algebra.constraints.minimize import clashing, minimize
@@ -10,6 +10,7 @@ from symshape.algebra.expressions.functions import (
     conjuncts,
     implies,
     select,
+    total,
     truncdiv,
 )
 from symshape.algebra.expressions.nodes import (
@@ -40,61 +41,19 @@ from symshape.algebra.expressions.nodes import (
     variables_of,
 )
 from symshape.algebra.expressions.printing import text
-from symshape.algebra.expressions.walking import evaluate, parts_of, substitute
+from symshape.algebra.expressions.scalars import as_dim, at_most, equal, is_dim, less
+from symshape.algebra.expressions.walking import Values, evaluate, parts_of, substitute
 from symshape.algebra.facts import Facts
 from symshape.algebra.interop.parsing import parse
 from symshape.algebra.interop.sympy_io import from_sympy, latex, to_sympy
 from symshape.algebra.interop.z3_check import counterexample, z3_prove
 
 __all__ = [
-    "Cond",
-    "Dim",
-    "Expr",
-    "Facts",
-    "GuardError",
-    "Int",
-    "LimitError",
-    "Number",
-    "Real",
-    "RealVar",
-    "Role",
-    "Scalar",
-    "ShapeError",
-    "Truth",
-    "UndecidedError",
-    "Var",
-    "Variable",
-    "all_of",
-    "any_of",
-    "broadcast",
-    "canonicalize",
-    "ceildiv",
-    "choose",
-    "clamp",
-    "clashing",
-    "conjuncts",
-    "counterexample",
-    "eq",
-    "evaluate",
-    "exact_quotient",
-    "floordiv",
-    "from_sympy",
-    "implies",
-    "latex",
-    "maximum",
-    "minimize",
-    "minimum",
-    "ne",
-    "negate",
-    "parse",
-    "parts_of",
-    "prod",
-    "select",
-    "substitute",
-    "terms_of",
-    "text",
-    "to_sympy",
-    "truncdiv",
-    "variables_of",
-    "z3_prove",
+    "Cond", "Dim", "Expr", "Facts", "GuardError", "Int", "LimitError", "Number", "Real", "RealVar",
+    "Role", "Scalar", "ShapeError", "Truth", "UndecidedError", "Values", "Var", "Variable",
+    "all_of", "any_of", "as_dim", "at_most", "broadcast", "canonicalize", "ceildiv", "choose",
+    "clamp", "clashing", "conjuncts", "counterexample", "eq", "equal", "evaluate", "exact_quotient",
+    "floordiv", "from_sympy", "implies", "is_dim", "latex", "less", "maximum", "minimize",
+    "minimum", "ne", "negate", "parse", "parts_of", "prod", "select", "substitute", "terms_of",
+    "text", "to_sympy", "total", "truncdiv", "variables_of", "z3_prove",
 ]  # fmt: skip

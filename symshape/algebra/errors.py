@@ -8,8 +8,8 @@ class ShapeError(ValueError):
     """Shapes or sizes that cannot work together, or a model that cannot be read.
 
     When a request is refused, `condition` is the text of the condition that it breaks, and
-    `nearest` maps each dim in it to the closest sizes below and above that work. They are None and
-    empty where there is nothing to tell.
+    `nearest` maps each dim in it to the closest sizes below and above that work. For other errors,
+    `condition` is None and `nearest` is empty.
     """
 
     __module__ = "symshape"
@@ -25,13 +25,13 @@ class ShapeError(ValueError):
 
 
 class GuardError(ShapeError):
-    """Sizes that miss a guard. The model may run at them, but this trace has no answer."""
+    """Sizes that break a guard. The model may run at them, but this trace has no answer."""
 
     __module__ = "symshape"
 
 
 class UndecidedError(ValueError):
-    """An answer was demanded that neither the facts nor the current values give."""
+    """Neither the facts nor the current values decide the answer that was asked for."""
 
     __module__ = "symshape"
 
@@ -41,7 +41,7 @@ class LimitError(ShapeError):
 
 
 def reworded(error: Exception, message: str) -> ShapeError:
-    """A refusal with another message, which keeps the class and the attributes of a ShapeError."""
-    twin = copy.copy(error) if isinstance(error, ShapeError) else ShapeError()
-    twin.args = (message,)
-    return twin
+    """A ShapeError with a new message. If `error` is one, its class and attributes are kept."""
+    copied = copy.copy(error) if isinstance(error, ShapeError) else ShapeError()
+    copied.args = (message,)
+    return copied

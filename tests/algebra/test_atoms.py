@@ -7,7 +7,7 @@ import pytest
 import symshape as ss
 from symshape.algebra import evaluate, from_sympy, latex, parts_of, substitute, text, to_sympy
 from symshape.algebra.expressions.nodes import eq
-from symshape.algebra.expressions.walking import BUILDERS, EVALUATORS
+from symshape.algebra.expressions.operators import FORMULA_OPERATORS
 from symshape.algebra.interop.z3_check import z3_prove
 from tests.algebra.helpers import VARIABLES, knowing, read
 from tests.oracles.claims import python
@@ -26,7 +26,7 @@ POINTS = list(itertools.product((0, 1, 4, 9), (0, 1, 2, 3)))
 
 def test_the_samples_hold_every_operator():
     used = {part.op for part in parts_of(map(read, SOURCES))} - {"var", "sum"}
-    assert used == BUILDERS.keys() == {*EVALUATORS, "select", "fselect", "and", "or"}
+    assert used == FORMULA_OPERATORS.keys()
 
 
 @pytest.mark.parametrize("source", SOURCES)

@@ -1,1 +1,1 @@
-"""Interned expressions in normal form: how they are built, walked and printed."""
+"""Interned formulas in normal form: how they are built, evaluated and printed."""

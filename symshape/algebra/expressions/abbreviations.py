@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Iterable
 from itertools import count
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from symshape.algebra.expressions.nodes import (
     Cond,
@@ -18,24 +18,26 @@ from symshape.algebra.expressions.nodes import (
     from_terms,
     size_of,
 )
+from symshape.algebra.expressions.operators import ASSOCIATIVE, construct
 from symshape.algebra.expressions.printing import text
-from symshape.algebra.expressions.walking import BUILDERS, parts_of, rebuild
+from symshape.algebra.expressions.scalars import as_dim
+from symshape.algebra.expressions.walking import parts_of, rebuild
 
-Value = TypeVar("Value")
+Shown = TypeVar("Shown")
 
 _WORTH_A_NAME = 40  # characters; a shorter part is read faster than it is looked up
 _LONGEST_DEFINITION = 130  # characters, which leaves room for the name in a line of 160
 _MANY_OPERANDS = 12  # a part with more is written as a change to an earlier one, if it can be
 _MAX_DIFFERENCE = 6  # operands in such a change
-_CHAINS = 6  # earlier parts that are tried; the height and the width may each grow in a chain
-_ASSOCIATIVE = ("min", "max", "broadcast", "and", "or")
+_CHAINS = 6  # how many earlier parts are tried, since several dims may each grow in a chain
 
 
 class Abbreviations:
     """Short forms of some formulas that are printed together, and the names that those use.
 
     A long part gets a name if it recurs, or if its formula would take over `longest` characters.
-    Each definition uses only the variables and earlier names. No name is a variable's or `taken`.
+    Each definition uses only the variables and earlier names. New names avoid those of the
+    variables and those in `taken`.
     """
 
     def __init__(
@@ -49,9 +51,9 @@ class Abbreviations:
         self._names: dict[Expr, Scalar] = {}
         self._short: dict[Expr, Scalar] = {}
         self._numbers = {stem: count(1) for stem in ("scale", "case", "size")}
-        self._recent: deque[tuple[Expr, set[Any]]] = deque(maxlen=_CHAINS)  # with their operands
+        self._recent: deque[tuple[Expr, set[object]]] = deque(maxlen=_CHAINS)  # with operands
         if any(len(part.args) > _MANY_OPERANDS for part in parts):
-            parts.sort(key=size_of)  # Each can then build on a smaller one. Operands stay first.
+            parts.sort(key=size_of)  # Smaller parts come first, so larger ones can build on them.
         for part in parts:
             short = self._from_earlier(part)
             if short is None:
@@ -62,9 +64,9 @@ class Abbreviations:
             too_long = part in roots and length > longest
             self._short[part] = self._named(short) if recurs or too_long else short
 
-    def short(self, value: Value) -> Value:
+    def short(self, value: Shown) -> Shown:
         """The formula with variables for its named parts. Anything else stays as it is."""
-        return cast(Value, self._short.get(value, value)) if isinstance(value, Expr) else value
+        return cast(Shown, self._short.get(value, value)) if isinstance(value, Expr) else value
 
     def text(self, value: object) -> str:
         return text(self.short(value))
@@ -74,13 +76,13 @@ class Abbreviations:
         return [f"{name} = {formula}" for name, formula in self._definitions.items()]
 
     def _from_earlier(self, part: Expr) -> Scalar | None:
-        """A part with many operands as an earlier one and a few more, as in `size2 + d`.
+        """Write a part with many operands as an earlier part plus a few more: `size2 + d`.
 
         A chain of n operations has a sum of each length, which would take n*n terms to write out.
         """
-        if len(part.args) <= _MANY_OPERANDS or part.op not in ("sum", *_ASSOCIATIVE):
+        if len(part.args) <= _MANY_OPERANDS or part.op not in ("sum", *ASSOCIATIVE):
             return None
-        operands = set(part.terms if isinstance(part, Sum) else part.args)
+        operands: set[object] = set(part.terms if isinstance(part, Sum) else part.args)
         candidates = [pair for pair in reversed(self._recent) if pair[0].op == part.op]
         self._recent.append((part, operands))
         for earlier, known in candidates:
@@ -88,12 +90,12 @@ class Abbreviations:
             if len(new) + len(gone) > _MAX_DIFFERENCE or (gone and part.op != "sum"):
                 continue
             name = self._short[earlier] = self._named(self._short[earlier])
-            if part.op != "sum":
-                return cast(Scalar, BUILDERS[part.op](name, *map(self.short, new)))
-            rest = from_terms(new) - from_terms(gone)
+            if not (isinstance(part, Sum) and isinstance(earlier, Sum)):
+                return construct(part.op, name, *(self.short(x) for x in part.args if x in new))
+            rest = part - earlier
             if isinstance(rest, Sum):
-                return cast(Scalar, name + rebuild(rest, [*map(self.short, rest.args)]))
-            return cast(Var, name) + self.short(rest)
+                return as_dim(name) + rebuild(rest, [*map(self.short, rest.args)])
+            return as_dim(name) + self.short(rest)
         return None
 
     def _named(self, value: Scalar) -> Scalar:
@@ -109,7 +111,7 @@ class Abbreviations:
             self._taken.add(name)
             self._definitions[name] = value
             variable = RealVar(name) if is_real else Var(name, boolean=is_condition)
-            self._names[value] = cast(Var, variable) >= 1 if is_condition else variable
+            self._names[value] = as_dim(variable) >= 1 if is_condition else variable
         return self._names[value]
 
     def _fitted(self, value: Scalar) -> Scalar:
@@ -128,20 +130,20 @@ class Abbreviations:
         if len(text(longest)) < _WORTH_A_NAME // 2:
             return value
         name = self._named(longest)
-        return cast(Scalar, rebuild(value, [name if x is longest else x for x in value.args]))
+        return rebuild(value, [name if x is longest else x for x in value.args])
 
     def _with_halves_named(self, value: Expr) -> Scalar:
-        """For many short operands, as in the sum of two hundred dims."""
+        """Name each half of many short operands, as in the sum of two hundred dims."""
         halves: list[Scalar]
         if isinstance(value, Sum) and len(value.terms) > 2:
             middle = len(value.terms) // 2
             halves = [from_terms(value.terms[:middle]), from_terms(value.terms[middle:])]
-        elif value.op in _ASSOCIATIVE and len(value.args) > 2:
+        elif value.op in ASSOCIATIVE and len(value.args) > 2:
             middle = len(value.args) // 2
-            halves = [BUILDERS[value.op](*a) for a in (value.args[:middle], value.args[middle:])]
+            halves = [construct(value.op, *a) for a in (value.args[:middle], value.args[middle:])]
         else:
             return value
         first, second = (self._named(self._fitted(half)) for half in halves)
         if isinstance(value, Sum):
-            return cast(Var, first) + cast(Var, second)
-        return cast(Scalar, BUILDERS[value.op](first, second))
+            return as_dim(first) + as_dim(second)
+        return construct(value.op, first, second)

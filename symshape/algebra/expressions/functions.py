@@ -1,4 +1,4 @@
-"""Functions of formulas."""
+"""Functions of integer formulas and conditions that are not Python operators."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ from symshape.algebra.expressions.nodes import (
 )
 from symshape.algebra.expressions.polynomials import key_of, scaled, without
 
+# A broadcast of this many sizes is not flattened into a larger one. A chain of n additions has a
+# broadcast of each length; they share such blocks, and would otherwise hold n*n operands in all.
 _BROADCAST_BLOCK = 32
+# The atoms that equal one of their operands, depending on a condition.
 PIECEWISE = frozenset(("min", "max", "broadcast", "select"))
 
 
@@ -49,7 +52,7 @@ def cofactor(value: Dim, atom: Int) -> Dim:
 
 
 def total(values: Iterable[Dim]) -> Dim:
-    """The sum of many integers, in one pass where `sum` builds every partial sum."""
+    """The sum of many integers, without the node that `sum` would build for each partial sum."""
     coefficients: Polynomial = {(): 0}
     for value in values:
         if type(value) is int:
@@ -89,7 +92,7 @@ def broadcast(*sizes: Dim) -> Dim:
     formulas: set[Int] = set()
     constants = []
     for size in sizes:
-        parts = size.args if _is_broadcast(size) and len(size.args) < _BROADCAST_BLOCK else (size,)
+        parts = size.dims if _is_broadcast(size) and len(size.args) < _BROADCAST_BLOCK else (size,)
         for part in parts:
             if isinstance(part, Int):
                 formulas.add(part)
@@ -112,7 +115,7 @@ def _broadcasts(block: Int, size: Int) -> bool:
     """Whether a size is an operand of this broadcast, or of one among its operands."""
     if not size.variables <= block.variables:
         return False
-    return any(arg is size or (_is_broadcast(arg) and _broadcasts(arg, size)) for arg in block.args)
+    return any(arg is size or (_is_broadcast(arg) and _broadcasts(arg, size)) for arg in block.dims)
 
 
 def select(condition: Truth, then: Dim, otherwise: Dim) -> Dim:
@@ -128,13 +131,13 @@ def select(condition: Truth, then: Dim, otherwise: Dim) -> Dim:
         return select(node(Cond, "eq", condition.args), otherwise, then)
     if condition.op in ("ge", "eq"):
         gap, offset = split_constant(then - otherwise)
-        tested, constant = split_constant(condition.args[0])
+        tested, constant = split_constant(condition.ints[0])
         for sign in (1, -1) if len(gap) == len(tested) else ():
             if gap[0][1] * sign != tested[0][1] or scaled(gap, sign) != tested:
                 continue
             # Here sign*(then - otherwise) == the tested value + excess.
             excess = sign * offset - constant
-            if condition.op == "eq" and excess == 0:  # the branches meet where it holds
+            if condition.op == "eq" and excess == 0:  # The branches are equal where it holds.
                 return otherwise
             if condition.op == "ge" and excess in (0, 1):
                 return maximum(then, otherwise) if sign > 0 else minimum(then, otherwise)
@@ -147,13 +150,13 @@ def implies(premise: Truth, conclusion: Truth) -> Truth:
 
 def conjuncts(condition: Truth) -> tuple[Truth, ...]:
     if isinstance(condition, Cond) and condition.op == "and":
-        return condition.args
+        return condition.conds
     return () if condition is True else (condition,)
 
 
 def membership(value: Dim, values: StridedInterval) -> Truth:
-    """The condition that an integer is one of these."""
-    low, high, step, remainder = values
+    """The condition that an integer is a member of a set."""
+    low, high, step, remainder = values.first, values.last, values.step, values.remainder
     if not step:
         return eq(value, low)
     in_step = step == 1 or eq(value % step, remainder)
@@ -161,22 +164,24 @@ def membership(value: Dim, values: StridedInterval) -> Truth:
 
 
 def cases_of(atom: Int) -> Iterable[tuple[Truth, Dim]]:
-    """Conditions of which one always holds, each with the value that the atom then has."""
-    args = atom.args
+    """Split an atom into cases: conditions that cover all sizes, each with the atom's value."""
+    args = atom.dims
     if atom.op == "select":
-        return [(args[0], args[1]), (negate(args[0]), args[2])]
+        condition, then, otherwise = atom.choice
+        return [(condition, then), (negate(condition), otherwise)]
     if atom.op == "floordiv":
         x, d = args
         remainder = x - d * atom
         return [
             (all_of((d > 0, remainder >= 0, remainder < d)), atom),
             (all_of((d < 0, remainder <= 0, remainder > d)), atom),
-            (eq(d, 0), 0),  # undefined, so any value does, as long as it is always the same
+            (eq(d, 0), 0),  # The result is undefined, so any fixed value will do.
         ]
-    return ((all_of(_beats(atom.op, a, b) for b in args if b is not a), a) for a in args)
+    return ((all_of(_prefers(atom.op, a, b) for b in args if b is not a), a) for a in args)
 
 
-def _beats(op: str, a: Dim, b: Dim) -> Truth:
+def _prefers(op: str, a: Dim, b: Dim) -> Truth:
+    """The condition that `op(a, b)` is `a`."""
     if op == "broadcast":
         return any_of((eq(b, 1), all_of((ne(a, 1), a >= b))))
     return a <= b if op == "min" else a >= b

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import partial
 from math import gcd, inf
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
-# An int, or else -inf or inf. The two never meet in arithmetic, where a huge int would overflow.
-Bound: TypeAlias = Any
+# An int, or else -inf or inf. Never mix the two in arithmetic: a huge int overflows a float.
+Bound: TypeAlias = int | float
 
 
 class StridedInterval(NamedTuple):
     """The integers from `low` to `high` that leave `remainder` when divided by `step`.
 
     Finite ends are members. A single integer has step 0 and is its own remainder. The result of
-    an operation holds every result on members, and may hold more.
+    an operation contains every result that members of the operands can give, and may contain more.
     """
 
     low: Bound
@@ -23,16 +23,25 @@ class StridedInterval(NamedTuple):
     step: int = 1
     remainder: int = 0
 
+    @property
+    def first(self) -> int:
+        """`low` as an integer. Read it only where it is known to be finite."""
+        return cast(int, self.low)
+
+    @property
+    def last(self) -> int:
+        """`high` as an integer. Read it only where it is known to be finite."""
+        return cast(int, self.high)
+
     def has(self, value: int) -> bool:
         low, high, step, remainder = self
-        return bool(low <= value <= high) and (step < 2 or value % step == remainder)
+        return low <= value <= high and (step < 2 or value % step == remainder)
 
     def nearest(self, value: int) -> int:
         """The first member from `value` up, or else the last."""
         if self.step > 1:
             value += (self.remainder - value) % self.step
-        member: int = self.low if value < self.low else self.high if value > self.high else value
-        return member
+        return self.first if value < self.low else self.last if value > self.high else value
 
     def plus(self, other: StridedInterval, scale: int = 1) -> StridedInterval:
         """`self + scale*other`, for a scale that is not 0."""
@@ -55,10 +64,10 @@ class StridedInterval(NamedTuple):
     def over(self, divisor: StridedInterval) -> StridedInterval:
         """`self // divisor`, where dividing by zero gives 0."""
         low, high, step, remainder = self
-        if divisor.step == 0 and (d := divisor.low) > 0:
+        if divisor.step == 0 and (d := divisor.first) > 0:
             lattice = (step // d, remainder // d) if step % d == 0 else (1, 0)
             return spanning(_over(low, d), _over(high, d), *lattice)
-        corners = [0] if divisor.has(0) else []
+        corners: list[Bound] = [0] if divisor.has(0) else []
         if divisor.high > 0:
             corners += [
                 _over(x, d) for x in (low, high) for d in (max(divisor.low, 1), divisor.high)
@@ -89,7 +98,7 @@ class StridedInterval(NamedTuple):
             return spanning(low, high) if low <= high else None
         if not m or not n:
             point, rest = (other, self) if m else (self, other)
-            return point if rest.has(point.low) else None
+            return point if rest.has(point.first) else None
         g = gcd(m, n)
         if (s - r) % g:
             return None
@@ -98,6 +107,10 @@ class StridedInterval(NamedTuple):
         both = spanning(max(self.low, other.low), min(self.high, other.high), m * n // g, r)
         return both if both.low <= both.high else None
 
+
+# The fields' own descriptors give the same result as the two properties, without a call.
+for _typed, _field in (("first", "low"), ("last", "high")):
+    setattr(StridedInterval, _typed, vars(StridedInterval)[_field])
 
 # Twice as fast as the constructor, which is a Python function.
 from_fields: partial[StridedInterval] = partial(tuple.__new__, StridedInterval)
@@ -108,7 +121,7 @@ def single(value: int) -> StridedInterval:
 
 
 def spanning(low: Bound, high: Bound, step: int = 1, remainder: int = 0) -> StridedInterval:
-    """The progression in normal form; `low > high` if it is empty."""
+    """The set in normal form; `low > high` if it is empty."""
     if step == 0:
         return single(remainder)
     if step > 1:
@@ -116,7 +129,7 @@ def spanning(low: Bound, high: Bound, step: int = 1, remainder: int = 0) -> Stri
             low += (remainder - low) % step
         if high != inf:
             high -= (high - remainder) % step
-    return single(low) if low == high else from_fields((low, high, step, remainder % step))
+    return from_fields((low, low, 0, low) if low == high else (low, high, step, remainder % step))
 
 
 def union(parts: Iterable[StridedInterval]) -> StridedInterval:
@@ -132,7 +145,7 @@ def _times(a: Bound, b: Bound) -> Bound:
 
 
 def _over(x: Bound, d: Bound) -> Bound:
-    """`x // d` for `d > 0`, or its limit."""
+    """`x // d` for `d > 0`, or its limit if an operand is infinite."""
     if type(x) is float:
         return x
     return x // d if d != inf else 0 if x >= 0 else -1

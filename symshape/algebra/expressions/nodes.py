@@ -1,38 +1,42 @@
-"""Interned, immutable expressions: the node classes and their operators.
+"""The classes of formula nodes, and the constructors behind their Python operators.
 
-Constants are plain `int`, `bool` and `float`. Anything else is a node built by `integers`,
-`conditions` or `reals`, which keep it in normal form. Equal nodes are one object, so `==` and
-`hash` go by identity: `a == b` asks "spelled alike?", and `eq(a, b)` builds the condition.
+Constants are plain `int`, `bool` and `float`. Anything else is an immutable node, which its
+constructor puts in normal form. Each rewrite here holds for all integers, whatever the facts.
+Division is Python's. Dividing by zero is undefined, so `(a*b)//b` may become `a`: code that
+divides by a formula must require that it is not zero.
+
+Nodes of the same form are one object, so `==` and `hash` go by identity. `a == b` asks whether
+two formulas have the same form, and `eq(a, b)` builds the condition that their values are equal.
 """
 
 from __future__ import annotations
 
 import itertools
-import operator
 import warnings
-import weakref
-from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Iterable
 from math import gcd
 from operator import index
-from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, TypeVar
+from typing import ClassVar, Literal, NoReturn, TypeAlias, TypeVar
 
 from symshape.algebra.errors import LimitError, ShapeError, UndecidedError
+from symshape.algebra.expressions.interning import intern, living
 from symshape.algebra.expressions.polynomials import (
     MAX_DEGREE,
     MAX_SIZE,
-    _term_order,
+    Key,
     common_factor,
     content,
+    divided,
     key_of,
     merged,
     product,
     scaled,
+    term_order,
     times,
     without,
 )
 
-MAX_DEPTH = 100  # levels: the walks recurse, and must stay within Python's stack
+MAX_DEPTH = 100  # levels of nesting; the walks recurse, and must stay within Python's stack
 
 Dim: TypeAlias = "int | Int"
 Truth: TypeAlias = "bool | Cond"
@@ -42,7 +46,6 @@ Monomial: TypeAlias = "tuple[Int, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 Polynomial: TypeAlias = "dict[Monomial, int]"
 Variable: TypeAlias = "Var | RealVar"
-Key: TypeAlias = "tuple[int, str, object]"  # a node's size, its operator, and its operands' keys
 
 # dim: declared by the user or the model. value: an element of an input tensor.
 # data: decided by tensor contents. unknown: lost by an operator that we cannot follow.
@@ -52,35 +55,48 @@ Role: TypeAlias = Literal["dim", "value", "data", "unknown"]
 class Expr:
     """A node `op(*args)`, in normal form and never changed once it is built.
 
-    `key` orders nodes by structure, alike in every process. `size` counts the parts as printed.
+    `key` orders nodes by structure, in the same way in every process. `size` counts the parts as
+    printed. `dims`, `ints`, `conds`, `numbers`, `reals` and `choice` are other names for `args`,
+    with the operand types of the operators listed beside them. Check `op` before reading one.
     """
 
     __slots__ = ("__weakref__", "args", "depth", "key", "op", "printed", "size", "variables")
     __array_ufunc__ = None  # NumPy scalars defer to our operators
 
     op: str
-    args: tuple[Any, ...]
+    args: tuple[Scalar, ...]
+    dims: tuple[Dim, ...]  # floordiv, min, max, broadcast, ratio
+    ints: tuple[Int, ...]  # sum, ge, eq, ne, real
+    conds: tuple[Cond, ...]  # and, or, not; the first operand of select and fselect
+    numbers: tuple[Number, ...]  # arithmetic and comparisons of floats; the branches of fselect
+    reals: tuple[Real, ...]  # floor, ceil, trunc, round, float32, sqrt, fabs
+    choice: tuple[Cond, Dim, Dim]  # select
     key: Key
     size: int
     depth: int
     variables: frozenset[Variable]
-    printed: tuple[str, int]  # unset until the node is first printed
-    printer: ClassVar[Callable[[Expr], str]]
+    printed: tuple[str, int]  # the printer's cache; unset until the node is first printed
+    printer: ClassVar[Callable[[Expr], str]]  # set by `printing`, which builds on this module
 
     def __repr__(self) -> str:
         return Expr.printer(self)
 
     def __bool__(self) -> NoReturn:
-        raise UndecidedError(f"{self} has no truth value of its own; ask the prover")
+        raise UndecidedError(f"{self} is a formula, so it is neither true nor false; use prove()")
 
     def __reduce__(self) -> tuple[object, ...]:
         return node, (type(self), self.op, self.args)
 
 
-class Spelled(int):
-    """What `==` or `!=` gives for integers that are spelled differently: a bool in all but type.
+# The typed names share the slot of `args`, so reading one costs no more than reading `args`.
+for _name in ("dims", "ints", "conds", "numbers", "reals", "choice"):
+    setattr(Expr, _name, vars(Expr)["args"])
 
-    It keeps its operands, so that a rule that takes it for a condition can be set right.
+
+class FormComparison(int):
+    """The result of `==` or `!=` on integers of different forms. It behaves as a bool.
+
+    It keeps its operands, so that `meant` can build the condition if a rule uses it as one.
     """
 
     operands: tuple[Dim, Dim]
@@ -91,15 +107,15 @@ class Spelled(int):
     def __reduce__(self) -> tuple[object, ...]:
         return bool, (int(self),)
 
-    # The result of `&` or `|` is one of the operands, as with `and` and `or`, so it still warns.
+    # `&` and `|` return an operand, as `and` and `or` do, so that the result still gets a warning.
 
     def __and__(self, other: int) -> int:
-        if not isinstance(other, bool | Spelled):
+        if not isinstance(other, bool | FormComparison):
             return super().__and__(other)
         return self if bool(self) <= bool(other) else other
 
     def __or__(self, other: int) -> int:
-        if not isinstance(other, bool | Spelled):
+        if not isinstance(other, bool | FormComparison):
             return super().__or__(other)
         return self if bool(self) >= bool(other) else other
 
@@ -108,8 +124,8 @@ class Int(Expr):
     """An integer: a `Sum`, or an atom.
 
     The atoms are `var`, `floordiv`, `min`, `max`, `broadcast`, `select`, and `floor`, `ceil`,
-    `trunc` or `round` of a `Real`. `a % b` is no atom but `a - b*(a//b)`, so that padding up to
-    a multiple has one spelling however it was written.
+    `trunc` or `round` of a `Real`. `a % b` is stored as `a - b*(a//b)`, so that padding up to
+    a multiple has one form however it was written.
     """
 
     __slots__ = ()
@@ -118,14 +134,14 @@ class Int(Expr):
     def __eq__(self, other: object) -> bool:
         if self is other or not isinstance(other, _INTEGERS):
             return self is other
-        unequal = Spelled(0)
+        unequal = FormComparison(0)
         unequal.operands = self, other
         return unequal  # type: ignore[return-value]
 
     def __ne__(self, other: object) -> bool:
         if self is other or not isinstance(other, _INTEGERS):
             return self is not other
-        unequal = Spelled(1)
+        unequal = FormComparison(1)
         unequal.operands = self, other
         return unequal  # type: ignore[return-value]
 
@@ -186,6 +202,7 @@ class Sum(Int):
     """
 
     __slots__ = ("terms",)
+    args: tuple[Int, ...]
     terms: Terms
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -193,7 +210,7 @@ class Sum(Int):
 
 
 class Cond(Expr):
-    """A condition: `ge`, `eq` or `ne` of one integer against 0, `and`, `or`, a comparison of
+    """A condition: `ge`, `eq` or `ne` of one integer constructorst 0, `and`, `or`, a comparison of
     reals (`flt`, `fle`, `feq`), or `not` of such a comparison."""
 
     __slots__ = ()
@@ -244,7 +261,9 @@ class RealVar(Real):
         return RealVar, (self.name, self.role, self.serial)
 
 
-Node = TypeVar("Node", bound=Expr)
+# Making nodes
+
+Kind = TypeVar("Kind", bound=Expr)
 
 
 _INTEGERS = (int, Int)
@@ -253,23 +272,8 @@ _ON_FLOATS = frozenset(
     ("fadd", "fsub", "fmul", "fdiv", "fpow", "fmin", "fmax", "fselect", "flt", "fle", "feq")
 )
 _NO_VARIABLES: frozenset[Variable] = frozenset()
+_TOO_LARGE = f"a formula has over {MAX_SIZE} parts or over {MAX_DEPTH} levels"
 _serials = itertools.count()
-
-
-class _Entry(weakref.ref[Any]):
-    """A row of the table of living nodes. `WeakValueDictionary` would do, at twice the cost."""
-
-    __slots__ = ("identity",)
-    identity: object
-
-
-# No lock guards this: `setdefault` and `_remove_dead_weakref` are each atomic.
-_interned: dict[object, _Entry] = {}
-
-
-def _forget(entry: _Entry, table: object = _interned, remove: Any = _remove_dead_weakref) -> None:
-    """The defaults outlive the module's globals, which are gone when the last nodes die."""
-    remove(table, entry.identity)
 
 
 def _make_leaf(variable: Variable) -> None:
@@ -291,16 +295,14 @@ def variables_of(value: object) -> frozenset[Variable]:
     return value.variables if isinstance(value, Expr) else _NO_VARIABLES
 
 
-def node(kind: type[Node], op: str, args: tuple[Scalar, ...]) -> Node:
-    """The one node `op(*args)`. The caller vouches for the normal form."""
+def node(kind: type[Kind], op: str, args: tuple[Scalar, ...]) -> Kind:
+    """The one node `op(*args)`. The caller must supply the normal form."""
     identity: object = op, args
-    if op in _ON_FLOATS:  # as keys, 0.0 equals -0.0, and NaN not even itself
+    if op in _ON_FLOATS:  # As a key, 0.0 would equal -0.0, and NaN would not equal itself.
         identity = op, *[arg.hex() if isinstance(arg, float) else arg for arg in args]
-    entry = _interned.get(identity)
-    if entry is not None:
-        found: Node | None = entry()
-        if found is not None:
-            return found
+    reference = living.get(identity)
+    if reference is not None and type(found := reference()) is kind:
+        return found
     size, depth, variables, keys = 1, 0, _NO_VARIABLES, []
     for arg in args:
         if isinstance(arg, Expr):
@@ -315,19 +317,19 @@ def node(kind: type[Node], op: str, args: tuple[Scalar, ...]) -> Node:
         else:
             size += 1
             keys.append((0, "", arg))
+    if size > MAX_SIZE or depth >= MAX_DEPTH:
+        raise LimitError(_TOO_LARGE)
     made = kind()
     made.op, made.args, made.size = op, args, size
     made.key, made.depth, made.variables = (size, op, tuple(keys)), depth + 1, variables
-    return _intern(made, identity)
+    return intern(made, identity)
 
 
 def sum_node(terms: Terms) -> Sum:
-    """The one sum with these terms. The caller vouches for the normal form."""
-    entry = _interned.get(terms)
-    if entry is not None:
-        found: Sum | None = entry()
-        if found is not None:
-            return found
+    """The one sum with these terms. The caller must supply the normal form."""
+    reference = living.get(terms)
+    if reference is not None and type(found := reference()) is Sum:
+        return found
     size, depth = len(terms), 0
     atoms: dict[Int, None] = {}
     keys = []
@@ -347,29 +349,20 @@ def sum_node(terms: Terms) -> Sum:
             variables = variables | args[1].variables
     elif len(args) > 2:
         variables = _variables_in(args)
+    if size > MAX_SIZE or depth >= MAX_DEPTH:
+        raise LimitError(_TOO_LARGE)
     made = Sum()
     made.op, made.args, made.terms = "sum", args, terms
     made.key, made.depth, made.variables = (size, "sum", tuple(keys)), depth + 1, variables
     made.size = size
-    return _intern(made, terms)
+    return intern(made, terms)
 
 
 def _variables_in(args: tuple[Scalar, ...]) -> frozenset[Variable]:
     return _NO_VARIABLES.union(*[arg.variables for arg in args if isinstance(arg, Expr)])
 
 
-def _intern(made: Node, identity: object) -> Node:
-    """Enter a new node, unless another thread has just entered its twin."""
-    if made.size > MAX_SIZE or made.depth > MAX_DEPTH:
-        raise LimitError(f"a formula has over {MAX_SIZE} parts or over {MAX_DEPTH} levels")
-    entry = _Entry(made, _forget)
-    entry.identity = identity
-    while (first := _interned.setdefault(identity, entry)) is not entry:
-        twin: Node | None = first()
-        if twin is not None:
-            return twin
-        _forget(first)  # It has died, but its callback has not run yet.
-    return made
+# Integers as terms
 
 
 def terms_of(value: Dim) -> Terms:
@@ -378,7 +371,7 @@ def terms_of(value: Dim) -> Terms:
         return value.terms
     if isinstance(value, Int):
         return (((value,), 1),)
-    constant = operator.index(value)
+    constant = index(value)
     return (((), constant),) if constant else ()
 
 
@@ -386,7 +379,7 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     """The integer with these terms, whose monomials are sorted and distinct."""
     kept = [term for term in terms if term[1]]
     if len(kept) > 1:
-        kept.sort(key=_term_order)
+        kept.sort(key=term_order)
     return from_sorted(tuple(kept))
 
 
@@ -417,34 +410,13 @@ def split_constant(value: Dim) -> tuple[Terms, int]:
         return (terms, 0) if monomial else (terms[:-1], coefficient)
     if isinstance(value, Int):
         return (((value,), 1),), 0
-    return (), operator.index(value)
+    return (), index(value)
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """The polynomial `q` with `q*divisor == dividend`, if there is one."""
-    by = terms_of(divisor)
-    lead, lead_coefficient = by[0]
-    quotient: Polynomial = {}
-    if len(by) == 1:  # Dividing by one term keeps the order of the terms.
-        for monomial, coefficient in terms_of(dividend):
-            factor = without(monomial, lead)
-            if factor is None or coefficient % lead_coefficient:
-                return None
-            quotient[factor] = coefficient // lead_coefficient
-        return from_sorted(tuple(quotient.items()))
-    rest = dict(terms_of(dividend))
-    while rest:
-        monomial, coefficient = min(rest.items(), key=_term_order)
-        factor = without(monomial, lead)
-        if factor is None or coefficient % lead_coefficient:
-            return None
-        quotient[factor] = scale = coefficient // lead_coefficient
-        for other, c in by:
-            target = times(factor, other)
-            rest[target] = rest.get(target, 0) - scale * c
-            if not rest[target]:
-                del rest[target]
-    return from_terms(quotient.items())
+    quotient = divided(terms_of(dividend), terms_of(divisor))
+    return None if quotient is None else from_sorted(quotient)
 
 
 def linear_in(value: Dim, atom: Int) -> tuple[int, Dim] | None:
@@ -454,6 +426,9 @@ def linear_in(value: Dim, atom: Int) -> tuple[int, Dim] | None:
     if not coefficient or any(other is atom for monomial in terms for other in monomial):
         return None
     return coefficient, from_sorted(tuple(terms.items()))
+
+
+# Integer arithmetic
 
 
 def add(a: Dim, b: Dim, scale: int = 1) -> Dim:
@@ -512,7 +487,7 @@ def prod(factors: Iterable[Dim]) -> Dim:
 
 def power(base: Dim, exponent: int) -> Dim:
     if exponent < 0:
-        raise ShapeError(f"({base})**{exponent} is no integer; divide instead")
+        raise ShapeError(f"({base})**{exponent} is not an integer; divide instead")
     if exponent > MAX_DEGREE:
         raise LimitError(f"a formula has a degree over {MAX_DEGREE}")
     return prod([base] * exponent)
@@ -531,10 +506,11 @@ def floordiv(a: Dim, b: Dim) -> Dim:
 
 
 def _divide_by_constant(a: Dim, d: int) -> Dim:
-    """For `d > 0`. Inside the atom, no coefficient is a multiple of `d`, no factor of `d` divides
-    them all, the first is positive, and the constant lies in `[0, d)`.
+    """`a//d` for `d > 0`.
 
-    `(7*x)//2` stays whole: as `3*x + x//2`, a formula would double with every layer.
+    In the resulting atom, no coefficient is a multiple of `d`, no factor of `d` divides them all,
+    the first is positive, and the constant lies in `[0, d)`. `(7*x)//2` is not split into
+    `3*x + x//2`, because a formula would then double in size with every layer of a model.
     """
     terms, constant = split_constant(a)
     carry, constant = divmod(constant, d)
@@ -557,8 +533,8 @@ def _divide_by_constant(a: Dim, d: int) -> Dim:
     if len(divisions) == 1:
         # (x//e + y)//d == (x + e*y)//(e*d), and -(x//e) == (e - 1 - x)//e
         (atom, *other_factors), sign = rest[divisions[0]]
-        if not other_factors and abs(sign) == 1 and isinstance(atom.args[1], int):
-            x, e = atom.args
+        if not other_factors and abs(sign) == 1 and isinstance(e := atom.args[1], int):
+            x = atom.dims[0]
             del rest[divisions[0]]
             y = with_constant(scaled(tuple(rest), e), e * constant)
             return whole + _divide_by_constant(x + y if sign > 0 else y + (e - 1) - x, e * d)
@@ -573,7 +549,7 @@ def _divide_by_formula(a: Dim, b: Int) -> Dim:
         return 0
     if (quotient := exact_quotient(a, b)) is not None:
         return quotient
-    # A factor that both share cancels: first a term, then what is left of a longer divisor.
+    # Cancel a shared factor. Try the largest common term, then the divisor without its own.
     shared = from_terms([common_factor(terms_of(a) + terms_of(b))])
     core = exact_quotient(b, from_terms([common_factor(terms_of(b))]))
     for factor in (shared, core):
@@ -604,12 +580,12 @@ def _extreme(op: str, values: Iterable[Dim]) -> Dim:
         if not isinstance(value, Int):
             operands.append(index(value))
         elif value.op == op:
-            operands += value.args
+            operands += value.dims
         elif type(value) is Sum and _is_shifted(op, value):
-            operands += [arg + value.terms[1][1] for arg in value.args[0].args]
+            operands += [arg + value.terms[1][1] for arg in value.args[0].dims]
         else:
             operands.append(value)
-    # Of operands that differ by a constant, only one can win.
+    # Of operands that differ by a constant, only one is kept.
     best: dict[Terms, tuple[int, Dim]] = {}
     for operand in operands:
         terms, constant = split_constant(operand)
@@ -627,15 +603,18 @@ def _is_shifted(op: str, value: Sum) -> bool:
     return lone_atom and len(others) == 1 and not others[0][0]
 
 
+# Conditions
+
+
 def meant(value: object) -> Truth:
-    """A value that was passed as a condition. `d != 1` is read as `ne(d, 1)`, with a warning."""
-    if type(value) is not Spelled:
+    """Read an argument as a condition. The result of `d != 1` becomes `ne(d, 1)`, and warns."""
+    if type(value) is not FormComparison:
         return value if isinstance(value, Cond) else bool(value)
     a, b = value.operands
     sign, builder = ("!=", ne) if value else ("==", eq)
     warnings.warn(
-        f"`{a} {sign} {b}` compares spellings inside a rule. It is taken for the condition "
-        f"{builder.__name__}({a}, {b}), but `and`, `or`, `not` and `if` do not see that: "
+        f"`{a} {sign} {b}` compares forms inside a rule, not values. It is read as the condition "
+        f"{builder.__name__}({a}, {b}), but `and`, `or`, `not` and `if` cannot read it so: "
         "build conditions with eq, ne, all_of and any_of from symshape.algebra",
         stacklevel=3,
     )
@@ -643,7 +622,7 @@ def meant(value: object) -> Truth:
 
 
 def nonnegative(value: Dim) -> Truth:
-    """`value >= 0`, with coprime coefficients and a lone floor division solved for."""
+    """`value >= 0`, with coprime coefficients. A single floor division in it is eliminated."""
     if not isinstance(value, Int):
         return bool(value >= 0)
     is_plain = value.op == "var" or (value.op == "sum" and value.depth == 1)
@@ -654,8 +633,8 @@ def nonnegative(value: Dim) -> Truth:
     if g > 1:
         value = with_constant(tuple([(m, c // g) for m, c in terms]), constant // g)
     divisions = [atom for monomial, _ in terms for atom in monomial if atom.op == "floordiv"]
-    if len(divisions) == 1 and isinstance(divisions[0].args[1], int):
-        x, d = divisions[0].args
+    if len(divisions) == 1 and isinstance(d := divisions[0].args[1], int):
+        x = divisions[0].dims[0]
         match linear_in(value, divisions[0]):
             case (1, rest):  # x//d >= -rest  iff  x >= -d*rest
                 return nonnegative(x + d * rest)
@@ -677,15 +656,17 @@ def is_zero(value: Dim) -> Truth:
     return _compare("eq", value, is_zero)
 
 
-def _compare(op: str, value: Dim, again: Callable[[Dim], Truth]) -> Truth:
-    """A comparison of a choice between two constants is a choice between two truths."""
+def _compare(op: str, value: Dim, constructor: Callable[[Dim], Truth]) -> Truth:
+    """Make the node. A `select` of two constants is instead compared branch by branch."""
     terms, constant = split_constant(value)
     monomial, scale = terms[0]
     if monomial[0].op == "select" and len(terms) == len(monomial) == 1:
-        condition, then, otherwise = monomial[0].args
+        condition, then, otherwise = monomial[0].choice
         if isinstance(then, int) and isinstance(otherwise, int):
             return choose(
-                condition, again(scale * then + constant), again(scale * otherwise + constant)
+                condition,
+                constructor(scale * then + constant),
+                constructor(scale * otherwise + constant),
             )
     return node(Cond, op, (value,))
 
@@ -706,18 +687,17 @@ def negate(condition: Truth) -> Truth:
         return negate(condition) if isinstance(condition, Cond) else not condition
     match condition.op:
         case "ge":
-            return nonnegative(-1 - condition.args[0])
+            return nonnegative(-1 - condition.ints[0])
         case "eq":
             return node(Cond, "ne", condition.args)
         case "ne":
             return node(Cond, "eq", condition.args)
         case "and":
-            return any_of(map(negate, condition.args))
+            return any_of(map(negate, condition.conds))
         case "or":
-            return all_of(map(negate, condition.args))
+            return all_of(map(negate, condition.conds))
         case "not":
-            inner: Cond = condition.args[0]
-            return inner
+            return condition.conds[0]
     return node(Cond, "not", (condition,))
 
 
@@ -738,7 +718,7 @@ def _join(op: str, conditions: Iterable[Truth], absorbing: bool) -> Truth:
             if condition is absorbing:
                 return absorbing
         elif condition.op == op:
-            parts.update(condition.args)
+            parts.update(condition.conds)
         else:
             parts.add(condition)
     if len(parts) < 2:

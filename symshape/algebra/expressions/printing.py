@@ -1,9 +1,10 @@
-"""Expressions as Python source over the variables' own names."""
+"""Formulas as Python source over the variables' own names."""
 
 from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from itertools import groupby
 from typing import TypeAlias
 
@@ -22,28 +23,27 @@ from symshape.algebra.expressions.nodes import (
     split_constant,
     terms_of,
 )
-from symshape.algebra.expressions.operators import COMPARISONS, EXACT_IN_A_DOUBLE
+from symshape.algebra.expressions.operators import (
+    ADD,
+    ATOM,
+    COMPARE,
+    COMPARISONS,
+    DIVIDE,
+    EXACT_IN_A_DOUBLE,
+    FORMULA_OPERATORS,
+    MULTIPLY,
+    NOT,
+    OR,
+    POWER,
+    SELECT,
+)
 from symshape.algebra.expressions.polynomials import common_factor
 
-SELECT, OR, AND, NOT, COMPARE, ADD, DIVIDE, MULTIPLY, POWER, ATOM = range(10)
+Printed: TypeAlias = tuple[str, int]  # the text, and the precedence of its outermost operator
 
-Printed: TypeAlias = tuple[str, int]  # text, and how tightly it binds
-
-_INFIX = {
-    "fadd": (" + ", ADD),
-    "fsub": (" - ", ADD),
-    "fmul": ("*", DIVIDE),
-    "fdiv": ("/", DIVIDE),
-    "ratio": ("/", DIVIDE),
-    "fpow": ("**", POWER),
-    "flt": (" < ", COMPARE),
-    "fle": (" <= ", COMPARE),
-    "feq": (" == ", COMPARE),
-}
-_FUNCTIONS = {"fmin": "min", "fmax": "max", "fabs": "abs"}
-_CONVERTING = ("float32", "sqrt")  # these take an integer for a double, as Python would
+_CONVERTING = ("float32", "sqrt")  # In Python these convert an integer to a double themselves.
 _MAX_FACTORED_TERMS = 32  # factoring tries a division for each atom
-_MAX_KEPT_LENGTH = 1000  # or a deep formula would hold its text once for each level
+_MAX_KEPT_LENGTH = 1000  # Longer text is not cached, or each level would hold a copy of it.
 _LOOKS_LIKE_ARITHMETIC = re.compile(r"[-+*/%<>=]")
 
 
@@ -52,12 +52,12 @@ def text(value: object) -> str:
     return _print(value)[0] if isinstance(value, Expr | int | float) else repr(value)
 
 
-def _operand(value: Scalar, tightness: int) -> str:
-    return _bracket(_print(value), tightness)
+def _operand(value: Scalar, precedence: int) -> str:
+    return _bracket(_print(value), precedence)
 
 
-def _bracket(printed: Printed, tightness: int) -> str:
-    return printed[0] if printed[1] >= tightness else f"({printed[0]})"
+def _bracket(printed: Printed, precedence: int) -> str:
+    return printed[0] if printed[1] >= precedence else f"({printed[0]})"
 
 
 def _print(value: Scalar) -> Printed:
@@ -79,51 +79,57 @@ def _print_node(value: Expr) -> Printed:
     if isinstance(value, Sum):
         return _polynomial(value)
     op, args = value.op, value.args
+    sign, level = FORMULA_OPERATORS[op].sign, FORMULA_OPERATORS[op].precedence
     match op:
         case "floordiv":
-            return _division(args[0], "//", args[1])
+            return _division(value.dims[0], sign, value.dims[1])
         case "real":
             return _print(args[0])
         case "select" | "fselect":
             condition, then, otherwise = (_operand(arg, OR) for arg in args)
-            return f"{then} if {condition} else {otherwise}", SELECT
+            return f"{then}{sign}{condition} else {otherwise}", level
         case "ge" | "eq" | "ne":
-            return _comparison(op, args[0])
+            return _comparison(op, value.ints[0])
         case "and" | "or":
-            if (listed := _listed(value)) is not None:
+            if (listed := _as_membership(value)) is not None:
                 return listed
-            return f" {op} ".join(_operand(arg, NOT) for arg in args), AND if op == "and" else OR
+            return sign.join(_operand(arg, NOT) for arg in args), level
         case "not":
-            return f"not {_operand(args[0], NOT)}", NOT
-        case "min" | "max" | "broadcast":
-            args = tuple(sorted(args, key=lambda arg: isinstance(arg, int)))  # the constant last
-    operands = [_print(arg) for arg in args]
+            return sign + _operand(args[0], NOT), level
+    operands = [_print(arg) for arg in printed_order(value)]
     for position in _unconverted(value):
         operands[position] = f"1.0*{_bracket(operands[position], POWER)}", DIVIDE
-    if op in _INFIX:
-        sign, level = _INFIX[op]
+    if level != ATOM:
         left = _bracket(operands[0], level + 1 if level in (POWER, COMPARE) else level)
         right = _bracket(operands[1], POWER + 1 if level > ADD else level + 1)
         return f"{left}{sign}{right}", level
-    return f"{_FUNCTIONS.get(op, op)}({', '.join([source for source, _ in operands])})", ATOM
+    return f"{sign}({', '.join([source for source, _ in operands])})", ATOM
+
+
+def printed_order(value: Expr) -> Sequence[Scalar]:
+    """The operands, with the constant of a `min`, `max` or `broadcast` last, as it is in a sum."""
+    if FORMULA_OPERATORS[value.op].associative:
+        return sorted(value.args, key=lambda arg: isinstance(arg, int))
+    return value.args
 
 
 def _unconverted(value: Expr) -> list[int]:
-    """The positions of integers that must be marked as doubles, as Python would not round them."""
+    """Which operands need `1.0*` in front, because Python would not convert them to doubles."""
     args = value.args
     integers = [i for i, arg in enumerate(args) if isinstance(arg, Expr) and arg.op == "real"]
-    if value.op in COMPARISONS:  # Python compares exactly, which a small constant cannot tell.
+    if value.op in COMPARISONS:
+        # Python compares without converting. Against a small constant the result is the same.
         is_small = [isinstance(arg, float) and abs(arg) < EXACT_IN_A_DOUBLE for arg in args]
         return [] if any(is_small) else integers
     return [0] if len(integers) == len(args) and value.op not in _CONVERTING else []
 
 
-def _listed(junction: Expr) -> Printed | None:
+def _as_membership(junction: Expr) -> Printed | None:
     """`n == 1 or n == 128` as `n in (1, 128)`, and its negation with `not in`."""
     wanted, sign = ("eq", "in") if junction.op == "or" else ("ne", "not in")
-    if any(part.op != wanted for part in junction.args):
+    if any(part.op != wanted for part in junction.conds):
         return None
-    tested = [split_constant(part.args[0]) for part in junction.args]
+    tested = [split_constant(part.ints[0]) for part in junction.conds]
     if len({terms for terms, _ in tested}) > 1 or any(c < 0 for _, c in tested[0][0]):
         return None
     members = tuple(sorted(-constant for _, constant in tested))
@@ -135,27 +141,27 @@ def _division(dividend: Dim, sign: str, divisor: Dim) -> Printed:
 
 
 def remainders(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
-    """Split off each `k*(x % d)` that makes the text shorter, as `(k, x, d)`."""
+    """Split off each `k*(x % d)` that makes the text shorter, as `(k, x, d)`; then the rest."""
     found = []
     for atom in value.args if isinstance(value, Sum) and len(value.args) > 1 else ():
         if atom.op != "floordiv":
             continue
-        x, d = atom.args
+        x, d = atom.dims
         scale = exact_quotient(-cofactor(value, atom), d)
         if scale is None or scale == 0:
             continue
-        spellings = [(scale, x, d)]
+        forms = [(scale, x, d)]
         if isinstance(d, int):  # x % d == d - 1 - (d - 1 - x) % d
-            spellings.append((-scale, d - 1 - x, d))
-        rests = [(value - k * (y % d), (k, y, d)) for k, y, d in spellings]
-        rest, remainder = min(rests, key=_clutter)
+            forms.append((-scale, d - 1 - x, d))
+        rests = [(value - k * (y % d), (k, y, d)) for k, y, d in forms]
+        rest, remainder = min(rests, key=_complexity)
         if len(split_constant(rest)[0]) + 1 < len(split_constant(value)[0]):
             value = rest
             found.append(remainder)
     return found, value
 
 
-def _clutter(option: tuple[Dim, tuple[Dim, Dim, Dim]]) -> tuple[int, bool, bool]:
+def _complexity(option: tuple[Dim, tuple[Dim, Dim, Dim]]) -> tuple[int, bool, bool]:
     rest, (_, dividend, _) = option
     terms, constant = split_constant(rest)
     return len(terms), split_constant(dividend)[1] != 0, constant != 0
@@ -170,7 +176,7 @@ def _signed_terms(value: Dim) -> tuple[list[Printed], list[Printed]]:
         negative = terms_of(k)[0][1] < 0
         scale = [] if k in (1, -1) else [_print(-k if negative else k)]
         (subtracted if negative else added).append(_product([*scale, _division(x, " % ", d)]))
-    # `seq + 2*past`: in `2*past + seq`, a reader may see the name of a dim `past + seq`.
+    # Print `seq + 2*past`, since `2*past + seq` can be misread as twice a dim named `past + seq`.
     for monomial, c in sorted(terms_of(value), key=lambda term: (-len(term[0]), term[1] != 1)):
         factors = [_print(abs(c))] if abs(c) != 1 or not monomial else []
         factors += [_repeated(atom, len(list(run))) for atom, run in groupby(monomial)]
@@ -201,7 +207,7 @@ def _polynomial(value: Sum) -> Printed:
     terms, constant = split_constant(value)
     (atom, *others), scale = terms[0]
     if len(terms) == 1 and not others and scale == 1 and atom.op == "floordiv":
-        x, d = atom.args
+        x, d = atom.dims
         if isinstance(d, int) and split_constant(x)[1]:  # (h + 1)//2 - 1 reads better as (h - 1)//2
             return _division(x + constant * d, "//", d)
     expanded = _sum(*_signed_terms(value))
@@ -213,7 +219,7 @@ def _polynomial(value: Sum) -> Printed:
 
 
 def _factors(value: Sum) -> list[Dim]:
-    """`b*h*w + b*h + b*w + b` as `b`, `h + 1` and `w + 1`, as far as cofactors show them."""
+    """`b*h*w + b*h + b*w + b` as `b`, `h + 1` and `w + 1`, as far as trial division finds."""
     if not 1 < len(value.terms) <= _MAX_FACTORED_TERMS or len(value.terms[0][0]) < 2:
         return [value]
     monomial, scale = common_factor(value.terms)
@@ -233,10 +239,10 @@ def _comparison(op: str, value: Int) -> Printed:
     if isinstance(flag, Var) and flag.boolean and op == "ge" and value in (flag - 1, -flag):
         return (flag.name, ATOM) if constant else (f"not {flag.name}", NOT)
     added, subtracted = _signed_terms(value)
-    sign = {"ge": ">=", "eq": "==", "ne": "!="}[op]
+    sign = FORMULA_OPERATORS[op].sign
     if op == "ge" and len(subtracted) > 1 and subtracted[-1][0] == "1":  # a >= b + 1
         sign, subtracted = ">", subtracted[:-1]
-    # Variables go on the left, and a lone one before a sum.
+    # Swap the sides if the left is a constant, or if that puts a single term before a sum.
     if all(term[0].isdigit() for term in added) or (
         op != "ge" and len(subtracted) == 1 < len(added) and not subtracted[0][0].isdigit()
     ):

@@ -1,91 +1,82 @@
-"""Evaluating and rebuilding expressions."""
+"""Walks over formulas: evaluating them, substituting in them, and listing their parts."""
 
 from __future__ import annotations
 
 import math
 import operator
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar, overload
 
-from symshape.algebra.expressions import functions, nodes, operators
 from symshape.algebra.expressions.nodes import (
+    Cond,
+    Dim,
     Expr,
     Int,
+    Number,
     Polynomial,
+    Real,
     Scalar,
     Sum,
+    Truth,
+    Var,
+    Variable,
     from_terms,
+    prod,
     terms_of,
 )
-from symshape.algebra.expressions.scalars import Operator
+from symshape.algebra.expressions.operators import FORMULA_OPERATORS, construct
+from symshape.algebra.expressions.scalars import as_dim
 
-# Numbers by variable, and by formula once it is evaluated. Each is of its key's kind.
-Values: TypeAlias = "dict[Any, Any]"
+# The number that each variable stands for. `evaluate` adds the formulas that it has computed.
+Values: TypeAlias = dict[Expr, int | float]
+# Dicts are invariant, so the narrower ones that callers start from must be listed.
+_Known: TypeAlias = "Values | dict[Var, int] | dict[Variable, int | float]"
+Part = TypeVar("Part", bound=Expr)
 
-BUILDERS: dict[str, Operator] = {
-    "floordiv": nodes.floordiv,
-    "min": nodes.minimum,
-    "max": nodes.maximum,
-    "broadcast": functions.broadcast,
-    "select": functions.select,
-    "fselect": operators.select_real,
-    "ratio": operators.ratio,
-    "ge": nodes.nonnegative,
-    "eq": nodes.is_zero,
-    "ne": lambda value: nodes.ne(value, 0),
-    "not": nodes.negate,
-    "and": lambda *parts: nodes.all_of(parts),
-    "or": lambda *parts: nodes.any_of(parts),
-    **{op: partial(operators.arithmetic, op) for op in operators.ARITHMETIC},
-    **{op: partial(operators.to_int, op) for op in operators.ROUNDINGS},
-    **{op: partial(operators.compare, op) for op in operators.COMPARISONS},
-}
-EVALUATORS: dict[str, Operator] = {
-    "floordiv": lambda a, b: a // b if b else None,
-    "min": min,
-    "max": max,
-    "broadcast": lambda *sizes: max([size for size in sizes if size != 1], default=1),
-    "ge": lambda value: value >= 0,
-    "eq": lambda value: value == 0,
-    "ne": lambda value: value != 0,
-    "not": lambda truth: not truth,
-    **operators.ARITHMETIC,
-    "real": lambda n: float(n) if abs(n) <= sys.float_info.max else None,
-    "ratio": operators.integer_ratio,
-    **operators.COMPARISONS,
-    **{
-        op: partial(lambda rounding, x: rounding(x) if math.isfinite(x) else None, rounding)
-        for op, rounding in operators.ROUNDINGS.items()
-    },
-}
+EVALUATORS = {op: row.evaluate for op, row in FORMULA_OPERATORS.items()}
 
 
-def rebuild(expr: Expr, args: Sequence[Scalar]) -> Any:
+@overload
+def rebuild(expr: Int, args: Sequence[Scalar]) -> Dim: ...
+@overload
+def rebuild(expr: Cond, args: Sequence[Scalar]) -> Truth: ...
+@overload
+def rebuild(expr: Real, args: Sequence[Scalar]) -> Number: ...
+@overload
+def rebuild(expr: Expr, args: Sequence[Scalar]) -> Scalar: ...
+def rebuild(expr: Expr, args: Sequence[Scalar]) -> Scalar:
     """The same operation on other arguments, in normal form."""
     if all(map(operator.is_, args, expr.args)):
         return expr
     if isinstance(expr, Sum):
-        replaced: Values = dict(zip(expr.args, args, strict=True))
+        replaced = dict(zip(expr.args, map(as_dim, args), strict=True))
         total: Polynomial = {}
         for monomial, scale in expr.terms:
-            for part, c in terms_of(nodes.prod([replaced[atom] for atom in monomial])):
+            for part, c in terms_of(prod([replaced[atom] for atom in monomial])):
                 total[part] = total.get(part, 0) + scale * c
         return from_terms(total.items())
-    # Such a node sits in a branch that is never taken, or a constraint refuses it: any value does.
+    # A division by 0, or the rounding of an infinity or NaN, has no value. Either it is in a
+    # branch that is not taken or a constraint refuses these sizes, so 0 can stand for it.
     if expr.op == "floordiv" and not isinstance(args[1], Expr) and args[1] == 0:
         return 0
     if isinstance(expr, Int) and isinstance(args[0], float) and not math.isfinite(args[0]):
         return 0
-    return BUILDERS[expr.op](*args)
+    return construct(expr.op, *args)
 
 
-def substitute(value: object, replacements: Mapping[Any, object]) -> Any:
+@overload
+def substitute(value: Truth, replacements: Mapping[Part, Scalar]) -> Truth: ...  # type: ignore[overload-overlap]
+@overload
+def substitute(value: Dim, replacements: Mapping[Part, Scalar]) -> Dim: ...
+@overload
+def substitute(value: Number, replacements: Mapping[Part, Scalar]) -> Number: ...
+@overload
+def substitute(value: Scalar, replacements: Mapping[Part, Scalar]) -> Scalar: ...
+def substitute(value: Scalar, replacements: Mapping[Part, Scalar]) -> Scalar:
     """Replace variables or whole atoms, all at once."""
-    done = dict(replacements)
+    done: dict[Expr, Scalar] = dict(replacements.items())
 
-    def visit(part: object) -> Any:
+    def visit(part: Scalar) -> Scalar:
         if not isinstance(part, Expr):
             return part
         if part not in done:
@@ -95,16 +86,24 @@ def substitute(value: object, replacements: Mapping[Any, object]) -> Any:
     return visit(value)
 
 
-def evaluate(value: object, known: Values) -> Any:
-    """The value given those of the variables; None if it needs another, or divides by zero.
+@overload
+def evaluate(value: Truth, known: _Known) -> bool | None: ...
+@overload
+def evaluate(value: Dim, known: _Known) -> int | None: ...
+@overload
+def evaluate(value: Scalar | None, known: _Known) -> int | float | None: ...
+def evaluate(value: Scalar | None, known: Values) -> int | float | None:  # type: ignore[misc]
+    """The number that a formula gives. None if a variable is not known, or a part has no value.
 
-    Every part's result is added to `known`, which so serves as a cache for later calls.
+    The result of every part is added to `known`, which makes it a cache for later calls.
     """
     if not isinstance(value, Expr):
         return value
     if value in known:
         return known[value]
     op = value.op
+    result: int | float | None
+    term: int | float
     if type(value) is Sum:
         result = 0
         for monomial, term in value.terms:
@@ -122,15 +121,15 @@ def evaluate(value: object, known: Values) -> Any:
             return None
         result = evaluate(value.args[1 if taken else 2], known)
     elif op in ("and", "or"):
-        # One part can settle it, even if another is undefined.
-        settling = op == "or"
-        result, is_defined = not settling, True
+        # One operand can decide the result, even if another has no value.
+        deciding = op == "or"
+        result, is_defined = not deciding, True
         for part in value.args:
             truth = evaluate(part, known)
             if truth is None:
                 is_defined = False
-            elif truth == settling:
-                result, is_defined = settling, True
+            elif truth == deciding:
+                result, is_defined = deciding, True
                 break
         if not is_defined:
             return None
@@ -141,14 +140,17 @@ def evaluate(value: object, known: Values) -> Any:
             if operand is None and (operand := evaluate(arg, known)) is None:
                 return None
             operands.append(operand)
-        result = EVALUATORS[op](*operands)
+        try:
+            result = EVALUATORS[op](*operands)
+        except (ArithmeticError, ValueError):
+            return None
     if result is not None:
         known[value] = result
     return result
 
 
 def parts_of(values: Iterable[object]) -> Iterator[Expr]:
-    """Each distinct node of these values, arguments before what uses them."""
+    """Each distinct node of these values, with operands before the nodes that use them."""
     found: dict[Expr, None] = {}
     _collect(values, found)
     return iter(found)

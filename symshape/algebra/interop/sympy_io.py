@@ -11,7 +11,6 @@ from symshape.algebra.errors import ShapeError
 from symshape.algebra.expressions import functions, nodes, operators
 from symshape.algebra.expressions.nodes import Expr, RealVar, Scalar, Sum, Var, from_terms, terms_of
 from symshape.algebra.expressions.scalars import OPERATORS, is_real
-from symshape.algebra.expressions.walking import BUILDERS
 
 SymPy: TypeAlias = Any  # an object of SymPy, which has no type annotations
 
@@ -93,7 +92,7 @@ def from_sympy(expr: SymPy, lookup: Callable[[str], object]) -> Any:
             return int(part) if part.is_Integer else float(part)
         kind = type(part).__name__
         if kind in _OPAQUE and type(part) is _function(kind):
-            return BUILDERS[kind](*map(read, part.args))
+            return operators.construct(kind, *map(read, part.args))
         if kind in _FROM_SYMPY:
             return OPERATORS[_FROM_SYMPY[kind]](*map(read, part.args))
         if kind in ("floor", "ceiling"):
@@ -132,7 +131,7 @@ def _function(op: str) -> SymPy:
         numbers = [int(arg) if arg.is_Integer else float(arg) for arg in args]
         if op in operators.ROUNDINGS and not math.isfinite(numbers[0]):
             return sympy.nan
-        result = BUILDERS[op](*numbers)
+        result = operators.construct(op, *numbers)
         return to_sympy(int(result) if isinstance(result, bool) else result)
 
     def typeset(self: SymPy, printer: SymPy, exp: str | None = None) -> str:

@@ -8,7 +8,7 @@ from tests.algebra.helpers import knowing, read
 a, b = read("a"), read("b")
 
 
-def test_a_comparison_of_spellings_acts_as_a_bool():
+def test_a_comparison_of_forms_acts_as_a_bool():
     assert [bool(x) for x in (a == 1, a != 1, a == b, a + 1 == 1 + a)] == [False, True, False, True]
     assert sum(size != 1 for size in (a, 1, b)) == 2
     assert (1, b).index(b) == 1 and {a: 1}.get(b) is None
@@ -31,10 +31,10 @@ def test_a_comparison_of_spellings_acts_as_a_bool():
     ],
 )
 def test_passed_as_a_condition_it_works_and_warns(build, meaning):
-    with pytest.warns(UserWarning, match="compares spellings"):
+    with pytest.warns(UserWarning, match="compares forms"):
         assert build() is read(meaning)
 
 
 def test_the_prover_takes_it_for_the_condition():
-    with pytest.warns(UserWarning, match="compares spellings"):
+    with pytest.warns(UserWarning, match="compares forms"):
         assert knowing().prove(a != 1) is None

@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 import symshape as ss
-from symshape.algebra.expressions import nodes
+from symshape.algebra.expressions import interning
 
 DECODER = Path(__file__).parents[3] / "examples" / "decoder.onnx"
 
@@ -167,15 +167,15 @@ def test_updates_do_not_grow_memory():
 
 def test_dropped_engines_let_go_of_everything():
     gc.collect()
-    before = len(nodes._interned)
+    before = len(interning.living)
     engine = ss.from_onnx(DECODER)
     engine.compile()(**request(3))
-    assert len(nodes._interned) > before
+    assert len(interning.living) > before
     graph = weakref.ref(engine._graph)
     del engine
     while gc.collect():  # An expression's key holds its operands, so each pass frees a level.
         pass
-    assert graph() is None and len(nodes._interned) <= before
+    assert graph() is None and len(interning.living) <= before
 
 
 def test_minus_one_beside_a_zero_in_a_target_that_is_an_input():
