@@ -10,8 +10,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import ShapeError, UndecidedError
-from symshape.engine.handles.numpy_dispatch import apply_index, operand
-from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.rule_op import map_arguments
@@ -20,6 +18,8 @@ from symshape.ops.conversions import leaves, promote
 from symshape.symbols import BoolSymbol, IntSymbol, ListSymbol, StrSymbol, Symbol
 from symshape.symbols.base import as_symbol
 from symshape.symbols.host import host_for, host_of
+from symshape.symbols.numpy_dispatch import apply_index, operand
+from symshape.symbols.tensor import Tensor
 
 Size: TypeAlias = int | IntSymbol
 ShapeLike: TypeAlias = ListSymbol | Sequence[Size] | Size

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from symshape.algebra import Cond, Dim, Int, ShapeError, Truth, broadcast, eq, ne, select
+from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
 from symshape.ops.reshape import with_shape
 from symshape.ops.values.ranges import ranges_of, stretched, uniform, value_range
-from symshape.symbols import Opaque
 
 
 def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:

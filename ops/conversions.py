@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from symshape.algebra import Cond, Dim, Expr, Int, Real, Scalar, ShapeError, Truth, eq
 from symshape.algebra.expressions.scalars import as_truth
+from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import DType, TensorType, shape_text
@@ -17,7 +18,6 @@ from symshape.ops.concat import stack
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast
 from symshape.ops.values.arithmetic import convert
-from symshape.symbols import Opaque
 
 # Dtype promotion. NumPy computes it, so the types of ml_dtypes follow their own tables.
 

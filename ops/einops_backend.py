@@ -14,12 +14,12 @@ from types import ModuleType
 from typing import Any
 
 from symshape.algebra import Dim, UndecidedError, eq
-from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
 from symshape.ops.operands import divided
 from symshape.symbols import IntSymbol
+from symshape.symbols.tensor import Tensor
 
 
 @rule("einops::match")

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from symshape.algebra import Cond, Dim, ShapeError, Truth, Var, any_of, eq, maximum, minimum, select
 from symshape.algebra.expressions.scalars import where
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import is_on_dims
+from symshape.engine.ir import is_on_dims
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Element, TensorType, is_small
 from symshape.ops.operands import require_shape, with_size

@@ -8,20 +8,13 @@ from functools import partial
 from symshape.algebra import Cond, Dim, Expr, LimitError, ShapeError, Truth, all_of, eq, ne, negate
 from symshape.algebra.expressions.operators import ROUNDINGS
 from symshape.algebra.expressions.scalars import OPERATORS, as_number, is_real, where
+from symshape.engine.ir import ON_SYMBOLS, Kind, Opaque, kind_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.rule_op import SCALAR
 from symshape.engine.ir.types import Dims, TensorType, Value, variables_in
-from symshape.symbols import Opaque
-from symshape.symbols.arithmetic import (
-    ON_INTEGERS,
-    ON_SYMBOLS,
-    DivisionError,
-    divisor_in,
-    on_constants,
-)
-from symshape.symbols.base import kind_of
-from symshape.symbols.host import Kind
+from symshape.engine.scalars import ON_INTEGERS, divisor_in, on_constants
+from symshape.symbols import DivisionError
 
 _CONDITIONS = ("lt", "le", "gt", "ge", "eq", "ne", "not", "and", "or", "xor")
 _TO_FLOAT = ("truediv", "sqrt", "float", "float32")

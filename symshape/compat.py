@@ -12,9 +12,9 @@ from collections.abc import Sequence
 
 import onnx
 
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import models, run_command
 from symshape.engine.messages import printable
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.loading import annotate_onnx
 from symshape.frontends.onnx import storage
 

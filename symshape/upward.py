@@ -8,7 +8,7 @@ from typing import Any
 
 def workspace_of(engine: object) -> Any:
     """What the symbols of this engine talk to; for None, those of the default engine."""
-    return import_module("symshape.engine.default").workspace_of(engine)
+    return import_module("symshape.api.default").workspace_of(engine)
 
 
 def reduced(value: object) -> tuple[Any, ...]:

@@ -7,14 +7,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from attrs import frozen
 
+from symshape.engine.ir import Op, Opaque
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import Op
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.rule_op import Slot, map_arguments
 from symshape.engine.ir.subgraphs import signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.ops.aten.dtypes import FLOAT32, FLOAT64, UNKNOWN_FLOAT, default_float, is_float
-from symshape.symbols import Opaque
 
 Specialization: TypeAlias = Literal["plain", "in place", "out"]
 

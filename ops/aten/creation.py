@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from symshape.algebra import Dim
+from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.ops import creation
@@ -20,7 +21,6 @@ from symshape.ops.aten.dtypes import (
 )
 from symshape.ops.aten.pointwise import as_tensor
 from symshape.ops.linalg import lower_triangle
-from symshape.symbols import Opaque
 
 
 def _filled(op: Context, shape: Sequence[Dim], dtype: DType | None, fill: object) -> TensorType:

@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from symshape.algebra.expressions.scalars import is_real, is_truth
+from symshape.engine.ir import Opaque
 from symshape.engine.ir.types import DType, TensorType
-from symshape.symbols import Opaque
 
 BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int64", "float32", "float64"))
 INT32 = np.dtype("int32")

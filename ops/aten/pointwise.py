@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from symshape.algebra import Cond, Expr, Int, Real
+from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten import dtypes
@@ -26,7 +27,6 @@ from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, elementwise
 from symshape.ops.values.masks import Derived
-from symshape.symbols import Opaque
 
 Policy: TypeAlias = Callable[[DType | None], DType | None]
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from symshape.algebra import Dim, Expr, Real, Truth, eq, ne
 from symshape.algebra.expressions.operators import ROUNDINGS
 from symshape.algebra.expressions.scalars import OPERATORS, as_truth, is_real, is_truth
+from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.ops.aten.decoding import adapter
 from symshape.ops.aten.dtypes import UNKNOWN_FLOAT, default_float, is_float
 from symshape.ops.values.rounding import compare_reals, round_to_int
-from symshape.symbols import Opaque
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _RENAMED = {"sym_max": "max", "sym_min": "min", "sym_float": "float", "sym_ite": "select"}

@@ -16,7 +16,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import is_on_inputs
+from symshape.engine.ir import is_on_inputs
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph
 from symshape.engine.ir.types import TensorType, Value

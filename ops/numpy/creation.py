@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra.expressions.scalars import as_number
-from symshape.engine.handles.numpy_dispatch import TUPLE, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import creation
@@ -28,6 +27,7 @@ from symshape.ops.numpy.decoding import (
 from symshape.ops.numpy.layout import broadcast_to, moveaxis
 from symshape.ops.numpy.ufuncs import require_fits
 from symshape.ops.reshape import with_shape
+from symshape.symbols.numpy_dispatch import TUPLE, VIEW
 
 
 @adapter()

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Expr, Int, Truth, UndecidedError
-from symshape.engine.handles.numpy_dispatch import PREFIX
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.subgraphs import signature_of
@@ -22,6 +21,7 @@ from symshape.ops.conversions import as_integer, as_tensor, is_weak, promote, we
 from symshape.ops.elementwise import cast
 from symshape.ops.reshape import with_shape
 from symshape.ops.slicing import take_range
+from symshape.symbols.numpy_dispatch import PREFIX
 
 IS_NUMPY_1 = np.__version__.startswith("1.")
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from symshape.algebra import Dim, ShapeError, any_of, eq, implies, prod, select
 from symshape.algebra.expressions.scalars import as_truth
-from symshape.engine.handles.numpy_dispatch import COUNTS, TUPLE, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import gather as selection
@@ -42,6 +41,7 @@ from symshape.ops.numpy.decoding import (
 from symshape.ops.operands import require_broadcastable, with_size
 from symshape.ops.reshape import move_axes
 from symshape.ops.values.ranges import value_range
+from symshape.symbols.numpy_dispatch import COUNTS, TUPLE, WRITES
 
 
 @adapter()

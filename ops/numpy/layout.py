@@ -12,7 +12,6 @@ from symshape.algebra import (
     maximum,
     prod,
 )
-from symshape.engine.handles.numpy_dispatch import LIST, TUPLE, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import broadcast, concat, linalg
@@ -40,6 +39,7 @@ from symshape.ops.numpy.decoding import (
 )
 from symshape.ops.signal import frames
 from symshape.ops.slicing import slice_axes
+from symshape.symbols.numpy_dispatch import LIST, TUPLE, VIEW
 
 view = adapter(tags=(VIEW,))
 

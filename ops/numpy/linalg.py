@@ -15,7 +15,6 @@ from symshape.algebra import (
     ShapeError,
     minimum,
 )
-from symshape.engine.handles.numpy_dispatch import RECORD, TUPLE, VIEW
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import matmul as products
@@ -43,6 +42,7 @@ from symshape.ops.numpy.decoding import (
 )
 from symshape.ops.reduce import reduce
 from symshape.ops.reshape import move_axes
+from symshape.symbols.numpy_dispatch import RECORD, TUPLE, VIEW
 
 # NumPy's name: the key of its signature, and the class and fields of its result
 _ON_MATRICES = {

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Int, ShapeError, any_of, eq, implies, parts_of, select
+from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.rule_op import CANDIDATES
 from symshape.engine.ir.types import DType, TensorType
@@ -33,7 +34,6 @@ from symshape.ops.numpy.ufuncs import OPERATORS, isclose
 from symshape.ops.operands import require_broadcastable, with_size
 from symshape.ops.reduce import along_axis, reduce
 from symshape.ops.values.ranges import value_range
-from symshape.symbols import Opaque
 
 _ON_UFUNCS = {
     "sum": np.add, "prod": np.multiply, "nansum": np.add, "nanprod": np.multiply,

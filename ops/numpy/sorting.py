@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from symshape.algebra import Dim, any_of, eq, minimum
-from symshape.engine.handles.numpy_dispatch import RECORD
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import gather as selection
@@ -24,6 +23,7 @@ from symshape.ops.numpy.decoding import (
 )
 from symshape.ops.operands import require_shape
 from symshape.ops.reduce import along_axis
+from symshape.symbols.numpy_dispatch import RECORD
 
 
 @adapter()

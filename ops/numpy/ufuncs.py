@@ -11,7 +11,6 @@ from numpy.typing import DTypeLike
 
 from symshape.algebra import Int, all_of, any_of, eq, maximum, minimum
 from symshape.algebra.expressions.scalars import as_truth
-from symshape.engine.handles.numpy_dispatch import STRETCHES, WRITES
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.broadcast import broadcast_shapes, broadcast_to
@@ -39,6 +38,7 @@ from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reshape import move_axes, with_shape
 from symshape.ops.values.masks import Derived
 from symshape.ops.values.ranges import value_range
+from symshape.symbols.numpy_dispatch import STRETCHES, WRITES
 
 # The ufuncs through which integers and bools are followed, and their operators.
 OPERATORS = {

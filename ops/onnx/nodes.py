@@ -13,7 +13,7 @@ import onnx
 
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import Op
+from symshape.engine.ir import Op
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph, signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Sequence
 
 from symshape.algebra import Dim, Var, minimum
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import InferenceResult, Wiring
+from symshape.engine.ir import InferenceResult, Wiring
 from symshape.engine.ir.types import TensorType
 
 _MAX_DEPTH = 10  # How many nodes to trace back. The work may double with each node.

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from symshape.algebra import Dim, Scalar, Truth, Var, Variable, evaluate, variables_of
+from symshape.api.inner_tensors import InnerTensor
+from symshape.api.reports import Constraint
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType
-from symshape.engine.queries.inner_tensors import InnerTensor
-from symshape.engine.queries.reports import Constraint
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.function import ConcreteShape

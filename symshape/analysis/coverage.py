@@ -10,8 +10,8 @@ from attrs import frozen
 
 from symshape.algebra import Dim, Variable, variables_of
 from symshape.analysis.access import workspace_of
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import TensorType
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operation
 
 Shape: TypeAlias = "tuple[Dim | None, ...] | None"

@@ -13,10 +13,10 @@ from symshape.algebra.expressions.functions import total
 from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.sizing import assuming, require_dims
+from symshape.api.symbol_engine import SymbolEngine
+from symshape.engine.ir import ConditionalType, InferenceResult, Node
 from symshape.engine.ir.nesting import all_frames
-from symshape.engine.ir.nodes import ConditionalType, InferenceResult, Node
 from symshape.engine.ir.types import TensorType
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.specialization import Specialization
 from symshape.symbols import IntSymbol, Operation
 

@@ -16,16 +16,16 @@ import attrs
 import numpy as np
 
 from symshape.algebra import Expr, RealVar, Var, Variable, substitute, text, variables_of
+from symshape.api.claims import linked
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir import Node, Op, Opaque, is_on_dims
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.nodes import Node, Op, is_on_dims
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.rule_op import RuleOp, is_on_symbols
 from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import Composite, TensorType, variables_in
-from symshape.engine.queries.claims import linked
-from symshape.engine.symbol_engine import SymbolEngine
-from symshape.symbols import Opaque, Operand, Symbol
+from symshape.symbols import Operand, Symbol
 from symshape.symbols.host import host_of
 from symshape.version import VERSION
 

@@ -26,8 +26,8 @@ from symshape.algebra.expressions.intervals import spanning
 from symshape.algebra.prover.ranges import Propagator, Ranges
 from symshape.analysis.access import Point, solve, workspace_of
 from symshape.analysis.bounds import BEYOND
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import TensorType
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.specialization import Specialization
 
 _MAX_STEPS = 4000  # of one search: a few seconds, and enough to halve five dims down to one size

@@ -8,8 +8,8 @@ import sys
 from symshape.algebra import ShapeError
 from symshape.analysis.memory.lifetimes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
+from symshape.api.program import Program
 from symshape.cli import models
-from symshape.engine.update.program import Program
 from symshape.frontends.files import write_atomically
 
 _LANGUAGES = {".py": "python"} | dict.fromkeys((".c", ".h", ".cc", ".cpp", ".hpp"), "c")

@@ -12,6 +12,8 @@ import onnx
 from symshape.algebra import ShapeError
 from symshape.analysis.access import all_shapes, branches_of, condition_of, switches_of
 from symshape.analysis.coverage import Coverage, coverage
+from symshape.api.reports import Diagnostic
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import models
 from symshape.cli.listing import (
     JsonWriter,
@@ -25,8 +27,6 @@ from symshape.cli.listing import (
 )
 from symshape.cli.output import say, show_legend, table
 from symshape.engine.ir.legend import Legend
-from symshape.engine.queries.reports import Diagnostic
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx import storage
 from symshape.frontends.onnx.metadata import recorded_facts
 

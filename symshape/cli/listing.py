@@ -14,17 +14,17 @@ from symshape.algebra import Dim, ShapeError, Truth, Var, Variable, substitute, 
 from symshape.algebra.constraints.minimize import guarded
 from symshape.algebra.interop.parsing import FUNCTIONS
 from symshape.analysis.access import condition_of
+from symshape.api.builder import GraphBuilder
+from symshape.api.reports import Constraint
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import models
 from symshape.cli.output import say, table
-from symshape.engine.builder import GraphBuilder
-from symshape.engine.handles.tensor import Tensor, dims_of
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import DType, shape_text
 from symshape.engine.messages import suggestions
-from symshape.engine.queries.reports import Constraint
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.function import ConcreteShape
 from symshape.symbols import Operation
+from symshape.symbols.tensor import Tensor, dims_of
 
 Sizes: TypeAlias = Mapping[str, ConcreteShape]
 

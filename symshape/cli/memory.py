@@ -14,11 +14,11 @@ from symshape.analysis.memory.fitting import Fit
 from symshape.analysis.memory.lifetimes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.analysis.memory.units import bytes_text, parse_bytes
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import models
 from symshape.cli.output import say, show_legend, table
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import shape_text
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.files import write_atomically
 from symshape.symbols import Symbol
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from attrs import frozen
 
 from symshape.algebra import ShapeError
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.messages import suggestions
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.files import is_same_file
 from symshape.frontends.loading import from_onnx

@@ -7,10 +7,10 @@ import shlex
 
 from symshape.algebra import ShapeError
 from symshape.analysis.sizes import least_inputs, ranges_text
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import models
 from symshape.cli.output import say
 from symshape.engine.messages import printable
-from symshape.engine.symbol_engine import SymbolEngine
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from symshape.algebra import ShapeError, UndecidedError
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import models
 from symshape.cli.output import say, table
-from symshape.engine.handles.tensor import Tensor
 from symshape.engine.ir.types import shape_text
 from symshape.engine.messages import suggestions
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import BoolSymbol
+from symshape.symbols.tensor import Tensor
 
 _ANY_SIZE = ("?", "_", "*", "-1")
 

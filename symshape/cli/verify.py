@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from symshape.algebra import ShapeError
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import models
 from symshape.cli.feeds import add_feed, fed_values
 from symshape.cli.listing import title_of
 from symshape.cli.output import say
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.verification.verifying import Comparison, verify
 
 _SHOWN = 8  # mismatches of one run; the later ones follow from the first

@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from symshape.engine.symbol_engine import SymbolEngine
+from symshape.api.symbol_engine import SymbolEngine
 
 if TYPE_CHECKING:
     import onnx
 
-    from symshape.engine.editing.declaring import ShapeLike
+    from symshape.api.declaring import ShapeLike
 
 
 def from_onnx(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import onnx
 
-    from symshape.engine.editing.declaring import ShapeLike
+    from symshape.api.declaring import ShapeLike
 
 __all__ = ["simplify_onnx"]
 

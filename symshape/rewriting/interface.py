@@ -12,7 +12,7 @@ from onnx import helper
 
 import symshape as ss
 from symshape.algebra import Cond, Dim, Truth, Variable, substitute, text, variables_of
-from symshape.engine.editing.declaring import ShapeLike
+from symshape.api.declaring import ShapeLike
 from symshape.frontends.onnx.inputs import formula_names
 from symshape.frontends.onnx.metadata import condition_in, restated
 from symshape.rewriting.analysis.inference import new_engine, outline

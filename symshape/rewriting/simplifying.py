@@ -12,8 +12,8 @@ import onnx
 from attrs import evolve, frozen
 
 import symshape as ss
-from symshape.engine.builder import collector_paused
-from symshape.engine.editing.declaring import ShapeLike
+from symshape.api.builder import collector_paused
+from symshape.api.declaring import ShapeLike
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.metadata import record_facts, recorded_facts
 from symshape.frontends.onnx.storage import Source

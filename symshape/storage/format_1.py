@@ -11,26 +11,26 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from symshape.algebra import Cond, Int, Real, RealVar, Var
-from symshape.engine.default import DefaultEngine
-from symshape.engine.handles import sparse, static_shapes
+from symshape.api.default import DefaultEngine
+from symshape.api.program import Program
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.handles.node_operation import NodeOperation
-from symshape.engine.handles.tensor import Tensor
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir import ASSUMPTIONS, Node, Requirement
 from symshape.engine.ir.graph import Graph, Range
-from symshape.engine.ir.nodes import ASSUMPTIONS, Node, Requirement
 from symshape.engine.ir.registry import RULES, FedFunction, Rule
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.rule_op import Slot
 from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType, Subgraph
 from symshape.engine.ir.types import TensorType, ValueRange
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.components import SplitState
-from symshape.engine.update.program import Program
 from symshape.engine.update.state import State
 from symshape.storage import loading
 from symshape.storage.records import class_of
 from symshape.storage.remembered import remembering, rule_of
+from symshape.symbols import sparse, static_shapes
+from symshape.symbols.tensor import Tensor
 
 Fields: TypeAlias = Any  # an old object's attributes, of whatever types they had
 
@@ -218,6 +218,7 @@ def _core() -> dict[str, object]:
         **{cls.__name__: cls for cls in (Cond, Int, Real, RealVar, Var, Tensor, TensorType)},
         **{name: getattr(static_shapes, name) for name in shapes},
         **{name: getattr(sparse, name) for name in ("COOTensor", "CSRTensor", "SparseType")},
+        "_DefaultEngine": OldDefaultEngine,
         "node": loading.formula,
         "sum_node": loading.polynomial,
         "Span": _from_tuple(ValueRange),

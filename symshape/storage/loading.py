@@ -8,21 +8,21 @@ from typing import Any, TypeAlias
 from symshape.algebra import Cond, Dim, Expr, Int, Real, Scalar, ShapeError, prod
 from symshape.algebra.expressions.nodes import Terms, node
 from symshape.algebra.expressions.walking import rebuild
-from symshape.engine.default import DefaultEngine
+from symshape.api.default import DefaultEngine
+from symshape.api.program import Program
+from symshape.api.symbol_engine import Audit, SymbolEngine
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir import Node, Ref
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.nodes import Node
 from symshape.engine.ir.registry import BUILT_IN, RULES, FedFunction, InputUses, Rule
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value
-from symshape.engine.symbol_engine import Audit, SymbolEngine
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.components import SplitState
-from symshape.engine.update.program import Program
 from symshape.engine.update.state import State
 from symshape.storage.records import FORMAT, OTHERS, RECORDS, RENAMED_FIELDS, class_of
 from symshape.storage.remembered import with_rules_at_hand
-from symshape.symbols import Operand, Ref
+from symshape.symbols import Operand
 from symshape.symbols.base import as_symbol
 
 Path: TypeAlias = tuple[str | int, ...]  # into a value, as in a `Ref`

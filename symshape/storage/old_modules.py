@@ -11,7 +11,7 @@ _GONE = {
     "symshape.runtime": "lowering",
     "symshape.algebra": "expr progressions ranges witnesses",
     "symshape.engine": (
-        "binding caches calling engine extremes graph program regions registry replay scope "
+        "binding caches calling default engine extremes graph program regions registry replay scope "
         "settling solver sparse state static_shapes steps tensor types variant workspace"
     ),
     "symshape.frontends.onnx": "declared nodes",

@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from symshape.algebra import Cond
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import Node, Op, Requirement, RequirementKind
+from symshape.engine.ir import Node, Op, Requirement, RequirementKind
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value, map_formulas, variables_in
 

@@ -13,16 +13,16 @@ from attrs import evolve
 import symshape
 from symshape.algebra import Cond, Expr, Int, Real
 from symshape.algebra.expressions.nodes import Sum
-from symshape.engine.default import DefaultEngine
+from symshape.api.default import DefaultEngine
+from symshape.api.program import Program
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.handles.node_operation import NodeOperation
 from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir.nodes import Node, Requirement
+from symshape.engine.ir import Node, Requirement
 from symshape.engine.ir.registry import RULES, FedFunction, Rule
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.components import SplitState
-from symshape.engine.update.program import Program
 from symshape.storage.records import FORMAT, OTHERS, RECORDS, class_of, fields_of, path_of
 from symshape.storage.remembered import remembering, rule_of
 from symshape.symbols import Operand, Symbol

@@ -1,10 +1,11 @@
 """The `Symbol` hierarchy and `Operation`: handles on the values in an engine's graph."""
 
 from symshape.codegen.tree import Formula
-from symshape.symbols.arithmetic import DivisionError, equal, maximum, minimum, negate, select
+from symshape.engine.scalars import DivisionError
+from symshape.symbols.arithmetic import equal, maximum, minimum, negate, select
 from symshape.symbols.base import Symbol
 from symshape.symbols.dynamic import DynamicSymbol
-from symshape.symbols.host import ANY, Host, Opaque, Operand, Ref
+from symshape.symbols.host import ANY, Host, Operand
 from symshape.symbols.lists import ListSymbol
 from symshape.symbols.numeric import FloatSymbol, IntSymbol
 from symshape.symbols.operation import Operation
@@ -12,6 +13,6 @@ from symshape.symbols.scalars import BoolSymbol, ScalarSymbol, StrSymbol
 
 __all__ = [
     "ANY", "BoolSymbol", "DivisionError", "DynamicSymbol", "FloatSymbol", "Formula", "Host",
-    "IntSymbol", "ListSymbol", "Opaque", "Operand", "Operation", "Ref", "ScalarSymbol",
+    "IntSymbol", "ListSymbol", "Operand", "Operation", "ScalarSymbol",
     "StrSymbol", "Symbol", "equal", "maximum", "minimum", "negate", "select",
 ]  # fmt: skip

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 import numpy as np
 
-from symshape.algebra import Expr, LimitError, ShapeError
+from symshape.algebra import Expr
 from symshape.algebra.expressions.scalars import OPERATORS
+from symshape.engine.ir import ON_SYMBOLS
+from symshape.engine.scalars import on_constants
 from symshape.symbols.base import Symbol, as_symbol
 from symshape.symbols.host import Operand, host_of
 from symshape.symbols.operation import Operation
@@ -19,50 +21,7 @@ from symshape.symbols.operation import Operation
 if TYPE_CHECKING:
     from symshape.symbols.numeric import IntSymbol
 
-ON_SYMBOLS = "symbol::"  # the prefix of the rules behind these operators
-MAX_BITS = 100_000  # of a power or a shift; beyond that, Python itself takes seconds
-DIVISIONS = ("floordiv", "mod", "truediv")
 _BOOLS, _INTEGERS = (bool, np.bool_), (int, np.integer)
-
-# The algebra has no general formula for these, so they are computed once their operands are known.
-ON_INTEGERS: dict[str, Callable[[int, int], float]] = {
-    "pow": operator.pow,
-    "lshift": operator.lshift,
-    "rshift": operator.rshift,
-    "bitand": operator.and_,
-    "bitor": operator.or_,
-    "bitxor": operator.xor,
-}
-
-
-class DivisionError(ShapeError, ZeroDivisionError):
-    """A symbol is divided by zero."""
-
-
-def divisor_in(name: str, operands: Sequence[object]) -> object:
-    """What must not be zero for an operator to have a result, or 1. Raises if that is 0."""
-    if name in DIVISIONS:
-        divisor = operands[1]
-    elif name == "pow" and isinstance(operands[1], int | float) and operands[1] < 0:
-        divisor = operands[0]
-    else:
-        return 1
-    if divisor == 0:
-        raise DivisionError(f"{operands[0]} is divided by zero")
-    return divisor
-
-
-def on_constants(name: str, *operands: Any) -> Any:
-    divisor_in(name, operands)
-    if name not in ON_INTEGERS or not all(isinstance(x, int) for x in operands):
-        return OPERATORS[name](*operands)
-    a, b = operands
-    if name.endswith("shift") and b < 0:
-        raise ShapeError(f"cannot shift by {b} bits")
-    bits = {"pow": (abs(a).bit_length() - 1) * max(b, 0), "lshift": b}.get(name, 0)
-    if bits > MAX_BITS:
-        raise LimitError(f"the result of {name}({a}, {b}) has over {MAX_BITS} bits")
-    return ON_INTEGERS[name](a, b)
 
 
 def apply(name: str, *operands: object) -> Any:

@@ -10,18 +10,16 @@ from numpy.typing import DTypeLike
 from typing_extensions import TypeVar
 
 from symshape.algebra import (
-    Cond,
     Expr,
-    Int,
-    Real,
     ShapeError,
     UndecidedError,
     parse,
     text,
     variables_of,
 )
-from symshape.algebra.expressions.nodes import Sum, Var
-from symshape.symbols.host import ANY, Host, Kind, Opaque, Operand, Ref, host_for, host_of
+from symshape.engine.ir import Kind, Opaque, Ref
+from symshape.engine.ir.types import KINDS, kind_of
+from symshape.symbols.host import ANY, Host, Operand, host_for, host_of
 
 S = TypeVar("S", bound="Symbol")
 Data = TypeVar("Data", default=Any, covariant=True)  # what a symbol's `value` is
@@ -249,22 +247,6 @@ class Symbol(Operand, Generic[Data]):
         return "\n  ".join([f"{type(self).__name__}({shown})", *legend])
 
 
-_KINDS: dict[type, Kind] = {
-    bool: "bool", int: "int", float: "float", str: "str", tuple: "list",
-    Var: "int", Sum: "int", Int: "int", Cond: "bool", Real: "float",
-}  # fmt: skip
-
-
-def kind_of(value: object) -> Kind:
-    """The kind of symbol for plain data or a formula."""
-    for cls in type(value).__mro__:
-        if cls in _KINDS:
-            return _KINDS[cls]
-    if isinstance(value, Opaque):
-        return value.kind
-    raise TypeError(f"a symbol holds an int, bool, float, str or a list of them, not {value!r}")
-
-
 def is_formula(value: object) -> bool:
     """False also where a variable only stands in for what has no formula, such as `2**n`."""
     if isinstance(value, tuple):
@@ -281,7 +263,7 @@ def is_data(value: object) -> bool:
 
 
 def symbol_at(host: Host, place: Ref | Unnamed, value: object) -> Symbol:
-    kind = _KINDS.get(type(value)) or kind_of(value)
+    kind = KINDS.get(type(value)) or kind_of(value)
     if isinstance(place, Ref):
         return Symbol._classes["list" if kind == "shape" else kind]._at(host, place)
     symbol = object.__new__(Symbol._classes[kind])

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Protocol, Self, TypeAlias
-
-from attrs import frozen
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, TypeAlias
 
 from symshape import upward
-from symshape.algebra import ShapeError, Truth
+from symshape.algebra import ShapeError
+from symshape.engine.ir.types import Kind
+from symshape.engine.ir.types import Opaque as Opaque
+from symshape.engine.ir.types import Ref as Ref
 
 if TYPE_CHECKING:
     from symshape.symbols.operation import Operation
@@ -27,36 +28,6 @@ class _Any(enum.Enum):
 
 
 ANY = _Any.ANY
-
-Kind: TypeAlias = Literal["int", "bool", "float", "str", "list", "shape", "any"]
-
-
-@frozen(getstate_setstate=False)
-class Opaque:
-    """A value that no formula can stand for. It is known once an update has pinned it.
-
-    A `fault` says why this update leaves it without one, as for an item past a list's end. That is
-    an error only for whoever reads it, so that a look at an item binds no later update.
-    """
-
-    kind: Kind
-    fault: str = ""
-    # For a list whose possible items are known: each is an item if its condition holds.
-    candidates: tuple[tuple[int, Truth], ...] = ()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Opaque, (self.kind, self.fault, self.candidates)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Opaque.__init__(self, **state)  # Pickles of format 1 lack the later fields.
-
-
-class Ref(NamedTuple):
-    """A value in a graph, or a part of one: `("x", ("shape", 0))` is the first dim of `x`."""
-
-    name: str
-    path: tuple[str | int, ...] = ()
-
 
 # The least and the greatest of some integers, and their divisor and remainder.
 StridedInterval: TypeAlias = tuple[int | float, int | float, int, int]

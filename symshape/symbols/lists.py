@@ -12,11 +12,12 @@ from typing_extensions import TypeVar
 
 from symshape.algebra import Expr, ShapeError, UndecidedError
 from symshape.codegen.tree import Term
+from symshape.engine.ir import Opaque, Ref, kind_of
 from symshape.symbols.arithmetic import apply, is_number
-from symshape.symbols.base import Symbol, as_symbol, is_complete, is_data, kind_of, plain
+from symshape.symbols.base import Symbol, as_symbol, is_complete, is_data, plain
 from symshape.symbols.dynamic import DynamicSymbol
 from symshape.symbols.exporting import HasFormula
-from symshape.symbols.host import ANY, Host, Opaque, Ref, host_of
+from symshape.symbols.host import ANY, Host, host_of
 from symshape.symbols.numeric import IntSymbol
 from symshape.symbols.scalars import BoolSymbol
 

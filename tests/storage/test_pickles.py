@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import symshape as ss
-from symshape.engine.ir.nodes import Op
+from symshape.engine.ir import Op
 from symshape.engine.ir.types import Composite
 from symshape.storage.records import OTHERS, RECORDS, class_of
 

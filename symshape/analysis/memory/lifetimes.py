@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from symshape.algebra import Dim, Expr, ShapeError, ceildiv, prod
 from symshape.analysis.bounds import UpperBounds
 from symshape.engine.ir.nesting import Frame, frames_of, subgraphs_of
-from symshape.engine.ir.nodes import InferenceResult, Node, Op
+from symshape.engine.ir import InferenceResult, Node, Op
 from symshape.engine.ir.rule_op import RuleOp, map_arguments
 from symshape.engine.ir.types import Composite, DType, TensorType, Value
 from symshape.engine.update.specialization import Specialization

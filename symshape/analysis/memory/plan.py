@@ -17,10 +17,10 @@ from symshape.analysis.memory.lifetimes import MODES, Interface, Lifetimes, Mode
 from symshape.analysis.memory.peak import peak_terms
 from symshape.analysis.memory.sizing import Sizing, assuming
 from symshape.analysis.memory.units import bytes_text, parse_bytes
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.codegen.c_module import c_source
 from symshape.codegen.module import Arena, Memory, Module
 from symshape.codegen.python_module import python_source
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.emitting import module_of, parameters_named
 from symshape.engine.update.specialization import Specialization

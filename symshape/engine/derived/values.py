@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from symshape.algebra import Cond
+from symshape.engine.ir import InferenceResult, Node
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.nodes import InferenceResult, Node
 from symshape.engine.ir.types import Value, variables_in
 
 

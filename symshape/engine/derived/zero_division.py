@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from symshape.algebra import Cond, Expr, Truth, all_of, any_of, choose, negate, parts_of
 from symshape.algebra.expressions.scalars import OPERATORS
-from symshape.engine.ir.nodes import Node
+from symshape.engine.ir import Node, Ref
 from symshape.engine.ir.rule_op import RuleOp, Slot, is_on_symbols, map_arguments
 from symshape.engine.ir.types import Value
-from symshape.symbols import Ref
-from symshape.symbols.arithmetic import DivisionError, divisor_in
+from symshape.engine.scalars import divisor_in
+from symshape.symbols import DivisionError
 
 
 class ZeroDivisions:

@@ -22,13 +22,12 @@ from symshape.algebra.expressions.functions import is_linear
 from symshape.algebra.expressions.nodes import choose
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.derived.values import DerivedValues
+from symshape.engine.ir import ASSUMPTIONS, Node, Opaque, Ref, Requirement, kind_of
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.nodes import ASSUMPTIONS, Node, Requirement
 from symshape.engine.ir.replay import Extent, FollowingReplay, Pins
 from symshape.engine.ir.rule_op import part_of
 from symshape.engine.ir.types import TensorType, Value
-from symshape.symbols import Opaque, Ref, Symbol
-from symshape.symbols.base import kind_of
+from symshape.symbols import Symbol
 from symshape.symbols.host import StridedInterval
 
 

@@ -12,13 +12,13 @@ from attrs import evolve, field, frozen
 from symshape.algebra import ShapeError
 from symshape.engine.handles.pinning import PinNotices
 from symshape.engine.handles.scalar_arithmetic import ArithmeticOperation
-from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir import Node, Ref
 from symshape.engine.ir.graph import Checkpoint
-from symshape.engine.ir.nodes import Node
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value, variables_in
-from symshape.symbols import Host, Operand, Ref, Symbol
+from symshape.symbols import Host, Operand, Symbol
 from symshape.symbols.host import Expired
+from symshape.symbols.tensor import Tensor
 
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace

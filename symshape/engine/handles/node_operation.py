@@ -7,9 +7,9 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from symshape import upward
-from symshape.engine.ir.nodes import Node
+from symshape.engine.ir import Node, Ref
 from symshape.engine.ir.rule_op import RuleOp, Slot
-from symshape.symbols import Operation, Ref
+from symshape.symbols import Operation
 from symshape.symbols.base import as_symbol
 
 if TYPE_CHECKING:

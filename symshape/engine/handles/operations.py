@@ -11,7 +11,7 @@ from symshape.algebra import Cond, Expr, ShapeError, Truth
 from symshape.engine.derived.zero_division import ZeroDivisions
 from symshape.engine.handles.node_operation import NodeOperation
 from symshape.engine.handles.scalar_arithmetic import ARITHMETIC, ArithmeticOperation, compute
-from symshape.engine.ir.nodes import Node, Op
+from symshape.engine.ir import ON_SYMBOLS, Node, Op, Opaque
 from symshape.engine.ir.registry import BUILT_IN, Rule
 from symshape.engine.ir.rule_op import (
     SCALAR,
@@ -22,8 +22,8 @@ from symshape.engine.ir.rule_op import (
     sharing_key,
 )
 from symshape.engine.ir.types import TensorType, Value, map_formulas
-from symshape.symbols import Opaque, Operand, Operation, ScalarSymbol, Symbol
-from symshape.symbols.arithmetic import ON_SYMBOLS, divisor_in
+from symshape.engine.scalars import divisor_in
+from symshape.symbols import Operand, Operation, ScalarSymbol, Symbol
 from symshape.symbols.host import host_of
 
 if TYPE_CHECKING:

@@ -7,13 +7,12 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from symshape.algebra import Expr, ShapeError, Variable, evaluate, text
+from symshape.engine.ir import Opaque, Ref, kind_of
 from symshape.engine.ir.rule_op import part_of
 from symshape.engine.ir.types import TensorType, Value, map_formulas
 from symshape.engine.update.binding import Binding, number_for, shape_of
 from symshape.engine.update.state import View
-from symshape.symbols import ANY, Opaque, Ref
-from symshape.symbols.arithmetic import DivisionError
-from symshape.symbols.base import kind_of
+from symshape.symbols import ANY, DivisionError
 
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace

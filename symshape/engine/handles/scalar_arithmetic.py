@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 from symshape.algebra import Expr, LimitError
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.handles.node_operation import NodeOperation
-from symshape.engine.ir.nodes import Node
+from symshape.engine.ir import ON_SYMBOLS, Node, Ref
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import RuleOp, Slot
 from symshape.engine.ir.types import Value
-from symshape.symbols import Ref, ScalarSymbol
-from symshape.symbols.arithmetic import DIVISIONS, ON_SYMBOLS, divisor_in
+from symshape.engine.scalars import DIVISIONS, divisor_in
+from symshape.symbols import ScalarSymbol
 from symshape.symbols.base import symbol_at
 
 if TYPE_CHECKING:

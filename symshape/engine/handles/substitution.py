@@ -21,14 +21,14 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.operators import real
+from symshape.engine.ir import Ref, kind_of
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import GraphDef, Pins
 from symshape.engine.ir.rule_op import part_of
 from symshape.engine.ir.types import TensorType, Value, variables_in
 from symshape.engine.messages import suggestions
-from symshape.symbols import Ref, Symbol
-from symshape.symbols.arithmetic import DivisionError
-from symshape.symbols.base import as_symbol, is_formula, kind_of
+from symshape.symbols import DivisionError, Symbol
+from symshape.symbols.base import as_symbol, is_formula
 from symshape.symbols.host import host_of
 
 if TYPE_CHECKING:

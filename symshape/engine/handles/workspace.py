@@ -22,9 +22,8 @@ from symshape.engine.handles.assumption_cases import AssumptionCases
 from symshape.engine.handles.history import History
 from symshape.engine.handles.operations import Operations
 from symshape.engine.handles.readings import Readings
-from symshape.engine.handles.sparse import SparseTensor, SparseType
 from symshape.engine.handles.substitution import substituted
-from symshape.engine.handles.tensor import DECLARED_ENDS, Tensor
+from symshape.engine.ir import Kind, Opaque, Ref
 from symshape.engine.ir.graph import Graph, Range
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.registry import RULES, Registry, load_shared_rules
@@ -32,9 +31,10 @@ from symshape.engine.ir.rule_op import is_on_symbols, part_of
 from symshape.engine.ir.types import Composite, TensorType, Value, variables_in
 from symshape.engine.messages import suggestions
 from symshape.engine.update.state import State
-from symshape.symbols import Opaque, Operand, Operation, Ref
+from symshape.symbols import Operand, Operation
 from symshape.symbols.base import as_symbol, symbol_at
-from symshape.symbols.host import Kind
+from symshape.symbols.sparse import SparseTensor, SparseType
+from symshape.symbols.tensor import DECLARED_ENDS, Tensor
 
 _STEMS = {"int": "i", "bool": "flag", "float": "f", "any": "symbol"}
 

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Container, Iterable, Sequence, Set
+from collections.abc import (
+    Callable,
+    Collection,
+    Container,
+    Hashable,
+    Iterable,
+    Mapping,
+    Sequence,
+    Set,
+)
 from functools import partial
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, overload
 
 from symshape.algebra import (
     Cond,
@@ -15,6 +24,7 @@ from symshape.algebra import (
     Role,
     ShapeError,
     Truth,
+    Var,
     Variable,
     all_of,
     conjuncts,
@@ -24,7 +34,7 @@ from symshape.algebra import (
     select,
     text,
 )
-from symshape.algebra.expressions.nodes import meant
+from symshape.algebra.expressions.nodes import Number, meant
 from symshape.engine.ir.nodes import (
     ASSUMPTIONS,
     AssumptionKind,
@@ -44,6 +54,7 @@ if TYPE_CHECKING:
 
 # What is wrong if a condition fails. A function spares a hot rule the printing of its formulas.
 Message: TypeAlias = str | Callable[[], str]
+T = TypeVar("T")
 
 
 class Context:
@@ -51,13 +62,13 @@ class Context:
 
     __slots__ = (
         "assuming", "attrs", "flops", "inputs", "label", "needs", "nested", "notes", "runs",
-        "scope", "wiring",
+        "_scope", "wiring",
     )  # fmt: skip
 
     def __init__(
         self, scope: Scope, label: str, inputs: Sequence[object] = (), wiring: Wiring | None = None
     ) -> None:
-        self.scope, self.label, self.inputs, self.wiring = scope, label, inputs, wiring
+        self._scope, self.label, self.inputs, self.wiring = scope, label, inputs, wiring
         self.assuming = bool(scope.graph.assuming)
         self.attrs: dict[str, object] = {}  # shown in `Operation.attrs`
         self.needs: list[Requirement] = []
@@ -66,21 +77,53 @@ class Context:
         self.flops: list[tuple[Dim, ...]] = []
         self.notes: list[tuple[str, str]] = []
 
+    @property
+    def scope(self) -> Scope:
+        return self._scope
+
     # Asking
 
     def prove(self, condition: Truth) -> bool | None:
         """True if the condition always holds, False if it never does, else None."""
-        return condition if type(condition) is bool else self.scope.facts.prove(condition)
+        return condition if type(condition) is bool else self._scope.facts.prove(condition)
 
     def holds(self, condition: Truth) -> bool:
         """Whether the condition is proven."""
-        return condition if type(condition) is bool else self.scope.facts.holds(condition)
+        return condition if type(condition) is bool else self._scope.facts.holds(condition)
 
+    def bounds(self, value: Dim) -> tuple[int | float, int | float]:
+        """The best constant bounds known, with `-math.inf` and `math.inf` where there is none."""
+        return self._scope.facts.bounds(value)
+
+    def congruence(self, value: Dim) -> tuple[int, int]:
+        """`(m, r)` such that `value % m == r` always holds; `(0, c)` for the constant `c`."""
+        return self._scope.facts.congruence(value)
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The result of `compute()`, which is kept under `key` until a new fact is learned."""
+        cache = self._scope.facts.derived
+        found: T | None = cache.get(key)
+        if found is None:
+            found = cache[key] = compute()
+        return found
+
+    @overload
+    def simplify(self, value: Truth) -> Truth: ...  # type: ignore[overload-overlap]
+    @overload
+    def simplify(self, value: Dim) -> Dim: ...
+    @overload
+    def simplify(self, value: Number) -> Number: ...
+    @overload
+    def simplify(self, value: Element) -> Element: ...
     def simplify(self, value: Element) -> Element:
         """A formula's shortest spelling under the facts. Outputs get this unasked."""
-        return self.scope.facts.simplify(value) if isinstance(value, Expr) else value
+        return self._scope.facts.simplify(value) if isinstance(value, Expr) else value
 
-    def constants(self, values: Iterable[Element]) -> list[Element]:
+    @overload
+    def constants(self, values: Iterable[Dim]) -> list[int]: ...
+    @overload
+    def constants(self, values: Iterable[Element]) -> Sequence[int | float]: ...
+    def constants(self, values: Iterable[Element]) -> Sequence[Element]:
         """Numbers or bools that the rule cannot do without, such as those that decide a rank.
 
         If one is still a formula, the rule ends with unknown outputs, and runs again at update.
@@ -95,18 +138,24 @@ class Context:
             raise Unknown(f"depends on {', '.join(map(text, undecided))}; resolved at update")
         return simplified
 
+    @overload
+    def constant(self, value: Truth) -> bool: ...
+    @overload
+    def constant(self, value: Dim) -> int: ...
+    @overload
+    def constant(self, value: Element) -> int | float: ...
     def constant(self, value: Element) -> Element:
         """As `constants`, for one."""
         return self.constants([value])[0] if isinstance(value, Expr) else value
 
     def retry_when_known(self, values: Iterable[Expr]) -> None:
         """Go on, but run the rule again at an update that gives these formulas a value."""
-        self.scope.graph.await_values(values)
+        self._scope.graph.await_values(values)
 
     def values(self, tensor: TensorType) -> Sequence[Element] | None:
         """A tensor's elements, if known. If not, the rule runs again at an update that tells."""
         if tensor.values is None:
-            self.scope.graph.want_contents()
+            self._scope.graph.want_contents()
         return tensor.values
 
     def ints(self, tensor: TensorType) -> Sequence[Dim]:
@@ -123,14 +172,14 @@ class Context:
         self,
         condition: Truth,
         message: Message = "",
-        kind: RequirementKind | Literal["assumption"] = "constraint",
+        kind: RequirementKind = "constraint",
     ) -> None:
         """State what must hold for the operator to run; `message` says what is wrong if not."""
         if condition is True:
             return
         if not isinstance(condition, Cond):
             condition = meant(condition)
-        verdict = self.scope.facts.prove(condition)
+        verdict = self._scope.facts.prove(condition)
         if verdict is False:
             detail = f"{text(condition)} cannot hold" if isinstance(condition, Cond) else ""
             message = message() if callable(message) else message
@@ -139,8 +188,8 @@ class Context:
                 condition=text(condition) if detail else None,
             )
         if isinstance(condition, Cond):
-            state = self.scope.restate if verdict else self.scope.learn
-            self.needs += state(condition, "case" if kind == "assumption" else kind)
+            state = self._scope.restate if verdict else self._scope.learn
+            self.needs += state(condition, kind)
 
     def guard(self, condition: Truth) -> None:
         """State a condition under which a traced program took its path.
@@ -148,13 +197,13 @@ class Context:
         It held at the example, so no proof is tried: only the variables' ranges are asked.
         """
         verdict = (
-            self.scope.facts.ranges.decide(condition) if isinstance(condition, Cond) else condition
+            self._scope.facts.ranges.decide(condition) if isinstance(condition, Cond) else condition
         )
         if verdict is False:
             message = f"a guard of the trace is broken: {text(condition)} cannot hold"
             raise GuardError(message, condition=text(condition))
         if verdict is None and isinstance(condition, Cond):
-            self.needs += self.scope.learn(condition, "guard")
+            self.needs += self._scope.learn(condition, "guard")
 
     def require_unless_empty(
         self, condition: Truth, shape: Sequence[Dim], message: Message = ""
@@ -179,10 +228,10 @@ class Context:
             condition = meant(condition)
         if not isinstance(condition, Cond):
             return condition
-        verdict = self.scope.facts.prove(condition)
+        verdict = self._scope.facts.prove(condition)
         if verdict is not None:
             return verdict
-        return self.assuming and self.scope.assume(condition, kind)
+        return self.assuming and self._scope.assume(condition, kind)
 
     def same(self, dims: Iterable[Dim], what: str = "dims") -> Dim:
         """Require that all are equal, and give that size."""
@@ -259,16 +308,16 @@ class Context:
         """An integer that tensor contents decide, within these bounds."""
         if low is not None and high is not None and self.holds(eq(low, high)):
             return low
-        variable = self.scope.fresh(self.label, hint, role, low if isinstance(low, int) else None)
-        if high is not None and self.scope.parent is None:
-            self.scope.graph.note_ceiling(variable, high)
+        variable = self._scope.fresh(self.label, hint, role, low if isinstance(low, int) else None)
+        if high is not None and self._scope.parent is None:
+            self._scope.graph.note_ceiling(variable, high)
         for bound in (low is None or variable >= low, high is None or variable <= high):
             self.require(bound, f"{hint} is out of its bounds", "bound")
         return variable
 
     def fresh_flag(self, hint: str, role: Role = "data") -> Truth:
         """A condition that tensor contents decide."""
-        return self.scope.fresh(self.label, hint, role, 0, boolean=True) >= 1
+        return self._scope.fresh(self.label, hint, role, 0, boolean=True) >= 1
 
     def unknown_dims(self, count: int, reason: str = "") -> list[Dim]:
         """Sizes that cannot be inferred. The reason becomes a `Diagnostic`."""
@@ -280,14 +329,14 @@ class Context:
 
     def given(self, condition: Truth) -> Context:
         """The context of a branch: it knows the condition, and what it needs holds only then."""
-        branch = Context(self.scope.branch(meant(condition)), self.label)
+        branch = Context(self._scope.branch(meant(condition)), self.label)
         branch.needs, branch.notes, branch.nested = self.needs, self.notes, self.nested
         branch.assuming = self.assuming
         return branch
 
     def scratch(self, condition: Truth = True) -> Trial:
         """A context that knows the condition, and keeps what it needs and notes to itself."""
-        trial = Trial(self.scope.branch(meant(condition), detached=True), self.label)
+        trial = Trial(self._scope.branch(meant(condition), detached=True), self.label)
         trial.nested, trial.assuming = self.nested, self.assuming
         return trial
 
@@ -299,7 +348,7 @@ class Context:
             op, inputs, outputs, _ = node
             arguments = [values[name] if name else None for name in inputs]
             wiring = record(Wiring, (inputs, made.get))
-            call = self.scope.call(op, arguments, node.title, self.label, wiring)
+            call = self._scope.call(op, arguments, node.title, self.label, wiring)
             for name, output in zip(outputs, call.outputs, strict=False):
                 values[name], made[name] = output, (node, call)
             calls.append(call)
@@ -326,15 +375,15 @@ class Trial(Context):
     @property
     def made(self) -> Set[Variable]:
         """The variables made in it, so far and from now on."""
-        return self.scope.made
+        return self._scope.made
 
     def learned(self, *kinds: RequirementKind) -> list[Cond]:
         """What was required or assumed in it beyond what it knew: all, or that of these kinds."""
-        return [fact for fact, kind in self.scope.learned.items() if not kinds or kind in kinds]
+        return [fact for fact, kind in self._scope.learned.items() if not kinds or kind in kinds]
 
     def apply(self, op: Op, inputs: Sequence[Value], label: str) -> Sequence[Value]:
         """Infer an op as a part of this operation, under a label that tells it apart."""
-        call = self.scope.call(op, inputs, label, self.label)
+        call = self._scope.call(op, inputs, label, self.label)
         self.needs += call.needs
         self.flops += call.flops
         self.notes += call.notes
@@ -345,20 +394,20 @@ class Trial(Context):
 
     def allow_limits_on(self, counters: Iterable[Dim]) -> None:
         """Let rules assume limits on these variables of a loop. The caller must vouch for them."""
-        self.scope.counters = frozenset(c for c in counters if isinstance(c, Expr))
+        self._scope.counters = frozenset(c for c in counters if isinstance(c, Expr))
 
     def forget_variables(self) -> None:
         """Unlist the variables made in it, which have no one value that an update could give."""
-        self.scope.graph.forget(self.scope.made)
+        self._scope.graph.forget(self._scope.made)
 
     def report_to(self, op: Context, taken: Truth, outright: Container[Truth] = ()) -> None:
         """Make its findings those of `op`, for where it is `taken`. Some hold `outright`."""
-        for fact, kind in self.scope.learned.items():
+        for fact, kind in self._scope.learned.items():
             # None of these follows from what `op` knows, or the trial would not have learned it.
             for part in () if kind in ASSUMPTIONS else conjuncts(fact):
                 needed = part if part in outright else implies(taken, part)
                 if isinstance(needed, Cond):
-                    op.needs += op.scope.learn(needed, kind)
+                    op.needs += op._scope.learn(needed, kind)
         share = () if taken is True else (select(taken, 1, 0),)
         op.flops += [(*share, *factors) for factors in self.flops]
         op.notes += self.notes
@@ -367,3 +416,61 @@ class Trial(Context):
             run._replace(condition=all_of([taken, run.condition]), facts=[*facts, *run.facts])
             for run in self.runs
         ]
+
+
+class Tracking:
+    """What the built-in rules that follow tensor elements share from one node to the next."""
+
+    def __init__(self, op: Context) -> None:
+        self._op, self._scope, self._env = op, op._scope, op._scope.graph
+
+    @property
+    def in_subgraph(self) -> bool:
+        """Whether the rule runs inside a branch or a loop."""
+        return self._scope.parent is not None
+
+    def is_local(self, formula: Expr) -> bool:
+        """Whether it has a variable of an enclosing branch or loop, which no request can give."""
+        return self._scope.is_local(formula)
+
+    @property
+    def ceilings(self) -> Mapping[Dim, Dim]:
+        """The upper bound of each data-dependent size that has one."""
+        return self._env.ceilings
+
+    @property
+    def limits(self) -> list[Cond]:
+        """The limits that have been assumed."""
+        return [c for c, stated in self._env.requirements.items() if stated.kind == "limit"]
+
+    @property
+    def magnitudes(self) -> Mapping[Expr, int]:
+        """The bound on the magnitude of each element that is taken not to overflow."""
+        return self._env.magnitudes
+
+    def note_magnitude(self, element: Expr, bound: int) -> None:
+        """Have every update check that an element's magnitude is at most `bound`."""
+        self._env.note_magnitude(element, bound)
+
+    def check(self, condition: Cond) -> None:
+        """Have every update check a constraint that the prover does not learn. Not in subgraphs."""
+        self._op.needs.append(self._env.record(condition, "constraint"))
+
+    def recall(self, key: Hashable, everywhere: bool = False) -> Dim | None:
+        """What `remember` stored on this path, or with `everywhere` for the whole graph."""
+        found = (self._env.scope if everywhere else self._scope).memo.get((key,))
+        return None if found is None else found.outputs[0]
+
+    def remember(self, key: Hashable, size: Dim, everywhere: bool = False) -> None:
+        """Store a size for later nodes. Unlike `Context.cached`, it outlasts new facts."""
+        (self._env.scope if everywhere else self._scope).memo[key,] = InferenceResult([size])
+
+    def prevent_memo(self) -> None:
+        """Run this rule again for the next node, even if its inputs have the same types."""
+        self._env.prevent_recall()
+
+    def take_number(self, hint: str, size: Dim) -> None:
+        """Use up the next name `<hint>_<n>`. If `size` is a variable, that name becomes an alias."""
+        numbered = self._env.unused_name(hint, numbered=True)
+        if isinstance(size, Var):
+            self._env.add_alias(numbered, size.name)

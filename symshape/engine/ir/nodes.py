@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from symshape.algebra import Cond, Dim, Facts, Truth
-from symshape.engine.ir.types import TensorType, Value, shape_text
+from symshape.engine.ir.types import Outputs, TensorType, Value, shape_text
 
 if TYPE_CHECKING:
     from symshape.engine.ir.context import Context
@@ -34,11 +34,11 @@ class Op:
         """Whether it is known to give no negative size. The sizes of any other are checked."""
         return True
 
-    def infer(self, op: Context, *inputs: Value) -> Value:
+    def infer(self, op: Context, *inputs: Value) -> Outputs:
         """The output, or a list of several."""
         raise NotImplementedError
 
-    def fallback(self, op: Context, *inputs: Value) -> Value:
+    def fallback(self, op: Context, *inputs: Value) -> Outputs:
         """What can still be said after `infer` raised `Unknown`."""
         raise NotImplementedError
 
@@ -132,7 +132,7 @@ class ConditionalType(TensorType):
         super().__init__(shared.dims, shared.dtype, shared.values, shared.ranges, shared.open_rank)
         self.condition, self.then, self.otherwise = condition, then, otherwise
 
-    def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Value:
+    def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Outputs:
         """The outputs of an op among whose inputs this is."""
         raise NotImplementedError
 

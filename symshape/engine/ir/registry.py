@@ -20,10 +20,10 @@ from typing import (
 from attrs import field, frozen
 
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType, Value
+from symshape.engine.ir.types import Outputs, TensorType, Value
 from symshape.engine.messages import suggestions
 
-Function = TypeVar("Function", bound=Callable[..., Value])
+Function = TypeVar("Function", bound=Callable[..., Outputs])
 InputUses: TypeAlias = Sequence[Literal["shape", "value"]]
 
 # The package whose import registers the rules of each prefix. Any other is a domain of ONNX.
@@ -44,13 +44,13 @@ class Rule:
     """
 
     name: str
-    function: Callable[..., Value]
+    function: Callable[..., Outputs]
     since: int = 0
     tags: frozenset[str] = frozenset()
     needs: InputUses = ()
     is_built_in: bool = field(default=False, kw_only=True)
 
-    def __call__(self, op: Context, /, *args: object, **kwargs: object) -> Value:
+    def __call__(self, op: Context, /, *args: object, **kwargs: object) -> Outputs:
         if not isinstance(op, Context):
             raise TypeError(
                 f"a rule takes `op` first; outside a rule, write engine.apply({self.name!r}, ...)"
@@ -209,7 +209,7 @@ rule: RuleDecorator = functools.partial(registering, BUILT_IN)  # type: ignore[a
 class FedFunction:
     """A function that gets of each input only what it says that it needs."""
 
-    def __init__(self, function: Callable[..., Value], needs: InputUses) -> None:
+    def __init__(self, function: Callable[..., Outputs], needs: InputUses) -> None:
         functools.update_wrapper(self, function)
         self._function, self._needs = function, tuple(needs)
 

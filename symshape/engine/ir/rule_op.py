@@ -14,10 +14,9 @@ from symshape.algebra import Expr, ShapeError, Var
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.nodes import Op
 from symshape.engine.ir.registry import Rule
-from symshape.engine.ir.types import Composite, TensorType, Unknown
-from symshape.symbols import Opaque
-from symshape.symbols.arithmetic import ON_SYMBOLS
+from symshape.engine.ir.types import Composite, Opaque, TensorType, Unknown
 
+ON_SYMBOLS = "symbol::"  # the prefix of the rules behind the operators of symbols
 SCALAR = "scalar"  # the tag of rules on symbols: they see pending values, and are shared
 CANDIDATES = "candidates"  # the tag of rules that take a pending list with known candidates
 

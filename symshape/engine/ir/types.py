@@ -4,13 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
-from typing import Any, NamedTuple, Self, TypeAlias, TypeGuard
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeGuard, overload
 
 import numpy as np
+from attrs import frozen
 from numpy.typing import DTypeLike, NDArray
 
-from symshape.algebra import Dim, Int, Scalar, ShapeError, Variable, prod, text, variables_of
-from symshape.symbols import Opaque
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Int,
+    Real,
+    Scalar,
+    ShapeError,
+    Truth,
+    Var,
+    Variable,
+    prod,
+    text,
+    variables_of,
+)
+from symshape.algebra.expressions.nodes import Sum
 
 MAX_ELEMENTS = 256  # Shape arithmetic uses far fewer; a larger tensor never carries its elements.
 _DIM_TYPES = (int, Int)
@@ -19,8 +33,56 @@ DType: TypeAlias = np.dtype[Any]
 Dims: TypeAlias = tuple[Dim, ...]
 # What a node reads or writes. None is an absent value.
 Value: TypeAlias = "TensorType | Scalar | str | Composite | Opaque | tuple[Value, ...] | None"
+# What a rule returns: one value, or a list with a value for each output.
+Outputs: TypeAlias = "Value | Sequence[Value]"
 # One element of a small tensor: a formula or a constant of the kind that its dtype tells.
 Element: TypeAlias = Scalar
+
+
+Kind: TypeAlias = Literal["int", "bool", "float", "str", "list", "shape", "any"]
+
+
+@frozen(getstate_setstate=False)
+class Opaque:
+    """A value that no formula can stand for. It is known once an update has pinned it.
+
+    A `fault` says why this update leaves it without one, as for an item past a list's end. That is
+    an error only for whoever reads it, so that a look at an item binds no later update.
+    """
+
+    kind: Kind
+    fault: str = ""
+    # For a list whose possible items are known: each is an item if its condition holds.
+    candidates: tuple[tuple[int, Truth], ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Opaque, (self.kind, self.fault, self.candidates)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Opaque.__init__(self, **state)  # Pickles of format 1 lack the later fields.
+
+
+class Ref(NamedTuple):
+    """A value in a graph, or a part of one: `("x", ("shape", 0))` is the first dim of `x`."""
+
+    name: str
+    path: tuple[str | int, ...] = ()
+
+
+KINDS: dict[type, Kind] = {
+    bool: "bool", int: "int", float: "float", str: "str", tuple: "list",
+    Var: "int", Sum: "int", Int: "int", Cond: "bool", Real: "float",
+}  # fmt: skip
+
+
+def kind_of(value: object) -> Kind:
+    """The kind of symbol for plain data or a formula."""
+    for cls in type(value).__mro__:
+        if cls in KINDS:
+            return KINDS[cls]
+    if isinstance(value, Opaque):
+        return value.kind
+    raise TypeError(f"a symbol holds an int, bool, float, str or a list of them, not {value!r}")
 
 
 class Unknown(Exception):
@@ -169,6 +231,12 @@ def shape_text(dims: Iterable[Dim | None] | None) -> str:
     return f"[{', '.join('?' if dim is None else text(dim) for dim in dims)}]"
 
 
+@overload
+def map_formulas(value: TensorType, function: Callable[[Element], Element]) -> TensorType: ...
+@overload
+def map_formulas(value: Dims, function: Callable[[Element], Element]) -> Dims: ...
+@overload
+def map_formulas(value: Value, function: Callable[[Element], Element]) -> Value: ...
 def map_formulas(value: Value, function: Callable[[Element], Element]) -> Value:
     """A value of any kind with `function` applied to each scalar inside it."""
     if isinstance(value, TensorType):

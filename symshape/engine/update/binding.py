@@ -11,10 +11,10 @@ import numpy as np
 from attrs import field, frozen
 
 from symshape.algebra import RealVar, ShapeError, Var, Variable
+from symshape.engine.ir import Opaque, kind_of
 from symshape.engine.ir.types import Composite, TensorType, Value, is_small
 from symshape.engine.messages import suggestions
-from symshape.symbols import Opaque
-from symshape.symbols.base import kind_of, plain
+from symshape.symbols.base import plain
 
 Key: TypeAlias = "str | Variable"  # what a binding gives something to
 

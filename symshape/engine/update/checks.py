@@ -30,8 +30,8 @@ from symshape.algebra.expressions.nodes import split_constant
 from symshape.algebra.projection import Projection, completions
 from symshape.algebra.prover.ranges import Ranges
 from symshape.codegen.lowering import Schedule
+from symshape.engine.ir import Node, Requirement, RequirementKind, describe
 from symshape.engine.ir.graph import Range
-from symshape.engine.ir.nodes import Node, Requirement, RequirementKind, describe
 
 # Beside the kinds of requirement:
 # shape: a given size is one that its declared formula can have.

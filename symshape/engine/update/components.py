@@ -15,8 +15,8 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from symshape.algebra import Expr, Scalar, Var, Variable
 from symshape.algebra.expressions.walking import Values
+from symshape.engine.ir import Requirement
 from symshape.engine.ir.graph import Graph, Site
-from symshape.engine.ir.nodes import Requirement
 from symshape.engine.ir.types import Value, variables_in
 from symshape.engine.update.binding import Binding, Key
 from symshape.engine.update.state import Saved, Sources, State, View

@@ -26,9 +26,9 @@ from symshape.algebra import (
 from symshape.algebra.errors import reworded
 from symshape.algebra.expressions.walking import Values
 from symshape.algebra.prover.omega import Budget
+from symshape.engine.ir import ASSUMPTIONS, Ref, is_on_dims
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.nesting import read_conditions
-from symshape.engine.ir.nodes import ASSUMPTIONS, is_on_dims
 from symshape.engine.ir.replay import GraphDef, Pins
 from symshape.engine.ir.types import TensorType, variables_in
 from symshape.engine.update.binding import Binding
@@ -39,7 +39,6 @@ from symshape.engine.update.refusals import Refusals, names_text, values_text
 from symshape.engine.update.specialization import Observation, Specialization
 from symshape.engine.update.summary import Summary
 from symshape.engine.update.unread import untied
-from symshape.symbols import Ref
 
 MAX_VARIANTS = 32  # each holds a graph's tables
 MAX_TRIALS = 24  # replays in search of a legal value for open dims that rules wait for

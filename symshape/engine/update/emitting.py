@@ -33,7 +33,7 @@ from symshape.codegen.module import (
     Sizes,
     Status,
 )
-from symshape.engine.ir.nodes import is_on_dims
+from symshape.engine.ir import is_on_dims
 from symshape.engine.ir.replay import Pins
 from symshape.engine.ir.types import Dims, TensorType, shape_text
 from symshape.engine.messages import suggestions

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from symshape.algebra import Cond, Expr, Int, Scalar, ShapeError
+from symshape.engine.ir import Ref
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.magnitudes import size_limits
 from symshape.engine.ir.replay import Pins
@@ -18,7 +19,6 @@ from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.checks import Check
 from symshape.engine.update.function import CompiledFunction
 from symshape.engine.update.summary import Summary
-from symshape.symbols import Ref
 
 _MAX_ENTRIES = 64  # a caller has a few ways to ask; this only stops one who invents more
 

@@ -19,6 +19,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.errors import reworded
 from symshape.algebra.expressions.walking import Values
+from symshape.engine.ir import Ref
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.update.binding import Binding, Key, is_sparse_input
@@ -32,7 +33,6 @@ from symshape.engine.update.function import (
     shortcut_by_shapes,
 )
 from symshape.engine.update.summary import Summary
-from symshape.symbols import Ref
 
 # A node may find that a dynamic symbol holds the wrong kind.
 _REFUSALS = (ShapeError, UndecidedError, TypeError)

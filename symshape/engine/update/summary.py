@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import TypeVar, cast
 
 from symshape.algebra import Dim, Expr, Facts, canonicalize, implies, minimize
+from symshape.engine.ir import Requirement, RequirementKind, is_on_dims, is_on_inputs
 from symshape.engine.ir.graph import Graph, facts_of
-from symshape.engine.ir.nodes import Requirement, RequirementKind, is_on_dims, is_on_inputs
 from symshape.engine.ir.types import Dims, TensorType, Value, map_formulas
 from symshape.engine.update.checks import Check
 

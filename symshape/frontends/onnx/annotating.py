@@ -14,14 +14,14 @@ from attrs import evolve
 from onnx import helper
 
 from symshape.algebra import Dim, Facts, Var, Variable, text, variables_of
-from symshape.engine.builder import GraphBuilder
+from symshape.api.builder import GraphBuilder
+from symshape.api.defaults import without_defaults
+from symshape.api.inner_tensors import InnerTensor
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.nesting import shared_dims
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.subgraphs import DeclaredType
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
-from symshape.engine.queries.defaults import without_defaults
-from symshape.engine.queries.inner_tensors import InnerTensor
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.disputes import without_disputes
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs
 from symshape.frontends.onnx.metadata import record_facts, recorded_facts, restated

@@ -22,12 +22,12 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.functions import PIECEWISE, cases_of
-from symshape.engine.builder import GraphBuilder
-from symshape.engine.ir.nodes import Op
+from symshape.api.builder import GraphBuilder
+from symshape.api.reports import Diagnostic
+from symshape.api.symbol_engine import SymbolEngine
+from symshape.engine.ir import Op
 from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType
 from symshape.engine.ir.types import DType, TensorType
-from symshape.engine.queries.reports import Diagnostic
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.ops.onnx.decoding import dtype_of
 from symshape.ops.onnx.nodes import OnnxOp
 from symshape.symbols import Operation

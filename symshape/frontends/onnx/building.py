@@ -9,11 +9,11 @@ from operator import attrgetter
 import onnx
 
 from symshape.algebra import LimitError, ShapeError
-from symshape.engine.builder import GraphBuilder, collector_paused
-from symshape.engine.editing.declaring import ShapeLike
-from symshape.engine.ir.nodes import Node
+from symshape.api.builder import GraphBuilder, collector_paused
+from symshape.api.declaring import ShapeLike
+from symshape.api.symbol_engine import SymbolEngine
+from symshape.engine.ir import Node
 from symshape.engine.ir.subgraphs import MalformedError
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.annotations import AnnotationAudit, Annotations
 from symshape.frontends.onnx.inputs import declare_values

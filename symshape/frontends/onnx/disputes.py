@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 
 from symshape.algebra import Dim, Expr, parts_of, variables_of
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import Node, Op
+from symshape.engine.ir import Node, Op
 from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.onnx.nodes import FunctionOp, OnnxOp

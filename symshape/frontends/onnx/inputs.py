@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 import onnx
 
 from symshape.algebra import Dim, Int, ShapeError, Var, parse
+from symshape.api.builder import GraphBuilder
+from symshape.api.declaring import ShapeLike
 from symshape.codegen.lowering import Schedule
-from symshape.engine.builder import GraphBuilder
-from symshape.engine.editing.declaring import ShapeLike
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.annotations import Declared

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 
 from symshape.algebra import Cond, ShapeError, Truth, Var, Variable, substitute, text, variables_of
-from symshape.engine.builder import GraphBuilder
+from symshape.api.builder import GraphBuilder
+from symshape.api.claims import condition_of
 from symshape.engine.ir.types import TensorType
-from symshape.engine.queries.claims import condition_of
 from symshape.frontends.onnx.inputs import declare_inputs
 
 _KEY = "symshape.requires"  # Its value has one fact to a line.

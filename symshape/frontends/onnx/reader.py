@@ -13,7 +13,7 @@ from onnx import AttributeProto
 
 from symshape.algebra import LimitError, ShapeError
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import Node, Op, record
+from symshape.engine.ir import Node, Op, record
 from symshape.engine.ir.registry import RULES, Registry, Rule
 from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import TensorType, Unknown, Value

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir.nodes import Node
+from symshape.engine.ir import Node
 
 
 def title(node: Node) -> str:

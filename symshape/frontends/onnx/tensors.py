@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import external_data_helper, numpy_helper
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir.nodes import Node
+from symshape.engine.ir import Node
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, Element, TensorType, is_small
 from symshape.ops.onnx.decoding import dtype_of
 

@@ -7,7 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 from symshape.algebra import ShapeError
-from symshape.engine.symbol_engine import SymbolEngine
+from symshape.api.symbol_engine import SymbolEngine
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from symshape.algebra import ShapeError
-from symshape.engine.builder import GraphBuilder
+from symshape.api.builder import GraphBuilder
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import Value
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.torch.dims import Dims
 from symshape.frontends.torch.guards import inputs_by_path, read_guard
 from symshape.frontends.torch.programs import Program, RecordedTensor, recorded_value

@@ -9,7 +9,7 @@ import sympy
 from torch.utils._sympy.functions import FloorDiv, PythonMod
 
 from symshape.algebra import Cond, Dim, ShapeError, Var, from_sympy
-from symshape.engine.builder import GraphBuilder
+from symshape.api.builder import GraphBuilder
 from symshape.engine.ir.graph import Range
 from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.torch.programs import Program, RecordedTensor

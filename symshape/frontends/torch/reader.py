@@ -10,7 +10,7 @@ from torch import fx
 from torch.fx.node import Argument
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir.nodes import Node, Op
+from symshape.engine.ir import Node, Op
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_op import Slot
 from symshape.engine.ir.subgraphs import Subgraph

@@ -24,9 +24,9 @@ from symshape.algebra import (
     text,
     variables_of,
 )
-from symshape.engine.builder import GraphBuilder
+from symshape.api.builder import GraphBuilder
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import TensorType, shape_text
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.tracing.annotations import Annotated, Expected, Perhaps, readings
 from symshape.frontends.tracing.examples import (

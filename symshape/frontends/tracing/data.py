@@ -9,9 +9,9 @@ from typing import TypeAlias
 import torch
 
 from symshape.algebra import Cond, ShapeError, UndecidedError, Var, eq
-from symshape.engine.builder import GraphBuilder
+from symshape.api.builder import GraphBuilder
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import MAX_ELEMENTS, TensorType
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.tracing.examples import by_name, nearest
 from symshape.frontends.tracing.running.run import Run
 from symshape.frontends.tracing.running.subject import Subject

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from symshape.algebra import Expr, Facts, Scalar, Truth, Var, eq, evaluate
-from symshape.engine.builder import GraphBuilder
-from symshape.engine.ir.nodes import Requirement
+from symshape.api.builder import GraphBuilder
+from symshape.engine.ir import Requirement
 from symshape.engine.ir.types import TensorType
 
 Point: TypeAlias = dict[Var, int]

@@ -14,8 +14,7 @@ import numpy as np
 from attrs import frozen
 
 from symshape.algebra import Cond, Facts, Int, UndecidedError, parse, text
-from symshape.engine.builder import GraphBuilder
-from symshape.engine.handles.tensor import Tensor
+from symshape.api.builder import GraphBuilder
 from symshape.frontends.tracing.annotations import array_libraries
 from symshape.frontends.tracing.examples import dims_of, is_near_limit
 from symshape.frontends.tracing.namespaces import disguising, namespaces_of, shadowed
@@ -36,6 +35,7 @@ from symshape.frontends.tracing.structures import (
     referred_to,
 )
 from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Symbol
+from symshape.symbols.tensor import Tensor
 
 Shapes: TypeAlias = list[tuple[int | None, ...]]
 Arrays: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]  # a dtype and a shape, by name

@@ -22,7 +22,8 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.scalars import OPERATORS
-from symshape.engine.builder import GraphBuilder
+from symshape.api.builder import GraphBuilder
+from symshape.engine.ir import Opaque
 from symshape.engine.messages import suggestions
 from symshape.frontends.tracing.examples import (
     Point,
@@ -35,7 +36,6 @@ from symshape.frontends.tracing.examples import (
     value_at,
 )
 from symshape.frontends.tracing.sites import Site, TraceError, current_site
-from symshape.symbols import Opaque
 
 
 @frozen

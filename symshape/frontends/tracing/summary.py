@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from attrs import field, frozen
 
 from symshape.algebra import Dim, prod
-from symshape.engine.builder import GraphBuilder
+from symshape.api.builder import GraphBuilder
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Dims
 from symshape.engine.messages import printable

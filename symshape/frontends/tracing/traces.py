@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from attrs import frozen
 
 from symshape.algebra import Expr, ShapeError, eq, text
-from symshape.engine.handles.tensor import Tensor
+from symshape.api.symbol_engine import SymbolEngine
+from symshape.engine.ir import Opaque
 from symshape.engine.messages import suggestions
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.tracing.examples import allows, by_name, nearest
 from symshape.frontends.tracing.sites import Site
 from symshape.frontends.tracing.structures import (
@@ -25,7 +25,7 @@ from symshape.frontends.tracing.structures import (
     map_result,
     name_of,
 )
-from symshape.symbols import Opaque
+from symshape.symbols.tensor import Tensor
 
 if TYPE_CHECKING:
     from symshape.frontends.tracing.running.run import Run

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from onnx import helper
 
 import symshape as ss
-from symshape.engine.editing.declaring import ShapeLike
+from symshape.api.declaring import ShapeLike
 from symshape.frontends.onnx.annotating import clear_inner_sizes
 from symshape.frontends.onnx.tensors import graphs_of
 from symshape.frontends.onnx.verification.feeding import Feeder, fillings

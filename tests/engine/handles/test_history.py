@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symshape as ss
-from symshape.engine.default import DefaultEngine
+from symshape.api.default import DefaultEngine
 
 DECODER = Path(__file__).parents[3] / "examples" / "decoder.onnx"
 pytestmark = pytest.mark.filterwarnings("ignore:.*undo")

@@ -23,11 +23,6 @@ def kinds(graph):
     return {str(condition): stated.kind for condition, stated in graph.requirements.items()}
 
 
-def test_the_first_release_s_kind_assumption_is_a_case(graph, op):
-    op.require(op.fresh("n", role="dim") >= 1, kind="assumption")
-    assert kinds(graph) == {"n >= 1": "case"}
-
-
 def test_a_message_may_be_a_function_that_only_a_failure_calls(op):
     n = op.fresh("n", role="dim")
     op.require(n >= 3, lambda: pytest.fail("the message was made"))

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from symshape.algebra import Dim, Int, ShapeError, UndecidedError, Var, eq, evaluate, variables_of
 from symshape.analysis.access import branches_of
-from symshape.engine.builder import GraphBuilder
+from symshape.api.builder import GraphBuilder
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import DType, TensorType
 from symshape.engine.messages import suggestions
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.frontends.onnx.verification.running import Array
 from symshape.frontends.onnx.verification.sampling import Sample, Sampler, request_of
 from symshape.ops.control.sequences import OptionalType, SequenceType

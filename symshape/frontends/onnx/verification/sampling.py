@@ -22,8 +22,8 @@ from symshape.algebra import (
     negate,
     parts_of,
 )
+from symshape.api.program import Program
 from symshape.engine.ir.types import Dims
-from symshape.engine.update.program import Program
 
 PLAIN_RUNS = 4  # at growing sizes; a model without quotients or branches needs no more
 MAX_RUNS = 12  # with those that are aimed at one branch or one formula

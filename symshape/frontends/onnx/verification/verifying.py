@@ -12,17 +12,17 @@ from numpy.typing import ArrayLike
 
 from symshape.algebra import ShapeError, Var, Variable, variables_of
 from symshape.analysis.access import Point, shape_at, workspace_of
-from symshape.engine.builder import GraphBuilder
-from symshape.engine.handles.tensor import Tensor
+from symshape.api.builder import GraphBuilder
+from symshape.api.program import Program
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType, shape_text
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.function import ConcreteShape
-from symshape.engine.update.program import Program
 from symshape.frontends.onnx.verification.feeding import Feeder, fillings
 from symshape.frontends.onnx.verification.probes import Probes, Sighting
 from symshape.frontends.onnx.verification.running import Outputs, Runtime, Session
 from symshape.frontends.onnx.verification.sampling import Sample, request_of
+from symshape.symbols.tensor import Tensor
 
 
 @frozen

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeAlias
 import torch
 
 from symshape.algebra import Cond, Expr, Int, Real, Scalar, Truth, text
-from symshape.symbols import Opaque
+from symshape.engine.ir import Opaque
 
 Overload: TypeAlias = Any  # an operator of the dispatcher, such as `aten.add.Tensor`
 Argument: TypeAlias = Any  # whatever an operator's schema says

@@ -7,12 +7,12 @@ import math
 import torch
 
 from symshape.algebra import Expr
+from symshape.engine.ir import Opaque
 from symshape.frontends.torch.schemas import Signature
 from symshape.frontends.tracing.running import internals
 from symshape.frontends.tracing.running.internals import Args, Argument, Kwargs, Overload
 from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS
 from symshape.frontends.tracing.running.tensors import Symbolic, Tensors
-from symshape.symbols import Opaque
 
 _MAX_ELEMENTS = 1 << 16  # a table of positions or of frequencies fits, and takes microseconds
 

@@ -14,6 +14,7 @@ import torch
 
 from symshape.algebra import Cond, Expr, Int, Real
 from symshape.algebra.expressions.scalars import OPERATORS
+from symshape.engine.ir import Opaque
 from symshape.frontends.tracing.patches import given_any, replaced
 from symshape.frontends.tracing.path import Path
 from symshape.frontends.tracing.running.internals import (
@@ -24,7 +25,6 @@ from symshape.frontends.tracing.running.internals import (
     formula_of,
 )
 from symshape.frontends.tracing.sites import Site, current_site, package_of
-from symshape.symbols import Opaque
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 Boxed: TypeAlias = "int | float | Size | Ratio | torch.SymBool"

@@ -10,7 +10,7 @@ from attrs import frozen
 from torch import nn
 
 from symshape.algebra import ShapeError, Variable
-from symshape.engine.builder import GraphBuilder, collector_paused
+from symshape.api.builder import GraphBuilder, collector_paused
 from symshape.engine.ir.types import Value
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.frontends.tracing.namespaces import disguising, namespaces_of, shadowed

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 
 from symshape.algebra import Expr, ShapeError
-from symshape.engine.ir.nodes import Node
+from symshape.engine.ir import Node
 from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.tracing.examples import is_near_limit
 from symshape.frontends.tracing.path import Path

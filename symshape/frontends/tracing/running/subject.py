@@ -10,8 +10,8 @@ import torch
 from attrs import field, frozen
 
 from symshape.algebra import ShapeError
-from symshape.engine.builder import GraphBuilder
-from symshape.engine.symbol_engine import SymbolEngine
+from symshape.api.builder import GraphBuilder
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.frontends.tracing.running.numbers import UnhashableError
 from symshape.frontends.tracing.running.run import Run, declare
 from symshape.frontends.tracing.sites import Site, TraceError

@@ -13,13 +13,14 @@ from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Int, ShapeError, Var
 from symshape.engine.derived.zero_division import undefined_when
-from symshape.engine.handles.static_shapes import Shape
-from symshape.engine.handles.tensor import DECLARED_ENDS
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir import Ref
 from symshape.engine.ir.subgraphs import DeclaredType
 from symshape.engine.ir.types import DType, TensorType, Value
-from symshape.symbols import IntSymbol, ListSymbol, Ref, Symbol
+from symshape.symbols import IntSymbol, ListSymbol, Symbol
 from symshape.symbols.host import host_of
+from symshape.symbols.static_shapes import Shape
+from symshape.symbols.tensor import DECLARED_ENDS
 
 # None for an unknown rank, text, a `Shape`, or sizes: integers, symbols, text, and None or -1.
 ShapeLike: TypeAlias = "str | Shape | int | IntSymbol | Iterable[object] | None"

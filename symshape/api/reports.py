@@ -9,8 +9,8 @@ from attrs import frozen
 from symshape.algebra import text
 from symshape.algebra.constraints.minimize import guarded
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir import Requirement
 from symshape.engine.ir.nesting import branch_conditions
-from symshape.engine.ir.nodes import Requirement
 from symshape.engine.update.checks import Check
 from symshape.symbols import BoolSymbol, Operation
 

@@ -17,8 +17,8 @@ from symshape.engine.ir.types import MAX_ELEMENTS, TensorType, ValueRange
 from symshape.symbols import Operand, ScalarSymbol
 
 if TYPE_CHECKING:
-    from symshape.engine.handles.tensor import Tensor
     from symshape.engine.handles.workspace import Workspace
+    from symshape.symbols.tensor import Tensor
 
 PREFIX = "numpy::"
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from symshape.algebra import Cond
+from symshape.api.program import Program
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir import ON_SYMBOLS
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import RuleOp, Slot
 from symshape.engine.ir.types import Value
-from symshape.engine.update.program import Program
 from symshape.symbols import Operand, Symbol
-from symshape.symbols.arithmetic import ON_SYMBOLS
 from symshape.symbols.host import host_of
 
 

@@ -10,13 +10,13 @@ from attrs import frozen
 
 from symshape.algebra import ShapeError, text, variables_of
 from symshape.algebra.components import reachable
+from symshape.api.opened import OpenedGraph
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType, Value, shape_text
 from symshape.engine.messages import printable, suggestions
-from symshape.engine.queries.opened import OpenedGraph
 from symshape.symbols import Operand, Operation
 from symshape.symbols.host import host_of
 

@@ -10,29 +10,29 @@ from numpy.typing import DTypeLike
 
 from symshape import upward
 from symshape.algebra import ShapeError, Truth, from_sympy
-from symshape.engine.editing import rewrites
-from symshape.engine.editing.declaring import ShapeLike, declare_sparse, declare_tensor
-from symshape.engine.handles.sparse import COOTensor, CSRTensor
-from symshape.engine.handles.tensor import Tensor
+from symshape.api import editing as rewrites
+from symshape.api.claims import assume, prove, refute, solve
+from symshape.api.compiling import compiled
+from symshape.api.declaring import ShapeLike, declare_sparse, declare_tensor
+from symshape.api.defaults import default_limits
+from symshape.api.html import to_html
+from symshape.api.inner_tensors import InnerTensor, inner_tensors
+from symshape.api.program import Program
+from symshape.api.reports import Constraint, Diagnostic, constraints_of
+from symshape.api.sizes import legal_sizes
+from symshape.api.why import Story, explain
 from symshape.engine.handles.workspace import Workspace, formula_of
+from symshape.engine.ir import ASSUMPTIONS, AssumptionKind, Opaque, Ref
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.nodes import ASSUMPTIONS, AssumptionKind
 from symshape.engine.ir.registry import Function, InputUses, Registry, registering
 from symshape.engine.ir.types import TensorType
 from symshape.engine.messages import suggestions
-from symshape.engine.queries.claims import assume, prove, refute, solve
-from symshape.engine.queries.compiling import compiled
-from symshape.engine.queries.defaults import default_limits
-from symshape.engine.queries.html import to_html
-from symshape.engine.queries.inner_tensors import InnerTensor, inner_tensors
-from symshape.engine.queries.reports import Constraint, Diagnostic, constraints_of
-from symshape.engine.queries.sizes import legal_sizes
-from symshape.engine.queries.why import Story, explain
 from symshape.engine.update.binding import Binding
-from symshape.engine.update.program import Program
 from symshape.engine.update.state import State
-from symshape.symbols import BoolSymbol, IntSymbol, Opaque, Operand, Operation, Ref, Symbol
+from symshape.symbols import BoolSymbol, IntSymbol, Operand, Operation, Symbol
 from symshape.symbols.host import host_of
+from symshape.symbols.sparse import COOTensor, CSRTensor
+from symshape.symbols.tensor import Tensor
 
 _SHOWN_DIMS = 8  # in a repr
 

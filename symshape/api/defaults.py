@@ -5,8 +5,8 @@ from __future__ import annotations
 from attrs import evolve
 
 from symshape.algebra import Cond, Var
+from symshape.engine.ir import InferenceResult, Requirement
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.nodes import InferenceResult, Requirement
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.checks import Check

@@ -10,13 +10,13 @@ from attrs import frozen
 from numpy.typing import ArrayLike
 
 from symshape.algebra import ShapeError
-from symshape.engine.editing.declaring import ShapeLike, read_type
+from symshape.api.declaring import ShapeLike, read_type
+from symshape.api.symbol_engine import SymbolEngine
+from symshape.engine.ir import Node, Op
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import Node, Op
 from symshape.engine.ir.rule_op import RuleOp, Slot, map_arguments, sharing_key
 from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType, Subgraph, signature_of
 from symshape.engine.ir.types import TensorType, Unknown, Value
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.symbols import Operand, Symbol
 from symshape.symbols.host import host_of
 

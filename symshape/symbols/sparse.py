@@ -8,9 +8,10 @@ from typing import Any, Literal
 from attrs import frozen
 
 from symshape.algebra import Dim, text
-from symshape.engine.handles.tensor import Tensor
+from symshape.engine.ir import Ref
 from symshape.engine.ir.types import Composite, Dims, DType, TensorType, Value, shape_text
-from symshape.symbols import Host, IntSymbol, ListSymbol, Operand, Operation, Ref
+from symshape.symbols import Host, IntSymbol, ListSymbol, Operand, Operation
+from symshape.symbols.tensor import Tensor
 
 _MAKERS = ("make_csr", "make_coo")
 

@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from typing import Any, overload
 
 from numpy.typing import DTypeLike
 
 from symshape.algebra import ShapeError
-from symshape.engine.editing.declaring import ShapeLike
-from symshape.engine.handles.tensor import Tensor
+from symshape.api.declaring import ShapeLike
+from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Range
 from symshape.engine.ir.registry import RULES, Function, InputUses, registering
-from symshape.engine.symbol_engine import SymbolEngine
 from symshape.engine.update.components import SplitState
 from symshape.symbols import IntSymbol, ListSymbol, Symbol
 from symshape.symbols.host import host_of
+from symshape.symbols.tensor import Tensor
 
 
 class DefaultEngine(SymbolEngine):
@@ -83,12 +82,6 @@ class DefaultEngine(SymbolEngine):
         if isinstance(key, str) and key in self._latest:
             return self._latest[key][1]
         return super()._name_of(key)
-
-
-def __getattr__(name: str) -> object:
-    if name != "_DefaultEngine":  # Pickles of format 1 ask for that one.
-        raise AttributeError(name)
-    return import_module("symshape.storage.format_1").OldDefaultEngine
 
 
 @cache

@@ -13,21 +13,20 @@ from attrs import evolve
 from numpy.typing import ArrayLike, DTypeLike
 
 from symshape.algebra import Cond, Expr, Facts, LimitError, ShapeError, Truth, Var, Variable, text
-from symshape.engine.editing.declaring import ShapeLike, declare_tensor
+from symshape.api.claims import condition_of
+from symshape.api.declaring import ShapeLike, declare_tensor
+from symshape.api.nodes import NodeWriter
+from symshape.api.symbol_engine import Audit, SymbolEngine
+from symshape.engine.ir import ON_SYMBOLS, InferenceResult, Node, Requirement
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Range
-from symshape.engine.ir.nodes import InferenceResult, Node, Requirement
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.rule_op import RuleOp, Slot
 from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import TensorType, Value, shape_text
 from symshape.engine.messages import suggestions
-from symshape.engine.nodes import NodeWriter
-from symshape.engine.queries.claims import condition_of
-from symshape.engine.symbol_engine import Audit, SymbolEngine
 from symshape.symbols import BoolSymbol
-from symshape.symbols.arithmetic import ON_SYMBOLS
 
 _NAMED_OPERANDS = 6  # in an error; a concatenation may have hundreds
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Protocol
 
-from symshape.engine.handles.tensor import Tensor, dims_of
+from symshape.api.reports import Constraint
 from symshape.engine.ir.legend import Legend
-from symshape.engine.queries.reports import Constraint
 from symshape.symbols import ANY, Symbol
+from symshape.symbols.tensor import Tensor, dims_of
 
 MAX_ROWS = 40  # of one table: about a screen of a notebook
 

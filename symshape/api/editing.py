@@ -9,19 +9,19 @@ from attrs import evolve
 
 from symshape.algebra import Cond, ShapeError, Var, Variable, substitute
 from symshape.engine.derived.zero_division import undefined_when
-from symshape.engine.handles.sparse import SparseTensor
-from symshape.engine.handles.tensor import DECLARED_ENDS, Tensor
 from symshape.engine.handles.workspace import Workspace, formula_of
+from symshape.engine.ir import Node, Ref, is_on_dims
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.nodes import Node, is_on_dims
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.rule_op import RuleOp, Slot, is_on_symbols, part_of
 from symshape.engine.ir.types import TensorType, Value, map_formulas
 from symshape.engine.messages import suggestions
 from symshape.engine.update.binding import Binding
-from symshape.symbols import Ref, Symbol
+from symshape.symbols import Symbol
 from symshape.symbols.host import host_of
+from symshape.symbols.sparse import SparseTensor
+from symshape.symbols.tensor import DECLARED_ENDS, Tensor
 
 
 def name_of(workspace: Workspace, tensor: Tensor | SparseTensor | str) -> str:

@@ -23,12 +23,12 @@ from symshape.algebra import (
     z3_prove,
 )
 from symshape.algebra.components import components
+from symshape.api.sizes import least_sizes
 from symshape.engine.handles.assumption_cases import Case
 from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir import ASSUMPTIONS
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.nodes import ASSUMPTIONS
 from symshape.engine.ir.types import variables_in
-from symshape.engine.queries.sizes import least_sizes
 from symshape.symbols import Symbol
 from symshape.symbols.host import host_of
 

@@ -10,6 +10,7 @@ from symshape.algebra import Real, ShapeError, Var
 from symshape.codegen.c_module import c_source
 from symshape.codegen.python_module import python_source
 from symshape.codegen.unpacking import Unpacker
+from symshape.engine.ir import Ref
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType
@@ -25,7 +26,7 @@ from symshape.engine.update.function import (
     shortcut_by_dims,
     shortcut_by_shapes,
 )
-from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Operand, Ref, Symbol
+from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Operand, Symbol
 
 _MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs
 _SHOWN_TENSORS = 12  # in a repr

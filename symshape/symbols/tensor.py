@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from symshape.algebra import Expr, ShapeError, UndecidedError, text
-from symshape.engine.handles import numpy_dispatch
-from symshape.engine.handles.static_shapes import Shape
+from symshape.engine.ir import Ref
 from symshape.engine.ir.types import Dims, DType, TensorType, shape_text
-from symshape.symbols import ANY, Host, IntSymbol, ListSymbol, Operand, Ref
+from symshape.symbols import ANY, Host, IntSymbol, ListSymbol, Operand, numpy_dispatch
+from symshape.symbols.static_shapes import Shape
 
 if TYPE_CHECKING:
     from symshape.engine.handles.workspace import Workspace

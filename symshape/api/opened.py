@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from symshape.engine.ir import InferenceResult, Node
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.nesting import Frame, frames_of, subgraphs_of
-from symshape.engine.ir.nodes import InferenceResult, Node
 
 
 class OpenedGraph:

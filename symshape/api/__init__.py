@@ -1,0 +1,1 @@
+"""What users call: `SymbolEngine`, `GraphBuilder`, `Program`, and the questions they answer."""

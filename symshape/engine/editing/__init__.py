@@ -1,1 +1,0 @@
-"""Changing what a graph holds, other than by adding an operation."""

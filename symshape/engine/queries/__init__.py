@@ -1,1 +1,0 @@
-"""Questions about a graph: claims, legal sizes, constraints and their causes."""
