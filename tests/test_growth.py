@@ -13,7 +13,7 @@ from symshape.algebra import Var, broadcast, eq, evaluate
 from symshape.algebra.expressions.abbreviations import Abbreviations
 from symshape.algebra.expressions.functions import total
 from symshape.algebra.expressions.intervals import spanning
-from symshape.algebra.solver import Problem
+from symshape.algebra.solver import Solver
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
 
@@ -68,7 +68,7 @@ def test_the_least_point_of_many_variables_is_the_first_that_enumeration_finds(s
     conditions = [eq(weighted, rng.randint(0, 30)), rng.choice(flags) >= rng.choice(flags)]
     points = (dict(zip(flags, p, strict=True)) for p in itertools.product((0, 1), repeat=10))
     first = next((p for p in points if all(evaluate(c, dict(p)) for c in conditions)), None)
-    assert Problem(conditions, dict.fromkeys(flags, spanning(0, 1))).least_point() == first
+    assert Solver(conditions, dict.fromkeys(flags, spanning(0, 1))).minimize() == first
 
 
 def test_a_long_broadcast_holds_each_size_once():

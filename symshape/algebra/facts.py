@@ -5,7 +5,7 @@ Every answer holds at each point where the facts are true and the formula asked 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from math import inf
 from typing import Any, TypeAlias
 
@@ -155,6 +155,15 @@ class Facts:
         twin.add(condition)
         return twin
 
+    def given_all(self, conditions: Iterable[Truth]) -> Facts | None:
+        """A copy that also knows these conditions, or None if it refutes one of them."""
+        twin = self.copy()
+        for condition in conditions:
+            if twin.prove(condition) is False:
+                return None
+            twin.add(condition)
+        return twin
+
     def under(self, condition: Truth) -> Facts:
         """As `given`, only for asking. It is kept, with all that it has worked out."""
         twins: dict[Truth, Facts] = self.derived.setdefault(Facts, {})
@@ -208,14 +217,18 @@ class Facts:
         facts = self._relations.touching(condition.variables)
         return sum(fact.size for fact in facts) <= _MAX_RELEARNED_SIZE
 
+    def range_of(self, value: Dim) -> StridedInterval:
+        """A range that holds the value at every legal point."""
+        return self.ranges.of(self._resolve(value))
+
     def bounds(self, value: Dim) -> tuple[int | float, int | float]:
         """Constant bounds, with `-math.inf` and `math.inf` where there is none."""
-        values = self.ranges.of(self._resolve(value))
+        values = self.range_of(value)
         return values.low, values.high
 
     def congruence(self, value: Dim) -> tuple[int, int]:
         """`(m, r)` with `value % m == r`; `(0, c)` for a constant."""
-        values = self.ranges.of(self._resolve(value))
+        values = self.range_of(value)
         return values.step, values.remainder
 
     def samples(self, value: Scalar) -> Iterator[Any]:

@@ -37,7 +37,7 @@ from symshape.algebra.expressions.nodes import linear_in
 from symshape.algebra.expressions.walking import Values
 from symshape.algebra.prover.omega import Budget
 from symshape.algebra.prover.ranges import Ranges
-from symshape.algebra.solver import Problem
+from symshape.algebra.solver import Solver
 
 _MAX_CANDIDATES = 8  # for one variable; each is one more alternative in the generated test
 _MAX_TEST_SIZE = 300  # past this, a test costs more than the shapes that it guards
@@ -98,7 +98,7 @@ class Projection:
                 conditions = [substitute(condition, values) for condition in self.conditions]
                 if self._holds_at_usual_sizes(conditions):
                     return True
-                found = Problem(conditions, self._open_ranges).any_point(reserve) is not None
+                found = Solver(conditions, self._open_ranges).is_satisfiable(reserve)
                 if found or not floats:
                     return found
         return None

@@ -1,18 +1,15 @@
-"""Legal sizes as a deployment needs them: as ranges, and as whole input shapes."""
+"""The legal sizes of a model: searching them, and listing them as ranges or as input shapes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from math import isqrt
-from typing import NamedTuple
 
 from symshape.algebra import (
-    Cond,
     LimitError,
     ShapeError,
     Truth,
+    UndecidedError,
     Var,
     Variable,
     conjuncts,
@@ -21,32 +18,22 @@ from symshape.algebra import (
     text,
     variables_of,
 )
-from symshape.algebra.components import components
 from symshape.algebra.expressions.intervals import spanning
-from symshape.algebra.prover.ranges import Propagator, Ranges
+from symshape.algebra.expressions.walking import Values
+from symshape.algebra.solver import Solver
 from symshape.analysis.access import Point, solve, workspace_of
 from symshape.analysis.bounds import BEYOND
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import Element, TensorType
 from symshape.engine.update.specialization import Specialization
 
-_MAX_STEPS = 4000  # of one search: a few seconds, and enough to halve five dims down to one size
-_STEPS_PER_DIM = 20  # more, for a model with many dims
-
-_SHORTEST_PATTERN = 4  # Fewer sizes, or stretches of them, are read faster when written out.
+_SHORTEST_PATTERN = 4  # A pattern with fewer repeats than this is easier to read as a plain list.
 
 
-class _Group(NamedTuple):
-    """Open dims and the conditions on them, which share nothing with the rest."""
+class LegalSizes:
+    """The sizes that one specialization accepts. Its assumptions count as constraints.
 
-    variables: list[Var]
-    conditions: list[Cond]
-
-
-class Region:
-    """The legal points of one specialization, whose assumptions count as constraints.
-
-    All dims that are not `fixed` are open, and so is `varied`, which the data may decide.
+    The dims that are not `fixed` are open. So is `varied`, even if the data decide it.
     """
 
     def __init__(
@@ -65,136 +52,63 @@ class Region:
         ]
         if varied is not None and varied.role != "dim":
             stated.append((varied >= 0, "no size is negative"))
-        tidy = [*specialization.assumptions, *specialization.checks]
-        untidied = [check for check in specialization.ordered_checks if not check.sources]
-        stated += [
-            (check.condition, check.in_words(specialization.nodes)) for check in (*tidy, *untidied)
-        ]
-        parts = [(p, words) for c, words in stated for p in conjuncts(substitute(c, fixed))]
-        self.is_empty = any(part is False for part, _ in parts)
+        unsourced = [check for check in specialization.ordered_checks if not check.sources]
+        checks = (*specialization.assumptions, *specialization.checks, *unsourced)
+        stated += [(check.condition, check.in_words(specialization.nodes)) for check in checks]
         is_open = set(self.open).issuperset
-        self.conditions: dict[Cond, str] = {
+        # Each condition on the open dims, with the words that explain it to a user.
+        self._conditions = {
             part: words
-            for part, words in parts
-            if isinstance(part, Cond) and is_open(part.variables)
+            for condition, words in stated
+            for part in conjuncts(substitute(condition, _on(condition, fixed)))
+            if is_open(variables_of(part))
         }
-        self._propagator = Propagator(self.conditions)
-        self._unbounded = Ranges()
-        for variable in self.open:
-            self._unbounded.declare(variable, spanning(-BEYOND, BEYOND))
-        # Ranges that hold every legal point, or None if there surely is none.
-        self.whole = self.under(self.conditions)
-        self.steps = 0
+        self.solver = self._solver_for(self._conditions).limited()
 
-    def under(self, conditions: Iterable[Truth]) -> Ranges | None:
-        """The ranges that these conditions leave, without the region's own."""
-        return None if self.is_empty else Propagator(conditions).start(self._unbounded)
+    def _solver_for(self, conditions: Iterable[Truth]) -> Solver:
+        return Solver(conditions, dict.fromkeys(self.open, spanning(-BEYOND, BEYOND)))
 
-    def narrowed(self, ranges: Ranges | None, *more: Truth) -> Ranges | None:
-        """What is left of a part of `whole` under these conditions; None if surely nothing."""
-        self.steps += 1
-        if self.steps > _MAX_STEPS + _STEPS_PER_DIM * len(self.open):
-            raise LimitError("the search for legal sizes gave up; give sizes to more of the dims")
-        return ranges and self._propagator.narrowed(ranges, *more)
+    def refutes(self, conditions: Iterable[Truth]) -> bool:
+        """Whether these conditions contradict each other, without the specialization's own."""
+        return self._solver_for(conditions).is_refuted
 
-    def preferring(
-        self, ranges: Ranges | None, variables: Sequence[Var], least: int
-    ) -> Ranges | None:
-        """With each variable in turn at least this large, where that is legal."""
-        raised = self.narrowed(ranges, *(variable >= least for variable in variables))
-        if self.smallest(raised) is not None:
+    def least(self, solver: Solver, first: Sequence[Var] = ()) -> Point | None:
+        """The solver's least solution, together with the fixed sizes."""
+        try:
+            point = solver.minimize(first)
+        except UndecidedError as error:
+            raise LimitError(*error.args) from None
+        return None if point is None else self.fixed | point
+
+    def preferring(self, solver: Solver, variables: Sequence[Var], least: int) -> Solver:
+        """The solver with each variable in turn at least this large, where that is legal."""
+        raised = solver.given(*(variable >= least for variable in variables))
+        if self.least(raised) is not None:
             return raised
-        if ranges is None or len(variables) <= 1:
-            return ranges
+        if solver.is_refuted or len(variables) <= 1:
+            return solver
         middle = len(variables) // 2
-        ranges = self.preferring(ranges, variables[:middle], least)
-        return self.preferring(ranges, variables[middle:], least)
-
-    def sizes(
-        self,
-        ranges: Ranges | None,
-        variable: Var,
-        descending: bool = False,
-        admits: Callable[[Ranges], bool] = lambda _: True,
-    ) -> Iterator[Ranges]:
-        """The ranges with one size for the variable, for each size that cannot be ruled out."""
-        if ranges is None or not admits(ranges):
-            return
-        low, high = (int(end) for end in ranges.of(variable)[:2])
-        if low == high:
-            yield ranges
-            return
-        middle = (low + high) // 2 if low < 0 or high < 4 * low else isqrt(low * high)
-        halves = [variable <= middle, variable > middle]
-        if not descending and low < middle:  # The lowest is usually legal.
-            halves[:1] = [variable <= low, (variable > low) & (variable <= middle)]
-        for half in reversed(halves) if descending else halves:
-            part = self.narrowed(ranges, *conjuncts(half))
-            yield from self.sizes(part, variable, descending, admits)
-
-    def smallest(self, ranges: Ranges | None, order: Sequence[Var] = ()) -> Point | None:
-        """The first legal point, with the variables compared in this order and then as declared."""
-        if ranges is None:
-            return None
-        point = self.fixed | _lowest_corner(ranges, self.open)
-        known = dict(point)
-        for group in self._groups:
-            if not all(evaluate(condition, known) for condition in group.conditions):
-                first = [variable for variable in order if variable in group.variables]
-                found = self._smallest_in(group, ranges, [*first, *group.variables])
-                if found is None:
-                    return None
-                point |= found
-        return point
-
-    def _smallest_in(self, group: _Group, ranges: Ranges, order: list[Var]) -> Point | None:
-        stack = [iter([ranges])]
-        while stack:
-            part = next(stack[-1], None)
-            if part is None:
-                stack.pop()
-                continue
-            corner = _lowest_corner(part, order)
-            known = dict(corner)
-            if all(evaluate(condition, known) for condition in group.conditions):
-                return corner
-            undecided = next((variable for variable in order if part.of(variable).step), None)
-            if undecided is not None:
-                stack.append(self.sizes(part, undecided))
-        return None
-
-    @cached_property
-    def _groups(self) -> list[_Group]:
-        members: list[Var | Cond] = [*self.open, *self.conditions]
-        return [
-            _Group(
-                [v for v in group if isinstance(v, Var)], [c for c in group if isinstance(c, Cond)]
-            )
-            for group in components(members, variables_of)
-        ]
-
-    def tied_to(self, variable: Var) -> set[Var]:
-        """The variable, and those that a chain of conditions links with it."""
-        return next(({*g.variables} for g in self._groups if variable in g.variables), {variable})
+        solver = self.preferring(solver, variables[:middle], least)
+        return self.preferring(solver, variables[middle:], least)
 
     def obstacles(self, point: Point, variable: Var) -> list[str]:
-        """In words, the conditions that leave no size above the variable's at this point."""
+        """In words, the conditions that keep a variable from being larger than at this point."""
         above = variable > point[variable]
-        tied = self.tied_to(variable)
-        needed = [condition for condition in self.conditions if condition.variables <= tied]
-        if self.under([above, *needed]) is None:
+        tied = set(self.solver.tied_to(variable))
+        needed = [condition for condition in self._conditions if variables_of(condition) <= tied]
+        if self.refutes([above, *needed]):
             for condition in needed.copy():
                 rest = [other for other in needed if other is not condition]
-                if self.under([above, *rest]) is None:
+                if self.refutes([above, *rest]):
                     needed = rest
         else:
-            known = point | {variable: point[variable] + 1}
+            known: Values = dict((point | {variable: point[variable] + 1}).items())
             needed = [condition for condition in needed if not evaluate(condition, known)]
-        return list({self.conditions[c]: None for c in needed if variable in c.variables})
+        return list({self._conditions[c]: None for c in needed if variable in variables_of(c)})
 
 
-def _lowest_corner(ranges: Ranges, variables: Iterable[Var]) -> Point:
-    return {variable: int(ranges.of(variable).low) for variable in variables}
+def _on(condition: Truth, sizes: Mapping[Variable, int]) -> Point:
+    return {variable: sizes[variable] for variable in variables_of(condition) if variable in sizes}
 
 
 def ranges_text(sizes: Sequence[int]) -> Iterator[str]:
@@ -244,13 +158,12 @@ def least_inputs(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, tu
     dispatcher = workspace_of(engine).state.dispatcher
     shape_tensors = _shape_tensors(dispatcher.root)
     specialization, fixed = solve(dispatcher, given)
-    for name in shape_tensors:
-        for element in specialization.inputs[name].values:
+    for elements in shape_tensors.values():
+        for element in elements:
             if isinstance(element, Var) and element not in fixed:
-                fixed[element] = _least_point(Region(specialization, fixed, element), given)[
-                    element
-                ]
-    point = fixed | _least_point(Region(specialization, fixed), given)
+                least = _least_point(LegalSizes(specialization, fixed, element), given)
+                fixed[element] = least[element]
+    point = _least_point(LegalSizes(specialization, fixed), given)
     shapes = {}
     for name, tensor in specialization.inputs.items():
         if isinstance(tensor, TensorType):
@@ -262,23 +175,22 @@ def least_inputs(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, tu
     return shapes
 
 
-def _least_point(region: Region, given: Mapping[str, int]) -> Point:
-    ranges = region.narrowed(region.whole)
-    point = region.smallest(ranges and region.preferring(ranges, region.open, 1))
+def _least_point(sizes: LegalSizes, given: Mapping[str, int]) -> Point:
+    point = sizes.least(sizes.preferring(sizes.solver, sizes.open, 1))
     if point is None:
         raise ShapeError(f"found no legal sizes for the other dims at {dict(given)}")
     return point
 
 
-def _shape_tensors(specialization: Specialization) -> list[str]:
-    """The inputs of integers on whose elements some tensor's shape depends."""
+def _shape_tensors(specialization: Specialization) -> dict[str, tuple[Element, ...]]:
+    """The integer inputs on whose elements some tensor's shape depends, with those elements."""
     sizes = [
         *(size for dims in specialization.formulas for size in dims or ()),
         *specialization.awaited,
     ]
     used = {variable for size in sizes for variable in variables_of(size)}
-    return [
-        name
+    return {
+        name: tensor.values
         for name, tensor in specialization.inputs.items()
-        if isinstance(tensor, TensorType) and not used.isdisjoint(tensor.values or ())
-    ]
+        if isinstance(tensor, TensorType) and tensor.values and not used.isdisjoint(tensor.values)
+    }

@@ -26,7 +26,7 @@ from symshape.algebra import (
 from symshape.algebra.components import components
 from symshape.algebra.projection import Projection
 from symshape.algebra.prover.omega import Budget
-from symshape.algebra.solver import Point, Problem
+from symshape.algebra.solver import Point, Solver
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
 from symshape.engine.handles.assumption_cases import Case
@@ -167,13 +167,13 @@ def _least_in(
     conditions = _tied(case, goal, asked)
     variables = dict.fromkeys([*asked, *variables_in(tuple(conditions))])
     ranges = {v: progression_of(graph.ranges.get(v)) for v in variables if isinstance(v, Var)}
-    point = Problem(conditions, ranges).least_point()
+    point = Solver(conditions, ranges).minimize()
     if point is None:
         return None
     limits = [r.condition for r in graph.requirements.values() if r.kind == "limit"]
     if any(evaluate(limit, dict(point)) is False for limit in limits):
         conditions += [limit for limit in limits if limit.variables <= point.keys()]
-        if (point := Problem(conditions, ranges).least_point()) is None:
+        if (point := Solver(conditions, ranges).minimize()) is None:
             raise UndecidedError("any such sizes lie beyond the limits in engine.assumptions")
     lost = {v for part in goal for v in variables_of(part)}.difference(workspace.graph.ranges)
     if lost or any(v.role == "unknown" for part in goal for v in variables_of(part)):

@@ -334,13 +334,16 @@ class Propagator:
             for variable in variables_of(condition):
                 self._by_variable.setdefault(variable, []).append(condition)
 
-    def start(self, ranges: Ranges, *more: Truth) -> Ranges | None:
-        """What is left of any ranges under all the conditions and these. None if surely nothing."""
-        forward = self.narrowed(ranges, *more, *self._conditions)
-        return forward and self.narrowed(forward, *more, *reversed(self._conditions))
+    def conditions_on(self, variable: Variable) -> list[Truth]:
+        return self._by_variable.get(variable, [])
+
+    def start(self, ranges: Ranges) -> Ranges | None:
+        """The ranges narrowed by all the conditions, or None if they refute one."""
+        forward = self.narrowed(ranges, *self._conditions)
+        return forward and self.narrowed(forward, *reversed(self._conditions))
 
     def narrowed(self, ranges: Ranges, *more: Truth) -> Ranges | None:
-        """As `start`, for ranges that the conditions have already narrowed."""
+        """Narrow a result of `start` by more conditions. None if that refutes one."""
         ranges = ranges.copy()
         queue, waiting = deque(more), set(more)
         visits: Counter[Truth] = Counter()
@@ -353,7 +356,7 @@ class Propagator:
                 return None
             if verdict is None and isinstance(condition, Cond):
                 shrunk = ranges.narrow(condition)
-                affected = [other for var in shrunk for other in self._by_variable.get(var, ())]
+                affected = [other for var in shrunk for other in self.conditions_on(var)]
                 for other in (*affected, condition) if shrunk else ():
                     if other not in waiting and visits[other] < _MAX_VISITS:
                         waiting.add(other)

@@ -21,12 +21,12 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.constraints.minimize import guarded
-from symshape.algebra.prover.ranges import Ranges
+from symshape.algebra.solver import Solver
 from symshape.analysis.access import Point
 from symshape.analysis.bounds import BEYOND
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.units import bytes_text, unit_for
-from symshape.analysis.sizes import Region
+from symshape.analysis.sizes import LegalSizes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,52 +70,47 @@ class Sweep:
         self, sizing: Sizing, variable: Var, fixed: Mapping[Variable, int], weight_bytes: int
     ) -> None:
         self._sizing, self.variable, self._weight_bytes = sizing, variable, weight_bytes
-        self._region = region = Region(sizing.specialization, fixed, variable)
+        self._legal = legal = LegalSizes(sizing.specialization, fixed, variable)
         self._sizes = [substitute(size, fixed) for size in sizing.sizes]
-        others = [other for other in region.open if other is not variable]
-        ranges = region.preferring(region.whole, others, 1)
-        self.first = self._found(region.smallest(ranges, [variable]))
-        # Those that nothing ties to it stay as they are, which makes the bounds tight.
-        tied = region.tied_to(variable)
-        held = [eq(other, self.first[other]) for other in others if other not in tied]
+        others = [other for other in legal.open if other is not variable]
+        solver = legal.preferring(legal.solver, others, 1)
+        first = legal.least(solver, [variable])
+        if first is None:
+            raise ShapeError(f"no size of {variable.name} is legal with the other sizes given")
+        self.first = first
+        # Fixing the dims that no condition ties to the varied one makes the bounds on memory tight.
+        tied = set(solver.tied_to(variable))
+        self._solver = solver.given(*(eq(dim, first[dim]) for dim in others if dim not in tied))
         self._followers = [other for other in others if other in tied][:_MAX_FOLLOWERS]
-        self._ranges = region.narrowed(ranges, *held) or ranges
-
-    def _found(self, point: Point | None) -> Point:
-        if point is None:
-            raise ShapeError(f"no size of {self.variable.name} is legal with the other sizes given")
-        return point
 
     def need(self, point: Point) -> int:
         peak: int = self._sizing.run(*[point[variable] for variable in self._sizing.known])[-1]
         return self._weight_bytes + peak
 
-    def _least_need(self, ranges: Ranges) -> int:
-        lows = [int(max(ranges.of(size).low, 0)) for size in self._sizes]
+    def _least_need(self, solver: Solver) -> int:
+        lows = [int(max(solver.range_of(size).low, 0)) for size in self._sizes]
         return self._weight_bytes + self._sizing.contenders.peak(lows)
 
     def last(self, limit: int = BEYOND, budget: int | None = None) -> Point | None:
         """The point with the largest size up to a limit. Memory need not grow with the size."""
-        region, variable = self._region, self.variable
-        region.steps = 0
-        ranges = region.narrowed(self._ranges, variable <= limit)
 
-        def is_affordable(part: Ranges) -> bool:
+        def is_affordable(part: Solver) -> bool:
             return budget is None or self._least_need(part) <= budget
 
-        def may_fit(part: Ranges) -> bool:
-            """Intervals miss how a dim that follows must grow, so each is halved as well."""
-            found = (region.sizes(part, other, admits=is_affordable) for other in self._followers)
+        def may_fit(part: Solver) -> bool:
+            """Ranges alone miss that a tied dim must grow too, so search its sizes as well."""
+            found = (part.enumerate(other, admits=is_affordable) for other in self._followers)
             return is_affordable(part) and all(next(sizes, None) is not None for sizes in found)
 
-        for part in region.sizes(ranges, variable, descending=True, admits=may_fit):
-            point = region.smallest(part)
+        solver = self._solver.limited().given(self.variable <= limit)
+        for part in solver.enumerate(self.variable, descending=True, admits=may_fit):
+            point = self._legal.least(part)
             if point is not None and (budget is None or self.need(point) <= budget):
                 return point
         return None
 
     def fit(self, budget: int) -> Fit:
-        region, variable = self._region, self.variable
+        legal, variable = self._legal, self.variable
         point = self.last(budget=budget)
         if point is None:
             raise ShapeError(
@@ -125,29 +120,26 @@ class Sweep:
         size: int | None = point[variable]
         if point[variable] > BEYOND // 2:
             size, point, cause = None, self.first, "nothing"
-        elif beyond := region.smallest(
-            region.narrowed(self._ranges, variable > point[variable]), [variable]
-        ):
+        elif beyond := legal.least(self._solver.given(variable > point[variable]), [variable]):
             cause = f"the budget: the next legal size, {self._cost(beyond)}"
         else:
-            cause = " and ".join(region.obstacles(point, variable)) or "the other dims' sizes"
+            cause = " and ".join(legal.obstacles(point, variable)) or "the other dims' sizes"
         dims = {dim.name: number for dim, number in point.items()}
         doubts = (*self._open_dims(point), *self._open_switches(point), *self._cases(point))
         return Fit(variable.name, size, dims, self.need(point), cause, self._sizing.unknown, doubts)
 
     def _open_dims(self, point: Point) -> Iterator[str]:
         """In words, each dim that was not given, and at another legal size needs other memory."""
-        region, need, relations = self._region, self.need(point), self._usual_relations(point)
-        region.steps = 0
-        same_size = region.narrowed(region.whole, eq(self.variable, point[self.variable]))
-        for index, other in enumerate(dim for dim in region.open if dim is not self.variable):
+        legal, need, relations = self._legal, self.need(point), self._usual_relations(point)
+        same_size = legal.solver.limited().given(eq(self.variable, point[self.variable]))
+        for index, other in enumerate(dim for dim in legal.open if dim is not self.variable):
             taken = f"{other.name} was not given, and is taken as {point[other]}"
             if other in relations:
                 yield f"{taken}; if {text(relations[other])}, state that fact"
             elif index >= _MAX_EXAMINED:
                 yield f"{taken}, its least; a larger one may need other memory, so give its size"
             else:
-                larger = region.smallest(region.narrowed(same_size, other > point[other]))
+                larger = legal.least(same_size.given(other > point[other]))
                 if larger is not None and self.need(larger) != need:
                     yield f"{taken}, its least; a larger one needs other memory, so give its size"
 
@@ -176,12 +168,12 @@ class Sweep:
 
     def _cases(self, point: Point) -> Iterator[str]:
         """In words, the cases that kept the search from larger sizes, which may be legal."""
-        region, larger = self._region, self.variable > point[self.variable]
+        legal, larger = self._legal, self.variable > point[self.variable]
         for check in self._sizing.specialization.assumptions:
             if check.kind == "case" and self.variable in variables_of(check.condition):
-                outside = negate(substitute(check.condition, region.fixed))
-                others = [other >= 1 for other in region.open]
-                if region.under([larger, *others, outside]):
+                outside = negate(substitute(check.condition, legal.fixed))
+                others = [other >= 1 for other in legal.open]
+                if not legal.refutes([larger, *others, outside]):
                     yield f"only sizes with {text(check.condition)} were tried; others may be legal"
 
     def _cost(self, point: Point) -> str:

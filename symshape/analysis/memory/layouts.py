@@ -15,7 +15,7 @@ from symshape.algebra import Dim, Var, ceildiv, maximum
 from symshape.analysis.memory.lifetimes import Lifetimes
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.units import bytes_text
-from symshape.analysis.sizes import Region
+from symshape.analysis.sizes import LegalSizes
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import Function
 from symshape.codegen.python import function
@@ -150,12 +150,12 @@ class Planner:
     @cached_property
     def typical(self) -> list[Stacking]:
         """Layouts for small, middling and large legal sizes."""
-        region = Region(self.sizing.specialization, {})
-        ranges = region.whole
+        sizes = LegalSizes(self.sizing.specialization, {})
+        solver = sizes.solver
         found: dict[tuple[int, ...], None] = {}
         for least in _TYPICAL_SIZES:
-            ranges = region.preferring(ranges, region.open, least)
-            point = region.smallest(ranges) or {}
+            solver = sizes.preferring(solver, sizes.open, least)
+            point = sizes.least(solver) or {}
             found[self.sizing.run(*[point.get(v, 1) for v in self.sizing.known])] = None
         return list(map(self.plan, found))
 

@@ -7,9 +7,7 @@ from collections.abc import Iterable, Sequence
 from attrs import evolve
 
 from symshape.algebra import (
-    Cond,
     Expr,
-    Facts,
     GuardError,
     RealVar,
     ShapeError,
@@ -25,13 +23,14 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.walking import Values
 from symshape.algebra.projection import Projection
+from symshape.algebra.solver import Solver
+from symshape.engine.ir.graph import facts_of
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Element, TensorType, map_formulas, shape_text
 from symshape.engine.update.checks import PREMISES, Check
 from symshape.engine.update.function import CompiledFunction
 from symshape.engine.update.specialization import Observation, Specialization
 
-MAX_SEARCH = 1024  # sizes tried in each direction: a few milliseconds
 _ADVISED_DIMS = 4  # more would bury the message
 _SHOWN_CONDITIONS = 4  # likewise
 _SHOWN_BITS = 256  # Python refuses to print the longest integers, and nobody reads these
@@ -214,26 +213,7 @@ def nearest(specialization: Specialization, variable: Var, known: Values) -> lis
     checks = (check.condition for check in (*specialization.assumptions, *specialization.checks))
     fixed = (substitute(c, others) for c in checks if variable in variables_of(c))
     conditions = [part for c in fixed for part in conjuncts(c) if variables_of(part) <= {variable}]
-    facts = Facts()
-    specialization.ranges[variable].declare(facts, variable)
-    for condition in conditions:
-        if facts.prove(condition) is False:
-            return []
-        if isinstance(condition, Cond):
-            facts.add(condition)
-    conditions += specialization.ranges[variable].conditions(variable)
-    low, high = facts.bounds(variable)
-    stride, remainder = facts.congruence(variable)
-    if not stride:
-        stride, low, high = 1, remainder, remainder
-    sizes = []
-    size = known[variable]
-    for start, direction in ((int(min(size - 1, high)), -1), (int(max(size + 1, low)), 1)):
-        start += direction * (direction * (remainder - start) % stride)
-        for candidate in range(start, start + direction * stride * MAX_SEARCH, direction * stride):
-            if not low <= candidate <= high:
-                break
-            if all(evaluate(condition, {variable: candidate}) for condition in conditions):
-                sizes.append(candidate)
-                break
-    return sizes
+    facts = facts_of({variable: specialization.ranges[variable]}).given_all(conditions)
+    if facts is None:
+        return []
+    return Solver.from_facts(facts, [variable]).neighbours(variable, int(known[variable]))

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from symshape.algebra import Expr, Facts, Scalar, Truth, Var, eq, evaluate
+from symshape.algebra import Expr, Facts, Scalar, Truth, Var, evaluate
+from symshape.algebra.expressions.intervals import StridedInterval
+from symshape.algebra.solver import Solver
 from symshape.api.builder import GraphBuilder
-from symshape.engine.ir import Requirement
+from symshape.engine.ir.nodes import Requirement
 from symshape.engine.ir.types import TensorType
 
 Point: TypeAlias = dict[Var, int]
 
 _PAST_ANY_MEMORY = 2**48  # elements along one axis
-_MAX_TRIES = 600  # each is one question to the prover, so giving up takes well under a second
 _NEIGHBOURS = 64  # on each side; past them, only multiples of powers of two are tried
 _ALIGNMENTS = (128, 256, 512, 1024, 2048, 4096)
 
@@ -51,49 +51,24 @@ def is_near_limit(requirement: Requirement) -> bool:
 
 def given(facts: Facts, conditions: Iterable[Truth]) -> Facts | None:
     """A copy that knows these too; None if they cannot hold."""
-    facts = facts.copy()
-    for condition in conditions:
-        if facts.prove(condition) is False:
-            return None
-        facts.add(condition)
-    return facts
+    return facts.given_all(conditions)
 
 
 def nearest(facts: Facts, liked: Point, conditions: Iterable[Truth] = ()) -> Point | None:
     """Legal sizes that meet the conditions, or None if none is found. Earlier dims move least."""
-    narrowed = given(facts, conditions)
+    narrowed = facts.given_all(conditions)
     if narrowed is None:
         return None
-    stated, tries = narrowed.stated(), itertools.count()
-    if allows(stated, liked):
+    if allows(narrowed.stated(), liked):
         return liked
 
-    def complete(facts: Facts, point: Point) -> Point | None:
-        dim = next((dim for dim in liked if dim not in point), None)
-        if dim is None:
-            return point if allows(stated, point) else None
-        for size in dict.fromkeys(_candidates(facts, dim, liked[dim], point.values())):
-            if next(tries) > _MAX_TRIES:
-                break
-            pinned = given(facts, [eq(dim, size)])
-            found = None if pinned is None else complete(pinned, point | {dim: size})
-            if found is not None:
-                return found
-        return None
+    def candidates(dim: Var, values: StridedInterval, chosen: Point) -> Iterable[int]:
+        start, step = values.nearest(liked[dim]), values.step
+        around = [start + sign * step * i for i in range(1, _NEIGHBOURS) for sign in (1, -1)]
+        # Where dims must broadcast, the size of another is more natural than 1, and 1 than 0.
+        return dict.fromkeys((start, *chosen.values(), *filter(None, around), *_ALIGNMENTS, 1, 0))
 
-    return complete(narrowed, {})
-
-
-def _candidates(facts: Facts, dim: Var, liked: int, taken: Iterable[int]) -> Iterator[int]:
-    (low, high), (step, remainder) = facts.bounds(dim), facts.congruence(dim)
-    if step == 0:
-        return iter([remainder])
-    start = int(min(max(liked, low), high))
-    start += (remainder - start) % step
-    around = [start + sign * step * i for i in range(1, _NEIGHBOURS) for sign in (1, -1)]
-    # Where dims must broadcast, the size of another is more natural than 1, and 1 than 0.
-    sizes = (start, *taken, *filter(None, around), *_ALIGNMENTS, 1, 0)
-    return (size for size in sizes if low <= size <= high and size % step == remainder)
+    return Solver.from_facts(narrowed, liked).find(list(liked), near=candidates)
 
 
 def spelled(sizes: Mapping[str, int]) -> str:

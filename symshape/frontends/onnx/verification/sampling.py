@@ -1,4 +1,4 @@
-"""Choosing legal sizes at which a wrong formula would show."""
+"""Choose legal sizes at which running a model would expose a wrong formula."""
 
 from __future__ import annotations
 
@@ -17,17 +17,18 @@ from symshape.algebra import (
     Truth,
     Var,
     all_of,
-    eq,
     evaluate,
     negate,
     parts_of,
 )
+from symshape.algebra.expressions.intervals import StridedInterval
+from symshape.algebra.solver import Solver, members_from
 from symshape.api.program import Program
 from symshape.engine.ir.types import Dims
 
-PLAIN_RUNS = 4  # at growing sizes; a model without quotients or branches needs no more
-MAX_RUNS = 12  # with those that are aimed at one branch or one formula
-MAX_AIMS = 48  # tries at such runs, each of which asks the prover some dozens of times
+PLAIN_RUNS = 4  # runs at growing sizes, which suffice for a model without quotients or branches
+MAX_RUNS = 12  # in all, counting the runs that aim at one branch or one formula
+MAX_AIMS = 48  # attempts at such runs; each takes a proof and a search
 MAX_ELEMENTS = 1 << 25  # of one tensor, unless the smallest legal sizes give more
 _ATTEMPTS = 4  # at finding legal sizes for one run
 _WIDE_STRIDE = 8  # Multiples of this or more grow fast, so fewer of them are skipped.
@@ -54,20 +55,21 @@ class Sampler:
         self._found: list[Sample] = []
 
     def samples(self, branches: Iterable[Truth]) -> list[Sample]:
-        """Ever larger sizes, and then those that take each branch and move each formula."""
+        """Samples of growing size, then some that take each branch and vary each formula."""
+        solver = Solver.from_facts(self._facts, self._variables)
         for scale in range(PLAIN_RUNS):
-            self._add(self._facts, scale)
+            self._add(solver, scale)
         for aim in islice(self._aims(branches), MAX_AIMS):
             if len(self._found) < MAX_RUNS and self._facts.prove(aim) is None:
-                facts = self._facts.given(aim)
-                if not self._add(facts, 1, aim):
-                    self._add(facts, 0, aim)
+                solver = Solver.from_facts(self._facts.given(aim), self._variables)
+                if not self._add(solver, 1, aim):
+                    self._add(solver, 0, aim)
         if not self._found:
             raise ShapeError("found no legal sizes to run the model at; give some with --set")
         return self._found
 
     def _aims(self, branches: Iterable[Truth]) -> Iterator[Truth]:
-        """Conditions that no sample meets yet. Each is looked at only when its turn comes."""
+        """Conditions that no sample meets yet. Each is tested lazily, against all found by then."""
         steerable = set(self._variables)
         sizes = {size: None for shape in self._shapes for size in shape if isinstance(size, Int)}
         parts = [part for part in parts_of(sizes) if part.variables <= steerable]
@@ -75,7 +77,7 @@ class Sampler:
         for choice in dict.fromkeys(choices):
             if isinstance(choice, Cond) and choice.variables <= steerable:
                 yield from filter(self._is_unmet, (choice, negate(choice)))
-        # The last sizes are the coarsest: what moves them moves all before them.
+        # The last sizes are downsampled the most, so a sample that varies them varies the rest.
         for size in reversed(sizes):
             seen = {evaluate(size, dict(sample)) for sample in self._found}
             if size.variables <= steerable and len(seen) == 1 and None not in seen:
@@ -90,26 +92,27 @@ class Sampler:
     def _is_unmet(self, aim: Truth) -> bool:
         return not any(evaluate(aim, dict(sample)) for sample in self._found)
 
-    def _add(self, facts: Facts, scale: int, aim: Truth = True) -> bool:
-        """Keep one more sample within these facts. False if none is found."""
+    def _add(self, solver: Solver, scale: int, aim: Truth = True) -> bool:
+        """Keep one more sample that the solver finds. False if it finds no new one."""
         for _ in range(_ATTEMPTS):
-            sample = self._sample(facts.copy(), scale)
-            is_new = sample not in self._found and evaluate(aim, dict(sample))
-            if is_new and (not self._found or self._is_small(sample)) and self._is_legal(sample):
+            sample = self._sample(solver, scale)
+            if sample is None or sample in self._found or not evaluate(aim, dict(sample.items())):
+                continue
+            if (not self._found or self._is_small(sample)) and self._is_legal(sample):
                 self._found.append(sample)
                 return True
         return False
 
-    def _sample(self, facts: Facts, scale: int) -> Sample:
-        sample: Sample = {}
-        for variable in self._variables:
-            steps = self._draw.randint(2 * scale, 6 * scale)
+    def _sample(self, solver: Solver, scale: int) -> Sample | None:
+        """Random legal sizes, which grow with the scale. At scale 0 they are the least above 0."""
+        steps = {variable: self._draw.randint(2 * scale, 6 * scale) for variable in self._variables}
+
+        def candidates(variable: Var, values: StridedInterval, chosen: Sample) -> Iterable[int]:
             # Equal sizes would hide two dims that are mixed up, or a dim taken for a constant.
-            used = {*sample.values(), *(earlier[variable] for earlier in self._found)}
-            sample[variable] = size = _size_near(facts, variable, steps, used if scale else ())
-            if facts.prove(eq(variable, size)) is None:
-                facts.add(eq(variable, size))
-        return sample
+            used = {*chosen.values(), *(earlier[variable] for earlier in self._found)}
+            return _sizes_near(variable, values, steps[variable], used if scale else ())
+
+        return solver.find(self._variables, near=candidates)
 
     def _is_small(self, sample: Sample) -> bool:
         known = dict(sample)
@@ -132,18 +135,16 @@ def _all_signed(gaps: list[Dim], positive: bool) -> Truth:
     return all_of([gap > 0 if positive else gap < 0 for gap in gaps])
 
 
-def _size_near(facts: Facts, variable: Var, steps: int, used: Container[int]) -> int:
-    """A size that may be legal, about so many legal ones above the least; unused if any is."""
-    (low, high), (stride, remainder) = facts.bounds(variable), facts.congruence(variable)
-    if not stride:
-        return remainder
-    least = int(min(max(low, 1), high))
-    least += (remainder - least) % stride
+def _sizes_near(
+    variable: Var, values: StridedInterval, steps: int, used: Container[int]
+) -> Iterator[int]:
+    """The sizes around the one that is `steps` legal sizes above the least; unused ones first."""
     if variable.boolean:
-        return 1 - steps % 2
-    wanted = least + stride * (steps // 4 if stride >= _WIDE_STRIDE else steps)
-    wanted = int(min(wanted, high))
-    above = range(wanted, int(min(high + 1, wanted + stride * _CANDIDATES)), stride)
-    below = range(wanted, int(max(low - 1, wanted - stride * _CANDIDATES)), -stride)
-    candidates = sorted((*above, *below), key=lambda size: size in used)
-    return next((n for n in candidates if facts.prove(eq(variable, n)) is not False), least)
+        yield from (1 - steps % 2, steps % 2)
+        return
+    skipped = steps // 4 if values.step >= _WIDE_STRIDE else steps
+    wanted = values.nearest(values.nearest(1) + values.step * skipped)
+    for is_used in (False, True):
+        for start, direction in ((wanted, 1), (wanted - 1, -1)):
+            sizes = islice(members_from(values, start, direction), _CANDIDATES)
+            yield from (size for size in sizes if (size in used) is is_used)
