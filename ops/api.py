@@ -15,6 +15,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.rule_op import map_arguments
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.conversions import leaves, promote
+from symshape.pickling import stored_as
 from symshape.symbols import BoolSymbol, IntSymbol, ListSymbol, StrSymbol, Symbol
 from symshape.symbols.base import as_symbol
 from symshape.symbols.host import host_for, host_of
@@ -25,6 +26,7 @@ Size: TypeAlias = int | IntSymbol
 ShapeLike: TypeAlias = ListSymbol | Sequence[Size] | Size
 
 
+@stored_as("normalised slice")
 class NormalisedSlice(NamedTuple):
     """What `slice.indices` gives, and the length. With a negative step, `stop` may be -1."""
 

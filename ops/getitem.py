@@ -28,6 +28,8 @@ IndexItem: TypeAlias = TensorType | slice | EllipsisType | None
 class IndexingError(ShapeError, IndexError):
     """An index that does not fit its tensor."""
 
+    __module__ = "symshape"
+
 
 class _Selection(NamedTuple):
     """What an index selects. It is `advanced` if arrays in it add axes to the `shape`."""

@@ -11,8 +11,10 @@ from symshape.algebra import Dim, ShapeError, Truth, ceildiv, eq, maximum, minim
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
+from symshape.pickling import stored_as
 
 
+@stored_as("window")
 class Window(NamedTuple):
     """How a window moves along one axis. `same` pads to ceil(size/stride) positions."""
 

@@ -1,10 +1,8 @@
 """Symbolic shapes for tensor programs: formulas, legal sizes, and updates in microseconds."""
 
 import ast
-import sys
 from importlib import import_module
 
-from symshape.storage.old_modules import OldModuleFinder
 from symshape.version import VERSION
 
 # `__init__.pyi` lists the public names. A module is imported when one of its names is first used,
@@ -36,7 +34,4 @@ def __dir__() -> list[str]:
 
 def _restore(tag: str, *fields: object) -> object:
     """Rebuild a stored value. Pickles call this function by name, so it must not move."""
-    return import_module("symshape.storage.loading").restore(tag, *fields)
-
-
-sys.meta_path.append(OldModuleFinder())
+    return import_module("symshape.storage.restoring").restore(tag, *fields)

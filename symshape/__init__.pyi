@@ -48,6 +48,7 @@ from symshape.ops.api import NormalisedSlice as NormalisedSlice
 from symshape.ops.getitem import IndexingError as IndexingError
 from symshape.ops.window import Window as Window
 from symshape.rewriting import simplify_onnx as simplify_onnx
+from symshape.storage.loading import load as load
 from symshape.symbols import ANY as ANY
 from symshape.symbols import BoolSymbol as BoolSymbol
 from symshape.symbols import DivisionError as DivisionError

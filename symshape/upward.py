@@ -1,4 +1,4 @@
-"""The two calls that go up the layers. Each finds its target by name, when it is made."""
+"""The one call that goes up the layers. It finds its target by name, when it is made."""
 
 from __future__ import annotations
 
@@ -9,9 +9,3 @@ from typing import Any
 def workspace_of(engine: object) -> Any:
     """What the symbols of this engine talk to; for None, those of the default engine."""
     return import_module("symshape.api.default").workspace_of(engine)
-
-
-def reduced(value: object) -> tuple[Any, ...]:
-    """What `pickle` stores of an engine, a program or a handle."""
-    found: tuple[Any, ...] = import_module("symshape.storage.saving").reduced(value)
-    return found

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import frozen
 
 from symshape.engine.ir import Op, Opaque
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.registry import RULES, Rule
+from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.rule_op import Slot, map_arguments
 from symshape.engine.ir.subgraphs import signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.ops.aten.dtypes import FLOAT32, FLOAT64, UNKNOWN_FLOAT, default_float, is_float
+from symshape.pickling import stored_as
 
 Specialization: TypeAlias = Literal["plain", "in place", "out"]
 
 
+@stored_as("aten setting")
 class Setting(NamedTuple):
     """What an operator's result depends on beside its arguments."""
 
@@ -25,6 +27,7 @@ class Setting(NamedTuple):
     default_float: DType
 
 
+@stored_as("aten operator")
 @frozen(eq=False)
 class Operator:
     """What a schema says. Called with the arguments of a node, it applies the rule."""
@@ -36,19 +39,6 @@ class Operator:
     returns: tuple[str, ...] = ("Tensor",)  # as the schema language names them
     written: tuple[str, ...] = ()  # the arguments whose elements it changes
     variant: Specialization = "plain"
-
-    def __reduce__(self) -> tuple[object, ...]:
-        shared = self.rule and RULES.find(self.rule.name) is self.rule
-        rule = self.rule.name if self.rule and shared else self.rule
-        return _unpickle, (
-            self.name,
-            rule,
-            self.positional,
-            self.defaults,
-            self.returns,
-            self.written,
-            self.variant,
-        )
 
     @property
     def lacks_rule(self) -> bool:
@@ -77,10 +67,7 @@ class Operator:
         return result.like(given["out"].dtype) if self.variant == "out" else result
 
 
-def _unpickle(name: str, rule: Rule | str | None, *rest: Any) -> Operator:
-    return Operator(name, RULES.find(rule) if isinstance(rule, str) else rule, *rest)
-
-
+@stored_as("aten autocast")
 class Autocast(NamedTuple):
     """The dtype to which floats are cast before the operator runs; None if we cannot tell.
 
@@ -111,6 +98,7 @@ def _may_be_cast(dtype: DType | None) -> bool:
     return dtype is None or (is_float(dtype) and dtype != FLOAT64)
 
 
+@stored_as("aten call")
 @frozen(eq=False)
 class AtenOp(Op):
     """A node's inputs fill the `Slot`s in the arguments.

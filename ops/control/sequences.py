@@ -39,6 +39,7 @@ from symshape.engine.ir.types import (
 )
 from symshape.ops.concat import concat, split, stack
 from symshape.ops.values.ranges import value_range
+from symshape.pickling import stored_as
 
 MAX_RUNS = 1024  # With more runs, a sequence keeps only what all its items share.
 MAX_CHOICES = 16  # An item that may come from more runs keeps only the sizes that they share.
@@ -49,6 +50,7 @@ POSITION = Var("position", "unknown")
 UNFOLLOWED = Var("unfollowed", "unknown")
 
 
+@stored_as("run")
 class ItemRun(NamedTuple):
     """Consecutive items of a sequence that share their formulas.
 
@@ -83,6 +85,7 @@ def _varies(formula: Element) -> bool:
     return not variables_of(formula).isdisjoint((POSITION, UNFOLLOWED))
 
 
+@stored_as("sequence type")
 @frozen
 class SequenceType(Composite):
     """What is known about a sequence of tensors."""
@@ -108,6 +111,7 @@ class SequenceType(Composite):
         return f"sequence of {self.dtype}: {runs or 'empty'}"
 
 
+@stored_as("optional type")
 @frozen
 class OptionalType(Composite):
     """A tensor or a sequence that exists only where `present` holds."""

@@ -12,13 +12,14 @@ from typing import Any
 import onnx
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir.context import Context
 from symshape.engine.ir import Op
+from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph, signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.engine.messages import suggestions
 from symshape.ops.onnx.decoding import Attribute, dtype_of
+from symshape.pickling import stored_as
 
 # The annotations of adapters' parameters, and the type of attribute that each takes.
 _ANNOTATED = {
@@ -35,6 +36,7 @@ _LEAST_LIKENESS = 0.7  # "axes" and "axis" have 0.75
 _PYTHON_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "TENSOR": TensorType}
 
 
+@stored_as("onnx node")
 class OnnxOp(Op):
     """A node's inputs are the node's own, then the values in `captured`."""
 
@@ -61,11 +63,6 @@ class OnnxOp(Op):
             self.bodies = {key: value for key, value in attrs.items() if type(value) is Subgraph}
             self.captured = list({name: None for b in self.bodies.values() for name in b.captured})
         self._keywords: dict[str, Attribute] | None = None
-
-    def __reduce__(self) -> tuple[object, ...]:
-        shared = self.rule and RULES.find(self.rule.name, self.opset) is self.rule
-        rule = self.rule.name if self.rule and shared else self.rule
-        return OnnxOp, (self.domain, self.name, self.opset, self.attrs, self.outputs, rule)
 
     def infer(self, op: Context, *inputs: Value) -> Value:
         if self.rule is None:
@@ -133,6 +130,7 @@ class OnnxOp(Op):
         ]
 
 
+@stored_as("onnx function")
 class FunctionOp(Op):
     """An operator that is defined by a body."""
 

@@ -39,6 +39,8 @@ class UndecidedError(ValueError):
 class LimitError(ShapeError):
     """Input past one of the stated limits."""
 
+    __module__ = "symshape"
+
 
 def reworded(error: Exception, message: str) -> ShapeError:
     """A ShapeError with a new message. If `error` is one, its class and attributes are kept."""

@@ -18,6 +18,7 @@ from symshape.engine.ir import ConditionalType, InferenceResult, Node
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.specialization import Specialization
+from symshape.pickling import unpicklable
 from symshape.symbols import IntSymbol, Operation
 
 Path: TypeAlias = "tuple[Truth, ...]"  # the conditions of the branches around an operation
@@ -31,6 +32,7 @@ def count_flops(engine: SymbolEngine) -> Flops:
     return Flops(engine)
 
 
+@unpicklable
 class Flops:
     """Formulas hold under `engine.assumptions`; `at` is exact outside them too."""
 

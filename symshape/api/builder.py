@@ -26,11 +26,13 @@ from symshape.engine.ir.rule_op import RuleOp, Slot
 from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import TensorType, Value, shape_text
 from symshape.engine.messages import suggestions
+from symshape.pickling import unpicklable
 from symshape.symbols import BoolSymbol
 
 _NAMED_OPERANDS = 6  # in an error; a concatenation may have hundreds
 
 
+@unpicklable
 class GraphBuilder(NodeWriter):
     """Builds a model into an engine, node by node, with values that go by name.
 

@@ -16,6 +16,7 @@ from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.graph import Range
 from symshape.engine.ir.registry import RULES, Function, InputUses, registering
 from symshape.engine.update.components import SplitState
+from symshape.pickling import Reduction, reduction
 from symshape.symbols import IntSymbol, ListSymbol, Symbol
 from symshape.symbols.host import host_of
 from symshape.symbols.tensor import Tensor
@@ -77,6 +78,9 @@ class DefaultEngine(SymbolEngine):
         if isinstance(shape, tuple | list) or (isinstance(shape, ListSymbol) and shape._items):
             return [self._spelling(dim) for dim in shape]
         return shape._formula() if isinstance(shape, Symbol) else repr(shape)
+
+    def __reduce__(self) -> Reduction:
+        return reduction("engine", self._workspace, self._audits, self._latest)
 
     def _name_of(self, key: Any) -> Any:
         if isinstance(key, str) and key in self._latest:

@@ -8,9 +8,11 @@ from symshape.algebra import Dim, Truth, any_of, text
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.nesting import all_frames, shared_dims
 from symshape.engine.ir.types import DType, TensorType, shape_text
+from symshape.pickling import unpicklable
 from symshape.symbols import BoolSymbol, Operation
 
 
+@unpicklable
 @frozen(repr=False)
 class InnerTensor:
     """A tensor inside a branch, a loop or a function. Its formulas hold wherever it exists.

@@ -17,6 +17,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.rule_op import RuleOp, Slot, map_arguments, sharing_key
 from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType, Subgraph, signature_of
 from symshape.engine.ir.types import TensorType, Unknown, Value
+from symshape.pickling import stored_as, unpicklable
 from symshape.symbols import Operand, Symbol
 from symshape.symbols.host import host_of
 
@@ -25,6 +26,7 @@ Names: TypeAlias = str | Sequence[str]
 Inputs: TypeAlias = "Sequence[str | Inputs | None]"
 
 
+@stored_as("missing kernel")
 @frozen(eq=False)
 class MissingOp(Op):
     """A node for which there is no rule."""
@@ -174,6 +176,7 @@ class NodeWriter:
         raise NotImplementedError
 
 
+@unpicklable
 class SubgraphBuilder(NodeWriter):
     """Collects the nodes of a body, which are inferred when the branch or the loop is added."""
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, overload
 
-from symshape import upward
 from symshape.algebra import Real, ShapeError, Var
 from symshape.codegen.c_module import c_source
 from symshape.codegen.python_module import python_source
 from symshape.codegen.unpacking import Unpacker
 from symshape.engine.ir import Ref
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.remembered import portable
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.binding import Binding, is_sparse_input, variable_named
@@ -26,6 +26,7 @@ from symshape.engine.update.function import (
     shortcut_by_dims,
     shortcut_by_shapes,
 )
+from symshape.pickling import FORMAT, Reduction, reduction
 from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Operand, Symbol
 
 _MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs
@@ -58,15 +59,19 @@ class Shapes(Mapping[str, ConcreteShape]):
     def __init__(self, origin: _Origin, results: Results) -> None:
         self._origin, self._results = origin, results
 
-    def __reduce__(self) -> tuple[object, ...]:
+    def __reduce__(self) -> Reduction:
         """As its program and a request with this answer, since generated code cannot be stored."""
         program, _, request, _ = self._origin
         if isinstance(request, Binding):
-            return program, (request.as_request(program._root),)
+            return reduction("shapes", program, request.as_request(program._root))
         if all(isinstance(program._root.inputs.get(name), TensorType) for name in request):
-            return program, ({name: self[name] for name in request},)
+            return reduction("shapes", program, {name: self[name] for name in request})
         known = self._solved().environment
-        return program, ({name: known[variable_named(name, program._root)] for name in request},)
+        return reduction(
+            "shapes",
+            program,
+            {name: known[variable_named(name, program._root)] for name in request},
+        )
 
     @property
     def _program(self) -> Program:
@@ -164,8 +169,10 @@ class Program:
         """For a graph that holds these symbols' values. Each comes with its text."""
         return cls(Dispatcher(graph, None, list(symbols)), symbols.values())
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return upward.reduced(self)
+    def __reduce__(self) -> Reduction:
+        (definition, symbols), root = self._source(), self._root
+        stored = portable(definition, root.values, root.summary.requirements)
+        return reduction("program", FORMAT, stored, [(*ref, text) for ref, text in symbols.items()])
 
     def _source(self) -> tuple[GraphDef, dict[Ref, str]]:
         """What it takes to make this program again: `_of(definition.rebuilt(), symbols)`."""

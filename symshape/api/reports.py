@@ -12,6 +12,7 @@ from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir import Requirement
 from symshape.engine.ir.nesting import branch_conditions
 from symshape.engine.update.checks import Check
+from symshape.pickling import stored_as, unpicklable
 from symshape.symbols import BoolSymbol, Operation
 
 
@@ -30,6 +31,7 @@ class _Needs:
         return found
 
 
+@unpicklable
 class Constraint:
     """A condition on sizes. It prints as a Python expression over the dims' names.
 
@@ -82,6 +84,7 @@ def constraints_of(workspace: Workspace, checks: list[Check]) -> list[Constraint
     return [Constraint(workspace, check, needs) for check in checks]
 
 
+@stored_as("diagnostic")
 @frozen
 class Diagnostic:
     """Something that an operation could not infer, or found amiss.

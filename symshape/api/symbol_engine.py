@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal, TypeAlias, overload
 
 from numpy.typing import DTypeLike
 
-from symshape import upward
 from symshape.algebra import ShapeError, Truth, from_sympy
 from symshape.api import editing as rewrites
 from symshape.api.claims import assume, prove, refute, solve
@@ -29,6 +28,7 @@ from symshape.engine.ir.types import TensorType
 from symshape.engine.messages import suggestions
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.state import State
+from symshape.pickling import Reduction, reduction
 from symshape.symbols import BoolSymbol, IntSymbol, Operand, Operation, Symbol
 from symshape.symbols.host import host_of
 from symshape.symbols.sparse import COOTensor, CSRTensor
@@ -380,8 +380,8 @@ class SymbolEngine:
         ]
         return [*noted, *(found for audit in self._audits for found in audit(self))]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return upward.reduced(self)
+    def __reduce__(self) -> Reduction:
+        return reduction("engine", self._workspace, self._audits, None)
 
     def __repr__(self) -> str:
         names = [name for name, v in self._graph.variables.items() if v.role == "dim"]

@@ -17,6 +17,7 @@ from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType, Value, shape_text
 from symshape.engine.messages import printable, suggestions
+from symshape.pickling import stored_as, unpicklable
 from symshape.symbols import Operand, Operation
 from symshape.symbols.host import host_of
 
@@ -28,6 +29,7 @@ _REMEDIES = {
 }
 
 
+@stored_as("link")
 class Link(NamedTuple):
     """One step of a story: `operation`, or an input, gives `tensor` a size that is `formula`."""
 
@@ -47,6 +49,7 @@ class Link(NamedTuple):
         return f"{self.formula}  from {maker}{self.detail}"
 
 
+@unpicklable
 class Story:
     """The links that lead to a dim, earliest first. Print it, or draw `to_dot()` with Graphviz.
 

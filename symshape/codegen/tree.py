@@ -16,12 +16,14 @@ from symshape.algebra import Dim, Expr, Int, RealVar, Scalar, Var
 from symshape.algebra.expressions.functions import cofactor
 from symshape.algebra.expressions.nodes import Sum, exact_quotient, split_constant, terms_of
 from symshape.algebra.expressions.printing import remainders
+from symshape.pickling import stored_as
 
 Term: TypeAlias = "Formula | int | float"
 
 _RENAMED = {"real": "float", "fselect": "select", "ratio": "truediv"}
 
 
+@stored_as("formula tree")
 @frozen(cache_hash=True, repr=False)
 class Formula:
     """One operator with its arguments, or a variable: `op` is then "var", and it has a `name`.

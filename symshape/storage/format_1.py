@@ -1,7 +1,7 @@
-"""Opens the pickles of version 0.1.0, which hold its objects whole and name its classes.
+"""Stand-ins for the classes that the pickles of version 0.1.0 name.
 
-Most of those only land in an `_Old`. A program or an engine then builds its graph again from the
-variables, inputs and nodes that were stored.
+Those pickles hold every internal object whole. Most become an `_Old`, which only keeps the
+attributes. A program or an engine then builds its graph again from the variables, inputs and nodes.
 """
 
 from __future__ import annotations
@@ -10,15 +10,17 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from symshape.algebra import Cond, Int, Real, RealVar, Var
+from symshape import symbols
+from symshape.algebra import RealVar, Var
 from symshape.api.default import DefaultEngine
 from symshape.api.program import Program
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.handles.node_operation import NodeOperation
 from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir import ASSUMPTIONS, Node, Requirement
+from symshape.engine.ir import ASSUMPTIONS, Node, Opaque, Ref, Requirement
 from symshape.engine.ir.graph import Graph, Range
 from symshape.engine.ir.registry import RULES, FedFunction, Rule
+from symshape.engine.ir.remembered import remembering, rule_of
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.rule_op import Slot
 from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType, Subgraph
@@ -26,17 +28,16 @@ from symshape.engine.ir.types import TensorType, ValueRange
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.components import SplitState
 from symshape.engine.update.state import State
-from symshape.storage import loading
-from symshape.storage.records import class_of
-from symshape.storage.remembered import remembering, rule_of
-from symshape.symbols import sparse, static_shapes
+from symshape.storage import restoring
+from symshape.storage.restoring import class_of
+from symshape.symbols import ANY, sparse, static_shapes
 from symshape.symbols.tensor import Tensor
 
 Fields: TypeAlias = Any  # an old object's attributes, of whatever types they had
 
 
 class _Old(SimpleNamespace):
-    """Any object of a class that is gone: its attributes, and what its constructor was given."""
+    """An object of a class that is gone, with its attributes and its constructor's arguments."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
@@ -64,7 +65,7 @@ def _made_of(cls: type, arguments: Callable[[Fields], tuple[object, ...]]) -> ty
 
 
 def _from_tuple(make: Callable[..., object]) -> type:
-    """For an old named tuple."""
+    """A class whose constructor calls `make`, as for an old named tuple."""
     return type("Record", (), {"__new__": lambda _, *items: make(*items)})
 
 
@@ -73,7 +74,7 @@ def _nodes(old: Fields) -> list[Node]:
 
 
 def _rebuilt(old: Fields, values: Mapping[str, object], needs: list[_Old]) -> Graph:
-    """From an old graph or definition. Which assumptions were limits, the rules say again."""
+    """Build an old graph again. The rules tell anew which of its assumptions are limits."""
     definition = GraphDef(
         variables=old.variables, ranges=old.ranges, made=old.made, inputs=old.inputs,
         constants=old.constants, nodes=_nodes(old), outputs=old.outputs,
@@ -86,7 +87,7 @@ def _rebuilt(old: Fields, values: Mapping[str, object], needs: list[_Old]) -> Gr
     lost = [
         i for i, node in enumerate(definition.nodes) if getattr(node.op, "lost_its_rule", False)
     ]
-    graph = loading.graph_of(1, remembering(definition, values, requirements, lost))
+    graph = restoring.graph_of(1, remembering(definition, values, requirements, lost))
     _keep_names(graph, values)
     return graph
 
@@ -117,11 +118,12 @@ def _finish_workspace(workspace: Workspace, old: Fields) -> None:
         for table, name in zip(tables, ("scalars", "shapes", "contents"), strict=True):
             table.update(getattr(state._binding, name))
     rules = [rule for versions in old.rules._rules.values() for rule in versions]
-    loading.fill_workspace(workspace, rules, Binding(*tables), old._undefined)
+    restoring.fill_workspace(workspace, rules, Binding(*tables), old._undefined)
     workspace.tensors.update(old._handles)
     for index, operation in old._operations.items():
-        operation.__class__ = NodeOperation
-        operation.__init__(workspace, graph.nodes[index], graph.calls[index].attrs)
+        if not isinstance(operation, NodeOperation):
+            raise TypeError("an engine's operation is of the wrong type")
+        NodeOperation.__init__(operation, workspace, graph.nodes[index], graph.calls[index].attrs)
         workspace.operations.by_node[id(graph.nodes[index])] = operation
 
 
@@ -132,24 +134,21 @@ def _finish_engine(engine: SymbolEngine, old: Fields) -> None:
         engine._latest = old._latest
 
 
-OldDefaultEngine = _turning_into(DefaultEngine, _finish_engine)
-
-
 def _rule(rule: Rule | str | None, since: float = float("inf")) -> object:
     if not isinstance(rule, str):
         return rule
-    return RULES.find(rule, since) or loading.MissingRule(rule)
+    return RULES.find(rule, since) or restoring.MissingRule(rule)
 
 
 def _rule_call(rule: Rule | str, args: object, kwargs: object) -> object:
-    return loading.record("rule call", rule=_rule(rule), args=args, kwargs=kwargs)
+    return restoring.record("rule call", rule=_rule(rule), args=args, kwargs=kwargs)
 
 
 def _onnx() -> dict[str, object]:
     def node(domain: str, name: str, opset: int, attrs: object, outputs: int, rule: Any) -> object:
         found = _rule(rule or f"{domain}::{name}", opset)
         fields = {"domain": domain, "name": name, "opset": opset, "attrs": attrs}
-        op: Any = loading.record("onnx node", **fields, outputs=outputs, rule=found)
+        op: Any = restoring.record("onnx node", **fields, outputs=outputs, rule=found)
         op.lost_its_rule = bool(rule) and rule_of(op) is None
         return op
 
@@ -210,34 +209,62 @@ def _core() -> dict[str, object]:
     gone = (
         "Binding BoundedCache Call Cases Case Check Graph Need Progression Ranges "
         "Recipe Registry Relations Scope Settled Solution Solver SplitState State Variant Witness "
-        "Routine _Region"
+        "Facts Routine _Region"
     )
+    handles = "BoolSymbol DynamicSymbol FloatSymbol IntSymbol ListSymbol StrSymbol"
     shapes = ("Shape", "NoShape", "ListShape", "TupleShape")
     return {
         **dict.fromkeys(gone.split(), _Old),
-        **{cls.__name__: cls for cls in (Cond, Int, Real, RealVar, Var, Tensor, TensorType)},
+        **{cls.__name__: cls for cls in (Tensor, TensorType)},
+        **{name: getattr(symbols, name) for name in handles.split()},
+        **dict.fromkeys(("Cond", "Int", "Real", "RULES")),  # These are named, but never used.
+        "Var": _from_tuple(Var),
+        "RealVar": _from_tuple(RealVar),
+        "Ref": _from_tuple(Ref),
+        "_Any": lambda _: ANY,
+        "Pending": _turning_into(Opaque, lambda self, old: self.__init__(**vars(old))),
+        "Opaque": Opaque,
+        "Window": _from_tuple(class_of("window")),
+        "Operation": _turning_into(NodeOperation, lambda self, old: None),
         **{name: getattr(static_shapes, name) for name in shapes},
         **{name: getattr(sparse, name) for name in ("COOTensor", "CSRTensor", "SparseType")},
-        "_DefaultEngine": OldDefaultEngine,
-        "node": loading.formula,
-        "sum_node": loading.polynomial,
+        "node": restoring.formula,
+        "sum_node": restoring.polynomial,
         "Span": _from_tuple(ValueRange),
         "Range": _from_tuple(Range),
         "Slot": _made_of(Slot, lambda slot: (slot.index, slot.path)),
-        "RULES": RULES,
         "Rule": _made_of(Rule, lambda r: (r.name, r.function, r.since, r.tags, r.needs)),
         "_Fed": FedFunction,
         "_unpickle": _rule_call,
         "Program": _turning_into(Program, _finish_program),
         "Workspace": _turning_into(Workspace, _finish_workspace),
         "SymbolEngine": _turning_into(SymbolEngine, _finish_engine),
+        "_DefaultEngine": _turning_into(DefaultEngine, _finish_engine),
     }
 
 
-def contents_of(module: str) -> dict[str, object]:
-    """The names that pickles may ask of a module that is gone."""
-    if ".onnx." in module:
-        return _onnx()
-    if ".aten." in module:
-        return _aten()
-    return _sequences() if module.endswith(".sequences") else _core()
+# The modules that old pickles name, below `symshape`, by the function that has their stand-ins.
+# Some still exist, but nothing is ever taken from them. The last line is for formulas and tensor
+# types that version 0.2.0 stored apart from any engine.
+_MODULES = {
+    _onnx: "frontends.onnx.declared frontends.onnx.nodes ops.onnx.kernel",
+    _aten: "ops.aten.declared ops.aten.kernel",
+    _sequences: "ops.sequences",
+    _core: """
+        algebra.expr algebra.facts algebra.progressions algebra.ranges algebra.witnesses
+        engine.binding engine.caches engine.calling engine.default engine.engine engine.extremes
+        engine.graph engine.program engine.regions engine.registry engine.replay engine.scope
+        engine.settling engine.solver engine.sparse engine.state engine.static_shapes engine.steps
+        engine.tensor engine.types engine.variant engine.workspace ops.window runtime.lowering
+        symbols.dynamic symbols.host symbols.lists symbols.numeric symbols.operation symbols.scalars
+        algebra.expressions.nodes engine.ir.types
+    """,
+}
+
+
+def stand_ins(module: str) -> dict[str, object]:
+    """What replaces each name of an old module. The classes are new ones on every call."""
+    for make, modules in _MODULES.items():
+        if module in [f"symshape.{name}" for name in modules.split()]:
+            return make()
+    return {}

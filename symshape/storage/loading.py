@@ -1,147 +1,163 @@
-"""From a stored tag and its fields back to the object. Graphs are inferred again."""
+"""`load`: opens a pickle without running any code that the file chooses.
+
+A pickle can import any name, call it, and set attributes on the result. Here it can name only the
+constructors of data, call nothing else, and set state only on an object that it has just made.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+import io
+import os
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
 
-from symshape.algebra import Cond, Dim, Expr, Int, Real, Scalar, ShapeError, prod
-from symshape.algebra.expressions.nodes import Terms, node
-from symshape.algebra.expressions.walking import rebuild
-from symshape.api.default import DefaultEngine
+import symshape
+from symshape.algebra import ShapeError
 from symshape.api.program import Program
-from symshape.api.symbol_engine import Audit, SymbolEngine
-from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir import Node, Ref
-from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.registry import BUILT_IN, RULES, FedFunction, InputUses, Rule
-from symshape.engine.ir.replay import GraphDef
-from symshape.engine.ir.types import TensorType, Value
-from symshape.engine.update.binding import Binding
-from symshape.engine.update.components import SplitState
-from symshape.engine.update.state import State
-from symshape.storage.records import FORMAT, OTHERS, RECORDS, RENAMED_FIELDS, class_of
-from symshape.storage.remembered import with_rules_at_hand
-from symshape.symbols import Operand
-from symshape.symbols.base import as_symbol
+from symshape.storage import arrays, format_1
+from symshape.storage.restoring import restore
 
-Path: TypeAlias = tuple[str | int, ...]  # into a value, as in a `Ref`
-
-_NODE_CLASSES: dict[str, type[Expr]] = {"int": Int, "bool": Cond, "float": Real}
-
-
-class MissingRule(str):
-    """The name of a rule that this process has not registered."""
-
-
-def restore(tag: str, *fields: Any) -> object:
-    if tag in RECORDS or tag in OTHERS:
-        names, *values = fields
-        names = [RENAMED_FIELDS.get(tag, {}).get(name, name) for name in names]
-        return record(tag, **dict(zip(names, values, strict=True)))
-    if tag not in _READERS:
-        raise ShapeError(f"this pickle holds a {tag!r}, which needs a newer symshape")
-    return _READERS[tag](*fields)
-
-
-def record(tag: str, /, **fields: object) -> object:
-    rule = fields.get("rule")
-    if isinstance(rule, MissingRule):
-        if tag == "rule call":
-            raise ShapeError(f"this program needs the rule {rule!r}; register it before loading")
-        fields["rule"] = None  # A node of a model can do without.
-    return class_of(tag)(**fields)
-
-
-def formula(kind: type[Expr], op: str, args: tuple[Scalar, ...]) -> object:
-    """Through the operators, since their normal form may have changed."""
-    return rebuild(node(kind, op, args), args)
-
-
-def polynomial(terms: Terms) -> Dim:
-    return sum(scale * prod(monomial) for monomial, scale in terms)
-
-
-def shared_rule(name: str, since: float, is_built_in: bool) -> Rule | MissingRule:
-    """A user's rule is never swapped for a built-in one that has its name."""
-    found = (BUILT_IN if is_built_in else RULES).find(name, since)
-    return found if found and found.is_built_in == is_built_in else MissingRule(name)
-
-
-def own_rule(
-    name: str, function: Callable[..., Value], since: int, tags: Iterable[str], needs: InputUses
-) -> Rule:
-    return Rule(
-        name, FedFunction(function, needs) if needs else function, since, frozenset(tags), needs
-    )
-
-
-def graph_of(version: int, definition: GraphDef) -> Graph:
-    if version > FORMAT:
-        raise ShapeError(f"this pickle is of format {version}, which needs a newer symshape")
-    return with_rules_at_hand(definition).rebuilt()
-
-
-def fill_workspace(
-    workspace: Workspace, rules: Iterable[Rule], binding: Binding, divisions: Mapping[str, Cond]
-) -> Workspace:
-    for rule in rules:
-        workspace.rules.add(rule)
-    workspace.state._adopt(binding)
-    workspace.operations.divisions.conditions.update(divisions)
-    return workspace
-
-
-def _workspace(
-    version: int,
-    definition: GraphDef,
-    rules: Iterable[Rule],
-    current: Sequence[Any],
-    divisions: Mapping[str, Cond],
-    is_split: bool,
-) -> Workspace:
-    workspace = Workspace(graph_of(version, definition), SplitState if is_split else State)
-    return fill_workspace(workspace, rules, Binding(*current), divisions)
-
-
-def _engine(workspace: Workspace, audits: list[Audit], latest: Any) -> SymbolEngine:
-    engine = SymbolEngine() if latest is None else DefaultEngine()
-    engine._workspace, engine._graph, engine._audits = workspace, workspace.graph, audits
-    if isinstance(engine, DefaultEngine):
-        engine._latest = latest
-    return engine
-
-
-def _program(
-    version: int, definition: GraphDef, places: Iterable[tuple[str, Path, str]]
-) -> Program:
-    symbols = {Ref(name, path): spelled for name, path, spelled in places}
-    return Program._of(graph_of(version, definition), symbols)
-
-
-def _handle(
-    workspace: Workspace,
-    name: str,
-    path: Path,
-    ancestry: Iterable[tuple[str, Value, Node | None, Cond | None]],
-) -> Operand:
-    for part, value, maker, undefined in ancestry:
-        workspace.operations.adopt_derived(part, value, maker, undefined)
-    handle: Operand = workspace.wrap(Ref(name, path))
-    return handle
-
-
-_READERS: dict[str, Callable[..., object]] = {
-    "engine": _engine,
-    "workspace": _workspace,
-    "program": _program,
-    "handle": _handle,
-    "symbol": as_symbol,
-    "operation": Workspace.operation_at,
-    "operation of": lambda output: output.operation,
-    "formula": lambda kind, op, args: formula(_NODE_CLASSES[kind], op, args),
-    "sum": polynomial,
-    "tensor type": TensorType,
-    "rule": shared_rule,
-    "own rule": own_rule,
+_PYTHON_NAMES: dict[str, object] = {
+    **{
+        f"builtins.{cls.__name__}": cls
+        for cls in (
+            bool,
+            complex,
+            dict,
+            float,
+            frozenset,
+            int,
+            list,
+            object,
+            range,
+            set,
+            slice,
+            str,
+        )
+    },
+    "builtins.Ellipsis": ...,
+    "collections.Counter": Counter,
+    "functools.partial": partial,
+    # Protocol 2 writes these names, and stores bytes as text.
+    "builtins.bytes": lambda: b"",
+    "builtins.long": int,
+    "builtins.unicode": str,
+    "builtins.xrange": range,
+    "_codecs.encode": lambda text, _: str.encode(text, "latin1"),
 }
+# The public classes that pickles name. Version 0.2.0 stored the static shapes without a tag.
+_PUBLIC_NAMES = (
+    "DivisionError", "GuardError", "IndexingError", "LimitError", "ShapeError", "UndecidedError",
+    "Unknown", "ListShape", "NoShape", "Shape", "TupleShape",
+)  # fmt: skip
+# Python 3 never writes these opcodes, which are further ways to look up a name or to call it.
+_UNUSED_OPCODES = pickle.INST + pickle.OBJ + pickle.EXT1 + pickle.EXT2 + pickle.EXT4
+
+
+def load(path: str | os.PathLike[str], *, allow: Iterable[Callable[..., object]] = ()) -> Any:
+    """Open a file that `pickle` wrote with any release of symshape, without running code from it.
+
+    The file may hold engines, programs, symbols and tensors, also inside tuples, lists and dicts.
+    If it names a function or class of yours, such as a rule of one engine, pass that in `allow`.
+    The file may then call it with any arguments. Any other name, and a file that is damaged or is
+    not symshape's, raises ShapeError.
+    """
+    data = Path(path).read_bytes()
+    stream = io.BytesIO(data)
+    unpickler = _Unpickler(stream, allow)
+    try:
+        if not data.startswith(pickle.PROTO):
+            raise ShapeError("it is not a pickle of protocol 2 or later" if data else "it is empty")
+        loaded = unpickler.load()
+    except ShapeError as error:
+        raise ShapeError(f"cannot load {path}: {error}") from None
+    except Exception as error:
+        fault = "damaged" if data.endswith(pickle.STOP) else "cut off or damaged"
+        raise ShapeError(f"cannot load {path}: the file is {fault}") from error
+    if not unpickler.met_symshape:
+        raise ShapeError(f"cannot load {path}: it is a pickle, but holds no value of symshape")
+    if stream.read(1):
+        raise ShapeError(f"cannot load {path}: more data follows its first pickle")
+    return loaded
+
+
+class _Unpickler(pickle._Unpickler):
+    """Extends the unpickler written in Python, since the one in C can restrict only the names."""
+
+    stack: list[Any]
+
+    def __init__(self, stream: io.BytesIO, allow: Iterable[Callable[..., object]]) -> None:
+        super().__init__(stream)
+        self.met_symshape = False
+        self._allowed = {_name_of(function): function for function in allow}
+        # Both tables go by id, and keep their objects alive so that no id is used twice.
+        self._named: dict[int, object] = {}
+        self._awaiting_state: dict[int, object] = {}
+
+    def find_class(self, module: str, name: str) -> object:
+        module = "builtins" if module == "__builtin__" else module
+        found = self._look_up(module, name)
+        self._named[id(found)] = found
+        self.met_symshape |= module.partition(".")[0] == "symshape"
+        return found
+
+    def _look_up(self, module: str, name: str) -> object:
+        full_name = f"{module}.{name}"
+        if full_name == "symshape._restore":
+            return restore
+        if module == "symshape" and name in _PUBLIC_NAMES:
+            return getattr(symshape, name)
+        for names in (_PYTHON_NAMES, arrays.NAMES, self._allowed):
+            if full_name in names:
+                return names[full_name]
+        if name in (old_names := format_1.stand_ins(module)):
+            return old_names[name]
+        raise ShapeError(
+            f"it names {full_name!r}, which is not allowed. If that is your own rule, function or "
+            "class, pass it in allow=[...]."
+        )
+
+    def _call(self, opcode: bytes, depth: int) -> None:
+        """Run an opcode that calls the function or class at this depth of the stack."""
+        function = self.stack[-depth]
+        # Version 0.2.0 stored a `Shapes` as a call of its program.
+        if id(function) not in self._named and type(function) is not Program:
+            raise pickle.UnpicklingError(f"it calls a {type(function).__name__}")
+        pickle._Unpickler.dispatch[opcode[0]](self)
+        made = self.stack[-1]
+        if type(made) is function or function in (arrays.new_dtype, arrays.new_array):
+            self._awaiting_state[id(made)] = made
+
+    def _set_state(self) -> None:
+        """Classes, rules and formulas are shared by the whole process, and must not be changed."""
+        target = self.stack[-2]
+        if self._awaiting_state.pop(id(target), None) is None:
+            raise pickle.UnpicklingError(
+                f"it changes a {type(target).__name__} that it did not make"
+            )
+        if isinstance(target, arrays.Stateful):
+            arrays.set_state(target, self.stack.pop())
+        else:
+            pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
+        **{
+            opcode: handler
+            for opcode, handler in pickle._Unpickler.dispatch.items()
+            if opcode not in _UNUSED_OPCODES
+        },
+        pickle.REDUCE[0]: partial(_call, opcode=pickle.REDUCE, depth=2),
+        pickle.NEWOBJ[0]: partial(_call, opcode=pickle.NEWOBJ, depth=2),
+        pickle.NEWOBJ_EX[0]: partial(_call, opcode=pickle.NEWOBJ_EX, depth=3),
+        pickle.BUILD[0]: _set_state,
+    }
+
+
+def _name_of(function: Callable[..., object]) -> str:
+    if not hasattr(function, "__qualname__"):
+        raise TypeError(f"allow takes functions and classes, not {function!r}")
+    return f"{function.__module__}.{function.__qualname__}"

@@ -19,6 +19,7 @@ from symshape.algebra import (
 )
 from symshape.engine.ir import Kind, Opaque, Ref
 from symshape.engine.ir.types import KINDS, kind_of
+from symshape.pickling import Reduction, reduction
 from symshape.symbols.host import ANY, Host, Operand, host_for, host_of
 
 S = TypeVar("S", bound="Symbol")
@@ -67,6 +68,12 @@ class Symbol(Operand, Generic[Data]):
     @_ref.setter
     def _ref(self, ref: Ref) -> None:
         self._place = ref
+
+    def __reduce__(self) -> Reduction:
+        if self._host is not None:
+            return super().__reduce__()
+        parts = self._parts()
+        return reduction("symbol", self._formula() if parts is None else [*parts])
 
     def __copy__(self) -> Self:
         return self

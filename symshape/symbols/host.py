@@ -11,6 +11,7 @@ from symshape.algebra import ShapeError
 from symshape.engine.ir.types import Kind
 from symshape.engine.ir.types import Opaque as Opaque
 from symshape.engine.ir.types import Ref as Ref
+from symshape.pickling import Reduction, reduction
 
 if TYPE_CHECKING:
     from symshape.symbols.operation import Operation
@@ -25,6 +26,9 @@ class _Any(enum.Enum):
         return "ANY"
 
     __str__ = __repr__
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        return reduction("any")
 
 
 ANY = _Any.ANY
@@ -111,6 +115,9 @@ class Host(Protocol):
 
     def operation(self, ref: Ref) -> Operation | None: ...
 
+    def reduction_of(self, ref: Ref) -> Reduction:
+        """What `pickle` stores for the symbol or tensor of a value."""
+
 
 class Expired:
     """Stands for the engine of a handle that outlived its scope. Any use of it says so."""
@@ -140,8 +147,9 @@ class Operand:
             host.issued.append(handle)
         return handle
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return upward.reduced(self)
+    def __reduce__(self) -> Reduction:
+        assert self._host is not None
+        return self._host.reduction_of(self._current()._ref)
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))

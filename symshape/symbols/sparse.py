@@ -10,12 +10,14 @@ from attrs import frozen
 from symshape.algebra import Dim, text
 from symshape.engine.ir import Ref
 from symshape.engine.ir.types import Composite, Dims, DType, TensorType, Value, shape_text
+from symshape.pickling import stored_as
 from symshape.symbols import Host, IntSymbol, ListSymbol, Operand, Operation
 from symshape.symbols.tensor import Tensor
 
 _MAKERS = ("make_csr", "make_coo")
 
 
+@stored_as("sparse type")
 @frozen(repr=False)
 class SparseType(Composite):
     """What rules know about a sparse tensor.

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from attrs import field, frozen
 
 from symshape.algebra import ShapeError
+from symshape.pickling import stored_as
 from symshape.symbols import IntSymbol, ListSymbol
 from symshape.symbols.base import as_symbol
 
@@ -44,6 +45,7 @@ class BaseShape:
         return ListSymbol(())
 
 
+@stored_as("no shape")
 @frozen
 class NoShape(BaseShape):
     """The shape of a value that is no tensor, such as a scalar or a string."""
@@ -52,6 +54,7 @@ class NoShape(BaseShape):
         return "NoShape"
 
 
+@stored_as("static shape")
 @frozen(init=False, repr=False)
 class Shape(BaseShape):
     """A tensor's sizes, with -1 for an unknown one. `dims` is None for an unknown rank.
@@ -231,6 +234,7 @@ class _SequenceShape(BaseShape):
         return f"{type(self).__name__}({list(self)})"
 
 
+@stored_as("tuple shape")
 class TupleShape(_SequenceShape):
     """The shapes of a tuple's items."""
 
@@ -238,6 +242,7 @@ class TupleShape(_SequenceShape):
     _brackets = "({})"
 
 
+@stored_as("list shape")
 class ListShape(_SequenceShape):
     """The shapes of a list's items."""
 
@@ -256,4 +261,4 @@ def _shape_of(value: Any) -> BaseShape:
 
 
 for _public in (ListShape, NoShape, Shape, TupleShape):
-    _public.__module__ = "symshape"  # Pickles name a class by its module, and that one stays.
+    _public.__module__ = "symshape"  # Pickles of version 0.2.0 use these names.

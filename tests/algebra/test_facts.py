@@ -1,5 +1,4 @@
 import json
-import pickle
 from collections import Counter
 from itertools import pairwise
 from math import inf
@@ -120,13 +119,6 @@ def test_a_chain_among_hundreds_of_facts():
 def test_an_empty_declaration_is_refused():
     with pytest.raises(ShapeError, match="no integer"):
         Facts().declare(Var("x"), 1, 7, divisor=8)
-
-
-def test_pickling():
-    facts = knowing("a < b; b < c; total == past + seq")
-    facts.prove(read("a == 1"))
-    copy, claim = pickle.loads(pickle.dumps((facts, read("a + 2 <= c and total >= seq"))))
-    assert copy.prove(claim) is True
 
 
 def test_rationed_facts_and_their_copies_give_up_together():

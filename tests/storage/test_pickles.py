@@ -12,7 +12,7 @@ import pytest
 import symshape as ss
 from symshape.engine.ir import Op
 from symshape.engine.ir.types import Composite
-from symshape.storage.records import OTHERS, RECORDS, class_of
+from symshape.pickling import RECORDS
 
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("*/*.pickle"))
 DECODER = Path(__file__).parents[2] / "examples" / "decoder.onnx"
@@ -46,7 +46,7 @@ def assert_same_answers(loaded, sample):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_stored_sample_gives_its_answers_and_is_stored_anew_without_internal_names(sample):
-    loaded = pickle.loads(sample.read_bytes())
+    loaded = ss.load(sample)
     assert type(loaded) is (ss.SymbolEngine if ".engine" in sample.name else ss.Program)
     assert_same_answers(loaded, sample)
     data = pickle.dumps(loaded)
@@ -56,8 +56,8 @@ def test_a_stored_sample_gives_its_answers_and_is_stored_anew_without_internal_n
 
 @pytest.mark.parametrize("sample", [path for path in SAMPLES if path.stem == "by_hand.engine"])
 def test_a_new_process_opens_an_engine_with_its_values(sample):
-    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).dims['n'].value)"
-    done = subprocess.run([sys.executable, "-c", code], input=sample.read_bytes(), stdout=-1)
+    code = "import symshape, sys; print(symshape.load(sys.argv[1]).dims['n'].value)"
+    done = subprocess.run([sys.executable, "-c", code, sample], stdout=-1)
     assert done.stdout.split() == [b"4"]
 
 
@@ -74,7 +74,7 @@ def test_handles_come_back_in_their_engine(clone):
     twin.update(n=0)
     with pytest.raises(ZeroDivisionError):
         quotient.to_value()
-    assert our_names_in(pickle.dumps(saved)) == {"symshape._restore", "symshape.Shape"}
+    assert our_names_in(pickle.dumps(saved)) == {"symshape._restore"}
 
 
 def halve(op, x):
@@ -109,7 +109,7 @@ def test_every_kernel_and_composite_has_a_tag():
     def below(cls):
         return [found for child in cls.__subclasses__() for found in (child, *below(child))]
 
-    tagged = {class_of(tag) for tag in (*RECORDS, *OTHERS)}
+    tagged = RECORDS.values()
     list(ss.rules), np.tanh(ss.SymbolEngine().tensor("x", "n"))
     ours = {
         (cls.__module__, cls.__name__)

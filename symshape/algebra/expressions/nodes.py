@@ -35,6 +35,7 @@ from symshape.algebra.expressions.polynomials import (
     times,
     without,
 )
+from symshape.pickling import Reduction, reduction, stored_as
 
 MAX_DEPTH = 100  # levels of nesting; the walks recurse, and must stay within Python's stack
 
@@ -84,8 +85,9 @@ class Expr:
     def __bool__(self) -> NoReturn:
         raise UndecidedError(f"{self} is a formula, so it is neither true nor false; use prove()")
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return node, (type(self), self.op, self.args)
+    def __reduce__(self) -> Reduction:
+        kind = "int" if isinstance(self, Int) else "bool" if isinstance(self, Cond) else "float"
+        return reduction("formula", kind, self.op, self.args)
 
 
 # The typed names share the slot of `args`, so reading one costs no more than reading `args`.
@@ -205,8 +207,8 @@ class Sum(Int):
     args: tuple[Int, ...]
     terms: Terms
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return sum_node, (self.terms,)
+    def __reduce__(self) -> Reduction:
+        return reduction("sum", self.terms)
 
 
 class Cond(Expr):
@@ -231,6 +233,7 @@ class Real(Expr):
     __slots__ = ()
 
 
+@stored_as("variable")
 class Var(Int):
     """An integer variable. A `boolean` one is 0 or 1, and `v >= 1` prints as its name."""
 
@@ -243,10 +246,8 @@ class Var(Int):
         self.serial = next(_serials) if serial is None else serial
         _make_leaf(self)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return Var, (self.name, self.role, self.boolean, self.serial)
 
-
+@stored_as("real variable")
 class RealVar(Real):
     """A variable that holds a double."""
 
@@ -256,9 +257,6 @@ class RealVar(Real):
         self.name, self.role = name, role
         self.serial = next(_serials) if serial is None else serial
         _make_leaf(self)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return RealVar, (self.name, self.role, self.serial)
 
 
 # Making nodes

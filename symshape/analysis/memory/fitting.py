@@ -27,6 +27,7 @@ from symshape.analysis.bounds import BEYOND
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.units import bytes_text, unit_for
 from symshape.analysis.sizes import LegalSizes
+from symshape.pickling import stored_as
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,6 +39,7 @@ _MAX_EXAMINED = 8  # open dims whose effect on memory is looked for; each takes 
 _MAX_FOLLOWERS = 4  # dims that are halved along with the varied one; more only prune more
 
 
+@stored_as("fit")
 @frozen
 class Fit:
     """The largest legal size of one dim within a budget, and what stops it.

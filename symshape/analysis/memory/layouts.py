@@ -20,6 +20,7 @@ from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import Function
 from symshape.codegen.python import function
 from symshape.engine.update.caches import BoundedCache
+from symshape.pickling import unpicklable
 
 Item = TypeVar("Item")
 
@@ -34,6 +35,7 @@ _HUGE = 2**200  # Only the order comes from the floats, so their rounding does n
 Bytes: TypeAlias = NDArray[np.float64]  # for each buffer
 
 
+@unpicklable
 class Layout:
     """One arena for one request, made by `MemoryPlan.at`. All amounts are bytes.
 

@@ -24,6 +24,7 @@ from symshape.codegen.python_module import python_source
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.emitting import module_of, parameters_named
 from symshape.engine.update.specialization import Specialization
+from symshape.pickling import stored_as, unpicklable
 from symshape.symbols import IntSymbol
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def plan_memory(
     return MemoryPlan(engine, named, alignment, mode)
 
 
+@stored_as("buffer")
 @frozen
 class Buffer:
     """A tensor's bytes, None if unknown, and its first and last step in `engine.operations`.
@@ -64,6 +66,7 @@ class Buffer:
     moments: range
 
 
+@unpicklable
 class MemoryPlan:
     """The graph's own need, in graph order, without a runtime's fusion or workspace.
 

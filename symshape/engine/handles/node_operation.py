@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from symshape import upward
 from symshape.engine.ir import Node, Ref
 from symshape.engine.ir.rule_op import RuleOp, Slot
+from symshape.pickling import Reduction, reduction
 from symshape.symbols import Operation
 from symshape.symbols.base import as_symbol
 
@@ -41,8 +41,11 @@ class NodeOperation(Operation):
     def outputs(self) -> tuple[Any, ...]:
         return tuple([self._host.wrap(Ref(name)) for name in self.node.outputs])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return upward.reduced(self)
+    def __reduce__(self) -> Reduction:
+        if self.label in self._host.derived.makers:
+            return reduction("operation of", self.outputs[0])
+        index = next(i for i, node in enumerate(self._host.graph.nodes) if node is self.node)
+        return reduction("operation", self._host, index)
 
     def _repeated(self, inputs: tuple[object, ...]) -> Operation:
         return self._host.operations.repeat(self.node.op, inputs)

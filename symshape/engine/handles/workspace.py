@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from symshape import upward
 from symshape.algebra import (
     Expr,
     Facts,
@@ -27,10 +26,14 @@ from symshape.engine.ir import Kind, Opaque, Ref
 from symshape.engine.ir.graph import Graph, Range
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.registry import RULES, Registry, load_shared_rules
+from symshape.engine.ir.remembered import portable
+from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.rule_op import is_on_symbols, part_of
 from symshape.engine.ir.types import Composite, TensorType, Value, variables_in
 from symshape.engine.messages import suggestions
+from symshape.engine.update.components import SplitState
 from symshape.engine.update.state import State
+from symshape.pickling import FORMAT, Reduction, reduction
 from symshape.symbols import Operand, Operation
 from symshape.symbols.base import as_symbol, symbol_at
 from symshape.symbols.sparse import SparseTensor, SparseType
@@ -60,8 +63,31 @@ class Workspace:
     def facts(self) -> Facts:
         return self.graph.scope.facts
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return upward.reduced(self)
+    def __reduce__(self) -> Reduction:
+        graph, binding = self.graph, self.state.binding
+        definition = portable(GraphDef.of(graph), graph.values, [*graph.requirements.values()])
+        current = dict(binding.scalars), dict(binding.shapes), dict(binding.contents)
+        conditions = self.operations.divisions.conditions
+        divisions = {name: c for name, c in conditions.items() if name in graph.values}
+        is_split = isinstance(self.state, SplitState)
+        return reduction(
+            "workspace", FORMAT, definition, self.rules._own(), current, divisions, is_split
+        )
+
+    def reduction_of(self, ref: Ref) -> Reduction:
+        """A value is stored by name, with the arithmetic behind it that the graph does not hold."""
+        self.formula(ref)  # This raises if the value was undone.
+        derived, divisions = self.derived, self.operations.divisions.conditions
+        ancestry = [
+            (
+                name,
+                derived.values[name],
+                derived.makers[name].node if name in derived.makers else None,
+                divisions.get(name),
+            )
+            for name in derived.ancestry([ref.name], self.graph.values)
+        ]
+        return reduction("handle", self, ref.name, ref.path, ancestry)
 
     def take_over(self, other: Workspace) -> None:
         """With a copy of another's graph, take its rules, its values and its divisions too."""

@@ -48,6 +48,7 @@ from symshape.engine.ir.nodes import (
     record,
 )
 from symshape.engine.ir.types import DType, Element, TensorType, Unknown, Value, shape_text
+from symshape.pickling import unpicklable
 
 if TYPE_CHECKING:
     from symshape.engine.ir.scope import Scope
@@ -57,12 +58,22 @@ Message: TypeAlias = str | Callable[[], str]
 T = TypeVar("T")
 
 
+@unpicklable
 class Context:
     """Lets a rule ask what is known, state what it needs, and make new variables."""
 
     __slots__ = (
-        "assuming", "attrs", "flops", "inputs", "label", "needs", "nested", "notes", "runs",
-        "_scope", "wiring",
+        "_scope",
+        "assuming",
+        "attrs",
+        "flops",
+        "inputs",
+        "label",
+        "needs",
+        "nested",
+        "notes",
+        "runs",
+        "wiring",
     )  # fmt: skip
 
     def __init__(

@@ -29,12 +29,14 @@ from symshape.engine.ir.nodes import (
 )
 from symshape.engine.ir.scope import Scope
 from symshape.engine.ir.types import Composite, Dims, DType, Element, TensorType, Value, ValueRange
+from symshape.pickling import stored_as
 
 # Where a rule made a variable: the node's label, the hint, the role, whether it is a flag, and
 # how many such variables that node had made before.
 Site: TypeAlias = tuple[str, str, Role, bool, int]
 
 
+@stored_as("range")
 @frozen
 class Range:
     """What is declared about an integer variable. None stands for no bound."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from symshape.algebra import Cond, Dim, Facts, Truth
 from symshape.engine.ir.types import Outputs, TensorType, Value, shape_text
+from symshape.pickling import stored_as
 
 if TYPE_CHECKING:
     from symshape.engine.ir.context import Context
@@ -43,6 +44,7 @@ class Op:
         raise NotImplementedError
 
 
+@stored_as("step")
 class Node(NamedTuple):
     """An op, and the names of the values that it reads and writes. "" names an absent value.
 

@@ -8,10 +8,8 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import (
     TYPE_CHECKING,
-    Any,
     Literal,
     Protocol,
-    SupportsIndex,
     TypeAlias,
     TypeVar,
     overload,
@@ -22,6 +20,7 @@ from attrs import field, frozen
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import Outputs, TensorType, Value
 from symshape.engine.messages import suggestions
+from symshape.pickling import Reduction, reduction, unpicklable
 
 Function = TypeVar("Function", bound=Callable[..., Outputs])
 InputUses: TypeAlias = Sequence[Literal["shape", "value"]]
@@ -69,6 +68,16 @@ class Rule:
         bare = [p.replace(annotation=p.empty) for p in inspect.signature(self).parameters.values()]
         return f"<rule {self.name}{inspect.Signature(bare)}>"
 
+    def __reduce__(self) -> Reduction:
+        if self._is_shared():
+            return reduction("rule", self.name, self.since, self.is_built_in)
+        own = self.function._function if isinstance(self.function, FedFunction) else self.function
+        return reduction("own rule", self.name, own, self.since, tuple(self.tags), self.needs)
+
+    def _is_shared(self) -> bool:
+        """Whether this is registered for all engines, so that its name is enough to find it."""
+        return self.is_built_in or RULES.find(self.name, self.since) is self
+
     def _documented(self) -> Rule:
         """With its own text, which is what `help` shows of an instance."""
         text = inspect.getdoc(getattr(self.function, "func", self.function)) or ""
@@ -76,6 +85,7 @@ class Rule:
         return self
 
 
+@unpicklable
 class Registry:
     """Rules by name. One that it holds itself comes before any of its parent's."""
 
@@ -128,9 +138,6 @@ class Registry:
     def __iter__(self) -> Iterator[Rule]:
         yield from self._own()
         yield from self._parent or ()
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        return "RULES" if self is RULES else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"<{len(self._names())} rules by name>"

@@ -25,6 +25,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Graph, Range, Site
 from symshape.engine.ir.nodes import AssumptionKind, Node
 from symshape.engine.ir.types import TensorType, Value, map_formulas
+from symshape.pickling import stored_as
 
 MAX_EXTREMES = 8  # each costs a replay; further broken cases share the last one
 # Beside a size of zero, claims can be far harder than in the first build. The prover gets about
@@ -60,6 +61,7 @@ class Pins:
         return [*self.conditions, *(fact for fact in equalities if isinstance(fact, Cond))]
 
 
+@stored_as("recipe")
 @frozen(eq=False)
 class GraphDef:
     """All that it takes to build a graph again. Later changes to the graph do not reach it."""

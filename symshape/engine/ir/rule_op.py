@@ -15,6 +15,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.nodes import Op
 from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.types import Composite, Opaque, TensorType, Unknown
+from symshape.pickling import stored_as
 
 ON_SYMBOLS = "symbol::"  # the prefix of the rules behind the operators of symbols
 SCALAR = "scalar"  # the tag of rules on symbols: they see pending values, and are shared
@@ -24,6 +25,7 @@ _TRIAL_RANKS = (2, 1, 3, 4, 5)
 _TRIAL_SIZES = (None, 1, 2)  # None: each size is left open
 
 
+@stored_as("slot")
 @frozen(cache_hash=True)
 class Slot:
     """Stands in an op's arguments for one of the node's inputs, or for a part of it."""
@@ -38,8 +40,10 @@ def part_of(value: Any, path: Sequence[str | int]) -> Any:
             value = value[key]
         elif key == "shape":
             value = Opaque("shape") if value.dims is None else value.dims
-        else:
+        elif key in ("values", "nnz"):
             value = getattr(value, key)
+        else:  # A path may come from a stored file, which must not reach any other attribute.
+            raise ShapeError(f"a value has no part named {key!r}")
     return value
 
 
@@ -74,6 +78,7 @@ def sharing_key(argument: object) -> Hashable:
     return object, id(argument)  # The op keeps it alive.
 
 
+@stored_as("rule call")
 class RuleOp(Op):
     """A rule and its arguments, in which a `Slot` stands for each value of the graph.
 

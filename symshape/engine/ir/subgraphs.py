@@ -13,12 +13,14 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.nodes import BodyRun, Node, Op
 from symshape.engine.ir.rule_op import Slot, part_of
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas, shape_text
+from symshape.pickling import stored_as
 
 
 class MalformedError(ShapeError):
     """An operation that is wrong whatever the sizes, and so also in a branch that is not taken."""
 
 
+@stored_as("subgraph")
 @frozen(eq=False)
 class Subgraph:
     """The body of a branch, a loop or a function. Its nodes are in an order in which they can run.
@@ -59,6 +61,7 @@ class Closure:
         return self.body.run(op, arguments, self.outer)
 
 
+@stored_as("declared type")
 @frozen
 class DeclaredType:
     """A tensor's type as a model declares it. None stands for a size or a rank that it omits."""
@@ -70,6 +73,7 @@ class DeclaredType:
         return f"{'?' if self.dtype is None else self.dtype}{shape_text(self.dims)}"
 
 
+@stored_as("declared kernel")
 @frozen(eq=False)
 class DeclaredOp(Op):
     """An operator whose declared outputs stand in where its own op cannot infer them.

@@ -25,6 +25,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.nodes import Sum
+from symshape.pickling import Reduction, reduction, stored_as
 
 MAX_ELEMENTS = 256  # Shape arithmetic uses far fewer; a larger tensor never carries its elements.
 _DIM_TYPES = (int, Int)
@@ -42,7 +43,8 @@ Element: TypeAlias = Scalar
 Kind: TypeAlias = Literal["int", "bool", "float", "str", "list", "shape", "any"]
 
 
-@frozen(getstate_setstate=False)
+@stored_as("pending")
+@frozen
 class Opaque:
     """A value that no formula can stand for. It is known once an update has pinned it.
 
@@ -54,12 +56,6 @@ class Opaque:
     fault: str = ""
     # For a list whose possible items are known: each is an item if its condition holds.
     candidates: tuple[tuple[int, Truth], ...] = ()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Opaque, (self.kind, self.fault, self.candidates)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Opaque.__init__(self, **state)  # Pickles of format 1 lack the later fields.
 
 
 class Ref(NamedTuple):
@@ -88,7 +84,10 @@ def kind_of(value: object) -> Kind:
 class Unknown(Exception):
     """A rule cannot go on. The engine makes its outputs unknown, and reports a reason if given."""
 
+    __module__ = "symshape"
 
+
+@stored_as("span")
 class ValueRange(NamedTuple):
     """The lowest and highest element of an integer tensor, both attained unless it is empty.
 
@@ -129,8 +128,10 @@ class TensorType:
         self.values = None if values is None else tuple(values)
         self.ranges, self.open_rank = ranges, open_rank
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TensorType, (self.dims, self.dtype, self.values, self.ranges, self.open_rank)
+    def __reduce__(self) -> Reduction:
+        return reduction(
+            "tensor type", self.dims, self.dtype, self.values, self.ranges, self.open_rank
+        )
 
     def __repr__(self) -> str:
         return f"{'?' if self.dtype is None else self.dtype}{shape_text(self.dims)}"

@@ -12,7 +12,7 @@ Value = TypeVar("Value")
 
 
 class BoundedCache(Generic[Key, Value]):
-    """Keeps the entries that `get` gave last. Safe in threads, and empty once pickled.
+    """Keeps the entries that `get` gave last. Safe in threads.
 
     `peek` is a bare lookup for the fast path, and does not count as a use.
     """
@@ -22,9 +22,6 @@ class BoundedCache(Generic[Key, Value]):
         self._entries: OrderedDict[Key, Value] = OrderedDict()
         self._lock = threading.RLock()
         self.peek = self._entries.get
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return BoundedCache, (self._capacity,)
 
     def get(self, key: Key, make: Callable[[Key], Value]) -> Value:
         try:  # Without the lock, so that a hit never waits for another thread's replay.

@@ -65,9 +65,6 @@ class CompiledFunction:
         self.is_direct = not self.awaited and not self.checklist.open_cases
         self.completions = self.checklist.completions() if self.is_direct else []
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return self.specialization.entry, (self.observed, self._within_cases)
-
     def _pairs(self) -> list[tuple[Int, Var]]:
         """Each final spelling of an observed size that is still open, with its parameter."""
         routine = self.routine

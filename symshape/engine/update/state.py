@@ -36,7 +36,6 @@ from symshape.engine.update.summary import Summary
 
 # A node may find that a dynamic symbol holds the wrong kind.
 _REFUSALS = (ShapeError, UndecidedError, TypeError)
-_UNPICKLED = ("_habit", "_shortcut", "_solution")
 Sources: TypeAlias = Callable[[], Iterable[Key]]
 _Version: TypeAlias = tuple[int, int, int, Facts]
 Saved: TypeAlias = Callable[[], None]  # Calling it returns to the moment of saving.
@@ -77,9 +76,6 @@ class State:
         self._results: Results = ()
         self._last_names: tuple[str, ...] | None = None
         self._shortcut: tuple[object, Shortcut] | None = None  # the last, by its key
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_binding": self.binding, **dict.fromkeys(_UNPICKLED)}
 
     def _version(self) -> _Version:
         """Two graphs differ in this. An undo replaces the facts."""

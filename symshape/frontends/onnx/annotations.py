@@ -30,6 +30,7 @@ from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.onnx.decoding import dtype_of
 from symshape.ops.onnx.nodes import OnnxOp
+from symshape.pickling import stored_as
 from symshape.symbols import Operation
 
 _MAX_CASES = 16  # of a formula, that a declared size is compared with; each costs two proofs
@@ -92,6 +93,7 @@ class Annotations:
         return DeclaredOp(op, tuple(t.over(self._variables) for t in types))
 
 
+@stored_as("onnx annotations")
 @frozen
 class AnnotationAudit:
     """Finds where annotations disagree with inference. It keeps them apart from the model, which

@@ -12,8 +12,8 @@ from attrs import define, field
 from onnx import AttributeProto
 
 from symshape.algebra import LimitError, ShapeError
-from symshape.engine.ir.context import Context
 from symshape.engine.ir import Node, Op, record
+from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import RULES, Registry, Rule
 from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import TensorType, Unknown, Value
@@ -22,6 +22,7 @@ from symshape.frontends.onnx.definitions import definition_of, is_defined_by_bod
 from symshape.frontends.onnx.structure import in_order, producers
 from symshape.frontends.onnx.tensors import stored_type, stored_types
 from symshape.ops.onnx.nodes import FunctionOp, OnnxOp
+from symshape.pickling import stored_as
 
 MAX_NESTING = 32  # subgraphs and function calls inside each other; each takes stack frames
 MAX_EXPANSION = 1_000_000  # nodes in subgraphs and functions, with every call expanded
@@ -203,6 +204,7 @@ class NodeReader:
         return nodes
 
 
+@stored_as("onnx definition")
 class DefinedOp(Op):
     """An operator without a rule, inferred through the body that its schema gives."""
 

@@ -25,6 +25,7 @@ from symshape.frontends.tracing.structures import (
     map_result,
     name_of,
 )
+from symshape.pickling import unpicklable
 from symshape.symbols.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -96,6 +97,7 @@ class _Cache:
         self.lock = threading.RLock()
 
 
+@unpicklable
 class Trace:
     """The shapes of a module for all sizes that meet its constraints and this trace's `guards`."""
 

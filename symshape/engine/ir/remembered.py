@@ -1,21 +1,25 @@
-"""What a user's rule gave, for a process that loads the graph without having that rule."""
+"""Keeps the results of a user's rule in a stored graph, for a process that lacks that rule."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 
 from attrs import evolve, frozen
 
 from symshape.algebra import Cond
 from symshape.engine.ir.context import Context
-from symshape.engine.ir import Node, Op, Requirement, RequirementKind
+from symshape.engine.ir.nodes import Node, Op, Requirement, RequirementKind
+from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value, map_formulas, variables_in
+from symshape.pickling import stored_as
 
 
+@stored_as("remembered kernel")
 @frozen(eq=False)
 class RememberedOp(Op):
-    """An op with what it once made of some inputs, which serves if its rule is now missing."""
+    """An op whose rule is missing. For the recorded inputs it gives the recorded outputs."""
 
     plain: Op
     inputs: tuple[Value, ...]
@@ -58,7 +62,7 @@ def remembering(
     requirements: Sequence[Requirement],
     indices: Sequence[int],
 ) -> GraphDef:
-    """With what the nodes at these indices gave, unless they made variables of their own."""
+    """Record the results of the nodes at these indices, except those that made new variables."""
     stated: dict[int, list[tuple[Cond, RequirementKind]]] = {index: [] for index in indices}
     for requirement in requirements:
         stated.get(requirement.node, []).append((requirement.condition, requirement.kind))
@@ -74,8 +78,30 @@ def remembering(
     return evolve(definition, nodes=nodes)
 
 
+def portable(
+    definition: GraphDef, values: Mapping[str, Value], requirements: Sequence[Requirement]
+) -> GraphDef:
+    """The definition to store, which also loads where the user's `ss.rule`s are not registered."""
+    indices = [
+        index
+        for index, node in enumerate(definition.nodes)
+        if isinstance(rule := rule_of(node.op), Rule) and not rule.is_built_in and rule._is_shared()
+    ]
+    definition = remembering(definition, values, requirements, indices)
+    return evolve(definition, nodes=[*map(_with_interned_names, definition.nodes)])
+
+
+def _with_interned_names(node: Node) -> Node:
+    """`pickle` writes a string only once if every mention of it is the same object."""
+    inputs, outputs = (
+        [sys.intern(name) if type(name) is str else name for name in names]
+        for names in (node.inputs, node.outputs)
+    )
+    return Node(node.op, inputs, outputs, node.label)
+
+
 def with_rules_at_hand(definition: GraphDef) -> GraphDef:
-    """Each remembered node whose rule exists gets its own op back."""
+    """Drop the recorded results of every node whose rule is registered in this process."""
 
     def preferred(node: Node) -> Node:
         op = node.op
