@@ -1,8 +1,9 @@
 """Adapters from ONNX operators to the rules.
 
-An adapter is registered as `domain::Operator`. It takes the node's inputs by position (None for
-one left out), and by keyword those attributes that it names. It may also name `outputs`, how many
-the node has, and `opset`, the version of its domain.
+An adapter is a function that is registered as `domain::Operator`. It receives the node's inputs by
+position, with None for an omitted input. It receives by keyword the attributes that it has
+parameters for, or all of them if it takes `**attrs`. Two more keywords are available: `outputs` is
+the node's number of outputs, and `opset` is the version of its domain.
 """
 
 import importlib

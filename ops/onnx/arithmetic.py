@@ -12,26 +12,36 @@ from symshape.ops.broadcast import require_broadcasts_to
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, clip, elementwise
 from symshape.ops.matmul import einsum, gemm, matmul
-from symshape.ops.onnx.decoding import Ints, adapter, dtype_named, dtype_of, ints, single
+from symshape.ops.onnx.decoding import (
+    Input,
+    Ints,
+    adapter,
+    dtype_named,
+    dtype_of,
+    ints,
+    single,
+    single_int,
+)
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reduce import along_axis, cumsum, reduce, top_k
 from symshape.ops.reshape import with_shape
 from symshape.ops.values.floats import interval, may_tie_as_zeros
 
-Bound: TypeAlias = TensorType | float | None  # an input, or before version 11 an attribute
+Bound: TypeAlias = TensorType | float | None  # Clip takes inputs, or attributes before opset 11.
 
-# Each operator with its name in `contents.arithmetic`, or "" if its elements are not followed.
-BINARY = {
+# These tables map each ONNX operator to the operation in `ops/values/arithmetic.py` that computes
+# its elements, or to "" if its elements are not tracked.
+_BINARY = {
     "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "And": "and", "Or": "or", "Xor": "xor",
 }  # fmt: skip
-VARIADIC = {"Sum": "add", "Min": "min", "Max": "max", "Mean": ""}
+_VARIADIC = {"Sum": "add", "Min": "min", "Max": "max", "Mean": ""}
 _OTHERS = {
     "Neg": "neg", "Abs": "abs", "Sqrt": "sqrt", "Reciprocal": "reciprocal", "Not": "not",
     "Floor": "floor", "Ceil": "ceil", "Round": "round", "Sign": "sign",
     "BitShift": "", "BitwiseAnd": "", "BitwiseOr": "", "BitwiseXor": "",
     "StringConcat": "",
 }  # fmt: skip
-COMPARISONS = {
+_COMPARISONS = {
     "Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge",
 }  # fmt: skip
 _REDUCTIONS = {
@@ -41,8 +51,8 @@ _REDUCTIONS = {
 }  # fmt: skip
 
 
-def _register(name: str, operator: str, since: int) -> None:
-    dtype = "bool" if name in COMPARISONS else None
+def _register_elementwise(name: str, operator: str, since: int) -> None:
+    dtype = "bool" if name in _COMPARISONS else None
 
     @adapter(name, since)
     def apply(op: Context, *tensors: TensorType) -> TensorType:
@@ -66,10 +76,10 @@ def _reduction(
     return reduce(op, data, chosen, bool(keepdims), operator)
 
 
-# `legacy` has the versions from before NumPy's broadcasting.
-for _since, _table in ((7, BINARY | COMPARISONS), (8, VARIADIC), (0, _OTHERS)):
+# The versions before opsets 7 and 8 broadcast differently. They are at the end of this file.
+for _since, _table in ((7, _BINARY | _COMPARISONS), (8, _VARIADIC), (0, _OTHERS)):
     for _name, _operator in _table.items():
-        _register(_name, _operator, _since)
+        _register_elementwise(_name, _operator, _since)
 for _name, _operator in _REDUCTIONS.items():
     adapter(_name)(partial(_reduction, _operator))
 
@@ -111,7 +121,7 @@ def where(op: Context, condition: TensorType, x: TensorType, y: TensorType) -> T
     floats = result.values if dtype is not None and dtype.kind == "f" else None
     if not any(may_tie_as_zeros(op, value, 0.0) for value in floats or ()):
         return result
-    # onnxruntime turns a chosen -0.0 into 0.0. The Min of both leaves that sign undetermined.
+    # onnxruntime turns a chosen -0.0 into 0.0. Taking the Min of both marks the sign as unknown.
     unsigned = elementwise(op, "add", [result, scalar(0.0, dtype)], dtype)
     return elementwise(op, "min", [result, unsigned], dtype)
 
@@ -122,7 +132,7 @@ def clip_(op: Context, x: TensorType, min: Bound = None, max: Bound = None) -> T
         return x.like()
     low, high = (b if b is None else scalar(single(op, b), x.dtype) for b in (min, max))
     result = clip(op, x, low, high)
-    # A bound that is left out stands for the largest finite float, in some runtimes.
+    # Some runtimes replace an omitted bound by the largest finite float, and so clip infinities.
     is_open = (low is None or high is None) and x.dtype is not None and x.dtype.kind == "f"
     if is_open and any(interval(op, value).has_infinity for value in result.values or ()):
         return result.like()
@@ -137,7 +147,7 @@ def cast_by_name(op: Context, x: TensorType, *, to: str) -> TensorType:
 @adapter("Cast", since=6)
 def cast_(op: Context, x: TensorType, *, to: int) -> TensorType:
     if not to:
-        raise ShapeError("the attribute 'to' names no element type")
+        raise ShapeError("the attribute 'to' does not name an element type")
     return cast(op, x, dtype_of(to))
 
 
@@ -165,17 +175,17 @@ def softmax(op: Context, x: TensorType, *, axis: int = -1) -> TensorType:
 def cumsum_(
     op: Context, x: TensorType, axis: TensorType, *, exclusive: int = 0, reverse: int = 0
 ) -> TensorType:
-    return (along_axis if exclusive or reverse else cumsum)(op, x, single(op, axis))
+    return (along_axis if exclusive or reverse else cumsum)(op, x, single_int(op, axis))
 
 
 @adapter("CumProd")
 def cumprod(op: Context, x: TensorType, axis: TensorType) -> TensorType:
-    return along_axis(op, x, single(op, axis))
+    return along_axis(op, x, single_int(op, axis))
 
 
 @adapter("TopK")
 def top_k_(op: Context, x: TensorType, k: TensorType | int, *, axis: int = -1) -> list[TensorType]:
-    return top_k(op, x, single(op, k), axis)
+    return top_k(op, x, single_int(op, k), axis)
 
 
 @adapter("MatMul")
@@ -185,26 +195,14 @@ def matmul_(op: Context, a: TensorType, b: TensorType) -> TensorType:
 
 @adapter("Gemm")
 def gemm_(
-    op: Context,
-    a: TensorType,
-    b: TensorType,
-    c: TensorType | None = None,
-    *,
-    transA: int = 0,
-    transB: int = 0,
+    op: Context, a: TensorType, b: TensorType, c: Input = None, *, transA: int = 0, transB: int = 0
 ) -> TensorType:
     return gemm(op, a, b, c, bool(transA), bool(transB))
 
 
 @adapter("Gemm", since=29)
 def gemm_of_any_rank(
-    op: Context,
-    a: TensorType,
-    b: TensorType,
-    c: TensorType | None = None,
-    *,
-    transA: int = 0,
-    transB: int = 0,
+    op: Context, a: TensorType, b: TensorType, c: Input = None, *, transA: int = 0, transB: int = 0
 ) -> TensorType:
     op.ranked(b, 2)
     product = matmul(op, transposed(a, transA), transposed(b, transB))
@@ -213,7 +211,7 @@ def gemm_of_any_rank(
 
 
 def transposed(matrices: TensorType, wanted: int) -> TensorType:
-    """With the last two axes swapped, if wanted. A vector stays as it is."""
+    """Swap the last two axes if `wanted` is not 0. A vector is unchanged."""
     if not wanted:
         return matrices
     return TensorType([*matrices.shape[:-2], *reversed(matrices.shape[-2:])], matrices.dtype)
@@ -225,7 +223,7 @@ def grouped_matmul(
     x: TensorType,
     weights: TensorType,
     choices: TensorType,
-    bias: TensorType | None = None,
+    bias: Input = None,
     *,
     transB: int = 0,
 ) -> TensorType:
@@ -240,7 +238,7 @@ def grouped_matmul(
 @adapter("Det")
 def determinant(op: Context, x: TensorType) -> TensorType:
     op.require(x.rank >= 2, "the input must be a matrix, or a batch of them")
-    op.same(x.shape[-2:], "the sides of a square matrix")
+    op.same(x.shape[-2:], "the numbers of rows and columns")
     return TensorType(x.shape[:-2], x.dtype)
 
 
@@ -253,7 +251,10 @@ def einsum_(op: Context, *tensors: TensorType, equation: str) -> TensorType:
 
 
 def _aligned(op: Context, a: TensorType, b: TensorType, axis: int | None) -> TensorType:
-    """`b`, with its first axis under `axis` of `a`; by default with the last axes together."""
+    """Reshape `b` so that its first axis lines up with `axis` of `a`.
+
+    Without an axis, the last axes of the two line up.
+    """
     if op.holds(eq(b.size, 1)):
         return with_shape(b, ())
     trailing = 0 if axis is None else a.rank - op.axis(axis, a.rank) - b.rank
@@ -269,8 +270,8 @@ def _register_binary(name: str, operator: str) -> None:
     def apply(
         op: Context, a: TensorType, b: TensorType, *, broadcast: int = 0, axis: int | None = None
     ) -> TensorType:
-        """Up to version 6 only the second input broadcasts, and only if asked to."""
-        dtype = "bool" if name in COMPARISONS else op.same_dtype([a, b])
+        """Up to opset 6, only the second input broadcasts, and only if `broadcast` is set."""
+        dtype = "bool" if name in _COMPARISONS else op.same_dtype([a, b])
         if a.dims is None or b.dims is None:
             return a.like(dtype)
         if broadcast:
@@ -284,13 +285,13 @@ def _register_binary(name: str, operator: str) -> None:
 def _register_variadic(name: str, operator: str) -> None:
     @adapter(name)
     def apply(op: Context, *tensors: TensorType) -> TensorType:
-        """Up to version 7 nothing broadcasts."""
+        """Up to opset 7, all inputs must have the same shape."""
         shape = op.same_shape([tensor.shape for tensor in tensors])
         result = elementwise(op, operator, tensors, op.same_dtype(tensors))
         return TensorType(shape, result.dtype, result.values)
 
 
-for _name, _operator in (BINARY | COMPARISONS | {"Pow": "pow_in_double"}).items():
+for _name, _operator in (_BINARY | _COMPARISONS | {"Pow": "pow_in_double"}).items():
     _register_binary(_name, _operator)
-for _name, _operator in VARIADIC.items():
+for _name, _operator in _VARIADIC.items():
     _register_variadic(_name, _operator)

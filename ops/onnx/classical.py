@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from functools import partial
 
 from symshape.algebra import Dim, ShapeError, eq, maximum
@@ -11,25 +11,26 @@ from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.control.sequences import ItemRun, SequenceType
 from symshape.ops.creation import full
 from symshape.ops.gather import require_indices
-from symshape.ops.onnx.decoding import Attribute, adapter, microsoft, one_of
+from symshape.ops.onnx.decoding import Attribute, Attributes, adapter, microsoft, one_of, read_list
 from symshape.ops.operands import with_size
 
 _ml = partial(adapter, domain="ai.onnx.ml")
 
+# The suffixes of list attributes, each with the dtype of its items.
 _DTYPES = {"strings": "object", "int64s": "int64", "ints": "int64", "floats": "float32"}
 _CASTS = {"TO_FLOAT": "float32", "TO_STRING": "object", "TO_INT64": "int64"}
 
 
-def _listed(attrs: dict[str, Attribute], prefix: str) -> tuple[int, str]:
-    """The length and dtype of the one list, among `prefix_strings` and its like, that is set."""
+def _listed(attrs: Attributes, prefix: str) -> tuple[int, str]:
+    """The length and dtype of whichever list is set: `<prefix>_strings`, `<prefix>_ints`, etc."""
     for suffix, dtype in _DTYPES.items():
-        if entries := attrs.get(f"{prefix}_{suffix}"):
+        if (entries := attrs.get(f"{prefix}_{suffix}")) and isinstance(entries, tuple):
             return len(entries), dtype
-    raise ShapeError(f"none of the attributes {prefix}_* has an entry")
+    raise ShapeError(f"one of the attributes {prefix}_* must be a list with an entry")
 
 
 def _samples(op: Context, x: TensorType) -> Dim:
-    """A vector is one sample."""
+    """The number of samples in the input. A vector counts as one sample."""
     op.require(x.rank >= 1, "the input needs an axis of features")
     return 1 if x.rank == 1 else x.shape[0]
 
@@ -43,23 +44,23 @@ def _classified(op: Context, x: TensorType, dtype: str, scores: int) -> list[Ten
 
 
 def _require_features(op: Context, x: TensorType, entries: Sized, per_feature: int = 1) -> None:
-    """An attribute holds so many entries for each feature."""
+    """Require that a list attribute has `per_feature` entries for each feature of `x`."""
     if x.dims:
         fits = eq(x.dims[-1] * per_feature, len(entries))
         op.require(fits, f"the model's {len(entries)} numbers do not fit {x.dims[-1]} features")
 
 
 def _require_support(
-    op: Context, x: TensorType, vectors: int, rows: int, attrs: dict[str, Attribute]
+    op: Context, x: TensorType, vectors: int, rows: int, attrs: Attributes
 ) -> None:
-    """A machine without support vectors is linear, and has `rows` of coefficients."""
-    entries = attrs.get("support_vectors" if vectors else "coefficients", ())
+    """Check the weights of an SVM. One without support vectors has `rows` rows of coefficients."""
+    entries = read_list(attrs, "support_vectors" if vectors else "coefficients", float)
     _require_features(op, x, entries, vectors or rows)
 
 
-def _require_tested(op: Context, x: TensorType, attrs: dict[str, Attribute]) -> None:
-    """The features that the branches of the trees test are there."""
-    features, modes = attrs.get("nodes_featureids", ()), attrs.get("nodes_modes")
+def _require_tested(op: Context, x: TensorType, attrs: Attributes) -> None:
+    """Require that the input has every feature that a branch of the trees tests."""
+    features, modes = read_list(attrs, "nodes_featureids", int), attrs.get("nodes_modes")
     if isinstance(modes, tuple):
         features = [
             feature for feature, mode in zip(features, modes, strict=True) if mode != "LEAF"
@@ -74,7 +75,7 @@ def replace_elements(op: Context, x: TensorType) -> TensorType:
 
 
 @_ml("Normalizer Scaler")
-def scale_elements(op: Context, x: TensorType, *, scale: tuple[float, ...] = ()) -> TensorType:
+def scale_elements(op: Context, x: TensorType, *, scale: Sequence[float] = ()) -> TensorType:
     if len(scale) > 1 and x.rank <= 2:
         _require_features(op, x, scale)
     return x.like("float32")
@@ -105,22 +106,22 @@ def extract_features(op: Context, x: TensorType, indices: TensorType) -> TensorT
 
 
 @_ml("FeatureVectorizer")
-def join_features(
-    op: Context, *tensors: TensorType, inputdimensions: tuple[int, ...]
-) -> TensorType:
+def join_features(op: Context, *tensors: TensorType, inputdimensions: Sequence[int]) -> TensorType:
     samples = op.same([_samples(op, tensor) for tensor in tensors], "the numbers of samples")
     return full(op, [samples, sum(inputdimensions)], "float32")
 
 
 @_ml("DictVectorizer")
 def vectorise_map(op: Context, mapping: Value, **attrs: Attribute) -> TensorType:
-    vocabulary = attrs.get("string_vocabulary") or attrs.get("int64_vocabulary", ())
+    vocabulary = read_list(attrs, "string_vocabulary", str) or read_list(
+        attrs, "int64_vocabulary", int
+    )
     return TensorType([1, len(vocabulary)], None)
 
 
 @_ml("ZipMap")
 def zip_map(op: Context, x: TensorType) -> SequenceType:
-    """A map for each sample. Maps have no shape."""
+    """The result is a sequence with one map for each sample. A map has no shape."""
     return SequenceType((ItemRun(_samples(op, x), None),), None)
 
 
@@ -140,15 +141,15 @@ def cast_map(
 @_ml("LinearClassifier")
 def linear_classifier(op: Context, x: TensorType, **attrs: Attribute) -> list[TensorType]:
     classes, dtype = _listed(attrs, "classlabels")
-    scores = len(attrs.get("intercepts", ())) or classes
-    linear_regressor(op, x, targets=scores, coefficients=attrs.get("coefficients", ()))
-    # One score decides between two classes, and is given for both.
+    scores = len(read_list(attrs, "intercepts", float)) or classes
+    linear_regressor(op, x, targets=scores, coefficients=read_list(attrs, "coefficients", float))
+    # A binary classifier may compute only one score, but it still outputs one for each class.
     return _classified(op, x, dtype, 2 if (scores, classes) == (1, 2) else scores)
 
 
 @_ml("LinearRegressor")
 def linear_regressor(
-    op: Context, x: TensorType, *, targets: int = 1, coefficients: tuple[float, ...] = ()
+    op: Context, x: TensorType, *, targets: int = 1, coefficients: Sequence[float] = ()
 ) -> TensorType:
     result = _rows(op, x, targets)
     fits = x.shape[-1] * targets <= len(coefficients)
@@ -160,9 +161,9 @@ def linear_regressor(
 @_ml("SVMClassifier")
 def svm_classifier(op: Context, x: TensorType, **attrs: Attribute) -> list[TensorType]:
     classes, dtype = _listed(attrs, "classlabels")
-    vectors = sum(attrs.get("vectors_per_class", ()))
+    vectors = sum(read_list(attrs, "vectors_per_class", int))
     _require_support(op, x, vectors, classes, attrs)
-    by_pairs = vectors and not attrs.get("prob_a")
+    by_pairs = vectors and not read_list(attrs, "prob_a", float)
     return _classified(op, x, dtype, max(classes * (classes - 1) // 2, 2) if by_pairs else classes)
 
 
@@ -190,8 +191,10 @@ def tree_regressor(
 
 
 @_ml("TreeEnsemble")
-def tree_ensemble(op: Context, x: TensorType, **attrs: Attribute) -> TensorType:
-    return TensorType(tree_regressor(op, x, **attrs).shape, x.dtype)
+def tree_ensemble(
+    op: Context, x: TensorType, *, n_targets: int = 1, **attrs: Attribute
+) -> TensorType:
+    return TensorType(tree_regressor(op, x, n_targets=n_targets, **attrs).shape, x.dtype)
 
 
 # Text
@@ -204,10 +207,10 @@ def split_strings(op: Context, x: TensorType, *, maxsplit: int = -1) -> list[Ten
 
 
 @adapter("StringNormalizer")
-def normalise_strings(op: Context, x: TensorType, *, stopwords: tuple[str, ...] = ()) -> TensorType:
+def normalise_strings(op: Context, x: TensorType, *, stopwords: Sequence[str] = ()) -> TensorType:
     *rows, count = op.ranked(x, 1, 2)
-    op.same([1, *rows], "the rows of the input and 1")
-    most = maximum(count, 1)  # Where no word is left, an empty string stands in.
+    op.require(not rows or eq(rows[0], 1), "an input of rank 2 must have exactly one row")
+    most = maximum(count, 1)  # If no word is left, the output holds one empty string.
     return with_size(x, -1, op.fresh("words", 1, most) if stopwords else most)
 
 
@@ -217,7 +220,7 @@ def tokenise(op: Context, x: TensorType) -> TensorType:
 
 
 @adapter("TfIdfVectorizer")
-def count_ngrams(op: Context, x: TensorType, *, ngram_indexes: tuple[int, ...]) -> TensorType:
+def count_ngrams(op: Context, x: TensorType, *, ngram_indexes: Sequence[int]) -> TensorType:
     return TensorType([*x.shape[:-1], max(ngram_indexes, default=-1) + 1], "float32")
 
 

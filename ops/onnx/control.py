@@ -17,6 +17,7 @@ from symshape.ops.control.sequences import (
     OptionalType,
     SequenceType,
     as_sequence,
+    as_tensor_type,
     chunks,
     construct,
     erase,
@@ -28,7 +29,7 @@ from symshape.ops.control.sequences import (
     unstack,
 )
 from symshape.ops.creation import scalar
-from symshape.ops.onnx.decoding import adapter, dtype_of, single
+from symshape.ops.onnx.decoding import Input, adapter, dtype_of, single_int
 
 
 @adapter("If")
@@ -40,15 +41,11 @@ def if_(
 
 @adapter("Loop")
 def loop_(
-    op: Context,
-    limit: TensorType | None = None,
-    cond: TensorType | None = None,
-    *state: Value,
-    body: Closure,
-    outputs: int,
+    op: Context, limit: Input = None, cond: Input = None, *state: Value, body: Closure, outputs: int
 ) -> list[Value]:
-    ranks = [*body.body.inputs.values(), None, None]  # A body may take its scalars as vectors.
-    trips = single(op, limit)
+    # The body may declare its counter and its condition as vectors of one element.
+    ranks = [*body.body.inputs.values(), None, None]
+    trips = single_int(op, limit)
 
     def trip(op: Context, index: Dim, carried: list[Value]) -> Trip:
         counter = TensorType([1] * (ranks[0] == 1), "int64", [index])
@@ -56,13 +53,16 @@ def loop_(
         more, *results = body(op, counter, flag, *carried)
         proceed = truth_of(op, more)
         if cond is None and not is_endless(trips) and not op.holds(proceed):
-            # The specification ignores the body's condition here, and runtimes obey it.
+            # The specification says to ignore the body's condition here, but runtimes stop on it.
+            # So the loop may either stop or go on.
             proceed = any_of([proceed, op.fresh_flag("ignored")])
-        return Trip(proceed, results[: len(carried)], results[len(carried) :])
+        return Trip(
+            proceed, results[: len(carried)], [*map(as_tensor_type, results[len(carried) :])]
+        )
 
     proceed = cond is None or truth_of(op, cond)
     results = loop(op, trip, state, trips, proceed)
-    # A body that cannot run tells nothing about its items.
+    # If the body cannot run, the types of its scan outputs are unknown.
     return results + [TensorType(None, None)] * (len(body.body.outputs) - 1 - len(results))
 
 
@@ -75,32 +75,32 @@ def scan_(
     scan_input_axes: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
 ) -> list[Value]:
-    state, scanned = _divided(inputs, num_scan_inputs)
+    state, scanned = _split_inputs(inputs, num_scan_inputs)
     for index, axis in enumerate(scan_input_axes):
         scanned[index] = _move_axis(op, scanned[index], axis, 0)
     results = scan(op, body, state, scanned)
     results += [TensorType(None, None)] * (len(body.body.outputs) - len(results))
     for index, axis in enumerate(scan_output_axes, len(state)):
-        if results[index].dims is not None:
-            results[index] = _move_axis(op, results[index], 0, axis)
+        if (stacked := as_tensor_type(results[index])).dims is not None:
+            results[index] = _move_axis(op, stacked, 0, axis)
     return results
 
 
 @adapter("Scan")
 def batched_scan(
-    op: Context,
-    lengths: TensorType | None,
-    *inputs: TensorType,
-    body: Closure,
-    num_scan_inputs: int,
+    op: Context, lengths: Input, *inputs: TensorType, body: Closure, num_scan_inputs: int
 ) -> list[Value]:
+    """In opset 8, every input and output of Scan has a leading batch axis."""
     batch = op.same((tensor.shape[0] for tensor in inputs), "the batch axes")
     rows = [TensorType(tensor.shape[1:], tensor.dtype) for tensor in inputs]
-    results = scan(op, body, *_divided(rows, num_scan_inputs))
+    results = map(as_tensor_type, scan(op, body, *_split_inputs(rows, num_scan_inputs)))
     return [TensorType([batch, *result.shape], result.dtype) for result in results]
 
 
-def _divided(inputs: Sequence[TensorType], scanned: int) -> tuple[list[Value], list[TensorType]]:
+def _split_inputs(
+    inputs: Sequence[TensorType], scanned: int
+) -> tuple[list[Value], list[TensorType]]:
+    """Split the inputs of a Scan into its initial state and the tensors that it scans."""
     if not 0 < scanned <= len(inputs):
         raise MalformedError(f"num_scan_inputs is {scanned}, but there are {len(inputs)} inputs")
     return list(inputs[:-scanned]), list(inputs[-scanned:])
@@ -133,21 +133,19 @@ def sequence_length(op: Context, sequence: Value) -> TensorType:
 
 @adapter("SequenceAt")
 def sequence_at(op: Context, sequence: Value, position: TensorType) -> TensorType:
-    return item_at(op, as_sequence(sequence), single(op, position))
+    return item_at(op, as_sequence(sequence), single_int(op, position))
 
 
 @adapter("SequenceInsert")
 def sequence_insert(
-    op: Context, sequence: Value, tensor: TensorType, position: TensorType | None = None
+    op: Context, sequence: Value, tensor: TensorType, position: Input = None
 ) -> SequenceType:
-    return insert(op, as_sequence(sequence), tensor, single(op, position))
+    return insert(op, as_sequence(sequence), tensor, single_int(op, position))
 
 
 @adapter("SequenceErase")
-def sequence_erase(
-    op: Context, sequence: Value, position: TensorType | None = None
-) -> SequenceType:
-    return erase(op, as_sequence(sequence), -1 if position is None else single(op, position))
+def sequence_erase(op: Context, sequence: Value, position: Input = None) -> SequenceType:
+    return erase(op, as_sequence(sequence), -1 if position is None else single_int(op, position))
 
 
 @adapter("ConcatFromSequence")
@@ -159,15 +157,15 @@ def concat_from_sequence(
 
 @adapter("SplitToSequence")
 def split_to_sequence(
-    op: Context, x: TensorType, sizes: TensorType | None = None, *, axis: int = 0, keepdims: int = 1
+    op: Context, x: TensorType, sizes: Input = None, *, axis: int = 0, keepdims: int = 1
 ) -> SequenceType:
     if sizes is None:
         return chunks(op, x, 1, axis) if keepdims else unstack(op, x, axis)
     if op.ranked(sizes, 0, 1):
         return parts(op, x, sizes, axis)
-    if not keepdims:  # as torch exports `unbind`
+    if not keepdims:  # torch exports `unbind` this way.
         op.note("note", "keepdims=0 is ignored, as specified, but onnxruntime drops the axis")
-    return chunks(op, x, single(op, sizes), axis)
+    return chunks(op, x, single_int(op, sizes), axis)
 
 
 @adapter("SequenceMap")
@@ -178,7 +176,9 @@ def sequence_map(op: Context, first: Value, *others: Value, body: Closure) -> li
     def trip(op: Context, index: Dim, results: list[Value]) -> Trip:
         items = [item_at(op, x, index) if isinstance(x, SequenceType) else x for x in inputs]
         pairs = zip(results, body(op, *items), strict=True)
-        return Trip(True, [insert(op, as_sequence(result), item) for result, item in pairs])
+        return Trip(
+            True, [insert(op, as_sequence(result), as_tensor_type(item)) for result, item in pairs]
+        )
 
     empty = [SequenceType((), None) for _ in body.body.outputs]
     return loop(op, trip, empty, op.same(lengths, "the sequences' lengths"))

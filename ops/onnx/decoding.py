@@ -1,9 +1,9 @@
-"""What the adapters share: registration, and reading arguments in either of their forms."""
+"""Helpers for the ONNX adapters: registration, and typed access to inputs and attributes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeAlias, overload
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeAlias, TypeGuard, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,13 +12,21 @@ from onnx import TensorProto, helper
 from symshape.algebra import Dim, ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
-from symshape.engine.ir.types import DType, Element, TensorType, shape_text
+from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph
+from symshape.engine.ir.types import DType, Element, TensorType, as_dim, shape_text
 
-# Many operators took as an attribute what later versions take as an input.
+# A list of integers. Many operators take it as an attribute in early opsets, and later as an input.
 Ints: TypeAlias = TensorType | Sequence[int]
-Input: TypeAlias = TensorType | None  # None where a node leaves it out
-# An attribute as decoded: a number, a string, a tensor's type, a subgraph, or a tuple of one kind.
-Attribute: TypeAlias = Any
+# An optional input, which is None if the node omits it.
+Input: TypeAlias = TensorType | None
+# The value of an attribute. An adapter receives each subgraph as a closure. A list is a tuple whose
+# items have one type, and a TypeProto stays serialised.
+Attribute: TypeAlias = (
+    "int | float | str | bytes | TensorType | Subgraph | Closure | tuple[Attribute, ...]"
+)
+Attributes: TypeAlias = Mapping[str, Attribute]
+
+_Item = TypeVar("_Item", int, float, str)
 
 UNKNOWN = TensorType(None, None)
 INT64 = np.dtype("int64")
@@ -36,24 +44,24 @@ def adapter(names: str, since: int = 0, domain: str = "ai.onnx") -> Callable[[Fu
 
 
 def microsoft(names: str) -> Callable[[Function], Function]:
-    """Register a function for each of these operators of onnxruntime's own domain."""
+    """Register a function for each of these operators in onnxruntime's domain, com.microsoft."""
     return adapter(names, domain="com.microsoft")
 
 
 def dtype_of(code: int | None, default: DTypeLike | None = None) -> DType | None:
-    """The dtype for an ONNX element type; `default` where none is set."""
+    """The dtype for an ONNX element type, or `default` if the type is undefined."""
     if not code:
         return None if default is None else np.dtype(default)
     try:
         return helper.tensor_dtype_to_np_dtype(code)
     except KeyError:
-        raise ShapeError(f"{code} is no ONNX element type") from None
+        raise ShapeError(f"{code} is not an ONNX element type") from None
 
 
 def dtype_named(name: str) -> DType | None:
     """The dtype for the name of an ONNX element type, such as "FLOAT"."""
-    if name.upper() not in TensorProto.DataType.keys():  # noqa: SIM118  (it is no mapping)
-        raise ShapeError(f"{name!r} is no ONNX element type")
+    if name.upper() not in TensorProto.DataType.keys():  # noqa: SIM118  (it is not a dict)
+        raise ShapeError(f"{name!r} is not an ONNX element type")
     return dtype_of(TensorProto.DataType.Value(name.upper()))
 
 
@@ -62,6 +70,7 @@ def ints(op: Context, argument: Ints) -> Sequence[Dim]: ...
 @overload
 def ints(op: Context, argument: Ints | None) -> Sequence[Dim] | None: ...
 def ints(op: Context, argument: Ints | None) -> Sequence[Dim] | None:
+    """The integers in an input tensor or in an attribute."""
     if not isinstance(argument, TensorType):
         return argument
     if argument.dtype is not None and argument.dtype.kind not in "iu":
@@ -69,8 +78,11 @@ def ints(op: Context, argument: Ints | None) -> Sequence[Dim] | None:
     return op.ints(argument)
 
 
-def single(op: Context, argument: TensorType | float | None) -> Element:
-    """The one element of a tensor, or an attribute as it is. None for an unknown float."""
+def single(op: Context, argument: TensorType | int | float | None) -> Element | None:
+    """The only element of an input tensor, or the value of an attribute.
+
+    An unknown integer becomes a new variable. Any other unknown element gives None.
+    """
     if not isinstance(argument, TensorType):
         return argument
     if argument.dims is not None and any(isinstance(n, int) and n != 1 for n in argument.dims):
@@ -81,13 +93,62 @@ def single(op: Context, argument: TensorType | float | None) -> Element:
     return values[0] if values else None
 
 
-def one_of(name: str, value: str, choices: Collection[str]) -> str:
-    """A string attribute with a few legal values."""
-    if value not in choices:
-        raise ShapeError(f"{name} is {value!r}, not one of {', '.join(choices)}")
+@overload
+def single_int(op: Context, argument: TensorType | int) -> Dim: ...
+@overload
+def single_int(op: Context, argument: TensorType | int | None) -> Dim | None: ...
+def single_int(op: Context, argument: TensorType | int | None) -> Dim | None:
+    """Like `single`, for an argument that must be an integer. Only an omitted one gives None."""
+    if not isinstance(argument, TensorType):
+        return argument
+    if argument.dtype is not None and argument.dtype.kind not in "iu":
+        raise ShapeError(f"expected a tensor with one integer, got {argument!r}")
+    value = single(op, argument)
+    return op.fresh("value", None) if value is None else as_dim(value)
+
+
+def at(inputs: Sequence[Input], index: int) -> Input:
+    """The optional input at this position, or None if the node omits it."""
+    return inputs[index] if index < len(inputs) else None
+
+
+def read_int(attrs: Attributes, name: str, default: int = 0) -> int:
+    """The value of an attribute of type INT."""
+    value = attrs.get(name, default)
+    if not isinstance(value, int):
+        raise MalformedError(wrong_type(name, "INT", value))
     return value
 
 
-def at(inputs: Sequence[TensorType | None], index: int) -> TensorType | None:
-    """An optional input, which a node may leave empty or leave off."""
-    return inputs[index] if index < len(inputs) else None
+def read_str(attrs: Attributes, name: str, default: str = "") -> str:
+    """The value of an attribute of type STRING."""
+    value = attrs.get(name, default)
+    if not isinstance(value, str):
+        raise MalformedError(wrong_type(name, "STRING", value))
+    return value
+
+
+def read_list(attrs: Attributes, name: str, item_type: type[_Item]) -> Sequence[_Item]:
+    """The items of an attribute of type INTS, FLOATS or STRINGS. An absent one has no items."""
+    value = attrs.get(name, ())
+    if not _is_list_of(value, item_type):
+        kind = "STRINGS" if item_type is str else f"{item_type.__name__.upper()}S"
+        raise MalformedError(wrong_type(name, kind, value))
+    return value
+
+
+def _is_list_of(value: Attribute, item_type: type[_Item]) -> TypeGuard[tuple[_Item, ...]]:
+    """The items of an ONNX list have one type, so it is enough to test the first."""
+    return isinstance(value, tuple) and (not value or isinstance(value[0], item_type))
+
+
+def wrong_type(name: str, kind: str, value: object) -> str:
+    """The message for an attribute whose value does not have the ONNX type `kind`."""
+    return f"the attribute {name!r} must be of type {kind}, but is {value!r:.60}"
+
+
+def one_of(name: str, value: str, choices: Collection[str]) -> str:
+    """Check that a string attribute has one of its legal values, and return that value."""
+    if value not in choices:
+        raise ShapeError(f"{name} is {value!r}, not one of {', '.join(choices)}")
+    return value

@@ -1,18 +1,20 @@
-"""Random tensors, windows and spectra."""
+"""Random tensors, and the window functions and transforms of signal processing."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.creation import full
-from symshape.ops.onnx.decoding import Input, adapter, dtype_of, single
+from symshape.ops.onnx.decoding import Input, adapter, dtype_of, single_int
 from symshape.ops.operands import require_shape, with_size
 from symshape.ops.signal import fourier, frames
 
 
 @adapter("RandomNormal RandomUniform")
-def random(op: Context, *, shape: tuple[int, ...], dtype: int = 1) -> TensorType:
+def random(op: Context, *, shape: Sequence[int], dtype: int = 1) -> TensorType:
     return full(op, shape, dtype_of(dtype))
 
 
@@ -30,46 +32,53 @@ def eye_like(op: Context, x: TensorType, *, dtype: int = 0) -> TensorType:
 @adapter("Multinomial")
 def multinomial(op: Context, x: TensorType, *, sample_size: int = 1, dtype: int = 6) -> TensorType:
     batch, classes = op.ranked(x, 2)
-    op.require(classes >= 1, "there is no class to draw")
+    op.require(classes >= 1, "the input needs at least one class to sample from")
     return full(op, [batch, sample_size], dtype_of(dtype))
 
 
 @adapter("BlackmanWindow HammingWindow HannWindow")
 def window_function(op: Context, size: TensorType, *, output_datatype: int = 1) -> TensorType:
-    return full(op, [single(op, size)], dtype_of(output_datatype))
+    return full(op, [single_int(op, size)], dtype_of(output_datatype))
 
 
 @adapter("MelWeightMatrix")
 def mel_weights(
     op: Context, bins: TensorType, length: TensorType, *_: Input, output_datatype: int = 1
 ) -> TensorType:
-    return full(op, [single(op, length) // 2 + 1, single(op, bins)], dtype_of(output_datatype))
+    shape = [single_int(op, length) // 2 + 1, single_int(op, bins)]
+    return full(op, shape, dtype_of(output_datatype))
 
 
-def _require_parts(op: Context, signal: TensorType) -> None:
-    op.require(signal.rank >= 2, "a signal needs an axis of points and one of their parts")
+def _require_real_or_complex(op: Context, signal: TensorType) -> None:
+    op.require(signal.rank >= 2, "a signal needs a rank of at least 2")
     parts = signal.shape[-1]
-    op.require((parts >= 1) & (parts <= 2), "a point has one real part, or two complex ones")
+    op.require((parts >= 1) & (parts <= 2), "the last axis must have size 1 (real) or 2 (complex)")
 
 
 @adapter("DFT")
 def dft(
     op: Context,
     x: TensorType,
-    length: TensorType | None = None,
+    length: Input = None,
     axis: TensorType | int | None = None,
     *,
     inverse: int = 0,
     onesided: int = 0,
     opset: int,
 ) -> TensorType:
-    _require_parts(op, x)
+    _require_real_or_complex(op, x)
     default = -2 if opset >= 20 else 1
-    index = op.axis(default if axis is None else single(op, axis), x.rank)
+    index = op.axis(default if axis is None else single_int(op, axis), x.rank)
     if index == x.rank - 1:
-        raise ShapeError("the last axis holds the parts of each point, and is not transformed")
+        raise ShapeError("cannot transform the last axis, which holds the real and imaginary parts")
     spectrum = fourier(
-        op, x, index, single(op, length), bool(onesided), bool(inverse), allow_empty=length is None
+        op,
+        x,
+        index,
+        single_int(op, length),
+        bool(onesided),
+        bool(inverse),
+        allow_empty=length is None,
     )
     return with_size(spectrum, -1, 1 if onesided and inverse else 2)
 
@@ -79,16 +88,18 @@ def stft(
     op: Context,
     signal: TensorType,
     step: TensorType,
-    window: TensorType | None = None,
-    length: TensorType | None = None,
+    window: Input = None,
+    length: Input = None,
     *,
     onesided: int = 1,
 ) -> TensorType:
     # Exporters leave out a real signal's last axis, and onnxruntime accepts that.
     batch, points, *parts = op.ranked(signal, 2, 3)
     if parts:
-        _require_parts(op, signal)
-    lengths = [*(op.ranked(window, 1) if window else ()), *([single(op, length)] if length else ())]
+        _require_real_or_complex(op, signal)
+    lengths = [*op.ranked(window, 1)] if window else []
+    if length is not None:
+        lengths.append(single_int(op, length))
     size = op.same(lengths or [points], "the lengths of window and frame")
-    framed = frames(op, TensorType([batch, points], signal.dtype), 1, size, single(op, step))
+    framed = frames(op, TensorType([batch, points], signal.dtype), 1, size, single_int(op, step))
     return TensorType([*fourier(op, framed, onesided=bool(onesided)).shape, 2], signal.dtype)

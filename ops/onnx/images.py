@@ -21,13 +21,17 @@ from symshape.ops.images import (
 )
 from symshape.ops.onnx.decoding import (
     Attribute,
+    Attributes,
     Input,
     adapter,
     at,
     ints,
     microsoft,
     one_of,
-    single,
+    read_int,
+    read_list,
+    read_str,
+    single_int,
 )
 from symshape.ops.operands import require_shape, with_size
 from symshape.ops.window import Window, conv, conv_transpose, pool, pool_to, require_filled, windows
@@ -43,29 +47,30 @@ _CHANNELS = {"RGB": 3, "BGR": 3, "Grayscale": 1}
 _BLOCKED = "com.microsoft.nchwc"
 
 
-def window_attributes(
-    op: Context, attrs: dict[str, Attribute], kernel: Sequence[Dim] = ()
+def _read_windows(
+    op: Context, attrs: Attributes, kernel: Sequence[Dim] = (), pads: Sequence[Dim] | None = None
 ) -> list[Window]:
-    auto_pad = one_of("auto_pad", attrs.get("auto_pad") or "NOTSET", _AUTO_PADS)
+    """The sliding window of each spatial axis. Attributes override `kernel` and `pads`."""
+    auto_pad = one_of("auto_pad", read_str(attrs, "auto_pad") or "NOTSET", _AUTO_PADS)
     return windows(
         op,
-        attrs.get("kernel_shape") or kernel,
-        attrs.get("strides"),
-        attrs.get("dilations"),
-        attrs.get("pads") if auto_pad == "NOTSET" else None,
+        read_list(attrs, "kernel_shape", int) or kernel,
+        read_list(attrs, "strides", int),
+        read_list(attrs, "dilations", int),
+        (read_list(attrs, "pads", int) or pads) if auto_pad == "NOTSET" else None,
         same=auto_pad.startswith("SAME"),
     )
 
 
 def channels_first(x: TensorType) -> TensorType:
-    """From (batch, *spatial, channels)."""
+    """Turn (batch, *spatial, channels) into (batch, channels, *spatial)."""
     return TensorType([*x.shape[:1], *x.shape[1:][-1:], *x.shape[1:-1]], x.dtype)
 
 
 def in_layout(
-    x: TensorType, channels_last: int | None, apply: Callable[[TensorType], TensorType]
+    x: TensorType, channels_last: int, apply: Callable[[TensorType], TensorType]
 ) -> TensorType:
-    """Apply a rule that takes the channels first to an image that may have them last."""
+    """Apply a rule for channels-first images to `x`, and keep the layout of `x` in the result."""
     if not channels_last:
         return apply(x)
     result = apply(channels_first(x))
@@ -74,30 +79,40 @@ def in_layout(
 
 @adapter("Conv")
 def conv_(
-    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Attribute
+    op: Context, x: TensorType, w: TensorType, b: Input = None, **attrs: Attribute
 ) -> TensorType:
-    return conv(op, x, w, window_attributes(op, attrs, w.shape[2:]), attrs.get("group", 1), b)
+    return convolve(op, x, w, b, attrs)
+
+
+def convolve(op: Context, x: TensorType, w: TensorType, b: Input, attrs: Attributes) -> TensorType:
+    """A convolution with the attributes of Conv, which its fused and quantised forms share."""
+    return conv(op, x, w, _read_windows(op, attrs, w.shape[2:]), read_int(attrs, "group", 1), b)
 
 
 @adapter("ConvTranspose")
 def conv_transpose_(
-    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Attribute
+    op: Context, x: TensorType, w: TensorType, b: Input = None, **attrs: Attribute
 ) -> TensorType:
-    axes = window_attributes(op, attrs, w.shape[2:])
-    sizes = attrs.get("output_shape", ())[-len(axes) :] or None
-    result = conv_transpose(
-        op, x, w, axes, attrs.get("group", 1), attrs.get("output_padding"), sizes
-    )
+    return _conv_transpose(op, x, w, b, _read_windows(op, attrs, w.shape[2:]), attrs)
+
+
+def _conv_transpose(
+    op: Context, x: TensorType, w: TensorType, b: Input, axes: Sequence[Window], attrs: Attributes
+) -> TensorType:
+    sizes = read_list(attrs, "output_shape", int)[-len(axes) :] or None
+    extras = read_list(attrs, "output_padding", int) or [0] * len(axes)
+    result = conv_transpose(op, x, w, axes, read_int(attrs, "group", 1), extras, sizes)
     require_shape(op, b, result.shape[1:2], "the bias")
-    extras = attrs.get("output_padding") or [0] * len(axes)
     for size, window, extra, wanted in zip(
         x.shape[2:], axes, extras, result.shape[2:], strict=False
     ):
         if sizes or extra:
-            op.require(size >= 1, "an empty axis takes no output_shape or output_padding")
-        if sizes:  # Padding can only take away, and output padding adds less than a stride.
+            op.require(size >= 1, "output_shape and output_padding cannot be used on an empty axis")
+        if sizes:  # Pads only shrink the output, and output_padding adds less than one stride.
             reach = window.stride * size + window.reach - 1
-            op.require(wanted <= reach, f"an axis of size {size} cannot give {wanted}")
+            op.require(
+                wanted <= reach, f"an axis of size {size} cannot give an output of size {wanted}"
+            )
     return result
 
 
@@ -107,13 +122,13 @@ def deform_conv(
     x: TensorType,
     w: TensorType,
     offsets: TensorType,
-    b: TensorType | None = None,
-    mask: TensorType | None = None,
+    b: Input = None,
+    mask: Input = None,
     *,
     offset_group: int = 1,
     **attrs: Attribute,
 ) -> TensorType:
-    result = conv_(op, x, w, b, **attrs)
+    result = convolve(op, x, w, b, attrs)
     batch, _, *sizes = result.shape
     points = offset_group * prod(w.shape[2:])
     require_shape(op, offsets, [batch, points * len(sizes), *sizes], "the offsets")
@@ -124,8 +139,8 @@ def deform_conv(
 @adapter("AveragePool LpPool MaxPool")
 def pool_(op: Context, x: TensorType, **attrs: Attribute) -> list[TensorType]:
     # The specification's formula for VALID is the same in both rounding modes.
-    ceil_mode = bool(attrs.get("ceil_mode")) and attrs.get("auto_pad") != "VALID"
-    pooled = pool(op, x, window_attributes(op, attrs), ceil_mode, overhang=True)
+    ceil_mode = bool(read_int(attrs, "ceil_mode")) and read_str(attrs, "auto_pad") != "VALID"
+    pooled = pool(op, x, _read_windows(op, attrs), ceil_mode, overhang=True)
     return [pooled, pooled.like("int64")]
 
 
@@ -137,14 +152,10 @@ def global_pool(op: Context, x: TensorType) -> TensorType:
 
 @adapter("MaxUnpool")
 def max_unpool(
-    op: Context,
-    x: TensorType,
-    indices: TensorType,
-    shape: TensorType | None = None,
-    **attrs: Attribute,
+    op: Context, x: TensorType, indices: TensorType, shape: Input = None, **attrs: Attribute
 ) -> TensorType:
     require_shape(op, indices, x.shape, "the indices")
-    axes = window_attributes(op, attrs)
+    axes = _read_windows(op, attrs)
     if shape is not None and x.dims is None:
         return resize(op, x, ints(op, shape))
     spatial = zip(op.ranked(x, len(axes) + 2)[2:], axes, strict=True)
@@ -154,7 +165,9 @@ def max_unpool(
     result = resize(op, x, ints(op, shape))
     op.same_shape([x.shape[:2], result.shape[:2]])
     has_room = prod(result.shape[2:]) >= prod(sizes)
-    op.require_unless_empty(has_room, x.shape[:2], "output_shape is smaller than the windows cover")
+    op.require_unless_empty(
+        has_room, x.shape[:2], "output_shape has fewer elements than the windows cover"
+    )
     return result
 
 
@@ -176,7 +189,7 @@ def roi_align(
 
 @adapter("MaxRoiPool")
 def max_roi_pool(
-    op: Context, x: TensorType, boxes: TensorType, *, pooled_shape: tuple[int, ...]
+    op: Context, x: TensorType, boxes: TensorType, *, pooled_shape: Sequence[int]
 ) -> TensorType:
     require_shape(op, boxes, [None, 5], "the boxes")
     return pool_regions(op, x, boxes, pooled_shape)
@@ -184,9 +197,9 @@ def max_roi_pool(
 
 @adapter("NonMaxSuppression")
 def non_max_suppression(
-    op: Context, boxes: TensorType, scores: TensorType, limit: TensorType | None = None, *_: Input
+    op: Context, boxes: TensorType, scores: TensorType, limit: Input = None, *_: Input
 ) -> TensorType:
-    return suppress_boxes(op, boxes, scores, 0 if limit is None else single(op, limit))
+    return suppress_boxes(op, boxes, scores, 0 if limit is None else single_int(op, limit))
 
 
 @adapter("ImageDecoder")
@@ -211,14 +224,14 @@ def space_to_depth_(op: Context, x: TensorType, *, blocksize: int) -> TensorType
 def col2im(
     op: Context, x: TensorType, image: TensorType, block: TensorType, **attrs: Attribute
 ) -> TensorType:
-    return columns_to_image(op, x, ints(op, image), window_attributes(op, attrs, ints(op, block)))
+    return columns_to_image(op, x, ints(op, image), _read_windows(op, attrs, ints(op, block)))
 
 
 @adapter("GridSample")
 @microsoft("GridSample")
 def grid_sample_(op: Context, x: TensorType, grid: TensorType) -> TensorType:
     for size in x.dims[2:] if x.dims else ():
-        op.require(size >= 1, "an empty image has nothing to sample")
+        op.require(size >= 1, "cannot sample from an empty image")
     return grid_sample(op, x, grid)
 
 
@@ -229,7 +242,7 @@ def affine_grid_(op: Context, theta: TensorType, size: TensorType) -> TensorType
 
 @adapter("CenterCropPad")
 def center_crop_pad(
-    op: Context, x: TensorType, shape: TensorType, *, axes: tuple[int, ...] | None = None
+    op: Context, x: TensorType, shape: TensorType, *, axes: Sequence[int] | None = None
 ) -> TensorType:
     return resize(op, x, ints(op, shape), axes)
 
@@ -252,11 +265,11 @@ def upsample(op: Context, x: TensorType, scales: TensorType | Sequence[float]) -
 def resize_(
     op: Context,
     x: TensorType,
-    roi: TensorType | None = None,
-    scales: TensorType | None = None,
-    sizes: TensorType | None = None,
+    roi: Input = None,
+    scales: Input = None,
+    sizes: Input = None,
     *,
-    axes: tuple[int, ...] | None = None,
+    axes: Sequence[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
     coordinate_transformation_mode: str = "half_pixel",
 ) -> TensorType:
@@ -275,7 +288,7 @@ def resize_(
     for before, after in zip(x.shape, result.shape, strict=True):
         if before != after:
             both = implies(before >= 1, after >= 1) & implies(after >= 1, before >= 1)
-            op.require(both, "an axis is empty both before and after, or neither")
+            op.require(both, "cannot resize an axis from size 0 or to size 0")
     return result
 
 
@@ -284,7 +297,7 @@ def _by_scales(
     x: TensorType,
     scales: TensorType | Sequence[float],
     axes: Sequence[int] | None,
-    roi: TensorType | None = None,
+    roi: Input = None,
 ) -> TensorType:
     factors = op.values(scales) if isinstance(scales, TensorType) else scales
     if factors is not None and roi is not None and roi.dims != (0,):
@@ -295,8 +308,10 @@ def _by_scales(
     return rescale(op, x, factors, axes)
 
 
-def _within_region(op: Context, scales: Sequence[Element], roi: TensorType) -> list[float] | None:
-    """Scales that apply to a part of each axis, as scales of the whole."""
+def _within_region(
+    op: Context, scales: Sequence[Element], roi: TensorType
+) -> list[int | float] | None:
+    """Convert scales of the region of interest into scales of the whole axes."""
     bounds = op.values(roi)
     if bounds is None:
         return None
@@ -309,24 +324,26 @@ def _within_region(op: Context, scales: Sequence[Element], roi: TensorType) -> l
 
 
 @microsoft("FusedConv")
-def fused_conv(op: Context, *inputs: TensorType, **attrs: Attribute) -> TensorType:
-    result = conv_(op, *inputs[:3], **attrs)
-    require_shape(op, at(inputs, 3), result.shape, "the tensor to add")
+def fused_conv(
+    op: Context, x: TensorType, w: TensorType, *rest: Input, **attrs: Attribute
+) -> TensorType:
+    result = convolve(op, x, w, at(rest, 0), attrs)
+    require_shape(op, at(rest, 1), result.shape, "the tensor to add")
     return result
 
 
 @microsoft("NhwcConv")
 def channels_last_conv(
-    op: Context, x: TensorType, w: TensorType, b: TensorType | None = None, **attrs: Attribute
+    op: Context, x: TensorType, w: TensorType, b: Input = None, **attrs: Attribute
 ) -> TensorType:
-    return in_layout(x, True, lambda image: conv_(op, image, channels_first(w), b, **attrs))
+    return in_layout(x, True, lambda image: convolve(op, image, channels_first(w), b, attrs))
 
 
 @microsoft("NhwcFusedConv")
 def channels_last_fused_conv(
-    op: Context, x: TensorType, *rest: TensorType, **attrs: Attribute
+    op: Context, x: TensorType, w: TensorType, *rest: Input, **attrs: Attribute
 ) -> TensorType:
-    return in_layout(x, True, lambda image: conv_(op, image, *rest[:2], **attrs))
+    return in_layout(x, True, lambda image: convolve(op, image, w, at(rest, 0), attrs))
 
 
 @microsoft("NhwcMaxPool")
@@ -341,12 +358,13 @@ def masked_pool(op: Context, x: TensorType, mask: TensorType, **attrs: Attribute
 
 @microsoft("ConvTransposeWithDynamicPads")
 def conv_transpose_with_pads(
-    op: Context, x: TensorType, w: TensorType, *rest: TensorType | None, **attrs: Attribute
+    op: Context, x: TensorType, w: TensorType, *rest: Input, **attrs: Attribute
 ) -> TensorType:
-    return conv_transpose_(op, x, w, pads=ints(op, at(rest, 0)), **attrs)
+    axes = _read_windows(op, attrs, w.shape[2:], ints(op, at(rest, 0)))
+    return _conv_transpose(op, x, w, None, axes, attrs)
 
 
-# The blocked layout pads channels to a multiple that depends on the processor.
+# The blocked layout pads the channels to a multiple of a block size that depends on the processor.
 adapter("Conv", domain=_BLOCKED)(fused_conv)
 adapter("AveragePool MaxPool", domain=_BLOCKED)(pool_)
 adapter("GlobalAveragePool GlobalMaxPool", domain=_BLOCKED)(global_pool)
@@ -357,7 +375,7 @@ adapter("Upsample", domain=_BLOCKED)(upsample)
 def to_blocks(op: Context, x: TensorType, *, channels_last: int = 0) -> TensorType:
     image = channels_first(x) if channels_last else x
     channels = op.ranked(image, 3, 4, 5)[1]
-    if op.holds(eq(channels % 16, 0)):  # No block is larger.
+    if op.holds(eq(channels % 16, 0)):  # Every block size divides 16.
         return image.like()
     return with_size(image, 1, op.fresh("channels", channels, channels + 15))
 

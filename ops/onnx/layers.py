@@ -18,14 +18,7 @@ from symshape.ops.layers import (
     recurrent,
     split_heads,
 )
-from symshape.ops.onnx.decoding import (
-    Input,
-    adapter,
-    at,
-    dtype_of,
-    microsoft,
-    one_of,
-)
+from symshape.ops.onnx.decoding import Input, adapter, at, dtype_of, microsoft, one_of
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
 from symshape.ops.reduce import along_axis
 from symshape.ops.values.ranges import value_range
@@ -38,13 +31,13 @@ def _layer_norm(
     op: Context, x: TensorType, axis: int, weights: Sequence[Input], stash_type: int
 ) -> list[TensorType]:
     for size in x.shape[op.axis(axis, x.rank) :]:
-        op.require(size >= 1, "an empty axis has no mean")
+        op.require(size >= 1, "cannot normalise over an empty axis")
     return layer_norm(op, x, axis, weights, dtype_of(stash_type))
 
 
 @adapter("LayerNormalization")
 def layer_normalization(
-    op: Context, x: TensorType, *weights: TensorType | None, axis: int = -1, stash_type: int = 1
+    op: Context, x: TensorType, *weights: Input, axis: int = -1, stash_type: int = 1
 ) -> list[TensorType]:
     result, statistic = _layer_norm(op, x, axis, weights, stash_type)
     return [result, statistic, statistic]
@@ -64,7 +57,7 @@ def batch_normalization(
 ) -> list[TensorType]:
     if spatial and x.rank > 1:
         channel_norm(op, x, weights)
-    else:  # A vector has one channel. Without `spatial`, each feature has its own weight.
+    else:  # A vector counts as one channel. With spatial=0, each feature has its own weight.
         for weight in weights:
             require_shape(op, weight, x.shape[1:] or [1], "a weight")
     return [x.like(), *[weights[-1].like()] * 4]
@@ -79,7 +72,8 @@ def instance_normalization(op: Context, x: TensorType, *weights: TensorType) -> 
 def group_normalization(
     op: Context, x: TensorType, *weights: TensorType, num_groups: int, opset: int
 ) -> TensorType:
-    # Before version 21 the weights are specified for each group, but exporters wrote either form.
+    # Before opset 21 the specification has one weight per group, but some exporters wrote one per
+    # channel. So the weights are checked only from opset 21.
     result = channel_norm(op, x, weights if opset >= 21 else ())
     divided(op, x.shape[1], num_groups, "groups")
     return result
@@ -92,7 +86,7 @@ def normalization_along_axis(op: Context, x: TensorType, *, axis: int = -1) -> T
 
 @adapter("PRelu")
 def parametric_relu_by_channel(op: Context, x: TensorType, slope: TensorType) -> TensorType:
-    """Exporters gave one slope for each channel, and the schema does not say how they line up."""
+    """Before opset 7 the schema does not say how the slope broadcasts, so it is not checked."""
     return x.like()
 
 
@@ -107,35 +101,35 @@ def gated_activation(op: Context, gate: TensorType, value: TensorType) -> Tensor
 
 
 @adapter("Dropout")
-def dropout(op: Context, x: TensorType, *_: TensorType | None, opset: int) -> list[TensorType]:
+def dropout(op: Context, x: TensorType, *_: Input, opset: int) -> list[TensorType]:
     return [x.like(), x.like("bool" if opset >= 10 else None)]
 
 
-def _recurrent_layer(name: str, gates: int) -> None:
+def _register_recurrent(name: str, gates: int) -> None:
     @adapter(name)
     def apply(
         op: Context,
         x: TensorType,
         w: TensorType,
         r: TensorType,
-        *rest: TensorType | None,
+        *rest: Input,
         hidden_size: int | None = None,
         direction: str = "forward",
         layout: int = 0,
     ) -> list[TensorType]:
         hidden = hidden_size or op.ranked(r, 3)[2]
-        ways = _DIRECTIONS[one_of("direction", direction, _DIRECTIONS)]
+        directions = _DIRECTIONS[one_of("direction", direction, _DIRECTIONS)]
         states = [at(rest, 2), at(rest, 3)]
-        every, last = recurrent(op, x, gates, hidden, ways, states, bool(layout))
-        require_shape(op, w, [ways, gates * hidden, x.shape[2]], "W")
-        require_shape(op, r, [ways, gates * hidden, hidden], "R")
-        require_shape(op, at(rest, 0), [ways, 2 * gates * hidden], "B")
+        all_steps, last = recurrent(op, x, gates, hidden, directions, states, bool(layout))
+        require_shape(op, w, [directions, gates * hidden, x.shape[2]], "W")
+        require_shape(op, r, [directions, gates * hidden, hidden], "R")
+        require_shape(op, at(rest, 0), [directions, 2 * gates * hidden], "B")
         require_shape(op, at(rest, 1), [x.shape[0 if layout else 1]], "sequence_lens")
-        return [every, last, last]
+        return [all_steps, last, last]
 
 
 for _name, _gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items():
-    _recurrent_layer(_name, _gates)
+    _register_recurrent(_name, _gates)
 
 
 @microsoft("DynamicQuantizeLSTM")
@@ -144,16 +138,16 @@ def quantised_lstm(
     x: TensorType,
     w: TensorType,
     r: TensorType,
-    *rest: TensorType | None,
+    *rest: Input,
     hidden_size: int | None = None,
     direction: str = "forward",
 ) -> list[TensorType]:
     hidden = hidden_size or op.ranked(r, 3)[1]
-    ways = _DIRECTIONS[one_of("direction", direction, _DIRECTIONS)]
-    every, last = recurrent(op, x, 4, hidden, ways, rest[2:4])
-    require_shape(op, w, [ways, x.shape[2], 4 * hidden], "W")
+    directions = _DIRECTIONS[one_of("direction", direction, _DIRECTIONS)]
+    all_steps, last = recurrent(op, x, 4, hidden, directions, rest[2:4])
+    require_shape(op, w, [directions, x.shape[2], 4 * hidden], "W")
     require_shape(op, at(rest, 1), [x.shape[1]], "sequence_lens")
-    return [every, last, last]
+    return [all_steps, last, last]
 
 
 # Attention, its position encodings and its caches
@@ -165,10 +159,10 @@ def attention_(
     q: TensorType,
     k: TensorType,
     v: TensorType,
-    mask: TensorType | None = None,
-    past_key: TensorType | None = None,
-    past_value: TensorType | None = None,
-    lengths: TensorType | None = None,
+    mask: Input = None,
+    past_key: Input = None,
+    past_value: Input = None,
+    lengths: Input = None,
     *,
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
@@ -176,14 +170,16 @@ def attention_(
     key = extend_cache(op, past_key, split_heads(op, k, kv_num_heads))
     value = extend_cache(op, past_value, split_heads(op, v, kv_num_heads))
     result, scores = attention(op, split_heads(op, q, q_num_heads), key, value)
-    if mask is not None and mask.dims:  # A short mask is padded.
+    if mask is not None and mask.dims:  # A mask that is shorter than the keys is padded.
         covered, keys = mask.dims[-1], scores.shape[-1]
         op.require((covered <= keys) | eq(covered, 1), f"the mask is longer than the {keys} keys")
         require_broadcastable(op, with_size(mask, -1, 1), scores.shape)
     require_shape(op, lengths, q.shape[:1], "nonpad_kv_seqlen")
-    if lengths is not None and (span := value_range(lengths)):
-        fits = (span.low >= 0) & (span.high <= scores.shape[-1])
-        op.require_unless_empty(fits, lengths.shape, "nonpad_kv_seqlen must count keys")
+    if lengths is not None and (bounds := value_range(lengths)):
+        fits = (bounds.low >= 0) & (bounds.high <= scores.shape[-1])
+        op.require_unless_empty(
+            fits, lengths.shape, "nonpad_kv_seqlen must be between 0 and the number of keys"
+        )
     return [merge_heads(result) if q.rank == 3 else result, key, value, scores]
 
 
@@ -198,7 +194,7 @@ def rotary_embedding(
     x: TensorType,
     cos: TensorType,
     sin: TensorType,
-    positions: TensorType | None = None,
+    positions: Input = None,
     *,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
@@ -219,16 +215,11 @@ def rotary_embedding(
 
 @adapter("TensorScatter")
 def tensor_scatter(
-    op: Context,
-    cache: TensorType,
-    update: TensorType,
-    starts: TensorType | None = None,
-    *,
-    axis: int = -2,
+    op: Context, cache: TensorType, update: TensorType, starts: Input = None, *, axis: int = -2
 ) -> TensorType:
     axis = op.axis(axis, cache.rank)
     if axis == 0:
-        raise ShapeError("axis 0 is the batch, not the sequence")
+        raise ShapeError("the sequence axis cannot be 0, which is the batch axis")
     shape = [None if i == axis else size for i, size in enumerate(cache.shape)]
     require_shape(op, update, shape, "the update")
     require_shape(op, starts, cache.shape[:1], "write_indices")
@@ -245,11 +236,11 @@ def classification_loss(
     op: Context,
     scores: TensorType,
     labels: TensorType,
-    weights: TensorType | None = None,
+    weights: Input = None,
     *,
     reduction: str = "mean",
 ) -> list[TensorType]:
-    op.require(scores.rank >= 2, "the scores need a batch and classes")
+    op.require(scores.rank >= 2, "the scores need a batch axis and a class axis")
     batch, classes, *rest = scores.shape
     require_shape(op, labels, [batch, *rest], "the labels")
     require_shape(op, weights, [classes], "the weights")
@@ -261,7 +252,10 @@ def classification_loss(
 def optimiser(
     op: Context, rate: TensorType, count: TensorType, *tensors: TensorType, outputs: int
 ) -> list[TensorType]:
-    """The inputs are the parameters, their gradients, then states; all but gradients come back."""
+    """`tensors` are the parameters, then their gradients, then the optimiser's states.
+
+    The outputs are the new parameters and the new states.
+    """
     parameters = len(tensors) - outputs
     if parameters < 1 or outputs % parameters:
         raise ShapeError(f"{len(tensors)} tensors cannot give {outputs} outputs")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from symshape.algebra import ShapeError, eq, minimum
 from symshape.algebra.expressions.scalars import is_real, where
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType, Value, is_small
+from symshape.engine.ir.types import TensorType, Value, as_dim, element_array, integers_of, is_small
 from symshape.ops.broadcast import expand, tile
 from symshape.ops.concat import concat, split, split_evenly
 from symshape.ops.creation import arange, full, scalar, shape_tensor
@@ -25,10 +27,12 @@ from symshape.ops.gather import (
 from symshape.ops.onnx.decoding import (
     INT64,
     Attribute,
+    Input,
     Ints,
     adapter,
     ints,
     microsoft,
+    read_list,
     single,
 )
 from symshape.ops.operands import require_shape
@@ -48,10 +52,10 @@ def identity(op: Context, value: Value) -> Value:
 
 
 @adapter("Constant")
-def constant(op: Context, *, outputs: int, opset: int, **attributes: Attribute) -> TensorType:
-    if len(attributes) != 1:
-        raise ShapeError(f"a constant has one value, not {sorted(attributes)}")
-    ((name, value),) = attributes.items()
+def constant(op: Context, *, outputs: int, opset: int, **attrs: Attribute) -> TensorType:
+    if len(attrs) != 1:
+        raise ShapeError(f"a Constant needs exactly one value attribute, but has {sorted(attrs)}")
+    ((name, value),) = attrs.items()
     if isinstance(value, TensorType):
         return value
     dtype = _CONSTANT_DTYPES[name.removeprefix("value_").removesuffix("s")]
@@ -69,9 +73,7 @@ def constant_of_shape(
 
 @adapter("Range")
 @microsoft("Range")
-def range_(
-    op: Context, start: TensorType, limit: TensorType, delta: TensorType | None = None
-) -> TensorType:
+def range_(op: Context, start: TensorType, limit: TensorType, delta: Input = None) -> TensorType:
     delta = delta or scalar(1, start.dtype)
     dtype = op.same_dtype([start, limit, delta])
     first, stop, step = (single(op, end) for end in (start, limit, delta))
@@ -114,7 +116,7 @@ def unsqueeze_(op: Context, data: TensorType, axes: Ints) -> TensorType:
 
 
 @adapter("Transpose")
-def transpose_(op: Context, data: TensorType, *, perm: tuple[int, ...] | None = None) -> TensorType:
+def transpose_(op: Context, data: TensorType, *, perm: Sequence[int] | None = None) -> TensorType:
     return transpose(op, data, perm)
 
 
@@ -125,12 +127,13 @@ def expand_(op: Context, x: TensorType, shape: TensorType) -> TensorType:
 
 @adapter("Tile")
 def tile_one_axis(op: Context, x: TensorType, tiles: TensorType, axis: TensorType) -> TensorType:
-    """Both numbers have the dtype of the data."""
+    """Before opset 6, Tile repeats one axis. `tiles` and `axis` have the dtype of `x`."""
     count, index = single(op, tiles), single(op, axis)
     if count is None or index is None:
         return TensorType(op.unknown_dims(x.rank, "tiles or axis is not known"), x.dtype)
-    chosen = op.axis(convert(op, index, INT64), x.rank)
-    return tile(op, x, [convert(op, count, INT64) if i == chosen else 1 for i in range(x.rank)])
+    chosen = op.axis(as_dim(convert(op, index, INT64)), x.rank)
+    repeats = as_dim(convert(op, count, INT64))
+    return tile(op, x, [repeats if i == chosen else 1 for i in range(x.rank)])
 
 
 @adapter("Tile", since=6)
@@ -153,15 +156,15 @@ def concat_(op: Context, *tensors: TensorType, axis: int) -> TensorType:
 def split_(
     op: Context,
     x: TensorType,
-    sizes: TensorType | None = None,
+    sizes: Input = None,
     *,
     outputs: int,
     axis: int = 0,
     num_outputs: int | None = None,
-    **attributes: Attribute,
+    **attrs: Attribute,
 ) -> list[TensorType]:
-    given = attributes.get("split") if sizes is None or sizes.dims == (0,) else sizes
-    if given is None:
+    given = read_list(attrs, "split", int) if sizes is None or sizes.dims == (0,) else sizes
+    if not given:
         return split_evenly(op, x, num_outputs or outputs, axis, short_last=bool(num_outputs))
     return split(op, x, ints(op, given), axis)
 
@@ -173,18 +176,18 @@ def slice_(
     starts: Ints,
     ends: Ints,
     axes: Ints | None = None,
-    steps: TensorType | None = None,
+    steps: Input = None,
 ) -> TensorType:
     firsts, lasts = ints(op, starts), ints(op, ends)
     chosen, strides = ints(op, axes) or range(len(firsts)), ints(op, steps) or [1] * len(firsts)
     if not len(firsts) == len(lasts) == len(chosen) == len(strides):
-        raise ShapeError("starts, ends, axes and steps must have one length")
+        raise ShapeError("starts, ends, axes and steps must have the same length")
     return slice_axes(op, data, chosen, [*map(slice, firsts, lasts, strides)], clamp_start=True)
 
 
 @adapter("Pad")
 def pad_by_paddings(
-    op: Context, x: TensorType, *, paddings: tuple[int, ...], mode: str = "constant"
+    op: Context, x: TensorType, *, paddings: Sequence[int], mode: str = "constant"
 ) -> TensorType:
     return pad_(op, x.like(), paddings, mode=mode)
 
@@ -196,20 +199,20 @@ def pad_(
     data: TensorType,
     pads: Ints,
     value: TensorType | float | None = None,
-    axes: TensorType | None = None,
+    axes: Input = None,
     *,
     mode: str = "constant",
 ) -> TensorType:
     amounts = ints(op, pads)
     half, odd = divmod(len(amounts), 2)
-    op.require(not odd, "pads come in pairs")
+    op.require(not odd, "the number of pads must be even")
     fill = None
     if mode == "constant" and data.values is not None and data.dtype == "int64":
         fill = 0 if value is None else single(op, value)
     pairs = list(zip(amounts[:half], amounts[half:], strict=True))
     chosen = ints(op, axes)
     result = pad(op, data, pairs, chosen, mode != "constant", fill, reflects_once=mode == "reflect")
-    if mode != "constant":  # Cropping comes first, and must leave an edge to copy.
+    if mode != "constant":  # Negative pads crop first, and must leave an element to copy.
         for axis, (before, after) in zip(chosen or range(data.rank), pairs, strict=True):
             cropped = op.simplify(minimum(before, 0) + minimum(after, 0))
             if cropped != 0:
@@ -273,25 +276,26 @@ def one_hot_(
     opset: int,
     axis: int = -1,
 ) -> TensorType:
-    """Its elements are followed, as exporters build the repeats of a Tile with it."""
-    classes = single(op, depth)
-    if classes is None or is_real(classes):
-        classes = op.fresh("depth") if classes is None else round_to_int(op, "trunc", classes)
+    """The elements are tracked, because exporters use OneHot to build the repeats of a Tile."""
+    given = single(op, depth)
+    if given is None:
+        classes = op.fresh("depth")
+    else:
+        classes = as_dim(round_to_int(op, "trunc", given) if is_real(given) else given)
     result = one_hot(op, indices, classes, axis, values.dtype)
-    if not (indices.values and values.values and is_small(result.shape)):
+    positions = integers_of(indices)
+    if not (positions and values.values and len(values.values) == 2 and is_small(result.shape)):
         return result
-    if len(values.values) != 2 or any(map(is_real, indices.values)):
-        return result
-    # Before version 11 a negative index marks nothing, but onnxruntime counts it from the end.
-    if opset < 11 and not all(op.holds(index >= 0) for index in indices.values):
+    # Before opset 11 a negative index sets no element, but onnxruntime counts it from the end.
+    if opset < 11 and not all(op.holds(index >= 0) for index in positions):
         return result
     (off, on), count = values.values, op.constant(classes)
     marks = [
         where(eq(index, position) | eq(index, position - count), on, off)
-        for index in indices.values
+        for index in positions
         for position in range(count)
     ]
-    rows = np.array(marks, object).reshape(*indices.elements.shape, count)
+    rows = np.array(marks, object).reshape(*element_array(indices).shape, count)
     return TensorType(result.shape, result.dtype, np.moveaxis(rows, -1, axis).ravel().tolist())
 
 
@@ -306,7 +310,7 @@ def reverse_sequence(
 
 @adapter("Trilu")
 @microsoft("Trilu")
-def trilu(op: Context, x: TensorType, k: TensorType | None = None) -> TensorType:
+def trilu(op: Context, x: TensorType, k: Input = None) -> TensorType:
     op.require(x.rank >= 2, "the input must be a matrix, or a batch of them")
     return x.like()
 

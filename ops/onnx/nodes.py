@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import Any
 
 import onnx
 
@@ -18,30 +17,30 @@ from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph, signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.engine.messages import suggestions
-from symshape.ops.onnx.decoding import Attribute, dtype_of
 from symshape.pickling import stored_as
+from symshape.ops.onnx.decoding import Attribute, Attributes, dtype_of, wrong_type
 
-# The annotations of adapters' parameters, and the type of attribute that each takes.
-_ANNOTATED = {
-    "int": int, "float": float, "str": str, "TensorType": TensorType,
-    "Ints": tuple, "Sequence[int]": tuple, "tuple[int, ...]": tuple,
+# The ONNX attribute type that an adapter's parameter takes, by the text of its annotation.
+_ATTRIBUTE_TYPES = {
+    "int": "INT", "TensorType | int": "INT", "float": "FLOAT", "str": "STRING",
+    "TensorType": "TENSOR", "Input": "TENSOR", "Closure": "GRAPH",
+    "Ints": "INTS", "Sequence[int]": "INTS",
+    "Sequence[float]": "FLOATS", "Sequence[str]": "STRINGS",
 }  # fmt: skip
-_LEAST_LIKENESS = 0.7  # "axes" and "axis" have 0.75
-
-
-# ONNX's schemas. Loading them takes longer than inferring most models, so they are read only when
-# a node looks wrong or its rule gives up.
-
-
 _PYTHON_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "TENSOR": TensorType}
+_MIN_SIMILARITY = 0.7  # The names "axes" and "axis" have a similarity of 0.75.
 
 
 @stored_as("onnx node")
 class OnnxOp(Op):
-    """A node's inputs are the node's own, then the values in `captured`."""
+    """An ONNX operator with its attributes.
+
+    Its inputs are those of the ONNX node, followed by the outer values that the node's subgraphs
+    read. `captured` has the names of those values.
+    """
 
     name = ""
-    attrs: Mapping[str, Attribute] = MappingProxyType({})
+    attrs: Attributes = MappingProxyType({})
     is_trusted = True
 
     def __init__(
@@ -88,33 +87,41 @@ class OnnxOp(Op):
             ) from error
         count = len(result) if type(result) is list else 1
         if count < self.outputs:
-            raise MalformedError(f"the node names {self.outputs} outputs, but has only {count}")
+            raise MalformedError(
+                f"the node names {self.outputs} outputs, but the operator has only {count}"
+            )
         return result
 
     def _read_keywords(self, rule: Rule) -> dict[str, Attribute]:
-        """The attributes that the adapter takes. One that looks wrong is checked by the schema."""
+        """The keyword arguments for the adapter. Raises if an attribute is invalid."""
         function, bound = rule.function, 0
-        if isinstance(function, partial) and not function.keywords:  # `inspect` would take long.
+        if isinstance(function, partial) and not function.keywords:  # `inspect` is slow on these.
             bound, function = len(function.args), function.func
         signature = signature_of(function)
         names = signature.positional[bound:] + signature.keyword_only
         for name, value in self.attrs.items():
             if name in names:
                 annotation = str(signature.annotations.get(name)).removesuffix(" | None")
-                is_doubtful = not isinstance(value, _ANNOTATED.get(annotation, object))
-            elif isinstance(value, int | tuple):
-                is_doubtful = not name or _resembles(name, {*names} - self.attrs.keys())
-            else:
-                is_doubtful = not name
-            if is_doubtful:
-                schema = find_schema(self.domain, self.name, self.opset)
-                if schema and (fault := attribute_fault(schema, self.attrs)):
-                    raise MalformedError(fault)
-                break
-        given = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
+                kind = _ATTRIBUTE_TYPES.get(annotation)
+                if kind and not _has_type(value, kind):
+                    # A user's rule may accept more than its annotations say.
+                    self._check_attributes(
+                        wrong_type(name, kind, value) if rule.is_built_in else None
+                    )
+            elif not name or (
+                isinstance(value, int | tuple) and _resembles(name, {*names} - self.attrs.keys())
+            ):
+                self._check_attributes()
+        given: dict[str, Attribute] = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
         if signature.takes_any_keyword:
             return given
         return {name: given[name] for name in names if name in given}
+
+    def _check_attributes(self, suspected_fault: str | None = None) -> None:
+        """Raise if the schema rejects an attribute or, without a schema, if a fault is given."""
+        schema = find_schema(self.domain, self.name, self.opset)
+        if fault := attribute_fault(schema, self.attrs) if schema else suspected_fault:
+            raise MalformedError(fault)
 
     def _fault(self, inputs: Sequence[Value]) -> str | None:
         schema = find_schema(self.domain, self.name, self.opset)
@@ -132,18 +139,19 @@ class OnnxOp(Op):
 
 @stored_as("onnx function")
 class FunctionOp(Op):
-    """An operator that is defined by a body."""
+    """A call of an ONNX function. Its outputs are inferred from the function's body."""
 
     name = ""
-    attrs: Mapping[str, Attribute] = MappingProxyType({})
+    attrs: Attributes = MappingProxyType({})
 
     def __init__(self, name: str, attrs: dict[str, Attribute], body: Subgraph) -> None:
         self.name, self.attrs, self.body = name, attrs, body
 
     def infer(self, op: Context, *inputs: Value) -> Value:
-        left_off = [None] * (len(self.body.inputs) - len(inputs))
-        outputs = self.body.run(op, [*inputs, *left_off], {})
-        # Calls that are recalled repeat their records, which would double with each level.
+        omitted = [None] * (len(self.body.inputs) - len(inputs))
+        outputs = self.body.run(op, [*inputs, *omitted], {})
+        # Each call in the body adds its records again, even if it was memoised. Merge the
+        # duplicates, or their number would grow exponentially with the depth of the calls.
         op.needs[:], op.notes[:] = dict.fromkeys(op.needs), dict.fromkeys(op.notes)
         op.flops[:] = [(count, *factors) for factors, count in Counter(op.flops).items()]
         return outputs
@@ -154,12 +162,12 @@ class FunctionOp(Op):
 
 def _resembles(name: str, others: Iterable[str]) -> bool:
     """Whether an attribute looks like a misspelling of one of these parameters."""
-    near = [other for other in others if _likeness_at_most(name, other) >= _LEAST_LIKENESS]
-    return bool(near and difflib.get_close_matches(name, near, cutoff=_LEAST_LIKENESS))
+    near = [other for other in others if _max_similarity(name, other) >= _MIN_SIMILARITY]
+    return bool(near and difflib.get_close_matches(name, near, cutoff=_MIN_SIMILARITY))
 
 
-def _likeness_at_most(a: str, b: str) -> float:
-    """A bound on difflib's ratio that is far quicker to find: only shared letters can match."""
+def _max_similarity(a: str, b: str) -> float:
+    """A cheap upper bound on difflib's similarity ratio: only shared letters can match."""
     shared = min(sum(map(a.__contains__, b)), sum(map(b.__contains__, a)))
     return 2 * shared / (len(a) + len(b))
 
@@ -172,7 +180,7 @@ def find_schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None
 
 
 def output_dtype(schema: onnx.defs.OpSchema, index: int, inputs: Sequence[Value]) -> DType | None:
-    """An output's dtype, if it is fixed or that of an input."""
+    """An output's dtype, if the schema fixes it or ties it to the dtype of an input."""
     output = schema.outputs[min(index, len(schema.outputs) - 1)]
     if len(output.types) == 1 and (only := next(iter(output.types))).startswith("tensor("):
         return dtype_of(onnx.TensorProto.DataType.Value(only[7:-1].upper()))
@@ -185,19 +193,21 @@ def output_dtype(schema: onnx.defs.OpSchema, index: int, inputs: Sequence[Value]
 
 def attribute_fault(schema: onnx.defs.OpSchema, attrs: Mapping[str, object]) -> str | None:
     """What is wrong with a node's attributes, if anything."""
-    formals: Mapping[str, Any] = schema.attributes  # The stubs lack `type.name`.
+    formals = schema.attributes
     for name, value in attrs.items():
         if name not in formals:
             return f"{schema.name} has no attribute {name!r}{suggestions(name, formals)}"
-        if not _fits(value, kind := formals[name].type.name):
-            return f"the attribute {name!r} must be of type {kind}, but is {value!r:.60}"
+        kind = onnx.AttributeProto.AttributeType.Name(int(formals[name].type))
+        if not _has_type(value, kind):
+            return wrong_type(name, kind, value)
     missing = [name for name, formal in formals.items() if formal.required and name not in attrs]
     return f"the attribute {missing[0]!r} is missing" if missing else None
 
 
-def _fits(value: object, kind: str) -> bool:
+def _has_type(value: object, kind: str) -> bool:
+    """Whether an attribute's value has this ONNX type. All items of a list have the same type."""
     if kind.endswith("S"):
-        return isinstance(value, tuple) and all(_fits(item, kind[:-1]) for item in value)
+        return isinstance(value, tuple) and (not value or _has_type(value[0], kind[:-1]))
     if kind in _PYTHON_TYPES:
         return isinstance(value, _PYTHON_TYPES[kind])
     return not isinstance(value, int | float | str | tuple)

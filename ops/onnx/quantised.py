@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from symshape.algebra import Dim, Expr, ShapeError, ceildiv, eq
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, element_array
 from symshape.ops.broadcast import broadcast_shapes, require_sizes
 from symshape.ops.concat import concat
 from symshape.ops.creation import scalar
 from symshape.ops.matmul import gemm, matmul
-from symshape.ops.onnx.decoding import Attribute, Input, adapter, at, dtype_of, microsoft, single
-from symshape.ops.onnx.images import conv_, in_layout, pool_
+from symshape.ops.onnx.decoding import (
+    Attribute,
+    Attributes,
+    Input,
+    adapter,
+    at,
+    dtype_of,
+    microsoft,
+    read_int,
+    single_int,
+)
+from symshape.ops.onnx.images import convolve, in_layout, pool_
 from symshape.ops.operands import require_broadcastable, require_count, require_shape, with_size
 from symshape.ops.reduce import reduce
 from symshape.ops.window import pool_to
 
-_PLAIN_CODES = ("uint8", "int8", "uint16", "int16")
+_INTEGER_CODES = ("uint8", "int8", "uint16", "int16")
 
 
 def _require_scales(
-    op: Context,
-    x: TensorType,
-    scale: TensorType,
-    zero: TensorType | None,
-    attrs: dict[str, Attribute],
+    op: Context, x: TensorType, scale: TensorType, zero: Input, axis: int, block: int
 ) -> None:
-    """There is one scale for the tensor, for each position on an axis, or for each block."""
-    axis, block = attrs.get("axis", 1), attrs.get("block_size", 0)
+    """Require one scale for the whole tensor, for each position on `axis`, or for each block."""
     if x.dims is None or not scale.dims or (scale.dims == (1,) and not block):
         return
     axis = op.axis(axis, x.rank)
@@ -42,11 +49,14 @@ def _require_scales(
         op.require(fits, f"{scale.size} scales do not fit an axis of size {x.shape[axis]}")
 
 
-def _stored_operands(
-    x: TensorType, scale: TensorType, zero: Input, attrs: dict[str, Attribute]
+def _constant_operands(
+    x: TensorType, scale: TensorType, zero: Input
 ) -> tuple[NDArray[np.float64], NDArray[np.float32], NDArray[np.float64]] | None:
-    """A small constant vector with its scales and zero points: quantisers pack Resize's too."""
-    if x.values is None or x.rank > 1 or scale.dtype != "float32" or attrs.get("block_size"):
+    """The elements of a small constant vector, its scales and its zero points, or else None.
+
+    Quantisation tools also quantise constants that decide shapes, such as the scales of a Resize.
+    """
+    if x.values is None or x.rank > 1 or scale.dtype != "float32":
         return None
     parts = [x.values, scale.values, (0,) if zero is None else zero.values]
     if any(part is None or any(isinstance(value, Expr) for value in part) for part in parts):
@@ -54,7 +64,7 @@ def _stored_operands(
     values, step, offset = (np.array(part, "float64").squeeze() for part in parts)
     if not {step.shape, offset.shape} <= {(), values.shape}:
         return None
-    return values.reshape(x.elements.shape), step.astype("float32"), offset
+    return values.reshape(element_array(x).shape), step.astype("float32"), offset
 
 
 @adapter("QuantizeLinear")
@@ -63,14 +73,17 @@ def quantise(
     op: Context,
     x: TensorType,
     scale: TensorType,
-    zero: TensorType | None = None,
-    **attrs: Attribute,
+    zero: Input = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> TensorType:
-    _require_scales(op, x, scale, zero, attrs)
+    _require_scales(op, x, scale, zero, axis, block_size)
     default = "uint8" if zero is None else zero.dtype
-    result = TensorType(x.dims, dtype_of(attrs.get("output_dtype"), default))
-    operands = _stored_operands(x, scale, zero, attrs)
-    if operands is None or x.dtype != "float32" or result.dtype not in _PLAIN_CODES:
+    result = TensorType(x.dims, dtype_of(output_dtype, default))
+    operands = None if block_size else _constant_operands(x, scale, zero)
+    if operands is None or x.dtype != "float32" or result.dtype not in _INTEGER_CODES:
         return result
     values, step, offset = operands
     with np.errstate(all="ignore"):
@@ -87,13 +100,16 @@ def dequantise(
     op: Context,
     x: TensorType,
     scale: TensorType,
-    zero: TensorType | None = None,
-    **attrs: Attribute,
+    zero: Input = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> TensorType:
-    _require_scales(op, x, scale, zero, attrs)
-    result = TensorType(x.dims, dtype_of(attrs.get("output_dtype"), scale.dtype))
-    operands = _stored_operands(x, scale, zero, attrs)
-    if operands is None or result.dtype != "float32" or x.dtype not in (*_PLAIN_CODES, "int32"):
+    _require_scales(op, x, scale, zero, axis, block_size)
+    result = TensorType(x.dims, dtype_of(output_dtype, scale.dtype))
+    operands = None if block_size else _constant_operands(x, scale, zero)
+    if operands is None or result.dtype != "float32" or x.dtype not in (*_INTEGER_CODES, "int32"):
         return result
     codes, step, offset = operands
     with np.errstate(all="ignore"):
@@ -107,17 +123,17 @@ def quantise_dynamically(op: Context, x: TensorType) -> list[TensorType]:
 
 @adapter("DequantizePacked")
 def dequantise_packed(
-    op: Context, x: TensorType, *, shape: tuple[int, ...], output_dtype: int = 1
+    op: Context, x: TensorType, *, shape: Sequence[int], output_dtype: int = 1
 ) -> TensorType:
     require_sizes(op, shape)
     return TensorType(shape, dtype_of(output_dtype))
 
 
-def _packed_words(count: Dim, word_bits: int, attrs: dict[str, Attribute]) -> Dim:
-    """How many words hold `count` codes."""
+def _packed_words(count: Dim, word_bits: int, attrs: Attributes) -> Dim:
+    """The number of words that `count` packed codes take."""
     if "bits" in attrs:
-        return ceildiv(count * attrs["bits"], word_bits)
-    radix, group = attrs.get("radix", 0), attrs.get("group_size", 0)
+        return ceildiv(count * read_int(attrs, "bits"), word_bits)
+    radix, group = read_int(attrs, "radix"), read_int(attrs, "group_size")
     if not (2 <= radix <= 256 and 1 <= group < 64):
         raise ShapeError("give either bits, or a radix from 2 to 256 and a group_size from 1 to 63")
     return ceildiv(ceildiv(count, group) * (radix**group - 1).bit_length(), word_bits)
@@ -135,7 +151,7 @@ def pack(
 def unpack(
     op: Context, x: TensorType, count: TensorType, *, axis: int = -1, **attrs: Attribute
 ) -> TensorType:
-    axis, codes = op.axis(axis, x.rank), single(op, count)
+    axis, codes = op.axis(axis, x.rank), single_int(op, count)
     require_sizes(op, [codes])
     if x.dtype is not None:
         words = _packed_words(codes, _word_bits(x), attrs)
@@ -158,7 +174,7 @@ def matmul_integer_16(op: Context, a: TensorType, b: TensorType) -> TensorType:
 
 
 def _untyped(tensor: TensorType) -> TensorType:
-    """For an operand whose dtype may differ from the others'."""
+    """The tensor without its dtype, so that a rule does not compare it with other dtypes."""
     return TensorType(tensor.dims, None)
 
 
@@ -196,7 +212,8 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> TensorType:
     """Each row of the weights is cut into blocks, with a scale and a zero point for each."""
-    # Empty weights leave the projection out, and packed ones have their provider's own layout.
+    # Two kinds of weights are not checked: empty ones, which mean that there is no projection, and
+    # prepacked ones, whose layout depends on the execution provider.
     is_plain = weights.dims is not None and op.holds(weights.size >= 1) and not weight_prepacked
     if is_plain and block_size >= 1:
         blocks, zero = ceildiv(K, block_size), at(rest, 0)
@@ -262,7 +279,10 @@ def matmul_bnb4(
     op.require(block_size >= 1, "block_size must be positive")
     for operand, each in ((weights, 2), (scales, block_size)):
         if operand.dims is not None:
-            op.require(operand.size >= ceildiv(K * N, each), "B and absmax must cover the matrix")
+            op.require(
+                operand.size >= ceildiv(K * N, each),
+                "B and absmax are too small for a matrix of K by N",
+            )
     return matmul(op, a, TensorType([K, N] if transB else [N, K], None))
 
 
@@ -270,20 +290,22 @@ def matmul_bnb4(
 def conv_integer(
     op: Context, x: TensorType, w: TensorType, *_: Input, **attrs: Attribute
 ) -> TensorType:
-    return conv_(op, x, w, **attrs).like("int32")
+    return convolve(op, x, w, None, attrs).like("int32")
 
 
 @adapter("QLinearConv")
 @microsoft("QLinearConv")
 def qlinear_conv(op: Context, *inputs: TensorType, **attrs: Attribute) -> TensorType:
     x, w, zero, bias = inputs[0], inputs[3], inputs[7], at(inputs, 8)
-    result = in_layout(x, attrs.get("channels_last"), lambda t: conv_(op, t, w, bias, **attrs))
+    result = in_layout(
+        x, read_int(attrs, "channels_last"), lambda t: convolve(op, t, w, bias, attrs)
+    )
     return TensorType(result.shape, zero.dtype)
 
 
 @microsoft("QLinearAveragePool")
 def qlinear_pool(op: Context, x: TensorType, *_: Input, **attrs: Attribute) -> TensorType:
-    return in_layout(x, attrs.get("channels_last"), lambda t: pool_(op, t, **attrs)[0])
+    return in_layout(x, read_int(attrs, "channels_last"), lambda t: pool_(op, t, **attrs)[0])
 
 
 @microsoft("QLinearGlobalAveragePool")
@@ -309,11 +331,6 @@ def qlinear_where(op: Context, condition: TensorType, *inputs: TensorType) -> Te
     return TensorType(shape, inputs[0].dtype)
 
 
-@microsoft("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QOrderedGelu QOrderedLayerNormalization")
-def qlinear_unary(op: Context, x: TensorType, *_: Input) -> TensorType:
-    return x.like()
-
-
 @microsoft("QLinearConcat")
 def qlinear_concat(op: Context, *inputs: TensorType, axis: int) -> TensorType:
     return concat(op, [tensor.like() for tensor in inputs[2::3]], axis)
@@ -321,7 +338,7 @@ def qlinear_concat(op: Context, *inputs: TensorType, axis: int) -> TensorType:
 
 @microsoft("QLinearReduceMean")
 def qlinear_reduce_mean(
-    op: Context, x: TensorType, *_: Input, axes: tuple[int, ...], keepdims: int
+    op: Context, x: TensorType, *_: Input, axes: Sequence[int], keepdims: int
 ) -> TensorType:
     return reduce(op, x, axes or None, bool(keepdims))
 
@@ -357,7 +374,7 @@ def gather_block_quantised(
         blocks = with_size(blocks, axis, ceildiv(blocks.shape[axis] * bits, 8))
     if table.dtype is not None:
         require_shape(op, zero, blocks.shape, "the zero points")
-    # An index that is out of range reads zeros, so its value constrains nothing.
+    # An index that is out of range reads zeros, so the indices are not checked.
     axis = op.axis(gather_axis, table.rank)
     return TensorType([*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :]], scales.dtype)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from onnx import TensorProto
 
 from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, prod
@@ -10,7 +12,7 @@ from symshape.engine.ir.types import TensorType
 from symshape.ops.creation import full
 from symshape.ops.layers import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.matmul import matmul
-from symshape.ops.onnx.decoding import UNKNOWN, Input, at, dtype_of, microsoft, single
+from symshape.ops.onnx.decoding import UNKNOWN, Input, at, dtype_of, microsoft, single_int
 from symshape.ops.operands import (
     divided,
     require_broadcastable,
@@ -27,9 +29,9 @@ _BFLOAT16 = dtype_of(TensorProto.BFLOAT16)
 
 
 def _projected(
-    op: Context, x: TensorType, weights: TensorType, sizes: tuple[int, ...]
+    op: Context, x: TensorType, weights: TensorType, sizes: Sequence[int]
 ) -> list[TensorType]:
-    """Query, key and value, from one merged matrix."""
+    """Project `x` to the query, key and value. `weights` holds the three matrices side by side."""
     merged = matmul(op, x, TensorType(op.ranked(weights, 2), None))
     if sizes and len(sizes) != 3:
         raise ShapeError(f"qkv_hidden_sizes has {len(sizes)} entries, not 3")
@@ -38,8 +40,8 @@ def _projected(
     return [with_size(merged, -1, width) for width in widths]
 
 
-def _require_mask(op: Context, mask: TensorType | None, scores: TensorType) -> None:
-    """A mask holds lengths, or flags for each key, or for each pair of query and key."""
+def _require_mask(op: Context, mask: Input, scores: TensorType) -> None:
+    """Check a mask, which holds sequence lengths, a flag per key, or a flag per query and key."""
     if mask is None or mask.dims is None:
         return
     batch, _, queries, keys = scores.shape
@@ -54,14 +56,14 @@ def _require_mask(op: Context, mask: TensorType | None, scores: TensorType) -> N
         op.require(each_key | blank, lambda: f"the mask must be [{batch}, {keys}]")
     elif mask.rank == 3:
         require_shape(op, mask, [batch, queries, keys], "the mask")
-    else:  # a square for the longest sequence, of which a corner is read
+    else:  # The mask is a square for the longest sequence, and only a corner of it is read.
         side = op.ranked(mask, 4)[-1]
         require_shape(op, mask, [batch, 1, side, side], "the mask")
         op.require(side >= keys, f"the mask is shorter than the {keys} keys")
 
 
-def _require_key_padding(op: Context, mask: TensorType | None, scores: TensorType) -> None:
-    """MultiHeadAttention takes fewer forms of mask than Attention does."""
+def _require_key_padding(op: Context, mask: Input, scores: TensorType) -> None:
+    """Check the mask of MultiHeadAttention, which accepts fewer shapes than that of Attention."""
     if mask is None or mask.dims is None:
         return
     batch, _, queries, keys = scores.shape
@@ -75,7 +77,7 @@ def _require_key_padding(op: Context, mask: TensorType | None, scores: TensorTyp
         )
 
 
-def _require_bias(op: Context, bias: TensorType | None, scores: TensorType) -> None:
+def _require_bias(op: Context, bias: Input, scores: TensorType) -> None:
     require_shape(op, bias, [None, None, *scores.shape[2:]], "the attention bias")
     require_broadcastable(op, bias, scores.shape)
 
@@ -85,14 +87,14 @@ def self_attention(
     op: Context,
     x: TensorType,
     weights: TensorType,
-    bias: TensorType | None = None,
-    mask: TensorType | None = None,
-    past: TensorType | None = None,
-    score_bias: TensorType | None = None,
-    past_length: TensorType | None = None,
+    bias: Input = None,
+    mask: Input = None,
+    past: Input = None,
+    score_bias: Input = None,
+    past_length: Input = None,
     *_: Input,
     num_heads: int,
-    qkv_hidden_sizes: tuple[int, ...] = (),
+    qkv_hidden_sizes: Sequence[int] = (),
     past_present_share_buffer: int = 0,
 ) -> list[TensorType]:
     op.ranked(x, 3)
@@ -107,7 +109,7 @@ def self_attention(
     present = extend_cache(op, past, TensorType([2, *key.shape], x.dtype))
     keys = present.shape[3]
     if past_present_share_buffer and past is not None:
-        present, keys = past.like(), _used(op, past_length, tokens, past.shape[3])
+        present, keys = past.like(), _cached_length(op, past_length, tokens, past.shape[3])
     result, scores = attention(op, query, with_size(key, 2, keys), with_size(value, 2, keys))
     if not past_present_share_buffer:
         _require_mask(op, mask, scores)
@@ -115,11 +117,11 @@ def self_attention(
     return [merge_heads(result), present]
 
 
-def _used(op: Context, past_length: TensorType | None, tokens: Dim, capacity: Dim) -> Dim:
-    """How much of a cache that is written in place holds tokens afterwards."""
+def _cached_length(op: Context, past_length: Input, tokens: Dim, capacity: Dim) -> Dim:
+    """The number of tokens in a cache after `tokens` more have been written into it in place."""
     if past_length is None:
         return capacity
-    before: Dim = single(op, past_length)
+    before = single_int(op, past_length)
     op.require(
         (before >= 0) & (before + tokens <= capacity), "the cache has no room for the tokens"
     )
@@ -143,7 +145,10 @@ def quantised_attention(
 
 
 def _unpacked(op: Context, packed: TensorType, count: int, heads: int) -> list[TensorType]:
-    """The parts of (batch, tokens, heads, count, head size), or of (batch, tokens, all those)."""
+    """Split an input that packs `count` of the query, key and value into one tensor.
+
+    Its shape is (batch, tokens, heads, count, head size). The last three axes may be merged.
+    """
     batch, tokens, *rest = op.ranked(packed, 3, 5)
     if packed.rank == 5:
         require_shape(op, packed, [None, None, heads, count, None], "a packed input")
@@ -155,15 +160,15 @@ def _unpacked(op: Context, packed: TensorType, count: int, heads: int) -> list[T
 def multi_head_attention(
     op: Context,
     q: TensorType,
-    k: TensorType | None = None,
-    v: TensorType | None = None,
-    bias: TensorType | None = None,
-    mask: TensorType | None = None,
-    score_bias: TensorType | None = None,
-    past_key: TensorType | None = None,
-    past_value: TensorType | None = None,
-    past_length: TensorType | None = None,
-    beams: TensorType | None = None,
+    k: Input = None,
+    v: Input = None,
+    bias: Input = None,
+    mask: Input = None,
+    score_bias: Input = None,
+    past_key: Input = None,
+    past_value: Input = None,
+    past_length: Input = None,
+    beams: Input = None,
     *,
     num_heads: int,
 ) -> list[TensorType]:
@@ -174,7 +179,7 @@ def multi_head_attention(
     else:
         query, key, value = (split_heads(op, part, num_heads) for part in (q, k, v))
     batch, _, added, size = key.shape
-    # Values keep a head size of their own only where they come with their heads merged.
+    # The value's head size may differ from the key's only if the value has rank 3 and has no past.
     value_size = None if past_value is None and (v is None or v.rank == 3) else size
     require_shape(op, key, [None, num_heads, None, None], "the key, split into heads,")
     require_shape(op, value, [None, num_heads, added, value_size], "the value, split into heads,")
@@ -186,7 +191,7 @@ def multi_head_attention(
         require_shape(op, beams, [None, None, past_key.shape[2]], "cache_indirection")
         if beams is not None and beams.dims is not None:
             op.same([batch, prod(beams.shape[:2])], "the batch and the beams of cache_indirection")
-        keys = _used(op, past_length, added, past_key.shape[2])
+        keys = _cached_length(op, past_length, added, past_key.shape[2])
         presents = [past_key.like(), past_value.like()]
         key, value = with_size(key, 2, keys), with_size(value, 2, keys)
     result, scores = attention(op, query, key, value)
@@ -206,18 +211,14 @@ def decoder_step_attention(op: Context, *inputs: TensorType, num_heads: int) -> 
 
 @microsoft("PackedAttention")
 def packed_attention(
-    op: Context,
-    x: TensorType,
-    weights: TensorType,
-    *_: Input,
-    qkv_hidden_sizes: tuple[int, ...] = (),
+    op: Context, x: TensorType, weights: TensorType, *_: Input, qkv_hidden_sizes: Sequence[int] = ()
 ) -> TensorType:
     return _projected(op, x, weights, qkv_hidden_sizes)[2]
 
 
 @microsoft("PackedMultiHeadAttention")
 def packed_multi_head_attention(
-    op: Context, q: TensorType, k: TensorType | None, v: TensorType | None, *_: Input
+    op: Context, q: TensorType, k: Input, v: Input, *_: Input
 ) -> TensorType:
     if v is not None:
         return TensorType([q.shape[0], op.ranked(v, 2)[1]], q.dtype)
@@ -242,7 +243,9 @@ def restore_padding(op: Context, x: TensorType, offsets: TensorType) -> TensorTy
 def relative_position_bias(
     op: Context, table: TensorType, queries: TensorType, keys: TensorType
 ) -> TensorType:
-    return full(op, [1, op.ranked(table, 2)[1], single(op, queries), single(op, keys)], table.dtype)
+    return full(
+        op, [1, op.ranked(table, 2)[1], single_int(op, queries), single_int(op, keys)], table.dtype
+    )
 
 
 @microsoft("GatedRelativePositionBias")
@@ -252,7 +255,7 @@ def gated_position_bias(op: Context, *inputs: TensorType, num_heads: int) -> Ten
 
 
 def _grouped_head_size(op: Context, q: TensorType, packed: bool, heads: int, shared: int) -> Dim:
-    """A packed query holds the heads of key and value as well."""
+    """The size of a head. A packed query also holds the `shared` heads of the key and the value."""
     return divided(op, q.shape[-1], heads + 2 * shared if packed else heads, "heads")
 
 
@@ -260,29 +263,31 @@ def _grouped_head_size(op: Context, q: TensorType, packed: bool, heads: int, sha
 def group_query_attention(
     op: Context,
     q: TensorType,
-    k: TensorType | None,
-    v: TensorType | None,
-    past_key: TensorType | None,
-    past_value: TensorType | None,
+    k: Input,
+    v: Input,
+    past_key: Input,
+    past_value: Input,
     lengths: TensorType,
     total_length: TensorType,
-    *rest: TensorType | None,
+    *rest: Input,
     num_heads: int,
     kv_num_heads: int,
     sliding_window_cache: int = 0,
     kv_cache_bit_width: int = 0,
 ) -> list[TensorType]:
     batch, tokens, _ = op.ranked(q, 3)
-    op.require((k is None) == (v is None), "key and value come together")
-    op.require((past_key is None) == (past_value is None), "past_key and past_value come together")
+    op.require((k is None) == (v is None), "key and value must be given together")
+    op.require(
+        (past_key is None) == (past_value is None), "past_key and past_value must be given together"
+    )
     size = _grouped_head_size(op, q, k is None, num_heads, kv_num_heads)
     added = tokens if k is None else op.ranked(k, 3)[1]
     for part in (k, v):
         require_shape(op, part, [batch, added, kv_num_heads * size], "each of key and value")
     shares_keys = past_key is not None and eq(added, 0)
-    op.require(eq(added, tokens) | shares_keys, "query and key must have one length")
+    op.require(eq(added, tokens) | shares_keys, "query and key must have the same length")
     require_count(op, lengths, batch, "seqlens_k")
-    total = single(op, total_length)
+    total = single_int(op, total_length)
     padded = at(rest, 9) is not None  # With query_seqlens, the total is only an upper bound.
     op.require(total >= 1, "total_sequence_length must be positive")
     key = TensorType([batch, kv_num_heads, total, size], q.dtype)
@@ -290,25 +295,30 @@ def group_query_attention(
     _require_rotary_caches(op, at(rest, 0), at(rest, 1), total, size)
     require_shape(op, positions := at(rest, 2), [batch, None], "position_ids")
     if positions is not None and positions.dims is not None:
-        op.require(positions.shape[1] >= tokens, "position_ids must cover the tokens")
+        op.require(positions.shape[1] >= tokens, "position_ids needs a position for each token")
     bias = at(rest, 3)
     require_shape(op, bias, [None, None, tokens, None if padded else total], "the attention bias")
     require_broadcastable(
         op, bias, [batch, num_heads, *(bias.dims[2:] if bias and bias.dims else ())]
     )
     require_shape(op, at(rest, 4), [num_heads], "head_sink")
-    op.require(tokens >= 1, "there must be a token to attend from")
+    op.require(tokens >= 1, "the query needs at least one token")
     if not sliding_window_cache:
-        op.require(total >= added, "total_sequence_length must count the new tokens")
+        op.require(total >= added, "total_sequence_length is less than the number of new tokens")
     if not padded:
         is_prompt = eq(tokens, total)
         one_by_one = eq(batch, 1) | eq(tokens, 1) | is_prompt
-        op.require(one_by_one, "several new tokens after a past need a batch of 1")
-        if span := value_range(lengths):
-            fits = (span.low >= 0) & (is_prompt | (span.low + 1 >= added))
-            op.require_unless_empty(fits, [batch], "seqlens_k must count the new tokens, less one")
+        op.require(one_by_one, "the batch must be 1 when several tokens are added to a past")
+        if bounds := value_range(lengths):
+            fits = (bounds.low >= 0) & (is_prompt | (bounds.low + 1 >= added))
+            op.require_unless_empty(
+                fits, [batch], "seqlens_k + 1 must be positive and include the new tokens"
+            )
     if past_key is None:
-        op.require(padded or eq(total, added), "total_sequence_length must count the tokens")
+        op.require(
+            padded or eq(total, added),
+            "without a past, total_sequence_length must equal the number of tokens",
+        )
         return [merge_heads(result), key, key, scores]
     if past_key.dims is None:
         return [merge_heads(result), past_key, past_key, scores]
@@ -316,19 +326,20 @@ def group_query_attention(
     stored = ceildiv(size, 2) if kv_cache_bit_width == 4 else size
     for past in (past_key, past_value):
         require_shape(op, past, [batch, kv_num_heads, held, stored], "each past")
-    # A past that is long enough already is a buffer, which the present shares.
+    # A past that already has room for all tokens is a preallocated buffer, and the present cache
+    # has the same shape.
     if not (sliding_window_cache or padded):
         fits = eq(total, held + added) | (total <= held)
-        op.require(fits, "total_sequence_length must count past and new tokens, or fit the past")
+        op.require(fits, "total_sequence_length must be past plus new tokens, or at most the past")
     present = with_size(past_key, 2, held if sliding_window_cache else maximum(held, total))
-    if not sliding_window_cache and (span := value_range(lengths)):
-        fits = span.high < present.shape[2]
+    if not sliding_window_cache and (bounds := value_range(lengths)):
+        fits = bounds.high < present.shape[2]
         op.require_unless_empty(fits, [batch], "seqlens_k must lie inside the present cache")
     return [merge_heads(result), present, present, scores]
 
 
 def _require_rotary_caches(op: Context, cos: Input, sin: Input, total: Dim, size: Dim) -> None:
-    op.require((cos is None) == (sin is None), "cos_cache and sin_cache come together")
+    op.require((cos is None) == (sin is None), "cos_cache and sin_cache must be given together")
     if cos is not None and cos.dims is not None:
         rows, columns = op.ranked(cos, 2)
         require_shape(op, sin, cos.shape, "sin_cache")
@@ -340,10 +351,10 @@ def _require_rotary_caches(op: Context, cos: Input, sin: Input, total: Dim, size
 def sparse_attention(
     op: Context,
     q: TensorType,
-    k: TensorType | None,
-    v: TensorType | None,
-    past_key: TensorType | None,
-    past_value: TensorType | None,
+    k: Input,
+    v: Input,
+    past_key: Input,
+    past_value: Input,
     *_: Input,
     num_heads: int,
     kv_num_heads: int,
@@ -358,10 +369,10 @@ def sparse_attention(
 def paged_attention(
     op: Context,
     q: TensorType,
-    k: TensorType | None,
-    v: TensorType | None,
+    k: Input,
+    v: Input,
     key_cache: TensorType,
-    value_cache: TensorType | None,
+    value_cache: Input,
     *_: Input,
     num_heads: int,
     kv_num_heads: int,

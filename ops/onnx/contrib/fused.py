@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import attrs
+from attrs import frozen
 
 from symshape.algebra import Dim, Truth, all_of, ceildiv, eq, prod
 from symshape.engine.ir.context import Context
@@ -13,7 +13,17 @@ from symshape.ops.gather import gather, require_rows
 from symshape.ops.layers import channel_norm, layer_norm
 from symshape.ops.matmul import gemm, matmul
 from symshape.ops.onnx.arithmetic import gemm_, transposed
-from symshape.ops.onnx.decoding import Attribute, Input, at, dtype_of, microsoft, single
+from symshape.ops.onnx.decoding import (
+    Attribute,
+    Attributes,
+    Input,
+    at,
+    dtype_of,
+    microsoft,
+    read_int,
+    read_str,
+    single_int,
+)
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
 from symshape.ops.reshape import unsqueeze
 from symshape.ops.signal import frames
@@ -26,9 +36,11 @@ _GATED = ("swiglu", "geglu")
 
 @microsoft(
     "BiasAdd BiasSoftmax BranchwiseRMSNorm Gelu HyperConnectionPostMix "
-    "Inverse LongformerAttention QOrderedLongformerAttention QuickGelu ScaledSiLU"
+    "Inverse LongformerAttention QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QOrderedGelu "
+    "QOrderedLayerNormalization QOrderedLongformerAttention QuickGelu ScaledSiLU"
 )
 def like_first(op: Context, x: TensorType, *_: Input) -> TensorType:
+    """The output has the shape and dtype of the first input."""
     return x.like()
 
 
@@ -51,7 +63,7 @@ def gated_rms_norm(op: Context, x: TensorType, scale: TensorType, gate: TensorTy
 
 
 @microsoft("BiasGelu FastGelu")
-def bias_gelu(op: Context, x: TensorType, bias: TensorType | None = None) -> TensorType:
+def bias_gelu(op: Context, x: TensorType, bias: Input = None) -> TensorType:
     require_shape(op, bias, x.shape[-1:], "the bias")
     return x.like()
 
@@ -62,9 +74,9 @@ def split_gelu(op: Context, x: TensorType, bias: TensorType) -> TensorType:
 
 
 @microsoft("SwiGLU")
-def swiglu(op: Context, gate: TensorType, up: TensorType | None = None) -> TensorType:
+def swiglu(op: Context, gate: TensorType, up: Input = None) -> TensorType:
     if up is None:
-        op.require(gate.rank >= 1, "a scalar has no halves")
+        op.require(gate.rank >= 1, "the input needs an axis to split into halves")
         return with_size(gate, -1, divided(op, gate.shape[-1], 2, "halves"))
     require_shape(op, up, gate.shape, "up")
     return gate.like()
@@ -82,19 +94,19 @@ def bitmask_dropout(op: Context, x: TensorType, *_: Input) -> list[TensorType]:
 
 @microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization")
 def skip_layer_normalization(
-    op: Context, x: TensorType, skip: TensorType, *weights: TensorType | None
+    op: Context, x: TensorType, skip: TensorType, *weights: Input
 ) -> list[TensorType]:
     *_, width = op.ranked(x, 2, 3)
     for weight in weights:
         require_shape(op, weight, [width], "a weight")
-    if skip.dims is not None:  # It is repeated over the batch.
+    if skip.dims is not None:  # The skip input is repeated over the batch.
         op.ranked(skip, *range(2, x.rank + 1))
         require_shape(op, skip, [*[None] * (skip.rank - 2), *x.shape[-2:]], "the skip input")
     result, statistic = layer_norm(op, x, statistic_dtype="float32")
     return [result, statistic, statistic, result]
 
 
-def _embedded(op: Context, inputs: tuple[TensorType, ...], ids: TensorType | None) -> TensorType:
+def _embedded(op: Context, inputs: tuple[TensorType, ...], ids: Input) -> TensorType:
     """The sum of the embeddings of words, positions and segments. `ids` are the positions."""
     words, segments, word_table, position_table = inputs[:4]
     batch, tokens = op.ranked(words, 2)
@@ -129,7 +141,7 @@ def quantised_embed_layer_normalization(op: Context, *inputs: TensorType) -> lis
 
 @microsoft("GroupNorm SkipGroupNorm")
 def group_norm(
-    op: Context, x: TensorType, *rest: TensorType | None, groups: int, channels_last: int = 1
+    op: Context, x: TensorType, *rest: Input, groups: int, channels_last: int = 1
 ) -> list[TensorType]:
     axis = -1 if channels_last else 1
     result = channel_norm(op, x, rest[:2], axis)
@@ -188,7 +200,7 @@ microsoft("FusedGemm")(gemm_)
 
 
 @microsoft("GemmFastGelu")
-def matmul_gelu(op: Context, a: TensorType, b: TensorType, *bias: TensorType | None) -> TensorType:
+def matmul_gelu(op: Context, a: TensorType, b: TensorType, *bias: Input) -> TensorType:
     return bias_gelu(op, matmul(op, a, b), *bias)
 
 
@@ -207,7 +219,7 @@ def distances(op: Context, a: TensorType, b: TensorType) -> TensorType:
 
 @microsoft("ExpandDims")
 def expand_dims(op: Context, x: TensorType, axis: TensorType) -> TensorType:
-    return unsqueeze(op, x, [single(op, axis)])
+    return unsqueeze(op, x, [single_int(op, axis)])
 
 
 @microsoft("TorchEmbedding")
@@ -220,9 +232,9 @@ def unfold(op: Context, x: TensorType, *, size: int, dim: int = -1, step: int = 
     return frames(op, x, dim, size, step)
 
 
-@attrs.frozen
+@frozen
 class _Layer:
-    """One matrix for each expert, with `bits` to a weight where a byte holds several."""
+    """One linear layer of all experts. With `bits` below 8, a byte holds several weights."""
 
     weights: Input
     bias: Input
@@ -231,7 +243,10 @@ class _Layer:
     bits: int = 8
 
     def fits(self, experts: Dim, inputs: Dim, outputs: Dim, transposed: bool) -> Truth:
-        """Early exports declare the matrices `transposed`, and onnxruntime still takes that."""
+        """Whether the weights have these sizes.
+
+        Old exporters declared the matrices `transposed`, which onnxruntime still accepts.
+        """
         if self.weights is None or self.weights.dims is None:
             return True
         rows, columns = (inputs, outputs) if transposed else (outputs, inputs)
@@ -240,9 +255,9 @@ class _Layer:
 
 
 def _require_layers(
-    op: Context, hidden: Dim, experts: Dim, layers: Sequence[_Layer], options: dict[str, Attribute]
+    op: Context, hidden: Dim, experts: Dim, layers: Sequence[_Layer], attrs: Attributes
 ) -> None:
-    """The first layer widens, the second narrows again, and a third may gate the first."""
+    """Check the shapes of the up projection, the down projection and the optional gate."""
     _, down, gate = layers
     for layer in layers:
         require_shape(op, layer.weights, [experts, None, None], "the weights of the experts")
@@ -250,7 +265,7 @@ def _require_layers(
         return
     op.require(hidden >= 1, "the input has no features")
     inner = op.simplify(8 * prod(down.weights.shape[1:]) // (down.bits * hidden))
-    is_fused = options.get("activation_type") in _GATED and gate.weights is None
+    is_fused = read_str(attrs, "activation_type") in _GATED and gate.weights is None
     sizes = [(hidden, 2 * inner if is_fused else inner), (inner, hidden), (hidden, inner)]
     pairs = list(zip(layers, sizes, strict=True))
     plain, transposed = (
@@ -258,12 +273,12 @@ def _require_layers(
         for swapped in (False, True)
     )
     op.require(plain | transposed, f"the experts' weights do not fit a hidden size of {hidden}")
-    block = options.get("block_size", 0)
+    block = read_int(attrs, "block_size")
     for layer, (inputs, outputs) in pairs:
         require_shape(op, layer.bias, [experts, outputs], "the bias of the experts")
         if layer.scales is not None and layer.scales.dims is not None:
             shape: list[Dim | None] = [experts, outputs]
-            if layer.scales.rank > 2:  # one for each block of a row
+            if layer.scales.rank > 2:  # Each block of a row has its own scale.
                 shape.append(ceildiv(inputs, block) if block > 0 else None)
             require_shape(op, layer.scales, shape, "the experts' scales")
             *rows, last = layer.scales.shape
@@ -271,15 +286,11 @@ def _require_layers(
             require_shape(op, layer.zero_points, packed, "the experts' zero points")
 
 
-def _mixed(
-    op: Context,
-    x: TensorType,
-    router: TensorType,
-    layers: Sequence[_Layer],
-    options: dict[str, Attribute],
+def _mixture(
+    op: Context, x: TensorType, router: TensorType, layers: Sequence[_Layer], attrs: Attributes
 ) -> TensorType:
     *tokens, hidden = op.ranked(x, 2, 3)
-    chosen = options.get("k", 1)
+    chosen = read_int(attrs, "k", 1)
     for layer in layers:
         if layer.weights is not None and layer.weights.dims is not None:
             op.count_flops(2, chosen, *tokens, prod(layer.weights.shape[1:]) * 8 // layer.bits)
@@ -287,31 +298,32 @@ def _mixed(
     if router.dims is not None:
         experts = router.shape[1]
         op.require(experts >= chosen, f"cannot choose {chosen} of {experts} experts")
-        if options.get("quant_type", "int") == "int":  # The others have layouts of their own.
-            _require_layers(op, hidden, experts, layers, options)
+        # Other kinds of quantisation have different layouts, which are not checked.
+        if read_str(attrs, "quant_type", "int") == "int":
+            _require_layers(op, hidden, experts, layers, attrs)
     return result
 
 
 @microsoft("MoE")
 def mixture_of_experts(
-    op: Context, x: TensorType, router: TensorType, *rest: Input, **options: Attribute
+    op: Context, x: TensorType, router: TensorType, *rest: Input, **attrs: Attribute
 ) -> TensorType:
     layers = [_Layer(at(rest, first), at(rest, first + 1)) for first in (0, 2, 4)]
-    return _mixed(op, x, router, layers, options)
+    return _mixture(op, x, router, layers, attrs)
 
 
 @microsoft("QMoE")
 def quantised_experts(
-    op: Context, x: TensorType, router: TensorType, *rest: Input, **options: Attribute
+    op: Context, x: TensorType, router: TensorType, *rest: Input, **attrs: Attribute
 ) -> TensorType:
-    layers = []
+    layers, default_bits = [], read_int(attrs, "expert_weight_bits", 4)
     for number, first in enumerate((0, 3, 6), 1):
-        bits = options.get(f"fc{number}_expert_weight_bits") or options.get("expert_weight_bits", 4)
+        bits = read_int(attrs, f"fc{number}_expert_weight_bits") or default_bits
         op.require(bits >= 1, "a weight needs at least one bit")
         weights, scales, bias = (at(rest, first + offset) for offset in range(3))
         layers.append(_Layer(weights, bias, scales, at(rest, 8 + number), bits))
     require_shape(op, at(rest, 12), router.dims or [None, None], "router_weights")
-    return _mixed(op, x, router, layers, options)
+    return _mixture(op, x, router, layers, attrs)
 
 
 @microsoft("MoEPacked")

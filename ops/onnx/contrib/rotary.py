@@ -8,17 +8,20 @@ from symshape.algebra import Dim, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.gather import require_rows
-from symshape.ops.onnx.decoding import Input, dtype_of, microsoft, single
+from symshape.ops.onnx.decoding import Input, dtype_of, microsoft, single_int
 from symshape.ops.operands import divided, require_shape
 
 
 def _cached_positions(
     op: Context, x: TensorType, cos: TensorType, sin: TensorType, heads: int, rotated: int
 ) -> Dim:
-    """The rows of the caches. Each has a column for every two elements of a head that rotate."""
+    """Check the cosine and sine caches, and return the number of positions that they hold.
+
+    A cache has a row for each position, and a column for each rotated pair of elements in a head.
+    """
     rows, columns = op.ranked(cos, 2)
     require_shape(op, sin, cos.shape, "sin_cache")
-    if not rotated and not heads and x.rank == 3:  # The cache then tells the size of a head.
+    if not rotated and not heads and x.rank == 3:  # The head size then follows from the cache.
         fits = eq(x.shape[-1], 0) | (columns >= 1) & eq(x.shape[-1] % maximum(2 * columns, 1), 0)
         op.require(fits, f"{x.shape[-1]} does not divide into heads of {2 * columns}")
     elif x.rank == 4 or heads:
@@ -49,9 +52,9 @@ def rotary_embedding(
         require_shape(op, positions, [batch, tokens], "position_ids")
         require_rows(op, positions, rows)
         needed = 0 if is_packed_batching else tokens
-    else:  # One position, that of the first token.
+    else:  # The input holds only the first token's position.
         op.require(eq(positions.size, 1), "position_ids must be a matrix, or one offset")
-        first = single(op, positions)
+        first = single_int(op, positions)
         op.require(first >= 0, "a position cannot be negative")
         needed = first + tokens
     op.require(needed <= rows, f"the cache has only {rows} positions")

@@ -1,4 +1,4 @@
-"""Layers that carry a state of fixed size from call to call, and searches over a decoder."""
+"""Layers that carry a state of fixed size between calls, and beam search and greedy search."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from symshape.algebra import Dim, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.creation import full
-from symshape.ops.onnx.decoding import UNKNOWN, Attribute, Input, adapter, at, microsoft, single
+from symshape.ops.onnx.decoding import UNKNOWN, Input, adapter, at, microsoft, single_int
 from symshape.ops.operands import divided, require_count, require_shape, with_size
 
 
@@ -17,8 +17,8 @@ def linear_attention(
     query: TensorType,
     key: TensorType,
     value: TensorType,
-    past: TensorType | None = None,
-    *gates: TensorType | None,
+    past: Input = None,
+    *gates: Input,
     q_num_heads: int,
     kv_num_heads: int,
     v_num_heads: int = 0,
@@ -26,7 +26,7 @@ def linear_attention(
 ) -> list[TensorType]:
     batch, tokens, width = op.ranked(query, 3)
     for operand in (key, value, *gates):
-        require_shape(op, operand, [batch, tokens, None], "each input with tokens")
+        require_shape(op, operand, [batch, tokens, None], "each of key, value and the gates")
     heads = v_num_heads or kv_num_heads
     key_size = divided(op, width, q_num_heads, "heads")
     key_heads = divided(op, key.shape[2], key_size, "elements of a head")
@@ -67,7 +67,9 @@ def gated_delta_net(op: Context, *inputs: TensorType) -> list[TensorType]:
     if value is not None:
         for operand in (query, at(inputs, 1)):
             require_shape(op, operand, [*tokens, None, state[3]], "each of query and key")
-    else:  # Query and key, with a number of heads that divides the value's, come before the value.
+    else:
+        # The first input packs the query, the key and the value. The query and the key have equally
+        # many heads, and that number divides the value's number of heads.
         rest = query.shape[-1] - state[1] * state[2]
         divided(op, state[1], divided(op, rest, 2 * state[3], "elements"), "heads of the query")
     op.count_flops(4, *tokens, *state[1:])
@@ -79,7 +81,7 @@ def gated_delta_net(op: Context, *inputs: TensorType) -> list[TensorType]:
 
 
 def _history(op: Context, weight: TensorType, channels: Dim, dilation: int) -> Dim:
-    """How far back a causal convolution of each channel reads."""
+    """The number of earlier positions that a depthwise causal convolution reads."""
     require_shape(op, weight, [channels, 1, None], "the weight")
     kernel = weight.shape[2]
     op.require((kernel >= 1) & (dilation >= 1), "the kernel and dilation must be positive")
@@ -92,27 +94,34 @@ def causal_conv(
     op: Context,
     x: TensorType,
     weight: TensorType,
-    bias: TensorType | None = None,
-    past: TensorType | None = None,
-    **attrs: Attribute,
+    bias: Input = None,
+    past: Input = None,
+    *,
+    ndim: int = 1,
+    dilation: int = 1,
+    channels_last: int = 0,
+    input_channels: int = 0,
+    state_channels_last: int = -1,
+    state_length: int = 0,
+    state_window: int = 0,
+    state_update_capacity: int = 0,
 ) -> list[TensorType]:
-    if attrs.get("ndim", 1) != 1:
+    if ndim != 1:
         return [x.like(), TensorType(None, x.dtype) if past is None else past.like()]
-    last = attrs.get("channels_last", 0)
-    if attrs.get("input_channels"):
-        x = with_size(x, -1, attrs["input_channels"])
-    batch, length, *features = x.shape if last and x.rank >= 3 else _channels_last(op, x)
+    if input_channels:
+        x = with_size(x, -1, input_channels)
+    batch, length, *features = x.shape if channels_last and x.rank >= 3 else _channels_last(op, x)
     channels = prod(features)
-    history = _history(op, weight, channels, attrs.get("dilation", 1))
-    history = attrs.get("state_length") or history
-    state_last = attrs.get("state_channels_last", -1)
-    slots = [attrs["state_window"]] if attrs.get("state_window") else []
-    each = [history, *features] if (last if state_last < 0 else state_last) else [channels, history]
-    state = [*slots, batch, *each]
+    history = _history(op, weight, channels, dilation)
+    history = state_length or history
+    if state_channels_last < 0:
+        state_channels_last = channels_last
+    each = [history, *features] if state_channels_last else [channels, history]
+    state = [state_window, batch, *each] if state_window else [batch, *each]
     require_shape(op, bias, [channels], "the bias")
     require_shape(op, past, state, "the past state")
     op.count_flops(2, batch, channels, length, weight.shape[2])
-    updates = [batch, attrs.get("state_update_capacity", 0), channels]
+    updates = [batch, state_update_capacity, channels]
     return [x.like(), TensorType(state, x.dtype), TensorType(updates, x.dtype)]
 
 
@@ -153,8 +162,8 @@ def block_repeats(op: Context, ids: TensorType, scores: TensorType) -> TensorTyp
 @microsoft("BeamSearch WhisperBeamSearch")
 def beam_search(op: Context, prompt: TensorType, *inputs: TensorType) -> list[TensorType]:
     length, _, _, returned = inputs[:4]
-    found = [op.ranked(prompt, 2, 3)[0], single(op, returned)]
-    sequences = full(op, [*found, single(op, length)], "int32")
+    found = [op.ranked(prompt, 2, 3)[0], single_int(op, returned)]
+    sequences = full(op, [*found, single_int(op, length)], "int32")
     return [sequences, TensorType(found, None), UNKNOWN, UNKNOWN, UNKNOWN]
 
 
@@ -162,4 +171,4 @@ def beam_search(op: Context, prompt: TensorType, *inputs: TensorType) -> list[Te
 def greedy_search(
     op: Context, prompt: TensorType, length: TensorType, *_: Input
 ) -> list[TensorType]:
-    return [full(op, [op.ranked(prompt, 2)[0], single(op, length)], "int32"), UNKNOWN]
+    return [full(op, [op.ranked(prompt, 2)[0], single_int(op, length)], "int32"), UNKNOWN]
