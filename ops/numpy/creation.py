@@ -1,4 +1,4 @@
-"""Arrays made from sizes. NumPy hands these over for `like=`, and the namespace always does."""
+"""Functions that create arrays. They are reached through `like=` or the array namespace."""
 
 from __future__ import annotations
 
@@ -21,8 +21,9 @@ from symshape.ops.numpy.decoding import (
     NumpyFunction,
     Operand,
     adapter,
+    adapter_table,
     elementwise_dtype,
-    table_row,
+    numpy_functions,
 )
 from symshape.ops.numpy.layout import broadcast_to, moveaxis
 from symshape.ops.numpy.ufuncs import require_fits
@@ -63,6 +64,7 @@ def full_like(
     return TensorType(sizes, None) if dtype is None else full(op, sizes, fill_value, dtype)
 
 
+@adapter_table({"zeros": 0, "ones": 1, "empty": None})
 def _filled(
     fill: int | None,
     op: Context,
@@ -75,6 +77,7 @@ def _filled(
     return full(op, shape, creation.scalar(fill), np.dtype(dtype))
 
 
+@adapter_table({"zeros_like": 0, "ones_like": 1, "empty_like": None})
 def _filled_like(
     fill: int | None,
     op: Context,
@@ -87,11 +90,6 @@ def _filled_like(
     device: object = None,
 ) -> TensorType:
     return full_like(op, a, creation.scalar(fill), dtype, shape=shape)
-
-
-for _name, _fill in (("zeros", 0), ("ones", 1), ("empty", None)):
-    table_row(_name, _filled, _fill)
-    table_row(f"{_name}_like", _filled_like, _fill)
 
 
 @adapter("array")
@@ -129,10 +127,10 @@ def arange(
     if stop is None:
         start, stop = None, start
     if stop is None:
-        raise TypeError("arange needs a stop")
+        raise TypeError("arange needs a stop value")
     bounds = [start or creation.scalar(0), stop, step or creation.scalar(1)]
     if any(bound.rank for bound in bounds):
-        raise TypeError("the bounds and the step of arange are scalars")
+        raise TypeError("the bounds and the step of arange must be scalars")
     own = promote([np.intp, *bounds])
     first, last, stride = (as_number(op.ints(bound)[0]) for bound in bounds)
     return cast(op, creation.arange(op, first, last, stride, own), own if dtype is None else dtype)
@@ -158,6 +156,7 @@ def linspace(
     return [samples, TensorType(ends, exact)] if retstep else [samples]
 
 
+@adapter_table(numpy_functions("logspace geomspace"))
 def _spaced(
     function: NumpyFunction,
     op: Context,
@@ -168,17 +167,13 @@ def _spaced(
     *,
     dtype: DTypeLike | None = None,
     axis: Integer = 0,
-    **base: float,
+    **base: object,
 ) -> TensorType:
     if any(isinstance(option, TensorType) for option in base.values()):
         raise TypeError("on symbolic tensors, the base of numpy.logspace must be a scalar")
     (points,) = linspace(op, start, stop, num, axis=axis)
     result = elementwise_dtype(partial(function, num=2, dtype=dtype), start, stop, sizes=[1])
     return TensorType(points.shape, result)
-
-
-table_row("logspace", _spaced, np.logspace)
-table_row("geomspace", _spaced, np.geomspace)
 
 
 @adapter("eye", "tri")

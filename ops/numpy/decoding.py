@@ -1,13 +1,17 @@
-"""What the adapters share: reading NumPy's arguments, and asking NumPy for dtypes."""
+"""Helpers for the NumPy adapters: registration, decoding arguments, and finding dtypes.
+
+An adapter has the signature of its NumPy function, with `op` in front. Its result's dtype comes
+from calling the installed NumPy on tiny arrays, so it matches that version's promotion rules.
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
-from typing import Annotated, Any, NoReturn, TypeAlias, get_args, get_origin
+from typing import Annotated, Literal, NoReturn, TypeAlias, get_args, get_origin
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,7 +20,7 @@ from symshape.algebra import Dim, Expr, Int, Truth, UndecidedError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.subgraphs import signature_of
-from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.ops.conversions import as_integer, as_tensor, is_weak, promote, weak_scalar
 from symshape.ops.elementwise import cast
 from symshape.ops.reshape import with_shape
@@ -25,20 +29,28 @@ from symshape.symbols.numpy_dispatch import PREFIX
 
 IS_NUMPY_1 = np.__version__.startswith("1.")
 
+Adapter: TypeAlias = Callable[..., Value | list[Value]]
 NumpyFunction: TypeAlias = Callable[..., object]
 Decoder: TypeAlias = Callable[[Context, object], object]
+Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+# A Python scalar or a symbol. It takes the precision of the arrays that it is combined with.
 WeakScalar: TypeAlias = int | float | complex | Expr
+
+
+# Decoding arguments
 
 _INT32_MAX = 2**31 - 1
 
 
 def as_integers(op: Context, value: object) -> Sequence[Dim]:
+    """The integers in a sequence or a tensor. A single integer gives a list of one."""
     if isinstance(value, TensorType) and value.rank:
         value = op.ints(value)
     return [*map(as_integer, value if isinstance(value, list | tuple | range) else [value])]
 
 
 def as_arrays(op: Context, value: object) -> Sequence[TensorType]:
+    """The tensors in a list or a tuple, or the rows of one tensor."""
     if isinstance(value, TensorType):
         return rows_of(op, value)
     if not isinstance(value, list | tuple):
@@ -47,6 +59,7 @@ def as_arrays(op: Context, value: object) -> Sequence[TensorType]:
 
 
 def as_operand(op: Context, value: object) -> TensorType | WeakScalar:
+    """Like `as_tensor`, but a weak scalar stays a scalar."""
     return value if isinstance(value, WeakScalar) and is_weak(value) else as_tensor(op, value)
 
 
@@ -54,17 +67,21 @@ def _refuse_out(op: Context, value: object) -> NoReturn:
     raise TypeError("pass `out` as a keyword")
 
 
-# An adapter's parameter of one of these types, or that `| None`, arrives decoded by its function.
-Array: TypeAlias = Annotated[TensorType, as_tensor]  # from anything that `numpy.asarray` takes
+# If an adapter annotates a parameter with one of these types, the argument is first passed through
+# the decoder in the annotation. If the annotation also allows None, then None is passed unchanged.
+Array: TypeAlias = Annotated[TensorType, as_tensor]  # anything that `numpy.asarray` takes
 Arrays: TypeAlias = Annotated[Sequence[TensorType], as_arrays]
 Operand: TypeAlias = Annotated[TensorType | WeakScalar, as_operand]
 Integer: TypeAlias = Annotated[int | Int, lambda op, value: as_integer(value)]
-Integers: TypeAlias = Annotated[Sequence[int | Int], as_integers]  # from one integer too
-Out: TypeAlias = Annotated[None, _refuse_out]  # holds the place of `out`, which is a keyword here
+Integers: TypeAlias = Annotated[Sequence[int | Int], as_integers]  # one integer or several
+Out: TypeAlias = Annotated[None, _refuse_out]  # keeps the position of NumPy's `out` parameter
+
+
+# Registering adapters
 
 
 def adapter(*names: str, tags: tuple[str, ...] = ()) -> Callable[[Function], Function]:
-    """Register a function that has the signature of NumPy's of these names, by default its own."""
+    """Register an adapter for these NumPy functions, or else for the one with its own name."""
 
     def register(function: Function) -> Function:
         for name in names or [function.__name__]:
@@ -74,32 +91,49 @@ def adapter(*names: str, tags: tuple[str, ...] = ()) -> Callable[[Function], Fun
     return register
 
 
-def table_row(
-    name: str, function: Callable[..., object], *fixed: object, tags: tuple[str, ...] = ()
-) -> None:
-    """Register an adapter that serves many names, with its first arguments fixed for this one."""
+def adapter_table(
+    rows: Mapping[str, object], tags: tuple[str, ...] = ()
+) -> Callable[[Function], Function]:
+    """Register an adapter for each name in a table. That name's value is its first argument."""
+
+    def register(function: Function) -> Function:
+        for name, value in rows.items():
+            table_row(name, function, value, tags=tags)
+        return function
+
+    return register
+
+
+def numpy_functions(names: str) -> dict[str, NumpyFunction]:
+    """A table for `adapter_table` that maps each of these names to NumPy's function."""
+    return {name: getattr(np, name) for name in names.split()}
+
+
+def table_row(name: str, function: Adapter, *fixed: object, tags: tuple[str, ...] = ()) -> None:
+    """Register an adapter for one name, and fix the arguments that it takes before `op`."""
     rule(PREFIX + name, tags=tags)(functools.partial(_decoding(name, function, len(fixed)), *fixed))
 
 
-def _decoding(name: str, function: Callable[..., object], fixed: int = 0) -> Callable[..., object]:
-    """The function with its arguments decoded. `op` follows the `fixed` ones."""
+def _decoding(name: str, function: Adapter, fixed: int = 0) -> Adapter:
+    """Wrap an adapter so that its arguments are decoded. `fixed` arguments come before `op`."""
 
     @functools.wraps(function)
-    def decoded(*args: Any, **kwargs: object) -> object:
-        op, (positional, by_name) = args[fixed], decoders_of(function)
+    def decoded(*args: object, **kwargs: object) -> Value | list[Value]:
+        op, (positional, by_name) = args[fixed], _decoders_of(function)
+        assert isinstance(op, Context)
         if not kwargs.keys() <= by_name.keys() and not signature_of(function).takes_any_keyword:
             keyword = min(kwargs.keys() - by_name.keys())
             raise TypeError(f"on symbolic tensors, numpy.{name} takes no argument {keyword!r}")
         leading = [decode(op, value) for decode, value in zip(positional, args, strict=False)]
-        keywords = {key: by_name.get(key, _as_it_is)(op, value) for key, value in kwargs.items()}
+        keywords = {key: by_name.get(key, _unchanged)(op, value) for key, value in kwargs.items()}
         return function(*leading, *args[len(positional) :], **keywords)
 
     return decoded
 
 
 @functools.cache
-def decoders_of(function: Callable[..., object]) -> tuple[list[Decoder], dict[str, Decoder]]:
-    """Those of the positional parameters, and those of all by name. Read at the first call."""
+def _decoders_of(function: Adapter) -> tuple[list[Decoder], dict[str, Decoder]]:
+    """The decoders of an adapter's positional parameters, and those of all parameters by name."""
     parameters = inspect.signature(function, eval_str=True).parameters.values()
     by_name = {parameter.name: _decoder(parameter.annotation) for parameter in parameters}
     return [by_name[p.name] for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD], by_name
@@ -109,21 +143,27 @@ def _decoder(annotation: object) -> Decoder:
     members = [annotation, *get_args(annotation)]
     marked = next((member for member in members if get_origin(member) is Annotated), None)
     if marked is None:
-        return _as_it_is
+        return _unchanged
     decode: Decoder = get_args(marked)[1]
     if NoneType not in members:
         return decode
     return lambda op, value: None if value is None else decode(op, value)
 
 
-def _as_it_is(op: Context, value: object) -> object:
+def _unchanged(op: Context, value: object) -> object:
     return value
 
 
-def probe_all(
+# Dtypes
+
+
+def probe_dtypes(
     function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (1,), **kwargs: object
 ) -> list[DType] | None:
-    """The dtypes of what NumPy gives for tiny arrays; None if an operand's is undetermined."""
+    """The dtypes of a function's results, or None if the dtype of an operand is undetermined.
+
+    The function is called with an array of shape `sizes` in place of each tensor.
+    """
     if any(isinstance(x, TensorType) and x.dtype is None for x in operands):
         return None
     samples = [
@@ -134,40 +174,47 @@ def probe_all(
     return [np.asarray(part).dtype for part in (result if isinstance(result, tuple) else [result])]
 
 
-def probe(
+def probe_dtype(
     function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (1,), **kwargs: object
 ) -> DType | None:
-    """As `probe_all`, for one result."""
-    found = probe_all(function, *operands, sizes=sizes, **kwargs)
+    """Like `probe_dtypes`, for a function with one result."""
+    found = probe_dtypes(function, *operands, sizes=sizes, **kwargs)
     return None if found is None else found[0]
 
 
 def elementwise_dtypes(
-    function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (0,), **options: object
+    function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (0,)
 ) -> list[DType] | None:
-    """The dtypes of a function's results; None if they are undetermined."""
+    """Like `probe_dtypes`, but it also follows NumPy 1 in promoting scalars by their values.
+
+    In NumPy 1, `int8` with the scalar 300 gives `int16`, and an array of rank 0 counts as a scalar.
+    If a value is unknown and could matter, the result is None. A symbol does not widen floats or
+    integers of 32 bits or more, just as in NumPy 2.
+    """
     if not IS_NUMPY_1:
-        return probe_all(function, *operands, sizes=sizes, **options)
+        return probe_dtypes(function, *operands, sizes=sizes)
     arrays = [x for x in operands if isinstance(x, TensorType) and x.dims != ()]
     integral = all(is_integral(array.dtype) for array in arrays)
-    cases = list(itertools.product(*(_stand_ins(operand, integral) for operand in operands)))
-    if not arrays:  # Among scalars alone, values do not count.
+    cases = list(
+        itertools.product(*(_promotion_samples(operand, integral) for operand in operands))
+    )
+    if not arrays:  # If all operands are scalars, NumPy ignores their values.
         cases = cases[:1]
-    first, *others = (probe_all(function, *case, sizes=sizes, **options) for case in cases)
+    first, *others = (probe_dtypes(function, *case, sizes=sizes) for case in cases)
     return first if all(other == first for other in others) else None
 
 
 def elementwise_dtype(
     function: NumpyFunction, /, *operands: object, sizes: Sequence[int] = (0,)
 ) -> DType | None:
-    """As `elementwise_dtypes`, for one result."""
+    """Like `elementwise_dtypes`, for a function with one result."""
     found = elementwise_dtypes(function, *operands, sizes=sizes)
     return None if found is None else found[0]
 
 
-def _stand_ins(operand: object, beside_integers: bool) -> list[object]:
-    """Operands that between them promote in every way that this one may."""
-    if isinstance(operand, Int) and beside_integers:
+def _promotion_samples(operand: object, with_integer_arrays: bool) -> list[object]:
+    """Sample operands that cover every way in which NumPy 1 may promote this one."""
+    if isinstance(operand, Int) and with_integer_arrays:
         return [1, _INT32_MAX, -_INT32_MAX]
     if not isinstance(operand, TensorType) or operand.dims or operand.dtype is None:
         return [operand]
@@ -182,29 +229,38 @@ def _stand_ins(operand: object, beside_integers: bool) -> list[object]:
     return scalars if operand.dims == () else [operand, *scalars]
 
 
+def with_options(function: NumpyFunction, options: Mapping[str, object]) -> NumpyFunction:
+    """A NumPy function with the keyword arguments that the user passed."""
+    return functools.partial(function, **options)
+
+
 def promoted(
-    op: Context, arrays: Arrays, dtype: DTypeLike | None = None, casting: str = "same_kind"
+    op: Context, arrays: Arrays, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
 ) -> list[TensorType]:
-    """The arrays in one dtype, by default their common one."""
+    """Cast the arrays to `dtype`, or else to their common dtype."""
     target = promote(arrays) if dtype is None and arrays else dtype
     for array in arrays if dtype is not None else ():
         require_castable(array.dtype, dtype, casting)
     return [cast(op, array, target) for array in arrays]
 
 
-def require_castable(source: DType | None, target: DTypeLike | None, casting: str) -> None:
+def require_castable(source: DType | None, target: DTypeLike | None, casting: Casting) -> None:
     if source is None or target is None:
         return
-    if not np.can_cast(source, target, casting):  # type: ignore[arg-type]
+    if not np.can_cast(source, target, casting):
         raise TypeError(f"cannot cast {source} to {np.dtype(target)} under the rule {casting!r}")
 
 
 def is_integral(dtype: DType | None) -> bool:
+    """Whether the dtype is known to be an integer or bool."""
     return dtype is not None and dtype.kind in "biu"
 
 
+# Shapes and axes
+
+
 def scalar_axes(op: Context, array: TensorType, axis: object) -> Integers | None:
-    """Axes as NumPy's C code reads them, which lets a scalar have one."""
+    """Decode `axis` as NumPy's C code does, which accepts axis 0 or -1 for an array of rank 0."""
     if axis is None:
         return None
     axes = as_integers(op, axis)
@@ -215,23 +271,26 @@ def flat(array: TensorType) -> TensorType:
     return with_shape(array, [array.size])
 
 
-def along(op: Context, array: TensorType, axis: Dim | None) -> tuple[TensorType, int]:
-    """An array and one of its axes. Without an axis, or at rank 0, the array is flattened."""
+def array_and_axis(op: Context, array: TensorType, axis: Dim | None) -> tuple[TensorType, int]:
+    """The array and its axis, counted from the front.
+
+    If `axis` is None or the array has rank 0, the array is flattened first.
+    """
     if axis is None or not array.rank:
         array = flat(array)
     return array, op.axis(0 if axis is None else axis, array.rank)
 
 
 def output_count(op: Context, count: Dim | None, what: str) -> int:
-    """The length of a Python sequence of results, which cannot wait for an update."""
-    count = op.simplify(count)
+    """The number of results of a function. It must be a constant, since they form a Python list."""
+    count = None if count is None else op.simplify(count)
     if not isinstance(count, int):
         raise UndecidedError(f"{what} decides the number of results, so it must be a constant")
     return count
 
 
-def settled(op: Context, condition: Truth) -> bool | None:
-    """Whether a condition holds. If that is open, None, and the rule runs again at update."""
+def decide(op: Context, condition: Truth) -> bool | None:
+    """Whether a condition holds, or None if it is undecided. The rule then reruns at an update."""
     verdict = op.prove(condition)
     if verdict is None and isinstance(condition, Expr):
         op.retry_when_known([condition])

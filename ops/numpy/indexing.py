@@ -7,7 +7,7 @@ import numpy as np
 from symshape.algebra import Dim, ShapeError, any_of, eq, implies, prod, select
 from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, integers_of
 from symshape.ops import gather as selection
 from symshape.ops.broadcast import (
     broadcast_dims,
@@ -30,13 +30,13 @@ from symshape.ops.numpy.decoding import (
     Operand,
     Out,
     adapter,
-    along,
+    adapter_table,
+    array_and_axis,
     as_operand,
     flat,
     is_integral,
     output_count,
-    probe,
-    table_row,
+    probe_dtype,
 )
 from symshape.ops.operands import require_broadcastable, with_size
 from symshape.ops.reshape import move_axes
@@ -53,9 +53,9 @@ def take(
     out: Out = None,
     mode: str = "raise",
 ) -> TensorType:
-    a, index = along(op, a, axis)
+    a, index = array_and_axis(op, a, axis)
     if mode not in ("raise", "wrap", "clip"):
-        raise ShapeError(f"{mode!r} is no mode of numpy.take")
+        raise ShapeError(f"{mode!r} is not a mode of numpy.take")
     if not is_integral(indices.dtype) and indices.size != 0:
         raise TypeError(f"indices must be integers, not {indices.dtype}")
     before, size, after = a.shape[:index], a.shape[index], a.shape[index + 1 :]
@@ -93,36 +93,37 @@ def put_along_axis(
 
 @adapter()
 def delete(op: Context, arr: Array, obj: object, axis: Integer | None = None) -> TensorType:
-    arr, index = along(op, arr, axis)
+    arr, index = array_and_axis(op, arr, axis)
     size = arr.shape[index]
     if not isinstance(obj, slice):
         obj = flat(as_tensor(op, obj)) if obj != [] else slice(0)
-    gone = getitem(op, TensorType([size], np.intp), obj).size
-    if isinstance(obj, TensorType) and obj.dtype != bool and gone != 1:  # An index may repeat.
-        positions = obj.values and [select(i < 0, i + size, i) for i in obj.values]
-        gone = _distinct_count(op, TensorType([gone], np.intp, positions))
-    return with_size(arr, index, size - gone)
+    deleted = getitem(op, TensorType([size], np.intp), obj).size
+    if isinstance(obj, TensorType) and obj.dtype != bool and deleted != 1:  # An index may repeat.
+        given = integers_of(obj)
+        positions = given and [select(i < 0, i + size, i) for i in given]
+        deleted = _distinct_count(op, TensorType([deleted], np.intp, positions))
+    return with_size(arr, index, size - deleted)
 
 
 def _distinct_count(op: Context, vector: TensorType) -> Dim:
-    if vector.values is None:
+    values = integers_of(vector)
+    if values is None:
         return selection.unique(op, vector).size
-    seen = vector.values
-    return sum(select(any_of(eq(v, w) for w in seen[:i]), 0, 1) for i, v in enumerate(seen))
+    return sum(select(any_of(eq(v, w) for w in values[:i]), 0, 1) for i, v in enumerate(values))
 
 
 @adapter()
 def insert(
     op: Context, arr: Array, obj: Array, values: Array, axis: Integer | None = None
 ) -> TensorType:
-    """At one position, all of `values` go in. At several, one slice goes in at each."""
-    arr, index = along(op, arr, axis)
+    """With one position, all of `values` is inserted there. With several, each gets one slice."""
+    arr, index = array_and_axis(op, arr, axis)
     size = arr.shape[index]
     if obj.dtype is None or obj.dtype.kind not in "iu":
         raise TypeError("on symbolic tensors, numpy.insert takes integer positions")
     count = prod(op.ranked(obj, 0, 1))
-    if span := value_range(obj):
-        fits = (span.low >= -size) & (span.high <= size)
+    if bounds := value_range(obj):
+        fits = (bounds.low >= -size) & (bounds.high <= size)
         op.require_unless_empty(fits, obj.shape, f"a position is outside an axis of size {size}")
     values = TensorType(pad_with_ones(op, values.shape, arr.rank), values.dtype)
     if not obj.rank:
@@ -155,11 +156,11 @@ def argwhere(op: Context, a: Array, *, count: Integer | None = None) -> TensorTy
 
 @adapter()
 def where(op: Context, condition: Array, x: Operand, y: Operand, /) -> TensorType:
-    """With one argument it is `nonzero`, which the caller picks."""
+    """This is the form with three arguments. A call with one is dispatched to `nonzero`."""
     return ufuncs.choose(op, condition, x, y)
 
 
-# Choosing
+# Selecting
 
 
 @adapter("select")
@@ -174,17 +175,20 @@ def select_(op: Context, condlist: Arrays, choicelist: object, default: Operand 
     def sample(*samples: np.ndarray) -> object:
         return np.select([np.ones(1, bool)] * len(condlist), samples[:-1], samples[-1])
 
-    return TensorType(shape, probe(sample, *choices))
+    return TensorType(shape, probe_dtype(sample, *choices))
 
 
 @adapter()
 def choose(
     op: Context, a: Array, choices: Arrays, out: Out = None, mode: str = "raise"
 ) -> TensorType:
-    """Whether Python's scalars among the choices are weak differs between NumPy's versions."""
+    """NumPy's versions promote scalar choices differently.
+
+    So the dtype is undetermined if the scalars would change it.
+    """
     shape = broadcast_shapes(op, a.shape, *(choice.shape for choice in choices))
-    if mode == "raise" and (span := value_range(a)):
-        fits = (span.low >= 0) & (span.high < len(choices))
+    if mode == "raise" and (bounds := value_range(a)):
+        fits = (bounds.low >= 0) & (bounds.high < len(choices))
         op.require_unless_empty(fits, shape, f"there are only {len(choices)} choices")
     dtype = promote(choices)
     arrays = [choice for choice in choices if choice.rank]
@@ -196,7 +200,7 @@ def compress(
     op: Context, condition: Array, a: Array, axis: Integer | None = None, out: Out = None
 ) -> TensorType:
     op.ranked(condition, 1)
-    a, index = along(op, a, axis)
+    a, index = array_and_axis(op, a, axis)
     kept = selection.count_true(op, condition)
     op.require(kept <= a.shape[index], "the condition selects more than the axis holds")
     for position, flag in enumerate(condition.values or ()):
@@ -221,9 +225,9 @@ def putmask(op: Context, a: Array, /, mask: Array, values: Array) -> TensorType:
 
 @adapter(tags=(WRITES,))
 def put(op: Context, a: Array, ind: Array, v: Array, mode: str = "raise") -> TensorType:
-    op.require_unless_empty(a.size >= 1, ind.shape, "an empty array has nowhere to put a value")
-    if mode == "raise" and (span := value_range(ind)):
-        fits = (span.low >= -a.size) & (span.high < a.size)
+    op.require_unless_empty(a.size >= 1, ind.shape, "cannot put a value into an empty array")
+    if mode == "raise" and (bounds := value_range(ind)):
+        fits = (bounds.low >= -a.size) & (bounds.high < a.size)
         op.require_unless_empty(fits, [*ind.shape, *v.shape], "an index is out of range")
     return a.like()
 
@@ -256,8 +260,8 @@ def unravel_index(
     op: Context, indices: Array, shape: Integers, order: str = "C"
 ) -> list[TensorType]:
     require_sizes(op, shape)
-    span = value_range(indices)
-    fits = (span.low >= 0) & (span.high < prod(shape)) if span else prod(shape) >= 1
+    bounds = value_range(indices)
+    fits = (bounds.low >= 0) & (bounds.high < prod(shape)) if bounds else prod(shape) >= 1
     op.require_unless_empty(fits, indices.shape, "an index is outside the shape")
     return [indices.like(np.intp)] * len(shape)
 
@@ -270,14 +274,11 @@ def ravel_multi_index(
     return TensorType(broadcast_shapes(op, *(index.shape for index in multi_index)), np.intp)
 
 
+@adapter_table({"tril_indices_from": False, "triu_indices_from": True})
 def _triangle_indices(upper: bool, op: Context, arr: Array, k: Integer = 0) -> list[TensorType]:
     rows, columns = op.ranked(arr, 2)
     count = lower_triangle(columns, rows, -k) if upper else lower_triangle(rows, columns, k)
     return [TensorType([count], np.intp)] * 2
-
-
-table_row("tril_indices_from", _triangle_indices, False)
-table_row("triu_indices_from", _triangle_indices, True)
 
 
 @adapter(tags=(TUPLE,))

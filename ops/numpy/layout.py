@@ -5,13 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import (
-    Dim,
-    ShapeError,
-    UndecidedError,
-    maximum,
-    prod,
-)
+from symshape.algebra import Dim, ShapeError, UndecidedError, maximum, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import broadcast, concat, linalg
@@ -22,20 +16,21 @@ from symshape.ops.elementwise import cast
 from symshape.ops.numpy.decoding import (
     Array,
     Arrays,
+    Casting,
     Integer,
     Integers,
     Out,
     adapter,
-    along,
+    adapter_table,
+    array_and_axis,
     as_integers,
     flat,
     is_integral,
     output_count,
-    probe,
+    probe_dtype,
     promoted,
     rows_of,
     scalar_axes,
-    table_row,
 )
 from symshape.ops.signal import frames
 from symshape.ops.slicing import slice_axes
@@ -71,7 +66,7 @@ def reshape(
     shape = newshape if shape is None else shape
     if shape is None:
         raise TypeError("reshape needs a shape")
-    target = [op.simplify(maximum(size, -1)) for size in shape]  # Any negative size is -1.
+    target = [op.simplify(maximum(size, -1)) for size in shape]  # Any negative size means -1.
     return reshaping.reshape(op, a if order == "C" else a.like(), target)
 
 
@@ -117,12 +112,9 @@ def expand_dims(op: Context, a: Array, axis: Integers) -> TensorType:
     return reshaping.unsqueeze(op, a, axis)
 
 
+@adapter_table({"atleast_1d": 1, "atleast_2d": 2, "atleast_3d": 3}, tags=(VIEW,))
 def _all_at_least(rank: int, op: Context, *arrays: object) -> list[TensorType]:
     return [reshaping.at_least(op, as_tensor(op, array), rank) for array in arrays]
-
-
-for _rank in (1, 2, 3):
-    table_row(f"atleast_{_rank}d", _all_at_least, _rank, tags=(VIEW,))
 
 
 @view
@@ -185,7 +177,7 @@ def resize(op: Context, a: Array, new_shape: Integers) -> TensorType:
 
 @adapter()
 def repeat(op: Context, a: Array, repeats: Array, axis: Integer | None = None) -> TensorType:
-    a, index = along(op, a, axis)
+    a, index = array_and_axis(op, a, axis)
     if not is_integral(repeats.dtype):
         raise TypeError(f"repeats must be integers, not {repeats.dtype}")
     return broadcast.repeat(op, a, cast(op, repeats, np.intp), index)
@@ -196,7 +188,7 @@ def pad(
     op: Context, array: Array, pad_width: object, mode: str = "constant", **options: object
 ) -> TensorType:
     if mode not in ("constant", "empty", *_PADS_FROM_EDGE):
-        raise ShapeError(f"{mode!r} is no mode of numpy.pad")
+        raise ShapeError(f"{mode!r} is not a mode of numpy.pad")
     if isinstance(pad_width, dict):
         named = {op.axis(axis, array.rank): width for axis, width in pad_width.items()}
         pad_width = [(*as_integers(op, named.get(axis, 0)),) * 2 for axis in range(array.rank)]
@@ -220,7 +212,7 @@ def sliding_window_view(
 ) -> TensorType:
     axes = [op.axis(index, x.rank) for index in (range(x.rank) if axis is None else axis)]
     if len(axes) != len(window_shape):
-        raise ShapeError(f"{len(window_shape)} window sizes do not go with {len(axes)} axes")
+        raise ShapeError(f"{len(window_shape)} window sizes were given for {len(axes)} axes")
     for index, length in zip(axes, window_shape, strict=True):
         x = frames(op, x, index, length, 1)
     return x
@@ -244,7 +236,7 @@ def trace(
     out: Out = None,
 ) -> TensorType:
     shape = diagonal(op, a, offset, axis1, axis2).shape[:-1]
-    return TensorType(shape, probe(np.sum, a, dtype=dtype))
+    return TensorType(shape, probe_dtype(np.sum, a, dtype=dtype))
 
 
 @view
@@ -259,7 +251,7 @@ def diagflat(op: Context, v: Array, k: Integer = 0) -> TensorType:
 
 @adapter("tril", "triu")
 def triangle(op: Context, m: Array, k: Integer = 0) -> TensorType:
-    op.require(m.rank >= 1, "a scalar has no triangle")
+    op.require(m.rank >= 1, "the input needs at least one axis")
     return TensorType(m.shape * 2 if m.rank == 1 else m.shape, m.dtype)
 
 
@@ -275,7 +267,7 @@ def concatenate(
     out: Out = None,
     *,
     dtype: DTypeLike | None = None,
-    casting: str = "same_kind",
+    casting: Casting = "same_kind",
 ) -> TensorType:
     parts = promoted(op, [*map(flat, arrays)] if axis is None else arrays, dtype, casting)
     return concat.concat(op, parts, 0 if axis is None else op.constant(axis))
@@ -289,26 +281,22 @@ def stack(
     out: Out = None,
     *,
     dtype: DTypeLike | None = None,
-    casting: str = "same_kind",
+    casting: Casting = "same_kind",
 ) -> TensorType:
     return concat.stack(op, promoted(op, arrays, dtype, casting), op.constant(axis))
 
 
+@adapter_table({"hstack": "h", "vstack": "v", "dstack": "d", "column_stack": "column"})
 def _stack_in(
     direction: str,
     op: Context,
     tup: Arrays,
     *,
     dtype: DTypeLike | None = None,
-    casting: str = "same_kind",
+    casting: Casting = "same_kind",
 ) -> TensorType:
     parts, axis = concat.stacked_parts(op, tup, direction)
     return concatenate(op, parts, axis, dtype=dtype, casting=casting)
-
-
-for _direction in concat.DIRECTIONS:
-    table_row(f"{_direction}stack", _stack_in, _direction)
-table_row("column_stack", _stack_in, "column")
 
 
 @adapter()
@@ -318,7 +306,7 @@ def append(op: Context, arr: Array, values: Array, axis: Integer | None = None) 
 
 @adapter()
 def block(op: Context, arrays: object) -> TensorType:
-    """The innermost lists are joined along the last axis, the next along the one before, ..."""
+    """The innermost lists are joined along the last axis, and each outer level one axis earlier."""
     depth, first = 0, arrays
     while isinstance(first, list) and first:
         depth, first = depth + 1, first[0]
@@ -337,6 +325,7 @@ def block(op: Context, arrays: object) -> TensorType:
     return assemble(arrays, depth)
 
 
+@adapter_table({"split": True, "array_split": False}, tags=(LIST, VIEW))
 def _split(
     evenly: bool, op: Context, ary: Array, indices_or_sections: object, axis: Integer = 0
 ) -> list[TensorType]:
@@ -356,17 +345,12 @@ def _split(
     return cut(op, ary, count, op.axis(axis, ary.rank))
 
 
+@adapter_table({"hsplit": "h", "vsplit": "v", "dsplit": "d"}, tags=(LIST, VIEW))
 def _split_in(
     direction: str, op: Context, ary: Array, indices_or_sections: object
 ) -> list[TensorType]:
     axis = 0 if ary.dims is None else concat.axis_of_direction(op, ary, direction)
     return _split(True, op, ary, indices_or_sections, axis)
-
-
-table_row("split", _split, True, tags=(LIST, VIEW))
-table_row("array_split", _split, False, tags=(LIST, VIEW))
-for _direction in concat.DIRECTIONS:
-    table_row(f"{_direction}split", _split_in, _direction, tags=(LIST, VIEW))
 
 
 @adapter(tags=(TUPLE, VIEW))

@@ -6,15 +6,11 @@ import math
 import string
 from collections.abc import Iterable
 from types import EllipsisType
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import (
-    ShapeError,
-    minimum,
-)
+from symshape.algebra import ShapeError, minimum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import matmul as products
@@ -26,6 +22,7 @@ from symshape.ops.numpy.decoding import (
     IS_NUMPY_1,
     Array,
     Arrays,
+    Casting,
     Integer,
     Integers,
     NumpyFunction,
@@ -35,16 +32,18 @@ from symshape.ops.numpy.decoding import (
     as_integers,
     elementwise_dtype,
     flat,
-    probe,
-    probe_all,
+    probe_dtype,
+    probe_dtypes,
     promoted,
     table_row,
+    with_options,
 )
 from symshape.ops.reduce import reduce
 from symshape.ops.reshape import move_axes
 from symshape.symbols.numpy_dispatch import RECORD, TUPLE, VIEW
 
-# NumPy's name: the key of its signature, and the class and fields of its result
+# For each function: the key under which `on_matrices` finds its shapes and, if it returns a named
+# tuple, the name and the fields of that tuple.
 _ON_MATRICES = {
     "cholesky": ("square", ""),
     "det": ("det", ""),
@@ -65,7 +64,7 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 def _by_signature(
     function: NumpyFunction, key: str, op: Context, a: Array, *args: object, **options: object
 ) -> list[TensorType]:
-    dtypes = probe_all(function, a, *args, sizes=[1, 1], **options)
+    dtypes = probe_dtypes(with_options(function, options), a, *args, sizes=[1, 1])
     shapes = on_matrices(op, key, a)
     return [TensorType(shape, dtypes[i] if dtypes else None) for i, shape in enumerate(shapes)]
 
@@ -116,12 +115,12 @@ def svdvals(op: Context, x: Array, /) -> list[TensorType]:
 def solve(op: Context, a: Array, b: Array) -> TensorType:
     holds_vectors = b.rank == (a.rank - 1 if IS_NUMPY_1 else 1)
     (shape,) = on_matrices(op, "solve vector" if holds_vectors else "solve left", a, b)
-    return TensorType(shape, probe(np.linalg.solve, a, b, sizes=[1, 1]))
+    return TensorType(shape, probe_dtype(np.linalg.solve, a, b, sizes=[1, 1]))
 
 
 @adapter("linalg.matrix_power")
 def matrix_power(op: Context, a: Array, n: Integer) -> list[TensorType]:
-    # An inverse is in floating point, so the sign decides the dtype of other matrices.
+    # A negative power is computed in floating point, so for other dtypes the sign of `n` matters.
     inverse = a.dtype is not None and a.dtype.char not in "fdFD" and op.constant(n < 0)
     return _by_signature(np.linalg.matrix_power, "square", op, a, -1 if inverse else 1)
 
@@ -130,19 +129,22 @@ def matrix_power(op: Context, a: Array, n: Integer) -> list[TensorType]:
 def matrix_rank(op: Context, A: Array, *args: object, **options: object) -> TensorType:
     if A.dims is None:
         return A.like(np.intp)
-    probe(np.linalg.matrix_rank, A, sizes=[1] * min(A.rank, 2))
+    probe_dtype(np.linalg.matrix_rank, A, sizes=[1] * min(A.rank, 2))
     return TensorType(A.shape[:-2], np.intp)
 
 
 @adapter("linalg.lstsq", tags=(TUPLE,))
 def lstsq(op: Context, a: Array, b: Array, rcond: object = None) -> list[TensorType]:
-    """The solution, residuals only if the data have full rank, that rank, and singular values."""
+    """Gives the solution, the residuals, the rank and the singular values.
+
+    The residuals are empty unless `a` has full rank, so their size depends on the data.
+    """
     rows, columns = op.ranked(a, 2)
     own_rows, *systems = op.ranked(b, 1, 2)
     op.same([rows, own_rows], "the numbers of equations")
     residuals = op.fresh("residuals", 0, systems[0] if systems else 1)
     shapes = [[columns, *systems], [residuals], [], [minimum(rows, columns)]]
-    dtypes = probe_all(np.linalg.lstsq, a, b, sizes=[1, 1], rcond=None)
+    dtypes = probe_dtypes(np.linalg.lstsq, a, b, sizes=[1, 1], rcond=None)
     return [TensorType(shape, dtypes[i] if dtypes else None) for i, shape in enumerate(shapes)]
 
 
@@ -150,7 +152,7 @@ def lstsq(op: Context, a: Array, b: Array, rcond: object = None) -> list[TensorT
 def condition_number(op: Context, x: Array, p: object = None) -> TensorType:
     (shape,) = on_matrices(op, "rank" if p in (None, 2, -2) else "det", x)
     op.require(minimum(*x.shape[-2:]) >= 1, "an empty matrix has no condition number")
-    return TensorType(shape, probe(np.linalg.cond, x, sizes=[1, 1], p=p))
+    return TensorType(shape, probe_dtype(np.linalg.cond, x, sizes=[1, 1], p=p))
 
 
 @adapter("linalg.norm")
@@ -160,10 +162,10 @@ def norm(
     axes = op.axes(range(x.rank) if axis is None else axis, x.rank)
     flattened = axis is None and ord is None
     rank = 1 if flattened else len(axes)
-    dtype = probe(
+    dtype = probe_dtype(
         np.linalg.norm, x, sizes=[1] * rank, ord=weak_scalar(ord), axis=tuple(range(rank))
     )
-    # These orders take the least of some numbers, so there must be one.
+    # These orders take a minimum along some axes, so those axes must not be empty.
     least_along: dict[object, list[int]] = {
         -math.inf: axes[:1],
         -1: axes[1:],
@@ -191,7 +193,7 @@ def vector_norm(
     keepdims: bool = False,
     ord: object = 2,
 ) -> TensorType:
-    dtype = probe(np.linalg.norm, x, axis=0, ord=weak_scalar(ord))
+    dtype = probe_dtype(np.linalg.norm, x, axis=0, ord=weak_scalar(ord))
     return reduce(op, x, axis, keepdims, dtype=dtype, needs_element=ord == -math.inf)
 
 
@@ -210,12 +212,12 @@ def trace(
 @adapter("tensordot", "linalg.tensordot")
 def tensordot(op: Context, a: Array, b: Array, axes: object = 2) -> TensorType:
     if isinstance(axes, list | tuple):
-        ours, theirs = (as_integers(op, named) for named in axes)
+        a_axes, b_axes = (as_integers(op, named) for named in axes)
     else:
         (count,) = op.constants(as_integers(op, axes))
-        ours, theirs = range(-count, 0), range(count)
+        a_axes, b_axes = range(-count, 0), range(count)
     a, b = promoted(op, [a, b])
-    return products.tensordot(op, a, b, ours, theirs)
+    return products.tensordot(op, a, b, a_axes, b_axes)
 
 
 @adapter()
@@ -259,16 +261,19 @@ def cross(
     axisc: Integer = -1,
     axis: Integer | None = None,
 ) -> TensorType:
-    """Of vectors with three components; NumPy has deprecated those with two."""
+    """Only vectors of three components are supported. NumPy has deprecated those of two."""
     if axis is not None:
         axisa = axisb = axisc = axis
-    dtype = probe(np.subtract, a, b)
+    dtype = probe_dtype(np.subtract, a, b)
     a = move_axes(op, TensorType(a.dims, dtype), [axisa], [-1])
     b = move_axes(op, TensorType(b.dims, dtype), [axisb], [-1])
     return move_axes(op, products.cross(op, a, b), [-1], [axisc])
 
 
-def _subscripts(labels: Iterable[int | EllipsisType]) -> str:
+def _subscripts(labels: object) -> str:
+    """Turn a list of integer labels and ellipses into a term of an einsum equation."""
+    if not isinstance(labels, Iterable):
+        raise TypeError(f"einsum expects a list of labels after each operand, not {labels!r}")
     return "".join(
         "..." if isinstance(label, EllipsisType) else _LETTERS[label] for label in labels
     )
@@ -277,10 +282,10 @@ def _subscripts(labels: Iterable[int | EllipsisType]) -> str:
 @adapter()
 def einsum(
     op: Context,
-    *operands: Any,
+    *operands: object,
     dtype: DTypeLike | None = None,
     order: str = "K",
-    casting: str = "safe",
+    casting: Casting = "safe",
     optimize: object = False,
 ) -> TensorType:
     if operands and isinstance(operands[0], str):

@@ -7,22 +7,10 @@ from functools import cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import (
-    Dim,
-    ShapeError,
-    any_of,
-    ceildiv,
-    eq,
-    maximum,
-    minimum,
-    prod,
-)
+from symshape.algebra import Dim, ShapeError, any_of, ceildiv, eq, maximum, minimum, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.broadcast import (
-    broadcast_shapes,
-    require_sizes,
-)
+from symshape.ops.broadcast import broadcast_shapes, require_sizes
 from symshape.ops.conversions import as_integer, as_tensor, promote
 from symshape.ops.numpy.decoding import (
     Array,
@@ -31,9 +19,10 @@ from symshape.ops.numpy.decoding import (
     Operand,
     Out,
     adapter,
-    along,
-    probe,
-    settled,
+    adapter_table,
+    array_and_axis,
+    decide,
+    probe_dtype,
     table_row,
 )
 from symshape.ops.numpy.layout import roll
@@ -51,16 +40,16 @@ def covariance(
     bias: bool = False,
     ddof: Integer | None = None,
 ) -> TensorType:
-    """A square with a row for each variable, but a scalar for a single one."""
+    """The result is a square matrix with a row per variable, or a scalar for one variable."""
     given = [m] if y is None else [m, y]
     tables = [(1, 1, *op.ranked(table, 0, 1, 2))[-2:] for table in given]
     if not rowvar:
         # NumPy's versions disagree on whether one row then holds variables or observations.
-        if not all(settled(op, table.shape[0] >= 2) for table in given if table.rank == 2):
+        if not all(decide(op, table.shape[0] >= 2) for table in given if table.rank == 2):
             return TensorType(None, None)
         tables = [s[::-1] if t.rank == 2 else s for s, t in zip(tables, given, strict=True)]
     dtype = promote([np.float64, *given])
-    empty = settled(op, eq(tables[0][0], 0))
+    empty = decide(op, eq(tables[0][0], 0))
     if empty is None:
         return TensorType(None, dtype if dtype == np.float64 else None)
     if empty:
@@ -80,7 +69,7 @@ def histogram(
     density: bool | None = None,
     weights: Array | None = None,
 ) -> list[TensorType]:
-    """`bins` is their number, their edges, or the name of a rule that reads the data."""
+    """`bins` is a count, an array of edges, or the name of a method that picks the count."""
     require_shape(op, weights, a.shape, "the weights")
     edges = None if isinstance(bins, str) else as_tensor(op, bins)
     count: Dim
@@ -88,8 +77,8 @@ def histogram(
         count, edge_dtype = maximum(op.ranked(edges, 1)[0] - 1, 0), edges.dtype
     else:
         count = op.fresh("bins", 1) if edges is None else as_integer(edges)
-        op.require(count >= 1, "a histogram needs a bin")
-        edge_dtype = probe(np.histogram_bin_edges, a, bins=1) if range is None else None
+        op.require(count >= 1, "a histogram needs at least one bin")
+        edge_dtype = probe_dtype(np.histogram_bin_edges, a, bins=1) if range is None else None
         edges = TensorType([count + 1], edge_dtype)
     count_dtype: DTypeLike | None = np.intp if weights is None else weights.dtype
     if density:
@@ -101,7 +90,7 @@ def histogram(
 def gradient(
     op: Context, f: Array, *spacings: object, axis: Integers | None = None, edge_order: int = 1
 ) -> list[TensorType]:
-    """A result for each axis."""
+    """There is one result for each axis."""
     axes = op.axes(range(f.rank) if axis is None else axis, f.rank)
     steps = [as_tensor(op, spacing) for spacing in spacings]
     if len(steps) == len(axes):
@@ -111,7 +100,7 @@ def gradient(
         raise TypeError("gradient takes one spacing for all axes, or one for each")
     for index in axes:
         op.require(f.shape[index] > edge_order, f"a gradient needs {edge_order + 1} elements")
-    return [TensorType(f.shape, probe(np.gradient, f, sizes=[2]))] * len(axes)
+    return [TensorType(f.shape, probe_dtype(np.gradient, f, sizes=[2]))] * len(axes)
 
 
 @adapter("trapezoid", "trapz")
@@ -132,7 +121,7 @@ def trapezoid(
     else:
         widths = intervals(x, op.axis(axis, x.rank)).shape
     strips = TensorType(broadcast_shapes(op, intervals(y, index).shape, widths), None)
-    return reduce(op, strips, [axis], dtype=probe(area, y, dx if x is None else x))
+    return reduce(op, strips, [axis], dtype=probe_dtype(area, y, dx if x is None else x))
 
 
 @adapter()
@@ -146,14 +135,14 @@ def interp(
     period: object = None,
 ) -> TensorType:
     (points,) = op.same_shape([op.ranked(xp, 1), fp.shape])
-    is_excused = _interpolates_nothing() and eq(x.size, 0)
-    op.require(any_of([is_excused, points >= 1]), "there are no points to interpolate between")
-    return TensorType(x.dims, probe(np.interp, x, xp, fp))
+    needs_no_points = _interp_accepts_empty() and eq(x.size, 0)
+    op.require(any_of([needs_no_points, points >= 1]), "there are no points to interpolate between")
+    return TensorType(x.dims, probe_dtype(np.interp, x, xp, fp))
 
 
 @cache
-def _interpolates_nothing() -> bool:
-    """Whether this NumPy needs no points when it is asked for no values, as recent ones do."""
+def _interp_accepts_empty() -> bool:
+    """Whether the installed `np.interp` accepts an empty `xp` if `x` is empty. Old ones do not."""
     try:
         np.interp([], [], [])
     except ValueError:
@@ -182,19 +171,19 @@ def ediff1d(
     op: Context, ary: Array, to_end: Array | None = None, to_begin: Array | None = None
 ) -> TensorType:
     added = sum(part.size for part in (to_end, to_begin) if part is not None)
-    return TensorType([maximum(ary.size - 1, 0) + added], probe(np.ediff1d, ary))
+    return TensorType([maximum(ary.size - 1, 0) + added], probe_dtype(np.ediff1d, ary))
 
 
 @adapter()
 def unwrap(op: Context, p: Array, discont: object = None, axis: Integer = -1) -> TensorType:
-    return along_axis(op, TensorType(p.dims, probe(np.unwrap, p)), axis)
+    return along_axis(op, TensorType(p.dims, probe_dtype(np.unwrap, p)), axis)
 
 
 @adapter()
 def polyval(op: Context, p: Array, x: Array) -> TensorType:
-    """Without a coefficient, the result would keep the dtype of `x`."""
+    """If `p` is empty, the result keeps the dtype of `x`. So the dtype may depend on its size."""
     (count,) = op.ranked(p, 1)
-    dtype = probe(np.polyval, p, x)
+    dtype = probe_dtype(np.polyval, p, x)
     return TensorType(x.dims, dtype if dtype == x.dtype or op.holds(count >= 1) else None)
 
 
@@ -203,7 +192,7 @@ def vander(op: Context, x: Array, N: Integer | None = None, increasing: bool = F
     (rows,) = op.ranked(x, 1)
     shape = [rows, rows if N is None else N]
     require_sizes(op, shape)
-    return TensorType(shape, probe(np.vander, x))
+    return TensorType(shape, probe_dtype(np.vander, x))
 
 
 # Bits
@@ -213,7 +202,7 @@ def vander(op: Context, x: Array, N: Integer | None = None, increasing: bool = F
 def packbits(
     op: Context, a: Array, /, axis: Integer | None = None, bitorder: str = "big"
 ) -> TensorType:
-    a, index = along(op, TensorType(a.dims, probe(np.packbits, a)), axis)
+    a, index = array_and_axis(op, TensorType(a.dims, probe_dtype(np.packbits, a)), axis)
     return with_size(a, index, ceildiv(a.shape[index], 8))
 
 
@@ -221,13 +210,14 @@ def packbits(
 def unpackbits(
     op: Context, a: Array, /, axis: Integer | None = None, *, bitorder: str = "big"
 ) -> TensorType:
-    a, index = along(op, TensorType(a.dims, probe(np.unpackbits, a)), axis)
+    a, index = array_and_axis(op, TensorType(a.dims, probe_dtype(np.unpackbits, a)), axis)
     return with_size(a, index, 8 * a.shape[index])
 
 
 # `numpy.fft`
 
 
+@adapter_table({f"fft.{name}": name for name in TRANSFORMS})
 def _transform(
     name: str,
     op: Context,
@@ -237,7 +227,7 @@ def _transform(
     norm: str | None = None,
     out: Out = None,
 ) -> TensorType:
-    dtype = probe(getattr(np.fft, name), a, n=2, norm=norm)
+    dtype = probe_dtype(getattr(np.fft, name), a, n=2, norm=norm)
     return TensorType(fourier(op, a, axis, n, *TRANSFORMS[name]).shape, dtype)
 
 
@@ -251,20 +241,23 @@ def _transform_axes(
     norm: str | None = None,
     out: Out = None,
 ) -> TensorType:
-    """The last axis gets the transform of this name, the others a complex one."""
+    """The last axis gets the named transform, and the other axes get a complex transform."""
     halved, from_half = TRANSFORMS[name]
-    if a.dims is None and not (halved or default or s or axes) and a.dtype != probe(np.fft.fft, a):
-        return TensorType(None, None)  # Without an axis to transform, a scalar would stay real.
+    if (
+        a.dims is None
+        and not (halved or default or s or axes)
+        and a.dtype != probe_dtype(np.fft.fft, a)
+    ):
+        # The dtype depends on the rank: a scalar has no axis to transform, and would stay real.
+        return TensorType(None, None)
     axes = default if axes is None else axes
     shape = fourier_axes(op, a, axes, s, halved, from_half).shape
     count = len(axes if axes is not None else s if s is not None else shape)
-    sizes = [2] * min(count, 2)  # Each further axis does to the dtype what the second does.
+    sizes = [2] * min(count, 2)  # More than two axes give the same dtype as two.
     function = getattr(np.fft, f"{name}n")
-    return TensorType(shape, probe(function, a, sizes=sizes, norm=norm))
+    return TensorType(shape, probe_dtype(function, a, sizes=sizes, norm=norm))
 
 
-for _name in TRANSFORMS:
-    table_row(f"fft.{_name}", _transform, _name)
 for _name in ("fft", "ifft", "rfft", "irfft"):
     table_row(f"fft.{_name}2", _transform_axes, _name, (-2, -1))
     table_row(f"fft.{_name}n", _transform_axes, _name, None)
@@ -275,11 +268,8 @@ def shift(op: Context, x: Array, axes: Integers | None = None) -> TensorType:
     return roll(op, x, [0], axes)
 
 
+@adapter_table({"fft.fftfreq": False, "fft.rfftfreq": True})
 def _frequencies(
     halved: bool, op: Context, n: Integer, d: object = 1.0, device: object = None
 ) -> TensorType:
     return fourier(op, TensorType([n], np.float64), onesided=halved)
-
-
-table_row("fft.fftfreq", _frequencies, False)
-table_row("fft.rfftfreq", _frequencies, True)

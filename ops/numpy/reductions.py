@@ -21,29 +21,31 @@ from symshape.ops.numpy.decoding import (
     NumpyFunction,
     Out,
     adapter,
-    along,
+    adapter_table,
+    array_and_axis,
     as_operand,
+    decide,
     is_integral,
-    probe,
+    numpy_functions,
+    probe_dtype,
     promoted,
     scalar_axes,
-    settled,
-    table_row,
 )
 from symshape.ops.numpy.ufuncs import OPERATORS, isclose
 from symshape.ops.operands import require_broadcastable, with_size
 from symshape.ops.reduce import along_axis, reduce
 from symshape.ops.values.ranges import value_range
 
-_ON_UFUNCS = {
-    "sum": np.add, "prod": np.multiply, "nansum": np.add, "nanprod": np.multiply,
-    "min": np.minimum, "amin": np.minimum, "nanmin": np.fmin,
-    "max": np.maximum, "amax": np.maximum, "nanmax": np.fmax,
-    "all": np.logical_and, "any": np.logical_or,
+# Each reduction with the ufunc that it reduces with. NumPy's functions in the first table have a
+# `dtype` parameter, and those in the second do not.
+_TOTALS = {"sum": np.add, "nansum": np.add, "prod": np.multiply, "nanprod": np.multiply}
+_EXTREMES = {
+    "min": np.minimum, "amin": np.minimum, "nanmin": np.fmin, "all": np.logical_and,
+    "max": np.maximum, "amax": np.maximum, "nanmax": np.fmax, "any": np.logical_or,
 }  # fmt: skip
 
 
-def _over_candidates(
+def _reduce_conditional_axes(
     op: Context,
     array: TensorType,
     axes: Opaque,
@@ -51,7 +53,10 @@ def _over_candidates(
     dtype: DType | None,
     needs_element: bool = False,
 ) -> TensorType:
-    """A reduction over axes that the sizes choose, as `broadcast_axes` gives them."""
+    """Reduce over axes that depend on the sizes, such as those that `broadcast_axes` returns.
+
+    Each candidate is an axis with the condition under which it is reduced.
+    """
     if not keepdims or any(axis >= array.rank for axis, _ in axes.candidates):
         return TensorType(None, dtype)
     shape = list(array.shape)
@@ -59,14 +64,14 @@ def _over_candidates(
         if needs_element:
             op.require(implies(chosen, shape[axis] >= 1), f"axis {axis} is empty")
         reduced = select(chosen, 1, shape[axis])
-        # Undoing a broadcast gives the operand's size, which is the shortest spelling.
+        # Undoing a broadcast gives back the size of one operand. Prefer that shorter formula.
         operands = (part for part in parts_of([reduced]) if isinstance(part, Int))
         shape[axis] = next((size for size in operands if op.holds(eq(size, reduced))), reduced)
     return TensorType(shape, dtype)
 
 
 @adapter("ufunc.reduce")
-def _total(
+def _reduce_ufunc(
     op: Context,
     ufunc: np.ufunc,
     array: Array,
@@ -77,28 +82,29 @@ def _total(
     where: Array | None = None,
 ) -> TensorType:
     if array.dims is None and axis is None and not keepdims:
-        return TensorType((), probe(ufunc.reduce, array, dtype=dtype))
+        return TensorType((), probe_dtype(ufunc.reduce, array, dtype=dtype))
     if isinstance(axis, Opaque):
         require_broadcastable(op, where, array.shape)
         needs_element = ufunc.identity is None and initial is None
-        result = probe(ufunc.reduce, array, dtype=dtype)
-        return _over_candidates(op, array, axis, keepdims, result, needs_element)
+        result = probe_dtype(ufunc.reduce, array, dtype=dtype)
+        return _reduce_conditional_axes(op, array, axis, keepdims, result, needs_element)
     axes = scalar_axes(op, array, axis)
     several = min(array.rank if axes is None else len(axes), 2) or 1
-    # NumPy refuses several axes for a ufunc whose order matters.
-    result = probe(ufunc.reduce, array, sizes=[1] * several, axis=None, dtype=dtype)
+    # Probe with several axes if there are several: NumPy refuses that for `subtract` and its like.
+    result = probe_dtype(ufunc.reduce, array, sizes=[1] * several, axis=None, dtype=dtype)
     needs_element = ufunc.identity is None and initial is None
     masked = where is not None and (where.rank or where.values != (True,))
     if masked and needs_element:
         raise ShapeError(f"{ufunc.__name__} has no identity, so `where` needs `initial`")
     require_broadcastable(op, where, array.shape)
-    followed = initial is None and not masked and is_integral(array.dtype) and is_integral(result)
-    operator = OPERATORS.get(ufunc.__name__, "") if followed else ""
+    is_tracked = initial is None and not masked and is_integral(array.dtype) and is_integral(result)
+    operator = OPERATORS.get(ufunc.__name__, "") if is_tracked else ""
     if operator in ("and", "or") and result != np.dtype(bool):
         operator = ""
     return reduce(op, cast(op, array, result), axes, keepdims, operator, result, needs_element)
 
 
+@adapter_table(_TOTALS, tags=(CANDIDATES,))
 def _sum(
     ufunc: np.ufunc,
     op: Context,
@@ -110,9 +116,10 @@ def _sum(
     initial: object = None,
     where: Array | None = None,
 ) -> TensorType:
-    return _total(op, ufunc, a, axis, dtype, keepdims, initial, where)
+    return _reduce_ufunc(op, ufunc, a, axis, dtype, keepdims, initial, where)
 
 
+@adapter_table(_EXTREMES, tags=(CANDIDATES,))
 def _extreme(
     ufunc: np.ufunc,
     op: Context,
@@ -123,15 +130,10 @@ def _extreme(
     initial: object = None,
     where: Array | None = None,
 ) -> TensorType:
-    return _total(op, ufunc, a, axis, None, keepdims, initial, where)
+    return _reduce_ufunc(op, ufunc, a, axis, None, keepdims, initial, where)
 
 
-for _name, _ufunc in _ON_UFUNCS.items():
-    table_row(
-        _name, _sum if _ufunc in (np.add, np.multiply) else _extreme, _ufunc, tags=(CANDIDATES,)
-    )
-
-
+@adapter_table(numpy_functions("mean nanmean"))
 def _mean(
     function: NumpyFunction,
     op: Context,
@@ -143,14 +145,15 @@ def _mean(
     *,
     where: Array | None = None,
 ) -> TensorType:
-    result = probe(function, a, dtype=dtype)
+    result = probe_dtype(function, a, dtype=dtype)
     if a.dims is None and axis is None and not keepdims:
         return TensorType((), result)
     require_broadcastable(op, where, a.shape)
     return reduce(op, a, axis, keepdims, dtype=result)
 
 
-def _spread(
+@adapter_table(numpy_functions("std var nanstd nanvar"))
+def _variance(
     function: NumpyFunction,
     op: Context,
     a: Array,
@@ -170,6 +173,7 @@ def _spread(
     return result if mean is None or mean.dtype == a.dtype else TensorType(result.dims, None)
 
 
+@adapter_table(numpy_functions("median nanmedian"))
 def _median(
     function: NumpyFunction,
     op: Context,
@@ -179,9 +183,10 @@ def _median(
     overwrite_input: bool = False,
     keepdims: bool = False,
 ) -> TensorType:
-    return reduce(op, a, axis, keepdims, dtype=probe(function, a))
+    return reduce(op, a, axis, keepdims, dtype=probe_dtype(function, a))
 
 
+@adapter_table(numpy_functions("quantile percentile"))
 def _quantile(
     function: NumpyFunction,
     op: Context,
@@ -194,11 +199,12 @@ def _quantile(
     keepdims: bool = False,
 ) -> TensorType:
     levels = as_operand(op, q)
-    dtype = probe(function, a, levels, method=method)
+    dtype = probe_dtype(function, a, levels, method=method)
     rest = reduce(op, a, axis, keepdims, needs_element=True).shape
     return TensorType([*as_tensor(op, levels).shape, *rest], dtype)
 
 
+@adapter_table(numpy_functions("nanquantile nanpercentile"))
 def _nan_quantile(
     function: NumpyFunction,
     op: Context,
@@ -209,25 +215,27 @@ def _nan_quantile(
     method: str = "linear",
     keepdims: bool = False,
 ) -> TensorType:
-    """Of an empty array, NumPy gives the mean, which has no axes for the levels."""
+    """For an empty array NumPy returns `nanmean`, whose shape lacks the axes of `q`."""
     mean = _mean(np.nanmean, op, a, axis, keepdims=keepdims)
     levels = as_operand(op, q)
     shape = (*as_tensor(op, levels).shape, *mean.shape)
-    dtype = probe(function, a, levels, method=method)
-    if (shape, dtype) == (mean.shape, mean.dtype) or (empty := settled(op, eq(a.size, 0))):
+    dtype = probe_dtype(function, a, levels, method=method)
+    if (shape, dtype) == (mean.shape, mean.dtype) or (empty := decide(op, eq(a.size, 0))):
         return mean
     if empty is None:
         return TensorType(shape if shape == mean.shape else None, None)
     return TensorType(shape, dtype)
 
 
-def _position(
+@adapter("argmin", "argmax", "nanargmin", "nanargmax")
+def _arg_extreme(
     op: Context, a: Array, axis: Integer | None = None, out: Out = None, *, keepdims: bool = False
 ) -> TensorType:
     return reduce(op, a, scalar_axes(op, a, axis), keepdims, dtype=np.intp, needs_element=True)
 
 
-def _running(
+@adapter_table(numpy_functions("cumsum cumprod nancumsum nancumprod"))
+def _running_total(
     function: NumpyFunction,
     op: Context,
     a: Array,
@@ -235,9 +243,10 @@ def _running(
     dtype: DTypeLike | None = None,
     out: Out = None,
 ) -> TensorType:
-    return along_axis(op, *along(op, a, axis), probe(function, a, dtype=dtype))
+    return along_axis(op, *array_and_axis(op, a, axis), probe_dtype(function, a, dtype=dtype))
 
 
+@adapter_table({"cumulative_sum": np.cumsum, "cumulative_prod": np.cumprod})
 def _cumulative(
     function: NumpyFunction,
     op: Context,
@@ -250,31 +259,15 @@ def _cumulative(
 ) -> TensorType:
     if axis is None and x.rank > 1:
         raise ShapeError(f"a tensor of rank {x.rank} needs an `axis`")
-    totals, index = along(op, _running(function, op, x, axis, dtype), axis)
+    totals, index = array_and_axis(op, _running_total(function, op, x, axis, dtype), axis)
     return with_size(totals, index, totals.shape[index] + (1 if include_initial else 0))
-
-
-for _adapter, _names in (
-    (_mean, "mean nanmean"),
-    (_spread, "std var nanstd nanvar"),
-    (_median, "median nanmedian"),
-    (_quantile, "quantile percentile"),
-    (_nan_quantile, "nanquantile nanpercentile"),
-    (_running, "cumsum cumprod nancumsum nancumprod"),
-):
-    for _name in _names.split():
-        table_row(_name, _adapter, getattr(np, _name))
-
-table_row("cumulative_sum", _cumulative, np.cumsum)
-table_row("cumulative_prod", _cumulative, np.cumprod)
-adapter("argmin", "argmax", "nanargmin", "nanargmax")(_position)
 
 
 @adapter("ufunc.accumulate")
 def accumulate(
     op: Context, ufunc: np.ufunc, array: Array, axis: Integer = 0, dtype: DTypeLike | None = None
 ) -> TensorType:
-    return along_axis(op, array, axis, probe(ufunc.accumulate, array, dtype=dtype))
+    return along_axis(op, array, axis, probe_dtype(ufunc.accumulate, array, dtype=dtype))
 
 
 @adapter("ufunc.reduceat")
@@ -287,10 +280,10 @@ def reduceat(
     dtype: DTypeLike | None = None,
 ) -> TensorType:
     index, (count,) = op.axis(axis, array.rank), op.ranked(indices, 1)
-    size, span = array.shape[index], value_range(indices)
-    fits = (span.low >= 0) & (span.high < size) if span else size >= 1
+    size, bounds = array.shape[index], value_range(indices)
+    fits = (bounds.low >= 0) & (bounds.high < size) if bounds else size >= 1
     op.require_unless_empty(fits, [count], f"an index is outside an axis of size {size}")
-    result = probe(ufunc.reduce, array, dtype=dtype)
+    result = probe_dtype(ufunc.reduce, array, dtype=dtype)
     return TensorType(with_size(array, index, count).shape, result)
 
 
@@ -299,7 +292,7 @@ def ptp(
     op: Context, a: Array, axis: object = None, out: Out = None, keepdims: bool = False
 ) -> TensorType:
     return reduce(
-        op, a, scalar_axes(op, a, axis), keepdims, dtype=probe(np.ptp, a), needs_element=True
+        op, a, scalar_axes(op, a, axis), keepdims, dtype=probe_dtype(np.ptp, a), needs_element=True
     )
 
 
@@ -307,7 +300,7 @@ def ptp(
 def count_nonzero(
     op: Context, a: Array, axis: object = None, *, keepdims: bool = False
 ) -> TensorType:
-    return _total(op, np.add, cast(op, a, bool), axis, np.intp, keepdims)
+    return _reduce_ufunc(op, np.add, cast(op, a, bool), axis, np.intp, keepdims)
 
 
 @adapter()
@@ -320,7 +313,7 @@ def average(
     *,
     keepdims: bool = False,
 ) -> list[TensorType]:
-    """With `returned`, the sums of the weights follow, in the same shape."""
+    """With `returned`, the sums of the weights are a second result of the same shape."""
     if weights is None:
         result = _mean(np.mean, op, a, axis, keepdims=keepdims)
     else:
@@ -334,10 +327,12 @@ def _weighted_mean(
     axes = op.axes(range(a.rank) if axis is None else axis, a.rank)
     weighted = a.shape if weights.rank == a.rank else [a.shape[i] for i in axes]
     op.same_shape([weights.shape, weighted])
-    dtype = probe(lambda x, w: np.average(x, weights=w), a, weights)
+    dtype = probe_dtype(lambda x, w: np.average(x, weights=w), a, weights)
     result = reduce(op, a, axis, keepdims, dtype=dtype)
     no_sums = weights.rank == a.rank and any_of(eq(size, 0) for size in result.shape)
-    op.require(no_sums | (weights.size >= 1), "empty weights sum to zero")
+    op.require(
+        no_sums | (weights.size >= 1), "the weights cannot be empty, since they would sum to zero"
+    )
     return result
 
 

@@ -16,7 +16,7 @@ from symshape.ops.numpy.decoding import (
     Integer,
     Integers,
     adapter,
-    along,
+    array_and_axis,
     flat,
     is_integral,
     table_row,
@@ -80,7 +80,7 @@ def sort(
 def argsort(
     op: Context, a: Array, axis: Integer | None = -1, *args: object, **options: object
 ) -> TensorType:
-    return sort(op, *along(op, a, axis)).like(np.intp)
+    return sort(op, *array_and_axis(op, a, axis)).like(np.intp)
 
 
 @adapter()
@@ -98,7 +98,7 @@ def partition(
     size = result.shape[0 if axis is None else op.axis(axis, a.rank)]
     empty = any_of(eq(count, 0) for count in a.shape)
     for k in kth:
-        op.require(empty | ((k >= -size) & (k < size)), f"kth is {k}, of {size} elements")
+        op.require(empty | ((k >= -size) & (k < size)), f"kth is {k}, but the size is {size}")
     return result
 
 
@@ -106,7 +106,7 @@ def partition(
 def argpartition(
     op: Context, a: Array, kth: Integers, axis: Integer | None = -1, kind: str = "introselect"
 ) -> TensorType:
-    a, index = along(op, a, axis)
+    a, index = array_and_axis(op, a, axis)
     return partition(op, a, kth, index).like(np.intp)
 
 
@@ -144,8 +144,9 @@ def bincount(
 # Sets
 
 
-def _distinct(op: Context, least: Dim, most: Dim, *dtypes: TensorType) -> TensorType:
-    return TensorType([op.fresh("unique", op.simplify(least), op.simplify(most))], promote(dtypes))
+def _distinct(op: Context, least: Dim, most: Dim, *arrays: TensorType) -> TensorType:
+    """A vector of distinct elements from these arrays, whose length depends on the data."""
+    return TensorType([op.fresh("unique", op.simplify(least), op.simplify(most))], promote(arrays))
 
 
 @adapter()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,17 +20,22 @@ from symshape.ops.matmul import matmul
 from symshape.ops.numpy.decoding import (
     IS_NUMPY_1,
     Array,
+    Casting,
     Integer,
+    NumpyFunction,
     Operand,
     Out,
     adapter,
+    adapter_table,
     as_operand,
     elementwise_dtype,
     elementwise_dtypes,
     is_integral,
-    probe,
+    numpy_functions,
+    probe_dtype,
     require_castable,
     table_row,
+    with_options,
 )
 from symshape.ops.operands import require_broadcastable, require_shape
 from symshape.ops.reshape import move_axes, with_shape
@@ -40,7 +43,8 @@ from symshape.ops.values.masks import Derived
 from symshape.ops.values.ranges import value_range
 from symshape.symbols.numpy_dispatch import STRETCHES, WRITES
 
-# The ufuncs through which integers and bools are followed, and their operators.
+# The ufuncs through which integer and bool elements are tracked, each with the operation in
+# `ops/values/arithmetic.py` that computes them.
 OPERATORS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "negative": "neg", "absolute": "abs",
     "floor_divide": "floordiv", "remainder": "mod", "minimum": "min", "maximum": "max",
@@ -56,7 +60,7 @@ def require_fits(op: Context, value: object, dtype: DType | None) -> None:
     """NumPy refuses a Python integer that an integer dtype cannot hold."""
     if isinstance(value, int | Int) and dtype is not None and dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        wide = dtype.itemsize == 8  # No size that fits in memory comes near.
+        wide = dtype.itemsize == 8  # No real size comes near the limits of 64 bits.
         for bound in (
             (wide and limits.min < 0) or value >= limits.min,
             wide or value <= limits.max,
@@ -65,25 +69,26 @@ def require_fits(op: Context, value: object, dtype: DType | None) -> None:
 
 
 def _operator(op: Context, ufunc: np.ufunc, tensors: Sequence[TensorType]) -> str:
+    """The operation that computes the result's elements, or "" if they are not tracked."""
     operator = OPERATORS.get(ufunc.__name__, "")
     if not all(is_integral(tensor.dtype) for tensor in tensors):
         return ""
-    if operator in ("floordiv", "mod"):  # NumPy divides by zero, where the rule would refuse.
+    if operator in ("floordiv", "mod"):  # NumPy allows a divisor of 0, but the rule does not.
         divisors = tensors[1].values or [0]
         return operator if op.holds(all_of(map(as_truth, divisors))) else ""
     return operator
 
 
 def _call(
-    ufunc: np.ufunc, op: Context, *inputs: object, where: Array | None = None, **options: Any
+    ufunc: np.ufunc, op: Context, *inputs: object, where: Array | None = None, **options: object
 ) -> list[TensorType]:
     if len(inputs) != ufunc.nin:
         raise TypeError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(inputs)}")
     operands = [as_operand(op, value) for value in inputs]
     tensors = [as_tensor(op, operand) for operand in operands]
-    is_test = {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}  # It gives bools for every dtype.
-    undetermined = [np.dtype(bool) if is_test else None] * ufunc.nout
-    dtypes = elementwise_dtypes(ufunc, *operands, **options) or undetermined
+    always_bool = {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}
+    undetermined = [np.dtype(bool) if always_bool else None] * ufunc.nout
+    dtypes = elementwise_dtypes(with_options(ufunc, options), *operands) or undetermined
     for operand in () if IS_NUMPY_1 else operands:  # NumPy 1 widens the dtype instead.
         require_fits(op, operand, dtypes[0])
     operator = "" if options or where is not None else _operator(op, ufunc, tensors)
@@ -92,16 +97,18 @@ def _call(
         return [Derived(results[0], OPERATORS[ufunc.__name__], operands)]
     if ufunc is np.power and is_integral(dtypes[0]) and (exponents := value_range(tensors[1])):
         empty = any_of(eq(size, 0) for size in results[0].shape)
-        op.require(empty | (exponents.low >= 0), "an integer has no negative integer power")
+        op.require(empty | (exponents.low >= 0), "an integer cannot be raised to a negative power")
     return results
 
 
 @adapter(tags=(STRETCHES,))
-def ufunc(op: Context, function: np.ufunc, *inputs: object, **options: Any) -> list[TensorType]:
-    """Another library's, such as `scipy.special.erf`."""
+def ufunc(
+    op: Context, function: np.ufunc, *inputs: object, where: Array | None = None, **options: object
+) -> list[TensorType]:
+    """Apply a ufunc from another library, such as `scipy.special.erf`."""
     if function.signature:
         raise TypeError(f"the ufunc {function.__name__} is not supported on symbolic tensors")
-    return _call(function, op, *inputs, **options)
+    return _call(function, op, *inputs, where=where, **options)
 
 
 for _ufunc in {value for value in vars(np).values() if isinstance(value, np.ufunc)}:
@@ -110,27 +117,32 @@ for _ufunc in {value for value in vars(np).values() if isinstance(value, np.ufun
 
 
 @adapter("ufunc.outer")
-def outer(op: Context, function: np.ufunc, a: Array, b: Array, **options: Any) -> list[TensorType]:
-    return ufunc(op, function, with_shape(a, [*a.shape, *[1] * b.rank]), b, **options)
+def outer(
+    op: Context,
+    function: np.ufunc,
+    a: Array,
+    b: Array,
+    *,
+    where: Array | None = None,
+    **options: object,
+) -> list[TensorType]:
+    return ufunc(op, function, with_shape(a, [*a.shape, *[1] * b.rank]), b, where=where, **options)
 
 
 @adapter("matmul", "linalg.matmul")
-def matrix_product(op: Context, a: Array, b: Array, /, **options: Any) -> TensorType:
+def matrix_product(op: Context, a: Array, b: Array, /, **options: object) -> TensorType:
     if options.keys() & {"axes", "axis"}:
         raise TypeError("numpy.matmul with `axes` is not supported on symbolic tensors")
-    return matmul(op, a, b, probe(np.matmul, a, b, **options))
+    return matmul(op, a, b, probe_dtype(with_options(np.matmul, options), a, b))
 
 
+@adapter_table({"matvec": "(m,n),(n)->(m)", "vecmat": "(n),(n,m)->(m)"})
 def _contract(
     signature: str, op: Context, a: Array, b: Array, /, *, dtype: DTypeLike | None = None
 ) -> TensorType:
     (shape,) = core_shapes(op, signature, [a.shape, b.shape])
     op.count_flops(2, a.shape[-1], *shape)
-    return TensorType(shape, probe(np.matmul, a, b, dtype=dtype))
-
-
-table_row("matvec", _contract, "(m,n),(n)->(m)")
-table_row("vecmat", _contract, "(n),(n,m)->(m)")
+    return TensorType(shape, probe_dtype(np.matmul, a, b, dtype=dtype))
 
 
 @adapter("vecdot", "linalg.vecdot")
@@ -142,8 +154,8 @@ def vecdot(
 
 
 @adapter()
-def store(op: Context, out: Array, result: Array, casting: str, stretches: bool) -> TensorType:
-    """What `out=` holds afterwards."""
+def store(op: Context, out: Array, result: Array, casting: Casting, stretches: bool) -> TensorType:
+    """The type of the array passed as `out=`, after `result` has been written to it."""
     require_castable(result.dtype, out.dtype, casting)
     if out.dims is None or result.dims is None:
         return out.like()
@@ -154,7 +166,11 @@ def store(op: Context, out: Array, result: Array, casting: str, stretches: bool)
 
 @adapter(tags=(WRITES,))
 def copyto(
-    op: Context, dst: Array, src: Operand, casting: str = "same_kind", where: Array | None = None
+    op: Context,
+    dst: Array,
+    src: Operand,
+    casting: Casting = "same_kind",
+    where: Array | None = None,
 ) -> TensorType:
     source = src.dtype if isinstance(src, TensorType) else promote([dst, src])
     require_castable(source, dst.dtype, casting)
@@ -176,7 +192,7 @@ def astype(
     x: Array,
     dtype: DTypeLike,
     order: str = "K",
-    casting: str = "unsafe",
+    casting: Casting = "unsafe",
     subok: bool = True,
     copy: bool = True,
     device: object = None,
@@ -207,16 +223,17 @@ def clip(
     *,
     min: Operand | None = None,
     max: Operand | None = None,
-    **options: Any,
+    **options: object,
 ) -> TensorType:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    dtype = elementwise_dtype(partial(np.clip, **options), a, low, high)
+    dtype = elementwise_dtype(with_options(np.clip, options), a, low, high)
     if options:
         bounds = [as_tensor(op, bound) for bound in (low, high) if bound is not None]
         return elementwise(op, "", [a, *bounds], dtype)
     for operator, bound in (("max", low), ("min", high)):
         if isinstance(bound, Int) and dtype is not None and dtype.kind in "iu":
-            limits = np.iinfo(dtype)  # NumPy ignores a bound beyond these on its own side.
+            # NumPy ignores a lower bound below the dtype's range, and an upper bound above it.
+            limits = np.iinfo(dtype)
             inner = maximum(bound, limits.min) if operator == "max" else minimum(bound, limits.max)
             require_fits(op, op.simplify(inner), dtype)
         if bound is not None:
@@ -253,14 +270,11 @@ def nan_to_num(
     return x.like()
 
 
-def _same_shape(name: str, op: Context, x: Array, /, *args: object, **options: Any) -> TensorType:
+@adapter_table(numpy_functions("angle around fix i0 imag real round sinc"))
+@adapter_table(numpy_functions("iscomplex isneginf isposinf isreal"))
+def _same_shape(
+    function: NumpyFunction, op: Context, x: Array, /, *args: object, **options: object
+) -> TensorType:
     if any(isinstance(option, TensorType) for option in (*args, *options.values())):
-        raise TypeError(f"the options of numpy.{name} must be scalars")
-    return TensorType(x.dims, probe(getattr(np, name), x, *args, **options))
-
-
-for _name in (
-    "angle", "around", "fix", "i0", "imag", "iscomplex", "isneginf", "isposinf", "isreal",
-    "real", "round", "sinc",
-):  # fmt: skip
-    table_row(_name, _same_shape, _name)
+        raise TypeError(f"the options of numpy.{function.__name__} must be scalars")
+    return TensorType(x.dims, probe_dtype(with_options(function, options), x, *args))
