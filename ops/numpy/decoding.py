@@ -17,10 +17,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Expr, Int, Truth, UndecidedError
+from symshape.engine.ir import Outputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.subgraphs import signature_of
-from symshape.engine.ir.types import DType, TensorType, Value
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.conversions import as_integer, as_tensor, is_weak, promote, weak_scalar
 from symshape.ops.elementwise import cast
 from symshape.ops.reshape import with_shape
@@ -29,7 +30,7 @@ from symshape.symbols.numpy_dispatch import PREFIX
 
 IS_NUMPY_1 = np.__version__.startswith("1.")
 
-Adapter: TypeAlias = Callable[..., Value | list[Value]]
+Adapter: TypeAlias = Callable[..., Outputs]
 NumpyFunction: TypeAlias = Callable[..., object]
 Decoder: TypeAlias = Callable[[Context, object], object]
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
@@ -118,7 +119,7 @@ def _decoding(name: str, function: Adapter, fixed: int = 0) -> Adapter:
     """Wrap an adapter so that its arguments are decoded. `fixed` arguments come before `op`."""
 
     @functools.wraps(function)
-    def decoded(*args: object, **kwargs: object) -> Value | list[Value]:
+    def decoded(*args: object, **kwargs: object) -> Outputs:
         op, (positional, by_name) = args[fixed], _decoders_of(function)
         assert isinstance(op, Context)
         if not kwargs.keys() <= by_name.keys() and not signature_of(function).takes_any_keyword:

@@ -55,9 +55,6 @@ _ON_MATRICES = {
 }
 
 
-# Sums of products
-
-
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
@@ -207,6 +204,9 @@ def trace(
     op: Context, x: Array, /, *, offset: Integer = 0, dtype: DTypeLike | None = None
 ) -> TensorType:
     return layout.trace(op, x, offset, -2, -1, dtype)
+
+
+# Sums of products
 
 
 @adapter("tensordot", "linalg.tensordot")

@@ -41,9 +41,6 @@ _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _CHANNELS = {"RGB": 3, "BGR": 3, "Grayscale": 1}
 
 
-# onnxruntime's fused convolutions, and its channels-last and blocked layouts
-
-
 _BLOCKED = "com.microsoft.nchwc"
 
 
@@ -321,6 +318,9 @@ def _within_region(
     ends = op.constants(bounds)
     starts, factors = ends[: len(scales)], op.constants(scales)
     return [s * (b - a) for s, a, b in zip(factors, starts, ends[len(scales) :], strict=True)]
+
+
+# onnxruntime's fused convolutions, and its channels-last and blocked layouts
 
 
 @microsoft("FusedConv")

@@ -11,14 +11,14 @@ from types import MappingProxyType
 import onnx
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir import Op
+from symshape.engine.ir import Op, Outputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph, signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.engine.messages import suggestions
-from symshape.pickling import stored_as
 from symshape.ops.onnx.decoding import Attribute, Attributes, dtype_of, wrong_type
+from symshape.pickling import stored_as
 
 # The ONNX attribute type that an adapter's parameter takes, by the text of its annotation.
 _ATTRIBUTE_TYPES = {
@@ -63,7 +63,7 @@ class OnnxOp(Op):
             self.captured = list({name: None for b in self.bodies.values() for name in b.captured})
         self._keywords: dict[str, Attribute] | None = None
 
-    def infer(self, op: Context, *inputs: Value) -> Value:
+    def infer(self, op: Context, *inputs: Value) -> Outputs:
         if self.rule is None:
             op.note("no rule", f"no rule for {self.domain}::{self.name} of version {self.opset}")
             raise Unknown
@@ -85,7 +85,7 @@ class OnnxOp(Op):
             raise MalformedError(
                 self._fault(inputs) or f"the node cannot be read: {error}"
             ) from error
-        count = len(result) if type(result) is list else 1
+        count = len(result) if isinstance(result, list) else 1
         if count < self.outputs:
             raise MalformedError(
                 f"the node names {self.outputs} outputs, but the operator has only {count}"
@@ -147,7 +147,7 @@ class FunctionOp(Op):
     def __init__(self, name: str, attrs: dict[str, Attribute], body: Subgraph) -> None:
         self.name, self.attrs, self.body = name, attrs, body
 
-    def infer(self, op: Context, *inputs: Value) -> Value:
+    def infer(self, op: Context, *inputs: Value) -> Outputs:
         omitted = [None] * (len(self.body.inputs) - len(inputs))
         outputs = self.body.run(op, [*inputs, *omitted], {})
         # Each call in the body adds its records again, even if it was memoised. Merge the
@@ -170,6 +170,10 @@ def _max_similarity(a: str, b: str) -> float:
     """A cheap upper bound on difflib's similarity ratio: only shared letters can match."""
     shared = min(sum(map(a.__contains__, b)), sum(map(b.__contains__, a)))
     return 2 * shared / (len(a) + len(b))
+
+
+# ONNX's schemas. Loading them takes longer than inferring most models, so they are read only when
+# a node looks wrong or its rule gives up.
 
 
 def find_schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:

@@ -22,9 +22,6 @@ from symshape.ops.operands import (
 )
 from symshape.ops.values.ranges import value_range
 
-# Grouped-query attention, as onnxruntime's GenAI builder emits it
-
-
 _BFLOAT16 = dtype_of(TensorProto.BFLOAT16)
 
 
@@ -252,6 +249,9 @@ def relative_position_bias(
 def gated_position_bias(op: Context, *inputs: TensorType, num_heads: int) -> TensorType:
     batch, tokens = op.ranked(at(inputs, 6) or inputs[0], 2, 3)[:2]
     return TensorType([batch, num_heads, tokens, tokens], inputs[0].dtype)
+
+
+# Grouped-query attention, as onnxruntime's GenAI builder emits it
 
 
 def _grouped_head_size(op: Context, q: TensorType, packed: bool, heads: int, shared: int) -> Dim:

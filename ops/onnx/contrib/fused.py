@@ -28,9 +28,6 @@ from symshape.ops.operands import divided, require_broadcastable, require_shape,
 from symshape.ops.reshape import unsqueeze
 from symshape.ops.signal import frames
 
-# Mixtures of experts
-
-
 _GATED = ("swiglu", "geglu")
 
 
@@ -230,6 +227,9 @@ def embedding(op: Context, table: TensorType, indices: TensorType, *_: Input) ->
 @microsoft("UnfoldTensor")
 def unfold(op: Context, x: TensorType, *, size: int, dim: int = -1, step: int = 1) -> TensorType:
     return frames(op, x, dim, size, step)
+
+
+# Mixtures of experts
 
 
 @frozen
