@@ -6,11 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symshape.algebra import Cond, Dim, Int, ShapeError, Truth, broadcast, eq, ne, select
+from symshape.algebra import Cond, Dim, Int, ShapeError, Truth, as_dim, broadcast, eq, ne, select
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
+from symshape.engine.ir.types import (
+    Dims,
+    TensorType,
+    are_ints,
+    element_array,
+    integers_of,
+    is_small,
+    shape_text,
+)
 from symshape.ops.reshape import with_shape
 from symshape.ops.values.ranges import ranges_of, stretched, uniform, value_range
 
@@ -22,10 +30,7 @@ def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
     if (not isinstance(a, Int) and a == 1) or a == b:
         return b
     op.require(eq(a, b) | eq(a, 1) | eq(b, 1), lambda: f"sizes {a} and {b} do not broadcast")
-    size: Dim = (
-        a if isinstance(a, int) else b if isinstance(b, int) else op.simplify(broadcast(a, b))
-    )
-    return size
+    return a if isinstance(a, int) else b if isinstance(b, int) else op.simplify(broadcast(a, b))
 
 
 @rule
@@ -102,7 +107,7 @@ def open_grid(vectors: Sequence[TensorType], indexing: str) -> list[TensorType]:
 def _repeated(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
     shape = [op.simplify(size) for size in shape]
     if tensor.values is not None and is_small(shape):
-        return TensorType.of(np.broadcast_to(tensor.elements, shape), tensor.dtype)
+        return TensorType.of(np.broadcast_to(element_array(tensor), shape), tensor.dtype)
     return TensorType(shape, tensor.dtype, ranges=stretched(tensor, shape))
 
 
@@ -115,8 +120,8 @@ def tile(op: Context, tensor: TensorType, repeats: Sequence[Dim]) -> TensorType:
         pad_with_ones(op, tensor.shape, rank), pad_with_ones(op, repeats, rank), strict=True
     )
     shape = [size * count for size, count in pairs]
-    if tensor.values and is_small(shape):
-        return TensorType.of(np.tile(tensor.elements, repeats), tensor.dtype)  # type: ignore[arg-type]
+    if tensor.values and is_small(shape) and are_ints(repeats):
+        return TensorType.of(np.tile(element_array(tensor), repeats), tensor.dtype)
     ranges = ranges_of(tensor)
     kept = (ranges[0]._replace(step=None),) if ranges and len(ranges) == 1 else None
     return TensorType(shape, tensor.dtype, ranges=kept)
@@ -133,18 +138,20 @@ def repeat(
     index = op.axis(axis, tensor.rank)
     length = tensor.shape[index]
     require_broadcasts_to(op, counts.shape, [length])
-    common = counts.values[0] if counts.values and len(counts.values) == 1 else uniform(counts)
-    for count in (counts.values or ()) if common is None else [common]:
+    known = integers_of(counts)
+    single = known[0] if known and len(known) == 1 else uniform(counts)
+    common = None if single is None else as_dim(single)
+    for count in (known or ()) if common is None else [common]:
         op.require(eq(length, 0) | (count >= 0), "repeats cannot be negative")
-    if common is not None or counts.values is not None:
-        counted = sum(counts.values or ()) if common is None else common * length
+    if common is not None or known is not None:
+        counted = sum(known or ()) if common is None else common * length
         total = counted if total is None else op.same([total, counted], "the totals")
     elif total is None:
         total = op.fresh("repeated")
     require_sizes(op, [total])
     shape = [*tensor.shape[:index], total, *tensor.shape[index + 1 :]]
     if tensor.values and is_small(shape) and isinstance(common, int):
-        return TensorType.of(tensor.elements.repeat(common, index), tensor.dtype)
+        return TensorType.of(element_array(tensor).repeat(common, index), tensor.dtype)
     keeps_all = common is not None and op.holds(common >= 1)
     extremes = value_range(tensor) if keeps_all else None
     return TensorType(shape, tensor.dtype, ranges=extremes and (extremes._replace(step=None),))

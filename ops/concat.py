@@ -15,7 +15,7 @@ from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, minimum
 from symshape.algebra.expressions.functions import total as total_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import TensorType, is_small
+from symshape.engine.ir.types import TensorType, element_array, integers_of, is_small
 from symshape.ops.broadcast import require_sizes
 from symshape.ops.operands import with_size
 from symshape.ops.reshape import at_least, unsqueeze, with_shape
@@ -41,7 +41,7 @@ def concat(op: Context, tensors: Sequence[TensorType], axis: int = 0) -> TensorT
     if len(parts) == len(tensors) and is_small(shape):
         if axis == 0:
             return TensorType(shape, dtype, chain.from_iterable(parts))
-        return TensorType.of(np.concatenate([t.elements for t in tensors], axis), dtype)
+        return TensorType.of(np.concatenate([element_array(t) for t in tensors], axis), dtype)
     return TensorType(shape, dtype, ranges=joined(tensors, axis))
 
 
@@ -79,7 +79,7 @@ def differences(op: Context, parts: Sequence[TensorType], order: Dim, axis: Dim)
     if order == 1 and whole.rank == 1 and dtype is not None and dtype.kind == "i":
         # Elements are followed here, since models compute the lengths of packed sequences as the
         # differences of their offsets.
-        values = concat(op, parts, index).values
+        values = integers_of(concat(op, parts, index))
         if values is not None:
             steps = [wrapped(op, after - before, dtype) for before, after in pairwise(values)]
             return TensorType(result.shape, dtype, steps)

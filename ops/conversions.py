@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Cond, Dim, Expr, Int, Real, Scalar, ShapeError, Truth, eq
+from symshape.algebra import Cond, Dim, Expr, Int, Real, Scalar, ShapeError, Truth, as_dim, eq
 from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
@@ -45,7 +44,7 @@ def promote(operands: Iterable[object]) -> DType | None:
 # Conversions
 
 
-def leaves(value: object) -> Iterator[Any]:
+def leaves(value: object) -> Iterator[object]:
     """The items of nested lists and tuples, depth first."""
     if isinstance(value, list | tuple):
         for item in value:
@@ -113,10 +112,9 @@ def to_int(op: Context, value: object) -> Dim:
         raise TypeError("a complex number is not an integer; take its real part first")
     if element is None:
         return op.fresh("value", None)
-    integer: Dim = (
-        convert(op, element, np.dtype("int64")) if isinstance(element, Expr) else int(element)
-    )
-    return integer
+    if isinstance(element, Expr):
+        return as_dim(convert(op, element, np.dtype("int64")))
+    return int(element)
 
 
 @rule

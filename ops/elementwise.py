@@ -13,7 +13,15 @@ from symshape.algebra import LimitError, ShapeError, eq, ne, prod
 from symshape.algebra.expressions.scalars import is_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import Dims, DType, Element, TensorType, is_small, shape_text
+from symshape.engine.ir.types import (
+    Dims,
+    DType,
+    Element,
+    TensorType,
+    element_array,
+    is_small,
+    shape_text,
+)
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.values.arithmetic import (
     DIVISIONS,
@@ -67,13 +75,13 @@ def _without_elements(op: Context, result: TensorType, reason: Exception) -> Ten
     return result
 
 
-def _spread(tensor: TensorType, shape: Dims) -> Iterable[Element]:
+def _spread(tensor: TensorType, shape: Sequence[int]) -> Iterable[Element]:
     """A tensor's known elements after it is broadcast to `shape`."""
     if tensor.shape == shape and tensor.values is not None:
         return tensor.values
     if tensor.values is not None and len(tensor.values) == 1:
-        return tensor.values * math.prod(shape)  # type: ignore[operator]
-    spread: list[Element] = np.broadcast_to(tensor.elements, shape).ravel().tolist()  # type: ignore[arg-type]
+        return tensor.values * math.prod(shape)
+    spread: list[Element] = np.broadcast_to(element_array(tensor), shape).ravel().tolist()
     return spread
 
 
@@ -87,9 +95,10 @@ def _ranges(
     fills = tuple(map(uniform, tensors))
     if operator == "select" and fills[0] is not None:
         return stretched(tensors[1 if fills[0] else 2], shape)
-    if None not in fills and operator not in DIVISIONS:
+    known = [fill for fill in fills if fill is not None]
+    if len(known) == len(fills) and operator not in DIVISIONS:
         with suppress(Unfollowed):
-            return filled(compute(op, operator, fills, dtype))
+            return filled(compute(op, operator, known, dtype))
     if operator == "neg":
         operator, tensors = "sub", [TensorType((), dtype, (0,)), *tensors]
     if len(tensors) != 2 or any(t.dtype is None or t.dtype.kind != "i" for t in tensors):

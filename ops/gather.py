@@ -9,11 +9,18 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from symshape.algebra import Cond, Dim, ShapeError, Truth, Var, any_of, eq, maximum, minimum, select
-from symshape.algebra.expressions.scalars import where
-from symshape.engine.ir.context import Context
+from symshape.algebra.expressions.scalars import as_truth, where
 from symshape.engine.ir import is_on_dims
+from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import Element, TensorType, is_small
+from symshape.engine.ir.types import (
+    Element,
+    TensorType,
+    are_ints,
+    element_array,
+    integers_of,
+    is_small,
+)
 from symshape.ops.operands import require_shape, with_size
 from symshape.ops.values.arithmetic import Unfollowed, compute, convert, is_followed
 from symshape.ops.values.masks import count_unknown
@@ -63,12 +70,12 @@ def gather(op: Context, tensor: TensorType, indices: TensorType, axis: int = 0) 
     axis = op.axis(axis, tensor.rank)
     require_indices(op, indices, tensor.shape[axis])
     shape = [*tensor.shape[:axis], *indices.shape, *tensor.shape[axis + 1 :]]
-    table, positions = tensor.values, indices.values
+    table, positions = tensor.values, integers_of(indices)
     if table is not None and positions is not None and is_small(shape):
-        if all(isinstance(position, int) for position in positions):
+        if are_ints(positions):
             if tensor.rank == 1:
                 return TensorType(shape, tensor.dtype, [table[i] for i in positions])
-            taken = tensor.elements.take(np.array(positions, int), axis)
+            taken = element_array(tensor).take(np.array(positions, int), axis)
             return TensorType(shape, tensor.dtype, taken.ravel().tolist())
         if tensor.rank == 1 and len(table) <= _MAX_CASES:
             return TensorType(shape, tensor.dtype, [_entry(table, i) for i in positions])
@@ -102,13 +109,13 @@ def _constant_indices(tensor: TensorType, indices: TensorType) -> NDArray[np.int
     """The indices as an array, if they are constants and the tensor's elements are known."""
     if not tensor.values or not indices.values:
         return None
-    constant = all(isinstance(index, int) for index in indices.values)
-    return np.array(indices.elements, np.intp) if constant else None
+    return element_array(indices).astype(np.intp) if are_ints(indices.values) else None
 
 
 def _numbered(tensor: TensorType) -> NDArray[np.intp]:
     """Each element's position in `values`."""
-    return np.arange(tensor.elements.size).reshape(tensor.elements.shape)
+    elements = element_array(tensor)
+    return np.arange(elements.size).reshape(elements.shape)
 
 
 def _positions_along(tensor: TensorType, indices: TensorType, axis: int) -> list[int] | None:
@@ -249,8 +256,7 @@ def count_true(op: Context, mask: TensorType, hint: str = "nonzero") -> Dim:
 
 
 def _is_set(op: Context, element: Element) -> Truth:
-    flag: Truth = convert(op, element, np.dtype(bool))
-    return flag
+    return as_truth(convert(op, element, np.dtype(bool)))
 
 
 @rule
@@ -259,7 +265,7 @@ def nonzero(op: Context, tensor: TensorType) -> TensorType:
     if tensor.dims is None:
         return TensorType([*op.unknown_dims(1), op.fresh("nonzero")], "int64")
     if tensor.rank and tensor.values and all(isinstance(v, int | float) for v in tensor.values):
-        return TensorType.of(np.array(np.nonzero(tensor.elements), "int64"))
+        return TensorType.of(np.array(np.nonzero(element_array(tensor)), "int64"))
     # Exporters write a range as NonZero of a vector of ones.
     if tensor.rank == 1 and uniform(tensor):
         return TensorType([1, tensor.size], "int64", ranges=ramp(0, 1, tensor.size))

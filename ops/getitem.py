@@ -8,12 +8,24 @@ from types import EllipsisType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from symshape.algebra import Dim, Expr, ShapeError, Truth, all_of, any_of, eq, select, variables_of
+from symshape.algebra import (
+    Dim,
+    Expr,
+    ShapeError,
+    Truth,
+    all_of,
+    any_of,
+    as_dim,
+    eq,
+    select,
+    variables_of,
+)
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.rule_op import SCALAR
-from symshape.engine.ir.types import Dims, TensorType, is_small, shape_text
+from symshape.engine.ir.types import Dims, TensorType, Value, integers_of, is_small, shape_text
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
 from symshape.ops.conversions import as_integer, as_tensor, leaves
 from symshape.ops.gather import coordinates_shape, count_true, gather
@@ -23,6 +35,7 @@ from symshape.ops.values.ranges import value_range
 
 # One item of an index. Integers, bools and sequences are all converted to tensors.
 IndexItem: TypeAlias = TensorType | slice | EllipsisType | None
+_ConstantItem: TypeAlias = NDArray[np.integer | np.bool_] | slice | EllipsisType | None
 
 
 class IndexingError(ShapeError, IndexError):
@@ -97,8 +110,8 @@ def require_within(op: Context, indices: TensorType, size: Dim, unless: Truth = 
     """Require that the axis is not empty and that each index lies in `[-size, size)`."""
     _require(op, unless | (size >= 1), "cannot index an axis of size 0")
     ends: Sequence[Dim] = ()
-    if indices.values and _has_formula(indices.values):
-        ends = list(dict.fromkeys(indices.values))
+    if (known := integers_of(indices)) and _has_formula(known):
+        ends = list(dict.fromkeys(known))
     elif extremes := value_range(indices):
         ends = [extremes.low, extremes.high]
     for end in ends:
@@ -153,9 +166,9 @@ def _ranks_known(*values: object) -> bool:
     return all(x.dims is not None for x in leaves(values) if isinstance(x, TensorType))
 
 
-def _constant_index(entries: Sequence[tuple[int, IndexItem]]) -> tuple[object, ...] | None:
+def _constant_index(entries: Sequence[tuple[int, IndexItem]]) -> tuple[_ConstantItem, ...] | None:
     """The index in the form that NumPy takes, if all of it is constant."""
-    index: list[object] = []
+    index: list[_ConstantItem] = []
     for _, entry in entries:
         if isinstance(entry, TensorType):
             if entry.values is None or _has_formula(entry.values):
@@ -265,7 +278,7 @@ def slice_bounds(op: Context, index: slice, size: Dim) -> Dims:
 
 
 @rule
-def expand_index(op: Context, shape: Dims, index: object) -> list[object]:
+def expand_index(op: Context, shape: Dims, index: object) -> list[Value]:
     """The index with its implied slices, each slice as its bounds, and no negative integer.
 
     An ellipsis stays, as "...", only if nothing else separates two arrays.
@@ -273,7 +286,7 @@ def expand_index(op: Context, shape: Dims, index: object) -> list[object]:
     entries = _select(op, shape, index, ()).entries
     arrays = {i for i, (_, entry) in enumerate(entries) if isinstance(entry, TensorType)}
     advanced = any(_is_mask(e) or e.rank for _, e in entries if isinstance(e, TensorType))
-    expanded: list[object] = []
+    expanded: list[Value] = []
     for position, (axis, entry) in enumerate(entries):
         if isinstance(entry, slice):
             expanded.append(slice_bounds(op, entry, shape[axis]))
@@ -281,7 +294,7 @@ def expand_index(op: Context, shape: Dims, index: object) -> list[object]:
             if advanced and {position - 1, position + 1} <= arrays:
                 expanded.append("...")
         elif entry is not None and not entry.rank and entry.values and not _is_mask(entry):
-            (at,) = entry.values
+            at = as_dim(entry.values[0])
             expanded.append(op.simplify(select(at < 0, at + shape[axis], at)))
         else:
             expanded.append(entry)

@@ -47,8 +47,7 @@ def divided(op: Context, size: Dim, parts: Dim, what: str) -> Dim:
     """`size // parts`, where the division must be exact. `what` names the parts in errors."""
     op.require(parts >= 1, f"the number of {what} must be positive")
     op.require(eq(size % parts, 0), lambda: f"{size} does not divide into {parts} {what}")
-    share: Dim = op.simplify(size // parts)
-    return share
+    return op.simplify(size // parts)
 
 
 def with_size(tensor: TensorType, axis: int, size: Dim) -> TensorType:

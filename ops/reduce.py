@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from symshape.algebra import Cond, Dim, LimitError, all_of, prod, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import DType, TensorType, element_array, integers_of
 from symshape.ops.values.arithmetic import Unfollowed, compute, is_followed
 from symshape.ops.values.floats import may_be_nan
 from symshape.ops.values.masks import count_unknown, is_mask
@@ -49,7 +49,7 @@ def reduce(
     if operator not in _FOLDS or result.dtype is None or result.dtype != tensor.dtype:
         return result
     if tensor.values and _has_one_result(op, operator, tensor, prod(shape)):
-        rows = tensor.elements.transpose(kept + reduced).reshape(prod(shape), -1)
+        rows = element_array(tensor).transpose(kept + reduced).reshape(op.constant(prod(shape)), -1)
         with suppress(Unfollowed, LimitError):
             values = [compute(op, operator, row, result.dtype) for row in rows.tolist()]
             return TensorType(shape, result.dtype, values)
@@ -59,7 +59,7 @@ def reduce(
     return result
 
 
-def _extreme(op: Context, operator: str, tensor: TensorType, dtype: np.dtype) -> Dim | None:
+def _extreme(op: Context, operator: str, tensor: TensorType, dtype: DType) -> Dim | None:
     """The least or the greatest of all the elements, if the sizes decide it."""
     start = None  # An empty reduction gives its initial value.
     if dtype.kind in "iu":
@@ -116,9 +116,10 @@ def along_axis(
 def cumsum(op: Context, tensor: TensorType, axis: Dim) -> TensorType:
     """Running totals along an axis."""
     result = along_axis(op, tensor, axis)
-    if tensor.values and tensor.rank == 1 and tensor.dtype is not None and tensor.dtype.kind == "i":
-        totals = [wrapped(op, total, tensor.dtype) for total in accumulate(tensor.values)]
-        return TensorType(tensor.shape, tensor.dtype, totals)
+    terms, dtype = integers_of(tensor), tensor.dtype
+    if terms and tensor.rank == 1 and dtype is not None and dtype.kind == "i":
+        totals = [wrapped(op, total, dtype) for total in accumulate(terms)]
+        return TensorType(tensor.shape, dtype, totals)
     return result
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from symshape.algebra import Dim, ceildiv, eq, maximum, minimum, ne, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import Element, TensorType, is_small
+from symshape.engine.ir.types import Element, TensorType, element_array, is_small
 from symshape.ops.values.ranges import sliced
 
 # Exporters write "to the end" as the largest integer of either width.
@@ -34,8 +34,7 @@ def _position(op: Context, index: Dim, size: Dim) -> Dim:
     far = abs(index) if isinstance(index, int) else 0
     if far >= _BEYOND_ANY_SIZE or (far >= _INT32_MAX and op.assume(size < _INT32_MAX, "limit")):
         return size if index > 0 else -1
-    position: Dim = op.simplify(select(index < 0, index + size, index))
-    return position
+    return op.simplify(select(index < 0, index + size, index))
 
 
 def normalise_slice(op: Context, index: slice, size: Dim, clamp_start: bool = False) -> Slice:
@@ -76,8 +75,7 @@ def _length(op: Context, lows: Sequence[Dim], highs: Sequence[Dim], stride: Dim)
     """The length of a slice from the greatest of `lows` up to the least of `highs`."""
     # min(highs) - max(lows) equals the least of all differences, which gives a shorter formula.
     extent = op.simplify(minimum(*(high - low for high in highs for low in lows)))
-    length: Dim = op.simplify(maximum(ceildiv(extent, stride), 0))
-    return length
+    return op.simplify(maximum(ceildiv(extent, stride), 0))
 
 
 def take_range(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim) -> TensorType:
@@ -87,7 +85,7 @@ def take_range(tensor: TensorType, axis: int, start: Dim, step: Dim, count: Dim)
         positions = [start + step * i for i in range(count)]
         if tensor.values and tensor.rank == 1:
             return TensorType([count], tensor.dtype, [tensor.values[i] for i in positions])
-        return TensorType.of(tensor.elements.take(positions, axis), tensor.dtype)
+        return TensorType.of(element_array(tensor).take(positions, axis), tensor.dtype)
     shape = [*tensor.shape[:axis], count, *tensor.shape[axis + 1 :]]
     return TensorType(shape, tensor.dtype, ranges=sliced(tensor, axis, start, step, count))
 
@@ -150,9 +148,9 @@ def _with_elements(
     result: TensorType, tensor: TensorType, amounts: Sequence[tuple[Dim, Dim]], fill: Element
 ) -> TensorType:
     grows = all(isinstance(amount, int) and amount >= 0 for pair in amounts for amount in pair)
-    if not (tensor.values and amounts and grows and is_small(result.shape)):
+    if not (tensor.values and amounts and grows and is_small(shape := result.shape)):
         return result
-    padded = np.full(cast(tuple[int, ...], result.shape), fill, object)
+    padded = np.full(shape, fill, object)
     inside = (slice(a, a + size) for (a, _), size in zip(amounts, tensor.shape, strict=True))
     padded[tuple(inside)] = tensor.elements
     return TensorType.of(padded, tensor.dtype)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,13 +18,13 @@ reads = rule(tags=("reads sparse",))
 computes = rule(tags=("computes sparse",))
 
 
-def _sparse(value: Any, layout: str = "") -> SparseType:
+def _sparse(value: object, layout: str = "") -> SparseType:
     if not isinstance(value, SparseType) or layout not in ("", value.layout):
         raise TypeError(f"expected a {layout.upper() or 'sparse'} tensor, not {value!r}")
     return value
 
 
-def _dense(value: Any) -> TensorType:
+def _dense(value: object) -> TensorType:
     if not isinstance(value, TensorType):
         raise TypeError(f"expected a dense tensor, not {value!r}")
     return value
@@ -37,7 +36,7 @@ def _matrix(value: SparseType) -> Dims:
     return value.dims
 
 
-def _index(op: Context, tensor: Any, shape: Sequence[Dim]) -> TensorType:
+def _index(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
     """Require an integer tensor of this shape. One of unknown rank is checked at update."""
     dtype = _dense(tensor).dtype
     if dtype is not None and dtype.kind not in "iu":
@@ -45,19 +44,18 @@ def _index(op: Context, tensor: Any, shape: Sequence[Dim]) -> TensorType:
     return _shaped(op, tensor, shape)
 
 
-def _shaped(op: Context, tensor: Any, shape: Sequence[Dim]) -> TensorType:
+def _shaped(op: Context, tensor: TensorType, shape: Sequence[Dim]) -> TensorType:
     if _dense(tensor).dims is not None:
         op.same_shape([shape, tensor.shape])
     return TensorType(shape, tensor.dtype)
 
 
-def _count(op: Context, values: Any, pattern: Sequence[Dim]) -> Dim:
+def _count(op: Context, values: TensorType, pattern: Sequence[Dim]) -> Dim:
     """The number of stored entries, which cannot exceed the positions in `pattern`."""
     if _dense(values).dims is None or not values.rank:
         raise ShapeError("the values of a sparse tensor need a known rank of at least 1")
     op.require(values.shape[0] <= prod(pattern), "more entries are stored than fit the shape")
-    count: Dim = values.shape[0]
-    return count
+    return values.shape[0]
 
 
 @makes
@@ -149,7 +147,9 @@ def csr_reduce_sum(op: Context, tensor: SparseType, axis: int = 1) -> TensorType
     return TensorType([rows, 1, *rest], tensor.dtype)
 
 
-def _scaled(op: Context, tensor: SparseType, dense: Any) -> SparseType:
+def _scaled(
+    op: Context, tensor: SparseType, dense: TensorType | Expr | complex | np.number
+) -> SparseType:
     """A CSR tensor multiplied or divided by a dense tensor or a number. Its pattern stays."""
     *pattern, values = _sparse(tensor, "csr").parts
     if isinstance(dense, Expr):  # A symbol promotes as the Python number that it holds.

@@ -16,6 +16,7 @@ from symshape.algebra import (
     Var,
     all_of,
     any_of,
+    as_dim,
     choose,
     conjuncts,
     eq,
@@ -28,8 +29,8 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.nodes import size_of
 from symshape.algebra.expressions.scalars import as_truth, where
-from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir import ConditionalType, Op, is_on_dims, is_on_inputs
+from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.scope import is_long
 from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph
@@ -61,8 +62,10 @@ class _Side(NamedTuple):
 
 def truth_of(op: Context, value: Value) -> Truth:
     """The condition that a scalar, or a tensor of one element, stands for."""
-    if not isinstance(value, TensorType):
+    if isinstance(value, int | float | Expr):
         return as_truth(value)
+    if not isinstance(value, TensorType):
+        raise ShapeError(f"a condition is a scalar or a tensor, not {value!r}")
     if value.dims is not None:
         op.require(eq(value.size, 1), "a condition must have one element")
     return as_truth(value.values[0]) if value.values else op.fresh_flag("condition")
@@ -171,7 +174,7 @@ class _BranchedType(ConditionalType):
 
     __slots__ = ()
 
-    def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Value:
+    def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Value | list[Value]:
         if len({*_conditions(inputs)}) > MAX_CONDITIONS:
             return op.infer(context, *map(_shared, inputs))
 
@@ -252,10 +255,10 @@ class _Merger:
     def _tensor(self, a: TensorType, b: TensorType) -> TensorType:
         dtype = None if is_opaque(a) or is_opaque(b) else self._op.same_dtype([a, b])
         if a.dims is None or b.dims is None or a.rank != b.rank:
-            ranks = [t.open_rank if t.dims is None else t.rank for t in (a, b)]
-            if ranks == [None, None]:
+            ours, theirs = (t.open_rank if t.dims is None else t.rank for t in (a, b))
+            if ours is None and theirs is None:
                 return TensorType(None, dtype)
-            rank = None if None in ranks else self._scalar(*ranks)
+            rank = None if ours is None or theirs is None else self._integer(ours, theirs)
             return self._both_sides(TensorType(None, dtype, open_rank=rank), a, b)
         shape = map(self._size, a.dims, b.dims)
         if a.values is not None and b.values is not None and a.dims == b.dims:
@@ -276,8 +279,8 @@ class _Merger:
     def _sequence(self, a: SequenceType, b: SequenceType) -> SequenceType:
         """The runs of both sequences. Those of the branch that is not taken have length 0."""
         runs = [
-            *(ItemRun(self._scalar(run.length, 0), *run[1:]) for run in a.runs),
-            *(ItemRun(self._scalar(0, run.length), *run[1:]) for run in b.runs),
+            *(ItemRun(self._integer(run.length, 0), *run[1:]) for run in a.runs),
+            *(ItemRun(self._integer(0, run.length), *run[1:]) for run in b.runs),
         ]
         return a if a == b else sequence_of(self._op, runs, b.dtype if a.dtype is None else a.dtype)
 
@@ -292,13 +295,16 @@ class _Merger:
             return b
         return self._op.simplify(_choice(self._condition, a, b))
 
+    def _integer(self, a: Dim, b: Dim) -> Dim:
+        return as_dim(self._scalar(a, b))
+
     def _size(self, a: Dim, b: Dim) -> Dim:
         """Merge two sizes.
 
         The result is a new variable if the data decide the choice, or if a size holds a variable
         that was made inside a branch.
         """
-        size: Dim = self._scalar(a, b)
+        size = self._integer(a, b)
         variables = variables_of(size)
         made_inside = not self._made.isdisjoint(variables)
         flagged = any(isinstance(v, Var) and v.boolean and v.role == "data" for v in variables)

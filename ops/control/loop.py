@@ -12,16 +12,18 @@ from symshape.algebra import (
     ShapeError,
     Truth,
     all_of,
+    as_dim,
     eq,
     variables_of,
 )
-from symshape.engine.ir.context import Context
 from symshape.engine.ir import is_on_inputs
+from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.concat import stack
 from symshape.ops.control.loop_summary import MAX_UNROLLED, LoopBody, LoopSummary, Trip
+from symshape.ops.control.sequences import as_tensor_type
 
 # The most passes over the bodies of a loop and its inner loops. They take about a second.
 MAX_PASSES = 2048
@@ -67,7 +69,7 @@ def scan(
 
     def step(op: Context, index: Dim, state: list[Value]) -> Trip:
         outputs = body(op, *state, *slices)
-        return Trip(True, outputs[: len(state)], outputs[len(state) :])
+        return Trip(True, outputs[: len(state)], [*map(as_tensor_type, outputs[len(state) :])])
 
     return loop(op, step, state, length)
 
@@ -88,12 +90,13 @@ def subgraph_loop(
     if isinstance(trips, TensorType):
         op.require(eq(trips.size, 1), "the number of trips must have one element")
         (trips,) = op.ints(trips)
+    count = None if trips is None else as_dim(trips)
 
     def trip(inside: Context, index: Dim, current: list[Value]) -> Trip:
         results = closure(inside, index, *current)
-        return Trip(True, results[: len(state)], results[len(state) :])
+        return Trip(True, results[: len(state)], [*map(as_tensor_type, results[len(state) :])])
 
-    return loop(op, trip, state, trips)
+    return loop(op, trip, state, count)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
+from typing import TypeGuard
 
 from symshape.algebra import Dim, Expr, Int, Real, eq, parts_of, select, substitute, variables_of
 from symshape.algebra.expressions.operators import float32, real
@@ -16,9 +17,7 @@ from symshape.ops.control.sequences import (
     is_opaque,
     role_of,
 )
-from symshape.ops.values.rounding import round_to_int
-
-_DOUBLE_INTEGERS = 2**53  # A double holds every integer up to this.
+from symshape.ops.values.rounding import FLOAT64_INTEGERS, round_to_int
 
 
 class LoopState:
@@ -29,7 +28,7 @@ class LoopState:
     """
 
     def __init__(self, op: Trial, state: list[Value]) -> None:
-        self._op, self.state = op, state
+        self._op, self.values = op, state
         self.starts: dict[Dim, Dim] = {}  # each hole's value on the first trip
         self.updates: dict[Dim, Dim] = {}  # each hole's value after one more trip
         self.forgotten: list[Value] = []  # formulas that changed, but got no hole
@@ -43,15 +42,15 @@ class LoopState:
         """Generalise the state to cover `seen`, the state after a trip. True if it changed."""
         self._trial, self._changed = trial, False
         self.updates, self.added = {}, {}
-        self.state = list(map(self._cover, self.state, seen))
+        self.values = list(map(self._cover, self.values, seen))
         return self._changed
 
     def forget(self) -> None:
         """Keep nothing but dtypes."""
         self.forgotten.append(None)
-        self.state = [
+        self.values = [
             TensorType(None, value.dtype if isinstance(value, TensorType) else None)
-            for value in self.state
+            for value in self.values
         ]
 
     def _lose(self, formula: Value = None) -> None:
@@ -98,8 +97,10 @@ class LoopState:
             return TensorType(shape, held.dtype, ranges=held.ranges)
         elif shape == held.dims and seen.values is not None:
             pairs = list(zip(held.values, seen.values, strict=True))
-            if all(_is_integer(a) and _is_integer(b) for a, b in pairs):
-                return TensorType(shape, held.dtype, [self._integer(*pair, None) for pair in pairs])
+            integers = [(a, b) for a, b in pairs if _is_integer(a) and _is_integer(b)]
+            if len(integers) == len(pairs):
+                elements = [self._integer(a, b, None) for a, b in integers]
+                return TensorType(shape, held.dtype, elements)
             if held.values == seen.values and not any(map(self._varies, held.values)):
                 return held
             if (counters := self._float_counters(held, seen)) is not None:
@@ -152,7 +153,7 @@ class LoopState:
         dtype = seen.dtype if held.dtype is None else held.dtype
         return SequenceType((*held.runs[:kept], shared._replace(length=hole)), dtype)
 
-    def _varies(self, formula: Element) -> bool:
+    def _varies(self, formula: Element | None) -> bool:
         return not self._op.made.isdisjoint(variables_of(formula))
 
     def _invariant(self, run: ItemRun) -> ItemRun:
@@ -166,7 +167,7 @@ class LoopState:
         values = None if any(map(self._varies, run.values or ())) else run.values
         return ItemRun(run.length, run.dims and tuple(map(kept, run.dims)), values)
 
-    def sources(self, formulas: Iterable[Element]) -> set[Expr]:
+    def sources(self, formulas: Iterable[Value]) -> set[Expr]:
         """The variables that these formulas depend on, also through earlier trips."""
         found: set[Expr] = set()
         pending = list(formulas)
@@ -213,7 +214,7 @@ class LoopState:
         return None
 
 
-def _is_integer(value: object) -> bool:
+def _is_integer(value: object) -> TypeGuard[Dim]:
     return isinstance(value, int | Int) and not isinstance(value, bool)
 
 
@@ -221,9 +222,9 @@ def _whole_number(op: Context, value: Element) -> Dim | None:
     """A float's value as an integer formula, if it is always whole."""
     if isinstance(value, float):
         return int(value) if value.is_integer() else None
-    if value.op == "real":  # a double made of an integer
+    if isinstance(value, Real) and value.op == "real":  # a double made of an integer
         integer: Dim = value.args[0]
-        fits = all(op.assume(sign * integer <= _DOUBLE_INTEGERS, "limit") for sign in (1, -1))
+        fits = all(op.assume(sign * integer <= FLOAT64_INTEGERS, "limit") for sign in (1, -1))
         return integer if fits else None
     down = round_to_int(op, "floor", value)
     is_exact = not any(isinstance(part, Real) for part in parts_of([down]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from symshape.algebra import (
     Cond,
@@ -17,6 +17,7 @@ from symshape.algebra import (
     ShapeError,
     Truth,
     all_of,
+    as_dim,
     conjuncts,
     implies,
     maximum,
@@ -56,6 +57,8 @@ class Trip(NamedTuple):
     state: Sequence[Value]
     items: Sequence[TensorType] = ()
 
+
+_Formula = TypeVar("_Formula", Dim, Truth, Element)
 
 LoopBody: TypeAlias = Callable[[Context, Dim, list[Value]], Trip]
 
@@ -106,47 +109,49 @@ class LoopSummary:
         self._inside = op.scratch()
         self._local = self._inside.made
         self._index = self._inside.fresh("trip", role="unknown")
-        self._pattern = LoopState(self._inside, state)
-        self._lost: list[Element] = []  # the formulas behind results that have no closed form
+        self._state = LoopState(self._inside, state)
+        self._lost: list[
+            Element | None
+        ] = []  # the formulas behind results that have no closed form
         self._overflows = False  # if so, no formula of the body holds on every trip
         self._failure = ""  # why the body cannot run, if it cannot
         try:
             self._trial, self._trip = self._fixed_point(body, limits_counters)
         finally:
             self._inside.forget_variables()
-        solved = self._pattern.solve(self._index)
+        solved = self._state.solve(self._index)
         self._solved = {hole: self._inside.simplify(value) for hole, value in solved.items()}
         self._most, self._unsolved_exits = self._most_trips(trips)
         self._count: Dim = 0
 
     def _fixed_point(self, body: LoopBody, limits_counters: bool) -> tuple[Trial, Trip]:
         """Widen the state until it also covers the state after one more trip."""
-        pattern, never = self._pattern, self._op.prove(self._runs) is False
+        carried, never = self._state, self._op.prove(self._runs) is False
         running = all_of([self._runs, self._trips is None or self._index < self._trips])
         for widenings in range(MAX_WIDENINGS + 2):
             # A body that never runs is still inferred, for the ranks and dtypes of its items.
             trial = self._inside.scratch(True if never else running)
             if limits_counters:
-                trial.allow_limits_on([self._index, *pattern.starts])
+                trial.allow_limits_on([self._index, *carried.starts])
             try:
-                trip = body(trial, self._index, pattern.state)
+                trip = body(trial, self._index, carried.values)
             except (LimitError, MalformedError):
                 raise
             # Every pass covers the first trip, so the first trip fails too.
             except ShapeError as error:
                 self._failure = str(error)
-                pattern.state = map_formulas(tuple(pattern.state), self._at_start)
-                return self._inside.scratch(), Trip(False, pattern.state)
-            if widenings > MAX_WIDENINGS or not pattern.widen(trial, list(trip.state)):
+                carried.values = [map_formulas(value, self._at_start) for value in carried.values]
+                return self._inside.scratch(), Trip(False, carried.values)
+            if widenings > MAX_WIDENINGS or not carried.widen(trial, list(trip.state)):
                 break
             if widenings == MAX_WIDENINGS:
-                pattern.forget()
+                carried.forget()
         return trial, trip
 
-    def _at_start(self, formula: Element) -> Element:
-        return substitute(formula, {**self._pattern.starts, self._index: 0})
+    def _at_start(self, formula: _Formula) -> _Formula:
+        return substitute(formula, {**self._state.starts, self._index: 0})
 
-    def _on_trip(self, formula: Element, index: Dim) -> Element | None:
+    def _on_trip(self, formula: _Formula, index: Dim) -> _Formula | None:
         """A formula of the body on trip `index`. None if it has an unsolved local variable."""
         if self._overflows and not self._local.isdisjoint(variables_of(formula)):
             return None
@@ -155,9 +160,9 @@ class LoopSummary:
             return substitute(formula, {self._index: index})
         return None
 
-    def _role_of(self, formulas: Iterable[Element]) -> Role:
+    def _role_of(self, formulas: Iterable[Value]) -> Role:
         """The role "data" if tensor contents affect these formulas on any trip, else "unknown"."""
-        return role_of(self._pattern.sources(formulas))
+        return role_of(self._state.sources(formulas))
 
     @property
     def is_lossy(self) -> bool:
@@ -169,7 +174,7 @@ class LoopSummary:
         steered = {variable for variable in self._local if variable.role == "data"}
         if not steered.isdisjoint(variables_of(self._trip.proceed)):
             return False
-        lost = [*self._lost, *self._unsolved_exits, *self._pattern.forgotten]
+        lost = [*self._lost, *self._unsolved_exits, *self._state.forgotten]
         return any(steered.isdisjoint(variables_of(part)) for part in lost)
 
     @property
@@ -178,7 +183,7 @@ class LoopSummary:
 
         Values that the body computes from such a float wrongly appear to depend on the data.
         """
-        floats = [part for part in self._pattern.forgotten if isinstance(part, float | Real)]
+        floats = [part for part in self._state.forgotten if isinstance(part, float | Real)]
         return any(role_of([part]) != "data" for part in floats)
 
     # How many trips
@@ -293,9 +298,9 @@ class LoopSummary:
     def _stays_small(self) -> bool:
         """Whether the counters may be taken not to overflow on any trip. Updates check that."""
         laws: dict[Dim, tuple[Dim, Dim]] = {h: (value, 0) for h, value in self._solved.items()}
-        for hole, update in self._pattern.updates.items():
+        for hole, update in self._state.updates.items():
             if hole not in laws and (step := self._on_trip(update - hole, self._index)) is not None:
-                laws[hole] = self._pattern.starts[hole], step
+                laws[hole] = self._state.starts[hole], step
         return counters_stay_small(self._op, self._local, self._index, self._count, laws)
 
     def _is_linear(self, condition: Cond) -> bool:
@@ -318,12 +323,12 @@ class LoopSummary:
 
     def outputs(self) -> list[Value]:
         """The final state, then the stacked items."""
-        pattern = self._pattern
-        state = tuple(map(self._with_items, pattern.state))
+        carried = self._state
+        state = tuple(map(self._with_items, carried.values))
         used = variables_in(state)
-        finals = {hole: self._final(hole) for hole in pattern.starts if hole in used}
-        state = map_formulas(state, lambda formula: substitute(formula, finals))
-        return [*map(self._wrapped, state), *map(self._stacked, self._trip.items)]
+        finals = {hole: self._final(hole) for hole in carried.starts if hole in used}
+        last = [map_formulas(value, lambda part: substitute(part, finals)) for value in state]
+        return [*map(self._wrapped, last), *map(self._stacked, self._trip.items)]
 
     def _wrapped(self, value: Value) -> Value:
         """A value with its integer elements wrapped around into their dtype."""
@@ -331,7 +336,7 @@ class LoopSummary:
             return value
         if value.dtype.kind not in "iu":
             return value
-        elements = [wrapped(self._op, element, value.dtype) for element in value.values]
+        elements = [wrapped(self._op, as_dim(element), value.dtype) for element in value.values]
         return TensorType(value.dims, value.dtype, elements)
 
     def _with_items(self, value: Value) -> Value:
@@ -339,10 +344,10 @@ class LoopSummary:
         if not isinstance(value, SequenceType) or not value.runs:
             return value
         *kept, grown = value.runs
-        if grown.length not in self._pattern.starts:
+        if grown.length not in self._state.starts:
             return value
-        if grown.length in self._pattern.added:
-            item, is_last = self._pattern.added[grown.length]
+        if grown.length in self._state.added:
+            item, is_last = self._state.added[grown.length]
             grown = self._by_position(
                 grown, item.at(0), POSITION if is_last else self._count - 1 - POSITION
             )
@@ -353,14 +358,16 @@ class LoopSummary:
     def _by_position(self, shared: ItemRun, item: ItemRun, trip: Dim) -> ItemRun:
         if shared.dims is None or item.dims is None:
             return shared
-        sizes = [self._on_trip(size, trip) for size in item.dims]
+        sizes = [None if size is None else self._on_trip(size, trip) for size in item.dims]
         dims = tuple([a if b is None else b for a, b in zip(shared.dims, sizes, strict=True)])
-        values = item.values and tuple([self._on_trip(value, trip) for value in item.values])
-        return ItemRun(shared.length, dims, None if None in (values or ()) else values)
+        values = [self._on_trip(value, trip) for value in item.values or ()]
+        known = tuple([value for value in values if value is not None])
+        is_complete = item.values is not None and len(known) == len(values)
+        return ItemRun(shared.length, dims, known if is_complete else None)
 
     def _final(self, hole: Dim) -> Dim:
         """A hole's value after the last trip."""
-        start, update = self._pattern.starts[hole], self._pattern.updates[hole]
+        start, update = self._state.starts[hole], self._state.updates[hole]
         if hole in self._solved:
             return self._if_it_runs(
                 substitute(self._solved[hole], {self._index: self._count}), start

@@ -16,6 +16,7 @@ from symshape.algebra import (
     ShapeError,
     Truth,
     Var,
+    as_dim,
     clamp,
     eq,
     implies,
@@ -74,14 +75,13 @@ class ItemRun(NamedTuple):
         """The run with `position` substituted for `POSITION`."""
         if self.is_uniform:
             return self
-        dims, values = (
-            part and tuple([substitute(formula, {POSITION: position}) for formula in part])
-            for part in (self.dims, self.values)
-        )
+        moved = {POSITION: position}
+        dims = self.dims and tuple([n if n is None else substitute(n, moved) for n in self.dims])
+        values = self.values and tuple([substitute(value, moved) for value in self.values])
         return ItemRun(self.length, dims, values)
 
 
-def _varies(formula: Element) -> bool:
+def _varies(formula: Element | None) -> bool:
     return not variables_of(formula).isdisjoint((POSITION, UNFOLLOWED))
 
 
@@ -199,7 +199,7 @@ def _chosen(op: Context, choices: Sequence[tuple[Truth, ItemRun]], axis: int) ->
     return chosen
 
 
-def _some_size(op: Context, deciding: Sequence[Element]) -> Dim:
+def _some_size(op: Context, deciding: Sequence[Element | None]) -> Dim:
     """A new variable for a size that depends on these formulas but has no formula itself."""
     if role_of(deciding) == "data":
         return op.fresh("size")
@@ -227,8 +227,7 @@ def _position(op: Context, index: Dim, length: Dim, last: Dim) -> Dim:
     """An index counted from the front."""
     for bound in (index >= -length, index <= last):
         op.require(bound, f"a sequence of {length} has no position {index}")
-    position: Dim = op.simplify(select(index < 0, index + length, index))
-    return position
+    return op.simplify(select(index < 0, index + length, index))
 
 
 def _cut(sequence: SequenceType, position: Dim) -> tuple[list[ItemRun], list[ItemRun]]:
@@ -261,7 +260,9 @@ def parts(op: Context, tensor: TensorType, sizes: TensorType, axis: int) -> Sequ
         )
         return sequence_of(op, [_part(tensor, axis, count, extremes.low)], tensor.dtype)
     if (known := op.values(sizes)) is not None:
-        return sequence_of(op, map(ItemRun.of, split(op, tensor, known, axis)), tensor.dtype)
+        return sequence_of(
+            op, map(ItemRun.of, split(op, tensor, [*map(as_dim, known)], axis)), tensor.dtype
+        )
     dims = tuple([None if i == axis else size for i, size in enumerate(tensor.shape)])
     return sequence_of(op, [ItemRun(count, dims)], tensor.dtype)
 
@@ -369,12 +370,18 @@ def as_sequence(value: Value) -> SequenceType:
     raise ShapeError(f"expected a sequence, got {value!r}")
 
 
+def as_tensor_type(value: Value) -> TensorType:
+    if not isinstance(value, TensorType):
+        raise ShapeError(f"expected a tensor, got {value!r}")
+    return value
+
+
 def is_opaque(value: Value) -> bool:
     """Whether nothing is known about a value, not even that it is a tensor."""
     return isinstance(value, TensorType) and value.dims is None and value.dtype is None
 
 
-def role_of(formulas: Iterable[Element]) -> Role:
+def role_of(formulas: Iterable[Value]) -> Role:
     """The role of a size that depends on these formulas.
 
     It is "data" if one of them depends on tensor contents, or is None and so may depend on them.
@@ -400,8 +407,7 @@ def sum_below(op: Context, term: Dim, index: Dim, count: Dim, given: Truth = Tru
     """
 
     def at(formula: Dim, position: Dim) -> Dim:
-        moved: Dim = substitute(formula, {index: position})
-        return moved
+        return substitute(formula, {index: position})
 
     inside = op.scratch((index >= 0) & (index < count) & given)
     term = inside.simplify(term)
@@ -411,9 +417,8 @@ def sum_below(op: Context, term: Dim, index: Dim, count: Dim, given: Truth = Tru
     for guess in islice(_clamped_ramps(term, index), MAX_GUESSES):
         growth = inside.simplify(at(guess, index + 1)) - inside.simplify(guess)
         if inside.holds(eq(growth, term)) and op.holds(eq(at(guess, 0), 0)):
-            total: Dim = op.simplify(at(guess, count))
-            return total
-    usual: Dim = op.scratch((index >= 0) & (index < count - 1)).simplify(term)
+            return op.simplify(at(guess, count))
+    usual = op.scratch((index >= 0) & (index < count - 1)).simplify(term)
     if index not in variables_of(usual) and op.holds(count >= 1):  # Only the last term differs.
         return (count - 1) * usual + at(term, count - 1)
     if isinstance(count, int) and count <= MAX_TERMS:

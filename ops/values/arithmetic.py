@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from symshape.algebra import Dim, Expr, Int, Real, Scalar, ShapeError, Var, ne, select, truncdiv
+from symshape.algebra import (
+    Dim,
+    Expr,
+    Int,
+    Real,
+    Scalar,
+    Var,
+    as_dim,
+    is_dim,
+    ne,
+    select,
+    truncdiv,
+)
 from symshape.algebra.expressions.operators import ROUNDINGS, float32, real, to_int
 from symshape.algebra.expressions.scalars import OPERATORS, as_number, as_truth, is_real
 from symshape.engine.ir.context import Context
@@ -142,18 +154,19 @@ def _exactly(op: Context, operator: str, operands: Sequence[Element]) -> Element
     if floats:
         raise Unfollowed
     if operator == "sign":
-        return select(operands[0] >= 1, 1, select(operands[0] >= 0, 0, -1))
-    dividend, divisor = map(as_number, operands)
-    op.require(ne(divisor, 0), "an integer is divided by zero")
-    return DIVISIONS[operator](dividend, divisor)
+        value = as_dim(operands[0])
+        return select(value >= 1, 1, select(value >= 0, 0, -1))
+    a, b = (as_dim(as_number(operand)) for operand in operands)
+    op.require(ne(b, 0), "an integer is divided by zero")
+    return DIVISIONS[operator](a, b)
 
 
 def _through_doubles(
     op: Context, operator: str, operands: Sequence[Element], dtype: DType
 ) -> Element:
     exact = _exactly(op, operator, operands)
-    if dtype.kind in "iu" and not is_real(exact):
-        integers = [value for value in (*operands, exact) if not is_real(value)]
+    if dtype.kind in "iu" and is_dim(exact):
+        integers = [value for value in (*operands, exact) if is_dim(value)]
         if not (all(fits_a_double(op, n) for n in integers) and fits(op, exact, dtype)):
             raise Unfollowed
     return _result(op, exact, dtype)
@@ -199,9 +212,7 @@ def _in_dtype(op: Context, value: Element, dtype: DType) -> Element:
         return _as_float(op, value, dtype)
     if is_real(value):
         return _truncated(op, value, dtype)
-    if not isinstance(value, int | Int):
-        raise ShapeError(f"{value!r} is not an integer")
-    return wrapped(op, value, dtype)
+    return wrapped(op, as_dim(value), dtype)
 
 
 def _as_float(op: Context, value: Scalar, dtype: DType) -> Scalar:

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from symshape.algebra import Dim, Var, minimum
-from symshape.engine.ir.context import Context
+from symshape.algebra import Dim, Var, as_dim, minimum
 from symshape.engine.ir import InferenceResult, Wiring
+from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 
 _MAX_DEPTH = 10  # How many nodes to trace back. The work may double with each node.
@@ -132,9 +132,9 @@ def count_unknown(op: Context, mask: TensorType, hint: str, first: Dim | None = 
     key, memo = ("count", op.wiring.made_by, source, part), op.scope.memo
     op.scope.graph.prevent_recall()  # Another mask of this type has another count.
     if opposite := memo.get((*key, not inverted)):
-        count: Dim = total - opposite.outputs[0]
+        count: Dim = total - as_dim(opposite.outputs[0])
     elif same := memo.get((*key, inverted)):
-        count = same.outputs[0]
+        count = as_dim(same.outputs[0])
     else:
         memo[*key, inverted] = InferenceResult([count := op.fresh(hint, 0, total)])
         return count

@@ -31,8 +31,8 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.nodes import Sum, terms_of
 from symshape.algebra.expressions.polynomials import key_of
-from symshape.engine.ir.context import Context
 from symshape.engine.ir import InferenceResult
+from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, Element
 
 _INT64_MAX = 2**63 - 1  # A variable is a size or an element, and so never exceeds it.

@@ -22,7 +22,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.nodes import split_constant
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import Element, TensorType, ValueRange
+from symshape.engine.ir.types import Element, TensorType, ValueRange, are_ints, integers_of
 
 ValueRanges: TypeAlias = tuple[ValueRange, ...] | None
 
@@ -41,14 +41,17 @@ def ranges_of(tensor: TensorType) -> ValueRanges:
     """The ranges that a tensor carries, or those of its known elements."""
     if not tensor.values or tensor.dtype is None or tensor.dtype.kind not in "iu":
         return tensor.ranges
-    distinct = set(tensor.values)
+    values = integers_of(tensor)
+    if values is None:
+        return None
+    distinct = set(values)
     if len(distinct) == 1:
-        return (ValueRange(tensor.values[0], tensor.values[0]),)
-    axes = frozenset(_long_axes(tensor.shape) if len(distinct) > 1 else ())
-    if all(isinstance(value, int) for value in distinct):
-        steps = {b - a for a, b in pairwise(tensor.values)}
+        return (ValueRange(values[0], values[0]),)
+    axes = frozenset(_long_axes(tensor.shape))
+    if are_ints(values):
+        steps = {b - a for a, b in pairwise(values)}
         step = steps.pop() if len(axes) == 1 and len(steps) == 1 else None
-        return (ValueRange(min(distinct), max(distinct), axes, step),)
+        return (ValueRange(min(values), max(values), axes, step),)
     if len({split_constant(value)[0] for value in distinct}) > _MAX_RIVALS:
         return None
     return (ValueRange(minimum(*distinct), maximum(*distinct), axes),)
@@ -71,15 +74,16 @@ def filled(element: Element) -> ValueRanges:
     """The ranges of a tensor filled with one element, which may be a constant float or bool."""
     if isinstance(element, Cond | Real) or element != element or _is_minus_zero(element):
         return None
-    return (ValueRange(element, element),)
+    # This is the only range whose ends may be floats. No arithmetic is done on those.
+    return (ValueRange._make((element, element, frozenset(), None)),)
 
 
-def uniform(tensor: TensorType) -> Element | None:
+def uniform(tensor: TensorType) -> int | float | None:
     """The constant that a tensor holds throughout, or None."""
     ends = tensor.values or [end for extremes in tensor.ranges or () for end in extremes[:2]]
-    if len(set(ends)) != 1 or isinstance(ends[0], Expr):
+    if len(set(ends)) != 1 or isinstance(fill := ends[0], Expr):
         return None
-    return None if ends[0] == 0 and any(map(_is_minus_zero, ends)) else ends[0]
+    return None if fill == 0 and any(map(_is_minus_zero, ends)) else fill
 
 
 def _is_minus_zero(element: Element) -> bool:
