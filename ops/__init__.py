@@ -28,8 +28,8 @@ from symshape.ops.api import (
 for _family in pkgutil.iter_modules(__path__):
     if _family.name not in ("aten", "numpy", "onnx"):
         importlib.import_module(f"{__name__}.{_family.name}")
-for _family in ("control.branch", "control.loop"):
-    importlib.import_module(f"{__name__}.{_family}")
+importlib.import_module(f"{__name__}.control.branch")
+importlib.import_module(f"{__name__}.control.loop")
 
 __all__ = [
     "addn", "broadcast_axes", "broadcast_shapes", "broadcast_to", "count_leaves", "expand_index",

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from symshape.algebra import Cond, Dim, ShapeError, Truth, Var, any_of, eq, maximum, minimum, select
 from symshape.algebra.expressions.scalars import as_truth, where
-from symshape.engine.ir import is_on_dims
+from symshape.engine.ir import Tracking, is_on_dims
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import (
@@ -42,7 +42,7 @@ def require_indices(op: Context, indices: TensorType, size: Dim) -> None:
 
 def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -> None:
     """Require that the axis is not empty, unless there are no indices. `counts` is their shape."""
-    if op.scope.facts.bounds(size)[0] >= 1:
+    if op.bounds(size)[0] >= 1:
         return
     if any(isinstance(n, Var) and n.role != "dim" for n in (size, *counts)):
         return  # A shortcut for the test `is_on_dims` below.
@@ -51,10 +51,10 @@ def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -
         return
     if isinstance(size, int | Var):
         op.require(fits, "cannot index an axis of size 0")
-    elif isinstance(fits, Cond) and op.scope.parent is None:
+    elif isinstance(fits, Cond) and not Tracking(op).in_subgraph:
         # For a computed size, updates check the condition, but it is not added to the facts: it
         # would slow every later proof.
-        op.needs.append(op.scope.graph.record(fits, "constraint"))
+        Tracking(op).check(fits)
 
 
 def require_rows(op: Context, indices: TensorType, size: Dim) -> None:

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from symshape.algebra import Cond, Dim, Expr, LimitError, ShapeError, Truth, all_of, eq, ne, negate
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Expr,
+    LimitError,
+    Scalar,
+    ShapeError,
+    Truth,
+    all_of,
+    eq,
+    ne,
+    negate,
+)
 from symshape.algebra.expressions.operators import ROUNDINGS
 from symshape.algebra.expressions.scalars import OPERATORS, as_number, is_real, where
-from symshape.engine.ir import ON_SYMBOLS, Kind, Opaque, kind_of
+from symshape.engine.ir import ON_SYMBOLS, Kind, Opaque, as_dim, kind_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.rule_op import SCALAR
@@ -27,24 +39,26 @@ def scalar_rule(function: Function) -> Function:
 def _arithmetic(name: str, op: Context, *operands: Value) -> Value:
     if any(isinstance(operand, Opaque) for operand in operands):
         return _unknown(op, name, operands)
+    numbers: list[Scalar] = []
     for operand in operands:
-        if isinstance(operand, str | tuple):
+        if not isinstance(operand, (int, float, Expr)):
             return Opaque("any", f"{name} takes numbers, not {operand!r}")
+        numbers.append(operand)
     try:
-        divisor_in(name, operands)
+        divisor_in(name, numbers)
     except DivisionError as error:  # The divisor became the constant 0 through an update's values.
         return Opaque("any", str(error))
-    if not any(isinstance(operand, Expr) for operand in operands):
-        return on_constants(name, *operands)
-    if name not in ON_INTEGERS or any(map(is_real, operands)):
+    if not any(isinstance(number, Expr) for number in numbers):
+        return on_constants(name, *numbers)
+    if name not in ON_INTEGERS or any(map(is_real, numbers)):
         try:
-            return OPERATORS[name](*operands)
+            return OPERATORS[name](*numbers)
         except LimitError:
-            return _too_long(op, name, operands)
-    return _on_integers(op, name, *(op.simplify(as_number(operand)) for operand in operands))
+            return _too_long(op, name, numbers)
+    return _on_integers(op, name, *(op.simplify(as_dim(as_number(n))) for n in numbers))
 
 
-def _too_long(op: Context, name: str, operands: tuple[Value, ...]) -> Value:
+def _too_long(op: Context, name: str, operands: Sequence[Scalar]) -> Value:
     """A result whose formula is past the algebra's limits is computed at each update."""
     values = [op.simplify(operand) for operand in operands]
     variables = variables_in(tuple(values))
@@ -54,7 +68,7 @@ def _too_long(op: Context, name: str, operands: tuple[Value, ...]) -> Value:
     return _unknown(op, name, operands)
 
 
-def _unknown(op: Context, name: str, operands: tuple[Value, ...]) -> Value:
+def _unknown(op: Context, name: str, operands: Sequence[Value]) -> Value:
     """An unknown result, whose kind follows from the operator and the operands' kinds."""
     kinds = set(map(kind_of, operands))
     if name in _CONDITIONS:
@@ -66,7 +80,7 @@ def _unknown(op: Context, name: str, operands: tuple[Value, ...]) -> Value:
     return Opaque("float")
 
 
-def _on_integers(op: Context, name: str, a: Value, b: Value) -> Value:
+def _on_integers(op: Context, name: str, a: Dim, b: Dim) -> Value:
     """Powers, shifts and bitwise operators: a formula if the right operand is a constant."""
     if name.startswith("bit") and isinstance(a, int):
         a, b = b, a

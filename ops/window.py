@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from numpy.typing import DTypeLike
@@ -67,14 +67,14 @@ def positions(op: Context, size: Dim, window: Window) -> Dim:
     if window.same:
         op.require(size >= 1, "a window does not fit an empty axis")
         return ceildiv(size, window.stride)
-    # Many layers share a size, a margin and a stride, so the formulas are cached.
-    known: dict[Hashable, tuple[Truth, Dim]] = op.scope.facts.derived
     margin = window.slack(0)
-    key = (positions, size, margin, window.stride)
-    if key not in known:
+
+    def fits_and_count() -> tuple[Truth, Dim]:
         slack = size + margin
-        known[key] = slack >= 0, slack // window.stride + 1
-    fits, count = known[key]
+        return slack >= 0, slack // window.stride + 1
+
+    # Many layers share a size, a margin and a stride, so the formulas are cached.
+    fits, count = op.cached((positions, size, margin, window.stride), fits_and_count)
     op.require(fits, lambda: f"a window of {window.reach} does not fit an axis of size {size}")
     return count
 

@@ -436,7 +436,7 @@ def _clamped_ramps(term: Dim, index: Dim) -> Iterator[Dim]:
     for part in parts_of([term]):
         if not isinstance(part, Int) or part.op not in ("min", "max"):
             continue
-        for a, b in combinations(part.args, 2):
+        for a, b in combinations(part.dims, 2):
             for margin in (a - b, b - a):
                 start = substitute(margin, {index: 0})
                 stride = start - substitute(margin, {index: 1})

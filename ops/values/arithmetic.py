@@ -13,13 +13,15 @@ from symshape.algebra import (
     Scalar,
     Var,
     as_dim,
+    floordiv,
     is_dim,
     ne,
     select,
     truncdiv,
 )
-from symshape.algebra.expressions.operators import ROUNDINGS, float32, real, to_int
+from symshape.algebra.expressions.operators import ROUNDINGS, arithmetic, float32, real, to_int
 from symshape.algebra.expressions.scalars import OPERATORS, as_number, as_truth, is_real
+from symshape.engine.ir import Tracking
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, Element, Unknown
 from symshape.ops.values.floats import (
@@ -50,8 +52,8 @@ COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 DIVISIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "div": truncdiv,
     "truncdiv": truncdiv,
-    "floordiv": OPERATORS["floordiv"],
-    "mod": OPERATORS["mod"],
+    "floordiv": floordiv,
+    "mod": lambda a, b: a - b * floordiv(a, b),
     "fmod": lambda a, b: a - b * truncdiv(a, b),
 }
 # onnxruntime computes these in doubles even for integers, which is exact only up to 2**53.
@@ -99,7 +101,8 @@ def _computed(op: Context, operator: str, operands: Sequence[Element], dtype: DT
     if operator in _LOGICAL or operator == "select":
         return OPERATORS[operator](*operands)
     if operator in ROUNDINGS:
-        return rounded(op, operator, operands[0]) if floats else operands[0]
+        value = operands[0]
+        return rounded(op, operator, value) if isinstance(value, float | Real) else value
     if operator in _THROUGH_DOUBLES:
         plain = _THROUGH_DOUBLES[operator]
         if len(operands) == 1:  # Even a sum of one element is rounded.
@@ -132,10 +135,11 @@ def _extreme(op: Context, operator: str, a: Scalar, b: Scalar) -> Scalar:
 
 def _quotient(op: Context, dividend: Scalar, divisor: Scalar) -> Element:
     """Float division. Only here does the sign of a zero matter: 1/0.0 is inf, 1/-0.0 is -inf."""
-    if may_be_either_zero(op, divisor):
-        if isinstance(divisor, Real) and op.scope.is_local(divisor):
+    if isinstance(divisor, Real) and may_be_either_zero(op, divisor):
+        if Tracking(op).is_local(divisor):
             raise Unfollowed
-        check_at_update(op, OPERATORS["truediv"](1.0, divisor), _LARGEST_RECIPROCAL)
+        if isinstance(reciprocal := arithmetic("fdiv", 1.0, divisor), Real):
+            check_at_update(op, reciprocal, _LARGEST_RECIPROCAL)
     return OPERATORS["truediv"](dividend, divisor)
 
 
@@ -176,13 +180,16 @@ def _power(base: Element, exponent: Element) -> Element:
     """A power that every math library computes exactly. Others round differently in each."""
     if exponent == 0.5:
         return OPERATORS["sqrt"](base)
-    if isinstance(base, float) and exponent in range(64) and base in range(1, 1024):
-        exact = int(base) ** int(exponent)
+    if isinstance(exponent, Expr) or exponent not in range(64):
+        raise Unfollowed
+    if isinstance(base, float) and base in range(1, 1024):
+        exact: int = int(base) ** int(exponent)
         if exact <= 2**24:
             return exact
-    if isinstance(exponent, Expr) or exponent not in range(3 if is_real(base) else 64):
+    if is_real(base) and exponent > 2:
         raise Unfollowed
-    return reduce(OPERATORS["mul"], [base] * int(exponent), 1)
+    factors: list[Element] = [1, *[base] * int(exponent)]
+    return reduce(OPERATORS["mul"], factors)
 
 
 def _result(op: Context, exact: Element, dtype: DType) -> Element:
@@ -210,7 +217,7 @@ def _in_dtype(op: Context, value: Element, dtype: DType) -> Element:
     value = as_number(value)
     if dtype.kind == "f":
         return _as_float(op, value, dtype)
-    if is_real(value):
+    if isinstance(value, float | Real):
         return _truncated(op, value, dtype)
     return wrapped(op, as_dim(value), dtype)
 

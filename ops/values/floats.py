@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -38,16 +39,12 @@ def interval(op: Context, value: Scalar) -> Interval:
     if isinstance(value, int | float):
         return real_bounds.of_constant(float(value))
     # Cached, since each operation in a chain asks about all the earlier ones.
-    known = op.scope.facts.derived
-    found: Interval | None = known.get((interval, value))
-    if found is None:
-        found = known[interval, value] = _interval_of_formula(op, value)
-    return found
+    return op.cached((interval, value), partial(_interval_of_formula, op, value))
 
 
 def _interval_of_formula(op: Context, value: Expr) -> Interval:
     if isinstance(value, Int):
-        low, high = op.scope.facts.bounds(value)
+        low, high = op.bounds(value)
         widest = math.inf if value.op in ROUNDINGS else _WIDEST_INTEGER
         return Interval(
             float(min(max(low, -widest), widest)), float(max(min(high, widest), -widest))
@@ -148,8 +145,8 @@ def _assume_finite(op: Context, value: Real) -> bool:
         return True
     divisors = [part.args[1] for part in parts_of([value]) if part.op == "fdiv"]
     for part in parts_of(divisors):
-        if part.op == "real" and op.holds(part.args[0] >= 0):
-            op.assume(part.args[0] >= 1)
+        if part.op == "real" and op.holds(part.ints[0] >= 0):
+            op.assume(part.ints[0] >= 1)
     return is_finite(op, value)
 
 
@@ -214,13 +211,13 @@ def result_in_float16(op: Context, value: Number) -> Number | None:
 def as_float16(op: Context, value: Real) -> Number | None:
     """A double's formula, if float16 may be assumed to hold it exactly. Otherwise None."""
     # Rounding a size to float16 does not change it if the size is at most 2048.
-    quotients = [part.args[0] for part in parts_of([value]) if part.op == "round"]
+    quotients = [part.reals[0] for part in parts_of([value]) if part.op == "round"]
     dividends = [whole_number(q.args[0]) for q in quotients if q.op == "fdiv"]
     sizes = [n for n in dividends if n is not None]
     small = all_of((n <= _FLOAT16_INTEGERS) & (n >= -_FLOAT16_INTEGERS) for n in sizes)
     if op.prove(small) is False:
         return None
-    short: Number = op.scope.facts.given(small).simplify(value)
+    short = op.given(small).simplify(value)
     if not isinstance(short, Real) or not is_exact_in(op, short, _FLOAT16_INTEGERS):
         return None
     return short if all(assume_exact(op, n, _FLOAT16_INTEGERS) for n in sizes) else None

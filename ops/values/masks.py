@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from symshape.algebra import Dim, Var, as_dim, minimum
-from symshape.engine.ir import InferenceResult, Wiring
+from symshape.algebra import Dim, minimum
+from symshape.engine.ir import Tracking, Wiring
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 
@@ -129,20 +129,19 @@ def count_unknown(op: Context, mask: TensorType, hint: str, first: Dim | None = 
         return op.fresh(hint, 0, total)
     part = None if first is None or op.holds(first >= mask.size) else first
     source, inverted = _counted(origin, in_order=part is not None)
-    key, memo = ("count", op.wiring.made_by, source, part), op.scope.memo
-    op.scope.graph.prevent_recall()  # Another mask of this type has another count.
-    if opposite := memo.get((*key, not inverted)):
-        count: Dim = total - as_dim(opposite.outputs[0])
-    elif same := memo.get((*key, inverted)):
-        count = as_dim(same.outputs[0])
+    key, tracking = ("count", op.wiring.made_by, source, part), Tracking(op)
+    tracking.prevent_memo()  # Another mask of this type has another count.
+    if (opposite := tracking.recall((*key, not inverted))) is not None:
+        count = total - opposite
+    elif (same := tracking.recall((*key, inverted))) is not None:
+        count = same
     else:
-        memo[*key, inverted] = InferenceResult([count := op.fresh(hint, 0, total)])
+        count = op.fresh(hint, 0, total)
+        tracking.remember((*key, inverted), count)
         return count
     # Users may name a count by its number, as in `nonzero_1`. Every use takes a number, even if it
     # shares an earlier count.
-    numbered = op.scope.graph.unused_name(hint, numbered=True)
-    if isinstance(count, Var):
-        op.scope.graph.add_alias(numbered, count.name)
+    tracking.take_number(hint, count)
     return count
 
 

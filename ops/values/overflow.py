@@ -31,7 +31,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.nodes import Sum, terms_of
 from symshape.algebra.expressions.polynomials import key_of
-from symshape.engine.ir import InferenceResult
+from symshape.engine.ir import Tracking
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, Element
 
@@ -67,11 +67,11 @@ def _growth(value: Dim, known: dict[Dim, _Growth]) -> _Growth:
         weights = [abs(c) * term.weight for (_, c), term in zip(value.terms, terms, strict=True)]
         found = _any_of(terms, sum(weights))
     elif value.op == "floordiv":
-        (weight, monomials, power), divisor = _growth(value.args[0], known), value.args[1]
+        (weight, monomials, power), divisor = _growth(value.dims[0], known), value.dims[1]
         shrunk = -(-weight // abs(divisor)) if isinstance(divisor, int) else 0
         found = _Growth(shrunk or weight, monomials, power)
     elif value.op in ("min", "max", "broadcast", "select"):
-        operands = value.args[1:] if value.op == "select" else value.args
+        operands = value.choice[1:] if value.op == "select" else value.dims
         choices = [_growth(operand, known) for operand in operands]
         found = _any_of(choices, max(choice.weight for choice in choices))
     else:
@@ -101,7 +101,7 @@ def _any_of(parts: list[_Growth], weight: int) -> _Growth:
 
 
 def _growth_in(op: Context, value: Int) -> _Growth:
-    return _growth(value, op.scope.facts.derived.setdefault(_Growth, {}))
+    return _growth(value, op.cached(_Growth, dict))
 
 
 def check_at_update(op: Context, value: Int | Real, bound: int) -> None:
@@ -109,7 +109,7 @@ def check_at_update(op: Context, value: Int | Real, bound: int) -> None:
 
     An update that exceeds the bound runs the rules again on constants.
     """
-    op.scope.graph.note_magnitude(value, bound)
+    Tracking(op).note_magnitude(value, bound)
 
 
 def _has_small_numbers(growth: _Growth, bound: int) -> bool:
@@ -141,7 +141,7 @@ def _fits_up_to(op: Context, value: Int, low: int, high: int, size: int) -> bool
     facts = Facts()
     for variable in value.variables:
         if isinstance(variable, Var):
-            least, most = op.scope.facts.bounds(variable)
+            least, most = op.bounds(variable)
             centre = min(max(least, 0), most)
             facts.declare(variable, int(max(least, centre - size)), int(min(most, centre + size)))
     least, most = facts.bounds(value)
@@ -166,10 +166,10 @@ def stays_within(op: Context, value: Dim, low: int, high: int) -> bool:
 
 def assume_within(op: Context, value: Dim, low: int, high: int) -> bool:
     """Try to assume `low <= value <= high`, as limits that are listed among the assumptions."""
-    bounds = op.scope.facts.bounds  # The bounds decide most cases without building a condition.
-    if bounds(value)[1] > high and not op.assume(value <= high, "limit"):
+    # The bounds decide most cases without building a condition.
+    if op.bounds(value)[1] > high and not op.assume(value <= high, "limit"):
         return False
-    return bounds(value)[0] >= low or op.assume(value >= low, "limit")
+    return op.bounds(value)[0] >= low or op.assume(value >= low, "limit")
 
 
 def fits(op: Context, value: Dim, dtype: DType) -> bool:
@@ -184,7 +184,7 @@ def fits(op: Context, value: Dim, dtype: DType) -> bool:
     if dtype.kind != "i" or dtype.itemsize != 4:
         return False
     on_contents = any(variable.role != "dim" for variable in value.variables)
-    if on_contents and not op.scope.is_local(value):
+    if on_contents and not Tracking(op).is_local(value):
         if is_within := stays_within(op, value, low, high):
             # Updates check this already; here it is listed too.
             assume_within(op, value, low, high)
@@ -239,15 +239,15 @@ def needs_unchecked_limit(
     if not unknowns:
         return False
     result = op.simplify(result)
-    lost, memo = unknowns - variables_of(result), op.scope.graph.scope.memo
+    lost, tracking = unknowns - variables_of(result), Tracking(op)
     if is_modular:
-        lost = {variable for variable in lost if ("unwrapped", variable) in memo}
+        lost = {v for v in lost if tracking.recall(("unwrapped", v), everywhere=True) is not None}
     elif isinstance(result, Int):
         # The result is a polynomial in these variables, which hides that a non-modular operation
         # produced it. Record that for later operations.
         for variable in unknowns.intersection(a for atoms, _ in terms_of(result) for a in atoms):
             if _is_limited(op, variable):
-                memo["unwrapped", variable] = InferenceResult([])
+                tracking.remember(("unwrapped", variable), result, everywhere=True)
     if not any(_is_limited(op, variable) for variable in lost):
         return False
     op.retry_when_known(lost)
@@ -256,23 +256,22 @@ def needs_unchecked_limit(
 
 def list_limits_behind(op: Context, size: Dim, ends: Sequence[Element], dtype: DType) -> None:
     """Assume that a range's ends do not wrap, if an unbounded unknown cancelled from its size."""
-    graph = op.scope.graph
-    lost = unknowns_in(ends) - variables_of(size) - graph.ceilings.keys()
-    for end in ends if lost and not any(map(op.scope.is_local, lost)) else ():
+    tracking = Tracking(op)
+    lost = unknowns_in(ends) - variables_of(size) - tracking.ceilings.keys()
+    for end in ends if lost and not any(map(tracking.is_local, lost)) else ():
         if isinstance(end, Int) and end.args and not lost.isdisjoint(end.variables):
             assume_within(op, end, *integer_range(dtype))
 
 
 def _is_limited(op: Context, variable: Variable) -> bool:
     """Whether a limit or a bound on some formula's magnitude involves this unknown."""
-    graph = op.scope.graph
-    if variable.role == "unknown" and op.scope.parent is not None:  # The loop checks these.
+    tracking = Tracking(op)
+    if variable.role == "unknown" and tracking.in_subgraph:  # The loop checks these.
         return False
-    bounds = [bound for f, bound in graph.magnitudes.items() if variable in f.variables]
+    bounds = [bound for f, bound in tracking.magnitudes.items() if variable in f.variables]
     if isinstance(variable, Var) and op.holds(variable >= 0):
         return any(bound < _LARGEST_SIZE for bound in bounds)
-    limits = (r.condition for r in graph.requirements.values() if r.kind == "limit")
-    return bool(bounds) or any(variable in limit.variables for limit in limits)
+    return bool(bounds) or any(variable in limit.variables for limit in tracking.limits)
 
 
 # Loop counters.
@@ -298,7 +297,7 @@ def counters_stay_small(
     largest: dict[Dim, Dim] = {index: count}
     for counter, (base, step) in laws.items():
         largest[counter] = _largest(op, base, largest) + count * _largest(op, step, largest)
-    for formula, bound in list(op.scope.graph.magnitudes.items()):
+    for formula, bound in list(Tracking(op).magnitudes.items()):
         own = variables_of(formula) & local
         if not (own and own <= largest.keys() and isinstance(formula, Int)):
             continue
@@ -320,10 +319,10 @@ def _largest(op: Context, value: Dim, largest: Mapping[Dim, Dim]) -> Dim:
             for atoms, factor in value.terms
         )
     if value.op == "floordiv":
-        dividend, divisor = _largest(op, value.args[0], largest), value.args[1]
+        dividend, divisor = _largest(op, value.dims[0], largest), value.dims[1]
         return dividend // abs(divisor) + 1 if isinstance(divisor, int) else dividend
     if value.op in ("min", "max", "broadcast", "select"):
-        choices = value.args[1:] if value.op == "select" else value.args
+        choices = value.choice[1:] if value.op == "select" else value.dims
         return sum(_largest(op, choice, largest) for choice in choices)
     # This is a variable or a rounded float. Evaluate it at the largest values.
     return _largest(op, substitute(value, largest), {})

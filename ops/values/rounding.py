@@ -20,6 +20,7 @@ from symshape.algebra import (
     Scalar,
     Truth,
     ceildiv,
+    eq,
     floordiv,
     maximum,
     minimum,
@@ -29,9 +30,10 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.nodes import terms_of
-from symshape.algebra.expressions.operators import ROUNDINGS, arithmetic, real, to_int
+from symshape.algebra.expressions.operators import ROUNDINGS, arithmetic, real, select_real, to_int
 from symshape.algebra.expressions.polynomials import content
-from symshape.algebra.expressions.scalars import OPERATORS
+from symshape.algebra.expressions.scalars import OPERATORS, as_truth
+from symshape.engine.ir import Tracking
 from symshape.engine.ir.context import Context
 from symshape.ops.values.overflow import assume_within, stays_within
 
@@ -110,7 +112,7 @@ class _Fractions:
             case "fadd" | "fsub" | "fmin" | "fmax" | "fselect", (*condition, left, right):
                 a, b, denominator = self.read_both(left, right)
                 if condition:
-                    return select(condition[0], a, b), denominator
+                    return select(value.conds[0], a, b), denominator
                 return _ON_NUMERATORS[value.op](a, b), denominator
         raise _Inexact
 
@@ -135,7 +137,7 @@ class _Fractions:
         if not meant or (meant == factor and value.op == "fmul"):
             return None
         numerator, denominator = self.read(scaled)
-        divisor, remainder = self.op.scope.facts.congruence(numerator)
+        divisor, remainder = self.op.congruence(numerator)
         unit = (meant / denominator).denominator
         if divisor % unit or remainder % unit:
             return None
@@ -160,7 +162,7 @@ def assume_exact(op: Context, integer: Dim, limit: int) -> bool:
     if integer.op in ROUNDINGS and limit == FLOAT64_INTEGERS:
         return True
     # A request need not supply a data-dependent size, so its upper bound must fit too.
-    ceilings = op.scope.graph.ceilings
+    ceilings = Tracking(op).ceilings
     if largest := {
         v: ceilings[v] for v in integer.variables if isinstance(v, Int) and v in ceilings
     }:
@@ -177,24 +179,23 @@ def fits_a_double(op: Context, integer: Dim) -> bool:
     return was_a_double or stays_within(op, integer, -FLOAT64_INTEGERS, FLOAT64_INTEGERS)
 
 
-def whole_number(value: Number) -> Dim | None:
+def whole_number(value: Scalar) -> Dim | None:
     """The integer formula of a real that is just a converted integer. Otherwise None."""
     if not isinstance(value, Real):
         return None
     if value.op == "fselect":  # as `with_sign_of` makes it
         condition, zero, other = value.args
-        whole = whole_number(other) if isinstance(zero, Real) and zero.op == "fmul" else None
-        is_zero = whole is not None and zero.args[1] == 0.0
-        return whole if is_zero and condition is OPERATORS["eq"](whole, 0) else None
-    integer: Dim | None = value.args[0] if value.op == "real" else None
-    return integer
+        if not (isinstance(zero, Real) and zero.op == "fmul" and zero.args[1] == 0.0):
+            return None
+        whole = whole_number(other)
+        return whole if whole is not None and condition is eq(whole, 0) else None
+    return value.ints[0] if value.op == "real" else None
 
 
 def with_sign_of(integer: Dim, source: Number) -> Number:
     """An integer as a real whose zero has the sign of a finite `source`: ceil(-0.5) is -0.0."""
     zero = arithmetic("fmul", source, 0.0)
-    result: Number = OPERATORS["select"](OPERATORS["eq"](integer, 0), zero, real(integer))
-    return result
+    return select_real(eq(integer, 0), zero, real(integer))
 
 
 def rounded_exactly(op: Context, rounding: str, value: Real) -> Dim | None:
@@ -211,8 +212,7 @@ def rounded_exactly(op: Context, rounding: str, value: Real) -> Dim | None:
         except _Inexact:
             continue
         if (op.holds(divisor < 0) or op.assume(divisor > 0)) and fractions.granted():
-            quotient: Dim = op.simplify(_DIVISIONS.get(rounding, floordiv)(dividend, divisor))
-            return quotient
+            return op.simplify(_DIVISIONS.get(rounding, floordiv)(dividend, divisor))
         break
     return None
 
@@ -220,7 +220,7 @@ def rounded_exactly(op: Context, rounding: str, value: Real) -> Dim | None:
 def _unrounded(value: Real) -> tuple[Real, int]:
     """The last operation, and the limit of the type to which its result is rounded."""
     if value.op == "float32":
-        return value.args[0], FLOAT32_INTEGERS
+        return value.reals[0], FLOAT32_INTEGERS
     return value, FLOAT64_INTEGERS
 
 
@@ -287,5 +287,4 @@ def compare_reals(op: Context, comparison: str, left: Scalar, right: Scalar) -> 
         operands = (a, b) if fractions.granted() else (left, right)
     except _Inexact:
         operands = (left, right)
-    result: Truth = OPERATORS[comparison](*operands)
-    return result
+    return as_truth(OPERATORS[comparison](*operands))
