@@ -15,6 +15,7 @@ from symshape.algebra import (
     Truth,
     all_of,
     eq,
+    equal,
     ne,
     negate,
 )
@@ -28,6 +29,7 @@ from symshape.engine.ir.types import Dims, TensorType, Value, variables_in
 from symshape.engine.scalars import ON_INTEGERS, divisor_in, on_constants
 from symshape.symbols import DivisionError
 
+_SCALARS = (int, float, Expr)
 _CONDITIONS = ("lt", "le", "gt", "ge", "eq", "ne", "not", "and", "or", "xor")
 _TO_FLOAT = ("truediv", "sqrt", "float", "float32")
 
@@ -41,7 +43,7 @@ def _arithmetic(name: str, op: Context, *operands: Value) -> Value:
         return _unknown(op, name, operands)
     numbers: list[Scalar] = []
     for operand in operands:
-        if not isinstance(operand, (int, float, Expr)):
+        if not isinstance(operand, _SCALARS):
             return Opaque("any", f"{name} takes numbers, not {operand!r}")
         numbers.append(operand)
     try:
@@ -165,7 +167,7 @@ def select(op: Context, condition: Truth, then: Value, otherwise: Value) -> Valu
     kinds = {kind_of(then), kind_of(otherwise)}
     if isinstance(condition, bool) and kinds != {"int", "float"}:
         return then if condition else otherwise
-    if kinds <= {"int", "bool", "float"}:
+    if isinstance(then, _SCALARS) and isinstance(otherwise, _SCALARS):
         return where(condition, then, otherwise)
     if isinstance(then, str) and then == otherwise:
         return then
@@ -183,10 +185,9 @@ def same_data(op: Context, a: Value, b: Value) -> Truth:
         return op.fresh_flag("equal", role="unknown")
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all_of(same_data(op, x, y) for x, y in zip(a, b, strict=True))
-    if isinstance(a, str | tuple) or isinstance(b, str | tuple):
-        return bool(a == b)
-    equal: Truth = OPERATORS["eq"](a, b)
-    return equal
+    if isinstance(a, _SCALARS) and isinstance(b, _SCALARS):
+        return equal(a, b)
+    return bool(a == b)
 
 
 @scalar_rule
@@ -195,9 +196,11 @@ def join(op: Context, a: Value, b: Value) -> Value:
     if isinstance(a, Opaque) or isinstance(b, Opaque):
         kinds = {"shape" if _holds_integers(part) else kind_of(part) for part in (a, b)}
         return Opaque(kinds.pop() if len(kinds) == 1 else "list")
-    if kind_of(a) != kind_of(b):
-        raise TypeError(f"cannot join {a!r} and {b!r}")
-    return a + b
+    if isinstance(a, str) and isinstance(b, str):
+        return a + b
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return a + b
+    raise TypeError(f"cannot join {a!r} and {b!r}")
 
 
 @scalar_rule
@@ -210,7 +213,7 @@ def length(op: Context, items: Value) -> Dim | Opaque:
 
 
 @scalar_rule
-def dynamic_item(op: Context, items: Value, index: Dim | slice) -> Value:
+def dynamic_item(op: Context, items: tuple[Value, ...] | Opaque, index: Dim | slice) -> Value:
     """As `item`, for a list whose length varies. An index out of range does not fail an update."""
     if isinstance(items, tuple) and isinstance(index, Expr):
         if _is_open(op, index):
@@ -220,7 +223,9 @@ def dynamic_item(op: Context, items: Value, index: Dim | slice) -> Value:
 
 
 @scalar_rule
-def iterated(op: Context, items: Value, index: int, count: int, kind: Kind) -> Value:
+def iterated(
+    op: Context, items: tuple[Value, ...] | Opaque, index: int, count: int, kind: Kind
+) -> Value:
     """Item `index` of a dynamic list that Python iterated over when it had `count` items.
 
     `kind` is the kind that the item had then.
@@ -287,6 +292,7 @@ def _holds_integers(items: Value) -> bool:
 
 def _is_open(op: Context, *values: Value) -> bool:
     """Whether any value is still a formula. If so, the rule runs again when it has a value."""
-    formulas = [v for v in map(op.simplify, values) if isinstance(v, Expr)]
+    simplified = [op.simplify(value) for value in values if isinstance(value, Expr)]
+    formulas = [value for value in simplified if isinstance(value, Expr)]
     op.retry_when_known(formulas)
     return bool(formulas)

@@ -29,7 +29,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.nodes import size_of
 from symshape.algebra.expressions.scalars import as_truth, where
-from symshape.engine.ir import ConditionalType, Op, is_on_dims, is_on_inputs
+from symshape.engine.ir import ConditionalType, Op, Outputs, is_on_dims, is_on_inputs
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.scope import is_long
@@ -39,6 +39,7 @@ from symshape.ops.control.sequences import (
     ItemRun,
     OptionalType,
     SequenceType,
+    as_element,
     is_opaque,
     role_of,
     sequence_of,
@@ -62,10 +63,8 @@ class _Side(NamedTuple):
 
 def truth_of(op: Context, value: Value) -> Truth:
     """The condition that a scalar, or a tensor of one element, stands for."""
-    if isinstance(value, int | float | Expr):
-        return as_truth(value)
     if not isinstance(value, TensorType):
-        raise ShapeError(f"a condition is a scalar or a tensor, not {value!r}")
+        return as_truth(as_element(value))
     if value.dims is not None:
         op.require(eq(value.size, 1), "a condition must have one element")
     return as_truth(value.values[0]) if value.values else op.fresh_flag("condition")
@@ -174,7 +173,7 @@ class _BranchedType(ConditionalType):
 
     __slots__ = ()
 
-    def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Value | list[Value]:
+    def follow(self, context: Context, op: Op, inputs: Sequence[Value]) -> Outputs:
         if len({*_conditions(inputs)}) > MAX_CONDITIONS:
             return op.infer(context, *map(_shared, inputs))
 
@@ -214,7 +213,7 @@ def _choice(condition: Truth, a: Element, b: Element) -> Element:
     # Nested conditionals that share an alternative are merged into one.
     for taken, inner, other in ((condition, a, b), (negate(condition), b, a)):
         if isinstance(inner, Int) and inner.op == "select":
-            further, then, otherwise = inner.args
+            further, then, otherwise = inner.choice
             if otherwise == other:
                 return where(all_of([taken, further]), then, other)
             if then == other:

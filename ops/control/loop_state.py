@@ -20,6 +20,13 @@ from symshape.ops.control.sequences import (
 from symshape.ops.values.rounding import FLOAT64_INTEGERS, round_to_int
 
 
+def new_counter(op: Trial, hint: str, low: int | None = 0) -> Int:
+    """A variable for an integer that differs from trip to trip."""
+    variable = op.fresh(hint, low, role="unknown")
+    assert isinstance(variable, Int)  # Without an upper bound, it is never a constant.
+    return variable
+
+
 class LoopState:
     """A loop's state with a variable, a *hole*, for each integer that changes from trip to trip.
 
@@ -29,12 +36,12 @@ class LoopState:
 
     def __init__(self, op: Trial, state: list[Value]) -> None:
         self._op, self.values = op, state
-        self.starts: dict[Dim, Dim] = {}  # each hole's value on the first trip
-        self.updates: dict[Dim, Dim] = {}  # each hole's value after one more trip
+        self.starts: dict[Int, Dim] = {}  # each hole's value on the first trip
+        self.updates: dict[Int, Dim] = {}  # each hole's value after one more trip
         self.forgotten: list[Value] = []  # formulas that changed, but got no hole
         # For a hole that is the length of a sequence to which each trip adds one item: that item,
         # and whether it is added at the end.
-        self.added: dict[Dim, tuple[ItemRun, bool]] = {}
+        self.added: dict[Int, tuple[ItemRun, bool]] = {}
         self._trial: Context = op
         self._changed = False
 
@@ -52,6 +59,9 @@ class LoopState:
             TensorType(None, value.dtype if isinstance(value, TensorType) else None)
             for value in self.values
         ]
+
+    def is_hole(self, value: Dim) -> TypeGuard[Int]:
+        return value in self.starts
 
     def _lose(self, formula: Value = None) -> None:
         self._changed = True
@@ -73,10 +83,10 @@ class LoopState:
         return seen is not None and self._trial.holds(eq(held, seen))
 
     def _integer(self, held: Dim, seen: Dim, low: int | None) -> Dim:
-        if held in self.starts:
+        if self.is_hole(held):
             self.updates[held] = seen
         elif not self._same(held, seen):
-            hole = self._op.fresh("state", low, role="unknown")
+            hole = new_counter(self._op, "state", low)
             self.starts[hole], self._changed = held, True
             return hole
         return held
@@ -134,10 +144,12 @@ class LoopState:
                 break
             kept += 1
         ours, theirs = held.runs[kept:], seen.runs[kept:]
-        start = sum(self.starts.get(run.length, run.length) for run in ours)
+        start = sum(
+            self.starts[run.length] if self.is_hole(run.length) else run.length for run in ours
+        )
         shared = self._invariant(blend(self._trial, [*ours, *theirs]))
-        if len(ours) == 1 and ours[0].length in self.starts:
-            hole = ours[0].length
+        if len(ours) == 1 and self.is_hole(length := ours[0].length):
+            hole = length
             self.updates[hole] = sum(run.length for run in theirs)
             self._changed |= shared[1:] != ours[0][1:]
             if start == 0 and len(theirs) == 2 and ours[0] in theirs:
@@ -146,7 +158,7 @@ class LoopState:
                 if item.length == 1:
                     self.added[hole] = item, is_last
         else:
-            hole = self._op.fresh("state", role="unknown")
+            hole = new_counter(self._op, "state")
             self.starts[hole], self._changed = start, True
         if shared.dims is None:
             self.forgotten.append(None)
@@ -178,9 +190,9 @@ class LoopState:
                     pending += [self.starts[variable], self.updates.get(variable)]
         return found
 
-    def solve(self, index: Dim) -> dict[Dim, Dim]:
+    def solve(self, index: Int) -> dict[Int, Dim]:
         """The value on trip `index` of each hole that has a formula for it."""
-        solved: dict[Dim, Dim] = {}
+        solved: dict[Int, Dim] = {}
         pending = dict(self.updates)
         while ready := [hole for hole in pending if self._is_ready(hole, index, solved)]:
             for hole in ready:
@@ -190,12 +202,12 @@ class LoopState:
                     solved[hole] = formula
         return solved
 
-    def _is_ready(self, hole: Dim, index: Dim, solved: Container[object]) -> bool:
+    def _is_ready(self, hole: Int, index: Int, solved: Container[object]) -> bool:
         """Whether all other holes in a hole's update are solved."""
         local = variables_of(self.updates[hole]) & self._op.made
         return all(variable in (hole, index) or variable in solved for variable in local)
 
-    def _closed_form(self, hole: Dim, update: Dim, index: Dim) -> Dim | None:
+    def _closed_form(self, hole: Int, update: Dim, index: Int) -> Dim | None:
         """Guess that the state moves by a fixed step inside `update`, and prove that by induction.
 
         This covers `s + 2`, `max(s - 1, 0)`, `min(s + 1, window)` and `broadcast(s, n)`.
@@ -206,7 +218,7 @@ class LoopState:
         first_step = substitute(update, {hole: start, index: 0}) - start
         later = op.scratch(index >= 1)
         for step in dict.fromkeys([*reversed(fixed), 0, first_step]):
-            guess: Dim = substitute(update, {hole: start + (index - 1) * step, index: index - 1})
+            guess = substitute(update, {hole: start + (index - 1) * step, index: index - 1})
             following = substitute(guess, {index: index + 1})
             if later.holds(eq(substitute(update, {hole: guess}), following)):
                 from_the_start = op.holds(eq(substitute(guess, {index: 0}), start))
@@ -223,7 +235,7 @@ def _whole_number(op: Context, value: Element) -> Dim | None:
     if isinstance(value, float):
         return int(value) if value.is_integer() else None
     if isinstance(value, Real) and value.op == "real":  # a double made of an integer
-        integer: Dim = value.args[0]
+        integer = value.ints[0]
         fits = all(op.assume(sign * integer <= FLOAT64_INTEGERS, "limit") for sign in (1, -1))
         return integer if fits else None
     down = round_to_int(op, "floor", value)

@@ -31,7 +31,7 @@ from symshape.algebra import (
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import Element, TensorType, Value, map_formulas, variables_in
-from symshape.ops.control.loop_state import LoopState
+from symshape.ops.control.loop_state import LoopState, new_counter
 from symshape.ops.control.sequences import (
     POSITION,
     UNFOLLOWED,
@@ -108,7 +108,7 @@ class LoopSummary:
         self._runs = op.simplify(all_of([proceed, trips is None or trips >= 1]))
         self._inside = op.scratch()
         self._local = self._inside.made
-        self._index = self._inside.fresh("trip", role="unknown")
+        self._index = new_counter(self._inside, "trip")
         self._state = LoopState(self._inside, state)
         self._lost: list[
             Element | None
@@ -223,9 +223,9 @@ class LoopSummary:
         linear = next(self._linear_forms(proceed), None)
         if linear is None:
             return None
-        proceed, margin = linear, linear.args[0]
-        first: Dim = substitute(margin, {self._index: 0})
-        step: Dim = first - substitute(margin, {self._index: 1})
+        proceed, margin = linear, linear.ints[0]
+        first = substitute(margin, {self._index: 0})
+        step = first - substitute(margin, {self._index: 1})
         if proceed.op == "ge":
             moves = self._trial.holds(step >= 1) or self._assume_positive(step)
             # `step >= 1` is known only where the loop runs. The maximum keeps the divisor positive
@@ -297,7 +297,7 @@ class LoopSummary:
 
     def _stays_small(self) -> bool:
         """Whether the counters may be taken not to overflow on any trip. Updates check that."""
-        laws: dict[Dim, tuple[Dim, Dim]] = {h: (value, 0) for h, value in self._solved.items()}
+        laws: dict[Int, tuple[Dim, Dim]] = {h: (value, 0) for h, value in self._solved.items()}
         for hole, update in self._state.updates.items():
             if hole not in laws and (step := self._on_trip(update - hole, self._index)) is not None:
                 laws[hole] = self._state.starts[hole], step
@@ -305,7 +305,7 @@ class LoopSummary:
 
     def _is_linear(self, condition: Cond) -> bool:
         """Whether a comparison is linear in the index."""
-        margin = condition.args[0]
+        margin = condition.ints[0]
         first, second = (substitute(margin, {self._index: index}) for index in (0, 1))
         return bool(margin == first + (second - first) * self._index)
 
@@ -344,10 +344,10 @@ class LoopSummary:
         if not isinstance(value, SequenceType) or not value.runs:
             return value
         *kept, grown = value.runs
-        if grown.length not in self._state.starts:
+        if not self._state.is_hole(hole := grown.length):
             return value
-        if grown.length in self._state.added:
-            item, is_last = self._state.added[grown.length]
+        if hole in self._state.added:
+            item, is_last = self._state.added[hole]
             grown = self._by_position(
                 grown, item.at(0), POSITION if is_last else self._count - 1 - POSITION
             )
@@ -365,7 +365,7 @@ class LoopSummary:
         is_complete = item.values is not None and len(known) == len(values)
         return ItemRun(shared.length, dims, known if is_complete else None)
 
-    def _final(self, hole: Dim) -> Dim:
+    def _final(self, hole: Int) -> Dim:
         """A hole's value after the last trip."""
         start, update = self._state.starts[hole], self._state.updates[hole]
         if hole in self._solved:

@@ -27,6 +27,7 @@ from symshape.algebra import (
     substitute,
     variables_of,
 )
+from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.nesting import shared_dims
 from symshape.engine.ir.types import (
@@ -75,10 +76,13 @@ class ItemRun(NamedTuple):
         """The run with `position` substituted for `POSITION`."""
         if self.is_uniform:
             return self
-        moved = {POSITION: position}
-        dims = self.dims and tuple([n if n is None else substitute(n, moved) for n in self.dims])
-        values = self.values and tuple([substitute(value, moved) for value in self.values])
-        return ItemRun(self.length, dims, values)
+        return self.map(lambda part: substitute(as_element(part), {POSITION: position}))
+
+    def map(self, function: Callable[[Value], Value]) -> ItemRun:
+        """A copy with `function` applied to each formula."""
+        dims = self.dims and tuple([n if n is None else as_dim(function(n)) for n in self.dims])
+        values = self.values and tuple([as_element(function(value)) for value in self.values])
+        return ItemRun(as_dim(function(self.length)), dims, values)
 
 
 def _varies(formula: Element | None) -> bool:
@@ -104,7 +108,7 @@ class SequenceType(Composite):
         return dims and tuple([size if _is_known(size) else None for size in dims])
 
     def map(self, function: Callable[[Value], Value]) -> Self:
-        return evolve(self, runs=tuple([ItemRun(*function(tuple(run))) for run in self.runs]))
+        return evolve(self, runs=tuple([run.map(function) for run in self.runs]))
 
     def __repr__(self) -> str:
         runs = ", ".join(f"({run.length}) * {shape_text(run.dims)}" for run in self.runs)
@@ -120,7 +124,8 @@ class OptionalType(Composite):
     value: Value
 
     def map(self, function: Callable[[Value], Value]) -> Self:
-        return evolve(self, present=function(self.present), value=function(self.value))
+        present = as_truth(as_element(function(self.present)))
+        return evolve(self, present=present, value=function(self.value))
 
 
 def sequence_of(op: Context, runs: Iterable[ItemRun], dtype: DType | None) -> SequenceType:
@@ -370,6 +375,12 @@ def as_sequence(value: Value) -> SequenceType:
     raise ShapeError(f"expected a sequence, got {value!r}")
 
 
+def as_element(value: Value) -> Element:
+    if not isinstance(value, (int, float, Expr)):
+        raise ShapeError(f"expected a number or a condition, got {value!r}")
+    return value
+
+
 def as_tensor_type(value: Value) -> TensorType:
     if not isinstance(value, TensorType):
         raise ShapeError(f"expected a tensor, got {value!r}")
@@ -399,7 +410,7 @@ MAX_GUESSES = 12  # Each guess costs a proof. A slice's length gives about six.
 MAX_TERMS = 16  # A sum of up to this many terms is written out.
 
 
-def sum_below(op: Context, term: Dim, index: Dim, count: Dim, given: Truth = True) -> Dim | None:
+def sum_below(op: Context, term: Dim, index: Int, count: Dim, given: Truth = True) -> Dim | None:
     """The sum of `term` for `index` from 0 to `count - 1`, or None if no formula is found.
 
     `count` must not be negative, and `given` holds for each index. The sum is guessed, and the
@@ -426,7 +437,7 @@ def sum_below(op: Context, term: Dim, index: Dim, count: Dim, given: Truth = Tru
     return None
 
 
-def _clamped_ramps(term: Dim, index: Dim) -> Iterator[Dim]:
+def _clamped_ramps(term: Dim, index: Int) -> Iterator[Dim]:
     """Guesses of the form `min(stride*index, total)`, which is how the sizes of chunks add up.
 
     The stride and the total are read from the term's `min` and `max`, whose operands differ by

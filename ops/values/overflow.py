@@ -284,9 +284,9 @@ def _is_limited(op: Context, variable: Variable) -> bool:
 def counters_stay_small(
     op: Context,
     local: Set[Variable],
-    index: Dim,
+    index: Int,
     count: Dim,
-    laws: Mapping[Dim, tuple[Dim, Dim]],
+    laws: Mapping[Int, tuple[Dim, Dim]],
 ) -> bool:
     """Have updates check the bounds recorded in a loop's body. False if one is broken already.
 
@@ -294,7 +294,7 @@ def counters_stay_small(
     `base` plus at most `count` steps. A bound that involves any other `local` variable is skipped,
     since results that depend on such a variable have no formula.
     """
-    largest: dict[Dim, Dim] = {index: count}
+    largest: dict[Int, Dim] = {index: count}
     for counter, (base, step) in laws.items():
         largest[counter] = _largest(op, base, largest) + count * _largest(op, step, largest)
     for formula, bound in list(Tracking(op).magnitudes.items()):
@@ -309,7 +309,7 @@ def counters_stay_small(
     return True
 
 
-def _largest(op: Context, value: Dim, largest: Mapping[Dim, Dim]) -> Dim:
+def _largest(op: Context, value: Dim, largest: Mapping[Int, Dim]) -> Dim:
     """An upper bound on a formula's magnitude, from such bounds on some of its variables."""
     if not isinstance(value, Int) or largest.keys().isdisjoint(value.variables):
         return value if op.holds(value >= 0) else abs(value)
