@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+from types import EllipsisType
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, cast
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from symshape.algebra import ShapeError, UndecidedError
 from symshape.engine.handles.workspace import Workspace
@@ -36,15 +37,15 @@ class NormalisedSlice(NamedTuple):
     length: IntSymbol
 
 
-def _host(*values: Any) -> Workspace:
+def _host(*values: object) -> Workspace:
     return cast(Workspace, host_of(values) or host_for(None))
 
 
-def _apply(rule: str, *args: Any) -> Any:
+def _apply(rule: str, *args: object) -> Any:
     return _host(*args).call(rule, *map_arguments(args, operand))
 
 
-def _compute(rule: str, *args: Any, index: bool = False) -> Any:
+def _compute(rule: str, *args: object, index: bool = False) -> Any:
     """Apply a rule that returns a symbol.
 
     If all arguments are constants, the result is a constant that belongs to no engine.
@@ -58,7 +59,7 @@ def _compute(rule: str, *args: Any, index: bool = False) -> Any:
     return result if found else as_symbol(result.value)
 
 
-def _size(size: Any) -> Size:
+def _size(size: SupportsIndex | Symbol) -> Size:
     if isinstance(size, Symbol):
         return size.as_(IntSymbol)
     if operator.index(size) < 0:
@@ -110,7 +111,7 @@ def pad_with_ones(shape: ShapeLike, rank: Size) -> ListSymbol:
 # Indexing
 
 
-def indexed_shape(shape: ShapeLike, index: Any, value_shape: ShapeLike = ()) -> ListSymbol:
+def indexed_shape(shape: ShapeLike, index: object, value_shape: ShapeLike = ()) -> ListSymbol:
     """The shape of `x[index]`, which is that of the updates in `x[index] = value`.
 
     The value's shape must broadcast to it.
@@ -134,7 +135,9 @@ def normalise_slice(index: slice, size: Size) -> NormalisedSlice:
     return NormalisedSlice(*_compute("slice_bounds", index, _size(size)))
 
 
-def expand_index(shape: ShapeLike, index: Any) -> tuple[Any, ...]:
+def expand_index(
+    shape: ShapeLike, index: object
+) -> tuple[NormalisedSlice | IntSymbol | Tensor | EllipsisType | None, ...]:
     """An index with everything implicit written out, for a compiler to lower.
 
     Each slice, including the implied ones, is as `normalise_slice` gives it. An integer becomes an
@@ -156,13 +159,13 @@ def expand_index(shape: ShapeLike, index: Any) -> tuple[Any, ...]:
 # Dtypes
 
 
-def _type_of(value: Any) -> Any:
+def _type_of(value: object) -> object:
     if isinstance(value, Symbol):
         return value._formula()
     return value.dtype if isinstance(value, Tensor) else value
 
 
-def result_type(*operands: Any) -> DType | None:
+def result_type(*operands: object) -> DType | None:
     """NumPy's common dtype of tensors, arrays, dtypes and scalars; None if one is undetermined.
 
     A symbol is weakly typed, like a Python scalar: it takes the precision of the other operands.
@@ -170,7 +173,9 @@ def result_type(*operands: Any) -> DType | None:
     return promote(map(_type_of, operands))
 
 
-def same_dtype(operands: Iterable[Any], allowed: Iterable[DTypeLike] | None = None) -> DType | None:
+def same_dtype(
+    operands: Iterable[object], allowed: Iterable[DTypeLike] | None = None
+) -> DType | None:
     """The dtype that all share, which must be in `allowed`. Undetermined dtypes are ignored."""
     types = [TensorType(None, result_type(operand)) for operand in operands]
     choices = None if allowed is None else [np.dtype(dtype) for dtype in allowed]
@@ -180,22 +185,22 @@ def same_dtype(operands: Iterable[Any], allowed: Iterable[DTypeLike] | None = No
 # Values
 
 
-def to_bool(value: Any) -> BoolSymbol:
+def to_bool(value: object) -> BoolSymbol:
     """Whether a scalar, or a tensor's only element, is not zero."""
     return cast(BoolSymbol, _compute("to_bool", value))
 
 
-def to_int(value: Any) -> IntSymbol:
+def to_int(value: object) -> IntSymbol:
     """A scalar, or a tensor's only element, rounded toward zero."""
     return cast(IntSymbol, _compute("to_int", value))
 
 
-def to_list(tensor: Any) -> ListSymbol:
+def to_list(tensor: object) -> ListSymbol:
     """A tensor's elements in row-major order."""
     return cast(ListSymbol, _compute("to_list", tensor))
 
 
-def to_tensor(value: Any, dtype: DTypeLike | None = None, *, engine: Any = None) -> Tensor:
+def to_tensor(value: object, dtype: DTypeLike | None = None, *, engine: object = None) -> Tensor:
     """A tensor made from a scalar, an array or nested sequences, by default in their own dtype.
 
     A constant is added to `engine`, or to the default engine if none is given.
@@ -204,9 +209,9 @@ def to_tensor(value: Any, dtype: DTypeLike | None = None, *, engine: Any = None)
     return cast(Tensor, host.call("to_tensor", map_arguments(value, operand), dtype))
 
 
-def tensors_of(value: Any) -> list[Any]:
+def tensors_of(value: object) -> list[Tensor | NDArray[np.generic]]:
     """The tensors and arrays in nested tuples, lists and dicts, depth first."""
-    found = []
+    found: list[Tensor | NDArray[np.generic]] = []
     for leaf in leaves(value):
         if isinstance(leaf, dict):
             found += tensors_of(list(leaf.values()))
@@ -215,7 +220,7 @@ def tensors_of(value: Any) -> list[Any]:
     return found
 
 
-def count_leaves(value: Any) -> int:
+def count_leaves(value: object) -> int:
     """How many values nested tuples, lists and list symbols hold. None is not counted."""
     if isinstance(value, ListSymbol | tuple | list):
         return sum(map(count_leaves, value))

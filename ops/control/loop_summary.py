@@ -421,7 +421,7 @@ class LoopSummary:
                 run._replace(
                     condition=all_of([self._runs, run.condition]),
                     facts=[*facts, *run.facts],
-                    definitions={**self._solved, **run.definitions},
+                    definitions=dict([*self._solved.items(), *run.definitions.items()]),
                 )
                 for run in trial.runs
             ]

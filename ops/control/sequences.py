@@ -28,6 +28,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.scalars import as_truth
+from symshape.engine.ir import MalformedError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.nesting import shared_dims
 from symshape.engine.ir.types import (
@@ -383,7 +384,7 @@ def as_element(value: Value) -> Element:
 
 def as_tensor_type(value: Value) -> TensorType:
     if not isinstance(value, TensorType):
-        raise ShapeError(f"expected a tensor, got {value!r}")
+        raise MalformedError(f"expected a tensor, got {value!r}")
     return value
 
 
