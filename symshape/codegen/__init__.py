@@ -1,1 +1,1 @@
-"""Formulas and constraints to straight-line Python or C."""
+"""Formulas and checks as source code: Python, C and MLIR. It imports only the algebra."""

@@ -1,18 +1,21 @@
-"""A routine as C99, with Python's semantics.
+"""The C99 target, with checked or unchecked arithmetic. Both keep Python's semantics.
 
-An integer that does not fit is LOST, which spreads as NaN does: through arithmetic, but not out
-of a branch that is not taken. A condition is 0, 1 or LOST. A double has a flag beside it instead.
-`$` stands for the prefix of names, and `@` for that of macros.
+Standalone files use checked arithmetic, with one statement for each part (`CWriter`). An integer
+that overflows becomes LOST, which spreads as NaN does: through arithmetic, but not out of a branch
+that is not taken. A condition is 0, 1 or LOST. A double has a separate flag that says it is lost.
+In this source, `$` stands for the prefix of names, and `@` for that of macros.
+
+A symbol's `to_c()` is one expression, which cannot check anything (`c_expression`). Instead,
+`overflow.py` shows beforehand that no step overflows.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial, reduce
 from itertools import count
-from typing import TypeAlias
 
 from symshape.algebra import (
     Expr,
@@ -21,26 +24,110 @@ from symshape.algebra import (
     RealVar,
     Scalar,
     ShapeError,
-    Truth,
     parts_of,
     substitute,
 )
 from symshape.algebra.expressions.nodes import Sum
-from symshape.codegen.lowering import Schedule, Writer
+from symshape.algebra.expressions.operators import FORMULA_OPERATORS, ROUNDINGS
+from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import OVERFLOWED, PASSED, Choice, Function, Result, Sizes
 from symshape.codegen.overflow import INT64_MAX, Bounds, require_no_overflow
-from symshape.codegen.tree import Formula, Term, nested_remainders, remainders_in, tree_of
-
-_LIMIT = 2**63 - 1
-_BINARY = (
-    "static inline int64_t $_{}(int64_t a, int64_t b) {{\n"
-    "    if (a == @_LOST || b == @_LOST) return @_LOST;\n"
-    "    {}\n"
-    "}}\n"
+from symshape.codegen.tree import (
+    UNKNOWN_SIGNS,
+    Formula,
+    Prover,
+    Signs,
+    Term,
+    division_signs,
+    nested_remainders,
+    tree_of,
 )
+from symshape.codegen.writer import Writer
+
+# How C writes each operator. Integer division depends on the signs, and is in `_division`.
+_INFIX = {
+    "add": "+", "mul": "*", "ge": ">=", "eq": "==", "ne": "!=", "and": "&&", "or": "||",
+    "fadd": "+", "fsub": "-", "fmul": "*", "fdiv": "/", "flt": "<", "fle": "<=", "feq": "==",
+}  # fmt: skip
+_UNCHECKED = {
+    **{op: f"({{0}} {sign} {{1}})" for op, sign in _INFIX.items()},
+    **dict.fromkeys(("select", "fselect"), "({0} ? {1} : {2})"),
+    "not": "(!{0})",
+    "min": "({0} < {1} ? {0} : {1})",
+    "max": "({0} > {1} ? {0} : {1})",
+    "broadcast": "({0} == 1 || ({0} < {1} && {1} != 1) ? {1} : {0})",
+    "real": "((double){0})",
+    "ratio": "((double){0} / (double){1})",
+    "fpow": "pow({0}, {1})",
+    "fmin": "({1} < {0} ? {1} : {0})",
+    "fmax": "({1} > {0} ? {1} : {0})",
+    "fabs": "fabs({0})",
+    "sqrt": "sqrt({0})",
+    "float32": "((double)(float){0})",
+    "floor": "((long long)floor({0}))",
+    "ceil": "((long long)ceil({0}))",
+    "trunc": "((long long){0})",
+    "round": "((long long)nearbyint({0}))",
+}
+# Checked arithmetic differs where a step can overflow, meet LOST, or be undefined in C.
+_BY_HELPER = ("add", "mul", "floordiv", "min", "max", "broadcast", "and", "or", "ratio")
+_IF_NOT_LOST = "{0} == @_LOST ? @_LOST : "
+_CHECKED = {
+    **_UNCHECKED,
+    **{op: f"$_{op}({{0}}, {{1}})" for op in _BY_HELPER},
+    **{op: _IF_NOT_LOST + _UNCHECKED[op].format("{0}", 0) for op in ("ge", "eq", "ne")},
+    **{op: _IF_NOT_LOST + _UNCHECKED[op] for op in ("not", "select")},
+    **{op: f"$_integer({op.replace('round', 'nearbyint')}({{0}}))" for op in ROUNDINGS},
+    "fdiv": "{1} != 0 ? {0} / {1} : {0} * copysign(INFINITY, {1})",
+    "sqrt": "{0} >= 0 ? sqrt({0}) : NAN",
+    "float32": "$_float32({0})",
+}
+_INT_MAX = 2**31 - 1
+
+
+def _division(op: str, signs: Signs, a: str, b: str) -> str:
+    """Python's `//` or `%`. C rounds toward zero, so a correction is added where signs need it."""
+    is_natural, sign = signs
+    if is_natural and sign > 0:
+        return f"({a} {'/' if op == 'floordiv' else '%'} {b})"
+    rounded_up = {1: f"{a} % {b} < 0", -1: f"{a} % {b} > 0"}.get(sign)
+    rounded_up = rounded_up or f"{a} % {b} != 0 && ({a} < 0) != ({b} < 0)"
+    if op == "floordiv":
+        return f"({a} / {b} - ({rounded_up}))"
+    return f"({a} % {b} + ({rounded_up} ? {b} : 0))"
+
+
+def _literal(number: int | float, *, checked: bool) -> str:
+    if isinstance(number, float):
+        if math.isfinite(number):
+            magnitude = abs(number).hex() if checked else repr(abs(number))
+        else:
+            magnitude = "NAN" if math.isnan(number) else "INFINITY"
+        return f"(-{magnitude})" if math.copysign(1, number) < 0 else magnitude
+    if abs(number) > INT64_MAX:
+        if checked:
+            return "@_LOST"
+        raise ShapeError(f"the constant {number} does not fit int64_t")
+    digits = f"{abs(number)}LL" if abs(number) > _INT_MAX else str(abs(number))
+    return f"(-{digits})" if number < 0 else digits
+
+
+# Checked arithmetic: the functions of a standalone file
+
+
+def _binary_helper(name: str, result: str) -> str:
+    return (
+        f"static inline int64_t $_{name}(int64_t a, int64_t b) {{\n"
+        "    if (a == @_LOST || b == @_LOST) return @_LOST;\n"
+        f"    return {result};\n"
+        "}\n"
+    )
+
+
 _HELPERS = {
-    "add": _BINARY.format(
-        "add", "return (b > 0 ? a > INT64_MAX - b : a < -INT64_MAX - b) ? @_LOST : a + b;"
+    **{op: _binary_helper(op, _UNCHECKED[op].format(*"ab")) for op in ("min", "max", "broadcast")},
+    "add": _binary_helper(
+        "add", "(b > 0 ? a > INT64_MAX - b : a < -INT64_MAX - b) ? @_LOST : a + b"
     ),
     "mul": """\
 static inline int64_t $_mul(int64_t a, int64_t b) {
@@ -50,12 +137,9 @@ static inline int64_t $_mul(int64_t a, int64_t b) {
     return (a < 0 ? -a : a) > INT64_MAX / (b < 0 ? -b : b) ? @_LOST : a * b;
 }
 """,
-    "floordiv": _BINARY.format(
-        "floordiv", "return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));"
+    "floordiv": _binary_helper(
+        "floordiv", f"b == 0 ? 0 : {_division('floordiv', UNKNOWN_SIGNS, 'a', 'b')}"
     ),
-    "min": _BINARY.format("min", "return a < b ? a : b;"),
-    "max": _BINARY.format("max", "return a > b ? a : b;"),
-    "broadcast": _BINARY.format("broadcast", "return a == 1 || (a < b && b != 1) ? b : a;"),
     "and": """\
 static inline int64_t $_and(int64_t a, int64_t b) {
     return a == 0 || b == 0 ? 0 : a == 1 ? b : a;
@@ -98,36 +182,6 @@ static inline double $_float32(double x) {
 }
 """,
 }
-_FOLDS = ("floordiv", "min", "max", "broadcast", "and", "or")
-_ON_ONE_INTEGER = {
-    "ge": "{0} >= 0",
-    "eq": "{0} == 0",
-    "ne": "{0} != 0",
-    "not": "!{0}",
-    "select": "{0} ? {1} : {2}",
-}
-_ON_DOUBLES = {
-    "real": "(double){0}",
-    "fselect": "{0} ? {1} : {2}",
-    "fadd": "{0} + {1}",
-    "fsub": "{0} - {1}",
-    "fmul": "{0} * {1}",
-    "fdiv": "{1} != 0 ? {0} / {1} : {0} * copysign(INFINITY, {1})",
-    "ratio": "$_ratio({0}, {1})",
-    "fpow": "pow({0}, {1})",
-    "fmin": "{1} < {0} ? {1} : {0}",
-    "fmax": "{1} > {0} ? {1} : {0}",
-    "fabs": "fabs({0})",
-    "sqrt": "{0} >= 0 ? sqrt({0}) : NAN",
-    "float32": "$_float32({0})",
-    "flt": "{0} < {1}",
-    "fle": "{0} <= {1}",
-    "feq": "{0} == {1}",
-    "floor": "$_integer(floor({0}))",
-    "ceil": "$_integer(ceil({0}))",
-    "trunc": "$_integer(trunc({0}))",
-    "round": "$_integer(nearbyint({0}))",
-}
 _MATH = """\
 #include <math.h>
 #if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
@@ -137,50 +191,28 @@ _MATH = """\
 
 
 class CWriter(Writer):
-    """The routine's integer parameters are `a[...]`, and the floats after them `x[...]`."""
+    """The schedule's integer parameters are `a[...]`, and the floats after them `x[...]`."""
 
-    def __init__(self, routine: Schedule) -> None:
-        floats = sum(isinstance(parameter, RealVar) for parameter in routine.parameters)
-        integers = [f"a[{i}]" for i in range(len(routine.parameters) - floats)]
-        super().__init__(routine, [*integers, *(f"x[{i}]" for i in range(floats))])
+    templates = _CHECKED
 
-    def literal(self, number: float) -> str:
-        if not isinstance(number, float):
-            return f"INT64_C({int(number)})" if 2**31 <= number <= _LIMIT else self._small(number)
-        if math.isnan(number):
-            return "NAN"
-        magnitude = "INFINITY" if math.isinf(number) else abs(number).hex()
-        return f"(-{magnitude})" if math.copysign(1, number) < 0 else magnitude
+    def __init__(self, schedule: Schedule) -> None:
+        floats = sum(isinstance(parameter, RealVar) for parameter in schedule.parameters)
+        integers = [f"a[{i}]" for i in range(len(schedule.parameters) - floats)]
+        super().__init__(schedule, [*integers, *(f"x[{i}]" for i in range(floats))])
 
-    def _small(self, number: int) -> str:
-        if abs(number) > _LIMIT:
-            return "@_LOST"
-        return f"(-{self.literal(-number)})" if number < 0 else str(int(number))
+    def literal(self, number: int | float) -> str:
+        return _literal(number, checked=True)
 
     def assign(self, name: str, part: Expr) -> None:
-        operands = self.operands(part)
-        if isinstance(part, Sum):
-            source = _fold("add", [self._product(monomial, c) for monomial, c in part.terms])
-        elif part.op in _FOLDS:
-            source = _fold(part.op, operands)
-        elif part.op in _ON_ONE_INTEGER:
-            formula = _ON_ONE_INTEGER[part.op].format(*operands)
-            source = f"{operands[0]} == @_LOST ? @_LOST : {formula}"
-        elif isinstance(part, Real):
+        source = self.expression(part)
+        if isinstance(part, Real):
             # Volatile, so that each operation rounds by itself and none is fused with the next.
-            source = _ON_DOUBLES[part.op].format(*operands)
             self.lines.append(f"const volatile double {name} = {source};")
             self.lines.append(f"const int {name}_lost = {self._any_lost(part)};")
             return
-        else:
-            source = f"{self._any_lost(part)} ? @_LOST : {_ON_DOUBLES[part.op].format(*operands)}"
+        if any(isinstance(arg, Real) for arg in part.args):
+            source = f"{self._any_lost(part)} ? @_LOST : {source}"
         self.lines.append(f"const int64_t {name} = {source};")
-
-    def _product(self, monomial: Iterable[Expr], coefficient: int) -> str:
-        factors = [self.operand(atom) for atom in monomial]
-        if coefficient != 1 or not factors:
-            factors.append(self.literal(coefficient))
-        return _fold("mul", factors)
 
     def _lost(self, value: Scalar) -> str:
         if isinstance(value, float | RealVar):
@@ -193,10 +225,6 @@ class CWriter(Writer):
         if part.op == "fselect":
             return f"{flags[0]} || ({self.operand(part.args[0])} ? {flags[1]} : {flags[2]})"
         return " || ".join([flag for flag in dict.fromkeys(flags) if flag != "0"]) or "0"
-
-
-def _fold(helper: str, operands: Iterable[str]) -> str:
-    return reduce(lambda left, right: f"$_{helper}({left}, {right})", operands)
 
 
 def width(result: Result) -> int:
@@ -221,10 +249,11 @@ def _numbers(writer: CWriter, result: Result) -> list[str]:
         return [number for item in result for number in _numbers(writer, item)]
     if result is None:
         return []
-    return [writer.operand(result) if writer.routine.computes(result) else "@_UNKNOWN"]
+    return [writer.operand(result) if writer.schedule.computes(result) else "@_UNKNOWN"]
 
 
 def _chosen(writer: CWriter, shape: Sizes, count: int) -> list[str]:
+    """Source for the rank and the sizes of a choice of shapes, padded to `count` numbers."""
     if isinstance(shape, Choice):
         held = writer.operand(shape.condition)
         then, otherwise = (_chosen(writer, side, count) for side in (shape.then, shape.otherwise))
@@ -237,8 +266,8 @@ def _chosen(writer: CWriter, shape: Sizes, count: int) -> list[str]:
 
 
 def definition(name: str, function: Function) -> str:
-    """A function that gives the number of a check, and writes the results only if it is PASSED."""
-    writer = CWriter(function.routine)
+    """A C function that returns the number of the failed check, or else writes the results."""
+    writer = CWriter(function.schedule)
     for condition, check in function.tests:
         held = writer.operand(condition)
         writer.lines.append(f"if ({held} != 1) return {held} == 0 ? {check} : {OVERFLOWED};")
@@ -256,22 +285,19 @@ def definition(name: str, function: Function) -> str:
 
 
 def prelude(code: str) -> str:
-    """The helpers that this code calls."""
+    """The includes, macros and helper functions that this code needs."""
     helpers = [source for name, source in _HELPERS.items() if f"$_{name}(" in code]
     uses_floats = "volatile double" in code or "$_integer(" in code or "x[" in code
     head = _MATH if uses_floats else ""
     return "\n".join([head + "#define @_LOST INT64_MIN\n", *helpers])
 
 
-Prover: TypeAlias = Callable[[Truth], bool]
-# Of a division: whether the dividend is never negative, and the divisor's sign, or 0 if unknown.
-Signs: TypeAlias = tuple[bool, int]
+# Unchecked arithmetic: one expression
 
 MAX_LENGTH = 1_000_000
-# An expression of C99 cannot name a part, so `min` inside `min` doubles it. A longer operand than
-# this gets a name in a statement expression, which GCC, Clang and NVCC have.
+# An expression of C99 cannot name a part, so `min` inside `min` doubles its text. An operand
+# longer than this gets a name in a statement expression, which GCC, Clang and NVCC accept.
 _MAX_REPEATED = 1_000
-_INT_MAX = 2**31 - 1
 _RESERVED = frozenset({
     "auto", "bool", "break", "case", "char", "const", "continue", "default", "do", "double", "else",
     "enum", "extern", "false", "float", "for", "goto", "if", "inline", "int", "long", "register",
@@ -279,69 +305,34 @@ _RESERVED = frozenset({
     "typedef", "union", "unsigned", "void", "volatile", "while",
     "ceil", "fabs", "floor", "nearbyint", "pow", "sqrt", "trunc", "INFINITY", "NAN",
 })  # fmt: skip
-_INFIX = {
-    "add": "+", "mul": "*", "ge": ">=", "eq": "==", "ne": "!=", "and": "&&", "or": "||",
-    "fadd": "+", "fsub": "-", "fmul": "*", "fdiv": "/", "flt": "<", "fle": "<=", "feq": "==",
-}  # fmt: skip
-_TEMPLATES = {
-    "not": "(!{0})",
-    "select": "({0} ? {1} : {2})",
-    "float": "((double){0})",
-    "float32": "((double)(float){0})",
-    "truediv": "((double){0} / (double){1})",
-    "fpow": "pow({0}, {1})",
-    "fabs": "fabs({0})",
-    "sqrt": "sqrt({0})",
-    "floor": "((long long)floor({0}))",
-    "ceil": "((long long)ceil({0}))",
-    "trunc": "((long long){0})",
-    "round": "((long long)nearbyint({0}))",
-}
-_PLAIN_FOLDS = {
-    "min": "({0} < {1} ? {0} : {1})",
-    "max": "({0} > {1} ? {0} : {1})",
-    "fmin": "({1} < {0} ? {1} : {0})",
-    "fmax": "({1} > {0} ? {1} : {0})",
-    "broadcast": "({0} == 1 || ({0} < {1} && {1} != 1) ? {1} : {0})",
+_FROM_TREE_NAME = {row.tree_name: op for op, row in FORMULA_OPERATORS.items() if row.tree_name}
+_REPEATING = {  # the operators whose template repeats an operand, with the operands' type
+    **dict.fromkeys(("min", "max", "broadcast"), "long long"),
+    **dict.fromkeys(("fmin", "fmax"), "double"),
 }
 
 
 def c_expression(value: Scalar, holds: Prover, bounds: Bounds) -> str:
-    """In brackets unless it is one name or number, so that it can stand anywhere."""
+    """One C expression. It is in brackets unless it is a single name, number or call."""
     value = _with_nested_divisions(value, holds)
-    source = _Writer(division_signs(value, holds), bounds.keys()).write(tree_of(value))
+    source = _Inliner(division_signs(value, holds), bounds.keys()).write(tree_of(value))
     require_no_overflow(tree_of(value), bounds)
     return source
 
 
 def _with_nested_divisions(value: Scalar, holds: Prover) -> Scalar:
-    """Spell `x//(k*n)` as `x//k//n` where that shows a remainder, `x//k % n`."""
+    """Write `x//(k*n)` as `x//k//n` where that lets a sum become the remainder `x//k % n`."""
     nested: dict[Expr, Scalar] = {}
     for part in parts_of([value]):
         if type(part) is Sum:
             for _, inner, outer, modulus in nested_remainders(part):
                 if holds(modulus >= 0):
                     nested[outer] = inner // modulus
-    respelled: Scalar = substitute(value, nested) if nested else value
-    return respelled
+    return substitute(value, nested) if nested else value
 
 
-def division_signs(value: Scalar, holds: Prover) -> dict[tuple[Term, ...], Signs]:
-    """What is proven of each division's operands, by their trees."""
-    signs: dict[tuple[Term, ...], Signs] = {}
-    for part in parts_of([value]):
-        divisions = [found[1:] for found in remainders_in(part)[0]] if type(part) is Sum else []
-        for dividend, divisor in [part.args] if part.op == "floordiv" else divisions:
-            # Where the divisor is 0 there is no result to get right.
-            sign = 1 if holds(divisor >= 0) else -1 if holds(divisor <= 0) else 0
-            # A remainder may be spelled from either end, as `x % 8` or as `7 - (7 - x) % 8`.
-            for each in (dividend, divisor - 1 - dividend):
-                signs[tree_of(each), tree_of(divisor)] = holds(each >= 0), sign
-    return signs
-
-
-class _Writer:
-    """Writes each distinct part once, and repeats its text."""
+class _Inliner:
+    """Writes a tree as one expression. The text of a shared part is made once, and repeated."""
 
     def __init__(self, signs: Mapping[tuple[Term, ...], Signs], variables: Container[str]) -> None:
         self._signs = signs
@@ -350,13 +341,13 @@ class _Writer:
 
     def write(self, term: Term) -> str:
         if not isinstance(term, Formula):
-            return _literal(term)
+            return _literal(term, checked=False)
         if id(term) not in self._written:
             source = self._written[id(term)] = self._operator(term)
             if len(source) > MAX_LENGTH:
                 raise LimitError(
                     f"as one expression, this has over {MAX_LENGTH:,} characters; "
-                    "engine.compile(symbol).to_c() names its parts"
+                    "engine.compile(symbol).to_c() uses variables for the parts"
                 )
         return self._written[id(term)]
 
@@ -370,14 +361,13 @@ class _Writer:
         if op == "select":  # Two small constants would make the result an `int`, which overflows.
             operands[1] = re.sub(r"^(\(-)?(\d+)(\)?)$", r"\1\2LL\3", operands[1])
         if op in ("floordiv", "mod"):
-            divide = partial(_division, op, self._signs.get(args, (False, 0)))
+            divide = partial(_division, op, self._signs.get(args, UNKNOWN_SIGNS))
             return self._applied("long long", divide, *operands)
         if op in _INFIX:
             return f"({f' {_INFIX[op]} '.join(operands)})"
-        if op in _PLAIN_FOLDS:
-            ctype = "double" if op in ("fmin", "fmax") else "long long"
-            return reduce(partial(self._applied, ctype, _PLAIN_FOLDS[op].format), operands)
-        return _TEMPLATES[op].format(*operands)
+        if op in _REPEATING:
+            return reduce(partial(self._applied, _REPEATING[op], _UNCHECKED[op].format), operands)
+        return _UNCHECKED[_FROM_TREE_NAME.get(op, op)].format(*operands)
 
     def _applied(self, ctype: str, template: Callable[[str, str], str], a: str, b: str) -> str:
         """A binary operator, with names for its operands if it would repeat a long one."""
@@ -388,18 +378,6 @@ class _Writer:
         return f"(__extension__ ({{ const {ctype} {x} = {a}, {y} = {b}; {template(x, y)}; }}))"
 
 
-def _division(op: str, signs: Signs, a: str, b: str) -> str:
-    """C rounds a quotient toward zero, and Python down."""
-    is_natural, sign = signs
-    if is_natural and sign > 0:
-        return f"({a} {'/' if op == 'floordiv' else '%'} {b})"
-    is_short = {1: f"{a} % {b} < 0", -1: f"{a} % {b} > 0"}.get(sign)
-    is_short = is_short or f"{a} % {b} != 0 && ({a} < 0) != ({b} < 0)"
-    if op == "floordiv":
-        return f"({a} / {b} - ({is_short}))"
-    return f"({a} % {b} + ({is_short} ? {b} : 0))"
-
-
 def _divides_by_a_formula(term: Term) -> bool:
     if not isinstance(term, Formula):
         return False
@@ -408,17 +386,7 @@ def _divides_by_a_formula(term: Term) -> bool:
     return any(map(_divides_by_a_formula, term.args))
 
 
-def _literal(number: float) -> str:
-    if isinstance(number, float):
-        magnitude = "NAN" if math.isnan(number) else repr(abs(number)).replace("inf", "INFINITY")
-        return f"(-{magnitude})" if math.copysign(1, number) < 0 else magnitude
-    if abs(number) > INT64_MAX:
-        raise ShapeError(f"the constant {number} does not fit int64_t")
-    digits = f"{abs(number)}LL" if abs(number) > _INT_MAX else str(abs(number))
-    return f"(-{digits})" if number < 0 else digits
-
-
 def _identifier(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in _RESERVED:
-        raise ShapeError(f"{name!r} is no name in C; put another dim in its place with subs")
+        raise ShapeError(f"there is no name in C for {name!r}; replace that dim with subs")
     return name

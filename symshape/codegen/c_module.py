@@ -12,7 +12,7 @@ from symshape.codegen.c import definition, prelude, width
 from symshape.codegen.module import MEANINGS, Choice, Memory, Module, Sizes
 
 _MAX_LITERAL = 4095  # the longest string that C99 promises
-_CHOSEN_RANK = -2  # in the table of ranks: the rank stands before the sizes
+_CHOSEN_RANK = -2  # in the table of ranks: it varies, and is stored in front of the sizes
 
 # In the templates, `$` is the prefix, `@` the prefix in capitals, and `#name#` a part to fill in.
 _FILE = """\
@@ -106,7 +106,7 @@ $_status $_from_dims(const int64_t *dims, #floats#$_result *result) {
     return ($_status)$_statuses[result->check];
 }
 
-/* Of inputs that are declared alike only the leader is read; the others must equal it. */
+/* Of the inputs with the same declared shape, only the first (the leader) is read. */
 static int $_read_inputs(const $_shape *inputs, int64_t *sizes) {
     for (int i = 0; i < @_INPUT_COUNT; i++) {
         const int64_t *const dims = inputs[i].dims, *const led = inputs[$_leaders[i]].dims;
@@ -161,7 +161,7 @@ typedef struct {
     int64_t sizes[#sizes#], offsets[#offsets#];
 } $_layout;
 
-/* What needs memory that the arena does not hold, because its size is not known. */
+/* The tensors that the arena does not hold, because their size is not known. */
 extern const char *const $_unplanned[];
 
 /* Lay the buffers out, by whichever of the compiled layouts is smallest at these dims. */
@@ -246,7 +246,7 @@ def c_source(module: Module, prefix: str) -> str:
             for status, meaning in MEANINGS.items()
         ),
         "values": max(starts[-1], 1),
-        "observed": max(len(module.from_inputs.routine.parameters), 1),
+        "observed": max(len(module.from_inputs.schedule.parameters), 1),
         "floats": "const double *floats, " if module.floats else "",
         "floats_passed": "floats" if module.floats else "0",
         "memory_declarations": "",
@@ -307,12 +307,12 @@ def _strings(name: str, texts: Iterable[str]) -> str:
 
 
 def _encode(text: str) -> bytes:
-    """NUL is spelled as in Java's UTF-8, so that it cannot cut a name down to another."""
+    """UTF-8 with NUL as two bytes, as in Java, so that it does not end the C string."""
     return text.encode(errors="surrogatepass").replace(b"\0", b"\xc0\x80")
 
 
 def _literal(text: str) -> str:
-    """All is octal that could end the string, make a trigraph, or be taken for the prefix."""
+    """A C string. Bytes that could end it, form a trigraph or stand for the prefix are escaped."""
     encoded = _encode(text)
     if len(encoded) > _MAX_LITERAL:
         return "(const char[]){" + "".join([f"'\\{byte:o}', " for byte in encoded]) + "0}"

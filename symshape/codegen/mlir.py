@@ -6,12 +6,19 @@ import re
 from collections.abc import Mapping, Sequence
 
 from symshape.algebra import Scalar, ShapeError, Variable, text
-from symshape.codegen.c import Prover, Signs, division_signs
-from symshape.codegen.tree import Formula, Term, tree_of
+from symshape.codegen.overflow import INT64_MAX
+from symshape.codegen.tree import (
+    UNKNOWN_SIGNS,
+    Formula,
+    Prover,
+    Signs,
+    Term,
+    division_signs,
+    tree_of,
+)
 
 _KEYWORDS = frozenset({"floordiv", "ceildiv", "mod", "symbol", "true", "false"})
 _INFIX = {"add": " + ", "mul": " * ", "floordiv": " floordiv ", "mod": " mod "}
-_INT64_MAX = 2**63 - 1
 
 
 def affine_map(values: Sequence[Scalar], variables: Sequence[Variable], holds: Prover) -> str:
@@ -19,11 +26,11 @@ def affine_map(values: Sequence[Scalar], variables: Sequence[Variable], holds: P
     names = [variable.name for variable in variables]
     if not all(re.fullmatch(r"[A-Za-z]\w*", n, re.ASCII) and not _is_keyword(n) for n in names):
         names = [f"s{position}" for position in range(len(names))]
-    spelled = {variable.name: name for variable, name in zip(variables, names, strict=True)}
+    renamed = {variable.name: name for variable, name in zip(variables, names, strict=True)}
     results = []
     for value in values:
         try:
-            results.append(_expression(tree_of(value), spelled, division_signs(value, holds)))
+            results.append(_expression(tree_of(value), renamed, division_signs(value, holds)))
         except ShapeError as error:
             raise ShapeError(f"{text(value)} has no affine map: {error}") from None
     symbols = f"[{', '.join(names)}]" if names else ""
@@ -38,15 +45,15 @@ def _expression(
     term: Term, names: Mapping[str, str], signs: Mapping[tuple[Term, ...], Signs]
 ) -> str:
     if not isinstance(term, Formula):
-        if type(term) is not int or abs(term) > _INT64_MAX:
-            raise ShapeError(f"{term} is no 64-bit integer")
+        if type(term) is not int or abs(term) > INT64_MAX:
+            raise ShapeError(f"{term} is not a 64-bit integer")
         return str(term)
     if term.op == "var":
         return names[str(term.name)]
     if term.op not in _INFIX:
-        raise ShapeError(f"a map has no {term.op}")
-    if term.op in ("floordiv", "mod") and signs.get(term.args, (False, 0))[1] <= 0:
-        raise ShapeError("a map divides only by what is proven not to be negative")
+        raise ShapeError(f"affine maps have no {term.op} operator")
+    if term.op in ("floordiv", "mod") and signs.get(term.args, UNKNOWN_SIGNS)[1] <= 0:
+        raise ShapeError("the divisor must be proven not to be negative")
     operands = [_expression(arg, names, signs) for arg in term.args]
     if term.op != "add":
         is_compound = [isinstance(arg, Formula) and arg.op != "var" for arg in term.args]

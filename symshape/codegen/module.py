@@ -1,4 +1,4 @@
-"""`Module`: what standalone source holds, whatever its language."""
+"""`Module`: the contents of a standalone source file, in a form that any target can write."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ FIRST_CHECKS = ((Status.OK, ""), (Status.OVERFLOW, MEANINGS[Status.OVERFLOW]))
 
 @frozen
 class Choice:
-    """One of two shapes, which may differ in rank. C writes the rank first, if it `has_rank`."""
+    """One of two shapes, which may differ in rank. If `has_rank`, C stores the rank first."""
 
     condition: Truth
     then: Sizes
@@ -53,51 +53,54 @@ Result: TypeAlias = "Scalar | Choice | tuple[Result, ...] | None"
 
 
 class Function(NamedTuple):
-    """Gives `results`, a nested tuple of formulas and shapes, unless one of the tests fails."""
+    """A function that returns `results`, a nested tuple of formulas, unless a test fails."""
 
-    routine: Schedule
+    schedule: Schedule
     tests: Sequence[tuple[Truth, int]]  # each with the number of its check
     results: tuple[Result, ...]
 
 
 class Input(NamedTuple):
-    """Of inputs that are declared alike only the leader is read; the others must equal it."""
+    """Of the inputs with the same declared shape, only the first is read.
+
+    That one is their `leader`, and the others are only compared with it.
+    """
 
     name: str
     rank: int | None
-    leader: int
-    rank_check: int
-    equality_check: int
+    leader: int  # an index into the module's inputs
+    rank_check: int  # the number of the check that fails if the rank differs
+    equality_check: int  # and if the shape is not the leader's
     default: tuple[int, ...] | None  # its shape if it is left out
 
 
 class Arena(NamedTuple):
-    """One layout: a function from the distinct sizes to the distinct offsets, then their end."""
+    """One layout: a function from the distinct sizes to the distinct offsets and the total."""
 
     function: Function
-    slots: Sequence[int]  # for each tensor, that of its offset or -1
+    slots: Sequence[int]  # for each tensor, the index of its offset, or -1
 
 
 class Memory(NamedTuple):
     """The buffers' sizes, and the layouts among which a request chooses."""
 
-    sizes: Function  # of the dims: the distinct sizes in bytes, then the live peak
-    slots: Sequence[int]  # for each tensor, that of its size or -1
+    sizes: Function  # from the dims to the distinct sizes in bytes, then the live peak
+    slots: Sequence[int]  # for each tensor, the index of its size, or -1
     arenas: Sequence[Arena]
     alignment: int
-    unknown: Sequence[str]
+    unknown: Sequence[str]  # the tensors that have no place, as their size is not known
 
 
 class Module(NamedTuple):
-    """Both shape functions give `(dims, shapes)`."""
+    """A standalone file. Both `from_dims` and `from_inputs` return `(dims, shapes)`."""
 
     dims: Sequence[str]
     floats: Sequence[str]  # the parameters of `from_dims` that follow the dims
     inputs: Sequence[Input]
-    tensors: dict[str, int]  # each with its place in `shapes`
-    symbols: dict[str, int]  # likewise, by their formulas as text
+    tensors: dict[str, int]  # from a name to an index into `shapes`
+    symbols: dict[str, int]  # from a formula's text to an index into `shapes`
     shapes: Sequence[Sizes]
     checks: Sequence[tuple[Status, str]]
     from_dims: Function
-    from_inputs: Function  # of the leaders' sizes
+    from_inputs: Function  # It takes the sizes of the leaders' axes.
     memory: Memory | None = None

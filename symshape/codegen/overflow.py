@@ -1,7 +1,7 @@
-"""Whether each step of a formula fits `int64_t`, since one C expression cannot check that.
+"""Shows that each step of a formula fits `int64_t`, since one C expression cannot check that.
 
-A variable without bounds would overflow any step. So each such variable is taken to be below
-2**31, and their product and the result below 2**48, as the sizes of any tensor in memory are.
+A variable without bounds would overflow any step. So each such variable is assumed to be below
+2**31, and their product and the result below 2**48, which holds for any tensor that fits in memory.
 """
 
 from __future__ import annotations
@@ -11,14 +11,16 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from symshape.algebra import LimitError
+from symshape.algebra.expressions.intervals import Bound
+from symshape.algebra.expressions.operators import COMPARISONS, ROUNDINGS
 from symshape.codegen.tree import Formula, Term
 
-Bounds: TypeAlias = Mapping[str, tuple[float, float]]  # each variable's least and greatest value
+Bounds: TypeAlias = Mapping[str, tuple[Bound, Bound]]  # each variable's least and greatest value
 
 INT64_MAX = 2**63 - 1
 _LARGEST_SIZE, _LARGEST_PRODUCT = 2**31, 2**48
-_INTEGER_STEPS = ("add", "mul", "floor", "ceil", "trunc", "round")  # No other can overflow.
-_CONDITIONS = ("ge", "eq", "ne", "and", "or", "not", "flt", "fle", "feq")
+_INTEGER_STEPS = ("add", "mul", *ROUNDINGS)  # No other step can overflow.
+_CONDITIONS = ("ge", "eq", "ne", "and", "or", "not", *COMPARISONS)
 _SHOWN_LENGTH = 200
 
 
@@ -28,13 +30,13 @@ def require_no_overflow(tree: Term, bounds: Bounds) -> None:
     known = {name: max(-low, high) for name, (low, high) in bounds.items()}
     unbounded = [name for name, size in known.items() if size == math.inf]
 
-    def too_large(sizes: Mapping[str, float]) -> set[Formula]:
+    def too_large(sizes: Mapping[str, Bound]) -> set[Formula]:
         found = _magnitudes(steps, {**known, **sizes})
         return {step for step in steps if step.op in _INTEGER_STEPS and found[step] > INT64_MAX}
 
     doubtful = too_large(dict.fromkeys(unbounded, _LARGEST_SIZE))
     if doubtful and unbounded:
-        # Under a limit on their product, a step is largest where one variable takes all of it.
+        # Under a limit on their product, a step is largest where all variables but one are 1.
         ones = dict.fromkeys(unbounded, 1)
         corners = (too_large(ones | {name: _LARGEST_PRODUCT}) for name in unbounded)
         doubtful &= set().union(*corners)
@@ -57,14 +59,14 @@ def _steps(term: Term, found: dict[Formula, None]) -> dict[Formula, None]:
 
 
 def _magnitudes(
-    steps: Mapping[Formula, None], variables: Mapping[str, float]
-) -> dict[Formula, float]:
+    steps: Mapping[Formula, None], variables: Mapping[str, Bound]
+) -> dict[Formula, Bound]:
     """Bounds on the steps' absolute values."""
-    found: dict[Formula, float] = {}
+    found: dict[Formula, Bound] = {}
     for step in steps:
         sizes = [found[arg] if isinstance(arg, Formula) else abs(arg) for arg in step.args]
         is_by_constant = bool(step.args) and not isinstance(step.args[-1], Formula)
-        size: float
+        size: Bound
         match step.op:
             case "var":
                 size = variables[str(step.name)]
@@ -89,7 +91,7 @@ def _magnitudes(
 
 
 def _natural(steps: Mapping[Formula, None], bounds: Bounds) -> set[Formula]:
-    """The steps that are made of operands that are never negative, and so are not either."""
+    """The steps that are never negative, because none of their operands is."""
     found: set[Formula] = set()
     for step in steps:
         operands = [arg in found if isinstance(arg, Formula) else arg >= 0 for arg in step.args]

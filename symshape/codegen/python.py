@@ -1,48 +1,27 @@
-"""A routine as Python source. It holds only synthetic names and numbers."""
+"""The Python target. Generated functions hold only numbers and names that are made up here."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import TypeAlias, overload
 
-from symshape.algebra import Expr, Real, Truth
+from symshape.algebra import Dim, Expr, Real, Truth
 from symshape.algebra.expressions.nodes import Monomial, Sum, terms_of
-from symshape.codegen.lowering import Schedule, Writer
+from symshape.algebra.expressions.operators import ASSOCIATIVE, FORMULA_OPERATORS
+from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import Choice, Result
+from symshape.codegen.writer import Writer
 
-_TEMPLATES = {
-    "floordiv": "{0} // {1} if {1} else 0",
-    "select": "{1} if {0} else {2}",
-    "fselect": "{1} if {0} else {2}",
-    "not": "not {0}",
-    "real": "float({0})",
-    "fadd": "{0} + {1}",
-    "fsub": "{0} - {1}",
-    "fmul": "{0} * {1}",
-    "fdiv": "{0} / {1} if {1} else {0} * math.copysign(math.inf, {1})",
-    "ratio": "{0} / {1} if {1} else {0} * math.inf",
-    "fpow": "_power({0}, {1})",
-    "fmin": "min({0}, {1})",
-    "fmax": "max({0}, {1})",
-    "fabs": "abs({0})",
-    "sqrt": "math.sqrt({0}) if {0} >= 0 else math.nan",
-    "float32": "ctypes.c_float({0}).value",
-    "flt": "{0} < {1}",
-    "fle": "{0} <= {1}",
-    "feq": "{0} == {1}",
-    "floor": "math.floor({0}) if math.isfinite({0}) else 0",
-    "ceil": "math.ceil({0}) if math.isfinite({0}) else 0",
-    "trunc": "math.trunc({0}) if math.isfinite({0}) else 0",
-    "round": "round({0}) if math.isfinite({0}) else 0",
-}
+# What a generated function returns: a `Result` with numbers in place of its formulas.
+Computed: TypeAlias = "int | float | tuple[Computed, ...] | None"
+Generated: TypeAlias = Callable[..., tuple[Computed, ...] | None]
+
 _MAX_TERMS_IN_A_ROW = 200
-_COMPARISONS = {"ge": ">=", "eq": "==", "ne": "!="}
-_FOLDS = {
-    "min": "{0} if {0} < {1} else {1}",
-    "max": "{0} if {0} > {1} else {1}",
-    "broadcast": "{1} if {0} == 1 or {0} < {1} != 1 else {0}",
+_TEMPLATES = {
+    op: f"{row.python} if {row.defined_if} else 0" if row.defined_if else row.python
+    for op, row in FORMULA_OPERATORS.items()
 }
 PRELUDE = """\
 import ctypes
@@ -59,17 +38,19 @@ def _power(a, b):
 
 
 class PythonWriter(Writer):
-    """The routine's parameters are `a0`, `a1` and so on."""
+    """The schedule's parameters are `a0`, `a1` and so on."""
 
-    def __init__(self, routine: Schedule) -> None:
-        self.parameters = [f"a{i}" for i in range(len(routine.parameters))]
+    templates = _TEMPLATES
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.parameters = [f"a{i}" for i in range(len(schedule.parameters))]
         self._has_floats = False
-        super().__init__(routine, self.parameters)
+        super().__init__(schedule, self.parameters)
 
     def value(self, value: Result) -> str:
-        """Source for a formula, a shape, or a nested tuple of them. What is still open is None."""
+        """Source for a formula, a shape, or a nested tuple of them. An open formula is None."""
         if isinstance(value, tuple):
-            named = self._names.get  # Nearly every size is a number, or has been met before.
+            named = self._names.get  # Nearly every size is a number, or has a variable already.
             items = [
                 repr(item) if type(item) is int else named(item) or self.value(item)
                 for item in value
@@ -78,19 +59,21 @@ class PythonWriter(Writer):
         if isinstance(value, Choice):
             then, otherwise = self.value(value.then), self.value(value.otherwise)
             return f"({then} if {self.operand(value.condition)} else {otherwise})"
-        return self.operand(value) if value is not None and self.routine.computes(value) else "None"
+        return (
+            self.operand(value) if value is not None and self.schedule.computes(value) else "None"
+        )
 
     def test(self, condition: Truth) -> str:
-        """Source for a condition that is read once: `a >= b + 1`, with no name for `a - b - 1`."""
-        if not isinstance(condition, Expr) or condition.op not in _COMPARISONS:
+        """Source for a condition that is read once: `a >= b + 1`, with no variable of its own."""
+        if not isinstance(condition, Expr) or condition.op not in ("ge", "eq", "ne"):
             return self.operand(condition)
-        terms = terms_of(condition.args[0])
+        terms = terms_of(condition.ints[0])
         left = self._polynomial([(monomial, c) for monomial, c in terms if c > 0])
         right = self._polynomial([(monomial, -c) for monomial, c in terms if c < 0])
-        return f"{left} {_COMPARISONS[condition.op]} {right}"
+        return f"{left} {FORMULA_OPERATORS[condition.op].sign} {right}"
 
     def definition(self, name: str, results: Result, on_overflow: str, first: str = "") -> str:
-        """The whole function. `on_overflow` is its statement for an integer past every double.
+        """The whole function. It runs `on_overflow` if an integer is too large for a double.
 
         `first` names a tuple that is put in front of the results.
         """
@@ -101,26 +84,26 @@ class PythonWriter(Writer):
             body.append(f"    {on_overflow}")
         return "\n    ".join([f"def {name}({', '.join(self.parameters)}):", *body])
 
-    def literal(self, number: float) -> str:
+    def literal(self, number: int | float) -> str:
+        if not isinstance(number, (int, float)):  # The text of anything else would run as code.
+            raise TypeError(f"a formula holds a {type(number).__name__} where a number belongs")
         infinite = isinstance(number, float) and not math.isfinite(number)
         return f"float('{number}')" if infinite else repr(number)
 
     def assign(self, name: str, part: Expr) -> None:
-        operands = self.operands(part)
         self._has_floats |= isinstance(part, Real)
         if isinstance(part, Sum):
             sources = [self._polynomial(part.terms)]
-        elif part.op in _FOLDS:
-            lefts = [operands[0]] + [name] * (len(operands) - 2)
-            sources = list(map(_FOLDS[part.op].format, lefts, operands[1:]))
-        elif part.op in _COMPARISONS:
-            sources = [f"{operands[0]} {_COMPARISONS[part.op]} 0"]
         elif part.op in ("and", "or"):
-            sources = [f" {part.op} ".join(operands)]
-        elif part.op == "floordiv" and isinstance(part.args[1], int):
-            sources = [" // ".join(operands)]
+            sources = [FORMULA_OPERATORS[part.op].sign.join(self.operands(part))]
+        elif part.op in ASSOCIATIVE:  # These templates repeat their operands, so they cannot nest.
+            first, *others = self.operands(part)
+            lefts = [first] + [name] * (len(others) - 1)
+            sources = list(map(self.templates[part.op].format, lefts, others))
+        elif part.op == "floordiv" and isinstance(part.args[1], int):  # A constant is never 0.
+            sources = [FORMULA_OPERATORS[part.op].python.format(*self.operands(part))]
         else:
-            sources = [_TEMPLATES[part.op].format(*operands)]
+            sources = [self.expression(part)]
         self.lines += [f"{name} = {source}" for source in sources]
 
     def _polynomial(self, terms: Iterable[tuple[Monomial, int]]) -> str:
@@ -128,7 +111,7 @@ class PythonWriter(Writer):
         for monomial, coefficient in terms:
             factors = [self.operand(atom) for atom in monomial]
             products.append(
-                factors if coefficient == 1 and factors else [str(coefficient), *factors]
+                factors if coefficient == 1 and factors else [self.literal(coefficient), *factors]
             )
         return _sum([*map(" * ".join, products)]) or "0"
 
@@ -145,18 +128,27 @@ _HELPERS: dict[str, object] = {}
 exec(PRELUDE, _HELPERS)
 
 
+@overload
 def function(
-    routine: Schedule, conditions: Sequence[Truth], results: tuple[Result, ...]
-) -> Callable[..., Any]:
-    """A function of the routine's parameters: `results`, or None unless all `conditions` hold."""
-    writer = PythonWriter(routine)
+    schedule: Schedule, conditions: tuple[()], results: tuple[Dim, ...]
+) -> Callable[..., tuple[int, ...]]: ...
+@overload
+def function(
+    schedule: Schedule, conditions: Sequence[Truth], results: tuple[Result, ...]
+) -> Generated: ...
+def function(
+    schedule: Schedule, conditions: Sequence[Truth], results: tuple[Result, ...]
+) -> Generated:
+    """Compile a function of the parameters. It returns `results`, or None if a condition fails."""
+    writer = PythonWriter(schedule)
     passed = " and ".join(map(writer.test, conditions)) or "True"
     writer.lines.append(f"if not ({passed}): return None")
-    # Compiling takes time for each token, so the weights' shapes, which lead, are not written.
+    # Compiling takes time for each token. The weights' shapes come first and are constant, so
+    # they are passed in as an object instead of being written out.
     fixed = tuple(takewhile(_is_static, results))
     first = "FIXED" if fixed else ""
     source = writer.definition("shapes", results[len(fixed) :], "return None", first)
-    defined: dict[str, Callable[..., Any]] = {}
+    defined: dict[str, Generated] = {}
     exec(source, {**_HELPERS, "FIXED": fixed}, defined)
     return defined["shapes"]
 

@@ -64,7 +64,7 @@ class _ByTensor(Mapping):
 
 
 class Shapes(_ByTensor):
-    """Each tensor's shape, by its name or its index in TENSORS; each of SYMBOLS' values."""
+    """Each tensor's shape, by its name or its index in TENSORS, and the values of SYMBOLS."""
 
     _slots = _SHAPE_SLOTS
 
@@ -111,14 +111,14 @@ def from_inputs(inputs):
         shapes = from_inputs({**dict(_DEFAULTS), **inputs})
         if FLOATS or None in shapes._dims or any(name in inputs for name, _ in _DEFAULTS):
             return shapes
-        return from_dims(**shapes.dims)  # This knows the defaults' contents too.
+        return from_dims(**shapes.dims)  # This also uses the values of the defaults.
     if tuple(inputs) == INPUTS:
         shapes = [*inputs.values()]
     else:
         _expect(inputs, _INPUT_NAMES)
         shapes = [inputs[name] for name in INPUTS]
     shapes = [s if type(s) is tuple else tuple(getattr(s, "shape", s)) for s in shapes]
-    # Of inputs that are declared alike only the leader is read; the others must equal it.
+    # Of the inputs with the same declared shape, only the first (the leader) is read.
     read = [shapes[leader] for leader in _LEADER_RANKS]
     if [shapes[i] for i in _LEADERS] != shapes or [*map(len, read)] != [*_LEADER_RANKS.values()]:
         for shape, (rank, leader, rank_check, equality_check) in zip(shapes, _DECLARED):
@@ -130,7 +130,7 @@ def from_inputs(inputs):
 '''
 _MEMORY_API = '''\
 class Layout:
-    """`offsets` and `sizes` go by tensor, in bytes. The arena does not hold what is UNPLANNED."""
+    """`offsets` and `sizes` map tensors to bytes. Tensors in UNPLANNED are not in the arena."""
 
     def __init__(self, sizes, offsets, slots):
         self.live_peak_bytes, self.arena_bytes = sizes[-1], offsets[-1]
@@ -196,7 +196,7 @@ def _memory(memory: Memory) -> list[str]:
 
 
 def _definition(name: str, function: Function) -> str:
-    writer = PythonWriter(function.routine)
+    writer = PythonWriter(function.schedule)
     for condition, check in function.tests:
         held = writer.test(condition)
         writer.lines += [f"if not {held}:", f"    raise Refusal({check})"]

@@ -1,4 +1,4 @@
-"""`Formula`: an expression as plain data, whose operators are fixed for good.
+"""`Formula`: the public tree form of a formula, as plain data with documented operators.
 
 The algebra's own nodes are in a normal form that suits the prover and may change.
 """
@@ -6,21 +6,24 @@ The algebra's own nodes are in a normal form that suits the prover and may chang
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import permutations
 from typing import TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Dim, Expr, Int, RealVar, Scalar, Var
+from symshape.algebra import Dim, Expr, Int, RealVar, Scalar, Truth, Var, parts_of
 from symshape.algebra.expressions.functions import cofactor
 from symshape.algebra.expressions.nodes import Sum, exact_quotient, split_constant, terms_of
-from symshape.algebra.expressions.printing import remainders
+from symshape.algebra.expressions.operators import FORMULA_OPERATORS
+from symshape.algebra.expressions.printing import printed_order, remainders
 from symshape.pickling import stored_as
 
 Term: TypeAlias = "Formula | int | float"
-
-_RENAMED = {"real": "float", "fselect": "select", "ratio": "truediv"}
+Prover: TypeAlias = Callable[[Truth], bool]  # whether a condition is proven to hold
+# For a division: whether the dividend is never negative, and the divisor's sign (0 if unknown).
+Signs: TypeAlias = tuple[bool, int]
+UNKNOWN_SIGNS: Signs = False, 0
 
 
 @stored_as("formula tree")
@@ -28,8 +31,8 @@ _RENAMED = {"real": "float", "fselect": "select", "ratio": "truediv"}
 class Formula:
     """One operator with its arguments, or a variable: `op` is then "var", and it has a `name`.
 
-    Constants are plain ints, floats and bools. Formulas are immutable, equal if they are spelled
-    alike, and suit `match`: `case Formula("floordiv", (x, 128))`.
+    Constants are plain ints, floats and bools. Formulas are immutable, are equal if they have the
+    same form, and work with `match`: `case Formula("floordiv", (x, 128))`.
     """
 
     op: str
@@ -59,11 +62,9 @@ def _converted(value: Expr) -> Term:
     if isinstance(value, Sum):
         return _joined("add", [_product(scale, factors) for scale, factors in _terms(value)], 0)
     if value.op in ("ge", "eq", "ne"):
-        return _comparison(value.op, value.args[0])
-    args = value.args
-    if value.op in ("min", "max", "broadcast"):  # Constants last, as in a sum.
-        args = tuple(sorted(args, key=lambda arg: isinstance(arg, int)))
-    return Formula(_RENAMED.get(value.op, value.op), tuple(map(tree_of, args)))
+        return _comparison(value.op, value.ints[0])
+    name = FORMULA_OPERATORS[value.op].tree_name or value.op
+    return Formula(name, tuple(map(tree_of, printed_order(value))))
 
 
 def nested_remainders(value: Sum) -> Iterator[tuple[Dim, Int, Int, Dim]]:
@@ -72,7 +73,7 @@ def nested_remainders(value: Sum) -> Iterator[tuple[Dim, Int, Int, Dim]]:
     If n is positive, that is `c*(x//k % n)`.
     """
     for inner, outer in permutations([atom for atom in value.args if atom.op == "floordiv"], 2):
-        modulus = exact_quotient(outer.args[1], inner.args[1])
+        modulus = exact_quotient(outer.dims[1], inner.dims[1])
         if modulus is not None and inner.args[0] is outer.args[0]:
             scale = exact_quotient(-cofactor(value, outer), modulus)
             if scale is not None:
@@ -80,7 +81,7 @@ def nested_remainders(value: Sum) -> Iterator[tuple[Dim, Int, Int, Dim]]:
 
 
 def remainders_in(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
-    """As `remainders`, with the nested ones that need no fact."""
+    """Like `remainders`, and also finds the nested ones that hold without any fact."""
     found, rest = remainders(value)
     for scale, inner, _, modulus in nested_remainders(rest) if type(rest) is Sum else ():
         shorter = rest - scale * (inner % modulus)
@@ -111,15 +112,29 @@ def _joined(op: str, parts: list[Term], neutral: int) -> Term:
     return Formula(op, tuple(parts))
 
 
-def _comparison(op: str, difference: Expr) -> Term:
-    """The algebra compares one integer with 0. Here each side gets its own terms."""
+def _comparison(op: str, difference: Int) -> Term:
+    """Turn `a - b >= 0` into `a >= b`: negative terms move to the right side."""
     flag, *others = difference.variables
     if isinstance(flag, Var) and flag.boolean and not others and op == "ge":
         if difference is flag - 1:
             return tree_of(flag)
         if difference is -flag:
             return Formula("not", (tree_of(flag),))
-    terms = _terms(difference)  # type: ignore[arg-type]
+    terms = _terms(difference)
     left = [_product(scale, factors) for scale, factors in terms if scale > 0]
     right = [_product(-scale, factors) for scale, factors in terms if scale < 0]
     return Formula(op, (_joined("add", left, 0), _joined("add", right, 0)))
+
+
+def division_signs(value: Scalar, holds: Prover) -> dict[tuple[Term, ...], Signs]:
+    """The proven signs of each division, keyed by the trees of its two operands."""
+    signs: dict[tuple[Term, ...], Signs] = {}
+    for part in parts_of([value]):
+        divisions = [found[1:] for found in remainders_in(part)[0]] if type(part) is Sum else []
+        for dividend, divisor in [part.dims] if part.op == "floordiv" else divisions:
+            # A divisor of 0 can be ignored, since the division then has no value.
+            sign = 1 if holds(divisor >= 0) else -1 if holds(divisor <= 0) else 0
+            # A remainder may be written from either end, as `x % 8` or as `7 - (7 - x) % 8`.
+            for each in (dividend, divisor - 1 - dividend):
+                signs[tree_of(each), tree_of(divisor)] = holds(each >= 0), sign
+    return signs

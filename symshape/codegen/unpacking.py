@@ -1,27 +1,32 @@
-"""Generated code that takes a request apart, several times faster than a loop over it would.
+"""Generated code that unpacks a request into sizes, several times faster than a loop does.
 
-Each function gives None for a request that is not in its plainest form: ints, or tuples of them.
+Each function returns None unless the request consists of plain ints, or of tuples of them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
-Generated: TypeAlias = Callable[..., tuple[Any, ...] | None]
-Unpacker: TypeAlias = Callable[[Iterable[object]], tuple[Any, ...] | None]
+Answer = TypeVar("Answer")
+Unpacker: TypeAlias = Callable[[Iterable[object]], Answer | None]
 
 
-def of_sizes(run: Generated, order: Sequence[int]) -> Unpacker:
-    """Passes sizes to `run` in this order."""
+def of_sizes(run: Callable[..., Answer | None], order: Sequence[int]) -> Unpacker[Answer]:
+    """A function that passes a request's sizes to `run`, in this order."""
     given = [f"a{i}" for i in range(len(order))]
     return _compiled(run, [f"[{', '.join(given)}] = request"], [given[i] for i in order])
 
 
-def of_shapes(run: Generated, ranks: Sequence[int], leaders: Sequence[int]) -> Unpacker:
-    """Passes the leaders' sizes to `run`, if each other shape equals that of its leader."""
+def of_shapes(
+    run: Callable[..., Answer | None], ranks: Sequence[int], leaders: Sequence[int]
+) -> Unpacker[Answer]:
+    """A function that passes the leaders' sizes to `run`, if the other shapes equal theirs.
+
+    `leaders` gives, for each input, the index of the first input with the same declared shape.
+    """
     given = [f"s{i}" for i in range(len(ranks))]
-    # An array that is compared with a longer tuple has no truth value, so it cannot slip through.
+    # From rank 2 on, a follower needs no type test: if it is an array, comparing it raises.
     typed = [given[i] for i, leader in enumerate(leaders) if leader == i or ranks[i] < 2]
     followers = [i for i, leader in enumerate(leaders) if leader != i]
     axes = {i: [f"a{i}_{axis}" for axis in range(ranks[i])] for i in dict.fromkeys(leaders)}
@@ -41,8 +46,10 @@ def _all_are(kind: str, names: Iterable[str]) -> str:
     return " and ".join([f"type({name}) is {kind}" for name in names]) or "True"
 
 
-def _compiled(run: Generated, lines: list[str], sizes: Sequence[str]) -> Unpacker:
+def _compiled(
+    run: Callable[..., Answer | None], lines: list[str], sizes: Sequence[str]
+) -> Unpacker[Answer]:
     last = f"return run({', '.join(sizes)}) if {_all_are('int', sizes)} else None"
-    defined: dict[str, Unpacker] = {"run": run}
-    exec("\n    ".join(["def unpack(request):", *lines, last]), defined)
+    defined: dict[str, Unpacker[Answer]] = {}
+    exec("\n    ".join(["def unpack(request):", *lines, last]), {"run": run}, defined)
     return defined["unpack"]

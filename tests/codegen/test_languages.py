@@ -9,6 +9,8 @@ import pytest
 
 from symshape.algebra import RealVar, Var, evaluate, parse, parts_of
 from symshape.algebra.expressions.nodes import Int
+from symshape.algebra.expressions.operators import FORMULA_OPERATORS
+from symshape.codegen.c import CWriter
 from symshape.codegen.c_module import c_source
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import FIRST_CHECKS, Function, Module
@@ -105,3 +107,7 @@ def test_fast_math_is_refused():
     command = [*gcc(), "-ffast-math", "-fsyntax-only", "-xc", "-"]
     ran = subprocess.run(command, input=Formula("ceil(a*x)").to_c(), capture_output=True, text=True)
     assert ran.returncode and "exact float rounding" in ran.stderr
+
+
+def test_c_has_a_template_for_every_operator():
+    assert CWriter.templates.keys() == {*FORMULA_OPERATORS, "add", "mul"}

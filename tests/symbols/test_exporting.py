@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import symshape as ss
-from symshape.algebra.expressions import operators
-from symshape.codegen.tree import _RENAMED
+from symshape.algebra.expressions.operators import FORMULA_OPERATORS
 from tests.oracles.formulas import OPS, check
 
 
@@ -23,13 +22,13 @@ def test_the_tree_subs_and_c_agree_with_python(tmp_path):
 
 
 def test_the_documented_operators_are_all_that_there_are():
-    page = (Path(__file__).parents[3] / "docs" / "compilers.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "compilers.md").read_text()
     table = page.partition("| `op` |")[2].partition("\n\n")[0]
     assert {
         op for row in table.splitlines() for op in re.findall(r"`(\w+)`", row.split("|")[1])
     } == OPS
-    of_floats = {*operators.ARITHMETIC, *operators.ROUNDINGS, *operators.COMPARISONS}
-    assert {_RENAMED.get(op, op) for op in of_floats} <= OPS
+    tree_names = {row.tree_name or op for op, row in FORMULA_OPERATORS.items()}
+    assert tree_names | {"var", "add", "mul", "mod"} == OPS
 
 
 def test_a_tree_suits_match(engine):

@@ -1,4 +1,4 @@
-"""Text to expressions. Python's parser reads the syntax; nothing is ever executed."""
+"""Reads formulas from text. Python's parser reads the syntax; nothing is ever executed."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import ast
 import re
 from collections.abc import Callable, Iterable
 from keyword import iskeyword
-from typing import Any
+from typing import TypeAlias
 
 from symshape.algebra.errors import LimitError, ShapeError
+from symshape.algebra.expressions.nodes import Scalar
 from symshape.algebra.expressions.scalars import OPERATORS
+
+Parsed: TypeAlias = "Scalar | tuple[Parsed, ...]"
 
 MAX_TEXT = 10_000  # characters; the text may come from a file that nobody has checked
 
@@ -19,17 +22,28 @@ _SYNTAX: dict[type[ast.AST], str] = {
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
     ast.And: "and", ast.Or: "or", ast.BitAnd: "and", ast.BitOr: "or",
 }  # fmt: skip
-_OURS = ("min", "max", "abs", "round", "floor", "ceil", "trunc", "sqrt", "float32", "broadcast")
-_SYMPYS = {"Min": "min", "Max": "max", "Abs": "abs", "ceiling": "ceil", "Mod": "mod"}
-FUNCTIONS = {name: name for name in _OURS} | _SYMPYS
-_MAX_BITS = 4096  # or a few nested powers would fill the memory
+_OWN_FUNCTIONS = (
+    "min",
+    "max",
+    "abs",
+    "round",
+    "floor",
+    "ceil",
+    "trunc",
+    "sqrt",
+    "float32",
+    "broadcast",
+)
+_SYMPY_FUNCTIONS = {"Min": "min", "Max": "max", "Abs": "abs", "ceiling": "ceil", "Mod": "mod"}
+FUNCTIONS = {name: name for name in _OWN_FUNCTIONS} | _SYMPY_FUNCTIONS
+_MAX_BITS = 4096  # of a constant; without a limit, a few nested powers would fill the memory
 
 
-def parse(text: str, lookup: Callable[[str], object], names: Iterable[str] = ()) -> Any:
+def parse(text: str, lookup: Callable[[str], Parsed], names: Iterable[str] = ()) -> Parsed:
     """Read a formula, or a tuple of them if there are commas or square brackets.
 
-    `lookup` gives each name its meaning. `names` may hold some that Python could not read,
-    such as `num frames` or `lambda`.
+    `lookup` gives each name its meaning. `names` lists known names, so that even those that are not
+    Python identifiers can be read, such as `num frames` or `lambda`.
     """
     if len(text) > MAX_TEXT:
         raise LimitError(f"a formula is longer than {MAX_TEXT} characters")
@@ -53,8 +67,8 @@ def parse(text: str, lookup: Callable[[str], object], names: Iterable[str] = ())
         raise LimitError(f"the formula {text[:40]!r}... is nested too deeply") from None
 
 
-def _read(tree: ast.expr, lookup: Callable[[str], object]) -> object:
-    def apply(name: str, *operands: ast.expr) -> object:
+def _read(tree: ast.expr, lookup: Callable[[str], Parsed]) -> Parsed:
+    def apply(name: str, *operands: ast.expr) -> Scalar:
         result = OPERATORS[name](*(_read(operand, lookup) for operand in operands))
         if isinstance(result, int) and result.bit_length() > _MAX_BITS:
             raise LimitError(f"a constant has over {_MAX_BITS} bits")
@@ -91,4 +105,6 @@ def _read(tree: ast.expr, lookup: Callable[[str], object]) -> object:
             name in FUNCTIONS
         ):
             return apply(FUNCTIONS[name], *args)
-    raise TypeError("only arithmetic, comparisons and " + ", ".join(_OURS) + " are allowed")
+    raise TypeError(
+        "only arithmetic, comparisons and " + ", ".join(_OWN_FUNCTIONS) + " are allowed"
+    )

@@ -1,10 +1,10 @@
-"""z3's verdict on a claim, and counterexamples. Needs the `symshape[z3]` extra."""
+"""Checks a claim with z3, or finds a counterexample. Needs the `symshape[z3]` extra."""
 
 from __future__ import annotations
 
 import operator
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING
 
 from symshape.algebra.errors import UndecidedError
 from symshape.algebra.expressions.functions import membership
@@ -27,10 +27,11 @@ from symshape.algebra.expressions.walking import Values, evaluate
 from symshape.algebra.facts import Facts
 from symshape.algebra.prover.ranges import Ranges
 
-Term: TypeAlias = Any  # an expression of z3, which has no type annotations
+if TYPE_CHECKING:
+    from z3 import ExprRef
 
 RESOURCE_LIMIT = 2_000_000  # z3's own count of steps, so that no answer depends on the clock
-_MAX_ATTEMPTS = 64  # z3 only guesses at floats, and each attempt corrects one point
+_MAX_ATTEMPTS = 64  # z3 sees float results as unknowns; each attempt tells it one true value
 _COMPARISONS = {"ge": operator.ge, "eq": operator.eq, "ne": operator.ne}
 
 
@@ -66,7 +67,7 @@ def counterexample(facts: Facts, condition: Truth) -> dict[Var, int] | None:
         point = dict(zip(variables, values, strict=True))
         if evaluate(wanted, dict(point)):
             return point
-        if not encoder.correct_guesses(point):
+        if not encoder.correct_guesses(dict(point.items())):
             break
     raise UndecidedError(f"z3 can neither prove nor refute {condition}")
 
@@ -78,15 +79,15 @@ class _Encoder:
         try:
             import z3
         except ImportError as error:
-            raise ImportError("a second opinion needs z3: pip install 'symshape[z3]'") from error
+            raise ImportError("this check needs z3: pip install 'symshape[z3]'") from error
         self.z3, self._context, self._ranges = z3, z3.Context(), ranges
         self.solver = z3.Solver(ctx=self._context)
         self.solver.set(rlimit=RESOURCE_LIMIT)
         self._true = z3.BoolVal(True, self._context)
-        self._done: dict[Expr, tuple[Term, Term]] = {}
+        self._done: dict[Expr, tuple[ExprRef, ExprRef]] = {}
         self._guessed: list[Expr] = []
 
-    def encode(self, value: Scalar) -> tuple[Term, Term]:
+    def encode(self, value: Scalar) -> tuple[ExprRef, ExprRef]:
         if not isinstance(value, Expr):
             constant = self.z3.BoolVal if isinstance(value, bool) else self.z3.IntVal
             return constant(value, self._context), self._true
@@ -98,7 +99,7 @@ class _Encoder:
         return self._done[value]
 
     def _unknown(self, value: Expr) -> None:
-        """A variable, or the result of float arithmetic, of which only bounds are kept."""
+        """Make a z3 unknown for a variable, or for a result of floats, which keeps only bounds."""
         fresh = self.z3.FreshBool if isinstance(value, Cond) else self.z3.FreshInt
         term = fresh(ctx=self._context)
         self._done[value] = term, self._true
@@ -113,15 +114,15 @@ class _Encoder:
             actual = evaluate(part, point)
             if actual is None:
                 return False
-            here = all_of(eq(v, point[v]) for v in part.variables if isinstance(v, Var))
+            here = all_of(eq(v, int(point[v])) for v in part.variables if isinstance(v, Var))
             premise, guess, truth = (self.encode(x)[0] for x in (here, part, actual))
             self.solver.add(self.z3.Implies(premise, guess == truth))
         return True
 
-    def _broadcast(self, a: Term, b: Term) -> Term:
+    def _broadcast(self, a: ExprRef, b: ExprRef) -> ExprRef:
         return self.z3.If(self.z3.Or(b == 1, self.z3.And(a != 1, a >= b)), a, b)
 
-    def _apply(self, expr: Expr) -> tuple[Term, Term]:
+    def _apply(self, expr: Expr) -> tuple[ExprRef, ExprRef]:
         z3, op = self.z3, expr.op
         args, defined = zip(*map(self.encode, expr.args), strict=True)
         everywhere = z3.And(*defined)
@@ -145,6 +146,6 @@ class _Encoder:
                 return z3.If(*args), z3.And(defined[0], z3.If(args[0], *defined[1:]))
             case "not":
                 return z3.Not(args[0]), everywhere
-        # One defined part can settle an `and` or an `or`.
-        settling = (z3.And(ok, arg == (op == "or")) for arg, ok in zip(args, defined, strict=True))
-        return (z3.Or if op == "or" else z3.And)(*args), z3.Or(everywhere, *settling)
+        # One operand can decide an `and` or an `or`, even if another has no value.
+        deciding = (z3.And(ok, arg == (op == "or")) for arg, ok in zip(args, defined, strict=True))
+        return (z3.Or if op == "or" else z3.And)(*args), z3.Or(everywhere, *deciding)

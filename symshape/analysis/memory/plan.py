@@ -247,7 +247,7 @@ class MemoryPlan:
 
         stackings = self._usual.named or self._usual.typical
         memory = Memory(
-            module.from_dims._replace(results=sizing.define_in(module.from_dims.routine)),
+            module.from_dims._replace(results=sizing.define_in(module.from_dims.schedule)),
             by_tensor(sizing.slots),
             [Arena(stacking.function, by_tensor(stacking.slots)) for stacking in stackings],
             self._alignment,

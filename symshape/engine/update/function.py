@@ -11,8 +11,8 @@ from symshape.algebra import Expr, Int, Scalar, Var, eq, evaluate
 from symshape.algebra.expressions.walking import Values
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import Result
-from symshape.codegen.python import function
-from symshape.codegen.unpacking import Generated, Unpacker, of_shapes, of_sizes
+from symshape.codegen.python import Generated, function
+from symshape.codegen.unpacking import Unpacker, of_shapes, of_sizes
 from symshape.engine.ir.types import Dims, TensorType, variables_in
 from symshape.engine.update.binding import variable_named
 from symshape.engine.update.checks import Check, Checklist
