@@ -21,7 +21,7 @@ from symshape.algebra.expressions.nodes import (
     Truth,
     Var,
     Variable,
-    meant,
+    as_condition,
     negate,
     split_constant,
     terms_of,
@@ -133,7 +133,7 @@ class Facts:
         """Learn a condition. The caller has checked that `prove` does not refute it."""
         if condition is True:
             return
-        condition = meant(condition)
+        condition = as_condition(condition)
         self._stated.append(condition)
         self.version += 1
         queue: list[Truth] = [condition]
@@ -177,7 +177,7 @@ class Facts:
     def prove(self, condition: Truth) -> bool | None:
         """True if it always holds, False if it never does, else None."""
         if not isinstance(condition, Cond):
-            condition = meant(condition)
+            condition = as_condition(condition)
             return self.prove(condition) if isinstance(condition, Cond) else condition
         if (verdict := self._verdicts.get(condition)) is not None:
             return verdict
@@ -188,7 +188,7 @@ class Facts:
     def holds(self, condition: Truth) -> bool:
         """`prove(condition) is True`, without trying to refute."""
         if not isinstance(condition, Cond):
-            condition = meant(condition)
+            condition = as_condition(condition)
             return self.holds(condition) if isinstance(condition, Cond) else condition
         return self._always(condition, True, self._is_rationed)
 

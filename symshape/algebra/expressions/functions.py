@@ -17,11 +17,11 @@ from symshape.algebra.expressions.nodes import (
     Truth,
     all_of,
     any_of,
+    as_condition,
     eq,
     floordiv,
     from_terms,
     maximum,
-    meant,
     minimum,
     ne,
     negate,
@@ -121,7 +121,7 @@ def _broadcasts(block: Int, size: Int) -> bool:
 def select(condition: Truth, then: Dim, otherwise: Dim) -> Dim:
     """`then if condition else otherwise`."""
     if not isinstance(condition, Cond):
-        truth = meant(condition)
+        truth = as_condition(condition)
         if isinstance(truth, Cond):
             return select(truth, then, otherwise)
         return then if truth else otherwise

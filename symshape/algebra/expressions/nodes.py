@@ -98,7 +98,7 @@ for _name in ("dims", "ints", "conds", "numbers", "reals", "choice"):
 class FormComparison(int):
     """The result of `==` or `!=` on integers of different forms. It behaves as a bool.
 
-    It keeps its operands, so that `meant` can build the condition if a rule uses it as one.
+    It keeps its operands, so that `as_condition` can build the condition if a rule uses it as one.
     """
 
     operands: tuple[Dim, Dim]
@@ -604,7 +604,7 @@ def _is_shifted(op: str, value: Sum) -> bool:
 # Conditions
 
 
-def meant(value: object) -> Truth:
+def as_condition(value: object) -> Truth:
     """Read an argument as a condition. The result of `d != 1` becomes `ne(d, 1)`, and warns."""
     if type(value) is not FormComparison:
         return value if isinstance(value, Cond) else bool(value)
@@ -681,7 +681,7 @@ def ne(a: Dim, b: Dim) -> Truth:
 
 def negate(condition: Truth) -> Truth:
     if not isinstance(condition, Cond):
-        condition = meant(condition)
+        condition = as_condition(condition)
         return negate(condition) if isinstance(condition, Cond) else not condition
     match condition.op:
         case "ge":
@@ -711,7 +711,7 @@ def _join(op: str, conditions: Iterable[Truth], absorbing: bool) -> Truth:
     parts: set[Cond] = set()
     for condition in conditions:
         if not isinstance(condition, Cond):
-            condition = meant(condition)
+            condition = as_condition(condition)
         if not isinstance(condition, Cond):
             if condition is absorbing:
                 return absorbing
@@ -728,5 +728,5 @@ def choose(condition: Truth, then: Truth, otherwise: Truth) -> Truth:
     """`then if condition else otherwise`."""
     if then is otherwise:
         return then
-    condition = meant(condition)
+    condition = as_condition(condition)
     return any_of((all_of((condition, then)), all_of((negate(condition), otherwise))))

@@ -27,10 +27,10 @@ from symshape.algebra.expressions.nodes import (
     Truth,
     all_of,
     any_of,
+    as_condition,
     floordiv,
     is_zero,
     maximum,
-    meant,
     minimum,
     ne,
     negate,
@@ -109,7 +109,7 @@ def compare(op: str, a: Scalar, b: Scalar) -> Truth:
 
 def select_real(condition: Truth, then: Scalar, otherwise: Scalar) -> Number:
     """`then if condition else otherwise`, as a double."""
-    condition = meant(condition)
+    condition = as_condition(condition)
     if isinstance(condition, bool) or then is otherwise:
         return real(otherwise if condition is False else then)
     return node(Real, "fselect", (condition, real(then), real(otherwise)))

@@ -23,11 +23,11 @@ from symshape.algebra.expressions.nodes import (
     Truth,
     all_of,
     any_of,
+    as_condition,
     choose,
     eq,
     floordiv,
     maximum,
-    meant,
     minimum,
     negate,
     power,
@@ -83,7 +83,7 @@ def as_number(value: Scalar) -> Scalar:
 
 def as_truth(value: Scalar) -> Truth:
     """The condition that a scalar is not zero."""
-    return meant(value) if is_truth(value) else negate(equal(value, 0))
+    return as_condition(value) if is_truth(value) else negate(equal(value, 0))
 
 
 @overload

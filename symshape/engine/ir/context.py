@@ -34,7 +34,7 @@ from symshape.algebra import (
     select,
     text,
 )
-from symshape.algebra.expressions.nodes import Number, meant
+from symshape.algebra.expressions.nodes import Number, as_condition
 from symshape.engine.ir.nodes import (
     ASSUMPTIONS,
     AssumptionKind,
@@ -189,7 +189,7 @@ class Context:
         if condition is True:
             return
         if not isinstance(condition, Cond):
-            condition = meant(condition)
+            condition = as_condition(condition)
         verdict = self._scope.facts.prove(condition)
         if verdict is False:
             detail = f"{text(condition)} cannot hold" if isinstance(condition, Cond) else ""
@@ -220,7 +220,7 @@ class Context:
         self, condition: Truth, shape: Sequence[Dim], message: Message = ""
     ) -> None:
         """As `require`, for what a tensor of this shape needs only if it has an element."""
-        condition = meant(condition)
+        condition = as_condition(condition)
         filled = all_of(size >= 1 for size in shape)
         # If only an empty tensor can run, that is no extreme to assume away.
         if self.holds(implies(filled, negate(condition))) or not all(
@@ -236,7 +236,7 @@ class Context:
         If this returns False, the rule must cover that case itself.
         """
         if not isinstance(condition, Cond):
-            condition = meant(condition)
+            condition = as_condition(condition)
         if not isinstance(condition, Cond):
             return condition
         verdict = self._scope.facts.prove(condition)
@@ -340,14 +340,14 @@ class Context:
 
     def given(self, condition: Truth) -> Context:
         """The context of a branch: it knows the condition, and what it needs holds only then."""
-        branch = Context(self._scope.branch(meant(condition)), self.label)
+        branch = Context(self._scope.branch(as_condition(condition)), self.label)
         branch.needs, branch.notes, branch.nested = self.needs, self.notes, self.nested
         branch.assuming = self.assuming
         return branch
 
     def scratch(self, condition: Truth = True) -> Trial:
         """A context that knows the condition, and keeps what it needs and notes to itself."""
-        trial = Trial(self._scope.branch(meant(condition), detached=True), self.label)
+        trial = Trial(self._scope.branch(as_condition(condition), detached=True), self.label)
         trial.nested, trial.assuming = self.nested, self.assuming
         return trial
 
