@@ -133,6 +133,9 @@ def insert(
     return with_size(arr, index, size + added)
 
 
+# Selecting
+
+
 def _count(op: Context, array: TensorType, count: Dim | None) -> Dim:
     return selection.count_true(op, array) if count is None else count
 
@@ -158,9 +161,6 @@ def argwhere(op: Context, a: Array, *, count: Integer | None = None) -> TensorTy
 def where(op: Context, condition: Array, x: Operand, y: Operand, /) -> TensorType:
     """This is the form with three arguments. A call with one is dispatched to `nonzero`."""
     return ufuncs.choose(op, condition, x, y)
-
-
-# Selecting
 
 
 @adapter("select")

@@ -44,7 +44,7 @@ def covariance(
     given = [m] if y is None else [m, y]
     tables = [(1, 1, *op.ranked(table, 0, 1, 2))[-2:] for table in given]
     if not rowvar:
-        # NumPy's versions disagree on whether one row then holds variables or observations.
+        # NumPy's versions disagree on whether an input with a single row is transposed.
         if not all(decide(op, table.shape[0] >= 2) for table in given if table.rank == 2):
             return TensorType(None, None)
         tables = [s[::-1] if t.rank == 2 else s for s, t in zip(tables, given, strict=True)]

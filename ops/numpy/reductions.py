@@ -1,4 +1,4 @@
-"""Reductions and statistics, and running totals."""
+"""Reductions, statistics and running totals."""
 
 from __future__ import annotations
 
@@ -89,9 +89,10 @@ def _reduce_ufunc(
         result = probe_dtype(ufunc.reduce, array, dtype=dtype)
         return _reduce_conditional_axes(op, array, axis, keepdims, result, needs_element)
     axes = scalar_axes(op, array, axis)
-    several = min(array.rank if axes is None else len(axes), 2) or 1
-    # Probe with several axes if there are several: NumPy refuses that for `subtract` and its like.
-    result = probe_dtype(ufunc.reduce, array, sizes=[1] * several, axis=None, dtype=dtype)
+    sample_rank = min(array.rank if axes is None else len(axes), 2) or 1
+    # NumPy refuses to reduce several axes with a ufunc whose order matters, such as `subtract`. The
+    # sample array gets two axes in that case, so that NumPy raises its error.
+    result = probe_dtype(ufunc.reduce, array, sizes=[1] * sample_rank, axis=None, dtype=dtype)
     needs_element = ufunc.identity is None and initial is None
     masked = where is not None and (where.rank or where.values != (True,))
     if masked and needs_element:

@@ -113,10 +113,8 @@ def join_features(op: Context, *tensors: TensorType, inputdimensions: Sequence[i
 
 @_ml("DictVectorizer")
 def vectorise_map(op: Context, mapping: Value, **attrs: Attribute) -> TensorType:
-    vocabulary = read_list(attrs, "string_vocabulary", str) or read_list(
-        attrs, "int64_vocabulary", int
-    )
-    return TensorType([1, len(vocabulary)], None)
+    words = len(read_list(attrs, "string_vocabulary", str))
+    return TensorType([1, words or len(read_list(attrs, "int64_vocabulary", int))], None)
 
 
 @_ml("ZipMap")

@@ -17,6 +17,7 @@ from symshape.ops.control.sequences import (
     OptionalType,
     SequenceType,
     as_sequence,
+    as_tensor_type,
     chunks,
     construct,
     erase,
@@ -201,9 +202,3 @@ def optional_get_element(op: Context, value: Value) -> Value:
         return value
     op.require(value.present, "the optional is empty")
     return value.value
-
-
-def as_tensor_type(value: Value) -> TensorType:
-    if not isinstance(value, TensorType):
-        raise MalformedError(f"expected a tensor, got {value!r}")
-    return value

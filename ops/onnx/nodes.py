@@ -201,7 +201,7 @@ def attribute_fault(schema: onnx.defs.OpSchema, attrs: Mapping[str, object]) -> 
     for name, value in attrs.items():
         if name not in formals:
             return f"{schema.name} has no attribute {name!r}{suggestions(name, formals)}"
-        kind = onnx.AttributeProto.AttributeType.Name(int(formals[name].type))
+        kind = str(formals[name].type).removeprefix("AttrType.")
         if not _has_type(value, kind):
             return wrong_type(name, kind, value)
     missing = [name for name, formal in formals.items() if formal.required and name not in attrs]

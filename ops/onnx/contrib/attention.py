@@ -26,7 +26,7 @@ _BFLOAT16 = dtype_of(TensorProto.BFLOAT16)
 
 
 def _projected(
-    op: Context, x: TensorType, weights: TensorType, sizes: Sequence[int]
+    op: Context, x: TensorType, weights: TensorType, sizes: Sequence[Dim]
 ) -> list[TensorType]:
     """Project `x` to the query, key and value. `weights` holds the three matrices side by side."""
     merged = matmul(op, x, TensorType(op.ranked(weights, 2), None))

@@ -104,7 +104,7 @@ def skip_layer_normalization(
 
 
 def _embedded(op: Context, inputs: tuple[TensorType, ...], ids: Input) -> TensorType:
-    """The sum of the embeddings of words, positions and segments. `ids` are the positions."""
+    """The sum of the embeddings of words, positions and segments. `ids` holds the position ids."""
     words, segments, word_table, position_table = inputs[:4]
     batch, tokens = op.ranked(words, 2)
     require_shape(op, segments, [batch, tokens], "segment_ids")
