@@ -8,14 +8,14 @@ from types import EllipsisType
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, cast
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from symshape.algebra import ShapeError, UndecidedError
 from symshape.engine.handles.workspace import Workspace
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.rule_op import map_arguments
 from symshape.engine.ir.types import DType, TensorType
-from symshape.ops.conversions import leaves, promote
+from symshape.ops.conversions import Promotable, leaves, promote
 from symshape.pickling import stored_as
 from symshape.symbols import BoolSymbol, IntSymbol, ListSymbol, StrSymbol, Symbol
 from symshape.symbols.base import as_symbol
@@ -25,6 +25,7 @@ from symshape.symbols.tensor import Tensor
 
 Size: TypeAlias = int | IntSymbol
 ShapeLike: TypeAlias = ListSymbol | Sequence[Size] | Size
+Operand: TypeAlias = "Tensor | Symbol | ArrayLike | DTypeLike"
 
 
 @stored_as("normalised slice")
@@ -159,13 +160,13 @@ def expand_index(
 # Dtypes
 
 
-def _type_of(value: object) -> object:
+def _type_of(value: Operand) -> Promotable:
     if isinstance(value, Symbol):
         return value._formula()
     return value.dtype if isinstance(value, Tensor) else value
 
 
-def result_type(*operands: object) -> DType | None:
+def result_type(*operands: Operand) -> DType | None:
     """NumPy's common dtype of tensors, arrays, dtypes and scalars; None if one is undetermined.
 
     A symbol is weakly typed, like a Python scalar: it takes the precision of the other operands.
@@ -174,7 +175,7 @@ def result_type(*operands: object) -> DType | None:
 
 
 def same_dtype(
-    operands: Iterable[object], allowed: Iterable[DTypeLike] | None = None
+    operands: Iterable[Operand], allowed: Iterable[DTypeLike] | None = None
 ) -> DType | None:
     """The dtype that all share, which must be in `allowed`. Undetermined dtypes are ignored."""
     types = [TensorType(None, result_type(operand)) for operand in operands]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from symshape.algebra import Cond, Dim, Expr, Int, Real, Scalar, ShapeError, Truth, as_dim, eq
+from symshape.algebra import Cond, Dim, Expr, Int, Scalar, ShapeError, Truth, as_dim, eq
 from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
@@ -18,16 +19,17 @@ from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast
 from symshape.ops.values.arithmetic import convert
 
+T = TypeVar("T")
+Promotable: TypeAlias = "TensorType | Expr | ArrayLike | DTypeLike | None"
+
 # Dtype promotion. NumPy computes it, so the types of ml_dtypes follow their own tables.
 
 
-def weak_scalar(value: object) -> object:
+def weak_scalar(value: T | Expr) -> T | bool | int | float:
     """For a formula, a Python scalar that promotes in the same way. Other values are unchanged."""
-    if isinstance(value, Cond):
-        return True
-    if isinstance(value, Int | Real):
-        return 1 if isinstance(value, Int) else 1.0
-    return value
+    if not isinstance(value, Expr):
+        return value
+    return True if isinstance(value, Cond) else 1 if isinstance(value, Int) else 1.0
 
 
 def is_weak(value: object) -> bool:
@@ -35,10 +37,10 @@ def is_weak(value: object) -> bool:
     return type(weak_scalar(value)) in (bool, int, float, complex)
 
 
-def promote(operands: Iterable[object]) -> DType | None:
+def promote(operands: Iterable[Promotable]) -> DType | None:
     """The common dtype of tensors, dtypes and scalars; None if one is undetermined."""
     kinds = [x.dtype if isinstance(x, TensorType) else weak_scalar(x) for x in operands]
-    return None if any(kind is None for kind in kinds) else np.result_type(*kinds)  # type: ignore[arg-type]
+    return None if any(kind is None for kind in kinds) else np.result_type(*kinds)
 
 
 # Conversions

@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from types import ModuleType
-from typing import Any
+from typing import Protocol
 
 from symshape.algebra import Dim, UndecidedError, eq
 from symshape.engine.ir.context import Context
@@ -44,6 +44,14 @@ class _Sizes(tuple[int | IntSymbol, ...]):
     __hash__ = None  # type: ignore[assignment]
 
 
+class _Recipe(Protocol):
+    """The fields that we read of einops' compiled pattern."""
+
+    elementary_axes_lengths: Sequence[int]
+    axis_name2elementary_axis: Mapping[str, int]
+    input_composition_known_unknown: Sequence[tuple[Set[int], Set[int]]]
+
+
 class _Backend:
     """The methods that differ from einops' NumPy backend. The others work on a `Tensor` too."""
 
@@ -67,17 +75,23 @@ class _Backend:
 @functools.cache
 def _check_symbolic_sizes() -> None:
     """Make einops state constraints on symbolic sizes. By itself it checks only constant ones."""
-    module: Any = sys.modules["einops.einops"]
-    apply_recipe = module._apply_recipe
+    namespace = vars(sys.modules["einops.einops"])
+    apply_recipe = namespace["_apply_recipe"]
 
     @functools.wraps(apply_recipe)
     def checked(
-        backend: object, recipe: Any, tensor: object, *args: object, **kwargs: Any
+        backend: object,
+        recipe: _Recipe,
+        tensor: object,
+        *args: object,
+        axes_lengths: Sequence[tuple[str, int | IntSymbol]],
+        **kwargs: object,
     ) -> object:
+        kwargs["axes_lengths"] = axes_lengths
         if not isinstance(tensor, Tensor):
             return apply_recipe(backend, recipe, tensor, *args, **kwargs)
-        lengths = list(recipe.elementary_axes_lengths)
-        for name, length in kwargs["axes_lengths"]:
+        lengths: list[int | IntSymbol] = list(recipe.elementary_axes_lengths)
+        for name, length in axes_lengths:
             lengths[recipe.axis_name2elementary_axis[name]] = length
         groups = [
             (axis, math.prod(lengths[part] for part in given), bool(inferred))
@@ -88,7 +102,7 @@ def _check_symbolic_sizes() -> None:
             matched = tensor._host.call("einops::match", tensor, groups) if groups else tensor
             return apply_recipe(backend, recipe, matched, *args, **kwargs)
 
-    module._apply_recipe = checked
+    namespace["_apply_recipe"] = checked
 
 
 @functools.cache  # This also keeps the class alive: einops holds it only as a subclass.
