@@ -42,7 +42,7 @@ from symshape.codegen.tree import (
     nested_remainders,
     tree_of,
 )
-from symshape.codegen.writer import Writer
+from symshape.codegen.writer import FunctionWriter
 
 # How C writes each operator. Integer division depends on the signs, and is in `_division`.
 _INFIX = {
@@ -190,7 +190,7 @@ _MATH = """\
 """
 
 
-class CWriter(Writer):
+class CWriter(FunctionWriter):
     """The schedule's integer parameters are `a[...]`, and the floats after them `x[...]`."""
 
     templates = _CHECKED

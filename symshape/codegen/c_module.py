@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from symshape.algebra import ShapeError
 from symshape.codegen.c import definition, prelude, width
-from symshape.codegen.module import MEANINGS, Choice, Memory, Module, Sizes
+from symshape.codegen.module import MEANINGS, Choice, MemoryLayouts, Module, Sizes
 
 _MAX_LITERAL = 4095  # the longest string that C99 promises
 _CHOSEN_RANK = -2  # in the table of ranks: it varies, and is stored in front of the sizes
@@ -264,7 +264,7 @@ def _rank(shape: Sizes) -> int:
 
 
 def _add_memory(
-    memory: Memory, parts: dict[str, object], tables: list[str], functions: list[str]
+    memory: MemoryLayouts, parts: dict[str, object], tables: list[str], functions: list[str]
 ) -> None:
     lengths = [len(arena.function.results) for arena in memory.arenas]
     tables.append(_strings("unplanned", memory.unknown))

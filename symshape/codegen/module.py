@@ -81,7 +81,7 @@ class Arena(NamedTuple):
     slots: Sequence[int]  # for each tensor, the index of its offset, or -1
 
 
-class Memory(NamedTuple):
+class MemoryLayouts(NamedTuple):
     """The buffers' sizes, and the layouts among which a request chooses."""
 
     sizes: Function  # from the dims to the distinct sizes in bytes, then the live peak
@@ -103,4 +103,4 @@ class Module(NamedTuple):
     checks: Sequence[tuple[Status, str]]
     from_dims: Function
     from_inputs: Function  # It takes the sizes of the leaders' axes.
-    memory: Memory | None = None
+    memory: MemoryLayouts | None = None

@@ -12,7 +12,7 @@ from symshape.algebra.expressions.nodes import Monomial, Sum, terms_of
 from symshape.algebra.expressions.operators import ASSOCIATIVE, FORMULA_OPERATORS
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import Choice, Result
-from symshape.codegen.writer import Writer
+from symshape.codegen.writer import FunctionWriter
 
 # What a generated function returns: a `Result` with numbers in place of its formulas.
 Computed: TypeAlias = "int | float | tuple[Computed, ...] | None"
@@ -37,7 +37,7 @@ def _power(a, b):
 """
 
 
-class PythonWriter(Writer):
+class PythonWriter(FunctionWriter):
     """The schedule's parameters are `a0`, `a1` and so on."""
 
     templates = _TEMPLATES

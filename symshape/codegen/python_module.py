@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from symshape.codegen.module import MEANINGS, OVERFLOWED, Function, Memory, Module, Status
+from symshape.codegen.module import MEANINGS, OVERFLOWED, Function, MemoryLayouts, Module, Status
 from symshape.codegen.python import PRELUDE, PythonWriter
 
 _HEAD = '''\
@@ -178,7 +178,7 @@ def python_source(module: Module) -> str:
     return "\n\n\n".join(section.rstrip() for section in sections) + "\n"
 
 
-def _memory(memory: Memory) -> list[str]:
+def _memory(memory: MemoryLayouts) -> list[str]:
     arenas = list(enumerate(memory.arenas))
     tables = [
         f"ALIGNMENT = {memory.alignment}",

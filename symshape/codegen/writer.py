@@ -1,4 +1,4 @@
-"""`Writer`: the part of generating straight-line code that is the same in every language."""
+"""`FunctionWriter`: the part of generating straight-line code that is the same in every language."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from symshape.algebra.expressions.operators import ASSOCIATIVE
 from symshape.codegen.lowering import Schedule
 
 
-class Writer(ABC):
+class FunctionWriter(ABC):
     """Collects the statements of one function body. Each distinct part is computed once.
 
     A target language is a subclass that supplies `templates`, `literal` and `assign`.

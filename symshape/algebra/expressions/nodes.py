@@ -48,8 +48,8 @@ Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 Polynomial: TypeAlias = "dict[Monomial, int]"
 Variable: TypeAlias = "Var | RealVar"
 
-# dim: declared by the user or the model. value: an element of an input tensor.
-# data: decided by tensor contents. unknown: lost by an operator that we cannot follow.
+# Where a variable comes from. dim: the user or the model declared it. value: it is an element of an
+# input. data: the contents of a tensor decide it. unknown: an operator without a rule made it.
 Role: TypeAlias = Literal["dim", "value", "data", "unknown"]
 
 
@@ -212,8 +212,11 @@ class Sum(Int):
 
 
 class Cond(Expr):
-    """A condition: `ge`, `eq` or `ne` of one integer constructorst 0, `and`, `or`, a comparison of
-    reals (`flt`, `fle`, `feq`), or `not` of such a comparison."""
+    """A condition.
+
+    It compares one integer with 0 (`ge`, `eq`, `ne`), or compares two doubles (`flt`, `fle`,
+    `feq`), or is an `and` or an `or`. `not` is only ever applied to a comparison of doubles.
+    """
 
     __slots__ = ()
 
@@ -263,12 +266,8 @@ class RealVar(Real):
 
 Kind = TypeVar("Kind", bound=Expr)
 
-
 _INTEGERS = (int, Int)
-# The operators that can have a float constant among their operands.
-_ON_FLOATS = frozenset(
-    ("fadd", "fsub", "fmul", "fdiv", "fpow", "fmin", "fmax", "fselect", "flt", "fle", "feq")
-)
+_FLOAT_COMPARISONS = frozenset(("flt", "fle", "feq"))
 _NO_VARIABLES: frozenset[Variable] = frozenset()
 _TOO_LARGE = f"a formula has over {MAX_SIZE} parts or over {MAX_DEPTH} levels"
 _serials = itertools.count()
@@ -294,9 +293,10 @@ def variables_of(value: object) -> frozenset[Variable]:
 
 
 def node(kind: type[Kind], op: str, args: tuple[Scalar, ...]) -> Kind:
-    """The one node `op(*args)`. The caller must supply the normal form."""
+    """Find or make the node `op(*args)`. The caller must supply the normal form."""
     identity: object = op, args
-    if op in _ON_FLOATS:  # As a key, 0.0 would equal -0.0, and NaN would not equal itself.
+    if kind is Real or op in _FLOAT_COMPARISONS:
+        # In a key, the constant 0.0 would equal -0.0, and NaN would not equal itself.
         identity = op, *[arg.hex() if isinstance(arg, float) else arg for arg in args]
     reference = living.get(identity)
     if reference is not None and type(found := reference()) is kind:
@@ -324,7 +324,7 @@ def node(kind: type[Kind], op: str, args: tuple[Scalar, ...]) -> Kind:
 
 
 def sum_node(terms: Terms) -> Sum:
-    """The one sum with these terms. The caller must supply the normal form."""
+    """Find or make the sum with these terms. The caller must supply the normal form."""
     reference = living.get(terms)
     if reference is not None and type(found := reference()) is Sum:
         return found
@@ -547,7 +547,8 @@ def _divide_by_formula(a: Dim, b: Int) -> Dim:
         return 0
     if (quotient := exact_quotient(a, b)) is not None:
         return quotient
-    # Cancel a shared factor. Try the largest common term, then the divisor without its own.
+    # Cancel a shared factor: the largest term that divides both, or else the polynomial that is
+    # left of the divisor once its own common factor is taken out.
     shared = from_terms([common_factor(terms_of(a) + terms_of(b))])
     core = exact_quotient(b, from_terms([common_factor(terms_of(b))]))
     for factor in (shared, core):
@@ -612,7 +613,7 @@ def as_condition(value: object) -> Truth:
     sign, builder = ("!=", ne) if value else ("==", eq)
     warnings.warn(
         f"`{a} {sign} {b}` compares forms inside a rule, not values. It is read as the condition "
-        f"{builder.__name__}({a}, {b}), but `and`, `or`, `not` and `if` cannot read it so: "
+        f"{builder.__name__}({a}, {b}), but `and`, `or`, `not` and `if` still see the forms: "
         "build conditions with eq, ne, all_of and any_of from symshape.algebra",
         stacklevel=3,
     )
@@ -708,6 +709,7 @@ def any_of(conditions: Iterable[Truth]) -> Truth:
 
 
 def _join(op: str, conditions: Iterable[Truth], absorbing: bool) -> Truth:
+    """A flat `and` or `or`. `absorbing` is the constant that decides the result by itself."""
     parts: set[Cond] = set()
     for condition in conditions:
         if not isinstance(condition, Cond):

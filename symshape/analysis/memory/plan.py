@@ -19,7 +19,7 @@ from symshape.analysis.memory.sizing import Sizing, assuming
 from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.codegen.c_module import c_source
-from symshape.codegen.module import Arena, Memory, Module
+from symshape.codegen.module import Arena, MemoryLayouts, Module
 from symshape.codegen.python_module import python_source
 from symshape.engine.update.caches import BoundedCache
 from symshape.engine.update.emitting import module_of, parameters_named
@@ -246,7 +246,7 @@ class MemoryPlan:
             return [slots[index[name]] if name in index else -1 for name in module.tensors]
 
         stackings = self._usual.named or self._usual.typical
-        memory = Memory(
+        memory = MemoryLayouts(
             module.from_dims._replace(results=sizing.define_in(module.from_dims.schedule)),
             by_tensor(sizing.slots),
             [Arena(stacking.function, by_tensor(stacking.slots)) for stacking in stackings],

@@ -32,7 +32,7 @@ def test_normal_forms_agree_with_python(generate):
         ("(n - 80)//320 >= 1", "n >= 400"),
     ],
 )
-def test_one_spelling(written, same):
+def test_one_form(written, same):
     assert read(written) is read(same)
 
 

@@ -18,12 +18,12 @@ HUGE = [2**53 - 1, 2**53 + 1, 3 * 2**53 + 5, 10**30 + 7]
 )  # fmt: skip
 def test_huge_integers_round_just_where_python_rounds_them(source):
     formula, functions = read(source), {"floor": math.floor, "ceil": math.ceil}
-    for spelling in (formula, knowing().simplify(formula)):
+    for form in (formula, knowing().simplify(formula)):
         for a in HUGE:
             for b in (2, 3, 2**53, *HUGE):
                 expected = eval(source, functions, {"a": a, "b": b})
-                assert evaluate(spelling, {read("a"): a, read("b"): b}) == expected
-                assert eval(text(spelling), functions, {"a": a, "b": b}) == expected
+                assert evaluate(form, {read("a"): a, read("b"): b}) == expected
+                assert eval(text(form), functions, {"a": a, "b": b}) == expected
 
 
 def test_an_integer_comes_back_from_a_double_only_if_it_is_small_enough():
