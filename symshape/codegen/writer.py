@@ -1,4 +1,4 @@
-"""`FunctionWriter`: the part of generating straight-line code that is the same in every language."""
+"""`FunctionWriter`: what the generators of straight-line code share, whatever the language."""
 
 from __future__ import annotations
 
