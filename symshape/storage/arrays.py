@@ -87,4 +87,11 @@ NAMES: dict[str, object] = {
         for name, found in vars(module).items()
         if isinstance(found, type) and issubclass(found, np.generic)
     },
+    # A ufunc is an argument of the rule behind `np.add.reduce(x)` and its like.
+    **{
+        f"{module}.{found.__name__}": found
+        for module in ("numpy", "numpy.core._multiarray_umath", "numpy._core._multiarray_umath")
+        for found in vars(np).values()
+        if isinstance(found, np.ufunc)
+    },
 }

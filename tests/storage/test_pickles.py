@@ -1,4 +1,5 @@
 import copy
+import importlib
 import io
 import json
 import pickle
@@ -15,6 +16,7 @@ from symshape.engine.ir.types import Composite
 from symshape.pickling import RECORDS
 
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("*/*.pickle"))
+REPORTS = Path(__file__).parents[1] / "data" / "reports"
 DECODER = Path(__file__).parents[2] / "examples" / "decoder.onnx"
 
 
@@ -59,6 +61,95 @@ def test_a_new_process_opens_an_engine_with_its_values(sample):
     code = "import symshape, sys; print(symshape.load(sys.argv[1]).dims['n'].value)"
     done = subprocess.run([sys.executable, "-c", code, sample], stdout=-1)
     assert done.stdout.split() == [b"4"]
+
+
+@pytest.mark.parametrize("sample", [path for path in SAMPLES if path.parent.name != "format_1"])
+def test_later_formats_open_with_plain_pickle_too(sample):
+    assert_same_answers(pickle.loads(sample.read_bytes()), sample)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_handles_of_the_default_engine_follow_its_updates(version):
+    loaded = ss.load(Path(__file__).parent / "samples" / f"format_{version}.handles.pickle")
+    for held in (loaded, pickle.loads(pickle.dumps(loaded))):
+        held["engine"].update(n=4, any=(2, 3))
+        kinds = ("int", "float", "bool", "shape", "dynamic", "list", "constant")
+        assert [held[kind].value for kind in kinds] == [4, 2.0, True, (4, 4), (2, 3), (4, 2), 3]
+        assert held["tensor"].shape.value == (3, 4) and held["csr"].indptr.shape.value == (5,)
+        assert held["operation"].outputs[0].shape.value == (4, 4)
+        assert held["static"] == ss.TupleShape([ss.Shape([-1, 4]), ss.NoShape()])
+        assert held["any"] is ss.ANY and (held["int"] + 1).value == 5
+
+
+def test_the_modules_of_old_releases_cannot_be_imported():
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("symshape.algebra.expr")
+
+
+def public_values():
+    """Objects of every public class: those that are stored, and those that refuse."""
+    engine = ss.SymbolEngine()
+    n, x = engine.dim("n", min=1), engine.tensor("x", "n, 4")
+    y = x.reshape(2, n // 2, 4)
+    plan, builder, story = ss.plan_memory(engine), ss.GraphBuilder(), engine.why(y.shape[1])
+    builder.input("x", "n")
+    builder.node("vendor_op", ["x"], "y", declared=["n"])
+    contexts, spying = [], ss.SymbolEngine()
+    spying.rule("spy")(lambda op: contexts.append(op) or ss.TensorType([], "f4"))
+    spying.apply("spy")
+    branches = ss.from_onnx(REPORTS / "if_branch_on_dim.onnxtxt")
+    others = ss.SymbolEngine()
+    stored = [
+        engine, engine.compile(), engine.compile()(n=2), x, y.operation, n, n / 2, n > 2, x.shape,
+        ss.StrSymbol("a"), ss.DynamicSymbol(engine=others), others.csr_tensor("a", "n, n"),
+        others.coo_tensor("b", "n, n"), (n // 3).formula, x.static_shape, ss.NoShape(),
+        ss.ListShape([x.static_shape]), ss.TupleShape(), ss.TensorType([2], "i8", [1, 2]),
+        ss.Window(3), ss.ops.normalise_slice(slice(1, None), n), ss.rules["conv"], story.links[0],
+        plan.largest("n", 1000), *plan.buffers.values(), builder.engine.diagnostics[0], ss.ANY,
+    ]  # fmt: skip
+    refused = [
+        engine.constraints[0], contexts[0], ss.count_flops(engine), builder, builder.subgraph(),
+        *branches.inner_tensors.values(), plan, plan.at(n=2), ss.rules, story,
+        object.__new__(ss.Trace),  # A real one would import torch.
+    ]  # fmt: skip
+    return stored, refused
+
+
+def test_each_public_value_is_stored_by_tag_or_refuses(tmp_path):
+    stored, refused = public_values()
+    classes = [cls for name in ss.__all__ if isinstance(cls := getattr(ss, name), type)]
+    errors = [cls("why") for cls in classes if issubclass(cls, Exception)]
+    values = [*stored, *refused, *errors]
+    assert [cls for cls in classes if not any(isinstance(value, cls) for value in values)] == []
+    for value in (*stored, *errors):
+        (tmp_path / "value").write_bytes(data := pickle.dumps(value))
+        name = type(value).__name__ if isinstance(value, Exception) else "_restore"
+        assert our_names_in(data) == {f"symshape.{name}"}
+        for twin in (ss.load(tmp_path / "value"), copy.deepcopy(value)):
+            assert type(twin) is type(value) and repr(twin) == repr(value)
+    for value in refused:
+        with pytest.raises(TypeError, match=f"{type(value).__name__} cannot be pickled"):
+            pickle.dumps(value)
+
+
+def test_how_a_value_is_stored_does_not_depend_on_what_was_stored_before():
+    code = """
+import pickle, symshape as ss
+values = ss.TensorType([2], "f4"), ss.Window(3), ss.rules["conv"]
+first = pickle.dumps(values)
+pickle.dumps(ss.SymbolEngine())
+assert pickle.dumps(values) == first and first.count(b"symshape") == 1"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_new_process_finds_the_class_of_every_tag():
+    public_values(), list(ss.rules)
+    code = "import sys, symshape.storage.restoring as r; [*map(r.class_of, sys.argv[1:])]"
+    subprocess.run([sys.executable, "-c", code, *sorted(RECORDS, key=is_of_a_dialect)], check=True)
+
+
+def is_of_a_dialect(tag):
+    return tag.startswith(("aten ", "onnx "))
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
@@ -109,8 +200,8 @@ def test_every_kernel_and_composite_has_a_tag():
     def below(cls):
         return [found for child in cls.__subclasses__() for found in (child, *below(child))]
 
+    public_values(), list(ss.rules)
     tagged = RECORDS.values()
-    list(ss.rules), np.tanh(ss.SymbolEngine().tensor("x", "n"))
     ours = {
         (cls.__module__, cls.__name__)
         for cls in below(Op) + below(Composite)
