@@ -39,7 +39,7 @@ def same_elements(result: TensorType, source: TensorType, reordered: bool = Fals
     return Derived(result, "reordered" if reordered else "same", [source])
 
 
-class _Origin(tuple[Hashable, ...]):
+class _Derivation(tuple[Hashable, ...]):
     """An operator, the dtype and shape of its result, and its operands' origins.
 
     Two tensors whose origins are equal have equal contents.
@@ -49,7 +49,7 @@ class _Origin(tuple[Hashable, ...]):
 
 
 def _origin(value: object, wiring: Wiring, inputs: Sequence[object], depth: int) -> Hashable | None:
-    """What identifies a value's contents: an `_Origin`, a constant or a name. None if unknown."""
+    """What identifies a value's contents: a `_Derivation`, a constant or a name. None if unknown."""
     if not isinstance(value, TensorType):
         return (type(value), value) if isinstance(value, Hashable) else None
     if value.values is not None:
@@ -79,11 +79,11 @@ def _origin_of_name(name: str, wiring: Wiring, depth: int) -> Hashable:
     earlier = Wiring(node.inputs, wiring.made_by)
     if made.operator == "reordered":
         source = _origin(made.operands[0], earlier, result.inputs, depth + 1)
-        return name if source is None else _Origin(("reordered", made.dtype, name, source))
+        return name if source is None else _Derivation(("reordered", made.dtype, name, source))
     return _origin(made, earlier, result.inputs, depth + 1) or name
 
 
-def _normalised(tensor: Derived, operands: list[Hashable]) -> _Origin:
+def _normalised(tensor: Derived, operands: list[Hashable]) -> _Derivation:
     """An origin in canonical form, so that equivalent comparisons are equal.
 
     `a > b` becomes `b < a`, and `a != b` becomes `not a == b`. For integers, which cannot be NaN,
@@ -93,9 +93,9 @@ def _normalised(tensor: Derived, operands: list[Hashable]) -> _Origin:
     if operator in _MIRRORED:
         operator, operands = _MIRRORED[operator], operands[::-1]
     if operator == "ne" or (operator == "ge" and all(map(_is_integral, tensor.operands))):
-        opposite = _Origin(("eq" if operator == "ne" else "lt", *result, *operands))
-        return _Origin(("not", *result, opposite))
-    return _Origin((operator, *result, *operands))
+        opposite = _Derivation(("eq" if operator == "ne" else "lt", *result, *operands))
+        return _Derivation(("not", *result, opposite))
+    return _Derivation((operator, *result, *operands))
 
 
 def _is_integral(operand: object) -> bool:
@@ -112,7 +112,7 @@ def _counted(origin: Hashable, in_order: bool) -> tuple[Hashable, bool]:
     """
     passing = ("cast", "not", "same") if in_order else ("cast", "not", "same", "reordered")
     inverted = False
-    while isinstance(origin, _Origin) and origin[0] in passing:
+    while isinstance(origin, _Derivation) and origin[0] in passing:
         inverted ^= origin[0] == "not"
         origin = origin[-1]
     return origin, inverted
@@ -150,6 +150,6 @@ def is_mask(op: Context, tensor: TensorType) -> bool:
     if tensor.dtype == bool:
         return True
     origin = op.wiring and _origin(tensor, op.wiring, op.inputs, 0)
-    while isinstance(origin, _Origin) and origin[0] in ("same", "reordered"):
+    while isinstance(origin, _Derivation) and origin[0] in ("same", "reordered"):
         origin = origin[-1]
-    return isinstance(origin, _Origin) and origin[0] == "cast"
+    return isinstance(origin, _Derivation) and origin[0] == "cast"
