@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from math import inf
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 from symshape.algebra.errors import ShapeError
 from symshape.algebra.expressions.functions import conjuncts, is_linear, membership
@@ -17,6 +17,7 @@ from symshape.algebra.expressions.nodes import (
     Dim,
     Expr,
     Int,
+    Number,
     Scalar,
     Truth,
     Var,
@@ -38,10 +39,10 @@ from symshape.algebra.simplify.simplifier import Simplifier
 # Where the witnesses start: at large unrelated sizes, at the smallest, and at 1.
 _STARTS = ((1000, 9000), (0, 0), (1, 0))
 _DISTANT_START = (2**100, 2**32)
-_MAX_REVISITS = 8  # older facts that may narrow further after a new one; all would be quadratic
+_MAX_REVISITS = 8  # older facts that are applied again after a new one; all would be quadratic
 _MAX_LEARNED_CLASSES = 2  # solving a new fact for its variable walks through each residue class
-_MAX_RELEARNED_SIZE = 300  # parts of all the facts on a flag, which fixing that flag rewrites
-_MAX_TWINS = 16  # kept by `under`; each holds a copy of every table
+_MAX_RELEARNED_SIZE = 300  # total size of the facts on a flag, which fixing the flag rewrites
+_MAX_KEPT_COPIES = 16  # that `under` caches; each holds a copy of every table
 
 _PROOF_STEPS = 4_000  # for one search: some tens of milliseconds
 # Simplifying draws on one reserve for all formulas, and each new formula adds a little to it. So
@@ -51,13 +52,14 @@ _STEPS_EARNED = 50
 
 Stated: TypeAlias = "Truth | tuple[Var, StridedInterval]"
 
+# When two variables are equal, the one whose role ranks higher here is replaced.
 _EXPENDABILITY = {"dim": 0, "value": 1, "data": 2, "unknown": 3}
 
 
 class Facts:
     """A growing set of conditions that hold. A variable is any integer until declared.
 
-    Each is kept in the cheapest form that holds it: a variable's range, a definition that
+    Each is kept in the cheapest form that expresses it: a variable's range, a definition that
     replaces a variable everywhere, or else a relation.
     """
 
@@ -65,20 +67,20 @@ class Facts:
         self.version = 0  # changes whenever a fact is added
         self.ranges = Ranges()
         self._relations = Relations()
-        self._definitions: dict[Variable, Dim] = {}  # no formula here holds a defined variable
+        self._definitions: dict[Variable, Dim] = {}  # No formula here mentions a defined variable.
         self._stated: list[Stated] = []
         self._witnesses = [Witness(self.ranges, self._relations, *start) for start in _STARTS]
-        self._verdicts: dict[Cond, bool] = {}  # these outlive new facts; the rest does not
-        self._possible: set[tuple[Cond, bool]] = set()
+        self._verdicts: dict[Cond, bool] = {}  # Proofs stay valid when facts are added.
+        self._possible: set[tuple[Cond, bool]] = set()  # outcomes that no proof could rule out
         self._resolved: dict[Expr, Scalar] = {}
         self._simplified: dict[Expr, Scalar] = {}
-        # For callers: what they have worked out from these facts. A new fact empties it.
+        # A cache for what callers derive from these facts. Adding a fact empties it.
         self.derived: dict[Hashable, Any] = {}
         self._reserve = Budget(_RESERVE_STEPS)
         self._is_rationed = False  # whether every proof draws on the reserve
 
     def copy(self) -> Facts:
-        """An independent copy. It copies a few flat tables, and learns nothing anew."""
+        """An independent copy. It is cheap, because no fact is processed again."""
         twin = Facts.__new__(Facts)
         twin.version, twin._stated = self.version, self._stated[:]
         twin.ranges, twin._relations = self.ranges.copy(), self._relations.copy()
@@ -90,7 +92,7 @@ class Facts:
         return twin
 
     def rationed(self, steps: int) -> Facts:
-        """A copy whose proofs, with those of its own copies, take only so many steps in all."""
+        """A copy that shares one budget of steps among all its proofs and those of its copies."""
         twin = self.copy()
         twin._reserve, twin._is_rationed = Budget(steps), True
         twin._simplified = self._simplified.copy()
@@ -98,7 +100,7 @@ class Facts:
 
     @property
     def is_exhausted(self) -> bool:
-        """Whether no steps are left for reasoning that only beautifies."""
+        """Whether the budget for optional proofs, such as the simplifier's, is spent."""
         return self._reserve.left <= 0
 
     def declare(
@@ -127,7 +129,7 @@ class Facts:
         self.derived.clear()
         self.ranges.declare(var, values)
         if not values.step:
-            self._definitions[var] = values.low
+            self._definitions[var] = values.first
 
     def add(self, condition: Truth) -> None:
         """Learn a condition. The caller has checked that `prove` does not refute it."""
@@ -140,7 +142,7 @@ class Facts:
         while queue:
             fact = self._resolve(queue.pop())
             if isinstance(fact, Cond):
-                queue += reversed(fact.args) if fact.op == "and" else self._learn(fact)
+                queue += reversed(fact.conds) if fact.op == "and" else self._learn(fact)
         for part in conjuncts(condition):
             if isinstance(part, Cond):
                 self._verdicts[part] = True
@@ -165,11 +167,11 @@ class Facts:
         return twin
 
     def under(self, condition: Truth) -> Facts:
-        """As `given`, only for asking. It is kept, with all that it has worked out."""
+        """As `given`, but the copy is cached and shared, so the caller must not add facts to it."""
         twins: dict[Truth, Facts] = self.derived.setdefault(Facts, {})
         twin = twins.get(condition)
         if twin is None:
-            if len(twins) >= _MAX_TWINS:
+            if len(twins) >= _MAX_KEPT_COPIES:
                 twins.clear()
             twin = twins[condition] = self.given(condition)
         return twin
@@ -193,11 +195,19 @@ class Facts:
         return self._always(condition, True, self._is_rationed)
 
     def shows(self, condition: Truth) -> bool:
-        """As `holds`, for what is merely nice to know: the proof draws on the reserve."""
+        """As `holds`, for optional proofs: it gives False once their shared budget is spent."""
         return self._always(condition, True, True) if isinstance(condition, Cond) else condition
 
-    def simplify(self, value: Any) -> Any:
-        """The shortest spelling found of an integer, real or condition, under these facts."""
+    @overload
+    def simplify(self, value: Truth) -> Truth: ...  # type: ignore[overload-overlap]
+    @overload
+    def simplify(self, value: Dim) -> Dim: ...
+    @overload
+    def simplify(self, value: Number) -> Number: ...
+    @overload
+    def simplify(self, value: Scalar) -> Scalar: ...
+    def simplify(self, value: Scalar) -> Scalar:
+        """The shortest form found of an integer, real or condition, under these facts."""
         if not isinstance(value, Expr) or not (value.args or value in self._definitions):
             return value
         found = self._simplified.get(value)
@@ -213,7 +223,7 @@ class Facts:
         return self._relations.mention(value.variables)
 
     def is_cheap_to_suppose(self, condition: Cond) -> bool:
-        """Whether `under` has few facts to learn again."""
+        """Whether `under` is cheap for this condition, because few facts mention its variables."""
         facts = self._relations.touching(condition.variables)
         return sum(fact.size for fact in facts) <= _MAX_RELEARNED_SIZE
 
@@ -231,16 +241,16 @@ class Facts:
         values = self.range_of(value)
         return values.step, values.remainder
 
-    def samples(self, value: Scalar) -> Iterator[Any]:
+    def samples(self, value: Dim) -> Iterator[int | None]:
         """The value at each of a few legal points, or None where that is not known."""
         value = self._resolve(value)
         for witness in self._witnesses:
-            yield witness.value(value) if isinstance(value, Expr) else value
+            yield witness.value(value) if isinstance(value, Int) else value
 
     def distant_point(self) -> Witness:
-        """A point with huge sizes, at which formulas differ that the samples cannot tell apart."""
+        """A point with huge sizes. It tells apart formulas that agree at the usual samples."""
         witness = Witness(self.ranges, self._relations, *_DISTANT_START)
-        witness.news += self._relations
+        witness.pending += self._relations
         return witness
 
     def declared(self) -> tuple[Facts, list[Truth]]:
@@ -258,15 +268,21 @@ class Facts:
         """Everything declared or added, as it was given."""
         return [membership(*item) if isinstance(item, tuple) else item for item in self._stated]
 
-    def _resolve(self, value: Scalar) -> Any:
-        """Put each definition for its variable."""
+    @overload
+    def _resolve(self, value: Truth) -> Truth: ...  # type: ignore[overload-overlap]
+    @overload
+    def _resolve(self, value: Dim) -> Dim: ...
+    @overload
+    def _resolve(self, value: Scalar) -> Scalar: ...
+    def _resolve(self, value: Scalar) -> Scalar:
+        """Replace each defined variable by its definition."""
         definitions = self._definitions
         if not isinstance(value, Expr) or definitions.keys().isdisjoint(value.variables):
             return value
         if isinstance(value, Var):
             return definitions[value]
         if value not in self._resolved:
-            self._resolved[value] = rebuild(value, [*map(self._resolve, value.args)])
+            self._resolved[value] = rebuild(value, [self._resolve(arg) for arg in value.args])
         return self._resolved[value]
 
     def _always(self, condition: Cond, outcome: bool, is_rationed: bool) -> bool:
@@ -277,9 +293,11 @@ class Facts:
                 return False
             claim = self._resolve(condition)
             verdict = self.ranges.decide(claim)
-            if verdict is None and claim in self._relations:
+            if not isinstance(claim, Cond):
+                verdict = claim
+            elif verdict is None and claim in self._relations:
                 verdict = True
-            if verdict is None:
+            elif verdict is None:
                 steps = min(_PROOF_STEPS, self._reserve.left) if is_rationed else _PROOF_STEPS
                 if steps <= 0:
                     return False
@@ -297,36 +315,41 @@ class Facts:
 
     def _may_be(self, claim: Cond, outcome: bool, budget: Budget) -> bool:
         """False only if no legal point gives the claim this outcome."""
-        if claim.op == "ge" and is_linear(claim.args[0]) and not self.is_related(claim):
+        if claim.op == "ge" and is_linear(claim.ints[0]) and not self.is_related(claim):
             return True  # Its range is exact, and did not decide it.
         for witness in self._witnesses:
             if witness.value(claim) is outcome:
                 return True
         if claim.op == ("and" if outcome else "or"):
             either = negate(claim) if outcome else claim
-            if isinstance(either, Cond) and either.op == "or" and self._is_absurd_to_deny(either):
+            if (
+                isinstance(either, Cond)
+                and either.op == "or"
+                and self._holds_by_contradiction(either)
+            ):
                 return False
         for witness in self._witnesses:
             if witness.can_reach(claim, outcome):
                 return True
-        plain = rebuild(claim, [folded(self.ranges, arg) for arg in claim.args])
+        args = [folded(self.ranges, arg) if isinstance(arg, Int) else arg for arg in claim.args]
+        plain = rebuild(claim, args)
         goal = plain if outcome else negate(plain)
         if not isinstance(goal, Cond):
             return goal
-        large, *small = self._witnesses  # a search needs the fewest facts from a legal start
+        large, *small = self._witnesses  # From a legal start, a search needs the fewest facts.
         start = next((w for w in (*small, large) if w.value(goal) is not None), small[0])
         try:
             return start.search(goal, budget) is not None
         except GaveUp:
             return True
 
-    def _is_absurd_to_deny(self, either: Cond) -> bool:
+    def _holds_by_contradiction(self, either: Cond) -> bool:
         """Whether ranges alone show a contradiction where no part of an `or` holds.
 
-        That settles the many claims that except an empty tensor, such as `n != 0 or n*m == 0`.
+        That proves the many claims that make an exception for empty tensors: `n != 0 or n*m == 0`.
         """
         ranges = self.ranges.copy()
-        for part in either.args:
+        for part in either.conds:
             denial = negate(part)
             if ranges.decide(denial) is False:
                 return True
@@ -341,30 +364,30 @@ class Facts:
         if self.ranges.decide(fact) or fact in self._relations:
             return []
         if fact.op == "or":
-            live = [part for part in fact.args if self.ranges.decide(part) is not False]
+            live: list[Truth] = [p for p in fact.conds if self.ranges.decide(p) is not False]
             if len(live) == 1:
                 return live
             if (solved := self._solved(fact)) is not None:
                 return [solved]
-        if fact.op == "eq" and (definition := definition_from(fact.args[0])):
+        if fact.op == "eq" and (definition := _definition_from(fact.ints[0])):
             return self._define(*definition)
         narrowed = self.ranges.narrow(fact)
-        news: list[Var | Cond] = []
+        added: list[Var | Cond] = []
         if not self.ranges.decide(fact):
             self._relations.add(fact)
             self.ranges.remember(fact)
-            news.append(fact)
+            added.append(fact)
         if self._relations.mention(narrowed):
             for other in self._relations.touching(narrowed)[-_MAX_REVISITS:]:
                 if other is not fact:
                     narrowed += self.ranges.narrow(other)
         for witness in self._witnesses:
-            witness.news += (*narrowed, *news)
+            witness.pending += (*narrowed, *added)
         pinned = [var for var in dict.fromkeys(narrowed) if not self.ranges.of(var).step]
-        return [then for var in pinned for then in self._define(var, self.ranges.of(var).low)]
+        return [then for var in pinned for then in self._define(var, self.ranges.of(var).first)]
 
     def _solved(self, fact: Cond) -> Truth | None:
-        """The range that a fact in one variable comes down to, if that is quick to find."""
+        """A range that is equivalent to a fact in one variable, if one is quick to find."""
         var, *others = fact.variables
         if others or not isinstance(var, Var):
             return None
@@ -374,7 +397,7 @@ class Facts:
         return membership(var, solutions.hull())
 
     def _define(self, var: Var, formula: Dim) -> list[Truth]:
-        """Replace a variable. What was known of it must be learned again of the formula."""
+        """Replace a variable by a formula, and return the facts on it, to be learned again."""
         for other, known in self._definitions.items():
             if var in variables_of(known):
                 self._definitions[other] = substitute(known, {var: formula})
@@ -383,8 +406,8 @@ class Facts:
         return [*self._relations.pop(var), membership(formula, self.ranges.of(var))]
 
 
-def definition_from(zero: Int) -> tuple[Var, Dim] | None:
-    """A variable and the formula to put for it, given `zero == 0`."""
+def _definition_from(zero: Int) -> tuple[Var, Dim] | None:
+    """A variable and the formula to replace it by, given `zero == 0`."""
     lone = [(m[0], c) for m, c in terms_of(zero) if len(m) == 1 and abs(c) == 1]
     candidates = [(var, c) for var, c in lone if isinstance(var, Var)]
     candidates.sort(key=lambda pair: (_EXPENDABILITY[pair[0].role], pair[0].serial), reverse=True)
@@ -404,7 +427,7 @@ def _may_replace(var: Var, formula: Dim) -> bool:
         return isinstance(formula, Var) and formula.boolean
     if rank and all(other.role != var.role for other in others):
         return True
-    # Among peers, `total` may become `past + seq`, but `seq` not `total - past`, nor `h//2`.
+    # Within one role, `total` may become `past + seq`, but `seq` not `total - past`, nor `h//2`.
     terms, _ = split_constant(formula)
     plain = all(c > 0 and all(atom.op == "var" for atom in monomial) for monomial, c in terms)
     return plain or var.role == "unknown"

@@ -1,7 +1,8 @@
-"""`Projection`: whether the variables that a request leaves open can meet the conditions on them.
+"""Quantifier elimination: can the variables that a request leaves open meet their conditions?
 
-Formulas are simplified under all facts. After `i < n//4`, the length of `x[:4]` is 4, which is
-wrong for `n = 3`. So a request that gives only `n` must be one for which some `i` exists.
+Formulas are simplified under all the facts. Given `0 <= i < n//4`, the length of `x[:4]` becomes 4,
+which is wrong for `n = 3`. So a request that gives only `n` is legal only if some `i` exists.
+`Projection` turns that question into a test on `n` alone.
 """
 
 from __future__ import annotations
@@ -11,36 +12,30 @@ from contextlib import suppress
 from itertools import islice, pairwise, product
 from math import inf
 
-from symshape.algebra import (
+from symshape.algebra.components import components
+from symshape.algebra.errors import LimitError, UndecidedError
+from symshape.algebra.expressions.functions import ceildiv, cofactor, conjuncts, membership
+from symshape.algebra.expressions.intervals import StridedInterval
+from symshape.algebra.expressions.nodes import (
     Cond,
     Dim,
     Int,
-    LimitError,
     Truth,
-    UndecidedError,
     Var,
     Variable,
     all_of,
     any_of,
-    ceildiv,
-    conjuncts,
-    evaluate,
-    parts_of,
-    substitute,
+    linear_in,
     terms_of,
     variables_of,
 )
-from symshape.algebra.components import components
-from symshape.algebra.expressions.functions import cofactor, membership
-from symshape.algebra.expressions.intervals import StridedInterval
-from symshape.algebra.expressions.nodes import linear_in
-from symshape.algebra.expressions.walking import Values
+from symshape.algebra.expressions.walking import Values, evaluate, parts_of, substitute
 from symshape.algebra.prover.omega import Budget
 from symshape.algebra.prover.ranges import Ranges
 from symshape.algebra.solver import Solver
 
 _MAX_CANDIDATES = 8  # for one variable; each is one more alternative in the generated test
-_MAX_TEST_SIZE = 300  # past this, a test costs more than the shapes that it guards
+_MAX_TEST_SIZE = 300  # A larger test would cost more than computing the shapes.
 _MAX_GUESSES = 64  # at the values of open floats
 _USUAL_SIZES = (1, 2, 3, 8, 12, 32, 64, 224, 512, 1024, 16000)
 _USUAL_POWERS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16)
@@ -48,11 +43,11 @@ _COMPARISONS = ("ge", "eq", "ne")
 
 
 class Projection:
-    """Conditions that open variables tie together, and a test on the known variables alone.
+    """Some conditions, and a test on the known variables for whether the open ones can meet them.
 
-    If `test` holds, the open variables have values that meet the conditions. If it `is_exact`, the
-    converse is true too. It is made by trying, for each open variable, the values at which a
-    comparison turns: the least solution is always one of those.
+    If `test` holds, the open variables have values that meet the conditions. If `is_exact` is set,
+    the converse is true too. The test tries each open variable at the values where a comparison
+    changes from false to true, because the least solution is always one of those.
     """
 
     def __init__(
@@ -82,11 +77,11 @@ class Projection:
             self.is_exact = False
 
     def exists(self, known: Values, reserve: Budget | None = None) -> bool | None:
-        """Whether the conditions can be met beside these values; None if that is not decided."""
+        """Whether the conditions can be met with these known values; None if undecided."""
         verdict: bool | None = evaluate(self.test, known)
         if verdict or (verdict is False and self.is_exact):
             return verdict
-        if not self._given:  # The one search that there is has given up.
+        if not self._given:  # The constructor already ran this search, and it gave up.
             return None
         return self._search({variable: known[variable] for variable in self._given}, reserve)
 
@@ -104,7 +99,7 @@ class Projection:
         return None
 
     def _holds_at_usual_sizes(self, conditions: list[Truth]) -> bool:
-        """A model's conditions can be too tangled to search, and yet hold at most sizes."""
+        """Try common sizes first. Conditions can be too hard to search and yet usually hold."""
         for size in _USUAL_SIZES:
             point = {v: values.nearest(size) for v, values in self._open_ranges.items()}
             if all(evaluate(condition, point) for condition in conditions):
@@ -112,7 +107,7 @@ class Projection:
         return False
 
     def _float_guesses(self, count: int) -> Iterator[tuple[float, ...]]:
-        """No search covers floats. Usual values are tried, and those near the constants."""
+        """The solver cannot search floats, so try common values and those near the constants."""
         args = (arg for part in parts_of(self.conditions) for arg in part.args)
         constants = sorted({float(arg) for arg in args if isinstance(arg, float)})
         between = [(a + b) / 2 for a, b in pairwise(constants)]
@@ -154,17 +149,17 @@ class Projection:
             return definitions[:1]
         low, high, step, remainder = self._ranges.of(variable)
         if high - 1 <= low:
-            return [low, high]
-        found: list[Dim] = [0 if low == -inf else low]
+            return [int(low), int(high)]
+        found: list[Dim] = [0 if low == -inf else int(low)]
         is_exact = low != -inf or step == 1
         for comparison in _comparisons(all_of(conditions), variable):
             if comparison.op not in _COMPARISONS:
                 is_exact = False
-            elif linear := _linear(comparison.args[0], variable):
+            elif linear := _linear(comparison.ints[0], variable):
                 found += _turning_points(comparison.op, *linear, from_below=low != -inf)
             else:
                 is_exact = False
-                found += [1, *_roots(comparison.args[0], variable)]
+                found += [1, *_roots(comparison.ints[0], variable)]
         if step > 1:
             found = [value + (remainder - value) % step for value in found]
         found = list(dict.fromkeys(found))
@@ -172,10 +167,10 @@ class Projection:
         return found[:_MAX_CANDIDATES]
 
     def _pruned(self, condition: Truth) -> Truth:
-        """Without the parts that the variables' ranges decide."""
+        """The condition without the parts that the variables' ranges decide."""
         if isinstance(condition, Cond) and condition.op in ("and", "or"):
             join = all_of if condition.op == "and" else any_of
-            return join(map(self._pruned, condition.args))
+            return join(map(self._pruned, condition.conds))
         verdict = self._ranges.decide(condition)
         return condition if verdict is None else verdict
 
@@ -185,7 +180,7 @@ def completions(
     known: Container[Variable],
     range_of: Callable[[Var], StridedInterval],
 ) -> list[Projection]:
-    """One for each group of conditions that shares no open variable with the others."""
+    """One projection for each group of conditions that shares no open variable with another."""
     groups = components(conditions, lambda c: [v for v in c.variables if v not in known])
     return [Projection(group, known, range_of) for group in groups]
 
@@ -198,7 +193,7 @@ def _linear(value: Dim, variable: Var) -> tuple[int, Dim] | None:
 
 def _definitions(conditions: Iterable[Truth], variable: Var) -> list[Dim]:
     """The only value that a variable can have, by each equation that is linear in it."""
-    equations = (c.args[0] for c in conditions if isinstance(c, Cond) and c.op == "eq")
+    equations = (c.ints[0] for c in conditions if isinstance(c, Cond) and c.op == "eq")
     linears = (_linear(zero, variable) for zero in equations if variable in zero.variables)
     return [-rest // scale for scale, rest in filter(None, linears)]
 
@@ -208,12 +203,12 @@ def _comparisons(condition: Truth, variable: Var) -> Iterator[Cond]:
         if condition.op not in ("and", "or"):
             yield condition
         else:
-            for part in condition.args:
+            for part in condition.conds:
                 yield from _comparisons(part, variable)
 
 
 def _turning_points(op: str, scale: int, rest: Dim, from_below: bool) -> list[Dim]:
-    """Where `scale*x + rest <op> 0` begins to hold as x rises; or else also as it falls."""
+    """Where `scale*x + rest <op> 0` becomes true as x rises, or as an unbounded x falls."""
     root = -rest // scale
     if op == "eq":
         return [root]
@@ -238,8 +233,8 @@ def _roots(value: Dim, variable: Var) -> Iterator[Dim]:
         target = -(rest // scale)
         if atom is variable:
             yield target
-        elif atom.op == "floordiv" and variable not in variables_of(atom.args[1]):
-            yield from _roots(atom.args[0] - target * atom.args[1], variable)
+        elif atom.op == "floordiv" and variable not in variables_of(atom.dims[1]):
+            yield from _roots(atom.dims[0] - target * atom.dims[1], variable)
         else:
             for operand in atom.args:
                 if isinstance(operand, Int):

@@ -202,7 +202,8 @@ class Solver:
         """
         if self.is_refuted or not admits(self):
             return
-        low, high = (int(end) for end in self.range_of(variable)[:2])
+        values = self.range_of(variable)
+        low, high = values.first, values.last
         if low == high:
             yield self
             return
@@ -279,7 +280,7 @@ class Solver:
 
     def _is_broken_at(self, point: Point, variable: Var) -> bool:
         """Whether a condition on a variable fails, whatever values the point still lacks."""
-        known: Values = dict(point.items())
+        known = point.copy()
         for condition in self._propagator.conditions_on(variable):
             holds = evaluate(condition, known)
             if holds is False or (holds is None and point.keys() >= variables_of(condition)):
@@ -314,8 +315,8 @@ class Solver:
             ranges = {variable: part.range_of(variable) for variable in self._variables}
             if any(abs(values.low) > _FARTHEST for values in ranges.values()):
                 raise GaveUp
-            corner = {variable: int(values.low) for variable, values in ranges.items()}
-            known: Values = dict(corner.items())
+            corner = {variable: values.first for variable, values in ranges.items()}
+            known = corner.copy()
             if all(evaluate(condition, known) for condition in self._conditions):
                 return corner
             undecided = [variable for variable, values in ranges.items() if values.step]
@@ -392,9 +393,9 @@ def members_from(values: StridedInterval, start: int, direction: int) -> Iterato
 
 def _split_point(values: StridedInterval) -> int:
     """Where to split a range. Small sizes are the likeliest, so the lower part is kept short."""
-    low = int(values.low)
+    low = values.first
     middle = low + 4 * abs(low) + 4
-    return middle if values.high == inf else min(middle, (low + int(values.high)) // 2)
+    return middle if values.high == inf else min(middle, (low + values.last) // 2)
 
 
 def _first_broken(conditions: list[Truth], index: int) -> Iterator[Truth]:

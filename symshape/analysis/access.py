@@ -1,4 +1,4 @@
-"""The one place where analyses and commands look behind the engine's public face."""
+"""The one place where analyses and commands read the engine's private state."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from symshape.algebra import Dim, Scalar, Truth, Var, Variable, evaluate, variables_of
+from symshape.algebra import Dim, Scalar, Truth, Values, Var, Variable, evaluate, variables_of
 from symshape.api.inner_tensors import InnerTensor
 from symshape.api.reports import Constraint
 from symshape.api.symbol_engine import SymbolEngine
@@ -19,7 +19,7 @@ from symshape.engine.update.function import ConcreteShape
 from symshape.engine.update.specialization import Specialization
 from symshape.symbols import IntSymbol, Symbol
 
-Point: TypeAlias = dict[Variable, int]
+Assignment: TypeAlias = dict[Variable, int | float]  # a value for each of some variables
 
 
 def workspace_of(engine: SymbolEngine) -> Workspace:
@@ -35,12 +35,12 @@ def formula_of(symbol: Symbol) -> Scalar:
 
 
 def condition_of(subject: Constraint | InnerTensor) -> Truth:
-    """As it was stated. A constraint's symbol prints as True, as the engine knows that it holds."""
+    """The condition as it was stated. A constraint's own symbol would simplify to True."""
     return subject._check.condition if isinstance(subject, Constraint) else subject._condition
 
 
 def all_shapes(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, ConcreteShape]:
-    """For one request, those of the main graph and of the subgraphs that may run."""
+    """The shapes for one request, in the main graph and in the subgraphs that may run."""
     return dict(engine.compile()(given).items()) | _inner_shapes(engine, given)
 
 
@@ -48,21 +48,30 @@ def _inner_shapes(engine: SymbolEngine, given: Mapping[str, object]) -> dict[str
     specialization, point = solve(workspace_of(engine).state.dispatcher, given)
     runs: dict[str, list[ConcreteShape]] = defaultdict(list)
     for _, frame in all_frames(specialization.nodes, specialization.calls):
-        known = dict(point)
-        if evaluate(frame.condition, known) is not False:
+        if evaluate(frame.condition, values_of(point)) is not False:
             for name, value in frame.values.items():
                 if isinstance(value, TensorType):
-                    runs[frame.prefix + name].append(shape_at(value.dims, known))
+                    runs[frame.prefix + name].append(shape_at(value.dims, point))
     return {path: shapes[0] if len({*shapes}) == 1 else None for path, shapes in runs.items()}
 
 
-def shape_at(dims: Sequence[Dim | None] | None, point: Mapping[Variable, int]) -> ConcreteShape:
-    known = dict(point)
-    return None if dims is None else tuple(evaluate(dim, known) for dim in dims)
+def shape_at(
+    dims: Sequence[Dim | None] | None, point: Mapping[Variable, int | float]
+) -> ConcreteShape:
+    if dims is None:
+        return None
+    used = {variable for dim in dims for variable in variables_of(dim) if variable in point}
+    known: Values = {variable: point[variable] for variable in used}
+    return tuple(None if dim is None else evaluate(dim, known) for dim in dims)
+
+
+def values_of(point: Mapping[Variable, int | float]) -> Values:
+    """A copy of a point for `evaluate`, which adds its intermediate results to it."""
+    return dict(point.items())
 
 
 def branches_of(engine: SymbolEngine) -> list[Truth]:
-    """The condition under which each subgraph runs, with those of the ones around it."""
+    """The condition under which each subgraph runs, including those of the enclosing subgraphs."""
     graph = workspace_of(engine).graph
     return list({frame.condition: None for _, frame in all_frames(graph.nodes, graph.calls)})
 
@@ -80,13 +89,14 @@ def switches_of(engine: SymbolEngine) -> list[Var]:
 def symbol_of(workspace: Workspace, formula: Dim) -> IntSymbol:
     """The symbol for a formula that was made from tensors' dims.
 
-    Like those it holds only in the assumed cases, so it has no value, and proves nothing, outside.
+    Like those dims, it is valid only under the engine's assumptions. For a request that breaks one
+    it has no value, and no proof about such requests uses it.
     """
     symbol: IntSymbol = workspace.wrap(workspace.cases.marked(formula))
     return symbol
 
 
-def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Specialization, Point]:
+def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Specialization, Assignment]:
     """The specialization that serves a request, and the values that it gives to variables."""
     solution = dispatcher.solve(Binding.of(given, dispatcher.root))
     specialization, known = solution.specialization, solution.environment

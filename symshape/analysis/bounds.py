@@ -1,4 +1,4 @@
-"""Upper bounds on formulas that hold sizes which only the data decides."""
+"""Symbolic upper bounds for formulas that contain data-dependent sizes."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from symshape.algebra import (
     Cond,
     Dim,
     Int,
+    Scalar,
     Truth,
     Var,
     Variable,
@@ -32,24 +33,26 @@ BEYOND = 2**62  # No size is larger. Exporters write such a number for "no limit
 
 
 class UpperBounds:
-    """Bounds in terms of the `known` variables. They hold wherever the specialization serves."""
+    """Bounds in terms of the `known` variables, valid for all that a specialization accepts."""
 
     def __init__(self, specialization: Specialization, known: Collection[Variable]) -> None:
         self._known = frozenset(known)
-        self._nonnegative: dict[Variable, list[Dim]] = {}  # what is stated about each open one
-        self._choices: list[Cond] = []  # disjunctions about open ones, which a branch may decide
+        # For each open variable, the formulas in it that are stated to be non-negative.
+        self._nonnegative: dict[Variable, list[Dim]] = {}
+        self._choices: list[Cond] = []  # disjunctions on open variables, which a branch may decide
         self._found: dict[Int, Dim | None] = {}
         self._pending: set[Int] = set()
-        # Only what a request is checked for, so nothing about the data.
+        # These facts are only those that a request is checked for, so none is about the data.
         self.facts = facts_of(specialization.ranges)
-        self._certain = self.facts  # those that hold even if an open condition of `given` does not
+        # The facts that hold even where a data-dependent branch, entered by `given`, does not run.
+        self._certain = self.facts
         for check in specialization.ordered_checks:
             # That a size fits a float or an int64 says nothing about how large the data make it.
             if check.kind != "limit" or self._is_known(check.condition):
                 self._learn(check.condition)
 
     def given(self, condition: Truth, consequences: Iterable[Truth] = ()) -> UpperBounds:
-        """The bounds inside a branch or a loop: where it runs, and what then holds too."""
+        """The bounds inside a branch or loop that runs under a condition and states some facts."""
         inside = copy.copy(self)
         inside.facts, inside._choices, inside._found = self.facts.copy(), [], {}
         inside._nonnegative = {variable: [*rest] for variable, rest in self._nonnegative.items()}
@@ -60,11 +63,11 @@ class UpperBounds:
             inside._learn(fact)
         denied = {*map(negate, conjuncts(condition))}
         for choice in self._choices:
-            inside._learn(any_of([option for option in choice.args if option not in denied]))
+            inside._learn(any_of([option for option in choice.conds if option not in denied]))
         return inside
 
     def known_part(self, condition: Truth) -> Truth:
-        """What the known variables say about a condition: false only where that is."""
+        """The conjuncts that mention only known variables. The condition implies them."""
         return all_of([part for part in conjuncts(condition) if self._is_known(part)])
 
     def _learn(self, condition: Truth) -> None:
@@ -75,14 +78,14 @@ class UpperBounds:
                 if self.facts.ranges.decide(fact) is None:
                     self.facts.add(fact)
             elif fact.op in ("ge", "eq"):
-                (tested,) = fact.args
+                (tested,) = fact.ints
                 for variable in fact.variables - self._known:
                     stated = self._nonnegative.setdefault(variable, [])
                     stated += [tested, -tested] if fact.op == "eq" else [tested]
             elif fact.op == "or":
                 self._choices.append(fact)
 
-    def _is_known(self, value: object) -> bool:
+    def _is_known(self, value: Scalar) -> bool:
         return variables_of(value) <= self._known
 
     def of_size(self, size: Dim) -> Dim | None:
@@ -124,7 +127,7 @@ class UpperBounds:
                 yield rest // -linear[0]
 
     def _by_parts(self, value: Int) -> Dim | None:
-        op, args = value.op, value.args
+        op, args = value.op, value.dims
         if isinstance(value, Sum):
             terms = [t for term in value.terms if (t := self._of_term(*term)) is not None]
             return total(terms) if len(terms) == len(value.terms) else None
@@ -137,12 +140,12 @@ class UpperBounds:
             return (top if self._is_known(args[1]) else maximum(top, 0)) // bottom
         if op not in ("max", "broadcast", "select"):
             return None
-        found = self._of_arms(*args) if op == "select" else [*map(self._upper, args)]
+        found = self._of_arms(*value.choice) if op == "select" else [*map(self._upper, args)]
         bounds = [bound for bound in found if bound is not None]
         if len(bounds) < len(found):
             return None
         decided = op == "select" and self._is_known(args[0])
-        return select(args[0], *bounds) if decided else maximum(*bounds)
+        return select(value.conds[0], *bounds) if decided else maximum(*bounds)
 
     def _of_arms(self, condition: Cond, then: Dim, otherwise: Dim) -> list[Dim | None]:
         """A size that was made in a branch has its bound only where that is taken."""

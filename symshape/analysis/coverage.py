@@ -14,7 +14,7 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import TensorType
 from symshape.symbols import Operation
 
-Shape: TypeAlias = "tuple[Dim | None, ...] | None"
+PartialShape: TypeAlias = "tuple[Dim | None, ...] | None"
 
 
 @frozen
@@ -24,7 +24,7 @@ class Coverage:
     exact: int
     data_dependent: int
     unknown: int
-    unranked: int  # tensors, whose dims cannot be counted
+    unranked: int  # tensors of unknown rank, whose dims cannot be counted
     # By operator: where sizes that the data decides first appear, and their names.
     data_sources: dict[str, list[tuple[Operation, str]]]
 
@@ -34,8 +34,8 @@ class Coverage:
 
 
 def coverage(engine: SymbolEngine) -> Coverage:
-    uses: Counter[Shape] = Counter()
-    makers: dict[Shape, Operation] = {}
+    uses: Counter[PartialShape] = Counter()
+    makers: dict[PartialShape, Operation] = {}
     for shape, count, operation in _shapes(engine):
         uses[shape] += count
         makers.setdefault(shape, operation)
@@ -54,7 +54,7 @@ def coverage(engine: SymbolEngine) -> Coverage:
     return Coverage(counts["exact"], counts["data"], counts["unknown"], counts["unranked"], sources)
 
 
-def _shapes(engine: SymbolEngine) -> Iterator[tuple[Shape, int, Operation]]:
+def _shapes(engine: SymbolEngine) -> Iterator[tuple[PartialShape, int, Operation]]:
     """The shapes that operations make, each with a count and the first operation that does."""
     workspace = workspace_of(engine)
     graph = workspace.graph

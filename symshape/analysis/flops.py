@@ -14,7 +14,7 @@ from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.sizing import assuming, require_dims
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir import ConditionalType, InferenceResult, Node
+from symshape.engine.ir import ConditionalType, InferenceResult, Node, Value
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.specialization import Specialization
@@ -34,14 +34,12 @@ def count_flops(engine: SymbolEngine) -> Flops:
 
 @unpicklable
 class Flops:
-    """Formulas hold under `engine.assumptions`; `at` is exact outside them too."""
+    """A model's FLOPs. Formulas hold under `engine.assumptions`; `at` is exact outside them too."""
 
     def __init__(self, engine: SymbolEngine) -> None:
         self._workspace = workspace_of(engine)
-        self._dispatcher, self._summary = (
-            self._workspace.state.dispatcher,
-            self._workspace.state.summary,
-        )
+        self._dispatcher = self._workspace.state.dispatcher
+        self._summary = self._workspace.state.summary
 
     @cached_property
     def by_operation(self) -> Mapping[Operation, IntSymbol]:
@@ -75,8 +73,9 @@ class Flops:
         variables = list(known)
         bounds = UpperBounds(specialization, variables)
 
-        def most(factor: Dim) -> int:
-            size: int | None = evaluate(bounds.of_size(factor), known)
+        def upper_bound(factor: Dim) -> int:
+            bound = bounds.of_size(factor)
+            size = None if bound is None else evaluate(bound, known)
             if size is None:
                 raise UndecidedError(f"the FLOPs grow with {text(factor)}, which has no bound")
             return size
@@ -87,10 +86,10 @@ class Flops:
         )
         by_path: Counter[Path] = Counter()
         for factors, count in products:
-            conditions = (factor.args[0] for factor in factors if _is_switch(factor))
+            conditions = (factor.conds[0] for factor in factors if _is_switch(factor))
             path = tuple(c for c in conditions if evaluate(c, known) is None)
-            if all(most(factor) for factor in factors if _is_switch(factor)):
-                by_path[path] += count * math.prod(map(most, factors))
+            if all(upper_bound(factor) for factor in factors if _is_switch(factor)):
+                by_path[path] += count * math.prod(map(upper_bound, factors))
         return _costliest(by_path)
 
     def _symbol(self, products: Counter[tuple[Dim, ...]]) -> IntSymbol:
@@ -100,7 +99,9 @@ class Flops:
             switch = prod(size for size in sizes if _is_switch(size))
             by_branch[switch].append(count * prod(size for size in sizes if not _is_switch(size)))
         parts = (
-            select(switch.args[0], total(terms), 0) if _is_switch(switch) else switch * total(terms)
+            select(switch.conds[0], total(terms), 0)
+            if _is_switch(switch)
+            else switch * total(terms)
             for switch, terms in by_branch.items()
         )
         return symbol_of(self._workspace, total(parts))
@@ -116,7 +117,7 @@ def _is_switch(factor: Dim) -> TypeGuard[Int]:
 
 
 def _costliest(by_path: Mapping[Path, int]) -> int:
-    """The total where, of two branches that the request leaves open, the costlier is taken."""
+    """The total if the costlier branch is taken wherever the request leaves a choice open."""
     below: dict[Truth, dict[Path, int]] = defaultdict(dict)
     for path, count in by_path.items():
         if path:
@@ -131,6 +132,7 @@ def _products(specialization: Specialization) -> Counter[tuple[Dim, ...]]:
 
 
 def _gaps(specialization: Specialization) -> dict[int, str]:
+    """The nodes whose FLOPs are unknown, by index, each with the reason."""
     gaps = {}
     for index, (node, call) in enumerate(
         zip(specialization.nodes, specialization.calls, strict=True)
@@ -142,15 +144,15 @@ def _gaps(specialization: Specialization) -> dict[int, str]:
     return gaps
 
 
-def _has_no_rank(inputs: list[object], node: Node, call: InferenceResult) -> bool:
-    """A rule ends at an unknown rank, before it could say whether it counts."""
+def _has_no_rank(inputs: list[Value], node: Node, call: InferenceResult) -> bool:
+    """Whether a rank is unknown, which stops a rule before it can report its FLOPs."""
     values = [*inputs, *call.outputs]
     for _, frame in all_frames([node], [call]):
         values += frame.values.values()
     return any(map(_is_unranked, values))
 
 
-def _is_unranked(value: object) -> bool:
-    if isinstance(value, ConditionalType):  # What reads it is inferred, and counted, for each side.
+def _is_unranked(value: Value) -> bool:
+    if isinstance(value, ConditionalType):  # Its readers are inferred and counted once per side.
         return _is_unranked(value.then) or _is_unranked(value.otherwise)
     return isinstance(value, TensorType) and value.dims is None

@@ -1,7 +1,7 @@
-"""Whether two graphs are the same but for names, and a fingerprint that says so.
+"""Test whether two graphs differ only in names, by comparing their fingerprints.
 
-Both rest on one description, in which a number stands for each name: inputs are numbered by
-position, nodes in the order in which a walk back from the outputs finishes them.
+A fingerprint hashes a description in which a number replaces each name. Inputs are numbered by
+position, and nodes in the order in which a walk back from the outputs finishes them.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType, FunctionType
-from typing import Any
 
 import attrs
 import numpy as np
@@ -74,7 +73,7 @@ def _layout(operand: object, names: list[str]) -> object:
 
 
 def _inner_names(op: Op) -> list[object]:
-    """Those of the values in an op's subgraphs."""
+    """The names of the values in an op's subgraphs."""
     parts = (*getattr(op, "kwargs", op.attrs).values(), getattr(op, "body", None))
     bodies = (part for part in parts if isinstance(part, Subgraph))
     return [(node.outputs, _inner_names(node.op)) for body in bodies for node in body.nodes]
@@ -85,15 +84,15 @@ class _Description:
 
     def __init__(self, graph: Graph, outputs: Sequence[str], whole: bool) -> None:
         self._graph, self._outputs, self._whole = graph, outputs, whole
-        self._speller = Speller()
-        self._wiring = Wiring(graph.nodes, graph.producer)
+        self._encoder = _Encoder()
+        self._wiring = _Wiring(graph.nodes, graph.producer)
         self._wiring.visit(outputs)
         if whole:
             self._wiring.visit(self._unread())
         self._wiring.visit(self._facts_on_contents())
 
     def _unread(self) -> list[str]:
-        """Results that lead nowhere still have shapes and needs. Asking a question leaves none."""
+        """The unused results, which still have shapes and constraints. Queries add none."""
         graph = self._graph
         nodes = [
             node
@@ -105,7 +104,7 @@ class _Description:
         return [name for _, _, outputs, _ in nodes for name in outputs if name not in read]
 
     def _facts_on_contents(self) -> list[str]:
-        """A fact such as `layout == "nchw"` has no formula, so its nodes must tell what it is."""
+        """The nodes of facts without a formula, such as `layout == "nchw"`."""
         reached = {*self._wiring.sources, *self._wiring.made}
         found: list[str] = []
         for (op, inputs, outputs, _), call in zip(
@@ -118,7 +117,7 @@ class _Description:
         return found
 
     def digest(self, layout: object, with_names: bool) -> str:
-        graph, wiring, spell = self._graph, self._wiring, self._speller.spell
+        graph, wiring, encode = self._graph, self._wiring, self._encoder.encode
         inputs = {
             name: declared
             for name, declared in graph.inputs.items()
@@ -132,37 +131,41 @@ class _Description:
             if name in positions:
                 return "input", positions[name]
             if name in graph.inputs:
-                return "formula", spell(graph.inputs[name])
-            return "constant", constants.setdefault(name, len(constants)), spell(graph.values[name])
+                return "formula", encode(graph.inputs[name])
+            return (
+                "constant",
+                constants.setdefault(name, len(constants)),
+                encode(graph.values[name]),
+            )
 
-        nodes = wiring.described(self._outputs, source, spell)
+        nodes = wiring.described(self._outputs, source, encode)
         facts = self._facts()
         ranges = [
-            (spell(v), v.role, graph.ranges.get(v) if isinstance(v, Var) else None)
-            for v in self._speller.variables
+            (encode(v), v.role, graph.ranges.get(v) if isinstance(v, Var) else None)
+            for v in self._encoder.variables
         ]
-        defaults = [spell(graph.defaults.get(name)) for name in (*inputs, *constants)]
-        structure = layout, [*map(spell, inputs.values())], nodes, facts, ranges, defaults
-        return digest((structure, self._names([*inputs, *constants])) if with_names else structure)
+        defaults = [encode(graph.defaults.get(name)) for name in (*inputs, *constants)]
+        structure = layout, [*map(encode, inputs.values())], nodes, facts, ranges, defaults
+        return _digest((structure, self._names([*inputs, *constants])) if with_names else structure)
 
     def _names(self, sources: list[str]) -> object:
         """Each name with its place in the description, in the order in which programs list them."""
-        graph, numbered = self._graph, list(self._speller.variables)
+        graph, numbered = self._graph, list(self._encoder.variables)
         tensors = [name for name, value in graph.values.items() if isinstance(value, TensorType)]
         places = [(name, self._wiring.made.get(name)) for name in tensors]
-        variables = [n for n, v in graph.variables.items() if v in self._speller.variables]
+        variables = [n for n, v in graph.variables.items() if v in self._encoder.variables]
         inner = [_inner_names(node.op) for node in graph.nodes]
-        spellings = (
+        dim_names = (
             [variable.name for variable in numbered],
             variables,
             sorted(graph.aliases.items()),
         )
-        return VERSION, sorted(graph.assuming), sources, places, spellings, inner
+        return VERSION, sorted(graph.assuming), sources, places, dim_names, inner
 
-    def _number_variables(self, inputs: Mapping[str, object]) -> None:
-        """By their place in the inputs; failing that, in the order of their making."""
-        graph, number = self._graph, self._speller.number
-        dims = [dim for value in inputs.values() for dim in getattr(value, "dims", None) or ()]
+    def _number_variables(self, inputs: Mapping[str, TensorType | Opaque]) -> None:
+        """Number the variables by their place in the inputs, and the rest in order of creation."""
+        graph, number = self._graph, self._encoder.number
+        dims = [dim for x in inputs.values() if isinstance(x, TensorType) for dim in x.dims or ()]
         number(dim for dim in dims if isinstance(dim, Var))
         for declared in inputs.values():
             number(variables_in(declared))
@@ -176,8 +179,8 @@ class _Description:
                 number(variable for variable in made if variable.role != "dim")
 
     def _facts(self) -> list[str]:
-        """What is needed of these variables, beyond what the nodes themselves imply."""
-        graph, speller = self._graph, self._speller
+        """The conditions on the numbered variables, other than those that the nodes imply."""
+        graph, encoder = self._graph, self._encoder
         own = set(self._wiring.order)
         implied = {need for index in own for need in graph.calls[index].needs}
         conditions = [
@@ -187,8 +190,8 @@ class _Description:
             or (need.kind == "constraint" and need not in implied and need.node not in own)
         ]
         if not self._whole:
-            conditions, _ = linked(conditions, speller.variables)
-        speller.number(variables_in(tuple(conditions)))
+            conditions, _ = linked(conditions, encoder.variables)
+        encoder.number(variables_in(tuple(conditions)))
         # The bounds of a data-dependent size matter only if something else is needed of it.
         sizes = {v for c in conditions for v in variables_of(c) if v.role != "dim"}
         conditions += [
@@ -196,20 +199,20 @@ class _Description:
             for need in graph.requirements.values()
             if need.kind == "bound" and need.node not in own and sizes & need.condition.variables
         ]
-        return sorted(map(speller.spell, conditions))
+        return sorted(map(encoder.encode, conditions))
 
 
-def digest(description: object) -> str:
-    """For nested tuples and lists of plain values."""
+def _digest(description: object) -> str:
+    """A hash of nested tuples and lists of plain values."""
     return hashlib.sha256(ascii(description).encode()).hexdigest()
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    return attrs.asdict(record, recurse=False)
+def _fields(record: object) -> dict[str, object]:
+    return {field.name: getattr(record, field.name) for field in attrs.fields(type(record))}
 
 
-class Wiring:
-    """The nodes behind some values, operands first, in an order that only the edges decide."""
+class _Wiring:
+    """The nodes that compute some values, in a topological order that depends only on the edges."""
 
     def __init__(self, nodes: Sequence[Node], producer: Callable[[str], int | None]) -> None:
         self._nodes, self._producer = nodes, producer
@@ -238,24 +241,24 @@ class Wiring:
         self,
         outputs: Sequence[str],
         source: Callable[[str], object],
-        spell: Callable[[object], str],
+        encode: Callable[[object], str],
     ) -> list[object]:
         sources = {name: source(name) for name in self.sources}
         known = self.made | sources | {"": None}
         nodes = [
-            (spell(op), [known[name] for name in inputs], [*map(bool, made)])
+            (encode(op), [known[name] for name in inputs], [*map(bool, made)])
             for op, inputs, made, _ in map(self._nodes.__getitem__, self.order)
         ]
         return [nodes, [known[name] for name in outputs]]
 
 
-class Speller:
-    """Spells ops, types and formulas. `variables` maps each variable to a numbered twin."""
+class _Encoder:
+    """Encodes ops, types and formulas as text, in which a number replaces each variable."""
 
     def __init__(self) -> None:
         self.variables: dict[Variable, Variable] = {}
-        # Each object is kept, so that its id stays its own.
-        self._spelled: dict[int, tuple[object, str]] = {}
+        # Keeping each object alive prevents its id from being reused.
+        self._encoded: dict[int, tuple[object, str]] = {}
 
     def number(self, variables: Iterable[Variable]) -> None:
         for variable in variables:
@@ -268,47 +271,47 @@ class Speller:
                     else RealVar(f"f{name}", variable.role, serial)
                 )
 
-    def spell(self, value: object) -> str:
+    def encode(self, value: object) -> str:
         if isinstance(value, np.generic):
             return f"{value.dtype}({value.item()!r})"
         if isinstance(value, _PLAIN):
             return repr(value)
         if isinstance(value, tuple | list):
-            return f"{type(value).__name__}({','.join(map(self.spell, value))})"
-        if id(value) not in self._spelled:
-            self._spelled[id(value)] = value, "a cycle"
-            self._spelled[id(value)] = value, digest(self._parts(value))
-        return self._spelled[id(value)][1]
+            return f"{type(value).__name__}({','.join(map(self.encode, value))})"
+        if id(value) not in self._encoded:
+            self._encoded[id(value)] = value, "a cycle"
+            self._encoded[id(value)] = value, _digest(self._parts(value))
+        return self._encoded[id(value)][1]
 
     def _parts(self, value: object) -> object:
-        spell = self.spell
+        encode = self.encode
         if isinstance(value, Expr):
             self.number(variables_in(value))
             twins = {variable: self.variables[variable] for variable in value.variables}
             return text(substitute(value, twins))
         if isinstance(value, Mapping):
-            return sorted((spell(key), spell(item)) for key, item in value.items())
+            return sorted((encode(key), encode(item)) for key, item in value.items())
         if isinstance(value, set | frozenset):
-            return sorted(map(spell, value))
+            return sorted(map(encode, value))
         if isinstance(value, Rule):
             is_shared = value.is_built_in or RULES.find(value.name, value.since) is value
-            return spell((value.name, value.since, None if is_shared else value.function))
+            return encode((value.name, value.since, None if is_shared else value.function))
         if isinstance(value, Op):
             return self._op(value)
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, CodeType):
-            return spell((value.co_code, value.co_consts, value.co_names))
+            return encode((value.co_code, value.co_consts, value.co_names))
         if inspect.isclass(value) or inspect.isbuiltin(value):
             return value.__module__, value.__qualname__
         if isinstance(value, Subgraph):
             return self._body(value)
         if attrs.has(type(value)):
-            return type(value).__name__, spell(_fields(value))
+            return type(value).__name__, encode(_fields(value))
         return self._reduced(value)
 
     def _op(self, op: Op) -> object:
-        """By its public parts. Of the values that its subgraphs capture, only the places count."""
+        """Encode an op by its public fields. Captured values count by position, not by name."""
         if isinstance(op, RuleOp):
             parts = {**op.arguments, "": op.rule}
         elif attrs.has(type(op)):
@@ -319,18 +322,18 @@ class Speller:
         bodies |= parts.pop("bodies", {}) if not isinstance(op, RuleOp) else {}
         captured = parts.pop("captured", ()) if bodies else ()
         places = [[*map(captured.index, body.captured)] for _, body in sorted(bodies.items())]
-        return type(op).__name__, self.spell(parts), places
+        return type(op).__name__, self.encode(parts), places
 
     def _reduced(self, value: object) -> str:
-        """Of any other object, what pickle would take."""
+        """Encode any other object by the data that pickle would store."""
         try:
             reduced = value.__reduce_ex__(2)
         except TypeError:
             raise TypeError(f"{value!r} cannot be part of a fingerprint") from None
-        return self.spell(reduced if isinstance(reduced, str) else reduced[:3])
+        return self.encode(reduced if isinstance(reduced, str) else reduced[:3])
 
     def _function(self, function: FunctionType) -> object:
-        """One engine's own rule is known by its code and by the plain values that it captures."""
+        """Encode a user's function by its code and by the plain values that it captures."""
         if (function.__module__ or "").partition(".")[0] in ("symshape", "copyreg", "numpy"):
             return function.__module__, function.__qualname__
         captured = [
@@ -338,11 +341,11 @@ class Speller:
             for value in inspect.getclosurevars(function).nonlocals.values()
         ]
         defaults = function.__defaults__, function.__kwdefaults__
-        return self.spell((function.__code__, defaults, captured))
+        return self.encode((function.__code__, defaults, captured))
 
     def _body(self, body: Subgraph) -> object:
         producers = {name: i for i, node in enumerate(body.nodes) for name in node.outputs}
-        wiring = Wiring(body.nodes, producers.get)
+        wiring = _Wiring(body.nodes, producers.get)
         wiring.visit([*body.outputs, *producers])
         given = {name: i for i, name in enumerate([*body.inputs, *body.captured])}
         constants: dict[str, int] = {}
@@ -350,6 +353,6 @@ class Speller:
         def source(name: str) -> object:
             if name in given:
                 return "input", given[name]
-            return constants.setdefault(name, len(constants)), self.spell(body.constants[name])
+            return constants.setdefault(name, len(constants)), self.encode(body.constants[name])
 
-        return [*body.inputs.values()], wiring.described(body.outputs, source, self.spell)
+        return [*body.inputs.values()], wiring.described(body.outputs, source, self.encode)

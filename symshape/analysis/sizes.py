@@ -11,7 +11,7 @@ from symshape.algebra import (
     Truth,
     UndecidedError,
     Var,
-    Variable,
+    as_dim,
     conjuncts,
     evaluate,
     substitute,
@@ -19,9 +19,8 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.intervals import spanning
-from symshape.algebra.expressions.walking import Values
-from symshape.algebra.solver import Solver
-from symshape.analysis.access import Point, solve, workspace_of
+from symshape.algebra.solver import Point, Solver
+from symshape.analysis.access import Assignment, solve, values_of, workspace_of
 from symshape.analysis.bounds import BEYOND
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import Element, TensorType
@@ -39,10 +38,10 @@ class LegalSizes:
     def __init__(
         self,
         specialization: Specialization,
-        fixed: Mapping[Variable, int],
+        fixed: Assignment,
         varied: Var | None = None,
     ) -> None:
-        self.fixed = dict(fixed)
+        self.fixed = fixed.copy()
         dims = [v for v in specialization.variables.values() if isinstance(v, Var)]
         self.open = [v for v in dims if (v.role == "dim" or v is varied) and v not in fixed]
         stated: list[tuple[Truth, str]] = [
@@ -60,7 +59,7 @@ class LegalSizes:
         self._conditions = {
             part: words
             for condition, words in stated
-            for part in conjuncts(substitute(condition, _on(condition, fixed)))
+            for part in conjuncts(substitute(condition, fixed))
             if is_open(variables_of(part))
         }
         self.solver = self._solver_for(self._conditions).limited()
@@ -73,12 +72,11 @@ class LegalSizes:
         return self._solver_for(conditions).is_refuted
 
     def least(self, solver: Solver, first: Sequence[Var] = ()) -> Point | None:
-        """The solver's least solution, together with the fixed sizes."""
+        """The solver's least solution, which gives a size to each open dim."""
         try:
-            point = solver.minimize(first)
+            return solver.minimize(first)
         except UndecidedError as error:
             raise LimitError(*error.args) from None
-        return None if point is None else self.fixed | point
 
     def preferring(self, solver: Solver, variables: Sequence[Var], least: int) -> Solver:
         """The solver with each variable in turn at least this large, where that is legal."""
@@ -102,13 +100,9 @@ class LegalSizes:
                 if self.refutes([above, *rest]):
                     needed = rest
         else:
-            known: Values = dict((point | {variable: point[variable] + 1}).items())
+            known = point | {variable: point[variable] + 1}
             needed = [condition for condition in needed if not evaluate(condition, known)]
         return list({self._conditions[c]: None for c in needed if variable in variables_of(c)})
-
-
-def _on(condition: Truth, sizes: Mapping[Variable, int]) -> Point:
-    return {variable: sizes[variable] for variable in variables_of(condition) if variable in sizes}
 
 
 def ranges_text(sizes: Sequence[int]) -> Iterator[str]:
@@ -139,7 +133,7 @@ def ranges_text(sizes: Sequence[int]) -> Iterator[str]:
 
 
 def _pattern_length(stretches: list[range], start: int) -> int:
-    """How many stretches from here on are equally long and equally far apart; 1 if too few."""
+    """Count the stretches from `start` that are equally long and equally spaced; 1 if too few."""
     end = start + 1
     while end < len(stretches) and len(stretches[end]) == len(stretches[start]):
         step = stretches[end][0] - stretches[end - 1][0]
@@ -149,7 +143,9 @@ def _pattern_length(stretches: list[range], start: int) -> int:
     return end - start if end - start >= _SHORTEST_PATTERN else 1
 
 
-def least_inputs(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+def least_inputs(
+    engine: SymbolEngine, given: Mapping[str, int]
+) -> dict[str, tuple[int | None, ...]]:
     """What a TensorRT profile lists at these sizes: the shape of each input with a dynamic dim,
     and the elements of each *shape tensor*, an input of integers that decide a size.
 
@@ -163,7 +159,7 @@ def least_inputs(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, tu
             if isinstance(element, Var) and element not in fixed:
                 least = _least_point(LegalSizes(specialization, fixed, element), given)
                 fixed[element] = least[element]
-    point = _least_point(LegalSizes(specialization, fixed), given)
+    known = values_of(fixed | _least_point(LegalSizes(specialization, fixed), given))
     shapes = {}
     for name, tensor in specialization.inputs.items():
         if isinstance(tensor, TensorType):
@@ -171,7 +167,7 @@ def least_inputs(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, tu
                 raise ShapeError(f"{name!r} has no declared rank; give its shape with --input")
             if name in shape_tensors or not all(isinstance(dim, int) for dim in tensor.dims):
                 sizes = tensor.values if name in shape_tensors else tensor.dims
-                shapes[name] = tuple(evaluate(size, dict(point)) for size in sizes or ())
+                shapes[name] = tuple(evaluate(as_dim(size), known) for size in sizes or ())
     return shapes
 
 

@@ -1,1 +1,1 @@
-"""Constraints and spellings for people to read."""
+"""Turn the facts and formulas into the constraints and shapes that users see."""

@@ -13,7 +13,7 @@ _FARTHEST = 2**40  # how far below the samples a bound is sought, where ranges g
 
 
 def tightened(facts: Facts, formula: Int) -> StridedInterval:
-    """The values that a formula may take. It must not be a constant by its range alone."""
+    """A formula's range, tightened by proofs. Range analysis must not have found it constant."""
     key = tightened, formula
     if key not in facts.derived:
         low, high = _least(facts, formula), -_least(facts, -formula)

@@ -1,4 +1,4 @@
-"""One spelling for each size of a model."""
+"""Give sizes that are provably equal one canonical form."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from symshape.algebra.expressions.walking import rebuild
 from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined
 
-_MAX_RIVALS = 8  # spellings tried for one dim; all pairs would be quadratic
+_MAX_COMPARED = 8  # forms that one dim is compared with; all pairs would be quadratic
 _MAX_VARIABLES = 12  # in one dim; each try to refute a wider one checks the facts on them all
 _MAX_ATOMS = 12  # in a sum whose atoms are compared; a chain of branches adds one for each
 _STEPS = 10_000  # for all proofs together, and a few more for each dim
@@ -18,13 +18,15 @@ _STEPS_PER_DIM = 50
 
 
 def canonicalize(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
-    """Each dim's final spelling: the shortest among those that are provably equal to it."""
+    """Map each dim to the shortest of these dims that is provably equal to it."""
     simplified = {dim: facts.simplify(dim) for dim in dict.fromkeys(dims)}
     facts = facts.rationed(_STEPS + _STEPS_PER_DIM * len(simplified))
-    # Factors first: products of equal factors then agree with no proof at all.
+    # Do the factors first. Products of equal factors are then identical without a proof.
     sums = [d for d in simplified.values() if isinstance(d, Sum) and len(d.args) <= _MAX_ATOMS]
-    atoms = _shortest(facts, [atom for dim in sums for atom in dim.args])
-    rebuilt = {dim: rebuild(dim, [atoms.get(atom, atom) for atom in dim.args]) for dim in sums}
+    atoms = _shortest(facts, [atom for dim in sums for atom in dim.ints])
+    rebuilt: dict[Dim, Dim] = {
+        dim: rebuild(dim, [atoms.get(atom, atom) for atom in dim.ints]) for dim in sums
+    }
     simplified = {dim: rebuilt.get(short, short) for dim, short in simplified.items()}
     final = _shortest(facts, simplified.values())
     return {dim: final.get(short, short) for dim, short in simplified.items()}
@@ -38,30 +40,30 @@ def _shortest(facts: Facts, dims: Iterable[Dim]) -> dict[Dim, Dim]:
     distant = facts.distant_point() if groups else None
     for group in groups:
         for lookalikes in _alike(group, distant.value) if distant and len(group) > 2 else [group]:
-            rivals: list[Int] = []
+            forms: list[Int] = []
             for dim in lookalikes:
-                final[dim] = _first_equal(facts, dim, rivals[:_MAX_RIVALS])
+                final[dim] = _first_equal(facts, dim, forms[:_MAX_COMPARED])
                 if final[dim] is dim:
-                    rivals.append(dim)
+                    forms.append(dim)
     return final
 
 
 def _alike(dims: list[Int], value_of: Callable[[Int], object]) -> list[list[Int]]:
-    """The groups of two or more that have one value at a legal point. Only they can be equal."""
+    """Groups of two or more dims with the same value at a legal point. Only those can be equal."""
     groups: dict[object, list[Int]] = {}
     for dim in dims:
         groups.setdefault(value_of(dim), []).append(dim)
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _first_equal(facts: Facts, dim: Int, rivals: list[Int]) -> Int:
-    if not dim.args:  # Equal variables are one already.
+def _first_equal(facts: Facts, dim: Int, forms: list[Int]) -> Int:
+    if not dim.args:  # The facts have already replaced a variable that equals another.
         return dim
     if facts.is_exhausted:
         return dim
-    candidates = (rival for rival in rivals if not _only_coincide(facts, dim, rival))
-    equal = (rival for rival in candidates if facts.holds(eq(dim, rival)))
-    return next((rival for rival in equal if always_defined(facts, rival)), dim)
+    candidates = (form for form in forms if not _only_coincide(facts, dim, form))
+    equal = (form for form in candidates if facts.holds(eq(dim, form)))
+    return next((form for form in equal if always_defined(facts, form)), dim)
 
 
 def _only_coincide(facts: Facts, a: Int, b: Int) -> bool:
@@ -71,5 +73,5 @@ def _only_coincide(facts: Facts, a: Int, b: Int) -> bool:
     """
     if not (isinstance(a, Sum) and isinstance(b, Sum)) or len(a.terms[0][0]) < 2:
         return False
-    values = [Counter(next(facts.samples(atom)) for atom in dim.args) for dim in (a, b)]
+    values = [Counter(next(facts.samples(atom)) for atom in dim.ints) for dim in (a, b)]
     return values[0] == values[1] and set(a.args) != set(b.args)

@@ -1,4 +1,4 @@
-"""Constraints for people to read: solved, merged, and free of those that others imply."""
+"""Make constraints readable: solve them, merge them, and drop those that others imply."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _STEPS_PER_CONDITION = 200
 
 
 def minimize(base: Facts, conditions: Sequence[Truth]) -> list[tuple[Truth, frozenset[int]]]:
-    """Plain conditions that together say what these do, each with the indices it came from.
+    """Simpler conditions that together equal these, each with the indices of its sources.
 
     Every step swaps some conditions for others that are equivalent given those that stay. When the
     steps run out, the rest stay as they are.
@@ -40,12 +40,12 @@ def minimize(base: Facts, conditions: Sequence[Truth]) -> list[tuple[Truth, froz
     for index, condition in enumerate(conditions):
         include(current, condition, frozenset((index,)))
     wide = {c: current.pop(c) for c in list(current) if len(variables_of(c)) > _MAX_VARIABLES}
-    result = [*_tidy_all(base, _tidy_under_flags(base, current)).items(), *wide.items()]
+    result = [*_minimize_all(base, _minimize_under_flags(base, current)).items(), *wide.items()]
     return sorted(result, key=lambda item: (size_of(item[0]) > 0, len(variables_of(item[0])) > 1))
 
 
 def sharpened(facts: Facts) -> Facts:
-    """A copy whose ranges also hold what `minimize` solves the facts for, such as `h % 16 == 0`."""
+    """A copy whose ranges include what `minimize` derives from the facts, as `h % 16 == 0`."""
     sharper = facts.copy()
     for condition, _ in minimize(*facts.declared()):
         if len(variables_of(condition)) == 1 and always_defined(facts, condition):
@@ -70,23 +70,23 @@ def clashing(base: Facts, conditions: Sequence[Truth], new: Truth) -> list[int]:
 
 
 def _groups(conditions: Sourced) -> list[Sourced]:
-    """Conditions that share no variable, even through others, are tidied apart."""
+    """Split conditions into groups that share no variable, which can be minimized separately."""
     return [{c: conditions[c] for c in group} for group in components(conditions, variables_of)]
 
 
-def _tidy_all(base: Facts, conditions: Sourced) -> Sourced:
+def _minimize_all(base: Facts, conditions: Sourced) -> Sourced:
     groups = _groups(conditions)
     for index in sorted(range(len(groups)), key=lambda i: sum(map(size_of, groups[i]))):
-        groups[index] = _tidy_group(base, groups[index])  # A hard group must not starve easy ones.
-    tidied: Sourced = {}
+        groups[index] = _minimize_group(base, groups[index])  # Easy groups go first.
+    result: Sourced = {}
     for group in groups:
         for condition, sources in group.items():
-            include(tidied, condition, sources)
-    return tidied
+            include(result, condition, sources)
+    return result
 
 
-def _tidy_under_flags(base: Facts, conditions: Sourced) -> Sourced:
-    """Tidy what stands under one flag together. What holds with it and without holds outright."""
+def _minimize_under_flags(base: Facts, conditions: Sourced) -> Sourced:
+    """Minimize the conditions under each flag. One that both its values need is unconditional."""
     by_premise: dict[Truth, Sourced] = {}
     for condition, sources in conditions.items():
         premise, rest = guarded(condition)
@@ -94,7 +94,7 @@ def _tidy_under_flags(base: Facts, conditions: Sourced) -> Sourced:
     result = by_premise.pop(True, {})
     for premise, needs in by_premise.items():
         if base.prove(premise) is not False:
-            by_premise[premise] = _tidy_all(base.given(premise), needs)
+            by_premise[premise] = _minimize_all(base.given(premise), needs)
     for premise, needs in by_premise.items():
         otherwise = by_premise.get(negate(premise), {})
         for need, sources in needs.items():
@@ -102,7 +102,7 @@ def _tidy_under_flags(base: Facts, conditions: Sourced) -> Sourced:
     return result
 
 
-def _tidy_group(base: Facts, current: Sourced) -> Sourced:
+def _minimize_group(base: Facts, current: Sourced) -> Sourced:
     for _ in range(_MAX_ROUNDS):
         solved, others = solve_singles(base, current)
         current = solved.copy()
@@ -119,7 +119,7 @@ def _tidy_group(base: Facts, current: Sourced) -> Sourced:
             break
     kept: set[Truth] = set()
     for group in _groups(current):
-        if group.keys() <= solved.keys():  # one variable's ends and step: none implies another
+        if group.keys() <= solved.keys():  # One variable's bounds and step are independent.
             kept.update(condition for condition in group if not base.holds(condition))
         else:
             kept.update(_independent_in_blocks(base, sorted(group, key=sort_key)))
@@ -132,13 +132,13 @@ def _knowing(base: Facts, conditions: Iterable[Truth]) -> Facts:
 
 def _learn(facts: Facts, conditions: Iterable[Truth]) -> Facts:
     for condition in conditions:
-        if always_defined(facts, condition):  # or `x//n >= 1` would oust its guard, `n >= 1`
+        if always_defined(facts, condition):  # Otherwise `x//n >= 1` would make `n >= 1` redundant.
             facts.add(condition)
     return facts
 
 
 def _independent_in_blocks(facts: Facts, conditions: list[Truth]) -> list[Truth]:
-    """Of very many conditions, each is compared only with those in its block, unless few stay."""
+    """As `_independent`. To bound the cost, many conditions are first compared within blocks."""
     if len(conditions) > _BLOCK:
         blocks = (conditions[i : i + _BLOCK] for i in range(0, len(conditions), _BLOCK))
         conditions = [kept for block in blocks for kept in _independent(facts, block)]
@@ -146,7 +146,7 @@ def _independent_in_blocks(facts: Facts, conditions: list[Truth]) -> list[Truth]
 
 
 def _independent(facts: Facts, conditions: list[Truth]) -> list[Truth]:
-    """Drop each that the facts and the others still kept imply, the last first."""
+    """Drop each condition that the facts and the remaining ones imply, starting from the last."""
     if len(conditions) <= 1 or facts.is_exhausted:
         return [condition for condition in conditions if not facts.holds(condition)]
     early, late = conditions[: len(conditions) // 2], conditions[len(conditions) // 2 :]
@@ -155,15 +155,16 @@ def _independent(facts: Facts, conditions: list[Truth]) -> list[Truth]:
 
 
 def guarded(condition: Truth, guards: Iterable[Truth] = ()) -> tuple[Truth, Truth]:
-    """A premise and what must hold if it does. The premise is True if there is none.
+    """Split `implies(premise, rest)`, which is stored as `not premise or rest`, into its two parts.
 
-    It is made of flags, and of these `guards` or their opposites.
+    The premise is made of flags, and of these `guards` or their negations. It is True if there is
+    no premise.
     """
     if not isinstance(condition, Cond) or condition.op != "or":
         return True, condition
     known = {part for guard in guards for part in (guard, *conjuncts(guard))}
     known |= {negate(guard) for guard in known}
-    rest = set(condition.args)
+    rest = set(condition.conds)
     premises: list[Truth] = []
     for guard in sorted((g for g in known if isinstance(g, Cond)), key=lambda g: g.key):
         escapes = set(map(negate, conjuncts(guard)))

@@ -1,4 +1,4 @@
-"""Plainer conditions that mean the same under the facts."""
+"""Rewrite a condition as a simpler one that is equivalent under the facts."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ from symshape.algebra.expressions.walking import parts_of
 from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined
 
-_MAX_DEPTH = 12  # rewrites of rewrites; nothing else shows that they come to an end
+_MAX_DEPTH = 12  # rewrites of rewrites; only this limit guarantees that they end
 _MAX_GUESSES = 8  # each takes two proofs
-_MAX_CASES = 4  # of an atom to guess from; spelling them out is quadratic
+_MAX_CASES = 4  # of an atom to guess from; listing them is quadratic
 
 
 def rephrased(facts: Facts, original: Truth, depth: int = 0) -> Truth:
@@ -41,10 +41,10 @@ def rephrased(facts: Facts, original: Truth, depth: int = 0) -> Truth:
     if condition.op in ("and", "or"):
         join = all_of if condition.op == "and" else any_of
         if always_defined(facts, condition):
-            condition = join(rephrased(facts, part, depth + 1) for part in condition.args)
+            condition = join(rephrased(facts, part, depth + 1) for part in condition.conds)
     elif condition.op in ("ge", "eq", "ne"):
         for rule in (_split_product, _split_extreme, _cancelled):
-            if (plainer := rule(facts, condition.op, condition.args[0])) is not None:
+            if (plainer := rule(facts, condition.op, condition.ints[0])) is not None:
                 return rephrased(facts, plainer, depth + 1)
     limit = size_of(condition)
     guesses = [x for x in _guesses(condition) if all(size_of(y) < limit for y in conjuncts(x))]
@@ -56,7 +56,7 @@ def rephrased(facts: Facts, original: Truth, depth: int = 0) -> Truth:
 
 
 def _split_product(facts: Facts, op: str, value: Int) -> Truth | None:
-    """A product is not 0 iff no factor is; if none is negative, that is to say `>= 1`."""
+    """A product is non-zero iff every factor is. Without negative factors, `>= 1` splits too."""
     ((factors, scale), *others), constant = split_constant(value)
     if others or len(factors) < 2:
         return None
@@ -74,7 +74,7 @@ def _split_extreme(facts: Facts, op: str, value: Int) -> Truth | None:
             scale, rest = parts
             alone = not any(part.op in PIECEWISE for part in parts_of([rest]))
             if alone and atom.op == ("min" if scale > 0 else "max"):
-                return all_of(scale * arg + rest >= 0 for arg in atom.args)
+                return all_of(scale * arg + rest >= 0 for arg in atom.dims)
     if op == "ne" and value.op in ("min", "max") and facts.holds(value >= 0):
         return value >= 1
     return None
@@ -110,12 +110,12 @@ def _factors(value: Dim) -> Iterator[Int]:
 
 
 def _guesses(condition: Truth) -> Iterator[Truth]:
-    """What a condition often comes down to: one case of an atom, or that divisions are exact."""
+    """Likely equivalent conditions: one case of an atom, or that all divisions are exact."""
     exact = []
     for part in parts_of([condition]):
         if isinstance(part, Int) and part.op in PIECEWISE and len(part.args) <= _MAX_CASES:
             yield from (case for case, _ in cases_of(part))
         elif part.op == "floordiv":
-            exact.append(eq(part.args[0] % part.args[1], 0))
+            exact.append(eq(part.dims[0] % part.dims[1], 0))
     if exact:
         yield all_of(exact)

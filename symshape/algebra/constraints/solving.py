@@ -1,4 +1,4 @@
-"""Conditions in one variable, solved for it: its ends, its step, and what else is left."""
+"""Solve conditions in one variable, and state the solutions as bounds, a step, or a short list."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from symshape.algebra.simplify.periodic import Solutions, period_of
 
 Sourced: TypeAlias = "dict[Truth, frozenset[int]]"  # conditions, with the indices they came from
 
-_MAX_LISTED = 6  # sizes in a list that says all; a longer one is not taken in at a glance
+_MAX_LISTED = 6  # sizes in a complete list; a longer one is hard to read
 _MAX_EXCEPTIONS = 2  # sizes named beside a rule; with more, it no longer reads as a rule
 
 
@@ -60,11 +60,11 @@ class _OneVariable:
 
     def __init__(self, base: Facts, var: Var) -> None:
         self._var = var
-        self._start = self._allowed = StridedInterval(*base.bounds(var), *base.congruence(var))
+        self._start = self._allowed = base.range_of(var)
         self._low = self._high = self._step = frozenset[int]()
 
     def absorb(self, conditions: Sourced) -> Sourced:
-        """Narrow the values, and return what that does not express."""
+        """Narrow the allowed values, and return the conditions that their range cannot express."""
         left = dict(sorted(conditions.items(), key=lambda item: sort_key(item[0])))
         before = None
         while left and before != self._allowed:
@@ -77,10 +77,12 @@ class _OneVariable:
         if not solutions.runs:
             return {False: sources | self._low | self._high | self._step}
         hull = solutions.hull()
-        described = True if solutions.fill(hull) else description(solutions)
+        described = True if solutions.fill(hull) else _description(solutions)
         if described is None:
             return left
-        if period_of(described) == 1 and described is not True:  # a list, which the ends cut short
+        if (
+            period_of(described) == 1 and described is not True
+        ):  # A list also depends on the upper bound.
             sources |= self._high
         self._narrow(hull, sources)
         return {described: sources}
@@ -96,7 +98,7 @@ class _OneVariable:
         return True
 
     def _outright(self, condition: Truth) -> StridedInterval | None:
-        """The values left, if ranges alone can tell: that needs no walk through a period."""
+        """The values that a condition allows, if range analysis alone finds them exactly."""
         ranges = Ranges()
         ranges.declare(self._var, self._allowed)
         if isinstance(condition, Cond) and ranges.decide(condition) is None:
@@ -108,31 +110,32 @@ class _OneVariable:
         before, self._allowed = self._allowed, values
         if values.step != before.step:
             self._step |= sources
-        stride = max(values.step, 1)  # an end that moved by less only followed the step
+        stride = max(values.step, 1)  # An end that moved by less was only rounded to the new step.
         if values.low > before.low and values.low - stride >= before.low:
             self._low = sources
         if values.high < before.high and values.high + stride <= before.high:
             self._high = sources
 
     def conditions(self) -> list[tuple[Truth, frozenset[int]]]:
-        var, start, (low, high, step, remainder) = self._var, self._start, self._allowed
+        var, start, allowed = self._var, self._start, self._allowed
+        low, high, step, remainder = allowed
         everything = self._low | self._high | self._step
         if not step:
             flag = var >= 1 if low else var <= 0  # prints as `flag` or `not flag`
-            pinned = flag if var.boolean and start[:2] == (0, 1) else eq(var, low)
+            pinned = flag if var.boolean and start[:2] == (0, 1) else eq(var, allowed.first)
             return [(pinned, everything)] if start.step else []
         if step > 1 and high == low + step and self._allowed != start:  # two sizes: name them
-            return [(any_of((eq(var, low), eq(var, high))), everything)]
+            return [(any_of((eq(var, allowed.first), eq(var, allowed.last))), everything)]
         lattice = StridedInterval(-inf, inf, step, remainder)
         implied = start.meet(lattice) or start
         return [
-            (low == implied.low or var >= low, self._low or everything),
-            (high == implied.high or var <= high, self._high or everything),
+            (low == implied.low or var >= allowed.first, self._low or everything),
+            (high == implied.high or var <= allowed.last, self._high or everything),
             (step == start.step or membership(var, lattice), self._step),
         ]
 
 
-def description(solutions: Solutions) -> Truth | None:
+def _description(solutions: Solutions) -> Truth | None:
     """A plain condition with the same solutions, if there is one of a few common forms."""
     var, allowed, period = solutions.var, solutions.allowed, solutions.period
     for guess in _guesses(solutions):
@@ -148,8 +151,8 @@ def _guesses(solutions: Solutions) -> Iterator[Truth]:
         yield listed
     if (window := _window(var, runs, period)) is not None:
         yield all_of((membership(var, hull), window))
-    # A progression but for a few sizes.
-    ended = [run.high + period for run in runs if run.high < hull.high]
+    # A strided interval without a few sizes.
+    ended = [run.last + period for run in runs if run.high < hull.high]
     holes = [hole for hole in ended if hole < hull.high]
     but_for_holes = all_of((membership(var, hull), *(ne(var, hole) for hole in holes)))
     if len(holes) == 1:
@@ -166,16 +169,16 @@ def _guesses(solutions: Solutions) -> Iterator[Truth]:
 
 
 def _listed(var: Var, runs: list[StridedInterval], most: int) -> Truth | None:
-    """Each size by name, if there are so few."""
+    """A condition that lists the sizes, if there are at most `most`."""
     if any(run.high >= run.low + most * (run.step or 1) for run in runs):
         return None
-    sizes = [size for run in runs for size in range(run.low, run.high + 1, run.step or 1)]
+    sizes = [size for run in runs for size in range(run.first, run.last + 1, run.step or 1)]
     return any_of(eq(var, size) for size in sizes) if len(sizes) <= most else None
 
 
 def _window(var: Var, runs: list[StridedInterval], period: int) -> Truth | None:
     """Residues that follow one another in each period, as in `(h + 7) % 32 <= 7`."""
-    residues = {run.low % period for run in runs}
+    residues = {run.first % period for run in runs}
     step = union(runs).step or 1
     firsts = [r for r in residues if (r - step) % period not in residues]
     if len(firsts) != 1:
@@ -185,7 +188,7 @@ def _window(var: Var, runs: list[StridedInterval], period: int) -> Truth | None:
 
 
 def _rules(var: Var, runs: list[StridedInterval], period: int) -> Iterator[Truth]:
-    """What runs that go on to the end may have in common; without a lower end if that will do."""
+    """Conditions that may describe these runs: without a lower bound, and then with one."""
     hull = union(runs)
     window = _window(var, runs, period)
     for low in (-inf, hull.low):
@@ -198,6 +201,6 @@ def _rules(var: Var, runs: list[StridedInterval], period: int) -> Iterator[Truth
 def _exceptions(var: Var, runs: list[StridedInterval]) -> Iterator[Truth]:
     if (listed := _listed(var, runs, _MAX_EXCEPTIONS)) is not None:
         yield listed
-    low, high, _, _ = union(runs)
-    yield var <= high
-    yield membership(var, StridedInterval(low, high))
+    hull = union(runs)
+    yield var <= hull.last
+    yield membership(var, StridedInterval(hull.low, hull.high))

@@ -12,17 +12,17 @@ from symshape.algebra.expressions.polynomials import combine
 Model: TypeAlias = "dict[Monomial, int]"  # an unknown that is missing is 0, and `()` is 1
 _Rows: TypeAlias = "dict[frozenset[tuple[Monomial, int]], Polynomial]"  # by left-hand side
 
-_MAX_BITS = 4096  # each elimination may double the digits, which no count of steps would show
+_MAX_BITS = 4096  # Each elimination may double the digits, a cost that steps do not count.
 _MAX_DEPTH = 100  # eliminations recurse, and must stay within Python's stack
-_MAX_SPLINTERS = 40  # there are as many planes to try as the coefficients are large
+_MAX_SPLINTERS = 40  # The number of planes to try grows with the size of the coefficients.
 
 
 class GaveUp(Exception):
-    """The search ran out of steps or of ideas."""
+    """The search ran out of steps, or met something that it cannot split into cases."""
 
 
 class Budget:
-    """Steps left. One step is about one row written."""
+    """The steps that are left. Writing one row of a linear system costs about one step."""
 
     __slots__ = ("left",)
 
@@ -51,9 +51,9 @@ def tightened(row: Polynomial) -> Polynomial:
 def solve(
     rows: Iterable[Polynomial], equations: Sequence[Polynomial], budget: Budget
 ) -> Model | None:
-    """None only if no integers make every row `>= 0` and every equation `== 0`.
+    """Integers that make every row `>= 0` and every equation `== 0`, or None if there are none.
 
-    A model is exact, unless ruling it out would take too many cases: then it is only close.
+    If an exact answer would take too many cases, the model may break some rows. None is a proof.
     """
     return _solve({}, rows, list(equations), budget, 0)
 
@@ -74,7 +74,7 @@ def _solve(
 
 
 def _insert(rows: _Rows, row: Polynomial, equations: list[Polynomial]) -> bool:
-    """Keep the tightest of parallel rows. False on a contradiction."""
+    """Add a row, keeping only the tightest of parallel ones. False on a contradiction."""
     row = tightened(row)
     constant = row.get((), 0)
     if constant.bit_length() > _MAX_BITS:
@@ -105,7 +105,7 @@ def _eliminate_equation(
     if not g:
         return _solve(rows, (), equations, budget, depth)
     x = min(filter(None, equation), key=lambda unknown: abs(equation[unknown]))
-    # Put x + shift for x: a step of Euclid's algorithm on the coefficients, ending in x == 0.
+    # Replace x by x + shift. This is one step of Euclid's algorithm on the coefficients.
     shift = {unknown: -(c // equation[x]) for unknown, c in equation.items() if unknown != x}
     if abs(equation[x]) == g:
         change = {**shift, x: -1}
@@ -128,7 +128,8 @@ def _eliminate_unknown(rows: _Rows, budget: Budget, depth: int) -> Model | None:
     kept = {side: row for side, row in rows.items() if x not in row}
 
     def shadow(dark: bool) -> Model | None:
-        # a*x >= l and b*x <= u need a*u - b*l >= 0; with (a - 1)*(b - 1) to spare, x exists.
+        # a*x >= l and b*x <= u need a*u - b*l >= 0: the real shadow. If the difference is at least
+        # (a - 1)*(b - 1), an integer x exists: the dark shadow.
         pairs = (
             combine(combine(low, -up[x], up, low[x]), 1, {(): (low[x] - 1) * (up[x] + 1)}, 1)
             if dark
@@ -157,7 +158,7 @@ def _eliminate_unknown(rows: _Rows, budget: Budget, depth: int) -> Model | None:
 
 
 def _cheapest(rows: _Rows) -> Monomial:
-    """The unknown to eliminate: exactly if possible, and making the fewest rows."""
+    """The next unknown to eliminate: one that can go exactly, and that makes the fewest rows."""
     tallies: dict[Monomial, list[int]] = {}  # lower and upper bounds, and their largest scales
     for row in rows.values():
         for unknown, c in row.items():

@@ -1,4 +1,4 @@
-"""The cheap analysis: an interval and a congruence for every integer, from those of its parts."""
+"""Range analysis: an interval and a congruence for each integer formula, and their propagation."""
 
 from __future__ import annotations
 
@@ -40,14 +40,14 @@ from symshape.algebra.prover import real_bounds
 from symshape.algebra.prover.real_bounds import Interval
 
 _ONE = single(1)
-_MAX_RELAXED_SIZE = 80  # relaxing a sum multiplies its divisions out, at every level anew
-_MAX_NARROWED_TERMS = 12  # narrowing sums all other terms for each term: quadratic
+_MAX_RELAXED_SIZE = 80  # Relaxing a sum multiplies its divisions out again at every level.
+_MAX_NARROWED_TERMS = 12  # Narrowing a sum takes time quadratic in its terms.
 
-_MAX_VISITS = 3  # of one condition in one call; `a < b` and `b < a` would raise each other for ever
+_MAX_VISITS = 3  # to one condition in one call; `a < b` and `b < a` would narrow for ever
 
 
 class Ranges:
-    """The ranges that were stated, of variables and of whole sums, and those that follow.
+    """The stated ranges of variables and of whole sums, and the ranges that follow from them.
 
     A range holds every value that its formula can take, and may hold more.
     """
@@ -98,7 +98,7 @@ class Ranges:
         return result
 
     def _of_terms(self, terms: Iterable[tuple[Monomial, int]]) -> StridedInterval:
-        # `StridedInterval.plus`, written out: no loop of the algebra is hotter.
+        # This inlines `StridedInterval.plus`, because it is the hottest loop in the algebra.
         low = high = step = remainder = 0
         has_low = has_high = True
         for monomial, c in terms:
@@ -109,11 +109,11 @@ class Ranges:
             least, most, stride, offset = values
             if c < 0:
                 least, most = most, least
-            if type(least) is float:
+            if isinstance(least, float):
                 has_low = False
             else:
                 low += c * least
-            if type(most) is float:
+            if isinstance(most, float):
                 has_high = False
             else:
                 high += c * most
@@ -122,7 +122,7 @@ class Ranges:
         return from_fields((low if has_low else -inf, high if has_high else inf, step, remainder))
 
     def _of_sum(self, value: Sum) -> StridedInterval:
-        """Term by term, `x - 4*(x//4)` is unbounded. So also try `x - x % d` for `d*(x//d)`."""
+        """Term by term, `x - 4*(x//4)` is unbounded. So also read `d*(x//d)` as `x - x % d`."""
         total = self._of_terms(value.terms)
         if value.depth == 1 or value.size > _MAX_RELAXED_SIZE:
             return total
@@ -133,17 +133,17 @@ class Ranges:
 
     def _by_constant_remainders(self, value: Sum) -> StridedInterval | None:
         terms, remainders, scale = dict(value.terms), ZERO, 1
-        for atom in reversed(value.args):
-            if atom.op == "floordiv" and type(atom.args[1]) is int and (atom,) in terms:
-                (x, d), c = atom.args, terms.pop((atom,))
+        for atom in reversed(value.ints):
+            if atom.op == "floordiv" and type(d := atom.dims[1]) is int and (atom,) in terms:
+                x, c = atom.dims[0], terms.pop((atom,))
                 terms, scale = combine(terms, d, dict(terms_of(x)), c), scale * d
                 remainders = ZERO.plus(remainders, d).plus(self.of(x).modulo(d), -c)
         return remainders.plus(self._of_terms(terms.items())).unscaled(scale) if scale > 1 else None
 
     def _by_remainder(self, value: Sum) -> StridedInterval | None:
-        for atom in reversed(value.args):
-            if atom.op == "floordiv" and (divisor := self.of(atom.args[1])).low > 0:
-                (x, d), factor = atom.args, cofactor(value, atom)
+        for atom in reversed(value.ints):
+            if atom.op == "floordiv" and (divisor := self.of(atom.dims[1])).low > 0:
+                (x, d), factor = atom.dims, cofactor(value, atom)
                 if (multiple := exact_quotient(factor, d)) is not None:
                     remainder = spanning(0, divisor.high - 1)
                     rest = self.of(value - factor * atom + multiple * x)
@@ -151,36 +151,36 @@ class Ranges:
         return None
 
     def _of_atom(self, atom: Int) -> StridedInterval:
-        op, args = atom.op, atom.args
+        op, args = atom.op, atom.dims
         if op == "floordiv":
             return self.of(args[0]).over(self.of(args[1]))
         if op == "select":
-            taken = self.decide(args[0])
+            taken = self.decide(atom.conds[0])
             if taken is None:
                 return union(map(self.of, args[1:]))
             return self.of(args[1] if taken else args[2])
         if op not in ("min", "max", "broadcast"):
-            return real_bounds.rounded(op, self.of_real(args[0]))
+            return real_bounds.rounded(op, self.of_real(atom.reals[0]))
         operands = [self.of(arg) for arg in args]
         low, high, step, remainder = union(operands)
         if op == "min":
             high = min(operand.high for operand in operands)
         elif op == "max":
             low = max(operand.low for operand in operands)
-        else:  # an operand that may be 1 may give way to a smaller one
+        else:  # In a broadcast, an operand of 1 gives way to any other, even to 0.
             low = max([operand.low for operand in operands if not operand.has(1)], default=low)
         return spanning(low, high, step, remainder)
 
     def of_real(self, value: Number) -> Interval:
         if not isinstance(value, Expr):
             return real_bounds.of_constant(value)
-        op, args = value.op, value.args
+        op, args = value.op, value.numbers
         if op == "var":
             return real_bounds.DOUBLES
         if op == "real":
-            return real_bounds.of_integers(self.of(args[0]))
+            return real_bounds.of_integers(self.of(value.ints[0]))
         if op == "ratio":
-            return real_bounds.of_ratio(*map(self.of, args))
+            return real_bounds.of_ratio(*map(self.of, value.dims))
         if op == "fselect":
             return real_bounds.either(*map(self.of_real, args[1:]))
         if op == "fdiv" and _is_never_minus_zero(args[1]):
@@ -192,40 +192,41 @@ class Ranges:
     def decide(self, condition: Truth) -> bool | None:
         if not isinstance(condition, Cond):
             return bool(condition)
-        op, args = condition.op, condition.args
+        op = condition.op
         if op == "ge":
-            values = self.of(args[0])
+            values = self.of(condition.ints[0])
             return True if values.low >= 0 else False if values.high < 0 else None
         if op in ("eq", "ne"):
-            values = self.of(args[0])
+            values = self.of(condition.ints[0])
             if not values.has(0):
                 return op == "ne"
             return None if values.step else op == "eq"
         if op in COMPARISONS:
-            if args[0] is args[1] and not self.of_real(args[0]).nan:
+            a, b = condition.numbers
+            if a is b and not self.of_real(a).nan:
                 return op != "flt"
-            return real_bounds.compared(op, *map(self.of_real, args))
-        verdicts = [self.decide(arg) for arg in args]
+            return real_bounds.compared(op, self.of_real(a), self.of_real(b))
+        verdicts = [self.decide(part) for part in condition.conds]
         if op == "not":
             return None if verdicts[0] is None else not verdicts[0]
-        settling = op == "or"
-        if settling in verdicts:
-            return settling
-        return None if None in verdicts else not settling
+        decisive = op == "or"
+        if decisive in verdicts:
+            return decisive
+        return None if None in verdicts else not decisive
 
     def narrow(self, condition: Cond) -> list[Var]:
         """Shrink the variables' ranges by a condition that holds; return those that shrank."""
         shrunk: list[Var] = []
         if values := self._allowed(condition):
-            self._confine(condition.args[0], values, shrunk)
+            self._confine(condition.ints[0], values, shrunk)
         return shrunk
 
     def remember(self, condition: Cond) -> None:
-        """Note what a condition says about a whole sum, which its variables cannot hold."""
+        """Record the range that a condition gives to a whole sum."""
         values = self._allowed(condition)
         if values is None:
             return
-        tested = condition.args[0]
+        tested = condition.ints[0]
         self._remember(tested, values)
         if condition.op == "eq":  # y + c*(x//d) == 0 makes y a multiple of c
             for monomial, c in terms_of(tested):
@@ -244,7 +245,7 @@ class Ranges:
     def _allowed(self, condition: Cond) -> StridedInterval | None:
         """The values that a comparison leaves to the integer that it tests."""
         if condition.op == "ne":
-            low, high, _, _ = self.of(condition.args[0])
+            low, high, _, _ = self.of(condition.ints[0])
             if low == 0:
                 return StridedInterval(1, inf)
             return StridedInterval(-inf, -1) if high == 0 else None
@@ -287,8 +288,8 @@ class Ranges:
             self._variables[atom] = after
             self._cache.clear()
             shrunk.append(atom)
-        elif atom.op == "floordiv" and isinstance(d := atom.args[1], int):
-            x = atom.args[0]  # x == d*(x//d) + x % d
+        elif atom.op == "floordiv" and isinstance(d := atom.dims[1], int):
+            x = atom.dims[0]  # x == d*(x//d) + x % d
             self._confine(x, self.of(x).modulo(d).plus(after, d), shrunk)
         elif atom.op in ("min", "max"):
             side = (
@@ -296,10 +297,10 @@ class Ranges:
                 if atom.op == "min"
                 else StridedInterval(-inf, after.high)
             )
-            for arg in atom.args:
+            for arg in atom.dims:
                 self._confine(arg, side, shrunk)
             # The result is one of the operands. If only one of them can be, it is that one.
-            candidates = [arg for arg in atom.args if self.of(arg).meet(after)]
+            candidates = [arg for arg in atom.dims if self.of(arg).meet(after)]
             if len(candidates) == 1:
                 self._confine(candidates[0], after, shrunk)
 
@@ -311,19 +312,19 @@ def shares_variables(value: Expr) -> bool:
 
 
 def _is_never_minus_zero(real: Number) -> bool:
-    """Whether it comes from integers and constants from 1 up by choosing and rounding alone."""
+    """Whether it is made from integers and constants >= 1 by `min`, `max` and rounding alone."""
     if not isinstance(real, Expr):
         return real >= 1
     if real.op in ("float32", "fmin", "fmax"):
-        return all(map(_is_never_minus_zero, real.args))
+        return all(map(_is_never_minus_zero, real.numbers))
     return real.op == "real"
 
 
 class Propagator:
     """Narrows ranges by a fixed set of conditions.
 
-    It looks at a condition again only when one of its variables has shrunk, so a step of a search
-    costs as much as it changes, however many conditions there are.
+    It looks at a condition again only when the range of one of its variables has shrunk. So the
+    cost of a call depends on how much it changes, and not on how many conditions there are.
     """
 
     def __init__(self, conditions: Iterable[Truth]) -> None:

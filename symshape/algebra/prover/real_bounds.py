@@ -78,14 +78,14 @@ def of_binary(op: str, a: Interval, b: Interval) -> Interval:
 
 
 def over_size(a: Interval, size: Interval) -> Interval:
-    """`a / size` for an integer size, whose 0 is never -0.0 and so keeps the quotient's sign."""
+    """`a / size` for an integer size. Its zero is never -0.0, so the quotient keeps its sign."""
     if a.low >= 0 and size.low == 0:
         return Interval(0.0, inf, a.nan or a.has_zero or a.has_infinity)
     return of_binary("fdiv", a, size)
 
 
 def of_ratio(a: StridedInterval, b: StridedInterval) -> Interval:
-    """`a / b` for integers. An end that no double holds is first moved outward to one."""
+    """`a / b` for integers. An end that is not exactly a double is first rounded outward."""
     quotient = over_size(_enclosing(a), _enclosing(b))
     return quotient._replace(nan=a.has(0) and b.has(0))
 
@@ -99,7 +99,7 @@ def _enclosing(values: StridedInterval) -> Interval:
 
 
 def rounded(op: str, x: Interval) -> StridedInterval:
-    """Where the result is undefined, NaN counts as 0 and an infinity as beyond every double."""
+    """The range after rounding to an integer. NaN counts as 0, and an infinity as unbounded."""
 
     def end(value: float) -> Bound:
         return ROUNDINGS[op](value) if isfinite(value) else value
@@ -114,5 +114,5 @@ def compared(op: str, a: Interval, b: Interval) -> bool | None:
         never = a.high < b.low or b.high < a.low
         always = a.low == a.high == b.low == b.high
     else:
-        never, always = not holds(a.low, b.high), holds(a.high, b.low)
+        never, always = not holds(a.low, b.high), bool(holds(a.high, b.low))
     return False if never else True if always and not (a.nan or b.nan) else None

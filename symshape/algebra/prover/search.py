@@ -1,7 +1,8 @@
 """Search for a point where a condition and the facts all hold, or show that there is none.
 
-The condition is relaxed to a linear system. A model of that system that is no true solution shows
-what to add next: a case split, a fact that it breaks, or a product of rows.
+The condition is relaxed to a linear system, in which each product is one unknown. A model of that
+system may fail to be a true solution. The search then refines the system: it splits into cases,
+adds a fact that the model breaks, or adds a *cut*, a product of two rows that excludes the model.
 """
 
 from __future__ import annotations
@@ -32,20 +33,20 @@ from symshape.algebra.prover.omega import Budget, GaveUp, Model, solve, tightene
 from symshape.algebra.prover.ranges import Ranges
 
 _MAX_SPLITS = 40  # nested case splits; each takes a few frames of Python's stack
-_MAX_PIVOTS = 4  # splits on a factor's value need not end, and triple the cases each time
+_MAX_PIVOTS = 4  # splits on a factor's value; each triples the cases, and they need not end
 _MAX_CUT_ROUNDS = 3  # products of rows can creep toward a bound for ever
 _MAX_RESIDUES = 8  # a split by residues makes as many cases as the divisor says
-_FACTS_AT_ONCE = 4  # a model may break many facts, of which a proof needs few
+_FACTS_AT_ONCE = 4  # A model may break many facts, but a proof usually needs only a few.
 
 _MAX_CUTS = 4  # in one round; each row slows every later elimination
-_MAX_NEW_MONOMIALS = 2  # a cut with more unknowns of its own is too loose to help
-_MAX_FACTOR_TERMS = 5  # products of longer rows nearly always break that limit
+_MAX_NEW_MONOMIALS = 2  # A cut that brings in more new unknowns is too loose to help.
+_MAX_FACTOR_TERMS = 5  # Products of longer rows nearly always exceed that number.
 
 _MAX_UNNESTED_SIZE = 24  # merging multiplies the divisors out
 
 
 class _Branch:
-    """A linear system that the conditions assumed so far imply, and what it leaves out."""
+    """A linear system that follows from the conditions assumed so far, and the parts it omits."""
 
     def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges
@@ -74,11 +75,11 @@ class _Branch:
         self.assumed[condition] = None
         match condition.op:
             case "ge":
-                self.at_least_zero(self.row(condition.args[0]))
+                self.at_least_zero(self.row(condition.ints[0]))
             case "eq":
-                self.zero(self.row(condition.args[0]))
+                self.zero(self.row(condition.ints[0]))
             case "and":
-                for part in condition.args:
+                for part in condition.conds:
                     self.assume(part)
             case "or" | "ne":
                 self.open.append(condition)
@@ -116,12 +117,12 @@ class _Branch:
     def _introduce(self, atom: Int) -> None:
         self.atoms[atom] = None
         values = self.ranges.of(atom)
-        for bound in bound_rows((atom,), values):
+        for bound in _bound_rows((atom,), values):
             self.at_least_zero(bound)
         if atom.op == "var" and values.step > 1:
             self.zero(self.row(atom % values.step - values.remainder))
-        elif atom.op == "floordiv" and self.ranges.of(atom.args[1]).low > 0:
-            x, d = map(self.row, atom.args)  # 0 <= x - d*(x//d) <= d - 1
+        elif atom.op == "floordiv" and self.ranges.of(atom.dims[1]).low > 0:
+            x, d = map(self.row, atom.dims)  # 0 <= x - d*(x//d) <= d - 1
             remainder = combine(x, 1, product(tuple(d.items()), terms_of(atom)), -1)
             self.at_least_zero(remainder)
             self.at_least_zero(combine(combine(d, 1, remainder, -1), 1, {(): 1}, -1))
@@ -130,11 +131,11 @@ class _Branch:
         elif atom.op in PIECEWISE or atom.op == "floordiv":
             if atom.op in ("min", "max"):
                 sign = 1 if atom.op == "min" else -1
-                for arg in atom.args:
+                for arg in atom.dims:
                     self.at_least_zero(combine(self.row(arg), sign, {(atom,): 1}, -sign))
             self.open.append(atom)
-        elif atom.op in ROUNDINGS and atom.args[0].op == "real":
-            (integer,) = atom.args[0].args
+        elif atom.op in ROUNDINGS and atom.reals[0].op == "real":
+            (integer,) = atom.reals[0].ints
             low, high, _, _ = self.ranges.of(integer)
             if max(-low, high) <= EXACT_IN_A_DOUBLE:
                 self.zero(self.row(atom - integer))
@@ -143,7 +144,7 @@ class _Branch:
         def value(monomial: Monomial) -> int:
             return prod([model.get((atom,), 0) for atom in monomial])
 
-        values = {atom: model.get((atom,), 0) for atom in self.atoms}
+        values: Values = {atom: model.get((atom,), 0) for atom in self.atoms}
         for atom, row in self.solved.items():
             values[atom] = sum(c * value(monomial) for monomial, c in row.items())
         return values
@@ -157,9 +158,9 @@ class _Branch:
                     case.zero(combine(case.row(value), 1, {(part,): 1}, -1))
                     yield case
         elif part.op == "ne":
-            yield from self.under([part.args[0] > 0, part.args[0] < 0])
+            yield from self.under([part.ints[0] > 0, part.ints[0] < 0])
         else:
-            yield from self.under(part.args)
+            yield from self.under(part.conds)
 
     def under(self, conditions: Iterable[Truth]) -> Iterator[_Branch]:
         for condition in conditions:
@@ -194,9 +195,9 @@ def _replaced(row: Polynomial, solved: dict[Int, Polynomial]) -> Polynomial:
 
 
 class Search:
-    """One search. Variables that it has not met keep their values in `start`.
+    """One search for a point. Variables that it does not constrain keep their values in `start`.
 
-    `broken` lists the facts that fail at a point, given the variables that were moved there.
+    `broken` takes a point and the variables that the search set, and lists the facts that fail.
     """
 
     def __init__(
@@ -210,7 +211,7 @@ class Search:
         self._budget = budget
 
     def run(self, goal: Truth, facts: Iterable[Cond]) -> Values | None:
-        """A point, or None if there is none. Raises `GaveUp`. `facts` are those to begin with."""
+        """A point that meets the goal and `facts`, or None if there is none. Raises `GaveUp`."""
         self._goal = goal
         root = _Branch(self._ranges)
         try:
@@ -226,7 +227,7 @@ class Search:
         rounds = 0
         while (model := solve(branch.rows, branch.equations, self._budget)) is not None:
             atoms = branch.atom_values(model)
-            moved = {atom: value for atom, value in atoms.items() if type(atom) is Var}
+            moved = {atom: int(value) for atom, value in atoms.items() if type(atom) is Var}
             point = self._start | moved
             if (part := _first_violated(branch.open, self._start | atoms)) is not None:
                 return self._explore_all(branch.split(part), depth)
@@ -239,7 +240,7 @@ class Search:
             in_range = all(self._ranges.of(var).has(value) for var, value in moved.items())
             if in_range and not broken and evaluate(self._goal, point.copy()):
                 return point
-            products = Products(branch.rows, branch.equations, model, self._ranges)
+            products = _Products(branch.rows, branch.equations, model, self._ranges)
             rounds += 1
             if rounds > _MAX_CUT_ROUNDS or not (cuts := products.cuts(self._budget)):
                 return self._explore_all(self._last_cases(branch, products, atoms), depth)
@@ -252,26 +253,28 @@ class Search:
                 return point
         return None
 
-    def _last_cases(self, branch: _Branch, products: Products, atoms: Values) -> Iterator[_Branch]:
-        """Split a wrong product: by residues if a small constant divides it, else by value."""
+    def _last_cases(self, branch: _Branch, products: _Products, atoms: Values) -> Iterator[_Branch]:
+        """Split on a factor of a wrong product: by its remainder if possible, else by its value."""
         if branch.pivots >= _MAX_PIVOTS or not products.wrong:
             if branch.open:
                 return branch.split(branch.open[0])
             raise GaveUp
         for quotient in branch.atoms:
-            if quotient.op != "floordiv" or quotient.args[1] not in range(_MAX_RESIDUES + 1):
+            if quotient.op != "floordiv":
                 continue
-            x, d = quotient.args
+            x, d = quotient.dims
+            if not isinstance(d, int) or not 0 < d <= _MAX_RESIDUES:
+                continue
             for factor in (atom for m, _ in terms_of(x) if len(m) > 1 for atom in m):
                 residues = [eq(factor % d, r) for r in range(d)]
                 if type(factor) is Var and branch.assumed.keys().isdisjoint(residues):
                     return branch.under(residues)
         pivot = products.pivot()
-        return branch.around(pivot, atoms[pivot])
+        return branch.around(pivot, int(atoms[pivot]))
 
 
 def _first_violated(parts: list[Cond | Int], known: Values) -> Cond | Int | None:
-    """The first part, if any, that does not mean what it should given its arguments' values."""
+    """The first part whose value in the model differs from what its operands' values give."""
     for part in parts:
         expected = known.pop(part) if isinstance(part, Int) else True
         if evaluate(part, known) != expected:
@@ -279,17 +282,18 @@ def _first_violated(parts: list[Cond | Int], known: Values) -> Cond | Int | None
     return None
 
 
-def bound_rows(monomial: Monomial, values: StridedInterval) -> list[Polynomial]:
-    rows = [] if values.low == -inf else [{monomial: 1, (): -values.low}]
-    return rows if values.high == inf else [*rows, {monomial: -1, (): values.high}]
+def _bound_rows(monomial: Monomial, values: StridedInterval) -> list[Polynomial]:
+    """The rows which say that a monomial lies between the ends of a range."""
+    rows: list[Polynomial] = [] if values.low == -inf else [{monomial: 1, (): -values.first}]
+    return rows if values.high == inf else [*rows, {monomial: -1, (): values.last}]
 
 
 def _unknowns_in(row: Polynomial) -> int:
     return len(row) - 1 if () in row else len(row)
 
 
-class Products:
-    """The products of a system's rows, seen from one model of it."""
+class _Products:
+    """Finds cuts for a model in which some products differ from the product of their factors."""
 
     def __init__(
         self, rows: list[Polynomial], equations: list[Polynomial], model: Model, ranges: Ranges
@@ -309,7 +313,7 @@ class Products:
         ]
 
     def cuts(self, budget: Budget) -> list[Polynomial]:
-        """A few products that are `>= 0` in truth but not in the model; the plainest first."""
+        """A few products of rows that must be `>= 0` but are negative in the model."""
         if cancelled := [row for row in self._cancellations() if self._value(row) < 0]:
             return cancelled
         found: dict[frozenset[tuple[Monomial, int]], tuple[int, Polynomial]] = {}
@@ -332,7 +336,7 @@ class Products:
             least, c = self._range(factor).low, row.get((), 0)
             if factor and (c < 0 or least > 0):
                 y = {without(monomial, factor) or (): scale for monomial, scale in terms}
-                yield combine(y, 1, {(): -1 if c < 0 else c // least}, 1)
+                yield combine(y, 1, {(): -1 if c < 0 else c // int(least)}, 1)
 
     def _pairs(self) -> Iterator[tuple[Polynomial, Polynomial]]:
         for monomial in self.wrong:
@@ -348,16 +352,16 @@ class Products:
                 yield bound, {(): 1}
 
     def _factors(self, monomial: Monomial) -> list[Polynomial]:
-        """Rows that hold this monomial. Of those that merely bound it, only the tightest."""
+        """The monomial's tightest bounds, and the short rows that relate it to other unknowns."""
         rows = self._rows_with.get(monomial, ())
         related = [row for row in rows if 1 < _unknowns_in(row) <= _MAX_FACTOR_TERMS]
         return self._bounds(monomial) + related
 
     def _bounds(self, monomial: Monomial) -> list[Polynomial]:
-        return bound_rows(monomial, self._range(monomial))
+        return _bound_rows(monomial, self._range(monomial))
 
     def _range(self, monomial: Monomial) -> StridedInterval:
-        """By the ranges of its atoms, and by the rows that hold nothing else."""
+        """A monomial's range, from its atoms and from the rows in which it stands alone."""
         if monomial in self._known_ranges:
             return self._known_ranges[monomial]
         if len(monomial) == 1:
@@ -373,7 +377,7 @@ class Products:
         return values
 
     def pivot(self) -> Int:
-        """The atom of a wrong monomial whose cases promise most: the smallest in the model."""
+        """The factor of a wrong product to split on: the one that is smallest in the model."""
         atoms = [atom for monomial in self.wrong for atom in monomial]
         return min(atoms, key=lambda x: (abs(self._model.get((x,), 0)), -atoms.count(x)))
 
@@ -389,10 +393,10 @@ class Products:
 
 def unnested(ranges: Ranges, atom: Int) -> Dim | None:
     """`(y//e + z)//d == (y + e*z)//(e*d)`, if `d` and `e` are positive."""
-    x, d = atom.args
+    x, d = atom.dims
     inner = [part for monomial, _ in terms_of(x) for part in monomial if part.op == "floordiv"]
     if atom.size > _MAX_UNNESTED_SIZE or len(inner) != 1 or cofactor(x, inner[0]) != 1:
         return None
-    y, e = inner[0].args
+    y, e = inner[0].dims
     positive = ranges.of(d).low > 0 and ranges.of(e).low > 0
     return floordiv(y + e * (x - inner[0]), e * d) if positive else None

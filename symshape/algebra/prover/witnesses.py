@@ -1,7 +1,7 @@
-"""Points that satisfy the facts. One counterexample settles a claim faster than any search.
+"""Witnesses are sample points that satisfy the facts. A counterexample is cheaper than any search.
 
-A point can only show that a claim is not proven, suggest what to prove, or give a search its start.
-No verdict rests on a point being legal.
+A witness only shows that a claim cannot be proven, suggests what to prove, or gives a search its
+start. So a witness that is not legal can cost a proof, but can never make a verdict wrong.
 """
 
 from __future__ import annotations
@@ -9,27 +9,27 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Set
 from itertools import filterfalse
 from math import inf
-from typing import Any
+from typing import overload
 from zlib import crc32
 
 from symshape.algebra.components import reachable
-from symshape.algebra.expressions.nodes import Cond, Expr, Var, Variable, sort_key
+from symshape.algebra.expressions.nodes import Cond, Expr, Int, Var, Variable, sort_key
 from symshape.algebra.expressions.polynomials import key_of
 from symshape.algebra.expressions.walking import Values, evaluate
 from symshape.algebra.prover.omega import Budget, GaveUp
 from symshape.algebra.prover.ranges import Ranges
 from symshape.algebra.prover.search import Search
 
-_REPAIR_STEPS = 500  # a point that stays illegal costs only speed, so it is worth little effort
-_MAX_NEWS_COPIED = 4  # with more, catching up once is cheaper than doing so in every copy
+_REPAIR_STEPS = 500  # A point that stays illegal only costs speed, so little effort is spent.
+_MAX_PENDING_COPIED = 4  # With more, catching up once is cheaper than doing so in every copy.
 _MAX_MOVED = 4  # variables tried for one move; each try evaluates all the facts on it
-_FACTS_TO_BEGIN_WITH = 8  # a search takes up the others when a model breaks them
-_STRIDE = 5040  # small divisors divide it, so that floor divisions show their true slope
-_FAR = _STRIDE << 64  # where formulas still differ after dozens of halvings
+_FACTS_TO_BEGIN_WITH = 8  # A search adds the other facts when a model breaks them.
+_STRIDE = 5040  # Every small divisor divides it, so a step this long shows a quotient's slope.
+_FAR = _STRIDE << 64  # a size so large that formulas still differ after dozens of halvings
 
 
 class Relations:
-    """Conditions that hold. Each is filed under every one of its variables, oldest first."""
+    """The facts that ranges cannot express, indexed by each of their variables, oldest first."""
 
     __slots__ = ("_by_variable",)
 
@@ -49,11 +49,11 @@ class Relations:
         return self._by_variable.get(var, ())
 
     def mention(self, variables: Iterable[Variable]) -> bool:
-        """Whether any fact holds one of these variables."""
+        """Whether any fact mentions one of these variables."""
         return any(map(self._by_variable.get, variables))
 
     def touching(self, variables: Iterable[Variable]) -> list[Cond]:
-        """The facts that hold one of these variables."""
+        """The facts that mention one of these variables."""
         facts: dict[Cond, None] = {}
         for var in sorted(variables, key=key_of):
             facts.update(dict.fromkeys(self.of(var)))
@@ -64,7 +64,7 @@ class Relations:
             self._by_variable[var] = (*self._by_variable.get(var, ()), fact)
 
     def pop(self, var: Variable) -> tuple[Cond, ...]:
-        """Remove the facts that hold a variable, and give them."""
+        """Remove and return the facts that mention a variable."""
         facts = self.of(var)
         gone = set(facts)
         for other in {other for fact in facts for other in fact.variables}:
@@ -85,7 +85,7 @@ class Relations:
 
 
 class Witness:
-    """A point that follows the facts as they grow, moving only when it is asked for.
+    """A point that moves to satisfy new facts. It does so lazily, when a value is next asked for.
 
     Variables start from `base` to `base + spread`, or as near as their ranges allow.
     """
@@ -96,20 +96,26 @@ class Witness:
         self._values: Values = {}
         self._known: Values = {}  # the values, and those of formulas met since the last move
         self._unmet: list[Cond] = []  # facts that no move could satisfy
-        self._tainted: set[Variable] = set()  # the variables tied to those
-        self.news: list[Var | Cond] = []  # narrowed variables and new facts, not yet checked
+        self._tainted: set[Variable] = (
+            set()
+        )  # the variables tied to those facts, whose values are unusable
+        self.pending: list[Var | Cond] = []  # narrowed variables and new facts, not yet checked
 
     def copy(self, ranges: Ranges, relations: Relations) -> Witness:
-        if len(self.news) > _MAX_NEWS_COPIED:
+        if len(self.pending) > _MAX_PENDING_COPIED:
             self._catch_up()
         twin = Witness(ranges, relations, self._base, self._spread)
         twin._values, twin._known = self._values.copy(), self._values.copy()
-        twin._unmet, twin._tainted, twin.news = self._unmet[:], self._tainted, self.news[:]
+        twin._unmet, twin._tainted, twin.pending = self._unmet[:], self._tainted, self.pending[:]
         return twin
 
-    def value(self, expr: Expr) -> Any:
+    @overload
+    def value(self, expr: Int) -> int | None: ...
+    @overload
+    def value(self, expr: Cond) -> bool | None: ...
+    def value(self, expr: Int | Cond) -> int | float | None:
         """The value at this point; None if it is undefined or the point is not legal."""
-        if self.news:
+        if self.pending:
             self._catch_up()
         if self._tainted and not self._tainted.isdisjoint(expr.variables):
             return None
@@ -125,7 +131,7 @@ class Witness:
         self._evaluate(goal)  # gives each of its variables a value to start from
         return self._search(goal, budget)
 
-    def _evaluate(self, expr: Expr) -> Any:
+    def _evaluate(self, expr: Expr) -> int | float | None:
         if not self._values.keys() >= expr.variables:
             for var in expr.variables.difference(self._values):
                 self._values[var] = self._known[var] = self._start(var)
@@ -137,23 +143,25 @@ class Witness:
             return start + 0.5
         allowed = self._ranges.of(var)
         if self._spread and start > allowed.high and allowed.low != -inf:
-            quarter = (allowed.high - allowed.low) // 4  # stay well inside, and leave room for sums
-            start = allowed.low + quarter + start % (quarter + 1)
+            quarter = (
+                allowed.last - allowed.first
+            ) // 4  # Stay well inside, to leave room for sums.
+            start = allowed.first + quarter + start % (quarter + 1)
         return allowed.nearest(start)
 
     def _move(self, values: Values) -> None:
         self._values, self._known = values, values.copy()
 
     def _catch_up(self) -> None:
-        news, self.news = self.news, []
-        facts = [item for item in news if isinstance(item, Cond) and item in self._relations]
-        for var in [item for item in news if isinstance(item, Var) and item in self._values]:
-            if not self._ranges.of(var).has(self._values[var]):
+        pending, self.pending = self.pending, []
+        facts = [item for item in pending if isinstance(item, Cond) and item in self._relations]
+        for var in [item for item in pending if isinstance(item, Var) and item in self._values]:
+            if not self._ranges.of(var).has(int(self._values[var])):
                 self._move(self._values | {var: self._start(var)})
                 facts += self._relations.of(var)
         broken = [fact for fact in facts if not self._evaluate(fact)]
         waiting = set(broken)
-        for fact in reversed(broken):  # The newest is often the strongest, and mends the rest.
+        for fact in reversed(broken):  # Repairing the newest often repairs the others too.
             waiting.discard(fact)
             if not self._evaluate(fact) and not self._repair(fact, waiting):
                 self._unmet.append(fact)
@@ -163,7 +171,7 @@ class Witness:
             self._tainted = self._relations.connected(v for f in self._unmet for v in f.variables)
 
     def _repair(self, fact: Cond, waiting: Set[Cond]) -> bool:
-        """Move to where a fact holds. Those that are `waiting` for their turn may stay broken."""
+        """Move to where a fact holds. The facts that are `waiting` for repair may stay broken."""
         values = self._nudged(fact, True, waiting)
         if values is None and self._tainted.isdisjoint(fact.variables):
             try:
@@ -191,14 +199,14 @@ class Witness:
     def _nudged(
         self, condition: Cond, outcome: bool, waiting: Set[Cond] = frozenset()
     ) -> Values | None:
-        """A point one move away with this outcome, where every fact that held still does."""
+        """Change one variable so that the condition has this outcome and no fact becomes false."""
         movable = [var for var in condition.variables if type(var) is Var]
         movable.sort(key=lambda var: (len(self._relations.of(var)), -var.serial))
         if len(movable) > _MAX_MOVED and condition.op in ("ge", "eq", "ne"):
-            # A variable that is in only one of two like terms is the likeliest to part them.
-            atoms = [atom for atom in condition.args[0].args if isinstance(atom, Expr)]
+            # A variable that occurs in few atoms is the least likely to cancel out.
+            atoms = [atom for atom in condition.ints[0].args if isinstance(atom, Expr)]
             movable.sort(key=lambda var: sum([var in atom.variables for atom in atoms]))
-        here = {var: self._values[var] for var in condition.variables}
+        here: Values = {var: self._values[var] for var in condition.variables}
         for var in movable[:_MAX_MOVED]:
             allowed, tried = self._ranges.of(var), {here[var]}
             for target in self._targets(condition, var, here):
@@ -214,19 +222,19 @@ class Witness:
         return None
 
     def _targets(self, condition: Cond, var: Var, here: Values) -> Iterator[int]:
-        """Values of a variable at which the condition may turn: next to roots, and next door."""
+        """Values to try for a variable: near the condition's roots, and near its current value."""
         if condition.op in ("and", "or"):
-            for part in condition.args:
+            for part in condition.conds:
                 if var in part.variables:
                     yield from self._targets(part, var, here)
             return
-        now, step = here[var], self._ranges.of(var).step
+        now, step = int(here[var]), self._ranges.of(var).step
         if condition.op in ("ge", "eq", "ne"):
-            height = evaluate(condition.args[0], self._known)
-            further = evaluate(condition.args[0], here | {var: now + _STRIDE})
+            height = evaluate(condition.ints[0], self._known)
+            further = evaluate(condition.ints[0], here | {var: now + _STRIDE})
             if height is not None and further is not None and further != height:
                 root = now - height * _STRIDE // (further - height)
                 yield from (root, root + 1, root - step)
-            elif height is not None:  # perhaps a remainder
+            elif height is not None:  # The slope is zero, so the formula may be a remainder.
                 yield from (now - height, now + height)
         yield from (now + 1, now - step, 1, now + _STRIDE - now % _STRIDE, _FAR)

@@ -1,1 +1,27 @@
-"""Shorter spellings of a formula under facts."""
+"""Rewrites that shorten a formula under the facts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Scalar, Truth
+from symshape.algebra.prover.ranges import Ranges
+
+
+class Knowledge(Protocol):
+    """The part of `Facts` that rewrites use. `Facts` imports them, and documents each method."""
+
+    ranges: Ranges
+
+    def shows(self, condition: Truth) -> bool: ...
+
+    def is_related(self, value: Expr) -> bool: ...
+
+    def is_cheap_to_suppose(self, condition: Cond) -> bool: ...
+
+    def samples(self, value: Dim) -> Iterator[int | None]: ...
+
+    def under(self, condition: Truth) -> Knowledge: ...
+
+    def simplify(self, value: Scalar) -> Scalar: ...

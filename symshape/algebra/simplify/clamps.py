@@ -1,6 +1,7 @@
-"""Clamps inside clamps. Slices, pads and pools nest them, and each level may hold the last twice.
+"""Rewrites for nested clamps, which are `min`, `max` and `broadcast`.
 
-Two rewrites keep such chains short. Neither needs a proof.
+A chain of slices, pads or pools nests clamps, and each level may contain the previous one twice, so
+the formula doubles. Two rewrites keep such chains short. Neither needs a proof.
 """
 
 from __future__ import annotations
@@ -25,30 +26,30 @@ from symshape.algebra.expressions.nodes import (
     terms_of,
 )
 from symshape.algebra.expressions.polynomials import content
-from symshape.algebra.expressions.walking import evaluate, parts_of, rebuild
+from symshape.algebra.expressions.walking import parts_of, rebuild
 from symshape.algebra.prover.ranges import Ranges
-from symshape.algebra.simplify.periodic import steady_steps
+from symshape.algebra.simplify.periodic import steady_steps, value_of
 
 CLAMPS = ("min", "max", "broadcast")
 
-_MAX_PIECES = 64  # a formula with more bends has no short spelling as hinges
+_MAX_PIECES = 64  # a formula with more bends has no short form as hinges
 _CORE = Var("core")
 
 
 def saturated(ranges: Ranges, value: Dim, cap: int) -> Dim:
-    """A formula that equals `value` where that is below `cap`, and elsewhere is not below either.
+    """A formula that equals `value` where that is below `cap`, and is at least `cap` elsewhere.
 
-    So it can stand for it in `min(value, cap)`: `min(n + min(n, 3), 3) == min(2*n, 3)`.
+    It can therefore replace `value` in `min(value, cap)`: `min(n + min(n, 3), 3) == min(2*n, 3)`.
     """
     if not isinstance(value, Int) or not value.args or ranges.of(value).low < 0:
         return value
     if value.op in ("min", "max"):
-        operands = [saturated(ranges, arg, cap) for arg in value.args]
+        operands = [saturated(ranges, arg, cap) for arg in value.dims]
         if value.op == "max":
             return maximum(*operands)
         return minimum(*([arg for arg in operands if ranges.of(arg).low < cap] or [cap]))
-    if value.op == "floordiv" and isinstance(value.args[1], int):
-        dividend, d = value.args
+    if value.op == "floordiv" and isinstance(d := value.dims[1], int):
+        dividend = value.dims[0]
         terms, constant = split_constant(dividend)
         if cap == 1 and constant == d - 1 and ranges.of(from_sorted(terms)).low >= 0:
             return saturated(ranges, from_sorted(terms), 1)  # ceil(x/d) is 0 just where x is
@@ -57,10 +58,10 @@ def saturated(ranges: Ranges, value: Dim, cap: int) -> Dim:
 
 
 def _saturated_sum(ranges: Ranges, value: Sum, cap: int) -> Dim:
-    """If no term is negative, one that reaches the cap by itself may as well be any larger."""
+    """If no term is negative, each term can be saturated where it alone reaches the cap."""
     terms, constant = split_constant(value)
     room = cap - constant
-    if room <= 0 or any(c < 0 for _, c in terms) or any(ranges.of(x).low < 0 for x in value.args):
+    if room <= 0 or any(c < 0 for _, c in terms) or any(ranges.of(x).low < 0 for x in value.ints):
         return value
     parts: list[Dim] = [constant]
     for monomial, c in terms:
@@ -75,13 +76,15 @@ def _saturated_sum(ranges: Ranges, value: Sum, cap: int) -> Dim:
 
 
 def as_hinges(ranges: Ranges, value: Int) -> Dim | None:
-    """A line plus one plain `min` or `max` for each bend, if all clamps bear on one quantity.
+    """Write a piecewise linear function as a line plus one *hinge*, a `min` or `max`, per bend.
 
-    `max(n + max(n - 1, 0) - 1, 0)` is `2*max(n - 1, 0)`. The quantity may be any formula.
+    `max(n + max(n - 1, 0) - 1, 0)` is `2*max(n - 1, 0)`. All clamps must depend on one quantity,
+    the *core*. Here it is `n`, but it may be any formula.
     """
     core = _innermost_clamped(value)
-    if core is None or (low := ranges.of(core).low) == -inf:
+    if core is None or ranges.of(core).low == -inf:
         return None
+    low = ranges.of(core).first
     formula = _in_terms_of(core, value, {})
     if not isinstance(formula, Int):
         return formula
@@ -90,34 +93,34 @@ def as_hinges(ranges: Ranges, value: Int) -> Dim | None:
         return None
     start, slope = _height(formula, low), _height(formula, low + 1) - _height(formula, low)
     line = start + slope * (core - low)
-    # max(x - k, 0) == x - min(x, k), so each bend has two spellings.
+    # max(x - k, 0) == x - min(x, k), so each bend has two forms.
     upper = {at: change * maximum(core - at, 0) for at, change in bends.items()}
     lower = {at: change * (core - minimum(core, at)) for at, change in bends.items()}
     by_sign = [upper[at] if change > 0 else lower[at] for at, change in bends.items()]
-    spellings = (by_sign, lower.values(), upper.values())
-    return min((total([line, *hinges]) for hinges in spellings), key=size_of)
+    forms = (by_sign, lower.values(), upper.values())
+    return min((total([line, *hinges]) for hinges in forms), key=size_of)
 
 
 def _innermost_clamped(value: Int) -> Dim | None:
-    """What the first clamp without another inside compares, without scale or constant."""
+    """The operand of the innermost clamp, without its scale and its constant."""
     clamps = (part for part in parts_of([value]) if part.op in CLAMPS)
     first = next((clamp for clamp in clamps if clamp.variables == value.variables), None)
     if first is None:
         return None
-    terms, _ = split_constant(first.args[-1])
+    terms, _ = split_constant(first.dims[-1])
     scale = content(terms) if terms[0][1] > 0 else -content(terms)
     return from_sorted(tuple((monomial, c // scale) for monomial, c in terms))
 
 
 def _in_terms_of(core: Dim, value: Dim, done: dict[Dim, Dim | None]) -> Dim | None:
-    """The value with `_CORE` put for the core; None unless only clamps and sums are left."""
+    """The value with the core replaced by `_CORE`; None unless only clamps and sums are left."""
     if not isinstance(value, Int):
         return value
     if value in done:
         return done[value]
     result: Dim | None = None
     if value.op in CLAMPS and not _is_part_of(core, value):
-        operands = [_in_terms_of(core, arg, done) for arg in value.args]
+        operands = [_in_terms_of(core, arg, done) for arg in value.dims]
         known = [operand for operand in operands if operand is not None]
         result = rebuild(value, known) if len(known) == len(operands) else None
     else:
@@ -142,16 +145,16 @@ def _is_part_of(core: Dim, atom: Int) -> bool:
 
 
 def _height(formula: Int, at: int) -> int:
-    return int(evaluate(formula, {_CORE: at}))
+    return value_of(formula, {_CORE: at})
 
 
-def _bends(formula: Int, low: int, high: float) -> dict[int, int] | None:
-    """By how much the slope changes at each point between the ends where it does."""
+def _bends(formula: Int, low: int, high: int | float) -> dict[int, int] | None:
+    """The points between the ends at which the slope changes, each with the change."""
     clamps = [part for part in parts_of([formula]) if part.op in CLAMPS]
     ends: list[int] = []
     at = low
     while at <= high and (steps := steady_steps(clamps, {_CORE: at}, {_CORE: at + 1})) != inf:
-        at += steps
+        at += int(steps)
         ends += at - 1, at
         if len(ends) > 2 * _MAX_PIECES:
             return None

@@ -1,4 +1,8 @@
-"""Rewrites of floor divisions that ranges and divisibility allow."""
+"""Rewrites of floor divisions.
+
+Some follow from ranges and divisibility. Others *fold* several divisions of one variable into one,
+as `h - h//2` into `(h + 1)//2`, by evaluating the formula over one period and fitting a quotient.
+"""
 
 from __future__ import annotations
 
@@ -28,15 +32,15 @@ from symshape.algebra.expressions.polynomials import content, without
 from symshape.algebra.expressions.walking import EVALUATORS
 from symshape.algebra.prover.ranges import Ranges, shares_variables
 from symshape.algebra.prover.search import unnested
-from symshape.algebra.simplify.knowledge import Knowledge
+from symshape.algebra.simplify import Knowledge
 from symshape.algebra.simplify.periodic import period_of
 
 _MAX_CLASSES = 128  # a formula is evaluated once for each residue class
 
 
 def shorter_quotient(facts: Knowledge, atom: Int) -> Dim:
-    """The atom `x//d`, or a shorter spelling of it."""
-    x, d = atom.args
+    """The atom `x//d`, or a shorter form of it."""
+    x, d = atom.dims
     merged = unnested(facts.ranges, atom)
     if merged is not None and size_of(merged) <= atom.size + 1:
         return merged
@@ -80,12 +84,12 @@ def _with_plain_constant(facts: Knowledge, x: Dim, d: int) -> Dim | None:
 
 def _remainder(facts: Knowledge, atom: Int) -> int | None:
     """`x % d` of the atom `x//d`, if it is known."""
-    x, d = atom.args
+    x, d = atom.dims
     if isinstance(d, int):
         values = facts.ranges.of(x).modulo(d)
         if not values.step:
             return values.remainder
-        if len(atom.variables) == 1:  # then its range holds what is known
+        if len(atom.variables) == 1:  # Then the range already says all that is known.
             return None
     remainder = x - d * atom
     return 0 if not any(facts.samples(remainder)) and facts.shows(eq(remainder, 0)) else None
@@ -100,8 +104,8 @@ def _fraction(facts: Knowledge, value: Dim) -> tuple[Dim, Dim]:
         below: list[Dim] = []
         for atom in monomial:
             remainder = _remainder(facts, atom) if atom.op == "floordiv" else None
-            above.append(atom if remainder is None else atom.args[0] - remainder)
-            below.append(1 if remainder is None else atom.args[1])
+            above.append(atom if remainder is None else atom.dims[0] - remainder)
+            below.append(1 if remainder is None else atom.dims[1])
         if (scale := exact_quotient(bottom, prod(below))) is not None:
             top += prod(above) * scale
         else:
@@ -111,10 +115,10 @@ def _fraction(facts: Knowledge, value: Dim) -> tuple[Dim, Dim]:
 
 def multiplied_out(facts: Knowledge, value: Sum) -> Dim:
     """`g*(x//d) == (x - x % d)//(d/g)` for a `g` that divides `d`, if `x % d` is known."""
-    for atom in value.args:
+    for atom in value.ints:
         if atom.op != "floordiv":
             continue
-        x, d = atom.args
+        x, d = atom.dims
         if isinstance(d, int) and all(gcd(c, d) == 1 for monomial, c in value.terms if monomial):
             continue
         factor = cofactor(value, atom)
@@ -131,19 +135,17 @@ def multiplied_out(facts: Knowledge, value: Sum) -> Dim:
 
 
 def trend(value: Sum) -> Dim | None:
-    """The sum with its divisions not rounded and no constant, if that has integer coefficients."""
-    quotients = {
-        monomial[0]: c
-        for monomial, c in value.terms
-        if len(monomial) == 1 and monomial[0].op == "floordiv" and type(monomial[0].args[1]) is int
-    }
+    """The sum with exact divisions and without its constant, if that has integer coefficients."""
+    lone = ((monomial[0], c) for monomial, c in value.terms if len(monomial) == 1)
+    quotients = [
+        (atom, c, d) for atom, c in lone if atom.op == "floordiv" and type(d := atom.dims[1]) is int
+    ]
     if len(quotients) < 2:
         return None
-    scale = lcm(*(atom.args[1] for atom in quotients))
+    scale = lcm(*(d for _, _, d in quotients))
     scaled = value * scale
-    for atom, c in quotients.items():
-        x, d = atom.args
-        scaled += c * (scale // d * x - scale * atom)
+    for atom, c, d in quotients:
+        scaled += c * (scale // d * atom.dims[0] - scale * atom)
     return exact_quotient(from_terms(split_constant(scaled)[0]), scale)
 
 
@@ -153,7 +155,7 @@ def folded(ranges: Ranges, value: Dim) -> Dim:
         return value
     if value.depth <= (3 if value.op == "sum" else 2) and not shares_variables(value):
         return value  # It has no two divisions in one variable, side by side or nested.
-    atoms = value.args if value.op == "sum" else (value,)
+    atoms = value.ints if value.op == "sum" else (value,)
     periodic = [atom for atom in atoms if len(atom.variables) == 1 and _only_divides(atom)]
     for var in sorted({var for atom in periodic for var in atom.variables}, key=sort_key):
         own = {atom for atom in periodic if var in atom.variables}
@@ -166,25 +168,25 @@ def folded(ranges: Ranges, value: Dim) -> Dim:
 
 def folded_choice(ranges: Ranges, choice: Expr) -> Dim | None:
     """One division for a choice: `n + 1 if n % 2 == 1 else n` is `2*((n + 1)//2)`."""
-    condition, then, otherwise = choice.args
+    condition, then, otherwise = choice.choice
     var, *others = choice.variables
     if others or not isinstance(var, Var) or condition.op not in ("ge", "eq"):
         return None
-    parts = (condition.args[0], then, otherwise)
+    parts = (condition.ints[0], then, otherwise)
     if is_linear(parts[0]) or not all(map(_only_divides, parts)):
         return None
     points = _one_period(ranges, var, parts)
     if points is None:
         return None
     tested, a, b = (_heights(part, points) for part in parts)
-    if tested[0] != tested[-1] or a[-1] - a[0] != b[-1] - b[0]:  # It does not only repeat, risen.
+    if tested[0] != tested[-1] or a[-1] - a[0] != b[-1] - b[0]:  # It is not periodic plus linear.
         return None
     taken = map(EVALUATORS[condition.op], tested)
     return _fitted(var, points, [x if t else y for t, x, y in zip(taken, a, b, strict=True)])
 
 
 def spans_a_period(ranges: Ranges, value: Int) -> bool:
-    """Whether it only divides one variable, whose range holds a whole period that can be folded."""
+    """Whether it is a foldable formula in one variable whose range covers a whole period."""
     var, *others = value.variables
     if others or not isinstance(var, Var) or not _only_divides(value):
         return False
@@ -198,17 +200,17 @@ def _length(value: Dim) -> tuple[int, int]:
 
 
 def _only_divides(value: Dim) -> bool:
-    """Whether it is linear, but for divisions by constants."""
+    """Whether it is linear, except for divisions by constants."""
     if not isinstance(value, Int) or value.op == "var":
         return True
     if isinstance(value, Sum):
-        return len(value.terms[0][0]) == 1 and all(map(_only_divides, value.args))
+        return len(value.terms[0][0]) == 1 and all(map(_only_divides, value.ints))
     is_division = value.op == "floordiv" and isinstance(value.args[1], int)
-    return is_division and _only_divides(value.args[0])
+    return is_division and _only_divides(value.dims[0])
 
 
 def _heights(value: Dim, points: range) -> list[int]:
-    """The values at these points of a formula in one variable that only divides."""
+    """Evaluate at these points a formula in one variable for which `_only_divides` holds."""
     if not isinstance(value, Int):
         return [value] * len(points)
     if isinstance(value, Sum):
@@ -219,7 +221,8 @@ def _heights(value: Dim, points: range) -> list[int]:
         return heights
     if value.op == "var":
         return list(points)
-    dividend, divisor = value.args
+    dividend, divisor = value.dims
+    assert isinstance(divisor, int)
     return [x // divisor for x in _heights(dividend, points)]
 
 
@@ -250,7 +253,10 @@ def _one_period(ranges: Ranges, var: Var, values: Iterable[Dim]) -> range | None
 
 
 def _fitted(var: Var, points: range, heights: list[int]) -> Dim | None:
-    """`g*((p*var + c)//q) + r`, if that fits one period: the value then only repeats, risen."""
+    """A formula `g*((p*var + c)//q) + r` with these values over one period, if there is one.
+
+    Both it and the original rise by a constant in each period, so they then agree everywhere.
+    """
     period = points[-1] - points[0]
     g = gcd(*[height - heights[0] for height in heights])
     if not g:

@@ -20,7 +20,7 @@ _LINEAR = PIECEWISE | {"var", "sum", "floordiv", "ge", "eq", "ne", "and", "or"}
 
 
 class Solutions:
-    """The values of a variable, of those allowed, that satisfy a condition.
+    """The allowed values of a variable that satisfy a condition.
 
     `runs` holds them all: the longest unbroken runs in each residue class of the period.
     """
@@ -28,14 +28,14 @@ class Solutions:
     def __init__(self, var: Var, allowed: StridedInterval, period: int, condition: Truth) -> None:
         self.var, self.allowed, self.period = var, allowed, period
         turning = [part for part in parts_of([condition]) if part.op not in ("var", "sum")]
-        starts = range(allowed.low, min(allowed.low + period, allowed.high + 1), allowed.step or 1)
+        starts = _first_period(allowed, period)
         self.runs = [run for start in starts for run in self._walk(condition, turning, start)]
 
     @classmethod
     def of(
         cls, condition: Truth, var: Var, allowed: StridedInterval, classes: int = _MAX_CLASSES
     ) -> Solutions | None:
-        """None if the condition is not of this kind, or has too long a period."""
+        """The solutions, or None if the condition is not piecewise linear with a short period."""
         period = period_of(condition)
         step = allowed.step or 1
         if period is None or allowed.low == -inf or lcm(period, step) > step * classes:
@@ -43,15 +43,15 @@ class Solutions:
         return cls(var, allowed, lcm(period, step), condition)
 
     def hull(self) -> StridedInterval:
-        """The least progression that holds them all."""
+        """The smallest strided interval that holds all the solutions."""
         return union(self.runs)
 
     def fill(self, values: StridedInterval) -> bool:
-        """Whether they are exactly these."""
-        starts = range(values.low, min(values.low + self.period, values.high + 1), values.step or 1)
+        """Whether the solutions are exactly the members of this interval."""
+        starts = _first_period(values, self.period)
         return {*self.runs} == {spanning(x, values.high, self.period, x) for x in starts}
 
-    def _walk(self, condition: Truth, turning: list[Expr], at: Bound) -> Iterator[StridedInterval]:
+    def _walk(self, condition: Truth, turning: list[Expr], at: int) -> Iterator[StridedInterval]:
         """The longest runs in the residue class of `at`, from there up."""
         period, high = self.period, self.allowed.high
         first = None
@@ -65,9 +65,21 @@ class Solutions:
             steps = steady_steps(turning, here, {self.var: at + period})
             if steps == inf:
                 break
-            at += period * steps
+            at += period * int(steps)
         if first is not None:
             yield spanning(first, high, period, first)
+
+
+def _first_period(values: StridedInterval, period: int) -> range:
+    end = int(min(values.first + period, values.high + 1))
+    return range(values.first, end, values.step or 1)
+
+
+def value_of(formula: Dim, point: Values) -> int:
+    """The value of a formula that only divides by constants, at a point with all its variables."""
+    value = evaluate(formula, point)
+    assert value is not None
+    return value
 
 
 def steady_steps(turning: list[Expr], here: Values, next_: Values) -> Bound:
@@ -75,8 +87,8 @@ def steady_steps(turning: list[Expr], here: Values, next_: Values) -> Bound:
     steps: Bound = inf
     for part in turning:
         for a, b in _compared(part):
-            gap = evaluate(a, here) - evaluate(b, here)
-            slope = evaluate(a, next_) - evaluate(b, next_) - gap
+            gap = value_of(a, here) - value_of(b, here)
+            slope = value_of(a, next_) - value_of(b, next_) - gap
             if slope and gap * slope <= 0:
                 steps = min(steps, max(-(gap // slope), 1))
     return steps
@@ -84,9 +96,9 @@ def steady_steps(turning: list[Expr], here: Values, next_: Values) -> Bound:
 
 def _compared(part: Expr) -> Iterator[tuple[Dim, Dim]]:
     if part.op in ("ge", "eq", "ne"):
-        yield part.args[0], 0
+        yield part.ints[0], 0
     elif part.op in ("min", "max", "broadcast"):
-        yield from combinations((*part.args, 1) if part.op == "broadcast" else part.args, 2)
+        yield from combinations((*part.dims, 1) if part.op == "broadcast" else part.dims, 2)
 
 
 def period_of(value: Scalar) -> int | None:

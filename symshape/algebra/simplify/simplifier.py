@@ -1,15 +1,15 @@
-"""Shorter spellings under facts. Wherever a formula is defined, so is its new spelling."""
+"""Shorten a formula under the facts. Wherever a formula is defined, so is its new form."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import product
 from math import prod
-from typing import Any, cast
+from typing import overload
 
 from symshape.algebra.errors import LimitError
 from symshape.algebra.expressions import operators
-from symshape.algebra.expressions.functions import broadcast, implies, is_linear, select
+from symshape.algebra.expressions.functions import broadcast, implies, is_linear
 from symshape.algebra.expressions.nodes import (
     Cond,
     Dim,
@@ -31,29 +31,28 @@ from symshape.algebra.expressions.nodes import (
 )
 from symshape.algebra.expressions.walking import EVALUATORS, parts_of, rebuild, substitute
 from symshape.algebra.prover.ranges import shares_variables
-from symshape.algebra.simplify import divisions
+from symshape.algebra.simplify import Knowledge, divisions
 from symshape.algebra.simplify.clamps import CLAMPS, as_hinges, saturated
 from symshape.algebra.simplify.divisions import folded, folded_choice, spans_a_period
-from symshape.algebra.simplify.knowledge import Knowledge
 
 _MAX_INNER_CHOICES = 2  # each is simplified again under each choice around it: 2**depth times
-_MAX_COMPARED_CHOICES = 4  # in one whose branches may be proven equal; each doubles the cases
+_MAX_COMPARED_CHOICES = 4  # in a select whose branches are compared; each doubles the cases
 _MAX_OPERANDS = 8  # each operand takes a proof about all the others
 _MAX_SAMPLED_VARIABLES = 32  # a sample point must meet the facts on them all
-_MAX_GUESSES = 8  # they are every choice of one operand from each clamp: exponential
+_MAX_GUESSES = 8  # A guess takes one operand from each clamp, so they grow exponentially.
 
 
 def always_defined(facts: Knowledge, value: Scalar) -> bool:
-    """Whether it can neither divide by zero nor round a NaN, and so may leave its guard."""
+    """Whether it can neither divide by zero nor round a NaN, so that it is safe to use anywhere."""
     return not any(_may_fail(facts, part) for part in parts_of([value]))
 
 
 def _may_fail(facts: Knowledge, part: Expr) -> bool:
     if part.op in ("floordiv", "ratio"):
-        return not facts.shows(ne(part.args[1], 0))
+        return not facts.shows(ne(part.dims[1], 0))
     if part.op == "fdiv":
-        return facts.ranges.of_real(part.args[1]).has_zero
-    return part.op in operators.ROUNDINGS and facts.ranges.of_real(part.args[0]).nan
+        return facts.ranges.of_real(part.numbers[1]).has_zero
+    return part.op in operators.ROUNDINGS and facts.ranges.of_real(part.reals[0]).nan
 
 
 class Simplifier:
@@ -64,7 +63,13 @@ class Simplifier:
     def __init__(self, facts: Knowledge, done: dict[Expr, Scalar]) -> None:
         self._facts, self._done = facts, done
 
-    def visit(self, value: Scalar) -> Any:
+    @overload
+    def visit(self, value: Cond) -> Truth: ...
+    @overload
+    def visit(self, value: Dim) -> Dim: ...
+    @overload
+    def visit(self, value: Scalar) -> Scalar: ...
+    def visit(self, value: Scalar) -> Scalar:
         if not isinstance(value, Expr) or not value.args:
             return value
         found = self._done.get(value)
@@ -72,7 +77,7 @@ class Simplifier:
             self._done[value] = value  # so that rules cannot go round in circles
             try:
                 found = self._step(value)
-            except LimitError:  # a rule's working was too large, though the formula is not
+            except LimitError:  # An intermediate result was too large. Keep the formula as it is.
                 found = value
             found = self._done[value] = value if found is value else self.visit(found)
         return found
@@ -96,7 +101,7 @@ class Simplifier:
             return self._junction(value)
         if not isinstance(value, Int):
             return value
-        if value.op in ("min", "max") and (shorter := self._without_outranged(value)) is not value:
+        if value.op in ("min", "max") and (shorter := self._without_dominated(value)) is not value:
             return shorter
         if (constant := self._constant(value)) is not None:
             return constant
@@ -109,8 +114,8 @@ class Simplifier:
         return self._extreme(value) if value.op in CLAMPS else self._rounding(value)
 
     def _is_plain_quotient(self, atom: Expr) -> bool:
-        """`(n + c)//d`, where nothing but a wide range is known of `n`: the commonest atom."""
-        dividend, divisor = atom.args
+        """Whether it is `(n + c)//d` with only a wide range known for `n`. That is common."""
+        dividend, divisor = atom.dims
         if not isinstance(divisor, int) or len(atom.variables) > 1 or not is_linear(dividend):
             return False
         values = self._facts.ranges.of(dividend)
@@ -122,31 +127,30 @@ class Simplifier:
             return True
         return False if self._facts.shows(negate(condition)) else None
 
-    def _is_unentangled(self, value: Expr) -> bool:
+    def _has_independent_operands(self, value: Expr) -> bool:
         """Whether its operands vary freely, so that their ranges tell all there is to know."""
         if shares_variables(value) or self._facts.is_related(value):
             return False
         if isinstance(value, Sum):
             return True
-        return all(map(is_linear, value.args))
+        return all(map(is_linear, value.dims))
 
-    def _is_settled_by_folding(self, value: Int) -> bool:
+    def _is_decided_by_folding(self, value: Int) -> bool:
         """Whether `folded` finds all that a proof could: it sees every value of one period."""
         return spans_a_period(self._facts.ranges, value) and not self._facts.is_related(value)
 
     def _rounding(self, atom: Int) -> Dim:
-        """An integer comes back from a double as it was, if it is small enough."""
-        if atom.args[0].op == "real":
-            integer: Int = atom.args[0].args[0]
+        """Converting an integer to a double and back does not change it, if it is small enough."""
+        if atom.reals[0].op == "real":
+            (integer,) = atom.reals[0].ints
             bound = operators.EXACT_IN_A_DOUBLE
             if self._facts.shows(all_of((integer >= -bound, integer <= bound))):
                 return integer
         return atom
 
-    def _without_outranged(self, atom: Int) -> Dim:
+    def _without_dominated(self, atom: Int) -> Dim:
         """Drop the operands of a `min` or `max` that another beats by its range alone."""
-        operands: tuple[Dim, ...] = atom.args
-        ranges = [(self._facts.ranges.of(arg), arg) for arg in operands]
+        ranges = [(self._facts.ranges.of(arg), arg) for arg in atom.dims]
         if atom.op == "min":
             bound, best = min(ranges, key=lambda pair: (pair[0].high, pair[0].low))
             kept = [arg for values, arg in ranges if arg is best or values.low < bound.high]
@@ -165,7 +169,7 @@ class Simplifier:
             return values.remainder
         if len(value.variables) > _MAX_SAMPLED_VARIABLES:
             return None
-        if self._is_unentangled(value) or self._is_settled_by_folding(value):
+        if self._has_independent_operands(value) or self._is_decided_by_folding(value):
             return None
         guess: int | None = None
         for sample in self._facts.samples(value):
@@ -177,16 +181,16 @@ class Simplifier:
 
     def _extreme(self, atom: Int) -> Dim:
         """Drop an operand without which the result is the same; the longest first."""
-        if len(atom.args) > _MAX_OPERANDS or len(atom.variables) > _MAX_SAMPLED_VARIABLES:
+        if len(atom.dims) > _MAX_OPERANDS or len(atom.variables) > _MAX_SAMPLED_VARIABLES:
             return atom
-        if any(part.op in CLAMPS for part in parts_of(atom.args)):
+        if any(part.op in CLAMPS for part in parts_of(atom.dims)):
             for rewrite in (self._as_hinges, self._saturated):
                 if (shorter := rewrite(atom)) is not atom:
                     return shorter
-        if atom.op != "broadcast" and self._is_unentangled(atom):
+        if atom.op != "broadcast" and self._has_independent_operands(atom):
             return atom
-        for loser in reversed(self._never_seen_to_win(atom)):
-            rest = [arg for arg in atom.args if arg is not loser]
+        for loser in reversed(self._maybe_redundant(atom)):
+            rest = [arg for arg in atom.dims if arg is not loser]
             if atom.op == "broadcast":
                 if self._equal(atom, broadcast(*rest)):
                     return broadcast(*rest)
@@ -198,7 +202,7 @@ class Simplifier:
         return atom
 
     def _saturated(self, atom: Int) -> Dim:
-        cap, *others = atom.args
+        cap, *others = atom.dims
         if atom.op != "min" or not isinstance(cap, int) or cap < 1:
             return atom
         shorter = minimum(cap, *(saturated(self._facts.ranges, arg, cap) for arg in others))
@@ -208,38 +212,34 @@ class Simplifier:
         hinges = as_hinges(self._facts.ranges, value)
         return hinges if hinges is not None and size_of(hinges) < value.size else value
 
-    def _never_seen_to_win(self, atom: Int) -> list[Dim]:
-        suspects = list(atom.args)
-        for values in zip(*map(self._facts.samples, atom.args), strict=True):
+    def _maybe_redundant(self, atom: Int) -> list[Dim]:
+        """The operands of a clamp that alone decide its value at none of the sample points."""
+        suspects = list(atom.dims)
+        for values in zip(*map(self._facts.samples, atom.dims), strict=True):
             if None not in values and values.count(best := EVALUATORS[atom.op](*values)) == 1:
-                suspects = [arg for arg in suspects if arg is not atom.args[values.index(best)]]
+                suspects = [arg for arg in suspects if arg is not atom.dims[values.index(best)]]
                 if not suspects:
                     break
         return suspects
 
     def _select(self, value: Expr) -> Scalar:
-        condition = self.visit(value.args[0])
+        condition = self.visit(value.conds[0])
         if isinstance(condition, bool):
-            taken: Scalar = value.args[1 if condition else 2]
-            return taken
-        if (
-            value.op == "select"
-            and (closed := folded_choice(self._facts.ranges, value)) is not None
-        ):
-            return closed
+            return value.args[1 if condition else 2]
+        if value.op == "select" and (short := folded_choice(self._facts.ranges, value)) is not None:
+            return short
         sides = (condition, negate(condition))
-        then, otherwise = map(self._under, sides, value.args[1:])
-        if value.op == "fselect":
-            return operators.select_real(condition, then, otherwise)
-        if _choices_in(value) > _MAX_COMPARED_CHOICES:
-            return select(condition, then, otherwise)
-        for side, other in zip(sides, (value.args[2], value.args[1]), strict=True):
-            agree = implies(side, eq(value.args[1], value.args[2]))
-            if self._facts.shows(agree) and always_defined(self._facts, other):
-                return cast(Dim, other)
-        return select(condition, then, otherwise)
+        branches = [*map(self._under, sides, value.args[1:])]
+        if value.op == "select" and _choices_in(value) <= _MAX_COMPARED_CHOICES:
+            # If the branches agree wherever one of them is taken, the other one serves for both.
+            _, then, otherwise = value.choice
+            for side, other in zip(sides, (otherwise, then), strict=True):
+                agree = implies(side, eq(then, otherwise))
+                if self._facts.shows(agree) and always_defined(self._facts, other):
+                    return other
+        return rebuild(value, [condition, *branches])
 
-    def _under(self, condition: Truth, branch: Scalar) -> Any:
+    def _under(self, condition: Truth, branch: Scalar) -> Scalar:
         branch = self.visit(branch)
         if not isinstance(branch, Expr) or not branch.args or not isinstance(condition, Cond):
             return branch
@@ -255,7 +255,7 @@ class Simplifier:
 
     def _junction(self, condition: Expr) -> Scalar:
         """Drop a part that the others make redundant; the longest first."""
-        parts = condition.args
+        parts = condition.conds
         if len(parts) > _MAX_OPERANDS or not always_defined(self._facts, condition):
             return condition
         conjunction = condition.op == "and"
@@ -269,32 +269,32 @@ class Simplifier:
         shorter = divisions.shorter_quotient(self._facts, atom)
         if shorter is not atom:
             return shorter
-        dividend, divisor = atom.args
+        dividend, divisor = atom.dims
         constant = split_constant(dividend)[1]
         clamp = dividend - constant
         if isinstance(divisor, int) and isinstance(clamp, Int) and clamp.op in ("min", "max"):
             # Rounding keeps the order: max(h//2, 1)//2 == max(h//4, 0)
-            parts = [floordiv(arg + constant, divisor) for arg in clamp.args]
+            parts = [floordiv(arg + constant, divisor) for arg in clamp.dims]
             inside: Dim = self.visit((minimum if clamp.op == "min" else maximum)(*parts))
             if size_of(inside) < atom.size:
                 return inside
         if not isinstance(dividend, Sum) or dividend.depth == 1:
             return atom
         # Rounding may hide a clamp: (max(n - 1, 0) + 1)//2 == n//2
-        return self._first_equal(atom, (floordiv(x, atom.args[1]) for x in _unclamped(dividend, 1)))
+        return self._first_equal(atom, (floordiv(x, atom.dims[1]) for x in _unclamped(dividend, 1)))
 
     def _sum(self, value: Sum) -> Dim:
         shorter = divisions.multiplied_out(self._facts, value)
         if (
             shorter is not value
-            or self._is_unentangled(value)
-            or self._is_settled_by_folding(value)
+            or self._has_independent_operands(value)
+            or self._is_decided_by_folding(value)
         ):
             return shorter
-        has_clamps = sum(atom.op in CLAMPS for atom in value.args) > 1
+        has_clamps = sum(atom.op in CLAMPS for atom in value.ints) > 1
         if has_clamps and (shorter := self._as_hinges(value)) is not value:
             return shorter
-        # Atoms may make up for each other: min(k, n) + max(n - k, 0) == n//2 + (n + 1)//2 == n
+        # Atoms may cancel each other: min(k, n) + max(n - k, 0) == n//2 + (n + 1)//2 == n
         guesses = list(_unclamped(value, 2))
         trend = divisions.trend(value)
         if trend is not None and (offset := next(self._facts.samples(value - trend))) is not None:
@@ -318,8 +318,8 @@ def _choices_in(value: Expr) -> int:
 
 
 def _unclamped(value: Sum, at_least: int) -> Iterator[Dim]:
-    """The sum with an operand put for each `min` and `max`, if it has that many of them."""
-    pieces = [atom for atom in value.args if atom.op in ("min", "max")]
-    if len(pieces) >= at_least and prod(len(atom.args) for atom in pieces) <= _MAX_GUESSES:
-        for operands in product(*(atom.args for atom in pieces)):
+    """Each way to replace every `min` and `max` by an operand, if there are `at_least` of them."""
+    pieces = [atom for atom in value.ints if atom.op in ("min", "max")]
+    if len(pieces) >= at_least and prod(len(atom.dims) for atom in pieces) <= _MAX_GUESSES:
+        for operands in product(*(atom.dims for atom in pieces)):
             yield substitute(value, dict(zip(pieces, operands, strict=True)))

@@ -1,4 +1,4 @@
-"""What fits a budget: how memory grows along one dim, over its legal sizes."""
+"""How memory grows along one dim: the largest legal size that fits a budget, and a plot."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.constraints.minimize import guarded
-from symshape.algebra.solver import Solver
-from symshape.analysis.access import Point
+from symshape.algebra.solver import Point, Solver
+from symshape.analysis.access import Assignment
 from symshape.analysis.bounds import BEYOND
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.units import bytes_text, unit_for
@@ -32,11 +32,11 @@ from symshape.pickling import stored_as
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SAMPLES = 100  # points, which look like a curve
+_SAMPLES = 100  # points in a plot, enough to look like a curve
 _DEFAULT_END = 1024  # a usual length or side
 
-_MAX_EXAMINED = 8  # open dims whose effect on memory is looked for; each takes a search
-_MAX_FOLLOWERS = 4  # dims that are halved along with the varied one; more only prune more
+_MAX_EXAMINED = 8  # open dims that are tested for an effect on memory; each takes a search
+_MAX_FOLLOWERS = 4  # tied dims that are searched along with the varied one, to prune sooner
 
 
 @stored_as("fit")
@@ -51,7 +51,7 @@ class Fit:
 
     dim: str
     size: int | None
-    dims: dict[str, int]
+    dims: dict[str, int | float]
     nbytes: int
     stopped_by: str
     unknown: Mapping[str, str]
@@ -66,13 +66,12 @@ class Fit:
 
 
 class Sweep:
-    """One dim varies. Another without a size takes its smallest legal one, above 0 if it may."""
+    """Varies one dim. Every other open dim takes its least legal size, above 0 if legal."""
 
-    def __init__(
-        self, sizing: Sizing, variable: Var, fixed: Mapping[Variable, int], weight_bytes: int
-    ) -> None:
+    def __init__(self, sizing: Sizing, variable: Var, fixed: Assignment, weight_bytes: int) -> None:
         self._sizing, self.variable, self._weight_bytes = sizing, variable, weight_bytes
         self._legal = legal = LegalSizes(sizing.specialization, fixed, variable)
+        self.fixed = legal.fixed
         self._sizes = [substitute(size, fixed) for size in sizing.sizes]
         others = [other for other in legal.open if other is not variable]
         solver = legal.preferring(legal.solver, others, 1)
@@ -86,8 +85,13 @@ class Sweep:
         self._followers = [other for other in others if other in tied][:_MAX_FOLLOWERS]
 
     def need(self, point: Point) -> int:
-        peak: int = self._sizing.run(*[point[variable] for variable in self._sizing.known])[-1]
+        """The bytes of the weights and the live peak, with the open dims at these sizes."""
+        known = self._with_fixed(point)
+        peak = self._sizing.run(*[known[variable] for variable in self._sizing.known])[-1]
         return self._weight_bytes + peak
+
+    def _with_fixed(self, point: Point) -> Assignment:
+        return self.fixed | point
 
     def _least_need(self, solver: Solver) -> int:
         lows = [int(max(solver.range_of(size).low, 0)) for size in self._sizes]
@@ -126,12 +130,12 @@ class Sweep:
             cause = f"the budget: the next legal size, {self._cost(beyond)}"
         else:
             cause = " and ".join(legal.obstacles(point, variable)) or "the other dims' sizes"
-        dims = {dim.name: number for dim, number in point.items()}
+        dims = {dim.name: number for dim, number in self._with_fixed(point).items()}
         doubts = (*self._open_dims(point), *self._open_switches(point), *self._cases(point))
         return Fit(variable.name, size, dims, self.need(point), cause, self._sizing.unknown, doubts)
 
     def _open_dims(self, point: Point) -> Iterator[str]:
-        """In words, each dim that was not given, and at another legal size needs other memory."""
+        """A warning for each dim that was not given and whose size changes the memory needed."""
         legal, need, relations = self._legal, self.need(point), self._usual_relations(point)
         same_size = legal.solver.limited().given(eq(self.variable, point[self.variable]))
         for index, other in enumerate(dim for dim in legal.open if dim is not self.variable):
@@ -146,11 +150,11 @@ class Sweep:
                     yield f"{taken}, its least; a larger one needs other memory, so give its size"
 
     def _open_switches(self, point: Point) -> Iterator[str]:
-        """In words, each flag or scalar input that was not given, and may rule this size out."""
-        known = dict(point)
+        """A warning for each flag or scalar input that was not given and may forbid this size."""
+        known = self._with_fixed(point)
         for check in self._sizing.specialization.checks:
             variables = variables_of(check.condition)
-            names = sorted(v.name for v in variables if v.role == "value" and v not in point)
+            names = sorted(v.name for v in variables if v.role == "value" and v not in known)
             if not names or self.variable not in variables:
                 continue
             if substitute(check.condition, known) is not True:
@@ -159,8 +163,8 @@ class Sweep:
                 yield f"{', '.join(names)} was not given; {where}the model needs {text(rest)}"
 
     def _usual_relations(self, point: Point) -> dict[Variable, Expr]:
-        """For each dim, an equation with the varied one that the model allows and this breaks."""
-        known = dict(point)
+        """For each dim, an equation with the varied dim that is in a check and fails here."""
+        known = self._with_fixed(point)
         relations: dict[Variable, Expr] = {}
         for part in parts_of(check.condition for check in self._sizing.specialization.checks):
             relates = part.op == "eq" and self.variable in part.variables
@@ -169,11 +173,11 @@ class Sweep:
         return relations
 
     def _cases(self, point: Point) -> Iterator[str]:
-        """In words, the cases that kept the search from larger sizes, which may be legal."""
+        """A warning for each assumed case that hid larger sizes from the search."""
         legal, larger = self._legal, self.variable > point[self.variable]
         for check in self._sizing.specialization.assumptions:
             if check.kind == "case" and self.variable in variables_of(check.condition):
-                outside = negate(substitute(check.condition, legal.fixed))
+                outside = negate(substitute(check.condition, self.fixed))
                 others = [other >= 1 for other in legal.open]
                 if not legal.refutes([larger, *others, outside]):
                     yield f"only sizes with {text(check.condition)} were tried; others may be legal"
@@ -215,7 +219,8 @@ def plot_sweep(
         axes.axhline(budget / unit, color="#c0392b", ls="--", label=f"budget, {bytes_text(budget)}")
     if fit and fit.size is not None and fit.size <= end:
         axes.plot(fit.size, fit.nbytes / unit, "ko", label=f"largest that fits, {fit.size:,}")
-    others = [
+    others = [f"{dim.name} = {size}" for dim, size in sweep.fixed.items()]
+    others += [
         f"{dim.name} = {size}" if all(p[dim] == size for p in points) else f"least legal {dim.name}"
         for dim, size in sweep.first.items()
         if dim is not variable

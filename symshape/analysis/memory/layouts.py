@@ -1,4 +1,8 @@
-"""`Layout`: where the buffers lie for one request."""
+"""Where the buffers lie in the arena.
+
+A `Stacking` is an order of the buffers, and is valid at every size. A `Layout` is a stacking at the
+sizes of one request. The `Planner` keeps a few stackings and picks one for each request.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +29,12 @@ from symshape.pickling import unpicklable
 Item = TypeVar("Item")
 
 MAX_LAYOUTS = 16  # A request tries each of the named ones, and emitted source holds them all.
-_TYPICAL_SIZES = (1, 16, 256)  # for source, where no sizes are named
+_TYPICAL_SIZES = (1, 16, 256)  # for emitted source, if the user names no sizes
 
 TIGHT = 1.02  # an arena within this factor of the live peak is not worth another try
-_MAX_TRIES = 16  # Later ones seldom gain anything.
+_MAX_TRIES = 16  # at an order of the buffers; later ones seldom gain anything
 _MAX_PLACEMENTS = 40_000  # over all tries after the first
-_HUGE = 2**200  # Only the order comes from the floats, so their rounding does no harm.
+_HUGE = 2**200  # a cap that keeps floats finite; they only choose the order, so may be inexact
 
 Bytes: TypeAlias = NDArray[np.float64]  # for each buffer
 
@@ -52,8 +56,7 @@ class Layout:
     @property
     def arena_bytes(self) -> int:
         """The size of the block that holds all the buffers."""
-        size: int = self._offsets[-1]
-        return size
+        return int(self._offsets[-1])
 
     @property
     def live_peak_bytes(self) -> int:
@@ -122,7 +125,7 @@ class ByBuffer(Mapping[str, Item]):
 
 
 class Planner:
-    """Keeps a bounded few layouts for one sizing. A bucket is a power of two for each dim."""
+    """Keeps a bounded number of stackings. Requests whose dims have equal bit lengths share one."""
 
     def __init__(self, sizing: Sizing, alignment: int) -> None:
         self.sizing, self._alignment = sizing, alignment
@@ -133,7 +136,7 @@ class Planner:
     def plan(self, sizes: Sequence[int]) -> Stacking:
         return Stacking(self.sizing.lifetimes, self.sizing.slots, sizes[:-1], self._alignment)
 
-    def at(self, numbers: Sequence[float]) -> Layout:
+    def at(self, numbers: Sequence[int | float]) -> Layout:
         sizing = self.sizing
         sizes = sizing.run(*numbers)
         if self.named:
@@ -158,12 +161,18 @@ class Planner:
         for least in _TYPICAL_SIZES:
             solver = sizes.preferring(solver, sizes.open, least)
             point = sizes.least(solver) or {}
-            found[self.sizing.run(*[point.get(v, 1) for v in self.sizing.known])] = None
+            numbers = [point.get(v, 1) if isinstance(v, Var) else 1 for v in self.sizing.known]
+            found[self.sizing.run(*numbers)] = None
         return list(map(self.plan, found))
 
 
 class Stacking:
-    """`run` takes the distinct sizes, and gives the distinct offsets and then the arena's size."""
+    """An order in which buffers lie on top of each other.
+
+    Each buffer begins at the highest end of the earlier buffers whose lifetimes overlap its own. So
+    no two collide, whatever their sizes. The sizes that are given here only choose the order.
+    `run` takes the distinct sizes, and gives the distinct offsets and then the arena's size.
+    """
 
     def __init__(
         self, lifetimes: Lifetimes, slots: Sequence[int], sizes: Sequence[int], alignment: int
@@ -175,7 +184,7 @@ class Stacking:
         levels = _Levels(len(sizes), alignment)
         skyline = [0] * lifetimes.steps  # the level that is reached at each step
         bases: dict[int, int] = {}
-        self.slots = [-1] * len(slots)  # for each buffer, that of its offset
+        self.slots = [-1] * len(slots)  # for each buffer, the index of its offset in the result
         firsts, ends = lifetimes.first.tolist(), (lifetimes.last + 1).tolist()
         for i in np.lexsort((amounts, offsets)).tolist():
             if slots[i] >= 0:
@@ -197,8 +206,8 @@ class _Levels:
         self.routine = Schedule(parameters)
         self._padded = [self.routine.define(ceildiv(p, alignment) * alignment) for p in parameters]
         self.formulas: list[Dim] = [0]
-        self._beneath = [0]  # for each level, as bits, those that never exceed it
-        self._numbers: dict[object, int] = {}
+        self._beneath = [0]  # for each level, a bit set of the levels that never exceed it
+        self._numbers: dict[tuple[int, int] | frozenset[int], int] = {}
 
     def above(self, base: int, slot: int) -> int:
         if (base, slot) not in self._numbers:
@@ -214,7 +223,7 @@ class _Levels:
             self._add(rivals, maximum(*[self.formulas[level] for level in rivals]), [*rivals])
         return self._numbers[rivals]
 
-    def _add(self, key: object, formula: Dim, parts: list[int]) -> None:
+    def _add(self, key: tuple[int, int] | frozenset[int], formula: Dim, parts: list[int]) -> None:
         self._numbers[key] = len(self.formulas)
         self.formulas.append(self.routine.define(formula))
         self._beneath.append(reduce(or_, [self._beneath[part] | 1 << part for part in parts]))
@@ -235,7 +244,7 @@ def _tightest(lifetimes: Lifetimes, amounts: Bytes) -> Bytes:
 
 
 def _tries(lifetimes: Lifetimes, amounts: Bytes, peak: float) -> Iterator[Bytes]:
-    """Largest first, then longest first, then again with what stuck out moved ahead."""
+    """Place the largest first, then the longest-lived first, then those above the peak earlier."""
     lengths = lifetimes.last - lifetimes.first + 1
     offsets = _first_fit(lifetimes, amounts, np.lexsort((-lengths, -amounts)))
     yield offsets
@@ -248,7 +257,7 @@ def _tries(lifetimes: Lifetimes, amounts: Bytes, peak: float) -> Iterator[Bytes]
 
 
 def _first_fit(lifetimes: Lifetimes, amounts: Bytes, order: NDArray[np.intp]) -> Bytes:
-    """Put each buffer in turn into the lowest gap among those that it meets in time."""
+    """Put each buffer in turn into the lowest gap among the buffers that are live with it."""
     first, last, sizes = lifetimes.first[order], lifetimes.last[order], amounts[order]
     starts, ends = np.zeros_like(sizes), sizes.copy()
     for i in sizes.nonzero()[0].tolist():

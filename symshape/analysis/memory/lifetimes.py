@@ -1,4 +1,7 @@
-"""Which values need a buffer, and during which steps; the rest are weights."""
+"""Which values need a buffer, and for how long. The other values are weights.
+
+Time is counted in *moments*. `Timeline` lists one for each node, including those in subgraphs.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,8 @@ from numpy.typing import NDArray
 
 from symshape.algebra import Dim, Expr, ShapeError, ceildiv, prod
 from symshape.analysis.bounds import UpperBounds
-from symshape.engine.ir.nesting import Frame, frames_of, subgraphs_of
 from symshape.engine.ir import InferenceResult, Node, Op
+from symshape.engine.ir.nesting import Frame, frames_of, subgraphs_of
 from symshape.engine.ir.rule_op import RuleOp, map_arguments
 from symshape.engine.ir.types import Composite, DType, TensorType, Value
 from symshape.engine.update.specialization import Specialization
@@ -33,8 +36,8 @@ MODES: dict[Mode, str] = {
 _KEEPERS = ("cat", "attention", "scatter", "index_put", "index_copy", "identity", "clone")
 
 
-class Moment(NamedTuple):  # A model has thousands, and a tuple is the quickest to make.
-    """What is read and written at one time, within the main graph's step at `step`."""
+class Moment(NamedTuple):
+    """What is read and written at one time. `step` is the index of the main graph's node."""
 
     step: int
     op: Op | None  # None where a subgraph begins or ends
@@ -43,8 +46,9 @@ class Moment(NamedTuple):  # A model has thousands, and a tuple is the quickest 
 
 
 class Timeline:
-    """A function runs as if it were inlined, and the branches of an If one after the other.
+    """The nodes of a graph and of its subgraphs, in one order and one namespace.
 
+    A function runs as if it were inlined, and the branches of an If run one after the other.
     Both write their results straight into the node's outputs: `aliases` gives the name whose buffer
     such a value lies in. A loop's body runs once, for all trips. An If or a loop holds its inputs
     until it ends. A value inside a subgraph goes by its path, as in "if/then_branch/y".
@@ -54,10 +58,10 @@ class Timeline:
         self, steps: Sequence[Node], calls: Sequence[InferenceResult], values: Mapping[str, Value]
     ) -> None:
         self.moments: list[Moment] = []
-        self.values = dict(values)  # of one that several frames have, the first
+        self.values = dict(values)  # If a body has several frames, the first gives the types.
         self.aliases: dict[str, str] = {}
-        self.homes: dict[str, tuple[str, list[Frame]]] = {}  # an inner value's own name, and runs
-        self.constants: list[str] = []  # those of subgraphs, each once however often it is called
+        self.homes: dict[str, tuple[str, list[Frame]]] = {}  # by path: local name, and frames
+        self.constants: list[str] = []  # in subgraphs, counted once however many calls there are
         self.repeated: set[str] = set()  # the values of a function's later calls
         self._bodies: set[object] = set()
         aliases = self.aliases
@@ -151,7 +155,7 @@ def bytes_of(dims: Iterable[Dim], bits: int) -> Dim:
 
 @frozen
 class Interface:
-    """What a graph's specializations share: its ends, its weights, and who holds the inputs."""
+    """What all specializations of a graph share: its inputs, outputs and weights, and the mode."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -163,7 +167,7 @@ class Lifetimes:
     """Buffer `i` holds `names[i]` from moment `first[i]` to moment `last[i]`, both included.
 
     Inputs are there from the first moment, and outputs stay to the last. A step's inputs and
-    outputs are live together, so nothing is done in place, but for the caches in `shared`.
+    outputs are live together, so nothing is done in place, except for the caches in `shared`.
     """
 
     def __init__(self, specialization: Specialization, interface: Interface) -> None:
@@ -171,7 +175,7 @@ class Lifetimes:
             specialization.nodes, specialization.calls, specialization.values
         )
         self.steps = max(len(timeline.moments), 1)
-        self.unknown: dict[str, str] = {}  # whatever the sizes
+        self.unknown: dict[str, str] = {}  # constants of unknown size, each with the reason
         self.weight_bytes = self.folded_bytes = 0
         first, last = self._walk(interface)
         outputs = [timeline.aliases.get(name, name) for name in interface.outputs]
@@ -179,11 +183,13 @@ class Lifetimes:
         last.update({name: self.steps - 1 for name in kept if name in first})
         self.shared: dict[str, str] = {}  # for each cache's past, its present
         if interface.mode == "shared":
-            self.shared = find_caches(timeline, interface.inputs, outputs, specialization)
+            self.shared = _find_caches(timeline, interface.inputs, outputs, specialization)
 
-        guests, values = set(self.shared.values()), timeline.values
+        presents, values = set(self.shared.values()), timeline.values
         holds_tensors = cache(_holds_tensors)
-        self.names = [name for name in first if name not in guests and holds_tensors(values[name])]
+        self.names = [
+            name for name in first if name not in presents and holds_tensors(values[name])
+        ]
         self.index = {name: i for i, name in enumerate(self.names)}
         self.index |= {present: self.index[past] for past, present in self.shared.items()}
         self.index |= {a: self.index[n] for a, n in timeline.aliases.items() if n in self.index}
@@ -191,11 +197,11 @@ class Lifetimes:
         self.last = np.array([last[name] for name in self.names], np.int32)
 
     def _walk(self, interface: Interface) -> tuple[dict[str, int], dict[str, int]]:
-        """The first and last moment of what depends on an input. All else is added to a total."""
+        """The first and last moment of each value that depends on an input. Total up the others."""
         timeline, values, varies = self.timeline, self.timeline.values, cache(_varies)
         first, last = dict.fromkeys(interface.inputs, 0), dict.fromkeys(interface.inputs, 0)
         stored = {name: values[name] for name in (*interface.constants, *timeline.constants)}
-        folded: dict[str, object] = {}
+        folded: dict[str, Value] = {}
         for time, (_, op, reads, writes) in enumerate(timeline.moments):
             reads_a_buffer = False
             for name in reads:
@@ -247,28 +253,34 @@ def _fixed_bytes(tensor: TensorType) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def _varies(value: object) -> bool:
+def _varies(value: Value) -> bool:
     if not isinstance(value, TensorType):
         return _holds_tensors(value)
     return value.dims is None or any(isinstance(dim, Expr) for dim in value.dims)
 
 
-def _holds_tensors(value: object) -> bool:
+def _holds_tensors(value: Value) -> bool:
     if isinstance(value, tuple):
         return any(map(_holds_tensors, value))
     return isinstance(value, TensorType | Composite)
 
 
-def find_caches(
-    timeline: Timeline, inputs: Sequence[str], outputs: Sequence[str], variant: Specialization
+def _find_caches(
+    timeline: Timeline,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    specialization: Specialization,
 ) -> dict[str, str]:
-    """For each input that is a cache, the output that is its next state."""
+    """Map each cache to the output that is its next state.
+
+    A cache is an input whose elements an output keeps, such as a decoder's keys and values.
+    """
     kept: dict[str, list[str]] = defaultdict(list)  # for each value, those that it may hold
     for _, op, reads, writes in timeline.moments:
         if op and any(word in op.name.lower() for word in _KEEPERS):
             for name in writes:
                 kept[name] += reads
-    simplify = UpperBounds(variant, variant.variables.values()).facts.simplify
+    simplify = UpperBounds(specialization, specialization.variables.values()).facts.simplify
     values, found = timeline.values, dict[str, str]()
     for output in dict.fromkeys(outputs):
         sources = _sources(output, kept, values, simplify)
@@ -283,10 +295,10 @@ def find_caches(
 def _sources(
     output: str,
     kept: Mapping[str, list[str]],
-    values: Mapping[str, object],
+    values: Mapping[str, Value],
     simplify: Callable[[Dim], Dim],
 ) -> Iterator[str]:
-    """The values whose elements reach an output, through tensors of its kind alone."""
+    """The values whose elements reach an output through tensors of a like shape and dtype."""
     names, seen = [output], {output}
     for name in names:
         yield name
@@ -296,7 +308,7 @@ def _sources(
                 names.append(source)
 
 
-def _are_alike(past: object, present: object, simplify: Callable[[Dim], Dim]) -> bool:
+def _are_alike(past: Value, present: Value, simplify: Callable[[Dim], Dim]) -> bool:
     """Whether two tensors differ along one axis at most."""
     if not isinstance(past, TensorType) or not isinstance(present, TensorType):
         return False

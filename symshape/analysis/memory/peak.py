@@ -1,6 +1,8 @@
-"""The live peak as a formula: the contenders' bytes, less those that provably never win.
+"""The live peak: the most bytes that are live at one step.
 
-This only shortens the formula, so each step has a budget. Past it, a term stays.
+`find_contenders` compares the sizes' coefficients to find the few steps at which the peak can lie.
+`peak_terms` makes a formula for each, and drops those that are provably never the largest. Dropping
+only shortens the result, so each stage has a budget, and keeps all terms once that is spent.
 """
 
 from __future__ import annotations
@@ -29,21 +31,21 @@ from symshape.algebra.expressions.polynomials import combine
 from symshape.analysis.memory.lifetimes import Lifetimes
 
 # Comparing every step with every other is quadratic. Past this many coefficients in all, only
-# neighbours are compared, and a few more steps stay in the running.
-MAX_COEFFICIENTS = 20_000
+# neighbours are compared, and a few more steps remain contenders.
+_MAX_COEFFICIENTS = 20_000
 _MIDWAY_REACH = 16  # rows to look back for the same step of the layer before
 
 Row: TypeAlias = list[tuple[int, int]]  # (column, coefficient), for those that are not zero
 Matrix: TypeAlias = NDArray[np.int64] | NDArray[np.object_]
 
-MAX_REPEATED_TERMS = 16  # More than a few inputs with dims of their own fill a line.
-MAX_RIVALS = 6  # larger terms that one term is compared with, atom by atom
-MAX_COMPARED_TERMS = 400  # in all those comparisons: about a small model's build
-MAX_MIXED = 64  # terms that are compared with weighted means of two others
-MAX_PAIRS = 20  # pairs of terms whose weighted means one term is compared with
-MAX_PROOFS = 4  # in all; one costs as much as inferring a hundred nodes
-PROOF_STEPS = 2000  # that those proofs share
-MAX_EXPANSION = 256  # terms of one product, written in excesses
+_MAX_REPEATED_TERMS = 16  # If the first formula has more terms, they go outside the maximum.
+_MAX_RIVALS = 6  # larger terms that one term is compared with, atom by atom
+_MAX_COMPARED_TERMS = 400  # in all those comparisons, which then cost about one small build
+_MAX_MIXED = 64  # terms that are compared with weighted means of two others
+_MAX_PAIRS = 20  # pairs of terms whose weighted means one term is compared with
+_MAX_PROOFS = 4  # in all; one costs as much as inferring a hundred nodes
+_PROOF_STEPS = 2000  # that those proofs share
+_MAX_EXPANSION = 256  # terms of one product, written in excesses
 
 # A polynomial in "excesses", numbers that are never negative. A monomial is one integer with a
 # byte for each excess's exponent, so that monomials multiply by adding.
@@ -52,9 +54,9 @@ Excesses: TypeAlias = dict[int, int]
 
 @frozen
 class Contenders:
-    """Steps, in order, of which one has the most bytes live, whatever the sizes.
+    """Some steps, in order. Whatever the sizes, the live peak is at one of them.
 
-    Each is held as a change from the one before: how many more buffers of each size are live.
+    Each is stored as a change from the one before: how many more buffers of each size are live.
     So a graph with thousands of different sizes takes no room for every pair of step and size.
     """
 
@@ -64,7 +66,7 @@ class Contenders:
         return len(self.changes)
 
     def peak(self, sizes: Sequence[int]) -> int:
-        """The most that is live, with a number for each size."""
+        """The live peak, given the number of bytes for each distinct size."""
         steps = (sum(n * sizes[slot] for slot, n in change.items()) for change in self.changes)
         return max(accumulate(steps))
 
@@ -82,15 +84,18 @@ def find_contenders(
             events[last + 1].append((slot, -1))
     rows, width = _coefficients(sizes, facts)
     steps = _above_their_neighbours(events[:-1], rows)
-    if len(steps) * width <= MAX_COEFFICIENTS:
+    if len(steps) * width <= _MAX_COEFFICIENTS:
         live = _dense(_changes(events, steps), rows, width)
-        kept = undominated(live)
+        kept = _undominated(live)
         steps = [steps[kept[i]] for i in _corners(live[kept])]
     return Contenders(_changes(events, steps))
 
 
 def _coefficients(sizes: Sequence[Dim], facts: Facts) -> tuple[list[Row], int]:
-    """Each size as a row in which more in every column is more bytes, and the rows' width."""
+    """A row of coefficients for each size, and the number of columns.
+
+    A row that is at least another in every column stands for at least as many bytes.
+    """
     columns: dict[tuple[Monomial, int], int] = {((), 1): 0}
     least = cache(lambda monomial: facts.bounds(prod(monomial))[0])
     rows = []
@@ -98,8 +103,8 @@ def _coefficients(sizes: Sequence[Dim], facts: Facts) -> tuple[list[Row], int]:
         terms, constant = split_constant(size)
         row = []
         for monomial, coefficient in terms:
-            # A column counts a monomial's excess over its least value. Of one that has none, more
-            # is neither better nor worse, so it gets a column of each sign.
+            # A column counts a monomial's excess over its least value. A monomial without a least
+            # value gets a column of each sign, so rows compare only if they agree on it.
             is_bounded = least(monomial) > -inf
             constant += coefficient * int(least(monomial)) if is_bounded else 0
             for sign in (1,) if is_bounded else (1, -1):
@@ -131,7 +136,7 @@ class _Lead:
 
 
 def _above_their_neighbours(events: list[list[tuple[int, int]]], rows: list[Row]) -> list[int]:
-    """One pass, which drops each step that the one kept before it, or a later one, covers."""
+    """In one pass, drop each step that the previous kept step, or a following one, dominates."""
     kept: list[tuple[int, _Lead]] = []  # each with its lead over the one before it
     lead = _Lead()  # of the present step over the last one kept
     for step, changes in enumerate(events):
@@ -164,17 +169,17 @@ def _dense(changes: list[Counter[int]], rows: list[Row], width: int) -> Matrix:
             for column, coefficient in rows[slot]:
                 live[column] += count * coefficient
         totals.append(live.copy())
-    return exact_matrix(totals)
+    return _exact_matrix(totals)
 
 
-def exact_matrix(rows: list[list[int]]) -> Matrix:
-    """In machine integers if sums of its elements stay far from their limit."""
+def _exact_matrix(rows: list[list[int]]) -> Matrix:
+    """A matrix of int64 if sums of its elements cannot overflow, and else of Python integers."""
     largest = max((max(map(abs, row), default=0) for row in rows), default=0)
     return np.array(rows, np.int64) if largest < 2**44 else np.array(rows, np.object_)
 
 
-def undominated(rows: Matrix) -> list[int]:
-    """The rows that no other reaches in every column; of equal ones, the first."""
+def _undominated(rows: Matrix) -> list[int]:
+    """The rows that no other row matches or exceeds in every column. Of equal rows, the first."""
     left = np.argsort(-rows.sum(axis=1), kind="stable")
     kept = []
     while len(left):
@@ -184,7 +189,7 @@ def undominated(rows: Matrix) -> list[int]:
 
 
 def _corners(rows: Matrix) -> list[int]:
-    """Layers repeat, so rows change by equal steps. One midway between two others never wins."""
+    """Drop each row that is the mean of two others, as rows of repeated layers often are."""
     present = {tuple(row) for row in rows.tolist()}
 
     def is_midway(i: int) -> bool:
@@ -197,9 +202,9 @@ def _corners(rows: Matrix) -> list[int]:
 def peak_terms(contenders: Contenders, sizes: Sequence[Dim], facts: Facts) -> list[Dim]:
     """Formulas whose maximum is the live peak, the largest at large sizes first."""
     first, *changes = [_bytes(change, sizes) for change in contenders.changes]
-    if len(first) <= MAX_REPEATED_TERMS:
+    if len(first) <= _MAX_REPEATED_TERMS:
         return _winners([*accumulate([first, *changes], _plus)], facts)
-    # Each of n formulas would repeat the sizes of n inputs, so those stand once, outside.
+    # Each of n formulas would repeat the sizes of n inputs, so add those once, outside the maximum.
     gains = _winners([*accumulate([{}, *changes], _plus)], facts)
     return [from_terms(first.items()) + maximum(*gains)]
 
@@ -209,14 +214,14 @@ def _plus(one: Polynomial, other: Polynomial) -> Polynomial:
 
 
 def _winners(terms: list[Polynomial], facts: Facts) -> list[Dim]:
-    formulas = [from_terms(term.items()) for term in _unmixed(terms, facts)]
+    formulas = [from_terms(term.items()) for term in _without_dominated(terms, facts)]
     samples = {formula: list(facts.samples(formula)) for formula in formulas}
     kept: list[Dim] = []
     doubtful: list[tuple[Dim, Dim]] = []
     effort = 0
     for low in sorted(samples, key=lambda formula: -(samples[formula][0] or 0)):
         rivals = (high for high in kept if not _exceeds(samples[low], samples[high]))
-        for high in islice(rivals, MAX_RIVALS if effort < MAX_COMPARED_TERMS else 0):
+        for high in islice(rivals, _MAX_RIVALS if effort < _MAX_COMPARED_TERMS else 0):
             effort += len(terms_of(high)) + len(terms_of(low))
             if _is_never_negative(gap := high - low, facts):
                 break
@@ -224,8 +229,8 @@ def _winners(terms: list[Polynomial], facts: Facts) -> list[Dim]:
                 doubtful.append((low, gap))
         else:
             kept.append(low)
-    prover = facts.rationed(PROOF_STEPS)
-    for low, gap in [pair for pair in doubtful if pair[0] in kept][:MAX_PROOFS]:
+    prover = facts.rationed(_PROOF_STEPS)
+    for low, gap in [pair for pair in doubtful if pair[0] in kept][:_MAX_PROOFS]:
         if low in kept and prover.holds(gap >= 0):
             kept.remove(low)
     return kept
@@ -244,12 +249,12 @@ def _exceeds(these: list[int | None], those: list[int | None]) -> bool:
 
 
 def _suits_the_prover(gap: Dim) -> bool:
-    """Products of quotients can take it a tenth of a second each, and seldom end in a proof."""
+    """Whether it has no quotient. Proofs about their products are slow and seldom succeed."""
     return not any(part.op == "floordiv" for part in parts_of([gap]))
 
 
 class _Expansion:
-    """Writes polynomials in excesses. Where no coefficient is then negative, neither is the value.
+    """Rewrites polynomials in excesses. One without a negative coefficient is never negative.
 
     An atom is its least value plus an excess. With `chained`, a quotient is a multiple of the next
     coarser quotient of the same dividend plus an excess, as in `h//2 == 2*(h//4) + excess`.
@@ -287,7 +292,7 @@ class _Expansion:
     def _of_monomial(self, monomial: Monomial) -> Excesses | None:
         if monomial not in self._known:
             left, right = self._of_monomial(monomial[:-1]), self._known[monomial[-1:]]
-            if left is None or right is None or len(left) * len(right) > MAX_EXPANSION:
+            if left is None or right is None or len(left) * len(right) > _MAX_EXPANSION:
                 return None
             product: Excesses = {}
             for a, p in left.items():
@@ -300,7 +305,7 @@ class _Expansion:
 def _as_quotient(atom: Int) -> tuple[Terms, int, int]:
     """`(x, c, d)` such that the atom is `(x + c)//d`."""
     if atom.op == "floordiv" and isinstance(atom.args[1], int):
-        return *split_constant(atom.args[0]), atom.args[1]
+        return *split_constant(atom.dims[0]), atom.args[1]
     return terms_of(atom), 0, 1
 
 
@@ -310,21 +315,21 @@ def _is_never_negative(value: Dim, facts: Facts) -> bool:
     return expanded is not None and min(expanded.values(), default=0) >= 0
 
 
-def _unmixed(terms: list[Polynomial], facts: Facts) -> list[Polynomial]:
-    """Without the terms that lie under another, or under a weighted mean of two others."""
+def _without_dominated(terms: list[Polynomial], facts: Facts) -> list[Polynomial]:
+    """Drop the terms that never exceed another term, or a weighted mean of two others."""
     expansion = _Expansion({monomial: None for term in terms for monomial in term}, facts, False)
     expanded = [found for term in terms if (found := expansion.of(term.items())) is not None]
     columns = {product: None for term in expanded for product in term}
-    if len(expanded) < len(terms) or len(terms) * len(columns) > MAX_COEFFICIENTS:
+    if len(expanded) < len(terms) or len(terms) * len(columns) > _MAX_COEFFICIENTS:
         return terms
     rows = [[term.get(product, 0) for product in columns] for term in expanded]
-    matrix = exact_matrix(rows)
-    kept = undominated(matrix)
-    for index in kept[:MAX_MIXED]:
-        others = [other for other in kept[:MAX_MIXED] if other != index]
-        # Only two rows that nowhere both fall short can cover this one.
+    matrix = _exact_matrix(rows)
+    kept = _undominated(matrix)
+    for index in kept[:_MAX_MIXED]:
+        others = [other for other in kept[:_MAX_MIXED] if other != index]
+        # Two rows can dominate this one only if there is no column in which both are smaller.
         short = (matrix[others] < matrix[index]).astype(np.float32)
-        pairs = np.argwhere(np.triu(short @ short.T == 0))[:MAX_PAIRS].tolist()
+        pairs = np.argwhere(np.triu(short @ short.T == 0))[:_MAX_PAIRS].tolist()
         if any(_is_under(rows[index], rows[others[a]], rows[others[b]]) for a, b in pairs):
             kept.remove(index)
     return [terms[index] for index in kept]
@@ -333,7 +338,7 @@ def _unmixed(terms: list[Polynomial], facts: Facts) -> list[Polynomial]:
 def _is_under(term: list[int], one: list[int], other: list[int]) -> bool:
     """Whether some `w` in [0, 1] gives `w*one + (1 - w)*other` coefficients as large as these.
 
-    In no column may both fall short.
+    In each column, `one` or `other` must be at least as large as `term`.
     """
     least, most = (0, 1), (1, 1)  # fractions
     for mine, a, b in zip(term, one, other, strict=True):

@@ -57,7 +57,7 @@ class Buffer:
     """A tensor's bytes, None if unknown, and its first and last step in `engine.operations`.
 
     `moments` is finer: it also counts the steps inside subgraphs and functions. Two buffers are
-    live together if their moments meet.
+    live together if their moments overlap.
     """
 
     nbytes: IntSymbol | None
@@ -68,7 +68,7 @@ class Buffer:
 
 @unpicklable
 class MemoryPlan:
-    """The graph's own need, in graph order, without a runtime's fusion or workspace.
+    """The memory that a graph needs in graph order, without a runtime's fusion or workspace.
 
     Data-dependent sizes count at their upper bounds. Formulas hold under `engine.assumptions`;
     `at` is exact outside them too.
@@ -170,7 +170,7 @@ class MemoryPlan:
         planner, numbers = self._planner_for({**(inputs or {}), **dims})
         return planner.at(numbers)
 
-    def _planner_for(self, given: Mapping[str, object]) -> tuple[Planner, list[float]]:
+    def _planner_for(self, given: Mapping[str, object]) -> tuple[Planner, list[int | float]]:
         specialization, known = solve(self._dispatcher, given)
         planner = self._planner(specialization, known)
         return planner, [known[variable] for variable in planner.sizing.known]
@@ -185,9 +185,8 @@ class MemoryPlan:
         specialization, lifetimes = key[0], self._lifetimes
         is_nested = lifetimes.timeline.homes or any(call.runs for call in specialization.calls)
         if is_nested and specialization is not self._dispatcher.root:
-            lifetimes = Lifetimes(
-                specialization, self._interface
-            )  # A replay runs subgraphs of its own.
+            # Each specialization infers its subgraphs again, and may take other branches.
+            lifetimes = Lifetimes(specialization, self._interface)
         return Planner(Sizing(*key, lifetimes), self._alignment)
 
     def largest(self, dim: IntSymbol | str, budget: int | str, /, **others: object) -> Fit:
@@ -215,7 +214,7 @@ class MemoryPlan:
         root = self._dispatcher.root
         (variable,) = parameters_named(root, [str(dim)])
         if not isinstance(variable, Var) or variable.boolean:
-            raise ShapeError(f"{variable.name} is no size")
+            raise ShapeError(f"{variable.name} is not a size")
         specialization, fixed = solve(self._dispatcher, others)
         given = {v: n for v, n in fixed.items() if v.name in others}
         pins = [check.condition for check in specialization.ordered_checks if check.kind == "pin"]

@@ -1,4 +1,4 @@
-"""`Sizing`: the buffers' bytes as formulas, given a specialization and the known variables."""
+"""The size of each buffer in bytes, as a formula in the variables that a request gives."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
 from symshape.analysis.memory.peak import find_contenders
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
+from symshape.engine.ir import ConditionalType, Value
 from symshape.engine.ir.nesting import Frame
-from symshape.engine.ir import ConditionalType
 from symshape.engine.ir.types import Dims, TensorType
 from symshape.engine.update.specialization import Specialization
 
@@ -73,7 +73,7 @@ class Sizing:
         return function(routine, (), self.define_in(routine))
 
     def define_in(self, routine: Schedule) -> tuple[Dim, ...]:
-        """Teach a routine each size and the live peak, and give what stands for them there."""
+        """Define each size and the live peak in a schedule, and return their variables there."""
         named = [routine.define(size) for size in self.sizes]
         live: list[Dim] = []
         for change in self.contenders.changes:
@@ -81,15 +81,15 @@ class Sizing:
             live.append(routine.define(added + live[-1] if live else added))
         return (*named, maximum(*live))
 
-    def _outer_bytes(self, value: object, guest: object = None) -> Size:
-        """For a value of the main graph, whose buffer must also hold the `guest`."""
+    def _outer_bytes(self, value: Value, present: Value = None) -> Size:
+        """The bytes of a main graph's value. A cache's buffer must also hold its `present`."""
         if isinstance(value, ConditionalType) and value.dims is None:
             return _bytes(value, self._bounds)
         if not isinstance(value, TensorType):
             return _CONTAINER
         shape = self._shape(value)
-        if isinstance(guest, TensorType):
-            other = self._shape(guest)
+        if isinstance(present, TensorType):
+            other = self._shape(present)
             if shape is None or other is None or len(shape) != len(other):
                 return _NO_RANK
             shape = tuple(map(self.facts.simplify, map(maximum, shape, other)))
@@ -99,7 +99,7 @@ class Sizing:
         return self.specialization.shapes[self.specialization.slots[tensor]]
 
     def _bytes_in(self, frame: Frame) -> dict[str, Size]:
-        """For each value of one run of a subgraph. They take no room where it does not run."""
+        """The bytes of each value in one run of a subgraph. They are 0 where it does not run."""
         taken = self._bounds.known_part(frame.condition)
         if self.facts.prove(taken) is False:
             return {}
@@ -109,7 +109,7 @@ class Sizing:
         return {name: size_of(value) for name, value in frame.values.items()}
 
 
-def _bytes(value: object, bounds: UpperBounds) -> Size:
+def _bytes(value: Value, bounds: UpperBounds) -> Size:
     if isinstance(value, ConditionalType) and value.dims is None:
         sides = [(value.condition, value.then), (negate(value.condition), value.otherwise)]
         sizes = [
@@ -151,7 +151,7 @@ def _largest(sizes: Sequence[Size]) -> Size:
 def require_dims(
     specialization: Specialization, formulas: Iterable[Dim], known: Sequence[Variable]
 ) -> None:
-    """Refuse to go on without the dims of these formulas, and of the cases that they rest on."""
+    """Raise ShapeError unless all dims in these formulas and in the assumed cases are known."""
     cases = [
         check.condition for check in specialization.ordered_checks if check.kind in ("case", "pin")
     ]
@@ -162,6 +162,6 @@ def require_dims(
 
 
 def assuming(specialization: Specialization) -> str:
-    """The end of a repr that shows formulas: the legal sizes that they leave out."""
+    """The end of a repr that shows formulas, which states the cases that they assume."""
     cases = [text(check.condition) for check in specialization.assumptions if check.kind == "case"]
     return f", where {' and '.join(cases)}" if cases else ""

@@ -1,4 +1,4 @@
-"""Amounts of memory as people write them."""
+"""Parse and print amounts of memory, such as `8GiB`."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ _AMOUNT = re.compile(
 )
 
 
-def parse_bytes(amount: float | str) -> int:
-    """`8GiB` goes by 1024, and `8 GB`, `8G` or `500mb` by 1000. A bare number is bytes."""
+def parse_bytes(amount: int | float | str) -> int:
+    """`8GiB` uses powers of 1024, and `8 GB`, `8G` or `500mb` of 1000. A bare number is bytes."""
     if isinstance(amount, bool) or not isinstance(amount, numbers.Real | str):
         raise TypeError(f"a budget is a number of bytes or text such as '8GiB', not {amount!r}")
     match = _AMOUNT.fullmatch(str(amount))
     if match is None:
-        raise ShapeError(f"{amount!r} is no amount of memory; write it as 8GiB, 8 GB or 500mb")
+        raise ShapeError(f"{amount!r} is not an amount of memory; write it as 8GiB, 8 GB or 500mb")
     power = _PREFIXES.index(match["prefix"].upper()) + 1 if match["prefix"] else 0
     return int(
         Decimal(match["number"].replace(",", "")) * (1024 if match["binary"] else 1000) ** power

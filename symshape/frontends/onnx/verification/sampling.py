@@ -73,30 +73,30 @@ class Sampler:
         steerable = set(self._variables)
         sizes = {size: None for shape in self._shapes for size in shape if isinstance(size, Int)}
         parts = [part for part in parts_of(sizes) if part.variables <= steerable]
-        choices = [*branches, *(part.args[0] for part in parts if part.op == "select")]
+        choices = [*branches, *(part.conds[0] for part in parts if part.op == "select")]
         for choice in dict.fromkeys(choices):
             if isinstance(choice, Cond) and choice.variables <= steerable:
-                yield from filter(self._is_unmet, (choice, negate(choice)))
+                yield from self._unmet(choice, negate(choice))
         # The last sizes are downsampled the most, so a sample that varies them varies the rest.
         for size in reversed(sizes):
             seen = {evaluate(size, dict(sample)) for sample in self._found}
-            if size.variables <= steerable and len(seen) == 1 and None not in seen:
-                (value,) = seen
-                yield from filter(self._is_unmet, (size >= value + 2, size > value))
+            value = seen.pop() if len(seen) == 1 else None
+            if size.variables <= steerable and value is not None:
+                yield from self._unmet(size >= value + 2, size > value)
         for part in parts:
             if part.op in ("min", "max"):
-                for winner in part.args:
-                    gaps = [winner - other for other in part.args if other != winner]
-                    yield from filter(self._is_unmet, [_all_signed(gaps, part.op == "max")])
+                for winner in part.dims:
+                    gaps = [winner - other for other in part.dims if other != winner]
+                    yield from self._unmet(_all_signed(gaps, part.op == "max"))
 
-    def _is_unmet(self, aim: Truth) -> bool:
-        return not any(evaluate(aim, dict(sample)) for sample in self._found)
+    def _unmet(self, *aims: Truth) -> Iterator[Truth]:
+        return (aim for aim in aims if not any(evaluate(aim, dict(s)) for s in self._found))
 
     def _add(self, solver: Solver, scale: int, aim: Truth = True) -> bool:
         """Keep one more sample that the solver finds. False if it finds no new one."""
         for _ in range(_ATTEMPTS):
             sample = self._sample(solver, scale)
-            if sample is None or sample in self._found or not evaluate(aim, dict(sample.items())):
+            if sample is None or sample in self._found or not evaluate(aim, dict(sample)):
                 continue
             if (not self._found or self._is_small(sample)) and self._is_legal(sample):
                 self._found.append(sample)

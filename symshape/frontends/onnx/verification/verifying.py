@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from numpy.typing import ArrayLike
 
 from symshape.algebra import ShapeError, Var, Variable, variables_of
-from symshape.analysis.access import Point, shape_at, workspace_of
+from symshape.analysis.access import Assignment, shape_at, workspace_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.program import Program
 from symshape.api.symbol_engine import SymbolEngine
@@ -73,7 +73,7 @@ def verify(
             real = {seen.name: seen.shape for seen in sightings}
             elements = {v: contents[name][index] for v, (name, index) in holders.items()}
             decided = {name: real[name] for name in sources} | request_of(elements)
-            known: Point = dict([*sample.items(), *elements.items()])
+            known: Assignment = dict([*sample.items(), *elements.items()])
             inside = {
                 seen: shape_at(inner[seen.name].dims, known | _on_trips(seen, indices))
                 for seen in sightings
@@ -106,7 +106,7 @@ def _trip_indices(engine: SymbolEngine) -> dict[str, list[Var]]:
     return found
 
 
-def _on_trips(seen: Sighting, indices: Mapping[str, Sequence[Var]]) -> Point:
+def _on_trips(seen: Sighting, indices: Mapping[str, Sequence[Var]]) -> Assignment:
     """The values of the variables that count the trips of the loops around a tensor."""
     return {variable: trip for body, trip in seen.trips for variable in indices.get(body, ())}
 
