@@ -38,12 +38,12 @@ from symshape.engine.ir.registry import Rule as Rule
 from symshape.engine.ir.registry import rules as rules
 from symshape.engine.ir.types import TensorType as TensorType
 from symshape.engine.ir.types import Unknown as Unknown
+from symshape.frontends.checking.claims import check_shapes as check_shapes
 from symshape.frontends.loading import annotate_onnx as annotate_onnx
 from symshape.frontends.loading import from_onnx as from_onnx
 from symshape.frontends.torch import from_torch as from_torch
-from symshape.frontends.tracing import Trace as Trace
-from symshape.frontends.tracing import check_shapes as check_shapes
-from symshape.frontends.tracing import trace as trace
+from symshape.frontends.tracing.traces import Trace as Trace
+from symshape.frontends.tracing.traces import trace as trace
 from symshape.ops.api import NormalisedSlice as NormalisedSlice
 from symshape.ops.getitem import IndexingError as IndexingError
 from symshape.ops.window import Window as Window

@@ -1,10 +1,11 @@
 """Adapters from ATen operators to the rules. None of them imports torch.
 
-An adapter is registered as `namespace::operator`, or `namespace::operator.overload` where overloads
-need different ones. It takes as many of the schema's leading arguments by position as it has room
-for, and the others that it names by keyword, with the schema's defaults. It may also name
-`outputs`, how many of a list of results the graph reads, and `device`, such as "cpu". In-place,
-`out=` and `_copy` variants need no adapter of their own.
+An adapter is registered as `namespace::operator`, or as `namespace::operator.overload` if the
+overloads need different adapters. Its positional parameters receive the schema's leading arguments,
+and any further ones are dropped. Its keyword parameters receive the arguments with those names, or
+the schema's defaults. Two more keywords are available: `outputs` is how many of a list of results
+the graph reads, and `device` is a string such as "cpu". In-place, `out=` and `_copy` variants need
+no adapter of their own.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""`AtenOp`: an operator of an FX graph with its constant arguments. Holds no torch object."""
+"""`AtenOp`: a torch operator with its constant arguments. It holds no torch object."""
 
 from __future__ import annotations
 
@@ -7,21 +7,22 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import frozen
 
-from symshape.engine.ir import Op, Opaque
+from symshape.engine.ir import Op, Opaque, Outputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.rule_op import Slot, map_arguments
 from symshape.engine.ir.subgraphs import signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
-from symshape.ops.aten.dtypes import FLOAT32, FLOAT64, UNKNOWN_FLOAT, default_float, is_float
+from symshape.ops.aten.decoding import FLOAT32, FLOAT64, UNKNOWN_FLOAT, default_float, is_float
+from symshape.ops.control.sequences import as_tensor_type
 from symshape.pickling import stored_as
 
-Specialization: TypeAlias = Literal["plain", "in place", "out"]
+Variant: TypeAlias = Literal["plain", "in place", "out"]
 
 
 @stored_as("aten setting")
 class Setting(NamedTuple):
-    """What an operator's result depends on beside its arguments."""
+    """The global settings on which an operator's result depends."""
 
     device: str
     default_float: DType
@@ -30,22 +31,24 @@ class Setting(NamedTuple):
 @stored_as("aten operator")
 @frozen(eq=False)
 class Operator:
-    """What a schema says. Called with the arguments of a node, it applies the rule."""
+    """An operator's schema and its rule. Calling it binds the arguments and applies the rule."""
 
     name: str
     rule: Rule | None
     positional: tuple[str, ...] = ()
     defaults: Mapping[str, object] = {}
-    returns: tuple[str, ...] = ("Tensor",)  # as the schema language names them
+    returns: tuple[str, ...] = ("Tensor",)  # type names, as the schema writes them
     written: tuple[str, ...] = ()  # the arguments whose elements it changes
-    variant: Specialization = "plain"
+    variant: Variant = "plain"
 
     @property
     def lacks_rule(self) -> bool:
-        """One that returns nothing needs none."""
+        """An operator that returns nothing needs no rule."""
         return self.rule is None and bool(self.returns)
 
-    def __call__(self, op: Context, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    def __call__(
+        self, op: Context, args: Sequence[Outputs], kwargs: Mapping[str, Outputs]
+    ) -> Outputs:
         if self.lacks_rule:
             op.note("no rule", f"no rule for {self.name}")
             raise Unknown
@@ -62,23 +65,26 @@ class Operator:
             names = signature.names[min(len(signature.positional), len(leading)) :]
         result = self.rule.function(op, *leading, **{n: given[n] for n in names if n in given})
         if self.variant == "in place":
-            op.same_shape([args[0].shape, result.shape])
-            return args[0].like()
-        return result.like(given["out"].dtype) if self.variant == "out" else result
+            target = as_tensor_type(args[0])
+            op.same_shape([target.shape, as_tensor_type(result).shape])
+            return target.like()
+        if self.variant == "out":
+            return as_tensor_type(result).like(as_tensor_type(given["out"]).dtype)
+        return result
 
 
 @stored_as("aten autocast")
 class Autocast(NamedTuple):
-    """The dtype to which floats are cast before the operator runs; None if we cannot tell.
+    """The dtype to which autocast converts an operator's float inputs, or None if it is unknown.
 
-    With `widest`, that is single precision instead if any of them has it.
+    With `widest`, the dtype is float32 instead if any input is float32.
     """
 
     dtype: DType | None
     widest: bool = False
 
     def apply(self, inputs: Sequence[Value]) -> list[Value]:
-        """The inputs as the operator gets them. Doubles are left alone."""
+        """The inputs after the cast. Those of dtype float64 are never cast."""
         floats = [x for x in inputs if isinstance(x, TensorType) and _may_be_cast(x.dtype)]
         dtypes = [tensor.dtype for tensor in floats]
         dtype = self.dtype
@@ -88,7 +94,7 @@ class Autocast(NamedTuple):
             dtype = FLOAT32
         return [
             TensorType(x.dims, None if x.dtype is None else dtype)
-            if any(x is cast for cast in floats)
+            if isinstance(x, TensorType) and _may_be_cast(x.dtype)
             else x
             for x in inputs
         ]
@@ -101,10 +107,10 @@ def _may_be_cast(dtype: DType | None) -> bool:
 @stored_as("aten call")
 @frozen(eq=False)
 class AtenOp(Op):
-    """A node's inputs fill the `Slot`s in the arguments.
+    """An operator with its arguments, in which a `Slot` stands for each input of the node.
 
-    `outputs` is None for a single result. With `stale`, something has written into an input since
-    its elements were inferred.
+    `outputs` is the number of results, or None if there is a single result and no list. `stale`
+    means that an input has been written to since its elements were inferred.
     """
 
     operator: Operator
@@ -114,7 +120,8 @@ class AtenOp(Op):
     setting: Setting
     stale: bool = False
     autocast: Autocast | None = None
-    lacks_rule: bool = False  # its operator does, or one among its arguments
+    # True if its operator, or one that it takes as an argument, has no rule.
+    lacks_rule: bool = False
 
     @property
     def name(self) -> str:
@@ -122,7 +129,7 @@ class AtenOp(Op):
 
     @property
     def attrs(self) -> Mapping[str, object]:
-        """The arguments that hold no value of the graph, by their names in the schema."""
+        """The arguments by their names in the schema, with `...` for each input of the node."""
         names = self.operator.positional or [f"arg{index}" for index in range(len(self.args))]
         given = {**self.operator.defaults, **dict(zip(names, self.args, strict=False))}
         return {name: _shown(value) for name, value in (given | self.kwargs).items()}
@@ -131,7 +138,7 @@ class AtenOp(Op):
     def is_trusted(self) -> bool:
         return self.operator.rule is None or self.operator.rule.is_built_in
 
-    def infer(self, op: Context, *inputs: Value) -> Value:
+    def infer(self, op: Context, *inputs: Value) -> Outputs:
         if self.stale:
             inputs = tuple(x.like() if isinstance(x, TensorType) else x for x in inputs)
         if self.autocast:
@@ -145,11 +152,13 @@ class AtenOp(Op):
         result = self.operator(op, args, kwargs)
         if self.outputs is None:
             return result
-        return list(result) if isinstance(result, list | tuple) else [result]
+        if isinstance(result, str) or not isinstance(result, Sequence):
+            return [result]
+        return list(result)
 
     def fallback(self, op: Context, *inputs: Value) -> list[Value]:
         if self.operator.variant == "in place":
-            return [inputs[0].like()]
+            return [as_tensor_type(inputs[0]).like()]
         kinds = self.operator.returns
         count = 1 if self.outputs is None else self.outputs
         return [unknown(op, kinds[min(index, len(kinds) - 1)]) for index in range(count)]
@@ -160,7 +169,7 @@ def _shown(argument: object) -> object:
 
 
 def unknown(op: Context, kind: str) -> Value:
-    """A result of which only the kind is known."""
+    """An unknown result of the type that the schema names."""
     if "Tensor" in kind:
         return TensorType(None, None)
     if kind == "int":

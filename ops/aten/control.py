@@ -1,21 +1,22 @@
-"""Higher-order operators. A subgraph arrives as a `Subgraph`, and an operator as an `Operator`."""
+"""Higher-order operators. Their arguments may be a `Subgraph` or another `Operator`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from symshape.algebra import Dim, Truth
+from symshape.engine.ir import Outputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.subgraphs import Subgraph
-from symshape.engine.ir.types import DType, TensorType, Value
+from symshape.engine.ir.types import DType, TensorType, Value, as_dim
 from symshape.ops.aten.calls import Operator
-from symshape.ops.aten.decoding import Tensors, adapter
-from symshape.ops.aten.dtypes import at_least_single
+from symshape.ops.aten.decoding import Tensors, adapter, at_least_single
 from symshape.ops.aten.indexing import slice_
-from symshape.ops.aten.products import scaled_dot_product_attention
+from symshape.ops.aten.linalg import scaled_dot_product_attention
 from symshape.ops.control import loop
 from symshape.ops.control.branch import conditional, truth_of
 from symshape.ops.control.loop_summary import Trip
+from symshape.ops.control.sequences import as_tensor_type
 
 HIGHER_ORDER = "higher_order"
 
@@ -70,46 +71,69 @@ def flex_attention(op: Context, query: TensorType, key: TensorType, value: Tenso
 @adapter("out_dtype", HIGHER_ORDER)
 def out_dtype(op: Context, operator: Operator, dtype: DType, *args: Value) -> TensorType:
     widened = [arg.like(dtype) if isinstance(arg, TensorType) else arg for arg in args]
-    return TensorType(operator(op, widened, {}).dims, dtype)
+    return TensorType(as_tensor_type(operator(op, widened, {})).dims, dtype)
 
 
-def _results(operator: Operator, result: Value) -> list[Value]:
-    """An operator that returns nothing gives one None."""
-    return list(result) if len(operator.returns) > 1 else [result]
+def _results(operator: Operator, result: Outputs) -> list[Value]:
+    """One value for each result in the schema, or one None if the operator returns nothing."""
+    if isinstance(result, str) or not isinstance(result, Sequence):
+        return [result]
+    return list(result) if len(operator.returns) > 1 else [tuple(result)]
 
 
 @adapter("with_effects", HIGHER_ORDER)
 def with_effects(
     op: Context, token: Value, operator: Operator, *args: Value, **kwargs: Value
-) -> Value:
+) -> list[Value]:
     return [token, *_results(operator, operator(op, args, kwargs))]
 
 
 @adapter("auto_functionalized auto_functionalized_v2", HIGHER_ORDER)
-def auto_functionalized(op: Context, operator: Operator, /, **kwargs: Value) -> list[Value]:
-    """The operator's results, then each tensor that it has written into."""
-    bases: Value = kwargs.get("_all_bases")
-    for name in operator.written if bases is not None else ():
-        kwargs[name] = _view_of(op, bases, kwargs, f"_{name}")
+def auto_functionalized(op: Context, operator: Operator, /, **kwargs: Outputs) -> list[Value]:
+    """The operator's results, followed by the new value of each tensor that it writes to."""
     own = {name: value for name, value in kwargs.items() if not name.startswith("_")}
-    written = [own[name] for name in operator.written] if bases is None else bases
+    written: Sequence[Outputs]
+    if isinstance(bases := kwargs.get("_all_bases"), Sequence):
+        own |= {name: _view_of(op, bases, kwargs, f"_{name}") for name in operator.written}
+        written = bases
+    else:
+        written = [own[name] for name in operator.written]
     results = _results(operator, operator(op, (), own))
-    return [*results, *(x.like() if isinstance(x, TensorType) else x for x in written)]
+    return [*results, *map(_after_write, written)]
 
 
-def _view_of(op: Context, bases: Tensors, kwargs: dict[str, Value], stem: str) -> Value:
-    """An argument that is written into, from the keywords that say which part of a base it is."""
-    if f"{stem}_length" in kwargs:
-        length = kwargs[f"{stem}_length"]
-        return length and [_view_of(op, bases, kwargs, f"{stem}_{i}") for i in range(length)]
-    index = kwargs[f"{stem}_base_index"]
-    if index is None:
+def _after_write(argument: Outputs) -> Value:
+    """A tensor, or a list of tensors, with unknown elements."""
+    if isinstance(argument, Sequence) and not isinstance(argument, str):
+        return tuple(map(_after_write, argument))
+    return argument.like() if isinstance(argument, TensorType) else argument
+
+
+def _view_of(
+    op: Context, bases: Sequence[Value], kwargs: Mapping[str, Outputs], stem: str
+) -> Outputs:
+    """An argument that is written to. The keywords that start with `stem` describe it as a view."""
+    if f"{stem}_length" not in kwargs:
+        return _single_view(op, bases, kwargs, stem)
+    length = kwargs[f"{stem}_length"]
+    if not isinstance(length, int):
         return None
-    base = bases[index]
-    if f"{stem}_slice_dim" in kwargs:
-        dim, start, end = (kwargs[f"{stem}_slice_{part}"] for part in ("dim", "start", "end"))
+    return [_single_view(op, bases, kwargs, f"{stem}_{i}") for i in range(length)]
+
+
+def _single_view(
+    op: Context, bases: Sequence[Value], kwargs: Mapping[str, Outputs], stem: str
+) -> TensorType | None:
+    index = kwargs[f"{stem}_base_index"]
+    if not isinstance(index, int):
+        return None
+    base = as_tensor_type(bases[index])
+    if isinstance(dim := kwargs.get(f"{stem}_slice_dim"), int):
+        bounds = (kwargs[f"{stem}_slice_{part}"] for part in ("start", "end"))
+        start, end = (None if bound is None else as_dim(bound) for bound in bounds)
         return slice_(op, base, dim, start, end, 1)
-    return TensorType(kwargs.get(f"{stem}_size", base.dims), base.dtype)
+    size = kwargs.get(f"{stem}_size")
+    return TensorType(map(as_dim, size) if isinstance(size, Sequence) else base.dims, base.dtype)
 
 
 # Inside `vmap`, a tensor has the shape of one item of the batch.

@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from symshape.algebra import Dim
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import DType, TensorType, Value
+from symshape.engine.ir.types import DType, TensorType, as_dim
 from symshape.ops import creation
-from symshape.ops.aten.decoding import adapter, chosen
-from symshape.ops.aten.dtypes import (
+from symshape.ops.aten.decoding import (
     INT64,
+    Number,
+    adapter,
+    chosen,
     default_float,
     is_float,
     of_scalar,
@@ -24,10 +26,11 @@ from symshape.ops.linalg import lower_triangle
 
 
 def _filled(op: Context, shape: Sequence[Dim], dtype: DType | None, fill: object) -> TensorType:
-    # Floats are followed as sizes on their way to a rounding, which come one at a time.
+    # A float is tracked only in a tensor of one element, where it may be a size that is later
+    # rounded.
     wanted = fill is not None and not (is_float(dtype) and any(size != 1 for size in shape))
     known = as_tensor(op, fill, dtype).values if wanted else None
-    return creation.full(op, shape, dtype, known and known[0])
+    return creation.full(op, shape, dtype, known[0] if known else None)
 
 
 def _from_size(fill: int | None) -> Callable[..., TensorType]:
@@ -76,22 +79,25 @@ def scalar_tensor(op: Context, value: object, *, dtype: DType | None) -> TensorT
 
 @adapter("arange")
 def arange(
-    op: Context, *, start: Value = 0, end: Value, step: Value = 1, dtype: DType | None
+    op: Context, *, start: Number = 0, end: Number, step: Number = 1, dtype: DType | None
 ) -> TensorType:
     limits = (start, end, step)
     dtype = chosen(dtype, promote(result_type(limits), INT64))
-    if any(isinstance(limit, Opaque) for limit in limits):
+    if isinstance(start, Opaque) or isinstance(end, Opaque) or isinstance(step, Opaque):
         return TensorType([op.fresh("arange")], dtype)
-    if dtype is not None and dtype.kind in "iu":  # Whole floats count alike on every device.
+    # Whole floats give the same length on every device.
+    if dtype is not None and dtype.kind in "iu":
         start, end, step = (
-            int(x) if isinstance(x, float) and x.is_integer() else x for x in limits
+            int(x) if isinstance(x, float) and x.is_integer() else x for x in (start, end, step)
         )
         limits = (start, end, step)
     if result_type(limits) != INT64 and dtype is not None and dtype.kind in "iu":
-        reason = "how fractions count in a range of integers depends on the device"
+        reason = "the length of an integer range with fractional limits depends on the device"
         return TensorType(op.unknown_dims(1, reason), dtype)
     if result_type(limits) == INT64:
-        op.require((end - start) * step >= 0, "the step leads away from the end")
+        op.require(
+            (as_dim(end) - as_dim(start)) * as_dim(step) >= 0, "the step leads away from the end"
+        )
     counted = creation.arange(op, start, end, step, dtype)
     return counted if dtype in ("int32", "int64") else counted.like()
 

@@ -1,4 +1,4 @@
-"""Backward operators: a gradient has the type of what it belongs to."""
+"""Backward operators. A gradient has the same type as the tensor that it is taken for."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from symshape.algebra import Dim, all_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
-from symshape.ops.aten.decoding import Tensors, Weight, adapter
-from symshape.ops.aten.dtypes import FLOAT32
+from symshape.ops.aten.decoding import FLOAT32, Tensors, Weight, adapter
 from symshape.ops.aten.pointwise import combine
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.operands import require_shape
@@ -17,7 +16,7 @@ _MASKS = ("output_mask", "grad_input_mask")  # the arguments that say which grad
 
 
 def _wanted(tensors: Sequence[object], mask: Sequence[bool] | None = None) -> list[TensorType]:
-    """A kernel may or may not give a gradient that was not asked for."""
+    """A gradient for each tensor. One that `mask` excludes is unknown, since kernels differ."""
     return [
         tensor.like() if asked and isinstance(tensor, TensorType) else TensorType(None, None)
         for tensor, asked in zip(tensors, mask or [True] * len(tensors), strict=True)
@@ -25,7 +24,7 @@ def _wanted(tensors: Sequence[object], mask: Sequence[bool] | None = None) -> li
 
 
 def _gradients_of(names: str) -> Callable[..., TensorType | Tensors]:
-    """For an operator that gives the gradients of the arguments with these names in its schema."""
+    """An adapter that returns the gradients of the arguments with these schema names."""
 
     def apply(op: Context, /, **arguments: Sequence[bool]) -> TensorType | Tensors:
         mask = next((arguments[name] for name in _MASKS if name in arguments), None)
@@ -58,7 +57,7 @@ for _names, _operators in {
 }.items():
     adapter(" ".join(f"{name}_backward" for name in _operators.split()))(_gradients_of(_names))
 
-# Element by element: the gradient broadcasts and promotes with the input.
+# Pointwise operators: the gradient is broadcast and promoted with the input.
 
 adapter("""
     softplus_backward softshrink_backward hardshrink_backward leaky_relu_backward hardtanh_backward
@@ -89,7 +88,7 @@ def softmax_backward(
     return result.like("float16" if halved else None)
 
 
-# Operators that are told the input's sizes
+# Operators that take the input's sizes as an argument
 
 adapter("select_backward slice_backward diagonal_backward unfold_backward")(
     lambda op, gradient, sizes: TensorType(sizes, gradient.dtype)
@@ -149,7 +148,7 @@ adapter("matmul_backward")(lambda op, gradient, a, b, mask: _wanted([a, b], mask
 def channel_norm_backward(
     op: Context, gradient: TensorType, x: TensorType, *, weight: Weight, output_mask: Sequence[bool]
 ) -> Tensors:
-    """A bias may come without a weight, and then nothing here tells its dtype."""
+    """If the layer has a bias but no weight, no argument gives the dtype of the bias."""
     each_channel = weight or TensorType(x.shape[1:2], x.dtype if x.dtype == FLOAT32 else None)
     return _wanted([x, each_channel, each_channel], output_mask)
 
@@ -169,7 +168,7 @@ def grid_sampler_backward(
 
 @adapter("_cdist_backward")
 def cdist_backward(op: Context, gradient: TensorType, a: TensorType, b: TensorType) -> TensorType:
-    """Without any distance or coordinate, the batch of `a` is not broadcast."""
+    """If the result or the vectors are empty, torch does not broadcast the batch of `a`."""
     shape = (*broadcast_shapes(op, a.shape[:-2], b.shape[:-2]), *a.shape[-2:])
     if shape == a.shape:
         return a.like()

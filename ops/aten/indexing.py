@@ -1,4 +1,4 @@
-"""Reading and writing by position, and the operators whose sizes depend on the data."""
+"""Indexing, gathering and scattering, and the operators whose sizes depend on the data."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Unknown
 from symshape.ops import gather as rules
 from symshape.ops import gather as selection
-from symshape.ops.aten.decoding import adapter, as_vector
-from symshape.ops.aten.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from symshape.ops.aten.decoding import BOOL, FLOAT32, FLOAT64, INT64, adapter, as_vector
 from symshape.ops.broadcast import broadcast_shapes, repeat, require_broadcasts_to, require_sizes
 from symshape.ops.creation import scalar
 from symshape.ops.getitem import getitem, indexed_shape
@@ -101,9 +100,9 @@ adapter("""
 def require_positions(
     op: Context, index: TensorType, size: Dim, others: Sequence[Dim] = ()
 ) -> None:
-    """Each index lies in `[0, size)`: unlike Python's, these do not count from the end.
+    """Require each index to be in `[0, size)`. These operators do not accept negative indices.
 
-    No index is read if one of the `others` is 0.
+    Nothing is required if one of the `others` is 0, since then no index is read.
     """
     if index.dims is not None:
         span = value_range(index)
@@ -151,7 +150,7 @@ def put(op: Context, x: TensorType, index: TensorType, source: TensorType) -> Te
 def index_put(
     op: Context, x: TensorType, indices: Sequence[TensorType | None], values: TensorType
 ) -> TensorType:
-    """A mask's count is asked for only if the values could disagree with it."""
+    """With a mask and a single value, any count fits, so no variable is made for it."""
     masked = any(i is not None and i.dtype in ("bool", "uint8") for i in indices)
     with suppress(Unknown):
         if not masked or values.size != 1:
@@ -201,7 +200,7 @@ def take_along_dim(op: Context, x: TensorType, index: TensorType, dim: int | Non
 def one_hot(op: Context, x: TensorType, classes: Dim) -> TensorType:
     if classes == -1:
         span = value_range(x)
-        op.require(x.size >= 1, "the number of classes cannot be told from no element")
+        op.require(x.size >= 1, "the number of classes cannot be inferred from an empty tensor")
         classes = span.high + 1 if span else op.fresh("classes", 1)
     require_positions(op, x, classes)
     return rules.one_hot(op, x, classes, -1, INT64)
@@ -218,7 +217,7 @@ adapter("isin")(lambda op, x: _positions(x, False).like(BOOL))
 adapter("histc")(lambda op, x, bins: TensorType([bins], x.dtype))
 adapter("multinomial")(lambda op, x, count: with_size(x, -1, count).like(INT64))
 
-# Sizes that the data decide
+# Sizes that depend on the data
 
 
 adapter("nonzero argwhere")(lambda op, x: TensorType([selection.count_true(op, x), x.rank], INT64))
@@ -246,7 +245,7 @@ def unique(
     return_inverse: bool = False,
     return_counts: bool = False,
 ) -> list[TensorType]:
-    """What a result that was not asked for holds depends on the device."""
+    """A result that was not requested is unknown, since it differs between devices."""
     distinct = selection.unique(op, x.like(), dim)
     inverse = x.shape if dim is None else [x.shape[dim]]
     counts = [distinct.shape[dim or 0]]
@@ -259,7 +258,9 @@ def bincount(op: Context, x: TensorType, weights: TensorType | None, least: Dim)
     op.ranked(x, 1)
     require_sizes(op, [least])
     if span := value_range(x):
-        op.require_unless_empty(span.low >= 0, x.shape, "only numbers from 0 on can be counted")
+        op.require_unless_empty(
+            span.low >= 0, x.shape, "bincount needs elements that are not negative"
+        )
     size = op.fresh("bins")
     op.require(size >= least, kind="bound")
     if weights is None:

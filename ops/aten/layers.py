@@ -1,4 +1,4 @@
-"""Normalisation, whole transformer layers, bags of embeddings and losses."""
+"""Normalisation, fused transformer layers, embedding bags, losses and recurrent layers."""
 
 from __future__ import annotations
 
@@ -7,19 +7,33 @@ from collections.abc import Callable, Sequence
 from symshape.algebra import Dim, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
-from symshape.ops.aten.decoding import Tensors, Weight, adapter
-from symshape.ops.aten.dtypes import at_least_single, is_float, promote_all, to_float
+from symshape.ops.aten.decoding import (
+    FLOAT32,
+    Tensors,
+    Weight,
+    adapter,
+    at_least_single,
+    is_float,
+    promote_all,
+    to_float,
+)
 from symshape.ops.aten.indexing import require_positions
 from symshape.ops.aten.pointwise import combine
-from symshape.ops.layers import attention, channel_norm, layer_norm, split_heads
+from symshape.ops.layers import attention, channel_norm, layer_norm, recurrent, split_heads
 from symshape.ops.operands import divided, require_shape, with_size
 from symshape.ops.values.ranges import value_range
 
 _NO_REDUCTION = 0
 
+_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}  # in the order of cuDNN's modes
+_WORKSPACE = TensorType(None, "uint8")  # a buffer that the backend keeps for the backward pass
+
+
+# Normalisation
+
 
 def _statistic_dtype(x: TensorType, weights: Sequence[Weight], device: str) -> DType | None:
-    """On the CPU, halves stay halves unless a weight is wider."""
+    """The dtype of the mean and variance. A CPU keeps half precision unless a weight is wider."""
     if device != "cpu":
         return at_least_single(x.dtype)
     return promote_all(tensor.dtype for tensor in (x, *weights) if tensor is not None)
@@ -58,7 +72,7 @@ def fused_rms_norm(op: Context, x: TensorType, sizes: Sequence[Dim], weight: Wei
 def batch_norm(
     op: Context, x: TensorType, weight: Weight, bias: Weight, mean: Weight
 ) -> TensorType:
-    if x.rank == 1:  # Torch lets an empty vector pass.
+    if x.rank == 1:  # Torch accepts an empty vector.
         op.require(eq(x.size, 0), "the input needs a batch and channels")
         return x.like()
     return channel_norm(op, x, [weight, bias, mean])
@@ -131,6 +145,9 @@ def glu(op: Context, x: TensorType, dim: int) -> TensorType:
     return with_size(x, axis, divided(op, x.shape[axis], 2, "halves"))
 
 
+# Fused layers
+
+
 @adapter("_native_multi_head_attention")
 def multi_head_attention(
     op: Context,
@@ -171,12 +188,15 @@ def embedding_bag(
     *,
     include_last_offset: bool,
 ) -> list[TensorType]:
-    """The further results serve the backward pass, and differ from kernel to kernel."""
+    """The other results are for the backward pass, and their shapes depend on the kernel."""
     bags = op.ranked(offsets, 1)[0] - include_last_offset
     op.require(bags >= 0, "the last offset is missing")
     require_positions(op, indices, op.ranked(table, 2)[0], [bags, table.shape[1]])
     further = TensorType(None, promote_all([indices.dtype, offsets.dtype]))
     return [TensorType([bags, op.ranked(table, 2)[1]], table.dtype), *[further] * 3]
+
+
+# Losses
 
 
 def _reduced(losses: TensorType, reduction: int) -> TensorType:
@@ -208,7 +228,9 @@ def class_loss(
         classes = x.shape[min(x.rank - 1, 1)]
         for label in (span.low, span.high):
             fits = ((label >= 0) & (label < classes)) | eq(label, ignore_index)
-            op.require_unless_empty(fits, target.shape, f"{label} is none of {classes} classes")
+            op.require_unless_empty(
+                fits, target.shape, f"the label {label} is not one of {classes} classes"
+            )
     dtype = promote_all([x.dtype, target.dtype]) if probabilities else x.dtype
     return _reduced(TensorType(samples, dtype), reduction)
 
@@ -260,3 +282,98 @@ def ctc_loss(op: Context, x: TensorType, *, target_lengths: Sequence[Dim] | Tens
     lengths = target_lengths.values if isinstance(target_lengths, TensorType) else target_lengths
     longest = op.fresh("longest") if lengths is None else maximum(0, *lengths)
     return [TensorType([batch], x.dtype), TensorType([batch, steps, 2 * longest + 1], x.dtype)]
+
+
+# Recurrent layers
+
+
+def _layers(gates: int) -> Callable[..., list[TensorType]]:
+    def apply(
+        op: Context,
+        x: TensorType,
+        hx: TensorType | Tensors,
+        *,
+        num_layers: int,
+        bidirectional: bool,
+        batch_first: bool,
+    ) -> list[TensorType]:
+        """`hx` is the hidden state or, for an LSTM, a list of that and the cell state."""
+        states = [hx] if isinstance(hx, TensorType) else hx
+        directions = 2 if bidirectional else 1
+        *leading, features = op.ranked(x, 3)
+        steps, batch = leading[::-1] if batch_first else leading
+        op.require(steps >= 1, "a recurrent layer needs at least one step")
+        for state in states:
+            require_shape(op, state, [num_layers * directions, batch, None], "an initial state")
+        for _ in range(num_layers):
+            layer = TensorType([steps, batch, features], x.dtype)
+            recurrent(op, layer, gates, states[-1].shape[2], directions)
+            features = directions * states[0].shape[2]
+        return [with_size(x, 2, features), *(state.like() for state in states)]
+
+    return apply
+
+
+for _name, _gates in _GATES.items():
+    adapter(f"{_name}.input")(_layers(_gates))
+adapter("lstm_cell")(lambda op, x, states: [state.like() for state in states])
+adapter("gru_cell rnn_tanh_cell rnn_relu_cell")(lambda op, x, state: state.like())
+
+
+@adapter("mkldnn_rnn_layer")
+def cpu_lstm_layer(
+    op: Context, x: TensorType, *, hx_: TensorType, cx_: TensorType, hidden_size: Dim
+) -> Tensors:
+    """One direction of one layer."""
+    recurrent(op, x, _GATES["lstm"], hidden_size)
+    return [with_size(x, 2, hidden_size), hx_.like(), cx_.like(), _WORKSPACE]
+
+
+@adapter("mkldnn_rnn_layer_backward")
+def cpu_lstm_layer_backward(
+    op: Context,
+    x: TensorType,
+    on_input: TensorType,
+    on_state: TensorType,
+    *,
+    hx_: TensorType,
+    cx_tmp: TensorType,
+) -> Tensors:
+    """The gradients are float32, and include two for biases even if the layer has none."""
+    bias = TensorType(on_input.shape[:1], None)
+    return [tensor.like(FLOAT32) for tensor in (x, on_input, on_state, bias, bias, hx_, cx_tmp)]
+
+
+@adapter("_cudnn_rnn")
+def cudnn_layers(
+    op: Context,
+    x: TensorType,
+    *,
+    hx: TensorType,
+    cx: Weight,
+    mode: int,
+    num_layers: int,
+    bidirectional: bool,
+    batch_first: bool,
+) -> Tensors:
+    """The output and the last states, then a workspace and the weights in one buffer."""
+    if x.rank == 2:  # a packed sequence
+        output = with_size(x, 1, hx.shape[2] * (2 if bidirectional else 1))
+    else:
+        layers = _layers(list(_GATES.values())[mode])
+        options = {"bidirectional": bidirectional, "batch_first": batch_first}
+        output, *_ = layers(op, x, [hx, cx] if cx else hx, num_layers=num_layers, **options)
+    cell = cx.like() if cx else TensorType([0], hx.dtype)
+    return [output, hx.like(), cell, _WORKSPACE, TensorType(None, x.dtype)]
+
+
+# A GPU's fused cell takes the gates after their matrix products, and returns them as a workspace.
+
+adapter("_thnn_fused_lstm_cell")(
+    lambda op, gates, hidden_gates, cell: [cell.like(), cell.like(), gates.like()]
+)
+
+
+@adapter("_thnn_fused_lstm_cell_backward_impl")
+def fused_lstm_cell_backward(op: Context, *, cx: TensorType, workspace: TensorType) -> Tensors:
+    return [workspace.like(), cx.like(), TensorType(workspace.shape[1:], workspace.dtype)]

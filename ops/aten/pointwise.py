@@ -1,4 +1,4 @@
-"""Operators that work element by element, by how they choose their dtype."""
+"""Pointwise operators, grouped by how they choose the result's dtype."""
 
 from __future__ import annotations
 
@@ -9,14 +9,16 @@ from symshape.algebra import Cond, Expr, Int, Real
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
-from symshape.ops.aten import dtypes
-from symshape.ops.aten.decoding import adapter
-from symshape.ops.aten.dtypes import (
+from symshape.ops.aten.decoding import (
     BOOL,
     FLOAT32,
     FLOAT64,
     INT32,
     INT64,
+    adapter,
+    is_float,
+    of_scalar,
+    promote,
     result_type,
     to_complex,
     to_float,
@@ -28,11 +30,12 @@ from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, elementwise
 from symshape.ops.values.masks import Derived
 
+# Gives a result's dtype from the promoted dtype of the operands.
 Policy: TypeAlias = Callable[[DType | None], DType | None]
 
 _FOLLOWED_DTYPES = {INT64, INT32, BOOL}
 _FOLLOWED_FLOATS = {FLOAT32, FLOAT64}
-_MAX_FLOATS = 8  # A few floats may be sizes on their way to a rounding. More are data.
+_MAX_FLOATS = 8  # A few floats may be sizes that are later rounded. More are taken to be data.
 
 
 def same(dtype: DType | None) -> DType | None:
@@ -66,28 +69,31 @@ def as_tensor(op: Context, operand: object, dtype: DType | None) -> TensorType:
         operand = scalar(operand, FLOAT64)
     elif not isinstance(operand, TensorType):
         element = operand if isinstance(operand, int | Int | Cond) else None
-        operand = scalar(element, dtypes.of_scalar(operand))
+        operand = scalar(element, of_scalar(operand))
     return cast(op, operand, dtype)
 
 
 def combine(
     op: Context, operator: str, operands: Sequence[object], policy: Policy = same
 ) -> TensorType:
-    """Promote tensors and numbers to one dtype, of which `policy` makes the result's."""
+    """Broadcast and promote tensors and numbers, and apply `policy` to get the result's dtype.
+
+    If `operator` is given, known elements are computed with it.
+    """
     common = result_type(operands)
     if operator and _is_followed(common, *operands):
         tensors = [as_tensor(op, operand, common) for operand in operands]
         return elementwise(op, operator, tensors, policy(common))
     shapes = [operand.shape for operand in operands if isinstance(operand, TensorType)]
     result = TensorType(broadcast_shapes(op, *shapes), policy(common))
-    # Two numbers that are both unknown look alike, but need not be.
+    # Two opaque numbers compare equal even if their values differ, so they are left out.
     if operator in COMPARISONS and not any(isinstance(x, Opaque) for x in operands):
         return Derived(result, operator, operands)
     return result
 
 
 def _rows(count: int, policy: Policy, names: str) -> None:
-    """The first `count` arguments are operands. `name=operator` follows known elements."""
+    """Register operators with `count` operands. `name=operator` also computes known elements."""
     for entry in names.split():
         name, _, operator = entry.partition("=")
         adapter(name)(_pointwise(count, operator, policy))
@@ -125,7 +131,7 @@ _rows(1, to_float, """
 """)  # fmt: skip
 _rows(1, to_real, "abs=abs absolute=abs real imag")
 _rows(1, lambda dtype: to_real(to_float(dtype)), "angle")
-_rows(1, lambda dtype: dtypes.INT64 if dtype == BOOL else dtype, "square")
+_rows(1, lambda dtype: INT64 if dtype == BOOL else dtype, "square")
 _rows(1, _boolean, "logical_not=not isnan isinf isfinite isposinf isneginf isreal signbit")
 _rows(2, same, """
     mul=mul multiply=mul maximum=max minimum=min max.other=max min.other=min fmax=max fmin=min
@@ -136,7 +142,7 @@ _rows(2, same, """
 """)  # fmt: skip
 _rows(2, to_float, "atan2 arctan2 copysign xlogy special_xlogy special_xlog1py")
 _rows(2, to_complex, "complex polar")
-_rows(2, lambda dtype: dtypes.promote(dtype, FLOAT64), "float_power")
+_rows(2, lambda dtype: promote(dtype, FLOAT64), "float_power")
 _rows(2, _boolean, """
     eq=eq ne=ne lt=lt le=le gt=gt ge=ge not_equal=ne less=lt less_equal=le greater=gt
     greater_equal=ge logical_and=and logical_or=or logical_xor=xor isclose
@@ -160,9 +166,9 @@ def normal(op: Context, mean: object, deviation: object) -> TensorType:
 
 @adapter("pointwise", "tag")
 def tagged_pointwise(op: Context, *args: object) -> TensorType:
-    """Any other operator that torch tags so. Floats keep their dtype; others we cannot tell."""
+    """Any other operator that torch tags as pointwise. Its dtype is known only for floats."""
     tensors = [arg for arg in args if isinstance(arg, TensorType)]
-    return combine(op, "", tensors, lambda dtype: dtype if dtypes.is_float(dtype) else None)
+    return combine(op, "", tensors, lambda dtype: dtype if is_float(dtype) else None)
 
 
 def _scaled(operator: str, swapped: bool = False) -> Callable[..., TensorType]:

@@ -5,11 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from symshape.algebra import Dim
+from symshape.engine.ir import Outputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops import reduce as rules
-from symshape.ops.aten.decoding import Ints, adapter, axes_of, chosen, listed, with_indices
-from symshape.ops.aten.dtypes import BOOL, INT64, to_float, to_long, to_real
+from symshape.ops.aten.decoding import (
+    BOOL,
+    INT64,
+    Ints,
+    adapter,
+    axes_of,
+    chosen,
+    listed,
+    to_float,
+    to_long,
+    to_real,
+    with_indices,
+)
 from symshape.ops.aten.pointwise import Policy, as_tensor, combine
 from symshape.ops.broadcast import require_broadcasts_to
 
@@ -37,8 +49,9 @@ def _reduction(
 
 
 def _several(
-    reduction: Callable[..., TensorType], results: Callable[[TensorType, TensorType], object]
-) -> Callable[..., object]:
+    reduction: Callable[..., TensorType], results: Callable[[TensorType, TensorType], Outputs]
+) -> Callable[..., Outputs]:
+    """An adapter that builds its results from the input and the reduced tensor."""
     return lambda op, x, *, dim=None, keepdim=False: results(
         x, reduction(op, x, dim=dim, keepdim=keepdim)
     )

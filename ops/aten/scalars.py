@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from symshape.algebra import Dim, Expr, Real, Truth, eq, ne
+from symshape.algebra import Dim, Expr, Real, Scalar, Truth, eq
 from symshape.algebra.expressions.operators import ROUNDINGS
 from symshape.algebra.expressions.scalars import OPERATORS, as_truth, is_real, is_truth
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Unknown, Value
-from symshape.ops.aten.decoding import adapter
-from symshape.ops.aten.dtypes import UNKNOWN_FLOAT, default_float, is_float
+from symshape.ops.aten.decoding import (
+    UNKNOWN_FLOAT,
+    Number,
+    adapter,
+    default_float,
+    is_float,
+    listed,
+)
 from symshape.ops.values.rounding import compare_reals, round_to_int
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -20,17 +25,18 @@ _RENAMED = {"sym_max": "max", "sym_min": "min", "sym_float": "float", "sym_ite":
 _RENAMED |= {"sym_not": "not", "not_": "not", "sym_sqrt": "sqrt", "_sym_sqrt": "sqrt"}
 _RENAMED |= {"sym_int": "trunc", "and_": "and", "or_": "or"}
 _PLAIN = "add sub mul truediv floordiv mod pow neg abs min max sqrt xor"
-# With one operand, or beside a positive constant.
+# These keep the sign of their operand, provided that any other operand is a positive constant.
 _KEEPING_THE_SIGN = ("real", "sqrt", "fmul", "fdiv", "ratio")
 
 
-def _calculate(op: Context, operator: str, operands: tuple[Value, ...]) -> Value:
-    if any(isinstance(operand, Opaque) for operand in operands):
+def _calculate(op: Context, operator: str, numbers: Sequence[Number]) -> Number:
+    operands = [number for number in numbers if not isinstance(number, Opaque)]
+    if len(operands) < len(numbers):
         if operator in COMPARISONS:
             return op.fresh_flag("comparison")
         if operator in ROUNDINGS:
             return op.fresh("rounded", None)
-        return UNKNOWN_FLOAT if UNKNOWN_FLOAT in operands else Opaque("any")
+        return UNKNOWN_FLOAT if UNKNOWN_FLOAT in numbers else Opaque("any")
     floats = any(map(is_real, operands))
     if operator in ROUNDINGS and floats:
         return round_to_int(op, operator, operands[0])
@@ -39,7 +45,7 @@ def _calculate(op: Context, operator: str, operands: tuple[Value, ...]) -> Value
     if operator in ("floordiv", "mod"):
         if floats:
             return UNKNOWN_FLOAT
-        op.require(ne(operands[1], 0), "an integer is divided by zero")
+        op.require(as_truth(operands[1]), "an integer is divided by zero")
     _require_domain(op, operator, operands)
     bitwise = operator in ("and", "or", "xor") and not all(map(is_truth, operands))
     if bitwise or (operator == "pow" and not floats and isinstance(operands[1], Expr)):
@@ -47,8 +53,8 @@ def _calculate(op: Context, operator: str, operands: tuple[Value, ...]) -> Value
     return op.simplify(OPERATORS[operator](*operands))
 
 
-def _require_domain(op: Context, operator: str, operands: tuple[Value, ...]) -> None:
-    """Python raises where a tensor's arithmetic would give an infinity or NaN."""
+def _require_domain(op: Context, operator: str, operands: Sequence[Scalar]) -> None:
+    """Add the constraints under which Python raises no error. Tensors would get inf or NaN."""
     first, last = operands[0], operands[-1]
     if operator == "truediv":
         op.require(_against_zero(op, "ne", last), "a number is divided by zero")
@@ -58,25 +64,24 @@ def _require_domain(op: Context, operator: str, operands: tuple[Value, ...]) -> 
         op.require(_against_zero(op, "ge", first), "a negative number has no square root")
 
 
-def _against_zero(op: Context, comparison: str, value: Value) -> Truth:
-    """Compare with 0, by way of an integer that has the value's sign if there is one."""
+def _against_zero(op: Context, comparison: str, value: Scalar) -> Truth:
+    """Compare with 0. If possible, a float formula is replaced by an integer of the same sign."""
     while isinstance(value, Real):
         others = [arg for arg in value.args if not (isinstance(arg, int | float) and arg > 0)]
         is_root = value.op == "fpow" and value.args[1] == 0.5
         if len(others) != 1 or not (is_root or value.op in _KEEPING_THE_SIGN):
             return compare_reals(op, comparison, value, 0)
         (value,) = others
-    result: Truth = OPERATORS[comparison](value, 0)
-    return result
+    return as_truth(OPERATORS[comparison](value, 0))
 
 
-def _opaque(op: Context, operator: str, operands: tuple[Value, ...]) -> Value:
+def _opaque(op: Context, operator: str, operands: Sequence[Scalar]) -> Dim:
     """Integer arithmetic that has no formula. It is worked out once the operands are known."""
     if formulas := [x for x in map(op.simplify, operands) if isinstance(x, Expr)]:
         op.retry_when_known(formulas)
         return op.unknown_dims(1, f"{operator} of sizes has no formula; resolved at update")[0]
-    a, b = map(op.simplify, operands)
-    return getattr(int, f"__{operator}__")(a, b)
+    method: Callable[[Scalar, Scalar], int] = getattr(int, f"__{operator}__")
+    return method(op.simplify(operands[0]), op.simplify(operands[1]))
 
 
 def _arithmetic(operator: str) -> Callable[..., Value]:
@@ -90,25 +95,24 @@ adapter("rshift", "python")(lambda op, a, b: a // _calculate(op, "pow", (2, b)))
 adapter("pos identity", "python")(lambda op, value: value)
 adapter("unread_guard", "python")(lambda op, message: op.note("unknown", message))
 adapter("getitem", "python")(lambda op, items, index: items[index])
-adapter("sym_sum", "python")(lambda op, *terms: builtins.sum(_flat(terms)))
 adapter(" ".join(f"_sym_{f} {f}" for f in ("log2", "sin", "cos", "tan", "tanh")), "python")(
     lambda op: UNKNOWN_FLOAT
 )
 
 
-def _flat(terms: tuple[Value, ...]) -> Value:
-    return terms[0] if isinstance(terms[0], list | tuple) else terms
+@adapter("sym_sum", "python")
+def sym_sum(op: Context, *terms: Dim | Sequence[Dim]) -> Dim:
+    """The terms come as one list, or as separate arguments."""
+    return sum(term for argument in terms for term in listed(argument))
 
 
 @adapter("round", "python")
-def round_(op: Context, value: Value, digits: Value = None) -> Value:
+def round_(op: Context, value: Number, digits: Dim | None = None) -> Number:
     if digits is None:
         return _calculate(op, "round", (value,))
-    return (
-        UNKNOWN_FLOAT
-        if is_real(value) or isinstance(value, Opaque)
-        else _opaque(op, "round", (value, digits))
-    )
+    if isinstance(value, Opaque) or is_real(value):
+        return UNKNOWN_FLOAT
+    return _opaque(op, "round", (value, digits))
 
 
 @adapter("either", "python")
@@ -121,7 +125,7 @@ def either(op: Context, a: TensorType, b: TensorType) -> TensorType:
 
 
 @adapter("sym_size size")
-def size(op: Context, x: TensorType, dim: int | None = None) -> Value:
+def size(op: Context, x: TensorType, dim: int | None = None) -> Dim | list[Dim]:
     return list(x.shape) if dim is None else x.shape[op.axis(dim, x.rank)]
 
 
@@ -136,7 +140,7 @@ def layout(op: Context) -> None:
 
 @adapter("item _local_scalar_dense")
 def item(op: Context, x: TensorType) -> Value:
-    op.require(eq(x.size, 1), "only a tensor of one element is a number")
+    op.require(eq(x.size, 1), "only a tensor of one element can be converted to a number")
     if x.values and x.dtype is not None:
         return x.values[0]
     if x.dtype is None or x.dtype.kind not in "biu":
@@ -148,7 +152,7 @@ adapter("is_nonzero equal allclose")(lambda op: op.fresh_flag("flag"))
 
 
 @adapter("_assert_scalar")
-def assert_scalar(op: Context, condition: Value, message: str) -> None:
+def assert_scalar(op: Context, condition: Number, message: str) -> None:
     if not isinstance(condition, Opaque):
         op.require(as_truth(condition), message)
 
@@ -166,14 +170,14 @@ def constrain_size(op: Context, value: Dim, *, min: int | None, max: int | None)
 
 adapter("_assert_async _assert_tensor_metadata _linalg_check_errors _print")(lambda op: None)
 
-# In a functional graph, an assertion hands on a token so that it keeps its place.
+# In a functional graph, each assertion passes on a token, which keeps the assertions in order.
 adapter("_make_dep_token")(lambda op: TensorType((), default_float.get()))
 adapter("_functional_assert_async")(lambda op, *, dep_token: dep_token)
 
 
 @adapter("_functional_assert_scalar")
 def assert_with_token(
-    op: Context, condition: object, message: str, token: TensorType
+    op: Context, condition: Number, message: str, token: TensorType
 ) -> TensorType:
     assert_scalar(op, condition, message)
     return token

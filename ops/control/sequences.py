@@ -382,7 +382,7 @@ def as_element(value: Value) -> Element:
     return value
 
 
-def as_tensor_type(value: Value) -> TensorType:
+def as_tensor_type(value: object) -> TensorType:
     if not isinstance(value, TensorType):
         raise MalformedError(f"expected a tensor, got {value!r}")
     return value

@@ -1,4 +1,4 @@
-"""torch.export programs in. torch is imported on first use."""
+"""`from_torch`: reads `torch.export` programs. Torch is imported on first use."""
 
 from __future__ import annotations
 
@@ -31,23 +31,23 @@ def from_torch(
         )
     from torch.export import ExportedProgram
 
-    from symshape.frontends.torch.building import build
-    from symshape.frontends.torch.programs import program_of
+    from symshape.frontends.torch.programs import exported_graph
+    from symshape.frontends.torch.reader import build
 
     if isinstance(program, ExportedProgram):
-        return build(program_of(program), engine, use_meta)
+        return build(exported_graph(program), engine, use_meta)
     if not isinstance(program, str | os.PathLike):
         raise TypeError(
             "expected what torch.export.export returns, or the path of a .pt2 file, "
             f"not a {type(program).__name__}"
         )
-    from symshape.frontends.torch.pt2.loading import load
+    from symshape.frontends.torch.pt2.archive import load
 
     loaded = load(program)
     try:
         return build(loaded, engine, use_meta)
     except ShapeError:
         raise
-    except Exception as error:  # A rule fails on arguments that no export would give it.
+    except Exception as error:  # A rule may fail on arguments that a real export never produces.
         cause = f"{type(error).__name__}: {error}"
         raise ShapeError(f"cannot infer {program}, which may be damaged: {cause}") from error

@@ -1,6 +1,7 @@
-"""`CallEncoder`: a call of a torch operator as an op and its inputs.
+"""`CallEncoder`: converts a call of a torch operator to an `AtenOp` and its inputs.
 
-Exported programs and traces both use it. They differ only in what stands for a tensor.
+The reader of exported programs and the tracer both use it. They differ only in how they represent a
+tensor.
 """
 
 from __future__ import annotations
@@ -9,28 +10,31 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
+import torch
 from torch._ops import OpOverload
 from torch.fx.node import Argument, Target
 
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_op import Slot
 from symshape.engine.ir.types import DType
-from symshape.frontends.torch.autocast import autocast_of
-from symshape.frontends.torch.schemas import signature_of
-from symshape.ops.aten.calls import AtenOp, Operator, Setting
+from symshape.frontends.torch.schemas import operator_info
+from symshape.ops.aten.calls import AtenOp, Autocast, Operator, Setting
+from symshape.ops.aten.decoding import FLOAT32
 
 Input = TypeVar("Input")
 
 _LISTS = (list, tuple)
 
+_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
+
 
 class CallEncoder(Generic[Input]):
-    """Calls that are alike share one op.
+    """Encodes calls. Calls with the same operator and constants share one op.
 
-    `as_input` gives the node's input that an argument stands for, or None if the argument belongs
-    in the op. For such a constant, `as_constant` gives what the op holds, and `as_key` what
-    tells it from others. `is_stale` tells whether the elements that are known of some inputs have
-    been overwritten since.
+    `as_input` returns the node input that an argument stands for, or None if the argument is a
+    constant. For a constant, `as_constant` returns the value that the op stores, and `as_key` a
+    hashable value that identifies it. `is_stale` says whether any of the inputs has been written to
+    since its elements were inferred.
     """
 
     def __init__(
@@ -56,9 +60,10 @@ class CallEncoder(Generic[Input]):
         count: int | None,
         autocast: DType | None,
     ) -> tuple[AtenOp, list[Input]]:
-        """`count` is the number of results if they are a list, and `autocast` the lower precision.
+        """Return the op and the inputs of a call. This is the hot path of a build and of a trace.
 
-        This sets the speed of a build and of a trace.
+        `count` is the number of results if they form a list. `autocast` is the lower precision
+        inside an autocast region.
         """
         inputs: list[Input] = []
         # A dtype compares equal to None, so the key holds its name.
@@ -77,7 +82,7 @@ class CallEncoder(Generic[Input]):
     def _digest(
         self, arguments: Iterable[Argument], key: list[object], inputs: list[Input]
     ) -> None:
-        """Sort arguments into what identifies the op, and the inputs of the node."""
+        """Append each constant to the op's `key`, and each tensor to the node's `inputs`."""
         for argument in arguments:
             kind = type(argument)
             if kind is int or argument is None:
@@ -126,5 +131,88 @@ class CallEncoder(Generic[Input]):
 
     def _operator(self, target: Target) -> Operator:
         if target not in self._operators:
-            self._operators[target] = signature_of(target).resolve(self._rules)
+            self._operators[target] = operator_info(target).resolve(self._rules)
         return self._operators[target]
+
+
+# Autocast
+
+
+def _names(text: str) -> set[str]:
+    return {name.replace("#", digit) for name in text.split() for digit in "123"}
+
+
+# Operators that have an autocast kernel cast their floats to the region's lower precision, to the
+# widest dtype among them, or else to float32. A test runs each one to check these tables.
+_LOWERED = _names("""
+    conv#d conv_tbc conv_transpose#d convolution _convolution cudnn_convolution
+    cudnn_convolution_transpose mm bmm mv addmm _addmm_activation addmv addr addbmm baddbmm matmul
+    linear einsum chain_matmul linalg_multi_dot linalg_vecdot prelu scaled_dot_product_attention
+    _scaled_dot_product_flash_attention _native_multi_head_attention mkldnn_rnn_layer lstm_cell
+    gru_cell rnn_tanh_cell rnn_relu_cell _thnn_fused_lstm_cell _thnn_fused_gru_cell
+""")
+_WIDEST = {
+    "cpu": _names("cat stack index_copy"),
+    "cuda": _names("""
+        addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add
+    """),
+}
+
+# Operators without an autocast kernel may call others that have one, which sets the result's dtype.
+_PARTS_LOWERED = {"cpu": _names("affine_grid_generator"), "cuda": _names("conv#d")}
+_PARTS_SINGLE = {
+    "cpu": _names("nll_loss_nd"),
+    "cuda": _names("""
+        cross_entropy_loss nll_loss_nd linalg_norm pairwise_distance square upsample_nearest#d
+        _upsample_nearest_exact#d upsample_linear1d upsample_bilinear2d upsample_bicubic2d
+        upsample_trilinear3d _upsample_bilinear2d_aa _upsample_bicubic2d_aa
+    """),
+}
+# For these, the operators that they call depend on the sizes or on the backend library.
+_UNCERTAIN = _names("""
+    einsum tensordot inner bilinear _trilinear lstm gru rnn_tanh rnn_relu lstm_cell gru_cell
+    rnn_tanh_cell rnn_relu_cell linalg_matmul matrix_power linalg_matrix_power linalg_pinv
+    affine_grid_generator _transformer_encoder_layer_fwd _euclidean_dist
+""")
+
+
+def autocast_of(
+    target: object, device: str, dtype: DType | None, args: Sequence[object] = ()
+) -> Autocast | None:
+    """The cast that an autocast region applies to an operator's inputs, or None if there is none.
+
+    Export records the region but not its casts. Only `pad` depends on its `args`.
+    """
+    if not isinstance(target, torch._ops.OpOverload):
+        return None
+    if device not in _KEYS:
+        return Autocast(None)
+    name = target._schema.name.removeprefix("aten::")
+    if torch._C._dispatch_has_kernel_for_dispatch_key(target.name(), _KEYS[device]):
+        if target.namespace != "aten":
+            return Autocast(None)
+        if name in _LOWERED or name in _WIDEST[device]:
+            return Autocast(dtype, widest=name not in _LOWERED)
+        return Autocast(FLOAT32)
+    if target._schema.is_mutable:
+        return None
+    if name in _PARTS_LOWERED[device]:
+        return Autocast(dtype)
+    if name in _PARTS_SINGLE[device]:
+        return Autocast(FLOAT32)
+    if (name, device) == ("pad", "cpu"):
+        return _of_padding(args)
+    uncertain = name in _UNCERTAIN or (name, device) == ("sum_to_size", "cuda")
+    return Autocast(None) if uncertain else None
+
+
+def _of_padding(args: Sequence[object]) -> Autocast | None:
+    """On a CPU, replication uses float32, and so does reflection along at most two axes."""
+    match args:
+        case [_, _] | [_, _, "constant" | "circular", *_]:
+            return None
+        case [_, _, "replicate", *_]:
+            return Autocast(FLOAT32)
+        case [_, [*amounts], "reflect", *_]:
+            return Autocast(FLOAT32) if len(amounts) <= 4 else None
+    return Autocast(None)

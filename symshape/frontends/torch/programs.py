@@ -1,4 +1,4 @@
-"""`Program`: the parts of an exported program that shapes depend on."""
+"""`ExportedGraph`: the parts of an exported program that shapes depend on."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from torch.utils import _pytree as pytree
 from symshape.algebra import ShapeError, Var, from_sympy, parse
 from symshape.engine.ir.types import TensorType
 from symshape.frontends.torch.schemas import stored_type
-from symshape.ops.aten.dtypes import UNKNOWN_FLOAT
+from symshape.ops.aten.decoding import UNKNOWN_FLOAT
 
 # The positions, keys and attribute names that lead to an input, starting from `(args, kwargs)`.
 KeyPath: TypeAlias = tuple[Hashable, ...]
@@ -27,7 +27,7 @@ KeyPath: TypeAlias = tuple[Hashable, ...]
 
 @frozen
 class RecordedTensor:
-    """What export recorded of a tensor. A dynamic size is a formula over torch's symbols."""
+    """A tensor's type as export recorded it. A dynamic size is a formula over torch's symbols."""
 
     shape: tuple[int | sympy.Expr, ...]
     dtype: torch.dtype
@@ -35,16 +35,16 @@ class RecordedTensor:
 
 
 @frozen
-class Program:
+class ExportedGraph:
     """An exported program, whether it came from an `ExportedProgram` or from a .pt2 file."""
 
     graph: Graph
     stored: Mapping[str, TensorType]  # the placeholders that the user does not supply
     is_user_output: Sequence[bool]  # for each of the graph's results
-    ranges: Mapping[str, tuple[int | None, int | None]]  # by the text of a size's formula
-    dim_names: Mapping[sympy.Symbol, str]  # of the symbols that stand for a named `Dim`
+    ranges: Mapping[str, tuple[int | None, int | None]]  # keyed by the text of a size's formula
+    dim_names: Mapping[sympy.Symbol, str]  # for the symbols that stand for a named `Dim`
     guards: Sequence[str]
-    argument_names: Sequence[str]  # of `forward`
+    argument_names: Sequence[str]  # the parameters of `forward`
     input_paths: Mapping[int, KeyPath]  # by position among the user's inputs
 
 
@@ -65,13 +65,13 @@ def recorded_value(node: Node) -> object:
 
 def attribute(node: Node) -> Graph | torch.Tensor:
     """The subgraph or tensor that a `get_attr` node stands for."""
-    if node.graph.owning_module is None:  # A graph from a file is in no module.
+    if node.graph.owning_module is None:  # A graph from a .pt2 file has no module.
         return node.meta["subgraph"]
     value = attrgetter(node.target)(node.graph.owning_module)
     return value.graph if isinstance(value, GraphModule) else value
 
 
-def program_of(exported: ExportedProgram) -> Program:
+def exported_graph(exported: ExportedProgram) -> ExportedGraph:
     signature = exported.graph_signature
     placeholders = exported.graph.find_nodes(op="placeholder")
     stored, examples = {}, []
@@ -86,7 +86,7 @@ def program_of(exported: ExportedProgram) -> Program:
     dynamic = next((size for size in sizes if isinstance(size, torch.SymInt)), None)
     call = exported.module_call_graph[0].signature if exported.module_call_graph else None
     user_kinds = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
-    return Program(
+    return ExportedGraph(
         exported.graph,
         stored,
         [spec.kind in user_kinds for spec in signature.output_specs],
@@ -115,30 +115,32 @@ def _input_paths(spec: pytree.TreeSpec) -> dict[int, KeyPath]:
 
 def _key(entry: pytree.KeyEntry) -> Hashable:
     match entry:
-        case pytree.SequenceKey(key) | pytree.MappingKey(key) | pytree.GetAttrKey(key):
-            return key  # type: ignore[no-any-return]
+        case pytree.SequenceKey(key) | pytree.MappingKey(key) | pytree.GetAttrKey(key) if (
+            isinstance(key, Hashable)
+        ):
+            return key
     return None
 
 
 def _dim_names(shape_env: ShapeEnv) -> dict[sympy.Symbol, str]:
     """The name of each symbol that stands for a `Dim`."""
-    spellings = shape_env.source_name_to_debug_name
+    debug_names = shape_env.source_name_to_debug_name
     names: dict[sympy.Symbol, str] = {}
-    for symbol, sources in shape_env.var_to_sources.items() if spellings else ():
-        spelling = next((spellings[s.name] for s in sources if s.name in spellings), None)
+    for symbol, sources in shape_env.var_to_sources.items() if debug_names else ():
+        source = next((debug_names[s.name] for s in sources if s.name in debug_names), None)
         expr = shape_env.replace(symbol)
-        if spelling is None or len(expr.free_symbols) != 1:
+        if source is None or len(expr.free_symbols) != 1:
             continue
-        # A derived `Dim` is spelled as a formula in its root, which is the one name in it.
-        name = re.search(r"[^\W\d]\w*", spelling)
-        if name and (expr.is_Symbol if spelling == name[0] else _spells(spelling, expr)):
+        # The debug name of a derived `Dim` is a formula, and its root is the only name in it.
+        name = re.search(r"[^\W\d]\w*", source)
+        if name and (expr.is_Symbol if source == name[0] else _is_same_formula(source, expr)):
             names.setdefault(next(iter(expr.free_symbols)), name[0])
     return names
 
 
-def _spells(spelling: str, expr: sympy.Expr) -> bool:
+def _is_same_formula(source: str, expr: sympy.Expr) -> bool:
     root = Var("root")
     try:
-        return bool(parse(spelling, lambda _: root) == from_sympy(expr, lambda _: root))
+        return bool(parse(source, lambda _: root) == from_sympy(expr, lambda _: root))
     except ShapeError:
         return False

@@ -1,31 +1,40 @@
-"""`FxReader` turns the nodes of an FX graph into nodes of the engine."""
+"""Builds an engine from an exported program, by converting each FX node to a node of the graph."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+import numpy as np
+import sympy
 import torch
 from torch import fx
 from torch.fx.node import Argument
 
-from symshape.algebra import ShapeError
-from symshape.engine.ir import Node, Op
+from symshape.algebra import Dim, ShapeError, Var
+from symshape.api.builder import GraphBuilder
+from symshape.api.symbol_engine import SymbolEngine
+from symshape.engine.ir.nodes import Node, Op
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_op import Slot
-from symshape.engine.ir.subgraphs import Subgraph
-from symshape.engine.ir.types import DType
+from symshape.engine.ir.subgraphs import DeclaredOp, Subgraph
+from symshape.engine.ir.types import DType, TensorType, Value, as_dim
 from symshape.frontends.torch.calls import CallEncoder
-from symshape.frontends.torch.dims import Dims
-from symshape.frontends.torch.identity import Identities, surely_returns_input
-from symshape.frontends.torch.programs import attribute
-from symshape.frontends.torch.recorded import declared_op
-from symshape.frontends.torch.schemas import dtype_of, plain, signature_of
+from symshape.frontends.torch.inputs import InputDims, formula_of, inputs_by_path, read_guard
+from symshape.frontends.torch.programs import (
+    ExportedGraph,
+    RecordedTensor,
+    attribute,
+    recorded_value,
+)
+from symshape.frontends.torch.schemas import DROPOUTS, dtype_of, operator_info, plain
 from symshape.ops.aten.calls import AtenOp, Operator, Setting
+from symshape.ops.aten.decoding import UNKNOWN_FLOAT
 from symshape.ops.conversions import leaves
 
-# Operators that just run a subgraph, which is read in their place: where the subgraph stands among
-# the arguments, and where its own begin.
+# These operators only run a subgraph, so the subgraph is inlined. Each has the position of the
+# subgraph among its arguments, and the position of the subgraph's first input.
 _WRAPPERS = {
     "higher_order::wrap_with_set_grad_enabled": (1, 2),
     "higher_order::wrap_with_autocast": (4, 5),
@@ -37,11 +46,63 @@ _WRAPPERS = {
 }
 
 
+def build(program: ExportedGraph, engine: SymbolEngine | None, use_meta: bool) -> SymbolEngine:
+    placeholders = program.graph.find_nodes(op="placeholder")
+    examples = {node.name: recorded_value(node) for node in placeholders}
+    with GraphBuilder(engine) as builder:
+        if builder.engine.operations or builder.engine.outputs:
+            raise ShapeError("this engine already holds operations; pass a new one")
+        if taken := [name for name in examples if name in builder.values]:
+            raise ShapeError(f"this engine already has a tensor named {taken[0]!r}")
+        supplied = {name: x for name, x in examples.items() if name not in program.stored}
+        dims = InputDims(builder, supplied, program)
+        for name in examples:
+            if name in supplied:
+                builder.typed_input(name, dims.inputs[name])
+            else:
+                builder.constant(name, program.stored[name])
+        builder.assume(*(limit for limit in dims.limits if not builder.facts.holds(limit)))
+        tensors = (x for x in examples.values() if isinstance(x, RecordedTensor))
+        device = next((x.device for x in tensors if x.device != "cpu"), "cpu")
+        setting = Setting(device, np.dtype(dtype_of(torch.get_default_dtype())))
+        reader = FxReader(builder.engine.rules, setting, dims if use_meta else None)
+        body = reader.body(program.graph)
+        builder.extend(body.nodes)
+        # Guards come last, so that a condition which an operator also needs is reported as a
+        # constraint.
+        _state_guards(builder, program, list(dims.inputs.values()), reader)
+        results = zip(body.outputs, program.is_user_output, strict=True)
+        names = [name for name, is_users in results if is_users]
+        builder.output(*(name for name in names if builder.values[name] is not None))
+    return builder.engine
+
+
+def _state_guards(
+    builder: GraphBuilder, program: ExportedGraph, inputs: list[Value], reader: FxReader
+) -> None:
+    sources = dict.fromkeys(program.guards)
+    paths = inputs_by_path(program, inputs)
+    for index, source in enumerate(sources):
+        label = f"torch.export:{index}"
+        try:
+            condition = read_guard(source, paths)
+        except ShapeError as error:
+            message = f"cannot read export's guard {source!r}, so it is not checked: {error}"
+            builder.extend([reader.unread_guard(message, label)])
+        else:
+            if condition is not True:
+                builder.guard(condition, label)
+
+
 class FxReader:
-    """With `dims`, an operator without a rule takes the types that export recorded."""
+    """Converts FX graphs. With `dims`, an operator without a rule gets its recorded types."""
 
     def __init__(
-        self, rules: Registry, setting: Setting, dims: Dims | None, autocast: DType | None = None
+        self,
+        rules: Registry,
+        setting: Setting,
+        dims: InputDims | None,
+        autocast: DType | None = None,
     ) -> None:
         self._rules, self._setting, self._dims = rules, setting, dims
         self._encoder = CallEncoder(
@@ -55,8 +116,8 @@ class FxReader:
         self._names: dict[fx.Node, str] = {}
         self._nodes: list[Node] = []
         self._autocast = autocast  # the lower precision, inside a region of `torch.autocast`
-        self._identities = Identities()
-        # Elements that were inferred are void once something writes to the same memory.
+        self._identities = _Identities()
+        # A write invalidates the inferred elements of every value that shares the same memory.
         self._bases: dict[str, str] = {}
         self._written: set[str] = set()
 
@@ -64,16 +125,16 @@ class FxReader:
         inputs = [node.name for node in graph.find_nodes(op="placeholder")]
         outer = self._nodes, self._bases, self._written, self._names, self._identities
         self._nodes, self._bases, self._written = [], {}, set()
-        self._names, self._identities = {}, Identities()
+        self._names, self._identities = {}, _Identities()
         outputs = self._read(graph, inputs, "")
         body = Subgraph(dict.fromkeys(inputs), {}, self._nodes, outputs)
         self._nodes, self._bases, self._written, self._names, self._identities = outer
         return body
 
     def _read(self, graph: fx.Graph, inputs: Iterable[str], prefix: str) -> list[str]:
-        """Append a graph's nodes, and give the names of its results."""
+        """Append a graph's nodes, and return the names of its results."""
         names, arguments = self._names, iter(inputs)
-        taken: set[fx.Node] = set()  # `getitem` nodes that name an output of the node before them
+        taken: set[fx.Node] = set()  # `getitem` nodes that only name another node's output
         for node in graph.nodes:
             kind = node.op
             if kind == "placeholder":
@@ -102,25 +163,25 @@ class FxReader:
         return name
 
     def _helper(self, name: str, *args: object) -> AtenOp:
-        """The op of one of our own operators, which stand for no node of the graph."""
+        """The op for one of our own helper operators, which correspond to no FX node."""
         called = Operator(f"python::{name}", self._rules.find(f"python::{name}"))
         return AtenOp(called, args, {}, None, self._setting)
 
     def unread_guard(self, message: str, label: str) -> Node:
-        """A node that only gives a diagnostic."""
+        """A node whose only effect is a diagnostic."""
         return Node(self._helper("unread_guard", message), (), (), label)
 
     def _call(self, node: fx.Node, prefix: str, taken: set[fx.Node]) -> None:
-        """This sets the speed of a build."""
-        names, signature = self._names, signature_of(node.target)
+        """Convert one `call_function` node. This is the hot path of a build."""
+        names, info = self._names, operator_info(node.target)
         label = names[node] = prefix + node.name
         outputs, count = [label], None
-        if signature.several:
+        if info.several:
             outputs = self._outputs(node, prefix, taken)
             count = len(outputs)
-            if signature.operator.name in _WRAPPERS:
-                return self._inline(node, signature.operator.name, outputs)
-        elif signature.void:
+            if info.operator.name in _WRAPPERS:
+                return self._inline(node, info.operator.name, outputs)
+        elif info.void:
             outputs, count = [], 0
 
         op, sources = self._encoder.encode(
@@ -129,26 +190,30 @@ class FxReader:
         inputs = [names[source] for source in sources]
         chosen: Op = op
         if op.lacks_rule and self._dims and "val" in node.meta:
-            chosen = declared_op(op, node, sources, self._dims.symbols)
+            chosen = _declared_op(op, node, sources, self._dims.symbols)
         self._nodes.append(Node(chosen, inputs, outputs, label))
 
-        if signature.operator.written:
-            self._note_writes(node, signature.operator, outputs)
-        elif signature.aliases and inputs:
-            # `meshgrid` and its like give a view of each input, and all others views of the first.
+        if info.operator.written:
+            self._note_writes(node, info.operator, outputs)
+        elif info.aliases and inputs:
+            # Operators like `meshgrid` return a view of each input. Others return views of the
+            # first.
             each = count and isinstance(node.args[0], list)
             viewed = inputs if each else inputs[:1] * len(outputs)
             self._bases.update(zip(outputs, map(self._base, viewed), strict=False))
-        if signature.returns_input and inputs and outputs:
-            self._identities.link(outputs[0], inputs[0], surely_returns_input(node))
-            if signature.reshapes:
+        if info.returns_input and inputs and outputs:
+            self._identities.link(outputs[0], inputs[0], _always_returns_input(node))
+            if info.reshapes:
                 self._rename_after_view(outputs[0])
         return None
 
     def _rename_after_view(self, view: str) -> None:
-        """From here on, each node that holds the tensor which `view` changed stands for it."""
+        """After an in-place view, make each FX node for the same tensor refer to the new value.
+
+        A node that only may be the same tensor gets a value that allows both shapes.
+        """
         renamed = dict.fromkeys(self._identities.reached(view, surely=True), view)
-        # Only a node that is still to be read needs a value of its own.
+        # Only FX nodes that still have unread users need a new value.
         held = {
             name for node, name in self._names.items() if node.users.keys() - self._names.keys()
         }
@@ -171,7 +236,7 @@ class FxReader:
         self._written.update(outputs)
 
     def _outputs(self, node: fx.Node, prefix: str, taken: set[fx.Node]) -> list[str]:
-        """Several results go by the names of the `getitem` nodes that read them."""
+        """Name a node's several results after the `getitem` nodes that read them."""
         readers = {user: user.args[1] for user in node.users if user.target is operator.getitem}
         count = max(readers.values(), default=-1) + 1
         outputs = [f"{prefix}{node.name}.{index}" for index in range(count)]
@@ -209,7 +274,7 @@ class FxReader:
 
 
 def _as_input(argument: Argument) -> fx.Node | None:
-    """Every node but a subgraph is an input of the nodes that read it."""
+    """Return the argument if it is an FX node that holds a value, and not a subgraph."""
     if type(argument) is fx.Node and (argument.op != "get_attr" or not _is_subgraph(argument)):
         return argument
     return None
@@ -224,5 +289,86 @@ def _is_subgraph(node: fx.Node) -> bool:
 
 
 def _flat(arguments: Iterable[Argument]) -> list[Argument]:
-    """What nested lists and tuples hold. Keywords, which wrappers never pass on, are left out."""
+    """Flatten nested lists and tuples. Dicts are dropped, since no wrapper passes them on."""
     return [leaf for leaf in leaves(tuple(arguments)) if not isinstance(leaf, dict)]
+
+
+# Values that are the same tensor object
+
+
+def _always_returns_input(node: fx.Node) -> bool:
+    """Whether a node always returns its input, as in-place operators and disabled dropouts do."""
+    schema = node.target._schema
+    if schema.name.removeprefix("aten::") not in DROPOUTS:
+        return bool(schema.arguments[0].is_write)
+    given = dict(zip(("input", "p", "train"), node.args, strict=False)) | node.kwargs
+    return given["train"] is False or given["p"] == 0
+
+
+class _Identities:
+    """Links between the names of values that are, or may be, the same object."""
+
+    def __init__(self) -> None:
+        self._links: dict[str, list[tuple[str, bool]]] = defaultdict(list)
+
+    def link(self, a: str, b: str, sure: bool) -> None:
+        self._links[a].append((b, sure))
+        self._links[b].append((a, sure))
+
+    def reached(self, name: str, surely: bool) -> set[str]:
+        """The names that are certainly the same object or, without `surely`, that may be."""
+        found, pending = {name}, [name]
+        while pending:
+            for other, sure in self._links.get(pending.pop(), ()):
+                if other not in found and (sure or not surely):
+                    found.add(other)
+                    pending.append(other)
+        return found
+
+
+# Operators without a rule
+
+
+def _declared_op(
+    op: AtenOp, node: fx.Node, inputs: Sequence[fx.Node], known: Mapping[str, Dim]
+) -> DeclaredOp:
+    """An op whose outputs are the types that export recorded in `node.meta`.
+
+    `inputs` are the FX nodes that `node` reads, and `known` has the formulas for torch's symbols.
+    Any other symbol becomes a hole in the `DeclaredOp`.
+    """
+    shown = {
+        size.name: Slot(index, path)
+        for index, source in enumerate(inputs)
+        for path, size in _sizes(recorded_value(source))
+        if isinstance(size, sympy.Symbol)
+    }
+    holes: dict[Var, Slot | None] = {}
+
+    def hole(name: str) -> Var:
+        holes[variable := Var(f"<{name}>", "unknown")] = shown.get(name)
+        return variable
+
+    def read(value: object) -> Value:
+        if isinstance(value, RecordedTensor):
+            return TensorType((as_dim(read(size)) for size in value.shape), dtype_of(value.dtype))
+        if isinstance(value, tuple):
+            return tuple(map(read, value))
+        if isinstance(value, sympy.Basic):
+            try:
+                return formula_of(value, lambda n: known[n] if n in known else hole(n))
+            except ShapeError:
+                number = hole(str(value))
+                return number if isinstance(value, sympy.Expr) else number >= 1
+        return value if value is UNKNOWN_FLOAT or isinstance(value, int | float) else None
+
+    recorded = read(recorded_value(node))
+    outputs = recorded if op.outputs is not None and isinstance(recorded, tuple) else (recorded,)
+    note = "there is no rule; the shapes are those that export recorded"
+    return DeclaredOp(op, outputs, holes, note)
+
+
+def _sizes(value: object) -> list[tuple[tuple[str | int, ...], object]]:
+    if isinstance(value, RecordedTensor):
+        return [(("shape", axis), size) for axis, size in enumerate(value.shape)]
+    return [((), value)]

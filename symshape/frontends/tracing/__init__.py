@@ -1,6 +1,5 @@
-"""Shapes from running Python code on symbolic sizes. torch is imported on first use."""
+"""`trace`: infers shapes by running Python code on symbolic sizes.
 
-from symshape.frontends.tracing.checking import check_shapes
-from symshape.frontends.tracing.traces import Trace, trace
-
-__all__ = ["Trace", "check_shapes", "trace"]
+The modules in this folder import no array library. Each library has a subfolder, such as `torch/`,
+that implements `Tracer` (`tracer.py`) and is imported on first use.
+"""

@@ -1,4 +1,4 @@
-"""Choosing sizes that the facts allow, near those that one would like."""
+"""Example sizes: finds legal ones near a preferred point, and evaluates formulas at them."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from symshape.engine.ir.types import TensorType
 
 Point: TypeAlias = dict[Var, int]
 
-_PAST_ANY_MEMORY = 2**48  # elements along one axis
-_NEIGHBOURS = 64  # on each side; past them, only multiples of powers of two are tried
+_HUGE_SIZE = 2**48  # No real tensor has an axis this long.
+_NEIGHBOURS = 64  # sizes tried on each side of the preferred one, before the alignments
 _ALIGNMENTS = (128, 256, 512, 1024, 2048, 4096)
 
 
@@ -31,48 +31,41 @@ def inputs_of(builder: GraphBuilder) -> dict[str, TensorType]:
 
 
 def value_at(formula: Scalar, point: Mapping[Var, int]) -> int | float | None:
-    """None if the formula needs more than these sizes."""
-    known: dict[Expr, int | float] = {**point}  # type: ignore[dict-item]
-    value: int | float | None = evaluate(formula, known)
-    return value
+    """A formula's value, or None if it depends on more than these sizes."""
+    return evaluate(formula, dict[Expr, int | float](point.items()))
 
 
 def allows(conditions: Iterable[Truth], point: Mapping[Var, int]) -> bool:
-    """Whether the point breaks none. Those on a tensor's data are passed over."""
+    """Whether the point breaks none of the conditions. Those that depend on data are ignored."""
     return all(value_at(condition, point) is not False for condition in conditions)
 
 
-def is_near_limit(requirement: Requirement) -> bool:
-    """Whether real sizes can pass it, as they can float32's. A double's stays an assumption."""
+def is_reachable_limit(requirement: Requirement) -> bool:
+    """Whether it is a numeric limit that real sizes can exceed, such as that of float32."""
     condition = requirement.condition
-    huge = {v: _PAST_ANY_MEMORY for v in condition.variables if isinstance(v, Var)}
+    huge = {v: _HUGE_SIZE for v in condition.variables if isinstance(v, Var)}
     return requirement.kind == "limit" and not allows([condition], huge)
 
 
-def given(facts: Facts, conditions: Iterable[Truth]) -> Facts | None:
-    """A copy that knows these too; None if they cannot hold."""
-    return facts.given_all(conditions)
-
-
-def nearest(facts: Facts, liked: Point, conditions: Iterable[Truth] = ()) -> Point | None:
+def nearest(facts: Facts, preferred: Point, conditions: Iterable[Truth] = ()) -> Point | None:
     """Legal sizes that meet the conditions, or None if none is found. Earlier dims move least."""
     narrowed = facts.given_all(conditions)
     if narrowed is None:
         return None
-    if allows(narrowed.stated(), liked):
-        return liked
+    if allows(narrowed.stated(), preferred):
+        return preferred
 
     def candidates(dim: Var, values: StridedInterval, chosen: Point) -> Iterable[int]:
-        start, step = values.nearest(liked[dim]), values.step
+        start, step = values.nearest(preferred[dim]), values.step
         around = [start + sign * step * i for i in range(1, _NEIGHBOURS) for sign in (1, -1)]
-        # Where dims must broadcast, the size of another is more natural than 1, and 1 than 0.
+        # If dims must broadcast, making them equal is more natural than 1, and 1 is better than 0.
         return dict.fromkeys((start, *chosen.values(), *filter(None, around), *_ALIGNMENTS, 1, 0))
 
-    return Solver.from_facts(narrowed, liked).find(list(liked), near=candidates)
+    return Solver.from_facts(narrowed, preferred).find(list(preferred), near=candidates)
 
 
-def spelled(sizes: Mapping[str, int]) -> str:
-    """`batch=2, seq=7`, as one would pass them."""
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    """Sizes as keyword arguments, such as `batch=2, seq=7`."""
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 

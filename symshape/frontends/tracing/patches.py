@@ -1,4 +1,4 @@
-"""Functions of other libraries that are replaced while traced code runs."""
+"""Temporary replacements for library functions and built-ins, so that they accept symbols."""
 
 from __future__ import annotations
 
@@ -6,25 +6,30 @@ import dis
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import TypeAlias
 
 from symshape.engine.ir.rule_op import map_arguments
-from symshape.frontends.tracing.sites import package_of
+from symshape.frontends.tracing.sites import is_installed, is_library_code, package_of
 
 Function: TypeAlias = Callable[..., object]
 
-# Patches and hooks belong to the whole process, so runs take turns.
-ONE_AT_A_TIME = threading.RLock()
+# Patches and hooks affect the whole process, so only one run may be active at a time.
+PATCH_LOCK = threading.RLock()
 _READING_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+
+Namespace: TypeAlias = dict[str, object]
+
+
+# Functions of other libraries
 
 
 @contextmanager
 def replaced(module: ModuleType, name: str, make: Callable[[Function], Function]) -> Iterator[None]:
-    """Inside, `make(original)` stands in for a module's function, in this thread only."""
-    with ONE_AT_A_TIME:
+    """Replace a module's function with `make(original)`. Other threads still get the original."""
+    with PATCH_LOCK:
         original, threads = getattr(module, name), {threading.get_ident()}
         substitute = make(original)
 
@@ -37,11 +42,13 @@ def replaced(module: ModuleType, name: str, make: Callable[[Function], Function]
             yield
         finally:
             setattr(module, name, original)
-            threads.clear()  # A module that was imported meanwhile may have kept a reference.
+            threads.clear()  # A module imported during the run may still refer to `choose`.
 
 
-def given_any(kinds: tuple[type, ...], substitute: Function) -> Callable[[Function], Function]:
-    """For `replaced`: the substitute takes only the calls with an argument of these kinds."""
+def if_any_argument(
+    kinds: tuple[type, ...], substitute: Function
+) -> Callable[[Function], Function]:
+    """A `make` for `replaced`. It uses `substitute` only if an argument is of these kinds."""
 
     def make(original: Function) -> Function:
         def choose(*args: object, **kwargs: object) -> object:
@@ -56,14 +63,14 @@ def given_any(kinds: tuple[type, ...], substitute: Function) -> Callable[[Functi
 
 
 @contextmanager
-def offered(module: ModuleType, substitutes: Mapping[str, Function]) -> Iterator[None]:
-    """Inside, this thread's Python code, but for symshape's, reads these from the module.
+def shadowed_attributes(module: ModuleType, substitutes: Mapping[str, Function]) -> Iterator[None]:
+    """Make this thread's Python code, except symshape's, see these as attributes of the module.
 
-    Compiled code still reads the originals: it would take a substitute's result for an array, and
-    crash.
+    Compiled code still gets the originals. It would treat a substitute's result as a real array,
+    and crash.
     """
     thread = threading.get_ident()
-    with ONE_AT_A_TIME:
+    with PATCH_LOCK:
         original = type(module)
 
         def read(self: ModuleType, name: str) -> object:
@@ -79,3 +86,104 @@ def offered(module: ModuleType, substitutes: Mapping[str, Function]) -> Iterator
             yield
         finally:
             module.__class__ = original
+
+
+# Built-in functions
+#
+# A symbolic object cannot override what `type` returns, and `len` must return a real `int`. So
+# replacements are added to the globals of the traced code, where they shadow the built-ins. On any
+# other object they behave like the built-ins, so other threads see no change.
+
+
+def namespaces_of(roots: Iterable[object]) -> list[Namespace]:
+    """The globals of these functions and classes, and of the user's modules that they refer to."""
+    found = {id(namespace): namespace for root in roots for namespace in _namespaces(root)}
+    waiting = [namespace for namespace in found.values() if _is_users(namespace)]
+    while waiting:
+        for value in list(waiting.pop().values()):
+            for namespace in _namespaces(value):
+                if id(namespace) not in found and _is_users(namespace):
+                    found[id(namespace)] = namespace
+                    waiting.append(namespace)
+    return list(found.values())
+
+
+def _namespaces(value: object) -> list[Namespace]:
+    """The globals of the code that belongs to a function, a module or a class."""
+    # `isinstance` would read `value.__class__`, which makes a lazy proxy load its target.
+    if type(value) is MethodType:
+        return _namespaces(value.__func__)
+    if type(value) is FunctionType:
+        found = [value.__globals__, *_namespaces(vars(value).get("__wrapped__"))]
+    elif type(value) is ModuleType:
+        found = [vars(value)]
+    elif issubclass(type(value), type) and isinstance(value, type):
+        modules = (sys.modules.get(base.__module__) for base in value.__mro__)
+        found = [vars(module) for module in modules if module is not None]
+    else:
+        return []
+    return [namespace for namespace in found if not is_library_code(str(namespace.get("__name__")))]
+
+
+def _is_users(namespace: Namespace) -> bool:
+    return not is_installed(str(namespace.get("__file__"))) and "__builtins__" in namespace
+
+
+@contextmanager
+def shadowed_globals(
+    namespaces: Iterable[Namespace], names: Mapping[str, object]
+) -> Iterator[None]:
+    """Temporarily add these names to each namespace that does not already define them."""
+    with PATCH_LOCK:
+        added = [(space, name) for space in namespaces for name in names if name not in space]
+        for namespace, name in added:
+            namespace[name] = names[name]
+        try:
+            yield
+        finally:
+            for namespace, name in added:
+                if namespace.get(name) is names[name]:
+                    del namespace[name]
+
+
+def type_tests(real_classes: Mapping[type, type]) -> dict[str, object]:
+    """Replacements for `type` and `isinstance` that treat each symbolic class as its real one."""
+
+    class TypeMeta(type):
+        """Makes calls of `Type`, and instance and subclass checks on it, behave as for `type`."""
+
+        def __call__(cls, /, *args: object, **kwargs: object) -> object:
+            if cls is not Type:  # a metaclass that the traced code derived from `Type`
+                return super().__call__(*args, **kwargs)
+            if len(args) != 1:
+                return type(*args, **kwargs)
+            kind = type(args[0])
+            return Type if kind is type else real_classes.get(kind, kind)
+
+        def __instancecheck__(cls, value: object) -> bool:
+            return type.__instancecheck__(type if cls is Type else cls, value)
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return type.__subclasscheck__(type if cls is Type else cls, other)
+
+    class Type(type, metaclass=TypeMeta):
+        """Replaces `type`. It must be a class, since code uses it in annotations and as a base."""
+
+        def __class_getitem__(cls, item: object) -> object:
+            return type[item]
+
+    def is_instance(value: object, kinds: type | tuple[type, ...], /) -> bool:
+        real = real_classes.get(type(value))
+        return isinstance(value, kinds) if real is None else issubclass(real, kinds)
+
+    return {"type": Type, "isinstance": is_instance}
+
+
+def _length(value: Sized, /) -> object:
+    is_ours = type(value).__module__.startswith("symshape.")
+    shape: Sequence[object] = getattr(value, "shape", ()) if is_ours else ()
+    return shape[0] if len(shape) else len(value)
+
+
+# A `len` that returns the first size of a symbolic array, even if that is a formula.
+SYMBOLIC_LEN: dict[str, Callable[[Sized], object]] = {"len": _length}

@@ -1,4 +1,4 @@
-"""`Path`: the way that one run takes through Python's branches."""
+"""`ExecutionPath`: answers the traced code's questions about sizes, and records the guards."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from symshape.algebra import (
     Truth,
     Var,
     eq,
+    equal,
     negate,
     text,
     variables_of,
 )
-from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.api.builder import GraphBuilder
 from symshape.engine.ir import Opaque
 from symshape.engine.messages import suggestions
@@ -32,47 +32,47 @@ from symshape.frontends.tracing.examples import (
     dims_of,
     inputs_of,
     nearest,
-    spelled,
+    sizes_text,
     value_at,
 )
 from symshape.frontends.tracing.sites import Site, TraceError, current_site
 
 
 @frozen
-class Fork:
-    """A guard, with the facts from before it, from which the other way can be found."""
+class Branch:
+    """A guard and the facts from before it, which are needed to find its other side."""
 
     condition: Cond
     site: Site
-    before: Facts
+    facts_before: Facts
 
 
-class Path:
-    """Answers the questions that Python asks about sizes, and records what each answer rests on.
+class ExecutionPath:
+    """The branches that one run takes, and the example sizes that decide them.
 
-    The example keeps the `fixed` sizes, and moves the others when a constraint excludes them. It
-    meets every guard, so the guards never contradict each other.
+    The example starts from the `fixed` sizes, then the `preferred` ones, then defaults. When a new
+    constraint excludes it, the sizes that are not fixed move. It always meets every guard so far,
+    so the guards never contradict each other.
     """
 
     def __init__(
-        self, builder: GraphBuilder, fixed: Mapping[str, int], liked: Mapping[str, int]
+        self, builder: GraphBuilder, fixed: Mapping[str, int], preferred: Mapping[str, int]
     ) -> None:
-        self.builder, self.forks = builder, list[Fork]()
+        self.builder, self.branches = builder, list[Branch]()
         self.modules: list[str] = []  # the submodules that are running, outermost first
-        self.failure: TraceError | None = None  # kept, since the traced code may swallow it
+        self.failure: TraceError | None = None  # saved, since the traced code may catch it
         self.is_over = False
         self.dims = dims_of(builder)
         for name in fixed.keys() - self.dims.keys():
             raise ShapeError(f"no dim is named {name!r}{suggestions(name, self.dims)}")
         self._fixed = dict(fixed)
-        sizes = _ordinary_sizes(builder) | {**liked, **fixed}
+        sizes = _default_sizes(builder) | {**preferred, **fixed}
         self._example = {dim: sizes[name] for name, dim in self.dims.items()}
         self._checked = 0  # how many requirements the example is known to meet
         self._noted: set[tuple[Site, str]] = set()
 
-    @property
     def example(self) -> Point:
-        """Sizes that meet all that has been stated so far."""
+        """Sizes that meet every requirement so far. Raises ShapeError if there are none."""
         requirements = self.builder.requirements
         if not allows(itertools.islice(requirements, self._checked, None), self._example):
             pins = [eq(self.dims[name], size) for name, size in self._fixed.items()]
@@ -84,19 +84,20 @@ class Path:
         return self._example
 
     def _least_legal(self) -> Point:
-        """For when no legal sizes lie near the example."""
+        """The smallest legal sizes. They are used when none are found near the example."""
         engine = self.builder.engine
-        engine.compile()(**self._fixed)  # If the user's sizes are to blame, this says so best.
+        # This raises a detailed error if the fixed sizes are illegal.
+        engine.compile()(**self._fixed)
         least = engine.solve(True, **self._fixed)
         if least is None:
-            given = f" with {spelled(self._fixed)}" if self._fixed else ""
-            raise ShapeError(f"no sizes{given} meet all that the module needs")
+            given = f" with {sizes_text(self._fixed)}" if self._fixed else ""
+            raise ShapeError(f"no sizes{given} meet all of the module's constraints")
         return {dim: (least | self._fixed)[name] for name, dim in self.dims.items()}
 
     def decide(self, value: Scalar | Opaque) -> int | float:
-        """A formula's value: the prover's, or else the example's, which becomes a guard."""
+        """A formula's value. Unless the facts fix it, the example decides and a guard is added."""
         if isinstance(value, Opaque):
-            self.refuse("Python needs a float that a tensor's data decide")
+            self.refuse("Python needs the value of a float that depends on a tensor's data")
         if not isinstance(value, Expr):
             return value
         self.require_running()
@@ -105,35 +106,35 @@ class Path:
         if isinstance(known, int | float):
             return known
         if not self.can_decide(value):
-            self.refuse(f"Python needs `{text(value)}`, which a tensor's data decide")
-        answer = value_at(value, self.example)
+            self.refuse(f"Python needs `{text(value)}`, which depends on a tensor's data")
+        answer = value_at(value, self.example())
         if answer is None:
-            self.refuse(f"{text(value)} has no value at {spelled(by_name(self.example))}")
+            self.refuse(f"{text(value)} has no value at {sizes_text(by_name(self.example()))}")
         if isinstance(value, Cond):
             self._guard(value if answer else negate(value))
         else:
-            self._guard(OPERATORS["eq"](value, answer))
+            self._guard(equal(value, answer))
         return answer
 
     def can_decide(self, value: Scalar | Opaque) -> bool:
-        """Whether the inputs' sizes decide it, without any tensor's data."""
+        """Whether it depends only on the inputs' sizes, and not on any tensor's data."""
         return not isinstance(value, Opaque) and all(
             variable.role == "dim" for variable in variables_of(self.builder.facts.simplify(value))
         )
 
     def _guard(self, condition: Truth) -> None:
         if isinstance(condition, Cond):
-            self.forks.append(Fork(condition, current_site(), self.builder.facts.copy()))
-            self.builder.guard(condition, str(self.forks[-1].site))
+            self.branches.append(Branch(condition, current_site(), self.builder.facts.copy()))
+            self.builder.guard(condition, str(self.branches[-1].site))
 
-    def other_ways(self) -> Iterator[dict[str, int]]:
-        """Sizes that leave this path at one guard, the last one first. None of them is empty."""
-        for fork in reversed(self.forks):
+    def alternatives(self) -> Iterator[dict[str, int]]:
+        """For each guard, last first, sizes that take its other side. Free dims are at least 1."""
+        for branch in reversed(self.branches):
             wanted = [
                 eq(dim, self._fixed[name]) if name in self._fixed else dim >= 1
                 for name, dim in self.dims.items()
             ]
-            point = nearest(fork.before, self._example, [negate(fork.condition), *wanted])
+            point = nearest(branch.facts_before, self._example, [negate(branch.condition), *wanted])
             if point is not None:
                 yield by_name(point)
 
@@ -145,26 +146,30 @@ class Path:
             attrs = {"kind": kind, "message": message}
             self.builder.node("diagnostic", tensors, [], attrs, label=str(site))
 
-    def place(self) -> str:
-        """The running submodule and line, for the end of an error."""
+    def location(self) -> str:
+        """The running submodule and the current line, as a suffix for an error message."""
         inside = f"in submodule {self.modules[-1]!r}, " if any(self.modules[-1:]) else ""
         return f"\n  {inside}at {current_site().quoted()}"
 
     def refuse(self, reason: str) -> NoReturn:
-        error = TraceError(f"cannot trace this: {reason}{self.place()}")
+        """Raise a `TraceError`. The tracer raises it again at the end if the code catches it."""
+        error = TraceError(f"cannot trace this: {reason}{self.location()}")
         self.failure = self.failure or error
         raise error
 
     def require_running(self) -> None:
         if self.is_over:
             raise TraceError(
-                "a symbolic tensor or size outlived its trace; the traced code must have stored it "
-                "outside the module, as in a global cache, which you should clear"
+                "a symbolic tensor or size outlived its trace; the traced code has stored it "
+                "outside the module, for example in a global cache; clear that cache"
             )
 
 
-def _ordinary_sizes(builder: GraphBuilder) -> dict[str, int]:
-    """No two alike and none 1, so that no guard holds by chance. A batch is small."""
+def _default_sizes(builder: GraphBuilder) -> dict[str, int]:
+    """The default example. Sizes are distinct and above 1, so that no guard holds by coincidence.
+
+    A dim that appears only on leading axes is taken for a batch size, and is small.
+    """
     inner: set[object] = set()
     for declared in inputs_of(builder).values():
         dims = declared.dims or ()

@@ -1,4 +1,4 @@
-"""Where in the traced code something happens, and the error for what a trace cannot follow."""
+"""Finds the line of the user's code that is running, for guards, node labels and errors."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ Result = TypeVar("Result")
 _Event: TypeAlias = Literal["call", "return", "c_call", "c_return", "c_exception"]
 
 _basename = cache(os.path.basename)
-_MACHINERY = frozenset({"symshape", "torch", "numpy", "einops", "contextlib", "builtins"})
-_LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_LIBRARY_PACKAGES = frozenset({"symshape", "torch", "numpy", "einops", "contextlib", "builtins"})
+_INSTALL_PATHS = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 class TraceError(ShapeError, UndecidedError):
@@ -30,7 +30,7 @@ class TraceError(ShapeError, UndecidedError):
 
 
 class Site(NamedTuple):
-    """A line of source. It prints as `file.py:12`. A tuple, since each step makes one."""
+    """A line of source, printed as `file.py:12`. It is a tuple because each node creates one."""
 
     file: str
     line: int
@@ -39,22 +39,22 @@ class Site(NamedTuple):
         return f"{_basename(self.file)}:{self.line}"
 
     def quoted(self) -> str:
-        """With the whole path, and the line's text if the file can be read."""
+        """The full path and line number, followed by the line's text if the file can be read."""
         source = linecache.getline(self.file, self.line).strip()
         return f"{self.file}:{self.line}" + (f"\n    {source}" if source else "")
 
 
 def enter(function: Callable[..., Result], /, *args: object, **kwargs: object) -> Result:
-    """Call the traced code. No site is looked for beyond this frame."""
+    """Call the traced code. `current_site` stops searching the stack at this frame."""
     return function(*args, **kwargs)
 
 
 def current_site() -> Site:
-    """The innermost line that the user wrote; failing that, the `forward` of a layer of torch's."""
+    """The innermost running line of the user's code, or else of a built-in layer's `forward`."""
     frame: FrameType | None = sys._getframe(1)
     outermost, layer = enter.__code__, None
     while frame is not None and (code := frame.f_code) is not outermost:
-        if not is_machinery(frame.f_globals.get("__name__", "")):
+        if not is_library_code(frame.f_globals.get("__name__", "")):
             return Site(code.co_filename, frame.f_lineno)
         if layer is None and code.co_name == "forward":
             layer = frame
@@ -63,20 +63,20 @@ def current_site() -> Site:
 
 
 def site_of(error: BaseException) -> Site | None:
-    """The innermost line that the user wrote among those that an error came through."""
+    """The innermost line of the user's code in an error's traceback."""
     frames = traceback.walk_tb(error.__traceback__)
     written = [
         Site(frame.f_code.co_filename, line)
         for frame, line in frames
-        if not is_machinery(frame.f_globals.get("__name__", ""))
+        if not is_library_code(frame.f_globals.get("__name__", ""))
     ]
     return written[-1] if written else None
 
 
 @contextmanager
-def returns_of(function: object) -> Iterator[list[Site]]:
-    """Gives a list, which gets each line at which the function returns inside the block."""
-    code, sites = getattr(inspect.unwrap(function), "__code__", None), list[Site]()  # type: ignore[arg-type]
+def returns_of(function: Callable[..., object]) -> Iterator[list[Site]]:
+    """Yield a list that collects each line at which the function returns inside the block."""
+    code, sites = getattr(inspect.unwrap(function), "__code__", None), list[Site]()
 
     def watch(frame: FrameType, event: str, value: object) -> None:
         if event == "return" and frame.f_code is code:
@@ -88,7 +88,7 @@ def returns_of(function: object) -> Iterator[list[Site]]:
 
 @contextmanager
 def profiled(watch: Callable[[FrameType, str, object], None]) -> Iterator[None]:
-    """Inside, `watch` hears of this thread's calls and returns, as does one that was there."""
+    """Install `watch` as this thread's profile function. An existing one keeps being called."""
     previous = sys.getprofile()
 
     def both(frame: FrameType, event: _Event, value: object) -> None:
@@ -100,20 +100,21 @@ def profiled(watch: Callable[[FrameType, str, object], None]) -> Iterator[None]:
     try:
         yield
     finally:
-        if isinstance(previous, cProfile.Profile):  # It is no function, and sets itself.
+        if isinstance(previous, cProfile.Profile):  # It is not callable, and installs itself.
             previous.enable()
         else:
             sys.setprofile(previous)
 
 
 @cache
-def is_machinery(module: str) -> bool:
-    """Whether the module only passes on what the user's code asks for."""
-    return module.partition(".")[0] in _MACHINERY
+def is_library_code(module: str) -> bool:
+    """Whether the module belongs to a library whose lines are never reported as the user's."""
+    return module.partition(".")[0] in _LIBRARY_PACKAGES
 
 
 def is_installed(file: str) -> bool:
-    return file.startswith(_LIBRARIES)
+    """Whether the file is in the standard library or in an installed package."""
+    return file.startswith(_INSTALL_PATHS)
 
 
 def package_of(frame: FrameType) -> str:

@@ -1,4 +1,4 @@
-"""Arguments and results as people nest them: in lists, dicts, records and caches."""
+"""The traced code's arguments and results, which may be nested in lists, dicts and objects."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import TypeAlias, TypeVar
 
 from attrs import frozen
 
-Traced: TypeAlias = Callable[..., object]  # a module, or a plain function
-# Keyword arguments, positional ones, or one shape. Each holds shapes as text, nested at will.
+Traceable: TypeAlias = Callable[..., object]  # a module, or a plain function
+# Keyword arguments, positional arguments, or one shape. Shapes are strings, nested to any depth.
 Inputs: TypeAlias = Mapping[str, object] | Sequence[object] | str
 Kind = TypeVar("Kind")
 Leaf: TypeAlias = Callable[[str, object], object]
@@ -21,7 +21,7 @@ Leaf: TypeAlias = Callable[[str, object], object]
 
 @frozen
 class Arguments:
-    """What to call the traced code with. The first `positional` of `inputs` go by position."""
+    """The traced code's arguments. The first `positional` of `inputs` are passed by position."""
 
     inputs: dict[str, object]
     positional: int
@@ -29,7 +29,7 @@ class Arguments:
 
     @classmethod
     def read(
-        cls, function: Traced, inputs: Inputs, options: Mapping[str, object] | None
+        cls, function: Traceable, inputs: Inputs, options: Mapping[str, object] | None
     ) -> Arguments:
         if not callable(function):
             raise TypeError(f"expected a module or a function, not {function!r}")
@@ -47,7 +47,7 @@ class Arguments:
         arguments.map(lambda name, entry: leaves.append(entry))
         if not any(isinstance(leaf, str) or hasattr(leaf, "shape") for leaf in leaves):
             raise TypeError(f'no input is a shape, such as "float32[batch, 8]": {inputs!r}')
-        args, kwargs = arguments.arranged(arguments.inputs)
+        args, kwargs = arguments.as_call(arguments.inputs)
         try:
             signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -56,24 +56,24 @@ class Arguments:
         return arguments
 
     def map(self, leaf: Leaf) -> dict[str, object]:
-        """The inputs, with `leaf(name, entry)` for each entry that is no list, tuple or dict."""
+        """A copy of the inputs, with each leaf replaced by `leaf(name, entry)`."""
         return {name: map_nested(entry, leaf, name) for name, entry in self.inputs.items()}
 
-    def arranged(self, values: Mapping[str, object]) -> tuple[list[object], dict[str, object]]:
-        """A value for each input, as the positional and keyword arguments of a call."""
+    def as_call(self, values: Mapping[str, object]) -> tuple[list[object], dict[str, object]]:
+        """Given a value for each input, return the `args` and `kwargs` of the call."""
         items = [*values.items()]
         keywords = dict(items[self.positional :]) | self.options
         return [value for _, value in items[: self.positional]], keywords
 
 
-def body_of(function: Traced) -> Traced:
+def body_of(function: Traceable) -> Traceable:
     """The function that a call runs: a module's `forward`, without its decorators."""
-    body: Traced = getattr(function, "forward", function)
+    body: Traceable = getattr(function, "forward", function)
     return body if inspect.ismethod(body) else inspect.unwrap(body)
 
 
-def referred_to(function: Traced) -> dict[str, object]:
-    """The object that is called, under the name ""; or the variables that a function reads."""
+def referred_to(function: Traceable) -> dict[str, object]:
+    """The variables that a function reads. For a callable object, that object under the name ""."""
     if isinstance(function, partial):
         return {**referred_to(function.func), **function.keywords}
     if not (inspect.isfunction(function) and inspect.isfunction(inspect.unwrap(function))):
@@ -82,19 +82,19 @@ def referred_to(function: Traced) -> dict[str, object]:
     return {**variables.nonlocals, **variables.globals}
 
 
-def code_of(function: Traced) -> list[object]:
-    """The functions and classes that a call is sure to run, or that its variables hold."""
+def code_of(function: Traceable) -> list[object]:
+    """The function, its body, and the values that it refers to along with their classes."""
     while isinstance(function, partial):
         function = function.func
     held = referred_to(function).values()
     return [function, body_of(function), *held, *map(type, held)]
 
 
-def name_of(function: Traced) -> str:
+def name_of(function: Traceable) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def signature_of(function: Traced) -> inspect.Signature:
+def signature_of(function: Traceable) -> inspect.Signature:
     try:
         return inspect.signature(body_of(function))
     except ValueError:  # Torch's built-in functions have none.
@@ -109,17 +109,17 @@ def _positional_names(signature: inspect.Signature, count: int) -> list[str]:
 
 
 def map_nested(value: object, leaf: Leaf, name: str = "") -> object:
-    """A copy of lists, tuples and dicts of any class. Leaves are named as in `past.0.keys`."""
+    """Copy nested lists, tuples and dicts, mapping each leaf. Leaves are named like `past.0.k`."""
     if isinstance(value, dict):
-        twin = copy.copy(value)
+        duplicate = copy.copy(value)
         for key, item in value.items():
-            twin[key] = map_nested(item, leaf, f"{name}.{key}")
-        return twin
+            duplicate[key] = map_nested(item, leaf, f"{name}.{key}")
+        return duplicate
     if isinstance(value, list | tuple | deque):
         items = [map_nested(item, leaf, f"{name}.{index}") for index, item in enumerate(value)]
-        if hasattr(value, "_fields"):
-            return value._make(items)  # type: ignore[union-attr]
-        # A `torch.Size` would refuse symbols.
+        if make_named_tuple := getattr(value, "_make", None):
+            return make_named_tuple(items)
+        # A `torch.Size` cannot hold symbols, so it becomes a tuple.
         return tuple(items) if type(value).__name__ == "Size" else type(value)(items)
     return leaf(name, value)
 
@@ -128,9 +128,9 @@ def map_result(
     result: object,
     kinds: type[Kind] | tuple[type[Kind], ...],
     convert: Callable[[Kind], object],
-    finish: Callable[[object], None] = lambda twin: None,
+    finish: Callable[[object], None] = lambda duplicate: None,
 ) -> object:
-    """A copy with each value of these kinds converted, in the attributes of objects too.
+    """Copy a result, converting each value of these kinds, even in the attributes of objects.
 
     `finish` is called on each object that was copied, the inner ones first.
     """
@@ -151,18 +151,18 @@ def map_result(
         entered.discard(id(value))
         if len(converted) == count:
             return value
-        twin = copy.copy(value)
-        getattr(twin, "__dict__", {}).update(in_dict)
+        duplicate = copy.copy(value)
+        getattr(duplicate, "__dict__", {}).update(in_dict)
         for key, item in in_slots.items():
-            object.__setattr__(twin, key, item)
-        finish(twin)
-        return twin
+            object.__setattr__(duplicate, key, item)
+        finish(duplicate)
+        return duplicate
 
     return map_nested(result, leaf)
 
 
 def _attributes(value: object) -> tuple[Mapping[str, object], Mapping[str, object]]:
-    """An object's `__dict__` and its slots. Code, modules and our own objects are not entered."""
+    """An object's `__dict__` and slots. Both are empty for code, layers and symshape's objects."""
     is_code = isinstance(value, type | ModuleType) or inspect.isroutine(value)
     is_ours = type(value).__module__.partition(".")[0] == "symshape"
     if is_code or is_ours or (callable(value) and hasattr(type(value), "forward")):
@@ -172,16 +172,16 @@ def _attributes(value: object) -> tuple[Mapping[str, object], Mapping[str, objec
 
 
 def make_printable(record: object) -> None:
-    """Make an object print as its class and its public attributes, whatever its own code does."""
+    """Make an object print as its class and public attributes, overriding its own `__repr__`."""
 
-    def spelled(self: object) -> str:
+    def describe(self: object) -> str:
         fields = [item for part in _attributes(self) for item in part.items()]
         shown = [field for field in fields if not field[0].startswith("_")] or fields
         return f"{kind.__name__}({', '.join(f'{key}={item!r}' for key, item in shown)})"
 
     kind = type(record)
     members = {"__slots__": (), "__module__": kind.__module__}
-    subclass = type(kind.__name__, (kind,), members | {"__repr__": spelled, "__str__": spelled})
+    subclass = type(kind.__name__, (kind,), members | {"__repr__": describe, "__str__": describe})
     object.__setattr__(record, "__class__", subclass)
 
 

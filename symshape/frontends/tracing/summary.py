@@ -1,4 +1,4 @@
-"""`Summary`: a traced module's tree, with its shapes, parameters and FLOPs as formulas."""
+"""`TraceSummary`: a table of a trace's submodules, with their shapes, parameters and FLOPs."""
 
 from __future__ import annotations
 
@@ -8,23 +8,21 @@ import re
 import string
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from attrs import field, frozen
 
 from symshape.algebra import Dim, prod
 from symshape.api.builder import GraphBuilder
 from symshape.engine.ir.legend import Legend
-from symshape.engine.ir.types import Dims
+from symshape.engine.ir.types import Dims, as_dim
 from symshape.engine.messages import printable
-from symshape.frontends.tracing.examples import by_name, spelled
-
-if TYPE_CHECKING:
-    from symshape.frontends.tracing.running.run import Run
+from symshape.frontends.tracing.examples import by_name, sizes_text
+from symshape.frontends.tracing.recording import Recording
+from symshape.ops.control.sequences import as_tensor_type
 
 _HEADINGS = ("Module", "Output", "Parameters", "FLOPs")
 _ALIGNMENTS = ("left", "left", "right", "left")
-_SHOWN_OUTPUTS = 4  # a model with a cache gives two for each layer
+_SHOWN_OUTPUTS = 4  # A model with a cache returns two tensors for each layer.
 
 
 @frozen
@@ -48,8 +46,8 @@ class _Layer:
 
 
 @frozen(repr=False)
-class Summary:
-    """A table, and lists under headings. It prints as text, and a notebook shows it as HTML."""
+class TraceSummary:
+    """A table followed by titled lists. It prints as text, and a notebook shows it as HTML."""
 
     rows: list[tuple[str, str, str, str]]
     sections: dict[str, list[str]]
@@ -79,11 +77,11 @@ class Summary:
         return "".join(parts)
 
 
-def summarise(title: str, run: Run, depth: int) -> Summary:
+def summarise(title: str, recording: Recording, depth: int) -> TraceSummary:
     if not isinstance(depth, int) or depth < 0:
         raise ValueError(f"depth is a number of levels, from 0 on, not {depth!r}")
-    builder, forks = run.path.builder, run.path.forks
-    shown = list(_flattened(_tree(title, run), "", "", depth))
+    builder, branches = recording.builder, recording.path.branches
+    shown = list(_flattened(_tree(title, recording), "", "", depth))
     shapes = [output.dims for _, layer in shown for output in layer.outputs[:_SHOWN_OUTPUTS]]
     legend = Legend(shapes, [layer.flops for _, layer in shown], builder.variables)
     rows = [row for name, layer in shown for row in _rows(name, layer, legend)]
@@ -91,49 +89,54 @@ def summarise(title: str, run: Run, depth: int) -> Summary:
     sections = {
         "Where": legend.lines(),
         "Legal sizes": [f"{c}    ({c.operation.label})" for c in engine.constraints] or ["any"],
-        f"Guards, from {spelled(by_name(run.path.example))}": [
-            f"{fork.condition}    ({fork.site})" for fork in forks
+        f"Guards, from {sizes_text(by_name(recording.path.example()))}": [
+            f"{branch.condition}    ({branch.site})" for branch in branches
         ],
         "Diagnostics": [f"{d.message}    ({d.operation.label})" for d in engine.diagnostics],
     }
-    return Summary(rows, {heading: lines for heading, lines in sections.items() if lines})
+    return TraceSummary(rows, {heading: lines for heading, lines in sections.items() if lines})
 
 
-def _tree(title: str, run: Run) -> _Layer:
-    builder = run.path.builder
-    # Calls come in the order of their returning, so a call's children are there before it.
-    waiting: list[tuple[int, _Layer]] = []
-    for visit in run.visits:
+def _tree(title: str, recording: Recording) -> _Layer:
+    builder = recording.builder
+    # Calls are listed in the order in which they returned, so children precede their parent.
+    orphans: list[tuple[int, _Layer]] = []  # each with its depth
+    parameter_sizes: dict[int, int] = {}
+    for call in recording.calls:
         children: list[_Layer] = []
-        while waiting and waiting[-1][0] > visit.depth:
-            children.append(waiting.pop()[1])
+        while orphans and orphans[-1][0] > call.depth:
+            children.append(orphans.pop()[1])
+        sizes = call.parameter_sizes()
+        parameter_sizes.update(sizes)
         layer = _Layer(
-            visit.name,
-            type(visit.module).__name__,
-            _types(builder, visit.outputs),
-            sum(parameter.numel() for parameter in visit.module.parameters()),
-            _flops(builder, visit.nodes),
+            call.name,
+            call.class_name,
+            _types(builder, call.outputs),
+            sum(sizes.values()),
+            _flops(builder, call.nodes),
             tuple(reversed(children)),
         )
-        waiting.append((visit.depth, layer))
-    tops = tuple(layer for _, layer in waiting)
-    if len(tops) == 1 and not tops[0].name:
-        return tops[0]
-    sizes = {id(p): p.numel() for visit in run.visits for p in visit.module.parameters()}
+        orphans.append((call.depth, layer))
+    roots = tuple(layer for _, layer in orphans)
+    if len(roots) == 1 and not roots[0].name:
+        return roots[0]
     outputs = _types(builder, [tensor.name for tensor in builder.engine.outputs])
     flops = _flops(builder, range(builder.step_count))
-    return _Layer("", title, outputs, sum(sizes.values()), flops, tops)
+    return _Layer("", title, outputs, sum(parameter_sizes.values()), flops, roots)
 
 
 def _types(builder: GraphBuilder, names: Sequence[str]) -> tuple[_Output, ...]:
-    settled = (builder.settled(builder.values[name]) for name in names)
+    settled = (as_tensor_type(builder.settled(builder.values[name])) for name in names)
     return tuple(_Output(str(tensor.dtype), tensor.shape) for tensor in settled)
 
 
 def _flops(builder: GraphBuilder, nodes: range) -> Dim:
     calls = builder.calls[nodes.start : nodes.stop]
     products = Counter(factors for call in calls for factors in call.flops)
-    return sum(count * prod(map(builder.settled, f)) for f, count in products.items())
+    total: Dim = 0
+    for factors, count in products.items():
+        total += count * prod(as_dim(builder.settled(factor)) for factor in factors)
+    return total
 
 
 def _flattened(layer: _Layer, label: str, indent: str, depth: int) -> Iterator[tuple[str, _Layer]]:
@@ -149,7 +152,7 @@ def _flattened(layer: _Layer, label: str, indent: str, depth: int) -> Iterator[t
 
 
 def _folded(names: list[str]) -> str:
-    """`32 x layers.0-31`."""
+    """One label for several equal layers, such as `32 x layers.0-31`."""
     if len(names) == 1:
         return names[0]
     first, last = names[0], names[-1]

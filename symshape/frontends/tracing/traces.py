@@ -1,4 +1,4 @@
-"""`trace`, and the `Trace` that it gives."""
+"""`trace`, and the `Trace` that it returns."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import frozen
 
@@ -16,28 +16,28 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import Opaque
 from symshape.engine.messages import suggestions
 from symshape.frontends.tracing.examples import allows, by_name, nearest
+from symshape.frontends.tracing.recording import OutputRef, Recording
 from symshape.frontends.tracing.sites import Site
 from symshape.frontends.tracing.structures import (
     Arguments,
     Inputs,
-    Traced,
+    Traceable,
     make_printable,
     map_result,
     name_of,
 )
+from symshape.frontends.tracing.summary import TraceSummary, summarise
+from symshape.frontends.tracing.tracer import Tracer, record_path
+from symshape.frontends.tracing.verifying import verify
 from symshape.pickling import unpicklable
 from symshape.symbols.tensor import Tensor
 
-if TYPE_CHECKING:
-    from symshape.frontends.tracing.running.run import Run
-    from symshape.frontends.tracing.running.subject import Subject
-    from symshape.frontends.tracing.summary import Summary
-
-MAX_CACHED_TRACES = 16  # each holds a whole graph, and a size that is fixed makes one per size
+# Each trace holds a whole graph, and code that fixes a size needs one trace per size.
+MAX_CACHED_TRACES = 16
 
 
 def trace(
-    module: Traced,
+    module: Traceable,
     inputs: Inputs,
     example: Mapping[str, int] | None = None,
     options: Mapping[str, object] | None = None,
@@ -49,10 +49,15 @@ def trace(
     arguments that are passed as they are. The sizes in `example` decide the branches that the
     prover cannot; any that are left out are chosen so that the module runs.
     """
-    from symshape.frontends.tracing.running.subject import Subject
+    tracer = torch_tracer(module, Arguments.read(module, inputs, options))
+    return Trace(tracer, record_path(tracer, _sizes(example or {}), {}), _Cache())
 
-    subject = Subject.of(module, Arguments.read(module, inputs, options))
-    return Trace(subject, subject.run(_sizes(example or {}), {}), _Cache())
+
+def torch_tracer(function: Traceable, arguments: Arguments) -> Tracer:
+    """The tracer for torch code. Torch is first imported here."""
+    from symshape.frontends.tracing.torch.tracer import TorchTracer
+
+    return TorchTracer(function, arguments)
 
 
 def _sizes(given: Mapping[str, int]) -> dict[str, int]:
@@ -68,7 +73,7 @@ def _sizes(given: Mapping[str, int]) -> dict[str, int]:
 
 @frozen
 class ModuleCall:
-    """One call of a submodule, with the tensors that it gave. The module's own name is ""."""
+    """One call of a submodule, with the tensors that it returned. The root module is named ""."""
 
     name: str
     outputs: tuple[Tensor, ...]
@@ -76,7 +81,7 @@ class ModuleCall:
 
 @frozen(repr=False)
 class Guard:
-    """A condition under which the code took the traced path, and the line that asked.
+    """A condition under which the code took the traced path, and the line that tested it.
 
     The condition is a Python expression over the dims' names.
     """
@@ -90,7 +95,7 @@ class Guard:
 
 
 class _Cache:
-    """The traces that `at` has made for one module, the last used first."""
+    """The traces that `at` has made for one module, most recently used first."""
 
     def __init__(self) -> None:
         self.traces: deque[Trace] = deque(maxlen=MAX_CACHED_TRACES)
@@ -101,15 +106,15 @@ class _Cache:
 class Trace:
     """The shapes of a module for all sizes that meet its constraints and this trace's `guards`."""
 
-    def __init__(self, subject: Subject, run: Run, cache: _Cache) -> None:
-        self._subject, self._run, self._cache = subject, run, cache
-        # As they are now: the user may go on to state facts of their own in the engine.
-        self._facts, self._example = run.path.builder.facts.copy(), run.path.example
+    def __init__(self, tracer: Tracer, recording: Recording, cache: _Cache) -> None:
+        self._tracer, self._recording, self._cache = tracer, recording, cache
+        # The facts are copied, since the user may add more to the engine later.
+        self._facts, self._example = recording.builder.facts.copy(), recording.path.example()
 
     @property
     def engine(self) -> SymbolEngine:
         """The graph of operators, for constraints, `why`, `compile`, FLOPs and memory plans."""
-        return self._run.path.builder.engine
+        return self._recording.builder.engine
 
     @property
     def example(self) -> dict[str, int]:
@@ -121,31 +126,30 @@ class Trace:
         """Each call of a submodule, in the order in which they returned."""
         tensors = self.engine.tensors
         return [
-            ModuleCall(visit.name, tuple(tensors[name] for name in visit.outputs))
-            for visit in self._run.visits
+            ModuleCall(call.name, tuple(tensors[name] for name in call.outputs))
+            for call in self._recording.calls
         ]
 
     @cached_property
     def outputs(self) -> Any:
         """What the module returned, with the engine's tensors and symbols in place of torch's."""
-        from symshape.frontends.tracing.running.run import Output
 
-        def handle(output: Output) -> object:
+        def handle(output: OutputRef) -> object:
             value = output.value
             if isinstance(value, str):
                 return self.engine.tensors[value]
-            if isinstance(value, Opaque):  # a float that the data decide
+            if isinstance(value, Opaque):  # a float that depends on the data
                 return None
             return self.engine.parse(text(value)) if isinstance(value, Expr) else value
 
-        return map_result(self._run.result, Output, handle, self._keep_printable)
+        return map_result(self._recording.result, OutputRef, handle, self._keep_printable)
 
     def _keep_printable(self, record: object) -> None:
-        """An object's own way to print may call torch's methods, or compute, on what it holds."""
-        builder = self._run.path.builder
+        """Replace an object's `__repr__` if it fails on symbolic tensors, or computes with them."""
+        builder = self._recording.builder
         nodes = builder.step_count
         try:
-            with builder:  # An error takes back any operations that printing has added.
+            with builder:  # On an error, this undoes any nodes that printing has added.
                 repr(record), str(record)
                 if builder.step_count != nodes:
                     raise ShapeError("printing changes the graph")
@@ -154,9 +158,11 @@ class Trace:
 
     @cached_property
     def guards(self) -> list[Guard]:
-        """The branches that the example decided. Outside them, `at` gives another trace."""
-        forks = self._run.path.forks
-        return [Guard(text(fork.condition), fork.site.file, fork.site.line) for fork in forks]
+        """The branches that the example decided. For sizes that break one, use `at`."""
+        branches = self._recording.path.branches
+        return [
+            Guard(text(branch.condition), branch.site.file, branch.site.line) for branch in branches
+        ]
 
     def at(self, /, **dims: int) -> Trace:
         """A trace that holds at these sizes: this one, one from the cache, or a new one.
@@ -171,14 +177,14 @@ class Trace:
                 cache.traces.appendleft(self)
             found = next((other for other in cache.traces if other._holds_at(sizes)), None)
             if found is None:
-                found = Trace(self._subject, self._subject.run(sizes, self.example), cache)
+                found = Trace(self._tracer, record_path(self._tracer, sizes, self.example), cache)
             else:
                 cache.traces.remove(found)
             cache.traces.appendleft(found)
             return found
 
     def _holds_at(self, sizes: Mapping[str, int]) -> bool:
-        dims = self._run.path.dims
+        dims = self._recording.path.dims
         for name in sizes.keys() - dims.keys():
             raise ShapeError(f"no dim is named {name!r}{suggestions(name, dims)}")
         point = self._example | {dims[name]: size for name, size in sizes.items()}
@@ -188,34 +194,33 @@ class Trace:
         return nearest(self._facts, point, pins) is not None
 
     def verify(self, count: int = 4) -> list[dict[str, int]]:
-        """Run the real module at up to `count` legal sizes, and give those sizes.
+        """Run the real module at up to `count` legal sizes, and return those sizes.
 
-        Raises ShapeError if any submodule's outputs differ from this trace in shape or dtype.
-        Sizes for which no suitable data can be made up are passed over, and it raises if all are.
+        Raises ShapeError if any submodule's outputs differ from this trace in shape or dtype. Sizes
+        for which no valid data can be generated are skipped. It also raises if all sizes are
+        skipped.
         """
-        from symshape.frontends.tracing.verifying import verify
-
-        return verify(self._subject, self._run, self._facts, count)
+        return verify(self._tracer, self._recording, self._facts, count)
 
     def dynamic_shapes(self) -> dict[str, Any] | tuple[Any, ...]:
         """The `dynamic_shapes=` for `torch.export.export`, laid out as the inputs and options."""
-        from symshape.frontends.tracing.exporting import dynamic_shapes
+        return self._tracer.dynamic_shapes(self._recording, self._facts)
 
-        return dynamic_shapes(self._subject, self._run, self._facts)
-
-    def summary(self, depth: int = 3) -> Summary:
+    def summary(self, depth: int = 3) -> TraceSummary:
         """A table of the submodules down to this depth, to print or to show in a notebook."""
-        from symshape.frontends.tracing.summary import summarise
 
-        return summarise(name_of(self._subject.function), self._run, depth)
+        return summarise(name_of(self._tracer.function), self._recording, depth)
 
     def __str__(self) -> str:
         return str(self.summary())
 
     def __repr__(self) -> str:
-        dims, count = ", ".join(self._run.path.dims) or "no dims", len(self._run.path.forks)
+        dims, count = (
+            ", ".join(self._recording.path.dims) or "no dims",
+            len(self._recording.path.branches),
+        )
         guards = f"{count} guard" if count == 1 else f"{count} guards"
-        return f"<Trace of {name_of(self._subject.function)} over {dims}, with {guards}>"
+        return f"<Trace of {name_of(self._tracer.function)} over {dims}, with {guards}>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

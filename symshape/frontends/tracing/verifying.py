@@ -1,257 +1,272 @@
-"""Comparing a trace with runs of the real module."""
+"""`Trace.verify`: compares a trace with eager runs, on data generated to meet its constraints."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-import torch
-from torch import nn
-from torch.overrides import TorchFunctionMode
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from symshape.algebra import Facts, ShapeError
-from symshape.frontends.tracing.data import (
-    Described,
-    Fill,
-    InputTypes,
-    constant,
-    fills,
-    has_data_sizes,
-)
-from symshape.frontends.tracing.examples import Point, by_name, inputs_of, nearest, spelled
-from symshape.frontends.tracing.patches import ONE_AT_A_TIME
-from symshape.frontends.tracing.running.internals import (
-    Args,
-    Kwargs,
-    is_all_true,
-    tree_leaves,
-    uncompiled,
-)
-from symshape.frontends.tracing.running.modules import Modules
-from symshape.frontends.tracing.running.run import Output, Run, call, tensors_in
-from symshape.frontends.tracing.running.state import as_if_exporting
-from symshape.frontends.tracing.running.subject import Subject
+from symshape.algebra import Cond, Facts, ShapeError, UndecidedError, Var, eq
+from symshape.engine.ir.types import MAX_ELEMENTS, TensorType
+from symshape.frontends.tracing.examples import Point, by_name, inputs_of, nearest, sizes_text
+from symshape.frontends.tracing.recording import OutputRef, Recording, new_builder
 from symshape.frontends.tracing.sites import TraceError
-from symshape.frontends.tracing.structures import map_nested, map_result
+from symshape.frontends.tracing.structures import map_result
+from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, Tracer
 
-Calls: TypeAlias = list[tuple[str, list[Described]]]
+# A dtype and a shape as the trace predicts them. None is a size that depends on the data.
+_Predicted: TypeAlias = tuple[str, tuple[int | None, ...]]
+# The outputs of each submodule call under its name, and last those of the function under None.
+_Calls: TypeAlias = Sequence[tuple[str | None, Sequence[_Predicted]]]
 
-_RESULT = "the result"
-_MAX_SAVED_ELEMENTS = 1 << 20  # of one parameter: saving a large model's would double its memory
+_MAX_COUNTS = 4  # Each count that is tried costs up to three eager runs.
 
 
-def verify(subject: Subject, run: Run, facts: Facts, count: int) -> list[dict[str, int]]:
+def verify(tracer: Tracer, recording: Recording, facts: Facts, count: int) -> list[dict[str, int]]:
+    """Compare at up to `count` legal sizes, and return the sizes at which the runs agreed."""
     if not isinstance(count, int) or count < 1:
         raise ValueError(f"count is a number of runs, from 1 on, not {count!r}")
-    builder, program = run.path.builder, run.path.builder.engine.compile()
-    results: list[str] = []
-    map_result(run.result, Output, lambda output: results.append(output.value))
-    names = [(repr(visit.name), visit.outputs) for visit in run.visits]
-    names.append((_RESULT, tuple(name for name in results if isinstance(name, str))))
+    program = recording.builder.engine.compile()
     checked: list[dict[str, int]] = []
     obstacles: list[str] = []
-    for sizes in _spread(facts, run.path.example, count):
+    for sizes in _test_sizes(facts, recording.path.example(), count):
         try:
             shapes = program(**sizes)
         except ShapeError as error:  # The constraints on data can rule out sizes too.
             obstacles.append(str(error))
             continue
-        described = {
-            name: (str(builder.values[name].dtype), shapes[name] or ())
-            for name in (*inputs_of(builder), *(name for _, outputs in names for name in outputs))
-        }
-        traced = [(caller, [described[name] for name in outputs]) for caller, outputs in names]
-        inputs = {name: described[name] for name in inputs_of(builder)}
-        if obstacle := _compare(subject, run, sizes, inputs, traced):
-            obstacles.append(f"at {spelled(sizes) or 'its sizes'}, {obstacle}")
+        if obstacle := _compare(tracer, recording, sizes, shapes):
+            obstacles.append(f"at {sizes_text(sizes) or 'its sizes'}, {obstacle}")
         else:
             checked.append(sizes)
         if len(checked) == count:
             break
     if obstacles and not checked:
         raise TraceError(
-            "nothing was checked, since none of the data that were made up suit the module"
+            "nothing was checked, since the module accepts none of the generated data"
             f"\n  {obstacles[0]}"
         )
     return checked
 
 
-def _compare(
-    subject: Subject, run: Run, sizes: dict[str, int], inputs: InputTypes, traced: Calls
-) -> str | None:
-    """None once a real run agrees with the trace, and else what the data ran into.
+def _test_sizes(facts: Facts, example: Point, count: int) -> Iterator[dict[str, int]]:
+    """The example, the smallest sizes from 1 on, and then sizes with varying remainders."""
+    shifted = (
+        {dim: size + turn * (2 * index + 1) for index, (dim, size) in enumerate(example.items())}
+        for turn in range(1, 2 * count)
+    )
+    seen: list[Point] = []
+    for preferred in (example, dict.fromkeys(example, 1), *shifted):
+        point = nearest(facts, preferred)
+        if point is not None and point not in seen:
+            seen.append(point)
+            yield by_name(point)
 
-    Raises ShapeError only for a run whose data are known to meet the trace's constraints.
+
+# Comparing
+
+
+def _compare(
+    tracer: Tracer,
+    recording: Recording,
+    sizes: dict[str, int],
+    shapes: Mapping[str, tuple[int | None, ...] | None],
+) -> str | None:
+    """Return None if an eager run agrees with the trace, and otherwise why none could confirm it.
+
+    Raises ShapeError only if a run disagrees on data that are known to meet the constraints.
     """
-    lacks_data = has_data_sizes(run) and any(w.is_meta for w in Modules(subject.function).weights)
+    builder = recording.builder
+    inputs = {
+        name: ArraySpec(str(declared.dtype), tuple(size or 0 for size in shapes[name] or ()))
+        for name, declared in inputs_of(builder).items()
+    }
+    predicted = [
+        (call, [(str(recording.type_of(name).dtype), shapes[name] or ()) for name in names])
+        for call, names in _output_names(recording)
+    ]
+    has_data_sizes = any(variable.role != "dim" for variable in builder.variables.values())
+    lacks_data = has_data_sizes and not tracer.has_weight_data()
     obstacles: list[str] = []
     faults: list[Exception] = []
-    for fill, is_legal in fills(subject, run, sizes, inputs):
-        watcher = _Watcher()
-        try:
-            real = _observed(subject, inputs, fill, watcher)
-        except Exception as error:
-            obstacles.append(_raises(error))
-            if is_legal and not lacks_data and error is not watcher.refusal_of_data:
-                faults.append(error)
+    for fill, is_legal in _fills(tracer, recording, sizes, inputs):
+        run = tracer.run_eagerly(inputs, fill)
+        if run.error is not None:
+            obstacles.append(_raises(run.error))
+            if is_legal and not lacks_data and not run.is_data_error:
+                faults.append(run.error)
             continue
-        difference = _difference(traced, real)
+        difference = _difference(predicted, run)
         if difference is None:
             return None
         if is_legal:
-            doubts = "".join(f"\n  {note}" for note in run.path.builder.engine.diagnostics)
-            raise ShapeError(f"the trace is wrong at {spelled(sizes)}: {difference}{doubts}")
+            doubts = "".join(f"\n  {note}" for note in builder.engine.diagnostics)
+            raise ShapeError(f"the trace is wrong at {sizes_text(sizes)}: {difference}{doubts}")
         obstacles.append(difference)
-    for fault in faults[:1]:
-        raise ShapeError(f"the trace allows {spelled(sizes)}, but {_raises(fault)}") from fault
+    if faults:
+        message = f"the trace allows {sizes_text(sizes)}, but {_raises(faults[0])}"
+        raise ShapeError(message) from faults[0]
     return obstacles[0]
+
+
+def _output_names(recording: Recording) -> list[tuple[str | None, Sequence[str]]]:
+    """The names of the tensors that each call returned, in the layout of `_Calls`."""
+    outputs: list[OutputRef] = []
+    map_result(recording.result, OutputRef, outputs.append)
+    results = [output.value for output in outputs if isinstance(output.value, str)]
+    return [*((call.name, call.outputs) for call in recording.calls), (None, results)]
+
+
+def _difference(predicted: _Calls, run: EagerRun) -> str | None:
+    """Describe the first call in which the eager run differs from the trace."""
+    observed: _Calls = [*run.calls, (None, run.outputs)]
+    for (name, expected), (other, actual) in zip(predicted, observed, strict=False):
+        if name != other:
+            return f"the module goes on to {_title(other)}, where the trace has {_title(name)}"
+        if len(expected) != len(actual) or not all(map(_agree, expected, actual)):
+            return f"{_title(name)} has {_listed(actual)}, where the trace has {_listed(expected)}"
+    return None
+
+
+def _agree(expected: _Predicted, actual: _Predicted) -> bool:
+    return expected[0] == actual[0] and shapes_agree(expected[1], actual[1])
+
+
+def shapes_agree(predicted: Sequence[int | None], actual: Sequence[int | None]) -> bool:
+    """Whether two shapes are equal, where None in the predicted one matches any size."""
+    pairs = zip(predicted, actual, strict=False)
+    return len(predicted) == len(actual) and all(a in (None, b) for a, b in pairs)
+
+
+def _title(call: str | None) -> str:
+    if call is None:
+        return "the result"
+    return f"submodule {call!r}" if call else "the module's output"
+
+
+def _listed(tensors: Sequence[_Predicted]) -> str:
+    return ", ".join(f"{dtype}{[*shape]}" for dtype, shape in tensors) or "no tensor"
 
 
 def _raises(error: Exception) -> str:
     return f"the module raises {type(error).__name__}: {error}"
 
 
-class _Watcher(TorchFunctionMode):  # type: ignore[misc]
-    """Notes an error that the elements caused, such as a matrix that is singular.
-
-    As any mode does, it also turns off the fused paths that skip submodules.
-    """
-
-    refusal_of_data: Exception | None = None
-
-    def __torch_function__(
-        self,
-        func: Callable[..., object],
-        types: object,
-        args: Args = (),
-        kwargs: Kwargs | None = None,
-    ) -> object:
-        if func is is_all_true:  # As in the trace, a distribution's checks on data pass.
-            return torch.tensor(True)
-        try:
-            return func(*args, **(kwargs or {}))
-        except Exception as error:
-            if _runs_without_data(func, args, kwargs or {}):
-                self.refusal_of_data = error
-            raise
+# Generating data
 
 
-def _runs_without_data(func: Callable[..., object], args: Args, kwargs: Kwargs) -> bool:
-    """Whether a call goes through on `meta`. Empty tensors have no elements to blame."""
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-    if not tensors or not all(tensor.numel() for tensor in tensors):
-        return False
-
-    def hollow(name: str, x: object) -> object:
-        if not isinstance(x, torch.Tensor):
-            return x
-        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
-
-    try:
-        keywords = {name: map_nested(value, hollow) for name, value in kwargs.items()}
-        func(*[map_nested(value, hollow) for value in args], **keywords)
-    except Exception:
-        return False
-    return True
-
-
-def _spread(facts: Facts, example: Point, count: int) -> Iterator[dict[str, int]]:
-    """The example, the least sizes that are not empty, and others with every remainder."""
-    moved = (
-        {dim: size + turn * (2 * index + 1) for index, (dim, size) in enumerate(example.items())}
-        for turn in range(1, 2 * count)
+def constant_fill(integer: int) -> Fill:
+    """Fills floats with random numbers between 0 and 1, and any other input with this integer."""
+    random = np.random.default_rng(0)
+    return lambda name, spec: (
+        random.random(spec.shape, np.float32) if "float" in spec.dtype else integer
     )
-    seen: list[Point] = []
-    for liked in (example, dict.fromkeys(example, 1), *moved):
-        point = nearest(facts, liked)
-        if point is not None and point not in seen:
-            seen.append(point)
-            yield by_name(point)
 
 
-def really(subject: Subject, inputs: InputTypes) -> Calls:
-    """Integers are ones, which serve as tokens and as masks; or zeros, for a table of one row."""
-    try:
-        return _observed(subject, inputs, constant(1), _Watcher())
-    except (IndexError, RuntimeError) as error:
-        try:
-            return _observed(subject, inputs, constant(0), _Watcher())
-        except (IndexError, RuntimeError):
-            raise error from None
+def _fills(
+    tracer: Tracer, recording: Recording, sizes: Mapping[str, int], inputs: Mapping[str, ArraySpec]
+) -> Iterator[tuple[Fill, bool]]:
+    """The data to try, each with whether it is known to meet the trace's constraints."""
+    conditions = _conditions_on_data(recording)
+    if not conditions:
+        yield from ((constant_fill(1), True), (constant_fill(0), True))
+    yield from _solved_fill(tracer, inputs)
+    if conditions:
+        yield from ((constant_fill(1), False), (constant_fill(0), False))
+        for count in _legal_counts(recording, sizes, conditions):
+            yield from ((fill, False) for fill in _counting_fills(count))
+    yield _identity_fill(), not conditions
 
 
-def _observed(subject: Subject, inputs: InputTypes, fill: Fill, watcher: _Watcher) -> Calls:
-    calls: Calls = []
-
-    def left(name: str, module: nn.Module, output: object) -> None:
-        calls.append((repr(name), [*map(_described, tensors_in(output))]))
-
-    with ONE_AT_A_TIME, uncompiled():
-        modules = Modules(subject.function)
-        modules.snapshot.keep([subject.arguments.inputs, subject.arguments.options])
-        is_meta = any(weight.is_meta for weight in modules.weights)
-        device = torch.device("meta") if is_meta else modules.device
-
-        def tensor(name: str) -> torch.Tensor:
-            dtype, shape = getattr(torch, inputs[name][0]), inputs[name][1]
-            if is_meta:
-                return torch.empty(shape, dtype=dtype, device=device)
-            return fill(name, torch.empty(shape, dtype=dtype, device=device))
-
-        with (
-            _unchanged(modules),
-            modules.watched(lambda name: None, left),
-            subject.surroundings(),
-            torch.no_grad(),
-            as_if_exporting(lambda: None) if is_meta else nullcontext(),  # There are no data.
-            watcher,
-        ):
-            outputs: list[torch.Tensor] = []
-            map_result(
-                call(subject.function, subject.arguments, tensor), (torch.Tensor,), outputs.append
-            )
-    return [*calls, (_RESULT, [*map(_described, outputs)])]
-
-
-@contextmanager
-def _unchanged(modules: Modules) -> Iterator[None]:
-    """Put back the random state, and what a run in training mode writes into buffers."""
-    saved = [
-        (weight, weight.data, weight.data.clone())
-        for weight in modules.weights
-        if not isinstance(weight, nn.Parameter) or weight.numel() <= _MAX_SAVED_ELEMENTS
+def _conditions_on_data(recording: Recording) -> list[Cond]:
+    """The constraints that involve the data, except variables' own bounds, which always hold."""
+    return [
+        condition
+        for condition, requirement in recording.builder.requirements.items()
+        if requirement.kind in ("constraint", "declared")
+        and any(variable.role != "dim" for variable in condition.variables)
     ]
-    devices = [modules.device] if modules.device.type == "cuda" else []
+
+
+def _solved_fill(tracer: Tracer, inputs: Mapping[str, ArraySpec]) -> Iterator[tuple[Fill, bool]]:
+    """Solve for the elements of small integer inputs, such as lengths that must sum to a size.
+
+    The code is traced again at these shapes, with a dim for each such element. Whatever it needs of
+    the elements is then a constraint on dims, and the example of that trace meets it.
+    """
+    builder = new_builder()
+    elements: dict[str, list[Var]] = {}
+    for name, (dtype, shape) in inputs.items():
+        if dtype.startswith(("int", "uint")) and 0 < math.prod(shape) <= MAX_ELEMENTS:
+            most = None if dtype == "int64" else np.iinfo(dtype).max
+            names = (f"element_{len(elements)}_{i}" for i in range(math.prod(shape)))
+            elements[name] = [builder.dim(element, 0, most) for element in names]
+        builder.typed_input(name, TensorType(shape, dtype, elements.get(name)))
+    if not elements:
+        return
+    recording = Recording(builder, {}, dict.fromkeys(builder.variables, 1))
     try:
-        with torch.random.fork_rng(devices):
-            yield
-    finally:
-        for weight, data, contents in saved:
-            weight.data = data
-            if not (data.is_meta or torch.equal(data, contents)):
-                data.copy_(contents)
+        _record_until_error(tracer, recording)
+        example = recording.path.example()
+    except (ShapeError, UndecidedError):  # No such data fit these sizes.
+        return
+    other_fill = constant_fill(1)
+
+    def fill(name: str, spec: ArraySpec) -> ArrayLike:
+        if name not in elements:
+            return other_fill(name, spec)
+        return np.reshape([example[element] for element in elements[name]], spec.shape)
+
+    yield fill, not _conditions_on_data(recording)
 
 
-def _described(tensor: torch.Tensor) -> Described:
-    return str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
+def _record_until_error(tracer: Tracer, recording: Recording) -> None:
+    """Ignore an error that is not about shapes, since the eager run will report it."""
+    try:
+        tracer.record(recording)
+    except (ShapeError, UndecidedError):
+        raise
+    except Exception:
+        return
 
 
-def _difference(traced: Calls, real: Calls) -> str | None:
-    for (name, said), (other, seen) in zip(traced, real, strict=False):
-        if name != other:
-            return f"the module goes on to {other}, where the trace has {name}"
-        if len(said) != len(seen) or not all(map(_agree, said, seen)):
-            subject = {"''": "the module's output", _RESULT: _RESULT}.get(name, f"submodule {name}")
-            return f"{subject} has {_listed(seen)}, where the trace has {_listed(said)}"
-    return None
+def _legal_counts(
+    recording: Recording, sizes: Mapping[str, int], conditions: list[Cond]
+) -> list[int]:
+    """Legal values of the data-dependent sizes, such as the number that a mask selects."""
+    variables = {v for c in conditions for v in c.variables if isinstance(v, Var)}
+    dependent = sorted((v for v in variables if v.role != "dim"), key=lambda v: v.serial)
+    given = {recording.path.dims[name]: size for name, size in sizes.items()}
+    pins = [eq(dim, size) for dim, size in given.items()]
+    point = nearest(recording.builder.facts, given | dict.fromkeys(dependent, 1), pins) or {}
+    counts = [count for name, count in by_name(point).items() if name not in sizes and count > 0]
+    return [*dict.fromkeys(counts)][:_MAX_COUNTS]
 
 
-def _agree(said: Described, seen: Described) -> bool:
-    if said[0] != seen[0] or len(said[1]) != len(seen[1]):
-        return False
-    return all(a in (None, b) for a, b in zip(said[1], seen[1], strict=True))
+def _counting_fills(count: int) -> list[Fill]:
+    """Data with `count` nonzero elements, with `count` distinct ones, and all equal to `count`."""
+
+    def positions(spec: ArraySpec) -> NDArray[np.int64]:
+        return np.arange(math.prod(spec.shape), dtype=np.int64).reshape(spec.shape)
+
+    return [
+        lambda name, spec: positions(spec) < count,
+        lambda name, spec: positions(spec) % count,
+        lambda name, spec: count,
+    ]
 
 
-def _listed(tensors: list[Described]) -> str:
-    return ", ".join(f"{dtype}{[*shape]}" for dtype, shape in tensors) or "no tensor"
+def _identity_fill() -> Fill:
+    """Fills matrices with the identity, which has an inverse and a Cholesky factor."""
+    other_fill = constant_fill(1)
+
+    def fill(name: str, spec: ArraySpec) -> ArrayLike:
+        is_inexact = "float" in spec.dtype or "complex" in spec.dtype
+        if is_inexact and len(spec.shape) >= 2:
+            return np.eye(spec.shape[-2], spec.shape[-1], dtype=np.float32)
+        return other_fill(name, spec)
+
+    return fill

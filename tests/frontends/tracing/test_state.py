@@ -102,7 +102,7 @@ def test_traces_from_several_threads():
 
 
 def test_a_torch_without_a_private_name_is_named():
-    from symshape.frontends.tracing.running import internals
+    from symshape.frontends.tracing.torch import internals
 
     with pytest.raises(ImportError, match=r"needs torch\._C\.gone, which torch 2"):
         internals._private("torch", "_C.gone")

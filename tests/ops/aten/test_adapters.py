@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import symshape as ss
 from symshape.engine.ir.registry import RULES
-from symshape.frontends.torch.schemas import dtype_of, signature_of
-from symshape.ops.aten.dtypes import result_type
+from symshape.frontends.torch.schemas import dtype_of, operator_info
+from symshape.ops.aten.decoding import result_type
 from tests.ops.aten.cases import FAMILIES, NAMES, TRAINING, WITH_WORKSPACE
 from tests.oracles.aten_calls import backward, compare, infer, record, under_autocast
 
@@ -80,7 +80,7 @@ def test_every_core_operator_has_a_rule():
         namespace, _, name = schema.name.partition("::")
         if namespace == "aten":
             target = getattr(getattr(torch.ops.aten, name), schema.overload_name or "default")
-            if torch.Tag.core in target.tags and not signature_of(target).resolve(RULES).rule:
+            if torch.Tag.core in target.tags and not operator_info(target).resolve(RULES).rule:
                 missing.add(str(target))
     assert not missing
 

@@ -1,4 +1,4 @@
-"""Strides, as far as they are the same on every device: those of views, and of plain results."""
+"""Infers strides where they are the same on every device: for views and contiguous results."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Final, Literal, TypeAlias
 
 import torch
+from torch.fx.node import Argument
 
 from symshape.algebra import Dim, Int, Truth, all_of, any_of, eq, maximum, ne, prod, substitute
 from symshape.engine.ir.types import Dims
-from symshape.frontends.tracing.running.internals import Argument
 
 CONTIGUOUS: Final = "contiguous"
-Layout: TypeAlias = Dims | Literal["contiguous"] | None  # None: not followed
+Layout: TypeAlias = Dims | Literal["contiguous"] | None  # None means that the strides are unknown.
 Named: TypeAlias = Mapping[str, Argument]
 
-# Operators whose result is contiguous if all their inputs are, beside the pointwise ones.
+# The result of these operators, and of pointwise ones, is contiguous if all their inputs are.
 KEEPING_CONTIGUITY = frozenset(
     """
     view reshape view_as reshape_as flatten unflatten squeeze unsqueeze contiguous clone to type_as
@@ -28,8 +28,8 @@ KEEPING_CONTIGUITY = frozenset(
 )
 
 
-def of(shape: Dims, layout: Dims | Literal["contiguous"]) -> Dims:
-    """The strides themselves."""
+def strides_of(shape: Dims, layout: Dims | Literal["contiguous"]) -> Dims:
+    """The strides of a tensor with this layout."""
     if isinstance(layout, tuple):
         return layout
     steps: list[Dim] = [1]
@@ -54,9 +54,9 @@ def is_dense(shape: Dims, strides: Dims, memory_format: torch.memory_format) -> 
     return any_of([is_empty, all_of(fitting)])
 
 
-def allow_view(shape: Dims, strides: Dims, view: Dims) -> Truth:
-    """The condition that `view` tests: axes that it merges must lie end to end in memory."""
-    # Unless the tensor is empty, which allows any view, each size is at least 1.
+def can_view(shape: Dims, strides: Dims, view: Dims) -> Truth:
+    """The condition that `view` tests: any axes that it merges must be adjacent in memory."""
+    # An empty tensor allows any view, so below we may take each size to be at least 1.
     filled = {at_least_1: size for size in shape if isinstance(at_least_1 := maximum(size, 1), Int)}
     steps = [substitute(step, filled) for step in strides]
     cuts = [prod(view[axis:]) for axis in range(len(view))]
@@ -101,7 +101,8 @@ def _expanded(shape: Dims, strides: Dims, result: Dims, named: Named) -> Sequenc
     return [*[0] * added, *kept]
 
 
-# Each takes the input's shape and strides, the result's shape, and the arguments by name.
+# The strides of each view, from the input's shape and strides, the result's shape, and the
+# arguments by name.
 VIEWS: dict[str, Callable[[Dims, Dims, Dims, Named], Sequence[Dim] | None]] = {
     "transpose": lambda _, strides, __, named: _swapped(strides, named["dim0"], named["dim1"]),
     "mT": lambda _, strides, __, named: _swapped(strides, -2, -1),

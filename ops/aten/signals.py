@@ -1,4 +1,4 @@
-"""Convolutions, pools, padding and resampling."""
+"""Operators on images and signals: convolutions, pools, padding, resampling and FFTs."""
 
 from __future__ import annotations
 
@@ -9,10 +9,25 @@ from symshape.algebra import Dim, ShapeError, Truth, all_of, any_of, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import images, window
-from symshape.ops.aten.decoding import Ints, adapter, batched, each_rank, per_axis, with_indices
+from symshape.ops.aten.decoding import (
+    Ints,
+    adapter,
+    batched,
+    each_rank,
+    is_complex,
+    listed,
+    per_axis,
+    to_complex,
+    to_real,
+    with_indices,
+)
 from symshape.ops.broadcast import require_sizes
 from symshape.ops.images import image_to_columns, rescale, resize
+from symshape.ops.operands import with_size
+from symshape.ops.signal import TRANSFORMS, fourier_axes, frames
 from symshape.ops.slicing import pad
+
+# Convolutions and pools
 
 
 def _windows(
@@ -24,8 +39,8 @@ def _windows(
     return window.windows(op, kernel, strides, dilations, pads, same=padding == "same")
 
 
-def _require_filled(op: Context, sizes: Sequence[Dim], unless: Truth = False) -> None:
-    """Torch's kernels refuse most empty axes, even where padding would leave them an output."""
+def _require_nonempty(op: Context, sizes: Sequence[Dim], unless: Truth = False) -> None:
+    """Require nonzero sizes. Most kernels do, even if padding would make the output nonempty."""
     for size in sizes:
         if not op.holds(size >= 1):
             op.require(any_of([unless, size >= 1]), "an axis of the input is empty")
@@ -54,7 +69,7 @@ def _convolution(transposes: bool) -> Callable[..., TensorType]:
             else:
                 result = window.conv(op, batch, weight, axes, groups, bias)
             has_no_images = any_of([eq(size, 0) for size in batch.shape[:2]])
-            _require_filled(op, batch.shape[2:], unless=has_no_images)
+            _require_nonempty(op, batch.shape[2:], unless=has_no_images)
             return result
 
         return batched(op, x, weight.rank, apply)
@@ -79,7 +94,7 @@ def _pool(count: int) -> Callable[..., TensorType]:
     ) -> TensorType:
         axes = _windows(op, per_axis(kernel, count), stride or kernel, padding, dilation)
         result = batched(op, x, count + 2, lambda batch: window.pool(op, batch, axes, ceil_mode))
-        _require_filled(op, x.shape[-count - 1 :])
+        _require_nonempty(op, x.shape[-count - 1 :])
         return result
 
     return apply
@@ -93,11 +108,11 @@ def _pool_with_indices(count: int) -> Callable[..., list[TensorType]]:
 
 
 def _pooled_to(
-    op: Context, x: TensorType, sizes: Sequence[Dim], filled: Sequence[Dim], unless: Truth = False
+    op: Context, x: TensorType, sizes: Sequence[Dim], nonempty: Sequence[Dim], unless: Truth = False
 ) -> TensorType:
-    """`filled` are the input's sizes that the kernel refuses to be 0."""
+    """`nonempty` are the input's sizes that the kernel requires to be at least 1."""
     require_sizes(op, sizes)
-    _require_filled(op, filled, unless)
+    _require_nonempty(op, nonempty, unless)
     return window.pool_to(op, x, sizes)
 
 
@@ -119,7 +134,7 @@ def _fractional_pool(count: int) -> Callable[..., list[TensorType]]:
     def apply(op: Context, x: TensorType, kernel: Ints, output_size: Ints) -> list[TensorType]:
         result = _pool_to(count)(op, x, output_size=output_size)
         axes = zip(x.shape[-count:], per_axis(kernel, count), result.shape[-count:], strict=True)
-        spare = 1 if count == 3 else 0  # The kernel for volumes wants one more element.
+        spare = 1 if count == 3 else 0  # The 3D kernel needs one more element.
         for size, width, pooled in axes:
             op.require(pooled + width - 1 + spare <= size, "the windows do not fit into the input")
         return with_indices(result)
@@ -128,13 +143,13 @@ def _fractional_pool(count: int) -> Callable[..., list[TensorType]]:
 
 
 def _average_to(count: int, may_be_mean: bool) -> Callable[..., TensorType]:
-    """Torch's public functions pool to a single element with `mean`, which takes any input."""
+    """For a 1-element output, torch's public functions use `mean`, which accepts any input."""
 
     def apply(op: Context, x: TensorType, *, output_size: Ints) -> TensorType:
         sizes = per_axis(output_size, count)
         is_mean = may_be_mean and all_of([eq(size, 1) for size in sizes])
-        filled = x.shape[1:] if count == 3 else x.shape[-count:]
-        return _pooled_to(op, x, sizes, filled, unless=is_mean)
+        nonempty = x.shape[1:] if count == 3 else x.shape[-count:]
+        return _pooled_to(op, x, sizes, nonempty, unless=is_mean)
 
     return apply
 
@@ -148,11 +163,14 @@ each_rank("adaptive_max_pool#d", _pool_to_with_indices)
 each_rank("fractional_max_pool#d", _fractional_pool)
 
 
+# Padding and resampling
+
+
 @adapter("pad")
 def pad_(op: Context, x: TensorType, amounts: Sequence[Dim], mode: str = "constant") -> TensorType:
-    """The amounts come in pairs, the last axis's first."""
+    """The amounts come in pairs, starting with the last axis."""
     if len(amounts) % 2:
-        raise ShapeError(f"pads come in pairs, unlike {list(amounts)}")
+        raise ShapeError(f"pads must come in pairs, but got {list(amounts)}")
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
     axes = range(-1, -1 - len(pairs), -1)
     padded = pad(op, x, pairs, axes, copies_edge=mode != "constant")
@@ -221,3 +239,102 @@ def col2im(
 ) -> TensorType:
     axes = _windows(op, per_axis(kernel, 2), stride, padding, dilation)
     return images.columns_to_image(op, x, per_axis(sizes, 2), axes)
+
+
+# Fourier transforms
+
+
+def _require_signals(op: Context, sizes: Sequence[Dim], device: str) -> None:
+    """MKL, which torch uses on most CPUs, refuses an empty batch."""
+    for size in sizes if device == "cpu" else ():
+        op.require(size >= 1, "a transform on a CPU needs a tensor that is not empty")
+
+
+def _transform(onesided: bool, inverse: bool) -> Callable[..., TensorType]:
+    """An FFT. Only the last axis can be onesided, and its inverse then returns real numbers."""
+
+    def apply(
+        op: Context, x: TensorType, lengths: Ints | None, dim: Ints | None, *, device: str = "cpu"
+    ) -> TensorType:
+        axes = None if dim is None else op.axes(listed(dim), x.rank)
+        sizes = None if lengths is None else listed(lengths)
+        x = fourier_axes(op, x, axes, sizes, onesided, inverse)
+        _require_signals(op, x.shape, device)
+        dtype = to_complex(x.dtype)
+        return TensorType(x.shape, to_real(dtype) if onesided and inverse else dtype)
+
+    return apply
+
+
+for _name, _kind in TRANSFORMS.items():
+    adapter(f"fft_{_name} fft_{_name}2 fft_{_name}n")(_transform(*_kind))
+
+
+@adapter("_fft_c2c")
+def complex_to_complex(op: Context, x: TensorType, *, device: str = "cpu") -> TensorType:
+    _require_signals(op, x.shape, device)
+    return x.like()
+
+
+@adapter("_fft_r2c")
+def real_to_complex(
+    op: Context, x: TensorType, dim: Ints, *, onesided: bool, device: str = "cpu"
+) -> TensorType:
+    return _transform(onesided, False)(op, x, None, dim, device=device)
+
+
+@adapter("_fft_c2r")
+def complex_to_real(
+    op: Context, x: TensorType, dim: Sequence[int], *, last_dim_size: Dim, device: str = "cpu"
+) -> TensorType:
+    _require_signals(op, x.shape, device)
+    return with_size(x, dim[-1], last_dim_size).like(to_real(x.dtype))
+
+
+def _padding(size: Dim, center: bool) -> Dim:
+    """Centred frames have half a window added at each end."""
+    return size // 2 * 2 if center else 0
+
+
+@adapter("stft")
+def stft(
+    op: Context,
+    x: TensorType,
+    size: Dim,
+    hop: Dim | None,
+    *,
+    window: TensorType | None,
+    center: bool = False,
+    onesided: bool | None,
+    return_complex: bool | None,
+    device: str = "cpu",
+) -> TensorType:
+    *batch, length = op.ranked(x, 1, 2)
+    _require_signals(op, batch, device)
+    signal = TensorType([length + _padding(size, center)], x.dtype)
+    count, _ = frames(op, signal, 0, size, size // 4 if hop is None else hop).shape
+    is_complex_input = is_complex(x.dtype) or (window is not None and is_complex(window.dtype))
+    bins = size // 2 + 1 if (not is_complex_input if onesided is None else onesided) else size
+    dtype = (
+        to_complex(x.dtype) if window is None or to_real(window.dtype) == to_real(x.dtype) else None
+    )
+    if is_complex_input if return_complex is None else return_complex:
+        return TensorType([*batch, bins, count], dtype)
+    return TensorType([*batch, bins, count, 2], to_real(dtype))
+
+
+@adapter("istft")
+def istft(
+    op: Context,
+    x: TensorType,
+    size: Dim,
+    hop: Dim | None,
+    *,
+    center: bool,
+    length: Dim | None,
+    return_complex: bool,
+) -> TensorType:
+    *batch, _, count = op.ranked(x, 2, 3)
+    if length is None:
+        length = size + (size // 4 if hop is None else hop) * (count - 1) - _padding(size, center)
+    return TensorType([*batch, length], x.dtype if return_complex else to_real(x.dtype))

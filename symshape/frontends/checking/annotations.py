@@ -11,17 +11,17 @@ from types import NoneType, UnionType
 from attrs import frozen
 
 from symshape.algebra import ShapeError
-from symshape.frontends.tracing.structures import Inputs, Traced, body_of, name_of
+from symshape.frontends.tracing.structures import Inputs, Traceable, body_of, name_of
 
-_VARIADIC_RANKS = (1, 0, 2, 3)  # tried for `*batch`; code that is right for these seldom cares
-_DTYPES = ("float32", "int64", "complex64")  # the first that an annotation allows is tried
+_VARIADIC_RANKS = (1, 0, 2, 3)  # the ranks at which `*batch` is checked
+_DTYPES = ("float32", "int64", "complex64")  # An input gets the first of these that it allows.
 
 
 @frozen
 class Expected:
-    """A result's shape as text, and the dtypes that it may have; None for any.
+    """The expected shape of a result, as text, and its allowed dtypes. None allows any dtype.
 
-    If it `binds`, a name that no input has stands for whichever size it first meets.
+    If `binds` is set, a name that appears in no input takes the first size that it is matched with.
     """
 
     shape: str
@@ -30,22 +30,22 @@ class Expected:
 
 
 @frozen
-class Perhaps:
+class Nullable:
     """A result that may be None, and what is expected of it otherwise."""
 
     present: object
 
 
 @frozen
-class Annotated:
-    """One reading of a function's annotations. In `returns`, None allows any result."""
+class Claim:
+    """Shapes for a function's inputs, and what it must return for them. None allows any result."""
 
     inputs: Inputs
     returns: object
 
 
-def readings(function: Traced, given: Mapping[str, object]) -> Iterator[Annotated]:
-    """One for each rank of a `*name`, each `#name` as 1 and as itself, and each side of a `|`."""
+def annotated_claims(function: Traceable, given: Mapping[str, object]) -> Iterator[Claim]:
+    """A claim for each rank of `*name`, for `#name` as 1 and as itself, and each side of `|`."""
     hints = _hints(function)
     returned = hints.pop("return", None)
     hints = {name: hint for name, hint in hints.items() if name not in given and _arrays(hint)}
@@ -61,16 +61,16 @@ def readings(function: Traced, given: Mapping[str, object]) -> Iterator[Annotate
         inputs = {name: reader.shapes(name, hint) for name, hint in hints.items()}
         reader.is_result = True
         if any(shape is not None for shape in inputs.values()):
-            yield Annotated(inputs, reader.shapes("result", returned))
+            yield Claim(inputs, reader.shapes("result", returned))
 
 
-def array_libraries(function: Traced) -> set[str]:
+def array_libraries(function: Traceable) -> set[str]:
     """The packages whose array types the annotations name."""
     arrays = (array for hint in _hints(function).values() for array in _arrays(hint))
     return {getattr(array, "array_type", object).__module__.partition(".")[0] for array in arrays}
 
 
-def _hints(function: Traced) -> dict[str, object]:
+def _hints(function: Traceable) -> dict[str, object]:
     body = body_of(function)
     if not (inspect.isfunction(body) or inspect.ismethod(body)):
         return {}
@@ -86,13 +86,17 @@ def _arrays(hint: object) -> list[object]:
 
 
 class _Reader:
-    """Spells annotations under some choices, and collects the `open` ones that it meets."""
+    """Converts annotations to shape strings.
 
-    def __init__(self, chosen: Mapping[str, int], open: dict[str, tuple[int, ...]]) -> None:
-        self._chosen, self._open, self.is_result = chosen, open, False
+    Where an annotation allows several shapes, the reader takes the option in `chosen`, or else the
+    first one. It lists all the options in `choices`.
+    """
+
+    def __init__(self, chosen: Mapping[str, int], choices: dict[str, tuple[int, ...]]) -> None:
+        self._chosen, self._choices, self.is_result = chosen, choices, False
 
     def _choose(self, key: str, options: tuple[int, ...]) -> int:
-        self._open[key] = options
+        self._choices[key] = options
         return self._chosen.get(key, options[0])
 
     def shapes(self, name: str, hint: object) -> object:
@@ -103,7 +107,7 @@ class _Reader:
                 return self._either(name, sides) if sides else None
             if len(kinds := [part for part in parts if part is not NoneType]) > 1:
                 raise TypeError(f"the result may be any of {hint}; pass `returns`")
-            return Perhaps(self.shapes(name, kinds[0]))
+            return Nullable(self.shapes(name, kinds[0]))
         if origin is tuple and ... not in parts:
             return tuple(self.shapes(f"{name}_{i}", part) for i, part in enumerate(parts))
         if not hasattr(hint, "dim_str"):
@@ -120,7 +124,7 @@ class _Reader:
         return f"{dtype.removesuffix('_')}[{dims}]"
 
     def _either(self, name: str, hints: Sequence[object]) -> object:
-        shapes = [self.shapes(name, hint) for hint in hints]  # Each may open further choices.
+        shapes = [self.shapes(name, hint) for hint in hints]  # Each may add further choices.
         return shapes[self._choose(f"|{name}", tuple(range(len(hints))))]
 
     def _dims(self, place: str, word: str) -> list[str]:

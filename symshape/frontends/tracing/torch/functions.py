@@ -1,4 +1,4 @@
-"""`Functions`: calls of torch's Python API that would go wrong before they reach the dispatcher."""
+"""`FunctionMode`: handles torch functions that would fix a size or read data before dispatch."""
 
 from __future__ import annotations
 
@@ -7,21 +7,24 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
+from torch.fx.node import Argument
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Variable, variables_of
-from symshape.frontends.tracing.running import internals
-from symshape.frontends.tracing.running.internals import Args, Argument, Kwargs, Overload
-from symshape.frontends.tracing.running.numbers import SYMBOLIC_NUMBERS, Ratio
-from symshape.frontends.tracing.running.operators import Recorder
-from symshape.frontends.tracing.running.tensors import Symbolic
+from symshape.frontends.tracing.torch import internals
+from symshape.frontends.tracing.torch.internals import Args, Kwargs
+from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, SymbolicFloat
+from symshape.frontends.tracing.torch.operators import Recorder
+from symshape.frontends.tracing.torch.tensors import SymbolicTensor
 
 aten = torch.ops.aten
 Function = Callable[..., Argument]
 
-# Torch's parser would fix a size that is passed to one of these, as their schemas say `int`.
-_TAKING_PLAIN_INTS: dict[Function, Overload] = {
+# The schemas of these functions say `int` rather than `SymInt`, so torch's argument parser would
+# fix any size that is passed to them.
+_TAKING_PLAIN_INTS: dict[Function, OpOverload] = {
     Tensor.unfold: aten.unfold.default,
     functional.one_hot: aten.one_hot.default,
     **{
@@ -37,13 +40,13 @@ _TAKING_PLAIN_INTS: dict[Function, Overload] = {
 }
 
 
-class Functions(TorchFunctionMode):  # type: ignore[misc]
-    """While entered, sees this thread's calls. That also turns off torch's fused fast paths."""
+class FunctionMode(TorchFunctionMode):
+    """Intercepts this thread's calls of torch functions, which also turns off fused fast paths."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._tensors, self._path = recorder, recorder.tensors, recorder.path
         self._device = recorder.tensors.device.type
-        self.fixed_by_torch: set[Variable] = set()  # dims that torch's own tracers would fix
+        self.static_dims: set[Variable] = set()  # dims that `torch.export` would fix
         self._handlers: dict[Function, Function] = {
             **dict.fromkeys((torch.tensor, torch.as_tensor, Tensor.new_tensor), self._from_data),
             **dict.fromkeys((Tensor.__getitem__, Tensor.__setitem__), self._index),
@@ -51,8 +54,10 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             **dict.fromkeys((Tensor.__repr__, Tensor.__format__), self._show),
             **dict.fromkeys((Tensor.requires_grad_, Tensor.requires_grad.__set__), self._ignore),
             **dict.fromkeys((Tensor.backward, torch.autograd.grad), self._differentiate),
-            **{f: partial(self._directly, op) for f, op in _TAKING_PLAIN_INTS.items()},
-            **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), self._recur),
+            **{f: partial(self._call_operator, op) for f, op in _TAKING_PLAIN_INTS.items()},
+            **dict.fromkeys(
+                (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), self._recurrent
+            ),
             internals.is_all_true: lambda func, input: True,
             torch.numel: lambda func, input: input.numel(),
             Tensor.device.__get__: self._device_of,
@@ -69,43 +74,47 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             return self._handlers[func](func, *args, **kwargs or {})
         return func(*args, **kwargs) if kwargs else func(*args)
 
-    def _symbolic_numbers(self, data: object) -> bool:
-        """Whether there is one in nested lists. Torch would fix them, and that is noted."""
+    def _note_static(self, data: object) -> bool:
+        """Add the dims in nested lists to `static_dims`. Return whether there were any."""
         if isinstance(data, list | tuple):
-            return sum(map(self._symbolic_numbers, data)) > 0
+            return sum(map(self._note_static, data)) > 0
         if isinstance(data, SYMBOLIC_NUMBERS):
-            self.fixed_by_torch |= variables_of(internals.formula_of(data))
+            self.static_dims |= variables_of(internals.formula_of(data))
         return isinstance(data, SYMBOLIC_NUMBERS)
 
-    def _directly(
-        self, operator: Overload, func: Function, /, *args: Argument, **kwargs: Argument
+    def _call_operator(
+        self, operator: OpOverload, func: Function, /, *args: Argument, **kwargs: Argument
     ) -> object:
-        if not args or not self._symbolic_numbers([args, [*kwargs.values()]]):
+        """Record the operator directly, bypassing torch's argument parser."""
+        if not args or not self._note_static([args, [*kwargs.values()]]):
             return func(*args, **kwargs)
-        kwargs.pop("return_indices", None)  # With indices, it is another function.
+        kwargs.pop("return_indices", None)  # If it is true, torch calls a different function.
         given = {name: value for name, value in kwargs.items() if value is not None}
         return self._recorder.apply(operator, args, given)
 
-    def _recur(
+    def _recurrent(
         self, func: Function, sequence: Tensor, /, *args: Argument, **kwargs: Argument
     ) -> object:
-        """Torch's own tracers unroll a recurrent layer. Its last argument is `batch_first`."""
+        """`torch.export` unrolls a recurrent layer, which fixes the length of the sequence."""
         if sequence.dim() == 3:
-            self._symbolic_numbers(sequence.shape[1 if kwargs.get("batch_first", args[-1]) else 0])
+            batch_first = kwargs.get("batch_first", args[-1])
+            self._note_static(sequence.shape[1 if batch_first else 0])
         return func(sequence, *args, **kwargs)
 
     def _from_data(self, func: Function, /, *args: Argument, **kwargs: Argument) -> object:
-        """`torch.tensor([height, width])`, with its elements as formulas."""
+        """Build a tensor such as `torch.tensor([height, width])`, keeping its elements symbolic."""
         data = kwargs.get("data", args[func is Tensor.new_tensor :][0] if args else None)
         leaves = internals.tree_leaves(data)
-        has_tensor = any(type(leaf) is Symbolic for leaf in leaves)
-        if not (self._symbolic_numbers(data) or has_tensor) or type(data) is Symbolic:
+        has_tensor = any(type(leaf) is SymbolicTensor for leaf in leaves)
+        if not (self._note_static(data) or has_tensor) or type(data) is SymbolicTensor:
             return func(*args, **kwargs)
         dtype = kwargs.get("dtype") or (args[0].dtype if func is Tensor.new_tensor else None)
         if dtype is None:
             with internals.unobserved():
                 dtype = torch.tensor([_sample(leaf) for leaf in leaves]).dtype
-            formulas = [internals.formula_of(leaf) for leaf in leaves if type(leaf) is Ratio]
+            formulas = [
+                internals.formula_of(leaf) for leaf in leaves if type(leaf) is SymbolicFloat
+            ]
             if self._recorder.numbers.from_numpy.intersection(formulas):
                 self._path.note(f"a float from NumPy would make float64, not {dtype}; give a dtype")
 
@@ -119,12 +128,13 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         return build(data)
 
     def _index(self, func: Function, tensor: Tensor, index: object, *value: object) -> object:
-        """A tensor as the end of a slice would be fixed."""
+        """Convert tensors in slice bounds to symbolic numbers, which torch does not fix."""
         if type(index) is tuple:
-            return func(tensor, tuple(map(_with_numbers, index)), *value)
-        return func(tensor, _with_numbers(index), *value)
+            return func(tensor, tuple(map(_with_numeric_bounds, index)), *value)
+        return func(tensor, _with_numeric_bounds(index), *value)
 
     def _read(self, func: Function, tensor: Tensor, *args: object, **kwargs: object) -> object:
+        """Read a tensor's real elements if they are valid, and else its symbolic ones."""
         if self._tensors.memory(tensor).readable:
             with internals.unobserved():
                 return func(tensor, *args, **kwargs)
@@ -138,28 +148,30 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         return tensor if func is Tensor.requires_grad_ else None
 
     def _differentiate(self, func: Function, *args: object, **kwargs: object) -> None:
-        self._path.refuse("it takes gradients; export the joint graph, and use symshape.from_torch")
+        self._path.refuse(
+            "the code takes gradients; export the joint graph and use symshape.from_torch"
+        )
 
     def _device_of(self, func: Function, tensor: Tensor) -> object:
-        """Weights on `meta` pass for real ones, so that the code takes its usual path."""
+        """Report a real device for weights on `meta`, so that the code takes its usual path."""
         return self._tensors.device if tensor.is_meta else func(tensor)
 
     def _set_data(self, func: Function, tensor: Tensor, value: Tensor) -> None:
         new = self._tensors.operand(value)
-        if type(tensor) is Symbolic:
-            self._tensors.become(tensor, self._tensors.symbolic(new))
+        if type(tensor) is SymbolicTensor:
+            self._tensors.replace_with(tensor, self._tensors.symbolic(new))
             return
         old = self._tensors.operand(tensor)
         if (old.type.dims, old.type.dtype) != (new.type.dims, new.type.dtype):
-            self._path.refuse("it gives a weight another shape or dtype in place")
+            self._path.refuse("the code changes a weight's shape or dtype in place")
         self._tensors.rebind(tensor, self._tensors.operand(self._tensors.symbolic(new).clone()))
 
 
-def _with_numbers(index: object) -> object:
+def _with_numeric_bounds(index: object) -> object:
     if type(index) is not slice:
         return index
     ends = (index.start, index.stop, index.step)
-    return slice(*[end.item() if type(end) is Symbolic else end for end in ends])
+    return slice(*[end.item() if type(end) is SymbolicTensor else end for end in ends])
 
 
 def _sample(leaf: Argument) -> object:

@@ -1,4 +1,4 @@
-"""All that tracing needs of torch's private API, and the protocols that torch expects of us."""
+"""The private torch functions that tracing uses, and the private protocols that it implements."""
 
 from __future__ import annotations
 
@@ -8,21 +8,22 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import NoneType
-from typing import Any, Protocol, TypeAlias
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
 import torch
+from torch._ops import OpOverload
+from torch.fx.node import Argument
 
 from symshape.algebra import Cond, Expr, Int, Real, Scalar, Truth, text
 from symshape.engine.ir import Opaque
 
-Overload: TypeAlias = Any  # an operator of the dispatcher, such as `aten.add.Tensor`
-Argument: TypeAlias = Any  # whatever an operator's schema says
 Args: TypeAlias = Sequence[Argument]
 Kwargs: TypeAlias = Mapping[str, Argument]
 Formula: TypeAlias = "Scalar | Opaque"
 
 
 def _private(module: str, name: str) -> Argument:
+    """Look up a private name of torch, with a clear error if this version lacks it."""
     try:
         return functools.reduce(getattr, name.split("."), importlib.import_module(module))
     except (ImportError, AttributeError) as error:
@@ -40,9 +41,9 @@ _fake_kernels = _private("torch._library.simple_registry", "singleton")
 _decompositions = _private("torch._decomp", "decomposition_table")
 _meta_kernels = _private("torch._decomp", "meta_table")
 _has_kernel = _private("torch", "_C._dispatch_has_kernel_for_dispatch_key")
-# It compares a mask's data only in order to pick a faster kernel for the same shapes.
-PICKING_A_KERNEL = _private("torch.nn.modules.transformer", "_detect_is_causal_mask.__code__")
-# The checks of `torch.distributions` on their arguments' data, which raise or do nothing.
+# This function reads a mask's data only to pick a faster kernel, which does not affect any shape.
+DETECT_CAUSAL_MASK = _private("torch.nn.modules.transformer", "_detect_is_causal_mask.__code__")
+# `torch.distributions` validates the data of its arguments with this. The checks only ever raise.
 is_all_true = _private("torch", "_is_all_true")
 HigherOrderOperator = _private("torch._ops", "HigherOrderOperator")
 no_torch_function = _private("torch", "_C._disabled_torch_function_impl")
@@ -51,12 +52,12 @@ _BelowAutograd = _private("torch", "_C._AutoDispatchBelowADInplaceOrView")
 _private("torch.fx.experimental.sym_node", "SymNode")  # Importing it gives SymInt its arithmetic.
 
 
-class Intercepting(_DispatchMode):  # type: ignore[misc, valid-type]
-    """While entered, hands this thread's operators to `handle`."""
+class DispatchMode(_DispatchMode):  # type: ignore[misc, valid-type]
+    """While it is active, every operator that this thread calls goes to `handle`."""
 
-    supports_higher_order_operators = True  # so that the error is ours
+    supports_higher_order_operators = True  # so that `handle` can refuse them with a clear error
 
-    def __init__(self, handle: Callable[[Overload, Args, Kwargs], object]) -> None:
+    def __init__(self, handle: Callable[[OpOverload, Args, Kwargs], object]) -> None:
         super().__init__()
         self._handle = handle
 
@@ -65,36 +66,39 @@ class Intercepting(_DispatchMode):  # type: ignore[misc, valid-type]
         return False  # Otherwise each operator imports Dynamo in order to disable it.
 
     def __torch_dispatch__(
-        self, func: Overload, types: object, args: Args = (), kwargs: Kwargs | None = None
+        self, func: OpOverload, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
         return self._handle(func, args, kwargs or {})
 
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """Inside, operators on real tensors simply run."""
+    """Turn off our dispatch and function modes, so that operators on real tensors run normally."""
     with _NoFunctions(), _NoDispatch():
         yield
 
 
 @contextmanager
 def below_autograd(device: str, autocast: torch.dtype | None) -> Iterator[None]:
-    """Here a composite operator arrives whole, so its body, which reads strides, never runs.
+    """Dispatch below autograd, where a composite operator arrives without being decomposed.
 
-    The dispatcher turns autocast off while it hands us an operator; `autocast` turns it on again.
+    That matters because the bodies of composite operators read strides. The dispatcher turns
+    autocast off while it calls our mode, so `autocast` is given to turn it on again.
     """
     with _BelowAutograd(), torch.autocast(device, autocast) if autocast else nullcontext():
         yield
 
 
 def uncompiled() -> AbstractContextManager[object]:
-    """Inside, what `torch.compile` wraps runs as written. Loading Dynamo would take seconds."""
+    """Run functions under `torch.compile` eagerly, without importing Dynamo, which is slow."""
     is_loaded = "torch._dynamo" in sys.modules
     return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()
 
 
-def hollow_tensor(cls: type, sizes: Args, dtype: torch.dtype, device: torch.device) -> Argument:
-    """A tensor without storage, whose strides C++ must ask the dispatcher for."""
+def wrapper_tensor(
+    cls: type, sizes: Args, dtype: torch.dtype, device: torch.device
+) -> torch.Tensor:
+    """A tensor without storage. C++ code that needs its strides has to ask the dispatcher."""
     strides = [0] * len(sizes)
     return _make_wrapper(
         cls, sizes, strides, 0, dtype=dtype, device=device,
@@ -102,30 +106,30 @@ def hollow_tensor(cls: type, sizes: Args, dtype: torch.dtype, device: torch.devi
     )  # fmt: skip
 
 
-def is_view(operator: Overload) -> bool:
-    """Whether its schema says that a result shares memory with an argument, and writes none."""
+def is_view(operator: OpOverload) -> bool:
+    """Whether its schema says that a result aliases an argument, and that nothing is written."""
     schema = operator._schema
     return not schema.is_mutable and any(result.alias_info for result in schema.returns)
 
 
-def is_cast(operator: Overload, device: str) -> bool:
+def has_autocast_kernel(operator: OpOverload, device: str) -> bool:
     """Whether autocast has a kernel for it on this kind of device."""
     return bool(_has_kernel(operator.name(), f"Autocast{device.upper()}"))
 
 
-def decomposed(operator: Overload, args: Args, kwargs: Kwargs) -> object:
-    """Run a composite operator's body. NotImplemented if it has none."""
+def decomposed(operator: OpOverload, args: Args, kwargs: Kwargs) -> object:
+    """Run a composite operator's body. Returns NotImplemented if it has none."""
     return operator.decompose(*args, **kwargs)
 
 
-def python_kernel(operator: Overload) -> Callable[..., object] | None:
-    """A function from which torch's own compiler takes the operator's shapes."""
+def python_kernel(operator: OpOverload) -> Callable[..., object] | None:
+    """The fake kernel, meta kernel or decomposition from which torch's compiler gets the shapes."""
     fake: Callable[..., object] | None = _fake_kernels.find(operator.name()).fake_impl.kernel
     return fake or _meta_kernels.get(operator) or _decompositions.get(operator)
 
 
 def children_of(module: torch.nn.Module) -> Mapping[str, torch.nn.Module | None]:
-    """As `named_children`, at a tenth of the cost."""
+    """Like `named_children`, but ten times faster."""
     children: Mapping[str, torch.nn.Module | None] = module._modules
     return children
 
@@ -135,12 +139,12 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
 
 
 def weights_of(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
-    """Its own parameters and buffers."""
+    """The module's own parameters and buffers, without those of its children."""
     return {**module._parameters, **module._buffers}
 
 
 class Arithmetic(Protocol):
-    """What a `Node` passes its questions to."""
+    """Computes and decides formulas for a `SymNode`. `Numbers` implements it."""
 
     def calculate(self, operator: str, *operands: Formula) -> Formula: ...
     def decide(self, value: Formula) -> int | float: ...
@@ -149,25 +153,29 @@ class Arithmetic(Protocol):
     def require(self, condition: Formula) -> None: ...
 
 
-class Node:
-    """A formula, as `torch.SymInt`, `SymFloat` and `SymBool` hold it and C++ asks about it.
+Owner = TypeVar("Owner", bound=Arithmetic)
 
-    It also stands in for the `ShapeEnv` that torch's helpers look for on a node.
+
+class SymNode(Generic[Owner]):
+    """Wraps a formula in the interface that `torch.SymInt`, `SymFloat` and `SymBool` expect.
+
+    It also acts as the `ShapeEnv` that torch's helper functions look up on such a node.
     """
 
     __slots__ = ("arithmetic", "expr", "is_int", "maybe_as_int")
     _hint = None
 
-    def __init__(self, expr: Formula, arithmetic: Arithmetic) -> None:
+    def __init__(self, expr: Formula, arithmetic: Owner) -> None:
         self.expr, self.arithmetic = expr, arithmetic
-        # C++ calls these two for each size of each tensor, so they are built-in callables.
+        # C++ calls these two for every size of every tensor. Built-in callables are faster than
+        # methods.
         self.is_int = (isinstance(expr, Int) or type(expr) is int).__bool__
         self.maybe_as_int = expr.__int__ if type(expr) is int else NoneType
 
-    def wrap_int(self, value: float) -> Node:
-        return Node(value, self.arithmetic)
+    def wrap_int(self, value: int | float) -> SymNode[Owner]:
+        return SymNode(value, self.arithmetic)
 
-    def clone(self) -> Node:
+    def clone(self) -> SymNode[Owner]:
         return self
 
     def is_bool(self) -> bool:
@@ -180,7 +188,7 @@ class Node:
         return not isinstance(self.expr, Expr | Opaque)
 
     def has_hint(self) -> bool:
-        return False  # With a hint, C++ takes shortcuts that would each be a guard.
+        return False  # Given a hint, C++ would take shortcuts that each add a guard.
 
     def _graph_repr(self) -> str:
         return "unknown" if isinstance(self.expr, Opaque) else text(self.expr)
@@ -201,18 +209,20 @@ class Node:
         self.arithmetic.require(self.expr)
         return True
 
-    def sym_sum(self, nodes: Sequence[Node]) -> Node:
+    def sym_sum(self, nodes: Sequence[SymNode[Owner]]) -> SymNode[Owner]:
         terms = [node.expr for node in nodes]
-        return Node(self.arithmetic.calculate("sym_sum", *terms), self.arithmetic)
+        return SymNode(self.arithmetic.calculate("sym_sum", *terms), self.arithmetic)
 
     @property
-    def shape_env(self) -> Node:
+    def shape_env(self) -> SymNode[Owner]:
         return self
 
     def _maybe_evaluate_static(self, condition: Truth) -> bool | None:
         return self.arithmetic.prove(condition)
 
-    def evaluate_sym_node(self, node: Node, size_oblivious: bool, fallback_value: bool) -> bool:
+    def evaluate_sym_node(
+        self, node: SymNode[Owner], size_oblivious: bool, fallback_value: bool
+    ) -> bool:
         return self.arithmetic.presume(node.expr, fallback_value, exactly=True)
 
     wrap_float = wrap_bool = wrap_int
@@ -221,15 +231,17 @@ class Node:
     str = _graph_repr
 
 
-def _node_method(operator: str) -> Callable[..., Node]:
-    def method(self: Node, *others: Node | None) -> Node:
+def _node_method(operator: str) -> Callable[..., SymNode[Arithmetic]]:
+    def method(
+        self: SymNode[Arithmetic], *others: SymNode[Arithmetic] | None
+    ) -> SymNode[Arithmetic]:
         operands = [other.expr for other in others if other is not None]
-        return Node(self.arithmetic.calculate(operator, self.expr, *operands), self.arithmetic)
+        return SymNode(self.arithmetic.calculate(operator, self.expr, *operands), self.arithmetic)
 
     return method
 
 
-# A node's methods, by the operator of Python's that each stands for.
+# For each of Python's operators, the methods of `SymNode` that compute it.
 _NODE_METHODS = {
     "add": "add", "sub": "sub", "mul": "mul", "mod": "mod", "neg": "neg", "abs": "abs",
     "eq": "eq", "ne": "ne", "lt": "lt", "le": "le", "gt": "gt", "ge": "ge", "pos": "pos",
@@ -241,9 +253,9 @@ _NODE_METHODS = {
 }  # fmt: skip
 for _operator, _methods in _NODE_METHODS.items():
     for _method in _methods.split():
-        setattr(Node, _method, _node_method(_operator))
+        setattr(SymNode, _method, _node_method(_operator))
 
-# Functions that take a condition without deciding it.
+# Functions that accept a symbolic condition without converting it to a `bool`.
 TAKING_CONDITIONS = frozenset({
     "_check", "_check_with", "_check_value", "_check_index", "_assert_scalar", "sym_ite", "sym_not",
     "sym_and", "sym_or", "statically_known_true", "statically_known_false", "guard_or_false",

@@ -1,4 +1,4 @@
-"""Formulas as the traced code holds them: numbers that pass for `int` and `float`."""
+"""Symbolic sizes as the traced code sees them: objects that behave like `int` and `float`."""
 
 from __future__ import annotations
 
@@ -7,29 +7,34 @@ import sys
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from operator import floordiv, mod
 from typing import Self, TypeAlias
 
 import numpy as np
 import torch
+from torch.fx.node import Argument
 
 from symshape.algebra import Cond, Expr, Int, Real
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir import Opaque
-from symshape.frontends.tracing.patches import given_any, replaced
-from symshape.frontends.tracing.path import Path
-from symshape.frontends.tracing.running.internals import (
+from symshape.engine.ir.types import Value
+from symshape.frontends.tracing.patches import if_any_argument, replaced
+from symshape.frontends.tracing.recording import Recording
+from symshape.frontends.tracing.sites import Site, current_site, package_of
+from symshape.frontends.tracing.torch.internals import (
     TAKING_CONDITIONS,
-    Argument,
     Formula,
-    Node,
+    SymNode,
     formula_of,
 )
-from symshape.frontends.tracing.sites import Site, current_site, package_of
+from symshape.frontends.tracing.tracer import RetryError
+from symshape.ops.aten.calls import AtenOp, Operator, Setting
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
-Boxed: TypeAlias = "int | float | Size | Ratio | torch.SymBool"
+Boxed: TypeAlias = "int | float | SymbolicInt | SymbolicFloat | torch.SymBool"
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+# These are defined for all integers, so they need no constraint and no node in the graph.
 _TOTAL = frozenset({"add", "sub", "mul", "neg", "abs", "min", "max", *_COMPARISONS})
 _UFUNCS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv",
@@ -38,8 +43,8 @@ _UFUNCS = {
 }  # fmt: skip
 
 
-class UnhashableError(TypeError):
-    """einops used a size as a key. It mostly catches this, and does without its cache."""
+class UnhashableError(RetryError, TypeError):
+    """Raised when einops hashes a size. It usually catches this and bypasses its cache."""
 
     def __init__(self, site: Site) -> None:
         super().__init__(f"a symbolic size is used as a key at {site}")
@@ -47,33 +52,36 @@ class UnhashableError(TypeError):
 
 
 class Numbers:
-    """The arithmetic of one run. What may fail or rest on a limit becomes a step, by `apply`.
+    """Arithmetic on the sizes of one run.
 
-    A size that is used as a key is fixed by a guard; by einops, only at the `hashing` sites.
+    An operation that may fail or overflow becomes a node of the graph, so that its rule can add the
+    constraints. Hashing a size fixes it with a guard. einops may do that only at `hashing_sites`,
+    and elsewhere gets an `UnhashableError`.
     """
 
     def __init__(
-        self, path: Path, apply: Callable[..., Formula], hashing: Collection[Site]
+        self, recording: Recording, setting: Setting, hashing_sites: Collection[Site]
     ) -> None:
-        self.path, self.hashing, self._apply = path, hashing, apply
-        self.is_exact = False  # whether C++ may not take a default for a condition that is open
-        self.from_numpy: set[Formula] = set()  # floats that would really be NumPy's float64
+        self.path, self.hashing_sites = recording.path, hashing_sites
+        self._recording, self._setting = recording, setting
+        self.is_exact = False  # If set, `presume` adds a guard instead of returning its default.
+        self.from_numpy: set[Formula] = set()  # floats that a real run has as NumPy's float64
         self._results: dict[Hashable, Formula] = {}
         self._boxes: dict[Formula, Boxed] = {}
 
     def box(self, formula: Formula) -> Boxed:
-        """What the traced code gets for a formula."""
+        """Wrap a formula in a symbolic number. A constant is returned as it is."""
         if not isinstance(formula, Expr | Opaque):
             return formula
         if formula not in self._boxes:
-            kind = Size if isinstance(formula, Int) else Ratio
+            kind = SymbolicInt if isinstance(formula, Int) else SymbolicFloat
             box = torch.SymBool if isinstance(formula, Cond) else kind
-            self._boxes[formula] = box(Node(formula, self))
+            self._boxes[formula] = box(SymNode(formula, self))
         return self._boxes[formula]
 
     def calculate(self, operator: str, *operands: Formula) -> Formula:
         self.path.require_running()
-        key = (operator, *operands, *map(type, operands))  # 1, 1.0 and True are equal
+        key = (operator, *operands, *map(type, operands))  # The types tell 1, 1.0 and True apart.
         result = self._results.get(key)
         if result is None:
             result = self._results[key] = self._calculate(operator, operands)
@@ -89,9 +97,18 @@ class Numbers:
                 result: Formula = OPERATORS[operator](*operands)
                 return result
         elif operator in ("floordiv", "mod") and all(map(self.path.can_decide, operands)):
-            a, b = map(self.decide, operands)  # On floats these have no formula.
+            a, b = map(self.decide, operands)  # On floats, these operators have no formula.
             return a // b if operator == "floordiv" else a % b
-        return self._apply(operator, *operands)
+        value = self._add_node(f"python::{operator}", *operands)
+        if not isinstance(value, int | float | Expr | Opaque):
+            raise TypeError(f"the rule for {operator} returned {value!r}, which is not a number")
+        return value
+
+    def _add_node(self, rule: str, *arguments: Formula | str) -> Value:
+        operator = Operator(rule, self.path.builder.engine.rules.find(rule), returns=("Any",))
+        op = AtenOp(operator, arguments, {}, None, self._setting)
+        ((_, value),) = self._recording.add_node(op, [], 1, is_list=False)
+        return value
 
     def decide(self, value: Formula) -> int | float:
         return self.path.decide(value)
@@ -102,42 +119,49 @@ class Numbers:
         return bool(condition)
 
     def presume(self, condition: Formula, default: bool, exactly: bool = False) -> bool:
-        """For code that says it can go either way. Only torch's indexing is believed."""
+        """Answer `guard_or_false` or `guard_or_true`, whose callers claim that `default` is safe.
+
+        That claim is trusted only for torch's indexing code. For any other, a guard is added.
+        """
         if (exactly or self.is_exact) and self.path.can_decide(condition):
             return bool(self.decide(condition))
         verdict = self.prove(condition)
         return default if verdict is None else verdict
 
-    def require(self, condition: Formula) -> None:
+    def require(self, condition: Formula, reason: str = "a check fails") -> None:
         if not self.prove(condition):
-            self._apply("require", condition)
+            self._add_node("aten::_assert_scalar", condition, reason)
 
 
 @contextmanager
-def taking_sizes() -> Iterator[None]:
-    """Mends `math.sqrt`, which would fix a size, and `np.arange`, which would give objects."""
+def math_on_sizes() -> Iterator[None]:
+    """Patch `math.sqrt` to return a formula, and `np.arange` to fix the sizes that it is given.
+
+    Unpatched, `math.sqrt` would fix the size and `np.arange` would return an array of objects.
+    """
     arange = np.arange
 
-    def root(number: _Number) -> Boxed:
+    def root(number: _SymbolicNumber) -> Boxed:
         return number._numbers.box(number._numbers.calculate("sqrt", number.node.expr))
 
-    def counted(*limits: Argument, **options: Argument) -> object:
+    def fixed_range(*limits: Argument, **options: Argument) -> object:
         return arange(*map(_fixed, limits), **options)
 
     with (
-        replaced(math, "sqrt", given_any((_Number,), root)),
-        replaced(np, "arange", given_any((_Number,), counted)),
+        replaced(math, "sqrt", if_any_argument((_SymbolicNumber,), root)),
+        replaced(np, "arange", if_any_argument((_SymbolicNumber,), fixed_range)),
     ):
         yield
 
 
 def _fixed(value: Argument) -> Argument:
-    return value._value() if isinstance(value, _Number) else value
+    return value._value() if isinstance(value, _SymbolicNumber) else value
 
 
 def _operand(value: object) -> Formula | None:
-    if type(value) in (int, float, bool):
-        return value  # type: ignore[return-value]
+    """The other operand of a Python operator as a formula, or None if it is not a number."""
+    if type(value) is int or type(value) is float or type(value) is bool:
+        return value
     if isinstance(value, SYMBOLIC_NUMBERS):
         return formula_of(value)
     if isinstance(value, np.integer | np.floating):
@@ -150,21 +174,24 @@ def _is_internal(module: str) -> bool:
     return module.partition(".")[0] in ("torch", "symshape") and not module.startswith("torch.nn")
 
 
-class _Number:
-    """What `Size` and `Ratio` share. The operators are added below."""
+class _SymbolicNumber:
+    """The base of `SymbolicInt` and `SymbolicFloat`. Most operators are added at the file's end."""
 
-    node: Node
-    _passes_for: type
+    node: SymNode[Numbers]
+    _builtin: type
 
     @property
     def _numbers(self) -> Numbers:
-        return self.node.arithmetic  # type: ignore[return-value]
+        return self.node.arithmetic
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """`isinstance` reads this. Only torch's internals mean "is a constant" by asking."""
-        asker = sys._getframe(1).f_globals.get("__name__", "")
-        return type(self) if _is_internal(asker) else self._passes_for
+        """Makes `isinstance(size, int)` true, except in torch's internals.
+
+        There, that test means "is this a constant?", and must be false.
+        """
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        return type(self) if _is_internal(caller) else self._builtin
 
     def _value(self) -> int | float:
         return self._numbers.decide(self.node.expr)
@@ -179,9 +206,10 @@ class _Number:
         return int(self._numbers.decide(self._numbers.calculate("trunc", self.node.expr)))
 
     def __hash__(self) -> int:
-        # Other code may catch the error too, and then go a way that it never really goes.
+        # Only einops gets the error. Other code might catch it and take a path that a real run
+        # never takes.
         is_einops = package_of(sys._getframe(1)) == "einops"
-        if is_einops and (site := current_site()) not in self._numbers.hashing:
+        if is_einops and (site := current_site()) not in self._numbers.hashing_sites:
             raise UnhashableError(site)
         return hash(self._value())
 
@@ -194,11 +222,14 @@ class _Number:
         power: Argument = _binary("pow")(self, exponent)
         return power if modulus is None else power % modulus
 
+    def __rpow__(self, base: object) -> object:
+        return _binary("pow", reflected=True)(self, base)
+
     def __divmod__(self, other: object) -> tuple[Boxed, Boxed]:
-        return self // other, self % other  # type: ignore[operator]
+        return floordiv(self, other), mod(self, other)
 
     def __rdivmod__(self, other: object) -> tuple[Boxed, Boxed]:
-        return other // self, other % self  # type: ignore[operator]
+        return floordiv(other, self), mod(other, self)
 
     def __format__(self, spec: str) -> str:
         return repr(self)  # Logging a size should not fix it.
@@ -217,19 +248,19 @@ class _Number:
         is_plain = method == "__call__" and not options and len(operands) == len(inputs)
         if is_plain and name in _UFUNCS:
             result = numbers.box(numbers.calculate(_UFUNCS[name], *operands))
-        elif is_plain and name in ("floor", "ceil") and isinstance(self, Ratio):
+        elif is_plain and name in ("floor", "ceil") and isinstance(self, SymbolicFloat):
             result = getattr(math, name)(self) * 1.0
         else:
             return getattr(ufunc, method)(*map(_fixed, inputs), **options)
-        if isinstance(result, Ratio):
+        if isinstance(result, SymbolicFloat):
             numbers.from_numpy.add(formula_of(result))
         return result
 
 
-class Size(_Number, torch.SymInt):  # type: ignore[misc]
+class SymbolicInt(_SymbolicNumber, torch.SymInt):
     """An integer that depends on the dims."""
 
-    _passes_for = int
+    _builtin = int
 
     def __int__(self) -> int:
         return int(self._value())
@@ -238,21 +269,21 @@ class Size(_Number, torch.SymInt):  # type: ignore[misc]
         return -1 - self
 
 
-class Ratio(_Number, torch.SymFloat):  # type: ignore[misc]
+class SymbolicFloat(_SymbolicNumber, torch.SymFloat):
     """A float that depends on the dims, or on the data."""
 
-    _passes_for = float
+    _builtin = float
 
     def is_integer(self) -> bool:
         return bool(self == math.floor(self))
 
 
-def _unary(operator: str) -> Callable[[_Number], Boxed]:
+def _unary(operator: str) -> Callable[[_SymbolicNumber], Boxed]:
     return lambda self: self._numbers.box(self._numbers.calculate(operator, self.node.expr))
 
 
-def _binary(operator: str, reflected: bool = False) -> Callable[[_Number, object], object]:
-    def method(self: _Number, other: object) -> object:
+def _binary(operator: str, reflected: bool = False) -> Callable[[_SymbolicNumber, object], object]:
+    def method(self: _SymbolicNumber, other: object) -> object:
         numbers, operand = self._numbers, _operand(other)
         if operand is None:
             return NotImplemented
@@ -262,19 +293,22 @@ def _binary(operator: str, reflected: bool = False) -> Callable[[_Number, object
     return method
 
 
-def _comparison(operator: str) -> Callable[[_Number, object], object]:
-    def method(self: _Number, other: object) -> object:
-        """A real bool, which `is True` and torch's argument parser need, wherever that can be."""
+def _comparison(operator: str) -> Callable[[_SymbolicNumber, object], object]:
+    def method(self: _SymbolicNumber, other: object) -> object:
+        """Return a real `bool` if possible, since `is True` and torch's argument parser need one.
+
+        The result stays symbolic if the calling function may pass it to `torch._check` or the like.
+        """
         numbers, operand = self._numbers, _operand(other)
-        # A key that an earlier trace left in some cache must match nothing.
-        is_stale = isinstance(other, _Number) and other._numbers is not numbers
+        # An earlier trace may have left a size as a key in some cache. It must not equal anything.
+        is_stale = isinstance(other, _SymbolicNumber) and other._numbers is not numbers
         if operand is None or is_stale or numbers.path.is_over:
             return NotImplemented
         condition = numbers.calculate(operator, self.node.expr, operand)
         if (verdict := numbers.prove(condition)) is not None:
             return verdict
-        may_state_it = not TAKING_CONDITIONS.isdisjoint(sys._getframe(1).f_code.co_names)
-        if may_state_it or not numbers.path.can_decide(condition):
+        may_be_checked = not TAKING_CONDITIONS.isdisjoint(sys._getframe(1).f_code.co_names)
+        if may_be_checked or not numbers.path.can_decide(condition):
             return numbers.box(condition)
         return numbers.decide(condition)
 
@@ -282,12 +316,11 @@ def _comparison(operator: str) -> Callable[[_Number, object], object]:
 
 
 for _name in ("neg", "pos", "abs", "floor", "ceil", "trunc", "sym_float"):
-    setattr(_Number, f"__{_name}__", _unary(_name))
+    setattr(_SymbolicNumber, f"__{_name}__", _unary(_name))
 for _name in "add sub mul truediv floordiv mod lshift rshift and_ or_ xor".split():  # noqa: SIM905
-    setattr(_Number, f"__{_name.rstrip('_')}__", _binary(_name))
-    setattr(_Number, f"__r{_name.rstrip('_')}__", _binary(_name, reflected=True))
-_Number.__rpow__ = _binary("pow", reflected=True)  # type: ignore[attr-defined]
+    setattr(_SymbolicNumber, f"__{_name.rstrip('_')}__", _binary(_name))
+    setattr(_SymbolicNumber, f"__r{_name.rstrip('_')}__", _binary(_name, reflected=True))
 for _name in ("min", "max"):
-    setattr(_Number, f"__sym_{_name}__", _binary(_name))
+    setattr(_SymbolicNumber, f"__sym_{_name}__", _binary(_name))
 for _name in _COMPARISONS:
-    setattr(_Number, f"__{_name}__", _comparison(_name))
+    setattr(_SymbolicNumber, f"__{_name}__", _comparison(_name))

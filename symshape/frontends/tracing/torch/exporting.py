@@ -1,4 +1,4 @@
-"""What a trace has learned of the dims, as `torch.export` wants to be told it."""
+"""Converts a trace's dims and their ranges to the `dynamic_shapes` of `torch.export`."""
 
 from __future__ import annotations
 
@@ -15,19 +15,18 @@ from symshape.algebra import Cond, Dim, Expr, Facts, Int, Var, parts_of, substit
 from symshape.algebra.expressions.nodes import linear_in
 from symshape.engine.ir.types import TensorType
 from symshape.frontends.tracing.examples import inputs_of, value_at
-from symshape.frontends.tracing.running.run import Run
-from symshape.frontends.tracing.running.subject import Subject
-from symshape.frontends.tracing.structures import map_nested, signature_of
+from symshape.frontends.tracing.recording import Recording
+from symshape.frontends.tracing.structures import Arguments, Traceable, map_nested, signature_of
 
 _POLYNOMIAL = ("var", "sum")
-_ON_INPUTS = ("declared", "constraint", "guard")  # the kinds of requirement that export meets too
-_MAX_RAISE = 4096  # how far a dim's least size is raised to keep every size at 2 or more
-# Export reads a derived dim's name with SymPy, to which these are no symbols.
+_ON_INPUTS = ("declared", "constraint", "guard")  # Export will find these requirements too.
+_MAX_RAISE = 4096  # how far a dim's minimum may be raised so that all sizes are at least 2
+# Export parses a derived dim's name with SymPy, which does not read these names as symbols.
 _RESERVED = frozenset({*sympy.__all__, *dir(builtins), *keyword.kwlist})
 
 
 class _Named(NamedTuple):
-    """One of our dims, as `step*root + start` in a named dim of export."""
+    """One of our dims, written as `step*root + start`, where `root` is a named `Dim` of export."""
 
     root: ExportDim
     step: int
@@ -35,18 +34,18 @@ class _Named(NamedTuple):
 
 
 def dynamic_shapes(
-    subject: Subject, run: Run, facts: Facts
+    function: Traceable, arguments: Arguments, recording: Recording, facts: Facts
 ) -> dict[str, object] | tuple[object, ...]:
-    """Named `Dim`s where export can prove all that it needs of them, and else `Dim.AUTO`."""
-    builder, arguments = run.path.builder, subject.arguments
+    """Use a named `Dim` where export can prove all that it needs about it, and else `Dim.AUTO`."""
+    builder = recording.builder
     tensors = [value for value in builder.values.values() if isinstance(value, TensorType)]
     sizes = {facts.simplify(size) for tensor in tensors for size in tensor.dims or ()}
     conditions = [r.condition for r in builder.requirements.values() if r.kind in _ON_INPUTS]
     axes = [facts.simplify(size) for x in inputs_of(builder).values() for size in x.shape]
     named: dict[Var, _Named] = {}
-    taken = set(run.path.dims)
-    for dim in run.path.dims.values():
-        if dim in run.fixed_by_torch or facts.simplify(dim) is not dim:
+    taken = set(recording.path.dims)
+    for dim in recording.path.dims.values():
+        if dim in recording.static_dims or facts.simplify(dim) is not dim:
             continue
         lines = [line for size in axes if (line := _line(size, dim))]
         if found := _named(dim, facts, sizes, conditions, lines, taken - {dim.name}):
@@ -64,16 +63,16 @@ def dynamic_shapes(
     def leaf(name: str, entry: object) -> object:
         if not isinstance(entry, str):
             return None
-        shape = map(facts.simplify, builder.values[name].shape)
+        shape = map(facts.simplify, recording.type_of(name).shape)
         return {index: axis(size) for index, size in enumerate(shape) if isinstance(size, Int)}
 
-    args, kwargs = arguments.arranged(arguments.map(leaf))
+    args, kwargs = arguments.as_call(arguments.map(leaf))
     kwargs |= {
         name: map_nested(value, lambda *_: None) for name, value in arguments.options.items()
     }
-    # Export goes by the parameters, so what `*args` takes is nested under that.
-    specs = signature_of(subject.function).bind(*args, **kwargs).arguments
-    # Export reads a tuple both in the order of the parameters and in that of the call's keywords.
+    # Export matches the specs to the parameters, so those for `*args` are nested under that name.
+    specs = signature_of(function).bind(*args, **kwargs).arguments
+    # With keywords a tuple is ambiguous: export reads it both in parameter order and in call order.
     return dict(specs) if kwargs else tuple(specs.values())
 
 
@@ -93,9 +92,10 @@ def _named(
     lines: Collection[tuple[int, int]],
     taken: Collection[str],
 ) -> _Named | None:
-    """None unless a root leaves only polynomials, and a range of that root.
+    """Express a dim by a named root, or return None if export could not prove what it needs.
 
-    `lines` are the factors and offsets of the inputs' sizes that derive from the dim.
+    Export can if all sizes are polynomials in the root, and all conditions follow from its range.
+    `lines` are the factors and offsets of the input sizes that are derived from the dim.
     """
     (low, high), (step, start) = facts.bounds(dim), facts.congruence(dim)
     # Export fails on `root - 1` without a maximum, so the root is shifted until no size subtracts.
@@ -110,13 +110,13 @@ def _named(
     if first is None or (most is not None and first >= most) or not dim.name.isidentifier():
         return None
 
-    told = Facts()  # what export will know
-    told.declare(root, first, most)
+    known = Facts()  # the facts that export will have
+    known.declare(root, first, most)
     for other in {v for need in needs for v in variables_of(need) if isinstance(v, Var)} - {root}:
-        told.declare(other, 2)
-    parts = parts_of([size for size in map(told.simplify, formulas) if isinstance(size, Expr)])
+        known.declare(other, 2)
+    parts = parts_of([size for size in map(known.simplify, formulas) if isinstance(size, Expr)])
     is_polynomial = all(part.op in _POLYNOMIAL or root not in part.variables for part in parts)
-    if not (is_polynomial and all(map(told.holds, needs))):
+    if not (is_polynomial and all(map(known.holds, needs))):
         return None
     is_root = (step, start) == (1, 0)
     is_derived_from = any(line != (1, 0) for line in lines)
@@ -129,7 +129,7 @@ def _named(
 
 
 def _first_ordinary(root: Var, start: int, formulas: Iterable[Dim]) -> int | None:
-    """The least root that makes no size 0 or 1. Export lets only the root itself be so."""
+    """The smallest root at which no size is 0 or 1. Export allows that only for the root."""
     own = [formula for formula in formulas if variables_of(formula) == {root}]
     for size in range(start, start + _MAX_RAISE):
         if all((value_at(formula, {root: size}) or 0) >= 2 for formula in own):
@@ -142,5 +142,5 @@ def _scaled(dim: ExportDim, factor: int, offset: int) -> object:
     return scaled + offset if offset else scaled
 
 
-def _finite(bound: float) -> int | None:
+def _finite(bound: int | float) -> int | None:
     return math.floor(bound) if math.isfinite(bound) else None

@@ -1,7 +1,8 @@
-"""Tensors without data, and what a run knows about every tensor that it meets."""
+"""Symbolic tensors, and the table that maps every tensor of a run to a value of the graph."""
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import NoReturn
@@ -10,29 +11,36 @@ import numpy as np
 import torch
 from attrs import define
 from numpy.typing import NDArray
+from torch._ops import OpOverload
+from torch.fx.node import Argument
 
-from symshape.algebra import Dim
+from symshape.algebra import Dim, Expr
+from symshape.engine.ir import Opaque
 from symshape.engine.ir.types import MAX_ELEMENTS, Dims, TensorType, ValueRange
-from symshape.frontends.torch.schemas import dtype_of
-from symshape.frontends.tracing.path import Path
-from symshape.frontends.tracing.running import internals, strides
-from symshape.frontends.tracing.running.internals import Args, Argument, Kwargs, Overload
-from symshape.frontends.tracing.running.numbers import Boxed, Numbers
-from symshape.frontends.tracing.running.strides import CONTIGUOUS, Layout
+from symshape.frontends.torch.schemas import OperatorInfo, dtype_of
+from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.sites import package_of
+from symshape.frontends.tracing.torch import internals, strides
+from symshape.frontends.tracing.torch.internals import Args, Kwargs
+from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
+from symshape.frontends.tracing.torch.strides import CONTIGUOUS, Layout
+from symshape.ops.control.sequences import as_tensor_type
 
-_FEW_FLOATS = 8  # scale factors come one to an axis; following more floats would only cost time
+_FEW_FLOATS = 8  # enough for one scale factor per axis; tracking more would only cost time
 _TORCH_DTYPES = {
     dtype_of(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)
 }
 
+# A table of positions or frequencies fits, and is computed in microseconds.
+_MAX_FOLDED_ELEMENTS = 1 << 16
+
 
 @define(eq=False)
 class Memory:
-    """The elements that a tensor shares with its views.
+    """The storage that a tensor shares with its views.
 
-    They are `readable` if they really exist and hold what a real run would put there, and `owned`
-    if this run made them, so that it may write to them.
+    It is `readable` if it really exists and holds the elements that a real run would have. It is
+    `owned` if this run allocated it, and so may write to it. `writes` counts the writes so far.
     """
 
     readable: bool = False
@@ -42,29 +50,33 @@ class Memory:
 
 @define(eq=False)
 class Operand:
-    """A tensor as a value of the graph. Its known elements are void once `memory` is written to."""
+    """A tensor as a value of the graph. A write to `memory` invalidates the elements in `type`."""
 
     name: str
     type: TensorType
     layout: Layout
     memory: Memory
-    writes: int  # those of `memory` when `type` was inferred
+    writes: int  # the value of `memory.writes` when `type` was inferred
 
 
-class Symbolic(torch.Tensor):  # type: ignore[misc]
-    """A tensor that has sizes but no data. It answers in Python whatever C++ would answer badly."""
+class SymbolicTensor(torch.Tensor):
+    """A tensor with symbolic sizes and no data.
+
+    It overrides in Python the methods whose C++ versions would fix a size or read the data.
+    """
 
     __torch_function__ = internals.no_torch_function
 
     operand: Operand
-    tensors: Tensors
+    tensors: TensorTable
     # These hide the base class's descriptors, so that each instance can hold its own.
-    shape = dtype = device = None
+    shape: torch.Size = None
+    dtype = device = None
     requires_grad = False
 
     @classmethod
     def __torch_dispatch__(
-        cls, func: Overload, types: object, args: Args = (), kwargs: Kwargs | None = None
+        cls, func: OpOverload, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> NoReturn:
         leaves = internals.tree_leaves((args, kwargs))
         path = next(leaf for leaf in leaves if type(leaf) is cls).tensors.path
@@ -81,7 +93,7 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
         return self.clone()
 
     def size(self, dim: int | None = None) -> Argument:
-        return self.shape if dim is None else self.shape[dim]  # type: ignore[index]
+        return self.shape if dim is None else self.shape[dim]
 
     def dim(self) -> int:
         return self.operand.type.rank
@@ -109,14 +121,14 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
             self.tensors.path.refuse("NumPy is given a tensor whose elements are not known")
         shape = [int(decide(size)) for size in kind.shape]
         array = np.array([*map(decide, kind.values)], kind.dtype).reshape(shape)
-        array.flags.writeable = False  # A write would not reach the tensor, as a real one does.
+        array.flags.writeable = False  # Unlike in a real run, a write would not change the tensor.
         return array
 
     def __array__(self, dtype: np.dtype[np.generic] | None = None) -> NDArray[np.generic]:
         return np.asarray(self.numpy(), dtype)
 
     def __bool__(self) -> bool:
-        return sys._getframe(1).f_code is not internals.PICKING_A_KERNEL and bool(self.item())
+        return sys._getframe(1).f_code is not internals.DETECT_CAUSAL_MASK and bool(self.item())
 
     def __int__(self) -> int:
         return int(self.item())
@@ -133,10 +145,10 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
         layout = self.operand.layout
         if layout is None:
             self.tensors.path.note(
-                "this tensor's strides are not followed, and were taken to be contiguous; "
+                "this tensor's strides are not tracked, so it was assumed to be contiguous; "
                 "trace.verify() shows whether that matters"
             )
-        return strides.of(self.operand.type.shape, layout or CONTIGUOUS)
+        return strides.strides_of(self.operand.type.shape, layout or CONTIGUOUS)
 
     def stride(self, dim: int | None = None) -> Argument:
         steps = tuple(map(self.tensors.numbers.box, self._strides()))
@@ -149,27 +161,27 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
         return bool(self.tensors.path.decide(condition))
 
     def storage_offset(self) -> int:
-        self.tensors.path.note("storage offsets are not followed, and this one was taken to be 0")
+        self.tensors.path.note("storage offsets are not tracked, so this one was assumed to be 0")
         return 0
 
     def untyped_storage(self) -> torch.UntypedStorage:
-        self._note_if_asked("storages are not followed, and this one was taken to be empty")
+        self._note_if_asked("storages are not tracked, so this one was assumed to be empty")
         return super().untyped_storage()
 
     def _is_view(self) -> bool:
-        self._note_if_asked("views are not followed, and this tensor was taken to be none")
+        self._note_if_asked("views are not tracked, so this tensor was assumed not to be one")
         return False
 
     @property
     def _base(self) -> None:
-        self._note_if_asked("views are not followed, and this tensor was taken to be none")
+        self._note_if_asked("views are not tracked, so this tensor was assumed not to be one")
 
     def requires_grad_(self, requires_grad: bool = True) -> torch.Tensor:
         self.requires_grad = requires_grad
         return self
 
     def _note_if_asked(self, message: str) -> None:
-        """Torch itself asks only in order to keep its books."""
+        """Add a diagnostic, unless torch itself is asking for its internal bookkeeping."""
         if package_of(sys._getframe(2)) != "torch":
             self.tensors.path.note(message)
 
@@ -177,33 +189,33 @@ class Symbolic(torch.Tensor):  # type: ignore[misc]
         self.tensors.path.refuse("the code asks for the address of a tensor's data")
 
 
-class Tensors:
-    """Makes symbolic tensors, and turns real ones into constants of the graph.
+class TensorTable:
+    """Creates symbolic tensors, and adds real tensors to the graph as constants.
 
-    Weights are never read. Small integer buffers are, since they hold sizes, and so are literals:
-    the real tensors that the run makes out of constants.
+    The elements of weights are never read. Those of small integer buffers are read, since they
+    often hold sizes. So are those of the real tensors that `fold_constants` computes.
     """
 
     def __init__(
         self,
         numbers: Numbers,
         device: torch.device,
-        apply: Callable[[Overload, Args, Kwargs], object],
+        apply: Callable[[OpOverload, Args, Kwargs], object],
     ) -> None:
         self.numbers, self.device, self.apply = numbers, device, apply
-        self.path: Path = numbers.path
+        self.path: ExecutionPath = numbers.path
         self.weight_names: dict[int, str] = {}
-        # Each entry keeps the object alive whose `id` is its key.
+        # Each key is an object's `id`. The entry holds that object, so that the `id` is not reused.
         self._constants: dict[int, tuple[Operand, torch.Tensor]] = {}
         self._memories: dict[int, tuple[Memory, object]] = {}
         self._shapes: dict[Dims, torch.Size] = {}
 
-    def symbolic(self, operand: Operand) -> Symbolic:
+    def symbolic(self, operand: Operand) -> SymbolicTensor:
         dims, dtype = operand.type.shape, _TORCH_DTYPES[operand.type.dtype]
         shape = self._shapes.get(dims)
         if shape is None:
             shape = self._shapes[dims] = torch.Size(map(self.numbers.box, dims))
-        tensor: Symbolic = internals.hollow_tensor(Symbolic, shape, dtype, self.device)
+        tensor: SymbolicTensor = internals.wrapper_tensor(SymbolicTensor, shape, dtype, self.device)
         tensor.__dict__ = {
             "operand": operand, "tensors": self, "shape": shape, "dtype": dtype,
             "device": self.device,
@@ -211,7 +223,8 @@ class Tensors:
         return tensor
 
     def operand(self, tensor: torch.Tensor) -> Operand:
-        if type(tensor) is Symbolic:
+        """The value of the graph that a symbolic or a real tensor stands for."""
+        if type(tensor) is SymbolicTensor:
             tensor.tensors.path.require_running()
             if tensor.tensors is not self:
                 self.path.refuse("a tensor of another trace is used")
@@ -224,13 +237,13 @@ class Tensors:
         return operand
 
     def rebind(self, tensor: torch.Tensor, operand: Operand) -> None:
-        """After a write: from now on the tensor stands for this value of the graph."""
-        if type(tensor) is Symbolic:
+        """Make a tensor stand for another value of the graph, after something has written to it."""
+        if type(tensor) is SymbolicTensor:
             tensor.operand = operand
         else:
             self._constants[id(tensor)] = operand, tensor
 
-    def become(self, tensor: Symbolic, other: Symbolic) -> None:
+    def replace_with(self, tensor: SymbolicTensor, other: SymbolicTensor) -> None:
         """Give a tensor the shape and the value of another."""
         with internals.unobserved():
             torch.Tensor.data.__set__(tensor, other)
@@ -243,7 +256,7 @@ class Tensors:
         if id(storage) not in self._memories:
             has_data = storage is not real and not real.is_meta
             readable = has_data and (made_here or _holds_sizes(real))
-            # What NumPy lends cannot be resized, and is not ours to write.
+            # A storage that cannot be resized is borrowed from NumPy, so we must not write to it.
             memory = Memory(readable, readable and made_here and storage.resizable())
             self._memories[id(storage)] = memory, storage
         return self._memories[id(storage)][0]
@@ -259,7 +272,7 @@ class Tensors:
             # A 1x1 kernel in channels-last order is contiguous too, but its results are not.
             is_plain = real.dim() < 4 or real.stride(-1) == 1
             layout = CONTIGUOUS if is_plain and real.is_contiguous() else real.stride()
-        return Operand(name, builder.values[name], layout, memory, memory.writes)
+        return Operand(name, as_tensor_type(builder.values[name]), layout, memory, memory.writes)
 
 
 def _holds_sizes(real: torch.Tensor) -> bool:
@@ -280,5 +293,81 @@ def _type_of(real: torch.Tensor, readable: bool) -> TensorType:
     low, high = int(real.min()), int(real.max())
     axes = [axis for axis in range(-real.dim(), 0) if shape[axis] != 1 and low != high]
     is_ramp = len(axes) == 1 and bool((real.flatten().diff() == 1).all())
-    span = ValueRange(low, high, frozenset(axes), 1 if is_ramp else None)
-    return TensorType(shape, dtype, ranges=(span,))
+    extremes = ValueRange(low, high, frozenset(axes), 1 if is_ramp else None)
+    return TensorType(shape, dtype, ranges=(extremes,))
+
+
+# Constant folding
+
+
+def fold_constants(
+    tensors: TensorTable, func: OpOverload, info: OperatorInfo, args: Args, kwargs: Kwargs
+) -> object:
+    """Really run an operator whose inputs are all constants, so that Python can read the result.
+
+    Returns NotImplemented if the operator must be traced instead.
+    """
+    if func is torch.ops.aten.lift_fresh.default:  # `torch.tensor` has just created the argument.
+        tensors.memory(args[0], made_here=True)
+        return args[0]
+    leaves = _leaves((*args, *kwargs.values()))
+    reals = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if not all(
+        type(real) is not SymbolicTensor and tensors.memory(real).readable for real in reals
+    ):
+        return NotImplemented
+    numbers = [_constant(tensors, leaf) for leaf in leaves if isinstance(leaf, SYMBOLIC_NUMBERS)]
+    if (
+        None in numbers
+        or func.namespace != "aten"
+        or torch.Tag.nondeterministic_seeded in func.tags
+    ):
+        return NotImplemented
+    args, kwargs = _with_constants(tensors, args), _with_constants(tensors, kwargs)
+    given = dict(zip(info.operator.positional, args, strict=False)) | dict(kwargs)
+    targets = _leaves([given[name] for name in info.operator.written if name in given])
+    written = [*map(tensors.memory, reals[:1] if info.reshapes else targets)]
+    if (
+        not all(memory.owned for memory in written)
+        or _most_elements(func, given) > _MAX_FOLDED_ELEMENTS
+    ):
+        return NotImplemented
+    with internals.unobserved():
+        result = func(*args, **kwargs)
+    for memory in written:
+        memory.writes += 1
+    for leaf in _leaves([result]):
+        if isinstance(leaf, torch.Tensor):
+            tensors.memory(leaf, made_here=True)
+    return result
+
+
+def _leaves(arguments: Args) -> list[Argument]:
+    """Flatten lists of arguments. One level is enough, since no schema nests lists."""
+    return [x for item in arguments for x in (item if isinstance(item, list | tuple) else (item,))]
+
+
+def _constant(tensors: TensorTable, number: Argument) -> object:
+    """The value of a size that a guard has fixed, or None."""
+    value = tensors.path.builder.facts.simplify(internals.formula_of(number))
+    return None if isinstance(value, Expr | Opaque) else value
+
+
+def _with_constants(tensors: TensorTable, argument: Argument) -> Argument:
+    if isinstance(argument, list | tuple):
+        return [_with_constants(tensors, item) for item in argument]
+    if isinstance(argument, dict):
+        return {name: _with_constants(tensors, item) for name, item in argument.items()}
+    return _constant(tensors, argument) if isinstance(argument, SYMBOLIC_NUMBERS) else argument
+
+
+def _most_elements(func: OpOverload, given: Kwargs) -> int | float:
+    """A rough upper bound on the result's size. An overestimate only prevents folding."""
+    leaves = _leaves([*given.values()])
+    shapes = [leaf.shape for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if torch.Tag.pointwise in func.tags or internals.is_view(func):
+        return math.prod(map(math.prod, set(shapes)))
+    if func.overloadpacket is torch.ops.aten.arange:
+        return float(abs((given["end"] - given.get("start", 0)) / (given.get("step") or 1)))
+    sizes = [max(abs(leaf), 1) for leaf in leaves if type(leaf) is int]
+    return math.prod(sizes) * math.prod(max(shape.numel(), 1) for shape in shapes)

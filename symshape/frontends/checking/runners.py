@@ -1,0 +1,295 @@
+"""Runs a function once for `check_shapes`: on the engine's own tensors, or through a tracer."""
+
+from __future__ import annotations
+
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import FrameType, ModuleType
+from typing import Protocol
+
+import numpy as np
+from attrs import frozen
+
+from symshape.algebra import Cond, Facts, Int, UndecidedError, parse, text
+from symshape.api.builder import GraphBuilder
+from symshape.frontends.checking.annotations import array_libraries
+from symshape.frontends.tracing.examples import dims_of, is_reachable_limit
+from symshape.frontends.tracing.patches import (
+    if_any_argument,
+    namespaces_of,
+    replaced,
+    shadowed_attributes,
+    shadowed_globals,
+    type_tests,
+)
+from symshape.frontends.tracing.recording import OutputRef, Recording
+from symshape.frontends.tracing.sites import (
+    Site,
+    current_site,
+    enter,
+    package_of,
+    profiled,
+    site_of,
+)
+from symshape.frontends.tracing.structures import (
+    Arguments,
+    Traceable,
+    code_of,
+    map_result,
+    referred_to,
+)
+from symshape.frontends.tracing.tracer import ArraySpec, Tracer
+from symshape.frontends.tracing.traces import torch_tracer
+from symshape.frontends.tracing.verifying import constant_fill
+from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Symbol
+from symshape.symbols.tensor import Tensor
+
+_CONSTRUCTORS = (
+    "zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "linspace",
+    "array", "asarray", "asanyarray", "ascontiguousarray",
+)  # fmt: skip
+# Python calls these methods when it needs a concrete value.
+_CONVERSIONS = frozenset(
+    {"__bool__", "__int__", "__index__", "__float__", "__hash__", "__len__", "__iter__"}
+)
+_TYPE_TESTS = type_tests(
+    {IntSymbol: int, FloatSymbol: float, BoolSymbol: bool, ListSymbol: tuple, Tensor: np.ndarray}
+)
+
+
+@frozen
+class CaseSplit:
+    """A condition on the dims, as text, that the code tests and the facts do not decide."""
+
+    condition: str
+    site: Site | None
+
+
+@frozen
+class Outcome:
+    """How a run ended: at an undecided branch, in an error, or with a result that holds types."""
+
+    result: object = None
+    split: CaseSplit | None = None
+    error: Exception | None = None
+
+    @property
+    def site(self) -> Site | None:
+        return None if self.error is None else site_of(self.error)
+
+
+@frozen
+class _Question:
+    """A formula whose concrete value the NumPy code needed, possibly to use it as a key."""
+
+    text: str
+    site: Site
+    is_key: bool
+
+
+class Runner(Protocol):
+    """Runs one function as code for one array library."""
+
+    library: str
+
+    def declare_inputs(self, builder: GraphBuilder) -> None: ...
+
+    def run(self, builder: GraphBuilder) -> Outcome:
+        """Run on the builder's symbolic inputs."""
+
+    def real_shapes(self, inputs: Mapping[str, ArraySpec]) -> list[tuple[int, ...]]:
+        """Run on real arrays, and return the shape of each array in the result."""
+
+
+class _NumPyRunner:
+    """NumPy code needs no tracer, since the engine's own tensors implement NumPy's protocols."""
+
+    library = "NumPy"
+
+    def __init__(self, function: Traceable, arguments: Arguments) -> None:
+        self._function, self._arguments = function, arguments
+
+    def declare_inputs(self, builder: GraphBuilder) -> None:
+        self._arguments.map(lambda name, x: builder.input(name, x) if isinstance(x, str) else None)
+
+    def run(self, builder: GraphBuilder) -> Outcome:
+        tensors = builder.engine.tensors
+        if not tensors:
+            raise TypeError('no input is a shape, such as "float32[batch, 8]"')
+        inputs = self._arguments.map(lambda name, x: tensors[name] if isinstance(x, str) else x)
+        args, kwargs = self._arguments.as_call(inputs)
+        before, result, error = builder.facts.copy(), None, None
+        with (
+            _numpy_on_symbols(next(iter(tensors.values()))),
+            shadowed_globals(namespaces_of(code_of(self._function)), _TYPE_TESTS),
+            _questions() as questions,
+        ):
+            try:
+                result = enter(self._function, *args, **kwargs)
+            except Exception as raised:
+                error = raised
+        if key := next((question for question in questions if question.is_key), None):
+            raise UndecidedError(
+                f"cannot follow the size {key.text} as a key\n  at {key.site.quoted()}"
+            )
+        asked = [(parse(q.text, builder.variables.__getitem__), q.site) for q in questions]
+        limits = [r.condition for r in builder.requirements.values() if is_reachable_limit(r)]
+        split = _first_split(before, [*asked, *((f, None) for f in (*builder.awaited, *limits))])
+        result = map_result(result, Tensor, lambda tensor: builder.values[tensor.name])
+        return Outcome(result, split, error)
+
+    def real_shapes(self, inputs: Mapping[str, ArraySpec]) -> list[tuple[int, ...]]:
+        random = np.random.default_rng(0)
+        arrays = {
+            name: np.array(random.random(shape), dtype) for name, (dtype, shape) in inputs.items()
+        }
+        args, kwargs = self._arguments.as_call(self._arguments.map(arrays.get))
+        shapes: list[tuple[int, ...]] = []
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            result = enter(self._function, *args, **kwargs)
+        map_result(result, (np.ndarray, np.generic), lambda x: shapes.append(np.asarray(x).shape))
+        return shapes
+
+
+@contextmanager
+def _numpy_on_symbols(tensor: Tensor) -> Iterator[None]:
+    """Make NumPy's array constructors and `math.sqrt` accept symbols.
+
+    NumPy's own dispatch reaches us only for some functions, and only if an argument is an array.
+    """
+    ours, symbolic = tensor.__array_namespace__(), (Symbol, Tensor)
+    makers = {
+        name: if_any_argument(symbolic, getattr(ours, name))(getattr(np, name))
+        for name in _CONSTRUCTORS
+    }
+    noise = if_any_argument(symbolic, lambda *shape: ours.empty(shape))
+    draws = {name: noise(getattr(np.random, name)) for name in ("rand", "randn")}
+    with (
+        shadowed_attributes(np, makers),
+        shadowed_attributes(np.random, draws),
+        replaced(math, "sqrt", if_any_argument((Symbol,), _root)),
+    ):
+        yield
+
+
+def _root(number: IntSymbol | FloatSymbol) -> object:
+    if number < 0:
+        raise ValueError("math domain error")
+    return number**0.5
+
+
+@contextmanager
+def _questions() -> Iterator[list[_Question]]:
+    """Yield a list that collects each symbol whose concrete value the code needs in the block.
+
+    Catching the symbol's own error would not be enough. The code may catch it first, and hashing a
+    symbol raises none.
+    """
+    questions: list[_Question] = []
+
+    def watch(frame: FrameType, event: str, value: object) -> None:
+        method, caller = frame.f_code.co_name, frame.f_back
+        if event != "call" or method not in _CONVERSIONS or caller is None:
+            return
+        package = package_of(caller)
+        if package == "symshape" and caller.f_code is not _root.__code__:
+            return
+        if method == "__hash__" and package == "einops":  # Its cache does not affect the result.
+            return
+        subject = frame.f_locals.get("self")
+        if isinstance(subject, Tensor) and method in ("__len__", "__iter__") and subject.ndim:
+            subject = subject.shape[0]
+        symbols = subject if isinstance(subject, ListSymbol) and method == "__hash__" else [subject]
+        questions.extend(
+            _Question(str(symbol), current_site(), is_key=method == "__hash__")
+            for symbol in symbols
+            if isinstance(symbol, BoolSymbol | IntSymbol) and symbol.can_update
+        )
+
+    with profiled(watch):
+        yield questions
+
+
+def _first_split(facts: Facts, wanted: Iterable[tuple[object, Site | None]]) -> CaseSplit | None:
+    """Split on the first of these formulas that depends only on the dims.
+
+    A condition is split into true and false, and an integer into its lowest value and the rest.
+    """
+    for formula, site in wanted:
+        if isinstance(formula, Cond | Int) and all(v.role == "dim" for v in formula.variables):
+            if isinstance(formula, Cond):
+                if facts.prove(formula) is None:
+                    return CaseSplit(text(formula), site)
+            elif math.isfinite(least := facts.bounds(formula)[0]):
+                return CaseSplit(f"{text(formula)} == {least}", site)
+    return None
+
+
+class _TracingRunner:
+    """Traces the function at small sizes. The first guard of the trace is the case split."""
+
+    def __init__(self, library: str, new_tracer: Callable[[], Tracer]) -> None:
+        self.library, self._new_tracer = library, new_tracer
+
+    def declare_inputs(self, builder: GraphBuilder) -> None:
+        self._new_tracer().declare_inputs(builder)
+
+    def run(self, builder: GraphBuilder) -> Outcome:
+        recording, failure = Recording(builder, {}, dict.fromkeys(dims_of(builder), 2)), None
+        try:
+            self._new_tracer().record(recording)
+        except Exception as error:
+            failure = error
+        if branches := recording.path.branches:
+            return Outcome(split=CaseSplit(text(branches[0].condition), branches[0].site))
+
+        def resolve(output: OutputRef) -> object:
+            return builder.values[output.value] if isinstance(output.value, str) else output.value
+
+        return Outcome(map_result(recording.result, OutputRef, resolve), error=failure)
+
+    def real_shapes(self, inputs: Mapping[str, ArraySpec]) -> list[tuple[int, ...]]:
+        tracer = self._new_tracer()
+        if not tracer.has_weight_data():
+            raise NotImplementedError("a real run needs weights that have data")
+        # Ones are valid as tokens and as masks. An index into a table with one row must be 0.
+        run = tracer.run_eagerly(inputs, constant_fill(1))
+        error = run.error
+        if isinstance(error, IndexError | RuntimeError):
+            run = tracer.run_eagerly(inputs, constant_fill(0))
+            if not isinstance(run.error, IndexError | RuntimeError):
+                error = run.error
+        if error is not None:
+            raise error
+        return [spec.shape for spec in run.outputs]
+
+
+def runner_for(library: str, function: Traceable, arguments: Arguments) -> Runner:
+    if library == "numpy":
+        return _NumPyRunner(function, arguments)
+    return _TracingRunner(library, lambda: torch_tracer(function, arguments))
+
+
+def libraries_for(function: Traceable, name: str | None) -> list[str]:
+    """The libraries that the code may be written for. Torch is never imported just to try it."""
+    if name not in (None, "numpy", "torch"):
+        raise ValueError(f'library is "numpy", "torch" or None, not {name!r}')
+    named = {name} if name else array_libraries(function) & {"numpy", "torch"}
+    named = named or {p for value in referred_to(function).values() for p in _packages(value)}
+    if "torch" in named:
+        return ["torch"]
+    if "numpy" in named or "torch" not in sys.modules:
+        return ["numpy"]
+    return ["numpy", "torch"]
+
+
+def _packages(value: object) -> set[str]:
+    """The packages that define a module, a function, or the classes of an object."""
+    if isinstance(value, ModuleType):
+        found = [value.__name__]
+    else:
+        found = [str(getattr(kind, "__module__", "")) for kind in (value, *type(value).__mro__)]
+    return {namespace.partition(".")[0] for namespace in found}

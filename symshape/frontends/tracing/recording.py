@@ -1,0 +1,182 @@
+"""`Recording`: what one symbolic run of the traced code has produced."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Protocol, TypeAlias
+
+from attrs import frozen
+
+from symshape.algebra import Expr, Scalar, ShapeError, Variable
+from symshape.api.builder import GraphBuilder
+from symshape.api.symbol_engine import SymbolEngine
+from symshape.engine.ir import Opaque
+from symshape.engine.ir.nodes import Node, Op
+from symshape.engine.ir.types import TensorType, Value
+from symshape.frontends.tracing.examples import is_reachable_limit
+from symshape.frontends.tracing.path import ExecutionPath
+from symshape.frontends.tracing.sites import TraceError, current_site
+from symshape.ops.control.sequences import as_tensor_type
+
+# Gives the number of elements of each of a module's parameters. Shared parameters have equal keys.
+ParameterSizes: TypeAlias = Callable[[], Mapping[int, int]]
+
+
+class NamedTensor(Protocol):
+    """A tensor of the graph, as an input of a new node."""
+
+    name: str
+    type: TensorType
+
+
+@frozen
+class RecordedCall:
+    """One call of a submodule, with the names of its output tensors and the nodes that it added."""
+
+    name: str
+    class_name: str
+    parameter_sizes: ParameterSizes
+    depth: int
+    outputs: tuple[str, ...]
+    nodes: range
+
+
+@frozen
+class OutputRef:
+    """Replaces a tensor or a symbolic number in the result. A string is a tensor's name."""
+
+    value: str | Scalar | Opaque
+
+
+class UnknownResult(Exception):
+    """A rule could not infer a result's rank or dtype, so the traced code cannot get a tensor."""
+
+
+class _RedoNode(Exception):
+    """Undoes the newest node, which is added again once the `needed` formulas are decided."""
+
+    def __init__(self, count: int, needed: Sequence[Expr]) -> None:
+        self.count, self.needed = count, needed
+
+
+def new_builder() -> GraphBuilder:
+    """A builder for one run.
+
+    The traced code computes with the formulas that it is given, so they must hold at every legal
+    size. Rules may therefore assume no special case away. They may assume a numeric limit, which
+    `Recording.add_node` turns into a guard.
+    """
+    return GraphBuilder(SymbolEngine(assumptions=["limit"]))
+
+
+class Recording:
+    """The graph, the guards, the submodule calls and the result of one run. A tracer fills it in.
+
+    The builder must already hold the inputs. `fixed` and `preferred` choose the example sizes, as
+    for `ExecutionPath`.
+    """
+
+    def __init__(
+        self, builder: GraphBuilder, fixed: Mapping[str, int], preferred: Mapping[str, int]
+    ) -> None:
+        self.builder, self.path = builder, ExecutionPath(builder, fixed, preferred)
+        self.calls: list[RecordedCall] = []  # in the order in which they returned
+        self.result: object = None  # with an `OutputRef` for each tensor and symbolic number
+        self.static_dims: Collection[Variable] = ()  # those that the library's own export fixes
+        self._first_nodes: list[int] = []  # for each running submodule
+        self._output_counts: dict[Hashable, int] = {}  # by op and input types
+
+    def type_of(self, name: str) -> TensorType:
+        return as_tensor_type(self.builder.values[name])
+
+    # Submodules
+
+    def enter_module(self, name: str) -> None:
+        self.path.modules.append(name)
+        self._first_nodes.append(self.builder.step_count)
+
+    def leave_module(
+        self, class_name: str, parameter_sizes: ParameterSizes, outputs: tuple[str, ...]
+    ) -> None:
+        """Record that the innermost running submodule has returned the tensors named `outputs`."""
+        name = self.path.modules.pop()
+        nodes = range(self._first_nodes.pop(), self.builder.step_count)
+        depth = len(self._first_nodes)
+        self.calls.append(RecordedCall(name, class_name, parameter_sizes, depth, outputs, nodes))
+
+    # Nodes
+
+    def add_node(
+        self, op: Op, inputs: Sequence[NamedTensor], count: int | None, is_list: bool
+    ) -> list[tuple[str, Value]]:
+        """Add a node with `count` results, and return the name and the value of each.
+
+        If `count` is None, the rule decides it. `is_list` says whether the op returns a list, even
+        of one result. A size that the rule needs as a number is fixed by a guard.
+        """
+        key = (op, *[tensor.type for tensor in inputs])
+        if key in self._output_counts:
+            node = self._node(op, inputs, self._output_counts[key], is_list)
+            self.builder.extend([node])
+        else:
+            node = self._add_new_node(op, inputs, count, is_list)
+            self._output_counts[key] = len(node.outputs)
+        values = self.builder.values
+        return [(name, values[name]) for name in node.outputs]
+
+    def _node(self, op: Op, inputs: Sequence[NamedTensor], count: int, is_list: bool) -> Node:
+        """A node that is named after the running submodule, and labelled with the current line."""
+        name = f"{op.name.rpartition('::')[2]}_{self.builder.step_count}"
+        if any(self.path.modules[-1:]):
+            name = f"{self.path.modules[-1]}/{name}"
+        while name in self.builder.values:  # An input or a weight may already have this name.
+            name += "_"
+        is_single = count == 1 and not is_list
+        outputs = [name] if is_single else [f"{name}.{index}" for index in range(count)]
+        return Node(op, [tensor.name for tensor in inputs], outputs, f"{name} at {current_site()}")
+
+    def _add_new_node(
+        self, op: Op, inputs: Sequence[NamedTensor], count: int | None, is_list: bool
+    ) -> Node:
+        """Add the first node with this op and these input types, retrying until it is complete."""
+        builder, path, decided = self.builder, self.path, set[Expr]()
+        while True:
+            node = self._node(op, inputs, count or 0, is_list)
+            before = len(builder.awaited), len(builder.requirements)
+            try:
+                with builder:
+                    builder.extend([node])
+                    self._check_newest_node(op, count, before, decided)
+            except _RedoNode as redo:
+                for formula in redo.needed:
+                    path.decide(formula)
+                decided.update(redo.needed)
+                count = count if redo.needed else redo.count
+            except ShapeError as error:
+                if not isinstance(error, TraceError):
+                    error.args = (f"{error}{path.location()}",)
+                raise
+            else:
+                return node
+
+    def _check_newest_node(
+        self, op: Op, count: int | None, before: tuple[int, int], decided: set[Expr]
+    ) -> None:
+        """Raise unless the traced code can continue with the node's results.
+
+        `before` holds the numbers of awaited formulas and of requirements before it was added.
+        """
+        inferred, (awaited, stated) = self.builder.calls[-1], before
+        first = next(iter(inferred.outputs), None)
+        is_unknown = isinstance(first, TensorType) and (first.dims is None or first.dtype is None)
+        new = itertools.islice(self.builder.awaited, awaited, None)
+        needed = [f for f in new if f not in decided and (is_unknown or self.path.can_decide(f))]
+        # The results hold only within the limits that the rule assumed, so those become guards.
+        requirements = itertools.islice(self.builder.requirements.values(), stated, None)
+        needed += [r.condition for r in requirements if is_reachable_limit(r)][:1]
+        if needed or (count is None and inferred.outputs):
+            raise _RedoNode(len(inferred.outputs), needed)
+        if is_unknown or count is None:
+            reasons = "".join(f": {message}" for _, message in inferred.notes[:1])
+            raise UnknownResult(f"the rule for {op.name} cannot infer the result{reasons}")

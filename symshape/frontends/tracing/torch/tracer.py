@@ -1,0 +1,334 @@
+"""`TorchTracer`: runs a torch module or function, on symbolic tensors or on real ones."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from symshape.algebra import Facts, ShapeError
+from symshape.api.builder import GraphBuilder, collector_paused
+from symshape.frontends.torch.schemas import dtype_of
+from symshape.frontends.tracing.patches import (
+    PATCH_LOCK,
+    namespaces_of,
+    replaced,
+    shadowed_globals,
+    type_tests,
+)
+from symshape.frontends.tracing.recording import OutputRef, Recording
+from symshape.frontends.tracing.sites import Site, enter, is_installed, package_of
+from symshape.frontends.tracing.structures import (
+    Arguments,
+    Traceable,
+    code_of,
+    map_nested,
+    map_result,
+)
+from symshape.frontends.tracing.torch import exporting, internals
+from symshape.frontends.tracing.torch.functions import FunctionMode
+from symshape.frontends.tracing.torch.internals import Args, Kwargs
+from symshape.frontends.tracing.torch.modules import ModuleTracker
+from symshape.frontends.tracing.torch.numbers import (
+    SYMBOLIC_NUMBERS,
+    SymbolicFloat,
+    SymbolicInt,
+    UnhashableError,
+    math_on_sizes,
+)
+from symshape.frontends.tracing.torch.operators import Recorder
+from symshape.frontends.tracing.torch.strides import CONTIGUOUS
+from symshape.frontends.tracing.torch.tensors import Memory, Operand, SymbolicTensor
+from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill
+from symshape.ops.control.sequences import as_tensor_type
+
+_CACHE_ARGUMENTS = ("past_key_values", "cache")
+_OUTPUT_KINDS = (torch.Tensor, *SYMBOLIC_NUMBERS)
+_TYPE_TESTS = type_tests(
+    {SymbolicInt: int, SymbolicFloat: float, torch.SymBool: bool, SymbolicTensor: torch.Tensor}
+)
+_EXPORTING_NOTE = (
+    "torch.compiler reports that it is compiling and exporting, as it does during an export; "
+    "trace.verify() shows whether that matters"
+)
+_MAX_SAVED_ELEMENTS = 1 << 20  # Saving larger parameters could double a model's memory.
+
+
+class TorchTracer:
+    """The `Tracer` for torch. Each run uses the autocast regions in which the tracer was made."""
+
+    def __init__(self, function: Traceable, arguments: Arguments) -> None:
+        self.function, self.arguments = function, arguments
+        devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+        self._autocast = {device: torch.get_autocast_dtype(device) for device in devices}
+        self._hashing_sites: set[Site] = set()  # lines where einops must be allowed to hash a size
+
+    def declare_inputs(self, builder: GraphBuilder) -> None:
+        """A real tensor among the arguments stands for its own shape and dtype."""
+
+        def declare(name: str, entry: object) -> None:
+            if isinstance(entry, torch.Tensor):
+                builder.input(name, tuple(entry.shape), dtype_of(entry.dtype))
+            elif isinstance(entry, str):
+                builder.input(name, entry)
+                if as_tensor_type(builder.values[name]).dims is None:
+                    raise ShapeError(
+                        f"torch needs the rank of {name!r}, which {entry!r} leaves open"
+                    )
+
+        self.arguments.map(declare)
+
+    def record(self, recording: Recording) -> None:
+        path = recording.path
+        with self._autocast_regions(), PATCH_LOCK, collector_paused(), internals.uncompiled():
+            try:
+                self._run_symbolically(recording)
+            except Exception as error:
+                # Torch's argument parser or the traced code may have replaced our own error.
+                if path.failure is None:
+                    if isinstance(error, UnhashableError):
+                        self._hashing_sites.add(error.site)
+                    raise
+            finally:
+                path.is_over = True
+                torch.clear_autocast_cache()  # It may hold symbolic casts of the weights.
+        if path.failure is not None:
+            raise path.failure
+
+    def _run_symbolically(self, recording: Recording) -> None:
+        modules = self._track_modules()
+        recorder = Recorder(recording, modules.device, self._hashing_sites)
+        tensors, function_mode = recorder.tensors, FunctionMode(recorder)
+        tensors.weight_names = modules.weight_names
+
+        def make_input(name: str) -> torch.Tensor:
+            return tensors.symbolic(Operand(name, recording.type_of(name), CONTIGUOUS, Memory(), 0))
+
+        def on_return(name: str, module: nn.Module, output: object) -> None:
+            outputs = tuple([tensors.operand(tensor).name for tensor in _tensors_in(output)])
+            recording.leave_module(
+                type(module).__name__, partial(_parameter_sizes, module), outputs
+            )
+
+        def mark_output(value: object) -> OutputRef:
+            if not isinstance(value, torch.Tensor):
+                return OutputRef(internals.formula_of(value))
+            name = tensors.operand(value).name
+            recording.builder.output(name)
+            return OutputRef(name)
+
+        namespaces = namespaces_of([*code_of(self.function), *modules.code()])
+        with (
+            modules.watched(recording.enter_module, on_return),
+            _as_if_exporting(lambda: recording.path.note(_EXPORTING_NOTE)),
+            _global_state_protected(recording.path.refuse),
+            shadowed_globals(namespaces, _TYPE_TESTS),
+        ):
+            with torch.no_grad(), math_on_sizes(), recorder.intercepting(), function_mode:
+                result = self._call(make_input)
+            # The result may be part of a module's state, so copy it before that is restored.
+            recording.result = map_result(result, _OUTPUT_KINDS, mark_output)
+        recording.static_dims = function_mode.static_dims
+
+    def run_eagerly(self, inputs: Mapping[str, ArraySpec], fill: Fill) -> EagerRun:
+        """A module with weights on `meta` runs there, without any data."""
+        calls: list[tuple[str, Sequence[ArraySpec]]] = []
+        outputs: list[torch.Tensor] = []
+        watcher = _DataErrorWatcher()
+
+        def on_return(name: str, module: nn.Module, output: object) -> None:
+            calls.append((name, [*map(_spec_of, _tensors_in(output))]))
+
+        def make_input(name: str) -> torch.Tensor:
+            dtype, shape = inputs[name]
+            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+            if not is_meta:
+                tensor.copy_(torch.from_numpy(np.asarray(fill(name, inputs[name]))))
+            return tensor
+
+        try:
+            with PATCH_LOCK, internals.uncompiled():
+                modules = self._track_modules()
+                is_meta = modules.has_meta_weights()
+                device = torch.device("meta") if is_meta else modules.device
+                with (
+                    _weights_restored(modules),
+                    modules.watched(lambda name: None, on_return),
+                    self._autocast_regions(),
+                    torch.no_grad(),
+                    _as_if_exporting(lambda: None) if is_meta else nullcontext(),
+                    watcher,
+                ):
+                    map_result(self._call(make_input), (torch.Tensor,), outputs.append)
+        except Exception as error:
+            return EagerRun(error=error, is_data_error=error is watcher.data_error)
+        return EagerRun(calls, [*map(_spec_of, outputs)])
+
+    def has_weight_data(self) -> bool:
+        return not ModuleTracker(self.function).has_meta_weights()
+
+    def dynamic_shapes(
+        self, recording: Recording, facts: Facts
+    ) -> dict[str, object] | tuple[object, ...]:
+        return exporting.dynamic_shapes(self.function, self.arguments, recording, facts)
+
+    def _track_modules(self) -> ModuleTracker:
+        """A tracker that restores the arguments too, since the code may change a cache in them."""
+        modules = ModuleTracker(self.function)
+        modules.snapshot.keep([self.arguments.inputs, self.arguments.options])
+        return modules
+
+    @contextmanager
+    def _autocast_regions(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for device, dtype in self._autocast.items():
+                stack.enter_context(torch.autocast(device, dtype))
+            yield
+
+    def _call(self, make_input: Callable[[str], torch.Tensor]) -> object:
+        """Call the function, with `make_input(name)` in place of each declared input."""
+        inputs = self.arguments.map(
+            lambda name, entry: make_input(name) if isinstance(entry, str | torch.Tensor) else entry
+        )
+        config = getattr(getattr(self.function, "__self__", self.function), "config", None)
+        if hasattr(config, "get_text_config"):  # It is a model of the transformers library.
+            for name in filter(inputs.__contains__, _CACHE_ARGUMENTS):
+                inputs[name] = _as_cache(inputs[name], config)
+        args, kwargs = self.arguments.as_call(inputs)
+        return enter(self.function, *args, **kwargs)
+
+
+def _as_cache(layers: object, config: object) -> object:
+    """Convert a pair of keys and values for each layer to the cache object of transformers."""
+    if not isinstance(layers, list | tuple):
+        return layers
+    transformers = importlib.import_module("transformers")
+    if getattr(config, "is_encoder_decoder", False):
+        return transformers.EncoderDecoderCache(layers)
+    return transformers.DynamicCache(layers, config=config)
+
+
+def _tensors_in(output: object) -> list[torch.Tensor]:
+    if isinstance(output, torch.Tensor):
+        return [output]
+    return [leaf for leaf in internals.tree_leaves(output) if isinstance(leaf, torch.Tensor)]
+
+
+def _parameter_sizes(module: nn.Module) -> dict[int, int]:
+    return {id(parameter): parameter.numel() for parameter in module.parameters()}
+
+
+def _spec_of(tensor: torch.Tensor) -> ArraySpec:
+    return ArraySpec(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+
+
+# Torch's global state
+
+
+@contextmanager
+def _global_state_protected(refuse: Callable[[str], NoReturn]) -> Iterator[None]:
+    """In this thread, ignore `manual_seed` and refuse a change of the default dtype."""
+
+    def set_default_dtype(dtype: torch.dtype) -> None:
+        if dtype != torch.get_default_dtype():
+            refuse("the code changes torch's default dtype; set it before tracing")
+
+    with (
+        replaced(torch, "manual_seed", lambda original: lambda seed: torch.default_generator),
+        replaced(torch, "set_default_dtype", lambda original: set_default_dtype),
+    ):
+        yield
+
+
+@contextmanager
+def _as_if_exporting(on_user_query: Callable[[], None]) -> Iterator[None]:
+    """In this thread, report that an export is running, so that libraries skip checks on data.
+
+    `on_user_query` is called whenever the user's own code asks, rather than an installed library.
+    """
+
+    def answer() -> bool:
+        caller = sys._getframe(2)  # Frame 1 is the wrapper that `replaced` installs.
+        if not (package_of(caller) == "torch" or is_installed(caller.f_code.co_filename)):
+            on_user_query()
+        return True
+
+    with (
+        replaced(torch.compiler, "is_compiling", lambda original: answer),
+        replaced(torch.compiler, "is_exporting", lambda original: answer),
+    ):
+        yield
+
+
+# Eager runs
+
+
+@contextmanager
+def _weights_restored(modules: ModuleTracker) -> Iterator[None]:
+    """Restore the random state and the weights, which a run in training mode may change."""
+    saved = [
+        (weight, weight.data, weight.data.clone())
+        for weight in modules.weights
+        if not isinstance(weight, nn.Parameter) or weight.numel() <= _MAX_SAVED_ELEMENTS
+    ]
+    devices = [modules.device] if modules.device.type == "cuda" else []
+    try:
+        with torch.random.fork_rng(devices):
+            yield
+    finally:
+        for weight, data, contents in saved:
+            weight.data = data
+            if not (data.is_meta or torch.equal(data, contents)):
+                data.copy_(contents)
+
+
+class _DataErrorWatcher(TorchFunctionMode):
+    """Remembers an error that was caused by a tensor's elements and not by its shape.
+
+    Like any function mode, it also turns off torch's fused fast paths, which skip submodules.
+    """
+
+    data_error: Exception | None = None
+
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Args = (),
+        kwargs: Kwargs | None = None,
+    ) -> object:
+        if func is internals.is_all_true:  # As in the trace, a distribution's checks on data pass.
+            return torch.tensor(True)
+        try:
+            return func(*args, **(kwargs or {}))
+        except Exception as error:
+            if _succeeds_on_meta(func, args, kwargs or {}):
+                self.data_error = error
+            raise
+
+
+def _succeeds_on_meta(func: Callable[..., object], args: Args, kwargs: Kwargs) -> bool:
+    """Whether a call works without data. False for empty tensors, which have no data anyway."""
+    tensors = _tensors_in((args, kwargs))
+    if not tensors or not all(tensor.numel() for tensor in tensors):
+        return False
+
+    def on_meta(name: str, x: object) -> object:
+        if not isinstance(x, torch.Tensor):
+            return x
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+
+    try:
+        keywords = {name: map_nested(value, on_meta) for name, value in kwargs.items()}
+        func(*[map_nested(value, on_meta) for value in args], **keywords)
+    except Exception:
+        return False
+    return True
