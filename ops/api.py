@@ -162,7 +162,8 @@ def expand_index(
 
 def _type_of(value: Operand) -> Promotable:
     if isinstance(value, Symbol):
-        return value._formula()
+        formula: Promotable = value._formula()
+        return formula
     return value.dtype if isinstance(value, Tensor) else value
 
 

@@ -49,7 +49,7 @@ class _Derivation(tuple[Hashable, ...]):
 
 
 def _origin(value: object, wiring: Wiring, inputs: Sequence[object], depth: int) -> Hashable | None:
-    """What identifies a value's contents: a `_Derivation`, a constant or a name. None if unknown."""
+    """A key for a value's contents: a `_Derivation`, a constant or a name. None if unknown."""
     if not isinstance(value, TensorType):
         return (type(value), value) if isinstance(value, Hashable) else None
     if value.values is not None:

@@ -100,3 +100,11 @@ def test_nested_values(engine):
     x, y = engine.tensor("x", (2,)), engine.tensor("y", "n, 3")
     assert [t.name for t in ss.ops.tensors_of([(y, 1), None, {"key": [x]}, y])] == ["y", "x", "y"]
     assert ss.ops.count_leaves((x, (None, 2, ()), y.shape)) == 4
+
+
+def test_an_item_of_unknown_kind_is_converted_at_update():
+    engine = ss.SymbolEngine()
+    items = ss.ListSymbol(engine=engine)
+    converted = ss.ops.to_int(items[0])
+    items.update([2.5])
+    assert converted.value == 2
