@@ -111,3 +111,12 @@ def test_fast_math_is_refused():
 
 def test_c_has_a_template_for_every_operator():
     assert CWriter.templates.keys() == {*FORMULA_OPERATORS, "add", "mul"}
+
+
+@pytest.mark.parametrize("text", ["a//b", "floor(a/b)", "round(sqrt(b - a))"])
+def test_an_undefined_result_is_none_by_evaluation_and_0_in_generated_code(text, tmp_path):
+    emitted, request = Formula(text), {"a": 7, "b": 0, "x": 0.0}
+    standalone = Standalone(emitted, tmp_path)
+    assert evaluate(emitted.formula, {A: 7, B: 0}) is None
+    assert standalone.python.from_dims(**request)["y"] == (0,)
+    assert sizes_in_c(standalone, [request]) == [0]
