@@ -19,7 +19,7 @@ import onnx
 import onnxruntime
 
 import symshape as ss
-from symshape.cli import models
+from symshape.cli import arguments
 from symshape.rewriting import simplify_onnx
 from tests.oracles.simplified_models import count_nodes, feeds_for, score, with_fixed_inputs
 
@@ -109,10 +109,10 @@ def main() -> None:
     parser.add_argument("-v", "--verbose", action="store_true")
     parser.add_argument("--latency", type=Path, metavar="MODEL", help="time it in onnxruntime")
     parser.add_argument("--repeats", type=int, default=3)
-    models.add_sizes(parser)
+    arguments.add_sizes(parser)
     args = parser.parse_args()
     if args.latency:
-        latency(args.latency, models.sizes(args.set), args.repeats)
+        latency(args.latency, arguments.sizes(args.set), args.repeats)
     else:
         compare(args.places, [*filter(None, args.tools.split(","))], args.fixed, args.verbose)
 

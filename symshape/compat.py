@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import onnx
 
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.cli import models, run_command
+from symshape.cli import arguments, run_command
 from symshape.engine.messages import printable
 from symshape.frontends.loading import annotate_onnx
 from symshape.frontends.onnx import storage
@@ -24,7 +24,7 @@ _logger = logging.getLogger(__name__)
 
 
 class SymbolicShapeInference:
-    """Holds `infer_shapes`, under the name by which code written for onnxruntime calls it."""
+    """Named like onnxruntime's class, so that code written for that can call `infer_shapes`."""
 
     @staticmethod
     def infer_shapes(
@@ -52,24 +52,33 @@ def _parser() -> argparse.ArgumentParser:
         prog="python -m symshape.compat",
         description="Annotate a model, with the flags of onnxruntime's symbolic_shape_infer.",
     )
-    add, unused = parser.add_argument, "accepted, and not needed"
-    add("--input", dest="model", required=True, type=models.path, help="the model")
+    add, unused = parser.add_argument, "accepted for compatibility, and ignored"
+    add("--input", dest="model", required=True, type=arguments.path, help="the model")
     add("--output", help="where to write the annotated model")
     add("--auto_merge", action="store_true", help=unused)
     add("--int_max", type=int, help=unused)
     add("--guess_output_rank", action="store_true", help=unused)
     add("--verbose", type=int, default=0, help="above 0, list what could not be inferred")
     add("--save_as_external_data", action="store_true", help="write the weights beside the model")
-    add("--all_tensors_to_one_file", action="store_true", help="and into one file")
-    add("--external_data_location", default="./", help="its name; by default, OUTPUT.data")
-    add("--external_data_size_threshold", type=int, default=1024, help="the least bytes to move")
+    add(
+        "--all_tensors_to_one_file",
+        action="store_true",
+        help="write all those weights into one file",
+    )
+    add("--external_data_location", default="./", help="by default, OUTPUT.data")
+    add(
+        "--external_data_size_threshold",
+        type=int,
+        default=1024,
+        help="in bytes; a smaller tensor stays in the model",
+    )
     parser.set_defaults(run=_run)
     return parser
 
 
 def _run(args: argparse.Namespace) -> None:
     annotated = SymbolicShapeInference.infer_shapes(args.model, verbose=args.verbose)
-    output = models.output_file(args.output, args.model)
+    output = arguments.output_file(args.output, args.model)
     if output and args.save_as_external_data:
         named = args.external_data_location
         location = f"{output.name}.data" if named == "./" else named
@@ -83,9 +92,9 @@ def _run(args: argparse.Namespace) -> None:
         storage.save(annotated, args.model, output)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(words: Sequence[str] | None = None) -> int:
     """Run the command line, and give its exit status."""
-    return run_command(lambda: _parser().parse_args(arguments))
+    return run_command(lambda: _parser().parse_args(words))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from symshape.algebra import (
@@ -25,6 +26,7 @@ from symshape.analysis.bounds import BEYOND
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import Element, TensorType
 from symshape.engine.update.specialization import Specialization
+from symshape.symbols import BoolSymbol
 
 _SHORTEST_PATTERN = 4  # A pattern with fewer repeats than this is easier to read as a plain list.
 
@@ -141,6 +143,42 @@ def _pattern_length(stretches: list[range], start: int) -> int:
             break
         end += 1
     return end - start if end - start >= _SHORTEST_PATTERN else 1
+
+
+def least_sizes(
+    engine: SymbolEngine, conditions: Sequence[BoolSymbol], given: Mapping[str, int]
+) -> dict[str, int] | None:
+    """The smallest legal sizes of all dims that meet the conditions, avoiding 0 if possible."""
+    open_dims = {name: dim for name, dim in engine.dims.items() if name not in given}
+    goal, sizes = _all(conditions), None
+    with suppress(UndecidedError):
+        sizes = engine.solve(_all([goal, *(dim >= 1 for dim in open_dims.values())]), **given)
+    if sizes is None and (sizes := engine.solve(goal, **given)) is None:
+        return None
+    # So far the answer has only the dims that the conditions depend on.
+    sizes = {**given, **sizes}
+    rest = engine.solve(True, **sizes) if open_dims.keys() - sizes.keys() else None
+    return {**given, **(rest or {}), **sizes}
+
+
+def _all(conditions: Sequence[BoolSymbol]) -> BoolSymbol:
+    """Join the conditions by halves, because each `&` sorts all the parts that it joins."""
+    middle = len(conditions) // 2
+    return _all(conditions[:middle]) & _all(conditions[middle:]) if middle else conditions[0]
+
+
+def profile_shapes(
+    engine: SymbolEngine, requests: Mapping[str, Mapping[str, int]]
+) -> dict[str, dict[str, tuple[int, ...]]]:
+    """A TensorRT profile: the `least_inputs` of the requests named "min", "opt" and "max"."""
+    profile = {end: least_inputs(engine, request) for end, request in requests.items()}
+    if not profile["min"]:
+        raise ShapeError("no input has a size that varies, so there is no profile to print")
+    for name in profile["min"]:
+        for sizes in zip(*(shapes[name] for shapes in profile.values()), strict=True):
+            if list(sizes) != sorted(sizes):
+                raise ShapeError(f"an axis of {name!r} shrinks as the dim grows; --set its size")
+    return profile
 
 
 def least_inputs(

@@ -1,6 +1,6 @@
-"""The `symshape` command. Each subcommand is a module with `configure(parser)` and `run(args)`.
+"""The `symshape` command. Each subcommand is a module in `commands/`.
 
-This module imports only the standard library, so that `--help` is quick.
+This module imports almost nothing, so that `--help` is quick.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
+from symshape.version import VERSION
+
 _COMMANDS = {
     "infer": "show every shape as a formula, and the legal input sizes",
-    "why": "explain how a dim came to be what it is",
+    "why": "explain which operations produced a dim",
     "sizes": "list the legal sizes of one dim",
-    "solve": "find the input that gives an output of a size",
+    "solve": "find the input sizes that give an output a wanted size",
     "simplify": "write a smaller model, a static one, or one with a free batch",
     "verify": "compare the shapes with onnxruntime's",
     "memory": "show memory and FLOPs, and what fits a budget",
@@ -26,26 +28,16 @@ _COMMANDS = {
 }
 
 
-class _Version(argparse.Action):
-    """Looks the version up only when asked, since a checkout that is not installed has none."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(version("symshape"))
-        parser.exit()
-
-
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="symshape", description="Symbolic shapes of models.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
         sentence = f"{summary[0].upper()}{summary[1:]}."
         # Without abbreviations, a new flag cannot break a command line that works.
         command = commands.add_parser(name, help=summary, description=sentence, allow_abbrev=False)
-        if name in arguments[:1]:  # Only the chosen command's imports are paid for.
-            module = importlib.import_module(f"{__name__}.{name}")
+        if name in arguments[:1]:  # Importing every command would slow the start.
+            module = importlib.import_module(f"{__name__}.commands.{name}")
             module.configure(command)
             command.set_defaults(run=module.run)
     return parser
@@ -58,13 +50,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run_command(parse: Callable[[], argparse.Namespace]) -> int:
-    """Call the `run` of the parsed arguments. Whatever goes wrong becomes a few lines."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot spell.
+    """Call the `run` of the parsed arguments. An error is printed without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack the characters of a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _run(parse())
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+    except BrokenPipeError:  # The reader, such as `head`, closed the pipe. That is no failure.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except KeyboardInterrupt:
@@ -78,7 +70,7 @@ def run_command(parse: Callable[[], argparse.Namespace]) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from symshape.cli.models import is_torch
+    from symshape.cli.model import is_torch
     from symshape.frontends.onnx.storage import blaming_damage
 
     is_onnx = args.model is not None and not is_torch(args.model)

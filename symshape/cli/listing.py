@@ -17,8 +17,8 @@ from symshape.analysis.access import condition_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.reports import Constraint
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.cli import models
-from symshape.cli.output import say, table
+from symshape.cli.model import matches
+from symshape.cli.output import Json, say, table
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import DType, shape_text
 from symshape.engine.messages import suggestions
@@ -26,11 +26,11 @@ from symshape.engine.update.function import ConcreteShape
 from symshape.symbols import Operation
 from symshape.symbols.tensor import Tensor, dims_of
 
-Sizes: TypeAlias = Mapping[str, ConcreteShape]
+ConcreteShapes: TypeAlias = Mapping[str, ConcreteShape]
 
 
 @frozen
-class Row:
+class TensorRow:
     """A tensor of the main graph or of a subgraph. It exists where `condition` holds."""
 
     name: str
@@ -39,20 +39,20 @@ class Row:
     condition: Truth = True
 
 
-def rows_of(tensors: Iterable[Tensor]) -> list[Row]:
-    return [Row(tensor.name, tensor.dtype, dims_of(tensor)) for tensor in tensors]
+def rows_of(tensors: Iterable[Tensor]) -> list[TensorRow]:
+    return [TensorRow(tensor.name, tensor.dtype, dims_of(tensor)) for tensor in tensors]
 
 
-def rows_matching(engine: SymbolEngine, patterns: Sequence[str]) -> list[Row]:
+def rows_matching(engine: SymbolEngine, patterns: Sequence[str]) -> list[TensorRow]:
     """The tensors whose names contain a pattern, or all if there is none. Inner ones come last."""
 
     def is_wanted(name: str) -> bool:
-        return not patterns or any(models.matches(name, f"*{pattern}*") for pattern in patterns)
+        return not patterns or any(matches(name, f"*{pattern}*") for pattern in patterns)
 
     outer, inner = engine.tensors, engine.inner_tensors
     rows = rows_of(outer[name] for name in outer if is_wanted(name))
     rows += [
-        Row(name, tensor.dtype, tensor.dims, condition_of(tensor))
+        TensorRow(name, tensor.dtype, tensor.dims, condition_of(tensor))
         for name, tensor in inner.items()
         if is_wanted(name)
     ]
@@ -62,7 +62,9 @@ def rows_matching(engine: SymbolEngine, patterns: Sequence[str]) -> list[Row]:
     return rows
 
 
-def tensor_tables(title: str, rows: list[Row], sizes: Sizes | None, legend: Legend) -> None:
+def tensor_tables(
+    title: str, rows: list[TensorRow], sizes: ConcreteShapes | None, legend: Legend
+) -> None:
     """One table for each condition under which some of the tensors exist."""
     groups: dict[Truth, list[list[object]]] = {} if rows else {True: []}
     for row in rows:
@@ -80,7 +82,7 @@ def tensor_tables(title: str, rows: list[Row], sizes: Sizes | None, legend: Lege
 def condition_table(
     title: str, conditions: list[Constraint], branches: Sequence[Truth], legend: Legend
 ) -> None:
-    def spelled(constraint: Constraint) -> str:
+    def condition_text(constraint: Constraint) -> str:
         condition = condition_of(constraint)
         if legend.formula(condition) == text(condition):
             return str(constraint)
@@ -89,7 +91,11 @@ def condition_table(
         return demand if premise is True else f"if {legend.formula(premise)}: {demand}"
 
     if conditions:
-        table(title, ["condition", "needed by"], [(spelled(c), _needed_by(c)) for c in conditions])
+        table(
+            title,
+            ["condition", "needed by"],
+            [(condition_text(c), _needed_by(c)) for c in conditions],
+        )
     else:
         say(f"{title}: none", "bold")
         say()
@@ -107,9 +113,9 @@ def _needed_by(constraint: Constraint) -> str:
 
 
 class JsonWriter:
-    """Spells formulas as Python can parse them, whatever the model calls its dims.
+    """Writes formulas as valid Python, renaming each dim whose name is not an identifier.
 
-    `renamed` maps each identifier that was made up to the name that it stands for.
+    `renamed` maps each new name to the model's own.
     """
 
     def __init__(self, engine: SymbolEngine) -> None:
@@ -131,16 +137,16 @@ class JsonWriter:
         return text(substitute(formula, self._stand_ins) if self._stand_ins else formula)
 
     def fact(self, fact: str) -> str:
-        """A recorded fact, which is text."""
+        """Rename the dims in a fact from the model's metadata, which is text and not a formula."""
         for identifier, name in sorted(self.renamed.items(), key=lambda pair: -len(pair[1])):
             fact = re.sub(rf"(?<![\w.]){re.escape(name)}(?![\w(])", identifier, fact)
         return fact
 
-    def tensors(self, rows: list[Row], sizes: Sizes | None = None) -> list[dict[str, object]]:
-        entries = []
+    def tensors(self, rows: list[TensorRow], sizes: ConcreteShapes | None = None) -> list[Json]:
+        entries: list[Json] = []
         for row in rows:
             shape = [d if isinstance(d, int | None) else self.formula(d) for d in row.dims or ()]
-            entry: dict[str, object] = {
+            entry: dict[str, Json] = {
                 "name": row.name,
                 "dtype": None if row.dtype is None else str(row.dtype),
                 "shape": None if row.dims is None else shape,
@@ -152,7 +158,7 @@ class JsonWriter:
             entries.append(entry)
         return entries
 
-    def conditions(self, constraints: Iterable[Constraint]) -> list[dict[str, object]]:
+    def conditions(self, constraints: Iterable[Constraint]) -> list[Json]:
         return [
             {"condition": self.formula(condition_of(c)), "nodes": [op.label for op in c.operations]}
             for c in constraints
@@ -160,7 +166,7 @@ class JsonWriter:
 
 
 def _identifier(name: str) -> str:
-    """The name itself if a formula can hold it, and otherwise a similar one that it can."""
+    """The name itself if it can be a variable in a Python formula, or else a similar name."""
     if not name.isidentifier() or unicodedata.normalize("NFKC", name) != name:
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
         name = name if name.isidentifier() else f"dim{name}"

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 from rich import box
 from rich.cells import cell_len
@@ -19,14 +21,16 @@ from symshape.algebra import ShapeError, UndecidedError
 from symshape.engine.ir.legend import Legend
 from symshape.engine.messages import printable
 
-MAX_LINE = 160  # characters, also in a pipe: a wide terminal, or a log viewer without scrolling
+Json: TypeAlias = "Mapping[str, Json] | Sequence[Json] | str | int | float | None"
+
+MAX_LINE = 160  # characters, also in a pipe; a wide terminal or log viewer shows as many
 _GAP = "   "  # between columns, as in a folded table
 _HANGING = "      "  # before the rest of a line that was too long
 _EXPECTED = (ShapeError, UndecidedError, TypeError, OSError, ImportError)
 
 
 class _Console(Console):
-    """Takes no markup, is at most `MAX_LINE` wide, and lets the caller see a closed pipe."""
+    """Ignores markup, is at most `MAX_LINE` wide, and lets the caller see a closed pipe."""
 
     def __init__(self) -> None:
         # Before version 14, rich does not read this variable itself.
@@ -52,7 +56,7 @@ def report(error: Exception) -> None:
 
 
 def say(line: object = "", style: str = "") -> None:
-    """One line, or several if it is too long."""
+    """Print a line, and wrap it if it is too long."""
     console, text = _Console(), printable(line)
     if not console.is_terminal:
         print(*_wrapped(text), sep="\n")
@@ -60,6 +64,11 @@ def say(line: object = "", style: str = "") -> None:
         console.print(Padding.indent(Text(text[2:], style), 2))
     else:
         console.print(Text(text, style))
+
+
+def print_json(report: Json) -> None:
+    """What a command prints for `--json`, in place of all its tables."""
+    print(json.dumps(report, indent=2))
 
 
 def show_legend(legend: Legend) -> None:
@@ -78,14 +87,14 @@ def _wrapped(line: str) -> list[str]:
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A titled table that folds to the terminal's width, and a blank line."""
+    """Print a titled table, folded to the terminal's width, and then a blank line."""
     lines = [[*map(printable, row)] for row in (columns, *rows)]
     lengths = [sorted(map(cell_len, column)) for column in zip(*lines, strict=True)]
     console = _Console()
     say(title, "bold")
     if console.is_terminal and _width([column[-1] for column in lengths]) > console.width:
         console.print(_folded(*lines))
-    else:  # Many times faster, which a model's thousands of tensors need.
+    else:  # This is many times faster than rich, and a table may have thousands of rows.
         widths = _column_widths(lengths)
         header, *body = (part for line in lines for part in _aligned(line, widths))
         say(header, "bold")
@@ -99,7 +108,7 @@ def _width(widths: Sequence[int]) -> int:
 
 
 def _column_widths(lengths: list[list[int]]) -> list[int]:
-    """Those of the longest cells, or if that is too wide, of all but the longest few."""
+    """Fit every cell if the line allows it, and otherwise all but the longest few of a column."""
     for percent in (100, 95, 75, 50):
         widths = [column[(len(column) - 1) * percent // 100] for column in lengths]
         if _width(widths) <= MAX_LINE:
@@ -108,7 +117,7 @@ def _column_widths(lengths: list[list[int]]) -> list[int]:
 
 
 def _aligned(cells: Sequence[str], widths: Sequence[int]) -> Iterator[str]:
-    """A row. A cell that does not fit goes to the next line whole, so that grep finds a name."""
+    """The lines of a row. A cell that does not fit moves down whole, so that grep finds a name."""
     line, start = cells[0], 0
     for cell, previous_width in zip(cells[1:], widths, strict=False):
         start += previous_width + len(_GAP)

@@ -26,6 +26,8 @@ ON_INTEGERS: dict[str, Callable[[int, int], float]] = {
 class DivisionError(ShapeError, ZeroDivisionError):
     """A symbol is divided by zero."""
 
+    __module__ = "symshape"
+
 
 def divisor_in(name: str, operands: Sequence[object]) -> object:
     """What must not be zero for an operator to have a result, or 1. Raises if that is 0."""

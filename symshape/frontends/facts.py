@@ -1,4 +1,4 @@
-"""Facts as users write them for `assume`."""
+"""Splits the text that users pass to `assume` into single facts."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 
 def stated_facts(assume: Iterable[str] | str) -> list[str]:
-    """One entry for each fact. In a text, a comma after a whole comparison begins another."""
+    """One entry for each fact. In a text, a comma after a complete comparison starts a new fact."""
     entries = [assume] if isinstance(assume, str) else assume
     return [fact for e in entries for fact in (_split(e) if isinstance(e, str) else [e])]
 

@@ -1,4 +1,4 @@
-"""Writing a file whole, or not at all."""
+"""Atomic writes: a file is replaced completely, or stays as it was."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 def is_same_file(one: Path, other: Path) -> bool:
-    """Whether two paths lead to one file, or to one place where there is none yet."""
+    """Whether two paths name the same file, which need not exist yet."""
     try:
         return one.samefile(other)
     except OSError:
@@ -29,7 +29,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the file's place if the block succeeds."""
+    """Yield a temporary path, which replaces the file if the block succeeds."""
     target = Path(os.path.realpath(path))
     if target.is_symlink():
         raise OSError(f"cannot write {path}: {os.strerror(errno.ELOOP).lower()}")
@@ -43,5 +43,5 @@ def replacing(path: Path) -> Iterator[Path]:
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
-    except OSError as error:  # Its own message names the draft.
+    except OSError as error:  # The original message would name the temporary file.
         raise type(error)(f"cannot write {path}: {error.strerror or error}") from None

@@ -1,4 +1,4 @@
-"""The ways in. Each loads its framework on first use, so that `import symshape` stays light."""
+"""The public functions that read ONNX models. They import onnx only when they are called."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ def from_onnx(
 ) -> SymbolEngine:
     """Infer every shape of an ONNX model. Weights are not loaded, and the model is not changed.
 
-    `inputs` declares inputs anew by name, with shapes as `SymbolEngine.tensor` takes them.
+    `inputs` replaces the declared shapes of inputs, by name, in any form that
+    `SymbolEngine.tensor` takes.
     `assume` holds facts about the dims, such as `"seq <= 512"`. `engine` is an engine to build
     into, with its own rules and declared dims.
     """

@@ -1,8 +1,10 @@
 from pathlib import Path
 
+import onnx
 import pytest
 
 from symshape.cli import main
+from tests.frontends.onnx.models import model
 
 DATA = Path(__file__).parents[1] / "data"
 UNET = str(DATA / "models/unet2d-dynamo.onnx")
@@ -26,6 +28,17 @@ def test_budget_and_plot(capsys, tmp_path):
 def test_what_is_not_counted_is_listed(capsys):
     assert main(["memory", str(DATA / "reports/sequence_chunks.onnxtxt")]) == 0
     assert "a sequence" in capsys.readouterr().out
+
+
+def test_a_budget_fails_if_some_tensors_are_not_counted(capsys, tmp_path):
+    path = tmp_path / "model.onnx"
+    proto = model("float[n] x", "y = Relu(x) z = com.example.Vendor(y)", "float[] z")
+    proto.opset_import.add(domain="com.example", version=1)
+    onnx.save(proto, path)
+    assert main(["memory", str(path), "--budget", "1MB"]) == 1
+    captured = capsys.readouterr()
+    assert "at most" in captured.out and "could not be counted" in captured.err
+    assert main(["memory", str(path), "--set", "n=4"]) == 0
 
 
 @pytest.mark.parametrize(

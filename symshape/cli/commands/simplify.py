@@ -1,4 +1,4 @@
-"""`symshape simplify`."""
+"""`symshape simplify`: writes a smaller model, and reports what changed."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from symshape.algebra import ShapeError
-from symshape.cli import models
-from symshape.cli.feeds import add_feed, fed_values
+from symshape.cli import arguments
+from symshape.cli.model import Model
 from symshape.cli.output import say, table
 from symshape.frontends.onnx import storage
 from symshape.rewriting import report
@@ -18,8 +18,8 @@ from symshape.rewriting.simplifying import Simplified, simplify
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser, kinds="an ONNX model")
-    models.add_sizes(parser)
+    arguments.add_model(parser, kinds="an ONNX model")
+    arguments.add_sizes(parser)
     parser.add_argument(
         "--free-batch",
         metavar="NAME",
@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="compare the outputs with the original's in onnxruntime; write nothing if they differ",
     )
-    add_feed(parser)
+    arguments.add_feed(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -45,38 +45,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if models.is_torch(args.model):
-        raise ShapeError("simplify rewrites ONNX models, and no .pt2 file")
+    model = Model.of(args)
+    if model.is_torch:
+        raise ShapeError("simplify rewrites ONNX models only, not a .pt2 file")
     if args.rename:
         raise ShapeError("simplify keeps the names of dims; declare an input anew with --input")
     if args.feed and not args.check:
         raise ShapeError("--feed goes with --check")
-    values = fed_values(args.feed)
-    args.output = models.output_file(args.output, args.model)
-    models.protect(args.model, args.output)
-    source, inputs = storage.load(args.model), models.overrides(args)
-    sizes = models.sizes(args.set)
+    values = arguments.fed_values(args.feed)
+    output = arguments.output_file(args.output, model.path)
+    model.protect_from(output, is_model=True)
+    source, inputs = storage.load(model.path), model.input_shapes()
+    sizes = arguments.sizes(args.set)
     try:
         assume = [*_as_facts(sizes), *args.assume]
         result = simplify(source, inputs, assume, args.free_batch, args.unchecked)
     except ShapeError as error:
-        raise _refusal_of(sizes, args) or error from None
+        raise _refusal_of(sizes, model) or error from None
     simplified = result.proto()
-    _operators(report.operators(source.model), report.operators(simplified))
-    _remains(result, report.assertions(simplified))
+    _show_operators(report.operators(source.model), report.operators(simplified))
+    _show_remainders(result, report.assertions(simplified))
     if args.check:
-        _check(check(args.model, simplified, inputs, result.stated, values))
-    if args.output:
-        storage.save(simplified, args.model, args.output)
-    say(f"Wrote {args.output}" if args.output else "Nothing was written; name a file with -o.")
+        _show_check(check(model.path, simplified, inputs, result.stated, values))
+    if output:
+        storage.save(simplified, model.path, output)
+    say(f"Wrote {output}" if output else "Nothing was written; name a file with -o.")
 
 
-def _refusal_of(sizes: Mapping[str, int], args: argparse.Namespace) -> ShapeError | None:
+def _refusal_of(sizes: Mapping[str, int], model: Model) -> ShapeError | None:
     """If these sizes are illegal, the error that names the nearest legal ones."""
     if not sizes:
         return None
     try:
-        engine = models.load(args)
+        engine = model.infer()
     except ShapeError:
         return None
     try:
@@ -93,7 +94,7 @@ def _as_facts(sizes: Mapping[str, int]) -> list[str]:
     ]
 
 
-def _operators(before: Counter[str], after: Counter[str]) -> None:
+def _show_operators(before: Counter[str], after: Counter[str]) -> None:
     changed = sorted(
         (name for name in before | after if before[name] != after[name]),
         key=lambda name: (after[name] - before[name], name),
@@ -107,7 +108,7 @@ def _operators(before: Counter[str], after: Counter[str]) -> None:
     )
 
 
-def _remains(result: Simplified, assertions: int) -> None:
+def _show_remainders(result: Simplified, assertions: int) -> None:
     if rows := [(r.nodes, r.reason, r.first) for r in report.remainders(result)]:
         say()
         table("What remains, beside the work on data", ["nodes", "which", "first at"], rows)
@@ -124,7 +125,7 @@ def _remains(result: Simplified, assertions: int) -> None:
         say(f"--assume {facts} would remove {nodes}, and add a few that check it.")
 
 
-def _check(runs: Iterable[Run]) -> None:
+def _show_check(runs: Iterable[Run]) -> None:
     compared: list[Run] = []
     skipped = 0
     for run in runs:

@@ -1,9 +1,8 @@
-"""`symshape infer`."""
+"""`symshape infer`: a model's shapes, its constraints, and why some dims are not exact."""
 
 from __future__ import annotations
 
 import argparse
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -14,29 +13,30 @@ from symshape.analysis.access import all_shapes, branches_of, condition_of, swit
 from symshape.analysis.coverage import Coverage, coverage
 from symshape.api.reports import Diagnostic
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.cli import models
+from symshape.cli import arguments
 from symshape.cli.listing import (
+    ConcreteShapes,
     JsonWriter,
-    Row,
-    Sizes,
+    TensorRow,
     condition_table,
     rows_matching,
     rows_of,
     tensor_tables,
     title_of,
 )
-from symshape.cli.output import say, show_legend, table
+from symshape.cli.model import FailedBuild, Model
+from symshape.cli.output import Json, print_json, say, show_legend, table
 from symshape.engine.ir.legend import Legend
 from symshape.frontends.onnx import storage
 from symshape.frontends.onnx.metadata import recorded_facts
 
-_SHOWN = 12  # inputs, outputs or causes, unless all are asked for: about half a screen
-_NAMED = 4  # inputs with a default; an old export lists all its weights as such
+_SHOWN = 12  # rows of inputs, outputs or causes without --all; about half a screen
+_NAMED = 4  # inputs with a default; some exporters make every weight one
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser)
-    models.add_sizes(parser)
+    arguments.add_model(parser)
+    arguments.add_sizes(parser)
     parser.add_argument("--all", action="store_true", help="list every tensor")
     parser.add_argument(
         "--match",
@@ -45,49 +45,52 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="list the tensors whose names contain this; * and ? are wildcards",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    arguments.add_json(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="write the annotated ONNX model")
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.output and models.is_torch(args.model):
+    model = Model.of(args)
+    if args.output and model.is_torch:
         raise ShapeError("--output writes ONNX models; a .pt2 file cannot be annotated")
-    args.output = models.output_file(args.output, args.model)
+    output = arguments.output_file(args.output, model.path)
     try:
-        engine = models.load(args)
+        engine = model.infer()
     except ShapeError as error:
-        if broken := models.Broken.of(error):
-            _show_broken(broken, args)
+        if failed := FailedBuild.of(error):
+            _show_failure(failed, args)
         raise
-    given = models.sizes(args.set)
+    given = arguments.sizes(args.set)
     sizes = all_shapes(engine, given) if given else None
     groups = {"inputs": rows_of(engine.inputs), "outputs": rows_of(engine.outputs)}
     if args.all or args.match:
         groups["tensors"] = rows_matching(engine, args.match)
-    if args.output:
+    if output:
         from symshape.frontends.onnx.annotating import write_annotated
 
-        write_annotated(args.model, engine, args.output)
+        write_annotated(model.path, engine, output)
     if args.json:
-        is_onnx = not models.is_torch(args.model)
-        required = recorded_facts(storage.load(args.model).model) if is_onnx else []
-        print(json.dumps(_as_json(engine, groups, sizes, required), indent=2))
+        required = [] if model.is_torch else recorded_facts(storage.load(model.path).model)
+        print_json(_as_json(engine, groups, sizes, required))
         return
     _show(engine, groups, sizes, args.all)
-    if not models.is_torch(args.model):
-        _show_premises(storage.load(args.model).model, engine)
-    if args.output:
-        say(f"Wrote {args.output}")
-    if args.output and given:
+    if not model.is_torch:
+        _show_defaults_and_facts(storage.load(model.path).model, engine)
+    if output:
+        say(f"Wrote {output}")
+    if output and given:
         say("It stays dynamic. For a static one, use `symshape simplify MODEL --set ... -o FILE`.")
 
 
 def _show(
-    engine: SymbolEngine, groups: Mapping[str, list[Row]], sizes: Sizes | None, whole: bool
+    engine: SymbolEngine,
+    groups: Mapping[str, list[TensorRow]],
+    sizes: ConcreteShapes | None,
+    show_all: bool,
 ) -> None:
     shown = {}
     for title, rows in groups.items():
-        if whole or title == "tensors" or len(rows) <= _SHOWN:
+        if show_all or title == "tensors" or len(rows) <= _SHOWN:
             shown[title.capitalize()] = rows
         else:
             part = f"{_SHOWN // 2} of {len(rows)}; --all lists the rest"
@@ -115,15 +118,15 @@ def _show(
         title = "The formulas assume (other sizes are still answered exactly)"
         condition_table(title, assumptions, branches, legend)
     show_legend(legend)
-    _coverage(engine, coverage(engine), whole)
+    _show_coverage(engine, coverage(engine), show_all)
 
 
-def _show_premises(model: onnx.ModelProto, engine: SymbolEngine) -> None:
-    """What the file says of its own use, and the tables do not show."""
+def _show_defaults_and_facts(model: onnx.ModelProto, engine: SymbolEngine) -> None:
+    """List the inputs that have a default, and the facts that `simplify` recorded in the file."""
     stored = {tensor.name for tensor in model.graph.initializer}
     stored.difference_update(tensor.name for tensor in engine.inputs)
     defaults = [value.name for value in model.graph.input if value.name in stored]
-    if defaults and model.ir_version >= 4:  # Before, every initializer was listed as an input.
+    if defaults and model.ir_version >= 4:  # Older files list every initializer as an input.
         more = f" and {len(defaults) - _NAMED:,} more" if len(defaults) > _NAMED else ""
         names = ", ".join(defaults[:_NAMED]) + more
         say(f"Inputs that are taken to keep their default, unless --input names them: {names}")
@@ -131,16 +134,16 @@ def _show_premises(model: onnx.ModelProto, engine: SymbolEngine) -> None:
         say(f"It was simplified, and its outputs are right only where: {', '.join(facts)}")
 
 
-def _show_broken(broken: models.Broken, args: argparse.Namespace) -> None:
-    """What was inferred before the node that fails. The error itself follows on stderr."""
-    engine, operands = broken.engine, [broken.engine.tensors[name] for name in broken.operands]
+def _show_failure(failed: FailedBuild, args: argparse.Namespace) -> None:
+    """Show what was inferred before the node that fails. The error itself follows on stderr."""
+    engine, operands = failed.engine, [failed.engine.tensors[name] for name in failed.operands]
     inputs, clashing = rows_of(engine.inputs), rows_of(operands)
     rows = rows_matching(engine, args.match)
     if args.json:
         groups = {"inputs": inputs, "tensors": rows, "clashing": clashing}
         writer = JsonWriter(engine)
         entries = {title: writer.tensors(group) for title, group in groups.items()}
-        print(json.dumps({**entries, "renamed": writer.renamed}, indent=2))
+        print_json({**entries, "renamed": writer.renamed})
         return
     title = "Shapes up to the failure"
     if not args.all and not args.match:
@@ -160,7 +163,7 @@ def _show_broken(broken: models.Broken, args: argparse.Namespace) -> None:
     say("`symshape why` explains each of these tensors.")
 
 
-def _coverage(engine: SymbolEngine, counts: Coverage, whole: bool) -> None:
+def _show_coverage(engine: SymbolEngine, counts: Coverage, show_all: bool) -> None:
     rest = {
         "depend on the data": counts.data_dependent,
         "are unknown": counts.unknown,
@@ -177,13 +180,16 @@ def _coverage(engine: SymbolEngine, counts: Coverage, whole: bool) -> None:
         rows.append(("data", len(sources), f"{title_of(operation)}: the data decides {names}"))
     if rows:
         say()
-        more = "" if whole or len(rows) <= _SHOWN else f" ({_SHOWN} of {len(rows)}; see --all)"
-        table(f"Causes{more}", ["kind", "nodes", "first at"], rows if whole else rows[:_SHOWN])
+        more = "" if show_all or len(rows) <= _SHOWN else f" ({_SHOWN} of {len(rows)}; see --all)"
+        table(f"Causes{more}", ["kind", "nodes", "first at"], rows if show_all else rows[:_SHOWN])
 
 
 def _as_json(
-    engine: SymbolEngine, groups: dict[str, list[Row]], sizes: Sizes | None, required: Iterable[str]
-) -> dict[str, object]:
+    engine: SymbolEngine,
+    groups: dict[str, list[TensorRow]],
+    sizes: ConcreteShapes | None,
+    required: Iterable[str],
+) -> Json:
     writer, counts = JsonWriter(engine), coverage(engine)
     return {
         "dims": writer.names(engine.dims),

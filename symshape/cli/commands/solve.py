@@ -1,15 +1,16 @@
-"""`symshape solve`: which input gives this output."""
+"""`symshape solve`: the input sizes that give a tensor a wanted size."""
 
 from __future__ import annotations
 
 import argparse
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
-from symshape.algebra import ShapeError, UndecidedError
+from symshape.algebra import ShapeError
+from symshape.analysis.sizes import least_sizes
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.cli import models
+from symshape.cli import arguments
+from symshape.cli.model import Model
 from symshape.cli.output import say, table
 from symshape.engine.ir.types import shape_text
 from symshape.engine.messages import suggestions
@@ -20,50 +21,34 @@ _ANY_SIZE = ("?", "_", "*", "-1")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser)
+    arguments.add_model(parser)
     parser.add_argument(
         "goals",
         nargs="+",
         metavar="TENSOR[:AXIS]=SIZE",
         help="the size of one axis, as in mask:2=388, or a whole shape, as in mask=1,_,388,388",
     )
-    models.add_sizes(parser)
+    arguments.add_sizes(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    engine, given = models.load(args), models.sizes(args.set)
+    engine, given = Model.of(args).infer(), arguments.sizes(args.set)
     goals = [_goal(engine, entry) for entry in args.goals]
     conditions = [condition for _, parts in goals for condition in parts]
     if not conditions:
         raise ShapeError("give a size for at least one axis")
-    sizes = _least(engine, _all(conditions), given)
+    sizes = least_sizes(engine, conditions, given)
     if sizes is None:
         raise ShapeError(f"no legal sizes give {' and '.join(args.goals)}")
     say(", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes", "bold")
     say()
     shapes = engine.compile()(sizes)
     names = dict.fromkeys(tensor.name for tensor in (*engine.inputs, *(t for t, _ in goals)))
-    table("The least that do", ["name", "size"], [(n, shape_text(shapes[n])) for n in names])
-
-
-def _least(engine: SymbolEngine, goal: BoolSymbol, given: dict[str, int]) -> dict[str, int] | None:
-    """Without an empty input, if that can be: nobody asks in order to hear of an empty batch."""
-    open_dims = {name: dim for name, dim in engine.dims.items() if name not in given}
-    filled = [dim >= 1 for dim in open_dims.values()]
-    sizes = None
-    with suppress(UndecidedError):
-        sizes = engine.solve(_all([goal, *filled]), **given)
-    if sizes is None and (sizes := engine.solve(goal, **given)) is None:
-        return None
-    # The answer has only the dims that the goal depends on.
-    rest = engine.solve(True, **given | sizes) if any(n not in sizes for n in open_dims) else None
-    return {**given, **(rest or {}), **sizes}
-
-
-def _all(conditions: list[BoolSymbol]) -> BoolSymbol:
-    """Joined by halves, since each `&` sorts all the parts that it joins."""
-    middle = len(conditions) // 2
-    return _all(conditions[:middle]) & _all(conditions[middle:]) if middle else conditions[0]
+    table(
+        "Shapes at these sizes, the smallest that work",
+        ["name", "size"],
+        [(n, shape_text(shapes[n])) for n in names],
+    )
 
 
 def _goal(engine: SymbolEngine, entry: str) -> tuple[Tensor, list[BoolSymbol]]:

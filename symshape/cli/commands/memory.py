@@ -15,20 +15,21 @@ from symshape.analysis.memory.lifetimes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.cli import models
+from symshape.cli import arguments
+from symshape.cli.model import Model
 from symshape.cli.output import say, show_legend, table
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import shape_text
 from symshape.frontends.files import write_atomically
 from symshape.symbols import Symbol
 
-_ROWS = 10  # of a list, unless all are asked for
+_ROWS = 10  # of a list, without --all
 _PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser)
-    models.add_sizes(parser)
+    arguments.add_model(parser)
+    arguments.add_sizes(parser)
     parser.add_argument(
         "--mode",
         choices=MODES,
@@ -50,33 +51,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--up-to", type=int, metavar="SIZE", help="where the plot ends")
     parser.add_argument(
-        "--all", action="store_true", help="shorten nothing, and list each operation's FLOPs"
+        "--all", action="store_true", help="print every row, and list each operation's FLOPs"
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    args.plot = models.output_file(args.plot, args.model, ".png")
-    sizes = models.sizes(args.set)
+    model = Model.of(args)
+    plot = arguments.output_file(args.plot, model.path, ".png")
+    sizes = arguments.sizes(args.set)
     budget = None if args.budget is None else parse_bytes(args.budget)
-    varies = budget is not None or args.plot is not None
+    varies = budget is not None or plot is not None
     if args.dim and not varies:
         raise ShapeError("--dim goes with --budget or --plot")
-    if args.up_to is not None and not args.plot:
+    if args.up_to is not None and not plot:
         raise ShapeError("--up-to goes with --plot")
-    if args.plot and args.plot.suffix[1:].lower() not in _PLOT_FORMATS:
-        raise ShapeError(f"--plot takes a .png, .svg or .pdf file, not {args.plot.name!r}")
-    models.protect(args.model, args.plot, is_model=False)
-    engine = models.load(args)
+    if plot and plot.suffix[1:].lower() not in _PLOT_FORMATS:
+        raise ShapeError(f"--plot takes a .png, .svg or .pdf file, not {plot.name!r}")
+    model.protect_from(plot)
+    engine = model.infer()
     plan, flops = plan_memory(engine, mode=args.mode), count_flops(engine)
     dim = args.dim or (_open_dim(engine, sizes) if varies else "")
     fit = None if budget is None else plan.largest(dim, budget, **sizes)
     if fit and fit.size == 0 and fit.stopped_by.startswith("the budget"):
         raise ShapeError(f"nothing but {dim} = 0 fits {args.budget}; stopped by {fit.stopped_by}")
-    if args.plot:
+    if plot:
         image = io.BytesIO()
         figure = plan.plot(dim, sizes, up_to=args.up_to, budget=budget)
-        figure.savefig(image, format=args.plot.suffix[1:].lower(), dpi=130)
-        write_atomically(args.plot, image.getvalue())
+        figure.savefig(image, format=plot.suffix[1:].lower(), dpi=130)
+        write_atomically(plot, image.getvalue())
     at = fit.dims if fit else sizes if (sizes and not varies) or not engine.dims else None
     unknown = plan.unknown if at is None else plan.at(at).unknown
 
@@ -90,12 +92,16 @@ def run(args: argparse.Namespace) -> None:
         _show_fit(fit, args.budget)
     if at is None and not varies:
         say(f"For the tensors at the peak, add --set {'=N,'.join(engine.dims)}=N")
-    if args.plot:
-        say(f"Wrote {args.plot}")
+    if plot:
+        say(f"Wrote {plot}")
     say(f"Mode {plan.mode!r}: {MODES[plan.mode]}.")
     if plan.mode == "graph":
         say("A server holds the inputs: see --mode held, and --mode shared for caches.")
     say("Operations run in graph order, without a runtime's fusion or workspace.")
+    if fit and (fit.unknown or unknown):
+        raise ShapeError(
+            f"some tensors could not be counted, so the model may need more than {args.budget}"
+        )
 
 
 def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int]) -> str:
@@ -107,14 +113,14 @@ def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int]) -> str:
     return names[0]
 
 
-def _show_formulas(engine: SymbolEngine, plan: MemoryPlan, flops: Flops, whole: bool) -> None:
+def _show_formulas(engine: SymbolEngine, plan: MemoryPlan, flops: Flops, show_all: bool) -> None:
     say(f"Weights: {_amount(plan.weight_bytes)}", "bold")
     if plan.folded_bytes:
         say(f"  not counted: {_amount(plan.folded_bytes)} that is computed from weights alone")
     terms, total = _formulas(lambda: plan.peak_terms), _formulas(lambda: [flops.total])
     assumed = [condition_of(assumption) for assumption in engine.assumptions]
-    shown = terms if whole else terms[:_ROWS]
-    counts = {op: formula_of(count) for op, count in flops.by_operation.items()} if whole else {}
+    shown = terms if show_all else terms[:_ROWS]
+    counts = {op: formula_of(count) for op, count in flops.by_operation.items()} if show_all else {}
     legend = Legend((), [*shown, *total, *assumed, *counts.values()], engine.dims)
 
     def section(title: str, formulas: Sequence[Scalar]) -> None:
@@ -132,14 +138,14 @@ def _show_formulas(engine: SymbolEngine, plan: MemoryPlan, flops: Flops, whole: 
     if assumed:
         section("The formulas assume", assumed)
     say()
-    if whole:
+    if show_all:
         rows = ((op.label, op.name, legend.formula(count)) for op, count in counts.items())
         table("FLOPs by operation", ("node", "operator", "FLOPs"), rows)
     show_legend(legend)
 
 
 def _formulas(make: Callable[[], Sequence[Symbol]]) -> list[Scalar]:
-    """None of them, if they are past the limit on a formula's size."""
+    """The formulas of these symbols, or none if they exceed the limit on a formula's size."""
     try:
         return [*map(formula_of, make())]
     except LimitError:
@@ -147,7 +153,7 @@ def _formulas(make: Callable[[], Sequence[Symbol]]) -> list[Scalar]:
 
 
 def _show_layout(
-    engine: SymbolEngine, plan: MemoryPlan, flops: Flops, sizes: Mapping[str, int], whole: bool
+    engine: SymbolEngine, plan: MemoryPlan, flops: Flops, sizes: Mapping[str, int], show_all: bool
 ) -> None:
     layout = plan.at(sizes)
     try:
@@ -167,7 +173,7 @@ def _show_layout(
     title = "Live at the peak" + "".join(f", during {op.name} {op.label!r}" for op in operations)
     real = all_shapes(engine, sizes)
     tensors = ((name, shape_text(real.get(name)), bytes_text(n)) for name, n in live.items())
-    _table(title, ("tensor", "shape", "size"), tensors, len(live), whole)
+    _table(title, ("tensor", "shape", "size"), tensors, len(live), show_all)
 
 
 def _show_fit(fit: Fit, budget: str) -> None:
@@ -184,9 +190,9 @@ def _show_fit(fit: Fit, budget: str) -> None:
 
 
 def _table(
-    title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], count: int, whole: bool
+    title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], count: int, show_all: bool
 ) -> None:
-    shown = list(rows if whole else islice(rows, _ROWS))
+    shown = list(rows if show_all else islice(rows, _ROWS))
     if len(shown) < count:
         title += f" ({len(shown)} of {count:,}; --all lists the rest)"
     table(title, columns, shown)

@@ -1,4 +1,4 @@
-"""`symshape why`."""
+"""`symshape why`: the operations that produced a dim."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import argparse
 import sys
 
 from symshape.algebra import ShapeError
-from symshape.cli import models
+from symshape.cli import arguments
+from symshape.cli.model import FailedBuild, Model
 from symshape.cli.output import report, say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser)
+    arguments.add_model(parser)
     parser.add_argument(
         "tensor", metavar="TENSOR[:AXIS]", help="a tensor's name, and one of its axes if wanted"
     )
@@ -20,12 +21,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     try:
-        engine = models.load(args)
+        engine = Model.of(args).infer()
     except ShapeError as error:
-        if (broken := models.Broken.of(error)) is None:
+        if (failed := FailedBuild.of(error)) is None:
             raise
         report(error)  # What came before the failure can still be explained.
-        engine = broken.engine
+        engine = failed.engine
     story = engine.why(args.tensor)
     if args.dot:
         sys.stdout.buffer.write(story.to_dot().encode())  # Graphviz reads UTF-8 in any locale.

@@ -13,7 +13,8 @@ import numpy as np
 
 import symshape
 from symshape.algebra import ShapeError
-from symshape.cli import models
+from symshape.cli import arguments
+from symshape.cli.model import Model
 from symshape.cli.output import printable_lines
 from symshape.engine.messages import printable
 
@@ -21,13 +22,13 @@ _SHOWN_NAMES = 12  # about one line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser, optional=True)
+    arguments.add_model(parser, optional=True)
 
 
 def run(args: argparse.Namespace) -> None:
     if args.model is None and (args.input or args.assume or args.rename):
         raise ShapeError("--input, --assume and --rename need a model")
-    engine = symshape.default_engine() if args.model is None else models.load(args)
+    engine = symshape.default_engine() if args.model is None else Model.of(args).infer()
     names = _namespace(engine)
     with suppress(ImportError):  # Windows has no readline.
         import readline
@@ -42,7 +43,7 @@ class _Console(code.InteractiveConsole):
     """Python's console, but with no traceback for a refusal."""
 
     def showtraceback(self) -> None:
-        """Our own errors say all there is to say."""
+        """The messages of symshape's errors are complete without a traceback."""
         error = sys.exception()
         if not isinstance(error, ShapeError | symshape.UndecidedError):
             super().showtraceback()
@@ -51,7 +52,7 @@ class _Console(code.InteractiveConsole):
 
 
 def _namespace(engine: symshape.SymbolEngine) -> dict[str, object]:
-    """Dims, inputs and outputs go by their own names, where Python allows those."""
+    """Define each dim, input and output whose name is a Python identifier."""
     tensors = {tensor.name: tensor for tensor in (*engine.inputs, *engine.outputs)}
     own = {
         name: value
@@ -59,7 +60,7 @@ def _namespace(engine: symshape.SymbolEngine) -> dict[str, object]:
         if name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
     }
     tools = {"ss": symshape, "np": np, "engine": engine}
-    return {**tools, **own, **tools}  # The tools come first, and no name hides them.
+    return {**tools, **own, **tools}  # The tools are listed first, and win over equal names.
 
 
 def _banner(engine: symshape.SymbolEngine, names: dict[str, object]) -> str:

@@ -9,14 +9,15 @@ from symshape.algebra import ShapeError
 from symshape.analysis.memory.lifetimes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.api.program import Program
-from symshape.cli import models
+from symshape.cli import arguments
+from symshape.cli.model import Model
 from symshape.frontends.files import write_atomically
 
 _LANGUAGES = {".py": "python"} | dict.fromkeys((".c", ".h", ".cc", ".cpp", ".hpp"), "c")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser)
+    arguments.add_model(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="the file; by default, stdout")
     parser.add_argument(
         "--language",
@@ -25,11 +26,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="by default, what the file's suffix says, or else python",
     )
     parser.add_argument(
-        "--prefix", metavar="NAME", help="begins every name in the C source; by default, shapes"
+        "--prefix",
+        metavar="NAME",
+        help="the start of every name in the C source; by default, shapes",
     )
     parser.add_argument("--memory", action="store_true", help="include the memory layouts")
     parser.add_argument(
-        "--mode", choices=MODES, help="what becomes of the inputs in those, as for `memory`"
+        "--mode", choices=MODES, help="how the layouts treat the inputs, as for `memory`"
     )
     parser.add_argument(
         "--layout",
@@ -41,14 +44,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    suffix = models.path(args.output or "").suffix.lower()
+    model = Model.of(args)
+    suffix = arguments.path(args.output or "").suffix.lower()
     language = args.language or _LANGUAGES.get(suffix, "python" if args.prefix is None else "c")
     if language != "c" and args.prefix is not None:
         raise ShapeError("--prefix is for C; a Python module has a namespace of its own")
-    output = models.output_file(args.output, args.model, ".c" if language == "c" else ".py")
-    models.protect(args.model, output, is_model=False)
-    layouts = [models.sizes([entry], "--layout") for entry in args.layout]
-    engine = models.load(args)
+    output = arguments.output_file(args.output, model.path, ".c" if language == "c" else ".py")
+    model.protect_from(output)
+    layouts = [arguments.sizes([entry], "--layout") for entry in args.layout]
+    engine = model.infer()
     compiled: MemoryPlan | Program
     if args.memory or layouts or args.mode:
         compiled = plan_memory(engine, layouts, mode=args.mode or "graph")

@@ -1,4 +1,4 @@
-"""`symshape verify`."""
+"""`symshape verify`: compares the inferred shapes with those that onnxruntime computes."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from symshape.algebra import ShapeError
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.cli import models
-from symshape.cli.feeds import add_feed, fed_values
+from symshape.cli import arguments
 from symshape.cli.listing import title_of
+from symshape.cli.model import Model
 from symshape.cli.output import say
 from symshape.frontends.onnx.verification.verifying import Comparison, verify
 
@@ -18,30 +18,31 @@ _SHOWN = 8  # mismatches of one run; the later ones follow from the first
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser, kinds="an ONNX model")
-    models.add_sizes(parser)
-    add_feed(parser)
+    arguments.add_model(parser, kinds="an ONNX model")
+    arguments.add_sizes(parser)
+    arguments.add_feed(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if models.is_torch(args.model):
+    model = Model.of(args)
+    if model.is_torch:
         raise ShapeError("verify runs onnxruntime, so it takes an ONNX model and no .pt2 file")
-    values, settings = fed_values(args.feed), models.settings(args.set)
-    engine = models.load(args)
+    values, settings = arguments.fed_values(args.feed), arguments.settings(args.set)
+    engine = model.infer()
     inputs = {tensor.name for tensor in engine.inputs}.difference(engine.dims)
     values |= {name: number for name, number in settings.items() if name in inputs}
-    sizes = models.whole({name: n for name, n in settings.items() if name not in inputs})
+    sizes = arguments.integers({name: n for name, n in settings.items() if name not in inputs})
     runs = []
-    for comparison in verify(args.model, engine, sizes, values):
+    for comparison in verify(model.path, engine, sizes, values):
         _report(comparison)
         runs.append(comparison)
     refused = sum(bool(comparison.failure) for comparison in runs)
     wrong = sum(bool(comparison.mismatches) for comparison in runs)
     if refused == len(runs):
-        raise ShapeError(f"{args.model}: onnxruntime ran at no size, so nothing was compared")
+        raise ShapeError(f"{model.path}: onnxruntime ran at no size, so nothing was compared")
     _report_unreached(engine, [run for run in runs if not run.failure])
     if not wrong and not any(comparison.agreed for comparison in runs):
-        raise ShapeError(f"{args.model}: no node gives a known shape, so nothing was compared")
+        raise ShapeError(f"{model.path}: no node gives a known shape, so nothing was compared")
     count = "1 run" if len(runs) == 1 else f"{len(runs)} runs"
     if wrong:
         say(f"Mismatches in {wrong} of {count}.", "bold")
@@ -54,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _report_unreached(engine: SymbolEngine, runs: Sequence[Comparison]) -> None:
-    """Name the subgraphs with tensors that no run showed, and those that were not inferred."""
+    """Name the subgraphs with tensors that no run computed, and those that were not inferred."""
     never = set(runs[0].unreached).intersection(*(run.unreached for run in runs))
     missed, inner = [name for name in runs[0].unreached if name in never], engine.inner_tensors
     nodes = Counter(title_of(inner[name].operation) for name in missed if name in inner)
