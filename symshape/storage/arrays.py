@@ -30,7 +30,8 @@ def new_array(*_: object) -> NDArray[np.generic]:
 def set_state(target: np.dtype[np.generic] | NDArray[np.generic], state: Sequence[Any]) -> None:
     """Build the value that the state describes, and give the target the state of that value."""
     checked = _dtype(target, *state[1:]) if isinstance(target, np.dtype) else _array(*state[1:])
-    target.__setstate__(checked.__reduce__()[2])  # type: ignore[union-attr]
+    checked_state: Any = checked.__reduce__()[2]
+    target.__setstate__(checked_state)  # type: ignore[union-attr]
 
 
 def _dtype(

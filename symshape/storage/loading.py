@@ -54,6 +54,7 @@ _PUBLIC_NAMES = (
     "DivisionError", "GuardError", "IndexingError", "LimitError", "ShapeError", "UndecidedError",
     "Unknown", "ListShape", "NoShape", "Shape", "TupleShape",
 )  # fmt: skip
+_HANDLERS: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch  # by opcode
 # Python 3 never writes these opcodes, which are further ways to look up a name or to call it.
 _UNUSED_OPCODES = pickle.INST + pickle.OBJ + pickle.EXT1 + pickle.EXT2 + pickle.EXT4
 
@@ -116,6 +117,11 @@ class _Unpickler(pickle._Unpickler):
                 return names[full_name]
         if name in (old_names := format_1.stand_ins(module)):
             return old_names[name]
+        if module.partition(".")[0] == "symshape":
+            raise ShapeError(
+                f"it names {full_name!r}, which is not allowed. The values that every release can "
+                "load are engines, programs, symbols and tensors."
+            )
         raise ShapeError(
             f"it names {full_name!r}, which is not allowed. If that is your own rule, function or "
             "class, pass it in allow=[...]."
@@ -127,7 +133,7 @@ class _Unpickler(pickle._Unpickler):
         # Version 0.2.0 stored a `Shapes` as a call of its program.
         if id(function) not in self._named and type(function) is not Program:
             raise pickle.UnpicklingError(f"it calls a {type(function).__name__}")
-        pickle._Unpickler.dispatch[opcode[0]](self)
+        _HANDLERS[opcode[0]](self)
         made = self.stack[-1]
         if type(made) is function or function in (arrays.new_dtype, arrays.new_array):
             self._awaiting_state[id(made)] = made
@@ -142,14 +148,10 @@ class _Unpickler(pickle._Unpickler):
         if isinstance(target, arrays.Stateful):
             arrays.set_state(target, self.stack.pop())
         else:
-            pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+            _HANDLERS[pickle.BUILD[0]](self)
 
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
-        **{
-            opcode: handler
-            for opcode, handler in pickle._Unpickler.dispatch.items()
-            if opcode not in _UNUSED_OPCODES
-        },
+        **{code: handler for code, handler in _HANDLERS.items() if code not in _UNUSED_OPCODES},
         pickle.REDUCE[0]: partial(_call, opcode=pickle.REDUCE, depth=2),
         pickle.NEWOBJ[0]: partial(_call, opcode=pickle.NEWOBJ, depth=2),
         pickle.NEWOBJ_EX[0]: partial(_call, opcode=pickle.NEWOBJ_EX, depth=3),

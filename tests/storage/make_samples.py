@@ -61,6 +61,20 @@ def report(name):
     return engine, [dict.fromkeys(engine.dims, size) for size in (0, 1, 4, 9)]
 
 
+def handles():
+    """A handle of each kind, in the default engine."""
+    n, _ = ss.dims("n m")
+    x, unranked, engine = ss.tensor("x", "n, 4"), ss.tensor("any", None), ss.default_engine()
+    engine.update(n=3)
+    return {
+        "engine": engine, "tensor": x[1:], "int": 12 // n + 1, "float": n / 2, "bool": n > 2,
+        "shape": x.shape, "dynamic": unranked.shape, "constant": ss.IntSymbol(3),
+        "list": ss.ListSymbol([n, 2]), "operation": (x + 1).operation, "any": ss.ANY,
+        "static": ss.TupleShape([x.static_shape, ss.NoShape()]),
+        "csr": engine.csr_tensor("a", "n, n"),
+    }  # fmt: skip
+
+
 def answer(program, request):
     try:
         return dict(program(request))
@@ -70,6 +84,7 @@ def answer(program, request):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
+    folder.with_suffix(".handles.pickle").write_bytes(pickle.dumps(handles()))
     samples = {make.__name__: make() for make in (by_hand, with_a_registered_rule, exported)}
     for name in (
         "if_branch_on_dim", "loop_growing_state", "local_function_calls", "nonzero_then_topk",

@@ -79,7 +79,11 @@ def run(args: argparse.Namespace) -> None:
         figure = plan.plot(dim, sizes, up_to=args.up_to, budget=budget)
         figure.savefig(image, format=plot.suffix[1:].lower(), dpi=130)
         write_atomically(plot, image.getvalue())
-    at = fit.dims if fit else sizes if (sizes and not varies) or not engine.dims else None
+    at: Mapping[str, int | float] | None = None  # the sizes at which the peak is shown
+    if fit:
+        at = fit.dims
+    elif (sizes and not varies) or not engine.dims:
+        at = sizes
     unknown = plan.unknown if at is None else plan.at(at).unknown
 
     _show_formulas(engine, plan, flops, args.all)
@@ -153,7 +157,11 @@ def _formulas(make: Callable[[], Sequence[Symbol]]) -> list[Scalar]:
 
 
 def _show_layout(
-    engine: SymbolEngine, plan: MemoryPlan, flops: Flops, sizes: Mapping[str, int], show_all: bool
+    engine: SymbolEngine,
+    plan: MemoryPlan,
+    flops: Flops,
+    sizes: Mapping[str, int | float],
+    show_all: bool,
 ) -> None:
     layout = plan.at(sizes)
     try:
