@@ -144,7 +144,7 @@ def to_complex(dtype: DType | None) -> DType | None:
 
 
 def at_least_single(dtype: DType | None) -> DType | None:
-    """The dtype of statistics that are kept in at least single precision."""
+    """Widen half precision to float32, as torch does for statistics."""
     return FLOAT32 if dtype is not None and dtype.itemsize < 4 else dtype
 
 

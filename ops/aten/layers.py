@@ -277,7 +277,7 @@ def reduced_ctc_loss(op: Context, x: TensorType, *, reduction: int) -> TensorTyp
 
 @adapter("_ctc_loss")
 def ctc_loss(op: Context, x: TensorType, *, target_lengths: Sequence[Dim] | TensorType) -> Tensors:
-    """A loss for each sample, and a table that has room for the longest target with its blanks."""
+    """A loss for each sample, and the `log_alpha` table, which is sized for the longest target."""
     steps, batch, _ = op.ranked(x, 3)
     lengths = target_lengths.values if isinstance(target_lengths, TensorType) else target_lengths
     longest = op.fresh("longest") if lengths is None else maximum(0, *lengths)

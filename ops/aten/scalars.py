@@ -76,7 +76,7 @@ def _against_zero(op: Context, comparison: str, value: Scalar) -> Truth:
 
 
 def _opaque(op: Context, operator: str, operands: Sequence[Scalar]) -> Dim:
-    """Integer arithmetic that has no formula. It is worked out once the operands are known."""
+    """Integer arithmetic without a formula. It is computed once the operands are known."""
     if formulas := [x for x in map(op.simplify, operands) if isinstance(x, Expr)]:
         op.retry_when_known(formulas)
         return op.unknown_dims(1, f"{operator} of sizes has no formula; resolved at update")[0]

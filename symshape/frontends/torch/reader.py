@@ -226,7 +226,7 @@ class FxReader:
         self._names.update({node: renamed[n] for node, n in self._names.items() if n in renamed})
 
     def _base(self, name: str) -> str:
-        """The value that owns the memory of which this one may be a view."""
+        """The value that this one may be a view of, or else itself."""
         return self._bases.get(name, name)
 
     def _note_writes(self, node: fx.Node, called: Operator, outputs: list[str]) -> None:

@@ -48,7 +48,10 @@ def is_reachable_limit(requirement: Requirement) -> bool:
 
 
 def nearest(facts: Facts, preferred: Point, conditions: Iterable[Truth] = ()) -> Point | None:
-    """Legal sizes that meet the conditions, or None if none is found. Earlier dims move least."""
+    """Legal sizes near `preferred` that meet the conditions, or None if none are found.
+
+    Dims that come first in `preferred` are the last to be changed.
+    """
     narrowed = facts.given_all(conditions)
     if narrowed is None:
         return None

@@ -49,8 +49,12 @@ def trace(
     arguments that are passed as they are. The sizes in `example` decide the branches that the
     prover cannot; any that are left out are chosen so that the module runs.
     """
-    tracer = torch_tracer(module, Arguments.read(module, inputs, options))
-    return Trace(tracer, record_path(tracer, _sizes(example or {}), {}), _Cache())
+    return trace_with(torch_tracer(module, Arguments.read(module, inputs, options)), example or {})
+
+
+def trace_with(tracer: Tracer, example: Mapping[str, int]) -> Trace:
+    """Trace the code of any library."""
+    return Trace(tracer, record_path(tracer, _sizes(example), {}), _Cache())
 
 
 def torch_tracer(function: Traceable, arguments: Arguments) -> Tracer:

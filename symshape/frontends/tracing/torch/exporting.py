@@ -77,7 +77,7 @@ def dynamic_shapes(
 
 
 def _line(size: Dim, dim: Var) -> tuple[int, int] | None:
-    """The factor and the offset, if export can derive this size from the dim."""
+    """Write a size as `factor*dim + offset`, the only form that export can derive from a dim."""
     match linear_in(size, dim):
         case int(factor), int(offset) if factor > 0:
             return factor, offset
@@ -98,7 +98,7 @@ def _named(
     `lines` are the factors and offsets of the input sizes that are derived from the dim.
     """
     (low, high), (step, start) = facts.bounds(dim), facts.congruence(dim)
-    # Export fails on `root - 1` without a maximum, so the root is shifted until no size subtracts.
+    # Export fails on `root - 1` without a maximum, so shift the root until no offset is negative.
     shifts = [math.ceil(-(factor * start + offset) / (factor * step)) for factor, offset in lines]
     start += step * max([0, *shifts])
     least, most = max(math.ceil((low - start) / step), 0), _finite((high - start) / step)

@@ -269,7 +269,8 @@ class TensorTable:
         builder.constant(name, _type_of(real, memory.readable))
         layout: Layout = None
         if real.layout == torch.strided:
-            # A 1x1 kernel in channels-last order is contiguous too, but its results are not.
+            # A 1x1 convolution weight in channels-last order also counts as contiguous, but the
+            # convolution's result is then channels-last.
             is_plain = real.dim() < 4 or real.stride(-1) == 1
             layout = CONTIGUOUS if is_plain and real.is_contiguous() else real.stride()
         return Operand(name, as_tensor_type(builder.values[name]), layout, memory, memory.writes)
