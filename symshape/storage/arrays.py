@@ -69,8 +69,16 @@ def _scalar(dtype: np.dtype[np.generic], data: bytes) -> object:
     return np.frombuffer(data, dtype)[0] if data else dtype.type()
 
 
+def _strings(coerce: bool, *missing: object) -> np.dtype[Any]:
+    """NumPy 2's dtype for strings of any length, with its value for a missing one if it has any."""
+    if missing:
+        return np.dtypes.StringDType(coerce=coerce, na_object=missing[0])
+    return np.dtypes.StringDType(coerce=coerce)
+
+
 NAMES: dict[str, object] = {
     "numpy.dtype": new_dtype,
+    "numpy._core._internal._convert_to_stringdtype_kwargs": _strings,
     "numpy.ndarray": None,  # It is only ever an argument of `_reconstruct`.
     **{
         f"numpy.{package}.{name}": function

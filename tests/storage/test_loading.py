@@ -56,6 +56,7 @@ def test_plain_data_comes_back_unchanged(load, protocol):
     cube = np.arange(24).reshape(2, 3, 4)
     values = [
         *map(np.dtype, ("?", ">i2", "U3", "O", "M8[10s]", "m8", "c8", ml_dtypes.bfloat16)),
+        np.dtypes.StringDType(), np.dtypes.StringDType(na_object=None),
         np.float16(1.5), np.str_(""), np.str_("ab"), np.bool_(True), ml_dtypes.bfloat16(2),
         cube, cube.T, cube.transpose(1, 0, 2), cube[:, ::2], cube[:0], cube.astype(">f4"),
         np.array(3), np.array(["a", None], object), np.array([["a", 1], [2, 3]], object).T,
