@@ -350,8 +350,11 @@ def _leaves(arguments: Args) -> list[Argument]:
 
 def _constant(tensors: TensorTable, number: Argument) -> object:
     """The value of a size that a guard has fixed, or None."""
-    value = tensors.path.builder.facts.simplify(internals.formula_of(number))
-    return None if isinstance(value, Expr | Opaque) else value
+    formula = internals.formula_of(number)
+    if isinstance(formula, Opaque):
+        return None
+    value = tensors.path.builder.facts.simplify(formula)
+    return None if isinstance(value, Expr) else value
 
 
 def _with_constants(tensors: TensorTable, argument: Argument) -> Argument:
