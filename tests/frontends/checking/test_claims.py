@@ -70,7 +70,7 @@ def test_a_failure_has_its_line_and_sizes_that_show_it(function, offset, library
     with pytest.raises(ss.ShapeError) as caught:
         ss.check_shapes(function, PAIR, returns="b, s, t", library=library)
     message = str(caught.value)
-    assert f"test_checking.py:{function.__code__.co_firstlineno + offset}" in message
+    assert f"test_claims.py:{function.__code__.co_firstlineno + offset}" in message
     b, s, d, t = (int(re.search(rf"\b{name}=(\d+)", message)[1]) for name in "bsdt")
     ones = LIBRARIES[library]
     with pytest.raises((AssertionError, IndexError, RuntimeError, ValueError)):
