@@ -38,6 +38,8 @@ def calls(command, model):
         ("nested-constraints", "infer", 6),
         ("joined", "solve", 30),
         ("joined", "--budget", 30),
+        ("tied", "--budget", 10),
+        ("tied", "emit --memory", 10),
     ],
 )
 def test_four_times_the_size_takes_at_most_six_times_the_calls(family, command, size):

@@ -68,6 +68,7 @@ class Facts:
         self.ranges = Ranges()
         self._relations = Relations()
         self._definitions: dict[Variable, Dim] = {}  # No formula here mentions a defined variable.
+        self._used_in_definitions: frozenset[Variable] = frozenset()
         self._stated: list[Stated] = []
         self._witnesses = [Witness(self.ranges, self._relations, *start) for start in _STARTS]
         self._verdicts: dict[Cond, bool] = {}  # Proofs stay valid when facts are added.
@@ -87,7 +88,7 @@ class Facts:
         twin._definitions, twin._verdicts = self._definitions.copy(), self._verdicts.copy()
         twin._witnesses = [point.copy(twin.ranges, twin._relations) for point in self._witnesses]
         twin._possible, twin._resolved, twin._simplified, twin.derived = set(), {}, {}, {}
-        twin._is_rationed = self._is_rationed
+        twin._is_rationed, twin._used_in_definitions = self._is_rationed, self._used_in_definitions
         twin._reserve = self._reserve if self._is_rationed else Budget(self._reserve.left)
         return twin
 
@@ -398,9 +399,11 @@ class Facts:
 
     def _define(self, var: Var, formula: Dim) -> list[Truth]:
         """Replace a variable by a formula, and return the facts on it, to be learned again."""
-        for other, known in self._definitions.items():
-            if var in variables_of(known):
-                self._definitions[other] = substitute(known, {var: formula})
+        if var in self._used_in_definitions:
+            for other, known in self._definitions.items():
+                if var in variables_of(known):
+                    self._definitions[other] = substitute(known, {var: formula})
+        self._used_in_definitions |= variables_of(formula)
         self._definitions[var] = formula
         self._resolved.clear()
         return [*self._relations.pop(var), membership(formula, self.ranges.of(var))]

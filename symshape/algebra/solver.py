@@ -45,7 +45,9 @@ _MAX_BOXES = 4000  # about a second
 _LIMIT_PER_VARIABLE = 20  # boxes that `limited` allows on top of those
 _PROOF_STEPS = 4000  # for one search by the prover
 _STEPS_PER_BOX = 25  # This many steps of the prover take about as long as one box.
-_MAX_TRIES = 1024  # values that `find` tries in one pass, plus one for each variable
+_TRIES_PER_VARIABLE = 1024  # values that `find` may test, on average over the variables
+_SPARE_TRIES = 16_000  # on top of those, for backtracking
+_TRIES_PER_BOX = 16  # Testing this many values takes about as long as one box.
 _FEW_VARIABLES = 8  # Up to this many variables are fixed one at a time.
 _FARTHEST = 2**256  # Without a solution, propagation through a product can raise a bound for ever.
 _FAR_BELOW = -(2**64)  # A variable that can be this low is taken to have no least value.
@@ -53,7 +55,7 @@ _ALWAYS_DEFINED = ("var", "sum", "ge", "eq", "ne")
 _GAVE_UP = "the search for sizes gave up; give sizes or bounds to more of the dims"
 
 
-class _Component(NamedTuple):
+class _Subproblem(NamedTuple):
     """Variables and their conditions, which share no variable with any other condition."""
 
     variables: list[Var]
@@ -80,7 +82,7 @@ class Solver:
         self.is_refuted = narrowed is None  # If False, there may still be no solution.
         members: list[Var | Truth] = [*self._variables, *self._conditions]
         self._components = [
-            _Component(
+            _Subproblem(
                 [member for member in group if isinstance(member, Var)],
                 [member for member in group if not isinstance(member, Var)],
             )
@@ -160,7 +162,7 @@ class Solver:
 
         def closest(direction: int) -> Point | None:
             values = members_from(self.range_of(variable), value + direction, direction)
-            candidates = list(islice(values, _MAX_TRIES))
+            candidates = list(islice(values, _TRIES_PER_VARIABLE))
             return self.find([variable], lambda *_: candidates)
 
         return [point[variable] for point in map(closest, (-1, 1)) if point is not None]
@@ -179,7 +181,7 @@ class Solver:
         for variables, conditions in self._components:
             order = list(dict.fromkeys([*(v for v in first if v in variables), *variables]))
             try:
-                least = self._restricted(_Component(order, conditions))._least()
+                least = self._restricted(_Subproblem(order, conditions))._least()
             except GaveUp:  # Another component may still show that there is no solution.
                 is_decided = False
                 continue
@@ -230,7 +232,7 @@ class Solver:
         twin._box, twin.is_refuted = box or self._box, box is None
         return twin
 
-    def _restricted(self, component: _Component) -> Solver:
+    def _restricted(self, component: _Subproblem) -> Solver:
         twin = copy.copy(self)
         (twin._variables, twin._conditions), twin._components = component, [component]
         return twin
@@ -255,7 +257,7 @@ class Solver:
     def _backtrack(
         self, variables: list[Var], near: Preference, point: Point, reserve: Budget
     ) -> bool:
-        tries = Budget(_MAX_TRIES + len(variables))
+        tries = Budget(_SPARE_TRIES + _TRIES_PER_VARIABLE * len(variables))
 
         def choices(solver: Solver, variable: Var) -> Iterator[Solver]:
             values = solver.range_of(variable)
@@ -263,6 +265,7 @@ class Solver:
                 tries.spend(1)
                 point[variable] = value
                 if not self._is_broken_at(point, variable):
+                    tries.spend(_TRIES_PER_BOX)
                     fixed = solver._narrowed([eq(variable, value)])
                     if not fixed.is_refuted and not fixed._is_disproven(reserve):
                         yield fixed

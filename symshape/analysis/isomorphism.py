@@ -84,7 +84,7 @@ class _Description:
 
     def __init__(self, graph: Graph, outputs: Sequence[str], whole: bool) -> None:
         self._graph, self._outputs, self._whole = graph, outputs, whole
-        self._encoder = _Encoder()
+        self._encoder = _TextEncoder()
         self._wiring = _Wiring(graph.nodes, graph.producer)
         self._wiring.visit(outputs)
         if whole:
@@ -252,7 +252,7 @@ class _Wiring:
         return [nodes, [known[name] for name in outputs]]
 
 
-class _Encoder:
+class _TextEncoder:
     """Encodes ops, types and formulas as text, in which a number replaces each variable."""
 
     def __init__(self) -> None:

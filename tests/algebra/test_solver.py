@@ -70,3 +70,12 @@ def test_a_search_that_cannot_finish_says_so():
         solver.is_satisfiable()
     with pytest.raises(LimitError, match="gave up"):
         list(Solver([], {a: spanning(0, 10**9)}).limited().enumerate(a))
+
+
+def test_many_dims_that_broadcast_are_found_although_most_offers_fail():
+    dims = [Var(f"d{i}") for i in range(30)]
+    conditions = [eq(dim, dims[0]) | eq(dim, 1) | eq(dims[0], 1) for dim in dims[1:]]
+    solver = Solver(conditions, dict.fromkeys(dims, NATURALS))
+    assert solver.given(eq(dims[0], 9)).range_of(dims[1]) == spanning(1, 9, 8, 1)
+    point = solver.find(dims, near=lambda dim, *_: [9] if dim is dims[0] else range(500, 0, -1))
+    assert point == dict.fromkeys(dims, 9)

@@ -221,6 +221,23 @@ class Ranges:
             self._confine(condition.ints[0], values, shrunk)
         return shrunk
 
+    def narrow_by_cases(self, either: Cond) -> list[Var]:
+        """As `narrow`, for an `or` in which only one variable still has several values."""
+        undecided = (v for v in either.variables if type(v) is Var and self.of(v).step)
+        var, shrunk = next(undecided, None), list[Var]()
+        if var is None or next(undecided, None) is not None:
+            return shrunk
+        ranges = []
+        for case in either.conds:
+            if self.decide(case) is not False:
+                inside = self.copy()
+                for part in case.conds if case.op == "and" else [case]:
+                    inside.narrow(part)
+                ranges.append(inside.of(var))
+        if ranges:
+            self._confine_atom(var, union(ranges), shrunk)
+        return shrunk
+
     def remember(self, condition: Cond) -> None:
         """Record the range that a condition gives to a whole sum."""
         values = self._allowed(condition)
@@ -356,7 +373,8 @@ class Propagator:
             if verdict is False:
                 return None
             if verdict is None and isinstance(condition, Cond):
-                shrunk = ranges.narrow(condition)
+                narrow = ranges.narrow_by_cases if condition.op == "or" else ranges.narrow
+                shrunk = narrow(condition)
                 affected = [other for var in shrunk for other in self.conditions_on(var)]
                 for other in (*affected, condition) if shrunk else ():
                     if other not in waiting and visits[other] < _MAX_VISITS:

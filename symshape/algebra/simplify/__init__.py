@@ -9,7 +9,7 @@ from symshape.algebra.expressions.nodes import Cond, Dim, Expr, Scalar, Truth
 from symshape.algebra.prover.ranges import Ranges
 
 
-class Knowledge(Protocol):
+class FactsView(Protocol):
     """The part of `Facts` that rewrites use. `Facts` imports them, and documents each method."""
 
     ranges: Ranges
@@ -22,6 +22,6 @@ class Knowledge(Protocol):
 
     def samples(self, value: Dim) -> Iterator[int | None]: ...
 
-    def under(self, condition: Truth) -> Knowledge: ...
+    def under(self, condition: Truth) -> FactsView: ...
 
     def simplify(self, value: Scalar) -> Scalar: ...

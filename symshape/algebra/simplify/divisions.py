@@ -32,13 +32,13 @@ from symshape.algebra.expressions.polynomials import content, without
 from symshape.algebra.expressions.walking import EVALUATORS
 from symshape.algebra.prover.ranges import Ranges, shares_variables
 from symshape.algebra.prover.search import unnested
-from symshape.algebra.simplify import Knowledge
+from symshape.algebra.simplify import FactsView
 from symshape.algebra.simplify.periodic import period_of
 
 _MAX_CLASSES = 128  # a formula is evaluated once for each residue class
 
 
-def shorter_quotient(facts: Knowledge, atom: Int) -> Dim:
+def shorter_quotient(facts: FactsView, atom: Int) -> Dim:
     """The atom `x//d`, or a shorter form of it."""
     x, d = atom.dims
     merged = unnested(facts.ranges, atom)
@@ -57,7 +57,7 @@ def shorter_quotient(facts: Knowledge, atom: Int) -> Dim:
     return cancelled if size_of(cancelled) < atom.size else atom
 
 
-def _without_small_terms(facts: Knowledge, x: Dim, d: int) -> Dim | None:
+def _without_small_terms(facts: FactsView, x: Dim, d: int) -> Dim | None:
     """`(g*y + z)//(g*e) == (y + z//g)//e`, which is shorter if `z//g` is a constant."""
     terms = terms_of(x)
     for g in sorted({gcd(c, d) for monomial, c in terms if monomial} - {1}, reverse=True):
@@ -69,7 +69,7 @@ def _without_small_terms(facts: Knowledge, x: Dim, d: int) -> Dim | None:
     return None
 
 
-def _with_plain_constant(facts: Knowledge, x: Dim, d: int) -> Dim | None:
+def _with_plain_constant(facts: FactsView, x: Dim, d: int) -> Dim | None:
     """If `x % g` is known and `g` divides `d`, then `g` constants give the same quotient.
 
     Take a multiple of `d` if there is one among them, and otherwise the least.
@@ -82,7 +82,7 @@ def _with_plain_constant(facts: Knowledge, x: Dim, d: int) -> Dim | None:
     return None if best == constant else floordiv(x + (best - constant), d)
 
 
-def _remainder(facts: Knowledge, atom: Int) -> int | None:
+def _remainder(facts: FactsView, atom: Int) -> int | None:
     """`x % d` of the atom `x//d`, if it is known."""
     x, d = atom.dims
     if isinstance(d, int):
@@ -95,7 +95,7 @@ def _remainder(facts: Knowledge, atom: Int) -> int | None:
     return 0 if not any(facts.samples(remainder)) and facts.shows(eq(remainder, 0)) else None
 
 
-def _fraction(facts: Knowledge, value: Dim) -> tuple[Dim, Dim]:
+def _fraction(facts: FactsView, value: Dim) -> tuple[Dim, Dim]:
     """A numerator and a denominator, with each division whose remainder is known undone."""
     top: Dim = 0
     bottom: Dim = 1
@@ -113,7 +113,7 @@ def _fraction(facts: Knowledge, value: Dim) -> tuple[Dim, Dim]:
     return top, bottom
 
 
-def multiplied_out(facts: Knowledge, value: Sum) -> Dim:
+def multiplied_out(facts: FactsView, value: Sum) -> Dim:
     """`g*(x//d) == (x - x % d)//(d/g)` for a `g` that divides `d`, if `x % d` is known."""
     for atom in value.ints:
         if atom.op != "floordiv":

@@ -31,7 +31,7 @@ from symshape.algebra.expressions.nodes import (
 )
 from symshape.algebra.expressions.walking import EVALUATORS, parts_of, rebuild, substitute
 from symshape.algebra.prover.ranges import shares_variables
-from symshape.algebra.simplify import Knowledge, divisions
+from symshape.algebra.simplify import FactsView, divisions
 from symshape.algebra.simplify.clamps import CLAMPS, as_hinges, saturated
 from symshape.algebra.simplify.divisions import folded, folded_choice, spans_a_period
 
@@ -42,12 +42,12 @@ _MAX_SAMPLED_VARIABLES = 32  # a sample point must meet the facts on them all
 _MAX_GUESSES = 8  # A guess takes one operand from each clamp, so they grow exponentially.
 
 
-def always_defined(facts: Knowledge, value: Scalar) -> bool:
+def always_defined(facts: FactsView, value: Scalar) -> bool:
     """Whether it can neither divide by zero nor round a NaN, so that it is safe to use anywhere."""
     return not any(_may_fail(facts, part) for part in parts_of([value]))
 
 
-def _may_fail(facts: Knowledge, part: Expr) -> bool:
+def _may_fail(facts: FactsView, part: Expr) -> bool:
     if part.op in ("floordiv", "ratio"):
         return not facts.shows(ne(part.dims[1], 0))
     if part.op == "fdiv":
@@ -60,7 +60,7 @@ class Simplifier:
 
     __slots__ = ("_done", "_facts")
 
-    def __init__(self, facts: Knowledge, done: dict[Expr, Scalar]) -> None:
+    def __init__(self, facts: FactsView, done: dict[Expr, Scalar]) -> None:
         self._facts, self._done = facts, done
 
     @overload

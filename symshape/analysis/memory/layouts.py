@@ -7,7 +7,7 @@ sizes of one request. The `Planner` keeps a few stackings and picks one for each
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from operator import or_
 from typing import TypeAlias, TypeVar
@@ -56,7 +56,7 @@ class Layout:
     @property
     def arena_bytes(self) -> int:
         """The size of the block that holds all the buffers."""
-        return int(self._offsets[-1])
+        return self._offsets[-1]
 
     @property
     def live_peak_bytes(self) -> int:
@@ -194,8 +194,11 @@ class Stacking:
                 )
                 self.slots[i] = bases.setdefault(base, len(bases))
         results = tuple(levels.formulas[level] for level in (*bases, levels.highest(set(skyline))))
-        self.function = Function(levels.routine, (), results)
-        self.run = function(levels.routine, (), results)
+        self.function, self._results = Function(levels.schedule, (), results), results
+
+    @cached_property
+    def run(self) -> Callable[..., tuple[int, ...]]:
+        return function(self.function.schedule, (), self._results)
 
 
 class _Levels:
@@ -203,8 +206,8 @@ class _Levels:
 
     def __init__(self, sizes: int, alignment: int) -> None:
         parameters = [Var(f"size{i}") for i in range(sizes)]
-        self.routine = Schedule(parameters)
-        self._padded = [self.routine.define(ceildiv(p, alignment) * alignment) for p in parameters]
+        self.schedule = Schedule(parameters)
+        self._padded = [self.schedule.define(ceildiv(p, alignment) * alignment) for p in parameters]
         self.formulas: list[Dim] = [0]
         self._beneath = [0]  # for each level, a bit set of the levels that never exceed it
         self._numbers: dict[tuple[int, int] | frozenset[int], int] = {}
@@ -225,7 +228,7 @@ class _Levels:
 
     def _add(self, key: tuple[int, int] | frozenset[int], formula: Dim, parts: list[int]) -> None:
         self._numbers[key] = len(self.formulas)
-        self.formulas.append(self.routine.define(formula))
+        self.formulas.append(self.schedule.define(formula))
         self._beneath.append(reduce(or_, [self._beneath[part] | 1 << part for part in parts]))
 
 

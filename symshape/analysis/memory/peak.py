@@ -317,7 +317,10 @@ def _is_never_negative(value: Dim, facts: Facts) -> bool:
 
 def _without_dominated(terms: list[Polynomial], facts: Facts) -> list[Polynomial]:
     """Drop the terms that never exceed another term, or a weighted mean of two others."""
-    expansion = _Expansion({monomial: None for term in terms for monomial in term}, facts, False)
+    monomials = {monomial: None for term in terms for monomial in term}
+    if len(terms) * len(monomials) > _MAX_COEFFICIENTS:
+        return terms
+    expansion = _Expansion(monomials, facts, chained=False)
     expanded = [found for term in terms if (found := expansion.of(term.items())) is not None]
     columns = {product: None for term in expanded for product in term}
     if len(expanded) < len(terms) or len(terms) * len(columns) > _MAX_COEFFICIENTS:
