@@ -7,11 +7,12 @@ from typing import TypeAlias
 
 from symshape.algebra import ShapeError, eq
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, Unknown
 from symshape.ops.broadcast import require_broadcasts_to
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, clip, elementwise
 from symshape.ops.matmul import einsum, gemm, matmul
+from symshape.ops.onnx.caution import Caution, has_irregular_axes
 from symshape.ops.onnx.decoding import (
     Input,
     Ints,
@@ -68,8 +69,11 @@ def _reduction(
     *,
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
+    caution: Caution = Caution.NONE,
 ) -> TensorType:
     chosen = ints(op, axes) or (() if noop_with_empty_axes else None)
+    if caution >= Caution.SIZES_AND_CHECKS and has_irregular_axes(data, chosen):
+        raise Unknown
     if keepdims and chosen and not all(isinstance(axis, int) for axis in chosen):
         op.retry_when_known(axis for axis in chosen if not isinstance(axis, int))
         return TensorType(op.unknown_dims(data.rank, "the axes are not constant"), data.dtype)
@@ -162,7 +166,16 @@ def cast_like(op: Context, x: TensorType, target: TensorType) -> TensorType:
 
 
 @adapter("ArgMax ArgMin")
-def arg_extreme(op: Context, data: TensorType, *, axis: int = 0, keepdims: int = 1) -> TensorType:
+def arg_extreme(
+    op: Context,
+    data: TensorType,
+    *,
+    axis: int = 0,
+    keepdims: int = 1,
+    caution: Caution = Caution.NONE,
+) -> TensorType:
+    if caution >= Caution.SIZES_AND_CHECKS and has_irregular_axes(data, [axis]):
+        raise Unknown
     return reduce(op, data, [axis], bool(keepdims), dtype="int64", needs_element=True)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from symshape.algebra import Dim, any_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.subgraphs import Closure, MalformedError
-from symshape.engine.ir.types import TensorType, Value
+from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.ops.control.branch import conditional, truth_of
 from symshape.ops.control.loop import loop, scan
 from symshape.ops.control.loop_summary import Trip, is_endless
@@ -29,6 +29,7 @@ from symshape.ops.control.sequences import (
     unstack,
 )
 from symshape.ops.creation import scalar
+from symshape.ops.onnx.caution import Caution
 from symshape.ops.onnx.decoding import Input, adapter, dtype_of, single_int
 
 
@@ -41,7 +42,13 @@ def if_(
 
 @adapter("Loop")
 def loop_(
-    op: Context, limit: Input = None, cond: Input = None, *state: Value, body: Closure, outputs: int
+    op: Context,
+    limit: Input = None,
+    cond: Input = None,
+    *state: Value,
+    body: Closure,
+    outputs: int,
+    caution: Caution = Caution.NONE,
 ) -> list[Value]:
     # The body may declare its counter and its condition as vectors of one element.
     ranks = [*body.body.inputs.values(), None, None]
@@ -62,8 +69,23 @@ def loop_(
 
     proceed = cond is None or truth_of(op, cond)
     results = loop(op, trip, state, trips, proceed)
+    if caution:
+        results[len(state) :] = [_scan_output(op, y, caution) for y in results[len(state) :]]
     # If the body cannot run, the types of its scan outputs are unknown.
     return results + [TensorType(None, None)] * (len(body.body.outputs) - 1 - len(results))
+
+
+def _scan_output(op: Context, stacked: Value, caution: Caution) -> Value:
+    """After no trip, onnxruntime gives 0 for each dim of an item that ONNX's inference lacks.
+
+    Annotating declares the constant dims, so there only the symbolic ones are in doubt.
+    """
+    if not isinstance(stacked, TensorType) or not stacked.dims or op.holds(stacked.dims[0] >= 1):
+        return stacked
+    trips, *item = stacked.dims
+    is_annotating = caution == Caution.SIZES
+    sizes = [n if is_annotating and isinstance(n, int) else op.fresh("size") for n in item]
+    return TensorType([trips, *sizes], stacked.dtype)
 
 
 @adapter("Scan", since=9)
@@ -157,13 +179,21 @@ def concat_from_sequence(
 
 @adapter("SplitToSequence")
 def split_to_sequence(
-    op: Context, x: TensorType, sizes: Input = None, *, axis: int = 0, keepdims: int = 1
+    op: Context,
+    x: TensorType,
+    sizes: Input = None,
+    *,
+    axis: int = 0,
+    keepdims: int = 1,
+    caution: Caution = Caution.NONE,
 ) -> SequenceType:
     if sizes is None:
         return chunks(op, x, 1, axis) if keepdims else unstack(op, x, axis)
     if op.ranked(sizes, 0, 1):
         return parts(op, x, sizes, axis)
     if not keepdims:  # torch exports `unbind` this way.
+        if caution:
+            raise Unknown
         op.note("note", "keepdims=0 is ignored, as specified, but onnxruntime drops the axis")
     return chunks(op, x, single_int(op, sizes), axis)
 

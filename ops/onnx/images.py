@@ -19,6 +19,7 @@ from symshape.ops.images import (
     resize_keeping_aspect,
     space_to_depth,
 )
+from symshape.ops.onnx.caution import Caution, with_unknown_sizes
 from symshape.ops.onnx.decoding import (
     Attribute,
     Attributes,
@@ -88,13 +89,25 @@ def convolve(op: Context, x: TensorType, w: TensorType, b: Input, attrs: Attribu
 
 @adapter("ConvTranspose")
 def conv_transpose_(
-    op: Context, x: TensorType, w: TensorType, b: Input = None, **attrs: Attribute
+    op: Context,
+    x: TensorType,
+    w: TensorType,
+    b: Input = None,
+    *,
+    caution: Caution = Caution.NONE,
+    **attrs: Attribute,
 ) -> TensorType:
-    return _conv_transpose(op, x, w, b, _read_windows(op, attrs, w.shape[2:]), attrs)
+    return _conv_transpose(op, x, w, b, _read_windows(op, attrs, w.shape[2:]), attrs, caution)
 
 
 def _conv_transpose(
-    op: Context, x: TensorType, w: TensorType, b: Input, axes: Sequence[Window], attrs: Attributes
+    op: Context,
+    x: TensorType,
+    w: TensorType,
+    b: Input,
+    axes: Sequence[Window],
+    attrs: Attributes,
+    caution: Caution,
 ) -> TensorType:
     sizes = read_list(attrs, "output_shape", int)[-len(axes) :] or None
     extras = read_list(attrs, "output_padding", int) or [0] * len(axes)
@@ -110,6 +123,10 @@ def _conv_transpose(
             op.require(
                 wanted <= reach, f"an axis of size {size} cannot give an output of size {wanted}"
             )
+    # With SAME padding, onnxruntime's output is shorter if the kernel is shorter than the stride.
+    is_same = read_str(attrs, "auto_pad").startswith("SAME")
+    if caution and is_same and not all(op.holds(axis.kernel >= axis.stride) for axis in axes):
+        return with_unknown_sizes(op, result, kept=2)
     return result
 
 
@@ -123,8 +140,14 @@ def deform_conv(
     mask: Input = None,
     *,
     offset_group: int = 1,
+    caution: Caution = Caution.NONE,
     **attrs: Attribute,
 ) -> TensorType:
+    if caution >= Caution.SIZES_AND_CHECKS:
+        # If the window does not fit, onnxruntime gives an empty output instead of failing.
+        return with_unknown_sizes(
+            op, TensorType([x.shape[0], *w.shape[:1], *x.shape[2:]], x.dtype), 2
+        )
     result = convolve(op, x, w, b, attrs)
     batch, _, *sizes = result.shape
     points = offset_group * prod(w.shape[2:])
@@ -134,10 +157,16 @@ def deform_conv(
 
 
 @adapter("AveragePool LpPool MaxPool")
-def pool_(op: Context, x: TensorType, **attrs: Attribute) -> list[TensorType]:
+def pool_(
+    op: Context, x: TensorType, *, caution: Caution = Caution.NONE, **attrs: Attribute
+) -> list[TensorType]:
+    padding, ceil_mode = read_str(attrs, "auto_pad"), bool(read_int(attrs, "ceil_mode"))
     # The specification's formula for VALID is the same in both rounding modes.
-    ceil_mode = bool(read_int(attrs, "ceil_mode")) and read_str(attrs, "auto_pad") != "VALID"
-    pooled = pool(op, x, _read_windows(op, attrs), ceil_mode, overhang=True)
+    pooled = pool(op, x, _read_windows(op, attrs), ceil_mode and padding != "VALID", overhang=True)
+    if caution:  # onnxruntime applies `ceil_mode` under VALID, and ignores a dilation under SAME.
+        is_dilated = max(read_list(attrs, "dilations", int), default=1) > 1
+        if (padding == "VALID" and ceil_mode) or (padding.startswith("SAME") and is_dilated):
+            pooled = with_unknown_sizes(op, pooled, kept=1)
     return [pooled, pooled.like("int64")]
 
 
@@ -269,16 +298,21 @@ def resize_(
     axes: Sequence[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
     coordinate_transformation_mode: str = "half_pixel",
+    caution: Caution = Caution.NONE,
 ) -> TensorType:
+    cropped = coordinate_transformation_mode == "tf_crop_and_resize"
+    keeps_aspect = keep_aspect_ratio_policy != "stretch"
+    # onnxruntime ignores the roi. Under an aspect policy, it also ignores negative axes.
+    if caution and (cropped or (keeps_aspect and min(axes or [0]) < 0)):
+        return with_unknown_sizes(op, x)
     if sizes is None or sizes.dims == (0,):
         if scales is None:
             raise ShapeError("one of scales and sizes must be given")
-        cropped = coordinate_transformation_mode == "tf_crop_and_resize"
         return _by_scales(op, x, scales, axes, roi if cropped else None)
     op.require(
         eq(sizes.size, len(axes) if axes else x.rank), "there must be one size for each axis"
     )
-    if keep_aspect_ratio_policy != "stretch":
+    if keeps_aspect:
         within = keep_aspect_ratio_policy == "not_larger"
         return resize_keeping_aspect(op, x, ints(op, sizes), axes, within)
     result = resize(op, x, ints(op, sizes), axes)
@@ -347,21 +381,35 @@ def channels_last_fused_conv(
 
 
 @microsoft("NhwcMaxPool")
-def channels_last_pool(op: Context, x: TensorType, **attrs: Attribute) -> TensorType:
-    return in_layout(x, True, lambda image: pool_(op, image, **attrs)[0])
+def channels_last_pool(
+    op: Context, x: TensorType, *, caution: Caution = Caution.NONE, **attrs: Attribute
+) -> TensorType:
+    return in_layout(x, True, lambda image: pool_(op, image, caution=caution, **attrs)[0])
 
 
 @microsoft("MaxpoolWithMask")
-def masked_pool(op: Context, x: TensorType, mask: TensorType, **attrs: Attribute) -> TensorType:
-    return pool_(op, x, **attrs)[0]
+def masked_pool(
+    op: Context,
+    x: TensorType,
+    mask: TensorType,
+    *,
+    caution: Caution = Caution.NONE,
+    **attrs: Attribute,
+) -> TensorType:
+    return pool_(op, x, caution=caution, **attrs)[0]
 
 
 @microsoft("ConvTransposeWithDynamicPads")
 def conv_transpose_with_pads(
-    op: Context, x: TensorType, w: TensorType, *rest: Input, **attrs: Attribute
+    op: Context,
+    x: TensorType,
+    w: TensorType,
+    *rest: Input,
+    caution: Caution = Caution.NONE,
+    **attrs: Attribute,
 ) -> TensorType:
     axes = _read_windows(op, attrs, w.shape[2:], ints(op, at(rest, 0)))
-    return _conv_transpose(op, x, w, None, axes, attrs)
+    return _conv_transpose(op, x, w, None, axes, attrs, caution)
 
 
 # The blocked layout pads the channels to a multiple of a block size that depends on the processor.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from symshape.algebra import Dim, ShapeError, eq
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, Unknown
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.gather import require_rows
 from symshape.ops.layers import (
@@ -18,6 +18,7 @@ from symshape.ops.layers import (
     recurrent,
     split_heads,
 )
+from symshape.ops.onnx.caution import Caution
 from symshape.ops.onnx.decoding import Input, adapter, at, dtype_of, microsoft, one_of
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
 from symshape.ops.reduce import along_axis
@@ -70,8 +71,15 @@ def instance_normalization(op: Context, x: TensorType, *weights: TensorType) -> 
 
 @adapter("GroupNormalization")
 def group_normalization(
-    op: Context, x: TensorType, *weights: TensorType, num_groups: int, opset: int
+    op: Context,
+    x: TensorType,
+    *weights: TensorType,
+    num_groups: int,
+    opset: int,
+    caution: Caution = Caution.NONE,
 ) -> TensorType:
+    if caution >= Caution.SIZES_AND_CHECKS:  # onnxruntime broadcasts weights of other lengths.
+        return x.like()
     # Before opset 21 the specification has one weight per group, but some exporters wrote one per
     # channel. So the weights are checked only from opset 21.
     result = channel_norm(op, x, weights if opset >= 21 else ())
@@ -239,7 +247,10 @@ def classification_loss(
     weights: Input = None,
     *,
     reduction: str = "mean",
+    caution: Caution = Caution.NONE,
 ) -> list[TensorType]:
+    if caution >= Caution.SIZES_AND_CHECKS:  # onnxruntime accepts some labels that do not fit.
+        raise Unknown
     op.require(scores.rank >= 2, "the scores need a batch axis and a class axis")
     batch, classes, *rest = scores.shape
     require_shape(op, labels, [batch, *rest], "the labels")

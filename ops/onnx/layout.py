@@ -6,10 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symshape.algebra import ShapeError, eq, minimum
+from symshape.algebra import Dim, Expr, ShapeError, eq, minimum, parts_of, variables_of
 from symshape.algebra.expressions.scalars import is_real, where
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType, Value, as_dim, element_array, integers_of, is_small
+from symshape.engine.ir.types import (
+    TensorType,
+    Unknown,
+    Value,
+    as_dim,
+    element_array,
+    integers_of,
+    is_small,
+)
 from symshape.ops.broadcast import expand, tile
 from symshape.ops.concat import concat, split, split_evenly
 from symshape.ops.creation import arange, full, scalar, shape_tensor
@@ -24,6 +32,7 @@ from symshape.ops.gather import (
     scatter_nd,
     unique,
 )
+from symshape.ops.onnx.caution import Caution, has_irregular_axes, with_unknown_sizes
 from symshape.ops.onnx.decoding import (
     INT64,
     Attribute,
@@ -106,8 +115,13 @@ def flatten(op: Context, x: TensorType, *, axis: int = 1) -> TensorType:
 
 
 @adapter("Squeeze")
-def squeeze_(op: Context, data: TensorType, axes: Ints | None = None) -> TensorType:
-    return squeeze(op, data, ints(op, axes) or None)
+def squeeze_(
+    op: Context, data: TensorType, axes: Ints | None = None, *, caution: Caution = Caution.NONE
+) -> TensorType:
+    chosen = ints(op, axes) or None
+    if caution >= Caution.SIZES_AND_CHECKS and data.dims and has_irregular_axes(data, chosen):
+        raise Unknown
+    return squeeze(op, data, chosen)
 
 
 @adapter("Unsqueeze")
@@ -143,13 +157,31 @@ def tile_(op: Context, x: TensorType, repeats: TensorType) -> TensorType:
 
 
 @adapter("Concat")
-def concat_with_default_axis(op: Context, *tensors: TensorType, axis: int = 1) -> TensorType:
-    return concat(op, tensors, axis)
+def concat_with_default_axis(
+    op: Context, *tensors: TensorType, axis: int = 1, caution: Caution = Caution.NONE
+) -> TensorType:
+    return concat_(op, *tensors, axis=axis, caution=caution)
 
 
 @adapter("Concat", since=4)
-def concat_(op: Context, *tensors: TensorType, axis: int) -> TensorType:
-    return concat(op, tensors, axis)
+def concat_(
+    op: Context, *tensors: TensorType, axis: int, caution: Caution = Caution.NONE
+) -> TensorType:
+    if caution < Caution.SIZES_AND_CHECKS:
+        return concat(op, tensors, axis)
+    # onnxruntime does not check the other dims of an empty input.
+    axis = op.axis(axis, op.same_rank(tensors))
+    columns = [*zip(*(tensor.shape for tensor in tensors), strict=True)]
+    unproven = [
+        index
+        for index, (first, *others) in enumerate(columns)
+        if index != axis and not all(n is first or op.holds(eq(n, first)) for n in others)
+    ]
+    if not unproven or all(op.holds(size >= 1) for sizes in columns for size in sizes):
+        return concat(op, tensors, axis)
+    shape = [op.fresh("size") if i in unproven else sizes[0] for i, sizes in enumerate(columns)]
+    shape[axis] = sum(columns[axis])
+    return TensorType(shape, op.same_dtype(tensors))
 
 
 @adapter("Split")
@@ -177,12 +209,28 @@ def slice_(
     ends: Ints,
     axes: Ints | None = None,
     steps: Input = None,
+    *,
+    caution: Caution = Caution.NONE,
 ) -> TensorType:
     firsts, lasts = ints(op, starts), ints(op, ends)
     chosen, strides = ints(op, axes) or range(len(firsts)), ints(op, steps) or [1] * len(firsts)
     if not len(firsts) == len(lasts) == len(chosen) == len(strides):
         raise ShapeError("starts, ends, axes and steps must have the same length")
-    return slice_axes(op, data, chosen, [*map(slice, firsts, lasts, strides)], clamp_start=True)
+    result = slice_axes(op, data, chosen, [*map(slice, firsts, lasts, strides)], clamp_start=True)
+    # A backward slice that ends at INT_MAX is empty, but onnxruntime runs it through index 0.
+    ends_and_steps = zip(lasts, strides, strict=True) if caution else ()
+    if any(not op.holds(step >= 1) and _may_be_int_max(op, end) for end, step in ends_and_steps):
+        return with_unknown_sizes(op, result)
+    return result
+
+
+def _may_be_int_max(op: Context, end: Dim) -> bool:
+    """A size is never that large, but a constant, an input's element or a conditional may be."""
+    if isinstance(end, Expr):
+        is_conditional = any(part.op == "select" for part in parts_of([end]))
+        if not is_conditional and all(variable.role != "value" for variable in variables_of(end)):
+            return False
+    return not op.holds(end < 2**31 - 1)
 
 
 @adapter("Pad")
@@ -236,8 +284,18 @@ def gather_elements_(
 @adapter("GatherND")
 @microsoft("GatherND")
 def gather_nd_(
-    op: Context, data: TensorType, indices: TensorType, *, batch_dims: int = 0
+    op: Context,
+    data: TensorType,
+    indices: TensorType,
+    *,
+    batch_dims: int = 0,
+    caution: Caution = Caution.NONE,
 ) -> TensorType:
+    # onnxruntime also accepts indices whose batch is a multiple of the data's.
+    if batch_dims and caution >= Caution.SIZES_AND_CHECKS:
+        batches = zip(data.shape[:batch_dims], indices.shape, strict=False)
+        if not all(op.holds(eq(a, b)) for a, b in batches):
+            raise Unknown
     return gather_nd(op, data, indices, batch_dims)
 
 
@@ -319,8 +377,10 @@ def trilu(op: Context, x: TensorType, k: Input = None) -> TensorType:
 
 
 @adapter("NonZero")
-def nonzero_(op: Context, x: TensorType) -> TensorType:
-    return nonzero(op, x)
+def nonzero_(op: Context, x: TensorType, *, caution: Caution = Caution.NONE) -> TensorType:
+    result = nonzero(op, x)
+    # onnxruntime treats a scalar as a vector.
+    return with_unknown_sizes(op, result) if caution and x.dims == () else result
 
 
 @adapter("Compress")

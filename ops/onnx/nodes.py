@@ -5,18 +5,20 @@ from __future__ import annotations
 import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from types import MappingProxyType
 
 import onnx
+from attrs import evolve
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir import Op, Outputs
+from symshape.engine.ir import Node, Op, Outputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph, signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.engine.messages import suggestions
+from symshape.ops.onnx.caution import Caution
 from symshape.ops.onnx.decoding import Attribute, Attributes, dtype_of, wrong_type
 from symshape.pickling import stored_as
 
@@ -42,6 +44,7 @@ class OnnxOp(Op):
     name = ""
     attrs: Attributes = MappingProxyType({})
     is_trusted = True
+    caution = Caution.NONE
 
     def __init__(
         self,
@@ -113,6 +116,8 @@ class OnnxOp(Op):
             ):
                 self._check_attributes()
         given: dict[str, Attribute] = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
+        if "caution" in names and rule.is_built_in:
+            given["caution"] = self.caution
         if signature.takes_any_keyword:
             return given
         return {name: given[name] for name in names if name in given}
@@ -135,6 +140,26 @@ class OnnxOp(Op):
             TensorType(None, output_dtype(schema, index, inputs) if schema else None)
             for index in range(self.outputs)
         ]
+
+
+def with_caution(nodes: Sequence[Node], caution: Caution) -> list[Node]:
+    """The same nodes with ops that have this level of caution, in subgraphs and functions too."""
+
+    @cache
+    def cautious(op: Op) -> Op:
+        if isinstance(op, FunctionOp):
+            return FunctionOp(op.name, dict(op.attrs), cautious_body(op.body))
+        if not isinstance(op, OnnxOp):
+            return op
+        attrs = {**op.attrs, **{name: cautious_body(body) for name, body in op.bodies.items()}}
+        new = OnnxOp(op.domain, op.name, op.opset, attrs, op.outputs, op.rule)
+        new.caution = caution
+        return new
+
+    def cautious_body(body: Subgraph) -> Subgraph:
+        return evolve(body, nodes=[node._replace(op=cautious(node.op)) for node in body.nodes])
+
+    return [node._replace(op=cautious(node.op)) for node in nodes]
 
 
 @stored_as("onnx function")

@@ -14,6 +14,7 @@ from symshape.ops.broadcast import broadcast_shapes, require_sizes
 from symshape.ops.concat import concat
 from symshape.ops.creation import scalar
 from symshape.ops.matmul import gemm, matmul
+from symshape.ops.onnx.caution import Caution
 from symshape.ops.onnx.decoding import (
     Attribute,
     Attributes,
@@ -304,8 +305,12 @@ def qlinear_conv(op: Context, *inputs: TensorType, **attrs: Attribute) -> Tensor
 
 
 @microsoft("QLinearAveragePool")
-def qlinear_pool(op: Context, x: TensorType, *_: Input, **attrs: Attribute) -> TensorType:
-    return in_layout(x, read_int(attrs, "channels_last"), lambda t: pool_(op, t, **attrs)[0])
+def qlinear_pool(
+    op: Context, x: TensorType, *_: Input, caution: Caution = Caution.NONE, **attrs: Attribute
+) -> TensorType:
+    return in_layout(
+        x, read_int(attrs, "channels_last"), lambda t: pool_(op, t, caution=caution, **attrs)[0]
+    )
 
 
 @microsoft("QLinearGlobalAveragePool")

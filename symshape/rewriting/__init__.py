@@ -1,4 +1,4 @@
-"""Changing a model on the strength of its formulas."""
+"""The ONNX simplifier, which rewrites a model wherever its inferred formulas prove that safe."""
 
 from __future__ import annotations
 
@@ -28,12 +28,13 @@ def simplify_onnx(
     the result then needs and carries in its metadata; one such as `"seq == 128"` fixes a dim.
     Where a rewrite relies on a fact, nodes are added that fail on a request that breaks it, unless
     `unchecked` is set.
-    `free_batch` names a new dim for the leading axis of a static model. If that cannot be followed,
-    ShapeError lists the nodes that pin it.
+    `free_batch` names a new dim for the leading axis of a static model. If some nodes prevent that,
+    ShapeError lists them.
 
     External weights stay where they are, so save the result in the folder of the original.
     """
-    from symshape.frontends.onnx.storage import load
+    from symshape.frontends.onnx.storage import blaming_damage, load
     from symshape.rewriting.simplifying import simplify
 
-    return simplify(load(model), inputs, assume, free_batch, unchecked).proto()
+    with blaming_damage(source := load(model)):
+        return simplify(source, inputs, assume, free_batch, unchecked).proto()

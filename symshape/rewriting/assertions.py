@@ -1,14 +1,14 @@
-"""Nodes that make a model fail on a request that breaks a fact which a rewrite relied on.
+"""Adds nodes that make a model fail on a request that breaks a fact which a rewrite relied on.
 
-ONNX has no operator for that. So each fact gets a Gather, named after it, that picks 1 from a table
-if the fact holds, and is out of range if not. The inputs are multiplied by that 1. Then the check
-runs before the rest of the model, and no tool can take it for dead code.
+ONNX has no assert operator. Each fact therefore gets a Gather, named after the fact, that picks 1
+from a table if the fact holds and has an index out of range otherwise. A *gate* multiplies each
+input by that 1, so the check runs before the rest of the model and cannot be removed as dead code.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -19,15 +19,17 @@ import symshape as ss
 from symshape.algebra import Dim, Expr, Truth, Var, terms_of, variables_of
 from symshape.frontends.onnx.metadata import condition_in
 from symshape.ops.control.sequences import OptionalType, SequenceType
-from symshape.rewriting.ir.graph import Constant, Graph, Model, Names, Node
-from symshape.rewriting.ir.reading import named
+from symshape.rewriting.ir.graph import Constant, NameSupply, OnnxGraph, OnnxModel, OnnxNode
+from symshape.rewriting.ir.value_info import with_name
 
 _LABEL = "symshape requires "  # The name of a check is this, followed by the fact.
-_STEM = "symshape_check"  # of the names of the values and nodes that are added
-_GATE = f"{_STEM}_gate"  # of the nodes that pass a value on once the checks have run
+_STEM = "symshape_check"  # The prefix of all other added nodes and values.
+_GATE = f"{_STEM}_gate"  # The prefix of the gates.
 _OLDEST_OPSET = 7  # Before it, runtimes have no arithmetic on integers.
-_FIRST_INTEGER_LESS = 9  # the opset from which Less takes integers
-_MAX_GATES = 4  # With more inputs, only the needed ones are copied: a decoder has dozens of caches.
+_FIRST_INTEGER_LESS = 9  # The first opset in which Less takes integers.
+# If a model has more inputs, only those that the checks read get a gate. A gate may copy its input,
+# and a decoder has dozens of caches.
+_MAX_GATES = 4
 _MULTIPLIED = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 
 
@@ -36,13 +38,13 @@ def is_assertion(name: str) -> bool:
     return name.startswith((_LABEL, _STEM))
 
 
-def asserted_facts(model: Model) -> list[str]:
+def asserted_facts(model: OnnxModel) -> list[str]:
     names = (node.proto.name for node in model.graph.nodes)
     return [name.removeprefix(_LABEL) for name in names if name.startswith(_LABEL)]
 
 
-def without_assertions(model: Model) -> Model:
-    """Nothing reads the checks any more, so they go with the other dead nodes."""
+def without_assertions(model: OnnxModel) -> OnnxModel:
+    """Bypass the gates. The checks then have no readers, and are removed with the dead nodes."""
     graph = model.graph
     added = [node for node in graph.nodes if is_assertion(node.proto.name)]
     if not added:
@@ -50,12 +52,15 @@ def without_assertions(model: Model) -> Model:
     gates = {x.outputs[0]: x.inputs[0] for x in added if x.proto.name.startswith(_GATE)}
     made = {node.outputs[0] for node in added}
     value_info = {name: value for name, value in graph.value_info.items() if name not in made}
-    return evolve(model, graph=_reading(evolve(graph, value_info=value_info), gates))
+    return evolve(model, graph=evolve(graph, value_info=value_info).with_uses_replaced(gates))
 
 
-def with_assertions(model: Model, facts: Sequence[str], inputs: ss.GraphBuilder) -> Model:
-    """`inputs` declares the model's inputs, and knows none of the facts."""
-    graph, opset = model.graph, model.opsets(model.graph).get("", 0)
+def with_assertions(model: OnnxModel, facts: Sequence[str], inputs: ss.GraphBuilder) -> OnnxModel:
+    """Add a check for each fact.
+
+    `inputs` declares the model's inputs, and knows none of the facts.
+    """
+    graph, opset = model.graph, model.opset(model.graph)
     checker = _Checker(graph, inputs, opset)
     ones = [*map(checker.check, facts)]
     one = functools.reduce(functools.partial(checker.node, "Mul"), ones)
@@ -67,8 +72,8 @@ def with_assertions(model: Model, facts: Sequence[str], inputs: ss.GraphBuilder)
     if len(tensors) > _MAX_GATES:
         tensors = [value for value in tensors if value.name in checker.sources] or tensors[:1]
     if tensors:
-        graph = _reading(graph, {v.name: checker.gate(v.name, v, one) for v in tensors})
-        # An input that is an output under its own name cannot pass through a node.
+        graph = graph.with_uses_replaced({v.name: checker.gate(v.name, v, one) for v in tensors})
+        # An input that is also an output of the same name cannot pass through a gate.
         pairs = zip(ends, graph.results, strict=True)
         graph = evolve(graph, results=[old if o.name == old else new for (o, old), new in pairs])
         nodes = [*checker.nodes, *graph.nodes]
@@ -81,8 +86,10 @@ def with_assertions(model: Model, facts: Sequence[str], inputs: ss.GraphBuilder)
     )
 
 
-def _with_gated_output(graph: Graph, checker: _Checker, one: str, names: Names) -> Graph:
-    """For a model whose outputs no longer depend on any tensor that a request gives."""
+def _with_gated_output(
+    graph: OnnxGraph, checker: _Checker, one: str, names: NameSupply
+) -> OnnxGraph:
+    """Gate an output instead, for a model that no longer reads any input tensor."""
     for index, output in enumerate(graph.outputs):
         if output.type.HasField("tensor_type") and output.name not in graph.given:
             if output.name in graph.defined:  # The gate needs that name.
@@ -93,47 +100,34 @@ def _with_gated_output(graph: Graph, checker: _Checker, one: str, names: Names) 
     return graph
 
 
-def _renamed(graph: Graph, old: str, new: str) -> Graph:
+def _renamed(graph: OnnxGraph, old: str, new: str) -> OnnxGraph:
     def name_of(name: str) -> str:
         return new if name == old else name
 
-    nodes = [evolve(x, outputs=[*map(name_of, x.outputs)], is_as_proto=False) for x in graph.nodes]
+    nodes = [
+        evolve(x, outputs=[*map(name_of, x.outputs)], matches_proto=False) for x in graph.nodes
+    ]
     constants = {name_of(name): constant for name, constant in graph.constants.items()}
-    return _reading(evolve(graph, nodes=nodes, constants=constants), {old: new})
-
-
-def _reading(graph: Graph, others: Mapping[str, str]) -> Graph:
-    """The graph with other values in the place of some that it reads, in its subgraphs too."""
-
-    def moved(node: Node) -> Node:
-        node = node.reading([others.get(name, name) for name in node.inputs])
-        if not node.bodies and not node.sealed:
-            return node
-        bodies = {key: _reading(body, others) for key, body in node.bodies.items()}
-        sealed = {old: others.get(name, name) for old, name in node.sealed.items()}
-        return evolve(node, bodies=bodies, sealed=sealed)
-
-    results = [others.get(name, name) for name in graph.results]
-    return evolve(graph, nodes=[*map(moved, graph.nodes)], results=results)
+    return evolve(graph, nodes=nodes, constants=constants).with_uses_replaced({old: new})
 
 
 class _Unsupported(Exception):
-    """A part of a fact has no nodes that compute it."""
+    """A part of a fact cannot be computed with ONNX nodes."""
 
 
 class _Checker:
     """Computes formulas on int64 and bool scalars, with operators that every opset has."""
 
-    def __init__(self, graph: Graph, inputs: ss.GraphBuilder, opset: int) -> None:
-        self.nodes: list[Node] = []
+    def __init__(self, graph: OnnxGraph, inputs: ss.GraphBuilder, opset: int) -> None:
+        self.nodes: list[OnnxNode] = []
         self.constants: dict[str, Constant] = {}
         self.types: dict[str, onnx.ValueInfoProto] = {}
-        self.sources: set[str] = set()  # the inputs that the checks read
+        self.sources: set[str] = set()  # The inputs that the checks read.
         self._inputs, self._opset = inputs, opset
-        self._made: dict[object, str] = {}
-        self._names = Names()
-        self._names.taken |= graph.defined
-        # A request may give any shape for an input that only a branch not taken would read.
+        self._made: dict[Hashable, str] = {}
+        self._names = NameSupply(graph.defined)
+        # Prefer inputs that are always read. One that only a branch reads may have any shape when
+        # that branch is not taken.
         always = {name for node in graph.nodes for name in node.inputs} | {*graph.results}
         ever = {name for node in graph.nodes for name in node.reads}
         self._order = sorted(
@@ -141,7 +135,7 @@ class _Checker:
         )
 
     def check(self, fact: str) -> str:
-        """A scalar that is 1, or else a failure."""
+        """Add nodes that give the scalar 1 if the fact holds, and fail otherwise."""
         try:
             condition = condition_in(self._inputs, fact)
             if condition is None or self._opset < _OLDEST_OPSET:
@@ -153,33 +147,35 @@ class _Checker:
                 "state it in int64 arithmetic on the inputs, or leave it unchecked (--unchecked)"
             ) from None
         output = self._names.fresh(_STEM)
-        self.nodes.append(Node.make("Gather", [self._constant([1]), index], output, _LABEL + fact))
+        self.nodes.append(
+            OnnxNode.make("Gather", [self._constant([1]), index], output, _LABEL + fact)
+        )
         return output
 
     def gate(self, name: str, declared: onnx.ValueInfoProto, one: str) -> str:
-        """A value equal to this one, which waits for the checks."""
+        """Add a copy of a value that can be computed only after the checks."""
         code, output = declared.type.tensor_type.elem_type, self._names.fresh(_GATE)
         if code in _MULTIPLIED:
             kind = "Mul"
             operand = one if code == TensorProto.INT64 else self.node("Cast", one, to=code)
-        else:  # Runtimes cannot multiply every type, nor infer the shape of this Reshape.
+        else:  # Mul lacks this type. Runtimes cannot infer this Reshape's shape, so it is declared.
             kind, operand = "Reshape", self.node("Mul", self.node("Shape", name), one)
-            self.types[output] = named(declared, output)
-        self.nodes.append(Node.make(kind, [name, operand], output, output))
+            self.types[output] = with_name(declared, output)
+        self.nodes.append(OnnxNode.make(kind, [name, operand], output, output))
         return output
 
     def node(self, kind: str, *inputs: str, **attributes: int) -> str:
         key = kind, inputs, *attributes.items()
         if key not in self._made:
             output = self._made[key] = self._names.fresh(_STEM)
-            self.nodes.append(Node.make(kind, inputs, output, output, **attributes))
+            self.nodes.append(OnnxNode.make(kind, inputs, output, output, **attributes))
         return self._made[key]
 
     def _constant(self, data: int | list[int]) -> str:
         key = repr(data)
         if key not in self._made:
             name = self._made[key] = self._names.fresh(_STEM)
-            self.constants[name] = Constant(None, np.array(data, "int64"))
+            self.constants[name] = Constant.of(np.array(data, "int64"))
         return self._made[key]
 
     def _integer(self, name: str) -> str:
@@ -203,10 +199,10 @@ class _Checker:
             return self._is_zero(self._constant(int(condition)))
         if condition.op in ("and", "or"):
             join = functools.partial(self.node, "Or" if condition.op == "and" else "And")
-            return functools.reduce(join, map(self._is_broken, condition.args))
+            return functools.reduce(join, map(self._is_broken, condition.conds))
         if condition.op not in ("ge", "eq", "ne"):
             raise _Unsupported
-        value = self._number(condition.args[0])
+        value = self._number(condition.ints[0])
         if condition.op == "ge":
             return self._is_negative(value)
         is_zero = self._is_zero(value)
@@ -220,12 +216,12 @@ class _Checker:
         if formula.op == "sum":
             return functools.reduce(functools.partial(self.node, "Add"), self._terms(formula))
         if formula.op == "select":
-            condition, then, otherwise = formula.args
+            condition, then, otherwise = formula.choice
             return self._chosen(self._is_broken(condition), *map(self._number, (otherwise, then)))
         if formula.op not in ("floordiv", "min", "max", "broadcast"):
             raise _Unsupported
         pair = functools.partial(self._pair, formula.op)
-        return functools.reduce(pair, map(self._number, formula.args))
+        return functools.reduce(pair, map(self._number, formula.dims))
 
     def _terms(self, formula: Dim) -> Iterator[str]:
         for atoms, coefficient in terms_of(formula):
@@ -246,7 +242,7 @@ class _Checker:
         return self.node("Sub", quotient, self._integer(was_rounded_up))
 
     def _variable(self, variable: Var) -> str:
-        """Its value, from the first input that has it."""
+        """Read a variable's value from the first input that holds it."""
         for name in self._order:
             if (found := self._read(variable, name)) is not None:
                 self.sources.add(name)
@@ -267,7 +263,8 @@ class _Checker:
         for index, element in enumerate(value.values or ()):
             if variable in variables_of(element):
                 found = name if value.dtype == "int64" else self._integer(name)
-                for _ in value.shape:  # Elements have names in a vector, or if there is only one.
+                # A tensor with named elements is a vector, or has only one element.
+                for _ in value.shape:
                     found = self.node("Gather", found, self._constant(index))
                 return found
         return None

@@ -1,21 +1,22 @@
-"""The groups of nodes that onnxruntime fuses into one operator, which no rewrite may disturb.
+"""Finds the groups of nodes that onnxruntime fuses into one operator. Rewrites must keep them.
 
-Its fusers walk back from a node along fixed paths of operators, so a shorter spelling of the same
-computation is not recognised. They also give up if a value inside the group has another reader.
+Its fusions match fixed paths of operators backward from a node, so they miss a shorter form of the
+same computation. They also give up if a value inside the group has another reader.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
-from symshape.rewriting.analysis.knowledge import Knowledge
-from symshape.rewriting.ir.graph import Graph, Node
+from symshape.rewriting.analysis.facts import GraphFacts
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxNode
 
-# A path lists operators from a node back through the makers of its inputs. `A|B` is either
-# operator, and `A?` may be missing. Identity and Cast may stand anywhere. A pattern is some paths
-# from one node, all of which must be there.
-_NORM = "LayerNormalization|ReduceMean"  # the first reader of what is normalised
+# A pattern is a set of paths that start at one node and must all match. A path lists operators from
+# that node backward, through the producers of its inputs. `A|B` matches either operator, and `A?`
+# is optional. Identity and Cast may appear anywhere.
+_NORM = "LayerNormalization|ReduceMean"  # The first node of a normalisation.
 _HEADS = "Transpose Reshape Add MatMul"
 _SCORES = f"MatMul Softmax Add? Where? Div|Mul? MatMul Div|Mul? {_HEADS}"
 _VALUES = f"MatMul {_HEADS}"
@@ -29,9 +30,8 @@ _PATTERNS: tuple[tuple[str, ...], ...] = (
     ("Add Mul Div Sqrt Add ReduceMean Pow|Mul Sub ReduceMean",),
     ("Mul Mul? Div|Reciprocal Sqrt Add ReduceMean Pow",),
     (f"{_NORM} Add",),
-    (
-        "Sub ReduceMean Transpose Reshape",
-    ),  # After a Squeeze, the Transpose is moved into the group.
+    # If this Reshape became a Squeeze, onnxruntime would move the Transpose into the group.
+    ("Sub ReduceMean Transpose Reshape",),
     # GroupNorm
     ("Add Mul Reshape InstanceNormalization Reshape", "Add Mul Reshape Shape"),
     # Gelu and FastGelu
@@ -44,7 +44,7 @@ _PATTERNS: tuple[tuple[str, ...], ...] = (
         for count in ("Range", "Squeeze Transpose NonZero ConstantOfShape Unsqueeze")
         for to in ("Gather Expand Where? Reshape? Shape", f"Gather Expand Concat {_SIZE}")
     ),
-    # Attention in BERT and its kin: the heads, the scale, and each spelling of the mask
+    # Attention in BERT and similar models: the heads, the scale, and each form of the mask
     (_SCORES, _VALUES),
     (f"Reshape Transpose {_VALUES}", "Reshape Transpose MatMul Softmax"),
     (_SCORES, "MatMul Softmax Add MatMul Mul Sqrt", f"MatMul {_SCALED} {_HEADS}"),
@@ -93,7 +93,7 @@ _QUANTISED_THROUGH = frozenset(
 _QUANTISE = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
 _DEQUANTISE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
 
-_Step = tuple[frozenset[str], bool]  # the operators, and whether the step may be missing
+_Step = tuple[frozenset[str], bool]  # The operators that match, and whether the step is optional.
 _Path = Sequence[_Step]
 
 
@@ -104,41 +104,45 @@ def _parsed(path: str) -> _Path:
 _PARSED = [[*map(_parsed, pattern)] for pattern in _PATTERNS]
 
 
-def fused_nodes(graph: Graph, facts: Knowledge) -> set[Node]:
-    """The nodes of each pattern that is there. An Identity or a Cast that does nothing may go."""
-    makers = {name: node for node in graph.nodes for name in node.outputs if name}
+def fused_nodes(graph: OnnxGraph, facts: GraphFacts) -> set[OnnxNode]:
+    """The nodes of all patterns that match, except for Identity and Cast nodes that do nothing."""
+    producers = {name: node for node in graph.nodes for name in node.outputs if name}
     by_kind = defaultdict(list)
     for node in graph.nodes:
         by_kind[node.kind].append(node)
 
-    def matches(node: Node, path: _Path, casts: int = 3) -> list[Node]:
-        """The nodes on every way along a path that begins at this node."""
+    def matches(node: OnnxNode, path: _Path, casts: int = 3) -> list[OnnxNode]:
+        """The nodes of all matches of a path that starts at this node."""
         (kinds, is_optional), rest = path[0], path[1:]
         found = matches(node, rest) if is_optional and rest else []
         if node.kind in kinds:
             before = [
-                x for n in node.inputs if rest and n in makers for x in matches(makers[n], rest)
+                x
+                for n in node.inputs
+                if rest and n in producers
+                for x in matches(producers[n], rest)
             ]
             if before or all(optional for _, optional in rest):
                 found += [node, *before]
-        elif node.kind in ("Identity", "Cast") and casts and node.input(0) in makers:
-            before = matches(makers[node.inputs[0]], path, casts - 1)
-            is_idle = facts.dtype(node.inputs[0]) is facts.dtype(node.outputs[0])
-            found += [node, *before] if before and not is_idle else before
+        elif node.kind in ("Identity", "Cast") and casts and node.input(0) in producers:
+            before = matches(producers[node.inputs[0]], path, casts - 1)
+            is_noop = facts.dtype(node.inputs[0]) is facts.dtype(node.outputs[0])
+            found += [node, *before] if before and not is_noop else before
         return found
 
-    fused: set[Node] = set()
+    fused: set[OnnxNode] = set()
     for paths in _PARSED:
         steps = (kinds for path in paths for kinds, is_optional in path if not is_optional)
         if any(by_kind.keys().isdisjoint(kinds) for kinds in steps):
             continue
         for node in (node for kind in paths[0][0][0] for node in by_kind.get(kind, ())):
-            if all(matches(node, path) for path in paths):
-                fused.update(*(matches(node, path) for path in paths))
+            matched = [*takewhile(bool, (matches(node, path) for path in paths))]
+            if len(matched) == len(paths):
+                fused.update(*matched)
     return fused
 
 
-def before_quantising(graph: Graph) -> set[str]:
+def before_quantising(graph: OnnxGraph) -> set[str]:
     """The values that onnxruntime may quantise, because a QuantizeLinear follows."""
     found: set[str] = set()
     for node in reversed(graph.nodes):
@@ -148,8 +152,11 @@ def before_quantising(graph: Graph) -> set[str]:
     return found
 
 
-def quantised_nodes(graph: Graph, quantised: set[str]) -> Iterator[Node]:
-    """The QDQ groups. `quantised` is the result of `before_quantising`."""
+def quantised_nodes(graph: OnnxGraph, quantised: set[str]) -> Iterator[OnnxNode]:
+    """The QuantizeLinear and DequantizeLinear nodes, and the nodes that are fused with them.
+
+    `quantised` is the result of `before_quantising`.
+    """
     dequantised: set[str] = set()
     for node in graph.nodes:
         follows = node.kind not in ("Shape", "Size") and not dequantised.isdisjoint(node.inputs)

@@ -1,4 +1,4 @@
-"""What a simplified model still computes beside its data, why, and which facts would help."""
+"""The report on a simplified model: which nodes remain and why, and which facts would remove more."""
 
 from __future__ import annotations
 
@@ -13,24 +13,26 @@ from attrs import evolve, frozen
 import symshape as ss
 from symshape.algebra import Var, text, variables_of
 from symshape.frontends.onnx.metadata import condition_in
-from symshape.frontends.onnx.tensors import graphs_of
-from symshape.rewriting.analysis.knowledge import Knowledge
+from symshape.frontends.onnx.structure import graphs_of
+from symshape.rewriting.analysis.effects import RANDOM, is_known_operator
+from symshape.rewriting.analysis.facts import GraphFacts
+from symshape.rewriting.analysis.inference import ROUNDED, WRAPPED
 from symshape.rewriting.assertions import is_assertion
-from symshape.rewriting.editor import RANDOM, has_rule
 from symshape.rewriting.folding.evaluators import EVALUATORS
 from symshape.rewriting.folding.folder import MAX_GROWTH_BYTES
-from symshape.rewriting.interface import dims_of, inputs_as_declared
-from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES, Graph, Node, called
-from symshape.rewriting.rules.cautions import ROUNDED, WRAPPED
-from symshape.rewriting.simplifying import Simplified, improved
+from symshape.rewriting.interface import inputs_as_declared
+from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES, OnnxGraph, OnnxNode
+from symshape.rewriting.ir.value_info import declared_dims
+from symshape.rewriting.simplifying import Simplified, run_rounds
+from symshape.rewriting.sweep import Options
 
-# Facts that are left out in turn, to see if they matter. Each costs a round or two.
+# How many facts are tested for being needed. Each test costs a round or two.
 _MAX_TRIALS = 12
 
 
 @frozen
 class Remainder:
-    """Nodes that stay for one reason. `first` names one of them."""
+    """A number of nodes that remain for the same reason. `first` names the first of them."""
 
     reason: str
     nodes: int
@@ -39,7 +41,7 @@ class Remainder:
 
 @frozen
 class Hint:
-    """Facts that would remove so many more nodes."""
+    """Facts that would remove more nodes, and the number of those nodes."""
 
     facts: list[str]
     nodes: int
@@ -57,19 +59,19 @@ def assertions(model: onnx.ModelProto) -> int:
 
 
 def unbatched_inputs(result: Simplified) -> list[str]:
-    """After freeing a batch, the inputs that have axes but not the batch, as a state may."""
+    """The inputs of rank 1 or more that did not get the freed batch, such as a recurrent state."""
     graph, batch = result.model.graph, result.stated.freed
-    shapes = {v.name: dims_of(v) for v in graph.inputs if v.name not in graph.defaults}
+    shapes = {v.name: declared_dims(v) for v in graph.inputs if v.name not in graph.defaults}
     return [name for name, dims in shapes.items() if batch and dims and batch not in dims]
 
 
 def remainders(result: Simplified) -> list[Remainder]:
-    """The most frequent reason comes first."""
-    groups: dict[str, list[Node]] = {}
-    for root in (result.model.graph, *result.model.functions.values()):
+    """The remaining nodes grouped by reason, with the largest group first."""
+    groups: dict[str, list[OnnxNode]] = {}
+    for root in result.model.roots:
         for reason, node in _Reasons(result).of(root):
             groups.setdefault(reason, []).append(node)
-    found = (Remainder(reason, len(nodes), nodes[0].label) for reason, nodes in groups.items())
+    found = (Remainder(reason, len(nodes), str(nodes[0])) for reason, nodes in groups.items())
     return sorted(found, key=lambda remainder: -remainder.nodes)
 
 
@@ -82,15 +84,15 @@ _TENSORS = "build masks, positions or other tensors from sizes"
 
 
 class _Reasons:
-    """Sorts the nodes that read only sizes and constants, and those that block a rewrite."""
+    """Explains each node that reads only sizes and constants, or that blocks a rewrite."""
 
     def __init__(self, result: Simplified) -> None:
         self._functions, self._facts = result.model.functions, result.facts
         self._result, self._main = result, result.model.graph
         self._constant: set[str] = {""}
-        self._sizes: dict[str, str] = {}  # each with the reason why it is computed
+        self._sizes: dict[str, str] = {}  # The computed sizes, each with the reason why it remains.
 
-    def of(self, graph: Graph) -> Iterator[tuple[str, Node]]:
+    def of(self, graph: OnnxGraph) -> Iterator[tuple[str, OnnxNode]]:
         self._constant.update(graph.constants)
         for node in graph.nodes:
             if reason := self._reason(node, graph):
@@ -98,10 +100,10 @@ class _Reasons:
             for body in node.bodies.values():
                 yield from self.of(body)
 
-    def _reason(self, node: Node, graph: Graph) -> str | None:
-        if called(node) in self._functions or node.kind in RANDOM:
+    def _reason(self, node: OnnxNode, graph: OnnxGraph) -> str | None:
+        if node.function_key in self._functions or node.kind in RANDOM:
             return None
-        if not has_rule(node.kind):
+        if not is_known_operator(node.kind):
             return "have no rule, so nothing is known of their outputs"
         if node.bodies:
             return "choose a branch at run time" if node.kind == "If" else None
@@ -123,7 +125,7 @@ class _Reasons:
             return "read integers from an initializer that is also an input, and so may change"
         return None
 
-    def _size_reason(self, node: Node) -> str | None:
+    def _size_reason(self, node: OnnxNode) -> str | None:
         facts = self._facts
         earlier = {self._sizes.get(name) for name in node.inputs if name not in self._constant}
         if node.kind not in ("Shape", "Size") and None in earlier:
@@ -145,15 +147,20 @@ class _Reasons:
         return _DISPUTED if exact is not None and roles <= {"dim"} else _DATA
 
     @functools.cached_property
-    def _by_specification(self) -> Knowledge:
-        """What `symshape infer` knows, whose rules are less cautious."""
+    def _by_specification(self) -> GraphFacts:
+        """The facts that `symshape infer` finds.
+
+        Its rules are less cautious than the simplifier's.
+        """
         with suppress(ss.ShapeError):
-            return Knowledge(self._result.premises.built(self._result.model, ss.SymbolEngine()))
-        return Knowledge()
+            return self._result.premises.infer_by_specification(
+                self._result.model, ss.GraphBuilder()
+            )
+        return GraphFacts()
 
 
 def hint(result: Simplified) -> Hint | None:
-    """Facts that rule out only extremes, and that save nodes. Each is tried, not guessed."""
+    """Find facts that exclude only extreme sizes and that save nodes, by simplifying with them."""
     facts = _extremes(result)
     saved = _saved(result, facts) if facts else 0
     if not saved:
@@ -166,7 +173,7 @@ def hint(result: Simplified) -> Hint | None:
 
 
 def _extremes(result: Simplified) -> list[str]:
-    """That no dim is 0, and whatever else inference assumes to keep its formulas short."""
+    """The candidate facts: that no dim is 0, and the assumptions that `from_onnx` would make."""
     known = result.facts
     shapes = (known.shape(value.name) or () for value in result.model.graph.inputs)
     dims = {
@@ -174,8 +181,8 @@ def _extremes(result: Simplified) -> list[str]:
     }
     facts = [text(v >= 1) for v in dims if isinstance(v, Var) and not known.holds(v >= 1)]
     with suppress(ss.ShapeError):
-        engine = result.premises.built(result.model, ss.SymbolEngine())
-        facts += [str(assumption) for assumption in engine.assumptions]
+        result.premises.infer_by_specification(result.model, builder := ss.GraphBuilder())
+        facts += [str(assumption) for assumption in builder.engine.assumptions]
     inputs = inputs_as_declared(result.model)  # The user can name no other dims than these.
     return [fact for fact in dict.fromkeys(facts) if condition_in(inputs, fact) is not None]
 
@@ -183,8 +190,8 @@ def _extremes(result: Simplified) -> list[str]:
 def _saved(result: Simplified, facts: Sequence[str]) -> int:
     premises = evolve(result.premises, facts=[*result.premises.facts, *facts])
     try:
-        model, _ = improved(result.model, premises)
-    except ss.ShapeError:  # The model runs only at one of those extremes.
+        model, _ = run_rounds(result.model, premises, Options())
+    except ss.ShapeError:  # The model runs only at a size that these facts exclude.
         return 0
     before, after = (sum(len(graph.nodes) for graph in m.graphs()) for m in (result.model, model))
     return before - after

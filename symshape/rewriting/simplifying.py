@@ -1,10 +1,9 @@
-"""Rounds of inference and rewriting, until one gains nothing."""
+"""The simplifier's driver: it alternates inference and rewriting until a round gains nothing."""
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,9 +16,10 @@ from symshape.api.declaring import ShapeLike
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.metadata import record_facts, recorded_facts
 from symshape.frontends.onnx.storage import Source
-from symshape.rewriting.analysis.inference import new_engine
-from symshape.rewriting.analysis.knowledge import Knowledge
-from symshape.rewriting.analysis.onnx_inference import Inferred
+from symshape.rewriting.analysis.effects import without_dead_nodes
+from symshape.rewriting.analysis.facts import GraphFacts
+from symshape.rewriting.analysis.inference import new_builder
+from symshape.rewriting.analysis.onnx_inference import OnnxInference
 from symshape.rewriting.assertions import asserted_facts, with_assertions, without_assertions
 from symshape.rewriting.batch.freeing import (
     has_batch_named,
@@ -28,22 +28,26 @@ from symshape.rewriting.batch.freeing import (
 )
 from symshape.rewriting.interface import (
     Premises,
-    declared,
-    dims_of,
+    apply_declarations,
     inputs_of,
+    only_fixes_dims,
     with_true_annotations,
 )
-from symshape.rewriting.ir.graph import Model
+from symshape.rewriting.ir.graph import OnnxModel
 from symshape.rewriting.ir.reading import read_model
+from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.ir.writing import write_model
-from symshape.rewriting.sweep import Round
+from symshape.rewriting.sweep import Options, Round
 
-_MAX_TRIALS = 8  # facts that are left out in turn; each trial simplifies the model once more
+_MAX_TRIALS = 8  # How many facts are tested for being needed. Each test simplifies the model again.
 
 
 @frozen
-class Stated:
-    """The user's facts, by the model that they are about. `freed` names a batch that was freed."""
+class UserFacts:
+    """The user's facts, split into those about the original and those about a freed batch.
+
+    `freed` is the name of the batch dim, if one was freed.
+    """
 
     on_original: Sequence[str]
     freed: str | None = None
@@ -52,15 +56,15 @@ class Stated:
 
 @frozen
 class Simplified:
-    """A model that no rewrite improves, what is known in its main graph, and what that rests on.
+    """A simplified model, the facts of its main graph, and the premises that those depend on.
 
-    `checked` are the facts that the written model checks at run time.
+    `checked` holds the facts that the written model checks at run time.
     """
 
-    model: Model
-    facts: Knowledge
+    model: OnnxModel
+    facts: GraphFacts
     premises: Premises
-    stated: Stated
+    stated: UserFacts
     checked: Sequence[str]
 
     def proto(self) -> onnx.ModelProto:
@@ -88,126 +92,150 @@ def simplify(
     if not isinstance(free_batch, str | None):
         raise TypeError(f"free_batch is the name of the new dim, not {free_batch!r}")
     try:
-        new_engine()  # This loads the rules, which tell what is dead.
         model = read_model(source.model, source.folder)
         asserted = asserted_facts(model)
         recorded = [*dict.fromkeys([*recorded_facts(source.model), *asserted])]
         earlier = Premises(recorded=recorded, relied_on=asserted)
         if not inputs:
             assumed = [fact for fact in assumed if fact not in recorded]
-        original = Round(without_assertions(model)).without_dead()
-        stated = _stated(original, inputs or {}, assumed, free_batch, earlier)
-        model, premises = declared(original, inputs or {}, stated.on_original, earlier)
+        # Dead nodes go first, so that inference learns no constraints from them.
+        original = without_dead_nodes(without_assertions(model))
+        stated = _split_facts(original, inputs or {}, assumed, free_batch, earlier)
+        model, premises = apply_declarations(original, inputs or {}, stated.on_original, earlier)
         if free_batch is not None and not has_batch_named(model.graph, free_batch):
-            model = with_free_batch(*improved(model, premises, joins=False), free_batch)
-            named = declared(original, inputs or {}, (), Premises())[0]
+            model = with_free_batch(
+                *run_rounds(model, premises, Options(rewrites_layout=False)), free_batch
+            )
+            named = apply_declarations(original, inputs or {}, (), Premises())[0]
             earlier = _after_freeing(premises, stated, named, free_batch)
-            model, premises = declared(model, {}, stated.on_freed, earlier)
+            model, premises = apply_declarations(model, {}, stated.on_freed, earlier)
             stated = evolve(stated, freed=free_batch)
-        model, facts, relied_on = _still_loadable(original, model, premises)
+        model, facts, relied_on = _best_accepted(original, model, premises)
     except ss.ShapeError as error:
         error.args = (source.about(error),)
         raise
     return Simplified(model, facts, premises, stated, () if unchecked else relied_on)
 
 
-def _after_freeing(premises: Premises, stated: Stated, before: Model, batch: str) -> Premises:
-    """Without the facts that fixed the batch. Following it may have relied on any of the others.
+def _after_freeing(
+    premises: Premises, stated: UserFacts, before: OnnxModel, batch: str
+) -> Premises:
+    """The premises without the facts that fixed the batch. All the others count as relied on.
 
-    Of a dim that an earlier run fixed, only the number is left, so it may have been the batch.
+    A fact from an earlier run whose dim is now a number is dropped too. That dim's name is gone, so
+    it may have been the batch.
     """
-    leading = {batch, *((dims_of(value) or [None])[0] for value in before.graph.inputs)}
+    leading = {batch, *((declared_dims(value) or [None])[0] for value in before.graph.inputs)}
     names = [size for size in leading if isinstance(size, str)]
-    others = [f for f in stated.on_original if not any(_names(f, name) for name in names)]
+    others = [f for f in stated.on_original if not any(_mentions(f, name) for name in names)]
     recorded = [fact for fact in premises.recorded if fact in premises.facts or fact in others]
     return Premises(recorded=recorded, relied_on=premises.facts)
 
 
-def _still_loadable(
-    original: Model, start: Model, premises: Premises
-) -> tuple[Model, Knowledge, Sequence[str]]:
-    """Rewrite `start` as far as ONNX's own inference accepts the result, if it does the original.
+class _Candidate(NamedTuple):
+    """A rewritten model, the facts of its main graph, and the user's facts that it relies on."""
 
-    First everything is rewritten, then only what no subgraph depends on, and at last nothing.
-    """
-    before, fixes = Inferred(original), start.graph.inputs != original.graph.inputs
-    for spares_subgraphs in (False, True):
-        model, facts, relied_on = _improved_on_few_facts(start, premises, spares_subgraphs)
-        model = with_true_annotations(model, facts, fixes, premises.is_anew)
-        after = Inferred(model)
-        if not after.is_worse_than(before) and (fixes or not after.stacks_otherwise(before, facts)):
-            return model, facts, relied_on
-    after = Inferred(start)
-    if after.is_worse_than(before):
-        raise ss.ShapeError(
-            f"ONNX's own shape inference refuses the model with these inputs: {after.error}"
-        )
+    model: OnnxModel
+    facts: GraphFacts
+    relied_on: Sequence[str]
+
+
+def _best_accepted(original: OnnxModel, start: OnnxModel, premises: Premises) -> _Candidate:
+    """Rewrite `start` as far as ONNX's own inference treats the result like the original."""
+    before, fixes = OnnxInference(original), start.graph.inputs != original.graph.inputs
+    is_special_case = only_fixes_dims(original.graph.inputs, start.graph.inputs)
+    baseline = before if is_special_case else OnnxInference(start)
+    for candidate in _candidates(start, premises, fixes):
+        after = OnnxInference(candidate.model)
+        if after.error is not None and before.error is None:
+            cause = f"ONNX's own shape inference refuses the model with these inputs: {after.error}"
+        elif not (changed := after.changed_scan_items(baseline, candidate.facts)):
+            return candidate
+        elif fixes and (repaired := after.with_scan_item_shapes(changed)):
+            return candidate._replace(model=repaired)
+        else:
+            cause = (
+                f"with these inputs, onnxruntime would stack {min(changed)!r} to another rank if "
+                "its Loop made no trip; declare that output's rank in the Loop's body"
+            )
+    raise ss.ShapeError(cause)
+
+
+def _candidates(start: OnnxModel, premises: Premises, fixes: bool) -> Iterator[_Candidate]:
+    """First rewrite everything, then only what no subgraph depends on, and finally nothing."""
+    for options in (Options(), Options(rewrites_subgraphs=False)):
+        model, facts, relied_on = _with_fewest_facts(start, premises, options)
+        model = with_true_annotations(model, facts, fixes, premises.redefines_dims)
+        yield _Candidate(model, facts, relied_on)
     facts = premises.infer(start)
     facts.constants = start.graph.constants
-    return start, facts, [*premises.relied_on]
+    yield _Candidate(start, facts, [*premises.relied_on])
 
 
-def _improved_on_few_facts(
-    model: Model, premises: Premises, spares_subgraphs: bool
-) -> tuple[Model, Knowledge, Sequence[str]]:
-    """As `improved`, with the facts that the result relies on. One that gains nothing is unused."""
-    best, knowledge = improved(model, premises, spares_subgraphs=spares_subgraphs)
-    doubtful = [fact for fact in premises.facts if fact not in premises.relied_on]
-    for fact in doubtful[:_MAX_TRIALS]:
+def _with_fewest_facts(model: OnnxModel, premises: Premises, options: Options) -> _Candidate:
+    """Run the rounds, and drop each fact without which the result is just as good."""
+    best, facts = run_rounds(model, premises, options)
+    optional = [fact for fact in premises.facts if fact not in premises.relied_on]
+    for fact in optional[:_MAX_TRIALS]:
         fewer = evolve(premises, facts=[other for other in premises.facts if other != fact])
         with suppress(ss.ShapeError):
-            trial, known = improved(model, fewer, spares_subgraphs=spares_subgraphs)
+            trial, trial_facts = run_rounds(model, fewer, options)
             if _cost(trial) <= _cost(best):
-                best, knowledge, premises = trial, known, fewer
-    return best, knowledge, premises.facts
+                best, facts, premises = trial, trial_facts, fewer
+    return _Candidate(best, facts, premises.facts)
 
 
-def _stated(
-    model: Model,
+def _split_facts(
+    model: OnnxModel,
     inputs: Mapping[str, ShapeLike],
     facts: list[str],
     batch: str | None,
     earlier: Premises,
-) -> Stated:
-    """A fact about a dim that has yet to be made can be stated only afterwards.
+) -> UserFacts:
+    """Separate the facts that name the new batch dim, which can be stated only after freeing it.
 
-    A batch that is free in name only is first fixed at the size that the constants hold.
+    If the model already names its batch but holds one size in its constants, a fact is added that
+    first fixes the batch at that size.
     """
     if batch is None:
-        return Stated(facts)
+        return UserFacts(facts)
     original = model
-    model, premises = declared(original, inputs, (), Premises())  # Only the nodes' limits count.
+    # The facts are left out, so that only the nodes constrain the batch.
+    model, premises = apply_declarations(original, inputs, (), Premises())
     if has_batch_named(model.graph, batch):
-        # The cautious rules would not see that a Concat with a constant pins the batch.
-        known = Knowledge(premises.built(model, ss.SymbolEngine(assumptions=())))
+        # The simplifier's own inference would miss that a Concat with a constant fixes the batch.
+        known = premises.infer_by_specification(model, new_builder())
         size = size_held_by_constants(model.graph, known, batch)
-        with_facts, _ = declared(original, inputs, facts, earlier)
+        with_facts, _ = apply_declarations(original, inputs, facts, earlier)
         if size is None or not has_batch_named(with_facts.graph, batch):
-            return Stated(facts)
-        others = [fact for fact in facts if not _names(fact, batch)]
+            return UserFacts(facts)
+        others = [fact for fact in facts if not _mentions(fact, batch)]
         about_it = [fact for fact in facts if fact not in others]
-        return Stated([*others, f"{batch} == {size}"], on_freed=about_it)
-    if any(batch in (dims_of(value) or ()) for value in model.graph.inputs):
-        return Stated(facts)
-    later = [fact for fact in facts if _names(fact, batch)]
-    return Stated([fact for fact in facts if fact not in later], on_freed=later)
+        return UserFacts([*others, f"{batch} == {size}"], on_freed=about_it)
+    if any(batch in (declared_dims(value) or ()) for value in model.graph.inputs):
+        return UserFacts(facts)
+    later = [fact for fact in facts if _mentions(fact, batch)]
+    return UserFacts([fact for fact in facts if fact not in later], on_freed=later)
 
 
-def _names(fact: str, dim: str) -> bool:
+def _mentions(fact: str, dim: str) -> bool:
     return re.search(rf"(?<!\w){re.escape(dim)}(?!\w)", fact) is not None
 
 
-def improved(
-    model: Model, premises: Premises, joins: bool = True, spares_subgraphs: bool = False
-) -> tuple[Model, Knowledge]:
-    """A round counts only if it lowers the cost. So they end, and a second call does nothing."""
-    new_round = functools.partial(Round, joins=joins, spares_subgraphs=spares_subgraphs)
+def run_rounds(
+    model: OnnxModel, premises: Premises, options: Options
+) -> tuple[OnnxModel, GraphFacts]:
+    """Rewrite until a round no longer lowers the cost.
+
+    That last round is discarded, so simplifying the result again changes nothing.
+    """
     cost = _cost(model)
     while True:
         facts = premises.infer(model)
-        rewritten = new_round(model).rewritten(facts)
-        if (new_cost := _cost(rewritten)) > cost:  # Sizes were rebuilt one by one, and share less.
-            rewritten = new_round(model, rebuilds=False).rewritten(facts)
+        rewritten = Round(model, options).run(facts)
+        # Sizes are rebuilt one at a time, so together they may share fewer nodes than before.
+        if (new_cost := _cost(rewritten)) > cost:
+            rewritten = Round(model, evolve(options, rebuilds_sizes=False)).run(facts)
             new_cost = _cost(rewritten)
         if new_cost >= cost:
             facts.constants = model.graph.constants
@@ -216,20 +244,23 @@ def improved(
 
 
 class _Cost(NamedTuple):
-    """What a round should lower, the most important first. It is the same once a model is saved."""
+    """What a round must lower, most important first.
+
+    Saving and loading a model does not change it.
+    """
 
     nodes: int
-    operands: int  # that are no constants
-    inner_shapes: int  # read of anything but an input
+    operands: int  # The node inputs that are not constants.
+    inner_shapes: int  # The Shape nodes that read something other than a graph input.
     constants: int
 
 
-def _cost(model: Model) -> _Cost:
+def _cost(model: OnnxModel) -> _Cost:
     nodes, operands, inner = len(model.functions), 0, 0
     constants = {"", *(name for graph in model.graphs() for name in graph.constants)}
     for graph in model.graphs():
         inputs = {value.name for value in graph.inputs}
-        copies = sum(result not in constants for result in graph.output_names()[1].values())
+        copies = sum(result not in constants for result in graph.output_mentions()[1].values())
         nodes += len(graph.nodes) + copies
         operands += sum(name not in constants for x in graph.nodes for name in x.inputs) + copies
         inner += sum(x.kind == "Shape" and x.input(0) not in inputs for x in graph.nodes)

@@ -1,39 +1,46 @@
-"""Computing sizes with the fewest nodes.
+"""Computes sizes with as few nodes as possible.
 
-A node that computes sizes is put off until an operator on data needs its result. Then it is either
-kept, or its result is rebuilt from the formula, out of the shapes and sizes that are already there.
+A node that computes sizes is deferred until an operator on data needs its result. Then the planner
+either adds that node, or rebuilds the result from its formula, using the shapes and sizes that the
+new graph already has. It chooses whichever adds fewer nodes.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
-from symshape.algebra import Dim, Int, Var
-from symshape.rewriting.analysis.knowledge import Sizes, is_static
+import numpy as np
+
+from symshape.algebra import Dim, Int, Var, exact_quotient, maximum, minimum, prod, terms_of
+from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.ir.graph import Node
-from symshape.rewriting.rules.arithmetic import Operation, from_other, from_parts
+from symshape.rewriting.ir.graph import OnnxNode
 
-# These bound the search for one value, so that the time stays linear in the graph.
-_MAX_PUT_OFF = 128  # nodes behind one value; more are computed without waiting for a reader
-_MAX_SOURCES = 6  # tensors or vectors that are tried for one size
-_MAX_PLANS = 400  # for the parts of one value
-_MAX_RUN = 8  # elements that are taken from one source at once
-_MAX_KIN = 8  # the latest sizes in the same variables, from which another may follow
+# These limits on the search for one value keep the time linear in the size of the graph.
+_MAX_DEFERRED = 128  # A value that needs more deferred nodes is computed at once.
+_MAX_SOURCES = 6  # The tensors or vectors that are tried as the source of one size.
+_MAX_PLANS = 400  # The plans that are made for the parts of one value.
+_MAX_RUN = 8  # The consecutive elements that are taken from one source.
+_MAX_RELATED = 8  # The recent sizes with the same variables that another may be derived from.
 
-_ONE_NODE = (1, 0)  # the least cost of a value that is not there yet
+_ONE_NODE = (1, 0)  # The lowest possible cost of a value that does not exist yet.
 
-Contents: TypeAlias = "tuple[str, Sizes, Sizes]"  # a small tensor's dtype, shape and elements
+_FIRST_MOD = 10  # The first opset that has Mod.
+_INTEGER_MIN_AND_MAX = 12  # The first opset in which Min and Max take int64.
+
+BinaryOp: TypeAlias = tuple[str, Dim, Dim]  # An ONNX operator and its two operands.
+Contents: TypeAlias = "tuple[str, Sizes, Sizes]"  # A small tensor's dtype, shape and elements.
 
 
 class Plan(NamedTuple):
-    """A way to a value. `build` adds its nodes and gives its name.
+    """A way to compute a value. Calling `build` adds its nodes and returns its name.
 
-    `steps` has a key for each node still to add, so that plans count what they share once.
-    `inner` are those among them that read the shape of something other than an input.
+    `steps` has a key for each node that is still to be added, so that a node which two plans share
+    is counted once. `inner` holds the steps that read the shape of something other than an input.
     """
 
     build: Callable[[], str]
@@ -46,7 +53,7 @@ class Plan(NamedTuple):
 
 
 def cheapest(plans: Iterable[Plan | None]) -> Plan | None:
-    """The first of those that cost least. They all add a node, so one that adds no more ends it."""
+    """The first plan with the lowest cost. The search stops at a plan that adds just one node."""
     best = None
     for plan in plans:
         if plan is not None and (best is None or plan.cost < best.cost):
@@ -60,7 +67,7 @@ def _existing(name: str) -> Plan:
     return Plan(lambda: name)
 
 
-def _after(
+def _extend_plan(
     parts: Sequence[Plan], step: Hashable, build: Callable[[], str], is_inner: bool = False
 ) -> Plan:
     steps = frozenset([step]).union(*(part.steps for part in parts))
@@ -69,41 +76,44 @@ def _after(
 
 
 def _vector(elements: Sizes) -> Contents:
-    return "l", (len(elements),), elements
+    return "int64", (len(elements),), elements
 
 
 def _scalar(element: Dim) -> Contents:
-    return "l", (), (element,)
+    return "int64", (), (element,)
 
 
 class SizePlanner:
-    """Holds the nodes that are put off, and an index of where each size can be had.
+    """Holds the deferred nodes, and an index of the values from which each size can be read.
 
-    It reads the shapes of the `inputs`, and of the `measured` tensors, whose shapes the old graph
+    It reads only the shapes of inputs and of the `measured` tensors, whose shapes the old graph
     reads. A new reader of any other tensor could stop a runtime from fusing the nodes around it.
     """
 
-    def __init__(
-        self, editor: Editor, inputs: Sequence[str], measured: Collection[str], rebuilds: bool
-    ) -> None:
+    def __init__(self, editor: Editor, measured: Collection[str], rebuilds: bool) -> None:
         self._editor, self._facts, self._measured = editor, editor.facts, measured
         self._rebuilds = rebuilds and editor.opset >= 7
-        self._waiting: dict[str, Node] = {}
-        self._behind: dict[str, int] = {}  # how many waiting nodes a value needs, at most
-        self._first: dict[Contents, str] = {}  # whether it is computed or waits
+        self._deferred: dict[str, OnnxNode] = {}
+        self._depth: dict[str, int] = {}  # An upper bound on the deferred nodes that a value needs.
+        # The first value with these contents, computed or deferred.
+        self._first: dict[Contents, str] = {}
         self._computed: dict[Contents, str] = {}
         self._vectors: dict[Dim, list[tuple[str, Sizes]]] = defaultdict(list)
         self._tensors: dict[Dim, list[tuple[str, Sizes]]] = defaultdict(list)
         self._known: set[Int] = set()
-        self._kin: dict[Hashable, deque[Int]] = defaultdict(lambda: deque(maxlen=_MAX_KIN))
+        self._related: dict[Hashable, deque[Int]] = defaultdict(lambda: deque(maxlen=_MAX_RELATED))
         self._by_shape: dict[Sizes, str] = {}
-        self._inputs, self._indexed = set(inputs), 0
-        self._plans: dict[Hashable, Plan | None] = {}  # valid until a node is added
-        for name in inputs:
-            self.note(name)
-            self._index(name)
+        self._inputs: set[str] = set()
+        self._indexed = 0
+        self._plans: dict[Hashable, Plan | None] = {}  # These are valid until a node is added.
 
-    # Following the sweep
+    # What the sweep reports
+
+    def add_input(self, name: str) -> None:
+        """Allow plans to read the shape and the elements of a value that enters the graph."""
+        self._inputs.add(name)
+        self.add_computed(name)
+        self._index(name)
 
     def _contents(self, name: str) -> Contents | None:
         elements = self._facts.elements(name)
@@ -111,10 +121,10 @@ class SizePlanner:
             return None
         dtype, shape = self._facts.dtype(name), self._facts.shape(name)
         assert dtype is not None and shape is not None
-        return "l" if dtype == "int64" else dtype.name, shape, elements
+        return "int64" if dtype == np.int64 else dtype.name, shape, elements
 
-    def note(self, name: str) -> None:
-        """Make use of a value that is now computed."""
+    def add_computed(self, name: str) -> None:
+        """Allow plans to read the elements of a value that the new graph now computes."""
         if (contents := self._contents(name)) is not None:
             self._register(name, contents)
 
@@ -125,81 +135,83 @@ class SizePlanner:
         if contents == _vector(elements):
             self._list_under(self._vectors, name, elements)
         elif contents == _scalar(elements[0]) and isinstance(elements[0], Int):
-            self._meet(elements[0])
+            self._add_known(elements[0])
 
-    def put_off(self, node: Node) -> None:
-        """Each distinct size is computed once: an earlier value with these elements stands in."""
+    def defer(self, node: OnnxNode) -> None:
+        """Hold a node back until it is required, or replace it by an earlier value with equal
+        elements.
+        """
         (name,) = node.outputs
         contents = self._contents(name)
         if contents is not None and self._first.setdefault(contents, name) != name:
             self._editor.replace(name, self._editor.current(self._first[contents]))
             return
-        self._waiting[name] = node
-        self._editor.note_maker(node)
-        self._behind[name] = 1 + sum(self._behind[n] for n in node.inputs if n in self._waiting)
-        if self._behind[name] > _MAX_PUT_OFF or (contents and self._is_origin(node, contents)):
+        self._deferred[name] = node
+        self._editor.record_producer(node)
+        self._depth[name] = 1 + sum(self._depth[n] for n in node.inputs if n in self._deferred)
+        if self._depth[name] > _MAX_DEFERRED or (contents and self._is_origin(node, contents)):
             self.require(name)
 
-    def _is_origin(self, node: Node, contents: Contents) -> bool:
-        """Whether a node brings in a variable that no shape has. Others can only come from it."""
+    def _is_origin(self, node: OnnxNode, contents: Contents) -> bool:
+        """Whether a node introduces a variable that no shape holds, so that it cannot be rebuilt."""
         if node.kind in ("Shape", "Size") or any(map(self._facts.elements, node.inputs)):
             return False
         return any(isinstance(size, Var) for size in contents[2])
 
     def require(self, name: str) -> str:
-        """The name of this value, after adding the nodes that it still needs."""
+        """Add the nodes that a value still needs, and return its name in the new graph."""
         name = self._editor.current(name)
-        return self.build(self.plan(name)) if name in self._waiting else name
+        return self.build(self.plan(name)) if name in self._deferred else name
 
     def build(self, plan: Plan) -> str:
         self._plans.clear()
         return plan.build()
 
     def forget_plans(self) -> None:
-        """To be called when there are new sources."""
+        """Drop the cached plans. A newly added node may allow cheaper ones."""
         self._plans.clear()
 
     # Planning
 
     def plan(self, name: str) -> Plan:
-        """The cheapest way to a value of the old graph."""
+        """The cheapest plan for a value of the old graph."""
         name = self._editor.current(name)
-        if name not in self._waiting:
+        if name not in self._deferred:
             return _existing(name)
         found = self._plans.get(name)
         if found is None:
-            found = self._plans[name] = self._kept_or_rebuilt(name, self._waiting[name])
+            found = self._plans[name] = self._kept_or_rebuilt(name, self._deferred[name])
         return found
 
-    def _kept_or_rebuilt(self, name: str, node: Node) -> Plan:
+    def _kept_or_rebuilt(self, name: str, node: OnnxNode) -> Plan:
         editor, contents = self._editor, self._contents(name)
         rebuilt = None if contents is None else self._from_formula(contents)
 
-        def settle(new: str) -> str:
-            self._waiting.pop(name, None)
+        def finish(new: str) -> str:
+            self._deferred.pop(name, None)
             editor.replace(name, new)
             return new
 
         def rebuild() -> str:
             assert rebuilt is not None
-            return settle(rebuilt.build())
+            return finish(rebuilt.build())
 
         def keep() -> str:
-            if name not in self._waiting:
+            if name not in self._deferred:
                 return editor.current(name)
             if contents in self._computed:
-                return settle(self._computed[contents])
-            editor.add(node.reading([part.build() for part in parts]))
-            del self._waiting[name]
-            self.note(kept := editor.current(name))
+                return finish(self._computed[contents])
+            editor.add(node.with_inputs([part.build() for part in parts]))
+            del self._deferred[name]
+            self.add_computed(kept := editor.current(name))
             return kept
 
-        needs_more = any(editor.current(source) in self._waiting for source in node.inputs)
+        needs_more = any(editor.current(source) in self._deferred for source in node.inputs)
         if rebuilt is not None and rebuilt.cost <= (needs_more, 0):
             return rebuilt._replace(build=rebuild)
         parts = [self.plan(source) for source in node.inputs]
         is_inner = node.kind in ("Shape", "Size") and node.inputs[0] not in self._inputs
-        kept = _after(parts, contents or name, keep, is_inner)
+        kept = _extend_plan(parts, contents or name, keep, is_inner)
         return (
             kept
             if rebuilt is None or kept.cost <= rebuilt.cost
@@ -214,15 +226,15 @@ class SizePlanner:
         return self._element(elements[0], 0) if contents == _scalar(elements[0]) else None
 
     def vector(self, elements: Sizes) -> Plan | None:
-        """The cheapest way to an int64 vector with these elements."""
+        """The cheapest plan for an int64 vector with these elements."""
         if len(elements) == 1:
             return self._element(elements[0], 1)
-        return self._recalled(_vector(elements), self._joined)
+        return self._cached_plan(_vector(elements), self._concatenated)
 
     def _element(self, size: Dim, rank: int) -> Plan | None:
-        return self._recalled(_vector((size,)) if rank else _scalar(size), self._single)
+        return self._cached_plan(_vector((size,)) if rank else _scalar(size), self._single)
 
-    def _recalled(
+    def _cached_plan(
         self, contents: Contents, search: Callable[[Contents], Iterable[Plan | None]]
     ) -> Plan | None:
         _, shape, elements = contents
@@ -234,8 +246,9 @@ class SizePlanner:
         if contents not in self._plans:
             if not self._rebuilds or len(self._plans) > _MAX_PLANS:
                 return None
-            taken = cheapest(self._taken(contents))
-            self._plans[contents] = taken  # The search may come back to this value.
+            taken = cheapest(self._from_one_source(contents))
+            # This entry ends the recursion if the search needs the value again.
+            self._plans[contents] = taken
             self._plans[contents] = cheapest(chain([taken], search(contents)))
         return self._plans[contents]
 
@@ -245,28 +258,28 @@ class SizePlanner:
     def _step(
         self, contents: Contents, kind: str, parts: Sequence[Plan], **attributes: int
     ) -> Plan:
-        """One new node, which gives these contents."""
+        """A plan that ends in one new node, whose output has these contents."""
         editor = self._editor
 
         def build() -> str:
             if contents not in self._computed:
                 inputs = [part.build() for part in parts]
-                name = editor.values.names.fresh("size")
+                name = editor.fresh_name("size")
                 if kind == "Unsqueeze":
                     editor.add(editor.with_axes(kind, inputs[0], [0], name))
                 else:
-                    editor.add(Node.make(kind, inputs, name, "", **attributes))
+                    editor.add(OnnxNode.make(kind, inputs, name, "", **attributes))
                 self._register(editor.current(name), contents)
             return self._computed[contents]
 
-        return _after(
+        return _extend_plan(
             parts, contents, build, kind == "Shape" and parts[0].build() not in self._inputs
         )
 
-    def _taken(self, contents: Contents) -> Iterator[Plan]:
-        """The ways to pick all elements out of one vector, or out of one tensor's shape."""
+    def _from_one_source(self, contents: Contents) -> Iterator[Plan]:
+        """The plans that pick all elements out of one vector, or out of one tensor's shape."""
         _, shape, elements = contents
-        self._catch_up()
+        self._index_new_nodes()
         symbolic = next(size for size in elements if not isinstance(size, int))
         if shape and elements in self._by_shape:
             yield self._step(contents, "Shape", [_existing(self._by_shape[elements])])
@@ -283,8 +296,8 @@ class SizePlanner:
             elif _vector(sizes) != contents:
                 yield self._picked(contents, self._step(_vector(sizes), "Shape", [tensor]), sizes)
 
-    def _joined(self, contents: Contents) -> Iterator[Plan]:
-        """A Concat of the cheapest runs of elements."""
+    def _concatenated(self, contents: Contents) -> Iterator[Plan]:
+        """The plans that concatenate runs of elements. Dynamic programming finds the best runs."""
         elements = contents[2]
         best: dict[int, tuple[Plan, list[Plan]]] = {0: (_existing(""), [])}
         for end in range(1, len(elements) + 1):
@@ -299,7 +312,7 @@ class SizePlanner:
         yield from self._extended(contents)
 
     def _extended(self, contents: Contents) -> Iterator[Plan]:
-        """Where one vector holds all sizes, append the constants to it and pick from that."""
+        """If one vector holds all the formulas, append the constants to it and gather from that."""
         elements = contents[2]
         constants = tuple(dict.fromkeys(size for size in elements if isinstance(size, int)))
         symbolic = [size for size in elements if not isinstance(size, int)]
@@ -316,7 +329,7 @@ class SizePlanner:
 
     @staticmethod
     def _starts(elements: Sizes, end: int) -> range:
-        """Of the runs that end here, the longest first. The whole vector is no run."""
+        """The starts of the runs that end at `end`, longest first, excluding the whole vector."""
         return range(max(end - _MAX_RUN, int(end == len(elements))), end)
 
     def _run(self, elements: Sizes) -> Plan | None:
@@ -325,36 +338,36 @@ class SizePlanner:
         if is_static(elements) or _vector(elements) in self._computed:
             return self.vector(elements)
         if isinstance(elements[0], int) or isinstance(elements[-1], int):
-            return None  # A constant at either end costs nothing by itself.
-        return cheapest(self._taken(_vector(elements)))
+            return None  # A constant at either end is free as a run of its own.
+        return cheapest(self._from_one_source(_vector(elements)))
 
     def _single(self, contents: Contents) -> Iterator[Plan | None]:
-        """The ways to compute one size, as a scalar or as a vector of one."""
+        """The plans that compute one size, as a scalar or as a vector of length 1."""
         _, shape, (size,) = contents
         assert isinstance(size, Int)
         if shape and _scalar(size) in self._computed:
             yield self._step(contents, "Unsqueeze", [_existing(self._computed[_scalar(size)])])
             return
-        # One operand that is a vector makes the result one.
+        # The result is a vector if either operand is.
         ranks = [(1, 1), (1, 0), (0, 1)] if shape else [(0, 0)]
         for kind, left, right in self._operations(size):
             for a, b in ((self._element(left, i), self._element(right, j)) for i, j in ranks):
                 yield self._step(contents, kind, [a, b]) if a and b else None
 
-    def _operations(self, size: Int) -> Iterator[Operation]:
-        """The ways to write a formula as one operator, on the sizes at hand or on its parts."""
+    def _operations(self, size: Int) -> Iterator[BinaryOp]:
+        """The ways to write a formula as one operator on available sizes, or on its own parts."""
         if size.op == "sum":
-            groups = dict.fromkeys([size.variables, *(atom.variables for atom in size.args)])
-            for other in (other for group in groups for other in self._kin.get(group, ())):
-                yield from from_other(size, other, self._is_at_hand, self._editor.opset)
-        yield from from_parts(size, self._facts, self._editor.opset)
+            groups = dict.fromkeys([size.variables, *(atom.variables for atom in size.ints)])
+            for other in (other for group in groups for other in self._related.get(group, ())):
+                yield from _from_other(size, other, self._is_available, self._editor.opset)
+        yield from _from_parts(size, self._facts, self._editor.opset)
 
-    def _is_at_hand(self, size: Dim) -> bool:
+    def _is_available(self, size: Dim) -> bool:
         return isinstance(size, int) or size in self._known
 
     # Sources
 
-    def _catch_up(self) -> None:
+    def _index_new_nodes(self) -> None:
         nodes = self._editor.nodes
         for node in nodes[self._indexed :]:
             for name in node.outputs:
@@ -374,9 +387,69 @@ class SizePlanner:
         for size in dict.fromkeys(sizes):
             if isinstance(size, Int) and len(index[size]) < _MAX_SOURCES:
                 index[size].append((name, sizes))
-                self._meet(size)
+                self._add_known(size)
 
-    def _meet(self, size: Int) -> None:
+    def _add_known(self, size: Int) -> None:
         if size not in self._known:
             self._known.add(size)
-            self._kin[size.variables].append(size)
+            self._related[size.variables].append(size)
+
+
+# Writing a formula as one operator on two simpler formulas
+
+
+def _from_other(
+    size: Int, other: Int, is_available: Callable[[Dim], bool], opset: int
+) -> Iterator[BinaryOp]:
+    """The ways to get a size from another one by one addition, subtraction, product or remainder."""
+    if other is size:
+        return
+    if is_available(gap := size - other):
+        yield "Add", other, gap
+    elif is_available(-gap):
+        yield "Sub", other, -gap
+    elif is_available(total := size + other):
+        yield "Sub", total, other
+    if (factor := exact_quotient(size, other)) is not None:
+        yield "Mul", other, factor
+    if opset >= _FIRST_MOD:  # The result of Mod has the divisor's sign, as in a formula.
+        quotients = (n for atoms, n in terms_of(size) if [a.op for a in atoms] == ["floordiv"])
+        for divisor in {abs(n) for n in quotients} - {1}:
+            if (rest := other % divisor) is size:
+                yield "Mod", other, divisor
+            elif isinstance(total := size + rest, int):
+                yield "Sub", total, rest
+
+
+def _from_parts(size: Int, facts: GraphFacts, opset: int) -> Iterator[BinaryOp]:
+    """Split a formula at its outermost operator. A conditional or a broadcast cannot be split."""
+    if size.op == "sum":
+        yield _polynomial(size)
+    elif size.op == "floordiv":
+        dividend, divisor = size.dims
+        if facts.holds(dividend >= 0) and facts.holds(divisor >= 1):  # Div rounds towards zero.
+            yield "Div", dividend, divisor
+    elif size.op in ("min", "max") and opset >= _INTEGER_MIN_AND_MAX:
+        first, *rest = size.dims
+        yield size.op.capitalize(), first, (minimum if size.op == "min" else maximum)(*rest)
+
+
+def _polynomial(size: Int) -> BinaryOp:
+    """Take out a common factor, or else split off the last term."""
+    terms = terms_of(size)
+    atoms, coefficient = terms[-1]
+    if len(terms) == 1:
+        if coefficient != 1:
+            return "Mul", prod(atoms), coefficient
+        return "Mul", prod(atoms[:-1]), atoms[-1]
+    common = math.gcd(*(factor for _, factor in terms))
+    factors: list[Dim] = [*atoms, common] if common > 1 else [*atoms]
+    for factor in factors:
+        if (rest := exact_quotient(size, factor)) is not None:
+            return "Mul", rest, factor
+    last = coefficient * prod(atoms)
+    if coefficient < 0:
+        return "Sub", size - last, -last
+    if all(factor < 0 for _, factor in terms[:-1]):
+        return "Sub", last, last - size
+    return "Add", size - last, last

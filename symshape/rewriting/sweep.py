@@ -1,184 +1,152 @@
-"""One round of rewriting: every graph is walked once, in order, and built anew."""
+"""One round of rewriting. Each graph is walked once, in order, and a new graph is built from it."""
 
 from __future__ import annotations
 
 import copy
 import functools
 from collections import defaultdict
-from collections.abc import Callable
 
-from attrs import evolve
+from attrs import evolve, frozen
 from onnx import ValueInfoProto, helper
 
-from symshape.rewriting.analysis.bodies import Call, Place, agreed_attributes, in_function, inside
-from symshape.rewriting.analysis.knowledge import Knowledge
-from symshape.rewriting.editor import Editor, Values, has_rule, is_pure
+from symshape.frontends.onnx.structure import FIRST_IR_WITH_FUNCTION_TYPES, subgraphs_of
+from symshape.rewriting.analysis.bodies import CallSite, facts_in_function, facts_in_subgraph
+from symshape.rewriting.analysis.effects import FIRST_IDENTITY_OF_ANY_TYPE, Effects
+from symshape.rewriting.analysis.facts import GraphFacts
+from symshape.rewriting.analysis.inference import Root
+from symshape.rewriting.analysis.sensitivity import Sensitivity
+from symshape.rewriting.editor import Editor, Namespace
 from symshape.rewriting.folding.evaluators import EVALUATORS
-from symshape.rewriting.folding.folder import Folder, Folding
-from symshape.rewriting.interface import dims_of
-from symshape.rewriting.ir.graph import (
-    FunctionKey,
-    Graph,
-    Model,
-    Names,
-    Node,
-    called,
-)
-from symshape.rewriting.keeping import Kept
-from symshape.rewriting.rules import gathers, idle, repeats, slices, views
-from symshape.rewriting.sizes import SizePlanner
+from symshape.rewriting.folding.folder import ConstantFolder, GrowthBudget
+from symshape.rewriting.ir.graph import FunctionKey, NameSupply, OnnxGraph, OnnxModel, OnnxNode
+from symshape.rewriting.ir.value_info import declared_dims
+from symshape.rewriting.preserving import PreservedNodes
+from symshape.rewriting.rules import views, workarounds
+from symshape.rewriting.rules.registry import REWRITES, RewriteEditor
 
-# The rules for each operator. The first that applies is taken, and its result is looked at again.
-_RULES: dict[str, tuple[Callable[[Editor, Node], str | Node | None], ...]] = {
-    **dict.fromkeys(views.VIEWS, (views.undone_views,)),
-    **dict.fromkeys(repeats.BROADCASTING, (repeats.passed_on, repeats.implied_by_broadcast)),
-    **dict.fromkeys(("Expand", "Tile", "Split"), (idle.same_shape,)),
-    "Identity": (idle.identity,),
-    "Slice": (slices.whole_slice, slices.constant_slice, slices.joined_slices),
-    "Pad": (idle.no_padding,),
-    "Cast": (idle.same_dtype,),
-    "CastLike": (idle.same_dtype, idle.known_target_dtype),
-    "Transpose": (idle.unmoved_axes, idle.joined_transposes),
-    "Concat": (idle.empty_parts,),
-    "Dropout": (idle.inference_dropout,),
-}
-# These come last, since they may add nodes that compute sizes.
-_RULES_WITH_SIZES: dict[str, tuple[Callable[[Editor, SizePlanner, Node], Node | None], ...]] = {
-    **dict.fromkeys(views.VIEWS, (repeats.unsqueezed_first, views.direct_view)),
-    **dict.fromkeys(("Where", "And", "Or"), (repeats.only_broadcast,)),
-    "Expand": (repeats.least_expand,),
-    "Gather": (gathers.gather_in_order,),
-    "GatherND": (gathers.gather_corner,),
-}
-_REWRITTEN = {*_RULES, *_RULES_WITH_SIZES}
 _LAYOUT = {*views.VIEWS, "Transpose", "Gather", "GatherND"}
-_OLDEST_OPSET = 7  # Before it, operators broadcast and take their arguments in other ways.
-# A merged value reaches an output through an Identity, which before this opset takes no optional,
-# and before 14 no sequence. So there the operators that give those are not merged.
-_IDENTITY_OF_ANY_TYPE = 16
-_CONTAINERS = frozenset(
-    {"SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence"}
-    | {"Optional"}
-)
+_OLDEST_OPSET = 7  # Earlier opsets broadcast differently, so no registered rewrite is tried there.
+
+
+@frozen
+class Options:
+    """What a round may change."""
+
+    rebuilds_sizes: bool = True  # Whether a size may be computed in a new way, from its formula.
+    rewrites_layout: bool = True  # Whether views, transposes and gathers may be rewritten.
+    rewrites_subgraphs: bool = True  # Whether subgraphs, and all that they depend on, may change.
 
 
 class Round:
-    """What the sweeps over a model's graphs share.
+    """Rewrites each graph of a model once, and holds what the sweeps over those graphs share."""
 
-    Without `rebuilds`, no size is computed in a new way. Without `joins`, views, transposes and
-    gathers stay as they are. With `spares_subgraphs`, so do subgraphs and all that they depend on.
-    """
-
-    def __init__(
-        self,
-        model: Model,
-        rebuilds: bool = True,
-        joins: bool = True,
-        spares_subgraphs: bool = False,
-    ) -> None:
-        self.spares_subgraphs = spares_subgraphs
-        self.model, self.rebuilds, self.joins = model, rebuilds, joins
-        self.calls: dict[FunctionKey, list[Call]] = defaultdict(list)
-        shapes = map(dims_of, model.graph.inputs)
+    def __init__(self, model: OnnxModel, options: Options) -> None:
+        self.model, self.options = model, options
+        self.effects = Effects(model, added=[*EVALUATORS, "Shape"])
+        self.budget = GrowthBudget(model)
+        self.rounding = Sensitivity.to_rounding(model)
+        self.zero_signs = Sensitivity.to_zero_signs(model)
+        self.calls: dict[FunctionKey, list[CallSite]] = defaultdict(list)
+        shapes = map(declared_dims, model.graph.inputs)
         self.is_static = all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
-        graphs = [*model.graphs()]
-        self.folding = Folding(model, self.stays)
-        kinds = {node.kind for graph in graphs for node in graph.nodes}
-        own = {kind for kind, _ in model.functions}
-        self.pure = {kind for kind in {*kinds, *EVALUATORS, "Shape"} - own if is_pure(kind)}
-        if model.opsets(model.graph).get("", 0) < _IDENTITY_OF_ANY_TYPE:
-            self.pure -= _CONTAINERS
-        self._unknown = {kind for kind in kinds - own if not has_rule(kind)}
-        impure: set[str] = set()
-        for (kind, _), body in reversed(model.functions.items()):
-            inner = {node.kind for graph in body.walk() for node in graph.nodes}
-            if not inner <= self.pure or kind in impure:
-                impure.add(kind)
-                self.pure.discard(kind)
-            else:
-                self.pure.add(kind)
-            if inner & self._unknown:
-                self._unknown.add(kind)
 
-    def stays(self, node: Node) -> bool:
-        """An operator without a rule may have effects that no output shows."""
-        if node.kind in self._unknown:
-            return True
-        bodies = node.bodies.values() if self._unknown else ()
-        return any(self.stays(inner) for body in bodies for inner in body.nodes)
-
-    def without_dead(self) -> Model:
-        """The model with nothing else changed. What dead nodes need of the sizes is no fact."""
-
-        def pruned(graph: Graph) -> Graph:
-            nodes = [
-                evolve(x, bodies={k: pruned(b) for k, b in x.bodies.items()}) if x.bodies else x
-                for x in graph.nodes
-            ]
-            return evolve(graph, nodes=nodes).without_dead(self.stays)
-
-        functions = {key: pruned(body) for key, body in self.model.functions.items()}
-        return evolve(self.model, graph=pruned(self.model.graph), functions=functions)
-
-    def rewritten(self, facts: Knowledge) -> Model:
+    def run(self, facts: GraphFacts) -> OnnxModel:
         """`facts` are those of the main graph. A function that nothing calls is dropped."""
         model = self.model
-        graph = self._root(Place(model, model.graph, {}), facts)
-        functions = {}
-        if model.functions and self._has_sealed_graphs():
+        graph = self._sweep(Root(model, model.graph), facts)
+        if model.functions and self._has_opaque_subgraphs():
             return evolve(model, graph=graph)
-        for key, body in model.functions.items():
+        functions = {}
+        for key, body in model.functions.items():  # Callers come first, so `calls` is complete.
             if calls := self.calls.get(key):
-                place = Place(model, body, agreed_attributes(body, calls))
-                functions[key] = self._root(place, in_function(place, calls))
+                functions[key] = self._sweep(*facts_in_function(model, body, calls))
         return evolve(model, graph=graph, functions=functions)
 
-    def _has_sealed_graphs(self) -> bool:
-        """A subgraph that is not looked into might call any function, on any values."""
+    def _has_opaque_subgraphs(self) -> bool:
+        """The subgraph of a custom operator might call any function, with any arguments."""
         nodes = (node for graph in self.model.graphs() for node in graph.nodes if not node.bodies)
-        return any(a.HasField("g") or a.graphs for node in nodes for a in node.proto.attribute)
+        return any(True for node in nodes for _ in subgraphs_of(node.proto))
 
-    def _root(self, place: Place, facts: Knowledge) -> Graph:
-        opset, is_function = (
-            self.model.opsets(place.root).get("", 0),
-            place.root is not self.model.graph,
-        )
-        values = Values(self.model.names, opset, self.pure, is_function)
-        return _Sweep(self, place, place.root, Editor(values, facts)).run()
+    def _sweep(self, root: Root, facts: GraphFacts) -> OnnxGraph:
+        opset = self.model.opset(root.graph)
+        namespace = Namespace(self.model.names, opset, self.effects.pure, root.is_function)
+        return _Sweep(self, root, root.graph, namespace, facts, None).run()
 
 
 class _Sweep:
-    """The walk over one graph."""
+    """The walk over one graph. `outer` is the editor of the graph around a subgraph."""
 
-    def __init__(self, round_: Round, place: Place, graph: Graph, editor: Editor) -> None:
-        self._round, self._place, self._graph = round_, place, graph
-        self._editor, self._facts = editor, editor.facts
-        self._folder = Folder(round_.folding, graph, editor)
+    def __init__(
+        self,
+        round_: Round,
+        root: Root,
+        graph: OnnxGraph,
+        namespace: Namespace,
+        facts: GraphFacts,
+        outer: Editor | None,
+    ) -> None:
+        self._round, self._root, self._graph, self._facts = round_, root, graph, facts
+        self._editor = editor = RewriteEditor(
+            namespace,
+            facts,
+            outer,
+            {node.input(0) for node in graph.nodes if node.kind in ("Shape", "Size")},
+            round_.options.rebuilds_sizes,
+            lambda name: name in round_.zero_signs.in_root(root.graph),
+        )
+        self._sizes = editor.sizes
+        self._folder = ConstantFolder(
+            graph, editor, round_.budget, lambda name: name in round_.rounding.in_root(root.graph)
+        )
+        # Inlining a branch adds to these.
         self._defaults, self._value_info = dict(graph.defaults), dict(graph.value_info)
-        self._notes = [*graph.notes]
-        editor.readers.update(name for node in graph.nodes for name in node.reads if name)
-        editor.readers.update(graph.results)
-        outer = [] if graph is place.root else graph.captured
-        for name in outer:
-            self._facts.add_twin(editor.current(name), name)
-        for name, constant in graph.constants.items():
-            editor.replace(name, editor.adopt(name, constant))
-        # A request may give any shape for a value that only a branch not taken would read.
-        always_read = {name for node in graph.nodes for name in node.inputs}
-        entering = [*(value.name for value in graph.inputs), *outer]
-        sources = [editor.current(name) for name in entering if name in always_read]
-        sources = [name for name in sources if name not in editor.values.constants]
-        measured = {node.input(0) for node in graph.nodes if node.kind in ("Shape", "Size")}
-        self._planner = SizePlanner(editor, sources, measured, round_.rebuilds)
-        self._kept = Kept(graph, editor, round_.is_static, round_.spares_subgraphs)
+        self._quantization = [*graph.quantization]
+        self._add_entering_values()
+        self._preserved = PreservedNodes(
+            graph, editor, round_.is_static, round_.options.rewrites_subgraphs
+        )
         self._needed = self._needed_as_data()
 
-    def run(self) -> Graph:
+    def _add_entering_values(self) -> None:
+        """Tell the editor about the graph's constants, its inputs and the values it captures."""
+        editor, graph = self._editor, self._graph
+        editor.readers.update(name for node in graph.nodes for name in node.reads if name)
+        editor.readers.update(graph.results)
+        captured = graph.captured if editor.is_subgraph else []
+        for name in captured:
+            self._facts.add_alias(editor.current(name), name)
+        for name, constant in graph.constants.items():
+            editor.replace(name, editor.add_constant(name, constant))
+        # A value that only a branch reads may have any shape when that branch is not taken.
+        always_read = {name for node in graph.nodes for name in node.inputs}
+        entering = [*(value.name for value in graph.inputs), *captured]
+        for name in map(editor.current, filter(always_read.__contains__, entering)):
+            if name not in editor.namespace.constants:
+                self._sizes.add_input(name)
+
+    def _needed_as_data(self) -> set[str]:
+        """The values whose elements an output depends on, other than through known sizes."""
+        needed, elements = set(self._graph.results), self._facts.elements
+        for node in reversed(self._graph.nodes):
+            can_defer = self._can_defer(node) and node not in self._preserved
+            if can_defer and (node.outputs[0] not in needed or elements(node.outputs[0])):
+                needed.discard(node.outputs[0])
+            else:
+                needed.update(node.reads)
+        return needed
+
+    def _can_defer(self, node: OnnxNode) -> bool:
+        is_plain = not node.bodies and "::" not in node.kind and len(node.outputs) == 1
+        return is_plain and node.kind in self._editor.namespace.pure and bool(node.outputs[0])
+
+    def run(self) -> OnnxGraph:
         current = self._editor.current
         for node in self._graph.nodes:
-            updated = node.reading([current(name) for name in node.inputs])
-            if node in self._kept:
-                self._keep(updated, self._kept.has_free_target(node))
+            updated = node.with_inputs([current(name) for name in node.inputs])
+            if node in self._preserved:
+                self._preserve(updated, self._preserved.may_change_target(node))
+            elif node.bodies:
+                self._visit_control_flow(updated)
             else:
                 self._visit(updated)
         results = [*map(self._result, self._graph.results)]
@@ -189,63 +157,21 @@ class _Sweep:
             constants=self._editor.constants,
             defaults=self._defaults,
             value_info=self._value_info,
-            notes=self._notes,
-        ).without_dead(self._round.stays)
-        return evolve(graph, value_info=graph.value_info | self._ranks(graph))
+            quantization=self._quantization,
+        ).without_dead(self._round.effects.may_have_side_effects)
+        return evolve(graph, value_info=graph.value_info | self._rank_declarations(graph))
 
-    def _ranks(self, graph: Graph) -> dict[str, ValueInfoProto]:
-        """Declare the rank of each tensor of whose shape a Shape node takes a part.
+    # Nodes without subgraphs
 
-        A rewrite may hide a rank from ONNX's inference. onnxruntime then takes that part for empty.
-        """
-        if self._editor.values.is_function and self._place.model.source.ir_version < 10:
-            return {}  # There a function declares nothing.
-        nodes = (node for inner in graph.walk() for node in inner.nodes if node.kind == "Shape")
-        read = {node.input(0) for node in nodes if node.proto.attribute}
-        ranks = {}
-        for name in (name for node in graph.nodes for name in node.outputs if name in read):
-            dtype, shape = self._facts.dtype(name), self._facts.shape(name)
-            is_declared = name in graph.value_info and dims_of(graph.value_info[name]) is not None
-            if dtype is not None and shape is not None and not is_declared:
-                code = helper.np_dtype_to_tensor_dtype(dtype)
-                ranks[name] = helper.make_tensor_value_info(name, code, [None] * len(shape))
-        return ranks
-
-    def _result(self, old: str) -> str:
-        """onnxruntime quantises an output that is also on its way to a QuantizeLinear."""
-        new = self._planner.require(old)
-        if new == old or new not in self._kept.quantised:
-            return new
-        name = self._editor.values.names.fresh(old)
-        self._editor.nodes.append(Node.make("Identity", [new], name))
-        return name
-
-    def _needed_as_data(self) -> set[str]:
-        """The values whose elements an output depends on, other than through known sizes."""
-        needed, elements = set(self._graph.results), self._facts.elements
-        for node in reversed(self._graph.nodes):
-            waits = self._can_wait(node) and node not in self._kept
-            if waits and (node.outputs[0] not in needed or elements(node.outputs[0])):
-                needed.discard(node.outputs[0])
-            else:
-                needed.update(node.reads)
-        return needed
-
-    def _can_wait(self, node: Node) -> bool:
-        is_plain = not node.bodies and "::" not in node.kind and len(node.outputs) == 1
-        return is_plain and node.kind in self._round.pure and bool(node.outputs[0])
-
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: OnnxNode) -> None:
+        """Fold the node, or else rewrite it, and then add it unless it only computes sizes."""
         editor = self._editor
-        if node.bodies:
-            self._control_flow(node)
+        if self._fold_inferred(node):
             return
-        if self._folder.fold_known(node):
-            return
-        if not (editor.values.is_function and node.is_generic):
-            if self._folder.fold(node):
+        if editor.can_read_attributes(node):
+            if self._folder.evaluate(node):
                 return
-            if node.kind == "TopK" and (parts := slices.empty_top_k(editor, node)):
+            if node.kind == "TopK" and (parts := workarounds.empty_top_k(editor, node)):
                 for part in parts:
                     self._add(part)
                 return
@@ -253,116 +179,119 @@ class _Sweep:
             if isinstance(rewritten, str):
                 editor.replace(node.outputs[0], rewritten, in_place=rewritten in node.inputs)
                 return
-            if rewritten is not node and self._folder.fold(rewritten):
+            if rewritten is not node and self._folder.evaluate(rewritten):
                 return
             node = rewritten
             if node.kind == "Expand":
-                node = repeats.emptying_expand(editor, node) or node
-        if self._can_wait(node) and node.outputs[0] not in self._needed:
-            self._planner.put_off(node)
+                node = workarounds.emptying_expand(editor, node) or node
+        if self._can_defer(node) and node.outputs[0] not in self._needed:
+            self._sizes.defer(node)
         else:
             self._add(node)
 
-    def _keep(self, node: Node, has_free_target: bool) -> None:
-        """Add a node that stays what it is. Only the target of a Reshape or Expand may change."""
-        if node.bodies:
-            node = self._with_new_bodies(node)
-        elif has_free_target and not node.is_generic:
-            new = self._rewritten(node)
-            if isinstance(new, Node) and (new.kind, new.input(0)) == (node.kind, node.input(0)):
-                node = new
-        node = self._supplied(node)
-        self._editor.nodes.append(node)
-        self._note_added(node)
+    def _fold_inferred(self, node: OnnxNode) -> bool:
+        must_stay = self._round.effects.may_have_side_effects(node)
+        return not must_stay and self._folder.fold_inferred(node)
 
-    def _add(self, node: Node) -> None:
-        node = self._supplied(node)
-        if node.kind == "Reshape":
-            node = views.with_hidden_target(self._editor, node)
-        if self._editor.add(node):
-            self._note_added(node)
-            for name in node.outputs:
-                self._planner.note(name)
-
-    def _supplied(self, node: Node) -> Node:
-        """The node, once all that it reads is computed."""
-        require = self._planner.require
-        node = node.reading([require(name) for name in node.inputs])
-        if node.sealed:
-            node = evolve(node, sealed={old: require(new) for old, new in node.sealed.items()})
-        return node
-
-    def _note_added(self, node: Node) -> None:
-        self._planner.forget_plans()
-        if self._place.model.functions:
-            self._round.calls[called(node)].append(Call(node, self._facts))
-
-    def _rewritten(self, node: Node) -> Node | str:
+    def _rewritten(self, node: OnnxNode) -> OnnxNode | str:
+        """Apply the registered rewrites. Returns a node, or a value that equals its output."""
         kind, editor = node.kind, self._editor
-        if kind not in _REWRITTEN or editor.opset < _OLDEST_OPSET or not node.input(0):
+        if kind not in REWRITES or editor.opset < _OLDEST_OPSET or not node.input(0):
             return node
-        if len(node.outputs) > 1 and (
-            kind == "Split" or any(map(editor.readers.get, node.outputs[1:]))
-        ):
+        others = node.outputs[1:]  # A rewrite replaces only the first output.
+        if others and (kind == "Split" or any(map(editor.readers.get, others))):
             return node
-        if not self._round.joins and kind in _LAYOUT:
+        if kind in _LAYOUT and not self._round.options.rewrites_layout:
             return node
-        for rule in _RULES.get(kind, ()):
-            if (result := rule(editor, node)) is not None:
-                return result if isinstance(result, str) else self._rewritten(result)
-        if node.outputs[0] in self._needed:
-            for sized in _RULES_WITH_SIZES.get(kind, ()):
-                if (result := sized(editor, self._planner, node)) is not None:
-                    return result
+        for apply, builds_sizes, _ in REWRITES[kind]:
+            if builds_sizes and node.outputs[0] not in self._needed:
+                break
+            if (result := apply(editor, node)) is not None:
+                return (
+                    result if builds_sizes or isinstance(result, str) else self._rewritten(result)
+                )
         return node
 
-    # Subgraphs
+    def _preserve(self, node: OnnxNode, may_change_target: bool) -> None:
+        """Add a node as it is, apart from its bodies and the target of a Reshape or an Expand."""
+        if node.bodies:
+            node = self._with_rewritten_bodies(node)
+        elif may_change_target and self._editor.can_read_attributes(node):
+            new = self._rewritten(node)
+            if isinstance(new, OnnxNode) and (new.kind, new.input(0)) == (node.kind, node.input(0)):
+                node = new
+        node = self._with_inputs_computed(node)
+        self._editor.nodes.append(node)
+        self._after_adding(node)
 
-    def _control_flow(self, node: Node) -> None:
+    def _add(self, node: OnnxNode) -> None:
+        node = self._with_inputs_computed(node)
+        if node.kind == "Reshape":
+            node = workarounds.with_hidden_target(self._editor, node)
+        if self._editor.add(node):
+            self._after_adding(node)
+            for name in node.outputs:
+                self._sizes.add_computed(name)
+
+    def _with_inputs_computed(self, node: OnnxNode) -> OnnxNode:
+        """Add the deferred nodes that this one needs, and make it read their results."""
+        require = self._sizes.require
+        node = node.with_inputs([require(name) for name in node.inputs])
+        reads = {old: require(new) for old, new in node.opaque_reads.items()}
+        return evolve(node, opaque_reads=reads) if reads else node
+
+    def _after_adding(self, node: OnnxNode) -> None:
+        self._sizes.forget_plans()
+        if self._root.model.functions:
+            self._round.calls[node.function_key].append(CallSite(node, self._facts))
+
+    # Control flow
+
+    def _visit_control_flow(self, node: OnnxNode) -> None:
         verdict = self._facts.elements(node.input(0)) if node.kind == "If" else None
         if verdict in ((True,), (False,)) and len(node.bodies) == 2:
             self._inline(node, node.bodies["then_branch" if verdict[0] else "else_branch"])
-        elif self._has_no_trip(node):
-            for output, first in zip(node.outputs, node.inputs[2:], strict=False):
-                self._editor.replace(output, first)
-        elif not self._folder.fold_known(node):
-            self._add(self._with_new_bodies(node))
+        elif self._returns_initial_state(node):
+            for output, initial in zip(node.outputs, node.inputs[2:], strict=False):
+                self._editor.replace(output, initial)
+        elif not self._fold_inferred(node):
+            self._add(self._with_rewritten_bodies(node))
 
-    def _with_new_bodies(self, node: Node) -> Node:
-        bodies = {name: self._body(node, body) for name, body in node.bodies.items()}
-        return Node(node.kind, node.inputs, node.outputs, node.proto, bodies)
-
-    def _has_no_trip(self, node: Node) -> bool:
-        """A Loop that never runs its body, and stacks nothing, gives its first state."""
+    def _returns_initial_state(self, node: OnnxNode) -> bool:
+        """Whether the node is a Loop that never runs its body and has no scan outputs."""
         if node.kind != "Loop" or len(node.outputs) > len(node.inputs[2:]):
             return False
         facts = self._facts
-        is_plain = all(facts.dtype(first) is not None for first in node.inputs[2:])
-        if not is_plain and self._editor.opset < _IDENTITY_OF_ANY_TYPE:
+        are_tensors = all(facts.dtype(initial) is not None for initial in node.inputs[2:])
+        if not are_tensors and self._editor.opset < FIRST_IDENTITY_OF_ANY_TYPE:
             return False
         limit = facts.elements(node.input(0)) or ()
         return facts.elements(node.input(1)) == (False,) or any(facts.holds(n <= 0) for n in limit)
 
-    def _body(self, node: Node, body: Graph) -> Graph:
-        for name in body.captured:
-            self._planner.require(name)
-        facts = inside(self._place, self._facts, node, body, self._editor.current)
-        editor = Editor(self._editor.values, facts, self._editor)
-        return _Sweep(self._round, self._place, body, editor).run()
+    def _with_rewritten_bodies(self, node: OnnxNode) -> OnnxNode:
+        bodies = {name: self._rewritten_body(node, body) for name, body in node.bodies.items()}
+        return evolve(node, bodies=bodies, matches_proto=False)
 
-    def _inline(self, node: Node, branch: Graph) -> None:
-        """An If whose condition is the same at every legal size is its branch."""
-        editor, branch = self._editor, self._body(node, branch)
+    def _rewritten_body(self, node: OnnxNode, body: OnnxGraph) -> OnnxGraph:
+        editor = self._editor
+        for name in body.captured:
+            self._sizes.require(name)
+        facts = facts_in_subgraph(self._root, self._facts, node, body, editor.current)
+        return _Sweep(self._round, self._root, body, editor.namespace, facts, editor).run()
+
+    def _inline(self, node: OnnxNode, branch: OnnxGraph) -> None:
+        """Replace an If by the branch that it takes at every legal size."""
+        editor, branch = self._editor, self._rewritten_body(node, branch)
         editor.constants |= branch.constants
         self._defaults |= branch.defaults
         self._value_info |= branch.value_info
-        self._notes += branch.notes
-        editor.nodes += map(self._named_apart, branch.nodes)
+        self._quantization += branch.quantization
+        editor.nodes += map(self._with_unique_name, branch.nodes)
         for output, result in zip(node.outputs, branch.results, strict=False):
             editor.replace(output, result)
 
-    def _named_apart(self, node: Node) -> Node:
-        """The name of a node is unique only within its own graph."""
+    def _with_unique_name(self, node: OnnxNode) -> OnnxNode:
+        """A node from a branch may have the same name as a node of this graph."""
         name = node.proto.name and self._node_names.fresh(node.proto.name)
         if name == node.proto.name:
             return node
@@ -371,7 +300,40 @@ class _Sweep:
         return evolve(node, proto=proto)
 
     @functools.cached_property
-    def _node_names(self) -> Names:
-        names = Names()
-        names.taken.update(node.proto.name for node in self._graph.nodes)
-        return names
+    def _node_names(self) -> NameSupply:
+        return NameSupply(node.proto.name for node in self._graph.nodes)
+
+    # Finishing the graph
+
+    def _result(self, old: str) -> str:
+        """The value for a graph output. It gets a copy if a QuantizeLinear reads it too.
+
+        Otherwise onnxruntime's optimiser would quantise the output as well.
+        """
+        new = self._sizes.require(old)
+        if new == old or new not in self._preserved.quantised:
+            return new
+        name = self._editor.fresh_name(old)
+        self._editor.nodes.append(OnnxNode.make("Identity", [new], name))
+        return name
+
+    def _rank_declarations(self, graph: OnnxGraph) -> dict[str, ValueInfoProto]:
+        """Declare the rank of each tensor that a Shape node with `start` or `end` reads.
+
+        A rewrite may hide a rank from ONNX's inference, and onnxruntime then wrongly infers that
+        the result of such a Shape node is empty.
+        """
+        ir_version = self._root.model.source.ir_version
+        if self._root.is_function and ir_version < FIRST_IR_WITH_FUNCTION_TYPES:
+            return {}
+        nodes = (node for inner in graph.walk() for node in inner.nodes if node.kind == "Shape")
+        read = {node.input(0) for node in nodes if node.proto.attribute}
+        ranks = {}
+        for name in (name for node in graph.nodes for name in node.outputs if name in read):
+            dtype, shape = self._facts.dtype(name), self._facts.shape(name)
+            declared = graph.value_info.get(name)
+            has_rank = declared is not None and declared_dims(declared) is not None
+            if dtype is not None and shape is not None and not has_rank:
+                code = helper.np_dtype_to_tensor_dtype(dtype)
+                ranks[name] = helper.make_tensor_value_info(name, code, [None] * len(shape))
+        return ranks

@@ -159,7 +159,7 @@ def test_bad_options_are_refused(options, error, words):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("y = Add(x, z)  z = Neg(y)", "depends on its own output"),
+        ("y = Add(x, z)  z = Neg(y)", "form a cycle"),
         ("y = Neg(x)  y = Abs(x)", "defined twice"),
         ("y = Add(x, nowhere)", "nowhere"),
         ("z = Neg(x)", "nothing defines the output 'y'"),

@@ -13,7 +13,7 @@ from symshape.cli.model import Model
 from symshape.cli.output import say, table
 from symshape.frontends.onnx import storage
 from symshape.rewriting import report
-from symshape.rewriting.checking.comparing import Run, check
+from symshape.rewriting.checking.comparing import OutputComparison, check
 from symshape.rewriting.simplifying import Simplified, simplify
 
 
@@ -125,8 +125,8 @@ def _show_remainders(result: Simplified, assertions: int) -> None:
         say(f"--assume {facts} would remove {nodes}, and add a few that check it.")
 
 
-def _show_check(runs: Iterable[Run]) -> None:
-    compared: list[Run] = []
+def _show_check(runs: Iterable[OutputComparison]) -> None:
+    compared: list[OutputComparison] = []
     skipped = 0
     for run in runs:
         title = ", ".join(f"{name}={size}" for name, size in run.sizes.items()) or "fixed sizes"

@@ -1,4 +1,4 @@
-"""Writing inferred shapes into a model."""
+"""Writes inferred shapes into a model as annotations."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeAlias
 
 import onnx
 from attrs import evolve
@@ -22,18 +21,22 @@ from symshape.engine.ir.nesting import shared_dims
 from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.subgraphs import DeclaredType
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
-from symshape.frontends.onnx.disputes import without_disputes
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs
 from symshape.frontends.onnx.metadata import record_facts, recorded_facts, restated
 from symshape.frontends.onnx.storage import load, save
-from symshape.frontends.onnx.tensors import graphs_of
+from symshape.frontends.onnx.structure import (
+    FIRST_IR_WITH_FUNCTION_TYPES,
+    GraphOrFunction,
+    clear_inner_sizes,
+    declarations_in,
+    graphs_of,
+)
 from symshape.ops.control.sequences import SequenceType
+from symshape.ops.onnx.caution import Caution
+from symshape.ops.onnx.nodes import with_caution
 
-# The keys in `metadata_props` of the conditions outside which the annotations may be wrong.
+# The metadata keys for the conditions that the annotations depend on.
 FACTS_KEY, ASSUMPTIONS_KEY = "symshape.facts", "symshape.assumptions"
-_FUNCTION_TYPES = 10  # the IR version from which a function has `value_info`
-
-_Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 
 
 def write_annotated(
@@ -46,9 +49,9 @@ def write_annotated(
 
 
 def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
-    """Put the engine's formulas into `value_info` and the outputs, at every depth.
+    """Write the engine's formulas into `value_info` and the outputs, in subgraphs too.
 
-    The inputs and the metadata say what those formulas rest on. All else stays.
+    The inputs and the metadata are updated to state what those formulas depend on.
     """
     engine = _for_any_request(engine, model.ir_version >= FIRST_IR_WITH_DEFAULTS)
     view = GraphBuilder(engine)
@@ -58,55 +61,53 @@ def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
         clear_inner_sizes(model)
     required = recorded_facts(model)
     if required and inputs.differ_from_file:
-        carried = restated(required, model.graph, view)
+        carried = restated(required, model.graph.input, view)
         record_facts(model, [new for old in required if (new := carried.get(old))])
-    _open_negative_sizes(model)
+    _clear_negative_sizes(model)
     settled = cache(view.settled)  # Many tensors share a type.
     writer.write(model.graph, lambda name: settled(view.values.get(name)))
     if inner := engine.inner_tensors:
-        # Past a limit, some calls of a function were not looked into.
+        # If a limit was reached, some function calls were not inferred.
         has_all_calls = all(diagnostic.kind != "limit" for diagnostic in engine.diagnostics)
         _Subgraphs(model, inner, writer).write(with_functions=has_all_calls)
     inputs.write(writer.variables)
-    _set_metadata(model, FACTS_KEY, [text(fact) for fact in view.stated])
-    _set_metadata(model, ASSUMPTIONS_KEY, [str(assumed) for assumed in engine.assumptions])
+    record_facts(model, [text(fact) for fact in view.stated], FACTS_KEY)
+    record_facts(model, [str(assumed) for assumed in engine.assumptions], ASSUMPTIONS_KEY)
 
 
 def _for_any_request(engine: SymbolEngine, has_defaults: bool) -> SymbolEngine:
-    """A runtime believes annotations: it folds their numbers, and shares buffers by their names.
+    """Infer the model again, so that its formulas hold for every request in onnxruntime.
 
-    So none may rest on a default that a request can override, on an assumed case, or on a size
-    that onnxruntime computes otherwise than the specification.
+    A runtime trusts annotations: it folds their numbers, and shares buffers between tensors with
+    equal dim names. So no annotation may depend on a default that a request can override, on an
+    assumed case, or on a size that onnxruntime computes differently from the specification.
     """
     graph = engine._graph
     overridable = without_defaults(graph) if has_defaults else None
-    nodes = without_disputes(graph.nodes, graph.values)
-    has_cases = any(need.kind == "case" for need in graph.requirements.values())
-    if overridable is None and not has_cases and nodes == graph.nodes:
-        return engine
+    nodes = with_caution(graph.nodes, Caution.SIZES)
     definition = overridable or GraphDef.of(graph)
     definition = evolve(definition, nodes=nodes, assuming=definition.assuming - {"case"})
-    opened = SymbolEngine()
-    opened._workspace.history.rebuild(definition)
-    return opened
+    rebuilt = SymbolEngine()
+    rebuilt._workspace.history.rebuild(definition)
+    return rebuilt
 
 
 class _Writer:
     """Writes types into graphs, and remembers the variables that their formulas name."""
 
     def __init__(self, trusts_ranks: bool) -> None:
-        self._trusts_ranks = trusts_ranks  # whether the file's ranks are for these inputs
+        self._trusts_ranks = trusts_ranks  # Whether the file's ranks hold for these inputs.
         self.variables: set[Variable] = set()
         self._protos: dict[Value, onnx.TypeProto] = {}
 
-    def write(self, graph: _Body, type_of: Callable[[str], Value]) -> None:
+    def write(self, graph: GraphOrFunction, type_of: Callable[[str], Value]) -> None:
         outputs = graph.output if isinstance(graph, onnx.GraphProto) else ()
         described = set()
         for index, value in enumerate((*outputs, *graph.value_info)):
             described.add(value.name)
             proto = self._proto(type_of(value.name))
             if proto is not None and proto.HasField("tensor_type"):
-                # The checker demands a rank of outputs, and a runtime may need the others.
+                # The checker requires outputs to have a rank, so theirs is always kept.
                 _overwrite(value.type, proto, self._trusts_ranks or index < len(outputs))
         add = graph.value_info.add
         for name in (name for node in graph.node for name in node.output[:]):
@@ -132,7 +133,10 @@ class _Writer:
 
 
 class _Subgraphs:
-    """Finds each subgraph's tensors by their paths. A function has one path for each call."""
+    """Annotates subgraphs and functions, finding their tensors by path.
+
+    A function has one path for each call.
+    """
 
     def __init__(
         self, model: onnx.ModelProto, tensors: Mapping[str, InnerTensor], writer: _Writer
@@ -142,32 +146,36 @@ class _Subgraphs:
         self._folders = {
             path[: slash.end()] for path in tensors for slash in re.finditer("/", path)
         }
-        self._paths: dict[int, tuple[_Body, bool, list[str]]] = {}
+        self._paths: dict[int, tuple[GraphOrFunction, bool, list[str]]] = {}
 
     def write(self, with_functions: bool) -> None:
         self._visit(self._model.graph, "", False)
         for body, is_in_function, paths in self._paths.values():
             if is_in_function and not with_functions:
                 continue
-            if isinstance(body, onnx.GraphProto) or self._model.ir_version >= _FUNCTION_TYPES:
+            if (
+                isinstance(body, onnx.GraphProto)
+                or self._model.ir_version >= FIRST_IR_WITH_FUNCTION_TYPES
+            ):
                 self._writer.write(body, partial(self._type_at, paths))
 
-    def _visit(self, graph: _Body, path: str, is_in_function: bool) -> None:
+    def _visit(self, graph: GraphOrFunction, path: str, is_in_function: bool) -> None:
         for node in graph.node:
-            bodies: list[tuple[str, _Body]] = [
+            bodies: list[tuple[str, GraphOrFunction]] = [
                 (f"{a.name}/", a.g) for a in node.attribute if a.type == a.GRAPH and a.HasField("g")
             ]
             function = self._functions.get((node.domain, node.op_type, node.overload))
             for folder, body in bodies if function is None else [("", function)]:
                 inner = f"{path}{node.name or next(iter(node.output), '')}/{folder}"
                 if inner not in self._folders:
-                    continue  # It never runs, or the operator has a rule that beats its function.
+                    # The body never runs, or the operator has a rule that replaces its function.
+                    continue
                 is_shared = is_in_function or function is not None
                 self._paths.setdefault(id(body), (body, is_shared, []))[2].append(inner)
                 self._visit(body, inner, is_shared)
 
     def _type_at(self, paths: Sequence[str], name: str) -> DeclaredType | None:
-        """What holds of a tensor on all of these paths that can run."""
+        """The type that a tensor has on all of these paths that can run."""
         found = [self._tensors[path + name] for path in paths if path + name in self._tensors]
         if not found:
             return None
@@ -176,12 +184,12 @@ class _Subgraphs:
 
 
 class _Inputs:
-    """The inputs as the annotations need them: as declared anew, and as stated facts fix them."""
+    """The inputs as the annotations assume them: with the user's shapes, and with fixed dims."""
 
     def __init__(self, model: onnx.ModelProto, view: GraphBuilder) -> None:
         original, facts = GraphBuilder(), Facts()
         weights = {value.name for value in model.graph.input} - view.inputs.keys()
-        declare_inputs(original, model.graph, {}, weights)
+        declare_inputs(original, model.graph.input, {}, weights)
         for fact in view.stated:
             facts.add(fact)
         self._inputs: list[tuple[onnx.TypeProto, TensorType, bool]] = []
@@ -194,7 +202,7 @@ class _Inputs:
         self.differ_from_file = any(differs for _, _, differs in self._inputs)
 
     def write(self, named: Set[Variable]) -> None:
-        """`named` are the variables in the annotations: a dim without a name gets that of one."""
+        """Update the inputs. An unnamed dim is given its name if that is in `named`."""
         for proto, tensor, differs in self._inputs:
             if differs:
                 _overwrite(proto, _type_proto(tensor.dims, tensor.dtype))
@@ -204,15 +212,6 @@ class _Inputs:
                     dim.dim_param = size.name
 
 
-def _set_metadata(model: onnx.ModelProto, key: str, conditions: Sequence[str]) -> None:
-    """One condition a line. Without any, an entry from an earlier annotation goes."""
-    entries = model.metadata_props
-    for entry in [entry for entry in entries if entry.key == key]:
-        entries.remove(entry)
-    if conditions:
-        entries.add(key=key, value="\n".join(conditions))
-
-
 def _type_proto(dims: Sequence[Dim | None] | None, dtype: DType | None) -> onnx.TypeProto:
     code = 0 if dtype is None else helper.np_dtype_to_tensor_dtype(dtype)
     shape = [n if n is None or (isinstance(n, int) and n < 2**63) else text(n) for n in dims or ()]
@@ -220,9 +219,9 @@ def _type_proto(dims: Sequence[Dim | None] | None, dtype: DType | None) -> onnx.
 
 
 def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto, keeps_rank: bool = False) -> None:
-    """Keeps the denotations, and an element type that inference did not find.
+    """Copy a type, but keep the old denotations, and the old element type if the new has none.
 
-    With `keeps_rank`, a declared rank stays too where inference found none, but not its sizes.
+    With `keeps_rank`, the old rank is also kept, without its sizes, if the new type has none.
     """
     if old.WhichOneof("value") not in ("tensor_type", None):
         return
@@ -240,23 +239,16 @@ def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto, keeps_rank: bool = Fals
             dim.denotation = denotation
 
 
-def _open_negative_sizes(model: onnx.ModelProto) -> None:
-    """Some exporters write -1 for any size. The checker computes with it, and refutes true ones."""
+def _clear_negative_sizes(model: onnx.ModelProto) -> None:
+    """Some exporters write -1 for an unknown size.
+
+    ONNX's checker would compute with that -1, and reject correct annotations.
+    """
     for graph in graphs_of(model):
-        ends = (*graph.input, *graph.output) if isinstance(graph, onnx.GraphProto) else ()
-        for value in (*ends, *graph.value_info):
+        for value in declarations_in(graph):
             declared = value.type
             while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
                 declared = getattr(declared, kind).elem_type
             for dim in declared.tensor_type.shape.dim:
                 if dim.dim_value < 0:
                     dim.ClearField("value")
-
-
-def clear_inner_sizes(model: onnx.ModelProto) -> None:
-    """Drop the sizes that subgraphs and functions declare, which suit only the file's inputs."""
-    for graph in graphs_of(model)[1:]:
-        ends = (*graph.input, *graph.output) if isinstance(graph, onnx.GraphProto) else ()
-        for value in (*ends, *graph.value_info):
-            for dim in value.type.tensor_type.shape.dim:
-                dim.ClearField("value")

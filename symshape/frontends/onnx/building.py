@@ -1,4 +1,4 @@
-"""From a model to an engine."""
+"""Builds an engine from an ONNX model."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.annotations import AnnotationAudit, Annotations
 from symshape.frontends.onnx.inputs import declare_values
 from symshape.frontends.onnx.metadata import recorded_facts, restated
-from symshape.frontends.onnx.reader import Library, NodeReader, opsets_of
+from symshape.frontends.onnx.reader import NodeReader, ReadContext, describe, sorted_nodes
 from symshape.frontends.onnx.storage import Source
-from symshape.frontends.onnx.structure import in_order, producers
+from symshape.frontends.onnx.structure import opsets_of, producers
 from symshape.frontends.onnx.tensors import stored_types
 
 
@@ -30,46 +30,53 @@ def build(
     assume: Iterable[str] | str = (),
     engine: SymbolEngine | None = None,
 ) -> SymbolEngine:
-    """If the model is refused, an engine that was passed in stays as it was."""
+    """Infer a model's shapes. If it raises, an `engine` that was passed in is left unchanged."""
     if not isinstance(inputs, Mapping | None):
         raise TypeError(f"inputs maps names to shapes, as {{'x': 'batch, 3'}} does, not {inputs!r}")
     facts = stated_facts(assume)
-    reading = _Reading(source, inputs or {}, facts)
+    loader = _ModelLoader(source, inputs or {}, facts)
     while True:
         try:
             with collector_paused(), GraphBuilder(engine) as builder:
-                reading.fill(builder)
+                loader.fill(builder)
         except ShapeError as error:
-            if isinstance(error, LimitError | MalformedError) or not reading.distrust_annotations():
+            if isinstance(error, LimitError | MalformedError) or not loader.distrust_annotations():
                 error.args = (source.about(error),)
                 raise
         else:
             return builder.engine
 
 
-class _Reading:
-    """One model with the user's options, which can be read again with less trust in the file."""
+class _ModelLoader:
+    """Adds a model to a builder.
+
+    After a failure it can try again without the file's annotations.
+    """
 
     def __init__(self, source: Source, inputs: Mapping[str, ShapeLike], facts: list[str]) -> None:
         self._source, self._inputs, self._facts = source, inputs, facts
-        self._believing = not inputs  # The file's annotations were made for its own inputs.
-        self._believed = False
+        # The annotations hold only for the inputs that the file declares.
+        self._trusts_annotations = not inputs
+        self._used_annotations = False
 
     def distrust_annotations(self) -> bool:
-        """Stop believing the sizes that the file declares. False if no failure can rest on them."""
-        mattered = self._believed and self._believing
-        self._believing = False
+        """Stop using the sizes that the file declares.
+
+        Returns whether the last attempt used them.
+        """
+        mattered = self._used_annotations and self._trusts_annotations
+        self._trusts_annotations = False
         return mattered
 
     def fill(self, builder: GraphBuilder) -> None:
         model, folder = self._source.model, self._source.folder
         functions = {(f.domain or "ai.onnx", f.name, f.overload): f for f in model.functions}
-        library = Library(builder.engine.rules, functions, folder)
-        nodes = NodeReader(library, opsets_of(model)).nodes(model.graph)
+        context = ReadContext(builder.engine.rules, functions, folder)
+        nodes = NodeReader(context, opsets_of(model)).nodes(model.graph)
         stored, recorded = stored_types(model.graph, nodes, folder), recorded_facts(model)
         declare_values(builder, model, stored, self._inputs, recorded)
         if recorded:
-            builder.assume(*filter(None, restated(recorded, model.graph, builder).values()))
+            builder.assume(*filter(None, restated(recorded, model.graph.input, builder).values()))
         waiting = []
         for fact in self._facts:
             if _is_readable(builder, fact):
@@ -77,22 +84,26 @@ class _Reading:
             else:
                 waiting.append(fact)
 
-        if library.lacks_rules:  # Annotations stand in, which could not be read without the dims.
-            library = Library(library.rules, functions, folder, partial(self._annotations, builder))
-            nodes = NodeReader(library, opsets_of(model)).nodes(model.graph)
+        # Read the nodes again, so that annotations replace the missing rules. They can be parsed
+        # only now, since they name the input dims.
+        if context.lacks_rules:
+            context = ReadContext(
+                context.rules, functions, folder, partial(self._annotations, builder)
+            )
+            nodes = NodeReader(context, opsets_of(model)).nodes(model.graph)
         _infer(builder, nodes)
         builder.assume(*waiting)
         builder.output(*(value.name for value in model.graph.output))
         builder.audit(AnnotationAudit.of(model.graph))
 
     def _annotations(self, builder: GraphBuilder, declared: onnx.GraphProto) -> Annotations:
-        self._believed = True
+        self._used_annotations = True
         dims = {name: v for name, v in builder.variables.items() if v.role == "dim"}
-        return Annotations(declared, dims if self._believing else None)
+        return Annotations(declared, dims if self._trusts_annotations else None)
 
 
 def _is_readable(builder: GraphBuilder, fact: object) -> bool:
-    """Whether it can be stated yet. A fact about a data-dependent size must wait for its node."""
+    """Whether the fact's variables exist yet. A data-dependent size exists only after its node."""
     try:
         if isinstance(fact, str):
             builder.engine.parse(fact)
@@ -101,16 +112,26 @@ def _is_readable(builder: GraphBuilder, fact: object) -> bool:
     return True
 
 
+def _check_defined(nodes: list[Node], given: Iterable[str]) -> None:
+    defined = {"", *given, *(name for node in nodes for name in node.outputs)}
+    for node in nodes:
+        for name in node.inputs:
+            if name not in defined:
+                raise ShapeError(f"{describe(node)} reads {name!r}, which nothing defines")
+
+
 def _infer(builder: GraphBuilder, nodes: list[Node]) -> None:
-    """Nearly every file is sorted and names each value once, so neither is checked beforehand."""
+    """Add the nodes. Nearly all files are sorted and valid, so that is checked only on failure."""
     given, earlier = set(builder.values), builder.step_count
     try:
         try:
             builder.extend(nodes)
         except KeyError:
-            builder.extend(in_order(nodes[builder.step_count - earlier :], builder.values))
+            rest = sorted_nodes(nodes[builder.step_count - earlier :], ())
+            _check_defined(rest, builder.values)
+            builder.extend(rest)
     except ShapeError:
-        producers(nodes, given)
+        producers(nodes, given, describe)
         raise
     if len(builder.values) - len(given) != sum(map(len, map(attrgetter("outputs"), nodes))):
-        producers(nodes, given)
+        producers(nodes, given, describe)

@@ -1,4 +1,4 @@
-"""A model's inputs, and what the names of their dims mean."""
+"""Declares a model's inputs, and interprets the names of their dims."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.annotations import Declared
 from symshape.ops.control.sequences import ItemRun, OptionalType, SequenceType
 
-# Words for "some size". Two dims that are both called so need not be equal.
+# Names that mean "any size". Two dims with such a name need not be equal.
 _PLACEHOLDERS = {"?", "*", "_", "none", "null", "n/a", "unk", "unknown", "dynamic"}
 _OPERATORS = frozenset("+-*/%(")
 _NUMBER, _WORD = re.compile(r"\s*[-+]?[\d.]*\s*"), re.compile(r"[\w-]+")
-FIRST_IR_WITH_DEFAULTS = 4  # Before it, every stored tensor had to be listed as an input.
+FIRST_IR_WITH_DEFAULTS = 4  # Earlier IR versions list every initializer as an input.
 
 
 def declare_values(
@@ -31,12 +31,12 @@ def declare_values(
     overrides: Mapping[str, ShapeLike],
     facts: Iterable[str] = (),
 ) -> None:
-    """Declare the stored tensors and the inputs. Those in `overrides` take their shapes from it.
+    """Declare the initializers and the inputs. `overrides` replaces the shapes of some inputs.
 
-    A stored tensor that is listed as an input is a default. Where it is declared with sizes that
-    may vary, or one of the `facts` names it, it is an input like any other. Where not, formulas use
-    it as it is stored, which the engine lists as a limit, and only a request that replaces it takes
-    the general path: some exporters list every weight so.
+    An initializer that is also listed as an input is a default. It is treated as an ordinary input
+    if it is declared with symbolic sizes, or if one of the `facts` names it. Otherwise formulas use
+    the stored value, because some exporters list every weight as an input. The engine then records
+    a limit, and a request that overrides the default is answered by a specialization.
     """
     graph = model.graph
     _require_text([*stored, *(value.name for value in graph.input)])
@@ -50,7 +50,7 @@ def declare_values(
     for name, tensor in stored.items():
         if name in weights:
             builder.constant(name, tensor)
-    declare_inputs(builder, graph, overrides, weights)
+    declare_inputs(builder, graph.input, overrides, weights)
     for value in defaults:
         builder.default(value.name, stored[value.name])
 
@@ -66,7 +66,7 @@ def _may_vary(proto: onnx.TypeProto) -> bool:
 
 
 def _require_text(names: Iterable[object]) -> None:
-    """Protobuf hands out bytes for a string that it cannot decode."""
+    """Refuse names that are not UTF-8, for which protobuf returns bytes."""
     for name in names:
         if isinstance(name, bytes):
             raise ShapeError(f"the name {name!r} is not UTF-8; is the file damaged?")
@@ -74,13 +74,13 @@ def _require_text(names: Iterable[object]) -> None:
 
 def declare_inputs(
     builder: GraphBuilder,
-    graph: onnx.GraphProto,
+    inputs: Iterable[onnx.ValueInfoProto],
     overrides: Mapping[str, ShapeLike],
-    weights: Collection[str],
+    weights: Collection[str] = (),
 ) -> None:
-    """Declare the inputs that are no weights. Those in `overrides` take their shapes from it."""
+    """Declare the inputs, except for `weights`. `overrides` replaces the shapes of some."""
     protos: dict[str, onnx.TypeProto] = {}
-    for value in graph.input:
+    for value in inputs:
         name = value.name
         if name in protos or not name or (name in builder.values and name not in weights):
             raise ShapeError(f"the name of the input {name!r} is empty or already taken")
@@ -92,7 +92,8 @@ def declare_inputs(
         builder.input(name, shape, Declared.of(protos[name]).dtype)
 
     types: dict[str, Declared] = {}
-    distinct: dict[bytes, Declared] = {}  # The inputs of a decoder's cache are all alike.
+    # A decoder has many cache inputs of one type, which is parsed once.
+    distinct: dict[bytes, Declared] = {}
     for name, proto in protos.items():
         if name not in overrides:
             if (key := proto.SerializeToString()) not in distinct:
@@ -112,9 +113,9 @@ def _declared(proto: onnx.TypeProto) -> Declared:
 
 
 class _InputReader:
-    """Turns declared types into formulas, so that one name is one size in all inputs.
+    """Turns declared types into formulas. A dim name stands for the same size in all inputs.
 
-    `formulas` holds the names that were read as expressions, such as `past + seq`.
+    `formulas` holds the names that were parsed as expressions, such as `past + seq`.
     """
 
     def __init__(self, builder: GraphBuilder, types: Collection[Declared]) -> None:
@@ -132,7 +133,7 @@ class _InputReader:
                 value = self.read(name, proto.optional_type.elem_type, declared)
                 return OptionalType(op.fresh_flag(f"{name}_present", "value"), value)
             case "sequence_type":
-                # Items differ in size even where the model gives that size a name.
+                # The items may differ in size, even on an axis that has a name.
                 dims, dtype = Declared.of(proto.sequence_type.elem_type)
                 _require_text(dims or ())
                 sizes = [size if isinstance(size, int) else None for size in dims or ()]
@@ -171,18 +172,18 @@ class _InputReader:
 def _is_a_name(text: str, uses: int) -> bool:
     if text.isidentifier():
         return uses == 1 or text.lower() not in _PLACEHOLDERS
-    if _NUMBER.fullmatch(text):  # In a formula, it would read as a number.
+    if _NUMBER.fullmatch(text):  # Inside a formula, this name would be parsed as a number.
         return False
     return uses == 1 or text.strip().lower() not in _PLACEHOLDERS
 
 
 def formula_names(names: set[str]) -> Collection[str]:
-    """Those among the names of a model's input dims that are read as formulas."""
+    """The dim names that are parsed as formulas, out of all dim names of a model's inputs."""
     return _solvable(names, ()).keys()
 
 
 def _solvable(names: set[str], declared: Collection[str]) -> dict[str, list[str]]:
-    """The names that are formulas whose variables the inputs' sizes give, with those variables."""
+    """The names that are formulas, with their variables, if the input sizes determine all those."""
     candidates = sorted(n for n in names if not _OPERATORS.isdisjoint(n) and n not in declared)
     if not candidates:
         return {}
@@ -193,11 +194,11 @@ def _solvable(names: set[str], declared: Collection[str]) -> dict[str, list[str]
         return variables.setdefault(name, Var(name))
 
     formulas = {name: _formula(name, lookup, plain) for name in candidates}
-    routine = Schedule([*plain.values(), *(f for f in formulas.values() if f is not None)])
+    schedule = Schedule([*plain.values(), *(f for f in formulas.values() if f is not None)])
     return {
         name: [variable.name for variable in formula.variables]
         for name, formula in formulas.items()
-        if formula is not None and all(map(routine.computes, formula.variables))
+        if formula is not None and all(map(schedule.computes, formula.variables))
     }
 
 
@@ -208,5 +209,5 @@ def _formula(name: str, lookup: Callable[[str], Var], plain: Mapping[str, Var]) 
         return None
     if not isinstance(formula, Int):
         return None
-    is_a_word = _WORD.fullmatch(name)  # `batch-size` and `dim-0` are no differences
+    is_a_word = _WORD.fullmatch(name)  # `batch-size` and `dim-0` are names, not subtractions.
     return None if is_a_word and any(v.name not in plain for v in formula.variables) else formula

@@ -1,4 +1,4 @@
-"""The facts that a simplified model needs, which its metadata records."""
+"""The conditions that a model records in its metadata, one to a line."""
 
 from __future__ import annotations
 
@@ -9,28 +9,28 @@ import onnx
 from symshape.algebra import Cond, ShapeError, Truth, Var, Variable, substitute, text, variables_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.claims import condition_of
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import Element, TensorType
 from symshape.frontends.onnx.inputs import declare_inputs
 
-_KEY = "symshape.requires"  # Its value has one fact to a line.
+_REQUIRES_KEY = "symshape.requires"  # The facts that a simplified model needs.
 
 
 def recorded_facts(model: onnx.ModelProto) -> list[str]:
-    entries = (entry.value for entry in model.metadata_props if entry.key == _KEY)
+    entries = (entry.value for entry in model.metadata_props if entry.key == _REQUIRES_KEY)
     return [fact for value in entries for fact in value.splitlines()]
 
 
-def record_facts(model: onnx.ModelProto, facts: Sequence[str]) -> None:
-    """The model is right only where these hold, so it carries them."""
-    entry = next((entry for entry in model.metadata_props if entry.key == _KEY), None)
+def record_facts(model: onnx.ModelProto, facts: Sequence[str], key: str = _REQUIRES_KEY) -> None:
+    """Replace the facts under a metadata key. If there are none, the key is removed."""
+    entry = next((entry for entry in model.metadata_props if entry.key == key), None)
     if facts:
-        (entry or model.metadata_props.add(key=_KEY)).value = "\n".join(facts)
+        (entry or model.metadata_props.add(key=key)).value = "\n".join(facts)
     elif entry is not None:
         model.metadata_props.remove(entry)
 
 
 def condition_in(builder: GraphBuilder, fact: str) -> Truth | None:
-    """A fact as a formula, or None if it names something that the builder does not have."""
+    """Parse a fact. Returns None if it names something that the builder does not have."""
     try:
         return condition_of(builder.engine._workspace, fact)
     except (ShapeError, TypeError):
@@ -38,15 +38,16 @@ def condition_in(builder: GraphBuilder, fact: str) -> Truth | None:
 
 
 def restated(
-    facts: Iterable[str], graph: onnx.GraphProto, builder: GraphBuilder
+    facts: Iterable[str], inputs: Sequence[onnx.ValueInfoProto], builder: GraphBuilder
 ) -> dict[str, str | None]:
-    """Facts about a graph's own inputs, each as it reads for the inputs that a builder declares.
+    """Translate facts about a file's `inputs` to the inputs as a builder declares them.
 
-    A fact follows its axis to a new name, and becomes None if nothing is left to say. Facts about
-    dims that the graph itself gives as numbers are left out, as its declarations enforce them.
+    A dim is replaced by whatever now stands on its axis. A fact maps to None if that makes it
+    trivially true. A fact is omitted if the file has fixed its dims to numbers, since the runtime
+    then enforces it.
     """
     own = GraphBuilder()
-    declare_inputs(own, graph, {}, {value.name for value in graph.input} - builder.inputs.keys())
+    declare_inputs(own, inputs, {}, {value.name for value in inputs} - builder.inputs.keys())
     meanings = _meanings(own, builder)
     found: dict[str, str | None] = {}
     for fact in facts:
@@ -60,9 +61,9 @@ def restated(
     return found
 
 
-def _meanings(own: GraphBuilder, builder: GraphBuilder) -> Mapping[Variable, object]:
-    """What stands in the place of each variable: on its axis, or else under its name."""
-    places: dict[Variable, object] = {}
+def _meanings(own: GraphBuilder, builder: GraphBuilder) -> Mapping[Variable, Element]:
+    """For each of the file's variables, what the builder has on its axis or under its name."""
+    places: dict[Variable, Element] = {}
     for name, old in own.inputs.items():
         new = builder.inputs[name]
         if not isinstance(old, TensorType) or not isinstance(new, TensorType):

@@ -1,62 +1,115 @@
-"""Putting nodes in an order in which each finds its inputs."""
+"""The structure of an ONNX model: its nested graphs, and the order of their nodes."""
 
 from __future__ import annotations
 
+import graphlib
 import heapq
-from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Protocol, TypeAlias, TypeVar
 
-from symshape.algebra import ShapeError
-from symshape.engine.ir import Node
+import onnx
+
+from symshape.algebra import LimitError, ShapeError
+
+MAX_NESTING = 32  # The depth of subgraphs and function calls. Each level takes stack frames.
+FIRST_IR_WITH_FUNCTION_TYPES = 10  # From this IR version on, a function has `value_info`.
+_MAX_LISTED = 6  # The number of nodes that the error for a cycle names.
+
+GraphOrFunction: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 
 
-def title(node: Node) -> str:
-    return f"{node.op.name} {node.title!r}"
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    """The imported version of each domain. The standard domain is called "ai.onnx"."""
+    return {entry.domain or "ai.onnx": entry.version for entry in owner.opset_import}
 
 
-def producers(nodes: Iterable[Node], given: Container[str]) -> dict[str, Node]:
-    """The node that makes each value. No name is given twice."""
-    found: dict[str, Node] = {}
-    for node in nodes:
+def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def graphs_of(model: onnx.ModelProto) -> list[GraphOrFunction]:
+    """The main graph, then the functions, then all their subgraphs at any depth."""
+    graphs: list[GraphOrFunction] = [model.graph, *model.functions]
+    for graph in graphs:
+        graphs += (inner for node in graph.node for inner in subgraphs_of(node))
+    return graphs
+
+
+def declarations_in(graph: GraphOrFunction) -> list[onnx.ValueInfoProto]:
+    """The types that a graph declares for its inputs, outputs and intermediate values."""
+    if isinstance(graph, onnx.FunctionProto):
+        return [*graph.value_info]
+    return [*graph.input, *graph.output, *graph.value_info]
+
+
+def clear_inner_sizes(model: onnx.ModelProto) -> None:
+    """Remove the sizes that subgraphs and functions declare, which other inputs would falsify."""
+    for graph in graphs_of(model)[1:]:
+        for value in declarations_in(graph):
+            for dim in value.type.tensor_type.shape.dim:
+                dim.ClearField("value")
+
+
+def check_depth(depth: int) -> int:
+    if depth > MAX_NESTING:
+        raise LimitError(f"functions and subgraphs are nested over {MAX_NESTING} deep")
+    return depth
+
+
+class _HasOutputs(Protocol):
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+
+# Either the engine's node or the simplifier's.
+_Node = TypeVar("_Node", bound=_HasOutputs)
+
+
+def producers(
+    nodes: Sequence[_Node], given: Container[str], describe: Callable[[_Node], str]
+) -> dict[str, int]:
+    """The index of the node that defines each value.
+
+    Raises ShapeError if two nodes define the same name, or if a node defines a name in `given`.
+    """
+    found: dict[str, int] = {}
+    for index, node in enumerate(nodes):
         for name in filter(None, node.outputs):
             if name in found or name in given:
-                first = title(found[name]) if name in found else "an input or a weight"
-                raise ShapeError(f"{name!r} is defined twice: by {first}, and by {title(node)}")
-            found[name] = node
+                first = describe(nodes[found[name]]) if name in found else "an input or a weight"
+                raise ShapeError(f"{name!r} is defined twice: by {first}, and by {describe(node)}")
+            found[name] = index
     return found
 
 
-def in_order(nodes: Sequence[Node], given: Container[str]) -> list[Node]:
-    """The nodes, moved as little as will do. `given` holds the values that exist before them."""
-    made = producers(nodes, ())
-    readers: dict[str, list[int]] = defaultdict(list)
-    waiting = [0] * len(nodes)
+def topologically_sorted(
+    nodes: list[_Node],
+    given: Container[str],
+    reads: Callable[[_Node], Iterable[str]],
+    describe: Callable[[_Node], str],
+) -> list[_Node]:
+    """Sort nodes so that each follows the producers of what it reads. Ties keep the given order.
+
+    Raises ShapeError for a cycle, and in the same cases as `producers`.
+    """
+    producer = producers(nodes, given, describe)
+    if all(producer.get(name, -1) < i for i, node in enumerate(nodes) for name in reads(node)):
+        return nodes
+    sorter = graphlib.TopologicalSorter[int]()
     for index, node in enumerate(nodes):
-        for name in filter(None, node.inputs):
-            if name in made:
-                readers[name].append(index)
-                waiting[index] += 1
-            elif name not in given:
-                raise ShapeError(f"{title(node)} reads {name!r}, which nothing defines")
-    ready = [index for index, count in enumerate(waiting) if not count]
+        sorter.add(index, *(producer[name] for name in reads(node) if name in producer))
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        *cycle, first = (describe(nodes[index]) for index in reversed(error.args[1]))
+        listed = cycle if len(cycle) <= _MAX_LISTED else [*cycle[:_MAX_LISTED], "..."]
+        raise ShapeError(f"the nodes form a cycle: {' needs '.join([*listed, first])}") from None
+    ready: list[int] = []
     ordered = []
-    while ready:
-        ordered.append(node := nodes[heapq.heappop(ready)])
-        for reader in (index for name in node.outputs for index in readers.pop(name, ())):
-            waiting[reader] -= 1
-            if not waiting[reader]:
-                heapq.heappush(ready, reader)
-    if readers:
-        raise ShapeError(f"the nodes form a cycle: {_cycle({n: made[n] for n in readers})}")
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        sorter.done(index := heapq.heappop(ready))
+        ordered.append(nodes[index])
     return ordered
-
-
-def _cycle(stuck: dict[str, Node]) -> str:
-    """Every node that is stuck reads another, so walking back from any of them meets a cycle."""
-    name, path = next(iter(stuck)), dict[str, None]()
-    while name not in path:
-        path[name] = None
-        name = next(read for read in stuck[name].inputs if read in stuck)
-    names = list(path)
-    titles = [title(stuck[member]) for member in names[names.index(name) :]]
-    return " needs ".join([*titles[:6], *["..."] * (len(titles) > 6), titles[0]])

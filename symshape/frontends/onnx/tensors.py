@@ -1,9 +1,9 @@
-"""Types of the tensors that a model stores. Weights are never read."""
+"""The types of the tensors that a model stores. Only small tensors have their elements read."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
 
@@ -15,12 +15,13 @@ from onnx import external_data_helper, numpy_helper
 from symshape.algebra import ShapeError
 from symshape.engine.ir import Node
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, Element, TensorType, is_small
+from symshape.frontends.onnx.structure import graphs_of
 from symshape.ops.onnx.decoding import dtype_of
 
-# A longer stored vector of floats is nearly always a bias. To read those would make each layer's
-# types differ, and defeat the memo, so they are read only where a count may depend on them.
+# A longer vector of floats is nearly always a bias. Reading those would give each layer different
+# types and defeat the memo, so they are read only if a size may depend on them.
 _MAX_SCALES = 8
-_FEW_VECTORS = 16  # with no more than these, looking through the nodes is cheap enough to be sure
+_FEW_VECTORS = 16  # With at most this many unread float tensors, a wider search is cheap.
 _COUNTING = frozenset({"NonZero", "Compress", "Unique"})
 _COMPARING = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 _MAYBE_SIZING = _COMPARING | {"Cast", "Resize"}
@@ -37,11 +38,13 @@ _ALL = slice(None)
 def stored_type(
     tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None = None
 ) -> TensorType:
-    """With its elements, if they are few. `folder` holds the model's external data."""
+    """A tensor's type, with its elements if it is small. `folder` holds the external data."""
     if isinstance(tensor, onnx.SparseTensorProto):
         return _sparse_type(tensor, folder)
     code, shape = tensor.data_type, tensor.dims[_ALL]
-    return _dense_type(tensor, code, shape, folder, _is_read(code, shape, any_floats=True))
+    return _dense_type(
+        tensor, code, shape, folder, is_read_for_inference(code, shape, any_floats=True)
+    )
 
 
 def _dense_type(
@@ -53,12 +56,16 @@ def _dense_type(
     if not is_read or dtype is None:
         return TensorType(shape, dtype)
     if tensor.data_location == _EXTERNAL:
-        return TensorType(shape, dtype, _external_elements(tensor, folder) if folder else None)
+        array = external_array(tensor, folder) if folder else None
+        return TensorType(shape, dtype, None if array is None else _listed(array))
     return TensorType(shape, dtype, _elements(tensor, dtype, math.prod(shape)))
 
 
-def _is_read(code: int, shape: list[int], any_floats: bool) -> bool:
-    """Whether a tensor's elements are read. Without `any_floats`, the only floats are scales."""
+def is_read_for_inference(code: int, shape: Sequence[int], any_floats: bool) -> bool:
+    """Whether inference reads a stored tensor's elements.
+
+    Without `any_floats`, the only floats that it reads are scalars and short vectors.
+    """
     count = math.prod(shape)
     if count > MAX_ELEMENTS or (dtype := dtype_of(code)) is None:
         return False
@@ -68,7 +75,7 @@ def _is_read(code: int, shape: list[int], any_floats: bool) -> bool:
 
 
 def _sparse_type(tensor: onnx.SparseTensorProto, folder: Path | None) -> TensorType:
-    """Its indices are positions in row-major order, or else one row of coordinates for each."""
+    """The indices are either positions in row-major order, or one row of coordinates per value."""
     shape, name = tensor.dims[:], tensor.values.name
     if shape and min(shape) < 0:
         raise ShapeError(f"the stored tensor {name!r} has the shape {shape}")
@@ -101,21 +108,21 @@ def _elements(tensor: onnx.TensorProto, dtype: DType, count: int) -> list[Elemen
             raise ShapeError(
                 f"the data of {tensor.name!r} does not fit its shape {tensor.dims[:]}"
             ) from None
-        return None  # stripped, as weights often are
+        return None  # The data was stripped from the file.
 
 
 def _listed(array: NDArray[np.generic]) -> list[Element]:
     return list(array.ravel().tolist())
 
 
-def _external_elements(tensor: onnx.TensorProto, folder: Path) -> list[Element] | None:
-    """A model may keep even its sizes and axes outside, if that file is there."""
+def external_array(tensor: onnx.TensorProto, folder: Path) -> NDArray[np.generic] | None:
+    """Read an external tensor, or None if its file is missing. Even axes may be stored so."""
     loaded = onnx.TensorProto()
     loaded.CopyFrom(tensor)
     try:
         external_data_helper.load_external_data_for_tensor(loaded, str(folder))
         loaded.data_location = loaded.DEFAULT
-        return _listed(numpy_helper.to_array(loaded))
+        return numpy_helper.to_array(loaded)
     except (OSError, ValueError, onnx.checker.ValidationError):
         return None
 
@@ -125,25 +132,34 @@ def stored_types(
 ) -> dict[str, TensorType]:
     """A graph's initializers by name. `nodes` are its nodes."""
     types: dict[str, TensorType] = {}
-    weights: dict[tuple[int, ...], TensorType] = {}  # by element type and shape, which tell it all
+    # Unread tensors share a type, keyed by dtype and shape.
+    weights: dict[tuple[int, ...], TensorType] = {}
     for tensor in graph.initializer:
         code, shape = tensor.data_type, tensor.dims[_ALL]
         found = weights.get((code, *shape))
         if found is None:
-            is_read = _is_read(code, shape, any_floats=False)
+            is_read = is_read_for_inference(code, shape, any_floats=False)
             found = _dense_type(tensor, code, shape, folder, is_read)
             if not is_read:
                 weights[code, *shape] = found
         types[tensor.name] = found
-    small = {t for t in set(types.values()) if t.values is None and is_small(t.shape)}
-    unread = {name for name, tensor in types.items() if tensor in small}
-    if unread and (tested := unread & _tested_values(nodes, len(unread) <= _FEW_VECTORS)):
-        types |= {t.name: stored_type(t, folder) for t in graph.initializer if t.name in tested}
+    if needed := floats_deciding_sizes(types, nodes):
+        types |= {t.name: stored_type(t, folder) for t in graph.initializer if t.name in needed}
     return types | {t.values.name: stored_type(t, folder) for t in graph.sparse_initializer}
 
 
+def floats_deciding_sizes(types: Mapping[str, TensorType], nodes: Sequence[Node]) -> set[str]:
+    """The small stored tensors that were not read, but whose elements may decide a size."""
+    small = {t for t in set(types.values()) if t.values is None and is_small(t.shape)}
+    unread = {name for name, tensor in types.items() if tensor in small}
+    return unread and unread & _tested_values(nodes, len(unread) <= _FEW_VECTORS)
+
+
 def _tested_values(nodes: Sequence[Node], thorough: bool) -> set[str]:
-    """The values whose elements reach a count; if `thorough`, or what may lead to a size."""
+    """The values whose elements reach an operator that counts, such as NonZero.
+
+    If `thorough`, so do those that reach a comparison, a Cast or a Resize.
+    """
     tests = _COUNTING | _MAYBE_SIZING if thorough else _COUNTING
     ops = set(map(attrgetter("op"), nodes))
     testing = {op for op in ops if op.name in tests}
@@ -155,15 +171,6 @@ def _tested_values(nodes: Sequence[Node], thorough: bool) -> set[str]:
         if op in testing or (op in keeping and not tested.isdisjoint(outputs)):
             tested.update(inputs)
     return tested
-
-
-def graphs_of(model: onnx.ModelProto) -> list[onnx.GraphProto | onnx.FunctionProto]:
-    """The main graph, the functions, and every graph inside them."""
-    graphs: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
-    for graph in graphs:
-        for attribute in (a for node in graph.node for a in node.attribute):
-            graphs += [attribute.g] if attribute.HasField("g") else attribute.graphs
-    return graphs
 
 
 def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

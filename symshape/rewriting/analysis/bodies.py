@@ -1,7 +1,7 @@
-"""What is known inside a subgraph or a function.
+"""Infers the facts that hold inside a subgraph or a function.
 
-Each body is inferred as a model of its own, so what it learns stays in it. The values that enter
-it are declared by what holds of them on every entry: at each call, and on each trip of a loop.
+Each body is inferred in an engine of its own, so that what it requires does not leak out. The
+values that enter it are declared with what holds of them at every call, or on every trip of a loop.
 """
 
 from __future__ import annotations
@@ -9,30 +9,37 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
-import numpy as np
 import onnx
 from attrs import evolve, frozen
 
 import symshape as ss
-from symshape.algebra import Cond, Dim, Int, Truth, Var, negate, substitute, variables_of
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Expr,
+    Int,
+    Truth,
+    Var,
+    Variable,
+    negate,
+    substitute,
+    variables_of,
+)
+from symshape.engine.ir.nesting import shared_dims
 from symshape.engine.ir.scope import MAX_BRANCH_FORMULA
-from symshape.rewriting.analysis.inference import Bound, new_engine, outline
-from symshape.rewriting.analysis.knowledge import DType, Knowledge, Sizes
-from symshape.rewriting.ir.graph import Constant, Graph, Model, Node
-
-_Formula = TypeVar("_Formula", bound="Dim | Truth")
-
-_GUESSES = 3  # at the shapes that a loop keeps; after that its state counts as unknown
+from symshape.engine.ir.types import DType, Value
+from symshape.rewriting.analysis.facts import GraphFacts, Sizes
+from symshape.rewriting.analysis.inference import Root, infer, new_builder
+from symshape.rewriting.ir.graph import Constant, OnnxGraph, OnnxModel, OnnxNode
 
 
 @frozen
-class Entry:
-    """What holds of a value that enters a body.
+class _Argument:
+    """What is known of a value whenever it enters a body.
 
-    A size is a formula of the outer graph, None if it is open, or any other key that stands for
-    the same size wherever it occurs.
+    Each size is a formula of the outer graph, None if it is unknown, or some other key. Equal keys
+    stand for equal sizes.
     """
 
     dtype: DType | None = None
@@ -41,89 +48,65 @@ class Entry:
     constant: Constant | None = None
 
     @classmethod
-    def of(cls, facts: Knowledge, name: str) -> Entry:
+    def of(cls, facts: GraphFacts, name: str) -> _Argument:
         constant = facts.constants.get(name)
         return cls(facts.dtype(name), facts.shape(name), facts.elements(name), constant)
 
 
-@frozen
-class Place:
-    """The main graph or function that a body lies in, and the attributes that all calls share."""
+def facts_in_subgraph(
+    root: Root, outer: GraphFacts, node: OnnxNode, body: OnnxGraph, current: Callable[[str], str]
+) -> GraphFacts:
+    """The facts inside a body of If, Loop, Scan or SequenceMap.
 
-    model: Model
-    root: Graph
-    bound: Bound
-
-
-def inside(
-    place: Place, outer: Knowledge, node: Node, body: Graph, current: Callable[[str], str]
-) -> Knowledge:
-    """What is known in a subgraph of If, Loop, Scan or SequenceMap.
-
-    `current` gives the name that an outer value has by now.
+    `current` maps the name of an outer value to the value that has replaced it.
     """
-    entries = {name: Entry.of(outer, current(name)) for name in body.captured}
-    if node.is_generic:
-        return Knowledge()
-    if node.kind == "If":
-        condition: object = (outer.elements(node.input(0)) or [None])[0]
-        if not isinstance(condition, Cond):
-            return _infer(place, outer, body, entries)
-        is_then = body is node.bodies.get("then_branch")
-        return _infer(place, outer, body, entries, condition if is_then else negate(condition))
-    names = [value.name for value in body.inputs]
-    state: list[tuple[str, str, str]] = []  # each with its value inside, at first, and after a trip
-    if node.kind == "Loop" and names:
-        declared = body.inputs[0].type.tensor_type
-        counter = (1,) * len(declared.shape.dim) if declared.HasField("shape") else None
-        entries[names[0]] = Entry(np.dtype("int64"), counter)
-        state = [*zip(names[2:], node.inputs[2:], body.results[1:], strict=False)]
-    elif node.kind == "Scan" and place.model.opsets(place.root).get("", 0) >= 9:
-        count = len(names) - node.attribute("num_scan_inputs", 0)
-        state = [*zip(names[:count], node.inputs, body.results, strict=False)]
-        axes = node.attribute("scan_input_axes") or [0] * len(names)
-        for name, whole, axis in zip(names[count:], node.inputs[count:], axes, strict=False):
-            entries[name] = _item(Entry.of(outer, whole), axis)
-
-    # By induction: if a trip that starts with these shapes ends with them, every trip has them.
-    guess = {name: Entry(outer.dtype(first), outer.shape(first)) for name, first, _ in state}
-    for _ in range(_GUESSES):
-        facts = _infer(place, outer, body, entries | guess)
-        weaker = {name: _kept(guess[name], facts, name, last) for name, _, last in state}
-        if weaker == guess:
-            return facts
-        guess = weaker
-    return _infer(place, outer, body, entries)
+    if node.has_attribute_refs:
+        return GraphFacts()
+    arguments = {name: _Argument.of(outer, current(name)) for name in body.captured}
+    for index, value in enumerate(body.inputs):
+        # After the first trip, a Loop's condition has whatever shape the body gave it.
+        if (node.kind, index) != ("Loop", 1):
+            arguments[value.name] = _on_every_trip(outer, outer.loop_inputs.get(value.name, ()))
+    condition: object = (outer.elements(node.input(0)) or [None])[0]
+    if node.kind != "If" or not isinstance(condition, Cond):
+        return _infer_body(root, outer, body, arguments)
+    is_then = body is node.bodies.get("then_branch")
+    return _infer_body(root, outer, body, arguments, condition if is_then else negate(condition))
 
 
-def _item(whole: Entry, axis: int) -> Entry:
-    if not whole.shape:
-        return Entry(whole.dtype)
-    axis %= len(whole.shape)
-    return Entry(whole.dtype, (*whole.shape[:axis], *whole.shape[axis + 1 :]))
-
-
-def _kept(guess: Entry, facts: Knowledge, before: str, after: str) -> Entry:
-    """The part of a guess that a trip leaves true."""
-    start, end = facts.shape(before), facts.shape(after)
-    if guess.shape is None or start is None or end is None or len(start) != len(end):
-        return Entry(guess.dtype)
-    triples = zip(guess.shape, start, end, strict=True)
-    return Entry(
-        guess.dtype, tuple([size if facts.equal(a, b) else None for size, a, b in triples])
-    )
+def _on_every_trip(outer: GraphFacts, types: Sequence[Value]) -> _Argument:
+    """The dtype and sizes that are common to the types which the engine found for a loop input."""
+    tensors = [tensor for tensor in types if isinstance(tensor, ss.TensorType)]
+    if len(tensors) < len(types) or len({str(tensor.dtype) for tensor in tensors}) != 1:
+        return _Argument()
+    shapes = (tensor.dims and outer.simplified(tensor.dims) for tensor in tensors)
+    return _Argument(tensors[0].dtype, shared_dims(shapes))
 
 
 @frozen
-class Call:
-    """A node that calls a function, and what is known where it stands."""
+class CallSite:
+    """A node that calls a function, and the facts of the graph that it is in."""
 
-    node: Node
-    facts: Knowledge
+    node: OnnxNode
+    facts: GraphFacts
 
 
-def agreed_attributes(function: Graph, calls: Sequence[Call]) -> Bound:
-    """The attributes that all calls set alike."""
+def facts_in_function(
+    model: OnnxModel, function: OnnxGraph, calls: Sequence[CallSite]
+) -> tuple[Root, GraphFacts]:
+    """The attributes and the facts that hold inside a function at all of these calls."""
+    root, arguments = Root(model, function, _agreed_attributes(function, calls)), {}
+    for index, value in enumerate(function.inputs):
+        given = [(call.facts, call.node.input(index)) for call in calls]
+        if not all(name for _, name in given):
+            return root, GraphFacts()  # An operator may behave differently without this input.
+        arguments[value.name] = _at_every_call([_Argument.of(*each) for each in given])
+    return root, _infer_body(root, GraphFacts(), function, arguments)
+
+
+def _agreed_attributes(
+    function: OnnxGraph, calls: Sequence[CallSite]
+) -> dict[str, onnx.AttributeProto | None]:
     assert isinstance(function.source, onnx.FunctionProto)
     defaults = dict.fromkeys(function.source.attribute) | {
         attribute.name: attribute for attribute in function.source.attribute_proto
@@ -137,89 +120,83 @@ def agreed_attributes(function: Graph, calls: Sequence[Call]) -> Bound:
     }
 
 
-def in_function(place: Place, calls: Sequence[Call]) -> Knowledge:
-    """What is known in a function's body, whichever of these calls runs it."""
-    entries = {}
-    for index, value in enumerate(place.root.inputs):
-        arguments = [(call.facts, call.node.input(index)) for call in calls]
-        if not all(name for _, name in arguments):
-            return Knowledge()  # An operator may mean something else without this input.
-        entries[value.name] = _common([Entry.of(*argument) for argument in arguments])
-    return _infer(place, Knowledge(), place.root, entries)
+def _at_every_call(arguments: Sequence[_Argument]) -> _Argument:
+    """Merge what the calls pass for one parameter.
 
-
-def _common(entries: Sequence[Entry]) -> Entry:
-    """Two sizes stay equal if they are equal at each call, so a size's key lists them all."""
-    first = entries[0]
-    keys = {entry.constant and entry.constant.key for entry in entries}
+    A size's key is the tuple of its formulas at all calls. Two sizes then have the same key exactly
+    if they are equal at each call.
+    """
+    first = arguments[0]
+    keys = {argument.constant and argument.constant.key for argument in arguments}
     if len(keys) == 1 and None not in keys:
         return first
-    if len({str(entry.dtype) for entry in entries}) > 1:
+    if len({str(argument.dtype) for argument in arguments}) > 1:
         first = evolve(first, dtype=None)
-    shapes = [entry.shape for entry in entries if entry.shape is not None]
-    if len(shapes) < len(entries) or len({*map(len, shapes)}) > 1:
-        return Entry(first.dtype)
+    shapes = [argument.shape for argument in arguments if argument.shape is not None]
+    if len(shapes) < len(arguments) or len({*map(len, shapes)}) > 1:
+        return _Argument(first.dtype)
     columns = zip(*shapes, strict=True)
     sizes = [c[0] if isinstance(c[0], int) and len({*c}) == 1 else c for c in columns]
-    return Entry(first.dtype, tuple(sizes))
+    return _Argument(first.dtype, tuple(sizes))
 
 
-def _infer(
-    place: Place, outer: Knowledge, body: Graph, entries: Mapping[str, Entry], premise: Truth = True
-) -> Knowledge:
-    with suppress(ss.ShapeError):  # The body cannot run on these values, so it never does.
-        declarations = _Declarations(outer)
+def _infer_body(
+    root: Root,
+    outer: GraphFacts,
+    body: OnnxGraph,
+    arguments: Mapping[str, _Argument],
+    premise: Truth = True,
+) -> GraphFacts:
+    with suppress(ss.ShapeError):  # A body that cannot run on these values is never entered.
+        declarer = _ArgumentDeclarer(outer)
         for name in dict.fromkeys([*body.given, *body.captured]):
-            declarations.add(name, entries.get(name, Entry()))
-        declarations.assume(premise)
-        proto = outline(place.model, place.root, body, place.bound)
-        return Knowledge(ss.from_onnx(proto, engine=declarations.builder.engine))
-    return Knowledge()
+            declarer.add(name, arguments.get(name, _Argument()))
+        declarer.assume(premise)
+        return infer(declarer.builder, root, body)
+    return GraphFacts()
 
 
-class _Declarations:
-    """A new engine that holds the entries. Each outer variable is a dim with the same range."""
+class _ArgumentDeclarer:
+    """Declares arguments in a new engine. Each outer variable becomes a dim with the same range."""
 
-    def __init__(self, outer: Knowledge) -> None:
-        self.builder, self._outer = ss.GraphBuilder(new_engine()), outer.prover
+    def __init__(self, outer: GraphFacts) -> None:
+        self.builder, self._outer = new_builder(), outer.prover
         self._dims: dict[Hashable, Dim] = {}
 
-    def add(self, name: str, entry: Entry) -> None:
-        constant = entry.constant
-        if constant is not None and constant.array is not None and constant.key is not None:
+    def add(self, name: str, argument: _Argument) -> None:
+        constant = argument.constant
+        if constant is not None and constant.key is not None and constant.array is not None:
             self.builder.constant(name, constant.array)
             return
-        shape = None if entry.shape is None else [self._size(size) for size in entry.shape]
-        elements = (
-            entry.elements if entry.elements and all(map(_is_plain, entry.elements)) else None
-        )
-        values = None if elements is None else [*map(self._moved, elements)]
-        self.builder.typed_input(name, ss.TensorType(shape, entry.dtype, values))
+        shape = None if argument.shape is None else [*map(self._size, argument.shape)]
+        values = None
+        if argument.elements and all(map(_has_only_integers, argument.elements)):
+            values = [substitute(each, self._inner_dims(each)) for each in argument.elements]
+        self.builder.typed_input(name, ss.TensorType(shape, argument.dtype, values))
 
     def assume(self, premise: Truth) -> None:
-        if premise is not True and _is_plain(premise):
-            moved = self._moved(premise)
-            if not self.builder.facts.holds(moved):
-                self.builder.assume(moved)
+        if premise is not True and _has_only_integers(premise):
+            inner = substitute(premise, self._inner_dims(premise))
+            if not self.builder.facts.holds(inner):
+                self.builder.assume(inner)
 
     def _size(self, size: Hashable) -> Dim:
         if isinstance(size, int):
             return size
         if isinstance(size, Int) and size.size > MAX_BRANCH_FORMULA:
-            # Such a formula grows with each If of a chain, so a dim of its own stands for it.
+            # Such a formula grows with each If in a chain, so a new dim stands for it.
             if size not in self._dims:
                 self._dims[size] = self.builder.dim("size", int(self._outer.holds(size >= 1)))
-            return self._dims[size]
-        if isinstance(size, Int) and _is_plain(size):
+        elif isinstance(size, Int) and _has_only_integers(size):
             if size not in self._dims and size.args:
                 self.assume(size >= int(self._outer.holds(size >= 1)))
-            self._dims[size] = moved = self._moved(size)
-            return moved
-        if size is None or size not in self._dims:
+            self._dims[size] = substitute(size, self._inner_dims(size))
+        elif size is None or size not in self._dims:
             self._dims[size] = self.builder.dim("size")
         return self._dims[size]
 
-    def _moved(self, formula: _Formula) -> _Formula:
+    def _inner_dims(self, formula: Expr | int) -> dict[Variable, Dim]:
+        """The dim that stands for each outer variable in a formula. Missing ones are declared."""
         variables = sorted(variables_of(formula), key=lambda variable: variable.serial)
         for variable in variables:
             if isinstance(variable, Var) and variable not in self._dims:
@@ -227,10 +204,9 @@ class _Declarations:
                 divisor, remainder = self._outer.congruence(variable)
                 steps = (divisor, remainder) if divisor else (1, 0)
                 self._dims[variable] = self.builder.dim(variable.name, ends[0], ends[1], *steps)
-        moved: _Formula = substitute(formula, {v: self._dims[v] for v in variables})
-        return moved
+        return {variable: self._dims[variable] for variable in variables}
 
 
-def _is_plain(formula: Dim | Truth) -> bool:
-    """Whether it is free of float variables."""
+def _has_only_integers(formula: Dim | Truth) -> bool:
+    """Whether a formula is free of float variables."""
     return all(isinstance(variable, Var) for variable in variables_of(formula))

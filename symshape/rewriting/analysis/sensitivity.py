@@ -1,15 +1,18 @@
-"""Which floats must be right to the last bit, because something rounds or compares them later."""
+"""Finds the values in which a tiny change could change an output by much.
+
+A rewrite may change the last bits of a float, or the sign of a zero, only in the other values.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
 
 from onnx import TensorProto
 
-from symshape.rewriting.ir.graph import FunctionKey, Graph, Model, Node, called
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
 
-# A small change in a float that these read makes only a small change in what they give. Every other
-# operator, known or not, is taken to round.
+# A small change in a float input of these operators makes only a small change in their outputs.
+# Every other operator, known or not, is assumed to round or compare its inputs.
 _CONTINUOUS = frozenset({
     "Abs", "Add", "Atan", "Attention", "AveragePool", "BatchNormalization", "Celu", "Clip",
     "Concat", "Conv", "ConvTranspose", "Cos", "Cosh", "CumSum", "DepthToSpace", "DequantizeLinear",
@@ -25,58 +28,92 @@ _CONTINUOUS = frozenset({
     "STFT", "Sub", "Sum", "Swish", "Tanh", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
 })  # fmt: skip
 _READING_SHAPES = frozenset({"Shape", "Size"})
+# These give the same result for 0.0 and -0.0.
+_IGNORING_ZERO_SIGNS = _READING_SHAPES | {
+    "Abs", "Cos", "Equal", "Exp", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Log",
+    "Sigmoid", "Softmax",
+}  # fmt: skip
 
 
-class Rounding:
-    """Follows values backward from each operator that rounds, through subgraphs and functions."""
+class Sensitivity:
+    """A backward dataflow analysis, through subgraphs and functions.
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._found: dict[tuple[Graph, bool], set[str]] = {}
+    `amplified` gives the inputs of a node that are sensitive in any case. All other inputs of a node
+    are sensitive if one of its outputs is, unless its operator is `absorbing`.
+    """
 
-    def sensitive(self, root: Graph) -> set[str]:
-        """The values in the main graph or a function whose last bit may change an output by much.
+    def __init__(
+        self,
+        model: OnnxModel,
+        amplified: Callable[[OnnxNode], Iterable[str]],
+        absorbing: Container[str],
+    ) -> None:
+        self._model, self._amplified, self._absorbing = model, amplified, absorbing
+        self._found: dict[tuple[OnnxGraph, bool], set[str]] = {}
 
-        A function's results count among them, since any caller may round those.
+    @classmethod
+    def to_rounding(cls, model: OnnxModel) -> Sensitivity:
+        """Finds the floats that must be right to the last bit."""
+        return cls(model, _rounded_inputs, _READING_SHAPES)
+
+    @classmethod
+    def to_zero_signs(cls, model: OnnxModel) -> Sensitivity:
+        """Finds the floats in which 0.0 and -0.0 may lead to different numbers, as in `1 / x`."""
+        return cls(model, _inputs_with_sign_read, _IGNORING_ZERO_SIGNS)
+
+    def in_root(self, root: OnnxGraph) -> set[str]:
+        """The sensitive values in the main graph or a function, and in its subgraphs.
+
+        A function's results are always sensitive, since some caller may amplify a change in them.
         """
         return self._in_root(root, root is not self._model.graph)
 
-    def _in_root(self, root: Graph, with_results: bool) -> set[str]:
+    def _in_root(self, root: OnnxGraph, with_results: bool) -> set[str]:
         if (root, with_results) not in self._found:
             found = self._found[root, with_results] = set(root.results if with_results else ())
             self._follow(root, found)
         return self._found[root, with_results]
 
-    def _follow(self, graph: Graph, found: set[str]) -> None:
+    def _follow(self, graph: OnnxGraph, found: set[str]) -> None:
         for node in reversed(graph.nodes):
-            is_passed_on = not found.isdisjoint(node.outputs)
+            is_sensitive = not found.isdisjoint(node.outputs)
             for body in node.bodies.values():
-                if is_passed_on or node.kind != "If":  # The next trip may round a loop's state.
+                # A loop's results are also the inputs of its next trip.
+                if is_sensitive or node.kind != "If":
                     found.update(body.results)
                 self._follow(body, found)
-            found.update(self._sensitive_inputs(node, is_passed_on))
+            found.update(self._sensitive_inputs(node, is_sensitive))
 
-    def _sensitive_inputs(self, node: Node, is_passed_on: bool) -> Iterable[str]:
-        if called(node) in self._model.functions and "::" in node.kind:
-            return self._arguments(node, called(node), is_passed_on)
-        if node.kind in _READING_SHAPES:
+    def _sensitive_inputs(self, node: OnnxNode, is_sensitive: bool) -> Iterable[str]:
+        if "::" in node.kind and (function := self._model.functions.get(node.function_key)):
+            inside = self._in_root(function, is_sensitive)
+            pairs = zip(node.inputs, function.inputs, strict=False)
+            return [argument for argument, parameter in pairs if parameter.name in inside]
+        if node.kind in self._absorbing:
             return ()
-        if is_passed_on or node.sealed:
-            return [*node.inputs, *node.sealed.values()]
-        if node.kind in ("Resize", "Upsample"):  # The scales decide the sizes.
-            return node.inputs[1:]
-        return () if _is_continuous(node) else node.inputs
-
-    def _arguments(self, node: Node, key: FunctionKey, is_passed_on: bool) -> list[str]:
-        function = self._model.functions[key]
-        inside = self._in_root(function, is_passed_on)
-        pairs = zip(node.inputs, function.inputs, strict=False)
-        return [argument for argument, parameter in pairs if parameter.name in inside]
+        if is_sensitive or node.bodies or node.opaque_reads:
+            return [*node.inputs, *node.opaque_reads.values()]
+        return self._amplified(node)
 
 
-def _is_continuous(node: Node) -> bool:
-    if node.kind == "Cast" and not node.is_generic:
-        return node.attribute("to") in (TensorProto.FLOAT, TensorProto.DOUBLE)
-    if node.kind == "MaxPool":  # Its second output tells which element was the largest.
-        return not any(node.outputs[1:])
-    return node.kind in _CONTINUOUS
+def _rounded_inputs(node: OnnxNode) -> Iterable[str]:
+    if node.kind in ("Resize", "Upsample"):  # The scales decide the sizes.
+        return node.inputs[1:]
+    if node.kind == "Cast":
+        is_continuous = node.get_int("to") in (TensorProto.FLOAT, TensorProto.DOUBLE)
+    elif node.kind == "MaxPool":  # Its second output tells which element was the largest.
+        is_continuous = not any(node.outputs[1:])
+    else:
+        is_continuous = node.kind in _CONTINUOUS
+    return () if is_continuous else node.inputs
+
+
+def _inputs_with_sign_read(node: OnnxNode) -> Iterable[str]:
+    """A division by zero, a bit pattern and a text all show the sign. So may a custom operator."""
+    if node.kind == "Div":
+        return node.inputs[1:]
+    if node.kind == "Cast":
+        may_print = node.has_attribute_refs or node.get_int("to") == TensorProto.STRING
+        return node.inputs if may_print else ()
+    reads_sign = node.kind in ("Reciprocal", "Pow", "BitCast", "CastLike") or "::" in node.kind
+    return node.inputs if reads_sign else ()

@@ -14,7 +14,7 @@ from symshape.rewriting.batch.operands import (
     in_result,
     only_in,
 )
-from symshape.rewriting.ir.graph import Node
+from symshape.rewriting.ir.graph import OnnxNode
 from symshape.rewriting.rules.repeats import BROADCASTING
 
 _POINTWISE = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Dropout
@@ -46,26 +46,26 @@ _LEADING: dict[str, tuple[tuple[int, ...], int]] = {
 }
 
 
-def _pointwise(f: Follower, node: Node) -> Followed:
+def _pointwise(f: Follower, node: OnnxNode) -> Followed:
     return node, in_data(f, node)
 
 
-def _quantised(f: Follower, node: Node) -> Followed:
+def _quantised(f: Follower, node: OnnxNode) -> Followed:
     has_one_scale = all(size == 1 for size in f.shape(node.inputs[1]))
-    if node.attribute("block_size"):
+    if node.get_int("block_size"):
         raise Pinned("it has a scale for each block")
-    return node, in_data(f, node, [] if has_one_scale else [node.attribute("axis", 1)])
+    return node, in_data(f, node, [] if has_one_scale else [node.get_int("axis", 1)])
 
 
-def _on_one_axis(f: Follower, node: Node) -> Followed:
+def _on_one_axis(f: Follower, node: OnnxNode) -> Followed:
     if node.kind == "CumSum":
         return node, in_data(f, node, f.integers(node.inputs[1]))
-    return node, in_data(f, node, [node.attribute("axis", _ON_ONE_AXIS.get(node.kind, -1))])
+    return node, in_data(f, node, [node.get_int("axis", _ON_ONE_AXIS.get(node.kind, -1))])
 
 
-def _on_last_axes(f: Follower, node: Node) -> Followed:
+def _on_last_axes(f: Follower, node: OnnxNode) -> Followed:
     rank = len(f.shape(node.inputs[0]))
-    first = node.attribute("axis", _ON_LAST_AXES.get(node.kind, 1))
+    first = node.get_int("axis", _ON_LAST_AXES.get(node.kind, 1))
     if node.kind.endswith("Normalization"):
         axes = rank - first % rank
         if any(
@@ -75,16 +75,16 @@ def _on_last_axes(f: Follower, node: Node) -> Followed:
     return node, in_data(f, node, range(first % rank, rank))
 
 
-def _softmax(f: Follower, node: Node) -> Followed:
+def _softmax(f: Follower, node: OnnxNode) -> Followed:
     return (_on_one_axis if f.editor.opset >= 13 else _on_last_axes)(f, node)
 
 
-def _leading(f: Follower, node: Node) -> Followed:
+def _leading(f: Follower, node: OnnxNode) -> Followed:
     indices, outputs = _LEADING[node.kind]
     if node.kind == "com.microsoft::Attention":
         indices += _attention_extras(f, node)
     only_in(f, node, indices)
-    if any(node.outputs[outputs:]) or node.attribute("training_mode"):
+    if any(node.outputs[outputs:]) or node.get_int("training_mode"):
         raise Pinned("it gives indices, statistics or a cache of the whole batch")
     shapes = [f.shape(name) for index in indices if (name := node.input(index))]
     if len({shape if "Skip" in node.kind else shape[:1] for shape in shapes}) > 1:
@@ -92,7 +92,7 @@ def _leading(f: Follower, node: Node) -> Followed:
     return all_at(f, node, dict.fromkeys(indices, 0))
 
 
-def _attention_extras(f: Follower, node: Node) -> tuple[int, ...]:
+def _attention_extras(f: Follower, node: OnnxNode) -> tuple[int, ...]:
     """The index of the bias of onnxruntime's Attention, unless one row of it serves all items."""
     if node.input(4):
         raise Pinned("it reads a cache of the whole batch")
@@ -100,7 +100,7 @@ def _attention_extras(f: Follower, node: Node) -> tuple[int, ...]:
     return (5,) if bias and (bias in f.positions or f.shape(bias)[0] != 1) else ()
 
 
-def _broadcasting(f: Follower, node: Node) -> Followed:
+def _broadcasting(f: Follower, node: OnnxNode) -> Followed:
     if node.kind == "PRelu" and node.inputs[0] not in f.positions:
         raise Pinned("its slope has the batch, and its data do not")
     indices = range(len(node.inputs))
@@ -108,7 +108,7 @@ def _broadcasting(f: Follower, node: Node) -> Followed:
     return aligned(f, node, indices, position), position
 
 
-def _matmul(f: Follower, node: Node) -> Followed:
+def _matmul(f: Follower, node: OnnxNode) -> Followed:
     pair = (0, 3 if node.kind == "QLinearMatMul" else 1)
     only_in(f, node, pair)
     left, right = (node.inputs[index] for index in pair)
@@ -134,22 +134,22 @@ def _matmul(f: Follower, node: Node) -> Followed:
     return node, position
 
 
-def _gemm(f: Follower, node: Node) -> Followed:
+def _gemm(f: Follower, node: OnnxNode) -> Followed:
     only_in(f, node, [0, 2])
     position = f.positions.get(node.inputs[0])
     last = len(f.shape(node.inputs[0])) - 1  # Since opset 29, the rank need not be 2.
-    summed = last - 1 if node.attribute("transA") and last else last
+    summed = last - 1 if node.get_int("transA") and last else last
     if position is None or position.axis == summed:
         raise Pinned("it sums over the batch")
     position = Position(min(position.axis, last - 1), position.outer)
     return aligned(f, node, [2] if node.input(2) else [], position), position
 
 
-def _einsum(f: Follower, node: Node) -> Followed:
-    operands, arrow, result = node.attribute("equation").decode().replace(" ", "").partition("->")
+def _einsum(f: Follower, node: OnnxNode) -> Followed:
+    operands, arrow, result = node.get_string("equation").replace(" ", "").partition("->")
     terms = operands.split(",")
     if not arrow or "." in operands:
-        raise Pinned("its equation does not spell out every axis")
+        raise Pinned("its equation does not name every axis")
     index = next(i for i, name in enumerate(node.inputs) if name in f.positions)
     letter = terms[index][f.positions[node.inputs[index]].axis]
     axes = {i: term.index(letter) for i, term in enumerate(terms) if letter in term}
@@ -162,7 +162,7 @@ def _einsum(f: Follower, node: Node) -> Followed:
     return node, Position(result.index(letter), position.outer)
 
 
-def _attention(f: Follower, node: Node) -> Followed:
+def _attention(f: Follower, node: OnnxNode) -> Followed:
     """ONNX's own. Its mask broadcasts against [batch, heads, queries, keys]."""
     only_in(f, node, range(7))
     axes = dict.fromkeys((0, 1, 2, 4, 5, 6), 0)
@@ -173,30 +173,30 @@ def _attention(f: Follower, node: Node) -> Followed:
     return all_at(f, node, axes)
 
 
-def _rotary(f: Follower, node: Node) -> Followed:
+def _rotary(f: Follower, node: OnnxNode) -> Followed:
     axes = dict.fromkeys((0, 3) if node.input(3) else (0, 1, 2), 0)
     only_in(f, node, axes)
     return all_at(f, node, axes)
 
 
-def _recurrent(f: Follower, node: Node) -> Followed:
-    axis = 0 if node.attribute("layout") else 1
+def _recurrent(f: Follower, node: OnnxNode) -> Followed:
+    axis = 0 if node.get_int("layout") else 1
     axes = {0: axis, 4: 0, 5: axis, 6: axis}
     only_in(f, node, axes)
     node, position = all_at(f, node, axes)
     return node, [position._replace(axis=2 * axis), position, position]
 
 
-def _reduction(f: Follower, node: Node) -> Followed:
+def _reduction(f: Follower, node: OnnxNode) -> Followed:
     rank = len(f.shape(node.inputs[0]))
-    axes = [node.attribute("axis", 0)] if node.kind.startswith("Arg") else axes_of(f, node, 1)
-    axes = axes or ([] if node.attribute("noop_with_empty_axes") else [*range(rank)])
+    axes = [node.get_int("axis", 0)] if node.kind.startswith("Arg") else axes_of(f, node, 1)
+    axes = axes or ([] if node.get_int("noop_with_empty_axes") else [*range(rank)])
     axis, outer = in_data(f, node, axes)
-    dropped = 0 if node.attribute("keepdims", 1) else sum(other % rank < axis for other in axes)
+    dropped = 0 if node.get_int("keepdims", 1) else sum(other % rank < axis for other in axes)
     return node, Position(axis - dropped, outer)
 
 
-RULES: dict[str, Callable[[Follower, Node], Followed]] = {
+RULES: dict[str, Callable[[Follower, OnnxNode], Followed]] = {
     **dict.fromkeys(_POINTWISE.split(), _pointwise),
     **dict.fromkeys([*BROADCASTING, *_ALSO_BROADCASTING.split()], _broadcasting),
     **dict.fromkeys(_REDUCTIONS.split(), _reduction),

@@ -10,11 +10,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx import helper
-
-from symshape.rewriting.analysis.knowledge import Sizes
+from symshape.rewriting.analysis.facts import Sizes
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.ir.graph import Constant, Node
+from symshape.rewriting.ir.graph import Constant, OnnxNode
 
 
 class Pinned(Exception):
@@ -38,8 +36,8 @@ class Follower:
         self._batch = self.add("Gather", [self.add("Shape", inputs[:1]), editor.integers([0])])
 
     def add(self, kind: str, inputs: Sequence[str], **attributes: object) -> str:
-        name = self.editor.values.names.fresh("batched")
-        self.editor.add(Node.make(kind, inputs, name, "", **attributes))
+        name = self.editor.fresh_name("batched")
+        self.editor.add(OnnxNode.make(kind, inputs, name, "", **attributes))
         return name
 
     def shape(self, name: str) -> Sizes:
@@ -108,22 +106,22 @@ class Follower:
 
     def _one_item(self, name: str, shape: list[int], position: Position) -> str:
         """A tensor of the export holds the data of several items, which have to be alike."""
-        editor, maker = self.editor, self.editor.makers.get(name)
+        editor, producer = self.editor, self.editor.producers.get(name)
         if self.size == 1:
             return name
         if (array := editor.array(name)) is not None:
             items = array.reshape(_before(shape, position), self.size, -1)
             if items.tobytes() != items[:, :1].repeat(self.size, 1).tobytes():
                 raise Pinned(f"the constant {name!r} differs from item to item")
-            return editor.adopt(editor.values.names.fresh("item"), Constant(None, items[:, 0]))
-        if maker is not None and maker.kind in ("Expand", "ConstantOfShape"):
-            source = self.shape(maker.inputs[0]) if maker.kind == "Expand" else ()
+            return editor.add_constant(editor.fresh_name("item"), Constant.of(items[:, 0]))
+        if producer is not None and producer.kind in ("Expand", "ConstantOfShape"):
+            source = self.shape(producer.inputs[0]) if producer.kind == "Expand" else ()
             back = len(shape) - position.axis
             if len(source) < back or source[-back] == 1:
                 sizes = [n // self.size if i == position.axis else n for i, n in enumerate(shape)]
-                attributes = {a.name: helper.get_attribute_value(a) for a in maker.proto.attribute}
+                attributes = producer.attributes
                 return self.add(
-                    maker.kind, [*maker.inputs[:-1], editor.integers(sizes)], **attributes
+                    producer.kind, [*producer.inputs[:-1], editor.integers(sizes)], **attributes
                 )
         raise Pinned(
             f"{name!r} is made for a batch of {self.size}, and may differ from item to item"

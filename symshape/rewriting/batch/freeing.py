@@ -9,23 +9,24 @@ from attrs import evolve
 
 import symshape as ss
 from symshape.algebra import Dim
-from symshape.rewriting.analysis.knowledge import Knowledge
+from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.batch import computing, layout, noise
 from symshape.rewriting.batch.following import Follower, Pinned, Position
-from symshape.rewriting.editor import Editor, Values
-from symshape.rewriting.interface import dims_of, with_dims, without_sizes
-from symshape.rewriting.ir.graph import Graph, Model, Node
+from symshape.rewriting.editor import Editor, Namespace
+from symshape.rewriting.interface import without_sizes
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
+from symshape.rewriting.ir.value_info import declared_dims, with_dims
 
 _RULES = computing.RULES | layout.RULES
 _OLDEST_OPSET = 8  # the first with Expand
 
 
-def has_batch_named(graph: Graph, name: str) -> bool:
+def has_batch_named(graph: OnnxGraph, name: str) -> bool:
     """Whether an input begins with this dim already."""
-    return any((dims_of(value) or [None])[0] == name for value in graph.inputs)
+    return any((declared_dims(value) or [None])[0] == name for value in graph.inputs)
 
 
-def size_held_by_constants(graph: Graph, facts: Knowledge, name: str) -> int | None:
+def size_held_by_constants(graph: OnnxGraph, facts: GraphFacts, name: str) -> int | None:
     """The batch size of the export, if the batch is free in name only.
 
     That is so if it has a greatest legal size, or if a Reshape or its like gives the batch's axis
@@ -39,7 +40,7 @@ def size_held_by_constants(graph: Graph, facts: Knowledge, name: str) -> int | N
         high = math.inf if size is None else facts.prover.bounds(size)[1]
         return int(high) if 1 <= high < math.inf else None
 
-    batch = next(leading(v.name) for v in graph.inputs if (dims_of(v) or [None])[0] == name)
+    batch = next(leading(v.name) for v in graph.inputs if (declared_dims(v) or [None])[0] == name)
     sizes = [batch]
     for node in graph.nodes:
         if node.kind in ("Reshape", "Resize", "Slice") and leading(node.inputs[0]) == batch:
@@ -47,13 +48,13 @@ def size_held_by_constants(graph: Graph, facts: Knowledge, name: str) -> int | N
     return next(filter(None, map(greatest, sizes)), None)
 
 
-def with_free_batch(model: Model, facts: Knowledge, name: str) -> Model:
+def with_free_batch(model: OnnxModel, facts: GraphFacts, name: str) -> OnnxModel:
     """The sizes of the model are folded already. Each item then gives what it gave before."""
-    graph, opset = model.graph, model.opsets(model.graph).get("", 0)
+    graph, opset = model.graph, model.opset(model.graph)
     size, batched = _batched_inputs(graph, name)
     if opset < _OLDEST_OPSET:
         raise ss.ShapeError(f"cannot free the batch below opset {_OLDEST_OPSET}; this is {opset}")
-    editor = Editor(Values(model.names, opset, set(), constants=dict(graph.constants)), facts)
+    editor = Editor(Namespace(model.names, opset, set(), constants=dict(graph.constants)), facts)
     follower = Follower(editor, size, batched)
     pins = [pin for node in graph.nodes if (pin := _follow(follower, model, node))]
     outputs = []
@@ -67,7 +68,9 @@ def with_free_batch(model: Model, facts: Knowledge, name: str) -> Model:
         raise ss.ShapeError("\n  ".join([f"cannot free the batch: {count} it at {size}", *pins]))
 
     inputs = [
-        with_dims(value, [name, *(dims_of(value) or ())[1:]]) if value.name in batched else value
+        with_dims(value, [name, *(declared_dims(value) or ())[1:]])
+        if value.name in batched
+        else value
         for value in graph.inputs
     ]
     constants = graph.constants | editor.constants
@@ -77,14 +80,16 @@ def with_free_batch(model: Model, facts: Knowledge, name: str) -> Model:
     return evolve(freed, graph=evolve(freed.graph, inputs=inputs, outputs=outputs))
 
 
-def _batched_inputs(graph: Graph, name: str) -> tuple[int, list[str]]:
+def _batched_inputs(graph: OnnxGraph, name: str) -> tuple[int, list[str]]:
     """The batch size of the export, and the inputs that begin with it.
 
     It is read from the first input of rank 2 or more, since a vector may hold anything.
     """
     if not name.isidentifier():
         raise ss.ShapeError(f"the batch needs a name such as 'batch', not {name!r}")
-    shapes = {v.name: d for v in graph.inputs if v.name not in graph.defaults and (d := dims_of(v))}
+    shapes = {
+        v.name: d for v in graph.inputs if v.name not in graph.defaults and (d := declared_dims(v))
+    }
     if not shapes:
         raise ss.ShapeError("cannot free the batch: no input has a leading axis")
     first = next((key for key, dims in shapes.items() if len(dims) > 1), next(iter(shapes)))
@@ -98,7 +103,7 @@ def _batched_inputs(graph: Graph, name: str) -> tuple[int, list[str]]:
     return size, [key for key, dims in shapes.items() if dims[0] == size]
 
 
-def _follow(follower: Follower, model: Model, node: Node) -> str | None:
+def _follow(follower: Follower, model: OnnxModel, node: OnnxNode) -> str | None:
     """Add a node in the form that serves any batch. If it has none, say why."""
     positions = follower.positions
     is_batched = any(name in positions for name in node.reads)
@@ -116,14 +121,14 @@ def _follow(follower: Follower, model: Model, node: Node) -> str | None:
     except Pinned as reason:
         if is_batched:
             _go_on_after(follower, node)
-        return f"{node.label}: {reason}"
+        return f"{node}: {reason}"
     each = found if isinstance(found, list) else [found] * len(node.outputs)
     positions.update((name, at) for name, at in zip(node.outputs, each, strict=False) if name)
     follower.editor.add(freed)
     return None
 
 
-def _go_on_after(follower: Follower, node: Node) -> None:
+def _go_on_after(follower: Follower, node: OnnxNode) -> None:
     """Guess where a pinned node leaves the batch, so that the pins after it are found too."""
     facts = follower.editor.facts
     source = next(name for name in node.reads if name in follower.positions)
@@ -145,7 +150,7 @@ def _output(
         return value
     if position.outer > 1:
         raise Pinned("it would hold the items interleaved")
-    shape, old = follower.shape(result), dims_of(value)
+    shape, old = follower.shape(result), declared_dims(value)
     old = old if old is not None and len(old) == len(shape) else [None] * len(shape)
     dims = [size if isinstance(size, int) else kept for size, kept in zip(shape, old, strict=True)]
     size = shape[position.axis]

@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import numpy as np
 import onnx
-from onnx import helper
 
+from symshape.rewriting.analysis.effects import RANDOM
 from symshape.rewriting.batch.following import Follower, Pinned, Position
 from symshape.rewriting.batch.operands import Followed
-from symshape.rewriting.editor import RANDOM
-from symshape.rewriting.ir.graph import Constant, Model, Node, called
+from symshape.rewriting.ir.graph import Constant, OnnxModel, OnnxNode
 
 
-def draws(model: Model, node: Node) -> bool:
+def draws(model: OnnxModel, node: OnnxNode) -> bool:
     """Whether a node draws random numbers, itself or in a subgraph or a function."""
     if node.kind == "Dropout":
         training = model.graph.constants.get(node.input(2))
         is_off = training is not None and training.array is not None and not training.array.any()
         return bool(node.input(2)) and not is_off
-    function = model.functions.get(called(node))
+    function = model.functions.get(node.function_key)
     bodies = [*node.bodies.values(), *([function] if function else [])]
     return node.kind in RANDOM or any(draws(model, x) for body in bodies for x in body.nodes)
 
 
-def for_each_item(f: Follower, node: Node) -> Followed:
+def for_each_item(f: Follower, node: OnnxNode) -> Followed:
     """A node that `draws`, made to draw for the whole batch along its first axis."""
     if node.kind not in RANDOM:
         raise Pinned("all items would share the random numbers that it draws")
@@ -31,12 +30,16 @@ def for_each_item(f: Follower, node: Node) -> Followed:
     if not shape or (f.size > 1 and shape[0] != f.size):
         raise Pinned("all items would share the random numbers that it draws")
     if node.inputs:
-        return node.reading([f.brought_to(node.inputs[0], position), *node.inputs[1:]]), position
+        return node.with_inputs(
+            [f.brought_to(node.inputs[0], position), *node.inputs[1:]]
+        ), position
     # The shape is an attribute, so the operator that takes it from a tensor has to serve.
-    attributes = {a.name: helper.get_attribute_value(a) for a in node.proto.attribute}
+    attributes = node.attributes
     del attributes["shape"]
     attributes.setdefault("dtype", onnx.TensorProto.FLOAT)
-    zero = f.editor.adopt(f.editor.values.names.fresh("zero"), Constant(None, np.zeros((), "f4")))
+    zero = f.editor.add_constant(f.editor.fresh_name("zero"), Constant.of(np.zeros((), "f4")))
     template = f.add("Expand", [zero, f.sizes(shape, 0)])
-    like = Node.make(f"{node.kind}Like", [template], node.outputs[0], node.proto.name, **attributes)
+    like = OnnxNode.make(
+        f"{node.kind}Like", [template], node.outputs[0], node.proto.name, **attributes
+    )
     return like, position

@@ -6,20 +6,20 @@ from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from symshape.rewriting.batch.following import Follower, Pinned, Position
-from symshape.rewriting.ir.graph import Node
+from symshape.rewriting.ir.graph import OnnxNode
 
 # The node for a free batch, and the position in all of its outputs or in each.
-Followed: TypeAlias = tuple[Node, Position | list[Position]]
+Followed: TypeAlias = tuple[OnnxNode, Position | list[Position]]
 
 
-def only_in(f: Follower, node: Node, indices: Collection[int]) -> None:
+def only_in(f: Follower, node: OnnxNode, indices: Collection[int]) -> None:
     """No other inputs than these have the batch."""
     for index, name in enumerate(node.inputs):
         if name in f.positions and index not in indices:
             raise Pinned(f"its input {name!r} cannot differ from item to item")
 
 
-def in_data(f: Follower, node: Node, touched: Iterable[int] = ()) -> Position:
+def in_data(f: Follower, node: OnnxNode, touched: Iterable[int] = ()) -> Position:
     """The position in the first input, which is on none of the axes that the operator works on."""
     only_in(f, node, [0])
     position = f.positions[node.inputs[0]]
@@ -28,11 +28,11 @@ def in_data(f: Follower, node: Node, touched: Iterable[int] = ()) -> Position:
     return position
 
 
-def axes_of(f: Follower, node: Node, index: int) -> list[int]:
-    return f.integers(name) if (name := node.input(index)) else node.attribute("axes", [])
+def axes_of(f: Follower, node: OnnxNode, index: int) -> list[int]:
+    return f.integers(name) if (name := node.input(index)) else node.get_ints("axes") or []
 
 
-def all_at(f: Follower, node: Node, axes: dict[int, int]) -> tuple[Node, Position]:
+def all_at(f: Follower, node: OnnxNode, axes: dict[int, int]) -> tuple[OnnxNode, Position]:
     """With the batch on a given axis of each of some inputs. The position is that of the first."""
     index = next(index for index in axes if node.input(index) in f.positions)
     own = f.positions[node.inputs[index]]
@@ -43,10 +43,10 @@ def all_at(f: Follower, node: Node, axes: dict[int, int]) -> tuple[Node, Positio
         f.brought_to(name, Position(axes[i], outer)) if name and i in axes else name
         for i, name in enumerate(node.inputs)
     ]
-    return node.reading(inputs), Position(next(iter(axes.values())), outer)
+    return node.with_inputs(inputs), Position(next(iter(axes.values())), outer)
 
 
-def aligned(f: Follower, node: Node, indices: Collection[int], position: Position) -> Node:
+def aligned(f: Follower, node: OnnxNode, indices: Collection[int], position: Position) -> OnnxNode:
     """With the batch where broadcasting needs it. An operand of size 1 there needs nothing."""
     result = f.shape(node.outputs[0])
     back, inputs = len(result) - position.axis, node.inputs[:]
@@ -58,10 +58,10 @@ def aligned(f: Follower, node: Node, indices: Collection[int], position: Positio
             raise Pinned(f"it broadcasts the batch's axis of {name!r}")
         if name in f.positions or size != 1:
             inputs[index] = f.brought_to(name, position, len(result))
-    return node.reading(inputs)
+    return node.with_inputs(inputs)
 
 
-def in_result(f: Follower, node: Node, index: int) -> Position:
+def in_result(f: Follower, node: OnnxNode, index: int) -> Position:
     """Where broadcasting puts an operand's batch."""
     axis, outer = f.positions[node.inputs[index]]
     return Position(axis + len(f.shape(node.outputs[0])) - len(f.shape(node.inputs[index])), outer)

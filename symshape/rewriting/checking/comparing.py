@@ -16,15 +16,14 @@ from onnx import helper
 
 import symshape as ss
 from symshape.api.declaring import ShapeLike
-from symshape.frontends.onnx.annotating import clear_inner_sizes
-from symshape.frontends.onnx.tensors import graphs_of
+from symshape.frontends.onnx.structure import clear_inner_sizes, graphs_of
 from symshape.frontends.onnx.verification.feeding import Feeder, fillings
 from symshape.frontends.onnx.verification.running import Feeds, Outputs, Runtime, Session
 from symshape.frontends.onnx.verification.sampling import Sample, request_of
+from symshape.rewriting.analysis.effects import RANDOM
 from symshape.rewriting.checking import outputs
-from symshape.rewriting.editor import RANDOM
-from symshape.rewriting.interface import dims_of
-from symshape.rewriting.simplifying import Stated
+from symshape.rewriting.ir.value_info import declared_dims
+from symshape.rewriting.simplifying import UserFacts
 
 _BATCHES = 3  # sizes of a freed batch: the least legal multiples of the export's
 _MAX_COPIES = 64  # of the export's batch, among which those are looked for
@@ -34,7 +33,7 @@ _Value = TypeVar("_Value")
 
 
 @frozen
-class Run:
+class OutputComparison:
     """One comparison. `skipped` is why the original did not run, `difference` what went wrong.
 
     `remarks` say in what way the outputs are less than plainly the same. `is_empty` says that
@@ -52,9 +51,9 @@ def check(
     path: Path,
     simplified: onnx.ModelProto,
     inputs: Mapping[str, ShapeLike],
-    stated: Stated,
+    stated: UserFacts,
     values: Mapping[str, ArrayLike],
-) -> Iterator[Run]:
+) -> Iterator[OutputComparison]:
     """Run both models on the same data, with the optimiser off and on.
 
     The legal sizes that count are those of the original, with these `inputs` and facts. `values`
@@ -116,7 +115,7 @@ class _Batch:
         self._axes = {
             value.name: axis
             for value in (*model.graph.input, *model.graph.output)
-            for axis, size in enumerate(dims_of(value) or ())
+            for axis, size in enumerate(declared_dims(value) or ())
             if isinstance(size, str) and size.split("*")[-1] == name
         }
         self.inputs = [value.name for value in model.graph.input if value.name in self._axes]
@@ -140,7 +139,7 @@ class _Comparer:
     batch: _Batch
     draws: bool  # whether the models draw random numbers
 
-    def run(self, feeder: Feeder, sample: Sample, copies: int) -> Run:
+    def run(self, feeder: Feeder, sample: Sample, copies: int) -> OutputComparison:
         sizes, refusals = request_of(sample), []
         for filling in fillings(sample):
             made = [feeder.feeds(sample, filling, seed) for seed in range(copies)]
@@ -153,7 +152,7 @@ class _Comparer:
                 sizes = {self.batch.name: copies * len(made[0][self.batch.inputs[0]]), **sizes}
             is_empty = not any(x.size for x in outputs.tensors_of([*wanted.values()]))
             return evolve(self._compared(items, wanted), sizes=sizes, is_empty=is_empty)
-        return Run(sizes, skipped=refusals[0])
+        return OutputComparison(sizes, skipped=refusals[0])
 
     def _expected(self, items: Sequence[Feeds], optimised: bool) -> Outputs | str:
         session, results = evolve(self.original, optimised=optimised), []
@@ -163,7 +162,7 @@ class _Comparer:
             results.append(result)
         return self.batch.joined(results)
 
-    def _compared(self, items: Sequence[Feeds], plain: Outputs) -> Run:
+    def _compared(self, items: Sequence[Feeds], plain: Outputs) -> OutputComparison:
         """`plain` is what the original gives with the optimiser off."""
         expected, remarks = {False: plain}, []
         if isinstance(tuned := self._expected(items, optimised=True), str):
@@ -179,7 +178,7 @@ class _Comparer:
             session = evolve(self.simplified, optimised=optimised)
             got = self.runtime.run(session, self.batch.joined(items), self.draws)
             if isinstance(got, str):
-                return Run({}, difference=f"{mode}, the simplified model fails: {got}")
+                return OutputComparison({}, difference=f"{mode}, the simplified model fails: {got}")
             noise = None
             for name in wanted:
                 how = outputs.other_type(wanted[name], got[name])
@@ -188,8 +187,8 @@ class _Comparer:
                     how = outputs.other_elements(wanted[name], got[name], noise[name])
                     remarks.append("within onnxruntime's own rounding")
                 if how:
-                    return Run({}, difference=f"{mode}, {name!r} {how}")
-        return Run({}, remarks=tuple(dict.fromkeys(remarks)))
+                    return OutputComparison({}, difference=f"{mode}, {name!r} {how}")
+        return OutputComparison({}, remarks=tuple(dict.fromkeys(remarks)))
 
     def _rounding(
         self, items: Sequence[Feeds], expected: Mapping[bool, Outputs], optimised: bool

@@ -1,8 +1,8 @@
-"""Operators on constants, computed in NumPy as a runtime computes them.
+"""Evaluates operators on constants in NumPy, with the results that a runtime would give.
 
-Whatever a runtime may do in its own way is refused: overflow in a cast or a reduction, division by
-zero, an index out of range, a choice between 0.0 and -0.0.
-Results that may differ in their last bits are listed in `INEXACT`.
+An evaluator refuses any case in which runtimes may differ: overflow in a cast or a reduction,
+division by zero, an index out of range, or a choice between 0.0 and -0.0. `INEXACT` lists the
+operators whose results may differ in their last bits.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 from onnx import helper, numpy_helper
 
-from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES, Array, Node
+from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES, Array, OnnxNode
 
 Evaluator: TypeAlias = Callable[..., Array | Sequence[Array]]
 
@@ -38,7 +38,7 @@ _REDUCTIONS: dict[str, Callable[..., object]] = {
 }  # fmt: skip
 # On floats, each runtime rounds these in its own way.
 INEXACT = {*_ROUNDED, "Pow", "MatMul", "CumSum", "ReduceSum", "ReduceProd", "ReduceMean"}
-# These only move elements, so they serve any dtype.
+# These only move elements, so they work for any dtype.
 _MOVING = {
     "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Gather",
     "GatherElements", "GatherND", "Expand", "Tile", "ConstantOfShape", "Pad", "Trilu", "Where",
@@ -47,7 +47,7 @@ _MOVING = {
 # These may drop the sign of a zero, or choose either of two zeros.
 _BLIND_TO_SIGNS = {*_REDUCTIONS, "Relu", "Min", "Max", "Clip", "Where", "Range"}
 _EXACT_IN_DOUBLE = 2**53
-_MAX_CANCELLATION = 2**8  # how much larger than a sum of floats its terms may be
+_MAX_CANCELLATION = 2**8  # The terms of a float sum may be this many times larger than the sum.
 _LEAST_FOR_SIGMOID = -4  # Below it, onnxruntime's approximation has few correct digits.
 
 
@@ -55,18 +55,19 @@ class _Refused(ValueError):
     """The result is too large, or runtimes may differ on it."""
 
 
-def evaluate(node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
+def evaluate_node(node: OnnxNode, inputs: Sequence[Array | None]) -> list[Array] | None:
     """A node's outputs, or None if it has to be left to the runtime."""
     dtypes = {array.dtype for array in inputs if array is not None}
     # Runtimes compute with half precision in a wider type, and some keep that between nodes.
     if node.kind not in _MOVING and not all(map(_is_native, dtypes)):
         return None
-    if node.kind in _BLIND_TO_SIGNS and any(map(_has_negative_zero, inputs)):
+    if node.kind in _BLIND_TO_SIGNS and any(map(has_negative_zero, inputs)):
         return None
     try:
         with np.errstate(all="ignore"):
             result = EVALUATORS[node.kind](node, *inputs)
-    except (ValueError, IndexError, TypeError, ArithmeticError):  # The runtime will say why.
+    # An invalid node is left for the runtime to report.
+    except (ValueError, IndexError, TypeError, ArithmeticError):
         return None
     arrays = [np.asarray(x) for x in (result if isinstance(result, list) else [result])]
     fits = len(arrays) == len(node.outputs) and all(a.nbytes <= MAX_CONSTANT_BYTES for a in arrays)
@@ -77,7 +78,7 @@ def _is_native(dtype: np.dtype[np.generic]) -> bool:
     return dtype.kind in "biu" or dtype in (np.float32, np.float64)
 
 
-def _has_negative_zero(x: Array | None) -> bool:
+def has_negative_zero(x: Array | None) -> bool:
     is_float = x is not None and x.dtype.kind not in "biu"
     return x is not None and is_float and bool(np.signbit(x[x == 0]).any())
 
@@ -92,28 +93,28 @@ def _require(condition: object) -> None:
 
 
 def _check_size(shape: Sequence[int]) -> None:
-    """Called before a result is made, since it may not even fit in memory."""
+    """Refuse a result that is too large, before any memory is allocated for it."""
     _require(min(shape, default=0) >= 0 and math.prod(map(int, shape)) <= MAX_CONSTANT_BYTES)
 
 
-def _broadcast(node: Node, *operands: Array) -> None:
-    _require(not node.attribute("broadcast"))  # Before opset 7, operands lined up otherwise.
+def _broadcast(node: OnnxNode, *operands: Array) -> None:
+    # Before opset 7, this attribute aligns the operands differently.
+    _require(not node.get_int("broadcast"))
     _check_size(np.broadcast_shapes(*(operand.shape for operand in operands)))
 
 
-def _ints(node: Node, name: str, given: Array | None) -> list[int] | None:
-    """What older opsets take as an attribute, and newer ones as an input."""
-    found: list[int] | None = node.attribute(name) if given is None else given.ravel().tolist()
-    return found
+def _ints(node: OnnxNode, name: str, given: Array | None) -> list[int] | None:
+    """A list of integers that older opsets take as an attribute, and newer ones as an input."""
+    return node.get_ints(name) if given is None else [*given.ravel().tolist()]
 
 
-def _elementwise(node: Node, *operands: Array) -> Array:
+def _elementwise(node: OnnxNode, *operands: Array) -> Array:
     _broadcast(node, *operands)
     _require(len({operand.dtype for operand in operands}) == 1)
     return np.asarray(_EXACT[node.kind](*operands))
 
 
-def _rounded(node: Node, x: Array) -> Array:
+def _rounded(node: OnnxNode, x: Array) -> Array:
     result = np.asarray(_ROUNDED[node.kind](x.astype("f8"))).astype(x.dtype)
     _require(not _has_subnormal(x) and not _has_subnormal(result))
     _require(node.kind != "Sigmoid" or not (x < _LEAST_FOR_SIGMOID).any())
@@ -121,7 +122,7 @@ def _rounded(node: Node, x: Array) -> Array:
 
 
 def _accumulated(add_up: Callable[..., object], *operands: Array) -> Array:
-    """A sum, if neither the order of its terms nor the type in which they are added matters."""
+    """Compute a sum. Refuses if the order of the terms or the accumulator's type could matter."""
     dtype = operands[0].dtype
     result = np.asarray(add_up(*operands)).astype(dtype)
     reach = np.max(np.asarray(add_up(*(abs(x.astype("f8")) for x in operands))), initial=0)
@@ -133,13 +134,13 @@ def _accumulated(add_up: Callable[..., object], *operands: Array) -> Array:
     return result
 
 
-def _extreme(node: Node, *operands: Array) -> Array:
+def _extreme(node: OnnxNode, *operands: Array) -> Array:
     _broadcast(node, *operands)
     _require(not any(np.isnan(operand).any() for operand in operands))
     return functools.reduce(np.minimum if node.kind == "Min" else np.maximum, operands)
 
 
-def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+def _clip(node: OnnxNode, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     _require(
         not node.proto.attribute
         and all(np.isfinite(a).all() for a in (x, low, high) if a is not None)
@@ -148,7 +149,7 @@ def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = N
     return raised if high is None else np.minimum(raised, high.reshape(()))
 
 
-def _div(node: Node, a: Array, b: Array) -> Array:
+def _div(node: OnnxNode, a: Array, b: Array) -> Array:
     _broadcast(node, a, b)
     if a.dtype.kind == "f":
         return np.asarray(a / b)
@@ -156,81 +157,81 @@ def _div(node: Node, a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b)  # towards zero
 
 
-def _mod(node: Node, a: Array, b: Array) -> Array:
+def _mod(node: OnnxNode, a: Array, b: Array) -> Array:
     _broadcast(node, a, b)
     _require(b.all())
-    return np.asarray(np.fmod(a, b) if node.attribute("fmod") else np.mod(a, b))
+    return np.asarray(np.fmod(a, b) if node.get_int("fmod") else np.mod(a, b))
 
 
-def _pow(node: Node, base: Array, exponent: Array) -> Array:
+def _pow(node: OnnxNode, base: Array, exponent: Array) -> Array:
     _broadcast(node, base, exponent)
     power = np.asarray(np.power(base.astype("f8"), exponent.astype("f8")))
-    if base.dtype.kind != "f":  # Runtimes go through floats too.
+    if base.dtype.kind != "f":  # Runtimes compute integer powers in floats too.
         _require(
             exponent.dtype.kind != "f" and (exponent >= 0).all() and (abs(power) < 2**24).all()
         )
     return power.astype(base.dtype)
 
 
-def _where(node: Node, condition: Array, x: Array, y: Array) -> Array:
+def _where(node: OnnxNode, condition: Array, x: Array, y: Array) -> Array:
     _broadcast(node, condition, x, y)
     return np.where(condition, x, y)
 
 
-def _cast(node: Node, x: Array) -> Array:
-    _require(isinstance(node.attribute("to"), int))  # Before opset 6, it is the name of a type.
-    dtype = helper.tensor_dtype_to_np_dtype(node.attribute("to"))
+def _cast(node: OnnxNode, x: Array) -> Array:
+    _require(node.get_int("to"))  # Before opset 6, the attribute is a string.
+    dtype = helper.tensor_dtype_to_np_dtype(node.get_int("to"))
     if _is_native(x.dtype) and _is_native(dtype):
         if x.dtype.kind == "f" and dtype.kind in "iu":
             _require((abs(x) <= np.iinfo(dtype).max // 2).all())
             _require(dtype.kind == "i" or (x >= 0).all())
         return x.astype(dtype)
-    # To or from half precision, only what loses nothing.
+    # A cast to or from half precision is folded only if it is exact.
     _require(all(_is_native(d) or d.name in ("float16", "bfloat16") for d in (x.dtype, dtype)))
     result = x.astype(dtype)
     _require(np.array_equal(result.astype("f8"), x.astype("f8")))
     return result
 
 
-def _reshape(node: Node, x: Array, target: Array) -> Array:
-    copies = not node.attribute("allowzero")
+def _reshape(node: OnnxNode, x: Array, target: Array) -> Array:
+    copies = not node.get_int("allowzero")
     sizes = [x.shape[i] if n == 0 and copies else n for i, n in enumerate(target.tolist())]
     _require(min(sizes, default=0) >= -1)
     return x.reshape(sizes)
 
 
-def _flatten(node: Node, x: Array) -> Array:
-    axis = node.attribute("axis", 1)
+def _flatten(node: OnnxNode, x: Array) -> Array:
+    axis = node.get_int("axis", 1)
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-def _squeeze(node: Node, x: Array, axes: Array | None = None) -> Array:
+def _squeeze(node: OnnxNode, x: Array, axes: Array | None = None) -> Array:
     given = _ints(node, "axes", axes)
     _require(given != [])
     return x.squeeze(None if given is None else tuple(given))
 
 
-def _unsqueeze(node: Node, x: Array, axes: Array | None = None) -> Array:
+def _unsqueeze(node: OnnxNode, x: Array, axes: Array | None = None) -> Array:
     return np.expand_dims(x, tuple(_ints(node, "axes", axes) or ()))
 
 
-def _transpose(node: Node, x: Array) -> Array:
-    return x.transpose(node.attribute("perm"))
+def _transpose(node: OnnxNode, x: Array) -> Array:
+    return x.transpose(node.get_ints("perm"))
 
 
-def _concat(node: Node, *parts: Array) -> Array:
+def _concat(node: OnnxNode, *parts: Array) -> Array:
     _check_size([sum(part.size for part in parts)])
-    return np.concatenate(parts, node.attribute("axis", 1), casting="no")
+    return np.concatenate(parts, node.get_int("axis", 1), casting="no")
 
 
-def _split(node: Node, x: Array, lengths: Array | None = None) -> list[Array]:
-    axis, count = node.attribute("axis", 0), len(node.outputs)
+def _split(node: OnnxNode, x: Array, lengths: Array | None = None) -> list[Array]:
+    axis, count = node.get_int("axis", 0), len(node.outputs)
     sizes = _ints(node, "split", lengths) or [x.shape[axis] // count] * count
     _require(sum(sizes) == x.shape[axis] and min(sizes) >= 0)
     return np.split(x, np.cumsum(sizes)[:-1], axis)
 
 
-def _slice(node: Node, x: Array, *arguments: Array | None) -> Array:
+def _slice(node: OnnxNode, x: Array, *arguments: Array | None) -> Array:
     given = zip(("starts", "ends", "axes", "steps"), [*arguments, *[None] * 4], strict=False)
     starts, ends, axes, steps = (_ints(node, name, array) or [] for name, array in given)
     index = [slice(None)] * x.ndim
@@ -243,28 +244,28 @@ def _slice(node: Node, x: Array, *arguments: Array | None) -> Array:
     return x[tuple(index)]
 
 
-def _gather(node: Node, x: Array, indices: Array) -> Array:
-    axis = node.attribute("axis", 0)
+def _gather(node: OnnxNode, x: Array, indices: Array) -> Array:
+    axis = node.get_int("axis", 0)
     _check_size([indices.size, x.size // max(x.shape[axis], 1)])
     return np.asarray(np.take(x, indices, axis))
 
 
-def _gather_elements(node: Node, x: Array, indices: Array) -> Array:
+def _gather_elements(node: OnnxNode, x: Array, indices: Array) -> Array:
     _require(x.ndim == indices.ndim)
     index: list[Array] = list(np.indices(indices.shape, sparse=True))
-    index[node.attribute("axis", 0)] = indices
+    index[node.get_int("axis", 0)] = indices
     return x[tuple(index)]
 
 
-def _gather_nd(node: Node, x: Array, indices: Array) -> Array:
-    _require(not node.attribute("batch_dims") and indices.size)
+def _gather_nd(node: OnnxNode, x: Array, indices: Array) -> Array:
+    _require(not node.get_int("batch_dims") and indices.size)
     _check_size([*indices.shape[:-1], *x.shape[indices.shape[-1] :]])
     return np.asarray(x[tuple(np.moveaxis(indices, -1, 0))])
 
 
-def _scatter_nd(node: Node, x: Array, indices: Array, updates: Array) -> Array:
-    """Only without a reduction, and where no element is written twice."""
-    _require(node.attribute("reduction", b"none") == b"none" and indices.size)
+def _scatter_nd(node: OnnxNode, x: Array, indices: Array, updates: Array) -> Array:
+    """Refuses a reduction, and indices that write an element twice."""
+    _require(node.get_string("reduction", "none") == "none" and indices.size)
     index, result, hits = tuple(np.moveaxis(indices, -1, 0)), x.copy(), np.zeros(x.shape, int)
     np.add.at(hits, index, 1)
     _require(hits.max(initial=0) <= 1 and hits[index].shape == updates.shape)
@@ -272,26 +273,26 @@ def _scatter_nd(node: Node, x: Array, indices: Array, updates: Array) -> Array:
     return result
 
 
-def _expand(node: Node, x: Array, target: Array) -> Array:
+def _expand(node: OnnxNode, x: Array, target: Array) -> Array:
     shape = np.broadcast_shapes(x.shape, tuple(target.tolist()))
     _check_size(shape)
     return np.broadcast_to(x, shape)
 
 
-def _tile(node: Node, x: Array, repeats: Array) -> Array:
+def _tile(node: OnnxNode, x: Array, repeats: Array) -> Array:
     _check_size([size * count for size, count in zip(x.shape, repeats.tolist(), strict=True)])
     return np.tile(x, repeats)
 
 
-def _constant_of_shape(node: Node, shape: Array) -> Array:
+def _constant_of_shape(node: OnnxNode, shape: Array) -> Array:
     _check_size(shape.tolist())
-    value = node.attribute("value")
+    value = node.get_tensor("value")
     _require(value is None or value.data_location != value.EXTERNAL)
     fill = np.zeros((), "f4") if value is None else numpy_helper.to_array(value).reshape(())
     return np.broadcast_to(fill, shape.tolist())
 
 
-def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:
+def _range(node: OnnxNode, start: Array, limit: Array, delta: Array) -> Array:
     first, end, step = start.item(), limit.item(), delta.item()
     if start.dtype.kind == "f":  # Runtimes add the step up, which is exact only for whole numbers.
         _require(all(x == int(x) and abs(x) <= 2**24 for x in (first, end, step)))
@@ -301,33 +302,33 @@ def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:
 
 
 def _pad(
-    node: Node,
+    node: OnnxNode,
     x: Array,
     pads: Array | None = None,
     fill: Array | None = None,
     axes: Array | None = None,
 ) -> Array:
     amounts = _ints(node, "pads", pads) or []
-    _require(node.attribute("mode", b"constant") == b"constant" and min(amounts) >= 0)
+    _require(node.get_string("mode", "constant") == "constant" and min(amounts) >= 0)
     widths, half = [(0, 0)] * x.ndim, len(amounts) // 2
     chosen = range(x.ndim) if axes is None else axes.tolist()
     for axis, before, after in zip(chosen, amounts[:half], amounts[half:], strict=True):
         widths[axis] = before, after
     _check_size([size + sum(width) for size, width in zip(x.shape, widths, strict=True)])
-    value = node.attribute("value", 0) if fill is None else fill.reshape(())
+    value = node.get_float("value") if fill is None else fill.reshape(())
     return np.pad(x, widths, constant_values=value)
 
 
-def _trilu(node: Node, x: Array, k: Array | None = None) -> Array:
+def _trilu(node: OnnxNode, x: Array, k: Array | None = None) -> Array:
     _require(x.ndim >= 2)
-    return (np.triu if node.attribute("upper", 1) else np.tril)(x, 0 if k is None else k.item())
+    return (np.triu if node.get_int("upper", 1) else np.tril)(x, 0 if k is None else k.item())
 
 
-def _reduce(node: Node, x: Array, axes: Array | None = None) -> Array:
-    _require(x.size and np.isfinite(x).all() and not node.attribute("noop_with_empty_axes"))
+def _reduce(node: OnnxNode, x: Array, axes: Array | None = None) -> Array:
+    _require(x.size and np.isfinite(x).all() and not node.get_int("noop_with_empty_axes"))
     _require(x.dtype.kind == "f" or node.kind != "ReduceMean")
     chosen = tuple(_ints(node, "axes", axes) or range(x.ndim))
-    keep = bool(node.attribute("keepdims", 1))
+    keep = bool(node.get_int("keepdims", 1))
     reduce = functools.partial(_REDUCTIONS[node.kind], axis=chosen, keepdims=keep)
     if node.kind in ("ReduceSum", "ReduceMean"):
         return _accumulated(reduce, x)
@@ -340,18 +341,18 @@ def _reduce(node: Node, x: Array, axes: Array | None = None) -> Array:
     return np.asarray(reduce(x)).astype(x.dtype)
 
 
-def _cumsum(node: Node, x: Array, axis: Array) -> Array:
-    _require(not node.attribute("exclusive") and not node.attribute("reverse"))
+def _cumsum(node: OnnxNode, x: Array, axis: Array) -> Array:
+    _require(not node.get_int("exclusive") and not node.get_int("reverse"))
     return _accumulated(lambda terms: np.cumsum(terms, axis.item()), x)
 
 
-def _matmul(node: Node, a: Array, b: Array) -> Array:
+def _matmul(node: OnnxNode, a: Array, b: Array) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     _check_size([*batch, *a.shape[-2:-1], *b.shape[1:][-1:]])
     return _accumulated(np.matmul, a, b)
 
 
-def _nonzero(node: Node, x: Array) -> Array:
+def _nonzero(node: OnnxNode, x: Array) -> Array:
     _require(x.ndim)
     return np.array(np.nonzero(x), "i8")
 

@@ -1,63 +1,60 @@
-"""Putting constants in the place of the nodes that compute them."""
+"""Replaces nodes by the constants that they compute."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from symshape.rewriting.analysis.knowledge import is_static
-from symshape.rewriting.analysis.sensitivity import Rounding
+from symshape.engine.ir.types import MAX_ELEMENTS
+from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.folding.evaluators import EVALUATORS, INEXACT, evaluate
+from symshape.rewriting.folding.evaluators import EVALUATORS, INEXACT, evaluate_node
 from symshape.rewriting.ir.graph import (
     MAX_SMALL_BYTES,
-    MAX_TRACKED,
     Array,
     Constant,
-    Graph,
-    Model,
-    Node,
+    OnnxGraph,
+    OnnxModel,
+    OnnxNode,
 )
 
-MAX_GROWTH_BYTES = 1 << 21  # by all folded constants that are not small
+MAX_GROWTH_BYTES = 1 << 21  # The total size that folded constants may add. Small ones do not count.
 
 
-class Folding:
-    """What the folds in all graphs of a model share. `stays` tells the nodes that must not go."""
+class GrowthBudget:
+    """How many bytes folding may still add to a model. All its graphs draw on one budget."""
 
-    def __init__(self, model: Model, stays: Callable[[Node], bool]) -> None:
-        self.model, self.stays, self._rounding = model, stays, Rounding(model)
-        grown = (c.nbytes for graph in model.graphs() for c in graph.constants.values() if c.grown)
-        self.room = MAX_GROWTH_BYTES - sum(grown)
-
-    def is_rounded_later(self, graph: Graph, name: str) -> bool:
-        return name in self._rounding.sensitive(self._roots[graph])
-
-    @functools.cached_property
-    def _roots(self) -> dict[Graph, Graph]:
-        roots = (self.model.graph, *self.model.functions.values())
-        return {graph: root for root in roots for graph in root.walk()}
+    def __init__(self, model: OnnxModel) -> None:
+        constants = (constant for graph in model.graphs() for constant in graph.constants.values())
+        self.room = MAX_GROWTH_BYTES - sum(c.nbytes for c in constants if c.adds_bytes)
 
 
-class Folder:
-    """Folds the nodes of one graph, as a sweep visits them.
+class ConstantFolder:
+    """Folds the nodes of one graph as a sweep visits them.
 
-    A large constant that it has made is freed as soon as all its readers are folded too.
+    A large folded constant is freed as soon as all its readers have been folded too.
+    `rounding_matters(name)` tells whether the last bits of a value may change an output by much.
     """
 
-    def __init__(self, folding: Folding, graph: Graph, editor: Editor) -> None:
-        self._folding, self._graph = folding, graph
+    def __init__(
+        self,
+        graph: OnnxGraph,
+        editor: Editor,
+        budget: GrowthBudget,
+        rounding_matters: Callable[[str], bool],
+    ) -> None:
+        self._graph, self._budget, self._rounding_matters = graph, budget, rounding_matters
         self._editor, self._facts = editor, editor.facts
-        self._by_contents: dict[object, str] = {}  # the constants made here that are not small
-        self._readers_left: dict[str, int] = {}  # of the large ones among them
-        self._counted: set[str] = set()  # the old values whose readers those numbers include
+        self._by_contents: dict[Hashable, str] = {}  # The folded constants that are not small.
+        self._readers_left: dict[str, int] = {}  # For the large ones, the readers not yet folded.
+        self._counted: set[str] = set()  # The old values whose readers those counts include.
 
-    def fold_known(self, node: Node) -> bool:
-        """Elements that are the same at every legal size are a constant, whatever computes them."""
+    def fold_inferred(self, node: OnnxNode) -> bool:
+        """Fold a node whose inferred elements are the same numbers at every legal size."""
         facts, arrays = self._facts, []
         for name in node.outputs:
             elements = facts.elements(name)
@@ -68,58 +65,58 @@ class Folder:
             except OverflowError:
                 return False
             arrays.append(flat.reshape([n for n in facts.shape(name) or () if isinstance(n, int)]))
-        return bool(arrays) and not self._folding.stays(node) and self._store(node, arrays)
+        return bool(arrays) and self._store(node, arrays)
 
-    def fold(self, node: Node) -> bool:
-        """An operator that draws no random numbers gives constants for constants."""
-        constants = self._editor.values.constants
+    def evaluate(self, node: OnnxNode) -> bool:
+        """Fold a deterministic node whose inputs are all constants. Returns whether it did."""
+        constants = self._editor.namespace.constants
         if node.kind == "Identity" and node.input(0) in self._readers_left:
             self._alias(node.outputs[0], node.inputs[0], in_place=True)
             self._free_inputs(node)
             return True
-        if node.kind not in EVALUATORS or node.kind not in self._editor.values.pure:
+        if node.kind not in EVALUATORS or node.kind not in self._editor.namespace.pure:
             return False
         if not all(name in constants for name in node.inputs if name):
             return False
         inputs = [constants[name].array if name else None for name in node.inputs]
         if any(name and array is None for name, array in zip(node.inputs, inputs, strict=True)):
             return False
-        arrays = evaluate(node, inputs)
+        arrays = evaluate_node(node, inputs)
         if arrays is None:
             return False
         is_inexact = node.kind in INEXACT and arrays[0].dtype.kind == "f"
-        if is_inexact and self._folding.is_rounded_later(self._graph, node.outputs[0]):
+        if is_inexact and self._rounding_matters(node.outputs[0]):
             return False
         return self._store(node, arrays)
 
-    def _store(self, node: Node, arrays: list[Array]) -> bool:
-        """Put constants in the place of a node, if the file does not grow too much by it."""
+    def _store(self, node: OnnxNode, arrays: list[Array]) -> bool:
+        """Replace a node's outputs by constants, unless the file would grow past the budget."""
         editor = self._editor
         keys = [_digest(array) if array.nbytes > MAX_SMALL_BYTES else None for array in arrays]
-        new = {k: a for k, a in zip(keys, arrays, strict=True) if k and not self._twin(k)}
+        new = {k: a for k, a in zip(keys, arrays, strict=True) if k and not self._existing(k)}
         size = sum(array.nbytes for array in new.values())
         own = (name for name in {*node.inputs} if name in editor.constants)
         dying = [editor.constants[name] for name in own if editor.is_last_use(name)]
-        grows = size > sum(constant.nbytes for constant in dying if not constant.grown)
-        room = self._folding.room + sum(c.nbytes for c in dying if c.grown) - size * grows
+        grows = size > sum(constant.nbytes for constant in dying if not constant.adds_bytes)
+        room = self._budget.room + sum(c.nbytes for c in dying if c.adds_bytes) - size * grows
         if room < 0 and grows:
             return False
-        self._folding.room = room
+        self._budget.room = room
         for name, array, key in zip(node.outputs, arrays, keys, strict=True):
-            if name and (twin := self._twin(key)):
-                self._alias(name, twin)
+            if name and (existing := self._existing(key)):
+                self._alias(name, existing)
             elif name:  # A view would keep the whole of its source in memory.
-                constant = Constant(None, array.copy(), grows and key is not None)
-                editor.replace(name, editor.adopt(name, constant))
+                constant = Constant.of(array.copy(), grows and key is not None)
+                editor.replace(name, editor.add_constant(name, constant))
                 if key is not None:
                     self._by_contents[key] = name
-                if key is not None and array.size > MAX_TRACKED:
+                if key is not None and array.size > MAX_ELEMENTS:
                     self._readers_left[name] = self._readers[name]
                     self._counted.add(name)
         self._free_inputs(node)
         return True
 
-    def _twin(self, key: object) -> str | None:
+    def _existing(self, key: Hashable) -> str | None:
         name = self._by_contents.get(key)
         return name if name in self._editor.constants else None
 
@@ -129,15 +126,18 @@ class Folder:
             self._readers_left[constant] += self._readers[name]
             self._counted.add(name)
 
-    def _free_inputs(self, node: Node) -> None:
-        """Only the old graph's own reads count, since a rewrite may have added others."""
+    def _free_inputs(self, node: OnnxNode) -> None:
+        """Free the large inputs of a folded node that have no reader left.
+
+        Only the reads in the old graph are counted down, since a rewrite may have added others.
+        """
         editor, left = self._editor, self._readers_left
         for old in self._inputs.get(node.outputs[0], ()) if left else ():
             name = editor.current(old)
             if name in left and old in self._counted:
                 left[name] -= 1
                 if not left[name]:
-                    del left[name], editor.constants[name], editor.values.constants[name]
+                    del left[name], editor.constants[name], editor.namespace.constants[name]
 
     @functools.cached_property
     def _readers(self) -> Counter[str]:
@@ -146,9 +146,9 @@ class Folder:
 
     @functools.cached_property
     def _inputs(self) -> dict[str, list[str]]:
-        """What each node of the old graph reads, by its first output."""
+        """The inputs of each node of the old graph, by the node's first output."""
         return {x.outputs[0]: x.inputs for x in self._graph.nodes if x.outputs and x.outputs[0]}
 
 
-def _digest(array: Array) -> object:
+def _digest(array: Array) -> Hashable:
     return array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()

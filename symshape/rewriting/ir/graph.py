@@ -1,13 +1,14 @@
-"""The form in which a graph is rewritten: sorted nodes that refer to values by name.
+"""An ONNX model in the form that rewrites work on: sorted nodes that refer to values by name.
 
 Names are unique across a graph and all its subgraphs, and a name always stands for the same value.
-So what was inferred or declared about a name stays true through every rewrite.
+Whatever was inferred or declared about a name therefore stays true through every rewrite. Nodes and
+graphs are never modified, so a rewritten model shares the unchanged ones with its original.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,64 +17,79 @@ from attrs import define, evolve, field
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-Array: TypeAlias = NDArray[Any]
-FunctionKey: TypeAlias = tuple[str, str]  # the kind of its calls, and its overload
+from symshape.engine.ir.nodes import Op
+from symshape.frontends.onnx.structure import GraphOrFunction, opsets_of
 
-MAX_CONSTANT_BYTES = 1 << 18  # a larger constant is a weight: it is neither read nor made
-MAX_SMALL_BYTES = 256  # equal constants up to this size are shared; it is about a node's own size
-MAX_TRACKED = 256  # elements; inference looks into no larger tensor
-GROWN = "folded by symshape"  # the doc string of a constant that made the file larger
-FIRST_INTEGER_CONSTANT = 9  # the opset before which a Constant node holds only floats
-GRADIENT = "ai.onnx.preview.training::Gradient"  # It names values in its attributes.
+Array: TypeAlias = NDArray[Any]
+FunctionKey: TypeAlias = tuple[str, str]  # The `kind` of the calling nodes, and the overload.
+Initializer: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
+
+MAX_CONSTANT_BYTES = 1 << 18  # A larger constant is a weight, which is neither read nor created.
+MAX_SMALL_BYTES = 256  # Equal constants up to this size are merged. A node is about as large.
+FIRST_INTEGER_CONSTANT = 9  # Before this opset, a Constant node can hold only floats.
+CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+GRADIENT = "ai.onnx.preview.training::Gradient"  # This operator names values in its attributes.
+_ADDS_BYTES = "folded by symshape"  # The doc string that marks such a constant in a file.
+
+
+def kind_of(domain: str, name: str) -> str:
+    """An operator's name, written as `domain::name` outside the standard domain."""
+    return name if domain in ("", "ai.onnx") else f"{domain}::{name}"
 
 
 class Constant:
-    """A stored tensor. Its data is decoded on first use, and a weight's never."""
+    """An initializer or the value of a Constant node. Its data is decoded on first use.
 
-    __slots__ = ("_array", "_decoded", "code", "dims", "grown", "stored")
+    `adds_bytes` marks a result of folding that made the file larger.
+    """
+
+    __slots__ = ("_array", "_is_decoded", "adds_bytes", "code", "dims", "dtype", "nbytes", "stored")
 
     def __init__(
-        self, stored: onnx.TensorProto | None, array: Array | None = None, grown: bool = False
+        self,
+        code: int,
+        dims: Sequence[int],
+        stored: onnx.TensorProto | None,
+        array: Array | None,
+        adds_bytes: bool,
     ) -> None:
-        self.stored, self._array, self._decoded = stored, array, array is not None
-        if stored is not None:
-            self.code: int = stored.data_type
-            self.dims: tuple[int, ...] = tuple(stored.dims)
-            self.grown = stored.doc_string == GROWN
-        elif array is not None:
-            self.code, self.dims = helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
-            self.grown = grown
+        self.code, self.dtype = code, helper.tensor_dtype_to_np_dtype(code)
+        self.dims, self.nbytes = tuple(dims), math.prod(dims) * self.dtype.itemsize
+        self.stored, self.adds_bytes = stored, adds_bytes
+        self._array, self._is_decoded = array, array is not None
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return helper.tensor_dtype_to_np_dtype(self.code)
+    @classmethod
+    def of(cls, array: Array, adds_bytes: bool = False) -> Constant:
+        code = helper.np_dtype_to_tensor_dtype(array.dtype)
+        return cls(code, array.shape, None, array, adds_bytes)
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.dims) * self.dtype.itemsize
+    @classmethod
+    def from_proto(cls, tensor: onnx.TensorProto, array: Array | None = None) -> Constant:
+        """`array` is the tensor's data, if it has been read from an external file."""
+        adds_bytes = tensor.doc_string == _ADDS_BYTES
+        return cls(tensor.data_type, tensor.dims[:], tensor, array, adds_bytes)
 
     @property
     def array(self) -> Array | None:
-        """None for a weight, for strings, and where the data is external or missing."""
-        if not self._decoded and self.stored is not None:
-            self._decoded = True
-            is_here = self.stored.data_location != onnx.TensorProto.EXTERNAL
-            if is_here and self.dtype.kind != "O" and self.nbytes <= MAX_CONSTANT_BYTES:
+        """The data. It is None for a weight, for strings, and if it is external or missing."""
+        if not self._is_decoded and self.stored is not None:
+            self._is_decoded = True
+            is_inline = self.stored.data_location != onnx.TensorProto.EXTERNAL
+            if is_inline and self.dtype.kind != "O" and self.nbytes <= MAX_CONSTANT_BYTES:
                 self._array = _decoded(self.stored)
         return self._array
 
     @property
-    def key(self) -> tuple[object, ...] | None:
-        """Equal for small constants that are equal bit for bit."""
-        if self.nbytes > MAX_SMALL_BYTES or self.array is None:
-            return None
-        return self.code, self.dims, self.array.tobytes()
+    def key(self) -> Hashable:
+        """A key that small constants share if they are equal bit for bit. None for the others."""
+        array = self.array if self.nbytes <= MAX_SMALL_BYTES else None
+        return None if array is None else (self.code, self.dims, array.tobytes())
 
     def write(self, target: onnx.TensorProto, name: str) -> None:
         if self.stored is None:
             self.stored = numpy_helper.from_array(np.asarray(self._array))
-            if self.grown:
-                self.stored.doc_string = GROWN
+            if self.adds_bytes:
+                self.stored.doc_string = _ADDS_BYTES
         target.CopyFrom(self.stored)
         target.name = name
 
@@ -81,54 +97,91 @@ class Constant:
 def _decoded(tensor: onnx.TensorProto) -> Array | None:
     try:
         return numpy_helper.to_array(tensor)
-    except ValueError:  # stripped of its data
+    except ValueError:  # The data was stripped from the file.
         return None
 
 
 @define(eq=False)
-class Node:
-    """One operator. It is never changed, so rounds share it.
+class OnnxNode:
+    """One node. `proto` holds its name and attributes; the other fields override the proto's.
 
-    `kind` is the operator's name, as `domain::name` outside the standard domain. `proto` holds its
-    name and attributes; `inputs`, `outputs` and `bodies` take the place of the proto's own. The
-    subgraphs of other operators than ONNX's stay in the proto, and `sealed` maps each outer name
-    that they use to the value that it means now. So it does for the names in a Gradient.
+    `signature` is equal for nodes with the same operator and attributes, apart from their `bodies`,
+    which are the subgraphs of ONNX's control flow. The subgraphs of any other operator stay inside
+    the proto. `opaque_reads` maps each outer name that those use, or that a Gradient's attributes
+    use, to the value that it refers to now.
     """
 
     kind: str
     inputs: list[str]
     outputs: list[str]
     proto: onnx.NodeProto
-    bodies: Mapping[str, Graph] = field(factory=dict)
-    sealed: Mapping[str, str] = field(factory=dict)
-    is_as_proto: bool = False  # whether `proto` can be written as it is
+    signature: Hashable
+    bodies: Mapping[str, OnnxGraph] = field(factory=dict)
+    opaque_reads: Mapping[str, str] = field(factory=dict)
+    matches_proto: bool = False  # Whether the proto has these inputs and outputs already.
+
+    @classmethod
+    def from_proto(cls, proto: onnx.NodeProto) -> OnnxNode:
+        """The node without its bodies, which the caller reads."""
+        kind, attributes = kind_of(proto.domain, proto.op_type), proto.attribute[:]
+        if kind in CONTROL_FLOW:
+            attributes = [attribute for attribute in attributes if not attribute.HasField("g")]
+        serialised = sorted(map(onnx.AttributeProto.SerializeToString, attributes))
+        signature = (kind, proto.overload, *serialised)
+        return cls(kind, proto.input[:], proto.output[:], proto, signature, matches_proto=True)
 
     @classmethod
     def make(
         cls, kind: str, inputs: Iterable[str], output: str, name: str = "", **attributes: object
-    ) -> Node:
+    ) -> OnnxNode:
+        """A new node of the standard domain."""
         proto = helper.make_node(kind, [*inputs], [output], name, None, None, None, **attributes)
-        return cls(kind, proto.input[:], [output], proto, is_as_proto=True)
+        return cls.from_proto(proto)
 
-    def reading(self, inputs: Sequence[str]) -> Node:
-        """The same node on other inputs."""
+    def with_inputs(self, inputs: Sequence[str]) -> OnnxNode:
         if inputs == self.inputs:
             return self
-        return Node(self.kind, [*inputs], self.outputs, self.proto, self.bodies, self.sealed)
-
-    def attribute(self, name: str, default: object = None) -> Any:
-        for attribute in self.proto.attribute:
-            if attribute.name == name:
-                return helper.get_attribute_value(attribute)
-        return default
+        unchanged = self.outputs, self.proto, self.signature, self.bodies, self.opaque_reads
+        return OnnxNode(self.kind, [*inputs], *unchanged)
 
     def input(self, index: int) -> str:
-        """An optional input; empty if it is left out."""
+        """The name of an optional input, or "" if it is omitted."""
         return self.inputs[index] if index < len(self.inputs) else ""
 
+    def _attribute(self, name: str) -> onnx.AttributeProto | None:
+        return next((found for found in self.proto.attribute if found.name == name), None)
+
+    def get_int(self, name: str, default: int = 0) -> int:
+        return default if (found := self._attribute(name)) is None else found.i
+
+    def get_ints(self, name: str) -> list[int] | None:
+        return None if (found := self._attribute(name)) is None else found.ints[:]
+
+    def get_float(self, name: str, default: float = 0.0) -> float:
+        return default if (found := self._attribute(name)) is None else found.f
+
+    def get_floats(self, name: str) -> list[float] | None:
+        return None if (found := self._attribute(name)) is None else found.floats[:]
+
+    def get_string(self, name: str, default: str = "") -> str:
+        found = self._attribute(name)
+        return default if found is None else found.s.decode(errors="replace")
+
+    def get_strings(self, name: str) -> list[str]:
+        found = self._attribute(name)
+        return [] if found is None else [item.decode(errors="replace") for item in found.strings]
+
+    def get_tensor(self, name: str) -> onnx.TensorProto | None:
+        return None if (found := self._attribute(name)) is None else found.t
+
     @property
-    def is_generic(self) -> bool:
-        """Whether it takes an attribute from the caller of its function, so no rule can read it."""
+    def attributes(self) -> dict[str, object]:
+        """All attributes, as keywords for `make`."""
+        return {found.name: helper.get_attribute_value(found) for found in self.proto.attribute}
+
+    @property
+    def has_attribute_refs(self) -> bool:
+        """Whether it takes an attribute from the caller of its function."""
         return any(attribute.ref_attr_name for attribute in self.proto.attribute)
 
     @property
@@ -137,48 +190,50 @@ class Node:
         return bool(getattr(self.proto, "device_configurations", ()))  # Older onnx lacks the field.
 
     @property
-    def label(self) -> str:
-        return f"{self.proto.op_type} {self.proto.name or next(iter(self.outputs), '')!r}"
-
-    @property
-    def captured(self) -> list[str]:
-        """The outer values that its subgraphs read."""
-        return [*self.sealed.values(), *(n for body in self.bodies.values() for n in body.captured)]
+    def function_key(self) -> FunctionKey:
+        """The key of the function that it calls, if the model has such a function."""
+        return self.kind, self.proto.overload
 
     @property
     def reads(self) -> list[str]:
-        return [*self.inputs, *self.captured] if self.bodies or self.sealed else self.inputs
+        """Its inputs, and the outer values that its subgraphs read."""
+        if not self.bodies and not self.opaque_reads:
+            return self.inputs
+        captured = (name for body in self.bodies.values() for name in body.captured)
+        return [*self.inputs, *self.opaque_reads.values(), *captured]
+
+    def __str__(self) -> str:
+        return f"{self.proto.op_type} {self.proto.name or next(iter(self.outputs), '')!r}"
 
 
 @define(eq=False)
-class Graph:
+class OnnxGraph:
     """A main graph, a subgraph or a function's body.
 
-    `results` are the values that the `outputs` give. The two differ in name where a rewrite has
-    replaced the value. `defaults` are initializers that stay whatever happens, and that count as
-    unknown: those that a request may override, and those that an annotation refers to. `notes`
-    are the quantisation annotations.
+    `results` names the value of each output. It differs from the output's own name if a rewrite has
+    replaced that value. `defaults` are the initializers that rewrites neither read nor remove: the
+    sparse ones, those that a request may override, and those that an annotation refers to.
     """
 
-    source: onnx.GraphProto | onnx.FunctionProto
+    source: GraphOrFunction
     inputs: list[onnx.ValueInfoProto]
     outputs: list[onnx.ValueInfoProto]
     results: list[str]
-    nodes: list[Node]
+    nodes: list[OnnxNode]
     constants: dict[str, Constant]
-    defaults: dict[str, onnx.TensorProto | onnx.SparseTensorProto]
+    defaults: dict[str, Initializer]
     value_info: dict[str, onnx.ValueInfoProto]
-    notes: list[onnx.TensorAnnotation] = field(factory=list)
+    quantization: list[onnx.TensorAnnotation] = field(factory=list)
     _captured: list[str] | None = field(default=None, init=False)
 
     @property
     def given(self) -> list[str]:
-        """The names of the values that are not constants, and that no node computes."""
+        """The names of the inputs and the defaults."""
         return [*dict.fromkeys([*(value.name for value in self.inputs), *self.defaults])]
 
     @property
     def defined(self) -> set[str]:
-        """The names of its own values."""
+        """The names of all values that this graph itself defines."""
         return {*self.given, *self.constants, *(n for node in self.nodes for n in node.outputs)}
 
     @property
@@ -190,25 +245,54 @@ class Graph:
             self._captured = [name for name in read if name not in own]
         return self._captured
 
-    def walk(self) -> Iterator[Graph]:
-        """This graph and all inside it."""
+    def walk(self) -> Iterator[OnnxGraph]:
+        """This graph and its subgraphs at any depth."""
         yield self
         for node in self.nodes:
             for body in node.bodies.values():
                 yield from body.walk()
 
-    def without_dead(self, stays: Callable[[Node], bool]) -> Graph:
-        """Without what no output depends on. Subgraphs are not entered."""
+    def map_graphs(self, change: Callable[[OnnxGraph], OnnxGraph]) -> OnnxGraph:
+        """Apply a function to each subgraph, innermost first, and then to this graph."""
+        nodes = [
+            evolve(node, bodies={key: body.map_graphs(change) for key, body in node.bodies.items()})
+            if node.bodies
+            else node
+            for node in self.nodes
+        ]
+        return change(evolve(self, nodes=nodes))
+
+    def with_uses_replaced(self, replacements: Mapping[str, str]) -> OnnxGraph:
+        """Redirect the readers of some values to other values, in subgraphs too."""
+
+        def new(name: str) -> str:
+            return replacements.get(name, name)
+
+        def redirected(node: OnnxNode) -> OnnxNode:
+            node = node.with_inputs([*map(new, node.inputs)])
+            reads = {key: new(name) for key, name in node.opaque_reads.items()}
+            return evolve(node, opaque_reads=reads) if reads else node
+
+        return self.map_graphs(
+            lambda g: evolve(g, nodes=[*map(redirected, g.nodes)], results=[*map(new, g.results)])
+        )
+
+    def without_dead(self, must_stay: Callable[[OnnxNode], bool]) -> OnnxGraph:
+        """Remove the nodes and constants that no result depends on. Subgraphs are not entered."""
         live, nodes = set(self.results) - {""}, []
         for node in reversed(self.nodes):
-            if not live.isdisjoint(node.outputs) or stays(node):
+            if not live.isdisjoint(node.outputs) or must_stay(node):
                 nodes.append(node)
                 live.update(filter(None, node.reads))
         constants = {name: value for name, value in self.constants.items() if name in live}
         return evolve(self, nodes=nodes[::-1], constants=constants)
 
     def output_names(self) -> tuple[dict[str, str], dict[str, str]]:
-        """The results that take their output's name, and the outputs that need a node for it."""
+        """How to give the results their outputs' names when the graph is written.
+
+        The first mapping holds the results that can be renamed, each with its output. The second
+        holds the outputs that need a node of their own, each with the result that it copies.
+        """
         moved = {o.name: r for o, r in zip(self.outputs, self.results, strict=True) if o.name != r}
         renamed: dict[str, str] = {}
         copied: dict[str, str] = {}
@@ -223,11 +307,11 @@ class Graph:
         return renamed, copied
 
 
-class Names:
-    """Hands out names that no value has."""
+class NameSupply:
+    """Hands out names that are not in use."""
 
-    def __init__(self) -> None:
-        self.taken: set[str] = {""}
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = {"", *taken}
         self._counts: dict[str, int] = {}
 
     def fresh(self, stem: str) -> str:
@@ -240,29 +324,38 @@ class Names:
 
 
 @define(eq=False)
-class Model:
-    """A main graph and its functions, with callers before those that they call."""
+class OnnxModel:
+    """A main graph and its functions. A function comes before those that it calls.
+
+    All rewritten versions of a model share `names`, and share `decoded_ops`, in which inference
+    caches the engine's op for each node signature.
+    """
 
     source: onnx.ModelProto
-    graph: Graph
-    functions: dict[FunctionKey, Graph]
-    names: Names
+    graph: OnnxGraph
+    functions: dict[FunctionKey, OnnxGraph]
+    names: NameSupply
+    decoded_ops: dict[Hashable, dict[Hashable, Op]] = field(factory=dict)
 
-    def graphs(self) -> Iterator[Graph]:
-        for root in (self.graph, *self.functions.values()):
+    @property
+    def roots(self) -> list[OnnxGraph]:
+        """The main graph and the functions' bodies."""
+        return [self.graph, *self.functions.values()]
+
+    def graphs(self) -> Iterator[OnnxGraph]:
+        for root in self.roots:
             yield from root.walk()
 
-    def opsets(self, root: Graph) -> dict[str, int]:
-        """The versions that hold in the main graph or a function. The standard domain is ""."""
-        own = root.source.opset_import if isinstance(root.source, onnx.FunctionProto) else ()
-        entries = (*self.source.opset_import, *own)
-        return {"" if e.domain == "ai.onnx" else e.domain: e.version for e in entries}
+    def map_graphs(self, change: Callable[[OnnxGraph], OnnxGraph]) -> OnnxModel:
+        """Apply a function to every graph, innermost first."""
+        functions = {key: body.map_graphs(change) for key, body in self.functions.items()}
+        return evolve(self, graph=self.graph.map_graphs(change), functions=functions)
 
+    def opsets(self, root: OnnxGraph) -> dict[str, int]:
+        """The version of each domain in the main graph or in a function."""
+        own = opsets_of(root.source) if isinstance(root.source, onnx.FunctionProto) else {}
+        return opsets_of(self.source) | own
 
-def kind_of(domain: str, name: str) -> str:
-    return name if domain in ("", "ai.onnx") else f"{domain}::{name}"
-
-
-def called(node: Node) -> FunctionKey:
-    """The function that a node calls, if the model has one of that key."""
-    return node.kind, node.proto.overload
+    def opset(self, root: OnnxGraph) -> int:
+        """The version of the standard domain, or 0 if it is not imported."""
+        return self.opsets(root).get("ai.onnx", 0)

@@ -1,4 +1,10 @@
-"""The rewrites. Each is a small function whose docstring states the fact that allows it.
+"""The rewrites, one file for each family of operators.
 
-Beside them stand what they compute with: folding, arithmetic on sizes, and cautious shape rules.
+To add one, write a function `(editor, node)` in its family's file and register it with `@rewrite`,
+which `registry.py` describes. Its docstring states the identity that makes it correct. A new file
+must be imported here.
 """
+
+from symshape.rewriting.rules import gathers, noops, repeats, slices, views
+
+__all__ = ["gathers", "noops", "repeats", "slices", "views"]

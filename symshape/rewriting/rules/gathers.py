@@ -1,4 +1,4 @@
-"""Gathers whose indices only count up, as exporters write `mask[arange(batch), arange(seq)]`."""
+"""Rewrites of gathers whose indices only count up, as in `mask[arange(batch), arange(seq)]`."""
 
 from __future__ import annotations
 
@@ -8,56 +8,55 @@ import numpy as np
 from attrs import frozen
 
 from symshape.algebra import Dim, prod
-from symshape.rewriting.analysis.knowledge import Sizes
-from symshape.rewriting.editor import Editor
-from symshape.rewriting.ir.graph import Array, Node
+from symshape.rewriting.analysis.facts import Sizes
+from symshape.rewriting.ir.graph import Array, OnnxNode
+from symshape.rewriting.rules.registry import RewriteEditor, rewrite
 from symshape.rewriting.rules.views import VIEWS, unit_axes, view_of
-from symshape.rewriting.sizes import SizePlanner
 
-_MAX_DEPTH = 6  # nodes that are looked back through; exporters need five
+_MAX_DEPTH = 6  # How many nodes are searched backward. Exporters' patterns need five.
 
 
 @frozen
 class _Ramp:
-    """An integer tensor whose element is `start` plus each index times that axis's step.
+    """An integer tensor whose element at an index is `start + sum(index * steps)`.
 
-    The step of an axis of size 1 is 0.
+    An axis of size 1 has the step 0.
     """
 
     start: Dim
     steps: Sizes
 
 
-def _ramp(editor: Editor, name: str, depth: int = _MAX_DEPTH) -> _Ramp | None:
+def _ramp(editor: RewriteEditor, name: str, depth: int = _MAX_DEPTH) -> _Ramp | None:
     facts, name = editor.facts, editor.current(name)
-    shape, maker = facts.shape(name), editor.makers.get(name)
+    shape, producer = facts.shape(name), editor.producers.get(name)
     if shape is None or facts.dtype(name) != "int64":
         return None
     if (array := editor.array(name)) is not None:
         return _ramp_in(array)
     if (elements := facts.elements(name)) and len(elements) == 1:
         return _Ramp(elements[0], (0,) * len(shape))
-    if maker is None or not depth:
+    if producer is None or not depth:
         return None
-    inputs = [editor.current(source) for source in maker.inputs]
-    if maker.kind == "Range":
+    inputs = [editor.current(source) for source in producer.inputs]
+    if producer.kind == "Range":
         start, step = facts.elements(inputs[0]), facts.elements(inputs[2])
         return _Ramp(start[0], (0 if shape == (1,) else step[0],)) if start and step else None
-    if maker.kind in VIEWS:
+    if producer.kind in VIEWS:
         inner, before = _ramp(editor, inputs[0], depth - 1), facts.shape(inputs[0])
-        if inner is None or before is None or _long(before) != _long(shape):
+        if inner is None or before is None or _non_unit(before) != _non_unit(shape):
             return None
         steps = (step for step, size in zip(inner.steps, before, strict=True) if size != 1)
         return _Ramp(inner.start, tuple([0 if size == 1 else next(steps) for size in shape]))
-    if maker.kind == "Expand":
+    if producer.kind == "Expand":
         return _broadcast(editor, inputs[0], shape, depth)
-    if maker.kind in ("Add", "Mul"):
+    if producer.kind in ("Add", "Mul"):
         a, b = (_broadcast(editor, source, shape, depth) for source in inputs)
-        return None if a is None or b is None else _combined(maker.kind, a, b)
+        return None if a is None or b is None else _combined(producer.kind, a, b)
     return None
 
 
-def _long(shape: Sizes) -> list[Dim]:
+def _non_unit(shape: Sizes) -> list[Dim]:
     return [size for size in shape if size != 1]
 
 
@@ -71,8 +70,8 @@ def _ramp_in(array: Array) -> _Ramp | None:
     return _Ramp(start, tuple(steps)) if (array == expected).all() else None
 
 
-def _broadcast(editor: Editor, name: str, result: Sizes, depth: int) -> _Ramp | None:
-    """An axis along which the elements vary must not be one that may be stretched from 1."""
+def _broadcast(editor: RewriteEditor, name: str, result: Sizes, depth: int) -> _Ramp | None:
+    """A ramp broadcast to `result`. It fails if an axis with a step might be stretched from 1."""
     ramp, shape = _ramp(editor, name, depth - 1), editor.facts.shape(name)
     if ramp is None or shape is None:
         return None
@@ -94,10 +93,11 @@ def _combined(kind: str, a: _Ramp, b: _Ramp) -> _Ramp | None:
     return None
 
 
-def gather_in_order(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
+@rewrite("Gather", builds_sizes=True)
+def gather_in_order(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     """A Gather whose indices count through the whole axis in row-major order is a view."""
     facts, (data, indices) = editor.facts, node.inputs
-    source, shape, axis = facts.shape(data), facts.shape(indices), node.attribute("axis", 0)
+    source, shape, axis = facts.shape(data), facts.shape(indices), node.get_int("axis", 0)
     if not source or shape is None or not facts.equal(prod(shape), source[axis]):
         return None
     ramp = _ramp(editor, indices)
@@ -106,42 +106,52 @@ def gather_in_order(editor: Editor, planner: SizePlanner, node: Node) -> Node | 
     strides = (prod(shape[index + 1 :]) for index in range(len(shape)))
     triples = zip(shape, ramp.steps, strides, strict=True)
     is_in_order = all(size == 1 or facts.equal(step, stride) for size, step, stride in triples)
-    return view_of(editor, planner, node, data) if is_in_order else None
+    return view_of(editor, node, data) if is_in_order else None
 
 
-def gather_corner(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
-    """A GatherND in which each coordinate counts up along an axis of its own is a slice."""
+@rewrite("GatherND", builds_sizes=True)
+def gather_corner(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
+    """A GatherND whose coordinates each count up from 0, along different axes, is a Slice."""
     facts, data = editor.facts, node.inputs[0]
     source, result = facts.shape(data), facts.shape(node.outputs[0])
-    counts = None if node.attribute("batch_dims") else _counts(editor, node.inputs[1])
+    counts = None if node.get_int("batch_dims") else _counts(editor, node.inputs[1])
     if counts is None or source is None or result is None:
         return None
     short = [axis for axis, count in enumerate(counts) if not facts.equal(count, source[axis])]
     if not short:
-        return view_of(editor, planner, node, data)
+        return view_of(editor, node, data)
     added = unit_axes(facts, (*counts, *source[len(counts) :]), result)
-    ends = planner.vector(tuple([counts[axis] for axis in short]))
-    # Where the result is empty, an index may be out of range; a slice would then be shorter.
+    ends = editor.sizes.vector(tuple([counts[axis] for axis in short]))
+    # If the result is empty, an index may be out of range, and a Slice would give a shorter axis.
     if not added or ends is None or not all(facts.holds(counts[i] <= source[i]) for i in short):
         return None
-    corner, starts = editor.values.names.fresh("corner"), editor.integers([0] * len(short))
-    arguments = [planner.require(data), starts, planner.build(ends), editor.integers(short)]
-    editor.add(Node.make("Slice", arguments, corner))
+    corner, starts = editor.fresh_name("corner"), editor.integers([0] * len(short))
+    arguments = [
+        editor.sizes.require(data),
+        starts,
+        editor.sizes.build(ends),
+        editor.integers(short),
+    ]
+    editor.add(OnnxNode.make("Slice", arguments, corner))
     name = editor.current(corner)
     return editor.with_axes("Unsqueeze", name, added, node.outputs[0], node.proto.name)
 
 
-def _counts(editor: Editor, indices: str) -> list[Dim] | None:
-    """How far each coordinate counts, if together they walk a corner in row-major order."""
-    shape, maker = editor.facts.shape(indices), editor.makers.get(indices)
+def _counts(editor: RewriteEditor, indices: str) -> list[Dim] | None:
+    """The extent of each coordinate, if the indices list a box at the origin in row-major order."""
+    shape, producer = editor.facts.shape(indices), editor.producers.get(indices)
     if not shape or not isinstance(shape[-1], int):
         return None
     ramps: list[_Ramp | None] = []
     if (array := editor.array(indices)) is not None:
         ramps = [_ramp_in(array[..., index : index + 1]) for index in range(shape[-1])]
-    elif maker and maker.kind == "Concat" and maker.attribute("axis") in (-1, len(shape) - 1):
-        widths = [(editor.facts.shape(editor.current(part)) or (0,))[-1] for part in maker.inputs]
-        ramps = [_ramp(editor, part) for part in maker.inputs] if {*widths} == {1} else []
+    elif (
+        producer and producer.kind == "Concat" and producer.get_int("axis") in (-1, len(shape) - 1)
+    ):
+        widths = [
+            (editor.facts.shape(editor.current(part)) or (0,))[-1] for part in producer.inputs
+        ]
+        ramps = [_ramp(editor, part) for part in producer.inputs] if {*widths} == {1} else []
     unwalked, counts = [axis for axis, size in enumerate(shape[:-1]) if size != 1], []
     for ramp in ramps:
         if ramp is None or ramp.start != 0:

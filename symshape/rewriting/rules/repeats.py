@@ -1,15 +1,16 @@
-"""Tensors that only repeat a smaller one: the outputs of Expand and ConstantOfShape."""
+"""Rewrites of tensors that only repeat a smaller one, and of the operators that broadcast them."""
 
 from __future__ import annotations
 
 import numpy as np
 from onnx import numpy_helper
 
-from symshape.rewriting.analysis.knowledge import Knowledge, Sizes, is_static
-from symshape.rewriting.editor import Editor
-from symshape.rewriting.ir.graph import MAX_SMALL_BYTES, Array, Constant, Node
+from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
+from symshape.rewriting.folding.evaluators import has_negative_zero
+from symshape.rewriting.ir.graph import MAX_SMALL_BYTES, Array, Constant, OnnxNode
+from symshape.rewriting.rules.registry import RewriteEditor, rewrite
 from symshape.rewriting.rules.views import MAX_CHAIN, VIEWS, unit_axes, view_chain
-from symshape.rewriting.sizes import Plan, SizePlanner
+from symshape.rewriting.sizes import Plan
 
 # Each element of the result depends on one element of each input, whatever their shapes. Pow is
 # left out, since runtimes compute it in other ways for a scalar exponent.
@@ -17,42 +18,56 @@ BROADCASTING = frozenset(
     {"Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "And", "Or", "Xor", "Where", "Equal", "Less"}
     | {"LessOrEqual", "Greater", "GreaterOrEqual"}
 )
-# The operand that changes nothing, and whether it may stand first.
+# Each operator's neutral element, and whether it may also be the first operand.
 _NEUTRAL = {
     "Add": (0, True), "Sub": (0, False), "Mul": (1, True), "Div": (1, False), "And": (True, True),
     "Or": (False, True),
 }  # fmt: skip
-_FIRST_EXPAND = 8  # the opset that has it
-_SLICE_BY_INPUTS = 10  # the opset before which Slice takes attributes
+_FIRST_EXPAND = 8  # The first opset that has Expand.
 
 
-def fill_of(editor: Editor, name: str) -> Array | None:
-    """The one value of all of a tensor's elements, as a scalar."""
+def fill_of(editor: RewriteEditor, name: str) -> Array | None:
+    """The value of all of a tensor's elements as a scalar, or None if they may differ."""
     for _ in range(MAX_CHAIN):
         if (array := editor.array(name)) is not None:
             is_uniform = array.size and array.dtype.kind in "biu" and array.min() == array.max()
             return np.asarray(array.flat[0]) if is_uniform or array.size == 1 else None
         if (fill := editor.facts.fill(name)) is not None:
             return fill
-        maker = editor.makers.get(name)
-        if maker is not None and maker.kind == "ConstantOfShape":
-            value = maker.attribute("value")
+        producer = editor.producers.get(name)
+        if producer is not None and producer.kind == "ConstantOfShape":
+            value = producer.get_tensor("value")
             if value is None:
                 return np.zeros((), "float32")
-            is_here = value.data_location != value.EXTERNAL
-            return numpy_helper.to_array(value).reshape(()) if is_here else None
-        if maker is None or maker.kind not in {*VIEWS, "Expand", "Tile"}:
+            is_inline = value.data_location != value.EXTERNAL
+            return numpy_helper.to_array(value).reshape(()) if is_inline else None
+        if producer is None or producer.kind not in {*VIEWS, "Expand", "Tile"}:
             break
-        name = editor.current(maker.inputs[0])
+        name = editor.current(producer.inputs[0])
     return None
 
 
-def _chosen(editor: Editor, node: Node) -> str | None:
-    """The operand whose elements a node passes on."""
+def _shows_zero_sign(editor: RewriteEditor, where: OnnxNode, operands: list[str]) -> bool:
+    """Whether a Where may pick a -0.0 from these operands, and its sign may change an output.
+
+    onnxruntime's Where turns -0.0 into 0.0 in some cases, depending on the operands' shapes. Such a
+    node can neither be removed nor given operands of other shapes.
+    """
+    dtype = editor.facts.dtype(where.outputs[0])
+    if dtype is not None and dtype.kind in "biuO":
+        return False
+    fills = (fill_of(editor, name) for name in operands)
+    may_be_negative_zero = any(fill is None or has_negative_zero(fill) for fill in fills)
+    return may_be_negative_zero and editor.zero_sign_matters(where.outputs[0])
+
+
+def _chosen(editor: RewriteEditor, node: OnnxNode) -> str | None:
+    """The operand that the node's result always equals, apart from broadcasting."""
     if node.kind == "Where":
         condition, then, otherwise = node.inputs
         verdict = True if then == otherwise else fill_of(editor, condition)
-        return None if verdict is None else then if verdict else otherwise
+        chosen = None if verdict is None else then if verdict else otherwise
+        return None if chosen is None or _shows_zero_sign(editor, node, [chosen]) else chosen
     dtype = editor.facts.dtype(node.outputs[0])
     if node.kind not in _NEUTRAL or dtype is None:
         return None
@@ -64,48 +79,51 @@ def _chosen(editor: Editor, node: Node) -> str | None:
     return right if commutes and fill_of(editor, left) == neutral else None
 
 
-def passed_on(editor: Editor, node: Node) -> str | None:
-    """A Where that always picks one side gives that side, if it has the result's shape.
-
-    So does an operator whose other operand is neutral, which changes no bit.
-    """
+@rewrite(*BROADCASTING)
+def passed_on(editor: RewriteEditor, node: OnnxNode) -> str | None:
+    """Where(true, x, y) = x, x * 1 = x, and so on, if x already has the result's shape."""
     chosen = _chosen(editor, node)
     return chosen if chosen and editor.facts.same_shape(chosen, node.outputs[0]) else None
 
 
-def only_broadcast(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
-    """As `passed_on`, where the chosen operand has to grow: that is an Expand.
+@rewrite("Where", "And", "Or", builds_sizes=True)
+def only_broadcast(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
+    """Where(true, x, y) = Expand(x), and likewise for And and Or, if x has a smaller shape.
 
-    It pays where the other operands were computed for this node alone.
+    This saves nodes if the other operands were computed only for this node.
     """
     chosen = _chosen(editor, node)
     if chosen is None or not all(editor.is_last_use(name) for name in {*node.inputs} - {chosen}):
         return None
-    return _expand(editor, planner, node, chosen, editor.facts.shape(chosen), within=1)
+    return _expand(editor, node, chosen, editor.facts.shape(chosen), within=1)
 
 
-def implied_by_broadcast(editor: Editor, node: Node) -> Node | None:
-    """An operand need not be expanded if broadcasting gives the result the same shape without."""
+@rewrite(*BROADCASTING)
+def implied_by_broadcast(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
+    """op(Expand(x), y) = op(x, y) if broadcasting gives the result the same shape."""
     facts, inputs = editor.facts, node.inputs[:]
     for index, name in enumerate(inputs):
-        maker = editor.makers.get(name)
-        if maker is None or maker.kind not in ("Expand", "ConstantOfShape"):
+        producer = editor.producers.get(name)
+        if producer is None or producer.kind not in ("Expand", "ConstantOfShape"):
             continue
-        if index == 1 and node.kind in ("Div", "Mod"):  # A 0 would fail even in an empty tensor.
+        # A divisor of 0 would fail, even if its expanded form is empty.
+        if index == 1 and node.kind in ("Div", "Mod"):
             continue
-        small = editor.current(maker.inputs[0]) if maker.kind == "Expand" else None
+        small = editor.current(producer.inputs[0]) if producer.kind == "Expand" else None
         shapes = [facts.shape(other) for other in (*inputs[:index], *inputs[index + 1 :])]
         shapes.append(facts.shape(small) if small else ())
-        if not _reach(facts, shapes, facts.shape(node.outputs[0])):
+        if not _broadcast_to(facts, shapes, facts.shape(node.outputs[0])):
             continue
+        if node.kind == "Where" and _shows_zero_sign(editor, node, node.inputs[1:]):
+            return None
         if small is None and (fill := fill_of(editor, name)) is not None:
-            small = editor.adopt(editor.values.names.fresh("fill"), Constant(None, fill))
+            small = editor.add_constant(editor.fresh_name("fill"), Constant.of(fill))
         inputs[index] = small or name
-    return node.reading(inputs) if inputs != node.inputs else None
+    return node.with_inputs(inputs) if inputs != node.inputs else None
 
 
-def _reach(facts: Knowledge, shapes: list[Sizes | None], result: Sizes | None) -> bool:
-    """Whether each size of the result is there in one of the shapes, which broadcast to it."""
+def _broadcast_to(facts: GraphFacts, shapes: list[Sizes | None], result: Sizes | None) -> bool:
+    """Whether each size of the result appears on its axis in one of the operands' shapes."""
     known = [shape for shape in shapes if shape is not None]
     return result is not None and all(
         any(len(shape) >= back and facts.equal(shape[-back], size) for shape in known)
@@ -113,32 +131,18 @@ def _reach(facts: Knowledge, shapes: list[Sizes | None], result: Sizes | None) -
     )
 
 
-def emptying_expand(editor: Editor, node: Node) -> Node | None:
-    """An Expand that only takes axes from 1 to 0 is a Slice. onnxruntime's optimiser drops it."""
-    facts, (data, target) = editor.facts, node.inputs
-    source, result = facts.shape(data), facts.shape(node.outputs[0])
-    if target not in facts.constants or not source or not result or len(source) != len(result):
-        return None
-    axes = [axis for axis, size in enumerate(result) if not facts.equal(source[axis], size)]
-    if not axes or any(result[axis] != 0 for axis in axes):
-        return None
-    zeros, output, name = [0] * len(axes), node.outputs[0], node.proto.name
-    if editor.opset < _SLICE_BY_INPUTS:
-        return Node.make("Slice", [data], output, name, starts=zeros, ends=zeros, axes=axes)
-    return Node.make("Slice", [data, *map(editor.integers, (zeros, zeros, axes))], output, name)
+@rewrite("Expand", builds_sizes=True)
+def least_expand(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
+    """Give an Expand its cheapest target, and use Expand(Expand(x)) = Expand(x).
 
-
-def least_expand(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
-    """Expand broadcasts, so a 1 serves on each axis whose size stays. So does the result's size.
-
-    And what expands an expanded tensor can start from the small one.
+    On an axis whose size does not change, the target may hold either 1 or that size.
     """
     facts, (data, target) = editor.facts, node.inputs
-    own = planner.plan(target)
-    inner = editor.makers.get(data)
+    own = editor.sizes.plan(target)
+    inner = editor.producers.get(data)
     if inner is not None and inner.kind == "Expand" and editor.is_last_use(data):
         small = editor.current(inner.inputs[0])
-        if joined := _expand(editor, planner, node, small, facts.shape(small), len(own.steps) + 1):
+        if joined := _expand(editor, node, small, facts.shape(small), len(own.steps) + 1):
             return joined
     source, result = facts.shape(data), facts.shape(node.outputs[0])
     if target in facts.constants or source is None or result is None:
@@ -146,45 +150,48 @@ def least_expand(editor: Editor, planner: SizePlanner, node: Node) -> Node | Non
     choices = [result]
     if (given := facts.elements(target)) is not None:
         choices.append((1,) * (len(result) - len(given)) + given)
-    best = _cheapest_target(facts, planner, source, result, choices)
+    best = _cheapest_target(editor, source, result, choices)
     if best is None or best[0] >= (own.cost, True):
         return None
-    return node.reading([data, planner.build(best[1])])
+    return node.with_inputs([data, editor.sizes.build(best[1])])
 
 
 def _cheapest_target(
-    facts: Knowledge, planner: SizePlanner, source: Sizes, result: Sizes, choices: list[Sizes]
+    editor: RewriteEditor, source: Sizes, result: Sizes, choices: list[Sizes]
 ) -> tuple[tuple[tuple[int, int], bool], Plan] | None:
-    """Among targets that cost the same, a constant one is best."""
-    added = len(result) - len(source)
+    """The best target with its score. Among targets of equal cost, a constant one is best."""
+    facts, added = editor.facts, len(result) - len(source)
     stays = [i >= added and facts.equal(source[i - added], size) for i, size in enumerate(result)]
     targets = [tuple(1 if s else n for s, n in zip(stays, c, strict=True)) for c in choices]
-    if not added:  # Leading ones can go, as they add no axis.
+    if not added:  # Leading ones add no axis, so they can be dropped.
         targets += [t[next((i for i, n in enumerate(t) if n != 1), 0) :] for t in targets]
-    plans = [(planner.vector(target), target) for target in dict.fromkeys([*targets, result])]
+    plans = [(editor.sizes.vector(target), target) for target in dict.fromkeys([*targets, result])]
     scored = [((plan.cost, not is_static(target)), plan) for plan, target in plans if plan]
     return min(scored, key=lambda entry: entry[0], default=None)
 
 
 def _expand(
-    editor: Editor, planner: SizePlanner, node: Node, data: str, shape: Sizes | None, within: int
-) -> Node | None:
-    """An Expand in a node's place, if its target takes no more than so many new nodes."""
+    editor: RewriteEditor, node: OnnxNode, data: str, shape: Sizes | None, within: int
+) -> OnnxNode | None:
+    """An Expand of `data` that replaces a node, if its target needs at most `within` new nodes."""
     result = editor.facts.shape(node.outputs[0])
     if shape is None or result is None or editor.opset < _FIRST_EXPAND:
         return None
-    best = _cheapest_target(editor.facts, planner, shape, result, [result])
+    best = _cheapest_target(editor, shape, result, [result])
     if best is None or len(best[1].steps) > within:
         return None
-    return Node.make("Expand", [data, planner.build(best[1])], node.outputs[0], node.proto.name)
+    return OnnxNode.make(
+        "Expand", [data, editor.sizes.build(best[1])], node.outputs[0], node.proto.name
+    )
 
 
-def unsqueezed_first(editor: Editor, planner: SizePlanner, node: Node) -> Node | None:
-    """Axes of size 1 can be added before an Expand as well as after it.
+@rewrite(*VIEWS, builds_sizes=True, priority=1)
+def unsqueezed_first(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
+    """Unsqueeze(Expand(x)) = Expand(Unsqueeze(x)).
 
-    Before it, that takes no node if the small tensor is a constant, or is a view already.
+    The inner Unsqueeze costs no node if x is a constant, or is already a view.
     """
-    facts, inner = editor.facts, editor.makers.get(node.inputs[0])
+    facts, inner = editor.facts, editor.producers.get(node.inputs[0])
     if inner is None or inner.kind != "Expand" or not editor.is_last_use(node.inputs[0]):
         return None
     small, *sources = view_chain(editor, inner.inputs[0])
@@ -200,13 +207,15 @@ def unsqueezed_first(editor: Editor, planner: SizePlanner, node: Node) -> Node |
         return None
     if not axes or (array is None and not (sources and added)):
         return None
-    name = editor.values.names.fresh("unsqueezed")
-    expand = _expand(editor, planner, node, name, tuple(sizes), within=1)
+    name = editor.fresh_name("unsqueezed")
+    expand = _expand(editor, node, name, tuple(sizes), within=1)
     if expand is None:
         return None
     if array is not None and is_static(sizes):
-        name = editor.adopt(name, Constant(None, array.reshape(sizes)))
+        name = editor.add_constant(name, Constant.of(array.reshape(sizes)))
     else:
         facts.add_view(name, small, tuple(sizes))
-        editor.add(editor.with_axes("Unsqueeze", planner.require(sources[-1]), added or (), name))
-    return expand.reading([editor.current(name), expand.inputs[1]])
+        editor.add(
+            editor.with_axes("Unsqueeze", editor.sizes.require(sources[-1]), added or (), name)
+        )
+    return expand.with_inputs([editor.current(name), expand.inputs[1]])

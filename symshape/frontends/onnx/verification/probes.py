@@ -11,14 +11,14 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import count
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from attrs import frozen
 from onnx import helper, numpy_helper
 
-from symshape.frontends.onnx.annotating import clear_inner_sizes
+from symshape.frontends.onnx.structure import GraphOrFunction, clear_inner_sizes
 from symshape.frontends.onnx.verification.running import Outputs
 
 _OPSET = 13  # for a model that imports no standard operator; any since 5 would do
@@ -27,8 +27,6 @@ _BLANK = -1  # the mark of nobody's numbers, which pads a log and ends a record 
 # The logs of a loop's trips are stacked, so all are padded or cut to one length. That has this many
 # numbers for each record, and counts the records of an inner loop for this many of its trips.
 _RECORD_LENGTH, _INNER_TRIPS, _MAX_TRIP_LENGTH = 8, 16, 1 << 16
-
-_Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 
 
 class Sighting(NamedTuple):
@@ -108,7 +106,7 @@ class _Logger:
         self._marks = {name: _BLANK - 1 - index for index, name in enumerate(marked)}
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
 
-    def log(self, graph: _Body, prefix: str, first: Iterable[_Log] = ()) -> _Log:
+    def log(self, graph: GraphOrFunction, prefix: str, first: Iterable[_Log] = ()) -> _Log:
         parts = [self._blank(graph), *first]
         for node in graph.node[:]:
             parts += self._shapes(graph, prefix, node.output[:])
@@ -118,21 +116,21 @@ class _Logger:
         joined = self._node(graph, "Concat", [part.name for part in parts], axis=0)
         return _Log(joined, sum(part.records for part in parts))
 
-    def _shapes(self, graph: _Body, prefix: str, names: Iterable[str]) -> list[_Log]:
+    def _shapes(self, graph: GraphOrFunction, prefix: str, names: Iterable[str]) -> list[_Log]:
         return [
             self._record(graph, self._node(graph, "Shape", [name]), prefix + name)
             for name in names
             if name and prefix + name in self._marks
         ]
 
-    def _record(self, graph: _Body, numbers: str, owner: str) -> _Log:
+    def _record(self, graph: GraphOrFunction, numbers: str, owner: str) -> _Log:
         mark = self._constant(graph, [self._marks[owner]])
         return _Log(self._node(graph, "Concat", [numbers, mark], axis=0), 1)
 
-    def _blank(self, graph: _Body) -> _Log:
+    def _blank(self, graph: GraphOrFunction) -> _Log:
         return _Log(self._constant(graph, [_BLANK]), 1)
 
-    def _inside(self, graph: _Body, node: onnx.NodeProto, path: str) -> _Log | None:
+    def _inside(self, graph: GraphOrFunction, node: onnx.NodeProto, path: str) -> _Log | None:
         """The log of the graphs that a node runs. None if it has no way to hand one on."""
         bodies = {f"{path}{a.name}/": a.g for a in node.attribute if a.HasField("g")}
         is_standard = node.domain in ("", "ai.onnx")
@@ -146,7 +144,9 @@ class _Logger:
         function = self._functions.get((node.domain, node.op_type, node.overload))
         return None if function is None else self._call(node, function, path)
 
-    def _loop(self, graph: _Body, node: onnx.NodeProto, prefix: str, body: onnx.GraphProto) -> _Log:
+    def _loop(
+        self, graph: GraphOrFunction, node: onnx.NodeProto, prefix: str, body: onnx.GraphProto
+    ) -> _Log:
         inputs, first = [value.name for value in body.input], []
         if node.op_type == "Loop":  # Its first two inputs are the trip's index and the condition.
             if prefix in self._marks:
@@ -179,15 +179,19 @@ class _Logger:
         copy.output.append(log.name)
         return _Log(self._new_output(node), log.records)
 
-    def _flat(self, graph: _Body, name: str) -> str:
+    def _flat(self, graph: GraphOrFunction, name: str) -> str:
         return self._node(graph, "Reshape", [name, self._constant(graph, [-1])])
 
-    def _constant(self, graph: _Body, numbers: Sequence[int]) -> str:
+    def _constant(self, graph: GraphOrFunction, numbers: Sequence[int]) -> str:
         value = numpy_helper.from_array(np.array(numbers, np.int64))
         return self._node(graph, "Constant", [], value=value)
 
     def _node(
-        self, graph: _Body, operator: str, inputs: list[str], **attributes: int | onnx.TensorProto
+        self,
+        graph: GraphOrFunction,
+        operator: str,
+        inputs: list[str],
+        **attributes: int | onnx.TensorProto,
     ) -> str:
         made = [helper.make_attribute(name, value) for name, value in attributes.items()]
         return self._new_output(graph.node.add(op_type=operator, input=inputs, attribute=made))

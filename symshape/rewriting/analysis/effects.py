@@ -1,0 +1,72 @@
+"""Which nodes may be merged with equal ones, and which may be removed if nothing reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import onnx
+
+import symshape as ss
+from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
+
+# Two such nodes give different results for the same inputs. Dropout does so only in training mode.
+RANDOM = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"}
+    | {"Multinomial", "Dropout"}
+)
+# A merged value reaches a graph output through an Identity. Before this opset, Identity accepts no
+# optional, and before opset 14 no sequence, so the operators that create those are not merged.
+FIRST_IDENTITY_OF_ANY_TYPE = 16
+_CONTAINERS = frozenset(
+    {"SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence"}
+    | {"Optional"}
+)
+
+
+def is_known_operator(kind: str) -> bool:
+    """Whether symshape has a rule for an operator, or the ONNX specification defines it."""
+    if "::" in kind:
+        return kind in ss.rules
+    return onnx.defs.has(kind) or f"ai.onnx::{kind}" in ss.rules
+
+
+def _is_pure(kind: str) -> bool:
+    """An operator of another domain may be random or hold state, even if it has a rule."""
+    return "::" not in kind and kind not in RANDOM and is_known_operator(kind)
+
+
+class Effects:
+    """Classifies the operators and functions of a model, and the `added` ones that rewrites use.
+
+    `pure` holds the kinds of node whose outputs depend only on their inputs.
+    """
+
+    def __init__(self, model: OnnxModel, added: Iterable[str] = ()) -> None:
+        functions = {kind for kind, _ in model.functions}
+        kinds = {node.kind for graph in model.graphs() for node in graph.nodes} - functions
+        self.pure = set(filter(_is_pure, {*kinds, *added} - functions))
+        if model.opset(model.graph) < FIRST_IDENTITY_OF_ANY_TYPE:
+            self.pure -= _CONTAINERS
+        self._unknown = {kind for kind in kinds if not is_known_operator(kind)}
+        impure: set[str] = set()  # Overloads share a kind, and one impure overload decides it.
+        for (kind, _), body in reversed(model.functions.items()):
+            inner = {node.kind for graph in body.walk() for node in graph.nodes}
+            if not inner <= self.pure or kind in impure:
+                impure.add(kind)
+                self.pure.discard(kind)
+            else:
+                self.pure.add(kind)
+            if inner & self._unknown:
+                self._unknown.add(kind)
+
+    def may_have_side_effects(self, node: OnnxNode) -> bool:
+        """Whether the node is or contains an unknown operator. Such a node is never removed."""
+        if node.kind in self._unknown:
+            return True
+        bodies = node.bodies.values() if self._unknown else ()
+        return any(self.may_have_side_effects(inner) for body in bodies for inner in body.nodes)
+
+
+def without_dead_nodes(model: OnnxModel) -> OnnxModel:
+    must_stay = Effects(model).may_have_side_effects
+    return model.map_graphs(lambda graph: graph.without_dead(must_stay))

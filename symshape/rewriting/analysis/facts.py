@@ -1,0 +1,102 @@
+"""`GraphFacts`: what is proven about the values of one graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeGuard, cast
+
+import numpy as np
+
+import symshape as ss
+from symshape.algebra import Dim, Expr, Facts, Truth, eq
+from symshape.engine.ir.types import MAX_ELEMENTS, DType, Value
+from symshape.rewriting.ir.graph import Array, Constant
+
+# A shape, or the elements of a small tensor. Those of a tensor of bools are conditions.
+Sizes: TypeAlias = tuple[Dim, ...]
+
+
+class GraphFacts:
+    """Shapes and elements by the value's name, as formulas that hold whenever the graph runs.
+
+    Without a builder, only the constants are known. A False answer always means "not proven".
+    `loop_inputs` holds the types that the engine found for the inputs of each loop's body.
+    """
+
+    def __init__(
+        self,
+        builder: ss.GraphBuilder | None = None,
+        loop_inputs: Mapping[str, Sequence[Value]] | None = None,
+    ) -> None:
+        self.prover = Facts() if builder is None else builder.facts
+        self.loop_inputs = loop_inputs or {}
+        self.constants: Mapping[str, Constant] = {}
+        self._values: dict[str, Value] = {} if builder is None else dict(builder.values)
+        self._simplified: dict[Sizes, Sizes] = {}
+
+    def add_alias(self, name: str, known: str) -> None:
+        """Record that a new value equals one that inference has seen."""
+        if name not in self._values and known in self._values:
+            self._values[name] = self._values[known]
+
+    def add_view(self, name: str, source: str, shape: Sizes) -> None:
+        """Record a new value that holds the elements of `source` in another shape."""
+        self._values[name] = ss.TensorType(shape, self.dtype(source))
+
+    def dtype(self, name: str) -> DType | None:
+        holder = self.constants.get(name) or self._values.get(name)
+        return holder.dtype if isinstance(holder, (ss.TensorType, Constant)) else None
+
+    def shape(self, name: str) -> Sizes | None:
+        if name in self.constants:
+            return self.constants[name].dims
+        tensor = self._values.get(name)
+        if not isinstance(tensor, ss.TensorType) or tensor.dims is None:
+            return None
+        return self.simplified(tensor.dims)
+
+    def elements(self, name: str) -> Sizes | None:
+        """The elements of a small tensor of integers or bools, in row-major order."""
+        if (constant := self.constants.get(name)) is not None:
+            is_listed = constant.dtype.kind in "biu" and math.prod(constant.dims) <= MAX_ELEMENTS
+            array = constant.array if is_listed else None
+            return None if array is None else tuple(array.ravel().tolist())
+        tensor = self._values.get(name)
+        if not isinstance(tensor, ss.TensorType) or tensor.values is None or tensor.dtype is None:
+            return None
+        # The dtype guarantees that no element is a float.
+        return self.simplified(cast(Sizes, tensor.values)) if tensor.dtype.kind in "biu" else None
+
+    def fill(self, name: str) -> Array | None:
+        """The one constant that fills a large tensor of integers or bools, as a scalar."""
+        tensor = self._values.get(name)
+        if not isinstance(tensor, ss.TensorType) or not tensor.ranges or tensor.dtype is None:
+            return None
+        ends = {end for each in tensor.ranges for end in (each.low, each.high)}
+        is_constant = tensor.dtype.kind in "biu" and len(ends) == 1 and is_static(ends)
+        return np.array(ends.pop(), tensor.dtype) if is_constant else None
+
+    def simplified(self, sizes: Sizes) -> Sizes:
+        """Simplify formulas under all facts of the graph, including those from later nodes."""
+        if (known := self._simplified.get(sizes)) is not None:
+            return known
+        if is_static(sizes):  # These are not cached, since (1,) and (True,) are equal keys.
+            return tuple(sizes)
+        known = self._simplified[sizes] = tuple(map(self.prover.simplify, sizes))
+        return known
+
+    def holds(self, claim: Truth) -> bool:
+        return self.prover.holds(claim)
+
+    def equal(self, a: Dim, b: Dim) -> bool:
+        return a == b or self.prover.holds(eq(a, b))
+
+    def same_shape(self, first: str, second: str) -> bool:
+        a, b = self.shape(first), self.shape(second)
+        return a is not None and b is not None and len(a) == len(b) and all(map(self.equal, a, b))
+
+
+def is_static(sizes: Iterable[object]) -> TypeGuard[Sequence[int]]:
+    """Whether all are numbers, not formulas."""
+    return not any(isinstance(size, Expr) for size in sizes)

@@ -1,0 +1,77 @@
+"""Finds the nodes that a sweep must leave as they are, even if a rewrite would be correct."""
+
+from __future__ import annotations
+
+from attrs import evolve
+from onnx import TensorProto, helper
+
+from symshape.rewriting.analysis.facts import GraphFacts, is_static
+from symshape.rewriting.editor import Editor
+from symshape.rewriting.fusions import before_quantising, fused_nodes, quantised_nodes
+from symshape.rewriting.ir.graph import FIRST_INTEGER_CONSTANT, GRADIENT, OnnxGraph, OnnxNode
+
+
+class PreservedNodes:
+    """The nodes of one graph that are not folded, merged or matched by a rewrite.
+
+    Their outputs get no new readers. Their inputs may still be replaced by equal values, and they
+    are removed if they are dead. `is_static_model` says that all inputs have fixed shapes. Without
+    `rewrites_subgraphs`, subgraphs and everything that they depend on are preserved too.
+    """
+
+    def __init__(
+        self, graph: OnnxGraph, editor: Editor, is_static_model: bool, rewrites_subgraphs: bool
+    ) -> None:
+        self.quantised = before_quantising(graph)
+        holds_no_integers = editor.namespace.is_function and editor.opset < FIRST_INTEGER_CONSTANT
+        is_differentiated = any(node.kind == GRADIENT for node in graph.nodes)
+        self._untouched: set[OnnxNode] = set()
+        if (
+            holds_no_integers
+            or is_differentiated
+            or (editor.is_subgraph and not rewrites_subgraphs)
+        ):
+            self._untouched = set(graph.nodes)
+        elif not rewrites_subgraphs:
+            self._untouched = set(evolve(graph, results=[]).without_dead(_has_bodies).nodes)
+        facts = editor.facts
+        fused = fused_nodes(graph, facts)
+        if is_static_model:  # Such a model may be meant for a runtime that cannot compute sizes.
+            fused = {node for node in fused if not _is_constant(facts, node)}
+        named = {each.tensor_name for each in graph.quantization} | _uncopyable_results(
+            graph, facts
+        )
+        nodes = (x for x in graph.nodes if x.is_sharded or not named.isdisjoint(x.outputs))
+        self._nodes = {*fused, *quantised_nodes(graph, self.quantised), *nodes, *self._untouched}
+        self._values = {name for node in self._nodes for name in node.outputs}
+
+    def __contains__(self, node: OnnxNode) -> bool:
+        return node in self._nodes
+
+    def may_change_target(self, node: OnnxNode) -> bool:
+        """Whether a preserved node is a Reshape or an Expand whose target may be rewritten."""
+        is_fixed = node in self._untouched or node.is_sharded or node.input(1) in self._values
+        return node.kind in ("Reshape", "Expand") and not is_fixed
+
+
+def _has_bodies(node: OnnxNode) -> bool:
+    return bool(node.bodies)
+
+
+def _is_constant(facts: GraphFacts, node: OnnxNode) -> bool:
+    elements = facts.elements(node.outputs[0])
+    return elements is not None and is_static(elements)
+
+
+def _uncopyable_results(graph: OnnxGraph, facts: GraphFacts) -> set[str]:
+    """The results whose dtype is too new for Identity, which a replaced result may need."""
+
+    def code(declared: int, name: str) -> int:
+        dtype = facts.dtype(name)
+        return declared if dtype is None else helper.np_dtype_to_tensor_dtype(dtype)
+
+    return {
+        name
+        for output, name in zip(graph.outputs, graph.results, strict=True)
+        if code(output.type.tensor_type.elem_type, name) > TensorProto.BFLOAT16
+    }
