@@ -79,7 +79,7 @@ class Model:
         if not is_model and is_same_file(output, self.path):
             raise ShapeError(f"{output} is the model itself; name another file")
         if not self.is_torch:
-            storage.spare(storage.weight_files(storage.load(self.path)), output)
+            storage.refuse_overwriting(storage.weight_files(storage.load(self.path)), output)
 
     def _inputs_matching(self, pattern: str) -> list[str]:
         if "*" not in pattern and "?" not in pattern:

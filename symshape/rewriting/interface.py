@@ -39,7 +39,7 @@ class Premises:
         return infer(self._declared(model, new_builder()), Root(model, model.graph), model.graph)
 
     def infer_by_specification(self, model: OnnxModel, builder: ss.GraphBuilder) -> GraphFacts:
-        """Infer into an empty builder with the rules of `from_onnx`. No rewrite may rely on this."""
+        """Infer into an empty builder as `from_onnx` does. No rewrite may rely on the result."""
         return infer(
             self._declared(model, builder), Root(model, model.graph), model.graph, Caution.NONE
         )
@@ -146,7 +146,7 @@ def apply_declarations(
 
 def _with_numbers(fact: str, condition: Truth | None, fixed: Mapping[Variable, int]) -> str:
     """Substitute the fixed dims in a fact that also mentions others, since their names are gone."""
-    rest = substitute(condition, fixed)
+    rest = None if condition is None else substitute(condition, fixed)
     return text(rest) if isinstance(rest, Cond) and rest is not condition else fact
 
 

@@ -1,4 +1,4 @@
-"""The report on a simplified model: which nodes remain and why, and which facts would remove more."""
+"""The report on a simplified model: why nodes remain, and which facts would remove more."""
 
 from __future__ import annotations
 

@@ -260,7 +260,7 @@ def _cost(model: OnnxModel) -> _Cost:
     constants = {"", *(name for graph in model.graphs() for name in graph.constants)}
     for graph in model.graphs():
         inputs = {value.name for value in graph.inputs}
-        copies = sum(result not in constants for result in graph.output_mentions()[1].values())
+        copies = sum(result not in constants for result in graph.output_names()[1].values())
         nodes += len(graph.nodes) + copies
         operands += sum(name not in constants for x in graph.nodes for name in x.inputs) + copies
         inner += sum(x.kind == "Shape" and x.input(0) not in inputs for x in graph.nodes)

@@ -138,9 +138,7 @@ class SizePlanner:
             self._add_known(elements[0])
 
     def defer(self, node: OnnxNode) -> None:
-        """Hold a node back until it is required, or replace it by an earlier value with equal
-        elements.
-        """
+        """Hold a node back until it is required, or replace it by an earlier equal value."""
         (name,) = node.outputs
         contents = self._contents(name)
         if contents is not None and self._first.setdefault(contents, name) != name:
@@ -153,7 +151,7 @@ class SizePlanner:
             self.require(name)
 
     def _is_origin(self, node: OnnxNode, contents: Contents) -> bool:
-        """Whether a node introduces a variable that no shape holds, so that it cannot be rebuilt."""
+        """Whether a node introduces a variable that no shape holds, and so cannot be rebuilt."""
         if node.kind in ("Shape", "Size") or any(map(self._facts.elements, node.inputs)):
             return False
         return any(isinstance(size, Var) for size in contents[2])
@@ -401,7 +399,7 @@ class SizePlanner:
 def _from_other(
     size: Int, other: Int, is_available: Callable[[Dim], bool], opset: int
 ) -> Iterator[BinaryOp]:
-    """The ways to get a size from another one by one addition, subtraction, product or remainder."""
+    """The ways to get a size from another one with a single Add, Sub, Mul or Mod."""
     if other is size:
         return
     if is_available(gap := size - other):

@@ -55,7 +55,7 @@ def test_the_annotated_model_is_written(run, tmp_path):
     ("arguments", "words"),
     [
         (["infer", "absent.onnx"], "symshape: absent.onnx: No such file"),
-        (["infer", __file__], "test_infer.py: this is no whole binary ONNX model"),
+        (["infer", __file__], "test_infer.py: this is not a complete binary ONNX model"),
         (["infer", Path(GPT2).parent], "is a folder; name a model file: bert-dynamo.onnx"),
         (["emit", GPT2, "--layout", "big"], "--layout takes"),
         (["sizes", GPT2, "seq", 1, 9, "--set", "seq=3"], "the dim to vary"),

@@ -12,7 +12,7 @@ from symshape.cli import arguments
 from symshape.cli.listing import title_of
 from symshape.cli.model import Model
 from symshape.cli.output import say
-from symshape.frontends.onnx.verification.verifying import Comparison, verify
+from symshape.frontends.onnx.verification.verifying import ShapeComparison, verify
 
 _SHOWN = 8  # mismatches of one run; the later ones follow from the first
 
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     return 1 if wrong or refused else 0
 
 
-def _report_unreached(engine: SymbolEngine, runs: Sequence[Comparison]) -> None:
+def _report_unreached(engine: SymbolEngine, runs: Sequence[ShapeComparison]) -> None:
     """Name the subgraphs with tensors that no run computed, and those that were not inferred."""
     never = set(runs[0].unreached).intersection(*(run.unreached for run in runs))
     missed, inner = [name for name in runs[0].unreached if name in never], engine.inner_tensors
@@ -70,7 +70,7 @@ def _report_unreached(engine: SymbolEngine, runs: Sequence[Comparison]) -> None:
         say(f"Not compared: {len(lines) - _SHOWN:,} more")
 
 
-def _report(run: Comparison) -> None:
+def _report(run: ShapeComparison) -> None:
     title = ", ".join(f"{name}={size}" for name, size in run.sizes.items()) or "fixed sizes"
     if run.failure:
         say(f"{title}: not compared, since onnxruntime failed: {run.failure}")

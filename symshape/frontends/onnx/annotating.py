@@ -98,9 +98,9 @@ class _Writer:
     def __init__(self, trusts_ranks: bool) -> None:
         self._trusts_ranks = trusts_ranks  # Whether the file's ranks hold for these inputs.
         self.variables: set[Variable] = set()
-        self._protos: dict[Value, onnx.TypeProto] = {}
+        self._protos: dict[Value | DeclaredType, onnx.TypeProto] = {}
 
-    def write(self, graph: GraphOrFunction, type_of: Callable[[str], Value]) -> None:
+    def write(self, graph: GraphOrFunction, type_of: Callable[[str], Value | DeclaredType]) -> None:
         outputs = graph.output if isinstance(graph, onnx.GraphProto) else ()
         described = set()
         for index, value in enumerate((*outputs, *graph.value_info)):
@@ -118,7 +118,7 @@ class _Writer:
             if (proto := self._proto(inferred)) is not None:
                 add(name=name).type.CopyFrom(proto)
 
-    def _proto(self, inferred: Value) -> onnx.TypeProto | None:
+    def _proto(self, inferred: Value | DeclaredType) -> onnx.TypeProto | None:
         if not isinstance(inferred, TensorType | DeclaredType | SequenceType):
             return None
         if inferred not in self._protos:

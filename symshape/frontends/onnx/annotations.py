@@ -1,4 +1,4 @@
-"""A model's own annotations. They stand in for a missing rule, and are otherwise only checked."""
+"""Reads a model's annotations. They replace a missing rule, and are otherwise only checked."""
 
 from __future__ import annotations
 
@@ -33,25 +33,26 @@ from symshape.ops.onnx.nodes import OnnxOp
 from symshape.pickling import stored_as
 from symshape.symbols import Operation
 
-_MAX_CASES = 16  # of a formula, that a declared size is compared with; each costs two proofs
+# The cases of a formula that a declared size is compared with. Each costs two proofs.
+_MAX_CASES = 16
 
 
-class Declared(NamedTuple):
-    """A tensor's type as a file gives it: each size is a number, a name, or None."""
+class DeclaredTensor(NamedTuple):
+    """A tensor's type as a file declares it. Each size is a number, a name, or None."""
 
     dims: tuple[int | str | None, ...] | None
     dtype: DType | None
 
     @classmethod
-    def of(cls, proto: onnx.TypeProto) -> Declared:
+    def of(cls, proto: onnx.TypeProto) -> DeclaredTensor:
         tensor = (
             proto.sparse_tensor_type if proto.HasField("sparse_tensor_type") else proto.tensor_type
         )
         dims = tuple(map(_size, tensor.shape.dim)) if tensor.HasField("shape") else None
         return cls(dims, dtype_of(tensor.elem_type))
 
-    def over(self, variables: Mapping[str, Variable]) -> DeclaredType:
-        """With formulas in the model's dims for the names, and None for any other name."""
+    def with_formulas(self, variables: Mapping[str, Variable]) -> DeclaredType:
+        """Parse each dim name as a formula in these variables. Any other name becomes None."""
         if self.dims is None:
             return DeclaredType(None, self.dtype)
         return DeclaredType(tuple([_formula(size, variables) for size in self.dims]), self.dtype)
@@ -79,25 +80,27 @@ def _formula(size: int | str | None, variables: Mapping[str, Variable]) -> Dim |
 
 
 class Annotations:
-    """The types that one graph declares. Without `variables`, its sizes are not believed."""
+    """The types that one graph declares. If `variables` is None, only their dtypes are used."""
 
     def __init__(self, graph: onnx.GraphProto, variables: Mapping[str, Variable] | None) -> None:
         self._types = {value.name: value.type for value in (*graph.output, *graph.value_info)}
         self._variables = variables
 
-    def standing_in(self, op: OnnxOp, outputs: Sequence[str]) -> Op:
-        """The op of an operator without a rule, with the declared types of its outputs."""
-        types = [Declared.of(self._types.get(name, onnx.TypeProto())) for name in outputs]
+    def with_declared_outputs(self, op: OnnxOp, outputs: Sequence[str]) -> Op:
+        """Wrap an operator that has no rule, so that its outputs get their declared types."""
+        types = [DeclaredTensor.of(self._types.get(name, onnx.TypeProto())) for name in outputs]
         if self._variables is None:
             return DeclaredOp(op, tuple(DeclaredType(None, t.dtype) for t in types))
-        return DeclaredOp(op, tuple(t.over(self._variables) for t in types))
+        return DeclaredOp(op, tuple(t.with_formulas(self._variables) for t in types))
 
 
 @stored_as("onnx annotations")
 @frozen
 class AnnotationAudit:
-    """Finds where annotations disagree with inference. It keeps them apart from the model, which
-    its owner may change."""
+    """Finds the annotations that disagree with inference.
+
+    It holds a serialised copy of them, because the caller may change the model later.
+    """
 
     annotations: bytes
 
@@ -117,7 +120,7 @@ class AnnotationAudit:
                 continue
             key = (inferred, value.type.SerializeToString())
             if key not in verdicts:
-                verdicts[key] = _judge(view, value)
+                verdicts[key] = _judge(view, value, inferred)
             verdict = verdicts[key]
             if verdict is None or (operation := engine.tensors[value.name].operation) is None:
                 continue
@@ -133,20 +136,19 @@ class AnnotationAudit:
 
 
 class _Verdict(NamedTuple):
-    """What is wrong with an annotation, and whether it only leaves out some cases."""
+    """What is wrong with an annotation. `holds_usually` says that it is right in some cases."""
 
     message: str
     holds_usually: bool = False
 
 
-def _judge(view: GraphBuilder, value: onnx.ValueInfoProto) -> _Verdict | None:
+def _judge(view: GraphBuilder, value: onnx.ValueInfoProto, inferred: TensorType) -> _Verdict | None:
     try:
-        declared = Declared.of(value.type)
+        declared = DeclaredTensor.of(value.type)
     except ShapeError as error:
         return _Verdict(f"is declared wrongly: {error}")
     dims = {name: variable for name, variable in view.variables.items() if variable.role == "dim"}
-    inferred = view.values[value.name]
-    sizes, dtypes = declared.over(dims).dims, (declared.dtype, inferred.dtype)
+    sizes, dtypes = declared.with_formulas(dims).dims, (declared.dtype, inferred.dtype)
     clashes = all(dtype is not None for dtype in dtypes) and dtypes[0] != dtypes[1]
     differing: list[tuple[Dim, Dim]] = []
     if sizes is not None and inferred.dims is not None:
@@ -163,15 +165,18 @@ def _judge(view: GraphBuilder, value: onnx.ValueInfoProto) -> _Verdict | None:
 
 
 def _differ(facts: Facts, declared: Dim, inferred: Dim) -> bool:
-    """For certain, or at ordinary sizes: an exporter's formula may leave out the extremes."""
+    """Whether two sizes differ provably or at ordinary dims.
+
+    Exporters often ignore extreme dims.
+    """
     same = eq(declared, inferred)
     if any(variable.role != "dim" for variable in variables_of(same)):
         return facts.prove(same) is False
-    return next(facts.samples(same)) is False or facts.prove(same) is False
+    return bool(next(facts.samples(declared - inferred))) or facts.prove(same) is False
 
 
 def _is_a_case_of(facts: Facts, declared: Dim, inferred: Dim) -> bool:
-    """Whether it is what the formula gives in a case that occurs, as `a` is for `max(a, b)`."""
+    """Whether the declared size is a reachable case of the formula, as `a` is of `max(a, b)`."""
     choices = [p for p in parts_of([inferred]) if isinstance(p, Int) and p.op in PIECEWISE]
     for cases in islice(product(*map(cases_of, choices)), _MAX_CASES):
         case = all_of(condition for condition, _ in cases)

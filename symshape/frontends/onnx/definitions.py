@@ -1,4 +1,4 @@
-"""The function bodies by which ONNX's schemas define some operators."""
+"""The function bodies with which ONNX's schemas define some operators."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from symshape.ops.onnx.nodes import OnnxOp, attribute_fault, find_schema, input_
 
 
 def is_registered(domain: str, name: str, opset: int, rules: Registry) -> bool:
-    """Whether a runtime knows this operator, and so ignores a function of its name.
+    """Whether a runtime implements this operator, and so ignores a function with its name.
 
-    A rule for an operator of some other domain says nothing about that.
+    A user's rule for an operator of another domain does not count.
     """
     if domain.startswith("com.microsoft"):
         return rules.find(f"{domain}::{name}", opset) is not None
@@ -27,15 +27,15 @@ def is_registered(domain: str, name: str, opset: int, rules: Registry) -> bool:
 def is_defined_by_body(op: OnnxOp) -> bool:
     if not op.domain.startswith("ai.onnx") or op.bodies:
         return False
-    schema: Any = find_schema(op.domain, op.name, op.opset)
+    schema: Any = find_schema(op.domain, op.name, op.opset)  # onnx's stubs lack these fields.
     return bool(schema and schema.all_function_opset_versions)
 
 
 def definition_of(
     op: OnnxOp, given: Mapping[str, AttributeProto], inputs: Sequence[Value]
 ) -> tuple[onnx.FunctionProto, dict[str, AttributeProto]]:
-    """The body for one node, and its attributes with their defaults."""
-    schema: Any = find_schema(op.domain, op.name, op.opset)
+    """The schema's function body for one node, and the node's attributes with their defaults."""
+    schema: Any = find_schema(op.domain, op.name, op.opset)  # onnx's stubs lack these fields.
     if fault := input_fault(schema, inputs) or attribute_fault(schema, op.attrs):
         raise MalformedError(fault)
     defaults = {name: formal.default_value for name, formal in schema.attributes.items()}

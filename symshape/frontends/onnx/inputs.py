@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 import onnx
 
-from symshape.algebra import Dim, Int, ShapeError, Var, parse
+from symshape.algebra import Dim, Int, ShapeError, Var, as_dim, parse
 from symshape.api.builder import GraphBuilder
 from symshape.api.declaring import ShapeLike
 from symshape.codegen.lowering import Schedule
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.messages import suggestions
-from symshape.frontends.onnx.annotations import Declared
+from symshape.frontends.onnx.annotations import DeclaredTensor
 from symshape.ops.control.sequences import ItemRun, OptionalType, SequenceType
 
 # Names that mean "any size". Two dims with such a name need not be equal.
@@ -60,7 +60,7 @@ def _is_named(tensor: str, fact: str) -> bool:
 
 
 def _may_vary(proto: onnx.TypeProto) -> bool:
-    dims = Declared.of(proto).dims
+    dims = DeclaredTensor.of(proto).dims
     is_open = dims is None or not all(isinstance(size, int) for size in dims)
     return is_open and proto.HasField("tensor_type")
 
@@ -89,11 +89,11 @@ def declare_inputs(
     for name, shape in overrides.items():
         if name not in protos:
             raise ShapeError(f"the model has no input named {name!r}{suggestions(name, protos)}")
-        builder.input(name, shape, Declared.of(protos[name]).dtype)
+        builder.input(name, shape, DeclaredTensor.of(protos[name]).dtype)
 
-    types: dict[str, Declared] = {}
+    types: dict[str, DeclaredTensor] = {}
     # A decoder has many cache inputs of one type, which is parsed once.
-    distinct: dict[bytes, Declared] = {}
+    distinct: dict[bytes, DeclaredTensor] = {}
     for name, proto in protos.items():
         if name not in overrides:
             if (key := proto.SerializeToString()) not in distinct:
@@ -108,8 +108,10 @@ def declare_inputs(
             builder.assume(formula >= 0)
 
 
-def _declared(proto: onnx.TypeProto) -> Declared:
-    return Declared.of(proto.optional_type.elem_type if proto.HasField("optional_type") else proto)
+def _declared(proto: onnx.TypeProto) -> DeclaredTensor:
+    return DeclaredTensor.of(
+        proto.optional_type.elem_type if proto.HasField("optional_type") else proto
+    )
 
 
 class _InputReader:
@@ -118,7 +120,7 @@ class _InputReader:
     `formulas` holds the names that were parsed as expressions, such as `past + seq`.
     """
 
-    def __init__(self, builder: GraphBuilder, types: Collection[Declared]) -> None:
+    def __init__(self, builder: GraphBuilder, types: Collection[DeclaredTensor]) -> None:
         self._builder = builder
         _require_text(size for declared in types for size in declared.dims or ())
         uses = Counter(n for declared in types for n in declared.dims or () if isinstance(n, str))
@@ -126,7 +128,7 @@ class _InputReader:
         self._solvable = _solvable(self._names, self._builder.variables.keys())
         self.formulas: dict[str, Dim] = {}
 
-    def read(self, name: str, proto: onnx.TypeProto, declared: Declared) -> Value:
+    def read(self, name: str, proto: onnx.TypeProto, declared: DeclaredTensor) -> Value:
         match proto.WhichOneof("value"):
             case "optional_type":
                 op = self._builder.context(name)
@@ -134,7 +136,7 @@ class _InputReader:
                 return OptionalType(op.fresh_flag(f"{name}_present", "value"), value)
             case "sequence_type":
                 # The items may differ in size, even on an axis that has a name.
-                dims, dtype = Declared.of(proto.sequence_type.elem_type)
+                dims, dtype = DeclaredTensor.of(proto.sequence_type.elem_type)
                 _require_text(dims or ())
                 sizes = [size if isinstance(size, int) else None for size in dims or ()]
                 fixed = None if dims is None else tuple(sizes)
@@ -152,7 +154,7 @@ class _InputReader:
         if size not in self._solvable:
             return self._named(size)
         if size not in self.formulas:
-            self.formulas[size] = parse(size, self._named, self._solvable[size])
+            self.formulas[size] = as_dim(parse(size, self._named, self._solvable[size]))
         return self.formulas[size]
 
     def _named(self, name: str) -> Dim:

@@ -17,7 +17,7 @@ from attrs import define, field
 from onnx import AttributeProto
 
 from symshape.algebra import LimitError, ShapeError
-from symshape.engine.ir import Node, Op, record
+from symshape.engine.ir import Node, Op, Outputs, record
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import RULES, Registry, Rule
 from symshape.engine.ir.subgraphs import Subgraph
@@ -31,6 +31,7 @@ from symshape.frontends.onnx.structure import (
     topologically_sorted,
 )
 from symshape.frontends.onnx.tensors import stored_type, stored_types
+from symshape.ops.onnx.decoding import Attribute
 from symshape.ops.onnx.nodes import FunctionOp, OnnxOp
 from symshape.pickling import stored_as
 
@@ -120,7 +121,7 @@ class NodeReader:
                     self._context.lacks_rules = True
                     if self._context.annotations:
                         annotations = annotations or self._context.annotations(graph)
-                        op = annotations.standing_in(op, outputs)
+                        op = annotations.with_declared_outputs(op, outputs)
             add(record(Node, (op, inputs, outputs, node.name)))
         return nodes
 
@@ -172,16 +173,17 @@ class NodeReader:
             return DefinedOp(op, serialised, self._opsets)
         return op
 
-    def _decode(self, attribute: AttributeProto) -> object:
+    def _decode(self, attribute: AttributeProto) -> Attribute:
         kind = attribute.type
         if kind not in _FIELDS or attribute.ref_attr_name:
             raise ShapeError(f"the attribute {attribute.name!r} has no value of any type")
         value = getattr(attribute, _FIELDS[kind])
         if kind in _NUMERIC:
-            return tuple(value[_ALL]) if kind in _LISTS else value
+            numbers: Attribute = tuple(value[_ALL]) if kind in _LISTS else value
+            return numbers
         return tuple(map(self._decode_item, value)) if kind in _LISTS else self._decode_item(value)
 
-    def _decode_item(self, value: _Field) -> object:
+    def _decode_item(self, value: _Field) -> Attribute:
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         if isinstance(value, _TENSORS):
@@ -235,7 +237,7 @@ class DefinedOp(Op):
         self.name, self.attrs, self.plain = plain.name, plain.attrs, plain
         self.attributes, self.opsets = dict(attributes), dict(opsets)
 
-    def infer(self, op: Context, *inputs: Value) -> Value:
+    def infer(self, op: Context, *inputs: Value) -> Outputs:
         given = {name: AttributeProto.FromString(data) for name, data in self.attributes.items()}
         function, bound = definition_of(self.plain, given, inputs)
         if not function.node:
@@ -243,7 +245,7 @@ class DefinedOp(Op):
         reader = NodeReader(ReadContext(RULES), self.opsets | opsets_of(function), bound)
         return FunctionOp(self.name, {}, reader.function(function)).infer(op, *inputs)
 
-    def fallback(self, op: Context, *inputs: Value) -> Value:
+    def fallback(self, op: Context, *inputs: Value) -> Outputs:
         return self.plain.fallback(op, *inputs)
 
 
@@ -277,7 +279,7 @@ def describe(node: Node) -> str:
 
 
 def size_and_depth(nodes: Sequence[Node]) -> tuple[int, int]:
-    """Of a subgraph with these nodes, with all calls expanded. Raises LimitError past the limits."""
+    """Measure a subgraph with its calls expanded. Raises LimitError past the limits."""
     inner = [body for node in nodes for body in _bodies(node.op)]
     size = _check_size(len(nodes) + sum(body.size for body in inner))
     return size, check_depth(1 + max((body.depth for body in inner), default=0))

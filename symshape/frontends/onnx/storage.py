@@ -1,4 +1,4 @@
-"""Model files, binary or text, and the external weights beside them."""
+"""Loads and saves model files, in binary or text form, together with their external weights."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from symshape.algebra import LimitError, ShapeError
 from symshape.frontends.files import is_same_file, replacing, write_atomically
 from symshape.frontends.onnx.tensors import external_tensors
 
-MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit; larger weights are external
+MAX_FILE_BYTES = 2**31 - 1  # This is protobuf's own limit. Larger weights must be external.
 
 
 @frozen
@@ -39,7 +39,7 @@ class Source:
 
 
 def load(model: onnx.ModelProto | str | os.PathLike[str]) -> Source:
-    """Without the external weights."""
+    """Read a model without its external weights, or wrap one that is already in memory."""
     if isinstance(model, onnx.ModelProto):
         source = Source(model)
     elif isinstance(model, str | os.PathLike):
@@ -48,7 +48,7 @@ def load(model: onnx.ModelProto | str | os.PathLike[str]) -> Source:
     else:
         raise TypeError(f"expected an onnx.ModelProto or a path, not {type(model).__name__}")
     if not source.model.HasField("graph"):
-        raise ShapeError(source.about("this is no ONNX model: it holds no graph"))
+        raise ShapeError(source.about("this is not an ONNX model: it holds no graph"))
     for entry in (e for part in (source.model, *source.model.functions) for e in part.opset_import):
         if entry.version < 0:
             raise ShapeError(source.about(f"the file is damaged: it imports opset {entry.version}"))
@@ -57,9 +57,9 @@ def load(model: onnx.ModelProto | str | os.PathLike[str]) -> Source:
 
 @contextmanager
 def blaming_damage(model: Source | Path) -> Iterator[None]:
-    """Turn a crash into a ShapeError if the model holds a name that is not UTF-8.
+    """Turn an unexpected exception into a ShapeError if the model has a name that is not UTF-8.
 
-    Protobuf hands such a name on as bytes. Looking for one beforehand would slow every build.
+    Protobuf returns such a name as bytes. Searching for one in advance would slow down every build.
     """
     try:
         yield
@@ -84,7 +84,7 @@ def _bad_texts(message: Message) -> Iterator[tuple[str, bytes]]:
 
 
 def _format(path: Path) -> str:
-    """The extension tells, as it does for `onnx.load`."""
+    """The file's extension decides the format, as it does for `onnx.load`."""
     found = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
     return found or "protobuf"
 
@@ -94,13 +94,14 @@ def _read(path: Path) -> onnx.ModelProto:
         inside = ", ".join(sorted(found.name for found in path.glob("*.onnx"))[:8])
         raise IsADirectoryError(f"{path} is a folder; name a model file{inside and f': {inside}'}")
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise LimitError(f"{path}: no ONNX file is over 2 GB; larger weights are external data")
+        raise LimitError(f"{path}: an ONNX file cannot exceed 2 GB; use external data")
     data, form = path.read_bytes(), _format(path)
     try:
-        with warnings.catch_warnings(action="ignore"):  # One text form is "experimental".
+        # One text format warns that it is experimental.
+        with warnings.catch_warnings(action="ignore"):
             content = data if form == "protobuf" else data.decode(json.detect_encoding(data))
             return onnx.load_model_from_string(content, form)
-    except Exception as error:  # Each form has a parser of its own, and they share no error.
+    except Exception as error:  # The formats' parsers have no exception class in common.
         raise ShapeError(f"{path}: {_fault(path, data, error)}") from None
 
 
@@ -109,24 +110,25 @@ def _fault(path: Path, data: bytes, error: Exception) -> str:
         return "this is a Git LFS pointer; fetch the model with `git lfs pull`"
     if _format(path) == "protobuf" and path.suffix.lower() != ".onnx":
         return (
-            "this is no whole binary ONNX model; one in text ends in .onnxtxt, .textproto or .json"
+            "this is not a complete binary ONNX model; "
+            "the name of a text model ends in .onnxtxt, .textproto or .json"
         )
-    return f"this is no ONNX model, or it is cut short or nested too deeply ({_detail(error)})"
+    return f"this is not an ONNX model, or it is cut short or nested too deeply ({_detail(error)})"
 
 
 def _detail(error: Exception) -> str:
-    """The start of a parser's message, which may go on to quote the whole file."""
+    """The start of a parser's message. The rest may quote the whole file."""
     detail = error.args[0] if len(error.args) == 1 else error
     words = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
     return " ".join(words.split())[:200]
 
 
 def save(model: onnx.ModelProto, source: Path, destination: Path) -> None:
-    """Write a model that came from `source`. Its external weights follow it to another folder."""
-    spare(weight_files(Source(model, source)), destination)
+    """Write a model that was read from `source`. Its external weights are copied if necessary."""
+    refuse_overwriting(weight_files(Source(model, source)), destination)
     copies: list[Path] = []
     try:
-        _bring_weights(model, source.parent, destination, copies)
+        _copy_weights(model, source.parent, destination, copies)
         write_atomically(destination, _serialised(model, destination))
     except BaseException:
         for copy in copies:
@@ -137,12 +139,12 @@ def save(model: onnx.ModelProto, source: Path, destination: Path) -> None:
 def save_with_new_weights(
     source: Source, destination: Path, location: str | None, least_bytes: int
 ) -> None:
-    """Write a model with its larger tensors in new files: one at `location`, or else one each.
+    """Write a model with its large tensors in one new file at `location`, or in one file each.
 
-    The model is changed. The files of weights that it came with are not.
+    This modifies `source.model`, but not the weight files that it was read with.
     """
     model, weights = source.model, weight_files(source)
-    spare(weights, destination)
+    refuse_overwriting(weights, destination)
     if location is not None and (
         location == destination.name or PurePath(location).parts != (location,)
     ):
@@ -158,17 +160,17 @@ def save_with_new_weights(
             raise ShapeError(f"cannot write {destination}: {error}") from None
         moves = {file: destination.with_name(file.name) for file in draft.parent.iterdir()}
         for target in moves.values():
-            spare(weights, target)
+            refuse_overwriting(weights, target)
             if source.path and is_same_file(target, source.path):
                 raise ShapeError(f"{target} is the model itself; name another file")
-        _spare_other_files(moves, destination)
+        _refuse_foreign_files(moves, destination)
         draft.write_bytes(_serialised(model, destination))
         for file, target in moves.items():
             file.replace(target)
 
 
-def _spare_other_files(moves: Mapping[Path, Path], destination: Path) -> None:
-    """New weights replace only the same weights, or those of the model that is being replaced."""
+def _refuse_foreign_files(moves: Mapping[Path, Path], destination: Path) -> None:
+    """New weights may overwrite only an identical file, or the weights of the replaced model."""
     replaced: list[Path] = []
     with suppress(ShapeError, OSError):  # There may be no model yet.
         replaced = weight_files(load(destination)) if destination.is_file() else []
@@ -187,31 +189,32 @@ def _serialised(model: onnx.ModelProto, destination: Path) -> bytes:
             return data
     except EncodeError as error:
         raise LimitError(f"cannot write {destination}: {error}") from None
-    except Exception as error:  # The text forms read every tensor, and share no error.
+    # The text formats decode every tensor, and raise many kinds of error.
+    except Exception as error:
         raise ShapeError(f"cannot write {destination} as text: {_detail(error)}") from None
 
 
 def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
-    """The entries that name a file of weights."""
+    """The `external_data` entries that name a file of weights."""
     entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
     return [entry for entry in entries if entry.key == "location" and "\0" not in entry.value]
 
 
 def weight_files(source: Source) -> list[Path]:
-    """Where a model keeps its weights, even if those files are absent now."""
+    """The paths of a model's external weights, whether or not those files exist."""
     if source.path is None:
         return []
-    # A model may be a link into another folder, with its weights beside either end.
+    # If the model is a symbolic link, its weights may be beside the link or beside its target.
     folders = {source.path.parent, source.path.resolve().parent}
     names = {entry.value for entry in _locations(source.model)}
     return [folder / name for folder in folders for name in names]
 
 
 def follow_links(model: onnx.ModelProto, path: Path) -> Path:
-    """The folder in which a runtime finds the weights. The model is changed to name them there.
+    """Return the folder in which a runtime finds the weights, and point the model at them there.
 
-    In a download cache, the model and its weights are links to files in one other folder.
-    onnxruntime follows those links, but only for a model that it opens by its path.
+    In a download cache, the model and its weights are symbolic links into another folder.
+    onnxruntime follows those links only for a model that it opens by its path.
     """
     entries, real = _locations(model), path.resolve().parent
     files = {name: (path.parent / name).resolve() for name in {entry.value for entry in entries}}
@@ -222,18 +225,18 @@ def follow_links(model: onnx.ModelProto, path: Path) -> Path:
     return real
 
 
-def spare(weights: Sequence[Path], destination: Path) -> None:
-    """Refuse to write over one of these files."""
+def refuse_overwriting(weights: Sequence[Path], destination: Path) -> None:
+    """Raise ShapeError if the destination is one of these weight files."""
     if any(is_same_file(destination, file) for file in weights):
         raise ShapeError(f"cannot write {destination}: it holds the model's weights")
 
 
-def _bring_weights(
+def _copy_weights(
     model: onnx.ModelProto, folder: Path, destination: Path, copies: list[Path]
 ) -> None:
-    """Runtimes follow no path or link out of a model's folder, so the files are copied.
+    """Copy the weights beside the destination, since runtimes look only inside a model's folder.
 
-    Each new file is added to `copies` at once, so that a failure can take it back.
+    Each new file is added to `copies` at once, so that the caller can delete it after a failure.
     """
     if not destination.parent.is_dir() or (destination.exists() and not destination.is_file()):
         return
@@ -261,7 +264,7 @@ def _is_copy(file: Path, original: Path) -> bool:
 
 
 def _copied(files: Mapping[str, Path], destination: Path, copies: list[Path]) -> dict[str, str]:
-    """Copy the files that exist beside the destination, and give the new name of each."""
+    """Copy those files that exist to the destination's folder. Returns the new name of each."""
     originals = {location: path for location, path in files.items() if path.is_file()}
     for location in originals:
         if PurePath(location).is_absolute() or ".." in PurePath(location).parts:
@@ -278,7 +281,7 @@ def _copied(files: Mapping[str, Path], destination: Path, copies: list[Path]) ->
 
 
 def _place_for(original: Path, destination: Path) -> Path:
-    """A name beside the destination that is free, or has these very weights."""
+    """A path beside the destination that is free, or that already holds the same weights."""
     numbered = (f"{original.stem}.{number}{original.suffix}" for number in itertools.count(1))
     return next(
         target

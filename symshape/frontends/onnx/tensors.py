@@ -87,10 +87,12 @@ def _sparse_type(tensor: onnx.SparseTensorProto, folder: Path | None) -> TensorT
         indices = stored_type(tensor.indices, folder)
         if indices.values is None:
             return TensorType(shape, given.dtype)
-        at = np.array(indices.elements.tolist())
+        at = np.array(indices.values).reshape(tensor.indices.dims[:])
         try:
             coordinates = tuple(at.T) if indices.rank > 1 else np.unravel_index(at, shape)
-            dense.flat[np.ravel_multi_index(coordinates, shape)] = np.reshape(given.values, len(at))
+            dense.flat[np.ravel_multi_index(coordinates, shape)] = np.array(given.values).reshape(
+                len(at)
+            )
         except (TypeError, ValueError):
             raise ShapeError(f"the indices of {name!r} do not fit its shape {shape}") from None
     return TensorType(shape, given.dtype, dense.ravel().tolist())

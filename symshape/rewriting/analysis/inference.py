@@ -94,7 +94,7 @@ def _loop_inputs(nodes: Sequence[Node], builder: ss.GraphBuilder) -> dict[str, l
     The engine records either one run that covers all trips, or one run for each trip.
     """
     found: dict[str, list[Value]] = {}
-    for node, call in zip(nodes, builder.calls, strict=True):
+    for node, call in zip(reversed(nodes), reversed(builder.calls), strict=False):
         if call.runs and isinstance(node.op, OnnxOp) and node.op.name in ("Loop", "Scan"):
             for run in call.runs:
                 for name in run.body.inputs:

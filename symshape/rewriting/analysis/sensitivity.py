@@ -38,8 +38,8 @@ _IGNORING_ZERO_SIGNS = _READING_SHAPES | {
 class Sensitivity:
     """A backward dataflow analysis, through subgraphs and functions.
 
-    `amplified` gives the inputs of a node that are sensitive in any case. All other inputs of a node
-    are sensitive if one of its outputs is, unless its operator is `absorbing`.
+    `amplified` gives the inputs of a node that are sensitive in any case. All other inputs of a
+    node are sensitive if one of its outputs is, unless its operator is `absorbing`.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
-"""Where the batch lies in each tensor of a static model, and the nodes that give it a free size.
+"""Tracks where the batch lies in each tensor of a static model, and builds nodes that resize it.
 
-The invariant: a tensor that has a `Position` holds, for each item of the batch, what it would hold
-in the static model. Any other tensor is the same for all items.
+The invariant is that a tensor with a `Position` holds, for each item of the batch, what it would
+hold in the static model. Any other tensor is the same for all items.
 """
 
 from __future__ import annotations
@@ -32,7 +32,8 @@ class Follower:
     def __init__(self, editor: Editor, size: int, inputs: Sequence[str]) -> None:
         self.editor, self.size = editor, size  # the batch size of the export
         self.positions = dict.fromkeys(inputs, Position(0))
-        self.lost: set[str] = set()  # what follows from a pinned node
+        # Values downstream of a pinned node, whose position is unknown.
+        self.lost: set[str] = set()
         self._batch = self.add("Gather", [self.add("Shape", inputs[:1]), editor.integers([0])])
 
     def add(self, kind: str, inputs: Sequence[str], **attributes: object) -> str:

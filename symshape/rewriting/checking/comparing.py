@@ -1,4 +1,4 @@
-"""Comparing a simplified model's outputs with the original's, in onnxruntime."""
+"""Compares a simplified model's outputs with the original's in onnxruntime."""
 
 from __future__ import annotations
 
@@ -17,27 +17,27 @@ from onnx import helper
 import symshape as ss
 from symshape.api.declaring import ShapeLike
 from symshape.frontends.onnx.structure import clear_inner_sizes, graphs_of
-from symshape.frontends.onnx.verification.feeding import Feeder, fillings
-from symshape.frontends.onnx.verification.running import Feeds, Outputs, Runtime, Session
+from symshape.frontends.onnx.verification.feeding import InputGenerator, data_patterns
+from symshape.frontends.onnx.verification.running import Feeds, RunOutputs, Runtime, Session
 from symshape.frontends.onnx.verification.sampling import Sample, request_of
 from symshape.rewriting.analysis.effects import RANDOM
 from symshape.rewriting.checking import outputs
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.simplifying import UserFacts
 
-_BATCHES = 3  # sizes of a freed batch: the least legal multiples of the export's
-_MAX_COPIES = 64  # of the export's batch, among which those are looked for
-_NUDGES = 4  # measurements of the runtime's own rounding, of two runs each
+_BATCHES = 3  # A freed batch is run at this many legal multiples of the original batch size.
+_MAX_COPIES = 64  # The largest multiple that is considered.
+_NUDGES = 4  # How often the runtime's own rounding is measured. Each takes two runs.
 
 _Value = TypeVar("_Value")
 
 
 @frozen
 class OutputComparison:
-    """One comparison. `skipped` is why the original did not run, `difference` what went wrong.
+    """The outcome at one set of sizes.
 
-    `remarks` say in what way the outputs are less than plainly the same. `is_empty` says that
-    no output has an element.
+    `skipped` says why the original did not run, and `difference` how the outputs differ. `remarks`
+    qualify an agreement. `is_empty` says that no output has any element.
     """
 
     sizes: dict[str, int]
@@ -54,14 +54,13 @@ def check(
     stated: UserFacts,
     values: Mapping[str, ArrayLike],
 ) -> Iterator[OutputComparison]:
-    """Run both models on the same data, with the optimiser off and on.
+    """Run both models on the same data, with onnxruntime's optimiser off and on.
 
-    The legal sizes that count are those of the original, with these `inputs` and facts. `values`
-    holds real inputs of the original, and the rest are made up. A freed batch is compared item by
-    item.
+    The sizes are legal for the original with these `inputs` and facts. `values` holds real inputs
+    of the original, and the others are generated. A freed batch is compared item by item.
     """
     engine = ss.from_onnx(path, inputs=inputs, assume=stated.on_original)
-    feeder, batch = Feeder(engine, {}, values), _Batch(simplified, stated.freed)
+    generator, batch = InputGenerator(engine, {}, values), _Batch(simplified, stated.freed)
     multiples = [1]
     if stated.freed is not None:
         size = int(engine.tensors[batch.inputs[0]].shape[0])
@@ -74,13 +73,13 @@ def check(
         original = Session(path, path, _Seeded(drops_sizes=bool(inputs)))
         sessions = original, Session(draft, path, _Seeded())
         comparer = _Comparer(runtime, *sessions, batch, draws=any(_random_nodes(simplified)))
-        for sample in feeder.with_edges(feeder.samples()):
+        for sample in generator.with_edges(generator.samples()):
             for copies in multiples:
-                yield comparer.run(feeder, sample, copies)
+                yield comparer.run(generator, sample, copies)
 
 
 def _random_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """A Dropout draws only if it has the input that turns training on."""
+    """The random nodes. A Dropout counts only if it has a `training_mode` input."""
     for node in (node for graph in graphs_of(model) for node in graph.node):
         if node.op_type in RANDOM and (node.op_type != "Dropout" or any(node.input[2:])):
             yield node
@@ -108,7 +107,7 @@ class _Seeded:
 
 
 class _Batch:
-    """Where a freed model has its batch, as its inputs and outputs declare. Others have none."""
+    """The batch axis of each input and output of a model whose batch was freed."""
 
     def __init__(self, model: onnx.ModelProto, name: str | None) -> None:
         self.name = name
@@ -121,7 +120,7 @@ class _Batch:
         self.inputs = [value.name for value in model.graph.input if value.name in self._axes]
 
     def joined(self, items: Sequence[Mapping[str, _Value]]) -> dict[str, _Value]:
-        """The inputs or the outputs of several runs, as those of one."""
+        """Concatenate the inputs or the outputs of several runs along the batch axes."""
         whole = dict(items[0])
         for name in whole.keys() & self._axes.keys():
             parts = [np.asarray(item[name]) for item in items]
@@ -131,18 +130,18 @@ class _Batch:
 
 @frozen
 class _Comparer:
-    """Runs the original on each of some items, and the simplified model on all of them at once."""
+    """Runs the original once for each item, and the simplified model once for all items."""
 
     runtime: Runtime
     original: Session
     simplified: Session
     batch: _Batch
-    draws: bool  # whether the models draw random numbers
+    draws: bool  # Whether the models draw random numbers.
 
-    def run(self, feeder: Feeder, sample: Sample, copies: int) -> OutputComparison:
+    def run(self, generator: InputGenerator, sample: Sample, copies: int) -> OutputComparison:
         sizes, refusals = request_of(sample), []
-        for filling in fillings(sample):
-            made = [feeder.feeds(sample, filling, seed) for seed in range(copies)]
+        for pattern in data_patterns(sample):
+            made = [generator.feeds(sample, pattern, seed) for seed in range(copies)]
             items = [made[0] | {name: item[name] for name in self.batch.inputs} for item in made]
             wanted = self._expected(items, optimised=False)
             if isinstance(wanted, str) or outputs.is_all_nan(wanted):
@@ -154,7 +153,7 @@ class _Comparer:
             return evolve(self._compared(items, wanted), sizes=sizes, is_empty=is_empty)
         return OutputComparison(sizes, skipped=refusals[0])
 
-    def _expected(self, items: Sequence[Feeds], optimised: bool) -> Outputs | str:
+    def _expected(self, items: Sequence[Feeds], optimised: bool) -> RunOutputs | str:
         session, results = evolve(self.original, optimised=optimised), []
         for item in items:
             if isinstance(result := self.runtime.run(session, item, self.draws), str):
@@ -162,8 +161,8 @@ class _Comparer:
             results.append(result)
         return self.batch.joined(results)
 
-    def _compared(self, items: Sequence[Feeds], plain: Outputs) -> OutputComparison:
-        """`plain` is what the original gives with the optimiser off."""
+    def _compared(self, items: Sequence[Feeds], plain: RunOutputs) -> OutputComparison:
+        """Run the simplified model and compare. `plain` is the original's unoptimised result."""
         expected, remarks = {False: plain}, []
         if isinstance(tuned := self._expected(items, optimised=True), str):
             remarks.append(f"with the optimiser off only, as the original fails with it: {tuned}")
@@ -191,11 +190,11 @@ class _Comparer:
         return OutputComparison({}, remarks=tuple(dict.fromkeys(remarks)))
 
     def _rounding(
-        self, items: Sequence[Feeds], expected: Mapping[bool, Outputs], optimised: bool
+        self, items: Sequence[Feeds], expected: Mapping[bool, RunOutputs], optimised: bool
     ) -> dict[str, list[outputs.Errors]]:
-        """How much each output of the original itself moves by rounding alone.
+        """Measure how much rounding alone changes each output of the original.
 
-        That is measured between the optimiser's two modes, and by nudging the inputs.
+        It compares the optimiser's two modes, and also runs on slightly changed inputs.
         """
         middle = expected[optimised]
         trials = [[expected[not optimised]]] if len(expected) > 1 else []

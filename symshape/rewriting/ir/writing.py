@@ -29,7 +29,7 @@ _FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DO
 
 
 def write_model(model: OnnxModel, with_weights: bool = True) -> onnx.ModelProto:
-    """Without `with_weights`, tensors that are too large for shape inference to read get no data."""
+    """Without `with_weights`, a tensor that is too large for inference to read gets no data."""
     proto = onnx.ModelProto()
     _copy_fields(model.source, proto, but=("graph", "functions"))
     opset = next(filter(None, map(model.opset, model.roots)), onnx.defs.onnx_opset_version())

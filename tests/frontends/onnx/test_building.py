@@ -174,7 +174,7 @@ class TestDeclaredShapes:
         ("y = Transpose<perm=[1.0, 0.0]>(x)", "'perm' must be of type INTS"),
         ("y = Transpose<prem=[0, 1]>(x)", "no attribute 'prem'; did you mean 'perm'"),
         ("y = Transpose<perm=[0, 5]>(x)", "axis 5 is out of range"),
-        ("y = Cast<to=999>(x)", "999 is no ONNX element type"),
+        ("y = Cast<to=999>(x)", "999 is not an ONNX element type"),
         ("y = MatMul(x)", "number of inputs must be 2, not 1"),
         ("y = Relu(x, x)", "number of inputs must be 1, not 2"),
         ('y = MatMul(x, "")', "the input 'B' is missing"),

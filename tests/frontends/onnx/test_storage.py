@@ -57,7 +57,7 @@ def test_every_form(tmp_path, suffix):
 @pytest.mark.parametrize("data", [b"", b"not a model", b"\x89PNG\r\n\x1a\n\xff"])
 def test_a_file_that_is_no_model(tmp_path, suffix, data):
     (path := tmp_path / f"other{suffix}").write_bytes(data)
-    with pytest.raises(ShapeError, match=r"other\.\w+: this is no ONNX model"):
+    with pytest.raises(ShapeError, match=r"other\.\w+: this is not an ONNX model"):
         symshape.from_onnx(path)
 
 

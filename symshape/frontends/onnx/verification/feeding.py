@@ -1,4 +1,4 @@
-"""The inputs on which a model is run: the user's own, and data that is made up for the rest."""
+"""The inputs on which a model is run: the user's own, and generated data for the rest."""
 
 from __future__ import annotations
 
@@ -14,20 +14,21 @@ from symshape.algebra import Dim, Int, ShapeError, UndecidedError, Var, eq, eval
 from symshape.analysis.access import branches_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.verification.running import Array
 from symshape.frontends.onnx.verification.sampling import Sample, Sampler, request_of
 from symshape.ops.control.sequences import OptionalType, SequenceType
 
-_ANY_SIZE = 2  # for an axis of a sequence's items that the model says nothing about
-_MAX_SETTINGS = 4  # So few floats are likely speeds or scales, which have to be about 1.
-_MAX_EDGES = 8  # samples with one dim at 0 or 1
+_ANY_SIZE = 2  # The size used for an unknown axis of a sequence's items.
+# A float input with at most this many elements is usually a scale, so it gets values near 1.
+_MAX_SETTINGS = 4
+_MAX_EDGES = 8  # The most samples that are added with one dim at 0 or 1.
 
 
 @frozen
-class Filling:
-    """One way to make up data. The integers are drawn from `integers`."""
+class DataPattern:
+    """One way to generate data. Integer elements are drawn from `integers`."""
 
     integers: tuple[int, ...]
 
@@ -42,20 +43,21 @@ class Filling:
         return np.asarray(noise).astype(dtype)
 
 
-def fillings(sample: Sample) -> list[Filling]:
-    """The ways to try, in turn, until the model runs.
+def data_patterns(sample: Sample) -> list[DataPattern]:
+    """The patterns to try in turn until the model runs.
 
-    Mixed zeros and ones show the most. Ones suit divisors, zeros any index, and the last a length.
+    A mix of zeros and ones exercises a model best. All ones work as divisors, all zeros work as
+    indices, and the largest dim works as a length.
     """
     longest = max(sample.values(), default=1)
-    return [*map(Filling, dict.fromkeys([(0, 1), (1,), (0,), (longest,)]))]
+    return [*map(DataPattern, dict.fromkeys([(0, 1), (1,), (0,), (longest,)]))]
 
 
-class Feeder:
-    """Chooses the sizes at which to run a model, and makes its inputs at those.
+class InputGenerator:
+    """Chooses the sizes at which to run a model, and generates its inputs at those sizes.
 
-    The dims in `given` keep their sizes. `values` holds inputs by name: an array, or one number for
-    all elements. `whole` holds those of them that are the input itself, and so fix its dims.
+    The dims in `given` keep their sizes. `values` holds the user's inputs by name, each an array or
+    one number for all its elements. `whole` holds those that are complete arrays, and so fix dims.
     """
 
     def __init__(
@@ -67,22 +69,24 @@ class Feeder:
         self.whole = {
             name: array
             for name, array in self._fed.items()
-            if array.ndim > 0 or graph.inputs[name].dims in (None, ())
+            if array.ndim > 0 or not _input_type(graph, name).dims
         }
-        with suppress(UndecidedError):  # This names an illegal size; the samples complete the rest.
+        # This raises for an illegal size. Missing sizes are sampled later.
+        with suppress(UndecidedError):
             self.program({**given, **self.whole})
         self._facts = graph.facts.copy()
-        for size, number in _settled_by(graph, given, self.whole):
+        for size, number in _fixed_by(graph, given, self.whole):
             if isinstance(size, Int) and self._facts.prove(eq(size, number)) is None:
                 self._facts.add(eq(size, number))
 
     def samples(self, inner: Iterable[Sequence[Dim | None]] = ()) -> list[Sample]:
-        """Sizes that take each branch, and move each formula of the main graph and of `inner`."""
+        """Sizes that take each branch, and vary each formula of the main graph and of `inner`."""
         graph = self._graph
         variables = [v for v in graph.variables.values() if isinstance(v, Var)]
         variables = [v for v in variables if v.role in ("dim", "value")]
         tensors = {value: None for value in graph.values.values() if isinstance(value, TensorType)}
-        shapes = {tuple(map(graph.settled, tensor.dims)): None for tensor in tensors if tensor.dims}
+        settled = (graph.settled(tensor) for tensor in tensors)
+        shapes = {t.dims: None for t in settled if isinstance(t, TensorType) and t.dims}
         shapes |= {tuple(dim for dim in dims if dim is not None): None for dims in inner}
         sampler = Sampler(self._facts, variables, self.program, shapes)
         return sampler.samples(branches_of(graph.engine))
@@ -98,64 +102,77 @@ class Feeder:
         return found
 
     def feeds(
-        self, sample: Sample, filling: Filling, seed: int = 0
+        self, sample: Sample, pattern: DataPattern, seed: int = 0
     ) -> dict[str, Array | list[Array]]:
-        """The user's whole arrays as they are, and the other inputs at the sample's sizes."""
+        """The user's complete arrays, and generated data for the other inputs at the sample's
+        sizes.
+        """
         random, known = np.random.default_rng(seed), dict(sample)
 
-        def made_up(name: str, declared: object) -> Array | list[Array]:
+        def generate(name: str, declared: Value) -> Array | list[Array]:
             match declared:
                 case OptionalType(value=value):
-                    return made_up(name, value)
+                    return generate(name, value)
                 case SequenceType(dtype=dtype, runs=[run, *_]) if (
                     dtype is not None and run.dims is not None
                 ):
-                    shape = [_ANY_SIZE if n is None else evaluate(n, known) for n in run.dims]
-                    length = evaluate(declared.length, known)
-                    return [filling.array(shape, dtype, random) for _ in range(length)]
+                    shape = [_ANY_SIZE if n is None else _size(n, sample) for n in run.dims]
+                    length = _size(declared.length, sample)
+                    return [pattern.array(shape, dtype, random) for _ in range(length)]
                 case TensorType(dtype=dtype, dims=dims) if dtype is not None and dims is not None:
-                    shape = [evaluate(size, known) for size in dims]
+                    shape = [_size(size, sample) for size in dims]
                     elements = [evaluate(element, known) for element in declared.values or ()]
                     if elements and None not in elements:
                         return np.array(elements, dtype).reshape(shape)
                     if name in self._fed:
                         return np.full(shape, self._fed[name])
-                    return filling.array(shape, dtype, random)
+                    return pattern.array(shape, dtype, random)
             raise ShapeError(
-                f"the model does not say what {name!r} is; give its shape with --input"
+                f"the model declares no shape or no dtype for {name!r}; give its shape with --input"
             )
 
         return {
-            name: self.whole[name] if name in self.whole else made_up(name, declared)
+            name: self.whole[name] if name in self.whole else generate(name, declared)
             for name, declared in self._graph.inputs.items()
             if isinstance(declared, TensorType | SequenceType | OptionalType)
             if not isinstance(declared, OptionalType) or evaluate(declared.present, known)
         }
 
 
-def _array(graph: GraphBuilder, name: str, value: ArrayLike) -> Array:
-    """A value that the user gave, in the input's dtype."""
+def _size(dim: Dim, sample: Sample) -> int:
+    size = evaluate(dim, dict(sample))
+    if size is None:
+        raise ShapeError(f"cannot choose a size for the input dim {dim}; give one with --set")
+    return size
+
+
+def _input_type(graph: GraphBuilder, name: str) -> TensorType:
     tensors = {n: t for n, t in graph.inputs.items() if isinstance(t, TensorType)}
     if name not in tensors:
         raise ShapeError(f"the model has no input named {name!r}{suggestions(name, tensors)}")
-    array, declared = np.asarray(value), tensors[name]
+    return tensors[name]
+
+
+def _array(graph: GraphBuilder, name: str, value: ArrayLike) -> Array:
+    """Convert a value that the user gave to the input's dtype."""
+    array, declared = np.asarray(value), _input_type(graph, name)
     if declared.dtype is None or declared.dtype.kind == "O":
         return array.astype(declared.dtype or array.dtype)
     cast = array.astype(declared.dtype) if array.dtype.kind in "biuf" else None
     if cast is None or (declared.dtype.kind in "biu" and not np.array_equal(cast, array)):
         raise ShapeError(f"{name!r} holds {declared.dtype}, which these values do not fit")
     if declared.values is not None and cast.ndim == 0:  # Its elements are variables.
-        return np.full([evaluate(size, {}) for size in declared.shape], cast)
+        return np.full([_size(size, {}) for size in declared.shape], cast)
     return cast
 
 
-def _settled_by(
+def _fixed_by(
     graph: GraphBuilder, given: Mapping[str, int], arrays: Mapping[str, Array]
-) -> Iterator[tuple[object, int]]:
-    """The formulas to which the user's sizes and arrays give a value, each with that value."""
+) -> Iterator[tuple[Value, int]]:
+    """The formulas that the user's sizes and arrays determine, each with its value."""
     yield from ((graph.variables.get(name), int(size)) for name, size in given.items())
     for name, array in arrays.items():
-        declared = graph.inputs[name]
+        declared = _input_type(graph, name)
         yield from zip(declared.dims or (), array.shape, strict=False)
         for element, number in zip(declared.values or (), array.flat, strict=False):
             yield from ((variable, int(number)) for variable in variables_of(element))

@@ -1,8 +1,8 @@
-"""Nodes that make a model report its tensors' shapes, so that none has to stay in memory.
+"""Adds nodes that make a model report its tensors' shapes, so that no tensor has to be kept.
 
-Each graph gets one more output, its *log*: a vector of records. A record is some numbers that are
-not negative, and then a negative *mark* that says whose they are. An If and a call of a function
-hand on the log of the graph that they ran, and a loop hands on those of all its trips.
+Each graph gets one more output, its *log*, which is a vector of records. A record is a list of
+non-negative numbers followed by a negative *mark* that identifies the tensor. An If or a function
+call passes on the log of the graph that it ran, and a loop passes on the logs of all its trips.
 """
 
 from __future__ import annotations
@@ -19,18 +19,18 @@ from attrs import frozen
 from onnx import helper, numpy_helper
 
 from symshape.frontends.onnx.structure import GraphOrFunction, clear_inner_sizes
-from symshape.frontends.onnx.verification.running import Outputs
+from symshape.frontends.onnx.verification.running import RunOutputs
 
-_OPSET = 13  # for a model that imports no standard operator; any since 5 would do
+_OPSET = 13  # The opset to import if a model has no standard operators. Any from 5 on works.
 _LOG = "symshape::log"
-_BLANK = -1  # the mark of nobody's numbers, which pads a log and ends a record that was cut short
-# The logs of a loop's trips are stacked, so all are padded or cut to one length. That has this many
-# numbers for each record, and counts the records of an inner loop for this many of its trips.
+_BLANK = -1  # A mark that belongs to no tensor. It pads a log, and ends a truncated record.
+# A loop stacks the logs of its trips, so they are padded or truncated to one length. That length
+# allows `_RECORD_LENGTH` numbers for each record, and `_INNER_TRIPS` trips for each inner loop.
 _RECORD_LENGTH, _INNER_TRIPS, _MAX_TRIP_LENGTH = 8, 16, 1 << 16
 
 
-class Sighting(NamedTuple):
-    """A tensor's real shape. `trips` has the path and the trip of each Loop body around it."""
+class ObservedShape(NamedTuple):
+    """A tensor's real shape. `trips` holds the path and trip index of each enclosing Loop body."""
 
     name: str
     shape: tuple[int, ...]
@@ -39,25 +39,26 @@ class Sighting(NamedTuple):
 
 @frozen(slots=False)
 class Probes:
-    """What to look at: the shapes of some tensors, and the elements of some small ones.
+    """The tensors whose shapes are logged, and the small ones whose elements are returned.
 
-    A tensor in a subgraph or a function goes by its path, as in "if/then_branch/y".
+    A tensor in a subgraph or a function is named by its path, such as "if/then_branch/y".
     """
 
     shapes: tuple[str, ...]
     contents: tuple[str, ...]
-    inputs: frozenset[str]  # those that will be fed, perhaps in other shapes than the file declares
+    # The inputs that are fed, perhaps in shapes that the file does not declare.
+    inputs: frozenset[str]
 
     @cached_property
     def _marked(self) -> list[str]:
-        """What each mark below `_BLANK` stands for: a tensor, or a subgraph on the way to one."""
+        """What each mark below `_BLANK` stands for: a tensor, or a subgraph that contains one."""
         folders = (name[: slash.end()] for name in self.shapes for slash in re.finditer("/", name))
         return [*dict.fromkeys([*self.shapes, *folders])]
 
     def apply_to(self, model: onnx.ModelProto) -> list[str]:
-        """Give the model outputs for `read`, and name them."""
+        """Add the outputs that `read` needs to the model, and return their names."""
         graph = model.graph
-        # Only what the nodes compute counts, so the file's annotations go.
+        # The annotations are removed, so that onnxruntime cannot rely on a wrong one.
         clear_inner_sizes(model)
         del graph.value_info[:]
         for value in (*graph.output, *(v for v in graph.input if v.name in self.inputs)):
@@ -70,11 +71,11 @@ class Probes:
         graph.output.extend(onnx.ValueInfoProto(name=n) for n in wanted if n not in present)
         return wanted
 
-    def read(self, outputs: Outputs) -> tuple[list[Sighting], dict[str, list[int]]]:
-        """The shapes that a run showed, and the elements. What did not run shows nothing."""
+    def read(self, outputs: RunOutputs) -> tuple[list[ObservedShape], dict[str, list[int]]]:
+        """Decode the shapes and elements of one run. Tensors that were not computed are missing."""
         log, probed = np.asarray(outputs[_LOG]), set(self.shapes)
         is_padding = np.append(False, (log[1:] == _BLANK) & (log[:-1] == _BLANK))
-        sightings: dict[Sighting, None] = {}
+        observed: dict[ObservedShape, None] = {}
         trips: dict[str, int] = {}
         numbers: list[int] = []
         for number in log[~is_padding].tolist():
@@ -83,12 +84,12 @@ class Probes:
                 continue
             if number != _BLANK and (name := self._marked[_BLANK - 1 - number]) in probed:
                 around = tuple(trip for trip in trips.items() if name.startswith(trip[0]))
-                sightings[Sighting(name, tuple(numbers), around)] = None
+                observed[ObservedShape(name, tuple(numbers), around)] = None
             elif number != _BLANK:
                 trips[name] = numbers[0]
             numbers = []
         contents = {name: np.asarray(outputs[name]).ravel().tolist() for name in self.contents}
-        return [*sightings], contents
+        return [*observed], contents
 
 
 class _Log(NamedTuple):
@@ -131,7 +132,7 @@ class _Logger:
         return _Log(self._constant(graph, [_BLANK]), 1)
 
     def _inside(self, graph: GraphOrFunction, node: onnx.NodeProto, path: str) -> _Log | None:
-        """The log of the graphs that a node runs. None if it has no way to hand one on."""
+        """The log of the graphs that a node runs, or None if the node cannot output one."""
         bodies = {f"{path}{a.name}/": a.g for a in node.attribute if a.HasField("g")}
         is_standard = node.domain in ("", "ai.onnx")
         if is_standard and node.op_type == "If" and len(bodies) == 2:
@@ -168,7 +169,7 @@ class _Logger:
         return _Log(self._flat(graph, rows), log.records * _INNER_TRIPS)
 
     def _call(self, node: onnx.NodeProto, function: onnx.FunctionProto, path: str) -> _Log:
-        """The call gets a copy of the function to itself, since the marks are those of its path."""
+        """Give the call its own copy of the function, since the marks depend on its path."""
         copy = self._model.functions.add()
         copy.CopyFrom(function)
         copy.name = node.op_type = f"{function.name}_probed{next(self._serials)}"
@@ -206,7 +207,7 @@ def _integers(name: str, shape: list[int] | None) -> onnx.ValueInfoProto:
 
 
 def _import_standard_operators(owner: onnx.ModelProto | onnx.FunctionProto, version: int) -> int:
-    """Import them at this version unless they are imported already. Gives the one that holds."""
+    """Import the standard domain at this version unless it is imported. Returns its version."""
     for entry in owner.opset_import:
         if entry.domain in ("", "ai.onnx"):
             return int(entry.version)

@@ -1,4 +1,4 @@
-"""Running models in onnxruntime. A child process does it, since some empty inputs kill it."""
+"""Runs models in onnxruntime. It uses a child process, since some empty inputs crash it."""
 
 from __future__ import annotations
 
@@ -26,31 +26,35 @@ from symshape.frontends.onnx.tensors import external_tensors
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-MAX_SECONDS = 300  # for one run, since a loop may never end
+MAX_SECONDS = 300  # The time limit for one run, since a loop may never end.
 _MAX_INLINE_BYTES = 1 << 24  # A larger absent weight is fed as an input.
 _MAX_NOISE_BYTES = 1 << 28  # A larger absent weight is all zeros, which take no memory.
-_NOISE_PERIOD = 65521  # a prime, so that the rows of a made-up weight differ
-_FATAL = 4  # the level of onnxruntime's log at which it prints no error that it also raises
+_NOISE_PERIOD = 65521  # This is a prime, so that the rows of a generated weight differ.
+_FATAL = 4  # At this log level, onnxruntime does not print the errors that it raises.
 
 Array: TypeAlias = NDArray[np.generic]
 Feeds: TypeAlias = Mapping[str, Array | list[Array]]
 # A tensor, a sequence, a map, or an optional that is absent.
-Output: TypeAlias = "Array | list[Output] | dict[str | int, float] | None"
-Outputs: TypeAlias = dict[str, Output]
+RunOutput: TypeAlias = "Array | list[RunOutput] | dict[str | int, float] | None"
+RunOutputs: TypeAlias = dict[str, RunOutput]
 
 
 class Preparation(Protocol):
-    """A change to a model before it runs. It is sent to the child, and keys the sessions there."""
+    """A change to a model before it runs.
+
+    It must be picklable and hashable, since the child process receives it and caches sessions by
+    it.
+    """
 
     def apply_to(self, model: onnx.ModelProto) -> list[str]:
-        """Change the model, and name the outputs to ask for."""
+        """Change the model in place, and return the names of the outputs to fetch."""
 
 
 @frozen
 class Session:
-    """A model file, and how to open it. Its external weights are those of the file `original`.
+    """A model file and how to open it. Its external weights are those of the file `original`.
 
-    An `optimised` session has onnxruntime's default options. Any other runs the nodes as they are.
+    An `optimised` session has onnxruntime's default options. Any other runs the nodes unchanged.
     """
 
     path: Path
@@ -73,10 +77,13 @@ class Runtime:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def run(self, session: Session, feeds: Feeds, anew: bool = False) -> Outputs | str:
-        """The outputs, or why there are none. A session opened `anew` starts from its seeds."""
+    def run(self, session: Session, feeds: Feeds, reopen: bool = False) -> RunOutputs | str:
+        """The outputs, or an error message.
+
+        With `reopen`, random nodes restart from their seeds.
+        """
         try:
-            return self._pool.submit(_run, session, feeds, anew).result()
+            return self._pool.submit(_run, session, feeds, reopen).result()
         except BrokenProcessPool:
             self._pool = _child()
             return "the process died"
@@ -86,7 +93,7 @@ def _child() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _run(session: Session, feeds: Feeds, anew: bool) -> Outputs | str:
+def _run(session: Session, feeds: Feeds, reopen: bool) -> RunOutputs | str:
     import onnxruntime
 
     options = onnxruntime.RunOptions()
@@ -94,7 +101,7 @@ def _run(session: Session, feeds: Feeds, anew: bool) -> Outputs | str:
     timer = threading.Timer(MAX_SECONDS, setattr, (options, "terminate", True))
     timer.start()
     try:
-        opened, names, weights = _open(session) if anew else _open_once(session)
+        opened, names, weights = _open(session) if reopen else _open_once(session)
         return dict(zip(names, opened.run(names, {**weights, **feeds}, options), strict=True))
     except Exception as error:  # onnxruntime's errors share no narrower class.
         return " ".join(str(error).split())
@@ -114,7 +121,7 @@ def _open(session: Session) -> tuple[InferenceSession, list[str], dict[str, Arra
     if not session.optimised:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_pattern = options.enable_mem_reuse = False
-        # In the default order all Shape nodes run last, and keep every tensor alive till then.
+        # In the default order all Shape nodes run last, which keeps every tensor alive.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     key = "session.model_external_initializers_file_folder_path"
     options.add_session_config_entry(key, str(follow_links(model, session.original)))
@@ -127,7 +134,7 @@ _open_once = cache(_open)
 
 
 def _fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, Array]:
-    """Small ones get made-up data. Large ones become inputs, which are returned."""
+    """Generate data for missing weights. Large ones become inputs, whose data is returned."""
     graph, large = model.graph, {}
     top = {tensor.name for tensor in graph.initializer}
     for tensor in list(external_tensors(model)):
@@ -153,7 +160,10 @@ def _fill_absent_weights(model: onnx.ModelProto, folder: Path) -> dict[str, Arra
 
 @cache
 def _weight(shape: tuple[int, ...], dtype: DType) -> Array:
-    """Small, so that nothing overflows; a vector is positive, since it may hold variances."""
+    """Small values, so that nothing overflows.
+
+    A vector is positive, since it may hold variances.
+    """
     if math.prod(shape) * dtype.itemsize > _MAX_NOISE_BYTES and dtype.isbuiltin == 1:
         return np.zeros(shape, dtype)
     random = np.random.default_rng(0)

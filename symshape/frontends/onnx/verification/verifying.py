@@ -1,4 +1,4 @@
-"""Comparing an engine's shapes with those that onnxruntime computes."""
+"""Compares an engine's shapes with those that onnxruntime computes."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.nesting import all_frames
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.engine.update.function import ConcreteShape
-from symshape.frontends.onnx.verification.feeding import Feeder, fillings
-from symshape.frontends.onnx.verification.probes import Probes, Sighting
-from symshape.frontends.onnx.verification.running import Outputs, Runtime, Session
+from symshape.frontends.onnx.verification.feeding import InputGenerator, data_patterns
+from symshape.frontends.onnx.verification.probes import ObservedShape, Probes
+from symshape.frontends.onnx.verification.running import RunOutputs, Runtime, Session
 from symshape.frontends.onnx.verification.sampling import Sample, request_of
 from symshape.symbols.tensor import Tensor
 
 
 @frozen
-class Comparison:
-    """The outcome of one run, in counts of tensors. `failure` is why onnxruntime did not run.
+class ShapeComparison:
+    """The outcome of one run. `agreed` and `unknown` count tensors.
 
-    `unreached` names the tensors, at any depth, that the run did not show.
+    `failure` is onnxruntime's error, if any. `unreached` names the tensors that were not computed.
     """
 
     sizes: dict[str, int]
@@ -45,12 +45,13 @@ def verify(
     engine: SymbolEngine,
     given: Mapping[str, int],
     values: Mapping[str, ArrayLike] = MappingProxyType({}),
-) -> Iterator[Comparison]:
-    """Run the model at several legal sizes; the dims in `given` keep theirs.
+) -> Iterator[ShapeComparison]:
+    """Run the model at several legal sizes. The dims in `given` keep their sizes.
 
-    `values` holds inputs by name: an array, or one number for all elements. The rest are made up.
+    `values` holds inputs by name, each an array or one number for all its elements. The other
+    inputs are generated.
     """
-    graph, feeder = GraphBuilder(engine), Feeder(engine, given, values)
+    graph, generator = GraphBuilder(engine), InputGenerator(engine, given, values)
     inner, indices = engine.inner_tensors, _trip_indices(engine)
     outer = [y for op in engine.operations for y in op.outputs if isinstance(y, Tensor)]
     types = {y.name: graph.values[y.name] for y in outer if y.dtype is not None}
@@ -63,32 +64,36 @@ def verify(
         frozenset(graph.inputs),
     )
     with Runtime() as runtime:
-        for sample in feeder.samples(tensor.dims for tensor in inner.values() if tensor.dims):
-            outputs = _first_run(runtime, Session(path, path, probes), feeder, sample)
+        for sample in generator.samples(tensor.dims for tensor in inner.values() if tensor.dims):
+            outputs = _first_run(runtime, Session(path, path, probes), generator, sample)
             request = request_of(sample)
             if isinstance(outputs, str):
-                yield Comparison(request, failure=outputs)
+                yield ShapeComparison(request, failure=outputs)
                 continue
-            sightings, contents = probes.read(outputs)
-            real = {seen.name: seen.shape for seen in sightings}
+            observed, contents = probes.read(outputs)
+            real = {seen.name: seen.shape for seen in observed}
             elements = {v: contents[name][index] for v, (name, index) in holders.items()}
             decided = {name: real[name] for name in sources} | request_of(elements)
             known: Assignment = dict([*sample.items(), *elements.items()])
             inside = {
                 seen: shape_at(inner[seen.name].dims, known | _on_trips(seen, indices))
-                for seen in sightings
+                for seen in observed
                 if seen.name in inner
             }
-            found = _compare(feeder.program, request | feeder.whole, decided, inside, sightings)
+            found = _compare(
+                generator.program, request | generator.whole, decided, inside, observed
+            )
             unreached = tuple(name for name in computed if name not in real)
             yield evolve(found, sizes=request, unreached=unreached)
 
 
-def _first_run(runtime: Runtime, session: Session, feeder: Feeder, sample: Sample) -> Outputs | str:
-    """The outputs on the first made-up data that the model takes, or why it refused the first."""
+def _first_run(
+    runtime: Runtime, session: Session, generator: InputGenerator, sample: Sample
+) -> RunOutputs | str:
+    """The outputs for the first data pattern that the model accepts, or else the first error."""
     refusals = []
-    for filling in fillings(sample):
-        outputs = runtime.run(session, feeder.feeds(sample, filling))
+    for pattern in data_patterns(sample):
+        outputs = runtime.run(session, generator.feeds(sample, pattern))
         if not isinstance(outputs, str):
             return outputs
         refusals.append(outputs)
@@ -96,7 +101,7 @@ def _first_run(runtime: Runtime, session: Session, feeder: Feeder, sample: Sampl
 
 
 def _trip_indices(engine: SymbolEngine) -> dict[str, list[Var]]:
-    """By the path of a subgraph, the variables in its first input. A Loop's count its trips."""
+    """The variables in each subgraph's first input, by path. In a Loop, that is the trip index."""
     graph = workspace_of(engine).graph
     found: dict[str, list[Var]] = defaultdict(list)
     for _, frame in all_frames(graph.nodes, graph.calls):
@@ -106,13 +111,13 @@ def _trip_indices(engine: SymbolEngine) -> dict[str, list[Var]]:
     return found
 
 
-def _on_trips(seen: Sighting, indices: Mapping[str, Sequence[Var]]) -> Assignment:
+def _on_trips(seen: ObservedShape, indices: Mapping[str, Sequence[Var]]) -> Assignment:
     """The values of the variables that count the trips of the loops around a tensor."""
     return {variable: trip for body, trip in seen.trips for variable in indices.get(body, ())}
 
 
 def _sources(tensors: Mapping[str, TensorType]) -> list[str]:
-    """The tensors whose shapes first show each size that the data decides."""
+    """For each data-dependent size, the first tensor whose shape contains it."""
     first: dict[Variable, str] = {}
     for name, tensor in tensors.items():
         for variable in (v for size in tensor.dims or () for v in variables_of(size)):
@@ -122,7 +127,7 @@ def _sources(tensors: Mapping[str, TensorType]) -> list[str]:
 
 
 def _holders(tensors: Mapping[str, TensorType]) -> dict[Var, tuple[str, int]]:
-    """The tensor and the position of each element that the data decides and a size depends on."""
+    """For each data-dependent element that some size uses, its tensor and its position there."""
     sizes = {size for tensor in tensors.values() for size in tensor.dims or ()}
     needed = {variable for size in sizes for variable in variables_of(size)}
     found: dict[Var, tuple[str, int]] = {}
@@ -137,33 +142,39 @@ def _compare(
     program: Program,
     given: Mapping[str, object],
     decided: Mapping[str, object],
-    inside: Mapping[Sighting, ConcreteShape],
-    real: Sequence[Sighting],
-) -> Comparison:
-    """The sizes that the data decided are passed in, so that what follows from them is checked."""
+    inside: Mapping[ObservedShape, ConcreteShape],
+    real: Sequence[ObservedShape],
+) -> ShapeComparison:
+    """Compare the inferred shapes with the real ones.
 
-    def inferred(request: Mapping[str, object]) -> dict[Sighting, ConcreteShape]:
+    `decided` holds the real data-dependent sizes, so that the formulas that use them are checked
+    too.
+    """
+
+    def inferred(request: Mapping[str, object]) -> dict[ObservedShape, ConcreteShape]:
         shapes = dict(program(request).items())
         return {seen: inside.get(seen, shapes.get(seen.name)) for seen in real}
 
-    said = inferred(given)
-    mismatches = _mismatches(said)
+    expected = inferred(given)
+    mismatches = _mismatches(expected)
     if decided and not mismatches:
         try:
-            said = inferred({**given, **decided})
-            mismatches = _mismatches(said)
+            expected = inferred({**given, **decided})
+            mismatches = _mismatches(expected)
         except ShapeError as error:
             cause = "; ".join(line.strip() for line in str(error).splitlines())
             mismatches = {"": f"the sizes that the data gave are refused: {cause}"}
     others = {seen.name for seen in real} - mismatches.keys()
-    unknown = others & {seen.name for seen, shape in said.items() if shape is None or None in shape}
-    return Comparison({}, len(others - unknown), len(unknown), tuple(mismatches.values()))
+    unknown = others & {
+        seen.name for seen, shape in expected.items() if shape is None or None in shape
+    }
+    return ShapeComparison({}, len(others - unknown), len(unknown), tuple(mismatches.values()))
 
 
-def _mismatches(said: Mapping[Sighting, ConcreteShape]) -> dict[str, str]:
-    """For each tensor whose real shape contradicts the inferred one, the first time it does."""
+def _mismatches(expected: Mapping[ObservedShape, ConcreteShape]) -> dict[str, str]:
+    """For each tensor, a message on the first real shape that contradicts the inferred one."""
     found: dict[str, str] = {}
-    for (name, real, trips), shape in said.items():
+    for (name, real, trips), shape in expected.items():
         if shape is None or name in found:
             continue
         pairs = zip(shape, real, strict=False)
