@@ -206,5 +206,6 @@ def test_every_kernel_and_composite_has_a_tag():
         (cls.__module__, cls.__name__)
         for cls in below(Op) + below(Composite)
         if cls.__module__.startswith("symshape") and "format_1" not in cls.__module__
+        if "rewriting" not in cls.__module__  # No user gets the simplifier's engines.
     }
     assert ours - {(cls.__module__, cls.__name__) for cls in tagged} == set()
