@@ -19,9 +19,11 @@ from symshape.algebra.errors import LimitError, UndecidedError
 from symshape.algebra.expressions.functions import conjuncts
 from symshape.algebra.expressions.intervals import StridedInterval
 from symshape.algebra.expressions.nodes import (
+    Cond,
     Dim,
     Truth,
     Var,
+    Variable,
     all_of,
     eq,
     negate,
@@ -49,6 +51,7 @@ _TRIES_PER_VARIABLE = 1024  # values that `find` may test, on average over the v
 _SPARE_TRIES = 16_000  # on top of those, for backtracking
 _TRIES_PER_BOX = 16  # Testing this many values takes about as long as one box.
 _FEW_VARIABLES = 8  # Up to this many variables are fixed one at a time.
+_WIDE = 16  # variables in one condition
 _FARTHEST = 2**256  # Without a solution, propagation through a product can raise a bound for ever.
 _FAR_BELOW = -(2**64)  # A variable that can be this low is taken to have no least value.
 _ALWAYS_DEFINED = ("var", "sum", "ge", "eq", "ne")
@@ -150,10 +153,22 @@ class Solver:
         if self.is_refuted:
             return None
         place = {variable: index for index, variable in enumerate(variables)}
+
+        def in_order(some: Iterable[Variable]) -> list[Var]:
+            return sorted((v for v in some if type(v) is Var and v in place), key=place.__getitem__)
+
+        def watched(condition: Truth) -> Iterable[Variable]:
+            # A wide disjunction is costly to test, and says little until its last variables.
+            used = variables_of(condition)
+            is_wide = len(used) > _WIDE and isinstance(condition, Cond) and condition.op == "or"
+            return in_order(used)[-2:] if is_wide else used
+
+        solver = copy.copy(self)
+        solver._propagator = Propagator(self._conditions, watched)
         point: Point = {}
         for component in self._components:
-            own = sorted(place.keys() & component.variables, key=place.__getitem__)
-            if not self._restricted(component)._choose(own, near, point):
+            own = in_order(component.variables)
+            if not solver._restricted(component)._choose(own, near, point):
                 return None
         return {variable: point[variable] for variable in variables}
 

@@ -5,7 +5,17 @@ import random
 
 import pytest
 
-from symshape.algebra import Facts, LimitError, UndecidedError, Var, eq, evaluate, maximum, ne
+from symshape.algebra import (
+    Facts,
+    LimitError,
+    UndecidedError,
+    Var,
+    broadcast,
+    eq,
+    evaluate,
+    maximum,
+    ne,
+)
 from symshape.algebra.expressions.intervals import NATURALS, spanning
 from symshape.algebra.solver import Solver, members_from
 
@@ -74,7 +84,8 @@ def test_a_search_that_cannot_finish_says_so():
 
 def test_many_dims_that_broadcast_are_found_although_most_offers_fail():
     dims = [Var(f"d{i}") for i in range(30)]
-    conditions = [eq(dim, dims[0]) | eq(dim, 1) | eq(dims[0], 1) for dim in dims[1:]]
+    pairs = zip(itertools.accumulate(dims, broadcast), dims[1:], strict=False)
+    conditions = [eq(dim, before) | eq(dim, 1) | eq(before, 1) for before, dim in pairs]
     solver = Solver(conditions, dict.fromkeys(dims, NATURALS))
     assert solver.given(eq(dims[0], 9)).range_of(dims[1]) == spanning(1, 9, 8, 1)
     point = solver.find(dims, near=lambda dim, *_: [9] if dim is dims[0] else range(500, 0, -1))

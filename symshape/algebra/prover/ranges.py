@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import gcd, inf
 
 from symshape.algebra.expressions.functions import cofactor
@@ -340,16 +340,20 @@ def _is_never_minus_zero(real: Number) -> bool:
 class Propagator:
     """Narrows ranges by a fixed set of conditions.
 
-    It looks at a condition again only when the range of one of its variables has shrunk. So the
-    cost of a call depends on how much it changes, and not on how many conditions there are.
+    It looks at a condition again only when the range of one of its `watched` variables has shrunk.
+    So the cost of a call depends on how much it changes, not on the number of conditions.
     """
 
-    def __init__(self, conditions: Iterable[Truth]) -> None:
+    def __init__(
+        self,
+        conditions: Iterable[Truth],
+        watched: Callable[[Truth], Iterable[Variable]] = variables_of,
+    ) -> None:
         # Dims that are tied in a chain are usually declared in its order.
         self._conditions = sorted(conditions, key=_newest_serial)
         self._by_variable: dict[Variable, list[Truth]] = {}
         for condition in self._conditions:
-            for variable in variables_of(condition):
+            for variable in watched(condition):
                 self._by_variable.setdefault(variable, []).append(condition)
 
     def conditions_on(self, variable: Variable) -> list[Truth]:
