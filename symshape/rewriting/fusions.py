@@ -90,6 +90,8 @@ _QUANTISED_THROUGH = frozenset(
     {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "MaxPool"}
     | {"Relu", "Clip", "Identity", "Cast", "Dropout"}
 )
+# onnxruntime removes these where it can prove that they do nothing.
+_REMOVABLE = frozenset({"Identity", "Cast", "Dropout", "Expand", "Slice"})
 _QUANTISE = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
 _DEQUANTISE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
 
@@ -165,3 +167,33 @@ def quantised_nodes(graph: OnnxGraph, quantised: set[str]) -> Iterator[OnnxNode]
             yield node
         elif follows or node.kind in _QUANTISE or not quantised.isdisjoint(node.outputs):
             yield node
+
+
+def _has_constant_operand(graph: OnnxGraph, node: OnnxNode) -> bool:
+    """Whether the node is arithmetic with a constant, which may be neutral, as in `x / 1`."""
+    is_arithmetic = node.kind in ("Add", "Sub", "Mul", "Div")
+    return is_arithmetic and any(name in graph.constants for name in node.inputs)
+
+
+def requantised_values(graph: OnnxGraph) -> set[str]:
+    """The values on each path from a DequantizeLinear to a QuantizeLinear with other parameters.
+
+    onnxruntime merges two such quantisations into one, which changes the result. It does so only if
+    it can remove all nodes between them, and if these values have no other readers. So a rewrite
+    must not change whether that is the case.
+    """
+    paths: dict[str, tuple[list[str], list[str]]] = {}  # The parameters, and the values so far.
+    found: set[str] = set()
+    for node in graph.nodes:
+        if node.kind in _DEQUANTISE:
+            paths[node.outputs[0]] = node.inputs[1:], [node.input(0), node.outputs[0]]
+            continue
+        reached = [name for name in node.inputs if name in paths] if paths else ()
+        if len(reached) != 1:
+            continue
+        parameters, values = paths[reached[0]]
+        if node.kind in _QUANTISE and node.inputs[1:] != parameters:
+            found.update(values)
+        elif node.kind in _REMOVABLE or _has_constant_operand(graph, node):
+            paths[node.outputs[0]] = parameters, [*values, node.outputs[0]]
+    return found

@@ -7,7 +7,12 @@ from onnx import TensorProto, helper
 
 from symshape.rewriting.analysis.facts import GraphFacts, is_static
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.fusions import before_quantising, fused_nodes, quantised_nodes
+from symshape.rewriting.fusions import (
+    before_quantising,
+    fused_nodes,
+    quantised_nodes,
+    requantised_values,
+)
 from symshape.rewriting.ir.graph import FIRST_INTEGER_CONSTANT, GRADIENT, OnnxGraph, OnnxNode
 
 
@@ -34,6 +39,7 @@ class PreservedNodes:
             self._untouched = set(graph.nodes)
         elif not rewrites_subgraphs:
             self._untouched = set(evolve(graph, results=[]).without_dead(_has_bodies).nodes)
+        self._untouched |= _around_requantisations(graph)
         facts = editor.facts
         fused = fused_nodes(graph, facts)
         if is_static_model:  # Such a model may be meant for a runtime that cannot compute sizes.
@@ -52,6 +58,19 @@ class PreservedNodes:
         """Whether a preserved node is a Reshape or an Expand whose target may be rewritten."""
         is_fixed = node in self._untouched or node.is_sharded or node.input(1) in self._values
         return node.kind in ("Reshape", "Expand") and not is_fixed
+
+
+def _around_requantisations(graph: OnnxGraph) -> set[OnnxNode]:
+    """The readers of the requantised values, and everything that a node on such a path needs.
+
+    Whether onnxruntime can remove that node depends on what it can infer about the node's inputs.
+    """
+    values = requantised_values(graph)
+    if not values:
+        return set()
+    readers = {node for node in graph.nodes if not values.isdisjoint(node.reads)}
+    on_path = {x for x in readers if x.kind != "DequantizeLinear" and x.outputs[0] in values}
+    return readers.union(evolve(graph, results=[]).without_dead(on_path.__contains__).nodes)
 
 
 def _has_bodies(node: OnnxNode) -> bool:

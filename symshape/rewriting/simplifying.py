@@ -33,7 +33,7 @@ from symshape.rewriting.interface import (
     only_fixes_dims,
     with_true_annotations,
 )
-from symshape.rewriting.ir.graph import OnnxModel
+from symshape.rewriting.ir.graph import FIRST_INTEGER_CONSTANT, OnnxModel
 from symshape.rewriting.ir.reading import read_model
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.ir.writing import write_model
@@ -257,11 +257,14 @@ class _Cost(NamedTuple):
 
 def _cost(model: OnnxModel) -> _Cost:
     nodes, operands, inner = len(model.functions), 0, 0
-    constants = {"", *(name for graph in model.graphs() for name in graph.constants)}
+    constants = {name: c for graph in model.graphs() for name, c in graph.constants.items()}
+    opset = model.opset(model.graph) or FIRST_INTEGER_CONSTANT
     for graph in model.graphs():
         inputs = {value.name for value in graph.inputs}
-        copies = sum(result not in constants for result in graph.output_names()[1].values())
-        nodes += len(graph.nodes) + copies
-        operands += sum(name not in constants for x in graph.nodes for name in x.inputs) + copies
+        copied = graph.output_names()[1].values()
+        identities = [n for n in copied if n not in constants or not constants[n].can_repeat(opset)]
+        read = [*identities, *(name for node in graph.nodes for name in node.inputs if name)]
+        nodes += len(graph.nodes) + len(identities)
+        operands += sum(name not in constants for name in read)
         inner += sum(x.kind == "Shape" and x.input(0) not in inputs for x in graph.nodes)
     return _Cost(nodes, operands, inner, sum(len(graph.constants) for graph in model.graphs()))

@@ -18,6 +18,7 @@ from symshape.rewriting.analysis.sensitivity import Sensitivity
 from symshape.rewriting.editor import Editor, Namespace
 from symshape.rewriting.folding.evaluators import EVALUATORS
 from symshape.rewriting.folding.folder import ConstantFolder, GrowthBudget
+from symshape.rewriting.fusions import requantised_values
 from symshape.rewriting.ir.graph import FunctionKey, NameSupply, OnnxGraph, OnnxModel, OnnxNode
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.preserving import PreservedNodes
@@ -41,6 +42,8 @@ class Round:
     """Rewrites each graph of a model once, and holds what the sweeps over those graphs share."""
 
     def __init__(self, model: OnnxModel, options: Options) -> None:
+        if any(requantised_values(graph) for graph in model.graphs() if graph is not model.graph):
+            options = evolve(options, rewrites_subgraphs=False)  # Inlining could allow a merge.
         self.model, self.options = model, options
         self.effects = Effects(model, added=[*EVALUATORS, "Shape"])
         self.budget = GrowthBudget(model)
@@ -158,7 +161,8 @@ class _Sweep:
             defaults=self._defaults,
             value_info=self._value_info,
             quantization=self._quantization,
-        ).without_dead(self._round.effects.may_have_side_effects)
+        )
+        graph = self._round.effects.without_dead(graph)
         return evolve(graph, value_info=graph.value_info | self._rank_declarations(graph))
 
     # Nodes without subgraphs

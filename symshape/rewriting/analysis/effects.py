@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import onnx
 
 import symshape as ss
-from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
+from symshape.rewriting.fusions import requantised_values
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
 
 # Two such nodes give different results for the same inputs. Dropout does so only in training mode.
 RANDOM = frozenset(
@@ -66,7 +67,16 @@ class Effects:
         bodies = node.bodies.values() if self._unknown else ()
         return any(self.may_have_side_effects(inner) for body in bodies for inner in body.nodes)
 
+    def without_dead(self, graph: OnnxGraph) -> OnnxGraph:
+        """Remove the nodes whose removal cannot change what onnxruntime computes."""
+        if requantised := requantised_values(graph):
+            return graph.without_dead(
+                lambda node: (
+                    self.may_have_side_effects(node) or not requantised.isdisjoint(node.reads)
+                )
+            )
+        return graph.without_dead(self.may_have_side_effects)
+
 
 def without_dead_nodes(model: OnnxModel) -> OnnxModel:
-    must_stay = Effects(model).may_have_side_effects
-    return model.map_graphs(lambda graph: graph.without_dead(must_stay))
+    return model.map_graphs(Effects(model).without_dead)

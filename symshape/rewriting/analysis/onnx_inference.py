@@ -28,7 +28,7 @@ class OnnxInference:
 
     @functools.cached_property
     def _outcome(self) -> onnx.GraphProto | str:
-        proto = write_model(self._model, with_weights=False)
+        proto = write_model(_with_local_constants(self._model), with_weights=False)
         try:
             return onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
@@ -85,6 +85,21 @@ class OnnxInference:
         if not any(node.kind == "Loop" for node in nodes) or isinstance(self._outcome, str):
             return []
         return [*_scan_outputs_in(self._outcome)]
+
+
+def _with_local_constants(model: OnnxModel) -> OnnxModel:
+    """Copy into each subgraph the outer constants that it reads.
+
+    onnxruntime shows those to the inference of a subgraph, but the onnx package does not.
+    """
+    constants = {name: c for graph in model.graph.walk() for name, c in graph.constants.items()}
+
+    def with_copies(graph: OnnxGraph) -> OnnxGraph:
+        read = {name for node in graph.nodes for name in node.inputs} - {*graph.results}
+        copies = {name: constants[name] for name in sorted(read & constants.keys())}
+        return evolve(graph, constants=copies | graph.constants)
+
+    return evolve(model, graph=model.graph.map_graphs(with_copies))
 
 
 def _scan_outputs_in(graph: onnx.GraphProto) -> Iterator[tuple[str, str, list[int]]]:

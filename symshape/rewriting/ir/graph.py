@@ -85,6 +85,14 @@ class Constant:
         array = self.array if self.nbytes <= MAX_SMALL_BYTES else None
         return None if array is None else (self.code, self.dims, array.tobytes())
 
+    def fits_a_node(self, opset: int) -> bool:
+        """Whether a Constant node of this opset can hold it."""
+        return opset >= FIRST_INTEGER_CONSTANT or self.dtype in ("float16", "float32", "float64")
+
+    def can_repeat(self, opset: int) -> bool:
+        """Whether a second output with this value is written as a Constant, not as an Identity."""
+        return self.key is not None and self.fits_a_node(opset)
+
     def write(self, target: onnx.TensorProto, name: str) -> None:
         if self.stored is None:
             self.stored = numpy_helper.from_array(np.asarray(self._array))

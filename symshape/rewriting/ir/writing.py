@@ -14,7 +14,6 @@ from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS
 from symshape.frontends.onnx.structure import GraphOrFunction, opsets_of, subgraphs_of
 from symshape.rewriting.ir.graph import (
-    FIRST_INTEGER_CONSTANT,
     Constant,
     Initializer,
     OnnxGraph,
@@ -24,8 +23,6 @@ from symshape.rewriting.ir.graph import (
 )
 from symshape.rewriting.ir.reading import names_defined_in, renamed_annotation
 from symshape.rewriting.ir.value_info import with_name
-
-_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
 def write_model(model: OnnxModel, with_weights: bool = True) -> onnx.ModelProto:
@@ -95,7 +92,7 @@ class _Writer:
         self._body(graph, target, graph.constants if as_nodes else {})
         if not as_nodes:
             for name, constant in (graph.constants | self._hoisted).items():
-                self._constant(constant, target.initializer.add(), renamed.get(name, name))
+                self._constant(constant, target.initializer.add(), self._renamed.get(name, name))
         if self._initializers_are_inputs:
             target.input.extend(
                 helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
@@ -110,7 +107,7 @@ class _Writer:
 
     def _without_hoisted(self, graph: OnnxGraph) -> OnnxGraph:
         """Move the constants that a Constant node cannot hold to the main graph."""
-        held = {name: c for name, c in graph.constants.items() if self._fits_a_node(c)}
+        held = {name: c for name, c in graph.constants.items() if c.fits_a_node(self._opset)}
         self._hoisted |= {name: c for name, c in graph.constants.items() if name not in held}
         # A subgraph must define its own outputs. Their names do not matter, only their order.
         outputs = [
@@ -120,9 +117,6 @@ class _Writer:
             for output in graph.outputs
         ]
         return evolve(graph, constants=held, outputs=outputs)
-
-    def _fits_a_node(self, constant: Constant) -> bool:
-        return self._opset >= FIRST_INTEGER_CONSTANT or constant.code in _FLOATS
 
     def function(self, graph: OnnxGraph, target: onnx.FunctionProto) -> None:
         _copy_fields(graph.source, target, but=self._REBUILT)
@@ -158,10 +152,10 @@ class _Writer:
         self._renamed |= renamed
         self._constants |= graph.constants
         for name, constant in constants.items():
-            self._constant_node(constant, renamed.get(name, name), target)
+            self._constant_node(constant, self._renamed.get(name, name), target)
         self._nodes(graph.nodes, target)
         found = {output: self._constants.get(result) for output, result in copied.items()}
-        literals = {o: c for o, c in found.items() if c and c.key and self._fits_a_node(c)}
+        literals = {o: c for o, c in found.items() if c and c.can_repeat(self._opset)}
         for output, result in copied.items():
             if output not in literals:
                 source = self._renamed.get(result, result)
