@@ -7,6 +7,7 @@ new graph already has. It chooses whichever adds fewer nodes.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
@@ -105,6 +106,7 @@ class SizePlanner:
         self._by_shape: dict[Sizes, str] = {}
         self._inputs: set[str] = set()
         self._indexed = 0
+        self._relation = functools.cache(_relation)  # The same pairs recur in every layer.
         self._plans: dict[Hashable, Plan | None] = {}  # These are valid until a node is added.
 
     # What the sweep reports
@@ -357,7 +359,10 @@ class SizePlanner:
         if size.op == "sum":
             groups = dict.fromkeys([size.variables, *(atom.variables for atom in size.ints)])
             for other in (other for group in groups for other in self._related.get(group, ())):
-                yield from _from_other(size, other, self._is_available, self._editor.opset)
+                if other is not size:
+                    sums, others = self._relation(size, other, self._editor.opset)
+                    yield from [form for needed, form in sums if self._is_available(needed)][:1]
+                    yield from others
         yield from _from_parts(size, self._facts, self._editor.opset)
 
     def _is_available(self, size: Dim) -> bool:
@@ -396,27 +401,35 @@ class SizePlanner:
 # Writing a formula as one operator on two simpler formulas
 
 
-def _from_other(
-    size: Int, other: Int, is_available: Callable[[Dim], bool], opset: int
-) -> Iterator[BinaryOp]:
-    """The ways to get a size from another one with a single Add, Sub, Mul or Mod."""
-    if other is size:
-        return
-    if is_available(gap := size - other):
-        yield "Add", other, gap
-    elif is_available(-gap):
-        yield "Sub", other, -gap
-    elif is_available(total := size + other):
-        yield "Sub", total, other
+class _Relation(NamedTuple):
+    """How a size follows from another one.
+
+    `sums` holds the forms with Add or Sub, each with the second size that it needs. `others` holds
+    the forms with Mul or Mod.
+    """
+
+    sums: list[tuple[Dim, BinaryOp]]
+    others: list[BinaryOp]
+
+
+def _relation(size: Int, other: Int, opset: int) -> _Relation:
+    gap, total = size - other, size + other
+    sums: list[tuple[Dim, BinaryOp]] = [
+        (gap, ("Add", other, gap)),
+        (-gap, ("Sub", other, -gap)),
+        (total, ("Sub", total, other)),
+    ]
+    others: list[BinaryOp] = []
     if (factor := exact_quotient(size, other)) is not None:
-        yield "Mul", other, factor
+        others.append(("Mul", other, factor))
     if opset >= _FIRST_MOD:  # The result of Mod has the divisor's sign, as in a formula.
         quotients = (n for atoms, n in terms_of(size) if [a.op for a in atoms] == ["floordiv"])
         for divisor in {abs(n) for n in quotients} - {1}:
             if (rest := other % divisor) is size:
-                yield "Mod", other, divisor
-            elif isinstance(total := size + rest, int):
-                yield "Sub", total, rest
+                others.append(("Mod", other, divisor))
+            elif isinstance(whole := size + rest, int):
+                others.append(("Sub", whole, rest))
+    return _Relation(sums, others)
 
 
 def _from_parts(size: Int, facts: GraphFacts, opset: int) -> Iterator[BinaryOp]:

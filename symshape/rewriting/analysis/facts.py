@@ -9,12 +9,13 @@ from typing import TypeAlias, TypeGuard, cast
 import numpy as np
 
 import symshape as ss
-from symshape.algebra import Dim, Expr, Facts, Truth, eq
+from symshape.algebra import Dim, Facts, Truth, eq
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, Value
 from symshape.rewriting.ir.graph import Array, Constant
 
 # A shape, or the elements of a small tensor. Those of a tensor of bools are conditions.
 Sizes: TypeAlias = tuple[Dim, ...]
+_NUMBERS = frozenset({int, bool})
 
 
 class GraphFacts:
@@ -99,4 +100,4 @@ class GraphFacts:
 
 def is_static(sizes: Iterable[object]) -> TypeGuard[Sequence[int]]:
     """Whether all are numbers, not formulas."""
-    return not any(isinstance(size, Expr) for size in sizes)
+    return _NUMBERS.issuperset(map(type, sizes))
