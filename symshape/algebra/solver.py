@@ -109,6 +109,15 @@ class Solver:
         groups = (component.variables for component in self._components)
         return next((group for group in groups if variable in group), [variable])
 
+    def lowest_corner(self) -> Point | None:
+        """The point with each variable at the low end of its range, if that is a solution."""
+        ranges = {variable: self.range_of(variable) for variable in self._variables}
+        if self.is_refuted or any(values.low == -inf for values in ranges.values()):
+            return None
+        corner = {variable: values.first for variable, values in ranges.items()}
+        known = corner.copy()
+        return corner if all(evaluate(condition, known) for condition in self._conditions) else None
+
     def given(self, *conditions: Truth) -> Solver:
         """The solver with more conditions. It is cheap if each bounds one variable."""
         narrowed = self._narrowed(conditions)
@@ -333,14 +342,12 @@ class Solver:
             ranges = {variable: part.range_of(variable) for variable in self._variables}
             if any(abs(values.low) > _FARTHEST for values in ranges.values()):
                 raise GaveUp
-            corner = {variable: values.first for variable, values in ranges.items()}
-            known = corner.copy()
-            if all(evaluate(condition, known) for condition in self._conditions):
+            if (corner := part.lowest_corner()) is not None:
                 return corner
             undecided = [variable for variable, values in ranges.items() if values.step]
             # Most of many variables can stay at their least value, so try a batch there at once.
             while (batch := min(batch, len(undecided) // 2)) > 1:
-                lows = [variable <= corner[variable] for variable in undecided[:batch]]
+                lows = [variable <= ranges[variable].first for variable in undecided[:batch]]
                 if not (lowered := part._narrowed(lows)).is_refuted:
                     stack += [(part, _first_broken(lows, index)) for index in range(batch)]
                     stack.append((lowered, ()))

@@ -207,8 +207,12 @@ def _digest(description: object) -> str:
     return hashlib.sha256(ascii(description).encode()).hexdigest()
 
 
-def _fields(record: object) -> dict[str, object]:
-    return {field.name: getattr(record, field.name) for field in attrs.fields(type(record))}
+def _fields(record: object) -> dict[str, object] | None:
+    """The fields of an attrs object, or None for any other."""
+    kind = type(record)
+    return (
+        {f.name: getattr(record, f.name) for f in attrs.fields(kind)} if attrs.has(kind) else None
+    )
 
 
 class _Wiring:
@@ -306,16 +310,16 @@ class _TextEncoder:
             return value.__module__, value.__qualname__
         if isinstance(value, Subgraph):
             return self._body(value)
-        if attrs.has(type(value)):
-            return type(value).__name__, encode(_fields(value))
+        if (fields := _fields(value)) is not None:
+            return type(value).__name__, encode(fields)
         return self._reduced(value)
 
     def _op(self, op: Op) -> object:
         """Encode an op by its public fields. Captured values count by position, not by name."""
         if isinstance(op, RuleOp):
             parts = {**op.arguments, "": op.rule}
-        elif attrs.has(type(op)):
-            parts = _fields(op)
+        elif (fields := _fields(op)) is not None:
+            parts = fields
         else:
             parts = {name: part for name, part in vars(op).items() if not name.startswith("_")}
         bodies = {name: part for name, part in parts.items() if isinstance(part, Subgraph)}

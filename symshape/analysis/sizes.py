@@ -7,10 +7,12 @@ from contextlib import suppress
 from itertools import groupby
 
 from symshape.algebra import (
+    Dim,
     LimitError,
     ShapeError,
     Truth,
     UndecidedError,
+    Values,
     Var,
     as_dim,
     conjuncts,
@@ -181,9 +183,7 @@ def profile_shapes(
     return profile
 
 
-def least_inputs(
-    engine: SymbolEngine, given: Mapping[str, int]
-) -> dict[str, tuple[int | None, ...]]:
+def least_inputs(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
     """What a TensorRT profile lists at these sizes: the shape of each input with a dynamic dim,
     and the elements of each *shape tensor*, an input of integers that decide a size.
 
@@ -205,8 +205,14 @@ def least_inputs(
                 raise ShapeError(f"{name!r} has no declared rank; give its shape with --input")
             if name in shape_tensors or not all(isinstance(dim, int) for dim in tensor.dims):
                 sizes = tensor.values if name in shape_tensors else tensor.dims
-                shapes[name] = tuple(evaluate(as_dim(size), known) for size in sizes or ())
+                shapes[name] = tuple(_size_at(as_dim(size), known, name) for size in sizes or ())
     return shapes
+
+
+def _size_at(size: Dim, known: Values, tensor: str) -> int:
+    if (value := evaluate(size, known)) is None:
+        raise ShapeError(f"{tensor!r} has the size {text(size)}, which the dims do not decide")
+    return value
 
 
 def _least_point(sizes: LegalSizes, given: Mapping[str, int]) -> Point:

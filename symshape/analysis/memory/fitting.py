@@ -100,18 +100,25 @@ class Sweep:
     def last(self, limit: int = BEYOND, budget: int | None = None) -> Point | None:
         """The point with the largest size up to a limit. Memory need not grow with the size."""
 
+        def fits(point: Point) -> bool:
+            return budget is None or self.need(point) <= budget
+
         def is_affordable(part: Solver) -> bool:
             return budget is None or self._least_need(part) <= budget
 
         def may_fit(part: Solver) -> bool:
             """Ranges alone miss that a tied dim must grow too, so search its sizes as well."""
+            if not is_affordable(part):
+                return False
+            if (corner := part.lowest_corner()) is not None and fits(corner):
+                return True
             found = (part.enumerate(other, admits=is_affordable) for other in self._followers)
-            return is_affordable(part) and all(next(sizes, None) is not None for sizes in found)
+            return all(next(sizes, None) is not None for sizes in found)
 
         solver = self._solver.limited().given(self.variable <= limit)
         for part in solver.enumerate(self.variable, descending=True, admits=may_fit):
             point = self._legal.least(part)
-            if point is not None and (budget is None or self.need(point) <= budget):
+            if point is not None and fits(point):
                 return point
         return None
 

@@ -3,7 +3,7 @@ from tests.algebra.helpers import knowing, read
 from tests.oracles.claims import UNDEFINED, World, random_integer
 
 
-def test_equal_dims_get_the_shortest_spelling():
+def test_equal_dims_get_the_shortest_form():
     dims = read("n - min(n, k), max(n - k, 0), h - h//2, h//2, 4*(h//4), 3")
     final = canonicalize(knowing("h % 4 == 0"), dims)
     assert tuple(map(final.get, dims)) == read("max(n - k, 0), max(n - k, 0), h//2, h//2, h, 3")

@@ -56,9 +56,9 @@ def test_the_result_is_equivalent():
         texts = [random_condition(world.rng, 2, names) for _ in range(1 + seed % 4)]
         conditions = [world.read(text) for text in texts]
         if UNDEFINED not in conditions:
-            tidied = all_of(condition for condition, _ in minimize(world.facts, conditions))
+            minimized = all_of(condition for condition, _ in minimize(world.facts, conditions))
             for point, expected in world.expected(" and ".join(texts), most=60):
-                assert world.ours(tidied, point) == expected, (seed, texts, point)
+                assert world.ours(minimized, point) == expected, (seed, texts, point)
 
 
 def test_clashing_names_only_what_is_needed():
@@ -68,7 +68,7 @@ def test_clashing_names_only_what_is_needed():
     assert clashing(knowing(), conditions, read("a < 0")) == []
 
 
-def test_what_stands_under_a_flag_is_tidied_together():
+def test_what_stands_under_a_flag_is_minimized_together():
     facts, flag = knowing(), Var("cached", "value", boolean=True)
     facts.declare(flag, 0, 1)
     on, off = flag >= 1, negate(flag >= 1)
@@ -101,6 +101,6 @@ def test_conditions_in_one_variable_keep_their_solutions():
     for _ in range(300):
         a, b, c = (rng.choice(forms).format(rng.randrange(20)) for _ in range(3))
         text = rng.choice([f"{a} or {b} or {c}", f"({a} or {b}) and {c}", f"{a} or {b} and {c}"])
-        tidied = all_of(condition for condition, _ in minimize(knowing(), [read(text)]))
+        minimized = all_of(condition for condition, _ in minimize(knowing(), [read(text)]))
         for size in range(50):
-            assert evaluate(tidied, {h: size}) == eval(text, {"h": size}), (text, tidied)
+            assert evaluate(minimized, {h: size}) == eval(text, {"h": size}), (text, minimized)

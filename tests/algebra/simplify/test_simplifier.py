@@ -47,7 +47,7 @@ POSITIONS = "min(seq, 64) == seq or seq == 1 or min(seq, 64) == 1"
         ("a >= 2", "a == 1 or b == 1", "b == 1"),
     ],
 )
-def test_spelling(facts, formula, expected):
+def test_form(facts, formula, expected):
     assert knowing(facts).simplify(read(formula)) is read(expected)
 
 
