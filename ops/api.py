@@ -11,17 +11,25 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from symshape.algebra import ShapeError, UndecidedError
-from symshape.engine.handles.workspace import Workspace
+from symshape.engine.ir import Graph
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.rule_op import map_arguments
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.conversions import Promotable, leaves, promote
 from symshape.pickling import stored_as
-from symshape.symbols import BoolSymbol, IntSymbol, ListSymbol, StrSymbol, Symbol
+from symshape.symbols import (
+    BoolSymbol,
+    IntSymbol,
+    ListSymbol,
+    StrSymbol,
+    Symbol,
+    Workspace,
+    workspace_of,
+)
 from symshape.symbols.base import as_symbol
-from symshape.symbols.host import host_for, host_of
 from symshape.symbols.numpy_dispatch import apply_index, operand
 from symshape.symbols.tensor import Tensor
+from symshape.symbols.workspace import workspace_for
 
 Size: TypeAlias = int | IntSymbol
 ShapeLike: TypeAlias = ListSymbol | Sequence[Size] | Size
@@ -38,12 +46,12 @@ class NormalisedSlice(NamedTuple):
     length: IntSymbol
 
 
-def _host(*values: object) -> Workspace:
-    return cast(Workspace, host_of(values) or host_for(None))
+def _workspace(*values: object) -> Workspace:
+    return workspace_of(values) or workspace_for(None)
 
 
 def _apply(rule: str, *args: object) -> Any:
-    return _host(*args).call(rule, *map_arguments(args, operand))
+    return _workspace(*args).call(rule, *map_arguments(args, operand))
 
 
 def _compute(rule: str, *args: object, index: bool = False) -> Any:
@@ -51,12 +59,12 @@ def _compute(rule: str, *args: object, index: bool = False) -> Any:
 
     If all arguments are constants, the result is a constant that belongs to no engine.
     """
-    found = cast(Workspace | None, host_of(args))
-    host = found or Workspace()
+    found = workspace_of(args)
+    workspace = found or Workspace()
     if index:
-        result = apply_index(host, rule, *args)
+        result = apply_index(workspace, rule, *args)
     else:
-        result = host.call(rule, *map_arguments(args, operand))
+        result = workspace.call(rule, *map_arguments(args, operand))
     return result if found else as_symbol(result.value)
 
 
@@ -181,7 +189,7 @@ def same_dtype(
     """The dtype that all share, which must be in `allowed`. Undetermined dtypes are ignored."""
     types = [TensorType(None, result_type(operand)) for operand in operands]
     choices = None if allowed is None else [np.dtype(dtype) for dtype in allowed]
-    return Context(Workspace().graph.scope, "").same_dtype(types, choices)
+    return Context(Graph().scope, "").same_dtype(types, choices)
 
 
 # Values
@@ -207,8 +215,8 @@ def to_tensor(value: object, dtype: DTypeLike | None = None, *, engine: object =
 
     A constant is added to `engine`, or to the default engine if none is given.
     """
-    host = _host(value) if engine is None else cast(Workspace, host_for(engine))
-    return cast(Tensor, host.call("to_tensor", map_arguments(value, operand), dtype))
+    workspace = _workspace(value) if engine is None else workspace_for(engine)
+    return cast(Tensor, workspace.call("to_tensor", map_arguments(value, operand), dtype))
 
 
 def tensors_of(value: object) -> list[Tensor | NDArray[np.generic]]:

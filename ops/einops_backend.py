@@ -98,8 +98,8 @@ def _check_symbolic_sizes() -> None:
             for axis, (given, inferred) in enumerate(recipe.input_composition_known_unknown)
             if given or not inferred
         ]
-        with tensor._host.history.operation():  # One `undo` takes the whole call back.
-            matched = tensor._host.call("einops::match", tensor, groups) if groups else tensor
+        with tensor._workspace.operation():  # One `undo` takes the whole call back.
+            matched = tensor._workspace.call("einops::match", tensor, groups) if groups else tensor
             return apply_recipe(backend, recipe, matched, *args, **kwargs)
 
     namespace["_apply_recipe"] = checked

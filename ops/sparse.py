@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from symshape.algebra import Dim, Expr, Real, ShapeError, prod
+from symshape.engine.ir import SparseType
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import Dims, TensorType, shape_text
 from symshape.ops.broadcast import require_broadcasts_to, require_sizes
-from symshape.symbols.sparse import SparseType
 
 makes = rule(tags=("makes sparse",))
 reads = rule(tags=("reads sparse",))

@@ -16,6 +16,7 @@ from symshape.analysis.memory.plan import Buffer as Buffer
 from symshape.analysis.memory.plan import MemoryPlan as MemoryPlan
 from symshape.analysis.memory.plan import plan_memory as plan_memory
 from symshape.api.builder import GraphBuilder as GraphBuilder
+from symshape.api.builder import SubgraphBuilder as SubgraphBuilder
 from symshape.api.default import default_engine as default_engine
 from symshape.api.default import dims as dims
 from symshape.api.default import from_sympy as from_sympy
@@ -23,12 +24,11 @@ from symshape.api.default import reset as reset
 from symshape.api.default import rule as rule
 from symshape.api.default import tensor as tensor
 from symshape.api.default import undo as undo
-from symshape.api.inner_tensors import InnerTensor as InnerTensor
-from symshape.api.nodes import SubgraphBuilder as SubgraphBuilder
 from symshape.api.program import Program as Program
 from symshape.api.program import Shapes as Shapes
 from symshape.api.reports import Constraint as Constraint
 from symshape.api.reports import Diagnostic as Diagnostic
+from symshape.api.reports import InnerTensor as InnerTensor
 from symshape.api.symbol_engine import SymbolEngine as SymbolEngine
 from symshape.api.why import Link as Link
 from symshape.api.why import Story as Story

@@ -7,11 +7,10 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import frozen
 
-from symshape.engine.ir import Op, Opaque, Outputs
+from symshape.engine.ir import Op, Opaque, Outputs, signature_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.rule_op import Slot, map_arguments
-from symshape.engine.ir.subgraphs import signature_of
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.ops.aten.decoding import FLOAT32, FLOAT64, UNKNOWN_FLOAT, default_float, is_float
 from symshape.ops.control.sequences import as_tensor_type

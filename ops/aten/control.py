@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from symshape.algebra import Dim, Truth
-from symshape.engine.ir import Outputs
+from symshape.engine.ir import Outputs, Subgraph
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import DType, TensorType, Value, as_dim
 from symshape.ops.aten.calls import Operator
 from symshape.ops.aten.decoding import Tensors, adapter, at_least_single

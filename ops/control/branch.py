@@ -29,11 +29,19 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.nodes import size_of
 from symshape.algebra.expressions.scalars import as_truth, where
-from symshape.engine.ir import ConditionalType, Op, Outputs, is_on_dims, is_on_inputs
+from symshape.engine.ir import (
+    ConditionalType,
+    MalformedError,
+    Op,
+    Outputs,
+    Subgraph,
+    is_on_dims,
+    is_on_inputs,
+)
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.scope import is_long
-from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph
+from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import Element, TensorType, Unknown, Value
 from symshape.ops.control.sequences import (
     ItemRun,

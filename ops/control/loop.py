@@ -16,10 +16,10 @@ from symshape.algebra import (
     eq,
     variables_of,
 )
-from symshape.engine.ir import is_on_inputs
+from symshape.engine.ir import MalformedError, Subgraph, is_on_inputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph
+from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.concat import stack
 from symshape.ops.control.loop_summary import MAX_UNROLLED, LoopBody, LoopSummary, Trip

@@ -28,8 +28,8 @@ from symshape.algebra import (
     substitute,
     variables_of,
 )
+from symshape.engine.ir import MalformedError
 from symshape.engine.ir.context import Context, Trial
-from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import Element, TensorType, Value, map_formulas, variables_in
 from symshape.ops.control.loop_state import LoopState, new_counter
 from symshape.ops.control.sequences import (

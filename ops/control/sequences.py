@@ -28,9 +28,8 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.scalars import as_truth
-from symshape.engine.ir import MalformedError
+from symshape.engine.ir import MalformedError, shared_dims
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.nesting import shared_dims
 from symshape.engine.ir.types import (
     Composite,
     DType,

@@ -17,10 +17,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Expr, Int, Truth, UndecidedError
-from symshape.engine.ir import Outputs
+from symshape.engine.ir import Outputs, signature_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
-from symshape.engine.ir.subgraphs import signature_of
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.conversions import as_integer, as_tensor, is_weak, promote, weak_scalar
 from symshape.ops.elementwise import cast

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from symshape.algebra import Dim, any_of
+from symshape.engine.ir import MalformedError
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.subgraphs import Closure, MalformedError
+from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.ops.control.branch import conditional, truth_of
 from symshape.ops.control.loop import loop, scan

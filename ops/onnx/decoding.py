@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike
 from onnx import TensorProto, helper
 
 from symshape.algebra import Dim, ShapeError
+from symshape.engine.ir import MalformedError, Subgraph
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
-from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph
+from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import DType, Element, TensorType, as_dim, shape_text
 
 # A list of integers. Many operators take it as an attribute in early opsets, and later as an input.

@@ -12,10 +12,10 @@ import onnx
 from attrs import evolve
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir import Node, Op, Outputs
+from symshape.engine.ir import MalformedError, Node, Op, Outputs, Subgraph, signature_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import RULES, Rule
-from symshape.engine.ir.subgraphs import Closure, MalformedError, Subgraph, signature_of
+from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.engine.messages import suggestions
 from symshape.ops.onnx.caution import Caution

@@ -7,17 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from symshape.algebra import Dim, Scalar, Truth, Values, Var, Variable, evaluate, variables_of
-from symshape.api.inner_tensors import InnerTensor
-from symshape.api.reports import Constraint
+from symshape.api.reports import Constraint, InnerTensor
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir.nesting import all_frames
+from symshape.engine.ir import all_frames
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher
-from symshape.engine.update.function import ConcreteShape
-from symshape.engine.update.specialization import Specialization
-from symshape.symbols import IntSymbol, Symbol
+from symshape.engine.update.specialization import ConcreteShape, Specialization
+from symshape.symbols import IntSymbol, Symbol, Workspace
 
 Assignment: TypeAlias = dict[Variable, int | float]  # a value for each of some variables
 
@@ -47,7 +44,7 @@ def all_shapes(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, Conc
 def _inner_shapes(engine: SymbolEngine, given: Mapping[str, object]) -> dict[str, ConcreteShape]:
     specialization, point = solve(workspace_of(engine).state.dispatcher, given)
     runs: dict[str, list[ConcreteShape]] = defaultdict(list)
-    for _, frame in all_frames(specialization.nodes, specialization.calls):
+    for _, frame in all_frames(specialization.nodes, specialization.results):
         if evaluate(frame.condition, values_of(point)) is not False:
             for name, value in frame.values.items():
                 if isinstance(value, TensorType):
@@ -73,7 +70,7 @@ def values_of(point: Mapping[Variable, int | float]) -> Values:
 def branches_of(engine: SymbolEngine) -> list[Truth]:
     """The condition under which each subgraph runs, including those of the enclosing subgraphs."""
     graph = workspace_of(engine).graph
-    return list({frame.condition: None for _, frame in all_frames(graph.nodes, graph.calls)})
+    return list({frame.condition: None for _, frame in all_frames(graph.nodes, graph.results)})
 
 
 def switches_of(engine: SymbolEngine) -> list[Var]:
@@ -92,12 +89,12 @@ def symbol_of(workspace: Workspace, formula: Dim) -> IntSymbol:
     Like those dims, it is valid only under the engine's assumptions. For a request that breaks one
     it has no value, and no proof about such requests uses it.
     """
-    symbol: IntSymbol = workspace.wrap(workspace.cases.marked(formula))
+    symbol: IntSymbol = workspace.wrap(workspace.derived.add_usual_only(formula))
     return symbol
 
 
 def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Specialization, Assignment]:
     """The specialization that serves a request, and the values that it gives to variables."""
-    solution = dispatcher.solve(Binding.of(given, dispatcher.root))
+    solution = dispatcher.solve(Binding.of(given, dispatcher.root.graph))
     specialization, known = solution.specialization, solution.environment
     return specialization, {v: known[v] for v in specialization.variables.values() if v in known}

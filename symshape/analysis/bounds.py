@@ -26,7 +26,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.functions import total
 from symshape.algebra.expressions.nodes import Sum, linear_in
-from symshape.engine.ir.graph import facts_of
+from symshape.engine.ir import facts_of
 from symshape.engine.update.specialization import Specialization
 
 BEYOND = 2**62  # No size is larger. Exporters write such a number for "no limit".

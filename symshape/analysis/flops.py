@@ -14,8 +14,7 @@ from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.sizing import assuming, require_dims
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir import ConditionalType, InferenceResult, Node, Value
-from symshape.engine.ir.nesting import all_frames
+from symshape.engine.ir import ConditionalType, InferenceResult, Node, Value, all_frames
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.specialization import Specialization
 from symshape.pickling import unpicklable
@@ -44,7 +43,7 @@ class Flops:
     @cached_property
     def by_operation(self) -> Mapping[Operation, IntSymbol]:
         """A formula for each operation that counts, in graph order."""
-        calls = enumerate(self._dispatcher.root.calls)
+        calls = enumerate(self._dispatcher.root.results)
         counted = {index: tuple(call.flops) for index, call in calls if call.flops}
         symbols = {flops: self._symbol(Counter(flops)) for flops in dict.fromkeys(counted.values())}
         return {self._workspace.operation_at(i): symbols[flops] for i, flops in counted.items()}
@@ -128,14 +127,14 @@ def _costliest(by_path: Mapping[Path, int]) -> int:
 
 
 def _products(specialization: Specialization) -> Counter[tuple[Dim, ...]]:
-    return Counter(factors for call in specialization.calls for factors in call.flops)
+    return Counter(factors for call in specialization.results for factors in call.flops)
 
 
 def _gaps(specialization: Specialization) -> dict[int, str]:
     """The nodes whose FLOPs are unknown, by index, each with the reason."""
     gaps = {}
     for index, (node, call) in enumerate(
-        zip(specialization.nodes, specialization.calls, strict=True)
+        zip(specialization.nodes, specialization.results, strict=True)
     ):
         if missing := [message for kind, message in call.notes if kind in ("no rule", "limit")]:
             gaps[index] = missing[0]

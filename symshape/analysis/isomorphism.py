@@ -15,17 +15,14 @@ import attrs
 import numpy as np
 
 from symshape.algebra import Expr, RealVar, Var, Variable, substitute, text, variables_of
-from symshape.api.claims import linked
+from symshape.api.reasoning import linked
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir import Node, Op, Opaque, is_on_dims
+from symshape.engine.ir import Node, Op, Opaque, Subgraph, is_on_dims
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.rule_op import RuleOp, is_on_symbols
-from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import Composite, TensorType, variables_in
-from symshape.symbols import Operand, Symbol
-from symshape.symbols.host import host_of
+from symshape.symbols import Operand, Symbol, workspace_of
 from symshape.version import VERSION
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), np.generic, np.dtype)
@@ -53,8 +50,8 @@ def fingerprint(subject: object, *, names: bool = False) -> str:
     operands = list(subject) if isinstance(subject, tuple | list) else [subject]
     outputs: list[str] = []
     layout = _layout(operands, outputs)
-    host = host_of(operands)
-    graph = host.graph_with(outputs) if isinstance(host, Workspace) else Graph()
+    workspace = workspace_of(operands)
+    graph = workspace.graph_with(outputs) if workspace else Graph()
     return _Description(graph, outputs, whole=False).digest(layout, names)
 
 
@@ -64,7 +61,7 @@ def _layout(operand: object, names: list[str]) -> object:
         return [_layout(item, names) for item in operand]
     if not isinstance(operand, Operand):
         raise TypeError(f"expected an engine, tensors or symbols, not {operand!r}")
-    if operand._host is not None:
+    if operand._workspace is not None:
         names.append(operand._ref.name)
         return operand._ref.path
     assert isinstance(operand, Symbol)
@@ -96,7 +93,7 @@ class _Description:
         graph = self._graph
         nodes = [
             node
-            for node, call in zip(graph.nodes, graph.calls, strict=True)
+            for node, call in zip(graph.nodes, graph.results, strict=True)
             if not is_on_symbols(node.op)
             and (call.needs or any(isinstance(x, TensorType | Composite) for x in call.outputs))
         ]
@@ -108,7 +105,7 @@ class _Description:
         reached = {*self._wiring.sources, *self._wiring.made}
         found: list[str] = []
         for (op, inputs, outputs, _), call in zip(
-            self._graph.nodes, self._graph.calls, strict=True
+            self._graph.nodes, self._graph.results, strict=True
         ):
             if is_on_symbols(op) and (self._whole or not reached.isdisjoint(inputs)):
                 reached.update(outputs)
@@ -175,14 +172,14 @@ class _Description:
             number(variable for variable in graph.variables.values() if variable.role == "dim")
         if graph.made:
             for index in self._wiring.order:
-                made = variables_in(tuple(graph.calls[index].outputs))
+                made = variables_in(tuple(graph.results[index].outputs))
                 number(variable for variable in made if variable.role != "dim")
 
     def _facts(self) -> list[str]:
         """The conditions on the numbered variables, other than those that the nodes imply."""
         graph, encoder = self._graph, self._encoder
         own = set(self._wiring.order)
-        implied = {need for index in own for need in graph.calls[index].needs}
+        implied = {need for index in own for need in graph.results[index].needs}
         conditions = [
             need.condition
             for need in graph.requirements.values()

@@ -1,33 +1,261 @@
-"""`GraphBuilder`: how a front end puts a model into an engine."""
+"""`GraphBuilder`: how a front end puts a model into an engine, with its branches and loops."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import MappingProxyType
-from typing import Self
+from typing import Self, TypeAlias, overload
 
 import numpy as np
 from attrs import evolve
 from numpy.typing import ArrayLike, DTypeLike
 
-from symshape.algebra import Cond, Expr, Facts, LimitError, ShapeError, Truth, Var, Variable, text
-from symshape.api.claims import condition_of
-from symshape.api.declaring import ShapeLike, declare_tensor
-from symshape.api.nodes import NodeWriter
-from symshape.api.symbol_engine import Audit, SymbolEngine
-from symshape.engine.ir import ON_SYMBOLS, InferenceResult, Node, Requirement
-from symshape.engine.ir.context import Context
-from symshape.engine.ir.graph import Range
-from symshape.engine.ir.registry import BUILT_IN
-from symshape.engine.ir.replay import GraphDef
-from symshape.engine.ir.rule_op import RuleOp, Slot
-from symshape.engine.ir.subgraphs import MalformedError
-from symshape.engine.ir.types import TensorType, Value, shape_text
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Expr,
+    Facts,
+    LimitError,
+    ShapeError,
+    Truth,
+    Var,
+    Variable,
+    text,
+)
+from symshape.api.declaring import ShapeLike, declare_tensor, read_type
+from symshape.api.reasoning import condition_of
+from symshape.api.symbol_engine import Audit, FormulaSymbol, SymbolEngine
+from symshape.engine.core import statement
+from symshape.engine.ir import (
+    Context,
+    DeclaredOp,
+    DeclaredType,
+    Graph,
+    InferenceResult,
+    MalformedError,
+    MissingOp,
+    Node,
+    Op,
+    Range,
+    Requirement,
+    RuleOp,
+    Slot,
+    Subgraph,
+    TensorType,
+    Value,
+    dims_in,
+    facts_of,
+    map_arguments,
+    new_tuple,
+    shape_text,
+    sharing_key,
+    signature_of,
+)
 from symshape.engine.messages import suggestions
+from symshape.engine.specialize import GraphDef
+from symshape.engine.trail import Mark
 from symshape.pickling import unpicklable
-from symshape.symbols import BoolSymbol
+from symshape.symbols import BoolSymbol, Operand, Symbol, workspace_of
+
+_Names: TypeAlias = str | Sequence[str]
+# What a node reads: a value's name, None for an absent one, or a list of such, as "concat" takes.
+Inputs: TypeAlias = "Sequence[str | Inputs | None]"
+
+
+class NodeWriter:
+    """What the builders share. Nodes that are alike get the same op, so the memo finds them."""
+
+    def __init__(self, engine: SymbolEngine, ops: dict[Hashable, RuleOp]) -> None:
+        self.engine, self._ops = engine, ops
+        self._find_rule = engine.rules.find
+
+    def node(
+        self,
+        rule: str,
+        inputs: Inputs,
+        outputs: _Names,
+        attrs: Mapping[str, object] | None = None,
+        *,
+        label: str = "",
+        declared: Sequence[ShapeLike] | None = None,
+    ) -> None:
+        """Add a node: the rule gets the values named in `inputs` by position, and `attrs` by name.
+
+        `declared` holds a shape for each output, such as `"float32[batch, 8]"`. It stands in, with
+        a diagnostic, where the rule cannot infer the outputs or there is no such rule.
+        """
+        names: list[str] = []
+        layout = _layout(inputs, names)
+        made = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        key = rule, layout, sharing_key(dict(attrs)) if attrs else None
+        op: Op
+        shared = self._ops.get(key)
+        if shared is not None and shared.rule is self._find_rule(rule):  # It may be replaced.
+            op = shared
+        else:
+            options = map_arguments(dict(attrs or {}), partial(self._attribute, names))
+            op = self._op(rule, layout, options, declared is not None)
+        if declared is not None:
+            if isinstance(declared, str) or len(declared) != len(made):
+                raise TypeError(
+                    f"declared is a list with a shape for each output, not {declared!r}"
+                )
+            op = DeclaredOp(op, tuple(map(self._declared, declared)))
+        self._add(new_tuple(Node, (op, names, made, label)))
+
+    def _attribute(self, names: list[str], leaf: object) -> object:
+        """A symbol among the attributes is one more input of the node, so its name is added."""
+        workspace = self.engine._workspace
+        if not isinstance(leaf, Operand):
+            return workspace.without_symbols(leaf)
+        workspace_of((leaf,), workspace)
+        if isinstance(leaf, Symbol) and leaf._workspace is None:
+            parts = leaf._parts()
+            if parts is None:
+                return leaf._formula()
+            return tuple(self._attribute(names, part) for part in parts)
+        names.append(leaf._ref.name)
+        return Slot(len(names) - 1, leaf._ref.path)
+
+    def _op(self, rule: str, layout: object, attrs: dict[str, object], optional: bool) -> Op:
+        found = self.engine.rules.find(rule)
+        if found is None and not optional:
+            raise ShapeError(self.engine.rules.why_missing(rule))
+        if found is None:
+            return MissingOp(rule, attrs)
+        key = rule, layout, sharing_key(attrs) if attrs else None
+        if key not in self._ops or self._ops[key].rule is not found:
+            args = _slots(layout)
+            # The inputs fill the parameters that `attrs` leaves, as after einsum's equation.
+            for position, name in enumerate(signature_of(found.function).positional):
+                if name in attrs and position < len(args):
+                    args.insert(position, attrs.pop(name))
+            self._ops[key] = RuleOp(found, tuple(args), attrs, assuming=True)
+        return self._ops[key]
+
+    def _declared(self, shape: ShapeLike) -> DeclaredType:
+        return read_type(self.engine._workspace, shape)
+
+    def subgraph(self, inputs: _Names = ()) -> SubgraphBuilder:
+        """Begin the body of a branch or a loop. It may also read the values around it."""
+        names = [inputs] if isinstance(inputs, str) else [*inputs]
+        return SubgraphBuilder(self.engine, self._ops, names)
+
+    def branch(
+        self,
+        condition: str,
+        then: SubgraphBuilder,
+        otherwise: SubgraphBuilder,
+        outputs: _Names,
+        *,
+        label: str = "",
+    ) -> None:
+        """Add an `if` on a scalar, or a tensor of one element. Its bodies take no inputs.
+
+        What a body needs in order to run is needed only where it is taken.
+        """
+        self._control("branch", [condition], {"then": then, "otherwise": otherwise}, outputs, label)
+
+    def loop(
+        self,
+        body: SubgraphBuilder,
+        trips: str,
+        state: Sequence[str],
+        outputs: _Names,
+        *,
+        label: str = "",
+    ) -> None:
+        """Add a loop that runs `trips` times: the name of a scalar, or of a one-element tensor.
+
+        The body takes the trip's index and then the state. It gives the next state, and then items
+        to stack. The loop gives the last state, and then the stacks.
+        """
+        self._control("loop", [trips, state], {"body": body}, outputs, label)
+
+    def _control(
+        self,
+        rule: str,
+        inputs: Inputs,
+        bodies: Mapping[str, SubgraphBuilder],
+        outputs: _Names,
+        label: str,
+    ) -> None:
+        built = {name: body._finished() for name, body in bodies.items()}
+        captured = tuple({name: None for body in built.values() for name in body.captured})
+        self.node(rule, [*inputs, captured], outputs, {**built, "captured": captured}, label=label)
+
+    def _add(self, node: Node) -> None:
+        raise NotImplementedError
+
+
+@unpicklable
+class SubgraphBuilder(NodeWriter):
+    """Collects the nodes of a body, which are inferred when the branch or the loop is added."""
+
+    def __init__(
+        self, engine: SymbolEngine, ops: dict[Hashable, RuleOp], inputs: list[str]
+    ) -> None:
+        super().__init__(engine, ops)
+        self._inputs, self._defined = inputs, {"", *inputs}
+        self._constants: dict[str, TensorType] = {}
+        self._nodes: list[Node] = []
+        self._outputs: list[str] = []
+        self._captured: dict[str, None] = {}
+
+    def constant(self, name: str, value: ArrayLike | TensorType) -> None:
+        """As `GraphBuilder.constant`."""
+        self._define([name])
+        tensor = value if isinstance(value, TensorType) else TensorType.of(value)
+        self._constants[name] = self.engine._workspace.without_symbols(tensor)
+
+    def output(self, *names: str) -> None:
+        """Mark the body's results, in order."""
+        self._read(names)
+        self._outputs += names
+
+    def _add(self, node: Node) -> None:
+        self._read(node.inputs)
+        self._define(node.outputs)
+        self._nodes.append(node)
+
+    def _read(self, names: Iterable[str]) -> None:
+        self._captured.update((name, None) for name in names if name not in self._defined)
+
+    def _define(self, names: Iterable[str]) -> None:
+        for name in filter(None, names):
+            if name in self._defined or name in self._captured:
+                raise ShapeError(f"this subgraph already has a value named {name!r}")
+            self._defined.add(name)
+
+    def _finished(self) -> Subgraph:
+        parts = dict(self._constants), self._nodes[:], self._outputs[:], [*self._captured]
+        return Subgraph(dict.fromkeys(self._inputs), *parts, size=len(self._nodes))
+
+
+def _layout(inputs: Inputs, names: list[str]) -> tuple[object, ...]:
+    """How the inputs nest, with each one's position. Their names go to `names`."""
+    if isinstance(inputs, str):
+        raise TypeError(f"inputs is a list of names, not the string {inputs!r}")
+    layout: list[object] = []
+    for entry in inputs:
+        if isinstance(entry, str):
+            layout.append(len(names))
+            names.append(entry)
+        elif isinstance(entry, list | tuple):
+            layout.append(_layout(entry, names))
+        elif entry is None:
+            layout.append(None)
+        else:
+            raise TypeError(f"inputs are names of values, not {entry!r}; pass that in attrs")
+    return tuple(layout)
+
+
+def _slots(layout: object) -> list[object]:
+    return list(map_arguments(layout, lambda index: None if index is None else Slot(index)))
+
 
 _NAMED_OPERANDS = 6  # in an error; a concatenation may have hundreds
 
@@ -46,20 +274,24 @@ class GraphBuilder(NodeWriter):
             raise TypeError(f"engine is a SymbolEngine, not {engine!r}")
         super().__init__(SymbolEngine() if engine is None else engine, {})
         self._owns_engine = engine is None
-        self._ways_back: list[Callable[[], None]] = []  # one for each open `with`
+        self._marks: list[Mark] = []  # one for each open `with`
         self._workspace = self.engine._workspace
-        self._graph = self._workspace.graph
+
+    @property
+    def _graph(self) -> Graph:
+        return self._workspace.graph
 
     def __enter__(self) -> Self:
-        self._ways_back.append(self._workspace.history.savepoint())
+        self._marks.append(self._workspace.trail.mark())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        go_back = self._ways_back.pop()
+        trail, mark = self._workspace.trail, self._marks.pop()
         if error is not None and not self._owns_engine:
-            go_back()
+            trail.rollback(mark)
         elif isinstance(error, ShapeError):
             vars(error)["engine"] = self.engine  # It holds the shapes up to the failure.
+        trail.release(mark)
 
     # Looking
 
@@ -91,11 +323,11 @@ class GraphBuilder(NodeWriter):
     @property
     def calls(self) -> Sequence[InferenceResult]:
         """What each node's rule gave, in order: its outputs, needs and FLOPs. Change nothing."""
-        return self._graph.calls
+        return self._graph.results
 
     @property
     def requirements(self) -> Mapping[Cond, Requirement]:
-        """Each condition that was stated, in order and untidied, with its kind and its node."""
+        """Each condition in order, before any is minimized, with its kind and node."""
         return MappingProxyType(self._graph.requirements)
 
     @property
@@ -108,6 +340,12 @@ class GraphBuilder(NodeWriter):
         """What the user has declared or assumed, beyond that no size is negative."""
         return self._graph.stated()
 
+    @overload
+    def settled(self, value: TensorType) -> TensorType: ...
+    @overload
+    def settled(self, value: Dim) -> Dim: ...
+    @overload
+    def settled(self, value: Value) -> Value: ...
     def settled(self, value: Value) -> Value:
         """A type or a formula as the engine prints it: under all the facts and assumptions."""
         return self._workspace.state.summary.value(value)
@@ -140,7 +378,7 @@ class GraphBuilder(NodeWriter):
     def typed_input(self, name: str, value: Value) -> None:
         """Declare an input as rules see it: a `TensorType`, or a scalar's formula."""
         self._check_unused([name])
-        self._graph.add_input(name, self._workspace.operations.without_symbols(value))
+        self._graph.add_input(name, self._workspace.without_symbols(value))
 
     def order_inputs(self, names: Sequence[str]) -> None:
         """Put the inputs that were declared last, which are these, into this order."""
@@ -151,7 +389,7 @@ class GraphBuilder(NodeWriter):
         self._check_unused([name])
         if isinstance(value, np.ndarray | np.generic | list):
             value = TensorType.of(value)
-        self._graph.add_constant(name, self._workspace.operations.without_symbols(value))
+        self._graph.add_constant(name, self._workspace.without_symbols(value))
 
     def default(self, name: str, value: TensorType) -> None:
         """Say what an input or a constant holds unless a request gives it other contents."""
@@ -168,9 +406,9 @@ class GraphBuilder(NodeWriter):
 
     # Stating
 
-    def assume(self, *facts: Truth | BoolSymbol | str) -> None:
+    def assume(self, *facts: Truth | FormulaSymbol | str) -> None:
         """State facts, as `SymbolEngine.assume` does. A formula's condition will do too."""
-        with self._workspace.history.operation(can_undo=False):
+        with self._workspace.operation(can_undo=False):
             self.engine.assume(*facts)
 
     def guard(self, condition: Truth | BoolSymbol | str, source: str) -> None:
@@ -180,22 +418,21 @@ class GraphBuilder(NodeWriter):
         """
         truth = condition_of(self._workspace, condition)
         if isinstance(condition, BoolSymbol | str):
-            # Only what the user has stated outlasts every rewrite of the graph.
-            facts = self._graph.declared_facts()
+            # Simplify only with the user's own facts, since an edit may remove any other.
+            facts = facts_of(self._graph.ranges)
             for fact in self._graph.stated():
                 facts.add(fact)
-            truth = min(truth, facts.simplify(truth), key=lambda spelling: len(text(spelling)))
-        name = self._workspace.ref_of(truth).name
-        with self._graph.atomic():
+            truth = min(truth, facts.simplify(truth), key=lambda form: len(text(form)))
+        name = self._workspace.derived.ref_of(truth).name
+        with self._workspace.trail.transaction():
             self._workspace.derived.record([name], self._graph)
-            op = RuleOp(BUILT_IN[ON_SYMBOLS + "guard"], (Slot(0),), {})
-            self.extend([Node(op, [name], [], source)])
+            self.extend([Node(statement("guard"), [name], [], source)])
 
     def audit(self, check: Audit) -> None:
         """Add a slow check of the finished engine, which runs only if `diagnostics` is read."""
         self.engine._audits.append(check)
 
-    # Steps
+    # Nodes
 
     def extend(self, steps: Sequence[Node]) -> None:
         """Add many nodes at once, for a front end that makes ops of its own.
@@ -212,7 +449,7 @@ class GraphBuilder(NodeWriter):
         return self.extend(remaining)
 
     def _add(self, node: Node) -> None:
-        graph = self._graph
+        graph = self._workspace.graph
         if not graph.values.keys().isdisjoint(node.outputs):
             self._check_unused(node.outputs)
         try:
@@ -222,7 +459,9 @@ class GraphBuilder(NodeWriter):
             if not derived.ancestry(node.inputs, graph.values):
                 self._check_defined(node.inputs)
                 raise
-            with graph.atomic():  # It reads a symbol, which joins the graph only now.
+            with (
+                self._workspace.trail.transaction()
+            ):  # It reads a symbol, which joins the graph only now.
                 derived.record(node.inputs, graph)
                 return self._add(node)
         except ShapeError as error:
@@ -230,11 +469,11 @@ class GraphBuilder(NodeWriter):
         return self._add(node)
 
     def _drop_assumptions_or_raise(self, error: ShapeError, failed: Node) -> None:
-        """A failure may rest on an assumption, so the graph is first built again without any."""
+        """A failure may be caused by an assumption, so first rebuild the graph without any."""
         if isinstance(error, LimitError | MalformedError) or not self._graph.has_assumptions:
             self._name_operands(error, failed)
             raise error
-        self._workspace.history.rebuild(evolve(GraphDef.of(self._graph), assuming=frozenset()))
+        self._workspace.rebuild(evolve(GraphDef.of(self._graph), assuming=frozenset()))
 
     def _check_defined(self, names: Iterable[str]) -> None:
         values = self._graph.values
@@ -254,7 +493,7 @@ class GraphBuilder(NodeWriter):
         for name in dict.fromkeys(tensors):
             if (index := graph.producer(name)) is not None:
                 maker = graph.nodes[index]
-                shape = shape_text(graph.values[name].dims)
+                shape = shape_text(dims_in(graph.values[name]))
                 lines.append(f"{name!r} is {shape}, from {maker.op.name} {maker.title!r}")
         error.args = ("\n  ".join(lines[: 1 + _NAMED_OPERANDS]),)
         vars(error)["operands"] = tensors
@@ -262,7 +501,7 @@ class GraphBuilder(NodeWriter):
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A build makes many objects and keeps them; looking for garbage would take a third longer."""
+    """Pause the garbage collector, which would make a build take a third longer."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

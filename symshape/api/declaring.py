@@ -6,25 +6,30 @@ import keyword
 import operator
 import re
 from collections.abc import Iterable, Mapping, Set
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Dim, Int, ShapeError, Var
-from symshape.engine.derived.zero_division import undefined_when
-from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir import Ref
-from symshape.engine.ir.subgraphs import DeclaredType
-from symshape.engine.ir.types import DType, TensorType, Value
-from symshape.symbols import IntSymbol, ListSymbol, Symbol
-from symshape.symbols.host import host_of
+from symshape.algebra import Dim, Int, ShapeError, Var, as_dim
+from symshape.engine.ir import DeclaredType, DType, Range, Ref, TensorType, Value
+from symshape.engine.scalars import undefined_when
+from symshape.symbols import (
+    IntSymbol,
+    ListSymbol,
+    SparseTensor,
+    Symbol,
+    Tensor,
+    Workspace,
+    workspace_of,
+)
+from symshape.symbols.lists import DECLARED_ENDS
 from symshape.symbols.static_shapes import Shape
-from symshape.symbols.tensor import DECLARED_ENDS
 
 # None for an unknown rank, text, a `Shape`, or sizes: integers, symbols, text, and None or -1.
 ShapeLike: TypeAlias = "str | Shape | int | IntSymbol | Iterable[object] | None"
 DEFAULT_DTYPE = "float32"
+Sparse = TypeVar("Sparse", bound=SparseTensor)
 
 _TYPED = re.compile(r"([A-Za-z][\w.]*)\s*(\[[^\[\]]*\])")
 _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*)\)")
@@ -36,17 +41,18 @@ _GAP = re.compile(r"(?<=[\w)?])\s+(?=[\w?])|(?<=[\d)])\s+(?=\()")
 
 def declare_tensor(
     workspace: Workspace, name: str, shape: ShapeLike, dtype: DTypeLike | None
-) -> Any:
+) -> Tensor:
     graph = workspace.graph
     _check_unused(workspace, name)
     shape, element = _with_dtype(shape, dtype)
-    with workspace.history.operation(can_undo=False):
+    with workspace.operation(can_undo=False):
         first, last = _around_ellipsis(workspace, shape)
         dims = None if first or last else read_shape(workspace, name, shape)
         graph.add_input(name, TensorType(dims, element))
         if first or last:
             _declare_ends(workspace, name, first, last)
-    return workspace.wrap(Ref(name))
+    tensor: Tensor = workspace.wrap(Ref(name))
+    return tensor
 
 
 def _around_ellipsis(workspace: Workspace, shape: ShapeLike) -> tuple[list[object], list[object]]:
@@ -76,7 +82,7 @@ def _as_list(parsed: object) -> list[object]:
 def _declare_ends(workspace: Workspace, name: str, first: list[object], last: list[object]) -> None:
     sides = [tuple(read_shape(workspace, name, side) or ()) for side in (first, last)]
     arguments = workspace.wrap(Ref(name)), *map(workspace.symbol_for, sides)
-    workspace.operations.append_named("declared_ends", arguments, name + DECLARED_ENDS)
+    workspace.append_named("declared_ends", arguments, name + DECLARED_ENDS)
 
 
 def read_dtype(dtype: DTypeLike | None) -> DType | None:
@@ -98,7 +104,7 @@ def _with_dtype(shape: ShapeLike, dtype: DTypeLike | None) -> tuple[ShapeLike, D
     try:
         prefix = read_dtype(typed[1].removeprefix("torch."))
     except TypeError:
-        raise ShapeError(f"{typed[1]!r} in {shape!r} is no dtype") from None
+        raise ShapeError(f"{typed[1]!r} in {shape!r} is not a dtype") from None
     is_stated = dtype is not None and not (isinstance(dtype, str) and dtype == DEFAULT_DTYPE)
     if is_stated and read_dtype(dtype) != prefix:
         raise ShapeError(f"{shape!r} says {prefix}, but the dtype given is {dtype}")
@@ -108,37 +114,36 @@ def _with_dtype(shape: ShapeLike, dtype: DTypeLike | None) -> tuple[ShapeLike, D
 def read_type(workspace: Workspace, shape: ShapeLike) -> DeclaredType:
     """A result's declared type, over the dims that exist. It declares nothing."""
     shape, dtype = _with_dtype(shape, None)
+    given: object = shape
     if isinstance(shape, str):
         source = _listed(workspace, shape)
-        shape = None if source == "..." else workspace.parse(source)
-    if shape is None:
+        given = None if source == "..." else workspace.parse(source)
+    if given is None:
         return DeclaredType(None, dtype)
-    entries = shape if isinstance(shape, Iterable) else (shape,)
-    sizes: list[Value] = [
-        workspace.parse(size) if isinstance(size, str) else size for size in entries
-    ]
-    sizes = [size._formula() if isinstance(size, Symbol) else size for size in sizes]
-    return DeclaredType(tuple([None if size in (None, -1) else size for size in sizes]), dtype)
+    entries = given if isinstance(given, Iterable) else (given,)
+    parsed = (workspace.parse(size) if isinstance(size, str) else size for size in entries)
+    sizes = (size._formula() if isinstance(size, Symbol) else size for size in parsed)
+    return DeclaredType(tuple([None if n in (None, -1) else as_dim(n) for n in sizes]), dtype)
 
 
 def declare_sparse(
     workspace: Workspace,
-    layout: str,
+    cls: type[Sparse],
     name: str,
     shape: ShapeLike,
     nnz: object,
     dtypes: tuple[DTypeLike | None, DTypeLike | None],
-) -> Any:
+) -> Sparse:
     """Declare the parts as inputs named `name.indices` and so on, and join them."""
     _check_unused(workspace, name)
-    dtype, index_dtype = dtypes
-    with workspace.history.operation(can_undo=False):
+    layout, (dtype, index_dtype) = cls._kind, dtypes
+    with workspace.operation(can_undo=False):
         dims = read_shape(workspace, name, shape)
         if dims is None or (layout == "csr" and len(dims) < 2):
             needed = "at least 2 dims" if layout == "csr" else "a known rank"
             raise ShapeError(f"the {layout.upper()} tensor {name!r} needs {needed}")
         count = _unnamed(workspace, f"{name}_nnz") if nnz is None else nnz
-        parts: dict[str, list[Any]] = {"indices": [count, len(dims)], "values": [count]}
+        parts: dict[str, list[object]] = {"indices": [count, len(dims)], "values": [count]}
         if layout == "csr":
             parts = {"indptr": [dims[0] + 1], "indices": [count], "values": [count, *dims[2:]]}
         tensors = [
@@ -148,8 +153,9 @@ def declare_sparse(
             for part, sizes in parts.items()
         ]
         arguments = *tensors, workspace.symbol_for(tuple(dims))
-        workspace.operations.append_named(f"make_{layout}", arguments, name)
-    return workspace.wrap(Ref(name))
+        workspace.append_named(f"make_{layout}", arguments, name)
+    tensor: Sparse = workspace.wrap(Ref(name))
+    return tensor
 
 
 def _check_unused(workspace: Workspace, name: object) -> None:
@@ -159,7 +165,7 @@ def _check_unused(workspace: Workspace, name: object) -> None:
         raise ShapeError(f"this engine already has a value named {name!r}; choose another name")
 
 
-def read_shape(workspace: Workspace, name: str, shape: Any) -> list[Dim] | None:
+def read_shape(workspace: Workspace, name: str, shape: object) -> list[Dim] | None:
     """The dims, or None for an unknown rank. New names are declared, and no dim is negative."""
     if isinstance(shape, str):
         shape = _parse_shape(workspace, shape)
@@ -168,7 +174,9 @@ def read_shape(workspace: Workspace, name: str, shape: Any) -> list[Dim] | None:
     if shape is None or (isinstance(shape, tuple | list) and len(shape) == 1 and shape[0] is ...):
         return None
     if isinstance(shape, ListSymbol) and shape.is_dyn_len:
-        raise TypeError("a list of dynamic length is no declared shape; pass None for any rank")
+        raise TypeError(
+            "a list of dynamic length cannot be a declared shape; pass None for any rank"
+        )
     if isinstance(shape, Set | Mapping):
         raise TypeError(f"a shape is a sequence of sizes or text, not {shape!r}")
     entries = shape if isinstance(shape, Iterable) else (shape,)
@@ -186,18 +194,18 @@ def _bounded(workspace: Workspace, name: str, shape: Shape) -> list[Dim]:
     ]
 
 
-def _parse_shape(workspace: Workspace, source: str) -> Any:
+def _parse_shape(workspace: Workspace, source: str) -> Value:
     source = _listed(workspace, source)
     if source == "...":
         return None
-    for word in map(str.strip, source.split(",")):  # Python cannot read `in` until it is a name.
+    for word in map(str.strip, source.split(",")):  # A keyword parses only once it is declared.
         if word in _KEYWORDS and word not in workspace.graph.variables:
             workspace.variable("int", word)
     return workspace.parse(source, create=True)
 
 
 def _listed(workspace: Workspace, source: str) -> str:
-    """With commas between the dims, where spaces may part them, and -1 for each `?` or `_`."""
+    """Normalise a shape's text: commas between the dims, and -1 for each `?` or `_`."""
     source = source.strip()
     if source in workspace.graph.variables:
         return source
@@ -214,15 +222,15 @@ def _listed(workspace: Workspace, source: str) -> str:
     return source
 
 
-def _read_dim(workspace: Workspace, name: str, axis: int, dim: Any) -> Dim:
+def _read_dim(workspace: Workspace, name: str, axis: int, dim: object) -> Dim:
     if isinstance(dim, str):
         dim = None if _UNNAMED.fullmatch(dim.strip()) else workspace.parse(dim, create=True)
     elif isinstance(dim, Symbol) and dim._kind == "int":
-        host_of((dim,), workspace)
-        workspace.operations.require_defined(workspace.operations.undefined_when(dim))
+        workspace_of((dim,), workspace)
+        workspace.require_defined(workspace.undefined_when(dim))
         dim = dim._formula()
     if isinstance(dim, Int):
-        workspace.operations.require_defined(undefined_when(dim))
+        workspace.require_defined(undefined_when(dim))
         return dim
     if dim is not None and (isinstance(dim, bool) or not isinstance(dim, int | np.integer)):
         raise TypeError(f"axis {axis} of {name!r} must be an integer, not {dim!r}")
@@ -234,6 +242,6 @@ def _read_dim(workspace: Workspace, name: str, axis: int, dim: Any) -> Dim:
 
 
 def _unnamed(workspace: Workspace, stem: str, low: int = 0, high: int | None = None) -> Var:
-    ref = workspace.variable("int", workspace.graph.unused_name(stem), (low, high))
-    variable: Var = workspace.formula(ref)
+    variable = Var(workspace.graph.unused_name(stem))
+    workspace.graph.declare(variable, Range(low, high))
     return variable

@@ -3,34 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import cache
-from typing import Any, overload
+from typing import TYPE_CHECKING, overload
 
 from numpy.typing import DTypeLike
 
-from symshape.algebra import ShapeError
+from symshape.algebra import ShapeError, Var
 from symshape.api.declaring import ShapeLike
-from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir.graph import Range
-from symshape.engine.ir.registry import RULES, Function, InputUses, registering
-from symshape.engine.update.components import SplitState
+from symshape.api.symbol_engine import FormulaSymbol, SymbolEngine
+from symshape.engine.ir import RULES, Function, InputUses, Range, registering
 from symshape.pickling import Reduction, reduction
-from symshape.symbols import IntSymbol, ListSymbol, Symbol
-from symshape.symbols.host import host_of
-from symshape.symbols.tensor import Tensor
+from symshape.symbols import IntSymbol, ListSymbol, Symbol, Tensor, Workspace, workspace_of
+from symshape.symbols.workspace import default_workspace
 
 
 class DefaultEngine(SymbolEngine):
-    """Lines get typed twice, and cells edited and run again, so a name may be declared anew."""
+    """An engine in which a name may be declared again, as happens when a cell is run twice."""
 
-    _state = SplitState
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._workspace.history.notices.always = True
-        self._latest: dict[str, tuple[Any, str]] = {}  # by name: how declared, and under which
+    def __init__(self, workspace: Workspace | None = None) -> None:
+        self._workspace, self._audits = workspace or Workspace(is_default=True), []
+        # For each name that the user gave a tensor: its last declaration, and its real name.
+        self._latest: dict[str, tuple[object, str]] = {}
 
     def dim(
         self,
@@ -41,48 +34,42 @@ class DefaultEngine(SymbolEngine):
         remainder: int = 0,
     ) -> IntSymbol:
         graph, declared = self._graph, Range(min, max, divisor, remainder)
-        old: Any = graph.variables.get(name)
+        old = graph.variables.get(name)
         if old is None:
             return super().dim(name, min, max, divisor, remainder)
-        if graph.ranges.get(old) == declared and old.role == "dim" and not old.boolean:
+        is_same = isinstance(old, Var) and not old.boolean and graph.ranges.get(old) == declared
+        if is_same and old.role == "dim":
             same: IntSymbol = self._workspace.symbol_for(old)
             return same
-        # A bad range must not cost the old dim its name.
-        SymbolEngine().dim(name, min, max, divisor, remainder)
-        graph.retire(name)
-        return super().dim(name, min, max, divisor, remainder)
+        with (
+            self._workspace.trail.transaction()
+        ):  # If the range is bad, the old dim keeps its name.
+            graph.retire(name)
+            return super().dim(name, min, max, divisor, remainder)
 
     def tensor(self, name: str, shape: ShapeLike, dtype: DTypeLike | None = "float32") -> Tensor:
-        host_of((shape,), self._workspace)
-        declaration = (self._spelling(shape), str(dtype))
-        previous, slot = self._latest.get(name, (None, name))
+        workspace_of((shape,), self._workspace)
+        declaration = (self._key_of(shape), str(dtype))
+        previous, real_name = self._latest.get(name, (None, name))
         if previous != declaration:
-            slot = self._graph.unused_name(name, numbered=True) if previous else name
-            super().tensor(slot, shape, dtype)
-            self._latest[name] = (self._spelling(shape), str(dtype)), slot
-        return self.tensors[slot]
+            real_name = self._graph.unused_name(name, numbered=True) if previous else name
+            super().tensor(real_name, shape, dtype)
+            declaration = (self._key_of(shape), str(dtype))  # Its new dims exist only now.
+            self._workspace.trail.put(self._latest, name, (declaration, real_name))
+        return self.tensors[real_name]
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        latest = dict(self._latest)
-        try:
-            with super().scope():
-                yield
-        finally:
-            self._latest = latest
-
-    def _spelling(self, shape: Any) -> Any:
+    def _key_of(self, shape: object) -> object:
         """A key that is equal for two declarations only if they mean the same."""
         if isinstance(shape, str):
             return shape, [v for name, v in self._graph.variables.items() if name in shape]
         if isinstance(shape, tuple | list) or (isinstance(shape, ListSymbol) and shape._items):
-            return [self._spelling(dim) for dim in shape]
+            return [self._key_of(dim) for dim in shape]
         return shape._formula() if isinstance(shape, Symbol) else repr(shape)
 
     def __reduce__(self) -> Reduction:
         return reduction("engine", self._workspace, self._audits, self._latest)
 
-    def _name_of(self, key: Any) -> Any:
+    def _name_of(self, key: object) -> str:
         if isinstance(key, str) and key in self._latest:
             return self._latest[key][1]
         return super()._name_of(key)
@@ -91,12 +78,13 @@ class DefaultEngine(SymbolEngine):
 @cache
 def default_engine() -> SymbolEngine:
     """The engine of `dims`, `tensor`, and the variables that were made without one."""
-    return DefaultEngine()
+    return DefaultEngine(default_workspace())
 
 
 def reset() -> None:
     """Start a new default engine. Earlier symbols keep working, but do not mix with new ones."""
     default_engine.cache_clear()
+    default_workspace.cache_clear()
 
 
 def undo() -> None:
@@ -104,13 +92,34 @@ def undo() -> None:
     default_engine().undo()
 
 
+if TYPE_CHECKING:
+
+    class _OneOrMore(IntSymbol):
+        """`dims("n")` is a symbol and `dims("a b")` a tuple. This type allows both uses."""
+
+        def __iter__(self) -> Iterator[IntSymbol]: ...
+        def __getitem__(self, index: int) -> IntSymbol: ...
+
+
+@overload
+def dims(  # type: ignore[overload-overlap]
+    names: str, min: int | None = 0, max: int | None = None, divisor: int = 1, remainder: int = 0
+) -> _OneOrMore: ...
+@overload
+def dims(
+    names: Iterable[str],
+    min: int | None = 0,
+    max: int | None = None,
+    divisor: int = 1,
+    remainder: int = 0,
+) -> tuple[IntSymbol, ...]: ...
 def dims(
     names: str | Iterable[str],
     min: int | None = 0,
     max: int | None = None,
     divisor: int = 1,
     remainder: int = 0,
-) -> Any:
+) -> IntSymbol | tuple[IntSymbol, ...]:
     """Dims of the default engine, as in `b, s = dims("batch seq")`. One name gives one symbol.
 
     The same declaration gives the same dim again; another gives a new dim under that name.
@@ -153,12 +162,6 @@ def rule(
     return registering(RULES, name, since, tags, needs)
 
 
-def from_sympy(expression: Any) -> Any:
+def from_sympy(expression: object) -> FormulaSymbol:
     """A SymPy expression as a symbol of the default engine; see `SymbolEngine.from_sympy`."""
     return default_engine().from_sympy(expression)
-
-
-def workspace_of(engine: object) -> Workspace:
-    if engine is not None and not isinstance(engine, SymbolEngine):
-        raise TypeError(f"engine is a SymbolEngine, not {engine!r}")
-    return (engine or default_engine())._workspace

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Set
-from typing import Any
+from collections.abc import Mapping
 
 from attrs import evolve
 
 from symshape.algebra import Cond, ShapeError, Var, Variable, substitute
-from symshape.engine.derived.zero_division import undefined_when
-from symshape.engine.handles.workspace import Workspace, formula_of
-from symshape.engine.ir import Node, Ref, is_on_dims
-from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.registry import BUILT_IN
-from symshape.engine.ir.replay import GraphDef
-from symshape.engine.ir.rule_op import RuleOp, Slot, is_on_symbols, part_of
-from symshape.engine.ir.types import TensorType, Value, map_formulas
+from symshape.engine.ir import (
+    BUILT_IN,
+    Graph,
+    Node,
+    Ref,
+    RuleOp,
+    Slot,
+    TensorType,
+    Value,
+    dims_in,
+    formula_of,
+    is_on_dims,
+    is_on_symbols,
+    map_formulas,
+    part_of,
+)
 from symshape.engine.messages import suggestions
+from symshape.engine.scalars import undefined_when
+from symshape.engine.specialize import GraphDef
 from symshape.engine.update.binding import Binding
-from symshape.symbols import Symbol
-from symshape.symbols.host import host_of
-from symshape.symbols.sparse import SparseTensor
-from symshape.symbols.tensor import DECLARED_ENDS, Tensor
+from symshape.symbols import SparseTensor, Symbol, Tensor, Workspace, workspace_of
+from symshape.symbols.lists import DECLARED_ENDS
 
 
 def name_of(workspace: Workspace, tensor: Tensor | SparseTensor | str) -> str:
     values = workspace.graph.values
     if isinstance(tensor, Tensor | SparseTensor):
-        host_of((tensor,), workspace)
-        workspace.formula(tensor._ref)  # It may have been taken back.
+        workspace_of((tensor,), workspace)
+        workspace.derived.formula(tensor._ref)  # It may have been taken back.
         return tensor._current().name
     if not isinstance(tensor, str):
         raise TypeError(f"expected a tensor or a tensor's name, not {tensor!r}")
@@ -38,7 +45,7 @@ def name_of(workspace: Workspace, tensor: Tensor | SparseTensor | str) -> str:
     return tensor
 
 
-def named(workspace: Workspace, subject: Tensor | Symbol | str, name: str) -> Any:
+def named(workspace: Workspace, subject: Tensor | Symbol | str, name: str) -> Tensor | Symbol:
     """A tensor, or a size that the data decide, under another name. The old one keeps working."""
     graph = workspace.graph
     if not isinstance(name, str) or not name:
@@ -46,8 +53,8 @@ def named(workspace: Workspace, subject: Tensor | Symbol | str, name: str) -> An
     if name in graph.values or graph.variable_named(name) is not None:
         raise ShapeError(f"this engine already has a value named {name!r}; choose another name")
     if isinstance(subject, Symbol):
-        host_of((subject,), workspace)
-        if subject._host is None or not isinstance(variable := subject._formula(), Var):
+        workspace_of((subject,), workspace)
+        if subject._workspace is None or not isinstance(variable := subject._formula(), Var):
             raise ShapeError(f"only a tensor or a data-dependent size takes a name, not {subject}")
         return _renamed_size(workspace, variable, name)
     if (
@@ -62,18 +69,16 @@ def named(workspace: Workspace, subject: Tensor | Symbol | str, name: str) -> An
         )
     source = name_of(workspace, subject)
     handle: Tensor = subject if isinstance(subject, Tensor) else workspace.wrap(Ref(source))
-    with workspace.history.operation():
-        workspace.operations.append_named("named", (handle,), name)
+    with workspace.operation():
+        workspace.append_named("named", (handle,), name)
     if graph.outputs:
         graph.mark_outputs([name if old == source else old for old in graph.outputs], only=True)
-    workspace.history.note_write(handle)
-    handle._ref = Ref(name)
-    workspace.tensors[name] = handle
+    handle._rename(Ref(name))
     return handle
 
 
-def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Any:
-    """A variable never changes, as programs share it. So the graph is built with another."""
+def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Tensor | Symbol:
+    """Rebuild the graph with a new variable. Programs share the old one, so it cannot change."""
     graph = workspace.graph
     if not isinstance(old, Var) or old.role not in ("data", "unknown"):
         raise ShapeError(f"{old.name} was named where it was declared, and cannot be renamed")
@@ -83,7 +88,7 @@ def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Any:
     def swapped(value: Value) -> Value:
         return map_formulas(value, lambda part: substitute(part, {old: new}))
 
-    workspace.history.rebuild(
+    workspace.rebuild(
         evolve(
             definition,
             variables={key: v for key, v in definition.variables.items() if v is not old},
@@ -99,19 +104,20 @@ def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Any:
         ),
         swapped,
     )
-    workspace.history.forget_operations()
+    workspace.set_history()
     if number is not None:
         workspace.state.update(Binding({new: number}))
-    return workspace.symbol_for(formula_of(new))
+    symbol: Symbol = workspace.symbol_for(formula_of(new))
+    return symbol
 
 
 def replace(workspace: Workspace, old: Tensor | str, new: Tensor | str) -> None:
-    """Let all that reads `old` read `new`, but for the nodes from which `new` itself comes."""
+    """Let all that reads `old` read `new`, except the nodes that `new` depends on."""
     graph, before, after = workspace.graph, name_of(workspace, old), name_of(workspace, new)
-    behind_new = _nodes_behind(graph, [after])
+    behind_new = graph.nodes_behind([after])
     while (made := graph.made_by(before)) and _is_naming(made[0]):
         (before,) = made[0].inputs
-    # A name that was given to it goes over to `new`, unless `new` is made from that name.
+    # A name that was given to `old` moves to `new`, unless `new` depends on that name.
     renamed = {before: after}
     for index in sorted(behind_new):
         if _is_naming(node := graph.nodes[index]) and node.inputs[0] in renamed:
@@ -121,32 +127,32 @@ def replace(workspace: Workspace, old: Tensor | str, new: Tensor | str) -> None:
         if index not in behind_new and not renamed.keys().isdisjoint(node.inputs):
             nodes[index] = _reading(node, renamed)
             if node.label in workspace.derived.makers:
-                # A symbol that the user holds keeps its meaning, so the graph gets its own.
+                # The user's symbol must keep its meaning, so the graph gets a copy of the node.
                 own = [workspace.derived.unused_name(node.op.name) for _ in node.outputs]
                 renamed.update(zip(node.outputs, own, strict=True))
                 nodes[index] = nodes[index]._replace(outputs=own, label=own[0])
     outputs = graph.outputs and [renamed.get(name, name) for name in graph.outputs]
-    first_reader = next((i for i, s in enumerate(nodes) if s is not graph.nodes[i]), len(nodes))
+    first_reader = next((i for i, n in enumerate(nodes) if n is not graph.nodes[i]), len(nodes))
     order = sorted(range(len(nodes)), key=lambda i: i >= first_reader and i not in behind_new)
     _rebuild(workspace, nodes=[nodes[index] for index in order], outputs=outputs)
 
 
 def prune(workspace: Workspace) -> None:
-    """Drop the nodes that no output needs. Facts stay, as long as what they speak of does."""
+    """Drop the nodes that no output needs. A fact stays as long as its subject does."""
     graph = workspace.graph
     if graph.outputs is None:
         raise ShapeError("no output is marked, so all would go; call mark_outputs first")
-    needed = _nodes_behind(graph, graph.outputs)
-    # What an input's declaration says stays, as the input does.
+    needed = graph.nodes_behind(graph.outputs)
+    # Inputs stay, and so do the nodes that belong to their declarations.
     declarations = (name + DECLARED_ENDS for name in graph.inputs)
     sparse = (name.removesuffix(".values") for name in graph.inputs if name.endswith(".values"))
-    needed |= _nodes_behind(graph, (*declarations, *sparse))
+    needed |= graph.nodes_behind((*declarations, *sparse))
     restated: dict[int, list[Node]] = {}
     for index, node in enumerate(graph.nodes):
-        if _is_naming(node) and not _nodes_behind(graph, node.inputs, until=needed):
+        if _is_naming(node) and not graph.nodes_behind(node.inputs, until=needed):
             needed.add(index)
         elif is_on_symbols(node.op) and node.op.name in ("assume", "guard"):
-            behind = _nodes_behind(graph, node.inputs, until=needed)
+            behind = graph.nodes_behind(node.inputs, until=needed)
             if all(is_on_symbols(graph.nodes[i].op) for i in behind):
                 needed |= {index, *behind}
             else:
@@ -160,20 +166,20 @@ def prune(workspace: Workspace) -> None:
 
 
 def _require_divisors(workspace: Workspace) -> None:
-    """State anew that no size of a tensor divides by zero, since the divisors may be others now."""
-    graph, operations = workspace.graph, workspace.operations
+    """Require again that no size divides by zero, since the divisors may have changed."""
+    graph = workspace.graph
     read = [name for node in graph.nodes if not is_on_symbols(node.op) for name in node.inputs]
-    sizes = (dim for value in graph.inputs.values() for dim in getattr(value, "dims", None) or ())
+    sizes = (dim for value in graph.inputs.values() for dim in dims_in(value) or ())
     conditions = [
-        *(operations.divisions.any_of([name]) for name in read),
+        *(workspace.derived.undefined_when([name]) for name in read),
         *map(undefined_when, sizes),
     ]
     for undefined in dict.fromkeys(conditions):
-        operations.require_defined(undefined)
+        workspace.require_defined(undefined)
 
 
 def _restated(graph: Graph, node: Node) -> list[Node]:
-    """A fact that was read off a dropped tensor, on its formula if that holds only dims."""
+    """Restate a fact about a dropped tensor with its formula, if that has only dims."""
     assert isinstance(node.op, RuleOp)
     (slot,) = node.op.args
     assert isinstance(slot, Slot)
@@ -184,15 +190,11 @@ def _restated(graph: Graph, node: Node) -> list[Node]:
 
 
 def _rebuild(workspace: Workspace, nodes: list[Node], outputs: list[str] | None) -> None:
-    nodes = [s for s in nodes if not (is_on_symbols(s.op) and s.op.name == "divisor")]
-    history, go_back = workspace.history, workspace.history.savepoint()
-    try:
-        history.rebuild(evolve(GraphDef.of(workspace.graph), nodes=nodes, outputs=outputs))
+    nodes = [n for n in nodes if not (is_on_symbols(n.op) and n.op.name == "divisor")]
+    with workspace.trail.transaction():
+        workspace.rebuild(evolve(GraphDef.of(workspace.graph), nodes=nodes, outputs=outputs))
         _require_divisors(workspace)
-    except BaseException:
-        go_back()
-        raise
-    history.forget_operations()
+    workspace.set_history()
 
 
 def _is_naming(node: Node) -> bool:
@@ -201,14 +203,3 @@ def _is_naming(node: Node) -> bool:
 
 def _reading(node: Node, renamed: Mapping[str, str]) -> Node:
     return node._replace(inputs=[renamed.get(name, name) for name in node.inputs])
-
-
-def _nodes_behind(graph: Graph, names: Iterable[str], until: Set[int] = frozenset()) -> set[int]:
-    found: set[int] = set()
-    pending = [*names]
-    while pending:
-        index = graph.producer(pending.pop())
-        if index is not None and index not in found and index not in until:
-            found.add(index)
-            pending += graph.nodes[index].inputs
-    return found

@@ -4,40 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from html import escape
-from typing import Protocol
 
 from symshape.api.reports import Constraint
-from symshape.engine.ir.legend import Legend
-from symshape.symbols import ANY, Symbol
-from symshape.symbols.tensor import Tensor, dims_of
+from symshape.engine.ir import ANY, Legend
+from symshape.symbols import Symbol, Tensor
+from symshape.symbols.tensor import dims_of
 
 MAX_ROWS = 40  # of one table: about a screen of a notebook
 
 
-class Engine(Protocol):
-    """What is shown of a `SymbolEngine`, which lies a layer above."""
-
-    @property
-    def dims(self) -> Mapping[str, Symbol]: ...
-    @property
-    def tensors(self) -> Mapping[str, Tensor]: ...
-    @property
-    def inputs(self) -> list[Tensor]: ...
-    @property
-    def outputs(self) -> list[Tensor]: ...
-    @property
-    def constraints(self) -> list[Constraint]: ...
-
-
-def to_html(engine: Engine) -> str:
-    """The dims, the constraints, and the tensors: of a large graph only its inputs and outputs."""
-    tensors, dims, constraints = engine.tensors, engine.dims, engine.constraints
-    shown = [*tensors.values()] if len(tensors) <= MAX_ROWS else [*engine.inputs, *engine.outputs]
+def to_html(
+    dims: Mapping[str, Symbol],
+    constraints: Sequence[Constraint],
+    tensors: Mapping[str, Tensor],
+    ends: Sequence[Tensor],
+) -> str:
+    """Tables of an engine's contents. Of many tensors, only the `ends` of the graph are shown."""
+    shown = [*tensors.values()] if len(tensors) <= MAX_ROWS else ends
     dim_rows = [
-        (name, ", ".join(dim._facts()), _now(dim)) for name, dim in list(dims.items())[:MAX_ROWS]
+        (name, ", ".join(dim._known_bounds()), _now(dim))
+        for name, dim in list(dims.items())[:MAX_ROWS]
     ]
     shapes = {tensor.name: dims_of(tensor) for tensor in shown[:MAX_ROWS]}
-    conditions = {c: c.condition._formula() for c in constraints[:MAX_ROWS]}
+    conditions = {c: c._check.condition for c in constraints[:MAX_ROWS]}
     legend = Legend(shapes.values(), conditions.values(), dims)
     constraint_rows = [
         (legend.formula(formula) if legend.lines() else c, c.operation.name, c.operation.label)
@@ -53,7 +42,7 @@ def to_html(engine: Engine) -> str:
         _table(("Tensor", "Dtype", "Shape", "Now"), tensor_rows, len(tensors)),
         _table(("Where",), [(line,) for line in legend.lines()], 0),
     )
-    return "".join(tables) or escape(repr(engine))
+    return "".join(tables)
 
 
 def _now(symbol: Symbol) -> str:

@@ -2,48 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias, overload
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast, overload
 
 from symshape.algebra import Real, ShapeError, Var
 from symshape.codegen.c_module import c_source
 from symshape.codegen.python_module import python_source
-from symshape.codegen.unpacking import Unpacker
-from symshape.engine.ir import Ref
-from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.remembered import portable
-from symshape.engine.ir.replay import GraphDef
-from symshape.engine.ir.types import TensorType
-from symshape.engine.update.binding import Binding, is_sparse_input, variable_named
-from symshape.engine.update.caches import BoundedCache
+from symshape.engine.caches import BoundedCache
+from symshape.engine.ir import Graph, Ref, TensorType, dims_in
+from symshape.engine.specialize import portable
+from symshape.engine.update.binding import Binding, is_sparse_input
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.emitting import module_of
-from symshape.engine.update.function import (
-    CompiledFunction,
-    ConcreteShape,
-    Results,
-    Solution,
-    shortcut_by_dims,
-    shortcut_by_shapes,
-)
+from symshape.engine.update.specialization import CompiledFunction, ConcreteShape, Results, Solution
 from symshape.pickling import FORMAT, Reduction, reduction
-from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Operand, Symbol
+from symshape.symbols import (
+    BoolSymbol,
+    FloatSymbol,
+    IntSymbol,
+    ListSymbol,
+    Operand,
+    Symbol,
+    Workspace,
+    workspace_of,
+)
 
 _MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs
 _SHOWN_TENSORS = 12  # in a repr
 _allocate = object.__new__
 
 
-class _Origin(NamedTuple):
+class _Provenance(NamedTuple):
     """What made some results. On the fast path, all requests with the same names share one."""
 
     program: Program
-    entry: CompiledFunction
+    function: CompiledFunction
     request: Binding | tuple[str, ...]  # on the fast path, only its names
     solution: Solution | None = None
 
 
-_Route: TypeAlias = tuple[Unpacker, _Origin]
+_Route: TypeAlias = tuple[Callable[[Iterable[object]], Results | None], _Provenance]
 
 
 class Shapes(Mapping[str, ConcreteShape]):
@@ -53,29 +51,28 @@ class Shapes(Mapping[str, ConcreteShape]):
     the names of the tensors.
     """
 
-    # The fast path makes one for each request, so it holds as little as will do.
-    __slots__ = ("_origin", "_results")
+    # The fast path makes one for each request, so it holds as little as possible.
+    __slots__ = ("_provenance", "_results")
 
-    def __init__(self, origin: _Origin, results: Results) -> None:
-        self._origin, self._results = origin, results
+    def __init__(self, provenance: _Provenance, results: Results) -> None:
+        self._provenance, self._results = provenance, results
 
     def __reduce__(self) -> Reduction:
-        """As its program and a request with this answer, since generated code cannot be stored."""
-        program, _, request, _ = self._origin
+        """Stored as its program and a request, since generated code cannot be stored."""
+        program, _, request, _ = self._provenance
+        graph = program._root.graph
         if isinstance(request, Binding):
-            return reduction("shapes", program, request.as_request(program._root))
-        if all(isinstance(program._root.inputs.get(name), TensorType) for name in request):
+            return reduction("shapes", program, request.as_request(graph))
+        if all(isinstance(graph.inputs.get(name), TensorType) for name in request):
             return reduction("shapes", program, {name: self[name] for name in request})
         known = self._solved().environment
-        return reduction(
-            "shapes",
-            program,
-            {name: known[variable_named(name, program._root)] for name in request},
-        )
+        variables = {name: graph.variable_named(name) for name in request}
+        sizes = {name: known[v] for name, v in variables.items() if v is not None}
+        return reduction("shapes", program, sizes)
 
     @property
     def _program(self) -> Program:
-        return self._origin.program
+        return self._provenance.program
 
     @overload
     def __getitem__(self, key: IntSymbol) -> int | None: ...  # type: ignore[overload-overlap]
@@ -89,22 +86,22 @@ class Shapes(Mapping[str, ConcreteShape]):
         if isinstance(key, Symbol):
             return self._value_of(key)
         name = key._ref.name if isinstance(key, Operand) else key
-        program, _, _, solution = self._origin
+        program, _, _, solution = self._provenance
         root = program._root
         slot = root.slots.get(root.values.get(name))  # type: ignore[arg-type]
         if slot is not None:
             return self._results[slot] if solution is None else solution.shape(name)
-        if is_sparse_input(name, root):
-            return self._solved().sizes(root.values[name].dims)
+        if is_sparse_input(name, root.graph):
+            return self._solved().sizes(dims_in(root.values[name]) or ())
         if name not in self._program._indices:
             raise KeyError(name)
         return self._solved().symbol(self._program._indices[name])
 
     def _solved(self) -> Solution:
-        return self._origin.solution or Solution(self._origin.entry, self._results)
+        return self._provenance.solution or Solution(self._provenance.function, self._results)
 
     def _value_of(self, symbol: Symbol) -> object:
-        if symbol._host is None:
+        if symbol._workspace is None:
             items = symbol._parts()
             return symbol._formula() if items is None else tuple(map(self.__getitem__, items))
         name, path = ref = symbol._ref
@@ -167,16 +164,11 @@ class Program:
     @classmethod
     def _of(cls, graph: Graph, symbols: Mapping[Ref, str]) -> Program:
         """For a graph that holds these symbols' values. Each comes with its text."""
-        return cls(Dispatcher(graph, None, list(symbols)), symbols.values())
+        return cls(Dispatcher(graph, symbols=list(symbols)), symbols.values())
 
     def __reduce__(self) -> Reduction:
-        (definition, symbols), root = self._source(), self._root
-        stored = portable(definition, root.values, root.summary.requirements)
-        return reduction("program", FORMAT, stored, [(*ref, text) for ref, text in symbols.items()])
-
-    def _source(self) -> tuple[GraphDef, dict[Ref, str]]:
-        """What it takes to make this program again: `_of(definition.rebuilt(), symbols)`."""
-        return self._dispatcher.definition, self._symbols
+        places = [(*ref, text) for ref, text in self._symbols.items()]
+        return reduction("program", FORMAT, portable(self._root.graph), places)
 
     def __call__(self, inputs: Mapping[Any, object] | None = None, /, **dims: object) -> Shapes:
         """The shapes for these dims, or for these inputs' shapes or arrays.
@@ -186,7 +178,9 @@ class Program:
         """
         if inputs is None:
             names = tuple(dims)
-            run, origin = self._by_dims.peek(names) or self._by_dims.get(names, self._dims_shortcut)
+            run, provenance = self._by_dims.peek(names) or self._by_dims.get(
+                names, self._dims_shortcut
+            )
             results = run(dims.values())
         else:
             try:
@@ -194,16 +188,16 @@ class Program:
             except (TypeError, AttributeError):
                 raise TypeError(f"expected keywords or a mapping by name, not {inputs!r}") from None
             shortcut = self._by_shapes.peek(names)
-            run, origin = shortcut or self._by_shapes.get(names, self._shapes_shortcut)
+            run, provenance = shortcut or self._by_shapes.get(names, self._shapes_shortcut)
             results = None if dims else run(given)
         if results is not None:
-            shapes = _allocate(Shapes)  # A call of __init__ would add a twentieth.
-            shapes._origin, shapes._results = origin, results
+            shapes = _allocate(Shapes)  # Calling __init__ would cost 5% more.
+            shapes._provenance, shapes._results = provenance, results
             return shapes
         request = {_name_of(key): value for key, value in (inputs or {}).items()} | dims
-        binding = Binding.of(request, self._root)
+        binding = Binding.of(request, self._root.graph)
         solution = self._dispatcher.solve(binding)
-        return Shapes(_Origin(self, solution.entry, binding, solution), solution.results)
+        return Shapes(_Provenance(self, solution.function, binding, solution), solution.results)
 
     def to_python(self, *, dims: Iterable[str] | None = None) -> str:
         """This function as the source of a module that needs only the standard library.
@@ -231,13 +225,22 @@ class Program:
         return [name for name, v in self._root.variables.items() if v.role == "dim"]
 
     def _dims_shortcut(self, names: tuple[str, ...]) -> _Route:
-        run, entry = shortcut_by_dims(self._root, names)
-        return run, _Origin(self, entry, names)
+        run, function, _ = self._root.shortcut(names, by_shapes=False)
+        return run, _Provenance(self, function, names)
 
     def _shapes_shortcut(self, keys: tuple[str, ...]) -> _Route:
         names = tuple(map(_name_of, keys))
-        run, entry = shortcut_by_shapes(self._root, names)
-        return run, _Origin(self, entry, names)
+        run, function, ignores_contents = self._root.shortcut(names, by_shapes=True)
+
+        def run_on_arrays(given: Iterable[object]) -> Results | None:
+            try:
+                shapes = [tuple(cast(Iterable[int], getattr(x, "shape", x))) for x in given]
+            except TypeError:
+                return None
+            return run(shapes)
+
+        either = (lambda given: run(given) or run_on_arrays(given)) if ignores_contents else run
+        return either, _Provenance(self, function, names)
 
 
 def _name_of(key: object) -> str:
@@ -246,3 +249,39 @@ def _name_of(key: object) -> str:
         formula = key._formula()
         return formula.name if isinstance(formula, Var) else str(key)
     return key._ref.name if isinstance(key, Operand) else str(key)
+
+
+def compiled(workspace: Workspace, wanted: Sequence[object]) -> Program:
+    """A program that also computes some symbols. Their nodes go into a copy of the graph."""
+    items = [workspace.symbol_for(workspace.parse(x)) if isinstance(x, str) else x for x in wanted]
+    symbols = list(_scalars(items))
+    workspace_of(symbols, workspace)
+    if not symbols:
+        return Program(workspace.state.dispatcher)
+    for symbol in symbols:
+        if workspace.derived.is_usual_only(symbol._ref) and workspace.cases.depends_on_cases(
+            symbol._ref
+        ):
+            raise TypeError(f"{symbol} holds only under the assumed cases, so cannot be compiled")
+    names = [symbol._ref.name for symbol in symbols]
+    graph = workspace.graph_with(names, workspace.derived.undefined_when(names))
+    texts = {symbol._ref: str(symbol) for symbol in symbols}
+    for given, item in zip(wanted, items, strict=True):
+        # A symbol that was given as text is found under that very text.
+        if isinstance(given, str) and isinstance(item, Symbol) and item._ref in texts:
+            texts[item._ref] = given
+    return Program._of(graph, texts)
+
+
+def _scalars(wanted: Iterable[object]) -> Iterator[Symbol]:
+    """The symbols that need computing. Tensors and constants are known without that."""
+    for item in wanted:
+        parts = item._parts() if isinstance(item, Symbol) else None
+        if isinstance(item, list | tuple):
+            yield from _scalars(item)
+        elif parts is not None:
+            yield from _scalars(parts)
+        elif isinstance(item, Symbol) and item._kind in ("int", "bool", "float"):
+            yield from [item] if item._workspace else []
+        elif isinstance(item, Symbol) or not isinstance(item, Operand | int | float):
+            raise TypeError(f"compile takes symbols for numbers, or lists of them, not {item!r}")

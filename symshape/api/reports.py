@@ -1,23 +1,32 @@
-"""What an engine tells about its graph: constraints and diagnostics."""
+"""What an engine reports about its graph: constraints, diagnostics and inner tensors."""
 
 from __future__ import annotations
 
 from functools import cached_property
 
-from attrs import frozen
+from attrs import evolve, field, frozen
 
-from symshape.algebra import text
+from symshape.algebra import Cond, Dim, Truth, Var, any_of, text
 from symshape.algebra.constraints.minimize import guarded
-from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir import Requirement
-from symshape.engine.ir.nesting import branch_conditions
+from symshape.engine.ir import (
+    DType,
+    Graph,
+    InferenceResult,
+    Requirement,
+    TensorType,
+    all_frames,
+    branch_conditions,
+    shape_text,
+    shared_dims,
+)
+from symshape.engine.specialize import GraphDef
 from symshape.engine.update.checks import Check
 from symshape.pickling import stored_as, unpicklable
-from symshape.symbols import BoolSymbol, Operation
+from symshape.symbols import BoolSymbol, Operation, Workspace
 
 
 class _Needs:
-    """The nodes that need each requirement. It is worked out once for a list of constraints."""
+    """The nodes that need each requirement. This is computed once for a list of constraints."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -25,8 +34,8 @@ class _Needs:
     @cached_property
     def nodes(self) -> dict[Requirement, list[int]]:
         found: dict[Requirement, list[int]] = {}
-        for index, call in enumerate(self._workspace.graph.calls):
-            for requirement in call.needs:
+        for index, result in enumerate(self._workspace.graph.results):
+            for requirement in result.needs:
                 found.setdefault(requirement, []).append(index)
         return found
 
@@ -49,7 +58,7 @@ class Constraint:
     @property
     def condition(self) -> BoolSymbol:
         """The condition as a symbol."""
-        symbol: BoolSymbol = self._workspace.wrap(self._workspace.ref_of(self._check.condition))
+        symbol: BoolSymbol = self._workspace.symbol_for(self._check.condition)
         return symbol
 
     @property
@@ -69,9 +78,9 @@ class Constraint:
         return tuple(map(self._workspace.operation_at, sorted(nodes)))
 
     def __str__(self) -> str:
-        condition, calls = self._check.condition, self._workspace.graph.calls
-        nodes = [stated.node for stated in self._check.sources if stated.node < len(calls)]
-        branches = branch_conditions([calls[node] for node in nodes])
+        condition, results = self._check.condition, self._workspace.graph.results
+        nodes = [stated.node for stated in self._check.sources if stated.node < len(results)]
+        branches = branch_conditions([results[node] for node in nodes])
         premise, rest = guarded(condition, branches) if branches else (True, condition)
         return text(rest) if premise is True else f"if {text(premise)}: {text(rest)}"
 
@@ -100,3 +109,104 @@ class Diagnostic:
 
     def __str__(self) -> str:
         return f"{self.operation.name} {self.operation.label!r}: {self.message}"
+
+
+@unpicklable
+@frozen(repr=False)
+class InnerTensor:
+    """A tensor inside a branch, a loop or a function. Its formulas hold wherever it exists.
+
+    `name` is its path, such as "if/then_branch/y". `dims` is None for an unknown rank, and has None
+    for a size that differs between trips and has no formula. `made_by` names its operator, and
+    is "" for an input or a constant of its subgraph.
+    """
+
+    name: str
+    dims: tuple[Dim | None, ...] | None
+    dtype: DType | None
+    made_by: str
+    _condition: Truth
+    _node: int
+    _workspace: Workspace = field(eq=False)
+
+    @property
+    def condition(self) -> BoolSymbol:
+        """Where it exists: where its branch is taken, or its loop runs."""
+        symbol: BoolSymbol = self._workspace.symbol_for(self._condition)
+        return symbol
+
+    @property
+    def operation(self) -> Operation:
+        """The operation of the main graph that it is inside."""
+        return self._workspace.operation_at(self._node)
+
+    def __repr__(self) -> str:
+        where = "" if self._condition is True else f" if {text(self._condition)}"
+        dtype = "?" if self.dtype is None else self.dtype
+        return f"<{self.name}: {dtype}{shape_text(self.dims)}{where}>"
+
+
+def inner_tensors(workspace: Workspace) -> dict[str, InnerTensor]:
+    """The tensors by path. Several may share a path, such as those of each trip of a loop."""
+    graph = workspace.graph
+    found: dict[str, list[tuple[TensorType, Truth, str, int]]] = {}
+    for index, frame in all_frames(graph.nodes, graph.results):
+        makers = {name: node.op.name for node in frame.body.nodes for name in node.outputs}
+        for name, value in frame.simplified_values(graph.facts).items():
+            if isinstance(value, TensorType):
+                occurrence = (value, frame.condition, makers.get(name, ""), index)
+                found.setdefault(frame.prefix + name, []).append(occurrence)
+    listed: dict[str, InnerTensor] = {}
+    for path, occurrences in found.items():
+        types, conditions, operators, nodes = zip(*occurrences, strict=True)
+        dtype = types[0].dtype if len({str(tensor.dtype) for tensor in types}) == 1 else None
+        condition = graph.facts.simplify(any_of(conditions))
+        listed[path] = InnerTensor(
+            path,
+            shared_dims(t.dims for t in types),
+            dtype,
+            operators[0],
+            condition,
+            nodes[0],
+            workspace,
+        )
+    return listed
+
+
+def without_defaults(graph: Graph) -> GraphDef | None:
+    """The graph with its overridable constants turned into inputs. None if it has none."""
+    opened = {name: graph.defaults[name].like() for name in _read_defaults(graph)}
+    if not opened:
+        return None
+    definition = GraphDef.of(graph)
+    constants = {name: value for name, value in definition.constants.items() if name not in opened}
+    return evolve(definition, constants=constants, inputs=definition.inputs | opened)
+
+
+def default_limits(graph: Graph) -> list[Check]:
+    """The limit `<name>_is_default` for each overridable constant whose elements a rule used."""
+    definition = without_defaults(graph)
+    if definition is None:
+        return []
+    waiting, limits = set(_read_defaults(graph)), []
+    results = zip(graph.nodes, graph.results, definition.rebuilt().results, strict=True)
+    for index, (node, result, other) in enumerate(results):
+        names = [name for name in dict.fromkeys(node.inputs) if name in waiting]
+        for name in names if names and _findings(result) != _findings(other) else ():
+            waiting.remove(name)
+            condition = Var(f"{name}_is_default", "value", boolean=True) >= 1
+            assert isinstance(condition, Cond)
+            limits.append(Check(condition, "limit", (Requirement(condition, "limit", index),)))
+    return limits
+
+
+def _read_defaults(graph: Graph) -> list[str]:
+    stored = {name: graph.defaults[name] for name in graph.defaults if name in graph.constants}
+    return [name for name, tensor in stored.items() if tensor.values or tensor.ranges]
+
+
+def _findings(result: InferenceResult) -> object:
+    outputs = [
+        (x.dims, x.values, x.ranges) if isinstance(x, TensorType) else x for x in result.outputs
+    ]
+    return outputs, {need.condition for need in result.needs}

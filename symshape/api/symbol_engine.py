@@ -1,60 +1,86 @@
-"""`SymbolEngine`: the public face of a graph, its facts and its current values."""
+"""`SymbolEngine`: the public interface to a graph, its facts and its current values."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Literal, TypeAlias, overload
+from html import escape
+from typing import Any, Literal, TypeAlias, overload
 
 from numpy.typing import DTypeLike
 
 from symshape.algebra import ShapeError, Truth, from_sympy
-from symshape.api import editing as rewrites
-from symshape.api.claims import assume, prove, refute, solve
-from symshape.api.compiling import compiled
+from symshape.api import editing
 from symshape.api.declaring import ShapeLike, declare_sparse, declare_tensor
-from symshape.api.defaults import default_limits
 from symshape.api.html import to_html
-from symshape.api.inner_tensors import InnerTensor, inner_tensors
-from symshape.api.program import Program
-from symshape.api.reports import Constraint, Diagnostic, constraints_of
-from symshape.api.sizes import legal_sizes
+from symshape.api.program import Program, compiled
+from symshape.api.reasoning import assume, legal_sizes, prove, refute, solve
+from symshape.api.reports import (
+    Constraint,
+    Diagnostic,
+    InnerTensor,
+    constraints_of,
+    default_limits,
+    inner_tensors,
+)
 from symshape.api.why import Story, explain
-from symshape.engine.handles.workspace import Workspace, formula_of
-from symshape.engine.ir import ASSUMPTIONS, AssumptionKind, Opaque, Ref
-from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.registry import Function, InputUses, Registry, registering
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir import (
+    ASSUMPTIONS,
+    AssumptionKind,
+    Function,
+    Graph,
+    InputUses,
+    Opaque,
+    Range,
+    Ref,
+    Registry,
+    TensorType,
+    Value,
+    formula_of,
+    registering,
+)
 from symshape.engine.messages import suggestions
 from symshape.engine.update.binding import Binding
-from symshape.engine.update.state import State
 from symshape.pickling import Reduction, reduction
-from symshape.symbols import BoolSymbol, IntSymbol, Operand, Operation, Symbol
-from symshape.symbols.host import host_of
-from symshape.symbols.sparse import COOTensor, CSRTensor
-from symshape.symbols.tensor import Tensor
+from symshape.symbols import (
+    BoolSymbol,
+    COOTensor,
+    CSRTensor,
+    FloatSymbol,
+    IntSymbol,
+    ListSymbol,
+    Operand,
+    Operation,
+    Symbol,
+    Tensor,
+    Workspace,
+    workspace_of,
+)
+from symshape.symbols.workspace import EngineBase
 
 _SHOWN_DIMS = 8  # in a repr
 
+FormulaSymbol: TypeAlias = IntSymbol | BoolSymbol | FloatSymbol | ListSymbol[IntSymbol]
 Audit: TypeAlias = Callable[["SymbolEngine"], Iterable[Diagnostic]]
 
 
-class SymbolEngine:
+class SymbolEngine(EngineBase):
     """Holds variables, the operations built on them, and the facts that those have taught.
 
-    `assumptions` are the kinds of legal extreme that a model built into it may leave out of its
-    formulas, to keep them short: a "case", such as a size of zero, and a dtype's "limit".
+    To keep formulas short, the rules of a model may assume that rare sizes do not occur.
+    `assumptions` are the kinds allowed: a "case", such as a size of zero, and a dtype's "limit".
     """
-
-    _state: ClassVar[type[State]] = State
 
     def __init__(self, *, assumptions: Collection[AssumptionKind] = ASSUMPTIONS) -> None:
         if isinstance(assumptions, str) or not {*assumptions} <= {*ASSUMPTIONS}:
             raise TypeError(f'assumptions is a tuple of "case" and "limit", not {assumptions!r}')
-        self._graph = Graph(assumptions)
-        self._workspace = Workspace(self._graph, self._state)
+        self._workspace = Workspace(Graph(assumptions))
         # Checks that a frontend leaves for later, since they are slow and seldom asked for.
         self._audits: list[Audit] = []
+
+    @property
+    def _graph(self) -> Graph:
+        return self._workspace.graph
 
     # Building
 
@@ -78,8 +104,7 @@ class SymbolEngine:
         sequence of integers, symbols, formulas as text, and None or -1 for a size without a name.
         A new name in the text declares a dim. Text may begin with the dtype: `"int64[batch, seq]"`.
         """
-        declared: Tensor = declare_tensor(self._workspace, name, shape, dtype)
-        return declared
+        return declare_tensor(self._workspace, name, shape, dtype)
 
     def csr_tensor(
         self,
@@ -90,10 +115,7 @@ class SymbolEngine:
         index_dtype: DTypeLike | None = "int64",
     ) -> CSRTensor:
         """Declare a CSR input by its dense shape. Its count of entries is the dim `<name>_nnz`."""
-        declared: CSRTensor = declare_sparse(
-            self._workspace, "csr", name, shape, nnz, (dtype, index_dtype)
-        )
-        return declared
+        return declare_sparse(self._workspace, CSRTensor, name, shape, nnz, (dtype, index_dtype))
 
     def coo_tensor(
         self,
@@ -104,33 +126,34 @@ class SymbolEngine:
         index_dtype: DTypeLike | None = "int64",
     ) -> COOTensor:
         """As `csr_tensor`, by coordinates."""
-        declared: COOTensor = declare_sparse(
-            self._workspace, "coo", name, shape, nnz, (dtype, index_dtype)
-        )
-        return declared
+        return declare_sparse(self._workspace, COOTensor, name, shape, nnz, (dtype, index_dtype))
 
-    def parse(self, formula: str) -> Any:
+    def parse(self, formula: str) -> FormulaSymbol:
         """The symbol for a formula over this engine's dims, such as `"past + seq <= 64"`."""
-        return self._workspace.symbol_for(self._workspace.parse(formula))
+        symbol: FormulaSymbol = self._workspace.symbol_for(self._workspace.parse(formula))
+        return symbol
 
-    def from_sympy(self, expression: Any) -> Any:
+    def from_sympy(self, expression: object) -> FormulaSymbol:
         """The symbol for a SymPy expression or `Tuple`. A new name declares an integer variable."""
         import sympy
 
         variables = self._graph.variables
-        with self._graph.atomic():
+        with self._workspace.trail.transaction():
             for symbol in sorted(getattr(expression, "free_symbols", ()), key=str):
                 if symbol.name not in variables:
                     low = 1 if symbol.is_positive else 0 if symbol.is_nonnegative else None
                     is_float = symbol.is_real and not symbol.is_integer and low is None
-                    self._workspace.variable("float" if is_float else "int", symbol.name, (low,))
+                    self._workspace.variable(
+                        "float" if is_float else "int", symbol.name, Range(low)
+                    )
 
-            def read(part: Any) -> Any:
+            def read(part: object) -> Value:
                 if isinstance(part, sympy.Tuple):
                     return tuple(map(read, part))
                 return from_sympy(part, variables.__getitem__)
 
-            return self._workspace.symbol_for(read(expression))
+            result: FormulaSymbol = self._workspace.symbol_for(read(expression))
+            return result
 
     def apply(self, rule: str, /, *args: object, **kwargs: object) -> Any:
         """Build an operation from the rule of that name, and give its output or outputs."""
@@ -162,14 +185,14 @@ class SymbolEngine:
 
     # Reasoning
 
-    def assume(self, *facts: BoolSymbol | Truth | str) -> None:
+    def assume(self, *facts: FormulaSymbol | Truth | str) -> None:
         """State facts. They are used from now on, and checked at every update."""
-        with self._workspace.history.operation():
+        with self._workspace.operation():
             for fact in facts:
                 assume(self._workspace, fact)
 
     def prove(
-        self, claim: BoolSymbol | bool | str, solver: Literal["z3"] | None = None
+        self, claim: FormulaSymbol | bool | str, solver: Literal["z3"] | None = None
     ) -> bool | None:
         """True if the claim holds for all legal sizes, False if for none, else None.
 
@@ -181,7 +204,7 @@ class SymbolEngine:
             raise ShapeError(f'solver is "z3" or None, not {solver!r}')
         return prove(self._workspace, claim, with_z3=solver is not None)
 
-    def counterexample(self, claim: BoolSymbol | bool | str) -> dict[str, int] | None:
+    def counterexample(self, claim: FormulaSymbol | bool | str) -> dict[str, int] | None:
         """Legal sizes, by name, that break the claim; None if it is proven.
 
         What the built-in search leaves open goes to z3, if that is installed. Raises UndecidedError
@@ -189,7 +212,7 @@ class SymbolEngine:
         """
         return refute(self._workspace, claim)
 
-    def solve(self, claim: BoolSymbol | bool | str, /, **others: int) -> dict[str, int] | None:
+    def solve(self, claim: FormulaSymbol | bool | str, /, **others: int) -> dict[str, int] | None:
         """The least legal sizes, by name, at which the claim holds; None if there are none.
 
         The answer has the claim's variables, each as small as those declared before it allow, and
@@ -206,7 +229,7 @@ class SymbolEngine:
         return explain(self._workspace, subject)
 
     def legal_sizes(
-        self, dim: IntSymbol | BoolSymbol | str, low: int, high: int, /, **others: int
+        self, dim: FormulaSymbol | str, low: int, high: int, /, **others: int
     ) -> list[int]:
         """The values from `low` to `high`, both included, that a dim or a symbol may take.
 
@@ -221,18 +244,17 @@ class SymbolEngine:
 
         Scopes nest. A symbol or tensor that was made inside raises ShapeError afterwards.
         """
-        return self._workspace.history.scope()
+        return self._workspace.scope()
 
     def undo(self) -> None:
         """Take back the last operation or fact that was built by hand, with all that it needed."""
-        self._workspace.history.undo()
+        self._workspace.undo()
 
     def fork(self) -> SymbolEngine:
         """An independent engine that knows the same. Its handles are in `dims` and `tensors`."""
         twin = SymbolEngine()
-        twin._graph.become(self._graph.copy())
-        twin._audits = self._audits[:]
-        twin._workspace.take_over(self._workspace)
+        twin._workspace, twin._audits = Workspace(self._graph.copy()), self._audits[:]
+        twin._workspace.load(*self._workspace.exported())
         return twin
 
     @overload
@@ -240,27 +262,27 @@ class SymbolEngine:
     @overload
     def name(self, subject: IntSymbol, name: str) -> IntSymbol: ...
     @overload
-    def name(self, subject: str, name: str) -> Any: ...
+    def name(self, subject: str, name: str) -> Tensor | IntSymbol: ...
     def name(self, subject: Tensor | IntSymbol | str, name: str) -> object:
         """Give a result or a data-dependent size a name, by which programs and formulas know it."""
-        return rewrites.named(self._workspace, subject, name)
+        return editing.named(self._workspace, subject, name)
 
     def mark_outputs(self, *tensors: Tensor | str) -> None:
         """Make these the `outputs`, in place of any that were marked before."""
-        names = [rewrites.name_of(self._workspace, tensor) for tensor in tensors]
+        names = [editing.name_of(self._workspace, tensor) for tensor in tensors]
         self._graph.mark_outputs(names, only=True)
 
     def replace(self, old: Tensor | str, new: Tensor | str) -> None:
         """Let the operations and outputs that read `old` read `new`, and infer all again.
 
-        Those from which `new` itself comes keep reading `old`. If the result cannot run, this
+        Those that `new` itself depends on keep reading `old`. If the result cannot run, this
         raises ShapeError and changes nothing.
         """
-        rewrites.replace(self._workspace, old, new)
+        editing.replace(self._workspace, old, new)
 
     def prune(self) -> None:
         """Drop the operations that no marked output needs, and the constraints that they stated."""
-        rewrites.prune(self._workspace)
+        editing.prune(self._workspace)
 
     # Running
 
@@ -273,24 +295,25 @@ class SymbolEngine:
         if inputs is not None and not isinstance(inputs, Mapping):
             raise TypeError(f"update takes keywords or a mapping by name, not {inputs!r}")
         state = self._workspace.state
-        if not (inputs and dims) and state.repeat(inputs or dims):
+        if not (inputs and dims) and state.try_shortcut(inputs or dims):
             return
         graph, given = self._graph, {}
         for key, value in {**(inputs or {}), **dims}.items():
             name = self._name_of(key)
             if isinstance(value, Symbol):
-                host_of((value,), self._workspace)
+                workspace_of((value,), self._workspace)
                 value = value.value
             if value is not None or not (name in graph.variables or name in graph.inputs):
                 given[name] = value
         state.update(Binding.of(given, graph))
 
-    def _name_of(self, key: Any) -> Any:
+    def _name_of(self, key: object) -> str:
+        """The name for a key of `update`."""
         if isinstance(key, str):
             return key
-        host_of((key,), self._workspace)
-        if not isinstance(key, Operand) or key._host is None:
-            return key
+        workspace_of((key,), self._workspace)
+        if not isinstance(key, Operand) or key._workspace is None:
+            return str(key)
         if not isinstance(key, Symbol) or isinstance(self._graph.inputs.get(key._ref.name), Opaque):
             return key._ref.name
         variable = self._workspace.variable_at(key._ref)
@@ -306,10 +329,11 @@ class SymbolEngine:
     # Looking
 
     @property
-    def dims(self) -> dict[str, Any]:
+    def dims(self) -> dict[str, IntSymbol]:
         """The declared variables by name.
 
         A flag, a scalar input or a data-dependent size is not listed, but is found by its name.
+        Type checkers take each for an `IntSymbol`; for another kind, write `.as_(BoolSymbol)`.
         """
         workspace, variables = self._workspace, self._graph.variables.items()
         numbers = {n: workspace.symbol_for(formula_of(v)) for n, v in variables if v.role == "dim"}
@@ -352,7 +376,7 @@ class SymbolEngine:
         Arithmetic on symbols is among them once a fact or a tensor reads it. Until then it changes
         nothing, and comes last if you have taken its `operation`.
         """
-        return self._workspace.operations.listed()
+        return self._workspace.operations()
 
     @property
     def constraints(self) -> list[Constraint]:
@@ -366,7 +390,7 @@ class SymbolEngine:
 
     @property
     def assumptions(self) -> list[Constraint]:
-        """Legal extremes that the formulas leave out. Updates still answer them exactly."""
+        """What the formulas assume. An update that breaks one is still answered exactly."""
         checks = [*self._workspace.state.summary.assumptions, *default_limits(self._graph)]
         return constraints_of(self._workspace, checks)
 
@@ -375,8 +399,8 @@ class SymbolEngine:
         """What could not be inferred, and why."""
         noted = [
             Diagnostic(kind, self._workspace.operation_at(index), message)
-            for index, call in enumerate(self._graph.calls)
-            for kind, message in dict.fromkeys(call.notes)
+            for index, result in enumerate(self._graph.results)
+            for kind, message in dict.fromkeys(result.notes)
         ]
         return [*noted, *(found for audit in self._audits for found in audit(self))]
 
@@ -390,24 +414,25 @@ class SymbolEngine:
         return f"<SymbolEngine of {dims or 'no dims'}: {count} tensor{'s' * (count != 1)}>"
 
     def _repr_html_(self) -> str:
-        return to_html(self)
+        tables = to_html(self.dims, self.constraints, self.tensors, [*self.inputs, *self.outputs])
+        return tables or escape(repr(self))
 
 
-class _Dims(dict[str, Symbol]):
+class _Dims(dict[str, IntSymbol]):
     """Lists the declared variables, and finds the graph's other variables too."""
 
-    def __init__(self, workspace: Workspace, declared: Mapping[str, Symbol]) -> None:
+    def __init__(self, workspace: Workspace, declared: Mapping[str, IntSymbol]) -> None:
         super().__init__(declared)
         self._workspace = workspace
 
     def __reduce__(self) -> tuple[object, ...]:
         return dict, (dict(self),)
 
-    def __missing__(self, name: str) -> Symbol:
+    def __missing__(self, name: str) -> IntSymbol:
         graph = self._workspace.graph
         if (variable := graph.variable_named(name)) is None:
             raise KeyError(f"no dim is named {name!r}{suggestions(name, graph.variables)}")
-        symbol: Symbol = self._workspace.symbol_for(formula_of(variable))
+        symbol: IntSymbol = self._workspace.symbol_for(formula_of(variable))
         return symbol
 
 
@@ -415,7 +440,11 @@ class _Tensors(Mapping[str, Tensor]):
     """Makes a tensor's handle only when it is asked for."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._values = workspace, workspace.graph.values
+        self._workspace = workspace
+
+    @property
+    def _values(self) -> Mapping[str, Value]:
+        return self._workspace.graph.values
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and isinstance(self._values.get(name), TensorType)

@@ -8,18 +8,20 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from symshape.algebra import ShapeError, text, variables_of
+from symshape.algebra import Expr, Scalar, ShapeError, text, variables_of
 from symshape.algebra.components import reachable
-from symshape.api.opened import OpenedGraph
-from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.legend import Legend
-from symshape.engine.ir.nesting import all_frames
-from symshape.engine.ir.types import TensorType, Value, shape_text
+from symshape.engine.ir import (
+    Graph,
+    InlinedGraph,
+    Legend,
+    TensorType,
+    Value,
+    all_frames,
+    shape_text,
+)
 from symshape.engine.messages import printable, suggestions
 from symshape.pickling import stored_as, unpicklable
-from symshape.symbols import Operand, Operation
-from symshape.symbols.host import host_of
+from symshape.symbols import Operand, Operation, Workspace, workspace_of
 
 _REMEDIES = {
     "no rule": "register a rule for it with symshape.rule",
@@ -103,7 +105,7 @@ class _Place(NamedTuple):
 
 
 @frozen
-class _Origin:
+class _Making:
     """Where a formula is first made: by the node at `index`, or -1, from the `sources`."""
 
     place: _Place
@@ -114,27 +116,27 @@ class _Origin:
 def explain(workspace: Workspace, subject: object) -> Story:
     inner = _inner_names(workspace.graph) if isinstance(subject, str) else {}
     name, axis = _locate(workspace, subject, inner)
-    tracer = _Tracer(workspace, name, None if name in workspace.graph.values else inner.get(name))
-    value = tracer.graph.values[name]
+    walk = _Walk(workspace, name, None if name in workspace.graph.values else inner.get(name))
+    value = walk.graph.values[name]
     if not isinstance(value, TensorType):
-        formula = workspace.formula(subject._ref) if isinstance(subject, Operand) else value
-        return tracer.story("", formula, [_Place(name, formula)])
+        formula = workspace.derived.formula(subject._ref) if isinstance(subject, Operand) else value
+        return walk.story("", formula, [_Place(name, formula)])
     if value.dims is None:
-        return tracer.story(f"{name!r} has ", None, [_Place(name, None)])
+        return walk.story(f"{name!r} has ", None, [_Place(name, None)])
     if axis is None:
         dims = [*filter(variables_of, value.dims)] or value.dims
-        return tracer.story(f"{name!r} is ", value, [_Place(name, dim) for dim in dims])
+        return walk.story(f"{name!r} is ", value, [_Place(name, dim) for dim in dims])
     if not -value.rank <= axis < value.rank:
         raise ShapeError(f"{name!r} has rank {value.rank}, so it has no axis {axis}")
     dim = value.shape[axis]
-    return tracer.story(f"axis {axis} of {name!r} is ", dim, [_Place(name, dim)])
+    return walk.story(f"axis {axis} of {name!r} is ", dim, [_Place(name, dim)])
 
 
 def _inner_names(graph: Graph) -> dict[str, int]:
     """The path of each tensor inside a subgraph, with the index of the node that it is under."""
     return {
         frame.prefix + name: index
-        for index, frame in all_frames(graph.nodes, graph.calls)
+        for index, frame in all_frames(graph.nodes, graph.results)
         for name, value in frame.values.items()
         if isinstance(value, TensorType)
     }
@@ -143,8 +145,8 @@ def _inner_names(graph: Graph) -> dict[str, int]:
 def _locate(
     workspace: Workspace, subject: object, inner: Collection[str]
 ) -> tuple[str, int | None]:
-    if isinstance(subject, Operand) and subject._host:
-        host_of((subject,), workspace)
+    if isinstance(subject, Operand) and subject._workspace:
+        workspace_of((subject,), workspace)
         match subject._ref.path:
             case ("shape", int(index)):
                 return subject._ref.name, index
@@ -164,14 +166,16 @@ def _locate(
     raise ShapeError(f"no tensor is named {missing!r}{suggestions(missing, [*tensors, *inner])}")
 
 
-class _Tracer:
+class _Walk:
     """Walks back from one value, through a graph that also holds the arithmetic behind it."""
 
     def __init__(self, workspace: Workspace, name: str, opened: int | None) -> None:
         whole = workspace.graph_with([name]) if opened is None else workspace.graph
-        self._workspace, self.graph = workspace, OpenedGraph(whole, opened)
+        self._workspace, self.graph = workspace, InlinedGraph(whole, opened)
         self._summary = workspace.state.summary
-        self._settle = self._summary.scalar
+
+    def _canonical(self, formula: Value) -> Value:
+        return self._summary.scalar(formula) if isinstance(formula, Expr) else formula
 
     def story(self, opening: str, subject: Value, starts: list[_Place]) -> Story:
         """Its title is the opening and then the subject: a formula, or a tensor's shape."""
@@ -181,8 +185,8 @@ class _Tracer:
         read = [source.formula for origin in origins for source in origin.sources]
         legend = Legend([shape], [*made, *read], self._workspace.graph.variables)
         if shape is None:
-            formula = self._settle(subject)
-            title, short_title = _spelled(formula), _spelled(formula, legend.formula)
+            formula = self._canonical(subject)
+            title, short_title = _described(formula), _described(formula, legend.formula)
         else:
             title, short_title = shape_text(shape), legend.shape(shape)
         short = Story(opening + short_title, self._links(origins, legend.formula))
@@ -202,10 +206,10 @@ class _Tracer:
             yield from (_Place(name, formula) for formula in self._formulas(name))
 
     def _first_place(self, place: _Place) -> _Place:
-        """Go back past the operations that only hand the formula on."""
-        wanted = self._settle(place.formula)
+        """Go back past the operations that pass the formula on unchanged."""
+        wanted = self._canonical(place.formula)
         while (index := self.graph.producers.get(place.name)) is not None:
-            same = (c for c in self._candidates(index) if self._settle(c.formula) == wanted)
+            same = (c for c in self._candidates(index) if self._canonical(c.formula) == wanted)
             earlier = next(same, None)
             if earlier is None:
                 break
@@ -215,13 +219,13 @@ class _Tracer:
     def _sources(self, place: _Place, index: int) -> list[_Place]:
         wanted = variables_of(place.formula)
         related = (
-            c for c in self._candidates(index) if wanted & variables_of(self._settle(c.formula))
+            c for c in self._candidates(index) if wanted & variables_of(self._canonical(c.formula))
         )
-        return list({self._settle(c.formula): self._first_place(c) for c in related}.values())
+        return list({self._canonical(c.formula): self._first_place(c) for c in related}.values())
 
-    def _trace(self, starts: list[_Place]) -> dict[Value, _Origin]:
-        """Latest first, and each formula once: layers repeat, and their stories do too."""
-        found: dict[Value, _Origin] = {}
+    def _trace(self, starts: list[_Place]) -> dict[Value, _Making]:
+        """Find where each formula is first made, walking from the latest node to the earliest."""
+        found: dict[Value, _Making] = {}
         queue: list[tuple[int, int, _Place]] = []
         seen: set[_Place] = set()
 
@@ -236,37 +240,37 @@ class _Tracer:
         while queue:
             order, _, place = heapq.heappop(queue)
             sources = self._sources(place, -order) if order <= 0 else []
-            found[place.formula] = _Origin(place, -order, sources)  # The earliest maker stays.
+            found[place.formula] = _Making(place, -order, sources)  # The earliest maker stays.
             push(sources)
         return found
 
-    def _ordered(self, found: dict[Value, _Origin], starts: list[_Place]) -> list[_Origin]:
+    def _ordered(self, found: dict[Value, _Making], starts: list[_Place]) -> list[_Making]:
         needed = reachable(
-            [self._settle(start.formula) for start in starts],
+            [self._canonical(start.formula) for start in starts],
             lambda formula: [source.formula for source in found[formula].sources],
         )
-        return [found[f] for f in sorted(needed, key=lambda f: (found[f].index, _spelled(f)))]
+        return [found[f] for f in sorted(needed, key=lambda f: (found[f].index, _described(f)))]
 
-    def _links(self, origins: list[_Origin], spell: Callable[[Value], str]) -> list[Link]:
+    def _links(self, origins: list[_Making], show: Callable[[Scalar], str]) -> list[Link]:
         positions = {origin.place.formula: position for position, origin in enumerate(origins)}
         links = []
         for origin in origins:
             (name, formula), is_made = origin.place, origin.index >= 0
             link = Link(
                 name if is_made or self._is_tensor(name) else "",
-                _spelled(formula, spell),
+                _described(formula, show),
                 self._maker(origin),
-                self._inner_node(origin.index) + self._detail(origin, spell),
+                self._inner_node(origin.index) + self._detail(origin, show),
                 tuple(positions[source.formula] for source in origin.sources),
             )
             links.append(link)
         return links
 
-    def _maker(self, origin: _Origin) -> Operation | None:
+    def _maker(self, origin: _Making) -> Operation | None:
         """The operation of the main graph that makes a formula, itself or in a subgraph."""
         if self.graph.opened is not None and origin.index >= self.graph.outer_count:
             return self._workspace.operation_at(self.graph.opened)
-        return self._workspace.operations.maker_of(origin.place.name) if origin.index >= 0 else None
+        return self._workspace.operation_making(origin.place.name) if origin.index >= 0 else None
 
     def _inner_node(self, index: int) -> str:
         if index < self.graph.outer_count:
@@ -274,7 +278,7 @@ class _Tracer:
         node, _ = self.graph.nodes[index]
         return f", by its {node.op.name} {node.title!r}"
 
-    def _detail(self, origin: _Origin, spell: Callable[[Value], str]) -> str:
+    def _detail(self, origin: _Making, show: Callable[[Scalar], str]) -> str:
         place, sources = origin.place, [source.formula for source in origin.sources]
         if origin.index < 0:
             if place.name in self.graph.constants:
@@ -288,8 +292,10 @@ class _Tracer:
             return f": {message}; to recover it, {_REMEDIES.get(kind, _REMEDIES['unknown'])}"
         if any(variable.role == "data" for variable in new):
             return ": the data decides it; update it once it is known"
-        return f" of {' and '.join(map(spell, sources))}" if sources else ""
+        return f" of {' and '.join(_described(x, show) for x in sources)}" if sources else ""
 
 
-def _spelled(formula: Value, spell: Callable[[Value], str] = text) -> str:
-    return "an unknown rank" if formula is None else spell(formula)
+def _described(formula: Value, show: Callable[[Scalar], str] = text) -> str:
+    if isinstance(formula, Expr | int | float):
+        return show(formula)
+    return "an unknown rank" if formula is None else str(formula)

@@ -22,7 +22,7 @@ from symshape.cli.output import Json, say, table
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import DType, shape_text
 from symshape.engine.messages import suggestions
-from symshape.engine.update.function import ConcreteShape
+from symshape.engine.update.specialization import ConcreteShape
 from symshape.symbols import Operation
 from symshape.symbols.tensor import Tensor, dims_of
 

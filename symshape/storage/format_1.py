@@ -15,23 +15,29 @@ from symshape.algebra import RealVar, Var
 from symshape.api.default import DefaultEngine
 from symshape.api.program import Program
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.handles.node_operation import NodeOperation
-from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir import ASSUMPTIONS, Node, Opaque, Ref, Requirement
-from symshape.engine.ir.graph import Graph, Range
+from symshape.engine.ir import (
+    ASSUMPTIONS,
+    DeclaredOp,
+    DeclaredType,
+    Node,
+    Opaque,
+    Range,
+    Ref,
+    Requirement,
+    SparseType,
+    Subgraph,
+    rule_of,
+)
+from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import RULES, FedFunction, Rule
-from symshape.engine.ir.remembered import remembering, rule_of
-from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.rule_op import Slot
-from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType, Subgraph
 from symshape.engine.ir.types import TensorType, ValueRange
+from symshape.engine.specialize import GraphDef, remembering
 from symshape.engine.update.binding import Binding
-from symshape.engine.update.components import SplitState
 from symshape.engine.update.state import State
 from symshape.storage import restoring
 from symshape.storage.restoring import class_of
-from symshape.symbols import ANY, sparse, static_shapes
-from symshape.symbols.tensor import Tensor
+from symshape.symbols import ANY, Operand, Operation, Workspace, static_shapes
 
 Fields: TypeAlias = Any  # an old object's attributes, of whatever types they had
 
@@ -62,6 +68,17 @@ def _turning_into(cls: type, finish: Callable[[Any, Fields], object]) -> type:
 
 def _made_of(cls: type, arguments: Callable[[Fields], tuple[object, ...]]) -> type:
     return _turning_into(cls, lambda self, old: self.__init__(*arguments(old)))
+
+
+def _handle(cls: type[Operand]) -> type:
+    """A class whose objects become this kind of handle. Two of its slots had other names."""
+
+    def set_state(self: Operand, state: tuple[None, dict[str, object]]) -> None:
+        self.__class__ = cls
+        for name, value in state[1].items():
+            setattr(self, {"_host": "_workspace", "_ref": "_place"}.get(name, name), value)
+
+    return type(cls.__name__, (cls,), {"__slots__": (), "__setstate__": set_state})
 
 
 def _from_tuple(make: Callable[..., object]) -> type:
@@ -112,23 +129,23 @@ def _finish_program(program: Program, old: Fields) -> None:
 def _finish_workspace(workspace: Workspace, old: Fields) -> None:
     graph = _rebuilt(old.graph, old.graph.values, [*old.graph.needs.values()])
     regions = getattr(old.state, "_regions", None)
-    Workspace.__init__(workspace, graph, State if regions is None else SplitState)
+    Workspace.__init__(workspace, graph, is_default=regions is not None)
     tables: list[dict[Any, Any]] = [{}, {}, {}]
     for state in (old.state, *(regions or {}).values()):
         for table, name in zip(tables, ("scalars", "shapes", "contents"), strict=True):
             table.update(getattr(state._binding, name))
     rules = [rule for versions in old.rules._rules.values() for rule in versions]
-    restoring.fill_workspace(workspace, rules, Binding(*tables), old._undefined)
+    workspace.load(rules, Binding.restored(*tables), old._undefined)
     workspace.tensors.update(old._handles)
     for index, operation in old._operations.items():
-        if not isinstance(operation, NodeOperation):
+        if not isinstance(operation, Operation):
             raise TypeError("an engine's operation is of the wrong type")
-        NodeOperation.__init__(operation, workspace, graph.nodes[index], graph.calls[index].attrs)
-        workspace.operations.by_node[id(graph.nodes[index])] = operation
+        operation._inferred_attrs = graph.results[index].attrs
+        workspace.register(operation, graph.nodes[index])
 
 
 def _finish_engine(engine: SymbolEngine, old: Fields) -> None:
-    engine._workspace, engine._graph = old._workspace, old._workspace.graph
+    engine._workspace = old._workspace
     engine._audits = [class_of("onnx annotations")(*audit.args) for audit in old._audits]
     if isinstance(engine, DefaultEngine):
         engine._latest = old._latest
@@ -211,12 +228,15 @@ def _core() -> dict[str, object]:
         "Recipe Registry Relations Scope Settled Solution Solver SplitState State Variant Witness "
         "Facts Routine _Region"
     )
-    handles = "BoolSymbol DynamicSymbol FloatSymbol IntSymbol ListSymbol StrSymbol"
+    handles = (
+        "BoolSymbol DynamicSymbol FloatSymbol IntSymbol ListSymbol StrSymbol "
+        "COOTensor CSRTensor Tensor"
+    )
     shapes = ("Shape", "NoShape", "ListShape", "TupleShape")
     return {
         **dict.fromkeys(gone.split(), _Old),
-        **{cls.__name__: cls for cls in (Tensor, TensorType)},
-        **{name: getattr(symbols, name) for name in handles.split()},
+        **{name: _handle(getattr(symbols, name)) for name in handles.split()},
+        "TensorType": TensorType,
         **dict.fromkeys(("Cond", "Int", "Real", "RULES")),  # These are named, but never used.
         "Var": _from_tuple(Var),
         "RealVar": _from_tuple(RealVar),
@@ -225,9 +245,9 @@ def _core() -> dict[str, object]:
         "Pending": _turning_into(Opaque, lambda self, old: self.__init__(**vars(old))),
         "Opaque": Opaque,
         "Window": _from_tuple(class_of("window")),
-        "Operation": _turning_into(NodeOperation, lambda self, old: None),
+        "Operation": _turning_into(Operation, lambda self, old: None),
         **{name: getattr(static_shapes, name) for name in shapes},
-        **{name: getattr(sparse, name) for name in ("COOTensor", "CSRTensor", "SparseType")},
+        "SparseType": SparseType,
         "node": restoring.formula,
         "sum_node": restoring.polynomial,
         "Span": _from_tuple(ValueRange),

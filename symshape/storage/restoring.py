@@ -12,19 +12,14 @@ from symshape.algebra.expressions.operators import construct
 from symshape.api.default import DefaultEngine
 from symshape.api.program import Program
 from symshape.api.symbol_engine import Audit, SymbolEngine
-from symshape.engine.handles.workspace import Workspace
-from symshape.engine.ir import Ref
+from symshape.engine.ir import Node, Ref
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.nodes import Node
 from symshape.engine.ir.registry import BUILT_IN, RULES, FedFunction, InputUses, Rule
-from symshape.engine.ir.remembered import with_rules_at_hand
-from symshape.engine.ir.replay import GraphDef
 from symshape.engine.ir.types import TensorType, Value
+from symshape.engine.specialize import GraphDef, with_rules_at_hand
 from symshape.engine.update.binding import Binding
-from symshape.engine.update.components import SplitState
-from symshape.engine.update.state import State
 from symshape.pickling import FORMAT, RECORDS
-from symshape.symbols import ANY, Operand
+from symshape.symbols import ANY, Operand, Workspace
 from symshape.symbols.base import as_symbol
 
 Path: TypeAlias = tuple[str | int, ...]  # into a value, as in a `Ref`
@@ -107,31 +102,22 @@ def graph_of(version: int, definition: GraphDef) -> Graph:
     return with_rules_at_hand(definition).rebuilt()
 
 
-def fill_workspace(
-    workspace: Workspace, rules: Iterable[Rule], binding: Binding, divisions: Mapping[str, Cond]
-) -> Workspace:
-    for rule in rules:
-        workspace.rules.add(rule)
-    workspace.state._adopt(binding)
-    workspace.operations.divisions.conditions.update(divisions)
-    return workspace
-
-
 def _workspace(
     version: int,
     definition: GraphDef,
     rules: Iterable[Rule],
     current: Sequence[Any],
     divisions: Mapping[str, Cond],
-    is_split: bool,
+    is_default: bool,
 ) -> Workspace:
-    workspace = Workspace(graph_of(version, definition), SplitState if is_split else State)
-    return fill_workspace(workspace, rules, Binding(*current), divisions)
+    workspace = Workspace(graph_of(version, definition), is_default)
+    workspace.load(rules, Binding.restored(*current), divisions)
+    return workspace
 
 
 def _engine(workspace: Workspace, audits: list[Audit], latest: Any) -> SymbolEngine:
     engine = SymbolEngine() if latest is None else DefaultEngine()
-    engine._workspace, engine._graph, engine._audits = workspace, workspace.graph, audits
+    engine._workspace, engine._audits = workspace, audits
     if isinstance(engine, DefaultEngine):
         engine._latest = latest
     return engine
@@ -151,7 +137,8 @@ def _handle(
     ancestry: Iterable[tuple[str, Value, Node | None, Cond | None]],
 ) -> Operand:
     for part, value, maker, undefined in ancestry:
-        workspace.operations.adopt_derived(part, value, maker, undefined)
+        workspace.derived.add(part, value, maker)
+        workspace.derived.note_division(part, False if undefined is None else undefined)
     handle: Operand = workspace.wrap(Ref(name, path))
     return handle
 

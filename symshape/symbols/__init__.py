@@ -1,18 +1,30 @@
-"""The `Symbol` hierarchy and `Operation`: handles on the values in an engine's graph."""
+"""Symbols, tensors and operations: the handles that users hold on the values of an engine."""
 
 from symshape.codegen.tree import Formula
+from symshape.engine.ir import ANY
 from symshape.engine.scalars import DivisionError
-from symshape.symbols.arithmetic import equal, maximum, minimum, negate, select
-from symshape.symbols.base import Symbol
-from symshape.symbols.dynamic import DynamicSymbol
-from symshape.symbols.host import ANY, Host, Operand
+from symshape.symbols.base import Symbol, as_symbol
 from symshape.symbols.lists import ListSymbol
-from symshape.symbols.numeric import FloatSymbol, IntSymbol
-from symshape.symbols.operation import Operation
-from symshape.symbols.scalars import BoolSymbol, ScalarSymbol, StrSymbol
+from symshape.symbols.scalars import (
+    BoolSymbol,
+    DynamicSymbol,
+    FloatSymbol,
+    IntSymbol,
+    ScalarSymbol,
+    StrSymbol,
+    equal,
+    maximum,
+    minimum,
+    negate,
+    select,
+)
+from symshape.symbols.sparse import COOTensor, CSRTensor, SparseTensor
+from symshape.symbols.tensor import Tensor
+from symshape.symbols.workspace import Operand, Operation, Workspace, workspace_of
 
 __all__ = [
-    "ANY", "BoolSymbol", "DivisionError", "DynamicSymbol", "FloatSymbol", "Formula", "Host",
-    "IntSymbol", "ListSymbol", "Operand", "Operation", "ScalarSymbol",
-    "StrSymbol", "Symbol", "equal", "maximum", "minimum", "negate", "select",
+    "ANY", "BoolSymbol", "COOTensor", "CSRTensor", "DivisionError", "DynamicSymbol", "FloatSymbol",
+    "Formula", "IntSymbol", "ListSymbol", "Operand", "Operation", "ScalarSymbol", "SparseTensor",
+    "StrSymbol", "Symbol", "Tensor", "Workspace", "as_symbol", "equal", "maximum", "minimum",
+    "negate", "select", "workspace_of",
 ]  # fmt: skip

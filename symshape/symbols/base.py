@@ -1,9 +1,10 @@
-"""`Symbol`: what all kinds of symbol share."""
+"""`Symbol`: what all kinds of symbol share, and how an operator on symbols is applied."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, Generic, Protocol, Self
+import numbers
+from collections.abc import Iterator, KeysView, Mapping
+from typing import Any, ClassVar, Generic, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,46 +12,62 @@ from typing_extensions import TypeVar
 
 from symshape.algebra import (
     Expr,
+    Scalar,
     ShapeError,
+    Truth,
     UndecidedError,
+    Variable,
     parse,
     text,
     variables_of,
 )
-from symshape.engine.ir import Kind, Opaque, Ref
-from symshape.engine.ir.types import KINDS, kind_of
+from symshape.codegen.mlir import affine_map
+from symshape.engine.cases import Subject
+from symshape.engine.ir import (
+    ANY,
+    ON_SYMBOLS,
+    Kind,
+    Opaque,
+    Range,
+    Ref,
+    Value,
+    formula_of,
+    is_formula,
+    kind_of,
+)
+from symshape.engine.readings import Reading
+from symshape.engine.scalars import on_constants
+from symshape.engine.substitution import converted, substituted, unsimplified
+from symshape.engine.update.binding import HasValue, python_data
 from symshape.pickling import Reduction, reduction
-from symshape.symbols.host import ANY, Host, Operand, host_for, host_of
+from symshape.symbols.workspace import (
+    EngineBase,
+    Operand,
+    Operation,
+    Workspace,
+    workspace_for,
+    workspace_of,
+)
 
 S = TypeVar("S", bound="Symbol")
+Key = TypeVar("Key", bound="str | Symbol")
 Data = TypeVar("Data", default=Any, covariant=True)  # what a symbol's `value` is
+Formulas: TypeAlias = "Scalar | tuple[Formulas, ...]"
 
+_BOOLS, _INTEGERS = (bool, np.bool_), (int, np.integer)
 _CONSTANT = Ref("")
 
 
-class Unnamed(Protocol):
-    """A result that gets its name in the engine only when one is asked for."""
-
-    @property
-    def ref(self) -> Ref: ...
-
-
-class Symbol(Operand, Generic[Data]):
+class Symbol(Operand, HasValue, Generic[Data]):
     """A constant, a variable that `update` gives a value, or the result of an `Operation`."""
 
-    __slots__ = ("_constant", "_place")
+    __slots__ = ("_constant",)
 
     _kind: ClassVar[Kind]
-    _classes: ClassVar[dict[str, type[Symbol]]] = {}
-    _constant: Any
-    _place: Ref | Unnamed
-
-    def __init_subclass__(cls) -> None:
-        if "_kind" in vars(cls):
-            Symbol._classes[cls._kind] = cls
+    _constant: Value
 
     def __init__(
-        self, value: object = None, *, name: str | None = None, engine: object = None
+        self, value: object = None, *, name: str | None = None, engine: EngineBase | None = None
     ) -> None:
         """A constant, or without a value a variable of `engine` (by default a shared one)."""
         if not hasattr(self, "_kind"):
@@ -58,19 +75,14 @@ class Symbol(Operand, Generic[Data]):
         if value is None:
             self._declare(engine, name)
         else:
-            self._host, self._ref, self._constant = None, _CONSTANT, self._accept(value)
+            self._workspace, self._place, self._constant = None, _CONSTANT, self._accept(value)
 
-    @property
-    def _ref(self) -> Ref:
-        place = self._place
-        return place if isinstance(place, Ref) else place.ref
-
-    @_ref.setter
-    def _ref(self, ref: Ref) -> None:
-        self._place = ref
+    @classmethod
+    def _of_data(cls, data: object) -> Self:
+        return cls(data)
 
     def __reduce__(self) -> Reduction:
-        if self._host is not None:
+        if self._workspace is not None:
             return super().__reduce__()
         parts = self._parts()
         return reduction("symbol", self._formula() if parts is None else [*parts])
@@ -78,39 +90,47 @@ class Symbol(Operand, Generic[Data]):
     def __copy__(self) -> Self:
         return self
 
-    def _declare(self, engine: object, name: str | None, declared: tuple[object, ...] = ()) -> None:
-        host = self._host = host_for(engine)
-        self._ref = host.variable(self._kind, name, declared)
-        if host.issued is not None:
-            host.issued.append(self)
+    def _declare(
+        self, engine: EngineBase | None, name: str | None, declared: Range | None = None
+    ) -> None:
+        workspace = self._workspace = workspace_for(engine)
+        self._place = workspace.variable(self._kind, name, declared)
+        if workspace.issued is not None:
+            workspace.issued.append(self)
 
     @classmethod
-    def _accept(cls, value: object) -> Any:
+    def _accept(cls, value: object) -> Value:
         """`value` as plain Python data of this kind."""
-        data = plain(value)
-        if cls._kind == "float" and kind_of(data) == "int":
+        data = python_data(value)
+        if cls._kind == "float" and isinstance(data, int) and not isinstance(data, bool):
             return float(data)
         if cls._kind not in ("any", kind_of(data)):
             raise TypeError(f"{cls.__name__} holds {cls._kind} values, not {value!r}")
         return data
 
-    def _formula(self) -> Any:
-        return self._host.formula(self._ref) if self._host else self._constant
+    def _formula(self) -> Value:
+        return self._workspace.derived.formula(self._ref) if self._workspace else self._constant
 
-    def _settled(self) -> Any:
-        return self._host.readings.settled(self._ref) if self._host else self._constant
+    def _subject(self) -> Subject:
+        """What `Cases` takes for this symbol."""
+        return self._ref if self._workspace else self._formula()
 
-    def _exact(self) -> Any:
-        """The simplified formula, or a tuple of them, as it is right for all legal sizes."""
-        formula = self._host.readings.exact(self._ref) if self._host else self._constant
+    def _printed(self) -> Value:
+        return self._workspace.readings.printed(self._ref) if self._workspace else self._constant
+
+    def _exact(self) -> Formulas:
+        """The simplified formula, or a tuple of them, that is right for all legal sizes."""
+        formula = self._workspace.readings.exact(self._ref) if self._workspace else self._constant
         if not is_formula(formula):
             raise UndecidedError(f"{self} has no formula; an update or a program gives its value")
-        return formula
+        return cast("Formulas", formula)
 
-    def _read(self) -> Any:
-        return self._host.readings.read(self._ref) if self._host else self._constant
+    def _read(self) -> Reading:
+        if self._workspace:
+            return self._workspace.readings.read(self._ref)
+        return cast("Reading", self._constant)
 
-    def _peek(self) -> Any:
+    def _peek(self) -> Reading:
         """As `_read`, but a value that the last update makes illegal counts as unknown."""
         try:
             return self._read()
@@ -125,17 +145,17 @@ class Symbol(Operand, Generic[Data]):
     @property
     def can_update(self) -> bool:
         """Whether the value can change; False for a constant."""
-        return self._host is not None and self._host.readings.varies(self._ref)
+        return self._workspace is not None and self._workspace.readings.varies(self._ref)
 
     @property
     def value(self) -> Data:
         """The current value. Raises UndecidedError until the variables behind it are updated."""
-        value: Data = self.to_value()
-        if not is_complete(value):
+        value = self._read()
+        if value is ANY or (type(value) is tuple and not is_complete(value)):
             raise UndecidedError(
                 f"{self} has no value yet; update its variables first, or use to_value()"
             )
-        return value
+        return cast(Data, value)
 
     def to_value(self, dtype: DTypeLike | None = None) -> Any:
         """The current value, with ANY for what is not known; NumPy scalars if given a dtype."""
@@ -143,17 +163,17 @@ class Symbol(Operand, Generic[Data]):
 
     def update(self, value: object) -> None:
         """Give a variable a value: Python or NumPy data, or another symbol's current value."""
-        host = host_of((self, value))
+        workspace = workspace_of((self, value))
         assignments = list(self._assignments(value))
-        if host is not None and assignments:
-            host.readings.assign([(symbol._ref, data) for symbol, data in assignments])
+        if workspace is not None and assignments:
+            workspace.assign([(symbol._ref, data) for symbol, data in assignments])
 
     def _ignores(self, value: object) -> bool:
-        if isinstance(value, Symbol) and self._host:
-            return (value._host, value._ref) == (self._host, self._ref)
+        if isinstance(value, Symbol) and self._workspace:
+            return (value._workspace, value._ref) == (self._workspace, self._ref)
         return value is None or value is ANY or value is self
 
-    def _assignments(self, value: object) -> Iterator[tuple[Symbol, object]]:
+    def _assignments(self, value: object) -> Iterator[tuple[Symbol, Value]]:
         if self._ignores(value):
             return
         data = self._accept(value)
@@ -174,21 +194,21 @@ class Symbol(Operand, Generic[Data]):
         return self._transparent()._equals(theirs)
 
     def _parsed(self, source: str) -> Symbol | None:
-        host = host_of((self,))
+        workspace = workspace_of((self,))
         no_variables: dict[str, Expr] = {}
         try:
-            if host is None:
+            if workspace is None:
                 parsed = as_symbol(parse(source, no_variables.__getitem__))
             else:
-                parsed = host.symbol_for(host.parse(source))
+                parsed = workspace.symbol_for(workspace.parse(source))
         except (ShapeError, KeyError):
             return None
         is_lone_item = self._kind == "list" and parsed._kind != "list"
         return as_symbol([parsed] if is_lone_item else parsed)
 
     def _equals(self, other: Symbol) -> bool:
-        host_of((self, other))
-        if self._host and (self._host, self._ref) == (other._host, other._ref):
+        workspace_of((self, other))
+        if self._workspace and (self._workspace, self._ref) == (other._workspace, other._ref):
             return True
         mine, theirs = self._formula(), other._formula()
         return isinstance(mine, str) and mine == theirs
@@ -212,17 +232,18 @@ class Symbol(Operand, Generic[Data]):
         return symbol
 
     def __hash__(self) -> int:
-        return hash(self._host.readings.key(self._ref) if self._host else self._constant)
+        return hash(self._workspace.readings.key(self._ref) if self._workspace else self._constant)
 
     def __ne__(self, other: object) -> Any:
         equal: Any = self.__eq__(other)
         return equal if equal is NotImplemented else ~equal
 
     def __str__(self) -> str:
-        value = self._settled()
-        if isinstance(value, Opaque):
-            return ".".join(map(str, (self._ref.name, *self._ref.path)))
-        return value if isinstance(value, str) else text(value)
+        if self._workspace:
+            return self._workspace.readings.text(self._ref)
+        return (
+            text(self._constant) if isinstance(self._constant, int | float) else str(self._constant)
+        )
 
     def __format__(self, spec: str) -> str:
         return format(str(self), spec)
@@ -234,7 +255,7 @@ class Symbol(Operand, Generic[Data]):
             return True
         return False
 
-    def _facts(self) -> list[str]:
+    def _known_bounds(self) -> list[str]:
         return []
 
     def __repr__(self) -> str:
@@ -243,23 +264,86 @@ class Symbol(Operand, Generic[Data]):
         if self._is_taken_back():
             return f"<{type(self).__name__}, taken back>"
         if not self.can_update:
-            return f"{type(self).__name__}({self._settled()!r})"
+            return f"{type(self).__name__}({self._printed()!r})"
         try:
             value = self._read()
             now = [f"now {value!r}"] if _knows_any(value) else []
         except ShapeError as error:
             now = [f"no value: {str(error).splitlines()[0]}"]
-        spelled, *legend = self._host.abbreviated(self._ref) if self._host else [""]
-        shown = ", ".join([spelled if legend else str(self), *self._facts(), *now])
+        short, *legend = (
+            self._workspace.readings.abbreviated(self._ref) if self._workspace else [""]
+        )
+        shown = ", ".join([short if legend else str(self), *self._known_bounds(), *now])
         return "\n  ".join([f"{type(self).__name__}({shown})", *legend])
 
 
-def is_formula(value: object) -> bool:
-    """False also where a variable only stands in for what has no formula, such as `2**n`."""
-    if isinstance(value, tuple):
-        return all(map(is_formula, value))
-    stands_in = any(variable.role == "unknown" for variable in variables_of(value))
-    return isinstance(value, Expr | int | float) and not stands_in
+class HasFormula(Symbol[Data], Generic[Data]):
+    """A symbol whose formula can be exported. That formula is right for all legal sizes."""
+
+    __slots__ = ()
+
+    @property
+    def free_symbols(self) -> KeysView[Symbol]:
+        """The variables of the simplified formula: a set, in the order of their declaration."""
+        workspace = workspace_of((self,))
+        formulas = map(formula_of, self._variables())
+        return dict.fromkeys(map(workspace.symbol_for, formulas) if workspace else ()).keys()
+
+    def subs(self, replacements: Mapping[Key, object]) -> Self:
+        """The symbol with numbers or other symbols in the place of some variables, all at once.
+
+        The keys are variables or their names. A tensor's dim refuses values unless its formula is
+        proven to hold for them.
+        """
+        if not isinstance(replacements, Mapping):
+            raise TypeError(f"subs takes a mapping, as in subs({{n: 256}}), not {replacements!r}")
+        if self._workspace is None:
+            return self
+        workspace, (short,) = self._workspace, self._formulas()
+        given = dict(_replacement(workspace, *item) for item in replacements.items())
+        result: Self = workspace.wrap(substituted(workspace.cases, self._ref, short, given))
+        return result
+
+    def to_mlir(self) -> str:
+        """An MLIR affine map over `free_symbols`. Raises ShapeError if there is none."""
+        return affine_map(self._formulas(), self._variables(), self._holds)
+
+    def _formulas(self) -> list[Scalar]:
+        return _leaves(self._exact())
+
+    def _variables(self) -> list[Variable]:
+        found = {variable for formula in self._formulas() for variable in variables_of(formula)}
+        return sorted(found, key=lambda variable: variable.serial)
+
+    def _holds(self, condition: Truth) -> bool:
+        workspace = workspace_of((self,))
+        return (workspace.cases.prove(condition) if workspace else condition) is True
+
+
+def _leaves(value: Formulas) -> list[Scalar]:
+    return (
+        [leaf for item in value for leaf in _leaves(item)] if isinstance(value, tuple) else [value]
+    )
+
+
+def _replacement(workspace: Workspace, key: object, value: object) -> tuple[Variable, Scalar]:
+    """One item of the mapping that `subs` takes, as a variable and a formula."""
+    workspace_of((key, value), workspace)
+    if isinstance(key, str):
+        variable = workspace.variable_named(key)
+    elif isinstance(key, Symbol) and key._workspace is not None:
+        variable = workspace.variable_at(key._ref)
+    else:
+        raise TypeError(f"subs takes variables or their names as keys, not {key!r}")
+    formula = workspace.parse(value) if isinstance(value, str) else as_symbol(value)._exact()
+    if isinstance(value, Symbol) and value._workspace is not None:
+        # A later substitution may break the facts that simplified it.
+        plain = unsimplified(workspace.derived, value._ref)
+        formula = formula if plain is None else plain
+    replacement = converted(variable, formula)
+    if replacement is None:
+        raise TypeError(f"{variable.name} cannot be {value!r}")
+    return variable, replacement
 
 
 def is_data(value: object) -> bool:
@@ -269,39 +353,13 @@ def is_data(value: object) -> bool:
     return isinstance(value, Symbol | int | float | str | np.generic | np.ndarray)
 
 
-def symbol_at(host: Host, place: Ref | Unnamed, value: object) -> Symbol:
-    kind = KINDS.get(type(value)) or kind_of(value)
-    if isinstance(place, Ref):
-        return Symbol._classes["list" if kind == "shape" else kind]._at(host, place)
-    symbol = object.__new__(Symbol._classes[kind])
-    symbol._host, symbol._place = host, place
-    if host.issued is not None:
-        host.issued.append(symbol)
-    return symbol
-
-
-def plain(value: object) -> Any:
-    """Python data for a NumPy value, a sequence, or a symbol's current value."""
-    if isinstance(value, Symbol):
-        return value.value
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple | range):
-        return tuple(map(plain, value))
-    if isinstance(value, Expr):
-        raise TypeError(f"{value} is a rule's formula; inside a rule, compute without symbols")
-    kind_of(value)
-    return value
-
-
 def as_symbol(value: object) -> Symbol:
     """A symbol as it is; data as a constant; a sequence of either as a list."""
     if isinstance(value, Symbol):
         return value
-    if isinstance(value, list | tuple):
-        return Symbol._classes["list"](value)
-    data = plain(value)
-    return Symbol._classes[kind_of(data)](data)
+    data = value if isinstance(value, list | tuple) else python_data(value)
+    kind = "list" if isinstance(data, list) else kind_of(data)
+    return cast(Symbol, Operand._classes[kind]._of_data(data))
 
 
 def is_complete(value: object) -> bool:
@@ -314,9 +372,27 @@ def _knows_any(value: object) -> bool:
     return value is not ANY
 
 
-def _convert(value: Any, dtype: DTypeLike | None) -> object:
+def _convert(value: Reading, dtype: DTypeLike | None) -> object:
     if dtype is None or value is ANY:
         return value
     if isinstance(value, tuple):
         return tuple(_convert(item, dtype) for item in value)
     return np.dtype(dtype).type(value)
+
+
+def apply(name: str, *operands: object) -> Any:
+    """Apply an operator. Its operands decide the class of the result. Constants need no engine."""
+    workspace = workspace_of(operands)
+    if workspace is not None:
+        return Operation.build((workspace, ON_SYMBOLS + name), *operands).outputs[0]
+    return as_symbol(on_constants(name, *(as_symbol(x)._formula() for x in operands)))
+
+
+def is_number(value: object, kinds: tuple[str, ...] = ("int", "float", "bool", "any")) -> bool:
+    if isinstance(value, Symbol):
+        return value._kind in kinds
+    if isinstance(value, _BOOLS):
+        return "bool" in kinds
+    if isinstance(value, _INTEGERS):
+        return "int" in kinds
+    return "float" in kinds and isinstance(value, numbers.Real)

@@ -1,25 +1,36 @@
-"""`ListSymbol`."""
+"""`ListSymbol`: a list of symbols, of fixed or dynamic length."""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Self, SupportsIndex, overload
+from typing import Any, Generic, Self, SupportsIndex, cast, overload
 
 import numpy as np
 from typing_extensions import TypeVar
 
 from symshape.algebra import Expr, ShapeError, UndecidedError
 from symshape.codegen.tree import Term
-from symshape.engine.ir import Opaque, Ref, kind_of
-from symshape.symbols.arithmetic import apply, is_number
-from symshape.symbols.base import Symbol, as_symbol, is_complete, is_data, plain
-from symshape.symbols.dynamic import DynamicSymbol
-from symshape.symbols.exporting import HasFormula
-from symshape.symbols.host import ANY, Host, host_of
-from symshape.symbols.numeric import IntSymbol
-from symshape.symbols.scalars import BoolSymbol
+from symshape.engine.ir import ANY, Dims, Graph, Opaque, Ref, Value, kind_of
+from symshape.engine.readings import Reading
+from symshape.engine.scalars import LazyNode
+from symshape.engine.update.binding import python_data
+from symshape.symbols.base import (
+    Formulas,
+    HasFormula,
+    Key,
+    Symbol,
+    apply,
+    as_symbol,
+    is_complete,
+    is_data,
+    is_number,
+)
+from symshape.symbols.scalars import BoolSymbol, DynamicSymbol, IntSymbol
+from symshape.symbols.workspace import EngineBase, Workspace, workspace_of
+
+DECLARED_ENDS = "...ends"  # appended to an input's name, it names the value for `declared_ends`
 
 Item = TypeVar("Item", default=Any, covariant=True)
 
@@ -36,7 +47,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         items: Iterable[object] | None = None,
         *,
         name: str | None = None,
-        engine: object = None,
+        engine: EngineBase | None = None,
     ) -> None:
         if items is None:
             super().__init__(name=name, engine=engine)
@@ -44,35 +55,33 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         elif isinstance(items, str) or not isinstance(items, Iterable):
             raise TypeError(f"ListSymbol takes a sequence of symbols or values, not {items!r}")
         else:
-            self._host, self._ref, self._items = None, Ref(""), tuple(map(as_symbol, items))
-            host_of(self._items)
+            self._workspace, self._place, self._items = None, Ref(""), tuple(map(as_symbol, items))
+            workspace_of(self._items)
 
     @classmethod
-    def _at(cls, host: Host, ref: Ref) -> Self:
-        symbol = super()._at(host, ref)
-        value = host.formula(ref)
+    def _at(cls, workspace: Workspace, place: Ref | LazyNode) -> Self:
+        symbol = super()._at(workspace, place)
+        ref, value = symbol._ref, workspace.derived.formula(symbol._ref)
         symbol._items = None
-        if not isinstance(value, Opaque):
-            symbol._items = tuple(
-                host.wrap(Ref(ref.name, (*ref.path, i))) for i in range(len(value))
-            )
+        if isinstance(value, tuple):
+            symbol._items = tuple([workspace.wrap(ref.item(i)) for i in range(len(value))])
         return symbol
 
     def _parts(self) -> tuple[Symbol, ...] | None:
         return self._items
 
-    def _formula(self) -> Any:
+    def _formula(self) -> Value:
         return (
             super()._formula() if self._items is None else tuple(s._formula() for s in self._items)
         )
 
-    def _settled(self) -> Any:
+    def _printed(self) -> Value:
         return (
-            super()._settled() if self._items is None else tuple(s._settled() for s in self._items)
+            super()._printed() if self._items is None else tuple(s._printed() for s in self._items)
         )
 
-    def _read(self) -> Any:
-        if self._host is None and self._items is not None:
+    def _read(self) -> Reading:
+        if self._workspace is None and self._items is not None:
             return tuple(item._read() for item in self._items)
         return super()._read()
 
@@ -87,9 +96,13 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         return self._fixed_items() is None
 
     def _fixed_items(self) -> tuple[Symbol, ...] | None:
-        """None also if the length is another at some legal size, as after a squeeze."""
-        host, items = self._host, self._items
-        if items is None or host is None or host.readings.keeps_length(self._ref, len(items)):
+        """The items, or None if their number varies with the sizes, as after a squeeze."""
+        workspace, items = self._workspace, self._items
+        if (
+            items is None
+            or workspace is None
+            or workspace.readings.keeps_length(self._ref, len(items))
+        ):
             return items
         return None
 
@@ -117,16 +130,16 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         self._exact()
         return tuple(item.formula for item in self._items or ())  # type: ignore[attr-defined]
 
-    def subs(self, replacements: Mapping[Any, object]) -> Self:
+    def subs(self, replacements: Mapping[Key, object]) -> Self:
         """The list with `subs` applied to each item."""
         self._exact()
         return type(self)([item.subs(replacements) for item in self._items or ()])  # type: ignore[attr-defined]
 
-    def _exact(self) -> Any:
+    def _exact(self) -> Formulas:
         items = self._fixed_items()
         return super()._exact() if items is None else tuple(item._exact() for item in items)
 
-    def _assignments(self, value: object) -> Iterator[tuple[Symbol, object]]:
+    def _assignments(self, value: object) -> Iterator[tuple[Symbol, Value]]:
         if self._ignores(value):
             return
         if self._items is None:
@@ -138,7 +151,8 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         if self._is_declared_shape() and _is_plain_shape(value):
             yield self, self._accept(value)  # The engine solves for the dims of `2*n + 1`.
             return
-        given = value if isinstance(value, ListSymbol | list | tuple) else self._accept(value)
+        is_sequence = isinstance(value, ListSymbol | list | tuple)
+        given = cast(Sequence[object], value if is_sequence else self._accept(value))
         if len(given) != len(self._items):
             raise ShapeError(f"{self} has {len(self._items)} items, but was given {len(given)}")
         for item, new in zip(self._items, given, strict=True):
@@ -159,8 +173,8 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         if not isinstance(other, ListSymbol | tuple | list) or not is_data(other):
             return NotImplemented
         theirs = as_symbol(other).as_(ListSymbol)
-        host = host_of((self, theirs))
-        if host and (self.is_dyn_len or theirs.is_dyn_len):
+        workspace = workspace_of((self, theirs))
+        if workspace and (self.is_dyn_len or theirs.is_dyn_len):
             return apply("same_data", self, theirs)
         if len(self) != len(theirs):
             return BoolSymbol(False)
@@ -169,25 +183,25 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         return functools.reduce(operator.and_, pairs, BoolSymbol(True))
 
     def __hash__(self) -> int:
-        return hash((id(self._host), self._ref) if self._items is None else self._items)
+        return hash((id(self._workspace), self._ref) if self._items is None else self._items)
 
     def __len__(self) -> int:
         """For a dynamic list, the length after the last update."""
         items = self._fixed_items()
         current = self._read() if items is None else items
-        if current is ANY:
+        if not isinstance(current, tuple):
             raise UndecidedError(f"the length of {self} is not known yet; use .length, or update")
         return len(current)
 
     def __iter__(self) -> Iterator[Item]:
         """A dynamic list gives as many items as it has now.
 
-        They follow later updates, have no value once the length is another, and can stand where
+        They follow later updates, have no value once the length changes, and can be used where
         Python needs a number.
         """
         if not self.is_dyn_len:
             return iter(self._items)  # type: ignore[arg-type]
-        current = self._read() if self.has_data else self.value
+        current = cast("tuple[Reading, ...]", self._read()) if self.has_data else self.value
         kinds = [kind_of(item) if is_complete(item) else "any" for item in current]
         return (apply("iterated", self, i, len(kinds), kind) for i, kind in enumerate(kinds))
 
@@ -199,7 +213,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         parts = (index.start, index.stop, index.step) if isinstance(index, slice) else (index,)
         if index is None or not all(x is None or is_number(x, ("int", "any")) for x in parts):
             raise TypeError(f"a list's index is an integer or a slice of integers, not {index!r}")
-        # An item that is counted from the front is the same one at every length.
+        # A non-negative index refers to the same item whatever the length is.
         is_from_front = type(index) is int and 0 <= index < len(self._items or ())
         items = self._items if is_from_front else self._fixed_items()
         if items is not None and not any(isinstance(x, DynamicSymbol) for x in parts):
@@ -212,15 +226,24 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
                 pass  # a symbolic index
         if items is not None:
             return apply("item", self, index)
-        declared = self._host and type(index) is int and self._host.declared_item(self._ref, index)
-        return declared if isinstance(declared, Symbol) else apply("dynamic_item", self, index)
+        declared = self._declared_item(index) if type(index) is int else None
+        return apply("dynamic_item", self, index) if declared is None else declared
+
+    def _declared_item(self, index: int) -> object:
+        """For a shape declared as `"b, ..., d"`, a dim before or after the dots. Else None."""
+        workspace, name = self._workspace, self._ref.name + DECLARED_ENDS
+        if workspace is None or self._ref.path != ("shape",):
+            return None
+        side = 1 if index < 0 else 0
+        count = len(declared_ends(workspace.graph, self._ref.name)[side])
+        return workspace.wrap(Ref(name, (side, index % count))) if -count <= index < count else None
 
     def __add__(self, other: ListSymbol | Sequence[object]) -> ListSymbol[Item]:
         if not isinstance(other, ListSymbol | tuple | list):
             return NotImplemented
         theirs = as_symbol(other).as_(ListSymbol)
-        host = host_of((self, theirs))
-        if host and (self.is_dyn_len or theirs.is_dyn_len):
+        workspace = workspace_of((self, theirs))
+        if workspace and (self.is_dyn_len or theirs.is_dyn_len):
             joined: ListSymbol = apply("join", self, theirs)
             return joined
         return ListSymbol([*self, *theirs])
@@ -236,7 +259,11 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
             return "<ListSymbol of a scope that has ended>"
         if self._is_taken_back():
             return "<ListSymbol, taken back>"
-        return super().__repr__() if self.can_update else f"ListSymbol({list(self._settled())})"
+        return (
+            super().__repr__()
+            if self.can_update
+            else f"ListSymbol({[item._printed() for item in self._items or ()]})"
+        )
 
     def to_sympy(self) -> Any:
         """The items as a SymPy `Tuple`."""
@@ -248,21 +275,24 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         return sympy.Tuple(*(item.to_sympy() for item in items))
 
     def _repr_latex_(self) -> str | None:
-        parts: list[Any] = [
-            getattr(item, "_repr_latex_", lambda: None)() for item in self._items or ()
-        ]
+        parts = [getattr(item, "_repr_latex_", lambda: None)() for item in self._items or ()]
         if self._items is None or None in parts:
             return None
-        return r"$\left[" + r",\; ".join(part.strip("$") for part in parts) + r"\right]$"
+        return r"$\left[" + r",\; ".join(str(part).strip("$") for part in parts) + r"\right]$"
 
 
-def _with_holes(value: object) -> object:
+def declared_ends(graph: Graph, name: str) -> tuple[Dims, Dims]:
+    """The dims that were declared before and after the dots in an input's shape."""
+    return cast(tuple[Dims, Dims], graph.values.get(name + DECLARED_ENDS, ((), ())))
+
+
+def _with_holes(value: object) -> Value:
     """Plain data, in which an item that has no value yet stays unknown."""
     if value is ANY or (isinstance(value, Symbol) and not value.has_data):
         return Opaque("any")
     if isinstance(value, ListSymbol | list | tuple):
         return tuple(map(_with_holes, value))
-    return plain(value)
+    return python_data(value)
 
 
 def _is_plain_shape(value: object) -> bool:

@@ -1,22 +1,67 @@
-"""`ScalarSymbol`, and the kinds that are not numbers."""
+"""The symbols for one number, condition or string, their operators, and `select` and its like."""
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Callable, Sequence
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
-from symshape.algebra import UndecidedError, latex, to_sympy
+from symshape.algebra import Dim, Expr, Scalar, ShapeError, Truth, UndecidedError, latex, to_sympy
+from symshape.algebra.expressions.intervals import StridedInterval
+from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.codegen.c import c_expression
 from symshape.codegen.tree import Term, tree_of
-from symshape.symbols.arithmetic import apply, apply_ufunc, binary, is_number
-from symshape.symbols.base import Data, Symbol, as_symbol
-from symshape.symbols.exporting import HasFormula
-from symshape.symbols.host import host_of
-from symshape.symbols.signatures import BoolOperators
+from symshape.engine.ir import ON_SYMBOLS, Range
+from symshape.symbols.base import Data, HasFormula, Symbol, apply, as_symbol, is_data, is_number
+from symshape.symbols.workspace import EngineBase, Operand, Operation, workspace_of
 
 _NUMBERS = ("int", "float", "bool")
+
+S = TypeVar("S", bound=Symbol)
+_Binary: TypeAlias = Callable[[Symbol, object], object]
+# The operands that type checkers accept for each kind.
+_Integer: TypeAlias = "int | np.integer | IntSymbol | BoolSymbol"
+_Fraction: TypeAlias = "float | np.floating | FloatSymbol"
+_Condition: TypeAlias = "bool | np.bool_ | BoolSymbol"
+
+
+def binary(name: str, *kinds: str) -> tuple[_Binary, _Binary]:
+    """An operator's method and its reflected method, for operands of these kinds or any number."""
+    accepted, rule = kinds or ("int", "float", "bool", "any"), ON_SYMBOLS + name
+    takes_ints = "int" in accepted
+
+    def forward(self: Symbol, other: object) -> object:
+        workspace = self._workspace
+        # The usual operands need no search for their engine.
+        if (
+            workspace is not None
+            and takes_ints
+            and (type(other) is int or type(other) is type(self))
+        ):
+            return Operation.build((workspace, rule), self, other).outputs[0]
+        return apply(name, self, other) if is_number(other, accepted) else NotImplemented
+
+    def reflected(self: Symbol, other: object) -> object:
+        if self._workspace is not None and takes_ints and type(other) is int:
+            return Operation.build((self._workspace, rule), other, self).outputs[0]
+        return apply(name, other, self) if is_number(other, accepted) else NotImplemented
+
+    return forward, reflected
+
+
+def _unary(name: str) -> Callable[[Symbol], object]:
+    return lambda self: apply(name, self)
+
+
+def _power(self: Symbol, exponent: object, modulus: object = None) -> object:
+    if not is_number(exponent):
+        return NotImplemented
+    power = apply("pow", self, exponent)
+    return power if modulus is None else power % modulus
 
 
 class ScalarSymbol(HasFormula[Data]):
@@ -27,8 +72,8 @@ class ScalarSymbol(HasFormula[Data]):
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object
-    ) -> Any:
-        return apply_ufunc(ufunc, method, inputs, keywords)
+    ) -> object:
+        return _apply_ufunc(ufunc, method, inputs, keywords)
 
     def __eq__(self, other: object) -> BoolSymbol:  # type: ignore[override]
         equal: BoolSymbol = (
@@ -40,39 +85,45 @@ class ScalarSymbol(HasFormula[Data]):
         equal = self.__eq__(other)
         return equal if equal is NotImplemented else ~equal
 
+    def _scalar(self) -> Scalar:
+        (formula,) = self._formulas()
+        return formula
+
     @property
     def formula(self) -> Term:
         """The simplified formula as a tree, or the plain constant."""
-        return tree_of(self._exact())
+        return tree_of(self._scalar())
 
     def to_c(self) -> str:
         """One C99 expression with Python's semantics, over `int64_t` and `double` variables.
 
         Raises LimitError if a step may overflow within the variables' ranges.
         """
-        bounds: dict[str, tuple[float, float]] = {}
+        bounds: dict[str, tuple[int | float, int | float]] = {}
         for variable, symbol in zip(self._variables(), self.free_symbols, strict=True):
-            if symbol._kind == "int" and symbol._host:
-                bounds[variable.name] = symbol._host.cases.progression(symbol._ref)[:2]
+            if symbol._kind == "int" and symbol._workspace:
+                bounds[variable.name] = symbol._workspace.cases.interval(symbol._ref)[:2]
             else:
                 bounds[variable.name] = (0, 1) if symbol._kind == "bool" else (-inf, inf)
-        return c_expression(self._exact(), self._holds, bounds)
+        return c_expression(self._scalar(), self._holds, bounds)
 
     def _equals(self, other: Symbol) -> bool:
         if not (is_number(self, _NUMBERS) and is_number(other, _NUMBERS)):
             return super()._equals(other)
         if (self._kind == "bool") != (other._kind == "bool"):
             return False
-        host = host_of((self, other))
-        if host is None:
+        workspace = workspace_of((self, other))
+        if workspace is None:
             return bool(self._constant == other._constant)
-        return super()._equals(other) or host.cases.are_equal(self, other)
+        return super()._equals(other) or workspace.cases.are_equal(
+            self._subject(), other._subject()
+        )
 
-    def _proven(self) -> Any:
-        """The value if it is the same after every update."""
+    def _proven(self) -> Data:
+        """The value, if it is the same after every update."""
         if not self.can_update:
-            return self._settled()
-        if self._host and self._host.comes_from_iteration(self._ref):
+            return cast(Data, self._printed())
+        if self._workspace and self._workspace.comes_from_iteration(self._ref):
             return self.value
         raise UndecidedError(
             f"{self} is not a constant, so it cannot stand where Python needs a number, as in "
@@ -85,19 +136,24 @@ class ScalarSymbol(HasFormula[Data]):
         """The formula as a SymPy expression. `from_sympy` is the way back."""
         if not is_number(self):
             raise TypeError(f"SymPy has no counterpart of {self!r}")
-        return to_sympy(self._settled())
+        return to_sympy(cast("Scalar", self._printed()))
 
     def _repr_latex_(self) -> str | None:
-        return f"${latex(self._settled())}$" if is_number(self) else None
+        return f"${latex(cast('Scalar', self._printed()))}$" if is_number(self) else None
 
 
-class BoolSymbol(BoolOperators, ScalarSymbol[bool]):
+class BoolSymbol(ScalarSymbol[bool]):
     """A condition. Combine with `& | ~`; `bool()` works only if it is proven either way."""
 
     __slots__ = ()
     _kind = "bool"
 
-    if not TYPE_CHECKING:  # These would hide the declared types.
+    if TYPE_CHECKING:
+
+        def __and__(self, other: _Condition) -> BoolSymbol: ...
+
+        __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __and__
+    else:
         __and__, __rand__ = binary("and", "bool")
         __or__, __ror__ = binary("or", "bool")
         __xor__, __rxor__ = binary("xor", "bool")
@@ -106,15 +162,25 @@ class BoolSymbol(BoolOperators, ScalarSymbol[bool]):
         negation: BoolSymbol = apply("not", self)
         return negation
 
-    def select(self, then: object, otherwise: object) -> Any:
+    @overload
+    def select(self, then: _Condition, otherwise: _Condition) -> BoolSymbol: ...  # type: ignore[overload-overlap]
+    @overload
+    def select(self, then: _Integer, otherwise: _Integer) -> IntSymbol: ...  # type: ignore[overload-overlap]
+    @overload
+    def select(
+        self, then: _Integer | _Fraction, otherwise: _Integer | _Fraction
+    ) -> FloatSymbol: ...
+    @overload
+    def select(self, then: object, otherwise: object) -> Symbol: ...
+    def select(self, then: object, otherwise: object) -> object:
         """The symbol for `then if self else otherwise`."""
-        if self._host is None:
+        if self._workspace is None:
             return as_symbol(then if self._constant else otherwise)
         return apply("select", self, as_symbol(then), as_symbol(otherwise))
 
     def __bool__(self) -> bool:
-        verdict = self._host.cases.prove(self) if self._host else self._constant
-        if verdict is None and self._host and self._host.comes_from_iteration(self._ref):
+        verdict = self._workspace.cases.prove(self._ref) if self._workspace else self._constant
+        if verdict is None and self._workspace and self._workspace.comes_from_iteration(self._ref):
             return self.value
         if verdict is None:
             raise UndecidedError(
@@ -135,7 +201,7 @@ class StrSymbol(ScalarSymbol[str]):
     def __eq__(self, other: object) -> BoolSymbol:  # type: ignore[override]
         if not isinstance(other, str | StrSymbol):
             return NotImplemented
-        if host_of((self, other)) is None:
+        if workspace_of((self, other)) is None:
             return BoolSymbol(self.equals(other))
         equal: BoolSymbol = apply("same_data", self, other)
         return equal
@@ -143,11 +209,395 @@ class StrSymbol(ScalarSymbol[str]):
     def __add__(self, other: str | StrSymbol) -> StrSymbol:
         if not isinstance(other, str | StrSymbol):
             return NotImplemented
-        host = host_of((self, other))
-        return apply("join", self, other) if host else StrSymbol(f"{self}{other}")
+        workspace = workspace_of((self, other))
+        return apply("join", self, other) if workspace else StrSymbol(f"{self}{other}")
 
     def __radd__(self, other: str) -> StrSymbol:
         return StrSymbol(other) + self if isinstance(other, str) else NotImplemented
 
     def __bool__(self) -> bool:
         return bool(self != "")
+
+
+class _Arithmetic:
+    """The operators of the symbols that may hold a number. Each subclass declares their types."""
+
+    __slots__ = ()
+
+    if not TYPE_CHECKING:
+        __add__, __radd__ = binary("add")
+        __sub__, __rsub__ = binary("sub")
+        __mul__, __rmul__ = binary("mul")
+        __pow__, __rpow__ = _power, binary("pow")[1]
+        __truediv__, __rtruediv__ = binary("truediv")
+        __floordiv__, __rfloordiv__ = binary("floordiv")
+        __mod__, __rmod__ = binary("mod")
+        __lt__, __le__, __gt__, __ge__ = (binary(name)[0] for name in ("lt", "le", "gt", "ge"))
+        __floor__, __ceil__, __trunc__ = map(_unary, ("floor", "ceil", "trunc"))
+
+    def __divmod__(self, other: object) -> tuple[Self, Self]:
+        return operator.floordiv(self, other), operator.mod(self, other)
+
+    def __rdivmod__(self, other: object) -> tuple[Self, Self]:
+        return operator.floordiv(other, self), operator.mod(other, self)
+
+    def __neg__(self) -> Self:
+        negated: Self = apply("neg", self)
+        return negated
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __abs__(self) -> Self:
+        magnitude: Self = apply("abs", self)
+        return magnitude
+
+    def __round__(self, digits: int | None = None) -> IntSymbol:
+        if digits is not None:
+            raise TypeError("only an IntSymbol rounds to digits; write round(x * 100) / 100")
+        rounded: IntSymbol = apply("round", self)
+        return rounded
+
+
+Number = TypeVar("Number", int, float)
+
+
+class _NumberSymbol(_Arithmetic, ScalarSymbol[Number]):
+    """What integers and floats share."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __lt__(self, other: _Integer | _Fraction | DynamicSymbol) -> BoolSymbol: ...
+        def __truediv__(self, other: _Integer | _Fraction) -> FloatSymbol: ...
+        def __floor__(self) -> IntSymbol: ...
+
+        __le__ = __gt__ = __ge__ = __lt__
+        __rtruediv__ = __truediv__
+        __ceil__ = __trunc__ = __floor__
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __int__(self) -> int:
+        return int(self._proven())
+
+    def __float__(self) -> float:
+        return float(self._proven())
+
+
+class IntSymbol(_NumberSymbol[int]):
+    """An integer, with Python's arithmetic. `/` gives a `FloatSymbol`, `<` a `BoolSymbol`."""
+
+    __slots__ = ()
+    _kind = "int"
+
+    def __init__(
+        self,
+        value: object = None,
+        *,
+        name: str | None = None,
+        min: int | float | None = None,
+        max: int | float | None = None,
+        divisor: int = 1,
+        remainder: int = 0,
+        engine: EngineBase | None = None,
+    ) -> None:
+        """A constant, or a variable with `min <= it <= max` and `it % divisor == remainder`."""
+        low, high = self._bound(min, -inf), self._bound(max, inf)
+        divisor, remainder = self._integer(divisor), self._integer(remainder)
+        if not 0 <= remainder < divisor:
+            raise ShapeError(f"need 0 <= remainder < divisor, not {remainder} and {divisor}")
+        if value is None:
+            self._declare(engine, name, Range(low, high, divisor, remainder))
+            return
+        super().__init__(value)
+        n = self.value
+        if (low is not None and n < low) or (high is not None and n > high):
+            raise ShapeError(f"{n} is outside min={low}, max={high}")
+        if n % divisor != remainder:
+            raise ShapeError(f"{n} % {divisor} is not {remainder}")
+
+    @classmethod
+    def _bound(cls, value: object, endless: float) -> int | None:
+        is_open = value is None or (isinstance(value, float) and value == endless)
+        return None if is_open else cls._integer(value)
+
+    @classmethod
+    def _integer(cls, value: object) -> int:
+        if type(value) is int:
+            return value
+        if isinstance(value, Symbol) and value.can_update:
+            raise TypeError(
+                f"min, max, divisor and remainder are numbers, not {value}; "
+                "relate two symbols with engine.assume, as in assume(a <= b)"
+            )
+        return cast(int, cls._accept(value))
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __add__(self, other: _Integer) -> IntSymbol: ...
+        @overload
+        def __add__(self, other: _Fraction) -> FloatSymbol: ...
+        @overload
+        def __add__(self, other: DynamicSymbol) -> DynamicSymbol: ...
+        def __add__(self, other: object) -> object: ...
+        def __floordiv__(self, other: _Integer) -> IntSymbol: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = __add__
+        __rfloordiv__ = __mod__ = __rmod__ = __floordiv__
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __floordiv__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __floordiv__
+    else:
+        __lshift__, __rlshift__ = binary("lshift", "int", "bool")
+        __rshift__, __rrshift__ = binary("rshift", "int", "bool")
+        __and__, __rand__ = binary("bitand", "int", "bool")
+        __or__, __ror__ = binary("bitor", "int", "bool")
+        __xor__, __rxor__ = binary("bitxor", "int", "bool")
+
+    def __round__(self, digits: int | None = None) -> IntSymbol:
+        if digits is None or digits >= 0:
+            return self
+        unit: int = 10**-digits
+        # A half rounds up only from an odd multiple.
+        return (self + (unit // 2 - 1) + self // unit % 2) // unit * unit
+
+    def __invert__(self) -> IntSymbol:
+        return -self - 1
+
+    def __index__(self) -> int:
+        return int(self._proven())
+
+    def _interval(self) -> StridedInterval:
+        if self._workspace is None:
+            return StridedInterval(self.value, self.value, 0, self.value)
+        return self._workspace.cases.interval(self._ref)
+
+    @property
+    def min(self) -> int | float:
+        """The best lower bound known, or `-math.inf`."""
+        return self._interval().low
+
+    @property
+    def max(self) -> int | float:
+        """The best upper bound known, or `math.inf`."""
+        return self._interval().high
+
+    @property
+    def divisor(self) -> int:
+        """With `remainder`: `self % divisor == remainder` always. It is 0 for a constant."""
+        return self._interval().step
+
+    @property
+    def remainder(self) -> int:
+        """See `divisor`."""
+        return self._interval().remainder
+
+    def _known_bounds(self) -> list[str]:
+        low, high, divisor, remainder = self._interval()
+        facts = {"min": low, "max": high}
+        if divisor > 1:
+            facts["divisor"] = divisor
+            if remainder:
+                facts["remainder"] = remainder
+        return [f"{name}={n}" for name, n in facts.items() if isinstance(n, int)]
+
+
+class FloatSymbol(_NumberSymbol[float]):
+    """A double. `math.floor`, `math.ceil`, `math.trunc` and `round` give an `IntSymbol`."""
+
+    __slots__ = ()
+    _kind = "float"
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: _Integer | _Fraction) -> FloatSymbol: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = __add__
+
+    def float32(self) -> FloatSymbol:
+        """The nearest float32, as a cast would give."""
+        rounded: FloatSymbol = apply("float32", self)
+        return rounded
+
+
+class DynamicSymbol(_Arithmetic, Symbol):
+    """A variable that has no kind until it is updated, and may change kind at each update.
+
+    `is_`, `as_`, `equals` and printing see through it to the value that it holds now. Arithmetic
+    and indexing give another one, which follows updates.
+    """
+
+    __slots__ = ()
+    _kind = "any"
+    __hash__ = Symbol.__hash__
+    __iter__ = None  # Otherwise Python would iterate by indexing, which never ends.
+
+    def __init__(
+        self, value: object = None, *, name: str | None = None, engine: EngineBase | None = None
+    ) -> None:
+        data = None if value is None else self._accept(value)
+        super().__init__(name=name, engine=engine)
+        self.update(data)
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: object) -> DynamicSymbol: ...
+        def __lt__(self, other: object) -> BoolSymbol: ...
+        def __floor__(self) -> DynamicSymbol: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = __add__
+        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __add__
+        __le__ = __gt__ = __ge__ = __lt__
+        __ceil__ = __trunc__ = __floor__
+
+    def _transparent(self) -> Symbol:
+        return as_symbol(self.value) if self.has_data else self
+
+    @property
+    def target(self) -> Symbol | None:
+        """What it holds now, as a constant symbol of that kind; None before an update."""
+        return self._transparent() if self.has_data else None
+
+    @property
+    def length(self) -> IntSymbol:
+        """The length of the list or string that it holds, as a symbol that follows updates."""
+        length: IntSymbol = apply("length", self)
+        return length
+
+    def __len__(self) -> int:
+        """The length of the list or string that it holds now."""
+        if not isinstance(self.value, tuple | str):
+            raise TypeError(f"{self!r} holds no list, and so has no length")
+        return len(self.value)
+
+    def __eq__(self, other: object) -> Any:
+        return apply("same_data", self, other) if is_data(other) else NotImplemented
+
+    def __bool__(self) -> bool:
+        raise UndecidedError(f"{self} may change at any update; test its .value, or use ss.select")
+
+    def __getitem__(self, index: object) -> Any:
+        return apply("dynamic_item", self, index)
+
+    def __str__(self) -> str:
+        return str(self._transparent()) if self.has_data else super().__str__()
+
+    def __repr__(self) -> str:
+        return f"DynamicSymbol({self._transparent()!r})" if self.has_data else super().__repr__()
+
+
+def _polymorphic(name: str, *operands: object) -> Any:
+    """A symbol if any operand is one; inside a rule, where dims are formulas, a formula."""
+    for operand in operands:
+        if not is_number(operand) and not isinstance(operand, Expr):
+            raise TypeError(f"expected a number or a symbol that holds one, not {operand!r}")
+    if any(isinstance(operand, Symbol) for operand in operands):
+        return apply(name, *operands)
+    return OPERATORS[name](*(x.item() if isinstance(x, np.generic) else x for x in operands))
+
+
+@overload
+def minimum(first: IntSymbol, *others: IntSymbol | int) -> IntSymbol: ...
+@overload
+def minimum(first: int, second: IntSymbol, /, *others: IntSymbol | int) -> IntSymbol: ...
+@overload
+def minimum(first: Dim, *others: Dim) -> Dim: ...
+@overload
+def minimum(first: object, *others: object) -> Any: ...
+def minimum(first: object, *others: object) -> object:
+    """The least of some symbols, dims or numbers. Python's `min` would need to compare them now."""
+    return _polymorphic("min", first, *others)
+
+
+@overload
+def maximum(first: IntSymbol, *others: IntSymbol | int) -> IntSymbol: ...
+@overload
+def maximum(first: int, second: IntSymbol, /, *others: IntSymbol | int) -> IntSymbol: ...
+@overload
+def maximum(first: Dim, *others: Dim) -> Dim: ...
+@overload
+def maximum(first: object, *others: object) -> Any: ...
+def maximum(first: object, *others: object) -> object:
+    """The greatest of some symbols, dims or numbers."""
+    return _polymorphic("max", first, *others)
+
+
+@overload
+def equal(a: Symbol, b: object) -> BoolSymbol: ...
+@overload
+def equal(a: Scalar, b: Symbol) -> BoolSymbol: ...
+@overload
+def equal(a: Scalar, b: Scalar) -> Truth: ...
+def equal(a: object, b: object) -> object:
+    """The condition that two dims are equal. In a rule, `==` only compares their forms."""
+    return _polymorphic("eq", a, b)
+
+
+@overload
+def negate(condition: Symbol) -> BoolSymbol: ...
+@overload
+def negate(condition: Scalar | np.generic) -> Truth: ...
+def negate(condition: object) -> object:
+    """The opposite of a condition, be it a symbol, a rule's condition or a bool."""
+    return _polymorphic("not", condition)
+
+
+@overload
+def select(condition: Symbol, then: _Condition, otherwise: _Condition) -> BoolSymbol: ...  # type: ignore[overload-overlap]
+@overload
+def select(condition: Symbol, then: _Integer, otherwise: _Integer) -> IntSymbol: ...  # type: ignore[overload-overlap]
+@overload
+def select(
+    condition: Symbol, then: _Integer | _Fraction, otherwise: _Integer | _Fraction
+) -> FloatSymbol: ...
+@overload
+def select(condition: Symbol, then: object, otherwise: object) -> Symbol: ...
+@overload
+def select(condition: Truth, then: Dim, otherwise: Dim) -> Dim: ...
+@overload
+def select(condition: Truth, then: S, otherwise: S | int) -> S: ...
+@overload
+def select(condition: Truth, then: Scalar, otherwise: Scalar) -> Scalar: ...
+def select(condition: object, then: object, otherwise: object) -> object:
+    """`then if condition else otherwise`, for a condition that need not be decided yet."""
+    if any(isinstance(operand, Symbol) for operand in (condition, then, otherwise)):
+        truth = cast(BoolSymbol, as_symbol(_polymorphic("not", _polymorphic("not", condition))))
+        return truth.select(then, otherwise)
+    return _polymorphic("select", condition, then, otherwise)
+
+
+_UFUNCS: dict[str, Callable[..., object]] = {
+    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
+    "divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod,
+    "divmod": divmod, "power": operator.pow, "negative": operator.neg, "absolute": abs,
+    "minimum": minimum, "maximum": maximum, "equal": operator.eq, "not_equal": operator.ne,
+    "less": operator.lt, "less_equal": operator.le, "greater": operator.gt,
+    "greater_equal": operator.ge, "bitwise_and": operator.and_, "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor, "left_shift": operator.lshift, "right_shift": operator.rshift,
+    "ceil": math.ceil, "floor": math.floor, "trunc": math.trunc, "rint": round,
+    "positive": operator.pos, "square": lambda x: x * x, "invert": operator.invert,
+    "logical_not": negate, "logical_and": lambda a, b: ~(negate(a) | negate(b)),
+    "logical_or": lambda a, b: ~(negate(a) & negate(b)),
+}  # fmt: skip
+
+
+def _apply_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[object], keywords: dict[str, object]
+) -> object:
+    """The ufuncs for Python's operators and roundings give symbols. All others give tensors."""
+    if any(isinstance(x, Operand) and not isinstance(x, Symbol) for x in inputs):
+        return NotImplemented
+    scalars = [x[()] if isinstance(x, np.ndarray) and x.ndim == 0 else x for x in inputs]
+    is_call = method == "__call__"
+    if is_call and not keywords and ufunc.__name__ in _UFUNCS and all(map(is_number, scalars)):
+        return _UFUNCS[ufunc.__name__](*map(as_symbol, scalars))
+    if not any(isinstance(x, Symbol) and x.can_update for x in inputs):
+        values = [x.value if isinstance(x, Symbol) else x for x in inputs]
+        return getattr(ufunc, method)(*values, **keywords)
+    workspace = workspace_of(inputs)
+    if workspace is None or not is_call:
+        return NotImplemented
+    return Operation.build((workspace, f"numpy::{ufunc.__name__}"), *inputs, **keywords).run()

@@ -2,46 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, cast
 
-from attrs import frozen
-
-from symshape.algebra import Dim, text
-from symshape.engine.ir import Ref
-from symshape.engine.ir.types import Composite, Dims, DType, TensorType, Value, shape_text
-from symshape.pickling import stored_as
-from symshape.symbols import Host, IntSymbol, ListSymbol, Operand, Operation
+from symshape.engine.ir import DType, Ref, SparseType
+from symshape.symbols.lists import ListSymbol
+from symshape.symbols.scalars import IntSymbol
 from symshape.symbols.tensor import Tensor
+from symshape.symbols.workspace import Operand, Operation, Workspace
 
 _MAKERS = ("make_csr", "make_coo")
-
-
-@stored_as("sparse type")
-@frozen(repr=False)
-class SparseType(Composite):
-    """What rules know about a sparse tensor.
-
-    `parts` are `(indptr, indices, values)` for CSR, and `(indices, values)` for COO.
-    """
-
-    layout: Literal["csr", "coo"]
-    parts: tuple[TensorType, ...]
-    dims: Dims
-
-    @property
-    def nnz(self) -> Dim:
-        return self.parts[-1].shape[0]
-
-    @property
-    def dtype(self) -> DType | None:
-        return self.parts[-1].dtype
-
-    def map(self, function: Callable[[Value], Value]) -> SparseType:
-        return SparseType(self.layout, function(self.parts), function(self.dims))
-
-    def __repr__(self) -> str:
-        return f"{self.dtype or '?'}{shape_text(self.dims)}, nnz={text(self.nnz)}"
 
 
 class SparseTensor(Operand):
@@ -49,19 +18,18 @@ class SparseTensor(Operand):
 
     __slots__ = ()
     __array_ufunc__ = None  # NumPy's arrays defer to our operators
-    _host: Host
+    _workspace: Workspace
 
-    @staticmethod
-    def of_layout(value: SparseType) -> type[SparseTensor]:
-        """The class of the handles for this layout."""
-        return CSRTensor if value.layout == "csr" else COOTensor
+    @property
+    def _type(self) -> SparseType:
+        return cast(SparseType, self._formula())
 
     def _apply(self, rule: str, *args: object) -> Any:
         return Operation.build(rule, self, *args).run()
 
     def _part(self, name: str) -> Tensor:
-        """A getter. Right after the operation that made this, it gives the tensor that went in."""
-        parts = self._host.formula(self._ref).parts
+        """One of the dense parts. If this was made from tensors, it is the very tensor given."""
+        parts = self._type.parts
         maker, position = self.operation, len(parts) - ("values", "indices", "indptr").index(name)
         given = maker.inputs if maker and maker.name in _MAKERS else ()
         is_direct = len(given) >= len(parts) and all(type(x) is Tensor for x in given[: len(parts)])
@@ -76,18 +44,17 @@ class SparseTensor(Operand):
     @property
     def shape(self) -> ListSymbol[IntSymbol]:
         """The dense shape."""
-        return ListSymbol._at(self._host, Ref(self._ref.name, ("shape",)))
+        return ListSymbol._at(self._workspace, Ref(self._ref.name, ("shape",)))
 
     @property
     def dtype(self) -> DType | None:
         """The dtype of the values."""
-        found: DType | None = self._host.formula(self._ref).dtype
-        return found
+        return self._type.dtype
 
     @property
     def nnz(self) -> IntSymbol:
         """How many entries are stored."""
-        return IntSymbol._at(self._host, Ref(self._ref.name, ("nnz",)))
+        return IntSymbol._at(self._workspace, Ref(self._ref.name, ("nnz",)))
 
     @property
     def indices(self) -> Tensor:
@@ -99,7 +66,7 @@ class SparseTensor(Operand):
         """The stored entries."""
         return self._part("values")
 
-    def lower(self) -> tuple[Any, ...]:
+    def lower(self) -> tuple[Tensor | ListSymbol[IntSymbol], ...]:
         """`(indices, values, shape)`."""
         return self.indices, self.values, self.shape
 
@@ -121,7 +88,7 @@ class SparseTensor(Operand):
         return dense
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._host.readings.settled(self._ref)!r})"
+        return f"{type(self).__name__}({self._workspace.readings.printed(self._ref)!r})"
 
 
 class CSRTensor(SparseTensor):
@@ -131,13 +98,14 @@ class CSRTensor(SparseTensor):
     """
 
     __slots__ = ()
+    _kind = "csr"
 
     @property
     def indptr(self) -> Tensor:
         """Where each row's entries start, `(rows + 1,)`."""
         return self._part("indptr")
 
-    def lower(self) -> tuple[Any, ...]:
+    def lower(self) -> tuple[Tensor | ListSymbol[IntSymbol], ...]:
         """`(indptr, indices, values, shape)`."""
         return self.indptr, *super().lower()
 
@@ -171,6 +139,7 @@ class COOTensor(SparseTensor):
     """Coordinates and values. Made by `SymbolEngine.coo_tensor`."""
 
     __slots__ = ()
+    _kind = "coo"
 
     def to_csr(self) -> CSRTensor:
         """The same matrix by compressed rows."""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from attrs import field, frozen
 
 from symshape.algebra import ShapeError
 from symshape.pickling import stored_as
-from symshape.symbols import IntSymbol, ListSymbol
 from symshape.symbols.base import as_symbol
+from symshape.symbols.lists import ListSymbol
+from symshape.symbols.scalars import IntSymbol
+from symshape.symbols.workspace import EngineBase
 
 UNKNOWN = -1
 
@@ -37,10 +39,10 @@ class BaseShape:
         return self
 
     def dump_text(self) -> str:
-        """The spelling for dumps, with each shape in square brackets."""
+        """The text for dumps, with each shape in square brackets."""
         return str(self)
 
-    def to_symbol(self, engine: object = None) -> ListSymbol:
+    def to_symbol(self, engine: EngineBase | None = None) -> ListSymbol:
         """A list with a new variable, within its bounds, for each unknown size."""
         return ListSymbol(())
 
@@ -92,7 +94,7 @@ class Shape(BaseShape):
         )
 
     @classmethod
-    def of(cls, symbol: ListSymbol | Iterable[Any]) -> Shape:
+    def of(cls, symbol: ListSymbol | Iterable[object]) -> Shape:
         """What holds of a list of dims after every update."""
         dims = as_symbol(symbol).as_(ListSymbol)
         if dims.is_dyn_len:
@@ -131,7 +133,7 @@ class Shape(BaseShape):
         highs = [None if a is None or b is None else max(a, b) for (_, a), (_, b) in pairs]
         return Shape([UNKNOWN] * self.rank, lows, highs)
 
-    def to_symbol(self, engine: object = None) -> ListSymbol:
+    def to_symbol(self, engine: EngineBase | None = None) -> ListSymbol:
         """A list with a new variable, within its bounds, for each unknown size."""
         if self.dims is None:
             return ListSymbol(engine=engine)
@@ -190,7 +192,7 @@ class _SequenceShape(BaseShape):
     _brackets: ClassVar[str]
 
     @classmethod
-    def of(cls, values: Iterable[Any]) -> Self:
+    def of(cls, values: Iterable[object]) -> Self:
         """The shapes of some tensors, scalars, and tuples or lists of them."""
         return cls(map(_shape_of, values))
 
@@ -210,7 +212,7 @@ class _SequenceShape(BaseShape):
             raise ShapeError(f"{self} and {other} differ in length and cannot be joined")
         return type(self)(mine.join(theirs) for mine, theirs in zip(self, other, strict=True))
 
-    def to_symbol(self, engine: object = None) -> ListSymbol:
+    def to_symbol(self, engine: EngineBase | None = None) -> ListSymbol:
         """A list of the items' symbols."""
         return ListSymbol(shape.to_symbol(engine) for shape in self)
 
@@ -250,8 +252,8 @@ class ListShape(_SequenceShape):
     _brackets = "[{}]"
 
 
-def _shape_of(value: Any) -> BaseShape:
-    """A list of symbols stands for the shape that it spells, as `to_symbol` gives it."""
+def _shape_of(value: object) -> BaseShape:
+    """A list of symbols is read as a shape, which reverses `to_symbol`."""
     if isinstance(value, ListSymbol):
         nested = not value.is_dyn_len and any(item.is_(ListSymbol) for item in value)
         return TupleShape.of(value) if nested else Shape.of(value)

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, cast
+from typing import Any, NoReturn, Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from symshape.algebra import Expr, ShapeError, UndecidedError, text
-from symshape.engine.ir import Ref
-from symshape.engine.ir.types import Dims, DType, TensorType, shape_text
-from symshape.symbols import ANY, Host, IntSymbol, ListSymbol, Operand, numpy_dispatch
+from symshape.engine.ir import ANY, Dims, DType, Ref, TensorType, dims_in, shape_text
+from symshape.symbols import numpy_dispatch
+from symshape.symbols.lists import ListSymbol, declared_ends
+from symshape.symbols.scalars import IntSymbol
 from symshape.symbols.static_shapes import Shape
+from symshape.symbols.workspace import Operand
 
-if TYPE_CHECKING:
-    from symshape.engine.handles.workspace import Workspace
-
-DECLARED_ENDS = "...ends"  # after an input's name: the dims declared around its ellipsis
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
@@ -36,7 +34,7 @@ class _Operator(Protocol):
 
 def _function(name: str) -> Any:
     def method(self: Tensor, *args: object, **kwargs: object) -> object:
-        return numpy_dispatch.apply(self._host, name, self, *args, **kwargs)
+        return numpy_dispatch.apply(self._workspace, name, self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"As `numpy.{name}`."
     return method
@@ -58,7 +56,7 @@ def _is_operand(value: object) -> bool:
 def _operate(name: str, tensor: Tensor, *operands: object, **kwargs: object) -> Any:
     if not all(map(_is_operand, operands)):
         return NotImplemented
-    return numpy_dispatch.apply(tensor._host, name, *operands, **kwargs)
+    return numpy_dispatch.apply(tensor._workspace, name, *operands, **kwargs)
 
 
 def _binary(name: str) -> tuple[_Operator, _Operator, _Operator]:
@@ -77,31 +75,16 @@ def _binary(name: str) -> tuple[_Operator, _Operator, _Operator]:
     return cast(_Operator, plain), cast(_Operator, reflected), cast(_Operator, in_place)
 
 
-class Tensor(Operand):
+class Tensor(numpy_dispatch.Array):
     """An array of which only the shape and the dtype are known. Made by `SymbolEngine.tensor`.
 
     It takes Python's operators, NumPy's indexing, and NumPy's functions.
     """
 
-    # `_writes` counts the writes to the memory that a tensor shares with its views, in a list of
-    # one item that they share too; `_seen` is that count when this handle was last right.
-    __slots__ = ("_seen", "_writes")
-    _host: Workspace
-    _seen: int
-    _writes: list[int]
+    __slots__ = ()
+    _kind = "tensor"
 
-    @classmethod
-    def _at(cls, host: Host, ref: Ref) -> Self:
-        tensor = super()._at(host, ref)
-        tensor._writes, tensor._seen = [0], 0
-        return tensor
-
-    @property
-    def _type(self) -> TensorType:
-        found: TensorType = self._host.formula(self._ref)
-        return found
-
-    # What it is
+    # Properties
 
     @property
     def name(self) -> str:
@@ -111,7 +94,7 @@ class Tensor(Operand):
     @property
     def shape(self) -> ListSymbol[IntSymbol]:
         """Its dims; a list of dynamic length if the rank is unknown."""
-        return ListSymbol._at(self._host, Ref(self._ref.name, ("shape",)))
+        return ListSymbol._at(self._workspace, Ref(self._ref.name, ("shape",)))
 
     @property
     def static_shape(self) -> Shape:
@@ -125,9 +108,9 @@ class Tensor(Operand):
 
     @property
     def ndim(self) -> int | IntSymbol:
-        """Its rank; a symbol if that is unknown, or another at some legal size."""
+        """Its rank; a symbol if that is unknown or varies with the sizes."""
         dims = self._type.dims
-        if dims is not None and self._host.readings.keeps_length(
+        if dims is not None and self._workspace.readings.keeps_length(
             Ref(self.name, ("shape",)), len(dims)
         ):
             return len(dims)
@@ -140,13 +123,12 @@ class Tensor(Operand):
         if values is None:
             return None
         name = self._ref.name
-        return tuple(self._host.wrap(Ref(name, ("values", i))) for i in range(len(values)))
+        return tuple(self._workspace.wrap(Ref(name, ("values", i))) for i in range(len(values)))
 
     @property
     def type(self) -> TensorType:
-        """As rules see it. Like a printed shape, its formulas rest on the engine's assumptions."""
-        found: TensorType = self._host.state.summary.value(self._current()._type)
-        return found
+        """As rules see it. Like a printed shape, its formulas need the engine's assumptions."""
+        return self._workspace.state.summary.value(self._current()._type)
 
     @property
     def itemsize(self) -> int:
@@ -164,25 +146,25 @@ class Tensor(Operand):
     def __repr__(self) -> str:
         if self._is_expired():
             return f"<Tensor {self.name!r} of a scope that has ended>"
-        if self.name not in self._host.graph.values:
+        if self.name not in self._workspace.graph.values:
             return f"<Tensor {self.name!r}, taken back>"
-        settled = self._host.readings.settled(self._ref)
+        known = cast(TensorType, self._workspace.readings.printed(self._ref))
         try:
             now = self.shape.to_value()
         except ShapeError:  # The last update breaks a newer constraint.
             now = ANY
         dims = None if now is ANY else tuple(None if size is ANY else size for size in now)
-        pairs = zip(dims or (), settled.dims or (), strict=False)
+        pairs = zip(dims or (), known.dims or (), strict=False)
         tells = any(size is not None and isinstance(dim, Expr) for size, dim in pairs)
-        shown = tells or (settled.dims is None and dims is not None)
+        shown = tells or (known.dims is None and dims is not None)
         current = f", now {shape_text(dims)}" if shown else ""
-        shape, *legend = self._host.abbreviated(Ref(self.name, ("shape",)))
-        dtype = "?" if settled.dtype is None else settled.dtype
+        shape, *legend = self._workspace.readings.abbreviated(Ref(self.name, ("shape",)))
+        dtype = "?" if known.dtype is None else known.dtype
         head = f"Tensor({self.name!r}, {dtype}{shape or self._declared_ends()}{current})"
         return "\n  ".join([head, *legend])
 
     def _declared_ends(self) -> str:
-        first, last = self._host.graph.values.get(self.name + DECLARED_ENDS, ((), ()))
+        first, last = declared_ends(self._workspace.graph, self.name)
         return f"[{', '.join([*map(text, first), '...', *map(text, last)])}]"
 
     # NumPy's protocols
@@ -192,7 +174,7 @@ class Tensor(Operand):
     ) -> object:
         if not all(map(_is_operand, inputs)):
             return NotImplemented
-        return numpy_dispatch.apply_ufunc(self._host, ufunc, method, *inputs, **kwargs)
+        return numpy_dispatch.apply_ufunc(self._workspace, ufunc, method, *inputs, **kwargs)
 
     def __array_function__(
         self,
@@ -201,12 +183,14 @@ class Tensor(Operand):
         args: Sequence[object],
         kwargs: Mapping[str, object],
     ) -> object:
-        return numpy_dispatch.apply(self._host, numpy_dispatch.name_of(function), *args, **kwargs)
+        return numpy_dispatch.apply(
+            self._workspace, numpy_dispatch.name_of(function), *args, **kwargs
+        )
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *_API_VERSIONS):
             raise ValueError(f"version {api_version!r} of the array API is not supported")
-        return numpy_dispatch.Namespace(self._host)
+        return numpy_dispatch.Namespace(self._workspace)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         advice = "use it as it is, or call asarray from its __array_namespace__()"
@@ -216,7 +200,7 @@ class Tensor(Operand):
 
     @property  # JAX looks for this, but refuses to call it.
     def __jax_array__(self) -> NoReturn:
-        raise UndecidedError(  # JAX would put its own words in the place of a TypeError's.
+        raise UndecidedError(  # JAX would replace the message of a TypeError.
             "JAX cannot take a symbolic tensor; call NumPy's function of the same name, "
             "as in np.tanh(x), or pass xp = x.__array_namespace__() in the place of jnp"
         )
@@ -231,10 +215,10 @@ class Tensor(Operand):
     # Python's protocols
 
     def _constant(self, wanted: str, advice: str) -> NDArray[Any]:
-        settled: TensorType = self._host.readings.exact(self._current()._ref)
-        if settled.values is None or any(isinstance(value, Expr) for value in settled.values):
+        known = cast(TensorType, self._workspace.readings.exact(self._current()._ref))
+        if known.values is None or any(isinstance(value, Expr) for value in known.values):
             raise UndecidedError(f"{self!r} has no known elements to make {wanted} of; {advice}")
-        return np.array(settled.elements, settled.dtype)
+        return np.array(known.elements, known.dtype)
 
     def __bool__(self) -> bool:
         return bool(self._constant("a bool", "use numpy.where, or ops.to_bool for a symbol"))
@@ -249,12 +233,12 @@ class Tensor(Operand):
         return float(self._constant("a float", "compute with the tensor itself"))
 
     def __len__(self) -> int:
-        dims = self._host.readings.exact(self._ref).dims
+        dims = dims_in(self._workspace.readings.exact(self._ref))
         if dims == ():
             raise TypeError(f"{self!r} has rank 0, and so no length")
         if dims is None or isinstance(dims[0], Expr):
             raise UndecidedError(
-                f"the length of {self!r} is no constant; use .shape[0], and indexing for a loop"
+                f"the length of {self!r} is not a constant; use .shape[0], and indexing for a loop"
             )
         return int(dims[0])
 
@@ -264,33 +248,14 @@ class Tensor(Operand):
     # Indexing
 
     def __getitem__(self, index: object) -> Tensor:
-        result: Tensor = numpy_dispatch.apply_index(self._host, "getitem", self, index)
+        result: Tensor = numpy_dispatch.apply_index(self._workspace, "getitem", self, index)
         items = index if isinstance(index, tuple) else (index,)
         if not any(isinstance(item, list | tuple | np.ndarray | Tensor) for item in items):
             result._share_memory(self)
         return result
 
     def __setitem__(self, index: object, value: object) -> None:
-        self._overwrite(numpy_dispatch.apply_index(self._host, "setitem", self, index, value))
-
-    # Writing. The values of a graph never change, so a write moves the handle on to a new one.
-
-    def _overwrite(self, value: Tensor) -> None:
-        self._host.history.note_write(self)
-        self._writes[0] += 1
-        self._ref, self._seen = value._ref, self._writes[0]
-
-    def _share_memory(self, base: Tensor) -> None:
-        self._writes, self._seen = base._writes, base._seen
-
-    def _current(self) -> Self:
-        """This, without what it knew of its elements if a view has written to them since."""
-        if self._seen != self._writes[0]:
-            self._host.history.note_write(self, is_undone=False)
-            self._seen = self._writes[0]
-            with self._host.history.operation(can_undo=False):
-                self._ref = self._host.call("overwritten", self)._ref
-        return self
+        self._overwrite(numpy_dispatch.apply_index(self._workspace, "setitem", self, index, value))
 
     def sort(self, *args: object, **kwargs: object) -> None:
         """As `numpy.sort`, in place."""
@@ -303,7 +268,7 @@ class Tensor(Operand):
     # Methods
 
     def _tensor(self, function: str, *args: object, **kwargs: object) -> Tensor:
-        result: Tensor = numpy_dispatch.apply(self._host, function, self, *args, **kwargs)
+        result: Tensor = numpy_dispatch.apply(self._workspace, function, self, *args, **kwargs)
         return result
 
     def reshape(self, *shape: object, **kwargs: object) -> Tensor:
@@ -313,7 +278,7 @@ class Tensor(Operand):
 
     def compress(self, condition: object, axis: int | None = None) -> Tensor:
         """As `numpy.compress`."""
-        kept: Tensor = numpy_dispatch.apply(self._host, "compress", condition, self, axis)
+        kept: Tensor = numpy_dispatch.apply(self._workspace, "compress", condition, self, axis)
         return kept
 
     def __round__(self, digits: int = 0) -> Tensor:
@@ -328,7 +293,7 @@ class Tensor(Operand):
         kind = None if self.dtype is None else self.dtype.kind
         if kind not in ("b", "i", "u"):
             return self.reshape((), copy=True)
-        return self._host.call("to_bool" if kind == "b" else "to_int", self._current())
+        return self._workspace.call("to_bool" if kind == "b" else "to_int", self._current())
 
     def transpose(self, *axes: object) -> Tensor:
         """As `numpy.transpose`; the axes may be separate arguments."""
@@ -360,9 +325,8 @@ class Tensor(Operand):
     # Operators
 
     def __pow__(self, exponent: Operand | ArrayLike) -> Tensor:
-        if (
-            exponent.__class__ is int and exponent == 2
-        ):  # As NumPy does; for bools the dtype differs.
+        # NumPy does this too. For bools, `square` and `power` give different dtypes.
+        if exponent.__class__ is int and exponent == 2:
             return self._tensor("square")
         power: Tensor = _operate("power", self, self, exponent)
         return power
@@ -391,4 +355,4 @@ class Tensor(Operand):
 
 def dims_of(tensor: Tensor) -> Dims | None:
     """A tensor's formulas, as they print; None if its rank is unknown."""
-    return None if tensor._type.dims is None else tuple(tensor.shape._settled())
+    return None if tensor._type.dims is None else cast(Dims, tensor.shape._printed())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symshape as ss
-from symshape.engine.update.dispatcher import MAX_VARIANTS
+from symshape.engine.specialize import MAX_SPECIALIZATIONS
 
 
 def test_keywords_change_only_the_dims_named(engine):
@@ -44,10 +44,10 @@ def test_unknown_ranks_are_resolved_by_a_bounded_cache(engine):
     x = engine.tensor("x", None, "int8")
     y, rank = np.concatenate([x, x])[..., None], x.shape.length
     assert y.dtype == np.int8 and y.shape.is_dyn_len and not y.shape.has_data
-    for count in range(1, MAX_VARIANTS + 5):
+    for count in range(1, MAX_SPECIALIZATIONS + 5):
         x.shape.update((3,) * count)
         assert y.shape.value == (6, *(3,) * (count - 1), 1) and rank.value == count
-    assert len(engine._workspace.state.dispatcher._specializations._entries) == MAX_VARIANTS
+    assert len(engine._workspace.state.dispatcher._specializer._followers._entries) == MAX_SPECIALIZATIONS
     with pytest.raises(ss.ShapeError):
         engine.update(x=())
 

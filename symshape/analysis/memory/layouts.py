@@ -23,7 +23,7 @@ from symshape.analysis.sizes import LegalSizes
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import Function
 from symshape.codegen.python import function
-from symshape.engine.update.caches import BoundedCache
+from symshape.engine.caches import BoundedCache
 from symshape.pickling import unpicklable
 
 Item = TypeVar("Item")

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 
 from symshape.algebra import Dim, Expr, ShapeError, ceildiv, prod
 from symshape.analysis.bounds import UpperBounds
-from symshape.engine.ir import InferenceResult, Node, Op
-from symshape.engine.ir.nesting import Frame, frames_of, subgraphs_of
+from symshape.engine.ir import Frame, InferenceResult, Node, Op, frames_of, subgraphs_of
 from symshape.engine.ir.rule_op import RuleOp, map_arguments
 from symshape.engine.ir.types import Composite, DType, TensorType, Value
 from symshape.engine.update.specialization import Specialization
@@ -172,7 +171,7 @@ class Lifetimes:
 
     def __init__(self, specialization: Specialization, interface: Interface) -> None:
         self.timeline = timeline = Timeline(
-            specialization.nodes, specialization.calls, specialization.values
+            specialization.nodes, specialization.results, specialization.values
         )
         self.steps = max(len(timeline.moments), 1)
         self.unknown: dict[str, str] = {}  # constants of unknown size, each with the reason

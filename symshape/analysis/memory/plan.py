@@ -21,7 +21,7 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.codegen.c_module import c_source
 from symshape.codegen.module import Arena, MemoryLayouts, Module
 from symshape.codegen.python_module import python_source
-from symshape.engine.update.caches import BoundedCache
+from symshape.engine.caches import BoundedCache
 from symshape.engine.update.emitting import module_of, parameters_named
 from symshape.engine.update.specialization import Specialization
 from symshape.pickling import stored_as, unpicklable
@@ -97,7 +97,7 @@ class MemoryPlan:
         dims = tuple(parameters_named(root, None))
         self._usual = self._new_planner((root, dims))
         self._names = {dim.name: None for dim in dims}
-        self._entry = root.entry(dims)
+        self._entry = root.compiled(dims)
         for named in sizes:
             planner, numbers = self._planner_for(named)
             planner.named.append(planner.plan(planner.sizing.run(*numbers)))
@@ -183,7 +183,7 @@ class MemoryPlan:
 
     def _new_planner(self, key: tuple[Specialization, tuple[Variable, ...]]) -> Planner:
         specialization, lifetimes = key[0], self._lifetimes
-        is_nested = lifetimes.timeline.homes or any(call.runs for call in specialization.calls)
+        is_nested = lifetimes.timeline.homes or any(call.runs for call in specialization.results)
         if is_nested and specialization is not self._dispatcher.root:
             # Each specialization infers its subgraphs again, and may take other branches.
             lifetimes = Lifetimes(specialization, self._interface)

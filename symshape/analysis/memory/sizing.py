@@ -23,8 +23,7 @@ from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
 from symshape.analysis.memory.peak import find_contenders
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
-from symshape.engine.ir import ConditionalType, Value
-from symshape.engine.ir.nesting import Frame
+from symshape.engine.ir import ConditionalType, Frame, Value
 from symshape.engine.ir.types import Dims, TensorType
 from symshape.engine.update.specialization import Specialization
 

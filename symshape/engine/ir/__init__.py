@@ -1,34 +1,35 @@
 """The graph: types, nodes and ops, and the context in which a rule runs."""
 
-from symshape.engine.ir.context import Context, Tracking, Trial
-from symshape.engine.ir.graph import Graph, Range, facts_of
-from symshape.engine.ir.legend import Legend
-from symshape.engine.ir.nesting import (
-    Frame,
-    all_frames,
-    branch_conditions,
-    frames_of,
-    read_conditions,
-    shared_dims,
-    subgraphs_of,
-)
-from symshape.engine.ir.nodes import (
-    ASSUMPTIONS,
-    AssumptionKind,
+from symshape.engine.ir.context import (
     BodyRun,
-    ConditionalType,
+    Context,
     InferenceResult,
+    MalformedError,
     Node,
     Op,
-    Requirement,
-    RequirementKind,
+    Subgraph,
+    Trial,
     Wiring,
     describe,
-    is_on_dims,
-    is_on_inputs,
-    record,
+    infer,
+    new_tuple,
 )
-from symshape.engine.ir.registry import BUILT_IN, RULES, Registry, Rule, rule
+from symshape.engine.ir.fallbacks import DeclaredOp, DeclaredType, MissingOp, RememberedOp, rule_of
+from symshape.engine.ir.graph import Graph, Position
+from symshape.engine.ir.legend import Legend
+from symshape.engine.ir.registry import (
+    BUILT_IN,
+    RULES,
+    EngineRules,
+    Function,
+    InputUses,
+    Registry,
+    Rule,
+    load_shared_rules,
+    registering,
+    rule,
+    signature_of,
+)
 from symshape.engine.ir.rule_op import (
     CANDIDATES,
     ON_SYMBOLS,
@@ -37,27 +38,50 @@ from symshape.engine.ir.rule_op import (
     Slot,
     is_on_symbols,
     map_arguments,
-    part_of,
+    sharing_key,
 )
-from symshape.engine.ir.scope import MAX_BRANCH_FORMULA, is_long
+from symshape.engine.ir.scope import (
+    ASSUMPTIONS,
+    MAX_BRANCH_FORMULA,
+    AssumptionKind,
+    Range,
+    Requirement,
+    RequirementKind,
+    ShapeEnv,
+    Site,
+    facts_of,
+    is_long,
+    is_on_dims,
+    is_on_inputs,
+)
 from symshape.engine.ir.subgraphs import (
     Closure,
-    DeclaredOp,
-    DeclaredType,
-    MalformedError,
-    Subgraph,
-    signature_of,
+    Frame,
+    InlinedGraph,
+    all_frames,
+    branch_conditions,
+    frames_of,
+    read_conditions,
+    shared_dims,
+    subgraphs_of,
 )
+from symshape.engine.ir.tracking import Tracking
 from symshape.engine.ir.types import (
+    ANY,
+    KINDS,
     MAX_ELEMENTS,
+    ArrayContents,
     Composite,
+    ConditionalType,
     Dims,
     DType,
     Element,
     Kind,
+    NoValue,
     Opaque,
     Outputs,
     Ref,
+    SparseType,
     TensorType,
     Unknown,
     Value,
@@ -65,24 +89,32 @@ from symshape.engine.ir.types import (
     are_dims,
     are_ints,
     as_dim,
+    dims_in,
     element_array,
+    formula_of,
     integers_of,
+    is_formula,
     is_small,
     kind_of,
     map_formulas,
+    part_of,
     shape_text,
     variables_in,
 )
 
 __all__ = [
-    "ASSUMPTIONS", "AssumptionKind", "BUILT_IN", "BodyRun", "CANDIDATES", "Closure", "Composite",
-    "ConditionalType", "Context", "DType", "DeclaredOp", "DeclaredType", "Dims", "Element", "Frame",
-    "Graph", "InferenceResult", "Kind", "Legend", "MAX_BRANCH_FORMULA", "MAX_ELEMENTS",
-    "MalformedError", "Node", "ON_SYMBOLS", "Op", "Opaque", "Outputs", "RULES", "Range", "Ref",
-    "Registry", "Requirement", "RequirementKind", "Rule", "RuleOp", "SCALAR", "Slot", "Subgraph",
-    "TensorType", "Tracking", "Trial", "Unknown", "Value", "ValueRange", "Wiring", "all_frames", "are_dims",
-    "are_ints", "as_dim", "branch_conditions", "describe", "element_array", "facts_of", "frames_of",
-    "integers_of", "is_long", "is_on_dims", "is_on_inputs", "is_on_symbols", "is_small", "kind_of",
-    "map_arguments", "map_formulas", "part_of", "read_conditions", "record", "rule", "shape_text",
-    "shared_dims", "signature_of", "subgraphs_of", "variables_in",
+    "ANY", "ASSUMPTIONS", "BUILT_IN", "CANDIDATES", "KINDS", "MAX_BRANCH_FORMULA", "MAX_ELEMENTS",
+    "ON_SYMBOLS", "RULES", "SCALAR", "ArrayContents", "AssumptionKind", "BodyRun", "Closure",
+    "Composite", "ConditionalType", "Context", "DType", "DeclaredOp", "DeclaredType", "Dims",
+    "Element", "EngineRules", "Frame", "Function", "Graph", "InferenceResult", "InlinedGraph",
+    "InputUses", "Kind", "Legend", "MalformedError", "MissingOp", "NoValue", "Node", "Op", "Opaque",
+    "Outputs", "Position", "Range", "Ref", "Registry", "RememberedOp", "Requirement",
+    "RequirementKind", "Rule", "RuleOp", "ShapeEnv", "Site", "Slot", "SparseType", "Subgraph",
+    "TensorType", "Tracking", "Trial", "Unknown", "Value", "ValueRange", "Wiring", "all_frames",
+    "are_dims", "are_ints", "as_dim", "branch_conditions", "describe", "dims_in", "element_array",
+    "facts_of", "formula_of", "frames_of", "infer", "integers_of", "is_formula", "is_long",
+    "is_on_dims", "is_on_inputs", "is_on_symbols", "is_small", "kind_of", "load_shared_rules",
+    "map_arguments", "map_formulas", "new_tuple", "part_of", "read_conditions", "registering",
+    "rule", "rule_of", "shape_text", "shared_dims", "sharing_key", "signature_of", "subgraphs_of",
+    "variables_in",
 ]  # fmt: skip

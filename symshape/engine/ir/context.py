@@ -1,4 +1,7 @@
-"""`Context`: the `op` that every rule receives, and its only way to the engine."""
+"""Inference: ops, the nodes that apply them, and the `Context` in which a rule runs.
+
+These refer to each other, since the rule for a branch or a loop infers the nodes of its body.
+"""
 
 from __future__ import annotations
 
@@ -14,17 +17,20 @@ from collections.abc import (
     Set,
 )
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, TypeVar, overload
+from typing import NamedTuple, TypeAlias, TypeVar, cast, overload
+
+from attrs import field, frozen
 
 from symshape.algebra import (
     Cond,
     Dim,
     Expr,
     GuardError,
+    LimitError,
+    Number,
     Role,
     ShapeError,
     Truth,
-    Var,
     Variable,
     all_of,
     conjuncts,
@@ -34,28 +40,152 @@ from symshape.algebra import (
     select,
     text,
 )
-from symshape.algebra.expressions.nodes import Number, as_condition
-from symshape.engine.ir.nodes import (
+from symshape.algebra.expressions.nodes import as_condition
+from symshape.engine.ir.scope import (
     ASSUMPTIONS,
     AssumptionKind,
-    BodyRun,
-    InferenceResult,
-    Node,
-    Op,
     Requirement,
     RequirementKind,
-    Wiring,
-    record,
+    Scope,
 )
-from symshape.engine.ir.types import DType, Element, TensorType, Unknown, Value, shape_text
-from symshape.pickling import unpicklable
+from symshape.engine.ir.types import (
+    ConditionalType,
+    DType,
+    Element,
+    Outputs,
+    TensorType,
+    Unknown,
+    Value,
+    shape_text,
+)
+from symshape.pickling import stored_as, unpicklable
 
-if TYPE_CHECKING:
-    from symshape.engine.ir.scope import Scope
+MAX_NESTED_NODES = 25_000  # some seconds of inference; those found in the memo do not count
 
-# What is wrong if a condition fails. A function spares a hot rule the printing of its formulas.
+# What is wrong if a condition fails. With a function, the formulas are printed only on failure.
 Message: TypeAlias = str | Callable[[], str]
+# The result for each `(op, *input types)`. More facts never make one wrong, so it outlasts them.
+Memo: TypeAlias = "dict[tuple[Op | Value, ...], InferenceResult]"
 T = TypeVar("T")
+
+# `new_tuple(Node, fields)` makes a named tuple in half the time that its constructor takes.
+new_tuple = tuple.__new__
+_NO_ATTRS: Mapping[str, object] = {}
+
+
+class MalformedError(ShapeError):
+    """An operation is invalid at all sizes. This is an error even in a branch that is not taken."""
+
+
+class Op:
+    """An operator with its attributes fixed. It is immutable, and the memo compares by identity."""
+
+    __slots__ = ()
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def attrs(self) -> Mapping[str, object]:
+        raise NotImplementedError
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether it never gives a negative size. Otherwise its output sizes are checked."""
+        return True
+
+    def infer(self, op: Context, *inputs: Value) -> Outputs:
+        """The output, or a list of several."""
+        raise NotImplementedError
+
+    def fallback(self, op: Context, *inputs: Value) -> Outputs:
+        """What is still known of the outputs after `infer` raised `Unknown`."""
+        raise NotImplementedError
+
+
+@stored_as("step")
+class Node(NamedTuple):
+    """An op, and the names of the values that it reads and writes. "" names an absent value.
+
+    A tuple, since `Graph.extend` unpacks one for each node of a model.
+    """
+
+    op: Op
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    label: str = ""
+
+    @property
+    def title(self) -> str:
+        """What messages call it: its label, or else its first output."""
+        return self.label or next(iter(self.outputs), "")
+
+
+class InferenceResult(NamedTuple):
+    """What applying an op gave. All nodes that apply it to the same types share one."""
+
+    outputs: Sequence[Value]
+    needs: Sequence[Requirement] = ()
+    flops: Sequence[tuple[Dim, ...]] = ()  # products to add up
+    notes: Sequence[tuple[str, str]] = ()  # (kind, message), see `Diagnostic`
+    attrs: Mapping[str, object] = {}  # what the rule adds to `Operation.attrs`
+    nested: Sequence[InferenceResult] = ()  # of all nodes in its subgraphs, trials included
+    runs: Sequence[BodyRun] = ()  # the subgraphs that run when it does
+    inputs: Sequence[Value] = ()  # the types that it was applied to
+    returned: Outputs = None  # what the rule returned, unless that is a plain `TensorType`
+
+
+@stored_as("subgraph")
+@frozen(eq=False)
+class Subgraph:
+    """The body of a branch, a loop or a function. Its nodes are in an order in which they can run.
+
+    `captured` names the outer values that it reads. If there are none, calling it infers its
+    outputs.
+    """
+
+    inputs: dict[str, int | None]  # each with its declared rank
+    constants: dict[str, TensorType]
+    nodes: list[Node]
+    outputs: list[str]
+    captured: list[str] = field(factory=list)
+    size: int = 0  # the number of nodes, with all functions expanded
+    depth: int = 1
+
+    def run(
+        self, op: Context, arguments: Sequence[Value], outer: Mapping[str, Value]
+    ) -> list[Value]:
+        if len(arguments) != len(self.inputs):
+            raise MalformedError(f"the body takes {len(self.inputs)} inputs, not {len(arguments)}")
+        values = {**outer, **self.constants, **dict(zip(self.inputs, arguments, strict=True))}
+        op.runs.append(BodyRun(self, values, op.run(self.nodes, values)))
+        return [values[name] if name else None for name in self.outputs]
+
+    def __call__(self, op: Context, *arguments: Value) -> list[Value]:
+        return self.run(op, arguments, {})
+
+
+class BodyRun(NamedTuple):
+    """A subgraph as one node inferred it. Its formulas hold only where `condition` does.
+
+    One run may stand for all trips of a loop. Its formulas then have variables that differ from
+    trip to trip: `definitions` gives those that have a formula in the trip's index.
+    """
+
+    body: Subgraph
+    values: Mapping[str, Value]
+    results: Sequence[InferenceResult]  # one for each of the body's nodes
+    condition: Truth = True
+    facts: Sequence[Truth] = ()  # what else holds inside, such as the bounds of its variables
+    definitions: Mapping[Dim, Dim] = {}
+
+
+class Wiring(NamedTuple):
+    """A node's place in its graph: the names of its inputs, and a lookup of their producers."""
+
+    inputs: Sequence[str]
+    made_by: Callable[[str], tuple[Node, InferenceResult] | None]
 
 
 @unpicklable
@@ -63,34 +193,28 @@ class Context:
     """Lets a rule ask what is known, state what it needs, and make new variables."""
 
     __slots__ = (
-        "_scope",
-        "assuming",
-        "attrs",
-        "flops",
-        "inputs",
-        "label",
-        "needs",
-        "nested",
-        "notes",
-        "runs",
-        "wiring",
+        "_memo", "_scope", "assuming", "attrs", "flops", "inputs", "label", "needs", "nested",
+        "notes", "runs", "wiring",
     )  # fmt: skip
 
     def __init__(
-        self, scope: Scope, label: str, inputs: Sequence[object] = (), wiring: Wiring | None = None
+        self,
+        scope: Scope,
+        label: str,
+        inputs: Sequence[Value] = (),
+        wiring: Wiring | None = None,
+        memo: Memo | None = None,
     ) -> None:
         self._scope, self.label, self.inputs, self.wiring = scope, label, inputs, wiring
-        self.assuming = bool(scope.graph.assuming)
-        self.attrs: dict[str, object] = {}  # shown in `Operation.attrs`
+        self._memo = {} if memo is None else memo
+        self.assuming = bool(scope.env.assuming)
+        # These collect the fields of the rule's `InferenceResult`.
+        self.attrs: dict[str, object] = {}
         self.needs: list[Requirement] = []
         self.nested: list[InferenceResult] = []
         self.runs: list[BodyRun] = []
         self.flops: list[tuple[Dim, ...]] = []
         self.notes: list[tuple[str, str]] = []
-
-    @property
-    def scope(self) -> Scope:
-        return self._scope
 
     # Asking
 
@@ -127,7 +251,7 @@ class Context:
     @overload
     def simplify(self, value: Element) -> Element: ...
     def simplify(self, value: Element) -> Element:
-        """A formula's shortest spelling under the facts. Outputs get this unasked."""
+        """A formula's shortest form under the facts. A rule need not simplify its outputs."""
         return self._scope.facts.simplify(value) if isinstance(value, Expr) else value
 
     @overload
@@ -160,19 +284,19 @@ class Context:
         return self.constants([value])[0] if isinstance(value, Expr) else value
 
     def retry_when_known(self, values: Iterable[Expr]) -> None:
-        """Go on, but run the rule again at an update that gives these formulas a value."""
-        self._scope.graph.await_values(values)
+        """Continue, but run the rule again at an update that gives these formulas a value."""
+        self._scope.env.await_values(values)
 
     def values(self, tensor: TensorType) -> Sequence[Element] | None:
-        """A tensor's elements, if known. If not, the rule runs again at an update that tells."""
+        """A tensor's elements, if known. If not, the rule runs again once they are given."""
         if tensor.values is None:
-            self._scope.graph.want_contents()
+            self._scope.env.want_contents()
         return tensor.values
 
     def ints(self, tensor: TensorType) -> Sequence[Dim]:
         """The elements of a small tensor that the rule cannot do without."""
         if tensor.values is not None:
-            return tensor.values
+            return cast(Sequence[Dim], tensor.values)
         self.values(tensor)
         self.constants(tensor.shape)
         raise Unknown(f"needs the elements of a tensor of shape {shape_text(tensor.dims)}")
@@ -222,7 +346,7 @@ class Context:
         """As `require`, for what a tensor of this shape needs only if it has an element."""
         condition = as_condition(condition)
         filled = all_of(size >= 1 for size in shape)
-        # If only an empty tensor can run, that is no extreme to assume away.
+        # If the operator runs only on an empty tensor, that case must not be assumed away.
         if self.holds(implies(filled, negate(condition))) or not all(
             map(self.assume, conjuncts(filled))
         ):
@@ -230,9 +354,9 @@ class Context:
         self.require(condition, message)
 
     def assume(self, condition: Truth, kind: AssumptionKind = "case") -> bool:
-        """Try to leave out a legal extreme, so that formulas stay short.
+        """Try to assume a condition that rare legal sizes break, so that formulas stay short.
 
-        A "case" is one such as a size of zero. A "limit" says that a size fits a dtype.
+        A "case" leaves out a size such as zero. A "limit" says that a size fits a dtype.
         If this returns False, the rule must cover that case itself.
         """
         if not isinstance(condition, Cond):
@@ -321,7 +445,7 @@ class Context:
             return low
         variable = self._scope.fresh(self.label, hint, role, low if isinstance(low, int) else None)
         if high is not None and self._scope.parent is None:
-            self._scope.graph.note_ceiling(variable, high)
+            self._scope.env.note_ceiling(variable, high)
         for bound in (low is None or variable >= low, high is None or variable <= high):
             self.require(bound, f"{hint} is out of its bounds", "bound")
         return variable
@@ -346,73 +470,75 @@ class Context:
         return branch
 
     def scratch(self, condition: Truth = True) -> Trial:
-        """A context that knows the condition, and keeps what it needs and notes to itself."""
+        """A context that knows the condition, and does not pass on its requirements or notes."""
         trial = Trial(self._scope.branch(as_condition(condition), detached=True), self.label)
         trial.nested, trial.assuming = self.nested, self.assuming
         return trial
 
     def run(self, steps: Iterable[Node], values: dict[str, Value]) -> list[InferenceResult]:
-        """Infer a subgraph, adding its nodes' outputs to `values`. Gives each node's call."""
-        calls: list[InferenceResult] = []
+        """Infer the nodes of a subgraph, add their outputs to `values`, and give their results."""
+        results: list[InferenceResult] = []
         made: dict[str, tuple[Node, InferenceResult]] = {}
         for node in steps:
             op, inputs, outputs, _ = node
             arguments = [values[name] if name else None for name in inputs]
-            wiring = record(Wiring, (inputs, made.get))
-            call = self._scope.call(op, arguments, node.title, self.label, wiring)
-            for name, output in zip(outputs, call.outputs, strict=False):
-                values[name], made[name] = output, (node, call)
-            calls.append(call)
-            self.needs += call.needs
-            self.flops += call.flops
-            if call.notes:
-                self.notes += [(kind, f"in {op.name}: {note}") for kind, note in call.notes]
-        self.nested += calls
-        return calls
+            result = self._infer(op, arguments, node.title, new_tuple(Wiring, (inputs, made.get)))
+            for name, output in zip(outputs, result.outputs, strict=False):
+                values[name], made[name] = output, (node, result)
+            results.append(result)
+            if result.notes:
+                self.notes += [(kind, f"in {op.name}: {note}") for kind, note in result.notes]
+        self.nested += results
+        return results
 
-
-def _disagreement(what: str, a: Dim, b: Dim) -> str:
-    return f"{what} must agree, but are {a} and {b}"
+    def _infer(
+        self, op: Op, inputs: Sequence[Value], label: str, wiring: Wiring | None = None
+    ) -> InferenceResult:
+        """Infer an op as a part of this one, which takes on its requirements and its FLOPs."""
+        result = self._memo.get((op, *inputs)) or infer(
+            self._scope, self._memo, op, inputs, label, self.label, wiring
+        )
+        self.needs += result.needs
+        self.flops += result.flops
+        return result
 
 
 class Trial(Context):
-    """The context of a branch or of a loop's body, whose rule decides what becomes of its findings.
+    """The context of a branch or of a loop's body.
 
-    Only its assumptions reach the operation unasked.
+    Its assumptions always reach the operation. The rest does only through `report_to`.
     """
 
     __slots__ = ()
 
     @property
     def made(self) -> Set[Variable]:
-        """The variables made in it, so far and from now on."""
+        """The variables made in it. The set grows as more are made."""
         return self._scope.made
 
     def learned(self, *kinds: RequirementKind) -> list[Cond]:
-        """What was required or assumed in it beyond what it knew: all, or that of these kinds."""
+        """The new facts that were required or assumed in it: all, or those of these kinds."""
         return [fact for fact, kind in self._scope.learned.items() if not kinds or kind in kinds]
 
     def apply(self, op: Op, inputs: Sequence[Value], label: str) -> Sequence[Value]:
-        """Infer an op as a part of this operation, under a label that tells it apart."""
-        call = self._scope.call(op, inputs, label, self.label)
-        self.needs += call.needs
-        self.flops += call.flops
-        self.notes += call.notes
-        self.nested += call.nested
-        self.runs += call.runs
-        self.attrs.update(call.attrs)
-        return call.outputs
+        """Infer an op as a part of this operation. `label` distinguishes it from other parts."""
+        result = self._infer(op, inputs, label)
+        self.notes += result.notes
+        self.nested += result.nested
+        self.runs += result.runs
+        self.attrs.update(result.attrs)
+        return result.outputs
 
     def allow_limits_on(self, counters: Iterable[Dim]) -> None:
-        """Let rules assume limits on these variables of a loop. The caller must vouch for them."""
+        """Let rules assume limits on these variables of a loop. The caller must check them."""
         self._scope.counters = frozenset(c for c in counters if isinstance(c, Expr))
 
     def forget_variables(self) -> None:
-        """Unlist the variables made in it, which have no one value that an update could give."""
-        self._scope.graph.forget(self._scope.made)
+        """Unlist the variables made in it, which differ between trips of a loop."""
+        self._scope.env.forget(self._scope.made)
 
     def report_to(self, op: Context, taken: Truth, outright: Container[Truth] = ()) -> None:
-        """Make its findings those of `op`, for where it is `taken`. Some hold `outright`."""
+        """Pass its results to `op`. Its facts hold where it is `taken`, or else `outright`."""
         for fact, kind in self._scope.learned.items():
             # None of these follows from what `op` knows, or the trial would not have learned it.
             for part in () if kind in ASSUMPTIONS else conjuncts(fact):
@@ -429,59 +555,82 @@ class Trial(Context):
         ]
 
 
-class Tracking:
-    """What the built-in rules that follow tensor elements share from one node to the next."""
+def infer(
+    scope: Scope,
+    memo: Memo,
+    op: Op,
+    inputs: Sequence[Value],
+    label: str,
+    within: str = "",
+    wiring: Wiring | None = None,
+) -> InferenceResult:
+    """Run an op's rule, adopt its outputs, and store the result in the memo.
 
-    def __init__(self, op: Context) -> None:
-        self._op, self._scope, self._env = op, op._scope, op._scope.graph
+    `within` is the label of the enclosing node, if this one is in a subgraph.
+    """
+    env, path = scope.env, f"{within}/{label}" if within else label
+    context, barrier = Context(scope, path, inputs, wiring, memo), env.memo_barrier
+    outputs: list[Value]
+    try:
+        try:
+            if within:
+                env.nested_count += 1
+                if env.nested_count > MAX_NESTED_NODES:
+                    raise LimitError(f"over {MAX_NESTED_NODES:,} nested nodes need inferring")
+            split = _first_conditional(inputs) if env.conditionals else None
+            returned = split.follow(context, op, inputs) if split else op.infer(context, *inputs)
+            if type(returned) is TensorType:
+                outputs, returned = [scope.adopt_tensor(path, returned, "data")], None
+            else:
+                outputs = [scope.adopt(path, output) for output in each_output(returned)]
+        except (Unknown, LimitError) as reason:
+            if reason.args:
+                context.note("limit" if isinstance(reason, LimitError) else "unknown", str(reason))
+            known, returned = op.fallback(context, *inputs), None
+            outputs = [scope.adopt(path, output) for output in each_output(known)]
+        if not op.is_trusted:
+            _require_sizes(context, outputs)
+    except ShapeError as error:
+        error.args = (f"{error}\n  in {describe(op, label, inputs)}",)
+        raise
+    # Results are kept, and each empty list in them would slow the garbage collector.
+    result = new_tuple(InferenceResult, (
+        outputs, context.needs or (), context.flops or (),
+        context.notes or (), context.attrs or _NO_ATTRS,
+        context.nested or (), context.runs or (), inputs, returned,
+    ))  # fmt: skip
+    if env.memo_barrier == barrier:  # It made no variable, which would stand for one tensor's data.
+        key = (op, *inputs)
+        memo[key] = result
+        if scope.parent is None:  # The memo of a branch is dropped with the branch.
+            env.trail.record(memo.pop, key, None)
+    return result
 
-    @property
-    def in_subgraph(self) -> bool:
-        """Whether the rule runs inside a branch or a loop."""
-        return self._scope.parent is not None
 
-    def is_local(self, formula: Expr) -> bool:
-        """Whether it has a variable of an enclosing branch or loop, which no request can give."""
-        return self._scope.is_local(formula)
+def each_output(returned: Outputs) -> list[Value]:
+    """What a rule returned, as a list with one value for each output."""
+    return returned if isinstance(returned, list) else [cast("Value", returned)]
 
-    @property
-    def ceilings(self) -> Mapping[Dim, Dim]:
-        """The upper bound of each data-dependent size that has one."""
-        return self._env.ceilings
 
-    @property
-    def limits(self) -> list[Cond]:
-        """The limits that have been assumed."""
-        return [c for c, stated in self._env.requirements.items() if stated.kind == "limit"]
+def _first_conditional(inputs: Sequence[Value]) -> ConditionalType | None:
+    return next((value for value in inputs if isinstance(value, ConditionalType)), None)
 
-    @property
-    def magnitudes(self) -> Mapping[Expr, int]:
-        """The bound on the magnitude of each element that is taken not to overflow."""
-        return self._env.magnitudes
 
-    def note_magnitude(self, element: Expr, bound: int) -> None:
-        """Have every update check that an element's magnitude is at most `bound`."""
-        self._env.note_magnitude(element, bound)
+def _require_sizes(op: Context, outputs: Sequence[Value]) -> None:
+    for output in outputs:
+        for size in (output.dims or ()) if isinstance(output, TensorType) else ():
+            op.require(size >= 0, "a size cannot be negative")
 
-    def check(self, condition: Cond) -> None:
-        """Have every update check a constraint that the prover does not learn. Not in subgraphs."""
-        self._op.needs.append(self._env.record(condition, "constraint"))
 
-    def recall(self, key: Hashable, everywhere: bool = False) -> Dim | None:
-        """What `remember` stored on this path, or with `everywhere` for the whole graph."""
-        found = (self._env.scope if everywhere else self._scope).memo.get((key,))
-        return None if found is None else found.outputs[0]
+def _disagreement(what: str, a: Dim, b: Dim) -> str:
+    return f"{what} must agree, but are {a} and {b}"
 
-    def remember(self, key: Hashable, size: Dim, everywhere: bool = False) -> None:
-        """Store a size for later nodes. Unlike `Context.cached`, it outlasts new facts."""
-        (self._env.scope if everywhere else self._scope).memo[key,] = InferenceResult([size])
 
-    def prevent_memo(self) -> None:
-        """Run this rule again for the next node, even if its inputs have the same types."""
-        self._env.prevent_recall()
-
-    def take_number(self, hint: str, size: Dim) -> None:
-        """Use up the next name `<hint>_<n>`. If `size` is a variable, that name becomes an alias."""
-        numbered = self._env.unused_name(hint, numbered=True)
-        if isinstance(size, Var):
-            self._env.add_alias(numbered, size.name)
+def describe(op: Op, label: str, inputs: Sequence[Value]) -> str:
+    """For errors: Concat 'join', whose inputs are [n, 3] and [n, 4]."""
+    tensors = [value for value in inputs if isinstance(value, TensorType)]
+    shapes = [shape_text(tensor.dims) for tensor in tensors[:6]] + ["more"] * (len(tensors) > 6)
+    title = f"{op.name} {label!r}" if label else op.name
+    if len(shapes) < 2:
+        return f"{title}, whose input is {shapes[0]}" if shapes else title
+    return f"{title}, whose inputs are {', '.join(shapes[:-1])} and {shapes[-1]}"

@@ -12,19 +12,19 @@ from symshape.algebra.expressions.nodes import Sum
 from symshape.algebra.expressions.walking import rebuild
 from symshape.engine.ir.types import shape_text
 
-Shape: TypeAlias = "Sequence[Dim | None] | None"
+_Sizes: TypeAlias = "Sequence[Dim | None] | None"
 
 _LONGEST_DIM = 56  # characters, so that a name and a shape with two long dims fit one line
 
 
 class Legend:
-    """The short forms of all that is printed together: shapes, and formulas that stand alone.
+    """Abbreviations for some shapes and formulas that are printed together.
 
     Every name that `shape` and `formula` use is defined by one of the `lines`, and none is `taken`.
     """
 
     def __init__(
-        self, shapes: Iterable[Shape], formulas: Iterable[object], taken: Iterable[str]
+        self, shapes: Iterable[_Sizes], formulas: Iterable[object], taken: Iterable[str]
     ) -> None:
         alone, dims = list(formulas), [dim for shape in shapes for dim in shape or ()]
         self._uses = Counter([*alone, *dims])
@@ -32,7 +32,7 @@ class Legend:
         self._names = Abbreviations([*dims, *parts], taken, _LONGEST_DIM)
 
     def _is_written_out(self, formula: object) -> bool:
-        """A sum or a condition with a line to itself reads better whole, however long."""
+        """A sum or a condition that has a line of its own is not abbreviated, however long."""
         return isinstance(formula, Cond) or (isinstance(formula, Sum) and self._uses[formula] <= 1)
 
     def _parts(self, formula: object) -> Iterator[object]:
@@ -48,7 +48,7 @@ class Legend:
             return short
         return self._names.short(formula)
 
-    def shape(self, dims: Shape) -> str:
+    def shape(self, dims: _Sizes) -> str:
         return shape_text(None if dims is None else map(self._names.short, dims))
 
     def formula(self, formula: Scalar) -> str:

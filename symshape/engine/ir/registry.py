@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from typing import (
-    TYPE_CHECKING,
-    Literal,
-    Protocol,
-    TypeAlias,
-    TypeVar,
-    overload,
-)
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar, overload
 
 from attrs import field, frozen
 
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import Outputs, TensorType, Value
 from symshape.engine.messages import suggestions
+from symshape.engine.trail import Trail
 from symshape.pickling import Reduction, reduction, unpicklable
 
 Function = TypeVar("Function", bound=Callable[..., Outputs])
@@ -79,7 +74,7 @@ class Rule:
         return self.is_built_in or RULES.find(self.name, self.since) is self
 
     def _documented(self) -> Rule:
-        """With its own text, which is what `help` shows of an instance."""
+        """Give this instance a docstring of its own, for `help` to show."""
         text = inspect.getdoc(getattr(self.function, "func", self.function)) or ""
         vars(self)["__doc__"] = f"{self.name}{inspect.signature(self)}\n\n{text}".replace("'", "")
         return self
@@ -87,7 +82,7 @@ class Rule:
 
 @unpicklable
 class Registry:
-    """Rules by name. One that it holds itself comes before any of its parent's."""
+    """Rules by name. Its own rules take precedence over those of its parent."""
 
     def __init__(self, parent: Registry | None = None) -> None:
         self._parent = parent
@@ -98,18 +93,12 @@ class Registry:
         others = [r for r in self._rules.get(added.name, ()) if r.since != added.since]
         self._rules[added.name] = sorted([*others, added], key=lambda r: -r.since)
 
-    def find(self, name: str, version: float = float("inf")) -> Rule | None:
+    def find(self, name: str, version: int | float = float("inf")) -> Rule | None:
         """The rule that serves this version of an operator, or None."""
         for found in self._rules.get(name, ()):
             if found.since <= version:
                 return found
         return None if self._parent is None else self._parent.find(name, version)
-
-    def _saved(self) -> dict[str, list[Rule]]:
-        return dict(self._rules)
-
-    def _restore(self, saved: dict[str, list[Rule]]) -> None:
-        self._rules = dict(saved)
 
     def tagged(self, tag: str) -> list[str]:
         """The names of the rules with a tag, such as "makes sparse"."""
@@ -143,10 +132,24 @@ class Registry:
         return f"<{len(self._names())} rules by name>"
 
 
+@unpicklable
+class EngineRules(Registry):
+    """An engine's own rules. Adding one is recorded on the engine's trail."""
+
+    def __init__(self, trail: Trail) -> None:
+        super().__init__(RULES)
+        self._trail = trail
+
+    def add(self, added: Rule) -> None:
+        self._trail.save(self, "_rules")
+        self._rules = dict(self._rules)
+        super().add(added)
+
+
 class _BuiltInRules(Registry):
     """The rules that come with symshape. A dialect's are loaded when one is first asked for."""
 
-    def find(self, name: str, version: float = float("inf")) -> Rule | None:
+    def find(self, name: str, version: int | float = float("inf")) -> Rule | None:
         _load(_PACKAGES.get(name.rpartition("::")[0], _ONNX))
         return super().find(name, version)
 
@@ -160,7 +163,7 @@ _load = functools.cache(importlib.import_module)
 
 
 def load_shared_rules() -> None:
-    """With them comes what lets einops take a tensor, which must be there before any rule runs."""
+    """Load them early, since they include the backend through which einops accepts a tensor."""
     _load(_SHARED)
 
 
@@ -169,7 +172,7 @@ RULES = rules = Registry(BUILT_IN)  # Users know it as `symshape.rules`.
 
 
 class RuleDecorator(Protocol):
-    """Written bare, or with a name and options."""
+    """A decorator that is used alone, or is called with a name and options."""
 
     @overload
     def __call__(self, name: Function, /) -> Function: ...
@@ -214,13 +217,13 @@ rule: RuleDecorator = functools.partial(registering, BUILT_IN)  # type: ignore[a
 
 
 class FedFunction:
-    """A function that gets of each input only what it says that it needs."""
+    """Wraps a rule with `needs`, and passes it only the shape or the elements of each input."""
 
     def __init__(self, function: Callable[..., Outputs], needs: InputUses) -> None:
         functools.update_wrapper(self, function)
         self._function, self._needs = function, tuple(needs)
 
-    def __call__(self, op: Context, /, *args: Value, **kwargs: Value) -> Value:
+    def __call__(self, op: Context, /, *args: Value, **kwargs: Value) -> Outputs:
         fed = [_part_needed(op, *pair) for pair in zip(args, self._needs, strict=False)]
         return self._function(op, *fed, *args[len(fed) :], **kwargs)
 
@@ -232,3 +235,36 @@ def _part_needed(op: Context, argument: Value, need: str) -> Value:
         return argument.like()
     elements = tuple(op.ints(argument))
     return elements if argument.rank else elements[0]
+
+
+@frozen
+class Signature:
+    """The parameters of a rule's function, without the leading `op`."""
+
+    positional: tuple[str, ...]
+    keyword_only: tuple[str, ...]
+    takes_any_count: bool
+    takes_any_keyword: bool
+    annotations: Mapping[str, object]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.positional + self.keyword_only
+
+
+@lru_cache(maxsize=1024)  # above the number of rules that one model uses
+def signature_of(function: Callable[..., object]) -> Signature:
+    code = getattr(function, "__code__", None)
+    if code is None or hasattr(function, "__wrapped__"):
+        spec = inspect.getfullargspec(inspect.unwrap(function))
+        names = tuple(spec.args[1:]), tuple(spec.kwonlyargs)
+        return Signature(*names, bool(spec.varargs), bool(spec.varkw), spec.annotations)
+    # The same, many times faster: a first build reads dozens of signatures.
+    count = code.co_argcount
+    return Signature(
+        code.co_varnames[1:count],
+        code.co_varnames[count : count + code.co_kwonlyargcount],
+        bool(code.co_flags & inspect.CO_VARARGS),
+        bool(code.co_flags & inspect.CO_VARKEYWORDS),
+        function.__annotations__,
+    )

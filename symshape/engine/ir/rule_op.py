@@ -5,21 +5,29 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from attrs import frozen
 
-from symshape.algebra import Expr, ShapeError, Var
-from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import Op
+from symshape.algebra import Dim, Expr, ShapeError, Var
+from symshape.engine.ir.context import Context, Op
 from symshape.engine.ir.registry import Rule
-from symshape.engine.ir.types import Composite, Opaque, TensorType, Unknown
+from symshape.engine.ir.types import (
+    Composite,
+    Opaque,
+    Outputs,
+    Path,
+    TensorType,
+    Unknown,
+    Value,
+    part_of,
+)
 from symshape.pickling import stored_as
 
 ON_SYMBOLS = "symbol::"  # the prefix of the rules behind the operators of symbols
-SCALAR = "scalar"  # the tag of rules on symbols: they see pending values, and are shared
-CANDIDATES = "candidates"  # the tag of rules that take a pending list with known candidates
+SCALAR = "scalar"  # tags the rules on symbols, which accept `Opaque` values
+CANDIDATES = "candidates"  # tags the rules that accept an `Opaque` list with known candidates
 
 _TRIAL_RANKS = (2, 1, 3, 4, 5)
 _TRIAL_SIZES = (None, 1, 2)  # None: each size is left open
@@ -31,23 +39,10 @@ class Slot:
     """Stands in an op's arguments for one of the node's inputs, or for a part of it."""
 
     index: int
-    path: tuple[str | int, ...] = ()
+    path: Path = ()
 
 
-def part_of(value: Any, path: Sequence[str | int]) -> Any:
-    for key in path:
-        if isinstance(key, int):
-            value = value[key]
-        elif key == "shape":
-            value = Opaque("shape") if value.dims is None else value.dims
-        elif key in ("values", "nnz"):
-            value = getattr(value, key)
-        else:  # A path may come from a stored file, which must not reach any other attribute.
-            raise ShapeError(f"a value has no part named {key!r}")
-    return value
-
-
-def map_arguments(argument: Any, function: Callable[[Any], Any]) -> Any:
+def map_arguments(argument: Any, function: Callable[[Any], object]) -> Any:
     """A copy with `function` applied to each leaf of the tuples, lists, slices and dicts."""
     kind = type(argument)
     if kind is tuple or kind is list:
@@ -72,9 +67,8 @@ def sharing_key(argument: object) -> Hashable:
     if type(argument) is slice:
         return slice, *map(sharing_key, (argument.start, argument.stop, argument.step))
     if isinstance(argument, int | float | complex | np.generic | np.dtype):
-        return type(argument).__name__, repr(
-            argument
-        )  # 1, 1.0 and True differ, as do 0.0 and -0.0.
+        # By their text, since 1, 1.0 and True must differ, as must 0.0 and -0.0.
+        return type(argument).__name__, repr(argument)
     return object, id(argument)  # The op keeps it alive.
 
 
@@ -82,8 +76,9 @@ def sharing_key(argument: object) -> Hashable:
 class RuleOp(Op):
     """A rule and its arguments, in which a `Slot` stands for each value of the graph.
 
-    Only one that is `assuming` may make assumptions. A `GraphBuilder` can take them back if a later
-    node clashes with one, whereas operations built by hand have handed out their symbols.
+    It may make assumptions only if it is `assuming`, as those of a `GraphBuilder` are. A builder
+    can drop its assumptions if a later node contradicts one. An operation built by hand cannot,
+    since the user already holds its symbols.
     """
 
     __slots__ = ("args", "assuming", "kwargs", "rule")
@@ -105,18 +100,25 @@ class RuleOp(Op):
     def is_trusted(self) -> bool:
         return self.rule.is_built_in
 
-    def is_input(self, leaf: Any) -> bool:
+    def is_input(self, leaf: object) -> bool:
         """To an operator on symbols, a constant is an input too."""
         constant = isinstance(leaf, int | float | str) and self.rule.name.startswith(ON_SYMBOLS)
         return constant or type(leaf) is Slot
 
-    def inputs_in(self, argument: Any) -> list[Any]:
-        leaves: list[Any] = []
+    def arguments_for(self, read: Callable[[Slot], Value]) -> tuple[Value, ...]:
+        """The positional arguments of an operator on symbols, with each `Slot` filled."""
+        filled: tuple[Value, ...] = map_arguments(
+            self.args, lambda leaf: read(leaf) if type(leaf) is Slot else leaf
+        )
+        return filled
+
+    def inputs_in(self, argument: object) -> list[object]:
+        leaves: list[object] = []
         map_arguments(argument, leaves.append)
         return [leaf for leaf in leaves if self.is_input(leaf)]
 
     @property
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         """By the rule's parameter names, defaults included."""
         bound = inspect.signature(self.rule.function).bind(None, *self.args, **self.kwargs)
         bound.apply_defaults()
@@ -124,11 +126,11 @@ class RuleOp(Op):
         return dict(arguments)
 
     @property
-    def attrs(self) -> Mapping[str, Any]:
+    def attrs(self) -> Mapping[str, object]:
         """The arguments that hold no input."""
         return {name: x for name, x in self.arguments.items() if not self.inputs_in(x)}
 
-    def infer(self, op: Context, *inputs: Any) -> Any:
+    def infer(self, op: Context, *inputs: Value) -> Outputs:
         op.assuming &= self.assuming
         for value in inputs:
             if type(value) is Opaque and value.fault:
@@ -137,44 +139,44 @@ class RuleOp(Op):
                 if self.name != "select" or value is inputs[0]:  # It may take the other branch.
                     return value
 
-        def fill(leaf: Any) -> Any:
+        def fill(leaf: object) -> object:
             if type(leaf) is not Slot:
                 return leaf
             value = part_of(inputs[leaf.index], leaf.path)
-            if _is_pending(value) and not self._can_read(value):
+            if _is_opaque(value) and not self._can_read(value):
                 raise Unknown
             return value
 
         args, kwargs = map_arguments((self.args, self.kwargs), fill)
         return _checked(self.rule.function(op, *args, **kwargs), self.name)
 
-    def _can_read(self, pending: object) -> bool:
-        has_candidates = type(pending) is Opaque and bool(pending.candidates)
+    def _can_read(self, value: Value) -> bool:
+        has_candidates = type(value) is Opaque and bool(value.candidates)
         return SCALAR in self.rule.tags or (has_candidates and CANDIDATES in self.rule.tags)
 
-    def fallback(self, op: Context, *inputs: Any) -> Any:
-        """Dtypes and the kinds of output do not depend on sizes, so a trial with any rank tells."""
+    def fallback(self, op: Context, *inputs: Value) -> Outputs:
+        """Run the rule on made-up shapes, since dtypes and kinds of output are the same for all."""
         if SCALAR in self.rule.tags:
             raise ShapeError(op.notes[-1][1] if op.notes else "the result cannot be expressed")
         # A string may name the dtype.
         typed = not any(value in (Opaque("str"), Opaque("any")) for value in inputs)
-        with op.scope.graph.awaiting_nothing():
+        with op._scope.env.awaiting_nothing():
             trials = self._trials(op, inputs)
             result = next(trials, TensorType(None, None))
             if not isinstance(result, list):
-                return _forget(result, typed)
+                return _without_sizes(result, typed)
             if any(not isinstance(other, list) or len(other) != len(result) for other in trials):
                 raise ShapeError(
                     "the number of outputs depends on a size or rank that is not fixed"
                 )
-            return [_forget(output, typed) for output in result]
+            return [_without_sizes(output, typed) for output in result]
 
-    def _trials(self, op: Context, inputs: Sequence[Any]) -> Iterator[Any]:
+    def _trials(self, op: Context, inputs: Sequence[Value]) -> Iterator[Outputs]:
         for size, rank in itertools.product(_TRIAL_SIZES, _TRIAL_RANKS):
             trial = op.scratch()
             try:
                 yield self.infer(trial, *(_stand_in(trial, x, rank, size) for x in inputs))
-            except Exception:  # The inputs are made up; what is wrong with real ones shows later.
+            except Exception:  # The inputs are made up. Real ones are checked at update.
                 continue
 
 
@@ -183,20 +185,20 @@ def is_on_symbols(op: Op) -> bool:
     return isinstance(op, RuleOp) and op.rule.name.startswith(ON_SYMBOLS)
 
 
-def _is_pending(value: Any) -> bool:
-    return any(map(_is_pending, value)) if type(value) is tuple else type(value) is Opaque
+def _is_opaque(value: Value) -> bool:
+    return any(map(_is_opaque, value)) if type(value) is tuple else type(value) is Opaque
 
 
-def _checked(result: Any, name: str) -> Any:
-    """A rule's result, where a tuple of tensors stands for several outputs as a list does."""
+def _checked(result: object, name: str) -> Outputs:
+    """Check a rule's result. A tuple of tensors stands for several outputs, as a list does."""
     if isinstance(result, TensorType | Expr | int):
         return result
     if isinstance(result, list) or (
         isinstance(result, tuple) and any(isinstance(item, TensorType) for item in result)
     ):
-        return [_checked(output, name) for output in result]
+        return [cast("Value", _checked(output, name)) for output in result]
     if isinstance(result, np.generic):
-        return result.item()
+        return _checked(result.item(), name)
     if result is None or isinstance(result, float | str | tuple | Opaque | Composite):
         return result
     raise TypeError(
@@ -205,11 +207,11 @@ def _checked(result: Any, name: str) -> Any:
     )
 
 
-def _stand_in(trial: Context, value: Any, rank: int, size: int | None) -> Any:
-    def dim() -> Any:
+def _stand_in(trial: Context, value: Value, rank: int, size: int | None) -> Value:
+    def dim() -> Dim:
         if size is not None:
             return size
-        trial.scope.facts.declare(variable := Var("trial", "unknown"))
+        trial._scope.facts.declare(variable := Var("trial", "unknown"))
         return variable
 
     if isinstance(value, TensorType):
@@ -225,7 +227,7 @@ def _stand_in(trial: Context, value: Any, rank: int, size: int | None) -> Any:
     return value
 
 
-def _forget(value: Any, typed: bool) -> Any:
+def _without_sizes(value: Outputs, typed: bool) -> Value:
     if isinstance(value, TensorType):
         return TensorType(None, value.dtype if typed else None)
     return Opaque("shape" if isinstance(value, tuple) else "any")

@@ -1,11 +1,16 @@
-"""`Scope`: the facts in force on one path through a graph, and applying ops under them."""
+"""What is known while a graph is built: `ShapeEnv` for the whole, `Scope` for one path in it."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, SupportsIndex
+import re
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Literal, NamedTuple, SupportsIndex, TypeAlias
+
+from attrs import frozen
 
 from symshape.algebra import (
     Cond,
@@ -19,86 +24,406 @@ from symshape.algebra import (
     Var,
     Variable,
     conjuncts,
+    eq,
     implies,
     variables_of,
 )
+from symshape.algebra.expressions.intervals import StridedInterval, spanning
 from symshape.algebra.expressions.nodes import linear_in
-from symshape.engine.ir.context import Context
-from symshape.engine.ir.nodes import (
-    ASSUMPTIONS,
-    AssumptionKind,
-    ConditionalType,
-    InferenceResult,
-    Op,
-    Requirement,
-    RequirementKind,
-    Wiring,
-    describe,
-    is_on_dims,
-    record,
-)
 from symshape.engine.ir.types import (
     Composite,
+    ConditionalType,
     Dims,
     DType,
     Element,
     TensorType,
-    Unknown,
     Value,
     ValueRange,
     is_small,
 )
+from symshape.engine.trail import Trail
+from symshape.pickling import stored_as
 
-if TYPE_CHECKING:
-    from symshape.engine.ir.graph import Graph
-
-MAX_NESTED_CALLS = 25_000  # some seconds of inference; those that the memo recalls do not count
-MAX_NAMED_ELEMENTS = 8  # unknown elements of a tensor up to this size each get a variable
-# Parts of a formula that a branch respells. Each branch begins without a memory of spellings, so
-# doing so for one that grows with every branch would take time far beyond the graph's size.
-MAX_BRANCH_FORMULA = 120
-MAX_CHOICE_DEPTH = 8  # likewise the levels of a choice, which grow with each branch around another
+MAX_NAMED_ELEMENTS = 8  # the unknown elements of a tensor up to this size each get a variable
+# A branch starts with an empty cache of simplified formulas. Simplifying a formula that grows with
+# every branch would take far more than linear time, so branches skip formulas beyond these limits.
+MAX_BRANCH_FORMULA = 120  # parts
+MAX_CHOICE_DEPTH = 8  # levels of nested `select`
 MAX_RANK = 64  # NumPy's own limit; a chain of gathers could double the rank at each node
 MAX_SIZE_BITS = 1024  # far past any memory; a chain of tiles could square a size at each node
 
-_ORDINARY_SIZES = 1 << 30  # below this, a static size needs no closer look
+_ORDINARY_SIZES = 1 << 30  # a constant size below this needs no further check
 _NUMBERS = frozenset({int, float, bool})
-_NO_ATTRS: Mapping[str, object] = {}
+_SOURCE_WORDS = 3  # of a node's name that a variable's name keeps: "/flows.0/Cast_2" is "0_Cast_2"
+_WORD, _NOT_IN_A_NAME = re.compile(r"[A-Za-z0-9]+"), re.compile(r"\W")
+
+# Identifies a variable that a rule made: the node's label, the hint, the role, whether it is a
+# flag, and its number among such variables of that node.
+Site: TypeAlias = tuple[str, str, Role, bool, int]
+
+# declared: a fact that the user stated.
+# constraint: what an operator needs in order to run.
+# bound: the range of a data-dependent size.
+# guard: a condition under which a traced program took the path that was recorded.
+# case: a legal extreme that the formulas leave out, such as a size of zero. No proof uses it.
+# limit: a size is small enough for float32, int32 or int64. Proofs may use it.
+RequirementKind: TypeAlias = Literal["declared", "constraint", "bound", "guard", "case", "limit"]
+AssumptionKind: TypeAlias = Literal["case", "limit"]
+ASSUMPTIONS: tuple[AssumptionKind, ...] = ("case", "limit")
 
 
-class Scope:
-    """The facts and the memo of one path: the whole graph's, or a branch's inside its parent.
+class Requirement(NamedTuple):
+    """A condition to check at run time, and the index of the node that first stated it."""
 
-    A branch knows all that its parent knew when it began, and its `condition`. What it learns
-    holds in the parent where the condition does; a `detached` one tells only its assumptions.
+    condition: Cond
+    kind: RequirementKind
+    node: int
+
+
+@stored_as("range")
+@frozen
+class Range:
+    """What is declared about an integer variable. None stands for no bound."""
+
+    low: int | None = 0
+    high: int | None = None
+    divisor: int = 1
+    remainder: int = 0
+
+    def __iter__(self) -> Iterator[int | None]:
+        return iter((self.low, self.high, self.divisor, self.remainder))
+
+    def declare(self, facts: Facts, variable: Var) -> None:
+        facts.declare(variable, self.low, self.high, self.divisor, self.remainder)
+
+    def conditions(self, variable: Var) -> list[Truth]:
+        return [
+            self.low is None or variable >= self.low,
+            self.high is None or variable <= self.high,
+            self.divisor == 1 or eq(variable % self.divisor, self.remainder),
+        ]
+
+    @property
+    def interval(self) -> StridedInterval:
+        low = -math.inf if self.low is None else self.low
+        high = math.inf if self.high is None else self.high
+        return spanning(low, high, self.divisor, self.remainder)
+
+
+def facts_of(ranges: Mapping[Var, Range]) -> Facts:
+    facts = Facts()
+    for variable, declared in ranges.items():
+        declared.declare(facts, variable)
+    return facts
+
+
+def is_on_dims(condition: Truth) -> bool:
+    """Whether a request's sizes decide it, without any tensor's contents."""
+    return not isinstance(condition, Cond) or all(v.role == "dim" for v in condition.variables)
+
+
+def is_on_inputs(condition: Truth) -> bool:
+    """Whether a request decides it: its sizes, its flags and its scalar inputs."""
+    if not isinstance(condition, Cond):
+        return True
+    return all(variable.role in ("dim", "value") for variable in condition.variables)
+
+
+class ShapeEnv:
+    """The names, variables and requirements of a graph. It knows nothing of nodes.
+
+    Only its own methods write its tables, and they record each change on the `trail`. `revision`
+    changes with every change. `constraints_revision` changes only with those that can affect which
+    requests are legal, or which values they give the variables.
     """
 
     def __init__(
         self,
-        graph: Graph,
+        assuming: Collection[AssumptionKind] = ASSUMPTIONS,
+        made: dict[Site, Var] | None = None,
+        pinned: Mapping[Variable, int | float] | None = None,
+        trail: Trail | None = None,
+    ) -> None:
+        """A specialization passes the variables that were `made` before, and `pinned` values."""
+        self.trail = trail or Trail()
+        self.revision = self.constraints_revision = 0
+        self.assuming = frozenset(assuming)  # the kinds of assumption that rules may make
+
+        self.values: dict[str, Value] = {"": None}
+        self.variables: dict[str, Variable] = {}
+        self.aliases: dict[str, str] = {}  # other names of variables
+        self.made = {} if made is None else made
+        self.pinned = dict(pinned or {})
+
+        self.ranges: dict[Var, Range] = {}
+        self.requirements: dict[Cond, Requirement] = {}
+        self.premises: Sequence[Cond] = ()  # what a specialization takes as given
+        self.proof_steps: int | None = None  # a specialization's budget for all its proofs
+        self.ceilings: dict[Dim, Dim] = {}  # the upper bounds of data-dependent sizes
+        # Bounds on elements that are taken not to overflow. Updates check them, but they are not
+        # listed as assumptions: nearly all shape arithmetic overflows int64 at some absurd size.
+        self.magnitudes: dict[Expr, int] = {}
+        # An update needs a specialization if it gives a value to a formula that a rule needed as a
+        # constant, or gives the elements of an input to the node at one of these indices.
+        self.awaited: dict[Expr, None] = {}
+        self.wanting_contents: dict[int, None] = {}
+        self.conditionals: dict[ConditionalType, bool] = {}  # true once the facts decide one
+
+        self.memo_barrier = 0  # If this changes while a rule runs, its result is not memoised.
+        self.nested_count = 0  # the nodes inferred inside subgraphs and functions
+        self._reserved = {variable.name for variable in self.made.values()}
+        self._suffixes: dict[str, int] = {}  # the next number for each stem of a name
+        self._generated_label = ""  # the last label that was made up, rather than a model's own
+        self._ordinals: dict[tuple[str, str, Role, bool], int] = {}
+        self._types: dict[object, TensorType] = {}  # by their parts, or by an equal type
+        self.scope = Scope(self, Facts())
+
+    @property
+    def facts(self) -> Facts:
+        return self.scope.facts
+
+    def current_node(self) -> int:
+        """The index of the node that is being inferred."""
+        return 0
+
+    def touch(self) -> None:
+        """Start a new revision."""
+        self.trail.save(self, "revision")
+        self.revision = self.trail.new_revision()
+
+    def touch_constraints(self) -> None:
+        """Start a new revision, in which other requests may be legal."""
+        self.touch()
+        self.trail.save(self, "constraints_revision")
+        self.constraints_revision = self.revision
+
+    # Names
+
+    def variable_named(self, name: str) -> Variable | None:
+        variable = self.variables.get(name)
+        return self.variables.get(self.aliases.get(name, name)) if variable is None else variable
+
+    def unused_name(self, stem: str, numbered: bool = False) -> str:
+        """A name that no variable has. A `numbered` one has a suffix, and no value has it."""
+        name = stem
+        while (
+            name in self.variables
+            or name in self.aliases
+            or (numbered and (name == stem or name in self.values))
+        ):
+            number = self._suffixes.get(stem, 0)
+            self.trail.put(self._suffixes, stem, number + 1)
+            name = f"{stem}_{number}"
+        return name
+
+    def add_alias(self, alias: str, name: str) -> None:
+        self.touch()
+        self.trail.put(self.aliases, alias, name)
+
+    def retire(self, name: str) -> None:
+        """Rename a variable, so that its name is free for a new declaration."""
+        other = self.unused_name(name)
+        self.touch()
+        self.trail.save(self, "variables")
+        self.variables = {other if key == name else key: v for key, v in self.variables.items()}
+
+    def _variable_name(self, label: str, hint: str, role: Role) -> str:
+        """A data-dependent size is named after its node, and has a numbered name as an alias."""
+        stem = _NOT_IN_A_NAME.sub("_", hint)
+        numbered = self._unreserved_name(stem, numbered=role in ("data", "unknown"))
+        source = "_".join(_WORD.findall(label)[-_SOURCE_WORDS:])
+        if role != "data" or label == self._generated_label or not source:
+            return numbered
+        has_stem = source.lower().startswith(stem)
+        name = self._unreserved_name(source if has_stem else f"{stem}_{source}")
+        if name[0].isdigit() or name in self.values or name == label:
+            return numbered
+        if name != numbered:
+            self.add_alias(numbered, name)
+        return name
+
+    def _unreserved_name(self, stem: str, numbered: bool = False) -> str:
+        name = self.unused_name(stem, numbered)
+        while name in self._reserved:  # In a specialization, a later node may make that variable.
+            name = self.unused_name(stem, numbered=True)
+        return name
+
+    # Variables
+
+    def declare(self, variable: Variable, declared: Range | None = None, name: str = "") -> None:
+        if isinstance(variable, Var):
+            declared = declared or Range()
+            declared.declare(self.facts, variable)
+            self.trail.record(self.scope.discard_facts)
+            self.trail.put(self.ranges, variable, declared)
+        self.touch_constraints()
+        self.trail.put(self.variables, name or variable.name, variable)
+
+    def fresh(self, label: str, hint: str, role: Role, low: int | None, boolean: bool) -> Var | int:
+        """A new variable. A specialization gets the original graph's, or its pinned value."""
+        self.memo_barrier += 1
+        place = (label, hint, role, boolean)
+        self.trail.put(self._ordinals, place, self._ordinals.get(place, 0) + 1)
+        site = (*place, self._ordinals[place])
+        if site not in self.made:
+            name = self._variable_name(label, hint, role)
+            self.trail.put(self.made, site, Var(name, role, boolean))
+        variable = self.made[site]
+        self.declare(variable, Range(low, 1 if boolean else None))
+        return int(self.pinned[variable]) if variable in self.pinned else variable
+
+    def forget(self, local: Set[Variable]) -> None:
+        """Unlist variables that the running rule made for a loop's body. No update can give them.
+
+        This needs no record on the trail, since a rollback would remove them too.
+        """
+        for variable in local:
+            self.variables.pop(variable.name, None)
+        for formula in [f for f in self.awaited if not local.isdisjoint(f.variables)]:
+            del self.awaited[formula]
+
+    # Requirements
+
+    def record(self, condition: Cond, kind: RequirementKind) -> Requirement:
+        """Have every request check a condition. This does not add it to the facts."""
+        if condition not in self.requirements:
+            self.touch_constraints()
+            stated = Requirement(condition, kind, self.current_node())
+            self.trail.put(self.requirements, condition, stated)
+        return self.requirements[condition]
+
+    def note_ceiling(self, size: Dim, ceiling: Dim) -> None:
+        self.trail.put(self.ceilings, size, ceiling)
+
+    def note_magnitude(self, element: Expr, bound: int) -> None:
+        if bound < self.magnitudes.get(element, math.inf):
+            self.touch_constraints()
+            self.trail.put(self.magnitudes, element, bound)
+
+    def await_values(self, formulas: Iterable[Expr]) -> None:
+        for formula in formulas:
+            if formula not in self.awaited:
+                self.touch_constraints()
+                self.trail.put(self.awaited, formula, None)
+
+    @contextmanager
+    def awaiting_nothing(self) -> Iterator[None]:
+        """Ignore the formulas that rules await in a `with` block, whose inputs are made up."""
+        awaited, self.awaited = self.awaited, dict(self.awaited)
+        try:
+            yield
+        finally:
+            self.awaited = awaited
+
+    def want_contents(self) -> None:
+        self.touch_constraints()
+        self.trail.put(self.wanting_contents, self.current_node(), None)
+        self.memo_barrier += 1  # The next such node must be listed too.
+
+    @property
+    def has_assumptions(self) -> bool:
+        return any(stated.kind in ASSUMPTIONS for stated in self.requirements.values())
+
+    def stated(self) -> list[Truth]:
+        """What the user has declared or assumed, beyond that no size is negative."""
+        ranges = [
+            condition
+            for variable, declared in self.ranges.items()
+            if variable.role == "dim" and not variable.boolean
+            for condition in declared.conditions(variable)
+            if isinstance(condition, Cond) and condition != (variable >= 0)
+        ]
+        return [*ranges, *(r.condition for r in self.requirements.values() if r.kind == "declared")]
+
+    def relearned_facts(self) -> Facts:
+        """The facts, computed again from the tables."""
+        facts = facts_of(self.ranges)
+        if self.proof_steps is not None:
+            facts = facts.rationed(self.proof_steps)
+        for premise in self.premises:
+            facts.add(premise)
+        for condition, kind, _ in self.requirements.values():
+            # A limit on tensor contents goes unchecked unless a request gives those contents.
+            if kind != "limit" or is_on_dims(condition):
+                facts.add(condition)
+        return facts
+
+    # Types
+
+    def intern(
+        self,
+        dims: Dims | None,
+        dtype: DType | None,
+        values: tuple[Element, ...] | None = None,
+        ranges: tuple[ValueRange, ...] | None = None,
+        open_rank: Dim | None = None,
+    ) -> TensorType:
+        """The graph's only type with these parts, so that the memo can compare by identity."""
+        # The key must tell None from float64, and -0.0 from 0.0, although they compare equal.
+        signs = repr(values) if values and dtype and dtype.kind == "f" and 0 in values else ""
+        key = (dims, dtype is None, dtype, values, signs, ranges, open_rank)
+        found = self._types.get(key)
+        if found is None:
+            found = self._types[key] = TensorType(dims, dtype, values, ranges, open_rank)
+        return found
+
+
+class Scope:
+    """The facts on one path through a graph: at its top level, or in a branch or a loop's body.
+
+    A branch knows its `condition` and all that its parent knew when it began. The parent learns
+    that the condition implies whatever the branch learns. From a `detached` branch, the parent
+    learns only the assumptions.
+    """
+
+    def __init__(
+        self,
+        env: ShapeEnv,
         facts: Facts,
         parent: Scope | None = None,
         condition: Truth = True,
         detached: bool = False,
     ) -> None:
-        self.graph, self.facts, self.parent = graph, facts, parent
+        self.env, self.facts, self.parent = env, facts, parent
         self.condition, self.detached = condition, detached
-        self.made: set[Variable] = set()  # by a branch, or by the branches inside it
-        self.learned: dict[Cond, RequirementKind] = {}  # likewise
-        # A loop's variables. Limits on them end here, for the loop to check on every trip.
+        # What a branch, or any branch inside it, has made and learned.
+        self.made: set[Variable] = set()
+        self.learned: dict[Cond, RequirementKind] = {}
+        # A loop's variables. Limits on them are not passed up, as the loop checks them itself.
         self.counters: frozenset[Expr] = frozenset()
-        # More facts never make a result wrong, so the memo outlives them.
-        self.memo: dict[tuple[Hashable, ...], InferenceResult] = {}
+        self.remembered: dict[Hashable, Dim] = {}  # see `Tracking.remember`
+
+    @cached_property
+    def facts(self) -> Facts:
+        """`Facts` cannot unlearn, so after a rollback they are computed again when next read."""
+        return self.env.relearned_facts()
+
+    def discard_facts(self) -> None:
+        vars(self).pop("facts", None)
+
+    def replace_facts(self, copy: Facts) -> None:
+        """Continue with a copy of the facts, so that a rollback can return to the original."""
+        self.env.trail.save(self, "facts")
+        self.facts = copy
 
     def branch(self, condition: Truth, detached: bool = False) -> Scope:
-        return Scope(self.graph, self.facts.given(condition), self, condition, detached)
+        return Scope(self.env, self.facts.given(condition), self, condition, detached)
+
+    # Learning
+
+    def add_fact(self, condition: Cond) -> None:
+        facts = self.facts
+        if self.parent is None:
+            self.env.touch_constraints()
+            self.env.trail.record(self.discard_facts)
+        facts.add(condition)
 
     def learn(self, condition: Cond, kind: RequirementKind) -> list[Requirement]:
-        """Take an undecided condition as a fact, here and in the scopes around."""
-        self.facts.add(condition)
+        """Take an undecided condition as a fact, here and in the enclosing scopes."""
+        self.add_fact(condition)
         if self.parent is None:
             implied = self._implied_for_dims(condition) if kind == "constraint" else ()
-            return [self.graph.record(part, kind) for part in (condition, *implied)]
+            return [self.env.record(part, kind) for part in (condition, *implied)]
         self.learned.setdefault(condition, kind)
         if kind in ASSUMPTIONS:
             outer: Truth = condition if self.counters.isdisjoint(condition.variables) else True
@@ -110,38 +435,38 @@ class Scope:
 
     def assume(self, condition: Cond, kind: AssumptionKind) -> bool:
         """Make an undecided assumption, if its kind is allowed and something can check it."""
-        if kind not in self.graph.assuming:
+        if kind not in self.env.assuming:
             return False
         on_contents: set[Expr] = {v for v in condition.variables if v.role != "dim"}
         if on_contents and kind != "limit":
-            return False  # Shapes are handed out before the contents are known.
+            return False  # A program returns shapes before the contents are known.
         scope, on_counters = self, False
         while on_contents and scope.parent is not None:
             on_counters |= not on_contents.isdisjoint(scope.counters)
             on_contents -= scope.counters
             if not on_contents.isdisjoint(scope.made):
-                return False  # No update can give a variable of a body.
+                return False  # No update can give a variable that a body made.
             scope = scope.parent
         if on_contents and not on_counters:
-            # A request may never give that size, so no formula that is free of it may rest on this.
-            self.graph.record(condition, kind)
+            # A request need not give that size, so this is checked if possible but never learned.
+            self.env.record(condition, kind)
         else:
             self.learn(condition, kind)
         return True
 
     def is_local(self, formula: Expr) -> bool:
-        """Whether it holds a variable of a branch or a loop around, which no request can give."""
+        """Whether it has a variable of an enclosing branch or loop, which no request can give."""
         if self.parent is None:
             return False
         return not self.made.isdisjoint(formula.variables) or self.parent.is_local(formula)
 
     def restate(self, condition: Cond, kind: RequirementKind) -> list[Requirement]:
         """Note that one more operation needs a condition that is already proven."""
-        graph = self.graph
-        # The proof may rest on the data, which no update checks before that data exists.
-        unchecked = graph.ceilings and kind == "constraint" and self.parent is None
-        if condition in graph.requirements or (unchecked and is_on_dims(condition)):
-            return [graph.record(condition, kind)]
+        env = self.env
+        # The proof may use a fact about the data, which no update checks until the data exist.
+        unchecked = env.ceilings and kind == "constraint" and self.parent is None
+        if condition in env.requirements or (unchecked and is_on_dims(condition)):
+            return [env.record(condition, kind)]
         return []
 
     def _implied_for_dims(self, condition: Cond) -> Iterator[Cond]:
@@ -159,14 +484,14 @@ class Scope:
         """Formulas that are not negative where a comparison holds."""
         if not isinstance(condition, Cond) or condition.op not in ("ge", "eq", "ne"):
             return []
-        (value,) = condition.args
+        (value,) = condition.ints
         if condition.op == "ne":
             return [value - 1] if self.facts.holds(value >= 0) else []
         return [value] if condition.op == "ge" else [value, -value]
 
     def _at_ceilings(self, formula: Dim) -> Dim:
-        """An upper bound: each data-dependent size that adds to it is as large as it can be."""
-        for variable, ceiling in reversed(self.graph.ceilings.items()):
+        """An upper bound on a formula: each data-dependent size that adds to it is maximal."""
+        for variable, ceiling in reversed(self.env.ceilings.items()):
             if not isinstance(variable, Var) or variable not in variables_of(formula):
                 continue
             linear = linear_in(formula, variable)
@@ -178,7 +503,7 @@ class Scope:
     def fresh(
         self, label: str, hint: str, role: Role, low: int | None, boolean: bool = False
     ) -> Dim:
-        variable = self.graph.fresh(label, hint, role, low, boolean)
+        variable = self.env.fresh(label, hint, role, low, boolean)
         scope: Scope | None = self
         while scope is not None and scope.parent is not None and isinstance(variable, Expr):
             scope.facts.declare(variable, low, 1 if boolean else None)
@@ -186,95 +511,39 @@ class Scope:
             scope = scope.parent
         return variable
 
-    def call(
-        self,
-        op: Op,
-        inputs: Sequence[Value],
-        label: str,
-        within: str = "",
-        wiring: Wiring | None = None,
-    ) -> InferenceResult:
-        """Apply an op, or recall having done so. `within` is the label of the node around."""
-        known = self.memo.get((op, *inputs))
-        return known or self.infer(op, inputs, label, within, wiring)
+    # Adopting the outputs of a rule
 
-    def infer(
-        self,
-        op: Op,
-        inputs: Sequence[Value],
-        label: str,
-        within: str,
-        wiring: Wiring | None,
-    ) -> InferenceResult:
-        """As `call`, for one that the memo does not hold."""
-        graph = self.graph
-        context = Context(self, f"{within}/{label}" if within else label, inputs, wiring)
-        variables = graph.fresh_count
-        try:
-            try:
-                if within and graph.count_nested_call() > MAX_NESTED_CALLS:
-                    raise LimitError(f"over {MAX_NESTED_CALLS:,} nested nodes need inferring")
-                fork = _first_fork(inputs) if graph.forks else None
-                returned = fork.follow(context, op, inputs) if fork else op.infer(context, *inputs)
-                if type(returned) is TensorType:
-                    outputs = [self._adopt_tensor(context, returned, "data")]
-                    returned = None
-                else:
-                    outputs = self._adopt_all(context, returned)
-            except (Unknown, LimitError) as reason:
-                if reason.args:
-                    context.note(
-                        "limit" if isinstance(reason, LimitError) else "unknown", str(reason)
-                    )
-                returned, outputs = None, self._adopt_all(context, op.fallback(context, *inputs))
-            if not op.is_trusted:
-                _require_sizes(context, outputs)
-        except ShapeError as error:
-            error.args = (f"{error}\n  in {describe(op, label, inputs)}",)
-            raise
-        # Calls are kept, and each empty list that they held would slow the garbage collector.
-        call = record(InferenceResult, (
-            outputs, context.needs or (), context.flops or (),
-            context.notes or (), context.attrs or _NO_ATTRS,
-            context.nested or (), context.runs or (), inputs, returned,
-        ))  # fmt: skip
-        if graph.fresh_count == variables:  # Equal types need not have equal contents.
-            self.memo[op, *inputs] = call
-        return call
-
-    def _adopt_all(self, op: Context, result: Value) -> list[Value]:
-        if isinstance(result, list):
-            return [self.adopt(op, output) for output in result]
-        return [self.adopt(op, result)]
-
-    def adopt(self, op: Context, value: Value, role: Role = "data") -> Value:
-        """A rule's output, simplified and interned."""
+    def adopt(self, label: str, value: Value, role: Role = "data") -> Value:
+        """Simplify and intern a value. Unknown elements get variables that have this role."""
         if isinstance(value, ConditionalType):  # Its sides were adopted where they were made.
-            self.graph.note_fork(value)
+            if value not in self.env.conditionals:
+                self.env.trail.put(self.env.conditionals, value, False)
             return value
         if isinstance(value, TensorType):
-            return self._adopt_tensor(op, value, role)
+            return self.adopt_tensor(label, value, role)
         if isinstance(value, Composite):
-            return value.map(lambda part: self._adopt_part(op, part))
+            return value.map(lambda part: self._adopt_part(label, part))
         if isinstance(value, tuple):
-            return tuple([self.adopt(op, item) for item in value])
+            return tuple([self.adopt(label, item) for item in value])
         return value
 
-    def _adopt_part(self, op: Context, part: Value) -> Value:
+    def _adopt_part(self, label: str, part: Value) -> Value:
         if isinstance(part, tuple):
-            return tuple([self._adopt_part(op, item) for item in part])
+            return tuple([self._adopt_part(label, item) for item in part])
         if isinstance(part, TensorType):
-            # One type may describe many tensors there, so no variable can stand for an element.
-            return self._adopt_tensor(op, part, None)
-        return op.simplify(self.adopt(op, part))
+            # In a sequence one type may describe many tensors, so its elements get no variables.
+            return self.adopt_tensor(label, part, None)
+        return self.facts.simplify(part) if isinstance(part, Expr) else self.adopt(label, part)
 
-    def _adopt_tensor(self, op: Context, tensor: TensorType, role: Role | None) -> TensorType:
+    def adopt_tensor(self, label: str, tensor: TensorType, role: Role | None) -> TensorType:
         dims, dtype, values, ranges = tensor.dims, tensor.dtype, tensor.values, tensor.ranges
-        # Most outputs are only a shape and a dtype, and have both in common with an earlier one.
+        facts = self.facts
+        # Most outputs have only a shape and a dtype, and share both with an earlier output.
         is_bare = values is None and not ranges and dims and dtype is not None
-        if is_bare and (known := self.facts.derived.get((dims, dtype))):
-            return known  # type: ignore[no-any-return]
-        simplify = self.facts.simplify if self.parent is None else self._simplify_if_short
+        known: TensorType | None = facts.derived.get((dims, dtype)) if is_bare else None
+        if known:
+            return known
+        simplify = facts.simplify if self.parent is None else self._simplify_if_short
         if dims:
             if len(dims) > MAX_RANK:
                 raise LimitError(f"a tensor has over {MAX_RANK} dims")
@@ -290,30 +559,29 @@ class Scope:
         if values:
             if not _NUMBERS.issuperset(map(type, values)):
                 values = tuple([simplify(v) if isinstance(v, Expr) else v for v in values])
-        elif values is None and role and has_few_integers(dims, dtype):
-            values, ranges = self._name_elements(op, TensorType(dims, dtype), role), None
+        elif values is None and role and (count := _count_to_name(dims, dtype)) is not None:
+            values, ranges = self._name_elements(label, count, dtype == "bool", role), None
         if ranges:
-            ranges = tuple(
-                [ValueRange(op.simplify(s.low), op.simplify(s.high), *s[2:]) for s in ranges]
-            )
-        adopted = self.graph.intern(dims, dtype, values, ranges, tensor.open_rank)
+            shorten = facts.simplify
+            ranges = tuple([ValueRange(shorten(r.low), shorten(r.high), *r[2:]) for r in ranges])
+        adopted = self.env.intern(dims, dtype, values, ranges, tensor.open_rank)
         if is_bare and role and values is None:
-            self.facts.derived[tensor.dims, dtype] = adopted
+            facts.derived[tensor.dims, dtype] = adopted
         return adopted
 
     def _simplify_if_short(self, formula: Expr) -> Element:
         return formula if is_long(formula) else self.facts.simplify(formula)
 
-    def _name_elements(self, op: Context, tensor: TensorType, role: Role) -> tuple[Element, ...]:
-        """Variables for unknown elements, so that each use of one agrees with the others."""
-        count = tensor.size
-        assert isinstance(count, int)
+    def _name_elements(
+        self, label: str, count: int, are_flags: bool, role: Role
+    ) -> tuple[Element, ...]:
+        """Variables for unknown elements, so that all uses of one element agree."""
         hints = ["value"] * count
         if role == "value":
-            hints = [op.label] if count == 1 else [f"{op.label}_{i}" for i in range(count)]
-        if tensor.dtype == bool:
-            return tuple([op.fresh_flag(hint, role) for hint in hints])
-        return tuple([op.fresh(hint, None, role=role) for hint in hints])
+            hints = [label] if count == 1 else [f"{label}_{i}" for i in range(count)]
+        if are_flags:
+            return tuple([self.fresh(label, hint, role, 0, boolean=True) >= 1 for hint in hints])
+        return tuple([self.fresh(label, hint, role, None) for hint in hints])
 
 
 def is_long(value: object) -> bool:
@@ -322,10 +590,6 @@ def is_long(value: object) -> bool:
         return False
     is_deep_choice = value.op == "select" and value.depth > MAX_CHOICE_DEPTH
     return is_deep_choice or value.size > MAX_BRANCH_FORMULA
-
-
-def _first_fork(inputs: Sequence[Value]) -> ConditionalType | None:
-    return next((value for value in inputs if isinstance(value, ConditionalType)), None)
 
 
 def _static_size(given: SupportsIndex) -> int:
@@ -337,31 +601,25 @@ def _static_size(given: SupportsIndex) -> int:
     return size
 
 
-def _require_sizes(op: Context, outputs: Sequence[object]) -> None:
-    for output in outputs:
-        for size in (output.dims or ()) if isinstance(output, TensorType) else ():
-            op.require(size >= 0, "a size cannot be negative")
-
-
-def _elements_of(ranges: tuple[ValueRange, ...], dims: Dims) -> tuple[Element, ...] | None:
-    """The elements of a small tensor that is uniform, or one ramp."""
+def _elements_of(ranges: Sequence[ValueRange], dims: Sequence[int]) -> tuple[Element, ...] | None:
+    """The elements of a small tensor that is uniform, or is one arithmetic progression."""
     if len(ranges) > 1:
         return None
-    span, count = ranges[0], math.prod(map(_static_size, dims))  # type: ignore[arg-type]
-    if span.low == span.high:
-        return (span.low,) * count
-    if span.step is None or [dims[axis] for axis in span.axes] != [count]:
+    (low, high, axes, step), count = ranges[0], math.prod(dims)
+    if low == high:
+        return (low,) * count
+    if step is None or [dims[axis] for axis in axes] != [count]:
         return None
-    first = span.low if span.step > 0 else span.high
-    return tuple(first + span.step * index for index in range(count))
+    first = low if step > 0 else high
+    return tuple(first + step * index for index in range(count))
 
 
-def has_few_integers(dims: Sequence[Dim] | None, dtype: DType | None) -> bool:
-    """Whether a tensor looks like a size, a list of sizes, or a flag."""
+def _count_to_name(dims: Dims | None, dtype: DType | None) -> int | None:
+    """How many elements a tensor has, if it looks like a size, a list of sizes or a flag."""
     if dims is None or dtype is None:
-        return False
+        return None
     if dtype.kind != "b" and (dtype.kind != "i" or dtype.itemsize < 4):
-        return False
+        return None
     if len(dims) == 1:
-        return isinstance(dims[0], int) and dims[0] <= MAX_NAMED_ELEMENTS
-    return {*dims} <= {1}
+        return dims[0] if isinstance(dims[0], int) and dims[0] <= MAX_NAMED_ELEMENTS else None
+    return 1 if {*dims} <= {1} else None

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
-from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeGuard, overload
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeGuard, cast, overload
 
 import numpy as np
 from attrs import frozen
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from symshape.algebra import (
     Cond,
     Dim,
+    Expr,
+    Facts,
     Int,
     Real,
     Scalar,
@@ -38,18 +41,18 @@ Value: TypeAlias = "TensorType | Scalar | str | Composite | Opaque | tuple[Value
 Outputs: TypeAlias = "Value | Sequence[Value]"
 # One element of a small tensor: a formula or a constant of the kind that its dtype tells.
 Element: TypeAlias = Scalar
-
-
+Path: TypeAlias = tuple[str | int, ...]  # leads from a value to one of its parts
 Kind: TypeAlias = Literal["int", "bool", "float", "str", "list", "shape", "any"]
 
 
 @stored_as("pending")
 @frozen
 class Opaque:
-    """A value that no formula can stand for. It is known once an update has pinned it.
+    """A value that has no formula, such as a string or a list of unknown length.
 
-    A `fault` says why this update leaves it without one, as for an item past a list's end. That is
-    an error only for whoever reads it, so that a look at an item binds no later update.
+    A specialization knows it once an update has given what it depends on. `fault` says why it has
+    no value even then, as for an item past the end of a list. That is an error only when the value
+    is read, so looking at an item does not restrict later updates.
     """
 
     kind: Kind
@@ -62,7 +65,35 @@ class Ref(NamedTuple):
     """A value in a graph, or a part of one: `("x", ("shape", 0))` is the first dim of `x`."""
 
     name: str
-    path: tuple[str | int, ...] = ()
+    path: Path = ()
+
+    def item(self, key: str | int) -> Ref:
+        """A part of this value."""
+        return Ref(self.name, (*self.path, key))
+
+
+class NoValue(enum.Enum):
+    """What `Symbol.to_value` gives for a value that is not known yet."""
+
+    ANY = "ANY"
+
+    def __repr__(self) -> str:
+        return "ANY"
+
+    __str__ = __repr__
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        return reduction("any")
+
+
+ANY = NoValue.ANY
+
+
+class ArrayContents(NamedTuple):
+    """An array that a request gives. `elements` is None if it has too many to follow."""
+
+    shape: tuple[int, ...]
+    elements: tuple[int | float, ...] | None
 
 
 KINDS: dict[type, Kind] = {
@@ -81,8 +112,24 @@ def kind_of(value: object) -> Kind:
     raise TypeError(f"a symbol holds an int, bool, float, str or a list of them, not {value!r}")
 
 
+def is_formula(value: object) -> bool:
+    """Whether it is a formula, a number or a tuple of them, without any "unknown" variable.
+
+    Such a variable only stands in for a result that has no formula, such as `2**n`.
+    """
+    if isinstance(value, tuple):
+        return all(map(is_formula, value))
+    stands_in = any(variable.role == "unknown" for variable in variables_of(value))
+    return isinstance(value, Expr | int | float) and not stands_in
+
+
+def formula_of(variable: Variable) -> Scalar:
+    """A variable as a value. A bool is stored as an integer that is 0 or 1."""
+    return variable >= 1 if isinstance(variable, Var) and variable.boolean else variable
+
+
 class Unknown(Exception):
-    """A rule cannot go on. The engine makes its outputs unknown, and reports a reason if given."""
+    """Raised by a rule that cannot continue. Its outputs become unknown; a message is reported."""
 
     __module__ = "symshape"
 
@@ -112,7 +159,7 @@ class TensorType:
     `open_rank` is a formula for a rank that varies with the dims.
     """
 
-    # No attrs class: rules make one for each result, and freezing would double the cost.
+    # This is not a frozen attrs class, which would take twice as long to create.
     __slots__ = ("dims", "dtype", "open_rank", "ranges", "values")
 
     def __init__(
@@ -137,12 +184,12 @@ class TensorType:
         return f"{'?' if self.dtype is None else self.dtype}{shape_text(self.dims)}"
 
     @classmethod
-    def of(cls, array: Any, dtype: DTypeLike | None = None) -> TensorType:
+    def of(cls, array: ArrayLike, dtype: DTypeLike | None = None) -> TensorType:
         """The type of a constant array, or of an object array of formulas with this dtype."""
-        array = np.asarray(array)
-        small = array.size <= MAX_ELEMENTS and array.dtype.kind in "biufO"
-        values = array.ravel().tolist() if small else None
-        return cls(array.shape, array.dtype if dtype is None else dtype, values)
+        data = np.asarray(array)
+        small = data.size <= MAX_ELEMENTS and data.dtype.kind in "biufO"
+        values = data.ravel().tolist() if small else None
+        return cls(data.shape, data.dtype if dtype is None else dtype, values)
 
     @property
     def shape(self) -> Dims:
@@ -174,6 +221,34 @@ class TensorType:
         return TensorType(self.dims, dtype, open_rank=self.open_rank)
 
 
+class ConditionalType(TensorType):
+    """A tensor whose type is `then` where `condition` holds, and `otherwise` elsewhere.
+
+    Read as a `TensorType`, it has what the two share, which may not even be a rank. An op that
+    reads it is inferred once for each side, so nothing is lost if the sides agree again later.
+    """
+
+    __slots__ = ("condition", "otherwise", "then")
+
+    # `follow(context, op, inputs)` infers an op that has this among its inputs. It needs the rule
+    # for branches, so the subclass in `ops/control/branch.py` defines it.
+    follow: Callable[..., Outputs]
+
+    def __init__(
+        self, shared: TensorType, condition: Cond, then: TensorType, otherwise: TensorType
+    ) -> None:
+        super().__init__(shared.dims, shared.dtype, shared.values, shared.ranges, shared.open_rank)
+        self.condition, self.then, self.otherwise = condition, then, otherwise
+
+    def under(self, facts: Facts) -> TensorType:
+        """The side that these facts select, or itself if they do not decide its condition."""
+        verdict = facts.prove(self.condition)
+        if verdict is None:
+            return self
+        side = self.then if verdict else self.otherwise
+        return side.under(facts) if isinstance(side, ConditionalType) else side
+
+
 class Composite:
     """A hashable value with types and formulas inside it, such as a sequence of tensors."""
 
@@ -182,6 +257,59 @@ class Composite:
     def map(self, function: Callable[[Value], Value]) -> Self:
         """A copy with `function` applied to each type, formula, or tuple of them."""
         raise NotImplementedError
+
+
+@stored_as("sparse type")
+@frozen(repr=False)
+class SparseType(Composite):
+    """What rules know about a sparse tensor.
+
+    `parts` are `(indptr, indices, values)` for CSR, and `(indices, values)` for COO.
+    """
+
+    layout: Literal["csr", "coo"]
+    parts: tuple[TensorType, ...]
+    dims: Dims
+
+    @property
+    def nnz(self) -> Dim:
+        return self.parts[-1].shape[0]
+
+    @property
+    def dtype(self) -> DType | None:
+        return self.parts[-1].dtype
+
+    def map(self, function: Callable[[Value], Value]) -> SparseType:
+        parts = cast(tuple[TensorType, ...], function(self.parts))
+        return SparseType(self.layout, parts, cast(Dims, function(self.dims)))
+
+    def __repr__(self) -> str:
+        return f"{self.dtype or '?'}{shape_text(self.dims)}, nnz={text(self.nnz)}"
+
+
+def dims_in(value: Value) -> Dims | None:
+    """The dims of a dense or a sparse tensor. None for an unknown rank, or for any other value."""
+    return value.dims if isinstance(value, TensorType | SparseType) else None
+
+
+def part_of(value: Value, path: Path) -> Value:
+    """The part of a value that a `Ref`'s path leads to. Raises LookupError if there is none."""
+    for key in path:
+        if isinstance(key, int) and isinstance(value, tuple):
+            value = value[key]
+        elif key == "shape" and isinstance(value, (TensorType, SparseType)):
+            value = Opaque("shape") if value.dims is None else value.dims
+        elif key == "values" and isinstance(value, TensorType):
+            value = value.values
+        elif key == "nnz" and isinstance(value, SparseType):
+            value = value.nnz
+        else:
+            raise MissingPart(f"{value!r} has no part named {key!r}")
+    return value
+
+
+class MissingPart(ShapeError, LookupError):
+    """A value does not have the part that a path names, as when its rank has become unknown."""
 
 
 def element_array(tensor: TensorType) -> NDArray[np.object_]:
@@ -241,23 +369,24 @@ def map_formulas(value: Value, function: Callable[[Element], Element]) -> Value:
 def map_formulas(value: Value, function: Callable[[Element], Element]) -> Value:
     """A value of any kind with `function` applied to each scalar inside it."""
     if isinstance(value, TensorType):
+        on_dim = cast(Callable[[Dim], Dim], function)  # It keeps each scalar's kind.
         return TensorType(
-            value.dims and map(function, value.dims),
+            value.dims and map(on_dim, value.dims),
             value.dtype,
             value.values and map(function, value.values),
             value.ranges
-            and tuple(ValueRange(function(s.low), function(s.high), *s[2:]) for s in value.ranges),
-            None if value.open_rank is None else function(value.open_rank),
+            and tuple(ValueRange(on_dim(r.low), on_dim(r.high), *r[2:]) for r in value.ranges),
+            None if value.open_rank is None else on_dim(value.open_rank),
         )
     if isinstance(value, Composite):
         return value.map(lambda part: map_formulas(part, function))
     if isinstance(value, tuple):
         return tuple(map_formulas(item, function) for item in value)
-    return function(value)
+    return function(value) if isinstance(value, (Expr, int, float)) else value
 
 
 def variables_in(value: Value) -> list[Variable]:
-    """Those of a formula, a type or a tuple of them, in the order of their making."""
+    """The variables of a formula, a type or a tuple of them, oldest first."""
     found: set[Variable] = set()
 
     def collect(formula: Element) -> Element:

@@ -4,92 +4,107 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, SupportsIndex, TypeAlias, cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 from attrs import field, frozen
 
-from symshape.algebra import RealVar, ShapeError, Var, Variable
-from symshape.engine.ir import Opaque, kind_of
-from symshape.engine.ir.types import Composite, TensorType, Value, is_small
+from symshape.algebra import Expr, RealVar, ShapeError, Var, Variable
+from symshape.engine.ir import (
+    ArrayContents,
+    Composite,
+    Graph,
+    Opaque,
+    TensorType,
+    Value,
+    dims_in,
+    is_small,
+    kind_of,
+)
 from symshape.engine.messages import suggestions
-from symshape.symbols.base import plain
 
-Key: TypeAlias = "str | Variable"  # what a binding gives something to
-
-
-class Tables(Protocol):
-    """What the names in a request refer to: a `Graph` has these, and so has a `Specialization`."""
-
-    variables: dict[str, Variable]
-    aliases: dict[str, str]
-    values: dict[str, Value]
-    inputs: dict[str, Value]
-    defaults: dict[str, TensorType]
+Target: TypeAlias = "str | Variable"  # a value of the graph or a variable
 
 
 @frozen
 class Binding:
     """What one request gives. It never changes; `a | b` is a new one, in which `b` wins."""
 
-    scalars: Mapping[Variable, float] = field(factory=dict)
+    scalars: Mapping[Variable, int | float] = field(factory=dict)
     shapes: Mapping[str, tuple[int, ...]] = field(factory=dict)
-    # For an array `(shape, elements)`, the elements being None if there are many. For a symbol
-    # that is no number, its value.
+    # `ArrayContents` for a tensor, or the value of a symbol that is not a number.
     contents: Mapping[str, Value] = field(factory=dict)
 
     @classmethod
-    def of(cls, given: Mapping[str, object], tables: Tables) -> Binding:
+    def of(cls, given: Mapping[str, object], graph: Graph) -> Binding:
         """Each name is a variable's, with a number, or a tensor's, with a shape or an array."""
-        scalars: dict[Variable, float] = {}
+        scalars: dict[Variable, int | float] = {}
         shapes: dict[str, tuple[int, ...]] = {}
         contents: dict[str, Value] = {}
         for name, value in given.items():
-            variable = variable_named(name, tables)
-            is_tensor = isinstance(tables.values.get(name), TensorType)
+            variable = graph.variable_named(name)
+            is_tensor = isinstance(graph.values.get(name), TensorType)
             if variable is not None and (not is_tensor or isinstance(value, numbers.Number)):
                 scalars[variable] = number_for(variable, value)
             elif is_tensor:
-                array: Any = np.asarray(value) if isinstance(value, numbers.Number) else value
+                array = np.asarray(value) if isinstance(value, numbers.Number) else value
                 shape = shapes[name] = shape_of(name, array)
-                has_default = name in tables.defaults
-                if hasattr(array, "tolist") and (has_default or name in tables.inputs):
+                has_default = name in graph.defaults
+                if hasattr(array, "tolist") and (has_default or name in graph.inputs):
                     if is_small(shape):
-                        contents[name] = shape, tuple(array.reshape(-1).tolist())
+                        contents[name] = ArrayContents(
+                            shape, tuple(cast(np.ndarray, array).reshape(-1).tolist())
+                        )
                     elif has_default:
-                        contents[name] = shape, None
-            elif is_sparse_input(name, tables):
+                        contents[name] = ArrayContents(shape, None)
+            elif is_sparse_input(name, graph):
                 shapes[name] = shape_of(name, value)
                 if (count := getattr(value, "nnz", None)) is not None:
-                    indices: TensorType = tables.inputs[f"{name}.indices"]
-                    shapes[f"{name}.indices"] = shape_of(name, (count, *indices.shape[1:]))
-            elif isinstance(pending := tables.inputs.get(name), Opaque):
-                contents[name] = plain(value)
-                if pending.kind not in ("any", kind_of(contents[name])):
-                    raise TypeError(f"{name} holds {pending.kind} values, not {value!r}")
+                    _, *rest = dims_in(graph.inputs[f"{name}.indices"]) or ()
+                    shapes[f"{name}.indices"] = shape_of(name, (count, *rest))
+            elif isinstance(opaque := graph.inputs.get(name), Opaque):
+                contents[name] = python_data(value)
+                if opaque.kind not in ("any", kind_of(contents[name])):
+                    raise TypeError(f"{name} holds {opaque.kind} values, not {value!r}")
             else:
-                inputs = [n for n, v in tables.inputs.items() if isinstance(v, TensorType)]
-                advice = suggestions(name, [*tables.variables, *inputs])
+                inputs = [n for n, v in graph.inputs.items() if isinstance(v, TensorType)]
+                advice = suggestions(name, [*graph.variables, *inputs])
                 raise ShapeError(f"no dim or tensor is named {name!r}{advice}")
         return cls(scalars, shapes, contents)
 
-    def as_request(self, tables: Tables) -> dict[str, object]:
+    def as_request(self, graph: Graph) -> dict[str, object]:
         """The inverse of `of`."""
         request: dict[str, object] = {
             name: bool(self.scalars[v]) if isinstance(v, Var) and v.boolean else self.scalars[v]
-            for name, v in tables.variables.items()
+            for name, v in graph.variables.items()
             if v in self.scalars
         }
         request |= self.shapes
         for name, data in self.contents.items():
-            if name not in self.shapes:
+            if not isinstance(data, ArrayContents):
                 request[name] = data
             else:
                 shape, elements = data
                 array = np.broadcast_to(0, shape) if elements is None else np.array(elements)
                 request[name] = array.reshape(shape)
         return request
+
+    @classmethod
+    def restored(
+        cls,
+        scalars: Mapping[Variable, int | float],
+        shapes: Mapping[str, tuple[int, ...]],
+        contents: Mapping[str, Any],
+    ) -> Binding:
+        """The inverse of `stored`."""
+        arrays = {n: ArrayContents(*data) for n, data in contents.items() if n in shapes}
+        return cls(scalars, shapes, {**contents, **arrays})
+
+    def stored(self) -> tuple[object, ...]:
+        """Its fields as built-in types, for a pickle."""
+        arrays = {n: (*data,) for n, data in self.contents.items() if type(data) is ArrayContents}
+        return dict(self.scalars), dict(self.shapes), {**self.contents, **arrays}
 
     def __or__(self, other: Binding) -> Binding:
         return Binding(
@@ -99,10 +114,10 @@ class Binding:
         )
 
     @property
-    def keys(self) -> list[Key]:
+    def targets(self) -> list[Target]:
         return [*self.scalars, *{**self.shapes, **self.contents}]
 
-    def only(self, is_kept: Callable[[Key], bool]) -> Binding:
+    def only(self, is_kept: Callable[[Target], bool]) -> Binding:
         return Binding(
             {variable: number for variable, number in self.scalars.items() if is_kept(variable)},
             {name: shape for name, shape in self.shapes.items() if is_kept(name)},
@@ -110,20 +125,15 @@ class Binding:
         )
 
 
-def variable_named(name: str, tables: Tables) -> Variable | None:
-    variable = tables.variables.get(name)
-    return tables.variables.get(tables.aliases.get(name, name)) if variable is None else variable
+def is_sparse_input(name: str, graph: Graph) -> bool:
+    """Whether it is a declared sparse tensor. Only its dense parts are inputs of the graph."""
+    return isinstance(graph.values.get(name), Composite) and f"{name}.indices" in graph.inputs
 
 
-def is_sparse_input(name: str, tables: Tables) -> bool:
-    """Its parts are the inputs, and it is a value that joins them."""
-    return isinstance(tables.values.get(name), Composite) and f"{name}.indices" in tables.inputs
-
-
-def shape_of(name: str, given: Any) -> tuple[int, ...]:
-    """From an array, or from a sequence of sizes."""
+def shape_of(name: str, given: object) -> tuple[int, ...]:
+    """The shape of an array, or a sequence of sizes as a shape."""
     try:
-        shape = tuple(map(operator.index, getattr(given, "shape", given)))
+        shape = tuple(map(operator.index, cast(Iterable[int], getattr(given, "shape", given))))
     except TypeError:
         raise TypeError(f"{name!r} takes a tuple of integers or an array, not {given!r}") from None
     if min(shape, default=0) < 0:
@@ -131,7 +141,32 @@ def shape_of(name: str, given: Any) -> tuple[int, ...]:
     return shape
 
 
-def number_for(variable: Variable, value: object) -> float:
+class HasValue:
+    """The base of `Symbol`, which a request may give in place of its current value."""
+
+    __slots__ = ()
+
+    @property
+    def value(self) -> object:
+        raise NotImplementedError
+
+
+def python_data(value: object) -> Value:
+    """Convert NumPy values to Python's and sequences to tuples. A symbol gives its value."""
+    if isinstance(value, HasValue):
+        value = value.value
+    elif isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
+        return tuple(map(python_data, value))
+    if isinstance(value, Expr):
+        raise TypeError(f"{value} is a rule's formula; inside a rule, compute without symbols")
+    if not isinstance(value, int | float | str | Opaque):
+        raise TypeError(f"a symbol holds an int, bool, float, str or a list of them, not {value!r}")
+    return value
+
+
+def number_for(variable: Variable, value: object) -> int | float:
     """`value` as the Python number that the variable holds."""
     # An element of a bool tensor may be given as 0 or 1, as an array's would be.
     is_flag = isinstance(variable, Var) and variable.boolean and variable.role == "dim"

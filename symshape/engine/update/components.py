@@ -1,118 +1,65 @@
-"""`SplitState`: the values of an engine that holds many unrelated computations.
+"""`SplitState`: the values of the default engine, which holds many unrelated computations.
 
-An update solves the whole of a graph, and a node that the current values break stops all reading.
-So the default engine is cut into components that share no variable, each with a state of its own.
+An update solves a whole graph, and one node that the current values break stops all reading. So
+the graph is split into components that share no variable, and each has a `State` of its own.
 """
 
 from __future__ import annotations
 
 import operator
-from collections import ChainMap
-from collections.abc import Callable, Collection, Iterable, Mapping, Reversible, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import islice, product
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
-from symshape.algebra import Expr, Scalar, Var, Variable
-from symshape.algebra.expressions.walking import Values
-from symshape.engine.ir import Requirement
-from symshape.engine.ir.graph import Graph, Site
-from symshape.engine.ir.types import Value, variables_in
-from symshape.engine.update.binding import Binding, Key
-from symshape.engine.update.state import Saved, Sources, State, View
+from symshape.algebra import Expr, Scalar, Values, Var, Variable
+from symshape.engine.ir import Graph, Requirement, Site, Value, variables_in
+from symshape.engine.update.binding import Binding, Target
+from symshape.engine.update.specialization import Solution
+from symshape.engine.update.state import State, View
 
-Item = TypeVar("Item")
-Addition: TypeAlias = Callable[["_Component"], None]
+K = TypeVar("K")
+V = TypeVar("V")
+Addition: TypeAlias = Callable[[Graph], None]  # copies one entry of the whole graph to a component
 
 
 class _Component:
-    """Some connected nodes of the whole. `keys` are its variables and the names of its values.
-
-    Its own graph is made only once it has values, by carrying out the `additions` in order.
-    """
+    """Some connected variables and values. Its graph is built only once it has been updated."""
 
     def __init__(self, whole: Graph) -> None:
-        self.whole = whole
-        self.keys: list[Key] = []
+        self._whole = whole
+        self.members: list[Target] = []
         self.additions: list[Addition] = []
-        self.binding_before = Binding()  # what came with the components that it absorbed
-        self.made: dict[Site, Var] = {}
+        self._inherited = Binding()  # values that its state has not taken over yet
         self._state: State | None = None
-        self._added = 0
+        self._applied = 0  # the number of additions that its graph has
 
     @property
     def binding(self) -> Binding:
-        own = self.binding_before
-        return own if self._state is None else self._state.binding | own
+        return self._inherited if self._state is None else self._state.binding | self._inherited
+
+    def inherit(self, binding: Binding) -> None:
+        self._whole.trail.save(self, "_inherited")
+        self._inherited |= binding
 
     @property
     def state(self) -> State:
-        if self._state is None:
-            self.graph = Graph(self.whole.assuming, self.made)
-            self._state = State(self.graph)
-        for addition in self.additions[self._added :]:
-            addition(self)
-        self._added = len(self.additions)
-        if self.binding_before.keys:
-            self._state.keep(self.binding, None)
-            self.binding_before = Binding()
-        return self._state
-
-    def saved(self) -> Saved:
-        attributes, keys, additions = dict(vars(self)), len(self.keys), len(self.additions)
-        if self._state is None:
-            attributes["made"], inner = {}, None
-        else:
-            inner = self.graph.checkpoint(copy_facts=True), self._state.saved()
-
-        def restore() -> None:
-            vars(self).update(attributes)
-            del self.keys[keys:], self.additions[additions:]
-            if inner is not None:
-                self.graph.restore(inner[0])
-                inner[1]()
-
-        return restore
-
-    def add_variable(self, variable: Variable, site: Site | None) -> None:
-        name = variable.name
-        while name in self.graph.variables:  # It was declared anew under the same name.
-            name += "'"
-        declared = self.whole.ranges.get(variable) if isinstance(variable, Var) else None
-        self.graph.declare(variable, declared, name)
-        if site is not None:
-            self.made[site] = cast(Var, variable)
-
-    def add_source(self, name: str) -> None:
-        whole, graph = self.whole, self.graph
-        if name in whole.inputs:
-            graph.add_input(name, whole.inputs[name])
-        elif name in whole.constants:
-            graph.add_constant(name, whole.constants[name])
-        graph.pin_input(name, whole.values[name])
-        if name in whole.defaults:
-            graph.add_default(name, whole.defaults[name])
-
-    def add_node(self, index: int, requirements: Sequence[Requirement]) -> None:
-        whole, graph = self.whole, self.graph
-        for condition, kind, _ in requirements:
-            graph.facts.add(condition)
-            graph.record(condition, kind)
-        if index in whole.wanting_contents:
-            graph.want_contents()
-        node = whole.nodes[index]
-        outputs = [whole.values[name] for name in node.outputs]
-        graph.append(node, whole.calls[index]._replace(outputs=outputs))
-
-    def add_awaited(self, formula: Expr) -> None:
-        self.graph.await_values([formula])
-
-    def add_magnitude(self, element: Expr) -> None:
-        self.graph.note_magnitude(element, self.whole.magnitudes[element])
+        trail = self._whole.trail
+        for attribute in ("_state", "_applied", "_inherited"):
+            trail.save(self, attribute)
+        state = self._state = self._state or State(Graph(self._whole.assuming, trail=trail))
+        for addition in self.additions[self._applied :]:
+            addition(state.graph)
+        self._applied = len(self.additions)
+        if self._inherited.targets:
+            state.keep(self.binding, None)
+            self._inherited = Binding()
+        return state
 
 
-class _Placed(NamedTuple):
-    """How much of each of the whole's tables is sorted into components."""
+class _Cursor(NamedTuple):
+    """How many entries of each table of the whole graph have been assigned to components."""
 
     nodes: int = 0
     requirements: int = 0
@@ -122,43 +69,43 @@ class _Placed(NamedTuple):
 
 
 class SplitState(State):
-    """Each key that has been met belongs to one component, and so does all that it is tied to."""
+    """Passes each update and each read to the states of the components that it concerns."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self._components: dict[Key, _Component] = {}
+        self._components: dict[Target, _Component] = {}
         self._sites: dict[Variable, Site] = {}
-        self._placed = _Placed()
+        self._cursor = _Cursor()
         self._has_cases = False
-        # Inside a scope: how to undo each change, and the components that are saved already.
-        self._journal: list[Saved] | None = None
-        self._saved: set[_Component] = set()
 
     @property
     def binding(self) -> Binding:
         components = dict.fromkeys(self._components.values())
         return reduce(operator.or_, (component.binding for component in components), Binding())
 
+    def try_shortcut(self, given: Mapping[str, object]) -> bool:
+        return False
+
     def update(self, changes: Binding) -> None:
-        parts = self._split(changes)
-        outcomes = {c: self._changing(c).state.tried(part) for c, part in parts.items()}
-        for component, outcome in outcomes.items():
+        outcomes = {c: c.state.solved(part) for c, part in self._split(changes).items()}
+        for component, outcome in outcomes.items():  # only now, since any of them may refuse
             component.state.keep(*outcome)
 
-    def _adopt(self, binding: Binding) -> None:
-        super()._adopt(binding)
-        for component, part in self._split(super().binding).items():
-            component.binding_before = part
+    def keep(self, binding: Binding, solution: Solution | None) -> None:
+        for component, part in self._split(binding).items():
+            component.inherit(part)
 
     def _split(self, binding: Binding) -> dict[_Component, Binding]:
-        keys: dict[_Component, set[Key]] = {c: set() for c in self._components_of(binding.keys)}
-        for key in binding.keys:
-            keys[self._components[key]].add(key)
-        return {component: binding.only(own.__contains__) for component, own in keys.items()}
+        self.catch_up()
+        owned: dict[_Component, set[Target]] = {c: set() for c in self._find(binding.targets)}
+        for target in binding.targets:
+            owned[self._components[target]].add(target)
+        return {component: binding.only(own.__contains__) for component, own in owned.items()}
 
-    def views(self, sources: Sources) -> list[View]:
-        components = self._components_of(sources())
-        updated = [self._changing(c) for c in components if c.binding.keys]
+    def views(self, sources: Callable[[], Iterable[Target]]) -> list[View]:
+        self.catch_up()
+        components = self._find(sources())
+        updated = [component for component in components if component.binding.targets]
         if not updated or (len(updated) < len(components) and self._has_cases):
             return []
         options = [component.state.views(sources) for component in updated]
@@ -174,106 +121,100 @@ class SplitState(State):
                 formula = view.reduced(formula) if isinstance(formula, Expr) else formula
             return formula
 
-        replayed = [cast(dict[str, Value], view.values) for view in views if not view.is_usual]
-        values: Mapping[str, Value] = self._graph.values
-        if replayed:
-            values = ChainMap(*replayed, self._graph.values)
-        return View(values, known, reduced, not replayed)
+        specialized = [cast(dict[str, Value], view.values) for view in views if not view.is_usual]
+        values: Mapping[str, Value] = self.graph.values
+        if specialized:
+            values = ChainMap(*specialized, self.graph.values)
+        return View(values, known, reduced, not specialized)
 
-    # Scopes
+    # Assigning the entries of the graph to components
 
-    def saved(self) -> Saved:
-        self._catch_up()  # Or each scope would sort the same nodes again.
-        outer = super().saved()
-        journal: list[Saved] = []
-        self._journal, self._saved = journal, set()
-
-        def restore() -> None:
-            for undo in reversed(journal):
-                undo()
-            outer()
-
-        return restore
-
-    def _changing(self, component: _Component) -> _Component:
-        if self._journal is not None and component not in self._saved:
-            self._saved.add(component)
-            self._journal.append(component.saved())
-        return component
-
-    def _point(self, keys: Collection[Key], component: _Component) -> None:
-        table = self._components
-        if self._journal is not None:
-            self._journal += [
-                partial(table.__setitem__, key, table[key])
-                if key in table
-                else partial(table.__delitem__, key)
-                for key in keys
-            ]
-        table.update(dict.fromkeys(keys, component))
-
-    # Sorting the graph into components
-
-    def _components_of(self, keys: Iterable[Key]) -> list[_Component]:
-        self._catch_up()
-        return self._placing(keys)
-
-    def _placing(self, keys: Iterable[Key]) -> list[_Component]:
-        keys = list(keys)
-        for key in keys:  # Placing one may merge the components of others.
-            self._place(key)
-        return list(dict.fromkeys(map(self._components.__getitem__, keys)))
-
-    def _catch_up(self) -> None:
-        whole, placed = self._graph, self._placed
-        self._sites |= {v: site for site, v in _newest(whole.made.items(), placed.made)}
-        stated: dict[int, list[Requirement]] = {}
-        for requirement in _newest(whole.requirements.values(), placed.requirements):
-            stated.setdefault(requirement.node, []).append(requirement)
-            self._has_cases |= requirement.kind == "case"
-        for index in range(placed.nodes, len(whole.nodes)):
-            self._place_node(index, stated.get(index, []))
-        for formula in _newest(whole.awaited, placed.awaited):
-            self._add(formula.variables, partial(_Component.add_awaited, formula=formula))
-        for element in _newest(whole.magnitudes, placed.magnitudes):
-            self._add(element.variables, partial(_Component.add_magnitude, element=element))
+    def catch_up(self) -> None:
+        whole, cursor = self.graph, self._cursor
         tables = whole.nodes, whole.requirements, whole.awaited, whole.magnitudes, whole.made
-        self._placed = _Placed(*map(len, tables))
+        self._trail.save(self, "_cursor")
+        self._trail.save(self, "_has_cases")
+        self._cursor = _Cursor(*map(len, tables))
+        for site in _newest(whole.made, cursor.made):
+            self._trail.put(self._sites, whole.made[site], site)
+        stated: dict[int, list[Requirement]] = defaultdict(list)
+        for condition in _newest(whole.requirements, cursor.requirements):
+            requirement = whole.requirements[condition]
+            stated[requirement.node].append(requirement)
+            self._has_cases |= requirement.kind == "case"
+        for index, node in enumerate(whole.nodes[cursor.nodes :], cursor.nodes):
+            made = [name for name in node.outputs if name]
+            formulas = (*map(whole.values.get, made), *(r.condition for r in stated[index]))
+            addition = partial(self._copy_node, index, stated[index])
+            self._join([*filter(None, node.inputs), *variables_in(formulas)], addition, made)
+        for formula in _newest(whole.awaited, cursor.awaited):
+            self._join(formula.variables, partial(Graph.await_values, formulas=[formula]))
+        for element in _newest(whole.magnitudes, cursor.magnitudes):
+            self._join(element.variables, partial(self._copy_magnitude, element))
 
-    def _place_node(self, index: int, requirements: list[Requirement]) -> None:
-        node = self._graph.nodes[index]
-        made = [name for name in node.outputs if name]
-        formulas = (*map(self._graph.values.get, made), *(r.condition for r in requirements))
-        addition = partial(_Component.add_node, index=index, requirements=requirements)
-        self._add([*filter(None, node.inputs), *variables_in(formulas)], addition, made)
+    def _find(self, targets: Iterable[Target]) -> list[_Component]:
+        """The components of some variables and values. An input gets one when first needed."""
+        targets = list(targets)
+        for target in targets:
+            if target in self._components:
+                continue
+            if isinstance(target, str):
+                variables = variables_in((self.graph.values[target], self.graph.inputs.get(target)))
+                self._join(variables, partial(self._copy_source, target), [target])
+            else:
+                self._join([], partial(self._copy_variable, target), [target])
+        # Joining may have merged components, so they are looked up only now.
+        return list(dict.fromkeys(map(self._components.__getitem__, targets)))
 
-    def _place(self, key: Key) -> None:
-        """A variable or an input gets its component when it is first needed."""
-        if key in self._components:
-            return
-        if isinstance(key, str):
-            variables = variables_in((self._graph.values[key], self._graph.inputs.get(key)))
-            self._add(variables, partial(_Component.add_source, name=key), [key])
-        else:
-            site = self._sites.get(key)
-            self._add([], partial(_Component.add_variable, variable=key, site=site), [key])
-
-    def _add(self, tied: Iterable[Key], addition: Addition, new: Sequence[Key] = ()) -> None:
-        """Join the components of some keys. The smaller ones move, so nothing moves often."""
-        components = self._placing(tied) or [_Component(self._graph)]
-        largest, *others = sorted(components, key=lambda component: -len(component.keys))
-        self._changing(largest)
+    def _join(self, tied: Iterable[Target], addition: Addition, new: Sequence[Target] = ()) -> None:
+        """Merge some components into the largest of them, and add to that one."""
+        trail, components = self._trail, self._find(tied) or [_Component(self.graph)]
+        largest, *others = sorted(components, key=lambda component: -len(component.members))
+        moved = [*(member for other in others for member in other.members), *new]
         for other in others:
-            largest.keys += other.keys
-            largest.additions += other.additions
-            largest.binding_before |= other.binding
-            self._point(other.keys, largest)
-        largest.keys += new
-        largest.additions.append(addition)
-        self._point(new, largest)
+            trail.extend(largest.additions, other.additions)
+            largest.inherit(other.binding)
+        trail.extend(largest.additions, [addition])
+        trail.extend(largest.members, moved)
+        for member in moved:
+            trail.put(self._components, member, largest)
+
+    # Additions
+
+    def _copy_variable(self, variable: Variable, graph: Graph) -> None:
+        name = variable.name
+        while name in graph.variables:  # Another variable was declared under the same name.
+            name += "'"
+        declared = self.graph.ranges.get(variable) if isinstance(variable, Var) else None
+        graph.declare(variable, declared, name)
+        if isinstance(variable, Var) and variable in self._sites:
+            self._trail.put(graph.made, self._sites[variable], variable)
+
+    def _copy_source(self, name: str, graph: Graph) -> None:
+        whole = self.graph
+        if name in whole.inputs:
+            graph.add_input(name, whole.inputs[name])
+        elif name in whole.constants:
+            graph.add_constant(name, whole.constants[name])
+        graph.pin_input(name, whole.values[name])
+        if name in whole.defaults:
+            graph.add_default(name, whole.defaults[name])
+
+    def _copy_node(self, index: int, requirements: Sequence[Requirement], graph: Graph) -> None:
+        whole = self.graph
+        for condition, kind, _ in requirements:
+            graph.scope.add_fact(condition)
+            graph.record(condition, kind)
+        if index in whole.wanting_contents:
+            graph.want_contents()
+        node = whole.nodes[index]
+        outputs = [whole.values[name] for name in node.outputs]
+        graph.append(node, whole.results[index]._replace(outputs=outputs))
+
+    def _copy_magnitude(self, element: Expr, graph: Graph) -> None:
+        graph.note_magnitude(element, self.graph.magnitudes[element])
 
 
-def _newest(entries: Reversible[Item], seen: int) -> list[Item]:
-    """Those after the first `seen`, at a cost that does not grow with that number."""
-    count = len(cast(Collection[Item], entries)) - seen
-    return list(islice(reversed(entries), count))[::-1]
+def _newest(table: dict[K, V], seen: int) -> list[K]:
+    """The keys after the first `seen`, at a cost that does not grow with that number."""
+    return list(islice(reversed(table), len(table) - seen))[::-1]

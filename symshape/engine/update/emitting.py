@@ -1,4 +1,4 @@
-"""A graph as a `Module`: its checks in words, and its functions by dims and by inputs."""
+"""A graph as a `Module` for the code generators: its checks in words, and its two functions."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ from symshape.algebra import (
     Scalar,
     ShapeError,
     Truth,
+    Var,
     Variable,
     all_of,
     any_of,
     implies,
     negate,
     text,
+    variables_of,
 )
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import (
@@ -33,19 +35,17 @@ from symshape.codegen.module import (
     Sizes,
     Status,
 )
-from symshape.engine.ir import is_on_dims
-from symshape.engine.ir.replay import Pins
-from symshape.engine.ir.types import Dims, TensorType, shape_text
+from symshape.engine.ir import Dims, TensorType, dims_in, is_on_dims, shape_text
 from symshape.engine.messages import suggestions
-from symshape.engine.update.binding import Binding, variable_named
+from symshape.engine.specialize import SpecializationKey
+from symshape.engine.update.binding import Binding
 from symshape.engine.update.checks import PREMISES, Check, Checklist
 from symshape.engine.update.dispatcher import Dispatcher
-from symshape.engine.update.function import CompiledFunction
 from symshape.engine.update.refusals import names_text
-from symshape.engine.update.specialization import Specialization
-from symshape.engine.update.unread import Clashes
+from symshape.engine.update.specialization import CompiledFunction, Specialization
 
 MAX_SPLITS = 4  # on one path; each doubles the specializations
+_UNKNOWN = Var("unknown", "unknown")  # No schedule computes it.
 
 
 class _Verdict(NamedTuple):
@@ -75,18 +75,18 @@ class _Tree(NamedTuple):
         return then if then == otherwise else Choice(self.split, then, otherwise)
 
 
-def _tree_of(dispatcher: Dispatcher, routines: Sequence[Schedule]) -> _Tree:
+def _tree_of(dispatcher: Dispatcher, schedules: Sequence[Schedule]) -> _Tree:
     """Split at each condition on the dims that a rule waits for, if the caller will know it."""
 
     def grown(specialization: Specialization, path: tuple[Truth, ...]) -> _Tree:
         conditions = (f for f in specialization.awaited if isinstance(f, Cond) and is_on_dims(f))
-        split = next((c for c in conditions if all(r.computes(c) for r in routines)), None)
+        split = next((c for c in conditions if all(r.computes(c) for r in schedules)), None)
         if split is None or len(path) == MAX_SPLITS:
             return _Tree(specialization)
         return _Tree(specialization, split, (branch(*path, split), branch(*path, negate(split))))
 
     def branch(*path: Truth) -> _Tree | str:
-        specialization = dispatcher.specialization(Pins().given(*path))
+        specialization = dispatcher.specialization(SpecializationKey().given(*path))
         return (
             grown(specialization, path)
             if isinstance(specialization, Specialization)
@@ -106,7 +106,7 @@ def parameters_named(specialization: Specialization, names: Iterable[str] | None
         raise TypeError(f"dims is a list of names, not the string {names!r}")
     found: dict[Variable, None] = {}
     for name in names:
-        if (variable := variable_named(name, specialization)) is None:
+        if (variable := specialization.graph.variable_named(name)) is None:
             raise ShapeError(
                 f"no dim is named {name!r}{suggestions(name, specialization.variables)}"
             )
@@ -129,9 +129,9 @@ def module_of(
     by_dims = _by_dims(dispatcher, parameters)
     by_inputs, clashes = _by_inputs(root, inputs, read_when)
     for check in root.ordered_checks:
-        if check.kind == "case" and check.condition in by_dims.entry.checklist.open_cases:
+        if check.kind == "case" and check.condition in by_dims.function.checklist.open_cases:
             raise ShapeError(f"these dims are too few to check {in_words(root, check)}")
-    tree = _tree_of(dispatcher, (by_dims.routine, by_inputs.routine))
+    tree = _tree_of(dispatcher, (by_dims.schedule, by_inputs.schedule))
 
     unread = {name for name in root.inputs if read_when[name] is not True and clashes.tolerated}
     slots: dict[tuple[Sizes, bool], int] = {}
@@ -140,23 +140,23 @@ def module_of(
         for name, value in root.values.items()
         if isinstance(value, TensorType)
     }
-    # Each shape takes a place that is as wide in both functions.
+    # Each shape must take up the same number of entries in both functions.
     of_dims: list[Sizes] = []
     of_inputs: list[Sizes] = []
     for sizes, is_unread in slots:
-        plain, tied = _reduced(sizes, by_dims.routine), _reduced(sizes, by_inputs.routine)
+        plain, tied = _reduced(sizes, by_dims.schedule), _reduced(sizes, by_inputs.schedule)
         of_inputs.append(clashes.guarded(tied, is_unread))
         of_dims.append(plain if of_inputs[-1] is tied else Choice(True, plain, None))
     for index in range(len(symbols)):
         sizes = tree.sizes(partial(_symbol, index))
-        plain, tied = _reduced(sizes, by_dims.routine), _reduced(sizes, by_inputs.routine)
-        of_dims.append(Choice(True, _if_known(plain, by_dims.routine), (0,)))
-        of_inputs.append(Choice(True, _if_known(clashes.guarded(tied), by_inputs.routine), (0,)))
+        plain, tied = _reduced(sizes, by_dims.schedule), _reduced(sizes, by_inputs.schedule)
+        of_dims.append(Choice(True, _if_known(plain, by_dims.schedule), (0,)))
+        of_inputs.append(Choice(True, _if_known(clashes.guarded(tied), by_inputs.schedule), (0,)))
     found = clashes.guarded(dims)
     found = evolve(found, has_rank=False) if isinstance(found, Choice) else found
 
     dims_tests = numbering.tests(by_dims.verdicts(tree))
-    inputs_tests = numbering.tests(_tolerant(by_inputs.verdicts(tree), clashes, by_inputs.routine))
+    inputs_tests = numbering.tests(_tolerant(by_inputs.verdicts(tree), clashes, by_inputs.schedule))
     return Module(
         dims=[variable.name for variable in dims],
         floats=[variable.name for variable in parameters[len(dims) :]],
@@ -165,53 +165,55 @@ def module_of(
         symbols={name: len(slots) + index for index, name in enumerate(symbols)},
         shapes=of_dims,
         checks=list(numbering.numbers),
-        from_dims=Function(by_dims.routine, dims_tests, (dims, tuple(of_dims))),
-        from_inputs=Function(by_inputs.routine, inputs_tests, (found, tuple(of_inputs))),
+        from_dims=Function(by_dims.schedule, dims_tests, (dims, tuple(of_dims))),
+        from_inputs=Function(by_inputs.schedule, inputs_tests, (found, tuple(of_inputs))),
     )
 
 
-class _Call(NamedTuple):
-    """What one emitted function knows. `places` has words for each of the entry's observations."""
+class _Emitted(NamedTuple):
+    """What one emitted function knows. `places` describes each observed size, for messages."""
 
-    entry: CompiledFunction
-    routine: Schedule  # the entry's, with the parameters that the function takes
+    function: CompiledFunction
+    schedule: Schedule  # the compiled function's, with the emitted one's parameters
     places: Sequence[str]
 
     def verdicts(self, tree: _Tree) -> Iterator[_Verdict]:
-        return _verdicts(tree, self.entry, self.entry.checklist, self.places)
+        return _verdicts(tree, self.function, self.function.checklist, self.places)
 
 
-def _by_dims(dispatcher: Dispatcher, parameters: Sequence[Variable]) -> _Call:
-    """As for the program, inputs of which these variables say nothing have their defaults."""
+def _by_dims(dispatcher: Dispatcher, parameters: Sequence[Variable]) -> _Emitted:
+    """As in a program, an input has its default unless these variables give some of its sizes."""
     root = dispatcher.root
     seen = root.observe(dispatcher.with_defaults(Binding(dict.fromkeys(parameters, 0))))
-    entry = root.entry(tuple(each.formula for each in seen))
-    pairs = zip(entry.routine.parameters, seen, strict=True)
+    function = root.compiled(tuple(each.formula for each in seen))
+    pairs = zip(function.schedule.parameters, seen, strict=True)
     defaults: dict[Expr, Scalar] = {
         parameter: each.number for parameter, each in pairs if each.tensor
     }
     places = [f"the default of {e.tensor!r}" if e.tensor else text(e.formula) for e in seen]
-    return _Call(entry, entry.routine.taking(parameters, defaults), places)
+    return _Emitted(function, function.schedule.taking(parameters, defaults), places)
 
 
 def _by_inputs(
     root: Specialization, inputs: Sequence[Input], read_when: Mapping[str, Truth]
-) -> tuple[_Call, Clashes]:
+) -> tuple[_Emitted, Clashes]:
     leaders = [each for index, each in enumerate(inputs) if each.leader == index]
     axes = [(each.name, axis) for each in leaders for axis in range(each.rank or 0)]
     # The dims are taken from the inputs that are always read, wherever those have them.
     ordered = sorted(axes, key=lambda axis: read_when[axis[0]] is not True)
-    entry = root.entry(tuple(root.inputs[name].dims[axis] for name, axis in ordered))
-    parameters = dict(zip(ordered, entry.routine.parameters, strict=True))
-    routine = entry.routine.taking([parameters[axis] for axis in axes], {})
-    call = _Call(entry, routine, [f"axis {axis} of {name!r}" for name, axis in ordered])
-    return call, Clashes(entry, [read_when[name] for name, _ in ordered])
+    function = root.compiled(
+        tuple((dims_in(root.inputs[name]) or ())[axis] for name, axis in ordered)
+    )
+    parameters = dict(zip(ordered, function.schedule.parameters, strict=True))
+    schedule = function.schedule.taking([parameters[axis] for axis in axes], {})
+    emitted = _Emitted(function, schedule, [f"axis {axis} of {name!r}" for name, axis in ordered])
+    return emitted, Clashes(function, [read_when[name] for name, _ in ordered])
 
 
 def _tolerant(
-    verdicts: Iterable[_Verdict], clashes: Clashes, routine: Schedule
+    verdicts: Iterable[_Verdict], clashes: Clashes, schedule: Schedule
 ) -> Iterator[_Verdict]:
-    """An input may clash with the dims unless it is read. What it implies is then in doubt."""
+    """Let an unread input conflict with the dims. The checks that use it are then undecided."""
     for verdict in verdicts:
         readers = clashes.readers(verdict.condition)
         if verdict.condition not in clashes.tolerated:
@@ -221,7 +223,7 @@ def _tolerant(
                     any_of([clashes.agree, verdict.condition]), Status.UNDECIDED, in_doubt
                 )
             yield verdict
-        elif all(map(routine.computes, readers)):
+        elif all(map(schedule.computes, readers)):
             status = Status.UNDECIDED if any(map(clashes.readers, readers)) else Status.ILLEGAL
             yield _Verdict(implies(all_of(readers), verdict.condition), status, verdict.message)
 
@@ -240,19 +242,19 @@ def _symbol(index: int, specialization: Specialization) -> Sizes:
     return None if formula is None else (formula,)
 
 
-def _reduced(sizes: Sizes, routine: Schedule) -> Sizes:
+def _reduced(sizes: Sizes, schedule: Schedule) -> Sizes:
     if not isinstance(sizes, Choice):
-        return routine.reduced(sizes)
-    then, otherwise = _reduced(sizes.then, routine), _reduced(sizes.otherwise, routine)
+        return schedule.reduced(sizes)
+    then, otherwise = _reduced(sizes.then, schedule), _reduced(sizes.otherwise, schedule)
     return Choice(sizes.condition, then, otherwise)
 
 
-def _if_known(sizes: Sizes, routine: Schedule) -> Sizes:
-    """A symbol stands as a shape of rank 1. No number can mean "unknown", so the rank does."""
+def _if_known(sizes: Sizes, schedule: Schedule) -> Sizes:
+    """A symbol is emitted as a shape of rank 1. An unknown rank stands for an unknown value."""
     if isinstance(sizes, Choice):
-        then, otherwise = _if_known(sizes.then, routine), _if_known(sizes.otherwise, routine)
+        then, otherwise = _if_known(sizes.then, schedule), _if_known(sizes.otherwise, schedule)
         return Choice(sizes.condition, then, otherwise)
-    return sizes if sizes and routine.computes(sizes[0]) else None
+    return sizes if sizes and schedule.computes(sizes[0]) else None
 
 
 class _Numbering:
@@ -299,12 +301,12 @@ class _Numbering:
 
 
 def _verdicts(
-    tree: _Tree, entry: CompiledFunction, checklist: Checklist, places: Sequence[str]
+    tree: _Tree, function: CompiledFunction, checklist: Checklist, places: Sequence[str]
 ) -> Iterator[_Verdict]:
-    """In the dispatcher's order. Where it would replay or search, emitted source cannot answer."""
-    specialization, routine = tree.specialization, entry.routine
+    """In the dispatcher's order. Emitted source cannot specialize or search, and says so."""
+    specialization, schedule = tree.specialization, function.schedule
     for condition, check, _ in checklist.tests:
-        if specialization is not entry.specialization and (
+        if specialization is not function.specialization and (
             check.kind in ("range", "pin") or check.position >= 0
         ):
             continue  # The root has tested it.
@@ -312,26 +314,28 @@ def _verdicts(
         if check.position < 0:
             yield _Verdict(condition, status, in_words(specialization, check))
         else:
-            size = text(entry.observed[check.position]) if check.kind == "shape" else "not negative"
+            size = (
+                text(function.observed[check.position]) if check.kind == "shape" else "not negative"
+            )
             yield _Verdict(condition, status, f"{places[check.position]} is {size}")
     for case in checklist.open_cases:
         yield _Verdict(False, Status.UNDECIDED, f"these sizes do not tell whether {text(case)}")
-    for completion in checklist.completions():
-        names = names_text(completion.open)
+    for projection in checklist.projections():
+        names = names_text(projection.open)
         is_guarded = any(c.kind == "guard" for c in specialization.ordered_checks)
-        if completion.is_exact and not is_guarded:
-            yield _Verdict(completion.test, Status.ILLEGAL, f"some value of {names} is legal")
+        if projection.is_exact and not is_guarded:
+            yield _Verdict(projection.test, Status.ILLEGAL, f"some value of {names} is legal")
         else:
-            yield _Verdict(completion.test, Status.UNDECIDED, f"no legal {names} was found")
+            yield _Verdict(projection.test, Status.UNDECIDED, f"no legal {names} was found")
     if tree.split is None:
         for formula in specialization.awaited:
-            if formula in entry.waiting or routine.computes(routine.reduced(formula)):
+            if formula in function.waiting or schedule.computes(schedule.reduced(formula)):
                 advice = "fix it with a stated fact, and emit again"
                 message = f"a rank or a count depends on {text(formula)}; {advice}"
                 yield _Verdict(False, Status.UNDECIDED, message)
         return
     for taken, branch in zip((tree.split, negate(tree.split)), tree.branches, strict=True):
-        if isinstance(branch, str):  # The failure may rest on an assumption, so is not ILLEGAL.
+        if isinstance(branch, str):  # It may fail on an assumption, so it is not ILLEGAL.
             found = [
                 _Verdict(False, Status.OUTSIDE_ASSUMPTIONS, f"this case has no formulas: {branch}")
             ]
@@ -339,14 +343,56 @@ def _verdicts(
             own = Checklist(
                 branch.specialization.ordered_checks,
                 branch.specialization.ranges,
-                routine,
+                schedule,
                 teach=False,
             )
-            found = list(_verdicts(branch, entry, own, places))
+            found = list(_verdicts(branch, function, own, places))
         for condition, status, message in found:
             yield _Verdict(implies(taken, condition), status, f"where {text(taken)}: {message}")
 
 
 def in_words(specialization: Specialization, check: Check) -> str:
     """A condition with its cause: `height % 4 == 0, needed by Concat 'join'`."""
-    return specialization.summary.plainest(check).in_words(specialization.nodes)
+    return specialization.summary.simplest(check).in_words(specialization.nodes)
+
+
+class Clashes:
+    """Lets emitted source accept unread inputs that conflict with the dims, as a program does.
+
+    Unless such inputs `agree` with the dims, every size that was computed from them is unknown.
+    """
+
+    def __init__(self, function: CompiledFunction, read_when: Sequence[Truth]) -> None:
+        """`read_when` has a condition for each of the function's observed sizes."""
+        pairs = zip(function.schedule.parameters, read_when, strict=True)
+        self._readers: dict[Expr, set[Truth]] = {p: {c} for p, c in pairs if c is not True}
+        for variable, formula in function.schedule.solved.items():
+            self._readers[variable] = self.readers(formula)
+        self.tolerated = dict.fromkeys(
+            condition
+            for condition, check, _ in function.checklist.tests
+            if check.kind == "shape"
+            and isinstance(function.observed[check.position], Expr)
+            and self.readers(condition)
+        )
+        self.agree = all_of(self.tolerated)
+
+    def readers(self, formula: object) -> set[Truth]:
+        """For the inputs behind a formula that may go unread, when each of them is read."""
+        return {c for variable in variables_of(formula) for c in self._readers.get(variable, ())}
+
+    def guarded(self, sizes: Sizes, is_unread: bool = False) -> Sizes:
+        """A shape for both cases. `is_unread` says that it is such an input's own."""
+        if self.agree is True:
+            return sizes
+        otherwise = None if is_unread else self._forgotten(sizes)
+        return sizes if otherwise == sizes else Choice(self.agree, sizes, otherwise)
+
+    def _forgotten(self, sizes: Sizes) -> Sizes:
+        if not isinstance(sizes, Choice):
+            return sizes and tuple(_UNKNOWN if self.readers(size) else size for size in sizes)
+        if self.readers(sizes.condition):
+            return None
+        return evolve(
+            sizes, then=self._forgotten(sizes.then), otherwise=self._forgotten(sizes.otherwise)
+        )

@@ -1,4 +1,4 @@
-"""Why a request is illegal, and which sizes near it are not."""
+"""Why a request is illegal, and which sizes near it are legal."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from symshape.algebra import (
     RealVar,
     ShapeError,
     Truth,
+    Values,
     Var,
     Variable,
     all_of,
@@ -21,15 +22,19 @@ from symshape.algebra import (
     text,
     variables_of,
 )
-from symshape.algebra.expressions.walking import Values
 from symshape.algebra.projection import Projection
 from symshape.algebra.solver import Solver
-from symshape.engine.ir.graph import facts_of
-from symshape.engine.ir.legend import Legend
-from symshape.engine.ir.types import Element, TensorType, map_formulas, shape_text
+from symshape.engine.ir import (
+    Element,
+    Legend,
+    TensorType,
+    dims_in,
+    facts_of,
+    map_formulas,
+    shape_text,
+)
 from symshape.engine.update.checks import PREMISES, Check
-from symshape.engine.update.function import CompiledFunction
-from symshape.engine.update.specialization import Observation, Specialization
+from symshape.engine.update.specialization import CompiledFunction, Observation, Specialization
 
 _ADVISED_DIMS = 4  # more would bury the message
 _SHOWN_CONDITIONS = 4  # likewise
@@ -37,19 +42,19 @@ _SHOWN_BITS = 256  # Python refuses to print the longest integers, and nobody re
 
 
 class Refusals:
-    """Errors for what one request breaks. Only these need tidy constraints."""
+    """Builds the error for a check that one request fails."""
 
     def __init__(
-        self, entry: CompiledFunction, observations: Sequence[Observation], known: Values
+        self, function: CompiledFunction, observations: Sequence[Observation], known: Values
     ) -> None:
-        self._entry, self._specialization = entry, entry.specialization
+        self._function, self._specialization = function, function.specialization
         self._observations, self._known = observations, known
 
     def of_check(self, check: Check) -> ShapeError:
         if check.position >= 0:
             condition = self._shape_condition(check.position)
             return ShapeError(self._of_shape(check.position), condition=condition)
-        check = self._plainest(check)
+        check = self._simplest(check)
         failing = [stated for stated in check.sources if self._breaks(stated.condition)]
         check = evolve(check, sources=tuple(failing) or check.sources)
         operands = self._operands(check)
@@ -70,13 +75,13 @@ class Refusals:
         found = {name: sizes for name, sizes in near.items() if sizes}
         return refusal("\n  ".join(lines), condition=text(check.condition), nearest=found)
 
-    def of_completion(self, completion: Projection) -> ShapeError:
-        """For sizes beside which the open variables have no legal value."""
+    def of_projection(self, projection: Projection) -> ShapeError:
+        """The error for given sizes that leave no legal value for the other variables."""
         specialization = self._specialization
-        parameters = {p: formula for _, formula, p in self._entry.routine.equations}
-        conditions = [c for c in completion.conditions if parameters.keys().isdisjoint(c.variables)]
-        given = {v for condition in completion.conditions for v in condition.variables}
-        names = names_text(completion.open)
+        parameters = {p: formula for _, formula, p in self._function.schedule.equations}
+        conditions = [c for c in projection.conditions if parameters.keys().isdisjoint(c.variables)]
+        given = {v for condition in projection.conditions for v in condition.variables}
+        names = names_text(projection.open)
         shown = ", ".join(filter(None, (self._sizes_text(given), self._formulas_text(given))))
         lines = [f"{shown or 'this request'} leaves no legal value for {names}"]
         causes = {
@@ -92,7 +97,7 @@ class Refusals:
 
     def _shape_condition(self, position: int) -> str | None:
         formula, _, tensor = self._observations[position]
-        dims = self._specialization.declared(tensor).dims
+        dims = dims_in(self._specialization.declared(tensor)) or ()
         if formula not in dims:  # It is one of the elements.
             return None
         axes = [axis for axis, size in enumerate(dims) if size == formula]
@@ -100,7 +105,7 @@ class Refusals:
 
     def _of_shape(self, position: int) -> str:
         formula, number, tensor = self._observations[position]
-        declared = shape_text(self._specialization.declared(tensor).dims)
+        declared = shape_text(dims_in(self._specialization.declared(tensor)))
         message = f"{tensor!r} is {declared}, but was given {_shown(number)} for {text(formula)}"
         if not isinstance(formula, Expr):
             return message
@@ -111,13 +116,13 @@ class Refusals:
         if formula.variables.isdisjoint(self._known):
             value = None
         else:
-            value = evaluate(self._entry.routine.reduced(formula), self._known)
+            value = evaluate(self._function.schedule.reduced(formula), self._known)
         if value is None:
             return f"{message}, which it cannot be beside the other sizes given"
         return f"{message}, which is {_shown(value)}"
 
-    def _plainest(self, check: Check) -> Check:
-        """The tidy constraints rest on all the premises, so they serve only if none is broken."""
+    def _simplest(self, check: Check) -> Check:
+        """The minimized constraint that fails. None can be used if a premise is broken."""
         if check.kind not in ("constraint", "size"):
             return check
         premises = (c for c in self._specialization.ordered_checks if c.kind in PREMISES)
@@ -126,13 +131,13 @@ class Refusals:
         return next((c for c in self._specialization.checks if self._breaks(c.condition)), check)
 
     def _breaks(self, condition: Truth) -> bool:
-        return evaluate(self._entry.routine.reduced(condition), self._known) is False
+        return evaluate(self._function.schedule.reduced(condition), self._known) is False
 
     def _given_text(self, variables: frozenset[Variable]) -> str:
         given = self._sizes_text(variables)
         if self._known.keys() >= variables:
             return given
-        parameters = (parameter for _, _, parameter in self._entry.routine.equations)
+        parameters = (parameter for _, _, parameter in self._function.schedule.equations)
         return ", ".join(filter(None, (given, self._formulas_text(parameters))))
 
     def _sizes_text(self, variables: Iterable[Variable]) -> str:
@@ -143,8 +148,8 @@ class Refusals:
         wanted = set(parameters)
         return ", ".join(
             f"{text(formula)} = {_shown(self._known[parameter])}"
-            for _, formula, parameter in self._entry.routine.equations
-            if parameter in wanted and not self._entry.routine.computes(formula)
+            for _, formula, parameter in self._function.schedule.equations
+            if parameter in wanted and not self._function.schedule.computes(formula)
         )
 
     def _operands(self, check: Check) -> list[TensorType]:
@@ -154,8 +159,8 @@ class Refusals:
 
         def shown(formula: Element) -> Element:
             value = evaluate(formula, self._known)
-            is_plain = value is not None and 0 <= value < 2**_SHOWN_BITS
-            return value if is_plain else formula  # If negative, an earlier node fails too.
+            # A size is negative only if an earlier node fails too.
+            return value if value is not None and 0 <= value < 2**_SHOWN_BITS else formula
 
         node = self._specialization.nodes[check.sources[0].node]
         types = [self._specialization.values[name] for name in node.inputs]
@@ -178,7 +183,7 @@ def _advice(near: dict[str, list[int]]) -> str:
     )
 
 
-def _shown(number: float) -> str:
+def _shown(number: int | float) -> str:
     if isinstance(number, int) and number.bit_length() > _SHOWN_BITS:
         return f"about {'-' if number < 0 else ''}2**{number.bit_length() - 1}"
     return str(number)

@@ -14,13 +14,11 @@ from onnx import helper
 
 from symshape.algebra import Dim, Facts, Var, Variable, text, variables_of
 from symshape.api.builder import GraphBuilder
-from symshape.api.defaults import without_defaults
-from symshape.api.inner_tensors import InnerTensor
+from symshape.api.reports import InnerTensor, without_defaults
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir.nesting import shared_dims
-from symshape.engine.ir.replay import GraphDef
-from symshape.engine.ir.subgraphs import DeclaredType
+from symshape.engine.ir import DeclaredType, shared_dims
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
+from symshape.engine.specialize import GraphDef
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs
 from symshape.frontends.onnx.metadata import record_facts, recorded_facts, restated
 from symshape.frontends.onnx.storage import load, save
@@ -88,7 +86,7 @@ def _for_any_request(engine: SymbolEngine, has_defaults: bool) -> SymbolEngine:
     definition = overridable or GraphDef.of(graph)
     definition = evolve(definition, nodes=nodes, assuming=definition.assuming - {"case"})
     rebuilt = SymbolEngine()
-    rebuilt._workspace.history.rebuild(definition)
+    rebuilt._workspace.rebuild(definition)
     return rebuilt
 
 

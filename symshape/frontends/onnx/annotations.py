@@ -25,8 +25,7 @@ from symshape.algebra.expressions.functions import PIECEWISE, cases_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.reports import Diagnostic
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir import Op
-from symshape.engine.ir.subgraphs import DeclaredOp, DeclaredType
+from symshape.engine.ir import DeclaredOp, DeclaredType, Op
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.onnx.decoding import dtype_of
 from symshape.ops.onnx.nodes import OnnxOp

@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, helper
 
+from symshape.engine.ir import MalformedError
 from symshape.engine.ir.registry import Registry
-from symshape.engine.ir.subgraphs import MalformedError
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.ops.onnx.nodes import OnnxOp, attribute_fault, find_schema, input_fault
 

@@ -8,7 +8,7 @@ import onnx
 
 from symshape.algebra import Cond, ShapeError, Truth, Var, Variable, substitute, text, variables_of
 from symshape.api.builder import GraphBuilder
-from symshape.api.claims import condition_of
+from symshape.api.reasoning import condition_of
 from symshape.engine.ir.types import Element, TensorType
 from symshape.frontends.onnx.inputs import declare_inputs
 

@@ -17,10 +17,9 @@ from attrs import define, field
 from onnx import AttributeProto
 
 from symshape.algebra import LimitError, ShapeError
-from symshape.engine.ir import Node, Op, Outputs, record
+from symshape.engine.ir import Node, Op, Outputs, Subgraph, new_tuple
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import RULES, Registry, Rule
-from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import TensorType, Unknown, Value
 from symshape.frontends.onnx.annotations import Annotations
 from symshape.frontends.onnx.definitions import definition_of, is_defined_by_body, is_registered
@@ -112,7 +111,7 @@ class NodeReader:
                 key = (node.op_type, node.domain, len(outputs), *map(_serialise, attributes[_ALL]))
             op = recall(key)
             if op is not None:
-                add(record(Node, (op, node.input[_ALL], outputs, node.name)))
+                add(new_tuple(Node, (op, node.input[_ALL], outputs, node.name)))
                 continue
             op, inputs = self._first_op(node, key), node.input[_ALL]
             if isinstance(op, OnnxOp):
@@ -122,7 +121,7 @@ class NodeReader:
                     if self._context.annotations:
                         annotations = annotations or self._context.annotations(graph)
                         op = annotations.with_declared_outputs(op, outputs)
-            add(record(Node, (op, inputs, outputs, node.name)))
+            add(new_tuple(Node, (op, inputs, outputs, node.name)))
         return nodes
 
     def _first_op(self, node: onnx.NodeProto, key: _NodeKey) -> Op:

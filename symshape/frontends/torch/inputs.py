@@ -12,7 +12,7 @@ from torch.utils._sympy.functions import FloorDiv, PythonMod
 
 from symshape.algebra import Cond, Dim, Int, Scalar, ShapeError, Truth, Var, from_sympy, parse
 from symshape.api.builder import GraphBuilder
-from symshape.engine.ir.graph import Range
+from symshape.engine.ir import Range
 from symshape.engine.ir.types import TensorType, Value, as_dim
 from symshape.frontends.torch.programs import ExportedGraph, KeyPath, RecordedTensor
 from symshape.frontends.torch.schemas import dtype_of

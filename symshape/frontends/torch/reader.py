@@ -15,10 +15,9 @@ from torch.fx.node import Argument
 from symshape.algebra import Dim, ShapeError, Var
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir.nodes import Node, Op
+from symshape.engine.ir import DeclaredOp, Node, Op, Subgraph
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_op import Slot
-from symshape.engine.ir.subgraphs import DeclaredOp, Subgraph
 from symshape.engine.ir.types import DType, TensorType, Value, as_dim
 from symshape.frontends.torch.calls import CallEncoder
 from symshape.frontends.torch.inputs import InputDims, formula_of, inputs_by_path, read_guard

@@ -9,7 +9,7 @@ from symshape.algebra import Expr, Facts, Scalar, Truth, Var, evaluate
 from symshape.algebra.expressions.intervals import StridedInterval
 from symshape.algebra.solver import Solver
 from symshape.api.builder import GraphBuilder
-from symshape.engine.ir.nodes import Requirement
+from symshape.engine.ir import Requirement
 from symshape.engine.ir.types import TensorType
 
 Point: TypeAlias = dict[Var, int]

@@ -11,8 +11,7 @@ from attrs import frozen
 from symshape.algebra import Expr, Scalar, ShapeError, Variable
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir import Opaque
-from symshape.engine.ir.nodes import Node, Op
+from symshape.engine.ir import Node, Op, Opaque
 from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.tracing.examples import is_reachable_limit
 from symshape.frontends.tracing.path import ExecutionPath

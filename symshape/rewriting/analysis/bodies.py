@@ -26,7 +26,7 @@ from symshape.algebra import (
     substitute,
     variables_of,
 )
-from symshape.engine.ir.nesting import shared_dims
+from symshape.engine.ir import shared_dims
 from symshape.engine.ir.scope import MAX_BRANCH_FORMULA
 from symshape.engine.ir.types import DType, Value
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes

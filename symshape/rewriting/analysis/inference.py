@@ -15,10 +15,8 @@ from onnx import AttributeProto
 
 import symshape as ss
 from symshape.algebra import Dim, Expr, Int, Real, Var, parts_of, variables_of
-from symshape.engine.ir import Outputs
-from symshape.engine.ir.nodes import Node, Op, record
+from symshape.engine.ir import Node, Op, Outputs, Subgraph, new_tuple
 from symshape.engine.ir.registry import Rule
-from symshape.engine.ir.subgraphs import Subgraph
 from symshape.engine.ir.types import Element, Value
 from symshape.frontends.onnx import reader
 from symshape.frontends.onnx.tensors import (
@@ -124,7 +122,7 @@ class _Translator(reader.NodeReader):
             op, inputs = recall((node.signature, len(node.outputs))), node.inputs
             if op is None or node.bodies:
                 op, inputs = self._op_and_inputs(node, root)
-            nodes.append(record(Node, (op, inputs, node.outputs, node.proto.name)))
+            nodes.append(new_tuple(Node, (op, inputs, node.outputs, node.proto.name)))
         return nodes
 
     def _op_and_inputs(self, node: OnnxNode, root: Root | None) -> tuple[Op, list[str]]:

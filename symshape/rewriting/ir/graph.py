@@ -17,7 +17,7 @@ from attrs import define, evolve, field
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from symshape.engine.ir.nodes import Op
+from symshape.engine.ir import Op
 from symshape.frontends.onnx.structure import GraphOrFunction, opsets_of
 
 Array: TypeAlias = NDArray[Any]

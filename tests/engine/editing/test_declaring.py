@@ -30,7 +30,7 @@ def test_dtypes_as_people_write_them(engine, shape, dtype, expected):
 @pytest.mark.parametrize(
     ("shape", "dtype", "message"),
     [
-        ("flot[n]", None, "'flot' .* is no dtype"),
+        ("flot[n]", None, "'flot' .* is not a dtype"),
         ("int64[n]", "int8", "says int64"),
         ("..., n, ...", None, "one ellipsis"),
     ],

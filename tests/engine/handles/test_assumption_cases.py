@@ -113,7 +113,7 @@ def test_what_is_constant_only_in_the_usual_case_is_no_constant():
 
 def test_a_question_that_the_first_steps_settle_needs_no_replay(monkeypatch):
     engine = full_cache()
-    monkeypatch.setattr("symshape.engine.ir.replay.GraphDef.replay", None)
+    monkeypatch.setattr("symshape.engine.specialize.GraphDef.build", None)
     past = engine.inputs[0].shape[0]
     assert engine.prove(past + 1 > past // 2) and engine.prove(past > 3) is None
     assert (past * 2).equals(past + past)
@@ -137,7 +137,7 @@ def test_scopes_share_one_replay_and_leave_nothing_in_it(monkeypatch):
                 engine.assume(past <= 100)
                 assert int(size) == 511
             assert engine.prove(4 * i + 3 < size) and engine.prove(past <= 100) is None
-        monkeypatch.setattr("symshape.engine.ir.replay.GraphDef.replay", None)
+        monkeypatch.setattr("symshape.engine.specialize.GraphDef.build", None)
         assert size.min == 0 and engine.prove(size >= 4) is None
     engine.assume(past <= 511)
     assert int(size) == 511

@@ -59,11 +59,11 @@ def test_an_output_is_spelled_under_the_facts_of_its_moment(graph, op):
     padded = 4 * ((n + 3) // 4)
 
     def adopted():
-        return graph.scope.adopt(op, TensorType([padded], "float32")).dims
+        return graph.scope.adopt("node", TensorType([padded], "float32")).dims
 
     assert adopted() == (padded,)
-    before = graph.checkpoint()
+    before = graph.trail.mark()
     op.require(eq(n % 4, 0))
     assert adopted() == (n,)
-    graph.restore(before)
+    graph.trail.rollback(before)
     assert adopted() == (padded,)

@@ -135,7 +135,7 @@ def test_a_broken_guard_is_blamed_and_not_what_was_learned_under_it(tmp_path):
     engine.tensors["x"].reshape(-1, 2)
     assert [(str(guard), guard.source) for guard in engine.guards] == [("n <= 16", "net.py:7")]
     program = engine.compile()
-    with pytest.raises(ss.ShapeError, match=r"net\.py:7: the trace is the limit, not the model"):
+    with pytest.raises(ss.ShapeError, match=r"net\.py:7: the trace does not cover this size"):
         program(n=21)
     with pytest.raises(ss.ShapeError, match="n % 2 == 0"):
         program(n=7)
@@ -145,8 +145,8 @@ def test_a_broken_guard_is_blamed_and_not_what_was_learned_under_it(tmp_path):
 
 
 def test_a_program_does_not_tidy_its_constraints(monkeypatch):
-    monkeypatch.setattr("symshape.engine.update.summary.tidy", None)
-    monkeypatch.setattr("symshape.engine.update.summary.unify", None)
+    monkeypatch.setattr("symshape.engine.update.checks.minimize", None)
+    monkeypatch.setattr("symshape.engine.update.checks.canonicalize", None)
     engine = ss.from_onnx(model(ZERO_COPIES))
     engine.update(b=4, k=2)
     assert engine.compile()(b=5, k=0)["y"] == (5, 6)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import symshape as ss
-from symshape.engine.update.caches import BoundedCache
+from symshape.engine.caches import BoundedCache
 from tests.engine.update.test_checks import ZERO_COPIES, model
 from tests.oracles.standalone import SANITISE, Standalone, build, load_python
 

@@ -86,7 +86,7 @@ def test_limits_on_expansion_and_nesting():
 
 
 def test_calls_that_cannot_be_recalled_end_at_a_limit(monkeypatch):
-    monkeypatch.setattr("symshape.engine.ir.scope.MAX_NESTED_CALLS", 500)
+    monkeypatch.setattr("symshape.engine.ir.context.MAX_NESTED_NODES", 500)
     engine = symshape.from_onnx(tower(17, "k = NonZero(v) a = G(v) r = G(a)"))
     assert "limit" in {found.kind for found in engine.diagnostics}
 

@@ -142,5 +142,5 @@ def test_counts_flops_as_torch_does(source):
         eval(source, NAMES)
     *_, call = calls_of(source, 0).values()
     engine, _, _ = infer(call, symbolic=False)
-    products = [factors for call in engine._graph.calls for factors in call.flops]
+    products = [factors for call in engine._graph.results for factors in call.flops]
     assert sum(map(math.prod, products)) == counter.get_total_flops()

@@ -15,9 +15,9 @@ from symshape.analysis.access import Assignment, shape_at, workspace_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.program import Program
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir.nesting import all_frames
+from symshape.engine.ir import all_frames
 from symshape.engine.ir.types import TensorType, shape_text
-from symshape.engine.update.function import ConcreteShape
+from symshape.engine.update.specialization import ConcreteShape
 from symshape.frontends.onnx.verification.feeding import InputGenerator, data_patterns
 from symshape.frontends.onnx.verification.probes import ObservedShape, Probes
 from symshape.frontends.onnx.verification.running import RunOutputs, Runtime, Session
@@ -104,7 +104,7 @@ def _trip_indices(engine: SymbolEngine) -> dict[str, list[Var]]:
     """The variables in each subgraph's first input, by path. In a Loop, that is the trip index."""
     graph = workspace_of(engine).graph
     found: dict[str, list[Var]] = defaultdict(list)
-    for _, frame in all_frames(graph.nodes, graph.calls):
+    for _, frame in all_frames(graph.nodes, graph.results):
         first = frame.run.values.get(next(iter(frame.body.inputs), ""))
         if isinstance(first, TensorType):
             found[frame.prefix] += [v for v in first.values or () if isinstance(v, Var)]

@@ -1,1 +1,0 @@
-"""Arithmetic on symbols that is kept beside the graph."""

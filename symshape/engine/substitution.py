@@ -1,0 +1,170 @@
+"""`Symbol.subs`: replacing the variables of a scalar with numbers or other formulas.
+
+The facts need not hold for the new values. So plain arithmetic is computed again without any fact,
+and a tensor's dim is refused unless every fact that its formula may use is proven for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
+from attrs import evolve
+
+from symshape.algebra import (
+    Cond,
+    Expr,
+    GuardError,
+    Int,
+    Real,
+    RealVar,
+    Scalar,
+    ShapeError,
+    UndecidedError,
+    Var,
+    Variable,
+    select,
+    substitute,
+    text,
+    variables_of,
+)
+from symshape.algebra.expressions.operators import real
+from symshape.engine.cases import Cases
+from symshape.engine.ir import Graph, Ref, Value, dims_in, is_formula, variables_in
+from symshape.engine.scalars import DerivedValues, DivisionError
+from symshape.engine.specialize import GraphDef, SpecializationKey
+
+
+class _Basis(NamedTuple):
+    """A formula, and the conditions outside which it may be wrong."""
+
+    formula: Scalar
+    premises: list[Cond]
+
+
+def substituted(
+    cases: Cases, ref: Ref, short: Scalar, replacements: Mapping[Variable, Scalar]
+) -> Ref:
+    """A scalar with some variables replaced. `short` is its formula, simplified under the facts."""
+    derived = cases.derived
+    undefined = derived.undefined_when([ref.name])
+    if substitute(undefined, replacements) is True:
+        raise DivisionError(f"{text(undefined)}, so {text(short)} divides by zero")
+    basis = _of_arithmetic(derived, ref)
+    if basis is not None:
+        return _replaced(cases, basis, replacements, variables_of(basis.formula))
+    facts = [*_premises(cases.graph), *_inherited(derived, ref)]
+    try:
+        return _replaced(cases, _Basis(short, facts), replacements)
+    except UndecidedError:
+        basis = _of_own_nodes(derived, ref)
+        if basis is None:
+            raise
+    return _replaced(cases, basis, replacements)
+
+
+def unsimplified(derived: DerivedValues, ref: Ref) -> Scalar | None:
+    """The formula of plain arithmetic that holds whatever the facts are, or None."""
+    basis = _of_arithmetic(derived, ref)
+    return None if basis is None or basis.premises else basis.formula
+
+
+def converted(variable: Variable, formula: Value) -> Scalar | None:
+    """A formula in the form that can replace this variable, or None if it is of another kind."""
+    if isinstance(formula, Cond | bool):
+        return select(formula, 1, 0) if isinstance(variable, Var) and variable.boolean else None
+    if isinstance(variable, RealVar):
+        return real(formula) if isinstance(formula, Int | Real | int | float) else None
+    return formula if isinstance(formula, Int | int) else None
+
+
+def _replaced(
+    cases: Cases,
+    basis: _Basis,
+    replacements: Mapping[Variable, Scalar],
+    literal: Set[Variable] = frozenset(),
+) -> Ref:
+    """If a fact defines a variable by replaced ones that are not `literal`, it is replaced too."""
+    followed = replacements.keys() - literal
+    complete = dict(replacements)
+    for variable in variables_in((basis.formula, *basis.premises)) if followed else ():
+        definition = cases.simplified(variable)
+        if variable not in replacements and not followed.isdisjoint(variables_of(definition)):
+            complete[variable] = substitute(definition, replacements)
+    claims = {
+        fact: fact if fact.variables.isdisjoint(complete) else substitute(fact, complete)
+        for fact in basis.premises
+    }
+    verdicts = {f: cases.prove(claim) for f, claim in claims.items() if claim is not f}
+    for fact, verdict in verdicts.items():
+        if verdict is False:
+            refusal = GuardError if fact in _guards(cases.graph) else ShapeError
+            raise refusal(f"the substitution breaks {text(fact)}", condition=text(fact))
+    for fact, verdict in verdicts.items():
+        if verdict is None:
+            advice = f"assume {text(claims[fact])} first"
+            raise UndecidedError(f"the formula holds where {text(fact)}; {advice}")
+    formula = substitute(basis.formula, complete)
+    premises = [claim for claim in claims.values() if isinstance(claim, Cond)]
+    if not premises:
+        return cases.derived.ref_of(formula)
+    name = cases.derived.unused_name("formula")
+    cases.derived.add(name, formula)
+    cases.derived.premises[name] = premises
+    return Ref(name)
+
+
+def _roots(derived: DerivedValues, ref: Ref) -> list[str]:
+    """The values of the graph that arithmetic on symbols has read to compute this one."""
+    makers = (derived.makers[n] for n in derived.ancestry([ref.name], {}) if n in derived.makers)
+    read = [ref.name, *(name for node in makers for name in node.inputs)]
+    return [name for name in read if name not in derived.values]
+
+
+def _inherited(derived: DerivedValues, ref: Ref) -> list[Cond]:
+    """The premises of the earlier substitutions that a value depends on."""
+    return [c for name in derived.ancestry([ref.name], {}) for c in derived.premises.get(name, ())]
+
+
+def _of_arithmetic(derived: DerivedValues, ref: Ref) -> _Basis | None:
+    """The formula that no fact has simplified. None if it comes from a tensor or an analysis."""
+    if _roots(derived, ref) or derived.is_usual_only(ref):
+        return None
+    return _basis(derived.computed_from({}, ref), _inherited(derived, ref))
+
+
+def _of_own_nodes(derived: DerivedValues, ref: Ref) -> _Basis | None:
+    """The formula from only the nodes that a value depends on, without facts or assumptions."""
+    if derived.is_usual_only(ref):
+        return None
+    graph, roots = derived.graph, _roots(derived, ref)
+    nodes = [graph.nodes[index] for index in sorted(graph.nodes_behind(roots))]
+    definition = evolve(GraphDef.of(graph), nodes=nodes, outputs=None, assuming=frozenset())
+    try:
+        bare = definition.build(SpecializationKey())
+        formula = derived.computed_from(bare.values, ref)
+    except (LookupError, TypeError, ShapeError):  # Without the facts, a rank is not known.
+        return None
+    read = {*roots, *(name for node in nodes for name in node.inputs)}
+    inputs = (declared for name, declared in graph.inputs.items() if name in read)
+    sizes = [size >= 0 for declared in inputs for size in dims_in(declared) or ()]
+    nonnegative = [c for c in sizes if isinstance(c, Cond)]
+    premises = [*_premises(bare), *nonnegative, *_guards(graph), *_inherited(derived, ref)]
+    is_ours = all(v in graph.variables.values() for v in variables_in((formula, *premises)))
+    return _basis(formula, premises) if is_ours else None
+
+
+def _basis(formula: Value, premises: list[Cond]) -> _Basis | None:
+    if isinstance(formula, Expr | int | float) and is_formula(formula):
+        return _Basis(formula, premises)
+    return None
+
+
+def _premises(graph: Graph) -> list[Cond]:
+    ranges = (c for variable, range_ in graph.ranges.items() for c in range_.conditions(variable))
+    required = (c for c, stated in graph.requirements.items() if stated.kind != "case")
+    return [fact for fact in (*ranges, *required) if isinstance(fact, Cond)]
+
+
+def _guards(graph: Graph) -> list[Cond]:
+    return [condition for condition, stated in graph.requirements.items() if stated.kind == "guard"]
