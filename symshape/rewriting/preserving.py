@@ -6,13 +6,13 @@ from attrs import evolve
 from onnx import TensorProto, helper
 
 from symshape.rewriting.analysis.facts import GraphFacts, is_static
-from symshape.rewriting.editor import Editor
-from symshape.rewriting.fusions import (
+from symshape.rewriting.analysis.fusions import (
     before_quantising,
     fused_nodes,
     quantised_nodes,
     requantised_values,
 )
+from symshape.rewriting.editor import Editor
 from symshape.rewriting.ir.graph import FIRST_INTEGER_CONSTANT, GRADIENT, OnnxGraph, OnnxNode
 
 
@@ -31,11 +31,8 @@ class PreservedNodes:
         holds_no_integers = editor.namespace.is_function and editor.opset < FIRST_INTEGER_CONSTANT
         is_differentiated = any(node.kind == GRADIENT for node in graph.nodes)
         self._untouched: set[OnnxNode] = set()
-        if (
-            holds_no_integers
-            or is_differentiated
-            or (editor.is_subgraph and not rewrites_subgraphs)
-        ):
+        is_spared_subgraph = editor.is_subgraph and not rewrites_subgraphs
+        if holds_no_integers or is_differentiated or is_spared_subgraph:
             self._untouched = set(graph.nodes)
         elif not rewrites_subgraphs:
             self._untouched = set(evolve(graph, results=[]).without_dead(_has_bodies).nodes)
@@ -44,9 +41,8 @@ class PreservedNodes:
         fused = fused_nodes(graph, facts)
         if is_static_model:  # Such a model may be meant for a runtime that cannot compute sizes.
             fused = {node for node in fused if not _is_constant(facts, node)}
-        named = {each.tensor_name for each in graph.quantization} | _uncopyable_results(
-            graph, facts
-        )
+        named = {each.tensor_name for each in graph.quantization}
+        named |= _uncopyable_results(graph, facts)
         nodes = (x for x in graph.nodes if x.is_sharded or not named.isdisjoint(x.outputs))
         self._nodes = {*fused, *quantised_nodes(graph, self.quantised), *nodes, *self._untouched}
         self._values = {name for node in self._nodes for name in node.outputs}

@@ -103,9 +103,8 @@ def simplify(
         stated = _split_facts(original, inputs or {}, assumed, free_batch, earlier)
         model, premises = apply_declarations(original, inputs or {}, stated.on_original, earlier)
         if free_batch is not None and not has_batch_named(model.graph, free_batch):
-            model = with_free_batch(
-                *run_rounds(model, premises, Options(rewrites_layout=False)), free_batch
-            )
+            model, facts = run_rounds(model, premises, Options(rewrites_layout=False))
+            model = with_free_batch(model, facts, free_batch)
             named = apply_declarations(original, inputs or {}, (), Premises())[0]
             earlier = _after_freeing(premises, stated, named, free_batch)
             model, premises = apply_declarations(model, {}, stated.on_freed, earlier)

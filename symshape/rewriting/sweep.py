@@ -13,12 +13,12 @@ from symshape.frontends.onnx.structure import FIRST_IR_WITH_FUNCTION_TYPES, subg
 from symshape.rewriting.analysis.bodies import CallSite, facts_in_function, facts_in_subgraph
 from symshape.rewriting.analysis.effects import FIRST_IDENTITY_OF_ANY_TYPE, Effects
 from symshape.rewriting.analysis.facts import GraphFacts
+from symshape.rewriting.analysis.fusions import requantised_values
 from symshape.rewriting.analysis.inference import Root
 from symshape.rewriting.analysis.sensitivity import Sensitivity
 from symshape.rewriting.editor import Editor, Namespace
 from symshape.rewriting.folding.evaluators import EVALUATORS
 from symshape.rewriting.folding.folder import ConstantFolder, GrowthBudget
-from symshape.rewriting.fusions import requantised_values
 from symshape.rewriting.ir.graph import FunctionKey, NameSupply, OnnxGraph, OnnxModel, OnnxNode
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.preserving import PreservedNodes

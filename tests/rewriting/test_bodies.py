@@ -181,3 +181,24 @@ def test_no_sequence_passes_through_an_identity_of_an_opset_that_takes_none(node
     onnx.checker.check_model(simple, full_check=True)
     feeds = {"x": np.ones(1, "f4"), "f": np.array(True)}
     assert run(simple, feeds) == run(original, feeds)
+
+
+@pytest.mark.parametrize("trips", ["trips = Identity(thrice)", "trips = Size(x)"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        "a2 = Identity(b)  b2 = Concat<axis=0>(b, x)",  # The size of `a` changes one trip late.
+        "a2 = Concat<axis=0>(a, a)  b2 = Identity(b)",  # No formula covers all trips.
+        "a2 = Identity(b)  b2 = Slice(a, one, end, none)",
+    ],
+)
+def test_a_size_in_a_loops_state_is_not_taken_from_the_first_trip(step, trips):
+    simplified(
+        f"""g (float[n,1] x) => (float[?,?] p, float[?,?] q, int64[?,2] shapes)
+        <int64[1] one = {{1}}, int64[1] none = {{0}}, int64[1] end = {{3}}, int64 thrice = {{3}},
+         bool yes = {{1}}> {{ {trips}  s = Shape(x)
+        p, q, shapes = Loop<body = step (int64 i, bool go, float[?,?] a, float[?,?] b)
+            => (bool more, float[?,?] a2, float[?,?] b2, int64[2] gap) {{
+            more = Identity(go)  now = Shape(a)  gap = Sub(now, s)  {step}
+            }}>(trips, yes, x, x) }}"""
+    )

@@ -188,7 +188,7 @@ class NodeReader:
         if isinstance(value, _TENSORS):
             return stored_type(value, self._context.folder)
         if not isinstance(value, onnx.GraphProto):
-            return value.SerializeToString()
+            return bytes(value.SerializeToString())
         with self._context.inside(None):
             nodes = self.nodes(value)
         constants = stored_types(value, nodes, self._context.folder)

@@ -1,4 +1,4 @@
-"""A static model with a free batch, or the list of all nodes that pin it."""
+"""Frees the batch of a static model, or lists all nodes that prevent it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
 from symshape.rewriting.ir.value_info import declared_dims, with_dims
 
 _RULES = computing.RULES | layout.RULES
-_OLDEST_OPSET = 8  # the first with Expand
+_OLDEST_OPSET = 8  # The first opset that has Expand.
 
 
 def has_batch_named(graph: OnnxGraph, name: str) -> bool:
@@ -27,10 +27,10 @@ def has_batch_named(graph: OnnxGraph, name: str) -> bool:
 
 
 def size_held_by_constants(graph: OnnxGraph, facts: GraphFacts, name: str) -> int | None:
-    """The batch size of the export, if the batch is free in name only.
+    """The batch size that a model's constants fix, although its inputs name the batch dim.
 
-    That is so if it has a greatest legal size, or if a Reshape or its like gives the batch's axis
-    a size that does not grow with it.
+    That is so if the batch has a largest legal size, or if a Reshape, Resize or Slice gives the
+    batch's axis a size that does not grow with it.
     """
 
     def leading(tensor: str) -> Dim | None:
@@ -49,7 +49,7 @@ def size_held_by_constants(graph: OnnxGraph, facts: GraphFacts, name: str) -> in
 
 
 def with_free_batch(model: OnnxModel, facts: GraphFacts, name: str) -> OnnxModel:
-    """The sizes of the model are folded already. Each item then gives what it gave before."""
+    """Give a static model, whose sizes are already folded, a batch dim of this name."""
     graph, opset = model.graph, model.opset(model.graph)
     size, batched = _batched_inputs(graph, name)
     if opset < _OLDEST_OPSET:
@@ -104,7 +104,7 @@ def _batched_inputs(graph: OnnxGraph, name: str) -> tuple[int, list[str]]:
 
 
 def _follow(follower: Follower, model: OnnxModel, node: OnnxNode) -> str | None:
-    """Add a node in the form that serves any batch. If it has none, say why."""
+    """Add a node in a form that works for any batch size. If there is none, return the reason."""
     positions = follower.positions
     is_batched = any(name in positions for name in node.reads)
     is_lost = not follower.lost.isdisjoint(node.reads)
@@ -129,7 +129,7 @@ def _follow(follower: Follower, model: OnnxModel, node: OnnxNode) -> str | None:
 
 
 def _go_on_after(follower: Follower, node: OnnxNode) -> None:
-    """Guess where a pinned node leaves the batch, so that the pins after it are found too."""
+    """Guess the batch's position after a pinned node, so that later pinned nodes are found too."""
     facts = follower.editor.facts
     source = next(name for name in node.reads if name in follower.positions)
     axis = follower.positions[source].axis

@@ -163,3 +163,15 @@ def test_no_annotation_rests_on_an_assumed_case():
     annotated = symshape.annotate_onnx(model("float[a,b] x, float[n] z", nodes))
     rows = shapes(annotated.graph.output)["y"][0]
     assert [eval(rows, {"a": 2, "b": 3, "n": n}) for n in (0, 3)] == [2, 3]
+
+
+def test_a_scan_output_keeps_only_its_constant_dims_if_the_loop_may_make_no_trip():
+    original = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[n,4] x, int64 k) => (float[?,?,?] y) <bool yes = {1}> {
+        y = Loop(k, yes) <body = b (int64 i, bool c) => (bool d, float[?,?] item) {
+            d = Identity(c)  item = Neg(x) }> }""")
+    annotated = symshape.annotate_onnx(original)
+    (y,) = session(annotated).run(None, {"x": np.ones((3, 4), "f4"), "k": np.array(0)})
+    _, rows, columns = annotated.graph.output[0].type.tensor_type.shape.dim
+    assert y.shape == (0, 0, 4)
+    assert rows.dim_param not in ("", "n") and columns.dim_value == 4
