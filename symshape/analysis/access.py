@@ -36,7 +36,7 @@ def condition_of(subject: Constraint | InnerTensor) -> Truth:
     return subject._check.condition if isinstance(subject, Constraint) else subject._condition
 
 
-def all_shapes(engine: SymbolEngine, given: Mapping[str, int]) -> dict[str, ConcreteShape]:
+def all_shapes(engine: SymbolEngine, given: Mapping[str, int | float]) -> dict[str, ConcreteShape]:
     """The shapes for one request, in the main graph and in the subgraphs that may run."""
     return dict(engine.compile()(given).items()) | _inner_shapes(engine, given)
 

@@ -18,6 +18,7 @@ from symshape.frontends.files import is_same_file
 from symshape.frontends.loading import from_onnx
 from symshape.frontends.onnx import storage
 from symshape.frontends.torch import from_torch
+from symshape.symbols import IntSymbol
 
 # A shape as TensorRT and papers write it: 1x3x224x224, -1x3x224x224 or Nx3xHxW. The first size may
 # be a longer name only if two more sizes follow, so that `max2` is not read as `ma` by 2.
@@ -56,7 +57,10 @@ class Model:
             early = [fact for fact in facts if fact not in late]
             engine = from_onnx(self.path, inputs=self.input_shapes(), assume=early)
         for old, new in new_names.items():
-            engine.name(engine.parse(old), new)
+            size = engine.parse(old)
+            if not isinstance(size, IntSymbol):
+                raise ShapeError(f"--rename takes the name of a size, not {old!r}")
+            engine.name(size, new)
         engine.assume(*late)
         return engine
 

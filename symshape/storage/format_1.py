@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 from symshape import symbols
 from symshape.algebra import RealVar, Var
@@ -31,15 +31,13 @@ from symshape.engine.ir import (
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import RULES, FedFunction, Rule
 from symshape.engine.ir.rule_op import Slot
-from symshape.engine.ir.types import TensorType, ValueRange
+from symshape.engine.ir.types import TensorType, Value, ValueRange
 from symshape.engine.specialize import GraphDef, remembering
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.state import State
 from symshape.storage import restoring
 from symshape.storage.restoring import class_of
 from symshape.symbols import ANY, Operand, Operation, Workspace, static_shapes
-
-Fields: TypeAlias = Any  # an old object's attributes, of whatever types they had
 
 
 class _Old(SimpleNamespace):
@@ -56,7 +54,7 @@ class _Old(SimpleNamespace):
         pass
 
 
-def _turning_into(cls: type, finish: Callable[[Any, Fields], object]) -> type:
+def _turning_into(cls: type, finish: Callable[[Any, SimpleNamespace], object]) -> type:
     """A class whose objects become a `cls` once `pickle` hands them their old attributes."""
 
     def set_state(self: object, state: dict[str, object]) -> None:
@@ -66,7 +64,7 @@ def _turning_into(cls: type, finish: Callable[[Any, Fields], object]) -> type:
     return type(cls.__name__, (cls,), {"__slots__": (), "__setstate__": set_state})
 
 
-def _made_of(cls: type, arguments: Callable[[Fields], tuple[object, ...]]) -> type:
+def _made_of(cls: type, arguments: Callable[[SimpleNamespace], tuple[object, ...]]) -> type:
     return _turning_into(cls, lambda self, old: self.__init__(*arguments(old)))
 
 
@@ -86,11 +84,11 @@ def _from_tuple(make: Callable[..., object]) -> type:
     return type("Record", (), {"__new__": lambda _, *items: make(*items)})
 
 
-def _nodes(old: Fields) -> list[Node]:
+def _nodes(old: SimpleNamespace) -> list[Node]:
     return [Node(*node) for node in old.steps]
 
 
-def _rebuilt(old: Fields, values: Mapping[str, object], needs: list[_Old]) -> Graph:
+def _rebuilt(old: SimpleNamespace, values: Mapping[str, Value], needs: list[_Old]) -> Graph:
     """Build an old graph again. The rules tell anew which of its assumptions are limits."""
     definition = GraphDef(
         variables=old.variables, ranges=old.ranges, made=old.made, inputs=old.inputs,
@@ -120,13 +118,13 @@ def _keep_names(graph: Graph, old_values: Mapping[str, object]) -> None:
                     graph.add_alias(str(before), now.name)
 
 
-def _finish_program(program: Program, old: Fields) -> None:
+def _finish_program(program: Program, old: SimpleNamespace) -> None:
     root = old._solver.root
     needs = [need for check in (*root.assumptions, *root.checks) for need in check.args[2]]
     Program.__init__(program, State(_rebuilt(old._solver.recipe, root.values, needs)).dispatcher)
 
 
-def _finish_workspace(workspace: Workspace, old: Fields) -> None:
+def _finish_workspace(workspace: Workspace, old: SimpleNamespace) -> None:
     graph = _rebuilt(old.graph, old.graph.values, [*old.graph.needs.values()])
     regions = getattr(old.state, "_regions", None)
     Workspace.__init__(workspace, graph, is_default=regions is not None)
@@ -144,7 +142,7 @@ def _finish_workspace(workspace: Workspace, old: Fields) -> None:
         workspace.register(operation, graph.nodes[index])
 
 
-def _finish_engine(engine: SymbolEngine, old: Fields) -> None:
+def _finish_engine(engine: SymbolEngine, old: SimpleNamespace) -> None:
     engine._workspace = old._workspace
     engine._audits = [class_of("onnx annotations")(*audit.args) for audit in old._audits]
     if isinstance(engine, DefaultEngine):
@@ -169,7 +167,7 @@ def _onnx() -> dict[str, object]:
         op.lost_its_rule = bool(rule) and rule_of(op) is None
         return op
 
-    def body(old: Fields) -> tuple[object, ...]:
+    def body(old: SimpleNamespace) -> tuple[object, ...]:
         return (
             old.inputs,
             old.constants,
@@ -198,7 +196,7 @@ def _aten() -> dict[str, object]:
         found = _rule(rule)
         return class_of("aten operator")(name, None if isinstance(found, str) else found, *rest)
 
-    def declared(old: Fields) -> tuple[object, ...]:
+    def declared(old: SimpleNamespace) -> tuple[object, ...]:
         is_several = old.call.outputs is not None and isinstance(old.result, tuple)
         note = "there is no rule; the shapes are those that export recorded"
         return old.call, old.result if is_several else (old.result,), old.holes, note

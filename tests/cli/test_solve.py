@@ -58,3 +58,9 @@ def test_a_size_that_the_data_decides_works_like_a_dim(run, picker):
     assert "(5,040 bytes)" in bounded
     fit = run("memory", *picker, "--dim", "hits", "--set", "n=1000", "--budget", "40400")[1]
     assert "Largest hits within 40400 (40,400 bytes): 100\n" in fit
+
+
+def test_only_a_size_can_be_renamed(run):
+    decoder = Path(__file__).parents[2] / "examples" / "decoder.onnx"
+    status, _, errors = run("infer", decoder, "--rename", "seq > 1=long")
+    assert status == 1 and "the name of a size" in errors
