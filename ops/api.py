@@ -29,7 +29,7 @@ from symshape.symbols import (
 from symshape.symbols.base import as_symbol
 from symshape.symbols.numpy_dispatch import apply_index, operand
 from symshape.symbols.tensor import Tensor
-from symshape.symbols.workspace import workspace_for
+from symshape.symbols.workspace import EngineBase, workspace_for
 
 Size: TypeAlias = int | IntSymbol
 ShapeLike: TypeAlias = ListSymbol | Sequence[Size] | Size
@@ -170,8 +170,7 @@ def expand_index(
 
 def _type_of(value: Operand) -> Promotable:
     if isinstance(value, Symbol):
-        formula: Promotable = value._formula()
-        return formula
+        return cast("Promotable", value._formula())
     return value.dtype if isinstance(value, Tensor) else value
 
 
@@ -210,7 +209,9 @@ def to_list(tensor: object) -> ListSymbol:
     return cast(ListSymbol, _compute("to_list", tensor))
 
 
-def to_tensor(value: object, dtype: DTypeLike | None = None, *, engine: object = None) -> Tensor:
+def to_tensor(
+    value: object, dtype: DTypeLike | None = None, *, engine: EngineBase | None = None
+) -> Tensor:
     """A tensor made from a scalar, an array or nested sequences, by default in their own dtype.
 
     A constant is added to `engine`, or to the default engine if none is given.

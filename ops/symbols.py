@@ -111,8 +111,8 @@ def _masked(value: Dim, mask: int) -> Dim:
 
 _WITH_CONSTANT: dict[str, Callable[[Dim, int], Value]] = {
     "pow": OPERATORS["pow"],
-    "lshift": lambda a, b: a * on_constants("lshift", 1, b),
-    "rshift": lambda a, b: a // on_constants("lshift", 1, b),
+    "lshift": lambda a, b: a * as_dim(on_constants("lshift", 1, b)),
+    "rshift": lambda a, b: a // as_dim(on_constants("lshift", 1, b)),
     "bitand": _masked,
     "bitor": lambda a, b: a + b - _masked(a, b),
     "bitxor": lambda a, b: a + b - 2 * _masked(a, b),

@@ -69,7 +69,7 @@ def constant(op: Context, *, outputs: int, opset: int, **attrs: Attribute) -> Te
         return value
     dtype = _CONSTANT_DTYPES[name.removeprefix("value_").removesuffix("s")]
     shape = [len(value)] if isinstance(value, tuple) else []
-    return TensorType(shape, dtype) if dtype == "object" else TensorType.of(value, dtype)
+    return TensorType(shape, dtype) if dtype == "object" else TensorType.of(np.array(value), dtype)
 
 
 @adapter("ConstantOfShape")

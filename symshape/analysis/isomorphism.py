@@ -10,6 +10,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType, FunctionType
+from typing import cast
 
 import attrs
 import numpy as np
@@ -313,6 +314,7 @@ class _TextEncoder:
 
     def _op(self, op: Op) -> object:
         """Encode an op by its public fields. Captured values count by position, not by name."""
+        parts: dict[str, object]
         if isinstance(op, RuleOp):
             parts = {**op.arguments, "": op.rule}
         elif (fields := _fields(op)) is not None:
@@ -320,8 +322,9 @@ class _TextEncoder:
         else:
             parts = {name: part for name, part in vars(op).items() if not name.startswith("_")}
         bodies = {name: part for name, part in parts.items() if isinstance(part, Subgraph)}
-        bodies |= parts.pop("bodies", {}) if not isinstance(op, RuleOp) else {}
-        captured = parts.pop("captured", ()) if bodies else ()
+        if not isinstance(op, RuleOp):
+            bodies |= cast(dict[str, Subgraph], parts.pop("bodies", {}))
+        captured = cast(tuple[str, ...], parts.pop("captured", ())) if bodies else ()
         places = [[*map(captured.index, body.captured)] for _, body in sorted(bodies.items())]
         return type(op).__name__, self.encode(parts), places
 

@@ -180,7 +180,7 @@ def without_defaults(graph: Graph) -> GraphDef | None:
         return None
     definition = GraphDef.of(graph)
     constants = {name: value for name, value in definition.constants.items() if name not in opened}
-    return evolve(definition, constants=constants, inputs=definition.inputs | opened)
+    return evolve(definition, constants=constants, inputs={**definition.inputs, **opened})
 
 
 def default_limits(graph: Graph) -> list[Check]:

@@ -201,8 +201,8 @@ class DerivedValues:
                 formulas.append(operand.result)
             elif type(operand) is int or type(operand) is float or type(operand) is bool:
                 formulas.append(operand)
-            elif type(operand) is Ref or type(operand) is LazyNode:
-                formula = self.formula(operand if type(operand) is Ref else self.named(operand))
+            elif isinstance(operand, (Ref, LazyNode)):
+                formula = self.formula(operand if isinstance(operand, Ref) else self.named(operand))
                 if not isinstance(formula, _NUMBERS):
                     return None
                 formulas.append(formula)

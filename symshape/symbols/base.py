@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, KeysView, Mapping
+from collections.abc import Callable, Iterator, KeysView, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeAlias, cast
 
 import numpy as np
@@ -377,7 +377,7 @@ def _convert(value: Reading, dtype: DTypeLike | None) -> object:
         return value
     if isinstance(value, tuple):
         return tuple(_convert(item, dtype) for item in value)
-    return np.dtype(dtype).type(value)
+    return cast(Callable[[object], object], np.dtype(dtype).type)(value)
 
 
 def apply(name: str, *operands: object) -> Any:

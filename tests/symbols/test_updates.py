@@ -47,7 +47,8 @@ def test_unknown_ranks_are_resolved_by_a_bounded_cache(engine):
     for count in range(1, MAX_SPECIALIZATIONS + 5):
         x.shape.update((3,) * count)
         assert y.shape.value == (6, *(3,) * (count - 1), 1) and rank.value == count
-    assert len(engine._workspace.state.dispatcher._specializer._followers._entries) == MAX_SPECIALIZATIONS
+    specializer = engine._workspace.state.dispatcher._specializer
+    assert len(specializer._followers._entries) == MAX_SPECIALIZATIONS
     with pytest.raises(ss.ShapeError):
         engine.update(x=())
 

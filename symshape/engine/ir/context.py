@@ -26,6 +26,7 @@ from symshape.algebra import (
     Dim,
     Expr,
     GuardError,
+    Int,
     LimitError,
     Number,
     Role,
@@ -178,7 +179,7 @@ class BodyRun(NamedTuple):
     results: Sequence[InferenceResult]  # one for each of the body's nodes
     condition: Truth = True
     facts: Sequence[Truth] = ()  # what else holds inside, such as the bounds of its variables
-    definitions: Mapping[Dim, Dim] = {}
+    definitions: Mapping[Int, Dim] = {}
 
 
 class Wiring(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set, Sized
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -56,7 +56,7 @@ class Graph(ShapeEnv):
 
     @property
     def position(self) -> Position:
-        tables = self.variables, self.constants, self.inputs, self.nodes
+        tables: tuple[Sized, ...] = self.variables, self.constants, self.inputs, self.nodes
         return Position(self.revision, *map(len, tables))
 
     def add_savepoint(self) -> None:

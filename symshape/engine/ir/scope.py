@@ -543,34 +543,36 @@ class Scope:
         known: TensorType | None = facts.derived.get((dims, dtype)) if is_bare else None
         if known:
             return known
-        simplify = facts.simplify if self.parent is None else self._simplify_if_short
+        is_top_level = self.parent is None
         if dims:
             if len(dims) > MAX_RANK:
                 raise LimitError(f"a tensor has over {MAX_RANK} dims")
-            sizes = []
+            sizes: list[Dim] = []
             for size in dims:
                 if type(size) is not int or not 0 <= size < _ORDINARY_SIZES:
-                    size = simplify(size) if isinstance(size, Expr) else _static_size(size)
+                    if not isinstance(size, Expr):
+                        size = _static_size(size)
+                    elif is_top_level or not is_long(size):
+                        size = facts.simplify(size)
                 sizes.append(size)
             dims = tuple(sizes)
-        if values is None and ranges and dims is not None and is_small(dims):
-            values = _elements_of(ranges, dims)
+        if values is None and ranges and (shape := dims) is not None and is_small(shape):
+            values = _elements_of(ranges, shape)
             ranges = ranges if values is None else None
         if values:
             if not _NUMBERS.issuperset(map(type, values)):
-                values = tuple([simplify(v) if isinstance(v, Expr) else v for v in values])
+                values = tuple(
+                    [facts.simplify(v) if is_top_level or not is_long(v) else v for v in values]
+                )
         elif values is None and role and (count := _count_to_name(dims, dtype)) is not None:
             values, ranges = self._name_elements(label, count, dtype == "bool", role), None
         if ranges:
-            shorten = facts.simplify
-            ranges = tuple([ValueRange(shorten(r.low), shorten(r.high), *r[2:]) for r in ranges])
+            simplify = facts.simplify
+            ranges = tuple([ValueRange(simplify(r.low), simplify(r.high), *r[2:]) for r in ranges])
         adopted = self.env.intern(dims, dtype, values, ranges, tensor.open_rank)
         if is_bare and role and values is None:
             facts.derived[tensor.dims, dtype] = adopted
         return adopted
-
-    def _simplify_if_short(self, formula: Expr) -> Element:
-        return formula if is_long(formula) else self.facts.simplify(formula)
 
     def _name_elements(
         self, label: str, count: int, are_flags: bool, role: Role

@@ -49,7 +49,7 @@ class Frame:
     prefix: str
     condition: Truth  # under which it runs
     facts: Sequence[Truth]  # what else holds in it, such as the range of a loop's index
-    definitions: Mapping[Dim, Dim]
+    definitions: Mapping[Int, Dim]
     around: Frame | None = None
     _known: dict[Facts, Facts | None] = field(factory=dict, init=False)
 

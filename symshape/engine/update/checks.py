@@ -283,6 +283,10 @@ class GraphSummary:
         dims = {dim: None for tensor in self.tensor_types for dim in tensor.dims or ()}
         return canonicalize(self.facts, [dim for dim in dims if isinstance(dim, Expr)])
 
+    @overload
+    def scalar(self, value: Dim) -> Dim: ...
+    @overload
+    def scalar(self, value: Scalar) -> Scalar: ...
     def scalar(self, value: Scalar) -> Scalar:
         """The canonical form, which all sizes that are proven equal share."""
         if isinstance(value, Int) and value in self._forms:

@@ -262,9 +262,10 @@ class Dispatcher:
         if kind in ASSUMPTIONS and condition not in function.checklist.accepted_cases:
             # The variables that were solved after this check depend on it.
             trusted = list(function.schedule.known)[: test.known_count]
-            is_listed = test.check.sources and isinstance(condition, Cond)
-            is_broken = evaluate(test.condition, known) is False
-            outcomes: _Outcomes = {condition: False} if is_listed and is_broken else {}
+            is_broken = test.check.sources and evaluate(test.condition, known) is False
+            outcomes: _Outcomes = {}
+            if is_broken and isinstance(condition, Cond):
+                outcomes = {condition: False}
             return self._respecialize(function, request, outcomes, known, trusted)
         if evaluate(test.condition, known) is None:
             raise _without_value(function, known)

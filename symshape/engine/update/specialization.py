@@ -83,7 +83,7 @@ class Specialization:
         self._functions: BoundedCache[tuple[tuple[Scalar, ...], bool], CompiledFunction]
         self._shortcuts: BoundedCache[tuple[tuple[str, ...], bool], Shortcut]
         self._functions, self._shortcuts = BoundedCache(_MAX_KINDS), BoundedCache(_MAX_KINDS)
-        self._places: dict[Ref, tuple[int, int | slice]] = {}
+        self.places: dict[Ref, tuple[int, int | slice]] = {}  # the cache of `place_of`
 
     def _ordered_checks(self, graph: Graph) -> Iterator[Check]:
         yield from (Check(fact, "pin") for fact in graph.premises)
@@ -130,13 +130,13 @@ class Specialization:
 
     def place_of(self, ref: Ref) -> tuple[int, int | slice] | None:
         """The slot and the axes of a tensor's dim or shape. None for any other value."""
-        place = self._places.get(ref)
-        if place is None and ref.path[:1] == ("shape",):
-            tensor = self.values.get(ref.name)
-            if isinstance(tensor, TensorType):
-                axes = int(ref.path[1]) if ref.path[1:] else slice(None)
-                place = self._places[ref] = self.slots[tensor], axes
-        return place
+        if ref.path[:1] != ("shape",):
+            return None
+        tensor = self.values.get(ref.name)
+        if not isinstance(tensor, TensorType):
+            return None
+        self.places[ref] = self.slots[tensor], int(ref.path[1]) if ref.path[1:] else slice(None)
+        return self.places[ref]
 
     def declared(self, name: str) -> Value:
         """A value's type before any later fact merged its dims with others."""
@@ -303,7 +303,7 @@ class Solution:
 
     def size_at(self, ref: Ref) -> int | ConcreteShape:
         """A tensor's dim or shape, ignoring the `others`. None unless it is fully known."""
-        place = self.specialization.place_of(ref)
+        place = self.specialization.places.get(ref) or self.specialization.place_of(ref)
         if place is None or (shape := self.results[place[0]]) is None:
             return None
         found = shape[place[1]]

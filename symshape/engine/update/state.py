@@ -104,12 +104,15 @@ class State:
         by_shapes = type(request[names[0]]) is tuple
         if by_shapes and len(given) < len(names):
             return False  # A new shape for one input may invalidate the shapes of the others.
-        run, function, _ = self.dispatcher.root.shortcut(names, by_shapes)
+        revision, cached = self.graph.revision, self._dispatcher
+        dispatcher = cached[1] if cached and cached[0] == revision else self.dispatcher
+        run, function, _ = dispatcher.root.shortcut(names, by_shapes)
         results = run(request.values())
         if results is None:
             return False
-        solution = Solution(function, results)
-        self._store(new_tuple(_Update, (request, None, solution, self.graph.revision)))
+        if self._trail.depth:  # This is `_store`, without the cost of two calls.
+            self._trail.save(self, "_last")
+        self._last = new_tuple(_Update, (request, None, Solution(function, results), revision))
         return True
 
     def _is_request_name(self, name: object) -> bool:

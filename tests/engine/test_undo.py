@@ -8,7 +8,7 @@ import pytest
 import symshape as ss
 from symshape.api.default import DefaultEngine
 
-DECODER = Path(__file__).parents[3] / "examples" / "decoder.onnx"
+DECODER = Path(__file__).parents[2] / "examples" / "decoder.onnx"
 pytestmark = pytest.mark.filterwarnings("ignore:.*undo")
 
 

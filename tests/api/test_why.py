@@ -6,7 +6,7 @@ import pytest
 
 import symshape as ss
 
-MODELS = Path(__file__).parents[2] / "data" / "models"
+MODELS = Path(__file__).parents[1] / "data" / "models"
 
 
 def model(text):

@@ -78,7 +78,7 @@ def test_neither_a_quotient_nor_a_refused_fact_closes_the_case():
 
 
 def test_an_assumed_limit_is_no_premise():
-    engine = ss.from_onnx(Path(__file__).parents[2] / "data/models/unet2d-ts.onnx")
+    engine = ss.from_onnx(Path(__file__).parents[1] / "data/models/unet2d-ts.onnx")
     assert [engine.prove(limit.condition) for limit in engine.assumptions] == [None, None]
     assert engine.prove("height % 4 == 0")
 

@@ -5,7 +5,7 @@ import pytest
 
 import symshape as ss
 
-DECODER = Path(__file__).parents[3] / "examples" / "decoder.onnx"
+DECODER = Path(__file__).parents[2] / "examples" / "decoder.onnx"
 
 
 @pytest.fixture
