@@ -30,6 +30,7 @@ class Call(NamedTuple):
     results: list[Any]
     several: bool
     autocast: str | None = None  # the device, if it ran under autocast to bfloat16
+    error: str | None = None  # what it raised
 
     def __str__(self):
         shown = tree_map(
@@ -39,18 +40,50 @@ class Call(NamedTuple):
 
 
 class _Recording(TorchDispatchMode):
-    def __init__(self, calls):
+    def __init__(self, calls, keep):
         super().__init__()
-        self.calls = calls
+        self.calls, self.keep = calls, keep
 
     def __torch_dispatch__(self, target, types, args=(), kwargs=None):
-        before = tree_map(_hollow, (args, kwargs or {}))
-        self.calls.append(Call(target, before, [], False))  # kept if it fails
-        result = target(*args, **kwargs or {})
-        several = isinstance(result, list | tuple)
-        results = [_seen(item) for item in (result if several else [result])]
-        self.calls[-1] = Call(target, before, results, several)
+        before = tree_map(self.keep, (args, kwargs or {}))
+        try:
+            result = target(*args, **kwargs or {})
+        except Exception as error:
+            self.calls.append(_failed(target, before, error))
+            raise
+        self.calls.append(_returned(target, before, result))
         return result
+
+
+def _returned(target, arguments, result):
+    several = isinstance(result, list | tuple)
+    return Call(target, arguments, [*map(_seen, result if several else [result])], several)
+
+
+def _failed(target, arguments, error):
+    returns = [str(result.type) for result in target._schema.returns]
+    several = len(returns) > 1 or any(kind.startswith("List") for kind in returns)
+    message = f"{type(error).__name__}: {error}"[:200]
+    return Call(target, arguments, [None] * len(returns), several, error=message)
+
+
+def run(target, arguments):
+    """Call an operator on copies of real tensors, and note what it returns or raises."""
+    before = tree_map(_hollow, arguments)
+    args, kwargs = tree_map(_copy, arguments)
+    try:
+        return _returned(target, before, target(*args, **kwargs))
+    except Exception as error:
+        return _failed(target, before, error)
+
+
+def hollow(call):
+    """A call without the elements of its tensors."""
+    return call._replace(arguments=tree_map(_hollow, call.arguments))
+
+
+def _copy(value):
+    return value.detach().clone() if torch.is_tensor(value) else value
 
 
 def _hollow(value):
@@ -63,9 +96,10 @@ def _seen(value):
     return Seen(tuple(value.shape), dtype_of(value.dtype)) if torch.is_tensor(value) else None
 
 
-def record(function, whole=True, calls=None):
+def record(function, whole=True, calls=None, with_data=False):
     """The calls of a function. Unless `whole`, composite operators show as their parts."""
-    with torch.inference_mode(whole), _Recording([] if calls is None else calls) as recording:
+    recording = _Recording([] if calls is None else calls, _copy if with_data else _hollow)
+    with torch.inference_mode(whole), recording:
         function()
     return recording.calls
 
@@ -86,9 +120,9 @@ def under_autocast(call, device):
                 result = call.target(*args, **kwargs)
         except Exception:  # These dtypes or elements do not suit it.
             continue
-        hollow = [_filled(x, dtypes.get(i), "meta") for i, x in enumerate(leaves)]
+        emptied = [_filled(x, dtypes.get(i), "meta") for i, x in enumerate(leaves)]
         results = [_seen(item) for item in (result if call.several else [result])]
-        yield Call(call.target, tree_unflatten(hollow, structure), results, call.several, device)
+        yield Call(call.target, tree_unflatten(emptied, structure), results, call.several, device)
 
 
 def _filled(like, dtype, device):
@@ -148,12 +182,21 @@ def infer(call, symbolic):
     return engine, body.outputs, sizes
 
 
+def _constant_shapes(engine):
+    return {
+        name: value.dims and tuple(size if isinstance(size, int) else None for size in value.dims)
+        for name, value in ss.GraphBuilder(engine).values.items()
+        if isinstance(value, ss.TensorType)
+    }
+
+
 def compare(call, symbolic):
     """ "exact", "unknown" or "no rule". A wrong answer raises AssertionError."""
     engine, names, sizes = infer(call, symbolic)
     if any(diagnostic.kind == "no rule" for diagnostic in engine.diagnostics):
         return "no rule"
-    shapes, parts = engine.compile()(**sizes), []
+    # With constant sizes there is nothing to evaluate, and compiling would take most of the time.
+    shapes, parts = engine.compile()(**sizes) if symbolic else _constant_shapes(engine), []
     for name, truth in zip(names, call.results, strict=True):
         if truth is not None:
             shape, dtype = shapes[name], engine.tensors[name].dtype
@@ -165,3 +208,17 @@ def compare(call, symbolic):
             assert right, f"{call} gives {truth.dtype}{truth.shape}, not {dtype}{shape}"
             parts += [dtype, *(shape if shape is not None else [None])]
     return "unknown" if any(part is None for part in tree_leaves(parts)) else "exact"
+
+
+def judge(call, symbolic):
+    """As `compare`, for a call that torch may have refused. Also gives the reason for a fault.
+
+    The further verdicts are "both refuse", and the faults "accepted", "refused" and "wrong".
+    """
+    try:
+        verdict = compare(call, symbolic)
+    except ss.ShapeError as error:
+        return ("both refuse", "") if call.error else ("refused", str(error))
+    except Exception as error:
+        return "wrong", repr(error)
+    return ("accepted", call.error) if call.error and verdict != "no rule" else (verdict, "")
