@@ -20,7 +20,7 @@ from symshape.engine.ir.types import (
     shape_text,
 )
 from symshape.ops.reshape import with_shape
-from symshape.ops.values.ranges import ranges_of, stretched, uniform, value_range
+from symshape.ops.values.ranges import outer_bounds, shuffled, stretched, uniform
 
 
 def broadcast_dims(op: Context, a: Dim, b: Dim) -> Dim:
@@ -122,9 +122,7 @@ def tile(op: Context, tensor: TensorType, repeats: Sequence[Dim]) -> TensorType:
     shape = [size * count for size, count in pairs]
     if tensor.values and is_small(shape) and are_ints(repeats):
         return TensorType.of(np.tile(element_array(tensor), repeats), tensor.dtype)
-    ranges = ranges_of(tensor)
-    kept = (ranges[0]._replace(step=None),) if ranges and len(ranges) == 1 else None
-    return TensorType(shape, tensor.dtype, ranges=kept)
+    return TensorType(shape, tensor.dtype, ranges=shuffled(tensor))
 
 
 @rule
@@ -153,8 +151,8 @@ def repeat(
     if tensor.values and is_small(shape) and isinstance(common, int):
         return TensorType.of(element_array(tensor).repeat(common, index), tensor.dtype)
     keeps_all = common is not None and op.holds(common >= 1)
-    extremes = value_range(tensor) if keeps_all else None
-    return TensorType(shape, tensor.dtype, ranges=extremes and (extremes._replace(step=None),))
+    ranges = shuffled(tensor) if keeps_all else outer_bounds(tensor)
+    return TensorType(shape, tensor.dtype, ranges=ranges)
 
 
 @rule

@@ -20,6 +20,7 @@ from symshape.ops.broadcast import require_sizes
 from symshape.ops.operands import with_size
 from symshape.ops.reshape import at_least, unsqueeze, with_shape
 from symshape.ops.slicing import slice_axes, take_range
+from symshape.ops.values.bounds import chosen_from
 from symshape.ops.values.overflow import wrapped
 from symshape.ops.values.ranges import joined
 
@@ -42,7 +43,7 @@ def concat(op: Context, tensors: Sequence[TensorType], axis: int = 0) -> TensorT
         if axis == 0:
             return TensorType(shape, dtype, chain.from_iterable(parts))
         return TensorType.of(np.concatenate([element_array(t) for t in tensors], axis), dtype)
-    return TensorType(shape, dtype, ranges=joined(tensors, axis))
+    return TensorType(shape, dtype, ranges=joined(tensors, axis) or chosen_from(tensors))
 
 
 @rule

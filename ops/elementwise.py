@@ -23,6 +23,7 @@ from symshape.engine.ir.types import (
     shape_text,
 )
 from symshape.ops.broadcast import broadcast_shapes
+from symshape.ops.values import bounds
 from symshape.ops.values.arithmetic import (
     DIVISIONS,
     FOLLOWED,
@@ -40,9 +41,11 @@ from symshape.ops.values.ranges import (
     compared,
     filled,
     merged,
+    outer_bounds,
     ranges_of,
     stretched,
     uniform,
+    value_range,
 )
 
 
@@ -63,7 +66,10 @@ def elementwise(
             return _without_elements(op, result, reason)
         return TensorType(shape, dtype, values)
     is_mask = result.dtype.kind == "b"
-    if ranges := _ranges(op, operator, tensors, shape, result.dtype):
+    ranges = _ranges(op, operator, tensors, shape, result.dtype)
+    if ranges is None and result.dtype.kind in "iu":
+        ranges = bounds.computed(op, operator, tensors, result.dtype)
+    if ranges:
         result = TensorType(shape, dtype, ranges=ranges)
     return Derived(result, operator, tensors) if is_mask else result
 
@@ -90,7 +96,7 @@ def _ranges(
 ) -> ValueRanges:
     """The ranges of an elementwise result that is too large to carry its elements."""
     for tensor in tensors[:1] if operator == "select" else tensors:
-        if not (tensor.ranges or tensor.values):
+        if not (tensor.values or (tensor.ranges and tensor.ranges[0].attained)):
             return None
     fills = tuple(map(uniform, tensors))
     if operator == "select" and fills[0] is not None:
@@ -99,6 +105,8 @@ def _ranges(
     if len(known) == len(fills) and operator not in DIVISIONS:
         with suppress(Unfollowed):
             return filled(compute(op, operator, known, dtype))
+    if operator == "abs" and (span := value_range(tensors[0])) and op.holds(span.low >= 0):
+        return ranges_of(tensors[0])
     if operator == "neg":
         operator, tensors = "sub", [TensorType((), dtype, (0,)), *tensors]
     if len(tensors) != 2 or any(t.dtype is None or t.dtype.kind != "i" for t in tensors):
@@ -131,6 +139,8 @@ def cast(op: Context, tensor: TensorType, dtype: DTypeLike | None) -> TensorType
         except (Unfollowed, LimitError) as reason:
             return _without_elements(op, result, reason)
         return TensorType(tensor.dims, dtype, values)
+    if outer_bounds(tensor):
+        return TensorType(tensor.dims, dtype, ranges=bounds.converted(op, tensor, result.dtype))
     if (fill := uniform(tensor)) is not None and is_followed(result.dtype):
         with suppress(Unfollowed):
             return TensorType(tensor.dims, dtype, ranges=filled(convert(op, fill, result.dtype)))
@@ -147,9 +157,9 @@ def clip(
     op: Context, tensor: TensorType, low: TensorType | None, high: TensorType | None
 ) -> TensorType:
     """Limit the elements to at least `low`, and then to at most `high`."""
-    bounds = [value for bound in (low, high) if bound is not None for value in bound.values or ()]
+    limits = [value for bound in (low, high) if bound is not None for value in bound.values or ()]
     # Runtimes disagree on a bound that is NaN.
-    if any(may_be_nan(op, value) for value in bounds if is_real(value)):
+    if any(may_be_nan(op, value) for value in limits if is_real(value)):
         tensor = tensor.like()
     for operator, bound in (("max", low), ("min", high)):
         if bound is not None:

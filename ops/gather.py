@@ -22,9 +22,19 @@ from symshape.engine.ir.types import (
     is_small,
 )
 from symshape.ops.operands import require_shape, with_size
+from symshape.ops.slicing import take_range
 from symshape.ops.values.arithmetic import Unfollowed, compute, convert, is_followed
+from symshape.ops.values.bounds import chosen_from, note_lookup
 from symshape.ops.values.masks import count_unknown
-from symshape.ops.values.ranges import ramp, ranges_of, require_in_range, uniform, value_range
+from symshape.ops.values.ranges import (
+    outer_bounds,
+    ramp,
+    ranges_of,
+    require_in_range,
+    reshaped,
+    uniform,
+    value_range,
+)
 
 _MAX_CASES = 16  # A symbolic index gives a formula only in a table of up to this many elements.
 _REDUCTIONS = ("add", "mul", "min", "max")
@@ -34,6 +44,7 @@ def require_indices(op: Context, indices: TensorType, size: Dim) -> None:
     """Require that each index lies in `[-size, size)`."""
     if indices.dtype is not None and indices.dtype.kind not in "iu":
         raise ShapeError(f"indices must be integers, not {indices.dtype}")
+    note_lookup(indices, -size, size)
     extremes = value_range(indices)
     require_in_range(op, extremes, indices.shape, size)
     if extremes is None:
@@ -59,6 +70,7 @@ def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -
 
 def require_rows(op: Context, indices: TensorType, size: Dim) -> None:
     """As `require_indices`, but no index may be negative."""
+    note_lookup(indices, 0, size)
     require_indices(op, indices, size)
     if (extremes := value_range(indices)) and not op.holds(extremes.low >= 0):
         op.require_unless_empty(extremes.low >= 0, indices.shape, "an index is negative")
@@ -79,7 +91,11 @@ def gather(op: Context, tensor: TensorType, indices: TensorType, axis: int = 0) 
             return TensorType(shape, tensor.dtype, taken.ravel().tolist())
         if tensor.rank == 1 and len(table) <= _MAX_CASES:
             return TensorType(shape, tensor.dtype, [_entry(table, i) for i in positions])
-    return TensorType(shape, tensor.dtype)
+    if tensor.ranges and positions and len(positions) == 1:
+        start = select(positions[0] < 0, positions[0] + tensor.shape[axis], positions[0])
+        ranges = reshaped(take_range(tensor, axis, start, 1, 1), shape)
+        return TensorType(shape, tensor.dtype, ranges=ranges)
+    return TensorType(shape, tensor.dtype, ranges=chosen_from([tensor], indices))
 
 
 def _entry(table: Sequence[Element], index: Dim) -> Element:
@@ -143,7 +159,7 @@ def _positions_at(tensor: TensorType, coordinates: TensorType, batch_axes: int) 
 
 def _read(tensor: TensorType, positions: list[int] | None, shape: Sequence[Dim]) -> TensorType:
     if tensor.values is None or positions is None or not is_small(shape):
-        return TensorType(shape, tensor.dtype)
+        return TensorType(shape, tensor.dtype, ranges=outer_bounds(tensor))
     return TensorType(shape, tensor.dtype, [tensor.values[position] for position in positions])
 
 
@@ -188,7 +204,10 @@ def coordinates_shape(
         for extremes, size in zip(ranges, shape[batch_axes:], strict=False):
             require_in_range(op, extremes, points, size)
     else:
-        for size in shape[batch_axes:depth]:
+        columns = coordinates.ranges if len(coordinates.ranges or ()) == width else None
+        for column, size in enumerate(shape[batch_axes:depth]):
+            bounds = (columns[column],) if columns else outer_bounds(coordinates)
+            note_lookup(TensorType(points, coordinates.dtype, ranges=bounds), -size, size)
             _require_something_to_index(op, size, points)
     batch = op.same_shape([shape[:batch_axes], points[:batch_axes]])
     return [*batch, *points[batch_axes:], *shape[depth:]]
@@ -300,13 +319,14 @@ def unique(op: Context, tensor: TensorType, axis: Dim | None = None) -> TensorTy
     if axis is None and tensor.dims is None:
         return TensorType([op.fresh("unique")], tensor.dtype)
     if axis is None:
-        tensor = TensorType([tensor.size], tensor.dtype, tensor.values)
+        tensor = TensorType([tensor.size], tensor.dtype, tensor.values, outer_bounds(tensor))
     index = op.axis(axis or 0, tensor.rank)
     size = tensor.shape[index]
     known = tensor.values and all(isinstance(v, int | float) and v == v for v in tensor.values)
     if tensor.rank == 1 and tensor.values and known:
         return with_size(tensor, index, len(set(tensor.values)))
-    return with_size(tensor, index, op.fresh("unique", op.simplify(minimum(size, 1)), size))
+    result = with_size(tensor, index, op.fresh("unique", op.simplify(minimum(size, 1)), size))
+    return TensorType(result.shape, result.dtype, ranges=outer_bounds(tensor))
 
 
 @rule

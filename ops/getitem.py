@@ -31,6 +31,7 @@ from symshape.ops.conversions import as_integer, as_tensor, leaves
 from symshape.ops.gather import coordinates_shape, count_true, gather
 from symshape.ops.reshape import with_shape
 from symshape.ops.slicing import normalise_slice, take_range
+from symshape.ops.values.bounds import chosen_from, note_lookup
 from symshape.ops.values.ranges import value_range
 
 # One item of an index. Integers, bools and sequences are all converted to tensors.
@@ -109,6 +110,7 @@ def _require(op: Context, condition: Truth, message: str) -> None:
 def require_within(op: Context, indices: TensorType, size: Dim, unless: Truth = False) -> None:
     """Require that the axis is not empty and that each index lies in `[-size, size)`."""
     _require(op, unless | (size >= 1), "cannot index an axis of size 0")
+    note_lookup(indices, -size, size)
     ends: Sequence[Dim] = ()
     if (known := integers_of(indices)) and _has_formula(known):
         ends = list(dict.fromkeys(known))
@@ -222,7 +224,8 @@ def getitem(
         # Only axes of size 1 are added, so the elements are the same.
         return with_shape(tensor, shape)
     if advanced or (elements is None and tensor.ranges is None):
-        return TensorType(shape, tensor.dtype)
+        arrays = [entry for _, entry in entries if isinstance(entry, TensorType)]
+        return TensorType(shape, tensor.dtype, ranges=chosen_from([tensor], *arrays))
     for axis, entry in reversed(entries):
         if isinstance(entry, slice):
             start, _, step, length = normalise_slice(op, entry, tensor.shape[axis])

@@ -12,12 +12,13 @@ from numpy.typing import DTypeLike
 from symshape.algebra import Cond, Dim, LimitError, all_of, prod, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import DType, TensorType, element_array, integers_of
+from symshape.engine.ir.types import DType, TensorType, ValueRange, element_array, integers_of
 from symshape.ops.values.arithmetic import Unfollowed, compute, is_followed
+from symshape.ops.values.bounds import chosen_from, positions_in, summed
 from symshape.ops.values.floats import may_be_nan
 from symshape.ops.values.masks import count_unknown, is_mask
-from symshape.ops.values.overflow import integer_range, wrapped
-from symshape.ops.values.ranges import value_range
+from symshape.ops.values.overflow import fits, integer_range, wrapped
+from symshape.ops.values.ranges import filled, outer_bounds, ramp, shuffled, uniform, value_range
 
 _SUMS = ("add", "add_in_double")
 _FOLDS = (*_SUMS, "mul", "mul_in_double", "min", "max", "and", "or")
@@ -48,6 +49,13 @@ def reduce(
         return TensorType(shape, result.dtype, [count])
     if operator not in _FOLDS or result.dtype is None or result.dtype != tensor.dtype:
         return result
+    if outer_bounds(tensor):
+        count = prod(tensor.shape[axis] for axis in reduced)
+        picked = (
+            outer_bounds(tensor) if operator in ("min", "max") and op.holds(count >= 1) else None
+        )
+        ranges = summed(op, tensor, count, count) if operator in _SUMS else picked
+        return TensorType(shape, result.dtype, ranges=ranges)
     if tensor.values and _has_one_result(op, operator, tensor, prod(shape)):
         rows = element_array(tensor).transpose(kept + reduced).reshape(op.constant(prod(shape)), -1)
         with suppress(Unfollowed, LimitError):
@@ -57,6 +65,16 @@ def reduce(
         top = _extreme(op, operator, tensor, result.dtype)
         return result if top is None else TensorType(shape, result.dtype, [top])
     return result
+
+
+@rule
+def arg_extreme(
+    op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None, keepdims: bool = False
+) -> TensorType:
+    """The position of the least or the greatest element along `axes`, which count as one."""
+    result = reduce(op, tensor, axes, keepdims, dtype="int64", needs_element=True)
+    reduced = range(tensor.rank) if axes is None else op.axes(axes, tensor.rank)
+    return positions_in(prod(tensor.shape[axis] for axis in reduced), result)
 
 
 def _extreme(op: Context, operator: str, tensor: TensorType, dtype: DType) -> Dim | None:
@@ -73,11 +91,11 @@ def _extreme(op: Context, operator: str, tensor: TensorType, dtype: DType) -> Di
     end = extremes.low if operator == "min" else extremes.high
     if all(op.assume(size >= 1) for size in tensor.shape):
         return end
-    filled = all_of(size >= 1 for size in tensor.shape)
+    has_element = all_of(size >= 1 for size in tensor.shape)
     if start is not None:
-        return select(filled, end, start)
-    if isinstance(filled, Cond):
-        op.retry_when_known([filled])
+        return select(has_element, end, start)
+    if isinstance(has_element, Cond):
+        op.retry_when_known([has_element])
     return None
 
 
@@ -106,21 +124,59 @@ def _has_one_result(op: Context, operator: str, tensor: TensorType, rows: Dim) -
 def along_axis(
     op: Context, tensor: TensorType, axis: Dim, dtype: DTypeLike | None = None
 ) -> TensorType:
-    """An operator such as softmax or sort, which keeps the shape and needs the axis to exist."""
+    """An operator such as softmax, which keeps the shape and needs the axis to exist."""
     if isinstance(axis, int) and tensor.dims is not None:
         op.axis(axis, tensor.rank)
     return tensor.like(dtype)
 
 
 @rule
-def cumsum(op: Context, tensor: TensorType, axis: Dim) -> TensorType:
-    """Running totals along an axis."""
-    result = along_axis(op, tensor, axis)
-    terms, dtype = integers_of(tensor), tensor.dtype
-    if terms and tensor.rank == 1 and dtype is not None and dtype.kind == "i":
-        totals = [wrapped(op, total, dtype) for total in accumulate(terms)]
-        return TensorType(tensor.shape, dtype, totals)
-    return result
+def reorder(op: Context, tensor: TensorType, axes: Sequence[Dim] | None = None) -> TensorType:
+    """An operator such as sort or roll, which permutes along `axes`, or else among all elements."""
+    if tensor.dims is None:
+        return tensor.like()
+    for axis in axes or ():
+        along_axis(op, tensor, axis)
+    return TensorType(tensor.dims, tensor.dtype, ranges=shuffled(tensor, across_axes=axes is None))
+
+
+@rule
+def argsort(op: Context, tensor: TensorType, axis: Dim) -> TensorType:
+    """The positions along an axis, in an order that the data decide."""
+    if tensor.dims is None or not isinstance(axis, int):
+        return tensor.like("int64")
+    last = tensor.shape[op.axis(axis, tensor.rank)] - 1
+    every = ValueRange(0, last, frozenset(range(-tensor.rank, 0)))
+    return TensorType(tensor.shape, "int64", ranges=(every,))
+
+
+@rule
+def cumsum(
+    op: Context, tensor: TensorType, axis: Dim, exclusive: bool = False, reverse: bool = False
+) -> TensorType:
+    """Running totals along an axis. An `exclusive` total leaves out its own element."""
+    result, dtype = along_axis(op, tensor, axis), tensor.dtype
+    if dtype is None or dtype.kind != "i" or tensor.dims is None or not isinstance(axis, int):
+        return result
+    terms, fewest = integers_of(tensor), 0 if exclusive else 1
+    if terms and tensor.rank == 1:
+        order = slice(None, None, -1 if reverse else 1)
+        totals = [*accumulate(terms[order], initial=0)][fewest : fewest + len(terms)]
+        return TensorType(
+            tensor.shape, dtype, [wrapped(op, total, dtype) for total in totals[order]]
+        )
+    size, term = tensor.shape[axis], uniform(tensor)
+    most = size - 1 + fewest
+    if not isinstance(term, int):
+        ranges = summed(op, tensor, fewest, most)
+    elif term == 0:
+        ranges = filled(0)
+    elif fits(op, term * most, dtype):
+        first, step = (term * most, -term) if reverse else (term * fewest, term)
+        ranges = ramp(first, step, size, axis % tensor.rank - tensor.rank)
+    else:
+        ranges = None
+    return TensorType(tensor.shape, dtype, ranges=ranges)
 
 
 @rule
@@ -130,4 +186,7 @@ def top_k(op: Context, tensor: TensorType, k: Dim, axis: int = -1) -> list[Tenso
     size = tensor.shape[axis]
     op.require((k >= 0) & (k <= size), lambda: f"cannot take {k} of {size} elements")
     shape = [*tensor.shape[:axis], k, *tensor.shape[axis + 1 :]]
-    return [TensorType(shape, tensor.dtype), TensorType(shape, "int64")]
+    return [
+        TensorType(shape, tensor.dtype, ranges=chosen_from([tensor])),
+        positions_in(size, TensorType(shape, "int64")),
+    ]

@@ -65,8 +65,10 @@ class Operator:
         result = self.rule.function(op, *leading, **{n: given[n] for n in names if n in given})
         if self.variant == "in place":
             target = as_tensor_type(args[0])
-            op.same_shape([target.shape, as_tensor_type(result).shape])
-            return target.like()
+            written = as_tensor_type(result)
+            op.same_shape([target.shape, written.shape])
+            ranges = written.ranges if written.dtype == target.dtype else None
+            return TensorType(target.dims, target.dtype, ranges=ranges)
         if self.variant == "out":
             return as_tensor_type(result).like(as_tensor_type(given["out"]).dtype)
         return result

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from symshape.algebra import Dim
+from symshape.algebra import Dim, maximum
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType, as_dim
 from symshape.ops import creation
 from symshape.ops.aten.decoding import (
+    INT32,
     INT64,
     Number,
     adapter,
@@ -22,7 +23,10 @@ from symshape.ops.aten.decoding import (
     to_float,
 )
 from symshape.ops.aten.pointwise import as_tensor
+from symshape.ops.broadcast import require_sizes
 from symshape.ops.linalg import lower_triangle
+from symshape.ops.reduce import reorder
+from symshape.ops.values.bounds import between, positions_in
 
 
 def _filled(op: Context, shape: Sequence[Dim], dtype: DType | None, fill: object) -> TensorType:
@@ -53,9 +57,7 @@ def _from_tensor(fill: int | None) -> Callable[..., TensorType]:
     return make
 
 
-adapter("empty empty_strided empty_permuted rand randn randint normal.float_float")(
-    _from_size(None)
-)
+adapter("empty empty_strided empty_permuted rand randn normal.float_float")(_from_size(None))
 adapter("zeros _efficientzerotensor")(_from_size(0))
 adapter("ones")(_from_size(1))
 adapter("""
@@ -65,6 +67,23 @@ adapter("""
 adapter("zeros_like new_zeros")(_from_tensor(0))
 adapter("ones_like new_ones")(_from_tensor(1))
 adapter("resize_as")(lambda op, x, other: TensorType(other.dims, x.dtype))
+
+
+@adapter("randint")
+def randint(
+    op: Context, *, low: Dim = 0, high: Dim, size: Sequence[Dim], dtype: DType | None
+) -> TensorType:
+    op.require(low < high, f"there is no integer from {low} up to {high}")
+    drawn = creation.full(op, size, chosen(dtype, default_float.get()))
+    return TensorType(
+        drawn.shape, drawn.dtype, ranges=between(low, high - 1) if dtype in (INT64, INT32) else None
+    )
+
+
+@adapter("randperm")
+def randperm(op: Context, length: Dim, *, dtype: DType | None) -> TensorType:
+    op.require(length >= 0, "a size cannot be negative")
+    return reorder(op, arange(op, end=length, dtype=chosen(dtype, default_float.get())))
 
 
 @adapter("full")
@@ -111,7 +130,7 @@ def linspace(
 
 
 @adapter("""
-    randperm hann_window hamming_window blackman_window bartlett_window kaiser_window fft_fftfreq
+    hann_window hamming_window blackman_window bartlett_window kaiser_window fft_fftfreq
 """)  # fmt: skip
 def vector(op: Context, length: Dim, *, dtype: DType | None) -> TensorType:
     return creation.full(op, [length], chosen(dtype, to_float(INT64)))
@@ -129,7 +148,9 @@ def eye(op: Context, n: Dim, m: Dim | None = None, *, dtype: DType | None) -> Te
 def tril_indices(
     op: Context, rows: Dim, columns: Dim, offset: Dim, *, dtype: DType | None
 ) -> TensorType:
-    return TensorType([2, lower_triangle(rows, columns, offset)], chosen(dtype, INT64))
+    require_sizes(op, [rows, columns])
+    pairs = TensorType([2, lower_triangle(rows, columns, offset)], chosen(dtype, INT64))
+    return positions_in(maximum(rows, columns), pairs)
 
 
 @adapter("triu_indices")

@@ -19,7 +19,8 @@ from symshape.ops.operands import require_shape, with_size
 from symshape.ops.reshape import flatten
 from symshape.ops.signal import frames
 from symshape.ops.slicing import slice_axes, take_range
-from symshape.ops.values.ranges import require_in_range, value_range
+from symshape.ops.values.bounds import chosen_from, coordinates_in, note_lookup, positions_in
+from symshape.ops.values.ranges import outer_bounds, require_in_range, value_range
 
 # Slices
 
@@ -89,7 +90,9 @@ def _index(indices: Sequence[TensorType | None]) -> tuple[TensorType | slice, ..
 
 adapter("index _unsafe_index")(lambda op, x, indices: getitem(op, x, _index(indices)))
 adapter("_unsafe_masked_index")(
-    lambda op, x, mask, indices: getitem(op, x.like(), _index([i and i.like() for i in indices]))
+    lambda op, x, mask, indices: getitem(
+        op, x.like(), _index([i and positions_in(1, i) for i in indices])
+    )
 )
 adapter("take")(lambda op, x, indices: rules.gather(op, flatten(op, x), indices))
 adapter("""
@@ -104,6 +107,7 @@ def require_positions(
 
     Nothing is required if one of the `others` is 0, since then no index is read.
     """
+    note_lookup(index, 0, size, others)
     if index.dims is not None:
         span = value_range(index)
         fits = (span.low >= 0) & (span.high < size) if span else size >= 1
@@ -134,6 +138,7 @@ def fill_slices(op: Context, x: TensorType, dim: int, index: TensorType) -> Tens
     with suppress(Unknown):
         shape = as_vector(x).shape
         size = shape[op.axis(dim, len(shape))]
+        note_lookup(index, -size, size, shape)
         require_in_range(op, value_range(index), [*index.shape, *shape], size)
     return x.like()
 
@@ -166,19 +171,20 @@ def index_select(op: Context, x: TensorType, dim: int, index: TensorType) -> Ten
         return x.like()
     axis = op.axis(dim, x.rank)
     require_positions(op, index, x.shape[axis], with_size(x, axis, 1).shape)
-    return rules.gather(op, x, as_vector(index) if x.values else as_vector(index.like()), dim)
+    checked = index if x.values else positions_in(x.shape[axis], index)
+    return rules.gather(op, x, as_vector(checked), dim)
 
 
 @adapter("gather")
 def gather(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorType:
     """Torch checks nothing if there are no indices."""
     filled = op.holds(index.size >= 1) or all(op.assume(size >= 1) for size in index.shape)
-    if filled:
-        rules.gather_elements(op, as_vector(x), as_vector(index), dim)
     with suppress(Unknown):
         shape = as_vector(x).shape
         require_positions(op, index, shape[op.axis(dim, len(shape))])
-    return TensorType(index.shape, x.dtype)
+    if filled:
+        rules.gather_elements(op, as_vector(x), as_vector(index), dim)
+    return TensorType(index.shape, x.dtype, ranges=chosen_from([x], index))
 
 
 @adapter("scatter scatter_add scatter_reduce")
@@ -191,9 +197,12 @@ def scatter(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorTy
 @adapter("take_along_dim")
 def take_along_dim(op: Context, x: TensorType, index: TensorType, dim: int | None) -> TensorType:
     if dim is None:
-        return TensorType([index.size], x.dtype)
+        x, index, dim = flatten(op, x), flatten(op, index), 0
     axis = op.axis(dim, op.same_rank([x, index]))
-    return TensorType(broadcast_shapes(op, with_size(x, axis, 1).shape, index.shape), x.dtype)
+    shape = broadcast_shapes(op, with_size(x, axis, 1).shape, index.shape)
+    note_lookup(index, -x.shape[axis], x.shape[axis], shape)
+    require_in_range(op, value_range(index), shape, x.shape[axis])
+    return TensorType(shape, x.dtype, ranges=chosen_from([x], index))
 
 
 @adapter("one_hot")
@@ -211,29 +220,69 @@ def _positions(values: object, out_int32: bool) -> TensorType:
     return TensorType(shape, "int32" if out_int32 else INT64)
 
 
-adapter("bucketize")(lambda op, x, *, out_int32: _positions(x, out_int32))
-adapter("searchsorted")(lambda op, sequence, x, *, out_int32: _positions(x, out_int32))
+@adapter("searchsorted")
+def searchsorted(
+    op: Context,
+    sequence: TensorType,
+    x: object,
+    *,
+    out_int32: bool,
+    sorter: TensorType | None = None,
+) -> TensorType:
+    found = _positions(x, out_int32)
+    if sequence.dims is None:
+        return found
+    op.require(sequence.rank >= 1, "the sorted sequence needs an axis")
+    require_shape(op, sorter, sequence.shape, "the sorter")
+    if sequence.rank > 1:
+        require_shape(op, found, [*sequence.shape[:-1], None], "the values")
+    return positions_in(sequence.shape[-1] + 1, found)
+
+
+@adapter("bucketize")
+def bucketize(op: Context, x: object, boundaries: TensorType, *, out_int32: bool) -> TensorType:
+    require_shape(op, boundaries, [None], "the boundaries")
+    return searchsorted(op, boundaries, x, out_int32=out_int32)
+
+
 adapter("isin")(lambda op, x: _positions(x, False).like(BOOL))
 adapter("histc")(lambda op, x, bins: TensorType([bins], x.dtype))
-adapter("multinomial")(lambda op, x, count: with_size(x, -1, count).like(INT64))
+
+
+@adapter("multinomial")
+def multinomial(op: Context, x: TensorType, count: Dim, replacement: bool) -> TensorType:
+    classes = op.ranked(x, 1, 2)[-1]
+    op.require(count >= 1, "at least one sample must be drawn")
+    op.require(
+        classes >= (1 if replacement else count), f"cannot draw {count} of {classes} classes"
+    )
+    return positions_in(classes, with_size(x, -1, count).like(INT64))
+
 
 # Sizes that depend on the data
 
 
-adapter("nonzero argwhere")(lambda op, x: TensorType([selection.count_true(op, x), x.rank], INT64))
+@adapter("nonzero argwhere")
+def nonzero(op: Context, x: TensorType) -> TensorType:
+    return coordinates_in(x.shape, TensorType([selection.count_true(op, x), x.rank], INT64))
+
+
 adapter("nonzero_static")(lambda op, x, *, size: TensorType([size, x.rank], INT64))
 
 
 @adapter("nonzero_numpy where.default")
 def nonzero_by_axis(op: Context, x: TensorType) -> list[TensorType]:
-    return [TensorType([selection.count_true(op, x)], INT64)] * max(x.rank, 1)
+    found = TensorType([selection.count_true(op, x)], INT64)
+    return [positions_in(size, found) for size in as_vector(x).shape]
 
 
 @adapter("masked_select")
 def masked_select(op: Context, x: TensorType, mask: TensorType) -> TensorType:
     shape = broadcast_shapes(op, x.shape, mask.shape)
     spread = mask if shape == mask.shape else TensorType(shape, BOOL)
-    return TensorType([selection.count_true(op, spread, "selected")], x.dtype)
+    return TensorType(
+        [selection.count_true(op, spread, "selected")], x.dtype, ranges=chosen_from([x], mask)
+    )
 
 
 @adapter("_unique _unique2 unique_dim unique_consecutive unique_dim_consecutive")
@@ -246,11 +295,11 @@ def unique(
     return_counts: bool = False,
 ) -> list[TensorType]:
     """A result that was not requested is unknown, since it differs between devices."""
-    distinct = selection.unique(op, x.like(), dim)
+    distinct = selection.unique(op, TensorType(x.dims, x.dtype, ranges=outer_bounds(x)), dim)
     inverse = x.shape if dim is None else [x.shape[dim]]
     counts = [distinct.shape[dim or 0]]
-    asked = ((inverse, return_inverse), (counts, return_counts))
-    return [distinct, *(TensorType(shape if wanted else None, INT64) for shape, wanted in asked)]
+    places = positions_in(counts[0], TensorType(inverse if return_inverse else None, INT64))
+    return [distinct, places, TensorType(counts if return_counts else None, INT64)]
 
 
 @adapter("bincount")
@@ -272,7 +321,8 @@ def bincount(op: Context, x: TensorType, weights: TensorType | None, least: Dim)
 
 @adapter("repeat_interleave.Tensor")
 def repeat_indices(op: Context, counts: TensorType, *, output_size: Dim | None) -> TensorType:
-    return repeat(op, TensorType(op.ranked(counts, 1), counts.dtype), counts, 0, output_size)
+    positions = positions_in(op.ranked(counts, 1)[0], counts)
+    return repeat(op, positions, counts, 0, output_size)
 
 
 @adapter("repeat_interleave")

@@ -63,6 +63,13 @@ def _is_followed(dtype: DType | None, *operands: object) -> bool:
 
 def as_tensor(op: Context, operand: object, dtype: DType | None) -> TensorType:
     """A tensor or a number in this dtype. Integers, bools and a few floats keep their elements."""
+    if (
+        isinstance(operand, TensorType)
+        and operand.ranges
+        and dtype is not None
+        and dtype.kind in "iu"
+    ):
+        return cast(op, operand, dtype)
     if not _is_followed(dtype, operand):
         return TensorType(operand.dims if isinstance(operand, TensorType) else (), dtype)
     if isinstance(operand, float | Real):
@@ -113,7 +120,7 @@ def _pointwise(count: int, operator: str, policy: Policy) -> Callable[..., Tenso
 
 _rows(1, same, """
     neg=neg negative=neg sign=sign bitwise_not=not ceil=ceil floor=floor trunc=trunc fix=trunc
-    round.default=round round frac sgn relu relu6
+    round.default=round round frac sgn relu6
     gelu silu mish elu selu celu leaky_relu rrelu hardtanh hardsigmoid hardswish hardshrink
     softshrink softplus log_sigmoid threshold nan_to_num conj_physical _conj_physical conj _conj
     _neg_view resolve_conj resolve_neg dropout feature_dropout alpha_dropout feature_alpha_dropout
@@ -212,7 +219,23 @@ def where(op: Context, condition: TensorType, a: object, b: object) -> TensorTyp
     return elementwise(op, "select", operands, dtype)
 
 
-@adapter("masked_fill masked_scatter")
+@adapter("relu")
+def relu(op: Context, x: TensorType) -> TensorType:
+    return (
+        combine(op, "max", [x, 0]) if x.dtype in (INT64, INT32) and x.dims is not None else x.like()
+    )
+
+
+@adapter("masked_fill")
+def masked_fill(op: Context, x: TensorType, mask: TensorType, value: object) -> TensorType:
+    if isinstance(value, TensorType):
+        op.ranked(value, 0)
+    if x.dtype not in (INT64, INT32):
+        return masked(op, x, mask)
+    return elementwise(op, "select", [mask, as_tensor(op, value, x.dtype), x], x.dtype)
+
+
+@adapter("masked_scatter")
 def masked(op: Context, x: TensorType, mask: TensorType) -> TensorType:
     return TensorType(broadcast_shapes(op, x.shape, mask.shape), x.dtype)
 

@@ -14,6 +14,7 @@ from symshape.ops.aten.decoding import (
     INT64,
     Ints,
     adapter,
+    as_vector,
     axes_of,
     chosen,
     listed,
@@ -24,6 +25,9 @@ from symshape.ops.aten.decoding import (
 )
 from symshape.ops.aten.pointwise import Policy, as_tensor, combine
 from symshape.ops.broadcast import require_broadcasts_to
+from symshape.ops.slicing import slice_axes
+from symshape.ops.values.bounds import positions_in
+from symshape.ops.values.ranges import outer_bounds
 
 
 def _reduction(
@@ -70,15 +74,35 @@ adapter("logsumexp special_logsumexp")(_reduction(to_float))
 adapter("var std")(_reduction(to_real))
 adapter("amax max")(_reduction(operator="max", needs_element=True))
 adapter("amin min")(_reduction(operator="min", needs_element=True))
-adapter("argmax argmin")(_several(_picking, lambda x, reduced: reduced.like(INT64)))
 adapter("count_nonzero")(_several(_plain, lambda x, reduced: reduced.like(INT64)))
 adapter("any _is_any_true")(_reduction(_truth, empty_means_all=False))
 adapter("all _is_all_true")(_reduction(_truth, empty_means_all=False))
-adapter("max.dim min.dim median.dim nanmedian.dim mode kthvalue")(
-    _several(_picking, lambda x, reduced: with_indices(reduced))
-)
 adapter("aminmax")(_several(_picking, lambda x, reduced: [reduced, reduced]))
 adapter("var_mean std_mean")(_several(_plain, lambda x, mean: [mean.like(to_real(x.dtype)), mean]))
+
+
+@adapter("argmax argmin")
+def arg_extreme(op: Context, x: TensorType, *, dim: int | None, keepdim: bool) -> TensorType:
+    return rules.arg_extreme(op, x, None if dim is None else axes_of(op, x, dim), keepdim)
+
+
+@adapter("max.dim min.dim median.dim nanmedian.dim mode")
+def pick(op: Context, x: TensorType, *, dim: int, keepdim: bool) -> list[TensorType]:
+    """One element along an axis, and its position."""
+    position = arg_extreme(op, x, dim=dim, keepdim=keepdim)
+    return [TensorType(position.shape, x.dtype, ranges=outer_bounds(x)), position]
+
+
+@adapter("kthvalue")
+def kthvalue(op: Context, x: TensorType, k: Dim, dim: int, keepdim: bool) -> list[TensorType]:
+    size = _size_along(op, x, dim)
+    op.require((k >= 1) & (k <= size), f"there is no element number {k} among {size}")
+    return pick(op, x, dim=dim, keepdim=keepdim)
+
+
+def _size_along(op: Context, x: TensorType, dim: int) -> Dim:
+    shape = as_vector(x).shape
+    return shape[op.axis(dim, len(shape))]
 
 
 @adapter("norm linalg_norm linalg_vector_norm linalg_matrix_norm frobenius_norm linalg__powsum")
@@ -145,9 +169,44 @@ def cumsum(op: Context, x: TensorType, dim: int, *, dtype: DType | None) -> Tens
 adapter("cumprod")(
     lambda op, x, dim, *, dtype: along(op, x, dim=dim, dtype=chosen(dtype, to_long(x.dtype)))
 )
-adapter("sort cummax cummin")(lambda op, x, *, dim: with_indices(along(op, x, dim=dim)))
-adapter("argsort")(lambda op, x, *, dim: along(op, x, dim=dim, dtype=INT64))
-adapter("flip roll msort fliplr flipud fft_fftshift fft_ifftshift")(lambda op, x: x.like())
+adapter("fft_fftshift fft_ifftshift")(lambda op, x, dim: rules.reorder(op, x, dim))
+adapter("msort")(lambda op, x: sort(op, x, dim=0)[0])
+
+
+@adapter("cummax cummin")
+def running_extreme(op: Context, x: TensorType, dim: int) -> list[TensorType]:
+    values = TensorType(x.shape, x.dtype, ranges=outer_bounds(x))
+    return [values, positions_in(_size_along(op, x, dim), x.like(INT64))]
+
+
+@adapter("argsort")
+def argsort(op: Context, x: TensorType, *, dim: int) -> TensorType:
+    return along(op, x, dim=dim, dtype=INT64) if x.dims == () else rules.argsort(op, x, dim)
+
+
+@adapter("sort")
+def sort(op: Context, x: TensorType, *, dim: int) -> list[TensorType]:
+    return [x if x.dims == () else rules.reorder(op, x, [dim]), argsort(op, x, dim=dim)]
+
+
+@adapter("flip")
+def flip(op: Context, x: TensorType, dims: Sequence[int]) -> TensorType:
+    axes = axes_of(op, x, dims) if x.dims is not None else []
+    if x.values is None and x.ranges is None:
+        return x.like()
+    return slice_axes(op, x, axes, [slice(None, None, -1)] * len(axes))
+
+
+adapter("flipud")(lambda op, x: flip(op, x, [op.axis(0, x.rank)]))
+adapter("fliplr")(lambda op, x: flip(op, x, [op.axis(1, x.rank)]))
+
+
+@adapter("roll")
+def roll(op: Context, x: TensorType, shifts: Ints, dims: Ints) -> TensorType:
+    """Torch does not look at the axes of an empty tensor."""
+    axes = listed(dims)
+    op.require(len(listed(shifts)) == max(len(axes), 1), "there must be one shift for each axis")
+    return x.like() if 0 in (x.dims or ()) else rules.reorder(op, x, axes or None)
 
 
 @adapter("topk")

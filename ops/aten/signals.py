@@ -21,11 +21,13 @@ from symshape.ops.aten.decoding import (
     to_real,
     with_indices,
 )
+from symshape.ops.aten.pointwise import as_tensor
 from symshape.ops.broadcast import require_sizes
 from symshape.ops.images import image_to_columns, rescale, resize
 from symshape.ops.operands import with_size
 from symshape.ops.signal import TRANSFORMS, fourier_axes, frames
 from symshape.ops.slicing import pad
+from symshape.ops.values.bounds import chosen_from
 
 # Convolutions and pools
 
@@ -167,7 +169,9 @@ each_rank("fractional_max_pool#d", _fractional_pool)
 
 
 @adapter("pad")
-def pad_(op: Context, x: TensorType, amounts: Sequence[Dim], mode: str = "constant") -> TensorType:
+def pad_(
+    op: Context, x: TensorType, amounts: Sequence[Dim], mode: str = "constant", value: object = None
+) -> TensorType:
     """The amounts come in pairs, starting with the last axis."""
     if len(amounts) % 2:
         raise ShapeError(f"pads must come in pairs, but got {list(amounts)}")
@@ -179,10 +183,13 @@ def pad_(op: Context, x: TensorType, amounts: Sequence[Dim], mode: str = "consta
             for amount in pair:
                 room = x.shape[axis] - (mode == "reflect")
                 op.require(amount <= room, f"a pad of {amount} is more than mode {mode!r} can copy")
-    return padded
+    if not x.ranges:
+        return padded
+    sources = [x, as_tensor(op, value or 0, x.dtype)] if mode == "constant" else [x]
+    return TensorType(padded.shape, x.dtype, ranges=chosen_from(sources))
 
 
-adapter("constant_pad_nd")(lambda op, x, amounts: pad_(op, x, amounts))
+adapter("constant_pad_nd")(lambda op, x, amounts, value: pad_(op, x, amounts, value=value))
 adapter("reflection_pad#d")(lambda op, x, amounts: pad_(op, x, amounts, "reflect"))
 adapter("replication_pad#d")(lambda op, x, amounts: pad_(op, x, amounts, "replicate"))
 adapter("_pad_circular")(lambda op, x, amounts: pad_(op, x, amounts, "circular"))

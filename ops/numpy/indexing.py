@@ -40,6 +40,7 @@ from symshape.ops.numpy.decoding import (
 )
 from symshape.ops.operands import require_broadcastable, with_size
 from symshape.ops.reshape import move_axes
+from symshape.ops.values.bounds import chosen_from, coordinates_in, positions_in
 from symshape.ops.values.ranges import value_range
 from symshape.symbols.numpy_dispatch import COUNTS, TUPLE, WRITES
 
@@ -62,11 +63,14 @@ def take(
     # NumPy reads the indices once for each position before the axis.
     read = [*before, *indices.shape, *(() if mode == "raise" else after)]
     unread = any_of(eq(count, 0) for count in read)
-    positions = cast(op, indices if mode == "raise" else indices.like(), np.intp)
+    inside = positions_in(size, indices)  # The other modes move each index into the axis.
+    positions = cast(op, indices if mode == "raise" else inside, np.intp)
     require_within(op, positions, size, unless=unread)
     if a.values and mode == "raise":
         return getitem(op, a, (*[slice(None)] * index, positions))
-    return TensorType([*before, *indices.shape, *after], a.dtype)
+    return TensorType(
+        [*before, *indices.shape, *after], a.dtype, ranges=chosen_from([a], positions)
+    )
 
 
 @adapter()
@@ -144,17 +148,19 @@ def _count(op: Context, array: TensorType, count: Dim | None) -> Dim:
 def nonzero(op: Context, a: Array, *, count: Integer | None = None) -> list[TensorType]:
     rank = output_count(op, None if a.dims is None else a.rank, "the rank")
     op.require(rank >= 1, "a scalar has no coordinates; use numpy.atleast_1d")
-    return [TensorType([_count(op, a, count)], np.intp)] * rank
+    found = TensorType([_count(op, a, count)], np.intp)
+    return [positions_in(size, found) for size in a.dims] if a.dims else [found] * rank
 
 
 @adapter(tags=(COUNTS,))
 def flatnonzero(op: Context, a: Array, *, count: Integer | None = None) -> TensorType:
-    return TensorType([_count(op, a, count)], np.intp)
+    found = TensorType([_count(op, a, count)], np.intp)
+    return found if a.dims is None else positions_in(a.size, found)
 
 
 @adapter(tags=(COUNTS,))
 def argwhere(op: Context, a: Array, *, count: Integer | None = None) -> TensorType:
-    return TensorType([_count(op, a, count), a.rank], np.intp)
+    return coordinates_in(a.shape, TensorType([_count(op, a, count), a.rank], np.intp))
 
 
 @adapter()
@@ -263,7 +269,7 @@ def unravel_index(
     bounds = value_range(indices)
     fits = (bounds.low >= 0) & (bounds.high < prod(shape)) if bounds else prod(shape) >= 1
     op.require_unless_empty(fits, indices.shape, "an index is outside the shape")
-    return [indices.like(np.intp)] * len(shape)
+    return [positions_in(size, indices.like(np.intp)) for size in shape]
 
 
 @adapter()

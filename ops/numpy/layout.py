@@ -32,6 +32,7 @@ from symshape.ops.numpy.decoding import (
     rows_of,
     scalar_axes,
 )
+from symshape.ops.reduce import reorder
 from symshape.ops.signal import frames
 from symshape.ops.slicing import slice_axes
 from symshape.symbols.numpy_dispatch import LIST, TUPLE, VIEW
@@ -161,7 +162,7 @@ def roll(op: Context, a: Array, shift: Integers, axis: Integers | None = None) -
     for index in axis or ():
         op.axis(index, a.rank)
     broadcast.broadcast_dims(op, len(shift), 1 if axis is None else len(axis))
-    return a.like()
+    return reorder(op, a, axis)
 
 
 @adapter()

@@ -33,7 +33,7 @@ from symshape.ops.numpy.decoding import (
 )
 from symshape.ops.numpy.ufuncs import OPERATORS, isclose
 from symshape.ops.operands import require_broadcastable, with_size
-from symshape.ops.reduce import along_axis, reduce
+from symshape.ops.reduce import along_axis, arg_extreme, cumsum, reduce
 from symshape.ops.values.ranges import value_range
 
 # Each reduction with the ufunc that it reduces with. NumPy's functions in the first table have a
@@ -232,7 +232,7 @@ def _nan_quantile(
 def _arg_extreme(
     op: Context, a: Array, axis: Integer | None = None, out: Out = None, *, keepdims: bool = False
 ) -> TensorType:
-    return reduce(op, a, scalar_axes(op, a, axis), keepdims, dtype=np.intp, needs_element=True)
+    return arg_extreme(op, a, scalar_axes(op, a, axis), keepdims)
 
 
 @adapter_table(numpy_functions("cumsum cumprod nancumsum nancumprod"))
@@ -244,7 +244,11 @@ def _running_total(
     dtype: DTypeLike | None = None,
     out: Out = None,
 ) -> TensorType:
-    return along_axis(op, *array_and_axis(op, a, axis), probe_dtype(function, a, dtype=dtype))
+    terms, index = array_and_axis(op, a, axis)
+    total = probe_dtype(function, a, dtype=dtype)
+    if function in (np.cumsum, np.nancumsum):
+        return cumsum(op, cast(op, terms, total), index)
+    return along_axis(op, terms, index, total)
 
 
 @adapter_table({"cumulative_sum": np.cumsum, "cumulative_prod": np.cumprod})

@@ -8,6 +8,7 @@ from symshape.algebra import Dim, any_of, eq, minimum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import gather as selection
+from symshape.ops import reduce as rules
 from symshape.ops.conversions import promote
 from symshape.ops.numpy.decoding import (
     IS_NUMPY_1,
@@ -22,7 +23,7 @@ from symshape.ops.numpy.decoding import (
     table_row,
 )
 from symshape.ops.operands import require_shape
-from symshape.ops.reduce import along_axis
+from symshape.ops.values.bounds import positions_in
 from symshape.symbols.numpy_dispatch import RECORD
 
 
@@ -73,21 +74,21 @@ def sort(
     stable: bool | None = None,
     descending: bool = False,
 ) -> TensorType:
-    return flat(a.like()) if axis is None else along_axis(op, a, axis)
+    return rules.reorder(op, flat(a)) if axis is None else rules.reorder(op, a, [axis])
 
 
 @adapter()
 def argsort(
     op: Context, a: Array, axis: Integer | None = -1, *args: object, **options: object
 ) -> TensorType:
-    return sort(op, *array_and_axis(op, a, axis)).like(np.intp)
+    return rules.argsort(op, *array_and_axis(op, a, axis))
 
 
 @adapter()
 def lexsort(op: Context, keys: Arrays, axis: Integer = -1) -> TensorType:
     shape = op.same_shape(key.shape for key in keys)
-    op.axis(axis, max(len(shape), 1))
-    return TensorType(shape, np.intp)
+    index = op.axis(axis, max(len(shape), 1))
+    return positions_in(shape[index] if shape else 1, TensorType(shape, np.intp))
 
 
 @adapter()
@@ -107,7 +108,7 @@ def argpartition(
     op: Context, a: Array, kth: Integers, axis: Integer | None = -1, kind: str = "introselect"
 ) -> TensorType:
     a, index = array_and_axis(op, a, axis)
-    return partition(op, a, kth, index).like(np.intp)
+    return rules.argsort(op, partition(op, a, kth, index), index)
 
 
 @adapter()
@@ -115,7 +116,7 @@ def searchsorted(
     op: Context, a: Array, v: Array, side: str = "left", sorter: Array | None = None
 ) -> TensorType:
     require_shape(op, sorter, op.ranked(a, 1), "the sorter")
-    return v.like(np.intp)
+    return positions_in(a.size + 1, v.like(np.intp))
 
 
 @adapter()

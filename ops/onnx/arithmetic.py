@@ -24,7 +24,7 @@ from symshape.ops.onnx.decoding import (
     single_int,
 )
 from symshape.ops.operands import require_broadcastable, require_shape
-from symshape.ops.reduce import along_axis, cumsum, reduce, top_k
+from symshape.ops.reduce import along_axis, arg_extreme, cumsum, reduce, top_k
 from symshape.ops.reshape import with_shape
 from symshape.ops.values.floats import interval, may_tie_as_zeros
 
@@ -166,7 +166,7 @@ def cast_like(op: Context, x: TensorType, target: TensorType) -> TensorType:
 
 
 @adapter("ArgMax ArgMin")
-def arg_extreme(
+def arg_extreme_(
     op: Context,
     data: TensorType,
     *,
@@ -176,7 +176,7 @@ def arg_extreme(
 ) -> TensorType:
     if caution >= Caution.SIZES_AND_CHECKS and has_irregular_axes(data, [axis]):
         raise Unknown
-    return reduce(op, data, [axis], bool(keepdims), dtype="int64", needs_element=True)
+    return arg_extreme(op, data, [axis], bool(keepdims))
 
 
 @adapter("Softmax LogSoftmax Hardmax")
@@ -188,7 +188,7 @@ def softmax(op: Context, x: TensorType, *, axis: int = -1) -> TensorType:
 def cumsum_(
     op: Context, x: TensorType, axis: TensorType, *, exclusive: int = 0, reverse: int = 0
 ) -> TensorType:
-    return (along_axis if exclusive or reverse else cumsum)(op, x, single_int(op, axis))
+    return cumsum(op, x, single_int(op, axis), bool(exclusive), bool(reverse))
 
 
 @adapter("CumProd")

@@ -607,7 +607,7 @@ def _elements_of(ranges: Sequence[ValueRange], dims: Sequence[int]) -> tuple[Ele
     """The elements of a small tensor that is uniform, or is one arithmetic progression."""
     if len(ranges) > 1:
         return None
-    (low, high, axes, step), count = ranges[0], math.prod(dims)
+    (low, high, axes, step, _), count = ranges[0], math.prod(dims)
     if low == high:
         return (low,) * count
     if step is None or [dims[axis] for axis in axes] != [count]:

@@ -141,12 +141,15 @@ class ValueRange(NamedTuple):
     The elements vary only along `axes`, counted from the end. With a `step` they vary along one
     axis, by that much from each to the next. A tensor of floats or bools has a range only if it
     holds one constant throughout.
+
+    If the ends are not `attained`, they are only bounds, and `axes` and `step` say nothing.
     """
 
     low: Dim
     high: Dim
     axes: frozenset[int] = frozenset()
     step: int | None = None
+    attained: bool = True
 
 
 class TensorType:

@@ -24,6 +24,7 @@ from symshape.algebra import (
     text,
     variables_of,
 )
+from symshape.analysis.lookups import find_lookups
 from symshape.api.builder import GraphBuilder
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.frontends.checking.annotations import Claim, Expected, Nullable, annotated_claims
@@ -174,6 +175,10 @@ class _Prover:
             if not stated.holds(holds):
                 self._refute(claim, stated, preferred, negate(holds), facts)
         self._check_real_run(builder, outcome)
+        for overrun in find_lookups(builder.engine).overruns:
+            raise UndecidedError(
+                f"cannot prove that {self._name} runs: {overrun}\n  in {overrun.label}"
+            )
         return None
 
     def _check_real_run(self, builder: GraphBuilder, outcome: Outcome) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from attrs import field, frozen
 
 from symshape.algebra import Dim, prod
+from symshape.analysis.lookups import find_lookups
 from symshape.api.builder import GraphBuilder
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import Dims, as_dim
@@ -92,6 +93,7 @@ def summarise(title: str, recording: Recording, depth: int) -> TraceSummary:
         f"Guards, from {sizes_text(by_name(recording.path.example()))}": [
             f"{branch.condition}    ({branch.site})" for branch in branches
         ],
+        "Lookups": [f"{x}    ({x.label})" for found in find_lookups(engine) for x in found],
         "Diagnostics": [f"{d.message}    ({d.operation.label})" for d in engine.diagnostics],
     }
     return TraceSummary(rows, {heading: lines for heading, lines in sections.items() if lines})
