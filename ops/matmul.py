@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from numpy.typing import DTypeLike
 
@@ -103,10 +104,12 @@ def cross(op: Context, a: TensorType, b: TensorType, axis: Dim = -1) -> TensorTy
 # Einstein summation
 
 
+Labels: TypeAlias = list[str | int]
+
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
-def _labels(term: str, rank: int | None, spare: int = 0) -> list[str | int]:
+def _labels(term: str, rank: int | None, spare: int = 0) -> Labels:
     """A label for each axis. The axes that an ellipsis covers are labelled ..., -2, -1."""
     match = _TERM.fullmatch(term)
     if match is None:
@@ -119,28 +122,34 @@ def _labels(term: str, rank: int | None, spare: int = 0) -> list[str | int]:
     return [*before, *(range(-spare, 0) if dots else ()), *after]
 
 
+def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
+    """The labels of each operand's axes, and of the result's."""
+    operands, arrow, output = equation.replace(" ", "").partition("->")
+    terms = operands.split(",")
+    if len(terms) != len(ranks):
+        raise ShapeError(f"{equation!r} has {len(terms)} terms, for {len(ranks)} operands")
+    labels = [*map(_labels, terms, ranks)]
+    uses = Counter(label for term in labels for label in term)
+    if not arrow:
+        output = "..." + "".join(sorted(x for x in uses if isinstance(x, str) and uses[x] == 1))
+    kept = _labels(output, None, sum(isinstance(label, int) for label in uses))
+    if len(set(kept)) < len(kept) or not uses.keys() >= set(kept):
+        raise ShapeError(f"each output label of {equation!r} must come once, from an operand")
+    return labels, kept
+
+
 @rule
 def einsum(
     op: Context, equation: str, tensors: Sequence[TensorType], dtype: DTypeLike | None = None
 ) -> TensorType:
     """Einstein summation. Sizes with one label broadcast across operands, but not within one."""
-    operands, arrow, output = equation.replace(" ", "").partition("->")
-    terms = operands.split(",")
-    if len(terms) != len(tensors):
-        raise ShapeError(f"{equation!r} has {len(terms)} terms, for {len(tensors)} operands")
+    terms, kept = einsum_labels(equation, [tensor.rank for tensor in tensors])
     sizes: dict[str | int, Dim] = {}
-    uses: Counter[str | int] = Counter()
     for term, tensor in zip(terms, tensors, strict=True):
         own: dict[str | int, Dim] = {}
-        for label, size in zip(_labels(term, tensor.rank), tensor.shape, strict=True):
+        for label, size in zip(term, tensor.shape, strict=True):
             own[label] = op.same([own.get(label, size), size], f"the dims labelled {label}")
-            uses[label] += 1
         sizes |= {label: broadcast_dims(op, sizes.get(label, 1), s) for label, s in own.items()}
-    if not arrow:
-        output = "..." + "".join(sorted(x for x in uses if isinstance(x, str) and uses[x] == 1))
-    kept = _labels(output, None, sum(isinstance(label, int) for label in sizes))
-    if len(set(kept)) < len(kept) or not sizes.keys() >= set(kept):
-        raise ShapeError(f"each output label of {equation!r} must come once, from an operand")
     if len(tensors) > 1 and len(kept) < len(sizes):
         op.count_flops(len(tensors), *sizes.values())
     return TensorType([sizes[x] for x in kept], op.same_dtype(tensors) if dtype is None else dtype)

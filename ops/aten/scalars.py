@@ -93,6 +93,8 @@ for _name in (*_PLAIN.split(), *COMPARISONS, *ROUNDINGS, *_RENAMED):
 adapter("lshift", "python")(lambda op, a, b: a * _calculate(op, "pow", (2, b)))
 adapter("rshift", "python")(lambda op, a, b: a // _calculate(op, "pow", (2, b)))
 adapter("pos identity", "python")(lambda op, value: value)
+# This gives a constant the strides and the offset that it has in torch, as `as_strided` would.
+adapter("strided", "python")(lambda op, constant: constant)
 adapter("unread_guard", "python")(lambda op, message: op.note("unknown", message))
 adapter("getitem", "python")(lambda op, items, index: items[index])
 adapter(" ".join(f"_sym_{f} {f}" for f in ("log2", "sin", "cos", "tan", "tanh")), "python")(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -13,8 +13,8 @@ from torch._ops import OpOverload
 from torch.fx.node import Argument
 
 from symshape.algebra import Expr
-from symshape.engine.ir import Opaque
-from symshape.engine.ir.types import Dims, DType, TensorType, Value
+from symshape.engine.ir import Opaque, Slot
+from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.frontends.torch.calls import CallEncoder
 from symshape.frontends.torch.schemas import (
     MAY_RETURN_INPUT,
@@ -23,13 +23,12 @@ from symshape.frontends.torch.schemas import (
     operator_info,
     plain,
 )
-from symshape.frontends.tracing.examples import by_name, sizes_text, value_at
 from symshape.frontends.tracing.recording import Recording, UnknownResult
 from symshape.frontends.tracing.sites import Site
-from symshape.frontends.tracing.torch import internals, strides
+from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Numbers
-from symshape.frontends.tracing.torch.strides import CONTIGUOUS, Layout
+from symshape.frontends.tracing.torch.strides import compares_identities
 from symshape.frontends.tracing.torch.tensors import (
     Memory,
     Operand,
@@ -38,6 +37,8 @@ from symshape.frontends.tracing.torch.tensors import (
     fold_constants,
 )
 from symshape.ops.aten.calls import AtenOp, Operator, Setting
+from symshape.ops.aten.strides.checks import CHECKED_VIEWS, is_plainly_contiguous
+from symshape.ops.aten.strides.layout import CONTIGUOUS, is_contiguous, is_dense, suggested_format
 from symshape.ops.control.sequences import as_tensor_type
 
 aten = torch.ops.aten
@@ -48,6 +49,7 @@ _LAYOUT_QUERIES = frozenset({
 })  # fmt: skip
 # These composite operators may return a view of their input, though their schemas do not say so.
 _UNDECLARED_VIEWS = MAY_RETURN_INPUT | {"einsum", "meshgrid"}
+_NO_FORMAT = (None, torch.preserve_format)
 
 
 @frozen
@@ -57,16 +59,14 @@ class Traits:
     name: str  # without the namespace, if that is ATen
     info: OperatorInfo
     is_view: bool
-    keeps_contiguity: bool
 
 
 @cache
 def traits_of(func: OpOverload) -> Traits:
     info = operator_info(func)
     name = info.operator.name.removeprefix("aten::")
-    keeps_contiguity = name in strides.KEEPING_CONTIGUITY or torch.Tag.pointwise in func.tags
     is_view = internals.is_view(func) or name in _UNDECLARED_VIEWS
-    return Traits(name, info, is_view, keeps_contiguity)
+    return Traits(name, info, is_view)
 
 
 class Recorder:
@@ -78,7 +78,7 @@ class Recorder:
         self.path, self._recording = recording.path, recording
         self._setting = Setting(device.type, np.dtype(dtype_of(torch.get_default_dtype())))
         self.numbers = Numbers(recording, self._setting, hashing_sites)
-        self.tensors = TensorTable(self.numbers, device, self.apply)
+        self.tensors = TensorTable(self.numbers, device, self.apply, self._place)
         # `FunctionMode` sets this, since autocast is already turned off when an operator arrives.
         self.autocast: torch.dtype | None = None
         self._encoder = CallEncoder(
@@ -89,9 +89,8 @@ class Recorder:
             as_key=_as_key,
             is_stale=_is_stale,
         )
-        self._layouts: dict[Hashable, Layout] = {}
         # Tensors that are the same object as another at some sizes.
-        self._maybe_same: set[str] = set()
+        self._maybe_same: dict[str, str] = {}  # each with the one of the two that is the result
 
     @contextmanager
     def intercepting(self) -> Iterator[None]:
@@ -137,12 +136,12 @@ class Recorder:
             made = self._recording.add_node(op, operands, count, listed is not None)
         except UnknownResult as reason:
             return self._without_rule(func, args, kwargs, operands, str(reason))
-        if traits.name in MAY_RETURN_INPUT and isinstance(args[0], torch.Tensor):
+        if traits.name in CHECKED_VIEWS:
+            self._check_strides()
+        elif traits.name in MAY_RETURN_INPUT and isinstance(args[0], torch.Tensor):
             given = _named(op.operator, args, kwargs)
-            if _is_its_input(traits, given, operands[0], as_tensor_type(made[0][1])):
+            if self._returns_input(traits, given, operands[0], *made[0]):
                 return args[0]
-            if traits.name == "contiguous":
-                self._maybe_same.update((operands[0].name, made[0][0]))
         results = [self._result(*output, op, traits, operands) for output in made]
         if traits.info.reshapes:
             return self._reshape_in_place(func, args[0], results[0])
@@ -197,62 +196,56 @@ class Recorder:
             # first.
             is_one_each = traits.info.several and type(op.args[0]) is list
             memory = operands[int(name.rpartition(".")[2]) if is_one_each else 0].memory
-        layout = self._layout(value, op, traits, operands)
-        return self.tensors.symbolic(Operand(name, value, layout, memory, memory.writes))
+        return self.tensors.symbolic(Operand(name, value, memory, memory.writes))
 
-    def _layout(
-        self, result: TensorType, op: AtenOp, traits: Traits, operands: list[Operand]
-    ) -> Layout:
-        key = (op, *[(operand.type, operand.layout) for operand in operands])
-        if key not in self._layouts:
-            self._layouts[key] = self._infer_layout(result, op, traits, operands)
-        return self._layouts[key]
+    def _returns_input(
+        self, traits: Traits, given: Kwargs, operand: Operand, name: str, result: Value
+    ) -> bool:
+        """Whether an operator in `MAY_RETURN_INPUT` returns its input object in this call."""
+        made = as_tensor_type(result)
+        if (made.dims, made.dtype) != (operand.type.dims, operand.type.dtype):
+            return False
+        if traits.name.endswith("dropout"):
+            return not given["train"] or given["p"] == 0
+        if traits.name == "ravel" or given.get("copy"):
+            return False
+        if traits.name != "contiguous" and given.get("memory_format") in _NO_FORMAT:
+            return True
+        strides = self.tensors.strides
+        is_default = traits.name == "contiguous" and "channels_last" not in str(
+            given["memory_format"]
+        )
+        if is_default and is_plainly_contiguous(strides.analysis, operand.name):
+            return True
+        # The answer may depend on the sizes. It is worth a guard only if the code can tell.
+        if compares_identities():
+            return strides.is_uncopied(name)
+        self._maybe_same |= {operand.name: name, name: name}
+        return False
 
-    def _infer_layout(
-        self, result: TensorType, op: AtenOp, traits: Traits, operands: list[Operand]
-    ) -> Layout:
-        given = _named(op.operator, op.args, op.kwargs)
-        if "channels_last" in str(given.get("memory_format")):
-            return None
-        if traits.name == "contiguous":
-            return CONTIGUOUS
-        if traits.keeps_contiguity and all(operand.layout is CONTIGUOUS for operand in operands):
-            return CONTIGUOUS
-        if not operands or operands[0].layout is None or not operands[0].type.shape:
-            return None
-        shape = operands[0].type.shape
-        if traits.name in ("view", "view_as") and "dtype" not in given:
-            self._check_view(shape, strides.strides_of(shape, operands[0].layout), result)
-        if traits.name not in strides.VIEWS:
-            return None
-        source = strides.strides_of(shape, operands[0].layout)
-        steps = strides.VIEWS[traits.name](shape, source, result.shape, given)
-        return None if steps is None else tuple(steps)
+    # Strides
 
-    def _check_view(self, shape: Dims, steps: Dims, view: TensorType) -> None:
-        """Require that the strides allow a view. Rules do not see strides, so it is done here."""
-        condition = strides.can_view(shape, steps, view.shape)
-        if self.numbers.prove(condition):
-            return
-        example = self.path.example()
-        if value_at(condition, example) is False:
-            # A constraint would just move the example to sizes of 1, which would hide the mistake.
-            message = (
-                f"the strides allow no such view at {sizes_text(by_name(example))}; use reshape"
-            )
-            self.path.note(message, "conflict")
-        else:
-            self.numbers.require(condition, "the strides allow no such view")
+    def _check_strides(self) -> None:
+        self.tensors.strides.check(self._recording.builder.step_count - 1)
 
-    def _layout_query(self, name: str, args: Args) -> object:
-        """Answer a query about strides from C++. That only selects a kernel, so needs no guard."""
-        operand = self.tensors.operand(args[0])
-        if name.endswith("stride"):
-            steps = strides.strides_of(operand.type.shape, operand.layout or CONTIGUOUS)
-            boxed = [*map(self.numbers.box, steps)]
+    def _place(self, constant: Operand, real: torch.Tensor) -> str:
+        rule = self._recording.builder.engine.rules.find("python::strided")
+        place = (list(real.shape), list(real.stride()), real.storage_offset())
+        op = AtenOp(Operator("python::strided", rule), (Slot(0), *place), {}, None, self._setting)
+        return self._recording.add_node(op, [constant], 1, is_list=False)[0][0]
+
+    def _layout_query(self, query: str, args: Args) -> object:
+        """Answer a query about strides from C++."""
+        strides, name = self.tensors.strides, self.tensors.operand(args[0]).name
+        if query.endswith("stride"):
+            boxed = [*map(self.numbers.box, strides.typical(name).strides)]
             return boxed[args[1]] if args[1:] else boxed
-        is_plain = all(argument == torch.contiguous_format for argument in args[1:])
-        return is_plain and name != "is_strides_like_format" and operand.layout is CONTIGUOUS
+        if query == "is_non_overlapping_and_dense":
+            return strides.typically(name, is_dense)
+        wanted = str(args[1]) if args[1:] else CONTIGUOUS
+        if query == "is_strides_like_format":
+            return strides.typically(name, lambda case, x: suggested_format(case, x) == wanted)
+        return strides.typically(name, lambda case, x: is_contiguous(x, wanted))
 
     # Writing
 
@@ -272,6 +265,7 @@ class Recorder:
             )
         except UnknownResult as reason:
             self.path.refuse(str(reason))
+        self._check_strides()
         targets = self._mark_written(operator, args, kwargs)
         if operator.variant == "plain" and not traits.name.endswith("_"):
             results = [self._result(*output, op, traits, operands) for output in made]
@@ -280,7 +274,7 @@ class Recorder:
             return None
         name, value, target = made[0][0], as_tensor_type(made[0][1]), targets[0]
         old = self.tensors.operand(target)
-        new = Operand(name, value, old.layout, old.memory, old.memory.writes)
+        new = Operand(name, value, old.memory, old.memory.writes)
         if operator.variant == "out" and value.dims != old.type.dims:
             return self._reshape_in_place(operator.name, target, self.tensors.symbolic(new))
         self.tensors.rebind(target, new)
@@ -310,12 +304,14 @@ class Recorder:
 
     def _reshape_in_place(self, func: object, target: torch.Tensor, result: torch.Tensor) -> object:
         old = self.tensors.operand(target)
-        if result.operand.type.dims == old.type.dims and result.operand.layout == old.layout:
-            return target
         if type(target) is not SymbolicTensor:
-            self.path.refuse(f"{func} changes the shape of a real tensor in place")
-        if old.name in self._maybe_same:
-            self.path.note(f"{func} also changes another tensor if `contiguous` made no copy")
+            if result.operand.type.dims != old.type.dims:
+                self.path.refuse(f"{func} changes the shape of a real tensor in place")
+            self.tensors.rebind(target, result.operand)
+            return target
+        twin = self._maybe_same.get(old.name)
+        if twin and self.tensors.strides.is_uncopied(twin):
+            self.path.note(f"{func} also changes another tensor, since `contiguous` made no copy")
         result.operand.memory, result.operand.writes = old.memory, old.memory.writes
         self.tensors.replace_with(target, result)
         return target
@@ -371,14 +367,3 @@ def _named(operator: Operator, args: Args, kwargs: Kwargs) -> dict[str, Argument
 
 def _ceildiv(size: torch.SymInt, each: torch.SymInt) -> torch.SymInt:
     return (size + each - 1) // each
-
-
-def _is_its_input(traits: Traits, given: Kwargs, operand: Operand, result: TensorType) -> bool:
-    """Whether an operator in `MAY_RETURN_INPUT` returns its input object in this call."""
-    if (result.dims, result.dtype) != (operand.type.dims, operand.type.dtype):
-        return False
-    if traits.name.endswith("dropout"):
-        return not given["train"] or given["p"] == 0
-    if "channels_last" in str(given.get("memory_format")):
-        return False
-    return operand.layout is CONTIGUOUS if traits.name == "contiguous" else not given.get("copy")

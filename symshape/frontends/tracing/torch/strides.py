@@ -1,120 +1,128 @@
-"""Infers strides where they are the same on every device: for views and contiguous results."""
+"""`Strides`: answers the traced code's questions about strides, and checks what needs them."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Final, Literal, TypeAlias
+import dis
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType
 
-import torch
-from torch.fx.node import Argument
+from symshape.algebra import Dim, Truth, any_of
+from symshape.analysis.access import workspace_of
+from symshape.engine.ir import Unknown
+from symshape.frontends.tracing.sites import package_of
+from symshape.frontends.tracing.torch.numbers import Boxed, Numbers
+from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
+from symshape.ops.aten.strides.checks import is_plainly_contiguous, needs_of
+from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout, allocated, is_contiguous, is_empty
+from symshape.ops.control.sequences import as_tensor_type
 
-from symshape.algebra import Dim, Int, Truth, all_of, any_of, eq, maximum, ne, prod, substitute
-from symshape.engine.ir.types import Dims
-
-CONTIGUOUS: Final = "contiguous"
-Layout: TypeAlias = Dims | Literal["contiguous"] | None  # None means that the strides are unknown.
-Named: TypeAlias = Mapping[str, Argument]
-
-# The result of these operators, and of pointwise ones, is contiguous if all their inputs are.
-KEEPING_CONTIGUITY = frozenset(
-    """
-    view reshape view_as reshape_as flatten unflatten squeeze unsqueeze contiguous clone to type_as
-    detach alias dropout linear mm bmm addmm baddbmm matmul embedding cat stack softmax log_softmax
-    layer_norm rms_norm group_norm batch_norm conv1d conv2d conv3d max_pool2d avg_pool2d pad repeat
-    sum mean cumsum tril triu zeros ones full empty rand randn arange new_zeros new_ones new_full
-    new_empty zeros_like ones_like full_like empty_like rand_like randn_like gelu relu silu
-    """.split()  # noqa: SIM905
+_ASSUMED = (
+    "this tensor's strides are not known, so it was assumed to be contiguous; "
+    "trace.verify() shows whether that matters"
 )
 
 
-def strides_of(shape: Dims, layout: Dims | Literal["contiguous"]) -> Dims:
-    """The strides of a tensor with this layout."""
-    if isinstance(layout, tuple):
-        return layout
-    steps: list[Dim] = [1]
-    for size in reversed(shape[1:]):
-        steps.append(steps[-1] * maximum(size, 1))
-    return tuple(reversed(steps))[: len(shape)]
+class Strides:
+    """Tensors are given by their names in the graph."""
 
+    def __init__(self, numbers: Numbers) -> None:
+        self._numbers, self._path = numbers, numbers.path
+        self._workspace = workspace_of(self._path.builder.engine)
+        self.forget()
 
-def is_dense(shape: Dims, strides: Dims, memory_format: torch.memory_format) -> Truth:
-    """The condition that `is_contiguous` tests."""
-    order = list(range(len(shape)))
-    if memory_format != torch.contiguous_format:
-        if len(shape) != (4 if memory_format == torch.channels_last else 5):
+    def forget(self) -> None:
+        """Drop what is known by name. That is needed after nodes have been rolled back."""
+        self._analysis = StrideAnalysis(self._workspace.graph)
+
+    @property
+    def analysis(self) -> StrideAnalysis:
+        if self._analysis.graph is not self._workspace.graph:
+            self.forget()
+        return self._analysis
+
+    def check(self, index: int) -> None:
+        """Require what the node at this index needs of strides, since its rule does not see them."""
+        analysis = self.analysis
+        for condition, reason in [*needs_of(analysis, analysis.graph.nodes[index])]:
+            if condition is None:
+                self._path.note(f"the strides are not known here, so torch may find that {reason}")
+            else:
+                self._numbers.require(condition, reason)
+
+    # What Python asks. The answers are exact at all sizes.
+
+    def stride(self, name: str, axis: int) -> Boxed:
+        return self._number(name, lambda layout: layout.strides[axis])
+
+    def offset(self, name: str) -> Boxed:
+        return self._number(name, lambda layout: layout.offset)
+
+    def _number(self, name: str, read: Callable[[Layout], Dim]) -> Boxed:
+        try:
+            formula = self.analysis.amount(
+                lambda case: case.simplify(read(case.known_layout(name)))
+            )
+        except Unknown:
+            self._path.note(_ASSUMED)
+            formula = read(self.typical(name))
+        return self._numbers.box(self._path.builder.facts.simplify(formula))
+
+    def is_contiguous(self, name: str, memory_format: str) -> bool:
+        if memory_format == CONTIGUOUS and is_plainly_contiguous(self.analysis, name):
+            return True
+        shape = as_tensor_type(self.analysis.graph.values[name]).shape
+        filled = shape if memory_format == CONTIGUOUS else ()
+
+        def question(case: Case) -> Truth:
+            return is_contiguous(case.layout(name), memory_format)
+
+        try:
+            condition = any_of([is_empty(filled), self.analysis.condition(question, filled)])
+        except Unknown:
+            self._path.note(_ASSUMED)
+            return memory_format == CONTIGUOUS
+        return bool(self._path.decide(condition))
+
+    def is_uncopied(self, name: str) -> bool:
+        """Whether the operator that made this tensor, such as `contiguous`, made no copy."""
+
+        def question(case: Case) -> bool:
+            return case.known_layout(name).is_view
+
+        try:
+            return bool(self._path.decide(self.analysis.condition(question)))
+        except Unknown:
+            self._path.note("the strides are not known, so this was assumed to make a copy")
             return False
-        order = [0, *order[2:], 1]
-    expected: Dim = 1
-    fitting = []
-    for axis in reversed(order):
-        fitting.append(any_of([eq(shape[axis], 1), eq(strides[axis], expected)]))
-        expected *= shape[axis]
-    is_empty = memory_format == torch.contiguous_format and any_of(eq(size, 0) for size in shape)
-    return any_of([is_empty, all_of(fitting)])
+
+    # What torch's C++ asks. That only selects among ways to the same result, so it needs no guard.
+
+    def typical(self, name: str) -> Layout:
+        """The layout at typical sizes. Strides that are not known are taken to be the default."""
+        case = self.analysis.typical
+        layout = case.layout(name)
+        return allocated(case, layout) if layout.known_strides is None else layout
+
+    def typically(self, name: str, test: Callable[[Case, Layout], Truth]) -> bool:
+        case = self.analysis.typical
+        return case.holds(test(case, self.typical(name)))
 
 
-def can_view(shape: Dims, strides: Dims, view: Dims) -> Truth:
-    """The condition that `view` tests: any axes that it merges must be adjacent in memory."""
-    # An empty tensor allows any view, so below we may take each size to be at least 1.
-    filled = {at_least_1: size for size in shape if isinstance(at_least_1 := maximum(size, 1), Int)}
-    steps = [substitute(step, filled) for step in strides]
-    cuts = [prod(view[axis:]) for axis in range(len(view))]
-    fitting = []
-    for outer, inner in itertools.combinations(range(len(shape)), 2):
-        are_apart = [ne(size, 1) for size in shape[outer + 1 : inner]]
-        is_unit = [eq(shape[outer], 1), eq(shape[inner], 1)]
-        is_cut = [eq(prod(shape[inner:]), cut) for cut in cuts]
-        is_joined = eq(steps[outer], shape[inner] * steps[inner])
-        fitting.append(any_of([*are_apart, *is_unit, *is_cut, is_joined]))
-    return any_of([*(eq(size, 0) for size in shape), all_of(fitting)])
+def compares_identities() -> bool:
+    """Whether the function that has called torch may go on to test a tensor's identity."""
+    frame = sys._getframe(1)
+    while frame.f_back and package_of(frame) in ("torch", "symshape"):
+        frame = frame.f_back
+    return _compares_identities(frame.f_code)
 
 
-def _swapped(strides: Dims, first: int, second: int) -> Sequence[Dim]:
-    steps = list(strides)
-    steps[first], steps[second] = steps[second], steps[first]
-    return steps
-
-
-def _sliced(shape: Dims, strides: Dims, result: Dims, named: Named) -> Sequence[Dim]:
-    steps = list(strides)
-    steps[named["dim"]] *= named["step"]
-    return steps
-
-
-def _selected(shape: Dims, strides: Dims, result: Dims, named: Named) -> Sequence[Dim]:
-    return [step for axis, step in enumerate(strides) if axis != named["dim"] % len(shape)]
-
-
-def _unsqueezed(shape: Dims, strides: Dims, result: Dims, named: Named) -> Sequence[Dim]:
-    axis = named["dim"] % len(result)
-    step = shape[axis] * strides[axis] if axis < len(shape) else 1
-    return [*strides[:axis], step, *strides[axis:]]
-
-
-def _expanded(shape: Dims, strides: Dims, result: Dims, named: Named) -> Sequence[Dim] | None:
-    added = len(result) - len(shape)
-    pairs = list(zip(shape, result[added:], strict=True))
-    if any(old not in (1, new) for old, new in pairs):
-        return None
-    kept = [step if old == new else 0 for step, (old, new) in zip(strides, pairs, strict=True)]
-    return [*[0] * added, *kept]
-
-
-# The strides of each view, from the input's shape and strides, the result's shape, and the
-# arguments by name.
-VIEWS: dict[str, Callable[[Dims, Dims, Dims, Named], Sequence[Dim] | None]] = {
-    "transpose": lambda _, strides, __, named: _swapped(strides, named["dim0"], named["dim1"]),
-    "mT": lambda _, strides, __, named: _swapped(strides, -2, -1),
-    "t": lambda _, strides, __, named: strides[::-1],
-    "numpy_T": lambda _, strides, __, named: strides[::-1],
-    "permute": lambda _, strides, __, named: [strides[axis] for axis in named["dims"]],
-    "slice": _sliced,
-    "select": _selected,
-    "unsqueeze": _unsqueezed,
-    "expand": _expanded,
-    **dict.fromkeys(
-        ("narrow", "split", "split_with_sizes", "chunk", "detach", "alias"),
-        lambda _, strides, __, named: strides,
-    ),
-}
+@lru_cache(maxsize=256)
+def _compares_identities(code: CodeType) -> bool:
+    """Whether it calls `id`, or uses `is` with anything but a constant."""
+    if "id" in code.co_names:
+        return True
+    instructions = pairwise(code.co_code[::2])
+    return any(b == dis.opmap["IS_OP"] and a != dis.opmap["LOAD_CONST"] for a, b in instructions)

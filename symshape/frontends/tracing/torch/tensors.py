@@ -20,10 +20,10 @@ from symshape.engine.ir.types import MAX_ELEMENTS, Dims, TensorType, ValueRange
 from symshape.frontends.torch.schemas import OperatorInfo, dtype_of
 from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.sites import package_of
-from symshape.frontends.tracing.torch import internals, strides
+from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
-from symshape.frontends.tracing.torch.strides import CONTIGUOUS, Layout
+from symshape.frontends.tracing.torch.strides import Strides
 from symshape.ops.control.sequences import as_tensor_type
 
 _FEW_FLOATS = 8  # enough for one scale factor per axis; tracking more would only cost time
@@ -54,7 +54,6 @@ class Operand:
 
     name: str
     type: TensorType
-    layout: Layout
     memory: Memory
     writes: int  # the value of `memory.writes` when `type` was inferred
 
@@ -141,28 +140,17 @@ class SymbolicTensor(torch.Tensor):
 
     # Layout
 
-    def _strides(self) -> Dims:
-        layout = self.operand.layout
-        if layout is None:
-            self.tensors.path.note(
-                "this tensor's strides are not tracked, so it was assumed to be contiguous; "
-                "trace.verify() shows whether that matters"
-            )
-        return strides.strides_of(self.operand.type.shape, layout or CONTIGUOUS)
-
     def stride(self, dim: int | None = None) -> Argument:
-        steps = tuple(map(self.tensors.numbers.box, self._strides()))
-        return steps if dim is None else steps[dim]
+        if dim is None:
+            return tuple(map(self.stride, range(self.dim())))
+        return self.tensors.strides.stride(self.tensors.operand(self).name, dim)
 
     def is_contiguous(self, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
-        if self.operand.layout is CONTIGUOUS and memory_format == torch.contiguous_format:
-            return True
-        condition = strides.is_dense(self.operand.type.shape, self._strides(), memory_format)
-        return bool(self.tensors.path.decide(condition))
+        name = self.tensors.operand(self).name
+        return self.tensors.strides.is_contiguous(name, str(memory_format))
 
-    def storage_offset(self) -> int:
-        self.tensors.path.note("storage offsets are not tracked, so this one was assumed to be 0")
-        return 0
+    def storage_offset(self) -> Boxed:
+        return self.tensors.strides.offset(self.tensors.operand(self).name)
 
     def untyped_storage(self) -> torch.UntypedStorage:
         self._note_if_asked("storages are not tracked, so this one was assumed to be empty")
@@ -201,9 +189,13 @@ class TensorTable:
         numbers: Numbers,
         device: torch.device,
         apply: Callable[[OpOverload, Args, Kwargs], object],
+        place: Callable[[Operand, torch.Tensor], str],
     ) -> None:
+        """`place` adds a node that gives a constant the strides of a real tensor."""
+        self._place = place
         self.numbers, self.device, self.apply = numbers, device, apply
         self.path: ExecutionPath = numbers.path
+        self.strides = Strides(numbers)
         self.weight_names: dict[int, str] = {}
         # Each key is an object's `id`. The entry holds that object, so that the `id` is not reused.
         self._constants: dict[int, tuple[Operand, torch.Tensor]] = {}
@@ -267,13 +259,20 @@ class TensorTable:
         if name in builder.values or name == "constant":
             name = f"{name}_{len(builder.values)}"
         builder.constant(name, _type_of(real, memory.readable))
-        layout: Layout = None
-        if real.layout == torch.strided:
-            # A 1x1 convolution weight in channels-last order also counts as contiguous, but the
-            # convolution's result is then channels-last.
-            is_plain = real.dim() < 4 or real.stride(-1) == 1
-            layout = CONTIGUOUS if is_plain and real.is_contiguous() else real.stride()
-        return Operand(name, as_tensor_type(builder.values[name]), layout, memory, memory.writes)
+        operand = Operand(name, as_tensor_type(builder.values[name]), memory, memory.writes)
+        if real.layout == torch.strided and not _has_default_strides(real):
+            operand.name = self._place(operand, real)
+        return operand
+
+
+def _has_default_strides(real: torch.Tensor) -> bool:
+    """Even the strides of axes of size 1 matter: they can make a convolution channels-last."""
+    expected = 1
+    for size, stride in zip(reversed(real.shape), reversed(real.stride()), strict=True):
+        if stride != expected:
+            return False
+        expected *= max(size, 1)
+    return not real.storage_offset()
 
 
 def _holds_sizes(real: torch.Tensor) -> bool:

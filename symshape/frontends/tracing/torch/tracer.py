@@ -45,7 +45,6 @@ from symshape.frontends.tracing.torch.numbers import (
     math_on_sizes,
 )
 from symshape.frontends.tracing.torch.operators import Recorder
-from symshape.frontends.tracing.torch.strides import CONTIGUOUS
 from symshape.frontends.tracing.torch.tensors import Memory, Operand, SymbolicTensor
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill
 from symshape.ops.control.sequences import as_tensor_type
@@ -110,7 +109,7 @@ class TorchTracer:
         tensors.weight_names = modules.weight_names
 
         def make_input(name: str) -> torch.Tensor:
-            return tensors.symbolic(Operand(name, recording.type_of(name), CONTIGUOUS, Memory(), 0))
+            return tensors.symbolic(Operand(name, recording.type_of(name), Memory(), 0))
 
         def on_return(name: str, module: nn.Module, output: object) -> None:
             outputs = tuple([tensors.operand(tensor).name for tensor in _tensors_in(output)])

@@ -1,0 +1,289 @@
+"""`StrideAnalysis`: answers questions about the layouts of a graph's tensors, for all sizes.
+
+Torch's strides depend on comparisons of sizes, above all on which sizes are 1. A question is first
+asked for all sizes at once. Where a comparison has no one outcome, the sizes are split into two
+cases, and it is asked again in each. The answers are then joined into one formula.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple, TypeVar, cast
+
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Facts,
+    Truth,
+    choose,
+    maximum,
+    negate,
+    select,
+    terms_of,
+)
+from symshape.engine.ir import Dims, Graph, Node, TensorType, Unknown, Value
+from symshape.ops.aten.calls import AtenOp
+from symshape.ops.aten.strides.calls import Call, Sharing, StrideRule
+from symshape.ops.aten.strides.layout import Layout, allocated
+from symshape.ops.aten.strides.rules import UNKNOWN, rule_for, source_of
+
+T = TypeVar("T")
+
+MAX_CASES = 64  # for one question
+
+
+class Origin(NamedTuple):
+    """The node that makes a tensor, and the node's stride rule."""
+
+    node: Node
+    rule: StrideRule
+    position: int  # among the node's outputs
+
+    @property
+    def source(self) -> str:
+        """The input whose storage the tensor shares, if the rule says that it shares one."""
+        assert isinstance(self.node.op, AtenOp)
+        return self.node.inputs[source_of(self.node.op, self.position)]
+
+    @property
+    def read(self) -> Sequence[str]:
+        """The inputs whose strides the rule reads."""
+        return self.node.inputs[: {"none": 0, "first": 1, "all": None}[self.rule.reads]]
+
+
+class _Split(Exception):
+    """A condition holds at some sizes of a case, and not at others."""
+
+    def __init__(self, condition: Cond) -> None:
+        self.condition = condition
+
+
+class StrideAnalysis:
+    """The graph may grow between questions. Its inputs and constants are contiguous."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._rules: dict[Hashable, StrideRule] = {}
+        self._origins: dict[str, Origin | None] = {}
+        self._roots: dict[frozenset[Truth], Case | None] = {}
+        self._version = graph.facts.version
+        self.typical = TypicalCase(self)
+
+    def origin(self, name: str) -> Origin | None:
+        """None for an input or a constant."""
+        if name not in self._origins:
+            index = self.graph.producer(name)
+            self._origins[name] = None
+            if index is not None:
+                node = self.graph.nodes[index]
+                self._origins[name] = Origin(node, self.rule(node), node.outputs.index(name))
+        return self._origins[name]
+
+    def rule(self, node: Node) -> StrideRule:
+        values = self.graph.values
+        inputs = [values[name] for name in node.inputs]
+        key = (node.op, *inputs)
+        if key not in self._rules:
+            results = [values[name] for name in node.outputs]
+            self._rules[key] = rule_for(node.op, inputs, results) if results else UNKNOWN
+        return self._rules[key]
+
+    def storage(self, name: str) -> str:
+        """The first tensor in the storage that this one shares at all sizes."""
+        while (origin := self.origin(name)) and origin.rule.sharing is Sharing.ALWAYS:
+            name = origin.source
+        return name
+
+    def condition(self, question: Callable[[Case], Truth], filled: Dims = ()) -> Truth:
+        """The condition under which the answer is true, given that no size in `filled` is 0.
+
+        Raises Unknown if the question needs strides that are not known, or too many cases.
+        """
+
+        def answer(case: Case) -> Truth:
+            found = question(case)
+            verdict = case.facts.prove(found)
+            return case.facts.simplify(found) if verdict is None else verdict
+
+        return self._joined(answer, choose, filled, True)
+
+    def amount(self, question: Callable[[Case], Dim], filled: Dims = ()) -> Dim:
+        """As `condition`, for a question whose answer is a number."""
+        return self._joined(question, select, filled, 0)
+
+    def _joined(
+        self,
+        question: Callable[[Case], T],
+        join: Callable[[Cond, T, T], T],
+        filled: Dims,
+        if_empty: T,
+    ) -> T:
+        remaining = iter(range(MAX_CASES - 1))
+
+        def answer(case: Case) -> T:
+            try:
+                return question(case)
+            except _Split as split:
+                condition = split.condition
+            if next(remaining, None) is None:
+                raise Unknown
+            then, otherwise = (answer(case.given(side)) for side in (condition, negate(condition)))
+            return join(condition, then, otherwise)
+
+        root = self._root(filled)
+        return if_empty if root is None else answer(root)
+
+    def _root(self, filled: Dims) -> Case | None:
+        facts = self.graph.facts
+        if facts.version != self._version:
+            self._roots, self._version = {}, facts.version
+        conditions = frozenset(factor >= 1 for size in filled for factor in _factors(size)) - {True}
+        if conditions not in self._roots:
+            narrowed = facts.given_all(sorted(conditions, key=str))
+            self._roots[conditions] = None if narrowed is None else Case(self, narrowed)
+        return self._roots[conditions]
+
+
+def _factors(size: Dim) -> Iterable[Dim]:
+    """Sizes that are positive exactly if this one is. The facts learn little from a product."""
+    terms = terms_of(size)
+    is_product = len(terms) == 1 and all(atom.op == "var" for atom in terms[0][0])
+    return terms[0][0] if is_product and terms[0][1] > 0 else [size]
+
+
+class Case:
+    """The sizes that meet some facts, and the layouts that tensors have at all of them."""
+
+    def __init__(self, analysis: StrideAnalysis, facts: Facts, parent: Case | None = None) -> None:
+        self.analysis, self.facts, self._parent = analysis, facts, parent
+        self._layouts: dict[str, Layout] = {}
+        self._answers: dict[Hashable, object] = {}  # by function, op and inputs, for equal layers
+        self._narrower: dict[Truth, Case] = {}
+
+    def holds(self, condition: Truth) -> bool:
+        if not isinstance(condition, Cond):
+            return condition
+        verdict = self.facts.prove(condition)
+        if verdict is not None:
+            return verdict
+        shortest = self.facts.simplify(condition)
+        raise _Split(shortest if isinstance(shortest, Cond) else condition)
+
+    def at_least_1(self, size: Dim) -> Dim:
+        if isinstance(size, int):
+            return max(size, 1)
+        return size if self.facts.holds(size >= 1) else maximum(size, 1)
+
+    def simplify(self, formula: Dim) -> Dim:
+        return self.facts.simplify(formula)
+
+    def given(self, condition: Truth) -> Case:
+        if condition not in self._narrower:
+            self._narrower[condition] = Case(self.analysis, self.facts.given(condition), self)
+        return self._narrower[condition]
+
+    def layout(self, name: str) -> Layout:
+        """A tensor's layout, after those of the tensors that it depends on."""
+        pending, values = [name], self.analysis.graph.values
+        while pending:
+            last = pending[-1]
+            if self._known(last) is not None:
+                pending.pop()
+            elif (origin := self.analysis.origin(last)) is None:
+                self._layouts[last] = allocated(self, self._bare(values[last]))
+            elif missing := [
+                read
+                for read in origin.read
+                if isinstance(values[read], TensorType) and self._known(read) is None
+            ]:
+                pending += missing
+            else:
+                made = self.ask(_results, origin.node, len(origin.read))
+                self._layouts.update(zip(origin.node.outputs, made, strict=True))
+        return self._layouts[name]
+
+    def known_layout(self, name: str) -> Layout:
+        """As `layout`, but it raises Unknown if the strides are not known."""
+        if (layout := self.layout(name)).known_strides is None:
+            raise Unknown
+        return layout
+
+    def storage(self, name: str) -> str:
+        """The first tensor in this one's storage."""
+        while origin := self.analysis.origin(name := self.analysis.storage(name)):
+            if origin.rule.sharing is Sharing.NEVER or not self.layout(name).is_view:
+                break
+            name = origin.source
+        return name
+
+    def ask(self, function: Callable[[Call, StrideRule], T], node: Node, read: int) -> T:
+        """Apply a function to a node, with the strides of the first `read` of its inputs."""
+        values = self.analysis.graph.values
+        layouts = [self.layout(n) for n in node.inputs[:read] if isinstance(values[n], TensorType)]
+        key = (function, node.op, len(node.outputs), *layouts, *map(values.get, node.inputs))
+        if key not in self._answers:
+            self._answers[key] = function(self._call(node, layouts), self.analysis.rule(node))
+        return cast("T", self._answers[key])
+
+    def _call(self, node: Node, layouts: list[Layout]) -> Call:
+        values, known = self.analysis.graph.values, iter(layouts)
+        inputs = [
+            next(known, self._bare(value))._replace(is_view=True)
+            if isinstance(value, TensorType)
+            else value
+            for value in map(values.get, node.inputs)
+        ]
+        results = [self._bare(values[name]) for name in node.outputs]
+        return Call(self, cast("AtenOp", node.op), inputs, results)
+
+    def _bare(self, value: Value) -> Layout:
+        """A layout without strides. A value that has no shape counts as a scalar."""
+        if not isinstance(value, TensorType):
+            return Layout((), None)
+        return Layout(tuple(map(self.simplify, value.dims or ())), value.dtype)
+
+    def _known(self, name: str) -> Layout | None:
+        found = self._layouts.get(name)
+        if found is None and self._parent and (found := self._parent._known(name)):
+            found = self._layouts[name] = self._simplified(found)
+        return found
+
+    def _simplified(self, x: Layout) -> Layout:
+        strides = x.known_strides and tuple(map(self.simplify, x.known_strides))
+        return Layout(tuple(map(self.simplify, x.shape)), x.dtype, strides, x.offset, x.is_view)
+
+
+def _results(call: Call, rule: StrideRule) -> list[Layout]:
+    """The layout of each result. It lacks strides if the rule cannot tell them."""
+    try:
+        found = call.apply(rule.function) if rule is not UNKNOWN else []
+    except Unknown:
+        found = []
+    made = dict(enumerate([found] if isinstance(found, Layout) else found))
+    return [
+        x._replace(shape=result.shape, dtype=result.dtype)
+        if (x := made.get(position)) is not None and x.rank == result.rank
+        else result._replace(is_view=rule.sharing is Sharing.ALWAYS)
+        for position, result in enumerate(call.results)
+    ]
+
+
+class TypicalCase(Case):
+    """The case of sizes that are large and unrelated, as far as the graph's facts allow.
+
+    It needs no proofs. Its strides are plain products, which may be wrong for sizes of 0 and 1.
+    """
+
+    def __init__(self, analysis: StrideAnalysis) -> None:
+        super().__init__(analysis, analysis.graph.facts)
+
+    def holds(self, condition: Truth) -> bool:
+        if not isinstance(condition, Cond):
+            return condition
+        return next(self.analysis.graph.facts.samples(select(condition, 1, 0))) == 1
+
+    def at_least_1(self, size: Dim) -> Dim:
+        return max(size, 1) if isinstance(size, int) else size
+
+    def simplify(self, formula: Dim) -> Dim:
+        return formula

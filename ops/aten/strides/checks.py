@@ -1,0 +1,205 @@
+"""What torch requires of strides: that a view exists, and that a write has one meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from symshape.algebra import Truth, all_of, any_of, eq, negate, prod, total
+from symshape.engine.ir import Dims, Node, TensorType, Unknown
+from symshape.ops.aten.calls import AtenOp
+from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
+from symshape.ops.aten.strides.calls import Sharing, arguments_of, expand_names
+from symshape.ops.aten.strides.layout import (
+    Layout,
+    can_view,
+    is_dense,
+    is_empty,
+    merged_axes,
+)
+from symshape.ops.aten.strides.rules import (
+    CONTIGUOUS_RESULT,
+    IN_PLACE,
+    OUT,
+    POINTWISE,
+    SAME,
+    name_of,
+    source_of,
+)
+
+CHECKED_VIEWS = expand_names("view view_as as_strided as_strided_ view_as_complex")
+
+# The result of these is contiguous if their input is.
+_KEEPING_THE_ORDER = expand_names("""
+    view view_as _unsafe_view reshape reshape_as flatten unflatten squeeze unsqueeze clone to
+    type_as _to_copy dropout
+""")
+# These pick a part along `dim`, which is contiguous if that is the first axis.
+_PICKING = expand_names("select unbind narrow split split_with_sizes chunk")
+
+# Of the operators that write in place, these allow several elements at one address.
+_ALLOWING_REPEATS = expand_names("""
+    fill_ zero_ masked_fill_ index_put_ _index_put_impl_ index_fill_ embedding_renorm_
+""")
+# These allow no input to share memory with the target. The others allow the very same elements.
+_ALLOWING_NO_OVERLAP = expand_names("""
+    index_put_ _index_put_impl_ index_add_ index_copy_ index_reduce_ index_fill_ put_ scatter_
+    scatter_add_ scatter_reduce_ cat
+""")
+# These do not compare their inputs with the target.
+_ALLOWING_ANY_OVERLAP = expand_names("fill_ addmm_ addmv_ addbmm_ baddbmm_ mm bmm addmm matmul")
+
+_NO_VIEW = "the strides allow no such view; use reshape, or call contiguous first"
+_REPEATS = "several elements of the tensor that is written to share a single memory location"
+_OVERLAP = "an input overlaps the tensor that is written to; clone it first"
+
+
+class Need(NamedTuple):
+    """A condition that a node needs, which is None if the strides are not known well enough."""
+
+    condition: Truth | None
+    reason: str
+
+
+def needs_of(analysis: StrideAnalysis, node: Node) -> Iterator[Need]:
+    """What a node that writes, or is in `CHECKED_VIEWS`, needs of its inputs' strides."""
+    assert isinstance(node.op, AtenOp)
+    name, values = name_of(node.op), analysis.graph.values
+    if not node.outputs or not isinstance(result := values[node.outputs[0]], TensorType):
+        return
+    x = node.inputs[source_of(node.op, 0)]
+    given = values[x]
+    assert isinstance(given, TensorType)
+
+    def need(question: Callable[[Case], Truth], filled: Dims, reason: str) -> Need:
+        try:
+            return Need(any_of([is_empty(filled), analysis.condition(question, filled)]), reason)
+        except Unknown:
+            return Need(None, reason)
+
+    if name.startswith("as_strided"):
+        reason = "the view reaches past the end of the storage"
+        yield need(lambda case: _is_inside(case, node.outputs[0]), result.shape, reason)
+    elif name in CHECKED_VIEWS and result.dtype != given.dtype:
+        reason = "the strides allow no view with elements of this size"
+        yield need(lambda case: _can_resize_elements(case.layout(x), result), given.shape, reason)
+    elif name in CHECKED_VIEWS:
+        if _merges(given.shape, result.shape) and not is_plainly_contiguous(analysis, x):
+            yield need(lambda case: can_view(case.layout(x), result.shape), given.shape, _NO_VIEW)
+    elif analysis.rule(node) in (IN_PLACE, OUT):
+        if name not in _ALLOWING_REPEATS and _may_be_a_view(analysis, x):
+            yield need(lambda case: _has_no_repeats(case, node, x), given.shape, _REPEATS)
+        for other in _possible_aliases(analysis, node, x):
+            yield need(partial(_are_apart, name, x, other), given.shape, _OVERLAP)
+
+
+@lru_cache(maxsize=256)
+def _merges(shape: Dims, view: Dims) -> bool:
+    return bool(merged_axes(shape, view))
+
+
+def is_plainly_contiguous(analysis: StrideAnalysis, name: str) -> bool:
+    """Whether the operators that made a tensor show it to be contiguous, without any strides."""
+    while origin := analysis.origin(name):
+        op, rule = origin.node.op, origin.rule
+        if not isinstance(op, AtenOp):
+            return False
+        given, operator = arguments_of(op), name_of(op)
+        if "channels_last" in str(given.get("memory_format")):
+            return False
+        if rule == CONTIGUOUS_RESULT or operator == "contiguous":
+            return True
+        is_unary = rule is POINTWISE and len(origin.node.inputs) == 1
+        is_leading_part = operator in _PICKING and given["dim"] == 0
+        keeps_order = rule in (SAME, IN_PLACE) or operator in _KEEPING_THE_ORDER
+        if not (keeps_order or is_unary or is_leading_part):
+            return False
+        name = origin.node.inputs[0]
+    return True
+
+
+# Views
+
+
+def _is_inside(case: Case, name: str) -> Truth:
+    view, base = case.layout(name), case.storage(name)
+    whole = case.analysis.graph.values[base]
+    assert isinstance(whole, TensorType)
+    if base in case.analysis.graph.constants or whole.dtype != view.dtype:
+        return True  # The storage's size is not known.
+    last = total((size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True))
+    fits = view.offset + last < prod(whole.shape)
+    return all_of([fits, view.offset >= 0, *(stride >= 0 for stride in view.strides)])
+
+
+def _can_resize_elements(x: Layout, result: TensorType) -> Truth:
+    if x.dtype is None or result.dtype is None:
+        raise Unknown
+    if x.dtype.itemsize == result.dtype.itemsize:
+        return True
+    factor = max(result.dtype.itemsize // x.dtype.itemsize, 1)
+    *outer, last = x.strides
+    return all_of([eq(last, 1), *(eq(stride % factor, 0) for stride in (*outer, x.offset))])
+
+
+# Writes
+
+
+def _may_be_a_view(analysis: StrideAnalysis, name: str) -> bool:
+    """A tensor that has its storage to itself is dense."""
+    while (origin := analysis.origin(name)) and origin.rule in (SAME, IN_PLACE):
+        name = origin.source
+    return origin is not None and origin.rule.sharing is not Sharing.NEVER
+
+
+def _has_no_repeats(case: Case, node: Node, target: str) -> Truth:
+    """Torch only looks for a stride of 0. It skips a copy from a tensor to itself."""
+    x = case.layout(target)
+    axes = zip(x.shape, x.strides, strict=True)
+    no_repeats = negate(any_of(all_of([size > 1, eq(stride, 0)]) for size, stride in axes))
+    if node.op.name == "aten::copy_" and len(node.inputs) > 1:
+        source = node.inputs[1]
+        if case.storage(source) == case.storage(target):
+            return any_of([no_repeats, _are_same(x, case.layout(source))])
+    return no_repeats
+
+
+def _possible_aliases(analysis: StrideAnalysis, node: Node, target: str) -> list[str]:
+    """The node's other inputs that lie in the target's storage at some sizes."""
+    assert isinstance(node.op, AtenOp)
+
+    def root(name: str) -> str:
+        while (origin := analysis.origin(name)) and origin.rule.sharing is not Sharing.NEVER:
+            name = origin.source
+        return name
+
+    if name_of(node.op) in _ALLOWING_ANY_OVERLAP:
+        return []
+    position = source_of(node.op, 0)
+    others = [name for i, name in enumerate(node.inputs) if i != position]
+    return [name for name in others if root(name) == root(target)]
+
+
+def _are_same(a: Layout, b: Layout) -> Truth:
+    pairs = zip((a.offset, *a.shape, *a.strides), (b.offset, *b.shape, *b.strides), strict=False)
+    return a.rank == b.rank and all_of(eq(*pair) for pair in pairs)
+
+
+def _are_apart(operator: str, target: str, other: str, case: Case) -> Truth:
+    """Torch compares only dense tensors, which each fill one interval of their storage."""
+    a, b = case.known_layout(target), case.known_layout(other)
+    if case.storage(target) != case.storage(other):
+        return True
+    if not (is_dense(case, a) and is_dense(case, b)):
+        return True
+    if a.dtype is None or b.dtype is None:
+        raise Unknown
+    a_start, b_start = a.offset * a.dtype.itemsize, b.offset * b.dtype.itemsize
+    a_end = a_start + prod(a.shape) * a.dtype.itemsize
+    b_end = b_start + prod(b.shape) * b.dtype.itemsize
+    apart = any_of([is_empty(b.shape), a_end <= b_start, b_end <= a_start])
+    if operator in _ALLOWING_NO_OVERLAP or a.rank != b.rank:
+        return apart
+    same = [eq(a_start, b_start), eq(a_end, b_end), *map(eq, a.strides, b.strides)]
+    return any_of([apart, all_of(same)])
