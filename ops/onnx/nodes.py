@@ -42,6 +42,7 @@ class OnnxOp(Op):
     """
 
     name = ""
+    dialect = "onnx"
     attrs: Attributes = MappingProxyType({})
     is_trusted = True
     caution = Caution.NONE
@@ -167,6 +168,7 @@ class FunctionOp(Op):
     """A call of an ONNX function. Its outputs are inferred from the function's body."""
 
     name = ""
+    dialect = "onnx"
     attrs: Attributes = MappingProxyType({})
 
     def __init__(self, name: str, attrs: dict[str, Attribute], body: Subgraph) -> None:

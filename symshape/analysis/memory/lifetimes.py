@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from attrs import frozen
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from symshape.algebra import Dim, Expr, ShapeError, ceildiv, prod
 from symshape.analysis.bounds import UpperBounds
+from symshape.analysis.memory.modes import Mode
 from symshape.engine.ir import Frame, InferenceResult, Node, Op, frames_of, subgraphs_of
 from symshape.engine.ir.rule_op import RuleOp, map_arguments
 from symshape.engine.ir.types import Composite, DType, TensorType, Value
@@ -24,12 +25,6 @@ from symshape.engine.update.specialization import Specialization
 _RENAMING = "named"  # the rule behind `engine.name`, which makes no new tensor
 
 Amount = TypeVar("Amount", bound=np.generic)
-Mode: TypeAlias = Literal["graph", "held", "shared"]
-MODES: dict[Mode, str] = {
-    "graph": "an input's memory is free after its last use",
-    "held": "the caller holds the inputs to the end",
-    "shared": "the caller holds the inputs, and each cache's past and present share a buffer",
-}
 
 # Parts of the names of operators that keep an operand's elements, and may add some.
 _KEEPERS = ("cat", "attention", "scatter", "index_put", "index_copy", "identity", "clone")
@@ -178,7 +173,8 @@ class Lifetimes:
         self.weight_bytes = self.folded_bytes = 0
         first, last = self._walk(interface)
         outputs = [timeline.aliases.get(name, name) for name in interface.outputs]
-        kept = outputs if interface.mode == "graph" else [*outputs, *interface.inputs]
+        frees_inputs = interface.mode in ("graph", "onnxruntime")  # A session is modelled apart.
+        kept = outputs if frees_inputs else [*outputs, *interface.inputs]
         last.update({name: self.steps - 1 for name in kept if name in first})
         self.shared: dict[str, str] = {}  # for each cache's past, its present
         if interface.mode == "shared":

@@ -13,7 +13,8 @@ from symshape.algebra import Dim, ShapeError, Var, Variable, maximum, variables_
 from symshape.analysis.access import solve, symbol_of, workspace_of
 from symshape.analysis.memory.fitting import Fit, Sweep, plot_sweep
 from symshape.analysis.memory.layouts import MAX_LAYOUTS, ByBuffer, Layout, Planner
-from symshape.analysis.memory.lifetimes import MODES, Interface, Lifetimes, Mode
+from symshape.analysis.memory.lifetimes import Interface, Lifetimes
+from symshape.analysis.memory.modes import MODES, Mode, default_mode
 from symshape.analysis.memory.peak import peak_terms
 from symshape.analysis.memory.sizing import Sizing, assuming
 from symshape.analysis.memory.units import bytes_text, parse_bytes
@@ -36,7 +37,7 @@ def plan_memory(
     sizes: Iterable[Mapping[str, object]] = (),
     *,
     alignment: int = 64,
-    mode: Mode = "graph",
+    mode: Mode | None = None,
 ) -> MemoryPlan:
     """Plan a buffer for each tensor that depends on an input.
 
@@ -79,10 +80,11 @@ class MemoryPlan:
         engine: SymbolEngine,
         sizes: Sequence[Mapping[str, object]],
         alignment: int,
-        mode: Mode,
+        mode: Mode | None,
     ) -> None:
-        if mode not in MODES:
-            raise ShapeError(f"the mode is 'graph', 'held' or 'shared', not {mode!r}")
+        if mode is not None and mode not in MODES:
+            *others, last = map(repr, MODES)
+            raise ShapeError(f"the mode is {', '.join(others)} or {last}, not {mode!r}")
         if operator.index(alignment) < 1:
             raise ShapeError(f"the alignment is a positive number of bytes, not {alignment}")
         if len(sizes) > MAX_LAYOUTS:
@@ -90,6 +92,7 @@ class MemoryPlan:
         self._workspace, self._alignment = workspace_of(engine), operator.index(alignment)
         self._dispatcher = self._workspace.state.dispatcher
         graph, root = self._workspace.graph, self._dispatcher.root
+        mode = mode or default_mode(graph.nodes)
         self._interface = Interface([*graph.inputs], graph.output_names(), [*graph.constants], mode)
         self._lifetimes = Lifetimes(root, self._interface)
         self._planners: BoundedCache[tuple[Specialization, tuple[Variable, ...]], Planner]

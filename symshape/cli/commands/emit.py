@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from symshape.algebra import ShapeError
-from symshape.analysis.memory.lifetimes import MODES
+from symshape.analysis.memory.modes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.api.program import Program
 from symshape.cli import arguments

@@ -11,7 +11,7 @@ from symshape.algebra import LimitError, Scalar, ShapeError, UndecidedError
 from symshape.analysis.access import all_shapes, condition_of, formula_of
 from symshape.analysis.flops import Flops, count_flops
 from symshape.analysis.memory.fitting import Fit
-from symshape.analysis.memory.lifetimes import MODES
+from symshape.analysis.memory.modes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.analysis.memory.units import bytes_text, parse_bytes
 from symshape.api.symbol_engine import SymbolEngine
@@ -33,7 +33,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mode",
         choices=MODES,
-        default="graph",
         help="; ".join(f"{mode}: {meaning}" for mode, meaning in MODES.items()),
     )
     parser.add_argument(

@@ -92,6 +92,11 @@ class Op:
         raise NotImplementedError
 
     @property
+    def dialect(self) -> str:
+        """The kind of model that it was read from: "onnx", "aten", or "" for neither."""
+        return ""
+
+    @property
     def is_trusted(self) -> bool:
         """Whether it never gives a negative size. Otherwise its output sizes are checked."""
         return True

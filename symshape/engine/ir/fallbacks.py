@@ -85,6 +85,10 @@ class DeclaredOp(Op):
     def attrs(self) -> Mapping[str, object]:
         return self.plain.attrs
 
+    @property
+    def dialect(self) -> str:
+        return self.plain.dialect
+
     def infer(self, op: Context, *inputs: Value) -> Outputs:
         if not self.note:
             return self.plain.infer(op, *inputs)
@@ -137,6 +141,10 @@ class RememberedOp(Op):
     @property
     def attrs(self) -> Mapping[str, object]:
         return self.plain.attrs
+
+    @property
+    def dialect(self) -> str:
+        return self.plain.dialect
 
     def infer(self, op: Context, *inputs: Value) -> Outputs:
         is_same = [_parts(op, x) for x in inputs] == [_parts(op, x) for x in self.inputs]

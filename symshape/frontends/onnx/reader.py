@@ -228,6 +228,7 @@ class DefinedOp(Op):
     """An operator without a rule, inferred through the function body in its ONNX schema."""
 
     name = ""
+    dialect = "onnx"
     attrs: Mapping[str, object] = MappingProxyType({})
 
     def __init__(
