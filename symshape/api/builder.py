@@ -29,31 +29,21 @@ from symshape.api.declaring import ShapeLike, declare_tensor, read_type
 from symshape.api.reasoning import condition_of
 from symshape.api.symbol_engine import Audit, FormulaSymbol, SymbolEngine
 from symshape.engine.core import statement
-from symshape.engine.ir import (
+from symshape.engine.ir.context import (
     Context,
-    DeclaredOp,
-    DeclaredType,
-    Graph,
     InferenceResult,
     MalformedError,
-    MissingOp,
     Node,
     Op,
-    Range,
-    Requirement,
-    RuleOp,
-    Slot,
     Subgraph,
-    TensorType,
-    Value,
-    dims_in,
-    facts_of,
-    map_arguments,
     new_tuple,
-    shape_text,
-    sharing_key,
-    signature_of,
 )
+from symshape.engine.ir.fallbacks import DeclaredOp, DeclaredType, MissingOp
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.registry import signature_of
+from symshape.engine.ir.rule_op import RuleOp, Slot, map_arguments, sharing_key
+from symshape.engine.ir.scope import Range, Requirement, facts_of
+from symshape.engine.ir.types import TensorType, Value, dims_in, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.specialize import GraphDef
 from symshape.engine.trail import Mark
@@ -129,7 +119,7 @@ class NodeWriter:
         key = rule, layout, sharing_key(attrs) if attrs else None
         if key not in self._ops or self._ops[key].rule is not found:
             args = _slots(layout)
-            # The inputs fill the parameters that `attrs` leaves, as after einsum's equation.
+            # An attribute may come before the inputs, as einsum's equation does.
             for position, name in enumerate(signature_of(found.function).positional):
                 if name in attrs and position < len(args):
                     args.insert(position, attrs.pop(name))
@@ -332,12 +322,12 @@ class GraphBuilder(NodeWriter):
 
     @property
     def awaited(self) -> Collection[Expr]:
-        """The formulas that some rule could not do without as numbers, in order."""
+        """The formulas whose values some rule needed in order to run, in order."""
         return self._graph.awaited.keys()
 
     @property
     def stated(self) -> list[Truth]:
-        """What the user has declared or assumed, beyond that no size is negative."""
+        """What the user has declared or assumed, except that sizes are not negative."""
         return self._graph.stated()
 
     @overload
@@ -385,7 +375,7 @@ class GraphBuilder(NodeWriter):
         self._graph.order_inputs(names)
 
     def constant(self, name: str, value: ArrayLike | TensorType) -> None:
-        """Add an array, a Python scalar, or the `TensorType` of a weight that is not at hand."""
+        """Add an array, a Python scalar, or the `TensorType` of a weight that is not loaded."""
         self._check_unused([name])
         if isinstance(value, np.ndarray | np.generic | list):
             value = TensorType.of(value)
@@ -412,9 +402,9 @@ class GraphBuilder(NodeWriter):
             self.engine.assume(*facts)
 
     def guard(self, condition: Truth | BoolSymbol | str, source: str) -> None:
-        """State a condition under which a traced program took this path, and where it asked.
+        """State a condition under which a traced program took this path, and its source line.
 
-        Outside it the model may run, but this graph has no answer.
+        The model may run at sizes that break it, but this graph does not describe them.
         """
         truth = condition_of(self._workspace, condition)
         if isinstance(condition, BoolSymbol | str):

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Int, ShapeError, Var, as_dim
-from symshape.engine.ir import DeclaredType, DType, Range, Ref, TensorType, Value
+from symshape.engine.ir.fallbacks import DeclaredType
+from symshape.engine.ir.scope import Range
+from symshape.engine.ir.types import DType, Ref, TensorType, Value
 from symshape.engine.scalars import undefined_when
 from symshape.symbols import (
     IntSymbol,

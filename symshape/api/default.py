@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 from symshape.algebra import ShapeError, Var
 from symshape.api.declaring import ShapeLike
 from symshape.api.symbol_engine import FormulaSymbol, SymbolEngine
-from symshape.engine.ir import RULES, Function, InputUses, Range, registering
+from symshape.engine.ir.registry import RULES, Function, InputUses, registering
+from symshape.engine.ir.scope import Range
 from symshape.pickling import Reduction, reduction
 from symshape.symbols import IntSymbol, ListSymbol, Symbol, Tensor, Workspace, workspace_of
 from symshape.symbols.workspace import default_workspace

@@ -7,19 +7,17 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from symshape.algebra import Cond, ShapeError, Var, Variable, substitute
-from symshape.engine.ir import (
-    BUILT_IN,
-    Graph,
-    Node,
+from symshape.engine.ir.context import Node
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.registry import BUILT_IN
+from symshape.engine.ir.rule_op import RuleOp, Slot, is_on_symbols
+from symshape.engine.ir.scope import is_on_dims
+from symshape.engine.ir.types import (
     Ref,
-    RuleOp,
-    Slot,
     TensorType,
     Value,
     dims_in,
     formula_of,
-    is_on_dims,
-    is_on_symbols,
     map_formulas,
     part_of,
 )

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 from symshape.api.reports import Constraint
-from symshape.engine.ir import ANY, Legend
+from symshape.engine.ir.legend import Legend
+from symshape.engine.ir.types import ANY
 from symshape.symbols import Symbol, Tensor
 from symshape.symbols.tensor import dims_of
 

@@ -9,7 +9,8 @@ from symshape.algebra import Real, ShapeError, Var
 from symshape.codegen.c_module import c_source
 from symshape.codegen.python_module import python_source
 from symshape.engine.caches import BoundedCache
-from symshape.engine.ir import Graph, Ref, TensorType, dims_in
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.types import Ref, TensorType, dims_in
 from symshape.engine.specialize import portable
 from symshape.engine.update.binding import Binding, is_sparse_input
 from symshape.engine.update.dispatcher import Dispatcher

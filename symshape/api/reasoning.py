@@ -39,7 +39,9 @@ from symshape.algebra.solver import Point, Solver
 from symshape.codegen import python
 from symshape.codegen.lowering import Schedule
 from symshape.engine.cases import Case, Subject
-from symshape.engine.ir import ASSUMPTIONS, Graph, dims_in, formula_of, variables_in
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.scope import ASSUMPTIONS
+from symshape.engine.ir.types import dims_in, formula_of, variables_in
 from symshape.engine.messages import suggestions
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.checks import interval_of
@@ -134,7 +136,7 @@ def _contradiction(workspace: Workspace, condition: Truth) -> str:
         return f"{text(condition) if isinstance(condition, Cond) else 'this fact'} never holds"
     advice = "drop or correct one of them"
     if any(fact in workspace.cases.assumed for fact in culprits):
-        advice = "the formulas rest on that, so only an update may break it"
+        advice = "the formulas assume that, so only an update may break it"
     return f"{text(condition)} contradicts {' and '.join(map(with_cause, culprits))}; {advice}"
 
 

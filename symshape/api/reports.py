@@ -8,17 +8,11 @@ from attrs import evolve, field, frozen
 
 from symshape.algebra import Cond, Dim, Truth, Var, any_of, text
 from symshape.algebra.constraints.minimize import guarded
-from symshape.engine.ir import (
-    DType,
-    Graph,
-    InferenceResult,
-    Requirement,
-    TensorType,
-    all_frames,
-    branch_conditions,
-    shape_text,
-    shared_dims,
-)
+from symshape.engine.ir.context import InferenceResult
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.scope import Requirement
+from symshape.engine.ir.subgraphs import all_frames, branch_conditions, shared_dims
+from symshape.engine.ir.types import DType, TensorType, shape_text
 from symshape.engine.specialize import GraphDef
 from symshape.engine.update.checks import Check
 from symshape.pickling import stored_as, unpicklable

@@ -24,21 +24,10 @@ from symshape.api.reports import (
     inner_tensors,
 )
 from symshape.api.why import Story, explain
-from symshape.engine.ir import (
-    ASSUMPTIONS,
-    AssumptionKind,
-    Function,
-    Graph,
-    InputUses,
-    Opaque,
-    Range,
-    Ref,
-    Registry,
-    TensorType,
-    Value,
-    formula_of,
-    registering,
-)
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.registry import Function, InputUses, Registry, registering
+from symshape.engine.ir.scope import ASSUMPTIONS, AssumptionKind, Range
+from symshape.engine.ir.types import Opaque, Ref, TensorType, Value, formula_of
 from symshape.engine.messages import suggestions
 from symshape.engine.update.binding import Binding
 from symshape.pickling import Reduction, reduction

@@ -10,15 +10,10 @@ from attrs import frozen
 
 from symshape.algebra import Expr, Scalar, ShapeError, text, variables_of
 from symshape.algebra.components import reachable
-from symshape.engine.ir import (
-    Graph,
-    InlinedGraph,
-    Legend,
-    TensorType,
-    Value,
-    all_frames,
-    shape_text,
-)
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.legend import Legend
+from symshape.engine.ir.subgraphs import InlinedGraph, all_frames
+from symshape.engine.ir.types import TensorType, Value, shape_text
 from symshape.engine.messages import printable, suggestions
 from symshape.pickling import stored_as, unpicklable
 from symshape.symbols import Operand, Operation, Workspace, workspace_of

@@ -1,1 +1,1 @@
-"""The engine: a graph of operations, what it has learned, and its compiled programs."""
+"""The graph, and inferring, proving, updating and undoing on it. Values go by name here."""

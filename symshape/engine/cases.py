@@ -20,19 +20,9 @@ from symshape.algebra.constraints.minimize import sharpened
 from symshape.algebra.expressions.functions import is_linear
 from symshape.algebra.expressions.intervals import INTEGERS, StridedInterval
 from symshape.algebra.expressions.scalars import where
-from symshape.engine.ir import (
-    ASSUMPTIONS,
-    Graph,
-    Opaque,
-    Ref,
-    Requirement,
-    TensorType,
-    Value,
-    dims_in,
-    facts_of,
-    kind_of,
-    map_formulas,
-)
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.scope import ASSUMPTIONS, Requirement, facts_of
+from symshape.engine.ir.types import Opaque, Ref, TensorType, Value, dims_in, kind_of, map_formulas
 from symshape.engine.scalars import DerivedValues
 from symshape.engine.specialize import SpecializationKey, Specializer
 

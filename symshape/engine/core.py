@@ -26,30 +26,12 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.engine.cases import Cases
-from symshape.engine.ir import (
-    BUILT_IN,
-    ON_SYMBOLS,
-    SCALAR,
-    EngineRules,
-    Graph,
-    InferenceResult,
-    Kind,
-    Node,
-    Op,
-    Opaque,
-    Range,
-    Ref,
-    Rule,
-    RuleOp,
-    Slot,
-    TensorType,
-    Value,
-    formula_of,
-    is_on_symbols,
-    load_shared_rules,
-    sharing_key,
-    variables_in,
-)
+from symshape.engine.ir.context import InferenceResult, Node, Op
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.registry import BUILT_IN, EngineRules, Rule, load_shared_rules
+from symshape.engine.ir.rule_op import ON_SYMBOLS, SCALAR, RuleOp, Slot, is_on_symbols, sharing_key
+from symshape.engine.ir.scope import Range
+from symshape.engine.ir.types import Kind, Opaque, Ref, TensorType, Value, formula_of, variables_in
 from symshape.engine.messages import suggestions
 from symshape.engine.readings import Readings
 from symshape.engine.scalars import DerivedValues, divisor_in
@@ -369,7 +351,7 @@ class EngineCore:
         if not (self.is_default or hasattr(sys, "ps1") or sys.flags.interactive):
             return
         frame, levels = _calling_frame()
-        if not self.is_default and "__file__" in frame.f_globals:  # The line was not typed.
+        if not self.is_default and "__file__" in frame.f_globals:  # It is a script, not a prompt.
             return
         graph = self.graph
         for stated in islice(reversed(graph.requirements.values()), count):

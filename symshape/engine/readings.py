@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from symshape.algebra import Expr, Scalar, ShapeError, Variable, evaluate, text
 from symshape.engine.cases import Cases
-from symshape.engine.ir import (
+from symshape.engine.ir.legend import Legend
+from symshape.engine.ir.types import (
     ANY,
-    Legend,
     NoValue,
     Opaque,
     Ref,

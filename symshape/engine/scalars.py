@@ -29,24 +29,12 @@ from symshape.algebra import (
     parts_of,
 )
 from symshape.algebra.expressions.scalars import OPERATORS
-from symshape.engine.ir import (
-    BUILT_IN,
-    ON_SYMBOLS,
-    Graph,
-    InferenceResult,
-    Node,
-    Op,
-    Ref,
-    RuleOp,
-    ShapeEnv,
-    Slot,
-    Value,
-    are_ints,
-    infer,
-    is_on_symbols,
-    part_of,
-    variables_in,
-)
+from symshape.engine.ir.context import InferenceResult, Node, Op, infer
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.registry import BUILT_IN
+from symshape.engine.ir.rule_op import ON_SYMBOLS, RuleOp, Slot, is_on_symbols
+from symshape.engine.ir.scope import ShapeEnv
+from symshape.engine.ir.types import Ref, Value, are_ints, part_of, variables_in
 
 MAX_BITS = 100_000  # of a power or a shift; beyond that, Python itself takes seconds
 DIVISIONS = ("floordiv", "mod", "truediv")
@@ -356,7 +344,7 @@ def _outputs_of(node: Node, values: Mapping[str, Value]) -> Iterator[tuple[str, 
 def _undefined_after(
     operator: str, operands: Sequence[Value], parts: list[Truth], divisor: Value
 ) -> Truth:
-    """When an operator's result divides by zero, given in `parts` when each operand does."""
+    """When computing a result divides by zero. `parts` has that condition for each operand."""
     if operator in ("select", "fselect"):
         parts = [parts[0], choose(cast("Truth", operands[0]), *parts[1:])]
     if isinstance(divisor, Expr) and divisor.op == "real":

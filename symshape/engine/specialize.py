@@ -29,25 +29,12 @@ from symshape.algebra import (
 )
 from symshape.algebra.errors import reworded
 from symshape.engine.caches import BoundedCache
-from symshape.engine.ir import (
-    ArrayContents,
-    AssumptionKind,
-    Context,
-    Graph,
-    Node,
-    Position,
-    Range,
-    RememberedOp,
-    Requirement,
-    RequirementKind,
-    Rule,
-    Site,
-    TensorType,
-    Value,
-    map_formulas,
-    rule_of,
-    variables_in,
-)
+from symshape.engine.ir.context import Context, Node
+from symshape.engine.ir.fallbacks import RememberedOp, rule_of
+from symshape.engine.ir.graph import Graph, GraphPosition
+from symshape.engine.ir.registry import Rule
+from symshape.engine.ir.scope import AssumptionKind, Range, Requirement, RequirementKind, Site
+from symshape.engine.ir.types import ArrayContents, TensorType, Value, map_formulas, variables_in
 from symshape.engine.trail import Mark
 from symshape.pickling import stored_as
 
@@ -188,7 +175,7 @@ class GraphDef:
             graph.add_constant(name, constant)
         return graph
 
-    def up_to(self, position: Position) -> GraphDef:
+    def up_to(self, position: GraphPosition) -> GraphDef:
         """The definition as it was at an earlier position of its graph."""
         return evolve(
             self,
@@ -246,7 +233,7 @@ class Specializer(Generic[T]):
             follower.finished = source.revision, product
         return follower.finished[1]
 
-    def _start(self, key: SpecializationKey) -> tuple[Graph | ShapeError, Position]:
+    def _start(self, key: SpecializationKey) -> tuple[Graph | ShapeError, GraphPosition]:
         """Build only up to where the open scopes began, so that the work outlasts them."""
         source = self._source
         if self._definition is None or self._definition[0] != source.revision:
@@ -266,10 +253,10 @@ class Specializer(Generic[T]):
 class _Follower(Generic[T]):
     """One specialization, which has inferred its source graph up to a `position`."""
 
-    def __init__(self, graph: Graph | ShapeError, position: Position) -> None:
+    def __init__(self, graph: Graph | ShapeError, position: GraphPosition) -> None:
         self.graph, self.position = graph, position
         self.finished: tuple[int, T | ShapeError] | None = None  # with the source's revision
-        self._saved: list[tuple[Position, Graph, Mark]] = []  # for the source's savepoints
+        self._saved: list[tuple[GraphPosition, Graph, Mark]] = []  # for the source's savepoints
 
     def rewind(self, source: Graph) -> bool:
         """Roll back what the source has rolled back. False if that goes back too far."""
@@ -293,7 +280,7 @@ class _Follower(Generic[T]):
         self._advance(source, source.position)
         return self.graph
 
-    def _advance(self, source: Graph, end: Position) -> None:
+    def _advance(self, source: Graph, end: GraphPosition) -> None:
         graph, start = self.graph, self.position
         if isinstance(graph, ShapeError) or end == start:
             return

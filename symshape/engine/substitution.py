@@ -30,7 +30,8 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.operators import real
 from symshape.engine.cases import Cases
-from symshape.engine.ir import Graph, Ref, Value, dims_in, is_formula, variables_in
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.types import Ref, Value, dims_in, is_formula, variables_in
 from symshape.engine.scalars import DerivedValues, DivisionError
 from symshape.engine.specialize import GraphDef, SpecializationKey
 

@@ -23,18 +23,9 @@ from symshape.algebra import (
 )
 from symshape.codegen.mlir import affine_map
 from symshape.engine.cases import Subject
-from symshape.engine.ir import (
-    ANY,
-    ON_SYMBOLS,
-    Kind,
-    Opaque,
-    Range,
-    Ref,
-    Value,
-    formula_of,
-    is_formula,
-    kind_of,
-)
+from symshape.engine.ir.rule_op import ON_SYMBOLS
+from symshape.engine.ir.scope import Range
+from symshape.engine.ir.types import ANY, Kind, Opaque, Ref, Value, formula_of, is_formula, kind_of
 from symshape.engine.readings import Reading
 from symshape.engine.scalars import on_constants
 from symshape.engine.substitution import converted, substituted, unsimplified

@@ -12,7 +12,8 @@ from typing_extensions import TypeVar
 
 from symshape.algebra import Expr, ShapeError, UndecidedError
 from symshape.codegen.tree import Term
-from symshape.engine.ir import ANY, Dims, Graph, Opaque, Ref, Value, kind_of
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.types import ANY, Dims, Opaque, Ref, Value, kind_of
 from symshape.engine.readings import Reading
 from symshape.engine.scalars import LazyNode
 from symshape.engine.update.binding import python_data

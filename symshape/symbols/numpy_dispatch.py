@@ -11,7 +11,9 @@ from typing import Any, Self, cast
 import numpy as np
 from attrs import frozen
 
-from symshape.engine.ir import MAX_ELEMENTS, Ref, Rule, TensorType, ValueRange, map_arguments
+from symshape.engine.ir.registry import Rule
+from symshape.engine.ir.rule_op import map_arguments
+from symshape.engine.ir.types import MAX_ELEMENTS, Ref, TensorType, ValueRange
 from symshape.engine.scalars import LazyNode
 from symshape.symbols.scalars import ScalarSymbol
 from symshape.symbols.workspace import Operand, Workspace
@@ -212,7 +214,7 @@ def _record_class(tag: str) -> Callable[..., tuple[object, ...]]:
 
 
 @frozen(repr=False)
-class Namespace:
+class ArrayNamespace:
     """NumPy's names, with functions that make symbolic tensors of one engine from any arguments."""
 
     _workspace: Workspace
@@ -231,7 +233,7 @@ class Namespace:
                 return np.bool_
         found = getattr(self._module, name)
         if isinstance(found, ModuleType):
-            return Namespace(self._workspace, found)
+            return ArrayNamespace(self._workspace, found)
         is_class = isinstance(found, type) and name not in _ON_DTYPES
         if is_class or not callable(found) or name in _SELF_CONTAINED or name.startswith("_"):
             return found

@@ -15,7 +15,8 @@ from symshape.algebra.expressions.intervals import StridedInterval
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.codegen.c import c_expression
 from symshape.codegen.tree import Term, tree_of
-from symshape.engine.ir import ON_SYMBOLS, Range
+from symshape.engine.ir.rule_op import ON_SYMBOLS
+from symshape.engine.ir.scope import Range
 from symshape.symbols.base import Data, HasFormula, Symbol, apply, as_symbol, is_data, is_number
 from symshape.symbols.workspace import EngineBase, Operand, Operation, workspace_of
 
@@ -361,7 +362,7 @@ class IntSymbol(_NumberSymbol[int]):
         if digits is None or digits >= 0:
             return self
         unit: int = 10**-digits
-        # A half rounds up only from an odd multiple.
+        # As in Python, a half rounds to the even multiple.
         return (self + (unit // 2 - 1) + self // unit % 2) // unit * unit
 
     def __invert__(self) -> IntSymbol:
@@ -490,7 +491,7 @@ class DynamicSymbol(_Arithmetic, Symbol):
 
 
 def _polymorphic(name: str, *operands: object) -> Any:
-    """A symbol if any operand is one; inside a rule, where dims are formulas, a formula."""
+    """Gives a symbol if any operand is one. Otherwise, as inside a rule, gives a formula."""
     for operand in operands:
         if not is_number(operand) and not isinstance(operand, Expr):
             raise TypeError(f"expected a number or a symbol that holds one, not {operand!r}")

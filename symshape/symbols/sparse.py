@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-from symshape.engine.ir import DType, Ref, SparseType
+from symshape.engine.ir.types import DType, Ref, SparseType
 from symshape.symbols.lists import ListSymbol
 from symshape.symbols.scalars import IntSymbol
 from symshape.symbols.tensor import Tensor

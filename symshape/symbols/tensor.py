@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from symshape.algebra import Expr, ShapeError, UndecidedError, text
-from symshape.engine.ir import ANY, Dims, DType, Ref, TensorType, dims_in, shape_text
+from symshape.engine.ir.types import ANY, Dims, DType, Ref, TensorType, dims_in, shape_text
 from symshape.symbols import numpy_dispatch
 from symshape.symbols.lists import ListSymbol, declared_ends
 from symshape.symbols.scalars import IntSymbol
@@ -190,13 +190,13 @@ class Tensor(numpy_dispatch.Array):
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *_API_VERSIONS):
             raise ValueError(f"version {api_version!r} of the array API is not supported")
-        return numpy_dispatch.Namespace(self._workspace)
+        return numpy_dispatch.ArrayNamespace(self._workspace)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         advice = "use it as it is, or call asarray from its __array_namespace__()"
         return np.asarray(self._constant("a NumPy array", advice), dtype)
 
-    # Other libraries, which would otherwise only say that they do not know this type
+    # Helpful errors for libraries that cannot take a symbolic tensor
 
     @property  # JAX looks for this, but refuses to call it.
     def __jax_array__(self) -> NoReturn:

@@ -16,26 +16,26 @@ import numpy as np
 
 from symshape.algebra import Scalar, ShapeError, Truth, as_dim
 from symshape.engine.core import EngineCore
-from symshape.engine.ir import (
-    BUILT_IN,
-    KINDS,
+from symshape.engine.ir.context import Node, Op
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.registry import BUILT_IN, Rule
+from symshape.engine.ir.rule_op import (
     ON_SYMBOLS,
     SCALAR,
-    Composite,
-    Graph,
-    Kind,
-    Node,
-    Op,
-    Ref,
-    Rule,
     RuleOp,
     Slot,
+    is_on_symbols,
+    map_arguments,
+)
+from symshape.engine.ir.types import (
+    KINDS,
+    Composite,
+    Kind,
+    Ref,
     SparseType,
     TensorType,
     Value,
-    is_on_symbols,
     kind_of,
-    map_arguments,
     variables_in,
 )
 from symshape.engine.scalars import ARITHMETIC, LazyNode
@@ -97,7 +97,7 @@ class Operand:
         return self._workspace is _EXPIRED
 
     def __reduce__(self) -> Reduction:
-        """A value is stored by name, with the arithmetic behind it that the graph does not hold."""
+        """A value is stored by name, with any arithmetic for it that is outside the graph."""
         workspace, (name, path) = self._workspace, self._current()._ref
         assert workspace is not None
         self._formula()  # This raises if the value was taken back.
@@ -143,8 +143,8 @@ class Operation:
     ) -> Operation:
         """Apply a rule, or the one of that name, in the engine of the inputs or the default one.
 
-        Where no rule has the name, it is that of an operator on symbols, such as "add", or for
-        tensors that of a NumPy function. Equal operations on symbols are built only once.
+        A name that no rule has means an operator on symbols, such as "add", or for tensors a
+        NumPy function. Equal operations on symbols are built only once.
         """
         if isinstance(rule, tuple):  # The caller knows the engine, even if there is no input.
             return rule[0].build(rule[1], inputs, attrs)

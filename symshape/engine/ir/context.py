@@ -335,7 +335,7 @@ class Context:
     def guard(self, condition: Truth) -> None:
         """State a condition under which a traced program took its path.
 
-        It held at the example, so no proof is tried: only the variables' ranges are asked.
+        It held for the example sizes, so it is only checked against the ranges of the variables.
         """
         verdict = (
             self._scope.facts.ranges.decide(condition) if isinstance(condition, Cond) else condition
@@ -349,7 +349,7 @@ class Context:
     def require_unless_empty(
         self, condition: Truth, shape: Sequence[Dim], message: Message = ""
     ) -> None:
-        """As `require`, for what a tensor of this shape needs only if it has an element."""
+        """As `require`, but the condition need not hold if a tensor of this shape is empty."""
         condition = as_condition(condition)
         filled = all_of(size >= 1 for size in shape)
         # If the operator runs only on an empty tensor, that case must not be assumed away.

@@ -14,7 +14,7 @@ from symshape.engine.ir.types import Composite, ConditionalType, TensorType, Val
 from symshape.engine.trail import Trail
 
 
-class Position(NamedTuple):
+class GraphPosition(NamedTuple):
     """A revision of a graph, with how many of each kind of entry the graph had then."""
 
     revision: int
@@ -46,7 +46,7 @@ class Graph(ShapeEnv):
         self.nodes: list[Node] = []
         self.results: list[InferenceResult] = []  # one for each node
         self.memo: Memo = {}
-        self.savepoints: tuple[Position, ...] = ()  # where each open `engine.scope()` began
+        self.savepoints: tuple[GraphPosition, ...] = ()  # where each open `engine.scope()` began
         self._producers: dict[str, int] = {}  # filled in on demand, for the first `_indexed` nodes
         self._indexed = 0
         self._skipped = 0  # see `infer_node`
@@ -55,9 +55,9 @@ class Graph(ShapeEnv):
         return len(self.nodes) + self._skipped
 
     @property
-    def position(self) -> Position:
+    def position(self) -> GraphPosition:
         tables: tuple[Sized, ...] = self.variables, self.constants, self.inputs, self.nodes
-        return Position(self.revision, *map(len, tables))
+        return GraphPosition(self.revision, *map(len, tables))
 
     def add_savepoint(self) -> None:
         """Prepare for a rollback to this point, so that it need not compute the facts again."""

@@ -136,7 +136,7 @@ class RuleOp(Op):
             if type(value) is Opaque and value.fault:
                 if self.name in ("assume", "guard") or not self.rule.name.startswith(ON_SYMBOLS):
                     raise ShapeError(value.fault)
-                if self.name != "select" or value is inputs[0]:  # It may take the other branch.
+                if self.name != "select" or value is inputs[0]:  # `select` may ignore it.
                     return value
 
         def fill(leaf: object) -> object:
@@ -158,7 +158,7 @@ class RuleOp(Op):
         """Run the rule on made-up shapes, since dtypes and kinds of output are the same for all."""
         if SCALAR in self.rule.tags:
             raise ShapeError(op.notes[-1][1] if op.notes else "the result cannot be expressed")
-        # A string may name the dtype.
+        # An unknown string may be the name of a dtype, so then the dtype is unknown too.
         typed = not any(value in (Opaque("str"), Opaque("any")) for value in inputs)
         with op._scope.env.awaiting_nothing():
             trials = self._trials(op, inputs)

@@ -325,7 +325,7 @@ class ShapeEnv:
         return any(stated.kind in ASSUMPTIONS for stated in self.requirements.values())
 
     def stated(self) -> list[Truth]:
-        """What the user has declared or assumed, beyond that no size is negative."""
+        """What the user has declared or assumed, except that sizes are not negative."""
         ranges = [
             condition
             for variable, declared in self.ranges.items()
@@ -470,7 +470,7 @@ class Scope:
         return []
 
     def _implied_for_dims(self, condition: Cond) -> Iterator[Cond]:
-        """What a condition on data-dependent sizes needs of the dims, whatever the data.
+        """The conditions on dims that follow from a condition on data-dependent sizes.
 
         If `count <= n`, then `count >= k` needs `n >= k`.
         """

@@ -1,1 +1,1 @@
-"""From a request to its shapes: checks, compiled specializations and programs."""
+"""From a request to its shapes: checks, compiled functions, and the current values."""

@@ -11,10 +11,10 @@ import numpy as np
 from attrs import field, frozen
 
 from symshape.algebra import Expr, RealVar, ShapeError, Var, Variable
-from symshape.engine.ir import (
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.types import (
     ArrayContents,
     Composite,
-    Graph,
     Opaque,
     TensorType,
     Value,

@@ -36,21 +36,17 @@ from symshape.algebra.expressions.nodes import split_constant
 from symshape.algebra.projection import Projection, completions
 from symshape.algebra.prover.ranges import Ranges
 from symshape.codegen.lowering import Schedule
-from symshape.engine.ir import (
-    Dims,
-    Graph,
-    Node,
+from symshape.engine.ir.context import Node, describe
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.scope import (
     Range,
     Requirement,
     RequirementKind,
-    TensorType,
-    Value,
-    describe,
     facts_of,
     is_on_dims,
     is_on_inputs,
-    map_formulas,
 )
+from symshape.engine.ir.types import Dims, TensorType, Value, map_formulas
 
 # Beside the kinds of requirement:
 # shape: a given size is one that its declared formula can have.
@@ -58,7 +54,7 @@ from symshape.engine.ir import (
 # pin: what a specialization took as given.
 # size: no dim is negative.
 CheckKind: TypeAlias = RequirementKind | Literal["shape", "range", "pin", "size"]
-# Outside these, the formulas and the requirements that were stated later do not hold.
+# If a check of these kinds fails, the formulas and requirements after it do not apply.
 PREMISES = ("case", "limit", "guard")
 
 _CAUSES = {
@@ -124,7 +120,7 @@ class Checklist:
     ) -> None:
         self.tests: list[Test] = []
         self.open_cases: list[Truth] = []
-        self.accepted_cases: list[Truth] = []  # open, but taken to hold
+        self.accepted_cases: list[Truth] = []  # undecided, but taken to hold
         self._ranges, self._schedule, self._teach = ranges, schedule, teach
         self._partly_tested: list[Check] = []
         self._waiting = [*_on_observations(schedule), *_on_ranges(ranges)]
@@ -172,7 +168,7 @@ class Checklist:
             return False
         if condition is not True:
             self.tests.append(Test(condition, check, len(schedule.known)))
-        if not schedule.computes(check.condition):  # It holds if the open variables have values.
+        if not schedule.computes(check.condition):  # The omitted variables must still meet it.
             self._partly_tested += _parts_of(check)
         return True
 

@@ -14,7 +14,9 @@ from itertools import islice, product
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from symshape.algebra import Expr, Scalar, Values, Var, Variable
-from symshape.engine.ir import Graph, Requirement, Site, Value, variables_in
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.scope import Requirement, Site
+from symshape.engine.ir.types import Value, variables_in
 from symshape.engine.update.binding import Binding, Target
 from symshape.engine.update.specialization import Solution
 from symshape.engine.update.state import State, View

@@ -29,18 +29,10 @@ from symshape.algebra import (
 )
 from symshape.algebra.errors import reworded
 from symshape.algebra.prover.omega import Budget
-from symshape.engine.ir import (
-    ASSUMPTIONS,
-    ArrayContents,
-    Graph,
-    Ref,
-    TensorType,
-    Value,
-    dims_in,
-    is_on_dims,
-    read_conditions,
-    variables_in,
-)
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.scope import ASSUMPTIONS, is_on_dims
+from symshape.engine.ir.subgraphs import read_conditions
+from symshape.engine.ir.types import ArrayContents, Ref, TensorType, Value, dims_in, variables_in
 from symshape.engine.specialize import SpecializationKey, Specializer
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.checks import GraphSummary, Test
@@ -82,7 +74,8 @@ class Dispatcher:
     ) -> None:
         self.symbols = tuple(symbols)
         self.root = Specialization(graph, None, symbols, summary)
-        self._specializer = Specializer(self.root.graph, partial(Specialization, symbols=symbols))
+        finish = partial(Specialization, symbols=self.symbols)
+        self._specializer = Specializer(self.root.graph, finish)
 
     def solve(self, binding: Binding, explain: bool = True) -> Solution:
         """Raises ShapeError for an illegal binding; with `explain`, it says why.
@@ -341,7 +334,7 @@ class Dispatcher:
 
 
 def _choices(awaited: Expr, dim: Variable, facts: Facts) -> list[Truth]:
-    """Facts to try that help decide a formula: its two outcomes, or small sizes for its dim."""
+    """Facts that could decide an awaited formula: its two outcomes, or small sizes of a dim."""
     if isinstance(awaited, Cond):
         return [negate(awaited), awaited]
     assert isinstance(dim, Var)

@@ -35,7 +35,8 @@ from symshape.codegen.module import (
     Sizes,
     Status,
 )
-from symshape.engine.ir import Dims, TensorType, dims_in, is_on_dims, shape_text
+from symshape.engine.ir.scope import is_on_dims
+from symshape.engine.ir.types import Dims, TensorType, dims_in, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.specialize import SpecializationKey
 from symshape.engine.update.binding import Binding
@@ -48,7 +49,7 @@ MAX_SPLITS = 4  # on one path; each doubles the specializations
 _UNKNOWN = Var("unknown", "unknown")  # No schedule computes it.
 
 
-class _Verdict(NamedTuple):
+class _Assertion(NamedTuple):
     """What must hold, and what a standalone function says if it does not."""
 
     condition: Truth
@@ -155,8 +156,10 @@ def module_of(
     found = clashes.guarded(dims)
     found = evolve(found, has_rank=False) if isinstance(found, Choice) else found
 
-    dims_tests = numbering.tests(by_dims.verdicts(tree))
-    inputs_tests = numbering.tests(_tolerant(by_inputs.verdicts(tree), clashes, by_inputs.schedule))
+    dims_tests = numbering.tests(by_dims.assertions(tree))
+    inputs_tests = numbering.tests(
+        _tolerant(by_inputs.assertions(tree), clashes, by_inputs.schedule)
+    )
     return Module(
         dims=[variable.name for variable in dims],
         floats=[variable.name for variable in parameters[len(dims) :]],
@@ -177,8 +180,8 @@ class _Emitted(NamedTuple):
     schedule: Schedule  # the compiled function's, with the emitted one's parameters
     places: Sequence[str]
 
-    def verdicts(self, tree: _Tree) -> Iterator[_Verdict]:
-        return _verdicts(tree, self.function, self.function.checklist, self.places)
+    def assertions(self, tree: _Tree) -> Iterator[_Assertion]:
+        return _assertions(tree, self.function, self.function.checklist, self.places)
 
 
 def _by_dims(dispatcher: Dispatcher, parameters: Sequence[Variable]) -> _Emitted:
@@ -211,21 +214,23 @@ def _by_inputs(
 
 
 def _tolerant(
-    verdicts: Iterable[_Verdict], clashes: Clashes, schedule: Schedule
-) -> Iterator[_Verdict]:
+    assertions: Iterable[_Assertion], clashes: Clashes, schedule: Schedule
+) -> Iterator[_Assertion]:
     """Let an unread input conflict with the dims. The checks that use it are then undecided."""
-    for verdict in verdicts:
-        readers = clashes.readers(verdict.condition)
-        if verdict.condition not in clashes.tolerated:
+    for assertion in assertions:
+        readers = clashes.readers(assertion.condition)
+        if assertion.condition not in clashes.tolerated:
             if readers:
-                in_doubt = f"beside inputs that clash and may go unread: {verdict.message}"
-                yield _Verdict(
-                    any_of([clashes.agree, verdict.condition]), Status.UNDECIDED, in_doubt
+                in_doubt = f"beside inputs that clash and may go unread: {assertion.message}"
+                yield _Assertion(
+                    any_of([clashes.agree, assertion.condition]), Status.UNDECIDED, in_doubt
                 )
-            yield verdict
+            yield assertion
         elif all(map(schedule.computes, readers)):
             status = Status.UNDECIDED if any(map(clashes.readers, readers)) else Status.ILLEGAL
-            yield _Verdict(implies(all_of(readers), verdict.condition), status, verdict.message)
+            yield _Assertion(
+                implies(all_of(readers), assertion.condition), status, assertion.message
+            )
 
 
 def _shape(name: str, specialization: Specialization) -> Sizes:
@@ -292,17 +297,17 @@ class _Numbering:
             inputs.append(Input(name, rank, leader, rank_check, equal, default))
         return inputs
 
-    def tests(self, verdicts: Iterable[_Verdict]) -> list[tuple[Truth, int]]:
+    def tests(self, assertions: Iterable[_Assertion]) -> list[tuple[Truth, int]]:
         tests: dict[Truth, int] = {}
-        for condition, status, message in verdicts:
+        for condition, status, message in assertions:
             if condition is not True and condition not in tests:
                 tests[condition] = self._number(status, message)
         return list(tests.items())
 
 
-def _verdicts(
+def _assertions(
     tree: _Tree, function: CompiledFunction, checklist: Checklist, places: Sequence[str]
-) -> Iterator[_Verdict]:
+) -> Iterator[_Assertion]:
     """In the dispatcher's order. Emitted source cannot specialize or search, and says so."""
     specialization, schedule = tree.specialization, function.schedule
     for condition, check, _ in checklist.tests:
@@ -312,32 +317,34 @@ def _verdicts(
             continue  # The root has tested it.
         status = Status.OUTSIDE_ASSUMPTIONS if check.kind in PREMISES else Status.ILLEGAL
         if check.position < 0:
-            yield _Verdict(condition, status, in_words(specialization, check))
+            yield _Assertion(condition, status, in_words(specialization, check))
         else:
             size = (
                 text(function.observed[check.position]) if check.kind == "shape" else "not negative"
             )
-            yield _Verdict(condition, status, f"{places[check.position]} is {size}")
+            yield _Assertion(condition, status, f"{places[check.position]} is {size}")
     for case in checklist.open_cases:
-        yield _Verdict(False, Status.UNDECIDED, f"these sizes do not tell whether {text(case)}")
+        yield _Assertion(False, Status.UNDECIDED, f"these sizes do not tell whether {text(case)}")
     for projection in checklist.projections():
         names = names_text(projection.open)
         is_guarded = any(c.kind == "guard" for c in specialization.ordered_checks)
         if projection.is_exact and not is_guarded:
-            yield _Verdict(projection.test, Status.ILLEGAL, f"some value of {names} is legal")
+            yield _Assertion(projection.test, Status.ILLEGAL, f"some value of {names} is legal")
         else:
-            yield _Verdict(projection.test, Status.UNDECIDED, f"no legal {names} was found")
+            yield _Assertion(projection.test, Status.UNDECIDED, f"no legal {names} was found")
     if tree.split is None:
         for formula in specialization.awaited:
             if formula in function.waiting or schedule.computes(schedule.reduced(formula)):
                 advice = "fix it with a stated fact, and emit again"
                 message = f"a rank or a count depends on {text(formula)}; {advice}"
-                yield _Verdict(False, Status.UNDECIDED, message)
+                yield _Assertion(False, Status.UNDECIDED, message)
         return
     for taken, branch in zip((tree.split, negate(tree.split)), tree.branches, strict=True):
         if isinstance(branch, str):  # It may fail on an assumption, so it is not ILLEGAL.
             found = [
-                _Verdict(False, Status.OUTSIDE_ASSUMPTIONS, f"this case has no formulas: {branch}")
+                _Assertion(
+                    False, Status.OUTSIDE_ASSUMPTIONS, f"this case has no formulas: {branch}"
+                )
             ]
         else:
             own = Checklist(
@@ -346,9 +353,9 @@ def _verdicts(
                 schedule,
                 teach=False,
             )
-            found = list(_verdicts(branch, function, own, places))
+            found = list(_assertions(branch, function, own, places))
         for condition, status, message in found:
-            yield _Verdict(implies(taken, condition), status, f"where {text(taken)}: {message}")
+            yield _Assertion(implies(taken, condition), status, f"where {text(taken)}: {message}")
 
 
 def in_words(specialization: Specialization, check: Check) -> str:
@@ -378,11 +385,11 @@ class Clashes:
         self.agree = all_of(self.tolerated)
 
     def readers(self, formula: object) -> set[Truth]:
-        """For the inputs behind a formula that may go unread, when each of them is read."""
+        """When each input is read, among those that a formula uses and that may go unread."""
         return {c for variable in variables_of(formula) for c in self._readers.get(variable, ())}
 
     def guarded(self, sizes: Sizes, is_unread: bool = False) -> Sizes:
-        """A shape for both cases. `is_unread` says that it is such an input's own."""
+        """A shape for when the inputs agree and when not. `is_unread` marks an input's own."""
         if self.agree is True:
             return sizes
         otherwise = None if is_unread else self._forgotten(sizes)

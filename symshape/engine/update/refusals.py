@@ -24,15 +24,9 @@ from symshape.algebra import (
 )
 from symshape.algebra.projection import Projection
 from symshape.algebra.solver import Solver
-from symshape.engine.ir import (
-    Element,
-    Legend,
-    TensorType,
-    dims_in,
-    facts_of,
-    map_formulas,
-    shape_text,
-)
+from symshape.engine.ir.legend import Legend
+from symshape.engine.ir.scope import facts_of
+from symshape.engine.ir.types import Element, TensorType, dims_in, map_formulas, shape_text
 from symshape.engine.update.checks import PREMISES, Check
 from symshape.engine.update.specialization import CompiledFunction, Observation, Specialization
 

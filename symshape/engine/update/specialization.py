@@ -13,11 +13,11 @@ from symshape.codegen import python
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.unpacking import of_shapes, of_sizes
 from symshape.engine.caches import BoundedCache
-from symshape.engine.ir import (
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.types import (
     ArrayContents,
     Dims,
     Element,
-    Graph,
     Ref,
     SparseType,
     TensorType,
@@ -277,7 +277,7 @@ class Solution:
 
     @cached_property
     def own_environment(self) -> Values:
-        """The values within this specialization's cases."""
+        """The values of the variables in this solution, ignoring the `others`."""
         numbers = cast("tuple[int | float, ...]", self.results[_VARIABLES])
         return dict(zip(self.function.schedule.known, numbers, strict=True))
 

@@ -16,7 +16,9 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.errors import reworded
-from symshape.engine.ir import Graph, Value, dims_in, new_tuple
+from symshape.engine.ir.context import new_tuple
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.types import Value, dims_in
 from symshape.engine.update.binding import Binding, Target, is_sparse_input
 from symshape.engine.update.checks import GraphSummary
 from symshape.engine.update.dispatcher import Dispatcher
