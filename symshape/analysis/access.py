@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from symshape.algebra import Dim, Scalar, Truth, Values, Var, Variable, evaluate, variables_of
 from symshape.api.reports import Constraint, InnerTensor
@@ -27,8 +27,7 @@ def workspace_of(engine: SymbolEngine) -> Workspace:
 
 def formula_of(symbol: Symbol) -> Scalar:
     """A scalar's formula as it was made, before any fact simplified it."""
-    formula: Scalar = symbol._formula()
-    return formula
+    return cast("Scalar", symbol._formula())
 
 
 def condition_of(subject: Constraint | InnerTensor) -> Truth:

@@ -1,83 +1,37 @@
-"""The graph: types, nodes and ops, and the context in which a rule runs."""
+"""The graph: types, nodes and ops, and the context in which a rule runs.
+
+Rules and front ends may import the names that they need most from here.
+"""
 
 from symshape.engine.ir.context import (
-    BodyRun,
     Context,
     InferenceResult,
     MalformedError,
     Node,
     Op,
     Subgraph,
-    Trial,
     Wiring,
-    describe,
-    infer,
     new_tuple,
 )
-from symshape.engine.ir.fallbacks import DeclaredOp, DeclaredType, MissingOp, RememberedOp, rule_of
-from symshape.engine.ir.graph import Graph, Position
-from symshape.engine.ir.legend import Legend
-from symshape.engine.ir.registry import (
-    BUILT_IN,
-    RULES,
-    EngineRules,
-    Function,
-    InputUses,
-    Registry,
-    Rule,
-    load_shared_rules,
-    registering,
-    rule,
-    signature_of,
-)
-from symshape.engine.ir.rule_op import (
-    CANDIDATES,
-    ON_SYMBOLS,
-    SCALAR,
-    RuleOp,
-    Slot,
-    is_on_symbols,
-    map_arguments,
-    sharing_key,
-)
+from symshape.engine.ir.fallbacks import DeclaredOp, DeclaredType, rule_of
+from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.registry import signature_of
+from symshape.engine.ir.rule_op import ON_SYMBOLS, Slot, map_arguments
 from symshape.engine.ir.scope import (
     ASSUMPTIONS,
-    MAX_BRANCH_FORMULA,
-    AssumptionKind,
     Range,
     Requirement,
-    RequirementKind,
-    ShapeEnv,
-    Site,
     facts_of,
-    is_long,
     is_on_dims,
     is_on_inputs,
 )
-from symshape.engine.ir.subgraphs import (
-    Closure,
-    Frame,
-    InlinedGraph,
-    all_frames,
-    branch_conditions,
-    frames_of,
-    read_conditions,
-    shared_dims,
-    subgraphs_of,
-)
+from symshape.engine.ir.subgraphs import Frame, all_frames, frames_of, shared_dims, subgraphs_of
 from symshape.engine.ir.tracking import Tracking
 from symshape.engine.ir.types import (
-    ANY,
-    KINDS,
-    MAX_ELEMENTS,
-    ArrayContents,
-    Composite,
     ConditionalType,
     Dims,
     DType,
-    Element,
     Kind,
-    NoValue,
     Opaque,
     Outputs,
     Ref,
@@ -85,36 +39,15 @@ from symshape.engine.ir.types import (
     TensorType,
     Unknown,
     Value,
-    ValueRange,
-    are_dims,
-    are_ints,
     as_dim,
-    dims_in,
-    element_array,
-    formula_of,
-    integers_of,
-    is_formula,
-    is_small,
     kind_of,
-    map_formulas,
-    part_of,
-    shape_text,
-    variables_in,
 )
 
 __all__ = [
-    "ANY", "ASSUMPTIONS", "BUILT_IN", "CANDIDATES", "KINDS", "MAX_BRANCH_FORMULA", "MAX_ELEMENTS",
-    "ON_SYMBOLS", "RULES", "SCALAR", "ArrayContents", "AssumptionKind", "BodyRun", "Closure",
-    "Composite", "ConditionalType", "Context", "DType", "DeclaredOp", "DeclaredType", "Dims",
-    "Element", "EngineRules", "Frame", "Function", "Graph", "InferenceResult", "InlinedGraph",
-    "InputUses", "Kind", "Legend", "MalformedError", "MissingOp", "NoValue", "Node", "Op", "Opaque",
-    "Outputs", "Position", "Range", "Ref", "Registry", "RememberedOp", "Requirement",
-    "RequirementKind", "Rule", "RuleOp", "ShapeEnv", "Site", "Slot", "SparseType", "Subgraph",
-    "TensorType", "Tracking", "Trial", "Unknown", "Value", "ValueRange", "Wiring", "all_frames",
-    "are_dims", "are_ints", "as_dim", "branch_conditions", "describe", "dims_in", "element_array",
-    "facts_of", "formula_of", "frames_of", "infer", "integers_of", "is_formula", "is_long",
-    "is_on_dims", "is_on_inputs", "is_on_symbols", "is_small", "kind_of", "load_shared_rules",
-    "map_arguments", "map_formulas", "new_tuple", "part_of", "read_conditions", "registering",
-    "rule", "rule_of", "shape_text", "shared_dims", "sharing_key", "signature_of", "subgraphs_of",
-    "variables_in",
+    "ASSUMPTIONS", "ON_SYMBOLS", "ConditionalType", "Context", "DType", "DeclaredOp",
+    "DeclaredType", "Dims", "Frame", "Graph", "InferenceResult", "Kind", "MalformedError", "Node",
+    "Op", "Opaque", "Outputs", "Range", "Ref", "Requirement", "Slot", "SparseType", "Subgraph",
+    "TensorType", "Tracking", "Unknown", "Value", "Wiring", "all_frames", "as_dim", "facts_of",
+    "frames_of", "is_on_dims", "is_on_inputs", "kind_of", "map_arguments", "new_tuple", "rule_of",
+    "shared_dims", "signature_of", "subgraphs_of",
 ]  # fmt: skip
