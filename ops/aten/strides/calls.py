@@ -56,7 +56,8 @@ class Call(NamedTuple):
 def arguments_of(op: AtenOp) -> dict[str, object]:
     """An op's arguments by name, with a `Slot` for each input of the node."""
     names = op.operator.positional or [f"arg{index}" for index in range(len(op.args))]
-    return {**op.operator.defaults, **dict(zip(names, op.args, strict=False)), **op.kwargs}
+    given = dict(zip(names, op.args, strict=False)) | op.kwargs
+    return given | {name: x for name, x in op.operator.defaults.items() if name not in given}
 
 
 class Sharing(Enum):

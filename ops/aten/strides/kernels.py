@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from symshape.algebra import Dim, all_of, eq, ne
 from symshape.engine.ir import DType, TensorType, Unknown
@@ -17,6 +17,9 @@ from symshape.ops.aten.strides.layout import (
     broadcast_strides,
     elementwise,
     has_default_strides,
+    in_order,
+    inside_out,
+    made_contiguous,
     is_contiguous,
     is_dense,
     is_empty,
@@ -65,7 +68,9 @@ def _require_cpu(call: Call) -> None:
     select_backward slice_backward diagonal_backward unfold_backward nll_loss_backward
     cross_entropy_loss nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward
     nll_loss2d_backward im2col col2im grid_sampler grid_sampler_2d grid_sampler_3d cdist pdist
-    _cdist_forward _pdist_forward affine_grid_generator conv1d instance_norm
+    _cdist_forward _pdist_forward affine_grid_generator instance_norm bernoulli
+    repeat_interleave tensordot inner take_along_dim det linalg_det logdet slogdet linalg_slogdet
+    linalg_eigvalsh linalg_eigvals linalg_svdvals linalg_matrix_norm linalg_matrix_rank
     reflection_pad1d replication_pad1d mkldnn_rnn_layer mkldnn_rnn_layer_backward
     _native_multi_head_attention _reshape_copy
 """, "none")  # fmt: skip
@@ -79,13 +84,14 @@ def with_strides(call: Call, *, stride: Ints) -> Layout:
 
 
 @stride_rule("""
-    nonzero_static roll fft_fftshift fft_ifftshift rot90 diff isin take_along_dim kron outer ger
-    addr inner tensordot cross linalg_cross cosine_similarity pairwise_distance linalg_vecdot
-    quantile nanquantile renorm repeat_interleave sum_to_size unique_consecutive _unique _unique2
+    nonzero_static diff isin kron outer ger addr cross linalg_cross cosine_similarity mvlgamma
+    pairwise_distance linalg_vecdot quantile nanquantile renorm sum_to_size unique_consecutive
+    _unique _unique2 ldexp normal max_pool1d cartesian_prod margin_ranking_loss hinge_embedding_loss
+    triplet_margin_loss multi_margin_loss multilabel_margin_loss ctc_loss
     max_unpool#d fractional_max_pool#d _weight_norm _weight_norm_interface glu_backward put
     lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell mse_loss l1_loss smooth_l1_loss huber_loss kl_div
     soft_margin_loss binary_cross_entropy binary_cross_entropy_with_logits mse_loss_backward
-    hstack vstack row_stack dstack column_stack _pad_circular _transformer_encoder_layer_fwd
+    _pad_circular _transformer_encoder_layer_fwd
 """, "all")  # fmt: skip
 def contiguous_if_inputs_are(call: Call) -> list[Layout]:
     """For other inputs, the strides are not known."""
@@ -94,10 +100,32 @@ def contiguous_if_inputs_are(call: Call) -> list[Layout]:
     return _each(call)
 
 
+@stride_rule("roll fft_fftshift fft_ifftshift hstack vstack row_stack dstack column_stack", "all")
+def joined_from_parts(call: Call) -> list[Layout]:
+    """These end in a `cat`, whose result is contiguous at the ranks that have no other format."""
+    return contiguous_if_inputs_are(call) if call.result.rank in CHANNELS_LAST else _each(call)
+
+
+@stride_rule("fft_fft fft_ifft fft_rfft fft_irfft fft_hfft fft_ihfft")
+def fourier_transform(call: Call, x: Layout, length: object, dim: int) -> list[Layout]:
+    if dim % x.rank != x.rank - 1:
+        raise Unknown
+    return contiguous_if_inputs_are(call)
+
+
 @stride_rule("nonzero argwhere", "none")
 def nonzero(call: Call) -> Layout:
     """The coordinates are computed axis by axis, and then transposed."""
-    return allocated(call.case, Layout(call.shape[::-1], None)).taking([1, 0])
+    return in_order(call.result, [0, 1], call.shape)
+
+
+@stride_rule("inverse linalg_inv cholesky linalg_cholesky cholesky_inverse", "none")
+def column_major(call: Call, *, upper: bool = False) -> Layout:
+    """LAPACK stores a matrix column by column."""
+    if upper:
+        raise Unknown
+    columns, rows, *batch = inside_out(call.result.rank)
+    return in_order(call.result, [rows, columns, *batch], [*map(call.case.at_least_1, call.shape)])
 
 
 # Results that follow their inputs
@@ -107,11 +135,12 @@ def nonzero(call: Call) -> Layout:
     clone _to_copy prims::convert_element_type empty_like zeros_like ones_like full_like rand_like
     randn_like randint_like fill zero copy flip fliplr flipud index_put _unsafe_index_put index_fill
     uniform normal_functional exponential geometric cauchy log_normal random hardtanh relu6
+    nan_to_num frexp isreal
 """)  # fmt: skip
-def like_input(call: Call, x: Layout, *, memory_format: str | None = None) -> Layout:
+def like_input(call: Call, x: Layout, *, memory_format: str | None = None) -> list[Layout]:
     if memory_format in (None, PRESERVE):
-        return preserved(call.case, x)
-    return allocated(call.case, x, memory_format or CONTIGUOUS)
+        return [preserved(call.case, x)] * len(call.results)
+    return _each(call, memory_format or CONTIGUOUS)
 
 
 def in_memory_format(call: Call, x: Layout, *, memory_format: str) -> Layout:
@@ -201,18 +230,52 @@ def index(call: Call, x: Layout, indices: Sequence[Layout | None]) -> Layout:
 
 
 @stride_rule("""
-    avg_pool#d max_pool#d max_pool#d_with_indices adaptive_avg_pool#d _adaptive_avg_pool#d
-    adaptive_max_pool#d upsample_nearest#d _upsample_nearest_exact#d upsample_linear1d
+    avg_pool2d max_pool2d max_pool2d_with_indices adaptive_avg_pool2d _adaptive_avg_pool2d
+    adaptive_max_pool2d upsample_nearest#d _upsample_nearest_exact#d upsample_linear1d
     upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d _upsample_bilinear2d_aa
     _upsample_bicubic2d_aa pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle
-    group_norm native_group_norm pad constant_pad_nd reflection_pad2d reflection_pad3d
-    replication_pad2d replication_pad3d
+    group_norm native_group_norm reflection_pad2d replication_pad2d
 """)  # fmt: skip
 def like_image(call: Call, x: Layout) -> list[Layout]:
     memory_format = suggested_format(call.case, x)
     if memory_format != CONTIGUOUS:
         _require_cpu(call)
     return _each(call, memory_format)
+
+
+@stride_rule("avg_pool1d max_pool1d_with_indices adaptive_avg_pool1d adaptive_max_pool1d")
+def like_signal(call: Call, x: Layout) -> list[Layout]:
+    """A signal is pooled as an image of one row."""
+    return _as_images(call, lambda images: like_image(images, unsqueezed(x, x.rank - 1)), -1)
+
+
+@stride_rule("""
+    avg_pool3d max_pool3d max_pool3d_with_indices adaptive_avg_pool3d _adaptive_avg_pool3d
+    adaptive_max_pool3d reflection_pad3d replication_pad3d
+""")  # fmt: skip
+def like_volume(call: Call, x: Layout) -> list[Layout]:
+    if suggested_format(call.case, x) != CONTIGUOUS:
+        raise Unknown  # Only some of these kernels keep the channels last.
+    return _each(call)
+
+
+def _as_images(call: Call, rule: Callable[[Call], list[Layout]], axis: int) -> list[Layout]:
+    """Apply a rule to results that have one more axis, of size 1, and then remove that axis."""
+    results = [Layout((*x.shape[:axis], 1, *x.shape[axis:]), x.dtype) for x in call.results]
+    position = axis % call.result.rank
+    made = rule(call._replace(results=results))
+    return [x.taking([i for i in range(x.rank) if i != position]) for x in made]
+
+
+@stride_rule("pad constant_pad_nd")
+def pad(call: Call, x: Layout, amounts: Sequence[Dim], *, mode: str = "constant") -> list[Layout]:
+    if mode == "constant":
+        if call.case.holds(all_of(amount <= 0 for amount in amounts)):  # It clones a slice.
+            return [preserved(call.case, x.strided(call.shape, x.strides))]
+        return like_image(call, x)
+    if mode == "circular" or len(amounts) == 2:
+        return _each(call)
+    return like_image(call, x) if len(amounts) == 4 else like_volume(call, x)
 
 
 @stride_rule("""
@@ -238,12 +301,14 @@ def batch_norm(call: Call, x: Layout) -> list[Layout]:
 stride_rule("native_batch_norm_backward", "all")(lambda call, gradient, x: batch_norm(call, x))
 
 
-@stride_rule("conv2d conv3d conv_transpose#d convolution _convolution _convolution_mode", "all")
+@stride_rule("conv#d conv_transpose#d convolution _convolution _convolution_mode", "all")
 def convolution(call: Call, x: Layout, weight: Layout) -> list[Layout]:
     case = call.case
     if x.rank < weight.rank:  # It has no batch axis.
-        batched = call._replace(results=[Layout((1, *call.shape), None)])
-        return [convolution(batched, unsqueezed(x, 0), weight)[0].taking(range(1, x.rank + 1))]
+        return _as_images(call, lambda batch: convolution(batch, unsqueezed(x, 0), weight), 0)
+    if x.rank == 3:
+        rows = unsqueezed(made_contiguous(case, x), 2), unsqueezed(weight, 2)
+        return _as_images(call, lambda images: convolution(images, *rows), 2)
     formats = (suggested_format(case, tensor) for tensor in (weight, x))
     if all(memory_format == CONTIGUOUS for memory_format in formats):
         return _each(call)
@@ -307,6 +372,8 @@ def attention(
     call: Call, query: Layout, key: Layout, value: Layout, mask: Layout | None, dropout: object
 ) -> Layout:
     _require_cpu(call)
+    if call.case.holds(is_empty(query.shape)):
+        raise Unknown
     if uses_flash_attention(call.case, query, key, value, mask, dropout):
         return preserved(call.case, query)
     return allocated(call.case, call.result)

@@ -105,6 +105,8 @@ def has_default_strides(case: Case, x: Layout) -> bool:
 
 def suggested_format(case: Case, x: Layout) -> str:
     """As `suggest_memory_format`, which reads the strides of axes of size 1 too."""
+    if x.known_strides is None and x.rank in CHANNELS_LAST and case.holds(is_empty(x.shape)):
+        return CONTIGUOUS
     if x.rank not in CHANNELS_LAST or has_default_strides(case, x):
         return CONTIGUOUS
     least = x.strides[1]

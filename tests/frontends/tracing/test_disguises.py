@@ -84,7 +84,7 @@ def test_a_view_is_allowed_where_the_strides_allow_it(function):
     [
         lambda x: x[1:]._base,
         lambda x: x.untyped_storage().nbytes(),
-        lambda x: x.T.contiguous().unsqueeze_(0),
+        lambda x: x[None].mT.mT.contiguous().unsqueeze_(0),
         lambda x: torch.tensor(2 * np.sqrt(x.shape[0])),
     ],
 )
@@ -139,7 +139,7 @@ def test_a_false_claim_does_not_pass(function, library):
 
 @pytest.mark.parametrize("function", [lambda x: x[:, :2].view(-1), lambda x: (x.T + 1).view(-1)])
 def test_a_view_that_the_strides_forbid_does_not_pass(function):
-    with pytest.raises(ss.ShapeError, match=r"shows it, with x: \[2, 3\]"):
+    with pytest.raises(ss.ShapeError, match=r"shows it, with x: \[2, [23]\]"):
         ss.check_shapes(function, "n, d", library="torch")
 
 

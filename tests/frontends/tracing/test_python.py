@@ -145,27 +145,15 @@ def test_sizes_through_small_tensors_hold_up_to_the_limit_of_float32():
     assert other.engine.compile()(n=large)[other.outputs[0].name] == expected
 
 
-def test_strides_that_are_not_followed_are_reported():
+def test_strides_that_are_not_known_are_reported():
     def function(x):
-        return x[:1] if x.t().sin().is_contiguous() else x
+        return x[:1] if torch.fft.fft(x, dim=0).is_contiguous() else x
 
     trace = ss.trace(function, "n, m")
     (diagnostic,) = trace.engine.diagnostics
     assert line_of(function, 1) in str(diagnostic) and line_of(function, 1) in str(trace)
     with pytest.raises(ss.ShapeError, match="the trace is wrong at"):
         trace.verify()
-
-
-def test_weights_in_channels_last_order_are_not_taken_for_contiguous():
-    conv = nn.Conv2d(3, 4, 1).to(memory_format=torch.channels_last)
-    trace = ss.trace(lambda x: x if conv(x).is_contiguous() else x[0], "n, 3, h, w")
-    assert "strides" in str(trace.engine.diagnostics[0])
-
-
-def test_a_view_that_the_strides_forbid_is_reported():
-    trace = ss.trace(lambda x: x.transpose(1, 2).view(x.shape[0], -1), "b, s, 4")
-    assert "use reshape" in str(trace.engine.diagnostics[0])
-    assert not ss.trace(lambda x: x.t().view(2, 2, x.shape[0]), "b, 4").engine.diagnostics
 
 
 def test_asking_whether_it_is_compiled_is_reported():

@@ -11,7 +11,7 @@ from types import CodeType
 
 from symshape.algebra import Dim, Truth, any_of
 from symshape.analysis.access import workspace_of
-from symshape.engine.ir import Unknown
+from symshape.engine.ir import Dims, Unknown
 from symshape.frontends.tracing.sites import package_of
 from symshape.frontends.tracing.torch.numbers import Boxed, Numbers
 from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
@@ -44,7 +44,7 @@ class Strides:
         return self._analysis
 
     def check(self, index: int) -> None:
-        """Require what the node at this index needs of strides, since its rule does not see them."""
+        """Require what the node at this index needs of strides, which its rule does not see."""
         analysis = self.analysis
         for condition, reason in [*needs_of(analysis, analysis.graph.nodes[index])]:
             if condition is None:
@@ -61,20 +61,29 @@ class Strides:
         return self._number(name, lambda layout: layout.offset)
 
     def _number(self, name: str, read: Callable[[Layout], Dim]) -> Boxed:
+        def question(case: Case) -> Dim:
+            return case.simplify(read(case.known_layout(name)))
+
+        shape = self._shape(name)
         try:
-            formula = self.analysis.amount(
-                lambda case: case.simplify(read(case.known_layout(name)))
-            )
+            try:
+                formula = self.analysis.amount(question)
+            except Unknown:  # Some kernels' strides are known only if the tensor has elements.
+                formula = self.analysis.amount(question, shape)
+                if self._path.decide(is_empty(shape)):
+                    raise
         except Unknown:
             self._path.note(_ASSUMED)
             formula = read(self.typical(name))
         return self._numbers.box(self._path.builder.facts.simplify(formula))
 
+    def _shape(self, name: str) -> Dims:
+        return as_tensor_type(self.analysis.graph.values[name]).shape
+
     def is_contiguous(self, name: str, memory_format: str) -> bool:
         if memory_format == CONTIGUOUS and is_plainly_contiguous(self.analysis, name):
             return True
-        shape = as_tensor_type(self.analysis.graph.values[name]).shape
-        filled = shape if memory_format == CONTIGUOUS else ()
+        filled = self._shape(name) if memory_format == CONTIGUOUS else ()
 
         def question(case: Case) -> Truth:
             return is_contiguous(case.layout(name), memory_format)
