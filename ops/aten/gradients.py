@@ -47,13 +47,7 @@ for _names, _operators in {
     "input weight": "_fused_rms_norm",
     "input weight bias": "native_layer_norm",
     "saved_v saved_g": "_weight_norm_interface",
-    "query key value": """
-        _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention
-        _scaled_dot_product_cudnn_attention _flash_attention _cudnn_attention
-    """,
-    "query key value attn_bias": """
-        _scaled_dot_product_efficient_attention _scaled_dot_product_fused_attention_overrideable
-    """,
+    "query key value": "_flash_attention _cudnn_attention",
 }.items():
     adapter(" ".join(f"{name}_backward" for name in _operators.split()))(_gradients_of(_names))
 
@@ -122,6 +116,35 @@ adapter("_embedding_bag_per_sample_weights_backward")(
 # Layers
 
 
+@adapter("""
+    _scaled_dot_product_flash_attention_for_cpu_backward
+    _scaled_dot_product_flash_attention_backward _scaled_dot_product_cudnn_attention_backward
+""")  # fmt: skip
+def attention_backward(
+    op: Context, gradient: TensorType, query: TensorType, key: TensorType, value: TensorType
+) -> list[TensorType]:
+    """The scores are computed again, and each of the two products has two gradients."""
+    op.count_flops(2, *query.shape[:-1], key.shape[-2], 3 * key.shape[-1] + 2 * value.shape[-1])
+    return _wanted([query, key, value])
+
+
+@adapter("""
+    _scaled_dot_product_efficient_attention_backward
+    _scaled_dot_product_fused_attention_overrideable_backward
+""")  # fmt: skip
+def biased_attention_backward(
+    op: Context,
+    gradient: TensorType,
+    query: TensorType,
+    key: TensorType,
+    value: TensorType,
+    bias: Weight,
+    *,
+    grad_input_mask: Sequence[bool],
+) -> Tensors:
+    return _wanted([*attention_backward(op, gradient, query, key, value), bias], grad_input_mask)
+
+
 @adapter("convolution_backward convolution_backward_overrideable")
 def convolution_backward(
     op: Context,
@@ -129,8 +152,12 @@ def convolution_backward(
     x: TensorType,
     weight: TensorType,
     *,
+    transposed: bool,
     output_mask: Sequence[bool],
 ) -> Tensors:
+    """The gradients of the input and of the weight each cost as much as the convolution."""
+    positions = (x if transposed else gradient).shape
+    op.count_flops(2 * sum(output_mask[:2]), positions[0], *positions[2:], *weight.shape)
     return _wanted([x, weight, TensorType(gradient.shape[1:2], gradient.dtype)], output_mask)
 
 

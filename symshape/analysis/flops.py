@@ -145,7 +145,8 @@ def _gaps(specialization: Specialization) -> dict[int, str]:
 
 def _has_no_rank(inputs: list[Value], node: Node, call: InferenceResult) -> bool:
     """Whether a rank is unknown, which stops a rule before it can report its FLOPs."""
-    values = [*inputs, *call.outputs]
+    # A rule that ran may leave some results open, such as the gradients that were not asked for.
+    values = [*inputs, *call.outputs] if all(map(_is_unranked, call.outputs)) else [*inputs]
     for _, frame in all_frames([node], [call]):
         values += frame.values.values()
     return any(map(_is_unranked, values))

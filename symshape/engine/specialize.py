@@ -31,7 +31,7 @@ from symshape.algebra.errors import reworded
 from symshape.engine.caches import BoundedCache
 from symshape.engine.ir.context import Context, Node
 from symshape.engine.ir.fallbacks import RememberedOp, rule_of
-from symshape.engine.ir.graph import Graph, GraphPosition
+from symshape.engine.ir.graph import Graph, GraphPosition, Retention
 from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.scope import AssumptionKind, Range, Requirement, RequirementKind, Site
 from symshape.engine.ir.types import ArrayContents, TensorType, Value, map_formulas, variables_in
@@ -91,6 +91,7 @@ class GraphDef:
     assuming: frozenset[AssumptionKind]
     defaults: dict[str, TensorType] = field(factory=dict)
     aliases: dict[str, str] = field(factory=dict)
+    retention: Retention | None = None
 
     @classmethod
     def of(cls, graph: Graph) -> GraphDef:
@@ -105,6 +106,7 @@ class GraphDef:
             graph.assuming,
             dict(graph.defaults),
             dict(graph.aliases),
+            graph.retention,
         )
 
     def rebuilt(self) -> Graph:
@@ -168,6 +170,7 @@ class GraphDef:
             _ration_proofs(graph, len(self.nodes))
         if self.outputs is not None:
             graph.mark_outputs(self.outputs)
+        graph.retain(self.retention)
         _declare(graph, self.variables.items(), self.ranges)
         for alias, name in self.aliases.items():
             graph.add_alias(alias, name)

@@ -8,6 +8,7 @@ cases, and it is asked again in each. The answers are then joined into one formu
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar, cast
 
 from symshape.algebra import (
@@ -198,7 +199,7 @@ class Case:
             ]:
                 pending += missing
             else:
-                made = self.ask(_results, origin.node, len(origin.read))
+                made = self._results(origin)
                 self._layouts.update(zip(origin.node.outputs, made, strict=True))
         return self._layouts[name]
 
@@ -216,13 +217,22 @@ class Case:
             name = origin.source
         return name
 
-    def ask(self, function: Callable[[Call, StrideRule], T], node: Node, read: int) -> T:
-        """Apply a function to a node, with the strides of the first `read` of its inputs."""
+    def ask(self, function: Callable[..., T], node: Node) -> T:
+        """Apply a function to a node's arguments, as a stride rule is."""
+        return self._memoized(function, node, node.inputs, lambda call: call.apply(function))
+
+    def _results(self, origin: Origin) -> list[Layout]:
+        rule = origin.rule
+        return self._memoized(rule.function, origin.node, origin.read, partial(_results, rule))
+
+    def _memoized(
+        self, function: Hashable, node: Node, read: Sequence[str], compute: Callable[[Call], T]
+    ) -> T:
         values = self.analysis.graph.values
-        layouts = [self.layout(n) for n in node.inputs[:read] if isinstance(values[n], TensorType)]
-        key = (function, node.op, len(node.outputs), *layouts, *map(values.get, node.inputs))
+        layouts = [self.layout(name) for name in read if isinstance(values[name], TensorType)]
+        key = (function, node.op, *layouts, *map(values.get, (*node.inputs, *node.outputs)))
         if key not in self._answers:
-            self._answers[key] = function(self._call(node, layouts), self.analysis.rule(node))
+            self._answers[key] = compute(self._call(node, layouts))
         return cast("T", self._answers[key])
 
     def _call(self, node: Node, layouts: list[Layout]) -> Call:
@@ -253,7 +263,7 @@ class Case:
         return Layout(tuple(map(self.simplify, x.shape)), x.dtype, strides, x.offset, x.is_view)
 
 
-def _results(call: Call, rule: StrideRule) -> list[Layout]:
+def _results(rule: StrideRule, call: Call) -> list[Layout]:
     """The layout of each result. It lacks strides if the rule cannot tell them."""
     try:
         found = call.apply(rule.function) if rule is not UNKNOWN else []

@@ -155,6 +155,7 @@ class Interface:
     outputs: Sequence[str]
     constants: Sequence[str]
     mode: Mode
+    optimizer: str | None = None
 
 
 class Lifetimes:
@@ -170,7 +171,8 @@ class Lifetimes:
         )
         self.steps = max(len(timeline.moments), 1)
         self.unknown: dict[str, str] = {}  # constants of unknown size, each with the reason
-        self.weight_bytes = self.folded_bytes = 0
+        self.weight_bytes = self.folded_bytes = self.optimizer_bytes = 0
+        self.types: dict[str, TensorType] = {}  # for buffers that are not as large as their value
         first, last = self._walk(interface)
         outputs = [timeline.aliases.get(name, name) for name in interface.outputs]
         frees_inputs = interface.mode in ("graph", "onnxruntime")  # A session is modelled apart.
@@ -214,6 +216,11 @@ class Lifetimes:
         self.folded_bytes = self._total_bytes({n: v for n, v in folded.items() if n not in first})
         return first, last
 
+    @property
+    def gradients(self) -> Mapping[str, int]:
+        """The bytes of each weight's gradient. Only a training step in torch has any."""
+        return {}
+
     def step_at(self, moment: int) -> int:
         """The index of the main graph's step that a moment belongs to."""
         return self.timeline.moments[moment].step if self.timeline.moments else 0
@@ -226,7 +233,7 @@ class Lifetimes:
         self.weight_bytes += self._total_bytes(arrays)
 
     def _total_bytes(self, constants: Mapping[str, object]) -> int:
-        total, size_of = 0, cache(_fixed_bytes)
+        total, size_of = 0, cache(fixed_bytes)
         for name, value in constants.items():
             if isinstance(value, TensorType):
                 if (size := size_of(value)) is None:
@@ -242,7 +249,7 @@ class Lifetimes:
         return changes[:-1].cumsum(axis=0, dtype=amounts.dtype)
 
 
-def _fixed_bytes(tensor: TensorType) -> int | None:
+def fixed_bytes(tensor: TensorType) -> int | None:
     bits = bits_of(tensor.dtype)
     size = None if bits is None or tensor.dims is None else bytes_of(tensor.dims, bits)
     return size if isinstance(size, int) else None

@@ -38,6 +38,7 @@ def plan_memory(
     *,
     alignment: int = 64,
     mode: Mode | None = None,
+    optimizer: str | None = None,
 ) -> MemoryPlan:
     """Plan a buffer for each tensor that depends on an input.
 
@@ -47,9 +48,12 @@ def plan_memory(
     `mode` says what becomes of the inputs. With "graph", their memory is free after their last
     use. With "held", the caller holds them to the end, as a server does. With "shared", each cache
     is also updated in place: its past and its present lie in one buffer.
+
+    For a training step that was traced with `grad=True`, `optimizer` adds the state of "sgd",
+    "sgd-momentum", "adam", "adamw", "adagrad" or "rmsprop".
     """
     named = [sizes] if isinstance(sizes, Mapping) else list(sizes)
-    return MemoryPlan(engine, named, alignment, mode)
+    return MemoryPlan(engine, named, alignment, mode, optimizer)
 
 
 @stored_as("buffer")
@@ -81,6 +85,7 @@ class MemoryPlan:
         sizes: Sequence[Mapping[str, object]],
         alignment: int,
         mode: Mode | None,
+        optimizer: str | None,
     ) -> None:
         if mode is not None and mode not in MODES:
             *others, last = map(repr, MODES)
@@ -93,8 +98,11 @@ class MemoryPlan:
         self._dispatcher = self._workspace.state.dispatcher
         graph, root = self._workspace.graph, self._dispatcher.root
         mode = mode or default_mode(graph.nodes)
-        self._interface = Interface([*graph.inputs], graph.output_names(), [*graph.constants], mode)
-        self._lifetimes = Lifetimes(root, self._interface)
+        if optimizer is not None and mode != "torch":
+            raise ShapeError(f"an optimizer needs the mode 'torch', not {mode!r}")
+        ends = [*graph.inputs], graph.output_names(), [*graph.constants]
+        self._interface = Interface(*ends, mode, optimizer)
+        self._lifetimes = self._lifetimes_of(root)
         self._planners: BoundedCache[tuple[Specialization, tuple[Variable, ...]], Planner]
         self._planners = BoundedCache(8)
         dims = tuple(parameters_named(root, None))
@@ -104,6 +112,13 @@ class MemoryPlan:
         for named in sizes:
             planner, numbers = self._planner_for(named)
             planner.named.append(planner.plan(planner.sizing.run(*numbers)))
+
+    def _lifetimes_of(self, specialization: Specialization) -> Lifetimes:
+        if self.mode != "torch":
+            return Lifetimes(specialization, self._interface)
+        from symshape.analysis.memory.eager import EagerLifetimes  # It imports torch's dialect.
+
+        return EagerLifetimes(specialization, self._interface)
 
     @property
     def mode(self) -> Mode:
@@ -148,6 +163,22 @@ class MemoryPlan:
         return self._symbol(maximum(*self._peak_terms))
 
     @cached_property
+    def parts(self) -> Mapping[str, IntSymbol]:
+        """The formulas for "weights", "gradients", "optimizer" and "activations".
+
+        They add up to what `largest` compares with a budget. The activations are what the live peak
+        needs beyond the gradients.
+        """
+        gradients = sum(self._lifetimes.gradients.values())
+        parts = {
+            "weights": self.weight_bytes,
+            "gradients": gradients,
+            "optimizer": self._lifetimes.optimizer_bytes,
+            "activations": maximum(*(term - gradients for term in self._peak_terms)),
+        }
+        return {name: self._symbol(formula) for name, formula in parts.items()}
+
+    @cached_property
     def peak_terms(self) -> tuple[IntSymbol, ...]:
         """The formulas whose maximum is the live peak, the largest at large sizes first."""
         return tuple(map(self._symbol, self._peak_terms))
@@ -156,6 +187,11 @@ class MemoryPlan:
     def _peak_terms(self) -> list[Dim]:
         sizing = self._usual.sizing
         return peak_terms(sizing.contenders, sizing.sizes, sizing.facts)
+
+    @property
+    def _resident_bytes(self) -> int:
+        """What is there before and after a run."""
+        return self.weight_bytes + self._lifetimes.optimizer_bytes
 
     def _symbol(self, formula: Dim) -> IntSymbol:
         return symbol_of(self._workspace, formula)
@@ -187,9 +223,9 @@ class MemoryPlan:
     def _new_planner(self, key: tuple[Specialization, tuple[Variable, ...]]) -> Planner:
         specialization, lifetimes = key[0], self._lifetimes
         is_nested = lifetimes.timeline.homes or any(call.runs for call in specialization.results)
-        if is_nested and specialization is not self._dispatcher.root:
-            # Each specialization infers its subgraphs again, and may take other branches.
-            lifetimes = Lifetimes(specialization, self._interface)
+        if (is_nested or self.mode == "torch") and specialization is not self._dispatcher.root:
+            # Each specialization may take other branches, and have other strides.
+            lifetimes = self._lifetimes_of(specialization)
         return Planner(Sizing(*key, lifetimes), self._alignment)
 
     def largest(self, dim: IntSymbol | str, budget: int | str, /, **others: object) -> Fit:
@@ -211,7 +247,7 @@ class MemoryPlan:
         """A matplotlib figure of memory against a dim, with the others as in `largest`."""
         sweep = self._sweep(dim, others or {})
         limit = None if budget is None else parse_bytes(budget)
-        return plot_sweep(sweep, self.mode, self.weight_bytes, len(self.unknown), up_to, limit)
+        return plot_sweep(sweep, self.mode, self._resident_bytes, len(self.unknown), up_to, limit)
 
     def _sweep(self, dim: IntSymbol | str, others: Mapping[str, object]) -> Sweep:
         root = self._dispatcher.root
@@ -229,7 +265,7 @@ class MemoryPlan:
         variables = specialization.variables.values()
         known = [v for v in variables if v in fixed or v is variable or v.role == "dim"]
         return Sweep(
-            self._planner(specialization, known).sizing, variable, fixed, self.weight_bytes
+            self._planner(specialization, known).sizing, variable, fixed, self._resident_bytes
         )
 
     def to_python(self) -> str:

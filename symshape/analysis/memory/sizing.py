@@ -53,7 +53,11 @@ class Sizing:
         size_of, inside = cache(self._outer_bytes), cache(self._bytes_in)
         found: dict[str, Size] = {}
         for name in lifetimes.names:
-            if name in homes:
+            if name in lifetimes.types:
+                found[name] = _bytes(
+                    specialization.summary.value(lifetimes.types[name]), self._bounds
+                )
+            elif name in homes:
                 own_name, frames = homes[name]
                 found[name] = _largest([inside(frame).get(own_name, 0) for frame in frames])
             else:

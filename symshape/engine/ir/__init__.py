@@ -14,7 +14,7 @@ from symshape.engine.ir.context import (
     new_tuple,
 )
 from symshape.engine.ir.fallbacks import DeclaredOp, DeclaredType, rule_of
-from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.graph import Graph, Retention
 from symshape.engine.ir.registry import signature_of
 from symshape.engine.ir.rule_op import ON_SYMBOLS, Slot, map_arguments
 from symshape.engine.ir.scope import (
@@ -46,8 +46,8 @@ from symshape.engine.ir.types import (
 __all__ = [
     "ASSUMPTIONS", "ON_SYMBOLS", "ConditionalType", "Context", "DType", "DeclaredOp",
     "DeclaredType", "Dims", "Frame", "Graph", "InferenceResult", "Kind", "MalformedError", "Node",
-    "Op", "Opaque", "Outputs", "Range", "Ref", "Requirement", "Slot", "SparseType", "Subgraph",
-    "TensorType", "Tracking", "Unknown", "Value", "Wiring", "all_frames", "as_dim", "facts_of",
-    "frames_of", "is_on_dims", "is_on_inputs", "kind_of", "map_arguments", "new_tuple", "rule_of",
-    "shared_dims", "signature_of", "subgraphs_of",
+    "Op", "Opaque", "Outputs", "Range", "Ref", "Requirement", "Retention", "Slot", "SparseType",
+    "Subgraph", "TensorType", "Tracking", "Unknown", "Value", "Wiring", "all_frames", "as_dim",
+    "facts_of", "frames_of", "is_on_dims", "is_on_inputs", "kind_of", "map_arguments", "new_tuple",
+    "rule_of", "shared_dims", "signature_of", "subgraphs_of",
 ]  # fmt: skip

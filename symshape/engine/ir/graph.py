@@ -7,11 +7,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set, Sized
 from itertools import islice
 from typing import NamedTuple, cast
 
+from attrs import frozen
+
 from symshape.algebra import Facts, ShapeError, Var, Variable
 from symshape.engine.ir.context import InferenceResult, Memo, Node, Op, Wiring, infer, new_tuple
 from symshape.engine.ir.scope import ASSUMPTIONS, AssumptionKind, Scope, ShapeEnv, Site
 from symshape.engine.ir.types import Composite, ConditionalType, TensorType, Value
 from symshape.engine.trail import Trail
+from symshape.pickling import stored_as
 
 
 class GraphPosition(NamedTuple):
@@ -22,6 +25,18 @@ class GraphPosition(NamedTuple):
     constants: int
     inputs: int
     nodes: int
+
+
+@stored_as("retention")
+@frozen
+class Retention:
+    """Which tensors the traced program held on to, beyond the last nodes that read them."""
+
+    until: Mapping[str, str] = {}  # for each, the label of the last node during which it was held
+    kept: Sequence[str] = ()  # those that outlived the program, such as gradients and caches
+    computed: Set[str] = frozenset()  # constants that the program made, and that are no weights
+    trained: Sequence[str] = ()  # the weights that it left with a gradient
+    unread_bytes: int = 0  # of weights that no node reads
 
 
 class Graph(ShapeEnv):
@@ -43,6 +58,7 @@ class Graph(ShapeEnv):
         self.constants: dict[str, Value] = {}
         self.defaults: dict[str, TensorType] = {}  # what an input holds unless a request gives it
         self.outputs: list[str] | None = None  # None until some are marked
+        self.retention: Retention | None = None  # only a traced graph has one
         self.nodes: list[Node] = []
         self.results: list[InferenceResult] = []  # one for each node
         self.memo: Memo = {}
@@ -128,6 +144,11 @@ class Graph(ShapeEnv):
         self.touch()
         self.trail.save(self, "outputs")
         self.outputs = [*names] if only else [*(self.outputs or ()), *names]
+
+    def retain(self, retention: Retention | None) -> None:
+        self.touch()
+        self.trail.save(self, "retention")
+        self.retention = retention
 
     # Nodes
 

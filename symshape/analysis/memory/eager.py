@@ -1,0 +1,194 @@
+"""`EagerLifetimes`: the storages that eager torch allocates for a graph, and when it frees them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from symshape.algebra import Dim, ShapeError, Truth, all_of, any_of, negate, select
+from symshape.analysis.memory.lifetimes import Interface, Lifetimes, Moment, fixed_bytes
+from symshape.engine.ir import Node, Retention, TensorType, Unknown
+from symshape.engine.messages import suggestions
+from symshape.engine.update.specialization import Specialization
+from symshape.ops.aten.calls import AtenOp
+from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
+from symshape.ops.aten.strides.calls import Sharing
+from symshape.ops.aten.strides.temporaries import TEMPORARIES
+
+
+class Optimizer(NamedTuple):
+    """Numbers of tensors that are as large as a parameter."""
+
+    states: int  # that it keeps for each parameter
+    temporaries: int  # that are live at once while it updates one parameter after another
+
+
+OPTIMIZERS = {
+    "sgd": Optimizer(0, 0),
+    "sgd-momentum": Optimizer(1, 0),
+    "adam": Optimizer(2, 3),
+    "adamw": Optimizer(2, 3),
+    "adagrad": Optimizer(1, 2),
+    "rmsprop": Optimizer(1, 2),
+}
+
+# These compute a loss for each element, and reduce it inside the same storage.
+_KEEPING_ALL_LOSSES = {
+    f"aten::{name}"
+    for name in ("mse_loss", "smooth_l1_loss", "soft_margin_loss", "binary_cross_entropy")
+}
+
+
+def optimizer_named(name: str) -> Optimizer:
+    key = str(name).lower().replace("_", "-").replace(" ", "-")
+    if key not in OPTIMIZERS:
+        hint = suggestions(key, OPTIMIZERS) or f"; the names are {', '.join(OPTIMIZERS)}"
+        raise ShapeError(f"no optimizer is named {name!r}{hint}")
+    return OPTIMIZERS[key]
+
+
+class EagerLifetimes(Lifetimes):
+    """A buffer is a storage, which lives as long as any of its views is read or held.
+
+    If it depends on the sizes whether an operator such as `reshape` copies, its result gets a
+    buffer that is empty where it does not. There, a further buffer keeps the source's bytes live.
+    """
+
+    def __init__(self, specialization: Specialization, interface: Interface) -> None:
+        self._graph, self._analysis = specialization.graph, StrideAnalysis(specialization.graph)
+        self._retention = self._graph.retention or Retention()
+        self._first: dict[str, int] = {}
+        self._last: dict[str, int] = {}
+        # For each result that is only sometimes a view: its source, and when it is one.
+        self._sometimes: dict[str, tuple[str, Truth]] = {}
+        super().__init__(specialization, interface)
+
+    def _walk(self, interface: Interface) -> tuple[dict[str, int], dict[str, int]]:
+        timeline, retention = self.timeline, self._retention
+        first, last, aliases = self._first, self._last, timeline.aliases
+        first |= dict.fromkeys(interface.inputs, 0)
+        weights = {*interface.constants, *timeline.constants}.difference(retention.computed)
+        self.weight_bytes = retention.unread_bytes
+        self.weight_bytes += self._total_bytes({name: timeline.values[name] for name in weights})
+        moments: dict[str, int] = {}  # the last of each node, by its label
+        for time, (step, op, reads, writes) in enumerate(timeline.moments):
+            node = self._graph.nodes[step]
+            moments[node.label] = time
+            for name in reads:
+                storage = aliases.get(name, name)
+                if storage in first or storage in retention.computed:
+                    first.setdefault(storage, time)
+                    last[storage] = time
+            if op is node.op:
+                self._add_node(node, time)
+            for name in writes:
+                if name and name not in aliases:
+                    first.setdefault(name, time)
+                    last[name] = time
+        self._add_optimizer(interface.optimizer)
+        end = self.steps - 1
+        holds = [(name, moments.get(label, 0)) for name, label in retention.until.items()]
+        holds += [(name, end) for name in (*interface.inputs, *interface.outputs, *retention.kept)]
+        for name, time in holds:
+            if (storage := aliases.get(name, name)) in first:
+                last[storage] = max(last.get(storage, 0), time)
+        self._extend_sources()
+        return first, last
+
+    def _add_node(self, node: Node, time: int) -> None:
+        """Find the results that are views, and add a buffer for the operator's temporaries."""
+        op, analysis, aliases = node.op, self._analysis, self.timeline.aliases
+        if not isinstance(op, AtenOp) or not node.outputs:
+            return
+        sharing = analysis.rule(node).sharing
+        for name in node.outputs if sharing is not Sharing.NEVER else ():
+            origin = analysis.origin(name)
+            is_view = sharing is Sharing.ALWAYS or self._is_view(name)
+            if origin and node.inputs and is_view is not False:
+                source = aliases.get(origin.source, origin.source)
+                if is_view is True:
+                    aliases[name] = source
+                else:
+                    self._sometimes[name] = source, is_view
+                    self.types[name] = self._only_if(negate(is_view), name)
+        rule = op.operator.rule.name if op.operator.rule else ""
+        if rule in _KEEPING_ALL_LOSSES:
+            self.types[node.outputs[0]] = self._type(node.inputs[0])
+        elif rule in TEMPORARIES and (nbytes := self._temporaries(node, rule)) != 0:
+            name = f"{node.outputs[0]} (temporaries)"
+            self._add_buffer(name, TensorType([nbytes], "uint8"), time, time)
+
+    def _type(self, name: str) -> TensorType:
+        value = self.timeline.values[name]
+        return value if isinstance(value, TensorType) else TensorType(None, None)
+
+    def _is_view(self, name: str) -> Truth:
+        """A result whose strides are not known counts as a copy."""
+        try:
+            filled = self._type(name).shape
+            return self._analysis.condition(lambda case: case.layout(name).is_view, filled)
+        except Unknown:
+            return False
+
+    def _temporaries(self, node: Node, rule: str) -> Dim:
+        def question(case: Case) -> Dim:
+            return case.simplify(case.ask(TEMPORARIES[rule], node))
+
+        if any(self._type(name).dims is None for name in (node.inputs[0], node.outputs[0])):
+            return 0  # The result is reported as unknown.
+        try:
+            return self._analysis.amount(question, self._type(node.inputs[0]).shape)
+        except Unknown:
+            return question(self._analysis.typical)
+
+    def _only_if(self, condition: Truth, name: str) -> TensorType:
+        """A type with a tensor's bytes where the condition holds, and with none elsewhere."""
+        tensor = self._type(name)
+        return TensorType(tensor.dims and (select(condition, 1, 0), *tensor.dims), tensor.dtype)
+
+    def _add_buffer(self, name: str, tensor: TensorType, first: int, last: int) -> None:
+        self.types[name] = self.timeline.values[name] = tensor
+        self._first[name], self._last[name] = first, last
+
+    def _extend_sources(self) -> None:
+        """Keep each storage live for as long as a result that may be a view of it."""
+        holds: dict[str, list[tuple[int, Truth]]] = defaultdict(list)  # until when, and where
+        for name, (source, is_view) in reversed(self._sometimes.items()):
+            own = [(self._last[name], True), *holds[name]]
+            holds[source] += [(time, all_of([is_view, where])) for time, where in own]
+        for name, held in holds.items():
+            is_copy = negate(self._sometimes[name][1]) if name in self._sometimes else True
+            start = self._last.get(name, self.steps) + 1
+            for end in sorted({time for time, _ in held if time >= start}):
+                where = all_of([is_copy, any_of(where for time, where in held if time >= end)])
+                self._add_buffer(
+                    f"{name} (viewed to {end})", self._only_if(where, name), start, end
+                )
+                start = end + 1
+
+    # Training
+
+    @property
+    def gradients(self) -> Mapping[str, int]:
+        values = self.timeline.values
+        trained = [name for name in self._retention.trained if name in values]
+        return {name: fixed_bytes(self._type(name)) or 0 for name in trained}
+
+    def _add_optimizer(self, name: str | None) -> None:
+        """Its state is there from the start, as in each step but the first. It runs last."""
+        if name is None:
+            return
+        optimizer, sizes = optimizer_named(name), sorted(self.gradients.values())
+        if not sizes:
+            raise ShapeError(
+                "no weight has a gradient for the optimizer; trace a function that calls "
+                "backward(), with grad=True, and leave the optimizer's own step out of it"
+            )
+        self.optimizer_bytes = optimizer.states * sum(sizes)
+        if optimizer.temporaries:  # One is left over from the parameter before.
+            nbytes = (optimizer.temporaries - 1) * sizes[-1] + sum(sizes[-2:-1])
+            self.timeline.moments.append(Moment(len(self._graph.nodes) - 1, None, (), ()))
+            self.steps += 1
+            tensor = TensorType([nbytes], "uint8")
+            self._add_buffer("optimizer (temporaries)", tensor, self.steps - 1, self.steps - 1)
