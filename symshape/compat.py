@@ -89,7 +89,7 @@ def _run(args: argparse.Namespace) -> None:
             args.external_data_size_threshold,
         )
     elif output:
-        storage.save(annotated, args.model, output)
+        storage.save(annotated, storage.Source(annotated, args.model), output)
 
 
 def main(words: Sequence[str] | None = None) -> int:

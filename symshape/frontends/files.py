@@ -6,8 +6,8 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 
@@ -19,12 +19,10 @@ def is_same_file(one: Path, other: Path) -> bool:
         return os.path.realpath(one) == os.path.realpath(other)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
-        path.write_bytes(data)
-        return
-    with replacing(path) as draft:
-        draft.write_bytes(data)
+def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
+    is_device = path.exists() and not path.is_file()  # A device or a pipe cannot be replaced.
+    with nullcontext(path) if is_device else replacing(path) as draft, draft.open("wb") as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
 
 
 @contextmanager

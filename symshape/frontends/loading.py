@@ -55,4 +55,4 @@ def annotate_onnx(
         built = build(source, inputs, assume, engine)
         annotated = source.model if source.path else copy.deepcopy(source.model)
         annotate(annotated, built)
-    return annotated
+    return source.weights.fill(annotated)

@@ -37,4 +37,4 @@ def simplify_onnx(
     from symshape.rewriting.simplifying import simplify
 
     with blaming_damage(source := load(model)):
-        return simplify(source, inputs, assume, free_batch, unchecked).proto()
+        return source.weights.fill(simplify(source, inputs, assume, free_batch, unchecked).proto())

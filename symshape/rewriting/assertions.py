@@ -19,7 +19,8 @@ import symshape as ss
 from symshape.algebra import Dim, Expr, Truth, Var, terms_of, variables_of
 from symshape.frontends.onnx.metadata import condition_in
 from symshape.ops.control.sequences import OptionalType, SequenceType
-from symshape.rewriting.ir.graph import Constant, NameSupply, OnnxGraph, OnnxModel, OnnxNode
+from symshape.rewriting.ir.constants import Constant
+from symshape.rewriting.ir.graph import NameSupply, OnnxGraph, OnnxModel, OnnxNode
 from symshape.rewriting.ir.value_info import with_name
 
 _LABEL = "symshape requires "  # The name of a check is this, followed by the fact.

@@ -10,7 +10,8 @@ from attrs import define, field
 from numpy.typing import ArrayLike
 
 from symshape.rewriting.analysis.facts import GraphFacts
-from symshape.rewriting.ir.graph import Array, Constant, NameSupply, OnnxNode
+from symshape.rewriting.ir.constants import Array, Constant
+from symshape.rewriting.ir.graph import NameSupply, OnnxNode
 
 _FIRST_AXES_INPUT = 13  # From this opset on, Squeeze and Unsqueeze take their axes as an input.
 

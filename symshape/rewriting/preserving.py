@@ -13,7 +13,8 @@ from symshape.rewriting.analysis.fusions import (
     requantised_values,
 )
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.ir.graph import FIRST_INTEGER_CONSTANT, GRADIENT, OnnxGraph, OnnxNode
+from symshape.rewriting.ir.constants import FIRST_INTEGER_CONSTANT
+from symshape.rewriting.ir.graph import GRADIENT, OnnxGraph, OnnxNode
 
 
 class PreservedNodes:

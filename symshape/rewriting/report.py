@@ -21,7 +21,8 @@ from symshape.rewriting.assertions import is_assertion
 from symshape.rewriting.folding.evaluators import EVALUATORS
 from symshape.rewriting.folding.folder import MAX_GROWTH_BYTES
 from symshape.rewriting.interface import inputs_as_declared
-from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES, OnnxGraph, OnnxNode
+from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxNode
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.simplifying import Simplified, run_rounds
 from symshape.rewriting.sweep import Options

@@ -33,7 +33,8 @@ from symshape.rewriting.interface import (
     only_fixes_dims,
     with_true_annotations,
 )
-from symshape.rewriting.ir.graph import FIRST_INTEGER_CONSTANT, OnnxModel
+from symshape.rewriting.ir.constants import FIRST_INTEGER_CONSTANT
+from symshape.rewriting.ir.graph import OnnxModel
 from symshape.rewriting.ir.reading import read_model
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.ir.writing import write_model
@@ -68,6 +69,7 @@ class Simplified:
     checked: Sequence[str]
 
     def proto(self) -> onnx.ModelProto:
+        """The model as an outline, whose large tensors `model.weights` can fill in or write."""
         model = self.model
         if self.checked:
             model = with_assertions(model, self.checked, inputs_of(model))
@@ -92,7 +94,7 @@ def simplify(
     if not isinstance(free_batch, str | None):
         raise TypeError(f"free_batch is the name of the new dim, not {free_batch!r}")
     try:
-        model = read_model(source.model, source.folder)
+        model = read_model(source)
         asserted = asserted_facts(model)
         recorded = [*dict.fromkeys([*recorded_facts(source.model), *asserted])]
         earlier = Premises(recorded=recorded, relied_on=asserted)

@@ -11,6 +11,7 @@ import pytest
 import symshape as ss
 from symshape.cli import main
 from symshape.frontends.onnx.metadata import recorded_facts
+from symshape.frontends.onnx.storage import load
 from symshape.rewriting import simplify_onnx
 from symshape.rewriting.assertions import with_assertions
 from symshape.rewriting.interface import inputs_of
@@ -109,7 +110,7 @@ def test_the_length_of_a_sequence_is_checked():
     ],
 )
 def test_checks_agree_with_python(fact, opset):
-    plain = read_model(model("g (float[n] x, int64 k) => (float[n] y) { y = Neg(x) }", opset), None)
+    plain = read_model(load(model("g (float[n] x, int64 k) => (float[n] y) { y = Neg(x) }", opset)))
     session = next(sessions(write_model(with_assertions(plain, [fact], inputs_of(plain)))))
     for n, k in itertools.product(range(6), range(-4, 4)):
         feeds = {"x": np.ones(n, "f4"), "k": np.array(k)}

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 from symshape.rewriting import simplify_onnx
 from symshape.rewriting.folding.evaluators import EVALUATORS
 from symshape.rewriting.folding.folder import MAX_GROWTH_BYTES
-from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES
+from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES
 from tests.rewriting.models import assert_close, model, operators, run, simplified
 
 # Larger than what inference tracks, so that NumPy does the work.

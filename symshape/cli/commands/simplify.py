@@ -66,9 +66,9 @@ def run(args: argparse.Namespace) -> None:
     _show_operators(report.operators(source.model), report.operators(simplified))
     _show_remainders(result, report.assertions(simplified))
     if args.check:
-        _show_check(check(model.path, simplified, inputs, result.stated, values))
+        _show_check(check(source, simplified, inputs, result.stated, values))
     if output:
-        storage.save(simplified, model.path, output)
+        storage.save(simplified, source, output)
     say(f"Wrote {output}" if output else "Nothing was written; name a file with -o.")
 
 

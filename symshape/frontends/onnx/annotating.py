@@ -41,9 +41,9 @@ def write_annotated(
     source_path: str | os.PathLike[str], engine: SymbolEngine, destination: str | os.PathLike[str]
 ) -> None:
     """Write the model at `source_path`, with the engine's shapes, to `destination`."""
-    model = load(source_path).model
-    annotate(model, engine)
-    save(model, Path(source_path).expanduser(), Path(destination).expanduser())
+    source = load(source_path)
+    annotate(source.model, engine)
+    save(source.model, source, Path(destination).expanduser())
 
 
 def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:

@@ -7,28 +7,32 @@ import itertools
 import json
 import os
 import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 import onnx
-from attrs import frozen
+from attrs import Factory, frozen
 from google.protobuf.message import EncodeError, Message
 
 from symshape.algebra import LimitError, ShapeError
 from symshape.frontends.files import is_same_file, replacing, write_atomically
 from symshape.frontends.onnx.tensors import external_tensors
-
-MAX_FILE_BYTES = 2**31 - 1  # This is protobuf's own limit. Larger weights must be external.
+from symshape.frontends.onnx.weights import MAX_FILE_BYTES, Weights
 
 
 @frozen
 class Source:
-    """A model, and the file that it came from, if any."""
+    """A model, and the file that it came from, if any.
+
+    A model from a file is an outline: `weights` reads the data of its large tensors.
+    """
 
     model: onnx.ModelProto
     path: Path | None = None
+    weights: Weights = Factory(lambda self: Weights(self.path), takes_self=True)
 
     @property
     def folder(self) -> Path | None:
@@ -39,12 +43,13 @@ class Source:
 
 
 def load(model: onnx.ModelProto | str | os.PathLike[str]) -> Source:
-    """Read a model without its external weights, or wrap one that is already in memory."""
+    """Read a model without its weights, or wrap one that is already in memory."""
     if isinstance(model, onnx.ModelProto):
         source = Source(model)
     elif isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
-        source = Source(_read(path), path)
+        weights = Weights(path)
+        source = Source(_read(path, weights), path, weights)
     else:
         raise TypeError(f"expected an onnx.ModelProto or a path, not {type(model).__name__}")
     if not source.model.HasField("graph"):
@@ -89,18 +94,21 @@ def _format(path: Path) -> str:
     return found or "protobuf"
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def _read(path: Path, weights: Weights) -> onnx.ModelProto:
     if path.is_dir():
         inside = ", ".join(sorted(found.name for found in path.glob("*.onnx"))[:8])
         raise IsADirectoryError(f"{path} is a folder; name a model file{inside and f': {inside}'}")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise LimitError(f"{path}: an ONNX file cannot exceed 2 GB; use external data")
-    data, form = path.read_bytes(), _format(path)
+    data, form = b"", _format(path)
     try:
+        data = weights.read_outline(path) if form == "protobuf" else path.read_bytes()
         # One text format warns that it is experimental.
         with warnings.catch_warnings(action="ignore"):
             content = data if form == "protobuf" else data.decode(json.detect_encoding(data))
             return onnx.load_model_from_string(content, form)
+    except OSError:
+        raise
     except Exception as error:  # The formats' parsers have no exception class in common.
         raise ShapeError(f"{path}: {_fault(path, data, error)}") from None
 
@@ -123,13 +131,13 @@ def _detail(error: Exception) -> str:
     return " ".join(words.split())[:200]
 
 
-def save(model: onnx.ModelProto, source: Path, destination: Path) -> None:
-    """Write a model that was read from `source`. Its external weights are copied if necessary."""
-    refuse_overwriting(weight_files(Source(model, source)), destination)
+def save(model: onnx.ModelProto, source: Source, destination: Path) -> None:
+    """Write a model, or an outline, that was made from `source`, with its external weights."""
+    refuse_overwriting(weight_files(source), destination)
     copies: list[Path] = []
     try:
-        _copy_weights(model, source.parent, destination, copies)
-        write_atomically(destination, _serialised(model, destination))
+        _place_weights(model, source, destination, copies)
+        write_atomically(destination, _serialised(model, source.weights, destination))
     except BaseException:
         for copy in copies:
             copy.unlink()
@@ -143,7 +151,7 @@ def save_with_new_weights(
 
     This modifies `source.model`, but not the weight files that it was read with.
     """
-    model, weights = source.model, weight_files(source)
+    model, weights = source.weights.fill(source.model), weight_files(source)
     refuse_overwriting(weights, destination)
     if location is not None and (
         location == destination.name or PurePath(location).parts != (location,)
@@ -164,7 +172,7 @@ def save_with_new_weights(
             if source.path and is_same_file(target, source.path):
                 raise ShapeError(f"{target} is the model itself; name another file")
         _refuse_foreign_files(moves, destination)
-        draft.write_bytes(_serialised(model, destination))
+        draft.write_bytes(b"".join(_serialised(model, source.weights, destination)))
         for file, target in moves.items():
             file.replace(target)
 
@@ -179,16 +187,24 @@ def _refuse_foreign_files(moves: Mapping[Path, Path], destination: Path) -> None
             raise ShapeError(f"cannot write {target}: it may hold another model's weights")
 
 
-def _serialised(model: onnx.ModelProto, destination: Path) -> bytes:
-    serialiser = onnx.serialization.registry.get(_format(destination))
+def _serialised(model: onnx.ModelProto, weights: Weights, destination: Path) -> Iterator[bytes]:
+    try:
+        if (form := _format(destination)) == "protobuf":
+            yield from weights.serialised(model)
+        else:
+            yield _as_text(weights.fill(model), form, destination)
+    except (EncodeError, LimitError) as error:
+        raise LimitError(f"cannot write {destination}: {error}") from None
+
+
+def _as_text(model: onnx.ModelProto, form: str, destination: Path) -> bytes:
+    serialiser = onnx.serialization.registry.get(form)
     try:
         with warnings.catch_warnings(action="ignore"):
             data: bytes = serialiser.serialize_proto(model)
-            if _format(destination) == "onnxtxt":  # Older printers do not quote a formula.
+            if form == "onnxtxt":  # Older printers do not quote a formula.
                 serialiser.deserialize_proto(data, onnx.ModelProto())
             return data
-    except EncodeError as error:
-        raise LimitError(f"cannot write {destination}: {error}") from None
     # The text formats decode every tensor, and raise many kinds of error.
     except Exception as error:
         raise ShapeError(f"cannot write {destination} as text: {_detail(error)}") from None
@@ -231,15 +247,33 @@ def refuse_overwriting(weights: Sequence[Path], destination: Path) -> None:
         raise ShapeError(f"cannot write {destination}: it holds the model's weights")
 
 
-def _copy_weights(
-    model: onnx.ModelProto, folder: Path, destination: Path, copies: list[Path]
+def _place_weights(
+    model: onnx.ModelProto, source: Source, destination: Path, copies: list[Path]
 ) -> None:
-    """Copy the weights beside the destination, since runtimes look only inside a model's folder.
+    """Put the external weights beside the destination, where runtimes look for them.
 
-    Each new file is added to `copies` at once, so that the caller can delete it after a failure.
+    If any of them is new, they all go into one new file. Each new file is added to `copies` at
+    once, so that the caller can delete it after a failure.
     """
     if not destination.parent.is_dir() or (destination.exists() and not destination.is_file()):
         return
+    tensors, target = [], destination
+    if source.weights.has_new_external_data(model):
+        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".symshape-") as folder:
+            with (draft := Path(folder, f"{destination.name}.data")).open("wb") as file:
+                tensors = source.weights.write_external_data(model, file)
+            if not (target := _place_for(draft, destination)).exists():
+                copies.append(draft.replace(target))
+    if source.folder is not None:
+        _copy_weights(model, source.folder, destination, copies)
+    for tensor in tensors:
+        tensor.external_data.add(key="location", value=target.name)
+
+
+def _copy_weights(
+    model: onnx.ModelProto, folder: Path, destination: Path, copies: list[Path]
+) -> None:
+    """Copy the weight files that the model names from `folder` to the destination's folder."""
     entries = _locations(model)
     originals = {entry.value: folder / entry.value for entry in entries}
     places = {destination.parent, Path(os.path.realpath(destination)).parent}  # It may be a link.

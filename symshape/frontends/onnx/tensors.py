@@ -175,13 +175,18 @@ def _tested_values(nodes: Sequence[Node], thorough: bool) -> set[str]:
     return tested
 
 
-def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Every tensor whose data lies in another file."""
+def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor of a model: the initializers, and those in attributes."""
     for graph in graphs_of(model):
-        tensors = [*getattr(graph, "initializer", ())]
+        yield from getattr(graph, "initializer", ())
         sparse = [*getattr(graph, "sparse_initializer", ())]
         for attribute in (a for node in graph.node for a in node.attribute):
-            tensors += [attribute.t, *attribute.tensors]
-            sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
-        tensors += [part for tensor in sparse for part in (tensor.values, tensor.indices)]
-        yield from (tensor for tensor in tensors if tensor.data_location == _EXTERNAL)
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            if attribute.HasField("sparse_tensor") or attribute.sparse_tensors:
+                sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
+        yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+
+
+def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor whose data lies in another file."""
+    return (tensor for tensor in stored_tensors(model) if tensor.data_location == _EXTERNAL)

@@ -31,7 +31,8 @@ from symshape.engine.ir.scope import MAX_BRANCH_FORMULA
 from symshape.engine.ir.types import DType, Value
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes
 from symshape.rewriting.analysis.inference import Root, infer, new_builder
-from symshape.rewriting.ir.graph import Constant, OnnxGraph, OnnxModel, OnnxNode
+from symshape.rewriting.ir.constants import Constant
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
 
 
 @frozen

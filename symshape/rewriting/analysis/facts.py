@@ -11,7 +11,7 @@ import numpy as np
 import symshape as ss
 from symshape.algebra import Dim, Facts, Truth, eq
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, Value
-from symshape.rewriting.ir.graph import Array, Constant
+from symshape.rewriting.ir.constants import Array, Constant
 
 # A shape, or the elements of a small tensor. Those of a tensor of bools are conditions.
 Sizes: TypeAlias = tuple[Dim, ...]

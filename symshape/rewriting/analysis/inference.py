@@ -28,7 +28,8 @@ from symshape.ops.onnx.caution import Caution
 from symshape.ops.onnx.decoding import Attribute
 from symshape.ops.onnx.nodes import OnnxOp
 from symshape.rewriting.analysis.facts import GraphFacts
-from symshape.rewriting.ir.graph import Constant, OnnxGraph, OnnxModel, OnnxNode, kind_of
+from symshape.rewriting.ir.constants import Constant
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode, kind_of
 
 # The outputs of control flow that is nested deeper than this count as unknown. Each subgraph is
 # also inferred on its own, so without a limit the work would grow with the square of the depth.

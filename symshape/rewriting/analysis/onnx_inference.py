@@ -15,7 +15,8 @@ from attrs import evolve
 
 from symshape.frontends.onnx.structure import subgraphs_of
 from symshape.rewriting.analysis.facts import GraphFacts
-from symshape.rewriting.ir.graph import Constant, OnnxGraph, OnnxModel, OnnxNode
+from symshape.rewriting.ir.constants import Constant
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
 from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims, with_dims, with_name
 from symshape.rewriting.ir.writing import write_model
 

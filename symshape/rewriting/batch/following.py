@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from symshape.rewriting.analysis.facts import Sizes
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.ir.graph import Constant, OnnxNode
+from symshape.rewriting.ir.constants import Constant
+from symshape.rewriting.ir.graph import OnnxNode
 
 
 class Pinned(Exception):

@@ -8,7 +8,8 @@ import onnx
 from symshape.rewriting.analysis.effects import RANDOM
 from symshape.rewriting.batch.following import Follower, Pinned, Position
 from symshape.rewriting.batch.operands import Followed
-from symshape.rewriting.ir.graph import Constant, OnnxModel, OnnxNode
+from symshape.rewriting.ir.constants import Constant
+from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
 
 
 def draws(model: OnnxModel, node: OnnxNode) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,8 @@ from onnx import helper
 
 import symshape as ss
 from symshape.api.declaring import ShapeLike
+from symshape.frontends.files import write_atomically
+from symshape.frontends.onnx.storage import Source, save
 from symshape.frontends.onnx.structure import clear_inner_sizes, graphs_of
 from symshape.frontends.onnx.verification.feeding import InputGenerator, data_patterns
 from symshape.frontends.onnx.verification.running import Feeds, RunOutputs, Runtime, Session
@@ -48,7 +51,7 @@ class OutputComparison:
 
 
 def check(
-    path: Path,
+    source: Source,
     simplified: onnx.ModelProto,
     inputs: Mapping[str, ShapeLike],
     stated: UserFacts,
@@ -59,6 +62,8 @@ def check(
     The sizes are legal for the original with these `inputs` and facts. `values` holds real inputs
     of the original, and the others are generated. A freed batch is compared item by item.
     """
+    path = source.path
+    assert path is not None
     engine = ss.from_onnx(path, inputs=inputs, assume=stated.on_original)
     generator, batch = InputGenerator(engine, {}, values), _Batch(simplified, stated.freed)
     multiples = [1]
@@ -69,9 +74,12 @@ def check(
         multiples = [n // size for n in legal if n % size == 0][:_BATCHES]
     with tempfile.TemporaryDirectory() as folder, Runtime() as runtime:
         draft = Path(folder, "simplified.onnx")
-        draft.write_bytes(simplified.SerializeToString())
+        if has_own_weights := source.weights.has_new_external_data(simplified):
+            save(copy.deepcopy(simplified), source, draft)
+        else:
+            write_atomically(draft, source.weights.serialised(simplified))
         original = Session(path, path, _Seeded(drops_sizes=bool(inputs)))
-        sessions = original, Session(draft, path, _Seeded())
+        sessions = original, Session(draft, draft if has_own_weights else path, _Seeded())
         comparer = _Comparer(runtime, *sessions, batch, draws=any(_random_nodes(simplified)))
         for sample in generator.with_edges(generator.samples()):
             for copies in multiples:

@@ -15,7 +15,8 @@ from typing import TypeAlias
 import numpy as np
 from onnx import helper, numpy_helper
 
-from symshape.rewriting.ir.graph import MAX_CONSTANT_BYTES, Array, OnnxNode
+from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES, Array
+from symshape.rewriting.ir.graph import OnnxNode
 
 Evaluator: TypeAlias = Callable[..., Array | Sequence[Array]]
 

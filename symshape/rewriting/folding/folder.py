@@ -13,14 +13,8 @@ from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.editor import Editor
 from symshape.rewriting.folding.evaluators import EVALUATORS, INEXACT, evaluate_node
-from symshape.rewriting.ir.graph import (
-    MAX_SMALL_BYTES,
-    Array,
-    Constant,
-    OnnxGraph,
-    OnnxModel,
-    OnnxNode,
-)
+from symshape.rewriting.ir.constants import MAX_SMALL_BYTES, Array, Constant
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
 
 MAX_GROWTH_BYTES = 1 << 21  # The total size that folded constants may add. Small ones do not count.
 

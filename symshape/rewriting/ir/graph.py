@@ -7,106 +7,28 @@ graphs are never modified, so a rewritten model shares the unchanged ones with i
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
 import onnx
 from attrs import define, evolve, field
-from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from symshape.engine.ir import Op
 from symshape.frontends.onnx.structure import GraphOrFunction, opsets_of
+from symshape.frontends.onnx.weights import Weights
+from symshape.rewriting.ir.constants import Constant
 
-Array: TypeAlias = NDArray[Any]
 FunctionKey: TypeAlias = tuple[str, str]  # The `kind` of the calling nodes, and the overload.
 Initializer: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
 
-MAX_CONSTANT_BYTES = 1 << 18  # A larger constant is a weight, which is neither read nor created.
-MAX_SMALL_BYTES = 256  # Equal constants up to this size are merged. A node is about as large.
-FIRST_INTEGER_CONSTANT = 9  # Before this opset, a Constant node can hold only floats.
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 GRADIENT = "ai.onnx.preview.training::Gradient"  # This operator names values in its attributes.
-_ADDS_BYTES = "folded by symshape"  # The doc string that marks such a constant in a file.
 
 
 def kind_of(domain: str, name: str) -> str:
     """An operator's name, written as `domain::name` outside the standard domain."""
     return name if domain in ("", "ai.onnx") else f"{domain}::{name}"
-
-
-class Constant:
-    """An initializer or the value of a Constant node. Its data is decoded on first use.
-
-    `adds_bytes` marks a result of folding that made the file larger.
-    """
-
-    __slots__ = ("_array", "_is_decoded", "adds_bytes", "code", "dims", "dtype", "nbytes", "stored")
-
-    def __init__(
-        self,
-        code: int,
-        dims: Sequence[int],
-        stored: onnx.TensorProto | None,
-        array: Array | None,
-        adds_bytes: bool,
-    ) -> None:
-        self.code, self.dtype = code, helper.tensor_dtype_to_np_dtype(code)
-        self.dims, self.nbytes = tuple(dims), math.prod(dims) * self.dtype.itemsize
-        self.stored, self.adds_bytes = stored, adds_bytes
-        self._array, self._is_decoded = array, array is not None
-
-    @classmethod
-    def of(cls, array: Array, adds_bytes: bool = False) -> Constant:
-        code = helper.np_dtype_to_tensor_dtype(array.dtype)
-        return cls(code, array.shape, None, array, adds_bytes)
-
-    @classmethod
-    def from_proto(cls, tensor: onnx.TensorProto, array: Array | None = None) -> Constant:
-        """`array` is the tensor's data, if it has been read from an external file."""
-        adds_bytes = tensor.doc_string == _ADDS_BYTES
-        return cls(tensor.data_type, tensor.dims[:], tensor, array, adds_bytes)
-
-    @property
-    def array(self) -> Array | None:
-        """The data. It is None for a weight, for strings, and if it is external or missing."""
-        if not self._is_decoded and self.stored is not None:
-            self._is_decoded = True
-            is_inline = self.stored.data_location != onnx.TensorProto.EXTERNAL
-            if is_inline and self.dtype.kind != "O" and self.nbytes <= MAX_CONSTANT_BYTES:
-                self._array = _decoded(self.stored)
-        return self._array
-
-    @property
-    def key(self) -> Hashable:
-        """A key that small constants share if they are equal bit for bit. None for the others."""
-        array = self.array if self.nbytes <= MAX_SMALL_BYTES else None
-        return None if array is None else (self.code, self.dims, array.tobytes())
-
-    def fits_a_node(self, opset: int) -> bool:
-        """Whether a Constant node of this opset can hold it."""
-        return opset >= FIRST_INTEGER_CONSTANT or self.dtype in ("float16", "float32", "float64")
-
-    def can_repeat(self, opset: int) -> bool:
-        """Whether a second output with this value is written as a Constant, not as an Identity."""
-        return self.key is not None and self.fits_a_node(opset)
-
-    def write(self, target: onnx.TensorProto, name: str) -> None:
-        if self.stored is None:
-            self.stored = numpy_helper.from_array(np.asarray(self._array))
-            if self.adds_bytes:
-                self.stored.doc_string = _ADDS_BYTES
-        target.CopyFrom(self.stored)
-        target.name = name
-
-
-def _decoded(tensor: onnx.TensorProto) -> Array | None:
-    try:
-        return numpy_helper.to_array(tensor)
-    except ValueError:  # The data was stripped from the file.
-        return None
 
 
 @define(eq=False)
@@ -335,14 +257,15 @@ class NameSupply:
 class OnnxModel:
     """A main graph and its functions. A function comes before those that it calls.
 
-    All rewritten versions of a model share `names`, and share `decoded_ops`, in which inference
-    caches the engine's op for each node signature.
+    All rewritten versions of a model share `names` and `weights`, and share `decoded_ops`, in
+    which inference caches the engine's op for each node signature.
     """
 
     source: onnx.ModelProto
     graph: OnnxGraph
     functions: dict[FunctionKey, OnnxGraph]
     names: NameSupply
+    weights: Weights
     decoded_ops: dict[Hashable, dict[Hashable, Op]] = field(factory=dict)
 
     @property

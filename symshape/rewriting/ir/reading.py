@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import graphlib
-import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import AttributeProto, helper
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS
+from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.structure import (
     GraphOrFunction,
     check_depth,
     subgraphs_of,
     topologically_sorted,
 )
-from symshape.frontends.onnx.tensors import external_array
+from symshape.frontends.onnx.weights import Weights
+from symshape.rewriting.ir.constants import Constant
 from symshape.rewriting.ir.graph import (
     CONTROL_FLOW,
     GRADIENT,
-    Constant,
     FunctionKey,
     Initializer,
     NameSupply,
@@ -41,22 +39,20 @@ _DTYPES = frozenset(helper.get_all_tensor_dtypes())
 _LITERALS = {"value_int": "i8", "value_ints": "i8", "value_float": "f4", "value_floats": "f4"}
 
 
-def read_model(proto: onnx.ModelProto, folder: Path | None) -> OnnxModel:
-    """Constant nodes become constants, and equal small constants are merged.
-
-    `folder` holds the model's external data.
-    """
+def read_model(source: Source) -> OnnxModel:
+    """Constant nodes become constants, and equal small constants are merged."""
+    proto, weights = source.model, source.weights
     if proto.training_info:
         raise ShapeError("cannot simplify a model with training_info, which refers to its nodes")
     names = NameSupply()
-    graph = _GraphReader(names, folder, proto.ir_version).root(proto.graph)
+    graph = _GraphReader(names, weights, proto.ir_version).root(proto.graph)
     functions = {}
     for function in proto.functions:
-        reader = _GraphReader(NameSupply(), folder, proto.ir_version)
+        reader = _GraphReader(NameSupply(), weights, proto.ir_version)
         key = kind_of(function.domain, function.name), function.overload
         functions[key] = reader.root(function)
         names.taken |= reader.names.taken
-    return OnnxModel(proto, graph, _callers_first(functions), names)
+    return OnnxModel(proto, graph, _callers_first(functions), names, weights)
 
 
 def _callers_first(functions: dict[FunctionKey, OnnxGraph]) -> dict[FunctionKey, OnnxGraph]:
@@ -84,8 +80,8 @@ class _Renames(dict[str, str]):
 class _GraphReader:
     """Reads a main graph or a function, and renames values whose names its subgraphs reuse."""
 
-    def __init__(self, names: NameSupply, folder: Path | None, ir_version: int) -> None:
-        self.names, self._folder = names, folder
+    def __init__(self, names: NameSupply, weights: Weights, ir_version: int) -> None:
+        self.names, self._weights = names, weights
         self._has_defaults = ir_version >= FIRST_IR_WITH_DEFAULTS
         self._defined: set[str] = set()
 
@@ -160,16 +156,12 @@ class _GraphReader:
         )
 
     def _constant(self, tensor: onnx.TensorProto) -> Constant:
-        """A small external tensor is read at once, since it may hold sizes or axes."""
         if tensor.data_type not in _DTYPES:
             raise ShapeError(f"the stored tensor {tensor.name!r} has no ONNX element type")
         dims = tensor.dims[:]
         if min(dims, default=0) < 0:
             raise ShapeError(f"the stored tensor {tensor.name!r} has the shape {dims}")
-        is_external = tensor.data_location == tensor.EXTERNAL
-        if is_external and self._folder and math.prod(dims) <= MAX_ELEMENTS:
-            return Constant.from_proto(tensor, external_array(tensor, self._folder))
-        return Constant.from_proto(tensor)
+        return Constant.from_proto(tensor, self._weights)
 
     def _nodes(self, proto: GraphOrFunction, constants: dict[str, Constant]) -> list[OnnxNode]:
         """The graph's nodes, except for Constant nodes, whose values are added to `constants`."""

@@ -13,14 +13,8 @@ from onnx import helper, numpy_helper
 from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS
 from symshape.frontends.onnx.structure import GraphOrFunction, opsets_of, subgraphs_of
-from symshape.rewriting.ir.graph import (
-    Constant,
-    Initializer,
-    OnnxGraph,
-    OnnxModel,
-    OnnxNode,
-    kind_of,
-)
+from symshape.rewriting.ir.constants import Constant
+from symshape.rewriting.ir.graph import Initializer, OnnxGraph, OnnxModel, OnnxNode, kind_of
 from symshape.rewriting.ir.reading import names_defined_in, renamed_annotation
 from symshape.rewriting.ir.value_info import with_name
 

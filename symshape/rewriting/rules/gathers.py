@@ -9,7 +9,8 @@ from attrs import frozen
 
 from symshape.algebra import Dim, prod
 from symshape.rewriting.analysis.facts import Sizes
-from symshape.rewriting.ir.graph import Array, OnnxNode
+from symshape.rewriting.ir.constants import Array
+from symshape.rewriting.ir.graph import OnnxNode
 from symshape.rewriting.rules.registry import RewriteEditor, rewrite
 from symshape.rewriting.rules.views import VIEWS, unit_axes, view_of
 

@@ -7,7 +7,8 @@ from onnx import numpy_helper
 
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
 from symshape.rewriting.folding.evaluators import has_negative_zero
-from symshape.rewriting.ir.graph import MAX_SMALL_BYTES, Array, Constant, OnnxNode
+from symshape.rewriting.ir.constants import MAX_SMALL_BYTES, Array, Constant
+from symshape.rewriting.ir.graph import OnnxNode
 from symshape.rewriting.rules.registry import RewriteEditor, rewrite
 from symshape.rewriting.rules.views import MAX_CHAIN, VIEWS, unit_axes, view_chain
 from symshape.rewriting.sizes import Plan

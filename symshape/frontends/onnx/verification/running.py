@@ -113,7 +113,8 @@ def _open(session: Session) -> tuple[InferenceSession, list[str], dict[str, Arra
     """A session on the CPU, the outputs to ask it for, and the weights to feed it."""
     import onnxruntime
 
-    model = load(session.path).model
+    source = load(session.path)
+    model = source.weights.fill(source.model)
     outputs = session.preparation.apply_to(model)
     weights = _fill_absent_weights(model, session.original.parent)
     options = onnxruntime.SessionOptions()
