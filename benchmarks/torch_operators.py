@@ -37,9 +37,16 @@ MAX_SAMPLES = 40
 VARIED_CALLS = 2  # for each overload
 SECONDS_FOR_A_CALL = 20
 FAULTS = ("wrong", "refused", "accepted")
+# Torch runs some calls of these that the rules refuse. docs/torch.md gives the reasons.
+REFUSED_ON_PURPOSE = """
+    native_batch_norm _native_batch_norm_legit _batch_norm_with_update scaled_dot_product_attention
+    gradient repeat_interleave pixel_unshuffle gather scatter_add
+"""
 
 
-def dense_calls(info: Any, sample: Any, whole: bool, wrap: Callable[..., Any] = partial) -> list[Call]:
+def dense_calls(
+    info: Any, sample: Any, whole: bool, wrap: Callable[..., Any] = partial
+) -> list[Call]:
     """The calls that a sample makes, with their data. The last one may have raised."""
     calls: list[Call] = []
     with suppress(Exception):
@@ -118,7 +125,9 @@ def forward_groups(infos: list[Any], count: int) -> dict[str, Iterable[Call]]:
     varied = list(most_telling(whole))
 
     def variants(vary: Callable[[Any], Iterable[Any]]) -> Iterator[Call]:
-        return run_apart([(call.target, other) for call in varied for other in vary(call.arguments)])
+        return run_apart(
+            [(call.target, other) for call in varied for other in vary(call.arguments)]
+        )
 
     return {
         "samples": itertools.chain(whole, sample_calls(infos, count, whole=False)),
@@ -159,7 +168,9 @@ def eager_results(args: argparse.Namespace) -> dict[str, list[Call]]:
         for group, calls in (args.groups or forward_groups)(infos, args.count).items()
     }
     if args.cache:
-        named = {g: [c._replace(target=str(c.target)) for c in calls] for g, calls in groups.items()}
+        named = {
+            g: [c._replace(target=str(c.target)) for c in calls] for g, calls in groups.items()
+        }
         args.cache.write_bytes(pickle.dumps(named))
     return groups
 
@@ -192,7 +203,9 @@ def main() -> int:
     print("no rule:", *sorted(without_rule))
     for group, verdicts in totals.items():
         print(f"{group}: {dict(verdicts.most_common())}")
-    return int(any(verdict != "accepted" for verdict, _ in faults))
+    excused = {("refused", name) for name in REFUSED_ON_PURPOSE.split()}
+    found = {(verdict, target.overloadpacket.__name__) for verdict, target in faults}
+    return int(any(verdict != "accepted" for verdict, _ in found - excused))
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ SIGNATURES = {
     "qr r": "(m,n)->(least,n)",
     "lu": "(m,n)->(m,m),(m,least),(least,n)",
     "lu_factor": "(m,n)->(m,n),(least)",
+    "lstsq": "(m,n),(m,k)->(n,k)",
+    "lstsq vector": "(m,n),(m)->(n)",
     "solve vector": "(m,m),(m)->(m)",
     "solve left": "(m,m),(m,n)->(m,n)",
     "solve right": "(m,m),(n,m)->(n,m)",

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import frozen
 
+from symshape.algebra import ShapeError
 from symshape.engine.ir import Op, Opaque, Outputs, signature_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.rule_op import Slot, map_arguments
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
-from symshape.ops.aten.decoding import FLOAT32, FLOAT64, UNKNOWN_FLOAT, default_float, is_float
+from symshape.ops.aten.decoding import (
+    FLOAT32,
+    FLOAT64,
+    PRECONDITIONS,
+    UNKNOWN_FLOAT,
+    Check,
+    can_cast,
+    default_float,
+    is_float,
+)
 from symshape.ops.control.sequences import as_tensor_type
 from symshape.pickling import stored_as
 
@@ -54,6 +66,8 @@ class Operator:
         if self.rule is None:
             return None
         given = {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
+        if self.variant == "out":
+            given.setdefault("dtype", as_tensor_type(given["out"]).dtype)
         signature = signature_of(self.rule.function)
         room = None if signature.takes_any_count else len(signature.positional)
         leading = [*args, *(given[name] for name in self.positional[len(args) :])][:room]
@@ -63,15 +77,40 @@ class Operator:
         else:
             names = signature.names[min(len(signature.positional), len(leading)) :]
         result = self.rule.function(op, *leading, **{n: given[n] for n in names if n in given})
+        if self.name in PRECONDITIONS:
+            self._check(op, given, result)
         if self.variant == "in place":
             target = as_tensor_type(args[0])
             written = as_tensor_type(result)
             op.same_shape([target.shape, written.shape])
+            _require_storable(written, target)
             ranges = written.ranges if written.dtype == target.dtype else None
             return TensorType(target.dims, target.dtype, ranges=ranges)
         if self.variant == "out":
-            return as_tensor_type(result).like(as_tensor_type(given["out"]).dtype)
+            written, target = as_tensor_type(result), as_tensor_type(given["out"])
+            if "dtype" not in self.defaults:  # Otherwise it computes in the target's dtype.
+                _require_storable(written, target)
+            return written.like(target.dtype)
         return result
+
+    def _check(self, op: Context, given: Mapping[str, object], result: Outputs) -> None:
+        """Run the operator's preconditions. One that needs an unknown rank is skipped."""
+        arguments = {name: given[name] for name in (*self.positional, *self.defaults)}
+        first = result[0] if isinstance(result, list) and result else result
+        known = {**given, "x": given[self.positional[0]], "arguments": arguments, "result": first}
+        for check in PRECONDITIONS[self.name]:
+            with suppress(Unknown):
+                check(op, **{name: known[name] for name in _keywords_of(check) if name in known})
+
+
+def _require_storable(result: TensorType, target: TensorType) -> None:
+    if not can_cast(result.dtype, target.dtype):
+        raise ShapeError(f"a result of {result.dtype} cannot be stored in {target.dtype}")
+
+
+@cache
+def _keywords_of(check: Check) -> tuple[str, ...]:
+    return signature_of(check.func if isinstance(check, partial) else check).keyword_only
 
 
 @stored_as("aten autocast")

@@ -22,6 +22,9 @@ Ints: TypeAlias = "Dim | Sequence[Dim]"
 Number: TypeAlias = "Scalar | Opaque"  # a Python number, which is opaque if it has no formula
 Tensors: TypeAlias = Sequence[TensorType]
 Weight: TypeAlias = TensorType | None  # a weight, bias or running statistic, which a layer may lack
+Check: TypeAlias = Callable[..., None]
+
+PRECONDITIONS: dict[str, list[Check]] = {}  # by the operator's name
 
 BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int64", "float32", "float64"))
 INT32 = np.dtype("int32")
@@ -42,12 +45,27 @@ def adapter(names: str, namespace: str = "aten") -> Callable[[Function], Functio
     """Register a function for each of these operators. `#` stands for each of 1, 2 and 3."""
 
     def register(function: Function) -> Function:
-        for name in names.split():
-            for expanded in {name.replace("#", digit) for digit in "123"}:
-                rule(f"{namespace}::{expanded}")(function)
+        for name in _expanded(names):
+            rule(f"{namespace}::{name}")(function)
         return function
 
     return register
+
+
+def precondition(names: str) -> Callable[[Check], Check]:
+    """Register a check for each of these operators and its in-place variant. See `checks/`."""
+
+    def register(check: Check) -> Check:
+        for name in _expanded(names):
+            for variant in (f"aten::{name}", f"aten::{name}_"):
+                PRECONDITIONS.setdefault(variant, []).append(check)
+        return check
+
+    return register
+
+
+def _expanded(names: str) -> set[str]:
+    return {name.replace("#", digit) for name in names.split() for digit in "123"}
 
 
 def each_rank(names: str, make: Callable[[int], Callable[..., Outputs]]) -> None:
@@ -122,6 +140,11 @@ def is_float(dtype: DType | None) -> bool:
 
 def is_complex(dtype: DType | None) -> bool:
     return dtype is not None and _category(dtype) == _COMPLEX
+
+
+def can_cast(source: DType | None, target: DType | None) -> bool:
+    """As `torch.can_cast`: a result may be stored in its own category of dtype, or a higher one."""
+    return source is None or target is None or _category(source) <= _category(target)
 
 
 def to_float(dtype: DType | None) -> DType | None:

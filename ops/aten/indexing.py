@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from symshape.algebra import Dim, select
+from symshape.algebra import Cond, Dim, ShapeError, all_of, maximum, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType, Unknown
 from symshape.ops import gather as rules
@@ -21,6 +21,14 @@ from symshape.ops.signal import frames
 from symshape.ops.slicing import slice_axes, take_range
 from symshape.ops.values.bounds import chosen_from, coordinates_in, note_lookup, positions_in
 from symshape.ops.values.ranges import outer_bounds, require_in_range, value_range
+
+
+def indices_of(op: Context, tensor: TensorType) -> Sequence[Dim]:
+    """The elements of a small tensor that holds positions."""
+    if tensor.dtype is not None and tensor.dtype.kind not in "iu":
+        raise ShapeError(f"positions must be integers, not {tensor.dtype}")
+    return op.ints(tensor)
+
 
 # Slices
 
@@ -45,7 +53,7 @@ def narrow(
     axis = op.axis(dim, x.rank)
     size = x.shape[axis]
     if isinstance(start, TensorType):
-        start = op.ints(start)[0]
+        start = indices_of(op, start)[0]
     first = op.simplify(select(start < 0, start + size, start))
     for condition in (first >= 0, length >= 0, first + length <= size):
         op.require(condition, f"{length} elements from {start} on do not fit size {size}")
@@ -89,15 +97,37 @@ def _index(indices: Sequence[TensorType | None]) -> tuple[TensorType | slice, ..
 
 
 adapter("index _unsafe_index")(lambda op, x, indices: getitem(op, x, _index(indices)))
-adapter("_unsafe_masked_index")(
-    lambda op, x, mask, indices: getitem(
-        op, x.like(), _index([i and positions_in(1, i) for i in indices])
-    )
-)
 adapter("take")(lambda op, x, indices: rules.gather(op, flatten(op, x), indices))
-adapter("""
-    as_strided_scatter embedding_renorm _unsafe_masked_index_put_accumulate
-""")(lambda op, x: x.like())  # fmt: skip
+adapter("as_strided_scatter embedding_renorm")(lambda op, x: x.like())
+
+
+@adapter("_unsafe_masked_index")
+def masked_index(
+    op: Context, x: TensorType, mask: TensorType, indices: Sequence[TensorType | None]
+) -> TensorType:
+    """The indices are clamped into their axes, and an empty input gives only the fill value."""
+    shape = [
+        size if index is None else maximum(size, 1)
+        for size, index in zip(x.shape, indices, strict=False)
+    ]
+    clamped = _index([index and positions_in(1, index) for index in indices])
+    picked = indexed_shape(op, (*shape, *x.shape[len(shape) :]), clamped)
+    return TensorType(broadcast_shapes(op, picked, mask.shape), x.dtype)
+
+
+@adapter("_unsafe_masked_index_put_accumulate")
+def masked_index_put(
+    op: Context,
+    x: TensorType,
+    mask: TensorType,
+    indices: Sequence[TensorType | None],
+    values: TensorType,
+) -> TensorType:
+    with suppress(Unknown):
+        if op.assume(x.size >= 1):
+            written = TensorType(broadcast_shapes(op, values.shape, mask.shape), x.dtype)
+            index_put(op, x, [index and positions_in(1, index) for index in indices], written)
+    return x.like()
 
 
 def require_positions(
@@ -160,7 +190,7 @@ def index_put(
     with suppress(Unknown):
         if not masked or values.size != 1:
             shape = indexed_shape(op, x.shape, _index(indices))
-            require_broadcasts_to(op, values.shape[max(values.rank - len(shape), 0) :], shape)
+            require_broadcasts_to(op, values.shape, shape)
     return x.like()
 
 
@@ -178,12 +208,15 @@ def index_select(op: Context, x: TensorType, dim: int, index: TensorType) -> Ten
 @adapter("gather")
 def gather(op: Context, x: TensorType, dim: int, index: TensorType) -> TensorType:
     """Torch checks nothing if there are no indices."""
-    filled = op.holds(index.size >= 1) or all(op.assume(size >= 1) for size in index.shape)
     with suppress(Unknown):
-        shape = as_vector(x).shape
-        require_positions(op, index, shape[op.axis(dim, len(shape))])
-    if filled:
-        rules.gather_elements(op, as_vector(x), as_vector(index), dim)
+        sizes, used = as_vector(x).shape, as_vector(index).shape
+        axis = op.axis(dim, len(sizes))
+        pairs = (pair for other, pair in enumerate(zip(used, sizes, strict=False)) if other != axis)
+        fits = len(used) == len(sizes) and all_of(count <= size for count, size in pairs)
+        if not op.holds(fits):
+            message = "the indices must have the input's rank, and be no longer on the other axes"
+            op.require_unless_empty(fits, used, message)
+        require_positions(op, index, sizes[axis])
     return TensorType(index.shape, x.dtype, ranges=chosen_from([x], index))
 
 
@@ -314,9 +347,12 @@ def bincount(op: Context, x: TensorType, weights: TensorType | None, least: Dim)
     op.require(size >= least, kind="bound")
     if weights is None:
         return TensorType([size], INT64)
-    filled = op.assume(x.size >= 1)  # Without elements, the weights are ignored.
+    filled = op.simplify(x.size >= 1)  # Without elements, the weights are ignored.
+    if isinstance(filled, Cond):
+        op.retry_when_known([filled])
+        return TensorType([size], None)
     dtype = weights.dtype if weights.dtype in (None, FLOAT32) else FLOAT64
-    return TensorType([size], dtype if filled else None)
+    return TensorType([size], dtype if filled else INT64)
 
 
 @adapter("repeat_interleave.Tensor")
@@ -338,3 +374,20 @@ def repeat_interleave(
         require_sizes(op, [counts])
         counts = scalar(counts)
     return repeat(op, flatten(op, x) if dim is None else x, counts, dim or 0, output_size)
+
+
+@adapter("histogram")
+def histogram(op: Context, x: TensorType, bins: TensorType | Dim) -> list[TensorType]:
+    """The counts and the edges."""
+    count = op.ranked(bins, 1)[0] - 1 if isinstance(bins, TensorType) else bins
+    op.require(count >= 1, "there must be at least one bin")
+    return [TensorType([count], x.dtype), TensorType([count + 1], x.dtype)]
+
+
+adapter("_histogramdd_from_bin_cts")(lambda op, x, bins: TensorType(bins, x.dtype))
+adapter("_histogramdd_from_bin_tensors")(
+    lambda op, x, edges: TensorType([each.size - 1 for each in edges], x.dtype)
+)
+adapter("_histogramdd_bin_edges")(
+    lambda op, x, bins: [TensorType([count + 1], x.dtype) for count in bins]
+)

@@ -16,11 +16,13 @@ from symshape.ops.aten.decoding import (
     is_float,
     promote_all,
     to_float,
+    to_real,
 )
 from symshape.ops.aten.indexing import require_positions
 from symshape.ops.aten.pointwise import combine
+from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.layers import attention, channel_norm, layer_norm, recurrent, split_heads
-from symshape.ops.operands import divided, require_shape, with_size
+from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
 from symshape.ops.values.ranges import value_range
 
 _NO_REDUCTION = 0
@@ -129,10 +131,21 @@ def group_norm(op: Context, x: TensorType, groups: int, weight: Weight, bias: We
 
 @adapter("native_group_norm")
 def native_group_norm(
-    op: Context, x: TensorType, weight: Weight, bias: Weight, batch: Dim, *, group: int, device: str
+    op: Context,
+    x: TensorType,
+    weight: Weight,
+    bias: Weight,
+    *,
+    N: Dim,
+    C: Dim,
+    HxW: Dim,
+    group: int,
+    device: str,
 ) -> list[TensorType]:
     dtype = _statistic_dtype(x, (weight, bias), device) if device == "cpu" else x.dtype
-    return [group_norm(op, x, group, weight, bias), *[TensorType([batch, group], dtype)] * 2]
+    op.same([x.size, N * C * HxW], "the numbers of elements")
+    group_norm(op, TensorType([N, C, HxW], x.dtype), group, weight, bias)
+    return [x.like(), *[TensorType([N, group], dtype)] * 2]
 
 
 adapter("_weight_norm prelu _prelu_kernel")(lambda op, x: x.like())
@@ -204,13 +217,31 @@ def _reduced(losses: TensorType, reduction: int) -> TensorType:
 
 
 @adapter("""
-    mse_loss l1_loss smooth_l1_loss huber_loss kl_div soft_margin_loss binary_cross_entropy
+    mse_loss l1_loss smooth_l1_loss huber_loss kl_div soft_margin_loss
     binary_cross_entropy_with_logits poisson_nll_loss hinge_embedding_loss
 """)  # fmt: skip
 def pointwise_loss(op: Context, x: TensorType, target: TensorType, *, reduction: int) -> TensorType:
     losses = combine(op, "", [x, target])
     certain = x.dtype == target.dtype and is_float(x.dtype)  # Each loss promotes in its own way.
     return _reduced(losses if certain else TensorType(losses.shape, None), reduction)
+
+
+@adapter("binary_cross_entropy")
+def binary_loss(op: Context, x: TensorType, target: TensorType, *, reduction: int) -> TensorType:
+    """The kernel pairs the elements without their axes of size 1, and keeps the input's shape."""
+    if x.rank == target.rank:
+        require_broadcastable(op, target, x.shape)
+    return _reduced(x.like(), reduction)
+
+
+@adapter("cosine_embedding_loss")
+def cosine_loss(
+    op: Context, a: TensorType, b: TensorType, target: TensorType, *, reduction: int
+) -> TensorType:
+    rank = len(op.ranked(target, 0, 1)) + 1
+    pairs = combine(op, "", [TensorType(op.ranked(x, rank), x.dtype) for x in (a, b)], to_float)
+    shape = broadcast_shapes(op, pairs.shape[:-1], target.shape)
+    return _reduced(TensorType(shape, pairs.dtype), reduction)
 
 
 @adapter("cross_entropy_loss nll_loss nll_loss_nd nll_loss2d")
@@ -257,7 +288,6 @@ adapter("multilabel_margin_loss_forward")(
 def ranking_loss(
     op: Context, a: TensorType, b: TensorType, target: TensorType, *, reduction: int
 ) -> TensorType:
-    op.same_rank([a, b, target])
     return pointwise_loss(op, combine(op, "", [a, b]), target, reduction=reduction)
 
 
@@ -267,7 +297,7 @@ def triplet_loss(
 ) -> TensorType:
     op.same_rank([anchor, near, far])
     vectors = combine(op, "", [anchor, near, far], to_float)
-    return _reduced(TensorType(vectors.shape[:-1], vectors.dtype), reduction)
+    return _reduced(TensorType(vectors.shape[:-1], to_real(vectors.dtype)), reduction)
 
 
 @adapter("ctc_loss")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, ne, prod
@@ -20,6 +21,7 @@ from symshape.ops.aten.decoding import (
     to_complex,
     to_real,
 )
+from symshape.ops.aten.indexing import indices_of
 from symshape.ops.aten.pointwise import as_tensor
 
 # Views
@@ -188,7 +190,7 @@ def unbind(op: Context, x: TensorType, dim: int, *, outputs: int) -> list[Tensor
 @adapter("tensor_split")
 def tensor_split(op: Context, x: TensorType, cuts: Ints | TensorType, dim: int) -> list[TensorType]:
     if isinstance(cuts, TensorType):
-        cuts = op.ints(cuts) if cuts.rank else op.ints(cuts)[0]
+        cuts = indices_of(op, cuts) if op.ranked(cuts, 0, 1) else indices_of(op, cuts)[0]
     if isinstance(cuts, Sequence):
         return concat.split_at(op, x, cuts, dim)
     return concat.balanced_pieces(op, x, op.constant(cuts), dim)
@@ -242,3 +244,25 @@ def pad_sequence(op: Context, tensors: Tensors, batch_first: bool) -> TensorType
     leading = [maximum(*(tensor.shape[0] for tensor in tensors)), len(tensors)]
     shape = [*(leading[::-1] if batch_first else leading), *tensors[0].shape[1:]]
     return TensorType(shape, tensors[0].dtype)
+
+
+@adapter("combinations")
+def combinations(op: Context, x: TensorType, length: int, with_replacement: bool) -> TensorType:
+    op.require(length >= 0, "a combination cannot have a negative length")
+    choices = op.ranked(x, 1)[0] + (length - 1 if with_replacement else 0)
+    count = prod(choices - taken for taken in range(length)) // math.factorial(length)
+    return TensorType([count, length] if length else [0], x.dtype)
+
+
+@adapter("_chunk_cat")
+def chunk_cat(op: Context, tensors: Tensors, dim: int, chunks: int) -> TensorType:
+    """Pad each tensor to a whole number of chunks along an axis, and join them chunk by chunk."""
+    op.require(len(tensors) >= 1 and chunks >= 1, "there must be a tensor and a chunk")
+    if dim < 0:
+        op.same_rank(tensors)
+    axis = op.axis(dim, min(tensor.rank for tensor in tensors))
+    for tensor in tensors:
+        op.require(tensor.size >= 1, "a tensor is empty")
+    leading = op.same_shape(tensor.shape[:axis] for tensor in tensors)
+    width = sum(ceildiv(t.shape[axis], chunks) * prod(t.shape[axis + 1 :]) for t in tensors)
+    return TensorType([*leading, chunks, width], tensors[0].dtype)

@@ -1,29 +1,27 @@
-"""Linear algebra: matrix products, attention, distances, decompositions and solvers."""
+"""Matrix products, attention and distances."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
-from symshape.algebra import all_of, any_of, eq, ne
+from symshape.algebra import Dim, all_of, any_of, eq, ne, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops import matmul as rules
 from symshape.ops.aten.decoding import (
-    INT32,
-    INT64,
     Tensors,
     adapter,
+    as_vector,
     at_least_single,
     chosen,
+    is_float,
     promote_all,
-    to_complex,
     to_long,
-    to_real,
 )
-from symshape.ops.aten.pointwise import Policy, combine, same
+from symshape.ops.aten.pointwise import combine
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.layers import attention
-from symshape.ops.linalg import on_matrices
 from symshape.ops.matmul import einsum, matmul
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size
 from symshape.ops.reduce import reduce
@@ -64,11 +62,7 @@ def _summed_over_batch(op: Context, a: TensorType, b: TensorType, out_dtype: Non
 
 for _name, _ranks in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot vdot": (1, 1)}.items():
     adapter(_name)(_product(*_ranks))
-for _name, _ranks in {
-    "addmm _addmm_activation": (2, 2),
-    "baddbmm": (3, 3),
-    "addmv": (2, 1),
-}.items():
+for _name, _ranks in {"addmm _addmm_activation": (2, 2), "baddbmm": (3, 3)}.items():
     adapter(_name)(_added(_product(*_ranks)))
 adapter("addbmm")(_added(_summed_over_batch))
 adapter("matmul linalg_matmul")(lambda op, a, b: matmul(op, a, b))
@@ -81,11 +75,59 @@ adapter("outer ger")(lambda op, a, b: _einsum(op, "i,j->ij", [a, b]))
 def _einsum(op: Context, equation: str, tensors: Tensors) -> TensorType:
     shape = einsum(op, equation, [TensorType(tensor.dims, None) for tensor in tensors]).shape
     dtype = promote_all(tensor.dtype for tensor in tensors)
-    operands, _, kept = equation.partition("->")
+    operands, arrow, kept = equation.partition("->")
+    if arrow and len(tensors) == 2 and "." not in operands:
+        _require_promotable(op, operands.replace(" ", "").split(","), kept, tensors)
     # Torch contracts with a sum or a matrix product, depending on the sizes. Only the sum widens
     # integers, so their dtype is then unknown.
     certain = dtype == to_long(dtype) or set(operands) <= {*kept, ",", " "}
     return TensorType(shape, dtype if certain else None)
+
+
+def _require_promotable(op: Context, terms: Sequence[str], kept: str, tensors: Tensors) -> None:
+    """Bools, and operands of two dtypes, are taken only if no matrix product is needed."""
+    a, b = tensors
+    if a.dtype is None or b.dtype is None or (a.dtype == b.dtype and a.dtype != bool):
+        return
+    left, right = (
+        dict(zip(term, x.shape, strict=True)) for term, x in zip(terms, tensors, strict=True)
+    )
+    # An axis that only one operand has is summed first, which widens integers.
+    if (left.keys() ^ right.keys()) - {*kept} and not (is_float(a.dtype) and is_float(b.dtype)):
+        return
+    for label in sorted(left.keys() & right.keys() - {*kept}):
+        is_trivial = eq(left[label], 1) | eq(right[label], 1)
+        op.require(is_trivial, f"there is no matrix product of {a.dtype} and {b.dtype}")
+
+
+@adapter("linalg_multi_dot chain_matmul")
+def multi_dot(op: Context, tensors: Tensors) -> TensorType:
+    """Only the first and the last may be vectors. FLOPs are counted from left to right."""
+    op.require(len(tensors) >= 2, "there must be at least two factors")
+    for place, tensor in enumerate(tensors):
+        op.ranked(tensor, *((1, 2) if place in (0, len(tensors) - 1) else (2,)))
+    return functools.reduce(functools.partial(matmul, op), tensors)
+
+
+@adapter("linalg_vander")
+def vandermonde(op: Context, x: TensorType, *, N: Dim | None) -> TensorType:
+    shape = as_vector(x).shape
+    columns = shape[-1] if N is None else N
+    op.require(columns >= 2, "there must be at least two columns")
+    return TensorType([*shape, columns], to_long(x.dtype))
+
+
+@adapter("addmv")
+def add_product(
+    op: Context, c: TensorType, a: TensorType, b: TensorType, *, beta: object
+) -> TensorType:
+    """For an empty matrix, torch returns `beta * c` without broadcasting it."""
+    result = _added(_product(2, 1))(op, c, a, b)
+    if beta == 0 or c.dims is None or op.holds(c.rank == 1 and eq(c.size, result.size)):
+        return result
+    if c.rank == 1:
+        return TensorType([select(a.size >= 1, result.size, c.size)], result.dtype)
+    return result if op.assume(a.size >= 1) or op.constant(a.size >= 1) else c.like()
 
 
 @adapter("addr")
@@ -105,6 +147,7 @@ def linear(op: Context, x: TensorType, weight: TensorType, bias: TensorType | No
 
 @adapter("bilinear")
 def bilinear(op: Context, a: TensorType, b: TensorType, weight: TensorType) -> TensorType:
+    op.require(a.rank >= 1, "the inputs need an axis of features")
     require_shape(op, b, [*a.shape[:-1], None], "the second input")
     require_shape(op, weight, [None, a.shape[-1], b.shape[-1]], "the weight")
     return with_size(a, -1, weight.shape[0])
@@ -231,116 +274,3 @@ def cdist(op: Context, a: TensorType, b: TensorType) -> TensorType:
 def pdist(op: Context, x: TensorType) -> TensorType:
     points, _ = op.ranked(x, 2)
     return TensorType([points * (points - 1) // 2], x.dtype)
-
-
-# Decompositions and solvers
-
-
-def _results(op: Context, key: str, x: TensorType, *policies: Policy) -> list[TensorType]:
-    """The results of `on_matrices` for `key`. Each policy derives one result's dtype from `x`."""
-    pairs = zip(on_matrices(op, key, x), policies, strict=True)
-    return [TensorType(shape, policy(x.dtype)) for shape, policy in pairs]
-
-
-def _by_signature(key: str, *policies: Policy) -> Callable[..., TensorType | list[TensorType]]:
-    def apply(op: Context, x: TensorType) -> TensorType | list[TensorType]:
-        results = _results(op, key, x, *policies)
-        return results if len(results) > 1 else results[0]
-
-    return apply
-
-
-def _pivots(dtype: DType | None) -> DType:
-    return INT32
-
-
-def _status(x: TensorType) -> TensorType:
-    """The `_ex` variants give an error code for each matrix, where the others raise."""
-    return TensorType(x.shape[:-2], INT32)
-
-
-adapter("""
-    inverse linalg_inv cholesky linalg_cholesky cholesky_inverse matrix_exp linalg_matrix_exp
-    matrix_power linalg_matrix_power
-""")(_by_signature("square", same))  # fmt: skip
-adapter("det linalg_det logdet")(_by_signature("det", same))
-adapter("slogdet linalg_slogdet")(_by_signature("slogdet", same, to_real))
-adapter("linalg_eigvalsh")(_by_signature("eigvals", to_real))
-adapter("linalg_eigh")(_by_signature("eig", to_real, same))
-adapter("linalg_eigvals _linalg_eigvals")(_by_signature("eigvals", to_complex))
-adapter("linalg_eig")(_by_signature("eig", to_complex, to_complex))
-adapter("linalg_pinv pinverse")(_by_signature("pinv", same))
-adapter("linalg_svdvals")(_by_signature("svdvals", to_real))
-adapter("linalg_lu_factor")(_by_signature("lu_factor", same, _pivots))
-adapter("linalg_matrix_rank")(_by_signature("rank", lambda dtype: INT64))
-adapter("linalg_inv_ex linalg_cholesky_ex")(
-    lambda op, x: [*_results(op, "square", x, same), _status(x)]
-)
-adapter("linalg_lu_factor_ex")(
-    lambda op, x: [*_results(op, "lu_factor", x, same, _pivots), _status(x)]
-)
-
-
-def _absent(dtype: DType | None) -> TensorType:
-    """The empty tensor that torch returns for a result that was not requested."""
-    return TensorType([0], dtype)
-
-
-@adapter("linalg_svd _linalg_svd")
-def svd(op: Context, x: TensorType, full: bool, *, compute_uv: bool = True) -> list[TensorType]:
-    u, s, vh = _results(op, "svd complete" if full else "svd reduced", x, same, to_real, same)
-    return [u, s, vh] if compute_uv else [_absent(x.dtype), s, _absent(x.dtype)]
-
-
-@adapter("_linalg_eigh")
-def eigh(op: Context, x: TensorType, *, compute_v: bool) -> list[TensorType]:
-    values, vectors = _results(op, "eig", x, to_real, same)
-    return [values, vectors if compute_v else _absent(x.dtype)]
-
-
-@adapter("linalg_qr")
-def qr(op: Context, x: TensorType, mode: str) -> list[TensorType]:
-    factors = [TensorType(shape, x.dtype) for shape in on_matrices(op, f"qr {mode}", x)]
-    return [_absent(x.dtype), *factors] if mode == "r" else factors
-
-
-@adapter("linalg_lu")
-def lu(op: Context, x: TensorType, *, pivot: bool) -> list[TensorType]:
-    permutation, lower, upper = _results(op, "lu", x, same, same, same)
-    return [permutation if pivot else _absent(x.dtype), lower, upper]
-
-
-def _with_factors(op: Context, x: TensorType, results: list[TensorType]) -> list[TensorType]:
-    """The internal variants keep the LU factors for the backward pass."""
-    return [*results, *_results(op, "lu_factor", x, same, _pivots)]
-
-
-adapter("_linalg_det")(lambda op, x: _with_factors(op, x, _results(op, "det", x, same)))
-adapter("_linalg_slogdet")(
-    lambda op, x: _with_factors(op, x, _results(op, "slogdet", x, same, to_real))
-)
-
-
-@adapter("linalg_solve_triangular")
-def solve_matrix(op: Context, a: TensorType, b: TensorType, *, left: bool) -> TensorType:
-    (shape,) = on_matrices(op, "solve left" if left else "solve right", a, b)
-    return TensorType(shape, b.dtype if a.dtype == b.dtype else None)
-
-
-adapter("cholesky_solve")(lambda op, b, a: solve_matrix(op, a, b, left=True))
-
-
-@adapter("linalg_solve")
-def solve(op: Context, a: TensorType, b: TensorType, *, left: bool) -> TensorType:
-    """`b` holds vectors if it has one axis, or exactly the shape of `a` without the last."""
-    like_rows = b.rank == a.rank - 1 and all_of(map(eq, a.shape, b.shape))
-    if b.rank > 1 and not op.constant(like_rows):
-        return solve_matrix(op, a, b, left=left)
-    op.require(left, "with left=False, the right-hand side must be a matrix")
-    return TensorType(on_matrices(op, "solve vector", a, b)[0], b.dtype)
-
-
-adapter("linalg_solve_ex")(lambda op, a, b, *, left: [solve(op, a, b, left=left), _status(a)])
-adapter("_linalg_solve_ex")(
-    lambda op, a, b, *, left: [*_with_factors(op, a, [solve(op, a, b, left=left)]), _status(a)]
-)

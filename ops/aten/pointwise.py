@@ -17,6 +17,7 @@ from symshape.ops.aten.decoding import (
     INT64,
     adapter,
     is_float,
+    named,
     of_scalar,
     promote,
     result_type,
@@ -36,6 +37,20 @@ Policy: TypeAlias = Callable[[DType | None], DType | None]
 _FOLLOWED_DTYPES = {INT64, INT32, BOOL}
 _FOLLOWED_FLOATS = {FLOAT32, FLOAT64}
 _MAX_FLOATS = 8  # A few floats may be sizes that are later rounded. More are taken to be data.
+
+POLYNOMIALS = """
+    special_hermite_polynomial_h special_hermite_polynomial_he special_laguerre_polynomial_l
+    special_legendre_polynomial_p special_chebyshev_polynomial_t special_chebyshev_polynomial_u
+    special_chebyshev_polynomial_v special_chebyshev_polynomial_w
+    special_shifted_chebyshev_polynomial_t special_shifted_chebyshev_polynomial_u
+    special_shifted_chebyshev_polynomial_v special_shifted_chebyshev_polynomial_w
+"""
+BESSEL_FUNCTIONS = """
+    special_airy_ai special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1
+    special_modified_bessel_i0 special_modified_bessel_i1 special_modified_bessel_k0
+    special_modified_bessel_k1 special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1
+    special_spherical_bessel_j0
+"""
 
 
 def same(dtype: DType | None) -> DType | None:
@@ -136,6 +151,7 @@ _rows(1, to_float, """
     special_ndtri special_log_ndtr special_entr special_i0 special_i0e special_i1 special_i1e
     special_expm1 special_exp2 special_log1p special_sinc
 """)  # fmt: skip
+_rows(1, to_float, BESSEL_FUNCTIONS)
 _rows(1, to_real, "abs=abs absolute=abs real imag")
 _rows(1, lambda dtype: to_real(to_float(dtype)), "angle")
 _rows(1, lambda dtype: INT64 if dtype == BOOL else dtype, "square")
@@ -147,7 +163,8 @@ _rows(2, same, """
     bitwise_left_shift bitwise_right_shift __lshift__ __rshift__ gcd lcm hypot nextafter heaviside
     logaddexp logaddexp2 igamma igammac
 """)  # fmt: skip
-_rows(2, to_float, "atan2 arctan2 copysign xlogy special_xlogy special_xlog1py")
+_rows(2, to_float, "atan2 arctan2 copysign xlogy special_xlogy special_xlog1py special_zeta")
+_rows(2, to_float, POLYNOMIALS)
 _rows(2, to_complex, "complex polar")
 _rows(2, lambda dtype: promote(dtype, FLOAT64), "float_power")
 _rows(2, _boolean, """
@@ -155,7 +172,8 @@ _rows(2, _boolean, """
     greater_equal=ge logical_and=and logical_or=or logical_xor=xor isclose
 """)  # fmt: skip
 _rows(3, same, "addcmul addcdiv lerp")
-adapter("polygamma")(lambda op, n, x: x.like(to_float(x.dtype)))
+adapter("chalf")(lambda op, x: TensorType(x.dims, named("complex32")))
+adapter("polygamma special_polygamma")(lambda op, n, x: x.like(to_float(x.dtype)))
 adapter("frexp")(lambda op, x: [x.like(), x.like("int32")])
 adapter("rrelu_with_noise_functional")(lambda op, x, noise: [x.like(), noise.like()])
 adapter("native_dropout")(lambda op, x: [x.like(), x.like(BOOL)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from symshape.algebra import Dim
+from symshape.algebra import Dim, ShapeError, eq, maximum, ne
 from symshape.engine.ir import Outputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
@@ -13,18 +13,22 @@ from symshape.ops.aten.decoding import (
     BOOL,
     INT64,
     Ints,
+    Tensors,
     adapter,
     as_vector,
     axes_of,
     chosen,
     listed,
+    promote_all,
+    result_type,
     to_float,
     to_long,
     to_real,
     with_indices,
 )
 from symshape.ops.aten.pointwise import Policy, as_tensor, combine
-from symshape.ops.broadcast import require_broadcasts_to
+from symshape.ops.broadcast import pad_with_ones, require_broadcasts_to
+from symshape.ops.operands import with_size
 from symshape.ops.slicing import slice_axes
 from symshape.ops.values.bounds import positions_in
 from symshape.ops.values.ranges import outer_bounds
@@ -74,6 +78,7 @@ adapter("logsumexp special_logsumexp")(_reduction(to_float))
 adapter("var std")(_reduction(to_real))
 adapter("amax max")(_reduction(operator="max", needs_element=True))
 adapter("amin min")(_reduction(operator="min", needs_element=True))
+adapter("hash_tensor")(_several(_picking, lambda x, reduced: reduced.like("uint64")))
 adapter("count_nonzero")(_several(_plain, lambda x, reduced: reduced.like(INT64)))
 adapter("any _is_any_true")(_reduction(_truth, empty_means_all=False))
 adapter("all _is_all_true")(_reduction(_truth, empty_means_all=False))
@@ -212,3 +217,80 @@ def roll(op: Context, x: TensorType, shifts: Ints, dims: Ints) -> TensorType:
 @adapter("topk")
 def topk(op: Context, x: TensorType, k: Dim, dim: int) -> list[TensorType]:
     return rules.top_k(op, x, k, dim) if x.rank else with_indices(x.like())
+
+
+@adapter("segment_reduce")
+def segment_reduce(
+    op: Context, x: TensorType, *, lengths: TensorType | None, offsets: TensorType | None, axis: int
+) -> TensorType:
+    """The last axis of `lengths` or `offsets` lists the segments; the others are those of `x`."""
+    index, segments = op.axis(axis, x.rank), offsets or lengths
+    if segments is None:
+        raise ShapeError("either lengths or offsets must be given")
+    op.ranked(segments, index + 1)
+    return with_size(x, index, segments.shape[-1] - (offsets is not None))
+
+
+# Statistics and calculus
+
+
+@adapter("cov corrcoef")
+def covariance(
+    op: Context,
+    x: TensorType,
+    *,
+    fweights: TensorType | None = None,
+    aweights: TensorType | None = None,
+) -> TensorType:
+    """A row of `x` is a variable. For a single one, the result has no axes."""
+    variables, observations = pad_with_ones(op, x.shape, 2)
+    for weights in filter(None, (fweights, aweights)):
+        op.ranked(weights, 0, 1)
+        op.same([weights.size, observations], "the numbers of weights and observations")
+    is_single = not op.assume(ne(variables, 1)) and op.constant(eq(variables, 1))
+    dtype = to_float(x.dtype) if aweights is None or aweights.dtype == x.dtype else None
+    return TensorType([] if is_single else [variables, variables], dtype)
+
+
+@adapter("cumulative_trapezoid")
+def trapezoids(op: Context, y: TensorType, x: object = None, *, dim: int) -> TensorType:
+    """The area of each interval. `x` is their width, or the sample points."""
+    axis = op.axis(dim, y.rank)
+    areas = with_size(y, axis, maximum(y.shape[axis] - 1, 0))
+    if not isinstance(x, TensorType):
+        return areas.like(to_float(y.dtype))
+    if x.rank == 1:
+        op.same([x.size, y.shape[axis]], "the numbers of points and values")
+        return areas.like(to_float(promote_all([x.dtype, y.dtype])))
+    points = TensorType(pad_with_ones(op, x.shape, max(x.rank, y.rank)), x.dtype)
+    widths = with_size(points, axis, maximum(points.shape[axis] - 1, 0))
+    return combine(op, "", [areas, widths], to_float)
+
+
+@adapter("trapezoid trapz")
+def trapezoid(op: Context, y: TensorType, x: object = None, *, dim: int) -> TensorType:
+    """Over an empty axis, torch returns zeros like `y` without looking at `x`."""
+    axis = op.axis(dim, y.rank)
+    if not op.assume(y.shape[axis] >= 1) and op.constant(eq(y.shape[axis], 0)):
+        return _plain(op, y.like(), dim=axis)
+    return _plain(op, trapezoids(op, y, x, dim=axis), dim=axis)
+
+
+@adapter("gradient")
+def gradient(
+    op: Context, x: TensorType, *, spacing: object = None, dim: Ints | None = None, edge_order: int
+) -> Tensors:
+    """A derivative along each axis. `spacing` may hold the coordinates along each."""
+    axes = range(x.rank) if dim is None else op.axes(listed(dim), x.rank)
+    op.require(edge_order in (1, 2), "`edge_order` must be 1 or 2")
+    steps = spacing if isinstance(spacing, list) else [1] * len(axes)
+    op.require(len(steps) == len(axes), "there must be a spacing for each axis")
+    results = []
+    for axis, step in zip(axes, steps, strict=True):
+        op.require(x.shape[axis] > edge_order, "an axis is too short for this `edge_order`")
+        if isinstance(step, TensorType):
+            # The one inner difference of three coordinates is broadcast.
+            (count,) = op.ranked(step, 1)
+            op.require(eq(count, x.shape[axis]) | eq(count, 3), "each element needs a coordinate")
+        results.append(x.like(to_float(result_type([x, step]))))
+    return results

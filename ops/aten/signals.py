@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from symshape.algebra import Dim, ShapeError, Truth, all_of, any_of, eq
+from symshape.algebra import Dim, ShapeError, Truth, all_of, any_of, eq, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import images, window
@@ -72,7 +72,11 @@ def _convolution(transposes: bool) -> Callable[..., TensorType]:
                 result = window.conv(op, batch, weight, axes, groups, bias)
             has_no_images = any_of([eq(size, 0) for size in batch.shape[:2]])
             _require_nonempty(op, batch.shape[2:], unless=has_no_images)
-            return result
+            has_channels = batch.shape[1] >= 1
+            if op.assume(has_channels):
+                return result
+            # Without input channels, torch returns no output channels.
+            return with_size(result, 1, select(has_channels, result.shape[1], 0))
 
         return batched(op, x, weight.rank, apply)
 

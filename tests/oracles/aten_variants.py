@@ -16,6 +16,8 @@ _NOT_ABOUT_TYPES = re.compile(
     r"LinAlgError|ZeroDivision|out of (DATA )?bounds? for|index out of range|[Ii]ndex -?\d+ is out"
     r"|Target -?\d+ is out|target out of range|Invalid index|invalid (max )?index|Class values"
     r"|out of range: tried|between 0 and 1|probability|must be in the range|negative number"
+    r"|[Pp]ivots (given|passed)|weights cannot be|weights sum|multinomial distribution|takes value"
+    r"|Expected all rows|number of sections|allocated size|to have size 0 at dimension 0"
     r"|[Ss]tride|storage|single memory location|contiguous|window overlap add"
 )
 
@@ -68,11 +70,15 @@ def other_sizes(arguments):
     tensors = _tensors(arguments)
 
     def with_shapes(shapes):
-        return _replaced(arguments, {p: _resized(t, shapes.get(p, t.shape)) for p, t in tensors.items()})
+        return _replaced(
+            arguments, {p: _resized(t, shapes.get(p, t.shape)) for p, t in tensors.items()}
+        )
 
     for old in sorted({size for tensor in tensors.values() for size in tensor.shape}):
         for new in (0, 1):
-            yield with_shapes({p: [new if n == old else n for n in t.shape] for p, t in tensors.items()})
+            yield with_shapes(
+                {p: [new if n == old else n for n in t.shape] for p, t in tensors.items()}
+            )
     for place, tensor in list(tensors.items())[:_MAX_TENSORS]:
         shape = list(tensor.shape)
         yield with_shapes({place: shape[1:]})
