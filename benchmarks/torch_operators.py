@@ -1,6 +1,6 @@
 """The ATen adapters against torch's own table of sample inputs, which needs `expecttest`.
 
-    python -m benchmarks.torch_operators [--count N] [--backward | --autocast] [--cache FILE] [NAME ...]
+    python -m benchmarks.torch_operators [--count N] [--backward | --autocast] [NAME ...]
 
 The calls are those that the samples and the error inputs make, and variants of them with other
 dtypes and sizes. Each is run eagerly, and inferred with constant sizes and with a dim for every

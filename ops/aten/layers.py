@@ -95,6 +95,7 @@ def native_batch_norm(
     device: str,
 ) -> list[TensorType]:
     """The result, two statistics of the batch, and the running ones if the variant has them."""
+    op.require(x.rank >= 2, "the input needs a batch and channels")
     result = batch_norm(op, x, weight, bias, running_mean)
     channels = x.shape[1] if training or device != "cpu" else 0
     saved = TensorType([channels], _statistic_dtype(x, (weight, bias, running_mean), device))
@@ -253,8 +254,10 @@ def class_loss(
     probabilities = target.rank == x.rank > 1 or (
         x.rank == 1 and target.dtype not in ("int64", "uint8")
     )
-    if x.rank > 1:
+    if probabilities or x.rank > 1:
         op.same_shape([target.shape, x.shape if probabilities else samples])
+    else:
+        op.same([target.size, 1], "the numbers of labels and samples")
     if not probabilities and x.rank and (span := value_range(target)):
         classes = x.shape[min(x.rank - 1, 1)]
         for label in (span.low, span.high):

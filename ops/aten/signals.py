@@ -87,7 +87,7 @@ adapter("conv#d convolution _convolution _convolution_mode")(_convolution(False)
 adapter("conv_transpose#d")(_convolution(True))
 
 
-def _pool(count: int) -> Callable[..., TensorType]:
+def sliding_pool(count: int) -> Callable[..., TensorType]:
     def apply(
         op: Context,
         x: TensorType,
@@ -107,7 +107,7 @@ def _pool(count: int) -> Callable[..., TensorType]:
 
 
 def _pool_with_indices(count: int) -> Callable[..., list[TensorType]]:
-    pool = _pool(count)
+    pool = sliding_pool(count)
     return lambda op, x, kernel, stride, padding, dilation, ceil_mode: with_indices(
         pool(op, x, kernel, stride, padding, dilation=dilation, ceil_mode=ceil_mode)
     )
@@ -160,7 +160,7 @@ def _average_to(count: int, may_be_mean: bool) -> Callable[..., TensorType]:
     return apply
 
 
-each_rank("avg_pool#d max_pool#d", _pool)
+each_rank("avg_pool#d max_pool#d", sliding_pool)
 each_rank("max_pool#d_with_indices", _pool_with_indices)
 each_rank("adaptive_avg_pool#d", partial(_average_to, may_be_mean=True))
 each_rank("_adaptive_avg_pool#d", partial(_average_to, may_be_mean=False))

@@ -13,9 +13,11 @@ from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten.decoding import (
     BOOL,
     FLOAT32,
+    Ints,
     Weight,
     is_complex,
     is_float,
+    listed,
     precondition,
     result_type,
 )
@@ -52,7 +54,7 @@ _SUBTRACTING = """
 _REFUSED = {
     "bool": f"""
         neg negative positive addcmul matmul linear index_reduce poisson_nll_loss corrcoef
-        cov linalg_vander reflection_pad#d replication_pad#d {_PRODUCTS} {_CONVOLUTIONS}
+        cov tensordot linalg_vander reflection_pad#d replication_pad#d {_PRODUCTS} {_CONVOLUTIONS}
     """,
     "complex": f"""
         lt le gt ge less less_equal greater greater_equal max min amax amin aminmax maximum minimum
@@ -236,7 +238,7 @@ def _require_one_dtype(names: str, op: Context, *, arguments: Arguments) -> None
     op.same_dtype(tensor for tensor, _ in _typed(operands))
 
 
-def _require_selector(name: str, names: str, op: Context, *, arguments: Arguments) -> None:
+def _require_argument(name: str, names: str, op: Context, *, arguments: Arguments) -> None:
     for _, dtype in _typed(arguments.get(name)):
         if not _is_among(dtype, names):
             raise ShapeError(f"`{name}` must be {' or '.join(names.split())}, not {dtype}")
@@ -250,7 +252,7 @@ for _on_cpu, _table in ((False, _REFUSED), (True, _REFUSED_ON_CPU)):
 for _names, _operators in {"": _UNPROMOTED, **_PARTLY_UNPROMOTED}.items():
     precondition(_operators)(partial(_require_one_dtype, _names))
 for (_name, _names), _operators in _ARGUMENTS.items():
-    precondition(_operators)(partial(_require_selector, _name, _names))
+    precondition(_operators)(partial(_require_argument, _name, _names))
 
 
 @precondition(_SUBTRACTING)
@@ -264,7 +266,7 @@ def no_bool_operand(op: Context, *, arguments: Arguments) -> None:
 def where_condition(op: Context, *, arguments: Arguments) -> None:
     """With one argument, `where` is `nonzero`, which takes any dtype."""
     if "other" in arguments:
-        _require_selector("condition", "bool uint8", op, arguments=arguments)
+        _require_argument("condition", "bool uint8", op, arguments=arguments)
 
 
 @precondition(_NORMS)
@@ -304,6 +306,12 @@ def convolution_bias(op: Context, *, x: TensorType, bias: Weight, padding: objec
         op.same_dtype([x, bias])
 
 
+@precondition("gather index_select amax amin multinomial mm bmm")
+def unconverted_output(op: Context, *, result: TensorType, out: Weight = None) -> None:
+    if out is not None:
+        op.same_dtype([result, out])
+
+
 @precondition("lerp")
 def lerp_weight(op: Context, *, x: TensorType, weight: object) -> None:
     if isinstance(weight, TensorType) and weight.rank:
@@ -322,16 +330,15 @@ def put_values(op: Context, *, x: TensorType, indices: object, values: TensorTyp
 def attention_mask(op: Context, *, query: TensorType, attn_mask: Weight) -> None:
     if query.dtype is not None and attn_mask is not None:
         allowed = f"bool float32 {query.dtype}" if query.dtype != FLOAT32 else "bool float32"
-        _require_selector("attn_mask", allowed, op, arguments={"attn_mask": attn_mask})
+        _require_argument("attn_mask", allowed, op, arguments={"attn_mask": attn_mask})
 
 
 @precondition("cross_entropy_loss")
 def class_targets(op: Context, *, x: TensorType, target: TensorType, weight: Weight) -> None:
     """A target holds probabilities if it has the input's rank, and else classes."""
-    are_classes = target.rank != x.rank
-    if are_classes or x.rank > 1:
-        allowed = "uint8 int64" if are_classes else "float"
-        _require_selector("target", allowed, op, arguments={"target": target})
+    are_classes = target.rank != x.rank or (x.rank == 1 and target.dtype in ("uint8", "int64"))
+    allowed = "uint8 int64" if are_classes else "float"
+    _require_argument("target", allowed, op, arguments={"target": target})
     if are_classes and weight is not None:
         op.same_dtype([x, weight])
 
@@ -392,6 +399,12 @@ def distances(op: Context, *, x: TensorType, p: float) -> None:
     """Euclidean distances may be computed by a matrix product, which takes half precision."""
     if p != 2:
         _refuse_in(x, _HALVES)
+
+
+@precondition("conv#d")
+def dilated_input(op: Context, *, x: TensorType, dilation: Ints, device: str) -> None:
+    if device == "cpu" and any(step != 1 for step in listed(dilation)):
+        _refuse_in(x, "uint8 int8 int16 int32")
 
 
 @precondition("round")

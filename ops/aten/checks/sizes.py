@@ -9,6 +9,7 @@ from symshape.algebra import Dim, all_of, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.aten.decoding import Ints, Weight, as_vector, axes_of, listed, precondition
+from symshape.ops.aten.signals import sliding_pool
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.operands import divided, require_broadcastable, require_count, require_shape
 
@@ -278,15 +279,27 @@ def softmax_gradient(op: Context, *, x: TensorType, output: TensorType) -> None:
     require_shape(op, as_vector(x), as_vector(output).shape, "the gradient")
 
 
-@precondition("max_pool#d_with_indices_backward")
-def pool_gradient(
-    op: Context, *, x: TensorType, indices: TensorType, result: TensorType, kernel_size: Ints
+def _require_pooled(
+    count: int,
+    op: Context,
+    *,
+    x: TensorType,
+    indices: TensorType,
+    result: TensorType,
+    kernel_size: Ints,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    ceil_mode: bool,
 ) -> None:
-    require_shape(op, indices, x.shape, "the indices")
-    count = len(listed(kernel_size))
-    if count > 1:
-        require_shape(op, x, [*result.shape[:-count], *[None] * count], "the gradient")
-        _require_filled(slice(-count - 1, None), op, x=x)
+    """A pool's gradient `x` and its indices have the shape of the pool's output."""
+    pool = sliding_pool(count)
+    pooled = pool(op, result, kernel_size, stride, padding, dilation=dilation, ceil_mode=ceil_mode)
+    op.same_shape([pooled.shape, x.shape, indices.shape])
+
+
+for _count in (2, 3):
+    precondition(f"max_pool{_count}d_with_indices_backward")(partial(_require_pooled, _count))
 
 
 # Losses

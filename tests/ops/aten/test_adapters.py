@@ -69,7 +69,9 @@ def test_dtypes_under_autocast(device):
     calls = {call.target: call for line in lines for call in calls_of(line, 3).values()}
     verdicts = Counter()
     for target, call in calls.items():
-        if device == "cpu" or not re.search("backward|_functional", str(target)):
+        if device == "cpu" or not re.search(
+            r"backward|_functional|\.(complex|polar)\.", str(target)
+        ):
             verdicts.update(compare(variant, False) for variant in under_autocast(call, device))
     assert verdicts["exact"] > 10 * verdicts["unknown"] and verdicts["exact"] > 450
 

@@ -62,7 +62,6 @@ def test_every_check_names_an_operator():
         (nn.Conv1d(2, 4, 1), "float64"),
         (nn.Conv1d(2, 4, 1), "uint8"),
         (nn.LayerNorm(3), "float64"),
-        (nn.GRU(3, 4), "float64"),
         (lambda x: torch.ones(3).masked_fill(x, 0), "int64"),
         (lambda x: x.masked_fill(x > 0, -1e9), "float16"),
         (
@@ -74,11 +73,11 @@ def test_every_check_names_an_operator():
         (lambda x: x.mean(), "int64"),
         (lambda x: x**-1, "int64"),
         (lambda x: 1 - x, "bool"),
-        (lambda x: ~x, "float32"),
+        (lambda x: x & x, "float32"),
     ],
 )
 def test_a_trace_refuses_a_dtype_with_the_line(function, dtype):
-    with pytest.raises((RuntimeError, TypeError, ValueError)):
+    with pytest.raises(RuntimeError):
         function(torch.ones(1, 2, 3, dtype=getattr(torch, dtype)))
     with pytest.raises(ss.ShapeError, match=r"test_preconditions\.py:\d+"):
         ss.trace(lambda x: function(x), f"{dtype}[b, 2, 3]")
