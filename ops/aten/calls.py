@@ -66,8 +66,8 @@ class Operator:
         if self.rule is None:
             return None
         given = {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
-        if self.variant == "out":
-            given.setdefault("dtype", as_tensor_type(given["out"]).dtype)
+        if self.variant == "out" and not any(isinstance(arg, TensorType) for arg in args):
+            given.setdefault("dtype", as_tensor_type(given["out"]).dtype)  # as for `arange`
         signature = signature_of(self.rule.function)
         room = None if signature.takes_any_count else len(signature.positional)
         leading = [*args, *(given[name] for name in self.positional[len(args) :])][:room]

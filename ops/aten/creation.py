@@ -123,7 +123,7 @@ def arange(
 
 @adapter("linspace logspace")
 def linspace(
-    op: Context, start: object, end: object, steps: Dim, *, dtype: DType | None
+    op: Context, start: object, end: object, steps: Dim, *, dtype: DType | None = None
 ) -> TensorType:
     numbers = [limit for limit in (start, end) if not isinstance(limit, TensorType)]
     return creation.full(op, [steps], chosen(dtype, result_type([*numbers, 0.0])))

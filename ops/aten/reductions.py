@@ -175,7 +175,6 @@ adapter("cumprod")(
     lambda op, x, dim, *, dtype: along(op, x, dim=dim, dtype=chosen(dtype, to_long(x.dtype)))
 )
 adapter("fft_fftshift fft_ifftshift")(lambda op, x, dim: rules.reorder(op, x, dim))
-adapter("msort")(lambda op, x: sort(op, x, dim=0)[0])
 
 
 @adapter("cummax cummin")
@@ -192,6 +191,9 @@ def argsort(op: Context, x: TensorType, *, dim: int) -> TensorType:
 @adapter("sort")
 def sort(op: Context, x: TensorType, *, dim: int) -> list[TensorType]:
     return [x if x.dims == () else rules.reorder(op, x, [dim]), argsort(op, x, dim=dim)]
+
+
+adapter("msort")(lambda op, x: sort(op, x, dim=0)[0])
 
 
 @adapter("flip")

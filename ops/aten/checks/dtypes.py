@@ -54,7 +54,7 @@ _SUBTRACTING = """
 _REFUSED = {
     "bool": f"""
         neg negative positive addcmul matmul linear index_reduce poisson_nll_loss corrcoef
-        cov tensordot linalg_vander reflection_pad#d replication_pad#d {_PRODUCTS} {_CONVOLUTIONS}
+        cov linalg_vander reflection_pad#d replication_pad#d {_PRODUCTS} {_CONVOLUTIONS}
     """,
     "complex": f"""
         lt le gt ge less less_equal greater greater_equal max min amax amin aminmax maximum minimum

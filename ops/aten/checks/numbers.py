@@ -6,14 +6,18 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-import ml_dtypes
-
 from symshape.algebra import Dim, ShapeError
 from symshape.algebra.expressions.scalars import is_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten.decoding import Ints, is_float, listed, per_axis, precondition
 from symshape.ops.values.overflow import integer_range
+
+_LARGEST_FLOATS = {
+    "float16": 65504.0,
+    "bfloat16": float.fromhex("0x1.fep127"),
+    "float32": float.fromhex("0x1.fffffep127"),
+}
 
 _TESTS: dict[str, Callable[[float], bool]] = {
     "positive": lambda value: value > 0,
@@ -116,9 +120,7 @@ def _overflows(value: object, dtype: DType) -> bool:
         low, high = integer_range(dtype)
         least = -high if low == 0 and isinstance(value, int) else low
         return not least <= value < high + 1
-    return (
-        is_float(dtype) and math.isfinite(value) and abs(value) > float(ml_dtypes.finfo(dtype).max)
-    )
+    return _LARGEST_FLOATS.get(dtype.name, math.inf) < abs(value) < math.inf
 
 
 def _require_convertible(

@@ -172,7 +172,8 @@ _PARTS_SINGLE = {
 _UNCERTAIN = _names("""
     einsum tensordot inner bilinear _trilinear lstm gru rnn_tanh rnn_relu lstm_cell gru_cell
     rnn_tanh_cell rnn_relu_cell linalg_matmul matrix_power linalg_matrix_power linalg_pinv
-    affine_grid_generator _transformer_encoder_layer_fwd _euclidean_dist
+    affine_grid_generator _transformer_encoder_layer_fwd _euclidean_dist cov corrcoef
+    linalg_multi_dot chain_matmul
 """)
 
 

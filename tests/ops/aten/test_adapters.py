@@ -16,7 +16,7 @@ from symshape.engine.ir.registry import RULES
 from symshape.frontends.torch.schemas import dtype_of, operator_info
 from symshape.ops.aten.decoding import result_type
 from tests.ops.aten.cases import FAMILIES, NAMES, TRAINING, WITH_WORKSPACE
-from tests.oracles.aten_calls import backward, compare, infer, record, under_autocast
+from tests.oracles.aten_calls import backward, compare, infer, judge, record, under_autocast
 
 DTYPES = [
     getattr(torch, name)
@@ -69,10 +69,9 @@ def test_dtypes_under_autocast(device):
     calls = {call.target: call for line in lines for call in calls_of(line, 3).values()}
     verdicts = Counter()
     for target, call in calls.items():
-        if device == "cpu" or not re.search(
-            r"backward|_functional|\.(complex|polar)\.", str(target)
-        ):
-            verdicts.update(compare(variant, False) for variant in under_autocast(call, device))
+        if device == "cpu" or not re.search("backward|_functional", str(target)):
+            verdicts.update(judge(variant, False)[0] for variant in under_autocast(call, device))
+    assert not verdicts["wrong"] and verdicts["refused"] <= (0 if device == "cpu" else 30)
     assert verdicts["exact"] > 10 * verdicts["unknown"] and verdicts["exact"] > 450
 
 
