@@ -56,7 +56,7 @@ def class_of(tag: str) -> type:
         else:
             import symshape.analysis.memory.plan
             import symshape.api.builder
-            import symshape.ops  # noqa: F401
+            import symshape.ops.control.precomputed  # noqa: F401
     if tag not in RECORDS:
         raise ShapeError(f"this pickle holds a {tag!r}, which needs a newer symshape")
     return RECORDS[tag]

@@ -46,7 +46,7 @@ class Claim:
 
 def annotated_claims(function: Traceable, given: Mapping[str, object]) -> Iterator[Claim]:
     """A claim for each rank of `*name`, for `#name` as 1 and as itself, and each side of `|`."""
-    hints = _hints(function)
+    hints = hints_of(function)
     returned = hints.pop("return", None)
     hints = {name: hint for name, hint in hints.items() if name not in given and _arrays(hint)}
     if not hints:
@@ -66,11 +66,11 @@ def annotated_claims(function: Traceable, given: Mapping[str, object]) -> Iterat
 
 def array_libraries(function: Traceable) -> set[str]:
     """The packages whose array types the annotations name."""
-    arrays = (array for hint in _hints(function).values() for array in _arrays(hint))
+    arrays = (array for hint in hints_of(function).values() for array in _arrays(hint))
     return {getattr(array, "array_type", object).__module__.partition(".")[0] for array in arrays}
 
 
-def _hints(function: Traceable) -> dict[str, object]:
+def hints_of(function: Traceable) -> dict[str, object]:
     body = body_of(function)
     if not (inspect.isfunction(body) or inspect.ismethod(body)):
         return {}

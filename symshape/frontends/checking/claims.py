@@ -35,6 +35,7 @@ from symshape.frontends.checking.runners import (
     libraries_for,
     runner_for,
 )
+from symshape.frontends.checking.submodules import annotated_conditions
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.tracing.examples import (
     Point,
@@ -46,8 +47,9 @@ from symshape.frontends.tracing.examples import (
     value_at,
 )
 from symshape.frontends.tracing.patches import SYMBOLIC_LEN, namespaces_of, shadowed_globals
+from symshape.frontends.tracing.path import CHECK_NOTE
 from symshape.frontends.tracing.recording import new_builder
-from symshape.frontends.tracing.sites import TraceError, returns_of, site_of
+from symshape.frontends.tracing.sites import Site, TraceError, returns_of, site_of
 from symshape.frontends.tracing.structures import (
     Arguments,
     Inputs,
@@ -160,7 +162,7 @@ class _Prover:
         if outcome.split is not None:
             return outcome.split
         for diagnostic in builder.engine.diagnostics:
-            if diagnostic.kind != "no rule":
+            if diagnostic.kind != "no rule" and diagnostic.message != CHECK_NOTE:
                 error = ShapeError if diagnostic.kind == "conflict" else UndecidedError
                 raise error(f"cannot prove the shapes of {self._name}: {diagnostic}")
         for condition in _size_constraints(builder, count):
@@ -171,6 +173,10 @@ class _Prover:
             raise outcome.error
         if outcome.error is not None:
             self._refute(f"{self._name} {_failure(outcome.error)}", stated, preferred, True, facts)
+        for call in outcome.calls:
+            for claim, holds in annotated_conditions(call):
+                if not stated.holds(holds):
+                    self._refute(claim, stated, preferred, negate(holds), facts, call.site)
         for claim, holds in self._result_conditions(builder, outcome):
             if not stated.holds(holds):
                 self._refute(claim, stated, preferred, negate(holds), facts)
@@ -197,7 +203,7 @@ class _Prover:
         listed = ", ".join(f"{name}: {[*spec.shape]}" for name, spec in specs.items())
         shown = f"a real run shows it, with {listed}"
         try:
-            real = self._runner.real_shapes(specs)
+            real = self._runner.real_shapes(specs, by_name(point))
         except _IGNORED:
             return
         except (RuntimeError, ValueError) as error:
@@ -248,7 +254,13 @@ class _Prover:
             yield claim, all_of(eq(substitute(dim, bound), size) for dim, size in pairs)
 
     def _refute(
-        self, claim: str, stated: Facts, preferred: Point, broken: Truth, facts: Sequence[str]
+        self,
+        claim: str,
+        stated: Facts,
+        preferred: Point,
+        broken: Truth,
+        facts: Sequence[str],
+        site: Site | None = None,
     ) -> None:
         """Raise an error with sizes at which `broken` holds, and with the line that then fails.
 
@@ -274,7 +286,7 @@ class _Prover:
         with returns_of(body_of(self._function)) as returned:
             outcome = self._run(builder)
         lines = [claim]
-        if site := outcome.site or next(reversed(returned), None):
+        if site := site or outcome.site or next(reversed(returned), None):
             lines.append(f"at {site.quoted()}")
         if is_on_data:
             raise TraceError("\n  ".join([*lines, "whether this happens depends on the data"]))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType, ModuleType
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from attrs import frozen
@@ -25,7 +25,7 @@ from symshape.frontends.tracing.patches import (
     shadowed_globals,
     type_tests,
 )
-from symshape.frontends.tracing.recording import OutputRef, Recording
+from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
 from symshape.frontends.tracing.sites import (
     Site,
     current_site,
@@ -36,16 +36,19 @@ from symshape.frontends.tracing.sites import (
 )
 from symshape.frontends.tracing.structures import (
     Arguments,
+    IntegerArgument,
     Traceable,
     code_of,
     map_result,
     referred_to,
 )
-from symshape.frontends.tracing.tracer import ArraySpec, Tracer
+from symshape.frontends.tracing.tracer import ArraySpec, Tracer, record_once, with_sizes
 from symshape.frontends.tracing.traces import torch_tracer
 from symshape.frontends.tracing.verifying import constant_fill
 from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Symbol
 from symshape.symbols.tensor import Tensor
+
+Shapes: TypeAlias = list[tuple[int, ...]]
 
 _CONSTRUCTORS = (
     "zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "linspace",
@@ -75,6 +78,7 @@ class Outcome:
     result: object = None
     split: CaseSplit | None = None
     error: Exception | None = None
+    calls: Sequence[Invocation] = ()  # those of submodules, with types in place of arrays
 
     @property
     def site(self) -> Site | None:
@@ -100,7 +104,7 @@ class Runner(Protocol):
     def run(self, builder: GraphBuilder) -> Outcome:
         """Run on the builder's symbolic inputs."""
 
-    def real_shapes(self, inputs: Mapping[str, ArraySpec]) -> list[tuple[int, ...]]:
+    def real_shapes(self, inputs: Mapping[str, ArraySpec], sizes: Mapping[str, int]) -> Shapes:
         """Run on real arrays, and return the shape of each array in the result."""
 
 
@@ -113,14 +117,25 @@ class _NumPyRunner:
         self._function, self._arguments = function, arguments
 
     def declare_inputs(self, builder: GraphBuilder) -> None:
-        self._arguments.map(lambda name, x: builder.input(name, x) if isinstance(x, str) else None)
+        def declare(name: str, entry: object) -> None:
+            if isinstance(entry, IntegerArgument):
+                entry.formula(builder)
+            elif isinstance(entry, str):
+                builder.input(name, entry)
+
+        self._arguments.map(declare)
 
     def run(self, builder: GraphBuilder) -> Outcome:
         tensors = builder.engine.tensors
         if not tensors:
             raise TypeError('no input is a shape, such as "float32[batch, 8]"')
-        inputs = self._arguments.map(lambda name, x: tensors[name] if isinstance(x, str) else x)
-        args, kwargs = self._arguments.as_call(inputs)
+
+        def make_input(name: str, entry: object) -> object:
+            if isinstance(entry, IntegerArgument):
+                return builder.engine.parse(entry.source)
+            return tensors[name] if isinstance(entry, str) else entry
+
+        args, kwargs = self._arguments.as_call(self._arguments.map(make_input))
         before, result, error = builder.facts.copy(), None, None
         with (
             _numpy_on_symbols(next(iter(tensors.values()))),
@@ -141,13 +156,13 @@ class _NumPyRunner:
         result = map_result(result, Tensor, lambda tensor: builder.values[tensor.name])
         return Outcome(result, split, error)
 
-    def real_shapes(self, inputs: Mapping[str, ArraySpec]) -> list[tuple[int, ...]]:
+    def real_shapes(self, inputs: Mapping[str, ArraySpec], sizes: Mapping[str, int]) -> Shapes:
         random = np.random.default_rng(0)
         arrays = {
             name: np.array(random.random(shape), dtype) for name, (dtype, shape) in inputs.items()
         }
-        args, kwargs = self._arguments.as_call(self._arguments.map(arrays.get))
-        shapes: list[tuple[int, ...]] = []
+        args, kwargs = self._arguments.as_call(self._arguments.at(sizes).map(arrays.get))
+        shapes: Shapes = []
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = enter(self._function, *args, **kwargs)
         map_result(result, (np.ndarray, np.generic), lambda x: shapes.append(np.asarray(x).shape))
@@ -238,21 +253,28 @@ class _TracingRunner:
         self._new_tracer().declare_inputs(builder)
 
     def run(self, builder: GraphBuilder) -> Outcome:
-        recording, failure = Recording(builder, {}, dict.fromkeys(dims_of(builder), 2)), None
-        try:
-            self._new_tracer().record(recording)
-        except Exception as error:
-            failure = error
+        small = dict.fromkeys(dims_of(builder), 2)
+
+        def start() -> Recording:
+            recording = Recording(builder, {}, small)
+            recording.invocations = []
+            return recording
+
+        recording, failure = record_once(self._new_tracer(), builder, start)
         if branches := recording.path.branches:
             return Outcome(split=CaseSplit(text(branches[0].condition), branches[0].site))
 
         def resolve(output: OutputRef) -> object:
             return builder.values[output.value] if isinstance(output.value, str) else output.value
 
-        return Outcome(map_result(recording.result, OutputRef, resolve), error=failure)
+        calls = [
+            call._replace(values=map_result(call.values, OutputRef, resolve))
+            for call in recording.invocations or ()
+        ]
+        return Outcome(map_result(recording.result, OutputRef, resolve), error=failure, calls=calls)
 
-    def real_shapes(self, inputs: Mapping[str, ArraySpec]) -> list[tuple[int, ...]]:
-        tracer = self._new_tracer()
+    def real_shapes(self, inputs: Mapping[str, ArraySpec], sizes: Mapping[str, int]) -> Shapes:
+        tracer = with_sizes(self._new_tracer(), sizes)
         if not tracer.has_weight_data():
             raise NotImplementedError("a real run needs weights that have data")
         # Ones are valid as tokens and as masks. An index into a table with one row must be 0.

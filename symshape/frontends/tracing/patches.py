@@ -12,6 +12,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import TypeAlias
 
 from symshape.engine.ir.rule_op import map_arguments
+from symshape.frontends.tracing.bytecode import is_loading_a_callee
 from symshape.frontends.tracing.sites import is_installed, is_library_code, package_of
 
 Function: TypeAlias = Callable[..., object]
@@ -125,8 +126,48 @@ def _namespaces(value: object) -> list[Namespace]:
     return [namespace for namespace in found if not is_library_code(str(namespace.get("__name__")))]
 
 
+def packages_around(namespaces: Iterable[Namespace]) -> Sequence[Namespace]:
+    """The globals of every loaded module of the installed packages that these belong to or use."""
+    names = {
+        vars(value).get("__name__") if type(value) is ModuleType else value.__module__
+        for namespace in namespaces
+        for value in list(namespace.values())
+        if type(value) in (ModuleType, FunctionType, type)
+    }
+    packages = frozenset(str(name).partition(".")[0] for name in names)
+    return _modules_in(packages - sys.stdlib_module_names, len(sys.modules))
+
+
+@functools.lru_cache(maxsize=8)
+def _modules_in(packages: frozenset[str], loaded: int) -> Sequence[Namespace]:
+    """The number of `loaded` modules only serves to expire the cache."""
+    prefixes = tuple(f"{package}." for package in packages if not is_library_code(package))
+    return [
+        vars(module)
+        for name, module in (list(sys.modules.items()) if prefixes else ())
+        if type(module) is ModuleType and f"{name}.".startswith(prefixes)
+    ]
+
+
 def _is_users(namespace: Namespace) -> bool:
     return not is_installed(str(namespace.get("__file__"))) and "__builtins__" in namespace
+
+
+class _CalledName(str):
+    """A key of a namespace that Python's lookups find only where the code calls that name."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return str.__eq__(self, other) is True and is_loading_a_callee(sys._getframe(1))
+
+
+def called(name: str) -> str:
+    """A name for `shadowed_globals` that shadows only calls.
+
+    Then `int(size)` gets the replacement, while `dtype=int` and `kind is int` get the real class.
+    """
+    return _CalledName(name)
 
 
 @contextmanager
@@ -134,8 +175,14 @@ def shadowed_globals(
     namespaces: Iterable[Namespace], names: Mapping[str, object]
 ) -> Iterator[None]:
     """Temporarily add these names to each namespace that does not already define them."""
+    plain = {name: name[:] for name in names}
     with PATCH_LOCK:
-        added = [(space, name) for space in namespaces for name in names if name not in space]
+        added = [
+            (namespace, name)
+            for namespace in namespaces
+            for name in names
+            if plain[name] not in namespace and name not in namespace
+        ]
         for namespace, name in added:
             namespace[name] = names[name]
         try:
@@ -174,7 +221,9 @@ def type_tests(real_classes: Mapping[type, type]) -> dict[str, object]:
 
     def is_instance(value: object, kinds: type | tuple[type, ...], /) -> bool:
         real = real_classes.get(type(value))
-        return isinstance(value, kinds) if real is None else issubclass(real, kinds)
+        if real is None or issubclass(type(value), real):  # A subclass needs no disguise.
+            return isinstance(value, kinds)
+        return issubclass(real, kinds)
 
     return {"type": Type, "isinstance": is_instance}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
@@ -23,8 +24,9 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.api.builder import GraphBuilder
-from symshape.engine.ir import Opaque
+from symshape.engine.ir import Node, Opaque
 from symshape.engine.messages import suggestions
+from symshape.frontends.tracing.bytecode import Check, running_check
 from symshape.frontends.tracing.examples import (
     Point,
     allows,
@@ -36,6 +38,9 @@ from symshape.frontends.tracing.examples import (
     value_at,
 )
 from symshape.frontends.tracing.sites import Site, TraceError, current_site
+from symshape.ops.control.precomputed import PrecomputedOp
+
+CHECK_NOTE = "a check on the data was taken to pass"
 
 
 @frozen
@@ -62,10 +67,12 @@ class ExecutionPath:
         self.modules: list[str] = []  # the submodules that are running, outermost first
         self.failure: TraceError | None = None  # saved, since the traced code may catch it
         self.is_over = False
+        self.has_passed_checks = False  # whether some check on the data was taken to pass
+        self.passes_all_checks = False  # If set, a check on the dims is a constraint as well.
         self.dims = dims_of(builder)
         for name in fixed.keys() - self.dims.keys():
             raise ShapeError(f"no dim is named {name!r}{suggestions(name, self.dims)}")
-        self._fixed = dict(fixed)
+        self._fixed, self._thread = dict(fixed), threading.get_ident()
         sizes = _default_sizes(builder) | {**preferred, **fixed}
         self._example = {dim: sizes[name] for name, dim in self.dims.items()}
         self._checked = 0  # how many requirements the example is known to meet
@@ -116,6 +123,37 @@ class ExecutionPath:
             self._guard(equal(value, answer))
         return answer
 
+    def test(self, condition: Scalar | Opaque) -> bool:
+        """As `decide`, where the code itself asks for the truth of a condition.
+
+        If that is a check on the data, which only raises, it is taken to pass.
+        """
+        self.require_running()
+        if (
+            isinstance(condition, Cond)
+            and (self.passes_all_checks or not self.can_decide(condition))
+            and self.builder.facts.prove(condition) is None
+            and (check := running_check())
+        ):
+            return self._pass(check, condition)
+        return bool(self.decide(condition))
+
+    def _pass(self, check: Check, condition: Cond) -> bool:
+        needed = condition if check.passing else negate(condition)
+        # A constraint on nothing but flags would tell nothing about any size.
+        is_on_flags = all(isinstance(v, Var) and v.boolean for v in condition.variables)
+        if check.is_needed and not is_on_flags and isinstance(needed, Cond):
+            op = PrecomputedOp("check", requirements=((needed, "constraint"),))
+            self.builder.extend([Node(op, [], [], str(current_site()))])
+        self.has_passed_checks |= not self.can_decide(condition)
+        self.note(CHECK_NOTE, "note")
+        return check.passing
+
+    def is_constant(self, value: Scalar | Opaque) -> bool:
+        return not isinstance(value, Opaque) and not variables_of(
+            self.builder.facts.simplify(value)
+        )
+
     def can_decide(self, value: Scalar | Opaque) -> bool:
         """Whether it depends only on the inputs' sizes, and not on any tensor's data."""
         return not isinstance(value, Opaque) and all(
@@ -157,6 +195,10 @@ class ExecutionPath:
         self.failure = self.failure or error
         raise error
 
+    def is_running_here(self) -> bool:
+        """Whether the traced code is running, and in this thread."""
+        return not self.is_over and threading.get_ident() == self._thread
+
     def require_running(self) -> None:
         if self.is_over:
             raise TraceError(
@@ -168,12 +210,12 @@ class ExecutionPath:
 def _default_sizes(builder: GraphBuilder) -> dict[str, int]:
     """The default example. Sizes are distinct and above 1, so that no guard holds by coincidence.
 
-    A dim that appears only on leading axes is taken for a batch size, and is small.
+    A dim that leads some input with several axes, and is on no later axis, is taken for a batch
+    size, and is small.
     """
-    inner: set[object] = set()
-    for declared in inputs_of(builder).values():
-        dims = declared.dims or ()
-        inner.update(*map(variables_of, dims[1:] or dims))
+    shapes = [declared.dims or () for declared in inputs_of(builder).values()]
+    leading = {v for shape in shapes if shape[1:] for v in variables_of(shape[0])}
+    leading -= {v for shape in shapes for size in shape[1:] for v in variables_of(size)}
     batches, lengths = itertools.count(2), itertools.count(64, 32)
     named: dict[str, Var] = dims_of(builder)
-    return {name: next(lengths if dim in inner else batches) for name, dim in named.items()}
+    return {name: next(batches if dim in leading else lengths) for name, dim in named.items()}

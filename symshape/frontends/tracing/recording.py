@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Expr, Scalar, ShapeError, Variable
+from symshape.algebra import Expr, Scalar, ShapeError, Truth, Variable
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import Node, Op, Opaque
 from symshape.engine.ir.types import TensorType, Value
+from symshape.frontends.tracing.bytecode import caught_errors
 from symshape.frontends.tracing.examples import is_reachable_limit
 from symshape.frontends.tracing.path import ExecutionPath
-from symshape.frontends.tracing.sites import TraceError, current_site
+from symshape.frontends.tracing.sites import Site, TraceError, current_site
 from symshape.ops.control.sequences import as_tensor_type
+
+_CATCHING_ALL = frozenset({"Exception", "BaseException"})
+# The errors that an array library raises for sizes that do not fit.
+_CATCHING_SOME = frozenset({"RuntimeError", "IndexError", "ValueError"})
 
 # Gives the number of elements of each of a module's parameters. Shared parameters have equal keys.
 ParameterSizes: TypeAlias = Callable[[], Mapping[int, int]]
@@ -31,14 +36,18 @@ class NamedTensor(Protocol):
 
 @frozen
 class RecordedCall:
-    """One call of a submodule, with the names of its output tensors and the nodes that it added."""
+    """One call of a submodule, with the names of its output tensors and the nodes that it added.
+
+    In a merge of several paths, it happens only where its `condition` holds.
+    """
 
     name: str
     class_name: str
     parameter_sizes: ParameterSizes
     depth: int
     outputs: tuple[str, ...]
-    nodes: range
+    nodes: Sequence[int]
+    condition: Truth = True
 
 
 @frozen
@@ -46,6 +55,15 @@ class OutputRef:
     """Replaces a tensor or a symbolic number in the result. A string is a tensor's name."""
 
     value: str | Scalar | Opaque
+
+
+class Invocation(NamedTuple):
+    """A call of a submodule whose function has annotations, as `check_shapes` needs it."""
+
+    name: str
+    function: Callable[..., object]
+    values: object  # `(args, kwargs, result)`, with an `OutputRef` for each tensor
+    site: Site
 
 
 class UnknownResult(Exception):
@@ -81,6 +99,7 @@ class Recording:
     ) -> None:
         self.builder, self.path = builder, ExecutionPath(builder, fixed, preferred)
         self.calls: list[RecordedCall] = []  # in the order in which they returned
+        self.invocations: list[Invocation] | None = None  # A tracer fills this in if it is a list.
         self.result: object = None  # with an `OutputRef` for each tensor and symbolic number
         self.static_dims: Collection[Variable] = ()  # those that the library's own export fixes
         self._first_nodes: list[int] = []  # for each running submodule
@@ -153,8 +172,12 @@ class Recording:
                 decided.update(redo.needed)
                 count = count if redo.needed else redo.count
             except ShapeError as error:
-                if not isinstance(error, TraceError):
-                    error.args = (f"{error}{path.location()}",)
+                if isinstance(error, TraceError):
+                    raise
+                caught = caught_errors()
+                if caught & _CATCHING_SOME and not caught & _CATCHING_ALL:
+                    path.refuse(f"the code may catch the library's error for this: {error}")
+                error.args = (f"{error}{path.location()}",)
                 raise
             else:
                 return node
@@ -171,9 +194,17 @@ class Recording:
         is_unknown = isinstance(first, TensorType) and (first.dims is None or first.dtype is None)
         new = itertools.islice(self.builder.awaited, awaited, None)
         needed = [f for f in new if f not in decided and (is_unknown or self.path.can_decide(f))]
-        # The results hold only within the limits that the rule assumed, so those become guards.
         requirements = itertools.islice(self.builder.requirements.values(), stated, None)
-        needed += [r.condition for r in requirements if is_reachable_limit(r)][:1]
+        on_dims = [r for r in requirements if self.path.can_decide(r.condition)]
+        # The results hold only within the limits that the rule assumed, so those become guards. So
+        # do its constraints, if the code would catch the error and go on.
+        is_caught = on_dims and caught_errors() & (_CATCHING_ALL | _CATCHING_SOME)
+        needed += [
+            r.condition
+            for r in on_dims
+            if r.condition not in decided
+            and (is_reachable_limit(r) or (is_caught and r.kind == "constraint"))
+        ][:1]
         if needed or (count is None and inferred.outputs):
             raise _RedoNode(len(inferred.outputs), needed)
         if is_unknown or count is None:

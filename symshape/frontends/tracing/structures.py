@@ -3,20 +3,55 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import inspect
+import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import ModuleType
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
+
+from symshape.algebra import Dim, parse
+from symshape.analysis.access import workspace_of
+from symshape.api.builder import GraphBuilder
+from symshape.api.declaring import read_shape
+from symshape.engine.ir import as_dim
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 Traceable: TypeAlias = Callable[..., object]  # a module, or a plain function
 # Keyword arguments, positional arguments, or one shape. Shapes are strings, nested to any depth.
 Inputs: TypeAlias = Mapping[str, object] | Sequence[object] | str
 Kind = TypeVar("Kind")
 Leaf: TypeAlias = Callable[[str, object], object]
+
+
+_TEXT = re.compile(r"\bLiteral\b|\bstr\b(?!, [^.])")  # but not the `str` of `dict[str, Tensor]`
+_INTEGER = re.compile(r"\s*int\s*\((.+)\)\s*")
+
+
+@frozen
+class IntegerArgument:
+    """A Python integer among the inputs that stays symbolic, written as `"int(past + 1)"`."""
+
+    source: str
+
+    def formula(self, builder: GraphBuilder) -> Dim:
+        """Its value. Any new names in it are declared as dims."""
+        (value,) = read_shape(workspace_of(builder.engine), self.source, [self.source]) or ()
+        return value
+
+
+def _read_integer(name: str, entry: object) -> object:
+    """The class `int` stands for a dim that has the argument's name."""
+    if entry is int:
+        return IntegerArgument(re.sub(r"\W", "_", name))
+    written = _INTEGER.fullmatch(entry) if isinstance(entry, str) else None
+    return IntegerArgument(written[1]) if written else entry
 
 
 @frozen
@@ -41,11 +76,14 @@ class Arguments:
             arguments = cls(dict(zip(names, inputs, strict=True)), len(inputs), dict(options or {}))
         else:
             raise TypeError(f'inputs are shapes such as {{"x": "batch, 8"}}, not {inputs!r}')
+        arguments = evolve(arguments, inputs=arguments.map(_read_integer))
         if both := arguments.inputs.keys() & arguments.options.keys():
             raise TypeError(f"{min(both)!r} is among both the inputs and the options")
         leaves: list[object] = []
         arguments.map(lambda name, entry: leaves.append(entry))
-        if not any(isinstance(leaf, str) or hasattr(leaf, "shape") for leaf in leaves):
+        if not any(
+            isinstance(leaf, str | IntegerArgument) or hasattr(leaf, "shape") for leaf in leaves
+        ):
             raise TypeError(f'no input is a shape, such as "float32[batch, 8]": {inputs!r}')
         args, kwargs = arguments.as_call(arguments.inputs)
         try:
@@ -57,13 +95,42 @@ class Arguments:
 
     def map(self, leaf: Leaf) -> dict[str, object]:
         """A copy of the inputs, with each leaf replaced by `leaf(name, entry)`."""
-        return {name: map_nested(entry, leaf, name) for name, entry in self.inputs.items()}
+
+        def visit(name: str, entry: object) -> object:
+            if not dataclasses.is_dataclass(entry) or isinstance(entry, type):
+                return leaf(name, entry)
+            duplicate = copy.copy(entry)
+            for key in _input_fields(entry):
+                mapped = map_nested(getattr(entry, key), visit, f"{name}.{key}")
+                object.__setattr__(duplicate, key, mapped)
+            return duplicate
+
+        return {name: map_nested(entry, visit, name) for name, entry in self.inputs.items()}
+
+    def at(self, sizes: Mapping[str, int]) -> Arguments:
+        """A copy in which each symbolic integer has its value at these sizes."""
+
+        def fix(name: str, entry: object) -> object:
+            if not isinstance(entry, IntegerArgument):
+                return entry
+            return as_dim(parse(entry.source, sizes.__getitem__, sizes))
+
+        return evolve(self, inputs=self.map(fix))
 
     def as_call(self, values: Mapping[str, object]) -> tuple[list[object], dict[str, object]]:
         """Given a value for each input, return the `args` and `kwargs` of the call."""
         items = [*values.items()]
         keywords = dict(items[self.positional :]) | self.options
         return [value for _, value in items[: self.positional]], keywords
+
+
+def _input_fields(record: DataclassInstance) -> list[str]:
+    """The fields of a dataclass that may hold shapes. A field that is declared as text does not."""
+    return [
+        field.name
+        for field in dataclasses.fields(record)
+        if hasattr(record, field.name) and not _TEXT.search(str(field.type))
+    ]
 
 
 def body_of(function: Traceable) -> Traceable:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Protocol, TypeAlias
 
 from attrs import frozen
@@ -73,6 +75,29 @@ class Tracer(Protocol):
         self, recording: Recording, facts: Facts
     ) -> dict[str, object] | tuple[object, ...]:
         """The dims and their ranges, in the form that the library's own export takes."""
+
+
+def with_sizes(tracer: Tracer, sizes: Mapping[str, int]) -> Tracer:
+    """A copy of a tracer whose integer arguments have their values at these sizes."""
+    duplicate = copy.copy(tracer)
+    duplicate.arguments = tracer.arguments.at(sizes)
+    return duplicate
+
+
+def record_once(
+    tracer: Tracer, builder: GraphBuilder, start: Callable[[], Recording]
+) -> tuple[Recording, Exception | None]:
+    """Fill a recording from `start`, and return it with the error that ended the run, if any."""
+    while True:
+        with suppress(RetryError), builder:  # This undoes a run that must be repeated.
+            recording = start()
+            try:
+                tracer.record(recording)
+            except RetryError:
+                raise
+            except Exception as error:
+                return recording, error
+            return recording, None
 
 
 def record_path(

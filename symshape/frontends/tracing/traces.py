@@ -210,10 +210,18 @@ class Trace:
         """The `dynamic_shapes=` for `torch.export.export`, laid out as the inputs and options."""
         return self._tracer.dynamic_shapes(self._recording, self._facts)
 
-    def summary(self, depth: int = 3) -> TraceSummary:
-        """A table of the submodules down to this depth, to print or to show in a notebook."""
+    def summary(
+        self, depth: int = 3, sizes: Mapping[str, int] | None = None, **dims: int
+    ) -> TraceSummary:
+        """A table of the submodules down to this depth, to print or to show in a notebook.
 
-        return summarise(name_of(self._tracer.function), self._recording, depth)
+        Dims that are given, as in `summary(batch=4)`, are shown as numbers. A dim that is named
+        `depth` or `sizes` goes into `sizes`.
+        """
+        given = _sizes({**(sizes or {}), **dims})
+        if dims and "depth" in self._recording.path.dims and "depth" not in given:
+            raise TypeError('this trace has a dim named "depth", so pass sizes={"depth": ...}')
+        return summarise(name_of(self._tracer.function), self.at(**given)._recording, depth, given)
 
     def __str__(self) -> str:
         return str(self.summary())

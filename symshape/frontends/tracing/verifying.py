@@ -15,7 +15,14 @@ from symshape.frontends.tracing.examples import Point, by_name, inputs_of, neare
 from symshape.frontends.tracing.recording import OutputRef, Recording, new_builder
 from symshape.frontends.tracing.sites import TraceError
 from symshape.frontends.tracing.structures import map_result
-from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, Tracer
+from symshape.frontends.tracing.tracer import (
+    ArraySpec,
+    EagerRun,
+    Fill,
+    Tracer,
+    record_once,
+    with_sizes,
+)
 
 # A dtype and a shape as the trace predicts them. None is a size that depends on the data.
 _Predicted: TypeAlias = tuple[str, tuple[int | None, ...]]
@@ -38,7 +45,7 @@ def verify(tracer: Tracer, recording: Recording, facts: Facts, count: int) -> li
         except ShapeError as error:  # The constraints on data can rule out sizes too.
             obstacles.append(str(error))
             continue
-        if obstacle := _compare(tracer, recording, sizes, shapes):
+        if obstacle := _compare(with_sizes(tracer, sizes), recording, sizes, shapes):
             obstacles.append(f"at {sizes_text(sizes) or 'its sizes'}, {obstacle}")
         else:
             checked.append(sizes)
@@ -171,14 +178,19 @@ def _fills(
 ) -> Iterator[tuple[Fill, bool]]:
     """The data to try, each with whether it is known to meet the trace's constraints."""
     conditions = _conditions_on_data(recording)
-    if not conditions:
+    accepts_any = _accepts_any_data(recording)
+    if accepts_any:
         yield from ((constant_fill(1), True), (constant_fill(0), True))
     yield from _solved_fill(tracer, inputs)
-    if conditions:
+    if not accepts_any:
         yield from ((constant_fill(1), False), (constant_fill(0), False))
         for count in _legal_counts(recording, sizes, conditions):
             yield from ((fill, False) for fill in _counting_fills(count))
-    yield _identity_fill(), not conditions
+    yield _identity_fill(), accepts_any
+
+
+def _accepts_any_data(recording: Recording) -> bool:
+    return not (recording.path.has_passed_checks or _conditions_on_data(recording))
 
 
 def _conditions_on_data(recording: Recording) -> list[Cond]:
@@ -207,9 +219,17 @@ def _solved_fill(tracer: Tracer, inputs: Mapping[str, ArraySpec]) -> Iterator[tu
         builder.typed_input(name, TensorType(shape, dtype, elements.get(name)))
     if not elements:
         return
-    recording = Recording(builder, {}, dict.fromkeys(builder.variables, 1))
+
+    def start() -> Recording:
+        recording = Recording(builder, {}, dict.fromkeys(builder.variables, 1))
+        recording.path.passes_all_checks = True
+        return recording
+
+    # An error that is not about shapes is ignored, since the eager run will report it.
+    recording, error = record_once(tracer, builder, start)
+    if isinstance(error, ShapeError | UndecidedError):
+        return
     try:
-        _record_until_error(tracer, recording)
         example = recording.path.example()
     except (ShapeError, UndecidedError):  # No such data fit these sizes.
         return
@@ -220,17 +240,7 @@ def _solved_fill(tracer: Tracer, inputs: Mapping[str, ArraySpec]) -> Iterator[tu
             return other_fill(name, spec)
         return np.reshape([example[element] for element in elements[name]], spec.shape)
 
-    yield fill, not _conditions_on_data(recording)
-
-
-def _record_until_error(tracer: Tracer, recording: Recording) -> None:
-    """Ignore an error that is not about shapes, since the eager run will report it."""
-    try:
-        tracer.record(recording)
-    except (ShapeError, UndecidedError):
-        raise
-    except Exception:
-        return
+    yield fill, _accepts_any_data(recording)
 
 
 def _legal_counts(

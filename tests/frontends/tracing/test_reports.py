@@ -17,12 +17,12 @@ def blocks():
 
 def test_the_summary_folds_layers_and_counts():
     assert str(ss.trace(blocks(), "n, 4")).splitlines()[:8] == [
-        "Module                   Output               Parameters  FLOPs",
-        "Sequential               float32[n//2, 2, 4]         228  384*n",
-        "├─ 3 x 0-2 (Sequential)  float32[n, 4]                76  128*n",
-        "│  ├─ 0 (Linear)         float32[n, 8]                40  64*n",
-        "│  └─ 1 (Linear)         float32[n, 4]                36  64*n",
-        "└─ 3 (Unflatten)         float32[n//2, 2, 4]",
+        "Module                   Input          Output               Parameters  FLOPs",
+        "Sequential               float32[n, 4]  float32[n//2, 2, 4]         228  384*n",
+        "├─ 3 x 0-2 (Sequential)  float32[n, 4]  float32[n, 4]                76  128*n",
+        "│  ├─ 0 (Linear)         float32[n, 4]  float32[n, 8]                40  64*n",
+        "│  └─ 1 (Linear)         float32[n, 8]  float32[n, 4]                36  64*n",
+        "└─ 3 (Unflatten)         float32[n, 4]  float32[n//2, 2, 4]",
         "",
         "Legal sizes",
     ]
@@ -164,3 +164,37 @@ def test_any_object_that_is_returned_prints(make, kind):
         assert shown.startswith(f"{kind.__name__}(") and "[b, 5]" in shown
     assert (len(trace.engine.operations), len(trace.engine.constraints)) == graph
     assert trace.verify(count=1)
+
+
+def test_a_summary_at_sizes_has_numbers():
+    trace = ss.trace(nn.Conv1d(3, 8, 5, stride=2), "batch, 3, n")
+    row = str(trace.summary(batch=4, n=101)).splitlines()[1]
+    assert row.split("  ")[1:3] == ["float32[4, 3, 101]", "float32[4, 8, 49]"] and "47,040" in row
+    assert "[batch, 8, 49]" in str(trace.summary(n=101))
+    with pytest.raises(ss.ShapeError, match="n >= 5"):
+        trace.summary(n=4)
+    halving = ss.trace(lambda x: x[::2] if len(x) > 16 else x + 1, "depth")
+    assert "[9]" in str(halving.summary(sizes={"depth": 9}))
+
+
+HEAD = nn.Linear(4, 1)
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size")
+@pytest.mark.parametrize(
+    ("function", "inputs", "is_odd"),
+    [
+        (lambda guess, target: ((guess - target) ** 2).mean(), ("b, 1", "b"), True),
+        (lambda x, y: nn.functional.mse_loss(HEAD(x).sigmoid(), y), ("b, 4", "b"), True),
+        (lambda x, y: y == x.argmax(1, keepdim=True), ("8, 4", "int64[8]"), True),
+        (lambda x: x / x.sum(1), "b, n", True),
+        (lambda x, mask: x * mask, ("b, s, 1", "b, s"), True),
+        (lambda x: x[:, None] * 2 - x, "n", False),
+        (lambda x: x.view(-1, 1) >= x, "n", False),
+        (lambda x, bias: x + bias, ("n, n", "n"), False),
+        (lambda x, rows: x[rows], ("b, 4", "int64[b]"), False),
+        (lambda x, y: x + y, ("1, s, s", "1, s"), False),
+    ],
+)
+def test_a_broadcast_that_looks_like_a_mistake_is_pointed_out(function, inputs, is_odd):
+    assert ("Broadcasts that may be mistakes" in str(ss.trace(function, inputs))) == is_odd

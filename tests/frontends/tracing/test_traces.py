@@ -125,7 +125,7 @@ def test_what_the_prover_decides_is_no_guard():
 
 
 def test_the_cache_is_bounded():
-    trace = ss.trace(lambda x: x.new_ones(len(x)), "n")
+    trace = ss.trace(lambda x: x.new_ones(len(range(len(x)))), "n")
     first = trace.at(n=0)
     for size in range(1, MAX_CACHED_TRACES + 1):
         assert trace.at(n=size) is trace.at(n=size)
@@ -198,7 +198,7 @@ def test_bad_arguments(arguments, error, message):
 
 
 def test_verify_sees_a_branch_that_the_trace_could_not():
-    trace = ss.trace(lambda x: x[:1] if str(x.shape[0]).isdigit() else x, "n")
+    trace = ss.trace(lambda x: x if torch.compiler.is_compiling() else x[:1], "n")
     with pytest.raises(ss.ShapeError, match=r"float32\[1\], where the trace has float32\[64\]"):
         trace.verify()
 

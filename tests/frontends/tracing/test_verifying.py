@@ -52,7 +52,7 @@ def test_without_suitable_data_nothing_is_confirmed_or_blamed(function):
 def test_a_wrong_trace_with_constraints_on_data_is_blamed(unseen, message):
     def rejoin(x, lengths):
         joined = torch.cat(x.split(lengths.tolist()))
-        return unseen(joined) if str(x.shape[0]).isdigit() else joined
+        return joined if torch.compiler.is_compiling() else unseen(joined)
 
     with pytest.raises(ss.ShapeError, match=message):
         ss.trace(rejoin, ("n", "int64[3]")).verify()

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Variable, variables_of
 from symshape.frontends.tracing.torch import internals
+from symshape.frontends.tracing.torch.devices import MissingGpu
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, SymbolicFloat
 from symshape.frontends.tracing.torch.operators import Recorder
@@ -27,6 +28,7 @@ Function = Callable[..., Argument]
 _TAKING_PLAIN_INTS: dict[Function, OpOverload] = {
     Tensor.unfold: aten.unfold.default,
     functional.one_hot: aten.one_hot.default,
+    internals.pad_packed_sequence: aten._pad_packed_sequence.default,
     **{
         getattr(torch, name): getattr(aten, name).default
         for name in ("linspace", "logspace", "tril_indices", "triu_indices")
@@ -47,6 +49,8 @@ class FunctionMode(TorchFunctionMode):
         self._recorder, self._tensors, self._path = recorder, recorder.tensors, recorder.path
         self._device = recorder.tensors.device.type
         self.static_dims: set[Variable] = set()  # dims that `torch.export` would fix
+        self.gpu = MissingGpu(recorder.tensors.device)
+        self._batches: dict[str, object] = {}  # by the name of a packed sequence's `batch_sizes`
         self._handlers: dict[Function, Function] = {
             **dict.fromkeys((torch.tensor, torch.as_tensor, Tensor.new_tensor), self._from_data),
             **dict.fromkeys((Tensor.__getitem__, Tensor.__setitem__), self._index),
@@ -58,6 +62,7 @@ class FunctionMode(TorchFunctionMode):
             **dict.fromkeys(
                 (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), self._recurrent
             ),
+            internals.pack_padded_sequence: self._pack,
             internals.is_all_true: lambda func, input: True,
             torch.numel: lambda func, input: input.numel(),
             Tensor.device.__get__: self._device_of,
@@ -70,9 +75,16 @@ class FunctionMode(TorchFunctionMode):
     ) -> object:
         is_cast = torch.is_autocast_enabled(self._device)
         self._recorder.autocast = torch.get_autocast_dtype(self._device) if is_cast else None
+        if self.gpu.is_needed(func, args, kwargs):
+            return self.gpu.call(self._call, func, args, kwargs or {})
         if func in self._handlers:
-            return self._handlers[func](func, *args, **kwargs or {})
+            return self._call(func, args, kwargs or {})
         return func(*args, **kwargs) if kwargs else func(*args)
+
+    def _call(self, func: Function, args: Args, kwargs: Kwargs) -> object:
+        if func in self._handlers:
+            return self._handlers[func](func, *args, **kwargs)
+        return func(*args, **kwargs)
 
     def _note_static(self, data: object) -> bool:
         """Add the dims in nested lists to `static_dims`. Return whether there were any."""
@@ -100,6 +112,12 @@ class FunctionMode(TorchFunctionMode):
             batch_first = kwargs.get("batch_first", args[-1])
             self._note_static(sequence.shape[1 if batch_first else 0])
         return func(sequence, *args, **kwargs)
+
+    def _pack(self, func: Function, padded: Tensor, lengths: Tensor, batch_first: bool) -> object:
+        """Remember the first of the batch sizes, which recurrent layers read as the whole batch."""
+        data, batch_sizes = func(padded, lengths, batch_first)
+        self._batches[self._tensors.operand(batch_sizes).name] = lengths.shape[0]
+        return data, batch_sizes
 
     def _from_data(self, func: Function, /, *args: Argument, **kwargs: Argument) -> object:
         """Build a tensor such as `torch.tensor([height, width])`, keeping its elements symbolic."""
@@ -129,6 +147,10 @@ class FunctionMode(TorchFunctionMode):
 
     def _index(self, func: Function, tensor: Tensor, index: object, *value: object) -> object:
         """Convert tensors in slice bounds to symbolic numbers, which torch does not fix."""
+        if self._batches and type(index) is int and index == 0 and not value:
+            batch = self._batches.get(self._tensors.operand(tensor).name)
+            if batch is not None:
+                return self._from_data(torch.tensor, batch)
         if type(index) is tuple:
             return func(tensor, tuple(map(_with_numeric_bounds, index)), *value)
         return func(tensor, _with_numeric_bounds(index), *value)
@@ -136,6 +158,8 @@ class FunctionMode(TorchFunctionMode):
     def _read(self, func: Function, tensor: Tensor, *args: object, **kwargs: object) -> object:
         """Read a tensor's real elements if they are valid, and else its symbolic ones."""
         if self._tensors.memory(tensor).readable:
+            if func in (Tensor.numpy, Tensor.__array__):
+                self._tensors.memory(tensor).share_with_numpy()
             with internals.unobserved():
                 return func(tensor, *args, **kwargs)
         symbolic = self._tensors.symbolic(self._tensors.operand(tensor))

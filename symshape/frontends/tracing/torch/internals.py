@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import gc
 import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -45,6 +47,8 @@ _has_kernel = _private("torch", "_C._dispatch_has_kernel_for_dispatch_key")
 DETECT_CAUSAL_MASK = _private("torch.nn.modules.transformer", "_detect_is_causal_mask.__code__")
 # `torch.distributions` validates the data of its arguments with this. The checks only ever raise.
 is_all_true = _private("torch", "_is_all_true")
+pack_padded_sequence = _private("torch", "_pack_padded_sequence")
+pad_packed_sequence = _private("torch", "_pad_packed_sequence")
 HigherOrderOperator = _private("torch._ops", "HigherOrderOperator")
 no_torch_function = _private("torch", "_C._disabled_torch_function_impl")
 tree_leaves = _private("torch.utils._pytree", "tree_leaves")
@@ -95,6 +99,32 @@ def uncompiled() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()
 
 
+def tensors_in(value: object) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+@contextmanager
+def size_with_numel(numel: Callable[[torch.Size], object]) -> Iterator[None]:
+    """Replace `torch.Size.numel`, whose C++ version fixes each size.
+
+    The class allows neither a subclass nor an assignment, so this writes to its dict.
+    """
+    (members,) = gc.get_referents(vars(torch.Size))
+    original = members["numel"]
+
+    def install(method: object) -> None:
+        members["numel"] = method
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(torch.Size))
+
+    install(lambda size: numel(size))  # A built-in function would not bind as a method.
+    try:
+        yield
+    finally:
+        install(original)
+
+
 def wrapper_tensor(
     cls: type, sizes: Args, dtype: torch.dtype, device: torch.device
 ) -> torch.Tensor:
@@ -138,6 +168,16 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks)
 
 
+@contextmanager
+def global_forward_hook(hook: Callable[..., None]) -> Iterator[None]:
+    """A hook for all modules that gets keywords too. Torch's own handle leaks that flag."""
+    with torch.nn.modules.module.register_module_forward_hook(hook, with_kwargs=True) as handle:
+        try:
+            yield
+        finally:
+            torch.nn.modules.module._global_forward_hooks_with_kwargs.pop(handle.id, None)
+
+
 def weights_of(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
     """The module's own parameters and buffers, without those of its children."""
     return {**module._parameters, **module._buffers}
@@ -148,6 +188,7 @@ class Arithmetic(Protocol):
 
     def calculate(self, operator: str, *operands: Formula) -> Formula: ...
     def decide(self, value: Formula) -> int | float: ...
+    def test(self, condition: Formula) -> bool: ...
     def prove(self, condition: Formula) -> bool | None: ...
     def presume(self, condition: Formula, default: bool, exactly: bool = False) -> bool: ...
     def require(self, condition: Formula) -> None: ...
@@ -196,6 +237,9 @@ class SymNode(Generic[Owner]):
     def guard_int(self, *site: object) -> int | float:
         return self.arithmetic.decide(self.expr)
 
+    def bool_(self) -> bool:
+        return self.arithmetic.test(self.expr)
+
     def guard_or_false(self, *site: object) -> bool:
         return self.arithmetic.presume(self.expr, False)
 
@@ -227,7 +271,7 @@ class SymNode(Generic[Owner]):
 
     wrap_float = wrap_bool = wrap_int
     is_nested_int = has_hint
-    guard_bool = guard_float = guard_size_oblivious = int_ = bool_ = guard_int
+    guard_bool = guard_float = guard_size_oblivious = int_ = guard_int
     str = _graph_repr
 
 

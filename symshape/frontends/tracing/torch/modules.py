@@ -10,11 +10,14 @@ from typing import TypeAlias
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from symshape.frontends.tracing.structures import Traceable, is_record, referred_to
 from symshape.frontends.tracing.torch import internals
 
+Given: TypeAlias = tuple[object, object]  # the `args` and `kwargs` of a call
+# Gets a module's name, the module, its result and, unless it raised, its arguments.
+OnReturn: TypeAlias = Callable[[str, nn.Module, object, Given | None], None]
 Container: TypeAlias = dict[object, object] | list[object] | set[object] | deque[object]
 
 _MAX_DEPTH = 5  # This reaches a cache object, its list of layers, and their attributes.
@@ -79,9 +82,7 @@ class ModuleTracker:
             self._helpers.update(map(id, module.modules()))
 
     @contextmanager
-    def watched(
-        self, on_call: Callable[[str], None], on_return: Callable[[str, nn.Module, object], None]
-    ) -> Iterator[None]:
+    def watched(self, on_call: Callable[[str], None], on_return: OnReturn) -> Iterator[None]:
         """Report each module call in this thread and its result. Restore the snapshot on exit."""
         thread, hooked, handles = threading.get_ident(), set[int](), ExitStack()
 
@@ -97,26 +98,27 @@ class ModuleTracker:
             # added after them.
             if id(module) not in hooked and internals.has_forward_hooks(module):
                 hooked.add(id(module))
-                handles.enter_context(module.register_forward_hook(after_all))
+                handles.enter_context(module.register_forward_hook(after_all, with_kwargs=True))
 
-        def after(module: nn.Module, args: object, output: object) -> None:
+        def after(module: nn.Module, args: object, kwargs: object, output: object) -> None:
             if id(module) not in hooked:
-                after_all(module, args, output)
+                after_all(module, args, kwargs, output)
 
-        def after_all(module: nn.Module, args: object, output: object) -> None:
+        def after_all(module: nn.Module, args: object, kwargs: object, output: object) -> None:
             if threading.get_ident() != thread or id(module) in self._helpers:
                 return
             # If a call raised and its caller caught the error, that call is still on the stack.
             while self._running:
                 name, running = self._running.pop()
-                on_return(name, running, output if running is module else None)
                 if running is module:
+                    on_return(name, module, output, (args, kwargs))
                     break
+                on_return(name, running, None, None)
 
         try:
             with handles:
                 handles.enter_context(register_module_forward_pre_hook(before))
-                handles.enter_context(register_module_forward_hook(after))
+                handles.enter_context(internals.global_forward_hook(after))
                 yield
         finally:
             self.snapshot.restore()

@@ -18,6 +18,7 @@ from symshape.algebra import Cond, Expr, Int, Real
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.types import Value
+from symshape.frontends.tracing.bytecode import is_writing_a_report
 from symshape.frontends.tracing.patches import if_any_argument, replaced
 from symshape.frontends.tracing.recording import Recording
 from symshape.frontends.tracing.sites import Site, current_site, package_of
@@ -65,6 +66,7 @@ class Numbers:
         self.path, self.hashing_sites = recording.path, hashing_sites
         self._recording, self._setting = recording, setting
         self.is_exact = False  # If set, `presume` adds a guard instead of returning its default.
+        self.on_fixing: Callable[[], None] = lambda: None  # called before a number is fixed
         self.from_numpy: set[Formula] = set()  # floats that a real run has as NumPy's float64
         self._results: dict[Hashable, Formula] = {}
         self._boxes: dict[Formula, Boxed] = {}
@@ -111,7 +113,12 @@ class Numbers:
         return value
 
     def decide(self, value: Formula) -> int | float:
+        if isinstance(value, Int | Real | Opaque) and not self.path.is_constant(value):
+            self.on_fixing()
         return self.path.decide(value)
+
+    def test(self, condition: Formula) -> bool:
+        return self.path.test(condition)
 
     def prove(self, condition: Formula) -> bool | None:
         if isinstance(condition, Cond):
@@ -170,7 +177,7 @@ def _operand(value: object) -> Formula | None:
 
 
 @cache
-def _is_internal(module: str) -> bool:
+def is_internal(module: str) -> bool:
     return module.partition(".")[0] in ("torch", "symshape") and not module.startswith("torch.nn")
 
 
@@ -191,13 +198,13 @@ class _SymbolicNumber:
         There, that test means "is this a constant?", and must be false.
         """
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        return type(self) if _is_internal(caller) else self._builtin
+        return type(self) if is_internal(caller) else self._builtin
 
     def _value(self) -> int | float:
         return self._numbers.decide(self.node.expr)
 
     def __bool__(self) -> bool:
-        return bool(self._numbers.decide(self._numbers.calculate("ne", self.node.expr, 0)))
+        return self._numbers.test(self._numbers.calculate("ne", self.node.expr, 0))
 
     def __float__(self) -> float:
         return float(self._value())
@@ -232,7 +239,17 @@ class _SymbolicNumber:
         return floordiv(other, self), mod(other, self)
 
     def __format__(self, spec: str) -> str:
-        return repr(self)  # Logging a size should not fix it.
+        return format(self._value(), spec) if self._needs_digits() else self.node.str()
+
+    def __repr__(self) -> str:
+        return format(self)
+
+    def _needs_digits(self) -> bool:
+        """Whether the code may compute with its text. Logging a size should not fix it."""
+        path = self._numbers.path
+        return (
+            path.is_running_here() and not is_writing_a_report() and path.can_decide(self.node.expr)
+        )
 
     def __copy__(self) -> Self:
         return self
@@ -310,7 +327,7 @@ def _comparison(operator: str) -> Callable[[_SymbolicNumber, object], object]:
         may_be_checked = not TAKING_CONDITIONS.isdisjoint(sys._getframe(1).f_code.co_names)
         if may_be_checked or not numbers.path.can_decide(condition):
             return numbers.box(condition)
-        return numbers.decide(condition)
+        return numbers.test(condition)
 
     return method
 

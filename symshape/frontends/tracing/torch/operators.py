@@ -185,7 +185,7 @@ class Recorder:
         if type(value) is not TensorType:
             is_bool = op.operator.returns == ("bool",)
             if isinstance(value, Expr | Opaque):
-                return bool(self.path.decide(value)) if is_bool else self.numbers.box(value)
+                return self.path.test(value) if is_bool else self.numbers.box(value)
             return bool(value) if is_bool else value
         if value.dims is None or value.dtype is None:
             return None  # a workspace, or a result that was not asked for
@@ -287,6 +287,8 @@ class Recorder:
         targets = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         for target in targets:
             memory = self.tensors.operand(target).memory
+            if memory.shared_bytes:
+                self.path.note("a NumPy array shares this tensor's memory, and misses this write")
             memory.writes, memory.readable = memory.writes + 1, False
         return targets
 

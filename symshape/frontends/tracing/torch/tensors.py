@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -46,6 +47,21 @@ class Memory:
     readable: bool = False
     owned: bool = False
     writes: int = 0
+    storage: torch.UntypedStorage | None = None  # if it really exists
+    shared_bytes: bytes | None = None  # its contents when last seen, if NumPy can write to them
+
+    def share_with_numpy(self) -> None:
+        if self.shared_bytes is None:
+            self.shared_bytes = self._contents()
+
+    def notice_writes(self) -> None:
+        """Count a write if the contents that NumPy shares have changed."""
+        if self.readable and (contents := self._contents()) != self.shared_bytes:
+            self.shared_bytes, self.writes = contents, self.writes + 1
+
+    def _contents(self) -> bytes:
+        assert self.storage is not None
+        return ctypes.string_at(self.storage.data_ptr(), self.storage.nbytes())
 
 
 @define(eq=False)
@@ -115,7 +131,8 @@ class SymbolicTensor(torch.Tensor):
         return [row.tolist() for row in self] if self.dim() else self.item()
 
     def numpy(self, force: bool = False) -> NDArray[np.generic]:
-        kind, operand, decide = self.operand.type, self.operand, self.tensors.path.decide
+        operand, decide = self.tensors.operand(self), self.tensors.path.decide
+        kind = operand.type
         if kind.values is None or operand.writes != operand.memory.writes:
             self.tensors.path.refuse("NumPy is given a tensor whose elements are not known")
         shape = [int(decide(size)) for size in kind.shape]
@@ -220,8 +237,12 @@ class TensorTable:
             tensor.tensors.path.require_running()
             if tensor.tensors is not self:
                 self.path.refuse("a tensor of another trace is used")
+            if tensor.operand.memory.shared_bytes:
+                tensor.operand.memory.notice_writes()
             return tensor.operand
         operand, _ = self._constants.get(id(tensor), (None, None))
+        if operand is not None and operand.memory.shared_bytes:
+            operand.memory.notice_writes()
         if operand is None or (operand.memory.readable and operand.writes != operand.memory.writes):
             with internals.unobserved():
                 operand = self._constant(tensor)
@@ -250,6 +271,10 @@ class TensorTable:
             readable = has_data and (made_here or _holds_sizes(real))
             # A storage that cannot be resized is borrowed from NumPy, so we must not write to it.
             memory = Memory(readable, readable and made_here and storage.resizable())
+            if readable and real.is_cpu:
+                memory.storage = storage
+                if not storage.resizable():
+                    memory.share_with_numpy()
             self._memories[id(storage)] = memory, storage
         return self._memories[id(storage)][0]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -17,47 +16,48 @@ from torch.overrides import TorchFunctionMode
 from symshape.algebra import Facts, ShapeError
 from symshape.api.builder import GraphBuilder, collector_paused
 from symshape.frontends.torch.schemas import dtype_of
-from symshape.frontends.tracing.patches import (
-    PATCH_LOCK,
-    namespaces_of,
-    replaced,
-    shadowed_globals,
-    type_tests,
+from symshape.frontends.tracing.patches import PATCH_LOCK, Function, replaced
+from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
+from symshape.frontends.tracing.sites import (
+    Site,
+    current_site,
+    enter,
+    is_installed,
+    is_library_code,
+    package_of,
 )
-from symshape.frontends.tracing.recording import OutputRef, Recording
-from symshape.frontends.tracing.sites import Site, enter, is_installed, package_of
 from symshape.frontends.tracing.structures import (
     Arguments,
+    IntegerArgument,
     Traceable,
     code_of,
     map_nested,
     map_result,
 )
 from symshape.frontends.tracing.torch import exporting, internals
+from symshape.frontends.tracing.torch.builtins import Builtins
+from symshape.frontends.tracing.torch.caches import with_caches
+from symshape.frontends.tracing.torch.devices import MissingGpu
 from symshape.frontends.tracing.torch.functions import FunctionMode
-from symshape.frontends.tracing.torch.internals import Args, Kwargs
-from symshape.frontends.tracing.torch.modules import ModuleTracker
+from symshape.frontends.tracing.torch.internals import Args, Kwargs, tensors_in
+from symshape.frontends.tracing.torch.modules import Given, ModuleTracker
 from symshape.frontends.tracing.torch.numbers import (
     SYMBOLIC_NUMBERS,
-    SymbolicFloat,
-    SymbolicInt,
     UnhashableError,
     math_on_sizes,
 )
 from symshape.frontends.tracing.torch.operators import Recorder
-from symshape.frontends.tracing.torch.tensors import Memory, Operand, SymbolicTensor
-from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill
+from symshape.frontends.tracing.torch.tensors import Memory, Operand
+from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
 from symshape.ops.control.sequences import as_tensor_type
 
-_CACHE_ARGUMENTS = ("past_key_values", "cache")
+_DECLARED = (str, torch.Tensor, IntegerArgument)
 _OUTPUT_KINDS = (torch.Tensor, *SYMBOLIC_NUMBERS)
-_TYPE_TESTS = type_tests(
-    {SymbolicInt: int, SymbolicFloat: float, torch.SymBool: bool, SymbolicTensor: torch.Tensor}
-)
 _EXPORTING_NOTE = (
     "torch.compiler reports that it is compiling and exporting, as it does during an export; "
     "trace.verify() shows whether that matters"
 )
+_AUTOCAST_NOTE = "there is no GPU, so autocast for one is off, and the dtypes ignore it"
 _MAX_SAVED_ELEMENTS = 1 << 20  # Saving larger parameters could double a model's memory.
 
 
@@ -69,6 +69,7 @@ class TorchTracer:
         devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
         self._autocast = {device: torch.get_autocast_dtype(device) for device in devices}
         self._hashing_sites: set[Site] = set()  # lines where einops must be allowed to hash a size
+        self._builtins = Builtins()
 
     def declare_inputs(self, builder: GraphBuilder) -> None:
         """A real tensor among the arguments stands for its own shape and dtype."""
@@ -76,6 +77,8 @@ class TorchTracer:
         def declare(name: str, entry: object) -> None:
             if isinstance(entry, torch.Tensor):
                 builder.input(name, tuple(entry.shape), dtype_of(entry.dtype))
+            elif isinstance(entry, IntegerArgument):
+                entry.formula(builder)
             elif isinstance(entry, str):
                 builder.input(name, entry)
                 if as_tensor_type(builder.values[name]).dims is None:
@@ -92,13 +95,15 @@ class TorchTracer:
                 self._run_symbolically(recording)
             except Exception as error:
                 # Torch's argument parser or the traced code may have replaced our own error.
-                if path.failure is None:
+                if path.failure is None and not self._builtins.has_learned:
                     if isinstance(error, UnhashableError):
                         self._hashing_sites.add(error.site)
                     raise
             finally:
                 path.is_over = True
                 torch.clear_autocast_cache()  # It may hold symbolic casts of the weights.
+        if self._builtins.has_learned:
+            raise RetryError
         if path.failure is not None:
             raise path.failure
 
@@ -107,34 +112,49 @@ class TorchTracer:
         recorder = Recorder(recording, modules.device, self._hashing_sites)
         tensors, function_mode = recorder.tensors, FunctionMode(recorder)
         tensors.weight_names = modules.weight_names
+        recorder.numbers.on_fixing = self._builtins.note_fixing
 
-        def make_input(name: str) -> torch.Tensor:
+        def make_input(name: str, entry: object) -> object:
+            if isinstance(entry, IntegerArgument):
+                return recorder.numbers.box(entry.formula(recording.builder))
             return tensors.symbolic(Operand(name, recording.type_of(name), Memory(), 0))
 
-        def on_return(name: str, module: nn.Module, output: object) -> None:
-            outputs = tuple([tensors.operand(tensor).name for tensor in _tensors_in(output)])
+        def refer(value: object) -> OutputRef:
+            if isinstance(value, torch.Tensor):
+                return OutputRef(tensors.operand(value).name)
+            return OutputRef(internals.formula_of(value))
+
+        def on_return(name: str, module: nn.Module, output: object, given: Given | None) -> None:
+            if recording.invocations is not None and name and given and _is_annotated(module):
+                values = map_result((*given, output), _OUTPUT_KINDS, refer)
+                invocation = Invocation(name, module.forward, values, current_site())
+                recording.invocations.append(invocation)
+            outputs = tuple([tensors.operand(tensor).name for tensor in tensors_in(output)])
             recording.leave_module(
                 type(module).__name__, partial(_parameter_sizes, module), outputs
             )
 
         def mark_output(value: object) -> OutputRef:
-            if not isinstance(value, torch.Tensor):
-                return OutputRef(internals.formula_of(value))
-            name = tensors.operand(value).name
-            recording.builder.output(name)
-            return OutputRef(name)
+            output = refer(value)
+            if isinstance(output.value, str):
+                recording.builder.output(output.value)
+            return output
 
-        namespaces = namespaces_of([*code_of(self.function), *modules.code()])
+        code = [*code_of(self.function), *modules.code()]
         with (
             modules.watched(recording.enter_module, on_return),
             _as_if_exporting(lambda: recording.path.note(_EXPORTING_NOTE)),
             _global_state_protected(recording.path.refuse),
-            shadowed_globals(namespaces, _TYPE_TESTS),
+            self._builtins.replaced(code, with_extremes=False),
+            _fused_dtypes(),
+            _requests_for_gpu_autocast() as requests,
         ):
             with torch.no_grad(), math_on_sizes(), recorder.intercepting(), function_mode:
                 result = self._call(make_input)
             # The result may be part of a module's state, so copy it before that is restored.
             recording.result = map_result(result, _OUTPUT_KINDS, mark_output)
+        if requests and function_mode.gpu.is_used:
+            recording.path.note(_AUTOCAST_NOTE)
         recording.static_dims = function_mode.static_dims
 
     def run_eagerly(self, inputs: Mapping[str, ArraySpec], fill: Fill) -> EagerRun:
@@ -143,10 +163,10 @@ class TorchTracer:
         outputs: list[torch.Tensor] = []
         watcher = _DataErrorWatcher()
 
-        def on_return(name: str, module: nn.Module, output: object) -> None:
-            calls.append((name, [*map(_spec_of, _tensors_in(output))]))
+        def on_return(name: str, module: nn.Module, output: object, given: Given | None) -> None:
+            calls.append((name, [*map(_spec_of, tensors_in(output))]))
 
-        def make_input(name: str) -> torch.Tensor:
+        def make_input(name: str, entry: object) -> torch.Tensor:
             dtype, shape = inputs[name]
             tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
             if not is_meta:
@@ -158,12 +178,14 @@ class TorchTracer:
                 modules = self._track_modules()
                 is_meta = modules.has_meta_weights()
                 device = torch.device("meta") if is_meta else modules.device
+                watcher.gpu = MissingGpu(device)
                 with (
                     _weights_restored(modules),
                     modules.watched(lambda name: None, on_return),
                     self._autocast_regions(),
                     torch.no_grad(),
                     _as_if_exporting(lambda: None) if is_meta else nullcontext(),
+                    _fused_dtypes(),
                     watcher,
                 ):
                     map_result(self._call(make_input), (torch.Tensor,), outputs.append)
@@ -192,33 +214,19 @@ class TorchTracer:
                 stack.enter_context(torch.autocast(device, dtype))
             yield
 
-    def _call(self, make_input: Callable[[str], torch.Tensor]) -> object:
-        """Call the function, with `make_input(name)` in place of each declared input."""
+    def _call(self, make_input: Callable[[str, object], object]) -> object:
+        """Call the function, with `make_input(name, entry)` in place of each declared input."""
         inputs = self.arguments.map(
-            lambda name, entry: make_input(name) if isinstance(entry, str | torch.Tensor) else entry
+            lambda name, entry: make_input(name, entry) if isinstance(entry, _DECLARED) else entry
         )
-        config = getattr(getattr(self.function, "__self__", self.function), "config", None)
-        if hasattr(config, "get_text_config"):  # It is a model of the transformers library.
-            for name in filter(inputs.__contains__, _CACHE_ARGUMENTS):
-                inputs[name] = _as_cache(inputs[name], config)
-        args, kwargs = self.arguments.as_call(inputs)
+        args, kwargs = self.arguments.as_call(with_caches(self.function, inputs))
         return enter(self.function, *args, **kwargs)
 
 
-def _as_cache(layers: object, config: object) -> object:
-    """Convert a pair of keys and values for each layer to the cache object of transformers."""
-    if not isinstance(layers, list | tuple):
-        return layers
-    transformers = importlib.import_module("transformers")
-    if getattr(config, "is_encoder_decoder", False):
-        return transformers.EncoderDecoderCache(layers)
-    return transformers.DynamicCache(layers, config=config)
-
-
-def _tensors_in(output: object) -> list[torch.Tensor]:
-    if isinstance(output, torch.Tensor):
-        return [output]
-    return [leaf for leaf in internals.tree_leaves(output) if isinstance(leaf, torch.Tensor)]
+def _is_annotated(module: nn.Module) -> bool:
+    """Torch's own layers have annotations, but none with a shape."""
+    is_built_in = is_library_code(getattr(module.forward, "__module__", None) or "")
+    return not is_built_in and bool(getattr(module.forward, "__annotations__", None))
 
 
 def _parameter_sizes(module: nn.Module) -> dict[int, int]:
@@ -267,6 +275,49 @@ def _as_if_exporting(on_user_query: Callable[[], None]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _requests_for_gpu_autocast() -> Iterator[list[bool]]:
+    """Yield a list that gains an item whenever the code turns on autocast for a GPU."""
+    requests: list[bool] = []
+
+    def watch(original: Function) -> Function:
+        return lambda: (requests.append(True), original())[1]
+
+    with replaced(torch.cuda.amp.common, "amp_definitely_not_available", watch):
+        yield requests
+
+
+@contextmanager
+def _fused_dtypes() -> Iterator[None]:
+    """Give an encoder layer the dtype that its fused kernel returns under autocast on a CPU.
+
+    A function mode turns that kernel off, and the layer's own code ends in float32. The layer asks
+    for such a mode only if nothing else rules the kernel out.
+    """
+    layer, fused = nn.TransformerEncoderLayer, list[bool]()
+
+    def watch(original: Function) -> Function:
+        def has_torch_function(arguments: object) -> object:
+            if sys._getframe(2).f_code is code:  # Frame 1 is the wrapper that `replaced` installs.
+                fused.append(torch.is_autocast_enabled("cpu") and not torch.is_grad_enabled())
+            return original(arguments)
+
+        return has_torch_function
+
+    def cast(original: Callable[..., torch.Tensor]) -> Function:
+        def forward(*args: object, **kwargs: object) -> torch.Tensor:
+            fused.clear()
+            result = original(*args, **kwargs)
+            is_cast = any(fused) and result.is_cpu and result.dtype != torch.float64
+            return result.to(torch.get_autocast_dtype("cpu")) if is_cast else result
+
+        return forward
+
+    code = layer.forward.__code__
+    with replaced(torch.overrides, "has_torch_function", watch), replaced(layer, "forward", cast):
+        yield
+
+
 # Eager runs
 
 
@@ -295,6 +346,7 @@ class _DataErrorWatcher(TorchFunctionMode):
     Like any function mode, it also turns off torch's fused fast paths, which skip submodules.
     """
 
+    gpu: MissingGpu
     data_error: Exception | None = None
 
     def __torch_function__(
@@ -306,17 +358,22 @@ class _DataErrorWatcher(TorchFunctionMode):
     ) -> object:
         if func is internals.is_all_true:  # As in the trace, a distribution's checks on data pass.
             return torch.tensor(True)
+        if self.gpu.is_needed(func, args, kwargs):
+            return self.gpu.call(self._call, func, args, kwargs or {})
+        return self._call(func, args, kwargs or {})
+
+    def _call(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         try:
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs)
         except Exception as error:
-            if _succeeds_on_meta(func, args, kwargs or {}):
+            if _succeeds_on_meta(func, args, kwargs):
                 self.data_error = error
             raise
 
 
 def _succeeds_on_meta(func: Callable[..., object], args: Args, kwargs: Kwargs) -> bool:
     """Whether a call works without data. False for empty tensors, which have no data anyway."""
-    tensors = _tensors_in((args, kwargs))
+    tensors = tensors_in((args, kwargs))
     if not tensors or not all(tensor.numel() for tensor in tensors):
         return False
 

@@ -1,0 +1,117 @@
+"""`Builtins`: replacements for `len`, `int` and other built-ins that keep a size symbolic."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch.fx.node import Argument
+
+from symshape.frontends.tracing.bytecode import asking_frame
+from symshape.frontends.tracing.patches import (
+    SYMBOLIC_LEN,
+    Namespace,
+    called,
+    namespaces_of,
+    packages_around,
+    shadowed_globals,
+    type_tests,
+)
+from symshape.frontends.tracing.torch import internals
+from symshape.frontends.tracing.torch.numbers import SymbolicFloat, SymbolicInt, is_internal
+from symshape.frontends.tracing.torch.tensors import SymbolicTensor
+
+_TYPE_TESTS = type_tests(
+    {SymbolicInt: int, SymbolicFloat: float, torch.SymBool: bool, SymbolicTensor: torch.Tensor}
+)
+_CONVERTIBLE = (SymbolicInt, SymbolicFloat, SymbolicTensor)
+
+
+class _Conversion:
+    """Stands for `int` or `float` where the code calls it."""
+
+    def __init__(self, builtin: type, symbolic: Callable[[Argument], object]) -> None:
+        self._builtin, self._symbolic = builtin, symbolic
+
+    def __call__(self, *args: Argument, **kwargs: object) -> object:
+        is_symbolic = len(args) == 1 and type(args[0]) in _CONVERTIBLE
+        # Python insists that `__int__` and `__float__` return real numbers.
+        if not is_symbolic or sys._getframe(1).f_code.co_name in ("__int__", "__float__"):
+            return self._builtin(*args, **kwargs)
+        number = args[0].item() if type(args[0]) is SymbolicTensor else args[0]
+        return self._symbolic(number + 0)  # Adding 0 turns a truth value into an integer.
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._builtin, name)
+
+
+def _to_int(number: Argument) -> object:
+    return math.trunc(number) if type(number) in (float, SymbolicFloat) else number
+
+
+def _to_float(number: Argument) -> object:
+    return number.__sym_float__() if type(number) is SymbolicInt else number * 1.0
+
+
+def _extreme(builtin: Callable[..., object], pick: Callable[..., object]) -> Callable[..., object]:
+    """`min` or `max`, which gives a formula for integers without comparing them."""
+
+    def extreme(*args: Argument, **kwargs: object) -> object:
+        items = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+        kinds = {type(item) for item in items}
+        if kwargs or len(items) < 2 or SymbolicInt not in kinds or kinds - {SymbolicInt, int}:
+            return builtin(*args, **kwargs)
+        result, *others = items
+        for other in others:
+            result = pick(result, other)
+        return result
+
+    return extreme
+
+
+_CONVERSIONS = {
+    **SYMBOLIC_LEN,
+    called("int"): _Conversion(int, _to_int),
+    called("float"): _Conversion(float, _to_float),
+}
+_EXTREMES = {"min": _extreme(min, torch.sym_min), "max": _extreme(max, torch.sym_max)}
+
+
+class Builtins:
+    """Puts the replacements into the globals of the code that one tracer runs.
+
+    The files of the traced code get them from the start. Any other file gets them for the next run,
+    once it has fixed a size with one of the real built-ins.
+    """
+
+    def __init__(self) -> None:
+        self._learned: dict[int, Namespace] = {}
+        self._shadowed: set[int] = set()
+        self.has_learned = False  # in the latest run
+
+    @contextmanager
+    def replaced(self, code: Iterable[object], with_extremes: bool) -> Iterator[None]:
+        """`code` holds the traced functions and classes."""
+        own = namespaces_of(code)
+        spaces: Sequence[Namespace] = [*own, *self._learned.values()]
+        self._shadowed, self.has_learned = {*map(id, spaces)}, False
+        with (
+            shadowed_globals(own, _TYPE_TESTS),
+            shadowed_globals(packages_around(own), {"type": _TYPE_TESTS["type"]}),
+            shadowed_globals(spaces, _CONVERSIONS | (_EXTREMES if with_extremes else {})),
+            internals.size_with_numel(math.prod),
+        ):
+            yield
+
+    def note_fixing(self) -> None:
+        """Called when the running code needs the value of a symbolic number."""
+        frame = asking_frame()
+        if frame is None or id(frame.f_globals) in self._shadowed:
+            return
+        is_converting = not {"len", "int", "float"}.isdisjoint(frame.f_code.co_names)
+        if is_converting and not is_internal(frame.f_globals.get("__name__", "")):
+            self._learned[id(frame.f_globals)] = frame.f_globals
+            self.has_learned = True
