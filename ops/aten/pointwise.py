@@ -29,7 +29,9 @@ from symshape.ops.aten.scalars import COMPARISONS
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, elementwise
+from symshape.ops.values.bounds import chosen_from
 from symshape.ops.values.masks import Derived
+from symshape.ops.values.ranges import stretched
 
 # Gives a result's dtype from the promoted dtype of the operands.
 Policy: TypeAlias = Callable[[DType | None], DType | None]
@@ -140,7 +142,7 @@ _rows(1, same, """
     softshrink softplus log_sigmoid threshold nan_to_num conj_physical _conj_physical conj _conj
     _neg_view resolve_conj resolve_neg dropout feature_dropout alpha_dropout feature_alpha_dropout
     bernoulli poisson uniform normal_ normal_functional exponential geometric cauchy log_normal
-    random fill zero tril triu fake_quantize_per_tensor_affine fake_quantize_per_channel_affine
+    random fill zero fake_quantize_per_tensor_affine fake_quantize_per_channel_affine
     rrelu_with_noise binomial _standard_gamma _sample_dirichlet _masked_softmax
 """)  # fmt: skip
 _rows(1, to_float, """
@@ -244,6 +246,11 @@ def relu(op: Context, x: TensorType) -> TensorType:
     )
 
 
+@adapter("tril triu")
+def triangle(op: Context, x: TensorType) -> TensorType:
+    return TensorType(x.dims, x.dtype, ranges=x.ranges and chosen_from([x, scalar(0)]))
+
+
 @adapter("masked_fill")
 def masked_fill(op: Context, x: TensorType, mask: TensorType, value: object) -> TensorType:
     if isinstance(value, TensorType):
@@ -262,6 +269,10 @@ def masked(op: Context, x: TensorType, mask: TensorType) -> TensorType:
 def copy(op: Context, x: TensorType, source: object) -> TensorType:
     if isinstance(source, TensorType):
         require_broadcasts_to(op, source.shape, x.shape)
+        if source.ranges and x.dtype in (INT64, INT32):
+            return TensorType(
+                x.shape, x.dtype, ranges=stretched(cast(op, source, x.dtype), x.shape)
+            )
     return x.like()
 
 

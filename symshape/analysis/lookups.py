@@ -63,7 +63,7 @@ class Overrun(NamedTuple):
     def __str__(self) -> str:
         risk = f"an index may leave an axis of size {text(self.size)}"
         if self.condition is True:
-            return f"{risk}, depending on the data"
+            return f"{risk}, since nothing is known to keep it inside"
         given = f", given 0 and 1 in {' and '.join(self.masks)}" if self.masks else ""
         return f"{risk} if {text(self.condition)}{given}"
 
@@ -209,7 +209,8 @@ class _Analysis:
         elif sources and used <= as_masks.keys() and verdict is None:
             # The indices are the caller's own, whatever the sizes.
             for name, (lowest, highest) in sources.items():
-                if isinstance(shift := high - highest, int) and low == lowest + shift:
+                shift = high - highest
+                if name in self.graph.inputs and isinstance(shift, int) and low == lowest + shift:
                     found = InputRange(name, lookup.first - shift, lookup.size - shift, label)
                     self.input_ranges.setdefault(found[:3], found)
         else:

@@ -10,12 +10,14 @@ from symshape.analysis.lookups import find_lookups
 
 ROWS = 300
 TABLE = nn.Embedding(ROWS, 2)
+POSITIONS = arange(1000)[None]
 SIZES = [0, 1, 2, 149, 150, 151, 298, 299, 300, 301, 302, 599, 600, 601]
 
 # The size alone decides the highest of these positions.
 EXACT = {
     "cumsum": lambda x: torch.ones_like(x).cumsum(0) - 1,
     "cumsum of bools": lambda x: torch.ones_like(x, dtype=torch.bool).cumsum(0),
+    "buffer": lambda x: POSITIONS[:, : x.shape[0]],
     "flip": lambda x: arange(x.shape[0]).flip(0),
     "flip and slice": lambda x: arange(x.shape[0]).flip(0)[2:],
     "roll": lambda x: arange(x.shape[0]).roll(3),

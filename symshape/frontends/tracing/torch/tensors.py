@@ -27,6 +27,7 @@ from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Boxed, Nu
 from symshape.frontends.tracing.torch.strides import Strides
 from symshape.ops.control.sequences import as_tensor_type
 
+_MAX_INDICES = 1 << 20  # Finding the extremes of more would take milliseconds.
 _FEW_FLOATS = 8  # enough for one scale factor per axis; tracking more would only cost time
 _TORCH_DTYPES = {
     dtype_of(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)
@@ -283,7 +284,8 @@ class TensorTable:
         name = self.weight_names.get(id(real), "constant")
         if name in builder.values or name == "constant":
             name = f"{name}_{len(builder.values)}"
-        builder.constant(name, _type_of(real, memory.readable))
+        is_known = memory.readable or (not memory.writes and _may_hold_indices(real))
+        builder.constant(name, _type_of(real, is_known))
         operand = Operand(name, as_tensor_type(builder.values[name]), memory, memory.writes)
         if real.layout == torch.strided and not _has_default_strides(real):
             operand.name = self._place(operand, real)
@@ -304,6 +306,12 @@ def _holds_sizes(real: torch.Tensor) -> bool:
     if type(real) is not torch.Tensor or real.requires_grad:
         return False
     return real.dtype in (torch.int64, torch.int32, torch.bool) and real.numel() <= MAX_ELEMENTS
+
+
+def _may_hold_indices(real: torch.Tensor) -> bool:
+    """Whether it is a buffer such as `position_ids`, whose extremes are worth reading."""
+    is_plain = type(real) is torch.Tensor and real.layout == torch.strided and not real.is_meta
+    return is_plain and real.dtype == torch.int64 and MAX_ELEMENTS < real.numel() <= _MAX_INDICES
 
 
 def _type_of(real: torch.Tensor, readable: bool) -> TensorType:
