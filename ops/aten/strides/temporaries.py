@@ -192,19 +192,30 @@ temporaries("kl_div cosine_similarity")(lambda call, a, b: _bytes(a) + 2 * _byte
 
 def _recurrent(gates: int) -> Temporaries:
     def apply(
-        call: Call, x: Layout, *, num_layers: int, bidirectional: bool, batch_first: bool
+        call: Call,
+        x: Layout,
+        *,
+        num_layers: int,
+        dropout: float,
+        train: bool,
+        bidirectional: bool,
+        batch_first: bool,
     ) -> Dim:
         """Only an LSTM has a fused kernel. The others hold the input's gates for all steps."""
-        output = _bytes(call.result)
-        direction = output // 2 if bidirectional else output
-        copy = _bytes(x) if batch_first else _contiguous(call, x)
-        earlier = output if num_layers > 1 else 0
-        is_projected = call.results[1].shape != call.results[-1].shape
-        if gates == 4 and x.dtype != FLOAT64 and not is_projected:
-            return maximum(copy, earlier) + bidirectional * output
-        wide = gates * prod(call.shape[:2]) * call.results[-1].shape[2] * _itemsize(x)
-        inside = wide + maximum(copy, wide, 2 * direction) + bidirectional * direction
-        return earlier + maximum(inside, 2 * output) - output
+        output, cell = _bytes(call.result), call.results[-1]
+        steps = [1, 0, 2] if batch_first else [0, 1, 2]
+        copy = _copied_unless(call, lambda: is_contiguous(x.taking(steps)), _bytes(x))
+        joined = bidirectional * output  # the two directions' outputs
+        layers = [joined + output * (num_layers > 1)]
+        if dropout and train and num_layers > 1:
+            layers.append(joined + output * (2 + (num_layers > 2)))
+        if gates == 4 and x.dtype != FLOAT64 and cell.shape == call.results[1].shape:
+            return copy + maximum(*layers)
+        wide = gates * prod(call.shape[:2]) * cell.shape[2] * _itemsize(x)
+        # The first layer may copy its input, and then adds the bias in a second step.
+        layers.append(wide + maximum(copy, wide) + joined // 2 - output)
+        layers.append(wide + output * (num_layers > 1) + (joined // 2 if bidirectional else output))
+        return maximum(*layers)
 
     return apply
 

@@ -94,6 +94,12 @@ class EagerLifetimes(Lifetimes):
             if (storage := aliases.get(name, name)) in first:
                 last[storage] = max(last.get(storage, 0), time)
         self._extend_sources()
+        # From the second step on, an optimizer's state is there from the start.
+        for name in {aliases.get(name, name) for name in retention.optimizer_state}:
+            nbytes = fixed_bytes(self._type(name)) or 0
+            self.optimizer_bytes += nbytes
+            self.weight_bytes -= nbytes * (name in weights)
+            first.pop(name, None)
         return first, last
 
     def _add_node(self, node: Node, time: int) -> None:
@@ -180,10 +186,12 @@ class EagerLifetimes(Lifetimes):
         if name is None:
             return
         optimizer, sizes = optimizer_named(name), sorted(self.gradients.values())
+        if self._retention.optimizer_state:
+            raise ShapeError("the traced step runs an optimizer itself, whose state is counted")
         if not sizes:
             raise ShapeError(
                 "no weight has a gradient for the optimizer; trace a function that calls "
-                "backward(), with grad=True, and leave the optimizer's own step out of it"
+                "backward(), with grad=True"
             )
         self.optimizer_bytes = optimizer.states * sum(sizes)
         if optimizer.temporaries:  # One is left over from the parameter before.

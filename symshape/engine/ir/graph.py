@@ -36,6 +36,7 @@ class Retention:
     kept: Sequence[str] = ()  # those that outlived the program, such as gradients and caches
     computed: Set[str] = frozenset()  # constants that the program made, and that are no weights
     trained: Sequence[str] = ()  # the weights that it left with a gradient
+    optimizer_state: Sequence[str] = ()  # of an optimizer whose step is part of the program
     unread_bytes: int = 0  # of weights that no node reads
 
 

@@ -52,6 +52,10 @@ class Strides:
             else:
                 self._numbers.require(condition, reason)
 
+    def check_maker_of(self, name: str) -> None:
+        if (index := self.analysis.graph.producer(name)) is not None:
+            self.check(index)
+
     # What Python asks. The answers are exact at all sizes.
 
     def stride(self, name: str, axis: int) -> Boxed:

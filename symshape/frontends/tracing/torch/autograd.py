@@ -1,0 +1,153 @@
+"""`AutogradMode`: lets torch's own autograd run on symbolic tensors, and undoes what it leaves.
+
+Such a run is recorded above autograd, so composite operators arrive as the parts that they call.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx.node import Argument
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from symshape.engine.ir import map_arguments
+from symshape.frontends.tracing.patches import replaced
+from symshape.frontends.tracing.torch import internals
+from symshape.frontends.tracing.torch.functions import (
+    BYPASSING_AUTOGRAD,
+    DIFFERENTIATING,
+    Function,
+    FunctionMode,
+)
+from symshape.frontends.tracing.torch.internals import Args, Kwargs
+from symshape.frontends.tracing.torch.modules import ModuleTracker
+from symshape.frontends.tracing.torch.operators import Recorder
+from symshape.frontends.tracing.torch.recurrent import RECURRENT_LAYERS
+from symshape.frontends.tracing.torch.tensors import SymbolicTensor
+
+
+class _Leaf(NamedTuple):
+    """A real tensor, as it was before the run."""
+
+    tensor: Tensor
+    grad: Tensor | None
+    requires_grad: bool
+
+
+class AutogradMode(FunctionMode):
+    """During the run, real tensors start without a gradient, and are given symbolic ones."""
+
+    def __init__(self, recorder: Recorder, modules: ModuleTracker) -> None:
+        super().__init__(recorder)
+        self._modules = modules
+        self._leaves: dict[int, _Leaf] = {}
+        self._trained: dict[int, Tensor] = {}
+        self._optimizers: list[torch.optim.Optimizer] = []
+        changing = (Tensor.requires_grad_, Tensor.requires_grad.__set__, Tensor.grad.__set__)
+        self._handlers |= {
+            **dict.fromkeys((*changing, Tensor.grad.__get__), self._on_leaf),
+            **dict.fromkeys(DIFFERENTIATING, self._run_backward),
+            **dict.fromkeys((Tensor.view, Tensor.view_as), self._view),
+            **dict.fromkeys(RECURRENT_LAYERS, self._layers),
+        }
+        for function in BYPASSING_AUTOGRAD:
+            del self._handlers[function]
+
+    def __torch_function__(
+        self, func: Function, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
+        if func in self._handlers:
+            return self._handlers[func](func, *args, **kwargs or {})
+        if torch.is_autocast_enabled(self._device) and SymbolicTensor in map(type, args):
+            args, kwargs = map_arguments((args, kwargs), _off_meta)
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+    @contextmanager
+    def differentiating(self) -> Iterator[None]:
+        """Turn gradients on. On exit, restore the real tensors and the optimizers that ran."""
+        thread = threading.get_ident()
+
+        def before_step(optimizer: torch.optim.Optimizer, *arguments: object) -> None:
+            if threading.get_ident() == thread:
+                self._modules.snapshot.keep(optimizer.state)
+                self._optimizers.append(optimizer)
+
+        def with_this_mode(run_backward: Function) -> Function:
+            """Hooks and checkpoints run the user's code inside the backward pass."""
+
+            def run(*args: Argument, **kwargs: Argument) -> object:
+                with self:
+                    return run_backward(*args, **kwargs)
+
+            return run
+
+        try:
+            with (
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                torch.autograd.set_multithreading_enabled(False),
+                internals.replaying_views(),
+                internals.versions_preserved(self._modules.weights),
+                register_optimizer_step_pre_hook(before_step),
+                replaced(torch.autograd, internals.RUN_BACKWARD, with_this_mode),
+            ):
+                yield
+        finally:
+            for tensor, grad, requires_grad in self._leaves.values():
+                tensor.grad = None
+                tensor.requires_grad_(requires_grad).grad = grad
+
+    def trained(self) -> list[Tensor]:
+        """The real tensors that have been given a gradient."""
+        return [*self._trained.values()]
+
+    def optimizer_state(self) -> list[Tensor]:
+        states = [[*optimizer.state.values()] for optimizer in self._optimizers]
+        return [leaf for leaf in internals.tree_leaves(states) if isinstance(leaf, Tensor)]
+
+    def _save(self, tensor: Tensor) -> None:
+        if type(tensor) is not SymbolicTensor and id(tensor) not in self._leaves and tensor.is_leaf:
+            self._leaves[id(tensor)] = _Leaf(tensor, tensor.grad, tensor.requires_grad)
+            tensor.grad = None
+
+    def _on_leaf(self, func: Function, tensor: Tensor, *args: object, **kwargs: object) -> object:
+        self._save(tensor)
+        return func(tensor, *args, **kwargs)
+
+    def _run_backward(self, func: Function, *args: Argument, **kwargs: Argument) -> object:
+        reals = [x for x in (*self._modules.weights, *self._tensors.reals()) if x.requires_grad]
+        for real in reals:
+            if not (real.is_leaf or self._tensors.memory(real).owned):
+                self._path.refuse(
+                    "the code uses a tensor that was computed with gradients before the trace; "
+                    "compute it inside the traced function, or detach it"
+                )
+            self._save(real)
+        result = func(*args, **kwargs)
+        asked = internals.tree_leaves((args[1:2], kwargs.get("inputs")))
+        self._trained |= {id(x): x for x in reals if x.is_leaf and x.grad is not None}
+        self._trained |= {id(x): x for x in asked if id(x) in self._leaves}
+        return result
+
+    def _view(self, func: Function, *args: Argument, **kwargs: Argument) -> object:
+        """Only Python's views are checked. Torch's C++ tests the strides before it takes one."""
+        result = func(*args, **kwargs)
+        if type(result) is SymbolicTensor:
+            self._tensors.strides.check_maker_of(result.operand.name)
+        return result
+
+    def _layers(self, func: Function, *args: Argument, **kwargs: Argument) -> Sequence[Tensor]:
+        if torch.is_autocast_enabled(self._device):
+            args, kwargs = map_arguments((args, kwargs), _off_meta)
+        return RECURRENT_LAYERS[func](*args, **kwargs)
+
+
+def _off_meta(argument: object) -> object:
+    """Autocast skips tensors on `meta`, so such a weight is replaced by a symbolic view of it."""
+    is_on_meta = isinstance(argument, Tensor) and argument.is_meta
+    return torch.ops.aten.alias(argument) if is_on_meta else argument

@@ -1,0 +1,58 @@
+"""The tensor storage that eager torch takes, and small models to measure it on."""
+
+import weakref
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+
+class _Meter(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.live, self.peak = {}, 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        given = _storages((args, kwargs))
+        for key, storage in _storages(result).items():
+            if key not in given and key not in self.live:
+                self.live[key] = storage.nbytes()
+                weakref.finalize(storage, self.live.pop, key)
+        self.peak = max(self.peak, sum(self.live.values()))
+        return result
+
+
+def _storages(value):
+    storages = (x.untyped_storage() for x in tree_leaves(value) if torch.is_tensor(x))
+    return {storage._cdata: storage for storage in storages}
+
+
+def eager_bytes(function, *inputs):
+    """The peak of the inputs and of all the storage that operators return during a call."""
+    with _Meter() as meter:
+        function(*inputs)
+    return meter.peak + sum(x.nbytes for x in inputs)
+
+
+def encoder(dropout=0.0):
+    layer = nn.TransformerEncoderLayer(64, 4, 256, dropout=dropout, batch_first=True)
+    layers = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+    return nn.Sequential(layers, nn.Linear(64, 300))
+
+
+def convnet():
+    blocks = [[nn.Conv2d(c, 16, 3), nn.BatchNorm2d(16), nn.ReLU(inplace=True)] for c in (3, 16, 16)]
+    return nn.Sequential(*(layer for block in blocks for layer in block), nn.MaxPool2d(2))
+
+
+def step_of(net):
+    """A training step with a loss that suits any result."""
+
+    def step(x):
+        result = net(x)
+        F.log_softmax(result[0] if type(result) is tuple else result, -1).mean().backward()
+
+    return step
