@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from symshape.algebra import Dim, ShapeError, Truth, all_of, any_of, negate, select
@@ -83,7 +83,11 @@ class EagerLifetimes(Lifetimes):
             if op is node.op:
                 self._add_node(node, time)
             for name in writes:
-                if name and name not in aliases:
+                if (
+                    name
+                    and name not in aliases
+                    and not (writes[1:] and self._is_absent(name, writes))
+                ):
                     first.setdefault(name, time)
                     last[name] = time
         self._add_optimizer(interface.optimizer)
@@ -128,6 +132,11 @@ class EagerLifetimes(Lifetimes):
     def _type(self, name: str) -> TensorType:
         value = self.timeline.values[name]
         return value if isinstance(value, TensorType) else TensorType(None, None)
+
+    def _is_absent(self, name: str, results: Sequence[str]) -> bool:
+        """A rule that knows some results leaves open those that were not asked for."""
+        is_open = self._type(name).dims is None and self._type(name).dtype is None
+        return is_open and any(other and self._type(other).dims is not None for other in results)
 
     def _is_view(self, name: str) -> Truth:
         """A result whose strides are not known counts as a copy."""

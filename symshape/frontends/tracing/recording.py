@@ -190,8 +190,11 @@ class Recording:
         `before` holds the numbers of awaited formulas and of requirements before it was added.
         """
         inferred, (awaited, stated) = self.builder.calls[-1], before
-        first = next(iter(inferred.outputs), None)
-        is_unknown = isinstance(first, TensorType) and (first.dims is None or first.dtype is None)
+        # A backward operator leaves open only the gradients that were not asked for.
+        deciding = inferred.outputs if "_backward" in op.name else inferred.outputs[:1]
+        is_unknown = bool(deciding) and all(
+            isinstance(x, TensorType) and (x.dims is None or x.dtype is None) for x in deciding
+        )
         new = itertools.islice(self.builder.awaited, awaited, None)
         needed = [f for f in new if f not in decided and (is_unknown or self.path.can_decide(f))]
         requirements = itertools.islice(self.builder.requirements.values(), stated, None)

@@ -40,6 +40,10 @@ _TAKING_PLAIN_INTS: dict[Function, OpOverload] = {
     },
     functional.adaptive_avg_pool1d: aten.adaptive_avg_pool1d.default,
 }
+DIFFERENTIATING = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+# `FunctionMode` records these directly, so autograd does not see them.
+BYPASSING_AUTOGRAD = (Tensor.contiguous, *_TAKING_PLAIN_INTS)
+TAKES_GRADIENTS = "the code takes gradients; pass grad=True to symshape.trace"
 
 
 class FunctionMode(TorchFunctionMode):
@@ -57,12 +61,13 @@ class FunctionMode(TorchFunctionMode):
             **dict.fromkeys((Tensor.tolist, Tensor.numpy, Tensor.__array__), self._read),
             **dict.fromkeys((Tensor.__repr__, Tensor.__format__), self._show),
             **dict.fromkeys((Tensor.requires_grad_, Tensor.requires_grad.__set__), self._ignore),
-            **dict.fromkeys((Tensor.backward, torch.autograd.grad), self._differentiate),
+            **dict.fromkeys(DIFFERENTIATING, self._differentiate),
             **{f: partial(self._call_operator, op) for f, op in _TAKING_PLAIN_INTS.items()},
             **dict.fromkeys(
                 (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), self._recurrent
             ),
             internals.pack_padded_sequence: self._pack,
+            Tensor.contiguous: self._contiguous,
             internals.is_all_true: lambda func, input: True,
             torch.numel: lambda func, input: input.numel(),
             Tensor.device.__get__: self._device_of,
@@ -169,12 +174,18 @@ class FunctionMode(TorchFunctionMode):
         return self._read(func, tensor, *args)
 
     def _ignore(self, func: Function, tensor: Tensor, *args: object, **kwargs: object) -> object:
+        if type(tensor) is SymbolicTensor:
+            return func(tensor, *args, **kwargs)
         return tensor if func is Tensor.requires_grad_ else None
 
     def _differentiate(self, func: Function, *args: object, **kwargs: object) -> None:
-        self._path.refuse(
-            "the code takes gradients; export the joint graph and use symshape.from_torch"
-        )
+        self._path.refuse(TAKES_GRADIENTS)
+
+    def _contiguous(self, func: Function, tensor: Tensor, **kwargs: Argument) -> object:
+        """Torch's binding would skip the operator if the tensor is contiguous at typical sizes."""
+        if type(tensor) is not SymbolicTensor:
+            return func(tensor, **kwargs)
+        return self._recorder.apply(aten.contiguous.default, (tensor,), kwargs)
 
     def _device_of(self, func: Function, tensor: Tensor) -> object:
         """Report a real device for weights on `meta`, so that the code takes its usual path."""

@@ -52,6 +52,14 @@ pad_packed_sequence = _private("torch", "_pad_packed_sequence")
 HigherOrderOperator = _private("torch._ops", "HigherOrderOperator")
 no_torch_function = _private("torch", "_C._disabled_torch_function_impl")
 tree_leaves = _private("torch.utils._pytree", "tree_leaves")
+_ViewReplay = _private("torch.autograd", "_force_original_view_tracking")
+_KeptVersions = _private("torch.autograd.grad_mode", "_unsafe_preserve_version_counter")
+# The names of a function of `torch.autograd`, and of one that each `torch.func.grad` begins with.
+RUN_BACKWARD = _private("torch.autograd", "_engine_run_backward.__name__")
+transforms = _private("torch._functorch", "eager_transforms")
+BEGIN_GRAD = _private("torch._functorch.eager_transforms", "grad_increment_nesting.__name__")
+_is_wrapped = _private("torch", "_C._functorch.is_functorch_wrapped_tensor")
+_get_unwrapped = _private("torch", "_C._functorch.get_unwrapped")
 _BelowAutograd = _private("torch", "_C._AutoDispatchBelowADInplaceOrView")
 _private("torch.fx.experimental.sym_node", "SymNode")  # Importing it gives SymInt its arithmetic.
 
@@ -91,6 +99,20 @@ def below_autograd(device: str, autocast: torch.dtype | None) -> Iterator[None]:
     """
     with _BelowAutograd(), torch.autocast(device, autocast) if autocast else nullcontext():
         yield
+
+
+def replaying_views() -> AbstractContextManager[object]:
+    """Make autograd repeat a view by its own operator, and not by `as_strided`."""
+    replaying: AbstractContextManager[object] = _ViewReplay(True)
+    return replaying
+
+
+def versions_preserved(tensors: Sequence[torch.Tensor]) -> AbstractContextManager[object]:
+    """Restore the counts of writes, which would make autograd refuse an earlier graph."""
+    kept: AbstractContextManager[object] = _KeptVersions(
+        tuple(tensor for tensor in tensors if not tensor.is_inference())
+    )
+    return kept
 
 
 def uncompiled() -> AbstractContextManager[object]:
@@ -134,6 +156,13 @@ def wrapper_tensor(
         cls, sizes, strides, 0, dtype=dtype, device=device,
         dispatch_sizes_strides_policy="strides", storage_size=0,
     )  # fmt: skip
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor inside the wrappers that `torch.func` puts around it."""
+    while _is_wrapped(tensor):
+        tensor = _get_unwrapped(tensor)
+    return tensor
 
 
 def is_view(operator: OpOverload) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 import numpy as np
@@ -73,8 +73,13 @@ class Recorder:
     """Records the operators of one run. It changes no real tensor except folded constants."""
 
     def __init__(
-        self, recording: Recording, device: torch.device, hashing_sites: Collection[Site]
+        self,
+        recording: Recording,
+        device: torch.device,
+        hashing_sites: Collection[Site],
+        grad: bool,
     ) -> None:
+        self._grad = grad
         self.path, self._recording = recording.path, recording
         self._setting = Setting(device.type, np.dtype(dtype_of(torch.get_default_dtype())))
         self.numbers = Numbers(recording, self._setting, hashing_sites)
@@ -101,6 +106,10 @@ class Recorder:
         ):
             yield
 
+    def intercepting_above_autograd(self) -> AbstractContextManager[object]:
+        """As `intercepting`, but autograd sees each operator first, and decomposes it."""
+        return internals.DispatchMode(self.apply)
+
     def apply(self, func: OpOverload, args: Args, kwargs: Kwargs) -> object:
         """An operator's results: real tensors if it is folded, and otherwise symbolic ones."""
         if isinstance(func, internals.HigherOrderOperator):
@@ -117,6 +126,10 @@ class Recorder:
                 return result
         if traits.name == "detach_":  # `torch.tensor` calls it.
             return args[0]
+        if (
+            traits.name == "detach" and self._grad
+        ):  # Autograd calls it for each result that it saves.
+            return self.tensors.symbolic(self.tensors.operand(args[0]))
         if traits.name == "is_nonzero":
             return bool(self.apply(aten.item.default, args, kwargs))
         return self._record(func, traits, args, kwargs)
@@ -136,7 +149,7 @@ class Recorder:
             made = self._recording.add_node(op, operands, count, listed is not None)
         except UnknownResult as reason:
             return self._without_rule(func, args, kwargs, operands, str(reason))
-        if traits.name in CHECKED_VIEWS:
+        if traits.name in CHECKED_VIEWS and not self._grad:
             self._check_strides()
         elif traits.name in MAY_RETURN_INPUT and isinstance(args[0], torch.Tensor):
             given = _named(op.operator, args, kwargs)

@@ -23,6 +23,7 @@ from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.sites import package_of
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
+from symshape.frontends.tracing.torch.lifetimes import Lifetimes
 from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
 from symshape.frontends.tracing.torch.strides import Strides
 from symshape.ops.control.sequences import as_tensor_type
@@ -88,7 +89,6 @@ class SymbolicTensor(torch.Tensor):
     # These hide the base class's descriptors, so that each instance can hold its own.
     shape: torch.Size = None
     dtype = device = None
-    requires_grad = False
 
     @classmethod
     def __torch_dispatch__(
@@ -182,10 +182,6 @@ class SymbolicTensor(torch.Tensor):
     def _base(self) -> None:
         self._note_if_asked("views are not tracked, so this tensor was assumed not to be one")
 
-    def requires_grad_(self, requires_grad: bool = True) -> torch.Tensor:
-        self.requires_grad = requires_grad
-        return self
-
     def _note_if_asked(self, message: str) -> None:
         """Add a diagnostic, unless torch itself is asking for its internal bookkeeping."""
         if package_of(sys._getframe(2)) != "torch":
@@ -213,11 +209,12 @@ class TensorTable:
         self._place = place
         self.numbers, self.device, self.apply = numbers, device, apply
         self.path: ExecutionPath = numbers.path
-        self.strides = Strides(numbers)
+        self.strides, self.lifetimes = Strides(numbers), Lifetimes(self.path.builder)
         self.weight_names: dict[int, str] = {}
         # Each key is an object's `id`. The entry holds that object, so that the `id` is not reused.
         self._constants: dict[int, tuple[Operand, torch.Tensor]] = {}
         self._memories: dict[int, tuple[Memory, object]] = {}
+        self.computed: set[str] = set()  # the constants that this run has made
         self._shapes: dict[Dims, torch.Size] = {}
 
     def symbolic(self, operand: Operand) -> SymbolicTensor:
@@ -229,6 +226,7 @@ class TensorTable:
         tensor.__dict__ = {
             "operand": operand, "tensors": self, "shape": shape, "dtype": dtype,
             "device": self.device,
+            "lease": self.lifetimes.lease(operand.name),
         }  # fmt: skip
         return tensor
 
@@ -242,6 +240,8 @@ class TensorTable:
                 tensor.operand.memory.notice_writes()
             return tensor.operand
         operand, _ = self._constants.get(id(tensor), (None, None))
+        if operand is None and (inner := internals.unwrapped(tensor)) is not tensor:
+            return self.operand(inner)
         if operand is not None and operand.memory.shared_bytes:
             operand.memory.notice_writes()
         if operand is None or (operand.memory.readable and operand.writes != operand.memory.writes):
@@ -249,6 +249,10 @@ class TensorTable:
                 operand = self._constant(tensor)
             self.rebind(tensor, operand)
         return operand
+
+    def reals(self) -> list[torch.Tensor]:
+        """The real tensors that some node has read."""
+        return [real for _, real in self._constants.values()]
 
     def rebind(self, tensor: torch.Tensor, operand: Operand) -> None:
         """Make a tensor stand for another value of the graph, after something has written to it."""
@@ -286,6 +290,8 @@ class TensorTable:
             name = f"{name}_{len(builder.values)}"
         is_known = memory.readable or (not memory.writes and _may_hold_indices(real))
         builder.constant(name, _type_of(real, is_known))
+        if memory.owned:
+            self.computed.add(name)
         operand = Operand(name, as_tensor_type(builder.values[name]), memory, memory.writes)
         if real.layout == torch.strided and not _has_default_strides(real):
             operand.name = self._place(operand, real)

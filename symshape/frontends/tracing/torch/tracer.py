@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
 from symshape.api.builder import GraphBuilder, collector_paused
+from symshape.engine.ir import Retention
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.frontends.tracing.patches import PATCH_LOCK, Function, replaced
 from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
@@ -38,8 +39,9 @@ from symshape.frontends.tracing.torch import exporting, internals
 from symshape.frontends.tracing.torch.builtins import Builtins
 from symshape.frontends.tracing.torch.caches import with_caches
 from symshape.frontends.tracing.torch.devices import MissingGpu
-from symshape.frontends.tracing.torch.functions import FunctionMode
+from symshape.frontends.tracing.torch.functions import TAKES_GRADIENTS, FunctionMode
 from symshape.frontends.tracing.torch.internals import Args, Kwargs, tensors_in
+from symshape.frontends.tracing.torch.masks import needless_masks_skipped
 from symshape.frontends.tracing.torch.modules import Given, ModuleTracker
 from symshape.frontends.tracing.torch.numbers import (
     SYMBOLIC_NUMBERS,
@@ -47,7 +49,8 @@ from symshape.frontends.tracing.torch.numbers import (
     math_on_sizes,
 )
 from symshape.frontends.tracing.torch.operators import Recorder
-from symshape.frontends.tracing.torch.tensors import Memory, Operand
+from symshape.frontends.tracing.torch.tensors import Memory, Operand, TensorTable
+from symshape.frontends.tracing.torch.training.autograd import AutogradMode
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
 from symshape.ops.control.sequences import as_tensor_type
 
@@ -64,8 +67,8 @@ _MAX_SAVED_ELEMENTS = 1 << 20  # Saving larger parameters could double a model's
 class TorchTracer:
     """The `Tracer` for torch. Each run uses the autocast regions in which the tracer was made."""
 
-    def __init__(self, function: Traceable, arguments: Arguments) -> None:
-        self.function, self.arguments = function, arguments
+    def __init__(self, function: Traceable, arguments: Arguments, grad: bool = False) -> None:
+        self.function, self.arguments, self._grad = function, arguments, grad
         devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
         self._autocast = {device: torch.get_autocast_dtype(device) for device in devices}
         self._hashing_sites: set[Site] = set()  # lines where einops must be allowed to hash a size
@@ -109,8 +112,9 @@ class TorchTracer:
 
     def _run_symbolically(self, recording: Recording) -> None:
         modules = self._track_modules()
-        recorder = Recorder(recording, modules.device, self._hashing_sites)
-        tensors, function_mode = recorder.tensors, FunctionMode(recorder)
+        recorder = Recorder(recording, modules.device, self._hashing_sites, self._grad)
+        tensors = recorder.tensors
+        function_mode = AutogradMode(recorder, modules) if self._grad else FunctionMode(recorder)
         tensors.weight_names = modules.weight_names
         recorder.numbers.on_fixing = self._builtins.note_fixing
 
@@ -143,14 +147,16 @@ class TorchTracer:
         code = [*code_of(self.function), *modules.code()]
         with (
             modules.watched(recording.enter_module, on_return),
-            _as_if_exporting(lambda: recording.path.note(_EXPORTING_NOTE)),
+            _as_if_exporting(lambda: recording.path.note(_EXPORTING_NOTE), not self._grad),
+            needless_masks_skipped(),
             _global_state_protected(recording.path.refuse),
             self._builtins.replaced(code, with_extremes=False),
             _fused_dtypes(),
             _requests_for_gpu_autocast() as requests,
         ):
-            with torch.no_grad(), math_on_sizes(), recorder.intercepting(), function_mode:
+            with math_on_sizes(), _observed(recorder, function_mode):
                 result = self._call(make_input)
+                _note_retention(tensors, modules, function_mode)
             # The result may be part of a module's state, so copy it before that is restored.
             recording.result = map_result(result, _OUTPUT_KINDS, mark_output)
         if requests and function_mode.gpu.is_used:
@@ -183,7 +189,7 @@ class TorchTracer:
                     _weights_restored(modules),
                     modules.watched(lambda name: None, on_return),
                     self._autocast_regions(),
-                    torch.no_grad(),
+                    _gradients_restored(modules) if self._grad else torch.no_grad(),
                     _as_if_exporting(lambda: None) if is_meta else nullcontext(),
                     _fused_dtypes(),
                     watcher,
@@ -223,6 +229,41 @@ class TorchTracer:
         return enter(self.function, *args, **kwargs)
 
 
+@contextmanager
+def _observed(recorder: Recorder, mode: FunctionMode) -> Iterator[None]:
+    """Record what this thread does with torch, either through autograd or without gradients."""
+    if isinstance(mode, AutogradMode):
+        with mode.differentiating(), recorder.intercepting_above_autograd(), mode:
+            yield
+        return
+
+    def refusing(original: object) -> Callable[[], NoReturn]:
+        return partial(recorder.path.refuse, TAKES_GRADIENTS)
+
+    with (
+        torch.no_grad(),
+        replaced(internals.transforms, internals.BEGIN_GRAD, refusing),
+        recorder.intercepting(),
+        mode,
+    ):
+        yield
+
+
+def _note_retention(tensors: TensorTable, modules: ModuleTracker, mode: FunctionMode) -> None:
+    """Tell the graph how long the run has held each tensor, for memory plans."""
+    is_training = isinstance(mode, AutogradMode)
+    trained, state = (
+        [tensors.operand(tensor).name for tensor in group]
+        for group in ((mode.trained(), mode.optimizer_state()) if is_training else ((), ()))
+    )
+    graph, read = tensors.strides.analysis.graph, {*map(id, tensors.reals())}
+    until = tensors.lifetimes.last_nodes([node.label for node in graph.nodes])
+    unread = sum(x.numel() * x.element_size() for x in modules.weights if id(x) not in read)
+    graph.retain(
+        Retention(until, tensors.lifetimes.held(), tensors.computed, trained, state, unread)
+    )
+
+
 def _is_annotated(module: nn.Module) -> bool:
     """Torch's own layers have annotations, but none with a shape."""
     is_built_in = is_library_code(getattr(module.forward, "__module__", None) or "")
@@ -256,10 +297,12 @@ def _global_state_protected(refuse: Callable[[str], NoReturn]) -> Iterator[None]
 
 
 @contextmanager
-def _as_if_exporting(on_user_query: Callable[[], None]) -> Iterator[None]:
+def _as_if_exporting(on_user_query: Callable[[], None], fully: bool = True) -> Iterator[None]:
     """In this thread, report that an export is running, so that libraries skip checks on data.
 
     `on_user_query` is called whenever the user's own code asks, rather than an installed library.
+    Unless `fully`, only a compiler is reported. Libraries then keep their usual kernels, on which
+    the memory depends.
     """
 
     def answer() -> bool:
@@ -270,7 +313,7 @@ def _as_if_exporting(on_user_query: Callable[[], None]) -> Iterator[None]:
 
     with (
         replaced(torch.compiler, "is_compiling", lambda original: answer),
-        replaced(torch.compiler, "is_exporting", lambda original: answer),
+        replaced(torch.compiler, "is_exporting", lambda original: answer if fully else original),
     ):
         yield
 
@@ -338,6 +381,19 @@ def _weights_restored(modules: ModuleTracker) -> Iterator[None]:
             weight.data = data
             if not (data.is_meta or torch.equal(data, contents)):
                 data.copy_(contents)
+
+
+@contextmanager
+def _gradients_restored(modules: ModuleTracker) -> Iterator[None]:
+    saved = [(weight, weight.grad) for weight in modules.weights if weight.is_leaf]
+    try:
+        for weight, _ in saved:
+            weight.grad = None
+        with torch.enable_grad():
+            yield
+    finally:
+        for weight, grad in saved:
+            weight.grad = grad
 
 
 class _DataErrorWatcher(TorchFunctionMode):

@@ -27,8 +27,8 @@ from symshape.frontends.tracing.torch.functions import (
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.modules import ModuleTracker
 from symshape.frontends.tracing.torch.operators import Recorder
-from symshape.frontends.tracing.torch.recurrent import RECURRENT_LAYERS
 from symshape.frontends.tracing.torch.tensors import SymbolicTensor
+from symshape.frontends.tracing.torch.training.recurrent import RECURRENT_LAYERS
 
 
 class _Leaf(NamedTuple):
@@ -61,11 +61,15 @@ class AutogradMode(FunctionMode):
     def __torch_function__(
         self, func: Function, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
-        if func in self._handlers:
-            return self._handlers[func](func, *args, **kwargs or {})
-        if torch.is_autocast_enabled(self._device) and SymbolicTensor in map(type, args):
+        if self.gpu.is_needed(func, args, kwargs):
+            return self.gpu.call(self._call, func, args, kwargs or {})
+        return self._call(func, args, kwargs or {})
+
+    def _call(self, func: Function, args: Args, kwargs: Kwargs) -> object:
+        is_cast = torch.is_autocast_enabled(self._device) and SymbolicTensor in map(type, args)
+        if is_cast and (func in RECURRENT_LAYERS or func not in self._handlers):
             args, kwargs = map_arguments((args, kwargs), _off_meta)
-        return func(*args, **kwargs) if kwargs else func(*args)
+        return super()._call(func, args, kwargs)
 
     @contextmanager
     def differentiating(self) -> Iterator[None]:
@@ -142,8 +146,8 @@ class AutogradMode(FunctionMode):
         return result
 
     def _layers(self, func: Function, *args: Argument, **kwargs: Argument) -> Sequence[Tensor]:
-        if torch.is_autocast_enabled(self._device):
-            args, kwargs = map_arguments((args, kwargs), _off_meta)
+        if args[0].dim() != 3:
+            self._path.refuse("gradients are not followed through a packed sequence")
         return RECURRENT_LAYERS[func](*args, **kwargs)
 
 

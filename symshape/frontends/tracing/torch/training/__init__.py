@@ -1,0 +1,1 @@
+"""Traces that take gradients, through torch's own autograd."""
