@@ -153,6 +153,8 @@ class AtenOp(Op):
     means that an input has been written to since its elements were inferred.
     """
 
+    dialect = "aten"
+
     operator: Operator
     args: tuple[object, ...]
     kwargs: dict[str, object]

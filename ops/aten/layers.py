@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from symshape.algebra import Dim, eq, maximum
+from symshape.algebra import Dim, ceildiv, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.aten.decoding import (
@@ -27,6 +27,7 @@ from symshape.ops.values.ranges import value_range
 
 _NO_REDUCTION = 0
 
+_PAGE = 4096  # bytes
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}  # in the order of cuDNN's modes
 _WORKSPACE = TensorType(None, "uint8")  # a buffer that the backend keeps for the backward pass
 
@@ -355,11 +356,30 @@ adapter("gru_cell rnn_tanh_cell rnn_relu_cell")(lambda op, x, state: state.like(
 
 @adapter("mkldnn_rnn_layer")
 def cpu_lstm_layer(
-    op: Context, x: TensorType, *, hx_: TensorType, cx_: TensorType, hidden_size: Dim
+    op: Context, x: TensorType, *, hx_: TensorType, cx_: TensorType, hidden_size: int, train: bool
 ) -> Tensors:
     """One direction of one layer."""
     recurrent(op, x, _GATES["lstm"], hidden_size)
-    return [with_size(x, 2, hidden_size), hx_.like(), cx_.like(), _WORKSPACE]
+    steps, batch, features = x.shape
+    workspace = _WORKSPACE
+    if train and x.dtype == FLOAT32 and isinstance(features, int):
+        workspace = TensorType([_lstm_workspace(steps, batch, features, hidden_size)], "uint8")
+    return [with_size(x, 2, hidden_size), hx_.like(), cx_.like(), workspace]
+
+
+def _lstm_workspace(steps: Dim, batch: Dim, features: int, hidden: int) -> Dim:
+    """The bytes in which oneDNN keeps the gates, the states and the states' gradients."""
+
+    def row(floats: int) -> int:
+        """It fills whole cache lines, and is never a multiple of 256 floats."""
+        padded = -(-floats // 16) * 16
+        return padded if padded % 256 else padded + 16
+
+    each_step = [steps * row(4 * hidden), steps * row(hidden)]
+    states = [
+        2 * (steps + 1) * width for width in (*[row(max(features, hidden))] * 3, hidden, hidden)
+    ]
+    return sum(_PAGE * ceildiv(4 * batch * floats, _PAGE) for floats in (*each_step, *states))
 
 
 @adapter("mkldnn_rnn_layer_backward")
@@ -373,6 +393,7 @@ def cpu_lstm_layer_backward(
     cx_tmp: TensorType,
 ) -> Tensors:
     """The gradients are float32, and include two for biases even if the layer has none."""
+    op.count_flops(4, *x.shape[:2], on_input.shape[0], on_input.shape[1] + on_state.shape[1])
     bias = TensorType(on_input.shape[:1], None)
     return [tensor.like(FLOAT32) for tensor in (x, on_input, on_state, bias, bias, hx_, cx_tmp)]
 

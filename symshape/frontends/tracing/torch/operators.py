@@ -126,9 +126,7 @@ class Recorder:
                 return result
         if traits.name == "detach_":  # `torch.tensor` calls it.
             return args[0]
-        if (
-            traits.name == "detach" and self._grad
-        ):  # Autograd calls it for each result that it saves.
+        if traits.name == "detach" and self._grad:  # Autograd does this to saved results.
             return self.tensors.symbolic(self.tensors.operand(args[0]))
         if traits.name == "is_nonzero":
             return bool(self.apply(aten.item.default, args, kwargs))
