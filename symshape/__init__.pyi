@@ -15,7 +15,15 @@ from symshape.analysis.memory.layouts import Layout as Layout
 from symshape.analysis.memory.plan import Buffer as Buffer
 from symshape.analysis.memory.plan import MemoryPlan as MemoryPlan
 from symshape.analysis.memory.plan import plan_memory as plan_memory
+from symshape.analysis.regions.inputs import input_regions as input_regions
+from symshape.analysis.regions.pieces import Piece as Piece
+from symshape.analysis.regions.pieces import PiecePlan as PiecePlan
+from symshape.analysis.regions.pieces import plan_pieces as plan_pieces
 from symshape.api.builder import GraphBuilder as GraphBuilder
+from symshape.analysis.regions.inputs import input_regions as input_regions
+from symshape.analysis.regions.pieces import Piece as Piece
+from symshape.analysis.regions.pieces import PiecePlan as PiecePlan
+from symshape.analysis.regions.pieces import plan_pieces as plan_pieces
 from symshape.api.builder import SubgraphBuilder as SubgraphBuilder
 from symshape.api.default import default_engine as default_engine
 from symshape.api.default import dims as dims
@@ -46,6 +54,9 @@ from symshape.frontends.tracing.traces import Trace as Trace
 from symshape.frontends.tracing.traces import trace as trace
 from symshape.ops.api import NormalisedSlice as NormalisedSlice
 from symshape.ops.getitem import IndexingError as IndexingError
+from symshape.ops.regions.reads import Read as Read
+from symshape.ops.regions.reads import Span as Span
+from symshape.ops.regions.registry import region_rule as region_rule
 from symshape.ops.window import Window as Window
 from symshape.rewriting import simplify_onnx as simplify_onnx
 from symshape.storage.loading import load as load

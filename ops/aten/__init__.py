@@ -12,4 +12,5 @@ import importlib
 import pkgutil
 
 for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+    if not _family.name.endswith("regions"):  # Region rules are loaded when they are asked for.
+        importlib.import_module(f"{__name__}.{_family.name}")

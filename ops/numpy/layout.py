@@ -190,6 +190,12 @@ def pad(
 ) -> TensorType:
     if mode not in ("constant", "empty", *_PADS_FROM_EDGE):
         raise ShapeError(f"{mode!r} is not a mode of numpy.pad")
+    pairs = pad_amounts(op, array, pad_width)
+    return padding.pad(op, array, pairs, copies_edge=mode in _PADS_FROM_EDGE)
+
+
+def pad_amounts(op: Context, array: TensorType, pad_width: object) -> list[tuple[Dim, Dim]]:
+    """What `numpy.pad` adds before and after each axis."""
     if isinstance(pad_width, dict):
         named = {op.axis(axis, array.rank): width for axis, width in pad_width.items()}
         pad_width = [(*as_integers(op, named.get(axis, 0)),) * 2 for axis in range(array.rank)]
@@ -197,8 +203,7 @@ def pad(
     widths = as_tensor(op, pad_width)
     broadcast.require_sizes(op, [as_integer(width, "a pad") for width in op.ints(widths)])
     amounts = op.ints(broadcast.broadcast_to(op, widths, [array.rank, 2]))
-    pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
-    return padding.pad(op, array, pairs, copies_edge=mode in _PADS_FROM_EDGE)
+    return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
 @adapter("lib.stride_tricks.sliding_window_view", tags=(VIEW,))

@@ -11,4 +11,5 @@ import importlib
 import pkgutil
 
 for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_family.name)
+    if not _family.name.endswith("regions"):  # Region rules are loaded when they are asked for.
+        importlib.import_module(_family.name)

@@ -45,7 +45,7 @@ _CHANNELS = {"RGB": 3, "BGR": 3, "Grayscale": 1}
 _BLOCKED = "com.microsoft.nchwc"
 
 
-def _read_windows(
+def read_windows(
     op: Context, attrs: Attributes, kernel: Sequence[Dim] = (), pads: Sequence[Dim] | None = None
 ) -> list[Window]:
     """The sliding window of each spatial axis. Attributes override `kernel` and `pads`."""
@@ -84,7 +84,7 @@ def conv_(
 
 def convolve(op: Context, x: TensorType, w: TensorType, b: Input, attrs: Attributes) -> TensorType:
     """A convolution with the attributes of Conv, which its fused and quantised forms share."""
-    return conv(op, x, w, _read_windows(op, attrs, w.shape[2:]), read_int(attrs, "group", 1), b)
+    return conv(op, x, w, read_windows(op, attrs, w.shape[2:]), read_int(attrs, "group", 1), b)
 
 
 @adapter("ConvTranspose")
@@ -97,7 +97,7 @@ def conv_transpose_(
     caution: Caution = Caution.NONE,
     **attrs: Attribute,
 ) -> TensorType:
-    return _conv_transpose(op, x, w, b, _read_windows(op, attrs, w.shape[2:]), attrs, caution)
+    return _conv_transpose(op, x, w, b, read_windows(op, attrs, w.shape[2:]), attrs, caution)
 
 
 def _conv_transpose(
@@ -162,7 +162,7 @@ def pool_(
 ) -> list[TensorType]:
     padding, ceil_mode = read_str(attrs, "auto_pad"), bool(read_int(attrs, "ceil_mode"))
     # The specification's formula for VALID is the same in both rounding modes.
-    pooled = pool(op, x, _read_windows(op, attrs), ceil_mode and padding != "VALID", overhang=True)
+    pooled = pool(op, x, read_windows(op, attrs), ceil_mode and padding != "VALID", overhang=True)
     if caution:  # onnxruntime applies `ceil_mode` under VALID, and ignores a dilation under SAME.
         is_dilated = max(read_list(attrs, "dilations", int), default=1) > 1
         if (padding == "VALID" and ceil_mode) or (padding.startswith("SAME") and is_dilated):
@@ -181,7 +181,7 @@ def max_unpool(
     op: Context, x: TensorType, indices: TensorType, shape: Input = None, **attrs: Attribute
 ) -> TensorType:
     require_shape(op, indices, x.shape, "the indices")
-    axes = _read_windows(op, attrs)
+    axes = read_windows(op, attrs)
     if shape is not None and x.dims is None:
         return resize(op, x, ints(op, shape))
     spatial = zip(op.ranked(x, len(axes) + 2)[2:], axes, strict=True)
@@ -250,7 +250,7 @@ def space_to_depth_(op: Context, x: TensorType, *, blocksize: int) -> TensorType
 def col2im(
     op: Context, x: TensorType, image: TensorType, block: TensorType, **attrs: Attribute
 ) -> TensorType:
-    return columns_to_image(op, x, ints(op, image), _read_windows(op, attrs, ints(op, block)))
+    return columns_to_image(op, x, ints(op, image), read_windows(op, attrs, ints(op, block)))
 
 
 @adapter("GridSample")
@@ -408,7 +408,7 @@ def conv_transpose_with_pads(
     caution: Caution = Caution.NONE,
     **attrs: Attribute,
 ) -> TensorType:
-    axes = _read_windows(op, attrs, w.shape[2:], ints(op, at(rest, 0)))
+    axes = read_windows(op, attrs, w.shape[2:], ints(op, at(rest, 0)))
     return _conv_transpose(op, x, w, None, axes, attrs, caution)
 
 

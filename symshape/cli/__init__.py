@@ -23,6 +23,7 @@ _COMMANDS = {
     "simplify": "write a smaller model, a static one, or one with a free batch",
     "verify": "compare the shapes with onnxruntime's",
     "memory": "show memory and FLOPs, and what fits a budget",
+    "regions": "show what each output reads along each dim, and where to cut the model",
     "emit": "write the shape function as standalone Python or C",
     "repl": "open a Python console with the model loaded",
 }

@@ -1,0 +1,323 @@
+"""`Locality`: where one dim lies in each tensor, and which nodes keep a model from being cut along it.
+
+Take the inputs from some position of the dim on, as a piece does. A tensor is *local* if it is then
+the same as before, only shifted along one axis and apart from a margin at each end. This module
+proves that step by step. `tiling.py` works out the shifts and the margins for given sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from fractions import Fraction
+from typing import NamedTuple, TypeAlias
+
+from attrs import frozen
+
+from symshape.algebra import (
+    Dim,
+    Expr,
+    ShapeError,
+    Values,
+    Var,
+    Variable,
+    eq,
+    evaluate,
+    prod,
+    variables_of,
+)
+from symshape.analysis.regions.accesses import Operand
+from symshape.analysis.regions.boxes import quotient
+from symshape.analysis.regions.dataflow import Dataflow, Step
+from symshape.engine.ir import Dims, Node, TensorType
+from symshape.engine.ir.types import variables_in
+from symshape.ops.regions.reads import Span
+
+# A size far beyond any clamp, and a multiple of the usual strides.
+FAR = 2**20 * 3**4 * 5**3 * 7**2
+_MAX_STRIDE = 2**16
+_SAMPLE_SIZE = 96  # for the other dims, where no request gives them
+
+IN_PLACE = Span(0)
+
+
+@frozen(eq=False)
+class Stage:
+    """The tensors that have the same `size` along the dim and need the same part of each input.
+
+    Most nodes work element by element along a dim, so a model has far fewer stages than tensors.
+    Each of the `sources` comes with the span that is read of it. A stage without any is an input,
+    or is the same at all positions, like a tensor of zeros.
+    """
+
+    size: Dim
+    sources: tuple[tuple[Stage, Span], ...] = ()
+    node: Node | None = None
+
+
+class Place(NamedTuple):
+    """The dim lies along `axis`, which holds `outer` runs of the stage's size after one another."""
+
+    axis: int
+    stage: Stage
+    outer: Dim = 1
+
+
+class Unplaced(Enum):
+    """How a value that has no `Place` depends on the dim."""
+
+    NOT_AT_ALL = "is the same in each piece"
+    AS_NUMBER = "holds the size of the dim"
+    ON_SEVERAL_AXES = "has the dim on several axes"
+
+
+State: TypeAlias = Place | Unplaced
+
+
+class Obstacle(NamedTuple):
+    """A node that is not local. The reason completes a sentence that starts with the node."""
+
+    node: Node
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.node.op.name} {self.node.title!r} {self.reason}"
+
+
+class _NotLocal(Exception):
+    """Its argument is the reason, in which `{}` stands for the dim."""
+
+
+class Growth:
+    """How fast formulas grow with a dim, at given values of the other variables."""
+
+    def __init__(self, dim: Var, point: Mapping[Variable, int | float]) -> None:
+        self._near: Values = {**point, dim: FAR}  # type: ignore[dict-item]
+        self._far: Values = {**point, dim: 2 * FAR}  # type: ignore[dict-item]
+        self._known: dict[Dim, Fraction | None] = {}
+
+    def of(self, formula: Dim) -> Fraction | None:
+        if formula not in self._known:
+            near, far = evaluate(formula, self._near), evaluate(formula, self._far)
+            slope = None if near is None or far is None else Fraction(far - near, FAR)
+            self._known[formula] = slope and slope.limit_denominator(_MAX_STRIDE)
+        return self._known[formula]
+
+    def fault(self, stage: Stage) -> str | None:
+        """Why shifting the sources of a stage would not just shift the stage, if it would not."""
+        rate = self.of(stage.size)
+        for source, span in stage.sources:
+            if any(self.of(number) != 0 for number in span.formulas if isinstance(number, Expr)):
+                return "reads at positions that depend on the size of {}"
+            step, divisor, block = (evaluate(number, self._near) or 0 for number in span[3:6])
+            if not rate or rate * step * block != (self.of(source.size) or 0) * divisor:
+                return "has a size that does not follow {}"
+        return None if rate and rate > 0 else "has a size that does not follow {}"
+
+
+def sample_point(flow: Dataflow) -> dict[Variable, int | float]:
+    """An ordinary value for each variable."""
+    point: dict[Variable, int | float] = {}
+    for variable in flow.graph.variables.values():
+        low, high = flow.facts.bounds(variable) if isinstance(variable, Var) else (1, 1)
+        point[variable] = int(min(max(low, _SAMPLE_SIZE), high))
+    return point
+
+
+class Locality:
+    """The state of each value along one dim, and the obstacles among some steps.
+
+    After an obstacle, the search goes on as if its result were an input. So the obstacles tell
+    where a model can be cut for the rest of it to be local.
+    """
+
+    def __init__(self, flow: Dataflow, dim: Var, steps: Iterable[Step], name: str = "") -> None:
+        self.flow, self.dim, self.name = flow, dim, name or dim.name
+        self.obstacles: dict[str, Obstacle] = {}  # by the name of the step
+        self.stages: list[Stage] = []  # each after its sources
+        self._growth = Growth(dim, sample_point(flow))
+        self._states: dict[str, State] = {}
+        self._known: dict[object, Stage] = {}
+        for name in flow.graph.inputs:
+            self._states[name] = self._as_input(flow.shape_of(name))
+        for step in steps:
+            try:
+                self._states[step.name] = self._follow(step)
+            except _NotLocal as reason:
+                obstacle = Obstacle(step.node, reason.args[0].format(self.name))
+                self.obstacles[step.name] = self._inherited(step) or obstacle
+                self._states[step.name] = self._as_input(step.pattern.shape)
+
+    def state(self, name: str) -> State:
+        if name not in self._states:
+            self._states[name] = self._without_place(name)
+        return self._states[name]
+
+    def _mentions(self, formula: object) -> bool:
+        return isinstance(formula, Expr) and self.dim in variables_of(
+            self.flow.facts.simplify(formula)
+        )
+
+    def _axes_in(self, shape: Dims | None) -> list[int]:
+        return [axis for axis, size in enumerate(shape or ()) if self.dim in variables_of(size)]
+
+    def _without_place(self, name: str) -> Unplaced:
+        value = self.flow.values[name]
+        formulas = value.values or () if isinstance(value, TensorType) else variables_in(value)
+        return Unplaced.AS_NUMBER if any(map(self._mentions, formulas)) else Unplaced.NOT_AT_ALL
+
+    def _as_input(self, shape: Dims | None) -> State:
+        axes = self._axes_in(shape)
+        if shape is None or len(axes) != 1:
+            return Unplaced.ON_SEVERAL_AXES if axes else Unplaced.NOT_AT_ALL
+        size = shape[axes[0]]
+        if ("input", size) not in self._known:
+            self._known["input", size] = Stage(size)
+            self.stages.append(self._known["input", size])
+        return Place(axes[0], self._known["input", size])
+
+    def _inherited(self, step: Step) -> Obstacle | None:
+        """The obstacle that first put the dim on several axes of an operand, if there is one."""
+        for source in step.sources:
+            if source in self.obstacles and self.state(source) is Unplaced.ON_SEVERAL_AXES:
+                return self.obstacles[source]
+        return None
+
+    def _follow(self, step: Step) -> State:
+        """The state of a step's result. Raises `_NotLocal` if it has none."""
+        pattern, access = step.pattern, step.pattern.access
+        if access.is_random:
+            raise _NotLocal(
+                "gives other numbers in each run" if pattern.has_rule else "has no region rule"
+            )
+        placed, fixed = self._sorted_operands(step)
+        axes = self._axes_in(pattern.shape)
+        if not pattern.has_rule and (placed or axes):
+            raise _NotLocal("has no region rule, so it may read all of {}")
+        if placed and access.is_reshape:
+            return self._reshaped(step, *placed[0], axes)
+        spans = [self._span_along(operand, place) for operand, place in placed]
+        if len(axes) > 1 or len({span.axis for span in spans}) > 1:
+            raise _NotLocal("pairs each position of {} with every other")
+        axis = spans[0].axis if spans else axes[0] if axes else None
+        if axis is not None and [axis] != axes:
+            raise _NotLocal("has a size that does not follow {}")
+        self._check_other_axes(step, axis, placed, fixed)
+        if axis is None or pattern.shape is None:
+            return self._without_place(step.name)
+        outers = {place.outer for _, place in placed} or {1}
+        outer = outers.pop()
+        sources = [(p.stage, s._replace(axis=0)) for (_, p), s in zip(placed, spans, strict=True)]
+        if outers or (outer != 1 and any(span != IN_PLACE for _, span in sources)):
+            raise _NotLocal("works along an axis in which {} is merged with another")
+        size = quotient(self.flow.facts, pattern.shape[axis], outer)
+        if size is None:
+            raise _NotLocal("has a size that does not follow {}")
+        return Place(axis, self._stage(size, sources, step.node), outer)
+
+    def _sorted_operands(self, step: Step) -> tuple[list[tuple[Operand, Place]], list[Operand]]:
+        """The operands that have a place, and those that are the same in each piece."""
+        placed, fixed = [], []
+        is_number = any(map(self._mentions, step.pattern.numbers))
+        for source, operand in zip(step.sources, step.pattern.operands, strict=True):
+            state = self.state(source)
+            if isinstance(state, Place):
+                placed.append((operand, state))
+            elif state is Unplaced.NOT_AT_ALL:
+                fixed.append(operand)
+            elif state is Unplaced.ON_SEVERAL_AXES:
+                raise _NotLocal("reads a tensor that has {} on several axes")
+            elif not operand.is_size:
+                is_number = True
+        if is_number:
+            raise _NotLocal("computes with the size of {}")
+        return placed, fixed
+
+    def _span_along(self, operand: Operand, place: Place) -> Span:
+        entry = None if operand.axes is None else operand.axes[place.axis]
+        if entry is None:
+            raise _NotLocal("reads all of {}")
+        if isinstance(entry, int):
+            return Span(entry)
+        if entry.axis is None:
+            raise _NotLocal("picks positions of {}")
+        if entry.first is None or entry.last is None:
+            side = "earlier" if entry.first is None else "later"
+            raise _NotLocal(f"reads all {side} positions of {{}}")
+        if entry.edge == "wrap":
+            raise _NotLocal("wraps around the ends of {}")
+        return entry
+
+    def _check_other_axes(
+        self,
+        step: Step,
+        axis: int | None,
+        placed: list[tuple[Operand, Place]],
+        fixed: list[Operand],
+    ) -> None:
+        """Check that only the operands' own axes of the dim tell its positions apart."""
+        access = step.pattern.access
+        if axis is not None and (axis in access.positional or access.is_reshape):
+            raise _NotLocal("depends on the position along {}")
+        pairs = [*((o, place.axis) for o, place in placed), *((o, None) for o in fixed)]
+        for operand, own in pairs:
+            for position, entry in enumerate(operand.axes or ()):
+                if position == own or entry is None:
+                    continue
+                along = entry.axis if isinstance(entry, Span) else entry
+                if along is not None and along == axis:
+                    # A part that is joined to one end acts like padding.
+                    if not (access.is_concat and placed and isinstance(entry, Span)):
+                        raise _NotLocal(
+                            "reads a tensor without {} by position; "
+                            "if its size is the same, give its dim that name too"
+                        )
+                elif isinstance(entry, Span) and any(map(self._mentions, entry.formulas)):
+                    raise _NotLocal("reads at positions that depend on the size of {}")
+
+    def _reshaped(self, step: Step, operand: Operand, place: Place, axes: list[int]) -> Place:
+        """In row-major order, a tensor is some blocks that each run along the dim once. A reshape
+        is local if it keeps those blocks."""
+        before, after, facts = operand.shape, step.pattern.shape, self.flow.facts
+        if operand is not step.pattern.operands[0] or before is None or after is None:
+            raise _NotLocal("reads all of {}")
+        if len(axes) != 1:
+            raise _NotLocal("spreads {} over several axes")
+        (axis,) = axes
+        outer = quotient(facts, prod(before[: place.axis]) * place.outer, prod(after[:axis]))
+        size = None if outer is None else quotient(facts, after[axis], outer)
+        if outer is None or size is None:
+            raise _NotLocal("spreads {} over several axes")
+        old, new = prod(before[place.axis + 1 :]), prod(after[axis + 1 :])
+        if old == new or facts.holds(eq(old, new)):
+            span = IN_PLACE
+        elif (width := quotient(facts, old, new)) is not None:
+            span = Span(0, divisor=width)
+        else:
+            span = Span(0, 0, new - 1, new, old)
+        return Place(axis, self._stage(size, [(place.stage, span)], step.node), outer)
+
+    def _stage(self, size: Dim, sources: list[tuple[Stage, Span]], node: Node) -> Stage:
+        distinct = tuple(dict.fromkeys(sources))
+        if len(distinct) == 1 and distinct[0][1] == IN_PLACE and distinct[0][0].size == size:
+            return distinct[0][0]
+        if (size, distinct) not in self._known:
+            stage = Stage(size, distinct, node)
+            if fault := self._growth.fault(stage):
+                raise _NotLocal(fault)
+            self._known[size, distinct] = stage
+            self.stages.append(stage)
+        return self._known[size, distinct]
+
+
+def refusal(dim: str, obstacles: Iterable[Obstacle]) -> ShapeError:
+    """The error for a model that has these obstacles."""
+    first, *others = dict.fromkeys(map(str, obstacles))
+    lines = [f"pieces along {dim} would not give the result of the whole: {first}"]
+    if others:
+        count = (
+            f"{len(others)} more nodes stand in the way, of which the last: " if others[1:] else ""
+        )
+        lines.append(f"  {count or 'and '}{others[-1]}")
+    lines.append("  `symshape regions MODEL` shows from which tensors on the model is local")
+    return ShapeError("\n".join(lines))
