@@ -20,10 +20,6 @@ from symshape.analysis.regions.pieces import Piece as Piece
 from symshape.analysis.regions.pieces import PiecePlan as PiecePlan
 from symshape.analysis.regions.pieces import plan_pieces as plan_pieces
 from symshape.api.builder import GraphBuilder as GraphBuilder
-from symshape.analysis.regions.inputs import input_regions as input_regions
-from symshape.analysis.regions.pieces import Piece as Piece
-from symshape.analysis.regions.pieces import PiecePlan as PiecePlan
-from symshape.analysis.regions.pieces import plan_pieces as plan_pieces
 from symshape.api.builder import SubgraphBuilder as SubgraphBuilder
 from symshape.api.default import default_engine as default_engine
 from symshape.api.default import dims as dims

@@ -123,7 +123,8 @@ aten("sym_size size sym_numel numel dim")(computing.shape_only)
 aten("zeros ones empty empty_strided _efficientzerotensor")(lambda op: computing.filled(op))
 aten("full")(lambda op, size, fill: computing.filled(op, fill))
 aten("""
-    zeros_like ones_like empty_like full_like new_zeros new_ones new_empty new_empty_strided new_full
+    zeros_like ones_like empty_like full_like new_zeros new_ones new_empty new_empty_strided
+    new_full
 """)(lambda op, x, *, fill_value=None: computing.filled(op, fill_value, like=x))  # fmt: skip
 aten("arange linspace logspace eye")(computing.positions)
 aten("""

@@ -91,7 +91,7 @@ def positions(op: RegionContext) -> Access:
 
 @regions("reduce transpose swap_axes move_axes")
 def by_kept_axes(op: RegionContext, x: object) -> Access:
-    """A reduction or a transposition: an axis that is kept is read in place, and any other wholly."""
+    """A reduction or a transposition: a kept axis is read in place, and any other wholly."""
     if not isinstance(x, TensorType) or not any(x is tensor for tensor in op.inputs):
         raise Unknown
     return Access([Read(x, op.kept_axes(x))])
@@ -231,7 +231,7 @@ def grouped(axis: int, outputs: Dim, inputs: Dim) -> AxisRead:
 
 
 def split_heads(op: RegionContext, x: TensorType, heads: Dim) -> TensorType:
-    """From (batch, tokens, heads * size) to (batch, heads, tokens, size), unless it is so already."""
+    """From (batch, tokens, heads * size) to (batch, heads, tokens, size), if it is not yet."""
     if x.rank == 4:
         return x
     batch, tokens, width = op.ranked(x, 3)

@@ -331,7 +331,7 @@ def getitem(op: RegionContext, x: TensorType, index: object) -> Access:
 
 @regions("setitem")
 def setitem(op: RegionContext, x: TensorType, index: object, value: object) -> Access:
-    """An element may be the old one. Along an axis that is indexed wholly, the new one is in place."""
+    """Reads the old element, and the value in place along each axis that is indexed wholly."""
     entries = expand_index(op, x.shape, index)
     if any(isinstance(entry, TensorType) for entry in entries):
         return Access([except_along(x, {})], positional=range(x.rank))

@@ -42,11 +42,11 @@ class Interval(NamedTuple):
 
     @property
     def start(self) -> Dim:
-        return maximum(*_candidates(self.starts))
+        return maximum(*candidates(self.starts))
 
     @property
     def stop(self) -> Dim:
-        return minimum(*_candidates(self.stops))
+        return minimum(*candidates(self.stops))
 
 
 class Factors(NamedTuple):
@@ -73,7 +73,7 @@ def whole(shape: Dims | None, condition: Truth = True) -> Box:
     return Box((None,) * len(shape or ()), condition)
 
 
-def _candidates(bound: Bound) -> list[Dim]:
+def candidates(bound: Bound) -> list[Dim]:
     return [base + offset if offset else base for base, offset in bound.items()]
 
 
@@ -175,21 +175,20 @@ class Boxes:
         _, first, last, step, divisor, block, _, _ = span
         if isinstance(step, int) and step < 0:  # Count the output's positions backwards.
             wanted, step = Interval.of(1 - wanted.stop, 1 - wanted.start), -step
-        if type(first) is type(last) is type(step) is type(divisor) is type(block) is int:
-            if step == divisor == block == 1:
-                starts = {base: offset + first for base, offset in wanted.starts.items()}
-                return Interval(starts, {base: o + last for base, o in wanted.stops.items()})
+        if type(first) is int and type(last) is int and (step, divisor, block) == (1, 1, 1):
+            shifted = {base: offset + first for base, offset in wanted.starts.items()}
+            return Interval(shifted, {base: o + last for base, o in wanted.stops.items()})
         starts = [0] if first is None else [
-            (step * x + first) // divisor * block for x in _candidates(wanted.starts)
+            (step * x + first) // divisor * block for x in candidates(wanted.starts)
         ]  # fmt: skip
         stops = [size] if last is None else [
-            ((step * (x - 1) + last) // divisor + 1) * block for x in _candidates(wanted.stops)
+            ((step * (x - 1) + last) // divisor + 1) * block for x in candidates(wanted.stops)
         ]  # fmt: skip
         return Interval(self._tightest(starts, _START), self._tightest(stops, _STOP))
 
-    def _tightest(self, candidates: Sequence[Dim], sign: int) -> Bound:
+    def _tightest(self, values: Sequence[Dim], sign: int) -> Bound:
         bound: Bound = {}
-        for candidate in candidates:
+        for candidate in values:
             _tighten(bound, self.facts.simplify(candidate), sign)
         return bound
 
@@ -219,8 +218,8 @@ class Boxes:
 
     def _overlaps(self, reached: Interval, size: Dim, span: Span) -> Truth:
         """The condition that an interval has an element inside its axis."""
-        parts = [stop >= 1 for stop in _candidates(reached.stops)]
-        parts += [start < size for start in _candidates(reached.starts)]
+        parts = [stop >= 1 for stop in candidates(reached.stops)]
+        parts += [start < size for start in candidates(reached.starts)]
         if span.divisor != 1:  # A stride may step over the interval.
             parts.append(reached.start < reached.stop)
         verdicts = {part: self.facts.prove(part) for part in parts}
@@ -302,7 +301,7 @@ class Boxes:
         # The candidates that both have are factored out, so that formulas stay short.
         shared = dict(a.items() & b.items())
         tightest, loosest = (maximum, minimum) if sign == _START else (minimum, maximum)
-        ends = (_candidates(dict(x.items() - shared.items())) for x in (a, b))
+        ends = (candidates(dict(x.items() - shared.items())) for x in (a, b))
         _tighten(shared, self.facts.simplify(loosest(*(tightest(*end) for end in ends))), sign)
         return shared
 

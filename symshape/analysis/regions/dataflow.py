@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
 
 class _Outline(NamedTuple):
-    """What the nodes with one inference result share. An output that sizes decide has no pattern."""
+    """What nodes with one inference result share. An output that sizes decide has no pattern."""
 
     op: Op
     patterns: Sequence[Pattern | None]
@@ -99,7 +99,7 @@ class Dataflow:
         return found[::-1]
 
     def add(self, name: str, pattern: Pattern, inputs: Sequence[str], node: Node) -> Step:
-        """Add the steps for the tensors inside a fused operator, and return the step of its result."""
+        """Add a step for each tensor inside a fused operator, and return that of its result."""
         sources = []
         for source, *_ in pattern.operands:
             if isinstance(source, Pattern):

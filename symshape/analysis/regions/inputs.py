@@ -20,11 +20,12 @@ from symshape.algebra import (
     minimum,
     negate,
     select,
+    variables_of,
 )
 from symshape.analysis.access import formula_of, symbol_of
-from symshape.analysis.regions.boxes import Box, Boxes, Extent, Interval, whole
+from symshape.analysis.regions.boxes import Box, Boxes, Extent, Interval, candidates, whole
 from symshape.analysis.regions.dataflow import Dataflow
-from symshape.engine.ir import Dims, TensorType
+from symshape.engine.ir import Dims, TensorType, is_on_inputs
 from symshape.engine.ir.types import shape_text
 from symshape.ops.getitem import IndexingError
 from symshape.ops.regions.reads import RegionContext
@@ -167,14 +168,24 @@ def _ends(op: RegionContext, item: Dim | slice, size: Dim) -> tuple[Dim, Dim]:
 # The result
 
 
+def _before_running(interval: Interval) -> Interval:
+    """Without the limits that only a run of the model could give a value."""
+
+    def is_given(base: Dim) -> bool:
+        return all(variable.role in ("dim", "value") for variable in variables_of(base))
+
+    return Interval(*({b: offset for b, offset in end.items() if is_given(b)} for end in interval))
+
+
 def _region(workspace: Workspace, boxes: Boxes, box: Box, shape: Dims | None) -> Region:
     if shape is None:
         return (...,)
     simplify = workspace.graph.facts.simplify
-    intervals = [*map(boxes.interval, box.extents, shape)]
-    starts = [simplify(maximum(interval.start, 0)) for interval in intervals]
-    stops = [simplify(minimum(i.stop, size)) for i, size in zip(intervals, shape, strict=True)]
-    if box.condition is not True and shape:
+    intervals = [_before_running(i) for i in map(boxes.interval, box.extents, shape)]
+    starts = [simplify(maximum(0, *candidates(i.starts))) for i in intervals]
+    pairs = zip(intervals, shape, strict=True)
+    stops = [simplify(minimum(size, *candidates(i.stops))) for i, size in pairs]
+    if box.condition is not True and shape and is_on_inputs(box.condition):
         is_empty = any_of(stop <= start for start, stop in zip(starts, stops, strict=True))
         if not boxes.facts.holds(implies(negate(box.condition), is_empty)):
             axis = next((axis for axis, extent in enumerate(box.extents) if extent), 0)

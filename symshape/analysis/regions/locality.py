@@ -1,4 +1,4 @@
-"""`Locality`: where one dim lies in each tensor, and which nodes keep a model from being cut along it.
+"""`Locality`: where one dim lies in each tensor, and which nodes are not local along it.
 
 Take the inputs from some position of the dim on, as a piece does. A tensor is *local* if it is then
 the same as before, only shifted along one axis and apart from a margin at each end. This module
@@ -144,7 +144,7 @@ class Locality:
             try:
                 self._states[step.name] = self._follow(step)
             except _NotLocal as reason:
-                obstacle = Obstacle(step.node, reason.args[0].format(self.name))
+                obstacle = Obstacle(step.node, reason.args[0].replace("{}", self.name))
                 self.obstacles[step.name] = self._inherited(step) or obstacle
                 self._states[step.name] = self._as_input(step.pattern.shape)
 
@@ -268,10 +268,7 @@ class Locality:
                 if along is not None and along == axis:
                     # A part that is joined to one end acts like padding.
                     if not (access.is_concat and placed and isinstance(entry, Span)):
-                        raise _NotLocal(
-                            "reads a tensor without {} by position; "
-                            "if its size is the same, give its dim that name too"
-                        )
+                        raise _NotLocal(_by_position(operand, position))
                 elif isinstance(entry, Span) and any(map(self._mentions, entry.formulas)):
                     raise _NotLocal("reads at positions that depend on the size of {}")
 
@@ -308,6 +305,13 @@ class Locality:
             self._known[size, distinct] = stage
             self.stages.append(stage)
         return self._known[size, distinct]
+
+
+def _by_position(operand: Operand, axis: int) -> str:
+    size = (operand.shape or ())[axis]
+    if not isinstance(size, Var):
+        return "reads a table by the position along {}"
+    return f"pairs {{}} with {size}; if the two are always equal, give them one name"
 
 
 def refusal(dim: str, obstacles: Iterable[Obstacle]) -> ShapeError:

@@ -108,7 +108,7 @@ def plan_pieces(
 
 @unpicklable
 class PiecePlan:
-    """How to run a model in pieces, for any request. Later changes to the engine do not reach it."""
+    """How to run any request in pieces. Later changes to the engine do not reach it."""
 
     def __init__(self, engine: SymbolEngine, sizes: Mapping[str, int], static: bool) -> None:
         if not sizes:
@@ -122,7 +122,7 @@ class PiecePlan:
 
     @property
     def windows(self) -> dict[str, Window]:
-        """For each dim, the `stride` at which pieces may start and their context `left` and `right`."""
+        """For each dim, the `stride` of the pieces' starts, and the context `left` and `right`."""
         return {name: local.window() for name, local in self._dims.items()}
 
     def __repr__(self) -> str:
@@ -227,7 +227,7 @@ class PiecePlan:
     ) -> tuple[Result, list[object]]:
         """What the function returns for a piece, and the final part of each output."""
         own = dict(feeds)
-        # Copies are contiguous, and keep a model that writes to its inputs from spoiling the overlap.
+        # A copy is contiguous, and a model that writes to it does not spoil the overlap.
         for name in piece.inputs.keys() | (self._flow.overwritten_inputs & feeds.keys()):
             if name not in feeds:
                 raise ShapeError(f"the feeds lack the input {name!r}")

@@ -47,7 +47,7 @@ class Tiling:
         self.rates: dict[Stage, Fraction] = {}
         for stage in self._stages:
             if fault := growth.fault(stage):
-                reason = fault.format(locality.name)
+                reason = fault.replace("{}", locality.name)
                 if stage.node is None:
                     raise ShapeError(f"an input {reason}")
                 raise refusal(locality.name, [Obstacle(stage.node, reason)])
@@ -96,7 +96,7 @@ class Tiling:
         return position * rate.numerator // rate.denominator
 
     def share(self, stage: Stage, first: int, last: int) -> tuple[int, int]:
-        """The positions of a stage that belong to those of the dim. The last share takes the rest."""
+        """The positions of a stage that belong to these of the dim. The last takes the rest."""
         size = self.size(stage)
         stop = size if last >= self.length else min(self.shift(stage, last), size)
         return min(self.shift(stage, first), size), stop
@@ -139,7 +139,7 @@ class Tiling:
         return low, high
 
     def _serves(self, needs: Needs, start: int, stop: int) -> bool:
-        """Whether a piece with these bounds holds all that is needed, and pads where the whole does."""
+        """Whether this piece holds all that is needed, and pads where the whole does."""
         if not self._is_alike(stop - start):
             return False
         for stage in self._stages:
@@ -154,7 +154,7 @@ class Tiling:
         return True
 
     def context(self) -> tuple[int, int]:
-        """How many positions of the inputs are read before and after the aligned ones in the middle."""
+        """How many positions of the dim are read before and after one stride in the middle."""
         first = self.length // 2 // self.alignment * self.alignment
         needs, left, right = self.needs(first, first + self.alignment), 0, 0
         for stage in needs.keys() & self._inputs:
@@ -201,7 +201,7 @@ class Tiling:
     ) -> list[tuple[int, int]]:
         """Longer bounds that all have one length, which is the same for all long requests.
 
-        The last piece starts at an aligned position too, so the length keeps the request's remainder.
+        The last piece starts at an aligned position too, so the length keeps the remainder.
         """
         step, whole = self.alignment, self.length
         left, right = self.far().context()
@@ -214,7 +214,7 @@ class Tiling:
         return [(0, whole)] * len(least)
 
     def far(self) -> Tiling:
-        """The same for a request with the same remainder, so long that its middle is far from both ends."""
+        """The same for a request with this remainder, whose middle is far from both ends."""
         length = self.length + FAR // self.alignment * self.alignment
         point = {**self._point, self._locality.dim: length}
         return Tiling(self._locality, self._inputs, self._outputs, point)
