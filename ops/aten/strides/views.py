@@ -129,7 +129,7 @@ def _from_the_front(index: Dim, size: Dim) -> Dim:
 def slice_(call: Call, x: Layout, dim: int, start: Dim | None, end: object, step: Dim) -> Layout:
     size, strides = x.shape[dim], list(x.strides)
     strides[dim] *= step
-    first = 0 if start in (None, 0) else clamp(_from_the_front(start or 0, size), 0, size)
+    first = 0 if start is None or start == 0 else clamp(_from_the_front(start, size), 0, size)
     return x.strided(call.shape, strides, first * x.strides[dim])
 
 

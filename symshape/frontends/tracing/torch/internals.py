@@ -58,6 +58,7 @@ _KeptVersions = _private("torch.autograd.grad_mode", "_unsafe_preserve_version_c
 RUN_BACKWARD = _private("torch.autograd", "_engine_run_backward.__name__")
 transforms = _private("torch._functorch", "eager_transforms")
 BEGIN_GRAD = _private("torch._functorch.eager_transforms", "grad_increment_nesting.__name__")
+layer_bindings = _private("torch", "_C._nn")
 _is_wrapped = _private("torch", "_C._functorch.is_functorch_wrapped_tensor")
 _get_unwrapped = _private("torch", "_C._functorch.get_unwrapped")
 _BelowAutograd = _private("torch", "_C._AutoDispatchBelowADInplaceOrView")

@@ -45,7 +45,7 @@ aten = torch.ops.aten
 
 _LAYOUT_QUERIES = frozenset({
     "is_contiguous", "sym_is_contiguous", "is_non_overlapping_and_dense", "is_strides_like_format",
-    "stride", "sym_stride",
+    "stride", "sym_stride", "size", "sym_size",
 })  # fmt: skip
 # These composite operators may return a view of their input, though their schemas do not say so.
 _UNDECLARED_VIEWS = MAY_RETURN_INPUT | {"einsum", "meshgrid"}
@@ -246,10 +246,12 @@ class Recorder:
         return self._recording.add_node(op, [constant], 1, is_list=False)[0][0]
 
     def _layout_query(self, query: str, args: Args) -> object:
-        """Answer a query about strides from C++."""
-        strides, name = self.tensors.strides, self.tensors.operand(args[0]).name
-        if query.endswith("stride"):
-            boxed = [*map(self.numbers.box, strides.typical(name).strides)]
+        """Answer a query about sizes or strides from C++."""
+        strides, operand = self.tensors.strides, self.tensors.operand(args[0])
+        name = operand.name
+        if query.endswith(("stride", "size")):
+            numbers = operand.type.shape if query.endswith("size") else strides.typical(name).strides
+            boxed = [*map(self.numbers.box, numbers)]
             return boxed[args[1]] if args[1:] else boxed
         if query == "is_non_overlapping_and_dense":
             return strides.typically(name, is_dense)

@@ -29,6 +29,7 @@ from symshape.frontends.tracing.torch.modules import ModuleTracker
 from symshape.frontends.tracing.torch.operators import Recorder
 from symshape.frontends.tracing.torch.tensors import SymbolicTensor
 from symshape.frontends.tracing.torch.training.recurrent import RECURRENT_LAYERS
+from symshape.frontends.tracing.torch.training.resampling import symbolic_resampling
 
 
 class _Leaf(NamedTuple):
@@ -96,6 +97,7 @@ class AutogradMode(FunctionMode):
                 torch.enable_grad(),
                 torch.autograd.set_multithreading_enabled(False),
                 internals.replaying_views(),
+                symbolic_resampling(),
                 internals.versions_preserved(self._modules.weights),
                 register_optimizer_step_pre_hook(before_step),
                 replaced(torch.autograd, internals.RUN_BACKWARD, with_this_mode),

@@ -1,0 +1,40 @@
+"""`interpolate` above autograd. Torch's own C++ would fix the sizes to compute the result's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.fx.node import Argument
+
+from symshape.frontends.tracing.patches import Function, replaced
+from symshape.frontends.tracing.torch import internals
+
+_KERNELS = (
+    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in "123"),
+    "upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d",
+    "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa",
+)  # fmt: skip
+
+
+@contextmanager
+def symbolic_resampling() -> Iterator[None]:
+    with ExitStack() as stack:
+        for name in _KERNELS:
+            stack.enter_context(replaced(internals.layer_bindings, name, partial(_resampler, name)))
+        yield
+
+
+def _resampler(name: str, original: Function) -> Function:
+    def resample(x: Tensor, sizes: Sequence[int] | None, *settings: Argument) -> object:
+        """The last setting holds the scale factors, which are given if `sizes` is not."""
+        *others, scales = settings
+        if sizes is None:
+            sizes = [math.floor(n * scale) for n, scale in zip(x.shape[2:], scales, strict=True)]
+        return getattr(torch.ops.aten, name).default(x, sizes, *others, *scales or ())
+
+    return resample
