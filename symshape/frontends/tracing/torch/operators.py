@@ -250,7 +250,9 @@ class Recorder:
         strides, operand = self.tensors.strides, self.tensors.operand(args[0])
         name = operand.name
         if query.endswith(("stride", "size")):
-            numbers = operand.type.shape if query.endswith("size") else strides.typical(name).strides
+            numbers = (
+                operand.type.shape if query.endswith("size") else strides.typical(name).strides
+            )
             boxed = [*map(self.numbers.box, numbers)]
             return boxed[args[1]] if args[1:] else boxed
         if query == "is_non_overlapping_and_dense":
