@@ -429,10 +429,13 @@ class GraphBuilder(NodeWriter):
 
         Nothing is checked that would cost time: an input that does not exist raises KeyError.
         """
-        done = len(self._graph.nodes)
+        graph = self._graph
+        done = len(graph.nodes)
         try:
+            if len(steps) == 1:  # as from a tracer, for which pausing would cost more than it saves
+                return graph.extend(steps)
             with collector_paused():
-                return self._graph.extend(steps)
+                return graph.extend(steps)
         except ShapeError as error:
             remaining = steps[len(self._graph.nodes) - done :]
             self._drop_assumptions_or_raise(error, remaining[0])

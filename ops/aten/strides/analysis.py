@@ -26,7 +26,7 @@ from symshape.engine.ir import Dims, Graph, Node, TensorType, Unknown, Value
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides.calls import Call, Sharing, StrideRule
 from symshape.ops.aten.strides.layout import Layout, allocated
-from symshape.ops.aten.strides.rules import UNKNOWN, rule_for, source_of
+from symshape.ops.aten.strides.rules import UNKNOWN, contiguity, rule_for, source_of
 
 T = TypeVar("T")
 
@@ -66,6 +66,8 @@ class StrideAnalysis:
         self.graph = graph
         self._rules: dict[Hashable, StrideRule] = {}
         self._origins: dict[str, Origin | None] = {}
+        self._contiguities: dict[Hashable, bool | None] = {}
+        self._plain: dict[str, bool] = {}
         self._roots: dict[frozenset[Truth], Case | None] = {}
         self._version = graph.facts.version
         self.typical = TypicalCase(self)
@@ -89,11 +91,27 @@ class StrideAnalysis:
             self._rules[key] = rule_for(node.op, inputs, results) if results else UNKNOWN
         return self._rules[key]
 
-    def storage(self, name: str) -> str:
-        """The first tensor in the storage that this one shares at all sizes."""
-        while (origin := self.origin(name)) and origin.rule.sharing is Sharing.ALWAYS:
-            name = origin.source
-        return name
+    def is_plainly_contiguous(self, name: str) -> bool:
+        """Whether the operators that made a tensor show it to be contiguous, without any strides.
+
+        That settles nearly all the views of a usual model, at little cost.
+        """
+        graph, chain = self.graph, []
+        while (verdict := self._plain.get(name)) is None:
+            chain.append(name)
+            if (index := graph.producer(name)) is None:
+                verdict = True
+                break
+            node = graph.nodes[index]
+            inputs = [graph.values[read] for read in node.inputs]
+            if (key := (node.op, *inputs)) not in self._contiguities:
+                result = graph.values[node.outputs[0]]
+                self._contiguities[key] = contiguity(node.op, self.rule(node), inputs, result)
+            if (verdict := self._contiguities[key]) is not None:
+                break
+            name = node.inputs[0]
+        self._plain.update(dict.fromkeys(chain, verdict))
+        return verdict
 
     def condition(self, question: Callable[[Case], Truth], filled: Dims = ()) -> Truth:
         """The condition under which the answer is true, given that no size in `filled` is 0.
@@ -211,8 +229,8 @@ class Case:
 
     def storage(self, name: str) -> str:
         """The first tensor in this one's storage."""
-        while origin := self.analysis.origin(name := self.analysis.storage(name)):
-            if origin.rule.sharing is Sharing.NEVER or not self.layout(name).is_view:
+        while (origin := self.analysis.origin(name)) and origin.rule.sharing is not Sharing.NEVER:
+            if origin.rule.sharing is Sharing.BY_STRIDES and not self.known_layout(name).is_view:
                 break
             name = origin.source
         return name

@@ -10,7 +10,7 @@ from symshape.algebra import Truth, all_of, any_of, eq, negate, prod, total
 from symshape.engine.ir import Dims, Node, TensorType, Unknown
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
-from symshape.ops.aten.strides.calls import Sharing, arguments_of, expand_names
+from symshape.ops.aten.strides.calls import Sharing, expand_names
 from symshape.ops.aten.strides.layout import (
     Layout,
     can_view,
@@ -19,24 +19,14 @@ from symshape.ops.aten.strides.layout import (
     merged_axes,
 )
 from symshape.ops.aten.strides.rules import (
-    CONTIGUOUS_RESULT,
     IN_PLACE,
     OUT,
-    POINTWISE,
     SAME,
     name_of,
     source_of,
 )
 
 CHECKED_VIEWS = expand_names("view view_as as_strided as_strided_ view_as_complex")
-
-# The result of these is contiguous if their input is.
-_KEEPING_THE_ORDER = expand_names("""
-    view view_as _unsafe_view reshape reshape_as flatten unflatten squeeze unsqueeze clone to
-    type_as _to_copy dropout
-""")
-# These pick a part along `dim`, which is contiguous if that is the first axis.
-_PICKING = expand_names("select unbind narrow split split_with_sizes chunk")
 
 # Of the operators that write in place, these allow several elements at one address.
 _ALLOWING_REPEATS = expand_names("""
@@ -85,7 +75,7 @@ def needs_of(analysis: StrideAnalysis, node: Node) -> Iterator[Need]:
         reason = "the strides allow no view with elements of this size"
         yield need(lambda case: _can_resize_elements(case.layout(x), result), given.shape, reason)
     elif name in CHECKED_VIEWS:
-        if _merges(given.shape, result.shape) and not is_plainly_contiguous(analysis, x):
+        if not analysis.is_plainly_contiguous(x) and _merges(given.shape, result.shape):
             yield need(lambda case: can_view(case.layout(x), result.shape), given.shape, _NO_VIEW)
     elif analysis.rule(node) in (IN_PLACE, OUT):
         if name not in _ALLOWING_REPEATS and _may_be_a_view(analysis, x):
@@ -97,26 +87,6 @@ def needs_of(analysis: StrideAnalysis, node: Node) -> Iterator[Need]:
 @lru_cache(maxsize=256)
 def _merges(shape: Dims, view: Dims) -> bool:
     return bool(merged_axes(shape, view))
-
-
-def is_plainly_contiguous(analysis: StrideAnalysis, name: str) -> bool:
-    """Whether the operators that made a tensor show it to be contiguous, without any strides."""
-    while origin := analysis.origin(name):
-        op, rule = origin.node.op, origin.rule
-        if not isinstance(op, AtenOp):
-            return False
-        given, operator = arguments_of(op), name_of(op)
-        if "channels_last" in str(given.get("memory_format")):
-            return False
-        if rule == CONTIGUOUS_RESULT or operator == "contiguous":
-            return True
-        is_unary = rule is POINTWISE and len(origin.node.inputs) == 1
-        is_leading_part = operator in _PICKING and given["dim"] == 0
-        keeps_order = rule in (SAME, IN_PLACE) or operator in _KEEPING_THE_ORDER
-        if not (keeps_order or is_unary or is_leading_part):
-            return False
-        name = origin.node.inputs[0]
-    return True
 
 
 # Views

@@ -8,7 +8,14 @@ from symshape.engine.ir import Op, Slot, TensorType, Unknown, Value
 from symshape.ops.aten import pointwise
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides import einsum, kernels, views
-from symshape.ops.aten.strides.calls import RULES, Call, Sharing, StrideRule, arguments_of
+from symshape.ops.aten.strides.calls import (
+    RULES,
+    Call,
+    Sharing,
+    StrideRule,
+    arguments_of,
+    expand_names,
+)
 from symshape.ops.aten.strides.layout import Layout
 
 
@@ -22,6 +29,15 @@ CONTIGUOUS_RESULT = StrideRule(kernels.contiguous, "none")
 POINTWISE = StrideRule(kernels.pointwise, "all")
 IN_PLACE = StrideRule(lambda call: call.tensors[0], "first", Sharing.ALWAYS)
 OUT = StrideRule(lambda call, *, out: out, "all", Sharing.ALWAYS)
+
+
+# The result of these is contiguous if their input is.
+_KEEPING_THE_ORDER = expand_names("""
+    view view_as _unsafe_view reshape reshape_as flatten unflatten squeeze unsqueeze clone to
+    type_as _to_copy dropout
+""")
+# These pick a part along `dim`, which is contiguous if that is the first axis.
+_PICKING = expand_names("select unbind narrow split split_with_sizes chunk")
 
 
 def name_of(op: AtenOp) -> str:
@@ -60,6 +76,22 @@ def rule_for(op: Op, inputs: Sequence[Value], results: Sequence[Value]) -> Strid
     if found is None and adapter.function.__module__ == pointwise.__name__:
         return POINTWISE
     return found or RULES.get(name, UNKNOWN)
+
+
+def contiguity(op: Op, rule: StrideRule, inputs: Sequence[Value], result: Value) -> bool | None:
+    """True if a result is always contiguous, None if it is when the first input is, else False."""
+    if not isinstance(op, AtenOp):
+        return False
+    given, name = arguments_of(op), name_of(op)
+    if "channels_last" in str(given.get("memory_format")):
+        return False
+    if rule == CONTIGUOUS_RESULT or name == "contiguous":
+        return True
+    # The first operand orders the axes, unless it is broadcast.
+    is_led = rule == POINTWISE and name != "rsub" and _dims(inputs[0]) == _dims(result)
+    is_leading_part = name in _PICKING and given["dim"] == 0
+    keeps_order = rule in (SAME, IN_PLACE) or name in _KEEPING_THE_ORDER
+    return None if is_led or is_leading_part or keeps_order else False
 
 
 def source_of(op: AtenOp, position: int) -> int:

@@ -185,6 +185,9 @@ class FunctionMode(TorchFunctionMode):
         """Torch's binding would skip the operator if the tensor is contiguous at typical sizes."""
         if type(tensor) is not SymbolicTensor:
             return func(tensor, **kwargs)
+        is_default = kwargs.get("memory_format", torch.contiguous_format) == torch.contiguous_format
+        if is_default and self._tensors.strides.is_plain(self._tensors.operand(tensor).name):
+            return tensor
         return self._recorder.apply(aten.contiguous.default, (tensor,), kwargs)
 
     def _device_of(self, func: Function, tensor: Tensor) -> object:

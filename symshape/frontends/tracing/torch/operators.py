@@ -37,7 +37,7 @@ from symshape.frontends.tracing.torch.tensors import (
     fold_constants,
 )
 from symshape.ops.aten.calls import AtenOp, Operator, Setting
-from symshape.ops.aten.strides.checks import CHECKED_VIEWS, is_plainly_contiguous
+from symshape.ops.aten.strides.checks import CHECKED_VIEWS
 from symshape.ops.aten.strides.layout import CONTIGUOUS, is_contiguous, is_dense, suggested_format
 from symshape.ops.control.sequences import as_tensor_type
 
@@ -114,10 +114,10 @@ class Recorder:
         """An operator's results: real tensors if it is folded, and otherwise symbolic ones."""
         if isinstance(func, internals.HigherOrderOperator):
             self.path.refuse(f"{func} holds a graph of its own; use symshape.from_torch")
-        if func.namespace == "profiler":  # `record_function` does not affect any tensor.
+        traits = traits_of(func)
+        if traits.name.startswith("profiler::"):  # `record_function` does not affect any tensor.
             with internals.unobserved():
                 return func(*args, **kwargs)
-        traits = traits_of(func)
         if traits.name in _LAYOUT_QUERIES:
             return self._layout_query(traits.name, args)
         if not args or type(args[0]) is not SymbolicTensor:
@@ -222,15 +222,9 @@ class Recorder:
             return False
         if traits.name != "contiguous" and given.get("memory_format") in _NO_FORMAT:
             return True
-        strides = self.tensors.strides
-        is_default = traits.name == "contiguous" and "channels_last" not in str(
-            given["memory_format"]
-        )
-        if is_default and is_plainly_contiguous(strides.analysis, operand.name):
-            return True
         # The answer may depend on the sizes. It is worth a guard only if the code can tell.
         if compares_identities():
-            return strides.is_uncopied(name)
+            return self.tensors.strides.is_uncopied(name)
         self._maybe_same |= {operand.name: name, name: name}
         return False
 

@@ -12,10 +12,10 @@ from types import CodeType
 from symshape.algebra import Dim, Truth, any_of
 from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Dims, Unknown
-from symshape.frontends.tracing.sites import package_of
+from symshape.frontends.tracing.sites import enter, is_installed, package_of
 from symshape.frontends.tracing.torch.numbers import Boxed, Numbers
 from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
-from symshape.ops.aten.strides.checks import is_plainly_contiguous, needs_of
+from symshape.ops.aten.strides.checks import needs_of
 from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout, allocated, is_contiguous, is_empty
 from symshape.ops.control.sequences import as_tensor_type
 
@@ -84,8 +84,12 @@ class Strides:
     def _shape(self, name: str) -> Dims:
         return as_tensor_type(self.analysis.graph.values[name]).shape
 
+    def is_plain(self, name: str) -> bool:
+        """A quick test that a tensor is contiguous at all sizes. False means that it may not be."""
+        return self.analysis.is_plainly_contiguous(name)
+
     def is_contiguous(self, name: str, memory_format: str) -> bool:
-        if memory_format == CONTIGUOUS and is_plainly_contiguous(self.analysis, name):
+        if memory_format == CONTIGUOUS and self.is_plain(name):
             return True
         filled = self._shape(name) if memory_format == CONTIGUOUS else ()
 
@@ -125,17 +129,24 @@ class Strides:
 
 
 def compares_identities() -> bool:
-    """Whether the function that has called torch may go on to test a tensor's identity."""
-    frame = sys._getframe(1)
-    while frame.f_back and package_of(frame) in ("torch", "symshape"):
+    """Whether the code that has called torch may go on to test a tensor's identity.
+
+    That is the calling function, and each function of the user's own that is waiting for it.
+    """
+    frame, is_caller = sys._getframe(1), True
+    while frame.f_back and frame.f_code is not enter.__code__:
+        if package_of(frame) not in ("torch", "symshape"):
+            code = frame.f_code
+            if (is_caller or not is_installed(code.co_filename)) and _compares_identities(code):
+                return True
+            is_caller = False
         frame = frame.f_back
-    return _compares_identities(frame.f_code)
+    return False
 
 
 @lru_cache(maxsize=256)
 def _compares_identities(code: CodeType) -> bool:
-    """Whether it calls `id`, or uses `is` with anything but a constant."""
-    if "id" in code.co_names:
-        return True
-    instructions = pairwise(code.co_code[::2])
-    return any(b == dis.opmap["IS_OP"] and a != dis.opmap["LOAD_CONST"] for a, b in instructions)
+    """Whether it calls `id`, or uses `is` with anything but a constant or a global."""
+    steps = pairwise(dis.opname[step] for step in code.co_code[::2] if step)  # 0 is a cache entry.
+    operands = {before for before, step in steps if step == "IS_OP"}
+    return "id" in code.co_names or not operands <= {"LOAD_CONST", "LOAD_GLOBAL"}

@@ -6,6 +6,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NoReturn
 
 import numpy as np
@@ -293,19 +294,16 @@ class TensorTable:
         if memory.owned:
             self.computed.add(name)
         operand = Operand(name, as_tensor_type(builder.values[name]), memory, memory.writes)
-        if real.layout == torch.strided and not _has_default_strides(real):
+        # Even the strides of axes of size 1 matter: they can make a convolution channels-last.
+        is_strided = real.layout == torch.strided
+        if is_strided and (real.storage_offset() or real.stride() != _default_strides(real.shape)):
             operand.name = self._place(operand, real)
         return operand
 
 
-def _has_default_strides(real: torch.Tensor) -> bool:
-    """Even the strides of axes of size 1 matter: they can make a convolution channels-last."""
-    expected = 1
-    for size, stride in zip(reversed(real.shape), reversed(real.stride()), strict=True):
-        if stride != expected:
-            return False
-        expected *= max(size, 1)
-    return not real.storage_offset()
+@lru_cache(maxsize=256)
+def _default_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _holds_sizes(real: torch.Tensor) -> bool:
