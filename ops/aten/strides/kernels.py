@@ -135,7 +135,7 @@ def column_major(call: Call, *, upper: bool = False) -> Layout:
     clone _to_copy prims::convert_element_type empty_like zeros_like ones_like full_like rand_like
     randn_like randint_like fill zero copy flip fliplr flipud index_put _unsafe_index_put index_fill
     uniform normal_functional exponential geometric cauchy log_normal random hardtanh relu6
-    nan_to_num frexp isreal
+    nan_to_num frexp isreal sort argsort msort
 """)  # fmt: skip
 def like_input(call: Call, x: Layout, *, memory_format: str | None = None) -> list[Layout]:
     if memory_format in (None, PRESERVE):
@@ -179,6 +179,8 @@ def _converted(case: Case, x: Layout, dtype: DType | None) -> Layout:
 
 
 def dropout(call: Call, x: Layout) -> Layout:
+    if call.case.holds(is_empty(x.shape)):
+        return x
     return elementwise(call.case, x, [x, preserved(call.case, x)])
 
 
@@ -190,11 +192,6 @@ def glu(call: Call, x: Layout) -> Layout:
 @stride_rule("rms_norm _fused_rms_norm")
 def rms_norm(call: Call, x: Layout) -> list[Layout]:
     return [iterated(call.case, x, [x.strides]), *_each(call)[1:]]
-
-
-@stride_rule("sort argsort msort")
-def sort(call: Call, x: Layout) -> list[Layout]:
-    return [preserved(call.case, x)] * 2 if is_dense(call.case, x) else _each(call)
 
 
 @stride_rule("slice_scatter select_scatter diagonal_scatter")

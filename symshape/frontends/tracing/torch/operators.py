@@ -213,12 +213,14 @@ class Recorder:
         self, traits: Traits, given: Kwargs, operand: Operand, name: str, result: Value
     ) -> bool:
         """Whether an operator in `MAY_RETURN_INPUT` returns its input object in this call."""
-        made = as_tensor_type(result)
-        if (made.dims, made.dtype) != (operand.type.dims, operand.type.dtype):
+        made, before = as_tensor_type(result), operand.type
+        if (made.rank, made.dtype) != (before.rank, before.dtype):
             return False
+        if traits.name == "sum_to_size":
+            return made.dims == before.dims
         if traits.name.endswith("dropout"):
             return not given["train"] or given["p"] == 0
-        if traits.name == "ravel" or given.get("copy"):
+        if traits.name in ("ravel", "broadcast_tensors") or given.get("copy"):
             return False
         if traits.name != "contiguous" and given.get("memory_format") in _NO_FORMAT:
             return True
