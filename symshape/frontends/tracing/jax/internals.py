@@ -1,0 +1,230 @@
+"""The private parts of JAX that tracing uses, and what it knows about JAX's own functions."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import importlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Protocol, TypeAlias
+
+import jax
+from jax.core import ShapedArray
+from jax.extend.core import JaxprEqn, Primitive
+
+from symshape.frontends.tracing.patches import PATCH_LOCK, Function, replaced
+from symshape.frontends.tracing.sites import Site, is_library_code
+
+# JAX's functions take our sizes wherever they take an int, so JAX's code may pass either.
+Untyped: TypeAlias = jax.typing.ArrayLike
+Replacement: TypeAlias = Callable[[Function], Function]
+
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
+
+
+def _private(path: str) -> Untyped:
+    """Look up `module:name` in JAX's private package, with a clear error if it is missing."""
+    module, _, name = f"jax._src.{path}".partition(":")
+    try:
+        return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"symshape.trace needs {module}.{name}, which JAX {jax.__version__} lacks; "
+            "it works with JAX 0.10"
+        ) from error
+
+
+_abstract_types = _private("core:pytype_aval_mappings")
+_scalar_types = _private("dtypes:python_scalar_types")
+_scalar_dtypes = _private("dtypes:python_scalar_types_to_dtypes")
+_weak_types = _private("dtypes:_registered_weak_types")
+_einsum_planners = _private("numpy.einsum:_poly_einsum_handlers")
+_caches = _private("util:_caches")
+_traceback_filtering = _private("config:traceback_filtering")
+_user_frames = _private("source_info_util:user_frames")
+_Scope = _private("source_info_util:Scope")
+_register_argument_type = _private("dtypes:register_canonicalize_value_handler")
+contract_path = _private("numpy.einsum:opt_einsum.contract_path")
+# Gives the start, the step and the length of a slice, on an axis whose size may be symbolic.
+canonicalize_slice = _private("core:canonicalize_slice")
+ExportDim = _private("export.shape_poly:_DimExpr")
+
+# The functions that a trace replaces, by what they do.
+_REPLACEABLE = {
+    "reshape": "numpy.array_methods:_compute_newshape",
+    "index": "numpy.indexing:rewriting_take",
+    "parse index": "numpy.indexing:_parse_indices",
+    "distinct": "core:dedup_referents",
+    "scan length": "lax.control_flow.loops:_infer_scan_length",
+    "at least": "export.shape_poly:_geq_decision",
+}
+for _path in _REPLACEABLE.values():
+    _private(_path)
+
+
+# Teaching JAX about our numbers
+
+
+class NumberType(Protocol):
+    """A class of symbolic numbers, which JAX is to treat like the Python type `builtin`."""
+
+    builtin: type
+    is_weak: bool  # As for Python's numbers, an array's dtype takes precedence over its own.
+
+
+def abstract_value(kind: NumberType) -> ShapedArray:
+    return ShapedArray((), jax.dtypes.canonicalize_dtype(kind.builtin), weak_type=kind.is_weak)
+
+
+# Turns a symbolic number into a scalar array. It is only ever traced, and never compiled.
+size_p = Primitive("size")
+size_p.def_abstract_eval(lambda number: abstract_value(number))
+
+
+@contextmanager
+def accepting(kinds: Sequence[NumberType], plan_einsum: Function) -> Iterator[None]:
+    """Make JAX accept these classes as scalars and as sizes, and afterwards forget their values."""
+    with PATCH_LOCK, ExitStack() as stack:
+        stack.enter_context(_new_cache_entries_dropped())
+        for kind in kinds:
+            _register_argument_type(kind, None)  # It is passed on unchanged. This has no inverse.
+            entries = (
+                (_abstract_types, abstract_value),
+                (_scalar_dtypes, _scalar_dtypes[kind.builtin]),
+                (_einsum_planners, plan_einsum),
+            )
+            for table, entry in entries:
+                table[kind] = entry
+                stack.callback(table.pop, kind)
+            for types in (_scalar_types, _weak_types) if kind.is_weak else (_scalar_types,):
+                types.add(kind)
+                stack.callback(types.discard, kind)
+        yield
+
+
+@contextmanager
+def _new_cache_entries_dropped() -> Iterator[None]:
+    """Clear each cache that the block adds to. The others, such as those of compiled code, stay."""
+
+    def misses() -> dict[Untyped, int]:
+        return {c: c.cache_info().misses for c in list(_caches) if hasattr(c, "cache_info")}
+
+    before = misses()
+    try:
+        yield
+    finally:
+        for cache, count in misses().items():
+            if count != before.get(cache, 0):
+                cache.cache_clear()
+
+
+@contextmanager
+def replacing(replacements: Mapping[str, Replacement]) -> Iterator[None]:
+    """In this thread, replace the functions that have these keys in `_REPLACEABLE`."""
+    with ExitStack() as stack:
+        for key, make in replacements.items():
+            module, _, name = f"jax._src.{_REPLACEABLE[key]}".partition(":")
+            stack.enter_context(replaced(importlib.import_module(module), name, make))
+        yield
+
+
+@contextmanager
+def whole_tracebacks() -> Iterator[None]:
+    """Keep JAX's own frames in tracebacks, since they tell which of its checks failed."""
+    with _traceback_filtering("off"):
+        yield
+
+
+# Why JAX's code asks about a size
+#
+# Any question that these tables do not list is answered exactly, with a guard if it needs one. So a
+# function that another version of JAX renames costs a guard, and cannot cause a wrong shape.
+
+# These functions test `size == other` only to take a shortcut, or to allow a special case such as
+# broadcasting. If they hear False, they compute the same shapes the long way, or else they raise.
+_SHORTCUTS = frozenset({
+    "core.dilate_dim", "core.is_empty_shape", "image.scale._resize", "image.scale._resize_nearest",
+    "interpreters.batching.broadcast_batcher", "lax.lax._broadcast_in_dim_fwd_rule",
+    "lax.lax._broadcast_shapes_uncached", "lax.lax._maybe_broadcast", "lax.lax._unbroadcast",
+    "lax.lax.broadcast_in_dim", "lax.lax.broadcast_to", "lax.lax.reshape",
+    "numpy.util._broadcast_arrays",
+})  # fmt: skip
+# The same holds for these, but only when they compare with 1.
+_BROADCASTING = frozenset({
+    "core.definitely_equal_one_of_dim", "lax.lax._broadcast_in_dim_transpose_rule",
+    "lax.lax._try_broadcast_shapes", "lax.lax.broadcasting_sharding_rule",
+    "numpy.einsum.filter_singleton_dims", "numpy.indexing.take_along_axis",
+    "numpy.tensor_contractions.matmul",
+})  # fmt: skip
+# The same holds for these, unless they compare with 0.
+_INDEXING = frozenset({"numpy.indexing._index_to_gather"})
+# These convert a size to an int only to see whether it is a constant, and go on if it is not.
+_TESTING_FOR_CONSTANTS = frozenset({
+    "core._canonicalize_dimension", "core.convert_to_index", "core.is_constant_dim",
+    "lax.control_flow.loops.fori_loop", "numpy.indexing.to_dynamic_slice",
+})  # fmt: skip
+# These ask on behalf of their caller.
+_HELPERS = frozenset(
+    {"<genexpr>", "<listcomp>", "__eq__", "definitely_equal", "definitely_equal_shape"}
+)
+_COMPARING = frozenset({"COMPARE_OP", "CONTAINS_OP"})
+
+
+def is_library_frame(frame: FrameType) -> bool:
+    return is_library_code(frame.f_globals.get("__name__", ""))
+
+
+def is_cache_lookup(frame: FrameType) -> bool:
+    """Whether an `==` in this frame compares the keys of one of JAX's caches.
+
+    The caches are compiled code. So the library function that is running is in the middle of a
+    call, where it would otherwise be in the middle of a comparison.
+    """
+    while frame.f_code.co_name == "__eq__" and frame.f_back is not None:
+        frame = frame.f_back
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return instruction not in _COMPARING and is_library_frame(frame)
+
+
+def may_hear_false(frame: FrameType, other: int | None) -> bool:
+    """Whether the code may take `size == other` for false. `other` is None for a formula."""
+    name = _function_name(frame)
+    return name in _SHORTCUTS or name in {0: (), 1: _BROADCASTING | _INDEXING}.get(other, _INDEXING)
+
+
+def tests_for_emptiness(frame: FrameType) -> bool:
+    return _function_name(frame) == "core.is_empty_shape"
+
+
+def tests_for_constant(frame: FrameType) -> bool:
+    return _function_name(frame) in _TESTING_FOR_CONSTANTS
+
+
+def _function_name(frame: FrameType) -> str:
+    while frame.f_code.co_name in _HELPERS and frame.f_back is not None:
+        frame = frame.f_back
+    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}".removeprefix("jax._src.")
+
+
+# Reading a jaxpr
+
+
+def scopes_of(equation: JaxprEqn) -> tuple[str, ...]:
+    """The names of the `jax.named_scope` blocks around an equation, outermost first."""
+    stack = equation.source_info.name_stack.stack
+    return tuple(entry.name for entry in stack if isinstance(entry, _Scope))
+
+
+def user_site_of(equation: JaxprEqn) -> Site | None:
+    """The innermost line of the user's code that was running when an equation was traced."""
+    frames = _user_frames(equation.source_info.traceback)
+    sites = (Site(frame.file_name, frame.start_line) for frame in frames)
+    return next((site for site in sites if not site.file.startswith(_OUR_FOLDER)), None)
+
+
+def terms_of_export_dim(dim: Untyped) -> list[tuple[str, int]]:
+    """The terms of one of `jax.export`'s polynomials, largest first, each with its coefficient."""
+    return [(str(term), factor) for term, factor in dim._sorted_terms if not term.is_constant]

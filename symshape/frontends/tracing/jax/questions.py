@@ -1,0 +1,151 @@
+"""`Questions`: answers what the traced code and JAX ask about sizes during one run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from attrs import frozen
+
+from symshape.algebra import Cond, Expr, Scalar, ShapeError, Truth, any_of, equal, negate, parse, text
+from symshape.engine.ir.registry import BUILT_IN
+from symshape.engine.ir.rule_op import RuleOp
+from symshape.engine.ir.types import Value
+from symshape.frontends.tracing.path import Branch
+from symshape.frontends.tracing.recording import Recording
+from symshape.frontends.tracing.sites import Site, current_site
+
+# The answers that a run has given, in order, each as the condition that it found to hold.
+Answers: TypeAlias = tuple[str, ...]
+
+
+@frozen
+class Check:
+    """What JAX needs in order to go on after a question, as text, and its error otherwise."""
+
+    condition: str
+    message: str
+
+
+@frozen
+class Question:
+    """A question that the example decided. `answers` are the earlier ones, followed by its own."""
+
+    answers: Answers
+    held: Truth
+    site: Site
+    compared: Sequence[Scalar]  # the two sizes, if a library compared them and so may be checking
+    guard: Branch | None
+
+
+@frozen
+class Shortcut:
+    """An equality that JAX was told is false, although it holds at some sizes."""
+
+    condition: Cond
+    size: Expr
+    site: Site
+    is_emptiness: bool
+
+
+class ProbeEnded(BaseException):
+    """Ends a run that has seen enough. The traced code's `except Exception` must not catch it."""
+
+
+class Questions:
+    """Answers from the facts if it can, and otherwise from the example, with a guard.
+
+    `checks` holds the sequences of answers after which JAX is known to raise. A question that could
+    complete one gets a constraint instead of a guard. With a `limit`, the run is a probe: it ends
+    when the code goes on after that many answers.
+    """
+
+    def __init__(
+        self, recording: Recording, checks: Mapping[Answers, Check], limit: int | None = None
+    ) -> None:
+        self.recording, self.path = recording, recording.path
+        self._checks, self._limit = checks, limit
+        self.asked: list[Question] = []
+        self.shortcuts: list[Shortcut] = []
+        self.last_withheld: Expr | None = None  # the last size that JAX could not get as an int
+        self.failure: BaseException | None = None  # saved, since JAX may catch it
+
+    @property
+    def answers(self) -> Answers:
+        return self.asked[-1].answers if self.asked else ()
+
+    def known(self, formula: Scalar) -> int | float | None:
+        """The value, if the facts fix it."""
+        facts = self.recording.builder.facts
+        value = facts.prove(formula) if isinstance(formula, Cond) else facts.simplify(formula)
+        return value if isinstance(value, int | float) else None
+
+    def decide(self, formula: Scalar, compared: Sequence[Scalar] = ()) -> int | float:
+        """The exact value of a condition or a number. `compared` is as in `Question`."""
+        if (value := self.known(formula)) is not None:
+            return value
+        assert isinstance(formula, Expr)
+        self._end_probe()
+        if isinstance(formula, Cond):
+            for side in (formula, negate(formula)):
+                if check := self._checks.get((*self.answers, text(side))):
+                    variables = self.recording.builder.variables
+                    self.require(parse(check.condition, variables.__getitem__), check.message)
+        count = len(self.path.branches)
+        value = self.path.decide(formula)
+        if isinstance(formula, Cond):
+            held = formula if value else negate(formula)
+        else:
+            held = equal(formula, value)
+        guard = next(iter(self.path.branches[count:]), None)
+        answers = (*self.answers, text(held))
+        self.asked.append(Question(answers, held, current_site(), compared, guard))
+        return value
+
+    def presume_false(self, equality: Truth, size: Expr, is_emptiness: bool) -> bool:
+        """Answer without a guard, where False gives the same shapes as the exact answer."""
+        if (verdict := self.known(equality)) is not None:
+            return bool(verdict)
+        assert isinstance(equality, Cond)
+        site = current_site()
+        if self.asked and site != self.asked[-1].site:
+            self._end_probe()
+        self.shortcuts.append(Shortcut(equality, size, site, is_emptiness))
+        return False
+
+    def _end_probe(self) -> None:
+        if len(self.asked) == self._limit:
+            self.failure = self.failure or ProbeEnded()
+            raise self.failure
+
+    def require(self, condition: Scalar, message: str) -> None:
+        """State a constraint."""
+        if not self.known(condition):
+            self.apply("jax::check", condition, message)
+
+    def apply(self, rule: str, *arguments: object) -> Value:
+        """Add a node that applies a rule to formulas, and return its result."""
+        self.path.require_running()
+        op = RuleOp(BUILT_IN[rule], arguments, {}, assuming=True)
+        try:
+            ((_, value),) = self.recording.add_node(op, [], 1, is_list=False)
+            self.path.example()
+        except ShapeError as error:
+            self.failure = self.failure or error
+            raise
+        return value
+
+    def check_that_failed(self, message: str) -> Check:
+        """What JAX needs, given that it raised because of the last answer.
+
+        It might not have raised if it had taken a shortcut: for an empty result, or because one of
+        the sizes that it compared is 1. So the condition allows those sizes too.
+        """
+        last = self.asked[-1]
+        exceptions = [
+            shortcut.condition
+            for shortcut in self.shortcuts
+            if shortcut.site == last.site
+            and (shortcut.is_emptiness or shortcut.size in last.compared)
+        ]
+        return Check(text(any_of([negate(last.held), *exceptions])), message)
