@@ -25,7 +25,7 @@ _SHARED, _ONNX, _ATEN = "symshape.ops", "symshape.ops.onnx", "symshape.ops.aten"
 _PACKAGES = {
     "": _SHARED, "symbol": _SHARED, "einops": _SHARED, "numpy": "symshape.ops.numpy",
     "aten": _ATEN, "prims": _ATEN, "python": _ATEN, "higher_order": _ATEN, "tag": _ATEN,
-    "transformers": _ATEN, "torch._functorch.predispatch": _ATEN,
+    "transformers": _ATEN, "torch._functorch.predispatch": _ATEN, "jax": "symshape.ops.jax",
 }  # fmt: skip
 
 

@@ -21,7 +21,10 @@ Result = TypeVar("Result")
 _Event: TypeAlias = Literal["call", "return", "c_call", "c_return", "c_exception"]
 
 _basename = cache(os.path.basename)
-_LIBRARY_PACKAGES = frozenset({"symshape", "torch", "numpy", "einops", "contextlib", "builtins"})
+_LIBRARY_PACKAGES = frozenset({
+    "symshape", "torch", "numpy", "einops", "contextlib", "builtins", "jax", "jaxlib", "flax",
+    "keras", "opt_einsum",
+})  # fmt: skip
 _INSTALL_PATHS = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
