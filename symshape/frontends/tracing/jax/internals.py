@@ -15,7 +15,7 @@ import jax
 from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Primitive
 
-from symshape.frontends.tracing.patches import PATCH_LOCK, Function, replaced
+from symshape.frontends.tracing.patches import PATCH_LOCK, Function, Namespace, replaced
 from symshape.frontends.tracing.sites import Site, is_library_code
 
 # JAX's functions take our sizes wherever they take an int, so JAX's code may pass either.
@@ -48,9 +48,6 @@ _user_frames = _private("source_info_util:user_frames")
 _Scope = _private("source_info_util:Scope")
 _register_argument_type = _private("dtypes:register_canonicalize_value_handler")
 contract_path = _private("numpy.einsum:opt_einsum.contract_path")
-# Gives the start, the step and the length of a slice, on an axis whose size may be symbolic.
-canonicalize_slice = _private("core:canonicalize_slice")
-ExportDim = _private("export.shape_poly:_DimExpr")
 
 # The functions that a trace replaces, by what they do.
 _REPLACEABLE = {
@@ -59,7 +56,7 @@ _REPLACEABLE = {
     "parse index": "numpy.indexing:_parse_indices",
     "distinct": "core:dedup_referents",
     "scan length": "lax.control_flow.loops:_infer_scan_length",
-    "at least": "export.shape_poly:_geq_decision",
+    "squeeze": "numpy.lax_numpy:_squeeze",
 }
 for _path in _REPLACEABLE.values():
     _private(_path)
@@ -131,6 +128,12 @@ def replacing(replacements: Mapping[str, Replacement]) -> Iterator[None]:
         yield
 
 
+def array_namespaces() -> list[Namespace]:
+    """The globals of the modules behind `jax.numpy` and `jax.lax` that call `len` on arrays."""
+    names = ("numpy.lax_numpy", "numpy.polynomial", "numpy.setops", "numpy.sorting", "lax.lax")
+    return [_private(f"{name}:__dict__") for name in names]
+
+
 @contextmanager
 def whole_tracebacks() -> Iterator[None]:
     """Keep JAX's own frames in tracebacks, since they tell which of its checks failed."""
@@ -150,7 +153,7 @@ _SHORTCUTS = frozenset({
     "interpreters.batching.broadcast_batcher", "lax.lax._broadcast_in_dim_fwd_rule",
     "lax.lax._broadcast_shapes_uncached", "lax.lax._maybe_broadcast", "lax.lax._unbroadcast",
     "lax.lax.broadcast_in_dim", "lax.lax.broadcast_to", "lax.lax.reshape",
-    "numpy.util._broadcast_arrays",
+    "lax.slicing._gather_batching_rule", "numpy.indexing._take", "numpy.util._broadcast_arrays",
 })  # fmt: skip
 # The same holds for these, but only when they compare with 1.
 _BROADCASTING = frozenset({
@@ -195,10 +198,6 @@ def may_hear_false(frame: FrameType, other: int | None) -> bool:
     return name in _SHORTCUTS or name in {0: (), 1: _BROADCASTING | _INDEXING}.get(other, _INDEXING)
 
 
-def tests_for_emptiness(frame: FrameType) -> bool:
-    return _function_name(frame) == "core.is_empty_shape"
-
-
 def tests_for_constant(frame: FrameType) -> bool:
     return _function_name(frame) in _TESTING_FOR_CONSTANTS
 
@@ -223,8 +222,3 @@ def user_site_of(equation: JaxprEqn) -> Site | None:
     frames = _user_frames(equation.source_info.traceback)
     sites = (Site(frame.file_name, frame.start_line) for frame in frames)
     return next((site for site in sites if not site.file.startswith(_OUR_FOLDER)), None)
-
-
-def terms_of_export_dim(dim: Untyped) -> list[tuple[str, int]]:
-    """The terms of one of `jax.export`'s polynomials, largest first, each with its coefficient."""
-    return [(str(term), factor) for term, factor in dim._sorted_terms if not term.is_constant]

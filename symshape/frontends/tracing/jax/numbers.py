@@ -127,7 +127,7 @@ class SymbolicNumber:
         questions = self.numbers.questions
         if is_equality and internals.may_hear_false(asker, formula):
             equality = self.numbers.calculate("eq", self.formula, formula)
-            is_emptiness = internals.tests_for_emptiness(asker)
+            is_emptiness = isinstance(formula, int) and formula == 0
             return questions.presume_false(equality, self.formula, is_emptiness) == (name == "eq")
         compared = (self.formula, formula) if internals.is_library_frame(asker) else ()
         return bool(questions.decide(self.numbers.calculate(name, self.formula, formula), compared))

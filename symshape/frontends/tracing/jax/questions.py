@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Cond, Expr, Scalar, ShapeError, Truth, any_of, equal, negate, parse, text
+from symshape.algebra import Cond, Expr, Scalar, ShapeError, Truth, all_of, any_of, equal, minimize, negate, parse, text
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import RuleOp
 from symshape.engine.ir.types import Value
+from symshape.frontends.tracing.examples import value_at
 from symshape.frontends.tracing.path import Branch
 from symshape.frontends.tracing.recording import Recording
 from symshape.frontends.tracing.sites import Site, current_site
@@ -92,11 +93,13 @@ class Questions:
                     variables = self.recording.builder.variables
                     self.require(parse(check.condition, variables.__getitem__), check.message)
         count = len(self.path.branches)
-        value = self.path.decide(formula)
+        value = value_at(formula, self.path.example())
         if isinstance(formula, Cond):
             held = formula if value else negate(formula)
         else:
             held = equal(formula, value)
+        facts = self.recording.builder.facts
+        self.path.decide(all_of(plainer for plainer, _ in minimize(facts, [held])))
         guard = next(iter(self.path.branches[count:]), None)
         answers = (*self.answers, text(held))
         self.asked.append(Question(answers, held, current_site(), compared, guard))

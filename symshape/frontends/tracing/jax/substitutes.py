@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from functools import partial
 
@@ -17,12 +17,13 @@ from symshape.frontends.tracing.examples import value_at
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.numbers import (
     NUMBER_TYPES,
+    Boxed,
     Numbers,
     SymbolicInt,
     SymbolicNumber,
     formula_of,
 )
-from symshape.frontends.tracing.patches import Function, if_any_argument, replaced
+from symshape.frontends.tracing.patches import Function, if_any_argument, replaced, shadowed_globals
 
 
 @contextmanager
@@ -34,11 +35,13 @@ def symbolic_sizes() -> Iterator[None]:
         "parse index": _parse_index,
         "distinct": _distinct,
         "scan length": _scan_length,
+        "squeeze": _squeeze,
     }
     root = if_any_argument((SymbolicNumber,), lambda number: number.calculate("sqrt", number))
     with (
         internals.accepting(NUMBER_TYPES, _plan_einsum),
         internals.replacing({key: partial(partial, f) for key, f in substitutes.items()}),
+        shadowed_globals(internals.array_namespaces(), {"len": _length}),
         replaced(math, "sqrt", root),
     ):
         yield
@@ -55,6 +58,25 @@ def _is_size(value: object) -> bool:
 
 def _dim(size: object) -> Dim:
     return as_dim(formula_of(size))
+
+
+def length(value: Sized, /) -> object:
+    """A `len` that keeps the first size of an array symbolic."""
+    return value.shape[0] if isinstance(value, jax.core.Tracer) and value.ndim else len(value)
+
+
+def _length(value: Sized, /) -> object:
+    """JAX's `len`. It tests whether shapes are equal by counting a set, which compares hashes."""
+    if isinstance(value, set) and len(value) > 1:
+        items = sorted(value, key=repr)
+        return sum(item not in items[:index] for index, item in enumerate(items))
+    return length(value)
+
+
+def _squeeze(original: Function, array: jax.Array, axes: Sequence[int] | None) -> object:
+    """JAX refuses to look for the axes of size 1 in a symbolic shape."""
+    ones = (axis for axis, size in enumerate(array.shape) if size == 1)
+    return original(array, tuple(ones) if axes is None else axes)
 
 
 def _new_shape(original: Function, array: jax.Array, target: object) -> object:
@@ -124,16 +146,16 @@ def _index(original: Function, array: jax.Array, index: object, **options: objec
             continue
         size = array.shape[len(starts)]
         if isinstance(item, slice):
-            start, step, length = internals.canonicalize_slice(item, size)
-            shape.append(length)
+            start, step, count = _slice_bounds(numbers, item, size)
+            shape.append(count)
         else:
             numbers.questions.require(_dim(size) >= 1, "an empty axis cannot be indexed")
-            start, step, length = _clamped_index(numbers, item, size), 1, 1
+            start, step, count = _clamped_index(numbers, item, size), 1, 1
         if step < 0:
             backward.append(len(starts))
             start, step = size - 1 - start, -step
         starts.append(start)
-        limits.append(jax.core.min_dim(start + length * step, size))
+        limits.append(jax.core.min_dim(start + count * step, size))
         strides.append(step)
     return lax.reshape(lax.slice(lax.rev(array, backward), starts, limits, strides), shape)
 
@@ -142,6 +164,14 @@ def _sizes_in(item: object) -> list[object]:
     if not isinstance(item, slice):
         return [item]
     return [part for part in (item.start, item.stop, item.step) if part is not None]
+
+
+def _slice_bounds(numbers: Numbers, index: slice, size: object) -> tuple[Boxed, Boxed, Boxed]:
+    """The first position that a slice takes, its step, and the number of positions."""
+    ends = (None if end is None else _dim(end) for end in (index.start, index.stop, index.step))
+    bounds = numbers.questions.apply("slice_bounds", slice(*ends), _dim(size))
+    start, _, step, count = map(numbers.box, bounds)
+    return start, step, count
 
 
 def _clamped_index(numbers: Numbers, index: object, size: object) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from types import MethodType
+from types import FrameType
 from typing import NoReturn
 
 import jax
@@ -27,19 +27,18 @@ from symshape.frontends.tracing.jax.calls import Call
 from symshape.frontends.tracing.jax.jaxprs import record_jaxpr, type_of
 from symshape.frontends.tracing.jax.numbers import NUMBER_TYPES, Numbers
 from symshape.frontends.tracing.jax.questions import Answers, Check, ProbeEnded, Question, Questions
-from symshape.frontends.tracing.jax.substitutes import symbolic_sizes
+from symshape.frontends.tracing.jax.substitutes import length, symbolic_sizes
 from symshape.frontends.tracing.patches import (
-    SYMBOLIC_LEN,
     namespaces_of,
     shadowed_globals,
     type_tests,
 )
 from symshape.frontends.tracing.recording import OutputRef, Recording, new_builder
-from symshape.frontends.tracing.sites import Site, TraceError, enter, is_library_code, site_of
+from symshape.frontends.tracing.sites import Site, TraceError, enter, package_of, site_of
 from symshape.frontends.tracing.structures import Arguments, Traceable, code_of, map_result, name_of
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
 
-_BUILTINS = {**SYMBOLIC_LEN, **type_tests({kind: kind.builtin for kind in NUMBER_TYPES})}
+_BUILTINS = {"len": length, **type_tests({kind: kind.builtin for kind in NUMBER_TYPES})}
 _NEEDING_DATA = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 
@@ -115,7 +114,7 @@ class JaxTracer:
         if isinstance(error, ShapeError):
             raise error
         real = self._error_at_example(questions.recording)
-        if real is None or _origin(real) != _origin(error):
+        if not _is_same_failure(real, error):
             self._fix_dims(questions, site_of(error), fixed)
         elif self._learn_check(questions, real):
             raise RetryError
@@ -187,7 +186,7 @@ class JaxTracer:
             return
         except Exception as error:
             real = None if probe.failure else self._error_at_example(recording)
-            if real is not None and _origin(real) == _origin(error):
+            if _is_same_failure(real, error):
                 self._learn_check(probe, real)
 
     # The rest of the protocol
@@ -213,15 +212,24 @@ class JaxTracer:
         return exporting.dynamic_shapes(self._call, recording, facts)
 
 
-def _origin(error: Exception) -> tuple[type, Site]:
-    """The class of an error, and the line that raised it."""
-    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
-    return type(error), Site(frame.f_code.co_filename, line)
+def _is_same_failure(real: Exception | None, symbolic: Exception) -> bool:
+    """Whether a run on constant sizes failed the same check as the run on symbolic ones."""
+    if real is None or site_of(real) != site_of(symbolic):
+        return False
+    frame, line = _origin(real)
+    # An einsum's planner checks constant sizes, and leaves symbolic ones to the products.
+    is_planning = package_of(frame) == "opt_einsum"
+    other_frame, other_line = _origin(symbolic)
+    return is_planning or (frame.f_code, line) == (other_frame.f_code, other_line)
+
+
+def _origin(error: Exception) -> tuple[FrameType, int]:
+    """The frame and the line that raised an error."""
+    return [*traceback.walk_tb(error.__traceback__)][-1]
 
 
 def _is_from_library(error: Exception) -> bool:
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return internals.is_library_frame(frame)
+    return internals.is_library_frame(_origin(error)[0])
 
 
 def _first_line(error: Exception) -> str:
