@@ -6,4 +6,4 @@ bodies. Its positional parameters receive the inputs. Its keyword parameters rec
 parameters with those names, and `results`, which are the types that JAX inferred.
 """
 
-from symshape.ops.jax import control, primitives  # noqa: F401
+from symshape.ops.jax import calls, control, primitives  # noqa: F401

@@ -53,6 +53,8 @@ def class_of(tag: str) -> type:
             import symshape.frontends.onnx.building
         elif tag.startswith("aten "):
             import symshape.ops.aten
+        elif tag.startswith("jax "):
+            import symshape.ops.jax
         else:
             import symshape.analysis.memory.plan
             import symshape.api.builder

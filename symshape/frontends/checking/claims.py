@@ -78,9 +78,9 @@ def check_shapes(
     *,
     assume: str | Sequence[str] = (),
     options: Mapping[str, object] | None = None,
-    library: Literal["numpy", "torch"] | None = None,
+    library: Literal["numpy", "torch", "jax"] | None = None,
 ) -> None:
-    """Prove that NumPy or torch code runs on all inputs of these shapes, and returns `returns`.
+    """Prove that NumPy, torch or JAX code runs on all inputs of these shapes and gives `returns`.
 
     All sizes are checked, including 0 and 1, except those that `assume` rules out, as in `"seq >=
     1"`. Without `inputs`, the function's jaxtyping annotations are read. If the claim is false,

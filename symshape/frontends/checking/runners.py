@@ -17,6 +17,7 @@ from symshape.algebra import Cond, Facts, Int, UndecidedError, parse, text
 from symshape.api.builder import GraphBuilder
 from symshape.frontends.checking.annotations import array_libraries
 from symshape.frontends.tracing.examples import dims_of, is_reachable_limit
+from symshape.frontends.tracing.libraries import libraries_used_by, new_tracer
 from symshape.frontends.tracing.patches import (
     if_any_argument,
     namespaces_of,
@@ -43,7 +44,6 @@ from symshape.frontends.tracing.structures import (
     referred_to,
 )
 from symshape.frontends.tracing.tracer import ArraySpec, Tracer, record_once, with_sizes
-from symshape.frontends.tracing.traces import torch_tracer
 from symshape.frontends.tracing.verifying import constant_fill
 from symshape.symbols import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, Symbol
 from symshape.symbols.tensor import Tensor
@@ -292,26 +292,19 @@ class _TracingRunner:
 def runner_for(library: str, function: Traceable, arguments: Arguments) -> Runner:
     if library == "numpy":
         return _NumPyRunner(function, arguments)
-    return _TracingRunner(library, lambda: torch_tracer(function, arguments))
+    return _TracingRunner(library, lambda: new_tracer(library, function, arguments))
 
 
 def libraries_for(function: Traceable, name: str | None) -> list[str]:
     """The libraries that the code may be written for. Torch is never imported just to try it."""
-    if name not in (None, "numpy", "torch"):
-        raise ValueError(f'library is "numpy", "torch" or None, not {name!r}')
-    named = {name} if name else array_libraries(function) & {"numpy", "torch"}
-    named = named or {p for value in referred_to(function).values() for p in _packages(value)}
+    if name not in (None, "numpy", "torch", "jax"):
+        raise ValueError(f'library is "numpy", "torch", "jax" or None, not {name!r}')
+    named = {name} if name else array_libraries(function) & {"numpy", "torch", "jax"}
+    named = named or libraries_used_by(function)
     if "torch" in named:
         return ["torch"]
+    if "jax" in named:
+        return ["jax"]
     if "numpy" in named or "torch" not in sys.modules:
         return ["numpy"]
     return ["numpy", "torch"]
-
-
-def _packages(value: object) -> set[str]:
-    """The packages that define a module, a function, or the classes of an object."""
-    if isinstance(value, ModuleType):
-        found = [value.__name__]
-    else:
-        found = [str(getattr(kind, "__module__", "")) for kind in (value, *type(value).__mro__)]
-    return {namespace.partition(".")[0] for namespace in found}

@@ -6,7 +6,7 @@ import dis
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from types import FunctionType, MethodType, ModuleType
 from typing import TypeAlias
@@ -228,9 +228,26 @@ def type_tests(real_classes: Mapping[type, type]) -> dict[str, object]:
     return {"type": Type, "isinstance": is_instance}
 
 
+class Conversion:
+    """Stands for `int` or `float` where the code calls it. `symbolic` converts these `kinds`."""
+
+    def __init__(self, builtin: type, kinds: Container[type], symbolic: Function) -> None:
+        self._builtin, self._kinds, self._symbolic = builtin, kinds, symbolic
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        is_symbolic = len(args) == 1 and type(args[0]) in self._kinds
+        # Python insists that `__int__` and `__float__` return real numbers.
+        if not is_symbolic or sys._getframe(1).f_code.co_name in ("__int__", "__float__"):
+            return self._builtin(*args, **kwargs)
+        return self._symbolic(args[0])
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._builtin, name)
+
+
 def _length(value: Sized, /) -> object:
-    is_ours = type(value).__module__.startswith("symshape.")
-    shape: Sequence[object] = getattr(value, "shape", ()) if is_ours else ()
+    is_traced = type(value).__module__.startswith(("symshape.", "jax."))
+    shape: Sequence[object] = getattr(value, "shape", ()) if is_traced else ()
     return shape[0] if len(shape) else len(value)
 
 

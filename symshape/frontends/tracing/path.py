@@ -101,8 +101,16 @@ class ExecutionPath:
             raise ShapeError(f"no sizes{given} meet all of the module's constraints")
         return {dim: (least | self._fixed)[name] for name, dim in self.dims.items()}
 
-    def decide(self, value: Scalar | Opaque) -> int | float:
-        """A formula's value. Unless the facts fix it, the example decides and a guard is added."""
+    def prefer(self, sizes: Mapping[str, int]) -> None:
+        """Before any guard, start from other sizes. As always, they move if they are not legal."""
+        self._example = {dim: {**sizes, **self._fixed}[name] for name, dim in self.dims.items()}
+        self._checked = 0
+
+    def decide(self, value: Scalar | Opaque, site: Site | None = None) -> int | float:
+        """A formula's value. Unless the facts fix it, the example decides and a guard is added.
+
+        The guard names `site`, by default the line that is running.
+        """
         if isinstance(value, Opaque):
             self.refuse("Python needs the value of a float that depends on a tensor's data")
         if not isinstance(value, Expr):
@@ -118,9 +126,9 @@ class ExecutionPath:
         if answer is None:
             self.refuse(f"{text(value)} has no value at {sizes_text(by_name(self.example()))}")
         if isinstance(value, Cond):
-            self._guard(value if answer else negate(value))
+            self._guard(value if answer else negate(value), site)
         else:
-            self._guard(equal(value, answer))
+            self._guard(equal(value, answer), site)
         return answer
 
     def test(self, condition: Scalar | Opaque) -> bool:
@@ -160,10 +168,11 @@ class ExecutionPath:
             variable.role == "dim" for variable in variables_of(self.builder.facts.simplify(value))
         )
 
-    def _guard(self, condition: Truth) -> None:
+    def _guard(self, condition: Truth, site: Site | None) -> None:
         if isinstance(condition, Cond):
-            self.branches.append(Branch(condition, current_site(), self.builder.facts.copy()))
-            self.builder.guard(condition, str(self.branches[-1].site))
+            site = site or current_site()
+            self.branches.append(Branch(condition, site, self.builder.facts.copy()))
+            self.builder.guard(condition, str(site))
 
     def alternatives(self) -> Iterator[dict[str, int]]:
         """For each guard, last first, sizes that take its other side. Free dims are at least 1."""

@@ -47,6 +47,9 @@ class Site(NamedTuple):
         return f"{self.file}:{self.line}" + (f"\n    {source}" if source else "")
 
 
+BUILT_IN_SITE = Site("<built-in>", 0)  # stands for the line if no code of the user is running
+
+
 def enter(function: Callable[..., Result], /, *args: object, **kwargs: object) -> Result:
     """Call the traced code. `current_site` stops searching the stack at this frame."""
     return function(*args, **kwargs)
@@ -62,7 +65,7 @@ def current_site() -> Site:
         if layer is None and code.co_name == "forward":
             layer = frame
         frame = frame.f_back
-    return Site(layer.f_code.co_filename, layer.f_lineno) if layer else Site("<built-in>", 0)
+    return Site(layer.f_code.co_filename, layer.f_lineno) if layer else BUILT_IN_SITE
 
 
 def site_of(error: BaseException) -> Site | None:

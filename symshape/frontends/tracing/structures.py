@@ -9,7 +9,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from types import ModuleType
+from types import ModuleType, NoneType
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from attrs import evolve, frozen
@@ -81,9 +81,8 @@ class Arguments:
             raise TypeError(f"{min(both)!r} is among both the inputs and the options")
         leaves: list[object] = []
         arguments.map(lambda name, entry: leaves.append(entry))
-        if not any(
-            isinstance(leaf, str | IntegerArgument) or hasattr(leaf, "shape") for leaf in leaves
-        ):
+        # An object of any other class may be an array, or one of JAX's pytrees.
+        if all(isinstance(leaf, int | float | NoneType) for leaf in leaves):
             raise TypeError(f'no input is a shape, such as "float32[batch, 8]": {inputs!r}')
         args, kwargs = arguments.as_call(arguments.inputs)
         try:

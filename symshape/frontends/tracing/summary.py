@@ -203,7 +203,8 @@ class _Layers:
 
 def _flattened(layer: _Layer, label: str, indent: str, depth: int) -> Iterator[tuple[str, _Layer]]:
     """Each layer that is shown, with its first cell. Repeated siblings are shown once."""
-    yield (f"{label} ({layer.kind})" if label else layer.kind) + _if(layer.condition), layer
+    title = f"{label} ({layer.kind})" if label and layer.kind else label or layer.kind
+    yield title + _if(layer.condition), layer
     alike = itertools.groupby(layer.children, lambda child: (re.sub(r"\d+", "", child.name), child))
     groups = [list(group) for _, group in alike] if depth else []
     for group in groups:

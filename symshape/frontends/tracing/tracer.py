@@ -35,7 +35,8 @@ Fill: TypeAlias = Callable[[str, ArraySpec], ArrayLike]
 class EagerRun:
     """What a run on real arrays produced, or the error that ended it."""
 
-    calls: Sequence[tuple[str, Sequence[ArraySpec]]] = ()  # each submodule's name and outputs
+    # Each submodule's name and outputs, or None if the library does not show them.
+    calls: Sequence[tuple[str, Sequence[ArraySpec]]] | None = ()
     outputs: Sequence[ArraySpec] = ()
     error: Exception | None = None
     is_data_error: bool = False  # The elements caused the error, as a singular matrix would.

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from attrs import frozen
 
@@ -16,6 +16,7 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import Opaque
 from symshape.engine.messages import suggestions
 from symshape.frontends.tracing.examples import allows, by_name, nearest
+from symshape.frontends.tracing.libraries import library_to_trace, new_tracer
 from symshape.frontends.tracing.recording import OutputRef, Recording
 from symshape.frontends.tracing.sites import Site
 from symshape.frontends.tracing.structures import (
@@ -41,27 +42,25 @@ def trace(
     inputs: Inputs,
     example: Mapping[str, int] | None = None,
     options: Mapping[str, object] | None = None,
+    *,
+    library: Literal["torch", "jax"] | None = None,
 ) -> Trace:
-    """Run a torch module or function on symbolic sizes. Its weights are never read.
+    """Run a model or function of torch or JAX on symbolic sizes. Its weights are never read.
 
     `inputs` has a shape such as `"int64[batch, seq]"` for each tensor: a dict for keyword
     arguments or a tuple for positional ones, nested as the module expects. `options` are keyword
     arguments that are passed as they are. The sizes in `example` decide the branches that the
-    prover cannot; any that are left out are chosen so that the module runs.
+    prover cannot; any that are left out are chosen so that the module runs. `library` is
+    needed only if neither the arguments nor the names that the code uses tell which it is.
     """
-    return trace_with(torch_tracer(module, Arguments.read(module, inputs, options)), example or {})
+    arguments = Arguments.read(module, inputs, options)
+    tracer = new_tracer(library_to_trace(module, arguments, library), module, arguments)
+    return trace_with(tracer, example or {})
 
 
 def trace_with(tracer: Tracer, example: Mapping[str, int]) -> Trace:
     """Trace the code of any library."""
     return Trace(tracer, record_path(tracer, _sizes(example), {}), _Cache())
-
-
-def torch_tracer(function: Traceable, arguments: Arguments) -> Tracer:
-    """The tracer for torch code. Torch is first imported here."""
-    from symshape.frontends.tracing.torch.tracer import TorchTracer
-
-    return TorchTracer(function, arguments)
 
 
 def _sizes(given: Mapping[str, int]) -> dict[str, int]:
@@ -136,7 +135,7 @@ class Trace:
 
     @cached_property
     def outputs(self) -> Any:
-        """What the module returned, with the engine's tensors and symbols in place of torch's."""
+        """What the module returned, with the engine's tensors and symbols in place of its own."""
 
         def handle(output: OutputRef) -> object:
             value = output.value
@@ -207,7 +206,10 @@ class Trace:
         return verify(self._tracer, self._recording, self._facts, count)
 
     def dynamic_shapes(self) -> dict[str, Any] | tuple[Any, ...]:
-        """The `dynamic_shapes=` for `torch.export.export`, laid out as the inputs and options."""
+        """The `dynamic_shapes=` for `torch.export.export`, laid out as the inputs and options.
+
+        For JAX, the keyword arguments of `jax.export.symbolic_args_specs`.
+        """
         return self._tracer.dynamic_shapes(self._recording, self._facts)
 
     def summary(

@@ -129,7 +129,8 @@ def _output_names(recording: Recording) -> list[tuple[str | None, Sequence[str]]
 
 def _difference(predicted: _Calls, run: EagerRun) -> str | None:
     """Describe the first call in which the eager run differs from the trace."""
-    observed: _Calls = [*run.calls, (None, run.outputs)]
+    observed: _Calls = [*(run.calls or ()), (None, run.outputs)]
+    predicted = predicted[-1:] if run.calls is None else predicted
     for (name, expected), (other, actual) in zip(predicted, observed, strict=False):
         if name != other:
             return f"the module goes on to {_title(other)}, where the trace has {_title(name)}"

@@ -3,17 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from types import MethodType
+from types import MethodType, UnionType
+from typing import TypeVar
 
 import jax
 import numpy as np
-from jax import tree_util
 from numpy.typing import DTypeLike
 
+from symshape.algebra import Dim, ShapeError
+from symshape.api.builder import GraphBuilder
+from symshape.engine.ir import TensorType, as_dim
+from symshape.engine.ir.types import dims_in
+from symshape.frontends.tracing.examples import inputs_of
+from symshape.frontends.tracing.jax.numbers import formula_of
+from symshape.frontends.tracing.patches import Function
 from symshape.frontends.tracing.sites import enter
-from symshape.frontends.tracing.structures import Arguments, Traceable, name_of
+from symshape.frontends.tracing.structures import (
+    Arguments,
+    IntegerArgument,
+    Leaf,
+    Traceable,
+    name_of,
+)
 
-_SELF = "self"
+Tree = TypeVar("Tree")
+
+_ARRAY = jax.Array | jax.ShapeDtypeStruct | np.ndarray
+_MODEL = "self"  # The names of a model's own arrays start with this.
+
+
+def type_of(array: object) -> TensorType:
+    """The type of an array or an abstract value. NumPy has no dtype for JAX's random keys."""
+    dtype = getattr(array, "dtype", None)
+    dims = [as_dim(formula_of(size)) for size in getattr(array, "shape", ())]
+    return TensorType(dims, dtype if isinstance(dtype, np.dtype) else None)
 
 
 class Call:
@@ -24,63 +47,82 @@ class Call:
     """
 
     def __init__(self, function: Traceable, arguments: Arguments) -> None:
-        self._function, self._arguments = function, arguments
+        self._function, self.arguments = function, arguments
         self._model = function.__self__ if isinstance(function, MethodType) else function
         self.title = name_of(self._model)
         self.inputs: dict[str, object] = {}
-        self.map_arguments(self._add_input)
-        _map(_SELF, self._model, _is_array, self._add_input)
+        self._integers: dict[str, IntegerArgument] = {}
+        self.map_arguments(self._add)
+        _map(_MODEL, self._model, _ARRAY, self._add)
 
-    def _add_input(self, name: str, entry: object) -> object:
-        if name in self.inputs:
+    def _add(self, name: str, entry: object) -> object:
+        if name in self.inputs or name in self._integers:
             raise ValueError(f"two inputs would both be named {name!r}")
-        return self.inputs.setdefault(name, entry)
+        if isinstance(entry, IntegerArgument):
+            self._integers[name] = entry
+        else:
+            self.inputs[name] = entry
+        return entry
 
-    def map_arguments(self, convert: Callable[[str, object], object]) -> dict[str, object]:
-        """A copy of the arguments, with `convert(name, entry)` in place of each input."""
-        arguments = self._arguments.inputs.items()
-        return {name: _map(name, tree, _is_input, convert) for name, tree in arguments}
+    def map_arguments(self, convert: Leaf) -> dict[str, object]:
+        """A copy of the arguments, with `convert(name, entry)` for each input and symbolic int."""
+        kinds = _ARRAY | str | IntegerArgument
+        return {name: _map(name, x, kinds, convert) for name, x in self.arguments.inputs.items()}
 
-    def spec(self, name: str, shape: Sequence[object], dtype: DTypeLike) -> jax.ShapeDtypeStruct:
+    def declare_inputs(self, builder: GraphBuilder) -> None:
+        """An array or a `ShapeDtypeStruct` stands for its shape and dtype."""
+        for name, entry in self.inputs.items():
+            if not isinstance(entry, str):
+                builder.typed_input(name, type_of(entry))
+                continue
+            builder.input(name, entry)
+            if dims_in(builder.values[name]) is None:
+                raise ShapeError(f"JAX needs the rank of {name!r}, which {entry!r} leaves open")
+        for integer in self._integers.values():
+            integer.formula(builder)
+
+    def abstract(
+        self, builder: GraphBuilder, size: Callable[[Dim], object]
+    ) -> tuple[Function, list[jax.ShapeDtypeStruct]]:
+        """The function and its arguments for JAX to trace, with `size(dim)` for each formula."""
+        declared = inputs_of(builder)
+        specs = [
+            self.spec(name, [*map(size, declared[name].shape)], declared[name].dtype)
+            for name in self.inputs
+        ]
+        integers = {name: size(entry.formula(builder)) for name, entry in self._integers.items()}
+        return self.on_inputs(integers), specs
+
+    def spec(
+        self, name: str, shape: Sequence[object], dtype: DTypeLike | None
+    ) -> jax.ShapeDtypeStruct:
         """An abstract array for an input. One that was given as an array keeps its own type."""
         entry = self.inputs[name]
-        if isinstance(entry, str):
+        if not isinstance(entry, _ARRAY):
             return jax.ShapeDtypeStruct(shape, dtype)
         is_weak = getattr(entry, "weak_type", False)
         return jax.ShapeDtypeStruct(entry.shape, entry.dtype, weak_type=is_weak)
 
-    def on_inputs(self) -> Callable[..., object]:
+    def on_inputs(self, integers: Mapping[str, object]) -> Function:
         """The function of the inputs. It is new each time, so JAX has no cached trace of it."""
 
         def call(*arrays: jax.Array) -> object:
-            by_name = dict(zip(self.inputs, arrays, strict=True))
-            function = _map(_SELF, self._model, _is_array, lambda name, _: by_name[name])
+            values = {**integers, **dict(zip(self.inputs, arrays, strict=True))}
+            function = _map(_MODEL, self._model, _ARRAY, lambda name, _: values[name])
             if isinstance(self._function, MethodType):
                 function = MethodType(self._function.__func__, function)
-            args, kwargs = self._arguments.as_call(self.map_arguments(lambda name, _: by_name[name]))
+            args, kwargs = self.arguments.as_call(self.map_arguments(lambda name, _: values[name]))
             return enter(function, *args, **kwargs)
 
         return call
 
 
-def _is_array(leaf: object) -> bool:
-    return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct | np.ndarray)
+def _map(root: str, tree: Tree, kinds: UnionType, convert: Leaf) -> Tree:
+    """Convert a pytree's leaves of these kinds. They are named like `params.dense.kernel`."""
 
+    def visit(path: jax.tree_util.KeyPath, leaf: object) -> object:
+        name = ".".join([root, *(jax.tree_util.keystr([key], simple=True) for key in path)])
+        return convert(name, leaf) if isinstance(leaf, kinds) else leaf
 
-def _is_input(leaf: object) -> bool:
-    return isinstance(leaf, str) or _is_array(leaf)
-
-
-def _map(
-    root: str,
-    tree: object,
-    is_chosen: Callable[[object], bool],
-    convert: Callable[[str, object], object],
-) -> object:
-    """Convert the chosen leaves of a pytree. They are named like `params.dense.kernel`."""
-
-    def visit(path: tree_util.KeyPath, leaf: object) -> object:
-        name = ".".join([root, *(tree_util.keystr([key], simple=True) for key in path)])
-        return convert(name, leaf) if is_chosen(leaf) else leaf
-
-    return tree_util.tree_map_with_path(visit, tree)
+    mapped: Tree = jax.tree.map_with_path(visit, tree)
+    return mapped

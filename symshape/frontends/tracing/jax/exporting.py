@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import reduce
+from typing import TypeVar
+
+import jax
 
 from symshape.algebra import (
     Cond,
@@ -13,6 +17,7 @@ from symshape.algebra import (
     ShapeError,
     Truth,
     Var,
+    eq,
     minimize,
     substitute,
     terms_of,
@@ -21,8 +26,13 @@ from symshape.algebra import (
 from symshape.algebra.constraints.minimize import sharpened
 from symshape.algebra.expressions.nodes import from_terms
 from symshape.frontends.tracing.examples import Point, nearest, value_at
+from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.calls import Call
 from symshape.frontends.tracing.recording import Recording
+
+Formula = TypeVar("Formula", Dim, Truth)
+
+_MAX_CONSTRAINTS = 64  # Finding each lemma takes one run of the code.
 
 
 def dynamic_shapes(call: Call, recording: Recording, facts: Facts) -> dict[str, object]:
@@ -35,21 +45,54 @@ def dynamic_shapes(call: Call, recording: Recording, facts: Facts) -> dict[str, 
     filled = sharpened(filled)
     roots = _Roots(filled, example)
 
-    def spec(name: str, entry: object) -> str | None:
-        if not isinstance(entry, str):
-            return None
-        shape = recording.type_of(name).shape
-        return ", ".join(_formula(roots.rewritten(filled.simplify(size))) for size in shape)
+    def written(size: Dim) -> str:
+        return _formula(roots.rewritten(size))
 
-    conditions = [c for c in facts.stated() if isinstance(c, Cond) and c.variables <= {*dims}]
-    rewritten = [roots.rewritten(condition) for condition in conditions]
-    constraints = [
-        constraint
-        for condition, _ in minimize(roots.facts, rewritten)
-        for constraint in _constraints(condition, roots.example)
-    ]
-    specs = call.map_arguments(spec)
-    return {"shapes_specs": tuple(specs.values()), "constraints": constraints}
+    def spec(name: str, entry: object) -> str | None:
+        is_shape = isinstance(entry, str)
+        return ", ".join(map(written, recording.type_of(name).shape)) if is_shape else None
+
+    stated = [c for c in facts.stated() if isinstance(c, Cond) and c.variables <= {*dims}]
+    conditions = [part for part, _ in minimize(roots.facts, [*map(roots.rewritten, stated)])]
+    constraints = [line for part in conditions for line in _constraints(part, roots.example)]
+    known = roots.facts.given_all(conditions) or roots.facts
+
+    def run() -> None:
+        scope = jax.export.SymbolicScope(constraints)
+        function, specs = call.abstract(
+            recording.builder, lambda size: jax.export.symbolic_shape(written(size), scope=scope)[0]
+        )
+        jax.eval_shape(function, *specs)
+
+    while len(constraints) < _MAX_CONSTRAINTS and (lemma := _missing_lemma(run, roots, known)):
+        if lemma in constraints:
+            break
+        constraints.append(lemma)
+    return {"shapes_specs": tuple(call.map_arguments(spec).values()), "constraints": constraints}
+
+
+def _missing_lemma(run: Callable[[], None], roots: _Roots, facts: Facts) -> str | None:
+    """If JAX fails on its own dims, the last comparison that it could not prove, and we can.
+
+    JAX does not see that `ceil(n/2)` and `(n - 1)//2 + 1` are equal, for example. As a constraint
+    this excludes no size, and lets JAX go on.
+    """
+    unproven: list[tuple[str, internals.Untyped]] = []
+    with suppress(Exception):  # An error that no lemma cures is left for `jax.export` to report.
+        with internals.export_comparisons_watched(lambda *question: unproven.append(question)):
+            run()
+        return None
+    variables = {root.name: root for root in roots.example}
+    for operator, difference in reversed(unproven):
+        value = internals.export_formula(difference, variables)
+        if operator == ">=":
+            if (verdict := facts.prove(value >= 0)) is not None:
+                return f"{difference} >= 0" if verdict else f"{difference} <= -1"
+        elif (terms := internals.export_terms(difference)) and facts.holds(eq(value, 0)):
+            term, factor = max(terms, key=lambda pair: (abs(pair[1]) == 1, len(str(pair[0]))))
+            left, sign = abs(factor) * term, 1 if factor > 0 else -1
+            return f"{left} == {left - sign * difference}"
+    return None
 
 
 class _Roots:
@@ -79,7 +122,7 @@ class _Roots:
         for dim in example.keys() - self._formulas.keys():
             self._formulas[dim] = self.rewritten(facts.simplify(dim))
 
-    def rewritten(self, formula):
+    def rewritten(self, formula: Formula) -> Formula:
         return substitute(formula, self._formulas)
 
 

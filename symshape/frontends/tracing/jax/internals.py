@@ -8,6 +8,8 @@ import importlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from numbers import Integral
 from types import FrameType
 from typing import Protocol, TypeAlias
 
@@ -15,6 +17,9 @@ import jax
 from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Primitive
 
+from symshape.algebra import Dim, prod
+from symshape.algebra.expressions.scalars import OPERATORS
+from symshape.engine.ir import as_dim
 from symshape.frontends.tracing.patches import PATCH_LOCK, Function, Namespace, replaced
 from symshape.frontends.tracing.sites import Site, is_library_code
 
@@ -47,6 +52,7 @@ _traceback_filtering = _private("config:traceback_filtering")
 _user_frames = _private("source_info_util:user_frames")
 _Scope = _private("source_info_util:Scope")
 _register_argument_type = _private("dtypes:register_canonicalize_value_handler")
+_ExportDim = _private("export.shape_poly:_DimExpr")
 contract_path = _private("numpy.einsum:opt_einsum.contract_path")
 
 # The functions that a trace replaces, by what they do.
@@ -56,6 +62,8 @@ _REPLACEABLE = {
     "parse index": "numpy.indexing:_parse_indices",
     "distinct": "core:dedup_referents",
     "scan length": "lax.control_flow.loops:_infer_scan_length",
+    "as value": "core:dimension_as_value",
+    "at least": "export.shape_poly:_geq_decision",
     "squeeze": "numpy.lax_numpy:_squeeze",
 }
 for _path in _REPLACEABLE.values():
@@ -149,7 +157,7 @@ def whole_tracebacks() -> Iterator[None]:
 # These functions test `size == other` only to take a shortcut, or to allow a special case such as
 # broadcasting. If they hear False, they compute the same shapes the long way, or else they raise.
 _SHORTCUTS = frozenset({
-    "core.dilate_dim", "core.is_empty_shape", "image.scale._resize", "image.scale._resize_nearest",
+    "core.dilate_dim", "core.is_empty_shape",
     "interpreters.batching.broadcast_batcher", "lax.lax._broadcast_in_dim_fwd_rule",
     "lax.lax._broadcast_shapes_uncached", "lax.lax._maybe_broadcast", "lax.lax._unbroadcast",
     "lax.lax.broadcast_in_dim", "lax.lax.broadcast_to", "lax.lax.reshape",
@@ -160,10 +168,12 @@ _BROADCASTING = frozenset({
     "core.definitely_equal_one_of_dim", "lax.lax._broadcast_in_dim_transpose_rule",
     "lax.lax._try_broadcast_shapes", "lax.lax.broadcasting_sharding_rule",
     "numpy.einsum.filter_singleton_dims", "numpy.indexing.take_along_axis",
-    "numpy.tensor_contractions.matmul",
+    "lax.lax._tile_abstract_eval", "numpy.tensor_contractions.matmul",
 })  # fmt: skip
 # The same holds for these, unless they compare with 0.
-_INDEXING = frozenset({"numpy.indexing._index_to_gather"})
+_INDEXING = frozenset(
+    {"image.scale._resize", "image.scale._resize_nearest", "numpy.indexing._index_to_gather"}
+)
 # These convert a size to an int only to see whether it is a constant, and go on if it is not.
 _TESTING_FOR_CONSTANTS = frozenset({
     "core._canonicalize_dimension", "core.convert_to_index", "core.is_constant_dim",
@@ -222,3 +232,52 @@ def user_site_of(equation: JaxprEqn) -> Site | None:
     frames = _user_frames(equation.source_info.traceback)
     sites = (Site(frame.file_name, frame.start_line) for frame in frames)
     return next((site for site in sites if not site.file.startswith(_OUR_FOLDER)), None)
+
+
+# The dims of `jax.export`
+
+
+@contextmanager
+def export_comparisons_watched(watch: Callable[[str, Untyped], None]) -> Iterator[None]:
+    """Call `watch(operator, difference)` for each `==` or `>=` that JAX's own dims cannot prove."""
+
+    def equal(original: Function, a: Untyped, b: Untyped) -> object:
+        if not (answer := original(a, b)) and isinstance(b, _ExportDim | Integral):
+            watch("==", a - b)
+        return answer
+
+    def at_least(original: Function, a: Untyped, b: Untyped, describe: object) -> object:
+        try:
+            return original(a, b, describe)
+        except jax.errors.InconclusiveDimensionOperation:
+            watch(">=", a - b)
+            raise
+
+    with (
+        replaced(_ExportDim, "__eq__", lambda original: partial(equal, original)),
+        replacing({"at least": lambda original: partial(at_least, original)}),
+    ):
+        yield
+
+
+def export_terms(dim: Untyped) -> list[tuple[Untyped, int]]:
+    """The terms of one of JAX's own dims, largest first. Each is a dim with its coefficient."""
+    terms = dim._sorted_terms if isinstance(dim, _ExportDim) else ()
+    return [(dim._from_term(term, 1, dim.scope), k) for term, k in terms if not term.is_constant]
+
+
+def export_formula(dim: Untyped, variables: Mapping[str, Dim]) -> Dim:
+    """One of JAX's own dims as our formula."""
+    if not isinstance(dim, _ExportDim):
+        return int(dim)
+
+    def atom(factor: Untyped) -> Dim:
+        if factor.var is not None:
+            return variables[factor.var]
+        operands = (export_formula(operand, variables) for operand in factor.operands)
+        return as_dim(OPERATORS[factor.operation](*operands))
+
+    return sum(
+        coefficient * prod(atom(factor) ** power for factor, power in term._factors)
+        for term, coefficient in dim._sorted_terms
+    )

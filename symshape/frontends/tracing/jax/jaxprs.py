@@ -13,8 +13,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 from symshape.engine.ir import Node, Subgraph, TensorType, signature_of
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import sharing_key
-from symshape.engine.ir.types import as_dim
 from symshape.frontends.tracing.jax import internals
+from symshape.frontends.tracing.jax.calls import Call, type_of
 from symshape.frontends.tracing.jax.numbers import SymbolicNumber, formula_of
 from symshape.frontends.tracing.recording import Recording
 from symshape.frontends.tracing.sites import Site
@@ -35,34 +35,26 @@ class _Step(NamedTuple):
     scopes: tuple[str, ...]
 
 
-def type_of(array: object) -> TensorType:
-    """The type of an array or an abstract value. NumPy has no dtype for JAX's random keys."""
-    dtype = getattr(array, "dtype", None)
-    dims = [as_dim(formula_of(size)) for size in getattr(array, "shape", ())]
-    return TensorType(dims, dtype if isinstance(dtype, np.dtype) else None)
+def record_jaxpr(recording: Recording, call: Call, closed: ClosedJaxpr) -> list[str]:
+    """Add the nodes of a call's jaxpr, and return the names of its outputs.
 
-
-def record_jaxpr(
-    recording: Recording, title: str, closed: ClosedJaxpr, inputs: Sequence[str], weights: set[str]
-) -> list[str]:
-    """Add the jaxpr's nodes, and return the names of its outputs.
-
-    `inputs` names its arguments. The `weights` among them count as parameters in the summary, as do
-    the arrays that the function refers to.
+    The arrays that the function is given, and those that it refers to, count as its parameters.
     """
     builder = recording.builder
     reader = _Reader(_Names(builder.values), {})
     arguments = [
         reader.converted(name, recording.type_of(name), type_of(variable.aval))
-        for name, variable in zip(inputs, closed.jaxpr.invars, strict=True)
+        for name, variable in zip(call.inputs, closed.jaxpr.invars, strict=True)
     ]
     outputs = reader.read(closed, arguments)
     for name, constant in reader.constants.items():
         builder.constant(name, constant)
-    sizes = {name: recording.type_of(name).size for name in {*weights, *reader.arrays}}
+    given = [name for name, entry in call.inputs.items() if not isinstance(entry, str)]
+    sizes = {name: recording.type_of(name).size for name in (*given, *reader.arrays)}
+    weights = {name: size for name, size in sizes.items() if isinstance(size, int)}
     recording.enter_module("")
-    _record_scopes(recording, reader.steps, 0, {*outputs}, sizes)
-    recording.leave_module(title, partial(_parameters, sizes, sizes), tuple(outputs))
+    _record_scopes(recording, reader.steps, 0, {*outputs}, weights)
+    recording.leave_module(call.title, partial(_parameters, weights, weights), tuple(outputs))
     builder.output(*outputs)
     return outputs
 

@@ -115,6 +115,10 @@ class SymbolicNumber:
         is_weak = not any(isinstance(x, np.generic | NumPyInt | NumPyFloat) for x in operands)
         return self.numbers.box(self.numbers.calculate(name, *formulas), is_weak)
 
+    def converted(self, name: str) -> Boxed:
+        """The result of `int` or `float`, which is a Python number even if this one is NumPy's."""
+        return self.numbers.box(self.numbers.calculate(name, self.formula))
+
     def compare(self, name: str, other: object, asker: FrameType) -> bool:
         """Answer a comparison. `asker` is the frame of the code that makes it."""
         formula, is_equality = formula_of(other), name in ("eq", "ne")
@@ -126,9 +130,7 @@ class SymbolicNumber:
                 return (self is other) == (name == "eq")
         questions = self.numbers.questions
         if is_equality and internals.may_hear_false(asker, formula):
-            equality = self.numbers.calculate("eq", self.formula, formula)
-            is_emptiness = isinstance(formula, int) and formula == 0
-            return questions.presume_false(equality, self.formula, is_emptiness) == (name == "eq")
+            return questions.presume_unequal(self.formula, formula) == (name == "eq")
         compared = (self.formula, formula) if internals.is_library_frame(asker) else ()
         return bool(questions.decide(self.numbers.calculate(name, self.formula, formula), compared))
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Cond, Expr, Scalar, ShapeError, Truth, all_of, any_of, equal, minimize, negate, parse, text
+from symshape.algebra import Cond, Expr, Number, Scalar, ShapeError, Truth, all_of, any_of, equal, minimize, negate, parse, text
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import RuleOp
 from symshape.engine.ir.types import Value
@@ -43,8 +43,8 @@ class Question:
 class Shortcut:
     """An equality that JAX was told is false, although it holds at some sizes."""
 
-    condition: Cond
-    size: Expr
+    equality: Cond
+    size: Number
     site: Site
     is_emptiness: bool
 
@@ -67,8 +67,8 @@ class Questions:
         self.recording, self.path = recording, recording.path
         self._checks, self._limit = checks, limit
         self.asked: list[Question] = []
-        self.shortcuts: list[Shortcut] = []
-        self.last_withheld: Expr | None = None  # the last size that JAX could not get as an int
+        self._shortcuts: list[Shortcut] = []
+        self.last_withheld: Scalar = 0  # the last size that JAX could not get as an int
         self.failure: BaseException | None = None  # saved, since JAX may catch it
 
     @property
@@ -81,7 +81,9 @@ class Questions:
         value = facts.prove(formula) if isinstance(formula, Cond) else facts.simplify(formula)
         return value if isinstance(value, int | float) else None
 
-    def decide(self, formula: Scalar, compared: Sequence[Scalar] = ()) -> int | float:
+    def decide(
+        self, formula: Scalar, compared: Sequence[Scalar] = (), site: Site | None = None
+    ) -> int | float:
         """The exact value of a condition or a number. `compared` is as in `Question`."""
         if (value := self.known(formula)) is not None:
             return value
@@ -94,27 +96,36 @@ class Questions:
                     self.require(parse(check.condition, variables.__getitem__), check.message)
         count = len(self.path.branches)
         value = value_at(formula, self.path.example())
+        if value is None:
+            self.path.refuse(f"{text(formula)} has no value at the example's sizes")
         if isinstance(formula, Cond):
             held = formula if value else negate(formula)
         else:
             held = equal(formula, value)
-        facts = self.recording.builder.facts
-        self.path.decide(all_of(plainer for plainer, _ in minimize(facts, [held])))
+        plainer = all_of(part for part, _ in minimize(self.recording.builder.facts, [held]))
+        site = site or current_site()
+        self.path.decide(min(plainer, held, key=lambda form: len(text(form))), site)
         guard = next(iter(self.path.branches[count:]), None)
         answers = (*self.answers, text(held))
-        self.asked.append(Question(answers, held, current_site(), compared, guard))
+        self.asked.append(Question(answers, held, site, compared, guard))
         return value
 
-    def presume_false(self, equality: Truth, size: Expr, is_emptiness: bool) -> bool:
-        """Answer without a guard, where False gives the same shapes as the exact answer."""
+    def presume_unequal(self, size: Number, other: Number) -> bool:
+        """Answer `size == other` without a guard, where False also leads to the right shapes."""
+        equality = equal(size, other)
         if (verdict := self.known(equality)) is not None:
             return bool(verdict)
         assert isinstance(equality, Cond)
         site = current_site()
         if self.asked and site != self.asked[-1].site:
             self._end_probe()
-        self.shortcuts.append(Shortcut(equality, size, site, is_emptiness))
+        # Only a shortcut for 0 or 1 lets JAX accept more. The others just save it some work.
+        if isinstance(other, int) and other in (0, 1):
+            self._shortcuts.append(Shortcut(equality, size, site, is_emptiness=other == 0))
         return False
+
+    def shortcuts_at(self, site: Site) -> list[Shortcut]:
+        return [shortcut for shortcut in self._shortcuts if shortcut.site == site]
 
     def _end_probe(self) -> None:
         if len(self.asked) == self._limit:
@@ -146,9 +157,8 @@ class Questions:
         """
         last = self.asked[-1]
         exceptions = [
-            shortcut.condition
-            for shortcut in self.shortcuts
-            if shortcut.site == last.site
-            and (shortcut.is_emptiness or shortcut.size in last.compared)
+            shortcut.equality
+            for shortcut in self.shortcuts_at(last.site)
+            if shortcut.is_emptiness or shortcut.size in last.compared
         ]
         return Check(text(any_of([negate(last.held), *exceptions])), message)

@@ -23,12 +23,20 @@ from symshape.frontends.tracing.jax.numbers import (
     SymbolicNumber,
     formula_of,
 )
-from symshape.frontends.tracing.patches import Function, if_any_argument, replaced, shadowed_globals
+from symshape.frontends.tracing.patches import SYMBOLIC_LEN, Conversion, called, namespaces_of, type_tests, Function, if_any_argument, replaced, shadowed_globals
+from symshape.frontends.tracing.structures import Traceable, code_of
+
+_BUILTINS = {
+    **SYMBOLIC_LEN,
+    **type_tests({kind: kind.builtin for kind in NUMBER_TYPES}),
+    called("int"): Conversion(int, NUMBER_TYPES, lambda number: number.converted("trunc")),
+    called("float"): Conversion(float, NUMBER_TYPES, lambda number: number.converted("sym_float")),
+}
 
 
 @contextmanager
-def symbolic_sizes() -> Iterator[None]:
-    """Inside the block, JAX and `math.sqrt` accept our numbers."""
+def symbolic_sizes(function: Traceable) -> Iterator[None]:
+    """Inside the block, JAX and the built-ins that this function calls accept our numbers."""
     substitutes = {
         "reshape": _new_shape,
         "index": _index,
@@ -36,12 +44,14 @@ def symbolic_sizes() -> Iterator[None]:
         "distinct": _distinct,
         "scan length": _scan_length,
         "squeeze": _squeeze,
+        "as value": _as_value,
     }
     root = if_any_argument((SymbolicNumber,), lambda number: number.calculate("sqrt", number))
     with (
         internals.accepting(NUMBER_TYPES, _plan_einsum),
         internals.replacing({key: partial(partial, f) for key, f in substitutes.items()}),
         shadowed_globals(internals.array_namespaces(), {"len": _length}),
+        shadowed_globals(namespaces_of(code_of(function)), _BUILTINS),
         replaced(math, "sqrt", root),
     ):
         yield
@@ -60,17 +70,17 @@ def _dim(size: object) -> Dim:
     return as_dim(formula_of(size))
 
 
-def length(value: Sized, /) -> object:
-    """A `len` that keeps the first size of an array symbolic."""
-    return value.shape[0] if isinstance(value, jax.core.Tracer) and value.ndim else len(value)
-
-
 def _length(value: Sized, /) -> object:
     """JAX's `len`. It tests whether shapes are equal by counting a set, which compares hashes."""
     if isinstance(value, set) and len(value) > 1:
         items = sorted(value, key=repr)
         return sum(item not in items[:index] for index, item in enumerate(items))
-    return length(value)
+    return SYMBOLIC_LEN["len"](value)
+
+
+def _as_value(original: Function, size: object) -> object:
+    """JAX leaves an int as it is, and then computes in Python, where dividing by 0 is an error."""
+    return size if isinstance(size, SymbolicNumber) else original(size)
 
 
 def _squeeze(original: Function, array: jax.Array, axes: Sequence[int] | None) -> object:
@@ -154,8 +164,8 @@ def _index(original: Function, array: jax.Array, index: object, **options: objec
         if step < 0:
             backward.append(len(starts))
             start, step = size - 1 - start, -step
-        starts.append(start)
         limits.append(jax.core.min_dim(start + count * step, size))
+        starts.append(limits[-1] - count if isinstance(step, int) and step == 1 else start)
         strides.append(step)
     return lax.reshape(lax.slice(lax.rev(array, backward), starts, limits, strides), shape)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -13,6 +12,7 @@ from torch.fx.node import Argument
 from symshape.frontends.tracing.bytecode import asking_frame
 from symshape.frontends.tracing.patches import (
     SYMBOLIC_LEN,
+    Conversion,
     Namespace,
     called,
     namespaces_of,
@@ -30,29 +30,18 @@ _TYPE_TESTS = type_tests(
 _CONVERTIBLE = (SymbolicInt, SymbolicFloat, SymbolicTensor)
 
 
-class _Conversion:
-    """Stands for `int` or `float` where the code calls it."""
-
-    def __init__(self, builtin: type, symbolic: Callable[[Argument], object]) -> None:
-        self._builtin, self._symbolic = builtin, symbolic
-
-    def __call__(self, *args: Argument, **kwargs: object) -> object:
-        is_symbolic = len(args) == 1 and type(args[0]) in _CONVERTIBLE
-        # Python insists that `__int__` and `__float__` return real numbers.
-        if not is_symbolic or sys._getframe(1).f_code.co_name in ("__int__", "__float__"):
-            return self._builtin(*args, **kwargs)
-        number = args[0].item() if type(args[0]) is SymbolicTensor else args[0]
-        return self._symbolic(number + 0)  # Adding 0 turns a truth value into an integer.
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._builtin, name)
+def _number(value: Argument) -> Argument:
+    number = value.item() if type(value) is SymbolicTensor else value
+    return number + 0  # Adding 0 turns a truth value into an integer.
 
 
-def _to_int(number: Argument) -> object:
+def _to_int(value: Argument) -> object:
+    number = _number(value)
     return math.trunc(number) if type(number) in (float, SymbolicFloat) else number
 
 
-def _to_float(number: Argument) -> object:
+def _to_float(value: Argument) -> object:
+    number = _number(value)
     return number.__sym_float__() if type(number) is SymbolicInt else number * 1.0
 
 
@@ -74,8 +63,8 @@ def _extreme(builtin: Callable[..., object], pick: Callable[..., object]) -> Cal
 
 _CONVERSIONS = {
     **SYMBOLIC_LEN,
-    called("int"): _Conversion(int, _to_int),
-    called("float"): _Conversion(float, _to_float),
+    called("int"): Conversion(int, _CONVERTIBLE, _to_int),
+    called("float"): Conversion(float, _CONVERTIBLE, _to_float),
 }
 _EXTREMES = {"min": _extreme(min, torch.sym_min), "max": _extreme(max, torch.sym_max)}
 
