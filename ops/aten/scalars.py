@@ -68,6 +68,8 @@ def _against_zero(op: Context, comparison: str, value: Scalar) -> Truth:
     """Compare with 0. If possible, a float formula is replaced by an integer of the same sign."""
     while isinstance(value, Real):
         others = [arg for arg in value.args if not (isinstance(arg, int | float) and arg > 0)]
+        if value.op == "ratio" and comparison == "ne":  # It is 0 only if its numerator is.
+            others = [value.args[0]]
         is_root = value.op == "fpow" and value.args[1] == 0.5
         if len(others) != 1 or not (is_root or value.op in _KEEPING_THE_SIGN):
             return compare_reals(op, comparison, value, 0)

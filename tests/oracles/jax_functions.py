@@ -193,7 +193,7 @@ FUNCTIONS = {
     "rfft": (jnp.fft.rfft, "n"),
     "conv": (conv, "m, 2, n"),
     "conv same": (partial(conv, stride=2, padding="SAME"), "1, 2, n"),
-    "conv dilated": (partial(conv, padding=[(1, 0)], lhs_dilation=[2], rhs_dilation=[2]), "1, m, n"),
+    "dilated": (partial(conv, padding=[(1, 0)], lhs_dilation=[2], rhs_dilation=[2]), "1, m, n"),
     "pool": (partial(pool, padding="VALID"), "n"),
     "pool same": (partial(pool, padding="SAME"), "n"),
     "resize": (lambda x, y: jax.image.resize(x, y.shape, "linear"), "n", "m"),
@@ -219,7 +219,7 @@ FUNCTIONS = {
     "while_loop": (lambda x: lax.while_loop(lambda c: c.sum() < 9, lambda c: c @ c, x), "n, m"),
     "fori_loop": (lambda x: lax.fori_loop(0, len(x), lambda i, c: c + x[i], 0.0), "n"),
     "cond": (lambda x, y: lax.cond(x.sum() > 0, lambda: x, lambda: y), "n", "m"),
-    "switch": (lambda x, i: lax.switch(i, [jnp.sin, jnp.cos, lambda a: a @ a], x), "n, n", "int32[]"),
+    "switch": (lambda x, i: lax.switch(i, [jnp.sin, jnp.cos, jnp.triu], x), "n, n", "int32[]"),
     "cond on a size": (lambda x: lax.cond(len(x) > 2, jnp.sin, jnp.cos, x), "n"),
     # Random numbers
     "normal": (lambda x: x + jax.random.normal(key(), x.shape), "n, m"),

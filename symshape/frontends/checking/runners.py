@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -41,7 +41,6 @@ from symshape.frontends.tracing.structures import (
     Traceable,
     code_of,
     map_result,
-    referred_to,
 )
 from symshape.frontends.tracing.tracer import ArraySpec, Tracer, record_once, with_sizes
 from symshape.frontends.tracing.verifying import constant_fill

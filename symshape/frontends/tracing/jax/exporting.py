@@ -38,12 +38,18 @@ _MAX_CONSTRAINTS = 64  # Finding each lemma takes one run of the code.
 def dynamic_shapes(call: Call, recording: Recording, facts: Facts) -> dict[str, object]:
     """The keyword arguments of `jax.export.symbolic_args_specs`."""
     dims = recording.path.dims.values()
-    filled = facts.given_all([dim >= 1 for dim in dims])
-    example = filled and nearest(filled, recording.path.example())
-    if filled is None or example is None:
+    example = nearest(facts, recording.path.example(), [dim >= 1 for dim in dims])
+    if example is None:
         raise ShapeError("jax.export needs each dim to be at least 1, which this trace rules out")
-    filled = sharpened(filled)
-    roots = _Roots(filled, example)
+    base = Facts()
+    for dim in dims:
+        base.declare(dim, 1)
+    stated = [c for c in facts.stated() if isinstance(c, Cond) and c.variables <= {*dims}]
+    # Export computes its dims in 32 bits, and could not even read a higher limit.
+    in_int32 = base.given_all(dim < 2**31 for dim in dims) or base
+    needed = minimize(base, [condition for condition in stated if not in_int32.holds(condition)])
+    narrowed = [part for condition, _ in needed for part in _narrowed(condition, example)]
+    roots = _Roots(sharpened(base.given_all(narrowed) or base), example)
 
     def written(size: Dim) -> str:
         return _formula(roots.rewritten(size))
@@ -52,9 +58,9 @@ def dynamic_shapes(call: Call, recording: Recording, facts: Facts) -> dict[str, 
         is_shape = isinstance(entry, str)
         return ", ".join(map(written, recording.type_of(name).shape)) if is_shape else None
 
-    stated = [c for c in facts.stated() if isinstance(c, Cond) and c.variables <= {*dims}]
-    conditions = [part for part, _ in minimize(roots.facts, [*map(roots.rewritten, stated)])]
-    constraints = [line for part in conditions for line in _constraints(part, roots.example)]
+    left = minimize(roots.facts, [*map(roots.rewritten, narrowed)])
+    conditions = [part for condition, _ in left for part in _narrowed(condition, roots.example)]
+    constraints = [*map(_constraint, conditions)]
     known = roots.facts.given_all(conditions) or roots.facts
 
     def run() -> None:
@@ -77,7 +83,7 @@ def _missing_lemma(run: Callable[[], None], roots: _Roots, facts: Facts) -> str 
     JAX does not see that `ceil(n/2)` and `(n - 1)//2 + 1` are equal, for example. As a constraint
     this excludes no size, and lets JAX go on.
     """
-    unproven: list[tuple[str, internals.Untyped]] = []
+    unproven: list[tuple[str, internals.JaxObject]] = []
     with suppress(Exception):  # An error that no lemma cures is left for `jax.export` to report.
         with internals.export_comparisons_watched(lambda *question: unproven.append(question)):
             run()
@@ -126,28 +132,31 @@ class _Roots:
         return substitute(formula, self._formulas)
 
 
-def _constraints(condition: Truth, example: Point) -> Iterator[str]:
+def _narrowed(condition: Truth, example: Point) -> Iterator[Cond]:
     """JAX has no `or` and no `!=`, so these are narrowed to the side that the example is on."""
     if not isinstance(condition, Cond):
         return
     if condition.op in ("and", "or"):
         parts = [part for part in condition.conds if value_at(part, example)]
         for part in parts if condition.op == "and" else parts[:1]:
-            yield from _constraints(part, example)
-    elif condition.op == "ge":
-        yield _at_least_zero(condition.ints[0])
+            yield from _narrowed(part, example)
     elif condition.op == "ne":
         value = condition.ints[0]
-        yield _at_least_zero((value if value_at(value >= 1, example) else -value) - 1)
-    elif condition.op == "eq":
-        # JAX replaces the left side by the right one, and the left side must be a single term.
-        value = condition.ints[0]
-        term = max(terms_of(value), key=lambda term: sum(atom.size for atom in term[0]))
-        left = from_terms([term])
-        sign = 1 if term[1] > 0 else -1
-        yield f"{_formula(sign * left)} == {_formula(sign * (left - value))}"
+        yield from _narrowed(value >= 1 if value_at(value >= 1, example) else value <= -1, example)
     else:
+        yield condition
+
+
+def _constraint(condition: Cond) -> str:
+    if condition.op not in ("ge", "eq"):
         raise ShapeError(f"jax.export has no way to write {text(condition)}")
+    value = condition.ints[0]
+    if condition.op == "ge":
+        return _at_least_zero(value)
+    # JAX replaces the left side by the right one, and the left side must be a single term.
+    term = max(terms_of(value), key=lambda term: sum(atom.size for atom in term[0]))
+    left, sign = from_terms([term]), 1 if term[1] > 0 else -1
+    return f"{_formula(sign * left)} == {_formula(sign * (left - value))}"
 
 
 def _at_least_zero(value: Dim) -> str:

@@ -23,14 +23,14 @@ from symshape.engine.ir import as_dim
 from symshape.frontends.tracing.patches import PATCH_LOCK, Function, Namespace, replaced
 from symshape.frontends.tracing.sites import Site, is_library_code
 
-# JAX's functions take our sizes wherever they take an int, so JAX's code may pass either.
-Untyped: TypeAlias = jax.typing.ArrayLike
+# An object of one of JAX's private classes. To mypy, all of JAX's types are `Any`.
+JaxObject: TypeAlias = jax.typing.ArrayLike
 Replacement: TypeAlias = Callable[[Function], Function]
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
-def _private(path: str) -> Untyped:
+def _private(path: str) -> JaxObject:
     """Look up `module:name` in JAX's private package, with a clear error if it is missing."""
     module, _, name = f"jax._src.{path}".partition(":")
     try:
@@ -114,7 +114,7 @@ def accepting(kinds: Sequence[NumberType], plan_einsum: Function) -> Iterator[No
 def _new_cache_entries_dropped() -> Iterator[None]:
     """Clear each cache that the block adds to. The others, such as those of compiled code, stay."""
 
-    def misses() -> dict[Untyped, int]:
+    def misses() -> dict[JaxObject, int]:
         return {c: c.cache_info().misses for c in list(_caches) if hasattr(c, "cache_info")}
 
     before = misses()
@@ -238,15 +238,15 @@ def user_site_of(equation: JaxprEqn) -> Site | None:
 
 
 @contextmanager
-def export_comparisons_watched(watch: Callable[[str, Untyped], None]) -> Iterator[None]:
+def export_comparisons_watched(watch: Callable[[str, JaxObject], None]) -> Iterator[None]:
     """Call `watch(operator, difference)` for each `==` or `>=` that JAX's own dims cannot prove."""
 
-    def equal(original: Function, a: Untyped, b: Untyped) -> object:
+    def equal(original: Function, a: JaxObject, b: JaxObject) -> object:
         if not (answer := original(a, b)) and isinstance(b, _ExportDim | Integral):
             watch("==", a - b)
         return answer
 
-    def at_least(original: Function, a: Untyped, b: Untyped, describe: object) -> object:
+    def at_least(original: Function, a: JaxObject, b: JaxObject, describe: object) -> object:
         try:
             return original(a, b, describe)
         except jax.errors.InconclusiveDimensionOperation:
@@ -260,18 +260,18 @@ def export_comparisons_watched(watch: Callable[[str, Untyped], None]) -> Iterato
         yield
 
 
-def export_terms(dim: Untyped) -> list[tuple[Untyped, int]]:
+def export_terms(dim: JaxObject) -> list[tuple[JaxObject, int]]:
     """The terms of one of JAX's own dims, largest first. Each is a dim with its coefficient."""
     terms = dim._sorted_terms if isinstance(dim, _ExportDim) else ()
     return [(dim._from_term(term, 1, dim.scope), k) for term, k in terms if not term.is_constant]
 
 
-def export_formula(dim: Untyped, variables: Mapping[str, Dim]) -> Dim:
+def export_formula(dim: JaxObject, variables: Mapping[str, Dim]) -> Dim:
     """One of JAX's own dims as our formula."""
     if not isinstance(dim, _ExportDim):
         return int(dim)
 
-    def atom(factor: Untyped) -> Dim:
+    def atom(factor: JaxObject) -> Dim:
         if factor.var is not None:
             return variables[factor.var]
         operands = (export_formula(operand, variables) for operand in factor.operands)

@@ -7,7 +7,21 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Cond, Expr, Number, Scalar, ShapeError, Truth, all_of, any_of, equal, minimize, negate, parse, text
+from symshape.algebra import (
+    Cond,
+    Expr,
+    Number,
+    Scalar,
+    ShapeError,
+    Truth,
+    all_of,
+    any_of,
+    equal,
+    minimize,
+    negate,
+    parse,
+    text,
+)
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import RuleOp
 from symshape.engine.ir.types import Value

@@ -23,7 +23,17 @@ from symshape.frontends.tracing.jax.numbers import (
     SymbolicNumber,
     formula_of,
 )
-from symshape.frontends.tracing.patches import SYMBOLIC_LEN, Conversion, called, namespaces_of, type_tests, Function, if_any_argument, replaced, shadowed_globals
+from symshape.frontends.tracing.patches import (
+    SYMBOLIC_LEN,
+    Conversion,
+    Function,
+    called,
+    if_any_argument,
+    namespaces_of,
+    replaced,
+    shadowed_globals,
+    type_tests,
+)
 from symshape.frontends.tracing.structures import Traceable, code_of
 
 _BUILTINS = {
