@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 from symshape.algebra import ShapeError, eq
@@ -182,6 +182,7 @@ _SELECTOR_NAMES = frozenset({
 _NUMBER_OPERANDS = ("self", "other", "x", "n")  # These may be numbers, which are promoted too.
 
 
+@cache
 def _is_among(dtype: DType, names: str) -> bool:
     listed = names.split()
     if dtype.kind in "iu":
