@@ -1,8 +1,8 @@
 """Following the lowest and highest element of large integer tensors.
 
 The ends of a `ValueRange` may become constraints, so both must really occur in the tensor. Each
-function here gives None if it cannot guarantee that. Those that only move elements also pass on mere
-bounds, which `bounds.py` explains.
+function here gives None if it cannot guarantee that. Those that only move elements also pass on
+mere bounds, which `bounds.py` explains.
 """
 
 from __future__ import annotations

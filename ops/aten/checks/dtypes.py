@@ -164,6 +164,8 @@ _ARGUMENTS = {
     ("target", "float"): "kl_div binary_cross_entropy_with_logits",
     ("self", "float"): "kl_div",
     ("self", "float complex"): "stft",
+    ("std", f"{_INTEGERS} float"): "normal",
+    ("pos_weight", "integer float"): "binary_cross_entropy_with_logits",
     ("fweights", "integer"): "cov",
     ("aweights", "float"): "cov",
     ("tensor_indices_or_sections", "int64"): "tensor_split",
@@ -282,7 +284,7 @@ def norm_weights(
     use_input_stats: bool = False,
 ) -> None:
     """The weights have the input's dtype, or float32 beside an input in half precision."""
-    statistics = [] if use_input_stats else [running_mean, running_var]
+    statistics = [running_var] if use_input_stats else [running_mean, running_var]
     dtype = op.same_dtype(tensor for tensor, _ in _typed([weight, bias, *statistics]))
     for _, own in _typed(x):
         if (
@@ -406,6 +408,12 @@ def distances(op: Context, *, x: TensorType, p: float) -> None:
 def dilated_input(op: Context, *, x: TensorType, dilation: Ints, device: str) -> None:
     if device == "cpu" and any(step != 1 for step in listed(dilation)):
         _refuse_in(x, "uint8 int8 int16 int32")
+
+
+@precondition("gradient")
+def coordinates(op: Context, *, spacing: object = None) -> None:
+    for tensor, _ in _typed(spacing):
+        _refuse_in(tensor, "bool")
 
 
 @precondition("round")
