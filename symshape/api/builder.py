@@ -288,7 +288,7 @@ class GraphBuilder(NodeWriter):
     @property
     def values(self) -> Mapping[str, Value]:
         """Each value by name, as rules see it: a `TensorType`, a formula or a constant."""
-        return MappingProxyType(self._graph.values)
+        return MappingProxyType(self._workspace.graph.values)
 
     @property
     def variables(self) -> Mapping[str, Variable]:
@@ -308,7 +308,7 @@ class GraphBuilder(NodeWriter):
     @property
     def step_count(self) -> int:
         """How many nodes the engine holds."""
-        return len(self._graph.nodes)
+        return len(self._workspace.graph.nodes)
 
     @property
     def calls(self) -> Sequence[InferenceResult]:
@@ -429,7 +429,7 @@ class GraphBuilder(NodeWriter):
 
         Nothing is checked that would cost time: an input that does not exist raises KeyError.
         """
-        graph = self._graph
+        graph = self._workspace.graph
         done = len(graph.nodes)
         try:
             if len(steps) == 1:  # as from a tracer, for which pausing would cost more than it saves

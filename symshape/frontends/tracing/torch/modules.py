@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
@@ -22,6 +22,7 @@ Container: TypeAlias = dict[object, object] | list[object] | set[object] | deque
 
 _MAX_DEPTH = 5  # This reaches a cache object, its list of layers, and their attributes.
 _PLAIN = frozenset({int, float, bool, str, type(None), torch.Tensor, torch.nn.Parameter})
+_CONTAINERS = frozenset({dict, OrderedDict, list, set})
 
 
 class ModuleTracker:
@@ -143,9 +144,9 @@ class Snapshot:
                 self.keep(vars(value), depth)
             return
         for item in (value.values() if isinstance(value, dict) else value) if depth else ():
-            if type(item) in _PLAIN:
+            if (kind := type(item)) in _PLAIN:
                 continue
-            if isinstance(item, dict | list | set) and not item:
+            if kind in _CONTAINERS and not item:
                 self._empty.append(item)
             else:
                 self.keep(item, depth - 1)

@@ -24,7 +24,7 @@ from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.sites import package_of
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
-from symshape.frontends.tracing.torch.lifetimes import Lifetimes
+from symshape.frontends.tracing.torch.lifetimes import Lease, Lifetimes
 from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
 from symshape.frontends.tracing.torch.strides import Strides
 from symshape.ops.control.sequences import as_tensor_type
@@ -226,16 +226,15 @@ class TensorTable:
         tensor: SymbolicTensor = internals.wrapper_tensor(SymbolicTensor, shape, dtype, self.device)
         tensor.__dict__ = {
             "operand": operand, "tensors": self, "shape": shape, "dtype": dtype,
-            "device": self.device,
-            "lease": self.lifetimes.lease(operand.name),
+            "device": self.device, "lease": Lease(self.lifetimes, operand.name),
         }  # fmt: skip
         return tensor
 
     def operand(self, tensor: torch.Tensor) -> Operand:
         """The value of the graph that a symbolic or a real tensor stands for."""
         if type(tensor) is SymbolicTensor:
-            tensor.tensors.path.require_running()
-            if tensor.tensors is not self:
+            if tensor.tensors is not self or self.path.is_over:
+                tensor.tensors.path.require_running()
                 self.path.refuse("a tensor of another trace is used")
             if tensor.operand.memory.shared_bytes:
                 tensor.operand.memory.notice_writes()
