@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symshape.algebra import Dim, any_of
+from symshape.algebra import Dim, any_of, select
 from symshape.engine.ir import MalformedError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.subgraphs import Closure
@@ -79,13 +79,15 @@ def loop_(
 def _scan_output(op: Context, stacked: Value, caution: Caution) -> Value:
     """After no trip, onnxruntime gives 0 for each dim of an item that ONNX's inference lacks.
 
-    Annotating declares the constant dims, so there only the symbolic ones are in doubt.
+    Annotating declares the constant dims, so there exactly the symbolic ones become 0.
     """
     if not isinstance(stacked, TensorType) or not stacked.dims or op.holds(stacked.dims[0] >= 1):
         return stacked
     trips, *item = stacked.dims
-    is_annotating = caution == Caution.SIZES
-    sizes = [n if is_annotating and isinstance(n, int) else op.fresh("size") for n in item]
+    if caution == Caution.SIZES:
+        sizes = [n if isinstance(n, int) else select(trips >= 1, n, 0) for n in item]
+    else:
+        sizes = [op.fresh("size") for _ in item]
     return TensorType([trips, *sizes], stacked.dtype)
 
 

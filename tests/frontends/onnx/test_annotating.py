@@ -171,7 +171,7 @@ def test_a_scan_output_keeps_only_its_constant_dims_if_the_loop_may_make_no_trip
         y = Loop(k, yes) <body = b (int64 i, bool c) => (bool d, float[?,?] item) {
             d = Identity(c)  item = Neg(x) }> }""")
     annotated = symshape.annotate_onnx(original)
-    (y,) = session(annotated).run(None, {"x": np.ones((3, 4), "f4"), "k": np.array(0)})
     _, rows, columns = annotated.graph.output[0].type.tensor_type.shape.dim
-    assert y.shape == (0, 0, 4)
-    assert rows.dim_param not in ("", "n") and columns.dim_value == 4
+    for k in (0, 2):
+        (y,) = session(annotated).run(None, {"x": np.ones((3, 4), "f4"), "k": np.array(k)})
+        assert y.shape[1:] == (eval(rows.dim_param, {"n": 3, "k": k}), columns.dim_value)
