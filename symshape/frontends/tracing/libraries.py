@@ -12,15 +12,19 @@ from symshape.frontends.tracing.tracer import Tracer
 _LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "jaxlib": "jax", "flax": "jax"}
 
 
-def new_tracer(library: str, function: Traceable, arguments: Arguments) -> Tracer:
+def new_tracer(
+    library: str, function: Traceable, arguments: Arguments, grad: bool = False
+) -> Tracer:
     """The tracer for "torch" or "jax". The library is first imported here."""
     if library == "jax":
+        if grad:
+            raise ValueError("grad=True is for torch; in JAX, trace a function that calls jax.grad")
         from symshape.frontends.tracing.jax.tracer import JaxTracer
 
         return JaxTracer(function, arguments)
     from symshape.frontends.tracing.torch.tracer import TorchTracer
 
-    return TorchTracer(function, arguments)
+    return TorchTracer(function, arguments, grad)
 
 
 def library_to_trace(function: Traceable, arguments: Arguments, name: str | None) -> str:

@@ -43,6 +43,7 @@ def trace(
     example: Mapping[str, int] | None = None,
     options: Mapping[str, object] | None = None,
     *,
+    grad: bool = False,
     library: Literal["torch", "jax"] | None = None,
 ) -> Trace:
     """Run a model or function of torch or JAX on symbolic sizes. Its weights are never read.
@@ -52,9 +53,11 @@ def trace(
     arguments that are passed as they are. The sizes in `example` decide the branches that the
     prover cannot; any that are left out are chosen so that the module runs. `library` is
     needed only if neither the arguments nor the names that the code uses tell which it is.
+
+    With `grad`, torch code runs with gradients on and may call `backward()`, which is traced too.
     """
     arguments = Arguments.read(module, inputs, options)
-    tracer = new_tracer(library_to_trace(module, arguments, library), module, arguments)
+    tracer = new_tracer(library_to_trace(module, arguments, library), module, arguments, grad)
     return trace_with(tracer, example or {})
 
 

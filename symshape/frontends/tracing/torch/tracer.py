@@ -51,6 +51,7 @@ from symshape.frontends.tracing.torch.numbers import (
 from symshape.frontends.tracing.torch.operators import Recorder
 from symshape.frontends.tracing.torch.tensors import Memory, Operand, TensorTable
 from symshape.frontends.tracing.torch.training.autograd import AutogradMode
+from symshape.frontends.tracing.torch.training.restoring import training_undone
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
 from symshape.ops.control.sequences import as_tensor_type
 
@@ -189,7 +190,7 @@ class TorchTracer:
                     _weights_restored(modules),
                     modules.watched(lambda name: None, on_return),
                     self._autocast_regions(),
-                    _gradients_restored(modules) if self._grad else torch.no_grad(),
+                    training_undone() if self._grad else torch.no_grad(),
                     _as_if_exporting(lambda: None) if is_meta else nullcontext(),
                     _fused_dtypes(),
                     watcher,
@@ -381,19 +382,6 @@ def _weights_restored(modules: ModuleTracker) -> Iterator[None]:
             weight.data = data
             if not (data.is_meta or torch.equal(data, contents)):
                 data.copy_(contents)
-
-
-@contextmanager
-def _gradients_restored(modules: ModuleTracker) -> Iterator[None]:
-    saved = [(weight, weight.grad) for weight in modules.weights if weight.is_leaf]
-    try:
-        for weight, _ in saved:
-            weight.grad = None
-        with torch.enable_grad():
-            yield
-    finally:
-        for weight, grad in saved:
-            weight.grad = grad
 
 
 class _DataErrorWatcher(TorchFunctionMode):
