@@ -4,6 +4,7 @@ import weakref
 
 import torch
 import torch.nn.functional as F
+import transformers
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -56,3 +57,9 @@ def step_of(net):
         F.log_softmax(result[0] if type(result) is tuple else result, -1).mean().backward()
 
     return step
+
+
+def llama(**settings):
+    sizes = {"vocab_size": 200, "hidden_size": 64, "intermediate_size": 170, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes | heads | settings))

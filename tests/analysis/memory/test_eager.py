@@ -1,0 +1,108 @@
+"""Memory plans of traces and exported programs, against the storage that eager torch takes."""
+
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import nn
+
+import symshape as ss
+from tests.oracles.eager_memory import convnet, eager_bytes, encoder, llama
+
+WEIGHT = nn.Parameter(torch.ones(32, 32))
+
+
+def planned(engine, **dims):
+    plan = ss.plan_memory(engine)
+    assert plan.mode == "torch" and not plan.unknown
+    return plan.at(**dims).live_peak_bytes
+
+
+def held_by_a_name(x):
+    first = x.repeat(1, 1, 8)
+    second = first + 1
+    return (second * 2).sum()
+
+
+def kept_by_a_view(x):
+    part = x.repeat(1, 1, 8)[..., :1].mT.reshape(x.shape[0], -1)
+    return part.repeat(1, 300).sum()
+
+
+def heads(x):
+    return x.unflatten(2, (4, 8)).transpose(1, 2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:, None].expand(-1, 500, -1, -1).transpose(1, 2).sum(2).relu_(),
+        held_by_a_name,
+        kept_by_a_view,
+        lambda x: x.transpose(0, 1).reshape(-1, 32).exp(),
+        lambda x: x.repeat(1, 1, 4)[..., :32].transpose(0, 1).contiguous().repeat(1, 1, 6),
+        lambda x: F.linear(x.transpose(0, 1), WEIGHT, WEIGHT[0]),
+        lambda x: heads(x) @ heads(x).mT,
+        lambda x: torch.einsum("bhsd,bhtd->bhst", heads(x), heads(x)),
+        lambda x: F.scaled_dot_product_attention(*[heads(x)] * 3, is_causal=True),
+        lambda x: F.scaled_dot_product_attention(*[heads(x)] * 3, dropout_p=0.1),
+        lambda x: F.scaled_dot_product_attention(x, x, x, x[..., :1] > x[:, None, :, 0]),
+        lambda x: F.dropout(F.rms_norm(x, (32,), WEIGHT[0]), 0.5),
+        lambda x: F.max_pool2d(x, 1),
+        lambda x: F.cross_entropy(x.flatten(0, 1), x[..., 0].flatten().long()),
+        lambda x: F.mse_loss(x, x) + x.exp(),
+        nn.LSTM(32, 24, 2, batch_first=True, bidirectional=True),
+        nn.GRU(32, 24, 2),
+    ],
+)
+def test_the_peak_is_that_of_eager_torch(function):
+    trace = ss.trace(function, "b, s, 32")
+    for b, s in [(5, 100), (1, 100)]:
+        with torch.no_grad():
+            real = eager_bytes(function, torch.ones(b, s, 32))
+        assert planned(trace.engine, b=b, s=s) == pytest.approx(real, rel=0.05)
+
+
+def gpt2():
+    config = transformers.GPT2Config(vocab_size=200, n_embd=64, n_layer=2, n_head=4)
+    return transformers.GPT2LMHeadModel(config)
+
+
+@pytest.mark.parametrize("make", [llama, gpt2])
+def test_the_peak_of_a_language_model(make):
+    net = make().eval()
+    trace = ss.trace(net, {"input_ids": "int64[b, s]"})
+    with torch.no_grad():
+        real = eager_bytes(net, torch.ones(4, 128, dtype=torch.int64))
+    assert planned(trace.engine, b=4, s=128) == pytest.approx(real, rel=0.05)
+
+
+def test_an_exported_program_knows_its_views():
+    class Spread(nn.Module):
+        def forward(self, x):
+            return x[:, None].expand(-1, 500, -1).transpose(1, 2).sum(2).relu_()
+
+    shapes = ({0: torch.export.Dim("b")},)
+    program = torch.export.export(Spread(), (torch.ones(3, 64),), dynamic_shapes=shapes)
+    real = eager_bytes(program.module(), torch.ones(7, 64))
+    assert planned(ss.from_torch(program), b=7) == real
+
+
+@pytest.mark.parametrize(("make", "shape"), [(encoder, (50, 64)), (convnet, (3, 40, 40))])
+def test_the_largest_size_fits_in_eager_torch(make, shape):
+    net = nn.ModuleList([make(), nn.Linear(300, 300)])  # The second is never called.
+    trace = ss.trace(lambda x: net[0](x), f"b, {str(shape)[1:-1]}")
+    size = ss.plan_memory(trace.engine).largest("b", budget := 4 * 2**20).size
+    weights = sum(x.nbytes for x in net.state_dict().values())
+    with torch.no_grad():
+        taken = [weights + eager_bytes(net[0], torch.ones(b, *shape)) for b in (size, size + 1)]
+    assert taken[0] <= budget < taken[1]
+
+
+def test_a_stored_engine_keeps_its_lifetimes():
+    engine = ss.trace(held_by_a_name, "b, s, 32").engine
+    peak = planned(engine, b=2, s=9)
+    assert planned(pickle.loads(pickle.dumps(engine)), b=2, s=9) == peak
+    assert ss.plan_memory(engine, mode="held").at(b=2, s=9).live_peak_bytes < peak
