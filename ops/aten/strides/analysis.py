@@ -16,6 +16,7 @@ from symshape.algebra import (
     Dim,
     Facts,
     Truth,
+    any_of,
     choose,
     maximum,
     negate,
@@ -124,7 +125,7 @@ class StrideAnalysis:
             verdict = case.facts.prove(found)
             return case.facts.simplify(found) if verdict is None else verdict
 
-        return self._joined(answer, choose, filled, True)
+        return self._joined(answer, _choose, filled, True)
 
     def amount(self, question: Callable[[Case], Dim], filled: Dims = ()) -> Dim:
         """As `condition`, for a question whose answer is a number."""
@@ -161,6 +162,15 @@ class StrideAnalysis:
             narrowed = facts.given_all(sorted(conditions, key=str))
             self._roots[conditions] = None if narrowed is None else Case(self, narrowed)
         return self._roots[conditions]
+
+
+def _choose(condition: Cond, then: Truth, otherwise: Truth) -> Truth:
+    """As `choose`, but shorter where one side always holds."""
+    if then is True:
+        return any_of([condition, otherwise])
+    if otherwise is True:
+        return any_of([negate(condition), then])
+    return choose(condition, then, otherwise)
 
 
 def _factors(size: Dim) -> Iterable[Dim]:

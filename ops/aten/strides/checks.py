@@ -40,16 +40,30 @@ _ALLOWING_NO_OVERLAP = expand_names("""
 # These do not compare their inputs with the target.
 _ALLOWING_ANY_OVERLAP = expand_names("fill_ addmm_ addmv_ addbmm_ baddbmm_ mm bmm addmm matmul")
 
-_NO_VIEW = "the strides allow no such view; use reshape, or call contiguous first"
-_REPEATS = "several elements of the tensor that is written to share a single memory location"
-_OVERLAP = "an input overlaps the tensor that is written to; clone it first"
+
+class Reason(NamedTuple):
+    """Why torch may refuse a node: a name for the constraint, and a message."""
+
+    name: str
+    message: str
+
+
+_NO_VIEW = Reason(
+    "view_without_contiguous", "the strides allow no such view; use reshape, or contiguous first"
+)
+_OUTSIDE = Reason("view_inside_storage", "the view reaches outside the storage")
+_MISALIGNED = Reason("view_as_other_dtype", "the strides allow no view with elements of this size")
+_REPEATS = Reason(
+    "write_without_repeats", "several elements of the target share a single memory location"
+)
+_OVERLAP = Reason("write_without_overlap", "an input overlaps the target in memory; clone it first")
 
 
 class Need(NamedTuple):
     """A condition that a node needs, which is None if the strides are not known well enough."""
 
     condition: Truth | None
-    reason: str
+    reason: Reason
 
 
 def needs_of(analysis: StrideAnalysis, node: Node) -> Iterator[Need]:
@@ -62,18 +76,18 @@ def needs_of(analysis: StrideAnalysis, node: Node) -> Iterator[Need]:
     given = values[x]
     assert isinstance(given, TensorType)
 
-    def need(question: Callable[[Case], Truth], filled: Dims, reason: str) -> Need:
+    def need(question: Callable[[Case], Truth], filled: Dims, reason: Reason) -> Need:
         try:
             return Need(any_of([is_empty(filled), analysis.condition(question, filled)]), reason)
         except Unknown:
             return Need(None, reason)
 
     if name.startswith("as_strided"):
-        reason = "the view reaches past the end of the storage"
-        yield need(lambda case: _is_inside(case, node.outputs[0]), result.shape, reason)
+        yield need(lambda case: _is_inside(case, node.outputs[0]), result.shape, _OUTSIDE)
     elif name in CHECKED_VIEWS and result.dtype != given.dtype:
-        reason = "the strides allow no view with elements of this size"
-        yield need(lambda case: _can_resize_elements(case.layout(x), result), given.shape, reason)
+        yield need(
+            lambda case: _can_resize_elements(case.layout(x), result), given.shape, _MISALIGNED
+        )
     elif name in CHECKED_VIEWS:
         if not analysis.is_plainly_contiguous(x) and _merges(given.shape, result.shape):
             yield need(lambda case: can_view(case.layout(x), result.shape), given.shape, _NO_VIEW)

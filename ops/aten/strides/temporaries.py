@@ -214,7 +214,9 @@ def _recurrent(gates: int) -> Temporaries:
         wide = gates * prod(call.shape[:2]) * cell.shape[2] * _itemsize(x)
         # The first layer may copy its input, and then adds the bias in a second step.
         layers.append(wide + maximum(copy, wide) + joined // 2 - output)
-        layers.append(wide + output * (num_layers > 1) + (joined // 2 if bidirectional else output))
+        stacked = joined // 2 if bidirectional else output
+        one_step = gates * prod(cell.shape[1:]) * _itemsize(x)
+        layers.append(wide + output * (num_layers > 1) + maximum(stacked, one_step))
         return maximum(*layers)
 
     return apply

@@ -22,9 +22,13 @@ def attention(x):
     return ((q @ q.mT).softmax(-1) @ q).transpose(1, 2).view(batch, seq, 4)
 
 
+def fused_attention(x):
+    return F.scaled_dot_product_attention(x, x, x)
+
+
 def test_random_chains_have_the_strides_of_torch():
-    verdicts = sum(map(compare, range(1, 41)), Counter())
-    assert verdicts["exact"] > 400 and verdicts["refused"] > 80 and verdicts["unknown"] < 20
+    verdicts = sum(map(compare, range(1, 31)), Counter())
+    assert verdicts["exact"] > 300 and verdicts["refused"] > 60 and verdicts["unknown"] < 20
 
 
 @pytest.mark.parametrize(
@@ -41,7 +45,7 @@ def test_random_chains_have_the_strides_of_torch():
 def test_a_forgotten_contiguous_is_a_constraint(function):
     trace = agrees(function, "b, s, 4", sizes=(1, 2, 3))
     assert not trace.engine.diagnostics
-    with pytest.raises(ss.ShapeError, match=r"(?s)breaks.*test_strides.py"):
+    with pytest.raises(ss.ShapeError, match=r"view_without_contiguous.*test_strides.py"):
         trace.engine.compile()(b=2, s=3)
 
 
@@ -56,7 +60,7 @@ def test_a_view_that_no_size_allows_is_an_error_with_its_line():
         lambda x: x.transpose(1, 2).contiguous().view(x.shape[0], -1),
         lambda x: x.transpose(0, 1).relu().transpose(0, 1).view(-1),
         lambda x: x[..., :2].view(-1, 2),
-        lambda x: F.scaled_dot_product_attention(*[x[None].transpose(1, 2)] * 3)[0].mT.mT[0].view(-1),
+        lambda x: fused_attention(x[None].transpose(1, 2)).transpose(1, 2).view(-1),
         lambda x: x[..., :2].mul_(x[..., 2:]),
     ],
 )

@@ -59,6 +59,8 @@ RUN_BACKWARD = _private("torch.autograd", "_engine_run_backward.__name__")
 transforms = _private("torch._functorch", "eager_transforms")
 BEGIN_GRAD = _private("torch._functorch.eager_transforms", "grad_increment_nesting.__name__")
 layer_bindings = _private("torch", "_C._nn")
+is_transforming = _private("torch", "_C._are_functorch_transforms_active")
+_checkpoint_checks = _private("torch.utils.checkpoint", "_allowed_determinism_checks_to_fns")
 _is_wrapped = _private("torch", "_C._functorch.is_functorch_wrapped_tensor")
 _get_unwrapped = _private("torch", "_C._functorch.get_unwrapped")
 _BelowAutograd = _private("torch", "_C._AutoDispatchBelowADInplaceOrView")
@@ -106,6 +108,17 @@ def replaying_views() -> AbstractContextManager[object]:
     """Make autograd repeat a view by its own operator, and not by `as_strided`."""
     replaying: AbstractContextManager[object] = _ViewReplay(True)
     return replaying
+
+
+@contextmanager
+def checkpoints_on_any_device() -> Iterator[None]:
+    """Let a checkpoint accept a symbolic tensor in place of a weight on `meta` that it saved."""
+    describe = _checkpoint_checks["default"]
+    _checkpoint_checks["default"] = lambda tensor: describe(tensor) | {"device": None}
+    try:
+        yield
+    finally:
+        _checkpoint_checks["default"] = describe
 
 
 def versions_preserved(tensors: Sequence[torch.Tensor]) -> AbstractContextManager[object]:

@@ -106,8 +106,10 @@ class Numbers:
             raise TypeError(f"the rule for {operator} returned {value!r}, which is not a number")
         return value
 
-    def _add_node(self, rule: str, *arguments: Formula | str) -> Value:
-        operator = Operator(rule, self.path.builder.engine.rules.find(rule), returns=("Any",))
+    def _add_node(self, rule: str, *arguments: Formula | str, name: str = "") -> Value:
+        operator = Operator(
+            name or rule, self.path.builder.engine.rules.find(rule), returns=("Any",)
+        )
         op = AtenOp(operator, arguments, {}, None, self._setting)
         ((_, value),) = self._recording.add_node(op, [], 1, is_list=False)
         return value
@@ -135,9 +137,10 @@ class Numbers:
         verdict = self.prove(condition)
         return default if verdict is None else verdict
 
-    def require(self, condition: Formula, reason: str = "a check fails") -> None:
+    def require(self, condition: Formula, reason: str = "a check fails", name: str = "") -> None:
+        """Add a constraint. Reports show its `name` as that of the operator that needs it."""
         if not self.prove(condition):
-            self._add_node("aten::_assert_scalar", condition, reason)
+            self._add_node("aten::_assert_scalar", condition, reason, name=name)
 
 
 @contextmanager

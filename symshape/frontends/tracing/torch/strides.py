@@ -48,9 +48,9 @@ class Strides:
         analysis = self.analysis
         for condition, reason in [*needs_of(analysis, analysis.graph.nodes[index])]:
             if condition is None:
-                self._path.note(f"the strides are not known here, so torch may find that {reason}")
+                self._path.note(f"the strides are not known, so torch may say: {reason.message}")
             else:
-                self._numbers.require(condition, reason)
+                self._numbers.require(condition, reason.message, reason.name)
 
     def check_maker_of(self, name: str) -> None:
         if (index := self.analysis.graph.producer(name)) is not None:

@@ -71,9 +71,15 @@ class AutogradMode(FunctionMode):
         is_cast = torch.is_autocast_enabled(self._device) and SymbolicTensor in map(type, args)
         if is_cast and (func in RECURRENT_LAYERS or func not in self._handlers):
             args, kwargs = map_arguments((args, kwargs), _off_meta)
-        if func is functional.linear and args and _is_transformed(x := args[0]) and x.dim() == 3:
+        if (
+            func is functional.linear
+            and internals.is_transforming()
+            and args
+            and args[0].dim() == 3
+        ):
             # `torch.func` has a version of its own, which would fix the sizes to flatten them.
-            return func(x.flatten(0, 1), *args[1:], **kwargs).unflatten(0, x.shape[:2])
+            x, *others = args
+            return func(x.flatten(0, 1), *others, **kwargs).unflatten(0, x.shape[:2])
         return super()._call(func, args, kwargs)
 
     @contextmanager
@@ -101,6 +107,7 @@ class AutogradMode(FunctionMode):
                 torch.enable_grad(),
                 torch.autograd.set_multithreading_enabled(False),
                 internals.replaying_views(),
+                internals.checkpoints_on_any_device(),
                 symbolic_resampling(),
                 internals.versions_preserved(self._modules.weights),
                 register_optimizer_step_pre_hook(before_step),
@@ -155,10 +162,6 @@ class AutogradMode(FunctionMode):
         if args[0].dim() != 3:
             self._path.refuse("gradients are not followed through a packed sequence")
         return RECURRENT_LAYERS[func](*args, **kwargs)
-
-
-def _is_transformed(tensor: Tensor) -> bool:
-    return internals.unwrapped(tensor) is not tensor
 
 
 def _off_meta(argument: object) -> object:
