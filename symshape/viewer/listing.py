@@ -1,0 +1,151 @@
+"""A graph's values in one list, with those of its subgraphs, each with the node that makes it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Literal, NamedTuple
+
+from symshape.algebra import Dim, Expr, Scalar, Truth, all_of, negate
+from symshape.analysis.access import condition_of, workspace_of
+from symshape.analysis.memory.lifetimes import bits_of
+from symshape.api.symbol_engine import SymbolEngine
+from symshape.engine.ir import ConditionalType, Frame, Node, all_frames
+from symshape.engine.ir.types import DType, SparseType, TensorType, Value, are_dims
+
+_MAX_ELEMENTS = 8  # of a tensor that holds sizes; a longer one is no shape
+
+
+class Side(NamedTuple):
+    """The dims that a tensor has where a condition holds. None is an unknown rank or size."""
+
+    condition: Truth
+    dims: tuple[Dim | None, ...] | None
+
+
+class ShownType(NamedTuple):
+    """What the page shows of a value. A tensor does not exist where none of its `sides` holds.
+
+    Any other value has no sides. `elements` are the sizes that a value holds. Unless one of them is
+    a formula they are left out, so that the page holds no weights.
+    """
+
+    dtype: str
+    bits: int | None
+    sides: tuple[Side, ...]
+    elements: tuple[Dim, ...] = ()
+
+
+class Entry(NamedTuple):
+    """A value, and the position in `Listing.nodes` of the node that makes it."""
+
+    name: str
+    type: ShownType
+    node: int | None
+    role: Literal["input", "constant", "computed"]
+
+
+class Listing:
+    """`entries` and `nodes` are in graph order. A subgraph's come before the node that runs it.
+
+    A value inside a subgraph is named by its path. The node that runs a subgraph also has that
+    subgraph's results among its inputs, so that one can walk into it.
+    """
+
+    def __init__(self, engine: SymbolEngine) -> None:
+        root = workspace_of(engine).state.dispatcher.root
+        self._summary, self._inner = root.summary, engine.inner_tensors
+        self.entries: list[Entry] = []
+        self.nodes: list[Node] = []
+        self.positions: dict[str, int] = {}  # of the entries, by name
+        self.steps: list[int] = []  # for each node of the main graph, its position in `nodes`
+
+        shown = cache(self._shown)
+        frames: dict[int, dict[str, Frame]] = defaultdict(dict)
+        for step, frame in all_frames(root.nodes, root.results):
+            frames[step].setdefault(frame.prefix, frame)  # A loop's first trip stands for all.
+        for name in root.inputs:
+            self._add(Entry(name, shown(root.values[name]), None, "input"))
+        for name in root.graph.constants:
+            self._add(Entry(name, shown(root.values[name]), None, "constant"))
+        for step, node in enumerate(root.nodes):
+            if step in frames:
+                node = self._add_subgraphs(node, None, [*frames[step].values()])
+            self.steps.append(len(self.nodes))
+            self._add_node(node, [shown(root.values[name]) for name in node.outputs])
+
+    def positions_of(self, names: Iterable[str]) -> list[int]:
+        """The distinct positions of those of these values that are listed."""
+        return [self.positions[name] for name in dict.fromkeys(names) if name in self.positions]
+
+    def _add(self, entry: Entry) -> None:
+        if entry.name and entry.name not in self.positions:
+            self.positions[entry.name] = len(self.entries)
+            self.entries.append(entry)
+
+    def _add_node(self, node: Node, types: Sequence[ShownType]) -> None:
+        is_constant = node.op.name == "Constant"
+        for name, shown in zip(node.outputs, types, strict=True):
+            self._add(Entry(name, shown, len(self.nodes), "constant" if is_constant else "computed"))
+        self.nodes.append(node)
+
+    def _add_subgraphs(self, node: Node, around: Frame | None, frames: list[Frame]) -> Node:
+        """List what a node runs, and return the node with their results as further inputs."""
+        start = f"{around.prefix if around else ''}{node.title}/"
+        results: list[str] = []
+        for frame in (f for f in frames if f.around is around and f.prefix.startswith(start)):
+            body = frame.body
+            for name in (*body.inputs, *body.constants):
+                path = frame.prefix + name
+                role: Literal["constant", "computed"]
+                role = "constant" if name in body.constants else "computed"
+                self._add(Entry(path, self._shown_inner(path), None, role))
+            for position, inner in enumerate(body.nodes):
+                inner = inner._replace(inputs=[_path(frame, name) for name in inner.inputs])
+                if frame.run.results[position].runs:
+                    inner = self._add_subgraphs(inner, frame, frames)
+                paths = [_path(frame, name) for name in inner.outputs]
+                types = [self._shown_inner(path) for path in paths]
+                self._add_node(inner._replace(outputs=paths, label=inner.title), types)
+            results += [_path(frame, name) for name in body.outputs]
+        return node._replace(inputs=[*results, *node.inputs])
+
+    def _shown_inner(self, path: str) -> ShownType:
+        if (tensor := self._inner.get(path)) is None:
+            return ShownType("value", None, ())
+        side = Side(condition_of(tensor), tensor.dims)
+        return ShownType(_dtype_text(tensor.dtype), bits_of(tensor.dtype), (side,))
+
+    def _shown(self, value: Value) -> ShownType:
+        if isinstance(value, TensorType):
+            sides, elements = tuple(self._sides(value, True)), self._elements(value.values or ())
+            return ShownType(_dtype_text(value.dtype), bits_of(value.dtype), sides, elements)
+        if isinstance(value, SparseType):
+            return ShownType(f"sparse {_dtype_text(value.dtype)}", None, (Side(True, value.dims),))
+        items = value if isinstance(value, tuple) else (value,)
+        return ShownType("value", None, (), self._elements(items))
+
+    def _sides(self, tensor: TensorType, condition: Truth) -> Iterator[Side]:
+        if isinstance(tensor, ConditionalType) and tensor.dims is None:
+            yield from self._sides(tensor.then, all_of([condition, tensor.condition]))
+            yield from self._sides(tensor.otherwise, all_of([condition, negate(tensor.condition)]))
+        else:
+            yield Side(condition, self._summary.shape(tensor))
+
+    def _elements(self, items: Sequence[Value | Scalar]) -> tuple[Dim, ...]:
+        has_formula = any(isinstance(item, Expr) for item in items)
+        if has_formula and len(items) <= _MAX_ELEMENTS and are_dims(items):
+            return tuple(self._summary.scalar(item) for item in items)
+        return ()
+
+
+def _path(frame: Frame | None, name: str) -> str:
+    """The full name of a value that a subgraph reads or writes."""
+    while frame is not None and name not in frame.values:
+        frame = frame.around
+    return name if frame is None else frame.prefix + name
+
+
+def _dtype_text(dtype: DType | None) -> str:
+    return "?" if dtype is None else str(dtype)

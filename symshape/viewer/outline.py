@@ -1,0 +1,134 @@
+"""The tree in which the page lists tensors: the model's own scopes, with repeats folded."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import TypeAlias, TypedDict
+
+from symshape.engine.messages import printable
+from symshape.viewer.listing import Entry, Listing
+
+Item: TypeAlias = "int | Group"  # A tensor is its position in the listing.
+_Scope: TypeAlias = "dict[int | str, _Scope]"  # its tensors, and its inner scopes by name
+
+_MAX_DEPTH = 24  # of scopes; deeper ones are listed flat
+_SHORTEST_RUN = 12  # tensors; fewer are read faster than they are unfolded
+_SHORTEST_BLOCK = 4  # tensors in a repeated block that gets a group of its own
+_LONGEST_BLOCK = 4096
+_PERIODS_TRIED = 16  # at each position
+
+
+class Group(TypedDict):
+    """`repeats` says how a group of like parts is numbered, as "0 to 11" or "79 times"."""
+
+    name: str
+    repeats: str
+    items: list[Item]
+
+
+def outline(listing: Listing, outputs: Iterable[str], scopes: Mapping[str, str]) -> list[Group]:
+    """The sections of the table. `scopes` has the module of each node whose names do not tell."""
+    tensors = [(i, entry) for i, entry in enumerate(listing.entries) if entry.type.sides]
+    root: _Scope = {}
+    for position, entry in tensors:
+        if entry.role == "computed":
+            scope = root
+            for name in _scope_of(entry, listing, scopes):
+                scope = scope.setdefault(name, {})
+            scope[position] = {}
+    folder = _Folder(listing)
+    sections = {
+        "Inputs": folder.folded([i for i, entry in tensors if entry.role == "input"]),
+        "Outputs": folder.folded(listing.positions_of(outputs)),
+        "Computed": folder.items_of(root, ""),
+        "Weights and constants": [i for i, entry in tensors if entry.role == "constant"],
+    }
+    return [Group(name=name, repeats="", items=[*items]) for name, items in sections.items() if items]
+
+
+def _scope_of(entry: Entry, listing: Listing, scopes: Mapping[str, str]) -> list[str]:
+    """Exporters write a scope before a slash, in the tensor's name or else in its node's."""
+    label = "" if entry.node is None else listing.nodes[entry.node].label
+    path = entry.name.rpartition("/")[0] or scopes.get(label, "")
+    if not path and " " not in label:  # A traced node's label ends in " at " and a file's path.
+        path = label.rpartition("/")[0]
+    names: list[str] = []
+    for name in filter(None, re.split(r"[/.]", path)):
+        # Torch writes the scope "layer1.0" as "layer1/layer1.0", but in "0.0" both are scopes.
+        if name.isdecimal() or [name] != names[-1:]:
+            names.append(name)
+    return names[:_MAX_DEPTH]
+
+
+class _Folder:
+    """Turns scopes into groups, and folds the runs of tensors that repeat."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._letters: dict[Hashable, str] = {}
+
+    def items_of(self, scope: _Scope, name: str) -> list[Item]:
+        items: list[Item] = []
+        for _, run in groupby(scope, type):
+            keys = list(run)
+            items += self.folded([key for key in keys if isinstance(key, int)])
+            items += [self._group(key, scope[key], name) for key in keys if isinstance(key, str)]
+        return items
+
+    def _group(self, name: str, scope: _Scope, outer: str) -> Group:
+        """A numbered scope is named with the one around it, and so is an only child."""
+        if name.isdecimal() and outer:
+            name = f"{outer.rpartition('.')[2]}.{name}"
+        while len(scope) == 1 and isinstance(only := next(iter(scope)), str):
+            name, scope = f"{name}.{only}", scope[only]
+        numbers = [key for key in scope if isinstance(key, str) and key.isdecimal()]
+        numbers.sort(key=lambda number: (len(number), number))
+        repeats = f"{numbers[0]} to {numbers[-1]}" if len(numbers) > 1 else ""
+        return Group(name=printable(name), repeats=repeats, items=self.items_of(scope, name))
+
+    def folded(self, tensors: Sequence[int]) -> list[Item]:
+        """These tensors, with a group for each run that repeats the same operators and types."""
+        letters = "".join(map(self._letter, tensors))
+        items: list[Item] = []
+        start = 0
+        while start < len(tensors):
+            period, count = _longest_repeat(letters, start)
+            run = tensors[start : start + period * count]
+            items.append(self._repeat(run, period) if count > 1 else run[0])
+            start += len(run)
+        return items
+
+    def _letter(self, position: int) -> str:
+        """One character for each pair of an operator and a type, so that `str` can find repeats."""
+        entry = self._listing.entries[position]
+        operator = "" if entry.node is None else self._listing.nodes[entry.node].op.name
+        return self._letters.setdefault((operator, entry.type), chr(len(self._letters)))
+
+    def _repeat(self, run: Sequence[int], period: int) -> Group:
+        repeats = f"{len(run) // period} times"
+        if period < _SHORTEST_BLOCK:
+            first, last = (self._listing.entries[i].name.rpartition("/")[2] for i in (run[0], run[-1]))
+            return Group(name=printable(f"{first} to {last}"), repeats=repeats, items=[*run])
+        blocks: list[Item] = [
+            Group(name=f"block {number}", repeats="", items=[*run[start : start + period]])
+            for number, start in enumerate(range(0, len(run), period), 1)
+        ]
+        return Group(name="repeated block", repeats=repeats, items=blocks)
+
+
+def _longest_repeat(letters: str, start: int) -> tuple[int, int]:
+    """The period and the count of the longest repeat that begins here, or (1, 1) for none."""
+    best, covered = (1, 1), _SHORTEST_RUN - 1
+    opening, end = letters[start : start + _SHORTEST_BLOCK], start
+    for _ in range(_PERIODS_TRIED):
+        end = letters.find(opening, end + 1, start + _LONGEST_BLOCK)
+        if end < 0:
+            break
+        block, count = letters[start:end], 1
+        while letters.startswith(block, start + count * len(block)):
+            count += 1
+        if count > 1 and count * len(block) > covered:
+            best, covered = (len(block), count), count * len(block)
+    return best

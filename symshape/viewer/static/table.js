@@ -1,0 +1,221 @@
+// The table of tensors: a tree of scopes, or the results of a search. Only the visible rows exist.
+
+import { byId, element, fill } from "./dom.js";
+import { bytesText, plainText, plural, shapeFormula, shapeNow } from "./format.js";
+
+const SPARE_ROWS = 4; // drawn beyond each end of the view
+const FIRST_ROWS = 36; // Scopes start unfolded as long as the table has no more rows than this.
+
+const isGroup = (item) => typeof item === "object";
+
+/** Give each group the number of its tensors, and the last of them. */
+function measure(group) {
+  const groups = group.items.filter(isGroup);
+  groups.forEach(measure);
+  group.count = groups.reduce((sum, { count }) => sum + count, group.items.length - groups.length);
+  const last = group.items.at(-1);
+  group.last = isGroup(last) ? last.last : last;
+}
+
+/** The groups that lead to a tensor, outermost first, or null if it is not among these items. */
+function pathTo(items, tensor) {
+  if (items.includes(tensor)) return [];
+  for (const group of items.filter(isGroup)) {
+    const rest = pathTo(group.items, tensor);
+    if (rest) return [group, ...rest];
+  }
+  return null;
+}
+
+export class Table {
+  #box = byId("table");
+  #unfolded = new Set();
+  #results = null; // the tensors that a search has found
+  #rows = []; // `{item, depth}` for each row, whether it is drawn or not
+  #drawn = []; // `{tensor, now, bytes}` for each drawn row that shows a shape
+  #cursor = 0; // the row that the keyboard is on
+  #chosen = null;
+  #now = null;
+
+  constructor(model, choose) {
+    this.model = model;
+    this.choose = choose;
+    model.outline.forEach(measure);
+    this.#unfoldAtStart();
+    this.#list();
+    this.#box.addEventListener("scroll", () => this.#draw());
+    this.#box.addEventListener("keydown", (event) => this.#onKey(event));
+    new ResizeObserver(() => this.#draw()).observe(this.#box);
+  }
+
+  /** Show the values at these sizes. `results` are the tensors to list, or null for the tree. */
+  show(now, results) {
+    this.#now = now;
+    if (results === null && this.#results === null && this.#drawn.length > 0) {
+      this.#showValues();
+      return;
+    }
+    this.#results = results;
+    this.#list();
+    this.#draw();
+  }
+
+  scrollToStart() {
+    this.#cursor = this.#box.scrollTop = 0;
+  }
+
+  /** Mark a tensor as chosen. With `reveal`, unfold its scopes and scroll to it. */
+  mark(tensor, reveal) {
+    this.#chosen = tensor;
+    if (reveal && this.#rows[this.#cursor]?.item !== tensor) {
+      if (this.#results === null) {
+        pathTo(this.model.outline, tensor)?.forEach((group) => this.#unfolded.add(group));
+        this.#list();
+      }
+      const row = this.#rows.findIndex(({ item }) => item === tensor);
+      if (row >= 0) this.#moveTo(row);
+    }
+    this.#draw();
+  }
+
+  /** Unfold the sections, and then scopes level by level. Repeats and the weights stay folded. */
+  #unfoldAtStart() {
+    const sections = this.model.outline.filter(({ name }) => !name.startsWith("Weights"));
+    sections.forEach((section) => this.#unfolded.add(section));
+    let count = sections.reduce((sum, { items }) => sum + items.length, 0);
+    const waiting = sections.flatMap(({ items }) => items.filter(isGroup));
+    for (const group of waiting) {
+      const inner = group.items.filter(isGroup);
+      if (group.repeats || inner.length === 0 || count + group.items.length > FIRST_ROWS) continue;
+      this.#unfolded.add(group);
+      count += group.items.length;
+      waiting.push(...inner);
+    }
+  }
+
+  #list() {
+    const rows = (this.#rows = []);
+    const add = (item, depth) => {
+      rows.push({ item, depth });
+      if (this.#unfolded.has(item)) item.items.forEach((inner) => add(inner, depth + 1));
+    };
+    (this.#results ?? this.model.outline).forEach((item) => add(item, 0));
+    this.#cursor = Math.max(0, Math.min(this.#cursor, rows.length - 1));
+    byId("rows").style.setProperty("--count", rows.length);
+  }
+
+  get #rowHeight() {
+    return parseFloat(getComputedStyle(this.#box).getPropertyValue("--row-height"));
+  }
+
+  #draw() {
+    const { scrollTop, clientHeight } = this.#box;
+    const height = this.#rowHeight;
+    const first = Math.max(0, Math.floor(scrollTop / height) - SPARE_ROWS);
+    const end = Math.ceil((scrollTop + clientHeight) / height) + SPARE_ROWS;
+    this.#drawn = [];
+    const rows = this.#rows.slice(first, end).map((row, i) => this.#rowElement(row, first + i));
+    fill(byId("rows"), rows.length > 0 ? rows : element("p.hint", {}, "No tensor matches."));
+    this.#box.setAttribute("aria-activedescendant", `row-${this.#cursor}`);
+    this.#showValues();
+  }
+
+  #rowElement({ item, depth }, index) {
+    const { model } = this;
+    const isUnfolded = this.#unfolded.has(item);
+    const attributes = {
+      id: `row-${index}`,
+      role: "treeitem",
+      "aria-level": depth + 1,
+      "aria-expanded": isGroup(item) && `${isUnfolded}`,
+      "aria-selected": !isGroup(item) && `${item === this.#chosen}`,
+      onclick: () => this.#activate(index),
+    };
+    const row = element("div.row", attributes);
+    row.classList.toggle("cursor", index === this.#cursor);
+    row.style.cssText = `--index: ${index}; --depth: ${depth}`;
+    if (isGroup(item)) {
+      const badge = item.repeats && element("span.badge", {}, item.repeats);
+      const name = element("span.name", { title: item.name }, element("span", {}, item.name), badge);
+      row.classList.add(depth === 0 ? "section" : "scope");
+      // A folded scope shows its last tensor, which is usually its result.
+      const shape = depth > 0 && !isUnfolded && this.#shapeCells(item.last, false);
+      fill(row, name, element("span.operator", {}, plural(item.count, "tensor")), shape);
+    } else {
+      const whole = model.tensors.names[item];
+      const shown = depth > 1 ? whole.slice(whole.lastIndexOf("/") + 1) || whole : whole;
+      const name = element("span.name", { title: whole }, element("span.tail", {}, element("bdi", {}, shown)));
+      const operator = model.operatorOf(item);
+      const maker = element("span.operator", { title: operator }, operator);
+      fill(row, name, maker, this.#shapeCells(item, true));
+    }
+    return row;
+  }
+
+  #shapeCells(tensor, isOwnRow) {
+    const type = this.model.typeOf(tensor);
+    const formula = shapeFormula(this.model, type);
+    const whose = isOwnRow ? "" : `Its last tensor, ${this.model.tensors.names[tensor]}: `;
+    const title = `${whose}${type.dtype} ${plainText(formula)}`;
+    const cells = { tensor, now: element("span.now"), bytes: isOwnRow && element("span.bytes") };
+    this.#drawn.push(cells);
+    return [element("span.formula", { title }, formula), cells.now, cells.bytes];
+  }
+
+  #showValues() {
+    for (const { tensor, now, bytes } of this.#now ? this.#drawn : []) {
+      const type = this.model.typeOf(tensor);
+      const count = this.#now.bytesOf(type);
+      fill(now, shapeNow(this.#now, type));
+      if (bytes) fill(bytes, count !== null && bytesText(count));
+    }
+  }
+
+  #activate(index) {
+    const { item } = this.#rows[index];
+    this.#cursor = index;
+    if (isGroup(item)) {
+      if (!this.#unfolded.delete(item)) this.#unfolded.add(item);
+      this.#list();
+      this.#draw();
+    } else {
+      this.choose(item);
+    }
+  }
+
+  #moveTo(index) {
+    const [box, height] = [this.#box, this.#rowHeight];
+    this.#cursor = Math.max(0, Math.min(index, this.#rows.length - 1));
+    const top = this.#cursor * height;
+    box.scrollTop = Math.min(top, Math.max(box.scrollTop, top + height - box.clientHeight));
+  }
+
+  #onKey(event) {
+    const cursor = this.#cursor;
+    if (this.#rows.length === 0 || event.altKey || event.ctrlKey || event.metaKey) return;
+    const { item, depth } = this.#rows[cursor];
+    const isUnfolded = this.#unfolded.has(item);
+    const page = Math.floor(this.#box.clientHeight / this.#rowHeight);
+    const parent = this.#rows.findLastIndex((row, i) => i < cursor && row.depth < depth);
+    const targets = new Map([
+      ["ArrowDown", cursor + 1],
+      ["ArrowUp", cursor - 1],
+      ["ArrowRight", isUnfolded ? cursor + 1 : cursor],
+      ["ArrowLeft", parent < 0 ? cursor : parent],
+      ["PageDown", cursor + page],
+      ["PageUp", cursor - page],
+      ["Home", 0],
+      ["End", this.#rows.length],
+    ]);
+    const toggles = isGroup(item) && event.key === (isUnfolded ? "ArrowLeft" : "ArrowRight");
+    if (toggles || event.key === "Enter" || event.key === " ") {
+      this.#activate(cursor);
+    } else if (targets.has(event.key)) {
+      this.#moveTo(targets.get(event.key));
+      this.#draw();
+    } else {
+      return;
+    }
+    event.preventDefault();
+  }
+}
