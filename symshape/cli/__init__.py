@@ -17,6 +17,7 @@ from symshape.version import VERSION
 
 _COMMANDS = {
     "infer": "show every shape as a formula, and the legal input sizes",
+    "view": "open a page on which every shape follows a slider for each dim",
     "why": "explain which operations produced a dim",
     "sizes": "list the legal sizes of one dim",
     "solve": "find the input sizes that give an output a wanted size",

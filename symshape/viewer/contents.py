@@ -17,11 +17,11 @@ from symshape.algebra import (
     Var,
     Variable,
     as_dim,
-    as_truth,
     conjuncts,
     variables_of,
 )
 from symshape.algebra.constraints.minimize import guarded
+from symshape.algebra.expressions.scalars import as_truth
 from symshape.analysis.access import branches_of, formula_of, workspace_of
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.flops import count_flops
@@ -102,7 +102,11 @@ class Contents:
                 "names": [printable(entry.name) for entry in listing.entries],
                 "types": [types[entry.type] for entry in listing.entries],
                 "nodes": [entry.node for entry in listing.entries],
-                "inputs": listing.positions_of(self._root.inputs),
+                "inputs": [
+                    i
+                    for i, e in enumerate(listing.entries)
+                    if e.node is None and e.role != "constant"
+                ],
                 "outputs": listing.positions_of(outputs),
             },
             "nodes": self._nodes(),
@@ -230,15 +234,13 @@ class Contents:
     def _memory(self) -> Fields | None:
         try:
             plan = plan_memory(self._engine, mode="graph")
-            # Several names may share a buffer. It is listed under the first of them.
-            named = {id(buffer): (name, buffer) for name, buffer in reversed([*plan.buffers.items()])}
+            buffers = [*plan.buffers.values()]
         except ShapeError:  # Its formulas are too long. The page says that it has no plan.
             return None
-        names, buffers = zip(*reversed(named.values()), strict=True) if named else ((), ())
         sizes = {id(b.nbytes): b.nbytes for b in buffers if b.nbytes is not None}
         bounds = {key: self._values.add(formula_of(size)) for key, size in sizes.items()}
         return {
-            "tensors": [self._listing.positions.get(name) for name in names],
+            "tensors": [self._listing.positions.get(name) for name in plan.buffers],
             "bounds": [bounds.get(id(buffer.nbytes)) for buffer in buffers],
             "starts": [buffer.moments.start for buffer in buffers],
             "stops": [buffer.moments.stop for buffer in buffers],

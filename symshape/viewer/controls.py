@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from symshape.algebra import ShapeError, Var, Variable, eq, variables_of
 from symshape.analysis.access import Assignment, switches_of, workspace_of
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir.types import dims_in
+from symshape.engine.ir.types import dims_in, variables_in
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.specialization import Specialization
 from symshape.frontends.tracing.examples import nearest
@@ -24,11 +24,17 @@ def controlled_variables(engine: SymbolEngine, shown: Iterable[object]) -> dict[
     guards = (check.condition for check in root.summary.guards)
     used = {variable for formula in (*shown, *guards) for variable in variables_of(formula)}
     used.update(switches_of(engine))
-    return {
-        variable: name
+    named = [
+        (variable, name)
         for name, variable in root.variables.items()
         if variable.role == "dim" or (variable in used and variable.role != "unknown")
-    }
+    ]
+    # Of the sizes that the data decide, those that reach an output are listed first.
+    outputs = tuple(dims_in(root.values[name]) for name in root.graph.output_names())
+    in_outputs = set(variables_in(outputs))
+    return dict(
+        sorted(named, key=lambda pair: pair[0].role == "data" and pair[0] not in in_outputs)
+    )
 
 
 def starting_values(

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from symshape.algebra import Dim, Expr, Scalar, Truth, all_of, negate
 from symshape.analysis.access import condition_of, workspace_of
 from symshape.analysis.memory.lifetimes import bits_of
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import ConditionalType, Frame, Node, all_frames
-from symshape.engine.ir.types import DType, SparseType, TensorType, Value, are_dims
+from symshape.engine.ir.types import DType, SparseType, TensorType, Value, are_ints
+
+Role: TypeAlias = Literal["input", "constant", "computed"]
 
 _MAX_ELEMENTS = 8  # of a tensor that holds sizes; a longer one is no shape
 
@@ -34,16 +36,23 @@ class ShownType(NamedTuple):
     dtype: str
     bits: int | None
     sides: tuple[Side, ...]
-    elements: tuple[Dim, ...] = ()
+    elements: tuple[Scalar, ...] = ()
+
+    @property
+    def is_static(self) -> bool:
+        return all(dims is not None and are_ints(dims) for _, dims in self.sides)
 
 
 class Entry(NamedTuple):
-    """A value, and the position in `Listing.nodes` of the node that makes it."""
+    """A value, and the position in `Listing.nodes` of the node that makes it.
+
+    What is computed from constants alone counts as a constant.
+    """
 
     name: str
     type: ShownType
     node: int | None
-    role: Literal["input", "constant", "computed"]
+    role: Role
 
 
 class Listing:
@@ -85,9 +94,13 @@ class Listing:
             self.entries.append(entry)
 
     def _add_node(self, node: Node, types: Sequence[ShownType]) -> None:
-        is_constant = node.op.name == "Constant"
+        sources = [self.entries[position] for position in self.positions_of(node.inputs)]
+        is_folded = bool(sources) and all(source.role == "constant" for source in sources)
         for name, shown in zip(node.outputs, types, strict=True):
-            self._add(Entry(name, shown, len(self.nodes), "constant" if is_constant else "computed"))
+            is_constant = node.op.name == "Constant" or (is_folded and shown.is_static)
+            self._add(
+                Entry(name, shown, len(self.nodes), "constant" if is_constant else "computed")
+            )
         self.nodes.append(node)
 
     def _add_subgraphs(self, node: Node, around: Frame | None, frames: list[Frame]) -> Node:
@@ -98,8 +111,7 @@ class Listing:
             body = frame.body
             for name in (*body.inputs, *body.constants):
                 path = frame.prefix + name
-                role: Literal["constant", "computed"]
-                role = "constant" if name in body.constants else "computed"
+                role: Role = "constant" if name in body.constants else "computed"
                 self._add(Entry(path, self._shown_inner(path), None, role))
             for position, inner in enumerate(body.nodes):
                 inner = inner._replace(inputs=[_path(frame, name) for name in inner.inputs])
@@ -133,10 +145,11 @@ class Listing:
         else:
             yield Side(condition, self._summary.shape(tensor))
 
-    def _elements(self, items: Sequence[Value | Scalar]) -> tuple[Dim, ...]:
-        has_formula = any(isinstance(item, Expr) for item in items)
-        if has_formula and len(items) <= _MAX_ELEMENTS and are_dims(items):
-            return tuple(self._summary.scalar(item) for item in items)
+    def _elements(self, items: Sequence[Value]) -> tuple[Scalar, ...]:
+        scalars = [item for item in items if isinstance(item, Expr | int | float)]
+        has_formula = any(isinstance(item, Expr) for item in scalars)
+        if has_formula and len(scalars) == len(items) <= _MAX_ELEMENTS:
+            return tuple(map(self._summary.scalar, scalars))
         return ()
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import groupby
-from typing import TypeAlias, TypedDict
+from itertools import groupby, pairwise
+from typing import NotRequired, TypeAlias, TypedDict
 
 from symshape.engine.messages import printable
 from symshape.viewer.listing import Entry, Listing
@@ -15,17 +15,22 @@ _Scope: TypeAlias = "dict[int | str, _Scope]"  # its tensors, and its inner scop
 
 _MAX_DEPTH = 24  # of scopes; deeper ones are listed flat
 _SHORTEST_RUN = 12  # tensors; fewer are read faster than they are unfolded
+_SHORTEST_GAP = 6  # tensors between two groups that are folded into one row
 _SHORTEST_BLOCK = 4  # tensors in a repeated block that gets a group of its own
 _LONGEST_BLOCK = 4096
 _PERIODS_TRIED = 16  # at each position
 
 
 class Group(TypedDict):
-    """`repeats` says how a group of like parts is numbered, as "0 to 11" or "79 times"."""
+    """`repeats` says how a group of like parts is numbered, as in "0 to 11".
+
+    A group that `isRun` is no scope, but only some tensors in a row.
+    """
 
     name: str
     repeats: str
     items: list[Item]
+    isRun: NotRequired[bool]
 
 
 def outline(listing: Listing, outputs: Iterable[str], scopes: Mapping[str, str]) -> list[Group]:
@@ -43,9 +48,11 @@ def outline(listing: Listing, outputs: Iterable[str], scopes: Mapping[str, str])
         "Inputs": folder.folded([i for i, entry in tensors if entry.role == "input"]),
         "Outputs": folder.folded(listing.positions_of(outputs)),
         "Computed": folder.items_of(root, ""),
-        "Weights and constants": [i for i, entry in tensors if entry.role == "constant"],
+        "Constants": [i for i, entry in tensors if entry.role == "constant"],
     }
-    return [Group(name=name, repeats="", items=[*items]) for name, items in sections.items() if items]
+    return [
+        Group(name=name, repeats="", items=[*items]) for name, items in sections.items() if items
+    ]
 
 
 def _scope_of(entry: Entry, listing: Listing, scopes: Mapping[str, str]) -> list[str]:
@@ -55,10 +62,9 @@ def _scope_of(entry: Entry, listing: Listing, scopes: Mapping[str, str]) -> list
     if not path and " " not in label:  # A traced node's label ends in " at " and a file's path.
         path = label.rpartition("/")[0]
     names: list[str] = []
-    for name in filter(None, re.split(r"[/.]", path)):
-        # Torch writes the scope "layer1.0" as "layer1/layer1.0", but in "0.0" both are scopes.
-        if name.isdecimal() or [name] != names[-1:]:
-            names.append(name)
+    for outer, scope in pairwise(["", *path.split("/")]):
+        # Torch repeats a list's name in its items, as in "layer1/layer1.0".
+        names += filter(None, scope.removeprefix(f"{outer}.").split("."))
     return names[:_MAX_DEPTH]
 
 
@@ -75,7 +81,15 @@ class _Folder:
             keys = list(run)
             items += self.folded([key for key in keys if isinstance(key, int)])
             items += [self._group(key, scope[key], name) for key in keys if isinstance(key, str)]
-        return items
+        if all(isinstance(item, int) for item in items):
+            return items
+        # Long runs of tensors would hide the groups between them, so they are folded too.
+        tidied: list[Item] = []
+        for _, alike in groupby(items, type):
+            parts = list(alike)
+            tensors = [part for part in parts if isinstance(part, int)]
+            tidied += [self._run(tensors)] if len(tensors) >= _SHORTEST_GAP else parts
+        return tidied
 
     def _group(self, name: str, scope: _Scope, outer: str) -> Group:
         """A numbered scope is named with the one around it, and so is an only child."""
@@ -83,9 +97,9 @@ class _Folder:
             name = f"{outer.rpartition('.')[2]}.{name}"
         while len(scope) == 1 and isinstance(only := next(iter(scope)), str):
             name, scope = f"{name}.{only}", scope[only]
-        numbers = [key for key in scope if isinstance(key, str) and key.isdecimal()]
-        numbers.sort(key=lambda number: (len(number), number))
-        repeats = f"{numbers[0]} to {numbers[-1]}" if len(numbers) > 1 else ""
+        inner = sorted((key for key in scope if isinstance(key, str)), key=lambda k: (len(k), k))
+        is_list = len(inner) > 1 and all(map(str.isdecimal, inner))
+        repeats = f"{inner[0]} to {inner[-1]}" if is_list else ""
         return Group(name=printable(name), repeats=repeats, items=self.items_of(scope, name))
 
     def folded(self, tensors: Sequence[int]) -> list[Item]:
@@ -107,15 +121,18 @@ class _Folder:
         return self._letters.setdefault((operator, entry.type), chr(len(self._letters)))
 
     def _repeat(self, run: Sequence[int], period: int) -> Group:
-        repeats = f"{len(run) // period} times"
         if period < _SHORTEST_BLOCK:
-            first, last = (self._listing.entries[i].name.rpartition("/")[2] for i in (run[0], run[-1]))
-            return Group(name=printable(f"{first} to {last}"), repeats=repeats, items=[*run])
+            return self._run(run)
         blocks: list[Item] = [
             Group(name=f"block {number}", repeats="", items=[*run[start : start + period]])
             for number, start in enumerate(range(0, len(run), period), 1)
         ]
-        return Group(name="repeated block", repeats=repeats, items=blocks)
+        return Group(name="block", repeats=f"1 to {len(blocks)}", items=blocks)
+
+    def _run(self, tensors: Sequence[int]) -> Group:
+        """A group that is named after its first tensor."""
+        first = self._listing.entries[tensors[0]].name.rpartition("/")[2]
+        return Group(name=f"{printable(first)}, ...", repeats="", items=[*tensors], isRun=True)
 
 
 def _longest_repeat(letters: str, start: int) -> tuple[int, int]:

@@ -36,7 +36,9 @@ def run(args: argparse.Namespace) -> None:
     except ShapeError as raised:
         if (failed := FailedBuild.of(raised)) is None:
             raise
-        engine, error, failure = failed.engine, raised, Failure(str(raised), failed.operands)
+        # A page gets passed around, so it does not tell in which folder the model lies.
+        message = str(raised).removeprefix(f"{model.path}: ")
+        engine, error, failure = failed.engine, raised, Failure(message, failed.operands)
     contents = Contents(engine, sizes, scopes=_recorded_scopes(model), failure=failure)
     page = page_of(contents, model.path.name)
     if output:

@@ -1,7 +1,7 @@
 // The chart of live memory over the steps, with the totals and the tensors at the peak.
 
 import { button, byId, element, fill } from "./dom.js";
-import { bytesText, countText, flopsText, plural } from "./format.js";
+import { bytesText, clippedName, countText, flopsText, plural } from "./format.js";
 import { stepCount, tensorAt } from "./memory.js";
 
 const COLUMNS = 400; // Each shows the most that is live at any of its steps.
@@ -73,10 +73,9 @@ export class MemoryChart {
   #showTotals(now) {
     const { memory: plan, flops } = this.model;
     const memory = this.#memory;
-    // A figure that leaves something out is too low, and one that counts a bound is too high.
     const total = (id, title, amount, format, isBound, isPartial) => {
-      const sign = isPartial ? (isBound ? "≈ " : "≥ ") : isBound ? "≤ " : "";
-      const text = amount === null ? (now.isLegal ? "?" : "–") : sign + format(amount);
+      const known = amount !== null && `${isBound ? "≤ " : ""}${format(amount)}`;
+      const text = known ? `${known}${isPartial ? " + ?" : ""}` : now.isLegal ? "?" : "–";
       const exact = amount !== null && countText(amount);
       return element("div", {}, element("dt", {}, title), element("dd", { id, title: exact }, text));
     };
@@ -101,13 +100,13 @@ export class MemoryChart {
     const { actions, model } = this;
     const tensors = this.#memory?.atPeak() ?? [];
     const rows = tensors.slice(0, LARGEST).map(({ tensor, bytes }) => {
-      const name = element("span.tail", {}, element("bdi", {}, model.tensors.names[tensor]));
+      const name = clippedName(model.tensors.names[tensor]);
       const size = element("span.bytes", {}, bytesText(bytes));
       return button(".tensor", () => actions.choose(tensor), name, size);
     });
     const all = button(".link", actions.listPeak, `List all ${countText(tensors.length)}`);
     const title = element("h2", {}, "At the peak", tensors.length > LARGEST && all);
-    fill(byId("at-peak"), title, rows);
+    fill(byId("at-peak"), this.#memory && title, rows);
   }
 
   #position(step) {

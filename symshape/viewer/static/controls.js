@@ -1,7 +1,7 @@
 // The sliders, number fields and switches.
 
 import { button, byId, element, fill } from "./dom.js";
-import { parseValue } from "./model.js";
+import { PREMISES, parseValue } from "./model.js";
 import { firstOnStride } from "./nearest.js";
 
 const SECTIONS = [
@@ -91,7 +91,7 @@ export class Controls {
     this.rows = model.controls.map(
       (control) => new ControlRow(control, model.start[control.index], { ...actions, slide }),
     );
-    const hasTies = model.summary.some(({ condition }) => model.conditions[condition].uses[1]);
+    const hasTies = model.summary.some((c) => model.conditions[c.condition].uses.length > 1);
     const option = element("label.option", {}, movesTied, "Sliders move tied sizes along");
     const sections = SECTIONS.map(([role, title, hint]) => {
       const rows = this.rows.filter((row) => row.control.role === role).map((row) => row.element);
@@ -105,6 +105,7 @@ export class Controls {
 
   show(now) {
     const atFault = now.broken ? now.model.conditions[now.broken.condition].uses : [];
+    byId("sizes").classList.toggle("outside", PREMISES.includes(now.broken?.kind));
     for (const row of this.rows) row.show(now, atFault.includes(row.control.index));
   }
 }

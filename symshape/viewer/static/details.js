@@ -1,7 +1,8 @@
 // The chosen tensor: its shape, its neighbours as a graph, and where each of its dims comes from.
 
 import { button, byId, element, fill } from "./dom.js";
-import { bytesText, formulaList, plainText, shapeFormula, shapeNow, valueList } from "./format.js";
+import { bytesText, clippedName, plainText, wrappingName } from "./format.js";
+import { formulaList, shapeFormula, shapeNow, valueList } from "./format.js";
 import { originsOf } from "./origins.js";
 import { definitionsIn } from "./verdict.js";
 
@@ -69,13 +70,14 @@ export class Details {
         [element("code", {}, formulaList(model, elements)), this.#following("span.now", held)],
       ],
       condition && condition.text !== "True" && ["Exists if", element("code", {}, condition.text)],
-      model.nodes.labels[node] && ["Node", model.nodes.labels[node]],
+      model.nodes.labels[node] && ["Node", wrappingName(model.nodes.labels[node])],
       ...(model.notes.get(node) ?? []).map((note) => ["Note", note]),
     ];
     const entries = facts
       .filter(Boolean)
       .map(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]);
-    return [element("h3", {}, model.tensors.names[this.#tensor]), element("dl", {}, entries)];
+    const name = wrappingName(model.tensors.names[this.#tensor]);
+    return [element("h3", {}, name), element("dl", {}, entries)];
   }
 
   /** From the top: what its node reads, that node, the tensor, and what its readers make. */
@@ -116,7 +118,7 @@ export class Details {
     const card = button(
       tensor === this.#tensor ? ".card.chosen" : ".card",
       () => this.choose(tensor),
-      element("span.tail", {}, element("bdi", {}, name)),
+      clippedName(name),
       this.#following("span.now", (now) =>
         now.isLegal ? shapeNow(now, type) : shapeFormula(model, type),
       ),
@@ -143,15 +145,16 @@ export class Details {
 
   #story(dim) {
     const { model } = this;
+    if (!model.varies(dim)) return [element("code", {}, model.values[dim].text), " is fixed"];
     const { links, isCut } = originsOf(model, this.#tensor, dim);
-    const lines = links.map(({ tensor, formula }) => {
-      const { text, uses } = model.values[formula];
+    const lines = links.map(({ tensor, formula, isNew }) => {
       const node = model.tensors.nodes[tensor];
       const name = model.nodes.labels[node] || model.tensors.names[tensor];
-      const shown = element("code", {}, uses.length > 0 ? element("b", {}, text) : text);
-      const isData = uses.length === 1 && model.controls[uses[0]]?.role === "data";
-      const verb = isData && text === model.controls[uses[0]].name ? "set by the data in" : "from";
-      const link = button(".link", () => this.choose(tensor), name);
+      const { text, uses } = model.values[formula];
+      const shown = element("code", {}, element("b", {}, text));
+      const isData = isNew && uses.every((index) => model.controls[index]?.role === "data");
+      const verb = isData ? "from the data, in" : "from";
+      const link = button(".link", () => this.choose(tensor), wrappingName(name));
       return element("p", {}, shown, ` ${verb} ${model.operatorOf(tensor)} `, link);
     });
     return [lines, isCut && element("p", {}, "Follow the last link for the earlier steps.")];

@@ -19,6 +19,16 @@ export const flopsText = (flops) => scaled(flops, 1000, ["", "k", "M", "G", "T",
 
 export const valueText = (control, value) => `${control.kind === "flag" ? value === 1n : value}`;
 
+/** A name without its scopes, and without the suffix that torch gives to a node's first output. */
+export const shortName = (name) =>
+  name.slice(name.lastIndexOf("/") + 1).replace(/_output_0$/, "") || name;
+
+/** A name that wraps after its slashes. */
+export const wrappingName = (name) => name.split(/(?<=.\/)/).map((part) => [part, element("wbr")]);
+
+/** A name on one line. If it is too long it loses its start, since the ends of names differ most. */
+export const clippedName = (name) => element("span.tail", {}, element("bdi", {}, name));
+
 /** A list in brackets, in which the items at positions for which `varies` is true stand out. */
 function bracketed(texts, varies) {
   const items = texts.map((text, i) => [i > 0 && ", ", varies(i) ? element("b", {}, text) : text]);

@@ -118,4 +118,5 @@ class Page {
   }
 }
 
-new Page(new Model(JSON.parse(byId("data").textContent)));
+// The page is a global, for the console and for tests.
+globalThis.symshape = new Page(new Model(JSON.parse(byId("data").textContent)));

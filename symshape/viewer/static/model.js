@@ -47,7 +47,7 @@ export class Model {
   operatorOf(tensor) {
     const node = this.tensors.nodes[tensor];
     if (node !== null) return this.nodes.operators[node];
-    return this.inputSet.has(tensor) ? "input" : "given";
+    return this.inputSet.has(tensor) ? "input" : "constant";
   }
 
   varies(formula) {

@@ -1,6 +1,6 @@
-// Where a dim comes from. This follows the same steps as `engine.why`, for any tensor on the page.
+// Where a dim comes from. Like `engine.why`, this walks back to the nodes that changed it.
 
-const MAX_LINKS = 12;
+const MAX_LINKS = 8;
 
 /** The formulas of a tensor's dims and of the sizes that it holds. */
 function formulasOf(model, tensor) {
@@ -22,19 +22,23 @@ function firstHolder(model, tensor, formula) {
 
 /**
  * The tensors in which a formula, and then the formulas that it was computed from, first appear.
- * Gives `{links, isCut}`, where each link is `{tensor, formula}`.
+ * Gives `{links, isCut}`. Each link is `{tensor, formula, isNew}`; a new one has no sources.
  */
 export function originsOf(model, start, wanted) {
   const links = [{ tensor: firstHolder(model, start, wanted), formula: wanted }];
-  for (const { tensor, formula } of links) {
-    const { uses } = model.values[formula];
-    for (const input of inputsOf(model, tensor)) {
-      for (const source of formulasOf(model, input)) {
-        const isRelated = model.values[source].uses.some((variable) => uses.includes(variable));
-        if (!isRelated || links.some((link) => link.formula === source)) continue;
-        if (links.length === MAX_LINKS) return { links, isCut: true };
-        links.push({ tensor: firstHolder(model, input, source), formula: source });
-      }
+  for (const link of links) {
+    const { uses } = model.values[link.formula];
+    const isRelated = (formula) => model.values[formula].uses.some((used) => uses.includes(used));
+    const sources = new Map(); // for each related formula, an input that has it
+    for (const input of inputsOf(model, link.tensor).toReversed()) {
+      for (const formula of formulasOf(model, input).filter(isRelated)) sources.set(formula, input);
+    }
+    link.isNew = sources.size === 0;
+    for (const [formula, input] of sources) {
+      const tensor = firstHolder(model, input, formula);
+      if (links.some((other) => other.tensor === tensor && other.formula === formula)) continue;
+      if (links.length === MAX_LINKS) return { links, isCut: true };
+      links.push({ tensor, formula });
     }
   }
   return { links, isCut: false };

@@ -1,7 +1,8 @@
 // The table of tensors: a tree of scopes, or the results of a search. Only the visible rows exist.
 
 import { byId, element, fill } from "./dom.js";
-import { bytesText, plainText, plural, shapeFormula, shapeNow } from "./format.js";
+import { bytesText, clippedName, plainText, plural, shortName } from "./format.js";
+import { formulaList, shapeFormula, shapeNow } from "./format.js";
 
 const SPARE_ROWS = 4; // drawn beyond each end of the view
 const FIRST_ROWS = 36; // Scopes start unfolded as long as the table has no more rows than this.
@@ -73,20 +74,22 @@ export class Table {
         this.#list();
       }
       const row = this.#rows.findIndex(({ item }) => item === tensor);
-      if (row >= 0) this.#moveTo(row);
+      if (row >= 0) this.#centre(row);
     }
     this.#draw();
   }
 
-  /** Unfold the sections, and then scopes level by level. Repeats and the weights stay folded. */
+  /** Unfold the sections, and then scopes level by level. Repeats and constants stay folded. */
   #unfoldAtStart() {
-    const sections = this.model.outline.filter(({ name }) => !name.startsWith("Weights"));
+    const sections = this.model.outline.filter(({ name }) => name !== "Constants");
     sections.forEach((section) => this.#unfolded.add(section));
     let count = sections.reduce((sum, { items }) => sum + items.length, 0);
     const waiting = sections.flatMap(({ items }) => items.filter(isGroup));
+    const onlyChildren = sections.flatMap(({ items }) => (items.length === 1 ? items : []));
     for (const group of waiting) {
       const inner = group.items.filter(isGroup);
-      if (group.repeats || inner.length === 0 || count + group.items.length > FIRST_ROWS) continue;
+      const isWanted = (inner.length > 0 && !group.repeats) || onlyChildren.includes(group);
+      if (!isWanted || count + group.items.length > FIRST_ROWS) continue;
       this.#unfolded.add(group);
       count += group.items.length;
       waiting.push(...inner);
@@ -129,7 +132,11 @@ export class Table {
       "aria-level": depth + 1,
       "aria-expanded": isGroup(item) && `${isUnfolded}`,
       "aria-selected": !isGroup(item) && `${item === this.#chosen}`,
-      onclick: () => this.#activate(index),
+      onclick: () => {
+        this.#activate(index);
+        // In a narrow window the details are below the table.
+        if (!isGroup(item)) byId("details").scrollIntoView({ block: "nearest" });
+      },
     };
     const row = element("div.row", attributes);
     row.classList.toggle("cursor", index === this.#cursor);
@@ -137,14 +144,14 @@ export class Table {
     if (isGroup(item)) {
       const badge = item.repeats && element("span.badge", {}, item.repeats);
       const name = element("span.name", { title: item.name }, element("span", {}, item.name), badge);
-      row.classList.add(depth === 0 ? "section" : "scope");
+      row.classList.add(depth === 0 ? "section" : item.isRun ? "run" : "scope");
       // A folded scope shows its last tensor, which is usually its result.
       const shape = depth > 0 && !isUnfolded && this.#shapeCells(item.last, false);
       fill(row, name, element("span.operator", {}, plural(item.count, "tensor")), shape);
     } else {
       const whole = model.tensors.names[item];
-      const shown = depth > 1 ? whole.slice(whole.lastIndexOf("/") + 1) || whole : whole;
-      const name = element("span.name", { title: whole }, element("span.tail", {}, element("bdi", {}, shown)));
+      const shown = depth > 1 ? element("span", {}, shortName(whole)) : clippedName(whole);
+      const name = element("span.name", { title: whole }, shown);
       const operator = model.operatorOf(item);
       const maker = element("span.operator", { title: operator }, operator);
       fill(row, name, maker, this.#shapeCells(item, true));
@@ -159,7 +166,9 @@ export class Table {
     const title = `${whose}${type.dtype} ${plainText(formula)}`;
     const cells = { tensor, now: element("span.now"), bytes: isOwnRow && element("span.bytes") };
     this.#drawn.push(cells);
-    return [element("span.formula", { title }, formula), cells.now, cells.bytes];
+    const holdsSizes = isOwnRow && type.elements.length > 0;
+    const held = holdsSizes && element("i", {}, " holds ", formulaList(this.model, type.elements));
+    return [element("span.formula", { title }, formula, held), cells.now, cells.bytes];
   }
 
   #showValues() {
@@ -181,6 +190,14 @@ export class Table {
     } else {
       this.choose(item);
     }
+  }
+
+  /** Move to a row. If it is out of sight, it comes to the middle. */
+  #centre(index) {
+    const before = this.#box.scrollTop;
+    this.#moveTo(index);
+    if (this.#box.scrollTop === before) return;
+    this.#box.scrollTop = (index + 0.5) * this.#rowHeight - this.#box.clientHeight / 2;
   }
 
   #moveTo(index) {

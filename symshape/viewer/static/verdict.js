@@ -58,15 +58,16 @@ export class Verdict {
     if (now.isLegal && made.textContent === box.textContent) return;
     box.className = state;
     fill(box, [...made.children]);
-    if (hadFocus) (box.querySelector(".fixes button") ?? byId("table")).focus();
+    if (hadFocus) box.focus();
   }
 
   #legal(now) {
-    const { summary, isComplete } = this.model;
+    const { summary, isComplete, failure } = this.model;
     const open = summary.filter((check) => now.holds(check.condition) === null).length;
     const notes = [
-      !isComplete && "Some nodes could not be followed, and may need more.",
-      open > 0 && `${plural(open, "condition")} on the data cannot be checked.`,
+      failure && "Only the nodes before the failure are checked.",
+      !isComplete && !failure && "Some nodes could not be followed, and may need more.",
+      open > 0 && `Open sizes leave ${plural(open, "condition")} undecided.`,
     ].filter(Boolean);
     const headline = isComplete ? "These sizes are legal" : "No known condition is broken";
     const usual = summary.length > 0 ? "Every condition holds." : "The model takes any sizes.";
@@ -130,7 +131,7 @@ export class Verdict {
     byId("failure").hidden = false;
     fill(
       byId("failure"),
-      element("strong", {}, "A node cannot run at any size. The shapes stop before it."),
+      element("strong", {}, "A node fails. The shapes stop before it."),
       lines.map((line) => element("p", {}, line)),
       element("div.fixes", {}, element("span", {}, "It reads"), links),
     );
