@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The editable install links each module, so it is made again when the list of them changes.
-MODULES := $(VENV)/.modules-$(firstword $(shell find symshape ops -name '*.py' | sort | cksum))
+# The editable install links each file, so it is made again when the list of them changes.
+MODULES := $(VENV)/.modules-$(firstword $(shell find symshape ops -name '*.py' -o -path '*/static/*' | sort | cksum))
 FLOORS := numpy==1.26.4 onnx==1.19.0 onnxruntime==1.23.0 ml_dtypes==0.5.1 rich==13.0.0
 FLOOR_TESTS := tests/cli tests/symbols/test_[adktu]*.py tests/analysis/memory \
 	tests/frontends/onnx/test_building.py tests/ops/onnx/test_control.py \
