@@ -21,6 +21,7 @@ def simplify_onnx(
     assume: Iterable[str] | str = (),
     free_batch: str | None = None,
     unchecked: bool = False,
+    fuse: bool = False,
 ) -> onnx.ModelProto:
     """A smaller model that gives the same outputs at every legal size. The original is not changed.
 
@@ -30,11 +31,14 @@ def simplify_onnx(
     `unchecked` is set.
     `free_batch` names a new dim for the leading axis of a static model. If some nodes prevent that,
     ShapeError lists them.
+    `fuse` adds the rewrites that change rounding, such as a BatchNormalization into its Conv.
 
-    External weights stay where they are, so save the result in the folder of the original.
+    External weights stay where they are, so save the result in the folder of the original. Those
+    that a rewrite changes are held in the result.
     """
     from symshape.frontends.onnx.storage import blaming_damage, load
     from symshape.rewriting.simplifying import simplify
 
     with blaming_damage(source := load(model)):
-        return source.weights.fill(simplify(source, inputs, assume, free_batch, unchecked).proto())
+        result = simplify(source, inputs, assume, free_batch, unchecked, fuse=fuse, in_memory=True)
+        return source.weights.fill(result.proto())

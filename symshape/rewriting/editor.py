@@ -9,6 +9,7 @@ import numpy as np
 from attrs import define, field
 from numpy.typing import ArrayLike
 
+from symshape.frontends.onnx.weights import Weights
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.constants import Array, Constant
 from symshape.rewriting.ir.graph import NameSupply, OnnxNode
@@ -26,6 +27,7 @@ class Namespace:
     is_function: bool = False
     constants: dict[str, Constant] = field(factory=dict)
     replacements: dict[str, str] = field(factory=dict)
+    weights: Weights = field(factory=Weights)
 
 
 class Editor:

@@ -1,10 +1,11 @@
-"""Finds the nodes that a sweep must leave as they are, even if a rewrite would be correct."""
+"""What a sweep may change, and the nodes that it must leave even if a rewrite would be correct."""
 
 from __future__ import annotations
 
-from attrs import evolve
+from attrs import evolve, frozen
 from onnx import TensorProto, helper
 
+from symshape.frontends.onnx.weights import MAX_HELD_BYTES
 from symshape.rewriting.analysis.facts import GraphFacts, is_static
 from symshape.rewriting.analysis.fusions import (
     before_quantising,
@@ -13,21 +14,35 @@ from symshape.rewriting.analysis.fusions import (
     requantised_values,
 )
 from symshape.rewriting.editor import Editor
-from symshape.rewriting.ir.constants import FIRST_INTEGER_CONSTANT
+from symshape.rewriting.ir.constants import FIRST_INTEGER_CONSTANT, Constant
 from symshape.rewriting.ir.graph import GRADIENT, OnnxGraph, OnnxNode
+
+
+@frozen
+class Options:
+    """What a round may change."""
+
+    rebuilds_sizes: bool = True  # Whether a size may be computed in a new way, from its formula.
+    rewrites_layout: bool = True  # Whether views, transposes and gathers may be rewritten.
+    rewrites_subgraphs: bool = True  # Whether subgraphs, and all that they depend on, may change.
+    fuses: bool = False  # Whether rounding may change.
+    moves_weights: bool = True  # Whether new weights may be computed from large external ones.
+
+    def may_read(self, constant: Constant) -> bool:
+        return self.moves_weights or constant.nbytes <= MAX_HELD_BYTES or not constant.is_external
 
 
 class PreservedNodes:
     """The nodes of one graph that are not folded, merged or matched by a rewrite.
 
     Their outputs get no new readers. Their inputs may still be replaced by equal values, and they
-    are removed if they are dead. `is_static_model` says that all inputs have fixed shapes. Without
-    `rewrites_subgraphs`, subgraphs and everything that they depend on are preserved too.
+    are removed if they are dead. `is_static_model` says that all inputs have fixed shapes.
     """
 
     def __init__(
-        self, graph: OnnxGraph, editor: Editor, is_static_model: bool, rewrites_subgraphs: bool
+        self, graph: OnnxGraph, editor: Editor, is_static_model: bool, options: Options
     ) -> None:
+        rewrites_subgraphs = options.rewrites_subgraphs
         self.quantised = before_quantising(graph)
         holds_no_integers = editor.namespace.is_function and editor.opset < FIRST_INTEGER_CONSTANT
         is_differentiated = any(node.kind == GRADIENT for node in graph.nodes)
@@ -39,17 +54,23 @@ class PreservedNodes:
             self._untouched = set(evolve(graph, results=[]).without_dead(_has_bodies).nodes)
         self._untouched |= _around_requantisations(graph)
         facts = editor.facts
-        fused = fused_nodes(graph, facts)
+        fused = fused_nodes(graph, facts, strictly=options.fuses)
         if is_static_model:  # Such a model may be meant for a runtime that cannot compute sizes.
             fused = {node for node in fused if not _is_constant(facts, node)}
         named = {each.tensor_name for each in graph.quantization}
         named |= _uncopyable_results(graph, facts)
         nodes = (x for x in graph.nodes if x.is_sharded or not named.isdisjoint(x.outputs))
-        self._nodes = {*fused, *quantised_nodes(graph, self.quantised), *nodes, *self._untouched}
+        others = {*quantised_nodes(graph, self.quantised), *nodes, *self._untouched}
+        self._nodes, self._only_grouped = fused | others, fused - others
+        self.has_attention = any(node.kind == "Softmax" for node in fused)
         self._values = {name for node in self._nodes for name in node.outputs}
 
     def __contains__(self, node: OnnxNode) -> bool:
         return node in self._nodes
+
+    def is_only_grouped(self, node: OnnxNode) -> bool:
+        """Whether a node is preserved only as part of a group that runtimes fuse."""
+        return node in self._only_grouped
 
     def may_change_target(self, node: OnnxNode) -> bool:
         """Whether a preserved node is a Reshape or an Expand whose target may be rewritten."""

@@ -24,8 +24,8 @@ from symshape.rewriting.interface import inputs_as_declared
 from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxNode
 from symshape.rewriting.ir.value_info import declared_dims
+from symshape.rewriting.preserving import Options
 from symshape.rewriting.simplifying import Simplified, run_rounds
-from symshape.rewriting.sweep import Options
 
 # How many facts are tested for being needed. Each test costs a round or two.
 _MAX_TRIALS = 12
@@ -113,7 +113,7 @@ class _Reasons:
             if node.kind not in EVALUATORS:
                 return "read only constants, but their operator is left to the runtime"
             return (
-                f"read only constants, but over {MAX_CONSTANT_BYTES >> 10} KiB, external, past the "
+                f"read only constants, but over {MAX_CONSTANT_BYTES >> 10} KiB, absent, past the "
                 f"{MAX_GROWTH_BYTES >> 20} MiB that folding may add, in a pattern that runtimes "
                 "fuse, or with a result on which they may differ"
             )
@@ -163,14 +163,19 @@ class _Reasons:
 def hint(result: Simplified) -> Hint | None:
     """Find facts that exclude only extreme sizes and that save nodes, by simplifying with them."""
     facts = _extremes(result)
-    saved = _saved(result, facts) if facts else 0
+    saved = _saved(result, facts, result.options) if facts else 0
     if not saved:
         return None
     for fact in reversed(facts[:_MAX_TRIALS]):
         fewer = [other for other in facts if other != fact]
-        if fewer and (still := _saved(result, fewer)) >= saved:
+        if fewer and (still := _saved(result, fewer, result.options)) >= saved:
             facts, saved = fewer, still
     return Hint(facts, saved)
+
+
+def saved_by_fusing(result: Simplified) -> int:
+    """How many more nodes `fuse` would remove."""
+    return 0 if result.options.fuses else _saved(result, (), evolve(result.options, fuses=True))
 
 
 def _extremes(result: Simplified) -> list[str]:
@@ -188,10 +193,10 @@ def _extremes(result: Simplified) -> list[str]:
     return [fact for fact in dict.fromkeys(facts) if condition_in(inputs, fact) is not None]
 
 
-def _saved(result: Simplified, facts: Sequence[str]) -> int:
+def _saved(result: Simplified, facts: Sequence[str], options: Options) -> int:
     premises = evolve(result.premises, facts=[*result.premises.facts, *facts])
     try:
-        model, _ = run_rounds(result.model, premises, Options())
+        model, _ = run_rounds(result.model, premises, options)
     except ss.ShapeError:  # The model runs only at a size that these facts exclude.
         return 0
     before, after = (sum(len(graph.nodes) for graph in m.graphs()) for m in (result.model, model))

@@ -16,6 +16,7 @@ from symshape.api.declaring import ShapeLike
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.metadata import record_facts, recorded_facts
 from symshape.frontends.onnx.storage import Source
+from symshape.frontends.onnx.weights import MAX_FILE_BYTES
 from symshape.rewriting.analysis.effects import without_dead_nodes
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.analysis.inference import new_builder
@@ -34,13 +35,18 @@ from symshape.rewriting.interface import (
     with_true_annotations,
 )
 from symshape.rewriting.ir.constants import FIRST_INTEGER_CONSTANT
-from symshape.rewriting.ir.graph import OnnxModel
+from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
 from symshape.rewriting.ir.reading import read_model
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.ir.writing import write_model
-from symshape.rewriting.sweep import Options, Round
+from symshape.rewriting.preserving import Options
+from symshape.rewriting.rules.views import lacks_axes
+from symshape.rewriting.sweep import Round
 
 _MAX_TRIALS = 8  # How many facts are tested for being needed. Each test simplifies the model again.
+_MAX_HELD_WEIGHTS = MAX_FILE_BYTES - 2**27  # This leaves room in one file for the nodes.
+# Runtimes and converters often lack these operators, so a form without them is better.
+_AWKWARD = frozenset({"Loop", "ScatterND", "SplitToSequence", "SequenceAt", "ConcatFromSequence"})
 
 
 @frozen
@@ -67,6 +73,7 @@ class Simplified:
     premises: Premises
     stated: UserFacts
     checked: Sequence[str]
+    options: Options
 
     def proto(self) -> onnx.ModelProto:
         """The model as an outline, whose large tensors `model.weights` can fill in or write."""
@@ -85,7 +92,11 @@ def simplify(
     assume: Iterable[str] | str = (),
     free_batch: str | None = None,
     unchecked: bool = False,
+    *,
+    fuse: bool = False,
+    in_memory: bool = False,
 ) -> Simplified:
+    """`in_memory` says that new weights will be held in the model, which must stay below 2 GB."""
     assumed = stated_facts(assume)
     if not isinstance(inputs, Mapping | None):
         raise TypeError(f"inputs maps names to shapes, as {{'x': 'batch, 3'}} does, not {inputs!r}")
@@ -95,6 +106,8 @@ def simplify(
         raise TypeError(f"free_batch is the name of the new dim, not {free_batch!r}")
     try:
         model = read_model(source)
+        size = sum(each.nbytes for graph in model.graphs() for each in graph.constants.values())
+        options = Options(fuses=fuse, moves_weights=not in_memory or size < _MAX_HELD_WEIGHTS)
         asserted = asserted_facts(model)
         recorded = [*dict.fromkeys([*recorded_facts(source.model), *asserted])]
         earlier = Premises(recorded=recorded, relied_on=asserted)
@@ -105,17 +118,19 @@ def simplify(
         stated = _split_facts(original, inputs or {}, assumed, free_batch, earlier)
         model, premises = apply_declarations(original, inputs or {}, stated.on_original, earlier)
         if free_batch is not None and not has_batch_named(model.graph, free_batch):
-            model, facts = run_rounds(model, premises, Options(rewrites_layout=False))
+            model, facts = run_rounds(
+                model, premises, evolve(options, rewrites_layout=False, fuses=False)
+            )
             model = with_free_batch(model, facts, free_batch)
             named = apply_declarations(original, inputs or {}, (), Premises())[0]
             earlier = _after_freeing(premises, stated, named, free_batch)
             model, premises = apply_declarations(model, {}, stated.on_freed, earlier)
             stated = evolve(stated, freed=free_batch)
-        model, facts, relied_on = _best_accepted(original, model, premises)
+        model, facts, relied_on = _best_accepted(original, model, premises, options)
     except ss.ShapeError as error:
         error.args = (source.about(error),)
         raise
-    return Simplified(model, facts, premises, stated, () if unchecked else relied_on)
+    return Simplified(model, facts, premises, stated, () if unchecked else relied_on, options)
 
 
 def _after_freeing(
@@ -141,12 +156,14 @@ class _Candidate(NamedTuple):
     relied_on: Sequence[str]
 
 
-def _best_accepted(original: OnnxModel, start: OnnxModel, premises: Premises) -> _Candidate:
+def _best_accepted(
+    original: OnnxModel, start: OnnxModel, premises: Premises, options: Options
+) -> _Candidate:
     """Rewrite `start` as far as ONNX's own inference treats the result like the original."""
     before, fixes = OnnxInference(original), start.graph.inputs != original.graph.inputs
     is_special_case = only_fixes_dims(original.graph.inputs, start.graph.inputs)
     baseline = before if is_special_case else OnnxInference(start)
-    for candidate in _candidates(start, premises, fixes):
+    for candidate in _candidates(start, premises, options, fixes):
         after = OnnxInference(candidate.model)
         if after.error is not None and before.error is None:
             cause = f"ONNX's own shape inference refuses the model with these inputs: {after.error}"
@@ -162,10 +179,12 @@ def _best_accepted(original: OnnxModel, start: OnnxModel, premises: Premises) ->
     raise ss.ShapeError(cause)
 
 
-def _candidates(start: OnnxModel, premises: Premises, fixes: bool) -> Iterator[_Candidate]:
+def _candidates(
+    start: OnnxModel, premises: Premises, options: Options, fixes: bool
+) -> Iterator[_Candidate]:
     """First rewrite everything, then only what no subgraph depends on, and finally nothing."""
-    for options in (Options(), Options(rewrites_subgraphs=False)):
-        model, facts, relied_on = _with_fewest_facts(start, premises, options)
+    for allowed in (options, evolve(options, rewrites_subgraphs=False)):
+        model, facts, relied_on = _with_fewest_facts(start, premises, allowed)
         model = with_true_annotations(model, facts, fixes, premises.redefines_dims)
         yield _Candidate(model, facts, relied_on)
     facts = premises.infer(start)
@@ -250,14 +269,15 @@ class _Cost(NamedTuple):
     Saving and loading a model does not change it.
     """
 
-    nodes: int
+    nodes: int  # A ScatterND or a Loop also counts as the nodes that may replace it.
+    awkward: int  # The nodes of those kinds, and each Squeeze without axes.
     operands: int  # The node inputs that are not constants.
     inner_shapes: int  # The Shape nodes that read something other than a graph input.
     constants: int
 
 
 def _cost(model: OnnxModel) -> _Cost:
-    nodes, operands, inner = len(model.functions), 0, 0
+    nodes, awkward, operands, inner = len(model.functions), 0, 0, 0
     constants = {name: c for graph in model.graphs() for name, c in graph.constants.items()}
     opset = model.opset(model.graph) or FIRST_INTEGER_CONSTANT
     for graph in model.graphs():
@@ -266,6 +286,17 @@ def _cost(model: OnnxModel) -> _Cost:
         identities = [n for n in copied if n not in constants or not constants[n].can_repeat(opset)]
         read = [*identities, *(name for node in graph.nodes for name in node.inputs if name)]
         nodes += len(graph.nodes) + len(identities)
+        unwanted = [x for x in graph.nodes if x.kind in _AWKWARD or lacks_axes(x)]
+        nodes += sum(map(_extra_nodes, unwanted))
+        awkward += len(unwanted)
         operands += sum(name not in constants for name in read)
         inner += sum(x.kind == "Shape" and x.input(0) not in inputs for x in graph.nodes)
-    return _Cost(nodes, operands, inner, sum(len(graph.constants) for graph in model.graphs()))
+    stored = sum(len(graph.constants) for graph in model.graphs())
+    return _Cost(nodes, awkward, operands, inner, stored)
+
+
+def _extra_nodes(node: OnnxNode) -> int:
+    """A slice assignment may become four nodes, and each scan output of a Loop an Unsqueeze."""
+    if node.kind == "Loop":
+        return max(len(node.outputs) - len(node.inputs[2:]) - 1, 0)
+    return 3 if node.kind == "ScatterND" else 0

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections import defaultdict
 
-from attrs import evolve, frozen
+import numpy as np
+from attrs import evolve
 from onnx import ValueInfoProto, helper
 
 from symshape.frontends.onnx.structure import FIRST_IR_WITH_FUNCTION_TYPES, subgraphs_of
@@ -15,27 +15,21 @@ from symshape.rewriting.analysis.effects import FIRST_IDENTITY_OF_ANY_TYPE, Effe
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.analysis.fusions import requantised_values
 from symshape.rewriting.analysis.inference import Root
-from symshape.rewriting.analysis.sensitivity import Sensitivity
+from symshape.rewriting.analysis.layouts import VIEWS
+from symshape.rewriting.analysis.sensitivity import Sensitivities, Sensitivity
 from symshape.rewriting.editor import Editor, Namespace
+from symshape.rewriting.folding.duplicates import with_equal_weights_merged
 from symshape.rewriting.folding.evaluators import EVALUATORS
 from symshape.rewriting.folding.folder import ConstantFolder, GrowthBudget
+from symshape.rewriting.ir.constants import Constant
 from symshape.rewriting.ir.graph import FunctionKey, NameSupply, OnnxGraph, OnnxModel, OnnxNode
 from symshape.rewriting.ir.value_info import declared_dims
-from symshape.rewriting.preserving import PreservedNodes
-from symshape.rewriting.rules import views, workarounds
+from symshape.rewriting.preserving import Options, PreservedNodes
+from symshape.rewriting.rules import workarounds
 from symshape.rewriting.rules.registry import REWRITES, RewriteEditor
 
-_LAYOUT = {*views.VIEWS, "Transpose", "Gather", "GatherND"}
+_LAYOUT = {*VIEWS, "Transpose", "Gather", "GatherND"}
 _OLDEST_OPSET = 7  # Earlier opsets broadcast differently, so no registered rewrite is tried there.
-
-
-@frozen
-class Options:
-    """What a round may change."""
-
-    rebuilds_sizes: bool = True  # Whether a size may be computed in a new way, from its formula.
-    rewrites_layout: bool = True  # Whether views, transposes and gathers may be rewritten.
-    rewrites_subgraphs: bool = True  # Whether subgraphs, and all that they depend on, may change.
 
 
 class Round:
@@ -54,7 +48,12 @@ class Round:
         self.is_static = all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
 
     def run(self, facts: GraphFacts) -> OnnxModel:
-        """`facts` are those of the main graph. A function that nothing calls is dropped."""
+        """`facts` are those of the main graph."""
+        model = self._swept(facts)
+        return with_equal_weights_merged(model) if self.options.rewrites_subgraphs else model
+
+    def _swept(self, facts: GraphFacts) -> OnnxModel:
+        """A function that nothing calls is dropped."""
         model = self.model
         graph = self._sweep(Root(model, model.graph), facts)
         if model.functions and self._has_opaque_subgraphs():
@@ -73,6 +72,7 @@ class Round:
     def _sweep(self, root: Root, facts: GraphFacts) -> OnnxGraph:
         opset = self.model.opset(root.graph)
         namespace = Namespace(self.model.names, opset, self.effects.pure, root.is_function)
+        namespace.weights = self.model.weights
         return _Sweep(self, root, root.graph, namespace, facts, None).run()
 
 
@@ -89,25 +89,16 @@ class _Sweep:
         outer: Editor | None,
     ) -> None:
         self._round, self._root, self._graph, self._facts = round_, root, graph, facts
-        self._editor = editor = RewriteEditor(
-            namespace,
-            facts,
-            outer,
-            {node.input(0) for node in graph.nodes if node.kind in ("Shape", "Size")},
-            round_.options.rebuilds_sizes,
-            lambda name: name in round_.zero_signs.in_root(root.graph),
-        )
-        self._sizes = editor.sizes
-        self._folder = ConstantFolder(
-            graph, editor, round_.budget, lambda name: name in round_.rounding.in_root(root.graph)
-        )
+        sensitive = Sensitivities(round_.rounding, round_.zero_signs, root.graph)
+        editor = RewriteEditor(namespace, facts, outer, graph, round_.options, sensitive)
+        self._editor, self._sizes = editor, editor.sizes
+        self._folder = ConstantFolder(editor, round_.budget)
         # Inlining a branch adds to these.
         self._defaults, self._value_info = dict(graph.defaults), dict(graph.value_info)
         self._quantization = [*graph.quantization]
         self._add_entering_values()
-        self._preserved = PreservedNodes(
-            graph, editor, round_.is_static, round_.options.rewrites_subgraphs
-        )
+        editor.preserved = PreservedNodes(graph, editor, round_.is_static, round_.options)
+        self._preserved = editor.preserved
         self._needed = self._needed_as_data()
 
     def _add_entering_values(self) -> None:
@@ -143,10 +134,14 @@ class _Sweep:
         return is_plain and node.kind in self._editor.namespace.pure and bool(node.outputs[0])
 
     def run(self) -> OnnxGraph:
-        current = self._editor.current
+        current, replaced = self._editor.current, self._editor.namespace.replacements
         for node in self._graph.nodes:
+            if node.outputs and node.outputs[0] in replaced:  # It was rewritten with a sibling.
+                continue
             updated = node.with_inputs([current(name) for name in node.inputs])
-            if node in self._preserved:
+            if self._preserved.is_only_grouped(node):
+                self._visit_grouped(updated, self._preserved.may_change_target(node))
+            elif node in self._preserved:
                 self._preserve(updated, self._preserved.may_change_target(node))
             elif node.bodies:
                 self._visit_control_flow(updated)
@@ -163,6 +158,7 @@ class _Sweep:
             quantization=self._quantization,
         )
         graph = self._round.effects.without_dead(graph)
+        graph = self._with_unique_names(graph)
         return evolve(graph, value_info=graph.value_info | self._rank_declarations(graph))
 
     # Nodes without subgraphs
@@ -197,7 +193,7 @@ class _Sweep:
         must_stay = self._round.effects.may_have_side_effects(node)
         return not must_stay and self._folder.fold_inferred(node)
 
-    def _rewritten(self, node: OnnxNode) -> OnnxNode | str:
+    def _rewritten(self, node: OnnxNode, is_grouped: bool = False) -> OnnxNode | str:
         """Apply the registered rewrites. Returns a node, or a value that equals its output."""
         kind, editor = node.kind, self._editor
         if kind not in REWRITES or editor.opset < _OLDEST_OPSET or not node.input(0):
@@ -207,14 +203,35 @@ class _Sweep:
             return node
         if kind in _LAYOUT and not self._round.options.rewrites_layout:
             return node
-        for apply, builds_sizes, _ in REWRITES[kind]:
+        for apply, builds_sizes, _, fuses, keeps_groups in REWRITES[kind]:
+            if (fuses and not editor.options.fuses) or (is_grouped and not keeps_groups):
+                continue
             if builds_sizes and node.outputs[0] not in self._needed:
                 break
             if (result := apply(editor, node)) is not None:
-                return (
-                    result if builds_sizes or isinstance(result, str) else self._rewritten(result)
-                )
+                if builds_sizes or is_grouped or isinstance(result, str):
+                    return result
+                return self._rewritten(result)
         return node
+
+    def _visit_grouped(self, node: OnnxNode, may_change_target: bool) -> None:
+        """Preserve a part of a group that runtimes fuse, unless a rewrite keeps that group whole.
+
+        A runtime folds a layer of constants before it looks for groups, so `fuse` may do so too.
+        """
+        editor, new = self._editor, node
+        if editor.can_read_attributes(node):
+            is_layer = editor.options.fuses and len(self._facts.shape(node.outputs[0]) or ()) > 1
+            if is_layer and self._folder.evaluate(node):
+                return
+            rewritten = self._rewritten(node, is_grouped=True)
+            new = node if isinstance(rewritten, str) else rewritten
+        if new is not node and new.kind in _LAYOUT:
+            self._add(new)
+            return
+        self._preserve(new, may_change_target)
+        if editor.can_read_attributes(new):
+            editor.grouped[new.outputs[0]] = new
 
     def _preserve(self, node: OnnxNode, may_change_target: bool) -> None:
         """Add a node as it is, apart from its bodies and the target of a Reshape or an Expand."""
@@ -254,23 +271,62 @@ class _Sweep:
     def _visit_control_flow(self, node: OnnxNode) -> None:
         verdict = self._facts.elements(node.input(0)) if node.kind == "If" else None
         if verdict in ((True,), (False,)) and len(node.bodies) == 2:
-            self._inline(node, node.bodies["then_branch" if verdict[0] else "else_branch"])
+            taken = node.bodies["then_branch" if verdict[0] else "else_branch"]
+            self._inline(self._rewritten_body(node, taken), node.outputs)
         elif self._returns_initial_state(node):
             for output, initial in zip(node.outputs, node.inputs[2:], strict=False):
                 self._editor.replace(output, initial)
+        elif (entering := self._only_trip(node)) is not None:
+            self._inline_trip(node, entering)
         elif not self._fold_inferred(node):
             self._add(self._with_rewritten_bodies(node))
 
     def _returns_initial_state(self, node: OnnxNode) -> bool:
         """Whether the node is a Loop that never runs its body and has no scan outputs."""
-        if node.kind != "Loop" or len(node.outputs) > len(node.inputs[2:]):
+        if not self._is_removable_loop(node) or len(node.outputs) > len(node.inputs[2:]):
             return False
         facts = self._facts
-        are_tensors = all(facts.dtype(initial) is not None for initial in node.inputs[2:])
-        if not are_tensors and self._editor.opset < FIRST_IDENTITY_OF_ANY_TYPE:
-            return False
         limit = facts.elements(node.input(0)) or ()
         return facts.elements(node.input(1)) == (False,) or any(facts.holds(n <= 0) for n in limit)
+
+    def _is_removable_loop(self, node: OnnxNode) -> bool:
+        """Whether the node is a Loop whose state an Identity could pass on to an output."""
+        are_tensors = all(self._facts.dtype(initial) is not None for initial in node.inputs[2:])
+        is_new = self._editor.opset >= FIRST_IDENTITY_OF_ANY_TYPE
+        return node.kind == "Loop" and (are_tensors or is_new)
+
+    def _only_trip(self, node: OnnxNode) -> dict[str, str] | None:
+        """For a Loop that makes exactly one trip, the value of each input of its body."""
+        facts, editor, body = self._facts, self._editor, node.bodies.get("body")
+        if (
+            body is None
+            or not self._is_removable_loop(node)
+            or facts.elements(node.input(0)) != (1,)
+        ):
+            return None
+        if node.input(1) and facts.elements(node.inputs[1]) != (True,):
+            return None
+        # The trip's number and the condition enter with the rank that the body declares.
+        shapes = [declared_dims(value) for value in body.inputs[:2]]
+        if len(body.inputs) != len(node.inputs) or any(shape not in ([], [1]) for shape in shapes):
+            return None
+        if node.input(1) and [*(facts.shape(node.inputs[1]) or ())] != shapes[1]:
+            return None
+        values = []
+        for shape, first in zip(shapes, (np.int64(0), np.True_), strict=True):
+            constant = Constant.of(np.full([1] if shape else [], first))
+            values.append(editor.add_constant(editor.fresh_name("trip"), constant))
+        values += map(self._sizes.require, node.inputs[2:])
+        return {value.name: name for value, name in zip(body.inputs, values, strict=True)}
+
+    def _inline_trip(self, node: OnnxNode, entering: dict[str, str]) -> None:
+        """Replace a Loop of one trip by its body. Each scan output is an item with a new axis."""
+        editor, states = self._editor, len(node.inputs) - 2
+        body = self._rewritten_body(node, node.bodies["body"]).with_uses_replaced(entering)
+        self._inline(body, ["", *node.outputs[:states]])
+        for output, item in zip(node.outputs[states:], body.results[1 + states :], strict=False):
+            if output:
+                self._add(editor.with_axes("Unsqueeze", item, [0], output))
 
     def _with_rewritten_bodies(self, node: OnnxNode) -> OnnxNode:
         bodies = {name: self._rewritten_body(node, body) for name, body in node.bodies.items()}
@@ -283,29 +339,16 @@ class _Sweep:
         facts = facts_in_subgraph(self._root, self._facts, node, body, editor.current)
         return _Sweep(self._round, self._root, body, editor.namespace, facts, editor).run()
 
-    def _inline(self, node: OnnxNode, branch: OnnxGraph) -> None:
-        """Replace an If by the branch that it takes at every legal size."""
-        editor, branch = self._editor, self._rewritten_body(node, branch)
-        editor.constants |= branch.constants
-        self._defaults |= branch.defaults
-        self._value_info |= branch.value_info
-        self._quantization += branch.quantization
-        editor.nodes += map(self._with_unique_name, branch.nodes)
-        for output, result in zip(node.outputs, branch.results, strict=False):
+    def _inline(self, body: OnnxGraph, outputs: list[str]) -> None:
+        """Add the nodes of a rewritten subgraph, whose results replace these outputs."""
+        editor = self._editor
+        editor.constants |= body.constants
+        self._defaults |= body.defaults
+        self._value_info |= body.value_info
+        self._quantization += body.quantization
+        editor.nodes += body.nodes
+        for output, result in zip(outputs, body.results, strict=False):
             editor.replace(output, result)
-
-    def _with_unique_name(self, node: OnnxNode) -> OnnxNode:
-        """A node from a branch may have the same name as a node of this graph."""
-        name = node.proto.name and self._node_names.fresh(node.proto.name)
-        if name == node.proto.name:
-            return node
-        proto = copy.copy(node.proto)
-        proto.name = name
-        return evolve(node, proto=proto)
-
-    @functools.cached_property
-    def _node_names(self) -> NameSupply:
-        return NameSupply(node.proto.name for node in self._graph.nodes)
 
     # Finishing the graph
 
@@ -320,6 +363,21 @@ class _Sweep:
         name = self._editor.fresh_name(old)
         self._editor.nodes.append(OnnxNode.make("Identity", [new], name))
         return name
+
+    def _with_unique_names(self, graph: OnnxGraph) -> OnnxGraph:
+        """An inlined node, or one that is named after another, may repeat the name of a node."""
+        names = [name for node in graph.nodes if (name := node.proto.name)]
+        if len({*names}) == len(names):
+            return graph
+        supply, seen, nodes = NameSupply(names), set(), []
+        for node in graph.nodes:
+            if node.proto.name and node.proto.name in seen:
+                proto = copy.copy(node.proto)
+                proto.name = supply.fresh(proto.name)
+                node = evolve(node, proto=proto)
+            seen.add(node.proto.name)
+            nodes.append(node)
+        return evolve(graph, nodes=nodes)
 
     def _rank_declarations(self, graph: OnnxGraph) -> dict[str, ValueInfoProto]:
         """Declare the rank of each tensor that a Shape node with `start` or `end` reads.

@@ -4,7 +4,8 @@
 
 The graphs are of old and new opsets, with subgraphs, functions, QDQ groups and initializers that a
 request overrides. Both models run in onnxruntime at sizes that include 0 and 1, with its optimiser
-off and on.
+off and on. The graphs with an odd seed are simplified with `fuse`. The run also counts how often
+each rewrite applies.
 """
 
 import copy
@@ -23,7 +24,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import symshape as ss
 from symshape.rewriting import simplify_onnx
+from symshape.rewriting.rules.registry import REWRITES
 from tests.oracles import random_graphs as base
+from tests.oracles.rewrite_patterns import PATTERNS
 
 SIZES = (0, 0, 1, 1, 2, 3, 4, 5, 6)
 MAX_NODES = 40  # Longer graphs cost far more, and hold few pairs of operators that are new.
@@ -36,12 +39,13 @@ VERSIONS += [(19, 9), (21, 10), (21, 10)]
 ATTRIBUTES = {
     "Squeeze": (13, ["axes"]), "Unsqueeze": (13, ["axes"]), "ReduceSum": (13, ["axes"]),
     "ReduceMean": (18, ["axes"]), "ReduceMax": (18, ["axes"]), "Pad": (11, ["pads"]),
-    "Slice": (10, ["starts", "ends", "axes"]),
+    "Slice": (10, ["starts", "ends", "axes"]), "Split": (13, ["split"]),
 }  # fmt: skip
 
 _QUIET = onnxruntime.RunOptions()
 _QUIET.log_severity_level = 4
 _ours_runs = SimpleNamespace(value=False)  # tells the parent process whom to blame for a death
+_applied = set()  # the rewrites that applied to the current graph
 
 
 @contextmanager
@@ -74,6 +78,7 @@ class Graph(base.Graph):
     def __init__(self, seed):
         self.opset, self.ir_version = VERSIONS[seed % len(VERSIONS)]
         self.functions, self.count, self.depth = [], 0, 0
+        self.share_of_patterns = (0.7, 0.4, 0.4, 0.7, 0.1)[seed % 5]
         super().__init__(seed)
 
     def name(self, stem):
@@ -112,16 +117,17 @@ class Graph(base.Graph):
             if function.name in called:
                 called |= {node.op_type for node in _all_nodes(function.node)}
                 model.functions.append(function)
-        if outputs is not None:
-            del model.graph.output[:]
-            model.graph.output.extend(outputs)
+        tensors = [value for value in model.graph.output if not value.name.startswith("held")]
+        del model.graph.output[:]
+        model.graph.output.extend(tensors if outputs is None else outputs)
         return model
 
     def _grow(self):
         before = len(self.nodes)
         x = self.random.choice([*self.shapes, *list(self.shapes)[-1:] * 4])
         try:
-            self.random.choice(OPERATORS)(self, x, len(self.shapes[x]))
+            is_pattern = self.random.random() < self.share_of_patterns
+            self.random.choice(PATTERNS if is_pattern else OPERATORS)(self, x, len(self.shapes[x]))
             if sum(1 for _ in _all_nodes(self.nodes)) > MAX_NODES:
                 raise ValueError("too long")
             results = self.run(self.session(), self.base)
@@ -131,7 +137,12 @@ class Graph(base.Graph):
             del self.nodes[before:]
             return
         for name in (name for node in self.nodes[before:] for name in node.output):
-            if results[name].dtype == "f4" and results[name].ndim and not name.startswith("size"):
+            if (
+                name in results
+                and results[name].dtype == "f4"
+                and results[name].ndim
+                and not name.startswith("size")
+            ):
                 self.shapes[name] = results[name].shape
 
     def segment(self, x):
@@ -417,7 +428,8 @@ def _passes_checker(model, ranks):
 
 def _size(model):
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    return sum(node.op_type != "Constant" for node in _all_nodes(nodes))
+    cost = {"Constant": 0, "ScatterND": 4}  # A slice assignment may become that many nodes.
+    return sum(cost.get(node.op_type, 1) for node in _all_nodes(nodes))
 
 
 def _is_legal(model, shapes):
@@ -436,16 +448,16 @@ def outcomes(seed, bindings=8):
         return
     r = graph.random
     dims = sorted({d for shape in graph.inputs.values() for d in shape if isinstance(d, str)})
-    fixed = {d: graph.base[d] for d in dims if seed % 4 == 0 and r.random() < 0.6}
+    fixed = {d: graph.base[d] for d in dims if seed % 8 in (0, 3) and r.random() < 0.6}
     facts = [f"{dim} == {size}" for dim, size in fixed.items()]
-    before = _sessions(model)
+    before, fuse = _sessions(model), bool(seed % 2)
     if before[0] is None:
         yield "original fails", ""
         return
     try:
         with _blamed():
-            simple = simplify_onnx(model, assume=facts)
-            again = simplify_onnx(simple)
+            simple = simplify_onnx(model, assume=facts, fuse=fuse)
+            again = simplify_onnx(simple, fuse=fuse)
             after = [old and session_of(simple, bool(on)) for on, old in enumerate(before)]
     except Exception as error:
         is_legal = _is_legal(model, graph.input_shapes(graph.base))
@@ -463,7 +475,7 @@ def outcomes(seed, bindings=8):
     for binding in (graph.base, *near, *far):
         shapes = graph.input_shapes(binding | fixed)
         overrides = _overrides(model, r)
-        kind, detail = _compare(before, after, feeds_for(shapes) | overrides)
+        kind, detail = _compare(before, after, feeds_for(shapes) | overrides, fuse)
         if kind == "broken" and not _is_legal(model, shapes | overrides):
             kind = "illegal"
         is_empty = kind == "agreed" and any(0 in shape for shape in shapes.values())
@@ -490,11 +502,15 @@ def _outputs(session, feeds):
         return error
 
 
-def _same(a, b):
-    return (a.shape, a.dtype) == (b.shape, b.dtype) and np.allclose(a, b, equal_nan=True)
+def _same(a, b, fuse):
+    """With `fuse`, an error may be relative to the largest element, as terms may have cancelled."""
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    largest = np.max(abs(a[np.isfinite(a)]), initial=1) if a.dtype.kind == "f" else 0
+    return np.allclose(a, b, atol=2e-5 * largest if fuse else 1e-8, equal_nan=True)
 
 
-def _compare(before, after, feeds):
+def _compare(before, after, feeds, fuse):
     """With the optimiser on, an output is excused only if that changes it in the original too."""
     wanted = None
     for mode, old, new in zip(("off", "on"), before, after, strict=True):
@@ -507,7 +523,7 @@ def _compare(before, after, feeds):
         if isinstance(got, Exception):
             return "broken", f"optimiser {mode}: {got}"
         for output, a, b, c in zip(old.get_outputs(), wanted, original, got, strict=True):
-            if not _same(a, c) and (mode == "off" or _same(a, b)):
+            if not _same(a, c, fuse) and (mode == "off" or _same(a, b, fuse)):
                 return "broken", f"optimiser {mode}: {output.name} is {c.shape}, and was {a.shape}"
     return "agreed", ""
 
@@ -515,10 +531,28 @@ def _compare(before, after, feeds):
 def _share(flag):
     global _ours_runs
     _ours_runs = flag
+    for entries in REWRITES.values():
+        entries[:] = [entry._replace(apply=_counted(entry.apply)) for entry in entries]
+
+
+def _counted(rewrite):
+    def apply(editor, node):
+        if (result := rewrite(editor, node)) is not None:
+            _applied.add(rewrite.__name__)
+        return result
+
+    return apply
 
 
 def _listed(seed):
-    return list(outcomes(seed))
+    _applied.clear()
+    return [*outcomes(seed), *((f"applied {name}", "") for name in _applied)]
+
+
+def never_applied(counts):
+    """The registered rewrites that applied in no graph."""
+    names = {entry.apply.__name__ for entries in REWRITES.values() for entry in entries}
+    return sorted(name for name in names if not counts[f"applied {name}"])
 
 
 def tally(seeds):
@@ -539,5 +573,7 @@ def tally(seeds):
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     counts, faults = tally(range(first, first + count))
-    print(*faults, dict(counts), sep="\n")
+    print(
+        *faults, dict(sorted(counts.items())), f"never applied: {never_applied(counts)}", sep="\n"
+    )
     sys.exit(bool(faults))

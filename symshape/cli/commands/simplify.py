@@ -26,6 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="make the leading axis of a static model a dim of this name",
     )
     parser.add_argument(
+        "--fuse",
+        action="store_true",
+        help="also make the rewrites that change rounding, such as BatchNormalization into Conv",
+    )
+    parser.add_argument(
         "--unchecked",
         action="store_true",
         help="leave out the nodes that make the model fail where a fact is broken",
@@ -59,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
     sizes = arguments.sizes(args.set)
     try:
         assume = [*_as_facts(sizes), *args.assume]
-        result = simplify(source, inputs, assume, args.free_batch, args.unchecked)
+        result = simplify(source, inputs, assume, args.free_batch, args.unchecked, fuse=args.fuse)
     except ShapeError as error:
         raise _refusal_of(sizes, model) or error from None
     simplified = result.proto()
@@ -119,6 +124,8 @@ def _show_remainders(result: Simplified, assertions: int) -> None:
     if result.checked:
         facts = ", ".join(result.checked)
         say(f"{assertions} of its nodes check {facts}; --unchecked leaves them out.")
+    if (saved := report.saved_by_fusing(result)) > 0:
+        say(f"--fuse would remove {saved:,} more node{'s' * (saved > 1)}, and change rounding.")
     if hint := report.hint(result):
         nodes = f"{hint.nodes:,} more node{'s' * (hint.nodes > 1)}"
         facts = shlex.quote(", ".join(hint.facts))

@@ -41,9 +41,9 @@ class GraphFacts:
         if name not in self._values and known in self._values:
             self._values[name] = self._values[known]
 
-    def add_view(self, name: str, source: str, shape: Sizes) -> None:
-        """Record a new value that holds the elements of `source` in another shape."""
-        self._values[name] = ss.TensorType(shape, self.dtype(source))
+    def add_view(self, name: str, source: str, shape: Sizes | None) -> None:
+        """Record a new value that has the dtype of `source`, and this shape."""
+        self._values.setdefault(name, ss.TensorType(shape, self.dtype(source)))
 
     def dtype(self, name: str) -> DType | None:
         holder = self.constants.get(name) or self._values.get(name)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
+from typing import TypeAlias
 
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxNode
@@ -25,11 +26,19 @@ _SIZE = "Unsqueeze Gather Shape"
 _CAUSAL = "Softmax Add? Where|Sub Mul? Sub? Slice Slice Unsqueeze"
 _PACKED = "Transpose Reshape Split Reshape? Gemm|Add Reshape|MatMul"
 _MERGED = "Reshape Transpose Reshape"  # The heads are moved into the batch.
-_PATTERNS: tuple[tuple[str, ...], ...] = (
+_Pattern: TypeAlias = tuple[str, ...]
+# The heads and the projections of an attention in BERT and similar models
+_PROJECTIONS: tuple[_Pattern, ...] = (
+    (_SCORES, _VALUES),
+    (f"Reshape Transpose {_VALUES}", "Reshape Transpose MatMul Softmax"),
+    (f"Add MatMul Reshape Transpose {_VALUES}", "Add MatMul Reshape Transpose MatMul Softmax"),
+)
+_PATTERNS: tuple[_Pattern, ...] = (
     # LayerNormalization, its form without a mean, and SkipLayerNormalization
     ("Add Mul Div Sqrt Add ReduceMean Pow|Mul Sub ReduceMean",),
     ("Mul Mul? Div|Reciprocal Sqrt Add ReduceMean Pow",),
-    (f"{_NORM} Add",),
+    ("LayerNormalization Add",),
+    ("Sub ReduceMean Add",),
     # If this Reshape became a Squeeze, onnxruntime would move the Transpose into the group.
     ("Sub ReduceMean Transpose Reshape",),
     # GroupNorm
@@ -44,9 +53,7 @@ _PATTERNS: tuple[tuple[str, ...], ...] = (
         for count in ("Range", "Squeeze Transpose NonZero ConstantOfShape Unsqueeze")
         for to in ("Gather Expand Where? Reshape? Shape", f"Gather Expand Concat {_SIZE}")
     ),
-    # Attention in BERT and similar models: the heads, the scale, and each form of the mask
-    (_SCORES, _VALUES),
-    (f"Reshape Transpose {_VALUES}", "Reshape Transpose MatMul Softmax"),
+    # The scale of such an attention, and each form of its mask
     (_SCORES, "MatMul Softmax Add MatMul Mul Sqrt", f"MatMul {_SCALED} {_HEADS}"),
     *(
         (_SCORES, _VALUES, f"MatMul Softmax {mask}")
@@ -103,11 +110,14 @@ def _parsed(path: str) -> _Path:
     return [(frozenset(word.rstrip("?").split("|")), word.endswith("?")) for word in path.split()]
 
 
-_PARSED = [[*map(_parsed, pattern)] for pattern in _PATTERNS]
+_PARSED = {pattern: [*map(_parsed, pattern)] for pattern in (*_PATTERNS, *_PROJECTIONS)}
 
 
-def fused_nodes(graph: OnnxGraph, facts: GraphFacts) -> set[OnnxNode]:
-    """The nodes of all patterns that match, except for Identity and Cast nodes that do nothing."""
+def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> set[OnnxNode]:
+    """The nodes of all patterns that match, except for Identity and Cast nodes that do nothing.
+
+    `strictly` leaves out each attention that onnxruntime is known not to fuse.
+    """
     producers = {name: node for node in graph.nodes for name in node.outputs if name}
     by_kind = defaultdict(list)
     for node in graph.nodes:
@@ -132,16 +142,41 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts) -> set[OnnxNode]:
             found += [node, *before] if before and not is_noop else before
         return found
 
-    fused: set[OnnxNode] = set()
-    for paths in _PARSED:
-        steps = (kinds for path in paths for kinds, is_optional in path if not is_optional)
-        if any(by_kind.keys().isdisjoint(kinds) for kinds in steps):
-            continue
-        for node in (node for kind in paths[0][0][0] for node in by_kind.get(kind, ())):
-            matched = [*takewhile(bool, (matches(node, path) for path in paths))]
-            if len(matched) == len(paths):
-                fused.update(*matched)
-    return fused
+    def groups(patterns: Sequence[_Pattern]) -> Iterator[set[OnnxNode]]:
+        for paths in map(_PARSED.__getitem__, patterns):
+            steps = (kinds for path in paths for kinds, is_optional in path if not is_optional)
+            if any(by_kind.keys().isdisjoint(kinds) for kinds in steps):
+                continue
+            for node in (node for kind in paths[0][0][0] for node in by_kind.get(kind, ())):
+                matched = [*takewhile(bool, (matches(node, path) for path in paths))]
+                if len(matched) == len(paths):
+                    yield set().union(*matched)
+
+    fused: set[OnnxNode] = set().union(*groups(_PATTERNS))
+    attentions = [*groups(_PROJECTIONS)]
+    if strictly:
+        attentions = [x for x in attentions if not _is_unfused(x, fused, graph, producers)]
+    return fused.union(*attentions)
+
+
+def _is_unfused(
+    group: set[OnnxNode], fused: set[OnnxNode], graph: OnnxGraph, producers: dict[str, OnnxNode]
+) -> bool:
+    """Whether an attention multiplies its scores by a scale, and then adds an unknown mask.
+
+    onnxruntime fuses that form only with a mask that is an input, or that matches a pattern.
+    Without a mask, such an attention counts as unfused only if all its biases are zeros.
+    """
+    softmax = next(node for node in group if node.kind == "Softmax")
+    node, masks = producers.get(softmax.input(0)), []
+    while node is not None and node.kind == "Add":
+        node, masks = producers.get(node.input(0)), [*masks, node.input(1)]
+    if softmax in fused or node is None or node.kind != "Mul":
+        return False
+    if masks:
+        return all(mask in producers or mask in graph.constants for mask in masks)
+    biases = [graph.constants.get(name) for x in group if x.kind == "Add" for name in x.inputs]
+    return all(x.array is not None and not x.array.any() for x in biases if x is not None)
 
 
 def before_quantising(graph: OnnxGraph) -> set[str]:

@@ -6,6 +6,7 @@ A rewrite may change the last bits of a float, or the sign of a zero, only in th
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
+from typing import NamedTuple
 
 from onnx import TensorProto
 
@@ -94,6 +95,22 @@ class Sensitivity:
         if is_sensitive or node.bodies or node.opaque_reads:
             return [*node.inputs, *node.opaque_reads.values()]
         return self._amplified(node)
+
+
+class Sensitivities(NamedTuple):
+    """Both analyses of a model, for the values in its main graph or in one function."""
+
+    rounding: Sensitivity
+    zero_signs: Sensitivity
+    root: OnnxGraph
+
+    def to_rounding(self, name: str) -> bool:
+        """Whether the last bits of a value may change an output by much."""
+        return name in self.rounding.in_root(self.root)
+
+    def to_zero_signs(self, name: str) -> bool:
+        """Whether -0.0 in place of 0.0 in a value may change an output."""
+        return name in self.zero_signs.in_root(self.root)
 
 
 def _rounded_inputs(node: OnnxNode) -> Iterable[str]:

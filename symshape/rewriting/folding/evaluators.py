@@ -15,6 +15,7 @@ from typing import TypeAlias
 import numpy as np
 from onnx import helper, numpy_helper
 
+from symshape.rewriting.folding.resizing import resize
 from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES, Array
 from symshape.rewriting.ir.graph import OnnxNode
 
@@ -39,6 +40,8 @@ _REDUCTIONS: dict[str, Callable[..., object]] = {
 }  # fmt: skip
 # On floats, each runtime rounds these in its own way.
 INEXACT = {*_ROUNDED, "Pow", "MatMul", "CumSum", "ReduceSum", "ReduceProd", "ReduceMean"}
+# These are inexact too. They take many steps, so they are folded only with `fuse`.
+LAYERS = {"Gemm", "Softmax", "LayerNormalization"}
 # These only move elements, so they work for any dtype.
 _MOVING = {
     "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Gather",
@@ -56,7 +59,9 @@ class _Refused(ValueError):
     """The result is too large, or runtimes may differ on it."""
 
 
-def evaluate_node(node: OnnxNode, inputs: Sequence[Array | None]) -> list[Array] | None:
+def evaluate_node(
+    node: OnnxNode, inputs: Sequence[Array | None], most_bytes: int = MAX_CONSTANT_BYTES
+) -> list[Array] | None:
     """A node's outputs, or None if it has to be left to the runtime."""
     dtypes = {array.dtype for array in inputs if array is not None}
     # Runtimes compute with half precision in a wider type, and some keep that between nodes.
@@ -68,10 +73,10 @@ def evaluate_node(node: OnnxNode, inputs: Sequence[Array | None]) -> list[Array]
         with np.errstate(all="ignore"):
             result = EVALUATORS[node.kind](node, *inputs)
     # An invalid node is left for the runtime to report.
-    except (ValueError, IndexError, TypeError, ArithmeticError):
+    except (ValueError, LookupError, TypeError, ArithmeticError):
         return None
     arrays = [np.asarray(x) for x in (result if isinstance(result, list) else [result])]
-    fits = len(arrays) == len(node.outputs) and all(a.nbytes <= MAX_CONSTANT_BYTES for a in arrays)
+    fits = len(arrays) == len(node.outputs) and all(a.nbytes <= most_bytes for a in arrays)
     return arrays if fits else None
 
 
@@ -190,7 +195,7 @@ def _cast(node: OnnxNode, x: Array) -> Array:
     # A cast to or from half precision is folded only if it is exact.
     _require(all(_is_native(d) or d.name in ("float16", "bfloat16") for d in (x.dtype, dtype)))
     result = x.astype(dtype)
-    _require(np.array_equal(result.astype("f8"), x.astype("f8")))
+    _require(np.equal(result, x, signature="dd->?", casting="unsafe").all())
     return result
 
 
@@ -353,6 +358,30 @@ def _matmul(node: OnnxNode, a: Array, b: Array) -> Array:
     return _accumulated(np.matmul, a, b)
 
 
+def _gemm(node: OnnxNode, a: Array, b: Array, c: Array | None = None) -> Array:
+    _require(a.dtype.kind == "f" and a.ndim == b.ndim == 2)
+    a, b = a.T if node.get_int("transA") else a, b.T if node.get_int("transB") else b
+    product = node.get_float("alpha", 1.0) * _matmul(node, a, b)
+    return product if c is None else product + node.get_float("beta", 1.0) * c
+
+
+def _softmax(node: OnnxNode, x: Array) -> Array:
+    """Only along the last axis, where all opsets agree."""
+    _require(node.get_int("axis", 1 if x.ndim == 2 else x.ndim) in (-1, x.ndim - 1))
+    _require(np.isfinite(x).all())
+    powers = np.exp(x.astype("f8") - x.max(-1, keepdims=True))
+    return np.asarray(powers / powers.sum(-1, keepdims=True), x.dtype)
+
+
+def _layer_normalization(node: OnnxNode, x: Array, gain: Array, bias: Array | None = None) -> Array:
+    axes, wide = tuple(range(x.ndim)[node.get_int("axis", -1) :]), x.astype("f8")
+    _require(x.size and np.isfinite(x).all())
+    mean = wide.mean(axes, keepdims=True)
+    deviation = np.sqrt(wide.var(axes, keepdims=True) + node.get_float("epsilon", 1e-5))
+    _require((mean**2 <= _MAX_CANCELLATION * deviation**2).all())
+    return np.asarray((wide - mean) / deviation * gain + (0 if bias is None else bias), x.dtype)
+
+
 def _nonzero(node: OnnxNode, x: Array) -> Array:
     _require(x.ndim)
     return np.array(np.nonzero(x), "i8")
@@ -368,5 +397,6 @@ EVALUATORS: dict[str, Evaluator] = {
     "GatherElements": _gather_elements, "GatherND": _gather_nd, "ScatterND": _scatter_nd,
     "Expand": _expand, "Tile": _tile, "ConstantOfShape": _constant_of_shape, "Range": _range,
     "Pad": _pad, "Trilu": _trilu, "CumSum": _cumsum, "MatMul": _matmul, "NonZero": _nonzero,
-    "Transpose": _transpose,
+    "Transpose": _transpose, "Resize": resize, "Gemm": _gemm, "Softmax": _softmax,
+    "LayerNormalization": _layer_normalization,
 }  # fmt: skip

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 import numpy as np
 
 from symshape.engine.ir.types import MAX_ELEMENTS
+from symshape.frontends.onnx.weights import MAX_HELD_BYTES
 from symshape.rewriting.analysis.facts import is_static
-from symshape.rewriting.editor import Editor
-from symshape.rewriting.folding.evaluators import EVALUATORS, INEXACT, evaluate_node
-from symshape.rewriting.ir.constants import MAX_SMALL_BYTES, Array, Constant
-from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
+from symshape.rewriting.analysis.layouts import VIEWS
+from symshape.rewriting.folding.evaluators import EVALUATORS, INEXACT, LAYERS, evaluate_node
+from symshape.rewriting.folding.resizing import interpolates
+from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES, MAX_SMALL_BYTES, Array, Constant
+from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
+from symshape.rewriting.rules.registry import RewriteEditor
 
 MAX_GROWTH_BYTES = 1 << 21  # The total size that folded constants may add. Small ones do not count.
+_REARRANGING = VIEWS | {"Transpose", "Cast", "Slice", "Split", "Gather"}  # These fold on weights.
 
 
 class GrowthBudget:
@@ -31,17 +36,10 @@ class ConstantFolder:
     """Folds the nodes of one graph as a sweep visits them.
 
     A large folded constant is freed as soon as all its readers have been folded too.
-    `rounding_matters(name)` tells whether the last bits of a value may change an output by much.
     """
 
-    def __init__(
-        self,
-        graph: OnnxGraph,
-        editor: Editor,
-        budget: GrowthBudget,
-        rounding_matters: Callable[[str], bool],
-    ) -> None:
-        self._graph, self._budget, self._rounding_matters = graph, budget, rounding_matters
+    def __init__(self, editor: RewriteEditor, budget: GrowthBudget) -> None:
+        self._graph, self._budget = editor.old, budget
         self._editor, self._facts = editor, editor.facts
         self._by_contents: dict[Hashable, str] = {}  # The folded constants that are not small.
         self._readers_left: dict[str, int] = {}  # For the large ones, the readers not yet folded.
@@ -72,16 +70,67 @@ class ConstantFolder:
             return False
         if not all(name in constants for name in node.inputs if name):
             return False
+        if node.kind in _REARRANGING and self._rearranged_weight(node):
+            return True
+        sources = [constants[name] for name in node.inputs if name]
+        is_inexact = sources[0].dtype.kind == "f" if sources else False
+        is_inexact &= node.kind in INEXACT or node.kind in LAYERS or interpolates(node)
+        if is_inexact and not self._may_round(node, sources):
+            return False
         inputs = [constants[name].array if name else None for name in node.inputs]
         if any(name and array is None for name, array in zip(node.inputs, inputs, strict=True)):
             return False
         arrays = evaluate_node(node, inputs)
-        if arrays is None:
+        return arrays is not None and self._store(node, arrays)
+
+    def _may_round(self, node: OnnxNode, sources: list[Constant]) -> bool:
+        """Whether a node may be folded although its last bits may then differ."""
+        reads_weights = any(x.is_external and math.prod(x.dims) > MAX_ELEMENTS for x in sources)
+        if (reads_weights or node.kind not in INEXACT) and not self._editor.options.fuses:
             return False
-        is_inexact = node.kind in INEXACT and arrays[0].dtype.kind == "f"
-        if is_inexact and self._rounding_matters(node.outputs[0]):
+        return not self._editor.sensitive.to_rounding(node.outputs[0])
+
+    def _rearranged_weight(self, node: OnnxNode) -> bool:
+        """Fold a node on a weight of any size, if the file does not grow by that."""
+        editor, name = self._editor, node.inputs[0]
+        weight = editor.constants.get(name)
+        if weight is None or weight.nbytes <= MAX_HELD_BYTES or not self._is_replaced_whole(name):
             return False
-        return self._store(node, arrays)
+        if weight.nbytes <= MAX_CONSTANT_BYTES and not weight.is_external:
+            return False  # It is folded like any other constant.
+        arguments = [editor.array(other) if other else None for other in node.inputs[1:]]
+        if any(other and x is None for other, x in zip(node.inputs[1:], arguments, strict=True)):
+            return False
+
+        def output(index: int, data: Array) -> Array | None:
+            arrays = evaluate_node(node, [data, *arguments], weight.nbytes)
+            return None if arrays is None else arrays[index]
+
+        indices = range(len(node.outputs))
+        new = [*filter(None, (editor.derive(functools.partial(output, i), name) for i in indices))]
+        if len(new) < len(node.outputs):
+            return False
+        for old, folded in zip(node.outputs, new, strict=True):
+            if old:  # Under the old name, its readers can be found and folded too.
+                editor.replace(old, editor.add_constant(old, editor.namespace.constants[folded]))
+        return True
+
+    def _is_replaced_whole(self, name: str) -> bool:
+        """Whether all readers of a weight can be folded, into no more bytes than it has."""
+        editor, facts, total = self._editor, self._facts, 0
+        readers = editor.consumers(name)
+        if len(readers) != editor.readers[name]:
+            return False
+        for reader in readers:
+            is_constant = all(editor.constant(other) for other in reader.inputs if other)
+            if reader.kind not in _REARRANGING or not editor.may_rewrite(reader) or not is_constant:
+                return False
+            for output in reader.outputs:
+                shape, dtype = facts.shape(output), facts.dtype(output)
+                if shape is None or not is_static(shape) or dtype is None:
+                    return False
+                total += math.prod(shape) * dtype.itemsize
+        return total <= editor.constants[name].nbytes
 
     def _store(self, node: OnnxNode, arrays: list[Array]) -> bool:
         """Replace a node's outputs by constants, unless the file would grow past the budget."""
@@ -91,6 +140,7 @@ class ConstantFolder:
         size = sum(array.nbytes for array in new.values())
         own = (name for name in {*node.inputs} if name in editor.constants)
         dying = [editor.constants[name] for name in own if editor.is_last_use(name)]
+        dying = [constant for constant in dying if not constant.is_external]
         grows = size > sum(constant.nbytes for constant in dying if not constant.adds_bytes)
         room = self._budget.room + sum(c.nbytes for c in dying if c.adds_bytes) - size * grows
         if room < 0 and grows:

@@ -62,11 +62,31 @@ class OnnxNode:
 
     @classmethod
     def make(
-        cls, kind: str, inputs: Iterable[str], output: str, name: str = "", **attributes: object
+        cls,
+        kind: str,
+        inputs: Iterable[str],
+        output: str | list[str],
+        name: str = "",
+        /,
+        **attributes: object,
     ) -> OnnxNode:
-        """A new node of the standard domain."""
-        proto = helper.make_node(kind, [*inputs], [output], name, None, None, None, **attributes)
+        """A new node of the standard domain. An attribute that is None is left out."""
+        outputs = [output] if isinstance(output, str) else output
+        proto = helper.make_node(kind, [*inputs], outputs, name, None, None, None, **attributes)
         return cls.from_proto(proto)
+
+    def remade(self, kind: str, inputs: Iterable[str], /, **attributes: object) -> OnnxNode:
+        """A new node with the name and the first output of this one."""
+        return self.make(kind, inputs, self.outputs[0], self.proto.name, **attributes)
+
+    def with_attributes(self, **changes: object) -> OnnxNode:
+        """The node with some attributes set, or removed where they are None."""
+        proto = helper.make_node(self.kind, self.inputs, self.outputs, self.proto.name, **changes)
+        proto.attribute.extend(found for found in self.proto.attribute if found.name not in changes)
+        return self.from_proto(proto)
+
+    def with_output(self, output: str) -> OnnxNode:
+        return OnnxNode(self.kind, self.inputs, [output], self.proto, self.signature)
 
     def with_inputs(self, inputs: Sequence[str]) -> OnnxNode:
         if inputs == self.inputs:
@@ -155,6 +175,7 @@ class OnnxGraph:
     value_info: dict[str, onnx.ValueInfoProto]
     quantization: list[onnx.TensorAnnotation] = field(factory=list)
     _captured: list[str] | None = field(default=None, init=False)
+    _consumers: dict[str, list[OnnxNode]] | None = field(default=None, init=False)
 
     @property
     def given(self) -> list[str]:
@@ -174,6 +195,16 @@ class OnnxGraph:
             read = dict.fromkeys([*(n for node in self.nodes for n in node.reads), *self.results])
             self._captured = [name for name in read if name not in own]
         return self._captured
+
+    @property
+    def consumers(self) -> Mapping[str, list[OnnxNode]]:
+        """The nodes that read each value, in order. A node is listed once for each read."""
+        if self._consumers is None:
+            self._consumers = {}
+            for node in self.nodes:
+                for name in node.reads:
+                    self._consumers.setdefault(name, []).append(node)
+        return self._consumers
 
     def walk(self) -> Iterator[OnnxGraph]:
         """This graph and its subgraphs at any depth."""

@@ -5,6 +5,22 @@ which `registry.py` describes. Its docstring states the identity that makes it c
 must be imported here.
 """
 
-from symshape.rewriting.rules import gathers, noops, repeats, slices, views
+from symshape.rewriting.rules import (
+    concats,
+    elementwise,
+    gathers,
+    layers,
+    noops,
+    padding,
+    reductions,
+    repeats,
+    sequences,
+    slices,
+    transposes,
+    views,
+)
 
-__all__ = ["gathers", "noops", "repeats", "slices", "views"]
+__all__ = [
+    "concats", "elementwise", "gathers", "layers", "noops", "padding", "reductions", "repeats",
+    "sequences", "slices", "transposes", "views",
+]  # fmt: skip

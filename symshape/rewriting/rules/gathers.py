@@ -1,4 +1,4 @@
-"""Rewrites of gathers whose indices only count up, as in `mask[arange(batch), arange(seq)]`."""
+"""Rewrites of gathers and scatters whose indices only count up, as in `x[arange(n), 2:]`."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from attrs import frozen
 
 from symshape.algebra import Dim, prod
 from symshape.rewriting.analysis.facts import Sizes
+from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.ir.constants import Array
 from symshape.rewriting.ir.graph import OnnxNode
 from symshape.rewriting.rules.registry import RewriteEditor, rewrite
-from symshape.rewriting.rules.views import VIEWS, unit_axes, view_of
+from symshape.rewriting.rules.slices import TO_THE_END
+from symshape.rewriting.rules.views import emit_view, unit_axes, view_of
 
-_MAX_DEPTH = 6  # How many nodes are searched backward. Exporters' patterns need five.
+_MAX_DEPTH = 7  # How many nodes are searched backward. Exporters' patterns need six.
 
 
 @frozen
@@ -49,6 +51,15 @@ def _ramp(editor: RewriteEditor, name: str, depth: int = _MAX_DEPTH) -> _Ramp | 
             return None
         steps = (step for step, size in zip(inner.steps, before, strict=True) if size != 1)
         return _Ramp(inner.start, tuple([0 if size == 1 else next(steps) for size in shape]))
+    if producer.kind == "Slice" and len(shape) == 1 and len(inputs) > 1:
+        inner, first = _ramp(editor, inputs[0], depth - 1), facts.elements(inputs[1])
+        if inner is None or not first or editor.argument(producer, 4, "steps") not in ((), (1,)):
+            return None
+        start, step = (
+            inner.start + first[0] * inner.steps[0],
+            0 if shape == (1,) else inner.steps[0],
+        )
+        return _Ramp(start, (step,)) if facts.holds(first[0] >= 0) else None
     if producer.kind == "Expand":
         return _broadcast(editor, inputs[0], shape, depth)
     if producer.kind in ("Add", "Mul"):
@@ -115,9 +126,10 @@ def gather_corner(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     """A GatherND whose coordinates each count up from 0, along different axes, is a Slice."""
     facts, data = editor.facts, node.inputs[0]
     source, result = facts.shape(data), facts.shape(node.outputs[0])
-    counts = None if node.get_int("batch_dims") else _counts(editor, node.inputs[1])
-    if counts is None or source is None or result is None:
+    box = None if node.get_int("batch_dims") else _box(editor, node.inputs[1])
+    if box is None or source is None or result is None or any(start != 0 for start, _ in box):
         return None
+    counts = [count for _, count in box]
     short = [axis for axis, count in enumerate(counts) if not facts.equal(count, source[axis])]
     if not short:
         return view_of(editor, node, data)
@@ -138,13 +150,45 @@ def gather_corner(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     return editor.with_axes("Unsqueeze", name, added, node.outputs[0], node.proto.name)
 
 
-def _counts(editor: RewriteEditor, indices: str) -> list[Dim] | None:
-    """The extent of each coordinate, if the indices list a box at the origin in row-major order."""
+@rewrite("ScatterND", builds_sizes=True)
+def assigned_slice(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
+    """`x[..., a:b] = u` gives Concat(x[..., :a], u, x[..., b:]).
+
+    That may be one node more, but it needs no indices, and more runtimes support it.
+    """
+    facts, (data, indices, updates) = editor.facts, node.inputs
+    is_plain = node.get_string("reduction", "none") == "none"
+    shape, box = facts.shape(data), _box(editor, indices) if is_plain else None
+    if not shape or box is None or facts.elements(data) is not None:
+        return None
+    partial = [i for i, (start, n) in enumerate(box) if start != 0 or not facts.equal(n, shape[i])]
+    axis = partial[0] if partial else 0
+    (start, count), size = box[axis], shape[axis]
+    if len(partial) > 1 or not isinstance(start, int) or start < 0:
+        return None
+    end, has_tail = start + count, not facts.equal(start + count, size)
+    if has_tail and not (isinstance(end, int) and facts.holds(end <= size)):
+        return None
+    part = emit_view(editor, updates, (*shape[:axis], count, *shape[axis + 1 :]))
+    if part is None:
+        return None
+    if start and has_tail and isinstance(end, int) and isinstance(size, int):
+        head, _, tail = editor.split(data, axis, [start, end - start, size - end])
+        return node.remade("Concat", [head, part, tail], axis=axis)
+    parts = [*editor.emit(editor.slice(data, axis, 0, start)), part] if start else [part]
+    if has_tail and isinstance(end, int):
+        parts += editor.emit(editor.slice(data, axis, end, TO_THE_END))
+    return node.remade("Concat", parts, axis=axis)
+
+
+def _box(editor: RewriteEditor, indices: str) -> list[tuple[Dim, Dim]] | None:
+    """The start and extent of each coordinate, if the indices list a box in row-major order."""
     shape, producer = editor.facts.shape(indices), editor.producers.get(indices)
     if not shape or not isinstance(shape[-1], int):
         return None
     ramps: list[_Ramp | None] = []
-    if (array := editor.array(indices)) is not None:
+    constant = editor.constant(indices)
+    if constant and editor.options.may_read(constant) and (array := constant.read()) is not None:
         ramps = [_ramp_in(array[..., index : index + 1]) for index in range(shape[-1])]
     elif (
         producer and producer.kind == "Concat" and producer.get_int("axis") in (-1, len(shape) - 1)
@@ -153,12 +197,12 @@ def _counts(editor: RewriteEditor, indices: str) -> list[Dim] | None:
             (editor.facts.shape(editor.current(part)) or (0,))[-1] for part in producer.inputs
         ]
         ramps = [_ramp(editor, part) for part in producer.inputs] if {*widths} == {1} else []
-    unwalked, counts = [axis for axis, size in enumerate(shape[:-1]) if size != 1], []
+    unwalked, box = [axis for axis, size in enumerate(shape[:-1]) if size != 1], []
     for ramp in ramps:
-        if ramp is None or ramp.start != 0:
+        if ramp is None:
             return None
         moving = {axis: step for axis, step in enumerate(ramp.steps) if step != 0}
         if moving and (not unwalked or moving != {unwalked[0]: 1}):
             return None
-        counts.append(shape[unwalked.pop(0)] if moving else 1)
-    return counts if counts and not unwalked else None
+        box.append((ramp.start, shape[unwalked.pop(0)] if moving else 1))
+    return box if box and not unwalked else None

@@ -6,11 +6,12 @@ import numpy as np
 from onnx import numpy_helper
 
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
+from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.folding.evaluators import has_negative_zero
 from symshape.rewriting.ir.constants import MAX_SMALL_BYTES, Array, Constant
 from symshape.rewriting.ir.graph import OnnxNode
 from symshape.rewriting.rules.registry import RewriteEditor, rewrite
-from symshape.rewriting.rules.views import MAX_CHAIN, VIEWS, unit_axes, view_chain
+from symshape.rewriting.rules.views import MAX_CHAIN, unit_axes, view_chain
 from symshape.rewriting.sizes import Plan
 
 # Each element of the result depends on one element of each input, whatever their shapes. Pow is
@@ -31,8 +32,9 @@ def fill_of(editor: RewriteEditor, name: str) -> Array | None:
     """The value of all of a tensor's elements as a scalar, or None if they may differ."""
     for _ in range(MAX_CHAIN):
         if (array := editor.array(name)) is not None:
-            is_uniform = array.size and array.dtype.kind in "biu" and array.min() == array.max()
-            return np.asarray(array.flat[0]) if is_uniform or array.size == 1 else None
+            data = array.tobytes()  # Floats are compared bit for bit.
+            is_uniform = data and data[array.itemsize :] == data[: -array.itemsize]
+            return np.asarray(array.flat[0]) if is_uniform else None
         if (fill := editor.facts.fill(name)) is not None:
             return fill
         producer = editor.producers.get(name)
@@ -48,7 +50,7 @@ def fill_of(editor: RewriteEditor, name: str) -> Array | None:
     return None
 
 
-def _shows_zero_sign(editor: RewriteEditor, where: OnnxNode, operands: list[str]) -> bool:
+def shows_zero_sign(editor: RewriteEditor, where: OnnxNode, operands: list[str]) -> bool:
     """Whether a Where may pick a -0.0 from these operands, and its sign may change an output.
 
     onnxruntime's Where turns -0.0 into 0.0 in some cases, depending on the operands' shapes. Such a
@@ -59,7 +61,7 @@ def _shows_zero_sign(editor: RewriteEditor, where: OnnxNode, operands: list[str]
         return False
     fills = (fill_of(editor, name) for name in operands)
     may_be_negative_zero = any(fill is None or has_negative_zero(fill) for fill in fills)
-    return may_be_negative_zero and editor.zero_sign_matters(where.outputs[0])
+    return may_be_negative_zero and editor.sensitive.to_zero_signs(where.outputs[0])
 
 
 def _chosen(editor: RewriteEditor, node: OnnxNode) -> str | None:
@@ -68,7 +70,7 @@ def _chosen(editor: RewriteEditor, node: OnnxNode) -> str | None:
         condition, then, otherwise = node.inputs
         verdict = True if then == otherwise else fill_of(editor, condition)
         chosen = None if verdict is None else then if verdict else otherwise
-        return None if chosen is None or _shows_zero_sign(editor, node, [chosen]) else chosen
+        return None if chosen is None or shows_zero_sign(editor, node, [chosen]) else chosen
     dtype = editor.facts.dtype(node.outputs[0])
     if node.kind not in _NEUTRAL or dtype is None:
         return None
@@ -115,7 +117,7 @@ def implied_by_broadcast(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | No
         shapes.append(facts.shape(small) if small else ())
         if not _broadcast_to(facts, shapes, facts.shape(node.outputs[0])):
             continue
-        if node.kind == "Where" and _shows_zero_sign(editor, node, node.inputs[1:]):
+        if node.kind == "Where" and shows_zero_sign(editor, node, node.inputs[1:]):
             return None
         if small is None and (fill := fill_of(editor, name)) is not None:
             small = editor.add_constant(editor.fresh_name("fill"), Constant.of(fill))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple, TypeAlias
+
 from symshape.algebra import Dim
 from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.ir.graph import OnnxNode
@@ -9,6 +11,7 @@ from symshape.rewriting.rules.noops import same_shape
 from symshape.rewriting.rules.registry import RewriteEditor, rewrite
 
 TO_THE_END = 2**63 - 1
+_Range: TypeAlias = tuple[int, int, int]  # A start, an end and a step.
 
 
 @rewrite("Slice")
@@ -61,26 +64,59 @@ def constant_slice(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
 
 @rewrite("Slice")
 def joined_slices(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
-    """Two slices along different axes are one Slice along all of those axes."""
-    inner, shape = editor.producers.get(node.inputs[0]), editor.facts.shape(node.inputs[0])
+    """A Slice of a Slice is one Slice, along the axes of both."""
+    data, inner = node.inputs[0], editor.producer(node.inputs[0], "Slice")
+    shape = inner and editor.facts.shape(inner.inputs[0])
     if (
-        inner is None
-        or inner.kind != "Slice"
+        not inner
         or not shape
-        or not editor.is_last_use(node.inputs[0])
+        or not (editor.is_last_use(data) or editor.is_read_only_by(data, "Slice"))
     ):
         return None
     first, second = (_constant_ranges(editor, each, len(shape)) for each in (inner, node))
-    if not first or not second or not first.keys().isdisjoint(second):
+    if not first or not second:
         return None
-    starts, ends, steps = zip(*first.values(), *second.values(), strict=True)
-    arguments = map(editor.integers, (starts, ends, [*first, *second], steps))
-    return node.with_inputs([editor.current(inner.inputs[0]), *arguments])
+    ranges = first | second
+    for axis in first.keys() & second.keys():
+        if (both := _composed(first[axis], second[axis], shape[axis])) is None:
+            return None
+        ranges[axis] = both
+    starts, ends, steps = zip(*ranges.values(), strict=True)
+    arguments = map(editor.integers, (starts, ends, [*ranges], steps))
+    return node.with_inputs([inner.inputs[0], *arguments])
 
 
-def _constant_ranges(
-    editor: RewriteEditor, node: OnnxNode, rank: int
-) -> dict[int, tuple[int, ...]] | None:
+def _composed(first: _Range, second: _Range, size: Dim) -> _Range | None:
+    """One range for two forward ranges in a row.
+
+    Positions that count from the end are combined only on an axis of fixed size.
+    """
+    if min(first[2], second[2]) < 1 or (not isinstance(size, int) and min(*first, *second) < 0):
+        return None
+    both = range(size if isinstance(size, int) else TO_THE_END)[slice(*first)][slice(*second)]
+    return min(both.start, TO_THE_END), min(both.stop, TO_THE_END), min(both.step, TO_THE_END)
+
+
+class Interval(NamedTuple):
+    """The positions from `start` up to `end` on one axis."""
+
+    axis: int
+    start: int
+    end: int
+
+
+def static_interval(editor: RewriteEditor, node: OnnxNode) -> Interval | None:
+    """What a Slice takes, if that is some consecutive positions on one axis of fixed size."""
+    shape = editor.facts.shape(node.inputs[0])
+    ranges = _constant_ranges(editor, node, len(shape)) if shape else None
+    if not shape or not ranges or len(ranges) > 1:
+        return None
+    ((axis, (start, end, step)),) = ranges.items()
+    taken = range(size)[start:end] if isinstance(size := shape[axis], int) and step == 1 else None
+    return Interval(axis, taken.start, taken.stop) if taken else None
+
+
+def _constant_ranges(editor: RewriteEditor, node: OnnxNode, rank: int) -> dict[int, _Range] | None:
     """The start, end and step on each axis, if they are constant inputs."""
     arrays = [editor.array(editor.current(name)) for name in node.inputs[1:]]
     if len(arrays) < 2 or any(

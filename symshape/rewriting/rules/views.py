@@ -10,12 +10,12 @@ from attrs import frozen
 
 from symshape.algebra import Dim, eq, implies
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
+from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.ir.graph import OnnxNode
 from symshape.rewriting.rules.noops import permutation
 from symshape.rewriting.rules.registry import RewriteEditor, rewrite
 from symshape.rewriting.sizes import Plan
 
-VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 MAX_CHAIN = 4  # How many nodes a rewrite looks back through. Later rounds handle longer chains.
 
 
@@ -23,13 +23,13 @@ def view_chain(editor: RewriteEditor, name: str) -> list[str]:
     """A value, then the value of which it is a view, and so on."""
     chain = [editor.current(name)]
     while len(chain) < MAX_CHAIN and (producer := editor.producers.get(chain[-1])):
-        if producer.kind not in VIEWS and not _keeps_order(editor, producer):
+        if producer.kind not in VIEWS and not keeps_order(editor, producer):
             break
         chain.append(editor.current(producer.inputs[0]))
     return chain
 
 
-def _keeps_order(editor: RewriteEditor, node: OnnxNode) -> bool:
+def keeps_order(editor: RewriteEditor, node: OnnxNode) -> bool:
     """A Transpose is a view if the axes whose size may be other than 1 stay in their order."""
     if node.kind != "Transpose":
         return False
@@ -153,6 +153,22 @@ def _as_unit_axes(
     return editor.with_axes(kind, name, axes, node.outputs[0], node.proto.name)
 
 
+@rewrite("Squeeze")
+def explicit_axes(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
+    """A Squeeze without axes is given those that it removes at every legal size.
+
+    Other tools can then infer the rank of its result.
+    """
+    source, result = editor.facts.shape(node.inputs[0]), editor.facts.shape(node.outputs[0])
+    if not lacks_axes(node) or source is None or result is None:
+        return None
+    return _as_unit_axes(editor, node, node.inputs[0], source, result)
+
+
+def lacks_axes(node: OnnxNode) -> bool:
+    return node.kind == "Squeeze" and not node.input(1) and not node.proto.attribute
+
+
 class _Score(NamedTuple):
     """Lower is better: first fewer nodes, then a constant target, then an earlier source."""
 
@@ -181,6 +197,18 @@ def view_of(editor: RewriteEditor, node: OnnxNode, data: str) -> OnnxNode | None
         if editor.facts.same_shape(source, node.outputs[0]):
             return OnnxNode.make("Identity", [source], node.outputs[0], node.proto.name)
     return _best_view(editor, node, chain, _Score((1, 1), True, 1))
+
+
+def emit_view(editor: RewriteEditor, data: str, shape: Sizes) -> str | None:
+    """Add a view of `data` with this shape, unless its target would need nodes of its own."""
+    chain, name = view_chain(editor, data), editor.fresh_name("view")
+    editor.facts.add_view(name, data, shape)
+    if same := [source for source in chain if editor.facts.same_shape(source, name)]:
+        return same[-1]
+    view = _best_view(
+        editor, OnnxNode.make("Identity", [data], name), chain, _Score((0, 0), True, 1)
+    )
+    return view and editor.emit(view)[0]
 
 
 def _best_view(

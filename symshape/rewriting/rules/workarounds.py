@@ -9,9 +9,8 @@ from onnx import TensorProto
 
 from symshape.rewriting.editor import Editor
 from symshape.rewriting.ir.graph import OnnxNode
+from symshape.rewriting.rules.registry import FIRST_SLICE_INPUTS
 from symshape.rewriting.rules.views import optimiser_breaks_target
-
-_FIRST_SLICE_INPUTS = 10  # Before this opset, Slice takes its arguments as attributes.
 
 
 def empty_top_k(editor: Editor, node: OnnxNode) -> list[OnnxNode] | None:
@@ -39,7 +38,7 @@ def emptying_expand(editor: Editor, node: OnnxNode) -> OnnxNode | None:
     if not axes or any(result[axis] != 0 for axis in axes):
         return None
     zeros, output, name = [0] * len(axes), node.outputs[0], node.proto.name
-    if editor.opset < _FIRST_SLICE_INPUTS:
+    if editor.opset < FIRST_SLICE_INPUTS:
         return OnnxNode.make("Slice", [data], output, name, starts=zeros, ends=zeros, axes=axes)
     return OnnxNode.make("Slice", [data, *map(editor.integers, (zeros, zeros, axes))], output, name)
 
