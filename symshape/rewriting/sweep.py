@@ -365,19 +365,18 @@ class _Sweep:
         return name
 
     def _with_unique_names(self, graph: OnnxGraph) -> OnnxGraph:
-        """An inlined node, or one that is named after another, may repeat the name of a node."""
+        """An inlined or a new node may repeat a name. The graph's own nodes then keep theirs."""
         names = [name for node in graph.nodes if (name := node.proto.name)]
         if len({*names}) == len(names):
             return graph
-        supply, seen, nodes = NameSupply(names), set(), []
-        for node in graph.nodes:
+        supply, renamed = NameSupply(names), {}
+        seen, own = {""}, self._graph.defined
+        for node in sorted(graph.nodes, key=lambda node: own.isdisjoint(node.outputs)):
             if node.proto.name and node.proto.name in seen:
-                proto = copy.copy(node.proto)
-                proto.name = supply.fresh(proto.name)
-                node = evolve(node, proto=proto)
+                renamed[node] = evolve(node, proto=copy.copy(node.proto))
+                renamed[node].proto.name = supply.fresh(node.proto.name)
             seen.add(node.proto.name)
-            nodes.append(node)
-        return evolve(graph, nodes=nodes)
+        return evolve(graph, nodes=[renamed.get(node, node) for node in graph.nodes])
 
     def _rank_declarations(self, graph: OnnxGraph) -> dict[str, ValueInfoProto]:
         """Declare the rank of each tensor that a Shape node with `start` or `end` reads.

@@ -43,9 +43,11 @@ def offline(kind="bert"):
 
 
 def assert_fused(fuser, original, *wanted, **options):
-    before, after = fuser(original), fuser(simplify_onnx(original, **options))
+    before = fuser(original)
     assert all(before[kind] for kind in wanted), before
-    assert {kind: after[kind] for kind in wanted} == {kind: before[kind] for kind in wanted}
+    for fuse in (False, True):
+        after = fuser(simplify_onnx(original, fuse=fuse, **options))
+        assert {kind: after[kind] for kind in wanted} == {kind: before[kind] for kind in wanted}
 
 
 MASKS = {
@@ -92,6 +94,13 @@ def encoder(mask="product", scores="divided", opset=17):
 )
 def test_attention_and_its_embedding(mask, scores):
     assert_fused(offline(), encoder(mask, scores), "Attention", "EmbedLayerNormalization")
+
+
+def test_an_attention_keeps_even_its_biases_of_zeros():
+    original = encoder()
+    for bias in (tensor for tensor in original.graph.initializer if tensor.name[0] == "c"):
+        bias.raw_data = bytes(len(bias.raw_data))
+    assert_fused(offline(), original, "Attention")
 
 
 def test_attention_in_a_session(in_a_session):

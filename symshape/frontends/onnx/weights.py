@@ -167,7 +167,7 @@ class Weights:
     def is_external(self, tensor: TensorProto) -> bool:
         """Whether a tensor's data lies in another file, or is computed from data that does."""
         data = self._referenced_by(tensor)
-        return tensor.data_location == tensor.EXTERNAL if data is None else data.is_external
+        return bool(tensor.data_location == tensor.EXTERNAL) if data is None else data.is_external
 
     def _referenced_by(self, tensor: TensorProto) -> _Data | None:
         entries = tensor.external_data

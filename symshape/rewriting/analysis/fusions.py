@@ -168,9 +168,11 @@ def _is_unfused(
     Without a mask, such an attention counts as unfused only if all its biases are zeros.
     """
     softmax = next(node for node in group if node.kind == "Softmax")
-    node, masks = producers.get(softmax.input(0)), []
+    node = producers.get(softmax.input(0))
+    masks: list[str] = []
     while node is not None and node.kind == "Add":
-        node, masks = producers.get(node.input(0)), [*masks, node.input(1)]
+        masks.append(node.input(1))
+        node = producers.get(node.input(0))
     if softmax in fused or node is None or node.kind != "Mul":
         return False
     if masks:

@@ -74,7 +74,7 @@ def between_layout_changes(
             and None not in keys
             and inside.isdisjoint(results)
             and all(x.kind in kinds and x.input(1) not in inside for x in exits)
-            and not any(x in preserved for x in (*entries, *exits))
+            and not any(x and x in preserved for x in (*entries, *exits))
             and all(x not in preserved or preserved.is_only_grouped(x) for x in nodes)
             and all(can_follow(facts, change, *operand) for operand in constants)
         ):

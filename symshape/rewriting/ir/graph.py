@@ -81,7 +81,7 @@ class OnnxNode:
 
     def with_attributes(self, **changes: object) -> OnnxNode:
         """The node with some attributes set, or removed where they are None."""
-        proto = helper.make_node(self.kind, self.inputs, self.outputs, self.proto.name, **changes)
+        proto = self.make(self.kind, self.inputs, self.outputs, self.proto.name, **changes).proto
         proto.attribute.extend(found for found in self.proto.attribute if found.name not in changes)
         return self.from_proto(proto)
 

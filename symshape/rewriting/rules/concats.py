@@ -48,7 +48,7 @@ def undone_split(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
 def sliced_concat(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     """A Slice that takes whole parts of a Concat is the Concat of those parts."""
     facts, concat = editor.facts, editor.producer(node.inputs[0], "Concat")
-    interval = concat and static_interval(editor, node)
+    interval = static_interval(editor, node) if concat else None
     if concat is None or interval is None or interval.axis != _axis(facts, concat):
         return None
     shapes = [shape for name in concat.inputs if (shape := facts.shape(name))]
@@ -105,7 +105,7 @@ def reordered_parts(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
 
 
 def _readers_of_parts(editor: RewriteEditor, split: OnnxNode | None, *kinds: str) -> list[OnnxNode]:
-    """The one reader of each part of a Split, if all are of these kinds and none is rewritten yet."""
+    """The one reader of each part of a Split, if all are of these kinds and not yet rewritten."""
     if split is None or len(split.outputs) < 2 or editor.facts.elements(split.inputs[0]):
         return []
     if not all(editor.is_last_use(x) and editor.is_read_only_by(x, *kinds) for x in split.outputs):
@@ -153,10 +153,14 @@ def transposed_before_split(editor: RewriteEditor, node: OnnxNode) -> str | None
         return None
 
     def transposed(name: str, perm: list[int]) -> str:
-        return editor.emit(OnnxNode.make("Transpose", [name], editor.fresh_name(name), perm=perm))[0]
+        return editor.emit(OnnxNode.make("Transpose", [name], editor.fresh_name(name), perm=perm))[
+            0
+        ]
 
     parts = editor.split(transposed(split.inputs[0], order), order.index(axis), lengths)
-    parts = [x if own == order else transposed(x, swap) for x, own in zip(parts, orders, strict=True)]
+    parts = [
+        x if own == order else transposed(x, swap) for x, own in zip(parts, orders, strict=True)
+    ]
     return editor.replace_siblings(node, transposes, parts)
 
 

@@ -55,11 +55,10 @@ def _ramp(editor: RewriteEditor, name: str, depth: int = _MAX_DEPTH) -> _Ramp | 
         inner, first = _ramp(editor, inputs[0], depth - 1), facts.elements(inputs[1])
         if inner is None or not first or editor.argument(producer, 4, "steps") not in ((), (1,)):
             return None
-        start, step = (
-            inner.start + first[0] * inner.steps[0],
-            0 if shape == (1,) else inner.steps[0],
+        ramp = _Ramp(
+            inner.start + first[0] * inner.steps[0], (0,) if shape == (1,) else inner.steps
         )
-        return _Ramp(start, (step,)) if facts.holds(first[0] >= 0) else None
+        return ramp if facts.holds(first[0] >= 0) else None
     if producer.kind == "Expand":
         return _broadcast(editor, inputs[0], shape, depth)
     if producer.kind in ("Add", "Mul"):

@@ -205,7 +205,7 @@ def batched_product_with_bias(editor: RewriteEditor, node: OnnxNode) -> str | No
         return None
     inputs, name = [rows, product.inputs[1], bias], editor.fresh_name(product.outputs[0])
     facts.add_view(name, data, (prod(result[:-1]), result[-1]))
-    return emit_view(editor, editor.emit(OnnxNode.make("Gemm", inputs, name))[0], result)
+    return emit_view(editor, editor.emit(OnnxNode.make("Gemm", inputs, name))[0], tuple(result))
 
 
 @rewrite("MatMul", "Gemm", builds_sizes=True, fuses=True)

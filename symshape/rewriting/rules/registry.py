@@ -104,7 +104,7 @@ class RewriteEditor(Editor):
         if len(sources) < len(names) or not all(map(self.options.may_read, sources)):
             return None
         derived = Constant.derived(self.namespace.weights, function, sources)
-        return derived and self.add_constant(self.fresh_name(names[0]), derived)
+        return self.add_constant(self.fresh_name(names[0]), derived) if derived else None
 
     def slice(self, data: str, axis: int, start: int, end: int, output: str = "") -> OnnxNode:
         """A Slice along one axis, in the form that this opset requires."""

@@ -208,7 +208,7 @@ def emit_view(editor: RewriteEditor, data: str, shape: Sizes) -> str | None:
     view = _best_view(
         editor, OnnxNode.make("Identity", [data], name), chain, _Score((0, 0), True, 1)
     )
-    return view and editor.emit(view)[0]
+    return editor.emit(view)[0] if view else None
 
 
 def _best_view(
