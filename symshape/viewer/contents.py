@@ -1,6 +1,6 @@
 """`Contents`: all that the page knows of a graph, as JSON data and as generated JavaScript.
 
-`static/model.js` describes the data's fields, and reads them.
+`static/scripts/model.js` describes the data's fields, and reads them.
 """
 
 from __future__ import annotations

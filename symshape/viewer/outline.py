@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import NotRequired, TypeAlias, TypedDict
@@ -44,7 +43,7 @@ def outline(listing: Listing, outputs: Iterable[str], scopes: Mapping[str, str])
                 scope = scope.setdefault(name, {})
             scope[position] = {}
     folder = _Folder(listing)
-    sections = {
+    sections: dict[str, Sequence[Item]] = {
         "Inputs": folder.folded([i for i, entry in tensors if entry.role == "input"]),
         "Outputs": folder.folded(listing.positions_of(outputs)),
         "Computed": folder.items_of(root, ""),

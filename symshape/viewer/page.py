@@ -27,6 +27,7 @@ _MODULES = (
     "dom", "format", "model", "nearest", "memory", "origins", "search", "link",
     "controls", "verdict", "table", "details", "chart", "main",
 )  # fmt: skip
+_STYLES = ("base", "sizes", "table", "memory", "details", "narrow")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./\w+\.js";\n', re.MULTILINE)
 
 
@@ -64,18 +65,14 @@ class HtmlPage:
         write_atomically(Path(path).expanduser(), self._source.encode())
 
     def open(self) -> Path:
-        """Write the file to a new temporary folder, open it in a browser, and return its path.
-
-        Raises OSError, which names that path, if there is no browser.
-        """
+        """Write the file to a new temporary folder, ask a browser to show it, and give its path."""
         path = Path(tempfile.mkdtemp(prefix="symshape-"), "view.html")
         try:
             self.save(path)
         except OSError:
             path.parent.rmdir()
             raise
-        if not webbrowser.open(path.as_uri()):
-            raise OSError(f"found no browser to open {path}")
+        webbrowser.open(path.as_uri())
         return path
 
     def __repr__(self) -> str:
@@ -91,12 +88,12 @@ class HtmlPage:
 
 def page_of(contents: Contents, title: str) -> HtmlPage:
     """Text from the model appears only in the title and in the data, and is escaped in both."""
-    modules = (_IMPORT.sub("", _static(f"{name}.js")) for name in _MODULES)
+    modules = (_IMPORT.sub("", _static(f"scripts/{name}.js")) for name in _MODULES)
     script = "\n".join([contents.javascript, *modules])
     data = json.dumps(contents.data, separators=(",", ":"), allow_nan=False)
     source = Template(_static("page.html")).substitute(
         title=html.escape(printable(title)),
-        style=_static("page.css"),
+        style="\n".join(_static(f"styles/{name}.css") for name in _STYLES),
         data=data.replace("<", r"\u003c"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

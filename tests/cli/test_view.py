@@ -35,9 +35,9 @@ def test_it_opens_a_page(run, path, opened):
 
 def test_without_a_browser_it_says_where_the_page_is(run, path, opened, monkeypatch):
     monkeypatch.setattr(webbrowser, "open", lambda url: False)
-    status, _, err = run("view", path)
+    status, out, _ = run("view", path)
     (page,) = path.parent.glob("symshape-*/*.html")
-    assert status == 1 and "found no browser" in err and str(page) in err
+    assert status == 0 and str(page) in out
 
 
 def test_an_output_is_only_written_and_stands_alone(run, path, opened):

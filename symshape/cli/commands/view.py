@@ -43,9 +43,9 @@ def run(args: argparse.Namespace) -> None:
     page = page_of(contents, model.path.name)
     if output:
         page.save(output)
-        say(f"Wrote {output}")
     else:
-        say(f"Opened {page.open()}")
+        output = page.open()
+    say(f"Wrote {output}")
     if error:
         raise error
 

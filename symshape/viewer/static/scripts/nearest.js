@@ -83,7 +83,9 @@ export function withTiedSizes(model, sizes, moved, value) {
   let now = new Evaluation(model, asked);
   for (let repairs = 0; repairs < MAX_REPAIRS && now.broken; repairs++) {
     const current = now.sizes;
-    const changes = nearestSizes(now).filter((c) => c.control !== moved && c.control.kind !== "flag");
+    const changes = nearestSizes(now).filter(
+      (c) => c.control !== moved && c.control.kind !== "flag",
+    );
     const change =
       changes.find((c) => c.control.role === "data") ??
       changes.find((c) => c.value > current[c.control.index] === isRising) ??

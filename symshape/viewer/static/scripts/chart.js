@@ -77,20 +77,34 @@ export class MemoryChart {
       const known = amount !== null && `${isBound ? "≤ " : ""}${format(amount)}`;
       const text = known ? `${known}${isPartial ? " + ?" : ""}` : now.isLegal ? "?" : "–";
       const exact = amount !== null && countText(amount);
-      return element("div", {}, element("dt", {}, title), element("dd", { id, title: exact }, text));
+      return element(
+        "div",
+        {},
+        element("dt", {}, title),
+        element("dd", { id, title: exact }, text),
+      );
     };
     const exactFlops = flops && now.value(flops.total);
     const count = exactFlops ?? (flops && now.value(flops.bound));
     fill(
       byId("totals"),
-      total("peak", "Peak memory", memory?.peak ?? null, bytesText, memory?.isBound, memory?.uncounted),
-      plan && total("weights", "Weights", BigInt(plan.weights), bytesText, false, plan.unknownWeights),
+      total(
+        "peak",
+        "Peak memory",
+        memory?.peak ?? null,
+        bytesText,
+        memory?.isBound,
+        memory?.uncounted,
+      ),
+      plan &&
+        total("weights", "Weights", BigInt(plan.weights), bytesText, false, plan.unknownWeights),
       total("flops", "FLOPs", count, flopsText, exactFlops === null, flops?.unknown),
     );
     const notes = [
       plan ? MEANING : "This model has no memory plan.",
       memory?.isBound && "Open sizes count at their upper bounds.",
-      memory?.uncounted > 0 && `It leaves out ${plural(memory.uncounted, "tensor")} of unknown size.`,
+      memory?.uncounted > 0 &&
+        `It leaves out ${plural(memory.uncounted, "tensor")} of unknown size.`,
       flops?.unknown > 0 && `The FLOPs leave out ${plural(flops.unknown, "node")}.`,
     ];
     fill(byId("memory-note"), notes.filter(Boolean).join(" "));

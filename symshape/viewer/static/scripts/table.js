@@ -1,8 +1,16 @@
 // The table of tensors: a tree of scopes, or the results of a search. Only the visible rows exist.
 
 import { byId, element, fill } from "./dom.js";
-import { bytesText, clippedName, plainText, plural, shortName } from "./format.js";
-import { formulaList, shapeFormula, shapeNow } from "./format.js";
+import {
+  bytesText,
+  clippedName,
+  formulaList,
+  plainText,
+  plural,
+  shapeFormula,
+  shapeNow,
+  shortName,
+} from "./format.js";
 
 const SPARE_ROWS = 4; // drawn beyond each end of the view
 const FIRST_ROWS = 36; // Scopes start unfolded as long as the table has no more rows than this.
@@ -143,7 +151,12 @@ export class Table {
     row.style.cssText = `--index: ${index}; --depth: ${depth}`;
     if (isGroup(item)) {
       const badge = item.repeats && element("span.badge", {}, item.repeats);
-      const name = element("span.name", { title: item.name }, element("span", {}, item.name), badge);
+      const name = element(
+        "span.name",
+        { title: item.name },
+        element("span", {}, item.name),
+        badge,
+      );
       row.classList.add(depth === 0 ? "section" : item.isRun ? "run" : "scope");
       // A folded scope shows its last tensor, which is usually its result.
       const shape = depth > 0 && !isUnfolded && this.#shapeCells(item.last, false);

@@ -1,8 +1,16 @@
 // The chosen tensor: its shape, its neighbours as a graph, and where each of its dims comes from.
 
 import { button, byId, element, fill } from "./dom.js";
-import { bytesText, clippedName, plainText, wrappingName } from "./format.js";
-import { formulaList, shapeFormula, shapeNow, valueList } from "./format.js";
+import {
+  bytesText,
+  clippedName,
+  formulaList,
+  plainText,
+  shapeFormula,
+  shapeNow,
+  valueList,
+  wrappingName,
+} from "./format.js";
 import { originsOf } from "./origins.js";
 import { definitionsIn } from "./verdict.js";
 
@@ -65,10 +73,11 @@ export class Details {
       ["Formula", element("code", {}, shapeFormula(model, type))],
       ["Now", this.#following("span.now", (now) => shapeNow(now, type))],
       ["Type", [type.dtype, this.#following("span", size)]],
-      sides.length > 0 && elements.length > 0 && [
-        "Holds",
-        [element("code", {}, formulaList(model, elements)), this.#following("span.now", held)],
-      ],
+      sides.length > 0 &&
+        elements.length > 0 && [
+          "Holds",
+          [element("code", {}, formulaList(model, elements)), this.#following("span.now", held)],
+        ],
       condition && condition.text !== "True" && ["Exists if", element("code", {}, condition.text)],
       model.nodes.labels[node] && ["Node", wrappingName(model.nodes.labels[node])],
       ...(model.notes.get(node) ?? []).map((note) => ["Note", note]),
@@ -86,7 +95,8 @@ export class Details {
     const tensor = this.#tensor;
     const node = model.tensors.nodes[tensor];
     const made = model.readers[tensor].flatMap((reader) => model.made[reader]);
-    const operator = (t) => element("span.node", { title: model.operatorOf(t) }, model.operatorOf(t));
+    const operator = (t) =>
+      element("span.node", { title: model.operatorOf(t) }, model.operatorOf(t));
     const source = (input) => this.#card(input);
     const result = (output) => [operator(output), this.#card(output)];
     const graph = element(

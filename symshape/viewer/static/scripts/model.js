@@ -1,7 +1,7 @@
 // The graph, and its values at some sizes. Nothing here touches the page.
 //
-// `contents.py` writes the data, and the module "formulas.js". A tensor, a node, a type and a
-// formula are each known by their position in a list:
+// `contents.py` generates the data, and also the module "formulas.js", which is no file here.
+// A tensor, a node, a type and a formula are each known by their position in a list:
 //
 //   controls    The variables that can be set. *Sizes* are an array with a value for each of them:
 //               a BigInt, a Number for a float, or null for one that is left open.

@@ -48,17 +48,20 @@ export class Verdict {
     }
     const box = byId("verdict");
     const hadFocus = box.contains(document.activeElement);
-    const [state, ...parts] = now.isLegal
-      ? this.#legal(now)
-      : now.broken
-        ? this.#broken(now)
-        : ["illegal", element("div", {}, element("strong", {}, now.problem))];
+    const [state, ...parts] = this.#judge(now);
     const made = element("div", {}, parts);
     // A screen reader announces each change, so a verdict that stays the same is left alone.
     if (now.isLegal && made.textContent === box.textContent) return;
     box.className = state;
     fill(box, [...made.children]);
     if (hadFocus) box.focus();
+  }
+
+  /** The verdict's class, and then its contents. */
+  #judge(now) {
+    if (now.isLegal) return this.#legal(now);
+    if (now.broken) return this.#broken(now);
+    return ["illegal", element("strong", {}, now.problem)];
   }
 
   #legal(now) {
