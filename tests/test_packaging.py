@@ -25,7 +25,9 @@ def test_the_wheel_holds_every_module(tmp_path, options):
     modules |= {
         f"symshape/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("ops/**/*.py")
     }
-    modules |= {path.relative_to(ROOT).as_posix() for path in ROOT.glob("symshape/viewer/static/*")}
+    modules |= {
+        path.relative_to(ROOT).as_posix() for path in ROOT.glob("symshape/**/static/**/*.*")
+    }
     packed = [name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
     assert sorted(packed) == sorted({*modules, "symshape/__init__.pyi", "symshape/py.typed"})
 
