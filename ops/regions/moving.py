@@ -26,7 +26,7 @@ from symshape.ops.regions.reads import (
 )
 from symshape.ops.regions.registry import regions
 from symshape.ops.slicing import normalise_slice
-from symshape.ops.values.ranges import value_range
+from symshape.ops.values.ranges import ranges_of, value_range
 
 # Reshapes and repeats
 
@@ -277,8 +277,9 @@ def gather_nd(op: RegionContext, x: TensorType, indices: TensorType, batch_axes:
     """The last axis of the indices holds coordinates, which start after the batch axes."""
     count, places = op.constant(indices.shape[-1]), range(indices.rank - 1)
     columns: list[AxisRead] = [None] * count
-    is_slice = indices.ranges is not None and len(indices.ranges) == count
-    for column, extremes in enumerate(indices.ranges or () if is_slice else ()):
+    ranges = ranges_of(indices) or ()
+    is_slice = len(ranges) == count
+    for column, extremes in enumerate(ranges if is_slice else ()):
         inner = extremes._replace(axes=frozenset(axis + 1 for axis in extremes.axes if axis < -1))
         coordinate = TensorType(indices.shape[:-1], indices.dtype, ranges=(inner,))
         columns[column], is_range = _looked_up(op, coordinate, places)

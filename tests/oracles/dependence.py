@@ -98,6 +98,56 @@ def check_regions(engine, output, run, feeds, exact=True, count=6):
             assert spans(regions.get(name)) == really_read(run, feeds, name, index), (index, name)
 
 
+# Small models of the usual kinds
+
+
+def vocoder():
+    return parse(
+        """g (float[batch,4,frames] x) => (float[batch,1,samples] y) {
+        a = Conv<pads=[3,3]>(x, pre)  b = LeakyRelu(a)
+        c = ConvTranspose<strides=[4], pads=[2,2]>(b, up)
+        d = Conv<dilations=[3], pads=[3,3]>(c, res)  e = Add(c, d)
+        y = Conv<pads=[1,1]>(e, post) }""",
+        pre=(4, 4, 7), up=(4, 4, 8), res=(4, 4, 3), post=(1, 4, 3),
+    )  # fmt: skip
+
+
+def unet():
+    return parse(
+        """g (float[batch,2,height,width] x) => (float[batch,1,height,width] y)
+        <float[4] twice = {1,1,2,2}> {
+        a = Conv<pads=[1,1,1,1]>(x, first)
+        b = AveragePool<kernel_shape=[2,2], strides=[2,2]>(a)
+        c = Conv<pads=[1,1,1,1]>(b, middle)  d = Resize(c, "", twice)
+        e = Concat<axis=1>(a, d)  y = Conv<pads=[1,1,1,1]>(e, last) }""",
+        first=(2, 2, 3, 3), middle=(2, 2, 3, 3), last=(1, 4, 3, 3),
+    )  # fmt: skip
+
+
+def causal():
+    return parse(
+        """g (float[batch,2,time] x) => (float[batch,2,steps] y)
+        <int64[6] left = {0,0,4,0,0,0}> {
+        p = Pad(x, left)  a = Conv<dilations=[2]>(p, w)  b = Relu(a)
+        y = Conv<strides=[2], pads=[2,0]>(b, w) }""",
+        w=(2, 2, 3),
+    )
+
+
+def decoder():
+    """Attention mixes the tokens; the layers after it take each by itself."""
+    return parse(
+        """g (float[batch,seq,8] x) => (float[batch,seq,500] y)
+        <int64[4] split = {0,0,2,4}, int64[3] join = {0,0,8}> {
+        q0 = MatMul(x, wq)  q1 = Reshape(q0, split)  q = Transpose<perm=[0,2,1,3]>(q1)
+        k = Transpose<perm=[0,2,3,1]>(q1)
+        [scores] s = MatMul(q, k)  [weights] p = Softmax(s)  [mix] c0 = MatMul(p, q)
+        c1 = Transpose<perm=[0,2,1,3]>(c0)  c = Reshape(c1, join)  hidden = Add(c, x)
+        u = MatMul(hidden, up)  v = Relu(u)  y = MatMul(v, head) }""",
+        wq=(8, 8), up=(8, 32), head=(32, 500),
+    )  # fmt: skip
+
+
 # Random models on images of shape (batch, 2, height, width)
 
 

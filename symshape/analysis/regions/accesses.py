@@ -35,6 +35,7 @@ class Operand(NamedTuple):
     shape: Dims | None
     axes: tuple[AxisRead, ...] | None = None
     is_size: bool = False
+    is_in_place: bool = False  # It has the output's shape, and is read at the same positions.
 
 
 class Pattern(NamedTuple):
@@ -168,7 +169,8 @@ class Patterns:
                 operands.append(Operand(source, dims))
             elif len(axes) == len(dims):
                 entries = [self._entry(node, *pair, shape) for pair in zip(axes, dims, strict=True)]
-                operands.append(Operand(source, dims, tuple(entries)))
+                is_in_place = entries == [*range(len(shape))]
+                operands.append(Operand(source, dims, tuple(entries), False, is_in_place))
             else:
                 raise _bad_rule(node, f"gives {len(axes)} axes for an input of rank {len(dims)}")
         return Pattern(shape, tuple(operands), access, tuple(numbers))

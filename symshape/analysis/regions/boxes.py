@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from symshape.algebra import (
     Dim,
+    Expr,
     Facts,
     Int,
+    Scalar,
     Truth,
     all_of,
     any_of,
@@ -20,7 +22,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.nodes import split_constant
 from symshape.analysis.regions.accesses import Operand
-from symshape.engine.ir import Dims
+from symshape.engine.ir import Dims, new_tuple
 from symshape.ops.regions.reads import Span
 
 # One end of an interval, as candidates of the form `base + offset`, of which the tightest counts.
@@ -28,6 +30,8 @@ from symshape.ops.regions.reads import Span
 # formula does not grow.
 Bound: TypeAlias = dict[Dim, int]
 _START, _STOP = 1, -1  # The tightest start is the greatest, and the tightest stop the least.
+
+_Formula = TypeVar("_Formula", Dim, Truth)
 
 _MAX_TAPS = 32  # A dilated window with more taps counts as dense.
 
@@ -114,8 +118,24 @@ class Boxes:
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
+        self._easy: dict[Expr, bool] = {}
         self._ends: dict[Dim, Bound] = {}
         self._quotients: dict[tuple[Dim, Dim], Dim | None] = {}
+
+    def simplify(self, formula: _Formula) -> _Formula:
+        return self.facts.simplify(formula) if self._is_easy(formula) else formula
+
+    def holds(self, condition: Truth) -> bool:
+        return self._is_easy(condition) and self.facts.holds(condition)
+
+    def _is_easy(self, formula: Scalar) -> bool:
+        """False if it divides by a formula. The prover is slow on those, and seldom helps."""
+        if not isinstance(formula, Expr):
+            return True
+        if formula not in self._easy:
+            is_hard = formula.op == "floordiv" and isinstance(formula.args[1], Expr)
+            self._easy[formula] = not is_hard and all(map(self._is_easy, formula.args))
+        return self._easy[formula]
 
     # Reading through a node
 
@@ -133,14 +153,16 @@ class Boxes:
                 extents.append(None if entry is None else own[entry])
                 continue
             axis = entry.axis
-            wanted = _FIRST if axis is None else self.interval(own[axis], shape[axis])
+            wanted = _FIRST if axis is None else own[axis]
+            if not isinstance(wanted, Interval):
+                wanted = self.interval(wanted, shape[axis or 0])
             has_gaps = entry.dilation != 1 and (by_taps or _is_constant(wanted, size))
             found, is_read = (self._taps if has_gaps else self._span)(wanted, entry, size)
             if is_read is not True:
                 condition = all_of([condition, is_read])
             is_whole = found.starts == _FIRST.starts and found.stops == self._end(size)
             extents.append(None if is_whole else found)
-        return Box(tuple(extents), condition)
+        return new_tuple(Box, (tuple(extents), condition))
 
     def interval(self, extent: Extent, size: Dim) -> Interval:
         """The least interval that holds an extent."""
@@ -153,7 +175,7 @@ class Boxes:
         for count, part in zip(*extent, strict=True):
             start, stop = (0, count) if part is None else (part.start, part.stop)
             first, last = first * count + start, last * count + stop - 1
-        return Interval.of(self.facts.simplify(first), self.facts.simplify(last + 1))
+        return Interval.of(self.simplify(first), self.simplify(last + 1))
 
     def _end(self, size: Dim) -> Bound:
         if size not in self._ends:
@@ -168,7 +190,7 @@ class Boxes:
         if span.edge == "skip":
             return self._clamped(reached, size), self._overlaps(reached, size, span)
         start, stop = _folded(reached.start, reached.stop - 1, size, span.edge)
-        return Interval.of(self.facts.simplify(start), self.facts.simplify(stop)), True
+        return Interval.of(self.simplify(start), self.simplify(stop)), True
 
     def _reach(self, wanted: Interval, span: Span, size: Dim) -> Interval:
         """What a span covers of an axis that is imagined to have no ends."""
@@ -177,24 +199,25 @@ class Boxes:
             wanted, step = Interval.of(1 - wanted.stop, 1 - wanted.start), -step
         if type(first) is int and type(last) is int and (step, divisor, block) == (1, 1, 1):
             shifted = {base: offset + first for base, offset in wanted.starts.items()}
-            return Interval(shifted, {base: o + last for base, o in wanted.stops.items()})
-        starts = [0] if first is None else [
+            stops = {base: offset + last for base, offset in wanted.stops.items()}
+            return new_tuple(Interval, (shifted, stops))
+        lows = [0] if first is None else [
             (step * x + first) // divisor * block for x in candidates(wanted.starts)
         ]  # fmt: skip
-        stops = [size] if last is None else [
+        highs = [size] if last is None else [
             ((step * (x - 1) + last) // divisor + 1) * block for x in candidates(wanted.stops)
         ]  # fmt: skip
-        return Interval(self._tightest(starts, _START), self._tightest(stops, _STOP))
+        return Interval(self._tightest(lows, _START), self._tightest(highs, _STOP))
 
     def _tightest(self, values: Sequence[Dim], sign: int) -> Bound:
         bound: Bound = {}
         for candidate in values:
-            _tighten(bound, self.facts.simplify(candidate), sign)
+            _tighten(bound, self.simplify(candidate), sign)
         return bound
 
     def _clamped(self, interval: Interval, size: Dim) -> Interval:
         starts = self._with(interval.starts, _FIRST.starts, _START)
-        return Interval(starts, self._with(interval.stops, self._end(size), _STOP))
+        return new_tuple(Interval, (starts, self._with(interval.stops, self._end(size), _STOP)))
 
     def _with(self, bound: Bound, single: Bound, sign: int) -> Bound:
         """A bound with one more candidate, and without those that this makes redundant."""
@@ -211,8 +234,9 @@ class Boxes:
         for base, offset in other.items():
             if base in bound and sign * bound[base] >= sign * offset:
                 continue
-            rivals = (b + o for b, o in bound.items() if b is not base and b != base)
-            if not any(self.facts.holds(sign * (x - base - offset) >= 0) for x in rivals):
+            rivals = (b + o for b, o in bound.items() if b is not base and self._is_easy(b))
+            gaps = (sign * (rival - base - offset) for rival in rivals if self._is_easy(base))
+            if not any(self.facts.holds(gap >= 0) for gap in gaps):
                 return False
         return True
 
@@ -222,7 +246,7 @@ class Boxes:
         parts += [start < size for start in candidates(reached.starts)]
         if span.divisor != 1:  # A stride may step over the interval.
             parts.append(reached.start < reached.stop)
-        verdicts = {part: self.facts.prove(part) for part in parts}
+        verdicts = {part: self.facts.prove(part) if self._is_easy(part) else None for part in parts}
         if False in verdicts.values():
             return False
         return all_of(part for part, verdict in verdicts.items() if verdict is None)
@@ -246,7 +270,7 @@ class Boxes:
                 single = Span(0, tap + divisor - 1, tap, step, divisor)
                 part = self._clamped(self._reach(wanted, single, size), size)
                 start, stop = part.start, part.stop
-            found = self.hull(found, Box((part,), self.facts.simplify(start < stop)), (size,))
+            found = self.hull(found, Box((part,), self.simplify(start < stop)), (size,))
         return self.interval(found.extents[0], size), found.condition
 
     # Joining
@@ -258,25 +282,30 @@ class Boxes:
         if b.condition is False:
             return a
         if a.condition is b.condition:
-            triples = zip(a.extents, b.extents, shape or (), strict=True)
-            return Box(tuple([x if x is y else self._join(x, y, n) for x, y, n in triples]), a[1])
+            joined = [*a.extents]
+            for axis, other in enumerate(b.extents):
+                if other is not joined[axis] and shape:
+                    joined[axis] = self._join(joined[axis], other, shape[axis])
+            return new_tuple(Box, (tuple(joined), a.condition))
         extents = [
             x if x is y else self._join(self._if(a[1], x, n), self._if(b[1], y, n), n)
             for x, y, n in zip(a.extents, b.extents, shape or (), strict=True)
         ]
-        return Box(tuple(extents), self.facts.simplify(any_of([a.condition, b.condition])))
+        return Box(tuple(extents), self.simplify(any_of([a.condition, b.condition])))
 
     def _if(self, condition: Truth, extent: Extent, size: Dim) -> Extent:
         """The extent where the condition holds, and elsewhere one that adds nothing to a hull."""
         if condition is True:
             return extent
-        found, simplify = self.interval(extent, size), self.facts.simplify
+        found, simplify = self.interval(extent, size), self.simplify
         start, stop = select(condition, found.start, size), select(condition, found.stop, 0)
         return Interval.of(simplify(start), simplify(stop))
 
     def _join(self, a: Extent, b: Extent, size: Dim) -> Extent:
         if a is None or b is None:
             return None
+        if isinstance(a, Interval) and isinstance(b, Interval):
+            return self._join_intervals(a, b)
         if isinstance(a, Factors) and isinstance(b, Factors) and a.sizes == b.sizes:
             parts = map(self._join_intervals, a.intervals, b.intervals)
             return _factors(a.sizes, [*parts])
@@ -286,13 +315,14 @@ class Boxes:
         if a is None or b is None:
             return None
         starts = self._looser(a.starts, b.starts, _START)
-        return Interval(starts, self._looser(a.stops, b.stops, _STOP))
+        return new_tuple(Interval, (starts, self._looser(a.stops, b.stops, _STOP)))
 
     def _looser(self, a: Bound, b: Bound, sign: int) -> Bound:
         if a.keys() == b.keys():  # Residual connections give this, so it is tried without proofs.
-            if all(sign * offset >= sign * b[base] for base, offset in a.items()):
+            gaps = [sign * (offset - b[base]) for base, offset in a.items()]
+            if min(gaps) >= 0:
                 return b
-            if all(sign * offset <= sign * b[base] for base, offset in a.items()):
+            if max(gaps) <= 0:
                 return a
         if self._is_as_tight(a, b, sign):
             return b
@@ -302,7 +332,7 @@ class Boxes:
         shared = dict(a.items() & b.items())
         tightest, loosest = (maximum, minimum) if sign == _START else (minimum, maximum)
         ends = (candidates(dict(x.items() - shared.items())) for x in (a, b))
-        _tighten(shared, self.facts.simplify(loosest(*(tightest(*end) for end in ends))), sign)
+        _tighten(shared, self.simplify(loosest(*(tightest(*end) for end in ends))), sign)
         return shared
 
     # Reshapes
@@ -335,7 +365,7 @@ class Boxes:
                 taken.append((count, part))
                 size = rest
             elif (rest := self._quotient(count, size)) is not None or not factors:
-                divisor = self.facts.simplify(maximum(size, 1))
+                divisor = self.simplify(maximum(size, 1))
                 rows, columns = self._divided(part, divisor)
                 factors.append((count // divisor if rest is None else rest, rows))
                 taken.append((size, columns))
@@ -357,7 +387,7 @@ class Boxes:
         """The rows and the columns that an interval touches, if its axis is cut into rows."""
         if part is None:
             return None, None
-        start, stop = map(self.facts.simplify, _folded(part.start, part.stop - 1, width, "wrap"))
+        start, stop = map(self.simplify, _folded(part.start, part.stop - 1, width, "wrap"))
         columns = None if start == 0 and stop == width else Interval.of(start, stop)
         return self._reach(part, Span(0, divisor=width), 0), columns
 

@@ -18,13 +18,25 @@ from symshape.analysis.regions.accesses import (
     plain,
     takes_opaque,
 )
-from symshape.engine.ir import Dims, Graph, InferenceResult, Node, Op, Opaque, TensorType, Value
+from symshape.engine.ir import (
+    Dims,
+    Graph,
+    InferenceResult,
+    Node,
+    Op,
+    Opaque,
+    TensorType,
+    Value,
+    new_tuple,
+)
 from symshape.engine.ir.types import variables_in
 from symshape.ops.regions.reads import Access, AxisRead
 from symshape.ops.regions.registry import dialect_of
 
 # Joins the parts of a name that the analysis makes up. No front end gives a value such a name.
 _SEPARATOR = "\0"
+_UNTRACED = "diagnostic"  # A trace adds this node for the inputs of an operator without a rule.
+_OVERWRITTEN = "overwritten"  # NumPy code adds this node to a tensor whose view was written to.
 
 
 class Step(NamedTuple):
@@ -43,12 +55,18 @@ class Step(NamedTuple):
 
 
 class _Outline(NamedTuple):
-    """What nodes with one inference result share. An output that sizes decide has no pattern."""
+    """What the nodes with one inference result share.
+
+    `patterns` and `makes` go by the position of an output. An output that follows from sizes has no
+    pattern. `uses` and `makes` list data-dependent variables, of which an opaque output has none.
+    """
 
     op: Op
-    patterns: Sequence[Pattern | None]
-    variables: Iterable[Variable] = ()
+    patterns: Sequence[tuple[int, Pattern]]
+    has_hidden_edges: bool = False
+    uses: Iterable[Variable] = ()
     takes_opaque: bool = False
+    makes: Sequence[tuple[int, Sequence[Variable]]] = ()
 
 
 class Dataflow:
@@ -101,15 +119,15 @@ class Dataflow:
     def add(self, name: str, pattern: Pattern, inputs: Sequence[str], node: Node) -> Step:
         """Add a step for each tensor inside a fused operator, and return that of its result."""
         sources = []
-        for source, *_ in pattern.operands:
-            if isinstance(source, Pattern):
-                inner = self.new_name(name)
+        for operand in pattern.operands:
+            source = operand.source
+            if isinstance(source, int):
+                sources.append(inputs[source])
+            else:
+                sources.append(inner := self.new_name(name))
                 self.values[inner] = TensorType(source.shape, None)
                 self.steps.append(self.add(inner, source, inputs, node))
-                sources.append(inner)
-            else:
-                sources.append(inputs[source])
-        return Step(name, pattern, sources, node)
+        return new_tuple(Step, (name, pattern, sources, node, ()))
 
     def read_wholly(self, node: Node, inputs: Sequence[str], shape: Dims | None) -> str:
         """Add a step for a result that the graph has no name for, and return a name for it."""
@@ -123,39 +141,64 @@ class Dataflow:
         return f"{stem}{_SEPARATOR}{len(self.values)}"
 
     def _add_nodes(self, nodes: Iterable[tuple[Node, InferenceResult]]) -> None:
+        """This loop sets the cost of the analysis, so an ordinary node takes a short path."""
+        steps, outlines, memory = self.steps, self._outlines, self._memory
         for node, result in nodes:
             if result.runs and self._inline(node, result):
                 continue
-            outline = self._outlines.get(id(result))
+            outline = outlines.get(id(result))
             if outline is None:
-                outline = self._outlines[id(result)] = self._outline(node, result)
-            inputs = node.inputs
-            if self._memory is not None:
-                inputs = [*map(self._memory.current, inputs)]
-            count = len(self.steps)
-            for name, pattern in zip(node.outputs, outline.patterns, strict=False):
-                if pattern is not None and name:
-                    self.steps.append(self.add(name, pattern, inputs, node))
-            if result.notes and outline.op.name == "diagnostic":
-                self.escaped += [self.read_wholly(node, inputs, None)] if inputs else []
-            elif outline.op.name == "overwritten":  # NumPy code has written to a view of it.
-                self.steps[count:] = [self._after_unseen_write(step) for step in self.steps[count:]]
-            if len(self.steps) > count and (self._has_data or self._opaque or result.returned):
-                self._link_numbers(node, outline, count)
-            if self._memory is not None:
-                self._memory.note(node, outline.op, inputs, self.steps[count:])
+                outline = outlines[id(result)] = self._outline(node, result)
+            inputs = node.inputs if memory is None else [*map(memory.current, node.inputs)]
+            count = len(steps)
+            for position, pattern in outline.patterns:
+                if position < len(node.outputs) and (name := node.outputs[position]):
+                    steps.append(self.add(name, pattern, inputs, node))
+            if outline.has_hidden_edges:
+                self._add_hidden_edges(node, outline, inputs, count)
+            if memory is not None:
+                memory.note(node, outline.op, inputs, steps[count:])
 
     def _outline(self, node: Node, result: InferenceResult) -> _Outline:
         op, known = plain(node.op), [*map(follows_from_sizes, result.outputs)]
+        is_special = op.name in (_UNTRACED, _OVERWRITTEN)
         if all(known):
-            return _Outline(op, ())
+            return _Outline(op, (), is_special)
         patterns = self._patterns.of(node, op, result)
-        return _Outline(
-            op,
-            [None if is_known else p for is_known, p in zip(known, patterns, strict=True)],
-            data_variables(op, result) if self._has_data else (),
-            takes_opaque(op),
-        )
+        uses = data_variables(op, result) if self._has_data else ()
+        makes = [
+            (
+                position,
+                [v for v in variables_in(value) if v.role != "dim"] if self._has_data else [],
+            )
+            for position, value in enumerate(result.outputs)
+        ]
+        makes = [(i, own) for i, own in makes if own or isinstance(result.outputs[i], Opaque)]
+        is_opaque = takes_opaque(op)
+        unknown = [(i, pattern) for i, pattern in enumerate(patterns) if not known[i]]
+        has_hidden_edges = bool(is_special or uses or makes or is_opaque)
+        return _Outline(op, unknown, has_hidden_edges, uses, is_opaque, makes)
+
+    def _add_hidden_edges(
+        self, node: Node, outline: _Outline, inputs: Sequence[str], first: int
+    ) -> None:
+        """Make the steps from `first` on depend on values to which no edge of the graph leads.
+
+        A formula can hold a number that came from a tensor's elements, such as that of `item()`.
+        """
+        needs = [self._origins[v] for v in outline.uses if v in self._origins]
+        needs += self._opaque if outline.takes_opaque else ()
+        if needs:
+            self.steps[first:] = [step._replace(needs=needs) for step in self.steps[first:]]
+        if outline.op.name == _OVERWRITTEN:
+            self.steps[first:] = map(self._after_unseen_write, self.steps[first:])
+        elif outline.op.name == _UNTRACED and inputs:
+            self.escaped.append(self.read_wholly(node, inputs, None))
+        for position, variables in outline.makes:
+            if position < len(node.outputs) and (name := node.outputs[position]):
+                self._opaque += [] if variables else [name]
+                for variable in variables:
+                    self._origins.setdefault(variable, name)
 
     def _after_unseen_write(self, step: Step) -> Step:
         """The write may have put anything anywhere, so the value reads all inputs wholly."""
@@ -163,25 +206,6 @@ class Dataflow:
         operands = [Operand(0, self.shape_of(name)) for name in inputs]
         pattern = step.pattern._replace(operands=(*step.pattern.operands, *operands))
         return step._replace(pattern=pattern, sources=[*step.sources, *inputs])
-
-    def _link_numbers(self, node: Node, outline: _Outline, first: int) -> None:
-        """Make the newest steps depend on the values that their data-dependent numbers came from.
-
-        A formula can hold such a number without any edge of the graph leading to its origin.
-        """
-        needs = [self._origins[v] for v in outline.variables if v in self._origins]
-        needs += self._opaque if outline.takes_opaque else ()
-        made = self.steps[first:]
-        if needs:
-            self.steps[first:] = [step._replace(needs=needs) for step in made]
-        for step in made:
-            value = self.values[step.name]
-            if isinstance(value, Opaque):
-                self._opaque.append(step.name)
-            elif self._has_data:
-                for variable in variables_in(value):
-                    if variable.role != "dim":
-                        self._origins.setdefault(variable, step.name)
 
     def _inline(self, node: Node, result: InferenceResult) -> bool:
         """If a node only runs one subgraph, add the steps of that in its place."""

@@ -36,6 +36,10 @@ from symshape.symbols.tensor import Tensor
 Region: TypeAlias = tuple[slice, ...] | tuple[EllipsisType]
 
 
+# With a step for each node, this bounds the proofs that only make formulas shorter.
+_PROOF_STEPS = 400
+
+
 def input_regions(tensor: Tensor, index: object = ...) -> dict[str, Region]:
     """The part of each input that `tensor[index]` depends on, as a slice for each of its axes.
 
@@ -54,7 +58,7 @@ def input_regions(tensor: Tensor, index: object = ...) -> dict[str, Region]:
     if flow.facts.prove(box.condition) is False:
         return {}
     # What an empty part reads does not matter, so the search may assume that the part is not.
-    boxes = Boxes(flow.facts.given(box.condition))
+    boxes = Boxes(flow.facts.given(box.condition).rationed(_PROOF_STEPS + len(flow.steps)))
     found = regions_of(flow, boxes, flow.final(name), Box(box.extents))
     return {
         own: _region(workspace, boxes, found[own], flow.shape_of(own))
@@ -80,7 +84,9 @@ def regions_of(flow: Dataflow, boxes: Boxes, name: str, box: Box) -> dict[str, B
             if source in constants:
                 continue
             try:
-                if is_reshape and operand is pattern.operands[0] and operand.shape is not None:
+                if operand.is_in_place:
+                    read = wanted
+                elif is_reshape and operand is pattern.operands[0] and operand.shape is not None:
                     read = boxes.reshaped(wanted, shape, operand.shape)
                 else:
                     read = boxes.read(wanted, shape, operand, by_taps=source in inputs)
@@ -180,14 +186,14 @@ def _before_running(interval: Interval) -> Interval:
 def _region(workspace: Workspace, boxes: Boxes, box: Box, shape: Dims | None) -> Region:
     if shape is None:
         return (...,)
-    simplify = workspace.graph.facts.simplify
+    simplify = Boxes(workspace.graph.facts.rationed(_PROOF_STEPS)).simplify
     intervals = [_before_running(i) for i in map(boxes.interval, box.extents, shape)]
     starts = [simplify(maximum(0, *candidates(i.starts))) for i in intervals]
     pairs = zip(intervals, shape, strict=True)
     stops = [simplify(minimum(size, *candidates(i.stops))) for i, size in pairs]
     if box.condition is not True and shape and is_on_inputs(box.condition):
         is_empty = any_of(stop <= start for start, stop in zip(starts, stops, strict=True))
-        if not boxes.facts.holds(implies(negate(box.condition), is_empty)):
+        if not boxes.holds(implies(negate(box.condition), is_empty)):
             axis = next((axis for axis, extent in enumerate(box.extents) if extent), 0)
             stops[axis] = select(box.condition, stops[axis], 0)
 

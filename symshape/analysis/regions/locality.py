@@ -7,12 +7,12 @@ proves that step by step. `tiling.py` works out the shifts and the margins for g
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-from attrs import frozen
+from attrs import define
 
 from symshape.algebra import (
     Dim,
@@ -39,9 +39,10 @@ _MAX_STRIDE = 2**16
 _SAMPLE_SIZE = 96  # for the other dims, where no request gives them
 
 IN_PLACE = Span(0)
+_UNRELATED_SIZE = "has a size that does not follow {}"
 
 
-@frozen(eq=False)
+@define(eq=False)
 class Stage:
     """The tensors that have the same `size` along the dim and need the same part of each input.
 
@@ -88,6 +89,15 @@ class _NotLocal(Exception):
     """Its argument is the reason, in which `{}` stands for the dim."""
 
 
+class _Move(NamedTuple):
+    """Where a step has the dim, and the span that it reads of each operand that has a place."""
+
+    axis: int
+    outer: Dim
+    size: Dim
+    spans: Sequence[Span]
+
+
 class Growth:
     """How fast formulas grow with a dim, at given values of the other variables."""
 
@@ -103,16 +113,16 @@ class Growth:
             self._known[formula] = slope and slope.limit_denominator(_MAX_STRIDE)
         return self._known[formula]
 
-    def fault(self, stage: Stage) -> str | None:
-        """Why shifting the sources of a stage would not just shift the stage, if it would not."""
-        rate = self.of(stage.size)
-        for source, span in stage.sources:
+    def fault(self, size: Dim, sources: Iterable[tuple[Dim, Span]]) -> str | None:
+        """Why a shift of the sources, which have these sizes, would not just shift the result."""
+        rate = self.of(size)
+        for source, span in sources:
             if any(self.of(number) != 0 for number in span.formulas if isinstance(number, Expr)):
                 return "reads at positions that depend on the size of {}"
             step, divisor, block = (evaluate(number, self._near) or 0 for number in span[3:6])
-            if not rate or rate * step * block != (self.of(source.size) or 0) * divisor:
-                return "has a size that does not follow {}"
-        return None if rate and rate > 0 else "has a size that does not follow {}"
+            if not rate or rate * step * block != (self.of(source) or 0) * divisor:
+                return _UNRELATED_SIZE
+        return None if rate and rate > 0 else _UNRELATED_SIZE
 
 
 def sample_point(flow: Dataflow) -> dict[Variable, int | float]:
@@ -138,6 +148,7 @@ class Locality:
         self._growth = Growth(dim, sample_point(flow))
         self._states: dict[str, State] = {}
         self._known: dict[object, Stage] = {}
+        self._moves: dict[object, _Move | None] = {}
         for name in flow.graph.inputs:
             self._states[name] = self._as_input(flow.shape_of(name))
         for step in steps:
@@ -185,6 +196,30 @@ class Locality:
 
     def _follow(self, step: Step) -> State:
         """The state of a step's result. Raises `_NotLocal` if it has none."""
+        key: list[object] = [id(step.pattern)]  # Repeated layers are checked only once.
+        stages = []
+        for source in step.sources:
+            state = self._states.get(source) or self.state(source)
+            if isinstance(state, Place):
+                key += state.axis, state.outer, state.stage.size
+                stages.append(state.stage)
+            else:
+                key.append(state.value)
+        move = self._moves.get(whole := tuple(key))
+        if move is None and whole not in self._moves:
+            move = self._moves[whole] = self._move(step)
+            sizes = (stage.size for stage in stages)
+            if move and (
+                fault := self._growth.fault(move.size, zip(sizes, move.spans, strict=True))
+            ):
+                del self._moves[whole]
+                raise _NotLocal(fault)
+        if move is None:
+            return self._without_place(step.name)
+        return Place(move.axis, self._stage(move, stages, step.node), move.outer)
+
+    def _move(self, step: Step) -> _Move | None:
+        """None if the result has no axis with the dim."""
         pattern, access = step.pattern, step.pattern.access
         if access.is_random:
             raise _NotLocal(
@@ -195,25 +230,25 @@ class Locality:
         if not pattern.has_rule and (placed or axes):
             raise _NotLocal("has no region rule, so it may read all of {}")
         if placed and access.is_reshape:
-            return self._reshaped(step, *placed[0], axes)
+            return self._reshaped(step, *placed[-1], axes)
         spans = [self._span_along(operand, place) for operand, place in placed]
         if len(axes) > 1 or len({span.axis for span in spans}) > 1:
             raise _NotLocal("pairs each position of {} with every other")
         axis = spans[0].axis if spans else axes[0] if axes else None
         if axis is not None and [axis] != axes:
-            raise _NotLocal("has a size that does not follow {}")
+            raise _NotLocal(_UNRELATED_SIZE)
         self._check_other_axes(step, axis, placed, fixed)
         if axis is None or pattern.shape is None:
-            return self._without_place(step.name)
+            return None
         outers = {place.outer for _, place in placed} or {1}
         outer = outers.pop()
-        sources = [(p.stage, s._replace(axis=0)) for (_, p), s in zip(placed, spans, strict=True)]
-        if outers or (outer != 1 and any(span != IN_PLACE for _, span in sources)):
+        spans = [span._replace(axis=0) for span in spans]
+        if outers or (outer != 1 and any(span != IN_PLACE for span in spans)):
             raise _NotLocal("works along an axis in which {} is merged with another")
         size = quotient(self.flow.facts, pattern.shape[axis], outer)
         if size is None:
-            raise _NotLocal("has a size that does not follow {}")
-        return Place(axis, self._stage(size, sources, step.node), outer)
+            raise _NotLocal(_UNRELATED_SIZE)
+        return _Move(axis, outer, size, spans)
 
     def _sorted_operands(self, step: Step) -> tuple[list[tuple[Operand, Place]], list[Operand]]:
         """The operands that have a place, and those that are the same in each piece."""
@@ -272,7 +307,7 @@ class Locality:
                 elif isinstance(entry, Span) and any(map(self._mentions, entry.formulas)):
                     raise _NotLocal("reads at positions that depend on the size of {}")
 
-    def _reshaped(self, step: Step, operand: Operand, place: Place, axes: list[int]) -> Place:
+    def _reshaped(self, step: Step, operand: Operand, place: Place, axes: list[int]) -> _Move:
         """In row-major order, a tensor is some blocks that each run along the dim once. A reshape
         is local if it keeps those blocks."""
         before, after, facts = operand.shape, step.pattern.shape, self.flow.facts
@@ -292,19 +327,17 @@ class Locality:
             span = Span(0, divisor=width)
         else:
             span = Span(0, 0, new - 1, new, old)
-        return Place(axis, self._stage(size, [(place.stage, span)], step.node), outer)
+        return _Move(axis, outer, size, [span])
 
-    def _stage(self, size: Dim, sources: list[tuple[Stage, Span]], node: Node) -> Stage:
-        distinct = tuple(dict.fromkeys(sources))
-        if len(distinct) == 1 and distinct[0][1] == IN_PLACE and distinct[0][0].size == size:
-            return distinct[0][0]
-        if (size, distinct) not in self._known:
-            stage = Stage(size, distinct, node)
-            if fault := self._growth.fault(stage):
-                raise _NotLocal(fault)
-            self._known[size, distinct] = stage
+    def _stage(self, move: _Move, stages: Sequence[Stage], node: Node) -> Stage:
+        sources = tuple(dict.fromkeys(zip(stages, move.spans, strict=True)))
+        if len(sources) == 1 and sources[0][1] == IN_PLACE and stages[0].size == move.size:
+            return stages[0]
+        stage = self._known.get((move.size, sources))
+        if stage is None:
+            stage = self._known[move.size, sources] = Stage(move.size, sources, node)
             self.stages.append(stage)
-        return self._known[size, distinct]
+        return stage
 
 
 def _by_position(operand: Operand, axis: int) -> str:

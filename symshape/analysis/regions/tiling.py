@@ -46,7 +46,7 @@ class Tiling:
         growth = Growth(locality.dim, point)
         self.rates: dict[Stage, Fraction] = {}
         for stage in self._stages:
-            if fault := growth.fault(stage):
+            if fault := growth.fault(stage.size, ((s.size, span) for s, span in stage.sources)):
                 reason = fault.replace("{}", locality.name)
                 if stage.node is None:
                     raise ShapeError(f"an input {reason}")
