@@ -164,8 +164,6 @@ numpy("stack")(lambda op, arrays, axis=0: moving.stack(op, _arrays(op, arrays), 
 numpy("split array_split")(
     lambda op, a, cuts, axis=0: moving.split(op, as_tensor(op, a), as_integer(axis))
 )
-numpy("ravel")(lambda op, a, order="C": _reshape(op, a, order=order))
-numpy("append")(lambda op, arr, values, axis=None: _concatenate(op, [arr, values], axis))
 numpy("hstack")(lambda op, arrays: moving.stack_in(op, _arrays(op, arrays), "h"))
 numpy("vstack")(lambda op, arrays: moving.stack_in(op, _arrays(op, arrays), "v"))
 numpy("dstack")(lambda op, arrays: moving.stack_in(op, _arrays(op, arrays), "d"))
@@ -182,6 +180,10 @@ def _reshape(op: RegionContext, a: object, shape: object = None, order: str = "C
 def _concatenate(op: RegionContext, arrays: object, axis: object = 0) -> Access:
     parts = [_along(op, array, axis) for array in _arrays(op, arrays)]
     return moving.concat(op, [x for x, _ in parts], parts[0][1])
+
+
+numpy("ravel")(lambda op, a, order="C": _reshape(op, a, order=order))
+numpy("append")(lambda op, arr, values, axis=None: _concatenate(op, [arr, values], axis))
 
 
 @numpy("flip")

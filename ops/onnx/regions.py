@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from symshape.algebra import Dim, all_of, eq, maximum, minimum
-from symshape.engine.ir import InferenceResult, Op, TensorType, Unknown, Value
+from symshape.engine.ir import Graph, InferenceResult, Node, Op, TensorType, Unknown, Value
 from symshape.engine.ir.context import BodyRun
 from symshape.ops.onnx.decoding import (
     Attribute,
@@ -63,6 +63,24 @@ class _Onnx(Dialect):
         if isinstance(op, OnnxOp) and self.rule_name(op) == "ai.onnx::If":
             return run, ["", *op.captured]
         return None
+
+    def sources_of_indices(self, node: Node, graph: Graph) -> Sequence[str]:
+        """The rows, columns and width of indices that are computed as `columns + rows*width`.
+
+        That is how TorchScript exports `x[rows, columns]`, as in the masks of transformers.
+        """
+        indices = graph.values.get(node.inputs[-1])
+        if not isinstance(indices, TensorType) or not indices.ranges:
+            return ()
+        total = graph.made_by(node.inputs[-1])
+        if total is None or self.rule_name(total[0].op) != "ai.onnx::Add":
+            return ()
+        columns, scaled = total[0].inputs
+        product = graph.made_by(scaled)
+        if product is None or self.rule_name(product[0].op) != "ai.onnx::Mul":
+            return ()
+        rows, width = product[0].inputs
+        return rows, columns, width
 
 
 DIALECT = _Onnx()
@@ -363,7 +381,9 @@ def _self_attention(
 
 
 microsoft("Attention")(
-    lambda op, x, *rest, **attrs: _self_attention(op, x, *(at(rest, i) for i in (2, 3, 4)), attrs)
+    lambda op, x, *rest, **attrs: _self_attention(
+        op, x, at(rest, 2), at(rest, 3), at(rest, 4), attrs
+    )
 )
 microsoft("QAttention")(
     lambda op, x, *rest, **attrs: _self_attention(op, x, at(rest, 4), at(rest, 7), None, attrs)
@@ -412,7 +432,6 @@ standard("Tile")(moving.tile)
 standard("Concat")(lambda op, *tensors, axis=1: moving.concat(op, tensors, axis))
 microsoft("QLinearConcat")(lambda op, *inputs, axis: moving.concat(op, inputs[2::3], axis))
 standard("Split")(lambda op, x, *, axis=0: moving.split(op, x, axis))
-standard("Gather")(lambda op, x, indices, *, axis=0: moving.gather(op, x, indices, axis))
 microsoft("TorchEmbedding")(lambda op, table, indices: moving.gather(op, table, indices))
 standard("GatherElements")(
     lambda op, x, indices, *, axis=0: moving.gather_elements(op, x, indices, axis)
@@ -430,6 +449,17 @@ standard("DepthToSpace")(
 standard("SpaceToDepth")(
     lambda op, x, *, blocksize, mode="DCR": moving.space_to_depth(op, x, blocksize, mode == "CRD")
 )
+
+
+@standard("Gather")
+def _gather(
+    op: RegionContext, x: TensorType, indices: TensorType, *grid: TensorType, axis: int = 0
+) -> Access:
+    access = moving.gather_from_rows(op, x, axis, *grid) if grid else None
+    if access is None:
+        access = moving.gather(op, x, indices, axis)
+        return access._replace(unread=[*access.unread, *grid])
+    return access._replace(unread=[indices, *grid])
 
 
 @microsoft("GatherBlockQuantized")
@@ -584,7 +614,8 @@ def _resize(op: RegionContext, x: TensorType, *rest: Input, **attrs: Attribute) 
     # onnxruntime copies its input if no size changes, which a scale near 1 does to small sizes.
     is_copy = all_of(map(eq, x.shape, op.shape)) if 1 < max(factors, default=1) < 1.5 else False
     crops = zip(roi[: len(axes)], roi[len(axes) :], strict=True) if roi else [(0, 1)] * len(axes)
-    columns = zip(axes, factors or [None] * len(axes), crops, strict=True)
+    given: Sequence[float | None] = factors
+    columns = zip(axes, given or [None] * len(axes), crops, strict=True)
     scales = {axis: sliding.Scale(factor, is_copy, crop) for axis, factor, crop in columns}
     antialias = bool(read_int(attrs, "antialias"))
     sampling = sliding.Sampling(transform, rounding if kernel == "nearest" else kernel, antialias)

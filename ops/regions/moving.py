@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from symshape.algebra import Dim, eq, select
+from symshape.algebra import Dim, eq, exact_quotient, select
 from symshape.engine.ir import TensorType, Unknown, as_dim
+from symshape.engine.ir.types import integers_of
 from symshape.ops.concat import stacked_parts
 from symshape.ops.getitem import expand_index
 from symshape.ops.regions.computing import broadcasting
@@ -264,6 +265,29 @@ def gather(op: RegionContext, x: TensorType, indices: TensorType, axis: Dim = 0)
         return take(op, x, as_dim(indices.values[0]), index)
     places = range(index, index + indices.rank)
     return _indexed(op, x, [*range(index), indices, *range(places.stop, op.rank)], places)
+
+
+def gather_from_rows(
+    op: RegionContext,
+    x: TensorType,
+    axis: Dim,
+    rows: TensorType,
+    columns: TensorType,
+    width: TensorType,
+) -> Access | None:
+    """A gather at `columns + rows*width`, if it is proven to pick those columns of those rows."""
+    index, extremes, known = op.axis(axis, x.rank), value_range(columns), integers_of(width)
+    if not known or len(known) > 1 or extremes is None or value_range(rows) is None:
+        return None
+    count = exact_quotient(x.shape[index], length := op.simplify(known[0]))
+    if count is None or not (op.holds(extremes.low >= 0) and op.holds(extremes.high < length)):
+        return None
+    places = range(index, index + op.rank - x.rank + 1)
+    (row, is_range), (column, is_slice) = (_looked_up(op, i, places) for i in (rows, columns))
+    if not (is_range and is_slice):
+        return None
+    table = reshaped(x, [*x.shape[:index], count, length, *x.shape[index + 1 :]])
+    return Access([Read(table, [*range(index), row, column, *range(places.stop, op.rank)])])
 
 
 @regions("gather_elements")

@@ -9,7 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from symshape.engine.ir import (
+    Graph,
     InferenceResult,
+    Node,
     Op,
     Slot,
     Value,
@@ -98,6 +100,11 @@ class Dialect:
         """If the op only runs one subgraph: that run, and its name for each input of the node."""
         return None
 
+    def sources_of_indices(self, node: Node, graph: Graph) -> Sequence[str]:
+        """For a gather: earlier values that its rule takes as further inputs, since they show what
+        the indices are."""
+        return ()
+
     def written(self, op: Op) -> Sequence[int]:
         """The inputs that it overwrites in place."""
         return ()
@@ -147,9 +154,14 @@ def filled(
     return args, kwargs
 
 
+def dialect_of(op: Op) -> Dialect:
+    """The dialect of an op. Asking for it loads the dialect's region rules."""
+    kind: type = type(op)
+    return _dialect_of_class(kind)
+
+
 @functools.cache
-def dialect_of(kind: type[Op]) -> Dialect:
-    """The dialect of a class of ops. Asking for it loads the dialect's region rules."""
+def _dialect_of_class(kind: type) -> Dialect:
     for family in ("computing", "moving", "sliding"):
         _load(f"{__package__}.{family}")
     package = kind.__module__.rpartition(".")[0]
@@ -160,5 +172,5 @@ def dialect_of(kind: type[Op]) -> Dialect:
 
 
 def find_rule(op: Op) -> RegionRule | None:
-    name = dialect_of(type(op)).rule_name(op)
+    name = dialect_of(op).rule_name(op)
     return _USERS.get(name) or _USERS.get(op.name) or _BUILT_IN.get(name)

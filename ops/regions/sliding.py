@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symshape.algebra import Dim, Truth, eq, evaluate, maximum, select, variables_of
+from symshape.algebra import Dim, Truth, Values, eq, evaluate, maximum, select, variables_of
 from symshape.engine.ir import TensorType, Unknown
 from symshape.ops.regions.computing import grouped
 from symshape.ops.regions.reads import (
@@ -213,8 +213,8 @@ def resize(
 
 def _ratio(op: RegionContext, size: Dim, resized: Dim) -> tuple[Dim, Dim]:
     """`size/resized` as a numerator and a denominator, which are constants if possible."""
-    point = dict.fromkeys(variables_of(size) | variables_of(resized), _SAMPLE_SIZE)
-    a, b = evaluate(size, {**point}), evaluate(resized, {**point})
+    point: Values = dict.fromkeys(variables_of(size) | variables_of(resized), _SAMPLE_SIZE)
+    a, b = evaluate(size, point), evaluate(resized, point)
     if a and b:
         guess = Fraction(a, b)
         if op.holds(eq(size * guess.denominator, resized * guess.numerator)):

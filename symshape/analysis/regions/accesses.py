@@ -74,7 +74,7 @@ class Patterns:
 
     def of(self, node: Node, op: Op, result: InferenceResult) -> list[Pattern]:
         """A pattern for each output."""
-        dialect = dialect_of(type(op))
+        dialect = dialect_of(op)
         is_stale = dialect.is_stale(op)
         inputs = [self._numbered(value, i, is_stale) for i, value in enumerate(result.inputs)]
         outputs = [self._numbered(value, -1, False) for value in result.outputs]
@@ -108,7 +108,7 @@ class Patterns:
             return []
         context.operator, context.inputs, context.outputs = op, inputs, outputs
         try:
-            answer = dialect_of(type(op)).arguments(op, inputs).passed_to(rule, context)
+            answer = dialect_of(op).arguments(op, inputs).passed_to(rule, context)
         except Unknown:
             return []
         if isinstance(answer, Access):
@@ -124,7 +124,7 @@ class Patterns:
 
     def _may_be_random(self, node: Node, op: Op, result: InferenceResult) -> bool:
         """Whether an op without a region rule, or a node in its subgraphs, may draw numbers."""
-        if not dialect_of(type(op)).is_known(op):
+        if not dialect_of(op).is_known(op):
             return True
         return any(
             pattern.access.is_random
@@ -219,7 +219,7 @@ def _formulas_in(arguments: object) -> tuple[Expr, ...]:
 def data_variables(op: Op, result: InferenceResult) -> set[Variable]:
     """The variables that tensors' elements decide, and on which a node depends without reading
     those elements: through a size, a range of indices, or a number among its arguments."""
-    found = {v for f in _formulas_in(dialect_of(type(op)).constants(op)) for v in f.variables}
+    found = {v for f in _formulas_in(dialect_of(op).constants(op)) for v in f.variables}
     for value in (*result.inputs, *result.outputs):
         if isinstance(value, TensorType):
             ends = [end for extremes in value.ranges or () for end in extremes[:2]]
@@ -229,7 +229,7 @@ def data_variables(op: Op, result: InferenceResult) -> set[Variable]:
 
 def takes_opaque(op: Op) -> bool:
     """Whether one of its arguments is a number that has no formula."""
-    return any(isinstance(leaf, Opaque) for leaf in _leaves(dialect_of(type(op)).constants(op)))
+    return any(isinstance(leaf, Opaque) for leaf in _leaves(dialect_of(op).constants(op)))
 
 
 def follows_from_sizes(value: Value) -> bool:

@@ -92,7 +92,9 @@ class Dataflow:
         }
         self._opaque: list[str] = []
         ops = {plain(op) for op in {node.op for node in graph.nodes}}
-        has_writes = any(dialect_of(type(op)).written(op) for op in ops)
+        self._gathers = {op for op in ops if op.name == "Gather"}
+        self._kept: list[InferenceResult] = []  # Outlines go by `id`, so these must stay alive.
+        has_writes = any(dialect_of(op).written(op) for op in ops)
         self._memory = _Memory(self) if has_writes else None
         self._add_nodes(zip(graph.nodes, graph.results, strict=True))
 
@@ -146,6 +148,8 @@ class Dataflow:
         for node, result in nodes:
             if result.runs and self._inline(node, result):
                 continue
+            if node.op in self._gathers:
+                node, result = self._with_sources_of_indices(node, result)
             outline = outlines.get(id(result))
             if outline is None:
                 outline = outlines[id(result)] = self._outline(node, result)
@@ -158,6 +162,16 @@ class Dataflow:
                 self._add_hidden_edges(node, outline, inputs, count)
             if memory is not None:
                 memory.note(node, outline.op, inputs, steps[count:])
+
+    def _with_sources_of_indices(
+        self, node: Node, result: InferenceResult
+    ) -> tuple[Node, InferenceResult]:
+        names = dialect_of(node.op).sources_of_indices(node, self.graph)
+        if names:
+            node = node._replace(inputs=[*node.inputs, *names])
+            result = result._replace(inputs=[*result.inputs, *map(self.values.__getitem__, names)])
+            self._kept.append(result)
+        return node, result
 
     def _outline(self, node: Node, result: InferenceResult) -> _Outline:
         op, known = plain(node.op), [*map(follows_from_sizes, result.outputs)]
@@ -210,7 +224,7 @@ class Dataflow:
     def _inline(self, node: Node, result: InferenceResult) -> bool:
         """If a node only runs one subgraph, add the steps of that in its place."""
         op = plain(node.op)
-        inlined = dialect_of(type(op)).inlined(op, result)
+        inlined = dialect_of(op).inlined(op, result)
         if inlined is None:
             return False
         run, parameters = inlined
@@ -309,7 +323,7 @@ class _Memory:
 
     def note(self, node: Node, op: Op, inputs: Sequence[str], steps: Sequence[Step]) -> None:
         """Record the views that a node makes and the writes that it does."""
-        dialect, flow = dialect_of(type(op)), self._flow
+        dialect, flow = dialect_of(op), self._flow
         targets = dialect.written(op)
         for name in filter(None, node.outputs):
             step = next((step for step in steps if step.name == name), None)

@@ -13,6 +13,7 @@ from symshape.algebra import (
     Facts,
     Int,
     LimitError,
+    Truth,
     all_of,
     any_of,
     implies,
@@ -138,7 +139,8 @@ def box_of(facts: Facts, shape: Dims, items: Iterable[Dim | slice | EllipsisType
         raise IndexingError(f"too many indices for a tensor of shape {shape_text(shape)}")
     gap = gaps[0] if gaps else len(given)
     given[gap : gap + 1] = [slice(None)] * spare
-    op, extents, conditions = RegionContext(facts), list[Extent](), []
+    op, extents = RegionContext(facts), list[Extent]()
+    conditions: list[Truth] = []
     for item, size in zip(given, shape, strict=True):
         assert item is not ...
         if isinstance(item, slice) and item == slice(None):

@@ -74,7 +74,7 @@ class Tiling:
             point: Values = {**self._point, dim: length}  # type: ignore[dict-item]
             for variable in self._point:  # A fact may have made another variable a formula in it.
                 if variable is not dim and dim in getattr(simplify(variable), "variables", ()):
-                    point[variable] = evaluate(simplify(variable), {**point})
+                    point[variable] = evaluate(simplify(variable), {**point}) or 0
             self._points[length] = point
         return self._points[length]
 

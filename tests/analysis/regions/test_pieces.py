@@ -1,6 +1,7 @@
 """`plan_pieces`: pieces give the whole, or are refused with the node."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,3 +128,23 @@ def test_bad_plans_and_requests_get_clear_errors():
         plan.run(lambda piece: run(piece) * 2, feeds)
     with pytest.raises(ss.ShapeError, match="but the model gives"):
         plan.run(lambda piece: run(feeds), feeds)
+
+
+@pytest.mark.parametrize("name", ["bert-ts", "gpt2-ts", "llama-dynamo", "swin-ts", "unet2d-ts"])
+def test_exported_models_are_proven_to_go_item_by_item(name):
+    engine = ss.from_onnx(Path(__file__).parents[2] / "data" / "models" / f"{name}.onnx")
+    assert ss.plan_pieces(engine, batch=1).windows == {"batch": (1, 0, 0)}
+
+
+@pytest.mark.parametrize(("width", "is_local"), [("n", True), ("one", False)])
+def test_a_gather_from_flattened_rows_stays_inside_each_item(width, is_local):
+    text = f"""g (float[batch,t] x) => (float[batch,t] y)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64[1] last = {{-1}}> {{
+        s = Shape(x)  b = Gather(s, zero)  n = Gather(s, one)  flat = Reshape(x, last)
+        r = Range(zero, b, one)  rows = Unsqueeze(r, last)  columns = Range(zero, n, one)
+        starts = Mul(rows, {width})  i = Add(columns, starts)  y = Gather(flat, i) }}"""
+    if is_local:
+        assert len(run_in_pieces(parse(text), {"x": data(5, 3)}, batch=2)) == 3
+    else:
+        with pytest.raises(ss.ShapeError, match="Gather"):
+            ss.plan_pieces(ss.from_onnx(parse(text)), batch=2)
