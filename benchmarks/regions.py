@@ -12,6 +12,7 @@ import argparse
 import gc
 import multiprocessing
 import re
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -63,29 +64,26 @@ def _mebibytes(field: str) -> float:
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def _measured(model: bytes, feeds: dict, sizes: dict, repeats: int):
-    """In a new process: the first output, the growth and the peak of memory, and the time."""
-    run = runner(proto := onnx.load_from_string(model))
-    plan = ss.plan_pieces(ss.from_onnx(proto), sizes) if sizes else None
-    del proto, model
+def _measured(path: Path, feeds: dict, sizes: dict):
+    """In a new process: an output, the growth and the peak of memory in two runs, and the time."""
+    plan = ss.plan_pieces(ss.from_onnx(path), sizes) if sizes else None
+    run = runner(path)
     job = (lambda: plan.run(run, feeds)) if plan else (lambda: run(feeds))
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here.
-    before, start = _mebibytes("VmRSS"), time.process_time()
-    output = job()[0]
-    spent, peak = time.process_time() - start, _mebibytes("VmHWM")
-    return output, peak - before, peak, min(spent, *seconds(job, repeats=repeats - 1))
+    before, outputs = _mebibytes("VmRSS"), {}
+    [spent] = seconds(lambda: outputs.update(last=job()[0]), repeats=2)
+    return outputs["last"], _mebibytes("VmHWM") - before, _mebibytes("VmHWM"), spent
 
 
-def whole_and_in_pieces(title: str, model, feeds: dict, sizes: dict, repeats: int) -> None:
+def whole_and_in_pieces(title: str, path: Path, feeds: dict, sizes: dict) -> None:
     results = []
     for given in ({}, sizes):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            job = pool.submit(_measured, model.SerializeToString(), feeds, given, repeats)
-            results.append(job.result())
+            results.append(pool.submit(_measured, path, feeds, given).result())
     (whole, *before), (pieces, *after) = results
     print(f"{title}, in pieces of {sizes}; largest difference {np.abs(whole - pieces).max():.1e}")
-    names = "MiB that the run adds", "MiB of the process at its peak", "seconds"
+    names = "MiB that the runs add", "MiB of the process at its peak", "seconds"
     for name, old, new in zip(names, before, after, strict=True):
         print(f"  {name}: {new:.1f} against {old:.1f}: {new / old:.2f}")
 
@@ -93,7 +91,7 @@ def whole_and_in_pieces(title: str, model, feeds: dict, sizes: dict, repeats: in
 def minilm(path: Path) -> None:
     ids = np.random.default_rng(0).integers(1000, 9000, (16, 512))
     feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-    whole_and_in_pieces("MiniLM", onnx.load(path), feeds, {"batch_size": 1}, 2)
+    whole_and_in_pieces("MiniLM", path, feeds, {"batch_size": 1})
 
 
 def tiles() -> None:
@@ -109,7 +107,9 @@ def tiles() -> None:
     rng = np.random.default_rng(0)
     weights = {name: rng.normal(0, 0.05, (*s, 3, 3)).astype("f4") for name, s in shapes.items()}
     feeds = {"x": rng.random((1, 3, 2048, 2048), "float32")}
-    whole_and_in_pieces("U-Net", parse(text, **weights), feeds, {"height": 256, "width": 256}, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(parse(text, **weights), path := Path(folder, "unet.onnx"))
+        whole_and_in_pieces("U-Net", path, feeds, {"height": 256, "width": 256})
 
 
 def residual_chain(blocks: int):

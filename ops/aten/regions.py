@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from symshape.algebra import Dim, eq
-from symshape.engine.ir import Op, Slot, TensorType, Unknown, Value, map_arguments
+from symshape.engine.ir import Op, Slot, TensorType, Unknown, Value
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.decoding import Ints, Tensors, Weight, listed, per_axis
 from symshape.ops.regions import computing, moving, sliding
@@ -21,7 +21,7 @@ from symshape.ops.regions.reads import (
     leading,
     reshaped,
 )
-from symshape.ops.regions.registry import Arguments, Dialect, filled, find_rule, regions
+from symshape.ops.regions.registry import Arguments, Dialect, filled, find_rule, leaves_of, regions
 from symshape.ops.window import Window
 
 aten = partial(regions, prefix="aten::")
@@ -62,7 +62,7 @@ class _Aten(Dialect):
         named = {**op.operator.defaults, **dict(zip(names, args, strict=False)), **kwargs}
         return Arguments([*args, *(named[name] for name in names[len(args) :])], named)
 
-    def constants(self, op: Op) -> object:
+    def scalars(self, op: Op, inputs: Sequence[Value]) -> object:
         assert isinstance(op, AtenOp)
         return op.args, op.kwargs
 
@@ -73,8 +73,7 @@ class _Aten(Dialect):
             is_in_place = op.name.endswith("_") and not op.name.endswith("__")
             names = op.operator.positional[:1] if is_in_place else ()
         given = dict(zip(op.operator.positional, op.args, strict=False)) | op.kwargs
-        leaves: list[object] = []
-        map_arguments([given.get(name) for name in names], leaves.append)
+        leaves = leaves_of([given.get(name) for name in names])
         return [leaf.index for leaf in leaves if isinstance(leaf, Slot)]
 
     def returns_target(self, op: Op) -> bool:

@@ -52,11 +52,6 @@ def triangle(op: RegionContext, x: TensorType) -> Access:
     return broadcasting(op, [x])._replace(positional=range(op.rank)[-2:])
 
 
-def everything(op: RegionContext) -> Access:
-    """Each element reads all of every input."""
-    return Access(positional=range(op.rank))
-
-
 def random(op: RegionContext) -> Access:
     return Access(is_random=True)
 
@@ -83,7 +78,7 @@ regions("full")(lambda op, shape, dtype, fill=None: filled(op, fill))
 @regions("arange")
 def positions(op: RegionContext) -> Access:
     """Each element is computed from its position, as in a range or an identity matrix."""
-    return Access(positional=range(op.rank), takes_sizes=True)
+    return Access(positional=range(op.rank))
 
 
 # Along axes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from symshape.engine.ir import (
@@ -88,8 +88,12 @@ class Dialect:
     def arguments(self, op: Op, inputs: Sequence[Value]) -> Arguments:
         return Arguments(inputs, op.attrs)
 
-    def constants(self, op: Op) -> object:
-        """The arguments that are stored in the op, if they can hold formulas."""
+    def scalars(self, op: Op, inputs: Sequence[Value]) -> object:
+        """The arguments, nested in any way, that may be formulas without being inputs."""
+        return ()
+
+    def measured(self, op: Op) -> Collection[int]:
+        """The inputs of which the arguments hold only a size or a followed element."""
         return ()
 
     def is_known(self, op: Op) -> bool:
@@ -139,9 +143,25 @@ class _RuleCalls(Dialect):
         bound = inspect.signature(op.rule.function).bind(None, *args, **kwargs)
         return Arguments(bound.args[1:], bound.kwargs)
 
-    def constants(self, op: Op) -> object:
+    def scalars(self, op: Op, inputs: Sequence[Value]) -> object:
         assert isinstance(op, RuleOp)
-        return op.args, op.kwargs
+        parts = [part_of(inputs[slot.index], slot.path) for slot in _slots(op) if slot.path]
+        return op.args, op.kwargs, parts
+
+    def measured(self, op: Op) -> Collection[int]:
+        assert isinstance(op, RuleOp)
+        slots = _slots(op)
+        return {slot.index for slot in slots} - {slot.index for slot in slots if not slot.path}
+
+
+def _slots(op: RuleOp) -> list[Slot]:
+    return [leaf for leaf in leaves_of((op.args, op.kwargs)) if isinstance(leaf, Slot)]
+
+
+def leaves_of(arguments: object) -> list[object]:
+    leaves: list[object] = []
+    map_arguments(arguments, leaves.append)
+    return leaves
 
 
 def filled(

@@ -28,10 +28,11 @@ def data(*shape):
 
 
 def runner(model):
-    """A function from feeds to the list of outputs."""
+    """A function from feeds to the list of outputs, for a model or its path."""
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = ort.InferenceSession(model.SerializeToString(), options)
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session = ort.InferenceSession(source, options)
     return lambda feeds: session.run(None, feeds)
 
 

@@ -16,11 +16,10 @@ from symshape.engine.ir import (
     TensorType,
     Unknown,
     Value,
-    map_arguments,
 )
 from symshape.engine.ir.types import dims_in, variables_in
 from symshape.ops.regions.reads import Access, AxisRead, Intermediate, Read, RegionContext, Span
-from symshape.ops.regions.registry import dialect_of, find_rule
+from symshape.ops.regions.registry import dialect_of, find_rule, leaves_of
 
 
 class Operand(NamedTuple):
@@ -78,8 +77,11 @@ class Patterns:
         is_stale = dialect.is_stale(op)
         inputs = [self._numbered(value, i, is_stale) for i, value in enumerate(result.inputs)]
         outputs = [self._numbered(value, -1, False) for value in result.outputs]
-        formulas = _formulas_in(dialect.constants(op))
+        formulas = _formulas_in(dialect.scalars(op, result.inputs))
         accesses = self._accesses(op, inputs, outputs)
+        # An argument such as `x.shape[0]` is among the formulas, and reads no element of `x`.
+        for position in dialect.measured(op):
+            inputs[position] = None if dims_in(inputs[position]) is not None else inputs[position]
         patterns = []
         for index, output in enumerate(outputs):
             shape = dims_in(output)
@@ -162,9 +164,11 @@ class Patterns:
             elif type(tensor) is Intermediate:
                 dims = self.shape_of(tensor)
                 source = self._pattern(node, tensor.access, dims, named)
-            else:
+            else:  # a constant or a formula among the arguments
                 numbers += _formulas_in(tensor)
-                continue
+                if not isinstance(tensor, TensorType):
+                    continue
+                source = Pattern(dims := tensor.dims, ())
             if axes is None or dims is None or shape is None:
                 operands.append(Operand(source, dims))
             elif len(axes) == len(dims):
@@ -202,15 +206,9 @@ def _bad_rule(node: Node, fault: str) -> ShapeError:
     return ShapeError(f"the region rule of {node.op.name} {node.title!r} {fault}")
 
 
-def _leaves(arguments: object) -> list[object]:
-    leaves: list[object] = []
-    map_arguments(arguments, leaves.append)
-    return leaves
-
-
 def _formulas_in(arguments: object) -> tuple[Expr, ...]:
     found: list[Expr] = []
-    for leaf in _leaves(arguments):
+    for leaf in leaves_of(arguments):
         elements = leaf.values or () if isinstance(leaf, TensorType) else [leaf]
         found += [element for element in elements if isinstance(element, Expr)]
     return tuple(found)
@@ -219,7 +217,9 @@ def _formulas_in(arguments: object) -> tuple[Expr, ...]:
 def data_variables(op: Op, result: InferenceResult) -> set[Variable]:
     """The variables that tensors' elements decide, and on which a node depends without reading
     those elements: through a size, a range of indices, or a number among its arguments."""
-    found = {v for f in _formulas_in(dialect_of(op).constants(op)) for v in f.variables}
+    found = {
+        v for f in _formulas_in(dialect_of(op).scalars(op, result.inputs)) for v in f.variables
+    }
     for value in (*result.inputs, *result.outputs):
         if isinstance(value, TensorType):
             ends = [end for extremes in value.ranges or () for end in extremes[:2]]
@@ -227,9 +227,11 @@ def data_variables(op: Op, result: InferenceResult) -> set[Variable]:
     return {variable for variable in found if variable.role != "dim"}
 
 
-def takes_opaque(op: Op) -> bool:
+def takes_opaque(op: Op, result: InferenceResult) -> bool:
     """Whether one of its arguments is a number that has no formula."""
-    return any(isinstance(leaf, Opaque) for leaf in _leaves(dialect_of(op).constants(op)))
+    return any(
+        isinstance(leaf, Opaque) for leaf in leaves_of(dialect_of(op).scalars(op, result.inputs))
+    )
 
 
 def follows_from_sizes(value: Value) -> bool:

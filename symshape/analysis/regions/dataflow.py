@@ -188,7 +188,7 @@ class Dataflow:
             for position, value in enumerate(result.outputs)
         ]
         makes = [(i, own) for i, own in makes if own or isinstance(result.outputs[i], Opaque)]
-        is_opaque = takes_opaque(op)
+        is_opaque = takes_opaque(op, result)
         unknown = [(i, pattern) for i, pattern in enumerate(patterns) if not known[i]]
         has_hidden_edges = bool(is_special or uses or makes or is_opaque)
         return _Outline(op, unknown, has_hidden_edges, uses, is_opaque, makes)

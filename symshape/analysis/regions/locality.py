@@ -225,8 +225,10 @@ class Locality:
             raise _NotLocal(
                 "gives other numbers in each run" if pattern.has_rule else "has no region rule"
             )
-        placed, fixed = self._sorted_operands(step)
         axes = self._axes_in(pattern.shape)
+        if not access.reads and any(axis in access.positional for axis in axes):
+            raise _NotLocal("gives the positions along {}")
+        placed, fixed = self._sorted_operands(step)
         if not pattern.has_rule and (placed or axes):
             raise _NotLocal("has no region rule, so it may read all of {}")
         if placed and access.is_reshape:

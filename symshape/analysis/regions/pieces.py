@@ -23,6 +23,7 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import ASSUMPTIONS
 from symshape.engine.ir.types import shape_text
 from symshape.engine.messages import suggestions
+from symshape.ops.conversions import leaves
 from symshape.pickling import unpicklable
 
 Slices: TypeAlias = dict[str, tuple[slice, ...]]
@@ -148,7 +149,7 @@ class PiecePlan:
         in the model's order. Each part has that form too. An output without the dims is in each.
         """
         pieces = self._pieces(self._solve(feeds))
-        return (_packed(*self._run(function, feeds, *piece)) for piece in pieces)
+        return (self._packed(*self._run(function, feeds, *piece)) for piece in pieces)
 
     def run(
         self, function: Callable[[dict[str, Feed]], Result], feeds: Mapping[str, Feed]
@@ -167,7 +168,7 @@ class PiecePlan:
             for name, output, part in zip(self._outputs, outputs, parts, strict=True):
                 if name in piece.places:
                     cast(_Array, output)[piece.places[name]] = cast(_Array, part)
-        return _packed(result, outputs)
+        return self._packed(result, outputs)
 
     # Planning a request
 
@@ -246,12 +247,21 @@ class PiecePlan:
             is_named = all(name in result for name in self._outputs)
             parts = [result[name] for name in self._outputs] if is_named else [*result.values()]
         else:
-            parts = [*result] if isinstance(result, list | tuple) else [result]
+            parts = [leaf for leaf in leaves(result) if leaf is not None]
         if len(parts) != len(self._outputs):
             raise ShapeError(
                 f"the function returned {len(parts)} outputs, but the model has {self._outputs}"
             )
         return parts
+
+    def _packed(self, like: Result, parts: Sequence[object]) -> Result:
+        """The outputs in the form in which the function returned them, but without any nesting."""
+        if isinstance(like, Mapping):
+            names = self._outputs if all(name in like for name in self._outputs) else like
+            return cast(Result, dict(zip(names, parts, strict=True)))
+        if isinstance(like, list | tuple):
+            return cast(Result, tuple(parts) if isinstance(like, tuple) else list(parts))
+        return cast(Result, parts[0])
 
     def _check_shape(self, name: str, part: _Array, point: Point) -> None:
         wanted, shape = shape_at(self._flow.shape_of(name), point) or (), np.shape(part)
@@ -353,12 +363,3 @@ def _copied(array: _Array) -> _Array:
 def _allocated(like: _Array, shape: Sequence[int]) -> _Array:
     new_empty = getattr(like, "new_empty", None)
     return cast(_Array, new_empty(shape) if new_empty else np.empty(shape, np.asarray(like).dtype))
-
-
-def _packed(like: Result, parts: Sequence[object]) -> Result:
-    """The outputs in the form in which the function returned them."""
-    if isinstance(like, Mapping):
-        return cast(Result, dict(zip(like, parts, strict=True)))
-    if isinstance(like, list | tuple):
-        return cast(Result, tuple(parts) if isinstance(like, tuple) else list(parts))
-    return cast(Result, parts[0])

@@ -190,3 +190,35 @@ def test_traced_code_that_differs_from_piece_to_piece_is_refused(torch):
         engine = ss.trace(lambda x, f=function: f(x), {"x": "b, 4, n"}).engine
         with pytest.raises(ss.ShapeError, match=reason):
             ss.plan_pieces(engine, n=4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x: x / x.shape[0],
+        lambda xp, x: x * (x.shape[0] + 1),
+        lambda xp, x: x + xp.full(x.shape, x.shape[0]),
+        lambda xp, x: x + xp.take(np.ones(500), xp.arange(x.shape[0]))[:, None],
+        lambda xp, x: x + xp.arange(x.shape[0], x.shape[0] + 300).sum(),
+        lambda xp, x: x + xp.asarray(np.ones(500))[x.shape[0]],
+    ],
+)
+def test_numpy_code_that_uses_the_length_is_refused(function):
+    engine = ss.SymbolEngine()
+    x = engine.tensor("x", "n, 4")
+    function(x.__array_namespace__(), x)
+    with pytest.raises(ss.ShapeError, match="size of n|position"):
+        ss.plan_pieces(engine, n=4)
+
+
+def test_numpy_code_runs_in_pieces_and_a_size_reads_no_element():
+    def smooth(x, z, xp=np):
+        padded = xp.concatenate([np.ones((2, 4), "f4"), x + xp.zeros(z.shape, "f4")])
+        return (padded[2:] + padded[:-2]).reshape(z.shape[0], 2, 2)
+
+    engine = ss.SymbolEngine()
+    x, z = engine.tensor("x", "n, 4"), engine.tensor("z", "n, 4")
+    assert [*ss.input_regions(smooth(x, z, x.__array_namespace__()), 5)] == ["x"]
+    feeds = {"x": data(11, 4), "z": data(11, 4)}
+    y = ss.plan_pieces(engine, n=4).run(lambda piece: smooth(**piece), feeds)
+    np.testing.assert_array_equal(y, smooth(**feeds))
