@@ -26,6 +26,7 @@ from symshape.algebra import (
 from symshape.analysis.access import formula_of, symbol_of
 from symshape.analysis.regions.boxes import Box, Boxes, Extent, Interval, candidates, whole
 from symshape.analysis.regions.dataflow import Dataflow
+from symshape.api.builder import collector_paused
 from symshape.engine.ir import Dims, TensorType, is_on_inputs
 from symshape.engine.ir.types import shape_text
 from symshape.ops.getitem import IndexingError
@@ -41,6 +42,7 @@ Region: TypeAlias = tuple[slice, ...] | tuple[EllipsisType]
 _PROOF_STEPS = 400
 
 
+@collector_paused()
 def input_regions(tensor: Tensor, index: object = ...) -> dict[str, Region]:
     """The part of each input that `tensor[index]` depends on, as a slice for each of its axes.
 

@@ -226,8 +226,9 @@ class Locality:
                 "gives other numbers in each run" if pattern.has_rule else "has no region rule"
             )
         axes = self._axes_in(pattern.shape)
-        if not access.reads and any(axis in access.positional for axis in axes):
-            raise _NotLocal("gives the positions along {}")
+        is_source = not any(isinstance(self.state(name), Place) for name in step.sources)
+        if is_source and any(axis in access.positional for axis in axes):
+            raise _NotLocal("depends on the position along {}")
         placed, fixed = self._sorted_operands(step)
         if not pattern.has_rule and (placed or axes):
             raise _NotLocal("has no region rule, so it may read all of {}")

@@ -19,6 +19,7 @@ from symshape.analysis.regions.locality import (
     sample_point,
 )
 from symshape.analysis.regions.tiling import Point, Tile, Tiling
+from symshape.api.builder import collector_paused
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import ASSUMPTIONS
 from symshape.engine.ir.types import shape_text
@@ -104,7 +105,8 @@ def plan_pieces(
     """
     if sizes is not None and not isinstance(sizes, Mapping):
         raise TypeError(f"give each size with its dim, as in frames=32, not as {sizes!r}")
-    return PiecePlan(engine, {**(sizes or {}), **dims}, static)
+    with collector_paused():
+        return PiecePlan(engine, {**(sizes or {}), **dims}, static)
 
 
 @unpicklable

@@ -207,7 +207,7 @@ def test_numpy_code_that_uses_the_length_is_refused(function):
     engine = ss.SymbolEngine()
     x = engine.tensor("x", "n, 4")
     function(x.__array_namespace__(), x)
-    with pytest.raises(ss.ShapeError, match="size of n|position"):
+    with pytest.raises(ss.ShapeError, match=r"size of n|position"):
         ss.plan_pieces(engine, n=4)
 
 
