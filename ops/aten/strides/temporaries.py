@@ -37,12 +37,12 @@ def temporaries(names: str) -> Callable[[Temporaries], Temporaries]:
     return register
 
 
-def _itemsize(x: Layout) -> int:
+def itemsize(x: Layout) -> int:
     return (FLOAT64 if x.dtype is None else x.dtype).itemsize
 
 
-def _bytes(x: Layout) -> Dim:
-    return prod(x.shape) * _itemsize(x)
+def bytes_of(x: Layout) -> Dim:
+    return prod(x.shape) * itemsize(x)
 
 
 def _copied_unless(call: Call, is_usable: Callable[[], Truth], nbytes: Dim) -> Dim:
@@ -54,11 +54,11 @@ def _copied_unless(call: Call, is_usable: Callable[[], Truth], nbytes: Dim) -> D
 
 
 def _reshape(call: Call, x: Layout, shape: Dims) -> Dim:
-    return _copied_unless(call, lambda: can_view(x, shape), _bytes(x))
+    return _copied_unless(call, lambda: can_view(x, shape), bytes_of(x))
 
 
-def _contiguous(call: Call, x: Layout) -> Dim:
-    return _copied_unless(call, lambda: is_contiguous(x), _bytes(x))
+def contiguous_copy(call: Call, x: Layout) -> Dim:
+    return _copied_unless(call, lambda: is_contiguous(x), bytes_of(x))
 
 
 # Matrix products
@@ -71,7 +71,7 @@ def _as_matrix(call: Call, x: Layout) -> Dim:
 def _as_matrices(call: Call, x: Layout, batch: Dims) -> Dim:
     """`bmm` takes its operands broadcast to one batch, which has a single axis."""
     shape, flat = (*batch, *x.shape[-2:]), (prod(batch), *x.shape[-2:])
-    nbytes = prod(shape) * _itemsize(x)
+    nbytes = prod(shape) * itemsize(x)
     return _copied_unless(call, lambda: can_view(expanded(call.case, x, shape), flat), nbytes)
 
 
@@ -80,7 +80,7 @@ def linear(call: Call, x: Layout, weight: Layout, bias: Layout | None) -> Dim:
     """Unless the input is contiguous, the bias is added in a second step."""
     if bias is None or x.rank <= 2:
         return _as_matrix(call, x)
-    unbiased = _copied_unless(call, lambda: is_contiguous(x), _bytes(call.result))
+    unbiased = _copied_unless(call, lambda: is_contiguous(x), bytes_of(call.result))
     return maximum(_as_matrix(call, x), unbiased)
 
 
@@ -89,7 +89,7 @@ def matmul(call: Call, a: Layout, b: Layout) -> Dim:
     if b.rank <= 2:
         return _as_matrix(call, a)
     if a.rank <= 2:  # If it is a parameter, the transposed product is computed and then copied.
-        return _bytes(b) + _bytes(call.result)
+        return bytes_of(b) + bytes_of(call.result)
     return sum(_as_matrices(call, x, call.shape[:-2]) for x in (a, b))
 
 
@@ -98,11 +98,13 @@ def contraction(call: Call, equation: str, tensors: Sequence[Layout]) -> Dim:
     try:
         reshapes = einsum.product(call, equation, tensors).reshapes
     except Unknown:
-        return sum(map(_bytes, call.tensors))
+        return sum(map(bytes_of, call.tensors))
     return sum(_reshape(call, x, matrices.shape) for x, matrices in reshapes)
 
 
-temporaries("tensordot inner")(lambda call, a, b: _contiguous(call, a) + _contiguous(call, b))
+temporaries("tensordot inner")(
+    lambda call, a, b: contiguous_copy(call, a) + contiguous_copy(call, b)
+)
 
 
 @temporaries("scaled_dot_product_attention")
@@ -116,8 +118,8 @@ def attention(
     is_causal: bool,
 ) -> Dim:
     """A mask of bools becomes one of floats. Only the fused kernel does without all the scores."""
-    size = max(_itemsize(query), _SINGLE)
-    held = prod(mask.shape) * _itemsize(query) if mask and mask.dtype == BOOL else 0
+    size = max(itemsize(query), _SINGLE)
+    held = prod(mask.shape) * itemsize(query) if mask and mask.dtype == BOOL else 0
     try:
         if uses_flash_attention(call.case, query, key, value, mask, dropout):
             return held + prod(query.shape[:-1]) * size
@@ -126,7 +128,7 @@ def attention(
     batch, (queries, keys) = call.shape[:-2], (query.shape[-2], key.shape[-2])
     scores, result = prod(batch) * queries * keys * size, prod(call.shape) * size
     q, k, v = (prod(batch) * prod(x.shape[-2:]) * size for x in (query, key, value))
-    is_widened = size != _itemsize(query)
+    is_widened = size != itemsize(query)
     held += q + is_causal * queries * keys * size + is_widened * (q + k + v)
     if key.rank > 2 and key.shape[-3] not in (1, query.shape[-3]):  # The heads are repeated.
         held += k + v
@@ -143,16 +145,16 @@ def attention(
         (3 if dropout != 0 else 2) * scores,
         scores + is_widened * (scores // 2 + result // 2) + copy(value, v) + result,
     )
-    return held + maximum(*(peak - _bytes(call.result) for peak in peaks))
+    return held + maximum(*(peak - bytes_of(call.result) for peak in peaks))
 
 
 # Layers
 
 temporaries("dropout alpha_dropout")(
-    lambda call, x, p, train: _bytes(x) if train and p != 0 else 0  # the noise
+    lambda call, x, p, train: bytes_of(x) if train and p != 0 else 0  # the noise
 )
 temporaries("max_pool#d")(lambda call: prod(call.shape) * INT64.itemsize)  # the indices
-temporaries("conv1d conv_transpose1d instance_norm")(lambda call, x: _contiguous(call, x))
+temporaries("conv1d conv_transpose1d instance_norm")(lambda call, x: contiguous_copy(call, x))
 temporaries("layer_norm")(
     lambda call, x, sizes: 2 * prod(x.shape[: x.rank - len(sizes)]) * _SINGLE  # the statistics
 )
@@ -163,31 +165,31 @@ def group_norm(call: Call, x: Layout) -> Dim:
     def is_usable() -> Truth:
         return is_contiguous(x, suggested_format(call.case, x))
 
-    return _copied_unless(call, is_usable, _bytes(x))
+    return _copied_unless(call, is_usable, bytes_of(x))
 
 
 @temporaries("rms_norm")
 def rms_norm(call: Call, x: Layout, sizes: object, weight: Layout | None) -> Dim:
     unscaled = weight is not None
-    if _itemsize(x) >= _SINGLE:
-        return unscaled * _bytes(x)
-    return (2 + unscaled) * prod(x.shape) * _SINGLE - unscaled * _bytes(x)
+    if itemsize(x) >= _SINGLE:
+        return unscaled * bytes_of(x)
+    return (2 + unscaled) * prod(x.shape) * _SINGLE - unscaled * bytes_of(x)
 
 
 @temporaries("softmax log_softmax")
 def softmax(call: Call, x: Layout, *, dtype: DType | None = None) -> Dim:
-    return 0 if x.dtype == call.result.dtype else _bytes(call.result)
+    return 0 if x.dtype == call.result.dtype else bytes_of(call.result)
 
 
 @temporaries("cross_entropy_loss")
 def cross_entropy(call: Call, x: Layout, target: Layout) -> Dim:
     """The logarithms, and their products with a target that holds probabilities."""
-    return _bytes(x) * (2 if target.rank == x.rank else 1)
+    return bytes_of(x) * (2 if target.rank == x.rank else 1)
 
 
-temporaries("huber_loss")(lambda call, x: 0 if call.result.rank else _bytes(x))
-temporaries("l1_loss")(lambda call, x: 2 * _bytes(x))
-temporaries("kl_div cosine_similarity")(lambda call, a, b: _bytes(a) + 2 * _bytes(b))
+temporaries("huber_loss")(lambda call, x: 0 if call.result.rank else bytes_of(x))
+temporaries("l1_loss")(lambda call, x: 2 * bytes_of(x))
+temporaries("kl_div cosine_similarity")(lambda call, a, b: bytes_of(a) + 2 * bytes_of(b))
 
 
 def _recurrent(gates: int) -> Temporaries:
@@ -202,20 +204,20 @@ def _recurrent(gates: int) -> Temporaries:
         batch_first: bool,
     ) -> Dim:
         """Only an LSTM has a fused kernel. The others hold the input's gates for all steps."""
-        output, cell = _bytes(call.result), call.results[-1]
+        output, cell = bytes_of(call.result), call.results[-1]
         steps = [1, 0, 2] if batch_first else [0, 1, 2]
-        copy = _copied_unless(call, lambda: is_contiguous(x.taking(steps)), _bytes(x))
+        copy = _copied_unless(call, lambda: is_contiguous(x.taking(steps)), bytes_of(x))
         joined = bidirectional * output  # the two directions' outputs
         layers = [joined + output * (num_layers > 1)]
         if dropout and train and num_layers > 1:
             layers.append(joined + output * (2 + (num_layers > 2)))
         if gates == 4 and x.dtype != FLOAT64 and cell.shape == call.results[1].shape:
             return copy + maximum(*layers)
-        wide = gates * prod(call.shape[:2]) * cell.shape[2] * _itemsize(x)
+        wide = gates * prod(call.shape[:2]) * cell.shape[2] * itemsize(x)
         # The first layer may copy its input, and then adds the bias in a second step.
         layers.append(wide + maximum(copy, wide) + joined // 2 - output)
         stacked = joined // 2 if bidirectional else output
-        one_step = gates * prod(cell.shape[1:]) * _itemsize(x)
+        one_step = gates * prod(cell.shape[1:]) * itemsize(x)
         layers.append(wide + output * (num_layers > 1) + maximum(stacked, one_step))
         return maximum(*layers)
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from symshape.algebra import Dim, ShapeError, Truth, all_of, any_of, negate, select
 from symshape.analysis.memory.lifetimes import Interface, Lifetimes, Moment, fixed_bytes
@@ -14,6 +17,7 @@ from symshape.engine.update.specialization import Specialization
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
 from symshape.ops.aten.strides.calls import Sharing
+from symshape.ops.aten.strides.scratch import SCRATCH, fused_attention
 from symshape.ops.aten.strides.temporaries import TEMPORARIES
 
 
@@ -62,6 +66,7 @@ class EagerLifetimes(Lifetimes):
         self._last: dict[str, int] = {}
         # For each result that is only sometimes a view: its source, and when it is one.
         self._sometimes: dict[str, tuple[str, Truth]] = {}
+        self._scratch: list[tuple[Node, int, Callable[..., Dim]]] = []
         super().__init__(specialization, interface)
 
     def _walk(self, interface: Interface) -> tuple[dict[str, int], dict[str, int]]:
@@ -123,9 +128,11 @@ class EagerLifetimes(Lifetimes):
                     self._sometimes[name] = source, is_view
                     self.types[name] = self._only_if(negate(is_view), name)
         rule = op.operator.rule.name if op.operator.rule else ""
+        if rule in SCRATCH or node.label in self._retention.fused:
+            self._scratch.append((node, time, SCRATCH.get(rule, fused_attention)))
         if rule in _KEEPING_ALL_LOSSES:
             self.types[node.outputs[0]] = self._type(node.inputs[0])
-        elif rule in TEMPORARIES and (nbytes := self._temporaries(node, rule)) != 0:
+        elif rule in TEMPORARIES and (nbytes := self._amount(node, TEMPORARIES[rule])) != 0:
             name = f"{node.outputs[0]} (temporaries)"
             self._add_buffer(name, TensorType([nbytes], "uint8"), time, time)
 
@@ -146,14 +153,15 @@ class EagerLifetimes(Lifetimes):
         except Unknown:
             return False
 
-    def _temporaries(self, node: Node, rule: str) -> Dim:
+    def _amount(self, node: Node, function: Callable[..., Dim]) -> Dim:
         def question(case: Case) -> Dim:
-            return case.simplify(case.ask(TEMPORARIES[rule], node))
+            return case.simplify(case.ask(function, node))
 
-        if any(self._type(name).dims is None for name in (node.inputs[0], node.outputs[0])):
-            return 0  # The result is reported as unknown.
+        source, *results = (self._type(name).dims for name in (node.inputs[0], *node.outputs))
+        if source is None or all(dims is None for dims in results):
+            return 0  # The results are reported as unknown.
         try:
-            return self._analysis.amount(question, self._type(node.inputs[0]).shape)
+            return self._analysis.amount(question, source)
         except Unknown:
             return question(self._analysis.typical)
 
@@ -181,6 +189,20 @@ class EagerLifetimes(Lifetimes):
                     f"{name} (viewed to {end})", self._only_if(where, name), start, end
                 )
                 start = end + 1
+
+    @property
+    def with_scratch(self) -> Lifetimes:
+        needs = [
+            (node, time, self._amount(node, function)) for node, time, function in self._scratch
+        ]
+        needs = [need for need in needs if need[2] != 0]
+        if not needs:
+            return self
+        types = {f"{node.outputs[0]} (scratch)": TensorType([n], "uint8") for node, _, n in needs}
+        twin, times = copy.copy(self), np.array([time for _, time, _ in needs], np.int32)
+        twin.names, twin.types = [*self.names, *types], self.types | types
+        twin.first, twin.last = np.append(self.first, times), np.append(self.last, times)
+        return twin
 
     # Training
 

@@ -217,6 +217,11 @@ class Lifetimes:
         return first, last
 
     @property
+    def with_scratch(self) -> Lifetimes:
+        """These buffers, and one more for each kernel that takes memory of its own."""
+        return self
+
+    @property
     def gradients(self) -> Mapping[str, int]:
         """The bytes of each weight's gradient. Only a training step in torch has any."""
         return {}

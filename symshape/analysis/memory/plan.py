@@ -166,15 +166,19 @@ class MemoryPlan:
     def parts(self) -> Mapping[str, IntSymbol]:
         """The formulas for "weights", "gradients", "optimizer" and "activations".
 
-        They add up to what `largest` compares with a budget. The activations are what the live peak
-        needs beyond the gradients.
+        They add up to what `largest` compares with a budget. The activations are all that the peak
+        needs beyond the gradients, including the kernels' own memory.
         """
-        gradients = sum(self._lifetimes.gradients.values())
+        gradients, sizing = (
+            sum(self._lifetimes.gradients.values()),
+            _with_scratch(self._usual.sizing),
+        )
+        terms = peak_terms(sizing.contenders, sizing.sizes, sizing.facts)
         parts = {
             "weights": self.weight_bytes,
             "gradients": gradients,
             "optimizer": self._lifetimes.optimizer_bytes,
-            "activations": maximum(*(term - gradients for term in self._peak_terms)),
+            "activations": maximum(*(term - gradients for term in terms)),
         }
         return {name: self._symbol(formula) for name, formula in parts.items()}
 
@@ -264,9 +268,8 @@ class MemoryPlan:
             raise ShapeError(f"the other sizes given leave {dim} no choice but {fixed[variable]}")
         variables = specialization.variables.values()
         known = [v for v in variables if v in fixed or v is variable or v.role == "dim"]
-        return Sweep(
-            self._planner(specialization, known).sizing, variable, fixed, self._resident_bytes
-        )
+        sizing = _with_scratch(self._planner(specialization, known).sizing)
+        return Sweep(sizing, variable, fixed, self._resident_bytes)
 
     def to_python(self) -> str:
         """As `Program.to_python`, with a function `layout_at` for this plan."""
@@ -298,3 +301,9 @@ class MemoryPlan:
         caveat = f", {len(self.unknown)} of unknown size" if self.unknown else ""
         count, where = len(self._lifetimes.names), assuming(self._dispatcher.root)
         return f"<MemoryPlan ({self.mode}): {count} buffers, weights {weights}{caveat}{where}>"
+
+
+def _with_scratch(sizing: Sizing) -> Sizing:
+    lifetimes = sizing.lifetimes.with_scratch
+    is_same = lifetimes is sizing.lifetimes
+    return sizing if is_same else Sizing(sizing.specialization, sizing.known, lifetimes)

@@ -38,6 +38,7 @@ class Retention:
     trained: Sequence[str] = ()  # the weights that it left with a gradient
     optimizer_state: Sequence[str] = ()  # of an optimizer whose step is part of the program
     unread_bytes: int = 0  # of weights that no node reads
+    fused: Set[str] = frozenset()  # labels of attention nodes that a layer's kernel replaces
 
 
 class Graph(ShapeEnv):
