@@ -250,7 +250,9 @@ class Case:
         return self._memoized(function, node, node.inputs, lambda call: call.apply(function))
 
     def _results(self, origin: Origin) -> list[Layout]:
-        rule = origin.rule
+        values = map(self.analysis.graph.values.get, origin.node.inputs)
+        is_unranked = any(isinstance(x, TensorType) and x.dims is None for x in values)
+        rule = origin.rule._replace(function=UNKNOWN.function) if is_unranked else origin.rule
         return self._memoized(rule.function, origin.node, origin.read, partial(_results, rule))
 
     def _memoized(
@@ -294,7 +296,7 @@ class Case:
 def _results(rule: StrideRule, call: Call) -> list[Layout]:
     """The layout of each result. It lacks strides if the rule cannot tell them."""
     try:
-        found = call.apply(rule.function) if rule is not UNKNOWN else []
+        found = [] if rule.function is UNKNOWN.function else call.apply(rule.function)
     except Unknown:
         found = []
     made = dict(enumerate([found] if isinstance(found, Layout) else found))

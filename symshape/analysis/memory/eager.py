@@ -14,7 +14,7 @@ from symshape.analysis.memory.lifetimes import Interface, Lifetimes, Moment, fix
 from symshape.engine.ir import Node, Retention, TensorType, Unknown
 from symshape.engine.messages import suggestions
 from symshape.engine.update.specialization import Specialization
-from symshape.ops.aten.calls import AtenOp
+from symshape.ops.aten.calls import AtenOp, Autocast
 from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
 from symshape.ops.aten.strides.calls import Sharing
 from symshape.ops.aten.strides.scratch import SCRATCH, fused_attention
@@ -127,6 +127,8 @@ class EagerLifetimes(Lifetimes):
                 else:
                     self._sometimes[name] = source, is_view
                     self.types[name] = self._only_if(negate(is_view), name)
+        if op.autocast:
+            self._add_casts(node, op.autocast, time)
         rule = op.operator.rule.name if op.operator.rule else ""
         if rule in SCRATCH or node.label in self._retention.fused:
             self._scratch.append((node, time, SCRATCH.get(rule, fused_attention)))
@@ -135,6 +137,20 @@ class EagerLifetimes(Lifetimes):
         elif rule in TEMPORARIES and (nbytes := self._amount(node, TEMPORARIES[rule])) != 0:
             name = f"{node.outputs[0]} (temporaries)"
             self._add_buffer(name, TensorType([nbytes], "uint8"), time, time)
+
+    def _add_casts(self, node: Node, autocast: Autocast, time: int) -> None:
+        """An exported program has no nodes for autocast's copies. Those of weights are cached."""
+        given = [self.timeline.values[name] for name in node.inputs]
+        for name, old, new in zip(node.inputs, given, autocast.apply(given), strict=True):
+            if (
+                isinstance(old, TensorType)
+                and isinstance(new, TensorType)
+                and old.dtype != new.dtype
+            ):
+                if name not in self._graph.constants:
+                    self._add_buffer(f"{name} (cast at {time})", new, time, time)
+                elif f"{name} (cast)" not in self.types:
+                    self._add_buffer(f"{name} (cast)", new, time, self.steps - 1)
 
     def _type(self, name: str) -> TensorType:
         value = self.timeline.values[name]
@@ -157,11 +173,13 @@ class EagerLifetimes(Lifetimes):
         def question(case: Case) -> Dim:
             return case.simplify(case.ask(function, node))
 
-        source, *results = (self._type(name).dims for name in (node.inputs[0], *node.outputs))
-        if source is None or all(dims is None for dims in results):
-            return 0  # The results are reported as unknown.
+        values = self.timeline.values
+        tensors = [x for name in node.inputs if isinstance(x := values[name], TensorType)]
+        has_result = any(self._type(name).dims is not None for name in node.outputs)
+        if not has_result or any(x.dims is None for x in tensors):
+            return 0  # Such a tensor is reported as unknown.
         try:
-            return self._analysis.amount(question, source)
+            return self._analysis.amount(question, tensors[0].shape)
         except Unknown:
             return question(self._analysis.typical)
 
