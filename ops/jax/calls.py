@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from attrs import frozen
 
-from symshape.engine.ir import Context, Op, Outputs, TensorType, Value, signature_of
+from symshape.engine.ir import Context, Op, Outputs, Subgraph, TensorType, Value, signature_of
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.pickling import stored_as
 
@@ -14,7 +14,7 @@ from symshape.pickling import stored_as
 @stored_as("jax call")
 @frozen(eq=False)
 class JaxOp(Op):
-    """`params` holds only the parameters that the primitive's adapter reads."""
+    """`params` holds those of the primitive's parameters that are plain data, or bodies."""
 
     primitive: str
     params: Mapping[str, object]
@@ -30,9 +30,11 @@ class JaxOp(Op):
 
     def infer(self, op: Context, *inputs: Value) -> Outputs:
         if adapter := BUILT_IN.find(self.name):
-            wants_results = "results" in signature_of(adapter.function).keyword_only
-            results = {"results": self.results} if wants_results else {}
-            adapter.function(op, *inputs, **self.params, **results)
+            offered = {**self.params, "results": self.results}
+            wanted = signature_of(adapter.function).keyword_only
+            adapter.function(op, *inputs, **{name: offered[name] for name in wanted})
+        elif any(isinstance(value, Subgraph) for value in self.params.values()):
+            op.note("no rule", f"the FLOPs and the memory inside {self.name} are not counted")
         return self.fallback(op, *inputs)
 
     def fallback(self, op: Context, *inputs: Value) -> Outputs:

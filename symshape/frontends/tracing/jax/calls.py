@@ -23,7 +23,6 @@ from symshape.frontends.tracing.structures import (
     IntegerArgument,
     Leaf,
     Traceable,
-    name_of,
 )
 
 Tree = TypeVar("Tree")
@@ -48,12 +47,12 @@ class Call:
 
     def __init__(self, function: Traceable, arguments: Arguments) -> None:
         self._function, self.arguments = function, arguments
-        self._model = function.__self__ if isinstance(function, MethodType) else function
-        self.title = name_of(self._model)
+        model = function.__self__ if isinstance(function, MethodType) else function
+        self.title = getattr(model, "__name__", type(model).__name__)
         self.inputs: dict[str, object] = {}
         self._integers: dict[str, IntegerArgument] = {}
         self.map_arguments(self._add)
-        _map(_MODEL, self._model, _ARRAY, self._add)
+        _map(_MODEL, model, _ARRAY, self._add)
 
     def _add(self, name: str, entry: object) -> object:
         if name in self.inputs or name in self._integers:
@@ -108,9 +107,12 @@ class Call:
 
         def call(*arrays: jax.Array) -> object:
             values = {**integers, **dict(zip(self.inputs, arrays, strict=True))}
-            function = _map(_MODEL, self._model, _ARRAY, lambda name, _: values[name])
-            if isinstance(self._function, MethodType):
-                function = MethodType(self._function.__func__, function)
+            function = self._function
+            if isinstance(function, MethodType):
+                model = _map(_MODEL, function.__self__, _ARRAY, lambda name, _: values[name])
+                function = MethodType(function.__func__, model)
+            else:
+                function = _map(_MODEL, function, _ARRAY, lambda name, _: values[name])
             args, kwargs = self.arguments.as_call(self.map_arguments(lambda name, _: values[name]))
             return enter(function, *args, **kwargs)
 

@@ -48,7 +48,9 @@ def dynamic_shapes(call: Call, recording: Recording, facts: Facts) -> dict[str, 
     # Export computes its dims in 32 bits, and could not even read a higher limit.
     in_int32 = base.given_all(dim < 2**31 for dim in dims) or base
     needed = minimize(base, [condition for condition in stated if not in_int32.holds(condition)])
-    narrowed = [part for condition, _ in needed for part in _narrowed(condition, example)]
+    narrowed: list[Truth] = [
+        part for condition, _ in needed for part in _narrowed(condition, example)
+    ]
     roots = _Roots(sharpened(base.given_all(narrowed) or base), example)
 
     def written(size: Dim) -> str:
@@ -58,7 +60,7 @@ def dynamic_shapes(call: Call, recording: Recording, facts: Facts) -> dict[str, 
         is_shape = isinstance(entry, str)
         return ", ".join(map(written, recording.type_of(name).shape)) if is_shape else None
 
-    left = minimize(roots.facts, [*map(roots.rewritten, narrowed)])
+    left = minimize(roots.facts, [roots.rewritten(part) for part in narrowed])
     conditions = [part for condition, _ in left for part in _narrowed(condition, roots.example)]
     constraints = [*map(_constraint, conditions)]
     known = roots.facts.given_all(conditions) or roots.facts

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import dis
-import functools
 import importlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import partial, reduce
 from numbers import Integral
 from types import FrameType
-from typing import Protocol, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
 
 import jax
 from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Primitive
 
-from symshape.algebra import Dim, prod
+from symshape.algebra import Dim, Scalar, prod
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir import as_dim
 from symshape.frontends.tracing.patches import PATCH_LOCK, Function, Namespace, replaced
@@ -25,7 +24,6 @@ from symshape.frontends.tracing.sites import Site, is_library_code
 
 # An object of one of JAX's private classes. To mypy, all of JAX's types are `Any`.
 JaxObject: TypeAlias = jax.typing.ArrayLike
-Replacement: TypeAlias = Callable[[Function], Function]
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
@@ -34,7 +32,7 @@ def _private(path: str) -> JaxObject:
     """Look up `module:name` in JAX's private package, with a clear error if it is missing."""
     module, _, name = f"jax._src.{path}".partition(":")
     try:
-        return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+        return reduce(getattr, name.split("."), importlib.import_module(module))
     except (ImportError, AttributeError) as error:
         raise ImportError(
             f"symshape.trace needs {module}.{name}, which JAX {jax.__version__} lacks; "
@@ -74,23 +72,23 @@ for _path in _REPLACEABLE.values():
 
 
 class NumberType(Protocol):
-    """A class of symbolic numbers, which JAX is to treat like the Python type `builtin`."""
+    """A symbolic number, which JAX is to treat like the Python type `builtin`."""
 
-    builtin: type
-    is_weak: bool  # As for Python's numbers, an array's dtype takes precedence over its own.
+    builtin: ClassVar[type]
+    is_weak: ClassVar[bool]  # Then an array's dtype takes precedence, as over a Python number.
 
 
-def abstract_value(kind: NumberType) -> ShapedArray:
-    return ShapedArray((), jax.dtypes.canonicalize_dtype(kind.builtin), weak_type=kind.is_weak)
+def abstract_value(number: NumberType) -> ShapedArray:
+    return ShapedArray((), jax.dtypes.canonicalize_dtype(number.builtin), weak_type=number.is_weak)
 
 
 # Turns a symbolic number into a scalar array. It is only ever traced, and never compiled.
 size_p = Primitive("size")
-size_p.def_abstract_eval(lambda number: abstract_value(number))
+size_p.def_abstract_eval(abstract_value)
 
 
 @contextmanager
-def accepting(kinds: Sequence[NumberType], plan_einsum: Function) -> Iterator[None]:
+def accepting(kinds: Sequence[type[NumberType]], plan_einsum: Function) -> Iterator[None]:
     """Make JAX accept these classes as scalars and as sizes, and afterwards forget their values."""
     with PATCH_LOCK, ExitStack() as stack:
         stack.enter_context(_new_cache_entries_dropped())
@@ -127,13 +125,18 @@ def _new_cache_entries_dropped() -> Iterator[None]:
 
 
 @contextmanager
-def replacing(replacements: Mapping[str, Replacement]) -> Iterator[None]:
-    """In this thread, replace the functions that have these keys in `_REPLACEABLE`."""
+def replacing(substitutes: Mapping[str, Function]) -> Iterator[None]:
+    """In this thread, replace functions of `_REPLACEABLE`. A substitute gets the original first."""
     with ExitStack() as stack:
-        for key, make in replacements.items():
+        for key, substitute in substitutes.items():
             module, _, name = f"jax._src.{_REPLACEABLE[key]}".partition(":")
+            make = partial(_with_original, substitute)
             stack.enter_context(replaced(importlib.import_module(module), name, make))
         yield
+
+
+def _with_original(substitute: Function, original: Function) -> Function:
+    return partial(substitute, original)
 
 
 def array_namespaces() -> list[Namespace]:
@@ -171,7 +174,7 @@ _BROADCASTING = frozenset({
     "lax.lax._tile_abstract_eval", "numpy.tensor_contractions.matmul",
 })  # fmt: skip
 # The same holds for these, unless they compare with 0.
-_INDEXING = frozenset(
+_RESAMPLING = frozenset(
     {"image.scale._resize", "image.scale._resize_nearest", "numpy.indexing._index_to_gather"}
 )
 # These convert a size to an int only to see whether it is a constant, and go on if it is not.
@@ -202,10 +205,11 @@ def is_cache_lookup(frame: FrameType) -> bool:
     return instruction not in _COMPARING and is_library_frame(frame)
 
 
-def may_hear_false(frame: FrameType, other: int | None) -> bool:
-    """Whether the code may take `size == other` for false. `other` is None for a formula."""
-    name = _function_name(frame)
-    return name in _SHORTCUTS or name in {0: (), 1: _BROADCASTING | _INDEXING}.get(other, _INDEXING)
+def may_hear_false(frame: FrameType, other: Scalar) -> bool:
+    """Whether the code in this frame may take `size == other` for false."""
+    name, constant = _function_name(frame), other if isinstance(other, int) else None
+    is_broadcasting = name in _BROADCASTING and constant == 1
+    return name in _SHORTCUTS or is_broadcasting or (name in _RESAMPLING and constant != 0)
 
 
 def tests_for_constant(frame: FrameType) -> bool:
@@ -254,8 +258,8 @@ def export_comparisons_watched(watch: Callable[[str, JaxObject], None]) -> Itera
             raise
 
     with (
-        replaced(_ExportDim, "__eq__", lambda original: partial(equal, original)),
-        replacing({"at least": lambda original: partial(at_least, original)}),
+        replaced(_ExportDim, "__eq__", partial(_with_original, equal)),
+        replacing({"at least": at_least}),
     ):
         yield
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Container, Hashable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
+from types import NoneType
 from typing import NamedTuple
 
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
-from symshape.engine.ir import Node, Subgraph, TensorType, signature_of
-from symshape.engine.ir.registry import BUILT_IN
+from symshape.engine.ir import Node, Subgraph, TensorType
 from symshape.engine.ir.rule_op import sharing_key
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.calls import Call, type_of
@@ -26,6 +26,7 @@ _CALLS = {
     "call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr",
     "custom_vmap_call": "call",
 }  # fmt: skip
+_CONVERTED = (SymbolicNumber, np.integer, ClosedJaxpr)
 
 
 class _Step(NamedTuple):
@@ -160,8 +161,8 @@ class _Reader:
     def _op(self, equation: JaxprEqn, site: Site | None) -> JaxOp:
         """The op for an equation. Equal equations share one, so that the engine's memo finds it."""
         primitive = equation.primitive.name
-        wanted = _parameters_read(primitive) & equation.params.keys()
-        params = {name: self._plain(equation.params[name], site) for name in sorted(wanted)}
+        given = equation.params.items()
+        params = {name: self._plain(value, site) for name, value in given if _is_plain(value)}
         results = tuple(type_of(variable.aval) for variable in equation.outvars)
         key = primitive, sharing_key(params), sharing_key([(x.dims, x.dtype) for x in results])
         return self._ops.setdefault(key, JaxOp(primitive, params, results))
@@ -172,7 +173,7 @@ class _Reader:
             return tuple(self._plain(item, site) for item in value)
         if isinstance(value, ClosedJaxpr):
             return self._body(value, site)
-        return formula_of(value) if isinstance(value, SymbolicNumber | np.generic) else value
+        return formula_of(value) if isinstance(value, _CONVERTED) else value
 
     def _body(self, closed: ClosedJaxpr, site: Site | None) -> Subgraph:
         reader = _Reader(self._names, self._ops)
@@ -182,7 +183,8 @@ class _Reader:
         return Subgraph(dict.fromkeys(inputs), reader.constants, nodes, outputs, size=len(nodes))
 
 
-@cache
-def _parameters_read(primitive: str) -> frozenset[str]:
-    adapter = BUILT_IN.find(f"jax::{primitive}")
-    return frozenset(signature_of(adapter.function).keyword_only if adapter else ())
+def _is_plain(value: object) -> bool:
+    """Whether a parameter can be stored without JAX, unlike a sharding or a callback."""
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return type(value) in (int, float, bool, str, NoneType) or isinstance(value, _CONVERTED)

@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from symshape.algebra import Expr, Int, Number, Scalar, text
+from symshape.algebra import Expr, Int, Scalar, text
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.questions import Questions
+from symshape.frontends.tracing.patches import Function
 from symshape.frontends.tracing.sites import TraceError
 
 Boxed: TypeAlias = "int | float | SymbolicNumber"
@@ -37,17 +38,17 @@ class Numbers:
         self.questions = questions
         self._boxes: dict[tuple[Expr, bool], SymbolicNumber] = {}
 
-    def box(self, formula: Number, is_weak: bool = True) -> Boxed:
+    def box(self, formula: Scalar, is_weak: bool = True) -> Boxed:
         """Wrap a formula, always in the same object. A constant is returned as it is."""
         formula = self.questions.recording.builder.facts.simplify(formula)
         if not isinstance(formula, Expr):
-            return formula if is_weak else np.asarray(formula)[()]
+            return formula
         if (formula, is_weak) not in self._boxes:
             kinds = (SymbolicInt, SymbolicFloat) if is_weak else (NumPyInt, NumPyFloat)
             self._boxes[formula, is_weak] = kinds[not isinstance(formula, Int)](formula, self)
         return self._boxes[formula, is_weak]
 
-    def calculate(self, name: str, *operands: Number) -> Scalar:
+    def calculate(self, name: str, *operands: Scalar) -> Scalar:
         """Apply a Python operator. If it may fail or round, a node adds what it needs."""
         last = operands[-1]
         if all(isinstance(operand, int | Int) for operand in operands):
@@ -66,7 +67,7 @@ class Numbers:
             number.owner = None
 
 
-def formula_of(value: object) -> Number | None:
+def formula_of(value: object) -> Scalar | None:
     """A symbolic or a plain number as a formula. None for anything else, such as a JAX array."""
     if isinstance(value, SymbolicNumber):
         return value.formula
@@ -83,7 +84,7 @@ class SymbolicNumber:
     builtin: ClassVar[type]
     is_weak: ClassVar[bool] = True
 
-    def __init__(self, formula: Number, owner: Numbers) -> None:
+    def __init__(self, formula: Scalar, owner: Numbers) -> None:
         self.formula = formula
         self.owner: Numbers | None = owner
 
@@ -119,7 +120,7 @@ class SymbolicNumber:
         """The result of `int` or `float`, which is a Python number even if this one is NumPy's."""
         return self.numbers.box(self.numbers.calculate(name, self.formula))
 
-    def compare(self, name: str, other: object, asker: FrameType) -> bool:
+    def compare(self, name: str, other: object, asker: FrameType) -> object:
         """Answer a comparison. `asker` is the frame of the code that makes it."""
         formula, is_equality = formula_of(other), name in ("eq", "ne")
         if formula is None:
@@ -135,7 +136,7 @@ class SymbolicNumber:
         return bool(questions.decide(self.numbers.calculate(name, self.formula, formula), compared))
 
     def __bool__(self) -> bool:
-        return self.compare("ne", 0, sys._getframe(1))
+        return bool(self.compare("ne", 0, sys._getframe(1)))
 
     def __hash__(self) -> int:
         """The user's dict may hold this value under an int, so that hash must be the int's."""
@@ -153,7 +154,7 @@ class SymbolicNumber:
         """The value, unless JAX only wants to know whether it is a constant."""
         questions = self.numbers.questions
         if internals.tests_for_constant(asker) and questions.known(formula) is None:
-            questions.last_withheld = formula
+            questions.withhold(formula)
             raise TypeError(f"the size {self} is not a constant")
         return questions.decide(formula)
 
@@ -228,7 +229,7 @@ class NumPyFloat(SymbolicFloat):
 
 
 NUMBER_TYPES = (SymbolicInt, SymbolicFloat, NumPyInt, NumPyFloat)
-_COMPARING_UFUNCS = {
+_COMPARING_UFUNCS: dict[str, Function] = {
     "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "greater": operator.gt,
     "less_equal": operator.le, "greater_equal": operator.ge,
 }  # fmt: skip
@@ -256,7 +257,7 @@ def _binary(name: str, is_reflected: bool = False) -> Callable[[SymbolicNumber, 
     return method
 
 
-def _comparison(name: str) -> Callable[[SymbolicNumber, object], bool]:
+def _comparison(name: str) -> Callable[[SymbolicNumber, object], object]:
     return lambda self, other: self.compare(name, other, sys._getframe(1))
 
 

@@ -10,7 +10,6 @@ from attrs import frozen
 from symshape.algebra import (
     Cond,
     Expr,
-    Number,
     Scalar,
     ShapeError,
     Truth,
@@ -25,10 +24,17 @@ from symshape.algebra import (
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import RuleOp
 from symshape.engine.ir.types import Value
+from symshape.frontends.tracing.bytecode import caught_errors
 from symshape.frontends.tracing.examples import value_at
 from symshape.frontends.tracing.path import Branch
 from symshape.frontends.tracing.recording import Recording
 from symshape.frontends.tracing.sites import Site, current_site
+
+# The handlers that could catch an error about sizes.
+_SIZE_ERRORS = frozenset({
+    "BaseException", "Exception", "AssertionError", "IndexError", "NotImplementedError",
+    "RuntimeError", "TypeError", "ValueError", "ZeroDivisionError",
+})  # fmt: skip
 
 # The answers that a run has given, in order, each as the condition that it found to hold.
 Answers: TypeAlias = tuple[str, ...]
@@ -58,13 +64,23 @@ class Shortcut:
     """An equality that JAX was told is false, although it holds at some sizes."""
 
     equality: Cond
-    size: Number
+    size: Scalar
     site: Site
     is_emptiness: bool
 
 
 class ProbeEnded(BaseException):
     """Ends a run that has seen enough. The traced code's `except Exception` must not catch it."""
+
+
+class InsideTry(BaseException):
+    """Ends a run in which the traced code would catch one of JAX's errors and go on.
+
+    With symbolic sizes JAX may raise other errors than with constant ones, or raise them later.
+    """
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
 
 
 class Questions:
@@ -106,8 +122,9 @@ class Questions:
         if isinstance(formula, Cond):
             for side in (formula, negate(formula)):
                 if check := self._checks.get((*self.answers, text(side))):
-                    variables = self.recording.builder.variables
-                    self.require(parse(check.condition, variables.__getitem__), check.message)
+                    needed = parse(check.condition, self.recording.builder.variables.__getitem__)
+                    assert not isinstance(needed, tuple)
+                    self.require(needed, check.message)
         count = len(self.path.branches)
         value = value_at(formula, self.path.example())
         if value is None:
@@ -124,12 +141,13 @@ class Questions:
         self.asked.append(Question(answers, held, site, compared, guard))
         return value
 
-    def presume_unequal(self, size: Number, other: Number) -> bool:
+    def presume_unequal(self, size: Scalar, other: Scalar) -> bool:
         """Answer `size == other` without a guard, where False also leads to the right shapes."""
         equality = equal(size, other)
         if (verdict := self.known(equality)) is not None:
             return bool(verdict)
         assert isinstance(equality, Cond)
+        self._end_if_inside_try()
         site = current_site()
         if self.asked and site != self.asked[-1].site:
             self._end_probe()
@@ -140,6 +158,16 @@ class Questions:
 
     def shortcuts_at(self, site: Site) -> list[Shortcut]:
         return [shortcut for shortcut in self._shortcuts if shortcut.site == site]
+
+    def withhold(self, size: Scalar) -> None:
+        """Note that JAX was told that this size is not a constant."""
+        self._end_if_inside_try()
+        self.last_withheld = size
+
+    def _end_if_inside_try(self) -> None:
+        if not _SIZE_ERRORS.isdisjoint(caught_errors()):
+            self.failure = self.failure or InsideTry(current_site())
+            raise self.failure
 
     def _end_probe(self) -> None:
         if len(self.asked) == self._limit:
@@ -154,6 +182,7 @@ class Questions:
     def apply(self, rule: str, *arguments: object) -> Value:
         """Add a node that applies a rule to formulas, and return its result."""
         self.path.require_running()
+        self._end_if_inside_try()
         op = RuleOp(BUILT_IN[rule], arguments, {}, assuming=True)
         try:
             ((_, value),) = self.recording.add_node(op, [], 1, is_list=False)

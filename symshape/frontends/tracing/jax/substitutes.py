@@ -5,24 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
-from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import lax
 
-from symshape.algebra import Dim, clamp, eq, select
+from symshape.algebra import Dim, Int, clamp, eq, minimum, select
 from symshape.engine.ir.types import as_dim
 from symshape.frontends.tracing.examples import value_at
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.numbers import (
     NUMBER_TYPES,
-    Boxed,
     Numbers,
     SymbolicInt,
     SymbolicNumber,
     formula_of,
 )
+from symshape.frontends.tracing.jax.questions import Questions
 from symshape.frontends.tracing.patches import (
     SYMBOLIC_LEN,
     Conversion,
@@ -47,7 +47,7 @@ _BUILTINS = {
 @contextmanager
 def symbolic_sizes(function: Traceable) -> Iterator[None]:
     """Inside the block, JAX and the built-ins that this function calls accept our numbers."""
-    substitutes = {
+    substitutes: dict[str, Function] = {
         "reshape": _new_shape,
         "index": _index,
         "parse index": _parse_index,
@@ -59,7 +59,7 @@ def symbolic_sizes(function: Traceable) -> Iterator[None]:
     root = if_any_argument((SymbolicNumber,), lambda number: number.calculate("sqrt", number))
     with (
         internals.accepting(NUMBER_TYPES, _plan_einsum),
-        internals.replacing({key: partial(partial, f) for key, f in substitutes.items()}),
+        internals.replacing(substitutes),
         shadowed_globals(internals.array_namespaces(), {"len": _length}),
         shadowed_globals(namespaces_of(code_of(function)), _BUILTINS),
         replaced(math, "sqrt", root),
@@ -77,7 +77,12 @@ def _is_size(value: object) -> bool:
 
 
 def _dim(size: object) -> Dim:
-    return as_dim(formula_of(size))
+    return as_dim(size if isinstance(size, Int) else formula_of(size))
+
+
+def _dims(shape: object) -> list[Dim]:
+    assert isinstance(shape, tuple)
+    return [*map(_dim, shape)]
 
 
 def _length(value: Sized, /) -> object:
@@ -99,24 +104,25 @@ def _squeeze(original: Function, array: jax.Array, axes: Sequence[int] | None) -
     return original(array, tuple(ones) if axes is None else axes)
 
 
-def _new_shape(original: Function, array: jax.Array, target: object) -> object:
+def _new_shape(original: Function, array: jax.Array, target: jax.typing.ArrayLike) -> object:
     """The shape after a reshape. JAX checks the number of elements only for constant shapes."""
-    sizes = list(target) if isinstance(target, Iterable) and np.ndim(target) else [target]
+    sizes = list(target) if np.iterable(target) else [target]
     numbers = _numbers_of([*array.shape, *sizes])
     if numbers is None:
         return original(array, target)
-    target = [_dim(size) for size in jax.core.ShapedArray(sizes, array.dtype).shape]
-    shape = numbers.questions.apply("jax::new_shape", [*map(_dim, array.shape)], target)
-    assert isinstance(shape, tuple)
-    return tuple(numbers.box(as_dim(size)) for size in shape)
+    wanted = jax.core.ShapedArray(sizes, array.dtype).shape  # JAX rejects what is not a size.
+    shape = numbers.questions.apply("jax::new_shape", _dims(array.shape), _dims(wanted))
+    return tuple(map(numbers.box, _dims(shape)))
 
 
 def _require_equal(sizes: Sequence[object], message: str) -> bool:
-    """Make it a constraint that these sizes are equal. Returns False if none is symbolic."""
+    """Make it a constraint that these sizes are equal. Returns False unless some are symbolic."""
     numbers = _numbers_of(sizes)
-    for size in sizes[1:] if numbers else ():
+    if numbers is None or not all(map(_is_size, sizes)):
+        return False
+    for size in sizes[1:]:
         numbers.questions.require(eq(_dim(sizes[0]), _dim(size)), message)
-    return numbers is not None
+    return True
 
 
 def _distinct(original: Function, values: Iterable[object]) -> object:
@@ -132,7 +138,7 @@ def _scan_length(
     if not all(getattr(array, "shape", ()) for array in arrays):
         return original(arrays, types, length)
     sizes = [array.shape[0] for array in arrays] + ([] if length is None else [length])
-    if all(map(_is_size, sizes)) and _require_equal(sizes, "the scanned axes differ"):
+    if _require_equal(sizes, "the scanned axes differ"):
         return sizes[0]
     return original(arrays, types, length)
 
@@ -159,25 +165,26 @@ def _index(original: Function, array: jax.Array, index: object, **options: objec
         return original(array, index, **options)
     at = ellipses[0] if ellipses else len(items)
     items[at : at + 1] = [slice(None)] * (array.ndim - len(taking))
-    starts, limits, strides, backward, shape = [], [], [], [], []
+    ranges: list[_Range] = []
+    shape: list[Dim] = []
     for item in items:
-        if item is None:
-            shape.append(1)
-            continue
-        size = array.shape[len(starts)]
-        if isinstance(item, slice):
-            start, step, count = _slice_bounds(numbers, item, size)
-            shape.append(count)
-        else:
-            numbers.questions.require(_dim(size) >= 1, "an empty axis cannot be indexed")
-            start, step, count = _clamped_index(numbers, item, size), 1, 1
-        if step < 0:
-            backward.append(len(starts))
-            start, step = size - 1 - start, -step
-        limits.append(jax.core.min_dim(start + count * step, size))
-        starts.append(limits[-1] - count if isinstance(step, int) and step == 1 else start)
-        strides.append(step)
-    return lax.reshape(lax.slice(lax.rev(array, backward), starts, limits, strides), shape)
+        if item is not None:
+            ranges.append(_range_of(numbers.questions, item, _dim(array.shape[len(ranges)])))
+        if item is None or isinstance(item, slice):
+            shape.append(1 if item is None else ranges[-1].length)
+    array = lax.rev(array, [axis for axis, taken in enumerate(ranges) if taken.is_backward])
+    bounds = ([numbers.box(taken[column]) for taken in ranges] for column in range(3))
+    return lax.reshape(lax.slice(array, *bounds), [*map(numbers.box, shape)])
+
+
+class _Range(NamedTuple):
+    """The positions that an index takes of one axis, counted from its end if `is_backward`."""
+
+    start: Dim
+    limit: Dim
+    stride: Dim
+    length: Dim
+    is_backward: bool = False
 
 
 def _sizes_in(item: object) -> list[object]:
@@ -186,18 +193,20 @@ def _sizes_in(item: object) -> list[object]:
     return [part for part in (item.start, item.stop, item.step) if part is not None]
 
 
-def _slice_bounds(numbers: Numbers, index: slice, size: object) -> tuple[Boxed, Boxed, Boxed]:
-    """The first position that a slice takes, its step, and the number of positions."""
-    ends = (None if end is None else _dim(end) for end in (index.start, index.stop, index.step))
-    bounds = numbers.questions.apply("slice_bounds", slice(*ends), _dim(size))
-    start, _, step, count = map(numbers.box, bounds)
-    return start, step, count
-
-
-def _clamped_index(numbers: Numbers, index: object, size: object) -> object:
-    """The position that an index reads. JAX moves one that is out of range to the nearest end."""
-    position, length = _dim(index), _dim(size)
-    return numbers.box(clamp(select(position < 0, position + length, position), 0, length - 1))
+def _range_of(questions: Questions, item: object, size: Dim) -> _Range:
+    if not isinstance(item, slice):
+        questions.require(size >= 1, "an empty axis cannot be indexed")
+        # JAX moves an index that is out of range to the nearest end.
+        index = _dim(item)
+        position = clamp(select(index < 0, index + size, index), 0, size - 1)
+        return _Range(position, position + 1, 1, 1)
+    ends = (None if end is None else _dim(end) for end in (item.start, item.stop, item.step))
+    start, _, step, length = _dims(questions.apply("slice_bounds", slice(*ends), size))
+    if is_backward := bool(questions.decide(step < 0)):
+        start, step = size - 1 - start, -step
+    limit = minimum(start + length * step, size)
+    # JAX computes the length as `limit - start`, which should give back our shorter formula.
+    return _Range(limit - length if step == 1 else start, limit, step, length, is_backward)
 
 
 def _plan_einsum(*operands: object, **options: object) -> tuple[list[object], object]:
@@ -205,13 +214,14 @@ def _plan_einsum(*operands: object, **options: object) -> tuple[list[object], ob
 
     The order affects the FLOPs and the intermediate arrays, but not the result.
     """
-    arrays = [operand for operand in operands if hasattr(operand, "shape")]
-    numbers = _numbers_of(size for array in arrays for size in array.shape)
-    example = numbers.questions.path.example()
+    numbers = _numbers_of(size for x in operands for size in getattr(x, "shape", ()))
+    example = numbers.questions.path.example() if numbers else {}
 
-    def planned(size_of: Callable[[object], int]) -> tuple[list[object], object]:
+    def planned(size_of: Callable[[Dim], object]) -> tuple[list[object], object]:
         stand_ins = [
-            jax.ShapeDtypeStruct([*map(size_of, x.shape)], x.dtype) if hasattr(x, "shape") else x
+            jax.ShapeDtypeStruct([size_of(_dim(size)) for size in x.shape], "float32")
+            if hasattr(x, "shape")
+            else x
             for x in operands
         ]
         originals = dict(zip(map(id, stand_ins), operands, strict=True))
@@ -219,6 +229,6 @@ def _plan_einsum(*operands: object, **options: object) -> tuple[list[object], ob
         return [originals[id(operand)] for operand in used], contractions
 
     try:
-        return planned(lambda size: value_at(_dim(size), example))
+        return planned(lambda size: value_at(size, example))
     except ValueError:  # The example's sizes disagree. The products will state what they need.
         return planned(lambda size: 2)

@@ -16,7 +16,14 @@ from symshape.frontends.tracing.jax import errors, exporting, internals
 from symshape.frontends.tracing.jax.calls import Call, type_of
 from symshape.frontends.tracing.jax.jaxprs import record_jaxpr
 from symshape.frontends.tracing.jax.numbers import Numbers
-from symshape.frontends.tracing.jax.questions import Answers, Check, ProbeEnded, Question, Questions
+from symshape.frontends.tracing.jax.questions import (
+    Answers,
+    Check,
+    InsideTry,
+    ProbeEnded,
+    Question,
+    Questions,
+)
 from symshape.frontends.tracing.jax.substitutes import symbolic_sizes
 from symshape.frontends.tracing.recording import OutputRef, Recording, new_builder
 from symshape.frontends.tracing.sites import Site
@@ -59,13 +66,15 @@ class JaxTracer:
     def record(self, recording: Recording) -> None:
         call, questions = self._call, Questions(recording, self._checks)
         start = by_name(recording.path.example())
-        fixed = self._fixed.get(sizes_text(start), _FixedDims(start))
+        fixed = self._fixed.setdefault(sizes_text(start), _FixedDims(start))
         recording.path.prefer(fixed.sizes)
         with symbolic_sizes(self.function), internals.whole_tracebacks():
             try:
                 closed, result = self._run(questions, fixed)
+            except InsideTry as inside:
+                _fix_dims(questions, inside.site, fixed)
+                raise RetryError from None
             except Exception as error:
-                self._fixed[sizes_text(start)] = fixed
                 self._explain(questions, error, fixed)
             self._probe_guards(questions, fixed)
             names = record_jaxpr(recording, call, closed)
@@ -79,19 +88,18 @@ class JaxTracer:
             questions.decide(questions.path.dims[name], site=site)
         try:
             function, specs = self._call.abstract(questions.recording.builder, numbers.box)
-            traced = jax.make_jaxpr(function, return_shape=True)(*specs)
+            closed, result = jax.make_jaxpr(function, return_shape=True)(*specs)
         finally:
             numbers.close()
-        if failure := questions.failure or questions.path.failure:
-            raise failure
-        return traced
+            # JAX or the traced code may have caught our own error, and gone on or raised another.
+            if failure := questions.failure or questions.path.failure:
+                raise failure
+        return closed, result
 
     # Errors
 
     def _explain(self, questions: Questions, error: Exception, fixed: _FixedDims) -> NoReturn:
         """Learn from a failed run and raise `RetryError`, or else raise the error that it shows."""
-        if failure := questions.failure or questions.path.failure:
-            raise failure
         if isinstance(error, ShapeError):
             raise error
         real = self._error_at_example(questions.recording)
@@ -142,10 +150,10 @@ class JaxTracer:
         probe = Questions(recording, self._checks, limit)
         try:
             self._run(probe, fixed)
-        except ProbeEnded:
+        except (ProbeEnded, InsideTry):
             return
         except Exception as error:
-            real = None if probe.failure else self._error_at_example(recording)
+            real = None if isinstance(error, ShapeError) else self._error_at_example(recording)
             if real is not None and errors.are_same(real, error):
                 self._learn_check(probe, real)
 
