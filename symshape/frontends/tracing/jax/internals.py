@@ -177,6 +177,8 @@ _BROADCASTING = frozenset({
 _RESAMPLING = frozenset(
     {"image.scale._resize", "image.scale._resize_nearest", "numpy.indexing._index_to_gather"}
 )
+# Among those above, these leave it to their caller to take the shortcut.
+_ANSWERING_THE_CALLER = frozenset({"core.is_empty_shape", "numpy.einsum.filter_singleton_dims"})
 # These convert a size to an int only to see whether it is a constant, and go on if it is not.
 _TESTING_FOR_CONSTANTS = frozenset({
     "core._canonicalize_dimension", "core.convert_to_index", "core.is_constant_dim",
@@ -205,20 +207,27 @@ def is_cache_lookup(frame: FrameType) -> bool:
     return instruction not in _COMPARING and is_library_frame(frame)
 
 
-def may_hear_false(frame: FrameType, other: Scalar) -> bool:
-    """Whether the code in this frame may take `size == other` for false."""
-    name, constant = _function_name(frame), other if isinstance(other, int) else None
+def shortcut_taker(frame: FrameType, other: Scalar) -> FrameType | None:
+    """If `size == other` in this frame only tests for a shortcut, the function that takes it."""
+    frame, constant = _beyond_helpers(frame), other if isinstance(other, int) else None
+    name = _function_name(frame)
     is_broadcasting = name in _BROADCASTING and constant == 1
-    return name in _SHORTCUTS or is_broadcasting or (name in _RESAMPLING and constant != 0)
+    if name in _SHORTCUTS or is_broadcasting or (name in _RESAMPLING and constant != 0):
+        return frame.f_back if name in _ANSWERING_THE_CALLER else frame
+    return None
 
 
 def tests_for_constant(frame: FrameType) -> bool:
-    return _function_name(frame) in _TESTING_FOR_CONSTANTS
+    return _function_name(_beyond_helpers(frame)) in _TESTING_FOR_CONSTANTS
+
+
+def _beyond_helpers(frame: FrameType) -> FrameType:
+    while frame.f_code.co_name in _HELPERS and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
 
 
 def _function_name(frame: FrameType) -> str:
-    while frame.f_code.co_name in _HELPERS and frame.f_back is not None:
-        frame = frame.f_back
     return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}".removeprefix("jax._src.")
 
 

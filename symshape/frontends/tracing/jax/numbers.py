@@ -130,8 +130,8 @@ class SymbolicNumber:
             if self is other or is_stale or internals.is_cache_lookup(asker):
                 return (self is other) == (name == "eq")
         questions = self.numbers.questions
-        if is_equality and internals.may_hear_false(asker, formula):
-            return questions.presume_unequal(self.formula, formula) == (name == "eq")
+        if is_equality and (frame := internals.shortcut_taker(asker, formula)):
+            return questions.presume_unequal(self.formula, formula, frame) == (name == "eq")
         compared = (self.formula, formula) if internals.is_library_frame(asker) else ()
         return bool(questions.decide(self.numbers.calculate(name, self.formula, formula), compared))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import FrameType
 from typing import TypeAlias
 
 from attrs import frozen
@@ -24,7 +25,7 @@ from symshape.algebra import (
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import RuleOp
 from symshape.engine.ir.types import Value
-from symshape.frontends.tracing.bytecode import caught_errors
+from symshape.frontends.tracing.bytecode import caught_errors, running_frames
 from symshape.frontends.tracing.examples import value_at
 from symshape.frontends.tracing.path import Branch
 from symshape.frontends.tracing.recording import Recording
@@ -49,6 +50,16 @@ class Check:
 
 
 @frozen
+class Shortcut:
+    """An equality that JAX was told is false, although it holds at some sizes."""
+
+    equality: Cond
+    size: Scalar
+    is_emptiness: bool
+    frame: FrameType  # of the function that would have taken the shortcut
+
+
+@frozen
 class Question:
     """A question that the example decided. `answers` are the earlier ones, followed by its own."""
 
@@ -57,16 +68,7 @@ class Question:
     site: Site
     compared: Sequence[Scalar]  # the two sizes, if a library compared them and so may be checking
     guard: Branch | None
-
-
-@frozen
-class Shortcut:
-    """An equality that JAX was told is false, although it holds at some sizes."""
-
-    equality: Cond
-    size: Scalar
-    site: Site
-    is_emptiness: bool
+    shortcuts: Sequence[Shortcut]  # those that the running functions were denied
 
 
 class ProbeEnded(BaseException):
@@ -138,26 +140,24 @@ class Questions:
         self.path.decide(min(plainer, held, key=lambda form: len(text(form))), site)
         guard = next(iter(self.path.branches[count:]), None)
         answers = (*self.answers, text(held))
-        self.asked.append(Question(answers, held, site, compared, guard))
+        running = {*running_frames()}
+        self._shortcuts = [shortcut for shortcut in self._shortcuts if shortcut.frame in running]
+        self.asked.append(Question(answers, held, site, compared, guard, [*self._shortcuts]))
         return value
 
-    def presume_unequal(self, size: Scalar, other: Scalar) -> bool:
+    def presume_unequal(self, size: Scalar, other: Scalar, frame: FrameType) -> bool:
         """Answer `size == other` without a guard, where False also leads to the right shapes."""
         equality = equal(size, other)
         if (verdict := self.known(equality)) is not None:
             return bool(verdict)
         assert isinstance(equality, Cond)
         self._end_if_inside_try()
-        site = current_site()
-        if self.asked and site != self.asked[-1].site:
+        if len(self.asked) == self._limit and current_site() != self.asked[-1].site:
             self._end_probe()
         # Only a shortcut for 0 or 1 lets JAX accept more. The others just save it some work.
         if isinstance(other, int) and other in (0, 1):
-            self._shortcuts.append(Shortcut(equality, size, site, is_emptiness=other == 0))
+            self._shortcuts.append(Shortcut(equality, size, other == 0, frame))
         return False
-
-    def shortcuts_at(self, site: Site) -> list[Shortcut]:
-        return [shortcut for shortcut in self._shortcuts if shortcut.site == site]
 
     def withhold(self, size: Scalar) -> None:
         """Note that JAX was told that this size is not a constant."""
@@ -201,7 +201,7 @@ class Questions:
         last = self.asked[-1]
         exceptions = [
             shortcut.equality
-            for shortcut in self.shortcuts_at(last.site)
+            for shortcut in last.shortcuts
             if shortcut.is_emptiness or shortcut.size in last.compared
         ]
         return Check(text(any_of([negate(last.held), *exceptions])), message)

@@ -26,7 +26,7 @@ from symshape.frontends.tracing.jax.questions import (
 )
 from symshape.frontends.tracing.jax.substitutes import symbolic_sizes
 from symshape.frontends.tracing.recording import OutputRef, Recording, new_builder
-from symshape.frontends.tracing.sites import Site
+from symshape.frontends.tracing.sites import Site, enter
 from symshape.frontends.tracing.structures import Arguments, Traceable, map_result
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
 
@@ -86,15 +86,19 @@ class JaxTracer:
         numbers = Numbers(questions)
         for name, site in fixed.sites.items():
             questions.decide(questions.path.dims[name], site=site)
-        try:
+
+        def make_jaxpr() -> tuple[ClosedJaxpr, object]:
             function, specs = self._call.abstract(questions.recording.builder, numbers.box)
             closed, result = jax.make_jaxpr(function, return_shape=True)(*specs)
+            return closed, result
+
+        try:
+            return enter(make_jaxpr)  # JAX already asks about the sizes before it calls the code.
         finally:
             numbers.close()
             # JAX or the traced code may have caught our own error, and gone on or raised another.
             if failure := questions.failure or questions.path.failure:
                 raise failure
-        return closed, result
 
     # Errors
 
@@ -191,7 +195,8 @@ def _fix_dims(questions: Questions, site: Site, fixed: _FixedDims) -> bool:
     The suspects are a shortcut that JAX missed, then a size that it did not get, then all dims.
     """
     example = questions.path.example()
-    missed = [s.equality for s in questions.shortcuts_at(site) if value_at(s.equality, example)]
+    denied = [shortcut.equality for last in questions.asked[-1:] for shortcut in last.shortcuts]
+    missed = [equality for equality in denied if value_at(equality, example)]
     for suspects in (missed, [questions.last_withheld], example):
         names = {dim.name for formula in suspects for dim in variables_of(formula)}
         if new := sorted(names - fixed.sites.keys()):

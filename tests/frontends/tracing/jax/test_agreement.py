@@ -1,11 +1,14 @@
-"""Traces of JAX code against `jax.eval_shape`. `benchmarks.jax_trace score` tries more sizes."""
+"""Traces of JAX code against `jax.eval_shape`.
+
+These are a sample. `benchmarks.jax_trace score` tries all, at more sizes.
+"""
 
 import jax
 import pytest
 
 import symshape as ss
 from tests.oracles import jax_zoo
-from tests.oracles.jax_functions import FUNCTIONS, concrete, disagreements, grid
+from tests.oracles.jax_functions import FUNCTIONS, concrete, disagreements
 
 ZOO = jax_zoo.MODELS | jax_zoo.FUNCTIONS
 
@@ -16,14 +19,12 @@ def traced(name):
     return function, specs, ss.trace(function, specs, example, library="jax")
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", [*FUNCTIONS][::3])
 def test_a_function_agrees_at_small_sizes(name):
     function, *specs = FUNCTIONS[name]
     trace = ss.trace(function, specs, library="jax")
-    names = list(trace.example)
-    points = (
-        grid(names, (0, 1, 5)) if len(names) == 1 else grid(names, (0, 3))[1:] + grid(names, [1])
-    )
+    sizes = [(0, 2), (1, 1), (5, 0)]
+    points = [dict(zip(trace.example, pair, strict=False)) for pair in sizes]
     assert not disagreements(function, specs, trace, points)
     assert not trace.engine.diagnostics
 
@@ -31,11 +32,10 @@ def test_a_function_agrees_at_small_sizes(name):
 @pytest.mark.parametrize("name", ZOO)
 def test_the_zoo_agrees_and_its_models_export(name):
     function, specs, trace = traced(name)
-    larger = {dim: 2 * size for dim, size in trace.example.items()}
-    odd = {dim: size + 1 for dim, size in trace.example.items()}
-    assert not disagreements(function, specs, trace, [larger, odd])
+    other = {dim: size + 4 for dim, size in trace.example.items()}
+    assert not disagreements(function, specs, trace, [other])
     if name in jax_zoo.MODELS:
-        assert len(trace.guards) <= 1
+        assert not trace.guards
         arrays = concrete(specs, trace.example)
         symbolic = jax.export.symbolic_args_specs(arrays, **trace.dynamic_shapes())
         (output,) = jax.export.export(jax.jit(function))(*symbolic).out_avals

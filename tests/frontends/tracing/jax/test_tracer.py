@@ -159,7 +159,7 @@ def test_linen_has_a_summary_by_modules():
     weights = jax.eval_shape(Net().init, jax.random.key(0), jnp.ones((1, 9, 3)))
     traced = ss.trace(Net().apply, (weights, "b, n, d"))
     assert [*map(str, traced.engine.constraints)] == ["d == 3"]
-    rows = {row[0].strip("├└─ "): row[1:] for row in traced.summary(b=1, n=8, d=3).rows}
+    rows = {row[0].strip("├└─ "): row[-3:] for row in traced.summary(b=1, n=8, d=3).rows}
     assert rows["Conv_0"] == ("float32[1, 4, 8]", "80", str(2 * 4 * 8 * 9))
     assert rows["Net"][1] == "98"
     assert traced.verify(2)
@@ -188,9 +188,9 @@ def test_an_nnx_model_needs_no_weights_and_keeps_its_state():
 def test_flops_count_each_trip_and_the_gradient():
     w = jnp.ones((4, 4))
     scanned = trace(lambda x: lax.scan(lambda c, row: (c @ w, row), x[0], x), "n, b, 4")
-    assert str(ss.count_flops(scanned.engine)) == "32*b*n"
+    assert str(ss.count_flops(scanned.engine).total) == "32*b*n"
     gradient = trace(jax.grad(lambda w, x: (x @ w).sum()), (w, "b, 4"))
-    assert str(ss.count_flops(gradient.engine)) == "64*b"
+    assert str(ss.count_flops(gradient.engine).total) == "64*b"
 
 
 def test_a_graph_with_bodies_has_a_memory_plan_and_can_be_stored():
@@ -222,9 +222,8 @@ def conv(x, **options):
 def test_regions_are_what_the_gradient_reaches(function):
     traced = trace(function, "1, n, 2")
     (_, taken, _), x = ss.input_regions(traced.outputs, np.s_[:, 2:4])["x"], jnp.zeros((1, 12, 2))
-    start, stop = (
-        end if isinstance(end, int) else end.subs(n=12).value for end in (taken.start, taken.stop)
-    )
+    traced.engine.update(n=12)
+    start, stop = (getattr(end, "value", end) for end in (taken.start, taken.stop))
     gradient = jax.jit(jax.grad(lambda x: function(x)[:, 2:4].sum()))(x)
     (reached,) = np.nonzero(np.asarray(gradient).any((0, 2)))
     assert (start, stop) == (reached[0], reached[-1] + 1)
