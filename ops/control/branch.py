@@ -212,7 +212,7 @@ def _shared(value: Value) -> Value:
     return value.like() if isinstance(value, ConditionalType) else value
 
 
-def _choice(condition: Truth, a: Element, b: Element) -> Element:
+def choice(condition: Truth, a: Element, b: Element) -> Element:
     """`a if condition else b`, in a form whose size does not double with each successive branch."""
     if isinstance(a, Int) and isinstance(b, Int):
         has_choices = any(part.op == "select" for part in parts_of([b]))
@@ -293,14 +293,14 @@ class _Merger:
 
     def _scalar(self, a: Element, b: Element) -> Element:
         if a != b and (is_long(a) or is_long(b)):
-            return _choice(self._condition, a, b)
+            return choice(self._condition, a, b)
         # Each formula is simplified under its own branch's facts, so one of them may be right for
         # both.
         if a == b or self._otherwise.simplify(a) == b:
             return a
         if self._then.simplify(b) == a:
             return b
-        return self._op.simplify(_choice(self._condition, a, b))
+        return self._op.simplify(choice(self._condition, a, b))
 
     def _integer(self, a: Dim, b: Dim) -> Dim:
         return as_dim(self._scalar(a, b))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from attrs import frozen
 
 from symshape.algebra import Cond, Dim, Role
-from symshape.engine.ir import Context, Op, Outputs, Value
+from symshape.engine.ir import Context, Node, Op, Outputs, Value
 from symshape.engine.ir.scope import RequirementKind
 from symshape.ops.control.branch import conditional
 from symshape.pickling import stored_as
@@ -53,6 +53,11 @@ class PrecomputedOp(Op):
         op.flops += self.flops
         op.notes += self.notes
         return [_resolved(op, output) for output in self.outputs]
+
+
+def is_merged(nodes: Iterable[Node]) -> bool:
+    """Whether some value of a graph stands for those of several paths, or of only some."""
+    return any(isinstance(node.op, PrecomputedOp) and node.outputs for node in nodes)
 
 
 def _resolved(op: Context, output: Value | Alternatives) -> Value:

@@ -7,7 +7,7 @@ cases, and it is asked again in each. The answers are then joined into one formu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar, cast
 
@@ -61,10 +61,13 @@ class _Split(Exception):
 
 
 class StrideAnalysis:
-    """The graph may grow between questions. Its inputs and constants are contiguous."""
+    """The graph may grow between questions. Its inputs and constants are contiguous.
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    So are the tensors in `contiguous`, which have their storages to themselves.
+    """
+
+    def __init__(self, graph: Graph, contiguous: Container[str] = ()) -> None:
+        self.graph, self._contiguous = graph, contiguous
         self._rules: dict[Hashable, StrideRule] = {}
         self._origins: dict[str, Origin | None] = {}
         self._contiguities: dict[Hashable, bool | None] = {}
@@ -78,7 +81,7 @@ class StrideAnalysis:
         if name not in self._origins:
             index = self.graph.producer(name)
             self._origins[name] = None
-            if index is not None:
+            if index is not None and name not in self._contiguous:
                 node = self.graph.nodes[index]
                 self._origins[name] = Origin(node, self.rule(node), node.outputs.index(name))
         return self._origins[name]

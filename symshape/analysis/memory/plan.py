@@ -25,6 +25,7 @@ from symshape.codegen.python_module import python_source
 from symshape.engine.caches import BoundedCache
 from symshape.engine.update.emitting import module_of, parameters_named
 from symshape.engine.update.specialization import Specialization
+from symshape.ops.control.precomputed import is_merged
 from symshape.pickling import stored_as, unpicklable
 from symshape.symbols import IntSymbol
 
@@ -97,6 +98,11 @@ class MemoryPlan:
         self._workspace, self._alignment = workspace_of(engine), operator.index(alignment)
         self._dispatcher = self._workspace.state.dispatcher
         graph, root = self._workspace.graph, self._dispatcher.root
+        if is_merged(graph.nodes):
+            raise ShapeError(
+                "this graph merges several paths, which need different memory; plan a trace of one "
+                "path, which is made without all_sizes and has no torch.cond"
+            )
         mode = mode or default_mode(graph.nodes)
         if optimizer is not None and mode != "torch":
             raise ShapeError(f"an optimizer needs the mode 'torch', not {mode!r}")

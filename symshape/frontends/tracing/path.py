@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterator, Mapping
-from typing import NoReturn
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import CodeType
+from typing import Literal, NoReturn, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from symshape.algebra import (
     Cond,
     Expr,
     Facts,
+    Int,
     Scalar,
     ShapeError,
     Truth,
@@ -26,7 +29,7 @@ from symshape.algebra import (
 from symshape.api.builder import GraphBuilder
 from symshape.engine.ir import Node, Opaque
 from symshape.engine.messages import suggestions
-from symshape.frontends.tracing.bytecode import Check, running_check
+from symshape.frontends.tracing.bytecode import Check, running_check, running_frames
 from symshape.frontends.tracing.examples import (
     Point,
     allows,
@@ -43,6 +46,13 @@ from symshape.ops.control.precomputed import PrecomputedOp
 CHECK_NOTE = "a check on the data was taken to pass"
 
 
+# test: the code asked whether a condition holds.
+# value: it needed a number, and the guard fixes that.
+# range: the same, but the guard is one of two bounds, so that all other values can be explored.
+# limit: a size is small enough for the dtype in which the code computes with it.
+BranchKind: TypeAlias = Literal["test", "value", "range", "limit"]
+
+
 @frozen
 class Branch:
     """A guard and the facts from before it, which are needed to find its other side."""
@@ -50,6 +60,8 @@ class Branch:
     condition: Cond
     site: Site
     facts_before: Facts
+    kind: BranchKind = "test"
+    stack: Sequence[tuple[CodeType, int]] = ()  # the running lines, if all sizes are covered
 
 
 class ExecutionPath:
@@ -69,6 +81,8 @@ class ExecutionPath:
         self.is_over = False
         self.has_passed_checks = False  # whether some check on the data was taken to pass
         self.passes_all_checks = False  # If set, a check on the dims is a constraint as well.
+        self.covers_all_sizes = False  # whether other runs will take the other sides
+        self._expected: Sequence[Branch] = ()  # the branches that this run must take first
         self.dims = dims_of(builder)
         for name in fixed.keys() - self.dims.keys():
             raise ShapeError(f"no dim is named {name!r}{suggestions(name, self.dims)}")
@@ -106,7 +120,9 @@ class ExecutionPath:
         self._example = {dim: {**sizes, **self._fixed}[name] for name, dim in self.dims.items()}
         self._checked = 0
 
-    def decide(self, value: Scalar | Opaque, site: Site | None = None) -> int | float:
+    def decide(
+        self, value: Scalar | Opaque, site: Site | None = None, is_limit: bool = False
+    ) -> int | float:
         """A formula's value. Unless the facts fix it, the example decides and a guard is added.
 
         The guard names `site`, by default the line that is running.
@@ -120,16 +136,37 @@ class ExecutionPath:
         known = facts.prove(value) if isinstance(value, Cond) else facts.simplify(value)
         if isinstance(known, int | float):
             return known
+        if len(self.branches) < len(self._expected):
+            self._take(self._expected[len(self.branches)])
+            return self.decide(value, site, is_limit)
         if not self.can_decide(value):
             self.refuse(f"Python needs `{text(value)}`, which depends on a tensor's data")
         answer = value_at(value, self.example())
         if answer is None:
             self.refuse(f"{text(value)} has no value at {sizes_text(by_name(self.example()))}")
+        if not all(variable.role == "dim" for variable in value.variables):
+            value = facts.simplify(value)
         if isinstance(value, Cond):
-            self._guard(value if answer else negate(value), site)
+            self.guard(value if answer else negate(value), "limit" if is_limit else "test", site)
+        elif isinstance(value, Int) and isinstance(answer, int) and self.covers_all_sizes:
+            for bound in (value >= answer, value <= answer):
+                if not self.builder.facts.holds(bound):
+                    self.guard(bound, "range", site)
         else:
-            self._guard(equal(value, answer), site)
+            self.guard(equal(value, answer), "value", site)
         return answer
+
+    def take_side(self, condition: Truth) -> bool:
+        """As `decide`, but the data may decide the condition too. Only a `Join` may ask this."""
+        if self.can_decide(condition):
+            return bool(self.decide(condition))
+        if (verdict := self.builder.facts.prove(condition)) is not None:
+            return verdict
+        if self._expected and not self.branches:
+            self._take(self._expected[0])
+            return self._expected[0].condition == condition
+        self.guard(condition, "test")
+        return True
 
     def test(self, condition: Scalar | Opaque) -> bool:
         """As `decide`, where the code itself asks for the truth of a condition.
@@ -168,11 +205,38 @@ class ExecutionPath:
             variable.role == "dim" for variable in variables_of(self.builder.facts.simplify(value))
         )
 
-    def _guard(self, condition: Truth, site: Site | None) -> None:
+    def guard(self, condition: Truth, kind: BranchKind, site: Site | None = None) -> None:
         if isinstance(condition, Cond):
-            site = site or current_site()
-            self.branches.append(Branch(condition, site, self.builder.facts.copy()))
-            self.builder.guard(condition, str(site))
+            frames = running_frames() if self.covers_all_sizes and site is None else ()
+            stack = [(frame.f_code, frame.f_lineno) for frame in frames]
+            self._take(Branch(condition, site or current_site(), self.builder.facts, kind, stack))
+
+    def _take(self, branch: Branch) -> None:
+        self.branches.append(evolve(branch, facts_before=self.builder.facts.copy()))
+        op = PrecomputedOp("guard", requirements=((branch.condition, "guard"),))
+        self.builder.extend([Node(op, [], [], str(branch.site))])
+
+    # Other paths
+
+    def follow(self, expected: Sequence[Branch], example: Point) -> None:
+        """Start a run at these sizes, which takes these branches as it comes to its first ones."""
+        self.branches, self._expected, self._fixed = [], expected, {}
+        self._example, self._checked, self._noted = example, 0, set()
+
+    def take_expected(self) -> None:
+        """At the end of a run, take any branches that it should have come to."""
+        for branch in self._expected[len(self.branches) :]:
+            self._take(branch)
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Let a block `follow` other paths, and then return to this one."""
+        saved = self.branches, self._expected, self._fixed, self._example, self._noted
+        try:
+            yield
+        finally:
+            self.branches, self._expected, self._fixed, self._example, self._noted = saved
+            self._checked = 0
 
     def alternatives(self) -> Iterator[dict[str, int]]:
         """For each guard, last first, sizes that take its other side. Free dims are at least 1."""
@@ -184,6 +248,8 @@ class ExecutionPath:
             point = nearest(branch.facts_before, self._example, [negate(branch.condition), *wanted])
             if point is not None:
                 yield by_name(point)
+
+    # Diagnostics and errors
 
     def note(self, message: str, kind: str = "unknown", tensors: tuple[str, ...] = ()) -> None:
         """Add a diagnostic for the current line, once."""

@@ -8,13 +8,13 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Expr, Scalar, ShapeError, Truth, Variable
+from symshape.algebra import Dim, Expr, Scalar, ShapeError, Truth, Variable
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import Node, Op, Opaque
 from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.tracing.bytecode import caught_errors
-from symshape.frontends.tracing.examples import is_reachable_limit
+from symshape.frontends.tracing.examples import Point, is_reachable_limit
 from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.sites import Site, TraceError, current_site
 from symshape.ops.control.sequences import as_tensor_type
@@ -57,6 +57,48 @@ class OutputRef:
     value: str | Scalar | Opaque
 
 
+class ArrayState(NamedTuple):
+    """What a join must know of an array on one path."""
+
+    name: str
+    type: TensorType
+    has_usual_layout: bool  # that of a new array
+    layout: Sequence[Dim]  # numbers such as strides, or none if they are not known
+    handle: object  # for the tracer's own use
+
+
+class Arrays(Protocol):
+    """Lets the traced code go on with values that are merged from several paths.
+
+    A tracer need not offer this. All paths are then followed to their ends before they are merged.
+    """
+
+    @property
+    def writes(self) -> int:
+        """How often the code has changed an array in place."""
+
+    def describe(self, value: object) -> Scalar | ArrayState | None:
+        """The formula of a symbolic integer, the state of an array, or else None."""
+
+    def number(self, formula: Scalar) -> object:
+        """The object that the code gets for a formula."""
+
+    def join(
+        self,
+        name: str,
+        sides: Sequence[ArrayState],
+        layout: Sequence[Dim] | None,
+        on_write: Callable[[], None] | None,
+    ) -> object:
+        """The array for a merged value of the graph. A `layout` of None is the usual one.
+
+        `on_write` is to be called before any write to this array or to one of its `sides`.
+        """
+
+    def forget_undone(self) -> None:
+        """Drop what is cached about nodes and facts, since some have been rolled back."""
+
+
 class Invocation(NamedTuple):
     """A call of a submodule whose function has annotations, as `check_shapes` needs it."""
 
@@ -73,8 +115,8 @@ class UnknownResult(Exception):
 class _RedoNode(Exception):
     """Undoes the newest node, which is added again once the `needed` formulas are decided."""
 
-    def __init__(self, count: int, needed: Sequence[Expr]) -> None:
-        self.count, self.needed = count, needed
+    def __init__(self, count: int, needed: Sequence[Expr], limits: Collection[Expr]) -> None:
+        self.count, self.needed, self.limits = count, needed, limits
 
 
 def new_builder() -> GraphBuilder:
@@ -102,11 +144,19 @@ class Recording:
         self.invocations: list[Invocation] | None = None  # A tracer fills this in if it is a list.
         self.result: object = None  # with an `OutputRef` for each tensor and symbolic number
         self.static_dims: Collection[Variable] = ()  # those that the library's own export fixes
+        self.arrays: Arrays | None = None
+        self.examples: Sequence[Point] = ()  # one for each path, if several were merged
         self._first_nodes: list[int] = []  # for each running submodule
         self._output_counts: dict[Hashable, int] = {}  # by op and input types
 
     def type_of(self, name: str) -> TensorType:
         return as_tensor_type(self.builder.values[name])
+
+    def forget_undone(self) -> None:
+        """Called when nodes have been rolled back in the middle of a run."""
+        self._output_counts.clear()
+        if self.arrays is not None:
+            self.arrays.forget_undone()
 
     # Submodules
 
@@ -148,7 +198,8 @@ class Recording:
         name = f"{op.name.rpartition('::')[2]}_{self.builder.step_count}"
         if any(self.path.modules[-1:]):
             name = f"{self.path.modules[-1]}/{name}"
-        while name in self.builder.values:  # An input or a weight may already have this name.
+        values = self.builder.values
+        while name in values or f"{name}.0" in values:  # A weight may already have this name.
             name += "_"
         is_single = count == 1 and not is_list
         outputs = [name] if is_single else [f"{name}.{index}" for index in range(count)]
@@ -168,7 +219,7 @@ class Recording:
                     self._check_newest_node(op, count, before, decided)
             except _RedoNode as redo:
                 for formula in redo.needed:
-                    path.decide(formula)
+                    path.decide(formula, is_limit=formula in redo.limits)
                 decided.update(redo.needed)
                 count = count if redo.needed else redo.count
             except ShapeError as error:
@@ -209,7 +260,8 @@ class Recording:
             and (is_reachable_limit(r) or (is_caught and r.kind == "constraint"))
         ][:1]
         if needed or (count is None and inferred.outputs):
-            raise _RedoNode(len(inferred.outputs), needed)
+            limits = [r.condition for r in on_dims if r.kind == "limit"]
+            raise _RedoNode(len(inferred.outputs), needed, limits)
         if is_unknown or count is None:
             reasons = "".join(f": {message}" for _, message in inferred.notes[:1])
             raise UnknownResult(f"the rule for {op.name} cannot infer the result{reasons}")

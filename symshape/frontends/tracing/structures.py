@@ -227,6 +227,23 @@ def map_result(
     return map_nested(result, leaf)
 
 
+def outline_of(result: object, kinds: tuple[type, ...]) -> list[tuple[str, object]]:
+    """The place and the class of each part of a result, or else its text. These kinds are alike."""
+    outline: list[tuple[str, object]] = []
+    entered: set[int] = set()
+
+    def leaf(name: str, value: object) -> None:
+        is_alike = isinstance(value, kinds)
+        outline.append((name, is_alike or (value if isinstance(value, str) else type(value))))
+        if not is_alike and id(value) not in entered:
+            entered.add(id(value))
+            for part in _attributes(value):
+                map_nested(dict(part), leaf, name)
+
+    map_nested(result, leaf)
+    return outline
+
+
 def _attributes(value: object) -> tuple[Mapping[str, object], Mapping[str, object]]:
     """An object's `__dict__` and slots. Both are empty for code, layers and symshape's objects."""
     is_code = isinstance(value, type | ModuleType) or inspect.isroutine(value)

@@ -15,6 +15,7 @@ from symshape.algebra import Expr, ShapeError, eq, text
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import Opaque
 from symshape.engine.messages import suggestions
+from symshape.frontends.tracing.branching.all_sizes import record_all_paths
 from symshape.frontends.tracing.examples import allows, by_name, nearest
 from symshape.frontends.tracing.libraries import library_to_trace, new_tracer
 from symshape.frontends.tracing.recording import OutputRef, Recording
@@ -43,6 +44,7 @@ def trace(
     example: Mapping[str, int] | None = None,
     options: Mapping[str, object] | None = None,
     *,
+    all_sizes: bool = False,
     grad: bool = False,
     library: Literal["torch", "jax"] | None = None,
 ) -> Trace:
@@ -54,16 +56,18 @@ def trace(
     prover cannot; any that are left out are chosen so that the module runs. `library` is
     needed only if neither the arguments nor the names that the code uses tell which it is.
 
+    With `all_sizes`, both sides of those branches are followed, and merged into one trace.
     With `grad`, torch code runs with gradients on and may call `backward()`, which is traced too.
     """
     arguments = Arguments.read(module, inputs, options)
     tracer = new_tracer(library_to_trace(module, arguments, library), module, arguments, grad)
-    return trace_with(tracer, example or {})
+    return trace_with(tracer, example or {}, all_sizes)
 
 
-def trace_with(tracer: Tracer, example: Mapping[str, int]) -> Trace:
+def trace_with(tracer: Tracer, example: Mapping[str, int], all_sizes: bool = False) -> Trace:
     """Trace the code of any library."""
-    return Trace(tracer, record_path(tracer, _sizes(example), {}), _Cache())
+    first = record_path(tracer, _sizes(example), {})
+    return Trace(tracer, record_all_paths(tracer, first) if all_sizes else first, _Cache(), first)
 
 
 def _sizes(given: Mapping[str, int]) -> dict[str, int]:
@@ -79,10 +83,14 @@ def _sizes(given: Mapping[str, int]) -> dict[str, int]:
 
 @frozen
 class ModuleCall:
-    """One call of a submodule, with the tensors that it returned. The root module is named ""."""
+    """One call of a submodule, with the tensors that it returned. The root module is named "".
+
+    The call happens where its `condition` holds, which is a Python expression over the dims' names.
+    """
 
     name: str
     outputs: tuple[Tensor, ...]
+    condition: str = "True"
 
 
 @frozen(repr=False)
@@ -112,7 +120,11 @@ class _Cache:
 class Trace:
     """The shapes of a module for all sizes that meet its constraints and this trace's `guards`."""
 
-    def __init__(self, tracer: Tracer, recording: Recording, cache: _Cache) -> None:
+    def __init__(
+        self, tracer: Tracer, recording: Recording, cache: _Cache, first: Recording
+    ) -> None:
+        """`first` is the example's own path, which is all of `recording` unless that is a merge."""
+        self._first, self._first_facts = first, first.builder.facts.copy()
         self._tracer, self._recording, self._cache = tracer, recording, cache
         # The facts are copied, since the user may add more to the engine later.
         self._facts, self._example = recording.builder.facts.copy(), recording.path.example()
@@ -132,7 +144,9 @@ class Trace:
         """Each call of a submodule, in the order in which they returned."""
         tensors = self.engine.tensors
         return [
-            ModuleCall(call.name, tuple(tensors[name] for name in call.outputs))
+            ModuleCall(
+                call.name, tuple(tensors[name] for name in call.outputs), text(call.condition)
+            )
             for call in self._recording.calls
         ]
 
@@ -183,7 +197,8 @@ class Trace:
                 cache.traces.appendleft(self)
             found = next((other for other in cache.traces if other._holds_at(sizes)), None)
             if found is None:
-                found = Trace(self._tracer, record_path(self._tracer, sizes, self.example), cache)
+                recording = record_path(self._tracer, sizes, self.example)
+                found = Trace(self._tracer, recording, cache, recording)
             else:
                 cache.traces.remove(found)
             cache.traces.appendleft(found)
@@ -213,7 +228,7 @@ class Trace:
 
         For JAX, the keyword arguments of `jax.export.symbolic_args_specs`.
         """
-        return self._tracer.dynamic_shapes(self._recording, self._facts)
+        return self._tracer.dynamic_shapes(self._first, self._first_facts)
 
     def summary(
         self, depth: int = 3, sizes: Mapping[str, int] | None = None, **dims: int

@@ -7,12 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
+from attrs import evolve
 from numpy.typing import ArrayLike, NDArray
 
 from symshape.algebra import Cond, Facts, ShapeError, UndecidedError, Var, eq
 from symshape.engine.ir.types import MAX_ELEMENTS, TensorType
-from symshape.frontends.tracing.examples import Point, by_name, inputs_of, nearest, sizes_text
-from symshape.frontends.tracing.recording import OutputRef, Recording, new_builder
+from symshape.frontends.tracing.examples import (
+    Point,
+    by_name,
+    inputs_of,
+    nearest,
+    sizes_text,
+    value_at,
+)
+from symshape.frontends.tracing.recording import OutputRef, RecordedCall, Recording, new_builder
 from symshape.frontends.tracing.sites import TraceError
 from symshape.frontends.tracing.structures import map_result
 from symshape.frontends.tracing.tracer import (
@@ -39,7 +47,7 @@ def verify(tracer: Tracer, recording: Recording, facts: Facts, count: int) -> li
     program = recording.builder.engine.compile()
     checked: list[dict[str, int]] = []
     obstacles: list[str] = []
-    for sizes in _test_sizes(facts, recording.path.example(), count):
+    for sizes in _test_sizes(facts, [recording.path.example(), *recording.examples], count):
         try:
             shapes = program(**sizes)
         except ShapeError as error:  # The constraints on data can rule out sizes too.
@@ -59,14 +67,15 @@ def verify(tracer: Tracer, recording: Recording, facts: Facts, count: int) -> li
     return checked
 
 
-def _test_sizes(facts: Facts, example: Point, count: int) -> Iterator[dict[str, int]]:
-    """The example, the smallest sizes from 1 on, and then sizes with varying remainders."""
+def _test_sizes(facts: Facts, examples: Sequence[Point], count: int) -> Iterator[dict[str, int]]:
+    """The examples, the smallest sizes from 1 on, and then sizes with varying remainders."""
+    example = examples[0]
     shifted = (
         {dim: size + turn * (2 * index + 1) for index, (dim, size) in enumerate(example.items())}
         for turn in range(1, 2 * count)
     )
     seen: list[Point] = []
-    for preferred in (example, dict.fromkeys(example, 1), *shifted):
+    for preferred in (*examples, dict.fromkeys(example, 1), *shifted):
         point = nearest(facts, preferred)
         if point is not None and point not in seen:
             seen.append(point)
@@ -91,9 +100,14 @@ def _compare(
         name: ArraySpec(str(declared.dtype), tuple(size or 0 for size in shapes[name] or ()))
         for name, declared in inputs_of(builder).items()
     }
+    point = {recording.path.dims[name]: size for name, size in sizes.items()}
+    taken = [(call, value_at(call.condition, point)) for call in recording.calls]
+    # The data decide whether these run, so they are not compared.
+    uncertain = {call.name for call, is_taken in taken if is_taken is None}
+    calls = [call for call, is_taken in taken if is_taken and call.name not in uncertain]
     predicted = [
         (call, [(str(recording.type_of(name).dtype), shapes[name] or ()) for name in names])
-        for call, names in _output_names(recording)
+        for call, names in _output_names(calls, recording.result)
     ]
     has_data_sizes = any(variable.role != "dim" for variable in builder.variables.values())
     lacks_data = has_data_sizes and not tracer.has_weight_data()
@@ -106,6 +120,8 @@ def _compare(
             if is_legal and not lacks_data and not run.is_data_error:
                 faults.append(run.error)
             continue
+        if uncertain and run.calls:
+            run = evolve(run, calls=[call for call in run.calls if call[0] not in uncertain])
         difference = _difference(predicted, run)
         if difference is None:
             return None
@@ -119,12 +135,14 @@ def _compare(
     return obstacles[0]
 
 
-def _output_names(recording: Recording) -> list[tuple[str | None, Sequence[str]]]:
+def _output_names(
+    calls: Sequence[RecordedCall], result: object
+) -> list[tuple[str | None, Sequence[str]]]:
     """The names of the tensors that each call returned, in the layout of `_Calls`."""
     outputs: list[OutputRef] = []
-    map_result(recording.result, OutputRef, outputs.append)
+    map_result(result, OutputRef, outputs.append)
     results = [output.value for output in outputs if isinstance(output.value, str)]
-    return [*((call.name, call.outputs) for call in recording.calls), (None, results)]
+    return [*((call.name, call.outputs) for call in calls), (None, results)]
 
 
 def _difference(predicted: _Calls, run: EagerRun) -> str | None:

@@ -49,6 +49,9 @@ DETECT_CAUSAL_MASK = _private("torch.nn.modules.transformer", "_detect_is_causal
 is_all_true = _private("torch", "_is_all_true")
 pack_padded_sequence = _private("torch", "_pack_padded_sequence")
 pad_packed_sequence = _private("torch", "_pad_packed_sequence")
+COND_OPERATOR = "cond_op"  # what `torch.cond` calls while it is being compiled
+_private("torch._higher_order_ops.cond", COND_OPERATOR)
+cond_module = importlib.import_module("torch._higher_order_ops.cond")
 HigherOrderOperator = _private("torch._ops", "HigherOrderOperator")
 no_torch_function = _private("torch", "_C._disabled_torch_function_impl")
 tree_leaves = _private("torch.utils._pytree", "tree_leaves")
@@ -346,7 +349,7 @@ for _operator, _methods in _NODE_METHODS.items():
 TAKING_CONDITIONS = frozenset({
     "_check", "_check_with", "_check_value", "_check_index", "_assert_scalar", "sym_ite", "sym_not",
     "sym_and", "sym_or", "statically_known_true", "statically_known_false", "guard_or_false",
-    "guard_or_true", "expect_true", "torch_compilable_check",
+    "guard_or_true", "expect_true", "torch_compilable_check", "cond",
 })  # fmt: skip
 
 

@@ -71,6 +71,9 @@ class Numbers:
         self._results: dict[Hashable, Formula] = {}
         self._boxes: dict[Formula, Boxed] = {}
 
+    def forget_undone(self) -> None:
+        self._results.clear()
+
     def box(self, formula: Formula) -> Boxed:
         """Wrap a formula in a symbolic number. A constant is returned as it is."""
         if not isinstance(formula, Expr | Opaque):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 from torch._ops import OpOverload
 from torch.fx.node import Argument
 
-from symshape.algebra import Expr
+from symshape.algebra import Dim, Expr
 from symshape.engine.ir import Opaque, Slot
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.frontends.torch.calls import CallEncoder
@@ -83,7 +83,7 @@ class Recorder:
         self.path, self._recording = recording.path, recording
         self._setting = Setting(device.type, np.dtype(dtype_of(torch.get_default_dtype())))
         self.numbers = Numbers(recording, self._setting, hashing_sites)
-        self.tensors = TensorTable(self.numbers, device, self.apply, self._place)
+        self.tensors = TensorTable(self.numbers, device, self.apply, self.place)
         # `FunctionMode` sets this, since autocast is already turned off when an operator arrives.
         self.autocast: torch.dtype | None = None
         self._encoder = CallEncoder(
@@ -235,11 +235,14 @@ class Recorder:
     def _check_strides(self) -> None:
         self.tensors.strides.check(self._recording.builder.step_count - 1)
 
-    def _place(self, constant: Operand, real: torch.Tensor) -> str:
+    def place(
+        self, tensor: Operand, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim
+    ) -> str:
+        """Add a node that gives a tensor this layout, and return the name of its result."""
         rule = self._recording.builder.engine.rules.find("python::strided")
-        place = (list(real.shape), list(real.stride()), real.storage_offset())
-        op = AtenOp(Operator("python::strided", rule), (Slot(0), *place), {}, None, self._setting)
-        return self._recording.add_node(op, [constant], 1, is_list=False)[0][0]
+        args = (Slot(0), list(shape), list(strides), offset)
+        op = AtenOp(Operator("python::strided", rule), args, {}, None, self._setting)
+        return self._recording.add_node(op, [tensor], 1, is_list=False)[0][0]
 
     def _layout_query(self, query: str, args: Args) -> object:
         """Answer a query about sizes or strides from C++."""
@@ -300,7 +303,8 @@ class Recorder:
             memory = self.tensors.operand(target).memory
             if memory.shared_bytes:
                 self.path.note("a NumPy array shares this tensor's memory, and misses this write")
-            memory.writes, memory.readable = memory.writes + 1, False
+            self.tensors.count_write(memory)
+            memory.readable = False
         return targets
 
     def _add_functional(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dis
 import sys
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from types import CodeType
 
-from symshape.algebra import Dim, Truth, any_of
+from symshape.algebra import Dim, Truth, any_of, maximum, prod
 from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Dims, Unknown
 from symshape.frontends.tracing.sites import enter, is_installed, package_of
@@ -31,11 +31,34 @@ class Strides:
     def __init__(self, numbers: Numbers) -> None:
         self._numbers, self._path = numbers, numbers.path
         self._workspace = workspace_of(self._path.builder.engine)
+        self._contiguous: set[str] = set()
         self.forget()
 
     def forget(self) -> None:
         """Drop what is known by name. That is needed after nodes have been rolled back."""
-        self._analysis = StrideAnalysis(self._workspace.graph)
+        self._contiguous.intersection_update(
+            [*filter(self._path.builder.values.__contains__, self._contiguous)]
+        )
+        self._analysis = StrideAnalysis(self._workspace.graph, self._contiguous)
+
+    def take_as_contiguous(self, name: str) -> None:
+        """For a merged tensor, whose op says nothing about strides."""
+        self._contiguous.add(name)
+
+    def summary(self, name: str) -> tuple[bool, list[Dim]]:
+        """Whether a tensor is always contiguous, and its strides and offset. May raise Unknown."""
+        shape = as_tensor_type(self.analysis.graph.values[name]).shape
+        if self.analysis.is_plainly_contiguous(name) or self._path.builder.facts.holds(
+            self.analysis.condition(lambda case: is_contiguous(case.layout(name)), shape)
+        ):
+            sizes = [maximum(size, 1) for size in shape]
+            return True, [*(prod(sizes[axis + 1 :]) for axis in range(len(shape))), 0]
+
+        def number(index: int, case: Case) -> Dim:
+            layout = case.known_layout(name)
+            return case.simplify([*layout.strides, layout.offset][index])
+
+        return False, [self.analysis.amount(partial(number, i)) for i in range(len(shape) + 1)]
 
     @property
     def analysis(self) -> StrideAnalysis:

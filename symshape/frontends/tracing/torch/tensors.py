@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NoReturn
 
@@ -50,6 +50,7 @@ class Memory:
     readable: bool = False
     owned: bool = False
     writes: int = 0
+    on_write: Callable[[], None] | None = None
     storage: torch.UntypedStorage | None = None  # if it really exists
     shared_bytes: bytes | None = None  # its contents when last seen, if NumPy can write to them
 
@@ -204,13 +205,14 @@ class TensorTable:
         numbers: Numbers,
         device: torch.device,
         apply: Callable[[OpOverload, Args, Kwargs], object],
-        place: Callable[[Operand, torch.Tensor], str],
+        place: Callable[[Operand, Sequence[Dim], Sequence[Dim], Dim], str],
     ) -> None:
         """`place` adds a node that gives a constant the strides of a real tensor."""
         self._place = place
         self.numbers, self.device, self.apply = numbers, device, apply
         self.path: ExecutionPath = numbers.path
         self.strides, self.lifetimes = Strides(numbers), Lifetimes(self.path.builder)
+        self.writes = 0  # to any tensor's elements or shape
         self.weight_names: dict[int, str] = {}
         # Each key is an object's `id`. The entry holds that object, so that the `id` is not reused.
         self._constants: dict[int, tuple[Operand, torch.Tensor]] = {}
@@ -254,6 +256,17 @@ class TensorTable:
         """The real tensors that some node has read."""
         return [real for _, real in self._constants.values()]
 
+    def count_write(self, memory: Memory) -> None:
+        if memory.on_write is not None:
+            memory.on_write()
+        memory.writes, self.writes = memory.writes + 1, self.writes + 1
+
+    def forget_undone(self) -> None:
+        """Drop the constants and the strides of values that have been rolled back."""
+        values = self.path.builder.values
+        self._constants = {key: x for key, x in self._constants.items() if x[0].name in values}
+        self.strides.forget()
+
     def rebind(self, tensor: torch.Tensor, operand: Operand) -> None:
         """Make a tensor stand for another value of the graph, after something has written to it."""
         if type(tensor) is SymbolicTensor:
@@ -263,6 +276,9 @@ class TensorTable:
 
     def replace_with(self, tensor: SymbolicTensor, other: SymbolicTensor) -> None:
         """Give a tensor the shape and the value of another."""
+        if tensor.operand.memory.on_write is not None:
+            tensor.operand.memory.on_write()
+        self.writes += 1
         with internals.unobserved():
             torch.Tensor.data.__set__(tensor, other)
         tensor.__dict__ = other.__dict__
@@ -296,7 +312,7 @@ class TensorTable:
         # Even the strides of axes of size 1 matter: they can make a convolution channels-last.
         is_strided = real.layout == torch.strided
         if is_strided and (real.storage_offset() or real.stride() != _default_strides(real.shape)):
-            operand.name = self._place(operand, real)
+            operand.name = self._place(operand, real.shape, real.stride(), real.storage_offset())
         return operand
 
 
@@ -371,7 +387,7 @@ def fold_constants(
     with internals.unobserved():
         result = func(*args, **kwargs)
     for memory in written:
-        memory.writes += 1
+        tensors.count_write(memory)
     for leaf in _leaves([result]):
         if isinstance(leaf, torch.Tensor):
             tensors.memory(leaf, made_here=True)

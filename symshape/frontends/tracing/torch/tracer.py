@@ -41,6 +41,7 @@ from symshape.frontends.tracing.torch.caches import with_caches
 from symshape.frontends.tracing.torch.devices import MissingGpu
 from symshape.frontends.tracing.torch.functions import TAKES_GRADIENTS, FunctionMode
 from symshape.frontends.tracing.torch.internals import Args, Kwargs, tensors_in
+from symshape.frontends.tracing.torch.joins import JoinedTensors, cond_by, merged_cond, plain_cond
 from symshape.frontends.tracing.torch.masks import needless_masks_skipped
 from symshape.frontends.tracing.torch.modules import Given, ModuleTracker
 from symshape.frontends.tracing.torch.numbers import (
@@ -117,6 +118,7 @@ class TorchTracer:
         tensors = recorder.tensors
         function_mode = AutogradMode(recorder, modules) if self._grad else FunctionMode(recorder)
         tensors.weight_names = modules.weight_names
+        recording.arrays = None if self._grad else JoinedTensors(recorder)
         recorder.numbers.on_fixing = self._builtins.note_fixing
 
         def make_input(name: str, entry: object) -> object:
@@ -151,8 +153,9 @@ class TorchTracer:
             _as_if_exporting(lambda: recording.path.note(_EXPORTING_NOTE), not self._grad),
             needless_masks_skipped(),
             _global_state_protected(recording.path.refuse),
-            self._builtins.replaced(code, with_extremes=False),
+            self._builtins.replaced(code, recording.path.covers_all_sizes),
             _fused_dtypes(),
+            cond_by(partial(merged_cond, recording)),
             _requests_for_gpu_autocast() as requests,
         ):
             with math_on_sizes(), _observed(recorder, function_mode):
@@ -193,6 +196,7 @@ class TorchTracer:
                     training_undone() if self._grad else torch.no_grad(),
                     _as_if_exporting(lambda: None) if is_meta else nullcontext(),
                     _fused_dtypes(),
+                    cond_by(plain_cond),
                     watcher,
                 ):
                     map_result(self._call(make_input), (torch.Tensor,), outputs.append)

@@ -1,0 +1,1 @@
+"""Follows both sides of the branches on sizes, and merges them into one graph."""
