@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
-from typing import NotRequired, TypeAlias, TypedDict
+from typing import TypeAlias, TypedDict
 
 from symshape.engine.messages import printable
 from symshape.viewer.listing import Entry, Listing
@@ -23,13 +23,12 @@ _PERIODS_TRIED = 16  # at each position
 class Group(TypedDict):
     """`repeats` says how a group of like parts is numbered, as in "0 to 11".
 
-    A group that `isRun` is no scope, but only some tensors in a row.
+    A group without a name is no scope, but only some tensors in a row.
     """
 
     name: str
     repeats: str
     items: list[Item]
-    isRun: NotRequired[bool]
 
 
 def outline(listing: Listing, outputs: Iterable[str], scopes: Mapping[str, str]) -> list[Group]:
@@ -87,7 +86,7 @@ class _Folder:
         for _, alike in groupby(items, type):
             parts = list(alike)
             tensors = [part for part in parts if isinstance(part, int)]
-            tidied += [self._run(tensors)] if len(tensors) >= _SHORTEST_GAP else parts
+            tidied += [_run(tensors)] if len(tensors) >= _SHORTEST_GAP else parts
         return tidied
 
     def _group(self, name: str, scope: _Scope, outer: str) -> Group:
@@ -121,17 +120,16 @@ class _Folder:
 
     def _repeat(self, run: Sequence[int], period: int) -> Group:
         if period < _SHORTEST_BLOCK:
-            return self._run(run)
+            return _run(run)
         blocks: list[Item] = [
             Group(name=f"block {number}", repeats="", items=[*run[start : start + period]])
             for number, start in enumerate(range(0, len(run), period), 1)
         ]
         return Group(name="block", repeats=f"1 to {len(blocks)}", items=blocks)
 
-    def _run(self, tensors: Sequence[int]) -> Group:
-        """A group that is named after its first tensor."""
-        first = self._listing.entries[tensors[0]].name.rpartition("/")[2]
-        return Group(name=f"{printable(first)}, ...", repeats="", items=[*tensors], isRun=True)
+
+def _run(tensors: Sequence[int]) -> Group:
+    return Group(name="", repeats="", items=[*tensors])
 
 
 def _longest_repeat(letters: str, start: int) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The page as a person uses it, in Chromium."""
 
+import math
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -129,6 +130,24 @@ def test_large_sizes_are_exact_and_other_text_gives_no_values(show):
     for text, message in [("1.5", "n needs a whole number"), ("", "n needs"), ("-1", "n >= 0")]:
         field(tab, "n").fill(text)
         assert message in verdict(tab) and rows(tab)["x"][1] == "\u2013"
+
+
+def test_a_float_has_a_field(show):
+    ss.reset()
+    n, scale = ss.IntSymbol(name="n"), ss.FloatSymbol(name="scale")
+    ss.tensor("x", [math.floor(n * scale)])
+    tab = show(ss.default_engine(), {"n": 10})
+    ss.reset()
+    field(tab, "scale").fill("0.75")
+    assert rows(tab)["x"][1] == "[7]"
+    field(tab, "scale").fill("-2")
+    assert rows(tab)["x"][1] == "\u2013"
+
+
+def test_a_dim_is_followed_through_a_sequence(show):
+    nodes = "s = SequenceConstruct(x, x)  y = SequenceAt(s, one)"
+    tab = show(ss.from_onnx(model("float[n] x", nodes)))
+    assert "n from input x" in tab.inner_text(".origins")
 
 
 def test_outside_an_assumption_there_are_no_values(show):

@@ -77,9 +77,7 @@ def compare(show, path, counts):
         try:
             expected = all_shapes(engine, sizes)
         except ss.ShapeError:
-            # The engine may infer more from given data than the page's formulas know.
-            assert verdict != "legal" or len(sizes) > len(engine.dims), where
-            counts["refused by the engine alone"] += verdict != "illegal"
+            assert verdict != "legal", where
             continue
         assert verdict != "illegal", where
         for name, type_ in zip(tensors["names"], tensors["types"], strict=True):
@@ -105,8 +103,6 @@ def test_the_page_agrees_with_the_engine(show, paths):
     counts = Counter()
     for path in paths:
         compare(show, path, counts)
-    print(counts)
     assert min(counts["legal"], counts["flops"], counts["peaks"]) >= 3 * len(paths)
     assert counts["illegal"] >= len(paths) / 2 and counts["bounded peaks"] > 0
     assert counts["dims left out"] + counts["ranks left out"] <= counts["dims"] / 100
-    assert counts["refused by the engine alone"] <= 3

@@ -8,7 +8,16 @@ function formulasOf(model, tensor) {
   return [...sides.flatMap((side) => side.dims ?? []), ...elements].filter((f) => f !== null);
 }
 
-const inputsOf = (model, tensor) => model.nodes.inputs[model.tensors.nodes[tensor]] ?? [];
+/** What a tensor's node reads. A value without formulas, such as a sequence, is looked through. */
+function inputsOf(model, tensor) {
+  const direct = (made) => model.nodes.inputs[model.tensors.nodes[made]] ?? [];
+  const inputs = new Set(direct(tensor));
+  for (const input of inputs) {
+    const { sides, elements } = model.typeOf(input);
+    if (sides.length + elements.length === 0) direct(input).forEach((more) => inputs.add(more));
+  }
+  return [...inputs];
+}
 
 /** Go back past the nodes that pass a formula on unchanged. */
 function firstHolder(model, tensor, formula) {

@@ -40,7 +40,7 @@ export class Table {
   #box = byId("table");
   #unfolded = new Set();
   #results = null; // the tensors that a search has found
-  #rows = []; // `{item, depth}` for each row, whether it is drawn or not
+  #rows = []; // `{item, parent, depth}` for each row, whether it is drawn or not
   #drawn = []; // `{tensor, now, bytes}` for each drawn row that shows a shape
   #cursor = 0; // the row that the keyboard is on
   #chosen = null;
@@ -106,11 +106,12 @@ export class Table {
 
   #list() {
     const rows = (this.#rows = []);
-    const add = (item, depth) => {
-      rows.push({ item, depth });
-      if (this.#unfolded.has(item)) item.items.forEach((inner) => add(inner, depth + 1));
+    const add = (item, parent) => {
+      const row = { item, parent, depth: parent ? parent.depth + 1 : 0 };
+      rows.push(row);
+      if (this.#unfolded.has(item)) item.items.forEach((inner) => add(inner, row));
     };
-    (this.#results ?? this.model.outline).forEach((item) => add(item, 0));
+    (this.#results ?? this.model.outline).forEach((item) => add(item, null));
     this.#cursor = Math.max(0, Math.min(this.#cursor, rows.length - 1));
     byId("rows").style.setProperty("--count", rows.length);
   }
@@ -128,11 +129,20 @@ export class Table {
     const rows = this.#rows.slice(first, end).map((row, i) => this.#rowElement(row, first + i));
     fill(byId("rows"), rows.length > 0 ? rows : element("p.hint", {}, "No tensor matches."));
     this.#box.setAttribute("aria-activedescendant", `row-${this.#cursor}`);
+    this.#showScopes(this.#rows[Math.floor(scrollTop / height)]);
     this.#showValues();
   }
 
+  /** Name the scopes around the top row, whose own rows have scrolled out of sight. */
+  #showScopes(row) {
+    const names = [];
+    for (let outer = row?.parent; outer?.parent; outer = outer.parent) {
+      if (outer.item.name && !outer.item.repeats) names.unshift(outer.item.name);
+    }
+    fill(byId("scopes"), names.length > 0 && clippedName(names.join(" › ")));
+  }
+
   #rowElement({ item, depth }, index) {
-    const { model } = this;
     const isUnfolded = this.#unfolded.has(item);
     const attributes = {
       id: `row-${index}`,
@@ -149,33 +159,37 @@ export class Table {
     const row = element("div.row", attributes);
     row.classList.toggle("cursor", index === this.#cursor);
     row.style.cssText = `--index: ${index}; --depth: ${depth}`;
-    if (isGroup(item)) {
-      const badge = item.repeats && element("span.badge", {}, item.repeats);
-      const name = element(
-        "span.name",
-        { title: item.name },
-        element("span", {}, item.name),
-        badge,
-      );
-      row.classList.add(depth === 0 ? "section" : item.isRun ? "run" : "scope");
-      // A folded scope shows its last tensor, which is usually its result.
-      const shape = depth > 0 && !isUnfolded && this.#shapeCells(item.last, false);
-      fill(row, name, element("span.operator", {}, plural(item.count, "tensor")), shape);
-    } else {
-      const whole = model.tensors.names[item];
-      const shown = depth > 1 ? element("span", {}, shortName(whole)) : clippedName(whole);
-      const name = element("span.name", { title: whole }, shown);
-      const operator = model.operatorOf(item);
-      const maker = element("span.operator", { title: operator }, operator);
-      fill(row, name, maker, this.#shapeCells(item, true));
-    }
+    if (isGroup(item)) row.classList.add(depth === 0 ? "section" : item.name ? "scope" : "run");
+    fill(row, isGroup(item) ? this.#groupCells(item, depth) : this.#tensorCells(item, depth));
     return row;
+  }
+
+  /** A folded scope shows its last tensor, which is usually its result. A run shows its first. */
+  #groupCells(group, depth) {
+    const tensor = group.name ? group.last : group.items[0];
+    const title = group.name || `${shortName(this.model.tensors.names[tensor])}, …`;
+    const badge = group.repeats && element("span.badge", {}, group.repeats);
+    return [
+      element("span.name", { title }, element("span", {}, title), badge),
+      element("span.operator", {}, plural(group.count, "tensor")),
+      depth > 0 && !this.#unfolded.has(group) && this.#shapeCells(tensor, false),
+    ];
+  }
+
+  #tensorCells(tensor, depth) {
+    const [name, operator] = [this.model.tensors.names[tensor], this.model.operatorOf(tensor)];
+    const shown = depth > 1 ? element("span", {}, shortName(name)) : clippedName(name);
+    return [
+      element("span.name", { title: name }, shown),
+      element("span.operator", { title: operator }, operator),
+      this.#shapeCells(tensor, true),
+    ];
   }
 
   #shapeCells(tensor, isOwnRow) {
     const type = this.model.typeOf(tensor);
     const formula = shapeFormula(this.model, type);
-    const whose = isOwnRow ? "" : `Its last tensor, ${this.model.tensors.names[tensor]}: `;
+    const whose = isOwnRow ? "" : `${this.model.tensors.names[tensor]}: `;
     const title = `${whose}${type.dtype} ${plainText(formula)}`;
     const cells = { tensor, now: element("span.now"), bytes: isOwnRow && element("span.bytes") };
     this.#drawn.push(cells);
@@ -223,15 +237,14 @@ export class Table {
   #onKey(event) {
     const cursor = this.#cursor;
     if (this.#rows.length === 0 || event.altKey || event.ctrlKey || event.metaKey) return;
-    const { item, depth } = this.#rows[cursor];
+    const { item, parent } = this.#rows[cursor];
     const isUnfolded = this.#unfolded.has(item);
     const page = Math.floor(this.#box.clientHeight / this.#rowHeight);
-    const parent = this.#rows.findLastIndex((row, i) => i < cursor && row.depth < depth);
     const targets = new Map([
       ["ArrowDown", cursor + 1],
       ["ArrowUp", cursor - 1],
       ["ArrowRight", isUnfolded ? cursor + 1 : cursor],
-      ["ArrowLeft", parent < 0 ? cursor : parent],
+      ["ArrowLeft", parent ? this.#rows.indexOf(parent) : cursor],
       ["PageDown", cursor + page],
       ["PageUp", cursor - page],
       ["Home", 0],
