@@ -15,6 +15,7 @@ from symshape.analysis.memory.layouts import Layout as Layout
 from symshape.analysis.memory.plan import Buffer as Buffer
 from symshape.analysis.memory.plan import MemoryPlan as MemoryPlan
 from symshape.analysis.memory.plan import plan_memory as plan_memory
+from symshape.analysis.memory.usage import MemoryUsage as MemoryUsage
 from symshape.analysis.regions.inputs import input_regions as input_regions
 from symshape.analysis.regions.pieces import Piece as Piece
 from symshape.analysis.regions.pieces import PiecePlan as PiecePlan

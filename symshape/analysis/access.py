@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, cast
+from typing import Protocol, TypeAlias, cast, runtime_checkable
 
 from symshape.algebra import Dim, Scalar, Truth, Values, Var, Variable, evaluate, variables_of
 from symshape.api.reports import Constraint, InnerTensor
@@ -17,12 +17,24 @@ from symshape.engine.update.specialization import ConcreteShape, Specialization
 from symshape.symbols import IntSymbol, Symbol, Workspace
 
 Assignment: TypeAlias = dict[Variable, int | float]  # a value for each of some variables
+DeclaredDims: TypeAlias = Mapping[str, tuple[int | str | None, ...]]  # by the tensor's name
+
+
+@runtime_checkable
+class AnnotatedFile(Protocol):
+    """What an engine keeps of the shapes that its file declares."""
+
+    def declared_dims(self) -> DeclaredDims: ...
 
 
 def workspace_of(engine: SymbolEngine) -> Workspace:
     if not isinstance(engine, SymbolEngine):
         raise TypeError(f"expected a SymbolEngine, as from_onnx gives, not {type(engine).__name__}")
     return engine._workspace
+
+
+def annotations_of(engine: SymbolEngine) -> list[AnnotatedFile]:
+    return [audit for audit in engine._audits if isinstance(audit, AnnotatedFile)]
 
 
 def formula_of(symbol: Symbol) -> Scalar:

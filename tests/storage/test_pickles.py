@@ -109,6 +109,7 @@ def public_values():
     refused = [
         engine.constraints[0], contexts[0], ss.count_flops(engine), builder, builder.subgraph(),
         *branches.inner_tensors.values(), plan, plan.at(n=2), ss.rules, story,
+        plan.usage(n=2),
         object.__new__(ss.Trace),  # A real one would import torch.
     ]  # fmt: skip
     return stored, refused

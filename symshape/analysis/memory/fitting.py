@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from attrs import frozen
@@ -25,7 +25,8 @@ from symshape.algebra.solver import Point, Solver
 from symshape.analysis.access import Assignment
 from symshape.analysis.bounds import BEYOND
 from symshape.analysis.memory.sizing import Sizing
-from symshape.analysis.memory.units import bytes_text, unit_for
+from symshape.analysis.memory.units import bytes_text, enough_text, parse_bytes, unit_for
+from symshape.analysis.memory.usage import MemoryUsage
 from symshape.analysis.sizes import LegalSizes
 from symshape.pickling import stored_as
 
@@ -33,8 +34,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SAMPLES = 100  # points in a plot, enough to look like a curve
+_SESSION_SAMPLES = 24  # fewer, since each is a simulation
 _DEFAULT_END = 1024  # a usual length or side
 
+_MAX_GROWTH = 64  # from one size that is tried to the next, until one is too large
 _MAX_EXAMINED = 8  # open dims that are tested for an effect on memory; each takes a search
 _MAX_FOLLOWERS = 4  # tied dims that are searched along with the varied one, to prune sooner
 
@@ -44,8 +47,9 @@ _MAX_FOLLOWERS = 4  # tied dims that are searched along with the varied one, to 
 class Fit:
     """The largest legal size of one dim within a budget, and what stops it.
 
-    `size` is None if nothing stops it. `dims` has every dim's size there, and `nbytes` is the
-    weights plus the live peak. What is in `unknown` is not counted, so less may really fit.
+    `size` is None if nothing stops it, and 0 if no size is known to fit. `dims` has every dim's
+    size there, and `nbytes` is the total of `MemoryPlan.usage`. What is in `unknown` is not
+    counted, so less may really fit; in the mode "onnxruntime", the size is then 0.
     `doubts` names each dim that was not given and could change the answer, with what to state.
     """
 
@@ -122,14 +126,31 @@ class Sweep:
                 return point
         return None
 
+    def budget_of(self, amount: int | str) -> int:
+        try:
+            return parse_bytes(amount)
+        except ShapeError as error:
+            raise ShapeError(f"{error}\n  {self._least_budget()}") from None
+
+    def _least_budget(self) -> str:
+        point = self._legal.least(self._solver.given(self.variable >= 1)) or self.first
+        at = f"{self.variable.name} = {point[self.variable]}"
+        return f"the least that would do is {enough_text(self.need(point))}, for {at}"
+
+    def _too_small(self, budget: int) -> ShapeError:
+        return ShapeError(
+            f"nothing fits {bytes_text(budget)}: the weights take "
+            f"{bytes_text(self._weight_bytes)}, and {self._least_budget()}"
+        )
+
     def fit(self, budget: int) -> Fit:
-        legal, variable = self._legal, self.variable
         point = self.last(budget=budget)
         if point is None:
-            raise ShapeError(
-                f"nothing fits {bytes_text(budget)}: the smallest legal size, "
-                f"{self._cost(self.first)}, with {bytes_text(self._weight_bytes)} of weights"
-            )
+            raise self._too_small(budget)
+        return self._fit_at(point, self._sizing.unknown)
+
+    def _fit_at(self, point: Point, unknown: Mapping[str, str]) -> Fit:
+        legal, variable = self._legal, self.variable
         size: int | None = point[variable]
         if point[variable] > BEYOND // 2:
             size, point, cause = None, self.first, "nothing"
@@ -139,7 +160,7 @@ class Sweep:
             cause = " and ".join(legal.obstacles(point, variable)) or "the other dims' sizes"
         dims = {dim.name: number for dim, number in self._with_fixed(point).items()}
         doubts = (*self._open_dims(point), *self._open_switches(point), *self._cases(point))
-        return Fit(variable.name, size, dims, self.need(point), cause, self._sizing.unknown, doubts)
+        return Fit(variable.name, size, dims, self.need(point), cause, unknown, doubts)
 
     def _open_dims(self, point: Point) -> Iterator[str]:
         """A warning for each dim that was not given and whose size changes the memory needed."""
@@ -193,6 +214,70 @@ class Sweep:
         return f"{self.variable.name} = {point[self.variable]}, needs {self.need(point):,} bytes"
 
 
+class SessionSweep(Sweep):
+    """A sweep over the memory of a runtime's session, which is simulated and has no formula."""
+
+    def __init__(
+        self,
+        sizing: Sizing,
+        variable: Var,
+        fixed: Assignment,
+        weight_bytes: int,
+        usage: Callable[[Assignment], MemoryUsage],
+    ) -> None:
+        super().__init__(sizing, variable, fixed, weight_bytes)
+        self._usage = usage
+
+    def need(self, point: Point) -> int:
+        return self._usage(self._with_fixed(point)).total
+
+    def fit(self, budget: int) -> Fit:
+        if budget < self._weight_bytes:
+            raise self._too_small(budget)
+        variable = self.variable
+        least = self._legal.least(self._solver.given(variable >= 1), [variable]) or self.first
+        point = self._last_within(least, budget) if self.need(least) <= budget else None
+        known = self._with_fixed(point or least)
+        usage = self._usage(known)
+        if point is None:
+            cause = f"the budget: {self._least_budget()}"
+        elif usage.unknown:
+            size = "any size" if point[variable] > BEYOND // 2 else f"at most {point[variable]}"
+            cause = f"memory that cannot be counted; without it, {size} would fit"
+        else:
+            return self._fit_at(point, {})
+        dims = {dim.name: 0 if dim is variable else number for dim, number in known.items()}
+        return Fit(variable.name, 0, dims, usage.total, cause, usage.unknown)
+
+    def _last_within(self, best: Point, budget: int) -> Point:
+        """From a point that fits, find one that fits while the next legal size does not.
+
+        Each step costs a simulation, so it aims where a straight line would cross the budget.
+        """
+        variable, smallest = self.variable, self.need(best)
+        low, high, excess = best[variable], BEYOND + 1, 0  # No size from `high` on is tried.
+        bisects = False
+        while high - low > 1:
+            room, width = budget - self.need(best), high - low
+            if not excess:
+                grown = self.need(best) - smallest
+                guess = (
+                    low + low * min(room // grown + 1, _MAX_GROWTH)
+                    if grown > 0
+                    else low * _MAX_GROWTH
+                )
+            else:
+                guess = low + (width // 2 if bisects else width * room // (room + excess))
+            guess = min(max(guess, low + 1), high - 1)
+            point = self.last(guess) or best
+            if self.need(point) <= budget:
+                best, low = point, guess
+            else:
+                high, excess = point[variable], self.need(point) - budget
+            bisects = not bisects and 2 * (high - low) > width
+        return best
+
+
 def plot_sweep(
     sweep: Sweep, mode: str, weight_bytes: int, unknown: int, end: int | None, budget: int | None
 ) -> Figure:
@@ -209,7 +294,8 @@ def plot_sweep(
     widest = sweep.last(end)
     if widest is None:
         raise ShapeError(f"the smallest legal {variable.name} is {start}, which is above {end}")
-    limits = {start + (widest[variable] - start) * i // _SAMPLES for i in range(_SAMPLES + 1)}
+    count = _SESSION_SAMPLES if isinstance(sweep, SessionSweep) else _SAMPLES
+    limits = {start + (widest[variable] - start) * i // count for i in range(count + 1)}
     found = (sweep.last(limit) or sweep.first for limit in sorted(limits))
     by_size = {point[variable]: point for point in found}
     sizes, points = list(by_size), list(by_size.values())
@@ -218,13 +304,14 @@ def plot_sweep(
 
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
+    rest = "the rest of the session" if isinstance(sweep, SessionSweep) else "live peak"
     weights, totals = weight_bytes / unit, [need / unit for need in needs]
-    axes.fill_between(sizes, weights, totals, color="#a6c8ea", lw=0, label="live peak")
+    axes.fill_between(sizes, weights, totals, color="#a6c8ea", lw=0, label=rest)
     axes.fill_between(sizes, weights, color="#b8b8b8", lw=0, label="weights")
     axes.plot(sizes, totals, color="#1f5f9f", marker="." if len(sizes) < 20 else "")
     if budget is not None and budget <= 4 * max(needs):
         axes.axhline(budget / unit, color="#c0392b", ls="--", label=f"budget, {bytes_text(budget)}")
-    if fit and fit.size is not None and fit.size <= end:
+    if fit and fit.size and fit.size <= end:
         axes.plot(fit.size, fit.nbytes / unit, "ko", label=f"largest that fits, {fit.size:,}")
     others = [f"{dim.name} = {size}" for dim, size in sweep.fixed.items()]
     others += [

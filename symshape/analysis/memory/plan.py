@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,14 +11,16 @@ from typing import TYPE_CHECKING
 from attrs import frozen
 
 from symshape.algebra import Dim, ShapeError, Var, Variable, maximum, variables_of
-from symshape.analysis.access import solve, symbol_of, workspace_of
-from symshape.analysis.memory.fitting import Fit, Sweep, plot_sweep
+from symshape.analysis.access import annotations_of, solve, symbol_of, workspace_of
+from symshape.analysis.memory.fitting import Fit, SessionSweep, Sweep, plot_sweep
 from symshape.analysis.memory.layouts import MAX_LAYOUTS, ByBuffer, Layout, Planner
 from symshape.analysis.memory.lifetimes import Interface, Lifetimes
 from symshape.analysis.memory.modes import MODES, Mode, default_mode
+from symshape.analysis.memory.onnxruntime.session import Session
 from symshape.analysis.memory.peak import peak_terms
 from symshape.analysis.memory.sizing import Sizing, assuming
-from symshape.analysis.memory.units import bytes_text, parse_bytes
+from symshape.analysis.memory.units import bytes_text
+from symshape.analysis.memory.usage import MemoryUsage
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.codegen.c_module import c_source
 from symshape.codegen.module import Arena, MemoryLayouts, Module
@@ -46,9 +49,11 @@ def plan_memory(
     With `sizes`, such as `[{"batch": 1, "seq": 128}]`, layouts are planned for those now, and
     each request takes the smallest of them. Without, one is planned when a size first needs it.
 
-    `mode` says what becomes of the inputs. With "graph", their memory is free after their last
-    use. With "held", the caller holds them to the end, as a server does. With "shared", each cache
-    is also updated in place: its past and its present lie in one buffer.
+    `mode` says what runs the model. By default it is the runtime that the model is for:
+    "onnxruntime" or "torch". The other modes are for a compiler that owns its buffers. With
+    "graph", an input's memory is free after its last use. With "held", the caller holds the inputs
+    to the end. With "shared", each cache is also updated in place: its past and its present lie in
+    one buffer.
 
     For a training step that was traced with `grad=True`, `optimizer` adds the state of "sgd",
     "sgd-momentum", "adam", "adamw", "adagrad" or "rmsprop".
@@ -74,10 +79,11 @@ class Buffer:
 
 @unpicklable
 class MemoryPlan:
-    """The memory that a graph needs in graph order, without a runtime's fusion or workspace.
+    """The memory that a model needs.
 
-    Data-dependent sizes count at their upper bounds. Formulas hold under `engine.assumptions`;
-    `at` is exact outside them too.
+    `usage` and `largest` answer for the runtime of the plan's mode. Buffers, the live peak and
+    layouts are the graph's own, in graph order. Data-dependent sizes count at their upper bounds.
+    Formulas hold under `engine.assumptions`; `at` is exact outside them too.
     """
 
     def __init__(
@@ -104,6 +110,8 @@ class MemoryPlan:
                 "path, which is made without all_sizes and has no torch.cond"
             )
         mode = mode or default_mode(graph.nodes)
+        if mode == "onnxruntime" and graph.nodes and default_mode(graph.nodes) != mode:
+            raise ShapeError("the mode 'onnxruntime' is for models that were read from ONNX")
         if optimizer is not None and mode != "torch":
             raise ShapeError(f"an optimizer needs the mode 'torch', not {mode!r}")
         ends = [*graph.inputs], graph.output_names(), [*graph.constants]
@@ -111,6 +119,8 @@ class MemoryPlan:
         self._lifetimes = self._lifetimes_of(root)
         self._planners: BoundedCache[tuple[Specialization, tuple[Variable, ...]], Planner]
         self._planners = BoundedCache(8)
+        self._annotations = annotations_of(engine)
+        self._sessions: BoundedCache[Sizing, Session] = BoundedCache(8)
         dims = tuple(parameters_named(root, None))
         self._usual = self._new_planner((root, dims))
         self._names = {dim.name: None for dim in dims}
@@ -128,7 +138,7 @@ class MemoryPlan:
 
     @property
     def mode(self) -> Mode:
-        """What becomes of the inputs; see `plan_memory`."""
+        """What runs the model; see `plan_memory`."""
         return self._interface.mode
 
     @property
@@ -172,21 +182,22 @@ class MemoryPlan:
     def parts(self) -> Mapping[str, IntSymbol]:
         """The formulas for "weights", "gradients", "optimizer" and "activations".
 
-        They add up to what `largest` compares with a budget. The activations are all that the peak
-        needs beyond the gradients, including the kernels' own memory.
+        The activations are all that the peak needs beyond the gradients, including the kernels' own
+        memory. The parts add up to the total of `usage`, except in the mode "onnxruntime", whose
+        session has no formula.
         """
-        gradients, sizing = (
-            sum(self._lifetimes.gradients.values()),
-            _with_scratch(self._usual.sizing),
-        )
+        fixed, sizing = self._fixed_parts, _with_scratch(self._usual.sizing)
         terms = peak_terms(sizing.contenders, sizing.sizes, sizing.facts)
-        parts = {
-            "weights": self.weight_bytes,
-            "gradients": gradients,
-            "optimizer": self._lifetimes.optimizer_bytes,
-            "activations": maximum(*(term - gradients for term in terms)),
-        }
+        parts = {**fixed, "activations": maximum(*(term - fixed["gradients"] for term in terms))}
         return {name: self._symbol(formula) for name, formula in parts.items()}
+
+    @property
+    def _fixed_parts(self) -> dict[str, int]:
+        return {
+            "weights": self.weight_bytes,
+            "gradients": sum(self._lifetimes.gradients.values()),
+            "optimizer": self._lifetimes.optimizer_bytes,
+        }
 
     @cached_property
     def peak_terms(self) -> tuple[IntSymbol, ...]:
@@ -219,6 +230,23 @@ class MemoryPlan:
         planner, numbers = self._planner_for({**(inputs or {}), **dims})
         return planner.at(numbers)
 
+    def usage(self, inputs: Mapping[str, object] | None = None, /, **dims: object) -> MemoryUsage:
+        """All the memory that the model takes at these sizes in the plan's mode, by parts."""
+        planner, numbers = self._planner_for({**(inputs or {}), **dims})
+        sizing = _with_scratch(planner.sizing)
+        if self.mode == "onnxruntime":
+            return self._session(sizing).usage(dict(zip(sizing.known, numbers, strict=True)))
+        parts = self._fixed_parts
+        parts["activations"] = sizing.run(*numbers)[-1] - parts["gradients"]
+        return MemoryUsage(parts, dict(sizing.unknown))
+
+    def _session(self, sizing: Sizing) -> Session:
+        return self._sessions.get(sizing, self._new_session)
+
+    def _new_session(self, sizing: Sizing) -> Session:
+        declared = ChainMap(*(dict(file.declared_dims()) for file in self._annotations))
+        return Session(sizing.specialization, sizing.known, declared)
+
     def _planner_for(self, given: Mapping[str, object]) -> tuple[Planner, list[int | float]]:
         specialization, known = solve(self._dispatcher, given)
         planner = self._planner(specialization, known)
@@ -239,12 +267,13 @@ class MemoryPlan:
         return Planner(Sizing(*key, lifetimes), self._alignment)
 
     def largest(self, dim: IntSymbol | str, budget: int | str, /, **others: object) -> Fit:
-        """The largest legal size of a dim at which the weights and the live peak fit a budget.
+        """The largest legal size of a dim at which the total of `usage` fits a budget.
 
         The budget is in bytes, or text such as `"8GiB"`. Dims in `others` are held at those
         sizes; the rest take their smallest legal ones, above 0 where they may.
         """
-        return self._sweep(dim, others).fit(parse_bytes(budget))
+        sweep = self._sweep(dim, others)
+        return sweep.fit(sweep.budget_of(budget))
 
     def plot(
         self,
@@ -256,7 +285,7 @@ class MemoryPlan:
     ) -> Figure:
         """A matplotlib figure of memory against a dim, with the others as in `largest`."""
         sweep = self._sweep(dim, others or {})
-        limit = None if budget is None else parse_bytes(budget)
+        limit = None if budget is None else sweep.budget_of(budget)
         return plot_sweep(sweep, self.mode, self._resident_bytes, len(self.unknown), up_to, limit)
 
     def _sweep(self, dim: IntSymbol | str, others: Mapping[str, object]) -> Sweep:
@@ -275,6 +304,9 @@ class MemoryPlan:
         variables = specialization.variables.values()
         known = [v for v in variables if v in fixed or v is variable or v.role == "dim"]
         sizing = _with_scratch(self._planner(specialization, known).sizing)
+        if self.mode == "onnxruntime":
+            usage = self._session(sizing).usage
+            return SessionSweep(sizing, variable, fixed, self._resident_bytes, usage)
         return Sweep(sizing, variable, fixed, self._resident_bytes)
 
     def to_python(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import re
-from decimal import Decimal
+from decimal import ROUND_UP, Decimal
 
 from symshape.algebra import ShapeError
 
@@ -39,3 +39,9 @@ def unit_for(count: int) -> tuple[int, str]:
 def bytes_text(count: int) -> str:
     unit, name = unit_for(count)
     return f"{Decimal(count) / unit:.{2 * (unit > 1)}f} {name}"
+
+
+def enough_text(count: int) -> str:
+    """The amount rounded up, so that it is enough when it is given as a budget."""
+    unit, name = unit_for(count)
+    return f"{(Decimal(count) / unit).quantize(Decimal('.01' if unit > 1 else 1), ROUND_UP)} {name}"

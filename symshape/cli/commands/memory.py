@@ -5,22 +5,28 @@ from __future__ import annotations
 import argparse
 import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 
-from symshape.algebra import LimitError, Scalar, ShapeError, UndecidedError
+from attrs import frozen
+
+from symshape.algebra import LimitError, Scalar, ShapeError, UndecidedError, as_dim
 from symshape.analysis.access import all_shapes, condition_of, formula_of
 from symshape.analysis.flops import Flops, count_flops
 from symshape.analysis.memory.fitting import Fit
 from symshape.analysis.memory.modes import MODES
 from symshape.analysis.memory.plan import MemoryPlan, plan_memory
 from symshape.analysis.memory.units import bytes_text, parse_bytes
+from symshape.analysis.memory.usage import MemoryUsage
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import arguments
+from symshape.cli.listing import JsonWriter
 from symshape.cli.model import Model
-from symshape.cli.output import say, show_legend, table
+from symshape.cli.output import Json, print_json, say, show_legend, table
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import shape_text
 from symshape.frontends.files import write_atomically
+from symshape.frontends.onnx.verification.measuring import measure_session
 from symshape.symbols import Symbol
 
 _ROWS = 10  # of a list, without --all
@@ -33,7 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mode",
         choices=MODES,
-        help="; ".join(f"{mode}: {meaning}" for mode, meaning in MODES.items()),
+        help="by default, the runtime that the model is for; "
+        + "; ".join(f"{mode}: {meaning}" for mode, meaning in MODES.items()),
     )
     parser.add_argument(
         "--budget", metavar="AMOUNT", help="find the largest size that fits, as in 8GiB or 500mb"
@@ -52,59 +59,164 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all", action="store_true", help="print every row, and list each operation's FLOPs"
     )
+    parser.add_argument(
+        "--measure",
+        action="store_true",
+        help="also run the model in onnxruntime, in a child process, and print what that took",
+    )
+    arguments.add_json(parser)
+
+
+@frozen
+class _Report:
+    """What the command found. `sizes` are those that were set, or the largest that fit."""
+
+    engine: SymbolEngine
+    plan: MemoryPlan
+    flops: Flops
+    sizes: Mapping[str, int | float] | None
+    fit: Fit | None
+    measured: int | None
+
+    @property
+    def unknown(self) -> Mapping[str, str]:
+        if self.sizes is not None:
+            return self.plan.usage(self.sizes).unknown
+        return self.fit.unknown if self.fit else self.plan.unknown
 
 
 def run(args: argparse.Namespace) -> None:
     model = Model.of(args)
     plot = arguments.output_file(args.plot, model.path, ".png")
     sizes = arguments.sizes(args.set)
-    budget = None if args.budget is None else parse_bytes(args.budget)
-    varies = budget is not None or plot is not None
+    varies = args.budget is not None or plot is not None
     if args.dim and not varies:
         raise ShapeError("--dim goes with --budget or --plot")
     if args.up_to is not None and not plot:
         raise ShapeError("--up-to goes with --plot")
     if plot and plot.suffix[1:].lower() not in _PLOT_FORMATS:
         raise ShapeError(f"--plot takes a .png, .svg or .pdf file, not {plot.name!r}")
+    if args.measure and model.is_torch:
+        raise ShapeError("--measure runs onnxruntime, so it needs an ONNX model")
     model.protect_from(plot)
     engine = model.infer()
-    plan, flops = plan_memory(engine, mode=args.mode), count_flops(engine)
+    plan = plan_memory(engine, mode=args.mode)
     dim = args.dim or (_open_dim(engine, sizes) if varies else "")
-    fit = None if budget is None else plan.largest(dim, budget, **sizes)
+    fit = None if args.budget is None else plan.largest(dim, args.budget, **sizes)
     if fit and fit.size == 0 and fit.stopped_by.startswith("the budget"):
-        raise ShapeError(f"nothing but {dim} = 0 fits {args.budget}; stopped by {fit.stopped_by}")
-    if plot:
-        image = io.BytesIO()
-        figure = plan.plot(dim, sizes, up_to=args.up_to, budget=budget)
-        figure.savefig(image, format=plot.suffix[1:].lower(), dpi=130)
-        write_atomically(plot, image.getvalue())
-    at: Mapping[str, int | float] | None = None  # the sizes at which the peak is shown
+        raise ShapeError(f"no {dim} above 0 fits {args.budget}; stopped by {fit.stopped_by}")
+    at: Mapping[str, int | float] | None = None
     if fit:
-        at = fit.dims
+        at = None if fit.size == 0 and fit.unknown else fit.dims
     elif (sizes and not varies) or not engine.dims:
         at = sizes
-    unknown = plan.unknown if at is None else plan.at(at).unknown
+        plan.usage(at)  # This refuses illegal and missing sizes before anything is printed.
+    if args.measure and at is None and not fit:
+        raise ShapeError(f"--measure needs sizes: add {_all_dims(engine)}, or --budget")
+    if plot:
+        image = io.BytesIO()
+        figure = plan.plot(dim, sizes, up_to=args.up_to, budget=args.budget)
+        figure.savefig(image, format=plot.suffix[1:].lower(), dpi=130)
+        write_atomically(plot, image.getvalue())
+    measured = measure_session(engine, model.path, at) if args.measure and at is not None else None
+    report = _Report(engine, plan, count_flops(engine), at, fit, measured)
 
-    _show_formulas(engine, plan, flops, args.all)
-    if at is not None:
-        _show_layout(engine, plan, flops, at, args.all)
+    if args.json:
+        print_json(_as_json(report))
+    else:
+        _show(report, args.budget, args.all)
+        if at is None and not varies:
+            say(f"For the memory at one size, add {_all_dims(engine)}")
+        if plot:
+            say(f"Wrote {plot}")
+    if fit and (fit.unknown or report.unknown):
+        raise ShapeError(
+            f"some memory could not be counted, so the model may need more than {args.budget}\n"
+            "  to bound a size that the data decide, state a fact about it with --assume"
+        )
+    if fit and measured is not None and measured > parse_bytes(args.budget):
+        raise ShapeError(f"the session took {bytes_text(measured)}, which is over {args.budget}")
+
+
+def _all_dims(engine: SymbolEngine) -> str:
+    return f"--set {'=N,'.join(engine.dims)}=N"
+
+
+def _show(report: _Report, budget: str, show_all: bool) -> None:
+    plan, unknown = report.plan, report.unknown
+    _show_formulas(report.engine, plan, report.flops, show_all)
+    if report.sizes is not None:
+        _show_layout(report.engine, plan, report.flops, report.sizes, show_all)
+        if plan.mode == "onnxruntime":
+            _show_session(plan.usage(report.sizes))
+    if report.measured is not None and report.sizes is not None:
+        usage = plan.usage(report.sizes)
+        planned = "unknown" if usage.unknown else bytes_text(usage.total)
+        say(f"Measured in onnxruntime: {_amount(report.measured)}; planned: {planned}", "bold")
+        say()
     if unknown:
         title = "Not counted, so the real need is higher"
-        _table(title, ("what", "why"), unknown.items(), len(unknown), args.all)
-    if fit:
-        _show_fit(fit, args.budget)
-    if at is None and not varies:
-        say(f"For the tensors at the peak, add --set {'=N,'.join(engine.dims)}=N")
-    if plot:
-        say(f"Wrote {plot}")
+        _table(title, ("what", "why"), unknown.items(), len(unknown), show_all)
+    if report.fit:
+        _show_fit(report.fit, budget)
     say(f"Mode {plan.mode!r}: {MODES[plan.mode]}.")
-    if plan.mode == "graph":
-        say("A server holds the inputs: see --mode held, and --mode shared for caches.")
-    say("Operations run in graph order, without a runtime's fusion or workspace.")
-    if fit and (fit.unknown or unknown):
-        raise ShapeError(
-            f"some tensors could not be counted, so the model may need more than {args.budget}"
-        )
+    if plan.mode != "torch":
+        say("The live peak is in graph order, without a runtime's fusion or workspace.")
+
+
+def _show_session(usage: MemoryUsage) -> None:
+    rows = [(part, bytes_text(nbytes)) for part, nbytes in usage.parts.items() if nbytes]
+    rows.append(("total", "unknown" if usage.unknown else _amount(usage.total)))
+    table("In a default onnxruntime session", ("part", "amount"), rows)
+    if usage.savings:
+        savings = ((option, bytes_text(nbytes)) for option, nbytes in usage.savings.items())
+        table("Session options that would save memory", ("option", "saves about"), savings)
+
+
+def _as_json(report: _Report) -> Json:
+    engine, plan, fit = report.engine, report.plan, report.fit
+    writer = JsonWriter(engine)
+
+    def texts(make: Callable[[], Sequence[Symbol]]) -> list[str]:
+        return [writer.formula(as_dim(formula)) for formula in _formulas(make)]
+
+    return {
+        "mode": plan.mode,
+        "weight_bytes": plan.weight_bytes,
+        "peak_terms": texts(lambda: plan.peak_terms),
+        "flops": None
+        if report.flops.unknown
+        else next(iter(texts(lambda: [report.flops.total])), None),
+        "assumptions": writer.conditions(engine.assumptions),
+        "renamed": writer.renamed,
+        "at": None if report.sizes is None else _size_as_json(report, report.sizes),
+        "fit": fit
+        and {
+            "dim": fit.dim,
+            "size": fit.size,
+            "stopped_by": fit.stopped_by,
+            "doubts": fit.doubts,
+        },
+        "unknown": report.unknown,
+    }
+
+
+def _size_as_json(report: _Report, sizes: Mapping[str, int | float]) -> Json:
+    layout, usage = report.plan.at(sizes), report.plan.usage(sizes)
+    flops = None
+    with suppress(UndecidedError):
+        flops = report.flops.at(sizes)
+    return {
+        "sizes": sizes,
+        "total_bytes": None if usage.unknown else usage.total,
+        "measured_bytes": report.measured,
+        "parts": usage.parts,
+        "savings": usage.savings,
+        "live_peak_bytes": layout.live_peak_bytes,
+        "arena_bytes": layout.arena_bytes,
+        "peak_tensors": layout.peak_tensors,
+        "flops": flops,
+    }
 
 
 def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int]) -> str:
@@ -119,7 +231,7 @@ def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int]) -> str:
 def _show_formulas(engine: SymbolEngine, plan: MemoryPlan, flops: Flops, show_all: bool) -> None:
     say(f"Weights: {_amount(plan.weight_bytes)}", "bold")
     if plan.folded_bytes:
-        say(f"  not counted: {_amount(plan.folded_bytes)} that is computed from weights alone")
+        say(f"  not in the live peak: {_amount(plan.folded_bytes)} computed from weights alone")
     terms, total = _formulas(lambda: plan.peak_terms), _formulas(lambda: [flops.total])
     assumed = [condition_of(assumption) for assumption in engine.assumptions]
     shown = terms if show_all else terms[:_ROWS]
@@ -185,7 +297,10 @@ def _show_layout(
 
 def _show_fit(fit: Fit, budget: str) -> None:
     within = f"within {budget.strip()} ({parse_bytes(budget):,} bytes)"
-    if fit.size is None:
+    if fit.size == 0 and fit.unknown:
+        say(f"Largest {fit.dim} {within}: unknown", "bold")
+        say(f"  stopped by {fit.stopped_by}")
+    elif fit.size is None:
         say(f"Any {fit.dim} is {within}: the memory that is counted does not grow with it", "bold")
     else:
         size = f"at most {fit.size}" if fit.unknown else fit.size

@@ -108,6 +108,12 @@ class AnnotationAudit:
         kept = onnx.GraphProto(output=graph.output, value_info=graph.value_info)
         return cls(kept.SerializeToString())
 
+    def declared_dims(self) -> dict[str, tuple[int | str | None, ...]]:
+        """Each annotated tensor's dims, as numbers and names."""
+        graph = onnx.GraphProto.FromString(self.annotations)
+        values = (*graph.output, *graph.value_info)
+        return {v.name: tuple(map(_size, v.type.tensor_type.shape.dim)) for v in values}
+
     def __call__(self, engine: SymbolEngine) -> Iterator[Diagnostic]:
         view, graph = GraphBuilder(engine), onnx.GraphProto.FromString(self.annotations)
         verdicts: dict[tuple[TensorType, bytes], _Verdict | None] = {}

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import multiprocessing
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
@@ -24,14 +25,17 @@ from symshape.frontends.onnx.storage import follow_links, load
 from symshape.frontends.onnx.tensors import external_tensors
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+    from onnxruntime import InferenceSession, RunOptions
 
 MAX_SECONDS = 300  # The time limit for one run, since a loop may never end.
 _MAX_INLINE_BYTES = 1 << 24  # A larger absent weight is fed as an input.
 _MAX_NOISE_BYTES = 1 << 28  # A larger absent weight is all zeros, which take no memory.
 _NOISE_PERIOD = 65521  # This is a prime, so that the rows of a generated weight differ.
 _FATAL = 4  # At this log level, onnxruntime does not print the errors that it raises.
+_MEASURED_REQUESTS = 3  # The second allocates the memory pattern, and the third settles the arena.
+_STATUS = Path("/proc/self/status")
 
+Result = TypeVar("Result")
 Array: TypeAlias = NDArray[np.generic]
 Feeds: TypeAlias = Mapping[str, Array | list[Array]]
 # A tensor, a sequence, a map, or an optional that is absent.
@@ -82,8 +86,25 @@ class Runtime:
 
         With `reopen`, random nodes restart from their seeds.
         """
+        return self._call(partial(_run, session, feeds, reopen))
+
+    def measure(self, path: Path, feeds: Feeds) -> int | str:
+        """How much the child grows to open a default session and run it, or an error message.
+
+        It must be the first call, since the child keeps the memory of earlier ones.
+        """
+        if not _STATUS.exists():
+            raise OSError("measuring a process's memory needs Linux")
+        # The feeds are sent only once the session is open, as a server receives them.
+        before = self._call(partial(_open_default, path))
+        if isinstance(before, str):
+            return before
+        peak = self._call(partial(_serve, path, feeds))
+        return peak if isinstance(peak, str) else peak - before
+
+    def _call(self, job: Callable[[], Result]) -> Result | str:
         try:
-            return self._pool.submit(_run, session, feeds, reopen).result()
+            return self._pool.submit(_guarded, job).result()
         except BrokenProcessPool:
             self._pool = _child()
             return "the process died"
@@ -93,7 +114,15 @@ def _child() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _run(session: Session, feeds: Feeds, reopen: bool) -> RunOutputs | str:
+def _guarded(job: Callable[[], Result]) -> Result | str:
+    try:
+        return job()
+    except Exception as error:  # onnxruntime's errors share no narrower class.
+        return " ".join(str(error).split())
+
+
+@contextmanager
+def _time_limit() -> Iterator[RunOptions]:
     import onnxruntime
 
     options = onnxruntime.RunOptions()
@@ -101,12 +130,45 @@ def _run(session: Session, feeds: Feeds, reopen: bool) -> RunOutputs | str:
     timer = threading.Timer(MAX_SECONDS, setattr, (options, "terminate", True))
     timer.start()
     try:
-        opened, names, weights = _open(session) if reopen else _open_once(session)
-        return dict(zip(names, opened.run(names, {**weights, **feeds}, options), strict=True))
-    except Exception as error:  # onnxruntime's errors share no narrower class.
-        return " ".join(str(error).split())
+        yield options
     finally:
         timer.cancel()
+
+
+def _run(session: Session, feeds: Feeds, reopen: bool) -> RunOutputs:
+    with _time_limit() as options:
+        opened, names, weights = _open(session) if reopen else _open_once(session)
+        return dict(zip(names, opened.run(names, {**weights, **feeds}, options), strict=True))
+
+
+def _open_default(path: Path) -> int:
+    """Open the file as a server does, and return the resident bytes from before that."""
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(_FATAL)
+    before = _resident_bytes("VmRSS")
+    _default_session(path)
+    return before
+
+
+@cache
+def _default_session(path: Path) -> InferenceSession:
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+
+def _serve(path: Path, feeds: Feeds) -> int:
+    """The peak of the resident bytes after a few requests."""
+    for _ in range(_MEASURED_REQUESTS):
+        with _time_limit() as options:
+            _default_session(path).run(None, feeds, options)
+    return _resident_bytes("VmHWM")
+
+
+def _resident_bytes(field: str) -> int:
+    fields = dict(line.split(":", 1) for line in _STATUS.read_text().splitlines())
+    return 1024 * int(fields[field].split()[0])
 
 
 def _open(session: Session) -> tuple[InferenceSession, list[str], dict[str, Array]]:

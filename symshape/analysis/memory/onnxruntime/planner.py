@@ -1,0 +1,168 @@
+"""onnxruntime's allocation plan: which tensors share a buffer, and when each buffer is freed."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from attrs import define, field
+
+from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, Tensor
+from symshape.analysis.memory.onnxruntime.labels import Labels
+from symshape.analysis.memory.onnxruntime.reading import ITEM_OVERHEAD
+from symshape.analysis.memory.onnxruntime.workspaces import ALLOCATE_LAST, arena_blocks, heap_bytes
+
+_MAX_BLOCKS = 64  # Many small blocks are replayed as this many larger ones.
+_VIEWS = {
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Identity",
+    "Optional",
+    "OptionalGetElement",
+}
+_IN_PLACE = {
+    "Relu", "LeakyRelu", "Elu", "Selu", "Celu", "Sigmoid", "HardSigmoid", "Tanh", "Softplus",
+    "Softsign", "ThresholdedRelu", "Clip", "Cast", "ScatterND", "ScatterElements",
+}  # fmt: skip
+
+
+@define(eq=False)
+class Buffer:
+    nbytes: int
+    in_pattern: bool  # The memory pattern leaves out outputs and sequences.
+    items: int = 1  # A sequence has a block for each item.
+
+    @property
+    def blocks(self) -> list[int]:
+        return _blocks(self.nbytes, self.items)
+
+
+class Step(NamedTuple):
+    """One kernel's run: it allocates, takes and returns its workspace, and then frees."""
+
+    allocated: list[Buffer]
+    workspace: list[int]
+    allocates_last: bool  # if it takes its workspace first
+    heap: int
+    bodies: list[Schedule]
+    freed: list[Buffer]
+
+
+@define(eq=False)
+class Schedule:
+    """The steps of a graph. Its `results` are still allocated when it ends."""
+
+    steps: list[Step] = field(factory=list)
+    results: list[Buffer] = field(factory=list)
+    repeats: bool = False  # for a loop's body
+    grows: bool = False  # for a loop's body whose sizes change from trip to trip
+
+
+def schedule(graph: KernelGraph, labels: Mapping[Tensor, Labels], threads: int) -> Schedule:
+    return _Planner(graph, labels, threads, owns_outputs=True).schedule
+
+
+class _Planner:
+    """A freed buffer is given to the next tensor of the same shape, however much later that is.
+
+    It stays allocated in between, so this reuse can raise the peak.
+    """
+
+    def __init__(
+        self, graph: KernelGraph, labels: Mapping[Tensor, Labels], threads: int, owns_outputs: bool
+    ) -> None:
+        self._labels, self._threads, self._owns_outputs = labels, threads, owns_outputs
+        self._outputs = set(graph.outputs)
+        self._reads = Counter(
+            [x for kernel in graph.kernels for x in kernel.inputs] + graph.outputs
+        )
+        self._erases = any(kernel.name == "SequenceErase" for kernel in graph.kernels)
+        self._buffers: dict[Tensor, Buffer] = {}
+        self._pending: Counter[Buffer] = Counter()  # how many reads of each are still to come
+        self._keys: dict[Buffer, Hashable] = {}
+        self._idle: dict[Hashable, list[Buffer]] = defaultdict(list)
+        self._last_steps: dict[Buffer, Step] = {}
+        self.schedule = Schedule([*map(self._step, graph.in_execution_order())])
+        for buffer, step in self._last_steps.items():
+            (self.schedule.results if self._pending[buffer] else step.freed).append(buffer)
+
+    def _step(self, kernel: Kernel) -> Step:
+        workspace = arena_blocks(kernel, self._threads) + _trip_results(kernel)
+        bodies = [self._body(kernel, body) for body in kernel.bodies if body.runs]
+        step = Step([], workspace, kernel.name in ALLOCATE_LAST, heap_bytes(kernel), bodies, [])
+        for tensor in kernel.outputs:
+            if buffer := self._buffer_for(tensor, kernel, step):
+                self._buffers[tensor] = buffer
+                self._pending[buffer] += self._reads[tensor] + 1
+        for tensor in (*kernel.inputs, *kernel.outputs):
+            if buffer := self._buffers.get(tensor):
+                self._last_steps[buffer] = step
+                self._pending[buffer] -= 1
+                if not self._pending[buffer] and self._keys[buffer]:
+                    self._idle[self._keys[buffer]].append(buffer)
+        return step
+
+    def _body(self, kernel: Kernel, body: KernelGraph) -> Schedule:
+        is_loop = kernel.name != "If"  # A branch writes straight into the outputs of its If.
+        inside = _Planner(body, self._labels, self._threads, owns_outputs=is_loop).schedule
+        inside.repeats = is_loop
+        made = (tensor for inner in body.kernels for tensor in inner.outputs)
+        inside.grows = is_loop and any(t.formulas is None and not t.is_sequence for t in made)
+        return inside
+
+    def _buffer_for(self, tensor: Tensor, kernel: Kernel, step: Step) -> Buffer | None:
+        """None if the tensor lies in memory that this graph does not own."""
+        source, key = self._buffers.get(kernel.input(0)), self._key(tensor)
+        is_output = tensor in self._outputs
+        if (
+            tensor.is_sequence
+            and kernel.name in ("SequenceInsert", "Identity")
+            and not self._erases
+        ):
+            if source:  # The two sequences share their items.
+                source.nbytes = max(source.nbytes, tensor.nbytes)
+                source.items = max(source.items, tensor.size)
+            return source
+        if is_output and not self._owns_outputs:
+            return None
+        if not is_output:
+            if kernel.name in _VIEWS:
+                return source
+            is_last_read = source is not None and self._pending[source] == 1
+            if (
+                key
+                and kernel.name in _IN_PLACE
+                and is_last_read
+                and key == self._key(kernel.input(0))
+            ):
+                return source
+            if self._idle[key]:
+                return self._idle[key].pop()
+        buffer = Buffer(tensor.nbytes, not is_output and not tensor.is_sequence)
+        buffer.items, self._keys[buffer] = tensor.size if tensor.is_sequence else 1, key
+        step.allocated.append(buffer)
+        return buffer
+
+    def _key(self, tensor: Tensor) -> Hashable:
+        """Equal for tensors that may share a buffer. None if it shares with no other."""
+        labels = self._labels.get(tensor)
+        if labels is None or None in labels:
+            return None
+        return labels, tensor.nbytes, tensor.dtype.itemsize
+
+
+def _trip_results(kernel: Kernel) -> list[int]:
+    """A Loop keeps each trip's part of a stacked output, and joins the parts at the end."""
+    if kernel.name != "Loop" or not kernel.bodies:
+        return []
+    stacked = kernel.outputs[len(kernel.bodies[0].inputs) - 2 :]
+    trips = max((sum(tensor.shape[:1]) for tensor in stacked), default=0)
+    return [n for tensor in stacked for n in _blocks(tensor.nbytes + ITEM_OVERHEAD * trips, trips)]
+
+
+def _blocks(nbytes: int, count: int) -> list[int]:
+    count = min(count, _MAX_BLOCKS)
+    return [-(-nbytes // count)] * count if count else []

@@ -1,0 +1,120 @@
+"""The memory that a session's weights take, while it loads and afterwards.
+
+Loading copies a weight several times: from the parsed file to a tensor, at each rewrite, and into
+the layout of a kernel. The C library gives large freed blocks back to the system, but the others
+stay in the process.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from symshape.analysis.memory.lifetimes import bits_of
+from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, Tensor
+from symshape.engine.ir import Node, Subgraph, TensorType, Value, subgraphs_of
+
+# glibc maps a block apart from its heap, and so can return it, if it is larger than a threshold.
+# That rises as blocks are freed, from about the first of these to the second.
+_MAPPED_WHILE_PARSING = 1 << 20
+_ALWAYS_MAPPED = 32 << 20
+_MAX_MESSAGE = 2 << 30  # A larger model must keep its weights in separate files.
+_REWRITE_COPIES = 3  # A rewrite holds its operand, its result, and the result as a message.
+_PANEL = 16  # A packed matrix has a multiple of this many columns.
+
+# The inputs that each kernel copies into its own layout, if they are constant.
+_PACKED_INPUTS = {
+    **dict.fromkeys(("MatMul", "FusedMatMul", "Gemm", "FusedGemm", "ConvTranspose"), (1,)),
+    **dict.fromkeys(("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"), (1,)),
+    **dict.fromkeys(("Attention", "QAttention", "MatMulNBits"), (1,)),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (1, 3)),
+    **dict.fromkeys(("LSTM", "GRU", "DynamicQuantizeLSTM"), (1, 2)),
+}
+
+
+class ModelFile:
+    """The number of a file's nodes and the sizes of its weights, with those of all subgraphs."""
+
+    def __init__(self, nodes: Sequence[Node], constants: Iterable[Value]) -> None:
+        self.node_count = 0
+        self.initializers: list[int] = []
+        self.attributes: list[int] = []  # the tensors inside nodes, such as Constant
+        self._add(nodes, constants)
+
+    def _add(self, nodes: Sequence[Node], constants: Iterable[Value]) -> None:
+        self.node_count += len(nodes)
+        self.initializers += _sizes(constants)
+        for node in nodes:
+            self.attributes += _sizes(node.op.attrs.values())
+            for body in (*subgraphs_of(node.op).values(), getattr(node.op, "body", None)):
+                if isinstance(body, Subgraph):
+                    self._add(body.nodes, body.constants.values())
+
+
+def _sizes(values: Iterable[object]) -> Iterator[int]:
+    for value in values:
+        if isinstance(value, TensorType) and isinstance(size := value.size, int):
+            yield size * (bits_of(value.dtype) or 0) // 8
+
+
+class WeightMemory(NamedTuple):
+    stored: int
+    copies: int  # what else stays resident: new constants, and blocks that were freed
+    loading_peak: int  # in all
+
+
+def weight_memory(
+    file: ModelFile, graph: KernelGraph, made: Sequence[Tensor], read: set[Tensor]
+) -> WeightMemory:
+    """`graph` is optimised. That computed the constants in `made`, from some of those in `read`."""
+    weights = [*file.initializers, *file.attributes]
+    stored = sum(weights)
+    is_external = stored > _MAX_MESSAGE
+    parsed = stored + sum(n for n in weights if n < _MAPPED_WHILE_PARSING) + sum(file.attributes)
+    temporaries = min(sum(_left_behind(tensor.nbytes) for tensor in made), stored)
+    rewritten = parsed + sum(tensor.nbytes for tensor in made) + temporaries
+
+    readers: dict[Tensor, list[int]] = defaultdict(list)  # each reader's packed bytes, or 0
+    for kernel in graph.distinct_kernels():
+        for index, tensor in enumerate(kernel.inputs):
+            if tensor.is_constant and not kernel.bodies:
+                readers[tensor].append(_packed_bytes(kernel, index))
+    unused = {*read, *made}.difference(readers, graph.outputs)
+    resident = rewritten - sum(_returned(tensor.nbytes) for tensor in unused)
+    resident -= sum(map(_returned, file.attributes))
+    for tensor, packed in readers.items():
+        resident += sum(packed)
+        if all(packed):  # The original is freed, or unmapped if it lies in a file of its own.
+            resident -= tensor.nbytes - (0 if is_external else _left_behind(tensor.nbytes))
+
+    loading_peak = max(
+        parsed + max(weights, default=0),
+        rewritten + _REWRITE_COPIES * max((tensor.nbytes for tensor in made), default=0),
+        resident + max(map(max, readers.values()), default=0),
+    )
+    return WeightMemory(stored, max(resident - stored, 0), loading_peak)
+
+
+def _returned(nbytes: int) -> int:
+    """How much of a freed block goes back to the system."""
+    return nbytes if nbytes >= _ALWAYS_MAPPED else 0
+
+
+def _left_behind(nbytes: int) -> int:
+    """How much of a freed block stays resident and unused while similar blocks are allocated.
+
+    An aligned block fits a hole of its own size only once a neighbour is free too. In a random
+    order that leaves up to two thirds of the holes empty, so three quarters are counted.
+    """
+    return (nbytes - _returned(nbytes)) * 3 // 4
+
+
+def _packed_bytes(kernel: Kernel, index: int) -> int:
+    weight = kernel.inputs[index]
+    if index not in _PACKED_INPUTS.get(kernel.name, ()) or len(weight.shape) < 2:
+        return 0
+    if len(weight.shape) > 2:
+        return 0 if kernel.name == "MatMul" else weight.nbytes
+    columns = max(weight.shape[0 if kernel.integer("transB", 0) else 1], 1)
+    return weight.nbytes // columns * -(-columns // _PANEL) * _PANEL
