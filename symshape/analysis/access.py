@@ -34,7 +34,8 @@ def workspace_of(engine: SymbolEngine) -> Workspace:
 
 
 def annotations_of(engine: SymbolEngine) -> list[AnnotatedFile]:
-    return [audit for audit in engine._audits if isinstance(audit, AnnotatedFile)]
+    audits: Sequence[object] = engine._audits
+    return [audit for audit in audits if isinstance(audit, AnnotatedFile)]
 
 
 def formula_of(symbol: Symbol) -> Scalar:

@@ -27,9 +27,9 @@ def with_weights(path, fill):
 
 def test_a_budget_that_holds_no_item_is_a_failure(run, tmp_path):
     path = saved(model("float[batch,1000] x", "y = Relu(x)"), tmp_path)
-    status, _, errors = run("memory", path, "--budget", "1KiB")
+    status, _, errors = run("memory", path, "--mode", "graph", "--budget", "1KiB")
     assert status == 1 and "batch = 1, needs 8,000 bytes" in errors
-    assert run("memory", path, "--budget", "8000")[0] == 0
+    assert run("memory", path, "--mode", "graph", "--budget", "8000")[0] == 0
 
 
 @pytest.mark.parametrize("name", ["?", "lambda", "num frames", "Dyn.0", "max", "a-b", "2d", "m²"])

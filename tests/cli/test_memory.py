@@ -1,3 +1,5 @@
+import json
+import sys
 from pathlib import Path
 
 import onnx
@@ -19,10 +21,28 @@ def test_formulas_and_the_tensors_at_the_peak(capsys):
 
 def test_budget_and_plot(capsys, tmp_path):
     plot = tmp_path / "memory.png"
-    options = ["--set", "batch=1,width=64", "--budget", "8 MB", "--plot", str(plot)]
+    options = ["--set", "batch=1,width=64", "--budget", "80 MB", "--plot", str(plot)]
     assert main(["memory", UNET, *options]) == 0
     assert "stopped by the budget" in capsys.readouterr().out
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_the_measured_figure_stands_beside_the_planned_one(capsys):
+    resnet = str(DATA / "models/resnet-ts.onnx")
+    options = ["--set", "height=256,width=256", "--budget", "120MiB", "--measure", "--json"]
+    assert main(["memory", resnet, *options]) == 0
+    report = json.loads(capsys.readouterr().out)
+    at = report["at"]
+    assert report["fit"]["size"] == at["sizes"]["batch"] > 1
+    assert at["total_bytes"] == sum(at["parts"].values()) <= 120 << 20
+    assert at["total_bytes"] / 2 < at["measured_bytes"] <= at["total_bytes"]
+
+
+def test_a_session_is_shown_by_parts_with_the_options_that_save(capsys):
+    assert main(["memory", UNET, "--set", "batch=4,height=64,width=64"]) == 0
+    out = capsys.readouterr().out
+    assert "arena, first request" in out and "enable_mem_pattern = False" in out
 
 
 def test_what_is_not_counted_is_listed(capsys):
@@ -35,7 +55,7 @@ def test_a_budget_fails_if_some_tensors_are_not_counted(capsys, tmp_path):
     proto = model("float[n] x", "y = Relu(x) z = com.example.Vendor(y)", "float[] z")
     proto.opset_import.add(domain="com.example", version=1)
     onnx.save(proto, path)
-    assert main(["memory", str(path), "--budget", "1MB"]) == 1
+    assert main(["memory", str(path), "--budget", "100MB"]) == 1
     captured = capsys.readouterr()
     assert "at most" in captured.out and "could not be counted" in captured.err
     assert main(["memory", str(path), "--set", "n=4"]) == 0
@@ -47,6 +67,9 @@ def test_a_budget_fails_if_some_tensors_are_not_counted(capsys, tmp_path):
         (["--budget", "lots"], "8GiB"),
         (["--budget", "1GB"], "--dim"),
         (["--budget", "1kB", "--dim", "batch"], "nothing fits"),
+        (["--budget", "lots", "--dim", "batch"], "the least that would do is"),
+        (["--budget", "1MiB", "--dim", "batch"], "the least that would do is"),
+        (["--measure"], "--measure needs sizes"),
         (["--dim", "batch"], "--budget"),
         (["--plot", "memory.txt"], ".png"),
         (["--set", "batch=1"], "give a size for height and width"),

@@ -56,7 +56,8 @@ def test_a_size_that_the_data_decides_works_like_a_dim(run, picker):
     assert run("sizes", *picker, "hits", 0, 99, "--assume", "hits <= 5")[1] == "0 to 5\n"
     bounded = run("memory", *picker, "--assume", "hits <= 10", "--set", "n=1000")[1]
     assert "(5,040 bytes)" in bounded
-    fit = run("memory", *picker, "--dim", "hits", "--set", "n=1000", "--budget", "40400")[1]
+    options = ["--mode", "graph", "--dim", "hits", "--set", "n=1000", "--budget", "40400"]
+    fit = run("memory", *picker, *options)[1]
     assert "Largest hits within 40400 (40,400 bytes): 100\n" in fit
 
 

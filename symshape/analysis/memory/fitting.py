@@ -62,6 +62,8 @@ class Fit:
     doubts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
+        if self.size == 0 and self.unknown:
+            return f"{self.dim} is unknown; stopped by {self.stopped_by}"
         size = "has no limit" if self.size is None else f"= {self.size}"
         caveat = f", not counting {len(self.unknown)} of unknown size" if self.unknown else ""
         need = bytes_text(self.nbytes)
@@ -255,19 +257,14 @@ class SessionSweep(Sweep):
         Each step costs a simulation, so it aims where a straight line would cross the budget.
         """
         variable, smallest = self.variable, self.need(best)
-        low, high, excess = best[variable], BEYOND + 1, 0  # No size from `high` on is tried.
-        bisects = False
+        low, high = best[variable], BEYOND + 1  # The answer's size is from `low` and below `high`.
+        excess, bisects = 0, False  # `excess` is by how much `high` is over the budget, once known.
         while high - low > 1:
-            room, width = budget - self.need(best), high - low
-            if not excess:
-                grown = self.need(best) - smallest
-                guess = (
-                    low + low * min(room // grown + 1, _MAX_GROWTH)
-                    if grown > 0
-                    else low * _MAX_GROWTH
-                )
-            else:
+            room, grown, width = budget - self.need(best), self.need(best) - smallest, high - low
+            if excess:
                 guess = low + (width // 2 if bisects else width * room // (room + excess))
+            else:
+                guess = low * min(room // max(grown, 1) + 2, _MAX_GROWTH)
             guess = min(max(guess, low + 1), high - 1)
             point = self.last(guess) or best
             if self.need(point) <= budget:

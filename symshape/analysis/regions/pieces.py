@@ -9,6 +9,8 @@ import numpy as np
 
 from symshape.algebra import ShapeError, Var, Variable, evaluate, text
 from symshape.analysis.access import shape_at, solve, values_of, workspace_of
+from symshape.analysis.bounds import BEYOND
+from symshape.analysis.regions.budget import Budget
 from symshape.analysis.regions.dataflow import Dataflow
 from symshape.analysis.regions.locality import (
     FAR,
@@ -89,11 +91,12 @@ class LocalDim(NamedTuple):
 
 def plan_pieces(
     engine: SymbolEngine,
-    sizes: Mapping[str, int] | None = None,
+    sizes: Mapping[str, int | None] | None = None,
     /,
     *,
     static: bool = False,
-    **dims: int,
+    budget: int | str | None = None,
+    **dims: int | None,
 ) -> PiecePlan:
     """Plan to run a model in pieces along some dims, as in `plan_pieces(engine, frames=32)`.
 
@@ -101,27 +104,43 @@ def plan_pieces(
     stride, and reads the context that they need beyond that. `sizes` takes the dims whose names
     are no keywords. With `static`, all pieces of a request have one shape.
 
+    With a `budget`, such as `"300MiB"`, each request gets static pieces of the largest size at
+    which `MemoryPlan.usage` fits. A dim's size is then the most that it may get, or None for no
+    limit. If no dim is named, all those are cut along which the model can run in pieces.
+
     Raises ShapeError, with the node, if pieces would not give the result of the whole.
     """
     if sizes is not None and not isinstance(sizes, Mapping):
         raise TypeError(f"give each size with its dim, as in frames=32, not as {sizes!r}")
     with collector_paused():
-        return PiecePlan(engine, {**(sizes or {}), **dims}, static)
+        return PiecePlan(engine, {**(sizes or {}), **dims}, static, budget)
 
 
 @unpicklable
 class PiecePlan:
     """How to run any request in pieces. Later changes to the engine do not reach it."""
 
-    def __init__(self, engine: SymbolEngine, sizes: Mapping[str, int], static: bool) -> None:
-        if not sizes:
-            raise ShapeError("name a dim and the size of a piece, as in frames=32")
+    def __init__(
+        self,
+        engine: SymbolEngine,
+        sizes: Mapping[str, int | None],
+        static: bool,
+        budget: int | str | None = None,
+    ) -> None:
         self._dispatcher = workspace_of(engine).state.dispatcher
         self._flow = flow = Dataflow(self._dispatcher.root.graph)
-        self._sizes = {name: _piece_size(name, size) for name, size in sizes.items()}
-        self._is_static, self._outputs = static, flow.graph.output_names()
+        self._is_static, self._outputs = static or budget is not None, flow.graph.output_names()
+        if not sizes and budget is not None:
+            sizes = dict.fromkeys(_local_names(flow, [*engine.dims], self._outputs))
+        if not sizes:
+            raise ShapeError("name a dim and the size of a piece, as in frames=32")
+        self._sizes = {
+            name: BEYOND if size is None and budget is not None else _piece_size(name, size)
+            for name, size in sizes.items()
+        }
         self._dims = {name: local_dim(flow, name, self._outputs) for name in sizes}
         _require_apart(self._dims)
+        self._budget = None if budget is None else Budget(engine, next(iter(sizes)), budget)
 
     @property
     def windows(self) -> dict[str, Window]:
@@ -130,7 +149,8 @@ class PiecePlan:
 
     def __repr__(self) -> str:
         parts = (
-            f"{name}={self._sizes[name]} (stride {stride}, context {left} + {right})"
+            f"{name}={self._budget or self._sizes[name]} "
+            f"(stride {stride}, context {left} + {right})"
             for name, (stride, left, right) in self.windows.items()
         )
         return f"<PiecePlan: {', '.join(parts)}>"
@@ -191,17 +211,35 @@ class PiecePlan:
         is_empty = any(s.stop == 0 for own in (*inputs.values(), *outputs.values()) for s in own)
         if is_empty or not self._meets_assumptions(whole):
             return pieces
+        sizes = self._sizes_for(*pieces[0])
         for name, local in self._dims.items():  # A piece along one dim is a request for the next.
             tilings: dict[frozenset[object], tuple[Tiling, list[Tile]]] = {}
             finer = []
             for piece, point in pieces:
                 if (key := frozenset(point.items())) not in tilings:
                     tiling = local.tiling(point)
-                    tilings[key] = tiling, tiling.tiles(self._sizes[name], self._is_static)
+                    tilings[key] = tiling, tiling.tiles(sizes[name], self._is_static)
                 tiling, tiles = tilings[key]
                 finer += [_narrowed(piece, point, local, tiling, tile) for tile in tiles]
             pieces = finer
         return pieces
+
+    def _sizes_for(self, everything: Piece, whole: Point) -> Mapping[str, int]:
+        """The size of a piece along each dim. Under a budget it depends on the request."""
+        if self._budget is None:
+            return self._sizes
+
+        def first_piece(size: int) -> Point:
+            piece, point = everything, whole
+            for name, local in self._dims.items():
+                tiling = local.tiling(point)
+                tile = tiling.tiles(min(size, self._sizes[name]), is_static=True)[0]
+                piece, point = _narrowed(piece, point, local, tiling, tile)
+            return point
+
+        longest = max(int(whole[local.locality.dim]) for local in self._dims.values())
+        size = self._budget.largest_size(longest, first_piece)
+        return {name: min(size, most) for name, most in self._sizes.items()}
 
     def _meets_assumptions(self, point: Point) -> bool:
         """False for an extreme such as a size of 0, which the formulas leave out."""
@@ -324,6 +362,20 @@ def local_dim(flow: Dataflow, name: str, outputs: Sequence[str]) -> LocalDim:
     if not placed:
         raise ShapeError(f"no output depends on {name}, so there is nothing to run in pieces")
     return LocalDim(locality, inputs, placed)
+
+
+def _local_names(flow: Dataflow, names: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    """The dims along which the outputs are local. If there is none, raises for the last."""
+    found = []
+    for name in names:
+        try:
+            local_dim(flow, name, outputs)
+        except ShapeError:
+            if not found and name == names[-1]:
+                raise
+        else:
+            found.append(name)
+    return found
 
 
 def _require_apart(dims: Mapping[str, LocalDim]) -> None:

@@ -30,6 +30,7 @@ from symshape.frontends.onnx.verification.measuring import measure_session
 from symshape.symbols import Symbol
 
 _ROWS = 10  # of a list, without --all
+_FIT_FIELDS = ("dim", "size", "stopped_by", "doubts")
 _PLOT_FORMATS = ("png", "svg", "pdf")
 
 
@@ -101,7 +102,7 @@ def run(args: argparse.Namespace) -> None:
     model.protect_from(plot)
     engine = model.infer()
     plan = plan_memory(engine, mode=args.mode)
-    dim = args.dim or (_open_dim(engine, sizes) if varies else "")
+    dim = args.dim or (_open_dim(engine, sizes, args.budget) if varies else "")
     fit = None if args.budget is None else plan.largest(dim, args.budget, **sizes)
     if fit and fit.size == 0 and fit.stopped_by.startswith("the budget"):
         raise ShapeError(f"no {dim} above 0 fits {args.budget}; stopped by {fit.stopped_by}")
@@ -190,13 +191,7 @@ def _as_json(report: _Report) -> Json:
         "assumptions": writer.conditions(engine.assumptions),
         "renamed": writer.renamed,
         "at": None if report.sizes is None else _size_as_json(report, report.sizes),
-        "fit": fit
-        and {
-            "dim": fit.dim,
-            "size": fit.size,
-            "stopped_by": fit.stopped_by,
-            "doubts": fit.doubts,
-        },
+        "fit": None if fit is None else {field: getattr(fit, field) for field in _FIT_FIELDS},
         "unknown": report.unknown,
     }
 
@@ -219,8 +214,10 @@ def _size_as_json(report: _Report, sizes: Mapping[str, int | float]) -> Json:
     }
 
 
-def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int]) -> str:
+def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int], budget: str | None) -> str:
     names = [name for name in engine.dims if name not in sizes]
+    if len(names) != 1 and budget is not None:
+        parse_bytes(budget)  # An amount that cannot be read is the first thing to report.
     if not names:
         raise ShapeError("no dim is left to vary" if sizes else "this model has no dim to vary")
     if len(names) > 1:

@@ -10,7 +10,7 @@ MODELS = Path(__file__).parents[2] / "data/models"
 
 
 def plan_of(name):
-    return ss.plan_memory(ss.from_onnx(MODELS / f"{name}.onnx"))
+    return ss.plan_memory(ss.from_onnx(MODELS / f"{name}.onnx"), mode="graph")
 
 
 def test_the_largest_is_what_enumeration_finds():

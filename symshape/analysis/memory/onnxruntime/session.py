@@ -12,7 +12,7 @@ import numpy as np
 from symshape.algebra import Variable
 from symshape.analysis.access import Assignment, DeclaredDims
 from symshape.analysis.bounds import UpperBounds
-from symshape.analysis.memory.onnxruntime.arena import Replay, pattern_bytes
+from symshape.analysis.memory.onnxruntime.arena import Replay
 from symshape.analysis.memory.onnxruntime.graph import KernelGraph
 from symshape.analysis.memory.onnxruntime.labels import ShapeLabels
 from symshape.analysis.memory.onnxruntime.optimizer import optimise
@@ -26,6 +26,7 @@ from symshape.engine.update.specialization import Specialization
 _LIBRARY_BYTES = 20 << 20  # the pages of onnxruntime's code and tables that a session touches
 _NODE_BYTES = 4 << 10  # a node as a message, in the graph and as a kernel
 _THREAD_BYTES = 512 << 10  # a thread's stack and packing buffers
+_LEAST_SAVING = 1 << 20  # that is worth naming
 _MAX_REMEMBERED = 64  # sizes; a search asks for most of them several times
 
 # Whether a block just fits a region can halve the arena. So the requests are also replayed at these
@@ -92,13 +93,14 @@ class Session:
             "margin for nearby sizes": nearby - later,
             "more while loading": max(room - nearby, 0),
         }
-        arena_after = {
-            "enable_mem_pattern = False": first,
-            "enable_cpu_mem_arena = False": max(map(_without_arena, schedules)),
-        }
+        # Turning the arena off is no option here: the C library's heap then often takes more.
+        _, unshared = next(iter(replays.values()))
+        arena_after = {"enable_mem_pattern = False": first, "enable_mem_reuse = False": unshared}
         savings = {option: later - max(arena, room) for option, arena in arena_after.items()}
         best = sorted(savings.items(), key=lambda pair: -pair[1])
-        return MemoryUsage(parts, reader.unknown, {option: n for option, n in best if n > 0})
+        return MemoryUsage(
+            parts, reader.unknown, {option: n for option, n in best if n >= _LEAST_SAVING}
+        )
 
 
 def _held_bytes(graph: KernelGraph) -> int:
@@ -113,14 +115,3 @@ def _steps(schedule: Schedule) -> Iterator[Step]:
         yield step
         for body in step.bodies:
             yield from _steps(body)
-
-
-def _without_arena(schedule: Schedule) -> int:
-    """The peak if each block is returned when it is freed: the pattern, and what lies outside it."""
-    live = peak = 0
-    for step in schedule.steps:
-        live += sum(buffer.nbytes for buffer in step.allocated if not buffer.in_pattern)
-        inside = max(map(_without_arena, step.bodies), default=0)
-        peak = max(peak, live + sum(step.workspace) + inside)
-        live -= sum(buffer.nbytes for buffer in step.freed if not buffer.in_pattern)
-    return pattern_bytes(schedule) + peak

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from heapq import nlargest
 from typing import NamedTuple
 
 from symshape.analysis.memory.lifetimes import bits_of
@@ -21,6 +22,7 @@ _MAPPED_WHILE_PARSING = 1 << 20
 _ALWAYS_MAPPED = 32 << 20
 _MAX_MESSAGE = 2 << 30  # A larger model must keep its weights in separate files.
 _REWRITE_COPIES = 3  # A rewrite holds its operand, its result, and the result as a message.
+_PINNED_HOLES = 8  # glibc caches seven small blocks of a size, and holes between them cannot merge.
 _PANEL = 16  # A packed matrix has a multiple of this many columns.
 
 # The inputs that each kernel copies into its own layout, if they are constant.
@@ -75,23 +77,30 @@ def weight_memory(
     temporaries = min(sum(_left_behind(tensor.nbytes) for tensor in made), stored)
     rewritten = parsed + sum(tensor.nbytes for tensor in made) + temporaries
 
-    readers: dict[Tensor, list[int]] = defaultdict(list)  # each reader's packed bytes, or 0
+    # For each constant, its packed bytes by operator, or 0. Kernels of one operator share a copy.
+    readers: dict[Tensor, dict[str, int]] = defaultdict(dict)
+    duplicates = []  # the copies that are packed, found to exist already, and freed
     for kernel in graph.distinct_kernels():
         for index, tensor in enumerate(kernel.inputs):
             if tensor.is_constant and not kernel.bodies:
-                readers[tensor].append(_packed_bytes(kernel, index))
+                nbytes = _packed_bytes(kernel, index)
+                duplicates += [nbytes] if kernel.name in readers[tensor] else []
+                readers[tensor][kernel.name if nbytes else ""] = nbytes
     unused = {*read, *made}.difference(readers, graph.outputs)
     resident = rewritten - sum(_returned(tensor.nbytes) for tensor in unused)
     resident -= sum(map(_returned, file.attributes))
+    resident += sum(nlargest(_PINNED_HOLES, (n - _returned(n) for n in duplicates)))
     for tensor, packed in readers.items():
-        resident += sum(packed)
-        if all(packed):  # The original is freed, or unmapped if it lies in a file of its own.
+        resident += sum(packed.values())
+        if all(
+            packed.values()
+        ):  # The original is freed, or unmapped if it lies in a file of its own.
             resident -= tensor.nbytes - (0 if is_external else _left_behind(tensor.nbytes))
 
     loading_peak = max(
         parsed + max(weights, default=0),
         rewritten + _REWRITE_COPIES * max((tensor.nbytes for tensor in made), default=0),
-        resident + max(map(max, readers.values()), default=0),
+        resident + max((max(packed.values()) for packed in readers.values()), default=0),
     )
     return WeightMemory(stored, max(resident - stored, 0), loading_peak)
 
@@ -107,7 +116,8 @@ def _left_behind(nbytes: int) -> int:
     An aligned block fits a hole of its own size only once a neighbour is free too. In a random
     order that leaves up to two thirds of the holes empty, so three quarters are counted.
     """
-    return (nbytes - _returned(nbytes)) * 3 // 4
+    is_counted = nbytes < _MAPPED_WHILE_PARSING  # Parsing has left a hole for each of these.
+    return 0 if is_counted else (nbytes - _returned(nbytes)) * 3 // 4
 
 
 def _packed_bytes(kernel: Kernel, index: int) -> int:
