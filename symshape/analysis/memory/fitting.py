@@ -293,6 +293,8 @@ def plot_sweep(
         raise ShapeError(f"the smallest legal {variable.name} is {start}, which is above {end}")
     count = _SESSION_SAMPLES if isinstance(sweep, SessionSweep) else _SAMPLES
     limits = {start + (widest[variable] - start) * i // count for i in range(count + 1)}
+    if fit and fit.size and fit.size <= end:
+        limits.add(fit.size)
     found = (sweep.last(limit) or sweep.first for limit in sorted(limits))
     by_size = {point[variable]: point for point in found}
     sizes, points = list(by_size), list(by_size.values())
