@@ -127,6 +127,7 @@ def test_large_sizes_are_exact_and_other_text_gives_no_values(show):
     tab, n = show(engine), 2**60 + 1
     field(tab, "n").fill(str(n))
     assert rows(tab)["x"][1] == f"[{n * n + 1}, {(n + 2) // 3}]"
+    assert tab.get_attribute("#peak", "title") == f"{4 * (n * n + 1) * ((n + 2) // 3):,}"
     for text, message in [("1.5", "n needs a whole number"), ("", "n needs"), ("-1", "n >= 0")]:
         field(tab, "n").fill(text)
         assert message in verdict(tab) and rows(tab)["x"][1] == "\u2013"

@@ -1,8 +1,7 @@
 // The chart of live memory over the steps, with the totals and the tensors at the peak.
 
-import { button, byId, element, fill } from "./dom.js";
+import { button, byId, element, refill } from "./dom.js";
 import { bytesText, clippedName, countText, flopsText, plural } from "./format.js";
-import { stepCount, tensorAt } from "./memory.js";
 
 const COLUMNS = 400; // Each shows the most that is live at any of its steps.
 const LARGEST = 4; // tensors listed at the peak
@@ -11,13 +10,13 @@ const MEANING = "The graph’s own need, in its order, without a runtime’s fus
 /** The outline of the area under the chart, in a square of side 1. */
 function areaPath({ live, peak }) {
   const columns = Math.min(COLUMNS, live.length);
-  const highest = new Array(columns).fill(0n);
-  live.forEach((bytes, step) => {
+  const highest = new Float64Array(columns);
+  for (let step = 0; step < live.length; step++) {
     const column = Math.floor((step * columns) / live.length);
-    if (bytes > highest[column]) highest[column] = bytes;
-  });
-  const edges = highest.map((bytes, column) => {
-    const height = Number(bytes) / Number(peak) || 0;
+    highest[column] = Math.max(highest[column], Number(live[step]));
+  }
+  const edges = Array.from(highest, (bytes, column) => {
+    const height = bytes / Number(peak) || 0;
     return `V${(1 - height).toFixed(3)}H${((column + 1) / columns).toFixed(4)}`;
   });
   return `M0 1${edges.join("")}V1Z`;
@@ -26,15 +25,27 @@ function areaPath({ live, peak }) {
 export class MemoryChart {
   #box = byId("chart");
   #memory = null;
+  #largest = []; // a row for each of the largest tensors at the peak
   #step = null; // the step that the pointer or the keyboard is on
 
-  /** `actions` has `choose(tensor)` and `listPeak()`. */
-  constructor(model, actions) {
+  /** `buffers` is null without a memory plan. `actions` has `choose(tensor)` and `listPeak()`. */
+  constructor(model, buffers, actions) {
     this.model = model;
+    this.buffers = buffers;
     this.actions = actions;
-    byId("memory").classList.toggle("absent", !model.memory);
-    if (!model.memory) return;
-    this.steps = stepCount(model.memory);
+    byId("memory").classList.toggle("absent", !buffers);
+    if (!buffers) {
+      refill(byId("memory-note"), "This model has no memory plan.");
+      return;
+    }
+    this.steps = buffers.stepCount;
+    for (let count = 0; count < LARGEST; count++) {
+      const row = { name: clippedName(""), size: element("span.bytes") };
+      row.element = button(".tensor", () => actions.choose(row.tensor), row.name, row.size);
+      byId("at-peak").append(row.element);
+      this.#largest.push(row);
+    }
+    byId("list-peak").addEventListener("click", actions.listPeak);
     const box = this.#box;
     [box.ariaValueMin, box.ariaValueMax] = [1, this.steps];
     const follow = ({ clientX }) => {
@@ -51,6 +62,7 @@ export class MemoryChart {
 
   /** `memory` is the `LiveMemory` at these sizes, or null if there is none. */
   show(now, memory) {
+    if (!this.buffers) return;
     this.#memory = memory;
     this.#showTotals(now);
     byId("area").setAttribute("d", memory ? areaPath(memory) : "");
@@ -62,7 +74,7 @@ export class MemoryChart {
 
   /** Shade the steps at which a tensor is live. */
   mark(tensor) {
-    const plan = this.model.memory;
+    const plan = this.buffers;
     if (!plan) return;
     const buffer = tensor === null ? -1 : plan.tensors.indexOf(tensor);
     const [start, stop] = buffer < 0 ? [0, 0] : [plan.starts[buffer], plan.stops[buffer]];
@@ -71,56 +83,45 @@ export class MemoryChart {
   }
 
   #showTotals(now) {
-    const { memory: plan, flops } = this.model;
-    const memory = this.#memory;
-    const total = (id, title, amount, format, isBound, isPartial) => {
-      const known = amount !== null && `${isBound ? "≤ " : ""}${format(amount)}`;
-      const text = known ? `${known}${isPartial ? " + ?" : ""}` : now.isLegal ? "?" : "–";
-      const exact = amount !== null && countText(amount);
-      return element(
-        "div",
-        {},
-        element("dt", {}, title),
-        element("dd", { id, title: exact }, text),
-      );
+    const { flops } = this.model;
+    const { weights, unknownWeights } = this.buffers;
+    const { peak = null, isBound, uncounted } = this.#memory ?? {};
+    const show = (id, amount, format, isAtMost, isPartial) => {
+      const known = amount !== null && `${isAtMost ? "≤ " : ""}${format(amount)}`;
+      refill(byId(id), known ? `${known}${isPartial ? " + ?" : ""}` : now.isLegal ? "?" : "–");
+      byId(id).title = known ? countText(amount) : "";
     };
-    const exactFlops = flops && now.value(flops.total);
-    const count = exactFlops ?? (flops && now.value(flops.bound));
-    fill(
-      byId("totals"),
-      total(
-        "peak",
-        "Peak memory",
-        memory?.peak ?? null,
-        bytesText,
-        memory?.isBound,
-        memory?.uncounted,
-      ),
-      plan &&
-        total("weights", "Weights", BigInt(plan.weights), bytesText, false, plan.unknownWeights),
-      total("flops", "FLOPs", count, flopsText, exactFlops === null, flops?.unknown),
+    const exactFlops = now.value(flops?.total);
+    show("peak", peak, bytesText, isBound, uncounted);
+    show("weights", BigInt(weights), bytesText, false, unknownWeights);
+    show(
+      "flops",
+      exactFlops ?? now.value(flops?.bound),
+      flopsText,
+      exactFlops === null,
+      flops?.unknown,
     );
     const notes = [
-      plan ? MEANING : "This model has no memory plan.",
-      memory?.isBound && "Open sizes count at their upper bounds.",
-      memory?.uncounted > 0 &&
-        `It leaves out ${plural(memory.uncounted, "tensor")} of unknown size.`,
+      MEANING,
+      isBound && "Open sizes count at their upper bounds.",
+      uncounted > 0 && `It leaves out ${plural(uncounted, "tensor")} of unknown size.`,
       flops?.unknown > 0 && `The FLOPs leave out ${plural(flops.unknown, "node")}.`,
     ];
-    fill(byId("memory-note"), notes.filter(Boolean).join(" "));
+    refill(byId("memory-note"), notes.filter(Boolean).join(" "));
   }
 
   #showLargest() {
-    const { actions, model } = this;
     const tensors = this.#memory?.atPeak() ?? [];
-    const rows = tensors.slice(0, LARGEST).map(({ tensor, bytes }) => {
-      const name = clippedName(model.tensors.names[tensor]);
-      const size = element("span.bytes", {}, bytesText(bytes));
-      return button(".tensor", () => actions.choose(tensor), name, size);
+    byId("at-peak").hidden = tensors.length === 0;
+    byId("list-peak").hidden = tensors.length <= LARGEST;
+    refill(byId("list-peak"), `List all ${countText(tensors.length)}`);
+    this.#largest.forEach((row, rank) => {
+      row.element.hidden = rank >= tensors.length;
+      if (row.element.hidden) return;
+      row.tensor = tensors[rank].tensor;
+      refill(row.name.firstChild, this.model.tensors.names[row.tensor]);
+      refill(row.size, bytesText(tensors[rank].bytes));
     });
-    const all = button(".link", actions.listPeak, `List all ${countText(tensors.length)}`);
-    const title = element("h2", {}, "At the peak", tensors.length > LARGEST && all);
-    fill(byId("at-peak"), this.#memory && title, rows);
   }
 
   #position(step) {
@@ -133,21 +134,22 @@ export class MemoryChart {
     this.#step = step === null ? null : Math.max(0, Math.min(step, this.steps - 1));
     byId("cursor").hidden = this.#step === null || !memory;
     if (!memory) {
-      fill(byId("readout"), this.model.memory && "Memory is shown only at legal sizes.");
+      refill(byId("readout"), "Memory is shown only at legal sizes.");
       return;
     }
     const shown = this.#step ?? memory.peakStep;
-    const tensor = tensorAt(this.model.memory, shown);
+    const tensor = this.buffers.tensorAt(shown);
     const place = `step ${countText(shown + 1)} of ${countText(this.steps)}`;
     const name = tensor === null ? "" : `, with ${this.model.tensors.names[tensor]}`;
-    const text = `${bytesText(memory.live[shown])} live at ${place}${name}`;
+    const amount = `${memory.isBound ? "≤ " : ""}${bytesText(memory.live[shown])}`;
+    const text = `${amount}${memory.uncounted > 0 ? " + ?" : ""} live at ${place}${name}`;
     byId("cursor").style.left = this.#position(shown);
     [this.#box.ariaValueNow, this.#box.ariaValueText] = [shown + 1, text];
-    fill(byId("readout"), text);
+    refill(byId("readout"), text);
   }
 
   #chooseAtStep() {
-    const tensor = tensorAt(this.model.memory, this.#step ?? this.#memory?.peakStep);
+    const tensor = this.buffers.tensorAt(this.#step ?? this.#memory?.peakStep);
     if (tensor !== null) this.actions.choose(tensor);
   }
 

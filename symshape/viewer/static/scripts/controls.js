@@ -75,7 +75,9 @@ class ControlRow {
     }
     const limits = [ceiling ?? this.#reach, control.high ?? LONGEST_SLIDER, LONGEST_SLIDER];
     const high = limits.reduce((a, b) => (a < b ? a : b));
-    [slider.min, slider.max, slider.value] = [low, high, value ?? low].map(String);
+    for (const [name, number] of Object.entries({ min: low, max: high, value: value ?? low })) {
+      if (slider[name] !== `${number}`) slider[name] = `${number}`;
+    }
     const share = (slider.valueAsNumber - Number(low)) / Number(high - low);
     slider.style.setProperty("--filled", `${100 * (share || 0)}%`);
     slider.ariaValueText = `${value ?? "open"}`;

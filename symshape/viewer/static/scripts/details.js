@@ -1,6 +1,6 @@
 // The chosen tensor: its shape, its neighbours as a graph, and where each of its dims comes from.
 
-import { button, byId, element, fill } from "./dom.js";
+import { button, byId, element, fill, refill } from "./dom.js";
 import {
   bytesText,
   clippedName,
@@ -31,7 +31,7 @@ export class Details {
 
   show(now) {
     this.#now = now;
-    for (const [part, contents] of this.#live) fill(part, contents(now));
+    for (const [part, contents] of this.#live) refill(part, contents(now));
   }
 
   select(tensor) {

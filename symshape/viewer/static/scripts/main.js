@@ -6,7 +6,7 @@ import { Details } from "./details.js";
 import { byId, fill } from "./dom.js";
 import { countText, plural } from "./format.js";
 import { onLinkChange, readLink, writeLink } from "./link.js";
-import { LiveMemory } from "./memory.js";
+import { Buffers, LiveMemory } from "./memory.js";
 import { Evaluation, Model } from "./model.js";
 import { withTiedSizes } from "./nearest.js";
 import { PEAK_QUERY, Search } from "./search.js";
@@ -37,12 +37,13 @@ class Page {
       },
     };
     this.model = model;
+    this.buffers = model.memory && new Buffers(model);
     this.search = new Search(model);
     this.controls = new Controls(model, actions);
     this.verdict = new Verdict(model, actions);
     this.table = new Table(model, actions.choose);
     this.details = new Details(model, actions.choose);
-    this.chart = new MemoryChart(model, actions);
+    this.chart = new MemoryChart(model, this.buffers, actions);
 
     const tensorCount = model.tensors.types.filter((t) => model.types[t].sides.length > 0).length;
     const nodeCount = model.nodes.operators.length;
@@ -69,7 +70,7 @@ class Page {
 
   showSizes(sizes) {
     const now = (this.now = new Evaluation(this.model, sizes));
-    this.memory = now.isLegal && this.model.memory ? new LiveMemory(now) : null;
+    this.memory = now.isLegal && this.buffers ? new LiveMemory(this.buffers, now) : null;
     this.showTable();
     this.controls.show(now);
     this.verdict.show(now);

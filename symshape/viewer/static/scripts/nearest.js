@@ -5,6 +5,7 @@ import { Evaluation } from "./model.js";
 const STEPS_IN_A_ROW = 256; // sizes that are tried one by one, before the steps start to double
 const MAX_JUMPS = 64; // from one goal's first solution to the next goal's
 const FARTHEST = 1n << 70n; // steps
+const MAX_CONTROLS = 4; // of one condition that are tried; more would bury the advice
 const MAX_REPAIRS = 8; // other controls that one move of a slider may change
 
 /** The first size from `value` on, in a direction, that is within a control's range and stride. */
@@ -58,40 +59,44 @@ function neighbour(model, sizes, control, direction) {
   return null;
 }
 
-/** Changes of one control each, as `{control, value}`, that mend the condition that is broken. */
-export function nearestSizes({ model, sizes, broken }) {
-  const controls = model.conditions[broken.condition].uses.map((index) => model.controls[index]);
-  const changes = controls
+/** The ways to change one of the sizes in the broken condition, as `{control, direction}`. */
+function movesFor({ model, broken }) {
+  return model.conditions[broken.condition].uses
+    .map((index) => model.controls[index])
     .filter((control) => control.kind !== "float")
-    .slice(0, 4)
+    .slice(0, MAX_CONTROLS)
     .flatMap((control) => [-1n, 1n].map((direction) => ({ control, direction })));
-  return changes.flatMap(({ control, direction }) => {
+}
+
+/** For each move that can mend the broken condition, the nearest size, as `{control, value}`. */
+export function* nearestSizes(now, moves = movesFor(now)) {
+  for (const { control, direction } of moves) {
     try {
-      const value = neighbour(model, sizes, control, direction);
-      return value === null ? [] : [{ control, value }];
+      const value = neighbour(now.model, now.sizes, control, direction);
+      if (value !== null) yield { control, value };
     } catch (error) {
-      if (error instanceof RangeError) return []; // The search went past what a float holds.
-      throw error;
+      if (!(error instanceof RangeError)) throw error; // The search went past what a float holds.
     }
-  });
+  }
 }
 
 /** The sizes after one control has moved, with the others that it is tied to moved along. */
 export function withTiedSizes(model, sizes, moved, value) {
   const asked = sizes.with(moved.index, value);
-  const isRising = value > sizes[moved.index];
+  const direction = value > sizes[moved.index] ? 1n : -1n;
+  // A size that the data decide yields first, and then one that can go the same way.
+  const rank = (move) => (move.control.role === "data" ? 0 : move.direction === direction ? 1 : 2);
   let now = new Evaluation(model, asked);
   for (let repairs = 0; repairs < MAX_REPAIRS && now.broken; repairs++) {
-    const current = now.sizes;
-    const changes = nearestSizes(now).filter(
-      (c) => c.control !== moved && c.control.kind !== "flag",
+    const moves = movesFor(now).filter(
+      ({ control }) => control !== moved && control.kind !== "flag",
     );
-    const change =
-      changes.find((c) => c.control.role === "data") ??
-      changes.find((c) => c.value > current[c.control.index] === isRising) ??
-      changes[0];
+    const [change] = nearestSizes(
+      now,
+      moves.sort((a, b) => rank(a) - rank(b)),
+    );
     if (!change) break;
-    now = new Evaluation(model, current.with(change.control.index, change.value));
+    now = new Evaluation(model, now.sizes.with(change.control.index, change.value));
   }
   return now.isLegal ? now.sizes : asked;
 }

@@ -1,6 +1,6 @@
 // The table of tensors: a tree of scopes, or the results of a search. Only the visible rows exist.
 
-import { byId, element, fill } from "./dom.js";
+import { byId, element, fill, refill } from "./dom.js";
 import {
   bytesText,
   clippedName,
@@ -202,8 +202,8 @@ export class Table {
     for (const { tensor, now, bytes } of this.#now ? this.#drawn : []) {
       const type = this.model.typeOf(tensor);
       const count = this.#now.bytesOf(type);
-      fill(now, shapeNow(this.#now, type));
-      if (bytes) fill(bytes, count !== null && bytesText(count));
+      refill(now, shapeNow(this.#now, type));
+      if (bytes) refill(bytes, count !== null && bytesText(count));
     }
   }
 

@@ -92,7 +92,7 @@ export class Verdict {
       element("p", {}, this.#cause(now.broken), isPremise && kind !== "guard" && advice),
       definitionsIn(model, text),
     ];
-    const fixes = nearestSizes(now).map(({ control, value }) =>
+    const fixes = Array.from(nearestSizes(now), ({ control, value }) =>
       button("", () => actions.set(control, value), setting(control, value)),
     );
     const title = element("span", {}, isPremise ? "Nearest covered" : "Nearest legal");
