@@ -81,6 +81,8 @@ from symshape.symbols.static_shapes import NoShape as NoShape
 from symshape.symbols.static_shapes import Shape as Shape
 from symshape.symbols.static_shapes import TupleShape as TupleShape
 from symshape.symbols.tensor import Tensor as Tensor
+from symshape.viewer.page import HtmlPage as HtmlPage
+from symshape.viewer.page import view as view
 
 __version__: str
 
