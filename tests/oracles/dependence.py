@@ -65,7 +65,7 @@ def scrambled_outside(feeds, regions):
     """The feeds with every element changed that the regions say is not read."""
     changed = {}
     for name, x in feeds.items():
-        changed[name] = x + np.asarray(100, x.dtype)
+        changed[name] = np.asarray(x + np.asarray(100, x.dtype))
         if (box := spans(regions.get(name))) is not None:
             inside = tuple(itertools.starmap(slice, box))
             changed[name][inside] = x[inside]

@@ -161,3 +161,20 @@ QKV = {"x": TOKENS, "k": TOKENS, "v": TOKENS}
 )  # fmt: skip
 def test_attention_and_recurrence(body, shapes, exact):
     check(body, shapes, exact, opset=23, w=(8, 24), b=(24,), u=(1, 8, 4), r=(1, 8, 2))
+
+
+FUSED = [
+    ("y = com.microsoft.RotaryEmbedding<num_heads=2>(x, start, table, table)", False),
+    ("y = com.microsoft.MatMulNBits<K=8, N=2, bits=4, block_size=16>(x, packed, scales)", True),
+    ("y = com.microsoft.QuickGelu(x)", True),
+    ("y = com.microsoft.SkipSimplifiedLayerNormalization(x, x, gain)", True),
+    ("y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>"
+     '(x, x, x, "", "", lengths, total)', False),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("body", "exact"), FUSED)
+def test_fused_layers_of_transformers(body, exact):
+    weights = {"start": ints(0), "table": (9, 2), "gain": (8,), "scales": (2,)}
+    lengths = {"lengths": np.array([4, 4], "i4"), "total": np.array(5, "i4")}
+    check(body, TOKENS, exact, packed=np.full((2, 1, 8), 0xAB, "u1"), **weights, **lengths)
