@@ -32,6 +32,9 @@ from symshape.ops.aten.strides.rules import UNKNOWN, contiguity, rule_for, sourc
 T = TypeVar("T")
 
 MAX_CASES = 64  # for one question
+# The prover's steps for all cases together: a few tenths of a second. They are renewed a few times.
+_PROOF_STEPS = 20_000
+_MAX_RENEWALS = 3
 
 
 class Origin(NamedTuple):
@@ -73,7 +76,7 @@ class StrideAnalysis:
         self._contiguities: dict[Hashable, bool | None] = {}
         self._plain: dict[str, bool] = {}
         self._roots: dict[frozenset[Truth], Case | None] = {}
-        self._version = graph.facts.version
+        self._version, self._renewals = graph.facts.version, 0
         self.typical = TypicalCase(self)
 
     def origin(self, name: str) -> Origin | None:
@@ -120,7 +123,7 @@ class StrideAnalysis:
     def condition(self, question: Callable[[Case], Truth], filled: Dims = ()) -> Truth:
         """The condition under which the answer is true, given that no size in `filled` is 0.
 
-        Raises Unknown if the question needs strides that are not known, or too many cases.
+        Raises Unknown if the question needs strides that are not known, or too much work.
         """
 
         def answer(case: Case) -> Truth:
@@ -148,7 +151,7 @@ class StrideAnalysis:
                 return question(case)
             except _Split as split:
                 condition = split.condition
-            if next(remaining, None) is None:
+            if next(remaining, None) is None or case.facts.is_exhausted:
                 raise Unknown
             then, otherwise = (answer(case.given(side)) for side in (condition, negate(condition)))
             return join(condition, then, otherwise)
@@ -161,8 +164,12 @@ class StrideAnalysis:
         if facts.version != self._version:
             self._roots, self._version = {}, facts.version
         conditions = frozenset(factor >= 1 for size in filled for factor in _factors(size)) - {True}
+        root = self._roots.get(conditions)
+        if root is not None and root.facts.is_exhausted and self._renewals < _MAX_RENEWALS:
+            self._renewals += 1
+            del self._roots[conditions]
         if conditions not in self._roots:
-            narrowed = facts.given_all(sorted(conditions, key=str))
+            narrowed = facts.rationed(_PROOF_STEPS).given_all(sorted(conditions, key=str))
             self._roots[conditions] = None if narrowed is None else Case(self, narrowed)
         return self._roots[conditions]
 

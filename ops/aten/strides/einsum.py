@@ -63,7 +63,8 @@ def product(call: Call, equation: str, tensors: Sequence[Layout]) -> Product:
     b = _summed(case, b, [axis for axis in in_b - in_a if axis >= rank])
     whole = Layout((*call.shape, *[1] * (a.rank - rank)), call.result.dtype)
     if not summed:
-        return Product(viewed(case, elementwise(case, whole, [a, b]), call.shape))
+        made = elementwise(case, whole, [a, b])
+        return Product(made if made.rank == rank else viewed(case, made, call.shape))
     batch = [axis for axis in range(rank) if axis in in_a & in_b]
     rows = [axis for axis in range(rank) if axis in in_a - in_b]
     columns = [axis for axis in range(a.rank) if axis not in (*batch, *rows, *summed)]

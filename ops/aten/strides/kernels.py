@@ -267,6 +267,8 @@ def _as_images(call: Call, rule: Callable[[Call], list[Layout]], axis: int) -> l
 @stride_rule("pad constant_pad_nd")
 def pad(call: Call, x: Layout, amounts: Sequence[Dim], *, mode: str = "constant") -> list[Layout]:
     if mode == "constant":
+        if has_default_strides(call.case, x) and call.case.holds(all_of(n >= 0 for n in amounts)):
+            return _each(call)
         if call.case.holds(all_of(amount <= 0 for amount in amounts)):  # It clones a slice.
             return [preserved(call.case, x.strided(call.shape, x.strides))]
         return like_image(call, x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -169,7 +170,9 @@ class EagerLifetimes(Lifetimes):
         except Unknown:
             return False
 
-    def _amount(self, node: Node, function: Callable[..., Dim]) -> Dim:
+    def _amount(self, node: Node, function: Callable[..., Dim], typically: bool = False) -> Dim:
+        """The bytes that a function gives for a node, for all strides or for the typical ones."""
+
         def question(case: Case) -> Dim:
             return case.simplify(case.ask(function, node))
 
@@ -178,10 +181,10 @@ class EagerLifetimes(Lifetimes):
         has_result = any(self._type(name).dims is not None for name in node.outputs)
         if not has_result or any(x.dims is None for x in tensors):
             return 0  # Such a tensor is reported as unknown.
-        try:
-            return self._analysis.amount(question, tensors[0].shape)
-        except Unknown:
-            return question(self._analysis.typical)
+        if not typically:
+            with suppress(Unknown):
+                return self._analysis.amount(question, tensors[0].shape)
+        return question(self._analysis.typical)
 
     def _only_if(self, condition: Truth, name: str) -> TensorType:
         """A type with a tensor's bytes where the condition holds, and with none elsewhere."""
@@ -211,7 +214,8 @@ class EagerLifetimes(Lifetimes):
     @property
     def with_scratch(self) -> Lifetimes:
         needs = [
-            (node, time, self._amount(node, function)) for node, time, function in self._scratch
+            (node, time, self._amount(node, function, typically=True))
+            for node, time, function in self._scratch
         ]
         needs = [need for need in needs if need[2] != 0]
         if not needs:
