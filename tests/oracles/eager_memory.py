@@ -1,5 +1,6 @@
 """The tensor storage that eager torch takes, and small models to measure it on."""
 
+import itertools
 import weakref
 
 import torch
@@ -36,6 +37,15 @@ def eager_bytes(function, *inputs):
     with _Meter() as meter:
         function(*inputs)
     return meter.peak + sum(x.nbytes for x in inputs)
+
+
+def allocated_bytes(function, *inputs):
+    """As `eager_bytes`, but by torch's allocator, which also sees the kernels' own memory."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function(*inputs)
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return max(itertools.accumulate(changes)) + sum(x.nbytes for x in inputs)
 
 
 def encoder(dropout=0.0):

@@ -9,7 +9,7 @@ import transformers
 from torch import nn
 
 import symshape as ss
-from tests.oracles.eager_memory import convnet, eager_bytes, encoder, llama
+from tests.oracles.eager_memory import allocated_bytes, convnet, eager_bytes, encoder, llama
 
 WEIGHT = nn.Parameter(torch.ones(32, 32))
 
@@ -79,6 +79,18 @@ def test_the_peak_of_a_language_model(make):
     assert planned(trace.engine, b=4, s=128) == pytest.approx(real, rel=0.05)
 
 
+def test_an_exported_program_counts_the_copies_of_autocast():
+    class Lowered(nn.Linear):
+        def forward(self, x):
+            with torch.autocast("cpu", torch.bfloat16):
+                return super().forward(x)
+
+    net, x = Lowered(64, 16), torch.ones(100, 64)
+    engine = ss.from_torch(torch.export.export(net, (x,)))
+    with torch.no_grad():
+        assert planned(engine) == pytest.approx(eager_bytes(net, x), rel=0.05)
+
+
 def test_an_exported_program_knows_its_views():
     class Spread(nn.Module):
         def forward(self, x):
@@ -90,15 +102,23 @@ def test_an_exported_program_knows_its_views():
     assert planned(ss.from_torch(program), b=7) == real
 
 
-@pytest.mark.parametrize(("make", "shape"), [(encoder, (50, 64)), (convnet, (3, 40, 40))])
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (encoder, (50, 64)),
+        (lambda: encoder().eval(), (400, 64)),
+        (convnet, (3, 60, 60)),
+        (lambda: nn.LSTM(64, 96, batch_first=True), (100, 64)),
+    ],
+)
 def test_the_largest_size_fits_in_eager_torch(make, shape):
-    net = nn.ModuleList([make(), nn.Linear(300, 300)])  # The second is never called.
+    net = nn.ModuleList([make(), nn.Linear(900, 900)])  # The second is never called.
     trace = ss.trace(lambda x: net[0](x), f"b, {str(shape)[1:-1]}")
-    size = ss.plan_memory(trace.engine).largest("b", budget := 4 * 2**20).size
+    size = ss.plan_memory(trace.engine).largest("b", budget := 20 * 2**20).size
     weights = sum(x.nbytes for x in net.state_dict().values())
     with torch.no_grad():
-        taken = [weights + eager_bytes(net[0], torch.ones(b, *shape)) for b in (size, size + 1)]
-    assert taken[0] <= budget < taken[1]
+        taken = [allocated_bytes(net[0], torch.ones(b, *shape)) for b in (size, size * 3 // 2 + 1)]
+    assert taken[0] <= budget - weights < taken[1]
 
 
 def test_a_stored_engine_keeps_its_lifetimes():

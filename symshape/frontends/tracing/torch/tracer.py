@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -15,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
 from symshape.api.builder import GraphBuilder, collector_paused
-from symshape.engine.ir import Retention
+from symshape.engine.ir import Node, Retention
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.frontends.tracing.patches import PATCH_LOCK, Function, replaced
 from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
@@ -147,6 +148,7 @@ class TorchTracer:
                 recording.builder.output(output.value)
             return output
 
+        fused: list[int] = []  # the number of nodes whenever a layer would run its own kernel
         code = [*code_of(self.function), *modules.code()]
         with (
             modules.watched(recording.enter_module, on_return),
@@ -154,13 +156,13 @@ class TorchTracer:
             needless_masks_skipped(),
             _global_state_protected(recording.path.refuse),
             self._builtins.replaced(code, recording.path.covers_all_sizes),
-            _fused_dtypes(),
+            _fused_dtypes(lambda: fused.append(recording.builder.step_count)),
             cond_by(partial(merged_cond, recording)),
             _requests_for_gpu_autocast() as requests,
         ):
             with math_on_sizes(), _observed(recorder, function_mode):
                 result = self._call(make_input)
-                _note_retention(tensors, modules, function_mode)
+                _note_retention(tensors, modules, function_mode, fused)
             # The result may be part of a module's state, so copy it before that is restored.
             recording.result = map_result(result, _OUTPUT_KINDS, mark_output)
         if requests and function_mode.gpu.is_used:
@@ -254,7 +256,9 @@ def _observed(recorder: Recorder, mode: FunctionMode) -> Iterator[None]:
         yield
 
 
-def _note_retention(tensors: TensorTable, modules: ModuleTracker, mode: FunctionMode) -> None:
+def _note_retention(
+    tensors: TensorTable, modules: ModuleTracker, mode: FunctionMode, fused: Sequence[int]
+) -> None:
     """Tell the graph how long the run has held each tensor, for memory plans."""
     is_training = isinstance(mode, AutogradMode)
     trained, state = (
@@ -264,9 +268,16 @@ def _note_retention(tensors: TensorTable, modules: ModuleTracker, mode: Function
     graph, read = tensors.strides.analysis.graph, {*map(id, tensors.reals())}
     until = tensors.lifetimes.last_nodes([node.label for node in graph.nodes])
     unread = sum(x.numel() * x.element_size() for x in modules.weights if id(x) not in read)
-    graph.retain(
-        Retention(until, tensors.lifetimes.held(), tensors.computed, trained, state, unread)
-    )
+    # Such a layer's attention is the first node of that kind that follows.
+    attending = [i for i, node in enumerate(graph.nodes if fused else ()) if _attends(node)]
+    found = {bisect_left(attending, start) for start in fused} - {len(attending)}
+    labels = {graph.nodes[attending[index]].label for index in found}
+    held = tensors.lifetimes.held()
+    graph.retain(Retention(until, held, tensors.computed, trained, state, unread, labels))
+
+
+def _attends(node: Node) -> bool:
+    return node.op.name == "aten::scaled_dot_product_attention"
 
 
 def _is_annotated(module: nn.Module) -> bool:
@@ -336,17 +347,21 @@ def _requests_for_gpu_autocast() -> Iterator[list[bool]]:
 
 
 @contextmanager
-def _fused_dtypes() -> Iterator[None]:
+def _fused_dtypes(on_fused: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Give an encoder layer the dtype that its fused kernel returns under autocast on a CPU.
 
     A function mode turns that kernel off, and the layer's own code ends in float32. The layer asks
-    for such a mode only if nothing else rules the kernel out.
+    for such a mode only if nothing else rules the kernel out. So does an attention layer, and
+    `on_fused` is called for both.
     """
     layer, fused = nn.TransformerEncoderLayer, list[bool]()
 
     def watch(original: Function) -> Function:
         def has_torch_function(arguments: object) -> object:
-            if sys._getframe(2).f_code is code:  # Frame 1 is the wrapper that `replaced` installs.
+            caller = sys._getframe(2).f_code  # Frame 1 is the wrapper that `replaced` installs.
+            if (caller is code or caller is attention) and not torch.is_grad_enabled():
+                on_fused()
+            if caller is code:
                 fused.append(torch.is_autocast_enabled("cpu") and not torch.is_grad_enabled())
             return original(arguments)
 
@@ -361,7 +376,7 @@ def _fused_dtypes() -> Iterator[None]:
 
         return forward
 
-    code = layer.forward.__code__
+    code, attention = layer.forward.__code__, nn.MultiheadAttention.forward.__code__
     with replaced(torch.overrides, "has_torch_function", watch), replaced(layer, "forward", cast):
         yield
 
