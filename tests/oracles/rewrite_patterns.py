@@ -318,6 +318,10 @@ def products(g, x, rank):
             return g.node("Gemm", data, floats(g, 4, 4), *[floats(g, 4)][:has_bias], **flags)
         return g.node("MatMul", data, floats(g, 4, 4))
 
+    if r.random() < 0.2:
+        x = g.node("Reshape", stack(g, x, 4, 4), g.constant([-1, 2, 2, 4]))
+        g.node("Reshape", g.node("MatMul", x, floats(g, 4, 2)), g.constant([-1, 8]))
+        return
     if r.random() < 0.6:
         x = matrix(g, x)
         if r.random() < 0.3:

@@ -33,6 +33,19 @@ _PROJECTIONS: tuple[_Pattern, ...] = (
     (f"Reshape Transpose {_VALUES}", "Reshape Transpose MatMul Softmax"),
     (f"Add MatMul Reshape Transpose {_VALUES}", "Add MatMul Reshape Transpose MatMul Softmax"),
 )
+# Such an attention with each form of its mask
+_MASKED: tuple[_Pattern, ...] = tuple(
+    (_SCORES, _VALUES, f"MatMul Softmax {mask}")
+    for mask in (
+        "Add Where Sub Expand Unsqueeze Unsqueeze",
+        "Add Where Expand And Reshape Reshape Gather Flatten",
+        "Add Where Expand GreaterOrEqual Unsqueeze Unsqueeze Unsqueeze Range Gather Shape",
+        "Add? Where Equal Unsqueeze Unsqueeze",
+        "Where Expand Reshape Equal",
+        "Where Expand Shape",
+        f"Where Expand Reshape Concat {_SIZE}",
+    )
+)
 _PATTERNS: tuple[_Pattern, ...] = (
     # LayerNormalization, its form without a mean, and SkipLayerNormalization
     ("Add Mul Div Sqrt Add ReduceMean Pow|Mul Sub ReduceMean",),
@@ -53,20 +66,8 @@ _PATTERNS: tuple[_Pattern, ...] = (
         for count in ("Range", "Squeeze Transpose NonZero ConstantOfShape Unsqueeze")
         for to in ("Gather Expand Where? Reshape? Shape", f"Gather Expand Concat {_SIZE}")
     ),
-    # The scale of such an attention, and each form of its mask
+    # A computed scale of such an attention, and a mask that needs no heads
     (_SCORES, "MatMul Softmax Add MatMul Mul Sqrt", f"MatMul {_SCALED} {_HEADS}"),
-    *(
-        (_SCORES, _VALUES, f"MatMul Softmax {mask}")
-        for mask in (
-            "Add Where Sub Expand Unsqueeze Unsqueeze",
-            "Add Where Expand And Reshape Reshape Gather Flatten",
-            "Add Where Expand GreaterOrEqual Unsqueeze Unsqueeze Unsqueeze Range Gather Shape",
-            "Add? Where Equal Unsqueeze Unsqueeze",
-            "Where Expand Reshape Equal",
-            "Where Expand Shape",
-            f"Where Expand Reshape Concat {_SIZE}",
-        )
-    ),
     ("Softmax Add Add? Slice? Mul Sub Unsqueeze Unsqueeze Reshape?",),
     # Attention in GPT-2, whose causal mask is cut out of a constant
     *(
@@ -110,7 +111,7 @@ def _parsed(path: str) -> _Path:
     return [(frozenset(word.rstrip("?").split("|")), word.endswith("?")) for word in path.split()]
 
 
-_PARSED = {pattern: [*map(_parsed, pattern)] for pattern in (*_PATTERNS, *_PROJECTIONS)}
+_PARSED = {pattern: [*map(_parsed, pattern)] for pattern in (*_PATTERNS, *_PROJECTIONS, *_MASKED)}
 
 
 def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> set[OnnxNode]:
@@ -153,32 +154,49 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
                     yield set().union(*matched)
 
     fused: set[OnnxNode] = set().union(*groups(_PATTERNS))
+    for group in groups(_MASKED):
+        if not strictly or _masks(group, producers) is None or _is_self_attention(group, graph):
+            fused |= group
     attentions = [*groups(_PROJECTIONS)]
     if strictly:
-        attentions = [x for x in attentions if not _is_unfused(x, fused, graph, producers)]
+        attentions = [
+            x for x in attentions if _softmax(x) in fused or _may_fuse(x, graph, producers)
+        ]
     return fused.union(*attentions)
 
 
-def _is_unfused(
-    group: set[OnnxNode], fused: set[OnnxNode], graph: OnnxGraph, producers: dict[str, OnnxNode]
-) -> bool:
-    """Whether an attention multiplies its scores by a scale, and then adds an unknown mask.
+# onnxruntime fuses an attention of the form Softmax(MatMul(q, k) * scale + mask) only in the cases
+# that these functions accept.
 
-    onnxruntime fuses that form only with a mask that is an input, or that matches a pattern.
-    Without a mask, such an attention counts as unfused only if all its biases are zeros.
-    """
-    softmax = next(node for node in group if node.kind == "Softmax")
-    node = producers.get(softmax.input(0))
-    masks: list[str] = []
+
+def _softmax(attention: set[OnnxNode]) -> OnnxNode:
+    return next(node for node in attention if node.kind == "Softmax")
+
+
+def _masks(attention: set[OnnxNode], producers: dict[str, OnnxNode]) -> list[str] | None:
+    """The values that are added to the scaled scores. None if the attention has another form."""
+    masks, node = [], producers.get(_softmax(attention).input(0))
     while node is not None and node.kind == "Add":
         masks.append(node.input(1))
         node = producers.get(node.input(0))
-    if softmax in fused or node is None or node.kind != "Mul":
-        return False
+    return masks if node is not None and node.kind == "Mul" else None
+
+
+def _is_self_attention(attention: set[OnnxNode], graph: OnnxGraph) -> bool:
+    """Whether the queries, keys and values are all projections of one tensor."""
+    products = (x for x in attention if x.kind == "MatMul" and x.input(1) in graph.constants)
+    return len({product.input(0) for product in products}) <= 1
+
+
+def _may_fuse(attention: set[OnnxNode], graph: OnnxGraph, producers: dict[str, OnnxNode]) -> bool:
+    """A mask that matches no pattern must be an input. Without a mask, some bias must not be 0."""
+    if (masks := _masks(attention, producers)) is None:
+        return True
     if masks:
-        return all(mask in producers or mask in graph.constants for mask in masks)
-    biases = [graph.constants.get(name) for x in group if x.kind == "Add" for name in x.inputs]
-    return all(x.array is not None and not x.array.any() for x in biases if x is not None)
+        return any(mask not in producers and mask not in graph.constants for mask in masks)
+    names = (name for node in attention if node.kind == "Add" for name in node.inputs)
+    biases = [graph.constants[name].array for name in names if name in graph.constants]
+    return not biases or any(bias is None or bias.any() for bias in biases)
 
 
 def before_quantising(graph: OnnxGraph) -> set[str]:

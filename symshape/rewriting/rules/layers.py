@@ -208,16 +208,32 @@ def batched_product_with_bias(editor: RewriteEditor, node: OnnxNode) -> str | No
     return emit_view(editor, editor.emit(OnnxNode.make("Gemm", inputs, name))[0], tuple(result))
 
 
+@rewrite(*VIEWS, builds_sizes=True, fuses=True, priority=1)
+def product_between_views(editor: RewriteEditor, node: OnnxNode) -> str | None:
+    """view(MatMul(view(x), w)) = view(MatMul(x, w)) if x and its view have the same rows."""
+    facts, product = editor.facts, editor.sole_producer(node.inputs[0], "MatMul")
+    view = editor.sole_producer(product.inputs[0], *VIEWS) if product else None
+    if product is None or view is None:
+        return None
+    data, weight = view.inputs[0], product.inputs[1]
+    source, matrix, result = map(facts.shape, (data, weight, node.outputs[0]))
+    if not source or not matrix or result is None or len(matrix) != 2 or source[-1] != matrix[0]:
+        return None
+    if not facts.holds(matrix[0] >= 1):
+        return None
+    direct = product.with_inputs([data, weight]).with_output(editor.fresh_name(node.inputs[0]))
+    facts.add_view(direct.outputs[0], data, (*source[:-1], matrix[1]))
+    return emit_view(editor, editor.emit(direct)[0], result)
+
+
 @rewrite("MatMul", "Gemm", builds_sizes=True, fuses=True)
 def joined_products(editor: RewriteEditor, node: OnnxNode) -> str | None:
     """The products of x with a, b and c are the parts of its product with Concat(a, b, c)."""
     facts, data, result = editor.facts, node.inputs[0], editor.facts.shape(node.outputs[0])
-    if (
-        len(editor.consumers(data)) < _LEAST_SIBLINGS
-        or not result
-        or editor.preserved.has_attention
-    ):
+    if len(editor.consumers(data)) < _LEAST_SIBLINGS or not result:
         return None
+    if node.kind == "MatMul" and editor.preserved.has_attention:
+        return None  # A runtime may fuse these products into that attention.
     siblings = [x for x in editor.consumers(data) if _can_join(editor, node, x)]
     if len(siblings) < _LEAST_SIBLINGS or siblings[0].outputs != node.outputs:
         return None
@@ -236,7 +252,7 @@ def joined_products(editor: RewriteEditor, node: OnnxNode) -> str | None:
 
 
 def _can_join(editor: RewriteEditor, node: OnnxNode, other: OnnxNode) -> bool:
-    """Whether another node is the same product with other constants, and no activation follows."""
+    """Whether another node is the same product with other constants, and only views read it."""
     if (other.signature, len(other.inputs)) != (node.signature, len(node.inputs)):
         return False
     if other.inputs[0] != node.inputs[0] or not editor.may_rewrite(other):
