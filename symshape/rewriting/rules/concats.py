@@ -69,6 +69,8 @@ def slices_as_split(editor: RewriteEditor, node: OnnxNode) -> str | None:
     slices = [x for x in editor.consumers(data) if x.kind == "Slice" and x.inputs[0] == data]
     if len(slices) < 2 or slices[0].outputs != node.outputs or editor.facts.elements(data):
         return None
+    if any(editor.is_read_only_by(each.outputs[0], "Slice") for each in slices):
+        return None  # It is better to join those Slices.
     intervals = [
         each for x in slices if editor.may_rewrite(x) and (each := static_interval(editor, x))
     ]
