@@ -78,7 +78,7 @@ class Arrays(Protocol):
         """How often the code has changed an array in place."""
 
     def describe(self, value: object) -> Scalar | ArrayState | None:
-        """The formula of a symbolic integer, the state of an array, or else None."""
+        """The formula of a symbolic integer or truth value, the state of an array, or else None."""
 
     def number(self, formula: Scalar) -> object:
         """The object that the code gets for a formula."""

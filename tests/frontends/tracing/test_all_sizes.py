@@ -171,7 +171,8 @@ def halved_ten_times(x):
 def grown(x):
     size = len(x)
     for divisor in (2, 3, 5, 7, 11, 13, 17, 19):
-        if size % divisor == 0:
+        is_multiple = size % divisor == 0
+        if is_multiple:
             extra = x.new_ones(divisor)
             x = torch.cat([x, extra])
     return x

@@ -46,10 +46,11 @@ class _Search:
         self._tracer.declare_inputs(builder)
         sizes = by_name(self._first.path.example())
         example = {dim: sizes[name] for name, dim in dims_of(builder).items()}
-        has_passed_checks = False
+        has_passed_checks, may_restart = False, not uses_joins
         with Exploration(builder, example, MAX_PATHS) as exploration:
             for side in exploration:
-                if not uses_joins and exploration.runs == _PATHS_WITHOUT_JOINS:
+                if may_restart and exploration.known_paths >= _PATHS_WITHOUT_JOINS:
+                    may_restart = False
                     met = [branch for path in exploration.completed for branch in path.branches]
                     if self._first.arrays is not None and self._joins.learn(met):
                         return None

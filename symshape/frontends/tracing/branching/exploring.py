@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, islice
+from itertools import islice
 from typing import NamedTuple, Self
 
 from attrs import evolve, frozen
@@ -23,7 +24,8 @@ from symshape.frontends.tracing.recording import RecordedCall, Recording
 from symshape.frontends.tracing.sites import Site, site_of
 from symshape.ops.control.precomputed import VariableOp
 
-MAX_NODES = 100_000  # on all paths together, which take about ten seconds to record
+# All paths together may have this many nodes, or else this many times the first path's.
+MAX_NODES, MAX_TIMES_FIRST = 20_000, 8
 
 
 @frozen(eq=False)
@@ -84,8 +86,9 @@ class Exploration:
         self.errors: list[Exception] = []
         self._workspace, self._limit, self._example = workspace_of(builder.engine), limit, example
         self._waiting: list[tuple[float, int, Side, Facts]] = []  # a heap
-        self._arrivals = count()
+        self._arrivals = itertools.count()
         self.runs = self._nodes = 0
+        self._max_nodes = MAX_NODES
 
     def __enter__(self) -> Self:
         graph = self._workspace.graph
@@ -103,7 +106,7 @@ class Exploration:
             _, _, (expected, near), facts = heapq.heappop(self._waiting)
             last = expected[-1]
             try:
-                is_spent = self.runs >= self._limit or self._nodes > MAX_NODES
+                is_spent = self.runs >= self._limit or self._nodes > self._max_nodes
                 if is_spent or last.kind in ("value", "limit"):
                     raise UndecidedError
                 example = _example_for(facts, near, last)
@@ -112,6 +115,11 @@ class Exploration:
                 continue
             if example is not None:
                 yield Side(expected, example)
+
+    @property
+    def known_paths(self) -> int:
+        """How many paths have run or wait to."""
+        return self.runs + len(self._waiting)
 
     def discard(self) -> None:
         self._nodes += len(self._workspace.graph.nodes) - self._start
@@ -147,6 +155,9 @@ class Exploration:
                 self.failed.append(Path(branches, facts, None, site_of(error) or site))
             else:
                 self.skipped.append(Path(branches, facts, None, site))
+        if not self.runs:
+            count = len(self._workspace.graph.nodes) - self._start
+            self._max_nodes = max(MAX_NODES, MAX_TIMES_FIRST * count)
         self.runs += 1
         self.discard()
 

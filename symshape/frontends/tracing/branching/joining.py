@@ -5,12 +5,13 @@ The code after a join runs once, however many paths lead to it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple, Self, TypeAlias
 
-from symshape.algebra import Dim, Scalar, Truth, is_dim
-from symshape.engine.ir import TensorType, as_dim
+from symshape.algebra import Expr, Scalar, Truth
+from symshape.algebra.expressions.scalars import is_truth
+from symshape.engine.ir import TensorType
 from symshape.frontends.tracing.branching.exploring import CompletedPath, Exploration, Side
 from symshape.frontends.tracing.branching.merging import GraphMerger, kind_of_value
 from symshape.frontends.tracing.recording import ArrayState, Recording
@@ -82,13 +83,17 @@ class Join:
         leaves: list[_Leaf] = []
         map_nested(value, lambda at, x: leaves.append(_Leaf(at, x, self._arrays.describe(x))))
         return [
-            leaf._replace(symbolic=leaf.item) if type(leaf.item) is int else leaf for leaf in leaves
+            leaf._replace(symbolic=leaf.item) if type(leaf.item) in (int, bool) else leaf
+            for leaf in leaves
         ]
 
-    def merge(self, on_write: Callable[[], None] | None = None) -> dict[str, object]:
+    def merge(
+        self, on_write: Callable[[], None] | None = None, flags: Container[str] = ()
+    ) -> dict[str, object]:
         """The merged value of each variable. One that cannot be merged is left out.
 
         `on_write` is called if the code later writes to an array that may be or share a merged one.
+        Only a variable among the `flags` may become a symbolic truth value, which is no `bool`.
         """
         self._exit.close()
         paths, variables = self.exploration.completed, self._variables
@@ -100,10 +105,10 @@ class Join:
                 continue
             if all(value is first for value, _ in values):
                 merged[name] = first
-            elif len({(type(value), *(x.place for x in leaves)) for value, leaves in values}) == 1:
+            elif len({_outline(*pair) for pair in values}) == 1:
                 rows = zip(*(leaves for _, leaves in values), strict=True)
                 own = [dict(zip(paths, row, strict=True)) for row in rows]
-                if all(map(self._can_merge, own)):
+                if all(_can_merge(column, name in flags) for column in own):
                     columns[name] = own
         merger = GraphMerger(self._recording, self.exploration)
         arrays = {
@@ -129,12 +134,6 @@ class Join:
             merged[name] = map_nested(variables[paths[0]][name][0], lambda at, x: next(items))  # noqa: B023
         return merged
 
-    def _can_merge(self, column: Mapping[CompletedPath, _Leaf]) -> bool:
-        if _is_constant(column) or all(is_dim(leaf.symbolic) for leaf in column.values()):
-            return True
-        states = _states(column)
-        return bool(states) and len({kind_of_value(state.type) for state in states.values()}) == 1
-
     def _item(
         self,
         column: Mapping[CompletedPath, _Leaf],
@@ -145,8 +144,26 @@ class Join:
             return next(iter(column.values())).item
         if (key := _identity(column)) in joined:
             return joined[key]
-        sizes: dict[CompletedPath, Dim] = {p: as_dim(leaf.symbolic) for p, leaf in column.items()}
-        return self._arrays.number(merger.formula(sizes))
+        return self._arrays.number(merger.formula(_formulas(column)))
+
+
+def _outline(value: object, leaves: Sequence[_Leaf]) -> Hashable:
+    is_leaf = len(leaves) == 1 and leaves[0].item is value
+    return None if is_leaf else (type(value), *(leaf.place for leaf in leaves))
+
+
+def _can_merge(column: Mapping[CompletedPath, _Leaf], is_flag: bool) -> bool:
+    if _is_constant(column):
+        return True
+    if formulas := _formulas(column):
+        return {*map(is_truth, formulas.values())} in ({False}, {is_flag})
+    return len({kind_of_value(state.type) for state in _states(column).values()}) == 1
+
+
+def _formulas(column: Mapping[CompletedPath, _Leaf]) -> dict[CompletedPath, Scalar]:
+    """The formula on each path, or nothing unless each path has one."""
+    found = {p: x.symbolic for p, x in column.items() if isinstance(x.symbolic, int | Expr)}
+    return found if len(found) == len(column) else {}
 
 
 def _is_constant(column: Mapping[CompletedPath, _Leaf]) -> bool:

@@ -173,7 +173,7 @@ class _Run:
         if join.exploration.skipped or join.exploration.failed:
             abandon()
         try:
-            self.variables = join.merge(on_write=abandon)
+            self.variables = join.merge(abandon, self._statement.flags)
         except LimitError:
             abandon()
         deleted = {*self._statement.assigned} - self.variables.keys()

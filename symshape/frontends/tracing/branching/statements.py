@@ -36,13 +36,17 @@ else:
 
 
 class Statement(NamedTuple):
-    """A statement of a function, with the local variables that it assigns and all that it names."""
+    """A statement of a function, with the local variables that it assigns and all that it names.
+
+    `flags` are the variables that the function reads only in order to branch on them.
+    """
 
     code: CodeType
     line: int
     column: int
     assigned: tuple[str, ...]
     mentioned: tuple[str, ...]
+    flags: frozenset[str]
 
     @property
     def key(self) -> str:
@@ -54,16 +58,15 @@ def statements_around(code: CodeType, line: int) -> list[Statement]:
     source = _source_of(code)
     if source is None:
         return []
-    found = []
-    for node in _walk(_definition(source, code).body):
+    found, definition = [], _definition(source, code)
+    for node in _walk(definition.body):
         if isinstance(node, _REPEATABLE) and node.lineno <= line <= (node.end_lineno or 0):
             names = [part for part in _walk([node]) if isinstance(part, ast.Name)]
             assigned = {name.id: None for name in names if not isinstance(name.ctx, ast.Load)}
             if _can_repeat(node) and assigned.keys() <= {*code.co_varnames, *code.co_cellvars}:
                 mentioned = {part.id: None for part in ast.walk(node) if isinstance(part, ast.Name)}
-                found.append(
-                    Statement(code, node.lineno, node.col_offset, (*assigned,), (*mentioned,))
-                )
+                variables = (*assigned,), (*mentioned,), _flags(definition)
+                found.append(Statement(code, node.lineno, node.col_offset, *variables))
     return found[::-1]
 
 
@@ -116,6 +119,18 @@ def _walk(nodes: Collection[ast.AST]) -> Iterator[ast.AST]:
         yield node
         if not isinstance(node, (*_SCOPES, *_DEFINITIONS)):
             yield from _walk([*ast.iter_child_nodes(node)])
+
+
+def _flags(definition: ast.AST) -> frozenset[str]:
+    nodes = [*ast.walk(definition)]
+    tests: list[ast.expr] = [x.test for x in nodes if isinstance(x, ast.If | ast.IfExp | ast.While)]
+    for test in tests:
+        if isinstance(test, ast.BoolOp):
+            tests += test.values
+        elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            tests.append(test.operand)
+    reads = {x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Load)}
+    return frozenset({x.id for x in reads} - {x.id for x in reads.difference(tests)})
 
 
 def _can_repeat(statement: ast.stmt) -> bool:

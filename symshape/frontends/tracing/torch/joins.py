@@ -33,7 +33,7 @@ class JoinedTensors:
         return self._tensors.writes
 
     def describe(self, value: object) -> Scalar | ArrayState | None:
-        if type(value) is SymbolicInt:
+        if type(value) in (SymbolicInt, torch.SymBool):
             formula = internals.formula_of(value)
             return None if isinstance(formula, Opaque) else formula
         if not isinstance(value, torch.Tensor) or value.device != self._tensors.device:
