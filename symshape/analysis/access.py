@@ -14,7 +14,7 @@ from symshape.engine.ir.types import TensorType
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.specialization import ConcreteShape, Specialization
-from symshape.symbols import IntSymbol, Symbol, Workspace
+from symshape.symbols import IntSymbol, Operand, Symbol, Workspace
 
 Assignment: TypeAlias = dict[Variable, int | float]  # a value for each of some variables
 DeclaredDims: TypeAlias = Mapping[str, tuple[int | str | None, ...]]  # by the tensor's name
@@ -36,6 +36,16 @@ def workspace_of(engine: SymbolEngine) -> Workspace:
 def annotations_of(engine: SymbolEngine) -> list[AnnotatedFile]:
     audits: Sequence[object] = engine._audits
     return [audit for audit in audits if isinstance(audit, AnnotatedFile)]
+
+
+def workspace_behind(handle: Operand) -> Workspace:
+    """The workspace of a tensor, or of a symbol that is not a constant."""
+    return handle._workspace
+
+
+def current_name(tensor: Operand) -> str:
+    """The name of a tensor's value in its graph, after all writes to it and to its views."""
+    return tensor._current()._ref.name
 
 
 def formula_of(symbol: Symbol) -> Scalar:

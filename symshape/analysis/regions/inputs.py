@@ -23,7 +23,7 @@ from symshape.algebra import (
     select,
     variables_of,
 )
-from symshape.analysis.access import formula_of, symbol_of
+from symshape.analysis.access import current_name, formula_of, symbol_of, workspace_behind
 from symshape.analysis.regions.boxes import Box, Boxes, Extent, Interval, candidates, whole
 from symshape.analysis.regions.dataflow import Dataflow
 from symshape.api.builder import collector_paused
@@ -54,7 +54,7 @@ def input_regions(tensor: Tensor, index: object = ...) -> dict[str, Region]:
         raise TypeError(
             f"input_regions takes one tensor, such as engine.outputs[0], not {tensor!r}"
         )
-    workspace, name = tensor._workspace, tensor._current().name
+    workspace, name = workspace_behind(tensor), current_name(tensor)
     flow = Dataflow(workspace.graph)
     shape = flow.shape_of(name)
     box = whole(None) if shape is None else box_of(flow.facts, shape, _items(workspace, index))
@@ -111,7 +111,7 @@ def _items(workspace: Workspace, index: object) -> list[Dim | slice | EllipsisTy
 
     def integer(item: object) -> Dim:
         if isinstance(item, IntSymbol) and isinstance(formula := formula_of(item), Int | int):
-            if isinstance(formula, Int) and item._workspace is not workspace:
+            if isinstance(formula, Int) and workspace_behind(item) is not workspace:
                 raise IndexingError(f"{item} belongs to another engine; declare it with engine.dim")
             return formula
         is_integer = isinstance(item, SupportsIndex) and not isinstance(item, bool | np.bool_)

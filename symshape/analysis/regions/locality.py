@@ -235,8 +235,10 @@ class Locality:
         if placed and access.is_reshape:
             return self._reshaped(step, *placed[-1], axes)
         spans = [self._span_along(operand, place) for operand, place in placed]
-        if len(axes) > 1 or len({span.axis for span in spans}) > 1:
+        if len({span.axis for span in spans}) > 1:
             raise _NotLocal("pairs each position of {} with every other")
+        if len(axes) > 1:
+            raise _NotLocal("has several axes whose sizes depend on {}")
         axis = spans[0].axis if spans else axes[0] if axes else None
         if axis is not None and [axis] != axes:
             raise _NotLocal(_UNRELATED_SIZE)

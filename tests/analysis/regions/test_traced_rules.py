@@ -222,3 +222,14 @@ def test_numpy_code_runs_in_pieces_and_a_size_reads_no_element():
     feeds = {"x": data(11, 4), "z": data(11, 4)}
     y = ss.plan_pieces(engine, n=4).run(lambda piece: smooth(**piece), feeds)
     np.testing.assert_array_equal(y, smooth(**feeds))
+
+
+def test_a_torch_operator_without_a_rule_reads_everything(torch):
+    @torch.library.custom_op("regions::reverse", mutates_args=())
+    def reverse(x: torch.Tensor) -> torch.Tensor:
+        return x.flip(-1)
+
+    reverse.register_fake(lambda x: torch.empty_like(x))
+    engine = check_torch(torch, lambda x: reverse(x) + 1, False)
+    with pytest.raises(ss.ShapeError, match="no region rule"):
+        ss.plan_pieces(engine, n=4)
