@@ -442,6 +442,7 @@ standard("GatherND")(
 standard("Scatter ScatterElements")(
     lambda op, x, *updates, axis=0: moving.scatter_elements(op, x, axis, *updates)
 )
+standard("ScatterND")(moving.scatter_nd)
 standard("OneHot")(lambda op, indices, *, axis=-1: moving.one_hot(op, indices, axis))
 standard("DepthToSpace")(
     lambda op, x, *, blocksize, mode="DCR": moving.depth_to_space(op, x, blocksize, mode == "CRD")

@@ -322,6 +322,15 @@ def scatter_elements(op: RegionContext, x: TensorType, axis: Dim, *updates: obje
     return Access([except_along(x, {}), *(Read(t, spans) for t in tensors)], positional=[index])
 
 
+def scatter_nd(
+    op: RegionContext, x: TensorType, indices: TensorType, updates: TensorType
+) -> Access:
+    """Overwrites the slices that the indices pick. Along the later axes, updates stay in place."""
+    picked = op.constant(indices.shape[-1])
+    reads = [except_along(x, {}), aligned(updates, range(picked, x.rank))]
+    return Access(reads, positional=range(picked))
+
+
 def one_hot(op: RegionContext, indices: TensorType, axis: Dim = -1) -> Access:
     added = op.axis(axis, op.rank)
     return Access([Read(indices, [i for i in range(op.rank) if i != added])], positional=[added])

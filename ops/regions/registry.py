@@ -184,10 +184,10 @@ def dialect_of(op: Op) -> Dialect:
 def _dialect_of_class(kind: type) -> Dialect:
     for family in ("computing", "moving", "sliding"):
         _load(f"{__package__}.{family}")
-    package = kind.__module__.rpartition(".")[0]
-    if package in ("symshape.ops.onnx", "symshape.ops.aten", "symshape.ops.jax"):
-        dialect: Dialect = _load(f"{package}.regions").DIALECT
-        return dialect
+    for package in (base.__module__.rpartition(".")[0] for base in kind.__mro__):
+        if package in ("symshape.ops.onnx", "symshape.ops.aten", "symshape.ops.jax"):
+            dialect: Dialect = _load(f"{package}.regions").DIALECT
+            return dialect
     return _RuleCalls() if issubclass(kind, RuleOp) else Dialect()
 
 

@@ -22,6 +22,8 @@ def simplify_onnx(
     free_batch: str | None = None,
     unchecked: bool = False,
     fuse: bool = False,
+    keep: Iterable[str] | str = (),
+    start: Iterable[str] | str = (),
 ) -> onnx.ModelProto:
     """A smaller model that gives the same outputs at every legal size. The original is not changed.
 
@@ -32,6 +34,8 @@ def simplify_onnx(
     `free_batch` names a new dim for the leading axis of a static model. If some nodes prevent that,
     ShapeError lists them.
     `fuse` adds the rewrites that change rounding, such as a BatchNormalization into its Conv.
+    `keep` makes tensors or slices of them the outputs, as in `"logits[:, -1:]"`, and only what they
+    need is computed. `start` makes tensors the inputs.
 
     External weights stay where they are, so save the result in the folder of the original. Those
     that a rewrite changes are held in the result.
@@ -40,5 +44,15 @@ def simplify_onnx(
     from symshape.rewriting.simplifying import simplify
 
     with blaming_damage(source := load(model)):
-        result = simplify(source, inputs, assume, free_batch, unchecked, fuse=fuse, in_memory=True)
+        result = simplify(
+            source,
+            inputs,
+            assume,
+            free_batch,
+            unchecked,
+            fuse=fuse,
+            keep=keep,
+            start=start,
+            in_memory=True,
+        )
         return source.weights.fill(result.proto())

@@ -14,6 +14,7 @@ from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.constants import Array, Constant
 from symshape.rewriting.ir.graph import NameSupply, OnnxNode
 
+FIRST_SLICE_INPUTS = 10  # Before this opset, Slice takes its arguments as attributes.
 _FIRST_AXES_INPUT = 13  # From this opset on, Squeeze and Unsqueeze take their axes as an input.
 
 
@@ -104,6 +105,12 @@ class Editor:
         self.record_producer(node)
         return True
 
+    def compute(self, kind: str, inputs: Sequence[str], **attributes: object) -> str:
+        """Append a new node with one output, and return the name of that."""
+        name = self.fresh_name(kind.lower())
+        self.add(OnnxNode.make(kind, inputs, name, "", **attributes))
+        return self.current(name)
+
     def _find(self, key: Hashable) -> list[str] | None:
         found = self._seen.get(key)
         return found if found is not None or self._outer is None else self._outer._find(key)
@@ -117,6 +124,13 @@ class Editor:
         if self.can_read_attributes(node):
             for name in node.outputs:
                 self.producers[name] = node
+
+    def slice(self, data: str, axis: int, start: int, end: int, output: str = "") -> OnnxNode:
+        """A Slice along one axis, in the form that this opset requires."""
+        output = output or self.fresh_name("part")
+        if self.opset < FIRST_SLICE_INPUTS:
+            return OnnxNode.make("Slice", [data], output, starts=[start], ends=[end], axes=[axis])
+        return OnnxNode.make("Slice", [data, *map(self.integers, ([start], [end], [axis]))], output)
 
     def with_axes(
         self, kind: str, data: str, axes: Sequence[int], output: str, name: str = ""

@@ -34,9 +34,13 @@ class Premises:
     relied_on: Collection[str] = ()
     redefines_dims: bool = False  # Whether a dim's name may no longer mean what it did in the file.
 
-    def infer(self, model: OnnxModel) -> GraphFacts:
-        """The facts of the main graph. Raises ShapeError if the model cannot run."""
-        return infer(self._declared(model, new_builder()), Root(model, model.graph), model.graph)
+    def infer(self, model: OnnxModel, builder: ss.GraphBuilder | None = None) -> GraphFacts:
+        """The facts of the main graph. Raises ShapeError if the model cannot run.
+
+        A caller that needs the engine's graph too passes the result of `new_builder`.
+        """
+        declared = self._declared(model, builder or new_builder())
+        return infer(declared, Root(model, model.graph), model.graph)
 
     def infer_by_specification(self, model: OnnxModel, builder: ss.GraphBuilder) -> GraphFacts:
         """Infer into an empty builder as `from_onnx` does. No rewrite may rely on the result."""

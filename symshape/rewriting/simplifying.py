@@ -14,7 +14,7 @@ import symshape as ss
 from symshape.api.builder import collector_paused
 from symshape.api.declaring import ShapeLike
 from symshape.frontends.facts import stated_facts
-from symshape.frontends.onnx.metadata import record_facts, recorded_facts
+from symshape.frontends.onnx.metadata import condition_in, record_facts, recorded_facts
 from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.weights import MAX_FILE_BYTES
 from symshape.rewriting.analysis.effects import without_dead_nodes
@@ -27,15 +27,20 @@ from symshape.rewriting.batch.freeing import (
     size_held_by_constants,
     with_free_batch,
 )
+from symshape.rewriting.cutting.ends import with_inputs, with_output_types, with_outputs
+from symshape.rewriting.cutting.pushing import with_slices
+from symshape.rewriting.cutting.selections import Cut, listed, read_cut
 from symshape.rewriting.interface import (
     Premises,
     apply_declarations,
+    inputs_as_declared,
     inputs_of,
     only_fixes_dims,
     with_true_annotations,
 )
 from symshape.rewriting.ir.constants import FIRST_INTEGER_CONSTANT
 from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
+from symshape.rewriting.ir.inlining import with_functions_inlined
 from symshape.rewriting.ir.reading import read_model
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.ir.writing import write_model
@@ -65,7 +70,8 @@ class UserFacts:
 class Simplified:
     """A simplified model, the facts of its main graph, and the premises that those depend on.
 
-    `checked` holds the facts that the written model checks at run time.
+    `checked` holds the facts that the written model checks at run time. `cut` is set if it has
+    other inputs or outputs than the original.
     """
 
     model: OnnxModel
@@ -74,6 +80,7 @@ class Simplified:
     stated: UserFacts
     checked: Sequence[str]
     options: Options
+    cut: Cut | None = None
 
     def proto(self) -> onnx.ModelProto:
         """The model as an outline, whose large tensors `model.weights` can fill in or write."""
@@ -94,6 +101,8 @@ def simplify(
     unchecked: bool = False,
     *,
     fuse: bool = False,
+    keep: Iterable[str] | str = (),
+    start: Iterable[str] | str = (),
     in_memory: bool = False,
 ) -> Simplified:
     """`in_memory` says that new weights will be held in the model, which must stay below 2 GB."""
@@ -104,8 +113,12 @@ def simplify(
         raise TypeError(f"assume holds facts as text, such as 'seq >= 1', not {assume!r}")
     if not isinstance(free_batch, str | None):
         raise TypeError(f"free_batch is the name of the new dim, not {free_batch!r}")
+    keep, start = listed("keep", keep), listed("start", start)
     try:
         model = read_model(source)
+        cut = read_cut(model.graph, keep, start) if keep or start else None
+        if model.functions and (free_batch is not None or (cut is not None and cut.has_slices)):
+            model = read_model(with_functions_inlined(source))
         size = sum(each.nbytes for graph in model.graphs() for each in graph.constants.values())
         options = Options(fuses=fuse, moves_weights=not in_memory or size < _MAX_HELD_WEIGHTS)
         asserted = asserted_facts(model)
@@ -113,8 +126,20 @@ def simplify(
         earlier = Premises(recorded=recorded, relied_on=asserted)
         if not inputs:
             assumed = [fact for fact in assumed if fact not in recorded]
+        model, before_cut = without_assertions(model), list[str]()
+        if cut is not None:
+            shapes = {
+                name: shape
+                for name, shape in (inputs or {}).items()
+                if name not in cut.inner_starts
+            }
+            inputs = {name: shape for name, shape in (inputs or {}).items() if name not in shapes}
+            before_cut = _facts_before_cut(model, cut, shapes, assumed, free_batch)
+            assumed = [fact for fact in assumed if fact not in before_cut]
+            cutting = evolve(options, rewrites_layout=free_batch is None)
+            model, earlier = _cut_out(model, cut, shapes, before_cut, earlier, cutting)
         # Dead nodes go first, so that inference learns no constraints from them.
-        original = without_dead_nodes(without_assertions(model))
+        original = without_dead_nodes(model)
         stated = _split_facts(original, inputs or {}, assumed, free_batch, earlier)
         model, premises = apply_declarations(original, inputs or {}, stated.on_original, earlier)
         if free_batch is not None and not has_batch_named(model.graph, free_batch):
@@ -130,7 +155,50 @@ def simplify(
     except ss.ShapeError as error:
         error.args = (source.about(error),)
         raise
-    return Simplified(model, facts, premises, stated, () if unchecked else relied_on, options)
+    if cut is not None:  # The original may not have the dims that the later facts name.
+        later = () if cut.inner_starts else stated.on_original
+        stated = evolve(stated, on_original=[*before_cut, *later])
+    return Simplified(model, facts, premises, stated, () if unchecked else relied_on, options, cut)
+
+
+def _facts_before_cut(
+    model: OnnxModel, cut: Cut, shapes: Mapping[str, ShapeLike], facts: list[str], batch: str | None
+) -> list[str]:
+    """The facts about the original inputs. The others name a dim of a new input, or a new batch."""
+    facts = [fact for fact in facts if batch is None or not _mentions(fact, batch)]
+    if not cut.inner_starts:
+        return facts
+    inputs = inputs_as_declared(apply_declarations(model, shapes, (), Premises())[0])
+    return [fact for fact in facts if condition_in(inputs, fact) is not None]
+
+
+def _cut_out(
+    model: OnnxModel,
+    cut: Cut,
+    shapes: Mapping[str, ShapeLike],
+    facts: Sequence[str],
+    earlier: Premises,
+    options: Options,
+) -> tuple[OnnxModel, Premises]:
+    """The part of a model between the cut's inputs and outputs, and the facts that it keeps."""
+    original = model.graph
+    model, premises = apply_declarations(with_outputs(model, cut.kept), shapes, facts, earlier)
+    fixes, redefines_dims = model.graph.inputs != original.inputs, premises.redefines_dims
+    if cut.starts or cut.has_slices:
+        premises = evolve(premises, relied_on=premises.facts)
+    if cut.starts:
+        model = with_inputs(model, premises.infer(model), cut)
+        inputs = inputs_of(model)
+        kept = [fact for fact in premises.facts if condition_in(inputs, fact) is not None]
+        premises = Premises(kept, kept, kept)
+    if cut.has_slices:  # A slice moves further once sizes no longer come from inner tensors.
+        model = _best_accepted(model, model, premises, options).model
+        model = with_slices(model, premises, cut.kept)
+    known = premises.infer(model)
+    known.constants = model.graph.constants
+    model = with_output_types(model, known, cut.kept, original)
+    model = with_true_annotations(model, known, fixes, redefines_dims)
+    return model, Premises(recorded=premises.recorded, relied_on=premises.relied_on)
 
 
 def _after_freeing(

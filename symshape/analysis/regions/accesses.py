@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symshape.algebra import Dim, Expr, Facts, ShapeError, Variable, eq, variables_of
+from symshape.algebra import Dim, Expr, Facts, LimitError, ShapeError, Variable, eq, variables_of
 from symshape.engine.ir import (
     ConditionalType,
     Dims,
@@ -111,7 +111,7 @@ class Patterns:
         context.operator, context.inputs, context.outputs = op, inputs, outputs
         try:
             answer = dialect_of(op).arguments(op, inputs).passed_to(rule, context)
-        except Unknown:
+        except (Unknown, LimitError):
             return []
         if isinstance(answer, Access):
             return [answer] * len(outputs)

@@ -7,6 +7,8 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from onnx import ValueInfoProto
+
 from symshape.algebra import ShapeError
 from symshape.cli import arguments
 from symshape.cli.model import Model
@@ -14,6 +16,7 @@ from symshape.cli.output import say, table
 from symshape.frontends.onnx import storage
 from symshape.rewriting import report
 from symshape.rewriting.checking.comparing import OutputComparison, check
+from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.simplifying import Simplified, simplify
 
 
@@ -24,6 +27,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--free-batch",
         metavar="NAME",
         help="make the leading axis of a static model a dim of this name",
+    )
+    parser.add_argument(
+        "--keep",
+        metavar="TENSOR",
+        action="append",
+        default=[],
+        help="make this tensor, or a slice such as 'logits[:, -1:]', an output; drop the others",
+    )
+    parser.add_argument(
+        "--start",
+        metavar="TENSOR",
+        action="append",
+        default=[],
+        help="make this tensor an input; drop the others, and all that lies before it",
     )
     parser.add_argument(
         "--fuse",
@@ -64,14 +81,25 @@ def run(args: argparse.Namespace) -> None:
     sizes = arguments.sizes(args.set)
     try:
         assume = [*_as_facts(sizes), *args.assume]
-        result = simplify(source, inputs, assume, args.free_batch, args.unchecked, fuse=args.fuse)
+        result = simplify(
+            source,
+            inputs,
+            assume,
+            args.free_batch,
+            args.unchecked,
+            fuse=args.fuse,
+            keep=args.keep,
+            start=args.start,
+        )
     except ShapeError as error:
         raise _refusal_of(sizes, model) or error from None
     simplified = result.proto()
     _show_operators(report.operators(source.model), report.operators(simplified))
+    if result.cut is not None:
+        _show_ends(result)
     _show_remainders(result, report.assertions(simplified))
     if args.check:
-        _show_check(check(source, simplified, inputs, result.stated, values))
+        _show_check(check(source, simplified, inputs, result.stated, values, result.cut))
     if output:
         storage.save(simplified, source, output)
     say(f"Wrote {output}" if output else "Nothing was written; name a file with -o.")
@@ -111,6 +139,18 @@ def _show_operators(before: Counter[str], after: Counter[str]) -> None:
         f"{before.total():,} node{'s' * (before.total() != 1)} before, {after.total():,} after.",
         "bold",
     )
+
+
+def _show_ends(result: Simplified) -> None:
+    graph = result.model.graph
+    for title, values in (("Inputs", graph.inputs), ("Outputs", graph.outputs)):
+        say(f"{title}: {', '.join(map(_declaration, values))}")
+
+
+def _declaration(value: ValueInfoProto) -> str:
+    dims = declared_dims(value)
+    sizes = ", ".join("?" if size is None else str(size) for size in dims or ())
+    return value.name if dims is None else f"{value.name} [{sizes}]"
 
 
 def _show_remainders(result: Simplified, assertions: int) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 import onnx
@@ -25,6 +25,7 @@ from symshape.frontends.onnx.verification.running import Feeds, RunOutputs, Runt
 from symshape.frontends.onnx.verification.sampling import Sample, request_of
 from symshape.rewriting.analysis.effects import RANDOM
 from symshape.rewriting.checking import outputs
+from symshape.rewriting.cutting.selections import Cut
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.simplifying import UserFacts
 
@@ -56,19 +57,23 @@ def check(
     inputs: Mapping[str, ShapeLike],
     stated: UserFacts,
     values: Mapping[str, ArrayLike],
+    cut: Cut | None = None,
 ) -> Iterator[OutputComparison]:
     """Run both models on the same data, with onnxruntime's optimiser off and on.
 
     The sizes are legal for the original with these `inputs` and facts. `values` holds real inputs
-    of the original, and the others are generated. A freed batch is compared item by item.
+    of the original, and the others are generated. A freed batch is compared item by item. A model
+    that was cut is fed the original's inner tensors, and is compared with slices of them.
     """
     path = source.path
     assert path is not None
+    inner = () if cut is None else cut.inner_starts
+    inputs = {name: shape for name, shape in inputs.items() if name not in inner}
     engine = ss.from_onnx(path, inputs=inputs, assume=stated.on_original)
     generator, batch = InputGenerator(engine, {}, values), _Batch(simplified, stated.freed)
     multiples = [1]
     if stated.freed is not None:
-        size = int(engine.tensors[batch.inputs[0]].shape[0])
+        size = int(engine.tensors[batch.inputs[0]].shape[batch.first_axis])
         freed = ss.from_onnx(simplified, assume=stated.on_freed)
         legal = freed.legal_sizes(stated.freed, size, size * _MAX_COPIES)
         multiples = [n // size for n in legal if n % size == 0][:_BATCHES]
@@ -78,12 +83,28 @@ def check(
             save(copy.deepcopy(simplified), source, draft)
         else:
             write_atomically(draft, source.weights.serialised(simplified))
-        original = Session(path, path, _Seeded(drops_sizes=bool(inputs)))
+        original = Session(path, path, _Seeded(bool(inputs), _fetched(cut)))
         sessions = original, Session(draft, draft if has_own_weights else path, _Seeded())
-        comparer = _Comparer(runtime, *sessions, batch, draws=any(_random_nodes(simplified)))
+        program = ss.from_onnx(_only_inputs(simplified)).compile() if inner else None
+        draws = any(_random_nodes(simplified))
+        comparer = _Comparer(runtime, *sessions, batch, draws, cut, program)
         for sample in generator.with_edges(generator.samples()):
             for copies in multiples:
                 yield comparer.run(generator, sample, copies)
+
+
+def _fetched(cut: Cut | None) -> tuple[str, ...]:
+    """The tensors that the original must give for a cut."""
+    if cut is None:
+        return ()
+    return tuple(dict.fromkeys([*(selection.tensor for selection in cut.kept), *cut.inner_starts]))
+
+
+def _only_inputs(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A model without nodes, which has the same inputs and records the same facts."""
+    bare = helper.make_model(helper.make_graph([], "inputs", model.graph.input, []))
+    bare.metadata_props.extend(model.metadata_props)
+    return bare
 
 
 def _random_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -95,9 +116,13 @@ def _random_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 @frozen
 class _Seeded:
-    """Gives each random node a seed. `drops_sizes` is for inputs that the user declared anew."""
+    """Gives each random node a seed. `drops_sizes` is for inputs that the user declared anew.
+
+    `fetched` names the tensors to give instead of the outputs.
+    """
 
     drops_sizes: bool = False
+    fetched: tuple[str, ...] = ()
 
     def apply_to(self, model: onnx.ModelProto) -> list[str]:
         if self.drops_sizes:
@@ -111,7 +136,9 @@ class _Seeded:
                 seed = zlib.crc32(node.name.encode()) % 1000
                 typed = seed if node.op_type == "Dropout" else float(seed)
                 node.attribute.append(helper.make_attribute("seed", typed))
-        return [value.name for value in model.graph.output]
+        own = [value.name for value in model.graph.output]
+        model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self.fetched if n not in own)
+        return [*self.fetched] or own
 
 
 class _Batch:
@@ -126,6 +153,7 @@ class _Batch:
             if isinstance(size, str) and size.split("*")[-1] == name
         }
         self.inputs = [value.name for value in model.graph.input if value.name in self._axes]
+        self.first_axis = self._axes[self.inputs[0]] if self.inputs else 0
 
     def joined(self, items: Sequence[Mapping[str, _Value]]) -> dict[str, _Value]:
         """Concatenate the inputs or the outputs of several runs along the batch axes."""
@@ -134,6 +162,13 @@ class _Batch:
             parts = [np.asarray(item[name]) for item in items]
             whole[name] = cast(_Value, np.concatenate(parts, self._axes[name]))
         return whole
+
+
+class _Expected(NamedTuple):
+    """What the simplified model must give for these feeds."""
+
+    feeds: Feeds
+    outputs: RunOutputs
 
 
 @frozen
@@ -145,31 +180,66 @@ class _Comparer:
     simplified: Session
     batch: _Batch
     draws: bool  # Whether the models draw random numbers.
+    cut: Cut | None
+    accepts: (
+        ss.Program | None
+    )  # It checks the inner tensors against what the user declared of them.
 
     def run(self, generator: InputGenerator, sample: Sample, copies: int) -> OutputComparison:
         sizes, refusals = request_of(sample), []
         for pattern in data_patterns(sample):
             made = [generator.feeds(sample, pattern, seed) for seed in range(copies)]
-            items = [made[0] | {name: item[name] for name in self.batch.inputs} for item in made]
+            varied = self._varied(made[0])
+            items = [made[0] | {name: item[name] for name in varied} for item in made]
             wanted = self._expected(items, optimised=False)
-            if isinstance(wanted, str) or outputs.is_all_nan(wanted):
+            if isinstance(wanted, str) or outputs.is_all_nan(wanted.outputs):
                 refusals.append(wanted if isinstance(wanted, str) else "it gives only NaN")
                 continue
             if self.batch.name is not None:
-                sizes = {self.batch.name: copies * len(made[0][self.batch.inputs[0]]), **sizes}
-            is_empty = not any(x.size for x in outputs.tensors_of([*wanted.values()]))
+                shape = np.shape(wanted.feeds[self.batch.inputs[0]])
+                sizes = {self.batch.name: shape[self.batch.first_axis], **sizes}
+            is_empty = not any(x.size for x in outputs.tensors_of([*wanted.outputs.values()]))
             return evolve(self._compared(items, wanted), sizes=sizes, is_empty=is_empty)
         return OutputComparison(sizes, skipped=refusals[0])
 
-    def _expected(self, items: Sequence[Feeds], optimised: bool) -> RunOutputs | str:
-        session, results = evolve(self.original, optimised=optimised), []
+    def _varied(self, feeds: Feeds) -> Iterable[str]:
+        """The original's inputs that differ from item to item. Those that items share must not."""
+        if self.cut is None or not self.cut.inner_starts:
+            return [name for name in self.batch.inputs if name in feeds]
+        return feeds if {*self.cut.starts} <= {*self.batch.inputs} else ()
+
+    def _expected(self, items: Sequence[Feeds], optimised: bool) -> _Expected | str:
+        session, runs = evolve(self.original, optimised=optimised), []
         for item in items:
             if isinstance(result := self.runtime.run(session, item, self.draws), str):
                 return result
-            results.append(result)
-        return self.batch.joined(results)
+            try:
+                runs.append(self._after_cut(item, result))
+            except IndexError as error:
+                return str(error)
+        feeds, results = zip(*runs, strict=True)
+        joined = _Expected(self.batch.joined(feeds), self.batch.joined(results))
+        try:
+            if self.accepts is not None:
+                self.accepts({n: x for n, x in joined.feeds.items() if isinstance(x, np.ndarray)})
+        except ss.ShapeError as error:
+            return f"its inner tensors do not fit the new inputs: {str(error).splitlines()[0]}"
+        return joined
 
-    def _compared(self, items: Sequence[Feeds], plain: RunOutputs) -> OutputComparison:
+    def _after_cut(self, feeds: Feeds, tensors: RunOutputs) -> _Expected:
+        if self.cut is None:
+            return _Expected(feeds, tensors)
+        if starts := self.cut.starts:
+            known = {**feeds, **cast(Feeds, tensors)}
+            feeds = {name: known[name] for name in starts if name in known}
+        kept = {s.output: tensors[s.tensor] for s in self.cut.kept}
+        for selection in (selection for selection in self.cut.kept if selection.index):
+            kept[selection.output] = np.asarray(
+                np.asarray(tensors[selection.tensor])[selection.index]
+            )
+        return _Expected(feeds, kept)
+
+    def _compared(self, items: Sequence[Feeds], plain: _Expected) -> OutputComparison:
         """Run the simplified model and compare. `plain` is the original's unoptimised result."""
         expected, remarks = {False: plain}, []
         if isinstance(tuned := self._expected(items, optimised=True), str):
@@ -180,10 +250,10 @@ class _Comparer:
         has_elements = not self.draws or len(items) == 1
         if not has_elements:
             remarks.append("in shape only, as the elements are random")
-        for optimised, wanted in expected.items():
+        for optimised, (feeds, wanted) in expected.items():
             mode = f"with the optimiser {'on' if optimised else 'off'}"
             session = evolve(self.simplified, optimised=optimised)
-            got = self.runtime.run(session, self.batch.joined(items), self.draws)
+            got = self.runtime.run(session, feeds, self.draws)
             if isinstance(got, str):
                 return OutputComparison({}, difference=f"{mode}, the simplified model fails: {got}")
             noise = None
@@ -198,18 +268,20 @@ class _Comparer:
         return OutputComparison({}, remarks=tuple(dict.fromkeys(remarks)))
 
     def _rounding(
-        self, items: Sequence[Feeds], expected: Mapping[bool, RunOutputs], optimised: bool
+        self, items: Sequence[Feeds], expected: Mapping[bool, _Expected], optimised: bool
     ) -> dict[str, list[outputs.Errors]]:
         """Measure how much rounding alone changes each output of the original.
 
         It compares the optimiser's two modes, and also runs on slightly changed inputs.
         """
-        middle = expected[optimised]
-        trials = [[expected[not optimised]]] if len(expected) > 1 else []
+        middle = expected[optimised].outputs
+        trials = [[expected[not optimised].outputs]] if len(expected) > 1 else []
         for seed in range(_NUDGES):
             moved = ([outputs.nudged(item, seed, sign) for item in items] for sign in (1, -1))
             ends = [self._expected(side, optimised) for side in moved]
-            if len(results := [end for end in ends if not isinstance(end, str)]) == len(ends):
+            if len(results := [end.outputs for end in ends if not isinstance(end, str)]) == len(
+                ends
+            ):
                 trials.append(results)
         found = {
             name: [outputs.rounding_in(middle[name], [end[name] for end in t]) for t in trials]

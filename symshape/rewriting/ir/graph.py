@@ -88,6 +88,11 @@ class OnnxNode:
     def with_output(self, output: str) -> OnnxNode:
         return OnnxNode(self.kind, self.inputs, [output], self.proto, self.signature)
 
+    def with_outputs(self, outputs: list[str]) -> OnnxNode:
+        return (
+            self if outputs == self.outputs else evolve(self, outputs=outputs, matches_proto=False)
+        )
+
     def with_inputs(self, inputs: Sequence[str]) -> OnnxNode:
         if inputs == self.inputs:
             return self

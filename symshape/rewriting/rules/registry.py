@@ -16,7 +16,6 @@ from symshape.rewriting.ir.graph import OnnxGraph, OnnxNode
 from symshape.rewriting.preserving import Options, PreservedNodes
 from symshape.rewriting.sizes import SizePlanner
 
-FIRST_SLICE_INPUTS = 10  # Before this opset, Slice takes its arguments as attributes.
 FIRST_SPLIT_INPUT = 13  # Before this opset, Split takes its lengths as an attribute.
 
 
@@ -105,13 +104,6 @@ class RewriteEditor(Editor):
             return None
         derived = Constant.derived(self.namespace.weights, function, sources)
         return self.add_constant(self.fresh_name(names[0]), derived) if derived else None
-
-    def slice(self, data: str, axis: int, start: int, end: int, output: str = "") -> OnnxNode:
-        """A Slice along one axis, in the form that this opset requires."""
-        output = output or self.fresh_name("part")
-        if self.opset < FIRST_SLICE_INPUTS:
-            return OnnxNode.make("Slice", [data], output, starts=[start], ends=[end], axes=[axis])
-        return OnnxNode.make("Slice", [data, *map(self.integers, ([start], [end], [axis]))], output)
 
     def split(self, data: str, axis: int, lengths: Sequence[int]) -> list[str]:
         """Add a Split in the form that this opset requires, and return its outputs."""

@@ -51,14 +51,16 @@ def undone_views(editor: RewriteEditor, node: OnnxNode) -> str | None:
 
 
 @frozen
-class _Target:
+class Target:
     """The second input of a Reshape. With `allowzero`, a 0 in it means 0, not "copy"."""
 
     sizes: Sizes
     allowzero: bool = False
 
 
-def _targets(facts: GraphFacts, source: Sizes, result: Sizes, zeros: bool) -> Iterator[_Target]:
+def reshape_targets(
+    facts: GraphFacts, source: Sizes, result: Sizes, zeros: bool
+) -> Iterator[Target]:
     """The Reshape targets that turn `source` into `result` at every legal size.
 
     A 0 copies the input's size on the same axis, so it is right where the two sizes are equal. For
@@ -81,21 +83,21 @@ def _targets(facts: GraphFacts, source: Sizes, result: Sizes, zeros: bool) -> It
     doubtful = [axis for axis in axes if short[axis] == result[axis] and not is_safe(axis)]
     symbolic = [axis for axis in axes if not isinstance(short[axis], int)]
     if not doubtful and not symbolic:
-        yield _Target(tuple(short))
+        yield Target(tuple(short))
     for missing in symbolic if not doubtful else doubtful if len(doubtful) == 1 else ():
         if all(facts.holds(result[axis] >= 1) for axis in axes if axis != missing):
             for sizes in (short, result):
-                yield _Target((*sizes[:missing], -1, *sizes[missing + 1 :]))
+                yield Target((*sizes[:missing], -1, *sizes[missing + 1 :]))
     if not doubtful:
-        yield _Target(tuple(short))
-        yield _Target(result)
+        yield Target(tuple(short))
+        yield Target(result)
     if zeros:
-        yield _Target(result, allowzero=True)
+        yield Target(result, allowzero=True)
 
 
 def _own_target(
     facts: GraphFacts, node: OnnxNode, source: Sizes, result: Sizes
-) -> Iterator[_Target]:
+) -> Iterator[Target]:
     """A Reshape's own target, with formulas replaced by constants or by 0 where that is right.
 
     The other entries are unchanged, so they keep their meaning even if they evaluate to 0 or -1.
@@ -111,7 +113,7 @@ def _own_target(
             sizes.append(size)
         else:
             sizes.append(0 if axis < len(source) and facts.equal(source[axis], size) else entry)
-    yield _Target(tuple(sizes))
+    yield Target(tuple(sizes))
 
 
 def optimiser_breaks_target(facts: GraphFacts, target: Sizes, result: Sizes) -> bool:
@@ -220,14 +222,14 @@ def _best_view(
         return None
     # Not every runtime knows `allowzero`, so it is used only where it was, or with constants.
     zeros = bool(node.get_int("allowzero")) or (editor.opset >= 14 and is_static(result))
-    best: tuple[Plan, str, _Target] | None = None
+    best: tuple[Plan, str, Target] | None = None
     for distance, name in reversed([*enumerate(chain)]):
         source = facts.shape(name)
         if source is None or to_beat <= ((0, 0), False, -distance):
             continue
         if (unit := _as_unit_axes(editor, node, name, source, result)) is not None:
             return unit
-        targets = [*_targets(facts, source, result, zeros)]
+        targets = [*reshape_targets(facts, source, result, zeros)]
         if node.kind == "Reshape" and not distance:
             targets += _own_target(facts, node, source, result)
         targets = [

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
-from symshape.rewriting.editor import Editor
+from symshape.rewriting.editor import FIRST_SLICE_INPUTS, Editor
 from symshape.rewriting.ir.graph import OnnxNode
-from symshape.rewriting.rules.registry import FIRST_SLICE_INPUTS
 from symshape.rewriting.rules.views import optimiser_breaks_target
 
 
