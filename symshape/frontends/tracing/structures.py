@@ -42,8 +42,9 @@ class IntegerArgument:
 
     def formula(self, builder: GraphBuilder) -> Dim:
         """Its value. Any new names in it are declared as dims."""
-        (value,) = read_shape(workspace_of(builder.engine), self.source, [self.source]) or ()
-        return value
+        sizes = read_shape(workspace_of(builder.engine), self.source, [self.source])
+        assert sizes is not None
+        return sizes[0]
 
 
 def _read_integer(name: str, entry: object) -> object:

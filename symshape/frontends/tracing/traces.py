@@ -124,10 +124,11 @@ class Trace:
         self, tracer: Tracer, recording: Recording, cache: _Cache, first: Recording
     ) -> None:
         """`first` is the example's own path, which is all of `recording` unless that is a merge."""
-        self._first, self._first_facts = first, first.builder.facts.copy()
         self._tracer, self._recording, self._cache = tracer, recording, cache
         # The facts are copied, since the user may add more to the engine later.
         self._facts, self._example = recording.builder.facts.copy(), recording.path.example()
+        self._first = first
+        self._first_facts = self._facts if first is recording else first.builder.facts
 
     @property
     def engine(self) -> SymbolEngine:

@@ -142,7 +142,9 @@ class Exploration:
             error = error or problem
         branches = (*path.branches, *side.expected[len(path.branches) :])
         for depth in range(len(side.expected), len(branches)):
-            other = evolve(branches[depth], condition=negate(branches[depth].condition))
+            opposite = negate(branches[depth].condition)
+            assert isinstance(opposite, Cond)
+            other = evolve(branches[depth], condition=opposite)
             self._queue(Side((*branches[:depth], other), example))
         site = branches[-1].site if branches else Site("<built-in>", 0)
         if error is None:

@@ -81,11 +81,15 @@ class Join:
 
     def _leaves(self, value: object) -> list[_Leaf]:
         leaves: list[_Leaf] = []
-        map_nested(value, lambda at, x: leaves.append(_Leaf(at, x, self._arrays.describe(x))))
-        return [
-            leaf._replace(symbolic=leaf.item) if type(leaf.item) in (int, bool) else leaf
-            for leaf in leaves
-        ]
+
+        def add(place: str, item: object) -> None:
+            if type(item) is int or type(item) is bool:
+                leaves.append(_Leaf(place, item, item))
+            else:
+                leaves.append(_Leaf(place, item, self._arrays.describe(item)))
+
+        map_nested(value, add)
+        return leaves
 
     def merge(
         self, on_write: Callable[[], None] | None = None, flags: Container[str] = ()
@@ -162,7 +166,9 @@ def _can_merge(column: Mapping[CompletedPath, _Leaf], is_flag: bool) -> bool:
 
 def _formulas(column: Mapping[CompletedPath, _Leaf]) -> dict[CompletedPath, Scalar]:
     """The formula on each path, or nothing unless each path has one."""
-    found = {p: x.symbolic for p, x in column.items() if isinstance(x.symbolic, int | Expr)}
+    found: dict[CompletedPath, Scalar] = {
+        path: x.symbolic for path, x in column.items() if isinstance(x.symbolic, int | Expr)
+    }
     return found if len(found) == len(column) else {}
 
 

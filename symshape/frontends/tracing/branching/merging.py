@@ -338,7 +338,7 @@ class GraphMerger:
                 op = evolve(op, high=as_dim(self.formula(known)))
             (name,) = self._unused([f"variable_{self._builder.step_count}"])
             self._builder.extend([Node(op, [], [name], f"{name} for {label}")])
-            variable = next(reversed(self._builder.variables.values()))
+            *_, variable = self._builder.variables.values()
             self._variables.update({made.variable: variable for made in group.values()})
 
     def _precomputed(self, name: str, column: Column) -> PrecomputedOp:

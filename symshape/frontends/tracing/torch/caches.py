@@ -32,7 +32,7 @@ def _cache(layers: Argument, model: Argument) -> object:
     transformers = importlib.import_module("transformers")
     if getattr(model.config, "is_encoder_decoder", False):
         return transformers.EncoderDecoderCache(layers)
-    kind = _cache_class(model, transformers.DynamicCache)
+    kind: Argument = _cache_class(model, transformers.DynamicCache)
     cache = kind(config=model.config) if "config" in inspect.signature(kind).parameters else kind()
     for index, layer in enumerate(layers):
         if isinstance(layer, Mapping):

@@ -42,7 +42,7 @@ class JoinedTensors:
         try:
             is_contiguous, layout = strides.summary(operand.name)
         except Unknown:
-            is_contiguous, layout = False, ()
+            is_contiguous, layout = False, []
         return ArrayState(operand.name, operand.type, is_contiguous, layout, operand)
 
     def number(self, formula: Scalar) -> object:

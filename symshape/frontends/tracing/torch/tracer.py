@@ -340,7 +340,11 @@ def _requests_for_gpu_autocast() -> Iterator[list[bool]]:
     requests: list[bool] = []
 
     def watch(original: Function) -> Function:
-        return lambda: (requests.append(True), original())[1]
+        def is_unavailable() -> object:
+            requests.append(True)
+            return original()
+
+        return is_unavailable
 
     with replaced(torch.cuda.amp.common, "amp_definitely_not_available", watch):
         yield requests
