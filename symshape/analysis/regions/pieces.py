@@ -366,7 +366,7 @@ def local_dim(flow: Dataflow, name: str, outputs: Sequence[str]) -> LocalDim:
 
 def _local_names(flow: Dataflow, names: Sequence[str], outputs: Sequence[str]) -> list[str]:
     """The dims along which the outputs are local. If there is none, raises for the last."""
-    found = []
+    found: list[str] = []
     for name in names:
         try:
             local_dim(flow, name, outputs)
