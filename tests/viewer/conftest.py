@@ -6,7 +6,7 @@ import pytest
 import symshape as ss
 from tests.oracles.browser import CHROMIUM, chromium
 
-WINDOW = {"width": 1400, "height": 900}
+WINDOW = {"width": 1000, "height": 900}
 
 
 @pytest.fixture(scope="session")

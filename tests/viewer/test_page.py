@@ -106,19 +106,21 @@ def test_an_illegal_size_shows_its_cause_and_the_nearest_legal_ones(show, unet):
     assert rows(tab)["sample"][1] == "[1, 3, 32, 8]"
 
 
-@pytest.mark.parametrize(
-    ("fact", "size", "nearest"),
-    [
-        ("n % 4096 == 0", 5000, ["n = 4096", "n = 8192"]),
-        ("n == 3*m + 1", 10**15, ["n = 7", "m = 333333333333333"]),
-        ("n*n <= 50*m", 10**6, ["n = 10", "m = 20000000000"]),
-    ],
-)
-def test_the_nearest_sizes_may_be_far_away(show, fact, size, nearest):
+def test_the_nearest_sizes_may_be_far_away(show):
     engine = ss.SymbolEngine()
-    engine.tensor("x", "n, m")
-    engine.assume(fact)
-    assert offers(show(engine, {"n": size, "m": 2})) == nearest
+    engine.tensor("x", "a, b, c, d, e")
+    engine.assume("a % 4096 == 0", "b == 3*c + 1", "d*d <= 50*e")
+    tab = show(engine, {"a": 5000, "b": 10**15, "c": 2, "d": 10**6, "e": 2})
+    found = []
+    for _ in range(3):
+        found.append(offers(tab))
+        tab.locator("#verdict .fixes button").first.click()
+    assert sorted(found) == [
+        ["a = 4096", "a = 8192"],
+        ["b = 7", "c = 333333333333333"],
+        ["d = 10", "e = 20000000000"],
+    ]
+    assert "are legal" in verdict(tab)
 
 
 def test_large_sizes_are_exact_and_other_text_gives_no_values(show):
@@ -308,8 +310,8 @@ def test_a_narrow_window_needs_no_sideways_scrolling(show, unet):
         assert tab.locator("#rows .now").first.is_visible()
 
 
-def test_dark_mode_follows_the_system(show, unet):
-    tab = show(unet)
+def test_dark_mode_follows_the_system(show):
+    tab = show(ss.SymbolEngine())
     red = "+getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]"
     tab.emulate_media(color_scheme="dark")
     dark = tab.evaluate(red)

@@ -16,8 +16,17 @@ MODELS = [path for path in sorted(DATA.glob("models/*-ts.onnx")) if path.stem no
 MODELS += [DATA / "models" / f"{name}-dynamo.onnx" for name in ("gpt2", "moe-top2", "swin")]
 SMALL = sorted([*DATA.glob("reports/*.onnxtxt"), *DATA.glob("converted/*.onnxtxt")])
 
+# A hidden frame costs a fraction of a tab's navigation, and is never drawn. Gives each role.
+LOAD = """async (html) => {
+  const frame = Object.assign(document.createElement("iframe"), { hidden: true, srcdoc: html });
+  document.body.replaceChildren(frame);
+  await new Promise((done) => (frame.onload = done));
+  return frames[0].symshape.model.controls.map((control) => control.role);
+}"""
+
 # Types each point into the fields. Where it is illegal, the first of the nearest sizes is clicked.
 VISIT = """(points) => {
+  const { document, symshape } = frames[0];
   const { model } = symshape;
   const text = (value) => (value == null ? null : `${value}`);
   const state = () => {
@@ -59,10 +68,9 @@ def random_points(roles, draw):
         yield [None if r == "data" and is_open else n for r, n in zip(roles, sizes, strict=True)]
 
 
-def compare(show, path, counts):
+def compare(tab, path, counts):
     engine = ss.from_onnx(path)
-    tab = show(engine)
-    roles = tab.evaluate("symshape.model.controls.map((control) => control.role)")
+    roles = tab.evaluate(LOAD, ss.view(engine).html)
     points = [*random_points(roles, random.Random(path.name))]
     states, tensors = json.loads(tab.evaluate(VISIT, points))
     plan, flops = ss.plan_memory(engine, mode="graph"), ss.count_flops(engine)
@@ -99,10 +107,11 @@ def compare(show, path, counts):
 
 
 @pytest.mark.parametrize("paths", [MODELS, SMALL], ids=["models", "small models"])
-def test_the_page_agrees_with_the_engine(show, paths):
+def test_the_page_agrees_with_the_engine(tab, paths):
+    tab.goto("about:blank")
     counts = Counter()
     for path in paths:
-        compare(show, path, counts)
+        compare(tab, path, counts)
     assert min(counts["legal"], counts["flops"], counts["peaks"]) >= 3 * len(paths)
     assert counts["illegal"] >= len(paths) / 2 and counts["bounded peaks"] > 0
     assert counts["dims left out"] + counts["ranks left out"] <= counts["dims"] / 100
