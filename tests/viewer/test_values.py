@@ -11,9 +11,10 @@ import symshape as ss
 from symshape.analysis.access import all_shapes
 
 DATA = Path(__file__).parents[1] / "data"
-LARGE = ["llama-80l-ts", "longformer-ts"]  # They add time, but no kind of formula.
-MODELS = [path for path in sorted(DATA.glob("models/*-ts.onnx")) if path.stem not in LARGE]
-MODELS += [DATA / "models" / f"{name}-dynamo.onnx" for name in ("gpt2", "moe-top2", "swin")]
+# The other models add time, but no kind of formula.
+NAMES = "bert-ts fasterrcnn-ts gpt2-dynamo gpt2-ts lstm-ts moe-top2-ts resnet-ts"
+NAMES += " scripted-generator-ts swin-dynamo t5-dynamo unet2d-ts wav2vec2-ts"
+MODELS = [DATA / "models" / f"{name}.onnx" for name in NAMES.split()]
 SMALL = sorted([*DATA.glob("reports/*.onnxtxt"), *DATA.glob("converted/*.onnxtxt")])
 
 # A hidden frame costs a fraction of a tab's navigation, and is never drawn. Gives each role.
