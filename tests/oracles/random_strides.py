@@ -83,7 +83,7 @@ def _observe(chain, x):
 
 
 def compare(seed, sizes=(0, 1, 2, 3)):
-    """Count the sizes that are "exact", "refused" as in torch, or "unknown". Raises if one is wrong."""
+    """Count the sizes that are "exact", "refused" as in torch, or "unknown". None may be wrong."""
     spec, chain = random_chain(seed)
     verdicts, trace = Counter(), None
 

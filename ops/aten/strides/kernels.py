@@ -135,7 +135,7 @@ def column_major(call: Call, *, upper: bool = False) -> Layout:
     clone _to_copy prims::convert_element_type empty_like zeros_like ones_like full_like rand_like
     randn_like randint_like fill zero copy flip fliplr flipud index_put _unsafe_index_put index_fill
     uniform normal_functional exponential geometric cauchy log_normal random hardtanh relu6
-    nan_to_num frexp isreal sort argsort msort
+    nan_to_num frexp isreal chalf sort argsort msort
 """)  # fmt: skip
 def like_input(call: Call, x: Layout, *, memory_format: str | None = None) -> list[Layout]:
     if memory_format in (None, PRESERVE):

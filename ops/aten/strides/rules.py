@@ -56,7 +56,7 @@ def rule_for(op: Op, inputs: Sequence[Value], results: Sequence[Value]) -> Strid
     name, adapter = name_of(op), op.operator.rule
     # The shape rule's name has the overload if that matters, and lacks the suffix of a variant.
     functional = adapter.name.removeprefix("aten::")
-    found = RULES.get(functional)
+    found = RULES.get(name if functional == "tag::pointwise" else functional)
     if op.operator.variant == "out":
         is_resized = _dims(inputs[source_of(op, 0)]) != _dims(results[0])
         return UNKNOWN if is_resized else OUT

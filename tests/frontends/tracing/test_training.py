@@ -90,6 +90,16 @@ def test_a_checkpoint_computes_again(reentrant):
     assert_step(net, step, "b, 64", torch.ones(300, 64), b=300)
 
 
+def test_a_result_that_is_dropped_is_freed():
+    net = mlp()
+
+    def step(x):
+        x.repeat(1, 20)
+        net(x).sum().backward()
+
+    assert not assert_step(net, step, "b, 64", torch.ones(300, 64), b=300).engine.outputs
+
+
 def test_torch_func_grad():
     net = mlp()
 

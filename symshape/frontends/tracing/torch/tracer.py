@@ -163,6 +163,7 @@ class TorchTracer:
             with math_on_sizes(), _observed(recorder, function_mode):
                 result = self._call(make_input)
                 _note_retention(tensors, modules, function_mode, fused)
+            recording.builder.output()  # If the result has no tensor, the graph has no output.
             # The result may be part of a module's state, so copy it before that is restored.
             recording.result = map_result(result, _OUTPUT_KINDS, mark_output)
         if requests and function_mode.gpu.is_used:

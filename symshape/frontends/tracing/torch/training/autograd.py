@@ -56,6 +56,7 @@ class AutogradMode(FunctionMode):
             **dict.fromkeys(DIFFERENTIATING, self._run_backward),
             **dict.fromkeys((Tensor.view, Tensor.view_as), self._view),
             **dict.fromkeys(RECURRENT_LAYERS, self._layers),
+            functional.embedding_bag: self._bags,
         }
         for function in BYPASSING_AUTOGRAD:
             del self._handlers[function]
@@ -156,6 +157,13 @@ class AutogradMode(FunctionMode):
         result = func(*args, **kwargs)
         if type(result) is SymbolicTensor:
             self._tensors.strides.check_maker_of(result.operand.name)
+        return result
+
+    def _bags(self, func: Function, *args: Argument, **kwargs: Argument) -> object:
+        """The tensors that its kernel saves for the backward pass have no known shapes."""
+        result = func(*args, **kwargs)
+        if result.requires_grad:
+            self._path.refuse("gradients are not followed through embedding_bag")
         return result
 
     def _layers(self, func: Function, *args: Argument, **kwargs: Argument) -> Sequence[Tensor]:
