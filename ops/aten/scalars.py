@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from symshape.algebra import Dim, Expr, Real, Scalar, Truth, eq
+from symshape.algebra import Dim, Expr, Real, Scalar, Truth, all_of, eq
 from symshape.algebra.expressions.operators import ROUNDINGS
 from symshape.algebra.expressions.scalars import OPERATORS, as_truth, is_real, is_truth
 from symshape.engine.ir import Opaque
@@ -68,8 +68,10 @@ def _against_zero(op: Context, comparison: str, value: Scalar) -> Truth:
     """Compare with 0. If possible, a float formula is replaced by an integer of the same sign."""
     while isinstance(value, Real):
         others = [arg for arg in value.args if not (isinstance(arg, int | float) and arg > 0)]
-        if value.op == "ratio" and comparison == "ne":  # It is 0 only if its numerator is.
-            others = [value.args[0]]
+        if comparison == "ne" and value.op in ("fmul", "fdiv", "ratio"):
+            # A product is 0 only if a factor is, and a quotient only if its numerator is.
+            factors = value.args if value.op == "fmul" else value.args[:1]
+            return all_of(_against_zero(op, "ne", factor) for factor in factors)
         is_root = value.op == "fpow" and value.args[1] == 0.5
         if len(others) != 1 or not (is_root or value.op in _KEEPING_THE_SIGN):
             return compare_reals(op, comparison, value, 0)

@@ -35,13 +35,16 @@ def by_jax(function, specs, sizes):
 
 
 def by_trace(trace, sizes):
-    """As `by_jax`, from the trace that covers these sizes."""
+    """As `by_jax`. Only a broken guard leads to a new trace, so a broken constraint is final."""
     try:
-        there = trace.at(**sizes)
-        shapes = there.engine.compile()(**sizes)
+        try:
+            shapes = trace.engine.compile()(**sizes)
+        except ss.GuardError:
+            trace = trace.at(**sizes)
+            shapes = trace.engine.compile()(**sizes)
     except ss.ShapeError:
         return None
-    return [(shapes[x.name], x.dtype) for x in jax.tree.leaves(there.outputs)]
+    return [(shapes[x.name], x.dtype) for x in jax.tree.leaves(trace.outputs)]
 
 
 def disagreements(function, specs, trace, points):
@@ -169,6 +172,8 @@ FUNCTIONS = {
     "in a set": (lambda x: x.sum() if x.shape[0] in {2, 4} else x, "n"),
     "dict.get": (lambda x: jnp.zeros({4: 7}.get(x.shape[0], 1)), "n"),
     "isinstance": (lambda x: x if isinstance(x.shape[0], int) else x.sum(), "n"),
+    "np.isscalar": (lambda x: x if np.isscalar(len(x)) else x.sum(), "n"),
+    "NumPy's dtype": (lambda x: x * np.prod(x.shape), "int8[n]"),
     "min": (lambda x: x[: min(len(x), 4)], "n"),
     "power of two": (lambda x: jnp.zeros(1 << len(x).bit_length()), "n"),
     # Products, reductions and windows

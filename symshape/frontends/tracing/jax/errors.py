@@ -29,6 +29,13 @@ def is_from_library(error: Exception) -> bool:
     return is_library_frame(_origin(error)[0])
 
 
+def frames(error: BaseException | None) -> set[FrameType]:
+    """The frames that an error has left, and those of any error that it replaces."""
+    if error is None:
+        return set()
+    return {frame for frame, _ in traceback.walk_tb(error.__traceback__)} | frames(error.__cause__)
+
+
 def are_same(real: Exception, symbolic: Exception) -> bool:
     """Whether a run on constant sizes failed the same check as a run on symbolic ones."""
     (frame, line), (other_frame, other_line) = _origin(real), _origin(symbolic)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from types import FrameType
 from typing import ClassVar, Self, TypeAlias
 
@@ -58,7 +59,7 @@ class Numbers:
         result = self.questions.apply(f"python::{name}", *operands)
         if isinstance(result, int | float | Expr):
             return result
-        value: Scalar = getattr(operator, name)(*map(self.questions.decide, operands))
+        value: Scalar = getattr(operator, name)(*map(self.questions.value, operands))
         return value
 
     def close(self) -> None:
@@ -106,7 +107,7 @@ class SymbolicNumber:
 
     def value(self) -> int | float:
         """The value at the example, which a guard then fixes."""
-        return self.numbers.questions.decide(self.formula)
+        return self.numbers.questions.value(self.formula)
 
     def calculate(self, name: str, *operands: object) -> object:
         """Apply an operator to some operands, of which this number is one."""
@@ -133,7 +134,7 @@ class SymbolicNumber:
         if is_equality and (frame := internals.shortcut_taker(asker, formula)):
             return questions.presume_unequal(self.formula, formula, frame) == (name == "eq")
         compared = (self.formula, formula) if internals.is_library_frame(asker) else ()
-        return bool(questions.decide(self.numbers.calculate(name, self.formula, formula), compared))
+        return questions.decide(self.numbers.calculate(name, self.formula, formula), compared)
 
     def __bool__(self) -> bool:
         return bool(self.compare("ne", 0, sys._getframe(1)))
@@ -156,7 +157,7 @@ class SymbolicNumber:
         if internals.tests_for_constant(asker) and questions.known(formula) is None:
             questions.withhold(formula)
             raise TypeError(f"the size {self} is not a constant")
-        return questions.decide(formula)
+        return questions.value(formula)
 
     def __float__(self) -> float:
         return float(self.value())
@@ -189,9 +190,9 @@ class SymbolicNumber:
         name, is_plain = ufunc.__name__, method == "__call__" and not options
         if is_plain and all(formula_of(x) is not None for x in inputs):
             if name in _UFUNCS:
-                return _from_numpy(self.calculate(_UFUNCS[name], *inputs))
+                return as_numpy(self.calculate(_UFUNCS[name], *inputs))
             if name in ("floor", "ceil") and self.builtin is float:
-                return _from_numpy(operator.mul(self.calculate(name, self), 1.0))
+                return as_numpy(operator.mul(self.calculate(name, self), 1.0))
             if name in _COMPARING_UFUNCS:
                 return _COMPARING_UFUNCS[name](*map(_to_python, inputs))
         elif is_plain and any(np.asarray(x).dtype == object for x in inputs if x is not self):
@@ -228,14 +229,17 @@ class NumPyFloat(SymbolicFloat):
     is_weak = False
 
 
-NUMBER_TYPES = (SymbolicInt, SymbolicFloat, NumPyInt, NumPyFloat)
+Integral.register(SymbolicInt)
+Real.register(SymbolicFloat)
+NUMBER_TYPES: Sequence[type[SymbolicNumber]] = (SymbolicInt, SymbolicFloat, NumPyInt, NumPyFloat)
 _COMPARING_UFUNCS: dict[str, Function] = {
     "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "greater": operator.gt,
     "less_equal": operator.le, "greater_equal": operator.ge,
 }  # fmt: skip
 
 
-def _from_numpy(value: object) -> object:
+def as_numpy(value: object) -> object:
+    """The same number, as NumPy would return it."""
     if isinstance(value, SymbolicNumber):
         return value.numbers.box(value.formula, is_weak=False)
     return np.asarray(value)[()]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 from types import FrameType
 from typing import TypeAlias
 
@@ -10,7 +10,7 @@ from attrs import frozen
 
 from symshape.algebra import (
     Cond,
-    Expr,
+    Int,
     Scalar,
     ShapeError,
     Truth,
@@ -37,16 +37,21 @@ _SIZE_ERRORS = frozenset({
     "RuntimeError", "TypeError", "ValueError", "ZeroDivisionError",
 })  # fmt: skip
 
-# The answers that a run has given, in order, each as the condition that it found to hold.
-Answers: TypeAlias = tuple[str, ...]
-
 
 @frozen
 class Check:
-    """What JAX needs in order to go on after a question, as text, and its error otherwise."""
+    """A constraint that one run has found, as text, so that the next run can state it.
 
+    It applies where its `premises` hold, which are the guards that the first run had before it.
+    """
+
+    premises: tuple[str, ...]
     condition: str
     message: str
+
+
+# The checks, each under the answer to a question that makes JAX raise.
+Checks: TypeAlias = dict[str, list[Check]]
 
 
 @frozen
@@ -61,14 +66,27 @@ class Shortcut:
 
 @frozen
 class Question:
-    """A question that the example decided. `answers` are the earlier ones, followed by its own."""
+    """A question that the example decided, with the condition that `held` as its answer."""
 
-    answers: Answers
     held: Truth
+    premises: tuple[str, ...]  # the guards before it
     site: Site
     compared: Sequence[Scalar]  # the two sizes, if a library compared them and so may be checking
     guard: Branch | None
     shortcuts: Sequence[Shortcut]  # those that the running functions were denied
+
+    def as_check(self, message: str) -> Check:
+        """What JAX needs, given that it raised because of this answer.
+
+        It might not have raised if it had taken a shortcut: for an empty result, or because one of
+        the sizes that it compared is 1. So the condition allows those sizes too.
+        """
+        exceptions = [
+            shortcut.equality
+            for shortcut in self.shortcuts
+            if shortcut.is_emptiness or shortcut.size in self.compared
+        ]
+        return Check(self.premises, text(any_of([negate(self.held), *exceptions])), message)
 
 
 class ProbeEnded(BaseException):
@@ -88,24 +106,18 @@ class InsideTry(BaseException):
 class Questions:
     """Answers from the facts if it can, and otherwise from the example, with a guard.
 
-    `checks` holds the sequences of answers after which JAX is known to raise. A question that could
-    complete one gets a constraint instead of a guard. With a `limit`, the run is a probe: it ends
-    when the code goes on after that many answers.
+    Before a question for which a check is known, that is stated as a constraint. With a
+    `last_answer`, the run is a probe: it ends if the code goes on after that answer.
     """
 
-    def __init__(
-        self, recording: Recording, checks: Mapping[Answers, Check], limit: int | None = None
-    ) -> None:
+    def __init__(self, recording: Recording, checks: Checks, last_answer: str = "") -> None:
         self.recording, self.path = recording, recording.path
-        self._checks, self._limit = checks, limit
+        self._checks, self._last_answer = checks, last_answer
         self.asked: list[Question] = []
+        self.takes_shortcuts = False  # If set, a shortcut that the example allows gets a guard.
         self._shortcuts: list[Shortcut] = []
         self.last_withheld: Scalar = 0  # the last size that JAX could not get as an int
         self.failure: BaseException | None = None  # saved, since JAX may catch it
-
-    @property
-    def answers(self) -> Answers:
-        return self.asked[-1].answers if self.asked else ()
 
     def known(self, formula: Scalar) -> int | float | None:
         """The value, if the facts fix it."""
@@ -113,37 +125,51 @@ class Questions:
         value = facts.prove(formula) if isinstance(formula, Cond) else facts.simplify(formula)
         return value if isinstance(value, int | float) else None
 
-    def decide(
-        self, formula: Scalar, compared: Sequence[Scalar] = (), site: Site | None = None
-    ) -> int | float:
-        """The exact value of a condition or a number. `compared` is as in `Question`."""
-        if (value := self.known(formula)) is not None:
-            return value
-        assert isinstance(formula, Expr)
+    def value(self, formula: Scalar, site: Site | None = None) -> int | float:
+        """The exact value of a number, which a guard fixes."""
+        if (known := self.known(formula)) is not None:
+            return known
         self._end_probe()
-        if isinstance(formula, Cond):
-            for side in (formula, negate(formula)):
-                if check := self._checks.get((*self.answers, text(side))):
-                    needed = parse(check.condition, self.recording.builder.variables.__getitem__)
-                    assert not isinstance(needed, tuple)
-                    self.require(needed, check.message)
-        count = len(self.path.branches)
-        value = value_at(formula, self.path.example())
-        if value is None:
-            self.path.refuse(f"{text(formula)} has no value at the example's sizes")
-        if isinstance(formula, Cond):
-            held = formula if value else negate(formula)
-        else:
-            held = equal(formula, value)
-        plainer = all_of(part for part, _ in minimize(self.recording.builder.facts, [held]))
-        site = site or current_site()
-        self.path.decide(min(plainer, held, key=lambda form: len(text(form))), site)
-        guard = next(iter(self.path.branches[count:]), None)
-        answers = (*self.answers, text(held))
-        running = {*running_frames()}
-        self._shortcuts = [shortcut for shortcut in self._shortcuts if shortcut.frame in running]
-        self.asked.append(Question(answers, held, site, compared, guard, [*self._shortcuts]))
-        return value
+        if isinstance(formula, Int) and not (site or self.path.covers_all_sizes):
+            # As a condition, the guard is put into a readable form.
+            self.decide(equal(formula, value_at(formula, self.path.example()) or 0))
+        return self.path.decide(formula, site)
+
+    def decide(self, condition: Scalar, compared: Sequence[Scalar] = ()) -> bool:
+        """Whether a condition holds. `compared` is as in `Question`."""
+        if not isinstance(condition, Cond) or self.known(condition) is not None:
+            return bool(self.known(condition))
+        self._end_probe()
+        self._state_checks(condition)
+        facts, branches = self.recording.builder.facts, self.path.branches
+        answer = bool(value_at(condition, self.path.example()))
+        expected = condition if answer else negate(condition)
+        plainer = all_of(part for part, _ in minimize(facts, [expected]))
+        count, readable = len(branches), min(plainer, expected, key=lambda form: len(text(form)))
+        # A run that has to follow an earlier path may move the example, and get the other answer.
+        answer = answer if self.path.decide(readable) else not answer
+        held = condition if answer else negate(condition)
+        guard = branches[-1] if len(branches) > count else None
+        premises = tuple(text(branch.condition) for branch in branches)
+        # Such a run may also take other guards here, which are then premises too.
+        if guard is not None and guard.condition in (readable, negate(readable)):
+            premises = premises[:-1]
+        denied = self.denied_to({*running_frames()})
+        self.asked.append(Question(held, premises, current_site(), compared, guard, denied))
+        return answer
+
+    def _state_checks(self, condition: Cond) -> None:
+        builder = self.recording.builder
+
+        def read(source: str) -> Scalar:
+            formula = parse(source, builder.variables.__getitem__)
+            assert not isinstance(formula, tuple)
+            return formula
+
+        for answer in (condition, negate(condition)):
+            for check in self._checks.get(text(answer), ()):
+                if all(self.known(read(premise)) for premise in check.premises):
+                    self.require(read(check.condition), check.message)
 
     def presume_unequal(self, size: Scalar, other: Scalar, frame: FrameType) -> bool:
         """Answer `size == other` without a guard, where False also leads to the right shapes."""
@@ -151,13 +177,19 @@ class Questions:
         if (verdict := self.known(equality)) is not None:
             return bool(verdict)
         assert isinstance(equality, Cond)
+        if self.takes_shortcuts and value_at(equality, self.path.example()):
+            return self.decide(equality)
         self._end_if_inside_try()
-        if len(self.asked) == self._limit and current_site() != self.asked[-1].site:
+        if self._has_last_answer() and current_site() != self.asked[-1].site:
             self._end_probe()
         # Only a shortcut for 0 or 1 lets JAX accept more. The others just save it some work.
         if isinstance(other, int) and other in (0, 1):
             self._shortcuts.append(Shortcut(equality, size, other == 0, frame))
         return False
+
+    def denied_to(self, frames: Container[FrameType]) -> list[Shortcut]:
+        """The shortcuts that the functions of these frames were denied."""
+        return [shortcut for shortcut in self._shortcuts if shortcut.frame in frames]
 
     def withhold(self, size: Scalar) -> None:
         """Note that JAX was told that this size is not a constant."""
@@ -169,8 +201,11 @@ class Questions:
             self.failure = self.failure or InsideTry(current_site())
             raise self.failure
 
+    def _has_last_answer(self) -> bool:
+        return bool(self.asked) and text(self.asked[-1].held) == self._last_answer
+
     def _end_probe(self) -> None:
-        if len(self.asked) == self._limit:
+        if self._has_last_answer():
             self.failure = self.failure or ProbeEnded()
             raise self.failure
 
@@ -191,17 +226,3 @@ class Questions:
             self.failure = self.failure or error
             raise
         return value
-
-    def check_that_failed(self, message: str) -> Check:
-        """What JAX needs, given that it raised because of the last answer.
-
-        It might not have raised if it had taken a shortcut: for an empty result, or because one of
-        the sizes that it compared is 1. So the condition allows those sizes too.
-        """
-        last = self.asked[-1]
-        exceptions = [
-            shortcut.equality
-            for shortcut in last.shortcuts
-            if shortcut.is_emptiness or shortcut.size in last.compared
-        ]
-        return Check(text(any_of([negate(last.held), *exceptions])), message)

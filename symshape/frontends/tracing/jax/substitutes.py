@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -20,6 +22,7 @@ from symshape.frontends.tracing.jax.numbers import (
     Numbers,
     SymbolicInt,
     SymbolicNumber,
+    as_numpy,
     formula_of,
 )
 from symshape.frontends.tracing.jax.questions import Questions
@@ -36,9 +39,10 @@ from symshape.frontends.tracing.patches import (
 )
 from symshape.frontends.tracing.structures import Traceable, code_of
 
-_BUILTINS = {
+_LAYER_LIBRARIES = ("flax.", "keras.src.")  # Their layers call `int` and `len` on sizes too.
+_TYPE_TESTS = type_tests({kind: kind.builtin for kind in NUMBER_TYPES})
+_CONVERSIONS = {
     **SYMBOLIC_LEN,
-    **type_tests({kind: kind.builtin for kind in NUMBER_TYPES}),
     called("int"): Conversion(int, NUMBER_TYPES, lambda number: number.converted("trunc")),
     called("float"): Conversion(float, NUMBER_TYPES, lambda number: number.converted("sym_float")),
 }
@@ -56,13 +60,17 @@ def symbolic_sizes(function: Traceable) -> Iterator[None]:
         "squeeze": _squeeze,
         "as value": _as_value,
     }
+    modules = list(sys.modules.items())
+    layers = [vars(module) for name, module in modules if name.startswith(_LAYER_LIBRARIES)]
     root = if_any_argument((SymbolicNumber,), lambda number: number.calculate("sqrt", number))
     with (
         internals.accepting(NUMBER_TYPES, _plan_einsum),
         internals.replacing(substitutes),
         shadowed_globals(internals.array_namespaces(), {"len": _length}),
-        shadowed_globals(namespaces_of(code_of(function)), _BUILTINS),
+        shadowed_globals(namespaces_of(code_of(function)), _CONVERSIONS | _TYPE_TESTS),
+        shadowed_globals(layers, _CONVERSIONS),
         replaced(math, "sqrt", root),
+        replaced(np, "prod", lambda original: partial(_product, original)),
     ):
         yield
 
@@ -91,6 +99,12 @@ def _length(value: Sized, /) -> object:
         items = sorted(value, key=repr)
         return sum(item not in items[:index] for index, item in enumerate(items))
     return SYMBOLIC_LEN["len"](value)
+
+
+def _product(original: Function, *args: object, **options: object) -> object:
+    """NumPy would return a product of objects as it is, where one of ints is an `int64`."""
+    product = original(*args, **options)
+    return as_numpy(product) if isinstance(product, SymbolicNumber) else product
 
 
 def _as_value(original: Function, size: object) -> object:
@@ -202,7 +216,7 @@ def _range_of(questions: Questions, item: object, size: Dim) -> _Range:
         return _Range(position, position + 1, 1, 1)
     ends = (None if end is None else _dim(end) for end in (item.start, item.stop, item.step))
     start, _, step, length = _dims(questions.apply("slice_bounds", slice(*ends), size))
-    if is_backward := bool(questions.decide(step < 0)):
+    if is_backward := questions.decide(step < 0):
         start, step = size - 1 - start, -step
     limit = minimum(start + length * step, size)
     # JAX computes the length as `limit - start`, which should give back our shorter formula.

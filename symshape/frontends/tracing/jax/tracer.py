@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 import jax
 from attrs import define, field
 from jax.extend.core import ClosedJaxpr
 
-from symshape.algebra import Facts, ShapeError, negate, variables_of
+from symshape.algebra import Facts, ShapeError, Truth, negate, text, variables_of
 from symshape.api.builder import GraphBuilder
 from symshape.frontends.tracing.examples import Point, by_name, nearest, sizes_text, value_at
 from symshape.frontends.tracing.jax import errors, exporting, internals
@@ -17,12 +17,11 @@ from symshape.frontends.tracing.jax.calls import Call, type_of
 from symshape.frontends.tracing.jax.jaxprs import record_jaxpr
 from symshape.frontends.tracing.jax.numbers import Numbers
 from symshape.frontends.tracing.jax.questions import (
-    Answers,
-    Check,
+    Checks,
     InsideTry,
     ProbeEnded,
-    Question,
     Questions,
+    Shortcut,
 )
 from symshape.frontends.tracing.jax.substitutes import symbolic_sizes
 from symshape.frontends.tracing.recording import OutputRef, Recording, new_builder
@@ -32,11 +31,29 @@ from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryEr
 
 
 @define
-class _FixedDims:
-    """The dims that the code needs as ints at these sizes, each with the line that needs it."""
+class _Concessions:
+    """What the code needs in order to run at these sizes, although it costs guards."""
 
     sizes: dict[str, int]
-    sites: dict[str, Site] = field(factory=dict)
+    takes_shortcuts: bool = False
+    fixed: dict[str, Site] = field(factory=dict)  # dims that must be ints, each with its line
+
+    def widen(self, questions: Questions, site: Site, denied: Sequence[Shortcut] = ()) -> bool:
+        """Concede more after a run that failed only because sizes were symbolic, if that can be.
+
+        The suspects are a shortcut that JAX missed, then a size that it did not get, then all dims.
+        """
+        example = questions.path.example()
+        self.sizes = by_name(example)
+        is_missed = any(value_at(shortcut.equality, example) for shortcut in denied)
+        if is_missed and not self.takes_shortcuts:
+            self.takes_shortcuts = True
+            return True
+        for suspects in (variables_of(questions.last_withheld), example):
+            if new := sorted({dim.name for dim in suspects} - self.fixed.keys()):
+                self.fixed.update(dict.fromkeys(new, site))
+                return True
+        return False
 
 
 class JaxTracer:
@@ -52,9 +69,9 @@ class JaxTracer:
 
     def __init__(self, function: Traceable, arguments: Arguments) -> None:
         self.function, self.arguments = function, arguments
-        self._checks: dict[Answers, Check] = {}
-        self._probed: set[Answers] = set()
-        self._fixed: dict[str, _FixedDims] = {}  # by the example with which a run starts
+        self._checks: Checks = {}
+        self._probed: set[tuple[str, ...]] = set()  # each guard that was probed, after its premises
+        self._concessions: dict[str, _Concessions] = {}  # by the example with which a run starts
 
     @property
     def _call(self) -> Call:
@@ -66,26 +83,27 @@ class JaxTracer:
     def record(self, recording: Recording) -> None:
         call, questions = self._call, Questions(recording, self._checks)
         start = by_name(recording.path.example())
-        fixed = self._fixed.setdefault(sizes_text(start), _FixedDims(start))
-        recording.path.prefer(fixed.sizes)
+        needs = self._concessions.setdefault(sizes_text(start), _Concessions(start))
+        recording.path.prefer(needs.sizes)
         with symbolic_sizes(self.function), internals.whole_tracebacks():
             try:
-                closed, result = self._run(questions, fixed)
+                closed, result = self._run(questions, needs)
             except InsideTry as inside:
-                _fix_dims(questions, inside.site, fixed)
+                needs.widen(questions, inside.site)
                 raise RetryError from None
             except Exception as error:
-                self._explain(questions, error, fixed)
-            self._probe_guards(questions, fixed)
+                self._explain(questions, error, needs)
+            self._probe_guards(questions, needs)
             names = record_jaxpr(recording, call, closed)
         recording.result = jax.tree.structure(result).unflatten(map(OutputRef, names))
         recording.path.is_over = True
 
-    def _run(self, questions: Questions, fixed: _FixedDims) -> tuple[ClosedJaxpr, object]:
+    def _run(self, questions: Questions, needs: _Concessions) -> tuple[ClosedJaxpr, object]:
         """The jaxpr, and the result with a `ShapeDtypeStruct` for each array."""
         numbers = Numbers(questions)
-        for name, site in fixed.sites.items():
-            questions.decide(questions.path.dims[name], site=site)
+        questions.takes_shortcuts = needs.takes_shortcuts
+        for name, site in needs.fixed.items():
+            questions.value(questions.path.dims[name], site)
 
         def make_jaxpr() -> tuple[ClosedJaxpr, object]:
             function, specs = self._call.abstract(questions.recording.builder, numbers.box)
@@ -102,17 +120,20 @@ class JaxTracer:
 
     # Errors
 
-    def _explain(self, questions: Questions, error: Exception, fixed: _FixedDims) -> NoReturn:
+    def _explain(self, questions: Questions, error: Exception, needs: _Concessions) -> NoReturn:
         """Learn from a failed run and raise `RetryError`, or else raise the error that it shows."""
         if isinstance(error, ShapeError):
             raise error
         real = self._error_at_example(questions.recording)
+        denied = questions.denied_to(errors.frames(error))
         if real is not None and errors.are_same(real, error):
             has_learned = self._learn_check(questions, real)
         else:
-            has_learned = _fix_dims(questions, errors.site(error), fixed)
+            has_learned = needs.widen(questions, errors.site(error), denied)
         if has_learned:
             raise RetryError
+        for shortcut in denied:  # Where JAX would have taken one, it may not raise.
+            questions.path.decide(shortcut.equality, errors.site(error))
         raise errors.reported(real or error, by_name(questions.path.example()))
 
     def _error_at_example(self, recording: Recording) -> Exception | None:
@@ -129,37 +150,47 @@ class JaxTracer:
         last = questions.asked[-1] if questions.asked else None
         if last is None or not last.compared or last.site != errors.site(error):
             return False
-        if last.answers in self._checks or not errors.is_from_library(error):
+        if not errors.is_from_library(error):
             return False
-        self._checks[last.answers] = questions.check_that_failed(errors.first_line(error))
+        known, check = (
+            self._checks.setdefault(text(last.held), []),
+            last.as_check(errors.first_line(error)),
+        )
+        if check in known:
+            return False
+        known.append(check)
         return True
 
-    def _probe_guards(self, questions: Questions, fixed: _FixedDims) -> None:
+    def _probe_guards(self, questions: Questions, needs: _Concessions) -> None:
         """Raise `RetryError` if some guards turn out to be checks."""
-        count = len(self._checks)
+        has_learned = False
         for question in questions.asked:
-            if question.guard and question.compared and question.answers not in self._probed:
-                self._probed.add(question.answers)
-                facts, example = question.guard.facts_before, questions.path.example()
-                if point := _other_side(question, facts, example):
-                    self._probe(point, len(question.answers), fixed)
-        if len(self._checks) > count:
+            key = (*question.premises, text(question.held))
+            if question.guard and question.compared and key not in self._probed:
+                self._probed.add(key)
+                opposite = negate(question.held)
+                if point := _sizes_with(
+                    opposite, question.guard.facts_before, questions.path.example()
+                ):
+                    has_learned |= self._probe(point, text(opposite), needs)
+        if has_learned:
             raise RetryError
 
-    def _probe(self, point: Point, limit: int, fixed: _FixedDims) -> None:
-        """Run at these sizes for `limit` questions, to see whether JAX raises after the last."""
+    def _probe(self, point: Point, answer: str, needs: _Concessions) -> bool:
+        """Run at these sizes up to an answer. Returns whether that has found a check."""
         builder = new_builder()
         self.declare_inputs(builder)
         recording = Recording(builder, by_name(point), {})
-        probe = Questions(recording, self._checks, limit)
+        probe = Questions(recording, self._checks, answer)
         try:
-            self._run(probe, fixed)
+            self._run(probe, needs)
         except (ProbeEnded, InsideTry):
-            return
+            pass
         except Exception as error:
             real = None if isinstance(error, ShapeError) else self._error_at_example(recording)
             if real is not None and errors.are_same(real, error):
-                self._learn_check(probe, real)
+                return self._learn_check(probe, real)
+        return False
 
     # The rest of the protocol
 
@@ -182,25 +213,7 @@ class JaxTracer:
         return exporting.dynamic_shapes(self._call, recording, facts)
 
 
-def _other_side(question: Question, facts: Facts, example: Point) -> Point | None:
-    """Sizes that give a question the other answer. They avoid 0 and 1, where JAX is lenient."""
-    opposite = negate(question.held)
-    ordinary = [dim >= 2 for dim in example if facts.given_all([opposite, dim >= 2])]
-    return nearest(facts, example, [opposite, *ordinary])
-
-
-def _fix_dims(questions: Questions, site: Site, fixed: _FixedDims) -> bool:
-    """Fix more dims after a run that failed for want of an int. Returns False if none is left.
-
-    The suspects are a shortcut that JAX missed, then a size that it did not get, then all dims.
-    """
-    example = questions.path.example()
-    denied = [shortcut.equality for last in questions.asked[-1:] for shortcut in last.shortcuts]
-    missed = [equality for equality in denied if value_at(equality, example)]
-    for suspects in (missed, [questions.last_withheld], example):
-        names = {dim.name for formula in suspects for dim in variables_of(formula)}
-        if new := sorted(names - fixed.sites.keys()):
-            fixed.sizes = by_name(example)
-            fixed.sites.update(dict.fromkeys(new, site))
-            return True
-    return False
+def _sizes_with(condition: Truth, facts: Facts, example: Point) -> Point | None:
+    """Sizes near the example that meet a condition. They avoid 0 and 1, where JAX is lenient."""
+    ordinary = [dim >= 2 for dim in example if facts.given_all([condition, dim >= 2])]
+    return nearest(facts, example, [condition, *ordinary])

@@ -99,6 +99,7 @@ def test_all_sizes():
 
     whole = ss.trace(function, ("n", "m"), all_sizes=True, library="jax")
     assert not whole.guards
+    assert whole.engine.compile()(n=2, m=5)[whole.outputs.name] == (5,)
     assert not disagreements(function, ["n", "m"], whole, grid("nm", (0, 1, 2, 4, 7)))
 
 
