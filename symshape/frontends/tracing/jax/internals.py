@@ -178,7 +178,9 @@ _RESAMPLING = frozenset(
     {"image.scale._resize", "image.scale._resize_nearest", "numpy.indexing._index_to_gather"}
 )
 # Among those above, these leave it to their caller to take the shortcut.
-_ANSWERING_THE_CALLER = frozenset({"core.is_empty_shape", "numpy.einsum.filter_singleton_dims"})
+_ANSWERING_THE_CALLER = frozenset({
+    "core.definitely_equal_one_of_dim", "core.is_empty_shape", "numpy.einsum.filter_singleton_dims",
+})  # fmt: skip
 # These convert a size to an int only to see whether it is a constant, and go on if it is not.
 _TESTING_FOR_CONSTANTS = frozenset({
     "core._canonicalize_dimension", "core.convert_to_index", "core.is_constant_dim",
@@ -213,7 +215,8 @@ def shortcut_taker(frame: FrameType, other: Scalar) -> FrameType | None:
     name = _function_name(frame)
     is_broadcasting = name in _BROADCASTING and constant == 1
     if name in _SHORTCUTS or is_broadcasting or (name in _RESAMPLING and constant != 0):
-        return frame.f_back if name in _ANSWERING_THE_CALLER else frame
+        is_helper = name in _ANSWERING_THE_CALLER
+        return _beyond_helpers(frame.f_back) if is_helper and frame.f_back else frame
     return None
 
 

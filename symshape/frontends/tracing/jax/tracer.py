@@ -64,7 +64,7 @@ class JaxTracer:
     code is traced again with a constraint in that place.
 
     An error counts only if `jax.eval_shape` has it too. Otherwise its cause is that some sizes were
-    symbolic, and the code is traced again with those fixed by guards.
+    symbolic, and the code is traced again with more guards on them.
     """
 
     def __init__(self, function: Traceable, arguments: Arguments) -> None:
@@ -152,10 +152,8 @@ class JaxTracer:
             return False
         if not errors.is_from_library(error):
             return False
-        known, check = (
-            self._checks.setdefault(text(last.held), []),
-            last.as_check(errors.first_line(error)),
-        )
+        known = self._checks.setdefault(text(last.held), [])
+        check = last.as_check(errors.first_line(error))
         if check in known:
             return False
         known.append(check)
@@ -163,15 +161,13 @@ class JaxTracer:
 
     def _probe_guards(self, questions: Questions, needs: _Concessions) -> None:
         """Raise `RetryError` if some guards turn out to be checks."""
-        has_learned = False
+        has_learned, example = False, questions.path.example()
         for question in questions.asked:
             key = (*question.premises, text(question.held))
             if question.guard and question.compared and key not in self._probed:
                 self._probed.add(key)
                 opposite = negate(question.held)
-                if point := _sizes_with(
-                    opposite, question.guard.facts_before, questions.path.example()
-                ):
+                if point := _sizes_with(opposite, question.guard.facts_before, example):
                     has_learned |= self._probe(point, text(opposite), needs)
         if has_learned:
             raise RetryError

@@ -8,7 +8,7 @@ import pytest
 
 import symshape as ss
 from tests.oracles import jax_zoo
-from tests.oracles.jax_functions import FUNCTIONS, concrete, disagreements
+from tests.oracles.jax_functions import FUNCTIONS, concrete, disagreements, grid
 
 ZOO = jax_zoo.MODELS | jax_zoo.FUNCTIONS
 
@@ -27,6 +27,14 @@ def test_a_function_agrees_at_small_sizes(name):
     points = [dict(zip(trace.example, pair, strict=False)) for pair in sizes]
     assert not disagreements(function, specs, trace, points)
     assert not trace.engine.diagnostics
+
+
+@pytest.mark.parametrize("name", ["broadcast_to", "segment_sum", "lookup", "array_split"])
+def test_one_trace_covers_all_sizes(name):
+    function, *specs = FUNCTIONS[name]
+    trace = ss.trace(function, specs, all_sizes=True, library="jax")
+    assert not trace.guards
+    assert not disagreements(function, specs, trace, grid(trace.example, (0, 1, 2)))
 
 
 @pytest.mark.parametrize("name", ZOO)
