@@ -258,7 +258,9 @@ def export_comparisons_watched(watch: Callable[[str, JaxObject], None]) -> Itera
     """Call `watch(operator, difference)` for each `==` or `>=` that JAX's own dims cannot prove."""
 
     def equal(original: Function, a: JaxObject, b: JaxObject) -> object:
-        if not (answer := original(a, b)) and isinstance(b, _ExportDim | Integral):
+        # JAX's caches also compare with the dims of earlier runs, which cannot be subtracted.
+        is_comparable = isinstance(b, Integral) or getattr(b, "scope", None) is a.scope
+        if not (answer := original(a, b)) and is_comparable:
             watch("==", a - b)
         return answer
 

@@ -1,5 +1,7 @@
 """Guards, arguments, reports and side effects of traces of JAX code."""
 
+# ruff: noqa: F722
+
 import gc
 import pickle
 import subprocess
