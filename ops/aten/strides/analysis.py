@@ -131,33 +131,13 @@ class StrideAnalysis:
             verdict = case.facts.prove(found)
             return case.facts.simplify(found) if verdict is None else verdict
 
-        return self._joined(answer, _choose, filled, True)
+        root = self._root(filled)
+        return True if root is None else _joined(root, answer, _choose)
 
     def amount(self, question: Callable[[Case], Dim], filled: Dims = ()) -> Dim:
         """As `condition`, for a question whose answer is a number."""
-        return self._joined(question, select, filled, 0)
-
-    def _joined(
-        self,
-        question: Callable[[Case], T],
-        join: Callable[[Cond, T, T], T],
-        filled: Dims,
-        if_empty: T,
-    ) -> T:
-        remaining = iter(range(MAX_CASES - 1))
-
-        def answer(case: Case) -> T:
-            try:
-                return question(case)
-            except _Split as split:
-                condition = split.condition
-            if next(remaining, None) is None or case.facts.is_exhausted:
-                raise Unknown
-            then, otherwise = (answer(case.given(side)) for side in (condition, negate(condition)))
-            return join(condition, then, otherwise)
-
         root = self._root(filled)
-        return if_empty if root is None else answer(root)
+        return 0 if root is None else _joined(root, question, select)
 
     def _root(self, filled: Dims) -> Case | None:
         facts = self.graph.facts
@@ -172,6 +152,23 @@ class StrideAnalysis:
             narrowed = facts.rationed(_PROOF_STEPS).given_all(sorted(conditions, key=str))
             self._roots[conditions] = None if narrowed is None else Case(self, narrowed)
         return self._roots[conditions]
+
+
+def _joined(root: Case, question: Callable[[Case], T], join: Callable[[Cond, T, T], T]) -> T:
+    """Ask in a case, or else in each of its two halves."""
+    remaining = iter(range(MAX_CASES - 1))
+
+    def answer(case: Case) -> T:
+        try:
+            return question(case)
+        except _Split as split:
+            condition = split.condition
+        if next(remaining, None) is None or case.facts.is_exhausted:
+            raise Unknown
+        then, otherwise = (answer(case.given(side)) for side in (condition, negate(condition)))
+        return join(condition, then, otherwise)
+
+    return answer(root)
 
 
 def _choose(condition: Cond, then: Truth, otherwise: Truth) -> Truth:

@@ -12,6 +12,7 @@ from symshape.ops.aten.strides.layout import Case, Layout
 
 T = TypeVar("T")
 Layouts: TypeAlias = "Layout | Sequence[Layout]"
+Function = TypeVar("Function", bound=Callable[..., Layouts])
 
 
 class Call(NamedTuple):
@@ -90,8 +91,8 @@ def expand_names(names: str) -> set[str]:
 
 def stride_rule(
     names: str, reads: Literal["none", "first", "all"] = "first", sharing: Sharing = Sharing.NEVER
-) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    def register(function: Callable[..., T]) -> Callable[..., T]:
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
         RULES.update(dict.fromkeys(expand_names(names), StrideRule(function, reads, sharing)))
         return function
 

@@ -91,6 +91,9 @@ def with_strides(call: Call, *, stride: Ints) -> Layout:
     max_unpool#d fractional_max_pool#d _weight_norm _weight_norm_interface glu_backward put
     lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell mse_loss l1_loss smooth_l1_loss huber_loss kl_div
     soft_margin_loss binary_cross_entropy binary_cross_entropy_with_logits mse_loss_backward
+    log_sigmoid log_sigmoid_forward poisson binomial _standard_gamma _sample_dirichlet rrelu
+    rrelu_with_noise rrelu_with_noise_functional _masked_softmax _lazy_clone isclose
+    fake_quantize_per_tensor_affine fake_quantize_per_channel_affine
     _pad_circular _transformer_encoder_layer_fwd
 """, "all")  # fmt: skip
 def contiguous_if_inputs_are(call: Call) -> list[Layout]:

@@ -121,7 +121,7 @@ def suggested_format(case: Case, x: Layout) -> str:
 def merged_axes(shape: Dims, view: Dims) -> list[tuple[int, int, Truth]]:
     """The pairs of axes that a view may merge, each with the condition under which it does not."""
     cuts = [prod(view[axis:]) for axis in range(len(view))]
-    pairs = []
+    pairs: list[tuple[int, int, Truth]] = []
     for inner in (axis for axis, size in enumerate(shape) if axis and size != 1):
         if (trailing := prod(shape[inner:])) in cuts:
             continue
@@ -176,7 +176,7 @@ def elementwise(case: Case, like: Layout, operands: Sequence[Layout]) -> Layout:
     ):
         return allocated(case, like)
     if all(x.rank == like.rank and case.holds(all_of(map(eq, x.shape, shape))) for x in operands):
-        for memory_format in filter(None, (CONTIGUOUS, like.rank == 4 and CHANNELS_LAST[4])):
+        for memory_format in (CONTIGUOUS, CHANNELS_LAST[4]):
             if case.holds(all_of(is_contiguous(x, memory_format) for x in operands)):
                 return allocated(case, like, memory_format)
         first = operands[0].strides

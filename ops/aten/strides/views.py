@@ -28,6 +28,10 @@ def _axis(x: Layout, dim: int) -> int:
     return dim % max(x.rank, 1)
 
 
+def _axes(x: Layout, dims: int | Sequence[int]) -> list[int]:
+    return [_axis(x, dim) for dim in ([dims] if isinstance(dims, int) else dims)]
+
+
 def _without(x: Layout, *axes: int) -> Layout:
     return x.taking([axis for axis in range(x.rank) if axis not in axes])
 
@@ -61,10 +65,10 @@ def contiguous(call: Call, x: Layout, *, memory_format: str | int) -> Layout:
 
 
 @view("squeeze")
-def squeeze(call: Call, x: Layout, dim: Ints | None = None) -> Layout:
+def squeeze(call: Call, x: Layout, dim: int | Sequence[int] | None = None) -> Layout:
     if x.rank == call.result.rank:
         return x
-    named = range(x.rank) if dim is None else [_axis(x, int(axis)) for axis in listed(dim)]
+    named = range(x.rank) if dim is None else _axes(x, dim)
     return _without(x, *(axis for axis in named if call.case.holds(eq(x.shape[axis], 1))))
 
 
@@ -101,7 +105,6 @@ def meshgrid(call: Call, *, indexing: str = "ij") -> list[Layout]:
 
 view("permute")(lambda call, x, dims: x.taking(dims))
 view("t numpy_T matrix_H")(lambda call, x: x.taking(range(x.rank)[::-1]))
-view("mT mH adjoint")(lambda call, x: transpose(call, x, -2, -1))
 
 
 @view("transpose swapaxes swapdims")
@@ -110,10 +113,14 @@ def transpose(call: Call, x: Layout, first: int, second: int) -> Layout:
     return x.taking([swapped.get(axis, axis) for axis in range(x.rank)])
 
 
+view("mT mH adjoint")(lambda call, x: transpose(call, x, -2, -1))
+
+
 @view("movedim moveaxis")
-def movedim(call: Call, x: Layout, source: Ints, destination: Ints) -> Layout:
-    pairs = zip(listed(destination), listed(source), strict=True)
-    moved = {_axis(x, int(to)): _axis(x, int(axis)) for to, axis in pairs}
+def movedim(
+    call: Call, x: Layout, source: int | Sequence[int], destination: int | Sequence[int]
+) -> Layout:
+    moved = dict(zip(_axes(x, destination), _axes(x, source), strict=True))
     others = (axis for axis in range(x.rank) if axis not in moved.values())
     return x.taking([moved[axis] if axis in moved else next(others) for axis in range(x.rank)])
 

@@ -63,7 +63,8 @@ def _fused_lstm(
 ) -> tuple[Tensor, States]:
     """One direction of one layer, in oneDNN's kernel."""
     biases = [] if biased else [x.new_zeros(weight.shape) for weight in weights]
-    settings = reverse, [], _LSTM_MODE, states[0].shape[1], 1, biased, False, False, True
+    batch_sizes: list[int] = []  # Only a packed sequence has any.
+    settings = reverse, batch_sizes, _LSTM_MODE, states[0].shape[1], 1, biased, False, False, True
     output, *last, _ = torch.ops.aten.mkldnn_rnn_layer(x, *weights, *biases, *states, *settings)
     return output, last
 
@@ -91,9 +92,9 @@ def _layers(
         outputs = []
         for index in range(layer * directions, (layer + 1) * directions):
             weights, states = params[index * count :][:count], [s[index] for s in initial]
-            output, states = run(x, states, weights, has_biases, index % directions == 1)
+            output, final = run(x, states, weights, has_biases, index % directions == 1)
             outputs.append(output)
-            last.append(states)
+            last.append(final)
         x = torch.cat(outputs, -1) if bidirectional else outputs[0]
         if dropout and train and layer < num_layers - 1:
             x = functional.dropout(x, dropout)
