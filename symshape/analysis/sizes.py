@@ -169,17 +169,44 @@ def _all(conditions: Sequence[BoolSymbol]) -> BoolSymbol:
     return _all(conditions[:middle]) & _all(conditions[middle:]) if middle else conditions[0]
 
 
+def some_legal_sizes(
+    engine: SymbolEngine, dim: str, low: int, high: int, given: Mapping[str, int]
+) -> list[int]:
+    """As `engine.legal_sizes`, but raises ShapeError if there is none."""
+    if not (legal := engine.legal_sizes(dim, low, high, **given)):
+        beside = "".join(f", with {name}={size}" for name, size in given.items())
+        raise ShapeError(f"no size of {dim} from {low} to {high} is legal{beside}")
+    return legal
+
+
 def profile_shapes(
-    engine: SymbolEngine, requests: Mapping[str, Mapping[str, int]]
+    engine: SymbolEngine,
+    ranges: Mapping[str, tuple[int, int]],
+    usual: Mapping[str, int],
+    given: Mapping[str, int],
 ) -> dict[str, dict[str, tuple[int, ...]]]:
-    """A TensorRT profile: the `least_inputs` of the requests named "min", "opt" and "max"."""
+    """A TensorRT profile: the inputs' shapes at the least, the usual and the greatest legal sizes.
+
+    The dims are chosen in order, so each is legal together with those before it.
+    """
+    requests = {end: dict(given) for end in ("min", "opt", "max")}
+    for dim, (low, high) in ranges.items():
+        for end, request in requests.items():
+            legal = some_legal_sizes(engine, dim, low, high, request)
+            middle = usual.get(dim, legal[len(legal) // 2])
+            size = request[dim] = {"min": legal[0], "opt": middle, "max": legal[-1]}[end]
+            if size not in legal:
+                nearest = min(legal, key=lambda other: abs(other - size))
+                raise ShapeError(
+                    f"--opt {size} is not among the legal sizes of {dim}; the nearest is {nearest}"
+                )
     profile = {end: least_inputs(engine, request) for end, request in requests.items()}
     if not profile["min"]:
         raise ShapeError("no input has a size that varies, so there is no profile to print")
     for name in profile["min"]:
         for sizes in zip(*(shapes[name] for shapes in profile.values()), strict=True):
             if list(sizes) != sorted(sizes):
-                raise ShapeError(f"an axis of {name!r} shrinks as the dim grows; --set its size")
+                raise ShapeError(f"an axis of {name!r} shrinks as the dims grow; --set its size")
     return profile
 
 

@@ -23,6 +23,7 @@ _COMMANDS = {
     "solve": "find the input sizes that give an output a wanted size",
     "simplify": "write a smaller model, a static one, or one with a free batch",
     "verify": "compare the shapes with onnxruntime's",
+    "check": "prove that a model accepts a range of sizes, or can replace an older one",
     "memory": "show memory and FLOPs, and what fits a budget",
     "regions": "show what each output reads along each dim, and where to cut the model",
     "emit": "write the shape function as standalone Python or C",

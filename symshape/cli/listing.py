@@ -136,6 +136,9 @@ class JsonWriter:
     def formula(self, formula: Dim | Truth) -> str:
         return text(substitute(formula, self._stand_ins) if self._stand_ins else formula)
 
+    def dim(self, dim: Dim | None) -> int | str | None:
+        return dim if isinstance(dim, int | None) else self.formula(dim)
+
     def fact(self, fact: str) -> str:
         """Rename the dims in a fact from the model's metadata, which is text and not a formula."""
         for identifier, name in sorted(self.renamed.items(), key=lambda pair: -len(pair[1])):
@@ -145,7 +148,7 @@ class JsonWriter:
     def tensors(self, rows: list[TensorRow], sizes: ConcreteShapes | None = None) -> list[Json]:
         entries: list[Json] = []
         for row in rows:
-            shape = [d if isinstance(d, int | None) else self.formula(d) for d in row.dims or ()]
+            shape = [self.dim(dim) for dim in row.dims or ()]
             entry: dict[str, Json] = {
                 "name": row.name,
                 "dtype": None if row.dtype is None else str(row.dtype),

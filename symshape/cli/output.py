@@ -66,6 +66,10 @@ def say(line: object = "", style: str = "") -> None:
         console.print(Text(text, style))
 
 
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes"
+
+
 def print_json(report: Json) -> None:
     """What a command prints for `--json`, in place of all its tables."""
     print(json.dumps(report, indent=2))

@@ -11,6 +11,7 @@ import onnx
 from symshape.algebra import ShapeError
 from symshape.analysis.access import all_shapes, branches_of, condition_of, switches_of
 from symshape.analysis.coverage import Coverage, coverage
+from symshape.analysis.lookups import find_lookups
 from symshape.api.reports import Diagnostic
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import arguments
@@ -114,6 +115,9 @@ def _show(
     if guards:
         title = "Guards (outside them the program takes a path that was not recorded)"
         condition_table(title, guards, branches, legend)
+    if ranges := find_lookups(engine).input_ranges:
+        cells = [(str(values), repr(values.label)) for values in ranges]
+        table("Values that index a table", ["range", "needed by"], cells)
     if assumptions:
         title = "The formulas assume (other sizes are still answered exactly)"
         condition_table(title, assumptions, branches, legend)
@@ -198,6 +202,10 @@ def _as_json(
         **{title: writer.tensors(rows, sizes) for title, rows in groups.items()},
         "constraints": writer.conditions(engine.constraints),
         "guards": writer.conditions(engine.guards),
+        "input_ranges": [
+            {"name": name, "low": writer.dim(low), "end": writer.dim(end), "node": label}
+            for name, low, end, label in find_lookups(engine).input_ranges
+        ],
         "assumptions": writer.conditions(engine.assumptions),
         "requires": [*map(writer.fact, required)],
         "coverage": {

@@ -7,12 +7,13 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from attrs import asdict
 from onnx import ValueInfoProto
 
 from symshape.algebra import ShapeError
 from symshape.cli import arguments
 from symshape.cli.model import Model
-from symshape.cli.output import say, table
+from symshape.cli.output import Json, print_json, say, sizes_text, table
 from symshape.frontends.onnx import storage
 from symshape.rewriting import report
 from symshape.rewriting.checking.comparing import OutputComparison, check
@@ -58,6 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="compare the outputs with the original's in onnxruntime; write nothing if they differ",
     )
     arguments.add_feed(parser)
+    arguments.add_json(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -94,15 +96,28 @@ def run(args: argparse.Namespace) -> None:
     except ShapeError as error:
         raise _refusal_of(sizes, model) or error from None
     simplified = result.proto()
-    _show_operators(report.operators(source.model), report.operators(simplified))
-    if result.cut is not None:
-        _show_ends(result)
-    _show_remainders(result, report.assertions(simplified))
+    before, after = report.operators(source.model), report.operators(simplified)
+    if not args.json:
+        _show_operators(before, after)
+        if result.cut is not None:
+            _show_ends(result)
+        _show_remainders(result, report.assertions(simplified))
+    runs: list[OutputComparison] = []
     if args.check:
-        _show_check(check(source, simplified, inputs, result.stated, values, result.cut))
+        comparisons = check(source, simplified, inputs, result.stated, values, result.cut)
+        runs = _agreeing(comparisons, is_quiet=args.json)
     if output:
         storage.save(simplified, source, output)
-    say(f"Wrote {output}" if output else "Nothing was written; name a file with -o.")
+    if args.json:
+        print_json({
+            "before": before,
+            "after": after,
+            **_remainders_as_json(result),
+            "check": [*map(asdict, runs)],
+            "output": str(output) if output else None,
+        })  # fmt: skip
+    else:
+        say(f"Wrote {output}" if output else "Nothing was written; name a file with -o.")
 
 
 def _refusal_of(sizes: Mapping[str, int], model: Model) -> ShapeError | None:
@@ -172,22 +187,35 @@ def _show_remainders(result: Simplified, assertions: int) -> None:
         say(f"--assume {facts} would remove {nodes}, and add a few that check it.")
 
 
-def _show_check(runs: Iterable[OutputComparison]) -> None:
-    compared: list[OutputComparison] = []
-    skipped = 0
-    for run in runs:
-        title = ", ".join(f"{name}={size}" for name, size in run.sizes.items()) or "fixed sizes"
+def _remainders_as_json(result: Simplified) -> dict[str, Json]:
+    hint = report.hint(result)
+    return {
+        "remaining": [*map(asdict, report.remainders(result))],
+        "shared_inputs": report.unbatched_inputs(result),
+        "requires": result.premises.recorded,
+        "checked": result.checked,
+        "saved_by_fusing": report.saved_by_fusing(result),
+        "hint": asdict(hint) if hint else None,
+    }
+
+
+def _agreeing(comparisons: Iterable[OutputComparison], is_quiet: bool) -> list[OutputComparison]:
+    """Report each run as it ends. Raises ShapeError unless the outputs were compared and agree."""
+    runs = []
+    for run in comparisons:
+        title = sizes_text(run.sizes)
         if run.difference:
             raise ShapeError(f"at {title}, {run.difference}; nothing was written")
-        if run.skipped:
-            skipped += 1
-            say(f"{title}: not compared, as the original fails: {run.skipped}")
-        else:
-            compared.append(run)
-            say(f"{title}: {', '.join(['same', *run.remarks])}")
-    if not compared or (skipped and all(run.is_empty for run in compared)):
+        runs.append(run)
+        if not is_quiet:
+            skipped = run.skipped and f"not compared, as the original fails: {run.skipped}"
+            say(f"{title}: {skipped or ', '.join(['same', *run.remarks])}")
+    compared = [run for run in runs if not run.skipped]
+    if not compared or (compared != runs and all(run.is_empty for run in compared)):
         raise ShapeError(
             "the original gave no output with elements, so nothing was compared or written; "
             "give it real inputs with --feed"
         )
-    say(f"The outputs agree in {len(compared)} run{'s' * (len(compared) > 1)}.", "bold")
+    if not is_quiet:
+        say(f"The outputs agree in {len(compared)} run{'s' * (len(compared) > 1)}.", "bold")
+    return runs

@@ -11,7 +11,7 @@ from symshape.analysis.sizes import least_sizes
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import arguments
 from symshape.cli.model import Model
-from symshape.cli.output import say, table
+from symshape.cli.output import print_json, say, sizes_text, table
 from symshape.engine.ir.types import shape_text
 from symshape.engine.messages import suggestions
 from symshape.symbols import BoolSymbol
@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the size of one axis, as in mask:2=388, or a whole shape, as in mask=1,_,388,388",
     )
     arguments.add_sizes(parser)
+    arguments.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -40,10 +41,13 @@ def run(args: argparse.Namespace) -> None:
     sizes = least_sizes(engine, conditions, given)
     if sizes is None:
         raise ShapeError(f"no legal sizes give {' and '.join(args.goals)}")
-    say(", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes", "bold")
-    say()
     shapes = engine.compile()(sizes)
     names = dict.fromkeys(tensor.name for tensor in (*engine.inputs, *(t for t, _ in goals)))
+    if args.json:
+        print_json({"sizes": sizes, "shapes": {name: shapes[name] for name in names}})
+        return
+    say(sizes_text(sizes), "bold")
+    say()
     table(
         "Shapes at these sizes, the smallest that work",
         ["name", "size"],

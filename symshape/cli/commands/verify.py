@@ -6,12 +6,14 @@ import argparse
 from collections import Counter
 from collections.abc import Sequence
 
+from attrs import asdict
+
 from symshape.algebra import ShapeError
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import arguments
 from symshape.cli.listing import title_of
 from symshape.cli.model import Model
-from symshape.cli.output import say
+from symshape.cli.output import print_json, say, sizes_text
 from symshape.frontends.onnx.verification.verifying import ShapeComparison, verify
 
 _SHOWN = 8  # mismatches of one run; the later ones follow from the first
@@ -21,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser, kinds="an ONNX model")
     arguments.add_sizes(parser)
     arguments.add_feed(parser)
+    arguments.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,13 +37,24 @@ def run(args: argparse.Namespace) -> int:
     sizes = arguments.integers({name: n for name, n in settings.items() if name not in inputs})
     runs = []
     for comparison in verify(model.path, engine, sizes, values):
-        _report(comparison)
+        if not args.json:
+            _report(comparison)
         runs.append(comparison)
     refused = sum(bool(comparison.failure) for comparison in runs)
     wrong = sum(bool(comparison.mismatches) for comparison in runs)
     if refused == len(runs):
         raise ShapeError(f"{model.path}: onnxruntime ran at no size, so nothing was compared")
-    _report_unreached(engine, [run for run in runs if not run.failure])
+    unreached = _unreached(engine, [run for run in runs if not run.failure])
+    if args.json:
+        is_verified = not wrong and not refused and any(run.agreed for run in runs)
+        print_json(
+            {"verified": is_verified, "runs": [*map(asdict, runs)], "not_compared": unreached}
+        )
+        return 0 if is_verified else 1
+    for line in unreached[:_SHOWN]:
+        say(f"Not compared: {line}")
+    if len(unreached) > _SHOWN:
+        say(f"Not compared: {len(unreached) - _SHOWN:,} more")
     if not wrong and not any(comparison.agreed for comparison in runs):
         raise ShapeError(f"{model.path}: no node gives a known shape, so nothing was compared")
     count = "1 run" if len(runs) == 1 else f"{len(runs)} runs"
@@ -54,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     return 1 if wrong or refused else 0
 
 
-def _report_unreached(engine: SymbolEngine, runs: Sequence[ShapeComparison]) -> None:
+def _unreached(engine: SymbolEngine, runs: Sequence[ShapeComparison]) -> list[str]:
     """Name the subgraphs with tensors that no run computed, and those that were not inferred."""
     never = set(runs[0].unreached).intersection(*(run.unreached for run in runs))
     missed, inner = [name for name in runs[0].unreached if name in never], engine.inner_tensors
@@ -64,14 +78,11 @@ def _report_unreached(engine: SymbolEngine, runs: Sequence[ShapeComparison]) -> 
     ]
     lines += [f"{name!r}, whose dtype is not known" for name in missed if name not in inner]
     lines += [f"all or part of {found}" for found in engine.diagnostics if found.kind == "limit"]
-    for line in lines[:_SHOWN]:
-        say(f"Not compared: {line}")
-    if len(lines) > _SHOWN:
-        say(f"Not compared: {len(lines) - _SHOWN:,} more")
+    return lines
 
 
 def _report(run: ShapeComparison) -> None:
-    title = ", ".join(f"{name}={size}" for name, size in run.sizes.items()) or "fixed sizes"
+    title = sizes_text(run.sizes)
     if run.failure:
         say(f"{title}: not compared, since onnxruntime failed: {run.failure}")
         return

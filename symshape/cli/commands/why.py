@@ -6,9 +6,10 @@ import argparse
 import sys
 
 from symshape.algebra import ShapeError
+from symshape.api.why import Link
 from symshape.cli import arguments
 from symshape.cli.model import FailedBuild, Model
-from symshape.cli.output import report, say
+from symshape.cli.output import Json, print_json, report, say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "tensor", metavar="TENSOR[:AXIS]", help="a tensor's name, and one of its axes if wanted"
     )
-    parser.add_argument("--dot", action="store_true", help="print a Graphviz picture instead")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--dot", action="store_true", help="print a Graphviz picture instead")
+    arguments.add_json(form)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -30,8 +33,20 @@ def run(args: argparse.Namespace) -> None:
     story = engine.why(args.tensor)
     if args.dot:
         sys.stdout.buffer.write(story.to_dot().encode())  # Graphviz reads UTF-8 in any locale.
-        return
-    title, *lines = story.lines()
-    say(title, "bold")
-    for line in lines:
-        say(line)
+    elif args.json:
+        print_json({"title": story.title, "steps": [*map(_as_json, story.links)]})
+    else:
+        title, *lines = story.lines()
+        say(title, "bold")
+        for line in lines:
+            say(line)
+
+
+def _as_json(link: Link) -> Json:
+    return {
+        "tensor": link.tensor,
+        "formula": link.formula,
+        "operator": link.operation.name if link.operation else None,
+        "node": link.operation.label if link.operation else None,
+        "sources": link.sources,
+    }

@@ -1,0 +1,1 @@
+"""Proofs about whole ranges of sizes, which is what `symshape check` does."""

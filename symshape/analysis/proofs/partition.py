@@ -1,0 +1,219 @@
+"""Splits a set of requests into the parts that a model accepts, refuses, or leaves undecided.
+
+The dispatcher follows one request through a specialization's ordered checks. This does the same
+for a whole set. At each check, the solver looks for requests that fail it. They are refused if it
+is a constraint, and go on to another specialization if it is an assumed case.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+from attrs import evolve, frozen
+
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Int,
+    LimitError,
+    ShapeError,
+    Truth,
+    UndecidedError,
+    Var,
+    Variable,
+    conjuncts,
+    eq,
+    evaluate,
+    negate,
+    substitute,
+    text,
+    variables_of,
+)
+from symshape.algebra.expressions.intervals import INTEGERS
+from symshape.algebra.solver import Point, Solver
+from symshape.api.reasoning import linked
+from symshape.engine.ir.scope import is_on_inputs
+from symshape.engine.ir.types import variables_in
+from symshape.engine.specialize import SpecializationKey
+from symshape.engine.update.checks import Check
+from symshape.engine.update.dispatcher import Dispatcher
+from symshape.engine.update.specialization import Specialization
+
+MAX_SPECIALIZATIONS = 64  # for one set of requests; each infers the model again
+_HARMLESS_NOTES = ("conflict", "note")  # Any other means that a node's needs are not known.
+
+
+@frozen
+class Requests:
+    """The requests whose sizes meet all these conditions."""
+
+    conditions: tuple[Truth, ...] = ()
+
+    def given(self, *conditions: Truth) -> Requests:
+        parts = (part for condition in conditions for part in conjuncts(condition))
+        return Requests(tuple(dict.fromkeys((*self.conditions, *parts))))
+
+    def may_meet(self, condition: Truth) -> bool:
+        """False only if it is proven that none of the requests meets the condition."""
+        if isinstance(condition, bool):
+            return condition
+        tied, _ = linked(filter(_is_integral, self.conditions), condition.variables)
+        try:
+            return _solver([*tied, condition]).is_satisfiable()
+        except (UndecidedError, LimitError):
+            return True
+
+    def example(self) -> Point | None:
+        """The least of the requests, with as few sizes of 0 as may be. None if none is found."""
+        requests = self
+        for dim in variables_in(self.conditions):
+            if type(dim) is Var and dim.role == "dim" and requests.may_meet(dim >= 1):
+                requests = requests.given(dim >= 1)
+        for candidates in (requests, self):
+            with suppress(UndecidedError, LimitError):
+                conditions = [*filter(_is_integral, candidates.conditions)]
+                if (point := _solver(conditions).minimize()) is not None:
+                    return point
+        return None
+
+
+def _is_integral(condition: Truth) -> bool:
+    """The solver has no floats. Leaving a condition out only makes a set larger."""
+    return all(type(variable) is Var for variable in variables_of(condition))
+
+
+def _solver(conditions: list[Truth]) -> Solver:
+    variables = [v for v in variables_in(tuple(conditions)) if type(v) is Var]
+    return Solver(conditions, dict.fromkeys(variables, INTEGERS))
+
+
+class Accepted(NamedTuple):
+    """Requests that this specialization answers, provided that they keep these `limits`."""
+
+    requests: Requests
+    specialization: Specialization
+    limits: tuple[Truth, ...]
+
+
+class Refused(NamedTuple):
+    """Requests that break a check. The set may be empty, if the solver could not tell.
+
+    `by_data` is set if the check is about a size that the data decide, which no request states.
+    """
+
+    requests: Requests
+    reason: str
+    by_data: bool = False
+
+
+class Undecided(NamedTuple):
+    """Requests about which nothing is proven."""
+
+    requests: Requests
+    reason: str
+
+
+Part: TypeAlias = Accepted | Refused | Undecided
+
+
+class _Branch(NamedTuple):
+    requests: Requests
+    key: SpecializationKey
+
+
+class Partition:
+    """Follows requests through one model.
+
+    If the requests are stated in another model's variables, `renaming` gives a formula in those
+    for each of this model's.
+    """
+
+    def __init__(self, dispatcher: Dispatcher, renaming: Mapping[Variable, Dim] = {}) -> None:
+        self._dispatcher, self._renaming = dispatcher, renaming
+        self._pending: deque[_Branch] = deque()
+
+    def parts(self, requests: Requests) -> Iterator[Part]:
+        """Parts that together hold all the requests. Those with ordinary sizes come first."""
+        self._pending = deque([_Branch(requests, SpecializationKey())])
+        yield from self._follow(self._pending.popleft(), self._dispatcher.root)
+        for _ in range(MAX_SPECIALIZATIONS):
+            if not self._pending:
+                return
+            branch = self._pending.popleft()
+            specialization = self._dispatcher.specialization(branch.key)
+            if not isinstance(specialization, ShapeError):
+                yield from self._follow(branch, specialization)
+            elif branch.key.assumes_cases:  # It may have failed on an assumption of its own.
+                self._pending.appendleft(
+                    branch._replace(key=evolve(branch.key, assumes_cases=False))
+                )
+            else:
+                yield Refused(branch.requests, str(specialization))
+        reason = f"there are more than {MAX_SPECIALIZATIONS} special cases, such as sizes of 0"
+        yield from (Undecided(branch.requests, reason) for branch in self._pending)
+
+    def _follow(self, branch: _Branch, specialization: Specialization) -> Iterator[Part]:
+        requests, key = branch
+        limits: list[Truth] = []
+        for check in _checks_of(specialization):
+            condition = self._renamed(check.condition)
+            if not self._holds_by_nature(check) and requests.may_meet(negate(condition)):
+                failing = requests.given(negate(condition))
+                if check.kind == "limit":
+                    limits.append(condition)
+                elif check.kind == "case":
+                    self._pending.append(_Branch(failing, key.given(negate(check.condition))))
+                else:
+                    reason = check.in_words(specialization.nodes)
+                    yield Refused(failing, reason, by_data=not is_on_inputs(condition))
+                if not requests.may_meet(condition):
+                    return
+                if check.kind == "case":
+                    key = key.given(check.condition)
+            requests = requests.given(condition)
+        if self._split_on_awaited(_Branch(requests, key), specialization):
+            return
+        gap = next(_gaps_in(specialization), None)
+        yield Undecided(requests, gap) if gap else Accepted(requests, specialization, (*limits,))
+
+    def _renamed(self, condition: Truth) -> Truth:
+        return substitute(condition, self._renaming)
+
+    def _holds_by_nature(self, check: Check) -> bool:
+        """Whether it only describes a size that the data decide, so that no request breaks it."""
+        own = variables_of(check.condition).difference(self._renaming)
+        return check.kind in ("bound", "range") and any(v.role in ("data", "unknown") for v in own)
+
+    def _split_on_awaited(self, branch: _Branch, specialization: Specialization) -> bool:
+        """If a rule waits for a formula's value, queue the requests with one value and the rest."""
+        requests, key = branch
+        for formula in specialization.awaited:
+            split: Truth = formula if isinstance(formula, Cond) else False
+            if isinstance(formula, Int) and (point := requests.example()) is not None:
+                value = evaluate(substitute(formula, self._renaming), dict(point))
+                split = value is not None and eq(formula, value)
+            if is_on_inputs(split) and key not in (key.given(split), key.given(negate(split))):
+                for side in (split, negate(split)):
+                    if requests.may_meet(renamed := self._renamed(side)):
+                        self._pending.append(_Branch(requests.given(renamed), key.given(side)))
+                return True
+        return False
+
+
+def _checks_of(specialization: Specialization) -> Iterable[Check]:
+    ranges = specialization.ranges.items()
+    declared = [Check(bound, "range") for v, known in ranges for bound in known.conditions(v)]
+    return [*declared, *specialization.ordered_checks]
+
+
+def _gaps_in(specialization: Specialization) -> Iterator[str]:
+    """The reasons why the model may need more than its checks say."""
+    for node, result in zip(specialization.nodes, specialization.results, strict=True):
+        for kind, message in result.notes:
+            if kind not in _HARMLESS_NOTES:
+                yield f"{node.op.name} {node.title!r}: {message}"
+    for formula in specialization.awaited:
+        yield f"some shapes are known only once {text(formula)} is"
