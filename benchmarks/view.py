@@ -36,8 +36,15 @@ def measure(browser, path: Path, dim: str) -> dict[str, float]:
         metrics = session.send("Performance.getMetrics")["metrics"]
         return 1000 * next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
 
+    def cpu_times_by_process() -> dict[int, float]:
+        found = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+        return {process["id"]: 1000 * process["cpuTime"] for process in found}
+
+    earlier = cpu_times_by_process()
     tab.goto(path.as_uri())
     times = {"Opening, by the clock": tab.evaluate(_OPEN), "Opening, CPU": cpu_time()}
+    spent = (now - earlier.get(process, 0) for process, now in cpu_times_by_process().items())
+    times["Opening, CPU of all the browser's processes"] = sum(spent)
     slider = tab.get_by_role("slider", name=dim, exact=True).element_handle()
     before = cpu_time()
     slider.evaluate(_DRAG, _MOVES)
