@@ -57,6 +57,7 @@ def peer(name: str):
 def compare(places: list[Path], peers: list[str], fixed: bool, verbose: bool) -> None:
     logging.disable(logging.CRITICAL)
     tools = {"symshape": lambda model, shapes: simplify_onnx(model, inputs=shapes)}
+    tools["symshape --fuse"] = lambda model, shapes: simplify_onnx(model, inputs=shapes, fuse=True)
     tools |= {name: peer(name) for name in peers}
     paths = [p for place in places for p in (sorted(place.glob("*.onnx*")) or [place])]
     paths = [p for p in paths if "80l" not in p.name or p in places]  # It would outweigh the rest.

@@ -114,8 +114,8 @@ def _readers_of_parts(editor: RewriteEditor, split: OnnxNode | None, *kinds: str
         return []
     readers = [editor.consumers(name)[0] for name in split.outputs]
     outputs = [reader.outputs[0] for reader in readers]
-    is_done = any(name in editor.producers or editor.current(name) != name for name in outputs)
-    return [] if is_done else readers
+    visited = editor.producers, editor.constants, editor.namespace.replacements
+    return [] if any(name in names for name in outputs for names in visited) else readers
 
 
 @rewrite(*VIEWS, builds_sizes=True, priority=1)

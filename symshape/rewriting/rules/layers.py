@@ -116,7 +116,7 @@ def _new_bias(editor: RewriteEditor, layer: OnnxNode, affine: _Affine) -> Array 
         return None
     with np.errstate(all="ignore"):
         new = bias.astype("f8") * layer.get_float("beta", 1.0) * affine.scale + affine.shift
-        narrow: Array = new.astype(editor.facts.dtype(layer.outputs[0]))
+        narrow: Array = new.astype(editor.facts.dtype(layer.input(2) or layer.outputs[0]))
     return narrow if np.isfinite(narrow).all() else None
 
 

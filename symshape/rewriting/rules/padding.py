@@ -107,5 +107,5 @@ def padded_maximum(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     padding = _pool_padding(editor, node)
     if padding is None:
         return None
-    least = 0 if editor.producer(padding.data, "Relu", "Sigmoid", "Abs", "Exp") else -np.inf
+    least = 0 if editor.producer(padding.data, "Relu", "Exp") else -np.inf
     return _padded(node, padding) if padding.fill <= least else None

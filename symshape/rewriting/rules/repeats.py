@@ -77,9 +77,9 @@ def _chosen(editor: RewriteEditor, node: OnnxNode) -> str | None:
     if dtype.kind not in "biu" and node.kind in ("Add", "Sub"):  # They may turn -0.0 into 0.0.
         return None
     (neutral, commutes), (left, right) = _NEUTRAL[node.kind], node.inputs
-    if fill_of(editor, right) == neutral:
-        return left
-    return right if commutes and fill_of(editor, left) == neutral else None
+    pairs = [(left, right), (right, left)][: 1 + commutes]
+    operands = [kept for kept, other in pairs if fill_of(editor, other) == neutral]
+    return max(operands, key=lambda x: editor.facts.same_shape(x, node.outputs[0]), default=None)
 
 
 @rewrite(*BROADCASTING)
