@@ -140,6 +140,16 @@ def test_a_normalisation_of_transposed_features_keeps_its_reshape():
     assert "Squeeze" not in operators(simplify_onnx(with_weights(text, 12, gain=8, shift=8)))
 
 
+def test_the_reshapes_around_a_gemm_of_gpt2_stay_next_to_it():
+    text = """g (float[2,3,8] x) => (float[2,3,8] y)
+        <int64[2] rows = {6, 8}, int64[3] back = {2, 3, 8}> {
+        h = LayerNormalization<axis=-1, epsilon=1e-5>(x, c1, c2)  a = Reshape(h, rows)
+        b = Gemm(a, w1, c3)  c = Reshape(b, back)  t = Tanh(c)  d = Reshape(t, rows)
+        e = Gemm(d, w2, c4)  y = Reshape(e, back) }"""
+    original = with_weights(text, w1=(8, 8), w2=(8, 8), c1=8, c2=8, c3=8, c4=8)
+    assert_fused(offline("gpt2"), original, "LayerNormalization", "MatMul")
+
+
 def test_group_norm_reads_the_shape_of_its_own_input():
     text = """g (float[n,4,h,w] x) => (float[n,4,h,w] y)
         <int64[3] groups = {0, 2, -1}, float[2] ones = {1, 1}, float[2] zeros = {0, 0}> {

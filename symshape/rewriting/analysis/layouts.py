@@ -65,6 +65,8 @@ def between_layout_changes(
         change = entries[0] if entries else None
         if change is None or (change.kind not in VIEWS and change.kind != "Transpose"):
             continue
+        if _is_reshaped_gemm(change, producers):
+            continue
         kinds = VIEWS if change.kind in VIEWS else {"Transpose"}
         exits = {x for name in inside for x in graph.consumers.get(name, ())} - {*nodes}
         keys = {layout_change(facts, entry) for entry in entries}
@@ -80,6 +82,16 @@ def between_layout_changes(
         ):
             found |= inside
     return found
+
+
+def _is_reshaped_gemm(node: OnnxNode, producers: dict[str, OnnxNode]) -> bool:
+    """Whether a node ends Reshape, Gemm, Reshape.
+
+    onnxruntime's offline optimiser for GPT-2 fails unless those three stay together.
+    """
+    gemm = producers.get(node.input(0))
+    first = producers.get(gemm.input(0)) if gemm and gemm.kind == "Gemm" else None
+    return first is not None and first.kind == node.kind == "Reshape"
 
 
 def _connected(graph: OnnxGraph, producers: dict[str, OnnxNode]) -> Iterator[list[OnnxNode]]:
