@@ -263,10 +263,12 @@ def repeated_functions(g, x, rank):
         return cast(g.node("Cast", value, to=codes[0]), *codes[1:]) if codes else value
 
     test = g.node("Less", x, g.constant(1.5, "f4"))
+    causal = g.constant(np.reshape([True, False], [2] + [1] * rank), "bool")
     r.choice(
         [
             lambda: g.node(kind, g.node(kind, x)),
             lambda: g.node("CastLike", test, x),
+            lambda: g.node("Where", g.node("And", test, causal), floats(g), floats(g)),
             lambda: g.node("Where", g.node("Not", test), x, g.node("Neg", x)),
             lambda: cast(r.choice([x, test]), *r.sample([11, 6, 7, 3, 9], 2), 1),
         ]

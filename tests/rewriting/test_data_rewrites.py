@@ -128,6 +128,7 @@ EXACT = [
     ("t = Resize(small, , , sizes)  y = Add(f, t)", "Add"),
     ("t = Relu(m)  u = Relu(t)  a = Neg(u)  e = Neg(a)  y = Mul(e, ones)", "Relu"),
     ("t = Cast<to=11>(m)  u = Cast<to=1>(t)  y = Neg(u)", "Neg"),
+    ("t = Less(m, zero)  u = Less(g, b)  e = And(u, t)  y = Where(e, zero, lowest)", "Less Where"),
     ("t = Cast<to=10>(m)  y = Cast<to=1>(t)", None),
 ]
 NORM = """u = ReduceMean<axes=[-1]>(s)  e = Sub(s, u)  a = Pow(e, two)  v = ReduceMean<axes=[-1]>(a)

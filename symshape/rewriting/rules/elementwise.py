@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from symshape.rewriting.analysis.facts import is_static
+from symshape.rewriting.folding.evaluators import has_negative_zero
 from symshape.rewriting.ir.constants import Array, Constant
 from symshape.rewriting.ir.graph import OnnxNode
 from symshape.rewriting.rules.registry import RewriteEditor, rewrite
@@ -38,6 +39,22 @@ def negated_condition(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     if inner is None or shows_zero_sign(editor, node, node.inputs[1:]):
         return None
     return node.with_inputs([inner.inputs[0], node.inputs[2], node.inputs[1]])
+
+
+@rewrite("Where")
+def constant_half_of_condition(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
+    """Where(And(c, m), a, b) = Where(m, Where(c, a, b), b), whose inner node folds.
+
+    So c, a and b must be constants, as they are when a causal mask meets a padding mask.
+    """
+    both, choices = editor.sole_producer(node.inputs[0], "And"), node.inputs[1:]
+    if both is None or any(x is None or has_negative_zero(x) for x in map(editor.array, choices)):
+        return None
+    for constant, other in (both.inputs, both.inputs[::-1]):
+        if editor.array(constant) is not None:
+            inner = OnnxNode.make("Where", [constant, *choices], editor.fresh_name("chosen"))
+            return node.with_inputs([other, *editor.emit(inner), choices[1]])
+    return None
 
 
 @rewrite("Cast")
