@@ -61,16 +61,13 @@ class PreservedNodes:
         named |= _uncopyable_results(graph, facts)
         nodes = (x for x in graph.nodes if x.is_sharded or not named.isdisjoint(x.outputs))
         others = {*quantised_nodes(graph, self.quantised), *nodes, *self._untouched}
-        self._nodes, self._only_grouped = fused | others, fused - others
+        self._nodes = fused | others
+        self.grouped = fused - others  # These are kept only as parts of groups that runtimes fuse.
         self.has_attention = any(node.kind == "Softmax" for node in fused)
         self._values = {name for node in self._nodes for name in node.outputs}
 
     def __contains__(self, node: OnnxNode) -> bool:
         return node in self._nodes
-
-    def is_only_grouped(self, node: OnnxNode) -> bool:
-        """Whether a node is preserved only as part of a group that runtimes fuse."""
-        return node in self._only_grouped
 
     def may_change_target(self, node: OnnxNode) -> bool:
         """Whether a preserved node is a Reshape or an Expand whose target may be rewritten."""

@@ -25,8 +25,9 @@ from symshape.rewriting.ir.constants import Constant
 from symshape.rewriting.ir.graph import FunctionKey, NameSupply, OnnxGraph, OnnxModel, OnnxNode
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.preserving import Options, PreservedNodes
+from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules import workarounds
-from symshape.rewriting.rules.registry import REWRITES, RewriteEditor
+from symshape.rewriting.rules.registry import REWRITES
 
 _LAYOUT = {*VIEWS, "Transpose", "Gather", "GatherND"}
 _OLDEST_OPSET = 7  # Earlier opsets broadcast differently, so no registered rewrite is tried there.
@@ -139,7 +140,7 @@ class _Sweep:
             if node.outputs and node.outputs[0] in replaced:  # It was rewritten with a sibling.
                 continue
             updated = node.with_inputs([current(name) for name in node.inputs])
-            if self._preserved.is_only_grouped(node):
+            if node in self._preserved.grouped:
                 self._visit_grouped(updated, self._preserved.may_change_target(node))
             elif node in self._preserved:
                 self._preserve(updated, self._preserved.may_change_target(node))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.constants import Constant
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxNode
-from symshape.rewriting.preserving import PreservedNodes
 
 # These keep the elements and their order, but change the shape.
 VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
@@ -48,12 +47,16 @@ def can_follow(facts: GraphFacts, change: OnnxNode, node: OnnxNode, operand: Con
 
 
 def between_layout_changes(
-    graph: OnnxGraph, facts: GraphFacts, preserved: PreservedNodes
+    graph: OnnxGraph,
+    facts: GraphFacts,
+    preserved: Container[OnnxNode],
+    grouped: Container[OnnxNode],
 ) -> set[str]:
     """The outputs of each connected set of elementwise nodes that lies between layout changes.
 
     All values that enter such a set are constants, or come from equal Transposes or views. All
-    that leave it are read only by Transposes, or only by views.
+    that leave it are read only by Transposes, or only by views. A set may hold `preserved` nodes
+    only if they are `grouped`, since such a group then moves as a whole.
     """
     producers = {name: node for node in graph.nodes for name in node.outputs}
     results, found = set(graph.results), set()
@@ -77,7 +80,7 @@ def between_layout_changes(
             and inside.isdisjoint(results)
             and all(x.kind in kinds and x.input(1) not in inside for x in exits)
             and not any(x and x in preserved for x in (*entries, *exits))
-            and all(x not in preserved or preserved.is_only_grouped(x) for x in nodes)
+            and all(x not in preserved or x in grouped for x in nodes)
             and all(can_follow(facts, change, *operand) for operand in constants)
         ):
             found |= inside

@@ -18,7 +18,7 @@ from symshape.rewriting.folding.evaluators import EVALUATORS, INEXACT, LAYERS, e
 from symshape.rewriting.folding.resizing import interpolates
 from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES, MAX_SMALL_BYTES, Array, Constant
 from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
-from symshape.rewriting.rules.registry import RewriteEditor
+from symshape.rewriting.rewrite_editor import RewriteEditor
 
 MAX_GROWTH_BYTES = 1 << 21  # The total size that folded constants may add. Small ones do not count.
 _REARRANGING = VIEWS | {"Transpose", "Cast", "Slice", "Split", "Gather"}  # These fold on weights.

@@ -10,8 +10,9 @@ from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
 from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.ir.graph import OnnxNode
+from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules.noops import permutation
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.rules.slices import static_interval
 from symshape.rewriting.rules.views import emit_view
 

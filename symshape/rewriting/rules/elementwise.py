@@ -12,7 +12,8 @@ from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.folding.evaluators import has_negative_zero
 from symshape.rewriting.ir.constants import Array, Constant
 from symshape.rewriting.ir.graph import OnnxNode
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rewrite_editor import RewriteEditor
+from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.rules.repeats import fill_of, shows_zero_sign
 
 _MAX_CANCELLATION = 2**8  # A constant term may be this many times larger than the sum of two.

@@ -12,7 +12,8 @@ from symshape.rewriting.analysis.facts import Sizes
 from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.ir.constants import Array
 from symshape.rewriting.ir.graph import OnnxNode
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rewrite_editor import RewriteEditor
+from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.rules.slices import TO_THE_END
 from symshape.rewriting.rules.views import emit_view, unit_axes, view_of
 

@@ -15,7 +15,8 @@ from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES, Array, Constant
 from symshape.rewriting.ir.graph import OnnxNode
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rewrite_editor import RewriteEditor
+from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.rules.views import emit_view
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")

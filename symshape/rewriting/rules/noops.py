@@ -6,7 +6,8 @@ from onnx import helper
 
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.graph import OnnxNode
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rewrite_editor import RewriteEditor
+from symshape.rewriting.rules.registry import rewrite
 
 
 @rewrite("Identity")

@@ -9,7 +9,8 @@ import numpy as np
 from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.ir.constants import Array
 from symshape.rewriting.ir.graph import OnnxNode
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rewrite_editor import RewriteEditor
+from symshape.rewriting.rules.registry import rewrite
 
 _FIRST_PADS_INPUT = 11  # Before this opset, Pad takes its amounts as an attribute.
 

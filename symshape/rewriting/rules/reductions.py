@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.ir.graph import OnnxNode
+from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules.noops import permutation
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.rules.views import unit_axes
 
 _REDUCTIONS = (

@@ -10,7 +10,8 @@ from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.folding.evaluators import has_negative_zero
 from symshape.rewriting.ir.constants import MAX_SMALL_BYTES, Array, Constant
 from symshape.rewriting.ir.graph import OnnxNode
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rewrite_editor import RewriteEditor
+from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.rules.views import MAX_CHAIN, unit_axes, view_chain
 from symshape.rewriting.sizes import Plan
 

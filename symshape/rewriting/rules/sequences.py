@@ -7,7 +7,8 @@ import numpy as np
 from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.ir.constants import Constant
 from symshape.rewriting.ir.graph import OnnxNode
-from symshape.rewriting.rules.registry import FIRST_SPLIT_INPUT, RewriteEditor, rewrite
+from symshape.rewriting.rewrite_editor import FIRST_SPLIT_INPUT, RewriteEditor
+from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.rules.views import emit_view
 
 _MAX_PARTS = 256  # A Split gets no more outputs than this.

@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeAlias
 from symshape.algebra import Dim
 from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.ir.graph import OnnxNode
+from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules.noops import same_shape
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rules.registry import rewrite
 
 TO_THE_END = 2**63 - 1
 _Range: TypeAlias = tuple[int, int, int]  # A start, an end and a step.

@@ -11,8 +11,9 @@ from symshape.rewriting.analysis.facts import Sizes
 from symshape.rewriting.analysis.layouts import ELEMENTWISE, VIEWS, can_follow, layout_change
 from symshape.rewriting.ir.constants import Array
 from symshape.rewriting.ir.graph import OnnxNode
+from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules.noops import permutation
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.rules.views import emit_view, keeps_order
 
 

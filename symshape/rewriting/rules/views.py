@@ -12,8 +12,9 @@ from symshape.algebra import Dim, eq, implies
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
 from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.ir.graph import OnnxNode
+from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules.noops import permutation
-from symshape.rewriting.rules.registry import RewriteEditor, rewrite
+from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.sizes import Plan
 
 MAX_CHAIN = 4  # How many nodes a rewrite looks back through. Later rounds handle longer chains.
