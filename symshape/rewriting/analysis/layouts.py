@@ -55,8 +55,8 @@ def between_layout_changes(
     """The outputs of each connected set of elementwise nodes that lies between layout changes.
 
     All values that enter such a set are constants, or come from equal Transposes or views. All
-    that leave it are read only by Transposes, or only by views. A set may hold `preserved` nodes
-    only if they are `grouped`, since such a group then moves as a whole.
+    that leave it are read only by Transposes, or only by views. A set may hold `preserved`
+    nodes only if they are `grouped`, since such a group then moves as a whole.
     """
     producers = {name: node for node in graph.nodes for name in node.outputs}
     results, found = set(graph.results), set()
