@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from attrs import frozen
 
 from symshape.algebra import ShapeError
-from symshape.engine.ir import Op, Opaque, Outputs, signature_of
+from symshape.engine.ir import Op, Opaque, Outputs, as_tensor_type, signature_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.rule_op import Slot, map_arguments
@@ -25,7 +25,6 @@ from symshape.ops.aten.decoding import (
     default_float,
     is_float,
 )
-from symshape.ops.control.sequences import as_tensor_type
 from symshape.pickling import stored_as
 
 Variant: TypeAlias = Literal["plain", "in place", "out"]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from symshape.algebra import Dim, maximum
+from symshape.algebra import Dim, as_dim, maximum
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import DType, TensorType, as_dim
+from symshape.engine.ir.types import DType, TensorType
 from symshape.ops import creation
 from symshape.ops.aten.decoding import (
     INT32,

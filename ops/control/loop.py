@@ -16,14 +16,13 @@ from symshape.algebra import (
     eq,
     variables_of,
 )
-from symshape.engine.ir import MalformedError, Subgraph, is_on_inputs
+from symshape.engine.ir import MalformedError, Subgraph, as_tensor_type, is_on_inputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import TensorType, Value
 from symshape.ops.concat import stack
 from symshape.ops.control.loop_summary import MAX_UNROLLED, LoopBody, LoopSummary, Trip
-from symshape.ops.control.sequences import as_tensor_type
 
 # The most passes over the bodies of a loop and its inner loops. They take about a second.
 MAX_PASSES = 2048

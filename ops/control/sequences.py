@@ -28,7 +28,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.algebra.expressions.scalars import as_truth
-from symshape.engine.ir import MalformedError, shared_dims
+from symshape.engine.ir import shared_dims
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import (
     Composite,
@@ -378,12 +378,6 @@ def as_sequence(value: Value) -> SequenceType:
 def as_element(value: Value) -> Element:
     if not isinstance(value, (int, float, Expr)):
         raise ShapeError(f"expected a number or a condition, got {value!r}")
-    return value
-
-
-def as_tensor_type(value: object) -> TensorType:
-    if not isinstance(value, TensorType):
-        raise MalformedError(f"expected a tensor, got {value!r}")
     return value
 
 

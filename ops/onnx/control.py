@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from symshape.algebra import Dim, any_of, select
-from symshape.engine.ir import MalformedError
+from symshape.engine.ir import MalformedError, as_tensor_type
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import TensorType, Unknown, Value
@@ -18,7 +18,6 @@ from symshape.ops.control.sequences import (
     OptionalType,
     SequenceType,
     as_sequence,
-    as_tensor_type,
     chunks,
     construct,
     erase,

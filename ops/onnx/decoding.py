@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 from onnx import TensorProto, helper
 
-from symshape.algebra import Dim, ShapeError
+from symshape.algebra import Dim, ShapeError, as_dim
 from symshape.engine.ir import MalformedError, Subgraph
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.subgraphs import Closure
-from symshape.engine.ir.types import DType, Element, TensorType, as_dim, shape_text
+from symshape.engine.ir.types import DType, Element, TensorType, shape_text
 
 # A list of integers. Many operators take it as an attribute in early opsets, and later as an input.
 Ints: TypeAlias = TensorType | Sequence[int]

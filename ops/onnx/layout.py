@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symshape.algebra import Dim, Expr, ShapeError, eq, minimum, parts_of, variables_of
+from symshape.algebra import Dim, Expr, ShapeError, as_dim, eq, minimum, parts_of, variables_of
 from symshape.algebra.expressions.scalars import is_real, where
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import (
     TensorType,
     Unknown,
     Value,
-    as_dim,
     element_array,
     integers_of,
     is_small,

@@ -129,7 +129,7 @@ def count_unknown(op: Context, mask: TensorType, hint: str, first: Dim | None = 
         return op.fresh(hint, 0, total)
     part = None if first is None or op.holds(first >= mask.size) else first
     source, inverted = _counted(origin, in_order=part is not None)
-    key, tracking = ("count", op.wiring.made_by, source, part), Tracking(op)
+    key, tracking = ("count", op.wiring.body, source, part), Tracking(op)
     tracking.prevent_memo()  # Another mask of this type has another count.
     if (opposite := tracking.recall((*key, not inverted))) is not None:
         count = total - opposite

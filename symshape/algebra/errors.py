@@ -42,6 +42,10 @@ class LimitError(ShapeError):
     __module__ = "symshape"
 
 
+class NotAnIntegerError(ShapeError, TypeError):
+    """A value of another kind stands where a size must."""
+
+
 def reworded(error: Exception, message: str) -> ShapeError:
     """A ShapeError with a new message. If `error` is one, its class and attributes are kept."""
     copied = copy.copy(error) if isinstance(error, ShapeError) else ShapeError()

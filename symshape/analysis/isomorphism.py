@@ -110,7 +110,8 @@ class _Description:
         ):
             if is_on_symbols(op) and (self._whole or not reached.isdisjoint(inputs)):
                 reached.update(outputs)
-                if any(n.kind != "bound" and not is_on_dims(n.condition) for n in call.needs):
+                needs = (self._graph.requirements[condition] for condition in call.needs)
+                if any(n.kind != "bound" and not is_on_dims(n.condition) for n in needs):
                     found += outputs
         return found
 
@@ -185,7 +186,9 @@ class _Description:
             need.condition
             for need in graph.requirements.values()
             if need.kind in ("declared", "guard")
-            or (need.kind == "constraint" and need not in implied and need.node not in own)
+            or (
+                need.kind == "constraint" and need.condition not in implied and need.node not in own
+            )
         ]
         if not self._whole:
             conditions, _ = linked(conditions, encoder.variables)

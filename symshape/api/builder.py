@@ -29,21 +29,13 @@ from symshape.api.declaring import ShapeLike, declare_tensor, read_type
 from symshape.api.reasoning import condition_of
 from symshape.api.symbol_engine import Audit, FormulaSymbol, SymbolEngine
 from symshape.engine.core import statement
-from symshape.engine.ir.context import (
-    Context,
-    InferenceResult,
-    MalformedError,
-    Node,
-    Op,
-    Subgraph,
-    new_tuple,
-)
+from symshape.engine.ir.context import Context, InferenceResult, Node, Op, Subgraph, new_tuple
 from symshape.engine.ir.fallbacks import DeclaredOp, DeclaredType, MissingOp
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import signature_of
 from symshape.engine.ir.rule_op import RuleOp, Slot, map_arguments, sharing_key
 from symshape.engine.ir.scope import Range, Requirement, facts_of
-from symshape.engine.ir.types import TensorType, Value, dims_in, shape_text
+from symshape.engine.ir.types import MalformedError, TensorType, Value, dims_in, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.specialize import GraphDef
 from symshape.engine.trail import Mark

@@ -26,11 +26,11 @@ class _Needs:
         self._workspace = workspace
 
     @cached_property
-    def nodes(self) -> dict[Requirement, list[int]]:
-        found: dict[Requirement, list[int]] = {}
+    def nodes(self) -> dict[Cond, list[int]]:
+        found: dict[Cond, list[int]] = {}
         for index, result in enumerate(self._workspace.graph.results):
-            for requirement in result.needs:
-                found.setdefault(requirement, []).append(index)
+            for condition in result.needs:
+                found.setdefault(condition, []).append(index)
         return found
 
 
@@ -68,7 +68,8 @@ class Constraint:
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
         """The operations that state it, in graph order."""
-        nodes = {i for s in self._check.sources for i in (s.node, *self._needs.nodes.get(s, ()))}
+        needing = self._needs.nodes
+        nodes = {i for s in self._check.sources for i in (s.node, *needing.get(s.condition, ()))}
         return tuple(map(self._workspace.operation_at, sorted(nodes)))
 
     def __str__(self) -> str:
@@ -203,4 +204,4 @@ def _findings(result: InferenceResult) -> object:
     outputs = [
         (x.dims, x.values, x.ranges) if isinstance(x, TensorType) else x for x in result.outputs
     ]
-    return outputs, {need.condition for need in result.needs}
+    return outputs, set(result.needs)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import TYPE_CHECKING, TypeVar, overload
 
+from symshape.algebra.errors import NotAnIntegerError
 from symshape.algebra.expressions.functions import broadcast, select
 from symshape.algebra.expressions.nodes import (
     Cond,
@@ -69,7 +70,7 @@ def as_dim(value: object) -> Dim:
         return value
     if hasattr(value, "__index__"):
         return operator.index(value)
-    raise TypeError(f"{value} is not an integer")
+    raise NotAnIntegerError(f"expected an integer, got {value!r}")
 
 
 @overload

@@ -3,10 +3,10 @@
 Rules and front ends may import the names that they need most from here.
 """
 
+from symshape.algebra import as_dim
 from symshape.engine.ir.context import (
     Context,
     InferenceResult,
-    MalformedError,
     Node,
     Op,
     Subgraph,
@@ -32,6 +32,7 @@ from symshape.engine.ir.types import (
     Dims,
     DType,
     Kind,
+    MalformedError,
     Opaque,
     Outputs,
     Ref,
@@ -39,7 +40,7 @@ from symshape.engine.ir.types import (
     TensorType,
     Unknown,
     Value,
-    as_dim,
+    as_tensor_type,
     kind_of,
 )
 
@@ -48,6 +49,6 @@ __all__ = [
     "DeclaredType", "Dims", "Frame", "Graph", "InferenceResult", "Kind", "MalformedError", "Node",
     "Op", "Opaque", "Outputs", "Range", "Ref", "Requirement", "Retention", "Slot", "SparseType",
     "Subgraph", "TensorType", "Tracking", "Unknown", "Value", "Wiring", "all_frames", "as_dim",
-    "facts_of", "frames_of", "is_on_dims", "is_on_inputs", "kind_of", "map_arguments", "new_tuple",
-    "rule_of", "shared_dims", "signature_of", "subgraphs_of",
+    "as_tensor_type", "facts_of", "frames_of", "is_on_dims", "is_on_inputs", "kind_of",
+    "map_arguments", "new_tuple", "rule_of", "shared_dims", "signature_of", "subgraphs_of",
 ]  # fmt: skip

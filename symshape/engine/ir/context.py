@@ -45,7 +45,6 @@ from symshape.algebra.expressions.nodes import as_condition
 from symshape.engine.ir.scope import (
     ASSUMPTIONS,
     AssumptionKind,
-    Requirement,
     RequirementKind,
     Scope,
 )
@@ -53,6 +52,7 @@ from symshape.engine.ir.types import (
     ConditionalType,
     DType,
     Element,
+    MalformedError,
     Outputs,
     TensorType,
     Unknown,
@@ -72,10 +72,6 @@ T = TypeVar("T")
 # `new_tuple(Node, fields)` makes a named tuple in half the time that its constructor takes.
 new_tuple = tuple.__new__
 _NO_ATTRS: Mapping[str, object] = {}
-
-
-class MalformedError(ShapeError):
-    """An operation is invalid at all sizes. This is an error even in a branch that is not taken."""
 
 
 class Op:
@@ -132,7 +128,7 @@ class InferenceResult(NamedTuple):
     """What applying an op gave. All nodes that apply it to the same types share one."""
 
     outputs: Sequence[Value]
-    needs: Sequence[Requirement] = ()
+    needs: Sequence[Cond] = ()  # keys of the graph's `requirements`
     flops: Sequence[tuple[Dim, ...]] = ()  # products to add up
     notes: Sequence[tuple[str, str]] = ()  # (kind, message), see `Diagnostic`
     attrs: Mapping[str, object] = {}  # what the rule adds to `Operation.attrs`
@@ -192,6 +188,7 @@ class Wiring(NamedTuple):
 
     inputs: Sequence[str]
     made_by: Callable[[str], tuple[Node, InferenceResult] | None]
+    body: Hashable = None  # identifies the run of a subgraph whose names these are, if any
 
 
 @unpicklable
@@ -216,7 +213,7 @@ class Context:
         self.assuming = bool(scope.env.assuming)
         # These collect the fields of the rule's `InferenceResult`.
         self.attrs: dict[str, object] = {}
-        self.needs: list[Requirement] = []
+        self.needs: list[Cond] = []
         self.nested: list[InferenceResult] = []
         self.runs: list[BodyRun] = []
         self.flops: list[tuple[Dim, ...]] = []
@@ -488,7 +485,8 @@ class Context:
         for node in steps:
             op, inputs, outputs, _ = node
             arguments = [values[name] if name else None for name in inputs]
-            result = self._infer(op, arguments, node.title, new_tuple(Wiring, (inputs, made.get)))
+            wiring = new_tuple(Wiring, (inputs, made.get, made.get))
+            result = self._infer(op, arguments, node.title, wiring)
             for name, output in zip(outputs, result.outputs, strict=False):
                 values[name], made[name] = output, (node, result)
             results.append(result)

@@ -224,7 +224,7 @@ class Graph(ShapeEnv):
         trail, known = self.trail, len(self.requirements)
         mark = trail.mark()
         try:
-            wiring = new_tuple(Wiring, (inputs, self.made_by))
+            wiring = new_tuple(Wiring, (inputs, self.made_by, None))
             return infer(self.scope, self.memo, op, arguments, label, "", wiring)
         except BaseException as error:
             stated = islice(self.requirements.values(), known, None)

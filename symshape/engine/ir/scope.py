@@ -284,13 +284,12 @@ class ShapeEnv:
 
     # Requirements
 
-    def record(self, condition: Cond, kind: RequirementKind) -> Requirement:
+    def record(self, condition: Cond, kind: RequirementKind) -> None:
         """Have every request check a condition. This does not add it to the facts."""
         if condition not in self.requirements:
             self.touch_constraints()
             stated = Requirement(condition, kind, self.current_node())
             self.trail.put(self.requirements, condition, stated)
-        return self.requirements[condition]
 
     def note_ceiling(self, size: Dim, ceiling: Dim) -> None:
         self.trail.put(self.ceilings, size, ceiling)
@@ -418,12 +417,18 @@ class Scope:
             self.env.trail.record(self.discard_facts)
         facts.add(condition)
 
-    def learn(self, condition: Cond, kind: RequirementKind) -> list[Requirement]:
-        """Take an undecided condition as a fact, here and in the enclosing scopes."""
+    def learn(self, condition: Cond, kind: RequirementKind) -> list[Cond]:
+        """Take an undecided condition as a fact, here and in the enclosing scopes.
+
+        Gives the conditions that requests must therefore meet.
+        """
         self.add_fact(condition)
         if self.parent is None:
             implied = self._implied_for_dims(condition) if kind == "constraint" else ()
-            return [self.env.record(part, kind) for part in (condition, *implied)]
+            needed = [condition, *implied]
+            for part in needed:
+                self.env.record(part, kind)
+            return needed
         self.learned.setdefault(condition, kind)
         if kind in ASSUMPTIONS:
             outer: Truth = condition if self.counters.isdisjoint(condition.variables) else True
@@ -460,13 +465,14 @@ class Scope:
             return False
         return not self.made.isdisjoint(formula.variables) or self.parent.is_local(formula)
 
-    def restate(self, condition: Cond, kind: RequirementKind) -> list[Requirement]:
+    def restate(self, condition: Cond, kind: RequirementKind) -> list[Cond]:
         """Note that one more operation needs a condition that is already proven."""
         env = self.env
         # The proof may use a fact about the data, which no update checks until the data exist.
         unchecked = env.ceilings and kind == "constraint" and self.parent is None
         if condition in env.requirements or (unchecked and is_on_dims(condition)):
-            return [env.record(condition, kind)]
+            env.record(condition, kind)
+            return [condition]
         return []
 
     def _implied_for_dims(self, condition: Cond) -> Iterator[Cond]:

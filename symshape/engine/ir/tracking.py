@@ -44,7 +44,8 @@ class Tracking:
 
     def check(self, condition: Cond) -> None:
         """Have every update check a constraint that the prover does not learn. Not in subgraphs."""
-        self._op.needs.append(self._env.record(condition, "constraint"))
+        self._env.record(condition, "constraint")
+        self._op.needs.append(condition)
 
     def recall(self, key: Hashable, everywhere: bool = False) -> Dim | None:
         """What `remember` stored on this path, or with `everywhere` for the whole graph."""

@@ -134,6 +134,10 @@ class Unknown(Exception):
     __module__ = "symshape"
 
 
+class MalformedError(ShapeError):
+    """An operation is invalid at all sizes. This is an error even in a branch that is not taken."""
+
+
 @stored_as("span")
 class ValueRange(NamedTuple):
     """The lowest and highest element of an integer tensor, both attained unless it is empty.
@@ -330,10 +334,10 @@ def integers_of(tensor: TensorType) -> Sequence[Dim] | None:
     return values if values is not None and are_dims(values) else None
 
 
-def as_dim(value: object) -> Dim:
-    """A value that must be an integer or an integer formula."""
-    if not isinstance(value, _DIM_TYPES):
-        raise ShapeError(f"expected an integer, got {value!r}")
+def as_tensor_type(value: object) -> TensorType:
+    """A value that must be a tensor."""
+    if not isinstance(value, TensorType):
+        raise MalformedError(f"expected a tensor, got {value!r}")
     return value
 
 

@@ -26,6 +26,7 @@ from symshape.algebra import (
 )
 from symshape.analysis.lookups import find_lookups
 from symshape.api.builder import GraphBuilder
+from symshape.engine.ir import as_tensor_type
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.frontends.checking.annotations import Claim, Expected, Nullable, annotated_claims
 from symshape.frontends.checking.runners import (
@@ -61,7 +62,6 @@ from symshape.frontends.tracing.structures import (
 )
 from symshape.frontends.tracing.tracer import ArraySpec
 from symshape.frontends.tracing.verifying import shapes_agree
-from symshape.ops.control.sequences import as_tensor_type
 
 _RESULT = "<result"  # the prefix of the inputs that are declared to parse claimed shapes
 _MAX_CASES = 64  # This covers six independent branches. A loop over a size has no last case.

@@ -10,10 +10,21 @@ from typing import TypeAlias
 import sympy
 from torch.utils._sympy.functions import FloorDiv, PythonMod
 
-from symshape.algebra import Cond, Dim, Int, Scalar, ShapeError, Truth, Var, from_sympy, parse
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Int,
+    Scalar,
+    ShapeError,
+    Truth,
+    Var,
+    as_dim,
+    from_sympy,
+    parse,
+)
 from symshape.api.builder import GraphBuilder
 from symshape.engine.ir import Range
-from symshape.engine.ir.types import TensorType, Value, as_dim
+from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.torch.programs import ExportedGraph, KeyPath, RecordedTensor
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.ops.aten.decoding import UNKNOWN_FLOAT

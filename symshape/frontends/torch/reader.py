@@ -12,13 +12,13 @@ import torch
 from torch import fx
 from torch.fx.node import Argument
 
-from symshape.algebra import Dim, ShapeError, Var
+from symshape.algebra import Dim, ShapeError, Var, as_dim
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import DeclaredOp, Node, Op, Subgraph
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_op import Slot
-from symshape.engine.ir.types import DType, TensorType, Value, as_dim
+from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.frontends.torch.calls import CallEncoder
 from symshape.frontends.torch.inputs import InputDims, formula_of, inputs_by_path, read_guard
 from symshape.frontends.torch.programs import (

@@ -8,7 +8,7 @@ from functools import partial
 from symshape.algebra import Cond, Expr, LimitError, Real, Scalar
 from symshape.analysis.access import workspace_of
 from symshape.api.builder import GraphBuilder, collector_paused
-from symshape.engine.ir import Opaque
+from symshape.engine.ir import Opaque, as_tensor_type
 from symshape.frontends.tracing.branching.exploring import CompletedPath, Exploration, Side
 from symshape.frontends.tracing.branching.merging import GraphMerger
 from symshape.frontends.tracing.branching.statement_joins import Abandoned, StatementJoins
@@ -16,7 +16,6 @@ from symshape.frontends.tracing.examples import by_name, dims_of
 from symshape.frontends.tracing.recording import OutputRef, Recording, new_builder
 from symshape.frontends.tracing.structures import map_result, outline_of
 from symshape.frontends.tracing.tracer import Tracer, record_once
-from symshape.ops.control.sequences import as_tensor_type
 
 MAX_PATHS = 64
 # Most models have only a few paths. Their code is run as it is, without any joins.

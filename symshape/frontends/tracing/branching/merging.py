@@ -23,6 +23,7 @@ from symshape.algebra import (
     Scalar,
     ShapeError,
     Truth,
+    as_dim,
     implies,
     prod,
     select,
@@ -31,7 +32,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.analysis.access import workspace_of
-from symshape.engine.ir import Node, Op, Opaque, TensorType, Value, as_dim, map_arguments
+from symshape.engine.ir import Node, Op, Opaque, TensorType, Value, as_tensor_type, map_arguments
 from symshape.engine.ir.rule_op import sharing_key
 from symshape.engine.ir.scope import RequirementKind
 from symshape.engine.ir.types import map_formulas
@@ -46,7 +47,6 @@ from symshape.frontends.tracing.examples import is_reachable_limit
 from symshape.frontends.tracing.recording import Recording
 from symshape.frontends.tracing.sites import Site
 from symshape.ops.control.precomputed import Alternatives, PrecomputedOp, VariableOp
-from symshape.ops.control.sequences import as_tensor_type
 
 # For each path that has the node or the call, its position there.
 Column: TypeAlias = dict[CompletedPath, int]

@@ -13,8 +13,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from symshape.algebra import Dim, Int, clamp, eq, minimum, select
-from symshape.engine.ir.types import as_dim
+from symshape.algebra import Dim, Int, as_dim, clamp, eq, minimum, select
 from symshape.frontends.tracing.examples import value_at
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.numbers import (

@@ -10,7 +10,7 @@ import torch
 from torch.fx.node import Argument
 
 from symshape.algebra import Cond, Dim, Scalar
-from symshape.engine.ir import Opaque, Unknown
+from symshape.engine.ir import Opaque, Unknown, as_tensor_type
 from symshape.frontends.tracing.branching.joining import either
 from symshape.frontends.tracing.patches import Function, replaced
 from symshape.frontends.tracing.recording import ArrayState, Recording
@@ -19,7 +19,6 @@ from symshape.frontends.tracing.torch.internals import Args
 from symshape.frontends.tracing.torch.numbers import SymbolicInt
 from symshape.frontends.tracing.torch.operators import Recorder
 from symshape.frontends.tracing.torch.tensors import Memory, Operand
-from symshape.ops.control.sequences import as_tensor_type
 
 
 class JoinedTensors:

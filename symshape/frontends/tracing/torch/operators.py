@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch.fx.node import Argument
 
 from symshape.algebra import Dim, Expr
-from symshape.engine.ir import Opaque, Slot
+from symshape.engine.ir import Opaque, Slot, as_tensor_type
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.frontends.torch.calls import CallEncoder
 from symshape.frontends.torch.schemas import (
@@ -39,7 +39,6 @@ from symshape.frontends.tracing.torch.tensors import (
 from symshape.ops.aten.calls import AtenOp, Operator, Setting
 from symshape.ops.aten.strides.checks import CHECKED_VIEWS
 from symshape.ops.aten.strides.layout import CONTIGUOUS, is_contiguous, is_dense, suggested_format
-from symshape.ops.control.sequences import as_tensor_type
 
 aten = torch.ops.aten
 

@@ -11,13 +11,12 @@ from types import CodeType
 
 from symshape.algebra import Dim, Truth, any_of, maximum, prod
 from symshape.analysis.access import workspace_of
-from symshape.engine.ir import Dims, Unknown
+from symshape.engine.ir import Dims, Unknown, as_tensor_type
 from symshape.frontends.tracing.sites import enter, is_installed, package_of
 from symshape.frontends.tracing.torch.numbers import Boxed, Numbers
 from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
 from symshape.ops.aten.strides.checks import needs_of
 from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout, allocated, is_contiguous, is_empty
-from symshape.ops.control.sequences import as_tensor_type
 
 _ASSUMED = (
     "this tensor's strides are not known, so it was assumed to be contiguous; "

@@ -17,7 +17,7 @@ from torch._ops import OpOverload
 from torch.fx.node import Argument
 
 from symshape.algebra import Dim, Expr
-from symshape.engine.ir import Opaque
+from symshape.engine.ir import Opaque, as_tensor_type
 from symshape.engine.ir.types import MAX_ELEMENTS, Dims, TensorType, ValueRange
 from symshape.frontends.torch.schemas import OperatorInfo, dtype_of
 from symshape.frontends.tracing.path import ExecutionPath
@@ -27,7 +27,6 @@ from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.lifetimes import Lease, Lifetimes
 from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
 from symshape.frontends.tracing.torch.strides import Strides
-from symshape.ops.control.sequences import as_tensor_type
 
 _MAX_INDICES = 1 << 20  # Finding the extremes of more would take milliseconds.
 _FEW_FLOATS = 8  # enough for one scale factor per axis; tracking more would only cost time

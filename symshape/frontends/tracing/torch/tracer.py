@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
 from symshape.api.builder import GraphBuilder, collector_paused
-from symshape.engine.ir import Node, Retention
+from symshape.engine.ir import Node, Retention, as_tensor_type
 from symshape.frontends.torch.schemas import dtype_of
 from symshape.frontends.tracing.patches import PATCH_LOCK, Function, replaced
 from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
@@ -55,7 +55,6 @@ from symshape.frontends.tracing.torch.tensors import Memory, Operand, TensorTabl
 from symshape.frontends.tracing.torch.training.autograd import AutogradMode
 from symshape.frontends.tracing.torch.training.restoring import training_undone
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
-from symshape.ops.control.sequences import as_tensor_type
 
 _DECLARED = (str, torch.Tensor, IntegerArgument)
 _OUTPUT_KINDS = (torch.Tensor, *SYMBOLIC_NUMBERS)
