@@ -85,9 +85,7 @@ def needs_of(analysis: StrideAnalysis, node: Node) -> Iterator[Need]:
     if name.startswith("as_strided"):
         yield need(lambda case: _is_inside(case, node.outputs[0]), result.shape, _OUTSIDE)
     elif name in CHECKED_VIEWS and result.dtype != given.dtype:
-        yield need(
-            lambda case: _can_resize_elements(case.layout(x), result), given.shape, _MISALIGNED
-        )
+        yield need(lambda case: _can_resize_elements(case.layout(x), result), (), _MISALIGNED)
     elif name in CHECKED_VIEWS:
         if not analysis.is_plainly_contiguous(x) and _merges(given.shape, result.shape):
             yield need(lambda case: can_view(case.layout(x), result.shape), given.shape, _NO_VIEW)
