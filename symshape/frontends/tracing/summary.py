@@ -88,9 +88,12 @@ class TraceSummary:
 
 
 def summarise(
-    title: str, recording: Recording, depth: int, sizes: Mapping[str, int]
+    title: str, recording: Recording, first: Recording, depth: int, sizes: Mapping[str, int]
 ) -> TraceSummary:
-    """The table has these sizes in place of their dims."""
+    """The table has these sizes in place of their dims.
+
+    If the recording is a merge, `first` is one of its paths, whose ops tell more about lookups.
+    """
     if not isinstance(depth, int) or depth < 0:
         raise ValueError(f"depth is a number of levels, from 0 on, not {depth!r}")
     builder, engine = recording.builder, recording.builder.engine
@@ -102,13 +105,15 @@ def summarise(
     ]
     legend = Legend(shapes, [layer.flops for _, layer in shown], builder.variables)
     rows = [row for name, layer in shown for row in _rows(name, layer, legend)]
+    engines = dict.fromkeys([first.builder.engine, engine])
+    lookups = [found for source in engines for found in find_lookups(source)]
     sections = {
         "Where": legend.lines(),
         "Legal sizes": [f"{c}    ({c.operation.label})" for c in engine.constraints] or ["any"],
         f"Guards, from {sizes_text(by_name(recording.path.example()))}": [
             f"{branch.condition}    ({branch.site})" for branch in recording.path.branches
         ],
-        "Lookups": [f"{x}    ({x.label})" for found in find_lookups(engine) for x in found],
+        "Lookups": [*{f"{x}    ({x.label})": None for found in lookups for x in found}],
         "Broadcasts that may be mistakes": [
             f"{found}    ({found.label})" for found in odd_broadcasts(workspace_of(engine).graph)
         ],

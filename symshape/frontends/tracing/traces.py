@@ -242,7 +242,8 @@ class Trace:
         given = _sizes({**(sizes or {}), **dims})
         if dims and "depth" in self._recording.path.dims and "depth" not in given:
             raise TypeError('this trace has a dim named "depth", so pass sizes={"depth": ...}')
-        return summarise(name_of(self._tracer.function), self.at(**given)._recording, depth, given)
+        there, title = self.at(**given), name_of(self._tracer.function)
+        return summarise(title, there._recording, there._first, depth, given)
 
     def __str__(self) -> str:
         return str(self.summary())

@@ -150,6 +150,16 @@ def test_calls_the_summary_and_memory():
         ss.plan_memory(trace.engine)
 
 
+def test_the_summary_names_the_length_from_which_a_lookup_can_overrun():
+    table = nn.Embedding(64, 2)
+
+    def embed(ids):
+        ids = ids.flip(1) if ids.shape[1] > 1 else ids
+        return table((ids != 0).cumsum(1))
+
+    assert str(ss.trace(embed, "int64[b, s]", all_sizes=True)).count("size 64 if s >= 64") == 1
+
+
 def test_a_side_that_only_raises_leaves_the_memory_plan_as_it_is():
     def function(x):
         assert len(x) > 1

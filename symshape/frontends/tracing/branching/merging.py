@@ -106,7 +106,7 @@ class GraphMerger:
         self._variables: dict[Expr, Expr] = {}
         self._types: dict[TensorType, TensorType] = {}
         self._choices: dict[Hashable, str] = {}  # by selection
-        self._is_kept: dict[Hashable, bool] = {}  # by a column's results
+        self._is_kept: dict[Hashable, bool] = {}  # by a column's results and inputs
 
     def add_paths(self) -> None:
         """Add the nodes and the calls. The other public methods work only after this."""
@@ -257,7 +257,8 @@ class GraphMerger:
     def _keep(self, node: Node, column: Column) -> bool:
         """Add the first path's own op, unless it would not give what each path found."""
         builder, graph = self._builder, workspace_of(self._builder.engine).graph
-        key = tuple(id(path.results[position]) for path, position in column.items())
+        results = (id(path.results[position]) for path, position in column.items())
+        key = (*results, *map(builder.values.get, node.inputs))
         if key in self._is_kept:
             if self._is_kept[key]:
                 builder.extend([node])
