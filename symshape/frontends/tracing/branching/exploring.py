@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import heapq
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import count, islice
 from typing import NamedTuple, Self
 
 from attrs import evolve, frozen
@@ -86,7 +85,7 @@ class Exploration:
         self.errors: list[Exception] = []
         self._workspace, self._limit, self._example = workspace_of(builder.engine), limit, example
         self._waiting: list[tuple[float, int, Side, Facts]] = []  # a heap
-        self._arrivals = itertools.count()
+        self._arrivals = count()
         self.runs = self._nodes = 0
         self._max_nodes = MAX_NODES
 
@@ -121,8 +120,17 @@ class Exploration:
         """How many paths have run or wait to."""
         return self.runs + len(self._waiting)
 
+    @property
+    def new_nodes(self) -> int:
+        """How many nodes the latest run has added."""
+        return len(self._workspace.graph.nodes) - self._start
+
+    def count_nodes(self, nodes: int) -> None:
+        """Count work towards the limit that has left no nodes in the graph."""
+        self._nodes += nodes
+
     def discard(self) -> None:
-        self._nodes += len(self._workspace.graph.nodes) - self._start
+        self._nodes += self.new_nodes
         self._workspace.trail.rollback(self._mark)
 
     def finish(
@@ -158,8 +166,7 @@ class Exploration:
             else:
                 self.skipped.append(Path(branches, facts, None, site))
         if not self.runs:
-            count = len(self._workspace.graph.nodes) - self._start
-            self._max_nodes = max(MAX_NODES, MAX_TIMES_FIRST * count)
+            self._max_nodes = max(MAX_NODES, MAX_TIMES_FIRST * self.new_nodes)
         self.runs += 1
         self.discard()
 

@@ -19,6 +19,7 @@ from symshape.frontends.tracing.sites import TraceError
 from symshape.frontends.tracing.structures import map_nested
 
 MAX_SIDES = 16  # of one join
+_NODES_PER_SIDE = 25  # Recording this many takes about as long as finding and merging one side.
 
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -74,6 +75,7 @@ class Join:
         recording, exploration = self._recording, self.exploration
         described = {name: (value, self._leaves(value)) for name, value in variables.items()}
         count, calls = len(exploration.completed), recording.calls[self._calls :]
+        recording.joined_nodes += _NODES_PER_SIDE + exploration.new_nodes
         exploration.finish(self._side, recording, None, error, calls)
         self._variables.update(dict.fromkeys(exploration.completed[count:], described))
         del recording.calls[self._calls :]

@@ -45,6 +45,24 @@ def _to_float(value: Argument) -> object:
     return number.__sym_float__() if type(number) is SymbolicInt else number * 1.0
 
 
+def _range(*limits: Argument) -> Sequence[object]:
+    """`range`, which fixes only its number of items if it has a start or a step."""
+    kinds = {*map(type, limits)}
+    if len(limits) not in (2, 3) or SymbolicInt not in kinds or kinds - {SymbolicInt, int}:
+        return range(*limits)
+    start, stop, step = (*limits, 1)[:3]
+    if not step > 0:
+        return range(*limits)
+    # A comparison is easier for the prover than a quotient of two sizes.
+    if type(step) is SymbolicInt and stop - start <= step:
+        count = int(stop > start)
+    else:
+        count = int(torch.sym_max((stop - start - 1) // step + 1, 0))
+    if type(start) is type(step) is int:
+        return range(start, start + count * step, step)
+    return tuple([start + index * step for index in range(count)])
+
+
 def _extreme(builtin: Callable[..., object], pick: Callable[..., object]) -> Callable[..., object]:
     """`min` or `max`, which gives a formula for integers without comparing them."""
 
@@ -66,7 +84,12 @@ _CONVERSIONS = {
     called("int"): Conversion(int, _CONVERTIBLE, _to_int),
     called("float"): Conversion(float, _CONVERTIBLE, _to_float),
 }
-_EXTREMES = {"min": _extreme(min, torch.sym_min), "max": _extreme(max, torch.sym_max)}
+# These spare paths when all sizes are covered.
+_FOR_ALL_SIZES = {
+    "min": _extreme(min, torch.sym_min),
+    "max": _extreme(max, torch.sym_max),
+    called("range"): _range,
+}
 
 
 class Builtins:
@@ -82,7 +105,7 @@ class Builtins:
         self.has_learned = False  # in the latest run
 
     @contextmanager
-    def replaced(self, code: Iterable[object], with_extremes: bool) -> Iterator[None]:
+    def replaced(self, code: Iterable[object], all_sizes: bool) -> Iterator[None]:
         """`code` holds the traced functions and classes."""
         own = namespaces_of(code)
         spaces: Sequence[Namespace] = [*own, *self._learned.values()]
@@ -90,7 +113,7 @@ class Builtins:
         with (
             shadowed_globals(own, _TYPE_TESTS),
             shadowed_globals(packages_around(own), {"type": _TYPE_TESTS["type"]}),
-            shadowed_globals(spaces, _CONVERSIONS | (_EXTREMES if with_extremes else {})),
+            shadowed_globals(spaces, _CONVERSIONS | (_FOR_ALL_SIZES if all_sizes else {})),
             internals.size_with_numel(math.prod),
         ):
             yield

@@ -19,7 +19,7 @@ _QUERIES: dict[Function, Callable[[torch.device], object]] = {
     Tensor.is_cpu.__get__: lambda gpu: False,
     Tensor.get_device: lambda gpu: gpu.index,
 }
-_MOVING = (Tensor.to, Tensor.cuda, Tensor.cpu)
+MOVING = frozenset({Tensor.to, Tensor.cuda, Tensor.cpu})
 
 
 class MissingGpu:
@@ -34,8 +34,8 @@ class MissingGpu:
         self.is_used = False
 
     def is_needed(self, func: Function, args: Args, kwargs: Kwargs | None) -> bool:
-        """Whether a call must go through `call`. Every torch function of a trace asks this."""
-        if self.is_used or not (func in _MOVING or (kwargs and "device" in kwargs)):
+        """Whether a call must go through `call`."""
+        if self.is_used or not (func in MOVING or (kwargs and "device" in kwargs)):
             return self.is_used
         named = _named_device(func, args, kwargs or {})
         self.is_used = self._is_missing and named is not None and named.type == "cuda"
@@ -57,7 +57,7 @@ class MissingGpu:
         target = source if named is None else named if named.type == "cuda" else None
         if func is Tensor.to and args[1:] and isinstance(args[1], Tensor):
             target = gpus[1]
-        if func in _MOVING and (target or source):
+        if func in MOVING and (target or source):
             is_copied = {"copy": True} if target != gpus[0] else {}
             func, args, kwargs = (
                 Tensor.to,
@@ -79,7 +79,7 @@ class MissingGpu:
 
 def _named_device(func: Function, args: Args, kwargs: Kwargs) -> torch.device | None:
     """The device that a call asks for. A GPU has an index."""
-    named = kwargs.get("device", args[1] if func in _MOVING and args[1:] else None)
+    named = kwargs.get("device", args[1] if func in MOVING and args[1:] else None)
     if func is Tensor.cpu or (func is Tensor.cuda and named is None):
         named = "cpu" if func is Tensor.cpu else 0
     if type(named) is int:

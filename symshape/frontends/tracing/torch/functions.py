@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Variable, variables_of
 from symshape.frontends.tracing.torch import internals
-from symshape.frontends.tracing.torch.devices import MissingGpu
+from symshape.frontends.tracing.torch.devices import MOVING, MissingGpu
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, SymbolicFloat
 from symshape.frontends.tracing.torch.operators import Recorder
@@ -80,7 +80,8 @@ class FunctionMode(TorchFunctionMode):
     ) -> object:
         is_cast = torch.is_autocast_enabled(self._device)
         self._recorder.autocast = torch.get_autocast_dtype(self._device) if is_cast else None
-        if self.gpu.is_needed(func, args, kwargs):
+        gpu = self.gpu
+        if (kwargs or gpu.is_used or func in MOVING) and gpu.is_needed(func, args, kwargs):
             return self.gpu.call(self._call, func, args, kwargs or {})
         if func in self._handlers:
             return self._call(func, args, kwargs or {})
