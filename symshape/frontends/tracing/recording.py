@@ -144,7 +144,7 @@ class Recording:
         self.result: object = None  # with an `OutputRef` for each tensor and symbolic number
         self.static_dims: Collection[Variable] = ()  # those that the library's own export fixes
         self.arrays: Arrays | None = None
-        self.joined_nodes = 0  # how many were added on the sides of joins, and then undone
+        self.work_in_joins = 0  # in nodes, for the limit on an exploration
         self.examples: Sequence[Point] = ()  # one for each path, if several were merged
         self._first_nodes: list[int] = []  # for each running submodule
         self._output_counts: dict[Hashable, int] = {}  # by op and input types

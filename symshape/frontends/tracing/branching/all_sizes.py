@@ -78,7 +78,7 @@ class _Search:
                 with joins.installed():
                     start = partial(self._start, builder, side)
                     recording, error = record_once(self._tracer, builder, start)
-                exploration.count_nodes(recording.joined_nodes)
+                exploration.work += recording.work_in_joins
                 new = recording.path.branches[len(side.expected) :]
                 if not (uses_joins and joins.learn(new, error)):
                     return recording, error

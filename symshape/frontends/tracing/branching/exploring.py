@@ -25,6 +25,7 @@ from symshape.ops.control.precomputed import VariableOp
 
 # All paths together may have this many nodes, or else this many times the first path's.
 MAX_NODES, MAX_TIMES_FIRST = 20_000, 8
+_NODES_PER_FAILED_SEARCH = 5000  # They take about as long as a search for sizes that gives up.
 
 
 @frozen(eq=False)
@@ -86,7 +87,8 @@ class Exploration:
         self._workspace, self._limit, self._example = workspace_of(builder.engine), limit, example
         self._waiting: list[tuple[float, int, Side, Facts]] = []  # a heap
         self._arrivals = count()
-        self.runs = self._nodes = 0
+        self.runs = 0
+        self.work = 0  # in nodes; the caller may add to it
         self._max_nodes = MAX_NODES
 
     def __enter__(self) -> Self:
@@ -104,12 +106,14 @@ class Exploration:
         while self._waiting:
             _, _, (expected, near), facts = heapq.heappop(self._waiting)
             last = expected[-1]
+            is_spent = self.runs >= self._limit or self.work > self._max_nodes
+            if is_spent or last.kind in ("value", "limit"):
+                self.skipped.append(Path(expected, facts, None, last.site))
+                continue
             try:
-                is_spent = self.runs >= self._limit or self._nodes > self._max_nodes
-                if is_spent or last.kind in ("value", "limit"):
-                    raise UndecidedError
                 example = _example_for(facts, near, last)
             except UndecidedError:
+                self.work += _NODES_PER_FAILED_SEARCH
                 self.skipped.append(Path(expected, facts, None, last.site))
                 continue
             if example is not None:
@@ -125,12 +129,8 @@ class Exploration:
         """How many nodes the latest run has added."""
         return len(self._workspace.graph.nodes) - self._start
 
-    def count_nodes(self, nodes: int) -> None:
-        """Count work towards the limit that has left no nodes in the graph."""
-        self._nodes += nodes
-
     def discard(self) -> None:
-        self._nodes += self.new_nodes
+        self.work += self.new_nodes
         self._workspace.trail.rollback(self._mark)
 
     def finish(

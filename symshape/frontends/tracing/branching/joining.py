@@ -52,12 +52,17 @@ class Join:
         self.has_lost_elements = False  # whether some path knew more of an array's integers
 
     def __enter__(self) -> Self:
+        self.exploration.work = before = self._recording.work_in_joins
+        self._exit.callback(self._report_work, before)
         self._exit.enter_context(self.exploration)
         self._exit.enter_context(self._path.set_aside())
         return self
 
     def __exit__(self, *error: object) -> None:
         self._exit.close()
+
+    def _report_work(self, before: int) -> None:
+        self._recording.work_in_joins += self.exploration.work - before
 
     def sides(self) -> Iterator[Side]:
         for side in self.exploration:
@@ -75,7 +80,7 @@ class Join:
         recording, exploration = self._recording, self.exploration
         described = {name: (value, self._leaves(value)) for name, value in variables.items()}
         count, calls = len(exploration.completed), recording.calls[self._calls :]
-        recording.joined_nodes += _NODES_PER_SIDE + exploration.new_nodes
+        exploration.work += _NODES_PER_SIDE
         exploration.finish(self._side, recording, None, error, calls)
         self._variables.update(dict.fromkeys(exploration.completed[count:], described))
         del recording.calls[self._calls :]

@@ -18,7 +18,7 @@ from typing import NoReturn, Self
 import numpy as np
 
 from symshape.algebra import LimitError
-from symshape.frontends.tracing.branching.joining import Join
+from symshape.frontends.tracing.branching.joining import MAX_SIDES, Join
 from symshape.frontends.tracing.branching.statements import Statement, rewritten, statements_around
 from symshape.frontends.tracing.bytecode import caught_errors, compares_variables_by_identity
 from symshape.frontends.tracing.patches import PATCH_LOCK
@@ -170,7 +170,7 @@ class _Run:
         if next(self._sides, None) is not None:
             self.variables = self._before
             return
-        if join.exploration.skipped or join.exploration.failed:
+        if join.exploration.failed or join.exploration.runs == MAX_SIDES:
             abandon()
         try:
             self.variables = join.merge(abandon, self._statement.flags)
