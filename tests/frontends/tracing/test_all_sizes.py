@@ -68,7 +68,7 @@ def checked(x):
         checked,
         lambda x: x[:, :16] if x.shape[1] > 16 else x,
         lambda x: x.squeeze(),
-        lambda x: torch.cat([x[:, i:] for i in range(0, x.shape[1], max(x.shape[1], 1))], 1),
+        lambda x: torch.cat([x, *(x[:, i:] for i in range(0, len(x), max(len(x), 1)))], 1),
         lambda x: torch.cat([x, *(x[:, :i] for i in range(2, min(len(x), 9), 3))], 1),
         lambda x: (x[0], x) if len(x) == 1 else (x, x @ x.T),
         lambda x: x.new_ones(max(x.shape), min(len(x), 3)),
