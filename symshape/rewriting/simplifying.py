@@ -143,10 +143,10 @@ def simplify(
         stated = _split_facts(original, inputs or {}, assumed, free_batch, earlier)
         model, premises = apply_declarations(original, inputs or {}, stated.on_original, earlier)
         if free_batch is not None and not has_batch_named(model.graph, free_batch):
-            model, facts = run_rounds(
+            model, _ = run_rounds(
                 model, premises, evolve(options, rewrites_layout=False, fuses=False)
             )
-            model = with_free_batch(model, facts, free_batch)
+            model = with_free_batch(model, premises, free_batch)
             named = apply_declarations(original, inputs or {}, (), Premises())[0]
             earlier = _after_freeing(premises, stated, named, free_batch)
             model, premises = apply_declarations(model, {}, stated.on_freed, earlier)

@@ -1,5 +1,7 @@
 """A freed model gives, for each item, what the static one gives."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 import symshape as ss
 from symshape.rewriting import simplify_onnx
+from tests.oracles import random_rewrites
 from tests.oracles.simplified_models import feeds_for, recorded_inputs, runnable, with_fixed_inputs
 from tests.rewriting.models import assert_close, model, operators, run
 
@@ -28,9 +31,17 @@ def assert_item_by_item(static, size, feeds):
     return free
 
 
+HEADS = """<domain: "local", opset_import: ["": 21]>
+    Heads <axis: int = 1> (a) => (b) {
+        s = Constant<value = int64[4] {#, 3, 2, 2}>()
+        r = Reshape(a, s)
+        b = Softmax<axis: int = @axis>(r) }"""
+
+
 def static_model(body, size):
     """In the body, # stands for the batch size."""
-    proto = model(f"g (float[{size},3,4] x) => (y) {{ {body.replace('#', str(size))} }}")
+    text = f"g (float[#,3,4] x) => (y) {{ {body} }} {HEADS if 'local.' in body else ''}"
+    proto = model(text.replace("#", str(size)))
     arrays = {"w": np.arange(16).reshape(4, 4), "token": np.arange(4).reshape(1, 1, 4)}
     arrays |= {"lstm": np.ones((1, 8, 4)) / 9, "recurrence": np.ones((1, 8, 2)) / 5}
     arrays |= {"state": np.ones((1, size, 2)), "rows": np.arange(size * 4).reshape(size, 1, 4)}
@@ -69,6 +80,8 @@ FOLLOWED = [
     "i = ArgMax<axis=2>(x) y = Gather(w, i)",
     "s = Shape(x) z = ConstantOfShape(s) y = Concat<axis=2>(x, z)",
     "y = PRelu(x, token)",
+    "y = local.Heads<axis=2>(x)",
+    "y = local.Heads(x)",
 ]
 
 
@@ -246,3 +259,132 @@ def test_a_stated_bound_on_a_free_batch_is_not_its_size():
     text = "g (float[batch,4] x) => (float[batch,4] y) { y = Neg(x) }"
     bounded = simplify_onnx(model(text), assume="batch <= 8")
     assert simplify_onnx(bounded, free_batch="batch") == bounded
+
+
+def freed_axes(static, count=3):
+    """Free the batch, and return where it lies. One run must equal several of the static model."""
+    static = onnx.shape_inference.infer_shapes(static)
+    free = simplify_onnx(static, free_batch="batch")
+    axes = {
+        value.name: axis
+        for value in (*free.graph.input, *free.graph.output)
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+        if dim.dim_param.endswith("batch")
+    }
+    random, stored = np.random.default_rng(0), {tensor.name for tensor in static.graph.initializer}
+    inputs = [value for value in static.graph.input if value.name not in stored]
+    shapes = {v.name: [dim.dim_value for dim in v.type.tensor_type.shape.dim] for v in inputs}
+    made = [
+        {k: random.uniform(1, 2, s).astype("f4") for k, s in shapes.items()} for _ in range(count)
+    ]
+    items = [made[0] | {name: item[name] for name in item if name in axes} for item in made]
+
+    def joined(name, parts):
+        return np.concatenate(parts, axes[name]) if name in axes else parts[0]
+
+    feeds = {name: joined(name, [item[name] for item in items]) for name in shapes}
+    each = zip(*(run(static, item) for item in items), strict=True)
+    for value, got, parts in zip(free.graph.output, run(free, feeds), each, strict=True):
+        assert_close(got, joined(value.name, parts), value.name, 1e-4, 1e-4)
+        assert value.name in axes or all(np.array_equal(x, parts[0], equal_nan=True) for x in parts)
+    return axes
+
+
+@pytest.mark.parametrize(
+    "drop", ["a = Squeeze(x, zero)", "a = Gather(x, first)", "a = Reshape(x, rows)"]
+)
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "b = Softmax<axis=0>(a)",
+        "t = Transpose(a) b = MatMul(a, t)",
+        "t = Transpose(a) b = MatMul(t, a)",
+        "m = ReduceMax<keepdims=0>(a) b = Div(a, m)",
+        "m = ReduceMean(a, zero) b = Sub(a, m)",
+        "b = CumSum(a, first)",
+        "b = Slice(a, one, rows_end)",
+        "b = Concat<axis=0>(a, a, row)",
+        "v, i = TopK<axis=0>(a, one) b = GatherElements<axis=0>(a, i)",
+        "b = Gather(a, first)",
+        "c, d = Split<num_outputs=2>(a) b = Add(c, d)",
+    ],
+)
+def test_a_batch_that_is_squeezed_away_and_put_back(drop, middle):
+    static = model(f"""g (float[1,3,4] x) => (y) <int64[1] zero = {{0}}, int64[1] one = {{1}},
+        int64 first = {{0}}, int64[2] rows = {{3, 4}}, int64[1] rows_end = {{3}},
+        float[1,4] row = {{1, 2, 3, 4}}> {{ {drop} {middle} y = Unsqueeze(b, zero) }}""")
+    assert freed_axes(static)["y"] == 0 or "Reshape" in drop
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize(
+    ("size", "updates", "indices", "target"),
+    [
+        (1, "1,2,1", "[1,2,1,3] i = {0,0,1, 0,1,1}", "x"),
+        (1, "1,2", "[1,2,3] i = {0,0,1, 0,1,-2}", "x"),
+        (1, "1,2", "[1,2,3] i = {0,0,1, 0,1,0}", "stored"),
+        (2, "2,2", "[2,2,3] i = {0,0,1, 0,1,0, 1,0,1, -1,1,0}", "x"),
+        (2, "2,1,2", "[2,1,2] i = {0,1, 1,1}", "x"),
+    ],
+)
+def test_an_assignment_to_elements(size, updates, indices, target, reduction):
+    static = model(f"""g (float[{size},2,2] x, float[{updates}] u) => (y)
+        <int64{indices}, float[1,2,2] stored = {{1, 2, 3, 4}}>
+        {{ y = ScatterND<reduction="{reduction}">({target}, i, u) }}""")
+    axes = freed_axes(static)
+    assert axes == {"x": 0, "u": 0, "y": 0}
+
+
+def test_an_assignment_across_items_pins_the_batch():
+    static = model("""g (float[2,2] x, float[2] u) => (y) <int64[2,2] i = {1,0, 0,0}>
+        { y = ScatterND<reduction="add">(x, i, u) }""")
+    with pytest.raises(ss.ShapeError, match="picks items out of the batch"):
+        simplify_onnx(static, free_batch="batch")
+
+
+CELLS = {
+    "2,#,4": """h = Gather(state, first) c = Gather(state, second) a = Add(x, h) y = Mul(a, c)
+        p = Unsqueeze(a, zero) q = Unsqueeze(y, zero) next = Concat<axis=0>(p, q)""",
+    "1,#,4": """s = Unsqueeze(x, zero) all, next = RNN<hidden_size=4>(s, w, w, "", "", state)
+        y = Squeeze(next, zero)""",
+}
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("state", CELLS)
+def test_a_recurrent_state_can_be_fed_back(state, size):
+    text = f"""g (float[#,4] x, float[{state}] state) => (float[#,4] y, float[{state}] next)
+        <int64[1] zero = {{0}}, int64 first = {{0}}, int64 second = {{1}},
+         float[1,4,4] w = {{{", ".join(["0.1"] * 16)}}}> {{ {CELLS[state]} }}"""
+    static = model(text.replace("#", str(size)))
+    axes = freed_axes(static)
+    assert axes == {"x": 0, "state": 1, "y": 0, "next": 1}
+
+
+def test_an_input_that_no_axis_suits_is_shared():
+    static = model("g (float[1,3,2,2] x, float[3,1,1] scale) => (y) { y = Mul(x, scale) }")
+    assert freed_axes(static) == {"x": 0, "y": 0}
+
+
+def test_a_node_that_mixes_items_only_at_other_sizes_is_found():
+    """With the batch along the channels, the one group of one channel would hold all items."""
+    static = model("""g (float[1,1,4] x) => (y) <float[1] one = {1}>
+        { t = Transpose<perm=[1,0,2]>(x) y = GroupNormalization<num_groups=1>(t, one, one) }""")
+    with pytest.raises(ss.ShapeError, match="GroupNormalization"):
+        simplify_onnx(static, free_batch="batch")
+
+
+def test_a_random_model_is_freed_or_refused():
+    """Set SEEDS=N to try more."""
+    seeds, freed = range(int(os.environ.get("SEEDS", 24))), 0
+    for seed in seeds:
+        graph, static, _ = random_rewrites.example(seed)
+        sizes = graph.base | {next(iter(graph.inputs.values()))[0]: 1 + seed % 2} if static else {}
+        try:
+            static = with_fixed_inputs(static, shapes := graph.input_shapes(sizes))
+            run(static, random_rewrites.feeds_for(shapes))
+        except Exception:
+            continue
+        with suppress(ss.ShapeError):
+            freed += bool(freed_axes(static))
+    assert freed >= 0.1 * len(seeds)

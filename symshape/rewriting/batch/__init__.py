@@ -1,1 +1,6 @@
-"""Making the leading axis of a static model symbolic."""
+"""Gives a static model a free batch.
+
+`following.py` asks the region analysis where the batch lies in each node's result. `layout.py`
+builds the nodes that move the batch within a tensor. `freeing.py` chooses the inputs that get the
+batch, and proves that the new model keeps its items apart.
+"""

@@ -1,158 +1,389 @@
-"""Tracks where the batch lies in each tensor of a static model, and builds nodes that resize it.
+"""Follows the batch through a static model, and rewrites each node to work at any batch size.
 
-The invariant is that a tensor with a `Position` holds, for each item of the batch, what it would
-hold in the static model. Any other tensor is the same for all items.
+The region analysis says which axis of a result is computed item by item from which axes of the
+inputs. So only the nodes whose arguments hold the batch size need code of their own. Each new node
+computes what the old one did at the batch size of the export.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import TypeAlias
 
-from symshape.rewriting.analysis.facts import Sizes
-from symshape.rewriting.editor import Editor
+import numpy as np
+import onnx
+
+from symshape.analysis.regions.accesses import Pattern
+from symshape.rewriting.analysis.axes import AxisAnalysis, inputs_of, may_vary_along
+from symshape.rewriting.analysis.effects import RANDOM
+from symshape.rewriting.analysis.layouts import VIEWS
+from symshape.rewriting.batch.layout import BatchLayout, Pinned, Position
+from symshape.rewriting.editor import Editor, Namespace
 from symshape.rewriting.ir.constants import Constant
-from symshape.rewriting.ir.graph import OnnxNode
+from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
+from symshape.rewriting.rules.slices import TO_THE_END
 
+# The node for a free batch, and the position of the batch in each of its outputs that has one.
+Followed: TypeAlias = tuple[OnnxNode, dict[str, Position]]
 
-class Pinned(Exception):
-    """A node works only at the batch size of the export. The message says why."""
-
-
-class Position(NamedTuple):
-    """The batch is a factor of an axis, whose size is `outer * batch * inner` in that order."""
-
-    axis: int
-    outer: int = 1
+_MIXES = "it sums over the batch, repeats it, or mixes its items in another way"
+_SHARES_NOISE = "all items would share the random numbers that it draws"
 
 
 class Follower:
-    """Holds the positions found so far, and adds the nodes that spread a tensor over the batch."""
+    """Builds the freed graph in `editor`. `pins` lists the nodes that prevent that, with reasons.
 
-    def __init__(self, editor: Editor, size: int, inputs: Sequence[str]) -> None:
-        self.editor, self.size = editor, size  # the batch size of the export
-        self.positions = dict.fromkeys(inputs, Position(0))
-        # Values downstream of a pinned node, whose position is unknown.
-        self.lost: set[str] = set()
-        self._batch = self.add("Gather", [self.add("Shape", inputs[:1]), editor.integers([0])])
+    `squeezed` holds the values from which the model has dropped the axis of a batch of 1.
+    """
 
-    def add(self, kind: str, inputs: Sequence[str], **attributes: object) -> str:
-        name = self.editor.fresh_name("batched")
-        self.editor.add(OnnxNode.make(kind, inputs, name, "", **attributes))
-        return name
+    def __init__(
+        self, model: OnnxModel, analysis: AxisAnalysis, size: int, axes: Mapping[str, int]
+    ) -> None:
+        graph = model.graph
+        namespace = Namespace(model.names, model.opset(graph), set(), constants={**graph.constants})
+        self._model, self._analysis = model, analysis
+        self.editor = Editor(namespace, analysis.facts)
+        self.layout = BatchLayout(self.editor, size, axes)
+        self.positions = self.layout.positions
+        self.pins: list[str] = []
+        self.squeezed: set[str] = set()
+        self._lost: set[str] = set()  # The position in these is unknown, as a node pins the batch.
+        for node in graph.nodes:
+            self._add(node)
 
-    def shape(self, name: str) -> Sizes:
-        shape = self.editor.facts.shape(name)
-        if shape is None:
-            raise Pinned(f"the rank of {name!r} is not known")
-        return shape
-
-    def static_shape(self, name: str) -> list[int]:
-        shape = self.shape(name)
-        sizes = [size for size in shape if isinstance(size, int) and size]
-        if len(sizes) < len(shape):
-            raise Pinned(f"{name!r} is empty, or has a size that is no constant")
-        return sizes
-
-    def integers(self, name: str) -> list[int]:
-        """The elements of an argument, which must be constant."""
-        array = self.editor.array(name)
-        if array is None:
-            raise Pinned(f"{name!r} is no constant")
-        elements: list[int] = array.ravel().tolist()
-        return elements
-
-    def target(self, shape: Sequence[int], axis: int) -> str:
-        """A Reshape's target that leaves the batch's axis open."""
-        return self.editor.integers([*shape[:axis], -1, *shape[axis + 1 :]])
-
-    def sizes(self, shape: Sequence[int], axis: int) -> str:
-        """A shape of the export as a vector, with the batch's axis at its new size."""
-        integers = self.editor.integers
-        grown = self.add("Mul", [self._batch, integers([shape[axis] // self.size])])
-        parts = [integers(shape[:axis]), grown, integers(shape[axis + 1 :])]
-        return self.add("Concat", parts, axis=0)
-
-    def brought_to(self, name: str, position: Position, rank: int | None = None) -> str:
-        """An operand with the batch at a position. A `rank` above its own adds leading axes."""
-        if name in self.lost:
-            return name
-        own = self.positions.get(name)
-        added = 0 if rank is None else rank - len(self.shape(name))
-        if own is not None and (own.axis + added, own.outer) == position:
-            return name
-        shape = [1] * added + self.static_shape(name)
-        if position.axis >= len(shape) or shape[position.axis] % (position.outer * self.size):
-            raise Pinned(f"{name!r} has no room for the batch on axis {position.axis}")
-        if own is None:
-            name = self._spread(name, shape, position)
-        elif _before(shape[added:], own) != _before(shape, position):
-            raise Pinned(f"its inputs have the batch on different axes, as {name!r} shows")
-        return self.add("Reshape", [name, self.target(shape, position.axis)])
-
-    def _spread(self, name: str, shape: list[int], position: Position) -> str:
-        """A tensor that is the same for each item, repeated for as many as there are."""
-        axis, outer = position
-        before, after = shape[:axis], shape[axis + 1 :]
-        inner = shape[axis] // outer // self.size
-        if outer == inner == 1:
-            single, where = [*before, 1, *after], axis
+    def _add(self, node: OnnxNode) -> None:
+        batched = [name for name in node.reads if name in self.positions]
+        if not self._lost.isdisjoint(node.reads):
+            self._guess_positions(node, batched)
+        elif not batched and not self._draws(node):
+            self.editor.add(node)
         else:
-            single, where = [*before, outer, 1, inner, *after], axis + 1
-        item = self.add(
-            "Reshape", [self._one_item(name, shape, position), self.editor.integers(single)]
-        )
-        repeats = [self.size if index == where else 1 for index in range(len(single))]
-        return self.add("Expand", [item, self.sizes(repeats, where)])
+            try:
+                freed, found = self._followed(node, batched)
+            except Pinned as reason:
+                self.pins.append(f"{node}: {reason}")
+                self._guess_positions(node, batched)
+                return
+            self.editor.add(freed)
+            self.positions.update(found)
+            self.squeezed.update(name for name in found if self._is_squeezed(node, batched, name))
 
-    def _one_item(self, name: str, shape: list[int], position: Position) -> str:
-        """A tensor of the export holds the data of several items, which have to be alike."""
-        editor, producer = self.editor, self.editor.producers.get(name)
-        if self.size == 1:
-            return name
-        if (array := editor.array(name)) is not None:
-            items = array.reshape(_before(shape, position), self.size, -1)
-            if items.tobytes() != items[:, :1].repeat(self.size, 1).tobytes():
-                raise Pinned(f"the constant {name!r} differs from item to item")
-            return editor.add_constant(editor.fresh_name("item"), Constant.of(items[:, 0]))
-        if producer is not None and producer.kind in ("Expand", "ConstantOfShape"):
-            source = self.shape(producer.inputs[0]) if producer.kind == "Expand" else ()
-            back = len(shape) - position.axis
-            if len(source) < back or source[-back] == 1:
-                sizes = [n // self.size if i == position.axis else n for i, n in enumerate(shape)]
-                attributes = producer.attributes
-                return self.add(
-                    producer.kind, [*producer.inputs[:-1], editor.integers(sizes)], **attributes
-                )
-        raise Pinned(
-            f"{name!r} is made for a batch of {self.size}, and may differ from item to item"
-        )
+    def _is_squeezed(self, node: OnnxNode, batched: list[str], output: str) -> bool:
+        """Whether the model has dropped the batch's axis from a value, and not yet put it back."""
+        has_axis = self.layout.has_own_axis(output)
+        if batched and self.squeezed.issuperset(batched):
+            return not (has_axis and node.kind in VIEWS)
+        drops = node.kind in ("Squeeze", "Gather") and self.layout.has_own_axis(batched[0])
+        return drops and not has_axis
 
-    def after_reshape(self, name: str, result: Sequence[int]) -> Position:
-        """Where the batch lands. With a batch of 1 there may be several right answers."""
-        own = self.positions[name]
-        before = _before(self.static_shape(name), own)
-        found = [
-            Position(axis, before // leading)
-            for axis, size in enumerate(result)
-            if before % (leading := math.prod(result[:axis])) == 0
-            and size % (before // leading * self.size) == 0
-        ]
+    def _has_lost_axis(self, name: str) -> bool:
+        return name in self.squeezed or not self.layout.has_own_axis(name)
+
+    def _guess_positions(self, node: OnnxNode, batched: list[str]) -> None:
+        """Carry the batch past a pinned node if its shapes allow, to find the later ones too."""
+        shape = self.editor.facts.shape
+        for name in filter(None, node.outputs):
+            count = self.positions[batched[0]].axis + 1 if batched else 0
+            leading = (shape(name) or ())[:count]
+            if batched and len(leading) == count and leading == (shape(batched[0]) or ())[:count]:
+                self.positions[name] = self.positions[batched[0]]
+            else:
+                self._lost.add(name)
+
+    def _followed(self, node: OnnxNode, batched: list[str]) -> Followed:
+        if self._draws(node) and (node.kind in RANDOM or not batched):
+            return self._with_own_noise(node)
+        if node.kind in VIEWS and batched == node.inputs[:1]:
+            return self._view(node)
+        if self._indexes_batch(node):
+            return self._indexed(node)
+        if "Normalization" in node.kind and any(
+            self._varies_by_row(node, x) for x in node.inputs[1:]
+        ):
+            raise Pinned("its scale or bias may differ from item to item")
+        try:
+            return self._in_place(node)
+        except Pinned:
+            may_lift = self.layout.size == 1 and any(map(self._has_lost_axis, batched))
+            if not may_lift or (lifted := self._with_batch_axis(node)) is None:
+                raise
+            return lifted
+
+    def _replaced(self, node: OnnxNode, value: str, position: Position) -> Followed:
+        return node.remade("Identity", [value]), {node.outputs[0]: position}
+
+    # Nodes that keep the items apart as they are
+
+    def _pattern(self, name: str) -> Pattern:
+        if (step := self._analysis.step(name)) is None:
+            raise Pinned("it is not known to keep the items apart")
+        return step.pattern
+
+    def _in_place(self, node: OnnxNode) -> Followed:
+        graph, inputs = self._model.graph, dict[int, Position]()
+        used = [name for name in node.outputs if name in graph.consumers or name in graph.results]
+        found = {}
+        for name in filter(None, used):
+            pattern = self._pattern(name)
+            read = {index for operand in pattern.operands for index in inputs_of(operand)}
+            if batched := {i for i in read if node.input(i) in self.positions or i in inputs}:
+                found[name], needed = self._output_position(node, pattern, batched)
+                if any(inputs.setdefault(index, at) != at for index, at in needed.items()):
+                    raise Pinned(_MIXES)
         if not found:
-            raise Pinned("it spreads the batch over several axes")
-        # An axis of its own is likeliest to suit later nodes, and the last axis is least likely.
-        return min(
-            found,
-            key=lambda at: (
-                result[at.axis] != self.size,
-                at.axis == len(result) - 1,
-                at.axis != own.axis,
-                at.outer,
-            ),
+            return node, {}
+        pattern, names = self._pattern(first := next(iter(found))), node.inputs[:]
+        rank = len(pattern.shape or ()) if _broadcasts(node, pattern) else 0
+        for index, (axis, outer) in inputs.items():
+            name, shape = names[index], self.layout.shape(names[index])
+            may_broadcast = rank or "Normalization" in node.kind
+            if name in self.positions or not may_broadcast or shape[axis] != 1:
+                added = max(-axis, 0) + (not shape and axis == 0)
+                position = Position(max(axis, 0), outer)
+                names[index] = self.layout.brought_to(name, position, len(shape) + added)
+        return self._with_free_sizes(node.with_inputs(names), found[first].axis), found
+
+    def _output_position(
+        self, node: OnnxNode, pattern: Pattern, batched: set[int]
+    ) -> tuple[Position, dict[int, Position]]:
+        """Where the batch lies in an output, and where it must lie in each input that this reads.
+
+        A negative axis is one that broadcasting adds in front of an input.
+        """
+        shape, layout = pattern.shape or (), self.layout
+        candidates = []
+        for axis, size in enumerate(shape):
+            reads = self._analysis.along(pattern, axis)
+            if reads is None or any(link.span for link in reads.links.values()):
+                continue
+            axes = {index: link.axis for index, link in reads.links.items()}
+            for index in batched - axes.keys() if size == 1 and _broadcasts(node, pattern) else ():
+                if (missing := axis + len(layout.shape(node.inputs[index])) - len(shape)) < 0:
+                    axes[index] = missing
+            is_merged = size != layout.size
+            if not batched <= axes.keys() or (
+                (is_merged or "MatMul" in node.kind) and may_vary_along(pattern, axis)
+            ):
+                continue
+            for index in sorted(i for i in batched if node.inputs[i] in self.positions):
+                own = self.positions[name := node.inputs[index]]
+                # A batch of 1 may move to a neighbouring axis of size 1 at no cost.
+                low, high = sorted((own.axis, axes[index]))
+                is_near = low >= 0 and {*layout.shape(name)[low : high + 1]} == {1}
+                if low == high or is_near:
+                    candidates.append((is_merged, low != high, axis, own.outer, [*axes.items()]))
+        if not candidates:
+            raise Pinned(_MIXES)
+        _, _, axis, outer, pairs = min(candidates)
+        return Position(axis, outer), {index: Position(own, outer) for index, own in pairs}
+
+    def _varies_by_row(self, node: OnnxNode, weight: str) -> bool:
+        """Whether a norm's stored weight has several rows. Few runtimes take one for each item."""
+        constant = self.editor.namespace.constants.get(weight)
+        rows = node.get_int("axis", -1) % max(len(self.layout.shape(node.inputs[0])), 1)
+        kept = len(self.layout.shape(node.inputs[0])) - rows
+        return constant is not None and any(size != 1 for size in constant.dims[:-kept])
+
+    def _with_free_sizes(self, node: OnnxNode, axis: int) -> OnnxNode:
+        """Take the batch size out of the arguments that hold the size of this axis."""
+        layout, integers, inputs = self.layout, self.editor.integers, node.inputs[:]
+        rank = len(layout.shape(node.outputs[0]))
+        if node.kind == "Expand":
+            sizes = layout.static_shape(node.outputs[0])
+            inputs[1] = integers([1 if index == axis else n for index, n in enumerate(sizes)])
+        elif node.kind == "Resize" and node.input(3):
+            axes = [other % rank for other in node.get_ints("axes") or range(rank)]
+            if axis in axes:
+                inputs[3] = layout.sizes(layout.array(inputs[3]).tolist(), axes.index(axis))
+        elif node.kind == "Slice" and axis in (axes := self._axes(node, 3, rank)):
+            is_batch = np.equal(axes, axis)
+            if len(inputs) == 1:
+                return node.with_attributes(
+                    ends=np.where(is_batch, TO_THE_END, node.get_ints("ends") or ())
+                )
+            inputs[1] = integers(np.where(is_batch, 0, layout.array(inputs[1])))
+            inputs[2] = integers(
+                np.where(is_batch, TO_THE_END, layout.array(inputs[2]).astype("i8"))
+            )
+            inputs[3:] = [integers(layout.array(name)) if name else "" for name in inputs[3:]]
+        return node.with_inputs(inputs)
+
+    def _axes(self, node: OnnxNode, index: int, rank: int) -> list[int]:
+        """The axes that an input or the attribute `axes` lists. A Slice has default ones."""
+        given = self.layout.array(name).ravel().tolist() if (name := node.input(index)) else None
+        axes = node.get_ints("axes") if given is None else given
+        if axes is None and node.kind == "Slice":
+            starts = node.get_ints("starts")
+            axes = [
+                *range(
+                    self.layout.static_shape(node.inputs[1])[0] if starts is None else len(starts)
+                )
+            ]
+        return [axis % rank for axis in axes or ()]
+
+    # Nodes that reshape or index the batch's axis
+
+    def _view(self, node: OnnxNode) -> Followed:
+        layout, data, (output,) = self.layout, node.inputs[0], node.outputs
+        (axis, outer), rank, new_rank = (
+            self.positions[data],
+            *map(len, map(layout.shape, (data, output))),
+        )
+        if node.kind == "Unsqueeze" and (layout.size > 1 or not self._has_lost_axis(data)):
+            added = self._axes(node, 1, new_rank)
+            return node, {
+                output: Position([i for i in range(new_rank) if i not in added][axis], outer)
+            }
+        dropped = self._axes(node, 1, rank) if node.kind == "Squeeze" else []
+        if dropped and axis not in dropped:
+            return node, {output: Position(axis - sum(other < axis for other in dropped), outer)}
+        shape = layout.static_shape(output)
+        position = layout.after_reshape(data, shape)
+        return self._replaced(node, layout.reshaped(data, shape, position.axis), position)
+
+    def _indexes_batch(self, node: OnnxNode) -> bool:
+        """Whether indices that all items share pick along the axis on which the batch lies."""
+        if node.kind not in ("Gather", "GatherND", "ScatterND") or node.get_int("batch_dims"):
+            return False
+        (data, indices, *_), shape = node.inputs, self.layout.shape
+        if indices in self.positions:
+            return False
+        if data not in self.positions:  # Only the updates of a ScatterND have the batch.
+            return self.positions[node.inputs[2]].axis < len(shape(indices)) - 1
+        if node.kind == "Gather":
+            return self.positions[data].axis == node.get_int("axis") % len(shape(data))
+        return self.positions[data].axis < self.layout.static_shape(indices)[-1]
+
+    def _indexed(self, node: OnnxNode) -> Followed:
+        """Apply the indices of one item to all items, which are stacked along a new axis."""
+        layout, (data, indices, *updates) = self.layout, node.inputs
+        own, is_gather = self.positions.get(data, Position(0)), node.kind == "Gather"
+        shape = layout.static_shape(node.outputs[0])
+        if is_gather and layout.shape(indices) and not self._has_lost_axis(data):
+            raise Pinned("it picks items out of the batch")
+        if layout.size > 1:
+            indices = self._indices_of_one_item(node, own)
+        inputs = [layout.stacked(data, own, last=not is_gather), indices]
+        for name in updates:
+            at = self.positions.get(name, Position(0)) if layout.size == 1 else Position(0)
+            inputs.append(layout.stacked(name, at, last=True))
+        attributes = {"axis": own.axis + 1} if is_gather else node.attributes
+        result = self.editor.compute(node.kind, inputs, **attributes)
+        is_kept = updates or (is_gather and layout.shape(node.inputs[1]))
+        position = own if updates else Position(own.axis if is_kept else 0)
+        return self._replaced(
+            node, layout.unstacked(result, shape, position, not is_gather), position
         )
 
+    def _indices_of_one_item(self, node: OnnxNode, position: Position) -> str:
+        """Each item's indices must stay inside that item, and be the same there as the first's."""
+        layout, count = self.layout, self.layout.size
+        indices = layout.array(node.inputs[1]).astype("i8")
+        column = ... if node.kind == "Gather" else (..., position.axis)
+        length = layout.static_shape(node.inputs[0])[position.axis]
+        if indices[column].ndim and len(indices) % count == 0 and position.outer == 1:
+            owners, indices[column] = np.divmod(indices[column] % length, length // count)
+            items = indices.reshape(count, -1, *indices.shape[1:])
+            if (range(count) == owners.reshape(count, -1).T).all() and (items == items[0]).all():
+                return self.editor.integers(items[0])
+        raise Pinned("it picks items out of the batch")
 
-def _before(shape: Sequence[int], position: Position) -> int:
-    """In row-major order, the number of blocks of which each holds a part of every item."""
-    return math.prod(shape[: position.axis]) * position.outer
+    # A batch of 1 that has lost its axis
+
+    def _with_batch_axis(self, node: OnnxNode) -> Followed | None:
+        """Run a node on operands that have the batch as a new first axis, if its axes can shift."""
+        layout, editor, inputs = self.layout, self.editor, node.inputs[:]
+        pattern, rank = self._pattern(node.outputs[0]), len(layout.shape(inputs[0]))
+        batched = [index for index, name in enumerate(inputs) if name in self.positions]
+        schema = None if "::" in node.kind else onnx.defs.get_schema(node.kind, editor.opset)
+        declared = {} if schema is None else schema.attributes
+        stacked = range(len(inputs) if node.kind.endswith(("Concat", "Elements")) else 1)
+        if _broadcasts(node, pattern) and node.kind not in ("Gemm", "Expand"):
+            for index in batched:
+                own = layout.static_shape(inputs[index])
+                ones = [1] * (len(pattern.shape or ()) + 1 - len(own))
+                items = layout.stacked(inputs[index], self.positions[inputs[index]])
+                inputs[index] = layout.reshaped(items, [*ones, *own], 0)
+            stacked = range(0)
+        elif not rank or not {*batched} <= {*stacked}:
+            return None
+        elif "axis" in declared and node.kind != "OneHot":
+            node = node.with_attributes(
+                axis=node.get_int("axis", declared["axis"].default_value.i) % rank + 1
+            )
+        elif node.kind.startswith("Reduce") or node.kind in ("Slice", "CumSum"):
+            index = 3 if node.kind == "Slice" else 1
+            axes = [axis + 1 for axis in self._axes(node, index, rank) or range(rank)]
+            if "axes" in declared:
+                node = node.with_attributes(axes=axes)
+            else:
+                inputs += [""] * (index + 1 - len(inputs))
+                dtype = editor.facts.dtype(inputs[1]) if inputs[1] else "i8"
+                array = np.array(axes[0] if node.kind == "CumSum" else axes, dtype)
+                inputs[index] = editor.add_constant(editor.fresh_name("axes"), Constant.of(array))
+        else:
+            return None
+        for index in stacked:
+            inputs[index] = layout.stacked(
+                inputs[index], self.positions.get(inputs[index], Position(0))
+            )
+        outputs = {name: editor.fresh_name(name) for name in node.outputs if name}
+        last = node.with_inputs(inputs).with_outputs(
+            [outputs.get(name, "") for name in node.outputs]
+        )
+        for name, items in outputs.items():
+            editor.add(last)
+            last = OnnxNode.make(
+                "Identity", [layout.reshaped(items, layout.static_shape(name), 0)], name
+            )
+        return last, dict.fromkeys(outputs, Position(0))
+
+    # Random numbers
+
+    def _draws(self, node: OnnxNode) -> bool:
+        """Whether a node draws random numbers, itself or in a subgraph or a function."""
+        if node.kind == "Dropout":
+            return bool(node.input(2)) and self.editor.facts.elements(node.inputs[2]) != (False,)
+        function = self._model.functions.get(node.function_key)
+        bodies = [*node.bodies.values(), *([function] if function else [])]
+        return node.kind in RANDOM or any(self._draws(x) for body in bodies for x in body.nodes)
+
+    def _with_own_noise(self, node: OnnxNode) -> Followed:
+        """Make a random node draw for the whole batch."""
+        layout, editor, output = self.layout, self.editor, node.outputs[0]
+        if node.kind not in RANDOM or any(name in self.positions for name in node.inputs[1:]):
+            raise Pinned(_SHARES_NOISE)
+        position = self.positions.get(node.input(0), Position(0))
+        found = dict.fromkeys(filter(None, node.outputs), position)
+        if node.kind == "Multinomial" and position.axis:
+            raise Pinned(_MIXES)
+        if node.input(0) in self.positions:
+            return node, found
+        shape = layout.static_shape(output)
+        if not shape or (layout.size > 1 and shape[0] != layout.size):
+            raise Pinned(_SHARES_NOISE)
+        if node.inputs:
+            return node.with_inputs(
+                [layout.brought_to(node.inputs[0], position), *node.inputs[1:]]
+            ), found
+        # The shape is an attribute here, so the operator that takes it from a tensor is used.
+        attributes = {"dtype": onnx.TensorProto.FLOAT} | node.attributes | {"shape": None}
+        zero = editor.add_constant(editor.fresh_name("zero"), Constant.of(np.zeros((), "f4")))
+        template = editor.compute("Expand", [zero, layout.sizes(shape, 0)])
+        return node.remade(f"{node.kind}Like", [template], **attributes), found
+
+
+def _broadcasts(node: OnnxNode, pattern: Pattern) -> bool:
+    """Whether a node broadcasts its operands, as the elementwise ones and matrix products do."""
+    operands = [operand for operand in pattern.operands if operand.shape and not operand.is_size]
+    if "MatMul" in node.kind or "Gemm" in node.kind:
+        return all(len(operand.shape or ()) > 1 for operand in operands[:2] if operand.axes)
+    rank = len(pattern.shape or ())
+    return not pattern.access.positional and all(
+        entry == rank + axis or (entry is None and size == 1 and len(operands) > 1)
+        for operand in operands
+        for shape in [operand.shape or ()]
+        for axis, (entry, size) in enumerate(
+            zip(operand.axes or [-1] * len(shape), shape, strict=True), -len(shape)
+        )
+    )

@@ -1,24 +1,33 @@
-"""Frees the batch of a static model, or lists all nodes that prevent it."""
+"""Frees the batch of a static model, or lists all nodes that prevent it.
+
+The freed model equals the static one at the batch size of the export. The region analysis then
+proves that it computes each item by itself, and in the same way. So it is right at any batch size.
+"""
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
 import onnx
 from attrs import evolve
 
 import symshape as ss
-from symshape.algebra import Dim
+from symshape.algebra import Dim, Var, variables_of
+from symshape.analysis.access import condition_of, workspace_of
+from symshape.analysis.regions.dataflow import Dataflow
+from symshape.analysis.regions.locality import Locality, Place
+from symshape.rewriting.analysis.axes import AxisAnalysis
 from symshape.rewriting.analysis.facts import GraphFacts
-from symshape.rewriting.batch import computing, layout, noise
-from symshape.rewriting.batch.following import Follower, Pinned, Position
-from symshape.rewriting.editor import Editor, Namespace
-from symshape.rewriting.interface import without_sizes
-from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
-from symshape.rewriting.ir.value_info import declared_dims, with_dims
+from symshape.rewriting.analysis.inference import new_builder
+from symshape.rewriting.batch.following import Follower
+from symshape.rewriting.batch.layout import Position
+from symshape.rewriting.interface import Premises, without_sizes
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel
+from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims, with_dims
 
-_RULES = computing.RULES | layout.RULES
-_OLDEST_OPSET = 8  # The first opset that has Expand.
+_OLDEST_OPSET = 8  # This is the first opset that has Expand.
 
 
 def has_batch_named(graph: OnnxGraph, name: str) -> bool:
@@ -48,42 +57,46 @@ def size_held_by_constants(graph: OnnxGraph, facts: GraphFacts, name: str) -> in
     return next(filter(None, map(greatest, sizes)), None)
 
 
-def with_free_batch(model: OnnxModel, facts: GraphFacts, name: str) -> OnnxModel:
+def with_free_batch(model: OnnxModel, premises: Premises, name: str) -> OnnxModel:
     """Give a static model, whose sizes are already folded, a batch dim of this name."""
     graph, opset = model.graph, model.opset(model.graph)
-    size, batched = _batched_inputs(graph, name)
+    size, shapes = _batch_size(graph, name)
     if opset < _OLDEST_OPSET:
         raise ss.ShapeError(f"cannot free the batch below opset {_OLDEST_OPSET}; this is {opset}")
-    editor = Editor(Namespace(model.names, opset, set(), constants=dict(graph.constants)), facts)
-    follower = Follower(editor, size, batched)
-    pins = [pin for node in graph.nodes if (pin := _follow(follower, model, node))]
-    outputs = []
+    builder = new_builder()
+    analysis = AxisAnalysis(model, builder, premises.infer(model, builder))
+    follower = _best_follower(model, analysis, size, shapes)
+    pins, positions = [*follower.pins], follower.positions
     for value, result in zip(graph.outputs, graph.results, strict=True):
-        try:
-            outputs.append(_output(follower, value, result, name))
-        except Pinned as reason:
-            pins.append(f"the output {value.name!r}: {reason}")
-    if pins:
-        count = f"{len(pins)} node{'s pin' if len(pins) > 1 else ' pins'}"
-        raise ss.ShapeError("\n  ".join([f"cannot free the batch: {count} it at {size}", *pins]))
+        if result in follower.squeezed and not follower.layout.has_own_axis(result):
+            pins.append(f"the output {value.name!r}: the model drops the batch's axis from it")
+        elif result in positions and (
+            positions[result].outer > 1 or not analysis.facts.shape(result)
+        ):
+            pins.append(
+                f"the output {value.name!r}: it has no axis that could hold one item after another"
+            )
+    if not pins:
+        constants = graph.constants | follower.editor.constants
+        freed = without_sizes(
+            evolve(model, graph=evolve(graph, nodes=follower.editor.nodes, constants=constants))
+        )
+        inputs = [_declared(follower, value, value.name, name) for value in graph.inputs]
+        outputs = [
+            _declared(follower, *end, name)
+            for end in zip(graph.outputs, graph.results, strict=True)
+        ]
+        freed = evolve(freed, graph=evolve(freed.graph, inputs=inputs, outputs=outputs))
+        if not (pins := [*_unproven(freed, premises, positions, name)]):
+            return freed
+    count = f"{len(pins)} node{'s pin' if len(pins) > 1 else ' pins'}"
+    raise ss.ShapeError("\n  ".join([f"cannot free the batch: {count} it at {size}", *pins]))
 
-    inputs = [
-        with_dims(value, [name, *(declared_dims(value) or ())[1:]])
-        if value.name in batched
-        else value
-        for value in graph.inputs
-    ]
-    constants = graph.constants | editor.constants
-    freed = without_sizes(
-        evolve(model, graph=evolve(graph, nodes=editor.nodes, constants=constants))
-    )
-    return evolve(freed, graph=evolve(freed.graph, inputs=inputs, outputs=outputs))
 
+def _batch_size(graph: OnnxGraph, name: str) -> tuple[int, dict[str, list[DeclaredSize]]]:
+    """The batch size of the export, and the inputs' shapes, led by the input that it is read from.
 
-def _batched_inputs(graph: OnnxGraph, name: str) -> tuple[int, list[str]]:
-    """The batch size of the export, and the inputs that begin with it.
-
-    It is read from the first input of rank 2 or more, since a vector may hold anything.
+    That is the first input of rank 2 or more, since a vector may hold anything.
     """
     if not name.isidentifier():
         raise ss.ShapeError(f"the batch needs a name such as 'batch', not {name!r}")
@@ -100,60 +113,91 @@ def _batched_inputs(graph: OnnxGraph, name: str) -> tuple[int, list[str]]:
         raise ss.ShapeError(
             f"cannot free the batch: the leading axis of {first!r} is {size!r}, not a fixed size"
         )
-    return size, [key for key, dims in shapes.items() if dims[0] == size]
+    return size, {first: shapes[first]} | shapes
 
 
-def _follow(follower: Follower, model: OnnxModel, node: OnnxNode) -> str | None:
-    """Add a node in a form that works for any batch size. If there is none, return the reason."""
-    positions = follower.positions
-    is_batched = any(name in positions for name in node.reads)
-    is_lost = not follower.lost.isdisjoint(node.reads)
-    if not is_batched and (is_lost or not noise.draws(model, node)):
-        if is_lost:
-            follower.lost.update(node.outputs)
-        follower.editor.add(node)
-        return None
-    try:
-        rule = _RULES.get(node.kind) if is_batched else noise.for_each_item
-        if rule is None:
-            raise Pinned("it is not known to keep the items apart")
-        freed, found = rule(follower, node)
-    except Pinned as reason:
-        if is_batched:
-            _go_on_after(follower, node)
-        return f"{node}: {reason}"
-    each = found if isinstance(found, list) else [found] * len(node.outputs)
-    positions.update((name, at) for name, at in zip(node.outputs, each, strict=False) if name)
-    follower.editor.add(freed)
-    return None
+def _best_follower(
+    model: OnnxModel, analysis: AxisAnalysis, size: int, shapes: Mapping[str, list[DeclaredSize]]
+) -> Follower:
+    """Choose the batch axis of each input but the first, by trying those of the right size.
+
+    The best choice pins the fewest nodes, and then lets the most outputs be fed back as inputs.
+    Inputs of one shape get the same axis. An input that no axis suits is shared by all items.
+    """
+    (first, _), *others = shapes.items()
+    groups: dict[tuple[DeclaredSize, ...], list[str]] = defaultdict(list)
+    for name, shape in others:
+        groups[tuple(shape)].append(name)
+
+    def attempt(choice: Mapping[tuple[DeclaredSize, ...], int]) -> tuple[tuple[int, int], Follower]:
+        axes = {first: 0} | {name: axis for dims, axis in choice.items() for name in groups[dims]}
+        follower = Follower(model, analysis, size, axes)
+        results = (name for name in model.graph.results if name in follower.positions)
+        ends = [(analysis.facts.shape(name), follower.positions[name].axis) for name in results]
+        misfits = sum(
+            shape == dims and axis != own for shape, axis in ends for dims, own in choice.items()
+        )
+        return (len(follower.pins), misfits), follower
+
+    chosen = {dims: 0 for dims in groups if dims[0] == size}
+    faults, best = attempt(chosen)
+    for dims in groups:
+        for axis in (axis for axis, own in enumerate(dims) if axis and own == size):
+            if dims in chosen and faults == (0, 0):
+                break
+            new_faults, follower = attempt(chosen | {dims: axis})
+            if new_faults < faults or (new_faults == faults and dims not in chosen):
+                chosen[dims], faults, best = axis, new_faults, follower
+    return best
 
 
-def _go_on_after(follower: Follower, node: OnnxNode) -> None:
-    """Guess the batch's position after a pinned node, so that later pinned nodes are found too."""
-    facts = follower.editor.facts
-    source = next(name for name in node.reads if name in follower.positions)
-    axis = follower.positions[source].axis
-    leading = (facts.shape(source) or ())[: axis + 1]
-    for name in filter(None, node.outputs):
-        if len(leading) > axis and (facts.shape(name) or ())[: axis + 1] == leading:
-            follower.positions[name] = follower.positions[source]
-        else:
-            follower.lost.add(name)
-
-
-def _output(
-    follower: Follower, value: onnx.ValueInfoProto, result: str, name: str
+def _declared(
+    follower: Follower, value: onnx.ValueInfoProto, tensor: str, batch: str
 ) -> onnx.ValueInfoProto:
-    """An output's declaration. Its items must lie one after the other along an axis."""
-    position: Position | None = follower.positions.get(result)
-    if position is None:
+    """The declaration of an input or an output, with the batch on its axis."""
+    if (position := follower.positions.get(tensor)) is None:
         return value
-    if position.outer > 1:
-        raise Pinned("it would hold the items interleaved")
-    shape, old = follower.shape(result), declared_dims(value)
+    shape, old = follower.layout.shape(tensor), declared_dims(value)
     old = old if old is not None and len(old) == len(shape) else [None] * len(shape)
     dims = [size if isinstance(size, int) else kept for size, kept in zip(shape, old, strict=True)]
     size = shape[position.axis]
-    each = size // follower.size if isinstance(size, int) else None
-    dims[position.axis] = None if each is None else name if each == 1 else f"{each}*{name}"
+    each = size // follower.layout.size if isinstance(size, int) else None
+    dims[position.axis] = None if each is None else batch if each == 1 else f"{each}*{batch}"
     return with_dims(value, dims)
+
+
+def _unproven(
+    freed: OnnxModel, premises: Premises, positions: Mapping[str, Position], name: str
+) -> Iterator[str]:
+    """The reasons why the freed model is not proven to compute each item by itself.
+
+    At the export's size, an operator may look harmless that is not at others. An example is a
+    normalisation in groups of one channel, if the batch lies along the channels.
+    """
+    builder = ss.GraphBuilder()
+    try:
+        evolve(premises, facts=[*premises.facts, f"{name} >= 1"]).infer_by_specification(
+            freed, builder
+        )
+    except ss.ShapeError as error:
+        yield str(error).splitlines()[0]
+        return
+    flow, batch = Dataflow(workspace_of(builder.engine).graph), builder.variables[name]
+    assert isinstance(batch, Var)
+    if flow.facts.bounds(batch)[1] < math.inf:
+        limits = (x for x in builder.engine.constraints if batch in variables_of(condition_of(x)))
+        yield from [f"{x.operation.name} {x.source!r}: it needs {x}" for x in limits] or [
+            "the batch has a limit"
+        ]
+        return
+    steps = flow.ancestors(freed.graph.results)
+    locality = Locality(flow, batch, steps)
+    # Each item is meant to draw its own random numbers.
+    blocked = (step.name for step in steps if not step.pattern.access.is_random)
+    obstacles = [str(locality.obstacles[step]) for step in blocked if step in locality.obstacles]
+    yield from dict.fromkeys(obstacles)
+    for value, result in zip(freed.graph.outputs, freed.graph.results, strict=True):
+        state = locality.state(result)
+        found = (state.axis, state.outer) if isinstance(state, Place) else None
+        if not obstacles and found != positions.get(result):
+            yield f"the output {value.name!r}: it is not proven to hold one item after another"

@@ -1,221 +1,183 @@
-"""How the operators that move and pick elements pass the batch on."""
+"""Where the batch lies in each tensor of a static model, and nodes that move it within a tensor.
+
+A tensor with a `Position` holds, for each item of the batch, what it would hold in the static
+model. Any other tensor is the same for all items.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from symshape.rewriting.batch.following import Follower, Pinned, Position
-from symshape.rewriting.batch.operands import (
-    Followed,
-    all_at,
-    axes_of,
-    in_data,
-    in_result,
-)
-from symshape.rewriting.ir.graph import OnnxNode
-from symshape.rewriting.rules.noops import permutation
-from symshape.rewriting.rules.slices import TO_THE_END
+from symshape.rewriting.analysis.facts import Sizes
+from symshape.rewriting.editor import Editor
+from symshape.rewriting.ir.constants import Array, Constant
 
 
-def _transpose(f: Follower, node: OnnxNode) -> Followed:
-    axis, outer = in_data(f, node)
-    order = permutation(f.editor.facts, node)
-    if order is None:
-        raise Pinned("its order of axes is not known")
-    return node, Position(order.index(axis), outer)
+class Pinned(Exception):
+    """A node works only at the batch size of the export. The message says why."""
 
 
-def _reshaped(f: Follower, node: OnnxNode, data: str, position: Position) -> Followed:
-    """A Reshape in a node's place, to the shape that its output had."""
-    target = f.target(f.static_shape(node.outputs[0]), position.axis)
-    return OnnxNode.make("Reshape", [data, target], node.outputs[0], node.proto.name), position
+class Position(NamedTuple):
+    """The batch is a factor of an axis, whose size is `outer * batch * inner` in that order.
+
+    A scalar becomes a vector with one element for each item.
+    """
+
+    axis: int
+    outer: int = 1
 
 
-def _reshape(f: Follower, node: OnnxNode) -> Followed:
-    in_data(f, node)
-    position = f.after_reshape(node.inputs[0], f.static_shape(node.outputs[0]))
-    return _reshaped(f, node, node.inputs[0], position)
+class BatchLayout:
+    """`size` is the batch size of the export, and `axes` holds the batch axis of some inputs."""
 
+    def __init__(self, editor: Editor, size: int, axes: Mapping[str, int]) -> None:
+        self.editor, self.size = editor, size
+        self.positions = {name: Position(axis) for name, axis in axes.items()}
+        name, axis = next(iter(axes.items()))
+        shape = editor.compute("Shape", [name])
+        self._batch = editor.compute("Gather", [shape, editor.integers([axis])])
 
-def _squeeze(f: Follower, node: OnnxNode) -> Followed:
-    shape = f.shape(node.inputs[0])
-    given = axes_of(f, node, 1) or [
-        i for i, n in enumerate(f.static_shape(node.inputs[0])) if n == 1
-    ]
-    axes = sorted(axis % len(shape) for axis in given)
-    axis, outer = in_data(f, node, axes)
-    position = Position(axis - sum(other < axis for other in axes), outer)
-    if not axes:  # Left as it is, it would drop a batch of 1.
-        return OnnxNode.make("Identity", node.inputs[:1], node.outputs[0]), position
-    return f.editor.with_axes(
-        "Squeeze", node.inputs[0], axes, node.outputs[0], node.proto.name
-    ), position
+    def shape(self, name: str) -> Sizes:
+        shape = self.editor.facts.shape(name)
+        if shape is None:
+            raise Pinned(f"the rank of {name!r} is not known")
+        return shape
 
+    def static_shape(self, name: str) -> list[int]:
+        shape = self.shape(name)
+        sizes = [size for size in shape if isinstance(size, int) and size]
+        if len(sizes) < len(shape):
+            raise Pinned(f"{name!r} is empty, or has a size that is not a constant")
+        return sizes
 
-def _unsqueeze(f: Follower, node: OnnxNode) -> Followed:
-    axis, outer = in_data(f, node)
-    rank = len(f.shape(node.outputs[0]))
-    added = {other % rank for other in axes_of(f, node, 1)}
-    return node, Position([i for i in range(rank) if i not in added][axis], outer)
+    def array(self, name: str) -> Array:
+        """The data of an argument, which must be a constant."""
+        constant = self.editor.namespace.constants.get(name)
+        if constant is None or (array := constant.read()) is None:
+            raise Pinned(f"{name!r} is not a constant")
+        return array
 
+    def has_own_axis(self, name: str) -> bool:
+        """Whether the batch shares its axis with nothing else."""
+        return self.shape(name)[self.positions[name].axis :][:1] == (self.size,)
 
-def _expand(f: Follower, node: OnnxNode) -> Followed:
-    own, position = in_data(f, node), in_result(f, node, 0)
-    result = f.static_shape(node.outputs[0])
-    if f.shape(node.inputs[0])[own.axis] != result[position.axis]:
-        raise Pinned("it repeats the batch")
-    result[position.axis] = 1
-    return node.with_inputs([node.inputs[0], f.editor.integers(result)]), position
+    def sizes(self, shape: Sequence[int], axis: int) -> str:
+        """A shape of the export as a vector, with the batch's axis at its new size."""
+        editor = self.editor
+        grown = editor.compute("Mul", [self._batch, editor.integers([shape[axis] // self.size])])
+        parts = [editor.integers(shape[:axis]), grown, editor.integers(shape[axis + 1 :])]
+        return editor.compute("Concat", parts, axis=0)
 
+    def reshaped(self, name: str, shape: Sequence[int], axis: int) -> str:
+        """A value in a shape of the export, of which one axis grows with the batch."""
+        target = self.editor.integers([*shape[:axis], -1, *shape[axis + 1 :]])
+        return self.editor.compute("Reshape", [name, target])
 
-def _tile(f: Follower, node: OnnxNode) -> Followed:
-    position = in_data(f, node)
-    if f.integers(node.inputs[1])[position.axis] != 1:
-        raise Pinned("it repeats the batch")
-    return node, position
+    def after_reshape(self, name: str, result: Sequence[int]) -> Position:
+        """Where a reshape puts the batch. With a batch of 1, there may be several right answers."""
+        own = self.positions[name]
+        blocks = blocks_before(self.static_shape(name), own)
+        found = [
+            Position(axis, blocks // leading)
+            for axis, size in enumerate(result or [1])
+            if blocks % (leading := math.prod(result[:axis])) == 0
+            and size % (blocks // leading * self.size) == 0
+        ]
+        if not found:
+            raise Pinned("it spreads the batch over several axes")
 
+        # An axis of its own is likeliest to suit later nodes, and the last axis is least likely.
+        def drawbacks(at: Position) -> tuple[int, ...]:
+            is_merged, is_last = self.size not in result[at.axis :][:1], at.axis == len(result) - 1
+            return is_merged, is_last, at.axis != own.axis, at.outer
 
-def _concat(f: Follower, node: OnnxNode) -> Followed:
-    rank = len(f.shape(node.outputs[0]))
-    positions = [f.positions[name] for name in node.inputs if name in f.positions]
-    position = next((p for p in positions if p.axis != node.get_int("axis", 1) % rank), None)
-    if position is None:
-        raise Pinned("it works along the batch's axis")
-    return node.with_inputs([f.brought_to(name, position) for name in node.inputs]), position
+        return min(found, key=drawbacks)
 
+    def brought_to(self, name: str, position: Position, rank: int = 1) -> str:
+        """An operand with the batch at a position. It gains leading axes until it has this rank."""
+        own, added = self.positions.get(name), max(rank - len(self.shape(name)), 0)
+        if own == position and not added:
+            return name
+        shape = [1] * added + self.static_shape(name)
+        if shape[position.axis] % (position.outer * self.size):
+            raise Pinned(f"{name!r} has no room for the batch on axis {position.axis}")
+        if own is None:
+            name = self._repeated(name, shape, position)
+        elif blocks_before(shape[added:], own) != blocks_before(shape, position):
+            raise Pinned(f"its inputs have the batch on different axes, as {name!r} shows")
+        return self.reshaped(name, shape, position.axis)
 
-def _slice(f: Follower, node: OnnxNode) -> Followed:
-    """A slice that takes all of the batch's axis is made to take it whatever its size."""
-    position, shape = in_data(f, node), f.shape(node.inputs[0])
-    if len(node.inputs) == 1:
-        return node, in_data(
-            f, node, axes_of(f, node, 3) or range(len(node.get_ints("starts") or ()))
+    def stacked(self, name: str, position: Position, last: bool = False) -> str:
+        """The items of an operand along a new first or `last` axis.
+
+        `position` is where the batch lies in the operand, or would lie if it had one.
+        """
+        shape = self.static_shape(name)
+        item = [n // self.size if axis == position.axis else n for axis, n in enumerate(shape)]
+        blocks = blocks_before(shape, position)
+        view = self.reshaped(
+            self.brought_to(name, position), [blocks, 1, math.prod(item) // blocks], 1
         )
-    axes = axes_of(f, node, 3) or range(f.static_shape(node.inputs[1])[0])
-    if position.axis not in (axes := [axis % len(shape) for axis in axes]):
-        return node, position
-    index = axes.index(position.axis)
-    starts, ends = f.integers(node.inputs[1]), f.integers(node.inputs[2])
-    steps = f.integers(node.inputs[4]) if node.input(4) else [1] * len(axes)
-    if steps[index] != 1 or f.shape(node.outputs[0])[position.axis] != shape[position.axis]:
-        raise Pinned("it works along the batch's axis")
-    starts[index], ends[index] = 0, TO_THE_END
-    return node.with_inputs(
-        [node.inputs[0], *map(f.editor.integers, (starts, ends, axes, steps))]
-    ), position
+        if last or blocks > 1:
+            view = self.editor.compute("Transpose", [view], perm=[0, 2, 1] if last else [1, 0, 2])
+        return (
+            self.reshaped(view, [*item, 1], len(item))
+            if last
+            else self.reshaped(view, [1, *item], 0)
+        )
+
+    def unstacked(
+        self, name: str, shape: Sequence[int], position: Position, last: bool = False
+    ) -> str:
+        """The reverse of `stacked`, for a result that had this shape in the export."""
+        blocks = blocks_before(shape, position)
+        if last or blocks > 1:
+            sizes = [blocks, math.prod(shape) // self.size // blocks]
+            view = (
+                self.reshaped(name, [*sizes, 1], 2) if last else self.reshaped(name, [1, *sizes], 0)
+            )
+            name = self.editor.compute("Transpose", [view], perm=[0, 2, 1] if last else [1, 0, 2])
+        return self.reshaped(name, shape, position.axis)
+
+    def _repeated(self, name: str, shape: list[int], position: Position) -> str:
+        """A tensor that is the same for each item, repeated for as many items as there are."""
+        editor, (axis, outer) = self.editor, position
+        before, after = shape[:axis], shape[axis + 1 :]
+        inner = shape[axis] // outer // self.size
+        if outer == inner == 1:
+            single, where = [*before, 1, *after], axis
+        else:
+            single, where = [*before, outer, 1, inner, *after], axis + 1
+        item = editor.compute(
+            "Reshape", [self._one_item(name, shape, position), editor.integers(single)]
+        )
+        repeats = [self.size if index == where else 1 for index in range(len(single))]
+        return editor.compute("Expand", [item, self.sizes(repeats, where)])
+
+    def _one_item(self, name: str, shape: list[int], position: Position) -> str:
+        """A tensor of the export holds the data of several items, which have to be equal."""
+        editor, producer = self.editor, self.editor.producers.get(name)
+        if self.size == 1:
+            return name
+        if (array := editor.array(name)) is not None:
+            items = array.reshape(blocks_before(shape, position), self.size, -1)
+            if items.tobytes() != items[:, :1].repeat(self.size, 1).tobytes():
+                raise Pinned(f"the constant {name!r} differs from item to item")
+            return editor.add_constant(editor.fresh_name("item"), Constant.of(items[:, 0]))
+        if producer is not None and producer.kind in ("Expand", "ConstantOfShape"):
+            source = self.shape(producer.inputs[0]) if producer.kind == "Expand" else ()
+            back = len(shape) - position.axis
+            if len(source) < back or source[-back] == 1:
+                sizes = [n // self.size if i == position.axis else n for i, n in enumerate(shape)]
+                inputs = [*producer.inputs[:-1], editor.integers(sizes)]
+                return editor.compute(producer.kind, inputs, **producer.attributes)
+        raise Pinned(
+            f"{name!r} is made for a batch of {self.size}, and may differ from item to item"
+        )
 
 
-def _pad(f: Follower, node: OnnxNode) -> Followed:
-    pads = f.integers(node.inputs[1]) if node.input(1) else node.get_ints("pads") or []
-    half = len(pads) // 2
-    axes = axes_of(f, node, 3) or range(half)
-    return node, in_data(
-        f, node, [axis for i, axis in enumerate(axes) if pads[i] or pads[half + i]]
-    )
-
-
-def _resize(f: Follower, node: OnnxNode) -> Followed:
-    position, rank = in_data(f, node), len(f.shape(node.inputs[0]))
-    axes = [axis % rank for axis in node.get_ints("axes") or range(rank)]
-    if position.axis not in axes:
-        return node, position
-    index, has_sizes = axes.index(position.axis), bool(node.input(3))
-    is_plain = _keeps_positions(node)
-    if is_plain and not has_sizes:
-        scales = node.get_floats("scales") or f.integers(node.input(2) or node.input(1))
-        if scales[index] == 1:
-            return node, position
-    if is_plain and has_sizes and node.get_string("keep_aspect_ratio_policy") in ("", "stretch"):
-        sizes = f.integers(node.inputs[3])
-        if sizes[index] == f.shape(node.inputs[0])[position.axis]:
-            return node.with_inputs([*node.inputs[:3], f.sizes(sizes, index)]), position
-    raise Pinned("it may resize the batch's axis")
-
-
-def _keeps_positions(resize: OnnxNode) -> bool:
-    """Whether a Resize leaves alone an axis whose size stays."""
-    transformation = resize.get_string("coordinate_transformation_mode")
-    if transformation == "tf_half_pixel_for_nn":  # Each position moves on by a half.
-        rounds_down = resize.get_string("nearest_mode") in ("", "floor", "round_prefer_floor")
-        return rounds_down and resize.get_string("mode") in ("", "nearest")
-    return transformation != "tf_crop_and_resize"
-
-
-def _gather(f: Follower, node: OnnxNode) -> Followed:
-    data, indices = node.inputs
-    along, count = node.get_int("axis", 0) % len(f.shape(data)), len(f.shape(indices))
-    if data not in f.positions:
-        axis, outer = f.positions[indices]
-        return node, Position(along + axis, outer)
-    axis, outer = position = in_data(f, node)
-    if axis != along:
-        return node, Position(axis if axis < along else axis + count - 1, outer)
-    # Exporters index a flattened tensor, with indices that stay inside each item.
-    shape = f.static_shape(data)
-    each = shape[axis] // f.size
-    if outer > 1 or each == 1 or not count:
-        raise Pinned("it picks items out of the batch")
-    if f.size > 1:
-        indices = _of_one_item(f, indices, [each])
-    apart = f.add("Reshape", [data, f.target([*shape[:axis], 1, each, *shape[axis + 1 :]], axis)])
-    return _reshaped(f, node, f.add("Gather", [apart, indices], axis=axis + 1), position)
-
-
-def _of_one_item(f: Follower, indices: str, stride: list[int]) -> str:
-    """The first item's indices. Each later item must have the same, moved on by a stride."""
-    shape = f.static_shape(indices)
-    if shape[0] % f.size:
-        raise Pinned("it picks items out of the batch")
-    items = np.reshape(f.integers(indices), (f.size, -1, len(stride)))
-    local = items - np.multiply.outer(range(f.size), stride)[:, None]
-    if (local != local[0]).any() or local.min() < 0 or local[..., 0].max() >= stride[0]:
-        raise Pinned("it picks items out of the batch")
-    return f.editor.integers(local[0].reshape(-1, *shape[1:]))
-
-
-def _gather_elements(f: Follower, node: OnnxNode) -> Followed:
-    """Also ScatterElements. Each item has its own data and indices."""
-    axis = next(f.positions[name].axis for name in node.inputs if name in f.positions)
-    if axis == node.get_int("axis", 0) % len(f.shape(node.inputs[0])):
-        raise Pinned("it works along the batch's axis")
-    if len({f.shape(name)[axis] for name in node.inputs}) > 1:
-        raise Pinned("it takes only a part of the batch")
-    return all_at(f, node, dict.fromkeys(range(len(node.inputs)), axis))
-
-
-def _gather_nd(f: Follower, node: OnnxNode) -> Followed:
-    data, indices = node.inputs
-    if node.get_int("batch_dims"):
-        return all_at(f, node, {0: 0, 1: 0})
-    depth, count = f.static_shape(indices)[-1], len(f.shape(indices)) - 1
-    if data not in f.positions and f.positions[indices].axis < count:
-        return node, f.positions[indices]
-    axis, outer = in_data(f, node)
-    if axis >= depth:
-        return node, Position(axis - depth + count, outer)
-    shape = f.static_shape(data)
-    if (axis, outer) != (0, 1) or not count or f.editor.opset < 12:
-        raise Pinned("it picks items out of the batch")
-    # Indices that stay inside each item serve any batch, with `batch_dims`.
-    each, repeats = shape[0] // f.size, [f.size] + [1] * (count + 1)
-    if f.size > 1:
-        indices = _of_one_item(f, indices, [each] + [0] * (depth - 1))
-    apart = f.add("Reshape", [data, f.target([1, each, *shape[1:]], 0)])
-    repeated = f.add("Expand", [indices, f.sizes(repeats, 0)])
-    return _reshaped(f, node, f.add("GatherND", [apart, repeated], batch_dims=1), Position(0))
-
-
-def _one_hot(f: Follower, node: OnnxNode) -> Followed:
-    axis, outer = in_data(f, node)
-    added = node.get_int("axis", -1) % len(f.shape(node.outputs[0]))
-    return node, Position(axis + (added <= axis), outer)
-
-
-RULES: dict[str, Callable[[Follower, OnnxNode], Followed]] = {
-    "Transpose": _transpose, "Reshape": _reshape, "Flatten": _reshape, "Squeeze": _squeeze,
-    "Unsqueeze": _unsqueeze, "Expand": _expand, "Tile": _tile, "Concat": _concat, "Slice": _slice,
-    "Pad": _pad, "Resize": _resize, "Upsample": _resize, "Gather": _gather, "OneHot": _one_hot,
-    "GatherElements": _gather_elements, "ScatterElements": _gather_elements, "GatherND": _gather_nd,
-}  # fmt: skip
+def blocks_before(shape: Sequence[int], position: Position) -> int:
+    """In row-major order, the number of blocks of which each holds a part of every item."""
+    return math.prod(shape[: position.axis]) * position.outer

@@ -30,8 +30,11 @@ class Parts:
     """Arithmetic on parts, under the facts of one graph."""
 
     def __init__(self, facts: GraphFacts) -> None:
-        self._facts, self.simplify = facts, functools.cache(facts.prover.simplify)
+        self._facts = facts
         self.as_constant = functools.cache(self._as_constant)
+
+    def simplify(self, formula: Dim) -> Dim:
+        return self._facts.simplified((formula,))[0]
 
     def clamped(self, part: Part, start: Dim, stop: Dim) -> Part:
         """The part of the same axis that lies between two positions, which may be outside of it."""

@@ -9,13 +9,29 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from symshape.algebra import Dim, ShapeError, any_of, eq, maximum, minimum, prod
+from symshape.algebra import (
+    Cond,
+    Dim,
+    Int,
+    ShapeError,
+    Var,
+    all_of,
+    any_of,
+    eq,
+    maximum,
+    minimum,
+    parts_of,
+    prod,
+    substitute,
+    variables_of,
+)
 from symshape.analysis.regions.accesses import Pattern
 from symshape.analysis.regions.boxes import quotient
 from symshape.analysis.regions.dataflow import Step
 from symshape.engine.ir import TensorType, Unknown
 from symshape.ops.regions.reads import RegionContext, Span
 from symshape.rewriting.analysis.axes import AxisAnalysis, Link, inputs_of, may_vary_along
+from symshape.rewriting.analysis.facts import Sizes
 from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.cutting.parts import Part, Parts
 from symshape.rewriting.ir.graph import OnnxNode
@@ -95,10 +111,12 @@ class Router:
         return self._parts.clamped(own, minimum(part.start, size - 1), maximum(part.stop, 1))
 
     def _accepts(self, node: OnnxNode, step: Step, parts: dict[int, Part], made: Part) -> bool:
-        """Whether the shape rule accepts the parts. An attribute, such as a number of groups or of
+        """Whether the node accepts the parts. An attribute, such as a number of groups or of
         heads, may be tied to the size of the axis if that is a constant."""
         if not isinstance(made.size, int) or step.pattern.access.takes_sizes:
             return True
+        if made.size in map(node.get_int, ("group", "groups", "num_groups")):
+            return False
         inputs = []
         for index, name in enumerate(node.inputs):
             shape, elements = self._facts.shape(name), self._facts.elements(name)
@@ -122,22 +140,40 @@ class Router:
             return None if divisor is None else quotient(self._facts.prover, dividend, divisor)
 
         blocks, width = prod(result[: part.axis]) * part.outer, prod(result[part.axis + 1 :])
+        numbers = [blocks, width, part.size, part.start, part.stop]
+        blocks, width, total, *ends = self._unless_empty(source, numbers)
         for axis, length in enumerate(source):
             outer, own_width = divided(blocks, prod(source[:axis])), prod(source[axis + 1 :])
             size = divided(length, outer)
             if outer is None or size is None or size == 1:
                 continue
-            start, stop = (divided(end * width, own_width) for end in (part.start, part.stop))
+            start, stop = (divided(end * width, own_width) for end in ends)
             if (
                 start is None
                 or stop is None
-                or not self._facts.equal(size * own_width, part.size * width)
+                or not self._facts.equal(size * own_width, total * width)
             ):
                 continue
             if node.kind == "Reshape" or lacks_axes(node):
                 node = node.remade("Reshape", node.inputs[:1])
-            return Route(node, {0: Part(axis, size, start, stop, outer)}, part)
+            own = self._parts.clamped(Part(axis, size, 0, size, outer), start, stop)
+            return Route(node, {0: own}, part)
         return None
+
+    def _unless_empty(self, shape: Sizes, formulas: list[Dim]) -> list[Dim]:
+        """The formulas for the sizes at which a tensor of this shape has elements.
+
+        A 0 in a Reshape's target copies another size, which makes the result's sizes conditional.
+        That does not matter to a part, because every part of an empty tensor is empty.
+        """
+        if not any(
+            isinstance(x, Cond) for x in parts_of([f for f in formulas if isinstance(f, Int)])
+        ):
+            return formulas
+        count = prod(shape)
+        dims = [variable for variable in variables_of(count) if isinstance(variable, Var)]
+        has_elements = all_of(dim >= 1 for dim in dims if substitute(count, {dim: 0}) == 0)
+        return [*map(self._facts.prover.given(has_elements).simplify, formulas)]
 
     def _slices_along(self, node: OnnxNode, pattern: Pattern, axis: int) -> bool:
         axes = self._sliced_axes(node)
