@@ -66,7 +66,7 @@ class PreservedNodes:
         self.has_attention = any(node.kind == "Softmax" for node in fused)
         self._values = {name for node in self._nodes for name in node.outputs}
 
-    def __contains__(self, node: OnnxNode) -> bool:
+    def __contains__(self, node: object) -> bool:
         return node in self._nodes
 
     def may_change_target(self, node: OnnxNode) -> bool:
