@@ -60,7 +60,7 @@ def assertions(model: onnx.ModelProto) -> int:
 
 
 def unbatched_inputs(result: Simplified) -> list[str]:
-    """The inputs of rank 1 or more that did not get the freed batch, such as a recurrent state."""
+    """The inputs of rank 1 or more that did not get the freed batch."""
     graph, batch = result.model.graph, result.stated.freed
     shapes = {v.name: declared_dims(v) for v in graph.inputs if v.name not in graph.defaults}
     return [name for name, dims in shapes.items() if batch and dims and batch not in dims]
