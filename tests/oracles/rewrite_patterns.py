@@ -371,7 +371,16 @@ def spelled_out(g, x, rank):
     )()
 
 
+def decided_arguments(g, x, rank):
+    """A Squeeze without axes, or a Slice up to a computed end."""
+    if g.random.random() < 0.5:
+        g.node("Squeeze", g.node("Neg", g.node("Unsqueeze", fixed(g, x), g.constant([0]))))
+    else:
+        g.node("Slice", x, g.constant([1]), g.dim(x, 0), g.constant([0]))
+
+
 PATTERNS = [
+    decided_arguments, spelled_out,
     padded_window, padded_window, padded_window, across_elementwise, across_elementwise,
     transposed_views, transposed_views, reductions, reductions, parts, parts, parts, assignment,
     assignment, sequences, sequences, sequences, optional, one_trip, constants, constants,
