@@ -7,6 +7,7 @@ from functools import partial
 
 from symshape.algebra import Dim, eq
 from symshape.engine.ir import Op, Slot, TensorType, Unknown, Value
+from symshape.engine.ir.rule_op import leaves_of
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.decoding import Ints, Tensors, Weight, listed, per_axis
 from symshape.ops.regions import computing, moving, sliding
@@ -21,7 +22,7 @@ from symshape.ops.regions.reads import (
     leading,
     reshaped,
 )
-from symshape.ops.regions.registry import Arguments, Dialect, filled, find_rule, leaves_of, regions
+from symshape.ops.regions.registry import Arguments, Dialect, fill_slots, find_rule, regions
 from symshape.ops.window import Window
 
 aten = partial(regions, prefix="aten::")
@@ -57,7 +58,7 @@ class _Aten(Dialect):
 
     def arguments(self, op: Op, inputs: Sequence[Value]) -> Arguments:
         assert isinstance(op, AtenOp)
-        args, kwargs = filled((op.args, op.kwargs), inputs)
+        args, kwargs = fill_slots((op.args, op.kwargs), inputs)
         names = op.operator.positional
         named = {**op.operator.defaults, **dict(zip(names, args, strict=False)), **kwargs}
         return Arguments([*args, *(named[name] for name in names[len(args) :])], named)

@@ -20,7 +20,7 @@ from symshape.engine.ir import (
     signature_of,
 )
 from symshape.engine.ir.context import BodyRun
-from symshape.engine.ir.rule_op import RuleOp
+from symshape.engine.ir.rule_op import RuleOp, leaves_of
 from symshape.engine.ir.types import part_of
 from symshape.ops.regions.reads import Answer, RegionContext
 
@@ -137,7 +137,7 @@ class _RuleCalls(Dialect):
 
     def arguments(self, op: Op, inputs: Sequence[Value]) -> Arguments:
         assert isinstance(op, RuleOp)
-        args, kwargs = filled((op.args, op.kwargs), inputs)
+        args, kwargs = fill_slots((op.args, op.kwargs), inputs)
         if not kwargs:
             return Arguments(args, {})
         bound = inspect.signature(op.rule.function).bind(None, *args, **kwargs)
@@ -158,13 +158,7 @@ def _slots(op: RuleOp) -> list[Slot]:
     return [leaf for leaf in leaves_of((op.args, op.kwargs)) if isinstance(leaf, Slot)]
 
 
-def leaves_of(arguments: object) -> list[object]:
-    leaves: list[object] = []
-    map_arguments(arguments, leaves.append)
-    return leaves
-
-
-def filled(
+def fill_slots(
     arguments: tuple[Sequence[object], Mapping[str, object]], inputs: Sequence[Value]
 ) -> tuple[Sequence[object], Mapping[str, object]]:
     """The arguments with the node's inputs in the place of their slots."""

@@ -19,13 +19,22 @@ from symshape.algebra import (
     Variable,
     parse,
     text,
-    variables_of,
 )
 from symshape.codegen.mlir import affine_map
 from symshape.engine.cases import Subject
 from symshape.engine.ir.rule_op import ON_SYMBOLS
 from symshape.engine.ir.scope import Range
-from symshape.engine.ir.types import ANY, Kind, Opaque, Ref, Value, formula_of, is_formula, kind_of
+from symshape.engine.ir.types import (
+    ANY,
+    Kind,
+    Opaque,
+    Ref,
+    Value,
+    formula_of,
+    is_formula,
+    kind_of,
+    variables_in,
+)
 from symshape.engine.readings import Reading
 from symshape.engine.scalars import on_constants
 from symshape.engine.substitution import converted, substituted, unsimplified
@@ -303,8 +312,7 @@ class HasFormula(Symbol[Data], Generic[Data]):
         return _leaves(self._exact())
 
     def _variables(self) -> list[Variable]:
-        found = {variable for formula in self._formulas() for variable in variables_of(formula)}
-        return sorted(found, key=lambda variable: variable.serial)
+        return variables_in(tuple(self._formulas()))
 
     def _holds(self, condition: Truth) -> bool:
         workspace = workspace_of((self,))

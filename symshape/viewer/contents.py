@@ -29,6 +29,7 @@ from symshape.analysis.memory.plan import plan_memory
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.codegen import javascript
 from symshape.codegen.lowering import Schedule
+from symshape.engine.ir.context import HARMLESS_NOTES
 from symshape.engine.ir.legend import Legend
 from symshape.engine.messages import printable
 from symshape.engine.update.checks import Check
@@ -178,7 +179,7 @@ class Contents:
         """Whether a rule gave up or is missing, so that a node may need more than is known."""
         kinds = {kind for result in self._root.results for kind, _ in result.notes}
         unranked = any(shape is None for shape in self._shapes)
-        return unranked or not kinds <= {"note", "conflict"}
+        return unranked or not kinds <= HARMLESS_NOTES
 
     def _checks(self) -> Fields:
         """`checks` decide, in their order. `summary` says the same in the form that people read."""

@@ -18,7 +18,7 @@ from symshape.algebra import Dim, Expr, ShapeError, ceildiv, prod
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.modes import Mode
 from symshape.engine.ir import Frame, InferenceResult, Node, Op, frames_of, subgraphs_of
-from symshape.engine.ir.rule_op import RuleOp, map_arguments
+from symshape.engine.ir.rule_op import RuleOp, leaves_of
 from symshape.engine.ir.types import Composite, DType, TensorType, Value
 from symshape.engine.update.specialization import Specialization
 
@@ -232,8 +232,7 @@ class Lifetimes:
 
     def _add_arrays(self, label: str, op: RuleOp) -> None:
         """In a graph built by hand, the weights are arrays among the arguments."""
-        leaves: list[object] = []
-        map_arguments((op.args, op.kwargs), leaves.append)
+        leaves = leaves_of((op.args, op.kwargs))
         arrays = {f"{label} (argument {i})": leaf for i, leaf in enumerate(leaves)}
         self.weight_bytes += self._total_bytes(arrays)
 

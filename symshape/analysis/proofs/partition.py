@@ -35,6 +35,7 @@ from symshape.algebra import (
 from symshape.algebra.expressions.intervals import INTEGERS
 from symshape.algebra.solver import Point, Solver
 from symshape.api.reasoning import linked
+from symshape.engine.ir.context import HARMLESS_NOTES
 from symshape.engine.ir.scope import is_on_inputs
 from symshape.engine.ir.types import variables_in
 from symshape.engine.specialize import SpecializationKey
@@ -43,7 +44,6 @@ from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.specialization import Specialization
 
 MAX_SPECIALIZATIONS = 64  # for one set of requests; each infers the model again
-_HARMLESS_NOTES = ("conflict", "note")  # Any other means that a node's needs are not known.
 
 
 @frozen
@@ -213,7 +213,7 @@ def _gaps_in(specialization: Specialization) -> Iterator[str]:
     """The reasons why the model may need more than its checks say."""
     for node, result in zip(specialization.nodes, specialization.results, strict=True):
         for kind, message in result.notes:
-            if kind not in _HARMLESS_NOTES:
+            if kind not in HARMLESS_NOTES:
                 yield f"{node.op.name} {node.title!r}: {message}"
     for formula in specialization.awaited:
         yield f"some shapes are known only once {text(formula)} is"

@@ -17,9 +17,10 @@ from symshape.engine.ir import (
     Unknown,
     Value,
 )
+from symshape.engine.ir.rule_op import leaves_of
 from symshape.engine.ir.types import dims_in, variables_in
 from symshape.ops.regions.reads import Access, AxisRead, Intermediate, Read, RegionContext, Span
-from symshape.ops.regions.registry import dialect_of, find_rule, leaves_of
+from symshape.ops.regions.registry import dialect_of, find_rule
 
 
 class Operand(NamedTuple):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, Self, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from symshape.algebra import ShapeError, Var, Variable, evaluate, text
+from symshape.algebra import ShapeError, UndecidedError, Var, Variable, evaluate, text
 from symshape.analysis.access import shape_at, solve, values_of, workspace_of
 from symshape.analysis.bounds import BEYOND
-from symshape.analysis.regions.budget import Budget
+from symshape.analysis.memory.plan import plan_memory
+from symshape.analysis.memory.units import bytes_text, enough_text, parse_bytes
 from symshape.analysis.regions.dataflow import Dataflow
 from symshape.analysis.regions.locality import (
     FAR,
@@ -140,7 +142,7 @@ class PiecePlan:
         }
         self._dims = {name: local_dim(flow, name, self._outputs) for name in sizes}
         _require_apart(self._dims)
-        self._budget = None if budget is None else Budget(engine, next(iter(sizes)), budget)
+        self._budget = None if budget is None else _MemoryBudget(engine, next(iter(sizes)), budget)
 
     @property
     def windows(self) -> dict[str, Window]:
@@ -316,6 +318,41 @@ class PiecePlan:
         """A size that the data decides is the same in each piece, so it is taken from the first."""
         sizes = shape_at(self._flow.shape_of(name), whole) or ()
         return [own if size is None else size for size, own in zip(sizes, part.shape, strict=True)]
+
+
+class _MemoryBudget:
+    """Chooses the size of the pieces so that the run of one piece fits an amount of memory."""
+
+    def __init__(self, engine: SymbolEngine, dim: str, amount: int | str) -> None:
+        self._memory = plan_memory(engine)
+        fit = self._memory.largest(dim, amount)  # This refuses an amount that can never do.
+        self._nbytes = parse_bytes(amount)
+        if fit.size == 0 and not fit.unknown:
+            raise ShapeError(
+                f"no piece fits {bytes_text(self._nbytes)}; stopped by {fit.stopped_by}"
+            )
+
+    def __str__(self) -> str:
+        return f"what fits {bytes_text(self._nbytes)}"
+
+    def largest_size(self, longest: int, piece_of: Callable[[int], Point]) -> int:
+        """The largest size, up to `longest`, whose piece fits. `piece_of` gives a piece's dims."""
+        if self._need(piece_of(longest)) <= self._nbytes:
+            return longest
+        sizes = range(1, longest)
+        size = bisect_left(sizes, True, key=lambda n: self._need(piece_of(n)) > self._nbytes)
+        if not size:
+            raise ShapeError(
+                f"no piece of this request fits {bytes_text(self._nbytes)}: "
+                f"the least that would do is {enough_text(self._need(piece_of(1)))}"
+            )
+        return size
+
+    def _need(self, point: Point) -> int:
+        usage = self._memory.usage({variable.name: size for variable, size in point.items()})
+        for name, reason in usage.unknown.items():
+            raise UndecidedError(f"the memory of a piece is unknown because of {name!r}: {reason}")
+        return usage.total
 
 
 def _piece_size(name: str, size: object) -> int:

@@ -13,6 +13,7 @@ from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
 from symshape.algebra import Cond, Dim, Expr, ShapeError, Values, Variable, evaluate
+from symshape.algebra.components import reachable
 from symshape.analysis.regions.locality import FAR, Growth, Locality, Obstacle, Stage, refusal
 from symshape.ops.regions.reads import Span
 
@@ -40,7 +41,8 @@ class Tiling:
         self._locality, self._point = locality, point
         self._inputs, self._outputs = [*dict.fromkeys(inputs)], [*dict.fromkeys(outputs)]
         self.length = int(point[locality.dim])
-        self._stages = _sources_of(locality.stages, [*self._inputs, *self._outputs])
+        used = reachable([*self._inputs, *self._outputs], lambda s: (read for read, _ in s.sources))
+        self._stages = [stage for stage in locality.stages if stage in used]
         self._points: dict[int, Values] = {}
         self._verdicts: dict[int, bool] = {}
         growth = Growth(locality.dim, point)
@@ -218,12 +220,3 @@ class Tiling:
         length = self.length + FAR // self.alignment * self.alignment
         point = {**self._point, self._locality.dim: length}
         return Tiling(self._locality, self._inputs, self._outputs, point)
-
-
-def _sources_of(stages: Sequence[Stage], wanted: Iterable[Stage]) -> list[Stage]:
-    """The wanted stages and all that they read, in order."""
-    found = {*wanted}
-    for stage in reversed(stages):
-        if stage in found:
-            found.update(source for source, _ in stage.sources)
-    return [stage for stage in stages if stage in found]

@@ -62,6 +62,8 @@ from symshape.engine.ir.types import (
 from symshape.pickling import stored_as, unpicklable
 
 MAX_NESTED_NODES = 25_000  # some seconds of inference; those found in the memo do not count
+# After a note of any other kind, a node may need more than its requirements say.
+HARMLESS_NOTES = frozenset({"conflict", "note"})
 
 # What is wrong if a condition fails. With a function, the formulas are printed only on failure.
 Message: TypeAlias = str | Callable[[], str]

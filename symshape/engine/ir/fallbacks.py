@@ -60,9 +60,28 @@ class DeclaredType:
         return f"{'?' if self.dtype is None else self.dtype}{shape_text(self.dims)}"
 
 
+class WrappingOp(Op):
+    """Adds stand-in outputs to the op `plain`, and has its name, attributes and dialect."""
+
+    __slots__ = ()
+    plain: Op
+
+    @property
+    def name(self) -> str:
+        return self.plain.name
+
+    @property
+    def attrs(self) -> Mapping[str, object]:
+        return self.plain.attrs
+
+    @property
+    def dialect(self) -> str:
+        return self.plain.dialect
+
+
 @stored_as("declared kernel")
 @frozen(eq=False)
-class DeclaredOp(Op):
+class DeclaredOp(WrappingOp):
     """An operator whose declared outputs stand in where its own op cannot infer them.
 
     A *hole* is a variable of the declaration that stands for a data-dependent size. It is filled
@@ -76,18 +95,6 @@ class DeclaredOp(Op):
     note: str = ""
 
     is_trusted = False
-
-    @property
-    def name(self) -> str:
-        return self.plain.name
-
-    @property
-    def attrs(self) -> Mapping[str, object]:
-        return self.plain.attrs
-
-    @property
-    def dialect(self) -> str:
-        return self.plain.dialect
 
     def infer(self, op: Context, *inputs: Value) -> Outputs:
         if not self.note:
@@ -126,25 +133,13 @@ def _declared_or_known(op: Context, declared: DeclaredType | Value, known: Value
 
 @stored_as("remembered kernel")
 @frozen(eq=False)
-class RememberedOp(Op):
+class RememberedOp(WrappingOp):
     """An op whose rule is missing. For the recorded inputs it gives the recorded outputs."""
 
     plain: Op
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     conditions: tuple[tuple[Cond, RequirementKind], ...]
-
-    @property
-    def name(self) -> str:
-        return self.plain.name
-
-    @property
-    def attrs(self) -> Mapping[str, object]:
-        return self.plain.attrs
-
-    @property
-    def dialect(self) -> str:
-        return self.plain.dialect
 
     def infer(self, op: Context, *inputs: Value) -> Outputs:
         is_same = [_parts(op, x) for x in inputs] == [_parts(op, x) for x in self.inputs]

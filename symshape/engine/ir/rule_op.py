@@ -56,6 +56,13 @@ def map_arguments(argument: Any, function: Callable[[Any], object]) -> Any:
     return function(argument)
 
 
+def leaves_of(argument: object) -> list[object]:
+    """The leaves that `map_arguments` visits, in order."""
+    leaves: list[object] = []
+    map_arguments(argument, leaves.append)
+    return leaves
+
+
 def sharing_key(argument: object) -> Hashable:
     """Equal for two arguments only if one can stand for the other."""
     if type(argument) in (int, str, Slot) or argument is None:
@@ -113,9 +120,7 @@ class RuleOp(Op):
         return filled
 
     def inputs_in(self, argument: object) -> list[object]:
-        leaves: list[object] = []
-        map_arguments(argument, leaves.append)
-        return [leaf for leaf in leaves if self.is_input(leaf)]
+        return [leaf for leaf in leaves_of(argument) if self.is_input(leaf)]
 
     @property
     def arguments(self) -> dict[str, object]:
@@ -134,7 +139,7 @@ class RuleOp(Op):
         op.assuming &= self.assuming
         for value in inputs:
             if type(value) is Opaque and value.fault:
-                if self.name in ("assume", "guard") or not self.rule.name.startswith(ON_SYMBOLS):
+                if self.name in ("assume", "guard") or not is_on_symbols(self):
                     raise ShapeError(value.fault)
                 if self.name != "select" or value is inputs[0]:  # `select` may ignore it.
                     return value

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from attrs import define, field
+from attrs import define
 
 from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, Tensor
 from symshape.analysis.memory.onnxruntime.labels import Labels
@@ -15,14 +15,8 @@ from symshape.analysis.memory.onnxruntime.workspaces import ALLOCATE_LAST, arena
 
 _MAX_BLOCKS = 64  # Many small blocks are replayed as this many larger ones.
 _VIEWS = {
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
-    "Identity",
-    "Optional",
-    "OptionalGetElement",
-}
+    "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Optional", "OptionalGetElement",
+}  # fmt: skip
 _IN_PLACE = {
     "Relu", "LeakyRelu", "Elu", "Selu", "Celu", "Sigmoid", "HardSigmoid", "Tanh", "Softplus",
     "Softsign", "ThresholdedRelu", "Clip", "Cast", "ScatterND", "ScatterElements",
@@ -53,10 +47,9 @@ class Step(NamedTuple):
 
 @define(eq=False)
 class Schedule:
-    """The steps of a graph. Its `results` are still allocated when it ends."""
+    """The kernels of a graph in the order in which they run. No step frees its outputs."""
 
-    steps: list[Step] = field(factory=list)
-    results: list[Buffer] = field(factory=list)
+    steps: list[Step]
     repeats: bool = False  # for a loop's body
     grows: bool = False  # for a loop's body whose sizes change from trip to trip
 
@@ -87,7 +80,8 @@ class _Planner:
         self._last_steps: dict[Buffer, Step] = {}
         self.schedule = Schedule([*map(self._step, graph.in_execution_order())])
         for buffer, step in self._last_steps.items():
-            (self.schedule.results if self._pending[buffer] else step.freed).append(buffer)
+            if not self._pending[buffer]:
+                step.freed.append(buffer)
 
     def _step(self, kernel: Kernel) -> Step:
         workspace = arena_blocks(kernel, self._threads) + _trip_results(kernel)

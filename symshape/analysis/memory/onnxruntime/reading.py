@@ -24,7 +24,7 @@ from symshape.analysis.memory.lifetimes import bits_of
 from symshape.analysis.memory.onnxruntime.graph import ABSENT, FLOAT, Kernel, KernelGraph, Tensor
 from symshape.analysis.memory.onnxruntime.workspaces import is_modelled
 from symshape.engine.ir import Frame, Node, Op, frames_of, subgraphs_of
-from symshape.engine.ir.fallbacks import DeclaredOp, RememberedOp
+from symshape.engine.ir.fallbacks import WrappingOp
 from symshape.engine.ir.types import ConditionalType, DType, TensorType, Unknown, Value
 from symshape.engine.update.specialization import Specialization
 from symshape.ops.control.sequences import POSITION, OptionalType, SequenceType
@@ -180,6 +180,6 @@ def _bytes(shape: Sequence[int], dtype: DType | None) -> int:
 
 
 def _domain(op: Op) -> str:
-    while isinstance(op, DeclaredOp | RememberedOp):
+    while isinstance(op, WrappingOp):
         op = op.plain
     return getattr(op, "domain", "ai.onnx")
