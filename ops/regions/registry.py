@@ -93,7 +93,7 @@ class Dialect:
         return ()
 
     def measured(self, op: Op) -> Collection[int]:
-        """The inputs of which the arguments hold only a size or a followed element."""
+        """The inputs that are used only for a formula, such as `x.shape[0]`, and are not read."""
         return ()
 
     def is_known(self, op: Op) -> bool:

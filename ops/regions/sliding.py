@@ -27,7 +27,9 @@ from symshape.ops.window import Window
 # Convolutions and pools. Their inputs are (batch, channels, *spatial), and may lack the batch.
 
 
-def _slid(op: RegionContext, axis: int, size: Dim, window: Window, pads_after: bool) -> AxisRead:
+def _window_read(
+    op: RegionContext, axis: int, size: Dim, window: Window, pads_after: bool
+) -> AxisRead:
     """What a window reads of one axis. With `pads_after`, an odd pad of SAME goes to the end."""
     before, stride, reach = window.before, window.stride, window.reach
     if window.same:
@@ -71,7 +73,9 @@ def _windowed(
 ) -> dict[int, AxisRead]:
     axes, _ = _spatial(x, len(windows), channels_last)
     pairs = zip(axes, windows, strict=True)
-    return {axis: _slid(op, axis, x.shape[axis], window, pads_after) for axis, window in pairs}
+    return {
+        axis: _window_read(op, axis, x.shape[axis], window, pads_after) for axis, window in pairs
+    }
 
 
 def with_indices(op: RegionContext, values: Access) -> list[Access]:
@@ -168,7 +172,7 @@ def frames(op: RegionContext, x: TensorType, axis: Dim, length: Dim, step: Dim) 
 
 # Resizing
 
-_SMALL_TERM = 64  # A ratio of integers up to this size keeps its ties apart in float32.
+_SMALL_TERM = 64  # For a ratio of integers up to this size, float32 can misround only at a tie.
 _SAMPLE_SIZE = 2**10 * 3**3 * 5**2 * 7
 _RADII = {"linear": 1, "cubic": 2}
 

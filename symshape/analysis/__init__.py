@@ -1,1 +1,1 @@
-"""What follows from the shapes: memory and floating-point operations."""
+"""What follows from the shapes: memory, FLOPs, regions, legal sizes and proofs about models."""

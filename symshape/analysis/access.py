@@ -48,7 +48,7 @@ def current_name(tensor: Operand) -> str:
     return tensor._current()._ref.name
 
 
-def formula_of(symbol: Symbol) -> Scalar:
+def raw_formula(symbol: Symbol) -> Scalar:
     """A scalar's formula as it was made, before any fact simplified it."""
     return cast("Scalar", symbol._formula())
 

@@ -118,6 +118,7 @@ class UpperBounds:
         return self.facts.simplify(minimum(*existing)) if existing else None
 
     def _stated(self, value: Int) -> Iterator[Dim | None]:
+        """The upper bounds that the facts state directly, such as `n` from `count <= n`."""
         if isinstance(value, Sum):
             return
         variable = min(value.variables - self._known, key=lambda v: v.key)

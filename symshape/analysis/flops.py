@@ -43,8 +43,8 @@ class Flops:
     @cached_property
     def by_operation(self) -> Mapping[Operation, IntSymbol]:
         """A formula for each operation that counts, in graph order."""
-        calls = enumerate(self._dispatcher.root.results)
-        counted = {index: tuple(call.flops) for index, call in calls if call.flops}
+        results = enumerate(self._dispatcher.root.results)
+        counted = {index: tuple(result.flops) for index, result in results if result.flops}
         symbols = {flops: self._symbol(Counter(flops)) for flops in dict.fromkeys(counted.values())}
         return {self._workspace.operation_at(i): symbols[flops] for i, flops in counted.items()}
 
@@ -127,27 +127,27 @@ def _costliest(by_path: Mapping[Path, int]) -> int:
 
 
 def _products(specialization: Specialization) -> Counter[tuple[Dim, ...]]:
-    return Counter(factors for call in specialization.results for factors in call.flops)
+    return Counter(factors for result in specialization.results for factors in result.flops)
 
 
 def _gaps(specialization: Specialization) -> dict[int, str]:
     """The nodes whose FLOPs are unknown, by index, each with the reason."""
     gaps = {}
-    for index, (node, call) in enumerate(
+    for index, (node, result) in enumerate(
         zip(specialization.nodes, specialization.results, strict=True)
     ):
-        if missing := [message for kind, message in call.notes if kind in ("no rule", "limit")]:
+        if missing := [message for kind, message in result.notes if kind in ("no rule", "limit")]:
             gaps[index] = missing[0]
-        elif _has_no_rank([specialization.values[name] for name in node.inputs], node, call):
+        elif _has_no_rank([specialization.values[name] for name in node.inputs], node, result):
             gaps[index] = "a rank is unknown"
     return gaps
 
 
-def _has_no_rank(inputs: list[Value], node: Node, call: InferenceResult) -> bool:
+def _has_no_rank(inputs: list[Value], node: Node, result: InferenceResult) -> bool:
     """Whether a rank is unknown, which stops a rule before it can report its FLOPs."""
     # A rule that ran may leave some results open, such as the gradients that were not asked for.
-    values = [*inputs, *call.outputs] if all(map(_is_unranked, call.outputs)) else [*inputs]
-    for _, frame in all_frames([node], [call]):
+    values = [*inputs, *result.outputs] if all(map(_is_unranked, result.outputs)) else [*inputs]
+    for _, frame in all_frames([node], [result]):
         values += frame.values.values()
     return any(map(_is_unranked, values))
 

@@ -94,9 +94,9 @@ class _Description:
         graph = self._graph
         nodes = [
             node
-            for node, call in zip(graph.nodes, graph.results, strict=True)
+            for node, result in zip(graph.nodes, graph.results, strict=True)
             if not is_on_symbols(node.op)
-            and (call.needs or any(isinstance(x, TensorType | Composite) for x in call.outputs))
+            and (result.needs or any(isinstance(x, TensorType | Composite) for x in result.outputs))
         ]
         read = {name for _, inputs, _, _ in nodes for name in inputs}
         return [name for _, _, outputs, _ in nodes for name in outputs if name not in read]
@@ -105,12 +105,12 @@ class _Description:
         """The nodes of facts without a formula, such as `layout == "nchw"`."""
         reached = {*self._wiring.sources, *self._wiring.made}
         found: list[str] = []
-        for (op, inputs, outputs, _), call in zip(
+        for (op, inputs, outputs, _), result in zip(
             self._graph.nodes, self._graph.results, strict=True
         ):
             if is_on_symbols(op) and (self._whole or not reached.isdisjoint(inputs)):
                 reached.update(outputs)
-                needs = (self._graph.requirements[condition] for condition in call.needs)
+                needs = (self._graph.requirements[condition] for condition in result.needs)
                 if any(n.kind != "bound" and not is_on_dims(n.condition) for n in needs):
                     found += outputs
         return found

@@ -444,9 +444,8 @@ class GraphBuilder(NodeWriter):
             if not derived.ancestry(node.inputs, graph.values):
                 self._check_defined(node.inputs)
                 raise
-            with (
-                self._workspace.trail.transaction()
-            ):  # It reads a symbol, which joins the graph only now.
+            # It reads a symbol, which joins the graph only now.
+            with self._workspace.trail.transaction():
                 derived.record(node.inputs, graph)
                 return self._add(node)
         except ShapeError as error:

@@ -100,7 +100,7 @@ class _Place(NamedTuple):
 
 
 @frozen
-class _Making:
+class _Origin:
     """Where a formula is first made: by the node at `index`, or -1, from the `sources`."""
 
     place: _Place
@@ -218,9 +218,9 @@ class _Walk:
         )
         return list({self._canonical(c.formula): self._first_place(c) for c in related}.values())
 
-    def _trace(self, starts: list[_Place]) -> dict[Value, _Making]:
+    def _trace(self, starts: list[_Place]) -> dict[Value, _Origin]:
         """Find where each formula is first made, walking from the latest node to the earliest."""
-        found: dict[Value, _Making] = {}
+        found: dict[Value, _Origin] = {}
         queue: list[tuple[int, int, _Place]] = []
         seen: set[_Place] = set()
 
@@ -235,18 +235,18 @@ class _Walk:
         while queue:
             order, _, place = heapq.heappop(queue)
             sources = self._sources(place, -order) if order <= 0 else []
-            found[place.formula] = _Making(place, -order, sources)  # The earliest maker stays.
+            found[place.formula] = _Origin(place, -order, sources)  # The earliest maker stays.
             push(sources)
         return found
 
-    def _ordered(self, found: dict[Value, _Making], starts: list[_Place]) -> list[_Making]:
+    def _ordered(self, found: dict[Value, _Origin], starts: list[_Place]) -> list[_Origin]:
         needed = reachable(
             [self._canonical(start.formula) for start in starts],
             lambda formula: [source.formula for source in found[formula].sources],
         )
         return [found[f] for f in sorted(needed, key=lambda f: (found[f].index, _described(f)))]
 
-    def _links(self, origins: list[_Making], show: Callable[[Scalar], str]) -> list[Link]:
+    def _links(self, origins: list[_Origin], show: Callable[[Scalar], str]) -> list[Link]:
         positions = {origin.place.formula: position for position, origin in enumerate(origins)}
         links = []
         for origin in origins:
@@ -261,7 +261,7 @@ class _Walk:
             links.append(link)
         return links
 
-    def _maker(self, origin: _Making) -> Operation | None:
+    def _maker(self, origin: _Origin) -> Operation | None:
         """The operation of the main graph that makes a formula, itself or in a subgraph."""
         if self.graph.opened is not None and origin.index >= self.graph.outer_count:
             return self._workspace.operation_at(self.graph.opened)
@@ -273,7 +273,7 @@ class _Walk:
         node, _ = self.graph.nodes[index]
         return f", by its {node.op.name} {node.title!r}"
 
-    def _detail(self, origin: _Making, show: Callable[[Scalar], str]) -> str:
+    def _detail(self, origin: _Origin, show: Callable[[Scalar], str]) -> str:
         place, sources = origin.place, [source.formula for source in origin.sources]
         if origin.index < 0:
             if place.name in self.graph.constants:

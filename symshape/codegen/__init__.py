@@ -1,1 +1,1 @@
-"""Formulas and checks as source code: Python, C and MLIR. It imports only the algebra."""
+"""Formulas and checks as source code: Python, C, JavaScript and MLIR. Imports only the algebra."""

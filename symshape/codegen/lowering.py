@@ -46,9 +46,8 @@ class Schedule:
         self.equations: list[tuple[int, Dim, Var]] = []
         # A product of open variables may still be known, or be expressible in other open terms.
         self._rewrites: list[tuple[Monomial, Dim]] = []
-        self._wholes: dict[
-            object, Var
-        ] = {}  # formulas that are known though their variables are open
+        # The formulas that a parameter gives, although their variables are open.
+        self._given_formulas: dict[object, Var] = {}
         self._unused: list[Dim] = []  # equations `x == 0` that could not be used yet
         for position, formula in enumerate(observed):
             if isinstance(formula, Var | RealVar) and formula not in self.known:
@@ -72,7 +71,7 @@ class Schedule:
     def equate(self, formula: Dim, parameter: Var) -> None:
         """Read a formula's value from a parameter, unless it can be computed already."""
         if not self.computes(self.reduced(formula)):
-            self._wholes[formula] = parameter
+            self._given_formulas[formula] = parameter
 
     def _solve(self, zeros: Iterable[Dim]) -> None:
         """Gaussian elimination, with each product of atoms as one unknown."""
@@ -138,24 +137,24 @@ class Schedule:
 
     def reduced(self, value: Reducible) -> Reducible:
         """An equal formula, or a tuple of them, without open variables where that can be done."""
-        if not (self._rewrites or self._wholes):
+        if not (self._rewrites or self._given_formulas):
             return value
         if isinstance(value, tuple):
             return cast(Reducible, tuple(map(self.reduced, value)))
         if not isinstance(value, Expr) or self.computes(value):
             return value
-        formula: Scalar = self._with_wholes(value) if self._wholes else value
+        formula: Scalar = self._with_given_formulas(value) if self._given_formulas else value
         for pivot, replacement in self._rewrites:
             if not self.computes(formula):
                 formula = _rewritten(formula, pivot, replacement, {})
         return cast(Reducible, formula)
 
-    def _with_wholes(self, formula: Scalar) -> Scalar:
+    def _with_given_formulas(self, formula: Scalar) -> Scalar:
         if not isinstance(formula, Expr) or self.computes(formula):
             return formula
-        if formula in self._wholes:
-            return self._wholes[formula]
-        return rebuild(formula, [self._with_wholes(arg) for arg in formula.args])
+        if formula in self._given_formulas:
+            return self._given_formulas[formula]
+        return rebuild(formula, [self._with_given_formulas(arg) for arg in formula.args])
 
     def parts_for(self, values: Iterable[object], done: set[Expr]) -> Iterator[Expr]:
         """The parts to evaluate for these values, operands first. They are added to `done`."""

@@ -74,7 +74,7 @@ class Input(NamedTuple):
     default: tuple[int, ...] | None  # its shape if it is left out
 
 
-class Arena(NamedTuple):
+class ArenaLayout(NamedTuple):
     """One layout: a function from the distinct sizes to the distinct offsets and the total."""
 
     function: Function
@@ -86,7 +86,7 @@ class MemoryLayouts(NamedTuple):
 
     sizes: Function  # from the dims to the distinct sizes in bytes, then the live peak
     slots: Sequence[int]  # for each tensor, the index of its size, or -1
-    arenas: Sequence[Arena]
+    arenas: Sequence[ArenaLayout]
     alignment: int
     unknown: Sequence[str]  # the tensors that have no place, as their size is not known
 

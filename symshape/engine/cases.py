@@ -94,7 +94,7 @@ class Case:
         return StridedInterval(*facts.bounds(formula), step, remainder)
 
 
-class _Split(NamedTuple):
+class _CaseSplit(NamedTuple):
     """How one revision of a graph splits into cases."""
 
     revision: int
@@ -102,7 +102,7 @@ class _Split(NamedTuple):
     assumed: list[Requirement]  # the cases and the limits
     cases: list[Requirement]
     usual: Case
-    beginning: Case  # all legal sizes, with only the facts from before the first case
+    unassumed: Case  # all legal sizes, with only the facts from before the first case
 
 
 class Cases:
@@ -110,11 +110,11 @@ class Cases:
 
     def __init__(self, derived: DerivedValues) -> None:
         self.graph, self.derived = derived.graph, derived
-        self._last_split: _Split | None = None
+        self._last_split: _CaseSplit | None = None
         self._specializer = Specializer(self.graph, self._extreme)
 
     @property
-    def _split(self) -> _Split:
+    def _split(self) -> _CaseSplit:
         graph, split = self.graph, self._last_split
         revision, facts = graph.constraints_revision, graph.scope.facts
         if split is None or split.revision != revision or split.facts is not facts:
@@ -123,8 +123,8 @@ class Cases:
             cases = [each for each in assumed if each.kind == "case"]
             without_limits = facts if len(cases) == len(assumed) else None
             usual = Case(self.derived, graph, stated, facts=without_limits, is_usual=True)
-            beginning = Case(self.derived, graph, [*takewhile(lambda r: r.kind != "case", stated)])
-            split = self._last_split = _Split(revision, facts, assumed, cases, usual, beginning)
+            unassumed = Case(self.derived, graph, [*takewhile(lambda r: r.kind != "case", stated)])
+            split = self._last_split = _CaseSplit(revision, facts, assumed, cases, usual, unassumed)
         return split
 
     @property
@@ -174,10 +174,10 @@ class Cases:
     def _others(
         self, subjects: Iterable[Subject], agrees: Callable[[Case], bool]
     ) -> Iterator[Case]:
-        """The extremes to ask. There are none if the facts before the first case already agree."""
+        """The extremes to ask. None is needed if the answer holds without any assumed case."""
         split = self._split
         if split.cases and (
-            any(map(self.depends_on_cases, subjects)) or not agrees(split.beginning)
+            any(map(self.depends_on_cases, subjects)) or not agrees(split.unassumed)
         ):
             yield from self.extremes()
 
@@ -215,7 +215,7 @@ class Cases:
         split = self._split
         short: Scalar = split.usual.facts.simplify(formula)
         if short is not formula and split.cases and not self.are_equal(formula, short):
-            short = split.beginning.facts.simplify(formula)
+            short = split.unassumed.facts.simplify(formula)
         return short
 
     def exact(self, ref: Ref) -> Value:
@@ -228,7 +228,7 @@ class Cases:
         if not split.cases:
             return formula
         if not self.depends_on_cases(ref):
-            return map_formulas(split.beginning.formula(ref), self.simplified)
+            return map_formulas(split.unassumed.formula(ref), self.simplified)
         pieces = formula
         for case in self.extremes():
             here = case.formula(ref)

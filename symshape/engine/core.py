@@ -50,7 +50,7 @@ _STATEMENTS = {ON_SYMBOLS + name for name in ("assume", "divisor", "guard")}
 _LIBRARIES = ("symshape", "contextlib", "einops", "numpy")  # A warning points past their frames.
 
 
-class _Done(NamedTuple):
+class _HistoryEntry(NamedTuple):
     """An operation that `undo` can take back: its nodes, and what to call once they are gone."""
 
     nodes: Sequence[Node]
@@ -73,7 +73,7 @@ class EngineCore:
         self._attach(graph)
         self._ops: dict[Hashable, RuleOp] = {}  # one for each rule and arguments
         self._scalar_nodes: dict[Hashable, Node] = {}  # one for each op and inputs
-        self._history: list[_Done] = []
+        self._history: list[_HistoryEntry] = []
         self._in_operation = False
         self._warned: set[Variable] = set()
 
@@ -208,7 +208,7 @@ class EngineCore:
         with self.trail.transaction() as mark:
             node, result = self._infer(op, inputs, self.derived.count_unrecorded(inputs))
             has_effects = graph.constraints_revision != before or result.notes or result.needs
-            if not has_effects and all(map(_is_transparent, result.outputs)):
+            if not has_effects and all(map(_is_plain_data, result.outputs)):
                 self.trail.rollback(mark)  # This frees the label that the graph generated.
                 return self.derived.add_node(op, inputs, result.outputs)
         self.derived.record(inputs, graph)
@@ -285,7 +285,7 @@ class EngineCore:
         finally:
             self._in_operation = False
         if can_undo and len(graph.nodes) > nodes:
-            self.trail.extend(self._history, [_Done(graph.nodes[nodes:], [])])
+            self.trail.extend(self._history, [_HistoryEntry(graph.nodes[nodes:], [])])
 
     def on_undo(self, callback: Callable[[], None]) -> None:
         """Call this if the last operation is undone."""
@@ -311,7 +311,7 @@ class EngineCore:
         for callback in reversed(last.callbacks):
             callback()
 
-    def set_history(self, history: Iterable[_Done] = ()) -> None:
+    def set_history(self, history: Iterable[_HistoryEntry] = ()) -> None:
         """Set which operations `undo` can take back: by default, none."""
         self.trail.save(self, "_history")
         self._history = list(history)
@@ -373,9 +373,9 @@ def statement(name: str) -> RuleOp:
     return RuleOp(BUILT_IN[ON_SYMBOLS + name], (Slot(0),), {})
 
 
-def _is_transparent(value: Value) -> bool:
+def _is_plain_data(value: Value) -> bool:
     if isinstance(value, tuple):
-        return all(map(_is_transparent, value))
+        return all(map(_is_plain_data, value))
     return isinstance(value, Expr | int | float | str)
 
 

@@ -50,8 +50,9 @@ ON_INTEGERS: dict[str, Callable[[int, int], int | float]] = {
 }
 
 
-# These operators state nothing and make no variable, so they need no `Context`. By rule name.
-ARITHMETIC = {ON_SYMBOLS + name: name for name in OPERATORS.keys() - {"pow", "select"}}
+# The rules that give a `LazyNode`, each with its name in `OPERATORS`. They state nothing and make
+# no variable, so they need no `Context`.
+LAZY_RULES = {ON_SYMBOLS + name: name for name in OPERATORS.keys() - {"pow", "select"}}
 _NUMBERS = (Expr, int, float)
 
 
@@ -182,7 +183,7 @@ class DerivedValues:
     # Lazy arithmetic
 
     def compute(self, rule: str, operands: Sequence[object]) -> LazyNode | None:
-        """Apply a rule of `ARITHMETIC`. None if an operand is no scalar or the result too large."""
+        """Apply a rule of `LAZY_RULES`. None if an operand is no scalar or the result too large."""
         formulas: list[Scalar] = []
         for operand in operands:
             if type(operand) is LazyNode and operand.epoch == self.epoch:
@@ -196,7 +197,7 @@ class DerivedValues:
                 formulas.append(formula)
             else:
                 return None
-        name = ARITHMETIC[rule]
+        name = LAZY_RULES[rule]
         if name in DIVISIONS:
             divisor_in(name, formulas)
         try:
@@ -222,7 +223,7 @@ class DerivedValues:
         key = (lazy.rule, *[x if type(x) is Ref else repr(x) for x in operands])
         if (name := self._arithmetic.get(key, "")) in self.values:
             return name
-        operator, result = ARITHMETIC[lazy.rule], lazy.result
+        operator, result = LAZY_RULES[lazy.rule], lazy.result
         if lazy.epoch != self.epoch:
             formulas = [self.formula(x) if type(x) is Ref else x for x in operands]
             result = OPERATORS[operator](*formulas)

@@ -29,7 +29,7 @@ from symshape.engine.ir import (
     rule_of,
 )
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.registry import RULES, FedFunction, Rule
+from symshape.engine.ir.registry import RULES, NeedsWrapper, Rule
 from symshape.engine.ir.rule_op import Slot
 from symshape.engine.ir.types import TensorType, Value, ValueRange
 from symshape.engine.specialize import GraphDef, remembering
@@ -252,7 +252,7 @@ def _core() -> dict[str, object]:
         "Range": _from_tuple(Range),
         "Slot": _made_of(Slot, lambda slot: (slot.index, slot.path)),
         "Rule": _made_of(Rule, lambda r: (r.name, r.function, r.since, r.tags, r.needs)),
-        "_Fed": FedFunction,
+        "_Fed": NeedsWrapper,
         "_unpickle": _rule_call,
         "Program": _turning_into(Program, _finish_program),
         "Workspace": _turning_into(Workspace, _finish_workspace),

@@ -14,7 +14,7 @@ from symshape.api.program import Program
 from symshape.api.symbol_engine import Audit, SymbolEngine
 from symshape.engine.ir import Node, Ref
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.registry import BUILT_IN, RULES, FedFunction, InputUses, Rule
+from symshape.engine.ir.registry import BUILT_IN, RULES, InputUses, NeedsWrapper, Rule
 from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.specialize import GraphDef, with_rules_at_hand
 from symshape.engine.update.binding import Binding
@@ -94,7 +94,7 @@ def own_rule(
     name: str, function: Callable[..., Value], since: int, tags: Iterable[str], needs: InputUses
 ) -> Rule:
     return Rule(
-        name, FedFunction(function, needs) if needs else function, since, frozenset(tags), needs
+        name, NeedsWrapper(function, needs) if needs else function, since, frozenset(tags), needs
     )
 
 

@@ -190,8 +190,8 @@ class Symbol(Operand, HasValue, Generic[Data]):
             other = self._parsed(other)
         if not is_data(other):
             return False
-        theirs = as_symbol(other)._transparent()
-        return self._transparent()._equals(theirs)
+        theirs = as_symbol(other)._resolved()
+        return self._resolved()._equals(theirs)
 
     def _parsed(self, source: str) -> Symbol | None:
         workspace = workspace_of((self,))
@@ -213,7 +213,7 @@ class Symbol(Operand, HasValue, Generic[Data]):
         mine, theirs = self._formula(), other._formula()
         return isinstance(mine, str) and mine == theirs
 
-    def _transparent(self) -> Symbol:
+    def _resolved(self) -> Symbol:
         return self
 
     def is_(self, cls: type[Symbol]) -> bool:
@@ -222,7 +222,7 @@ class Symbol(Operand, HasValue, Generic[Data]):
 
     def as_optional(self, cls: type[S]) -> S | None:
         """This as a symbol of that class, or None."""
-        return next((s for s in (self._transparent(), self) if isinstance(s, cls)), None)
+        return next((s for s in (self._resolved(), self) if isinstance(s, cls)), None)
 
     def as_(self, cls: type[S]) -> S:
         """This as a symbol of that class. Raises TypeError if it is none."""

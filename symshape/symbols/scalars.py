@@ -454,13 +454,13 @@ class DynamicSymbol(_Arithmetic, Symbol):
         __le__ = __gt__ = __ge__ = __lt__
         __ceil__ = __trunc__ = __floor__
 
-    def _transparent(self) -> Symbol:
+    def _resolved(self) -> Symbol:
         return as_symbol(self.value) if self.has_data else self
 
     @property
     def target(self) -> Symbol | None:
         """What it holds now, as a constant symbol of that kind; None before an update."""
-        return self._transparent() if self.has_data else None
+        return self._resolved() if self.has_data else None
 
     @property
     def length(self) -> IntSymbol:
@@ -484,10 +484,10 @@ class DynamicSymbol(_Arithmetic, Symbol):
         return apply("dynamic_item", self, index)
 
     def __str__(self) -> str:
-        return str(self._transparent()) if self.has_data else super().__str__()
+        return str(self._resolved()) if self.has_data else super().__str__()
 
     def __repr__(self) -> str:
-        return f"DynamicSymbol({self._transparent()!r})" if self.has_data else super().__repr__()
+        return f"DynamicSymbol({self._resolved()!r})" if self.has_data else super().__repr__()
 
 
 def _polymorphic(name: str, *operands: object) -> Any:

@@ -38,7 +38,7 @@ from symshape.engine.ir.types import (
     kind_of,
     variables_in,
 )
-from symshape.engine.scalars import ARITHMETIC, LazyNode
+from symshape.engine.scalars import LAZY_RULES, LazyNode
 from symshape.engine.specialize import portable
 from symshape.pickling import FORMAT, Reduction, reduction
 
@@ -337,7 +337,7 @@ class Workspace(EngineCore):
         kwargs: Mapping[str, object],
     ) -> Operation:
         """The work behind `Operation.build`."""
-        if type(rule) is str and rule in ARITHMETIC and not kwargs:
+        if type(rule) is str and rule in LAZY_RULES and not kwargs:
             places = [
                 x._place if isinstance(x, Operand) and x._workspace is self else x for x in args
             ]

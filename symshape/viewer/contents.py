@@ -22,7 +22,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.constraints.minimize import guarded
 from symshape.algebra.expressions.scalars import as_truth
-from symshape.analysis.access import branches_of, formula_of, workspace_of
+from symshape.analysis.access import branches_of, raw_formula, workspace_of
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.flops import count_flops
 from symshape.analysis.memory.plan import plan_memory
@@ -239,7 +239,7 @@ class Contents:
         except ShapeError:  # Its formulas are too long. The page says that it has no plan.
             return None
         sizes = {id(b.nbytes): b.nbytes for b in buffers if b.nbytes is not None}
-        bounds = {key: self._values.add(formula_of(size)) for key, size in sizes.items()}
+        bounds = {key: self._values.add(raw_formula(size)) for key, size in sizes.items()}
         return {
             "tensors": [self._listing.positions.get(name) for name in plan.buffers],
             "bounds": [bounds.get(id(buffer.nbytes)) for buffer in buffers],
@@ -252,7 +252,7 @@ class Contents:
     def _flops(self) -> Fields | None:
         flops = count_flops(self._engine)
         try:
-            total = as_dim(formula_of(flops.total))
+            total = as_dim(raw_formula(flops.total))
             bound = self._bounds.of_size(total)
         except ShapeError:
             return None

@@ -16,10 +16,10 @@ from symshape.engine.ir.types import DType, SparseType, TensorType, Value, are_i
 
 Role: TypeAlias = Literal["input", "constant", "computed"]
 
-_MAX_ELEMENTS = 8  # of a tensor that holds sizes; a longer one is no shape
+_MAX_ELEMENTS = 8  # that are shown of a tensor; one with more is unlikely to hold a shape
 
 
-class Side(NamedTuple):
+class ShapeCase(NamedTuple):
     """The dims that a tensor has where a condition holds. None is an unknown rank or size."""
 
     condition: Truth
@@ -35,7 +35,7 @@ class ShownType(NamedTuple):
 
     dtype: str
     bits: int | None
-    sides: tuple[Side, ...]
+    sides: tuple[ShapeCase, ...]
     elements: tuple[Scalar, ...] = ()
 
     @property
@@ -126,7 +126,7 @@ class Listing:
     def _shown_inner(self, path: str) -> ShownType:
         if (tensor := self._inner.get(path)) is None:
             return ShownType("value", None, ())
-        side = Side(condition_of(tensor), tensor.dims)
+        side = ShapeCase(condition_of(tensor), tensor.dims)
         return ShownType(_dtype_text(tensor.dtype), bits_of(tensor.dtype), (side,))
 
     def _shown(self, value: Value) -> ShownType:
@@ -134,16 +134,18 @@ class Listing:
             sides, elements = tuple(self._sides(value, True)), self._elements(value.values or ())
             return ShownType(_dtype_text(value.dtype), bits_of(value.dtype), sides, elements)
         if isinstance(value, SparseType):
-            return ShownType(f"sparse {_dtype_text(value.dtype)}", None, (Side(True, value.dims),))
+            return ShownType(
+                f"sparse {_dtype_text(value.dtype)}", None, (ShapeCase(True, value.dims),)
+            )
         items = value if isinstance(value, tuple) else (value,)
         return ShownType("value", None, (), self._elements(items))
 
-    def _sides(self, tensor: TensorType, condition: Truth) -> Iterator[Side]:
+    def _sides(self, tensor: TensorType, condition: Truth) -> Iterator[ShapeCase]:
         if isinstance(tensor, ConditionalType) and tensor.dims is None:
             yield from self._sides(tensor.then, all_of([condition, tensor.condition]))
             yield from self._sides(tensor.otherwise, all_of([condition, negate(tensor.condition)]))
         else:
-            yield Side(condition, self._summary.shape(tensor))
+            yield ShapeCase(condition, self._summary.shape(tensor))
 
     def _elements(self, items: Sequence[Value]) -> tuple[Scalar, ...]:
         scalars = [item for item in items if isinstance(item, Expr | int | float)]

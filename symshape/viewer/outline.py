@@ -13,7 +13,7 @@ Item: TypeAlias = "int | Group"  # A tensor is its position in the listing.
 _Scope: TypeAlias = "dict[int | str, _Scope]"  # its tensors, and its inner scopes by name
 
 _MAX_DEPTH = 24  # of scopes; deeper ones are listed flat
-_SHORTEST_RUN = 12  # tensors; fewer are read faster than they are unfolded
+_SHORTEST_RUN = 12  # A repeat of fewer tensors is not folded.
 _SHORTEST_GAP = 6  # tensors between two groups that are folded into one row
 _SHORTEST_BLOCK = 4  # tensors in a repeated block that gets a group of its own
 _LONGEST_BLOCK = 4096
@@ -23,7 +23,7 @@ _PERIODS_TRIED = 16  # at each position
 class Group(TypedDict):
     """`repeats` says how a group of like parts is numbered, as in "0 to 11".
 
-    A group without a name is no scope, but only some tensors in a row.
+    A group without a name holds consecutive tensors that share no scope of their own.
     """
 
     name: str
@@ -41,11 +41,11 @@ def outline(listing: Listing, outputs: Iterable[str], scopes: Mapping[str, str])
             for name in _scope_of(entry, listing, scopes):
                 scope = scope.setdefault(name, {})
             scope[position] = {}
-    folder = _Folder(listing)
+    grouper = _Grouper(listing)
     sections: dict[str, Sequence[Item]] = {
-        "Inputs": folder.folded([i for i, entry in tensors if entry.role == "input"]),
-        "Outputs": folder.folded(listing.positions_of(outputs)),
-        "Computed": folder.items_of(root, ""),
+        "Inputs": grouper.folded([i for i, entry in tensors if entry.role == "input"]),
+        "Outputs": grouper.folded(listing.positions_of(outputs)),
+        "Computed": grouper.items_of(root, ""),
         "Constants": [i for i, entry in tensors if entry.role == "constant"],
     }
     return [
@@ -66,7 +66,7 @@ def _scope_of(entry: Entry, listing: Listing, scopes: Mapping[str, str]) -> list
     return names[:_MAX_DEPTH]
 
 
-class _Folder:
+class _Grouper:
     """Turns scopes into groups, and folds the runs of tensors that repeat."""
 
     def __init__(self, listing: Listing) -> None:

@@ -23,7 +23,7 @@ from symshape.ops.aten.strides.temporaries import TEMPORARIES
 
 
 class Optimizer(NamedTuple):
-    """Numbers of tensors that are as large as a parameter."""
+    """How many tensors of a parameter's size an optimizer needs."""
 
     states: int  # that it keeps for each parameter
     temporaries: int  # that are live at once while it updates one parameter after another
@@ -158,7 +158,7 @@ class EagerLifetimes(Lifetimes):
         return value if isinstance(value, TensorType) else TensorType(None, None)
 
     def _is_absent(self, name: str, results: Sequence[str]) -> bool:
-        """A rule that knows some results leaves open those that were not asked for."""
+        """Whether a result was not asked for: it has no type, although another result has one."""
         is_open = self._type(name).dims is None and self._type(name).dtype is None
         return is_open and any(other and self._type(other).dims is not None for other in results)
 
@@ -235,7 +235,7 @@ class EagerLifetimes(Lifetimes):
         return {name: fixed_bytes(self._type(name)) or 0 for name in trained}
 
     def _add_optimizer(self, name: str | None) -> None:
-        """Its state is there from the start, as in each step but the first. It runs last."""
+        """Count an optimizer's state for the whole run, and its temporaries at a last moment."""
         if name is None:
             return
         optimizer, sizes = optimizer_named(name), sorted(self.gradients.values())
@@ -247,7 +247,7 @@ class EagerLifetimes(Lifetimes):
                 "backward(), with grad=True"
             )
         self.optimizer_bytes = optimizer.states * sum(sizes)
-        if optimizer.temporaries:  # One is left over from the parameter before.
+        if optimizer.temporaries:  # One of them still has the previous parameter's size.
             nbytes = (optimizer.temporaries - 1) * sizes[-1] + sum(sizes[-2:-1])
             self.timeline.moments.append(Moment(len(self._graph.nodes) - 1, None, (), ()))
             self.steps += 1

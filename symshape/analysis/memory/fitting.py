@@ -37,7 +37,7 @@ _SAMPLES = 100  # points in a plot, enough to look like a curve
 _SESSION_SAMPLES = 24  # fewer, since each is a simulation
 _DEFAULT_END = 1024  # a usual length or side
 
-_MAX_GROWTH = 64  # from one size that is tried to the next, until one is too large
+_MAX_GROWTH = 64  # the greatest factor from one tried size to the next, until one is too large
 _MAX_EXAMINED = 8  # open dims that are tested for an effect on memory; each takes a search
 _MAX_FOLLOWERS = 4  # tied dims that are searched along with the varied one, to prune sooner
 
@@ -101,7 +101,7 @@ class Sweep:
 
     def _least_need(self, solver: Solver) -> int:
         lows = [int(max(solver.range_of(size).low, 0)) for size in self._sizes]
-        return self._weight_bytes + self._sizing.contenders.peak(lows)
+        return self._weight_bytes + self._sizing.candidates.peak(lows)
 
     def last(self, limit: int = BEYOND, budget: int | None = None) -> Point | None:
         """The point with the largest size up to a limit. Memory need not grow with the size."""

@@ -28,12 +28,12 @@ from symshape.pickling import unpicklable
 
 Item = TypeVar("Item")
 
-MAX_LAYOUTS = 16  # A request tries each of the named ones, and emitted source holds them all.
+MAX_LAYOUTS = 16  # A request tries each that the user asked for, and emitted source has them all.
 _TYPICAL_SIZES = (1, 16, 256)  # for emitted source, if the user names no sizes
 
 TIGHT = 1.02  # an arena within this factor of the live peak is not worth another try
-_MAX_TRIES = 16  # at an order of the buffers; later ones seldom gain anything
-_MAX_PLACEMENTS = 40_000  # over all tries after the first
+_MAX_TRIES = 16  # orders of the buffers that are tried; more seldom gain anything
+_MAX_PLACEMENTS = 40_000  # No new order is tried once this many buffers have been placed.
 _HUGE = 2**200  # a cap that keeps floats finite; they only choose the order, so may be inexact
 
 Bytes: TypeAlias = NDArray[np.float64]  # for each buffer
@@ -129,7 +129,7 @@ class Planner:
 
     def __init__(self, sizing: Sizing, alignment: int) -> None:
         self.sizing, self._alignment = sizing, alignment
-        self.named: list[Stacking] = []
+        self.named: list[Stacking] = []  # for the sizes that the user gave `plan_memory`
         self._recent: deque[Stacking] = deque(maxlen=MAX_LAYOUTS)
         self._buckets: BoundedCache[tuple[int, ...], Stacking] = BoundedCache(4 * MAX_LAYOUTS)
 
@@ -247,7 +247,11 @@ def _tightest(lifetimes: Lifetimes, amounts: Bytes) -> Bytes:
 
 
 def _tries(lifetimes: Lifetimes, amounts: Bytes, peak: float) -> Iterator[Bytes]:
-    """Place the largest first, then the longest-lived first, then those above the peak earlier."""
+    """The offsets for ever more orders of the buffers.
+
+    The first order is by size, and the second by lifetime. Each later one moves forward the buffers
+    that ended above the live peak.
+    """
     lengths = lifetimes.last - lifetimes.first + 1
     offsets = _first_fit(lifetimes, amounts, np.lexsort((-lengths, -amounts)))
     yield offsets

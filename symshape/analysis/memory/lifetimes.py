@@ -26,8 +26,8 @@ _RENAMING = "named"  # the rule behind `engine.name`, which makes no new tensor
 
 Amount = TypeVar("Amount", bound=np.generic)
 
-# Parts of the names of operators that keep an operand's elements, and may add some.
-_KEEPERS = ("cat", "attention", "scatter", "index_put", "index_copy", "identity", "clone")
+# An operator whose name contains one of these keeps an operand's elements, and may add some.
+_KEEPING_ELEMENTS = ("cat", "attention", "scatter", "index_put", "index_copy", "identity", "clone")
 
 
 class Moment(NamedTuple):
@@ -49,22 +49,24 @@ class Timeline:
     """
 
     def __init__(
-        self, steps: Sequence[Node], calls: Sequence[InferenceResult], values: Mapping[str, Value]
+        self, nodes: Sequence[Node], results: Sequence[InferenceResult], values: Mapping[str, Value]
     ) -> None:
         self.moments: list[Moment] = []
         self.values = dict(values)  # If a body has several frames, the first gives the types.
         self.aliases: dict[str, str] = {}
-        self.homes: dict[str, tuple[str, list[Frame]]] = {}  # by path: local name, and frames
+        self.inner_values: dict[
+            str, tuple[str, list[Frame]]
+        ] = {}  # by path: local name, and frames
         self.constants: list[str] = []  # in subgraphs, counted once however many calls there are
         self.repeated: set[str] = set()  # the values of a function's later calls
         self._bodies: set[object] = set()
         aliases = self.aliases
-        for index, (step, call) in enumerate(zip(steps, calls, strict=True)):
-            op, inputs, outputs, _ = step
+        for index, (node, result) in enumerate(zip(nodes, results, strict=True)):
+            op, inputs, outputs, _ = node
             if aliases:
                 inputs = [aliases.get(name, name) for name in inputs]
-            if call.runs:
-                self._enter(index, Node(op, inputs, outputs), frames_of(step, call), aliases)
+            if result.runs:
+                self._enter(index, Node(op, inputs, outputs), frames_of(node, result), aliases)
             elif op.name == _RENAMING:
                 aliases[outputs[0]] = inputs[0]
             else:
@@ -108,7 +110,7 @@ class Timeline:
             if name in names:
                 self.aliases[path] = names[name]
                 continue
-            names[name], self.homes[path] = path, (name, runs)
+            names[name], self.inner_values[path] = path, (name, runs)
             if is_repeated:
                 self.repeated.add(path)
             elif name in body.constants:
@@ -178,7 +180,7 @@ class Lifetimes:
         frees_inputs = interface.mode in ("graph", "onnxruntime")  # A session is modelled apart.
         kept = outputs if frees_inputs else [*outputs, *interface.inputs]
         last.update({name: self.steps - 1 for name in kept if name in first})
-        self.shared: dict[str, str] = {}  # for each cache's past, its present
+        self.shared: dict[str, str] = {}  # for each cache input, the output that shares its buffer
         if interface.mode == "shared":
             self.shared = _find_caches(timeline, interface.inputs, outputs, specialization)
 
@@ -194,7 +196,10 @@ class Lifetimes:
         self.last = np.array([last[name] for name in self.names], np.int32)
 
     def _walk(self, interface: Interface) -> tuple[dict[str, int], dict[str, int]]:
-        """The first and last moment of each value that depends on an input. Total up the others."""
+        """The first and last moment of each value that depends on an input.
+
+        The bytes of the other values are added to `weight_bytes` or `folded_bytes`.
+        """
         timeline, values, varies = self.timeline, self.timeline.values, cache(_varies)
         first, last = dict.fromkeys(interface.inputs, 0), dict.fromkeys(interface.inputs, 0)
         stored = {name: values[name] for name in (*interface.constants, *timeline.constants)}
@@ -283,7 +288,7 @@ def _find_caches(
     """
     kept: dict[str, list[str]] = defaultdict(list)  # for each value, those that it may hold
     for _, op, reads, writes in timeline.moments:
-        if op and any(word in op.name.lower() for word in _KEEPERS):
+        if op and any(word in op.name.lower() for word in _KEEPING_ELEMENTS):
             for name in writes:
                 kept[name] += reads
     simplify = UpperBounds(specialization, specialization.variables.values()).facts.simplify

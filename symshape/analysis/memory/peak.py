@@ -1,6 +1,6 @@
 """The live peak: the most bytes that are live at one step.
 
-`find_contenders` compares the sizes' coefficients to find the few steps at which the peak can lie.
+`find_candidates` compares the sizes' coefficients to find the few steps at which the peak can lie.
 `peak_terms` makes a formula for each, and drops those that are provably never the largest. Dropping
 only shortens the result, so each stage has a budget, and keeps all terms once that is spent.
 """
@@ -31,7 +31,7 @@ from symshape.algebra.expressions.polynomials import combine
 from symshape.analysis.memory.lifetimes import Lifetimes
 
 # Comparing every step with every other is quadratic. Past this many coefficients in all, only
-# neighbours are compared, and a few more steps remain contenders.
+# neighbours are compared, and a few more steps remain as candidates.
 _MAX_COEFFICIENTS = 20_000
 _MIDWAY_REACH = 16  # rows to look back for the same step of the layer before
 
@@ -43,7 +43,7 @@ _MAX_RIVALS = 6  # larger terms that one term is compared with, atom by atom
 _MAX_COMPARED_TERMS = 400  # in all those comparisons, which then cost about one small build
 _MAX_MIXED = 64  # terms that are compared with weighted means of two others
 _MAX_PAIRS = 20  # pairs of terms whose weighted means one term is compared with
-_MAX_PROOFS = 4  # in all; one costs as much as inferring a hundred nodes
+_MAX_PROOFS = 4  # calls of the prover; one costs as much as inferring a hundred nodes
 _PROOF_STEPS = 2000  # that those proofs share
 _MAX_EXPANSION = 256  # terms of one product, written in excesses
 
@@ -53,7 +53,7 @@ Excesses: TypeAlias = dict[int, int]
 
 
 @frozen
-class Contenders:
+class PeakCandidates:
     """Some steps, in order. Whatever the sizes, the live peak is at one of them.
 
     Each is stored as a change from the one before: how many more buffers of each size are live.
@@ -71,9 +71,9 @@ class Contenders:
         return max(accumulate(steps))
 
 
-def find_contenders(
+def find_candidates(
     lifetimes: Lifetimes, slots: Sequence[int], sizes: Sequence[Dim], facts: Facts
-) -> Contenders:
+) -> PeakCandidates:
     """`slots` gives each buffer's place in `sizes`, or -1."""
     events: list[list[tuple[int, int]]] = [[] for _ in range(lifetimes.steps + 1)]
     for slot, first, last in zip(
@@ -88,7 +88,7 @@ def find_contenders(
         live = _dense(_changes(events, steps), rows, width)
         kept = _undominated(live)
         steps = [steps[kept[i]] for i in _corners(live[kept])]
-    return Contenders(_changes(events, steps))
+    return PeakCandidates(_changes(events, steps))
 
 
 def _coefficients(sizes: Sequence[Dim], facts: Facts) -> tuple[list[Row], int]:
@@ -113,7 +113,7 @@ def _coefficients(sizes: Sequence[Dim], facts: Facts) -> tuple[list[Row], int]:
     return rows, len(columns)
 
 
-class _Lead:
+class _Difference:
     """By how much one step exceeds another in each column: `gains` above 0, `losses` below."""
 
     __slots__ = ("gains", "losses")
@@ -137,8 +137,8 @@ class _Lead:
 
 def _above_their_neighbours(events: list[list[tuple[int, int]]], rows: list[Row]) -> list[int]:
     """In one pass, drop each step that the previous kept step, or a following one, dominates."""
-    kept: list[tuple[int, _Lead]] = []  # each with its lead over the one before it
-    lead = _Lead()  # of the present step over the last one kept
+    kept: list[tuple[int, _Difference]] = []  # each with its lead over the one before it
+    lead = _Difference()  # of the present step over the last one kept
     for step, changes in enumerate(events):
         for slot, count in changes:
             lead.add(rows[slot], count)
@@ -147,7 +147,7 @@ def _above_their_neighbours(events: list[list[tuple[int, int]]], rows: list[Row]
                 smaller, lead = sorted((lead, kept.pop()[1]), key=len)
                 lead.add((smaller.gains | smaller.losses).items())
             kept.append((step, lead))
-            lead = _Lead()
+            lead = _Difference()
     return [step for step, _ in kept]
 
 
@@ -199,13 +199,13 @@ def _corners(rows: Matrix) -> list[int]:
     return [i for i in range(len(rows)) if not is_midway(i)]
 
 
-def peak_terms(contenders: Contenders, sizes: Sequence[Dim], facts: Facts) -> list[Dim]:
+def peak_terms(candidates: PeakCandidates, sizes: Sequence[Dim], facts: Facts) -> list[Dim]:
     """Formulas whose maximum is the live peak, the largest at large sizes first."""
-    first, *changes = [_bytes(change, sizes) for change in contenders.changes]
+    first, *changes = [_bytes(change, sizes) for change in candidates.changes]
     if len(first) <= _MAX_REPEATED_TERMS:
-        return _winners([*accumulate([first, *changes], _plus)], facts)
+        return _possible_maxima([*accumulate([first, *changes], _plus)], facts)
     # Each of n formulas would repeat the sizes of n inputs, so add those once, outside the maximum.
-    gains = _winners([*accumulate([{}, *changes], _plus)], facts)
+    gains = _possible_maxima([*accumulate([{}, *changes], _plus)], facts)
     return [from_terms(first.items()) + maximum(*gains)]
 
 
@@ -213,7 +213,7 @@ def _plus(one: Polynomial, other: Polynomial) -> Polynomial:
     return combine(one, 1, other, 1)
 
 
-def _winners(terms: list[Polynomial], facts: Facts) -> list[Dim]:
+def _possible_maxima(terms: list[Polynomial], facts: Facts) -> list[Dim]:
     formulas = [from_terms(term.items()) for term in _without_dominated(terms, facts)]
     samples = {formula: list(facts.samples(formula)) for formula in formulas}
     kept: list[Dim] = []

@@ -16,14 +16,14 @@ from symshape.analysis.memory.fitting import Fit, SessionSweep, Sweep, plot_swee
 from symshape.analysis.memory.layouts import MAX_LAYOUTS, ByBuffer, Layout, Planner
 from symshape.analysis.memory.lifetimes import Interface, Lifetimes
 from symshape.analysis.memory.modes import MODES, Mode, default_mode
-from symshape.analysis.memory.onnxruntime.session import Session
+from symshape.analysis.memory.onnxruntime.session import SessionModel
 from symshape.analysis.memory.peak import peak_terms
 from symshape.analysis.memory.sizing import Sizing, assuming
 from symshape.analysis.memory.units import bytes_text
 from symshape.analysis.memory.usage import MemoryUsage
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.codegen.c_module import c_source
-from symshape.codegen.module import Arena, MemoryLayouts, Module
+from symshape.codegen.module import ArenaLayout, MemoryLayouts, Module
 from symshape.codegen.python_module import python_source
 from symshape.engine.caches import BoundedCache
 from symshape.engine.update.emitting import module_of, parameters_named
@@ -120,7 +120,7 @@ class MemoryPlan:
         self._planners: BoundedCache[tuple[Specialization, tuple[Variable, ...]], Planner]
         self._planners = BoundedCache(8)
         self._annotations = annotations_of(engine)
-        self._sessions: BoundedCache[Sizing, Session] = BoundedCache(8)
+        self._sessions: BoundedCache[Sizing, SessionModel] = BoundedCache(8)
         dims = tuple(parameters_named(root, None))
         self._usual = self._new_planner((root, dims))
         self._names = {dim.name: None for dim in dims}
@@ -187,7 +187,7 @@ class MemoryPlan:
         session has no formula.
         """
         fixed, sizing = self._fixed_parts, _with_scratch(self._usual.sizing)
-        terms = peak_terms(sizing.contenders, sizing.sizes, sizing.facts)
+        terms = peak_terms(sizing.candidates, sizing.sizes, sizing.facts)
         parts = {**fixed, "activations": maximum(*(term - fixed["gradients"] for term in terms))}
         return {name: self._symbol(formula) for name, formula in parts.items()}
 
@@ -207,7 +207,7 @@ class MemoryPlan:
     @cached_property
     def _peak_terms(self) -> list[Dim]:
         sizing = self._usual.sizing
-        return peak_terms(sizing.contenders, sizing.sizes, sizing.facts)
+        return peak_terms(sizing.candidates, sizing.sizes, sizing.facts)
 
     @property
     def _resident_bytes(self) -> int:
@@ -240,12 +240,12 @@ class MemoryPlan:
         parts["activations"] = sizing.run(*numbers)[-1] - parts["gradients"]
         return MemoryUsage(parts, dict(sizing.unknown))
 
-    def _session(self, sizing: Sizing) -> Session:
+    def _session(self, sizing: Sizing) -> SessionModel:
         return self._sessions.get(sizing, self._new_session)
 
-    def _new_session(self, sizing: Sizing) -> Session:
+    def _new_session(self, sizing: Sizing) -> SessionModel:
         declared = ChainMap(*(dict(file.declared_dims()) for file in self._annotations))
-        return Session(sizing.specialization, sizing.known, declared)
+        return SessionModel(sizing.specialization, sizing.known, declared)
 
     def _planner_for(self, given: Mapping[str, object]) -> tuple[Planner, list[int | float]]:
         specialization, known = solve(self._dispatcher, given)
@@ -260,7 +260,9 @@ class MemoryPlan:
 
     def _new_planner(self, key: tuple[Specialization, tuple[Variable, ...]]) -> Planner:
         specialization, lifetimes = key[0], self._lifetimes
-        is_nested = lifetimes.timeline.homes or any(call.runs for call in specialization.results)
+        is_nested = lifetimes.timeline.inner_values or any(
+            result.runs for result in specialization.results
+        )
         if (is_nested or self.mode == "torch") and specialization is not self._dispatcher.root:
             # Each specialization may take other branches, and have other strides.
             lifetimes = self._lifetimes_of(specialization)
@@ -328,7 +330,7 @@ class MemoryPlan:
         memory = MemoryLayouts(
             module.from_dims._replace(results=sizing.define_in(module.from_dims.schedule)),
             by_tensor(sizing.slots),
-            [Arena(stacking.function, by_tensor(stacking.slots)) for stacking in stackings],
+            [ArenaLayout(stacking.function, by_tensor(stacking.slots)) for stacking in stackings],
             self._alignment,
             [f"{name}: {reason}" for name, reason in sizing.unknown.items()],
         )

@@ -20,7 +20,7 @@ from symshape.algebra import (
 from symshape.algebra.expressions.nodes import from_terms
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.lifetimes import Lifetimes, bits_of, bytes_of
-from symshape.analysis.memory.peak import find_contenders
+from symshape.analysis.memory.peak import find_candidates
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
 from symshape.engine.ir import ConditionalType, Frame, Value
@@ -34,9 +34,10 @@ _NO_RANK = "its rank is unknown"
 
 
 class Sizing:
-    """`run` takes the `known` variables' values, and gives each of `sizes`, then the live peak.
+    """The distinct byte `sizes` of the buffers. `slots` has each buffer's index in them, or -1.
 
-    Other variables count at their upper bounds.
+    `run` takes the `known` variables' values, and gives each size, then the live peak. Other
+    variables count at their upper bounds.
     """
 
     def __init__(
@@ -49,7 +50,11 @@ class Sizing:
         require_dims(
             specialization, [dim for shape in specialization.formulas for dim in shape or ()], known
         )
-        self.lifetimes, values, homes = lifetimes, specialization.values, lifetimes.timeline.homes
+        self.lifetimes, values, inner_values = (
+            lifetimes,
+            specialization.values,
+            lifetimes.timeline.inner_values,
+        )
         size_of, inside = cache(self._outer_bytes), cache(self._bytes_in)
         found: dict[str, Size] = {}
         for name in lifetimes.names:
@@ -57,8 +62,8 @@ class Sizing:
                 found[name] = _bytes(
                     specialization.summary.value(lifetimes.types[name]), self._bounds
                 )
-            elif name in homes:
-                own_name, frames = homes[name]
+            elif name in inner_values:
+                own_name, frames = inner_values[name]
                 found[name] = _largest([inside(frame).get(own_name, 0) for frame in frames])
             else:
                 found[name] = size_of(values[name])
@@ -68,7 +73,7 @@ class Sizing:
         self.sizes = list({size: None for size in found.values() if not isinstance(size, str)})
         numbers: dict[Size, int] = {size: slot for slot, size in enumerate(self.sizes)}
         self.slots = [numbers.get(size, -1) for size in found.values()]  # for each buffer
-        self.contenders = find_contenders(lifetimes, self.slots, self.sizes, self.facts)
+        self.candidates = find_candidates(lifetimes, self.slots, self.sizes, self.facts)
 
     @cached_property
     def run(self) -> Callable[..., tuple[int, ...]]:
@@ -79,7 +84,7 @@ class Sizing:
         """Define each size and the live peak in a schedule, and return their variables there."""
         named = [routine.define(size) for size in self.sizes]
         live: list[Dim] = []
-        for change in self.contenders.changes:
+        for change in self.candidates.changes:
             added = from_terms(((named[slot],), count) for slot, count in change.items())
             live.append(routine.define(added + live[-1] if live else added))
         return (*named, maximum(*live))

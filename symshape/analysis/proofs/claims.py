@@ -96,7 +96,10 @@ def check_replaces(new: SymbolEngine, old: SymbolEngine, facts: Sequence[str] = 
 
 
 def _overall(findings: Iterable[Verdict]) -> Verdict:
-    """A refutation, without a size of 0 if there is one; or else a doubt; or else a proof."""
+    """Join verdicts: "refuted" outranks "undecided", which outranks "proved".
+
+    A refutation whose sizes are all above 0 is preferred.
+    """
     first: dict[str, Verdict] = {}
     premises: dict[str, None] = {}
     for finding in findings:

@@ -43,7 +43,7 @@ from symshape.engine.update.checks import Check
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.specialization import Specialization
 
-MAX_SPECIALIZATIONS = 64  # for one set of requests; each infers the model again
+_MAX_SPECIAL_CASES = 64  # for one set of requests; each infers the model again
 
 
 @frozen
@@ -67,7 +67,7 @@ class Requests:
             return True
 
     def example(self) -> Point | None:
-        """The least of the requests, with as few sizes of 0 as may be. None if none is found."""
+        """The least of the requests, avoiding sizes of 0 if it can. None if none is found."""
         requests = self
         for dim in variables_in(self.conditions):
             if type(dim) is Var and dim.role == "dim" and requests.may_meet(dim >= 1):
@@ -119,7 +119,7 @@ class Undecided(NamedTuple):
 Part: TypeAlias = Accepted | Refused | Undecided
 
 
-class _Branch(NamedTuple):
+class _PendingPart(NamedTuple):
     requests: Requests
     key: SpecializationKey
 
@@ -133,39 +133,39 @@ class Partition:
 
     def __init__(self, dispatcher: Dispatcher, renaming: Mapping[Variable, Dim] = {}) -> None:
         self._dispatcher, self._renaming = dispatcher, renaming
-        self._pending: deque[_Branch] = deque()
+        self._pending: deque[_PendingPart] = deque()
 
     def parts(self, requests: Requests) -> Iterator[Part]:
         """Parts that together hold all the requests. Those with ordinary sizes come first."""
-        self._pending = deque([_Branch(requests, SpecializationKey())])
+        self._pending = deque([_PendingPart(requests, SpecializationKey())])
         yield from self._follow(self._pending.popleft(), self._dispatcher.root)
-        for _ in range(MAX_SPECIALIZATIONS):
+        for _ in range(_MAX_SPECIAL_CASES):
             if not self._pending:
                 return
-            branch = self._pending.popleft()
-            specialization = self._dispatcher.specialization(branch.key)
+            pending = self._pending.popleft()
+            specialization = self._dispatcher.specialization(pending.key)
             if not isinstance(specialization, ShapeError):
-                yield from self._follow(branch, specialization)
-            elif branch.key.assumes_cases:  # It may have failed on an assumption of its own.
+                yield from self._follow(pending, specialization)
+            elif pending.key.assumes_cases:  # It may have failed on an assumption of its own.
                 self._pending.appendleft(
-                    branch._replace(key=evolve(branch.key, assumes_cases=False))
+                    pending._replace(key=evolve(pending.key, assumes_cases=False))
                 )
             else:
-                yield Refused(branch.requests, str(specialization))
-        reason = f"there are more than {MAX_SPECIALIZATIONS} special cases, such as sizes of 0"
-        yield from (Undecided(branch.requests, reason) for branch in self._pending)
+                yield Refused(pending.requests, str(specialization))
+        reason = f"there are more than {_MAX_SPECIAL_CASES} special cases, such as sizes of 0"
+        yield from (Undecided(pending.requests, reason) for pending in self._pending)
 
-    def _follow(self, branch: _Branch, specialization: Specialization) -> Iterator[Part]:
-        requests, key = branch
+    def _follow(self, pending: _PendingPart, specialization: Specialization) -> Iterator[Part]:
+        requests, key = pending
         limits: list[Truth] = []
         for check in _checks_of(specialization):
             condition = self._renamed(check.condition)
-            if not self._holds_by_nature(check) and requests.may_meet(negate(condition)):
+            if not self._only_describes_data(check) and requests.may_meet(negate(condition)):
                 failing = requests.given(negate(condition))
                 if check.kind == "limit":
                     limits.append(condition)
                 elif check.kind == "case":
-                    self._pending.append(_Branch(failing, key.given(negate(check.condition))))
+                    self._pending.append(_PendingPart(failing, key.given(negate(check.condition))))
                 else:
                     reason = check.in_words(specialization.nodes)
                     yield Refused(failing, reason, by_data=not is_on_inputs(condition))
@@ -174,7 +174,7 @@ class Partition:
                 if check.kind == "case":
                     key = key.given(check.condition)
             requests = requests.given(condition)
-        if self._split_on_awaited(_Branch(requests, key), specialization):
+        if self._split_on_awaited(_PendingPart(requests, key), specialization):
             return
         gap = next(_gaps_in(specialization), None)
         yield Undecided(requests, gap) if gap else Accepted(requests, specialization, (*limits,))
@@ -182,14 +182,14 @@ class Partition:
     def _renamed(self, condition: Truth) -> Truth:
         return substitute(condition, self._renaming)
 
-    def _holds_by_nature(self, check: Check) -> bool:
+    def _only_describes_data(self, check: Check) -> bool:
         """Whether it only describes a size that the data decide, so that no request breaks it."""
         own = variables_of(check.condition).difference(self._renaming)
         return check.kind in ("bound", "range") and any(v.role in ("data", "unknown") for v in own)
 
-    def _split_on_awaited(self, branch: _Branch, specialization: Specialization) -> bool:
-        """If a rule waits for a formula's value, queue the requests with one value and the rest."""
-        requests, key = branch
+    def _split_on_awaited(self, pending: _PendingPart, specialization: Specialization) -> bool:
+        """If a rule waits for a formula, split the requests on whether it has one sample value."""
+        requests, key = pending
         for formula in specialization.awaited:
             split: Truth = formula if isinstance(formula, Cond) else False
             if isinstance(formula, Int) and (point := requests.example()) is not None:
@@ -198,7 +198,7 @@ class Partition:
             if is_on_inputs(split) and key not in (key.given(split), key.given(negate(split))):
                 for side in (split, negate(split)):
                     if requests.may_meet(renamed := self._renamed(side)):
-                        self._pending.append(_Branch(requests.given(renamed), key.given(side)))
+                        self._pending.append(_PendingPart(requests.given(renamed), key.given(side)))
                 return True
         return False
 

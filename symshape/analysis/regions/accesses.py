@@ -23,7 +23,7 @@ from symshape.ops.regions.reads import Access, AxisRead, Intermediate, Read, Reg
 from symshape.ops.regions.registry import dialect_of, find_rule
 
 
-class Operand(NamedTuple):
+class OperandRead(NamedTuple):
     """How an output reads one value. Without `axes`, it reads all of it.
 
     The `source` is a position among the node's inputs, or a tensor inside a fused operator. An
@@ -41,11 +41,11 @@ class Operand(NamedTuple):
 class Pattern(NamedTuple):
     """An `Access` that lists every value that is read. Nodes that are alike share their patterns.
 
-    `numbers` are the formulas among the arguments that the output's elements are computed with.
+    `numbers` are the symbolic arguments that enter into the output's elements, such as a scale.
     """
 
     shape: Dims | None
-    operands: tuple[Operand, ...]
+    operands: tuple[OperandRead, ...]
     access: Access = Access()
     numbers: tuple[Expr, ...] = ()
     has_rule: bool = True
@@ -95,6 +95,7 @@ class Patterns:
         return patterns
 
     def _numbered(self, value: Value, position: int, is_stale: bool) -> Value:
+        """A copy of a tensor that knows its position. If `is_stale`, its elements are dropped."""
         if not isinstance(value, TensorType):
             return value
         shape = None if isinstance(value, ConditionalType) else self.shape_of(value)
@@ -147,7 +148,7 @@ class Patterns:
         named = {x.position for x in access.unread if type(x) is _Input}
         pattern = self._pattern(node, access, shape, named)
         others = [
-            Operand(position, dims_in(value), None, access.takes_sizes)
+            OperandRead(position, dims_in(value), None, access.takes_sizes)
             for position, value in enumerate(inputs)
             if value is not None and position not in named
         ]
@@ -171,11 +172,11 @@ class Patterns:
                     continue
                 source = Pattern(dims := tensor.dims, ())
             if axes is None or dims is None or shape is None:
-                operands.append(Operand(source, dims))
+                operands.append(OperandRead(source, dims))
             elif len(axes) == len(dims):
                 entries = [self._entry(node, *pair, shape) for pair in zip(axes, dims, strict=True)]
                 is_in_place = entries == [*range(len(shape))]
-                operands.append(Operand(source, dims, tuple(entries), False, is_in_place))
+                operands.append(OperandRead(source, dims, tuple(entries), False, is_in_place))
             else:
                 raise _bad_rule(node, f"gives {len(axes)} axes for an input of rank {len(dims)}")
         return Pattern(shape, tuple(operands), access, tuple(numbers))
@@ -216,8 +217,10 @@ def _formulas_in(arguments: object) -> tuple[Expr, ...]:
 
 
 def data_variables(op: Op, result: InferenceResult) -> set[Variable]:
-    """The variables that tensors' elements decide, and on which a node depends without reading
-    those elements: through a size, a range of indices, or a number among its arguments."""
+    """The data-dependent variables in a node's sizes, ranges of indices and scalar arguments.
+
+    Through these, the node depends on tensors that are not among its inputs.
+    """
     found = {
         v for f in _formulas_in(dialect_of(op).scalars(op, result.inputs)) for v in f.variables
     }

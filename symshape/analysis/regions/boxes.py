@@ -21,11 +21,12 @@ from symshape.algebra import (
     select,
 )
 from symshape.algebra.expressions.nodes import split_constant
-from symshape.analysis.regions.accesses import Operand
+from symshape.analysis.regions.accesses import OperandRead
 from symshape.engine.ir import Dims, new_tuple
 from symshape.ops.regions.reads import Span
 
-# One end of an interval, as candidates of the form `base + offset`, of which the tightest counts.
+# One end of an interval, as a dict from `base` to `offset`. Each `base + offset` is a candidate: a
+# start is their maximum, and a stop their minimum. So `{n: -2, 0: 0}` is the start `max(n - 2, 0)`.
 # Each layer of a model shifts an end and clamps it. In this form that takes no algebra, and the
 # formula does not grow.
 Bound: TypeAlias = dict[Dim, int]
@@ -56,7 +57,7 @@ class Interval(NamedTuple):
 class Factors(NamedTuple):
     """An axis that a reshape has merged from several, outermost first, with an interval of each.
 
-    So a box survives being flattened and unflattened, as around a linear layer.
+    This lets a box survive being flattened and unflattened, as around a linear layer.
     """
 
     sizes: tuple[Dim, ...]
@@ -118,28 +119,28 @@ class Boxes:
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
-        self._easy: dict[Expr, bool] = {}
+        self._cheap: dict[Expr, bool] = {}
         self._ends: dict[Dim, Bound] = {}
         self._quotients: dict[tuple[Dim, Dim], Dim | None] = {}
 
     def simplify(self, formula: _Formula) -> _Formula:
-        return self.facts.simplify(formula) if self._is_easy(formula) else formula
+        return self.facts.simplify(formula) if self._is_cheap_to_prove(formula) else formula
 
     def holds(self, condition: Truth) -> bool:
-        return self._is_easy(condition) and self.facts.holds(condition)
+        return self._is_cheap_to_prove(condition) and self.facts.holds(condition)
 
-    def _is_easy(self, formula: Scalar) -> bool:
+    def _is_cheap_to_prove(self, formula: Scalar) -> bool:
         """False if it divides by a formula. The prover is slow on those, and seldom helps."""
         if not isinstance(formula, Expr):
             return True
-        if formula not in self._easy:
+        if formula not in self._cheap:
             is_hard = formula.op == "floordiv" and isinstance(formula.args[1], Expr)
-            self._easy[formula] = not is_hard and all(map(self._is_easy, formula.args))
-        return self._easy[formula]
+            self._cheap[formula] = not is_hard and all(map(self._is_cheap_to_prove, formula.args))
+        return self._cheap[formula]
 
     # Reading through a node
 
-    def read(self, box: Box, shape: Dims, operand: Operand, by_taps: bool) -> Box:
+    def read(self, box: Box, shape: Dims, operand: OperandRead, by_taps: bool) -> Box:
         """The box of an operand that this box of an output with this shape reads.
 
         With `by_taps`, the ends of a dilated window are exact, at the price of longer formulas.
@@ -189,7 +190,7 @@ class Boxes:
             return self._clamped(reached, size), True
         if span.edge == "skip":
             return self._clamped(reached, size), self._overlaps(reached, size, span)
-        start, stop = _folded(reached.start, reached.stop - 1, size, span.edge)
+        start, stop = _unpadded(reached.start, reached.stop - 1, size, span.edge)
         return Interval.of(self.simplify(start), self.simplify(stop)), True
 
     def _reach(self, wanted: Interval, span: Span, size: Dim) -> Interval:
@@ -216,10 +217,12 @@ class Boxes:
         return bound
 
     def _clamped(self, interval: Interval, size: Dim) -> Interval:
-        starts = self._with(interval.starts, _FIRST.starts, _START)
-        return new_tuple(Interval, (starts, self._with(interval.stops, self._end(size), _STOP)))
+        starts = self._with_candidate(interval.starts, _FIRST.starts, _START)
+        return new_tuple(
+            Interval, (starts, self._with_candidate(interval.stops, self._end(size), _STOP))
+        )
 
-    def _with(self, bound: Bound, single: Bound, sign: int) -> Bound:
+    def _with_candidate(self, bound: Bound, single: Bound, sign: int) -> Bound:
         """A bound with one more candidate, and without those that this makes redundant."""
         ((base, offset),) = single.items()
         if base in bound:
@@ -234,8 +237,12 @@ class Boxes:
         for base, offset in other.items():
             if base in bound and sign * bound[base] >= sign * offset:
                 continue
-            rivals = (b + o for b, o in bound.items() if b is not base and self._is_easy(b))
-            gaps = (sign * (rival - base - offset) for rival in rivals if self._is_easy(base))
+            rivals = (
+                b + o for b, o in bound.items() if b is not base and self._is_cheap_to_prove(b)
+            )
+            gaps = (
+                sign * (rival - base - offset) for rival in rivals if self._is_cheap_to_prove(base)
+            )
             if not any(self.facts.holds(gap >= 0) for gap in gaps):
                 return False
         return True
@@ -246,7 +253,10 @@ class Boxes:
         parts += [start < size for start in candidates(reached.starts)]
         if span.divisor != 1:  # A stride may step over the interval.
             parts.append(reached.start < reached.stop)
-        verdicts = {part: self.facts.prove(part) if self._is_easy(part) else None for part in parts}
+        verdicts = {
+            part: self.facts.prove(part) if self._is_cheap_to_prove(part) else None
+            for part in parts
+        }
         if False in verdicts.values():
             return False
         return all_of(part for part, verdict in verdicts.items() if verdict is None)
@@ -288,12 +298,14 @@ class Boxes:
                     joined[axis] = self._join(joined[axis], other, shape[axis])
             return new_tuple(Box, (tuple(joined), a.condition))
         extents = [
-            x if x is y else self._join(self._if(a[1], x, n), self._if(b[1], y, n), n)
+            x
+            if x is y
+            else self._join(self._only_where(a[1], x, n), self._only_where(b[1], y, n), n)
             for x, y, n in zip(a.extents, b.extents, shape or (), strict=True)
         ]
         return Box(tuple(extents), self.simplify(any_of([a.condition, b.condition])))
 
-    def _if(self, condition: Truth, extent: Extent, size: Dim) -> Extent:
+    def _only_where(self, condition: Truth, extent: Extent, size: Dim) -> Extent:
         """The extent where the condition holds, and elsewhere one that adds nothing to a hull."""
         if condition is True:
             return extent
@@ -387,7 +399,7 @@ class Boxes:
         """The rows and the columns that an interval touches, if its axis is cut into rows."""
         if part is None:
             return None, None
-        start, stop = map(self.simplify, _folded(part.start, part.stop - 1, width, "wrap"))
+        start, stop = map(self.simplify, _unpadded(part.start, part.stop - 1, width, "wrap"))
         columns = None if start == 0 and stop == width else Interval.of(start, stop)
         return self._reach(part, Span(0, divisor=width), 0), columns
 
@@ -405,7 +417,7 @@ def _factors(sizes: Sequence[Dim], intervals: Sequence[Interval | None]) -> Exte
     return intervals[0] if len(sizes) == 1 else Factors(tuple(sizes), tuple(intervals))
 
 
-def _folded(first: Dim, last: Dim, size: Dim, edge: str) -> tuple[Dim, Dim]:
+def _unpadded(first: Dim, last: Dim, size: Dim, edge: str) -> tuple[Dim, Dim]:
     """The start and stop of what the positions `first` to `last` copy from a padded axis."""
     top = size - 1
     if edge == "edge":

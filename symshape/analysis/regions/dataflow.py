@@ -10,7 +10,7 @@ from attrs import define
 
 from symshape.algebra import Variable
 from symshape.analysis.regions.accesses import (
-    Operand,
+    OperandRead,
     Pattern,
     Patterns,
     data_variables,
@@ -54,11 +54,12 @@ class Step(NamedTuple):
     needs: Sequence[str] = ()
 
 
-class _Outline(NamedTuple):
+class _NodeSummary(NamedTuple):
     """What the nodes with one inference result share.
 
-    `patterns` and `makes` go by the position of an output. An output that follows from sizes has no
-    pattern. `uses` and `makes` list data-dependent variables, of which an opaque output has none.
+    `patterns` has the position and the pattern of each output that does not follow from sizes.
+    `uses` are the data-dependent variables that the node depends on. `makes` has the position of
+    each output that holds some, with those variables. An `Opaque` output is listed there with none.
     """
 
     op: Op
@@ -79,10 +80,11 @@ class Dataflow:
         self.graph, self.facts = graph, graph.facts
         self.values: dict[str, Value] = dict(graph.values)
         self.steps: list[Step] = []
-        # The steps for traced code without a rule, whose results the graph does not link to it.
-        self.escaped: list[str] = []
+        # The steps for traced operators without a rule. No edge leads from them to their results,
+        # so every output counts as depending on them.
+        self.untraced: list[str] = []
         self._patterns = Patterns(self.facts)
-        self._outlines: dict[int, _Outline] = {}
+        self._summaries: dict[int, _NodeSummary] = {}
         self._has_data = any(v.role != "dim" for v in graph.variables.values())
         self._origins: dict[Variable, str] = {
             variable: name
@@ -93,9 +95,9 @@ class Dataflow:
         self._opaque: list[str] = []
         ops = {plain(op) for op in {node.op for node in graph.nodes}}
         self._gathers = {op for op in ops if op.name == "Gather"}
-        self._kept: list[InferenceResult] = []  # Outlines go by `id`, so these must stay alive.
+        self._kept: list[InferenceResult] = []  # Summaries go by `id`, so these must stay alive.
         has_writes = any(dialect_of(op).written(op) for op in ops)
-        self._memory = _Memory(self) if has_writes else None
+        self._aliases = _AliasTracker(self) if has_writes else None
         self._add_nodes(zip(graph.nodes, graph.results, strict=True))
 
     def shape_of(self, name: str) -> Dims | None:
@@ -103,11 +105,11 @@ class Dataflow:
 
     def final(self, name: str) -> str:
         """The name of a value as it is after all writes to its memory."""
-        return name if self._memory is None else self._memory.current(name)
+        return name if self._aliases is None else self._aliases.current(name)
 
     @property
     def overwritten_inputs(self) -> set[str]:
-        return set() if self._memory is None else self._memory.writes.keys() & self.graph.inputs
+        return set() if self._aliases is None else self._aliases.writes.keys() & self.graph.inputs
 
     def ancestors(self, names: Iterable[str]) -> list[Step]:
         """The steps that make these values or that they depend on, in order."""
@@ -134,7 +136,7 @@ class Dataflow:
     def read_wholly(self, node: Node, inputs: Sequence[str], shape: Dims | None) -> str:
         """Add a step for a result that the graph has no name for, and return a name for it."""
         name, sources = self.new_name(node.title), [*filter(None, inputs)]
-        operands = tuple(Operand(0, self.shape_of(source)) for source in sources)
+        operands = tuple(OperandRead(0, self.shape_of(source)) for source in sources)
         self.values[name] = TensorType(shape, None)
         self.steps.append(Step(name, Pattern(shape, operands, has_rule=False), sources, node))
         return name
@@ -144,24 +146,24 @@ class Dataflow:
 
     def _add_nodes(self, nodes: Iterable[tuple[Node, InferenceResult]]) -> None:
         """This loop sets the cost of the analysis, so an ordinary node takes a short path."""
-        steps, outlines, memory = self.steps, self._outlines, self._memory
+        steps, summaries, aliases = self.steps, self._summaries, self._aliases
         for node, result in nodes:
             if result.runs and self._inline(node, result):
                 continue
             if node.op in self._gathers:
                 node, result = self._with_sources_of_indices(node, result)
-            outline = outlines.get(id(result))
-            if outline is None:
-                outline = outlines[id(result)] = self._outline(node, result)
-            inputs = node.inputs if memory is None else [*map(memory.current, node.inputs)]
+            summary = summaries.get(id(result))
+            if summary is None:
+                summary = summaries[id(result)] = self._summarize(node, result)
+            inputs = node.inputs if aliases is None else [*map(aliases.current, node.inputs)]
             count = len(steps)
-            for position, pattern in outline.patterns:
+            for position, pattern in summary.patterns:
                 if position < len(node.outputs) and (name := node.outputs[position]):
                     steps.append(self.add(name, pattern, inputs, node))
-            if outline.has_hidden_edges:
-                self._add_hidden_edges(node, outline, inputs, count)
-            if memory is not None:
-                memory.note(node, outline.op, inputs, steps[count:])
+            if summary.has_hidden_edges:
+                self._add_hidden_edges(node, summary, inputs, count)
+            if aliases is not None:
+                aliases.note(node, summary.op, inputs, steps[count:])
 
     def _with_sources_of_indices(
         self, node: Node, result: InferenceResult
@@ -173,42 +175,39 @@ class Dataflow:
             self._kept.append(result)
         return node, result
 
-    def _outline(self, node: Node, result: InferenceResult) -> _Outline:
+    def _summarize(self, node: Node, result: InferenceResult) -> _NodeSummary:
         op, known = plain(node.op), [*map(follows_from_sizes, result.outputs)]
         is_special = op.name in (_UNTRACED, _OVERWRITTEN)
         if all(known):
-            return _Outline(op, (), is_special)
+            return _NodeSummary(op, (), is_special)
         patterns = self._patterns.of(node, op, result)
         uses = data_variables(op, result) if self._has_data else ()
-        makes = [
-            (
-                position,
-                [v for v in variables_in(value) if v.role != "dim"] if self._has_data else [],
-            )
-            for position, value in enumerate(result.outputs)
-        ]
-        makes = [(i, own) for i, own in makes if own or isinstance(result.outputs[i], Opaque)]
+        makes = []
+        for position, value in enumerate(result.outputs):
+            own = [v for v in variables_in(value) if v.role != "dim"] if self._has_data else []
+            if own or isinstance(value, Opaque):
+                makes.append((position, own))
         is_opaque = takes_opaque(op, result)
         unknown = [(i, pattern) for i, pattern in enumerate(patterns) if not known[i]]
         has_hidden_edges = bool(is_special or uses or makes or is_opaque)
-        return _Outline(op, unknown, has_hidden_edges, uses, is_opaque, makes)
+        return _NodeSummary(op, unknown, has_hidden_edges, uses, is_opaque, makes)
 
     def _add_hidden_edges(
-        self, node: Node, outline: _Outline, inputs: Sequence[str], first: int
+        self, node: Node, summary: _NodeSummary, inputs: Sequence[str], first: int
     ) -> None:
         """Make the steps from `first` on depend on values to which no edge of the graph leads.
 
         A formula can hold a number that came from a tensor's elements, such as that of `item()`.
         """
-        needs = [self._origins[v] for v in outline.uses if v in self._origins]
-        needs += self._opaque if outline.takes_opaque else ()
+        needs = [self._origins[v] for v in summary.uses if v in self._origins]
+        needs += self._opaque if summary.takes_opaque else ()
         if needs:
             self.steps[first:] = [step._replace(needs=needs) for step in self.steps[first:]]
-        if outline.op.name == _OVERWRITTEN:
+        if summary.op.name == _OVERWRITTEN:
             self.steps[first:] = map(self._after_unseen_write, self.steps[first:])
-        elif outline.op.name == _UNTRACED and inputs:
-            self.escaped.append(self.read_wholly(node, inputs, None))
-        for position, variables in outline.makes:
+        elif summary.op.name == _UNTRACED and inputs:
+            self.untraced.append(self.read_wholly(node, inputs, None))
+        for position, variables in summary.makes:
             if position < len(node.outputs) and (name := node.outputs[position]):
                 self._opaque += [] if variables else [name]
                 for variable in variables:
@@ -217,7 +216,7 @@ class Dataflow:
     def _after_unseen_write(self, step: Step) -> Step:
         """The write may have put anything anywhere, so the value reads all inputs wholly."""
         inputs = [*self.graph.inputs]
-        operands = [Operand(0, self.shape_of(name)) for name in inputs]
+        operands = [OperandRead(0, self.shape_of(name)) for name in inputs]
         pattern = step.pattern._replace(operands=(*step.pattern.operands, *operands))
         return step._replace(pattern=pattern, sources=[*step.sources, *inputs])
 
@@ -251,9 +250,9 @@ class Dataflow:
         return True
 
 
-def _in_place(shape: Dims | None) -> Operand:
+def _in_place(shape: Dims | None) -> OperandRead:
     """An operand that is read at the output's own positions."""
-    return Operand(0, shape, None if shape is None else tuple(range(len(shape))))
+    return OperandRead(0, shape, None if shape is None else tuple(range(len(shape))))
 
 
 # Writes in place
@@ -275,7 +274,7 @@ class _Version:
     seen: dict[str, int]
 
 
-class _Memory:
+class _AliasTracker:
     """Tracks which tensors may share memory, so that a write to one reaches the readers of all."""
 
     _CONSTANTS = _SEPARATOR  # The graph does not say which constants share memory, so all may.
@@ -310,7 +309,7 @@ class _Memory:
                     view.axes.index(axis) if axis is not None and axis in view.axes else None
                     for axis in place.axes
                 ]
-                update = Operand(1, flow.shape_of(written), tuple(shared) or None)
+                update = OperandRead(1, flow.shape_of(written), tuple(shared) or None)
                 others = [axis for axis in range(len(view.axes)) if axis not in shared]
                 # A write to a buffer of the model lasts into its next run.
                 access = Access(positional=others, is_random=view.base == self._CONSTANTS)

@@ -23,7 +23,7 @@ from symshape.algebra import (
     select,
     variables_of,
 )
-from symshape.analysis.access import current_name, formula_of, symbol_of, workspace_behind
+from symshape.analysis.access import current_name, raw_formula, symbol_of, workspace_behind
 from symshape.analysis.regions.boxes import Box, Boxes, Extent, Interval, candidates, whole
 from symshape.analysis.regions.dataflow import Dataflow
 from symshape.api.builder import collector_paused
@@ -38,7 +38,7 @@ from symshape.symbols.tensor import Tensor
 Region: TypeAlias = tuple[slice, ...] | tuple[EllipsisType]
 
 
-# With a step for each node, this bounds the proofs that only make formulas shorter.
+# The prover's budget for making formulas shorter. A walk gets one more step for each node.
 _PROOF_STEPS = 400
 
 
@@ -60,7 +60,7 @@ def input_regions(tensor: Tensor, index: object = ...) -> dict[str, Region]:
     box = whole(None) if shape is None else box_of(flow.facts, shape, _items(workspace, index))
     if flow.facts.prove(box.condition) is False:
         return {}
-    # What an empty part reads does not matter, so the search may assume that the part is not.
+    # What an empty part reads does not matter, so the walk may assume that it is not empty.
     boxes = Boxes(flow.facts.given(box.condition).rationed(_PROOF_STEPS + len(flow.steps)))
     found = regions_of(flow, boxes, flow.final(name), Box(box.extents))
     return {
@@ -77,7 +77,7 @@ def regions_of(flow: Dataflow, boxes: Boxes, name: str, box: Box) -> dict[str, B
     def read_wholly(names: Iterable[str]) -> None:
         found.update((own, whole(flow.shape_of(own))) for own in names)
 
-    read_wholly(flow.escaped)
+    read_wholly(flow.untraced)
     for name, pattern, sources, _, needs in reversed(flow.steps):
         wanted = found.get(name)
         if wanted is None:
@@ -110,7 +110,7 @@ def _items(workspace: Workspace, index: object) -> list[Dim | slice | EllipsisTy
     """The items of an index, with formulas in the place of symbols."""
 
     def integer(item: object) -> Dim:
-        if isinstance(item, IntSymbol) and isinstance(formula := formula_of(item), Int | int):
+        if isinstance(item, IntSymbol) and isinstance(formula := raw_formula(item), Int | int):
             if isinstance(formula, Int) and workspace_behind(item) is not workspace:
                 raise IndexingError(f"{item} belongs to another engine; declare it with engine.dim")
             return formula
@@ -179,7 +179,7 @@ def _ends(op: RegionContext, item: Dim | slice, size: Dim) -> tuple[Dim, Dim]:
 
 
 def _before_running(interval: Interval) -> Interval:
-    """Without the limits that only a run of the model could give a value."""
+    """The interval without the bounds that depend on data, and so are unknown before a run."""
 
     def is_given(base: Dim) -> bool:
         return all(variable.role in ("dim", "value") for variable in variables_of(base))

@@ -1,7 +1,7 @@
 """`Locality`: where one dim lies in each tensor, and which nodes are not local along it.
 
-Take the inputs from some position of the dim on, as a piece does. A tensor is *local* if it is then
-the same as before, only shifted along one axis and apart from a margin at each end. This module
+Suppose that the inputs are cut to a range of the dim, as for a piece. A tensor is *local* if it is
+then a slice of the whole tensor along one axis, apart from a margin at each end. This module
 proves that step by step. `tiling.py` works out the shifts and the margins for given sizes.
 """
 
@@ -26,7 +26,7 @@ from symshape.algebra import (
     prod,
     variables_of,
 )
-from symshape.analysis.regions.accesses import Operand
+from symshape.analysis.regions.accesses import OperandRead
 from symshape.analysis.regions.boxes import quotient
 from symshape.analysis.regions.dataflow import Dataflow, Step
 from symshape.engine.ir import Dims, Node, TensorType
@@ -57,7 +57,10 @@ class Stage:
 
 
 class Place(NamedTuple):
-    """The dim lies along `axis`, which holds `outer` runs of the stage's size after one another."""
+    """The dim lies along `axis`, whose size is `outer` times the stage's size.
+
+    `outer` is 1 unless a reshape has merged earlier axes into this one, as in `batch*frames`.
+    """
 
     axis: int
     stage: Stage
@@ -72,7 +75,7 @@ class Unplaced(Enum):
     ON_SEVERAL_AXES = "has the dim on several axes"
 
 
-State: TypeAlias = Place | Unplaced
+Placement: TypeAlias = Place | Unplaced
 
 
 class Obstacle(NamedTuple):
@@ -89,7 +92,7 @@ class _NotLocal(Exception):
     """Its argument is the reason, in which `{}` stands for the dim."""
 
 
-class _Move(NamedTuple):
+class _Transfer(NamedTuple):
     """Where a step has the dim, and the span that it reads of each operand that has a place."""
 
     axis: int
@@ -99,7 +102,7 @@ class _Move(NamedTuple):
 
 
 class Growth:
-    """How fast formulas grow with a dim, at given values of the other variables."""
+    """The slope of formulas in a dim, at large sizes and given values of the other variables."""
 
     def __init__(self, dim: Var, point: Mapping[Variable, int | float]) -> None:
         self._near: Values = {**point, dim: FAR}  # type: ignore[dict-item]
@@ -146,11 +149,11 @@ class Locality:
         self.obstacles: dict[str, Obstacle] = {}  # by the name of the step
         self.stages: list[Stage] = []  # each after its sources
         self._growth = Growth(dim, sample_point(flow))
-        self._states: dict[str, State] = {}
+        self._states: dict[str, Placement] = {}
         self._known: dict[object, Stage] = {}
-        self._moves: dict[object, _Move | None] = {}
-        for name in flow.graph.inputs:
-            self._states[name] = self._as_input(flow.shape_of(name))
+        self._transfers: dict[object, _Transfer | None] = {}
+        for source in flow.graph.inputs:
+            self._states[source] = self._as_input(flow.shape_of(source))
         for step in steps:
             try:
                 self._states[step.name] = self._follow(step)
@@ -159,7 +162,7 @@ class Locality:
                 self.obstacles[step.name] = self._inherited(step) or obstacle
                 self._states[step.name] = self._as_input(step.pattern.shape)
 
-    def state(self, name: str) -> State:
+    def state(self, name: str) -> Placement:
         if name not in self._states:
             self._states[name] = self._without_place(name)
         return self._states[name]
@@ -177,7 +180,7 @@ class Locality:
         formulas = value.values or () if isinstance(value, TensorType) else variables_in(value)
         return Unplaced.AS_NUMBER if any(map(self._mentions, formulas)) else Unplaced.NOT_AT_ALL
 
-    def _as_input(self, shape: Dims | None) -> State:
+    def _as_input(self, shape: Dims | None) -> Placement:
         axes = self._axes_in(shape)
         if shape is None or len(axes) != 1:
             return Unplaced.ON_SEVERAL_AXES if axes else Unplaced.NOT_AT_ALL
@@ -194,7 +197,7 @@ class Locality:
                 return self.obstacles[source]
         return None
 
-    def _follow(self, step: Step) -> State:
+    def _follow(self, step: Step) -> Placement:
         """The state of a step's result. Raises `_NotLocal` if it has none."""
         key: list[object] = [id(step.pattern)]  # Repeated layers are checked only once.
         stages = []
@@ -205,20 +208,20 @@ class Locality:
                 stages.append(state.stage)
             else:
                 key.append(state.value)
-        move = self._moves.get(whole := tuple(key))
-        if move is None and whole not in self._moves:
-            move = self._moves[whole] = self._move(step)
+        transfer = self._transfers.get(whole := tuple(key))
+        if transfer is None and whole not in self._transfers:
+            transfer = self._transfers[whole] = self._transfer(step)
             sizes = (stage.size for stage in stages)
-            if move and (
-                fault := self._growth.fault(move.size, zip(sizes, move.spans, strict=True))
+            if transfer and (
+                fault := self._growth.fault(transfer.size, zip(sizes, transfer.spans, strict=True))
             ):
-                del self._moves[whole]
+                del self._transfers[whole]
                 raise _NotLocal(fault)
-        if move is None:
+        if transfer is None:
             return self._without_place(step.name)
-        return Place(move.axis, self._stage(move, stages, step.node), move.outer)
+        return Place(transfer.axis, self._stage(transfer, stages, step.node), transfer.outer)
 
-    def _move(self, step: Step) -> _Move | None:
+    def _transfer(self, step: Step) -> _Transfer | None:
         """None if the result has no axis with the dim."""
         pattern, access = step.pattern, step.pattern.access
         if access.is_random:
@@ -229,7 +232,7 @@ class Locality:
         is_source = not any(isinstance(self.state(name), Place) for name in step.sources)
         if is_source and any(axis in access.positional for axis in axes):
             raise _NotLocal("depends on the position along {}")
-        placed, fixed = self._sorted_operands(step)
+        placed, fixed = self._split_operands(step)
         if not pattern.has_rule and (placed or axes):
             raise _NotLocal("has no region rule, so it may read all of {}")
         if placed and access.is_reshape:
@@ -253,9 +256,11 @@ class Locality:
         size = quotient(self.flow.facts, pattern.shape[axis], outer)
         if size is None:
             raise _NotLocal(_UNRELATED_SIZE)
-        return _Move(axis, outer, size, spans)
+        return _Transfer(axis, outer, size, spans)
 
-    def _sorted_operands(self, step: Step) -> tuple[list[tuple[Operand, Place]], list[Operand]]:
+    def _split_operands(
+        self, step: Step
+    ) -> tuple[list[tuple[OperandRead, Place]], list[OperandRead]]:
         """The operands that have a place, and those that are the same in each piece."""
         placed, fixed = [], []
         is_number = any(map(self._mentions, step.pattern.numbers))
@@ -273,7 +278,7 @@ class Locality:
             raise _NotLocal("computes with the size of {}")
         return placed, fixed
 
-    def _span_along(self, operand: Operand, place: Place) -> Span:
+    def _span_along(self, operand: OperandRead, place: Place) -> Span:
         entry = None if operand.axes is None else operand.axes[place.axis]
         if entry is None:
             raise _NotLocal("reads all of {}")
@@ -292,10 +297,10 @@ class Locality:
         self,
         step: Step,
         axis: int | None,
-        placed: list[tuple[Operand, Place]],
-        fixed: list[Operand],
+        placed: list[tuple[OperandRead, Place]],
+        fixed: list[OperandRead],
     ) -> None:
-        """Check that only the operands' own axes of the dim tell its positions apart."""
+        """Check that a position along the dim matters only on the axes that hold the dim."""
         access = step.pattern.access
         if axis is not None and (axis in access.positional or access.is_reshape):
             raise _NotLocal("depends on the position along {}")
@@ -308,13 +313,18 @@ class Locality:
                 if along is not None and along == axis:
                     # A part that is joined to one end acts like padding.
                     if not (access.is_concat and placed and isinstance(entry, Span)):
-                        raise _NotLocal(_by_position(operand, position))
+                        raise _NotLocal(_position_reason(operand, position))
                 elif isinstance(entry, Span) and any(map(self._mentions, entry.formulas)):
                     raise _NotLocal("reads at positions that depend on the size of {}")
 
-    def _reshaped(self, step: Step, operand: Operand, place: Place, axes: list[int]) -> _Move:
-        """In row-major order, a tensor is some blocks that each run along the dim once. A reshape
-        is local if it keeps those blocks."""
+    def _reshaped(
+        self, step: Step, operand: OperandRead, place: Place, axes: list[int]
+    ) -> _Transfer:
+        """Follow the dim through a reshape.
+
+        In row-major order, a tensor is a series of blocks that each run along the dim once. The
+        reshape is local if it keeps those blocks.
+        """
         before, after, facts = operand.shape, step.pattern.shape, self.flow.facts
         if operand is not step.pattern.operands[0] or before is None or after is None:
             raise _NotLocal("reads all of {}")
@@ -332,20 +342,20 @@ class Locality:
             span = Span(0, divisor=width)
         else:
             span = Span(0, 0, new - 1, new, old)
-        return _Move(axis, outer, size, [span])
+        return _Transfer(axis, outer, size, [span])
 
-    def _stage(self, move: _Move, stages: Sequence[Stage], node: Node) -> Stage:
-        sources = tuple(dict.fromkeys(zip(stages, move.spans, strict=True)))
-        if len(sources) == 1 and sources[0][1] == IN_PLACE and stages[0].size == move.size:
+    def _stage(self, transfer: _Transfer, stages: Sequence[Stage], node: Node) -> Stage:
+        sources = tuple(dict.fromkeys(zip(stages, transfer.spans, strict=True)))
+        if len(sources) == 1 and sources[0][1] == IN_PLACE and stages[0].size == transfer.size:
             return stages[0]
-        stage = self._known.get((move.size, sources))
+        stage = self._known.get((transfer.size, sources))
         if stage is None:
-            stage = self._known[move.size, sources] = Stage(move.size, sources, node)
+            stage = self._known[transfer.size, sources] = Stage(transfer.size, sources, node)
             self.stages.append(stage)
         return stage
 
 
-def _by_position(operand: Operand, axis: int) -> str:
+def _position_reason(operand: OperandRead, axis: int) -> str:
     size = (operand.shape or ())[axis]
     if not isinstance(size, Var):
         return "reads a table by the position along {}"

@@ -379,7 +379,7 @@ def dim_named(flow: Dataflow, name: str) -> Var:
 def local_dim(flow: Dataflow, name: str, outputs: Sequence[str]) -> LocalDim:
     """Prove that these outputs are local along a dim, or raise ShapeError."""
     finals = {own: flow.final(own) for own in outputs}
-    steps = flow.ancestors([*finals.values(), *flow.escaped])
+    steps = flow.ancestors([*finals.values(), *flow.untraced])
     locality = Locality(flow, dim_named(flow, name), steps, name)
     states = {own: locality.state(own) for own in flow.graph.inputs}
     if not any(state is not Unplaced.NOT_AT_ALL for state in states.values()):

@@ -25,8 +25,8 @@ class Dependence(NamedTuple):
     """How one output depends on one dim.
 
     A local output has the dim along `axis`, and gains `positions` for each stride of its `window`.
-    For any other there are `obstacles` in the model's order, and perhaps `cuts` after them: the
-    earliest, and then the earliest of those with the fewest tensors if that is another.
+    Any other output has `obstacles`, in the model's order, and may have `cuts` after them. These
+    are the earliest cut and, if a later one crosses fewer tensors, the narrowest.
     """
 
     output: str
@@ -44,11 +44,11 @@ def dependences(engine: SymbolEngine) -> list[Dependence]:
     flow = Dataflow(workspace_of(engine).graph)
     given = _dims_in(flow, [*flow.graph.inputs])
     finals = {output.name: flow.final(output.name) for output in engine.outputs}
-    all_steps = flow.ancestors([*finals.values(), *flow.escaped])
+    all_steps = flow.ancestors([*finals.values(), *flow.untraced])
     localities: dict[Var, Locality] = {}
     found = []
     for output, final in finals.items():
-        steps = flow.ancestors([final, *flow.escaped])
+        steps = flow.ancestors([final, *flow.untraced])
         for dim in dict.fromkeys([*given, *_dims_in(flow, [output])]):
             if dim not in localities:
                 localities[dim] = Locality(flow, dim, all_steps)

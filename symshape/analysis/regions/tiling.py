@@ -1,8 +1,8 @@
 """`Tiling`: the bounds of the pieces along one dim, for one request.
 
-A piece leaves out a multiple of the alignment at the start, so each stage is shifted by a whole
-number of elements. It is accepted only after a check, with its own sizes, that every stage holds
-all that is needed of it, and that the model takes those sizes.
+A piece starts at a multiple of the *alignment*, the model's overall stride along the dim, so each
+`Stage` is shifted by a whole number of elements. Each piece is checked at its own sizes: the model
+must accept them, and every stage must hold all the positions that are read of it.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from symshape.analysis.regions.locality import FAR, Growth, Locality, Obstacle, 
 from symshape.ops.regions.reads import Span
 
 Point: TypeAlias = Mapping[Variable, int | float]
-# For each stage, the positions that are read. They pass an end where padding is read.
+# For each stage, the start and stop of what is read. They lie outside it where padding is read.
 Needs: TypeAlias = dict[Stage, tuple[int, int]]
 
 
@@ -98,12 +98,12 @@ class Tiling:
         return position * rate.numerator // rate.denominator
 
     def share(self, stage: Stage, first: int, last: int) -> tuple[int, int]:
-        """The positions of a stage that belong to these of the dim. The last takes the rest."""
+        """The range of a stage that belongs to a range of the dim. The last one takes the rest."""
         size = self.size(stage)
         stop = size if last >= self.length else min(self.shift(stage, last), size)
         return min(self.shift(stage, first), size), stop
 
-    def _is_alike(self, length: int) -> bool:
+    def _behaves_like_whole(self, length: int) -> bool:
         """Whether the model takes this size, and has the same offsets there as for the whole."""
         if length not in self._verdicts:
             point, graph = self.point_at(length), self._locality.flow.graph
@@ -142,7 +142,7 @@ class Tiling:
 
     def _serves(self, needs: Needs, start: int, stop: int) -> bool:
         """Whether this piece holds all that is needed, and pads where the whole does."""
-        if not self._is_alike(stop - start):
+        if not self._behaves_like_whole(stop - start):
             return False
         for stage in self._stages:
             size, shift = self.size(stage), self.shift(stage, start)
@@ -206,7 +206,7 @@ class Tiling:
         The last piece starts at an aligned position too, so the length keeps the remainder.
         """
         step, whole = self.alignment, self.length
-        left, right = self.far().context()
+        left, right = self._lengthened().context()
         usual = -(-left // step) * step + size + right
         shortest = max(usual, *(stop - start for start, stop in least))
         for length in range(shortest + (whole - shortest) % step, whole, step):
@@ -215,8 +215,8 @@ class Tiling:
                 return [(start, start + length) for start in starts]
         return [(0, whole)] * len(least)
 
-    def far(self) -> Tiling:
-        """The same for a request with this remainder, whose middle is far from both ends."""
+    def _lengthened(self) -> Tiling:
+        """The tiling of a very long request with the same remainder modulo the alignment."""
         length = self.length + FAR // self.alignment * self.alignment
         point = {**self._point, self._locality.dim: length}
         return Tiling(self._locality, self._inputs, self._outputs, point)

@@ -11,7 +11,7 @@ from itertools import islice
 from attrs import frozen
 
 from symshape.algebra import LimitError, Scalar, ShapeError, UndecidedError, as_dim
-from symshape.analysis.access import all_shapes, condition_of, formula_of
+from symshape.analysis.access import all_shapes, condition_of, raw_formula
 from symshape.analysis.flops import Flops, count_flops
 from symshape.analysis.memory.fitting import Fit
 from symshape.analysis.memory.modes import MODES
@@ -232,7 +232,9 @@ def _show_formulas(engine: SymbolEngine, plan: MemoryPlan, flops: Flops, show_al
     terms, total = _formulas(lambda: plan.peak_terms), _formulas(lambda: [flops.total])
     assumed = [condition_of(assumption) for assumption in engine.assumptions]
     shown = terms if show_all else terms[:_ROWS]
-    counts = {op: formula_of(count) for op, count in flops.by_operation.items()} if show_all else {}
+    counts = (
+        {op: raw_formula(count) for op, count in flops.by_operation.items()} if show_all else {}
+    )
     legend = Legend((), [*shown, *total, *assumed, *counts.values()], engine.dims)
 
     def section(title: str, formulas: Sequence[Scalar]) -> None:
@@ -259,7 +261,7 @@ def _show_formulas(engine: SymbolEngine, plan: MemoryPlan, flops: Flops, show_al
 def _formulas(make: Callable[[], Sequence[Symbol]]) -> list[Scalar]:
     """The formulas of these symbols, or none if they exceed the limit on a formula's size."""
     try:
-        return [*map(formula_of, make())]
+        return [*map(raw_formula, make())]
     except LimitError:
         return []
 

@@ -67,7 +67,7 @@ HARMLESS_NOTES = frozenset({"conflict", "note"})
 
 # What is wrong if a condition fails. With a function, the formulas are printed only on failure.
 Message: TypeAlias = str | Callable[[], str]
-# The result for each `(op, *input types)`. More facts never make one wrong, so it outlasts them.
+# The result for each `(op, *input types)`. New facts never make one wrong, so it is kept.
 Memo: TypeAlias = "dict[tuple[Op | Value, ...], InferenceResult]"
 T = TypeVar("T")
 

@@ -66,7 +66,7 @@ class Rule:
     def __reduce__(self) -> Reduction:
         if self._is_shared():
             return reduction("rule", self.name, self.since, self.is_built_in)
-        own = self.function._function if isinstance(self.function, FedFunction) else self.function
+        own = self.function._function if isinstance(self.function, NeedsWrapper) else self.function
         return reduction("own rule", self.name, own, self.since, tuple(self.tags), self.needs)
 
     def _is_shared(self) -> bool:
@@ -204,9 +204,9 @@ def registering(
 
     def register(function: Function) -> Function:
         chosen = name if isinstance(name, str) else function.__name__
-        fed = FedFunction(function, needs) if needs else function
+        wrapped = NeedsWrapper(function, needs) if needs else function
         is_built_in = registry is BUILT_IN
-        registry.add(Rule(chosen, fed, since, labels, tuple(needs), is_built_in=is_built_in))
+        registry.add(Rule(chosen, wrapped, since, labels, tuple(needs), is_built_in=is_built_in))
         return function
 
     return register(name) if callable(name) else register
@@ -216,7 +216,7 @@ def registering(
 rule: RuleDecorator = functools.partial(registering, BUILT_IN)  # type: ignore[assignment]
 
 
-class FedFunction:
+class NeedsWrapper:
     """Wraps a rule with `needs`, and passes it only the shape or the elements of each input."""
 
     def __init__(self, function: Callable[..., Outputs], needs: InputUses) -> None:
@@ -224,8 +224,8 @@ class FedFunction:
         self._function, self._needs = function, tuple(needs)
 
     def __call__(self, op: Context, /, *args: Value, **kwargs: Value) -> Outputs:
-        fed = [_part_needed(op, *pair) for pair in zip(args, self._needs, strict=False)]
-        return self._function(op, *fed, *args[len(fed) :], **kwargs)
+        parts = [_part_needed(op, *pair) for pair in zip(args, self._needs, strict=False)]
+        return self._function(op, *parts, *args[len(parts) :], **kwargs)
 
 
 def _part_needed(op: Context, argument: Value, need: str) -> Value:

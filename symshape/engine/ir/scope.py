@@ -152,8 +152,8 @@ class ShapeEnv:
         self.values: dict[str, Value] = {"": None}
         self.variables: dict[str, Variable] = {}
         self.aliases: dict[str, str] = {}  # other names of variables
-        self.made = {} if made is None else made
-        self.pinned = dict(pinned or {})
+        self.made = {} if made is None else made  # the variables that rules have made
+        self.pinned = dict(pinned or {})  # the variables that a specialization gives a value
 
         self.ranges: dict[Var, Range] = {}
         self.requirements: dict[Cond, Requirement] = {}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import symshape as ss
 from symshape.algebra import Dim, prod
 from symshape.analysis.access import workspace_of
-from symshape.analysis.regions.accesses import Operand, Pattern
+from symshape.analysis.regions.accesses import OperandRead, Pattern
 from symshape.analysis.regions.dataflow import Dataflow, Step
 from symshape.ops.regions.reads import Span
 from symshape.rewriting.analysis.facts import GraphFacts
@@ -78,7 +78,7 @@ class AxisAnalysis:
             shared |= inner.shared
         return AxisReads(links, shared) if shared.isdisjoint(links) else None
 
-    def _links(self, pattern: Pattern, operand: Operand, axis: int) -> list[Link] | None:
+    def _links(self, pattern: Pattern, operand: OperandRead, axis: int) -> list[Link] | None:
         """The axes of one operand that follow an axis of the output."""
         shape, own, equal = pattern.shape or (), operand.shape or (), self.facts.equal
         if pattern.access.is_reshape and operand is pattern.operands[0]:
@@ -100,7 +100,7 @@ class AxisAnalysis:
         return found
 
 
-def inputs_of(operand: Operand) -> set[int]:
+def inputs_of(operand: OperandRead) -> set[int]:
     """The indices of the node's inputs that an operand is made from."""
     if isinstance(operand.source, int):
         return {operand.source}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from functools import cache
 
-from symshape.analysis.memory.onnxruntime.planner import Buffer, Schedule
+from symshape.analysis.memory.onnxruntime.planner import ArenaBuffer, KernelSchedule
 
 _FIRST_REGION = 1 << 20
 _GRANULE = 256  # The arena hands out multiples of this.
@@ -31,10 +31,10 @@ class Arena:
         self._next_region = first_region
         self._starts: list[int] = []
         self._sizes: list[int] = []
-        self._used: list[int] = []  # like the two above, for each region, the newest first
+        self._used: list[int] = []  # These three have an item for each region, the newest first.
         self._free: list[tuple[int, int]] = []  # the size and address of each free chunk, sorted
-        self._free_at: dict[int, int] = {}  # by address, the size
-        self._free_before: dict[int, int] = {}  # by end, the size
+        self._free_at: dict[int, int] = {}  # each free chunk's size, by its address
+        self._free_before: dict[int, int] = {}  # each free chunk's size, by its end
         self._taken: dict[int, int] = {}
 
     @property
@@ -91,13 +91,13 @@ class Arena:
         del self._free_at[address], self._free_before[address + size]
 
 
-def pattern_bytes(schedule: Schedule) -> int:
+def pattern_bytes(schedule: KernelSchedule) -> int:
     """The size of the one block in which later requests of the same shapes keep their tensors.
 
     Each buffer goes into the tightest gap at the time of its allocation, or else on top.
     """
     live: list[tuple[int, int]] = []  # the start and end of each buffer, sorted
-    places: dict[Buffer, tuple[int, int]] = {}
+    places: dict[ArenaBuffer, tuple[int, int]] = {}
     total = 0
     for step in schedule.steps:
         for buffer in step.allocated:
@@ -118,7 +118,7 @@ def pattern_bytes(schedule: Schedule) -> int:
 class Replay:
     """Serves requests of one size from a new arena, and reports what is resident afterwards."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: KernelSchedule) -> None:
         self._schedule, self._pattern_bytes = schedule, cache(pattern_bytes)
 
     def resident_bytes(self, scale: float = 1) -> tuple[int, int]:
@@ -127,7 +127,7 @@ class Replay:
         Requests of `scale` times the size are replayed by scaling the regions the other way.
         """
         arena = Arena(_rounded(int(_FIRST_REGION / scale), _GRANULE))
-        seen = set[tuple[Schedule, int]]()
+        seen = set[tuple[KernelSchedule, int]]()
         totals = []
         for _ in range(3):
             for address in self._run(self._schedule, arena, seen, _GROWTH_STEPS):
@@ -136,7 +136,11 @@ class Replay:
         return totals[0], totals[-1]
 
     def _run(
-        self, schedule: Schedule, arena: Arena, seen: set[tuple[Schedule, int]], stage: int
+        self,
+        schedule: KernelSchedule,
+        arena: Arena,
+        seen: set[tuple[KernelSchedule, int]],
+        stage: int,
     ) -> list[int]:
         """Run a graph at `stage / _GROWTH_STEPS` of its sizes. Returns its results' addresses."""
 
@@ -146,7 +150,7 @@ class Replay:
         has_pattern = (schedule, stage) in seen
         seen.add((schedule, stage))
         pattern = [allocate(self._pattern_bytes(schedule))] if has_pattern else []
-        addresses: dict[Buffer, list[int]] = {}
+        addresses: dict[ArenaBuffer, list[int]] = {}
         for allocated, workspace, allocates_last, _, bodies, freed in schedule.steps:
             blocks = [*map(allocate, workspace)] if allocates_last else []
             for buffer in allocated:
@@ -164,7 +168,11 @@ class Replay:
         return [address for blocks in addresses.values() for address in blocks]
 
     def _run_bodies(
-        self, bodies: list[Schedule], arena: Arena, seen: set[tuple[Schedule, int]], stage: int
+        self,
+        bodies: list[KernelSchedule],
+        arena: Arena,
+        seen: set[tuple[KernelSchedule, int]],
+        stage: int,
     ) -> list[int]:
         """Each trip's results live until the next trip ends. Returns those of the last."""
         state: list[int] = []

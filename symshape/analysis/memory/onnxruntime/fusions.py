@@ -156,7 +156,7 @@ class _Fuser:
         assert isinstance(pattern, _Call)
         for root in [k for k in self.kernels if k.name in pattern.operators and k.outputs]:
             for match in self._matches(pattern, root.outputs[0], Match((), {})):
-                if self._is_private(match) and fusion.applies(match):
+                if self._is_self_contained(match) and fusion.applies(match):
                     self._replace(match, fusion)
                     break
 
@@ -183,7 +183,7 @@ class _Fuser:
         for match in self._matches(patterns[0], tensors[0] if tensors else ABSENT, found):
             yield from self._all_match(patterns[1:], tensors[1:], match)
 
-    def _is_private(self, match: Match) -> bool:
+    def _is_self_contained(self, match: Match) -> bool:
         """Whether nothing outside the group reads a tensor from inside it."""
         inside = (tensor for kernel in match.kernels[1:] for tensor in kernel.outputs)
         return all(reader in match.kernels for t in inside for reader in self._readers[t])

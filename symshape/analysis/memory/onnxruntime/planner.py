@@ -24,7 +24,7 @@ _IN_PLACE = {
 
 
 @define(eq=False)
-class Buffer:
+class ArenaBuffer:
     nbytes: int
     in_pattern: bool  # The memory pattern leaves out outputs and sequences.
     items: int = 1  # A sequence has a block for each item.
@@ -34,27 +34,27 @@ class Buffer:
         return _blocks(self.nbytes, self.items)
 
 
-class Step(NamedTuple):
+class KernelRun(NamedTuple):
     """One kernel's run: it allocates, takes and returns its workspace, and then frees."""
 
-    allocated: list[Buffer]
+    allocated: list[ArenaBuffer]
     workspace: list[int]
-    allocates_last: bool  # if it takes its workspace first
+    allocates_last: bool  # whether it takes its workspace before it allocates its outputs
     heap: int
-    bodies: list[Schedule]
-    freed: list[Buffer]
+    bodies: list[KernelSchedule]
+    freed: list[ArenaBuffer]
 
 
 @define(eq=False)
-class Schedule:
+class KernelSchedule:
     """The kernels of a graph in the order in which they run. No step frees its outputs."""
 
-    steps: list[Step]
+    steps: list[KernelRun]
     repeats: bool = False  # for a loop's body
     grows: bool = False  # for a loop's body whose sizes change from trip to trip
 
 
-def schedule(graph: KernelGraph, labels: Mapping[Tensor, Labels], threads: int) -> Schedule:
+def schedule(graph: KernelGraph, labels: Mapping[Tensor, Labels], threads: int) -> KernelSchedule:
     return _Planner(graph, labels, threads, owns_outputs=True).schedule
 
 
@@ -73,20 +73,22 @@ class _Planner:
             [x for kernel in graph.kernels for x in kernel.inputs] + graph.outputs
         )
         self._erases = any(kernel.name == "SequenceErase" for kernel in graph.kernels)
-        self._buffers: dict[Tensor, Buffer] = {}
-        self._pending: Counter[Buffer] = Counter()  # how many reads of each are still to come
-        self._keys: dict[Buffer, Hashable] = {}
-        self._idle: dict[Hashable, list[Buffer]] = defaultdict(list)
-        self._last_steps: dict[Buffer, Step] = {}
-        self.schedule = Schedule([*map(self._step, graph.in_execution_order())])
+        self._buffers: dict[Tensor, ArenaBuffer] = {}
+        self._pending: Counter[ArenaBuffer] = Counter()  # how many reads of each are still to come
+        self._keys: dict[ArenaBuffer, Hashable] = {}
+        self._idle: dict[Hashable, list[ArenaBuffer]] = defaultdict(list)
+        self._last_steps: dict[ArenaBuffer, KernelRun] = {}
+        self.schedule = KernelSchedule([*map(self._step, graph.in_execution_order())])
         for buffer, step in self._last_steps.items():
             if not self._pending[buffer]:
                 step.freed.append(buffer)
 
-    def _step(self, kernel: Kernel) -> Step:
+    def _step(self, kernel: Kernel) -> KernelRun:
         workspace = arena_blocks(kernel, self._threads) + _trip_results(kernel)
         bodies = [self._body(kernel, body) for body in kernel.bodies if body.runs]
-        step = Step([], workspace, kernel.name in ALLOCATE_LAST, heap_bytes(kernel), bodies, [])
+        step = KernelRun(
+            [], workspace, kernel.name in ALLOCATE_LAST, heap_bytes(kernel), bodies, []
+        )
         for tensor in kernel.outputs:
             if buffer := self._buffer_for(tensor, kernel, step):
                 self._buffers[tensor] = buffer
@@ -99,7 +101,7 @@ class _Planner:
                     self._idle[self._keys[buffer]].append(buffer)
         return step
 
-    def _body(self, kernel: Kernel, body: KernelGraph) -> Schedule:
+    def _body(self, kernel: Kernel, body: KernelGraph) -> KernelSchedule:
         is_loop = kernel.name != "If"  # A branch writes straight into the outputs of its If.
         inside = _Planner(body, self._labels, self._threads, owns_outputs=is_loop).schedule
         inside.repeats = is_loop
@@ -107,7 +109,7 @@ class _Planner:
         inside.grows = is_loop and any(t.formulas is None and not t.is_sequence for t in made)
         return inside
 
-    def _buffer_for(self, tensor: Tensor, kernel: Kernel, step: Step) -> Buffer | None:
+    def _buffer_for(self, tensor: Tensor, kernel: Kernel, step: KernelRun) -> ArenaBuffer | None:
         """None if the tensor lies in memory that this graph does not own."""
         source, key = self._buffers.get(kernel.input(0)), self._key(tensor)
         is_output = tensor in self._outputs
@@ -135,7 +137,7 @@ class _Planner:
                 return source
             if self._idle[key]:
                 return self._idle[key].pop()
-        buffer = Buffer(tensor.nbytes, not is_output and not tensor.is_sequence)
+        buffer = ArenaBuffer(tensor.nbytes, not is_output and not tensor.is_sequence)
         buffer.items, self._keys[buffer] = tensor.size if tensor.is_sequence else 1, key
         step.allocated.append(buffer)
         return buffer

@@ -32,7 +32,7 @@ from symshape.ops.control.sequences import POSITION, OptionalType, SequenceType
 ITEM_OVERHEAD = 512  # bytes for each tensor of a list: its header, and the arena's rounding
 
 
-class Reader:
+class KernelReader:
     """Reads one specialization at one request. `unknown` collects what cannot be counted."""
 
     def __init__(

@@ -16,8 +16,8 @@ from symshape.analysis.memory.onnxruntime.arena import Replay
 from symshape.analysis.memory.onnxruntime.graph import KernelGraph
 from symshape.analysis.memory.onnxruntime.labels import ShapeLabels
 from symshape.analysis.memory.onnxruntime.optimizer import optimise
-from symshape.analysis.memory.onnxruntime.planner import Schedule, Step, schedule
-from symshape.analysis.memory.onnxruntime.reading import Reader
+from symshape.analysis.memory.onnxruntime.planner import KernelRun, KernelSchedule, schedule
+from symshape.analysis.memory.onnxruntime.reading import KernelReader
 from symshape.analysis.memory.onnxruntime.weights import ModelFile, weight_memory
 from symshape.analysis.memory.usage import MemoryUsage
 from symshape.engine.caches import BoundedCache
@@ -26,8 +26,8 @@ from symshape.engine.update.specialization import Specialization
 _LIBRARY_BYTES = 20 << 20  # the pages of onnxruntime's code and tables that a session touches
 _NODE_BYTES = 4 << 10  # a node as a message, in the graph and as a kernel
 _THREAD_BYTES = 512 << 10  # a thread's stack and packing buffers
-_LEAST_SAVING = 1 << 20  # that is worth naming
-_MAX_REMEMBERED = 64  # sizes; a search asks for most of them several times
+_LEAST_SAVING = 1 << 20  # An option that saves fewer bytes is not reported.
+_MAX_REMEMBERED = 64  # requests whose usage is cached, since a search repeats most of them
 
 # Whether a block just fits a region can halve the arena. So the requests are also replayed at these
 # multiples of their size: no answer may rest on a near miss, and smaller requests must fit too.
@@ -48,7 +48,7 @@ def this_machine() -> Machine:
     return Machine(os.cpu_count() or 1, 16 if has_avx512 else 8 if is_x86 else 1)
 
 
-class Session:
+class SessionModel:
     """Estimates the memory of a session, for requests that give the `known` variables."""
 
     def __init__(
@@ -65,13 +65,13 @@ class Session:
         return self._usages.get(frozenset(point.items()), lambda _: self._simulate(point))
 
     def _simulate(self, point: Assignment) -> MemoryUsage:
-        machine, reader = this_machine(), Reader(self._specialization, self._bounds, point)
+        machine, reader = this_machine(), KernelReader(self._specialization, self._bounds, point)
         graph = reader.graph(self._annotations)
         read = {tensor for kernel in graph.distinct_kernels() for tensor in kernel.inputs}
         made = optimise(graph, machine.block)
         weights = weight_memory(self._file, graph, made, {x for x in read if x.is_constant})
 
-        # What onnxruntime knows of the shapes lies between these, so the worst of them counts.
+        # It is not certain how much onnxruntime knows of the shapes, so the worst guess counts.
         labels = [{}, *(ShapeLabels(graph, simplifies).of for simplifies in (False, True))]
         schedules = [schedule(graph, known, machine.threads) for known in labels]
         replays = {replay: replay.resident_bytes() for replay in map(Replay, schedules)}
@@ -81,7 +81,7 @@ class Session:
         heap = max((step.heap for step in _steps(schedules[0])), default=0)
         runtime = _NODE_BYTES * self._file.node_count + _THREAD_BYTES * machine.threads
         held = _held_bytes(graph)
-        # Loading needs more only if the requests fit in what it frees.
+        # `room` is by how much the peak of loading exceeds what stays resident outside the arena.
         room = weights.loading_peak - weights.stored - weights.copies - held - heap
         parts = {
             "onnxruntime itself": _LIBRARY_BYTES + runtime,
@@ -110,7 +110,7 @@ def _held_bytes(graph: KernelGraph) -> int:
     return sum(tensor.nbytes for tensor in (*graph.inputs, *copied))
 
 
-def _steps(schedule: Schedule) -> Iterator[Step]:
+def _steps(schedule: KernelSchedule) -> Iterator[KernelRun]:
     for step in schedule.steps:
         yield step
         for body in step.bodies:

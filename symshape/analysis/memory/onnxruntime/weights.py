@@ -63,13 +63,16 @@ def _sizes(values: Iterable[object]) -> Iterator[int]:
 class WeightMemory(NamedTuple):
     stored: int
     copies: int  # what else stays resident: new constants, and blocks that were freed
-    loading_peak: int  # in all
+    loading_peak: int  # the most that the weights take at any time while the model loads
 
 
 def weight_memory(
     file: ModelFile, graph: KernelGraph, made: Sequence[Tensor], read: set[Tensor]
 ) -> WeightMemory:
-    """`graph` is optimised. That computed the constants in `made`, from some of those in `read`."""
+    """What the weights take in a session whose optimised graph is `graph`.
+
+    `read` are the constants that kernels read before optimising, and `made` those that it computed.
+    """
     weights = [*file.initializers, *file.attributes]
     stored = sum(weights)
     is_external = stored > _MAX_MESSAGE
@@ -92,9 +95,8 @@ def weight_memory(
     resident += sum(nlargest(_PINNED_HOLES, (n - _returned(n) for n in duplicates)))
     for tensor, packed in readers.items():
         resident += sum(packed.values())
-        if all(
-            packed.values()
-        ):  # The original is freed, or unmapped if it lies in a file of its own.
+        if all(packed.values()):
+            # The original is freed, or unmapped if it lies in a file of its own.
             resident -= tensor.nbytes - (0 if is_external else _left_behind(tensor.nbytes))
 
     loading_peak = max(

@@ -102,10 +102,8 @@ def _attention(kernel: Kernel, threads: int) -> list[int]:
     keys = [x for x in (*kernel.inputs[1:2], *kernel.outputs[1:2]) if len(x.shape) > 2]
     is_projected = len(kernel.input(1).shape) == 2  # Its second input is a weight.
     total = max([x.shape[-2] for x in keys] + [length] * (is_projected or not keys))
-    if (
-        "q_num_heads" in kernel.attrs or is_by_heads
-    ):  # ONNX's own operator reads its operands in place.
-        operands = [result.nbytes]
+    if "q_num_heads" in kernel.attrs or is_by_heads:
+        operands = [result.nbytes]  # ONNX's own operator reads its operands in place.
     elif is_projected:
         operands = [3 * result.nbytes, result.nbytes]
     else:
