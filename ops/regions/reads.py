@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from symshape.algebra import Dim, Facts, ShapeError
 from symshape.engine.ir import Context, Dims, Graph, Op, TensorType, Unknown, Value
+from symshape.pickling import stored_as
 
 # What a span reads where it leaves its axis. "clip" reads nothing there, and promises that a part
 # of the span is inside. With "skip", all of it may be outside. The others are modes of `numpy.pad`.
@@ -15,6 +16,7 @@ Edge: TypeAlias = Literal["clip", "skip", "edge", "reflect", "symmetric", "wrap"
 _FIRST_PROBE_SIZE = 1009  # unlike any size that a rule adds to a shape by itself
 
 
+@stored_as("span")
 class Span(NamedTuple):
     """The positions of one input axis that position `i` of the output's `axis` reads.
 
@@ -47,6 +49,7 @@ class Span(NamedTuple):
 AxisRead: TypeAlias = int | Span | None
 
 
+@stored_as("read")
 class Read(NamedTuple):
     """How an output reads one input. `axes` has an entry for each axis of the input.
 

@@ -57,6 +57,7 @@ def class_of(tag: str) -> type:
             import symshape.ops.jax
         else:
             import symshape.analysis.memory.plan
+            import symshape.analysis.regions.pieces
             import symshape.api.builder
             import symshape.ops.control.precomputed  # noqa: F401
     if tag not in RECORDS:

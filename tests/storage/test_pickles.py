@@ -97,7 +97,9 @@ def public_values():
     spying.rule("spy")(lambda op: contexts.append(op) or ss.TensorType([], "f4"))
     spying.apply("spy")
     branches = ss.from_onnx(REPORTS / "if_branch_on_dim.onnxtxt")
-    others = ss.SymbolEngine()
+    others, rows = ss.SymbolEngine(), ss.SymbolEngine()
+    rows.tensor("x", "n, 4")[1:]
+    pieces = ss.plan_pieces(rows, n=2)
     stored = [
         engine, engine.compile(), engine.compile()(n=2), x, y.operation, n, n / 2, n > 2, x.shape,
         ss.StrSymbol("a"), ss.DynamicSymbol(engine=others), others.csr_tensor("a", "n, n"),
@@ -105,11 +107,12 @@ def public_values():
         ss.ListShape([x.static_shape]), ss.TupleShape(), ss.TensorType([2], "i8", [1, 2]),
         ss.Window(3), ss.ops.normalise_slice(slice(1, None), n), ss.rules["conv"], story.links[0],
         plan.largest("n", 1000), *plan.buffers.values(), builder.engine.diagnostics[0], ss.ANY,
+        *pieces.pieces(n=5), ss.Span(0, -1, 1), ss.Read(ss.TensorType([2], "f4"), [ss.Span(0)]),
     ]  # fmt: skip
     refused = [
         engine.constraints[0], contexts[0], ss.count_flops(engine), builder, builder.subgraph(),
         *branches.inner_tensors.values(), plan, plan.at(n=2), ss.rules, story,
-        plan.usage(n=2),
+        plan.usage(n=2), pieces, ss.view(rows),
         object.__new__(ss.Trace),  # A real one would import torch.
     ]  # fmt: skip
     return stored, refused

@@ -29,7 +29,7 @@ from symshape.engine.ir import ASSUMPTIONS
 from symshape.engine.ir.types import shape_text
 from symshape.engine.messages import suggestions
 from symshape.ops.conversions import leaves
-from symshape.pickling import unpicklable
+from symshape.pickling import stored_as, unpicklable
 
 Slices: TypeAlias = dict[str, tuple[slice, ...]]
 Feed = TypeVar("Feed")
@@ -45,6 +45,7 @@ class _Array(Protocol):
     def __setitem__(self, index: tuple[slice, ...], value: Self, /) -> None: ...
 
 
+@stored_as("piece")
 class Piece(NamedTuple):
     """One run of the model. Each field has a slice for each axis, by the tensor's name.
 
