@@ -89,4 +89,4 @@ def test_each_sum_of_a_chain_is_abbreviated_as_a_change_to_the_one_before():
     values = {dim.name: i * i for i, dim in enumerate(dims)}
     expected = [*itertools.accumulate(values.values())]
     exec("\n".join(short.lines()), values)
-    assert [eval(short.text(formula), values) for formula in sums] == expected
+    assert [eval(str(short.short(formula)), values) for formula in sums] == expected

@@ -129,16 +129,12 @@ def conv_transpose(
     axes, channels = _spatial(x, len(windows), False)
     changes = {channels: _channel_groups(op, x, channels, groups)}
     for axis, window in zip(axes, windows, strict=True):
-        stride, dilation, before, reach = (
-            window.stride,
-            window.dilation,
-            window.before,
-            window.reach,
-        )
+        stride, before, reach = window.stride, window.before, window.reach
         last_reached = (x.shape[axis] - 1) * stride + reach - before
         is_dense = op.holds(reach >= stride) and op.holds(op.shape[axis] <= last_reached)
         edge: Edge = "clip" if is_dense else "skip"
-        changes[axis] = Span(axis, before + stride - reach, before, 1, stride, 1, dilation, edge)
+        first = before + stride - reach
+        changes[axis] = Span(axis, first, before, 1, stride, 1, window.dilation, edge)
     filters = leading(weight, None, channels if groups == 1 else None)
     return Access([except_along(x, changes), filters, leading(bias, channels)])
 

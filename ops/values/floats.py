@@ -17,7 +17,7 @@ from symshape.algebra.expressions.operators import (
     to_int,
 )
 from symshape.algebra.prover import real_bounds
-from symshape.algebra.prover.real_bounds import Interval
+from symshape.algebra.prover.real_bounds import FloatInterval
 from symshape.engine.ir.context import Context
 from symshape.ops.values.overflow import check_at_update
 from symshape.ops.values.rounding import (
@@ -34,7 +34,7 @@ _WIDEST_INTEGER = 2.0**64  # No element of an integer tensor is larger.
 _MAX_INSPECTED = 200  # A formula with more parts is not analysed, and may have any value.
 
 
-def interval(op: Context, value: Scalar) -> Interval:
+def interval(op: Context, value: Scalar) -> FloatInterval:
     """The interval of doubles in which an element lies."""
     if isinstance(value, int | float):
         return real_bounds.of_constant(float(value))
@@ -42,11 +42,11 @@ def interval(op: Context, value: Scalar) -> Interval:
     return op.cached((interval, value), partial(_interval_of_formula, op, value))
 
 
-def _interval_of_formula(op: Context, value: Expr) -> Interval:
+def _interval_of_formula(op: Context, value: Expr) -> FloatInterval:
     if isinstance(value, Int):
         low, high = op.bounds(value)
         widest = math.inf if value.op in ROUNDINGS else _WIDEST_INTEGER
-        return Interval(
+        return FloatInterval(
             float(min(max(low, -widest), widest)), float(max(min(high, widest), -widest))
         )
     if value.op == "var" or value.size > _MAX_INSPECTED:
@@ -60,7 +60,7 @@ def _interval_of_formula(op: Context, value: Expr) -> Interval:
         return real_bounds.of_unary(value.op, *parts)
     if value.op in ("fdiv", "ratio") and parts[1].has_zero:
         a, b = parts
-        return Interval(-math.inf, math.inf, a.nan or b.nan or a.has_zero or a.has_infinity)
+        return FloatInterval(-math.inf, math.inf, a.nan or b.nan or a.has_zero or a.has_infinity)
     return real_bounds.of_binary("fdiv" if value.op == "ratio" else value.op, *parts)
 
 

@@ -36,7 +36,7 @@ from symshape.algebra.simplify.divisions import folded
 from symshape.algebra.simplify.periodic import Solutions
 from symshape.algebra.simplify.simplifier import Simplifier
 
-# Where the witnesses start: at large unrelated sizes, at the smallest, and at 1.
+# The base and spread of each `Witness`, a sample point: large unrelated sizes, the smallest, and 1.
 _STARTS = ((1000, 9000), (0, 0), (1, 0))
 _DISTANT_START = (2**100, 2**32)
 _MAX_REVISITS = 8  # older facts that are applied again after a new one; all would be quadratic
@@ -393,7 +393,7 @@ class Facts:
         if others or not isinstance(var, Var):
             return None
         solutions = Solutions.of(fact, var, self.ranges.of(var), _MAX_LEARNED_CLASSES)
-        if solutions is None or not solutions.runs or not solutions.fill(solutions.hull()):
+        if solutions is None or not solutions.runs or not solutions.are_exactly(solutions.hull()):
             return None
         return membership(var, solutions.hull())
 

@@ -147,9 +147,9 @@ class Solver:
         reserve = reserve or Budget(_PROOF_STEPS + _MAX_BOXES * _STEPS_PER_BOX)
         with suppress(GaveUp):
             return self._least_by_splitting(Budget(1)) is not None
-        with suppress(GaveUp), _drawn(reserve, _PROOF_STEPS, 1) as budget:
+        with suppress(GaveUp), _budget_from(reserve, _PROOF_STEPS, 1) as budget:
             return self._search(budget=budget) is not None
-        with suppress(GaveUp), _drawn(reserve, _MAX_BOXES, _STEPS_PER_BOX) as budget:
+        with suppress(GaveUp), _budget_from(reserve, _MAX_BOXES, _STEPS_PER_BOX) as budget:
             return self._least_by_splitting(budget) is not None
         raise UndecidedError(_GAVE_UP)
 
@@ -316,7 +316,7 @@ class Solver:
 
     def _is_disproven(self, reserve: Budget) -> bool:
         if reserve.left > 0:
-            with suppress(GaveUp), _drawn(reserve, _PROOF_STEPS, 1) as budget:
+            with suppress(GaveUp), _budget_from(reserve, _PROOF_STEPS, 1) as budget:
                 budget.spend(len(self._conditions))
                 return self._search(budget=budget) is None
         return False
@@ -430,7 +430,7 @@ def _first_broken(conditions: list[Truth], index: int) -> Iterator[Truth]:
 
 
 @contextmanager
-def _drawn(reserve: Budget, most: int, price: int) -> Iterator[Budget]:
+def _budget_from(reserve: Budget, most: int, price: int) -> Iterator[Budget]:
     """A budget of units that cost `price` steps each. The reserve pays for those that are used."""
     granted = min(most, max(reserve.left, 0) // price)
     budget = Budget(granted)

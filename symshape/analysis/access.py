@@ -40,6 +40,7 @@ def annotations_of(engine: SymbolEngine) -> list[AnnotatedFile]:
 
 def workspace_behind(handle: Operand) -> Workspace:
     """The workspace of a tensor, or of a symbol that is not a constant."""
+    assert handle._workspace is not None
     return handle._workspace
 
 

@@ -7,7 +7,6 @@ all of these agree. A limit has no extreme, as its formulas would be too long to
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -15,10 +14,10 @@ from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from symshape.algebra import Cond, Expr, Facts, Int, Scalar, ShapeError, Truth, all_of, equal
-from symshape.algebra.constraints.bounds import tightened
+from symshape.algebra.constraints.bounds import proven_range
 from symshape.algebra.constraints.minimize import sharpened
 from symshape.algebra.expressions.functions import is_linear
-from symshape.algebra.expressions.intervals import INTEGERS, StridedInterval
+from symshape.algebra.expressions.intervals import INTEGERS, StridedInterval, union
 from symshape.algebra.expressions.scalars import where
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.scope import ASSUMPTIONS, Requirement, facts_of
@@ -88,10 +87,10 @@ class Case:
         formula = self.facts.simplify(formula)
         is_related = isinstance(formula, Int) and self.facts.is_related(formula)
         facts = self.sharp_facts if is_related else self.facts
-        step, remainder = facts.congruence(formula)
-        if isinstance(formula, Int) and step and (is_related or not is_linear(formula)):
-            return tightened(facts, formula)
-        return StridedInterval(*facts.bounds(formula), step, remainder)
+        values = facts.range_of(formula)
+        if isinstance(formula, Int) and values.step and (is_related or not is_linear(formula)):
+            return proven_range(facts, formula)
+        return values
 
 
 class _CaseSplit(NamedTuple):
@@ -248,9 +247,4 @@ class Cases:
             others = self._others([ref], lambda case: case.interval(ref) == usual)
             found += (case.interval(ref) for case in others)
         known = [interval for interval in found if interval is not None]
-        if len(known) < len(found):
-            return INTEGERS
-        lows, highs, steps, remainders = zip(*known, strict=True)
-        step = math.gcd(*steps, *(remainder - remainders[0] for remainder in remainders))
-        remainder = remainders[0] % step if step else remainders[0]
-        return StridedInterval(min(lows), max(highs), step, remainder)
+        return union(known) if len(known) == len(found) else INTEGERS

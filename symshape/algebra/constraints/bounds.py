@@ -12,9 +12,9 @@ _PROOF_STEPS = 4_000  # for all proofs of one bound: some tens of milliseconds
 _FARTHEST = 2**40  # how far below the samples a bound is sought, where ranges give none
 
 
-def tightened(facts: Facts, formula: Int) -> StridedInterval:
+def proven_range(facts: Facts, formula: Int) -> StridedInterval:
     """A formula's range, tightened by proofs. Range analysis must not have found it constant."""
-    key = tightened, formula
+    key = proven_range, formula
     if key not in facts.derived:
         low, high = _least(facts, formula), -_least(facts, -formula)
         facts.derived[key] = spanning(low, high, *facts.congruence(formula))

@@ -57,9 +57,8 @@ def _alike(dims: list[Int], value_of: Callable[[Int], object]) -> list[list[Int]
 
 
 def _first_equal(facts: Facts, dim: Int, forms: list[Int]) -> Int:
-    if not dim.args:  # The facts have already replaced a variable that equals another.
-        return dim
-    if facts.is_exhausted:
+    # The facts have already replaced a variable that equals another.
+    if not dim.args or facts.is_exhausted:
         return dim
     candidates = (form for form in forms if not _only_coincide(facts, dim, form))
     equal = (form for form in candidates if facts.holds(eq(dim, form)))

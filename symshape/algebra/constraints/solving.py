@@ -77,27 +77,29 @@ class _OneVariable:
         if not solutions.runs:
             return {False: sources | self._low | self._high | self._step}
         hull = solutions.hull()
-        described = True if solutions.fill(hull) else _description(solutions)
+        described = True if solutions.are_exactly(hull) else _description(solutions)
         if described is None:
             return left
-        if (
-            period_of(described) == 1 and described is not True
-        ):  # A list also depends on the upper bound.
-            sources |= self._high
+        if period_of(described) == 1 and described is not True:
+            sources |= self._high  # A list also depends on the upper bound.
         self._narrow(hull, sources)
         return {described: sources}
 
     def _absorb(self, condition: Truth, sources: frozenset[int]) -> bool:
-        values = self._outright(condition)
+        values = self._by_ranges(condition)
         if values is None:
             solutions = Solutions.of(condition, self._var, self._allowed)
-            if solutions is None or not solutions.runs or not solutions.fill(solutions.hull()):
+            if (
+                solutions is None
+                or not solutions.runs
+                or not solutions.are_exactly(solutions.hull())
+            ):
                 return False
             values = solutions.hull()
         self._narrow(values, sources)
         return True
 
-    def _outright(self, condition: Truth) -> StridedInterval | None:
+    def _by_ranges(self, condition: Truth) -> StridedInterval | None:
         """The values that a condition allows, if range analysis alone finds them exactly."""
         ranges = Ranges()
         ranges.declare(self._var, self._allowed)

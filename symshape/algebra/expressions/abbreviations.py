@@ -68,9 +68,6 @@ class Abbreviations:
         """The formula with variables for its named parts. Anything else stays as it is."""
         return cast(Shown, self._short.get(value, value)) if isinstance(value, Expr) else value
 
-    def text(self, value: object) -> str:
-        return text(self.short(value))
-
     def lines(self) -> list[str]:
         """One `name = formula` for each name."""
         return [f"{name} = {formula}" for name, formula in self._definitions.items()]

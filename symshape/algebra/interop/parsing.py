@@ -23,17 +23,8 @@ _SYNTAX: dict[type[ast.AST], str] = {
     ast.And: "and", ast.Or: "or", ast.BitAnd: "and", ast.BitOr: "or",
 }  # fmt: skip
 _OWN_FUNCTIONS = (
-    "min",
-    "max",
-    "abs",
-    "round",
-    "floor",
-    "ceil",
-    "trunc",
-    "sqrt",
-    "float32",
-    "broadcast",
-)
+    "min", "max", "abs", "round", "floor", "ceil", "trunc", "sqrt", "float32", "broadcast",
+)  # fmt: skip
 _SYMPY_FUNCTIONS = {"Min": "min", "Max": "max", "Abs": "abs", "ceiling": "ceil", "Mod": "mod"}
 FUNCTIONS = {name: name for name in _OWN_FUNCTIONS} | _SYMPY_FUNCTIONS
 _MAX_BITS = 4096  # of a constant; without a limit, a few nested powers would fill the memory

@@ -158,7 +158,7 @@ def _eliminate_unknown(rows: _Rows, budget: Budget, depth: int) -> Model | None:
 
 
 def _cheapest(rows: _Rows) -> Monomial:
-    """The next unknown to eliminate: one that can go exactly, and that makes the fewest rows."""
+    """The next unknown to eliminate: one whose shadow is exact, and that makes the fewest rows."""
     tallies: dict[Monomial, list[int]] = {}  # lower and upper bounds, and their largest scales
     for row in rows.values():
         for unknown, c in row.items():

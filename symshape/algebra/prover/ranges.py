@@ -37,7 +37,7 @@ from symshape.algebra.expressions.nodes import (
 from symshape.algebra.expressions.operators import COMPARISONS
 from symshape.algebra.expressions.polynomials import combine
 from symshape.algebra.prover import real_bounds
-from symshape.algebra.prover.real_bounds import Interval
+from symshape.algebra.prover.real_bounds import FloatInterval
 
 _ONE = single(1)
 _MAX_RELAXED_SIZE = 80  # Relaxing a sum multiplies its divisions out again at every level.
@@ -171,7 +171,7 @@ class Ranges:
             low = max([operand.low for operand in operands if not operand.has(1)], default=low)
         return spanning(low, high, step, remainder)
 
-    def of_real(self, value: Number) -> Interval:
+    def of_real(self, value: Number) -> FloatInterval:
         if not isinstance(value, Expr):
             return real_bounds.of_constant(value)
         op, args = value.op, value.numbers

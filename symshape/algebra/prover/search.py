@@ -243,7 +243,7 @@ class Search:
             products = _Products(branch.rows, branch.equations, model, self._ranges)
             rounds += 1
             if rounds > _MAX_CUT_ROUNDS or not (cuts := products.cuts(self._budget)):
-                return self._explore_all(self._last_cases(branch, products, atoms), depth)
+                return self._explore_all(self._last_resort(branch, products, atoms), depth)
             branch.rows += map(tightened, cuts)
         return None
 
@@ -253,7 +253,9 @@ class Search:
                 return point
         return None
 
-    def _last_cases(self, branch: _Branch, products: _Products, atoms: Values) -> Iterator[_Branch]:
+    def _last_resort(
+        self, branch: _Branch, products: _Products, atoms: Values
+    ) -> Iterator[_Branch]:
         """Split on a factor of a wrong product: by its remainder if possible, else by its value."""
         if branch.pivots >= _MAX_PIVOTS or not products.wrong:
             if branch.open:

@@ -96,9 +96,7 @@ class Witness:
         self._values: Values = {}
         self._known: Values = {}  # the values, and those of formulas met since the last move
         self._unmet: list[Cond] = []  # facts that no move could satisfy
-        self._tainted: set[Variable] = (
-            set()
-        )  # the variables tied to those facts, whose values are unusable
+        self._tainted: set[Variable] = set()  # Tied to those facts, so their values are unusable.
         self.pending: list[Var | Cond] = []  # narrowed variables and new facts, not yet checked
 
     def copy(self, ranges: Ranges, relations: Relations) -> Witness:
@@ -143,9 +141,8 @@ class Witness:
             return start + 0.5
         allowed = self._ranges.of(var)
         if self._spread and start > allowed.high and allowed.low != -inf:
-            quarter = (
-                allowed.last - allowed.first
-            ) // 4  # Stay well inside, to leave room for sums.
+            # Stay well inside, to leave room for sums.
+            quarter = (allowed.last - allowed.first) // 4
             start = allowed.first + quarter + start % (quarter + 1)
         return allowed.nearest(start)
 

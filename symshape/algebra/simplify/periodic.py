@@ -27,9 +27,9 @@ class Solutions:
 
     def __init__(self, var: Var, allowed: StridedInterval, period: int, condition: Truth) -> None:
         self.var, self.allowed, self.period = var, allowed, period
-        turning = [part for part in parts_of([condition]) if part.op not in ("var", "sum")]
+        parts = [part for part in parts_of([condition]) if part.op not in ("var", "sum")]
         starts = _first_period(allowed, period)
-        self.runs = [run for start in starts for run in self._walk(condition, turning, start)]
+        self.runs = [run for start in starts for run in self._walk(condition, parts, start)]
 
     @classmethod
     def of(
@@ -46,12 +46,12 @@ class Solutions:
         """The smallest strided interval that holds all the solutions."""
         return union(self.runs)
 
-    def fill(self, values: StridedInterval) -> bool:
+    def are_exactly(self, values: StridedInterval) -> bool:
         """Whether the solutions are exactly the members of this interval."""
         starts = _first_period(values, self.period)
         return {*self.runs} == {spanning(x, values.high, self.period, x) for x in starts}
 
-    def _walk(self, condition: Truth, turning: list[Expr], at: int) -> Iterator[StridedInterval]:
+    def _walk(self, condition: Truth, parts: list[Expr], at: int) -> Iterator[StridedInterval]:
         """The longest runs in the residue class of `at`, from there up."""
         period, high = self.period, self.allowed.high
         first = None
@@ -62,7 +62,7 @@ class Solutions:
             elif first is not None:
                 yield spanning(first, at - period, period, first)
                 first = None
-            steps = steady_steps(turning, here, {self.var: at + period})
+            steps = steady_steps(parts, here, {self.var: at + period})
             if steps == inf:
                 break
             at += period * int(steps)
@@ -82,10 +82,13 @@ def value_of(formula: Dim, point: Values) -> int:
     return value
 
 
-def steady_steps(turning: list[Expr], here: Values, next_: Values) -> Bound:
-    """For how many periods no comparison changes its sign, so that every part stays linear."""
+def steady_steps(parts: list[Expr], here: Values, next_: Values) -> Bound:
+    """For how many steps from `here` to `next_` no comparison in these parts changes its sign.
+
+    That far, every part stays linear.
+    """
     steps: Bound = inf
-    for part in turning:
+    for part in parts:
         for a, b in _compared(part):
             gap = value_of(a, here) - value_of(b, here)
             slope = value_of(a, next_) - value_of(b, next_) - gap

@@ -54,9 +54,8 @@ class Timeline:
         self.moments: list[Moment] = []
         self.values = dict(values)  # If a body has several frames, the first gives the types.
         self.aliases: dict[str, str] = {}
-        self.inner_values: dict[
-            str, tuple[str, list[Frame]]
-        ] = {}  # by path: local name, and frames
+        # For the path of each value in a subgraph: its name there, and the frames that compute it.
+        self.inner_values: dict[str, tuple[str, list[Frame]]] = {}
         self.constants: list[str] = []  # in subgraphs, counted once however many calls there are
         self.repeated: set[str] = set()  # the values of a function's later calls
         self._bodies: set[object] = set()

@@ -19,12 +19,16 @@ def test_a_long_part_that_recurs_is_named_once():
     height, width = read(f"floor(h*{SCALE})"), read(f"floor(w*{SCALE})")
     names = Abbreviations([height, width, read("h + 1"), 3])
     assert names.lines() == [f"scale = {SCALE}"]
-    assert [names.text(x) for x in (height, read("h + 1"), 3)] == ["floor(h*scale)", "h + 1", "3"]
+    assert [str(names.short(x)) for x in (height, read("h + 1"), 3)] == [
+        "floor(h*scale)",
+        "h + 1",
+        "3",
+    ]
 
 
 def test_a_name_that_is_taken_is_passed_over():
     names = Abbreviations([read(SCALE)] * 2, taken=["scale"])
-    assert names.text(read(SCALE)) == "scale2"
+    assert str(names.short(read(SCALE))) == "scale2"
 
 
 @pytest.mark.parametrize(
@@ -32,11 +36,11 @@ def test_a_name_that_is_taken_is_passed_over():
 )
 def test_lines_are_short_and_mean_the_same(formula):
     names = Abbreviations([formula])
-    assert len(names.text(formula)) <= 80
+    assert len(str(names.short(formula))) <= 80
     assert max(map(len, names.lines())) <= 160
     point = {var: 2 + var.serial % 7 for var in variables_of(formula)}
     known = {var.name: value for var, value in point.items()}
     for line in names.lines():
         name, definition = line.split(" = ")
         known[name] = parse(definition, known.__getitem__)
-    assert parse(names.text(formula), known.__getitem__) == evaluate(formula, point)
+    assert parse(str(names.short(formula)), known.__getitem__) == evaluate(formula, point)

@@ -5,11 +5,11 @@ import pytest
 
 from symshape.algebra import evaluate
 from symshape.algebra.expressions.operators import ARITHMETIC
-from symshape.algebra.prover.real_bounds import Interval, of_binary, of_unary
+from symshape.algebra.prover.real_bounds import FloatInterval, of_binary, of_unary
 from tests.algebra.helpers import knowing, read
 
 POINTS = (-inf, -1e300, -2.5, 0.0, 0.7, 3.0, 1e300, inf)
-INTERVALS = [Interval(*ends) for ends in itertools.combinations_with_replacement(POINTS, 2)]
+INTERVALS = [FloatInterval(*ends) for ends in itertools.combinations_with_replacement(POINTS, 2)]
 
 
 def members(interval):
