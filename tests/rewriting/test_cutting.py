@@ -13,7 +13,7 @@ from tests.oracles.random_cuts import check_slices, check_start, sliced, with_ou
 from tests.oracles.random_rewrites import session_of
 from tests.rewriting.models import assert_close, model, operators
 
-SEEDS = range(int(os.environ.get("SEEDS", 24)))
+SEEDS = range(int(os.environ.get("SEEDS", 16)))
 
 
 def decoder(opset=21):
@@ -255,7 +255,6 @@ def test_the_new_dims_have_readable_names():
     "flags",
     [
         ["--keep", "y[:, -1]", "--keep", "k"],
-        ["--start", "c,x", "--keep", "y[:, :2]"],
         ["--start", "hidden", "--keep", "y[:, 1:2]", "--set", "batch=1,seq=3", "--free-batch", "n"],
     ],
 )

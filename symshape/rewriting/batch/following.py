@@ -136,7 +136,8 @@ class Follower:
         rank = len(pattern.shape or ()) if _broadcasts(node, pattern) else 0
         for index, (axis, outer) in inputs.items():
             name, shape = names[index], self.layout.shape(names[index])
-            may_broadcast = rank or "Normalization" in node.kind
+            is_mask = (node.kind, index) == ("Attention", 3)
+            may_broadcast = rank or is_mask or "Normalization" in node.kind
             if name in self.positions or not may_broadcast or shape[axis] != 1:
                 added = max(-axis, 0) + (not shape and axis == 0)
                 position = Position(max(axis, 0), outer)
