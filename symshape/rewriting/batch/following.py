@@ -18,6 +18,7 @@ from symshape.rewriting.analysis.axes import AxisAnalysis, inputs_of, may_vary_a
 from symshape.rewriting.analysis.effects import RANDOM
 from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.batch.layout import BatchLayout, Pinned, Position
+from symshape.rewriting.batch.lifting import lift
 from symshape.rewriting.editor import Editor, Namespace
 from symshape.rewriting.ir.constants import Constant
 from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
@@ -105,9 +106,12 @@ class Follower:
             return self._in_place(node)
         except Pinned:
             may_lift = self.layout.size == 1 and any(map(self._has_lost_axis, batched))
-            if not may_lift or (lifted := self._with_batch_axis(node)) is None:
+            step = self._analysis.step(node.outputs[0]) if may_lift else None
+            if step is None or not (
+                lifted := lift(self.layout, node, _broadcasts(node, step.pattern))
+            ):
                 raise
-            return lifted
+            return lifted, dict.fromkeys(filter(None, node.outputs), Position(0))
 
     def _replaced(self, node: OnnxNode, value: str, position: Position) -> Followed:
         return node.remade("Identity", [value]), {node.outputs[0]: position}
@@ -133,13 +137,13 @@ class Follower:
         if not found:
             return node, {}
         pattern, names = self._pattern(first := next(iter(found))), node.inputs[:]
-        rank = len(pattern.shape or ()) if _broadcasts(node, pattern) else 0
+        broadcasts = _broadcasts(node, pattern) or "Normalization" in node.kind
         for index, (axis, outer) in inputs.items():
             name, shape = names[index], self.layout.shape(names[index])
-            is_mask = (node.kind, index) == ("Attention", 3)
-            may_broadcast = rank or is_mask or "Normalization" in node.kind
+            # A shared input of size 1 need not be repeated if it broadcasts, as a mask does too.
+            may_broadcast = broadcasts or (node.kind, index) == ("Attention", 3)
             if name in self.positions or not may_broadcast or shape[axis] != 1:
-                added = max(-axis, 0) + (not shape and axis == 0)
+                added = max(-axis, 0)
                 position = Position(max(axis, 0), outer)
                 names[index] = self.layout.brought_to(name, position, len(shape) + added)
         return self._with_free_sizes(node.with_inputs(names), found[first].axis), found
@@ -196,7 +200,7 @@ class Follower:
             axes = [other % rank for other in node.get_ints("axes") or range(rank)]
             if axis in axes:
                 inputs[3] = layout.sizes(layout.array(inputs[3]).tolist(), axes.index(axis))
-        elif node.kind == "Slice" and axis in (axes := self._axes(node, 3, rank)):
+        elif node.kind == "Slice" and axis in (axes := layout.axes(node, 3, rank)):
             is_batch = np.equal(axes, axis)
             if len(inputs) == 1:
                 return node.with_attributes(
@@ -209,19 +213,6 @@ class Follower:
             inputs[3:] = [integers(layout.array(name)) if name else "" for name in inputs[3:]]
         return node.with_inputs(inputs)
 
-    def _axes(self, node: OnnxNode, index: int, rank: int) -> list[int]:
-        """The axes that an input or the attribute `axes` lists. A Slice has default ones."""
-        given = self.layout.array(name).ravel().tolist() if (name := node.input(index)) else None
-        axes = node.get_ints("axes") if given is None else given
-        if axes is None and node.kind == "Slice":
-            starts = node.get_ints("starts")
-            axes = [
-                *range(
-                    self.layout.static_shape(node.inputs[1])[0] if starts is None else len(starts)
-                )
-            ]
-        return [axis % rank for axis in axes or ()]
-
     # Nodes that reshape or index the batch's axis
 
     def _view(self, node: OnnxNode) -> Followed:
@@ -231,11 +222,11 @@ class Follower:
             *map(len, map(layout.shape, (data, output))),
         )
         if node.kind == "Unsqueeze" and (layout.size > 1 or not self._has_lost_axis(data)):
-            added = self._axes(node, 1, new_rank)
+            added = layout.axes(node, 1, new_rank)
             return node, {
                 output: Position([i for i in range(new_rank) if i not in added][axis], outer)
             }
-        dropped = self._axes(node, 1, rank) if node.kind == "Squeeze" else []
+        dropped = layout.axes(node, 1, rank) if node.kind == "Squeeze" else []
         if dropped and axis not in dropped:
             return node, {output: Position(axis - sum(other < axis for other in dropped), outer)}
         shape = layout.static_shape(output)
@@ -289,56 +280,6 @@ class Follower:
                 return self.editor.integers(items[0])
         raise Pinned("it picks items out of the batch")
 
-    # A batch of 1 that has lost its axis
-
-    def _with_batch_axis(self, node: OnnxNode) -> Followed | None:
-        """Run a node on operands that have the batch as a new first axis, if its axes can shift."""
-        layout, editor, inputs = self.layout, self.editor, node.inputs[:]
-        pattern, rank = self._pattern(node.outputs[0]), len(layout.shape(inputs[0]))
-        batched = [index for index, name in enumerate(inputs) if name in self.positions]
-        schema = None if "::" in node.kind else onnx.defs.get_schema(node.kind, editor.opset)
-        declared = {} if schema is None else schema.attributes
-        stacked = range(len(inputs) if node.kind.endswith(("Concat", "Elements")) else 1)
-        if _broadcasts(node, pattern) and node.kind not in ("Gemm", "Expand"):
-            for index in batched:
-                own = layout.static_shape(inputs[index])
-                ones = [1] * (len(pattern.shape or ()) + 1 - len(own))
-                items = layout.stacked(inputs[index], self.positions[inputs[index]])
-                inputs[index] = layout.reshaped(items, [*ones, *own], 0)
-            stacked = range(0)
-        elif not rank or not {*batched} <= {*stacked}:
-            return None
-        elif "axis" in declared and node.kind != "OneHot":
-            node = node.with_attributes(
-                axis=node.get_int("axis", declared["axis"].default_value.i) % rank + 1
-            )
-        elif node.kind.startswith("Reduce") or node.kind in ("Slice", "CumSum"):
-            index = 3 if node.kind == "Slice" else 1
-            axes = [axis + 1 for axis in self._axes(node, index, rank) or range(rank)]
-            if "axes" in declared:
-                node = node.with_attributes(axes=axes)
-            else:
-                inputs += [""] * (index + 1 - len(inputs))
-                dtype = editor.facts.dtype(inputs[1]) if inputs[1] else "i8"
-                array = np.array(axes[0] if node.kind == "CumSum" else axes, dtype)
-                inputs[index] = editor.add_constant(editor.fresh_name("axes"), Constant.of(array))
-        else:
-            return None
-        for index in stacked:
-            inputs[index] = layout.stacked(
-                inputs[index], self.positions.get(inputs[index], Position(0))
-            )
-        outputs = {name: editor.fresh_name(name) for name in node.outputs if name}
-        last = node.with_inputs(inputs).with_outputs(
-            [outputs.get(name, "") for name in node.outputs]
-        )
-        for name, items in outputs.items():
-            editor.add(last)
-            last = OnnxNode.make(
-                "Identity", [layout.reshaped(items, layout.static_shape(name), 0)], name
-            )
-        return last, dict.fromkeys(outputs, Position(0))
-
     # Random numbers
 
     def _draws(self, node: OnnxNode) -> bool:
@@ -380,11 +321,13 @@ def _broadcasts(node: OnnxNode, pattern: Pattern) -> bool:
     if "MatMul" in node.kind or "Gemm" in node.kind:
         return all(len(operand.shape or ()) > 1 for operand in operands[:2] if operand.axes)
     rank = len(pattern.shape or ())
-    return not pattern.access.positional and all(
-        entry == rank + axis or (entry is None and size == 1 and len(operands) > 1)
-        for operand in operands
-        for shape in [operand.shape or ()]
-        for axis, (entry, size) in enumerate(
-            zip(operand.axes or [-1] * len(shape), shape, strict=True), -len(shape)
+
+    def is_aligned(operand: Operand) -> bool:
+        """Each axis is read at the position of the output, unless its size is 1."""
+        shape = operand.shape or ()
+        return operand.axes is not None and all(
+            entry == rank - len(shape) + axis or (entry is None and shape[axis] == 1)
+            for axis, entry in enumerate(operand.axes)
         )
-    )
+
+    return not pattern.access.positional and all(map(is_aligned, operands))

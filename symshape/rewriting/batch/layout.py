@@ -13,6 +13,7 @@ from typing import NamedTuple
 from symshape.rewriting.analysis.facts import Sizes
 from symshape.rewriting.editor import Editor
 from symshape.rewriting.ir.constants import Array, Constant
+from symshape.rewriting.ir.graph import OnnxNode
 
 
 class Pinned(Exception):
@@ -58,6 +59,15 @@ class BatchLayout:
         if constant is None or (array := constant.read()) is None:
             raise Pinned(f"{name!r} is not a constant")
         return array
+
+    def axes(self, node: OnnxNode, index: int, rank: int) -> list[int]:
+        """The axes that an input or the attribute `axes` lists. A Slice has default ones."""
+        given = self.array(name).ravel().tolist() if (name := node.input(index)) else None
+        axes = node.get_ints("axes") if given is None else given
+        if axes is None and node.kind == "Slice":
+            starts = node.get_ints("starts")
+            axes = [*range(self.static_shape(node.inputs[1])[0] if starts is None else len(starts))]
+        return [axis % rank for axis in axes or ()]
 
     def has_own_axis(self, name: str) -> bool:
         """Whether the batch shares its axis with nothing else."""
