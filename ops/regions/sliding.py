@@ -203,9 +203,12 @@ def resize(
 ) -> Access:
     changes: dict[int, AxisRead] = {}
     positional = []
+    # This transformation moves each position on by a half, even along an axis whose size stays.
+    rounds_down = sampling.kernel in ("floor", "round_prefer_floor")
+    shifts = sampling.transform == "tf_half_pixel_for_nn" and not rounds_down
     for axis, scale in scales.items():
         size, resized = x.shape[axis], op.shape[axis]
-        if resized != size or scale.factor not in (None, 1) or scale.crop != (0, 1):
+        if shifts or resized != size or scale.factor not in (None, 1) or scale.crop != (0, 1):
             changes[axis], is_steady = _sampled(op, axis, size, sampling, scale)
             positional += [] if is_steady else [axis]
     return Access([except_along(x, changes)], positional=positional, takes_sizes=True)

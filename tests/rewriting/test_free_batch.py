@@ -255,6 +255,14 @@ def test_the_scales_of_an_old_upsample_are_an_attribute():
     assert_item_by_item(model(text, 8, 4), 1, {"x": np.arange(12, dtype="f4").reshape(3, 1, 2, 2)})
 
 
+def test_a_resize_that_shifts_every_axis_pins_the_batch():
+    text = """g (float[1,2] x) => (float[1,4] y) <float[0] none = {}, float[2] scales = {1, 2}> {
+        y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="ceil">(
+            x, none, scales) }"""
+    with pytest.raises(ss.ShapeError, match="Resize"):
+        simplify_onnx(model(text, 11), free_batch="batch")
+
+
 def test_a_stated_bound_on_a_free_batch_is_not_its_size():
     text = "g (float[batch,4] x) => (float[batch,4] y) { y = Neg(x) }"
     bounded = simplify_onnx(model(text), assume="batch <= 8")

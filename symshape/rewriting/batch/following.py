@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 
-from symshape.analysis.regions.accesses import Pattern
+from symshape.analysis.regions.accesses import OperandRead, Pattern
 from symshape.rewriting.analysis.axes import AxisAnalysis, inputs_of, may_vary_along
 from symshape.rewriting.analysis.effects import RANDOM
 from symshape.rewriting.analysis.layouts import VIEWS
@@ -322,7 +322,7 @@ def _broadcasts(node: OnnxNode, pattern: Pattern) -> bool:
         return all(len(operand.shape or ()) > 1 for operand in operands[:2] if operand.axes)
     rank = len(pattern.shape or ())
 
-    def is_aligned(operand: Operand) -> bool:
+    def is_aligned(operand: OperandRead) -> bool:
         """Each axis is read at the position of the output, unless its size is 1."""
         shape = operand.shape or ()
         return operand.axes is not None and all(
