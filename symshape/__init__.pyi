@@ -69,6 +69,7 @@ from symshape.symbols import Operation as Operation
 from symshape.symbols import ScalarSymbol as ScalarSymbol
 from symshape.symbols import StrSymbol as StrSymbol
 from symshape.symbols import Symbol as Symbol
+from symshape.symbols import ceildiv as ceildiv
 from symshape.symbols import equal as equal
 from symshape.symbols import maximum as maximum
 from symshape.symbols import minimum as minimum

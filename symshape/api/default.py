@@ -29,12 +29,14 @@ class DefaultEngine(SymbolEngine):
     def dim(
         self,
         name: str,
-        min: int | None = 0,
-        max: int | None = None,
+        min: int | IntSymbol | None = 0,
+        max: int | IntSymbol | None = None,
         divisor: int = 1,
         remainder: int = 0,
     ) -> IntSymbol:
-        graph, declared = self._graph, Range(min, max, divisor, remainder)
+        graph, declared = self._graph, None
+        if not isinstance(min, IntSymbol) and not isinstance(max, IntSymbol):
+            declared = Range(min, max, divisor, remainder)
         old = graph.variables.get(name)
         if old is None:
             return super().dim(name, min, max, divisor, remainder)

@@ -7,22 +7,21 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from symshape.algebra import Cond, ShapeError, Var, Variable, substitute
+from symshape.engine.core import is_naming
 from symshape.engine.ir.context import Node
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import RuleOp, Slot, is_on_symbols
 from symshape.engine.ir.scope import is_on_dims
 from symshape.engine.ir.types import (
     Ref,
     TensorType,
     Value,
-    dims_in,
     formula_of,
     map_formulas,
     part_of,
 )
 from symshape.engine.messages import suggestions
-from symshape.engine.scalars import undefined_when
+from symshape.engine.rewiring import Rewiring
 from symshape.engine.specialize import GraphDef
 from symshape.engine.update.binding import Binding
 from symshape.symbols import SparseTensor, Symbol, Tensor, Workspace, workspace_of
@@ -111,28 +110,34 @@ def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Tensor | Sy
 
 def replace(workspace: Workspace, old: Tensor | str, new: Tensor | str) -> None:
     """Let all that reads `old` read `new`, except the nodes that `new` depends on."""
-    graph, before, after = workspace.graph, name_of(workspace, old), name_of(workspace, new)
-    behind_new = graph.nodes_behind([after])
-    while (made := graph.made_by(before)) and _is_naming(made[0]):
-        (before,) = made[0].inputs
+    before, after = workspace.original(name_of(workspace, old)), name_of(workspace, new)
+    graph, derived = workspace.graph, workspace.derived
+    first_user = min(graph.index.users(before), default=len(graph.nodes))
+    behind_new = graph.nodes_behind([after], until=range(first_user))
     # A name that was given to `old` moves to `new`, unless `new` depends on that name.
     renamed = {before: after}
     for index in sorted(behind_new):
-        if _is_naming(node := graph.nodes[index]) and node.inputs[0] in renamed:
+        if is_naming(node := graph.nodes[index]) and node.inputs[0] in renamed:
             renamed[node.outputs[0]] = after
-    nodes = list(graph.nodes)
-    for index, node in enumerate(graph.nodes):
-        if index not in behind_new and not renamed.keys().isdisjoint(node.inputs):
-            nodes[index] = _reading(node, renamed)
-            if node.label in workspace.derived.makers:
+    readers, pending = set[int](), list(renamed)
+    while pending:
+        for index in set(graph.index.users(pending.pop())) - behind_new - readers:
+            readers.add(index)
+            if (node := graph.nodes[index]).label in derived.makers:
                 # The user's symbol must keep its meaning, so the graph gets a copy of the node.
-                own = [workspace.derived.unused_name(node.op.name) for _ in node.outputs]
-                renamed.update(zip(node.outputs, own, strict=True))
-                nodes[index] = nodes[index]._replace(outputs=own, label=own[0])
+                renamed |= {name: derived.unused_name(node.op.name) for name in node.outputs}
+                pending += node.outputs
+    edited = {index: _renamed(graph.nodes[index], renamed) for index in readers}
+    start = min(readers, default=len(graph.nodes))
+    moved = sorted(index for index in behind_new if index > start)
     outputs = graph.outputs and [renamed.get(name, name) for name in graph.outputs]
-    first_reader = next((i for i, n in enumerate(nodes) if n is not graph.nodes[i]), len(nodes))
-    order = sorted(range(len(nodes)), key=lambda i: i >= first_reader and i not in behind_new)
-    _rebuild(workspace, nodes=[nodes[index] for index in order], outputs=outputs)
+    workspace.rewire(Rewiring(edited, moved, outputs))
+
+
+def _renamed(node: Node, names: Mapping[str, str]) -> Node:
+    """A node that reads other values. If its outputs are renamed too, so is its label."""
+    inputs, outputs = ([names.get(n, n) for n in side] for side in (node.inputs, node.outputs))
+    return Node(node.op, inputs, outputs, node.label if outputs == [*node.outputs] else outputs[0])
 
 
 def prune(workspace: Workspace) -> None:
@@ -147,7 +152,7 @@ def prune(workspace: Workspace) -> None:
     needed |= graph.nodes_behind((*declarations, *sparse))
     restated: dict[int, list[Node]] = {}
     for index, node in enumerate(graph.nodes):
-        if _is_naming(node) and not graph.nodes_behind(node.inputs, until=needed):
+        if is_naming(node) and not graph.nodes_behind(node.inputs, until=needed):
             needed.add(index)
         elif is_on_symbols(node.op) and node.op.name in ("assume", "guard"):
             behind = graph.nodes_behind(node.inputs, until=needed)
@@ -160,20 +165,8 @@ def prune(workspace: Workspace) -> None:
         for index, node in enumerate(graph.nodes)
         for kept in ([node] if index in needed else restated.get(index, []))
     ]
-    _rebuild(workspace, nodes=nodes, outputs=graph.outputs)
-
-
-def _require_divisors(workspace: Workspace) -> None:
-    """Require again that no size divides by zero, since the divisors may have changed."""
-    graph = workspace.graph
-    read = [name for node in graph.nodes if not is_on_symbols(node.op) for name in node.inputs]
-    sizes = (dim for value in graph.inputs.values() for dim in dims_in(value) or ())
-    conditions = [
-        *(workspace.derived.undefined_when([name]) for name in read),
-        *map(undefined_when, sizes),
-    ]
-    for undefined in dict.fromkeys(conditions):
-        workspace.require_defined(undefined)
+    workspace.rebuild_with(nodes, graph.outputs)
+    workspace.set_history()
 
 
 def _restated(graph: Graph, node: Node) -> list[Node]:
@@ -185,19 +178,3 @@ def _restated(graph: Graph, node: Node) -> list[Node]:
     if not isinstance(condition, Cond) or not is_on_dims(condition):
         return []
     return [node._replace(op=RuleOp(node.op.rule, (condition,), {}), inputs=[])]
-
-
-def _rebuild(workspace: Workspace, nodes: list[Node], outputs: list[str] | None) -> None:
-    nodes = [n for n in nodes if not (is_on_symbols(n.op) and n.op.name == "divisor")]
-    with workspace.trail.transaction():
-        workspace.rebuild(evolve(GraphDef.of(workspace.graph), nodes=nodes, outputs=outputs))
-        _require_divisors(workspace)
-    workspace.set_history()
-
-
-def _is_naming(node: Node) -> bool:
-    return isinstance(node.op, RuleOp) and node.op.rule is BUILT_IN["named"]
-
-
-def _reading(node: Node, renamed: Mapping[str, str]) -> Node:
-    return node._replace(inputs=[renamed.get(name, name) for name in node.inputs])

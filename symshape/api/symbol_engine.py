@@ -76,12 +76,16 @@ class SymbolEngine(EngineBase):
     def dim(
         self,
         name: str,
-        min: int | None = 0,
-        max: int | None = None,
+        min: int | IntSymbol | None = 0,
+        max: int | IntSymbol | None = None,
         divisor: int = 1,
         remainder: int = 0,
     ) -> IntSymbol:
-        """Declare a size, with `min <= size <= max` and `size % divisor == remainder`."""
+        """Declare a size, with `min <= size <= max` and `size % divisor == remainder`.
+
+        A bound may be a symbol: `dim("i", max=n - 1)` is the variable of a loop. That states that
+        the loop is not empty, so declare it inside a `scope`.
+        """
         return IntSymbol(
             name=name, min=min, max=max, divisor=divisor, remainder=remainder, engine=self
         )
@@ -236,7 +240,7 @@ class SymbolEngine(EngineBase):
         return self._workspace.scope()
 
     def undo(self) -> None:
-        """Take back the last operation or fact that was built by hand, with all that it needed."""
+        """Take back the last operation, fact or `replace` made by hand, with all that it needed."""
         self._workspace.undo()
 
     def fork(self) -> SymbolEngine:
@@ -262,7 +266,7 @@ class SymbolEngine(EngineBase):
         self._graph.mark_outputs(names, only=True)
 
     def replace(self, old: Tensor | str, new: Tensor | str) -> None:
-        """Let the operations and outputs that read `old` read `new`, and infer all again.
+        """Let the operations and outputs that read `old` read `new`, and infer what changes.
 
         Those that `new` itself depends on keep reading `old`. If the result cannot run, this
         raises ShapeError and changes nothing.

@@ -13,7 +13,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Container, Mapping
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial, reduce
 from itertools import count
 
@@ -31,7 +32,7 @@ from symshape.algebra.expressions.nodes import Sum
 from symshape.algebra.expressions.operators import FORMULA_OPERATORS, ROUNDINGS
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import OVERFLOWED, PASSED, Choice, Function, Result, Sizes
-from symshape.codegen.overflow import INT64_MAX, Bounds, require_no_overflow
+from symshape.codegen.overflow import INT64_MAX, Bounds, require_no_overflow, steps_of
 from symshape.codegen.tree import (
     UNKNOWN_SIGNS,
     Formula,
@@ -295,8 +296,9 @@ def prelude(code: str) -> str:
 # Unchecked arithmetic: one expression
 
 MAX_LENGTH = 1_000_000
-# An expression of C99 cannot name a part, so `min` inside `min` doubles its text. An operand
-# longer than this gets a name in a statement expression, which GCC, Clang and NVCC accept.
+# An expression of C99 cannot name a part, so `min` inside `min` doubles its text. A part whose
+# repetitions take more characters than this gets a name in a statement expression, which GCC, Clang
+# and NVCC accept.
 _MAX_REPEATED = 1_000
 _RESERVED = frozenset({
     "auto", "bool", "break", "case", "char", "const", "continue", "default", "do", "double", "else",
@@ -306,6 +308,10 @@ _RESERVED = frozenset({
     "ceil", "fabs", "floor", "nearbyint", "pow", "sqrt", "trunc", "INFINITY", "NAN",
 })  # fmt: skip
 _FROM_TREE_NAME = {row.tree_name: op for op, row in FORMULA_OPERATORS.items() if row.tree_name}
+_TO_DOUBLE = frozenset({
+    "float", "truediv", "fadd", "fsub", "fmul", "fdiv", "fpow", "fmin", "fmax", "fabs", "sqrt",
+    "float32",
+})  # fmt: skip
 _REPEATING = {  # the operators whose template repeats an operand, with the operands' type
     **dict.fromkeys(("min", "max", "broadcast"), "long long"),
     **dict.fromkeys(("fmin", "fmax"), "double"),
@@ -315,7 +321,7 @@ _REPEATING = {  # the operators whose template repeats an operand, with the oper
 def c_expression(value: Scalar, holds: Prover, bounds: Bounds) -> str:
     """One C expression. It is in brackets unless it is a single name, number or call."""
     value = _with_nested_divisions(value, holds)
-    source = _Inliner(division_signs(value, holds), bounds.keys()).write(tree_of(value))
+    source = _Inliner(division_signs(value, holds), bounds.keys()).whole(tree_of(value))
     require_no_overflow(tree_of(value), bounds)
     return source
 
@@ -332,24 +338,51 @@ def _with_nested_divisions(value: Scalar, holds: Prover) -> Scalar:
 
 
 class _Inliner:
-    """Writes a tree as one expression. The text of a shared part is made once, and repeated."""
+    """Writes a tree as one expression. A shared part is repeated if it is short, else named."""
 
     def __init__(self, signs: Mapping[tuple[Term, ...], Signs], variables: Container[str]) -> None:
         self._signs = signs
         self._unused_names = (name for i in count() if (name := f"part{i}") not in variables)
-        self._written: dict[int, str] = {}
+        self._written: dict[Formula, str] = {}
+        self._uses: Counter[Formula] = Counter()  # of the parts that may be computed first
+        self._definitions: list[str] = []
+
+    def whole(self, tree: Term) -> str:
+        steps = [*steps_of(tree, {})]
+        uses = Counter(arg for step in steps for arg in step.args)
+        # A part that may trap, as a division does, must stay behind the test that guards it.
+        always, risky = {tree}, set[Term]()
+        for step in reversed(steps):
+            if step in always and step.op not in ("and", "or"):
+                always.update(step.args[:1] if step.op == "select" else step.args)
+        for step in steps:
+            if _is_division_by_formula(step) or step.op in ROUNDINGS or risky & {*step.args}:
+                risky.add(step)
+        self._uses.update({s: uses[s] for s in steps if s in always or s not in risky})
+        return _block(self._definitions, self.write(tree))
 
     def write(self, term: Term) -> str:
         if not isinstance(term, Formula):
             return _literal(term, checked=False)
-        if id(term) not in self._written:
-            source = self._written[id(term)] = self._operator(term)
+        if term not in self._written:
+            source = self._operator(term)
             if len(source) > MAX_LENGTH:
                 raise LimitError(
                     f"as one expression, this has over {MAX_LENGTH:,} characters; "
                     "engine.compile(symbol).to_c() uses variables for the parts"
                 )
-        return self._written[id(term)]
+            if term.args and (self._uses[term] - 1) * len(source) > _MAX_REPEATED:
+                name = next(self._unused_names)
+                self._definitions.append(f"const {self._type_of(term)} {name} = {source};")
+                source = name
+            self._written[term] = source
+        return self._written[term]
+
+    def _type_of(self, formula: Formula) -> str:
+        if formula.op != "select":
+            return "double" if formula.op in _TO_DOUBLE else "long long"
+        then, otherwise = map(self.write, formula.args[1:])
+        return f"__typeof__({then} + {otherwise} + 0LL)"  # The tree does not say which kind it is.
 
     def _operator(self, formula: Formula) -> str:
         op, args = formula.op, formula.args
@@ -375,15 +408,19 @@ class _Inliner:
         if len(source) < len(a) + len(b) + _MAX_REPEATED:
             return source
         x, y = next(self._unused_names), next(self._unused_names)
-        return f"(__extension__ ({{ const {ctype} {x} = {a}, {y} = {b}; {template(x, y)}; }}))"
+        return _block([f"const {ctype} {x} = {a}, {y} = {b};"], template(x, y))
+
+
+def _block(definitions: Sequence[str], result: str) -> str:
+    return f"(__extension__ ({{ {' '.join(definitions)} {result}; }}))" if definitions else result
+
+
+def _is_division_by_formula(formula: Formula) -> bool:
+    return formula.op in ("floordiv", "mod") and isinstance(formula.args[1], Formula)
 
 
 def _divides_by_a_formula(term: Term) -> bool:
-    if not isinstance(term, Formula):
-        return False
-    if term.op in ("floordiv", "mod") and isinstance(term.args[1], Formula):
-        return True
-    return any(map(_divides_by_a_formula, term.args))
+    return any(map(_is_division_by_formula, steps_of(term, {})))
 
 
 def _identifier(name: str) -> str:

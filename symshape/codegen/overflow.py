@@ -26,7 +26,7 @@ _SHOWN_LENGTH = 200
 
 def require_no_overflow(tree: Term, bounds: Bounds) -> None:
     """Raises LimitError if a step may not fit."""
-    steps = _steps(tree, {})
+    steps = steps_of(tree, {})
     known = {name: max(-low, high) for name, (low, high) in bounds.items()}
     unbounded = [name for name, size in known.items() if size == math.inf]
 
@@ -49,11 +49,11 @@ def require_no_overflow(tree: Term, bounds: Bounds) -> None:
             )
 
 
-def _steps(term: Term, found: dict[Formula, None]) -> dict[Formula, None]:
+def steps_of(term: Term, found: dict[Formula, None]) -> dict[Formula, None]:
     """Each distinct part, after its operands."""
     if isinstance(term, Formula) and term not in found:
         for arg in term.args:
-            _steps(arg, found)
+            steps_of(arg, found)
         found[term] = None
     return found
 

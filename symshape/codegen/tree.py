@@ -82,7 +82,7 @@ def nested_remainders(value: Sum) -> Iterator[tuple[Dim, Int, Int, Dim]]:
 
 def remainders_in(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
     """Like `remainders`, and also finds the nested ones that hold without any fact."""
-    found, rest = remainders(value)
+    found, rest = remainders(value, outermost_first=True)
     for scale, inner, _, modulus in nested_remainders(rest) if type(rest) is Sum else ():
         shorter = rest - scale * (inner % modulus)
         if len(split_constant(shorter)[0]) + 1 < len(split_constant(rest)[0]):

@@ -25,16 +25,27 @@ from symshape.algebra import (
     text,
     variables_of,
 )
+from symshape.engine.caches import BoundedCache
 from symshape.engine.cases import Cases
 from symshape.engine.ir.context import InferenceResult, Node, Op
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import BUILT_IN, EngineRules, Rule, load_shared_rules
 from symshape.engine.ir.rule_op import ON_SYMBOLS, SCALAR, RuleOp, Slot, is_on_symbols, sharing_key
 from symshape.engine.ir.scope import Range
-from symshape.engine.ir.types import Kind, Opaque, Ref, TensorType, Value, formula_of, variables_in
+from symshape.engine.ir.types import (
+    Kind,
+    Opaque,
+    Ref,
+    TensorType,
+    Value,
+    dims_in,
+    formula_of,
+    variables_in,
+)
 from symshape.engine.messages import suggestions
 from symshape.engine.readings import Readings
-from symshape.engine.scalars import DerivedValues, divisor_in
+from symshape.engine.rewiring import FactsCache, Rewiring, rewired
+from symshape.engine.scalars import DerivedValues, divisor_in, undefined_when
 from symshape.engine.specialize import GraphDef
 from symshape.engine.update.binding import Binding, number_for, shape_of
 from symshape.engine.update.components import SplitState
@@ -47,14 +58,20 @@ _STEMS = {"int": "i", "bool": "flag", "float": "f", "any": "symbol"}  # of gener
 # Like the operators on symbols, these rules only read, and stay outside the graph if they can.
 _QUESTIONS = {"numpy::size", "pad_with_ones", "slice_bounds", "to_bool", "to_int", "to_list"}
 _STATEMENTS = {ON_SYMBOLS + name for name in ("assume", "divisor", "guard")}
+_KEPT_FACTS = 16  # how many sets of earlier facts are kept from one rewiring to the next
 _LIBRARIES = ("symshape", "contextlib", "einops", "numpy")  # A warning points past their frames.
 
 
 class _HistoryEntry(NamedTuple):
-    """An operation that `undo` can take back: its nodes, and what to call once they are gone."""
+    """A step that `undo` can take back: the nodes that it added, and what to call once they go.
+
+    A rewiring has also removed nodes, and may have changed the marked outputs.
+    """
 
     nodes: Sequence[Node]
     callbacks: list[Callable[[], None]]
+    removed: Sequence[tuple[int, Node]] = ()  # each with its position, in order
+    outputs: tuple[list[str] | None, list[str] | None] = None, None  # before and after
 
 
 class EngineCore:
@@ -74,6 +91,7 @@ class EngineCore:
         self._ops: dict[Hashable, RuleOp] = {}  # one for each rule and arguments
         self._scalar_nodes: dict[Hashable, Node] = {}  # one for each op and inputs
         self._history: list[_HistoryEntry] = []
+        self._earlier_facts: FactsCache = BoundedCache(_KEPT_FACTS)
         self._in_operation = False
         self._warned: set[Variable] = set()
 
@@ -250,6 +268,23 @@ class EngineCore:
         index = self.graph.producer(name)
         return None if index is None else self.graph.nodes[index]
 
+    def original(self, name: str) -> str:
+        """A tensor's first name, before `engine.name` gave it others."""
+        while (node := self.maker_of(name)) and is_naming(node):
+            (name,) = node.inputs
+        return name
+
+    def users_of(self, name: str) -> list[int]:
+        """The indices of the nodes that read a tensor under any of its names, in order."""
+        graph, names, users = self.graph, [self.original(name)], set[int]()
+        while names:
+            for index in graph.index.users(names.pop()):
+                if is_naming(graph.nodes[index]):
+                    names += graph.nodes[index].outputs
+                else:
+                    users.add(index)
+        return sorted(users)
+
     def is_live(self, node: Node) -> bool:
         """False once a node has been taken back."""
         return self.maker_of(next(filter(None, node.outputs), "")) is node
@@ -299,12 +334,17 @@ class EngineCore:
         graph, (*earlier, last) = self.graph, self._history
         undone = set(map(id, last.nodes))
         made = {name for node in last.nodes for name in node.outputs}
+        made -= {name for _, node in last.removed for name in node.outputs}
         kept = [node for node in graph.nodes if id(node) not in undone]
         for node in kept:
             if not made.isdisjoint(node.inputs):
                 raise ShapeError(f"cannot undo what {node.op.name} {node.title!r} reads")
-        renamed = {n.outputs[0]: n.inputs[0] for n in last.nodes if n.op.name == "named"}
-        outputs = graph.outputs and [renamed.get(name, name) for name in graph.outputs]
+        for position, node in last.removed:
+            kept.insert(position, node)
+        renamed = {n.outputs[0]: n.inputs[0] for n in last.nodes if is_naming(n)}
+        before, after = last.outputs
+        outputs = before if graph.outputs == after else graph.outputs
+        outputs = outputs and [renamed.get(n, n) if n in made else n for n in outputs]
         outputs = outputs and [name for name in outputs if name not in made]
         self.rebuild(evolve(GraphDef.of(graph), nodes=kept, outputs=outputs))
         self.set_history(earlier)
@@ -323,18 +363,55 @@ class EngineCore:
 
         `rewrite` turns each formula that a symbol holds into its counterpart in the new graph.
         """
-        graph, binding = definition.rebuilt(), self.state.binding
+        graph = definition.rebuilt()
         for name, declared in definition.inputs.items():
             lost = [v for v in variables_in(declared) if v.role == "data" and v not in graph.ranges]
             if lost and isinstance(declared, TensorType):
                 raise ShapeError(f"the input {name!r} has the size {lost[0]}, which would be gone")
+        with self._switching_to(graph):
+            self.derived.move_to(graph, rewrite)
+
+    @contextmanager
+    def _switching_to(self, graph: Graph) -> Iterator[None]:
+        """Put another graph in place of this one. The `with` block moves the derived values."""
+        binding = self.state.binding
         with self.trail.transaction():
             graph.take_place_of(self.graph)
-            self.derived.move_to(graph, rewrite)
+            yield
             for part in ("graph", "state", "cases", "readings"):
                 self.trail.save(self, part)
             self._attach(graph)
-            self.state.adopt(binding)
+            if binding.targets:
+                self.state.adopt(binding)
+
+    def rebuild_with(self, nodes: Iterable[Node], outputs: list[str] | None) -> None:
+        """Rebuild from other nodes. Their divisors may differ, so those are required anew."""
+        kept = [node for node in nodes if not _is_divisor(node)]
+        with self.trail.transaction():
+            self.rebuild(evolve(GraphDef.of(self.graph), nodes=kept, outputs=outputs))
+            read = [name for node in kept if not is_on_symbols(node.op) for name in node.inputs]
+            sizes = (dim for value in self.graph.inputs.values() for dim in dims_in(value) or ())
+            divisions = (self.derived.divisions.get(name, False) for name in read)
+            for undefined in dict.fromkeys([*divisions, *map(undefined_when, sizes)]):
+                self.require_defined(undefined)
+
+    def rewire(self, change: Rewiring) -> None:
+        """Let nodes read other values, as one step for `undo`. If that fails, nothing changes."""
+        old, touched = self.graph, {*change.edited, *change.moved}
+        added = [change.edited.get(position, old.nodes[position]) for position in touched]
+        if (local := rewired(self.derived, change, self._earlier_facts)) is not None:
+            with self._switching_to(local[0]):
+                self.derived.move_to_copy(*local)
+        else:
+            nodes = change.applied(old.nodes, change.edited)
+            self.rebuild_with(nodes, change.outputs)
+            divisors = [position for position, node in enumerate(old.nodes) if _is_divisor(node)]
+            touched.update(divisors)
+            added += self.graph.nodes[len(nodes) - len(divisors) :]
+        removed = [(position, old.nodes[position]) for position in sorted(touched)]
+        self.trail.extend(
+            self._history, [_HistoryEntry(added, [], removed, (old.outputs, change.outputs))]
+        )
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -371,6 +448,15 @@ class EngineCore:
 def statement(name: str) -> RuleOp:
     """The op that states a "guard" or a "divisor" about its one input."""
     return RuleOp(BUILT_IN[ON_SYMBOLS + name], (Slot(0),), {})
+
+
+def is_naming(node: Node) -> bool:
+    """Whether a node only gives a tensor another name."""
+    return isinstance(node.op, RuleOp) and node.op.rule.is_built_in and node.op.name == "named"
+
+
+def _is_divisor(node: Node) -> bool:
+    return is_on_symbols(node.op) and node.op.name == "divisor"
 
 
 def _is_plain_data(value: Value) -> bool:

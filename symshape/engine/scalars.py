@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import cast
@@ -118,7 +118,7 @@ class DerivedValues:
         # When each symbol, here or in the graph, divides by zero. Its formula cannot tell, since
         # `n // n` simplifies to 1.
         self.divisions: dict[str, Cond] = {}
-        # For a result of `subs`, the conditions outside which its formula may be wrong.
+        # For a result of `subs` or `bounds`, the conditions outside which its formula may be wrong.
         self.premises: dict[str, list[Cond]] = {}
         self._usual_only: set[str] = set()  # formulas that hold only in the assumed cases
         self._formulas: dict[object, str] = {}  # the name of each plain formula
@@ -175,6 +175,18 @@ class DerivedValues:
         self._trail.put(self.values, name, formula)
         self._usual_only.add(name)
         return Ref(name)
+
+    def add_with_premises(self, formula: Value, premises: list[Cond]) -> Ref:
+        """Name a formula that is right only where these conditions hold."""
+        name = self.unused_name("formula")
+        self.add(name, formula)
+        self._trail.put(self.premises, name, premises)
+        return Ref(name)
+
+    def is_plain(self, name: str) -> bool:
+        """Whether a value is only a formula: no node made it, and it rests on no fact."""
+        is_special = name in self.makers or name in self.premises or name in self._usual_only
+        return name in self.values and not is_special
 
     def is_usual_only(self, ref: Ref) -> bool:
         """Whether a value depends on a formula from `add_usual_only`."""
@@ -330,6 +342,24 @@ class DerivedValues:
             self.note_division(name, undefined_when(value))
         for node in (*graph.nodes, *self.makers.values()):
             self.note_divisions_of(node)
+
+    def move_to_copy(self, graph: Graph, changed: Set[str]) -> None:
+        """Follow an edited copy of the graph, in which only these values are different."""
+        self._trail.save(self, "graph")
+        self.graph = graph
+        if not changed:
+            return
+        for attribute in ("epoch", "divisions"):
+            self._trail.save(self, attribute)
+        self.epoch, self.divisions = graph.revision, dict(self.divisions)
+        known, outdated = ChainMap(self.values, graph.values), set(changed)
+        for name, node in self.makers.items():
+            if name not in outdated and not outdated.isdisjoint(node.inputs):
+                outdated.update(node.outputs)
+                for output, value in _outputs_of(node, known):
+                    self._trail.put(self.values, output, value)
+                self.divisions.pop(name, None)
+                self.note_divisions_of(node)
 
 
 _slot = lru_cache(maxsize=256)(Slot)

@@ -32,11 +32,12 @@ from symshape.algebra.expressions.operators import real
 from symshape.engine.cases import Cases
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import Ref, Value, dims_in, is_formula, variables_in
+from symshape.engine.loops import loop_bounds
 from symshape.engine.scalars import DerivedValues, DivisionError
 from symshape.engine.specialize import GraphDef, SpecializationKey
 
 
-class _Basis(NamedTuple):
+class Basis(NamedTuple):
     """A formula, and the conditions outside which it may be wrong."""
 
     formula: Scalar
@@ -44,30 +45,45 @@ class _Basis(NamedTuple):
 
 
 def substituted(
-    cases: Cases, ref: Ref, short: Scalar, replacements: Mapping[Variable, Scalar]
+    cases: Cases, ref: Ref, short: Scalar, replacements: Mapping[Variable, Basis]
 ) -> Ref:
     """A scalar with some variables replaced. `short` is its formula, simplified under the facts."""
-    derived = cases.derived
-    undefined = derived.undefined_when([ref.name])
-    if substitute(undefined, replacements) is True:
+    formulas = {variable: basis.formula for variable, basis in replacements.items()}
+    undefined = cases.derived.undefined_when([ref.name])
+    if substitute(undefined, formulas) is True:
         raise DivisionError(f"{text(undefined)}, so {text(short)} divides by zero")
-    basis = _of_arithmetic(derived, ref)
-    if basis is not None:
+    formula, premises = _substituted(cases, ref, short, formulas)
+    premises += [premise for basis in replacements.values() for premise in basis.premises]
+    if not premises:
+        return cases.derived.ref_of(formula)
+    return cases.derived.add_with_premises(formula, premises)
+
+
+def _substituted(
+    cases: Cases, ref: Ref, short: Scalar, replacements: Mapping[Variable, Scalar]
+) -> Basis:
+    derived = cases.derived
+    if basis := _of_arithmetic(derived, ref):
         return _replaced(cases, basis, replacements, variables_of(basis.formula))
-    facts = [*_premises(cases.graph), *_inherited(derived, ref)]
+    # Unrolling and tiling take a loop variable past its bounds, so those are best left unused.
+    is_in_loop = not replacements.keys().isdisjoint(loop_bounds(cases.graph).values())
+    if is_in_loop and (basis := _of_own_nodes(derived, ref)):
+        return _replaced(cases, basis, replacements)
     try:
-        return _replaced(cases, _Basis(short, facts), replacements)
+        return _replaced(cases, _under_all_facts(derived, ref, short), replacements)
     except UndecidedError:
-        basis = _of_own_nodes(derived, ref)
+        basis = None if is_in_loop else _of_own_nodes(derived, ref)
         if basis is None:
             raise
     return _replaced(cases, basis, replacements)
 
 
-def unsimplified(derived: DerivedValues, ref: Ref) -> Scalar | None:
-    """The formula of plain arithmetic that holds whatever the facts are, or None."""
+def basis_of(derived: DerivedValues, ref: Ref, short: Scalar) -> Basis:
+    """A scalar's formula, with as few premises as can be found without inferring a node again."""
     basis = _of_arithmetic(derived, ref)
-    return None if basis is None or basis.premises else basis.formula
+    if basis is None and all(name in derived.graph.inputs for name in _roots(derived, ref)):
+        basis = _of_own_nodes(derived, ref)
+    return basis or _under_all_facts(derived, ref, short)
 
 
 def converted(variable: Variable, formula: Value) -> Scalar | None:
@@ -81,10 +97,10 @@ def converted(variable: Variable, formula: Value) -> Scalar | None:
 
 def _replaced(
     cases: Cases,
-    basis: _Basis,
+    basis: Basis,
     replacements: Mapping[Variable, Scalar],
     literal: Set[Variable] = frozenset(),
-) -> Ref:
+) -> Basis:
     """If a fact defines a variable by replaced ones that are not `literal`, it is replaced too."""
     followed = replacements.keys() - literal
     complete = dict(replacements)
@@ -105,14 +121,8 @@ def _replaced(
         if verdict is None:
             advice = f"assume {text(claims[fact])} first"
             raise UndecidedError(f"the formula holds where {text(fact)}; {advice}")
-    formula = substitute(basis.formula, complete)
     premises = [claim for claim in claims.values() if isinstance(claim, Cond)]
-    if not premises:
-        return cases.derived.ref_of(formula)
-    name = cases.derived.unused_name("formula")
-    cases.derived.add(name, formula)
-    cases.derived.premises[name] = premises
-    return Ref(name)
+    return Basis(substitute(basis.formula, complete), premises)
 
 
 def _roots(derived: DerivedValues, ref: Ref) -> list[str]:
@@ -127,14 +137,18 @@ def _inherited(derived: DerivedValues, ref: Ref) -> list[Cond]:
     return [c for name in derived.ancestry([ref.name], {}) for c in derived.premises.get(name, ())]
 
 
-def _of_arithmetic(derived: DerivedValues, ref: Ref) -> _Basis | None:
+def _under_all_facts(derived: DerivedValues, ref: Ref, short: Scalar) -> Basis:
+    return Basis(short, [*_premises(derived.graph), *_inherited(derived, ref)])
+
+
+def _of_arithmetic(derived: DerivedValues, ref: Ref) -> Basis | None:
     """The formula that no fact has simplified. None if it comes from a tensor or an analysis."""
     if _roots(derived, ref) or derived.is_usual_only(ref):
         return None
     return _basis(derived.computed_from({}, ref), _inherited(derived, ref))
 
 
-def _of_own_nodes(derived: DerivedValues, ref: Ref) -> _Basis | None:
+def _of_own_nodes(derived: DerivedValues, ref: Ref) -> Basis | None:
     """The formula from only the nodes that a value depends on, without facts or assumptions."""
     if derived.is_usual_only(ref):
         return None
@@ -147,17 +161,20 @@ def _of_own_nodes(derived: DerivedValues, ref: Ref) -> _Basis | None:
     except (LookupError, TypeError, ShapeError):  # Without the facts, a rank is not known.
         return None
     read = {*roots, *(name for node in nodes for name in node.inputs)}
-    inputs = (declared for name, declared in graph.inputs.items() if name in read)
+    inputs = tuple([declared for name, declared in graph.inputs.items() if name in read])
     sizes = [size >= 0 for declared in inputs for size in dims_in(declared) or ()]
     nonnegative = [c for c in sizes if isinstance(c, Cond)]
-    premises = [*_premises(bare), *nonnegative, *_guards(graph), *_inherited(derived, ref)]
+    own = _premises(bare)
+    if not nodes:  # Only the ranges of the inputs' own dims can have shortened the formula.
+        own = [fact for fact in own if not fact.variables.isdisjoint(variables_in(inputs))]
+    premises = [*own, *nonnegative, *_guards(graph), *_inherited(derived, ref)]
     is_ours = all(v in graph.variables.values() for v in variables_in((formula, *premises)))
     return _basis(formula, premises) if is_ours else None
 
 
-def _basis(formula: Value, premises: list[Cond]) -> _Basis | None:
+def _basis(formula: Value, premises: list[Cond]) -> Basis | None:
     if isinstance(formula, Expr | int | float) and is_formula(formula):
-        return _Basis(formula, premises)
+        return Basis(formula, premises)
     return None
 
 

@@ -12,6 +12,7 @@ from symshape.symbols.scalars import (
     IntSymbol,
     ScalarSymbol,
     StrSymbol,
+    ceildiv,
     equal,
     maximum,
     minimum,
@@ -25,6 +26,6 @@ from symshape.symbols.workspace import Operand, Operation, Workspace, workspace_
 __all__ = [
     "ANY", "BoolSymbol", "COOTensor", "CSRTensor", "DivisionError", "DynamicSymbol", "FloatSymbol",
     "Formula", "IntSymbol", "ListSymbol", "Operand", "Operation", "ScalarSymbol", "SparseTensor",
-    "StrSymbol", "Symbol", "Tensor", "Workspace", "as_symbol", "equal", "maximum", "minimum",
-    "negate", "select", "workspace_of",
+    "StrSymbol", "Symbol", "Tensor", "Workspace", "as_symbol", "ceildiv", "equal", "maximum",
+    "minimum", "negate", "select", "workspace_of",
 ]  # fmt: skip

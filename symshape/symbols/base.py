@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterator, KeysView, Mapping
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeAlias, cast
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from typing_extensions import TypeVar
 
 from symshape.algebra import (
+    Cond,
     Expr,
     Scalar,
     ShapeError,
@@ -20,7 +21,7 @@ from symshape.algebra import (
     parse,
     text,
 )
-from symshape.codegen.mlir import affine_map
+from symshape.codegen.mlir import Combination, affine_map
 from symshape.engine.cases import Subject
 from symshape.engine.ir.rule_op import ON_SYMBOLS
 from symshape.engine.ir.scope import Range
@@ -37,7 +38,7 @@ from symshape.engine.ir.types import (
 )
 from symshape.engine.readings import Reading
 from symshape.engine.scalars import on_constants
-from symshape.engine.substitution import converted, substituted, unsimplified
+from symshape.engine.substitution import Basis, basis_of, converted, substituted
 from symshape.engine.update.binding import HasValue, python_data
 from symshape.pickling import Reduction, reduction
 from symshape.symbols.workspace import (
@@ -304,9 +305,23 @@ class HasFormula(Symbol[Data], Generic[Data]):
         result: Self = workspace.wrap(substituted(workspace.cases, self._ref, short, given))
         return result
 
-    def to_mlir(self) -> str:
-        """An MLIR affine map over `free_symbols`. Raises ShapeError if there is none."""
-        return affine_map(self._formulas(), self._variables(), self._holds)
+    def to_mlir(
+        self, dims: Iterable[str | Symbol] = (), *, combine: Combination | None = None
+    ) -> str:
+        """An MLIR affine map with these `dims`, and the other `free_symbols` as its symbols.
+
+        With `combine`, it has several results, of which this is the "min" or the "max". Raises
+        ShapeError if there is no such map.
+        """
+        keys = [dims] if isinstance(dims, str) else list(dims)
+        workspace = workspace_of((self, keys))
+        if keys and workspace is None:
+            raise TypeError(f"{self} has no engine, so dims must be symbols, not {keys!r}")
+        chosen = [variable_for(workspace, key) for key in keys] if workspace else []
+        if len(set(chosen)) < len(chosen):
+            raise ShapeError(f"dims lists a variable twice: {', '.join(v.name for v in chosen)}")
+        symbols = [variable for variable in self._variables() if variable not in chosen]
+        return affine_map(self._formulas(), chosen, symbols, self._holds, combine)
 
     def _formulas(self) -> list[Scalar]:
         return _leaves(self._exact())
@@ -325,24 +340,28 @@ def _leaves(value: Formulas) -> list[Scalar]:
     )
 
 
-def _replacement(workspace: Workspace, key: object, value: object) -> tuple[Variable, Scalar]:
-    """One item of the mapping that `subs` takes, as a variable and a formula."""
-    workspace_of((key, value), workspace)
+def variable_for(workspace: Workspace, key: object) -> Variable:
+    """The variable that a user gave as a symbol or by its name."""
+    workspace_of((key,), workspace)
     if isinstance(key, str):
-        variable = workspace.variable_named(key)
-    elif isinstance(key, Symbol) and key._workspace is not None:
-        variable = workspace.variable_at(key._ref)
-    else:
-        raise TypeError(f"subs takes variables or their names as keys, not {key!r}")
+        return workspace.variable_named(key)
+    if isinstance(key, Symbol) and key._workspace is not None:
+        return workspace.variable_at(key._ref)
+    raise TypeError(f"expected variables or their names, not {key!r}")
+
+
+def _replacement(workspace: Workspace, key: object, value: object) -> tuple[Variable, Basis]:
+    """One item of the mapping that `subs` takes, as a variable and a formula."""
+    workspace_of((value,), workspace)
+    variable, premises = variable_for(workspace, key), list[Cond]()
     formula = workspace.parse(value) if isinstance(value, str) else as_symbol(value)._exact()
-    if isinstance(value, Symbol) and value._workspace is not None:
+    if isinstance(value, Symbol) and value._workspace and isinstance(formula, Expr | int | float):
         # A later substitution may break the facts that simplified it.
-        plain = unsimplified(workspace.derived, value._ref)
-        formula = formula if plain is None else plain
+        formula, premises = basis_of(workspace.derived, value._ref, formula)
     replacement = converted(variable, formula)
     if replacement is None:
         raise TypeError(f"{variable.name} cannot be {value!r}")
-    return variable, replacement
+    return variable, Basis(replacement, premises)
 
 
 def is_data(value: object) -> bool:

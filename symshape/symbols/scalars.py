@@ -6,19 +6,42 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from math import inf
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeGuard, TypeVar, cast, overload
 
 import numpy as np
 
-from symshape.algebra import Dim, Expr, Scalar, ShapeError, Truth, UndecidedError, latex, to_sympy
+from symshape.algebra import (
+    Dim,
+    Expr,
+    Scalar,
+    ShapeError,
+    Truth,
+    UndecidedError,
+    Var,
+    as_dim,
+    is_dim,
+    latex,
+    to_sympy,
+)
 from symshape.algebra.expressions.intervals import StridedInterval
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.codegen.c import c_expression
 from symshape.codegen.tree import Term, tree_of
 from symshape.engine.ir.rule_op import ON_SYMBOLS
 from symshape.engine.ir.scope import Range
-from symshape.symbols.base import Data, HasFormula, Symbol, apply, as_symbol, is_data, is_number
-from symshape.symbols.workspace import EngineBase, Operand, Operation, workspace_of
+from symshape.engine.loops import LOOP_BOUND, bounds_over
+from symshape.engine.substitution import basis_of
+from symshape.symbols.base import (
+    Data,
+    HasFormula,
+    Symbol,
+    apply,
+    as_symbol,
+    is_data,
+    is_number,
+    variable_for,
+)
+from symshape.symbols.workspace import EngineBase, Operand, Operation, workspace_for, workspace_of
 
 _NUMBERS = ("int", "float", "bool")
 
@@ -299,19 +322,24 @@ class IntSymbol(_NumberSymbol[int]):
         value: object = None,
         *,
         name: str | None = None,
-        min: int | float | None = None,
-        max: int | float | None = None,
+        min: int | float | IntSymbol | None = None,
+        max: int | float | IntSymbol | None = None,
         divisor: int = 1,
         remainder: int = 0,
         engine: EngineBase | None = None,
     ) -> None:
-        """A constant, or a variable with `min <= it <= max` and `it % divisor == remainder`."""
-        low, high = self._bound(min, -inf), self._bound(max, inf)
+        """A constant, or a variable with `min <= it <= max` and `it % divisor == remainder`.
+
+        A variable's `min` and `max` may be symbols, as those of a loop's variable are.
+        """
+        ends = [x if value is None and _is_varying(x) else None for x in (min, max)]
+        low = self._bound(min, -inf) if ends[0] is None else None
+        high = self._bound(max, inf) if ends[1] is None else None
         divisor, remainder = self._integer(divisor), self._integer(remainder)
         if not 0 <= remainder < divisor:
             raise ShapeError(f"need 0 <= remainder < divisor, not {remainder} and {divisor}")
         if value is None:
-            self._declare(engine, name, Range(low, high, divisor, remainder))
+            self._declare_between(engine, name, Range(low, high, divisor, remainder), *ends)
             return
         super().__init__(value)
         n = self.value
@@ -319,6 +347,30 @@ class IntSymbol(_NumberSymbol[int]):
             raise ShapeError(f"{n} is outside min={low}, max={high}")
         if n % divisor != remainder:
             raise ShapeError(f"{n} % {divisor} is not {remainder}")
+
+    def _declare_between(
+        self,
+        engine: EngineBase | None,
+        name: str | None,
+        declared: Range,
+        low: IntSymbol | None,
+        high: IntSymbol | None,
+    ) -> None:
+        if low is None and high is None:
+            self._declare(engine, name, declared)
+            return
+        workspace = workspace_for(engine)
+        workspace_of((low, high), workspace)
+        with workspace.operation(can_undo=False):
+            workspace.require_defined(workspace.undefined_when((low, high)))
+            self._declare(engine, name, declared)
+            for end, compare in ((low, operator.ge), (high, operator.le)):
+                if end is None:
+                    continue
+                if workspace.cases.prove((bound := compare(self, end))._ref) is False:
+                    raise ShapeError(f"the range of {self} is empty, as it cannot reach {end}")
+                label = workspace.derived.unused_name(LOOP_BOUND)
+                workspace.append_named(ON_SYMBOLS + "assume", (bound,), label)
 
     @classmethod
     def _bound(cls, value: object, endless: float) -> int | None:
@@ -331,8 +383,8 @@ class IntSymbol(_NumberSymbol[int]):
             return value
         if isinstance(value, Symbol) and value.can_update:
             raise TypeError(
-                f"min, max, divisor and remainder are numbers, not {value}; "
-                "relate two symbols with engine.assume, as in assume(a <= b)"
+                f"expected a constant integer, not {value}; only a variable's min and max may be "
+                "symbols, and engine.assume states other facts, as in assume(a % b == 0)"
             )
         return cast(int, cls._accept(value))
 
@@ -396,6 +448,29 @@ class IntSymbol(_NumberSymbol[int]):
         """See `divisor`."""
         return self._interval().remainder
 
+    def bounds(self, *variables: IntSymbol | str) -> tuple[IntSymbol | float, IntSymbol | float]:
+        """The least and the greatest value while these variables run over their ranges.
+
+        Each is a formula in the other variables, or an infinity where no bound is found. The ranges
+        are those that were declared or assumed.
+        """
+        workspace = workspace_of((self, variables))
+        if workspace is None or self._workspace is None:
+            return self, self
+        chosen = {variable_for(workspace, key) for key in variables}
+        integers = {variable for variable in chosen if isinstance(variable, Var)}
+        if chosen - integers:
+            raise TypeError("bounds takes integer variables, not floats")
+        formula, premises = basis_of(workspace.derived, self._ref, self._scalar())
+        ends, used = bounds_over(workspace.cases, as_dim(formula), integers)
+        low, high = (
+            endless
+            if end is None
+            else IntSymbol._at(workspace, workspace.derived.add_with_premises(end, premises + used))
+            for end, endless in zip(ends, (-inf, inf), strict=True)
+        )
+        return low, high
+
     def _known_bounds(self) -> list[str]:
         low, high, divisor, remainder = self._interval()
         facts = {"min": low, "max": high}
@@ -404,6 +479,10 @@ class IntSymbol(_NumberSymbol[int]):
             if remainder:
                 facts["remainder"] = remainder
         return [f"{name}={n}" for name, n in facts.items() if isinstance(n, int)]
+
+
+def _is_varying(bound: object) -> TypeGuard[IntSymbol]:
+    return isinstance(bound, IntSymbol) and bound.can_update
 
 
 class FloatSymbol(_NumberSymbol[float]):
@@ -524,6 +603,22 @@ def maximum(first: object, *others: object) -> Any: ...
 def maximum(first: object, *others: object) -> object:
     """The greatest of some symbols, dims or numbers."""
     return _polymorphic("max", first, *others)
+
+
+@overload
+def ceildiv(a: int, b: int) -> int: ...
+@overload
+def ceildiv(a: IntSymbol, b: IntSymbol | int) -> IntSymbol: ...
+@overload
+def ceildiv(a: int, b: IntSymbol) -> IntSymbol: ...
+@overload
+def ceildiv(a: Dim, b: Dim) -> Dim: ...
+def ceildiv(a: object, b: object) -> object:
+    """`a / b` rounded up, exactly and for either sign: how many tiles of size `b` cover `a`."""
+    for operand in (a, b):
+        if not is_number(operand, ("int", "any")) and not is_dim(operand):
+            raise TypeError(f"ceildiv takes integers, not {operand!r}")
+    return _polymorphic("neg", _polymorphic("floordiv", _polymorphic("neg", a), b))
 
 
 @overload

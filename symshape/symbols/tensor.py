@@ -15,7 +15,7 @@ from symshape.symbols import numpy_dispatch
 from symshape.symbols.lists import ListSymbol, declared_ends
 from symshape.symbols.scalars import IntSymbol
 from symshape.symbols.static_shapes import Shape
-from symshape.symbols.workspace import Operand
+from symshape.symbols.workspace import Operand, Operation
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -90,6 +90,13 @@ class Tensor(numpy_dispatch.Array):
     def name(self) -> str:
         """Its key in `engine.tensors` and in a program's result."""
         return self._ref.name
+
+    @property
+    def users(self) -> list[Operation]:
+        """The operations that read it or its shape, in the order of `engine.operations`."""
+        workspace = self._workspace
+        self._formula()  # This raises if the tensor was taken back.
+        return [workspace.operation_at(index) for index in workspace.users_of(self.name)]
 
     @property
     def shape(self) -> ListSymbol[IntSymbol]:

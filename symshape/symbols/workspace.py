@@ -438,8 +438,7 @@ class Workspace(EngineCore):
     def _plain_formulas(self, handles: Iterable[Operand | Operation]) -> dict[str, Value]:
         places = (handle._place for handle in handles if isinstance(handle, Operand))
         names = {place.name for place in places if isinstance(place, Ref)}
-        values, makers = self.derived.values, self.derived.makers
-        return {name: values[name] for name in names if name in values and name not in makers}
+        return {name: self.derived.values[name] for name in names if self.derived.is_plain(name)}
 
     def _keep_or_expire(
         self, handles: Iterable[Operand | Operation], formulas: Mapping[str, Value]

@@ -156,6 +156,7 @@ def test_c_of_nested_max_is_short_and_right(engine, tmp_path):
 def test_c_of_a_delinearised_index_keeps_the_modulo(engine):
     x, k, n = engine.dim("x"), engine.dim("K", min=1), engine.dim("N", min=1)
     assert (x // k % n).to_c() == "((x / K) % N)" and (x // 4 % 8).to_c() == "((x / 4) % 8)"
+    assert (x % k % 4).to_c() == "((x % K) % 4)" and "/" not in ((x % 12 + n) % 5).to_c()
 
 
 def test_a_dim_named_as_a_keyword_parses_in_mlir(engine):
@@ -163,3 +164,49 @@ def test_a_dim_named_as_a_keyword_parses_in_mlir(engine):
     for name in ("symbol", "floordiv", "min", "loc", "dense", "i32", "a.b"):
         with ir.Context():
             assert ir.Attribute.parse((engine.dim(name) + 1).to_mlir())
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_c_names_a_part_that_repeats(engine, tmp_path):
+    def layers(x, k, choose):
+        for layer in range(9):
+            x = choose(x >= layer, x // k, x + 3) if layer < 2 else x // 3 + x // (layer + 5) + 7
+        return x
+
+    size = layers(engine.dim("x"), engine.dim("k", min=1), ss.select)
+    assert len(size.to_c()) < 4000 < len(str(size))
+    assert run_in_c(tmp_path, size, x=10**7, k=2) == layers(10**7, 2, lambda c, a, b: [b, a][c])
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_c_leaves_a_shared_division_behind_its_guard(engine, tmp_path):
+    k = engine.dim("k")
+    part = engine.dim("x") // k
+    for layer in range(7):
+        part = part // 3 + part // (layer + 5) + 7
+    assert run_in_c(tmp_path, ss.select(k >= 1, part, 5), x=9, k=0) == 5
+
+
+def test_maps_over_dims_are_accepted_in_affine_loops(engine):
+    ir = pytest.importorskip("jaxlib.mlir.ir")
+    n, k, i, j = engine.dim("n"), engine.dim("k", min=1), engine.dim("i"), engine.dim("j")
+    at = {"n": 21, "k": 4, "i": 5, "j": 2}
+    for symbol, combine, count in [
+        (i * k + j % 4 - ss.ceildiv(n, k), None, 1),
+        (ss.minimum(4 * i + 4, n) - 4 * i, "min", 2),
+        (n - ss.maximum(i, j, 3) + ss.minimum(i, k) // 2, "min", 6),
+        (k * ss.maximum(2 * i - 3, 0), "max", 2),
+    ]:
+        with ir.Context():
+            source = symbol.to_mlir([j, "i"], combine=combine)
+            parsed = ir.AffineMapAttr(ir.Attribute.parse(source)).value
+            assert (parsed.n_dims, len(parsed.results)) == (2, count)
+            results = [str(r).replace("floordiv", "//").replace("mod", "%") for r in parsed.results]
+        symbols = [name for name in map(str, symbol.free_symbols) if name not in "ij"]
+        point = {"d0": 2, "d1": 5} | {f"s{p}": at[name] for p, name in enumerate(symbols)}
+        found = (max if combine == "max" else min)(eval(result, point) for result in results)
+        assert found == int(symbol.subs(at))
+    assert ss.IntSymbol(0).to_mlir([i]) == "affine_map<(i) -> (0)>"
+    for symbol, cause in [(i * j, "one factor"), (n // (i + 1), "divisor"), (abs(i - n), "no max")]:
+        with pytest.raises(ss.ShapeError, match=cause):
+            symbol.to_mlir([i, j], combine="min")

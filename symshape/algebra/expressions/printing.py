@@ -140,10 +140,11 @@ def _division(dividend: Dim, sign: str, divisor: Dim) -> Printed:
     return f"{_operand(dividend, MULTIPLY)}{sign}{_operand(divisor, POWER)}", DIVIDE
 
 
-def remainders(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
+def remainders(value: Dim, outermost_first: bool = False) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:
     """Split off each `k*(x % d)` that makes the text shorter, as `(k, x, d)`; then the rest."""
     found = []
-    for atom in value.args if isinstance(value, Sum) and len(value.args) > 1 else ():
+    atoms = value.args if isinstance(value, Sum) and len(value.args) > 1 else ()
+    for atom in sorted(atoms, key=lambda atom: -atom.depth) if outermost_first else atoms:
         if atom.op != "floordiv":
             continue
         x, d = atom.dims

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set, Sized
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence, Set, Sized
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -11,7 +11,8 @@ from attrs import frozen
 
 from symshape.algebra import Facts, ShapeError, Var, Variable
 from symshape.engine.ir.context import InferenceResult, Memo, Node, Op, Wiring, infer, new_tuple
-from symshape.engine.ir.scope import ASSUMPTIONS, AssumptionKind, Scope, ShapeEnv, Site
+from symshape.engine.ir.index import NodeIndex
+from symshape.engine.ir.scope import ASSUMPTIONS, AssumptionKind, Requirement, Scope, ShapeEnv, Site
 from symshape.engine.ir.types import Composite, ConditionalType, TensorType, Value
 from symshape.engine.trail import Trail
 from symshape.pickling import stored_as
@@ -45,7 +46,7 @@ class Graph(ShapeEnv):
     """A flat list of nodes that refer to values by name.
 
     A graph only grows, or is rolled back by its trail. To remove or replace a node, build a new
-    graph from a `GraphDef`.
+    graph from a `GraphDef`, or edit a copy as `rewiring.py` does.
     """
 
     def __init__(
@@ -65,8 +66,9 @@ class Graph(ShapeEnv):
         self.results: list[InferenceResult] = []  # one for each node
         self.memo: Memo = {}
         self.savepoints: tuple[GraphPosition, ...] = ()  # where each open `engine.scope()` began
-        self._producers: dict[str, int] = {}  # filled in on demand, for the first `_indexed` nodes
-        self._indexed = 0
+        self.index = NodeIndex(self.nodes)
+        self.lookups = 0  # how often a rule has asked how one of its inputs was computed
+        self.with_effects: dict[str, None] = {}  # the titles of the nodes that changed `effects`
         self._skipped = 0  # see `infer_node`
 
     def current_node(self) -> int:
@@ -76,6 +78,11 @@ class Graph(ShapeEnv):
     def position(self) -> GraphPosition:
         tables: tuple[Sized, ...] = self.variables, self.constants, self.inputs, self.nodes
         return GraphPosition(self.revision, *map(len, tables))
+
+    @property
+    def effects(self) -> tuple[int, int, int]:
+        """This changes whenever a rule does more than compute types from its inputs' types."""
+        return self.constraints_revision, self.memo_barrier, self.lookups
 
     def add_savepoint(self) -> None:
         """Prepare for a rollback to this point, so that it need not compute the facts again."""
@@ -90,6 +97,7 @@ class Graph(ShapeEnv):
             if isinstance(table, dict | list):
                 setattr(twin, name, table.copy())
         twin.trail, twin.savepoints, twin.scope = Trail(), (), Scope(twin, facts)
+        twin.index = NodeIndex(twin.nodes)
         return twin
 
     def copy(self) -> Graph:
@@ -221,11 +229,14 @@ class Graph(ShapeEnv):
     def _infer(
         self, op: Op, inputs: Sequence[str], arguments: Sequence[Value], label: str
     ) -> InferenceResult:
-        trail, known = self.trail, len(self.requirements)
+        trail, known, effects = self.trail, len(self.requirements), self.effects
         mark = trail.mark()
         try:
-            wiring = new_tuple(Wiring, (inputs, self.made_by, None))
-            return infer(self.scope, self.memo, op, arguments, label, "", wiring)
+            wiring = new_tuple(Wiring, (inputs, self._look_up, None))
+            result = infer(self.scope, self.memo, op, arguments, label, "", wiring)
+            if self.effects != effects:
+                trail.put(self.with_effects, label, None)
+            return result
         except BaseException as error:
             stated = islice(self.requirements.values(), known, None)
             assumed_a_case = any(requirement.kind == "case" for requirement in stated)
@@ -241,14 +252,24 @@ class Graph(ShapeEnv):
         finally:
             self.assuming = assuming
 
+    def _look_up(self, name: str) -> tuple[Node, InferenceResult] | None:
+        self.lookups += 1
+        return self.made_by(name)
+
+    def renumber(self, new_position: Callable[[int], int]) -> None:
+        """Update the tables that refer to nodes by index, after the nodes of a copy have moved."""
+        self.wanting_contents = dict.fromkeys(map(new_position, self.wanting_contents))
+        for condition, kind, node in self.requirements.values():
+            if (position := new_position(node)) != node:
+                self.requirements[condition] = Requirement(condition, kind, position)
+
     def _truncate(self, count: int) -> None:
         """Remove all nodes after the first `count`. Only the trail calls this."""
         for node in self.nodes[count:]:
             for name in filter(None, node.outputs):
                 self.values.pop(name, None)
-                self._producers.pop(name, None)
+        self.index.truncate(count)
         del self.nodes[count:], self.results[count:]
-        self._indexed = min(self._indexed, count)
 
     def _resolve_conditionals(self) -> None:
         """Replace each conditional type whose condition the facts now decide with that side."""
@@ -264,17 +285,13 @@ class Graph(ShapeEnv):
 
     def producer(self, name: str) -> int | None:
         """The index of the node that makes a value."""
-        if (start := self._indexed) < len(self.nodes):
-            new = enumerate(self.nodes[start:], start)
-            self._producers.update({made: i for i, node in new for made in node.outputs if made})
-            self._indexed = len(self.nodes)
-        return self._producers.get(name)
+        return self.index.producer(name)
 
     def made_by(self, name: str) -> tuple[Node, InferenceResult] | None:
         index = self.producer(name)
         return None if index is None else (self.nodes[index], self.results[index])
 
-    def nodes_behind(self, names: Iterable[str], until: Set[int] = frozenset()) -> set[int]:
+    def nodes_behind(self, names: Iterable[str], until: Container[int] = ()) -> set[int]:
         """The indices of the nodes that these values depend on, not going past those `until`."""
         found: set[int] = set()
         pending = [*names]

@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar, overload
 
@@ -13,7 +14,6 @@ from attrs import field, frozen
 
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import Outputs, TensorType, Value
-from symshape.engine.messages import suggestions
 from symshape.engine.trail import Trail
 from symshape.pickling import Reduction, reduction, unpicklable
 
@@ -27,6 +27,7 @@ _PACKAGES = {
     "aten": _ATEN, "prims": _ATEN, "python": _ATEN, "higher_order": _ATEN, "tag": _ATEN,
     "transformers": _ATEN, "torch._functorch.predispatch": _ATEN, "jax": "symshape.ops.jax",
 }  # fmt: skip
+_NEAREST = 4  # names that an error suggests
 
 
 @frozen(slots=False, repr=False)
@@ -102,15 +103,26 @@ class Registry:
 
     def tagged(self, tag: str) -> list[str]:
         """The names of the rules with a tag, such as "makes sparse"."""
-        return [name for name in self._names() if tag in self[name].tags]
+        return [name for name in self.names() if tag in self[name].tags]
+
+    def names(self, dialect: str | None = None) -> list[str]:
+        """The sorted names of all rules, or of one dialect's, such as "aten" or "" for none."""
+        names = sorted({found.name for found in self})
+        return [name for name in names if dialect in (None, name.rpartition("::")[0])]
 
     def why_missing(self, name: str) -> str:
-        """The message for a name that no rule has."""
-        names = [known for known in self._names() if ("::" in known) == ("::" in str(name))]
-        return f"no rule is named {name!r}{suggestions(name, names)}"
-
-    def _names(self) -> list[str]:
-        return sorted({found.name for found in self})
+        """The message for a name that no rule has, with the nearest names of any dialect."""
+        dialect, _, wanted = str(name).lower().rpartition("::")
+        by_operator: dict[str, list[str]] = {}
+        for known in sorted(self.names(), key=lambda known: known.count("::")):
+            by_operator.setdefault(known.lower().rpartition("::")[2], []).append(known)
+        close = [n for match in get_close_matches(wanted, by_operator) for n in by_operator[match]]
+        close.sort(key=lambda known: known.rpartition("::")[0] != dialect)
+        if not close:
+            return f"no rule is named {name!r}; rules.names() lists them"
+        return (
+            f"no rule is named {name!r}; did you mean {' or '.join(map(repr, close[:_NEAREST]))}?"
+        )
 
     def _own(self) -> list[Rule]:
         return [found for rules in self._rules.values() for found in rules]
@@ -129,7 +141,7 @@ class Registry:
         yield from self._parent or ()
 
     def __repr__(self) -> str:
-        return f"<{len(self._names())} rules by name>"
+        return f"<{len(self.names())} rules; names() lists them>"
 
 
 @unpicklable

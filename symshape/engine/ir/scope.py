@@ -122,6 +122,11 @@ def is_on_dims(condition: Truth) -> bool:
     return not isinstance(condition, Cond) or all(v.role == "dim" for v in condition.variables)
 
 
+def is_fact(stated: Requirement) -> bool:
+    """Whether proofs may use it. A limit on tensor contents is checked only if they are given."""
+    return stated.kind != "limit" or is_on_dims(stated.condition)
+
+
 def is_on_inputs(condition: Truth) -> bool:
     """Whether a request decides it: its sizes, its flags and its scalar inputs."""
     if not isinstance(condition, Cond):
@@ -341,10 +346,8 @@ class ShapeEnv:
             facts = facts.rationed(self.proof_steps)
         for premise in self.premises:
             facts.add(premise)
-        for condition, kind, _ in self.requirements.values():
-            # A limit on tensor contents goes unchecked unless a request gives those contents.
-            if kind != "limit" or is_on_dims(condition):
-                facts.add(condition)
+        for stated in filter(is_fact, self.requirements.values()):
+            facts.add(stated.condition)
         return facts
 
     # Types

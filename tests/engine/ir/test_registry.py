@@ -102,3 +102,15 @@ def test_tab_completes_the_package_and_its_objects():
     x = engine.tensor("x", "n")
     for subject in (ss, ss.rules["conv"], engine, x, x.shape, x.shape[0]):
         assert rlcompleter.Completer({"it": subject}).complete("it.", 0)
+
+
+def test_rules_are_listed_and_suggested_across_dialects(engine):
+    assert "conv" in ss.rules.names("") and "aten::relu" in ss.rules.names("aten")
+    assert {*ss.rules.names()} == {rule.name for rule in ss.rules}
+    for name, nearest in [
+        ("Conv", "conv"),
+        ("aten::rleu", "aten::relu"),
+        ("tanhh", ".*numpy::tanh"),
+    ]:
+        with pytest.raises(ss.ShapeError, match=f"did you mean '{nearest}'"):
+            engine.apply(name, engine.dim(name))
