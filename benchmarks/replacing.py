@@ -58,9 +58,8 @@ def main() -> None:
         "`GraphBuilder.node`": by_builder,
         "Llama with 80 layers, from ONNX": partial(ss.from_onnx, LLAMA),
     }
-    print(
-        "| Graph | Build | First `replace` | Each later one | Build / later |\n|---|---|---|---|---|"
-    )
+    print("| Graph | Build | First `replace` | Each later one | Build / later |")
+    print("|---|---|---|---|---|")
     for name, build in builds.items():
         times = [*map(min, zip(*(measure(build) for _ in range(ROUNDS)), strict=True))]
         cells = " | ".join(f"{each * 1e3:.3g} ms" for each in times)

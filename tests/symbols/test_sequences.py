@@ -101,12 +101,12 @@ def test_symbols_with_one_formula_are_one_key(engine):
     assert len({n + 1, 1 + n, n - 1, n - 2}) == 3
 
 
-def test_declared_bounds_are_numbers(engine):
+def test_a_declared_divisor_is_a_number(engine):
     n = engine.dim("n")
     n.update(3)
     assert engine.dim("like", min=n.min, max=n.max).max == math.inf
     with pytest.raises(TypeError, match="assume"):
-        engine.dim("k", max=n)
+        engine.dim("k", divisor=n)
 
 
 def test_the_engine_updates_as_its_symbols_do(engine):
