@@ -16,7 +16,19 @@ import symshape
 Class = TypeVar("Class", bound=type)
 Reduction: TypeAlias = tuple[Callable[..., object], tuple[object, ...]]
 
-FORMAT = 2
+
+class _Format(int):
+    """The format's number, which is stored as a tag of its own before any graph.
+
+    An older release does not know that tag. So it asks for a newer symshape before it meets a field
+    that it cannot read.
+    """
+
+    def __reduce__(self) -> Reduction:
+        return reduction(f"format {self}")
+
+
+FORMAT = _Format(3)
 RECORDS: dict[str, type] = {}  # by tag; a class is added when its module is imported
 
 

@@ -16,7 +16,7 @@ Edge: TypeAlias = Literal["clip", "skip", "edge", "reflect", "symmetric", "wrap"
 _FIRST_PROBE_SIZE = 1009  # unlike any size that a rule adds to a shape by itself
 
 
-@stored_as("span")
+@stored_as("region span")
 class Span(NamedTuple):
     """The positions of one input axis that position `i` of the output's `axis` reads.
 

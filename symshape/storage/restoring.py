@@ -147,6 +147,7 @@ def _handle(
 
 
 _READERS: dict[str, Callable[..., object]] = {
+    "format 3": lambda: 3,
     "engine": _engine,
     "workspace": _workspace,
     "program": _program,

@@ -8,6 +8,7 @@ import pickle
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import onnx
 import torch
@@ -56,6 +57,25 @@ def exported():
     return ss.from_torch(program), [{"x": (2, 3, 7)}, {"x": (6, 3, 4)}]
 
 
+def traced():
+    """With a view that the strides decide, and both sides of a branch on a size."""
+
+    def halve(x):
+        rows = x.t().contiguous().view(-1, 2)
+        return rows[::2] if len(x) > 4 else rows.relu()
+
+    engine = ss.trace(halve, "n, 6", all_sizes=True).engine
+    return engine, [{"n": size} for size in (0, 1, 4, 9)]
+
+
+def traced_with_jax():
+    def sums(x):
+        return jax.lax.scan(lambda total, row: (total + row, total), x[0], x.reshape(-1, 6))
+
+    engine = ss.trace(sums, "n, 6", library="jax").engine
+    return engine, [{"n": size} for size in (0, 2, 9)]
+
+
 def report(name):
     engine = ss.from_onnx(REPORTS / f"{name}.onnxtxt")
     return engine, [dict.fromkeys(engine.dims, size) for size in (0, 1, 4, 9)]
@@ -84,8 +104,10 @@ def answer(program, request):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
+    folder.mkdir(exist_ok=True)
     folder.with_suffix(".handles.pickle").write_bytes(pickle.dumps(handles()))
-    samples = {make.__name__: make() for make in (by_hand, with_a_registered_rule, exported)}
+    makers = by_hand, with_a_registered_rule, exported, traced, traced_with_jax
+    samples = {make.__name__: make() for make in makers}
     for name in (
         "if_branch_on_dim", "loop_growing_state", "local_function_calls", "nonzero_then_topk",
         "reshape_runtime_zero", "sequence_chunks", "vendor_domain_ops",

@@ -3,8 +3,10 @@ import importlib
 import io
 import json
 import pickle
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,11 +14,12 @@ import pytest
 import symshape as ss
 from symshape.engine.ir import Op
 from symshape.engine.ir.types import Composite
-from symshape.pickling import RECORDS
+from symshape.pickling import FORMAT, RECORDS
 
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("*/*.pickle"))
 REPORTS = Path(__file__).parents[1] / "data" / "reports"
-DECODER = Path(__file__).parents[2] / "examples" / "decoder.onnx"
+ROOT = Path(__file__).parents[2]
+DECODER = ROOT / "examples" / "decoder.onnx"
 
 
 def our_names_in(data):
@@ -67,7 +70,7 @@ def test_later_formats_open_with_plain_pickle_too(sample):
     assert_same_answers(pickle.loads(sample.read_bytes()), sample)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_stored_handles_of_the_default_engine_follow_its_updates(version):
     loaded = ss.load(Path(__file__).parent / "samples" / f"format_{version}.handles.pickle")
     for held in (loaded, pickle.loads(pickle.dumps(loaded))):
@@ -197,6 +200,26 @@ def test_a_newer_format_is_refused_by_name():
     restore, (tag, version, *fields) = ss.SymbolEngine().compile().__reduce__()
     with pytest.raises(ss.ShapeError, match="newer symshape"):
         restore(tag, version + 1, *fields)
+
+
+def test_the_format_is_the_first_tag_that_an_older_release_meets(monkeypatch):
+    engine = ss.SymbolEngine()
+    stored = [pickle.dumps(value) for value in (engine.tensor("x", "n"), engine, engine.compile())]
+
+    def restore(tag, *fields):
+        raise LookupError(tag)
+
+    monkeypatch.setattr(ss, "_restore", restore)
+    for data in stored:
+        with pytest.raises(LookupError, match=f"format {FORMAT}"):
+            pickle.loads(data)
+
+
+def test_no_two_classes_have_one_tag():
+    files = [*ROOT.glob("symshape/**/*.py"), *ROOT.glob("ops/**/*.py")]
+    sources = [path.read_text() for path in {file.resolve() for file in files}]
+    tags = Counter(tag for text in sources for tag in re.findall(r'@stored_as\("(.*)"\)', text))
+    assert tags and [tag for tag, count in tags.items() if count > 1] == []
 
 
 def test_every_kernel_and_composite_has_a_tag():
