@@ -13,6 +13,7 @@ import pytest
 
 import symshape as ss
 from symshape.engine.ir import Op
+from symshape.engine.ir.fallbacks import WrappingOp
 from symshape.engine.ir.types import Composite
 from symshape.pickling import FORMAT, RECORDS
 
@@ -233,5 +234,6 @@ def test_every_kernel_and_composite_has_a_tag():
         for cls in below(Op) + below(Composite)
         if cls.__module__.startswith("symshape") and "format_1" not in cls.__module__
         if "rewriting" not in cls.__module__  # No user gets the simplifier's engines.
+        if cls is not WrappingOp  # It is only a base class.
     }
     assert ours - {(cls.__module__, cls.__name__) for cls in tagged} == set()
