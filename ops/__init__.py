@@ -26,7 +26,7 @@ from symshape.ops.api import (
 
 # Importing a module registers its rules. A dialect is imported when its first rule is looked up.
 for _family in pkgutil.iter_modules(__path__):
-    if _family.name not in ("aten", "numpy", "onnx"):
+    if _family.name not in ("aten", "jax", "numpy", "onnx"):
         importlib.import_module(f"{__name__}.{_family.name}")
 importlib.import_module(f"{__name__}.control.branch")
 importlib.import_module(f"{__name__}.control.loop")

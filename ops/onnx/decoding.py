@@ -7,14 +7,14 @@ from typing import TypeAlias, TypeGuard, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
-from onnx import TensorProto, helper
 
 from symshape.algebra import Dim, ShapeError, as_dim
 from symshape.engine.ir import MalformedError, Subgraph
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.subgraphs import Closure
-from symshape.engine.ir.types import DType, Element, TensorType, shape_text
+from symshape.engine.ir.types import DType, Element, TensorType, as_dim, shape_text
+from symshape.ops.onnx.protos import TensorProto, TypeProto
 
 # A list of integers. Many operators take it as an attribute in early opsets, and later as an input.
 Ints: TypeAlias = TensorType | Sequence[int]
@@ -31,6 +31,19 @@ _Item = TypeVar("_Item", int, float, str)
 
 UNKNOWN = TensorType(None, None)
 INT64 = np.dtype("int64")
+
+# The element types that NumPy has itself. The others need ml_dtypes, which is slow to import.
+_NUMPY_DTYPES: Mapping[int, DType] = {
+    TensorProto.FLOAT: np.dtype("float32"), TensorProto.STRING: np.dtype(object),
+    **{
+        TensorProto.DataType.Value(name.upper()): np.dtype(name)
+        for name in (
+            "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+            "float16", "double", "complex64", "complex128",
+        )
+    },
+}  # fmt: skip
+_CODES = {dtype: code for code, dtype in _NUMPY_DTYPES.items()}
 
 
 def adapter(names: str, since: int = 0, domain: str = "ai.onnx") -> Callable[[Function], Function]:
@@ -53,10 +66,39 @@ def dtype_of(code: int | None, default: DTypeLike | None = None) -> DType | None
     """The dtype for an ONNX element type, or `default` if the type is undefined."""
     if not code:
         return None if default is None else np.dtype(default)
+    if code in _NUMPY_DTYPES:
+        return _NUMPY_DTYPES[code]
+    from onnx import helper
+
     try:
         return helper.tensor_dtype_to_np_dtype(code)
     except KeyError:
         raise ShapeError(f"{code} is not an ONNX element type") from None
+
+
+def code_of(dtype: DType) -> int:
+    """The ONNX element type for a dtype."""
+    if dtype in _CODES:
+        return _CODES[dtype]
+    from onnx import helper
+
+    return helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def type_proto(shape: Sequence[int | str | None] | None, dtype: DType | None) -> TypeProto:
+    """A tensor's type as a model declares it. None stands for what is not known."""
+    proto = TypeProto()
+    tensor = proto.tensor_type
+    tensor.elem_type = TensorProto.UNDEFINED if dtype is None else code_of(dtype)
+    if shape is not None:
+        tensor.shape.SetInParent()  # A scalar has a shape too.
+    for size in shape or ():
+        dim = tensor.shape.dim.add()
+        if isinstance(size, int):
+            dim.dim_value = size
+        elif size is not None:
+            dim.dim_param = size
+    return proto
 
 
 def dtype_named(name: str) -> DType | None:

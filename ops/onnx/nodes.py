@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
-import onnx
 from attrs import evolve
 
 from symshape.algebra import ShapeError
@@ -18,9 +18,13 @@ from symshape.engine.ir.registry import RULES, Rule
 from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.engine.messages import suggestions
+from symshape.ops.onnx import protos
 from symshape.ops.onnx.caution import Caution
 from symshape.ops.onnx.decoding import Attribute, Attributes, dtype_of, wrong_type
 from symshape.pickling import stored_as
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
 
 # The ONNX attribute type that an adapter's parameter takes, by the text of its annotation.
 _ATTRIBUTE_TYPES = {
@@ -203,18 +207,20 @@ def _max_similarity(a: str, b: str) -> float:
 # a node looks wrong or its rule gives up.
 
 
-def find_schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+def find_schema(domain: str, name: str, opset: int) -> OpSchema | None:
+    from onnx import defs
+
     try:
-        return onnx.defs.get_schema(name, opset, "" if domain == "ai.onnx" else domain)
-    except onnx.defs.SchemaError:
+        return defs.get_schema(name, opset, "" if domain == "ai.onnx" else domain)
+    except defs.SchemaError:
         return None
 
 
-def output_dtype(schema: onnx.defs.OpSchema, index: int, inputs: Sequence[Value]) -> DType | None:
+def output_dtype(schema: OpSchema, index: int, inputs: Sequence[Value]) -> DType | None:
     """An output's dtype, if the schema fixes it or ties it to the dtype of an input."""
     output = schema.outputs[min(index, len(schema.outputs) - 1)]
     if len(output.types) == 1 and (only := next(iter(output.types))).startswith("tensor("):
-        return dtype_of(onnx.TensorProto.DataType.Value(only[7:-1].upper()))
+        return dtype_of(protos.TensorProto.DataType.Value(only[7:-1].upper()))
     for formal, actual in zip(schema.inputs, inputs, strict=False):
         linked = formal.type_str == output.type_str and output.is_homogeneous
         if linked and isinstance(actual, TensorType):
@@ -222,7 +228,7 @@ def output_dtype(schema: onnx.defs.OpSchema, index: int, inputs: Sequence[Value]
     return None
 
 
-def attribute_fault(schema: onnx.defs.OpSchema, attrs: Mapping[str, object]) -> str | None:
+def attribute_fault(schema: OpSchema, attrs: Mapping[str, object]) -> str | None:
     """What is wrong with a node's attributes, if anything."""
     formals = schema.attributes
     for name, value in attrs.items():
@@ -244,7 +250,7 @@ def _has_type(value: object, kind: str) -> bool:
     return not isinstance(value, int | float | str | tuple)
 
 
-def input_fault(schema: onnx.defs.OpSchema, inputs: Sequence[Value]) -> str | None:
+def input_fault(schema: OpSchema, inputs: Sequence[Value]) -> str | None:
     """What is wrong with a node's inputs, if anything."""
     if not schema.min_input <= len(inputs) <= schema.max_input:
         least, most = schema.min_input, schema.max_input

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import TensorProto
-
 from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
@@ -13,6 +11,7 @@ from symshape.ops.creation import full
 from symshape.ops.layers import attention, extend_cache, merge_heads, split_heads
 from symshape.ops.matmul import matmul
 from symshape.ops.onnx.decoding import UNKNOWN, Input, at, dtype_of, microsoft, single_int
+from symshape.ops.onnx.protos import TensorProto
 from symshape.ops.operands import (
     divided,
     require_broadcastable,
@@ -21,8 +20,6 @@ from symshape.ops.operands import (
     with_size,
 )
 from symshape.ops.values.ranges import value_range
-
-_BFLOAT16 = dtype_of(TensorProto.BFLOAT16)
 
 
 def _projected(
@@ -361,7 +358,9 @@ def sparse_attention(
     output_bf16: int = 0,
 ) -> list[TensorType]:
     size = _grouped_head_size(op, q, k is None, num_heads, kv_num_heads)
-    result = with_size(q, -1, num_heads * size).like(_BFLOAT16 if output_bf16 else None)
+    result = with_size(q, -1, num_heads * size).like(
+        dtype_of(TensorProto.BFLOAT16) if output_bf16 else None
+    )
     return [result, *((past or UNKNOWN).like() for past in (past_key, past_value))]
 
 

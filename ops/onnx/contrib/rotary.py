@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from onnx import TensorProto
-
 from symshape.algebra import Dim, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.gather import require_rows
 from symshape.ops.onnx.decoding import Input, dtype_of, microsoft, single_int
+from symshape.ops.onnx.protos import TensorProto
 from symshape.ops.operands import divided, require_shape
 
 

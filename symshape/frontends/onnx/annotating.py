@@ -8,9 +8,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache, partial
 from pathlib import Path
 
-import onnx
 from attrs import evolve
-from onnx import helper
 
 from symshape.algebra import Dim, Facts, Var, Variable, text, variables_of
 from symshape.api.builder import GraphBuilder
@@ -30,7 +28,9 @@ from symshape.frontends.onnx.structure import (
     graphs_of,
 )
 from symshape.ops.control.sequences import SequenceType
+from symshape.ops.onnx import protos
 from symshape.ops.onnx.caution import Caution
+from symshape.ops.onnx.decoding import type_proto
 from symshape.ops.onnx.nodes import with_caution
 
 # The metadata keys for the conditions that the annotations depend on.
@@ -46,7 +46,7 @@ def write_annotated(
     save(source.model, source, Path(destination).expanduser())
 
 
-def annotate(model: onnx.ModelProto, engine: SymbolEngine) -> None:
+def annotate(model: protos.ModelProto, engine: SymbolEngine) -> None:
     """Write the engine's formulas into `value_info` and the outputs, in subgraphs too.
 
     The inputs and the metadata are updated to state what those formulas depend on.
@@ -96,10 +96,10 @@ class _Writer:
     def __init__(self, trusts_ranks: bool) -> None:
         self._trusts_ranks = trusts_ranks  # Whether the file's ranks hold for these inputs.
         self.variables: set[Variable] = set()
-        self._protos: dict[Value | DeclaredType, onnx.TypeProto] = {}
+        self._protos: dict[Value | DeclaredType, protos.TypeProto] = {}
 
     def write(self, graph: GraphOrFunction, type_of: Callable[[str], Value | DeclaredType]) -> None:
-        outputs = graph.output if isinstance(graph, onnx.GraphProto) else ()
+        outputs = graph.output if isinstance(graph, protos.GraphProto) else ()
         described = set()
         for index, value in enumerate((*outputs, *graph.value_info)):
             described.add(value.name)
@@ -116,7 +116,7 @@ class _Writer:
             if (proto := self._proto(inferred)) is not None:
                 add(name=name).type.CopyFrom(proto)
 
-    def _proto(self, inferred: Value | DeclaredType) -> onnx.TypeProto | None:
+    def _proto(self, inferred: Value | DeclaredType) -> protos.TypeProto | None:
         if not isinstance(inferred, TensorType | DeclaredType | SequenceType):
             return None
         if inferred not in self._protos:
@@ -124,9 +124,9 @@ class _Writer:
             dims = inferred.shared_dims if isinstance(inferred, SequenceType) else inferred.dims
             self.variables.update(*map(variables_of, dims or ()))
             proto = _type_proto(dims, inferred.dtype)
-            self._protos[inferred] = (
-                helper.make_sequence_type_proto(proto) if is_sequence else proto
-            )
+            if is_sequence:
+                proto = protos.TypeProto(sequence_type=protos.TypeProto.Sequence(elem_type=proto))
+            self._protos[inferred] = proto
         return self._protos[inferred]
 
 
@@ -137,7 +137,7 @@ class _Subgraphs:
     """
 
     def __init__(
-        self, model: onnx.ModelProto, tensors: Mapping[str, InnerTensor], writer: _Writer
+        self, model: protos.ModelProto, tensors: Mapping[str, InnerTensor], writer: _Writer
     ) -> None:
         self._model, self._tensors, self._writer = model, tensors, writer
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -152,7 +152,7 @@ class _Subgraphs:
             if is_in_function and not with_functions:
                 continue
             if (
-                isinstance(body, onnx.GraphProto)
+                isinstance(body, protos.GraphProto)
                 or self._model.ir_version >= FIRST_IR_WITH_FUNCTION_TYPES
             ):
                 self._writer.write(body, partial(self._type_at, paths))
@@ -184,13 +184,13 @@ class _Subgraphs:
 class _Inputs:
     """The inputs as the annotations assume them: with the user's shapes, and with fixed dims."""
 
-    def __init__(self, model: onnx.ModelProto, view: GraphBuilder) -> None:
+    def __init__(self, model: protos.ModelProto, view: GraphBuilder) -> None:
         original, facts = GraphBuilder(), Facts()
         weights = {value.name for value in model.graph.input} - view.inputs.keys()
         declare_inputs(original, model.graph.input, {}, weights)
         for fact in view.stated:
             facts.add(fact)
-        self._inputs: list[tuple[onnx.TypeProto, TensorType, bool]] = []
+        self._inputs: list[tuple[protos.TypeProto, TensorType, bool]] = []
         for value in model.graph.input:
             declared = view.inputs.get(value.name)
             if isinstance(declared, TensorType):
@@ -210,13 +210,12 @@ class _Inputs:
                     dim.dim_param = size.name
 
 
-def _type_proto(dims: Sequence[Dim | None] | None, dtype: DType | None) -> onnx.TypeProto:
-    code = 0 if dtype is None else helper.np_dtype_to_tensor_dtype(dtype)
+def _type_proto(dims: Sequence[Dim | None] | None, dtype: DType | None) -> protos.TypeProto:
     shape = [n if n is None or (isinstance(n, int) and n < 2**63) else text(n) for n in dims or ()]
-    return helper.make_tensor_type_proto(code, None if dims is None else shape)
+    return type_proto(None if dims is None else shape, dtype)
 
 
-def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto, keeps_rank: bool = False) -> None:
+def _overwrite(old: protos.TypeProto, new: protos.TypeProto, keeps_rank: bool = False) -> None:
     """Copy a type, but keep the old denotations, and the old element type if the new has none.
 
     With `keeps_rank`, the old rank is also kept, without its sizes, if the new type has none.
@@ -237,7 +236,7 @@ def _overwrite(old: onnx.TypeProto, new: onnx.TypeProto, keeps_rank: bool = Fals
             dim.denotation = denotation
 
 
-def _clear_negative_sizes(model: onnx.ModelProto) -> None:
+def _clear_negative_sizes(model: protos.ModelProto) -> None:
     """Some exporters write -1 for an unknown size.
 
     ONNX's checker would compute with that -1, and reject correct annotations.

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
-import onnx
 from attrs import frozen
 
 from symshape.algebra import (
@@ -27,6 +26,7 @@ from symshape.api.reports import Diagnostic
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import DeclaredOp, DeclaredType, Op
 from symshape.engine.ir.types import DType, TensorType
+from symshape.ops.onnx import protos
 from symshape.ops.onnx.decoding import dtype_of
 from symshape.ops.onnx.nodes import OnnxOp
 from symshape.pickling import stored_as
@@ -43,7 +43,7 @@ class DeclaredTensor(NamedTuple):
     dtype: DType | None
 
     @classmethod
-    def of(cls, proto: onnx.TypeProto) -> DeclaredTensor:
+    def of(cls, proto: protos.TypeProto) -> DeclaredTensor:
         tensor = (
             proto.sparse_tensor_type if proto.HasField("sparse_tensor_type") else proto.tensor_type
         )
@@ -61,7 +61,7 @@ class DeclaredTensor(NamedTuple):
         return f"{'?' if self.dtype is None else self.dtype}[{', '.join(sizes)}]"
 
 
-def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+def _size(dim: protos.TensorShapeProto.Dimension) -> int | str | None:
     if name := dim.dim_param:
         return name
     size: int = dim.dim_value
@@ -81,13 +81,13 @@ def _formula(size: int | str | None, variables: Mapping[str, Variable]) -> Dim |
 class Annotations:
     """The types that one graph declares. If `variables` is None, only their dtypes are used."""
 
-    def __init__(self, graph: onnx.GraphProto, variables: Mapping[str, Variable] | None) -> None:
+    def __init__(self, graph: protos.GraphProto, variables: Mapping[str, Variable] | None) -> None:
         self._types = {value.name: value.type for value in (*graph.output, *graph.value_info)}
         self._variables = variables
 
     def with_declared_outputs(self, op: OnnxOp, outputs: Sequence[str]) -> Op:
         """Wrap an operator that has no rule, so that its outputs get their declared types."""
-        types = [DeclaredTensor.of(self._types.get(name, onnx.TypeProto())) for name in outputs]
+        types = [DeclaredTensor.of(self._types.get(name, protos.TypeProto())) for name in outputs]
         if self._variables is None:
             return DeclaredOp(op, tuple(DeclaredType(None, t.dtype) for t in types))
         return DeclaredOp(op, tuple(t.with_formulas(self._variables) for t in types))
@@ -104,18 +104,18 @@ class AnnotationAudit:
     annotations: bytes
 
     @classmethod
-    def of(cls, graph: onnx.GraphProto) -> AnnotationAudit:
-        kept = onnx.GraphProto(output=graph.output, value_info=graph.value_info)
+    def of(cls, graph: protos.GraphProto) -> AnnotationAudit:
+        kept = protos.GraphProto(output=graph.output, value_info=graph.value_info)
         return cls(kept.SerializeToString())
 
     def declared_dims(self) -> dict[str, tuple[int | str | None, ...]]:
         """Each annotated tensor's dims, as numbers and names."""
-        graph = onnx.GraphProto.FromString(self.annotations)
+        graph = protos.GraphProto.FromString(self.annotations)
         values = (*graph.output, *graph.value_info)
         return {v.name: tuple(map(_size, v.type.tensor_type.shape.dim)) for v in values}
 
     def __call__(self, engine: SymbolEngine) -> Iterator[Diagnostic]:
-        view, graph = GraphBuilder(engine), onnx.GraphProto.FromString(self.annotations)
+        view, graph = GraphBuilder(engine), protos.GraphProto.FromString(self.annotations)
         verdicts: dict[tuple[TensorType, bytes], _Verdict | None] = {}
         seen: set[str] = set()
         usual: list[tuple[Operation, str]] = []
@@ -147,7 +147,9 @@ class _Verdict(NamedTuple):
     holds_usually: bool = False
 
 
-def _judge(view: GraphBuilder, value: onnx.ValueInfoProto, inferred: TensorType) -> _Verdict | None:
+def _judge(
+    view: GraphBuilder, value: protos.ValueInfoProto, inferred: TensorType
+) -> _Verdict | None:
     try:
         declared = DeclaredTensor.of(value.type)
     except ShapeError as error:

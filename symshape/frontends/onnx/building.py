@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from operator import attrgetter
 
-import onnx
-
 from symshape.algebra import LimitError, ShapeError
 from symshape.api.builder import GraphBuilder, collector_paused
 from symshape.api.declaring import ShapeLike
@@ -21,6 +19,7 @@ from symshape.frontends.onnx.reader import NodeReader, ReadContext, describe, so
 from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.structure import opsets_of, producers
 from symshape.frontends.onnx.tensors import stored_types
+from symshape.ops.onnx import protos
 
 
 def build(
@@ -95,7 +94,7 @@ class _ModelLoader:
         builder.output(*(value.name for value in model.graph.output))
         builder.audit(AnnotationAudit.of(model.graph))
 
-    def _annotations(self, builder: GraphBuilder, declared: onnx.GraphProto) -> Annotations:
+    def _annotations(self, builder: GraphBuilder, declared: protos.GraphProto) -> Annotations:
         self._used_annotations = True
         dims = {name: v for name, v in builder.variables.items() if v.role == "dim"}
         return Annotations(declared, dims if self._trusts_annotations else None)

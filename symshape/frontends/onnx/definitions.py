@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import onnx
-from onnx import AttributeProto, helper
-
 from symshape.engine.ir import MalformedError
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.types import TensorType, Unknown, Value
+from symshape.ops.onnx import protos
+from symshape.ops.onnx.decoding import type_proto
 from symshape.ops.onnx.nodes import OnnxOp, attribute_fault, find_schema, input_fault
+from symshape.ops.onnx.protos import AttributeProto
 
 
 def is_registered(domain: str, name: str, opset: int, rules: Registry) -> bool:
@@ -33,7 +33,7 @@ def is_defined_by_body(op: OnnxOp) -> bool:
 
 def definition_of(
     op: OnnxOp, given: Mapping[str, AttributeProto], inputs: Sequence[Value]
-) -> tuple[onnx.FunctionProto, dict[str, AttributeProto]]:
+) -> tuple[protos.FunctionProto, dict[str, AttributeProto]]:
     """The schema's function body for one node, and the node's attributes with their defaults."""
     schema: Any = find_schema(op.domain, op.name, op.opset)  # onnx's stubs lack these fields.
     if fault := input_fault(schema, inputs) or attribute_fault(schema, op.attrs):
@@ -43,9 +43,11 @@ def definition_of(
     versions = sorted(schema.all_function_opset_versions)
     version = max((v for v in versions if v <= op.opset), default=versions[0])
     if version in schema.function_opset_versions:
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version)), bound
+        return protos.FunctionProto.FromString(
+            schema.get_function_with_opset_version(version)
+        ), bound
 
-    node = onnx.NodeProto(
+    node = protos.NodeProto(
         op_type=op.name,
         input=["" if value is None else f"input{i}" for i, value in enumerate(inputs)],
         output=[f"output{i}" for i in range(op.outputs)],
@@ -55,13 +57,13 @@ def definition_of(
         node.attribute[-1].name = name
     types = [_type_of(value).SerializeToString() for value in inputs]
     build = schema.get_context_dependent_function_with_opset_version
-    return onnx.FunctionProto.FromString(build(version, node.SerializeToString(), types)), bound
+    return protos.FunctionProto.FromString(build(version, node.SerializeToString(), types)), bound
 
 
-def _type_of(value: object) -> onnx.TypeProto:
+def _type_of(value: object) -> protos.TypeProto:
     if value is None:
-        return onnx.TypeProto()
+        return protos.TypeProto()
     if not isinstance(value, TensorType) or value.dtype is None:
         raise Unknown
     shape = [size if isinstance(size, int) else None for size in value.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+    return type_proto(shape, value.dtype)

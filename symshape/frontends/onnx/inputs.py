@@ -6,8 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-import onnx
-
 from symshape.algebra import Dim, Int, ShapeError, Var, as_dim, parse
 from symshape.api.builder import GraphBuilder
 from symshape.api.declaring import ShapeLike
@@ -16,6 +14,7 @@ from symshape.engine.ir.types import TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.annotations import DeclaredTensor
 from symshape.ops.control.sequences import ItemRun, OptionalType, SequenceType
+from symshape.ops.onnx import protos
 
 # Names that mean "any size". Two dims with such a name need not be equal.
 _PLACEHOLDERS = {"?", "*", "_", "none", "null", "n/a", "unk", "unknown", "dynamic"}
@@ -26,7 +25,7 @@ FIRST_IR_WITH_DEFAULTS = 4  # Earlier IR versions list every initializer as an i
 
 def declare_values(
     builder: GraphBuilder,
-    model: onnx.ModelProto,
+    model: protos.ModelProto,
     stored: Mapping[str, TensorType],
     overrides: Mapping[str, ShapeLike],
     facts: Iterable[str] = (),
@@ -59,7 +58,7 @@ def _is_named(tensor: str, fact: str) -> bool:
     return re.search(rf"(?<!\w){re.escape(tensor)}(_\d+)?(?!\w)", fact) is not None
 
 
-def _may_vary(proto: onnx.TypeProto) -> bool:
+def _may_vary(proto: protos.TypeProto) -> bool:
     dims = DeclaredTensor.of(proto).dims
     is_open = dims is None or not all(isinstance(size, int) for size in dims)
     return is_open and proto.HasField("tensor_type")
@@ -74,12 +73,12 @@ def _require_text(names: Iterable[object]) -> None:
 
 def declare_inputs(
     builder: GraphBuilder,
-    inputs: Iterable[onnx.ValueInfoProto],
+    inputs: Iterable[protos.ValueInfoProto],
     overrides: Mapping[str, ShapeLike],
     weights: Collection[str] = (),
 ) -> None:
     """Declare the inputs, except for `weights`. `overrides` replaces the shapes of some."""
-    protos: dict[str, onnx.TypeProto] = {}
+    protos: dict[str, protos.TypeProto] = {}
     for value in inputs:
         name = value.name
         if name in protos or not name or (name in builder.values and name not in weights):
@@ -108,7 +107,7 @@ def declare_inputs(
             builder.assume(formula >= 0)
 
 
-def _declared(proto: onnx.TypeProto) -> DeclaredTensor:
+def _declared(proto: protos.TypeProto) -> DeclaredTensor:
     return DeclaredTensor.of(
         proto.optional_type.elem_type if proto.HasField("optional_type") else proto
     )
@@ -128,7 +127,7 @@ class _InputReader:
         self._solvable = _solvable(self._names, self._builder.variables.keys())
         self.formulas: dict[str, Dim] = {}
 
-    def read(self, name: str, proto: onnx.TypeProto, declared: DeclaredTensor) -> Value:
+    def read(self, name: str, proto: protos.TypeProto, declared: DeclaredTensor) -> Value:
         match proto.WhichOneof("value"):
             case "optional_type":
                 op = self._builder.context(name)

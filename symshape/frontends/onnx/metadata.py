@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-import onnx
-
 from symshape.algebra import Cond, ShapeError, Truth, Var, Variable, substitute, text, variables_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.reasoning import condition_of
 from symshape.engine.ir.types import Element, TensorType
 from symshape.frontends.onnx.inputs import declare_inputs
+from symshape.ops.onnx import protos
 
 _REQUIRES_KEY = "symshape.requires"  # The facts that a simplified model needs.
 
 
-def recorded_facts(model: onnx.ModelProto) -> list[str]:
+def recorded_facts(model: protos.ModelProto) -> list[str]:
     entries = (entry.value for entry in model.metadata_props if entry.key == _REQUIRES_KEY)
     return [fact for value in entries for fact in value.splitlines()]
 
 
-def record_facts(model: onnx.ModelProto, facts: Sequence[str], key: str = _REQUIRES_KEY) -> None:
+def record_facts(model: protos.ModelProto, facts: Sequence[str], key: str = _REQUIRES_KEY) -> None:
     """Replace the facts under a metadata key. If there are none, the key is removed."""
     entry = next((entry for entry in model.metadata_props if entry.key == key), None)
     if facts:
@@ -38,7 +37,7 @@ def condition_in(builder: GraphBuilder, fact: str) -> Truth | None:
 
 
 def restated(
-    facts: Iterable[str], inputs: Sequence[onnx.ValueInfoProto], builder: GraphBuilder
+    facts: Iterable[str], inputs: Sequence[protos.ValueInfoProto], builder: GraphBuilder
 ) -> dict[str, str | None]:
     """Translate facts about a file's `inputs` to the inputs as a builder declares them.
 

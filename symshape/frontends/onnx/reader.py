@@ -12,9 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TypeAlias
 
-import onnx
 from attrs import define, field
-from onnx import AttributeProto
 
 from symshape.algebra import LimitError, ShapeError
 from symshape.engine.ir import Node, Op, Outputs, Subgraph, new_tuple
@@ -30,8 +28,10 @@ from symshape.frontends.onnx.structure import (
     topologically_sorted,
 )
 from symshape.frontends.onnx.tensors import stored_type, stored_types
+from symshape.ops.onnx import protos
 from symshape.ops.onnx.decoding import Attribute
 from symshape.ops.onnx.nodes import FunctionOp, OnnxOp
+from symshape.ops.onnx.protos import AttributeProto
 from symshape.pickling import stored_as
 
 MAX_EXPANSION = 1_000_000  # Nodes in subgraphs and functions, with every call expanded.
@@ -39,14 +39,14 @@ _MAX_KEY_BYTES = 1 << 16  # Longer attributes hold weights, and are not kept as 
 _NEWEST = 2**31 - 1  # The version assumed for a domain that a model does not import.
 
 _ALL = slice(None)
-_TENSORS = (onnx.TensorProto, onnx.SparseTensorProto)
+_TENSORS = (protos.TensorProto, protos.SparseTensorProto)
 _serialise = AttributeProto.SerializeToString
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name, overload
 # The operator, its domain, the number of outputs, and each serialised attribute.
 _NodeKey: TypeAlias = tuple[str, str, int, *tuple[bytes, ...]]
 _Field: TypeAlias = (
-    bytes | onnx.TensorProto | onnx.SparseTensorProto | onnx.GraphProto | onnx.TypeProto
+    bytes | protos.TensorProto | protos.SparseTensorProto | protos.GraphProto | protos.TypeProto
 )
 
 
@@ -55,9 +55,9 @@ class ReadContext:
     """The state that the readers of one model's graphs and functions share."""
 
     rules: Registry
-    functions: Mapping[FunctionKey, onnx.FunctionProto] = field(factory=dict)
+    functions: Mapping[FunctionKey, protos.FunctionProto] = field(factory=dict)
     folder: Path | None = None
-    annotations: Callable[[onnx.GraphProto], Annotations] | None = None
+    annotations: Callable[[protos.GraphProto], Annotations] | None = None
     make_op: Callable[..., OnnxOp] = OnnxOp
     calls: dict[Hashable, FunctionOp] = field(factory=dict)
     # The functions being read, outermost first. None stands for a subgraph.
@@ -124,7 +124,7 @@ class NodeReader:
             add(new_tuple(Node, (op, inputs, outputs, node.name)))
         return nodes
 
-    def _first_op(self, node: onnx.NodeProto, key: _NodeKey) -> Op:
+    def _first_op(self, node: protos.NodeProto, key: _NodeKey) -> Op:
         """The op of a node that missed the fast cache, which holds only ops without subgraphs."""
         overload = node.overload
         op = self._others.get((overload, key))
@@ -140,7 +140,7 @@ class NodeReader:
             _check_size(self._context.expansion)
         return op
 
-    def op_of(self, node: onnx.NodeProto, bodies: Mapping[str, Subgraph]) -> Op:
+    def op_of(self, node: protos.NodeProto, bodies: Mapping[str, Subgraph]) -> Op:
         """Decode one node. `bodies` replace the graph attributes of the same names."""
         try:
             return self._op(node, bodies)
@@ -149,7 +149,7 @@ class NodeReader:
             error.args = (f"{error}\n  in {node.op_type} {label!r}",)
             raise
 
-    def _op(self, node: onnx.NodeProto, bodies: Mapping[str, Subgraph]) -> Op:
+    def _op(self, node: protos.NodeProto, bodies: Mapping[str, Subgraph]) -> Op:
         name, domain, overload, outputs = node.op_type, node.domain, node.overload, len(node.output)
         given = {attribute.name: attribute for attribute in node.attribute[_ALL]}
         # Protobuf returns bytes for a string that is not UTF-8.
@@ -187,7 +187,7 @@ class NodeReader:
             return value.decode(errors="replace")
         if isinstance(value, _TENSORS):
             return stored_type(value, self._context.folder)
-        if not isinstance(value, onnx.GraphProto):
+        if not isinstance(value, protos.GraphProto):
             return bytes(value.SerializeToString())
         with self._context.inside(None):
             nodes = self.nodes(value)
@@ -216,7 +216,7 @@ class NodeReader:
     ) -> Subgraph:
         return NodeReader(self._context, opsets, bound).function(self._context.functions[key])
 
-    def function(self, function: onnx.FunctionProto) -> Subgraph:
+    def function(self, function: protos.FunctionProto) -> Subgraph:
         body = _body(self.nodes(function), dict.fromkeys(function.input), {}, function.output[:])
         if body.captured:
             raise ShapeError(f"the function reads {body.captured[0]!r}, which nothing defines")
@@ -297,7 +297,7 @@ def _check_size(size: int) -> int:
     return size
 
 
-def declared_rank(value: onnx.ValueInfoProto) -> int | None:
+def declared_rank(value: protos.ValueInfoProto) -> int | None:
     declared = value.type.tensor_type
     return len(declared.shape.dim) if declared.HasField("shape") else None
 

@@ -13,7 +13,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
-import onnx
 from attrs import Factory, frozen
 from google.protobuf.message import EncodeError, Message
 
@@ -21,6 +20,7 @@ from symshape.algebra import LimitError, ShapeError
 from symshape.frontends.files import is_same_file, replacing, write_atomically
 from symshape.frontends.onnx.tensors import external_tensors
 from symshape.frontends.onnx.weights import MAX_FILE_BYTES, Weights
+from symshape.ops.onnx import protos
 
 
 @frozen
@@ -30,7 +30,7 @@ class Source:
     A model from a file is an outline: `weights` reads the data of its large tensors.
     """
 
-    model: onnx.ModelProto
+    model: protos.ModelProto
     path: Path | None = None
     weights: Weights = Factory(lambda self: Weights(self.path), takes_self=True)
 
@@ -42,9 +42,9 @@ class Source:
         return str(cause) if self.path is None else f"{self.path}: {cause}"
 
 
-def load(model: onnx.ModelProto | str | os.PathLike[str]) -> Source:
+def load(model: protos.ModelProto | str | os.PathLike[str]) -> Source:
     """Read a model without its weights, or wrap one that is already in memory."""
-    if isinstance(model, onnx.ModelProto):
+    if isinstance(model, protos.ModelProto):
         source = Source(model)
     elif isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
@@ -90,11 +90,15 @@ def _bad_texts(message: Message) -> Iterator[tuple[str, bytes]]:
 
 def _format(path: Path) -> str:
     """The file's extension decides the format, as it does for `onnx.load`."""
-    found = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
+    if (suffix := path.suffix.lower()) == ".onnx":
+        return "protobuf"
+    from onnx.serialization import registry
+
+    found = registry.get_format_from_file_extension(suffix)
     return found or "protobuf"
 
 
-def _read(path: Path, weights: Weights) -> onnx.ModelProto:
+def _read(path: Path, weights: Weights) -> protos.ModelProto:
     if path.is_dir():
         inside = ", ".join(sorted(found.name for found in path.glob("*.onnx"))[:8])
         raise IsADirectoryError(f"{path} is a folder; name a model file{inside and f': {inside}'}")
@@ -102,15 +106,20 @@ def _read(path: Path, weights: Weights) -> onnx.ModelProto:
         raise LimitError(f"{path}: an ONNX file cannot exceed 2 GB; use external data")
     data, form = b"", _format(path)
     try:
-        data = weights.read_outline(path) if form == "protobuf" else path.read_bytes()
-        # One text format warns that it is experimental.
-        with warnings.catch_warnings(action="ignore"):
-            content = data if form == "protobuf" else data.decode(json.detect_encoding(data))
-            return onnx.load_model_from_string(content, form)
+        if form == "protobuf":
+            return protos.ModelProto.FromString(data := weights.read_outline(path))
+        return _from_text(data := path.read_bytes(), form)
     except OSError:
         raise
     except Exception as error:  # The formats' parsers have no exception class in common.
         raise ShapeError(f"{path}: {_fault(path, data, error)}") from None
+
+
+def _from_text(data: bytes, form: str) -> protos.ModelProto:
+    import onnx
+
+    with warnings.catch_warnings(action="ignore"):  # One format warns that it is experimental.
+        return onnx.load_model_from_string(data.decode(json.detect_encoding(data)), form)
 
 
 def _fault(path: Path, data: bytes, error: Exception) -> str:
@@ -131,7 +140,7 @@ def _detail(error: Exception) -> str:
     return " ".join(words.split())[:200]
 
 
-def save(model: onnx.ModelProto, source: Source, destination: Path) -> None:
+def save(model: protos.ModelProto, source: Source, destination: Path) -> None:
     """Write a model, or an outline, that was made from `source`, with its external weights."""
     refuse_overwriting(weight_files(source), destination)
     copies: list[Path] = []
@@ -151,6 +160,8 @@ def save_with_new_weights(
 
     This modifies `source.model`, but not the weight files that it was read with.
     """
+    import onnx
+
     model, weights = source.weights.fill(source.model), weight_files(source)
     refuse_overwriting(weights, destination)
     if location is not None and (
@@ -187,7 +198,7 @@ def _refuse_foreign_files(moves: Mapping[Path, Path], destination: Path) -> None
             raise ShapeError(f"cannot write {target}: it may hold another model's weights")
 
 
-def _serialised(model: onnx.ModelProto, weights: Weights, destination: Path) -> Iterator[bytes]:
+def _serialised(model: protos.ModelProto, weights: Weights, destination: Path) -> Iterator[bytes]:
     try:
         if (form := _format(destination)) == "protobuf":
             yield from weights.serialised(model)
@@ -197,20 +208,22 @@ def _serialised(model: onnx.ModelProto, weights: Weights, destination: Path) -> 
         raise LimitError(f"cannot write {destination}: {error}") from None
 
 
-def _as_text(model: onnx.ModelProto, form: str, destination: Path) -> bytes:
-    serialiser = onnx.serialization.registry.get(form)
+def _as_text(model: protos.ModelProto, form: str, destination: Path) -> bytes:
+    from onnx.serialization import registry
+
+    serialiser = registry.get(form)
     try:
         with warnings.catch_warnings(action="ignore"):
             data: bytes = serialiser.serialize_proto(model)
             if form == "onnxtxt":  # Older printers do not quote a formula.
-                serialiser.deserialize_proto(data, onnx.ModelProto())
+                serialiser.deserialize_proto(data, protos.ModelProto())
             return data
     # The text formats decode every tensor, and raise many kinds of error.
     except Exception as error:
         raise ShapeError(f"cannot write {destination} as text: {_detail(error)}") from None
 
 
-def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+def _locations(model: protos.ModelProto) -> list[protos.StringStringEntryProto]:
     """The `external_data` entries that name a file of weights."""
     entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
     return [entry for entry in entries if entry.key == "location" and "\0" not in entry.value]
@@ -226,7 +239,7 @@ def weight_files(source: Source) -> list[Path]:
     return [folder / name for folder in folders for name in names]
 
 
-def follow_links(model: onnx.ModelProto, path: Path) -> Path:
+def follow_links(model: protos.ModelProto, path: Path) -> Path:
     """Return the folder in which a runtime finds the weights, and point the model at them there.
 
     In a download cache, the model and its weights are symbolic links into another folder.
@@ -248,7 +261,7 @@ def refuse_overwriting(weights: Sequence[Path], destination: Path) -> None:
 
 
 def _place_weights(
-    model: onnx.ModelProto, source: Source, destination: Path, copies: list[Path]
+    model: protos.ModelProto, source: Source, destination: Path, copies: list[Path]
 ) -> None:
     """Put the external weights beside the destination, where runtimes look for them.
 
@@ -271,7 +284,7 @@ def _place_weights(
 
 
 def _copy_weights(
-    model: onnx.ModelProto, folder: Path, destination: Path, copies: list[Path]
+    model: protos.ModelProto, folder: Path, destination: Path, copies: list[Path]
 ) -> None:
     """Copy the weight files that the model names from `folder` to the destination's folder."""
     entries = _locations(model)

@@ -7,28 +7,27 @@ import heapq
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Protocol, TypeAlias, TypeVar
 
-import onnx
-
 from symshape.algebra import LimitError, ShapeError
+from symshape.ops.onnx import protos
 
 MAX_NESTING = 32  # The depth of subgraphs and function calls. Each level takes stack frames.
 FIRST_IR_WITH_FUNCTION_TYPES = 10  # From this IR version on, a function has `value_info`.
 _MAX_LISTED = 6  # The number of nodes that the error for a cycle names.
 
-GraphOrFunction: TypeAlias = onnx.GraphProto | onnx.FunctionProto
+GraphOrFunction: TypeAlias = protos.GraphProto | protos.FunctionProto
 
 
-def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+def opsets_of(owner: protos.ModelProto | protos.FunctionProto) -> dict[str, int]:
     """The imported version of each domain. The standard domain is called "ai.onnx"."""
     return {entry.domain or "ai.onnx": entry.version for entry in owner.opset_import}
 
 
-def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+def subgraphs_of(node: protos.NodeProto) -> Iterator[protos.GraphProto]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def graphs_of(model: onnx.ModelProto) -> list[GraphOrFunction]:
+def graphs_of(model: protos.ModelProto) -> list[GraphOrFunction]:
     """The main graph, then the functions, then all their subgraphs at any depth."""
     graphs: list[GraphOrFunction] = [model.graph, *model.functions]
     for graph in graphs:
@@ -36,14 +35,14 @@ def graphs_of(model: onnx.ModelProto) -> list[GraphOrFunction]:
     return graphs
 
 
-def declarations_in(graph: GraphOrFunction) -> list[onnx.ValueInfoProto]:
+def declarations_in(graph: GraphOrFunction) -> list[protos.ValueInfoProto]:
     """The types that a graph declares for its inputs, outputs and intermediate values."""
-    if isinstance(graph, onnx.FunctionProto):
+    if isinstance(graph, protos.FunctionProto):
         return [*graph.value_info]
     return [*graph.input, *graph.output, *graph.value_info]
 
 
-def clear_inner_sizes(model: onnx.ModelProto) -> None:
+def clear_inner_sizes(model: protos.ModelProto) -> None:
     """Remove the sizes that subgraphs and functions declare, which other inputs would falsify."""
     for graph in graphs_of(model)[1:]:
         for value in declarations_in(graph):

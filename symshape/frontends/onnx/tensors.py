@@ -8,14 +8,13 @@ from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import external_data_helper, numpy_helper
 
 from symshape.algebra import ShapeError
 from symshape.engine.ir import Node
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, Element, TensorType, is_small
 from symshape.frontends.onnx.structure import graphs_of
+from symshape.ops.onnx import protos
 from symshape.ops.onnx.decoding import dtype_of
 
 # A longer vector of floats is nearly always a bias. Reading those would give each layer different
@@ -31,15 +30,25 @@ _KEEPING_ELEMENTS = _COMPARING | {
     "Reshape", "Round", "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Transpose", "Unsqueeze",
     "Where", "DequantizeLinear", "QuantizeLinear", "Tile",
 }  # fmt: skip
-_EXTERNAL, _BFLOAT16 = onnx.TensorProto.EXTERNAL, onnx.TensorProto.BFLOAT16
+_EXTERNAL, _BFLOAT16 = protos.TensorProto.EXTERNAL, protos.TensorProto.BFLOAT16
 _ALL = slice(None)
+# For the common element types: the field that lists a tensor's elements, and its own dtype.
+_LIST_FIELDS = {
+    protos.TensorProto.FLOAT: ("float_data", "float32"),
+    protos.TensorProto.DOUBLE: ("double_data", "float64"),
+    protos.TensorProto.INT64: ("int64_data", "int64"),
+    protos.TensorProto.INT32: ("int32_data", "int32"),
+    protos.TensorProto.INT8: ("int32_data", "int32"),
+    protos.TensorProto.UINT8: ("int32_data", "int32"),
+    protos.TensorProto.BOOL: ("int32_data", "int32"),
+}
 
 
 def stored_type(
-    tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None = None
+    tensor: protos.TensorProto | protos.SparseTensorProto, folder: Path | None = None
 ) -> TensorType:
     """A tensor's type, with its elements if it is small. `folder` holds the external data."""
-    if isinstance(tensor, onnx.SparseTensorProto):
+    if isinstance(tensor, protos.SparseTensorProto):
         return _sparse_type(tensor, folder)
     code, shape = tensor.data_type, tensor.dims[_ALL]
     return _dense_type(
@@ -48,7 +57,7 @@ def stored_type(
 
 
 def _dense_type(
-    tensor: onnx.TensorProto, code: int, shape: list[int], folder: Path | None, is_read: bool
+    tensor: protos.TensorProto, code: int, shape: list[int], folder: Path | None, is_read: bool
 ) -> TensorType:
     if shape and min(shape) < 0:
         raise ShapeError(f"the stored tensor {tensor.name!r} has the shape {shape}")
@@ -74,7 +83,7 @@ def is_read_for_inference(code: int, shape: Sequence[int], any_floats: bool) -> 
     return dtype.kind in "biu"
 
 
-def _sparse_type(tensor: onnx.SparseTensorProto, folder: Path | None) -> TensorType:
+def _sparse_type(tensor: protos.SparseTensorProto, folder: Path | None) -> TensorType:
     """The indices are either positions in row-major order, or one row of coordinates per value."""
     shape, name = tensor.dims[:], tensor.values.name
     if shape and min(shape) < 0:
@@ -98,13 +107,26 @@ def _sparse_type(tensor: onnx.SparseTensorProto, folder: Path | None) -> TensorT
     return TensorType(shape, given.dtype, dense.ravel().tolist())
 
 
-def _elements(tensor: onnx.TensorProto, dtype: DType, count: int) -> list[Element] | None:
+def array_of(tensor: protos.TensorProto) -> NDArray[np.generic]:
+    """The elements that a tensor holds. Raises ValueError if they do not fit its shape."""
+    code, shape = tensor.data_type, tensor.dims[_ALL]
+    if code not in _LIST_FIELDS or tensor.HasField("segment") or not np.little_endian:
+        from onnx import numpy_helper
+
+        return numpy_helper.to_array(tensor)
+    dtype, (field, listed_as) = dtype_of(code), _LIST_FIELDS[code]
+    if tensor.HasField("raw_data"):
+        return np.frombuffer(tensor.raw_data, dtype).reshape(shape)
+    return np.array(getattr(tensor, field), listed_as).astype(dtype).reshape(shape)
+
+
+def _elements(tensor: protos.TensorProto, dtype: DType, count: int) -> list[Element] | None:
     raw = tensor.raw_data
     if len(raw) == count * dtype.itemsize and dtype.isbuiltin == 1 and np.little_endian:
         elements: list[Element] = np.frombuffer(raw, dtype).tolist()
         return elements
     try:
-        return _listed(numpy_helper.to_array(tensor))
+        return _listed(array_of(tensor))
     except ValueError:
         if raw or any(field.name.endswith("_data") for field, _ in tensor.ListFields()):
             raise ShapeError(
@@ -117,20 +139,22 @@ def _listed(array: NDArray[np.generic]) -> list[Element]:
     return list(array.ravel().tolist())
 
 
-def external_array(tensor: onnx.TensorProto, folder: Path) -> NDArray[np.generic] | None:
+def external_array(tensor: protos.TensorProto, folder: Path) -> NDArray[np.generic] | None:
     """Read an external tensor, or None if its file is missing. Even axes may be stored so."""
-    loaded = onnx.TensorProto()
+    import onnx
+
+    loaded = protos.TensorProto()
     loaded.CopyFrom(tensor)
     try:
-        external_data_helper.load_external_data_for_tensor(loaded, str(folder))
+        onnx.external_data_helper.load_external_data_for_tensor(loaded, str(folder))
         loaded.data_location = loaded.DEFAULT
-        return numpy_helper.to_array(loaded)
+        return array_of(loaded)
     except (OSError, ValueError, onnx.checker.ValidationError):
         return None
 
 
 def stored_types(
-    graph: onnx.GraphProto, nodes: Sequence[Node], folder: Path | None
+    graph: protos.GraphProto, nodes: Sequence[Node], folder: Path | None
 ) -> dict[str, TensorType]:
     """A graph's initializers by name. `nodes` are its nodes."""
     types: dict[str, TensorType] = {}
@@ -175,7 +199,7 @@ def _tested_values(nodes: Sequence[Node], thorough: bool) -> set[str]:
     return tested
 
 
-def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def stored_tensors(model: protos.ModelProto) -> Iterator[protos.TensorProto]:
     """Every tensor of a model: the initializers, and those in attributes."""
     for graph in graphs_of(model):
         yield from getattr(graph, "initializer", ())
@@ -187,6 +211,6 @@ def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
-def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def external_tensors(model: protos.ModelProto) -> Iterator[protos.TensorProto]:
     """Every tensor whose data lies in another file."""
     return (tensor for tensor in stored_tensors(model) if tensor.data_location == _EXTERNAL)

@@ -17,16 +17,17 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 import numpy as np
-import onnx
 from attrs import frozen
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
 
 from symshape.algebra import LimitError, ShapeError
 from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.frontends.onnx import wire
-from symshape.frontends.onnx.tensors import stored_tensors
+from symshape.frontends.onnx.tensors import array_of, stored_tensors
+from symshape.ops.onnx import protos
+from symshape.ops.onnx.decoding import code_of
+from symshape.ops.onnx.protos import TensorProto
 
 Array: TypeAlias = NDArray[np.generic]
 
@@ -131,8 +132,7 @@ class Weights:
 
     def computed(self, like: Array, compute: Callable[[], Array], is_external: bool) -> TensorProto:
         """A tensor whose data `compute` gives. That has the shape and dtype of `like`."""
-        code = helper.np_dtype_to_tensor_dtype(like.dtype)
-        tensor = TensorProto(data_type=code, dims=like.shape)
+        tensor = TensorProto(data_type=code_of(like.dtype), dims=like.shape)
         self._refer(tensor, _Computed(compute, like.nbytes, is_external))
         return tensor
 
@@ -152,7 +152,7 @@ class Weights:
             _load(tensor, data)
         try:
             is_absent = tensor.data_location == tensor.EXTERNAL
-            return None if is_absent else numpy_helper.to_array(tensor)
+            return None if is_absent else array_of(tensor)
         except ValueError:
             return None
 
@@ -199,19 +199,19 @@ class Weights:
 
     # Writing
 
-    def _references_in(self, model: onnx.ModelProto) -> Iterator[tuple[TensorProto, _Data]]:
+    def _references_in(self, model: protos.ModelProto) -> Iterator[tuple[TensorProto, _Data]]:
         for tensor in stored_tensors(model) if self._referenced else ():
             if (data := self._referenced_by(tensor)) is not None:
                 yield tensor, data
 
-    def fill(self, outline: onnx.ModelProto) -> onnx.ModelProto:
+    def fill(self, outline: protos.ModelProto) -> protos.ModelProto:
         """Replace each reference by its data, and return the model."""
         for tensor, data in self._references_in(outline):
             tensor.ClearField("external_data")
             _load(tensor, data)
         return outline
 
-    def serialised(self, outline: onnx.ModelProto) -> Iterator[bytes]:
+    def serialised(self, outline: protos.ModelProto) -> Iterator[bytes]:
         """The bytes that the filled model would have, in chunks."""
         whole, key = outline.SerializeToString(), self._key.encode()
         file = io.BytesIO(whole)
@@ -235,12 +235,12 @@ class Weights:
         for piece in pieces:
             yield from [piece] if isinstance(piece, bytes) else piece.chunks()
 
-    def has_new_external_data(self, outline: onnx.ModelProto) -> bool:
+    def has_new_external_data(self, outline: protos.ModelProto) -> bool:
         """Whether the model has a tensor that is computed from external data."""
         is_possible = any(data.is_external for data in self._referenced)
         return is_possible and any(data.is_external for _, data in self._references_in(outline))
 
-    def write_external_data(self, outline: onnx.ModelProto, file: BinaryIO) -> list[TensorProto]:
+    def write_external_data(self, outline: protos.ModelProto, file: BinaryIO) -> list[TensorProto]:
         """Write all external data, old and new, into one file. Absent data is left out.
 
         Returns the tensors in that file. The caller must add their `location`.

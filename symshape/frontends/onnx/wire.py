@@ -10,9 +10,10 @@ import itertools
 from collections.abc import Callable, Iterator, Sized
 from typing import BinaryIO, NamedTuple, TypeVar
 
-import onnx
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
+
+from symshape.ops.onnx import protos
 
 # The fields that lead from a model to its tensors.
 _LEADING_TO_TENSORS = frozenset(
@@ -112,4 +113,4 @@ def with_tensors_replaced(
             start = field.end
         return [*pieces, read(file, start, end)]
 
-    return pieces_of(onnx.ModelProto.DESCRIPTOR, 0, size)
+    return pieces_of(protos.ModelProto.DESCRIPTOR, 0, size)
