@@ -6,7 +6,7 @@ MODULES := $(VENV)/.modules-$(firstword $(shell find symshape ops -name '*.py' -
 FLOORS := numpy==1.26.4 onnx==1.19.0 onnxruntime==1.23.0 ml_dtypes==0.5.1 rich==13.0.0
 FLOOR_TESTS := tests/cli tests/symbols/test_[adktu]*.py tests/analysis/memory \
 	tests/frontends/onnx/test_building.py tests/ops/onnx/test_control.py \
-	tests/ops/numpy/test_agreement.py tests/test_recorded_models.py
+	tests/ops/onnx/test_protos.py tests/ops/numpy/test_agreement.py tests/test_recorded_models.py
 
 .PHONY: demo test test-floors lint bench
 

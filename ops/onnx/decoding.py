@@ -13,7 +13,7 @@ from symshape.engine.ir import MalformedError, Subgraph
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.subgraphs import Closure
-from symshape.engine.ir.types import DType, Element, TensorType, as_dim, shape_text
+from symshape.engine.ir.types import DType, Element, TensorType, shape_text
 from symshape.ops.onnx.protos import TensorProto, TypeProto
 
 # A list of integers. Many operators take it as an attribute in early opsets, and later as an input.

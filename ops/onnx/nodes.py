@@ -148,13 +148,16 @@ class OnnxOp(Op):
 
 
 def with_caution(nodes: Sequence[Node], caution: Caution) -> list[Node]:
-    """The same nodes with ops that have this level of caution, in subgraphs and functions too."""
+    """The same nodes with ops that have this level of caution, in subgraphs and functions too.
+
+    A node is kept as it is if caution can make no difference to it.
+    """
 
     @cache
     def cautious(op: Op) -> Op:
         if isinstance(op, FunctionOp):
             return FunctionOp(op.name, dict(op.attrs), cautious_body(op.body))
-        if not isinstance(op, OnnxOp):
+        if not isinstance(op, OnnxOp) or not (op.bodies or _takes_caution(op.rule)):
             return op
         attrs = {**op.attrs, **{name: cautious_body(body) for name, body in op.bodies.items()}}
         new = OnnxOp(op.domain, op.name, op.opset, attrs, op.outputs, op.rule)
@@ -162,9 +165,16 @@ def with_caution(nodes: Sequence[Node], caution: Caution) -> list[Node]:
         return new
 
     def cautious_body(body: Subgraph) -> Subgraph:
-        return evolve(body, nodes=[node._replace(op=cautious(node.op)) for node in body.nodes])
+        return evolve(body, nodes=cautious_nodes(body.nodes))
 
-    return [node._replace(op=cautious(node.op)) for node in nodes]
+    def cautious_nodes(nodes: Sequence[Node]) -> list[Node]:
+        return [n if (op := cautious(n.op)) is n.op else n._replace(op=op) for n in nodes]
+
+    return cautious_nodes(nodes)
+
+
+def _takes_caution(rule: Rule | None) -> bool:
+    return rule is not None and "caution" in signature_of(rule.function).names
 
 
 @stored_as("onnx function")

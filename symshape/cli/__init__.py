@@ -6,6 +6,7 @@ This module imports almost nothing, so that `--help` is quick.
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -15,6 +16,7 @@ from contextlib import nullcontext
 
 from symshape.version import VERSION
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _COMMANDS = {
     "infer": "show every shape as a formula, and the legal input sizes",
     "view": "open a page on which every shape follows a slider for each dim",
@@ -48,6 +50,10 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit status."""
+    if arguments is None:
+        # The process is ours, and most of its objects live to its end. Looking for garbage among
+        # them as often as Python does by default would take a fifth of a command's time.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     words = sys.argv[1:] if arguments is None else arguments
     return run_command(lambda: _parser(words).parse_args(words or ["--help"]))
 

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
-
-from rich import box
-from rich.cells import cell_len
-from rich.console import Console
-from rich.padding import Padding
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, TypeAlias
 
 from symshape.algebra import ShapeError, UndecidedError
 from symshape.engine.ir.legend import Legend
 from symshape.engine.messages import printable
+
+if TYPE_CHECKING:
+    from symshape.cli.terminal import Terminal
 
 Json: TypeAlias = "Mapping[str, Json] | Sequence[Json] | str | int | float | None"
 
@@ -29,17 +24,23 @@ _HANGING = "      "  # before the rest of a line that was too long
 _EXPECTED = (ShapeError, UndecidedError, TypeError, OSError, ImportError)
 
 
-class _Console(Console):
-    """Ignores markup, is at most `MAX_LINE` wide, and lets the caller see a closed pipe."""
+def _terminal() -> Terminal | None:
+    """The terminal that stdout writes to, or is told to write as if to. None for plain text."""
+    if not sys.stdout.isatty() and os.environ.keys().isdisjoint({"FORCE_COLOR", "TTY_COMPATIBLE"}):
+        return None
+    from symshape.cli.terminal import Terminal
 
-    def __init__(self) -> None:
-        # Before version 14, rich does not read this variable itself.
-        is_terminal = {"0": False, "1": True}.get(os.environ.get("TTY_COMPATIBLE", ""))
-        super().__init__(markup=False, highlight=False, emoji=False, force_terminal=is_terminal)
-        self.width = min(self.width, MAX_LINE)
+    terminal = Terminal(MAX_LINE)
+    return terminal if terminal.is_terminal else None
 
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError(errno.EPIPE, "the reader has gone")
+
+def _columns_taken(text: str) -> int:
+    """How wide a text is on the screen. A Chinese character takes two columns."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def printable_lines(message: str) -> str:
@@ -57,13 +58,10 @@ def report(error: Exception) -> None:
 
 def say(line: object = "", style: str = "") -> None:
     """Print a line, and wrap it if it is too long."""
-    console, text = _Console(), printable(line)
-    if not console.is_terminal:
-        print(*_wrapped(text), sep="\n")
-    elif text.startswith("  "):
-        console.print(Padding.indent(Text(text[2:], style), 2))
+    if terminal := _terminal():
+        terminal.say(printable(line), style)
     else:
-        console.print(Text(text, style))
+        print(*_wrapped(printable(line)), sep="\n")
 
 
 def sizes_text(sizes: Mapping[str, int]) -> str:
@@ -93,16 +91,17 @@ def _wrapped(line: str) -> list[str]:
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a titled table, folded to the terminal's width, and then a blank line."""
     lines = [[*map(printable, row)] for row in (columns, *rows)]
-    lengths = [sorted(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    console = _Console()
+    lengths = [sorted(map(_columns_taken, column)) for column in zip(*lines, strict=True)]
+    terminal = _terminal()
     say(title, "bold")
-    if console.is_terminal and _width([column[-1] for column in lengths]) > console.width:
-        console.print(_folded(*lines))
+    if terminal and _width([column[-1] for column in lengths]) > terminal.width:
+        terminal.print_folded(*lines)
     else:  # This is many times faster than rich, and a table may have thousands of rows.
         widths = _column_widths(lengths)
         header, *body = (part for line in lines for part in _aligned(line, widths))
         say(header, "bold")
-        rule = ("-" if console.options.ascii_only else "─") * min(_width(widths), MAX_LINE)
+        is_unicode = (sys.stdout.encoding or "utf-8").lower().startswith("utf")
+        rule = ("─" if is_unicode else "-") * min(_width(widths), MAX_LINE)
         print(rule, *body, sep="\n")
     say()
 
@@ -126,18 +125,9 @@ def _aligned(cells: Sequence[str], widths: Sequence[int]) -> Iterator[str]:
     for cell, previous_width in zip(cells[1:], widths, strict=False):
         start += previous_width + len(_GAP)
         room = MAX_LINE - len(line + _GAP + cell)
-        padded = line + _GAP + " " * min(start - cell_len(line + _GAP), room)
+        padded = line + _GAP + " " * min(start - _columns_taken(line + _GAP), room)
         if len(padded + cell) > MAX_LINE:
             yield from _wrapped(line.rstrip())
             padded = _HANGING
         line = padded + cell
     yield from _wrapped(line.rstrip())
-
-
-def _folded(header: Sequence[str], *rows: Sequence[str]) -> Table:
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column in header:
-        grid.add_column(Text(column), overflow="fold")
-    for row in rows:
-        grid.add_row(*map(Text, row))
-    return grid

@@ -6,8 +6,6 @@ import argparse
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-import onnx
-
 from symshape.algebra import ShapeError
 from symshape.analysis.access import all_shapes, branches_of, condition_of, switches_of
 from symshape.analysis.coverage import Coverage, coverage
@@ -30,6 +28,7 @@ from symshape.cli.output import Json, print_json, say, show_legend, table
 from symshape.engine.ir.legend import Legend
 from symshape.frontends.onnx import storage
 from symshape.frontends.onnx.metadata import recorded_facts
+from symshape.ops.onnx.protos import ModelProto
 
 _SHOWN = 12  # rows of inputs, outputs or causes without --all; about half a screen
 _NAMED = 4  # inputs with a default; some exporters make every weight one
@@ -125,7 +124,7 @@ def _show(
     _show_coverage(engine, coverage(engine), show_all)
 
 
-def _show_defaults_and_facts(model: onnx.ModelProto, engine: SymbolEngine) -> None:
+def _show_defaults_and_facts(model: ModelProto, engine: SymbolEngine) -> None:
     """List the inputs that have a default, and the facts that `simplify` recorded in the file."""
     stored = {tensor.name for tensor in model.graph.initializer}
     stored.difference_update(tensor.name for tensor in engine.inputs)

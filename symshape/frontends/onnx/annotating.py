@@ -74,7 +74,7 @@ def annotate(model: protos.ModelProto, engine: SymbolEngine) -> None:
 
 
 def _for_any_request(engine: SymbolEngine, has_defaults: bool) -> SymbolEngine:
-    """Infer the model again, so that its formulas hold for every request in onnxruntime.
+    """Infer the model again if need be, so that its formulas hold for every request in onnxruntime.
 
     A runtime trusts annotations: it folds their numbers, and shares buffers between tensors with
     equal dim names. So no annotation may depend on a default that a request can override, on an
@@ -83,6 +83,9 @@ def _for_any_request(engine: SymbolEngine, has_defaults: bool) -> SymbolEngine:
     graph = engine._graph
     overridable = without_defaults(graph) if has_defaults else None
     nodes = with_caution(graph.nodes, Caution.SIZES)
+    assumes_a_case = any(needed.kind == "case" for needed in graph.requirements.values())
+    if overridable is None and not assumes_a_case and nodes == graph.nodes:
+        return engine
     definition = overridable or GraphDef.of(graph)
     definition = evolve(definition, nodes=nodes, assuming=definition.assuming - {"case"})
     rebuilt = SymbolEngine()

@@ -13,6 +13,7 @@ from symshape.ops.onnx import protos
 MAX_NESTING = 32  # The depth of subgraphs and function calls. Each level takes stack frames.
 FIRST_IR_WITH_FUNCTION_TYPES = 10  # From this IR version on, a function has `value_info`.
 _MAX_LISTED = 6  # The number of nodes that the error for a cycle names.
+_GRAPH_TYPES = protos.AttributeProto.GRAPH, protos.AttributeProto.GRAPHS
 
 GraphOrFunction: TypeAlias = protos.GraphProto | protos.FunctionProto
 
@@ -27,11 +28,17 @@ def subgraphs_of(node: protos.NodeProto) -> Iterator[protos.GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def attributes_in(graph: GraphOrFunction) -> Iterator[protos.AttributeProto]:
+    # Slicing a repeated field is several times faster than iterating over it.
+    return (attribute for node in graph.node if (some := node.attribute) for attribute in some[:])
+
+
 def graphs_of(model: protos.ModelProto) -> list[GraphOrFunction]:
     """The main graph, then the functions, then all their subgraphs at any depth."""
     graphs: list[GraphOrFunction] = [model.graph, *model.functions]
     for graph in graphs:
-        graphs += (inner for node in graph.node for inner in subgraphs_of(node))
+        for attribute in (a for a in attributes_in(graph) if a.type in _GRAPH_TYPES):
+            graphs += [attribute.g] if attribute.HasField("g") else attribute.graphs
     return graphs
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from symshape.algebra import ShapeError
 from symshape.engine.ir import Node
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, Element, TensorType, is_small
-from symshape.frontends.onnx.structure import graphs_of
+from symshape.frontends.onnx.structure import GraphOrFunction, attributes_in
 from symshape.ops.onnx import protos
 from symshape.ops.onnx.decoding import dtype_of
 
@@ -31,6 +31,7 @@ _KEEPING_ELEMENTS = _COMPARING | {
     "Where", "DequantizeLinear", "QuantizeLinear", "Tile",
 }  # fmt: skip
 _EXTERNAL, _BFLOAT16 = protos.TensorProto.EXTERNAL, protos.TensorProto.BFLOAT16
+_PLAIN_TYPES = protos.AttributeProto.INT, protos.AttributeProto.INTS, protos.AttributeProto.FLOAT
 _ALL = slice(None)
 # For the common element types: the field that lists a tensor's elements, and its own dtype.
 _LIST_FIELDS = {
@@ -201,12 +202,16 @@ def _tested_values(nodes: Sequence[Node], thorough: bool) -> set[str]:
 
 def stored_tensors(model: protos.ModelProto) -> Iterator[protos.TensorProto]:
     """Every tensor of a model: the initializers, and those in attributes."""
-    for graph in graphs_of(model):
+    graphs: list[GraphOrFunction] = [model.graph, *model.functions]
+    for graph in graphs:
         yield from getattr(graph, "initializer", ())
         sparse = [*getattr(graph, "sparse_initializer", ())]
-        for attribute in (a for node in graph.node for a in node.attribute):
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-            if attribute.HasField("sparse_tensor") or attribute.sparse_tensors:
+        for attribute in attributes_in(graph):
+            if attribute.HasField("t"):
+                yield attribute.t
+            elif attribute.type not in _PLAIN_TYPES:
+                yield from attribute.tensors
+                graphs += [attribute.g, *attribute.graphs]
                 sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
         yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
