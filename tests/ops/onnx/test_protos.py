@@ -42,9 +42,9 @@ def test_importing_onnx_gives_the_same_classes(script, backend):
 
 
 def test_every_message_has_onnx_s_class():
-    names = [*protos.DESCRIPTOR.message_types_by_name]
+    names = [name for name in vars(protos) if name.endswith("Proto")]
     assert "ModelProto" in names
-    assert all(getattr(protos, name) is getattr(onnx.onnx_ml_pb2, name) for name in names)
+    assert all(getattr(protos, name) is getattr(onnx, name) for name in names)
 
 
 @pytest.mark.parametrize("code", CODES)
