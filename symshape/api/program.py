@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast, overload
+from functools import cached_property, update_wrapper
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeAlias, cast, overload
+
+from attrs import define, field
 
 from symshape.algebra import Real, ShapeError, Var
 from symshape.codegen.c_module import c_source
 from symshape.codegen.python_module import python_source
+from symshape.codegen.unpacking import of_keywords
 from symshape.engine.caches import BoundedCache
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import Ref, TensorType, dims_in
@@ -15,7 +20,13 @@ from symshape.engine.specialize import portable
 from symshape.engine.update.binding import Binding, is_sparse_input
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.emitting import module_of
-from symshape.engine.update.specialization import CompiledFunction, ConcreteShape, Results, Solution
+from symshape.engine.update.specialization import (
+    CompiledFunction,
+    ConcreteShape,
+    Results,
+    Solution,
+    function_of_dims,
+)
 from symshape.pickling import FORMAT, Reduction, reduction
 from symshape.symbols import (
     BoolSymbol,
@@ -30,16 +41,22 @@ from symshape.symbols import (
 
 _MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs
 _SHOWN_TENSORS = 12  # in a repr
-_allocate = object.__new__
+_MAX_PARAMETERS = 12  # Python finds each keyword by a linear search, so more are no gain.
 
 
-class _Provenance(NamedTuple):
+@define
+class _Provenance:
     """What made some results. On the fast path, all requests with the same names share one."""
 
     program: Program
     function: CompiledFunction
     request: Binding | tuple[str, ...]  # on the fast path, only its names
     solution: Solution | None = None
+    # A generated `__call__` computes only a *head* of this length: the function's arguments, then
+    # the outputs' shapes. The function's results are appended to it when they are first needed.
+    head_length: int = 0
+    # On the fast path, the index in the results of each shape that has been looked up so far.
+    positions: dict[str, int] = field(factory=dict)
 
 
 _Route: TypeAlias = tuple[Callable[[Iterable[object]], Results | None], _Provenance]
@@ -52,15 +69,15 @@ class Shapes(Mapping[str, ConcreteShape]):
     the names of the tensors.
     """
 
-    # The fast path makes one for each request, so it holds as little as possible.
+    # The fast path makes one for each request, so it holds as little as possible. Its maker sets
+    # the fields, since calling an `__init__` would take a tenth of the request's time.
     __slots__ = ("_provenance", "_results")
-
-    def __init__(self, provenance: _Provenance, results: Results) -> None:
-        self._provenance, self._results = provenance, results
+    _provenance: _Provenance
+    _results: Results
 
     def __reduce__(self) -> Reduction:
         """Stored as its program and a request, since generated code cannot be stored."""
-        program, _, request, _ = self._provenance
+        program, request = self._program, self._provenance.request
         graph = program._root.graph
         if isinstance(request, Binding):
             return reduction("shapes", program, request.as_request(graph))
@@ -84,22 +101,46 @@ class Shapes(Mapping[str, ConcreteShape]):
     @overload
     def __getitem__(self, key: str | Operand) -> ConcreteShape: ...
     def __getitem__(self, key: str | Operand) -> object:
-        if isinstance(key, Symbol):
-            return self._value_of(key)
-        name = key._ref.name if isinstance(key, Operand) else key
-        program, _, _, solution = self._provenance
-        root = program._root
-        slot = root.slots.get(root.values.get(name))  # type: ignore[arg-type]
-        if slot is not None:
-            return self._results[slot] if solution is None else solution.shape(name)
+        if type(key) is not str:
+            if isinstance(key, Symbol):
+                return self._value_of(key)
+            key = key._ref.name if isinstance(key, Operand) else key
+        position = self._provenance.positions.get(key)
+        if position is None:
+            return self._look_up(key)
+        try:
+            return self._results[position]
+        except IndexError:
+            return self._completed()[position]
+
+    def _look_up(self, name: str) -> object:
+        provenance = self._provenance
+        root = provenance.program._root
+        if isinstance(tensor := root.values.get(name), TensorType):
+            if provenance.solution is not None:
+                return provenance.solution.shape(name)
+            position = provenance.positions[name] = provenance.head_length + root.slots[tensor]
+            return self._completed()[position]
         if is_sparse_input(name, root.graph):
             return self._solved().sizes(dims_in(root.values[name]) or ())
         if name not in self._program._indices:
             raise KeyError(name)
         return self._solved().symbol(self._program._indices[name])
 
+    def _completed(self) -> Results:
+        """The head, if there is one, and the function's results."""
+        results, function = self._results, self._provenance.function
+        if len(results) == self._provenance.head_length:
+            rest = function.run(*results[: len(function.observed)])
+            assert rest is not None  # The request has passed every check.
+            results = self._results = results + rest
+        return results
+
     def _solved(self) -> Solution:
-        return self._provenance.solution or Solution(self._provenance.function, self._results)
+        provenance = self._provenance
+        if provenance.solution is not None:
+            return provenance.solution
+        return Solution(provenance.function, self._completed()[provenance.head_length :])
 
     def _value_of(self, symbol: Symbol) -> object:
         if symbol._workspace is None:
@@ -130,15 +171,29 @@ class Shapes(Mapping[str, ConcreteShape]):
         }
 
     def __iter__(self) -> Iterator[str]:
-        values = self._program._root.values
-        return (name for name, value in values.items() if isinstance(value, TensorType))
+        return iter(self._program._tensor_names)
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return len(self._program._tensor_names)
 
     def __repr__(self) -> str:
         count = len(self)
         return repr(dict(self)) if count <= _SHOWN_TENSORS else f"<shapes of {count} tensors>"
+
+
+class _InstanceCall(property):
+    """Sends a call of an instance to its own `_call`, without running any Python in between.
+
+    Python looks for `__call__` only on the class. There this still stands for the given method.
+    """
+
+    def __init__(self, method: Callable[..., Shapes]) -> None:
+        super().__init__(attrgetter("_call"))
+        self._method = method
+        update_wrapper(self, method)
+
+    def __call__(self, /, *args: object, **keywords: object) -> Shapes:
+        return self._method(*args, **keywords)
 
 
 class Program:
@@ -159,8 +214,35 @@ class Program:
         self._by_dims: BoundedCache[tuple[str, ...], _Route]
         self._by_shapes: BoundedCache[tuple[str, ...], _Route]
         self._by_dims, self._by_shapes = BoundedCache(_MAX_SHORTCUTS), BoundedCache(_MAX_SHORTCUTS)
-        # Generate the usual function now, so that the first request is as fast as the rest.
-        self._by_dims.get(tuple(self._dim_names()), self._dims_shortcut)
+        # Generate the usual code now, so that the first request is as fast as the rest.
+        names = tuple(self._dim_names())
+        gains = 0 < len(names) <= _MAX_PARAMETERS and not self._symbols  # No head has symbols.
+        if gains and (found := function_of_dims(self._root, names)):
+            function, order = found
+            self._call = self._generated_call(function, tuple([names[index] for index in order]))
+        else:
+            self._call = self._general_call
+            self._by_dims.get(names, self._dims_shortcut)
+
+    def _generated_call(
+        self, function: CompiledFunction, names: tuple[str, ...]
+    ) -> Callable[..., Shapes]:
+        """A replacement for `__call__` that has these dims as parameters of its own.
+
+        Collecting keywords in a dict takes as long as checking them. The function runs every check,
+        but builds only the outputs' shapes, since most callers read no others.
+        """
+        root, schedule = self._root, function.schedule
+        types = {name: root.values.get(name) for name in root.graph.output_names()}
+        slots = {name: root.slots[t] for name, t in types.items() if isinstance(t, TensorType)}
+        places = {slot: i for i, slot in enumerate(dict.fromkeys(slots.values()), len(names))}
+        shapes = [schedule.reduced(root.formulas[slot]) for slot in places]
+        head = (*schedule.parameters, *shapes, *function.parts_with_floats())
+        positions = {name: places[slot] for name, slot in slots.items()}
+        provenance = _Provenance(self, function, names, None, len(head), positions)
+        namespace = {"Shapes": Shapes, "provenance": provenance, "answer": self._answer}
+        conditions = function.conditions(only_ordinary=True)
+        return of_keywords(names, schedule, conditions, head, namespace)
 
     @classmethod
     def _of(cls, graph: Graph, symbols: Mapping[Ref, str]) -> Program:
@@ -177,6 +259,13 @@ class Program:
         The mapping may also name dims, and tensors whose data-dependent shape is now known.
         Raises ShapeError if the graph cannot run at these sizes.
         """
+        return self._answer(inputs, dims)
+
+    _general_call = __call__
+    if not TYPE_CHECKING:
+        __call__ = _InstanceCall(__call__)
+
+    def _answer(self, inputs: Mapping[Any, object] | None, dims: dict[str, object]) -> Shapes:
         if inputs is None:
             names = tuple(dims)
             run, provenance = self._by_dims.peek(names) or self._by_dims.get(
@@ -191,14 +280,15 @@ class Program:
             shortcut = self._by_shapes.peek(names)
             run, provenance = shortcut or self._by_shapes.get(names, self._shapes_shortcut)
             results = None if dims else run(given)
-        if results is not None:
-            shapes = _allocate(Shapes)  # Calling __init__ would cost 5% more.
-            shapes._provenance, shapes._results = provenance, results
-            return shapes
-        request = {_name_of(key): value for key, value in (inputs or {}).items()} | dims
-        binding = Binding.of(request, self._root.graph)
-        solution = self._dispatcher.solve(binding)
-        return Shapes(_Provenance(self, solution.function, binding, solution), solution.results)
+        if results is None:
+            request = {_name_of(key): value for key, value in (inputs or {}).items()} | dims
+            binding = Binding.of(request, self._root.graph)
+            solution = self._dispatcher.solve(binding)
+            provenance = _Provenance(self, solution.function, binding, solution)
+            results = solution.results
+        shapes = Shapes()
+        shapes._provenance, shapes._results = provenance, results
+        return shapes
 
     def to_python(self, *, dims: Iterable[str] | None = None) -> str:
         """This function as the source of a module that needs only the standard library.
@@ -221,6 +311,10 @@ class Program:
     def __repr__(self) -> str:
         dims = ", ".join(self._dim_names()) or "no dims"
         return f"<Program of {dims}: {len(self._root.formulas)} shapes>"
+
+    @cached_property
+    def _tensor_names(self) -> list[str]:
+        return [name for name, value in self._root.values.items() if isinstance(value, TensorType)]
 
     def _dim_names(self) -> list[str]:
         return [name for name, v in self._root.variables.items() if v.role == "dim"]

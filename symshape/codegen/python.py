@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
+from types import FunctionType
 from typing import TypeAlias, overload
 
 from symshape.algebra import Dim, Expr, Real, Truth
@@ -72,16 +73,23 @@ class PythonWriter(FunctionWriter):
         right = self._polynomial([(monomial, -c) for monomial, c in terms if c < 0])
         return f"{left} {FORMULA_OPERATORS[condition.op].sign} {right}"
 
-    def definition(self, name: str, results: Result, on_overflow: str, first: str = "") -> str:
-        """The whole function. It runs `on_overflow` if an integer is too large for a double.
+    def check(self, conditions: Iterable[Truth], on_failure: str) -> None:
+        """Append a statement that runs `on_failure` unless all the conditions hold."""
+        passed = " and ".join(map(self.test, conditions)) or "True"
+        self.lines.append(f"if not ({passed}): {on_failure}")
 
-        `first` names a tuple that is put in front of the results.
-        """
+    def body(self, last: str, on_overflow: str) -> list[str]:
+        """The statements and `last`. `on_overflow` runs if an integer is too large for a double."""
+        lines = [*self.lines, last]
+        if not self._has_floats:
+            return lines
+        indented = [f"    {line}" for line in lines]
+        return ["try:", *indented, "except OverflowError:", f"    {on_overflow}"]
+
+    def definition(self, name: str, results: Result, on_overflow: str, first: str = "") -> str:
+        """A whole function. `first` names a tuple that is put in front of the results."""
         returned = f"return {f'{first} + ' if first else ''}{self.value(results)}"
-        body = [*self.lines, returned]
-        if self._has_floats:
-            body = ["try:", *(f"    {line}" for line in body), "except OverflowError:"]
-            body.append(f"    {on_overflow}")
+        body = self.body(returned, on_overflow)
         return "\n    ".join([f"def {name}({', '.join(self.parameters)}):", *body])
 
     def literal(self, number: int | float) -> str:
@@ -141,17 +149,22 @@ def function(
 ) -> Generated:
     """Compile a function of the parameters. It returns `results`, or None if a condition fails."""
     writer = PythonWriter(schedule)
-    passed = " and ".join(map(writer.test, conditions)) or "True"
-    writer.lines.append(f"if not ({passed}): return None")
+    writer.check(conditions, "return None")
     # Compiling takes time for each token. The weights' shapes come first and are constant, so
     # they are passed in as an object instead of being written out.
     fixed = tuple(takewhile(_is_static, results))
     first = "FIXED" if fixed else ""
     source = writer.definition("shapes", results[len(fixed) :], "return None", first)
-    defined: dict[str, Generated] = {}
-    exec(source, {**_HELPERS, "FIXED": fixed}, defined)
-    return defined["shapes"]
+    return defined_by(source, {"FIXED": fixed})
 
 
 def _is_static(shape: Result) -> bool:
     return isinstance(shape, tuple) and {*map(type, shape)} <= {int}
+
+
+def defined_by(source: str, namespace: Mapping[str, object]) -> FunctionType:
+    """The one function that some source defines. It can read the prelude and the namespace."""
+    defined: dict[str, FunctionType] = {}
+    exec(source, {**_HELPERS, **namespace}, defined)
+    [found] = defined.values()
+    return found

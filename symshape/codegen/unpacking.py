@@ -1,15 +1,24 @@
 """Generated code that unpacks a request into sizes, several times faster than a loop does.
 
-Each function returns None unless the request consists of plain ints, or of tuples of them.
+It takes only requests that consist of plain ints, or of tuples of them. An `Unpacker` returns None
+for any other.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import FunctionType
 from typing import TypeAlias, TypeVar
+
+from symshape.algebra import Truth
+from symshape.codegen.lowering import Schedule
+from symshape.codegen.module import Result
+from symshape.codegen.python import PythonWriter, defined_by
 
 Answer = TypeVar("Answer")
 Unpacker: TypeAlias = Callable[[Iterable[object]], Answer | None]
+
+_ABSENT = object()  # the value of a keyword that a call omits
 
 
 def of_sizes(run: Callable[..., Answer | None], order: Sequence[int]) -> Unpacker[Answer]:
@@ -42,6 +51,42 @@ def of_shapes(
     return _compiled(run, lines, [name for names in axes.values() for name in names])
 
 
+def of_keywords(
+    names: Sequence[str],
+    schedule: Schedule,
+    conditions: Sequence[Truth],
+    results: Result,
+    namespace: Mapping[str, object],
+) -> FunctionType:
+    """A function `(inputs=None, /, **dims)` whose keywords are the schedule's parameters.
+
+    If it is given just these `names`, and the conditions hold, it gives a `Shapes` that has the
+    results and the `provenance`. It passes any other request on to `answer(inputs, dims)`.
+    `namespace` defines those three names.
+    """
+    writer = PythonWriter(schedule)
+    sizes, listed = writer.parameters, ", ".join(writer.parameters)
+    pass_on = f"return answer(None, dict(zip(names, [{listed}])))"
+    writer.check(conditions, pass_on)
+    lines = [
+        f"def call(inputs=None, /, *, {listed}, **dims):",
+        f"if inputs is not None or dims or not ({_all_are('int', sizes)}):",
+        *(f"    if {a} is not ABSENT: dims[names[{i}]] = {a}" for i, a in enumerate(sizes)),
+        "    return answer(inputs, dims)",
+        "shapes = Shapes()",
+        "shapes._provenance = provenance",
+        *writer.body(f"shapes._results = {writer.value(results)}", pass_on),
+        "return shapes",
+    ]
+    call = defined_by("\n    ".join(lines), {**namespace, "names": names, "ABSENT": _ABSENT})
+    # A dim's name may be any text, so it is given to its parameter only after compiling.
+    renamed = dict(zip(sizes, names, strict=True))
+    variables = tuple([renamed.get(name, name) for name in call.__code__.co_varnames])
+    call.__code__ = call.__code__.replace(co_varnames=variables)
+    call.__kwdefaults__ = dict.fromkeys(names, _ABSENT)
+    return call
+
+
 def _all_are(kind: str, names: Iterable[str]) -> str:
     return " and ".join([f"type({name}) is {kind}" for name in names]) or "True"
 
@@ -50,6 +95,4 @@ def _compiled(
     run: Callable[..., Answer | None], lines: list[str], sizes: Sequence[str]
 ) -> Unpacker[Answer]:
     last = f"return run({', '.join(sizes)}) if {_all_are('int', sizes)} else None"
-    defined: dict[str, Unpacker[Answer]] = {}
-    exec("\n    ".join(["def unpack(request):", *lines, last]), {"run": run}, defined)
-    return defined["unpack"]
+    return defined_by("\n    ".join(["def unpack(request):", *lines, last]), {"run": run})

@@ -85,6 +85,12 @@ def polynomial(terms: Terms) -> Dim:
     return sum(index(scale) * prod(monomial) for monomial, scale in terms)
 
 
+def tensor_type(dims: Sequence[Dim] | None, *others: Any) -> TensorType:
+    if not all(isinstance(size, Expr | int) for size in dims or ()):
+        raise TypeError("the sizes of a tensor are not all integers or formulas")
+    return TensorType(dims, *others)
+
+
 def shared_rule(name: str, since: float, is_built_in: bool) -> Rule | MissingRule:
     """A user's rule is never swapped for a built-in one that has its name."""
     found = (BUILT_IN if is_built_in else RULES).find(name, since)
@@ -158,7 +164,7 @@ _READERS: dict[str, Callable[..., object]] = {
     "operation of": lambda output: output.operation,
     "formula": formula,
     "sum": polynomial,
-    "tensor type": TensorType,
+    "tensor type": tensor_type,
     "rule": shared_rule,
     "own rule": own_rule,
     "any": lambda: ANY,

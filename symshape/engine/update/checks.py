@@ -64,6 +64,8 @@ _CAUSES = {
     "bound": "a bound from",
 }
 
+_MAX_ORDINARY_SIZE = 2**24  # Python compares numbers below 2**30 twice as fast as larger ones.
+
 
 @frozen
 class Check:
@@ -195,11 +197,19 @@ class Checklist:
         found = completions(conditions, known, lambda v: interval_of(v, self._ranges))
         return [projection for projection in found if projection.test is not True]
 
-    def conditions(self) -> list[Truth]:
-        """A shorter list of conditions that is equivalent to the tests, in no particular order."""
+    def conditions(self, only_ordinary: bool = False) -> list[Truth]:
+        """A shorter list of conditions that is equivalent to the tests, in no particular order.
+
+        With `only_ordinary` they may also fail for huge sizes. That makes most limits redundant.
+        """
+        tested = [test.condition for test in self.tests]
+        if only_ordinary:
+            limits = (test.condition for test in self.tests if test.check.kind == "limit")
+            limited = dict.fromkeys(v for limit in limits for v in variables_of(limit))
+            tested += [size <= _MAX_ORDINARY_SIZE for size in limited if type(size) is Var]
         strongest: dict[object, tuple[int, Truth]] = {}
-        for test in self.tests:
-            for part in conjuncts(test.condition):
+        for condition in tested:
+            for part in conjuncts(condition):
                 key: object = part
                 slack = 0
                 if isinstance(part, Cond) and part.op == "ge":

@@ -7,7 +7,19 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, TypeAlias, cast
 
-from symshape.algebra import Cond, Expr, Int, Scalar, ShapeError, Truth, Values, Var, eq, evaluate
+from symshape.algebra import (
+    Cond,
+    Expr,
+    Int,
+    Real,
+    Scalar,
+    ShapeError,
+    Truth,
+    Values,
+    Var,
+    eq,
+    evaluate,
+)
 from symshape.algebra.expressions.operators import arithmetic, compare
 from symshape.codegen import python
 from symshape.codegen.lowering import Schedule
@@ -240,15 +252,26 @@ class CompiledFunction:
         """Equalities that make a given size known in each form that the facts have given it."""
         return [Check(eq(final, parameter), "pin") for final, parameter in self._pairs()]
 
+    def conditions(self, only_ordinary: bool = False) -> list[Truth]:
+        """The checks as conditions on the parameters. See `Checklist.conditions`."""
+        return [*self.checklist.conditions(only_ordinary), *(c.test for c in self.projections)]
+
     @cached_property
     def run(self) -> Callable[..., Results | None]:
         """Takes the schedule's parameters. Gives `Results`, or None unless all checks pass."""
-        conditions = [*self.checklist.conditions(), *(c.test for c in self.projections)]
-        return self._generate(conditions)
+        return self._generate(self.conditions())
 
     @cached_property
     def run_unchecked(self) -> Callable[..., Results | None]:
         return self._generate(())
+
+    def parts_with_floats(self) -> list[Expr]:
+        """The parts of the results that may overflow a double, which fails a request too."""
+        specialization = self.specialization
+        sizes = dict.fromkeys(chain.from_iterable(filter(None, specialization.formulas)))
+        results = self.schedule.reduced((*sizes, *specialization.symbols))
+        parts = self.schedule.parts_for((*results, *self.schedule.known), set())
+        return [part for part in parts if any(isinstance(x, Real) for x in (part, *part.args))]
 
     def _generate(self, conditions: Sequence[Truth]) -> Callable[..., Results | None]:
         schedule, specialization = self.schedule, self.specialization
@@ -339,17 +362,30 @@ class Shortcut(NamedTuple):
     ignores_contents: bool = False  # whether an array may be replaced by its shape
 
 
-def _shortcut_by_dims(specialization: Specialization, names: Sequence[str]) -> Shortcut:
+def function_of_dims(
+    specialization: Specialization, names: Sequence[str]
+) -> tuple[CompiledFunction, list[int]] | None:
+    """The function that alone answers requests for these dims, if there is one.
+
+    It comes with the index in `names` of each of its parameters.
+    """
     variables = [specialization.graph.variable_named(name) for name in names]
     sizes = [variable for variable in variables if isinstance(variable, Var)]
     # A declared flag takes only a bool, which `Binding.of` checks.
     if len(set(sizes)) < len(names) or any(v.boolean and v.role == "dim" for v in sizes):
-        return _declining(specialization)
+        return None
     # One function serves every order of the keywords.
     order = sorted(range(len(names)), key=lambda i: sizes[i].key)
     function = specialization.compiled(tuple([sizes[i] for i in order]))
     if not function.is_direct or function.waiting or _needs_a_default(function, ()):
+        return None
+    return function, order
+
+
+def _shortcut_by_dims(specialization: Specialization, names: Sequence[str]) -> Shortcut:
+    if (found := function_of_dims(specialization, names)) is None:
         return _declining(specialization)
+    function, order = found
     return Shortcut(of_sizes(function.run, order), function)
 
 
