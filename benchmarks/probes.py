@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
+from onnx import helper
 
 from tests.oracles.recorded_shapes import fill_weights, with_onnxruntime
 
@@ -70,6 +71,29 @@ def memory(path: str) -> dict[str, float]:
     tracemalloc.start()
     run()
     return {"bytes": tracemalloc.get_traced_memory()[1]}
+
+
+def heavy_model(path: str, place: str, count: str, total_bytes: str) -> dict[str, float]:
+    """Write a chain of additions. `place` is "initializers", "constants" or "subgraph"."""
+    steps, width = int(count), int(total_bytes) // int(count) // 4
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
+        g (float[n,{width}] x, bool flag) => (float[] y) {{
+            y = If(flag) <then_branch = t () => (float[] u) {{ u = Neg(x{steps}) }},
+                          else_branch = e () => (float[] v) {{ v = Neg(x) }}> }}""")
+    graph = model.graph.node[0].attribute[0].g if place == "subgraph" else model.graph
+    nodes = []
+    for i in range(steps):
+        weight = helper.make_tensor(
+            f"w{i}", onnx.TensorProto.FLOAT, [width], bytes(4 * width), True
+        )
+        if place == "constants":
+            nodes.append(helper.make_node("Constant", [], [weight.name], value=weight))
+        else:
+            graph.initializer.append(weight)
+        nodes.append(helper.make_node("Add", [f"x{i or ''}", weight.name], [f"x{i + 1}"]))
+    graph.node.extend([*nodes, graph.node.pop()])
+    onnx.save(model, path)
+    return {}
 
 
 def _each(run: Callable[[Any], Any], requests: Sequence[Any]) -> float:
@@ -149,5 +173,6 @@ def growth(path: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    probe = {function.__name__: function for function in (build, annotate, memory, updates, growth)}
+    probes = (build, annotate, memory, heavy_model, updates, growth)
+    probe = {function.__name__: function for function in probes}
     print(json.dumps(probe[sys.argv[1]](*sys.argv[2:])))

@@ -6,8 +6,9 @@ more, with a pair of variables as the bounds of each integer input.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from symshape.algebra import (
@@ -95,6 +96,11 @@ def _is_exact(tensor: TensorType) -> bool:
     return tensor.ranges is not None and tensor.ranges[0].attained
 
 
+def _needs_bounds(value: Value) -> bool:
+    """Whether it is a tensor of integers or bools that depend on the data."""
+    return isinstance(value, TensorType) and _is_integral(value) and not _is_exact(value)
+
+
 def _loosened(value: Value) -> Value:
     """A tensor with its extremes as mere bounds, which survive more operators."""
     if isinstance(value, TensorType) and value.ranges and value.ranges[0].attained:
@@ -114,9 +120,10 @@ class _Analysis:
         self._memo: dict[tuple[object, ...], tuple[list[Value], list[Lookup]]] = {}
         self._ends: dict[str, tuple[Var, Var]] = {}  # the bounds of each input and weight
         self._elements: dict[Var, ValueRange] = {}  # the bounds of elements that have a variable
+        self._needs_bounds = cache(_needs_bounds)  # Many tensors share a type.
         for name in (*graph.inputs, *graph.constants):
             source = graph.values[name]
-            if isinstance(source, TensorType) and _is_integral(source) and not _is_exact(source):
+            if isinstance(source, TensorType) and self._needs_bounds(source):
                 self._values[name] = self._bounded(source, self._declare(name, source))
 
     @property
@@ -145,23 +152,23 @@ class _Analysis:
             ranges = between(*((0, 1) if recorded.dtype == bool else integer_range(recorded.dtype)))
         return TensorType(recorded.dims, recorded.dtype, values, ranges)
 
-    def visit(self, node: Node) -> Iterator[Lookup]:
-        """Find bounds for a node's outputs, and yield its lookups."""
+    def visit(self, node: Node) -> Iterable[Lookup]:
+        """Find bounds for a node's outputs, and give its lookups."""
         inputs = [self._values[name] for name in node.inputs]
         outputs, lookups = self._infer(node, inputs)
         for place, name in enumerate(node.outputs):
             recorded = self._values[name]
-            if not isinstance(recorded, TensorType) or not _is_integral(recorded):
-                continue
-            if not _is_exact(recorded):
+            if isinstance(recorded, TensorType) and self._needs_bounds(recorded):
                 inferred = outputs[place] if place < len(outputs) else None
                 if isinstance(inferred, TensorType) and not (inferred.values or inferred.ranges):
                     inferred = next(
                         iter(self._infer(node, [*map(_loosened, inputs)])[0][place:]), None
                     )
                 self._values[name] = self._bounded(recorded, inferred)
+        if len(lookups) < 2:
+            return lookups
         # An adapter may note a lookup that the shared rule notes again, with fewer conditions.
-        yield from {(lookup.bounds, lookup.size): lookup for lookup in reversed(lookups)}.values()
+        return {(lookup.bounds, lookup.size): lookup for lookup in reversed(lookups)}.values()
 
     def _infer(self, node: Node, inputs: Sequence[Value]) -> tuple[list[Value], list[Lookup]]:
         key = (node.op, *inputs)

@@ -6,6 +6,7 @@ import argparse
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from attrs import frozen
@@ -15,8 +16,8 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.messages import suggestions
 from symshape.frontends.facts import stated_facts
 from symshape.frontends.files import is_same_file
-from symshape.frontends.loading import from_onnx
 from symshape.frontends.onnx import storage
+from symshape.frontends.onnx.building import build
 from symshape.frontends.torch import from_torch
 from symshape.symbols import IntSymbol
 
@@ -43,6 +44,11 @@ class Model:
     def is_torch(self) -> bool:
         return is_torch(self.path)
 
+    @cached_property
+    def source(self) -> storage.Source:
+        """An ONNX model without its weights. It is read only once."""
+        return storage.load(self.path)
+
     def infer(self) -> SymbolEngine:
         """Read the model and infer its shapes."""
         new_names, facts = self._new_names(), stated_facts(self.facts)
@@ -55,7 +61,7 @@ class Model:
         else:  # A fact that uses a new name has to wait until the size has been renamed.
             late = [fact for fact in facts if {*re.findall(r"\w+", fact)} & {*new_names.values()}]
             early = [fact for fact in facts if fact not in late]
-            engine = from_onnx(self.path, inputs=self.input_shapes(), assume=early)
+            engine = build(self.source, self.input_shapes(), early)
         for old, new in new_names.items():
             size = engine.parse(old)
             if not isinstance(size, IntSymbol):
@@ -83,12 +89,12 @@ class Model:
         if not is_model and is_same_file(output, self.path):
             raise ShapeError(f"{output} is the model itself; name another file")
         if not self.is_torch:
-            storage.refuse_overwriting(storage.weight_files(storage.load(self.path)), output)
+            storage.refuse_overwriting(storage.weight_files(self.source), output)
 
     def _inputs_matching(self, pattern: str) -> list[str]:
         if "*" not in pattern and "?" not in pattern:
             return [pattern]
-        graph = storage.load(self.path).model.graph
+        graph = self.source.model.graph
         weights = {tensor.name for tensor in graph.initializer}
         names = [value.name for value in graph.input if value.name not in weights]
         found = [pattern] if pattern in names else [n for n in names if matches(n, pattern)]

@@ -26,7 +26,6 @@ from symshape.cli.listing import (
 from symshape.cli.model import FailedBuild, Model
 from symshape.cli.output import Json, print_json, say, show_legend, table
 from symshape.engine.ir.legend import Legend
-from symshape.frontends.onnx import storage
 from symshape.frontends.onnx.metadata import recorded_facts
 from symshape.ops.onnx.protos import ModelProto
 
@@ -65,17 +64,19 @@ def run(args: argparse.Namespace) -> None:
     groups = {"inputs": rows_of(engine.inputs), "outputs": rows_of(engine.outputs)}
     if args.all or args.match:
         groups["tensors"] = rows_matching(engine, args.match)
+    required = [] if model.is_torch else recorded_facts(model.source.model)
     if output:
         from symshape.frontends.onnx.annotating import write_annotated
 
-        write_annotated(model.path, engine, output)
+        write_annotated(model.source, engine, output)
     if args.json:
-        required = [] if model.is_torch else recorded_facts(storage.load(model.path).model)
         print_json(_as_json(engine, groups, sizes, required))
         return
     _show(engine, groups, sizes, args.all)
     if not model.is_torch:
-        _show_defaults_and_facts(storage.load(model.path).model, engine)
+        _show_defaults(model.source.model, engine)
+    if required:
+        say(f"It was simplified, and its outputs are right only where: {', '.join(required)}")
     if output:
         say(f"Wrote {output}")
     if output and given:
@@ -124,8 +125,8 @@ def _show(
     _show_coverage(engine, coverage(engine), show_all)
 
 
-def _show_defaults_and_facts(model: ModelProto, engine: SymbolEngine) -> None:
-    """List the inputs that have a default, and the facts that `simplify` recorded in the file."""
+def _show_defaults(model: ModelProto, engine: SymbolEngine) -> None:
+    """List the inputs that have a default."""
     stored = {tensor.name for tensor in model.graph.initializer}
     stored.difference_update(tensor.name for tensor in engine.inputs)
     defaults = [value.name for value in model.graph.input if value.name in stored]
@@ -133,8 +134,6 @@ def _show_defaults_and_facts(model: ModelProto, engine: SymbolEngine) -> None:
         more = f" and {len(defaults) - _NAMED:,} more" if len(defaults) > _NAMED else ""
         names = ", ".join(defaults[:_NAMED]) + more
         say(f"Inputs that are taken to keep their default, unless --input names them: {names}")
-    if facts := recorded_facts(model):
-        say(f"It was simplified, and its outputs are right only where: {', '.join(facts)}")
 
 
 def _show_failure(failed: FailedBuild, args: argparse.Namespace) -> None:

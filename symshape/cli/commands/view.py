@@ -9,7 +9,6 @@ from symshape.algebra import ShapeError
 from symshape.cli import arguments
 from symshape.cli.model import FailedBuild, Model
 from symshape.cli.output import say
-from symshape.frontends.onnx import storage
 from symshape.viewer.contents import Contents, Failure
 from symshape.viewer.page import page_of
 
@@ -52,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _recorded_scopes(model: Model) -> dict[str, str]:
     """The innermost module of each node that has a record of it, by the node's name."""
-    nodes = () if model.is_torch else storage.load(model.path).model.graph.node
+    nodes = () if model.is_torch else model.source.model.graph.node
     return {
         node.name: "".join(re.findall(r"'([^']*)'", entry.value)[-2:-1])
         for node in nodes

@@ -164,7 +164,7 @@ def all_frames(
 ) -> Iterator[tuple[int, Frame]]:
     """Every frame at any depth, outer ones first, with the index of the node that it is under."""
     for index, result in enumerate(results):
-        pending = frames_of(nodes[index], result)[::-1]
+        pending = frames_of(nodes[index], result)[::-1] if result.runs else []
         while pending:
             frame = pending.pop()
             yield index, frame

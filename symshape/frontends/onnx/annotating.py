@@ -19,7 +19,7 @@ from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
 from symshape.engine.specialize import GraphDef
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs
 from symshape.frontends.onnx.metadata import record_facts, recorded_facts, restated
-from symshape.frontends.onnx.storage import load, save
+from symshape.frontends.onnx.storage import Source, load, save
 from symshape.frontends.onnx.structure import (
     FIRST_IR_WITH_FUNCTION_TYPES,
     GraphOrFunction,
@@ -38,10 +38,12 @@ FACTS_KEY, ASSUMPTIONS_KEY = "symshape.facts", "symshape.assumptions"
 
 
 def write_annotated(
-    source_path: str | os.PathLike[str], engine: SymbolEngine, destination: str | os.PathLike[str]
+    model: Source | str | os.PathLike[str],
+    engine: SymbolEngine,
+    destination: str | os.PathLike[str],
 ) -> None:
-    """Write the model at `source_path`, with the engine's shapes, to `destination`."""
-    source = load(source_path)
+    """Write a model, with the engine's shapes, to `destination`. A `Source` is modified."""
+    source = model if isinstance(model, Source) else load(model)
     annotate(source.model, engine)
     save(source.model, source, Path(destination).expanduser())
 
@@ -62,8 +64,8 @@ def annotate(model: protos.ModelProto, engine: SymbolEngine) -> None:
         carried = restated(required, model.graph.input, view)
         record_facts(model, [new for old in required if (new := carried.get(old))])
     _clear_negative_sizes(model)
-    settled = cache(view.settled)  # Many tensors share a type.
-    writer.write(model.graph, lambda name: settled(view.values.get(name)))
+    settled, values = cache(view.settled), view.values  # Many tensors share a type.
+    writer.write(model.graph, lambda name: settled(values.get(name)))
     if inner := engine.inner_tensors:
         # If a limit was reached, some function calls were not inferred.
         has_all_calls = all(diagnostic.kind != "limit" for diagnostic in engine.diagnostics)

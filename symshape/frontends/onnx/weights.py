@@ -34,6 +34,8 @@ Array: TypeAlias = NDArray[np.generic]
 MAX_FILE_BYTES = 2**31 - 1  # This is protobuf's own limit. Larger weights must be external.
 MAX_HELD_BYTES = 1 << 13  # The data of a larger tensor is not kept in memory.
 _MAX_SMALL_FILE_BYTES = 1 << 22  # Such a file is read whole, which is faster than searching it.
+# Once this much of smaller tensors is kept, only those are kept that inference may read.
+_MAX_TOTAL_HELD_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 20
 _ALIGNMENT = 4096  # Runtimes map external data into memory if it begins at a page.
 
@@ -115,7 +117,13 @@ class Weights:
         if size <= _MAX_SMALL_FILE_BYTES:
             return path.read_bytes()
 
+        held = 0
+
         def without_data(tensor: wire.Field) -> list[bytes]:
+            nonlocal held
+            if _size(tensor) <= MAX_HELD_BYTES and held < _MAX_TOTAL_HELD_BYTES:
+                held += _size(tensor)
+                return [wire.read(file, tensor.body, tensor.end)]
             parts = [*itertools.islice(wire.fields(file, *tensor[2:]), wire.MAX_FIELDS)]
             data = [part for part in parts if part.number in _DATA_FIELDS]
             if len(data) == 1 and parts[-1].end == tensor.end and _is_large(data[0]):
@@ -259,8 +267,13 @@ class Weights:
         return written
 
 
+def _size(field: wire.Field) -> int:
+    return field.end - field.body
+
+
 def _is_large(field: wire.Field) -> bool:
-    return field.end - field.body > MAX_HELD_BYTES
+    """Whether a field takes more room than a reference to it would."""
+    return _size(field) > 4 * MAX_ELEMENTS
 
 
 def _load(tensor: TensorProto, data: _Data) -> None:
