@@ -41,6 +41,7 @@ def annotations_of(engine: SymbolEngine) -> list[AnnotatedFile]:
 def workspace_behind(handle: Operand) -> Workspace:
     """The workspace of a tensor, or of a symbol that is not a constant."""
     assert handle._workspace is not None
+    assert handle._workspace is not None
     return handle._workspace
 
 
@@ -112,8 +113,7 @@ def symbol_of(workspace: Workspace, formula: Dim) -> IntSymbol:
     Like those dims, it is valid only under the engine's assumptions. For a request that breaks one
     it has no value, and no proof about such requests uses it.
     """
-    symbol: IntSymbol = workspace.wrap(workspace.derived.add_usual_only(formula))
-    return symbol
+    return workspace.wrap(workspace.derived.add_usual_only(formula), IntSymbol)
 
 
 def solve(dispatcher: Dispatcher, given: Mapping[str, object]) -> tuple[Specialization, Assignment]:

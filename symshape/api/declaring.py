@@ -53,8 +53,7 @@ def declare_tensor(
         graph.add_input(name, TensorType(dims, element))
         if first or last:
             _declare_ends(workspace, name, first, last)
-    tensor: Tensor = workspace.wrap(Ref(name))
-    return tensor
+    return workspace.wrap(Ref(name), Tensor)
 
 
 def _around_ellipsis(workspace: Workspace, shape: ShapeLike) -> tuple[list[object], list[object]]:
@@ -156,8 +155,7 @@ def declare_sparse(
         ]
         arguments = *tensors, workspace.symbol_for(tuple(dims))
         workspace.append_named(f"make_{layout}", arguments, name)
-    tensor: Sparse = workspace.wrap(Ref(name))
-    return tensor
+    return workspace.wrap(Ref(name), cls)
 
 
 def _check_unused(workspace: Workspace, name: object) -> None:

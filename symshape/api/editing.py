@@ -65,7 +65,7 @@ def named(workspace: Workspace, subject: Tensor | Symbol | str, name: str) -> Te
             f"only a dense tensor or a data-dependent size takes a name, not {subject!r}"
         )
     source = name_of(workspace, subject)
-    handle: Tensor = subject if isinstance(subject, Tensor) else workspace.wrap(Ref(source))
+    handle = subject if isinstance(subject, Tensor) else workspace.wrap(Ref(source), Tensor)
     with workspace.operation():
         workspace.append_named("named", (handle,), name)
     if graph.outputs:

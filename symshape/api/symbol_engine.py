@@ -331,7 +331,8 @@ class SymbolEngine(EngineBase):
         workspace, variables = self._workspace, self._graph.variables.items()
         numbers = {n: workspace.symbol_for(formula_of(v)) for n, v in variables if v.role == "dim"}
         others = [n for n, value in self._graph.inputs.items() if isinstance(value, Opaque)]
-        return _Dims(workspace, numbers | {name: workspace.wrap(Ref(name)) for name in others})
+        numbers.update({name: workspace.wrap(Ref(name)) for name in others})
+        return _Dims(workspace, numbers)
 
     @property
     def rules(self) -> Registry:
@@ -445,8 +446,7 @@ class _Tensors(Mapping[str, Tensor]):
     def __getitem__(self, name: str) -> Tensor:
         if name not in self:
             raise KeyError(f"no tensor is named {name!r}{suggestions(name, self)}")
-        tensor: Tensor = self._workspace.wrap(Ref(name))
-        return tensor
+        return self._workspace.wrap(Ref(name), Tensor)
 
     def __iter__(self) -> Iterator[str]:
         return iter([name for name, v in self._values.items() if isinstance(v, TensorType)])

@@ -302,8 +302,7 @@ class HasFormula(Symbol[Data], Generic[Data]):
             return self
         workspace, (short,) = self._workspace, self._formulas()
         given = dict(_replacement(workspace, *item) for item in replacements.items())
-        result: Self = workspace.wrap(substituted(workspace.cases, self._ref, short, given))
-        return result
+        return self._at(workspace, substituted(workspace.cases, self._ref, short, given))
 
     def to_mlir(
         self, dims: Iterable[str | Symbol] = (), *, combine: Combination | None = None

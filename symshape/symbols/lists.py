@@ -65,7 +65,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         ref, value = symbol._ref, workspace.derived.formula(symbol._ref)
         symbol._items = None
         if isinstance(value, tuple):
-            symbol._items = tuple([workspace.wrap(ref.item(i)) for i in range(len(value))])
+            symbol._items = tuple([workspace.wrap(ref.item(i), Symbol) for i in range(len(value))])
         return symbol
 
     def _parts(self) -> tuple[Symbol, ...] | None:

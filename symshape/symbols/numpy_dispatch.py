@@ -81,7 +81,7 @@ class Array(Operand):
         if self._seen != (writes := self._writes[0]):
             with self._workspace.operation(can_undo=False):
                 self._move(self._ref, writes, writes, by_operation=False)
-                self._place = self._workspace.call("overwritten", self)._ref
+                self._place = self._workspace.call_for(Array, "overwritten", self)._ref
         return self
 
     def _move(self, ref: Ref, seen: int, writes: int, by_operation: bool = True) -> None:
@@ -137,12 +137,13 @@ def apply(workspace: Workspace, name: str, /, *args: Any, **kwargs: Any) -> Any:
         results = result if isinstance(result, tuple) else (result,)
         options = kwargs.get("casting", "same_kind"), STRETCHES in rule.tags
         pairs = zip(targets, results, strict=bool(targets))
-        written = [workspace.call(PREFIX + "store", *pair, *options) for pair in pairs]
+        written = [workspace.call_for(Array, PREFIX + "store", *pair, *options) for pair in pairs]
     for target, value in zip(targets, written, strict=True):
         target._overwrite(value)
     copy = kwargs.get("copy")
     if (VIEW in rule.tags if copy is None else not copy) and args and isinstance(args[0], Array):
         for view in results:
+            assert isinstance(view, Array)
             view._share_memory(args[0])
     return None if WRITES in rule.tags else _packed(rule, targets or results)
 

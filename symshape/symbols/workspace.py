@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, NoReturn, Self, cast, overload
+from typing import Any, ClassVar, Literal, NoReturn, Self, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
@@ -41,6 +41,9 @@ from symshape.engine.ir.types import (
 from symshape.engine.scalars import LAZY_RULES, LazyNode
 from symshape.engine.specialize import portable
 from symshape.pickling import FORMAT, Reduction, reduction
+
+Handle = TypeVar("Handle", bound="Operand")
+Exposed: TypeAlias = "Operand | Composite | TensorType | None"
 
 
 class Operand:
@@ -177,7 +180,7 @@ class Operation:
     @property
     def inputs(self) -> tuple[Any, ...]:
         """The symbols and tensors that it reads, in order; None for an optional one left out."""
-        (op, names, _, _), wrap = self._node, self._workspace.wrap
+        (op, names, _, _), wrap = self._node, self._workspace.exposed
         if not isinstance(op, RuleOp):
             return tuple(wrap(Ref(name)) for name in names)
         return tuple(
@@ -194,7 +197,7 @@ class Operation:
         if isinstance(source, LazyNode):
             kind = KINDS.get(type(source.result)) or kind_of(source.result)
             return (Operand._classes[kind]._at(self._workspace, source),)
-        return tuple([self._workspace.wrap(Ref(name)) for name in source.outputs])
+        return tuple([self._workspace.exposed(Ref(name)) for name in source.outputs])
 
     def run(self, *inputs: object) -> Any:
         """Apply the same operator and attributes to other inputs, and give the output or outputs.
@@ -243,8 +246,16 @@ class Workspace(EngineCore):
 
     # From values to handles. The class of each result depends on the value.
 
-    def wrap(self, ref: Ref) -> Any:
-        """The symbol or tensor for a value."""
+    @overload
+    def wrap(self, ref: Ref) -> Operand: ...
+    @overload
+    def wrap(self, ref: Ref, cls: type[Handle]) -> Handle: ...
+    def wrap(self, ref: Ref, cls: type[Operand] = Operand) -> Operand:
+        """The symbol or tensor for a value, which must be of this class."""
+        return _checked(self.exposed(ref), cls)
+
+    def exposed(self, ref: Ref) -> Exposed:
+        """A value as users get it: its handle, or the value itself if there is none for it."""
         value = self.derived.formula(ref)
         if isinstance(value, (TensorType, SparseType)) and not ref.path:
             handle = self.tensors.get(ref.name)
@@ -264,9 +275,14 @@ class Workspace(EngineCore):
             return Operand._classes["list"]._of_data([self.symbol_for(item) for item in formula])
         return self.wrap(self.derived.ref_of(formula))
 
-    def call(self, rule: str, /, *args: object, **kwargs: object) -> Any:
+    def call(self, rule: str, /, *args: object, **kwargs: object) -> Exposed | tuple[Exposed, ...]:
         """The output or outputs of a new operation in this engine."""
-        return Operation.build((self, rule), *args, **kwargs).run()
+        outputs: tuple[Exposed, ...] = Operation.build((self, rule), *args, **kwargs).outputs
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def call_for(self, cls: type[Handle], rule: str, /, *args: object) -> Handle:
+        """As `call`, for a rule whose one output is of this class."""
+        return _checked(self.call(rule, *args), cls)
 
     # From handles to values
 
@@ -460,6 +476,12 @@ class Workspace(EngineCore):
                     self.issued.append(handle)
                 continue
             handle._workspace = _EXPIRED
+
+
+def _checked(found: object, cls: type[Handle]) -> Handle:
+    if not isinstance(found, cls):
+        raise TypeError(f"expected a {cls.__name__}, not {found!r}")
+    return found
 
 
 class _Expired(Workspace):
