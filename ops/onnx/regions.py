@@ -18,6 +18,7 @@ from symshape.ops.onnx.decoding import (
     read_int,
     read_list,
     read_str,
+    single_int,
 )
 from symshape.ops.onnx.images import read_windows
 from symshape.ops.onnx.nodes import FunctionOp, OnnxOp
@@ -514,8 +515,10 @@ def _pad(
 # Windows
 
 
-def _pads_after(attrs: Attributes) -> bool:
-    return read_str(attrs, "auto_pad") != "SAME_LOWER"
+def _same_padding(attrs: Attributes, is_convolution: bool) -> sliding.SamePadding:
+    """Where the padding comes out negative, onnxruntime crops, and rounds that by the operator."""
+    is_lower = read_str(attrs, "auto_pad") == "SAME_LOWER"
+    return sliding.SamePadding(not is_lower, unskipped=is_lower + is_convolution)
 
 
 def _convolution(
@@ -527,7 +530,8 @@ def _convolution(
         windows = read_windows(op, attrs, inputs[weight].shape[2:])
         own_bias, added = (None if i is None else at(inputs, i) for i in (bias, addend))
         is_last = channels_last or bool(read_int(attrs, "channels_last"))
-        options = read_int(attrs, "group", 1), own_bias, _pads_after(attrs), is_last
+        same = _same_padding(attrs, is_convolution=True)
+        options = read_int(attrs, "group", 1), own_bias, same, is_last
         access = sliding.conv(op, inputs[0], inputs[weight], windows, *options)
         return access if added is None else computing.plus(op, access, added)
 
@@ -568,8 +572,21 @@ def _conv_transpose(
 @standard("AveragePool LpPool MaxPool")
 @microsoft("QLinearAveragePool")
 def _pool(op: RegionContext, x: TensorType, **attrs: Attribute) -> list[Access]:
-    is_last = bool(read_int(attrs, "channels_last"))
-    values = sliding.pool(op, x, read_windows(op, attrs), _pads_after(attrs), is_last)
+    """Where onnxruntime gives an axis another size than the specification, all of it is read."""
+    is_last, windows = bool(read_int(attrs, "channels_last")), read_windows(op, attrs)
+    values = sliding.pool(op, x, windows, _same_padding(attrs, is_convolution=False), is_last)
+    rounds_up = read_str(attrs, "auto_pad") == "VALID" and read_int(attrs, "ceil_mode")
+    axes = list(values.reads[0].axes or ())
+    for axis, window in enumerate(windows, 1 if is_last else 2):
+        if window.same and window.reach != window.kernel:
+            case = "SAME padding with a dilation"
+        elif rounds_up and not op.holds(eq(window.slack(x.shape[axis]) % window.stride, 0)):
+            case = "VALID padding with ceil_mode"
+        else:
+            continue
+        axes[axis] = None
+        remark = f"onnxruntime and the specification disagree on {case}"
+        values = Access([Read(x, axes)], remark=remark)
     return sliding.with_indices(op, values)
 
 
@@ -584,6 +601,20 @@ def _stft(op: RegionContext, signal: TensorType, step: TensorType, *rest: Input)
     window, length = at(rest, 0), at(rest, 1)
     size: Dim = window.shape[0] if window else op.ints(length)[0] if length else signal.shape[1]
     return Access([leading(signal, 0, Span(1, 0, size - 1, op.ints(step)[0]))])
+
+
+@standard("DFT")
+def _dft(
+    op: RegionContext,
+    x: TensorType,
+    length: Input = None,
+    axis: TensorType | int | None = None,
+    *,
+    opset: int,
+) -> Access:
+    given = single_int(op, axis)
+    default = -2 if opset >= 20 else 1
+    return computing.across(op, x, [default if given is None else given, -1])
 
 
 def _floats(op: RegionContext, argument: object) -> list[float]:

@@ -70,6 +70,7 @@ class Access(NamedTuple):
     With `takes_sizes`, the arguments that it does not name matter only through the output's shape
     and the spans, like the target of a reshape. With `is_reshape`, the output holds the elements of
     the first read in row-major order. With `is_concat`, each element comes from one read only.
+    A `remark` tells users why an axis is read wholly, where they would not expect that.
     """
 
     reads: Sequence[Read] = ()
@@ -79,6 +80,7 @@ class Access(NamedTuple):
     is_reshape: bool = False
     is_concat: bool = False
     is_random: bool = False
+    remark: str = ""
 
 
 # What a region rule returns: one access or list of reads for all outputs, or an access for each.

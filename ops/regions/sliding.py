@@ -27,14 +27,30 @@ from symshape.ops.window import Window
 # Convolutions and pools. Their inputs are (batch, channels, *spatial), and may lack the batch.
 
 
+class SamePadding(NamedTuple):
+    """Where SAME padding puts the windows. With `pads_after`, an odd pad goes to the end.
+
+    A stride above the kernel can leave elements over. The first window then still starts at 0, but
+    some runtimes skip half of what is left over beyond `unskipped` elements. Both places count.
+    """
+
+    pads_after: bool = True
+    unskipped: int | None = None
+
+
 def _window_read(
-    op: RegionContext, axis: int, size: Dim, window: Window, pads_after: bool
+    op: RegionContext, axis: int, size: Dim, window: Window, same: SamePadding
 ) -> AxisRead:
-    """What a window reads of one axis. With `pads_after`, an odd pad of SAME goes to the end."""
+    """What a window reads of one axis."""
     before, stride, reach = window.before, window.stride, window.reach
     if window.same:
-        total = op.simplify(maximum((op.shape[axis] - 1) * stride + reach - size, 0))
-        before = op.simplify((total if pads_after else total + 1) // 2)
+        missing = (op.shape[axis] - 1) * stride + reach - size
+        total = op.simplify(maximum(missing, 0))
+        before = op.simplify((total if same.pads_after else total + 1) // 2)
+        if same.unskipped is not None and not op.holds(stride <= reach + same.unskipped + 1):
+            skipped = op.simplify(maximum(-missing - same.unskipped, 0) // 2)
+            if skipped != 0:
+                return Span(axis, -before, reach - 1 - before + skipped, stride)
     if reach == 1 and stride == 1 and before == 0 and window.after == 0:
         return axis
     overlaps = window.same or (op.holds(before < reach) and op.holds(window.after < reach))
@@ -58,24 +74,22 @@ def pool(
     op: RegionContext,
     x: TensorType,
     windows: Sequence[Window],
-    pads_after: bool = True,
+    same: SamePadding = SamePadding(),
     channels_last: bool = False,
 ) -> Access:
-    return Access([except_along(x, _windowed(op, x, windows, pads_after, channels_last))])
+    return Access([except_along(x, _windowed(op, x, windows, same, channels_last))])
 
 
 def _windowed(
     op: RegionContext,
     x: TensorType,
     windows: Sequence[Window],
-    pads_after: bool,
+    same: SamePadding,
     channels_last: bool,
 ) -> dict[int, AxisRead]:
     axes, _ = _spatial(x, len(windows), channels_last)
     pairs = zip(axes, windows, strict=True)
-    return {
-        axis: _window_read(op, axis, x.shape[axis], window, pads_after) for axis, window in pairs
-    }
+    return {axis: _window_read(op, axis, x.shape[axis], window, same) for axis, window in pairs}
 
 
 def with_indices(op: RegionContext, values: Access) -> list[Access]:
@@ -108,10 +122,10 @@ def conv(
     windows: Sequence[Window],
     groups: int = 1,
     bias: object = None,
-    pads_after: bool = True,
+    same: SamePadding = SamePadding(),
     channels_last: bool = False,
 ) -> Access:
-    changes = _windowed(op, x, windows, pads_after, channels_last)
+    changes = _windowed(op, x, windows, same, channels_last)
     _, channels = _spatial(x, len(windows), channels_last)
     changes[channels] = _channel_groups(op, x, channels, groups)
     return Access([except_along(x, changes), leading(weight, channels), leading(bias, channels)])

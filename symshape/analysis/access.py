@@ -29,7 +29,8 @@ class AnnotatedFile(Protocol):
 
 def workspace_of(engine: SymbolEngine) -> Workspace:
     if not isinstance(engine, SymbolEngine):
-        raise TypeError(f"expected a SymbolEngine, as from_onnx gives, not {type(engine).__name__}")
+        kind, hint = type(engine).__name__, "; pass its `.engine`" * hasattr(engine, "engine")
+        raise TypeError(f"expected a SymbolEngine, as from_onnx gives, not {kind}{hint}")
     return engine._workspace
 
 

@@ -5,6 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
+# Spellings from the shell, C and mathematics, as patterns, with what Python has for each.
+_SPELLINGS = {
+    r"\s*&&\s*": " and ",
+    r"\s*\|\|\s*": " or ",
+    r"(?<![<>=!:])=(?![<>=])": "==",
+    "≤": "<=",
+    "≥": ">=",
+    "≠": "!=",
+    ";": ",",
+}
+
 
 def stated_facts(assume: Iterable[str] | str) -> list[str]:
     """One entry for each fact. In a text, a comma after a complete comparison starts a new fact."""
@@ -13,6 +24,8 @@ def stated_facts(assume: Iterable[str] | str) -> list[str]:
 
 
 def _split(entry: str) -> Iterator[str]:
+    for pattern, python in _SPELLINGS.items():
+        entry = re.sub(pattern, python, entry)
     fact, *parts = " ".join(entry.splitlines()).rstrip(", ").split(",")
     for part in parts:
         if re.search(r"[<>=]|\bnot\b", fact) and fact.count("(") == fact.count(")"):

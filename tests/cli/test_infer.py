@@ -65,7 +65,7 @@ def test_the_annotated_model_is_written(run, tmp_path):
         (["infer", GPT2, "--set", "seq=70,past=0"], "past + seq <= 64"),
         (["infer", GPT2, "--assume", "sq < 5"], "did you mean 'seq'"),
         (["infer", GPT2, "--assume", "seq"], "condition"),
-        (["infer", GPT2, "--assume", "seq = 5"], "seq = 5"),
+        (["infer", GPT2, "--assume", "seq =< 5"], "seq =< 5"),
         (["infer", GPT2, "--input", "cache*=1,2"], "no input matches 'cache*'"),
         (["infer", GPT2, "--match", "nothing like it"], "no tensor matches"),
         (["infer", GPT2, "-o", "absent/out.onnx"], "absent"),

@@ -158,7 +158,8 @@ class Locality:
             try:
                 self._states[step.name] = self._follow(step)
             except _NotLocal as reason:
-                obstacle = Obstacle(step.node, reason.args[0].replace("{}", self.name))
+                reasons = reason.args[0].replace("{}", self.name), step.pattern.access.remark
+                obstacle = Obstacle(step.node, "; ".join(filter(None, reasons)))
                 self.obstacles[step.name] = self._inherited(step) or obstacle
                 self._states[step.name] = self._as_input(step.pattern.shape)
 
@@ -313,9 +314,18 @@ class Locality:
                 if along is not None and along == axis:
                     # A part that is joined to one end acts like padding.
                     if not (access.is_concat and placed and isinstance(entry, Span)):
-                        raise _NotLocal(_position_reason(operand, position))
+                        size = (operand.shape or ())[position]
+                        raise _NotLocal(self._pairing(size, [p.stage.size for _, p in placed]))
                 elif isinstance(entry, Span) and any(map(self._mentions, entry.formulas)):
                     raise _NotLocal("reads at positions that depend on the size of {}")
+
+    def _pairing(self, size: Dim, along: Sequence[Dim]) -> str:
+        """Why an axis of this size, without the dim, cannot be paired with axes that have it."""
+        if not along or not isinstance(size, Expr) or self._mentions(size):
+            return "reads a table by the position along {}"
+        if isinstance(size, Var) and along[0] is self.dim:
+            return f"pairs {{}} with {size}; if the two are always equal, give them one name"
+        return f"pairs {along[0]} with {size}; if the two are always equal, state that with assume"
 
     def _reshaped(
         self, step: Step, operand: OperandRead, place: Place, axes: list[int]
@@ -353,13 +363,6 @@ class Locality:
             stage = self._known[transfer.size, sources] = Stage(transfer.size, sources, node)
             self.stages.append(stage)
         return stage
-
-
-def _position_reason(operand: OperandRead, axis: int) -> str:
-    size = (operand.shape or ())[axis]
-    if not isinstance(size, Var):
-        return "reads a table by the position along {}"
-    return f"pairs {{}} with {size}; if the two are always equal, give them one name"
 
 
 def refusal(dim: str, obstacles: Iterable[Obstacle]) -> ShapeError:

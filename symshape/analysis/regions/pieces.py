@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import starmap
+from operator import methodcaller
 from typing import NamedTuple, Protocol, Self, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -173,8 +175,15 @@ class PiecePlan:
         `function` takes feeds by name, and returns the outputs: one array, or a sequence or a dict
         in the model's order. Each part has that form too. An output without the dims is in each.
         """
-        pieces = self._pieces(self._solve(feeds))
-        return (self._packed(*self._run(function, feeds, *piece)) for piece in pieces)
+
+        def own_parts(piece: Piece, point: Point) -> Result:
+            result, parts = self._run(function, feeds, piece, point)
+            for position, name in enumerate(self._outputs):
+                if name in piece.crops:  # The function may write the next piece to the same buffer.
+                    parts[position] = _copied(cast(_Array, parts[position]))
+            return self._packed(result, parts)
+
+        return starmap(own_parts, self._pieces(self._solve(feeds)))
 
     def run(
         self, function: Callable[[dict[str, Feed]], Result], feeds: Mapping[str, Feed]
@@ -199,10 +208,13 @@ class PiecePlan:
 
     def _solve(self, request: Mapping[str, object]) -> Point:
         """The values that a request gives to variables. Raises ShapeError if it is not legal."""
+        if not isinstance(request, Mapping):
+            raise TypeError(f"the feeds must be a dict by input name, not {type(request).__name__}")
         _, point = solve(self._dispatcher, request)
         for name, local in self._dims.items():
             if local.locality.dim not in point:
-                raise ShapeError(f"the request does not give {name}; it needs {[*local.inputs]}")
+                inputs = " or ".join(map(repr, local.inputs))
+                raise ShapeError(f"the request does not give {name}, nor the input {inputs}")
         return point
 
     def _pieces(self, whole: Point) -> list[tuple[Piece, Point]]:
@@ -275,12 +287,13 @@ class PiecePlan:
         for name in piece.inputs.keys() | (self._flow.overwritten_inputs & feeds.keys()):
             if name not in feeds:
                 raise ShapeError(f"the feeds lack the input {name!r}")
-            own[name] = cast(Feed, _copied(cast(_Array, feeds[name])[piece.inputs.get(name, ())]))
+            array = _as_array(feeds[name], f"the feed {name!r}")
+            own[name] = cast(Feed, _copied(array[piece.inputs.get(name, ())]))
         result = function(own)
         parts = self._unpacked(result)
         for position, name in enumerate(self._outputs):
             if name in piece.crops:
-                part = cast(_Array, parts[position])
+                part = _as_array(parts[position], f"the output {name!r} of the function")
                 self._check_shape(name, part, point)
                 parts[position] = part[piece.crops[name]]
         return result, parts
@@ -302,6 +315,8 @@ class PiecePlan:
         if isinstance(like, Mapping):
             names = self._outputs if all(name in like for name in self._outputs) else like
             return cast(Result, dict(zip(names, parts, strict=True)))
+        if isinstance(like, tuple) and len(getattr(like, "_fields", ())) == len(parts):
+            return cast(Result, type(like)(*parts))
         if isinstance(like, list | tuple):
             return cast(Result, tuple(parts) if isinstance(like, tuple) else list(parts))
         return cast(Result, parts[0])
@@ -447,9 +462,16 @@ def _narrowed(
     return Piece(inputs, crops, places), own
 
 
+def _as_array(value: object, title: str) -> _Array:
+    if not hasattr(value, "shape"):
+        raise TypeError(f"{title} must be an array, not {type(value).__name__}")
+    return cast(_Array, value)
+
+
 def _copied(array: _Array) -> _Array:
-    clone = getattr(array, "clone", None)  # Torch's name for a copy.
-    return cast(_Array, clone().contiguous() if clone else np.array(array, order="C"))
+    """A contiguous copy in the array's own library. Torch alone has no method named `copy`."""
+    copy = getattr(array, "copy", None)
+    return cast(_Array, copy() if copy else methodcaller("clone")(array).contiguous())
 
 
 def _allocated(like: _Array, shape: Sequence[int]) -> _Array:

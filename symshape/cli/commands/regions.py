@@ -35,7 +35,10 @@ def run(args: argparse.Namespace) -> None:
     engine = Model.of(args).infer()
     if args.pieces:
         plan = plan_pieces(engine, arguments.sizes(args.pieces, "--pieces"), static=args.static)
-        pieces = plan.pieces(arguments.settings(args.set))
+        request = arguments.settings(args.set)
+        if not request:
+            raise ShapeError("--pieces lists the pieces of one request; give its sizes with --set")
+        pieces = plan.pieces(request)
         if args.json:
             print_json({"pieces": [piece.to_dict() for piece in pieces]})
         else:
@@ -89,7 +92,7 @@ def _explanation(dependence: Dependence) -> list[str]:
     first, *others = dependence.obstacles
     lines = [str(first)]
     if len(others) > 1:
-        lines.append(f"{len(others) - 1} more nodes are not local either, and the last one is")
+        lines.append(f"{len(others)} more nodes are not local either, and the last one is")
     lines += map(str, others[-1:])
     for title, (tensors, nodes) in zip(("earliest", "narrowest"), dependence.cuts, strict=False):
         lines.append(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, SupportsIndex, TypeAlias, cast
 
@@ -135,7 +136,8 @@ def shape_of(name: str, given: object) -> tuple[int, ...]:
     try:
         shape = tuple(map(operator.index, cast(Iterable[int], getattr(given, "shape", given))))
     except TypeError:
-        raise TypeError(f"{name!r} takes a tuple of integers or an array, not {given!r}") from None
+        shown = reprlib.repr(given)
+        raise TypeError(f"{name!r} takes a tuple of integers or an array, not {shown}") from None
     if min(shape, default=0) < 0:
         raise ShapeError(f"{name!r} was given {list(shape)}, but no size is negative")
     return shape

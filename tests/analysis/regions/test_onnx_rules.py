@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symshape as ss
-from tests.oracles.dependence import check_regions, data, parse, runner
+from tests.oracles.dependence import check_regions, data, parse, really_read, runner, spans
 
 IMAGE, TOKENS = (2, 4, 7, 6), (2, 5, 8)
 
@@ -19,17 +19,24 @@ def floats(*values):
     return np.array(values, "float32")
 
 
-def check(body, shapes, exact=True, opset=21, dynamic=None, **weights):
-    """`shapes` is that of `x`, or has one for each input. Sizes 7 and 5 and the batch are dims."""
+def check(body, shapes, exact=True, opset=21, dynamic=None, like=None, **weights):
+    """`shapes` is that of `x`, or has one for each input. Sizes 7 and 5 are dims.
+
+    `like` is a body that onnxruntime runs instead, if it has no kernel for this one on a CPU.
+    """
     shapes = shapes if isinstance(shapes, dict) else {"x": shapes}
     feeds = {name: data(*shape) for name, shape in shapes.items()}
     for is_dynamic in (True, False) if dynamic is None else (dynamic,):
         names = {7: "h", 5: "t"} if is_dynamic else {}
         spelled = {n: ",".join(str(names.get(s, s)) for s in shape) for n, shape in shapes.items()}
         inputs = ", ".join(f"float[{dims}] {name}" for name, dims in spelled.items())
-        model = parse(f"g ({inputs}) => (float[] y) {{ {body} }}", opset, **weights)
-        model.graph.output[0].type.tensor_type.ClearField("shape")
-        engine, run = ss.from_onnx(model), runner(model)
+        model, twin = (
+            parse(f"g ({inputs}) => (float[] y) {{ {nodes} }}", opset, **weights)
+            for nodes in (body, like or body)
+        )
+        for own in (model, twin):
+            own.graph.output[0].type.tensor_type.ClearField("shape")
+        engine, run = ss.from_onnx(model), runner(twin)
         check_regions(engine, engine.outputs[0], lambda f, r=run: r(f)[0], feeds, exact, 3)
 
 
@@ -59,6 +66,36 @@ WINDOWS = [
 @pytest.mark.parametrize(("call", "weight"), WINDOWS)
 def test_windows(call, weight):
     check(f"y = {call}", IMAGE, w=weight)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        'MaxPool<kernel_shape=[2,3], dilations=[3,2], auto_pad="SAME_UPPER">',
+        'AveragePool<kernel_shape=[3,1], dilations=[2,1], strides=[2,1], auto_pad="SAME_LOWER">',
+        'MaxPool<kernel_shape=[2,3], strides=[2,2], auto_pad="VALID", ceil_mode=1>',
+    ],
+)
+def test_a_pool_that_onnxruntime_sizes_differently_is_covered(pool):
+    check(f"y = {pool}(x)", IMAGE, exact=False)
+
+
+@pytest.mark.parametrize("side", ["UPPER", "LOWER"])
+@pytest.mark.parametrize(("op", "inputs"), [("Conv", "x, w"), ("AveragePool", "x")])
+def test_same_padding_that_comes_out_negative_is_covered(op, inputs, side):
+    call = f'{op}<kernel_shape=[2], strides=[8], auto_pad="SAME_{side}">({inputs})'
+    model = parse(f"g (float[1,1,n] x) => (float[1,1,m] y) {{ y = {call} }}", w=(1, 1, 2))
+    engine, run = ss.from_onnx(model), runner(model)
+    plan, region = ss.plan_pieces(engine, n=8), ss.input_regions(engine.outputs[0], (0, 0, 1))
+    for length in range(17, 25):
+        feeds = {"x": data(1, 1, length)}
+        engine.update(n=length)
+        # It starts where the specification does, and stops where onnxruntime does.
+        _, stop = really_read(lambda f: run(f)[0], feeds, "x", (0, 0, 1))[2]
+        start, own_stop = spans(region["x"])[2]
+        assert own_stop == stop and start == min(stop - 2, 8)
+        assert len(plan.pieces(feeds)) > 1
+        np.testing.assert_allclose(plan.run(run, feeds), run(feeds), rtol=1e-6)
 
 
 ROUNDINGS = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
@@ -134,6 +171,15 @@ def test_other_families(body, shapes, weights):
     check(body, shapes, **weights)
 
 
+def test_a_fourier_transform_mixes_only_its_axis():
+    check("y = DFT(x)", (2, 7, 3, 1), exact=False)  # Some of its factors are zero.
+    text = 'g (float[n,3,t,2] x) => (float[n,3,t,2] y) { y = DFT(x, "", a) }'
+    engine = ss.from_onnx(parse(text, a=np.array(1)))
+    region = ss.input_regions(engine.outputs[0], (1, 1, 1, 1))["x"]
+    engine.update(n=4, t=5)
+    assert spans(region) == [(1, 2), (0, 3), (1, 2), (0, 2)]
+
+
 def test_quantised_operators():
     numbers = {"s": np.array(0.01, "f4"), "z": np.array(0, "u1"), "big": np.array(0.2, "f4")}
     body = """q = QuantizeLinear(x, s, z)  c = QLinearConv<pads=[1,1]>(q, s, z, w, s, z, big, z)
@@ -178,3 +224,67 @@ def test_fused_layers_of_transformers(body, exact):
     weights = {"start": ints(0), "table": (9, 2), "gain": (8,), "scales": (2,)}
     lengths = {"lengths": np.array([4, 4], "i4"), "total": np.array(5, "i4")}
     check(body, TOKENS, exact, packed=np.full((2, 1, 8), 0xAB, "u1"), **weights, **lengths)
+
+
+def channels_last(call, source="x"):
+    """A call on `t`, with the channels of its input and its result last."""
+    return f"t = Transpose<perm=[0,3,1,2]>({source})  u = {call}  y = Transpose<perm=[0,2,3,1]>(u)"
+
+
+PIXELS, SLIDING = (2, 7, 6, 4), "<pads=[1,0,2,1], strides=[2,1], group=2>"
+GROUP_NORM = "GroupNormalization<num_groups=2>(t, g, g)"
+FUSED_NORM = "<groups=2, activation=0>"
+
+
+@pytest.mark.parametrize(
+    ("body", "like", "shapes"),
+    [
+        (f"k = Transpose<perm=[0,2,3,1]>(w)  y = com.microsoft.NhwcConv{SLIDING}(x, k, g)",
+         channels_last(f"Conv{SLIDING}(t, w, g)"), PIXELS),
+        (f"y = com.microsoft.NhwcFusedConv{SLIDING}(x, w, g)",
+         channels_last(f"Conv{SLIDING}(t, w, g)"), PIXELS),
+        (f"y = com.microsoft.GroupNorm{FUSED_NORM}(x, g, g)", channels_last(GROUP_NORM), PIXELS),
+        ("y = com.microsoft.GroupNorm<groups=2, activation=0, channels_last=0>(x, g, g)",
+         "y = GroupNormalization<num_groups=2>(x, g, g)", IMAGE),
+        (f"y = com.microsoft.SkipGroupNorm{FUSED_NORM}(x, g, g, z)",
+         f"s = Add(x, z)  {channels_last(GROUP_NORM, 's')}", {"x": PIXELS, "z": PIXELS}),
+        (f"n, y = com.microsoft.SkipGroupNorm{FUSED_NORM}(x, g, g, z)",
+         "s = Unsqueeze(z, a)  y = Add(x, s)", {"x": PIXELS, "z": (2, 4)}),
+    ],
+)  # fmt: skip
+def test_fused_layers_with_the_channels_last(body, like, shapes):
+    check(body, shapes, like=like, w=(4, 2, 3, 2), g=(4,), a=ints(1, 2))
+
+
+def test_a_quantised_pool_with_the_channels_last():
+    body = """q = QuantizeLinear(x, s)  y = DequantizeLinear(p, s)
+        p = com.microsoft.NhwcMaxPool<kernel_shape=[3,2], strides=[2,1], pads=[1,0,1,0]>(q)"""
+    check(body, PIXELS, s=np.array(0.01, "f4"))
+
+
+@pytest.mark.parametrize("output", [0, 1, 2])
+def test_fused_embeddings(output):
+    model = parse(
+        """g (int32[b,t] ids, int32[b,t] kinds, int32[b,t] mask)
+        => (float[b,t,4] y, int32[b] lengths, float[b,t,4] total) {
+        y, lengths, total = com.microsoft.EmbedLayerNormalization(
+            ids, kinds, words, places, words, g, g, mask) }""",
+        words=(101, 4), places=(5, 4), g=(4,),
+    )  # fmt: skip
+    engine, run = ss.from_onnx(model), runner(model)
+    index = np.s_[1:2] if output == 1 else np.s_[1:2, 2:4]
+    regions = ss.input_regions(engine.outputs[output], index)
+    engine.update(b=3, t=5)
+    ones = np.ones((3, 5), "i4")
+    feeds = dict.fromkeys(("ids", "kinds", "mask"), ones)
+    for name in feeds:
+        read = np.zeros_like(ones, bool)
+        for place in np.ndindex(ones.shape):
+            changed = ones.copy()
+            changed[place] = 0
+            after = run(feeds | {name: changed})[output][index]
+            read[place] = not np.array_equal(after, run(feeds)[output][index])
+        box = [(int(at.min()), int(at.max()) + 1) for at in read.nonzero()] if read.any() else None
+        assert spans(regions.get(name)) == box
+    with pytest.raises(ss.ShapeError, match="EmbedLayerNormalization"):
+        ss.plan_pieces(engine, t=2)

@@ -1,6 +1,7 @@
 """`plan_pieces`: pieces give the whole, or are refused with the node."""
 
 import json
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,34 @@ def test_a_stream_gives_its_first_part_after_one_run():
     np.testing.assert_allclose(np.concatenate(parts, axis=2), run(feeds)[0], 1e-5, strict=True)
 
 
+def test_streamed_parts_outlive_a_buffer_that_the_function_reuses():
+    run, feeds = runner(model := vocoder()), {"x": data(1, 4, 101)}
+    plan, buffer = ss.plan_pieces(ss.from_onnx(model), frames=16, static=True), data(1, 1, 104)
+
+    def bound(piece):
+        buffer[...] = run(piece)[0]
+        return buffer
+
+    parts = [*plan.stream(bound, feeds)]
+    np.testing.assert_allclose(np.concatenate(parts, axis=2), run(feeds)[0], 1e-5, strict=True)
+
+
+def test_a_named_tuple_keeps_its_names():
+    run, outputs = runner(model := vocoder()), namedtuple("Outputs", "audio")
+    plan, feeds = ss.plan_pieces(ss.from_onnx(model), frames=4), {"x": data(1, 4, 30)}
+    result = plan.run(lambda piece: outputs(*run(piece)), feeds)
+    np.testing.assert_allclose(result.audio, run(feeds)[0], 1e-5)
+
+
+def test_jax_arrays_are_fed_and_streamed_as_they_are():
+    jnp = pytest.importorskip("jax.numpy")
+    engine = ss.from_onnx(parse("g (float[n] x) => (float[n] y) { y = Neg(x) }"))
+    plan, x = ss.plan_pieces(engine, n=2), jnp.arange(4.0)
+    parts = [*plan.stream(lambda piece: -piece["x"], {"x": x})]
+    assert [type(part) for part in parts] == [type(x)] * 2
+    np.testing.assert_array_equal(plan.run(lambda piece: -piece["x"], {"x": x}), -x)
+
+
 def test_the_listing_is_enough_to_run_the_pieces():
     run, x = runner(model := causal()), data(1, 2, 31)
     pieces = ss.plan_pieces(ss.from_onnx(model), time=8).pieces(batch=1, time=31)
@@ -73,6 +102,26 @@ def test_several_inputs_and_outputs_at_different_rates():
     feeds = {"x": data(1, 1, 23), "fine": data(1, 1, 46), "gain": data(1, 1, 1)}
     model = parse(text, w=(1, 1, 3))
     assert len(run_in_pieces(model, feeds | {"state": data(1, 1, 2)}, n=5)) == 5
+
+
+def test_inputs_at_different_rates_are_refused_with_the_fact_to_state():
+    model = parse(
+        """g (float[n] x, float[t] z) => (float[n] y) { u = Resize(z, "", s)  y = Add(x, u) }""",
+        s=np.array([4], "f4"),
+    )
+    with pytest.raises(ss.ShapeError, match=r"pairs 4\*t with n; .* assume"):
+        ss.plan_pieces(ss.from_onnx(model), t=4)
+    assert ss.plan_pieces(ss.from_onnx(model, assume="n == 4*t"), t=4).windows == {"t": (1, 0, 0)}
+
+
+@pytest.mark.parametrize(
+    "options", ['auto_pad="SAME_UPPER", dilations=[2]', 'auto_pad="VALID", ceil_mode=1']
+)
+def test_a_pool_that_onnxruntime_sizes_differently_is_refused(options):
+    pool = f"MaxPool<kernel_shape=[3], strides=[2], {options}>"
+    model = parse(f"g (float[1,1,n] x) => (float[1,1,m] y) {{ y = {pool}(x) }}")
+    with pytest.raises(ss.ShapeError, match="onnxruntime and the specification disagree"):
+        ss.plan_pieces(ss.from_onnx(model), n=4)
 
 
 def test_each_piece_meets_the_constraints():
@@ -124,6 +173,12 @@ def test_bad_plans_and_requests_get_clear_errors():
     plan, feeds = ss.plan_pieces(engine, frames=4), {"x": data(1, 4, 30)}
     with pytest.raises(ss.ShapeError, match="does not give frames"):
         plan.run(run, {})
+    with pytest.raises(TypeError, match="a dict by input name, not ndarray"):
+        plan.run(run, feeds["x"])
+    with pytest.raises(TypeError, match="the feed 'x' must be an array, not tuple"):
+        plan.run(run, {"x": (1, 4, 30)})
+    with pytest.raises(TypeError, match="the output 'y' of the function must be an array"):
+        plan.run(lambda piece: {"y": [0.0]}, feeds)
     with pytest.raises(ss.ShapeError, match="returned 2 outputs"):
         plan.run(lambda piece: run(piece) * 2, feeds)
     with pytest.raises(ss.ShapeError, match="but the model gives"):

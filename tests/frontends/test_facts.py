@@ -1,0 +1,18 @@
+"""Facts as people type them."""
+
+import pytest
+
+from symshape.frontends.facts import stated_facts
+
+
+@pytest.mark.parametrize(
+    ("typed", "facts"),
+    [
+        ("batch=1,seq = 128", ["batch==1", "seq == 128"]),
+        ("1<=batch && seq>=2 || past!=0", ["1<=batch and seq>=2 or past!=0"]),
+        ("batch ≤ 64; seq ≥ 1; past ≠ 3;", ["batch <= 64", "seq >= 1", "past != 3"]),
+        ("total == max(past, seq), seq =< 4", ["total == max(past, seq)", "seq =< 4"]),
+    ],
+)
+def test_common_spellings_are_read_as_pythons(typed, facts):
+    assert stated_facts(typed) == facts
