@@ -45,7 +45,7 @@ class PreservedNodes:
         rewrites_subgraphs = options.rewrites_subgraphs
         self.quantised = before_quantising(graph)
         holds_no_integers = editor.namespace.is_function and editor.opset < FIRST_INTEGER_CONSTANT
-        is_differentiated = any(node.kind == GRADIENT for node in graph.nodes)
+        is_differentiated = GRADIENT in graph.kinds
         self._untouched: set[OnnxNode] = set()
         is_spared_subgraph = editor.is_subgraph and not rewrites_subgraphs
         if holds_no_integers or is_differentiated or is_spared_subgraph:

@@ -3,11 +3,15 @@
 A node that computes sizes is deferred until an operator on data needs its result. Then the planner
 either adds that node, or rebuilds the result from its formula, using the shapes and sizes that the
 new graph already has. It chooses whichever adds fewer nodes.
+
+The search is by branch and bound. Its `limit` is the most nodes that a plan may add and still be of
+use, so a search may miss the plans that add more.
 """
 
 from __future__ import annotations
 
 import functools
+import operator
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
@@ -17,7 +21,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from symshape.algebra import Dim, Int, Var, exact_quotient, maximum, minimum, prod, terms_of
-from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
+from symshape.rewriting.analysis.facts import Sizes, is_static
 from symshape.rewriting.editor import Editor
 from symshape.rewriting.ir.graph import OnnxNode
 
@@ -25,6 +29,7 @@ from symshape.rewriting.ir.graph import OnnxNode
 _MAX_DEFERRED = 128  # A value that needs more deferred nodes is computed at once.
 _MAX_SOURCES = 6  # The tensors or vectors that are tried as the source of one size.
 _MAX_PLANS = 400  # The plans that are made for the parts of one value.
+_MAX_STEPS = 64  # The nodes of one plan, unless the caller has a lower limit.
 _MAX_RUN = 8  # The consecutive elements that are taken from one source.
 _MAX_RELATED = 8  # The recent sizes with the same variables that another may be derived from.
 
@@ -62,6 +67,12 @@ def cheapest(plans: Iterable[Plan | None]) -> Plan | None:
             if best.cost <= _ONE_NODE:
                 break
     return best
+
+
+def limit_below(cost: tuple[int, int]) -> int:
+    """The most nodes that a plan can add and still cost less than this."""
+    steps, inner = cost
+    return steps if inner else steps - 1
 
 
 def _existing(name: str) -> Plan:
@@ -102,12 +113,18 @@ class SizePlanner:
         self._vectors: dict[Dim, list[tuple[str, Sizes]]] = defaultdict(list)
         self._tensors: dict[Dim, list[tuple[str, Sizes]]] = defaultdict(list)
         self._known: set[Int] = set()
+        self._checksums = {0}  # Those of the known sizes, and that of every constant.
         self._related: dict[Hashable, deque[Int]] = defaultdict(lambda: deque(maxlen=_MAX_RELATED))
         self._by_shape: dict[Sizes, str] = {}
         self._inputs: set[str] = set()
         self._indexed = 0
-        self._relation = functools.cache(_relation)  # The same pairs recur in every layer.
-        self._plans: dict[Hashable, Plan | None] = {}  # These are valid until a node is added.
+        # The same sizes recur in every layer.
+        self._checksum, self._remainder = functools.cache(_checksum), functools.cache(operator.mod)
+        self._quotient = functools.cache(exact_quotient)
+        self._from_parts = functools.cache(lambda size: _from_parts(size, editor))
+        # These are valid until a node is added. A search is stored with its limit.
+        self._plans: dict[str, Plan] = {}
+        self._searches: dict[Contents, tuple[Plan | None, int]] = {}
 
     # What the sweep reports
 
@@ -164,12 +181,13 @@ class SizePlanner:
         return self.build(self.plan(name)) if name in self._deferred else name
 
     def build(self, plan: Plan) -> str:
-        self._plans.clear()
+        self.forget_plans()
         return plan.build()
 
     def forget_plans(self) -> None:
         """Drop the cached plans. A newly added node may allow cheaper ones."""
         self._plans.clear()
+        self._searches.clear()
 
     # Planning
 
@@ -185,7 +203,6 @@ class SizePlanner:
 
     def _kept_or_rebuilt(self, name: str, node: OnnxNode) -> Plan:
         editor, contents = self._editor, self._contents(name)
-        rebuilt = None if contents is None else self._from_formula(contents)
 
         def finish(new: str) -> str:
             self._deferred.pop(name, None)
@@ -207,35 +224,40 @@ class SizePlanner:
             return kept
 
         needs_more = any(editor.current(source) in self._deferred for source in node.inputs)
+        rebuilt = self._from_formula(contents, int(needs_more))
         if rebuilt is not None and rebuilt.cost <= (needs_more, 0):
             return rebuilt._replace(build=rebuild)
         parts = [self.plan(source) for source in node.inputs]
         is_inner = node.kind in ("Shape", "Size") and node.inputs[0] not in self._inputs
         kept = _extend_plan(parts, contents or name, keep, is_inner)
-        return (
-            kept
-            if rebuilt is None or kept.cost <= rebuilt.cost
-            else rebuilt._replace(build=rebuild)
-        )
+        rebuilt = self._from_formula(contents, limit_below(kept.cost))
+        if rebuilt is None or kept.cost <= rebuilt.cost:
+            return kept
+        return rebuilt._replace(build=rebuild)
 
-    def _from_formula(self, contents: Contents) -> Plan | None:
+    def _from_formula(self, contents: Contents | None, limit: int) -> Plan | None:
+        if contents is None:
+            return None
         if contents in self._computed:
             return _existing(self._computed[contents])
         if contents == _vector(elements := contents[2]):
-            return self.vector(elements)
-        return self._element(elements[0], 0) if contents == _scalar(elements[0]) else None
+            return self.vector(elements, limit)
+        return self._element(elements[0], 0, limit) if contents == _scalar(elements[0]) else None
 
-    def vector(self, elements: Sizes) -> Plan | None:
+    def vector(self, elements: Sizes, limit: int = _MAX_STEPS) -> Plan | None:
         """The cheapest plan for an int64 vector with these elements."""
         if len(elements) == 1:
-            return self._element(elements[0], 1)
-        return self._cached_plan(_vector(elements), self._concatenated)
+            return self._element(elements[0], 1, limit)
+        return self._cached_plan(_vector(elements), self._concatenated, limit)
 
-    def _element(self, size: Dim, rank: int) -> Plan | None:
-        return self._cached_plan(_vector((size,)) if rank else _scalar(size), self._single)
+    def _element(self, size: Dim, rank: int, limit: int) -> Plan | None:
+        return self._cached_plan(_vector((size,)) if rank else _scalar(size), self._single, limit)
 
     def _cached_plan(
-        self, contents: Contents, search: Callable[[Contents], Iterable[Plan | None]]
+        self,
+        contents: Contents,
+        search: Callable[[Contents, int], Iterable[Plan | None]],
+        limit: int,
     ) -> Plan | None:
         _, shape, elements = contents
         if is_static(elements):
@@ -243,14 +265,15 @@ class SizePlanner:
             return self._constant(elements if shape else elements[0]) if fits else None
         if contents in self._computed:
             return _existing(self._computed[contents])
-        if contents not in self._plans:
-            if not self._rebuilds or len(self._plans) > _MAX_PLANS:
-                return None
-            taken = cheapest(self._from_one_source(contents))
+        best, searched = self._searches.get(contents, (None, 0))
+        limit = min(limit, _MAX_STEPS if best is None else limit_below(best.cost))
+        if limit > searched and self._rebuilds and len(self._searches) <= _MAX_PLANS:
+            best = best or cheapest(self._from_one_source(contents))
             # This entry ends the recursion if the search needs the value again.
-            self._plans[contents] = taken
-            self._plans[contents] = cheapest(chain([taken], search(contents)))
-        return self._plans[contents]
+            self._searches[contents] = best, limit
+            best = cheapest(chain([best], search(contents, limit)))
+            self._searches[contents] = best, limit
+        return best
 
     def _constant(self, data: int | Sequence[int]) -> Plan:
         return Plan(lambda: self._editor.integers(data))
@@ -296,13 +319,13 @@ class SizePlanner:
             elif _vector(sizes) != contents:
                 yield self._picked(contents, self._step(_vector(sizes), "Shape", [tensor]), sizes)
 
-    def _concatenated(self, contents: Contents) -> Iterator[Plan]:
+    def _concatenated(self, contents: Contents, limit: int) -> Iterator[Plan]:
         """The plans that concatenate runs of elements. Dynamic programming finds the best runs."""
         elements = contents[2]
         best: dict[int, tuple[Plan, list[Plan]]] = {0: (_existing(""), [])}
         for end in range(1, len(elements) + 1):
             for start in self._starts(elements, end):
-                if start in best and (run := self._run(elements[start:end])) is not None:
+                if start in best and (run := self._run(elements[start:end], limit - 1)):
                     before, runs = best[start]
                     total = Plan(run.build, before.steps | run.steps, before.inner | run.inner)
                     if end not in best or total.cost < best[end][0].cost:
@@ -332,16 +355,16 @@ class SizePlanner:
         """The starts of the runs that end at `end`, longest first, excluding the whole vector."""
         return range(max(end - _MAX_RUN, int(end == len(elements))), end)
 
-    def _run(self, elements: Sizes) -> Plan | None:
+    def _run(self, elements: Sizes, limit: int) -> Plan | None:
         if len(elements) == 1:
-            return self._element(elements[0], 1)
+            return self._element(elements[0], 1, limit)
         if is_static(elements) or _vector(elements) in self._computed:
             return self.vector(elements)
-        if isinstance(elements[0], int) or isinstance(elements[-1], int):
+        if not limit or isinstance(elements[0], int) or isinstance(elements[-1], int):
             return None  # A constant at either end is free as a run of its own.
         return cheapest(self._from_one_source(_vector(elements)))
 
-    def _single(self, contents: Contents) -> Iterator[Plan | None]:
+    def _single(self, contents: Contents, limit: int) -> Iterator[Plan | None]:
         """The plans that compute one size, as a scalar or as a vector of length 1."""
         _, shape, (size,) = contents
         assert isinstance(size, Int)
@@ -351,19 +374,40 @@ class SizePlanner:
         # The result is a vector if either operand is.
         ranks = [(1, 1), (1, 0), (0, 1)] if shape else [(0, 0)]
         for kind, left, right in self._operations(size):
-            for a, b in ((self._element(left, i), self._element(right, j)) for i, j in ranks):
-                yield self._step(contents, kind, [a, b]) if a and b else None
+            for i, j in ranks:
+                a = self._element(left, i, limit - 1)
+                if a and (b := self._element(right, j, limit - 1)):
+                    yield (plan := self._step(contents, kind, [a, b]))
+                    if (limit := min(limit, limit_below(plan.cost))) < 1:
+                        return
 
     def _operations(self, size: Int) -> Iterator[BinaryOp]:
         """The ways to write a formula as one operator on available sizes, or on its own parts."""
         if size.op == "sum":
             groups = dict.fromkeys([size.variables, *(atom.variables for atom in size.ints)])
+            divisors = _divisors(size) if self._editor.opset >= _FIRST_MOD else ()
             for other in (other for group in groups for other in self._related.get(group, ())):
                 if other is not size:
-                    sums, others = self._relation(size, other, self._editor.opset)
-                    yield from [form for needed, form in sums if self._is_available(needed)][:1]
-                    yield from others
-        yield from _from_parts(size, self._facts, self._editor.opset)
+                    yield from self._from_other(size, other, divisors)
+        if (parts := self._from_parts(size)) is not None:
+            yield parts
+
+    def _from_other(self, size: Int, other: Int, divisors: Iterable[int]) -> Iterator[BinaryOp]:
+        """The ways in which a size follows from another one."""
+        a, b, known = self._checksum(size), self._checksum(other), self._checksums
+        if a - b in known and self._is_available(gap := size - other):
+            yield "Add", other, gap
+        elif b - a in known and self._is_available(gap := other - size):
+            yield "Sub", other, gap
+        elif a + b in known and self._is_available(total := size + other):
+            yield "Sub", total, other
+        if (factor := self._quotient(size, other)) is not None:
+            yield "Mul", other, factor
+        for divisor in divisors:  # The result of Mod has the divisor's sign, as in a formula.
+            if (rest := self._remainder(other, divisor)) is size:
+                yield "Mod", other, divisor
+            elif self._checksum(rest) == -a and isinstance(whole := size + rest, int):
+                yield "Sub", whole, rest
 
     def _is_available(self, size: Dim) -> bool:
         return isinstance(size, int) or size in self._known
@@ -395,54 +439,39 @@ class SizePlanner:
     def _add_known(self, size: Int) -> None:
         if size not in self._known:
             self._known.add(size)
+            self._checksums.add(self._checksum(size))
             self._related[size.variables].append(size)
 
 
 # Writing a formula as one operator on two simpler formulas
 
 
-class _Relation(NamedTuple):
-    """How a size follows from another one.
+def _checksum(size: Dim) -> int:
+    """A number that ignores the constant term, and adds up as the formulas do.
 
-    `sums` holds the forms with Add or Sub, each with the second size that it needs. `others` holds
-    the forms with Mul or Mod.
+    It tells that a sum or a difference is not a known size, for less than it costs to build that.
     """
-
-    sums: list[tuple[Dim, BinaryOp]]
-    others: list[BinaryOp]
+    return sum(coefficient * hash(atoms) for atoms, coefficient in terms_of(size) if atoms)
 
 
-def _relation(size: Int, other: Int, opset: int) -> _Relation:
-    gap, total = size - other, size + other
-    sums: list[tuple[Dim, BinaryOp]] = [
-        (gap, ("Add", other, gap)),
-        (-gap, ("Sub", other, -gap)),
-        (total, ("Sub", total, other)),
-    ]
-    others: list[BinaryOp] = []
-    if (factor := exact_quotient(size, other)) is not None:
-        others.append(("Mul", other, factor))
-    if opset >= _FIRST_MOD:  # The result of Mod has the divisor's sign, as in a formula.
-        quotients = (n for atoms, n in terms_of(size) if [a.op for a in atoms] == ["floordiv"])
-        for divisor in {abs(n) for n in quotients} - {1}:
-            if (rest := other % divisor) is size:
-                others.append(("Mod", other, divisor))
-            elif isinstance(whole := size + rest, int):
-                others.append(("Sub", whole, rest))
-    return _Relation(sums, others)
+def _divisors(size: Int) -> set[int]:
+    """Each `n` for which the formula may hold `x % n`, which is stored as `x - n*(x//n)`."""
+    terms = terms_of(size)
+    return {abs(n) for atoms, n in terms if len(atoms) == 1 and atoms[0].op == "floordiv"} - {1}
 
 
-def _from_parts(size: Int, facts: GraphFacts, opset: int) -> Iterator[BinaryOp]:
+def _from_parts(size: Int, editor: Editor) -> BinaryOp | None:
     """Split a formula at its outermost operator. A conditional or a broadcast cannot be split."""
     if size.op == "sum":
-        yield _polynomial(size)
-    elif size.op == "floordiv":
-        dividend, divisor = size.dims
-        if facts.holds(dividend >= 0) and facts.holds(divisor >= 1):  # Div rounds towards zero.
-            yield "Div", dividend, divisor
-    elif size.op in ("min", "max") and opset >= _INTEGER_MIN_AND_MAX:
+        return _polynomial(size)
+    if size.op == "floordiv":
+        (dividend, divisor), holds = size.dims, editor.facts.holds
+        if holds(dividend >= 0) and holds(divisor >= 1):  # Div rounds towards zero.
+            return "Div", dividend, divisor
+    elif size.op in ("min", "max") and editor.opset >= _INTEGER_MIN_AND_MAX:
         first, *rest = size.dims
-        yield size.op.capitalize(), first, (minimum if size.op == "min" else maximum)(*rest)
+        return size.op.capitalize(), first, (minimum if size.op == "min" else maximum)(*rest)
+    return None
 
 
 def _polynomial(size: Int) -> BinaryOp:

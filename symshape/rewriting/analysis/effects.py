@@ -44,7 +44,7 @@ class Effects:
 
     def __init__(self, model: OnnxModel, added: Iterable[str] = ()) -> None:
         functions = {kind for kind, _ in model.functions}
-        kinds = {node.kind for graph in model.graphs() for node in graph.nodes} - functions
+        kinds = {kind for graph in model.graphs() for kind in graph.kinds} - functions
         self.pure = set(filter(_is_pure, {*kinds, *added} - functions))
         if model.opset(model.graph) < FIRST_IDENTITY_OF_ANY_TYPE:
             self.pure -= _CONTAINERS

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeGuard, cast
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeGuard, TypeVar, TypeVarTuple, cast
 
 import numpy as np
 
 import symshape as ss
 from symshape.algebra import Dim, Facts, Truth, eq
-from symshape.engine.ir.types import MAX_ELEMENTS, DType, Value
+from symshape.engine.ir.types import DType, Value
 from symshape.rewriting.ir.constants import Array, Constant
 
 # A shape, or the elements of a small tensor. Those of a tensor of bools are conditions.
 Sizes: TypeAlias = tuple[Dim, ...]
 _NUMBERS = frozenset({int, bool})
+_Sizes = TypeVarTuple("_Sizes")
+_Answer = TypeVar("_Answer")
 
 
 class GraphFacts:
@@ -35,6 +36,7 @@ class GraphFacts:
         self.constants: Mapping[str, Constant] = {}
         self._values: dict[str, Value] = {} if builder is None else dict(builder.values)
         self._simplified: dict[Sizes, Sizes] = {}
+        self._answers: dict[Hashable, object] = {}
 
     def add_alias(self, name: str, known: str) -> None:
         """Record that a new value equals one that inference has seen."""
@@ -60,9 +62,7 @@ class GraphFacts:
     def elements(self, name: str) -> Sizes | None:
         """The elements of a small tensor of integers or bools, in row-major order."""
         if (constant := self.constants.get(name)) is not None:
-            is_listed = constant.dtype.kind in "biu" and math.prod(constant.dims) <= MAX_ELEMENTS
-            array = constant.array if is_listed else None
-            return None if array is None else tuple(array.ravel().tolist())
+            return constant.elements
         tensor = self._values.get(name)
         if not isinstance(tensor, ss.TensorType) or tensor.values is None or tensor.dtype is None:
             return None
@@ -91,11 +91,30 @@ class GraphFacts:
         return self.prover.holds(claim)
 
     def equal(self, a: Dim, b: Dim) -> bool:
-        return a == b or self.prover.holds(eq(a, b))
+        return a is b or self.cached(_are_equal, a, b)
+
+    def is_positive(self, size: Dim) -> bool:
+        return size >= 1 if isinstance(size, int) else self.cached(_is_positive, size)
+
+    def cached(
+        self, question: Callable[[GraphFacts, *_Sizes], _Answer], *sizes: *_Sizes
+    ) -> _Answer:
+        """`question(self, *sizes)`, asked only once. The same sizes recur in every layer."""
+        if (key := (question, sizes)) not in self._answers:
+            self._answers[key] = question(self, *sizes)
+        return cast("_Answer", self._answers[key])
 
     def same_shape(self, first: str, second: str) -> bool:
         a, b = self.shape(first), self.shape(second)
         return a is not None and b is not None and len(a) == len(b) and all(map(self.equal, a, b))
+
+
+def _are_equal(facts: GraphFacts, a: Dim, b: Dim) -> bool:
+    return a == b or facts.holds(eq(a, b))
+
+
+def _is_positive(facts: GraphFacts, size: Dim) -> bool:
+    return facts.holds(size >= 1)
 
 
 def is_static(sizes: Iterable[object]) -> TypeGuard[Sequence[int]]:

@@ -6,10 +6,13 @@ same computation. They also give up if a value inside the group has another read
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import TypeAlias
+
+from attrs import frozen
 
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxNode
@@ -103,15 +106,36 @@ _REMOVABLE = frozenset({"Identity", "Cast", "Dropout", "Expand", "Slice"})
 _QUANTISE = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
 _DEQUANTISE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
 
-_Step = tuple[frozenset[str], bool]  # The operators that match, and whether the step is optional.
-_Path = Sequence[_Step]
+
+@frozen(eq=False)
+class _Path:
+    """The first step of a path, and the `rest`. A match `may_end` here if all that is optional.
+
+    `starts` holds the operators that a match can start with.
+    """
+
+    kinds: frozenset[str]
+    is_optional: bool
+    rest: _Path | None
+    may_end: bool
+    starts: frozenset[str]
 
 
+@functools.cache
 def _parsed(path: str) -> _Path:
-    return [(frozenset(word.rstrip("?").split("|")), word.endswith("?")) for word in path.split()]
+    """Paths with the same end share it, so that it is matched only once."""
+    first, _, others = path.partition(" ")
+    rest = _parsed(others) if others else None
+    may_end = rest is None or (rest.is_optional and rest.may_end)
+    kinds, is_optional = frozenset(first.rstrip("?").split("|")), first.endswith("?")
+    starts = kinds.union(rest.starts if rest and is_optional else ("Identity", "Cast"))
+    return _Path(kinds, is_optional, rest, may_end, starts)
 
 
-_PARSED = {pattern: [*map(_parsed, pattern)] for pattern in (*_PATTERNS, *_PROJECTIONS, *_MASKED)}
+@functools.cache
+def _required(pattern: _Pattern) -> set[frozenset[str]]:
+    """The operators of each step that is not optional."""
+    return {step.kinds for step in map(_parsed, " ".join(pattern).split()) if not step.is_optional}
 
 
 def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> set[OnnxNode]:
@@ -124,34 +148,32 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
     for node in graph.nodes:
         by_kind[node.kind].append(node)
 
+    @functools.cache
     def matches(node: OnnxNode, path: _Path, casts: int = 3) -> list[OnnxNode]:
         """The nodes of all matches of a path that starts at this node."""
-        (kinds, is_optional), rest = path[0], path[1:]
-        found = matches(node, rest) if is_optional and rest else []
-        if node.kind in kinds:
-            before = [
-                x
-                for n in node.inputs
-                if rest and n in producers
-                for x in matches(producers[n], rest)
-            ]
-            if before or all(optional for _, optional in rest):
-                found += [node, *before]
-        elif node.kind in ("Identity", "Cast") and casts and node.input(0) in producers:
+        rest, before = path.rest, list[OnnxNode]()
+        skipped = matches(node, rest) if path.is_optional and rest else []
+        if node.kind in path.kinds:
+            for name in node.inputs:
+                if rest and name in producers and producers[name].kind in rest.starts:
+                    before += matches(producers[name], rest)
+            return [*skipped, node, *before] if before or path.may_end else skipped
+        if node.kind in ("Identity", "Cast") and casts and node.input(0) in producers:
             before = matches(producers[node.inputs[0]], path, casts - 1)
-            is_noop = facts.dtype(node.inputs[0]) is facts.dtype(node.outputs[0])
-            found += [node, *before] if before and not is_noop else before
-        return found
+            if before and facts.dtype(node.inputs[0]) is not facts.dtype(node.outputs[0]):
+                return [*skipped, node, *before]
+        return skipped + before
 
     def groups(patterns: Sequence[_Pattern]) -> Iterator[set[OnnxNode]]:
-        for paths in map(_PARSED.__getitem__, patterns):
-            steps = (kinds for path in paths for kinds, is_optional in path if not is_optional)
-            if any(by_kind.keys().isdisjoint(kinds) for kinds in steps):
+        for pattern in patterns:
+            if any(map(by_kind.keys().isdisjoint, _required(pattern))):
                 continue
-            for node in (node for kind in paths[0][0][0] for node in by_kind.get(kind, ())):
-                matched = [*takewhile(bool, (matches(node, path) for path in paths))]
-                if len(matched) == len(paths):
-                    yield set().union(*matched)
+            first, *others = map(_parsed, pattern)
+            for node in (node for kind in first.kinds for node in by_kind.get(kind, ())):
+                if matched := matches(node, first):
+                    more = [*takewhile(bool, (matches(node, path) for path in others))]
+                    if len(more) == len(others):
+                        yield set(matched).union(*more)
 
     fused: set[OnnxNode] = set().union(*groups(_PATTERNS))
     for group in groups(_MASKED):
@@ -199,10 +221,14 @@ def _may_fuse(attention: set[OnnxNode], graph: OnnxGraph, producers: dict[str, O
     return not biases or any(bias is None or bias.any() for bias in biases)
 
 
+def _nodes_if_quantised(graph: OnnxGraph) -> Sequence[OnnxNode]:
+    return () if graph.kinds.isdisjoint(_QUANTISE + _DEQUANTISE) else graph.nodes
+
+
 def before_quantising(graph: OnnxGraph) -> set[str]:
     """The values that onnxruntime may quantise, because a QuantizeLinear follows."""
     found: set[str] = set()
-    for node in reversed(graph.nodes):
+    for node in reversed(_nodes_if_quantised(graph)):
         passes = node.kind in _QUANTISED_THROUGH and not found.isdisjoint(node.outputs)
         if passes or node.kind in _QUANTISE:
             found.add(node.input(0))
@@ -215,7 +241,7 @@ def quantised_nodes(graph: OnnxGraph, quantised: set[str]) -> Iterator[OnnxNode]
     `quantised` is the result of `before_quantising`.
     """
     dequantised: set[str] = set()
-    for node in graph.nodes:
+    for node in _nodes_if_quantised(graph):
         follows = node.kind not in ("Shape", "Size") and not dequantised.isdisjoint(node.inputs)
         if node.kind in _DEQUANTISE or (follows and node.kind in _QUANTISED_THROUGH):
             dequantised.update(node.outputs)
@@ -239,7 +265,7 @@ def requantised_values(graph: OnnxGraph) -> set[str]:
     """
     paths: dict[str, tuple[list[str], list[str]]] = {}  # The parameters, and the values so far.
     found: set[str] = set()
-    for node in graph.nodes:
+    for node in _nodes_if_quantised(graph):
         if node.kind in _DEQUANTISE:
             paths[node.outputs[0]] = node.inputs[1:], [node.input(0), node.outputs[0]]
             continue

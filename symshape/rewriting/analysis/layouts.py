@@ -72,13 +72,14 @@ def between_layout_changes(
             continue
         kinds = VIEWS if change.kind in VIEWS else {"Transpose"}
         exits = {x for name in inside for x in graph.consumers.get(name, ())} - {*nodes}
+        if not all(x.kind in kinds and x.input(1) not in inside for x in exits):
+            continue
         keys = {layout_change(facts, entry) for entry in entries}
         constants = [(x, graph.constants[name]) for x, name in operands if name in graph.constants]
         if (
             len(keys) == 1
             and None not in keys
             and inside.isdisjoint(results)
-            and all(x.kind in kinds and x.input(1) not in inside for x in exits)
             and not any(x and x in preserved for x in (*entries, *exits))
             and all(x not in preserved or x in grouped for x in nodes)
             and all(can_follow(facts, change, *operand) for operand in constants)

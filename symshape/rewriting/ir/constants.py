@@ -13,6 +13,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.frontends.onnx.weights import MAX_HELD_BYTES, Weights
 
 Array: TypeAlias = NDArray[Any]
@@ -103,8 +104,20 @@ class Constant:
     @property
     def key(self) -> Hashable:
         """A key that small constants share if they are equal bit for bit. None for the others."""
-        array = self.array if self.nbytes <= MAX_SMALL_BYTES else None
-        return None if array is None else (self.code, self.dims, array.tobytes())
+        if self.nbytes > MAX_SMALL_BYTES:
+            return None
+        if self._array is None and self.stored is not None and self.dtype.kind in "iuf":
+            raw = self.stored.raw_data  # Most small constants are copies, and are never decoded.
+            if len(raw) == self.nbytes > 0 and np.little_endian and not self.is_external:
+                return self.code, self.dims, raw
+        return None if (array := self.array) is None else (self.code, self.dims, array.tobytes())
+
+    @functools.cached_property
+    def elements(self) -> tuple[int, ...] | None:
+        """The elements in row-major order, if they are a few integers or bools."""
+        is_listed = self.dtype.kind in "biu" and math.prod(self.dims) <= MAX_ELEMENTS
+        array = self.array if is_listed else None
+        return None if array is None else tuple(array.ravel().tolist())
 
     @functools.cached_property
     def first_bytes(self) -> bytes | None:

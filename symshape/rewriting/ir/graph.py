@@ -181,6 +181,14 @@ class OnnxGraph:
     quantization: list[onnx.TensorAnnotation] = field(factory=list)
     _captured: list[str] | None = field(default=None, init=False)
     _consumers: dict[str, list[OnnxNode]] | None = field(default=None, init=False)
+    _kinds: set[str] | None = field(default=None, init=False)
+
+    @property
+    def kinds(self) -> set[str]:
+        """The operators of its own nodes."""
+        if self._kinds is None:
+            self._kinds = {node.kind for node in self.nodes}
+        return self._kinds
 
     @property
     def given(self) -> list[str]:
@@ -214,7 +222,7 @@ class OnnxGraph:
     def walk(self) -> Iterator[OnnxGraph]:
         """This graph and its subgraphs at any depth."""
         yield self
-        for node in self.nodes:
+        for node in () if CONTROL_FLOW.isdisjoint(self.kinds) else self.nodes:
             for body in node.bodies.values():
                 yield from body.walk()
 

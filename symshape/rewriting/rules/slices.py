@@ -118,14 +118,12 @@ def static_interval(editor: RewriteEditor, node: OnnxNode) -> Interval | None:
 
 
 def _constant_ranges(editor: RewriteEditor, node: OnnxNode, rank: int) -> dict[int, _Range] | None:
-    """The start, end and step on each axis, if they are constant inputs."""
-    arrays = [editor.array(editor.current(name)) for name in node.inputs[1:]]
-    if len(arrays) < 2 or any(
-        name and a is None for name, a in zip(node.inputs[1:], arrays, strict=True)
-    ):
+    """The start, end and step on each axis, if they are inputs whose elements are numbers."""
+    given = [editor.facts.elements(editor.current(x)) if x else () for x in node.inputs[1:]]
+    lists = [each for each in given if each is not None and is_static(each)]
+    if len(lists) < max(len(given), 2):
         return None
-    lists: list[list[int]] = [[] if a is None else a.tolist() for a in arrays]
-    starts, ends, axes, steps = [*lists, [], []][:4]
+    starts, ends, axes, steps = [*lists, (), ()][:4]
     ranges = zip(starts, ends, steps or [1] * len(starts), strict=True)
     return {
         axis % rank: each for axis, each in zip(axes or range(len(starts)), ranges, strict=True)

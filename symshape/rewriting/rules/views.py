@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from attrs import frozen
-
 from symshape.algebra import Dim, eq, implies
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
 from symshape.rewriting.analysis.layouts import VIEWS
@@ -15,7 +13,7 @@ from symshape.rewriting.ir.graph import OnnxNode
 from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules.noops import permutation
 from symshape.rewriting.rules.registry import rewrite
-from symshape.rewriting.sizes import Plan
+from symshape.rewriting.sizes import Plan, limit_below
 
 MAX_CHAIN = 4  # How many nodes a rewrite looks back through. Later rounds handle longer chains.
 
@@ -51,8 +49,7 @@ def undone_views(editor: RewriteEditor, node: OnnxNode) -> str | None:
     return next((x for x in sources if editor.facts.same_shape(x, node.outputs[0])), None)
 
 
-@frozen
-class Target:
+class Target(NamedTuple):
     """The second input of a Reshape. With `allowzero`, a 0 in it means 0, not "copy"."""
 
     sizes: Sizes
@@ -75,18 +72,18 @@ def reshape_targets(
 
     def is_safe(axis: int) -> bool:
         size = result[axis]
-        return facts.holds(size >= 1) or (
+        return facts.is_positive(size) or (
             axis < len(source) and facts.holds(implies(eq(size, 0), eq(source[axis], 0)))
         )
 
     axes = range(len(result))
     short = [0 if not isinstance(n, int) and copies(axis) else n for axis, n in enumerate(result)]
-    doubtful = [axis for axis in axes if short[axis] == result[axis] and not is_safe(axis)]
+    doubtful = [axis for axis in axes if short[axis] is result[axis] and not is_safe(axis)]
     symbolic = [axis for axis in axes if not isinstance(short[axis], int)]
     if not doubtful and not symbolic:
         yield Target(tuple(short))
     for missing in symbolic if not doubtful else doubtful if len(doubtful) == 1 else ():
-        if all(facts.holds(result[axis] >= 1) for axis in axes if axis != missing):
+        if all(facts.is_positive(result[axis]) for axis in axes if axis != missing):
             for sizes in (short, result):
                 yield Target((*sizes[:missing], -1, *sizes[missing + 1 :]))
     if not doubtful:
@@ -127,7 +124,14 @@ def optimiser_breaks_target(facts: GraphFacts, target: Sizes, result: Sizes) -> 
     if len(numbers) != len(result) - 1 or -1 in numbers:
         return False
     pairs = zip(target, result, strict=True)
-    return not all(facts.holds(size >= 1) for entry, size in pairs if entry == 0)
+    return not all(facts.is_positive(size) for entry, size in pairs if entry == 0)
+
+
+def _safe_targets(
+    facts: GraphFacts, source: Sizes, result: Sizes, zeros: bool
+) -> tuple[Target, ...]:
+    targets = dict.fromkeys(reshape_targets(facts, source, result, zeros))
+    return tuple(t for t in targets if not optimiser_breaks_target(facts, t.sizes, result))
 
 
 def unit_axes(facts: GraphFacts, short: Sizes, long: Sizes) -> list[int] | None:
@@ -186,11 +190,16 @@ _WORST = _Score((sys.maxsize, 0), True, 0)
 @rewrite(*VIEWS, builds_sizes=True)
 def direct_view(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     """A chain of views equals one view of the chain's source. The cheapest form is chosen."""
-    facts, target = editor.facts, node.input(1)
-    own = _Score(editor.sizes.plan(target).cost, bool(target) and target not in facts.constants, 0)
+    facts, target, chain = editor.facts, node.input(1), view_chain(editor, node.inputs[0])
+    is_dynamic = bool(target) and target not in facts.constants
     if node.get_int("allowzero") and {0, -1} <= {*(facts.elements(target) or ())}:
-        own = _WORST  # Such a target runs, but no runtime would load it as a constant.
-    return _best_view(editor, node, view_chain(editor, node.inputs[0]), own)
+        # Such a target runs, but no runtime would load it as a constant.
+        return _best_view(editor, node, chain, _WORST)
+    # A form that needs no further node makes it unnecessary to plan the node's own target.
+    if free := _best_view(editor, node, chain, _Score((0, 0), is_dynamic, 0)):
+        return free
+    own = _Score(editor.sizes.plan(target).cost, is_dynamic, 0)
+    return _best_view(editor, node, chain, own) if own.cost > (0, 0) else None
 
 
 def view_of(editor: RewriteEditor, node: OnnxNode, data: str) -> OnnxNode | None:
@@ -230,19 +239,15 @@ def _best_view(
             continue
         if (unit := _as_unit_axes(editor, node, name, source, result)) is not None:
             return unit
-        targets = [*reshape_targets(facts, source, result, zeros)]
+        targets = facts.cached(_safe_targets, source, result, zeros)
         if node.kind == "Reshape" and not distance:
-            targets += _own_target(facts, node, source, result)
-        targets = [
-            t for t in dict.fromkeys(targets) if not optimiser_breaks_target(facts, t.sizes, result)
-        ]
-        for target in sorted(targets, key=lambda target: not is_static(target.sizes)):
+            own = _own_target(facts, node, source, result)
+            targets += tuple(t for t in own if not optimiser_breaks_target(facts, t.sizes, result))
+        for target in sorted(dict.fromkeys(targets), key=lambda each: not is_static(each.sizes)):
             is_dynamic = not is_static(target.sizes)
-            plan = (
-                editor.sizes.vector(target.sizes)
-                if to_beat > ((0, 0), is_dynamic, -distance)
-                else None
-            )
+            wins_ties = to_beat > (to_beat.cost, is_dynamic, -distance)
+            limit = to_beat.cost[0] if wins_ties else limit_below(to_beat.cost)
+            plan = editor.sizes.vector(target.sizes, limit) if limit >= 0 else None
             if plan and (score := _Score(plan.cost, is_dynamic, -distance)) < to_beat:
                 best, to_beat = (plan, name, target), score
     if best is None:
