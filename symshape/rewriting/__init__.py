@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -43,16 +44,11 @@ def simplify_onnx(
     from symshape.frontends.onnx.storage import blaming_damage, load
     from symshape.rewriting.simplifying import simplify
 
+    # These may be iterators, and the model may be simplified twice.
+    assume, keep, start = ([*x] if isinstance(x, Iterator) else x for x in (assume, keep, start))
     with blaming_damage(source := load(model)):
-        result = simplify(
-            source,
-            inputs,
-            assume,
-            free_batch,
-            unchecked,
-            fuse=fuse,
-            keep=keep,
-            start=start,
-            in_memory=True,
-        )
+        run = functools.partial(simplify, source, inputs, assume, free_batch, unchecked)
+        result = run(fuse=fuse, keep=keep, start=start)
+        if not result.fits_one_file:
+            result = run(fuse=fuse, keep=keep, start=start, moves_weights=False)
         return source.weights.fill(result.proto())

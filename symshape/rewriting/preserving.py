@@ -35,8 +35,9 @@ class Options:
 class PreservedNodes:
     """The nodes of one graph that are not folded, merged or matched by a rewrite.
 
-    Their outputs get no new readers. Their inputs may still be replaced by equal values, and they
-    are removed if they are dead. `is_static_model` says that all inputs have fixed shapes.
+    Their outputs get no new readers, unless they are `shareable`. Their inputs may still be
+    replaced by equal values, and they are removed if they are dead. `is_static_model` says that all
+    inputs have fixed shapes.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class PreservedNodes:
             self._untouched = set(evolve(graph, results=[]).without_dead(_has_bodies).nodes)
         self._untouched |= _around_requantisations(graph)
         facts = editor.facts
-        fused = fused_nodes(graph, facts, strictly=options.fuses)
+        fused, self.shareable = fused_nodes(graph, facts, strictly=options.fuses)
         if is_static_model:  # Such a model may be meant for a runtime that cannot compute sizes.
             fused = {node for node in fused if not _is_constant(facts, node)}
         named = {each.tensor_name for each in graph.quantization}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -82,6 +82,12 @@ class Simplified:
     options: Options
     cut: Cut | None = None
 
+    @property
+    def fits_one_file(self) -> bool:
+        """Whether a file can hold all weights but the external ones that are unchanged."""
+        constants = (each for graph in self.model.graphs() for each in graph.constants.values())
+        return sum(each.nbytes for each in constants if not each.stays_external) < _MAX_HELD_WEIGHTS
+
     def proto(self) -> onnx.ModelProto:
         """The model as an outline, whose large tensors `model.weights` can fill in or write."""
         model = self.model
@@ -103,9 +109,9 @@ def simplify(
     fuse: bool = False,
     keep: Iterable[str] | str = (),
     start: Iterable[str] | str = (),
-    in_memory: bool = False,
+    moves_weights: bool = True,
 ) -> Simplified:
-    """`in_memory` says that new weights will be held in the model, which must stay below 2 GB."""
+    """Without `moves_weights`, no new weight is computed from a large external one."""
     assumed = stated_facts(assume)
     if not isinstance(inputs, Mapping | None):
         raise TypeError(f"inputs maps names to shapes, as {{'x': 'batch, 3'}} does, not {inputs!r}")
@@ -119,8 +125,7 @@ def simplify(
         cut = read_cut(model.graph, keep, start) if keep or start else None
         if model.functions and (free_batch is not None or (cut is not None and cut.has_slices)):
             model = read_model(with_functions_inlined(source))
-        size = sum(each.nbytes for graph in model.graphs() for each in graph.constants.values())
-        options = Options(fuses=fuse, moves_weights=not in_memory or size < _MAX_HELD_WEIGHTS)
+        options = Options(fuses=fuse, moves_weights=moves_weights)
         asserted = asserted_facts(model)
         recorded = [*dict.fromkeys([*recorded_facts(source.model), *asserted])]
         earlier = Premises(recorded=recorded, relied_on=asserted)
@@ -352,19 +357,20 @@ def _cost(model: OnnxModel) -> _Cost:
         inputs = {value.name for value in graph.inputs}
         copied = graph.output_names()[1].values()
         identities = [n for n in copied if n not in constants or not constants[n].can_repeat(opset)]
-        read = [*identities, *(name for node in graph.nodes for name in node.inputs if name)]
+        read = identities + [name for node in graph.nodes for name in node.inputs if name]
         nodes += len(graph.nodes) + len(identities)
-        unwanted = [x for x in graph.nodes if x.kind in _AWKWARD or lacks_axes(x)]
-        nodes += sum(map(_extra_nodes, unwanted))
+        unwanted = [x for x in graph.nodes if x.kind in _AWKWARD]
+        unwanted += [x for x in graph.nodes if x.kind == "Squeeze" and lacks_axes(x)]
+        nodes += sum(_extra_nodes(node, constants) for node in unwanted)
         awkward += len(unwanted)
-        operands += sum(name not in constants for name in read)
+        operands += len(read) - sum(map(constants.__contains__, read))
         inner += sum(x.kind == "Shape" and x.input(0) not in inputs for x in graph.nodes)
     stored = sum(len(graph.constants) for graph in model.graphs())
     return _Cost(nodes, awkward, operands, inner, stored)
 
 
-def _extra_nodes(node: OnnxNode) -> int:
-    """A slice assignment may become four nodes, and each scan output of a Loop an Unsqueeze."""
+def _extra_nodes(node: OnnxNode, constants: Container[str]) -> int:
+    """A ScatterND at computed indices may become four nodes, and a scan output an Unsqueeze."""
     if node.kind == "Loop":
         return max(len(node.outputs) - len(node.inputs[2:]) - 1, 0)
-    return 3 if node.kind == "ScatterND" else 0
+    return 3 if node.kind == "ScatterND" and node.input(1) not in constants else 0

@@ -82,8 +82,10 @@ def _existing(name: str) -> Plan:
 def _extend_plan(
     parts: Sequence[Plan], step: Hashable, build: Callable[[], str], is_inner: bool = False
 ) -> Plan:
-    steps = frozenset([step]).union(*(part.steps for part in parts))
-    inner = frozenset([step] if is_inner else []).union(*(part.inner for part in parts))
+    steps = frozenset([step])
+    inner = steps if is_inner else frozenset()
+    for part in parts:
+        steps, inner = steps | part.steps, inner | part.inner
     return Plan(build, steps, inner)
 
 
@@ -180,6 +182,9 @@ class SizePlanner:
         name = self._editor.current(name)
         return self.build(self.plan(name)) if name in self._deferred else name
 
+    def _has_deferred(self, names: Iterable[str]) -> bool:
+        return not self._deferred.keys().isdisjoint(map(self._editor.current, names))
+
     def build(self, plan: Plan) -> str:
         self.forget_plans()
         return plan.build()
@@ -223,7 +228,7 @@ class SizePlanner:
             self.add_computed(kept := editor.current(name))
             return kept
 
-        needs_more = any(editor.current(source) in self._deferred for source in node.inputs)
+        needs_more = self._has_deferred(node.inputs)
         rebuilt = self._from_formula(contents, int(needs_more))
         if rebuilt is not None and rebuilt.cost <= (needs_more, 0):
             return rebuilt._replace(build=rebuild)
@@ -261,7 +266,7 @@ class SizePlanner:
     ) -> Plan | None:
         _, shape, elements = contents
         if is_static(elements):
-            fits = all(-(2**63) <= size < 2**63 for size in elements)
+            fits = not elements or -(2**63) <= min(elements) <= max(elements) < 2**63
             return self._constant(elements if shape else elements[0]) if fits else None
         if contents in self._computed:
             return _existing(self._computed[contents])
@@ -332,7 +337,8 @@ class SizePlanner:
                         best[end] = total, [*runs, run]
         if len(elements) in best:
             yield self._step(contents, "Concat", best[len(elements)][1], axis=0)
-        yield from self._extended(contents)
+        if limit > 1:
+            yield from self._extended(contents)
 
     def _extended(self, contents: Contents) -> Iterator[Plan]:
         """If one vector holds all the formulas, append the constants to it and gather from that."""

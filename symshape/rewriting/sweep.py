@@ -105,7 +105,7 @@ class _Sweep:
     def _add_entering_values(self) -> None:
         """Tell the editor about the graph's constants, its inputs and the values it captures."""
         editor, graph = self._editor, self._graph
-        editor.readers.update(name for node in graph.nodes for name in node.reads if name)
+        editor.readers.update({name: len(xs) for name, xs in graph.consumers.items() if name})
         editor.readers.update(graph.results)
         captured = graph.captured if editor.is_subgraph else []
         for name in captured:
@@ -113,17 +113,16 @@ class _Sweep:
         for name, constant in graph.constants.items():
             editor.replace(name, editor.add_constant(name, constant))
         # A value that only a branch reads may have any shape when that branch is not taken.
-        always_read = {name for node in graph.nodes for name in node.inputs}
-        entering = [*(value.name for value in graph.inputs), *captured]
-        for name in map(editor.current, filter(always_read.__contains__, entering)):
-            if name not in editor.namespace.constants:
-                self._sizes.add_input(name)
+        for name in (*(value.name for value in graph.inputs), *captured):
+            is_always_read = any(name in node.inputs for node in graph.consumers.get(name, ()))
+            if is_always_read and editor.current(name) not in editor.namespace.constants:
+                self._sizes.add_input(editor.current(name))
 
     def _needed_as_data(self) -> set[str]:
         """The values whose elements an output depends on, other than through known sizes."""
         needed, elements = set(self._graph.results), self._facts.elements
         for node in reversed(self._graph.nodes):
-            can_defer = self._can_defer(node) and node not in self._preserved
+            can_defer = node not in self._preserved and self._can_defer(node)
             if can_defer and (node.outputs[0] not in needed or elements(node.outputs[0])):
                 needed.discard(node.outputs[0])
             else:
@@ -139,9 +138,11 @@ class _Sweep:
         for node in self._graph.nodes:
             if node.outputs and node.outputs[0] in replaced:  # It was rewritten with a sibling.
                 continue
-            updated = node.with_inputs([current(name) for name in node.inputs])
+            updated = node.with_inputs([*map(current, node.inputs)])
             if node in self._preserved.grouped:
                 self._visit_grouped(updated, self._preserved.may_change_target(node))
+                if node in self._preserved.shareable:
+                    self._sizes.add_computed(node.outputs[0])
             elif node in self._preserved:
                 self._preserve(updated, self._preserved.may_change_target(node))
             elif node.bodies:
@@ -258,9 +259,10 @@ class _Sweep:
     def _with_inputs_computed(self, node: OnnxNode) -> OnnxNode:
         """Add the deferred nodes that this one needs, and make it read their results."""
         require = self._sizes.require
-        node = node.with_inputs([require(name) for name in node.inputs])
-        reads = {old: require(new) for old, new in node.opaque_reads.items()}
-        return evolve(node, opaque_reads=reads) if reads else node
+        node = node.with_inputs([*map(require, node.inputs)])
+        if not node.opaque_reads:
+            return node
+        return evolve(node, opaque_reads={old: require(x) for old, x in node.opaque_reads.items()})
 
     def _after_adding(self, node: OnnxNode) -> None:
         self._sizes.forget_plans()

@@ -105,8 +105,23 @@ EXACT = [
         t = Transpose<perm=[0,2,1,3]>(a)  u = Transpose<perm=[0,2,1,3]>(e)  y = Sub(t, u)""",
         "Reshape Transpose Split Sub",
     ),
-    ("u = ReduceMax<keepdims=0>(z, v1)  y = ScatterND(z, second, u)", "ReduceMax Split Concat"),
-    ("u = ReduceMax(z, v0)  y = ScatterND(z, first, u)", "ReduceMax Slice Concat"),
+    ("u = ReduceMax<keepdims=0>(z, v1)  y = ScatterND(z, second, u)", None),
+    ("u = ReduceMax(z, v0)  y = ScatterND(z, first, u)", None),
+    (
+        """h = Shape<end=1>(m)  l = Squeeze(h, v0)  r = Range(i0, l, i1)  i = Unsqueeze(r, v1)
+        u = Neg(m)  y = ScatterND(m, i, u)""",
+        "Neg",
+    ),
+    (
+        """i = ArgMax<axis=1, keepdims=0>(m)  u = Unsqueeze(i, v0)  j = ArgMin<axis=1>(m)
+        t = Add(u, j)  y = Cast<to=1>(t)""",
+        "ArgMax ArgMin Add Cast",
+    ),
+    (
+        """i = ArgMax<axis=1, keepdims=0>(m)  u = Unsqueeze(i, v0)  t = Add(u, i)
+        y = Cast<to=1>(t)""",
+        None,
+    ),
     ('u = ReduceMax(z, v0)  y = ScatterND<reduction="add">(z, first, u)', None),
     ("u = Slice(w, v0, v1)  t = Neg(z)  y = ScatterND(t, corner, u)", "Neg ScatterND"),
     ("a = Exp(m)  e = Tanh(m)  t = SequenceConstruct(a, e)  y = SequenceAt(t, last)", "Tanh"),

@@ -96,6 +96,16 @@ def test_attention_and_its_embedding(mask, scores):
     assert_fused(offline(), encoder(mask, scores), "Attention", "EmbedLayerNormalization")
 
 
+def test_the_sizes_of_an_embedding_are_shared():
+    original = encoder("where")
+    again = ["again = Shape(mask)", "n2 = Gather(again, a1)"]
+    for position, text in enumerate(again):
+        original.graph.node.insert(5 + position, onnx.parser.parse_node(text))
+    next(node for node in original.graph.node if node.output == ["wide"]).input[3] = "n2"
+    assert operators(simplify_onnx(original)).count("Shape") == 1
+    assert_fused(offline(), original, "Attention", "EmbedLayerNormalization")
+
+
 def test_an_attention_keeps_even_its_biases_of_zeros():
     original = encoder()
     for bias in (tensor for tensor in original.graph.initializer if tensor.name[0] == "c"):

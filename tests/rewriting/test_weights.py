@@ -127,6 +127,8 @@ def test_a_returned_model_holds_its_new_weights_if_they_fit(external, monkeypatc
     assert sum(tensor.data_location != tensor.EXTERNAL for tensor in simple.graph.initializer) == 1
     onnx.load_external_data_for_model(simple, str(external.parent))
     assert_same(built(LAYERS), simple)
+    monkeypatch.setattr(simplifying, "_MAX_HELD_WEIGHTS", 4 * SIDE**2 + 1)  # One of three fits.
+    assert "Transpose" not in operators(simplify_onnx(external))
     monkeypatch.setattr(simplifying, "_MAX_HELD_WEIGHTS", 1000)
     assert "Transpose" in operators(simplify_onnx(external))
 

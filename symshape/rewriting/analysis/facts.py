@@ -36,6 +36,7 @@ class GraphFacts:
         self.constants: Mapping[str, Constant] = {}
         self._values: dict[str, Value] = {} if builder is None else dict(builder.values)
         self._simplified: dict[Sizes, Sizes] = {}
+        self._elements: dict[str, Sizes] = {}
         self._answers: dict[Hashable, object] = {}
 
     def add_alias(self, name: str, known: str) -> None:
@@ -66,8 +67,9 @@ class GraphFacts:
         tensor = self._values.get(name)
         if not isinstance(tensor, ss.TensorType) or tensor.values is None or tensor.dtype is None:
             return None
-        # The dtype guarantees that no element is a float.
-        return self.simplified(cast(Sizes, tensor.values)) if tensor.dtype.kind in "biu" else None
+        if name not in self._elements and tensor.dtype.kind in "biu":  # So no element is a float.
+            self._elements[name] = self.simplified(cast("Sizes", tensor.values))
+        return self._elements.get(name)
 
     def fill(self, name: str) -> Array | None:
         """The one constant that fills a large tensor of integers or bools, as a scalar."""

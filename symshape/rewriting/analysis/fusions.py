@@ -10,7 +10,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from attrs import frozen
 
@@ -49,6 +49,9 @@ _MASKED: tuple[_Pattern, ...] = tuple(
         f"Where Expand Reshape Concat {_SIZE}",
     )
 )
+# The positions of EmbedLayerNormalization as a Slice. Only the offline optimiser matches this form,
+# and it lets other nodes read the sizes in it.
+_SLICED_POSITIONS: _Pattern = (f"{_NORM} Add Add? Gather Slice Unsqueeze Add? Gather Shape",)
 _PATTERNS: tuple[_Pattern, ...] = (
     # LayerNormalization, its form without a mean, and SkipLayerNormalization
     ("Add Mul Div Sqrt Add ReduceMean Pow|Mul Sub ReduceMean",),
@@ -62,8 +65,7 @@ _PATTERNS: tuple[_Pattern, ...] = (
     # Gelu and FastGelu
     ("Mul Mul? Add Erf Div|Mul",),
     ("Mul Mul? Add Tanh Mul Add Mul Pow|Mul",),
-    # The positions of EmbedLayerNormalization
-    (f"{_NORM} Add Add? Gather Slice Unsqueeze Add? Gather Shape",),
+    # The other positions of EmbedLayerNormalization
     *(
         (f"{_NORM} Add Add? Gather Expand Unsqueeze {count} Gather Shape", f"{_NORM} Add Add? {to}")
         for count in ("Range", "Squeeze Transpose NonZero ConstantOfShape Unsqueeze")
@@ -138,7 +140,14 @@ def _required(pattern: _Pattern) -> set[frozenset[str]]:
     return {step.kinds for step in map(_parsed, " ".join(pattern).split()) if not step.is_optional}
 
 
-def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> set[OnnxNode]:
+class Fused(NamedTuple):
+    """The `nodes` of all groups. A size that a `shareable` one computes may gain readers."""
+
+    nodes: set[OnnxNode]
+    shareable: set[OnnxNode]
+
+
+def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> Fused:
     """The nodes of all patterns that match, except for Identity and Cast nodes that do nothing.
 
     `strictly` leaves out each attention that onnxruntime is known not to fuse.
@@ -184,7 +193,9 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
         attentions = [
             x for x in attentions if _softmax(x) in fused or _may_fuse(x, graph, producers)
         ]
-    return fused.union(*attentions)
+    fused.update(*attentions)
+    positions: set[OnnxNode] = set().union(*groups([_SLICED_POSITIONS]))
+    return Fused(fused | positions, positions - fused)
 
 
 # onnxruntime fuses an attention of the form Softmax(MatMul(q, k) * scale + mask) only in the cases

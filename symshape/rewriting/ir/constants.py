@@ -87,6 +87,11 @@ class Constant:
     def is_external(self) -> bool:
         return self.stored is not None and self._weights.is_external(self.stored)
 
+    @property
+    def stays_external(self) -> bool:
+        """Whether it is external and unchanged, so that a model in memory need not hold it."""
+        return self.stored is not None and self.stored.data_location == self.stored.EXTERNAL
+
     def read(self) -> Array | None:
         """The data, of any size. It is None for strings, and if it is absent."""
         if self._array is not None or self.stored is None or self.dtype.kind == "O":

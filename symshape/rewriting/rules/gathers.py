@@ -154,7 +154,8 @@ def gather_corner(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
 def assigned_slice(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     """`x[..., a:b] = u` gives Concat(x[..., :a], u, x[..., b:]).
 
-    That may be one node more, but it needs no indices, and more runtimes support it.
+    That saves the nodes which compute the indices. Constant indices have none, so they stay unless
+    all of x is assigned.
     """
     facts, (data, indices, updates) = editor.facts, node.inputs
     is_plain = node.get_string("reduction", "none") == "none"
@@ -168,6 +169,8 @@ def assigned_slice(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
         return None
     end, has_tail = start + count, not facts.equal(start + count, size)
     if has_tail and not (isinstance(end, int) and facts.holds(end <= size)):
+        return None
+    if (start or has_tail) and editor.constant(indices):
         return None
     part = emit_view(editor, updates, (*shape[:axis], count, *shape[axis + 1 :]))
     if part is None:

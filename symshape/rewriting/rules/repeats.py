@@ -126,6 +126,26 @@ def implied_by_broadcast(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | No
     return node.with_inputs(inputs) if inputs != node.inputs else None
 
 
+@rewrite(*BROADCASTING)
+def implied_axes(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
+    """op(Unsqueeze(i), j) = op(i, j) if the new axes lead, and j has as many axes as the result.
+
+    This is done only for indices. Runtimes fuse an attention by the rank of its mask.
+    """
+    facts, result = editor.facts, editor.facts.shape(node.outputs[0])
+    if facts.dtype(node.outputs[0]) != "int64" or not editor.options.rewrites_layout:
+        return None
+    for index, name in enumerate(node.inputs):
+        if view := editor.sole_producer(name, "Unsqueeze"):
+            inputs = [*node.inputs[:index], view.inputs[0], *node.inputs[index + 1 :]]
+            before, after = facts.shape(view.inputs[0]), facts.shape(name)
+            if before is None or after != (1,) * (len(after or ()) - len(before)) + before:
+                continue
+            if _broadcast_to(facts, [*map(facts.shape, inputs)], result):
+                return node.with_inputs(inputs)
+    return None
+
+
 def _broadcast_to(facts: GraphFacts, shapes: list[Sizes | None], result: Sizes | None) -> bool:
     """Whether each size of the result appears on its axis in one of the operands' shapes."""
     known = [shape for shape in shapes if shape is not None]
