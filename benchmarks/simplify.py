@@ -1,6 +1,7 @@
 """What symshape and other simplifiers leave of recorded models, and how long they take.
 
 python -m benchmarks.simplify [--fixed] [--tools onnxsim,onnxslim] [-v] [FOLDER_OR_MODEL ...]
+python -m benchmarks.simplify --speed
 python -m benchmarks.simplify --latency MODEL --set batch=1,seq=128
 """
 
@@ -21,9 +22,16 @@ import onnxruntime
 import symshape as ss
 from symshape.cli import arguments
 from symshape.rewriting import simplify_onnx
-from tests.oracles.simplified_models import count_nodes, feeds_for, score, with_fixed_inputs
+from tests.oracles.simplified_models import (
+    count_nodes,
+    feeds_for,
+    runnable,
+    score,
+    with_fixed_inputs,
+)
 
 MODELS = Path(__file__).parents[1] / "tests" / "data" / "models"
+TYPICAL = ("bert-ts", "llama-8l-ts", "swin-ts", "unet2d-dynamo", "resnet-ts")
 COLUMNS = ("nodes", "shape nodes", "broken", "crashed", "ms")
 
 
@@ -74,6 +82,25 @@ def compare(places: list[Path], peers: list[str], fixed: bool, verbose: bool) ->
         print(f"| {name} | {' | '.join(f'{counts[column]:,}' for column in COLUMNS)} |")
 
 
+def speed(folder: Path, repeats: int) -> None:
+    """The tools take turns on each typical model, and the least CPU time of each counts."""
+    tools, ratios = (simplify_onnx, importlib.import_module("onnxsim").simplify), []
+    print("| Model | symshape, ms | onnxsim, ms | Times as fast |\n|---|---|---|---|")
+    for name in TYPICAL:
+        model = runnable(folder / f"{name}.onnx")
+        turns = [[milliseconds(tool, model) for tool in tools] for _ in range(repeats)]
+        ours, theirs = map(min, zip(*turns, strict=True))
+        ratios.append(theirs / ours)
+        print(f"| `{name}` | {ours:.0f} | {theirs:.0f} | {ratios[-1]:.1f} |")
+    print(f"| Geometric mean | | | {statistics.geometric_mean(ratios):.1f} |")
+
+
+def milliseconds(tool, model: onnx.ModelProto) -> float:
+    start = time.process_time()
+    tool(model)
+    return 1000 * (time.process_time() - start)
+
+
 def latency(path: Path, sizes: dict[str, int], repeats: int) -> None:
     """With onnxruntime's own optimiser on, on one thread. The models take turns."""
     engine, original = ss.from_onnx(path), onnx.load(path)
@@ -108,11 +135,14 @@ def main() -> None:
     parser.add_argument("--tools", default="onnxsim,onnxslim,onnxscript", help=", ".join(PEERS))
     parser.add_argument("--fixed", action="store_true", help="fix the dims of the first run")
     parser.add_argument("-v", "--verbose", action="store_true")
+    parser.add_argument("--speed", action="store_true", help="time five models against onnxsim")
     parser.add_argument("--latency", type=Path, metavar="MODEL", help="time it in onnxruntime")
     parser.add_argument("--repeats", type=int, default=3)
     arguments.add_sizes(parser)
     args = parser.parse_args()
-    if args.latency:
+    if args.speed:
+        speed(args.places[0], args.repeats)
+    elif args.latency:
         latency(args.latency, arguments.sizes(args.set), args.repeats)
     else:
         compare(args.places, [*filter(None, args.tools.split(","))], args.fixed, args.verbose)

@@ -11,8 +11,8 @@ use, so a search may miss the plans that add more.
 from __future__ import annotations
 
 import functools
-import operator
 import math
+import operator
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import chain

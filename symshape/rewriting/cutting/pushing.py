@@ -169,7 +169,7 @@ class _AxisSlicer:
         facts.constants = graph.constants
         self.parts = Parts(facts)
         self.producers = {name: node for node in graph.nodes for name in node.outputs if name}
-        self.fused = fused_nodes(graph, facts)
+        self.fused = fused_nodes(graph, facts).nodes
         self._router = Router(AxisAnalysis(model, builder, facts), self.parts)
         self._route = functools.cache(self._find_route)
         # These nodes, and the results at these places, read all of their inputs.
