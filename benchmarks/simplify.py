@@ -25,6 +25,7 @@ from symshape.rewriting import simplify_onnx
 from tests.oracles.simplified_models import (
     count_nodes,
     feeds_for,
+    recorded_inputs,
     runnable,
     score,
     with_fixed_inputs,
@@ -87,7 +88,8 @@ def speed(folder: Path, repeats: int) -> None:
     tools, ratios = (simplify_onnx, importlib.import_module("onnxsim").simplify), []
     print("| Model | symshape, ms | onnxsim, ms | Times as fast |\n|---|---|---|---|")
     for name in TYPICAL:
-        model = runnable(folder / f"{name}.onnx")
+        path = folder / f"{name}.onnx"
+        model = runnable(path, recorded_inputs(path)[0])
         turns = [[milliseconds(tool, model) for tool in tools] for _ in range(repeats)]
         ours, theirs = map(min, zip(*turns, strict=True))
         ratios.append(theirs / ours)
