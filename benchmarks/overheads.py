@@ -61,6 +61,34 @@ def update_and_read(count: int = 5000) -> tuple[Timer, Timer]:
     return timer(updates, count), timer(calls, count)
 
 
+class Idle:
+    """Takes the same arguments as a program, and does nothing."""
+
+    def __call__(self, inputs: object = None, /, **dims: object) -> None:
+        pass
+
+
+def call_and_read(inner: bool, count: int = 20_000) -> tuple[Timer, Timer]:
+    """Read an output's shape, or an `inner` tensor's. No request comes twice in a round."""
+    engine = ss.from_onnx(LLAMA)
+    program, idle = engine.compile(), Idle()
+    name = "t1185" if inner else engine.outputs[1].name
+    requests = [
+        {"batch": 1 + i % 7, "seq": 1 + i % 13, "past": i, "total": i + 1 + i % 13}
+        for i in range(count)
+    ]
+
+    def calls() -> None:
+        for dims in requests:
+            program(**dims)[name]
+
+    def idle_calls() -> None:
+        for dims in requests:
+            idle(**dims)
+
+    return timer(calls, count), timer(idle_calls, count)
+
+
 def nodes(count: int = 5000) -> tuple[Timer, Timer]:
     chain = [([f"v{i}", "w"], [f"v{i + 1}"]) for i in range(count)]
     inputs = {"v0": ["n", 8], "w": [8, 8]}
@@ -97,6 +125,8 @@ def main() -> None:
     first_use = "import symshape as ss; ss.tensor('x', 'n, 4').reshape(-1)"
     rows = {
         ("`((a + i)//7)*b + 3*a` on symbols", "JAX's symbolic dims"): arithmetic(),
+        ("A program's call, and an output's shape", "an idle `__call__`"): call_and_read(False),
+        ("The same with an inner tensor's shape", "an idle `__call__`"): call_and_read(True),
         ("`engine.update` and one read", "a program's call and one read"): update_and_read(),
         ("A node by `GraphBuilder.node`", "a node from ONNX"): nodes(),
         ("`import symshape`", "`import numpy`"): (process("-c", "import symshape"), numpy),

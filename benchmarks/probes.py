@@ -1,6 +1,7 @@
 """Single measurements for `benchmarks.speed`. Each runs in a fresh process and prints JSON."""
 
 import gc
+import gzip
 import json
 import logging
 import math
@@ -8,6 +9,7 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -42,27 +44,30 @@ def prepared(tool: str, model: onnx.ModelProto) -> Callable[[], Any]:
     return lambda: with_onnxruntime(model)
 
 
+def _legal_dims(model: Path) -> dict[str, int]:
+    """The sizes of a model's first recorded run. A model without a record gets none."""
+    record = model.with_suffix(".truth.json.gz")
+    return (
+        json.loads(gzip.decompress(record.read_bytes()))["runs"][0]["dims"]
+        if record.exists()
+        else {}
+    )
+
+
 def build(tool: str, path: str) -> dict[str, float]:
+    """For symshape this includes a first update, and reading the first output's shape."""
     prepared(tool, onnx.parser.parse_model(ONE_NODE))()
-    run = prepared(tool, load(path))
-    start = time.perf_counter()
+    run, dims = prepared(tool, model := load(path)), _legal_dims(Path(path))
+    start = time.process_time()
     try:
-        run()
+        result = run()
+        if tool == "symshape":
+            result(**dims)[model.graph.output[0].name]
     except Exception:
         if tool == "symshape":
             raise
         return {"seconds": math.inf}  # A peer that crashes is not the faster one.
-    return {"seconds": time.perf_counter() - start}
-
-
-def annotate(tool: str, path: str, output: str) -> dict[str, float]:
-    result = prepared(tool, load(path))()
-    if tool == "onnx-shape-inference":
-        import onnx_ir
-
-        result = onnx_ir.to_proto(result)
-    onnx.save(result, output)
-    return {}
+    return {"seconds": time.process_time() - start}
 
 
 def memory(path: str) -> dict[str, float]:
@@ -97,10 +102,10 @@ def heavy_model(path: str, place: str, count: str, total_bytes: str) -> dict[str
 
 
 def _each(run: Callable[[Any], Any], requests: Sequence[Any]) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     for request in requests:
         run(request)
-    return (time.perf_counter() - start) / len(requests)
+    return (time.process_time() - start) / len(requests)
 
 
 def updates(large: str, small: str) -> dict[str, float]:
@@ -108,10 +113,11 @@ def updates(large: str, small: str) -> dict[str, float]:
     import symshape
 
     model = load(large)
-    engine = symshape.from_onnx(model)
-    program, small_program = engine.compile(), symshape.from_onnx(small).compile()
+    engine, small_engine = symshape.from_onnx(model), symshape.from_onnx(small)
+    program, small_program = engine.compile(), small_engine.compile()
+    small_output = small_engine.outputs[1].name
     names = [tensor.name for tensor in engine.inputs]
-    watched = engine.outputs[1].shape[2]
+    output, watched = engine.outputs[1].name, engine.outputs[1].shape[2]
 
     def update_and_read(dims: dict[str, int]) -> int:
         engine.update(**dims)
@@ -136,8 +142,8 @@ def updates(large: str, small: str) -> dict[str, float]:
         rerun = onnx.shape_inference.infer_shapes
         rounds.append(
             {
-                "dims": _each(lambda dims: program(**dims), requests),
-                "dims, small": _each(lambda dims: small_program(**dims), requests),
+                "dims": _each(lambda dims: program(**dims)[output], requests),
+                "dims, small": _each(lambda dims: small_program(**dims)[small_output], requests),
                 "shapes": _each(program, shapes),
                 "engine": _each(update_and_read, requests),
                 "onnx": _each(lambda m, f=rerun: f(m, data_prop=True), [with_sizes(shapes[0])]),
@@ -173,6 +179,6 @@ def growth(path: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    probes = (build, annotate, memory, heavy_model, updates, growth)
+    probes = (build, memory, heavy_model, updates, growth)
     probe = {function.__name__: function for function in probes}
     print(json.dumps(probe[sys.argv[1]](*sys.argv[2:])))

@@ -7,8 +7,6 @@ import os
 import platform
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -30,21 +28,6 @@ def cold_builds(model: Path, repeats: int, tools: tuple[str, ...]) -> dict[str, 
         {tool: probe("build", tool, model)["seconds"] for tool in tools} for _ in range(repeats)
     ]
     return {tool: min(run[tool] for run in runs) for tool in tools}
-
-
-def whole_command(command: list[str], repeats: int) -> tuple[float, float]:
-    """The best wall time in seconds, and the peak memory in MB."""
-    results = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        child = subprocess.Popen([sys.executable, *command], cwd=ROOT, **quiet)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode:
-            raise RuntimeError(f"{' '.join(command)} failed")
-        results.append((time.perf_counter() - start, usage.ru_maxrss / 1000))
-    return min(results)
 
 
 def duration(seconds: float) -> str:
@@ -81,7 +64,7 @@ def report(ratios: dict[str, float], repeats: int) -> str:
         "|---|---|---|---|---|",
         versus("`from_onnx` + `compile`", large["symshape"], best, large[best]),
         versus("the same", large["symshape"], "ONNX's C++ pass", large["onnx"]),
-        versus("update by dims", updates["dims"], rerun, updates["onnx"]),
+        versus("update by dims, and one shape", updates["dims"], rerun, updates["onnx"]),
         versus("update by all input shapes", updates["shapes"], rerun, updates["onnx"]),
         versus("`engine.update`, then one symbol", updates["engine"], rerun, updates["onnx"]),
         "",
@@ -95,18 +78,7 @@ def report(ratios: dict[str, float], repeats: int) -> str:
         "",
         f"On the example decoder, a million updates leave {growth['updates']} more blocks "
         f"allocated, and a thousand dropped engines {growth['engines']}.",
-        "",
-        "| Whole command, writing the annotated `llama-80l-ts` | Wall time | Peak memory |",
-        "|---|---|---|",
     ]
-    with tempfile.TemporaryDirectory() as folder:
-        output = f"{folder}/out.onnx"
-        commands = {"`symshape infer -o`": ["-m", "symshape", "infer", str(LARGE), "-o", output]}
-        for tool in (*PEERS, "onnx"):
-            commands[tool] = ["-m", "benchmarks.probes", "annotate", tool, str(LARGE), output]
-        for title, command in commands.items():
-            seconds, megabytes = whole_command(command, repeats)
-            lines.append(f"| {title} | {duration(seconds)} | {megabytes:.0f} MB |")
     machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
     return "\n".join([*lines, "", f"Measured on {machine}."])
 
