@@ -6,6 +6,7 @@ This module imports almost nothing, so that `--help` is quick.
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import importlib
 import io
@@ -52,8 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit status."""
     if arguments is None:
         # The process is ours, and most of its objects live to its end. Looking for garbage among
-        # them as often as Python does by default would take a fifth of a command's time.
+        # them as often as Python does, and again at exit, would take a quarter of a command's time.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     words = sys.argv[1:] if arguments is None else arguments
     return run_command(lambda: _parser(words).parse_args(words or ["--help"]))
 
