@@ -42,6 +42,7 @@ from symshape.symbols import (
 _MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs
 _SHOWN_TENSORS = 12  # in a repr
 _MAX_PARAMETERS = 12  # Python finds each keyword by a linear search, so more are no gain.
+_MISSES_TO_ADAPT = 100  # They cost about as much as generating a `__call__` again.
 
 
 @define
@@ -53,10 +54,17 @@ class _Provenance:
     request: Binding | tuple[str, ...]  # on the fast path, only its names
     solution: Solution | None = None
     # A generated `__call__` computes only a *head* of this length: the function's arguments, then
-    # the outputs' shapes. The function's results are appended to it when they are first needed.
+    # the shapes that callers usually read. The function's results are appended when first needed.
     head_length: int = 0
     # On the fast path, the index in the results of each shape that has been looked up so far.
     positions: dict[str, int] = field(factory=dict)
+    misses: int = 0  # how many requests have read a shape that the head lacks
+
+    def note_miss(self) -> None:
+        """A head starts with the outputs. It gains the shapes that callers keep reading."""
+        self.misses += 1
+        if self.misses == _MISSES_TO_ADAPT and isinstance(self.request, tuple):
+            self.program._generate_call(self.function, self.request, [*self.positions])
 
 
 _Route: TypeAlias = tuple[Callable[[Iterable[object]], Results | None], _Provenance]
@@ -111,6 +119,7 @@ class Shapes(Mapping[str, ConcreteShape]):
         try:
             return self._results[position]
         except IndexError:
+            self._provenance.note_miss()
             return self._completed()[position]
 
     def _look_up(self, name: str) -> object:
@@ -216,24 +225,26 @@ class Program:
         self._by_dims, self._by_shapes = BoundedCache(_MAX_SHORTCUTS), BoundedCache(_MAX_SHORTCUTS)
         # Generate the usual code now, so that the first request is as fast as the rest.
         names = tuple(self._dim_names())
-        gains = 0 < len(names) <= _MAX_PARAMETERS and not self._symbols  # No head has symbols.
-        if gains and (found := function_of_dims(self._root, names)):
+        self._call: Callable[..., Shapes] = self._general_call
+        # Whoever compiles a symbol reads it, and a head holds no symbols.
+        is_worthwhile = 0 < len(names) <= _MAX_PARAMETERS and not self._symbols
+        if is_worthwhile and (found := function_of_dims(self._root, names)):
             function, order = found
-            self._call = self._generated_call(function, tuple([names[index] for index in order]))
+            ordered = tuple([names[index] for index in order])
+            self._generate_call(function, ordered, self._root.graph.output_names())
         else:
-            self._call = self._general_call
             self._by_dims.get(names, self._dims_shortcut)
 
-    def _generated_call(
-        self, function: CompiledFunction, names: tuple[str, ...]
-    ) -> Callable[..., Shapes]:
-        """A replacement for `__call__` that has these dims as parameters of its own.
+    def _generate_call(
+        self, function: CompiledFunction, names: tuple[str, ...], tensors: Iterable[str]
+    ) -> None:
+        """Replace `__call__` by a function that has the dims in `names` as its own parameters.
 
         Collecting keywords in a dict takes as long as checking them. The function runs every check,
-        but builds only the outputs' shapes, since most callers read no others.
+        but builds only the shapes of these tensors.
         """
         root, schedule = self._root, function.schedule
-        types = {name: root.values.get(name) for name in root.graph.output_names()}
+        types = {name: root.values.get(name) for name in tensors}
         slots = {name: root.slots[t] for name, t in types.items() if isinstance(t, TensorType)}
         places = {slot: i for i, slot in enumerate(dict.fromkeys(slots.values()), len(names))}
         shapes = [schedule.reduced(root.formulas[slot]) for slot in places]
@@ -242,7 +253,7 @@ class Program:
         provenance = _Provenance(self, function, names, None, len(head), positions)
         namespace = {"Shapes": Shapes, "provenance": provenance, "answer": self._answer}
         conditions = function.conditions(only_ordinary=True)
-        return of_keywords(names, schedule, conditions, head, namespace)
+        self._call = of_keywords(names, schedule, conditions, head, namespace)
 
     @classmethod
     def _of(cls, graph: Graph, symbols: Mapping[Ref, str]) -> Program:

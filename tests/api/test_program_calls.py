@@ -77,6 +77,16 @@ def test_results_keep_their_own_sizes_whenever_they_are_read():
     assert pickle.loads(pickle.dumps(program(n=1, m=2)))["wide"] == (2, 2)
 
 
+def test_shapes_that_are_read_often_join_the_outputs():
+    program = chain("n", "m")
+    first_call, early = program._call, program(n=1, m=1)
+    for n in range(300):
+        shapes = program(n=n, m=3)
+        assert (shapes["wide"], shapes["y"]) == ((2 * n, 3), (3 * n,))
+    assert program._call is not first_call and shapes._provenance.misses == 0
+    assert (early["wide"], shapes["x"], shapes.dims) == ((2, 1), (299, 3), {"n": 299, "m": 3})
+
+
 def test_a_float_that_overflows_in_an_inner_tensor_refuses_the_call():
     engine = ss.SymbolEngine()
     engine.tensor("inner", [math.floor(engine.dim("n") * 1.5)])

@@ -78,30 +78,30 @@ def declare_inputs(
     weights: Collection[str] = (),
 ) -> None:
     """Declare the inputs, except for `weights`. `overrides` replaces the shapes of some."""
-    protos: dict[str, protos.TypeProto] = {}
+    given: dict[str, protos.TypeProto] = {}
     for value in inputs:
         name = value.name
-        if name in protos or not name or (name in builder.values and name not in weights):
+        if name in given or not name or (name in builder.values and name not in weights):
             raise ShapeError(f"the name of the input {name!r} is empty or already taken")
         if name not in weights:
-            protos[name] = value.type
+            given[name] = value.type
     for name, shape in overrides.items():
-        if name not in protos:
-            raise ShapeError(f"the model has no input named {name!r}{suggestions(name, protos)}")
-        builder.input(name, shape, DeclaredTensor.of(protos[name]).dtype)
+        if name not in given:
+            raise ShapeError(f"the model has no input named {name!r}{suggestions(name, given)}")
+        builder.input(name, shape, DeclaredTensor.of(given[name]).dtype)
 
     types: dict[str, DeclaredTensor] = {}
     # A decoder has many cache inputs of one type, which is parsed once.
     distinct: dict[bytes, DeclaredTensor] = {}
-    for name, proto in protos.items():
+    for name, proto in given.items():
         if name not in overrides:
             if (key := proto.SerializeToString()) not in distinct:
                 distinct[key] = _declared(proto)
             types[name] = distinct[key]
     reader = _InputReader(builder, types.values())
     for name, declared in types.items():
-        builder.typed_input(name, reader.read(name, protos[name], declared))
-    builder.order_inputs([*protos])
+        builder.typed_input(name, reader.read(name, given[name], declared))
+    builder.order_inputs([*given])
     for formula in reader.formulas.values():
         if not builder.facts.holds(formula >= 0):
             builder.assume(formula >= 0)

@@ -107,7 +107,9 @@ def _read(path: Path, weights: Weights) -> protos.ModelProto:
     data, form = b"", _format(path)
     try:
         if form == "protobuf":
-            return protos.ModelProto.FromString(data := weights.read_outline(path))
+            model = protos.ModelProto()
+            model.ParseFromString(data := weights.read_outline(path))
+            return model
         return _from_text(data := path.read_bytes(), form)
     except OSError:
         raise

@@ -34,7 +34,7 @@ _EXTERNAL, _BFLOAT16 = protos.TensorProto.EXTERNAL, protos.TensorProto.BFLOAT16
 _PLAIN_TYPES = protos.AttributeProto.INT, protos.AttributeProto.INTS, protos.AttributeProto.FLOAT
 _ALL = slice(None)
 # For the common element types: the field that lists a tensor's elements, and its own dtype.
-_LIST_FIELDS = {
+_LIST_FIELDS: Mapping[int, tuple[str, str]] = {
     protos.TensorProto.FLOAT: ("float_data", "float32"),
     protos.TensorProto.DOUBLE: ("double_data", "float64"),
     protos.TensorProto.INT64: ("int64_data", "int64"),
