@@ -221,8 +221,8 @@ class Weights:
 
     def serialised(self, outline: protos.ModelProto) -> Iterator[bytes]:
         """The bytes that the filled model would have, in chunks."""
-        whole, key = outline.SerializeToString(), self._key.encode()
-        file = io.BytesIO(whole)
+        whole: bytes = outline.SerializeToString()
+        file, key = io.BytesIO(whole), self._key.encode()
 
         def has_reference(field: wire.Field) -> bool:
             return whole.find(key, field.body, field.end) >= 0

@@ -68,6 +68,17 @@ def test_inferring_and_annotating_read_no_weight_whole(heavy, path):
     assert onnx.load(path.with_name("out.onnx")) == wanted == ss.annotate_onnx(path)
 
 
+def test_many_small_weights_stay_on_disk_too(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (float[n,2000] x) => (float[n,2000] y) { y = Add(x, w999) }""")
+    rows = np.random.default_rng(0).random((1000, 2000), "f4")
+    model.graph.initializer.extend(numpy_helper.from_array(r, f"w{i}") for i, r in enumerate(rows))
+    onnx.save(model, path := tmp_path / "model.onnx")
+    source = storage.load(path)
+    assert source.model.ByteSize() < path.stat().st_size / 5
+    assert b"".join(source.weights.serialised(source.model)) == path.read_bytes()
+
+
 def test_a_model_can_be_annotated_in_place(heavy, path):
     write_annotated(path, ss.from_onnx(path), path)
     assert onnx.load(path) == ss.annotate_onnx(heavy)
