@@ -22,8 +22,10 @@ DeclaredDims: TypeAlias = Mapping[str, tuple[int | str | None, ...]]  # by the t
 
 @runtime_checkable
 class AnnotatedFile(Protocol):
-    """What an engine keeps of the shapes that its file declares."""
+    """What an engine keeps of the shapes that its file declares, and of where its weights lie."""
 
+    @property
+    def external_weights(self) -> tuple[str, ...]: ...
     def declared_dims(self) -> DeclaredDims: ...
 
 

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from symshape.cli import main
-from tests.oracles.dependence import causal, decoder, vocoder
+from tests.oracles.dependence import causal, decoder, parse, vocoder
 
 
 @pytest.fixture
@@ -24,6 +24,13 @@ def test_a_window_shows_its_stride_and_its_context(regions):
     batch, frames = json.loads(regions(vocoder(), "--json"))["regions"]
     assert batch["kind"] == "item by item"
     assert [frames[key] for key in ("stride", "positions", "left", "right")] == [1, 4, 5, 5]
+
+
+def test_a_context_that_depends_on_another_dim_is_not_given_as_a_number(regions):
+    model = parse("g (float[m] past, float[n] x) => (float[k] y) { y = Concat<axis=0>(past, x) }")
+    assert "context ? left and 0 right; ? depends on other dims" in regions(model)
+    _, along_n = json.loads(regions(model, "--json"))["regions"]
+    assert [along_n[key] for key in ("stride", "left", "right")] == [1, None, 0]
 
 
 def test_a_mixed_dim_names_the_node_and_the_places_to_cut(regions):

@@ -245,7 +245,8 @@ class MemoryPlan:
 
     def _new_session(self, sizing: Sizing) -> SessionModel:
         declared = ChainMap(*(dict(file.declared_dims()) for file in self._annotations))
-        return SessionModel(sizing.specialization, sizing.known, declared)
+        external = {name for file in self._annotations for name in file.external_weights}
+        return SessionModel(sizing.specialization, sizing.known, declared, external)
 
     def _planner_for(self, given: Mapping[str, object]) -> tuple[Planner, list[int | float]]:
         specialization, known = solve(self._dispatcher, given)

@@ -128,12 +128,12 @@ class Growth:
         return None if rate and rate > 0 else _UNRELATED_SIZE
 
 
-def sample_point(flow: Dataflow) -> dict[Variable, int | float]:
-    """An ordinary value for each variable."""
+def sample_point(flow: Dataflow, size: int = _SAMPLE_SIZE) -> dict[Variable, int | float]:
+    """A value for each variable, as near to `size` as its bounds allow."""
     point: dict[Variable, int | float] = {}
     for variable in flow.graph.variables.values():
         low, high = flow.facts.bounds(variable) if isinstance(variable, Var) else (1, 1)
-        point[variable] = int(min(max(low, _SAMPLE_SIZE), high))
+        point[variable] = int(min(max(low, size), high))
     return point
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import starmap
+from contextlib import suppress
+from itertools import product, starmap
 from operator import methodcaller
 from typing import NamedTuple, Protocol, Self, SupportsIndex, TypeAlias, TypeVar, cast
 
@@ -36,6 +37,8 @@ from symshape.pickling import stored_as, unpicklable
 Slices: TypeAlias = dict[str, tuple[slice, ...]]
 Feed = TypeVar("Feed")
 Result = TypeVar("Result")
+
+_OTHER_SIZES = (1, 7, 30011)
 
 
 class _Array(Protocol):
@@ -70,12 +73,16 @@ class Piece(NamedTuple):
 class Window(NamedTuple):
     """How the outputs depend on the inputs along one dim, away from its ends.
 
-    The outputs that belong to `stride` positions read `left` more before and `right` more after.
+    The outputs that belong to `stride` positions read `left` more before and `right` more after,
+    if the length is a multiple of the stride. A number that depends on other dims is None.
     """
 
-    stride: int
-    left: int
-    right: int
+    stride: int | None
+    left: int | None
+    right: int | None
+
+    def texts(self) -> list[str]:
+        return ["?" if number is None else str(number) for number in self]
 
 
 class LocalDim(NamedTuple):
@@ -90,8 +97,15 @@ class LocalDim(NamedTuple):
         return Tiling(self.locality, inputs, outputs, point)
 
     def window(self) -> Window:
-        tiling = self.tiling({**sample_point(self.locality.flow), self.locality.dim: FAR})
-        return Window(tiling.alignment, *tiling.context())
+        """Its numbers are compared at small and large values of each dim that a span mentions."""
+        flow = self.locality.flow
+        usual = {**sample_point(flow), self.locality.dim: FAR}
+        tilings = [self.tiling(usual)]
+        for variable, size in product(tilings[0].parameters, _OTHER_SIZES):
+            with suppress(ShapeError):  # The model is not local at that size.
+                tilings.append(self.tiling({**usual, variable: sample_point(flow, size)[variable]}))
+        columns = zip(*((tiling.alignment, *tiling.context()) for tiling in tilings), strict=True)
+        return Window(*(found[0] if len({*found}) == 1 else None for found in columns))
 
 
 def plan_pieces(
@@ -156,7 +170,8 @@ class PiecePlan:
         parts = (
             f"{name}={self._budget or self._sizes[name]} "
             f"(stride {stride}, context {left} + {right})"
-            for name, (stride, left, right) in self.windows.items()
+            for name, window in self.windows.items()
+            for stride, left, right in [window.texts()]
         )
         return f"<PiecePlan: {', '.join(parts)}>"
 

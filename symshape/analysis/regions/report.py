@@ -80,6 +80,8 @@ def _dependence(locality: Locality, output: str, final: str, steps: Sequence[Ste
         window = LocalDim(locality, inputs, {output: state}).window()
     except ShapeError:  # An input's size does not follow the dim.
         return Dependence(*names, "everything")
+    if window.stride is None:
+        return Dependence(*names, "window", state.axis, window)
     near, far = (substitute(state.stage.size, {locality.dim: FAR + n}) for n in (0, window.stride))
     positions = locality.flow.facts.simplify(far - near)
     kind: Literal["item by item", "window"] = "item by item" if window == (1, 0, 0) else "window"

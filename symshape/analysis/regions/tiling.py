@@ -155,6 +155,11 @@ class Tiling:
                     return False
         return True
 
+    @property
+    def parameters(self) -> set[Variable]:
+        """The variables other than the dim on which the spans depend."""
+        return {v for number in self._offsets for v in number.variables} - {self._locality.dim}
+
     def context(self) -> tuple[int, int]:
         """How many positions of the dim are read before and after one stride in the middle."""
         first = self.length // 2 // self.alignment * self.alignment

@@ -219,7 +219,10 @@ def _open_dim(engine: SymbolEngine, sizes: Mapping[str, int], budget: str | None
     if len(names) != 1 and budget is not None:
         parse_bytes(budget)  # An amount that cannot be read is the first thing to report.
     if not names:
-        raise ShapeError("no dim is left to vary" if sizes else "this model has no dim to vary")
+        advice = "; leave one out of --set, or drop --budget and --plot to see these sizes' memory"
+        raise ShapeError(
+            f"no dim is left to vary{advice}" if sizes else "this model has no dim to vary"
+        )
     if len(names) > 1:
         raise ShapeError(f"say with --dim which dim varies: {', '.join(names)}")
     return names[0]

@@ -80,12 +80,15 @@ def _show(found: Sequence[Dependence]) -> None:
 def _summary(dependence: Dependence) -> str:
     if dependence.window is None:
         return "nothing" if dependence.kind == "independent" else "everything"
-    stride, left, right = dependence.window
-    growth = f"{stride} in, {text(dependence.positions)} out"
+    window, positions = dependence.window, dependence.positions
+    stride, left, right = window.texts()
+    growth = f"{stride} in, {'?' if positions is None else text(positions)} out"
     if dependence.kind == "item by item":
-        return "item by item" + ("" if dependence.positions == 1 else f" ({growth})")
-    causal = ", causal" if left and not right else ""
-    return f"a window: stride {stride} ({growth}), context {left} left and {right} right{causal}"
+        return "item by item" + ("" if positions == 1 else f" ({growth})")
+    remark = ", causal" if window.left and window.right == 0 else ""
+    if None in window:
+        remark += "; ? depends on other dims"
+    return f"a window: stride {stride} ({growth}), context {left} left and {right} right{remark}"
 
 
 def _explanation(dependence: Dependence) -> list[str]:
@@ -110,7 +113,7 @@ def _as_json(dependence: Dependence) -> Json:
     output, dim, kind, axis, window, positions, obstacles, cuts = dependence
     entry: dict[str, Json] = {"output": output, "dim": dim, "kind": kind}
     if window is not None:
-        gained = positions if isinstance(positions, int) else text(positions)
+        gained = positions if isinstance(positions, int | None) else text(positions)
         entry |= {"axis": axis, **window._asdict(), "positions": gained}
     if kind == "everything":
         entry["obstacles"] = [

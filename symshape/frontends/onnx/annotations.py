@@ -98,15 +98,18 @@ class Annotations:
 class AnnotationAudit:
     """Finds the annotations that disagree with inference.
 
-    It holds a serialised copy of them, because the caller may change the model later.
+    It holds a serialised copy of them, because the caller may change the model later. It also
+    keeps the names of the `external_weights`, which lie in files of their own.
     """
 
     annotations: bytes
+    external_weights: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, graph: protos.GraphProto) -> AnnotationAudit:
         kept = protos.GraphProto(output=graph.output, value_info=graph.value_info)
-        return cls(kept.SerializeToString())
+        external = (t.name for t in graph.initializer if t.data_location == t.EXTERNAL)
+        return cls(kept.SerializeToString(), tuple(external))
 
     def declared_dims(self) -> dict[str, tuple[int | str | None, ...]]:
         """Each annotated tensor's dims, as numbers and names."""

@@ -9,7 +9,7 @@ import transformers
 from torch import nn
 
 import symshape as ss
-from tests.oracles.eager_memory import allocated_bytes, convnet, eager_bytes, encoder, llama
+from tests.oracles.eager_memory import allocated_bytes, convnet, eager_bytes, encoder, llama, step_of
 
 WEIGHT = nn.Parameter(torch.ones(32, 32))
 
@@ -119,6 +119,33 @@ def test_the_largest_size_fits_in_eager_torch(make, shape):
     with torch.no_grad():
         taken = [allocated_bytes(net[0], torch.ones(b, *shape)) for b in (size, size * 3 // 2 + 1)]
     assert taken[0] <= budget - weights < taken[1]
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv1d(8, 8, 31), (8, 500)),
+        (nn.Conv2d(8, 8, 3, dilation=2), (8, 40, 40)),
+        (nn.Conv2d(64, 64, 1, 2), (64, 40, 40)),
+        (nn.Conv2d(12, 12, 3, groups=4), (12, 40, 40)),
+        (nn.Conv2d(8, 8, 3).bfloat16(), (8, 40, 40)),
+        (nn.Conv3d(8, 8, 3), (8, 6, 16, 16)),
+        (nn.ConvTranspose2d(16, 16, 3, 2), (16, 30, 30)),
+        (nn.GroupNorm(4, 16), (16, 40, 40)),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("grad", [False, True])
+def test_the_plan_covers_what_a_kernel_takes_for_itself(layer, shape, grad):
+    function, dtype = step_of(layer) if grad else layer, layer.weight.dtype
+    spelled = f"{str(dtype).removeprefix('torch.')}[b, {str(shape)[1:-1]}]"
+    plan = ss.plan_memory(ss.trace(function, spelled, grad=grad).engine)
+    for batch in (1, 2, 5):
+        layer.zero_grad()
+        with torch.set_grad_enabled(grad):
+            taken = allocated_bytes(function, torch.ones(batch, *shape, dtype=dtype))
+        usage = plan.usage(b=batch)
+        assert taken <= usage.total - usage.parts["weights"]
 
 
 def test_a_stored_engine_keeps_its_lifetimes():

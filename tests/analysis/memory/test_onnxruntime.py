@@ -89,6 +89,7 @@ def with_weights(inputs, operator, shape, count):
     [
         ("float[n,3000] x0", "MatMul", (3000, 3000), 1),
         ("float[n,256] x0", "MatMul", (256, 256), 100),
+        ("float[n,700] x0", "MatMul", (700, 700), 24),
         ("float[n,768,1,1] x0", "Conv", (768, 768, 1, 1), 12),
     ],
 )
@@ -97,6 +98,16 @@ def test_loading_counts_the_copies_of_weights(layers, tmp_path):
     engine = ss.from_onnx(path)
     total = ss.plan_memory(engine).usage(n=1).total
     assert 0.55 * total < session_bytes(path, engine, {"n": 1}) <= total
+
+
+@measures
+@pytest.mark.parametrize(("width", "count"), [(256, 150), (700, 24)])
+def test_weights_in_a_file_of_their_own_leave_no_copies(width, count, tmp_path):
+    proto = with_weights(f"float[n,{width}] x0", "MatMul", (width, width), count)
+    onnx.save(proto, path := tmp_path / "model.onnx", save_as_external_data=True, location="data")
+    engine = ss.from_onnx(path)
+    total = ss.plan_memory(engine).usage(n=1).total
+    assert 0.7 * total < session_bytes(path, engine, {"n": 1}) <= total
 
 
 @measures

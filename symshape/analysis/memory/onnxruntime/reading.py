@@ -42,13 +42,15 @@ class KernelReader:
         self._point: Values = values_of(point)
         self._prototypes: dict[tuple[Value, UpperBounds], Tensor] = {}
         self.unknown: dict[str, str] = {}
+        self.constants: dict[str, Tensor] = {}  # those of the main graph
 
     def graph(self, annotations: DeclaredDims) -> KernelGraph:
         source, main = self._specialization, self._specialization.graph
         graph = KernelGraph([], [], [])
         tensors = self._tensors(source.values, "", self._bounds, runs=True)
-        for name in main.constants:
-            tensors[name].is_constant = True
+        self.constants = {name: tensors[name] for name in main.constants}
+        for constant in self.constants.values():
+            constant.is_constant = True
         for name in annotations.keys() & tensors.keys():
             tensors[name].declared = annotations[name]
         self._add(

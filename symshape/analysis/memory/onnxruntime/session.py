@@ -52,9 +52,13 @@ class SessionModel:
     """Estimates the memory of a session, for requests that give the `known` variables."""
 
     def __init__(
-        self, specialization: Specialization, known: Collection[Variable], annotations: DeclaredDims
+        self,
+        specialization: Specialization,
+        known: Collection[Variable],
+        annotations: DeclaredDims,
+        external_weights: Collection[str],
     ) -> None:
-        self._annotations = annotations
+        self._annotations, self._external = annotations, external_weights
         self._specialization, self._bounds = specialization, UpperBounds(specialization, known)
         graph = specialization.graph
         self._file = ModelFile(graph.nodes, [*graph.constants.values(), *graph.defaults.values()])
@@ -69,7 +73,8 @@ class SessionModel:
         graph = reader.graph(self._annotations)
         read = {tensor for kernel in graph.distinct_kernels() for tensor in kernel.inputs}
         made = optimise(graph, machine.block)
-        weights = weight_memory(self._file, graph, made, {x for x in read if x.is_constant})
+        mapped = {x for name, x in reader.constants.items() if name in self._external}
+        weights = weight_memory(self._file, graph, made, {x for x in read if x.is_constant}, mapped)
 
         # It is not certain how much onnxruntime knows of the shapes, so the worst guess counts.
         labels = [{}, *(ShapeLabels(graph, simplifies).of for simplifies in (False, True))]

@@ -67,18 +67,20 @@ class WeightMemory(NamedTuple):
 
 
 def weight_memory(
-    file: ModelFile, graph: KernelGraph, made: Sequence[Tensor], read: set[Tensor]
+    file: ModelFile,
+    graph: KernelGraph,
+    made: Sequence[Tensor],
+    read: set[Tensor],
+    mapped: set[Tensor],
 ) -> WeightMemory:
     """What the weights take in a session whose optimised graph is `graph`.
 
     `read` are the constants that kernels read before optimising, and `made` those that it computed.
+    The `mapped` ones lie in files of their own. Unless they are rewritten, they leave no holes.
     """
     weights = [*file.initializers, *file.attributes]
     stored = sum(weights)
     is_external = stored > _MAX_MESSAGE
-    parsed = stored + sum(n for n in weights if n < _MAPPED_WHILE_PARSING) + sum(file.attributes)
-    temporaries = min(sum(_left_behind(tensor.nbytes) for tensor in made), stored)
-    rewritten = parsed + sum(tensor.nbytes for tensor in made) + temporaries
 
     # For each constant, its packed bytes by operator, or 0. Kernels of one operator share a copy.
     readers: dict[Tensor, dict[str, int]] = defaultdict(dict)
@@ -89,15 +91,20 @@ def weight_memory(
                 nbytes = _packed_bytes(kernel, index)
                 duplicates += [nbytes] if kernel.name in readers[tensor] else []
                 readers[tensor][kernel.name if nbytes else ""] = nbytes
+
+    holes = _parsing_holes(weights) - _parsing_holes(x.nbytes for x in mapped & readers.keys())
+    parsed = stored + holes + sum(file.attributes)
+    temporaries = min(sum(_left_behind(tensor.nbytes) for tensor in made), stored)
+    rewritten = parsed + sum(tensor.nbytes for tensor in made) + temporaries
     unused = {*read, *made}.difference(readers, graph.outputs)
     resident = rewritten - sum(_returned(tensor.nbytes) for tensor in unused)
     resident -= sum(map(_returned, file.attributes))
     resident += sum(nlargest(_PINNED_HOLES, (n - _returned(n) for n in duplicates)))
     for tensor, packed in readers.items():
         resident += sum(packed.values())
-        if all(packed.values()):
-            # The original is freed, or unmapped if it lies in a file of its own.
-            resident -= tensor.nbytes - (0 if is_external else _left_behind(tensor.nbytes))
+        if all(packed.values()):  # The original is freed, or unmapped.
+            is_mapped = is_external or tensor in mapped
+            resident -= tensor.nbytes - (0 if is_mapped else _left_behind(tensor.nbytes))
 
     loading_peak = max(
         parsed + max(weights, default=0),
@@ -105,6 +112,11 @@ def weight_memory(
         resident + max((max(packed.values()) for packed in readers.values()), default=0),
     )
     return WeightMemory(stored, max(resident - stored, 0), loading_peak)
+
+
+def _parsing_holes(sizes: Iterable[int]) -> int:
+    """What stays resident of the parsed file, once weights of these sizes are copied out of it."""
+    return sum(nbytes for nbytes in sizes if nbytes < _MAPPED_WHILE_PARSING)
 
 
 def _returned(nbytes: int) -> int:
@@ -115,11 +127,11 @@ def _returned(nbytes: int) -> int:
 def _left_behind(nbytes: int) -> int:
     """How much of a freed block stays resident and unused while similar blocks are allocated.
 
-    An aligned block fits a hole of its own size only once a neighbour is free too. In a random
-    order that leaves up to two thirds of the holes empty, so three quarters are counted.
+    An aligned block fits a hole of its own size only once a neighbour is free too, and a packed
+    matrix may be larger than its original. So all of the holes can stay empty.
     """
     is_counted = nbytes < _MAPPED_WHILE_PARSING  # Parsing has left a hole for each of these.
-    return 0 if is_counted else (nbytes - _returned(nbytes)) * 3 // 4
+    return 0 if is_counted else nbytes - _returned(nbytes)
 
 
 def _packed_bytes(kernel: Kernel, index: int) -> int:
