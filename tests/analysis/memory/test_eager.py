@@ -9,7 +9,14 @@ import transformers
 from torch import nn
 
 import symshape as ss
-from tests.oracles.eager_memory import allocated_bytes, convnet, eager_bytes, encoder, llama, step_of
+from tests.oracles.eager_memory import (
+    allocated_bytes,
+    convnet,
+    eager_bytes,
+    encoder,
+    llama,
+    step_of,
+)
 
 WEIGHT = nn.Parameter(torch.ones(32, 32))
 
