@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -107,6 +107,7 @@ class OnnxOp(Op):
             bound, function = len(function.args), function.func
         signature = signature_of(function)
         names = signature.positional[bound:] + signature.keyword_only
+        omitted = frozenset(names).difference(self.attrs)
         for name, value in self.attrs.items():
             if name in names:
                 annotation = str(signature.annotations.get(name)).removesuffix(" | None")
@@ -116,9 +117,7 @@ class OnnxOp(Op):
                     self._check_attributes(
                         wrong_type(name, kind, value) if rule.is_built_in else None
                     )
-            elif not name or (
-                isinstance(value, int | tuple) and _resembles(name, {*names} - self.attrs.keys())
-            ):
+            elif not name or (isinstance(value, int | tuple) and _resembles(name, omitted)):
                 self._check_attributes()
         given: dict[str, Attribute] = {**self.attrs, "outputs": self.outputs, "opset": self.opset}
         if "caution" in names and rule.is_built_in:
@@ -201,7 +200,8 @@ class FunctionOp(Op):
         return [TensorType(None, None) for _ in self.body.outputs]
 
 
-def _resembles(name: str, others: Iterable[str]) -> bool:
+@lru_cache(maxsize=256)  # Each Conv of a model asks the same questions.
+def _resembles(name: str, others: frozenset[str]) -> bool:
     """Whether an attribute looks like a misspelling of one of these parameters."""
     near = [other for other in others if _max_similarity(name, other) >= _MIN_SIMILARITY]
     return bool(near and difflib.get_close_matches(name, near, cutoff=_MIN_SIMILARITY))
