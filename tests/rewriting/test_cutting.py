@@ -198,6 +198,7 @@ def test_any_name_can_be_cut_at(name):
         ({"keep": "y[:, -1:"}, "does not end in a bracket"),
         ({"keep": "y[]"}, "only integers, slices"),
         ({"keep": "y[__import__('os')]"}, "only integers, slices"),
+        ({"keep": "y[:, [0, 1]]"}, "only integers, slices"),
         ({"keep": "y[1.5]"}, "only integers, slices"),
         ({"keep": "y[::0]"}, "step of zero"),
         ({"keep": "y[..., 0, ...]"}, "more than one ellipsis"),

@@ -330,8 +330,8 @@ class PiecePlan:
         if isinstance(like, Mapping):
             names = self._outputs if all(name in like for name in self._outputs) else like
             return cast(Result, dict(zip(names, parts, strict=True)))
-        if isinstance(like, tuple) and len(getattr(like, "_fields", ())) == len(parts):
-            return cast(Result, type(like)(*parts))
+        if len(getattr(like, "_fields", ())) == len(parts):  # a named tuple
+            return type(like)(*parts)
         if isinstance(like, list | tuple):
             return cast(Result, tuple(parts) if isinstance(like, tuple) else list(parts))
         return cast(Result, parts[0])

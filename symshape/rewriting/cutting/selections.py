@@ -18,7 +18,7 @@ Index: TypeAlias = tuple[int | slice | EllipsisType, ...]
 
 _NUMBER = r"\s*([-+]?[0-9]{1,18})?\s*"  # Any such number fits into int64.
 _ITEM = re.compile(f"{_NUMBER}(?:(:){_NUMBER}(?::{_NUMBER})?)?")
-_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?!(?:[^\[\]]|\[[^\[\]]*\])*\])")
 
 
 @frozen
