@@ -101,6 +101,24 @@ class Branching(nn.Module):
         return self.conv(x).unflatten(2, (-1, 4)).mean(-1)
 
 
+class GraphNetwork(nn.Module):
+    """Two rounds in which each node averages the messages on its incoming edges."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages = nn.ModuleList(nn.Linear(16, 8) for _ in range(2))
+        self.updates = nn.ModuleList(nn.Linear(16, 8) for _ in range(2))
+
+    def forward(self, x, edges):
+        source, target = edges
+        degree = x.new_zeros(x.shape[0]).index_add(0, target, x.new_ones(target.shape))
+        for message, update in zip(self.messages, self.updates, strict=True):
+            sent = message(torch.cat([x[source], x[target]], -1)).relu()
+            mean = torch.zeros_like(x).index_add(0, target, sent) / degree.clamp(min=1)[:, None]
+            x = update(torch.cat([x, mean], -1)).relu()
+        return x.mean(0)
+
+
 def over(names: str, *rows: tuple[int, ...]) -> list[dict[str, int]]:
     return [dict(zip(names.split(), row, strict=True)) for row in rows]
 
@@ -165,10 +183,17 @@ ZOO = {
 
 # Chosen after the tracer was written, so that their first score says how well it generalises.
 MORE = {
-    "bart": Entry(hf("bart", **SEQ2SEQ, vocab_size=96), MASKED | TARGET, PAIRS),
+    "bart": Entry(hf("bart", **SEQ2SEQ, vocab_size=96, use_cache=False), MASKED | TARGET, PAIRS),
     "falcon": Entry(
         hf("falcon", LM, vocab_size=96, hidden_size=32, num_hidden_layers=2, num_attention_heads=4,
-           alibi=True), MASKED, SEQS),
+           alibi=True, use_cache=False), MASKED, SEQS),
+    "clip": Entry(
+        hf("clip", text_config=TEXT, vision_config={**TEXT, "image_size": 32, "patch_size": 8}),
+        IDS | {"pixel_values": "float32[images, 3, 32, 32]"},
+        over("batch seq images", (2, 7, 3), (3, 12, 5), (1, 21, 2), (4, 1, 1))),
+    "graph-network": Entry(
+        GraphNetwork, {"x": "float32[nodes, 8]", "edges": "int64[2, links]"},
+        over("nodes links", (5, 9), (12, 30), (2, 1), (7, 0))),
     "xlnet": Entry(
         hf("xlnet", vocab_size=96, d_model=32, n_layer=2, n_head=4, d_inner=32), MASKED, SEQS),
     "funnel": Entry(

@@ -69,7 +69,7 @@ def _require_cpu(call: Call) -> None:
     cross_entropy_loss nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward
     nll_loss2d_backward im2col col2im grid_sampler grid_sampler_2d grid_sampler_3d cdist pdist
     _cdist_forward _pdist_forward affine_grid_generator instance_norm bernoulli
-    repeat_interleave tensordot inner take_along_dim det linalg_det logdet slogdet linalg_slogdet
+    repeat_interleave tensordot take_along_dim det linalg_det logdet slogdet linalg_slogdet
     linalg_eigvalsh linalg_eigvals linalg_svdvals linalg_matrix_norm linalg_matrix_rank
     reflection_pad1d replication_pad1d mkldnn_rnn_layer mkldnn_rnn_layer_backward
     _native_multi_head_attention _reshape_copy
@@ -138,7 +138,7 @@ def column_major(call: Call, *, upper: bool = False) -> Layout:
     clone _to_copy prims::convert_element_type empty_like zeros_like ones_like full_like rand_like
     randn_like randint_like fill zero copy flip fliplr flipud index_put _unsafe_index_put index_fill
     uniform normal_functional exponential geometric cauchy log_normal random hardtanh relu6
-    nan_to_num frexp isreal chalf sort argsort msort
+    nan_to_num frexp isreal chalf sort argsort msort prelu _prelu_kernel
 """)  # fmt: skip
 def like_input(call: Call, x: Layout, *, memory_format: str | None = None) -> list[Layout]:
     if memory_format in (None, PRESERVE):
@@ -173,8 +173,14 @@ def pointwise(call: Call) -> list[Layout]:
 stride_rule("""
     threshold_backward softplus_backward softshrink_backward hardshrink_backward leaky_relu_backward
     hardtanh_backward hardswish_backward hardsigmoid_backward mish_backward elu_backward
-    _prelu_kernel prelu native_dropout
+    native_dropout
 """, "all")(pointwise)  # fmt: skip
+
+
+@stride_rule("inner", "all")
+def inner(call: Call) -> list[Layout]:
+    """With an operand of rank 0, it is a multiplication."""
+    return _each(call) if all(x.rank for x in call.tensors) else pointwise(call)
 
 
 def _converted(case: Case, x: Layout, dtype: DType | None) -> Layout:
@@ -192,9 +198,17 @@ def glu(call: Call, x: Layout) -> Layout:
     return elementwise(call.case, call.result, [x.strided(call.shape, x.strides)])
 
 
-@stride_rule("rms_norm _fused_rms_norm")
-def rms_norm(call: Call, x: Layout) -> list[Layout]:
-    return [iterated(call.case, x, [x.strides]), *_each(call)[1:]]
+@stride_rule("rms_norm _fused_rms_norm", "all")
+def rms_norm(call: Call, x: Layout, normalized: Sequence[Dim], weight: object) -> list[Layout]:
+    """Two products. The result is made contiguous, unless the input has its channels last."""
+    case, count = call.case, len(normalized)
+    scale = allocated(case, Layout((*x.shape[:-count], *[1] * count), x.dtype))
+    result = elementwise(case, call.result, [x, scale])
+    if isinstance(weight, Layout):
+        result = elementwise(case, call.result, [result, weight])
+    if suggested_format(case, x) == CONTIGUOUS:
+        result = made_contiguous(case, result)
+    return [result, *_each(call)[1:]]
 
 
 @stride_rule("slice_scatter select_scatter diagonal_scatter")

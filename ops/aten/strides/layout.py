@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from symshape.algebra import Dim, Truth, all_of, any_of, eq, ne, prod
@@ -68,6 +69,7 @@ def inside_out(rank: int, memory_format: str = CONTIGUOUS) -> list[int]:
 # Tests
 
 
+@lru_cache(maxsize=256)
 def is_contiguous(x: Layout, memory_format: str = CONTIGUOUS) -> Truth:
     """The condition that `Tensor.is_contiguous` tests."""
     if memory_format not in (CONTIGUOUS, CHANNELS_LAST.get(x.rank)):

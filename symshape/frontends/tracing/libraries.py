@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from types import FunctionType, ModuleType
 
@@ -31,17 +31,19 @@ def library_to_trace(function: Traceable, arguments: Arguments, name: str | None
     """The library of the arguments or the code, or else of its file. The default is torch."""
     if name not in (None, "torch", "jax"):
         raise ValueError(f'library is "torch", "jax" or None, not {name!r}')
-    leaves: list[object] = []
-    arguments.map(lambda _, entry: leaves.append(entry))
+    if name is not None:
+        return name
+    evidence = _evidence(function, arguments)
+    return next((one for found in evidence for one in ("torch", "jax") if one in found), "torch")
+
+
+def _evidence(function: Traceable, arguments: Arguments) -> Iterator[set[str]]:
+    """The libraries that each source suggests, starting with the most reliable one."""
+    yield libraries_used_by(function)
     body = body_of(function)
     hints = getattr(body, "__annotations__", {}).values()
-    evidence = (
-        {name},
-        libraries_used_by(function),
-        libraries_of([*leaves, *(getattr(hint, "array_type", hint) for hint in hints)]),
-        libraries_of(getattr(body, "__globals__", {}).values()),
-    )
-    return next((one for found in evidence for one in ("torch", "jax") if one in found), "torch")
+    yield libraries_of([*arguments.leaves(), *(getattr(x, "array_type", x) for x in hints)])
+    yield libraries_of(getattr(body, "__globals__", {}).values())
 
 
 def libraries_used_by(function: Traceable) -> set[str]:

@@ -7,7 +7,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FunctionType, MethodType, ModuleType
 from typing import TypeAlias
 
@@ -27,23 +27,46 @@ Namespace: TypeAlias = dict[str, object]
 # Functions of other libraries
 
 
+# A module or a class, the name of a function in it, and what makes a substitute from the original.
+Patch: TypeAlias = tuple[object, str, Callable[[Function], Function]]
+
+
 @contextmanager
-def replaced(module: ModuleType, name: str, make: Callable[[Function], Function]) -> Iterator[None]:
-    """Replace a module's function with `make(original)`. Other threads still get the original."""
+def patched(patches: Iterable[Patch]) -> Iterator[None]:
+    """Replace each of these functions. Other threads still get the originals."""
+    thread, applied = threading.get_ident(), []
     with PATCH_LOCK:
-        original, threads = getattr(module, name), {threading.get_ident()}
-        substitute = make(original)
-
-        @functools.wraps(original)
-        def choose(*args: object, **kwargs: object) -> object:
-            return (substitute if threading.get_ident() in threads else original)(*args, **kwargs)
-
-        setattr(module, name, choose)
         try:
+            for owner, name, make in patches:
+                original = getattr(owner, name)
+                choose, substitutes = _switch(owner, name, original)
+                substitutes[thread] = make(original)
+                applied.append((owner, name, original, substitutes))
+                setattr(owner, name, choose)
             yield
         finally:
-            setattr(module, name, original)
-            threads.clear()  # A module imported during the run may still refer to `choose`.
+            for owner, name, original, substitutes in reversed(applied):
+                setattr(owner, name, original)
+                substitutes.clear()  # A module imported during the run may still refer to `choose`.
+
+
+def replaced(
+    owner: object, name: str, make: Callable[[Function], Function]
+) -> AbstractContextManager[None]:
+    """As `patched`, for one function."""
+    return patched([(owner, name, make)])
+
+
+@functools.lru_cache(maxsize=64)
+def _switch(owner: object, name: str, original: Function) -> tuple[Function, dict[int, Function]]:
+    """A stand-in for `owner.name`, and the table in which it looks up a thread's substitute."""
+    substitutes: dict[int, Function] = {}
+
+    @functools.wraps(original)
+    def choose(*args: object, **kwargs: object) -> object:
+        return substitutes.get(threading.get_ident(), original)(*args, **kwargs)
+
+    return choose, substitutes
 
 
 def if_any_argument(
@@ -172,16 +195,16 @@ def called(name: str) -> str:
 
 @contextmanager
 def shadowed_globals(
-    namespaces: Iterable[Namespace], names: Mapping[str, object]
+    namespaces: Sequence[Namespace], names: Mapping[str, object]
 ) -> Iterator[None]:
     """Temporarily add these names to each namespace that does not already define them."""
-    plain = {name: name[:] for name in names}
+    spellings = [(name, name[:]) for name in names]  # The slice of a `called` name is plain text.
     with PATCH_LOCK:
         added = [
             (namespace, name)
+            for name, plain in spellings
             for namespace in namespaces
-            for name in names
-            if plain[name] not in namespace and name not in namespace
+            if plain not in namespace and name not in namespace
         ]
         for namespace, name in added:
             namespace[name] = names[name]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple, Protocol, TypeAlias
 
 from attrs import frozen
 
 from symshape.algebra import Dim, Expr, Scalar, ShapeError, Truth, Variable
+from symshape.analysis.access import workspace_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import Node, Op, Opaque, as_tensor_type
@@ -21,6 +23,8 @@ from symshape.frontends.tracing.sites import Site, TraceError, current_site
 _CATCHING_ALL = frozenset({"Exception", "BaseException"})
 # The errors that an array library raises for sizes that do not fit.
 _CATCHING_SOME = frozenset({"RuntimeError", "IndexError", "ValueError"})
+
+_name_of, _type_of = attrgetter("name"), attrgetter("type")
 
 # Gives the number of elements of each of a module's parameters. Shared parameters have equal keys.
 ParameterSizes: TypeAlias = Callable[[], Mapping[int, int]]
@@ -139,6 +143,7 @@ class Recording:
         self, builder: GraphBuilder, fixed: Mapping[str, int], preferred: Mapping[str, int]
     ) -> None:
         self.builder, self.path = builder, ExecutionPath(builder, fixed, preferred)
+        self._workspace = workspace_of(builder.engine)
         self.calls: list[RecordedCall] = []  # in the order in which they returned
         self.invocations: list[Invocation] | None = None  # A tracer fills this in if it is a list.
         self.result: object = None  # with an `OutputRef` for each tensor and symbolic number
@@ -150,7 +155,7 @@ class Recording:
         self._output_counts: dict[Hashable, int] = {}  # by op and input types
 
     def type_of(self, name: str) -> TensorType:
-        return as_tensor_type(self.builder.values[name])
+        return as_tensor_type(self._workspace.graph.values[name])
 
     def forget_undone(self) -> None:
         """Called when nodes have been rolled back in the middle of a run."""
@@ -183,36 +188,38 @@ class Recording:
         If `count` is None, the rule decides it. `is_list` says whether the op returns a list, even
         of one result. A size that the rule needs as a number is fixed by a guard.
         """
-        key = (op, *[tensor.type for tensor in inputs])
-        if key in self._output_counts:
-            node = self._node(op, inputs, self._output_counts[key], is_list)
+        key = (op, *map(_type_of, inputs))
+        if (known_count := self._output_counts.get(key)) is not None:
+            node = self._node(op, inputs, known_count, is_list)
             self.builder.extend([node])
         else:
             node = self._add_new_node(op, inputs, count, is_list)
             self._output_counts[key] = len(node.outputs)
-        values = self.builder.values
+        values = self._workspace.graph.values
         return [(name, values[name]) for name in node.outputs]
 
     def _node(self, op: Op, inputs: Sequence[NamedTensor], count: int, is_list: bool) -> Node:
         """A node that is named after the running submodule, and labelled with the current line."""
-        name = f"{op.name.rpartition('::')[2]}_{self.builder.step_count}"
-        if any(self.path.modules[-1:]):
-            name = f"{self.path.modules[-1]}/{name}"
-        values = self.builder.values
+        graph, modules = self._workspace.graph, self.path.modules
+        name, values = f"{op.name.rpartition('::')[2]}_{len(graph.nodes)}", graph.values
+        if modules and modules[-1]:
+            name = f"{modules[-1]}/{name}"
         while name in values or f"{name}.0" in values:  # A weight may already have this name.
             name += "_"
         is_single = count == 1 and not is_list
         outputs = [name] if is_single else [f"{name}.{index}" for index in range(count)]
-        return Node(op, [tensor.name for tensor in inputs], outputs, f"{name} at {current_site()}")
+        label = f"{name} at {current_site(skipped=3)!s}"
+        return Node(op, [*map(_name_of, inputs)], outputs, label)
 
     def _add_new_node(
         self, op: Op, inputs: Sequence[NamedTensor], count: int | None, is_list: bool
     ) -> Node:
         """Add the first node with this op and these input types, retrying until it is complete."""
-        builder, path, decided = self.builder, self.path, set[Expr]()
+        builder, path = self.builder, self.path
+        decided: set[Expr] = set()
         while True:
             node = self._node(op, inputs, count or 0, is_list)
-            before = len(builder.awaited), len(builder.requirements)
+            before = self._progress()
             try:
                 with builder:
                     builder.extend([node])
@@ -233,12 +240,17 @@ class Recording:
             else:
                 return node
 
+    def _progress(self) -> tuple[int, int]:
+        """The numbers of awaited formulas and of requirements."""
+        graph = self._workspace.graph
+        return len(graph.awaited), len(graph.requirements)
+
     def _check_newest_node(
         self, op: Op, count: int | None, before: tuple[int, int], decided: set[Expr]
     ) -> None:
         """Raise unless the traced code can continue with the node's results.
 
-        `before` holds the numbers of awaited formulas and of requirements before it was added.
+        `before` is the `_progress` from before it was added.
         """
         inferred, (awaited, stated) = self.builder.calls[-1], before
         # A backward operator leaves open only the gradients that were not asked for.
@@ -246,6 +258,8 @@ class Recording:
         is_unknown = bool(deciding) and all(
             isinstance(x, TensorType) and (x.dims is None or x.dtype is None) for x in deciding
         )
+        if not is_unknown and count is not None and self._progress() == before:
+            return
         new = itertools.islice(self.builder.awaited, awaited, None)
         needed = [f for f in new if f not in decided and (is_unknown or self.path.can_decide(f))]
         requirements = itertools.islice(self.builder.requirements.values(), stated, None)

@@ -55,9 +55,12 @@ def enter(function: Callable[..., Result], /, *args: object, **kwargs: object) -
     return function(*args, **kwargs)
 
 
-def current_site() -> Site:
-    """The innermost running line of the user's code, or else of a built-in layer's `forward`."""
-    frame: FrameType | None = sys._getframe(1)
+def current_site(skipped: int = 0) -> Site:
+    """The innermost running line of the user's code, or else of a built-in layer's `forward`.
+
+    To save time, a caller may say how many of the innermost frames are known to be symshape's.
+    """
+    frame: FrameType | None = sys._getframe(1 + skipped)
     outermost, layer = enter.__code__, None
     while frame is not None and (code := frame.f_code) is not outermost:
         if not is_library_code(frame.f_globals.get("__name__", "")):

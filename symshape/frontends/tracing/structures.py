@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import ModuleType, NoneType
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 from attrs import evolve, frozen
 
@@ -32,6 +33,7 @@ Leaf: TypeAlias = Callable[[str, object], object]
 
 _TEXT = re.compile(r"\bLiteral\b|\bstr\b(?!, [^.])")  # but not the `str` of `dict[str, Tensor]`
 _INTEGER = re.compile(r"\s*int\s*\((.+)\)\s*")
+_method_signatures: WeakKeyDictionary[Traceable, inspect.Signature] = WeakKeyDictionary()
 
 
 @frozen
@@ -77,13 +79,11 @@ class Arguments:
             arguments = cls(dict(zip(names, inputs, strict=True)), len(inputs), dict(options or {}))
         else:
             raise TypeError(f'inputs are shapes such as {{"x": "batch, 8"}}, not {inputs!r}')
-        arguments = evolve(arguments, inputs=arguments.map(_read_integer))
+        arguments = cls(arguments.map(_read_integer), arguments.positional, arguments.options)
         if both := arguments.inputs.keys() & arguments.options.keys():
             raise TypeError(f"{min(both)!r} is among both the inputs and the options")
-        leaves: list[object] = []
-        arguments.map(lambda name, entry: leaves.append(entry))
         # An object of any other class may be an array, or one of JAX's pytrees.
-        if all(isinstance(leaf, int | float | NoneType) for leaf in leaves):
+        if all(isinstance(leaf, int | float | NoneType) for leaf in arguments.leaves()):
             raise TypeError(f'no input is a shape, such as "float32[batch, 8]": {inputs!r}')
         args, kwargs = arguments.as_call(arguments.inputs)
         try:
@@ -97,7 +97,7 @@ class Arguments:
         """A copy of the inputs, with each leaf replaced by `leaf(name, entry)`."""
 
         def visit(name: str, entry: object) -> object:
-            if not dataclasses.is_dataclass(entry) or isinstance(entry, type):
+            if isinstance(entry, (str, type)) or not dataclasses.is_dataclass(entry):
                 return leaf(name, entry)
             duplicate = copy.copy(entry)
             for key in _input_fields(entry):
@@ -106,6 +106,11 @@ class Arguments:
             return duplicate
 
         return {name: map_nested(entry, visit, name) for name, entry in self.inputs.items()}
+
+    def leaves(self) -> list[object]:
+        found: list[object] = []
+        self.map(lambda name, entry: found.append(entry))
+        return found
 
     def at(self, sizes: Mapping[str, int]) -> Arguments:
         """A copy in which each symbolic integer has its value at these sizes."""
@@ -162,8 +167,13 @@ def name_of(function: Traceable) -> str:
 
 
 def signature_of(function: Traceable) -> inspect.Signature:
+    body = body_of(function)
+    if inspect.ismethod(body) and inspect.isfunction(body.__func__):
+        if body.__func__ not in _method_signatures:
+            _method_signatures[body.__func__] = inspect.signature(body)
+        return _method_signatures[body.__func__]
     try:
-        return inspect.signature(body_of(function))
+        return inspect.signature(body)
     except ValueError:  # Torch's built-in functions have none.
         return inspect.signature(lambda *args, **kwargs: None)
 

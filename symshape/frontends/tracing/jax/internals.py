@@ -6,7 +6,7 @@ import dis
 import importlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, reduce
 from numbers import Integral
 from types import FrameType
@@ -19,7 +19,14 @@ from jax.extend.core import JaxprEqn, Primitive
 from symshape.algebra import Dim, Scalar, prod
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir import as_dim
-from symshape.frontends.tracing.patches import PATCH_LOCK, Function, Namespace, replaced
+from symshape.frontends.tracing.patches import (
+    PATCH_LOCK,
+    Function,
+    Namespace,
+    Patch,
+    patched,
+    replaced,
+)
 from symshape.frontends.tracing.sites import Site, is_library_code
 
 # An object of one of JAX's private classes. To mypy, all of JAX's types are `Any`.
@@ -124,15 +131,13 @@ def _new_cache_entries_dropped() -> Iterator[None]:
                 cache.cache_clear()
 
 
-@contextmanager
-def replacing(substitutes: Mapping[str, Function]) -> Iterator[None]:
+def replacing(substitutes: Mapping[str, Function]) -> AbstractContextManager[None]:
     """In this thread, replace functions of `_REPLACEABLE`. A substitute gets the original first."""
-    with ExitStack() as stack:
-        for key, substitute in substitutes.items():
-            module, _, name = f"jax._src.{_REPLACEABLE[key]}".partition(":")
-            make = partial(_with_original, substitute)
-            stack.enter_context(replaced(importlib.import_module(module), name, make))
-        yield
+    patches: list[Patch] = []
+    for key, substitute in substitutes.items():
+        module, _, name = f"jax._src.{_REPLACEABLE[key]}".partition(":")
+        patches.append((importlib.import_module(module), name, partial(_with_original, substitute)))
+    return patched(patches)
 
 
 def _with_original(substitute: Function, original: Function) -> Function:

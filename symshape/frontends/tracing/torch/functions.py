@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -62,7 +61,7 @@ class FunctionMode(TorchFunctionMode):
             **dict.fromkeys((Tensor.__repr__, Tensor.__format__), self._show),
             **dict.fromkeys((Tensor.requires_grad_, Tensor.requires_grad.__set__), self._ignore),
             **dict.fromkeys(DIFFERENTIATING, self._differentiate),
-            **{f: partial(self._call_operator, op) for f, op in _TAKING_PLAIN_INTS.items()},
+            **dict.fromkeys(_TAKING_PLAIN_INTS, self._call_operator),
             **dict.fromkeys(
                 (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), self._recurrent
             ),
@@ -100,15 +99,13 @@ class FunctionMode(TorchFunctionMode):
             self.static_dims |= variables_of(internals.formula_of(data))
         return isinstance(data, SYMBOLIC_NUMBERS)
 
-    def _call_operator(
-        self, operator: OpOverload, func: Function, /, *args: Argument, **kwargs: Argument
-    ) -> object:
+    def _call_operator(self, func: Function, /, *args: Argument, **kwargs: Argument) -> object:
         """Record the operator directly, bypassing torch's argument parser."""
         if not args or not self._note_static([args, [*kwargs.values()]]):
             return func(*args, **kwargs)
         kwargs.pop("return_indices", None)  # If it is true, torch calls a different function.
         given = {name: value for name, value in kwargs.items() if value is not None}
-        return self._recorder.apply(operator, args, given)
+        return self._recorder.apply(_TAKING_PLAIN_INTS[func], args, given)
 
     def _recurrent(
         self, func: Function, sequence: Tensor, /, *args: Argument, **kwargs: Argument

@@ -89,11 +89,20 @@ class DispatchMode(_DispatchMode):  # type: ignore[misc, valid-type]
         return self._handle(func, args, kwargs or {})
 
 
-@contextmanager
-def unobserved() -> Iterator[None]:
-    """Turn off our dispatch and function modes, so that operators on real tensors run normally."""
-    with _NoFunctions(), _NoDispatch():
-        yield
+class unobserved:
+    """Turn off our dispatch and function modes, so that operators on real tensors run normally.
+
+    It is entered for each weight, and a class costs less than a generator.
+    """
+
+    def __enter__(self) -> None:
+        self._functions, self._dispatch = _NoFunctions(), _NoDispatch()
+        self._functions.__enter__()
+        self._dispatch.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._dispatch.__exit__(*error)
+        self._functions.__exit__(*error)
 
 
 @contextmanager
@@ -141,6 +150,8 @@ def uncompiled() -> AbstractContextManager[object]:
 def tensors_in(value: object) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         return [value]
+    if type(value) is tuple:  # Most layers return one, and torch's walk is slow.
+        return [tensor for item in value if item is not None for tensor in tensors_in(item)]
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import torch
 from torch.fx.node import Argument
@@ -12,7 +11,7 @@ from torch.fx.node import Argument
 from symshape.algebra import Cond, Dim, Scalar
 from symshape.engine.ir import Opaque, Unknown, as_tensor_type
 from symshape.frontends.tracing.branching.joining import either
-from symshape.frontends.tracing.patches import Function, replaced
+from symshape.frontends.tracing.patches import Function, Patch
 from symshape.frontends.tracing.recording import ArrayState, Recording
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args
@@ -75,19 +74,17 @@ class JoinedTensors:
 # `torch.cond`
 
 
-@contextmanager
-def cond_by(run: Function) -> Iterator[None]:
+def cond_by(run: Function) -> list[Patch]:
     """Have `torch.cond` pass its arguments to `run`, instead of compiling its two functions."""
 
     def for_cond(original: Function) -> Function:
-        # Frame 1 is the wrapper that `replaced` installs.
+        # Frame 1 is the wrapper that `patched` installs.
         return lambda: sys._getframe(2).f_globals is vars(internals.cond_module) or original()
 
-    with (
-        replaced(torch.compiler, "is_dynamo_compiling", for_cond),
-        replaced(internals.cond_module, internals.COND_OPERATOR, lambda original: run),
-    ):
-        yield
+    return [
+        (torch.compiler, "is_dynamo_compiling", for_cond),
+        (internals.cond_module, internals.COND_OPERATOR, lambda original: run),
+    ]
 
 
 def plain_cond(predicate: object, then: Function, otherwise: Function, operands: Args) -> object:

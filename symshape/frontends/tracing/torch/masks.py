@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 
-from symshape.frontends.tracing.patches import Function, replaced
+from symshape.frontends.tracing.patches import Function, Patch
 from symshape.frontends.tracing.torch.tensors import SymbolicTensor
 
+_signature_of = lru_cache(maxsize=8)(inspect.signature)
 
-@contextmanager
-def needless_masks_skipped() -> Iterator[None]:
+
+def needless_masks_skipped() -> list[Patch]:
     """A version of the library that lacks one of these functions builds its masks as before."""
     module = sys.modules.get("transformers.masking_utils")
     replacements = {
@@ -24,18 +24,14 @@ def needless_masks_skipped() -> Iterator[None]:
         "_ignore_bidirectional_mask_sdpa": _true_without_padding,
         "find_packed_sequence_indices": _none_if_consecutive,
     }
-    with ExitStack() as stack:
-        for name, make in replacements.items():
-            if module is not None and hasattr(module, name):
-                stack.enter_context(replaced(module, name, make))
-        yield
+    return [(module, name, make) for name, make in replacements.items() if hasattr(module, name)]
 
 
 def _true_without_padding(original: Function) -> Function:
     """With no padding, no window and no cache, the attention kernel needs no mask at any size."""
 
     def can_skip(*args: object, **kwargs: object) -> object:
-        bound = inspect.signature(original).bind(*args, **kwargs)
+        bound = _signature_of(original).bind(*args, **kwargs)
         bound.apply_defaults()
         given = bound.arguments
         is_plain = all(given.get(n, ...) is None for n in ("padding_mask", "local_attention_size"))

@@ -6,6 +6,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from operator import is_
 from typing import TypeAlias
 
 import torch
@@ -60,7 +61,7 @@ class ModuleTracker:
         self.snapshot.keep(vars(module))
         prefix = f"{name}." if name else ""
         for key, weight in internals.weights_of(module).items():
-            if nn.parameter.is_lazy(weight):
+            if type(weight) not in _PLAIN and nn.parameter.is_lazy(weight):
                 raise ValueError(
                     f"{prefix}{key} is lazy, and tracing would initialise it with a wrong shape; "
                     "call the module once before tracing it"
@@ -135,7 +136,7 @@ class Snapshot:
 
     def keep(self, value: object, depth: int = _MAX_DEPTH) -> None:
         """Save a value and what it holds. Submodules are skipped, and saved separately."""
-        if isinstance(value, dict | list | set | deque):
+        if isinstance(value, (dict, list, set, deque)):
             if id(value) in self._saved:
                 return
             self._saved[id(value)] = value, dict(value) if isinstance(value, dict) else [*value]
@@ -168,8 +169,7 @@ class Snapshot:
 
 def _is_unchanged(container: Container, saved: Container) -> bool:
     """Compare the items by identity, since `==` on tensors would run an operator."""
-    if isinstance(container, dict) and isinstance(saved, dict):
-        return [*map(id, (*container, *container.values()))] == [
-            *map(id, (*saved, *saved.values()))
-        ]
-    return [*map(id, container)] == [*map(id, saved)]
+    is_same = len(container) == len(saved) and all(map(is_, container, saved))
+    if is_same and isinstance(container, dict) and isinstance(saved, dict):
+        return all(map(is_, container.values(), saved.values()))
+    return is_same

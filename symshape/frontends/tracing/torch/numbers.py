@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable
 from functools import cache
 from operator import floordiv, mod
 from typing import Self, TypeAlias
@@ -19,7 +18,7 @@ from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.types import Value
 from symshape.frontends.tracing.bytecode import is_writing_a_report
-from symshape.frontends.tracing.patches import if_any_argument, replaced
+from symshape.frontends.tracing.patches import Patch, if_any_argument
 from symshape.frontends.tracing.recording import Recording
 from symshape.frontends.tracing.sites import Site, current_site, package_of
 from symshape.frontends.tracing.torch.internals import (
@@ -146,8 +145,7 @@ class Numbers:
             self._add_node("aten::_assert_scalar", condition, reason, name=name)
 
 
-@contextmanager
-def math_on_sizes() -> Iterator[None]:
+def math_on_sizes() -> list[Patch]:
     """Patch `math.sqrt` to return a formula, and `np.arange` to fix the sizes that it is given.
 
     Unpatched, `math.sqrt` would fix the size and `np.arange` would return an array of objects.
@@ -160,11 +158,10 @@ def math_on_sizes() -> Iterator[None]:
     def fixed_range(*limits: Argument, **options: Argument) -> object:
         return arange(*map(_fixed, limits), **options)
 
-    with (
-        replaced(math, "sqrt", if_any_argument((_SymbolicNumber,), root)),
-        replaced(np, "arange", if_any_argument((_SymbolicNumber,), fixed_range)),
-    ):
-        yield
+    return [
+        (math, "sqrt", if_any_argument((_SymbolicNumber,), root)),
+        (np, "arange", if_any_argument((_SymbolicNumber,), fixed_range)),
+    ]
 
 
 def _fixed(value: Argument) -> Argument:

@@ -111,7 +111,7 @@ class Recorder:
 
     def apply(self, func: OpOverload, args: Args, kwargs: Kwargs) -> object:
         """An operator's results: real tensors if it is folded, and otherwise symbolic ones."""
-        if isinstance(func, internals.HigherOrderOperator):
+        if type(func) is not OpOverload and isinstance(func, internals.HigherOrderOperator):
             self.path.refuse(f"{func} holds a graph of its own; use symshape.from_torch")
         traits = traits_of(func)
         if traits.name.startswith("profiler::"):  # `record_function` does not affect any tensor.
@@ -133,14 +133,15 @@ class Recorder:
 
     def _record(self, func: OpOverload, traits: Traits, args: Args, kwargs: Kwargs) -> object:
         """Add the operator's node and return its results. This is the hot path of a trace."""
-        count = self._count(traits, args, kwargs)
+        info = traits.info
+        count = self._count(traits, args, kwargs) if info.several else len(info.operator.returns)
         # If the rule decides the number of results, it only needs to know that they form a list.
-        listed = (count or 0) if traits.info.several else None
+        listed = (count or 0) if info.several else None
         cast = None if self.autocast is None else self._cast_inside(func, self.autocast)
         op, operands = self._encoder.encode(func, args, kwargs, listed, cast)
         if op.lacks_rule or (op.autocast and op.autocast.dtype is None):
             return self._without_rule(func, args, kwargs, operands, f"{func} has no rule")
-        if traits.info.operator.written:
+        if info.operator.written:
             return self._write(op, traits, args, kwargs, operands)
         try:
             made = self._recording.add_node(op, operands, count, listed is not None)
@@ -152,12 +153,11 @@ class Recorder:
             given = _named(op.operator, args, kwargs)
             if self._returns_input(traits, given, operands[0], *made[0]):
                 return args[0]
-        results = [self._result(*output, op, traits, operands) for output in made]
-        if traits.info.reshapes:
-            return self._reshape_in_place(func, args[0], results[0])
-        if len(traits.info.operator.returns) > 1:
-            return tuple(results)
-        return results if traits.info.several else next(iter(results), None)
+        if info.several:
+            results = [self._result(*output, op, traits, operands) for output in made]
+            return tuple(results) if len(info.operator.returns) > 1 else results
+        result = self._result(*made[0], op, traits, operands) if made else None
+        return self._reshape_in_place(func, args[0], result) if info.reshapes else result
 
     def _as_operand(self, argument: Argument) -> Operand | None:
         kind = type(argument)
@@ -165,12 +165,12 @@ class Recorder:
         return self.tensors.operand(argument) if is_tensor else None
 
     def _count(self, traits: Traits, args: Args, kwargs: Kwargs) -> int | None:
-        """The number of results, or None to leave it to the rule.
+        """The number of results of an operator that has several, or None to leave it to the rule.
 
         A Python list has a concrete length, so a number that depends on a size adds a guard.
         """
         returns = traits.info.operator.returns
-        if not traits.info.several or len(returns) > 1:
+        if len(returns) > 1:
             return len(returns)
         name = traits.name.removeprefix("unsafe_")
         if name not in ("unbind", "split", "chunk") or (args[1:] and isinstance(args[1], list)):
@@ -199,13 +199,14 @@ class Recorder:
             return bool(value) if is_bool else value
         if value.dims is None or value.dtype is None:
             return None  # a workspace, or a result that was not asked for
-        memory = Memory()
         is_converted = traits.name in ("to", "type_as") and value.dtype != operands[0].type.dtype
         if traits.is_view and operands and not is_converted:
             # Operators like `meshgrid` return a view of each input. Others return views of the
             # first.
             is_one_each = traits.info.several and type(op.args[0]) is list
             memory = operands[int(name.rpartition(".")[2]) if is_one_each else 0].memory
+        else:
+            memory = Memory()
         return self.tensors.symbolic(Operand(name, value, memory, memory.writes))
 
     def _returns_input(
@@ -374,7 +375,10 @@ def _as_constant(constant: Argument) -> object:
 
 
 def _is_stale(operands: list[Operand]) -> bool:
-    return any(operand.writes != operand.memory.writes for operand in operands)
+    for operand in operands:  # noqa: SIM110 (`any` takes twice as long, for each operator.)
+        if operand.writes != operand.memory.writes:
+            return True
+    return False
 
 
 def _named(operator: Operator, args: Args, kwargs: Kwargs) -> dict[str, Argument]:

@@ -17,6 +17,7 @@ from torch._ops import OpOverload
 from torch.fx.node import Argument
 
 from symshape.algebra import Dim, Expr
+from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Opaque, as_tensor_type
 from symshape.engine.ir.types import MAX_ELEMENTS, Dims, TensorType, ValueRange
 from symshape.frontends.torch.schemas import OperatorInfo, dtype_of
@@ -28,6 +29,7 @@ from symshape.frontends.tracing.torch.lifetimes import Lease, Lifetimes
 from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
 from symshape.frontends.tracing.torch.strides import Strides
 
+_LISTS = (list, tuple)
 _MAX_INDICES = 1 << 20  # Finding the extremes of more would take milliseconds.
 _FEW_FLOATS = 8  # enough for one scale factor per axis; tracking more would only cost time
 _TORCH_DTYPES = {
@@ -210,6 +212,7 @@ class TensorTable:
         self._place = place
         self.numbers, self.device, self.apply = numbers, device, apply
         self.path: ExecutionPath = numbers.path
+        self._workspace = workspace_of(self.path.builder.engine)
         self.strides, self.lifetimes = Strides(numbers), Lifetimes(self.path.builder)
         self.writes = 0  # to any tensor's elements or shape
         self.weight_names: dict[int, str] = {}
@@ -299,15 +302,15 @@ class TensorTable:
         return self._memories[id(storage)][0]
 
     def _constant(self, real: torch.Tensor) -> Operand:
-        builder, memory = self.path.builder, self.memory(real)
+        graph, memory = self._workspace.graph, self.memory(real)
         name = self.weight_names.get(id(real), "constant")
-        if name in builder.values or name == "constant":
-            name = f"{name}_{len(builder.values)}"
+        while name in graph.values or name == "constant":
+            name = f"{name}_{len(graph.values)}"
         is_known = memory.readable or (not memory.writes and _may_hold_indices(real))
-        builder.constant(name, _type_of(real, is_known))
+        self.path.builder.constant(name, _type_of(real, is_known))
         if memory.owned:
             self.computed.add(name)
-        operand = Operand(name, as_tensor_type(builder.values[name]), memory, memory.writes)
+        operand = Operand(name, as_tensor_type(graph.values[name]), memory, memory.writes)
         # Even the strides of axes of size 1 matter: they can make a convolution channels-last.
         is_strided = real.layout == torch.strided
         if is_strided and (real.storage_offset() or real.stride() != _default_strides(real.shape)):
@@ -318,6 +321,12 @@ class TensorTable:
 @lru_cache(maxsize=256)
 def _default_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@lru_cache(maxsize=256)
+def _unread_type(shape: tuple[Dim, ...], dtype: torch.dtype) -> TensorType:
+    """Equal weights share one object, which the graph then has to intern only once."""
+    return TensorType(shape, dtype_of(dtype))
 
 
 def _holds_sizes(real: torch.Tensor) -> bool:
@@ -336,7 +345,7 @@ def _type_of(real: torch.Tensor, readable: bool) -> TensorType:
     shape: tuple[Dim, ...] = tuple(real.shape)
     dtype = dtype_of(real.dtype)
     if not readable or dtype is None or dtype.kind not in "biuf":
-        return TensorType(shape, dtype)
+        return _unread_type(shape, real.dtype)
     if real.numel() <= MAX_ELEMENTS and (dtype.kind != "f" or real.numel() <= _FEW_FLOATS):
         return TensorType(shape, dtype, real.flatten().tolist())
     if dtype.kind != "i":
@@ -362,10 +371,10 @@ def fold_constants(
         tensors.memory(args[0], made_here=True)
         return args[0]
     leaves = _leaves((*args, *kwargs.values()))
-    reals = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-    if not all(
-        type(real) is not SymbolicTensor and tensors.memory(real).readable for real in reals
-    ):
+    if SymbolicTensor in map(type, leaves):
+        return NotImplemented
+    reals = [leaf for leaf in leaves if issubclass(type(leaf), torch.Tensor)]
+    if not all(tensors.memory(real).readable for real in reals):
         return NotImplemented
     numbers = [_constant(tensors, leaf) for leaf in leaves if isinstance(leaf, SYMBOLIC_NUMBERS)]
     if (
@@ -395,7 +404,7 @@ def fold_constants(
 
 def _leaves(arguments: Args) -> list[Argument]:
     """Flatten lists of arguments. One level is enough, since no schema nests lists."""
-    return [x for item in arguments for x in (item if isinstance(item, list | tuple) else (item,))]
+    return [x for item in arguments for x in (item if issubclass(type(item), _LISTS) else (item,))]
 
 
 def _constant(tensors: TensorTable, number: Argument) -> object:

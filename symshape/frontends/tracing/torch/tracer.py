@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NoReturn
 
@@ -18,7 +18,7 @@ from symshape.algebra import Facts, ShapeError
 from symshape.api.builder import GraphBuilder, collector_paused
 from symshape.engine.ir import Node, Retention, as_tensor_type
 from symshape.frontends.torch.schemas import dtype_of
-from symshape.frontends.tracing.patches import PATCH_LOCK, Function, replaced
+from symshape.frontends.tracing.patches import PATCH_LOCK, Function, Patch, patched
 from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
 from symshape.frontends.tracing.sites import (
     Site,
@@ -149,17 +149,23 @@ class TorchTracer:
 
         fused: list[int] = []  # the number of nodes whenever a layer would run its own kernel
         code = [*code_of(self.function), *modules.code()]
+        requests: list[bool] = []  # for autocast on a GPU
+        patches = [
+            *_as_if_exporting(lambda: recording.path.note(_EXPORTING_NOTE), not self._grad),
+            *needless_masks_skipped(),
+            *_global_state_protected(recording.path.refuse),
+            *_fused_dtypes(lambda: fused.append(recording.builder.step_count)),
+            *cond_by(partial(merged_cond, recording)),
+            *math_on_sizes(),
+            _gpu_autocast_watched(lambda: requests.append(True)),
+            *(() if self._grad else [_transforms_refused(recording.path.refuse)]),
+        ]
         with (
             modules.watched(recording.enter_module, on_return),
-            _as_if_exporting(lambda: recording.path.note(_EXPORTING_NOTE), not self._grad),
-            needless_masks_skipped(),
-            _global_state_protected(recording.path.refuse),
+            patched(patches),
             self._builtins.replaced(code, recording.path.covers_all_sizes),
-            _fused_dtypes(lambda: fused.append(recording.builder.step_count)),
-            cond_by(partial(merged_cond, recording)),
-            _requests_for_gpu_autocast() as requests,
         ):
-            with math_on_sizes(), _observed(recorder, function_mode):
+            with _observed(recorder, function_mode):
                 result = self._call(make_input)
                 _note_retention(tensors, modules, function_mode, fused)
             recording.builder.output()  # If the result has no tensor, the graph has no output.
@@ -196,9 +202,8 @@ class TorchTracer:
                     modules.watched(lambda name: None, on_return),
                     self._autocast_regions(),
                     training_undone() if self._grad else torch.no_grad(),
-                    _as_if_exporting(lambda: None) if is_meta else nullcontext(),
-                    _fused_dtypes(),
-                    cond_by(plain_cond),
+                    patched(_as_if_exporting(lambda: None) if is_meta else ()),
+                    patched([*_fused_dtypes(), *cond_by(plain_cond)]),
                     watcher,
                 ):
                     map_result(self._call(make_input), (torch.Tensor,), outputs.append)
@@ -220,12 +225,11 @@ class TorchTracer:
         modules.snapshot.keep([self.arguments.inputs, self.arguments.options])
         return modules
 
-    @contextmanager
-    def _autocast_regions(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for device, dtype in self._autocast.items():
-                stack.enter_context(torch.autocast(device, dtype))
-            yield
+    def _autocast_regions(self) -> ExitStack:
+        stack = ExitStack()
+        for device, dtype in self._autocast.items():
+            stack.enter_context(torch.autocast(device, dtype))
+        return stack
 
     def _call(self, make_input: Callable[[str, object], object]) -> object:
         """Call the function, with `make_input(name, entry)` in place of each declared input."""
@@ -242,18 +246,9 @@ def _observed(recorder: Recorder, mode: FunctionMode) -> Iterator[None]:
     if isinstance(mode, AutogradMode):
         with mode.differentiating(), recorder.intercepting_above_autograd(), mode:
             yield
-        return
-
-    def refusing(original: object) -> Callable[[], NoReturn]:
-        return partial(recorder.path.refuse, TAKES_GRADIENTS)
-
-    with (
-        torch.no_grad(),
-        replaced(internals.transforms, internals.BEGIN_GRAD, refusing),
-        recorder.intercepting(),
-        mode,
-    ):
-        yield
+    else:
+        with torch.no_grad(), recorder.intercepting(), mode:
+            yield
 
 
 def _note_retention(
@@ -297,23 +292,25 @@ def _spec_of(tensor: torch.Tensor) -> ArraySpec:
 # Torch's global state
 
 
-@contextmanager
-def _global_state_protected(refuse: Callable[[str], NoReturn]) -> Iterator[None]:
+def _transforms_refused(refuse: Callable[[str], NoReturn]) -> Patch:
+    """Refuse `torch.func.grad`, which turns gradients on by itself."""
+    return internals.transforms, internals.BEGIN_GRAD, lambda _: partial(refuse, TAKES_GRADIENTS)
+
+
+def _global_state_protected(refuse: Callable[[str], NoReturn]) -> list[Patch]:
     """In this thread, ignore `manual_seed` and refuse a change of the default dtype."""
 
     def set_default_dtype(dtype: torch.dtype) -> None:
         if dtype != torch.get_default_dtype():
             refuse("the code changes torch's default dtype; set it before tracing")
 
-    with (
-        replaced(torch, "manual_seed", lambda original: lambda seed: torch.default_generator),
-        replaced(torch, "set_default_dtype", lambda original: set_default_dtype),
-    ):
-        yield
+    return [
+        (torch, "manual_seed", lambda original: lambda seed: torch.default_generator),
+        (torch, "set_default_dtype", lambda original: set_default_dtype),
+    ]
 
 
-@contextmanager
-def _as_if_exporting(on_user_query: Callable[[], None], fully: bool = True) -> Iterator[None]:
+def _as_if_exporting(on_user_query: Callable[[], None], fully: bool = True) -> list[Patch]:
     """In this thread, report that an export is running, so that libraries skip checks on data.
 
     `on_user_query` is called whenever the user's own code asks, rather than an installed library.
@@ -322,36 +319,31 @@ def _as_if_exporting(on_user_query: Callable[[], None], fully: bool = True) -> I
     """
 
     def answer() -> bool:
-        caller = sys._getframe(2)  # Frame 1 is the wrapper that `replaced` installs.
+        caller = sys._getframe(2)  # Frame 1 is the wrapper that `patched` installs.
         if not (package_of(caller) == "torch" or is_installed(caller.f_code.co_filename)):
             on_user_query()
         return True
 
-    with (
-        replaced(torch.compiler, "is_compiling", lambda original: answer),
-        replaced(torch.compiler, "is_exporting", lambda original: answer if fully else original),
-    ):
-        yield
+    return [
+        (torch.compiler, "is_compiling", lambda original: answer),
+        (torch.compiler, "is_exporting", lambda original: answer if fully else original),
+    ]
 
 
-@contextmanager
-def _requests_for_gpu_autocast() -> Iterator[list[bool]]:
-    """Yield a list that gains an item whenever the code turns on autocast for a GPU."""
-    requests: list[bool] = []
+def _gpu_autocast_watched(on_request: Callable[[], None]) -> Patch:
+    """Call `on_request` whenever the code turns on autocast for a GPU."""
 
     def watch(original: Function) -> Function:
         def is_unavailable() -> object:
-            requests.append(True)
+            on_request()
             return original()
 
         return is_unavailable
 
-    with replaced(torch.cuda.amp.common, "amp_definitely_not_available", watch):
-        yield requests
+    return torch.cuda.amp.common, "amp_definitely_not_available", watch
 
 
-@contextmanager
-def _fused_dtypes(on_fused: Callable[[], None] = lambda: None) -> Iterator[None]:
+def _fused_dtypes(on_fused: Callable[[], None] = lambda: None) -> list[Patch]:
     """Give an encoder layer the dtype that its fused kernel returns under autocast on a CPU.
 
     A function mode turns that kernel off, and the layer's own code ends in float32. The layer asks
@@ -362,7 +354,7 @@ def _fused_dtypes(on_fused: Callable[[], None] = lambda: None) -> Iterator[None]
 
     def watch(original: Function) -> Function:
         def has_torch_function(arguments: object) -> object:
-            caller = sys._getframe(2).f_code  # Frame 1 is the wrapper that `replaced` installs.
+            caller = sys._getframe(2).f_code  # Frame 1 is the wrapper that `patched` installs.
             if (caller is code or caller is attention) and not torch.is_grad_enabled():
                 on_fused()
             if caller is code:
@@ -381,8 +373,7 @@ def _fused_dtypes(on_fused: Callable[[], None] = lambda: None) -> Iterator[None]
         return forward
 
     code, attention = layer.forward.__code__, nn.MultiheadAttention.forward.__code__
-    with replaced(torch.overrides, "has_torch_function", watch), replaced(layer, "forward", cast):
-        yield
+    return [(torch.overrides, "has_torch_function", watch), (layer, "forward", cast)]
 
 
 # Eager runs
