@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import dis
+import re
 import sys
-from bisect import bisect_right
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import NamedTuple
 
-from symshape.frontends.tracing.sites import enter, is_library_code, package_of
+from symshape.frontends.tracing.sites import enter, is_library_code, is_users, package_of
 
 _RAISES = ("RAISE_VARARGS", "RERAISE")
 _EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE")
 _JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _ENDING_A_STATEMENT = ("POP_TOP", "STORE_", "DELETE_", *_RAISES, *_EXITS)
+_READING_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 # These leave a truth value on top of the stack as it is.
 _KEEPING_THE_TRUTH = ("CALL", "TO_BOOL", "COPY", "NOP", "EXTENDED_ARG")
 # Functions whose text arguments are only shown to people.
 _REPORTERS = frozenset({
     "print", "pprint", "write", "log", "debug", "info", "warn", "warning", "error", "exception",
-    "critical", "warning_once", "info_once", "record_function", "_assert", "_check",
-    "torch_compilable_check",
+    "critical", "warning_once", "info_once", "record_function", "named_scope",
+    "_assert", "_check", "torch_compilable_check",
 })  # fmt: skip
-_REPORTING_PACKAGES = ("logging", "warnings", "traceback")
+# These packages turn a size into text only to show it.
+_REPORTING_PACKAGES = (
+    "logging", "warnings", "traceback", "torch", "einops", "jax", "flax", "keras", "opt_einsum",
+)  # fmt: skip
 
 
 class Check(NamedTuple):
@@ -40,12 +45,25 @@ class _Flow:
 
     def __init__(self, code: CodeType) -> None:
         bytecode = dis.Bytecode(code)
-        self.instructions = [*bytecode]
+        self.instructions = [part for whole in bytecode for part in _parts(whole)]
         self._offsets = [instruction.offset for instruction in self.instructions]
+        self._in_comprehensions = {
+            each.argval for each in self.instructions if each.opname == "LOAD_FAST_AND_CLEAR"
+        }
         self._handlers = vars(bytecode)["exception_entries"]
 
     def position(self, offset: int) -> int:
-        return bisect_right(self._offsets, offset) - 1
+        """That of the instruction at an offset, or of its first part."""
+        return bisect_left(self._offsets, self._offsets[bisect_right(self._offsets, offset) - 1])
+
+    def _ends_a_statement(self, position: int) -> bool:
+        """Since Python 3.12, a comprehension also stores and pops, in the middle of a statement."""
+        instruction, before = self.instructions[position], self.instructions[position - 1].opname
+        if instruction.opname == "STORE_FAST" and instruction.argval in self._in_comprehensions:
+            return before not in ("FOR_ITER", "SWAP")
+        return instruction.opname.startswith(_ENDING_A_STATEMENT) and (
+            (before, instruction.opname) != ("END_FOR", "POP_TOP")
+        )
 
     def successors(self, position: int) -> list[int]:
         """Where the code may go on, without an exception. A jump's target comes last."""
@@ -92,7 +110,7 @@ class _Flow:
                 and self.instructions[position + 1].argval == instruction.argval
             ):
                 position += 1  # The variable is read again at once.
-            elif position != start and name not in (*_KEEPING_THE_TRUTH, "STORE_FAST_LOAD_FAST"):
+            elif position != start and name not in _KEEPING_THE_TRUTH:
                 return {}
             position += 1
         if "NONE" in instruction.opname:
@@ -103,11 +121,7 @@ class _Flow:
 
     def only_tests(self, start: int, end: int) -> bool:
         """Whether the code from `start` may raise, and else gets to `end` without any statement."""
-        ends = [
-            position
-            for position in self.reachable(start, end)
-            if self.instructions[position].opname.startswith(_ENDING_A_STATEMENT)
-        ]
+        ends = [*filter(self._ends_a_statement, self.reachable(start, end))]
         return bool(ends) and all(map(self.always_raises, ends))
 
     # Text
@@ -115,20 +129,36 @@ class _Flow:
     def is_report(self, position: int, follows_variables: bool = True) -> bool:
         """Whether an instruction is part of a statement that raises, prints or logs."""
         instructions, first, last = self.instructions, position, position
-        while first and not instructions[first - 1].opname.startswith(_ENDING_A_STATEMENT):
-            first -= 1
-        while not instructions[last].opname.startswith(_ENDING_A_STATEMENT):
+        while not self._ends_a_statement(last):
             last += 1
-        end = instructions[last]
-        if end.opname == "STORE_FAST" and follows_variables:
-            reads = (
-                at
-                for at, other in enumerate(instructions)
-                if "LOAD_FAST" in other.opname and end.argval in _names(other)
-            )
-            return all(self.always_raises(at) or self.is_report(at, False) for at in reads)
-        called = {i.argval for i in instructions[first:position] if i.opcode in dis.hasname}
-        return not called.isdisjoint(_REPORTERS)
+
+        def is_branch(at: int) -> bool:
+            """Whether it may skip the statement's end, as the head of an `if` or a loop does."""
+            return any(target > last for target in self.successors(at))
+
+        while first and not (self._ends_a_statement(first - 1) or is_branch(first - 1)):
+            first -= 1
+        called = {
+            name.argval
+            for name, following in pairwise(instructions[first : position + 1])
+            if name.opcode in dis.hasname and following.opname not in _READING_AN_ATTRIBUTE
+        }
+        if "print" in called or any(map(is_branch, range(position, last))):
+            return "print" in called
+        if instructions[last].opname == "POP_TOP":
+            return not called.isdisjoint(_REPORTERS)
+        if not (follows_variables and self._assigns_one_variable(last)):
+            return False
+        reads = (
+            at
+            for at, other in enumerate(instructions)
+            if "LOAD_FAST" in other.opname and other.argval == instructions[last].argval
+        )
+        return all(self.always_raises(at) or self.is_report(at, False) for at in reads)
+
+    def _assigns_one_variable(self, position: int) -> bool:
+        before, own, *after = (each.opname for each in self.instructions[position - 1 :][:3])
+        return own == "STORE_FAST" and before != "COPY" and not after[0].startswith("STORE_")
 
     # Exception handlers
 
@@ -145,7 +175,7 @@ class _Flow:
         """The errors that the `except` clauses from here on name, unless they raise again."""
         names: list[str] = []
         while (instruction := self.instructions[position]).opname.startswith(("LOAD_", "BUILD_")):
-            names.append(instruction.argval)
+            names += [instruction.argval] if instruction.opname.startswith("LOAD_") else []
             position += 1
         if instruction.opname == "POP_TOP" and not self.always_raises(position):
             yield "Exception"
@@ -161,9 +191,13 @@ class _Flow:
 _flow_of = lru_cache(maxsize=256)(_Flow)
 
 
-def _names(instruction: dis.Instruction) -> tuple[str, ...]:
-    """Since Python 3.13, one instruction may load two variables."""
-    return instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+def _parts(instruction: dis.Instruction) -> list[dis.Instruction]:
+    """Since Python 3.13, one instruction may load or store two variables. This splits it."""
+    if "_FAST" not in instruction.opname or not isinstance(instruction.argval, tuple):
+        return [instruction]
+    opnames = re.findall(r"(?:LOAD|STORE)_FAST", instruction.opname)
+    pairs = zip(opnames, instruction.argval, strict=True)
+    return [instruction._replace(opname=opname, argval=name) for opname, name in pairs]
 
 
 def running_frames() -> Iterator[FrameType]:
@@ -204,7 +238,7 @@ def is_writing_a_report() -> bool:
     frames = [*running_frames()]
     for frame in frames:
         package, code = package_of(frame), frame.f_code
-        if package in _REPORTING_PACKAGES or package in ("torch", "einops"):
+        if package in _REPORTING_PACKAGES:
             return True
         if package not in sys.stdlib_module_names:
             if _flow_of(code).is_report(_position(frame)):
@@ -222,12 +256,20 @@ def _position(frame: FrameType) -> int:
 def caught_errors() -> set[str]:
     """The names of the errors that the traced code would now catch, and then go on."""
     return {
-        name
+        error
         for frame in running_frames()
         if frame.f_code.co_exceptiontable
         and not is_library_code(frame.f_globals.get("__name__", ""))
         for name in _flow_of(frame.f_code).caught(frame.f_lasti)
+        for error in _errors_named(name, frame.f_globals)
     }
+
+
+def _errors_named(name: str, namespace: Mapping[str, object]) -> list[str]:
+    """A global may be another name for an error, or for a tuple of them."""
+    value = namespace.get(name)
+    kinds = value if isinstance(value, tuple) else [value]
+    return [kind.__name__ for kind in kinds if isinstance(kind, type)] or [name]
 
 
 def is_raised_on_purpose(error: BaseException) -> bool:
@@ -247,8 +289,47 @@ def is_loading_a_callee(frame: FrameType) -> bool:
     return dis.opname[operations[position]] == "LOAD_GLOBAL" and bool(operations[position + 1] & 1)
 
 
+def compares_identities(code: CodeType, namespace: Mapping[str, object]) -> bool:
+    """Whether a function with these globals may ask if two arrays are one object.
+
+    The user's functions and methods that it names are searched too.
+    """
+    pending, seen = [(code, namespace)], {code}
+    for code, namespace in pending:
+        is_comparing, compared_globals = _identity_tests(code)
+        values = [namespace.get(name, NotImplemented) for name in compared_globals]
+        # A global that is None may become an array.
+        if is_comparing or any(x is None or hasattr(type(x), "shape") for x in values):
+            return True
+        for callee in _callees(code, namespace) if is_users(code) else ():
+            if callee[0] not in seen:
+                seen.add(callee[0])
+                pending.append(callee)
+    return False
+
+
 @lru_cache(maxsize=256)
-def compares_variables_by_identity(code: CodeType) -> bool:
-    """Whether it has a test such as `a is b`, where both are local variables."""
-    pairs = pairwise(_flow_of(code).instructions)
-    return any("LOAD_FAST" in a.opname and b.opname == "IS_OP" for a, b in pairs)
+def _identity_tests(code: CodeType) -> tuple[bool, list[str]]:
+    """Whether it uses `id`, or `is` with a variable; and the globals that it compares with."""
+    has_is = dis.opmap["IS_OP"] in code.co_code[::2]
+    pairs = pairwise(_flow_of(code).instructions if has_is else ())
+    operands = [operand for operand, test in pairs if test.opname == "IS_OP"]
+    is_comparing = not {"id", "is_", "is_not"}.isdisjoint(code.co_names) or any(
+        operand.opname not in ("LOAD_CONST", "LOAD_GLOBAL") for operand in operands
+    )
+    return is_comparing, [operand.argval for operand in operands if operand.opname == "LOAD_GLOBAL"]
+
+
+def _callees(
+    code: CodeType, namespace: Mapping[str, object]
+) -> Iterator[tuple[CodeType, Mapping[str, object]]]:
+    """The user's code that a function defines, or names in its file, its class or a module."""
+    yield from ((inner, namespace) for inner in code.co_consts if type(inner) is CodeType)
+    tables = [namespace]
+    for owner in map(namespace.get, (code.co_qualname.partition(".")[0], *code.co_names)):
+        if issubclass(type(owner), (type, ModuleType)):
+            tables += map(vars, owner.__mro__ if isinstance(owner, type) else [owner])
+    for table in tables:
+        for name in code.co_names:
+            if type(value := table.get(name)) is FunctionType and is_users(value.__code__):
+                yield value.__code__, value.__globals__

@@ -6,6 +6,7 @@ import dis
 import functools
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
 from types import FunctionType, MethodType, ModuleType
@@ -150,26 +151,41 @@ def _namespaces(value: object) -> list[Namespace]:
 
 
 def packages_around(namespaces: Iterable[Namespace]) -> Sequence[Namespace]:
-    """The globals of every loaded module of the installed packages that these belong to or use."""
+    """The globals of each loaded module of the packages that these use, directly or not."""
+    packages = frozenset(name for space in namespaces for name in _packages_used_by(space))
+    return _modules_behind(packages, len(sys.modules)) if packages else ()
+
+
+def _packages_used_by(namespace: Namespace) -> frozenset[str]:
+    """Those that define its modules, functions and classes, except array libraries and Python's."""
     names = {
         vars(value).get("__name__") if type(value) is ModuleType else value.__module__
-        for namespace in namespaces
         for value in list(namespace.values())
         if type(value) in (ModuleType, FunctionType, type)
     }
-    packages = frozenset(str(name).partition(".")[0] for name in names)
-    return _modules_in(packages - sys.stdlib_module_names, len(sys.modules))
+    packages = {str(name).partition(".")[0] for name in names} - sys.stdlib_module_names
+    return frozenset(package for package in packages if not is_library_code(package))
+
+
+@functools.cache
+def _packages_imported_by(module: str) -> frozenset[str]:
+    return _packages_used_by(vars(sys.modules[module]))
 
 
 @functools.lru_cache(maxsize=8)
-def _modules_in(packages: frozenset[str], loaded: int) -> Sequence[Namespace]:
+def _modules_behind(packages: frozenset[str], loaded: int) -> Sequence[Namespace]:
     """The number of `loaded` modules only serves to expire the cache."""
-    prefixes = tuple(f"{package}." for package in packages if not is_library_code(package))
-    return [
-        vars(module)
-        for name, module in (list(sys.modules.items()) if prefixes else ())
-        if type(module) is ModuleType and f"{name}.".startswith(prefixes)
-    ]
+    members: dict[str, dict[str, Namespace]] = defaultdict(dict)
+    for name, module in list(sys.modules.items()):
+        if type(module) is ModuleType:
+            members[name.partition(".")[0]][name] = vars(module)
+    found: dict[str, Namespace] = {}
+    pending = {*packages}
+    while pending:
+        modules = members.pop(pending.pop(), {})
+        found |= modules
+        pending.update(*map(_packages_imported_by, modules))
+    return [*found.values()]
 
 
 def _is_users(namespace: Namespace) -> bool:

@@ -77,8 +77,8 @@ class Arrays(Protocol):
     """
 
     @property
-    def writes(self) -> int:
-        """How often the code has changed an array in place."""
+    def state(self) -> Hashable:
+        """Changes with each write to an array, and with each setting that affects results."""
 
     def describe(self, value: object) -> Scalar | ArrayState | None:
         """The formula of a symbolic integer or truth value, the state of an array, or else None."""

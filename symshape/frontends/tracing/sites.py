@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from symshape.algebra import ShapeError, UndecidedError
@@ -124,6 +124,10 @@ def is_library_code(module: str) -> bool:
 def is_installed(file: str) -> bool:
     """Whether the file is in the standard library or in an installed package."""
     return file.startswith(_INSTALL_PATHS)
+
+
+def is_users(code: CodeType) -> bool:
+    return not is_installed(code.co_filename)
 
 
 def package_of(frame: FrameType) -> str:

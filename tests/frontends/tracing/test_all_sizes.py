@@ -2,6 +2,8 @@
 
 import itertools
 import pickle
+import sys
+import types
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 import symshape as ss
+from symshape.frontends.tracing import sites
 from symshape.frontends.tracing.branching import all_sizes
 from symshape.frontends.tracing.traces import trace_with
 from tests.frontends.tracing.eager import real_inputs
@@ -222,6 +225,57 @@ def test_independent_branches_are_joined(function, shape):
     code = getattr(function, "__code__", None)
     answers(function, shape, sizes=(1, 2, 5, 6, 35, 210, 1023, 1024, 4199))
     assert getattr(function, "__code__", None) is code
+
+
+COUNTER = """
+count, seen = 0, []
+class Table:
+    rows = 0
+def in_a_global():
+    global count
+    count += 1
+def in_a_list():
+    seen.append(None)
+def in_a_class():
+    Table.rows += 1
+def take():
+    global count
+    total, count, Table.rows, seen[:] = count + Table.rows + len(seen), 0, 0, []
+    return total
+"""
+
+
+@pytest.mark.parametrize("counting", ["in_a_global", "in_a_list", "in_a_class"])
+def test_a_statement_that_changes_a_library_s_state_is_not_joined(counting, monkeypatch):
+    library = types.ModuleType("a_counting_library")
+    library.__file__ = f"{sites._INSTALL_PATHS[1]}/a_counting_library.py"
+    monkeypatch.setitem(sys.modules, library.__name__, library)
+    exec(compile(COUNTER, library.__file__, "exec"), vars(library))
+    count = getattr(library, counting)
+
+    def function(x):
+        library.take()
+        for divisor in (2, 3, 5, 7):
+            if len(x) % divisor == 0:
+                count()
+        return x.repeat(library.take())
+
+    answers(function, "n", sizes=(1, 2, 5, 6, 30))
+
+
+def is_same(a, b):
+    return a is b
+
+
+def test_nothing_is_joined_if_a_helper_compares_identities():
+    def function(x):
+        y = x
+        for divisor in (2, 3, 5, 7):
+            if len(x) % divisor == 0:
+                y = y + 1
+        return y[:1] if is_same(x, y) else y
+
+    answers(function, "n", sizes=(2, 11, 30))
 
 
 def test_the_cost_grows_with_the_branches():

@@ -146,6 +146,15 @@ def test_an_installed_library_gets_the_built_ins_too(monkeypatch):
     assert not agrees(lambda x: x[: LIBRARY.half(x.shape[0])], "n").guards
 
 
+def test_so_does_a_library_that_only_another_one_imports(monkeypatch):
+    outer = types.ModuleType("an_outer_library")
+    outer.__file__, outer.inner = f"{sites._INSTALL_PATHS[1]}/an_outer_library.py", LIBRARY
+    monkeypatch.setitem(sys.modules, LIBRARY.__name__, LIBRARY)
+    monkeypatch.setitem(sys.modules, outer.__name__, outer)
+    function = eval("lambda x: x[: outer.inner.half(x.shape[0])]", {"outer": outer})
+    assert not agrees(function, "n").guards
+
+
 def written_through_numpy(x):
     array = np.zeros(2, np.int64)
     sizes = torch.from_numpy(array)

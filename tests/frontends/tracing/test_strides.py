@@ -125,3 +125,36 @@ def test_no_operator_that_torch_calls_a_view_counts_as_new_memory():
             assert rule.sharing is not Sharing.NEVER, name
             checked += 1
     assert checked > 30
+
+
+def is_same(a, b):
+    return a is b
+
+
+def test_a_helper_can_tell_whether_contiguous_made_a_copy():
+    def function(x):
+        y = x.t()
+        return x[:0] if is_same(y.contiguous(), y) else x
+
+    assert agrees(function, "a, b", sizes=(1, 2)).guards
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        lambda x: F.rms_norm(x, x.shape[-1:]),
+        lambda x: F.rms_norm(x, x.shape[-2:], x.new_ones(x.shape[-2:])),
+        lambda x: F.prelu(x, x.new_ones(1)),
+        lambda x: torch.inner(x.new_ones(()), x),
+    ],
+)
+@pytest.mark.parametrize("shape", [(2, 4, 3), (2, 1, 3), (1, 3, 0), (2, 4, 5, 3)])
+def test_the_strides_of_composite_operators(operator, shape):
+    strides = []
+
+    def function(x):
+        strides.append(operator(x.movedim(-1, 1)).stride())
+
+    function(torch.ones(shape))
+    assert not ss.trace(function, (torch.ones(shape),)).engine.diagnostics
+    assert strides[-1] == strides[0]

@@ -9,26 +9,21 @@ from __future__ import annotations
 import contextvars
 import gc
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType
 from typing import NoReturn, Self
-
-import numpy as np
 
 from symshape.algebra import LimitError
 from symshape.frontends.tracing.branching.joining import MAX_SIDES, Join
 from symshape.frontends.tracing.branching.statements import Statement, rewritten, statements_around
-from symshape.frontends.tracing.bytecode import caught_errors, compares_variables_by_identity
+from symshape.frontends.tracing.branching.watching import Watch
+from symshape.frontends.tracing.bytecode import caught_errors, compares_identities
 from symshape.frontends.tracing.patches import PATCH_LOCK
 from symshape.frontends.tracing.path import Branch
 from symshape.frontends.tracing.recording import Recording
-from symshape.frontends.tracing.sites import is_installed, is_library_code
-
-_MAX_OBJECTS = 100_000  # that one statement can reach
-_IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, range, CodeType})
-_MAX_ARRAY_BYTES = 4096  # A larger NumPy array holds data, and not sizes.
+from symshape.frontends.tracing.sites import is_users
 
 
 class Abandoned(BaseException):
@@ -70,7 +65,8 @@ class StatementJoins:
 
     def _candidates(self, stack: Sequence[tuple[CodeType, int]]) -> Iterator[Statement]:
         # A merged array is never the same object as another, though it may be on some path.
-        if not any(compares_variables_by_identity(code) for code, _ in stack if _is_users(code)):
+        own = [(code, self._functions[code]) for code, _ in stack if is_users(code)]
+        if not any(compares_identities(code, f[0].__globals__ if f else {}) for code, f in own):
             for code, line in stack:
                 around = statements_around(code, line) if self._functions[code] else []
                 yield from (statement for statement in around if statement not in self._refused)
@@ -108,10 +104,6 @@ class StatementJoins:
             yield
 
 
-def _is_users(code: CodeType) -> bool:
-    return not is_installed(code.co_filename)
-
-
 class _Runner:
     """What the rewritten code calls when it gets to a statement."""
 
@@ -142,16 +134,18 @@ class _Run:
         if self._recording is not None and self._recording.arrays is not None:
             names = {**self._frame.f_globals, **self._frame.f_locals}
             roots = [names[name] for name in self._statement.mentioned if name in names]
-            self._objects = _reachable([*roots, *contextvars.copy_context().values()])
-            self._arrays, self._writes = self._recording.arrays, self._recording.arrays.writes
+            self._watch = Watch([*roots, *contextvars.copy_context().values()], self._frame)
+            self._arrays, self._state = self._recording.arrays, self._recording.arrays.state
             self._join = Join(self._recording).__enter__()
             self._sides = self._join.sides()
             next(self._sides)
+            self._watch.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         del self._frame
         if self._join is not None:
+            self._watch.stop()
             is_on_one_side = isinstance(error, Exception) and self._join.has_branches
             self._join.__exit__()
             if is_on_one_side:
@@ -163,12 +157,14 @@ class _Run:
         if join is None or not join.has_branches:
             self.is_unfinished = False
             return
+        self._watch.stop()
         abandon = partial(self._joins.abandon, self._statement)
         if not self._has_only_assigned():
             abandon()
         join.finish(self.variables)
         if next(self._sides, None) is not None:
             self.variables = self._before
+            self._watch.start()
             return
         if join.exploration.failed or join.exploration.runs == MAX_SIDES:
             abandon()
@@ -184,55 +180,11 @@ class _Run:
 
     def _has_only_assigned(self) -> bool:
         """Whether nothing else has changed, and no variable now holds an older list or dict."""
-        if self._objects is None or self._arrays.writes != self._writes:
+        if self._arrays.state != self._state:
             return False
         for name, value in self.variables.items():
             is_container = isinstance(value, list | dict) or type(value).__name__ == "Size"
-            is_old = id(value) in self._objects or not isinstance(value, list | dict)
+            is_old = self._watch.knows(value) or not isinstance(value, list | dict)
             if is_container and is_old and value is not self._before.get(name):
                 return False
-        return all(_are_same(parts, _parts(owner)) for owner, parts in self._objects.values())
-
-
-# The objects that a statement may change
-
-
-def _reachable(roots: list[object]) -> Mapping[int, tuple[object, list[object]]] | None:
-    """Each object that the roots lead to, with its parts. None if a change could go unseen."""
-    found: dict[int, tuple[object, list[object]]] = {}
-    while roots:
-        owner = roots.pop()
-        if type(owner) in _IMMUTABLE or id(owner) in found:
-            continue
-        if hasattr(type(owner), "__next__") or len(found) > _MAX_OBJECTS:
-            return None
-        found[id(owner)] = owner, (parts := _parts(owner))
-        roots += parts
-    return found
-
-
-def _parts(owner: object) -> list[object]:
-    """What an object refers to. The globals and the classes of installed code are left out."""
-    kind = type(owner)
-    if type(owner) is FunctionType:
-        names = owner.__code__.co_names if _is_users(owner.__code__) else ()
-        return [*(owner.__closure__ or ()), owner.__defaults__, *map(owner.__globals__.get, names)]
-    if issubclass(kind, type | ModuleType):
-        module = owner if issubclass(kind, ModuleType) else sys.modules.get(owner.__module__)
-        file = vars(module).get("__file__") if module else None
-        name = vars(module).get("__name__", "") if module else ""
-        is_own = name == "__main__" or (file and not is_installed(file))
-        members = vars(owner).items() if is_own and not is_library_code(name) else ()
-        return [value for key, value in members if not key.startswith("__") or callable(value)]
-    if str(kind.__module__).partition(".")[0] in ("symshape", "logging"):
-        return []
-    if type(owner) is np.ndarray:
-        return [owner.tobytes()] if owner.nbytes <= _MAX_ARRAY_BYTES else []
-    return gc.get_referents(owner)
-
-
-def _are_same(before: Sequence[object], after: Sequence[object]) -> bool:
-    pairs = zip(before, after, strict=False)
-    return len(before) == len(after) and all(
-        a is b or (type(a) is type(b) and type(a) in _IMMUTABLE and a == b) for a, b in pairs
-    )
+        return self._watch.is_unchanged()

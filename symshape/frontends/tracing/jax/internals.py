@@ -59,6 +59,9 @@ _Scope = _private("source_info_util:Scope")
 _register_argument_type = _private("dtypes:register_canonicalize_value_handler")
 _ExportDim = _private("export.shape_poly:_DimExpr")
 contract_path = _private("numpy.einsum:opt_einsum.contract_path")
+parse_einsum = _private("numpy.einsum:opt_einsum.parser.parse_einsum_input")
+einsum_search = _private("numpy.einsum:opt_einsum.paths.get_path_fn")
+_LeftToRight = _private("numpy.einsum:Unoptimized")
 
 # The functions that a trace replaces, by what they do.
 _REPLACEABLE = {
@@ -142,6 +145,11 @@ def replacing(substitutes: Mapping[str, Function]) -> AbstractContextManager[Non
 
 def _with_original(substitute: Function, original: Function) -> Function:
     return partial(substitute, original)
+
+
+def is_einsum_search(optimize: object) -> bool:
+    """Whether this option of an einsum is an object that chooses an order by the sizes."""
+    return callable(optimize) and not isinstance(optimize, _LeftToRight)
 
 
 def array_namespaces() -> list[Namespace]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -12,13 +13,15 @@ from typing import ClassVar, Self, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from symshape.algebra import Expr, Int, Scalar, text
 from symshape.algebra.expressions.scalars import OPERATORS
+from symshape.frontends.tracing.bytecode import is_writing_a_report
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.questions import Questions
 from symshape.frontends.tracing.patches import Function
-from symshape.frontends.tracing.sites import TraceError
+from symshape.frontends.tracing.sites import TraceError, package_of
 
 Boxed: TypeAlias = "int | float | SymbolicNumber"
 
@@ -40,10 +43,10 @@ class Numbers:
         self._boxes: dict[tuple[Expr, bool], SymbolicNumber] = {}
 
     def box(self, formula: Scalar, is_weak: bool = True) -> Boxed:
-        """Wrap a formula, always in the same object. A constant is returned as it is."""
+        """Wrap a formula, always in the same object. A constant is Python's number or NumPy's."""
         formula = self.questions.recording.builder.facts.simplify(formula)
         if not isinstance(formula, Expr):
-            return formula
+            return formula if is_weak else np.asarray(formula)[()]
         if (formula, is_weak) not in self._boxes:
             kinds = (SymbolicInt, SymbolicFloat) if is_weak else (NumPyInt, NumPyFloat)
             self._boxes[formula, is_weak] = kinds[not isinstance(formula, Int)](formula, self)
@@ -126,6 +129,8 @@ class SymbolicNumber:
         formula, is_equality = formula_of(other), name in ("eq", "ne")
         if formula is None:
             return NotImplemented
+        if isinstance(formula, float) and math.isinf(formula):
+            return getattr(operator, name)(0, formula)
         if is_equality:
             is_stale = self.owner is not getattr(other, "owner", self.owner) or self.owner is None
             if self is other or is_stale or internals.is_cache_lookup(asker):
@@ -172,10 +177,36 @@ class SymbolicNumber:
         return operator.floordiv(other, self), operator.mod(other, self)
 
     def __repr__(self) -> str:
-        return text(self.formula)
+        return repr(self._real()) if self._needs_digits() else text(self.formula)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __format__(self, spec: str) -> str:
-        return repr(self)  # Logging a size should not fix it.
+        return format(self._real(), spec) if self._needs_digits() else text(self.formula)
+
+    def _needs_digits(self) -> bool:
+        """Whether the code may compute with its text. Logging a size should not fix it."""
+        is_running = self.owner is not None and self.owner.questions.path.is_running_here()
+        return is_running and not is_writing_a_report()
+
+    def _real(self) -> object:
+        """The number that a run at the example's sizes has here, which a guard then fixes."""
+        return self.value() if self.is_weak else as_numpy(self.value())
+
+    @property
+    def __array__(self) -> Callable[..., NDArray[np.generic]]:
+        """Makes the user's `np.array(x.shape)` an array of integers, with guards that fix them.
+
+        Without it NumPy makes an array of objects, whose elements promote as Python's numbers do.
+        JAX relies on that for its own arithmetic on shapes.
+        """
+        asker = sys._getframe(1)
+        while package_of(asker) == "numpy" and asker.f_back is not None:
+            asker = asker.f_back
+        if internals.is_library_frame(asker):
+            raise AttributeError("__array__")
+        return lambda dtype=None, copy=None: np.array(self.value(), dtype)
 
     def __copy__(self) -> Self:
         return self

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +14,6 @@ import numpy as np
 from jax import lax
 
 from symshape.algebra import Dim, Int, as_dim, clamp, eq, minimum, select
-from symshape.frontends.tracing.examples import value_at
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.numbers import (
     NUMBER_TYPES,
@@ -32,6 +31,7 @@ from symshape.frontends.tracing.patches import (
     called,
     if_any_argument,
     namespaces_of,
+    packages_around,
     replaced,
     shadowed_globals,
     type_tests,
@@ -39,6 +39,7 @@ from symshape.frontends.tracing.patches import (
 from symshape.frontends.tracing.structures import Traceable, code_of
 
 _LAYER_LIBRARIES = ("flax.", "keras.src.")  # Their layers call `int` and `len` on sizes too.
+_MAX_OPTIMAL_OPERANDS = 4  # Up to here, an einsum tries every order.
 _TYPE_TESTS = type_tests({kind: kind.builtin for kind in NUMBER_TYPES})
 _CONVERSIONS = {
     **SYMBOLIC_LEN,
@@ -59,14 +60,15 @@ def symbolic_sizes(function: Traceable) -> Iterator[None]:
         "squeeze": _squeeze,
         "as value": _as_value,
     }
-    modules = list(sys.modules.items())
+    own, modules = namespaces_of(code_of(function)), list(sys.modules.items())
     layers = [vars(module) for name, module in modules if name.startswith(_LAYER_LIBRARIES)]
     root = if_any_argument((SymbolicNumber,), lambda number: number.calculate("sqrt", number))
     with (
         internals.accepting(NUMBER_TYPES, _plan_einsum),
         internals.replacing(substitutes),
         shadowed_globals(internals.array_namespaces(), {"len": _length}),
-        shadowed_globals(namespaces_of(code_of(function)), _CONVERSIONS | _TYPE_TESTS),
+        shadowed_globals(own, _CONVERSIONS | _TYPE_TESTS),
+        shadowed_globals(packages_around(own), _TYPE_TESTS),
         shadowed_globals(layers, _CONVERSIONS),
         replaced(math, "sqrt", root),
         replaced(np, "prod", lambda original: partial(_product, original)),
@@ -103,7 +105,7 @@ def _length(value: Sized, /) -> object:
 def _product(original: Function, *args: object, **options: object) -> object:
     """NumPy would return a product of objects as it is, where one of ints is an `int64`."""
     product = original(*args, **options)
-    return as_numpy(product) if isinstance(product, SymbolicNumber) else product
+    return as_numpy(product) if isinstance(product, SymbolicNumber | int | float) else product
 
 
 def _as_value(original: Function, size: object) -> object:
@@ -222,26 +224,37 @@ def _range_of(questions: Questions, item: object, size: Dim) -> _Range:
     return _Range(limit - length if step == 1 else start, limit, step, length, is_backward)
 
 
-def _plan_einsum(*operands: object, **options: object) -> tuple[list[object], object]:
-    """Choose the order of an einsum's products, as JAX would at the example's sizes.
+def _plan_einsum(
+    *operands: object, optimize: object, **options: object
+) -> tuple[list[object], object]:
+    """Choose the order of an einsum's products, on which its FLOPs and its memory depend.
 
-    The order affects the FLOPs and the intermediate arrays, but not the result.
+    The planner gets a size of 2 for each axis. The products will state what they need.
     """
-    numbers = _numbers_of(size for x in operands for size in getattr(x, "shape", ()))
-    example = numbers.questions.path.example() if numbers else {}
+    stand_ins = [
+        jax.ShapeDtypeStruct([2] * len(x.shape), "float32") if hasattr(x, "shape") else x
+        for x in operands
+    ]
+    originals = dict(zip(map(id, stand_ins), operands, strict=True))
+    shapes = [x.shape for x in operands if hasattr(x, "shape")]
+    if len(shapes) > 2 and (isinstance(optimize, str) or internals.is_einsum_search(optimize)):
+        optimize = _einsum_order(stand_ins, shapes, optimize)
+    used, contractions = internals.contract_path(*stand_ins, optimize=optimize, **options)
+    return [originals[id(operand)] for operand in used], contractions
 
-    def planned(size_of: Callable[[Dim], object]) -> tuple[list[object], object]:
-        stand_ins = [
-            jax.ShapeDtypeStruct([size_of(_dim(size)) for size in x.shape], "float32")
-            if hasattr(x, "shape")
-            else x
-            for x in operands
-        ]
-        originals = dict(zip(map(id, stand_ins), operands, strict=True))
-        used, contractions = internals.contract_path(*stand_ins, **options)
-        return [originals[id(operand)] for operand in used], contractions
 
-    try:
-        return planned(lambda size: value_at(size, example))
-    except ValueError:  # The example's sizes disagree. The products will state what they need.
-        return planned(lambda size: 2)
+def _einsum_order(
+    operands: Sequence[object], shapes: Sequence[Sequence[int]], method: object
+) -> object:
+    """Run JAX's search for the cheapest order, with a guard for each open comparison of costs."""
+    inputs, output, _ = internals.parse_einsum(operands)
+    sizes: dict[str, int] = {}
+    for labels, shape in zip(inputs.split(","), shapes, strict=True):
+        for label, size in zip(labels, shape, strict=True):
+            if type(known := sizes.get(label, 1)) is int and known == 1:  # It is broadcast.
+                sizes[label] = size
+    # The other searches keep their costs in heaps, where ties would go unseen.
+    if method not in ("auto", "optimal") or len(shapes) > _MAX_OPTIMAL_OPERANDS:
+        sizes = {label: int(size) for label, size in sizes.items()}
+    search = method if callable(method) else internals.einsum_search(method)
+    return search([*map(frozenset, inputs.split(","))], frozenset(output), sizes, None)

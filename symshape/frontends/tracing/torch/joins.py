@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 from torch.fx.node import Argument
@@ -27,8 +27,10 @@ class JoinedTensors:
         self._recorder, self._tensors = recorder, recorder.tensors
 
     @property
-    def writes(self) -> int:
-        return self._tensors.writes
+    def state(self) -> Hashable:
+        device = self._tensors.device.type
+        autocast = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
+        return self._tensors.writes, torch.is_grad_enabled(), autocast
 
     def describe(self, value: object) -> Scalar | ArrayState | None:
         if type(value) in (SymbolicInt, torch.SymBool):

@@ -28,7 +28,7 @@ from symshape.frontends.tracing.sites import Site
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Numbers
-from symshape.frontends.tracing.torch.strides import compares_identities
+from symshape.frontends.tracing.torch.strides import may_test_identity
 from symshape.frontends.tracing.torch.tensors import (
     Memory,
     Operand,
@@ -225,7 +225,7 @@ class Recorder:
         if traits.name != "contiguous" and given.get("memory_format") in _NO_FORMAT:
             return True
         # The answer may depend on the sizes. It is worth a guard only if the code can tell.
-        if compares_identities():
+        if may_test_identity():
             return self.tensors.strides.is_uncopied(name)
         self._maybe_same |= {operand.name: name, name: name}
         return False

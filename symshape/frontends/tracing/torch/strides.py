@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import dis
-import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
-from itertools import pairwise
-from types import CodeType
+from functools import partial
 
 from symshape.algebra import Dim, Truth, any_of, maximum, prod
 from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Dims, Unknown, as_tensor_type
-from symshape.frontends.tracing.sites import enter, is_installed, package_of
+from symshape.frontends.tracing.bytecode import compares_identities, running_frames
+from symshape.frontends.tracing.sites import is_users, package_of
 from symshape.frontends.tracing.torch.numbers import Boxed, Numbers
 from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
 from symshape.ops.aten.strides.checks import needs_of
@@ -150,25 +147,14 @@ class Strides:
         return case.holds(test(case, self.typical(name)))
 
 
-def compares_identities() -> bool:
+def may_test_identity() -> bool:
     """Whether the code that has called torch may go on to test a tensor's identity.
 
     That is the calling function, and each function of the user's own that is waiting for it.
     """
-    frame, is_caller = sys._getframe(1), True
-    while frame.f_back and frame.f_code is not enter.__code__:
-        if package_of(frame) not in ("torch", "symshape"):
-            code = frame.f_code
-            if (is_caller or not is_installed(code.co_filename)) and _compares_identities(code):
-                return True
-            is_caller = False
-        frame = frame.f_back
-    return False
-
-
-@lru_cache(maxsize=256)
-def _compares_identities(code: CodeType) -> bool:
-    """Whether it calls `id`, or uses `is` with anything but a constant or a global."""
-    steps = pairwise(dis.opname[step] for step in code.co_code[::2] if step)  # 0 is a cache entry.
-    operands = {before for before, step in steps if step == "IS_OP"}
-    return "id" in code.co_names or not operands <= {"LOAD_CONST", "LOAD_GLOBAL"}
+    callers = (frame for frame in running_frames() if package_of(frame) != "torch")
+    return any(
+        compares_identities(frame.f_code, frame.f_globals)
+        for depth, frame in enumerate(callers)
+        if depth == 0 or is_users(frame.f_code)
+    )

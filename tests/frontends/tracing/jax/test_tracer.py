@@ -324,3 +324,52 @@ def test_a_missing_private_name_is_reported():
         ImportError, match=rf"jax._src.core.gone, which JAX {jax.__version__} lacks"
     ):
         internals._private("core:gone")
+
+
+# What Python and NumPy make of a size
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:1] if str(x.shape[0]) == "5" else x,
+        lambda x: x[:1] if f"{len(x):02d}" == "05" else x,
+        lambda x: x[:1] if repr(x.shape) == "(5, 3)" else x,
+        lambda x: x[:1] if "int64" in repr(np.prod(x.shape)) else x,
+        lambda x: x * np.array(x.shape)[0],
+        lambda x: x * np.asarray(x.shape)[1],
+        lambda x: x * np.array(x.shape).tolist()[0],
+        lambda x: x * np.max(x.shape),
+        lambda x: x * np.cumsum(x.shape)[1],
+        lambda x: x * (np.prod(x.shape) * 0),
+    ],
+)
+def test_the_text_of_a_size_and_an_array_of_sizes_are_as_in_a_real_run(function):
+    specs = ("int8[n, 3]",)
+    assert not disagreements(function, specs, trace(function, specs), grid("n", (0, 1, 5)))
+
+
+def test_logging_a_size_and_numpy_s_arithmetic_do_not_fix_it():
+    def function(x):
+        print(x.shape, f"{len(x):4d}", x)
+        with jax.named_scope(f"rows{len(x)}"):
+            return jnp.ones((np.int64(2) * len(x), np.prod(x.shape), np.maximum(len(x), 2)))
+
+    assert not trace(function, "n, 3").guards
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "specs", "sizes"),
+    [
+        ("ij,jk,kl", ("n, 8", "8, 4", "4, m"), (1, 2, 50)),
+        ("ij,jk,kl,l", ("n, 8", "8, 4", "4, m", "m"), (2, 50)),
+        ("ij,jk,kl,lm,m", ("n, 8", "8, 4", "4, 3", "3, 5", "5"), (2, 50)),
+    ],
+)
+def test_an_einsum_s_flops_are_those_of_the_order_that_jax_picks(subscripts, specs, sizes):
+    function = lambda *arrays: jnp.einsum(subscripts, *arrays)  # noqa: E731
+    traced = trace(function, specs)
+    for dims in grid([*traced.example], sizes):
+        constant = [spec.translate({ord(k): str(v) for k, v in dims.items()}) for spec in specs]
+        expected = ss.count_flops(trace(function, constant).engine).total
+        assert ss.count_flops(traced.at(**dims).engine).at(**dims) == int(expected)
