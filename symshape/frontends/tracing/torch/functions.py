@@ -77,7 +77,7 @@ class FunctionMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Function, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
-        is_cast = torch.is_autocast_enabled(self._device)
+        is_cast = internals.is_any_autocast_on() and torch.is_autocast_enabled(self._device)
         self._recorder.autocast = torch.get_autocast_dtype(self._device) if is_cast else None
         gpu = self.gpu
         if (kwargs or gpu.is_used or func in MOVING) and gpu.is_needed(func, args, kwargs):

@@ -82,7 +82,7 @@ class Recorder:
         self.path, self._recording = recording.path, recording
         self._setting = Setting(device.type, np.dtype(dtype_of(torch.get_default_dtype())))
         self.numbers = Numbers(recording, self._setting, hashing_sites)
-        self.tensors = TensorTable(self.numbers, device, self.apply, self.place)
+        self.tensors = TensorTable(self.numbers, device, self.apply, self.place, grad)
         # `FunctionMode` sets this, since autocast is already turned off when an operator arrives.
         self.autocast: torch.dtype | None = None
         self._encoder = CallEncoder(

@@ -207,9 +207,10 @@ class TensorTable:
         device: torch.device,
         apply: Callable[[OpOverload, Args, Kwargs], object],
         place: Callable[[Operand, Sequence[Dim], Sequence[Dim], Dim], str],
+        grad: bool,
     ) -> None:
         """`place` adds a node that gives a constant the strides of a real tensor."""
-        self._place = place
+        self._place, self._grad = place, grad
         self.numbers, self.device, self.apply = numbers, device, apply
         self.path: ExecutionPath = numbers.path
         self._workspace = workspace_of(self.path.builder.engine)
@@ -220,14 +221,19 @@ class TensorTable:
         self._constants: dict[int, tuple[Operand, torch.Tensor]] = {}
         self._memories: dict[int, tuple[Memory, object]] = {}
         self.computed: set[str] = set()  # the constants that this run has made
-        self._shapes: dict[Dims, torch.Size] = {}
+        self._templates: dict[tuple[Dims, torch.dtype], tuple[torch.Size, torch.Tensor]] = {}
 
     def symbolic(self, operand: Operand) -> SymbolicTensor:
         dims, dtype = operand.type.shape, _TORCH_DTYPES[operand.type.dtype]
-        shape = self._shapes.get(dims)
-        if shape is None:
-            shape = self._shapes[dims] = torch.Size(map(self.numbers.box, dims))
-        tensor: SymbolicTensor = internals.wrapper_tensor(SymbolicTensor, shape, dtype, self.device)
+        is_usual = not self._grad and internals.can_use_templates()
+        tensor: SymbolicTensor
+        if is_usual and (known := self._templates.get((dims, dtype))):
+            shape, tensor = known[0], internals.wrapper_like(SymbolicTensor, known[1])
+        else:
+            shape = torch.Size(map(self.numbers.box, dims))
+            tensor = internals.wrapper_tensor(SymbolicTensor, shape, dtype, self.device)
+            if is_usual:
+                self._templates[dims, dtype] = shape, internals.template_of(tensor)
         tensor.__dict__ = {
             "operand": operand, "tensors": self, "shape": shape, "dtype": dtype,
             "device": self.device, "lease": Lease(self.lifetimes, operand.name),
