@@ -6,7 +6,7 @@ import dis
 import functools
 import sys
 import threading
-from collections import defaultdict
+from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
 from types import FunctionType, MethodType, ModuleType
@@ -175,17 +175,16 @@ def _packages_imported_by(module: str) -> frozenset[str]:
 @functools.lru_cache(maxsize=8)
 def _modules_behind(packages: frozenset[str], loaded: int) -> Sequence[Namespace]:
     """The number of `loaded` modules only serves to expire the cache."""
-    members: dict[str, dict[str, Namespace]] = defaultdict(dict)
-    for name, module in list(sys.modules.items()):
-        if type(module) is ModuleType:
-            members[name.partition(".")[0]][name] = vars(module)
-    found: dict[str, Namespace] = {}
-    pending = {*packages}
-    while pending:
-        modules = members.pop(pending.pop(), {})
-        found |= modules
-        pending.update(*map(_packages_imported_by, modules))
-    return [*found.values()]
+    names, found = sorted(sys.modules), list[Namespace]()
+    pending, seen = [*packages], {*packages}
+    for package in pending:
+        # These are the package's name, and those that go on with a dot, which sorts before "/".
+        own = names[bisect_left(names, package) : bisect_left(names, f"{package}/")]
+        modules = [name for name in own if type(sys.modules.get(name)) is ModuleType]
+        found += [vars(sys.modules[name]) for name in modules]
+        pending += (new := set[str]().union(*map(_packages_imported_by, modules)) - seen)
+        seen |= new
+    return found
 
 
 def _is_users(namespace: Namespace) -> bool:
