@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from attrs import evolve
 from torch._ops import OpOverload
 from torch.fx.node import Target
 
-from symshape.engine.ir.registry import Registry
+from symshape.engine.ir.registry import Registry, Rule
 from symshape.engine.ir.rule_op import map_arguments
 from symshape.engine.ir.types import MAX_ELEMENTS, DType, TensorType
 from symshape.ops.aten.calls import Operator, Variant
@@ -42,8 +42,13 @@ class OperatorInfo(NamedTuple):
         """The operator with the first of its candidate rules that is registered."""
         for name, variant in self.candidates:
             if found := rules.find(name):
-                return evolve(self.operator, rule=found, variant=variant)
+                return _with_rule(self.operator, found, variant)
         return self.operator
+
+
+@lru_cache(maxsize=1024)
+def _with_rule(operator: Operator, rule: Rule, variant: Variant) -> Operator:
+    return evolve(operator, rule=rule, variant=variant)
 
 
 @cache

@@ -143,8 +143,8 @@ def _namespaces(value: object) -> list[Namespace]:
     elif type(value) is ModuleType:
         found = [vars(value)]
     elif issubclass(type(value), type) and isinstance(value, type):
-        modules = (sys.modules.get(base.__module__) for base in value.__mro__)
-        found = [vars(module) for module in modules if module is not None]
+        names = [base.__module__ for base in value.__mro__]
+        return [vars(sys.modules[n]) for n in names if n in sys.modules and not is_library_code(n)]
     else:
         return []
     return [namespace for namespace in found if not is_library_code(str(namespace.get("__name__")))]

@@ -192,7 +192,7 @@ def map_nested(value: object, leaf: Leaf, name: str = "") -> object:
         for key, item in value.items():
             duplicate[key] = map_nested(item, leaf, f"{name}.{key}")
         return duplicate
-    if isinstance(value, list | tuple | deque):
+    if isinstance(value, (list, tuple, deque)):
         items = [map_nested(item, leaf, f"{name}.{index}") for index, item in enumerate(value)]
         if make_named_tuple := getattr(value, "_make", None):
             return make_named_tuple(items)

@@ -110,13 +110,16 @@ class Builtins:
         own = namespaces_of(code)
         spaces: Sequence[Namespace] = [*own, *self._learned.values()]
         self._shadowed, self.has_learned = {*map(id, spaces)}, False
-        with (
-            shadowed_globals(own, _TYPE_TESTS),
-            shadowed_globals(packages_around(own), {"type": _TYPE_TESTS["type"]}),
-            shadowed_globals(spaces, _CONVERSIONS | (_FOR_ALL_SIZES if all_sizes else {})),
-            internals.size_with_numel(math.prod),
-        ):
-            yield
+        with internals.size_with_numel(math.prod):
+            if not spaces:  # Only torch's own layers run.
+                yield
+                return
+            with (
+                shadowed_globals(own, _TYPE_TESTS),
+                shadowed_globals(packages_around(own), {"type": _TYPE_TESTS["type"]}),
+                shadowed_globals(spaces, _CONVERSIONS | (_FOR_ALL_SIZES if all_sizes else {})),
+            ):
+                yield
 
     def note_fixing(self) -> None:
         """Called when the running code needs the value of a symbolic number."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -29,16 +30,18 @@ class MissingGpu:
     """
 
     def __init__(self, real: torch.device) -> None:
-        self._real, self._is_missing = real, not torch.cuda.is_available()
-        self._gpus = WeakIdKeyDictionary()
-        self.is_used = False
+        self._real, self.is_used = real, False
+
+    @cached_property
+    def _gpus(self) -> WeakIdKeyDictionary:
+        return WeakIdKeyDictionary()
 
     def is_needed(self, func: Function, args: Args, kwargs: Kwargs | None) -> bool:
         """Whether a call must go through `call`."""
         if self.is_used or not (func in MOVING or (kwargs and "device" in kwargs)):
             return self.is_used
         named = _named_device(func, args, kwargs or {})
-        self.is_used = self._is_missing and named is not None and named.type == "cuda"
+        self.is_used = named is not None and named.type == "cuda" and not torch.cuda.is_available()
         return self.is_used
 
     def call(

@@ -28,14 +28,14 @@ class Strides:
         self._numbers, self._path = numbers, numbers.path
         self._workspace = workspace_of(self._path.builder.engine)
         self._contiguous: set[str] = set()
-        self.forget()
+        self._analysis: StrideAnalysis | None = None
 
     def forget(self) -> None:
         """Drop what is known by name. That is needed after nodes have been rolled back."""
         self._contiguous.intersection_update(
             [*filter(self._path.builder.values.__contains__, self._contiguous)]
         )
-        self._analysis = StrideAnalysis(self._workspace.graph, self._contiguous)
+        self._analysis = None
 
     def take_as_contiguous(self, name: str) -> None:
         """For a merged tensor, whose op says nothing about strides."""
@@ -58,8 +58,9 @@ class Strides:
 
     @property
     def analysis(self) -> StrideAnalysis:
-        if self._analysis.graph is not self._workspace.graph:
+        if self._analysis is None or self._analysis.graph is not self._workspace.graph:
             self.forget()
+            self._analysis = StrideAnalysis(self._workspace.graph, self._contiguous)
         return self._analysis
 
     def check(self, index: int) -> None:

@@ -15,6 +15,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
+from symshape.analysis.access import workspace_of
 from symshape.api.builder import GraphBuilder, collector_paused
 from symshape.engine.ir import Node, Retention, as_tensor_type
 from symshape.frontends.torch.schemas import dtype_of
@@ -58,6 +59,7 @@ from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryEr
 
 _DECLARED = (str, torch.Tensor, IntegerArgument)
 _OUTPUT_KINDS = (torch.Tensor, *SYMBOLIC_NUMBERS)
+_ATTENTION = "aten::scaled_dot_product_attention"
 _EXPORTING_NOTE = (
     "torch.compiler reports that it is compiling and exporting, as it does during an export; "
     "trace.verify() shows whether that matters"
@@ -255,24 +257,23 @@ def _note_retention(
     tensors: TensorTable, modules: ModuleTracker, mode: FunctionMode, fused: Sequence[int]
 ) -> None:
     """Tell the graph how long the run has held each tensor, for memory plans."""
-    is_training = isinstance(mode, AutogradMode)
-    trained, state = (
-        [tensors.operand(tensor).name for tensor in group]
-        for group in ((mode.trained(), mode.optimizer_state()) if is_training else ((), ()))
-    )
-    graph, read = tensors.strides.analysis.graph, {*map(id, tensors.reals())}
+    trained, state = [], []
+    if isinstance(mode, AutogradMode):
+        trained = [tensors.operand(tensor).name for tensor in mode.trained()]
+        state = [tensors.operand(tensor).name for tensor in mode.optimizer_state()]
+    graph, read = workspace_of(tensors.path.builder.engine).graph, {*map(id, tensors.reals())}
     until = tensors.lifetimes.last_nodes([node.label for node in graph.nodes])
     unread = sum(x.numel() * x.element_size() for x in modules.weights if id(x) not in read)
-    # Such a layer's attention is the first node of that kind that follows.
-    attending = [i for i, node in enumerate(graph.nodes if fused else ()) if _attends(node)]
-    found = {bisect_left(attending, start) for start in fused} - {len(attending)}
-    labels = {graph.nodes[attending[index]].label for index in found}
+    labels = _attention_after(fused, graph.nodes) if fused else set()
     held = tensors.lifetimes.held()
     graph.retain(Retention(until, held, tensors.computed, trained, state, unread, labels))
 
 
-def _attends(node: Node) -> bool:
-    return node.op.name == "aten::scaled_dot_product_attention"
+def _attention_after(starts: Sequence[int], nodes: Sequence[Node]) -> set[str]:
+    """The label of the first attention node from each of these indices on."""
+    attending = [i for i, node in enumerate(nodes) if node.op.name == _ATTENTION]
+    found = {bisect_left(attending, start) for start in starts} - {len(attending)}
+    return {nodes[attending[index]].label for index in found}
 
 
 def _is_annotated(module: nn.Module) -> bool:
