@@ -6,11 +6,11 @@ import dis
 import re
 import sys
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from symshape.frontends.tracing.sites import enter, is_library_code, is_users, package_of
 
@@ -19,6 +19,7 @@ _EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE")
 _JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _ENDING_A_STATEMENT = ("POP_TOP", "STORE_", "DELETE_", *_RAISES, *_EXITS)
 _READING_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+_BARE_EXCEPT = bytes([dis.opmap["PUSH_EXC_INFO"], dis.opmap["POP_TOP"]])
 # These leave a truth value on top of the stack as it is.
 _KEEPING_THE_TRUTH = ("CALL", "TO_BOOL", "COPY", "NOP", "EXTENDED_ARG")
 # Functions whose text arguments are only shown to people.
@@ -40,17 +41,24 @@ class Check(NamedTuple):
     is_needed: bool  # whether the code always raises without it
 
 
+class _Handler(Protocol):
+    """An entry of an exception table: a range of offsets, and where its errors are handled."""
+
+    start: int
+    end: int
+    target: int
+
+
 class _Flow:
     """The control flow of one function. Instructions are given by their positions in a list."""
 
     def __init__(self, code: CodeType) -> None:
-        bytecode = dis.Bytecode(code)
-        self.instructions = [part for whole in bytecode for part in _parts(whole)]
+        self.instructions = [part for whole in dis.get_instructions(code) for part in _parts(whole)]
         self._offsets = [instruction.offset for instruction in self.instructions]
         self._in_comprehensions = {
             each.argval for each in self.instructions if each.opname == "LOAD_FAST_AND_CLEAR"
         }
-        self._handlers = vars(bytecode)["exception_entries"]
+        self._handlers = _handlers_of(code)
 
     def position(self, offset: int) -> int:
         """That of the instruction at an offset, or of its first part."""
@@ -260,9 +268,23 @@ def caught_errors() -> set[str]:
         for frame in running_frames()
         if frame.f_code.co_exceptiontable
         and not is_library_code(frame.f_globals.get("__name__", ""))
+        and _may_catch(frame.f_code, frame.f_lasti)
         for name in _flow_of(frame.f_code).caught(frame.f_lasti)
         for error in _errors_named(name, frame.f_globals)
     }
+
+
+def _may_catch(code: CodeType, offset: int) -> bool:
+    """A quick test for a handler at this offset, which spares disassembling most functions."""
+    return any(entry.start <= offset < entry.end for entry in _handlers_of(code))
+
+
+@lru_cache(maxsize=256)
+def _handlers_of(code: CodeType) -> Sequence[_Handler]:
+    """Its exception table, or nothing if that only serves `with` and `finally`."""
+    steps = code.co_code[::2]
+    is_catching = dis.opmap["CHECK_EXC_MATCH"] in steps or _BARE_EXCEPT in steps
+    return vars(dis.Bytecode(code))["exception_entries"] if is_catching else ()
 
 
 def _errors_named(name: str, namespace: Mapping[str, object]) -> list[str]:
@@ -311,13 +333,14 @@ def compares_identities(code: CodeType, namespace: Mapping[str, object]) -> bool
 @lru_cache(maxsize=256)
 def _identity_tests(code: CodeType) -> tuple[bool, list[str]]:
     """Whether it uses `id`, or `is` with a variable; and the globals that it compares with."""
-    has_is = dis.opmap["IS_OP"] in code.co_code[::2]
-    pairs = pairwise(_flow_of(code).instructions if has_is else ())
+    steps = pairwise(dis.opname[step] for step in code.co_code[::2] if step)  # 0 is a cache entry.
+    kinds = {operand for operand, test in steps if test == "IS_OP"} - {"LOAD_CONST"}
+    is_comparing = not {"id", "is_", "is_not"}.isdisjoint(code.co_names)
+    if is_comparing or kinds != {"LOAD_GLOBAL"}:
+        return is_comparing or bool(kinds), []
+    pairs = pairwise(_flow_of(code).instructions)
     operands = [operand for operand, test in pairs if test.opname == "IS_OP"]
-    is_comparing = not {"id", "is_", "is_not"}.isdisjoint(code.co_names) or any(
-        operand.opname not in ("LOAD_CONST", "LOAD_GLOBAL") for operand in operands
-    )
-    return is_comparing, [operand.argval for operand in operands if operand.opname == "LOAD_GLOBAL"]
+    return False, [operand.argval for operand in operands if operand.opname == "LOAD_GLOBAL"]
 
 
 def _callees(
