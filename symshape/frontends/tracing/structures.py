@@ -97,7 +97,7 @@ class Arguments:
         """A copy of the inputs, with each leaf replaced by `leaf(name, entry)`."""
 
         def visit(name: str, entry: object) -> object:
-            if isinstance(entry, (str, type)) or not dataclasses.is_dataclass(entry):
+            if type(entry) is str or not dataclasses.is_dataclass(entry) or isinstance(entry, type):
                 return leaf(name, entry)
             duplicate = copy.copy(entry)
             for key in _input_fields(entry):

@@ -8,11 +8,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, reduce
-from numbers import Integral
 from types import FrameType
 from typing import ClassVar, Protocol, TypeAlias
 
 import jax
+import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Primitive
 
@@ -271,8 +271,8 @@ def export_comparisons_watched(watch: Callable[[str, JaxObject], None]) -> Itera
     """Call `watch(operator, difference)` for each `==` or `>=` that JAX's own dims cannot prove."""
 
     def equal(original: Function, a: JaxObject, b: JaxObject) -> object:
-        # JAX's caches also compare with the dims of earlier runs, which cannot be subtracted.
-        is_comparable = isinstance(b, Integral) or getattr(b, "scope", None) is a.scope
+        # JAX's caches also compare with the sizes of earlier runs, which cannot be subtracted.
+        is_comparable = isinstance(b, int | np.integer) or getattr(b, "scope", None) is a.scope
         if not (answer := original(a, b)) and is_comparable:
             watch("==", a - b)
         return answer

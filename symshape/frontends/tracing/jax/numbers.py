@@ -23,7 +23,7 @@ from symshape.frontends.tracing.jax.questions import Questions
 from symshape.frontends.tracing.patches import Function
 from symshape.frontends.tracing.sites import TraceError, package_of
 
-Boxed: TypeAlias = "int | float | SymbolicNumber"
+Boxed: TypeAlias = "int | float | np.generic | SymbolicNumber"
 
 # These are defined for all integers, so they need no constraint and no node in the graph.
 _TOTAL = frozenset({"add", "sub", "mul", "neg", "abs", "min", "max"})
@@ -46,7 +46,7 @@ class Numbers:
         """Wrap a formula, always in the same object. A constant is Python's number or NumPy's."""
         formula = self.questions.recording.builder.facts.simplify(formula)
         if not isinstance(formula, Expr):
-            return formula if is_weak else np.asarray(formula)[()]
+            return formula if is_weak else np.dtype(type(formula)).type(formula)
         if (formula, is_weak) not in self._boxes:
             kinds = (SymbolicInt, SymbolicFloat) if is_weak else (NumPyInt, NumPyFloat)
             self._boxes[formula, is_weak] = kinds[not isinstance(formula, Int)](formula, self)

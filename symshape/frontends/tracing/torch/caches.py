@@ -46,7 +46,8 @@ def _cache(layers: Argument, model: Argument) -> object:
 def _cache_class(model: object, default: type) -> Argument:
     """The subclass of `default` that the model's file defines, if there is one."""
     module = type(model).__module__
-    own = (kind for kind in default.__subclasses__() if kind.__module__ == module)
+    subclasses: list[type] = default.__subclasses__()
+    own = (kind for kind in subclasses if kind.__module__ == module)
     return next(own, default)
 
 
