@@ -125,7 +125,7 @@ class _Path:
 
 @functools.cache
 def _parsed(path: str) -> _Path:
-    """Paths with the same end share it, so that it is matched only once."""
+    """Paths with the same end share it."""
     first, _, others = path.partition(" ")
     rest = _parsed(others) if others else None
     may_end = rest is None or (rest.is_optional and rest.may_end)
@@ -157,7 +157,6 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
     for node in graph.nodes:
         by_kind[node.kind].append(node)
 
-    @functools.cache
     def matches(node: OnnxNode, path: _Path, casts: int = 3) -> list[OnnxNode]:
         """The nodes of all matches of a path that starts at this node."""
         rest, before = path.rest, list[OnnxNode]()
@@ -173,16 +172,20 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
                 return [*skipped, node, *before]
         return skipped + before
 
+    @functools.cache  # Several patterns have the same first path.
+    def first_matches(path: _Path) -> list[tuple[OnnxNode, list[OnnxNode]]]:
+        nodes = (node for kind in path.kinds for node in by_kind.get(kind, ()))
+        return [(node, matched) for node in nodes if (matched := matches(node, path))]
+
     def groups(patterns: Sequence[_Pattern]) -> Iterator[set[OnnxNode]]:
         for pattern in patterns:
             if any(map(by_kind.keys().isdisjoint, _required(pattern))):
                 continue
             first, *others = map(_parsed, pattern)
-            for node in (node for kind in first.kinds for node in by_kind.get(kind, ())):
-                if matched := matches(node, first):
-                    more = [*takewhile(bool, (matches(node, path) for path in others))]
-                    if len(more) == len(others):
-                        yield set(matched).union(*more)
+            for node, matched in first_matches(first):
+                more = [*takewhile(bool, (matches(node, path) for path in others))]
+                if len(more) == len(others):
+                    yield set(matched).union(*more)
 
     fused: set[OnnxNode] = set().union(*groups(_PATTERNS))
     for group in groups(_MASKED):

@@ -62,6 +62,10 @@ def between_layout_changes(
     results, found = set(graph.results), set()
     for nodes in _connected(graph, producers):
         inside = {node.outputs[0] for node in nodes}
+        exits = {x for name in inside for x in graph.consumers.get(name, ())} - {*nodes}
+        exit_kinds = {node.kind for node in exits}
+        if not (exit_kinds <= VIEWS or exit_kinds == {"Transpose"}):
+            continue
         operands = [(x, name) for x in nodes for name in x.inputs if name and name not in inside]
         entries = [producers.get(name) for _, name in operands if name not in graph.constants]
         entries = [x for x in entries if x is None or facts.shape(x.outputs[0]) != ()]
@@ -71,15 +75,13 @@ def between_layout_changes(
         if _is_reshaped_gemm(change, producers):
             continue
         kinds = VIEWS if change.kind in VIEWS else {"Transpose"}
-        exits = {x for name in inside for x in graph.consumers.get(name, ())} - {*nodes}
-        if not all(x.kind in kinds and x.input(1) not in inside for x in exits):
-            continue
         keys = {layout_change(facts, entry) for entry in entries}
         constants = [(x, graph.constants[name]) for x, name in operands if name in graph.constants]
         if (
             len(keys) == 1
             and None not in keys
             and inside.isdisjoint(results)
+            and all(x.kind in kinds and x.input(1) not in inside for x in exits)
             and not any(x and x in preserved for x in (*entries, *exits))
             and all(x not in preserved or x in grouped for x in nodes)
             and all(can_follow(facts, change, *operand) for operand in constants)
@@ -99,9 +101,10 @@ def _is_reshaped_gemm(node: OnnxNode, producers: dict[str, OnnxNode]) -> bool:
 
 
 def _connected(graph: OnnxGraph, producers: dict[str, OnnxNode]) -> Iterator[list[OnnxNode]]:
-    """The connected components of the elementwise nodes."""
+    """The connected components of the elementwise nodes that read some Transpose or view."""
     seen: set[OnnxNode] = set()
-    for first in graph.nodes:
+    changes = (node for node in graph.nodes if node.kind in VIEWS or node.kind == "Transpose")
+    for first in (x for change in changes for x in graph.consumers.get(change.outputs[0], ())):
         if first.kind in ELEMENTWISE and first not in seen:
             seen.add(first)
             for node in (nodes := [first]):

@@ -68,7 +68,7 @@ class ConstantFolder:
             return True
         if node.kind not in EVALUATORS or node.kind not in self._editor.namespace.pure:
             return False
-        if not all(name in constants for name in node.inputs if name):
+        if not all(map(constants.__contains__, filter(None, node.inputs))):
             return False
         if node.kind in _REARRANGING and self._rearranged_weight(node):
             return True

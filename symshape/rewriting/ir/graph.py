@@ -56,7 +56,7 @@ class OnnxNode:
         kind, attributes = kind_of(proto.domain, proto.op_type), proto.attribute[:]
         if kind in CONTROL_FLOW:
             attributes = [attribute for attribute in attributes if not attribute.HasField("g")]
-        serialised = sorted(map(onnx.AttributeProto.SerializeToString, attributes))
+        serialised = attributes and sorted(map(onnx.AttributeProto.SerializeToString, attributes))
         signature = (kind, proto.overload, *serialised)
         return cls(kind, proto.input[:], proto.output[:], proto, signature, matches_proto=True)
 
@@ -104,7 +104,10 @@ class OnnxNode:
         return self.inputs[index] if index < len(self.inputs) else ""
 
     def _attribute(self, name: str) -> onnx.AttributeProto | None:
-        return next((found for found in self.proto.attribute if found.name == name), None)
+        for found in self.proto.attribute[:]:  # A list is much faster to iterate over.
+            if found.name == name:
+                return found
+        return None
 
     def get_int(self, name: str, default: int = 0) -> int:
         return default if (found := self._attribute(name)) is None else found.i

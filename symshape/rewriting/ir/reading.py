@@ -106,8 +106,8 @@ class _GraphReader:
             raise ShapeError(f"{Counter(own).most_common(1)[0][0]!r} is defined twice")
         self.names.taken |= local
         names = _Renames(outer)
-        names.update({name: self.names.fresh(name) for name in own if name in self._defined})
-        self._defined.update(names[name] for name in own)
+        names.update({x: self.names.fresh(x) if x in self._defined else x for x in own})
+        self._defined.update(names.values())
         inputs = [with_name(value, names[value.name]) for value in graph.inputs]
         declared = [with_name(v, names[v.name]) for v in proto.value_info if v.name in local]
         # An output that is an outer value gets its own name, since that value may be replaced.
@@ -191,8 +191,8 @@ class _GraphReader:
         self, node: OnnxNode, names: _Renames, visible: ChainMap[Hashable, str]
     ) -> OnnxNode:
         """The node with unique names for its values, and with its subgraphs read."""
-        inputs = [names[name] for name in node.inputs]
-        outputs = [names[name] for name in node.outputs]
+        inputs = [*map(names.__getitem__, node.inputs)]
+        outputs = [*map(names.__getitem__, node.outputs)]
         bodies: dict[str, OnnxGraph] = {}
         reads: dict[str, str] = {}
         if node.kind in CONTROL_FLOW:

@@ -24,8 +24,10 @@ def layout_changed_last(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | Non
     This is done only where the Transpose or view then meets another, and becomes one with it.
     """
     facts = editor.facts
+    if node.outputs[0] not in editor.between_layout_changes:
+        return None
     changes = {x: found for x in node.inputs if (found := editor.producer(x, "Transpose", *VIEWS))}
-    if not changes or node.outputs[0] not in editor.between_layout_changes:
+    if not changes:
         return None
     change, *_ = changes.values()
     keys = {layout_change(facts, each) for each in changes.values()}
