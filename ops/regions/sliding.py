@@ -38,6 +38,9 @@ class SamePadding(NamedTuple):
     unskipped: int | None = None
 
 
+_USUAL_PADDING = SamePadding()
+
+
 def _window_read(
     op: RegionContext, axis: int, size: Dim, window: Window, same: SamePadding
 ) -> AxisRead:
@@ -74,7 +77,7 @@ def pool(
     op: RegionContext,
     x: TensorType,
     windows: Sequence[Window],
-    same: SamePadding = SamePadding(),
+    same: SamePadding = _USUAL_PADDING,
     channels_last: bool = False,
 ) -> Access:
     return Access([except_along(x, _windowed(op, x, windows, same, channels_last))])
@@ -122,7 +125,7 @@ def conv(
     windows: Sequence[Window],
     groups: int = 1,
     bias: object = None,
-    same: SamePadding = SamePadding(),
+    same: SamePadding = _USUAL_PADDING,
     channels_last: bool = False,
 ) -> Access:
     changes = _windowed(op, x, windows, same, channels_last)
