@@ -109,8 +109,9 @@ EXACT = [
     ("u = ReduceMax(z, v0)  y = ScatterND(z, first, u)", None),
     (
         """h = Shape<end=1>(m)  l = Squeeze(h, v0)  r = Range(i0, l, i1)  i = Unsqueeze(r, v1)
-        u = Neg(m)  y = ScatterND(m, i, u)""",
-        "Neg",
+        j = Mul(i, i0)  t = Concat<axis=1>(i, j)  u = ReduceMax<keepdims=0>(m, v1)
+        y = ScatterND(m, t, u)""",
+        "ReduceMax Slice Concat",
     ),
     (
         """i = ArgMax<axis=1, keepdims=0>(m)  u = Unsqueeze(i, v0)  j = ArgMin<axis=1>(m)
