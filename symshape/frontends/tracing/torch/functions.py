@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -54,25 +55,6 @@ class FunctionMode(TorchFunctionMode):
         self.static_dims: set[Variable] = set()  # dims that `torch.export` would fix
         self.gpu = MissingGpu(recorder.tensors.device)
         self._batches: dict[str, object] = {}  # by the name of a packed sequence's `batch_sizes`
-        self._handlers: dict[Function, Function] = {
-            **dict.fromkeys((torch.tensor, torch.as_tensor, Tensor.new_tensor), self._from_data),
-            **dict.fromkeys((Tensor.__getitem__, Tensor.__setitem__), self._index),
-            **dict.fromkeys((Tensor.tolist, Tensor.numpy, Tensor.__array__), self._read),
-            **dict.fromkeys((Tensor.__repr__, Tensor.__format__), self._show),
-            **dict.fromkeys((Tensor.requires_grad_, Tensor.requires_grad.__set__), self._ignore),
-            **dict.fromkeys(DIFFERENTIATING, self._differentiate),
-            **dict.fromkeys(_TAKING_PLAIN_INTS, self._call_operator),
-            **dict.fromkeys(
-                (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), self._recurrent
-            ),
-            internals.pack_padded_sequence: self._pack,
-            Tensor.contiguous: self._contiguous,
-            internals.is_all_true: lambda func, input: True,
-            torch.numel: lambda func, input: input.numel(),
-            Tensor.device.__get__: self._device_of,
-            Tensor.is_meta.__get__: lambda func, tensor: False,
-            Tensor.data.__set__: self._set_data,
-        }
 
     def __torch_function__(
         self, func: Function, types: object, args: Args = (), kwargs: Kwargs | None = None
@@ -82,13 +64,13 @@ class FunctionMode(TorchFunctionMode):
         gpu = self.gpu
         if (kwargs or gpu.is_used or func in MOVING) and gpu.is_needed(func, args, kwargs):
             return self.gpu.call(self._call, func, args, kwargs or {})
-        if func in self._handlers:
+        if func in self.handlers:
             return self._call(func, args, kwargs or {})
         return func(*args, **kwargs) if kwargs else func(*args)
 
     def _call(self, func: Function, args: Args, kwargs: Kwargs) -> object:
-        if func in self._handlers:
-            return self._handlers[func](func, *args, **kwargs)
+        if func in self.handlers:
+            return self.handlers[func](self, func, *args, **kwargs)
         return func(*args, **kwargs)
 
     def _note_static(self, data: object) -> bool:
@@ -201,6 +183,25 @@ class FunctionMode(TorchFunctionMode):
         if (old.type.dims, old.type.dtype) != (new.type.dims, new.type.dtype):
             self._path.refuse("the code changes a weight's shape or dtype in place")
         self._tensors.rebind(tensor, self._tensors.operand(self._tensors.symbolic(new).clone()))
+
+    # For each function of torch that needs one, the method that stands in for it.
+    handlers: ClassVar[Mapping[Function, Function]] = {
+        **dict.fromkeys((torch.tensor, torch.as_tensor, Tensor.new_tensor), _from_data),
+        **dict.fromkeys((Tensor.__getitem__, Tensor.__setitem__), _index),
+        **dict.fromkeys((Tensor.tolist, Tensor.numpy, Tensor.__array__), _read),
+        **dict.fromkeys((Tensor.__repr__, Tensor.__format__), _show),
+        **dict.fromkeys((Tensor.requires_grad_, Tensor.requires_grad.__set__), _ignore),
+        **dict.fromkeys(DIFFERENTIATING, _differentiate),
+        **dict.fromkeys(_TAKING_PLAIN_INTS, _call_operator),
+        **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), _recurrent),
+        internals.pack_padded_sequence: _pack,
+        Tensor.contiguous: _contiguous,
+        internals.is_all_true: lambda self, func, input: True,
+        torch.numel: lambda self, func, input: input.numel(),
+        Tensor.device.__get__: _device_of,
+        Tensor.is_meta.__get__: lambda self, func, tensor: False,
+        Tensor.data.__set__: _set_data,
+    }
 
 
 def _with_numeric_bounds(index: object) -> object:

@@ -6,9 +6,9 @@ Such a run is recorded above autograd, so composite operators arrive as the part
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -50,16 +50,6 @@ class AutogradMode(FunctionMode):
         self._leaves: dict[int, _Leaf] = {}
         self._trained: dict[int, Tensor] = {}
         self._optimizers: list[torch.optim.Optimizer] = []
-        changing = (Tensor.requires_grad_, Tensor.requires_grad.__set__, Tensor.grad.__set__)
-        self._handlers |= {
-            **dict.fromkeys((*changing, Tensor.grad.__get__), self._on_leaf),
-            **dict.fromkeys(DIFFERENTIATING, self._run_backward),
-            **dict.fromkeys((Tensor.view, Tensor.view_as), self._view),
-            **dict.fromkeys(RECURRENT_LAYERS, self._layers),
-            functional.embedding_bag: self._bags,
-        }
-        for function in BYPASSING_AUTOGRAD:
-            del self._handlers[function]
 
     def __torch_function__(
         self, func: Function, types: object, args: Args = (), kwargs: Kwargs | None = None
@@ -70,7 +60,7 @@ class AutogradMode(FunctionMode):
 
     def _call(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         is_cast = torch.is_autocast_enabled(self._device) and SymbolicTensor in map(type, args)
-        if is_cast and (func in RECURRENT_LAYERS or func not in self._handlers):
+        if is_cast and (func in RECURRENT_LAYERS or func not in self.handlers):
             args, kwargs = map_arguments((args, kwargs), _off_meta)
         if (
             func is functional.linear
@@ -170,6 +160,16 @@ class AutogradMode(FunctionMode):
         if args[0].dim() != 3:
             self._path.refuse("gradients are not followed through a packed sequence")
         return RECURRENT_LAYERS[func](*args, **kwargs)
+
+    handlers: ClassVar[Mapping[Function, Function]] = {
+        **{f: method for f, method in FunctionMode.handlers.items() if f not in BYPASSING_AUTOGRAD},
+        **dict.fromkeys((Tensor.requires_grad_, Tensor.requires_grad.__set__), _on_leaf),
+        **dict.fromkeys((Tensor.grad.__get__, Tensor.grad.__set__), _on_leaf),
+        **dict.fromkeys(DIFFERENTIATING, _run_backward),
+        **dict.fromkeys((Tensor.view, Tensor.view_as), _view),
+        **dict.fromkeys(RECURRENT_LAYERS, _layers),
+        functional.embedding_bag: _bags,
+    }
 
 
 def _off_meta(argument: object) -> object:
