@@ -104,7 +104,8 @@ class OnnxNode:
         return self.inputs[index] if index < len(self.inputs) else ""
 
     def _attribute(self, name: str) -> onnx.AttributeProto | None:
-        for found in self.proto.attribute[:]:  # A list is much faster to iterate over.
+        attributes: list[onnx.AttributeProto] = self.proto.attribute[:]  # A list iterates faster.
+        for found in attributes:
             if found.name == name:
                 return found
         return None
