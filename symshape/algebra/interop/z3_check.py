@@ -1,4 +1,4 @@
-"""Checks a claim with z3, or finds a counterexample. Needs the `symshape[z3]` extra."""
+"""Checks a claim with z3, or finds a counterexample. It needs the `z3` extra."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class _Encoder:
         try:
             import z3
         except ImportError as error:
-            raise ImportError("this check needs z3: pip install 'symshape[z3]'") from error
+            raise ImportError("this check needs z3: pip install z3-solver") from error
         self.z3, self._context, self._ranges = z3, z3.Context(), ranges
         self.solver = z3.Solver(ctx=self._context)
         self.solver.set(rlimit=RESOURCE_LIMIT)

@@ -282,7 +282,7 @@ def plot_sweep(
         from matplotlib.figure import Figure
         from matplotlib.ticker import MaxNLocator
     except ImportError:
-        raise ImportError("a plot needs matplotlib: install symshape[plot]") from None
+        raise ImportError("a plot needs matplotlib: pip install matplotlib") from None
     variable = sweep.variable
     start = sweep.first[variable]
     fit = None if budget is None else sweep.fit(budget)

@@ -27,7 +27,7 @@ def from_torch(
     """
     if importlib.util.find_spec("torch") is None:
         raise ModuleNotFoundError(
-            "reading torch.export programs needs torch: pip install 'symshape[torch]'", name="torch"
+            "reading torch.export programs needs torch: pip install torch", name="torch"
         )
     from torch.export import ExportedProgram
 

@@ -38,5 +38,5 @@ def test_giving_up_is_not_a_proof(monkeypatch):
 
 def test_a_missing_z3_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "z3", None)
-    with pytest.raises(ImportError, match=r"symshape\[z3\]"):
+    with pytest.raises(ImportError, match="pip install z3-solver"):
         z3_prove(knowing(), read("a > b"))

@@ -88,7 +88,7 @@ import symshape
 symshape.from_torch("model.pt2")"""
     run = subprocess.run([sys.executable, "-c", script], input=pickled, capture_output=True)
     assert run.stdout.strip() == b"(2, 2, 5, 4)"
-    assert b"pip install 'symshape[torch]'" in run.stderr
+    assert b"pip install torch" in run.stderr
 
 
 def test_pt2_file(decoder, tmp_path, capsys):

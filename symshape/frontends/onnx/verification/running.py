@@ -72,7 +72,7 @@ class Runtime:
 
     def __init__(self) -> None:
         if find_spec("onnxruntime") is None:
-            raise ImportError("this needs onnxruntime: pip install 'symshape[verify]'")
+            raise ImportError("this needs onnxruntime: pip install onnxruntime")
         self._pool = _child()
 
     def __enter__(self) -> Self:
