@@ -44,9 +44,8 @@ class DefaultEngine(SymbolEngine):
         if is_same and old.role == "dim":
             same: IntSymbol = self._workspace.symbol_for(old)
             return same
-        with (
-            self._workspace.trail.transaction()
-        ):  # If the range is bad, the old dim keeps its name.
+        # If the range is bad, the old dim keeps its name.
+        with self._workspace.trail.transaction():
             graph.retire(name)
             return super().dim(name, min, max, divisor, remainder)
 
