@@ -95,6 +95,6 @@ def test_check_finds_weights_in_a_download_cache(run, cached_model):
 
 
 def test_an_input_that_a_freed_batch_shares_is_named(simplify):
-    text = "g (float[1,4] x, float[2,1,4] state) => (float[2,1,4] y) { y = Add(x, state) }"
-    assert "all items share them: state" in simplify(text, "--free-batch", "batch")[1]
+    text = "g (float[1,4] x, float[4] bias) => (float[1,4] y) { y = Add(x, bias) }"
+    assert "all items share them: bias" in simplify(text, "--free-batch", "batch")[1]
     assert "share" not in simplify(text)[1]
