@@ -18,9 +18,10 @@ test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto
 
 # The oldest versions that we support, put in front of the others. The tests that are left out
-# write their models with what the old onnx lacks.
+# are about torch or the browser, or write their models with what the old onnx lacks.
 test-floors: $(VENV)/.test $(VENV)/floors
 	PYTHONPATH=$(abspath $(VENV))/floors $(BIN)/pytest -q -n auto $(FLOOR_TESTS) \
+		--ignore tests/analysis/memory/test_eager.py --ignore tests/cli/test_view.py \
 		-k "not (odd_names or dim_name or stale or onnxtxt or damaged_files or int2)"
 
 lint: $(VENV)/.lint
