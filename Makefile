@@ -15,7 +15,7 @@ demo: $(VENV)/.base
 	$(BIN)/python examples/decoder.py
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 # The oldest versions that we support, put in front of the others. The tests that are left out
 # are about torch or the browser, or write their models with what the old onnx lacks.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import threading
 from collections.abc import Callable, Iterable
 from keyword import iskeyword
 from typing import TypeAlias
@@ -28,6 +29,8 @@ _OWN_FUNCTIONS = (
 _SYMPY_FUNCTIONS = {"Min": "min", "Max": "max", "Abs": "abs", "ceiling": "ceil", "Mod": "mod"}
 FUNCTIONS = {name: name for name in _OWN_FUNCTIONS} | _SYMPY_FUNCTIONS
 _MAX_BITS = 4096  # of a constant; without a limit, a few nested powers would fill the memory
+# In some releases of Python 3.11, `ast.parse` raises SystemError if two threads are inside it.
+_PARSER_LOCK = threading.RLock()
 
 
 def parse(text: str, lookup: Callable[[str], Parsed], names: Iterable[str] = ()) -> Parsed:
@@ -49,7 +52,8 @@ def parse(text: str, lookup: Callable[[str], Parsed], names: Iterable[str] = ())
     if not all(name.isascii() and name.isidentifier() and not iskeyword(name) for name in present):
         source = re.sub(rf"(?<![\w.])({'|'.join(map(re.escape, present))})(?![\w(])", alias, source)
     try:
-        tree = ast.parse(f"({source}\n)", mode="eval").body
+        with _PARSER_LOCK:
+            tree = ast.parse(f"({source}\n)", mode="eval").body
         return _read(tree, lambda name: lookup(aliases.get(name, name)))
     except (SyntaxError, TypeError, ZeroDivisionError, OverflowError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else error
