@@ -1,16 +1,9 @@
-"""Adapters from ATen operators to the rules. None of them imports torch.
+"""The ATen dialect: what torch's operators require and give. Nothing here imports torch.
 
-An adapter is registered as `namespace::operator`, or as `namespace::operator.overload` if the
-overloads need different adapters. Its positional parameters receive the schema's leading arguments,
-and any further ones are dropped. Its keyword parameters receive the arguments with those names, or
-the schema's defaults. Two more keywords are available: `outputs` is how many of a list of results
-the graph reads, and `device` is a string such as "cpu". In-place, `out=` and `_copy` variants need
-no adapter of their own.
+`adapters/` infers the shapes, and `checks/` refuses the other arguments that torch refuses.
+Importing this package registers both. `strides/` and `regions.py` are loaded when they are needed.
 """
 
-import importlib
-import pkgutil
+from symshape.ops.aten import adapters, calls, checks
 
-for _family in pkgutil.iter_modules(__path__):
-    if not _family.name.endswith("regions"):  # Region rules are loaded when they are asked for.
-        importlib.import_module(f"{__name__}.{_family.name}")
+__all__ = ["adapters", "calls", "checks"]

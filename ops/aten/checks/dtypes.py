@@ -10,6 +10,7 @@ from symshape.algebra import ShapeError, eq
 from symshape.algebra.expressions.scalars import is_truth
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
+from symshape.ops.aten.adapters.pointwise import BESSEL_FUNCTIONS, POLYNOMIALS
 from symshape.ops.aten.decoding import (
     BOOL,
     FLOAT32,
@@ -21,7 +22,6 @@ from symshape.ops.aten.decoding import (
     precondition,
     result_type,
 )
-from symshape.ops.aten.pointwise import BESSEL_FUNCTIONS, POLYNOMIALS
 
 Arguments: TypeAlias = Mapping[str, object]
 

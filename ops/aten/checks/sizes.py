@@ -8,8 +8,8 @@ from functools import partial
 from symshape.algebra import Dim, all_of, eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
+from symshape.ops.aten.adapters.signals import sliding_pool
 from symshape.ops.aten.decoding import Ints, Weight, as_vector, axes_of, listed, precondition
-from symshape.ops.aten.signals import sliding_pool
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.operands import divided, require_broadcastable, require_count, require_shape
 

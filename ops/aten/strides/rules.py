@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symshape.engine.ir import Op, Slot, TensorType, Unknown, Value
-from symshape.ops.aten import pointwise
+from symshape.ops.aten.adapters import pointwise
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides import einsum, kernels, views
 from symshape.ops.aten.strides.calls import (

@@ -14,10 +14,10 @@ from symshape.frontends.tracing.branching.joining import either
 from symshape.frontends.tracing.patches import Function, Patch
 from symshape.frontends.tracing.recording import ArrayState, Recording
 from symshape.frontends.tracing.torch import internals
+from symshape.frontends.tracing.torch.intercepting.operators import Recorder
 from symshape.frontends.tracing.torch.internals import Args
-from symshape.frontends.tracing.torch.numbers import SymbolicInt
-from symshape.frontends.tracing.torch.operators import Recorder
-from symshape.frontends.tracing.torch.tensors import Memory, Operand
+from symshape.frontends.tracing.torch.values.numbers import SymbolicInt
+from symshape.frontends.tracing.torch.values.tensors import Memory, Operand
 
 
 class JoinedTensors:

@@ -38,23 +38,22 @@ from symshape.frontends.tracing.structures import (
     map_result,
 )
 from symshape.frontends.tracing.torch import exporting, internals
-from symshape.frontends.tracing.torch.builtins import Builtins
-from symshape.frontends.tracing.torch.caches import with_caches
-from symshape.frontends.tracing.torch.devices import MissingGpu
-from symshape.frontends.tracing.torch.functions import TAKES_GRADIENTS, FunctionMode
+from symshape.frontends.tracing.torch.intercepting.builtins import Builtins
+from symshape.frontends.tracing.torch.intercepting.devices import MissingGpu
+from symshape.frontends.tracing.torch.intercepting.functions import TAKES_GRADIENTS, FunctionMode
+from symshape.frontends.tracing.torch.intercepting.operators import Recorder
 from symshape.frontends.tracing.torch.internals import Args, Kwargs, tensors_in
 from symshape.frontends.tracing.torch.joins import JoinedTensors, cond_by, merged_cond, plain_cond
-from symshape.frontends.tracing.torch.masks import needless_masks_skipped
 from symshape.frontends.tracing.torch.modules import Given, ModuleTracker
-from symshape.frontends.tracing.torch.numbers import (
+from symshape.frontends.tracing.torch.training.autograd import AutogradMode
+from symshape.frontends.tracing.torch.training.restoring import training_undone
+from symshape.frontends.tracing.torch.transformers import needless_masks_skipped, with_caches
+from symshape.frontends.tracing.torch.values.numbers import (
     SYMBOLIC_NUMBERS,
     UnhashableError,
     math_on_sizes,
 )
-from symshape.frontends.tracing.torch.operators import Recorder
-from symshape.frontends.tracing.torch.tensors import Memory, Operand, TensorTable
-from symshape.frontends.tracing.torch.training.autograd import AutogradMode
-from symshape.frontends.tracing.torch.training.restoring import training_undone
+from symshape.frontends.tracing.torch.values.tensors import Memory, Operand, TensorTable
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
 
 _DECLARED = (str, torch.Tensor, IntegerArgument)

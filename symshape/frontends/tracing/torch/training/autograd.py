@@ -19,18 +19,18 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from symshape.engine.ir import map_arguments
 from symshape.frontends.tracing.patches import replaced
 from symshape.frontends.tracing.torch import internals
-from symshape.frontends.tracing.torch.functions import (
+from symshape.frontends.tracing.torch.intercepting.functions import (
     BYPASSING_AUTOGRAD,
     DIFFERENTIATING,
     Function,
     FunctionMode,
 )
+from symshape.frontends.tracing.torch.intercepting.operators import Recorder
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.modules import ModuleTracker
-from symshape.frontends.tracing.torch.operators import Recorder
-from symshape.frontends.tracing.torch.tensors import SymbolicTensor
 from symshape.frontends.tracing.torch.training.recurrent import RECURRENT_LAYERS
 from symshape.frontends.tracing.torch.training.resampling import symbolic_resampling
+from symshape.frontends.tracing.torch.values.tensors import SymbolicTensor
 
 
 class _Leaf(NamedTuple):

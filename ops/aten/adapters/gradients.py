@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from symshape.algebra import Dim, all_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
+from symshape.ops.aten.adapters.pointwise import combine
 from symshape.ops.aten.decoding import FLOAT32, Tensors, Weight, adapter
-from symshape.ops.aten.pointwise import combine
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.operands import require_shape
 

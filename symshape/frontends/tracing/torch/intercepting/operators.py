@@ -27,9 +27,9 @@ from symshape.frontends.tracing.recording import Recording, UnknownResult
 from symshape.frontends.tracing.sites import Site
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
-from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Numbers
-from symshape.frontends.tracing.torch.strides import may_test_identity
-from symshape.frontends.tracing.torch.tensors import (
+from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, Numbers
+from symshape.frontends.tracing.torch.values.strides import may_test_identity
+from symshape.frontends.tracing.torch.values.tensors import (
     Memory,
     Operand,
     SymbolicTensor,

@@ -9,6 +9,7 @@ from symshape.engine.ir import Outputs
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops import reduce as rules
+from symshape.ops.aten.adapters.pointwise import Policy, as_tensor, combine
 from symshape.ops.aten.decoding import (
     BOOL,
     INT64,
@@ -26,7 +27,6 @@ from symshape.ops.aten.decoding import (
     to_real,
     with_indices,
 )
-from symshape.ops.aten.pointwise import Policy, as_tensor, combine
 from symshape.ops.broadcast import pad_with_ones, require_broadcasts_to
 from symshape.ops.operands import with_size
 from symshape.ops.slicing import slice_axes

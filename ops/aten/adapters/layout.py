@@ -9,6 +9,8 @@ from symshape.algebra import Dim, ShapeError, ceildiv, eq, maximum, ne, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType, Unknown
 from symshape.ops import broadcast, concat, reshape
+from symshape.ops.aten.adapters.indexing import indices_of
+from symshape.ops.aten.adapters.pointwise import as_tensor
 from symshape.ops.aten.decoding import (
     Ints,
     Tensors,
@@ -21,8 +23,6 @@ from symshape.ops.aten.decoding import (
     to_complex,
     to_real,
 )
-from symshape.ops.aten.indexing import indices_of
-from symshape.ops.aten.pointwise import as_tensor
 
 # Views
 

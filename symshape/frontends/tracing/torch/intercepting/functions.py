@@ -14,11 +14,11 @@ from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Variable, variables_of
 from symshape.frontends.tracing.torch import internals
-from symshape.frontends.tracing.torch.devices import MOVING, MissingGpu
+from symshape.frontends.tracing.torch.intercepting.devices import MOVING, MissingGpu
+from symshape.frontends.tracing.torch.intercepting.operators import Recorder
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
-from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, SymbolicFloat
-from symshape.frontends.tracing.torch.operators import Recorder
-from symshape.frontends.tracing.torch.tensors import SymbolicTensor
+from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, SymbolicFloat
+from symshape.frontends.tracing.torch.values.tensors import SymbolicTensor
 
 aten = torch.ops.aten
 Function = Callable[..., Argument]

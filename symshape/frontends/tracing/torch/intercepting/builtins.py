@@ -21,8 +21,8 @@ from symshape.frontends.tracing.patches import (
     type_tests,
 )
 from symshape.frontends.tracing.torch import internals
-from symshape.frontends.tracing.torch.numbers import SymbolicFloat, SymbolicInt, is_internal
-from symshape.frontends.tracing.torch.tensors import SymbolicTensor
+from symshape.frontends.tracing.torch.values.numbers import SymbolicFloat, SymbolicInt, is_internal
+from symshape.frontends.tracing.torch.values.tensors import SymbolicTensor
 
 _TYPE_TESTS = type_tests(
     {SymbolicInt: int, SymbolicFloat: float, torch.SymBool: bool, SymbolicTensor: torch.Tensor}

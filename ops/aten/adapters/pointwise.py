@@ -9,6 +9,7 @@ from symshape.algebra import Cond, Expr, Int, Real
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
+from symshape.ops.aten.adapters.scalars import COMPARISONS
 from symshape.ops.aten.decoding import (
     BOOL,
     FLOAT32,
@@ -25,7 +26,6 @@ from symshape.ops.aten.decoding import (
     to_float,
     to_real,
 )
-from symshape.ops.aten.scalars import COMPARISONS
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
 from symshape.ops.creation import scalar
 from symshape.ops.elementwise import cast, elementwise

@@ -10,7 +10,7 @@ from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Dims, Unknown, as_tensor_type
 from symshape.frontends.tracing.bytecode import compares_identities, running_frames
 from symshape.frontends.tracing.sites import is_users, package_of
-from symshape.frontends.tracing.torch.numbers import Boxed, Numbers
+from symshape.frontends.tracing.torch.values.numbers import Boxed, Numbers
 from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
 from symshape.ops.aten.strides.checks import needs_of
 from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout, allocated, is_contiguous, is_empty

@@ -25,9 +25,9 @@ from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.sites import package_of
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
-from symshape.frontends.tracing.torch.lifetimes import Lease, Lifetimes
-from symshape.frontends.tracing.torch.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
-from symshape.frontends.tracing.torch.strides import Strides
+from symshape.frontends.tracing.torch.values.lifetimes import Lease, Lifetimes
+from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
+from symshape.frontends.tracing.torch.values.strides import Strides
 
 _LISTS = (list, tuple)
 _MAX_INDICES = 1 << 20  # Finding the extremes of more would take milliseconds.

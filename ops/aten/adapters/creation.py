@@ -9,6 +9,7 @@ from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops import creation
+from symshape.ops.aten.adapters.pointwise import as_tensor
 from symshape.ops.aten.decoding import (
     INT32,
     INT64,
@@ -22,7 +23,6 @@ from symshape.ops.aten.decoding import (
     result_type,
     to_float,
 )
-from symshape.ops.aten.pointwise import as_tensor
 from symshape.ops.broadcast import require_sizes
 from symshape.ops.linalg import lower_triangle
 from symshape.ops.reduce import reorder

@@ -9,6 +9,7 @@ from symshape.algebra import Dim, all_of, any_of, eq, ne, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops import matmul as rules
+from symshape.ops.aten.adapters.pointwise import combine
 from symshape.ops.aten.decoding import (
     Tensors,
     adapter,
@@ -19,7 +20,6 @@ from symshape.ops.aten.decoding import (
     promote_all,
     to_long,
 )
-from symshape.ops.aten.pointwise import combine
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.layers import attention
 from symshape.ops.matmul import einsum, matmul

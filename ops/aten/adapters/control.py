@@ -8,10 +8,10 @@ from symshape.algebra import Dim, Truth, as_dim
 from symshape.engine.ir import Outputs, Subgraph, as_tensor_type
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType, Value
+from symshape.ops.aten.adapters.indexing import slice_
+from symshape.ops.aten.adapters.linalg import scaled_dot_product_attention
 from symshape.ops.aten.calls import Operator
 from symshape.ops.aten.decoding import Tensors, adapter, at_least_single
-from symshape.ops.aten.indexing import slice_
-from symshape.ops.aten.linalg import scaled_dot_product_attention
 from symshape.ops.control import loop
 from symshape.ops.control.branch import conditional, truth_of
 from symshape.ops.control.loop_summary import Trip

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from symshape.algebra import Dim, ceildiv, eq, maximum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
+from symshape.ops.aten.adapters.indexing import require_positions
+from symshape.ops.aten.adapters.pointwise import combine
 from symshape.ops.aten.decoding import (
     FLOAT32,
     Tensors,
@@ -18,8 +20,6 @@ from symshape.ops.aten.decoding import (
     to_float,
     to_real,
 )
-from symshape.ops.aten.indexing import require_positions
-from symshape.ops.aten.pointwise import combine
 from symshape.ops.broadcast import broadcast_shapes
 from symshape.ops.layers import attention, channel_norm, layer_norm, recurrent, split_heads
 from symshape.ops.operands import divided, require_broadcastable, require_shape, with_size

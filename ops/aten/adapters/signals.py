@@ -9,6 +9,7 @@ from symshape.algebra import Dim, ShapeError, Truth, all_of, any_of, eq, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import images, window
+from symshape.ops.aten.adapters.pointwise import as_tensor
 from symshape.ops.aten.decoding import (
     Ints,
     adapter,
@@ -21,7 +22,6 @@ from symshape.ops.aten.decoding import (
     to_real,
     with_indices,
 )
-from symshape.ops.aten.pointwise import as_tensor
 from symshape.ops.broadcast import require_sizes
 from symshape.ops.images import image_to_columns, rescale, resize
 from symshape.ops.operands import with_size

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from symshape.algebra import all_of, eq, prod
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
+from symshape.ops.aten.adapters.pointwise import Policy, same
 from symshape.ops.aten.decoding import (
     INT32,
     INT64,
@@ -15,7 +16,6 @@ from symshape.ops.aten.decoding import (
     to_complex,
     to_real,
 )
-from symshape.ops.aten.pointwise import Policy, same
 from symshape.ops.linalg import on_matrices
 from symshape.ops.operands import require_shape
 from symshape.ops.reshape import move_axes, swap_axes

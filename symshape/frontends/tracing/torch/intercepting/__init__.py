@@ -1,0 +1,1 @@
+"""Catches what the traced code calls: operators, torch functions and Python's built-ins."""

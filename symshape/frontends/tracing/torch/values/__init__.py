@@ -1,0 +1,1 @@
+"""What the traced code holds in place of real values: sizes, tensors and their strides."""
