@@ -39,8 +39,8 @@ from symshape.engine.ir import (
     is_on_inputs,
 )
 from symshape.engine.ir.context import Context, Trial
+from symshape.engine.ir.normalizing import is_long
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.scope import is_long
 from symshape.engine.ir.subgraphs import Closure
 from symshape.engine.ir.types import Element, TensorType, Unknown, Value
 from symshape.ops.control.sequences import (

@@ -4,6 +4,7 @@ from symshape.codegen.tree import Formula
 from symshape.engine.ir.types import ANY
 from symshape.engine.scalars import DivisionError
 from symshape.symbols.base import Symbol, as_symbol
+from symshape.symbols.functions import ceildiv, equal, maximum, minimum, negate, select
 from symshape.symbols.lists import ListSymbol
 from symshape.symbols.scalars import (
     BoolSymbol,
@@ -12,12 +13,6 @@ from symshape.symbols.scalars import (
     IntSymbol,
     ScalarSymbol,
     StrSymbol,
-    ceildiv,
-    equal,
-    maximum,
-    minimum,
-    negate,
-    select,
 )
 from symshape.symbols.sparse import COOTensor, CSRTensor, SparseTensor
 from symshape.symbols.tensor import Tensor

@@ -1,30 +1,26 @@
-"""The symbols for one number, condition or string, their operators, and `select` and its like."""
+"""The symbols for one number, condition or string, and their operators."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeGuard, TypeVar, cast, overload
 
 import numpy as np
 
 from symshape.algebra import (
-    Dim,
-    Expr,
     Scalar,
     ShapeError,
-    Truth,
     UndecidedError,
     Var,
     as_dim,
-    is_dim,
     latex,
     to_sympy,
 )
 from symshape.algebra.expressions.intervals import StridedInterval
-from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.codegen.c import c_expression
 from symshape.codegen.tree import Term, tree_of
 from symshape.engine.ir.rule_op import ON_SYMBOLS
@@ -45,12 +41,11 @@ from symshape.symbols.workspace import EngineBase, Operand, Operation, workspace
 
 _NUMBERS = ("int", "float", "bool")
 
-S = TypeVar("S", bound=Symbol)
 _Binary: TypeAlias = Callable[[Symbol, object], object]
 # The operands that type checkers accept for each kind.
-_Integer: TypeAlias = "int | np.integer | IntSymbol | BoolSymbol"
-_Fraction: TypeAlias = "float | np.floating | FloatSymbol"
-_Condition: TypeAlias = "bool | np.bool_ | BoolSymbol"
+IntLike: TypeAlias = "int | np.integer | IntSymbol | BoolSymbol"
+FloatLike: TypeAlias = "float | np.floating | FloatSymbol"
+ConditionLike: TypeAlias = "bool | np.bool_ | BoolSymbol"
 
 
 def binary(name: str, *kinds: str) -> tuple[_Binary, _Binary]:
@@ -174,7 +169,7 @@ class BoolSymbol(ScalarSymbol[bool]):
 
     if TYPE_CHECKING:
 
-        def __and__(self, other: _Condition) -> BoolSymbol: ...
+        def __and__(self, other: ConditionLike) -> BoolSymbol: ...
 
         __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __and__
     else:
@@ -187,13 +182,11 @@ class BoolSymbol(ScalarSymbol[bool]):
         return negation
 
     @overload
-    def select(self, then: _Condition, otherwise: _Condition) -> BoolSymbol: ...  # type: ignore[overload-overlap]
+    def select(self, then: ConditionLike, otherwise: ConditionLike) -> BoolSymbol: ...  # type: ignore[overload-overlap]
     @overload
-    def select(self, then: _Integer, otherwise: _Integer) -> IntSymbol: ...  # type: ignore[overload-overlap]
+    def select(self, then: IntLike, otherwise: IntLike) -> IntSymbol: ...  # type: ignore[overload-overlap]
     @overload
-    def select(
-        self, then: _Integer | _Fraction, otherwise: _Integer | _Fraction
-    ) -> FloatSymbol: ...
+    def select(self, then: IntLike | FloatLike, otherwise: IntLike | FloatLike) -> FloatSymbol: ...
     @overload
     def select(self, then: object, otherwise: object) -> Symbol: ...
     def select(self, then: object, otherwise: object) -> object:
@@ -293,8 +286,8 @@ class _NumberSymbol(_Arithmetic, ScalarSymbol[Number]):
 
     if TYPE_CHECKING:
 
-        def __lt__(self, other: _Integer | _Fraction | DynamicSymbol) -> BoolSymbol: ...
-        def __truediv__(self, other: _Integer | _Fraction) -> FloatSymbol: ...
+        def __lt__(self, other: IntLike | FloatLike | DynamicSymbol) -> BoolSymbol: ...
+        def __truediv__(self, other: IntLike | FloatLike) -> FloatSymbol: ...
         def __floor__(self) -> IntSymbol: ...
 
         __le__ = __gt__ = __ge__ = __lt__
@@ -391,13 +384,13 @@ class IntSymbol(_NumberSymbol[int]):
     if TYPE_CHECKING:
 
         @overload
-        def __add__(self, other: _Integer) -> IntSymbol: ...
+        def __add__(self, other: IntLike) -> IntSymbol: ...
         @overload
-        def __add__(self, other: _Fraction) -> FloatSymbol: ...
+        def __add__(self, other: FloatLike) -> FloatSymbol: ...
         @overload
         def __add__(self, other: DynamicSymbol) -> DynamicSymbol: ...
         def __add__(self, other: object) -> object: ...
-        def __floordiv__(self, other: _Integer) -> IntSymbol: ...
+        def __floordiv__(self, other: IntLike) -> IntSymbol: ...
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = __add__
         __rfloordiv__ = __mod__ = __rmod__ = __floordiv__
@@ -493,7 +486,7 @@ class FloatSymbol(_NumberSymbol[float]):
 
     if TYPE_CHECKING:
 
-        def __add__(self, other: _Integer | _Fraction) -> FloatSymbol: ...
+        def __add__(self, other: IntLike | FloatLike) -> FloatSymbol: ...
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = __add__
 
@@ -569,114 +562,20 @@ class DynamicSymbol(_Arithmetic, Symbol):
         return f"DynamicSymbol({self._resolved()!r})" if self.has_data else super().__repr__()
 
 
-def _polymorphic(name: str, *operands: object) -> Any:
-    """Gives a symbol if any operand is one. Otherwise, as inside a rule, gives a formula."""
-    for operand in operands:
-        if not is_number(operand) and not isinstance(operand, Expr):
-            raise TypeError(f"expected a number or a symbol that holds one, not {operand!r}")
-    if any(isinstance(operand, Symbol) for operand in operands):
-        return apply(name, *operands)
-    return OPERATORS[name](*(x.item() if isinstance(x, np.generic) else x for x in operands))
-
-
-@overload
-def minimum(first: IntSymbol, *others: IntSymbol | int) -> IntSymbol: ...
-@overload
-def minimum(first: int, second: IntSymbol, /, *others: IntSymbol | int) -> IntSymbol: ...
-@overload
-def minimum(first: Dim, *others: Dim) -> Dim: ...
-@overload
-def minimum(first: object, *others: object) -> Any: ...
-def minimum(first: object, *others: object) -> object:
-    """The least of some symbols, dims or numbers. Python's `min` would need to compare them now."""
-    return _polymorphic("min", first, *others)
-
-
-@overload
-def maximum(first: IntSymbol, *others: IntSymbol | int) -> IntSymbol: ...
-@overload
-def maximum(first: int, second: IntSymbol, /, *others: IntSymbol | int) -> IntSymbol: ...
-@overload
-def maximum(first: Dim, *others: Dim) -> Dim: ...
-@overload
-def maximum(first: object, *others: object) -> Any: ...
-def maximum(first: object, *others: object) -> object:
-    """The greatest of some symbols, dims or numbers."""
-    return _polymorphic("max", first, *others)
-
-
-@overload
-def ceildiv(a: int, b: int) -> int: ...
-@overload
-def ceildiv(a: IntSymbol, b: IntSymbol | int) -> IntSymbol: ...
-@overload
-def ceildiv(a: int, b: IntSymbol) -> IntSymbol: ...
-@overload
-def ceildiv(a: Dim, b: Dim) -> Dim: ...
-def ceildiv(a: object, b: object) -> object:
-    """`a / b` rounded up, exactly and for either sign: how many tiles of size `b` cover `a`."""
-    for operand in (a, b):
-        if not is_number(operand, ("int", "any")) and not is_dim(operand):
-            raise TypeError(f"ceildiv takes integers, not {operand!r}")
-    return _polymorphic("neg", _polymorphic("floordiv", _polymorphic("neg", a), b))
-
-
-@overload
-def equal(a: Symbol, b: object) -> BoolSymbol: ...
-@overload
-def equal(a: Scalar, b: Symbol) -> BoolSymbol: ...
-@overload
-def equal(a: Scalar, b: Scalar) -> Truth: ...
-def equal(a: object, b: object) -> object:
-    """The condition that two dims are equal. In a rule, `==` only compares their forms."""
-    return _polymorphic("eq", a, b)
-
-
-@overload
-def negate(condition: Symbol) -> BoolSymbol: ...
-@overload
-def negate(condition: Scalar | np.generic) -> Truth: ...
-def negate(condition: object) -> object:
-    """The opposite of a condition, be it a symbol, a rule's condition or a bool."""
-    return _polymorphic("not", condition)
-
-
-@overload
-def select(condition: Symbol, then: _Condition, otherwise: _Condition) -> BoolSymbol: ...  # type: ignore[overload-overlap]
-@overload
-def select(condition: Symbol, then: _Integer, otherwise: _Integer) -> IntSymbol: ...  # type: ignore[overload-overlap]
-@overload
-def select(
-    condition: Symbol, then: _Integer | _Fraction, otherwise: _Integer | _Fraction
-) -> FloatSymbol: ...
-@overload
-def select(condition: Symbol, then: object, otherwise: object) -> Symbol: ...
-@overload
-def select(condition: Truth, then: Dim, otherwise: Dim) -> Dim: ...
-@overload
-def select(condition: Truth, then: S, otherwise: S | int) -> S: ...
-@overload
-def select(condition: Truth, then: Scalar, otherwise: Scalar) -> Scalar: ...
-def select(condition: object, then: object, otherwise: object) -> object:
-    """`then if condition else otherwise`, for a condition that need not be decided yet."""
-    if any(isinstance(operand, Symbol) for operand in (condition, then, otherwise)):
-        truth = cast(BoolSymbol, as_symbol(_polymorphic("not", _polymorphic("not", condition))))
-        return truth.select(then, otherwise)
-    return _polymorphic("select", condition, then, otherwise)
-
-
+_negate = partial(apply, "not")
 _UFUNCS: dict[str, Callable[..., object]] = {
     "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
     "divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod,
     "divmod": divmod, "power": operator.pow, "negative": operator.neg, "absolute": abs,
-    "minimum": minimum, "maximum": maximum, "equal": operator.eq, "not_equal": operator.ne,
+    "minimum": partial(apply, "min"), "maximum": partial(apply, "max"),
+    "equal": operator.eq, "not_equal": operator.ne,
     "less": operator.lt, "less_equal": operator.le, "greater": operator.gt,
     "greater_equal": operator.ge, "bitwise_and": operator.and_, "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor, "left_shift": operator.lshift, "right_shift": operator.rshift,
     "ceil": math.ceil, "floor": math.floor, "trunc": math.trunc, "rint": round,
     "positive": operator.pos, "square": lambda x: x * x, "invert": operator.invert,
-    "logical_not": negate, "logical_and": lambda a, b: ~(negate(a) | negate(b)),
-    "logical_or": lambda a, b: ~(negate(a) & negate(b)),
+    "logical_not": _negate, "logical_and": lambda a, b: ~(_negate(a) | _negate(b)),
+    "logical_or": lambda a, b: ~(_negate(a) & _negate(b)),
 }  # fmt: skip
 
 

@@ -42,6 +42,7 @@ from symshape.algebra import (
     text,
 )
 from symshape.algebra.expressions.nodes import as_condition
+from symshape.engine.ir.normalizing import normalize, normalize_tensor
 from symshape.engine.ir.scope import (
     ASSUMPTIONS,
     AssumptionKind,
@@ -570,7 +571,7 @@ def infer(
     within: str = "",
     wiring: Wiring | None = None,
 ) -> InferenceResult:
-    """Run an op's rule, adopt its outputs, and store the result in the memo.
+    """Run an op's rule, normalize its outputs, and store the result in the memo.
 
     `within` is the label of the enclosing node, if this one is in a subgraph.
     """
@@ -586,14 +587,14 @@ def infer(
             split = _first_conditional(inputs) if env.conditionals else None
             returned = split.follow(context, op, inputs) if split else op.infer(context, *inputs)
             if type(returned) is TensorType:
-                outputs, returned = [scope.adopt_tensor(path, returned, "data")], None
+                outputs, returned = [normalize_tensor(scope, path, returned, "data")], None
             else:
-                outputs = [scope.adopt(path, output) for output in each_output(returned)]
+                outputs = [normalize(scope, path, output) for output in each_output(returned)]
         except (Unknown, LimitError) as reason:
             if reason.args:
                 context.note("limit" if isinstance(reason, LimitError) else "unknown", str(reason))
             known, returned = op.fallback(context, *inputs), None
-            outputs = [scope.adopt(path, output) for output in each_output(known)]
+            outputs = [normalize(scope, path, output) for output in each_output(known)]
         if not op.is_trusted:
             _require_sizes(context, outputs)
     except ShapeError as error:

@@ -12,6 +12,7 @@ from attrs import frozen
 from symshape.algebra import Facts, ShapeError, Var, Variable
 from symshape.engine.ir.context import InferenceResult, Memo, Node, Op, Wiring, infer, new_tuple
 from symshape.engine.ir.index import NodeIndex
+from symshape.engine.ir.normalizing import normalize
 from symshape.engine.ir.scope import ASSUMPTIONS, AssumptionKind, Requirement, Scope, ShapeEnv, Site
 from symshape.engine.ir.types import Composite, ConditionalType, TensorType, Value
 from symshape.engine.trail import Trail
@@ -117,12 +118,12 @@ class Graph(ShapeEnv):
     # Inputs, constants and outputs
 
     def add_input(self, name: str, declared: Value) -> None:
-        adopted = self.scope.adopt(name, declared, "value")
+        normalized = normalize(self.scope, name, declared, "value")
         if isinstance(declared, TensorType) and declared.values is None:
-            assert isinstance(adopted, TensorType)  # It may have variables for its elements.
-            declared = TensorType(declared.dims, declared.dtype, adopted.values)
+            assert isinstance(normalized, TensorType)  # It may have variables for its elements.
+            declared = TensorType(declared.dims, declared.dtype, normalized.values)
         self.trail.put(self.inputs, name, declared)
-        self.pin_input(name, adopted)
+        self.pin_input(name, normalized)
 
     def pin_input(self, name: str, value: Value) -> None:
         """Set what nodes read for an input. In a specialization that is more than was declared."""

@@ -22,7 +22,7 @@ from symshape.algebra import (
 )
 from symshape.engine.ir.context import BodyRun, Context, InferenceResult, Node, Op, Subgraph
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.scope import is_long
+from symshape.engine.ir.normalizing import is_long
 from symshape.engine.ir.types import ConditionalType, Element, TensorType, Value, map_formulas
 
 

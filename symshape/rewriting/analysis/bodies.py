@@ -27,7 +27,7 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.engine.ir import shared_dims
-from symshape.engine.ir.scope import MAX_BRANCH_FORMULA
+from symshape.engine.ir.normalizing import MAX_BRANCH_FORMULA
 from symshape.engine.ir.types import DType, Value
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes
 from symshape.rewriting.analysis.inference import Root, infer, new_builder

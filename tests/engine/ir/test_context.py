@@ -6,6 +6,7 @@ import symshape
 from symshape.algebra import eq
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.graph import Graph
+from symshape.engine.ir.normalizing import normalize
 from symshape.engine.ir.types import TensorType
 
 
@@ -58,12 +59,12 @@ def test_an_output_is_spelled_under_the_facts_of_its_moment(graph, op):
     n = op.fresh("n", role="dim")
     padded = 4 * ((n + 3) // 4)
 
-    def adopted():
-        return graph.scope.adopt("node", TensorType([padded], "float32")).dims
+    def normalized():
+        return normalize(graph.scope, "node", TensorType([padded], "float32")).dims
 
-    assert adopted() == (padded,)
+    assert normalized() == (padded,)
     before = graph.trail.mark()
     op.require(eq(n % 4, 0))
-    assert adopted() == (n,)
+    assert normalized() == (n,)
     graph.trail.rollback(before)
-    assert adopted() == (padded,)
+    assert normalized() == (padded,)
