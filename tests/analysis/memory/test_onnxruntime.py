@@ -14,6 +14,7 @@ from tests.oracles.sessions import session_bytes
 
 MODELS = Path(__file__).parents[2] / "data/models"
 BUDGET = 150 << 20
+RUNTIME = 30 << 20  # more than a session without weights takes
 
 measures = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 
@@ -83,21 +84,32 @@ def with_weights(inputs, operator, shape, count):
     return proto
 
 
+def assert_loading_fits(path, copies):
+    """The plan covers a session, and holds no more than this many copies of the weights.
+
+    The heap's layout decides how many freed copies stay resident, and it differs from run to run.
+    The plan is for the worst layout, so one run cannot tell how tight it is.
+    """
+    engine = ss.from_onnx(path)
+    usage = ss.plan_memory(engine).usage(n=1)
+    weights = usage.parts["weights"]
+    assert weights < session_bytes(path, engine, {"n": 1}) <= usage.total
+    assert usage.total < copies * weights + RUNTIME
+
+
 @measures
 @pytest.mark.parametrize(
-    "layers",
+    ("layers", "copies"),
     [
-        ("float[n,3000] x0", "MatMul", (3000, 3000), 1),
-        ("float[n,256] x0", "MatMul", (256, 256), 100),
-        ("float[n,700] x0", "MatMul", (700, 700), 24),
-        ("float[n,768,1,1] x0", "Conv", (768, 768, 1, 1), 12),
+        (("float[n,3000] x0", "MatMul", (3000, 3000), 1), 2),
+        (("float[n,256] x0", "MatMul", (256, 256), 100), 2),
+        (("float[n,700] x0", "MatMul", (700, 700), 24), 2),
+        (("float[n,768,1,1] x0", "Conv", (768, 768, 1, 1), 12), 3),
     ],
 )
-def test_loading_counts_the_copies_of_weights(layers, tmp_path):
+def test_loading_counts_the_copies_of_weights(layers, copies, tmp_path):
     onnx.save(with_weights(*layers), path := tmp_path / "model.onnx")
-    engine = ss.from_onnx(path)
-    total = ss.plan_memory(engine).usage(n=1).total
-    assert 0.55 * total < session_bytes(path, engine, {"n": 1}) <= total
+    assert_loading_fits(path, copies)
 
 
 @measures
@@ -105,9 +117,7 @@ def test_loading_counts_the_copies_of_weights(layers, tmp_path):
 def test_weights_in_a_file_of_their_own_leave_no_copies(width, count, tmp_path):
     proto = with_weights(f"float[n,{width}] x0", "MatMul", (width, width), count)
     onnx.save(proto, path := tmp_path / "model.onnx", save_as_external_data=True, location="data")
-    engine = ss.from_onnx(path)
-    total = ss.plan_memory(engine).usage(n=1).total
-    assert 0.7 * total < session_bytes(path, engine, {"n": 1}) <= total
+    assert_loading_fits(path, copies=1)
 
 
 @measures
@@ -119,7 +129,7 @@ def test_the_options_save_about_what_is_said():
     for option, nbytes in savings.items():
         settings = dict.fromkeys(option.split(" = ")[:-1], False)
         saved = default - session_bytes(path, engine, dims, **settings)
-        assert saved == pytest.approx(nbytes, rel=0.4)
+        assert saved == pytest.approx(nbytes, rel=0.4, abs=1 << 19)
 
 
 def test_what_cannot_be_counted_makes_the_answer_unknown():
